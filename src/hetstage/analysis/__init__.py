@@ -1,0 +1,1 @@
+"""Looking at staged data and at finished runs. Most of it needs the `analysis` extra."""
