@@ -6,8 +6,11 @@ import os
 import pty
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -221,6 +224,18 @@ def test_without_mpi_only_several_ranks_are_refused(tmp_path, monkeypatch):
     assert runner.preview(WorkflowFile(file), {}, None).tasks["a"].ranks == 1
     with pytest.raises(WorkflowError, match=r"w.yaml:5: .*needs MPI.*hetstage\[mpich\]"):
         runner.preview(WorkflowFile(file), {"n": "2"}, None)
+
+
+def test_a_run_in_another_thread_can_be_stopped(tmp_path):
+    (file := tmp_path / "w.yaml").write_text("tasks: {a: {command: sleep 1000, writes: u}}")
+    stop = threading.Event()
+    observer = SimpleNamespace(update=lambda _: stop.set(), warn=pytest.fail)
+    with ThreadPoolExecutor() as pool:
+        arguments = (WorkflowFile(file), {}, tmp_path / "run", observer)
+        summary = pool.submit(runner.run, *arguments, stop=stop).result()
+    assert summary["status"] == "interrupted"
+    assert [job["status"] for job in summary["tasks"]["a"]["jobs"]] == ["stopped"]
+    assert summary["variables"]["u"]["writers"] == ["a"]
 
 
 def test_the_default_folder_holds_a_workflow_that_runs_the_same(project):

@@ -2,6 +2,7 @@
 
 import itertools
 import signal
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
@@ -50,8 +51,11 @@ def run(
     run_dir: Path | None,
     observer: Observer,
     echo: Callable[[str, str], None] | None = None,
+    stop: threading.Event | None = None,
 ) -> Summary:
-    """Runs to the end, in the main thread. `echo` gets each task's name and lines of output.
+    """Runs to the end. `echo` gets each task's name and lines of output.
+
+    Signals interrupt a run in the main thread; in any thread, so does each setting of `stop`.
 
     Raises `WorkflowError` or `ServiceUnavailable` only before any task has started.
     """
@@ -77,12 +81,13 @@ def run(
             raise WorkflowError(f"{cause}. Choose a --run-dir that you can write in.") from None
         for old, new in renamed.items():
             observer.warn(f"{old} is in the way of an archive, and is kept as {new.name}.")
-        state = RunState(workflow, folder, Supervisor(plan.jobs), plan.placement)
+        variables = {variable.name: variable for variable in plan.variables}
+        state = RunState(workflow, folder, Supervisor(plan.jobs), plan.placement, variables)
         servers = stack.enter_context(serving(workflow.staging, plan.placement, folder, processes))
         signals = stack.enter_context(_caught_signals())
         control = stack.enter_context(closing(Control(servers.address)))
         control.declare(plan.task_plans(), plan.variables)
-        return _Loop(state, plan, servers, control, processes, observer, echo).run(signals)
+        return _Loop(state, plan, servers, control, processes, observer, echo).run(signals, stop)
 
 
 @contextmanager
@@ -96,8 +101,9 @@ def _caught_signals() -> Iterator[list[str]]:
             raise KeyboardInterrupt
         caught.append(signal.Signals(number).name)
 
+    is_main = threading.current_thread() is threading.main_thread()
     with ExitStack() as stack:
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if is_main else ():
             if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
                 stack.callback(signal.signal, number, signal.signal(number, catch))
         yield caught
@@ -128,9 +134,12 @@ class _Loop:
         self._has_server = True
         self._origin = time.monotonic()
 
-    def run(self, signals: list[str]) -> Summary:
+    def run(self, signals: list[str], stop: threading.Event | None) -> Summary:
         next_poll = 0.0
         while not self._supervisor.is_finished:
+            if stop and stop.is_set():
+                stop.clear()
+                signals.append("its caller")
             while signals:
                 self._supervisor.interrupted(signals.pop(0), self._now())
             actions = self._supervisor.decide(self._now())

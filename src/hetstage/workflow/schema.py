@@ -82,6 +82,8 @@ class Task(Section):
     """Further arguments for mpiexec or srun."""
     timeout: v.Duration | None = None
     """The task fails if it runs for longer: seconds, or such as 15min or 01:30:00."""
+    dask: v.Switch = False
+    """The task's ranks become a Dask cluster, and the command runs once as its client."""
 
     @property
     def cpus(self) -> int:
@@ -129,6 +131,8 @@ class Staging(Section):
     """The hosts that are set aside to keep the data."""
     topology: v.Topology = {}
     """The rack or switch of each host. Writers prefer the staging hosts of their own."""
+    interface: v.Filled | None = None
+    """The network interface on which the servers listen, such as ib0."""
     silence: v.Silence = float(DEFAULT_SILENCE_SECONDS)
     """After how long a host that shows no sign of life is taken to have failed."""
 

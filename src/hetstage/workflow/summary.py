@@ -7,6 +7,7 @@ from datetime import datetime
 from importlib.metadata import version
 from typing import Any
 
+from hetstage.service.control import ReaderPlan, VariablePlan
 from hetstage.workflow.allocation import is_here
 from hetstage.workflow.folder import RunFolder
 from hetstage.workflow.logs import TAIL_LINES, TaskLog
@@ -24,6 +25,16 @@ _EXIT_STATUS = {"running": None, "done": 0, "failed": 1, "interrupted": 130}
 _VERSION = version("hetstage")
 
 
+def _options(reader: ReaderPlan) -> dict[str, Any]:
+    return {
+        "queue": reader.queue,
+        "when_full": "drop" if reader.drop else "block",
+        "every": reader.every,
+        "window": reader.window or None,
+        "latest": reader.latest,
+    }
+
+
 @dataclass
 class RunState:
     """Times are in seconds from the start of the run."""
@@ -32,6 +43,7 @@ class RunState:
     folder: RunFolder
     supervisor: Supervisor
     placement: Placement
+    variables: dict[str, VariablePlan]
     logs: dict[str, TaskLog] = field(default_factory=dict)
     #: The server's latest status.
     status: dict[str, Any] = field(default_factory=dict)
@@ -83,9 +95,20 @@ class RunState:
             "start_seconds": None if started is None else round(started, 3),
             "seconds": None if started is None else round(ended - started, 3),
             "failure": failure and self._failure(name, failure),
+            "jobs": [] if started is None else [self._job(record, started)],
             "log": self._log_name(name) if name in self.logs else None,
             "last_line": "".join(self.logs[name].tail()[-1:]) if name in self.logs else "",
             **{key: counters.get(key, 0) for key in _COUNTERS},
+        }
+
+    def _job(self, record: Record, started: float) -> dict[str, Any]:
+        return {
+            "iteration": 0,
+            "attempt": 0,
+            "status": record.state,
+            "start_seconds": round(started, 3),
+            "end_seconds": None if record.ended is None else round(record.ended, 3),
+            "failure": record.failure and self._failure(record.job.name, record.failure),
         }
 
     def _failure(self, task: str, failure: Failure) -> dict[str, Any]:
@@ -102,11 +125,16 @@ class RunState:
         ]
 
     def _variable(self, status: dict[str, Any]) -> dict[str, Any]:
-        data = self.workflow.data.get(status["name"])
+        data, plan = self.workflow.data.get(status["name"]), self.variables.get(status["name"])
+        options = {reader.task: _options(reader) for reader in plan.readers} if plan else {}
         return {
             **{k: status[k] for k in ("steps_complete", "latest_step", "steps_held", "bytes_put")},
+            "writers": [writer.task for writer in plan.writers] if plan else [],
+            "queue": plan and plan.queue,
+            "keep": "all" if not plan or plan.keep_all else None,
             "readers": {
-                reader["task"]: {"reached": reader["reached"], "skipped": reader["skipped"]}
+                reader["task"]: {key: reader[key] for key in ("reached", "skipped")}
+                | options.get(reader["task"], {})
                 for reader in status["readers"]
             },
             "archive": data and data.archive,
