@@ -353,6 +353,59 @@ struct Shipped {
   HETSTAGE_FIELDS(serial, consignment, failure)
 };
 
+// To the server's own trace.
+
+/// A task has puts of a step that wait for room in a reader's queue or, with no reader, in memory.
+struct Hold {
+  std::string variable;
+  Step step = 0;
+  std::string writer;
+  std::string reader;
+  HETSTAGE_FIELDS(variable, step, writer, reader)
+  auto operator<=>(const Hold&) const = default;
+};
+
+struct Held {
+  Hold hold;
+  bool begins = true;
+  HETSTAGE_FIELDS(hold, begins)
+};
+
+/// The get's elements are here, and it waits for a replica or a plugin.
+struct AwaitsConversion {
+  Ticket ticket;
+  HETSTAGE_FIELDS(ticket)
+};
+
+/// Who changes the layout of a get's elements. Where its parts differ, the last of these.
+struct Served {
+  enum class By : std::uint8_t { nobody, sender, server, reader };
+
+  Ticket ticket;
+  By converter = By::nobody;
+  HETSTAGE_FIELDS(ticket, converter)
+};
+
+/// A replica, or a plugin's result, is to be made.
+struct Converting {
+  std::uint64_t id = 0;
+  StepId step_id = 0;
+  Lattice elements;
+  Arrangement arrangement;
+  std::string plugin;
+  bool ahead = false;
+  HETSTAGE_FIELDS(id, step_id, elements, arrangement, plugin, ahead)
+};
+
+struct Converted {
+  std::uint64_t id = 0;
+  std::int64_t bytes = 0;
+  double seconds = 0;  ///< On a worker.
+  bool kept = false;
+  std::optional<ErrorCode> failure;
+  HETSTAGE_FIELDS(id, bytes, seconds, kept, failure)
+};
+
 // The rest.
 
 /// Answer with this description, once it lists the blocks.
@@ -400,6 +453,7 @@ using Message =
                  Lodge, Lodged, Cargo, Retract, Recall, Returned, Starved, Verdict, Fed,
                  CommitRecord, Recorded, Indexed, Accepted, Overwritten, Stale, FreeStep, StepBegun,
                  Locate, Query, Probe, Stalled, Sighting, Unprobe, Parked, GiveUp, Found, Delivered,
-                 Fetch, Shipped, ListBlocks, Report, Poll, Figures, SetAlarm, Alarm>;
+                 Fetch, Shipped, Held, AwaitsConversion, Served, Converting, Converted, ListBlocks,
+                 Report, Poll, Figures, SetAlarm, Alarm>;
 
 }  // namespace hetstage::server

@@ -5,7 +5,7 @@
 #include "server/index/seeker.hpp"
 #include "server/pollster.hpp"
 #include "server/store/store.hpp"
-#include "server/tracer.hpp"
+#include "server/trace/tracer.hpp"
 
 namespace hetstage::server {
 namespace {
@@ -31,7 +31,10 @@ constexpr bool is_for_flow = requires(Flow flow, Message message) { flow.handle(
 /// The parts, and the books of this server's own clients: who is there, and what they await.
 class Node::Parts {
  public:
-  Parts(Config settings, Host& host) : config(std::move(settings)), mail(config.group, host) {}
+  Parts(Config settings, Host& host) : config(std::move(settings)), mail(config.group, host) {
+    tracer_.await_open();
+  }
+  ~Parts() { tracer_.close().wait_for(std::chrono::seconds(5)); }
 
   template <class Body>
   void receive(Ticket ticket, const Who& who, Body& body) {
@@ -66,11 +69,13 @@ class Node::Parts {
   void settle() {
     do {
       for (; !mail.empty(); mail.pop()) {
+        tracer_.sample(store.memory.stats());
         std::visit([this](auto& message) { dispatch(message); }, mail.front());
       }
       flow_.revisit();
       if (mail.empty()) store.settle();
     } while (!mail.empty());
+    tracer_.sample(store.memory.stats());
   }
 
   void handle(const From<wire::Goodbye>& request) {
@@ -138,7 +143,7 @@ class Node::Parts {
     }
   }
 
-  Tracer tracer_{config.trace_file, config.epoch};
+  Tracer tracer_{{config.trace_file, config.epoch, config.group.self}};
   Index index_{mail};
   Seeker seeker_{mail};
   Pollster pollster_{mail};

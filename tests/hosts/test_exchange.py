@@ -32,7 +32,7 @@ def test_only_intersections_cross_the_network(site, cluster, mpi):
     crossing = STEPS * STEP_BYTES // 2
     assert run.summary["stats"]["network_bytes"] == crossing
     assert crossing < cluster.sent_bytes("a") + cluster.sent_bytes("b") - before < 1.2 * crossing
-    puts = [line for line in (run.folder / "trace.csv").read_text().split() if '"put"' in line]
+    puts = [line for line in (run.folder / "trace.csv").read_text().split() if ",put," in line]
     assert len(puts) == 3 * STEPS
     top = {"address", "logs", "summary.json", "trace.csv", "workflow.resolved.yaml"}
     assert {file.name for file in run.folder.iterdir()} == top

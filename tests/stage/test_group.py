@@ -211,7 +211,7 @@ def test_the_servers_traces_become_one(serve, at, tmp_path):
         for number in range(3):
             at(service, number).put("u", ramp(4), number)
     lines = (tmp_path / "trace.csv").read_text().splitlines()
-    assert [line.split(",")[4] for line in lines[1:]] == ["step", "0", "1", "2"]
+    assert [line.split(",")[4] for line in lines if ",put," in line] == ["0", "1", "2"]
     assert [file.name for file in tmp_path.iterdir()] == ["trace.csv"]
 
 

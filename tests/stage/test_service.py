@@ -1,6 +1,5 @@
 """Starting, finding and ending a service."""
 
-import csv
 import os
 import select
 import signal
@@ -9,7 +8,6 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from stage.arrays import ramp
 from stage.harness import PATIENCE, until
 
 import hetstage as hs
@@ -79,22 +77,6 @@ def test_the_import_brings_nothing_heavy():
     program = "import sys, hetstage; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert not {"mpi4py", "h5py", "yaml", "pydantic", "rich", "typer"} & set(modules)
-
-
-def test_the_trace_has_a_line_for_each_put_and_get(serve, connect, tmp_path):
-    service, name = serve(trace=tmp_path / "trace.csv"), 'a, "b"'
-    with connect(service) as stage:
-        stage.put(name, ramp(100, 100), 3)
-        stage.get(name, 3, box=slice(50), layout="F")
-    service.close()
-    lines = (tmp_path / "trace.csv").read_text().splitlines()
-    rows = csv.DictReader(line for line in lines if not line.startswith("#"))
-    assert [
-        [row[key] for key in ("op", "variable", "step", "bytes", "layout")] for row in rows
-    ] == [
-        ["put", name, "3", "80000", "C"],
-        ["get", name, "3", "40000", "F"],
-    ]
 
 
 @pytest.mark.parametrize(

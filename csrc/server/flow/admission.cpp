@@ -16,6 +16,10 @@ bool is_declared_writer(const wire::VariablePlan& plan, const Who& who) {
   });
 }
 
+Hold hold_of(const OpenPut& put, const std::string& reader) {
+  return {put.variable->name, put.step, put.who.outside ? "" : put.who.task, reader};
+}
+
 }  // namespace
 
 void Admission::handle(const Admit& request) {
@@ -50,11 +54,13 @@ void Admission::handle(const Starved& notice) {
   const auto found = ledger_.puts.find(notice.ticket);
   if (found == ledger_.puts.end()) return;
   found->second.state = State::starved;
+  starved_[notice.ticket] = hold_of(found->second, "");
   unjudged_[notice.ticket] = notice;
   if (found->second.expired) time_out(notice.ticket, found->second);
 }
 
 void Admission::handle(const Fed& notice) {
+  starved_.erase(notice.ticket);
   unjudged_.erase(notice.ticket);
   const auto found = ledger_.puts.find(notice.ticket);
   if (found != ledger_.puts.end()) found->second.state = State::admitted;
@@ -94,6 +100,7 @@ void Admission::handle(const Withdraw& notice) {
   if (put.reserve) ledger_.mail.answer(notice.ticket, wire::Done{});  // If it has been abandoned.
   ledger_.held.erase({put.step, notice.ticket});
   unjudged_.erase(notice.ticket);
+  starved_.erase(notice.ticket);
   if (notice.cut_short)
     put.variable->writers.lose(put.step, describe(put.who) + " failed in a put");
   if (put.step_state()) put.variable->withdraw(put.step);
@@ -119,6 +126,19 @@ void Admission::revisit() {
     ++next;
   }
   for (const Ticket ticket : late) time_out(ticket, ledger_.puts.at(ticket));
+  report_holds();
+}
+
+void Admission::report_holds() {
+  for (const auto& [ticket, hold] : starved_) holds_.insert(hold);
+  for (const Hold& hold : reported_) {
+    if (!holds_.contains(hold)) ledger_.mail.post(Held{hold, false});
+  }
+  for (const Hold& hold : holds_) {
+    if (!reported_.contains(hold)) ledger_.mail.post(Held{hold, true});
+  }
+  reported_.swap(holds_);
+  holds_.clear();
 }
 
 void Admission::judge() {
@@ -188,10 +208,14 @@ bool Admission::try_admit(Ticket ticket, OpenPut& put, std::optional<WaitGraph>&
   }
   const bool first = state && !state->admitted;
   if (first) {
+    bool held = false;
     for (const auto& reader : full_queues(put)) {
       if (!graph) graph = wait_graph(ledger_);
-      if (reader != put.who.task && !graph->waits_for(reader, put.who.task)) return false;
+      if (reader == put.who.task || graph->waits_for(reader, put.who.task)) continue;
+      holds_.insert(hold_of(put, reader));
+      held = true;
     }
+    if (held) return false;
     state->admitted = true;
     graph.reset();
   }

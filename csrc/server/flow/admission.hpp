@@ -25,7 +25,10 @@ class Admission {
  private:
   void enlist(Variable& variable, const Who& who);
   void check_order(const Variable& variable, const Who& who, Step step) const;
+  /// If it does not, `holds_` gains the reasons.
   bool try_admit(Ticket ticket, OpenPut& put, std::optional<WaitGraph>& graph);
+  /// Tells the trace how `holds_` has changed.
+  void report_holds();
   void writers_moved(Variable& variable);
 
   void time_out(Ticket ticket, const OpenPut& put);
@@ -33,6 +36,9 @@ class Admission {
   Ledger& ledger_;
   BlockId last_block_ = 0;
   ByTicket<Starved> unjudged_;
+  ByTicket<Hold> starved_;
+  std::set<Hold> holds_;
+  std::set<Hold> reported_;
 };
 
 }  // namespace hetstage::server

@@ -1,5 +1,7 @@
 #include "server/store/converter.hpp"
 
+#include "server/trace/stopwatch.hpp"
+
 namespace hetstage::server {
 namespace {
 
@@ -37,6 +39,7 @@ struct Conversion {
   std::vector<Box> parts;
   std::atomic<std::size_t> next_part = 0;
   int workers_left = 0;  ///< Used in the loop only.
+  Stopwatch stopwatch;
 
   bool wanted() const { return replica->pending(); }
 
@@ -82,16 +85,23 @@ ReplicaPtr Converter::start(const BlockPtr& block, const Box& box, const Arrange
       Part{{}, block, nullptr, block->space}, replica, space,
       cut(box, block->type.size_bytes, block->image.arrangement.order, as.order));
   conversion->workers_left = std::min<int>(context_.config.threads, conversion->parts.size());
-  const auto done = [this, conversion](const Workers::Outcome& error) {
+  const auto id = reinterpret_cast<std::uintptr_t>(conversion.get());
+  context_.mail.post(Converting{id, block->step_id, lattice_of(box), as, "", ahead});
+  const auto done = [this, conversion, id](const Workers::Outcome& error) {
     if (!error.empty()) conversion->replica->drop();
-    if (--conversion->workers_left > 0 || !conversion->wanted()) return;
+    if (--conversion->workers_left > 0) return;
+    context_.mail.post(Converted{id, conversion->to->size_bytes(), conversion->stopwatch.seconds(),
+                                 conversion->wanted()});
+    if (!conversion->wanted()) return;
     conversion->replica->state = Derived::State::ready;
     ++context_.memory.stats().reorgs;
   };
   for (int worker = conversion->workers_left; worker > 0; --worker) {
     const auto work = [this, conversion] {
-      conversion->back();
-      conversion->run(context_.config.kernels);
+      conversion->stopwatch.time([&] {
+        conversion->back();
+        conversion->run(context_.config.kernels);
+      });
     };
     context_.workers.submit(ahead ? Lane::ahead : Lane::convert, work, done);
   }

@@ -4,6 +4,28 @@
 #include "wire/text.hpp"
 
 namespace hetstage::server {
+namespace {
+
+bool is_converting(const PluginResultPtr& result, const std::vector<Part>& parts) {
+  const auto is_pending = [](const Part& part) { return part.replica && part.replica->pending(); };
+  return (result && result->pending()) || std::ranges::any_of(parts, is_pending);
+}
+
+/// Of parts that have been chosen.
+Served::By converter_of(const Found& found, const std::vector<Part>& parts, const Arrangement& as) {
+  auto by = Served::By::nobody;
+  for (const Part& part : parts) {
+    if (!part.image().serves(part.lattice.bounds(), as)) return Served::By::reader;
+    if (part.block && part.replica) by = Served::By::server;
+  }
+  const auto was_repacked = [&](const Fragment& fragment) {
+    return fragment.block.home != found.ticket.gateway() &&
+           !(as.fields.empty() && same_order(fragment.part.count, fragment.block.order, as.order));
+  };
+  return std::ranges::any_of(found.fragments, was_repacked) ? std::max(by, Served::By::sender) : by;
+}
+
+}  // namespace
 
 void Outlet::handle(From<wire::Get>& request) {
   const wire::Form& form = request.body.form;
@@ -88,11 +110,11 @@ void Outlet::advance(Serving& get) {
     get.phase = Serving::Phase::converting;
     convert(get);
     if (!get.askers.empty()) return handle(Cancel{get.request.ticket});
+    if (is_converting(get.plugin.result, get.parts))
+      mail_.post(AwaitsConversion{get.request.ticket});
   }
   const auto& result = get.plugin.result;
-  const auto is_pending = [](const Part& part) { return part.replica && part.replica->pending(); };
-  const bool converting =
-      (result && result->pending()) || std::ranges::any_of(get.parts, is_pending);
+  const bool converting = is_converting(result, get.parts);
   if (converting && !get.expired) return;
   if (converting && result && !get.reader_can_run_plugin()) {
     throw Error(ErrorCode::timeout, "the time ran out while the plugin ran. Allow it longer.");
@@ -144,6 +166,7 @@ void Outlet::deliver(Serving& get) {
   if (const auto& result = get.plugin.result) {
     if (result->ready()) {
       ++stats.replica_hits;
+      mail_.post(Served{get.request.ticket, Served::By::server});
       return answer(get, deliver_result(*result), {result->space});
     }
     const auto& failure = result->failure;
@@ -161,10 +184,13 @@ void Outlet::deliver(Serving& get) {
       std::ranges::any_of(get.parts, [](auto& part) { return part.block && part.replica; });
   const Query& query = get.found.query;
   auto delivery = deliver_parts(query, get.parts, get.wanted.fields, !get.request.get.view);
+  auto converter = converter_of(get.found, get.parts, get.wanted);
   if (!get.request.get.form.plugin.empty()) {
     delivery.selected = query.region.whole;
     delivery.array_shape = query.shape;
+    converter = Served::By::reader;
   }
+  if (converter != Served::By::nobody) mail_.post(Served{get.request.ticket, converter});
   answer(get, std::move(delivery), std::move(spaces));
 }
 

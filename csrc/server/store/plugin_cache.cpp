@@ -2,6 +2,8 @@
 
 #include <cstring>
 
+#include "server/trace/stopwatch.hpp"
+
 namespace hetstage::server {
 namespace {
 
@@ -17,6 +19,14 @@ struct PluginCache::Run {
   PluginInput input;
   std::vector<Part> parts;
   PluginOutput output;
+  Stopwatch stopwatch;
+
+  std::uint64_t id() const { return reinterpret_cast<std::uintptr_t>(this); }
+  Converted outcome() const {
+    const auto& failure = result->failure;
+    return {id(), product(input.shape) * input.type.size_bytes, stopwatch.seconds(),
+            result->ready(), failure ? std::optional(failure->code) : std::nullopt};
+  }
 };
 
 PluginResultPtr PluginCache::find(const std::string& plugin, const Found& found) const {
@@ -49,18 +59,23 @@ PluginResultPtr PluginCache::start(const std::string& plugin, const Found& found
   run->input = {plugin,  query.header.type,  query.region.shape(),
                 nullptr, query.region.whole, query.shape};
   run->parts = std::move(parts);
+  context_.mail.post(Converting{
+      run->id(), query.step_id, query.region.whole, {}, plugin, !result->askers.empty()});
   const auto work = [this, run] {
     if (!run->result->pending()) return;
     PluginInput input = run->input;
     input.data.reset(new std::byte[product(input.shape) * input.type.size_bytes]);
-    gather(input.data.get(), run->result->region, input.type.size_bytes, run->parts);
-    run->output = context_.config.run_plugin(input);
+    run->stopwatch.time([&] {
+      gather(input.data.get(), run->result->region, input.type.size_bytes, run->parts);
+      run->output = context_.config.run_plugin(input);
+    });
   };
   context_.workers.submit(Lane::plugin, work, [this, run](const Workers::Outcome& error) {
     run->parts.clear();
     if (error.empty()) return keep(run);
     run->result->failure = {ErrorCode::plugin, error};
     run->result->drop();
+    context_.mail.post(run->outcome());
   });
   return result;
 }
@@ -83,9 +98,11 @@ void PluginCache::keep(const std::shared_ptr<Run>& run) {
   };
   context_.workers.submit(Lane::plugin, work, [this, run](const Workers::Outcome& error) {
     if (!error.empty()) run->result->drop();
-    if (!run->result->pending()) return;
-    run->result->state = Derived::State::ready;
-    ++context_.memory.stats().reorgs;
+    if (run->result->pending()) {
+      run->result->state = Derived::State::ready;
+      ++context_.memory.stats().reorgs;
+    }
+    context_.mail.post(run->outcome());
   });
 }
 

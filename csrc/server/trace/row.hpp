@@ -1,0 +1,39 @@
+#pragma once
+
+// The trace's format, which docs/reports.md describes.
+
+#include "server/ids.hpp"
+
+namespace hetstage::server {
+
+/// One line. Times are in seconds.
+struct TraceRow {
+  std::string task;
+  int rank = -1;
+  std::string_view op;
+  std::string variable;
+  Step step = -1;
+  std::int64_t bytes = 0;
+  std::string layout;
+  double start = 0;
+  double wait = 0;
+  double copy = 0;
+  double convert = 0;        ///< The end of `wait`, in which a server converted.
+  std::int64_t fetched = 0;  ///< Of `bytes`, those that other servers hold.
+  std::string box;
+  std::string detail;
+  std::string_view error;
+
+  void append_to(std::string& lines, NodeId server) const;
+};
+
+/// The two lines at the top.
+std::string trace_heading(double epoch);
+
+/// "[0:8, 0:16:2]": which elements, in whatever direction they are taken.
+std::string elements_text(const Lattice& lattice);
+std::string layout_text(const Arrangement& as);
+std::string layout_text(const wire::Form& form);
+std::string_view error_text(ErrorCode code);
+
+}  // namespace hetstage::server

@@ -1,0 +1,241 @@
+#include "server/trace/tracer.hpp"
+
+namespace hetstage::server {
+
+Tracer::Tracer(const TraceSettings& settings) {
+  using namespace std::chrono;
+  const auto age = system_clock::now().time_since_epoch() - duration<double>(settings.epoch);
+  origin_ = steady_clock::now() - duration_cast<steady_clock::duration>(age);
+  if (!settings.file.empty()) file_.emplace(settings);
+}
+
+void Tracer::await_open() const {
+  if (file_) file_->await_open();
+}
+
+std::shared_future<void> Tracer::close() {
+  if (!file_) {
+    std::promise<void> done;
+    done.set_value();
+    return done.get_future();
+  }
+  while (!calls_.empty()) end(calls_.begin()->first, "unfinished");
+  for (const auto& [hold, start] : std::exchange(holds_, {})) write_hold(hold, start, "unfinished");
+  for (Gauge& gauge : gauges_) gauge.flush(*file_);
+  return file_->close();
+}
+
+void Tracer::handle(const From<wire::Put>& request) {
+  const wire::Put& put = request.body;
+  const auto& [name, step, type, shape] = put.header;
+  Call* call = begin(request.ticket, request.who, put.reserve ? "reserve" : "put", name, step);
+  // The request is yet to be checked, and may be refused.
+  if (!call || put.box.hi.size() != put.box.ndim() || !fits(put.box.lo) || !fits(put.box.hi) ||
+      type.size_bytes < 1 || !fits(put.box.shape(), type.size_bytes)) {
+    return;
+  }
+  call->row.bytes = put.box.volume() * type.size_bytes;
+  if (!file_) return;
+  call->row.layout = layout_text(Arrangement{put.order});
+  call->row.box = to_string(put.box);
+  call->row.detail = put.loan ? "borrowed" : "unwanted";  // Until it is admitted.
+}
+
+void Tracer::handle(const From<wire::Get>& request) {
+  const wire::Get& get = request.body;
+  Call* call = begin(request.ticket, request.who, get.view ? "view" : "get", get.name, get.step);
+  if (!call) return;
+  call->field = get.form.field;
+  if (file_) call->row.layout = layout_text(get.form);
+}
+
+void Tracer::handle(const From<wire::Next>& request) {
+  std::string names;
+  for (const auto& name : request.body.names) names += (names.empty() ? "" : " ") + name;
+  begin(request.ticket, request.who, "steps", std::move(names), -1);
+}
+
+void Tracer::handle(const From<wire::Describe>& request) {
+  begin(request.ticket, request.who, "info", request.body.name, request.body.step);
+}
+
+void Tracer::handle(const Admitted& admitted) {
+  Call* call = file_ ? find(admitted.ticket) : nullptr;
+  if (call && call->row.detail == "unwanted") call->row.detail.clear();
+}
+
+void Tracer::handle(const Found& found) {
+  name(found.query.step_id, found.query.header);
+  Call* call = file_ ? find(found.ticket) : nullptr;
+  if (!call) return;
+  call->row.box = elements_text(found.query.region.whole);
+  const wire::ElementType& type = found.query.header.type;
+  const auto* field = type.member(call->field);
+  call->row.fetched = 0;
+  for (const auto& [block, part] : found.fragments) {
+    if (block.home == found.ticket.gateway()) continue;
+    call->row.fetched += part.volume() * (field ? field->size_bytes : type.size_bytes);
+  }
+}
+
+void Tracer::handle(const AwaitsConversion& notice) {
+  if (Call* call = find(notice.ticket)) call->converting = now();
+}
+
+void Tracer::handle(const Served& notice) {
+  static constexpr const char* names[] = {"", "sender", "server", "reader"};
+  Call* call = file_ ? find(notice.ticket) : nullptr;
+  if (call) call->row.detail = names[static_cast<int>(notice.converter)];
+}
+
+void Tracer::handle(const Answer& answer) {
+  Call* call = find(answer.ticket);
+  if (!call) return;
+  if (const auto* delivery = std::get_if<wire::Delivery>(&answer.reply)) {
+    const auto* field = delivery->type.member(call->field);
+    call->row.bytes =
+        product(delivery->shape) * (field ? field->size_bytes : delivery->type.size_bytes);
+    if (delivery->data || call->row.op == "view") return end(answer.ticket);
+    call->answered = now();
+  } else if (std::holds_alternative<wire::Placed>(answer.reply)) {
+    call->answered = now();
+  } else {
+    const auto* offer = std::get_if<wire::Offer>(&answer.reply);
+    if (offer) call->row.step = offer->step.value_or(-1);
+    end(answer.ticket);
+  }
+}
+
+void Tracer::handle(const From<wire::Drop>& request) {
+  const Call* call = find(request.ticket);
+  if (call && call->row.op == "get" && call->answered) end(request.ticket);
+}
+
+void Tracer::handle(const Disconnected& notice) {
+  auto next = calls_.lower_bound({notice.session, 0});
+  while (next != calls_.end() && next->first.session == notice.session) end(next++->first, "died");
+}
+
+void Tracer::handle(const Held& notice) {
+  if (!file_) return;
+  if (notice.begins) {
+    holds_[notice.hold] = now();
+  } else if (const auto entry = holds_.extract(notice.hold)) {
+    write_hold(entry.key(), entry.mapped());
+  }
+}
+
+void Tracer::handle(const Converting& notice) {
+  const auto step = steps_.find(notice.step_id);
+  if (step == steps_.end()) return;
+  conversions_[notice.id] = {
+      .op = notice.plugin.empty() ? "convert" : "plugin",
+      .variable = step->second.first,
+      .step = step->second.second,
+      .layout = notice.plugin.empty() ? layout_text(notice.arrangement) : notice.plugin,
+      .start = now(),
+      .box = elements_text(notice.elements),
+      .detail = notice.ahead ? "ahead" : ""};
+}
+
+void Tracer::handle(const Converted& notice) {
+  const auto entry = conversions_.extract(notice.id);
+  if (!entry) return;
+  TraceRow& row = entry.mapped();
+  row.bytes = notice.bytes;
+  row.copy = notice.seconds;
+  row.wait = std::max(now() - row.start - row.copy, 0.0);
+  row.error = notice.failure ? error_text(*notice.failure) : notice.kept ? "" : "cancelled";
+  file_->write(row);
+}
+
+void Tracer::sample(const wire::Stats& stats) {
+  if (!file_) return;
+  const std::array bytes{stats.resident_bytes + stats.replica_bytes + stats.transit_bytes,
+                         stats.resident_bytes, stats.replica_bytes, stats.transit_bytes,
+                         stats.spilled_bytes};
+  std::optional<double> time;
+  for (std::size_t index = 0; index < bytes.size(); ++index) {
+    if (gauges_[index].bytes() == bytes[index]) continue;
+    if (!time) time = now();
+    gauges_[index].set(bytes[index], *time, *file_);
+  }
+}
+
+std::vector<wire::TaskStatus> Tracer::report() {
+  if (file_) {
+    for (Gauge& gauge : gauges_) gauge.flush(*file_);
+  }
+  std::vector<wire::TaskStatus> tasks;
+  for (const auto& [name, totals] : totals_) tasks.emplace_back(totals).name = name;
+  return tasks;
+}
+
+double Tracer::now() const {
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - origin_).count();
+}
+
+Tracer::Call* Tracer::find(Ticket ticket) {
+  const auto found = calls_.find(ticket);
+  return found == calls_.end() ? nullptr : &found->second;
+}
+
+Tracer::Call* Tracer::begin(Ticket ticket, const Who& who, std::string_view op,
+                            std::string variable, Step step) {
+  if (who.outside && !file_) return nullptr;
+  Call& call = calls_[ticket];
+  call.outside = who.outside;
+  if (!who.outside) call.row.task = who.task;
+  call.row.rank = who.outside ? who.pid : who.rank;
+  call.row.op = op;
+  call.row.variable = std::move(variable);
+  call.row.step = step;
+  call.row.start = now();
+  return &call;
+}
+
+void Tracer::end(Ticket ticket, std::string_view error) {
+  const auto entry = calls_.extract(ticket);
+  if (!entry) return;
+  auto& [row, outside, field, converting, answered] = entry.mapped();
+  const double ended = now();
+  const double waited = answered.value_or(ended);
+  row.wait = waited - row.start;
+  row.copy = ended - waited;
+  row.convert = waited - converting.value_or(waited);
+  row.error = error;
+  if (!error.empty()) row.detail.clear();
+  if (file_) file_->write(row);
+  if (!outside) count(row);
+}
+
+void Tracer::count(const TraceRow& row) {
+  wire::TaskStatus& totals = totals_[row.task];
+  totals.wait_seconds += row.wait;
+  if (!row.error.empty()) return;
+  if (row.op != "reserve") totals.copy_seconds += row.copy;  // That is the program's own time.
+  if (row.op == "put" || row.op == "reserve") {
+    ++totals.puts;
+    totals.put_bytes += row.bytes;
+  } else if (row.op == "get" || row.op == "view") {
+    ++totals.gets;
+    totals.get_bytes += row.bytes;
+  }
+}
+
+void Tracer::name(StepId step_id, const wire::StepHeader& header) {
+  if (file_) steps_.try_emplace(step_id, header.name, header.step);
+}
+
+void Tracer::write_hold(const Hold& hold, double start, std::string_view error) {
+  file_->write({.task = hold.writer,
+                .op = "hold",
+                .variable = hold.variable,
+                .step = hold.step,
+                .start = start,
+                .wait = now() - start,
+                .detail = hold.reader,
+                .error = error});
+}
+
+}  // namespace hetstage::server

@@ -1,0 +1,82 @@
+#pragma once
+
+#include <array>
+#include <chrono>
+
+#include "server/messages.hpp"
+#include "server/trace/gauge.hpp"
+
+namespace hetstage::server {
+
+/// Times what one server sees, for one trace file and for the totals of the workflow's tasks. A
+/// call's wait lasts until the answer, and its copy from then until the client is done with its
+/// places. Messages about calls and conversions that it has not seen begin are passed over.
+///
+/// Only `await_open` blocks.
+class Tracer {
+ public:
+  explicit Tracer(const TraceSettings& settings);
+  ~Tracer() { close(); }
+
+  /// Throws std::system_error if there is a file, and it cannot be written.
+  void await_open() const;
+  /// Writes what is under way as "unfinished". The future is ready when the file is complete.
+  std::shared_future<void> close();
+
+  void handle(const From<wire::Put>& request);
+  void handle(const From<wire::Get>& request);
+  void handle(const From<wire::Next>& request);
+  void handle(const From<wire::Describe>& request);
+  void handle(const Admitted& admitted);
+  void handle(const Found& found);
+  void handle(const AwaitsConversion& notice);
+  void handle(const Served& notice);
+  void handle(const Answer& answer);
+  void handle(const From<wire::Drop>& request);
+  void handle(const Fail& fail) { end(fail.ticket, error_text(fail.failure.code)); }
+  void handle(const Cancel& cancel) { end(cancel.ticket, cancel.cut_short ? "died" : "cancelled"); }
+  void handle(const Disconnected& notice);
+
+  void handle(const Held& notice);
+
+  void handle(const Lodge& request) { name(request.admitted.step_id, request.put.header); }
+  void handle(const FreeStep& order) { steps_.erase(order.step_id); }
+  void handle(const Converting& notice);
+  void handle(const Converted& notice);
+
+  /// To be called whenever the memory in use may have changed.
+  void sample(const wire::Stats& stats);
+
+  /// The totals of the workflow's tasks. Also writes the latest samples.
+  std::vector<wire::TaskStatus> report();
+
+ private:
+  struct Call {
+    TraceRow row;
+    bool outside = false;
+    std::string field;
+    std::optional<double> converting;
+    std::optional<double> answered;
+  };
+
+  double now() const;
+  Call* find(Ticket ticket);
+  /// Null if the call is of no interest.
+  Call* begin(Ticket ticket, const Who& who, std::string_view op, std::string variable, Step step);
+  void end(Ticket ticket, std::string_view error = {});
+  void count(const TraceRow& row);
+  void name(StepId step_id, const wire::StepHeader& header);
+  void write_hold(const Hold& hold, double start, std::string_view error = {});
+
+  std::chrono::steady_clock::time_point origin_;
+  std::optional<TraceFile> file_;
+  ByTicket<Call> calls_;
+  std::map<Hold, double> holds_;
+  std::unordered_map<StepId, std::pair<std::string, Step>> steps_;
+  std::unordered_map<std::uint64_t, TraceRow> conversions_;
+  std::array<Gauge, 5> gauges_{Gauge("used"), Gauge("resident"), Gauge("replica"), Gauge("transit"),
+                               Gauge("spilled")};
+  std::map<std::string, wire::TaskStatus> totals_;
+};
+
+}  // namespace hetstage::server
