@@ -16,6 +16,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -95,6 +96,23 @@ class Cluster:
                 self._ip(name, "neigh flush all")
 
     @contextmanager
+    def cable(self, name, *ends):
+        """A second network, of two hosts, with interfaces of that name. Yields what cuts it."""
+        one, other = ends
+        self._ip(one, f"link add {name} type veth peer {name} netns {self._holders[other].pid}")
+        try:
+            for n, host in enumerate(ends, 1):
+                up = f"link set {name} addrgenmode none up"
+                self._ip(host, f"addr add 10.78.0.{n}/24 dev {name}", up)
+            for host in ends:  # Which takes the kernel up to a second.
+                state = Path(f"/proc/{self._holders[host].pid}/root/sys/class/net/{name}/operstate")
+                while state.read_text() != "up\n":
+                    time.sleep(0.05)
+            yield lambda: self._ip(other, f"addr flush dev {name}")
+        finally:
+            self._ip(one, f"link delete {name}")
+
+    @contextmanager
     def frozen(self, host):
         """Its kernel answers, and none of its processes does."""
         self._signal(host, signal.SIGSTOP)
@@ -113,6 +131,13 @@ class Cluster:
             echo "$1" >/proc/sys/kernel/hostname
             mount -t tmpfs shm /dev/shm
             mount --bind "$2/hosts" /etc/hosts
+            # UCX looks for interfaces in /sys, which still shows the machine's own.
+            mkdir -p "$2/sys"
+            mount -t sysfs sysfs "$2/sys"
+            for part in class/net devices/virtual/net; do
+                mount --bind "$2/sys/$part" "/sys/$part"
+            done
+            umount "$2/sys"
             exec "$2/ssh" --serve "$1"
             """
         return subprocess.Popen(
