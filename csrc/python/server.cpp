@@ -65,9 +65,10 @@ Config config_of(const py::dict& settings, const py::capsule& backend, py::handl
 }
 
 /// Each as its id, peer, tag, direction and memory.
-py::object take_transfers(Carrier& carrier, bool wait) {
+py::object take_transfers(Carrier& carrier, double seconds) {
   std::optional<std::vector<Transfer>> transfers;
-  wait ? unlocked([&] { transfers = carrier.take(true); }) : void(transfers = carrier.take(false));
+  const auto take = [&] { transfers = carrier.take(std::chrono::duration<double>(seconds)); };
+  seconds > 0 ? unlocked(take) : take();
   if (!transfers) return py::none();
   py::list orders;
   for (const auto& [id, peer, tag, sending, data, bytes] : *transfers) {

@@ -2,6 +2,7 @@
 
 #include <sys/eventfd.h>
 
+#include <chrono>
 #include <condition_variable>
 #include <mutex>
 
@@ -44,10 +45,12 @@ class Carrier {
 
   // For the other thread.
 
-  /// The transfers to begin; none at all once the loop has ended.
-  std::optional<std::vector<Transfer>> take(bool wait) {
+  /// The transfers to begin, which it awaits for up to `patience`; nothing once the loop has ended.
+  std::optional<std::vector<Transfer>> take(std::chrono::duration<double> patience) {
     std::unique_lock lock(mutex_);
-    wake_.wait(lock, [&] { return !wait || closed_ || !orders_.empty(); });
+    if (patience.count() > 0) {
+      wake_.wait_for(lock, patience, [&] { return closed_ || !orders_.empty(); });
+    }
     if (closed_) return std::nullopt;
     return std::exchange(orders_, {});
   }
