@@ -2,7 +2,7 @@
 PYTHON ?= python3
 JOBS ?= $(shell nproc)
 BIN := .venv/bin
-CPP_SOURCES = $(shell find csrc tests benchmarks -name '*.cpp' -o -name '*.hpp')
+CPP_SOURCES = $(shell find csrc tests benchmarks -name '*.cpp' -o -name '*.hpp' -o -name '*.[ch]')
 
 .PHONY: demo test test-full bench lint format wheel-check build clean
 
@@ -53,6 +53,6 @@ install = CMAKE_ARGS=-DHETSTAGE_METADATA_ONLY=ON $(BIN)/pip install --quiet --ed
 	@touch $@
 
 clean:
-	rm -rf .venv build dist src/*.egg-info src/hetstage/*.so
+	rm -rf .venv build dist src/*.egg-info src/hetstage/*.so src/hetstage/include src/hetstage/lib
 
 comma := ,

@@ -23,11 +23,12 @@ class Reading {
   /// The arrays where they lie, if that is in one piece and in the layout asked for. Like a slice
   /// of a NumPy array, they may have gaps.
   std::optional<std::vector<kernels::Source>> in_place() const;
+  /// Where a plane of one of the delivery's pieces lies.
+  kernels::Source source(const wire::Piece& piece, std::size_t plane) const;
 
  private:
   void download_planes(const Wait& wait);
   std::int64_t plane_element_bytes(const wire::Piece& piece, std::size_t plane) const;
-  kernels::Source source(const wire::Piece& piece, std::size_t plane) const;
   void copy_piece(const wire::Piece& piece, const std::vector<kernels::Target>& targets) const;
 
   Call call_;

@@ -58,6 +58,8 @@ enum {
 /** The call, variable, step, box, cause and remedy of this thread's last error; "" if it has had
  *  none. Valid until the thread's next error. */
 HETSTAGE_API const char* hetstage_last_error(void);
+/** For libraries built on this one: makes `message` the last error, and returns `status`. */
+HETSTAGE_API hetstage_status hetstage_set_error(hetstage_status status, const char* message);
 /** Such as "HETSTAGE_ERR_TIMEOUT". */
 HETSTAGE_API const char* hetstage_status_name(hetstage_status status);
 
@@ -114,9 +116,11 @@ typedef struct hetstage_array {
   const int64_t* shape; /**< `ndim` extents. */
   /** May be negative, and in a put 0. NULL: the array has no gaps, and is in `layout`. */
   const int64_t* strides_bytes;
-  /** "C" (the default), "F", or the axes from slowest to fastest, such as "2,0,1". */
+  /** "C" (the default), "F", or the axes from slowest to fastest, such as "2,0,1". Beside strides,
+   * it is the order in which a put stores the block; by default, as it lies. */
   const char* layout;
-  /** If not NULL, the array holds just this member of the step's records. */
+  /** If not NULL, the array holds just this member of the step's records. One that is an array,
+   * `float v[3]`, has a dtype such as "(3,)f4". */
   const char* field;
   /** The array of another `field`, of the same shape: together, a struct of arrays. */
   const struct hetstage_array* next;
@@ -235,7 +239,8 @@ HETSTAGE_API hetstage_status hetstage_put_borrowed(hetstage_stage* stage, const 
 HETSTAGE_API hetstage_status hetstage_wait(hetstage_request** request);
 /** Like hetstage_wait, but returns HETSTAGE_PENDING in place of waiting. */
 HETSTAGE_API hetstage_status hetstage_test(hetstage_request** request);
-/** Like hetstage_wait, but gives up a request that is waiting for data or for room. */
+/** Like hetstage_wait, but gives up a request that is waiting for data or for room. A put may have
+ * arrived all the same. */
 HETSTAGE_API hetstage_status hetstage_cancel(hetstage_request** request);
 
 /* ---- Working in staging memory ---- */
@@ -271,12 +276,12 @@ HETSTAGE_API hetstage_status hetstage_read(hetstage_stage* stage, const char* na
 
 /** The lease's dtype and shape, and unless it is of hetstage_read, its data and strides. */
 HETSTAGE_API const hetstage_array* hetstage_lease_array(const hetstage_lease* lease);
-/** One of the disjoint, read-only pieces that fill the box of a read or view, and its first
+/** One of the disjoint, read-only pieces that fill the box of a hetstage_read, and its first
  *  element's position in that box. HETSTAGE_END past the last. */
 HETSTAGE_API hetstage_status hetstage_lease_piece(const hetstage_lease* lease, int64_t index,
                                                   const hetstage_array** piece,
                                                   const int64_t** position);
-/** Copies the box of a read or view into `out`, as hetstage_get would have. */
+/** Copies the box of a hetstage_read into `out`, as hetstage_get would have. */
 HETSTAGE_API hetstage_status hetstage_lease_copy(const hetstage_lease* lease,
                                                  const hetstage_array* out);
 /** Also takes back a reserved block that has not been committed. NULL is fine. */

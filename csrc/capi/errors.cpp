@@ -1,0 +1,116 @@
+#include "capi/errors.hpp"
+
+#include <cxxabi.h>
+
+#include "wire/error.hpp"
+
+namespace hetstage::capi {
+namespace {
+
+thread_local std::string last_error;
+
+hetstage_status status_of(ErrorCode code) {
+  switch (code) {
+    case ErrorCode::invalid:
+      return HETSTAGE_ERR_ARGUMENT;
+    case ErrorCode::bad_index:
+      return HETSTAGE_ERR_BOUNDS;
+    case ErrorCode::timeout:
+      return HETSTAGE_ERR_TIMEOUT;
+    case ErrorCode::missing:
+      return HETSTAGE_ERR_MISSING;
+    case ErrorCode::peer_failed:
+      return HETSTAGE_ERR_PEER_FAILED;
+    case ErrorCode::full:
+      return HETSTAGE_ERR_FULL;
+    case ErrorCode::unavailable:
+      return HETSTAGE_ERR_UNAVAILABLE;
+    case ErrorCode::workflow:
+      return HETSTAGE_ERR_WORKFLOW;
+    case ErrorCode::plugin:
+      return HETSTAGE_ERR_PLUGIN;
+    case ErrorCode::server_failed:
+      return HETSTAGE_ERR_SERVER_FAILED;
+  }
+  return HETSTAGE_ERR_SYSTEM;
+}
+
+Failure in_flight() {
+  try {
+    throw;
+  } catch (const Failure& failure) {
+    return failure;
+  } catch (const Error& error) {
+    return {status_of(error.code()), error.what()};
+  } catch (const std::invalid_argument& error) {
+    return {HETSTAGE_ERR_ARGUMENT, text(error.what(), ".")};
+  } catch (const std::bad_alloc&) {
+    return {HETSTAGE_ERR_SYSTEM, "this process is out of memory."};
+  } catch (const std::exception& error) {
+    return {HETSTAGE_ERR_SYSTEM, text(error.what(), ".")};
+  } catch (const abi::__forced_unwind&) {
+    throw;
+  } catch (...) {
+    return {HETSTAGE_ERR_ARGUMENT, "a callback threw an exception. Return an error from it."};
+  }
+}
+
+}  // namespace
+
+Failure caught(const Subject& subject) {
+  try {
+    Failure failure = in_flight();
+    std::string about = subject.call;
+    if (!subject.name.empty()) about += " " + in_quotes(subject.name);
+    if (subject.step >= 0) about += " step " + std::to_string(subject.step);
+    if (!subject.box.empty()) about += " box " + subject.box;
+    return {failure.status, about + ": " + failure.message};
+  } catch (const std::bad_alloc&) {
+    return {HETSTAGE_ERR_SYSTEM, "out of memory."};  // Short enough to need none.
+  }
+}
+
+hetstage_status report(Failure failure) noexcept {
+  if (failure.status < 0) last_error = std::move(failure.message);
+  return failure.status;
+}
+
+}  // namespace hetstage::capi
+
+using namespace hetstage::capi;
+
+const char* hetstage_version() { return HETSTAGE_RELEASE; }
+
+uint32_t hetstage_abi() { return HETSTAGE_ABI; }
+
+const char* hetstage_last_error() { return last_error.c_str(); }
+
+hetstage_status hetstage_set_error(hetstage_status status, const char* message) {
+  return guarded("set_error", [&](Subject&) { return report({status, message ? message : ""}); });
+}
+
+const char* hetstage_status_name(hetstage_status status) {
+#define NAME(code) \
+  case code:       \
+    return #code;
+  switch (status) {
+    NAME(HETSTAGE_OK)
+    NAME(HETSTAGE_END)
+    NAME(HETSTAGE_PENDING)
+    NAME(HETSTAGE_ERR_ARGUMENT)
+    NAME(HETSTAGE_ERR_BOUNDS)
+    NAME(HETSTAGE_ERR_TYPE)
+    NAME(HETSTAGE_ERR_TIMEOUT)
+    NAME(HETSTAGE_ERR_MISSING)
+    NAME(HETSTAGE_ERR_PEER_FAILED)
+    NAME(HETSTAGE_ERR_FULL)
+    NAME(HETSTAGE_ERR_UNAVAILABLE)
+    NAME(HETSTAGE_ERR_WORKFLOW)
+    NAME(HETSTAGE_ERR_PLUGIN)
+    NAME(HETSTAGE_ERR_SERVER_FAILED)
+    NAME(HETSTAGE_ERR_CANCELLED)
+    NAME(HETSTAGE_ERR_SYSTEM)
+  }
+#undef NAME
+  return "an unknown status";
+}

@@ -1,0 +1,165 @@
+// Working in staging memory: reservations, views and reads.
+
+#include <deque>
+
+#include "capi/blocks.hpp"
+#include "capi/session.hpp"
+
+using namespace hetstage;
+using namespace hetstage::capi;
+
+struct hetstage_lease {
+  Subject subject;
+  std::optional<Shown> array;
+
+  std::optional<client::Reservation> reservation;
+  bool open = false;  ///< Reserved, and not committed yet.
+
+  std::optional<Query> query;
+  std::optional<client::Reading> reading;
+  std::optional<client::Scratch> copy;  ///< Of a view that could not stay where it lay.
+  bool in_pieces = false;
+  std::deque<Shown> pieces;
+};
+
+namespace {
+
+/// Waits for a box, and checks it. The lease has no array yet.
+std::unique_ptr<hetstage_lease> lease_box(Subject& subject, hetstage_stage* stage, const char* name,
+                                          Step step, const hetstage_array& like,
+                                          const hetstage_selection* what, double timeout) {
+  Session& session = *session_of(stage);
+  check_step(subject, name, step);
+  const auto wait = wait_for(timeout);
+  if (like.next) refuse(HETSTAGE_ERR_ARGUMENT, "a lease has one array. Take one for each field.");
+  const Dtype* wanted = like.dtype ? &dtype_of(like.dtype) : nullptr;
+  auto lease = std::make_unique<hetstage_lease>();
+  const Query& query = lease->query.emplace(
+      what, nullptr,
+      wire::Form{.layout = parse_layout(like.layout),
+                 .field = like.field ? check_name(like.field, "a field") : ""});
+  subject.box = query.box_text();
+  lease->subject = subject;
+  auto& reading = lease->reading.emplace(
+      session.client.get(query.request(subject, true, session.patience(wait))));
+  reading.await(wait);
+  query.check_bounds(reading.delivery());
+  if (wanted) check_dtype(*wanted, query.dtype(reading.delivery()));
+  return lease;
+}
+
+const hetstage_lease& in_pieces(const hetstage_lease* lease) {
+  if (given(lease, "the lease")->in_pieces) return *lease;
+  refuse(HETSTAGE_ERR_ARGUMENT, "the lease is not of hetstage_read. Use hetstage_lease_array.");
+}
+
+}  // namespace
+
+hetstage_status hetstage_reserve(hetstage_stage* stage, const char* name, int64_t step,
+                                 const hetstage_array* like, const hetstage_placement* where,
+                                 double timeout, hetstage_lease** lease) {
+  return guarded("reserve", [&](Subject& subject) {
+    result(lease, "lease") = nullptr;
+    Session& session = *session_of(stage);
+    check_step(subject, name, step);
+    const auto wait = wait_for(timeout);
+    const Array block = check_array(like, Access::none);
+    if (block.has_fields()) {
+      refuse(HETSTAGE_ERR_ARGUMENT, "a reserved block has whole records. Leave out `field`.");
+    }
+    auto put = describe_put(subject, block, where, session.patience(wait));
+    auto made = std::make_unique<hetstage_lease>();
+    made->subject = subject;
+    const auto& [data, strides] =
+        made->reservation.emplace(session.client.reserve(std::move(put), wait)).target();
+    made->array.emplace(*block.planes.front().dtype, block.shape, kernels::Source{data, strides});
+    made->open = true;
+    *lease = made.release();
+  });
+}
+
+hetstage_status hetstage_commit(hetstage_lease* lease) {
+  return guarded("commit", [&](Subject& subject) {
+    subject = given(lease, "the lease")->subject;
+    subject.call = "commit";
+    if (!std::exchange(lease->open, false)) {
+      refuse(HETSTAGE_ERR_ARGUMENT, "only a reserved block can be committed, and only once.");
+    }
+    lease->reservation->commit({});
+  });
+}
+
+hetstage_status hetstage_view(hetstage_stage* stage, const char* name, int64_t step,
+                              const hetstage_array* given_like, const hetstage_selection* what,
+                              double timeout, hetstage_lease** lease) {
+  return guarded("view", [&](Subject& subject) {
+    result(lease, "lease") = nullptr;
+    const auto& like = versioned(given_like, "like");
+    auto made = lease_box(subject, stage, name, step, like, what, timeout);
+    const Dims shape = made->reading->delivery().shape;
+    const Dtype& dtype = made->query->dtype(made->reading->delivery());
+    const Dims order = parse_layout(like.layout).order(shape.size());
+    const auto in_place = made->reading->in_place();
+    if (in_place && follows_order(shape, in_place->front().strides, order)) {
+      made->array.emplace(dtype, shape, in_place->front());
+    } else {
+      std::byte* data = made->copy.emplace(product(shape) * dtype.type.size_bytes).data();
+      const Dims strides = dense_strides(shape, order, dtype.type.size_bytes);
+      made->reading->copy_to({{data, strides}});
+      made->reading.reset();
+      made->array.emplace(dtype, shape, kernels::Source{data, strides});
+    }
+    *lease = made.release();
+  });
+}
+
+hetstage_status hetstage_read(hetstage_stage* stage, const char* name, int64_t step,
+                              const hetstage_array* like, const hetstage_selection* what,
+                              double timeout, hetstage_lease** lease) {
+  return guarded("read", [&](Subject& subject) {
+    result(lease, "lease") = nullptr;
+    auto made = lease_box(subject, stage, name, step, versioned(like, "like"), what, timeout);
+    const wire::Delivery& delivery = made->reading->delivery();
+    const Dtype& dtype = made->query->dtype(delivery);
+    const auto field = made->query->form().fields_of(delivery.type);
+    for (const wire::Piece& piece : delivery.pieces) {
+      auto elements = made->reading->source(piece, 0);
+      if (!field.empty() && !piece.split) elements.data += field.front().offset_bytes;
+      made->pieces.emplace_back(dtype, piece.shape, elements);
+    }
+    made->array.emplace(dtype, delivery.shape);
+    made->in_pieces = true;
+    *lease = made.release();
+  });
+}
+
+const hetstage_array* hetstage_lease_array(const hetstage_lease* lease) {
+  return lease ? lease->array->described() : nullptr;
+}
+
+hetstage_status hetstage_lease_piece(const hetstage_lease* lease, int64_t index,
+                                     const hetstage_array** piece, const int64_t** position) {
+  return guarded("lease_piece", [&](Subject&) {
+    result(piece, "piece") = nullptr;
+    result(position, "position") = nullptr;
+    if (check_count(index, "index") >= std::ssize(in_pieces(lease).pieces)) return HETSTAGE_END;
+    *piece = lease->pieces[index].described();
+    *position = lease->reading->delivery().pieces[index].at.begin();
+    return HETSTAGE_OK;
+  });
+}
+
+hetstage_status hetstage_lease_copy(const hetstage_lease* lease, const hetstage_array* out) {
+  return guarded("lease_copy", [&](Subject& subject) {
+    subject = in_pieces(lease).subject;
+    lease->query->fill(check_array(out, Access::write), *lease->reading);
+  });
+}
+
+void hetstage_lease_free(hetstage_lease* lease) {
+  const std::unique_ptr<hetstage_lease> owned(lease);
+  try {
+    if (lease && lease->open) lease->reservation->abandon();
+  } catch (const std::exception&) {  // The server takes the block back when the lease goes.
+  }
+}

@@ -1,0 +1,45 @@
+#pragma once
+
+// A reader's arguments as a request, and what the answer must then be.
+
+#include "capi/copies.hpp"
+#include "capi/errors.hpp"
+
+namespace hetstage::capi {
+
+/// A hetstage_selection, checked. The server clips a box as NumPy does; here that is an error.
+class Query {
+ public:
+  /// `out`, if not null, supplies what the selection leaves out.
+  Query(const hetstage_selection* what, const Array* out, wire::Form form);
+
+  wire::Get request(const Subject& subject, bool view, wire::Patience patience) const;
+  /// For messages; empty for the whole array.
+  std::string box_text() const { return to_string(selection()); }
+  const wire::Form& form() const { return form_; }
+  /// Whether both would make the same request of a step.
+  bool operator==(const Query& other) const;
+
+  /// Throws Failure if the box was not inside the array.
+  void check_bounds(const wire::Delivery& delivery) const;
+  /// The dtype of what was asked for: the step's, or its one field's.
+  const Dtype& dtype(const wire::Delivery& delivery) const;
+  /// Throws Failure, having written nothing, if the array does not fit.
+  void fill(const Array& out, const client::Reading& reading) const;
+
+ private:
+  Selection selection() const;
+  std::int64_t halo_before(std::size_t axis) const;
+  Dims offset_in(const Dims& out_shape, const Dims& found) const;
+
+  Dims start_;  ///< Empty for the whole array, of any rank.
+  std::optional<Dims> count_;
+  Dims every_;
+  Dims halo_;
+  std::uint32_t periodic_ = 0;
+  wire::Form form_;
+};
+
+void check_dtype(const Dtype& given, const Dtype& staged);
+
+}  // namespace hetstage::capi

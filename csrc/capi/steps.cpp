@@ -1,0 +1,78 @@
+// Following, releasing and deleting the steps of variables.
+
+#include "capi/session.hpp"
+
+using namespace hetstage;
+using namespace hetstage::capi;
+
+namespace {
+
+void order(hetstage_stage* stage, const Subject& subject, const wire::Request& request) {
+  Session& session = *session_of(stage);
+  session.read_ahead.forget(subject.name);
+  client::expect<wire::Done>(session.client.ask(request, {}));
+}
+
+}  // namespace
+
+hetstage_status hetstage_next_step(hetstage_stage* stage, const char* const* names, int32_t count,
+                                   uint32_t flags, double timeout, int64_t* step) {
+  return guarded("steps of", [&](Subject& subject) {
+    Session& session = *session_of(stage);
+    if (count < 1) refuse(HETSTAGE_ERR_ARGUMENT, "name at least one variable.");
+    std::vector<std::string> distinct;
+    for (int index = 0; index < count; ++index) {
+      const std::string name = check_name(given(names, "names")[index]);
+      if (std::ranges::count(distinct, name) > 0) continue;
+      subject.name += (distinct.empty() ? "" : "', '") + name;
+      distinct.push_back(name);
+    }
+    check_flags(flags, HETSTAGE_LATEST);
+    const Step after = result(step, "step");
+    if (after != -1) check_count(after, "step, which must start at -1,");
+    const auto wait = wait_for(timeout);
+    session.read_ahead.move_on(session.client, distinct, after);
+    const wire::Next next{distinct, after, flags == HETSTAGE_LATEST, session.patience(wait)};
+    const auto offer = client::expect<wire::Offer>(session.client.ask(next, wait));
+    session.read_ahead.offered(distinct, offer);
+    *step = offer.step.value_or(after);
+    return offer.step ? HETSTAGE_OK : HETSTAGE_END;
+  });
+}
+
+hetstage_status hetstage_latest(hetstage_stage* stage, const char* name, int64_t* step) {
+  return guarded("latest", [&](Subject& subject) {
+    result(step, "step") = -1;
+    subject.name = check_name(name);
+    auto reply = session_of(stage)->client.ask(wire::Latest{subject.name}, {});
+    *step = client::expect<wire::Offer>(std::move(reply)).step.value_or(-1);
+  });
+}
+
+hetstage_status hetstage_release(hetstage_stage* stage, const char* name, int64_t step) {
+  return guarded("release", [&](Subject& subject) {
+    check_step(subject, name, step);
+    order(stage, subject, wire::Release{subject.name, step});
+  });
+}
+
+hetstage_status hetstage_finish(hetstage_stage* stage, const char* name) {
+  return guarded("finish", [&](Subject& subject) {
+    subject.name = check_name(name);
+    order(stage, subject, wire::Finish{subject.name});
+  });
+}
+
+hetstage_status hetstage_delete(hetstage_stage* stage, const char* name, int64_t step) {
+  return guarded("delete", [&](Subject& subject) {
+    check_step(subject, name, step);
+    order(stage, subject, wire::Delete{subject.name, step});
+  });
+}
+
+hetstage_status hetstage_delete_all(hetstage_stage* stage, const char* name) {
+  return guarded("delete", [&](Subject& subject) {
+    subject.name = check_name(name);
+    order(stage, subject, wire::Delete{subject.name});
+  });
+}
