@@ -114,6 +114,24 @@ def _init(
     print(f"Run it with: hetstage run {copy_example(example)}")
 
 
+@_app.command("config")
+def _config(
+    cflags: Annotated[bool, typer.Option("--cflags", help="The compiler's flags.")] = False,
+    libs: Annotated[bool, typer.Option("--libs", help="The linker's flags.")] = False,
+    cmake_dir: Annotated[bool, typer.Option("--cmake-dir", help="CMake's hetstage_DIR.")] = False,
+    fortran_source: Annotated[
+        bool, typer.Option("--fortran-source", help="The source of the Fortran module.")
+    ] = False,
+) -> None:
+    """Print what a C, C++, Fortran or Kokkos program needs to build with hetstage."""
+    from hetstage.cli.config import build_settings
+
+    lines = build_settings(cflags, libs, cmake_dir, fortran_source)
+    if not lines:
+        raise typer.BadParameter("give --cflags, --libs, --cmake-dir or --fortran-source.")
+    print(*lines, sep="\n")
+
+
 @_app.command("doctor")
 def _doctor() -> None:
     """Say what was found on this machine, and what is wrong."""

@@ -1,0 +1,36 @@
+import pytest
+from native.abi import Client
+
+import hetstage as hs
+
+PLUGINS = """
+import hetstage as hs
+
+@hs.reorg("native_halve")
+def halve(block):
+    return block[::2].astype("f4")
+"""
+
+
+@pytest.fixture(scope="module")
+def service(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("service")
+    (folder / "plugins.py").write_text(PLUGINS)
+    with hs.serve(memory="256MiB", plugins=[folder / "plugins.py"], listen="127.0.0.1") as running:
+        yield running
+
+
+@pytest.fixture
+def stage(service):
+    """Python's client, which leaves the service empty."""
+    with hs.connect(service.address) as connected:
+        yield connected
+        for name in connected.variables():
+            connected.delete(name)
+
+
+@pytest.fixture
+def c(service, stage):
+    """The C API's."""
+    with Client(service.address) as connected:
+        yield connected
