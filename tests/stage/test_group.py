@@ -15,6 +15,7 @@ from stage.harness import MIB, until, until_stats, until_waits
 import hetstage as hs
 from hetstage.service._assembly import directory_of
 from hetstage.service._settings import settle
+from hetstage.service.group import Group
 
 in_a_group = pytest.mark.deployments("group")
 
@@ -213,6 +214,14 @@ def test_the_servers_traces_become_one(serve, at, tmp_path):
     lines = (tmp_path / "trace.csv").read_text().splitlines()
     assert [line.split(",")[4] for line in lines if ",put," in line] == ["0", "1", "2"]
     assert [file.name for file in tmp_path.iterdir()] == ["trace.csv"]
+
+
+def test_lines_that_killed_servers_left_unfinished_are_not_joined(tmp_path):
+    trace = tmp_path / "trace.csv"
+    trace.write_text("version\ncolumns\nfirst\nto")
+    Path(f"{trace}.1").write_text("version\ncolumns\nsecond\nrn")
+    Group(settle(servers=2, directory=tmp_path, trace=trace)).tidy()
+    assert trace.read_text() == "version\ncolumns\nfirst\nsecond\n"
 
 
 @in_a_group

@@ -17,6 +17,7 @@ PROBLEM_FILE = "servers.problem"
 WORKING_FOLDER = Path(__file__).parents[2]
 
 _CONNECT_SECONDS = 10
+_LONGEST_LINE_BYTES = 1 << 16
 
 
 class Group:
@@ -63,6 +64,7 @@ class Group:
         for number in range(1, self._settings.servers if trace else 0):
             part = Path(f"{trace}.{number}")
             if part.exists():
+                _cut_unfinished_line(Path(trace))
                 with part.open("rb") as lines, Path(trace).open("ab") as whole:
                     # But for the two at the top, and one that a killed server left unfinished.
                     whole.writelines(x for n, x in enumerate(lines) if n > 1 and x.endswith(b"\n"))
@@ -75,3 +77,9 @@ class Group:
     def _look_again(self) -> None:
         """NFS remembers that a file was not there, until its folder is opened."""
         os.scandir(self._folder).close()
+
+
+def _cut_unfinished_line(path: Path) -> None:
+    with path.open("a+b") as file:
+        start = file.seek(max(0, file.tell() - _LONGEST_LINE_BYTES))
+        file.truncate(start + file.read().rfind(b"\n") + 1)
