@@ -37,3 +37,20 @@ def hosts_of(run, task):
     lines = run.log(task).splitlines()
     [line] = [line for line in lines if not line.startswith(("[srun]", "[mpiexec]"))]
     return line.removeprefix("[0] ").split()
+
+
+def set_constant(site, name, value):
+    """In the launcher, for a limit that a test could not afford to reach."""
+    module, _, constant = f"hetstage.{name}".rpartition(".")
+    (site.path / "hooks").mkdir()
+    site.write(
+        "hooks/sitecustomize.py",
+        f"""
+        import sys
+        if sys.orig_argv[1:3] == ["-m", "hetstage"]:
+            import {module} as module
+            assert hasattr(module, {constant!r})
+            module.{constant} = {value!r}
+        """,
+    )
+    site.env["PYTHONPATH"] = str(site.path / "hooks")

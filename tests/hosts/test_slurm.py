@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from hosts.programs import READER, STEP_BYTES, STEPS, WRITER, hosts_of
+from hosts.programs import READER, STEP_BYTES, STEPS, WRITER, hosts_of, set_constant
 from hosts.slurm import is_installed, running_slurm
 from workflow.conftest import quick_under
 
@@ -50,6 +50,16 @@ def test_steps_run_side_by_side_in_a_full_allocation(site, allocate, mpi):
         "report": ["a", "b"],
     }
     assert run.summary["tasks"]["archive.u"]["get_bytes"] == STEPS * STEP_BYTES
+
+
+def test_a_layout_that_is_too_long_for_a_command_line(site, allocate):
+    allocate(*BOTH_NODES)
+    set_constant(site, "workflow.starters._LONGEST_ARGUMENT", 1)
+    workflow = "tasks: {t: {command: hostname, ranks: 5}}"
+    assert "--nodelist=/proc/" in site.run(workflow, "--dry-run").out
+    assert sorted(site.run(workflow).log("t").splitlines()) == [
+        f"[{rank}] {host}" for rank, host in enumerate("aaabb")
+    ]
 
 
 def test_slurm_gives_each_rank_its_own_gpus(site, allocate):

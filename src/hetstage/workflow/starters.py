@@ -1,5 +1,6 @@
 """The mpiexec or srun command that puts a job's ranks on their hosts."""
 
+import functools
 import os
 import re
 import shutil
@@ -20,6 +21,7 @@ _JOB_SHAPE = re.compile(
 # What describes a host, or is set by a launcher for its ranks.
 _NOT_TO_FORWARD = re.compile(r"HOSTNAME$|SSH_|XDG_|OMPI_|PMIX_|PRTE_|SLURM|CUDA_VISIBLE_DEVICES$")
 _PMI = {mpi.MPICH: "pmi2", mpi.OPEN_MPI: "pmix"}
+_LONGEST_ARGUMENT = 100_000  # Linux allows 128 KiB.
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,10 @@ def choose_starter(request: Request, program: Program | None, allocation: Alloca
     argv = mpiexec.command(len(request.hosts), request.arguments, hosts)
     if is_local or mpiexec.family != mpi.OPEN_MPI:
         return Starter(argv, environment)
+    if libraries := environment.get("LD_LIBRARY_PATH"):
+        # The guards' own interpreter may need it. Open MPI refuses -x where a site has set
+        # mca_base_env_list.
+        argv += ["/bin/sh", "-c", 'export LD_LIBRARY_PATH="$0"; exec "$@"', libraries]
     forwarded = {k: value for k, value in environment.items() if not _NOT_TO_FORWARD.match(k)}
     return Starter(argv, environment, forwarded)
 
@@ -93,5 +99,17 @@ def _layout(hosts: Sequence[str]) -> list[str]:
         options = [f"--nodes={len(counts)}", f"--ntasks={len(hosts)}"]
         each = f"--ntasks-per-node={counts[hosts[0]]}"
         return [*options, each, "--distribution=block", f"--nodelist={','.join(counts)}"]
-    # Later versions of Slurm refuse --nodes with this distribution.
-    return [f"--ntasks={len(hosts)}", "--distribution=arbitrary", f"--nodelist={','.join(hosts)}"]
+    nodes = ",".join(hosts)
+    if len(nodes) > _LONGEST_ARGUMENT:
+        nodes = _as_file("\n".join(hosts))
+    # From 23.11 on, Slurm refuses --nodes with this distribution, but not the job's node count in
+    # the environment.
+    return [f"--ntasks={len(hosts)}", "--distribution=arbitrary", f"--nodelist={nodes}"]
+
+
+@functools.cache
+def _as_file(text: str) -> str:
+    """A path that lasts as long as this process, and leaves nothing behind."""
+    descriptor = os.memfd_create("hetstage-hosts")
+    os.write(descriptor, f"{text}\n".encode())
+    return f"/proc/{os.getpid()}/fd/{descriptor}"
