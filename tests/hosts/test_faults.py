@@ -3,8 +3,11 @@
 import os
 import re
 import signal
+import time
+from contextlib import nullcontext
 
 import pytest
+from hosts.programs import set_constant
 from workflow.conftest import quick_under
 
 WORKFLOW = """
@@ -106,6 +109,64 @@ def test_all_hosts_are_cleared_when_the_launcher_ends(site, cluster, running, mp
     process.send_signal(number)
     assert site.finish(process).status == status
     site.until(lambda: not cluster.processes())
+
+
+@pytest.fixture
+def printing(site):
+    """The launcher of a run whose rank on b prints more than a connection holds, once told to."""
+    site.programs(
+        sim="""
+        stage.put("u", 7)
+        mark("started", os.getpid())
+        until("go")
+        for line in range(16000):
+            print(line, "x" * 1000)
+        assert stage.get("u") == 7
+        """
+    )
+    process = site.launch("staging: {silence: 2}\ntasks: {sim: {command: python sim.py, hosts: b}}")
+    site.marked("started")
+    return process
+
+
+@pytest.mark.parametrize("whole", [False, pytest.param(True, marks=pytest.mark.full)])
+def test_a_suspended_launcher_loses_nothing(site, cluster, printing, whole):
+    """Alone, as by Ctrl-Z, or with its whole job, as by a scheduler; then it is first to wake."""
+    printing.send_signal(signal.SIGSTOP)
+    site.write("go", "")
+    with cluster.frozen("b") if whole else nullcontext():
+        time.sleep(6)
+        printing.send_signal(signal.SIGCONT)
+        time.sleep(0.5)
+    run = site.finish(printing)
+    assert run.status == 0, run.err
+    assert len(run.log("sim").splitlines()) == 16000
+
+
+@pytest.mark.full
+def test_a_host_that_is_cut_off_from_a_suspended_launcher_clears_itself(site, cluster, printing):
+    printing.send_signal(signal.SIGSTOP)
+    site.write("go", "")
+    time.sleep(1)
+    with cluster.cut("b"):
+        site.until(lambda: int(site.marked("started")) not in cluster.processes("b"))
+    printing.send_signal(signal.SIGCONT)
+    assert site.finish(printing).status == 1
+
+
+def test_more_ranks_than_the_launcher_has_descriptors_for(project):
+    project.prefix = ["prlimit", "--nofile=100"]
+    run = project.run("tasks: {t: {command: touch x, ranks: 90}}", status=1)
+    assert "could not be started: the launcher needs 156 open files" in first_failure(run)
+    assert not (project.path / "x").exists()
+
+
+def test_servers_whose_mpi_job_does_not_form(site):
+    set_constant(site, "workflow.staging._START_SECONDS", 1)
+    site.write("p.py", "import socket, time\nif socket.gethostname() == 'b': time.sleep(600)")
+    workflow = "staging: {plugins: p.py}\ntasks: {t: {command: touch x, ranks: 2, hosts: [a, b]}}"
+    assert "the staging servers were not up after 1 s" in site.run(workflow, status=1).err
+    assert not (site.path / "x").exists()
 
 
 def test_a_host_that_does_not_exist(site):

@@ -5,7 +5,6 @@ import signal
 import socket
 import subprocess
 import sys
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -109,7 +108,16 @@ class Processes:
         self._jobs: dict[str, _Job] = {}
         self._peers: dict[Line, _Peer] = {}
 
+    @property
+    def clock(self) -> float:
+        """Advances in `events`, and not while the launcher is suspended."""
+        return self._switchboard.clock
+
     def start(self, name: str, launch: Launch) -> None:
+        """Raises `WorkflowError` or `OSError`."""
+        launches = [launch, *(job.launch for job in self._jobs.values())]
+        # Beside its ranks, a job has its mpiexec and its log.
+        self._switchboard.check_room(sum(len(each.hosts) + 2 for each in launches))
         role = guard.MPIEXEC if launch.starter.argv else guard.ALONE
         process = subprocess.Popen(
             _guard(self._switchboard.local_address, name, role),
@@ -119,7 +127,7 @@ class Processes:
             start_new_session=True,  # Ctrl-C is for the launcher alone.
         )
         may_stall = launch.starter.is_srun or not launch.is_local
-        start_by = time.monotonic() + self._start_seconds if may_stall else None
+        start_by = self.clock + self._start_seconds if may_stall else None
         self._jobs[name] = _Job(name, launch, process, start_by)
 
     def is_running(self, name: str) -> bool:
@@ -136,7 +144,7 @@ class Processes:
     def events(self, seconds: float) -> Iterator[Event]:
         """Waits for up to `seconds` for something to happen."""
         is_exiting = any(job.ranks_seen and not job.peers for job in self._jobs.values())
-        now = time.monotonic()
+        now = self.clock
         for line, kind, body in self._switchboard.news(0.005 if is_exiting else seconds):
             if peer := self._peers.get(line):
                 yield from self._hear(peer, kind, body)
@@ -147,7 +155,7 @@ class Processes:
                 self._check_start(job)
             if (status := job.process.poll()) is None:
                 continue
-            job.end_by = job.end_by or time.monotonic() + _STRAGGLER_SECONDS
+            job.end_by = job.end_by or self.clock + _STRAGGLER_SECONDS
             for peer in list(job.peers) if job.end_by < now else []:
                 yield from self._drop(peer, "silence")
             if not job.peers:

@@ -62,9 +62,9 @@ class ServerGroup:
         log = TaskLog(folder.log(SERVER_NAME), len(self._hosts), None, starter.name)
         self._processes.start(SERVER_NAME, Launch(program, self._hosts, starter, {}, log))
         self._has_failed = True  # Until they are up, nothing but a signal ends them.
-        deadline = time.monotonic() + _START_SECONDS
+        deadline = self._processes.clock + _START_SECONDS
         while not self._group.adopt():
-            if time.monotonic() > deadline:
+            if self._processes.clock > deadline:
                 raise self._group.start_failure(
                     f"the staging servers were not up after {_START_SECONDS} s. Check that an MPI "
                     f"job works across their hosts, and see {log.path}"

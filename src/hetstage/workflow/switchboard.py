@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from hetstage.errors import WorkflowError
 from hetstage.workflow.standalone import guard
 from hetstage.workflow.standalone.guard import Link
 from hetstage.workflow.values import MAX_RANKS
@@ -19,13 +20,16 @@ from hetstage.workflow.values import MAX_RANKS
 CLOSED, SILENT = -1, -2
 
 _LONGEST_HELLO_BYTES = 4096
-_MOST_STRANGERS = 2 * MAX_RANKS
+_ROLL_CALL_SECONDS = 0.5
+#: For what else the launcher opens.
+_SPARE_DESCRIPTORS = 64
 
 
 @dataclass(eq=False)
 class Line:
     link: Link
-    #: From when it counts as silent. A guard on this host never does.
+    #: From when, by the switchboard's clock, it counts as silent.
+    #: A guard on this host never does.
     deadline: float | None
     hello: dict[str, Any] | None = None
 
@@ -40,14 +44,19 @@ class Switchboard:
 
     def __init__(self, patience_seconds: float) -> None:
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 8 * MAX_RANKS)), hard))
+        self._most_descriptors = max(soft, min(hard, 4 * MAX_RANKS))
+        resource.setrlimit(resource.RLIMIT_NOFILE, (self._most_descriptors, hard))
+        #: The seconds for which the launcher has listened. Deadlines go by it, since those that are
+        #: waited for may have been suspended together with the launcher.
+        self.clock = 0.0
+        self._clock_read_at = time.monotonic()
         self.local_address = f"@hetstage-launcher-{secrets.token_hex(12)}"  # It leaves no file.
         self.remote_address = ""
         self.patience_seconds = patience_seconds
         self._knock, self._answer = secrets.token_hex(16), secrets.token_hex(16)
         self._selector = selectors.DefaultSelector()
         self._strangers: dict[Line, None] = {}  # Over TCP and yet to knock, oldest first.
-        self._most_strangers = min(_MOST_STRANGERS, hard // 2)
+        self._resting: list[socket.socket] = []  # Listeners that the system has failed.
         self._next_roll_call = 0.0
         self._listen(socket.AF_UNIX, "\0" + self.local_address[1:])
 
@@ -67,18 +76,29 @@ class Switchboard:
         self.remote_address = str(file)
         file.write_text(json.dumps(contact))
 
+    def check_room(self, descriptors: int) -> None:
+        """Raises `WorkflowError` if the launcher may not hold so many."""
+        if (needed := descriptors + _SPARE_DESCRIPTORS) > self._most_descriptors:
+            raise WorkflowError(
+                f"the launcher needs {needed} open files, one for each running rank, and may have "
+                f"{self._most_descriptors}. Raise the hard limit (`ulimit -Hn`)"
+            )
+
     def news(self, seconds: float) -> Iterator[tuple[Line, int, bytes]]:
         """Of guards only, and `HELLO` first. Waits for up to `seconds` for any."""
-        now = time.monotonic()  # Whoever has spoken by now is heard before the roll call.
-        for key, _ in self._selector.select(seconds):
+        ready = self._selector.select(seconds)
+        before, self._clock_read_at = self._clock_read_at, time.monotonic()
+        self.clock += min(self._clock_read_at - before, seconds + _ROLL_CALL_SECONDS)
+        for key, _ in ready:
             if isinstance(key.data, socket.socket):
                 self._accept(key.data)
             elif key.data.is_open:
                 yield from self._read(key.data)
-        if now >= self._next_roll_call:
-            self._next_roll_call = now + 0.5
+        if self.clock >= self._next_roll_call:
+            self._next_roll_call = self.clock + _ROLL_CALL_SECONDS
+            self._wake_listeners()
             for line in [key.data for key in self._selector.get_map().values()]:
-                if isinstance(line, Line) and line.deadline and line.deadline < now:
+                if isinstance(line, Line) and line.deadline and line.deadline < self.clock:
                     yield from self._lose(line, SILENT)
 
     def order(self, line: Line, order: dict[str, Any]) -> None:
@@ -91,6 +111,7 @@ class Switchboard:
             line.link.socket.close()
 
     def close(self) -> None:
+        self._wake_listeners()
         for key in list(self._selector.get_map().values()):
             (key.data.link.socket if isinstance(key.data, Line) else key.data).close()
         self._selector.close()
@@ -105,21 +126,31 @@ class Switchboard:
         self._selector.register(listener, selectors.EVENT_READ, listener)
         return listener
 
+    def _wake_listeners(self) -> None:
+        while self._resting:
+            listener = self._resting.pop()
+            self._selector.register(listener, selectors.EVENT_READ, listener)
+
     def _accept(self, listener: socket.socket) -> None:
         try:
             link = Link(listener.accept()[0])
         except (BlockingIOError, ConnectionError):
             return
+        except OSError:  # No descriptor or no memory for now. The caller stays in the backlog.
+            self._selector.unregister(listener)
+            self._resting.append(listener)
+            return
         is_local = listener.family == socket.AF_UNIX
-        line = Line(link, None if is_local else time.monotonic() + self.patience_seconds)
+        line = Line(link, None if is_local else self.clock + self.patience_seconds)
         self._selector.register(link.socket, selectors.EVENT_READ, line)
         if not is_local:
             link.socket.settimeout(self.patience_seconds)
             self._strangers[line] = None
-            if len(self._strangers) > self._most_strangers:
-                self.hang_up(next(iter(self._strangers)))
         elif not link.is_own_user():
             self.hang_up(line)
+        room = self._most_descriptors - _SPARE_DESCRIPTORS // 2 - len(self._selector.get_map())
+        if room < 0 and self._strangers:
+            self.hang_up(next(iter(self._strangers)))
 
     def _read(self, line: Line) -> Iterator[tuple[Line, int, bytes]]:
         messages = line.link.receive()
@@ -131,7 +162,7 @@ class Switchboard:
         if messages is None or (not line.hello and line.link.waiting_bytes > _LONGEST_HELLO_BYTES):
             yield from self._lose(line, CLOSED)
         elif line.hello and line.deadline:
-            line.deadline = time.monotonic() + self.patience_seconds
+            line.deadline = self.clock + self.patience_seconds
 
     def _greet(self, line: Line, body: bytes) -> None:
         """A hello over TCP starts with the secret, so nothing of a stranger's is ever parsed."""

@@ -8,7 +8,7 @@ because the launcher is dead, the guard ends every process below it and removes 
 
 ADDRESS is `@` and the name of an abstract socket, or else a private file that says how to reach the
 launcher over TCP. There the guard sends a heartbeat: the launcher misses it if this host falls
-silent, and the kernel fails to deliver it, which ends the connection, if the launcher's host does.
+silent, and the guard ends the connection if the launcher's host does not acknowledge it.
 """
 
 import ctypes
@@ -37,6 +37,9 @@ CONTACT_VERSION = 1
 TERM_SECONDS = 2.0
 
 _HEADER = struct.Struct("!BI")
+# Of struct tcp_info: tcpi_probes, tcpi_last_data_sent and tcpi_last_ack_recv.
+_TCP_INFO = struct.Struct("3xB40xI8xI")
+_BEATS_OF_PATIENCE = 8
 _CHUNK_BYTES = 1 << 16
 _RANK_VARIABLES = ("PMI_RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_ID", "SLURM_PROCID")
 _MPI_SEGMENTS = ("mpich_shm_", "mpich_vci_", "vader_segment.", "sm_segment.", "ucx_shm_posix_")
@@ -81,6 +84,29 @@ class Link:
             messages.append((kind, self._received[_HEADER.size : end]))
             self._received = self._received[end:]
         return messages if chunk else None
+
+
+def _end_when_cut(connection: socket.socket, beat_seconds: float) -> None:
+    """Shuts the connection down when the other host has stopped answering, even during a send.
+
+    TCP_USER_TIMEOUT would also do so when that host answers that its launcher is not reading.
+    """
+    missed_beats = 0
+
+    def check(*_: object) -> None:
+        nonlocal missed_beats
+        with suppress(OSError):
+            info = connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _TCP_INFO.size)
+            probes, sent_ms_ago, answered_ms_ago = _TCP_INFO.unpack(info)
+            is_owed = probes > 1 or sent_ms_ago < answered_ms_ago
+            is_late = is_owed and answered_ms_ago > 1000 * beat_seconds
+            missed_beats = missed_beats + 1 if is_late else 0
+            if missed_beats >= _BEATS_OF_PATIENCE - 1:
+                connection.shutdown(socket.SHUT_RDWR)
+
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 0)
+    signal.signal(signal.SIGALRM, check)
+    signal.setitimer(signal.ITIMER_REAL, beat_seconds, beat_seconds)
 
 
 def _prctl(option: int, value: int) -> None:
@@ -154,6 +180,8 @@ class Guard:
             signal.signal(number, lambda *_: None)
         self._watch(signals, self._on_signals)
         self._watch(link.socket.fileno(), lambda _: self._end("launcher"))
+        if beat_seconds:
+            _end_when_cut(link.socket, beat_seconds)
         if stand_in is not None:
             self._watch(stand_in, lambda _: self._end("mpiexec"))
 
@@ -247,7 +275,7 @@ class Guard:
             self._report({"status": int(status), "exception": exception})
 
     def _on_signals(self, numbers: bytes) -> None:
-        if set(numbers) - {signal.SIGCHLD, signal.SIGIO}:
+        if set(numbers) - {signal.SIGCHLD, signal.SIGIO, signal.SIGALRM}:
             self._end("signal")
         try:
             while (child := os.waitpid(-1, os.WNOHANG))[0]:
@@ -329,7 +357,11 @@ def main(address: str, job: str, role: str) -> int:
     order = json.loads(messages[0][1])
     if contact and order.get("answer") != contact["answer"]:
         return 1  # The launcher has gone, and another process has its port.
-    return Guard(link, role, stand_in, contact.get("patience_seconds", 0) / 8).run(order)
+    beat_seconds = contact.get("patience_seconds", 0) / _BEATS_OF_PATIENCE
+    try:
+        return Guard(link, role, stand_in, beat_seconds).run(order)
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)  # Python drops its handlers before it exits.
 
 
 if __name__ == "__main__":
