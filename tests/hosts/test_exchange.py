@@ -59,6 +59,12 @@ def test_dedicated_hosts_keep_the_data_of_their_rack(site, mpi):
         ]
 
 
+@quick_under("MPICH")
+def test_localhost_beside_another_host(site, mpi):
+    run = site.run("tasks: {t: {command: hostname, ranks: 2, hosts: [a, localhost]}}")
+    assert sorted(run.log("t").splitlines()) == ["[0] head", "[1] a"]
+
+
 def test_several_servers_on_this_host(project):
     project.programs(sim=WRITER, analysis=READER)
     run = project.run("""

@@ -4,6 +4,7 @@ import functools
 import os
 import re
 import shutil
+import socket
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -63,7 +64,9 @@ def choose_starter(request: Request, program: Program | None, allocation: Alloca
     if allocation.in_slurm:
         environment["SLURM_OVERLAP"] = "1"  # It starts its own daemons as steps.
     mpiexec = mpi.choose_mpiexec(program)
-    hosts = None if is_local and not allocation.in_slurm else Counter(request.hosts)
+    # MPICH would tell the other hosts to call "localhost" back.
+    names = [socket.gethostname() if host == "localhost" else host for host in request.hosts]
+    hosts = None if is_local and not allocation.in_slurm else Counter(names)
     argv = mpiexec.command(len(request.hosts), request.arguments, hosts)
     if is_local or mpiexec.family != mpi.OPEN_MPI:
         return Starter(argv, environment)
