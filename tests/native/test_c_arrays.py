@@ -33,14 +33,15 @@ def strided(draw, shape):
 @settings(max_examples=60)
 @given(shape=st.lists(st.integers(1, 14), max_size=4), data=st.data())
 def test_any_strides_and_boxes(c, stage, shape, data):
-    call("delete_all", c.handle, "u")
+    if stage.variables():
+        call("delete", c.handle, "u", 0)
     whole = noise(shape, "i4")
     parts = data.draw(st.integers(1, 4)) if shape else 1
     for part in range(parts):
         start, count = (ct.c_int64 * 4)(), (ct.c_int64 * 4)()
         call("decompose", len(shape), shape, parts, part, start, count)
         box = tuple(slice(start[axis], start[axis] + count[axis]) for axis in range(len(shape)))
-        assert box == hs.decompose(shape, parts, part)
+        assert_array_equal(whole[box], whole[hs.decompose(shape, parts, part)])
         block = data.draw(strided(count[: len(shape)]))
         block[...] = whole[box]
         c.put("u", block, start=start, global_shape=shape)
