@@ -55,7 +55,7 @@ hetstage_layer(server hetstage_pool hetstage_kernels Threads::Threads)
 file(GLOB server_parts CONFIGURE_DEPENDS csrc/server/*/*.cpp)
 target_sources(hetstage_server PRIVATE ${server_parts})
 # Its files share their heavy templates, so a few large units compile several times quicker.
-set_target_properties(hetstage_server PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 10)
+set_target_properties(hetstage_server PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 12)
 target_compile_options(hetstage_server PRIVATE -O2)
 
 file(GLOB bindings CONFIGURE_DEPENDS csrc/python/*.cpp)

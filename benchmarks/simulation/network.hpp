@@ -75,6 +75,7 @@ class Network {
       throw std::logic_error("blocks must be small");
     }
     void set_alarm(const server::Alarm&) override {}
+    void stop() override {}
 
     /// As the event loop does: each request by itself, and what one server has sent in one piece.
     bool turn() {

@@ -2,7 +2,6 @@
 
 #include "client/lender.hpp"
 #include "client/reading.hpp"
-#include "client/route.hpp"
 
 namespace hetstage::client {
 
@@ -10,23 +9,21 @@ namespace hetstage::client {
 /// Error.
 class Client {
  public:
-  Client(const Route& route, wire::Hello hello, const Wait& wait);
+  Client(const Route& route, wire::Hello hello, const Wait& wait)
+      : link_(Link::open(route, std::move(hello), wait)) {}
   Client(const Client&) = delete;
   ~Client() { close(); }
 
-  const wire::Welcome& welcome() const { return welcome_; }
+  const wire::Welcome& welcome() const { return link_->welcome(); }
 
   Writing put(wire::Put put, Contents contents) {
-    return {connection(), std::move(put), std::move(contents)};
+    return {link_, std::move(put), std::move(contents)};
   }
-  Reservation reserve(wire::Put put, const Wait& wait) {
-    return {connection(), std::move(put), wait};
-  }
-  Reading get(const wire::Get& get) { return {connection(), get}; }
+  Reservation reserve(wire::Put put, const Wait& wait) { return {link_, std::move(put), wait}; }
+  Reading get(const wire::Get& get) { return {link_, get}; }
 
-  std::shared_ptr<Lender::Loan> lend(wire::Put put, Contents contents, const Wait& wait) {
-    return lender_->lend(connection(), std::move(put), std::move(contents), wait);
-  }
+  /// The loan is over at once if the block has to outlast this client.
+  std::shared_ptr<Lender::Loan> lend(wire::Put put, Contents contents, const Wait& wait);
   Lender& lender() { return *lender_; }
 
   /// Any request that has one reply and leases nothing.
@@ -36,11 +33,7 @@ class Client {
   void close(const wire::Goodbye& goodbye = {}, const Wait& wait = {});
 
  private:
-  std::shared_ptr<Connection> connection();
-
-  std::mutex mutex_;
-  std::shared_ptr<Connection> connection_;
-  wire::Welcome welcome_;
+  std::shared_ptr<Link> link_;
   std::shared_ptr<Lender> lender_ = std::make_shared<Lender>();
 };
 

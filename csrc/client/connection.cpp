@@ -1,6 +1,7 @@
 #include "client/connection.hpp"
 
 #include <poll.h>
+#include <sys/eventfd.h>
 #include <sys/socket.h>
 
 #include "wire/text.hpp"
@@ -20,6 +21,12 @@ constexpr int pings = 5;
 
 }  // namespace
 
+void throw_inherited() {
+  throw Error(
+      ErrorCode::unavailable,
+      "the stage belongs to the process that this one was forked from. Connect again here.");
+}
+
 Connection::Connection(Descriptor socket, bool over_tcp, std::string server)
     : channel_(std::move(socket)),
       guard_(channel_.fd()),
@@ -34,11 +41,7 @@ void Connection::limit_silence(double seconds) {
 }
 
 wire::RequestId Connection::begin(const wire::Request& request) {
-  if (inherited()) {
-    throw Error(
-        ErrorCode::unavailable,
-        "the stage belongs to the process that this one was forked from. Connect again here.");
-  }
+  if (inherited()) throw_inherited();
   std::unique_lock lock(mutex_);
   check_usable();
   const auto id = ++last_id_;
@@ -111,6 +114,16 @@ wire::RequestId Connection::await_watched() {
     listen(lock, interrupt_period);
   }
   return *watched_with_replies_.begin();
+}
+
+std::optional<wire::Failure> Connection::await_loss(int alarm) {
+  pollfd events[]{{.fd = channel_.fd(), .events = POLLRDHUP}, {.fd = alarm, .events = POLLIN}};
+  ::poll(events, 2, -1);
+  eventfd_t count = 0;
+  ::eventfd_read(alarm, &count);
+  std::unique_lock lock(mutex_);
+  while (events[0].revents != 0 && !shut_) listen(lock, interrupt_period);
+  return shut_;
 }
 
 void Connection::shut(const wire::Failure& reason) {

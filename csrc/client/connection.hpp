@@ -42,6 +42,10 @@ class Connection {
   /// A watched request that has a reply. Throws Error if the server is gone.
   wire::RequestId await_watched();
 
+  /// Sleeps until the server has gone, or `alarm`, an eventfd, is written to. Returns the reason if
+  /// the connection is of no more use.
+  std::optional<wire::Failure> await_loss(int alarm);
+
   /// Fails all waits, now and from now on.
   void shut(const wire::Failure& reason);
 
@@ -112,6 +116,8 @@ class Call {
   wire::RequestId id_;
   bool settled_ = false;
 };
+
+[[noreturn]] void throw_inherited();
 
 /// Throws Error if the server has answered with something else.
 template <class Expected>

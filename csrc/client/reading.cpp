@@ -3,28 +3,33 @@
 namespace hetstage::client {
 
 void Reading::await(const Wait& wait) {
-  delivery_ = expect<wire::Delivery>(call_.await(wait));
+  call_.emplace(errand_.run(wait, [&](Call& call) { receive(call, wait); }));
+}
+
+void Reading::receive(Call& call, const Wait& wait) {
+  downloads_.clear();
+  delivery_ = expect<wire::Delivery>(call.await(wait));
   fields_ = form_.fields_of(delivery_.type);
   if (delivery_.data) {
-    call_.settle();
+    call.settle();
     const auto ndim = delivery_.shape.size();
     const Dims strides = dense_strides(delivery_.shape, c_order(ndim), delivery_.type.size_bytes);
     delivery_.pieces = {{Dims(ndim), delivery_.shape, false, {{.strides = strides}}}};
-  } else if (call_.connection()->over_tcp()) {
-    download_planes(wait);
-    call_.follow_up(wire::Drop{});
-    call_.settle();
+  } else if (call.connection()->over_tcp()) {
+    download_planes(call, wait);
+    call.follow_up(wire::Drop{});
+    call.settle();
   }
 }
 
-void Reading::download_planes(const Wait& wait) {
+void Reading::download_planes(const Call& call, const Wait& wait) {
   for (wire::Piece& piece : delivery_.pieces) {
     for (std::size_t index = 0; index < piece.planes.size(); ++index) {
       const auto element_bytes = plane_element_bytes(piece, index);
       const wire::Place here{static_cast<wire::SegmentId>(downloads_.size())};
       std::byte* data = downloads_.emplace_back(product(piece.shape) * element_bytes).data();
       wire::Plane& plane = piece.planes[index];
-      plane = {here, download(call_, plane, piece.shape, element_bytes, data, wait)};
+      plane = {here, download(call, plane, piece.shape, element_bytes, data, wait)};
     }
   }
 }
@@ -64,7 +69,7 @@ kernels::Source Reading::source(const wire::Piece& piece, std::size_t index) con
     (strides[axis] < 0 ? first : last) += (piece.shape[axis] - 1) * strides[axis];
   }
   if (product(piece.shape) == 0) first = last = 0;
-  return {call_.connection()->map(place, first, last, false), strides};
+  return {call_->connection()->map(place, first, last, false), strides};
 }
 
 void Reading::copy_piece(const wire::Piece& piece,

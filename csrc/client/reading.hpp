@@ -1,5 +1,6 @@
 #pragma once
 
+#include "client/link.hpp"
 #include "client/remote.hpp"
 #include "kernels/copy.hpp"
 
@@ -10,8 +11,8 @@ namespace hetstage::client {
 /// The result is one array of whole elements, or one for each field that was asked for.
 class Reading {
  public:
-  Reading(std::shared_ptr<Connection> connection, const wire::Get& get)
-      : call_(std::move(connection), get), form_(get.form) {}
+  Reading(std::shared_ptr<Link> link, const wire::Get& get)
+      : errand_(std::move(link), get), form_(get.form) {}
 
   /// To be called once, before the others.
   void await(const Wait& wait);
@@ -27,11 +28,13 @@ class Reading {
   kernels::Source source(const wire::Piece& piece, std::size_t plane) const;
 
  private:
-  void download_planes(const Wait& wait);
+  void receive(Call& call, const Wait& wait);
+  void download_planes(const Call& call, const Wait& wait);
   std::int64_t plane_element_bytes(const wire::Piece& piece, std::size_t plane) const;
   void copy_piece(const wire::Piece& piece, const std::vector<kernels::Target>& targets) const;
 
-  Call call_;
+  Errand errand_;
+  std::optional<Call> call_;  ///< Once it is answered.
   wire::Form form_;
   wire::Delivery delivery_;
   std::vector<wire::FieldSpan> fields_;

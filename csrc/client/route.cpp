@@ -60,6 +60,7 @@ std::shared_ptr<Connection> try_directory(const wire::Directory& directory, bool
   const auto name = text("staging server ", id, " on ", contact.host);
   const bool here = contact.host == wire::host_name();
   hello.token = directory.token;
+  if (hello.run.empty()) hello.run = directory.run;
   if (Descriptor socket = here && !tcp ? wire::connect_to(contact.endpoint) : Descriptor()) {
     return std::make_shared<Connection>(std::move(socket), false, name);
   }

@@ -11,7 +11,7 @@ struct Route {
   bool tcp = false;       ///< Even to a server on this host.
 };
 
-/// Connects to the nearest server, and gives `hello` the token for it.
+/// Connects to the nearest server, and gives `hello` the token for it, and its run.
 ///
 /// An endpoint is tried once. A folder is tried until the deadline, as its service may be about to
 /// start, or to replace one that has died. Throws Error.

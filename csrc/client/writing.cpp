@@ -5,18 +5,22 @@ namespace {
 
 /// What the server would refuse must not overflow here first.
 const wire::Put& sized(const wire::Put& put) {
-  const auto ndim = put.box.ndim();
-  if (put.box.hi.size() != ndim || !is_order(put.order, ndim) || put.header.type.size_bytes < 1 ||
-      !fits(put.box.lo) || !fits(put.box.hi) ||
-      !fits(put.box.shape(), put.header.type.size_bytes)) {
+  if (!put.size_bytes() || !is_order(put.order, put.box.ndim())) {
     throw Error(ErrorCode::invalid, "the block has a negative extent, or more than 2**60 bytes.");
   }
   return put;
 }
 
-const wire::Put& as_reservation(wire::Put& put) {
+wire::Put as_reservation(wire::Put put) {
   put.reserve = true;
   return sized(put);
+}
+
+wire::Put with_small_data(wire::Put put, const Outgoing& block) {
+  if (block.size_bytes() <= wire::max_inline_bytes) {
+    block.copy_to(reinterpret_cast<std::byte*>(put.data.emplace(block.size_bytes(), '\0').data()));
+  }
+  return put;
 }
 
 Dims block_strides(const wire::Put& put) {
@@ -59,40 +63,45 @@ void Outgoing::deliver(Call& call, const wire::Place& place, const Wait& wait) c
   call.follow_up(wire::Commit{});
 }
 
-Writing::Writing(std::shared_ptr<Connection> connection, wire::Put put, Contents contents)
-    : block_(put, std::move(contents)) {
-  if (block_.size_bytes() <= wire::max_inline_bytes) {
-    block_.copy_to(
-        reinterpret_cast<std::byte*>(put.data.emplace(block_.size_bytes(), '\0').data()));
-  }
-  call_.emplace(std::move(connection), std::move(put));
-}
+Writing::Writing(std::shared_ptr<Link> link, wire::Put put, Contents contents)
+    : block_(put, std::move(contents)),
+      errand_(std::move(link), with_small_data(std::move(put), block_)) {}
 
 void Writing::finish(const Wait& wait) {
-  Call call = std::move(call_.value());
-  call_.reset();
-  const wire::Reply reply = call.await(wait);
-  if (const auto* placed = std::get_if<wire::Placed>(&reply)) {
-    block_.deliver(call, placed->place, wait);
-    await_commit(call, wait);
-  }
-  call.settle();
+  const auto pursue = [&](Call& call) {
+    const wire::Reply reply = call.await(wait);
+    if (const auto* placed = std::get_if<wire::Placed>(&reply)) {
+      block_.deliver(call, placed->place, wait);
+      await_commit(call, wait);
+    }
+  };
+  errand_.run(wait, pursue).settle();
 }
 
-Reservation::Reservation(std::shared_ptr<Connection> connection, wire::Put put, const Wait& wait)
-    : call_(std::move(connection), as_reservation(put)),
-      place_(expect<wire::Placed>(call_.await(wait)).place),
-      size_bytes_(put.box.volume() * put.header.type.size_bytes) {
+Reservation::Reservation(std::shared_ptr<Link> link, wire::Put put, const Wait& wait)
+    : link_(std::move(link)),
+      put_(as_reservation(std::move(put))),
+      call_(Errand(link_, put_).run(wait, [&](Call& call) {
+        place_ = expect<wire::Placed>(call.await(wait)).place;
+      })) {
   Connection& server = *call_.connection();
-  target_ = {server.over_tcp() ? stand_in_.emplace(size_bytes_).data()
-                               : server.map(place_, 0, size_bytes_, true),
-             block_strides(put)};
+  const auto size_bytes = *put_.size_bytes();
+  target_ = {server.over_tcp() ? stand_in_.emplace(size_bytes).data()
+                               : server.map(place_, 0, size_bytes, true),
+             block_strides(put_)};
 }
 
 void Reservation::commit(const Wait& wait) {
-  if (stand_in_) upload(call_, place_, stand_in_->data(), size_bytes_, wait);
-  call_.follow_up(wire::Commit{});
-  await_commit(call_, wait);
+  try {
+    if (stand_in_) upload(call_, place_, stand_in_->data(), *put_.size_bytes(), wait);
+    call_.follow_up(wire::Commit{});
+    await_commit(call_, wait);
+  } catch (const Error& error) {
+    if (!link_->outlasts(error)) throw;
+    // The next server knows nothing of the place, but leaves it alone while it is mapped here.
+    put_.reserve = false;
+    Writing(link_, put_, kernels::Source{target_.data, target_.strides}).finish(wait);
+  }
 }
 
 void Reservation::abandon() {

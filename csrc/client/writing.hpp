@@ -1,5 +1,6 @@
 #pragma once
 
+#include "client/link.hpp"
 #include "client/remote.hpp"
 #include "kernels/copy.hpp"
 
@@ -30,20 +31,20 @@ class Outgoing {
 class Writing {
  public:
   /// `contents` must stay as they are until `finish` returns.
-  Writing(std::shared_ptr<Connection> connection, wire::Put put, Contents contents);
+  Writing(std::shared_ptr<Link> link, wire::Put put, Contents contents);
 
   /// Waits for a place, copies, and waits until the block is there for all to read.
   void finish(const Wait& wait);
 
  private:
   Outgoing block_;
-  std::optional<Call> call_;
+  Errand errand_;
 };
 
 /// A place in staging memory that the caller fills. It stays valid for as long as this lives.
 class Reservation {
  public:
-  Reservation(std::shared_ptr<Connection> connection, wire::Put put, const Wait& wait);
+  Reservation(std::shared_ptr<Link> link, wire::Put put, const Wait& wait);
 
   const kernels::Target& target() const { return target_; }
 
@@ -52,9 +53,10 @@ class Reservation {
   void abandon();
 
  private:
-  Call call_;
+  std::shared_ptr<Link> link_;
+  wire::Put put_;
   wire::Place place_;
-  std::int64_t size_bytes_;
+  Call call_;
   std::optional<Scratch> stand_in_;  ///< For the place, over TCP.
   kernels::Target target_;
 };

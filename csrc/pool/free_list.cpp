@@ -6,13 +6,20 @@ std::optional<std::int64_t> FreeList::take(std::int64_t size, std::int64_t align
   for (auto range = by_size_.lower_bound({size, 0}); range != by_size_.end(); ++range) {
     const auto [range_size, start] = *range;
     const auto offset = round_up(start, alignment);
-    if (offset + size > start + range_size) continue;
-    remove(start, range_size);
-    give(start, offset - start);
-    give(offset + size, start + range_size - offset - size);
-    return offset;
+    if (offset + size <= start + range_size && take_at(offset, size)) return offset;
   }
   return std::nullopt;
+}
+
+bool FreeList::take_at(std::int64_t offset, std::int64_t size) {
+  const auto after = by_offset_.upper_bound(offset);
+  if (after == by_offset_.begin()) return false;
+  const auto [start, range_size] = *std::prev(after);
+  if (size > range_size - (offset - start)) return false;
+  remove(start, range_size);
+  give(start, offset - start);
+  give(offset + size, start + range_size - offset - size);
+  return true;
 }
 
 void FreeList::give(std::int64_t offset, std::int64_t size) {

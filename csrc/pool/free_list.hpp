@@ -16,6 +16,8 @@ class FreeList {
 
   /// The offset of `size` > 0 bytes, a multiple of `alignment`; none if no range holds them.
   std::optional<std::int64_t> take(std::int64_t size, std::int64_t alignment);
+  /// Takes just this range. False if some of it is not free.
+  bool take_at(std::int64_t offset, std::int64_t size);
   void give(std::int64_t offset, std::int64_t size);
 
   /// Sizes by offset. No two ranges touch.

@@ -1,11 +1,13 @@
 #include "pool/pool.hpp"
 
 #include <algorithm>
+#include <ranges>
 
 namespace hetstage::pool {
 namespace {
 
 constexpr std::int64_t first_segment_bytes = 64 << 20;
+constexpr std::string_view file_prefix = "segment-";
 
 /// Cache lines for small extents; pages for large ones, and on disk, where pages are punched out.
 std::int64_t alignment(std::int64_t size_bytes, bool on_disk) {
@@ -28,9 +30,10 @@ Extent Pool::allocate(std::int64_t size_bytes, bool on_disk) {
 
 Extent Pool::place(std::int64_t size_bytes, bool on_disk) {
   const auto needed = padded(size_bytes, on_disk);
+  unseal();
   std::int64_t total_bytes = 0;
-  for (auto& [segment, free] : arenas_) {
-    if (segment.on_disk() != on_disk) continue;
+  for (auto& [segment, free, sealed] : arenas_ | std::views::values) {
+    if (segment.on_disk() != on_disk || sealed) continue;
     if (const auto offset = free.take(needed, alignment(size_bytes, on_disk))) {
       return {&segment, *offset, size_bytes};
     }
@@ -38,22 +41,71 @@ Extent Pool::place(std::int64_t size_bytes, bool on_disk) {
   }
   // Each new segment at least doubles the whole, so that there are few descriptors and mappings.
   const auto segment_bytes = std::max({first_segment_bytes, total_bytes, needed});
-  auto& [segment, free] = arenas_.emplace_back(arenas_.size(), round_up(segment_bytes, chunk_bytes),
-                                               on_disk ? spill_folder_ : "");
-  return {&segment, *free.take(needed, 1), size_bytes};
+  std::uint32_t id = 0;
+  while (arenas_.contains(id)) ++id;
+  Descriptor file = folders_[0].empty() ? nameless_file(folders_[on_disk])
+                                        : named_file(path_of(id, on_disk), true);
+  Arena& arena =
+      arenas_.try_emplace(id, id, std::move(file), round_up(segment_bytes, chunk_bytes), on_disk)
+          .first->second;
+  return {&arena.segment, *arena.free.take(needed, 1), size_bytes};
 }
 
 void Pool::free(const Extent& extent) {
-  arenas_[extent.segment->id()].free.give(extent.offset,
-                                          padded(extent.size_bytes, extent.segment->on_disk()));
+  arenas_.at(extent.segment->id())
+      .free.give(extent.offset, padded(extent.size_bytes, extent.segment->on_disk()));
+}
+
+Extent Pool::inherit(std::uint32_t id, bool on_disk, std::int64_t offset, std::int64_t size_bytes) {
+  if (!arenas_.contains(id)) {
+    const auto path = path_of(id, on_disk);
+    const std::int64_t file_bytes = std::filesystem::file_size(path);
+    if (file_bytes == 0 || file_bytes % chunk_bytes != 0) {
+      throw std::runtime_error(path.string() + " has been cut short");
+    }
+    arenas_.try_emplace(id, id, named_file(path, false), file_bytes, on_disk).first->second.sealed =
+        true;
+  }
+  auto& [segment, free, sealed] = arenas_.at(id);
+  if (segment.on_disk() != on_disk || !free.take_at(offset, padded(size_bytes, on_disk))) {
+    throw std::runtime_error(path_of(id, on_disk).string() + " has been cut short");
+  }
+  segment.inherit(offset, size_bytes);
+  return {&segment, offset, size_bytes};
+}
+
+void Pool::drop_the_rest() {
+  std::set<std::filesystem::path> kept;
+  for (const auto& [id, arena] : arenas_) kept.insert(path_of(id, arena.segment.on_disk()));
+  for (const auto& folder : folders_) {
+    if (folder.empty()) continue;
+    for (const std::filesystem::path& file : std::filesystem::directory_iterator(folder)) {
+      if (file.filename().string().starts_with(file_prefix) && !kept.contains(file)) {
+        std::filesystem::remove(file);
+      }
+    }
+  }
+  unseal();
+}
+
+void Pool::unseal() {
+  for (auto& [segment, free, sealed] : arenas_ | std::views::values) {
+    if (!sealed || segment.has_other_users()) continue;
+    sealed = false;
+    for (const auto& [offset, size] : free.ranges()) segment.discard(offset, size);
+  }
+}
+
+std::filesystem::path Pool::path_of(std::uint32_t id, bool on_disk) const {
+  return folders_[on_disk] / (std::string(file_prefix) + std::to_string(id));
 }
 
 void Pool::trim(std::int64_t incoming_bytes) {
   // Extents share the chunks at their ends, so a pool that is exactly full holds a little more.
   std::int64_t excess = incoming_bytes - warm_bytes_ - warm_bytes_ / 16 - 2 * chunk_bytes;
-  for (const auto& arena : arenas_) excess += arena.segment.backed_bytes();
-  for (auto& [segment, free] : arenas_) {
-    if (segment.on_disk()) continue;
+  for (const auto& [id, arena] : arenas_) excess += arena.segment.backed_bytes();
+  for (auto& [segment, free, sealed] : arenas_ | std::views::values) {
+    if (segment.on_disk() || sealed) continue;
     for (const auto& [offset, size] : free.ranges()) {
       if (excess <= 0) return;
       excess -= segment.backed_bytes();

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <deque>
 #include <filesystem>
 
 #include "pool/free_list.hpp"
@@ -23,31 +22,45 @@ struct Extent {
 /// copy, but never beyond `warm_bytes` in all. For one thread.
 class Pool {
  public:
-  Pool(std::int64_t warm_bytes, std::filesystem::path spill_folder)
-      : warm_bytes_(warm_bytes), spill_folder_(std::move(spill_folder)) {}
+  /// With a `memory_folder`, segments are named files there and in `spill_folder`, which outlast
+  /// the pool. Both folders are then its own.
+  Pool(std::int64_t warm_bytes, std::filesystem::path spill_folder,
+       std::filesystem::path memory_folder = {})
+      : warm_bytes_(warm_bytes), folders_{std::move(memory_folder), std::move(spill_folder)} {}
 
   /// The extent may have no memory yet: see Segment::back. Throws std::system_error.
   Extent allocate(std::int64_t size_bytes, bool on_disk);
   void free(const Extent& extent);
 
-  /// Segments are numbered from 0, and live as long as the pool.
-  const Segment& segment(std::uint32_t id) const { return arenas_[id].segment; }
+  /// Takes over an extent of an earlier pool. Throws std::runtime_error if it is not there.
+  Extent inherit(std::uint32_t segment, bool on_disk, std::int64_t offset, std::int64_t size_bytes);
+  /// Removes the segments of which nothing has been inherited. To be called before `allocate`.
+  void drop_the_rest();
+  /// Opens the inherited segments that no client of the earlier pool has any more. Until then,
+  /// their free space may be in its views, and is neither used nor given back.
+  void unseal();
+  bool is_sealed(const Extent& extent) const { return arenas_.at(extent.segment->id()).sealed; }
+
+  /// Segments have small numbers, and live as long as the pool.
+  const Segment& segment(std::uint32_t id) const { return arenas_.at(id).segment; }
 
  private:
   struct Arena {
-    Arena(std::uint32_t id, std::int64_t size_bytes, const std::filesystem::path& folder)
-        : segment(id, size_bytes, folder), free(size_bytes) {}
+    Arena(std::uint32_t id, Descriptor file, std::int64_t size_bytes, bool on_disk)
+        : segment(id, std::move(file), size_bytes, on_disk), free(size_bytes) {}
 
     Segment segment;
     FreeList free;
+    bool sealed = false;
   };
 
+  std::filesystem::path path_of(std::uint32_t id, bool on_disk) const;
   Extent place(std::int64_t size_bytes, bool on_disk);
   void trim(std::int64_t incoming_bytes);
 
   std::int64_t warm_bytes_;
-  std::filesystem::path spill_folder_;
-  std::deque<Arena> arenas_;
+  std::filesystem::path folders_[2];  ///< For segments in memory, and on disk.
+  std::map<std::uint32_t, Arena> arenas_;
 };
 
 }  // namespace hetstage::pool

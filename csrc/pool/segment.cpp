@@ -12,29 +12,48 @@ namespace {
 // default is never to, as is usual.
 constexpr int collapse = 25;
 
-Descriptor create(std::int64_t size_bytes, const std::filesystem::path& folder) {
-  Descriptor file;
+}  // namespace
+
+Descriptor nameless_file(const std::filesystem::path& folder) {
   if (folder.empty()) {
-    file = Descriptor(checked(::memfd_create("hetstage", MFD_CLOEXEC), "memfd_create"));
-  } else {
-    // Not O_TMPFILE, which parallel and network file systems lack.
-    std::string path = folder / "hetstage-spill-XXXXXX";
-    file = Descriptor(checked(::mkostemp(path.data(), O_CLOEXEC), path.c_str()));
-    ::unlink(path.c_str());
+    return Descriptor(checked(::memfd_create("hetstage", MFD_CLOEXEC), "memfd_create"));
   }
-  checked(::ftruncate(file.get(), size_bytes), "ftruncate");
+  // Not O_TMPFILE, which parallel and network file systems lack.
+  std::string path = folder / "hetstage-spill-XXXXXX";
+  Descriptor file(checked(::mkostemp(path.data(), O_CLOEXEC), path.c_str()));
+  ::unlink(path.c_str());
   return file;
 }
 
-}  // namespace
+Descriptor named_file(const std::filesystem::path& path, bool create) {
+  const int flags = O_RDWR | O_CLOEXEC | (create ? O_CREAT : 0);
+  Descriptor file(checked(::open(path.c_str(), flags, 0600), path.c_str()));
+  struct flock shared = {.l_type = F_RDLCK};
+  checked(::fcntl(file.get(), F_OFD_SETLK, &shared), ("lock " + path.string()).c_str());
+  return file;
+}
 
-Segment::Segment(std::uint32_t id, std::int64_t size_bytes, const std::filesystem::path& folder)
+Segment::Segment(std::uint32_t id, Descriptor file, std::int64_t size_bytes, bool on_disk)
     : id_(id),
       size_bytes_(size_bytes),
-      on_disk_(!folder.empty()),
-      file_(create(size_bytes, folder)),
+      on_disk_(on_disk),
+      file_(std::move(file)),
       mapping_(file_.get(), size_bytes, true),
-      backed_(on_disk_ ? 0 : size_bytes / chunk_bytes) {}
+      backed_(on_disk_ ? 0 : size_bytes / chunk_bytes) {
+  checked(::ftruncate(fd(), size_bytes), "ftruncate");
+}
+
+bool Segment::has_other_users() const {
+  struct flock sole = {.l_type = F_WRLCK};
+  return ::fcntl(fd(), F_OFD_GETLK, &sole) < 0 || sole.l_type != F_UNLCK;
+}
+
+void Segment::inherit(std::int64_t offset, std::int64_t size_bytes) {
+  if (on_disk_) return;
+  for (auto chunk = offset / chunk_bytes; chunk * chunk_bytes < offset + size_bytes; ++chunk) {
+    if (!backed_[chunk].exchange(true)) ++backed_chunks_;
+  }
+}
 
 std::int64_t Segment::unbacked_bytes(std::int64_t offset, std::int64_t size_bytes) const {
   if (on_disk_) return size_bytes;
@@ -58,12 +77,10 @@ void Segment::back(std::int64_t offset, std::int64_t size_bytes) {
 
 void Segment::discard(std::int64_t offset, std::int64_t size_bytes) {
   if (on_disk_) return punch(offset, size_bytes);
+  const auto first = round_up(offset, chunk_bytes) / chunk_bytes;
   const auto end = (offset + size_bytes) / chunk_bytes;
-  for (auto chunk = round_up(offset, chunk_bytes) / chunk_bytes; chunk < end; ++chunk) {
-    if (!backed_[chunk].exchange(false)) continue;
-    --backed_chunks_;
-    punch(chunk * chunk_bytes, chunk_bytes);
-  }
+  for (auto chunk = first; chunk < end; ++chunk) backed_chunks_ -= backed_[chunk].exchange(false);
+  if (first < end) punch(first * chunk_bytes, (end - first) * chunk_bytes);
 }
 
 void Segment::write(std::int64_t offset, const std::byte* data, std::int64_t size_bytes) {

@@ -7,15 +7,20 @@
 
 namespace hetstage::pool {
 
-/// A sparse file without a name, in memory or on disk, that clients map. It goes when its last
-/// descriptor and mapping do, so it cannot be left behind.
+/// A file in memory, or in `folder`, that goes when its last descriptor and mapping do.
+Descriptor nameless_file(const std::filesystem::path& folder);
+/// A file that outlasts this process. It has a lock for as long as this descriptor, a copy of it in
+/// any process, or a mapping of one lasts.
+Descriptor named_file(const std::filesystem::path& path, bool create);
+
+/// A sparse file, in memory or on disk, that clients map.
 ///
 /// Any thread may call any method; a range belongs to one caller at a time. Failures throw
 /// std::system_error.
 class Segment {
  public:
-  /// In memory if `folder` is empty. The size is a multiple of `chunk_bytes`.
-  Segment(std::uint32_t id, std::int64_t size_bytes, const std::filesystem::path& folder);
+  /// The file is given this size, a multiple of `chunk_bytes`.
+  Segment(std::uint32_t id, Descriptor file, std::int64_t size_bytes, bool on_disk);
 
   std::uint32_t id() const { return id_; }
   int fd() const { return file_.get(); }
@@ -29,6 +34,11 @@ class Segment {
 
   /// Sets memory or disk aside for a range, so that touching it cannot raise SIGBUS. Slow.
   void back(std::int64_t offset, std::int64_t size_bytes);
+
+  /// Of a named file: whether clients of an earlier server may still be using it.
+  bool has_other_users() const;
+  /// Takes a range to have the memory that an earlier server gave it.
+  void inherit(std::int64_t offset, std::int64_t size_bytes);
 
   /// Gives back what lies wholly in an unused range.
   void discard(std::int64_t offset, std::int64_t size_bytes);

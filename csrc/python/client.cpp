@@ -302,7 +302,11 @@ void bind_client(py::module_ module) {
   bind_request<wire::Inspect, wire::Status>(client, "inspect");
   bind_request<wire::Declare>(client, "declare");
   bind_request<wire::TaskStarted>(client, "task_started");
+  bind_request<wire::TaskPaused>(client, "task_paused");
   bind_request<wire::RankEnded>(client, "rank_ended");
+  bind_request<wire::Keep>(client, "keep");
+  bind_request<wire::Forget>(client, "forget");
+  bind_request<wire::Save, wire::Saved>(client, "save");
 }
 
 }  // namespace hetstage::python

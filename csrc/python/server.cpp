@@ -44,9 +44,11 @@ wire::Directory directory_of(const py::dict& members) {
 
 Group group_of(const wire::Directory& directory, NodeId self) {
   const wire::Contact& own = directory.servers.at(self);
-  return {self, static_cast<NodeId>(directory.servers.size()), directory.stores_near("").front(),
-          directory.stores_near(""),
-          own.stores ? std::vector{self} : directory.stores_near(own.host)};
+  Group group{self, static_cast<NodeId>(directory.servers.size()),
+              directory.stores_near("").front(), directory.stores_near(""),
+              own.stores ? std::vector{self} : directory.stores_near(own.host)};
+  for (const wire::Contact& contact : directory.servers) group.hosts.push_back(contact.host);
+  return group;
 }
 
 Config config_of(const py::dict& settings, const py::capsule& backend, py::handle plugins,
@@ -61,7 +63,12 @@ Config config_of(const py::dict& settings, const py::capsule& backend, py::handl
           .run_plugin = [runner](const PluginInput& input) { return run_plugin(runner, input); },
           .trace_file = settings["trace_file"].cast<std::string>(),
           .epoch = settings["epoch"].cast<double>(),
-          .silence_seconds = settings["silence_seconds"].cast<double>()};
+          .silence_seconds = settings["silence_seconds"].cast<double>(),
+          .keep_folder = settings["keep_folder"].cast<std::string>(),
+          .restore_folder = settings["restore_folder"].cast<std::string>(),
+          .salvage = settings["salvage"].cast<bool>(),
+          .rejoin_seconds = settings["rejoin_seconds"].cast<double>(),
+          .patience_seconds = settings["patience_seconds"].cast<double>()};
 }
 
 /// Each as its id, peer, tag, direction and memory.
@@ -106,6 +113,8 @@ void bind_server(py::module_ module) {
   module.def("publish", [](const std::string& folder, const py::dict& members) {
     wire::publish(folder, directory_of(members));
   });
+  module.def("link", [](const std::string& folder, const std::string& service,
+                        const std::string& run) { wire::link(folder, service, run); });
 }
 
 }  // namespace hetstage::python

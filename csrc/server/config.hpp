@@ -41,6 +41,18 @@ struct Config {
   double epoch = 0;                  ///< The trace's time 0, in seconds since 1970.
   /// How long another server, or this one for a client, may be silent; 0 for ever.
   double silence_seconds = 0;
+
+  // Of a persistent service:
+  /// In shared memory, for this server alone, as is then the spill folder. Empty if it is private.
+  std::filesystem::path keep_folder;
+  std::filesystem::path restore_folder;  ///< A backup to start from; the keep folder is then empty.
+  bool salvage = false;                  ///< Damaged steps are left out, rather than refused.
+  double rejoin_seconds = 0;             ///< How long the last service's clients are waited for.
+  double patience_seconds = 0;           ///< How long clients wait for the next service.
+
+  bool is_persistent() const { return !keep_folder.empty(); }
 };
+
+inline constexpr const char* salvage_remedy = "Give --salvage to start without the damaged steps.";
 
 }  // namespace hetstage::server

@@ -38,9 +38,17 @@ struct Ticket {
   auto operator<=>(const Ticket&) const = default;
 };
 
+/// The name of a run's task or variable on a persistent service, "RUN:NAME", and back.
+inline std::string qualified(const std::string& run, const std::string& name) {
+  return run.empty() ? name : run + ":" + name;
+}
+inline std::string unqualified(const std::string& run, const std::string& name) {
+  return !run.empty() && name.starts_with(run + ":") ? name.substr(run.size() + 1) : name;
+}
+
 /// The rank that a session speaks for.
 struct Who {
-  std::string task;
+  std::string task;  ///< Qualified.
   int rank = 0;
   int ranks = 1;
   bool outside = false;  ///< Of the workflow, if there is one.
@@ -76,6 +84,7 @@ struct Group {
   NodeId flow = 0;                 ///< The one that does flow control.
   std::vector<NodeId> stores{0};   ///< Those that keep blocks and index them. The others relay.
   std::vector<NodeId> nearest{0};  ///< The stores that this server's clients put to.
+  std::vector<std::string> hosts;
 
   NodeId store_for(const Who& who) const { return nearest[(self + who.rank) % nearest.size()]; }
 };

@@ -27,6 +27,8 @@ class Host {
   virtual void transfer(const Transfer& transfer) = 0;
   /// Calls Node::alarm in about a second.
   virtual void set_alarm(const Alarm& alarm) = 0;
+  /// Ends the whole service in good order.
+  virtual void stop() = 0;
 
  protected:
   ~Host() = default;

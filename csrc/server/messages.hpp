@@ -10,6 +10,7 @@
 //        and for blocks on other servers: Importer -Fetch-> Exporter -Shipped-> Importer
 
 #include "server/by_ticket.hpp"
+#include "server/durable/messages.hpp"
 
 namespace hetstage::server {
 
@@ -94,7 +95,9 @@ struct Admitted {
   Policy policy = Policy::rad;
   bool in_order = false;                  ///< The variable's steps are put in increasing order.
   std::vector<std::string> uninterested;  ///< Readers of the variable that skip this step.
-  HETSTAGE_FIELDS(ticket, step_id, block, policy, in_order, uninterested)
+  std::uint32_t writer = 0;               ///< The number of its task.
+  std::string name;                       ///< The variable's, if that is not what the put calls it.
+  HETSTAGE_FIELDS(ticket, step_id, block, policy, in_order, uninterested, writer, name)
 };
 
 /// Find an admitted put a place, and keep its block.
@@ -183,7 +186,8 @@ struct CommitRecord {
   StepId step_id = 0;
   BlockRef block;
   Box cut;  ///< The part of it in the receiver's cell.
-  HETSTAGE_FIELDS(ticket, step_id, block, cut)
+  std::uint32_t writer = 0;
+  HETSTAGE_FIELDS(ticket, step_id, block, cut, writer)
 };
 
 struct Recorded {
@@ -204,6 +208,21 @@ struct Indexed {
 struct Accepted {
   Ticket ticket;
   HETSTAGE_FIELDS(ticket)
+};
+
+/// To the index: hide the blocks of one task in a step, and leave holes.
+struct Discard {
+  std::uint64_t variable = 0;
+  Step step = 0;
+  StepId step_id = 0;
+  std::uint32_t writer = 0;
+  HETSTAGE_FIELDS(variable, step, step_id, writer)
+};
+
+struct Uncovered {
+  Discard order;
+  std::int64_t elements = 0;
+  HETSTAGE_FIELDS(order, elements)
 };
 
 /// To a block's home. The boxes of all such messages are disjoint.
@@ -406,6 +425,14 @@ struct Converted {
   HETSTAGE_FIELDS(id, bytes, seconds, kept, failure)
 };
 
+/// To all servers: trace this run from now on, or with no file, no longer.
+struct TraceRun {
+  std::string run;
+  std::optional<std::string> file;
+  double epoch = 0;
+  HETSTAGE_FIELDS(run, file, epoch)
+};
+
 // The rest.
 
 /// Answer with this description, once it lists the blocks.
@@ -420,13 +447,15 @@ struct ListBlocks {
 /// Answer with this status, once it has every server's figures.
 struct Report {
   Ticket ticket;
+  std::string run;
   wire::Status status;
-  HETSTAGE_FIELDS(ticket, status)
+  HETSTAGE_FIELDS(ticket, run, status)
 };
 
 struct Poll {
   Ticket ticket;
-  HETSTAGE_FIELDS(ticket)
+  std::string run;
+  HETSTAGE_FIELDS(ticket, run)
 };
 
 struct Figures {
@@ -437,14 +466,14 @@ struct Figures {
   HETSTAGE_FIELDS(ticket, node, stats, tasks)
 };
 
-/// Send Alarm in a while.
+/// Send Alarm in about a second.
 struct SetAlarm {
-  std::string variable;
+  std::uint64_t variable = 0;  ///< Its id, or 0 for the service.
   HETSTAGE_FIELDS(variable)
 };
 
 struct Alarm {
-  std::string variable;
+  std::uint64_t variable = 0;
   HETSTAGE_FIELDS(variable)
 };
 
@@ -454,6 +483,7 @@ using Message =
                  CommitRecord, Recorded, Indexed, Accepted, Overwritten, Stale, FreeStep, StepBegun,
                  Locate, Query, Probe, Stalled, Sighting, Unprobe, Parked, GiveUp, Found, Delivered,
                  Fetch, Shipped, Held, AwaitsConversion, Served, Converting, Converted, ListBlocks,
-                 Report, Poll, Figures, SetAlarm, Alarm>;
+                 Report, Poll, Figures, SetAlarm, Alarm, Discard, Uncovered, TraceRun, RollCall,
+                 Restocked, Pin, Pinned, Pack, Packed>;
 
 }  // namespace hetstage::server

@@ -1,11 +1,11 @@
 #include "server/node.hpp"
 
-#include "server/flow/flow.hpp"
+#include "server/durable/keeper.hpp"
 #include "server/index/index.hpp"
 #include "server/index/seeker.hpp"
 #include "server/pollster.hpp"
 #include "server/store/store.hpp"
-#include "server/trace/tracer.hpp"
+#include "server/trace/tracers.hpp"
 
 namespace hetstage::server {
 namespace {
@@ -21,20 +21,34 @@ void offer(const Parts& parts, Message& message) {
   std::apply([&](auto&... part) { (offer_to(part), ...); }, parts);
 }
 
+template <class Part, class Message>
+constexpr bool is_for = requires(Part part, Message message) { part.handle(message); };
+
 template <class Message>
-constexpr bool is_for_flow = requires(Flow flow, Message message) { flow.handle(message); } ||
-                             requires(Admission part, Message message) { part.handle(message); } ||
-                             requires(Reads part, Message message) { part.handle(message); };
+constexpr bool is_for_flow =
+    is_for<Flow, Message> || is_for<Tasks, Message> || is_for<Admission, Message> ||
+    is_for<Reads, Message> || is_for<Recovery, Message> || is_for<Keeper, Message>;
+
+/// Whether it has to wait while a persistent service starts, or saves its data to stop.
+template <class Message>
+constexpr bool awaits_calm =
+    std::is_same_v<Message, Referral> ||
+    (is_for_flow<Message> && !is_one_of<Message, Restocked, Pinned, Packed>);
+
+/// Flow control's, if this server does that for a persistent service.
+std::unique_ptr<Journal> open_journal(const Config& config) {
+  if (!config.is_persistent() || config.group.self != config.group.flow) return nullptr;
+  auto journal = std::make_unique<Journal>(config.keep_folder / "flow.journal");
+  if (!config.restore_folder.empty()) journal->write(read_manifest(config.restore_folder).catalog);
+  return journal;
+}
 
 }  // namespace
 
 /// The parts, and the books of this server's own clients: who is there, and what they await.
 class Node::Parts {
  public:
-  Parts(Config settings, Host& host) : config(std::move(settings)), mail(config.group, host) {
-    tracer_.await_open();
-  }
-  ~Parts() { tracer_.close().wait_for(std::chrono::seconds(5)); }
+  Parts(Config settings, Host& host) : config(std::move(settings)), mail(config.group, host) {}
 
   template <class Body>
   void receive(Ticket ticket, const Who& who, Body& body) {
@@ -68,13 +82,11 @@ class Node::Parts {
 
   void settle() {
     do {
-      for (; !mail.empty(); mail.pop()) {
-        tracer_.sample(store.memory.stats());
-        std::visit([this](auto& message) { dispatch(message); }, mail.front());
-      }
+      while (take_next()) tracer_.sample(store.memory.stats());
       flow_.revisit();
       if (mail.empty()) store.settle();
     } while (!mail.empty());
+    flow_.commit();
     tracer_.sample(store.memory.stats());
   }
 
@@ -91,7 +103,8 @@ class Node::Parts {
     if (open == open_.end()) return;
     if (!std::holds_alternative<wire::Placed>(answer.reply)) open_.erase(open);
     if (auto* welcome = std::get_if<wire::Welcome>(&answer.reply)) {
-      *welcome = {config.plugins, config.group.self, config.silence_seconds};
+      *welcome = {config.plugins, config.group.self, config.silence_seconds,
+                  config.patience_seconds, welcome->takes_loans};
     }
     mail.host.reply(answer.ticket, answer.reply);
   }
@@ -109,7 +122,9 @@ class Node::Parts {
   }
 
   void handle(const Poll& poll) {
-    mail.to_flow(Figures{poll.ticket, config.group.self, store.memory.stats(), tracer_.report()});
+    store.memory.unseal();
+    mail.to_flow(
+        Figures{poll.ticket, config.group.self, store.memory.stats(), tracer_.report(poll.run)});
   }
 
   void handle(const SetAlarm& order) { mail.host.set_alarm({order.variable}); }
@@ -119,8 +134,23 @@ class Node::Parts {
   Store store{config, mail};
 
  private:
-  std::tuple<Flow&, Admission&, Reads&> flow_parts() {
-    return {flow_, flow_.admission, flow_.reads};
+  std::tuple<Flow&, Tasks&, Admission&, Reads&, Recovery&, Keeper&> flow_parts() {
+    return {flow_, flow_.tasks, flow_.admission, flow_.reads, flow_.recovery, keeper_};
+  }
+
+  /// Returns false if no message can be handled.
+  bool take_next() {
+    const bool is_calm = !flow_.recovery.is_under_way() && !keeper_.is_last();
+    const bool is_old = is_calm && !put_off_.empty();
+    if (!is_old && mail.empty()) return false;
+    const auto handle_or_put_off = [&]<class Body>(Body& message) {
+      if (is_calm || !awaits_calm<Body>) dispatch(message);
+      return is_calm || !awaits_calm<Body>;
+    };
+    Message& next = is_old ? put_off_.front() : mail.front();
+    if (!std::visit(handle_or_put_off, next)) put_off_.push_back(std::move(next));
+    is_old ? put_off_.pop_front() : mail.pop();
+    return true;
   }
 
   void cancel(Cancel order, const wire::Failure& failure) {
@@ -143,11 +173,14 @@ class Node::Parts {
     }
   }
 
-  Tracer tracer_{{config.trace_file, config.epoch, config.group.self}};
+  Tracers tracer_{config};
   Index index_{mail};
   Seeker seeker_{mail};
   Pollster pollster_{mail};
-  Flow flow_{config.policy, mail};
+  std::unique_ptr<Journal> journal_ = open_journal(config);
+  Flow flow_{config, mail, journal_.get()};
+  Keeper keeper_{config, mail, store.workers, flow_};
+  std::list<Message> put_off_;
   std::set<SessionId> present_;  ///< Greeted, and not yet left.
   TicketSet open_;               ///< Requests that lack their last answer.
 };

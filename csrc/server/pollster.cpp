@@ -21,7 +21,7 @@ void add_numbers(Record& total, const Record& more) {
 void Pollster::handle(Report& report) {
   report.status.servers.resize(mail_.group.size);
   polls_[report.ticket] = {std::move(report.status), mail_.group.size};
-  mail_.to_all(Poll{report.ticket});
+  mail_.to_all(Poll{report.ticket, report.run});
 }
 
 void Pollster::handle(const Figures& figures) {

@@ -18,6 +18,7 @@ enum class Lane {
   convert,  ///< Conversions that a reader waits for, or soon will.
   ahead,    ///< Conversions that may never be used. Runs only on cores that are idle.
   plugin,   ///< Not on idle cores only: a plugin holds the GIL, which the next one needs.
+  backup,
 };
 
 /// The threads that do what would stall the loop. They start when there is work for them.
@@ -64,7 +65,7 @@ class Workers {
 
   std::size_t threads_per_lane_;
   Descriptor signal_;
-  std::array<Crew, 4> crews_;
+  std::array<Crew, 5> crews_;
   std::mutex finished_mutex_;
   std::vector<std::unique_ptr<Job>> finished_;
 };

@@ -1,5 +1,7 @@
 #include "wire/address.hpp"
 
+#include <fcntl.h>
+
 #include <climits>
 #include <fstream>
 #include <sstream>
@@ -11,6 +13,24 @@ namespace {
 
 constexpr const char* file_name = "address";
 constexpr const char* first_line = "hetstage-address 1";
+constexpr std::string_view link_line = "hetstage-link 1\n";
+
+void replace_file(const std::filesystem::path& folder, const std::string& text) {
+  std::string draft = folder / "address.XXXXXX";
+  const Descriptor only_ours(checked(::mkstemp(draft.data()), draft.c_str()));
+  if (!(std::ofstream(draft) << text << std::flush)) {
+    throw std::system_error(errno, std::generic_category(), "cannot write in " + folder.string());
+  }
+  std::filesystem::rename(draft, folder / file_name);
+}
+
+std::string read_file(const std::filesystem::path& folder) {
+  // NFS remembers which files a folder had, until that is opened.
+  const Descriptor fresh(::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  std::ostringstream text;
+  text << std::ifstream(folder / file_name).rdbuf();
+  return text.str();
+}
 
 }  // namespace
 
@@ -24,9 +44,7 @@ std::vector<std::uint32_t> Directory::stores_near(const std::string& host) const
 }
 
 void publish(const std::filesystem::path& folder, const Directory& directory) {
-  std::string draft = folder / "address.XXXXXX";
-  const Descriptor only_ours(checked(::mkstemp(draft.data()), draft.c_str()));
-  std::ofstream file(draft);
+  std::ostringstream file;
   file << first_line << '\n' << directory.token << '\n';
   for (const auto& [host, endpoint, ip, port, stores] : directory.servers) {
     file << "server " << host << ' ' << endpoint << ' ' << ip << ' ' << port << ' ' << stores
@@ -37,16 +55,21 @@ void publish(const std::filesystem::path& folder, const Directory& directory) {
     for (const auto id : servers) file << ' ' << id;
     file << '\n';
   }
-  if (!file.flush()) {
-    throw std::system_error(errno, std::generic_category(), "cannot write in " + folder.string());
-  }
-  std::filesystem::rename(draft, folder / file_name);
+  replace_file(folder, file.str());
+}
+
+void link(const std::filesystem::path& folder, const std::filesystem::path& service,
+          const std::string& run) {
+  replace_file(folder, std::string(link_line) + run + '\n' + service.string());
 }
 
 std::string read_address_file(const std::filesystem::path& folder) {
-  std::ostringstream text;
-  text << std::ifstream(folder / file_name).rdbuf();
-  return text.str();
+  const std::string own = read_file(folder);
+  if (!own.starts_with(link_line)) return own;
+  const auto path = own.find('\n', link_line.size()) + 1;
+  const std::string linked = read_file(own.substr(path));
+  return linked.empty() ? ""
+                        : linked + "run " + own.substr(link_line.size(), path - link_line.size());
 }
 
 Directory parse_directory(const std::string& text) {
@@ -60,6 +83,7 @@ Directory parse_directory(const std::string& text) {
     std::string kind;
     std::string host;
     words >> kind >> host;
+    if (kind == "run") directory.run = host;
     if (kind == "server") {
       auto& [_, endpoint, ip, port, stores] = directory.servers.emplace_back(Contact{host});
       sound = bool(words >> endpoint >> ip >> port >> stores);

@@ -2,6 +2,9 @@
 
 // Messages as bytes. Numbers have their own width and the host's byte order; sequences start with
 // their length; a record is its fields in order. Decoding trusts nothing that it reads.
+//
+// In the `stored` style a record starts with its length too. Members that a later version has added
+// at its end then keep their defaults when older bytes are read.
 
 #include <cstring>
 #include <optional>
@@ -23,6 +26,8 @@
   auto tied() const { return std::tie(__VA_ARGS__); }
 
 namespace hetstage::wire {
+
+enum class Style { wire, stored };
 
 template <class T>
 concept Record = requires(T record) { record.tied(); };
@@ -59,7 +64,7 @@ auto members(T& value) {
 }
 
 /// Appends `value` to `bytes`.
-template <class T>
+template <Style style = Style::wire, class T>
 void encode(std::string& bytes, const T& value) {
   if constexpr (std::is_arithmetic_v<T> || std::is_enum_v<T>) {
     bytes.append(reinterpret_cast<const char*>(&value), sizeof value);
@@ -71,13 +76,17 @@ void encode(std::string& bytes, const T& value) {
     bytes.append(reinterpret_cast<const char*>(value.begin()), value.size() * sizeof value[0]);
   } else if constexpr (Sequence<T>) {
     encode(bytes, static_cast<std::uint32_t>(value.size()));
-    for (const auto& item : value) encode(bytes, item);
+    for (const auto& item : value) encode<style>(bytes, item);
   } else if constexpr (is_a<T, std::optional>) {
     encode(bytes, value.has_value());
-    if (value) encode(bytes, *value);
+    if (value) encode<style>(bytes, *value);
   } else if constexpr (is_a<T, std::variant>) {
     encode(bytes, static_cast<std::uint8_t>(value.index()));
-    std::visit([&](const auto& alternative) { encode(bytes, alternative); }, value);
+    std::visit([&](const auto& alternative) { encode<style>(bytes, alternative); }, value);
+  } else if constexpr (style == Style::stored && Record<T>) {
+    std::string body;
+    std::apply([&](const auto&... member) { (encode<style>(body, member), ...); }, value.tied());
+    encode(bytes, body);
   } else {
     std::apply([&](const auto&... member) { (encode(bytes, member), ...); }, members(value));
   }
@@ -96,7 +105,7 @@ inline std::string_view take(std::string_view& bytes, std::size_t count) {
 
 /// Takes a value off the front of `bytes`, into a default-constructed one. Throws Error if they do
 /// not hold one.
-template <class T>
+template <Style style = Style::wire, class T>
 void decode(std::string_view& bytes, T& value);
 
 template <class T>
@@ -106,15 +115,16 @@ T decode(std::string_view& bytes) {
   return value;
 }
 
-template <class Variant, std::size_t... indices>
+template <Style style, class Variant, std::size_t... indices>
 void decode_alternative(std::string_view& bytes, Variant& value, std::index_sequence<indices...>) {
   const std::size_t wanted = decode<std::uint8_t>(bytes);
   const bool known =
-      ((wanted == indices && (decode(bytes, value.template emplace<indices>()), true)) || ...);
+      ((wanted == indices && (decode<style>(bytes, value.template emplace<indices>()), true)) ||
+       ...);
   if (!known) throw_malformed();
 }
 
-template <class T>
+template <Style style, class T>
 void decode(std::string_view& bytes, T& value) {
   if constexpr (std::is_same_v<T, bool>) {
     value = decode<std::uint8_t>(bytes) != 0;
@@ -129,12 +139,19 @@ void decode(std::string_view& bytes, T& value) {
     while (value.size() < size) value.push_back(decode<std::int64_t>(bytes));
   } else if constexpr (Sequence<T>) {
     for (auto left = decode<std::uint32_t>(bytes); left > 0; --left) {
-      decode(bytes, value.emplace_back());
+      decode<style>(bytes, value.emplace_back());
     }
   } else if constexpr (is_a<T, std::optional>) {
-    if (decode<bool>(bytes)) decode(bytes, *(value = typename T::value_type{}));
+    if (decode<bool>(bytes)) decode<style>(bytes, *(value = typename T::value_type{}));
   } else if constexpr (is_a<T, std::variant>) {
-    decode_alternative(bytes, value, std::make_index_sequence<std::variant_size_v<T>>{});
+    decode_alternative<style>(bytes, value, std::make_index_sequence<std::variant_size_v<T>>{});
+  } else if constexpr (style == Style::stored && Record<T>) {
+    auto body = take(bytes, decode<std::uint32_t>(bytes));
+    const auto next = [&]<class Member>(Member& member) {
+      if (!body.empty()) decode<style>(body, member = Member{});
+    };
+    std::apply([&](auto&... member) { (next(member), ...); }, value.tied());
+    if (!body.empty()) throw_malformed();
   } else {
     std::apply([&](auto&... member) { (decode(bytes, member), ...); }, members(value));
   }

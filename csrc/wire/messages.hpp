@@ -87,10 +87,12 @@ struct Hello {
   std::string group;  ///< Otherwise a token that the ranks of one outside program share, or empty.
   int rank = 0;
   int ranks = 1;
-  HETSTAGE_FIELDS(version, token, server, owner, pid, task, group, rank, ranks)
+  std::string run;         ///< On a persistent service, the run whose names the client uses.
+  std::uint64_t self = 0;  ///< Random. With it, a client without a group is known when it returns.
+  HETSTAGE_FIELDS(version, token, server, owner, pid, task, group, rank, ranks, run, self)
 };
 
-/// Which array a block is a part of.
+/// Which array a block is a part of. It is stored too, as is its type.
 struct StepHeader {
   std::string name;
   Step step = 0;
@@ -110,6 +112,14 @@ struct Put {
   RequestId loan = 0;    ///< If not 0, the data stays with the client, under this Lend.
   Patience patience;
   HETSTAGE_FIELDS(header, box, order, attrs, data, reserve, loan, patience)
+
+  /// None if its extents or its type's size make no sense.
+  std::optional<std::int64_t> size_bytes() const {
+    const auto element_bytes = header.type.size_bytes;
+    const bool sound = box.hi.size() == box.ndim() && element_bytes > 0 && fits(box.lo) &&
+                       fits(box.hi) && fits(box.shape(), element_bytes);
+    return sound ? std::optional(box.volume() * element_bytes) : std::nullopt;
+  }
 };
 
 /// Precedes a Put of borrowed data. Placed if the data is wanted after all, to be filled and then
@@ -200,13 +210,23 @@ struct Delete {
   HETSTAGE_FIELDS(name, step)
 };
 
+/// Done. The step is not freed, unless it is deleted, until this is undone or the session leaves.
+struct Keep {
+  std::string name;
+  Step step = 0;
+  bool on = true;
+  HETSTAGE_FIELDS(name, step, on)
+};
+
 /// Names.
 struct List {};
 
 /// Status.
 struct Inspect {
   bool stats_only = false;
-  HETSTAGE_FIELDS(stats_only)
+  bool details = false;                 ///< What takes a look at every step.
+  std::optional<std::string> steps_of;  ///< Only this variable, with its details.
+  HETSTAGE_FIELDS(stats_only, details, steps_of)
 };
 
 /// The time of the request with this id is up: the server answers that one now.
@@ -221,16 +241,29 @@ struct Goodbye {
   HETSTAGE_FIELDS(failure)
 };
 
-/// Done. From the launcher, as are the next two.
+/// Done. From the launcher, as are the next three.
 struct Declare {
   std::vector<TaskPlan> tasks;
   std::vector<VariablePlan> variables;
-  HETSTAGE_FIELDS(tasks, variables)
+  std::string trace;  ///< With `epoch`, for a run on a persistent service.
+  double epoch = 0;
+  /// Given if a suspended run is to go on: the tasks that are not run again.
+  std::optional<std::vector<std::string>> finished;
+  HETSTAGE_FIELDS(tasks, variables, trace, epoch, finished)
 };
 
+/// Before each of its jobs.
 struct TaskStarted {
   std::string task;
-  HETSTAGE_FIELDS(task)
+  bool last = true;  ///< No iteration follows this one.
+  HETSTAGE_FIELDS(task, last)
+};
+
+/// Its job has gone, and another will follow: the same again, or the next iteration.
+struct TaskPaused {
+  std::string task;
+  bool failed = false;
+  HETSTAGE_FIELDS(task, failed)
 };
 
 struct RankEnded {
@@ -240,9 +273,24 @@ struct RankEnded {
   HETSTAGE_FIELDS(task, rank, failure)
 };
 
-using Request = std::variant<Hello, Put, Commit, Get, Next, Latest, Describe, Release, Finish,
-                             Delete, List, Inspect, Expire, Drop, Goodbye, Declare, TaskStarted,
-                             RankEnded, Lend, Reclaim, Read, Write, Ping>;
+/// Done. Deletes all that a run has left on a persistent service.
+struct Forget {
+  std::string run;
+  HETSTAGE_FIELDS(run)
+};
+
+/// Saved. Copies a persistent service's data to a folder that all its servers see.
+struct Save {
+  std::string folder;
+  /// If not empty, clients wait meanwhile; then this file is removed, and the service stops.
+  std::string marker;
+  HETSTAGE_FIELDS(folder, marker)
+};
+
+using Request =
+    std::variant<Hello, Put, Commit, Get, Next, Latest, Describe, Release, Finish, Delete, List,
+                 Inspect, Expire, Drop, Goodbye, Declare, TaskStarted, RankEnded, Lend, Reclaim,
+                 Read, Write, Ping, Keep, TaskPaused, Forget, Save>;
 
 // Replies.
 
@@ -266,7 +314,10 @@ struct Welcome {
   std::uint32_t server = 0;
   /// After so long without a sign of life, the server is to be given up; 0 for never.
   double silence_seconds = 0;
-  HETSTAGE_FIELDS(plugins, server, silence_seconds)
+  /// How long a call waits for a service that has failed to come back; 0 if none can.
+  double patience_seconds = 0;
+  bool takes_loans = true;  ///< Otherwise blocks must outlast this client.
+  HETSTAGE_FIELDS(plugins, server, silence_seconds, patience_seconds, takes_loans)
 };
 
 /// Comes with a descriptor, before the first reply that names the segment.
@@ -322,7 +373,8 @@ struct Description {
   bool complete = false;
   std::vector<std::string> attrs;  ///< Oldest first.
   std::vector<Box> blocks;
-  HETSTAGE_FIELDS(type, shape, complete, attrs, blocks)
+  std::vector<std::string> hosts;  ///< Of each block's server.
+  HETSTAGE_FIELDS(type, shape, complete, attrs, blocks, hosts)
 };
 
 struct Names {
@@ -335,7 +387,14 @@ struct Bytes {
   HETSTAGE_FIELDS(data)
 };
 
+struct Saved {
+  std::int64_t blocks = 0;
+  std::int64_t bytes = 0;
+  std::int64_t new_bytes = 0;  ///< Those that the folder did not have yet.
+  HETSTAGE_FIELDS(blocks, bytes, new_bytes)
+};
+
 using Reply = std::variant<Failure, Done, Welcome, NewSegment, Placed, Delivery, Offer, Description,
-                           Names, Status, Bytes>;
+                           Names, Status, Bytes, Saved>;
 
 }  // namespace hetstage::wire

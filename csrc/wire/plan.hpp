@@ -1,6 +1,7 @@
 #pragma once
 
-// What the launcher tells the server about a workflow, and what the server reports back.
+// What the launcher tells the server about a workflow, and what the server reports back. Plans are
+// also stored, so they gain members only at their ends.
 
 #include "wire/codec.hpp"
 
@@ -24,7 +25,9 @@ struct TaskPlan {
   std::string name;
   int ranks = 1;
   std::vector<std::string> after;
-  HETSTAGE_FIELDS(name, ranks, after)
+  std::string loop;       ///< The tasks of one loop take turns.
+  bool restarts = false;  ///< A job that fails may be followed by another.
+  HETSTAGE_FIELDS(name, ranks, after, loop, restarts)
 };
 
 struct WriterPlan {
@@ -41,7 +44,8 @@ struct ReaderPlan {
   std::vector<int> ranks;  ///< Empty for all.
   std::int64_t queue = 4;
   bool drop = false;
-  HETSTAGE_FIELDS(task, every, window, latest, ranks, queue, drop)
+  std::string share;  ///< Each step goes to one of the readers that have this in common.
+  HETSTAGE_FIELDS(task, every, window, latest, ranks, queue, drop, share)
 };
 
 struct VariablePlan {
@@ -51,7 +55,8 @@ struct VariablePlan {
   std::int64_t queue = 4;  ///< How many steps stay if there are no readers.
   bool keep_all = false;
   std::optional<Policy> policy;
-  HETSTAGE_FIELDS(name, writers, readers, queue, keep_all, policy)
+  bool external = false;  ///< Its writers are not the workflow's.
+  HETSTAGE_FIELDS(name, writers, readers, queue, keep_all, policy, external)
 };
 
 struct Stats {
@@ -85,7 +90,21 @@ struct VariableStatus {
   std::int64_t steps_held = 0;
   std::int64_t bytes_put = 0;
   std::vector<ReaderStatus> readers;
-  HETSTAGE_FIELDS(name, steps_complete, latest_step, steps_held, bytes_put, readers)
+  std::string run;  ///< The one that it belongs to, on a persistent service.
+  // Of the last step that is held, if any:
+  std::string type;
+  Dims shape;
+  // Only in a status with details:
+  std::int64_t bytes_held = 0;
+  std::vector<Step> steps;  ///< Those that are held and complete.
+  HETSTAGE_FIELDS(name, steps_complete, latest_step, steps_held, bytes_put, readers, run, type,
+                  shape, bytes_held, steps)
+};
+
+struct RunStatus {
+  std::string name;
+  bool suspended = false;
+  HETSTAGE_FIELDS(name, suspended)
 };
 
 struct TaskStatus {
@@ -115,7 +134,9 @@ struct Status {
   std::vector<WaitStatus> waits;
   std::vector<std::string> warnings;
   std::vector<std::string> deadlock;  ///< A line for each task of a proven cycle.
-  HETSTAGE_FIELDS(stats, servers, variables, tasks, waits, warnings, deadlock)
+  std::vector<RunStatus> runs;
+  std::int64_t clients = 0;
+  HETSTAGE_FIELDS(stats, servers, variables, tasks, waits, warnings, deadlock, runs, clients)
 };
 
 }  // namespace hetstage::wire

@@ -9,6 +9,9 @@ namespace {
 
 using State = OpenPut::State;
 
+/// So that steps can still be released and deleted when a put is refused for lack of room.
+constexpr std::int64_t journal_margin_bytes = 512 << 10;
+
 bool is_declared_writer(const wire::VariablePlan& plan, const Who& who) {
   return std::ranges::any_of(plan.writers, [&](const wire::WriterPlan& writer) {
     return writer.task == who.task &&
@@ -25,19 +28,22 @@ Hold hold_of(const OpenPut& put, const std::string& reader) {
 void Admission::handle(const Admit& request) {
   const auto& [ticket, who, header, corner, store, reserve, patience] = request;
   check_step(header.step);
-  ledger_.running_task(who);
-  Variable& variable = ledger_.variable(header.name);
-  check_order(variable, who, header.step);
-  variable.check(header, corner);
+  Task& task = ledger_.running_task(who);
+  Variable& variable = ledger_.catalog.to_write(task, header.name);
+  const bool is_new = check_order(variable, who, header.step);
+  if (is_new) variable.check(header, corner);
+  if (Journal* journal = ledger_.changes.journal) journal->make_room(journal_margin_bytes);
 
-  enlist(variable, who);
+  enlist(variable, task, who);
   const BlockId block = ++last_block_;  // A new step is named after its first.
-  OpenPut& put =
-      ledger_.puts[ticket] = {who, patience, &variable, header.step, block, block, store, reserve};
+  OpenPut& put = ledger_.puts[ticket] = {who,   patience, &variable, header.step,      block,
+                                         block, store,    reserve,   task.state.number};
   if (!header.shape) put.corner = corner;
-  if (variable.needed(put.step)) put.step_id = variable.open(header, corner.size(), block).id;
+  if (is_new && variable.needed(put.step)) {
+    put.step_id = variable.open(header, corner.size(), block, put.writer).id;
+  }
   const auto floors = std::pair(variable.writers.floor(), variable.writers.speaking_floor());
-  variable.writers.move(who, put.step);
+  variable.writers.begin_put(who, put.step, is_new);
   if (floors != std::pair(variable.writers.floor(), variable.writers.speaking_floor())) {
     writers_moved(variable);
   }
@@ -70,6 +76,7 @@ void Admission::handle(const Indexed& block) {
   const auto entry = ledger_.puts.extract(block.ticket);
   const OpenPut& put = entry.mapped();
   ledger_.mail.to_gateway(Accepted{block.ticket});
+  close(put);
   const StepState* state = put.step_state();
   if (!state) return ledger_.mail.to_all(FreeStep{put.step_id});
   const bool first = !state->has_blocks;
@@ -78,10 +85,16 @@ void Admission::handle(const Indexed& block) {
 }
 
 void Admission::handle(const From<wire::Finish>& request) {
-  ledger_.running_task(request.who);
-  Variable& variable = ledger_.variable(request.body.name);
-  if (!variable.writers.knows(request.who.task)) enlist(variable, request.who);
-  variable.writers.finish(request.who);
+  const Who& who = request.who;
+  Task& task = ledger_.running_task(who);
+  Variable& variable = ledger_.catalog.to_write(task, request.body.name);
+  if (!variable.writers.knows(who.task)) enlist(variable, task, who);
+  if (task.state.last) {
+    variable.writers.finish(who);
+  } else if (const auto* rank = variable.writers.find(who); rank && rank->mark.reach >= 0) {
+    variable.writers.move(who, std::max(rank->mark.position, rank->mark.reach + 1));
+  }
+  ledger_.changes.rank(variable, who.task, who.rank);
   writers_moved(variable);
   ledger_.mail.answer(request.ticket, wire::Done{});
 }
@@ -101,10 +114,31 @@ void Admission::handle(const Withdraw& notice) {
   ledger_.held.erase({put.step, notice.ticket});
   unjudged_.erase(notice.ticket);
   starved_.erase(notice.ticket);
-  if (notice.cut_short)
-    put.variable->writers.lose(put.step, describe(put.who) + " failed in a put");
+  Writers& writers = put.variable->writers;
+  const Task* task = ledger_.roster.find(put.who.task);
+  if (task && task->plan().restarts && task->live.contains(put.who.rank)) {
+    // The step stays open for the next attempt.
+    const auto* rank = writers.find(put.who);
+    if (notice.cut_short && rank) writers.move(put.who, std::min(rank->mark.position, put.step));
+  } else if (notice.cut_short) {
+    writers.lose(put.step, describe(put.who) + " failed in a put");
+  }
+  close(put);
   if (put.step_state()) put.variable->withdraw(put.step);
   writers_moved(*put.variable);
+}
+
+void Admission::handle(const Uncovered& answer) {
+  Variable* variable = ledger_.catalog.find(answer.order.variable);
+  if (!variable) return;
+  variable->uncover(answer);
+  writers_moved(*variable);
+}
+
+void Admission::close(const OpenPut& put) {
+  if (!ledger_.is_persistent()) return;
+  put.variable->writers.end_put(put.who);
+  ledger_.changes.rank(*put.variable, put.who.task, put.who.rank);
 }
 
 void Admission::revisit() {
@@ -165,44 +199,50 @@ void Admission::time_out(Ticket ticket, const OpenPut& put) {
   handle(Withdraw{ticket});
 }
 
-void Admission::enlist(Variable& variable, const Who& who) {
+void Admission::enlist(Variable& variable, Task& task, const Who& who) {
   if (variable.plan) return;
   if (!variable.writers.knows(who.task)) {
-    for (const auto& [rank, sessions] : ledger_.roster.at(who.task).live) {
-      variable.writers.enlist(who.task, rank);
-    }
+    for (const auto& [rank, sessions] : task.live) variable.writers.enlist(who.task, rank);
+    ledger_.note_role(task, variable);
   }
   variable.writers.enlist(who.task, who.rank);
 }
 
-void Admission::check_order(const Variable& variable, const Who& who, Step step) const {
-  const auto position = variable.writers.position(who);
-  if (position == before_all_steps && step < variable.passed_in_silence &&
+bool Admission::check_order(const Variable& variable, const Who& who, Step step) const {
+  const Writers::Rank* rank = variable.writers.find(who);
+  if (rank && rank->mark.position == before_all_steps && step < variable.passed_in_silence &&
       !variable.steps.contains(step)) {
     throw Error(ErrorCode::workflow,
                 text("readers have gone on to step ", variable.passed_in_silence, ", because this ",
                      "rank had put nothing. Let every writing rank put a block of the first step, ",
                      "if only an empty one."));
   }
-  if (!variable.plan) return;
-  if (!position && is_declared_writer(*variable.plan, who)) {
+  if (!variable.plan) return true;
+  if (!rank && is_declared_writer(*variable.plan, who)) {
     throw Error(ErrorCode::invalid, "this rank has finished the variable. Call finish last.");
   }
-  if (!position) {
+  if (!rank) {
     throw Error(ErrorCode::workflow, text("the workflow does not name ", describe(who),
                                           " as a writer of this variable. ",
                                           "Add it to the task's `writes`, or use another name."));
   }
-  if (step < *position) {
-    throw Error(ErrorCode::invalid, text("this rank has already moved on to step ", *position,
+  if (step < rank->mark.base) {
+    throw Error(ErrorCode::invalid,
+                text("earlier iterations have put the steps before ", rank->mark.base,
+                     ". Put new steps in each, as by counting from $iteration."));
+  }
+  if (step < rank->last) {
+    throw Error(ErrorCode::invalid, text("this rank has already moved on to step ", rank->last,
                                          ". In a workflow, put steps in increasing order."));
   }
+  return step >= rank->mark.position;
 }
 
 bool Admission::try_admit(Ticket ticket, OpenPut& put, std::optional<WaitGraph>& graph) {
   StepState* state = put.step_state();
   if (!state && !put.reserve) {  // Nobody will read it, so it is not even copied.
     ledger_.mail.to_gateway(Accepted{ticket});
+    close(put);
     ledger_.puts.erase(ticket);
     return true;
   }
@@ -223,6 +263,8 @@ bool Admission::try_admit(Ticket ticket, OpenPut& put, std::optional<WaitGraph>&
   const Variable& variable = *put.variable;
   const Policy policy = state ? variable.policy : Policy::rad;
   Admitted admitted{ticket, put.step_id, put.block, policy, state && !variable.kept()};
+  admitted.writer = put.writer;
+  if (!variable.run.empty()) admitted.name = variable.name;
   for (const auto& [task, reader] : variable.readers) {
     if (!reader.wants(put.step) || reader.ended()) admitted.uninterested.push_back(task);
   }

@@ -16,6 +16,10 @@ class Admission {
   void handle(const From<wire::Finish>& request);
   void handle(const From<wire::Expire>& request);
   void handle(const Withdraw& notice);
+  void handle(const Uncovered& answer);
+
+  BlockId last_block() const { return last_block_; }
+  void skip_to(BlockId block) { last_block_ = std::max(last_block_, block); }
 
   /// Admits the held puts that may now go on.
   void revisit();
@@ -23,8 +27,10 @@ class Admission {
   void judge();
 
  private:
-  void enlist(Variable& variable, const Who& who);
-  void check_order(const Variable& variable, const Who& who, Step step) const;
+  void enlist(Variable& variable, Task& task, const Who& who);
+  /// Returns false if the rank has put this step before its restart. Throws Error if it may not.
+  bool check_order(const Variable& variable, const Who& who, Step step) const;
+  void close(const OpenPut& put);
   /// If it does not, `holds_` gains the reasons.
   bool try_admit(Ticket ticket, OpenPut& put, std::optional<WaitGraph>& graph);
   /// Tells the trace how `holds_` has changed.

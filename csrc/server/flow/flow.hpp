@@ -1,38 +1,40 @@
 #pragma once
 
-#include "server/flow/admission.hpp"
 #include "server/flow/reads.hpp"
+#include "server/flow/recovery.hpp"
 
 namespace hetstage::server {
 
 /// Flow control: which steps exist, who may put and get them when, and when they go. It has no
-/// socket, thread or clock. This class follows the tasks; its two members follow the requests.
+/// socket, thread or clock. This class answers for the whole; its members follow the requests.
 class Flow {
  public:
-  Flow(Policy policy, Mailbox& mail) : ledger_(policy, mail) {}
+  /// With a journal, it goes on from what that has.
+  Flow(const Config& config, Mailbox& mail, Journal* journal);
 
-  void handle(const From<wire::Hello>& request);
-  void handle(const From<wire::Declare>& request);
-  void handle(const From<wire::TaskStarted>& request);
-  void handle(const From<wire::RankEnded>& request);
   void handle(const From<wire::Delete>& request);
   void handle(const From<wire::List>& request);
   void handle(const From<wire::Inspect>& request);
-  void handle(const Left& notice);
 
   /// Lets waiting requests go on. To be called whenever the mailbox has run empty.
   void revisit();
+  /// Brings the journal up to date. To be called before answers leave the server.
+  void commit();
+
+  /// For a backup: the journal's entries, and which blocks go with them.
+  std::pair<std::vector<Journal::Entry>, Cut> snapshot();
 
  private:
-  void declare(wire::VariablePlan plan);
-  void end_rank(const Who& who, const std::string& failure);
+  wire::Status status(const Task& asker, const wire::Inspect& request);
 
   Ledger ledger_;
-  std::set<SessionId> joined_;
+  std::vector<std::tuple<Ticket, std::string, wire::Inspect>> inspections_;
 
  public:
+  Tasks tasks{ledger_};
   Admission admission{ledger_};
   Reads reads{ledger_};
+  Recovery recovery;
 };
 
 }  // namespace hetstage::server

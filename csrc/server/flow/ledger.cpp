@@ -4,15 +4,39 @@
 
 namespace hetstage::server {
 
-const Task& Ledger::running_task(const Who& who) {
-  const Task& task = roster.at(who.task);
+Task& Ledger::running_task(const Who& who) {
+  Task& task = roster.at(who.task);
   if (task.live.contains(who.rank)) return task;
   throw Error(ErrorCode::workflow,
               text(describe(who), " has ended. Make it wait for the processes that it starts."));
 }
 
-void Ledger::warn(const std::string& topic, const std::string& warning) {
-  if (topics_.insert(topic).second) warnings_.push_back(warning);
+void Ledger::note_role(Task& task, Variable& variable) {
+  task.roles.insert(&variable);
+  changes.all_ranks(variable, task.plan().name, task.plan().ranks);
+}
+
+void Ledger::warn(const std::string& task, const std::string& topic, const std::string& warning) {
+  Run* run = catalog.find_run(roster.at(task).state.run);
+  if (run && run->topics.insert(topic).second) run->warnings.push_back(warning);
+}
+
+void Ledger::sweep() {
+  std::set<const Variable*> used;
+  for (const auto& [name, task] : roster.tasks()) {
+    used.insert(task.roles.begin(), task.roles.end());
+    for (const auto& [label, variable] : task.meanings) used.insert(variable);
+  }
+  for (const auto& [name, run] : catalog.runs) {
+    for (const auto& [label, variable] : run.external) used.insert(variable);
+  }
+  for (const auto& [ticket, put] : puts) used.insert(put.variable);
+  for (const auto& [ticket, read] : reads) {
+    used.insert(read.variable);
+    used.insert(read.streams.begin(), read.streams.end());
+  }
+  for (const auto& [key, step] : keeps) used.insert(step.first);
+  catalog.sweep(used);
 }
 
 void check_step(Step step) {

@@ -1,7 +1,8 @@
 #pragma once
 
-#include "server/flow/roster.hpp"
-#include "server/flow/variable.hpp"
+#include <ranges>
+
+#include "server/flow/catalog.hpp"
 #include "server/flow/wait_graph.hpp"
 
 namespace hetstage::server {
@@ -18,6 +19,7 @@ struct OpenPut {
   BlockId block = 0;
   NodeId store = 0;
   bool reserve = false;
+  std::uint32_t writer = 0;
   std::optional<Dims> corner;  ///< Only if the step has no shape.
   State state = State::held;
   bool expired = false;
@@ -36,7 +38,8 @@ struct OpenRead {
   std::variant<wire::Get, wire::Next, wire::Describe> request;
   Variable* variable = nullptr;  ///< With `step`, what it waits for.
   Step step = 0;
-  bool waiting = false;  ///< Otherwise the index may be about to answer it.
+  std::vector<Variable*> streams;  ///< Of `steps`.
+  bool waiting = false;            ///< Otherwise the index may be about to answer it.
   /// The step and shape that the index has been asked about. That step counts it as an open get.
   std::optional<std::pair<StepId, std::optional<Dims>>> queried;
 
@@ -50,34 +53,37 @@ struct OpenRead {
 /// Everything that flow control knows.
 class Ledger {
  public:
-  Ledger(Policy policy, Mailbox& mail) : mail(mail), policy_(policy) {}
+  Ledger(Policy policy, Mailbox& mail, Journal* journal)
+      : mail(mail), changes{journal}, catalog(policy, mail, changes) {}
 
   Mailbox& mail;
+  Changes changes;
   Roster roster;
-  std::map<std::string, Variable> variables;
+  Catalog catalog;
   ByTicketUnordered<OpenPut> puts;
   ByTicketUnordered<OpenRead> reads;
   std::set<std::pair<Step, Ticket>> held;  ///< The puts that wait for a queue.
 
+  /// By the session's number and the step's, with what the step is.
+  std::multimap<std::pair<SessionId, StepId>, std::pair<Variable*, Step>> keeps;
+
   /// Set by whatever may let a waiting read go on, or end its hope.
   bool news = false;
 
-  /// Creates it if need be.
-  Variable& variable(const std::string& name) {
-    return variables.try_emplace(name, name, policy_, mail).first->second;
-  }
+  bool is_persistent() const { return changes.journal != nullptr; }
+  auto variables() { return catalog.variables | std::views::values; }
+  auto variables() const { return catalog.variables | std::views::values; }
 
   /// Throws Error if the rank has ended.
-  const Task& running_task(const Who& who);
+  Task& running_task(const Who& who);
+  /// The task has become a reader or a writer of the variable, or all its ranks have moved.
+  void note_role(Task& task, Variable& variable);
 
-  /// Keeps the first warning on each topic.
-  void warn(const std::string& topic, const std::string& warning);
-  const std::vector<std::string>& warnings() const { return warnings_; }
+  /// Keeps the first warning on each topic, for the run of this task.
+  void warn(const std::string& task, const std::string& topic, const std::string& warning);
 
- private:
-  Policy policy_;
-  std::set<std::string> topics_;
-  std::vector<std::string> warnings_;
+  /// Forgets the variables that nothing refers to, and that have nothing to remember.
+  void sweep();
 };
 
 /// Throws Error unless the step is from 0 to 2**60.

@@ -45,7 +45,7 @@ std::optional<Step> choose_latest(const Streams& streams, int rank, Step after) 
 /// Nothing can come if the only writer left is the one who waits, with no other thread to put.
 bool writing_over(const Ledger& ledger, const OpenRead& read) {
   return (read.patience.stuck() && read.variable->writers.only(read.who)) ||
-         is_deserted(ledger, read);
+         is_deserted(ledger, read) || is_between_turns(ledger, read);
 }
 
 /// Leapfrogs to the first step after `after` that is complete in all streams. If that is not ready,
@@ -60,7 +60,7 @@ Prospect first_common(Ledger& ledger, OpenRead& read, const Streams& streams, St
     const Prospect prospect = variable.first_complete(from, reader, writing_over(ledger, read));
     if (prospect.incomplete && variable.plan) {
       ledger.warn(
-          "hole in " + variable.name,
+          read.who.task, "hole in " + variable.name,
           text("step ", *prospect.incomplete, " of ", in_quotes(variable.name), " has a ",
                "hole, so `steps` passes over it. Make the writers' boxes cover the shape."));
     }
@@ -78,9 +78,25 @@ Prospect first_common(Ledger& ledger, OpenRead& read, const Streams& streams, St
   return delay;
 }
 
+/// A copy takes a shared step only when all its ranks are done with the one before.
+bool must_wait_for_own_ranks(const Streams& streams, Step step) {
+  return std::ranges::any_of(streams, [&](const Stream& one) {
+    return !one.reader.plan().share.empty() && step > one.reader.frontier() &&
+           !one.reader.is_free();
+  });
+}
+
+void take_from_other_copies(const Stream& stream, Step step) {
+  const std::string& share = stream.reader.plan().share;
+  if (share.empty()) return;
+  for (auto& [task, other] : stream.variable.readers) {
+    if (&other != &stream.reader && other.plan().share == share && !other.ended()) other.skip(step);
+  }
+}
+
 std::optional<Step> following(const Streams& streams, Step step) {
   const auto& [variable, reader] = streams.front();
-  if (streams.size() > 1 || !reader.declared() || reader.lossy()) return std::nullopt;
+  if (streams.size() > 1 || !reader.declared() || reader.selective()) return std::nullopt;
   const Prospect next = variable.first_complete(step + 1, reader, false);
   if (next.kind != Kind::ready || !variable.closed(next.step)) return std::nullopt;
   const StepState& state = *variable.find(next.step);
@@ -93,6 +109,8 @@ wire::Offer offer(Ledger& ledger, const Streams& streams, int rank, Step step) {
   for (const Stream& stream : streams) {
     auto& [variable, reader] = stream;
     variable.update(reader, [&] { stream.reader.offer(rank, step); });
+    take_from_other_copies(stream, step);
+    ledger.changes.rank(variable, reader.plan().task, rank);
     if (variable.silence_accepted) {
       variable.passed_in_silence = std::max(variable.passed_in_silence, step);
     }
@@ -104,11 +122,12 @@ wire::Offer offer(Ledger& ledger, const Streams& streams, int rank, Step step) {
 }  // namespace
 
 Reader& reader_of(Ledger& ledger, Variable& variable, const Who& who) {
-  const Task& task = ledger.running_task(who);
+  Task& task = ledger.running_task(who);
   if (!variable.reader(who.task)) {
     wire::ReaderPlan plan{.task = who.task};
     for (const auto& [rank, sessions] : task.live) plan.ranks.push_back(rank);
     variable.readers.try_emplace(who.task, std::move(plan), false);
+    task.roles.insert(&variable);
   }
   Reader& reader = *variable.reader(who.task);
   if (reader.has(who.rank)) return reader;
@@ -119,15 +138,29 @@ Reader& reader_of(Ledger& ledger, Variable& variable, const Who& who) {
 
 bool is_deserted(const Ledger& ledger, const OpenRead& read) {
   const Variable& variable = *read.variable;
-  if (variable.plan || !ledger.roster.has_workflow()) return false;
+  if (variable.plan || variable.external) return false;
+  if (variable.run.empty() && !ledger.catalog.find_run({})) return false;
   for (const auto& [name, task] : ledger.roster.tasks()) {
     if (task.ended() || name == read.who.task) continue;
-    if (task.outside ? variable.writers.knows(name)
-                     : !ledger.roster.comes_after(name, read.who.task)) {
+    if (task.state.outside
+            ? variable.writers.knows(name)
+            : task.state.run == variable.run && !ledger.roster.comes_after(name, read.who.task)) {
       return false;
     }
   }
   return read.who.outside ? read.patience.stuck() : is_blocked(ledger, read.who.task);
+}
+
+bool is_between_turns(const Ledger& ledger, const OpenRead& read) {
+  const std::string& reader = read.who.task;
+  if (!ledger.roster.take_turns(reader, reader)) return false;
+  const TaskSet writers = read.variable->writers.tasks();
+  // What a task puts itself may still come from its other ranks.
+  return !writers.empty() && std::ranges::all_of(writers, [&](const std::string& writer) {
+    return ledger.roster.take_turns(reader, writer) &&
+           (writer == reader ? std::holds_alternative<wire::Next>(read.request)
+                             : !ledger.roster.find(writer)->state.started);
+  });
 }
 
 std::optional<wire::Offer> offer_next(Ledger& ledger, OpenRead& read, const wire::Next& next) {
@@ -135,17 +168,20 @@ std::optional<wire::Offer> offer_next(Ledger& ledger, OpenRead& read, const wire
   Streams streams;
   Step after = next.after;
   bool latest = next.latest;
-  for (const auto& name : next.names) {
-    Variable& variable = ledger.variable(name);
+  for (Variable* stream : read.streams) {
+    Variable& variable = *stream;
+    const std::string& name = variable.label;
     Reader& reader = reader_of(ledger, variable, read.who);
     streams.push_back({variable, reader});
     if (!reader.declared() && !variable.kept() && !read.who.outside) {
       ledger.warn(
-          text("undeclared ", name, " in ", read.who.task),
+          read.who.task, text("undeclared ", name, " in ", read.who.task),
           text("task ", in_quotes(read.who.task), " reads ", in_quotes(name), " without naming it ",
                "in `reads`, so it misses steps whenever the writer is quicker. Add it there."));
     }
-    if (reader.declared() && !variable.kept()) after = std::max(after, reader.released(rank));
+    if (reader.declared()) {
+      after = std::max(after, variable.kept() ? reader.resumed(rank) : reader.released(rank));
+    }
     latest = latest || reader.plan().latest;
   }
   if (latest) {
@@ -158,6 +194,7 @@ std::optional<wire::Offer> offer_next(Ledger& ledger, OpenRead& read, const wire
   read.step = prospect.step;
   switch (prospect.kind) {
     case Kind::ready:
+      if (must_wait_for_own_ranks(streams, prospect.step)) break;
       return offer(ledger, streams, rank, prospect.step);
     case Kind::ended:
       if (const auto* failure = variable.writers.failure(after_all_steps)) {
@@ -165,15 +202,15 @@ std::optional<wire::Offer> offer_next(Ledger& ledger, OpenRead& read, const wire
                     text(in_quotes(variable.name), " has no more steps, because ", failure->text,
                          ". See that writer's output for the cause."));
       }
-      if (!variable.ever_put() && !read.who.outside) {
-        ledger.warn("never put " + variable.name,
+      if (!variable.ever_put() && !read.who.outside && !is_between_turns(ledger, read)) {
+        ledger.warn(read.who.task, "never put " + variable.name,
                     text("task ", in_quotes(read.who.task), " waited for steps of ",
                          in_quotes(variable.name),
                          " and got none, as none was put for it. Check the name on both sides."));
       }
       return wire::Offer{};
     case Kind::silent:
-      if (!std::exchange(variable.silence_noticed, true)) ledger.mail.post(SetAlarm{variable.name});
+      if (!std::exchange(variable.silence_noticed, true)) ledger.mail.post(SetAlarm{variable.id});
       break;
     case Kind::pending:
       break;
@@ -192,6 +229,7 @@ wire::Offer offer_latest(Ledger& ledger, Variable& variable, const Who& who) {
     reader.ask(who.rank, *step);
     if (!reader.declared()) reader.release(who.rank, *step - 1);
   });
+  ledger.changes.rank(variable, who.task, who.rank);
   warn_of_pile_up(ledger, variable, reader);
   return {step};
 }
@@ -200,7 +238,7 @@ void warn_of_pile_up(Ledger& ledger, const Variable& variable, const Reader& rea
   if (variable.kept() || !reader.declared() || !reader.piling_up()) return;
   const std::string& task = reader.plan().task;
   ledger.warn(
-      text("pile-up of ", variable.name, " in ", task),
+      task, text("pile-up of ", variable.name, " in ", task),
       text("steps of ", in_quotes(variable.name), " pile up, because not every rank of ",
            in_quotes(task), " releases them. Read them through `steps`, or set `window` in ",
            "its `reads`; if only some of its ranks read, name them in `ranks`; if they drift ",

@@ -14,6 +14,10 @@ Reader& reader_of(Ledger& ledger, Variable& variable, const Who& who);
 /// has no declared writers to say so.
 bool is_deserted(const Ledger& ledger, const OpenRead& read);
 
+/// Whether all writers of the variable are of the reader's own loop, so that no more can come
+/// during its job.
+bool is_between_turns(const Ledger& ledger, const OpenRead& read);
+
 /// The answer to `next`, if there is one yet; otherwise notes in `read` what it waits for. Throws
 /// Error if a writer has failed and all that it completed has been offered.
 std::optional<wire::Offer> offer_next(Ledger& ledger, OpenRead& read, const wire::Next& next);

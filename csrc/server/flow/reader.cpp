@@ -5,11 +5,59 @@
 namespace hetstage::server {
 
 Reader::Reader(wire::ReaderPlan plan, bool declared) : plan_(std::move(plan)), declared_(declared) {
-  for (const int rank : plan_.ranks) {
-    if (!ranks_.try_emplace(rank).second) continue;
-    asks_.add(before_all_steps);
-    releases_.add(before_all_steps);
-  }
+  for (const int rank : plan_.ranks) restore(rank, {});
+}
+
+Reader::Reader(const State& state)
+    : skipped(state.skipped),
+      running(state.running),
+      plan_(state.plan),
+      declared_(true),
+      frontier_(state.frontier),
+      left_at_(state.left_at),
+      asked_(state.asked.begin(), state.asked.end()),
+      offered_(state.offered.begin(), state.offered.end()),
+      dropped_(state.dropped.begin(), state.dropped.end()) {}
+
+Reader::State Reader::state() const {
+  State state{plan_, running, skipped, frontier_, left_at_};
+  if (plan_.latest) state.asked.assign(asked_.begin(), asked_.end());
+  if (plan_.latest) state.offered.assign(offered_.begin(), offered_.end());
+  state.dropped.assign(dropped_.begin(), dropped_.end());
+  return state;
+}
+
+std::optional<Reader::Mark> Reader::mark(int rank) const {
+  return has(rank) ? std::optional<Mark>({released(rank), resumed(rank)}) : std::nullopt;
+}
+
+void Reader::restore(int rank, const Mark& mark) {
+  const Step at = mark.released;
+  if (!ranks_.try_emplace(rank, Rank{at, at, at, mark.resumed, at}).second) return;
+  asks_.add(at);
+  releases_.add(at);
+}
+
+void Reader::end_iteration() {
+  running = false;
+  for (auto& [number, rank] : ranks_) rank.offered = rank.passed = rank.resumed = rank.released;
+}
+
+void Reader::rewind() {
+  if (!ended()) left_at_ = released();
+  ranks_.clear();
+  asks_ = releases_ = {};
+  for (const int rank : plan_.ranks) restore(rank, {left_at_, left_at_});
+}
+
+void Reader::stand_aside() {
+  if (!ended()) left_at_ = released();
+  for (const int rank : plan_.ranks) end(rank);
+}
+
+bool Reader::is_free() const {
+  return std::ranges::all_of(
+      ranks_, [](const auto& entry) { return entry.second.passed >= entry.second.offered; });
 }
 
 bool Reader::wants(Step step) const {
@@ -57,9 +105,11 @@ void Reader::offer(int number, Step step) {
 }
 
 void Reader::move_on(int number, Step step) {
+  Rank& rank = ranks_.at(number);
+  rank.passed = std::max(rank.passed, step);
   if (plan_.window <= 1) return release(number, step);
   // The window is to end with the step that comes next.
-  const auto& window = ranks_.at(number).window;
+  const auto& window = rank.window;
   const auto end = window.upper_bound(step);
   if (std::distance(window.begin(), end) < plan_.window - 1) return;
   release(number, *std::prev(end, plan_.window - 1) - 1);

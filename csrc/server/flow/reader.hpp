@@ -12,6 +12,27 @@ namespace hetstage::server {
 /// A task that the workflow does not declare as a reader holds only what it has been offered.
 class Reader {
  public:
+  /// What is stored of the task.
+  struct State {
+    wire::ReaderPlan plan;
+    bool running = false;
+    std::int64_t skipped = 0;
+    Step frontier = before_all_steps;
+    Step left_at = before_all_steps;
+    std::vector<Step> asked;
+    std::vector<Step> offered;
+    std::vector<Step> dropped;
+    HETSTAGE_FIELDS(plan, running, skipped, frontier, left_at, asked, offered, dropped)
+  };
+  /// What is stored of a rank that has not ended.
+  struct Mark {
+    Step released = before_all_steps;
+    Step resumed = before_all_steps;  ///< What it had released when its job began.
+    HETSTAGE_FIELDS(released, resumed)
+  };
+
+  /// With no ranks, until they are restored.
+  explicit Reader(const State& state);
   /// `plan.ranks` lists every rank that reads.
   Reader(wire::ReaderPlan plan, bool declared);
 
@@ -22,6 +43,8 @@ class Reader {
 
   /// Whether the task loses steps rather than hold a writer back.
   bool lossy() const { return plan_.drop || plan_.latest; }
+  /// Whether it is not simply offered every step.
+  bool selective() const { return lossy() || !plan_.share.empty(); }
   void follow_latest() { plan_.latest = true; }
 
   /// Whether the step is one of the task's, and has not been skipped for it.
@@ -38,11 +61,15 @@ class Reader {
   Step frontier() const { return frontier_; }
 
   Step released(int rank) const { return ranks_.at(rank).released; }
+  Step resumed(int rank) const { return ranks_.at(rank).resumed; }
   /// No step up to this one is held.
   Step released() const;
 
   /// The first step after `after` that another rank has been offered, and this one not yet.
   std::optional<Step> offered_to_others(int rank, Step after) const;
+
+  /// Whether its ranks are done with all that they have been offered.
+  bool is_free() const;
 
   /// Whether ever more steps are asked for and not released.
   bool piling_up() const { return std::ssize(asked_) > 2 * plan_.queue + plan_.window + 2; }
@@ -58,17 +85,30 @@ class Reader {
   /// Releases, for all ranks, what any has asked for.
   void let_go();
 
+  /// The next job's ranks go on where those of this one have left off.
+  void end_iteration();
+  /// All ranks come back, at the first step that any has not released.
+  void rewind();
+  /// Ends all ranks, until `rewind`.
+  void stand_aside();
+
+  State state() const;
+  std::optional<Mark> mark(int rank) const;
+  void restore(int rank, const Mark& mark);
+
   void skip(Step step) { dropped_.insert(step); }
   Step skipped_to() const { return dropped_.empty() ? before_all_steps : *dropped_.rbegin(); }
 
   std::int64_t skipped = 0;  ///< Steps that the task has lost.
-  bool running = false;      ///< Whether the task has been launched.
+  bool running = false;      ///< Whether it has been launched, and so holds writers back.
 
  private:
   struct Rank {
     Step asked = before_all_steps;
     Step offered = before_all_steps;
     Step released = before_all_steps;
+    Step resumed = before_all_steps;
+    Step passed = before_all_steps;  ///< In `steps`.
     std::set<Step> window;
   };
 
@@ -81,6 +121,7 @@ class Reader {
   Census asks_;
   Census releases_;
   Step frontier_ = before_all_steps;
+  Step left_at_ = before_all_steps;  ///< What it had released when it stood aside.
   // Of the steps that some rank has yet to release:
   std::set<Step> asked_;
   std::set<Step> offered_;

@@ -20,8 +20,8 @@ void check_held(const Variable& variable, const Reader& reader, int rank, Step s
   throw Error(ErrorCode::missing,
               step <= reader.released(rank)
                   ? text("this rank has already released the step. ", keep_remedy)
-                  : "the step was skipped for this task, by `latest` or `when_full: drop`. Get "
-                    "the steps that `steps` yields.");
+                  : "the step was skipped for this task, by `latest`, `share` or `when_full: "
+                    "drop`. Get the steps that `steps` yields.");
 }
 
 void check_form(const wire::Form& form, const wire::ElementType& type, const Region& region) {
@@ -53,9 +53,15 @@ std::optional<wire::Failure> sealed(const Ledger& ledger, const OpenRead& read) 
                     ". Ask only for what they put; `steps` yields the complete steps.")}};
     }
   }
+  if (is_between_turns(ledger, read)) {
+    return {{ErrorCode::missing,
+             "its writer is of this task's own loop, and so is not running. Ask for a step of an "
+             "earlier turn; `latest` gives the newest."}};
+  }
   if (is_deserted(ledger, read)) {
-    return {
-        {ErrorCode::missing, "no task is left that could put it. Check the name and the step."}};
+    return {{ErrorCode::missing,
+             text("no task is left that could put it. Check the name and the step",
+                  ledger.is_persistent() ? "; what others put needs `external: true`." : ".")}};
   }
   return std::nullopt;
 }
@@ -88,8 +94,7 @@ std::string timeout_reason(const OpenRead& read) {
 void Reads::handle(const Locate& request) {
   const auto& [ticket, who, get] = request;
   check_step(get.step);
-  ledger_.running_task(who);
-  Variable& variable = ledger_.variable(get.name);
+  Variable& variable = named(who, get.name);
   if (const Reader* known = variable.reader(who.task); known && known->declared()) {
     Reader& reader = reader_of(ledger_, variable, who);
     check_held(variable, reader, who.rank, get.step);
@@ -120,6 +125,7 @@ void Reads::handle(const Delivered& notice) {
       reader->ask(read.who.rank, read.step);
       if (read.patience.blocking) reader->read(read.who.rank, read.step);
     });
+    ledger_.changes.rank(*read.variable, read.who.task, read.who.rank);
   }
   close(notice.ticket);
 }
@@ -128,20 +134,26 @@ void Reads::handle(const From<wire::Next>& request) {
   const wire::Next& next = request.body;
   if (next.names.empty()) throw Error(ErrorCode::invalid, "name at least one variable.");
   if (next.after != before_all_steps) check_step(next.after);
-  for (const auto& name : next.names) reader_of(ledger_, ledger_.variable(name), request.who);
+  std::vector<Variable*> streams;
   for (const auto& name : next.names) {
-    Variable& variable = ledger_.variable(name);
+    streams.push_back(&named(request.who, name, next.after == before_all_steps));
+    reader_of(ledger_, *streams.back(), request.who);
+  }
+  for (Variable* stream : streams) {
+    Variable& variable = *stream;
     Reader& reader = reader_of(ledger_, variable, request.who);
     if (next.latest && reader.declared() && !variable.kept()) reader.follow_latest();
     variable.update(reader, [&] { reader.move_on(request.who.rank, next.after); });
+    if (reader.declared()) ledger_.changes.rank(variable, request.who.task, request.who.rank);
+    ledger_.news = ledger_.news || !reader.plan().share.empty();  // Its copy may be free now.
   }
-  ledger_.reads[request.ticket] = {request.who, next.patience, next,
-                                   &ledger_.variable(next.names.front())};
+  ledger_.reads[request.ticket] = {request.who, next.patience,     next, streams[0],
+                                   0,           std::move(streams)};
   pursue(request.ticket);
 }
 
 void Reads::handle(const From<wire::Latest>& request) {
-  Variable& variable = ledger_.variable(request.body.name);
+  Variable& variable = named(request.who, request.body.name);
   ledger_.mail.answer(request.ticket, offer_latest(ledger_, variable, request.who));
 }
 
@@ -149,18 +161,59 @@ void Reads::handle(const From<wire::Describe>& request) {
   const wire::Describe& describe = request.body;
   check_step(describe.step);
   ledger_.reads[request.ticket] = {request.who, describe.patience, describe,
-                                   &ledger_.variable(describe.name), describe.step};
+                                   &named(request.who, describe.name), describe.step};
   pursue(request.ticket);
 }
 
 void Reads::handle(const From<wire::Release>& request) {
   check_step(request.body.step);
-  Variable& variable = ledger_.variable(request.body.name);
+  Variable& variable = named(request.who, request.body.name, false);
   Reader* reader = variable.reader(request.who.task);
   if (reader && reader->has(request.who.rank)) {
     variable.update(*reader, [&] { reader->release(request.who.rank, request.body.step); });
+    ledger_.changes.rank(variable, request.who.task, request.who.rank);
   }
   ledger_.mail.answer(request.ticket, wire::Done{});
+}
+
+void Reads::handle(const From<wire::Keep>& request) {
+  const auto& [name, step, on] = request.body;
+  Variable& variable = named(request.who, name, on);
+  StepState* state = variable.find(step);
+  if (on && (!state || !state->has_blocks)) {
+    throw Error(ErrorCode::missing,
+                "the step is not in staging: it has not been put, or has been "
+                "freed or deleted. Ask for one that `steps` yields.");
+  }
+  const std::pair key(request.ticket.session, state ? state->id : 0);
+  if (on) {
+    ledger_.keeps.emplace(key, std::pair(&variable, step));
+    ++state->open_gets;
+    ++state->keeps;
+  } else if (const auto keep = ledger_.keeps.find(key); keep != ledger_.keeps.end()) {
+    unkeep(keep);
+  }
+  ledger_.mail.answer(request.ticket, wire::Done{});
+}
+
+void Reads::handle(const Left& notice) {
+  const SessionId session = notice.ticket.session;
+  for (auto next = ledger_.keeps.lower_bound({session, 0});
+       next != ledger_.keeps.end() && next->first.first == session;) {
+    unkeep(next++);
+  }
+}
+
+void Reads::unkeep(decltype(Ledger::keeps)::iterator keep) {
+  const StepId id = keep->first.second;
+  const auto [variable, step] = keep->second;
+  ledger_.keeps.erase(keep);
+  if (StepState* state = variable->find(step); state && state->id == id) --state->keeps;
+  variable->unpin(step, id);
+}
+
+Variable& Reads::named(const Who& who, const std::string& name, bool anew) {
+  return ledger_.catalog.to_read(ledger_.running_task(who), name, anew);
 }
 
 void Reads::handle(const From<wire::Expire>& request) {
@@ -176,7 +229,7 @@ void Reads::handle(const From<wire::Expire>& request) {
 }
 
 void Reads::handle(const Alarm& alarm) {
-  ledger_.variable(alarm.variable).silence_accepted = true;
+  if (Variable* variable = ledger_.catalog.find(alarm.variable)) variable->silence_accepted = true;
   ledger_.news = true;
 }
 
@@ -203,7 +256,10 @@ bool Reads::pursue(Ticket ticket, OpenRead& read, const wire::Get& get) {
   StepState* state = read.variable->find(get.step);
   if (read.queried && (!state || state->id != read.queried->first)) {
     if (!read.waiting) return false;  // It may have found its blocks in time.
-    throw Error(ErrorCode::missing, "the step has been deleted meanwhile. Put it again first.");
+    if (read.variable->deleted(get.step)) {
+      throw Error(ErrorCode::missing, "the step has been deleted meanwhile. Put it again first.");
+    }
+    read.queried.reset();  // It has been discarded, and its writer begins again.
   }
   if (!state || !state->has_blocks) {
     read.waiting = true;
@@ -246,7 +302,7 @@ bool Reads::pursue(Ticket ticket, OpenRead& read, const wire::Next& next) {
 bool Reads::pursue(Ticket ticket, OpenRead& read, const wire::Describe& describe) {
   // A task may ask before its writer has begun. Anyone else is looking at what is there.
   const bool patient =
-      read.patience.timed || (!read.who.outside && !read.variable->writers.position(read.who));
+      read.patience.timed || (!read.who.outside && !read.variable->writers.find(read.who));
   const StepState* state = read.variable->find(describe.step);
   read.waiting = true;
   if (!state || !state->has_blocks) {

@@ -17,7 +17,9 @@ class Reads {
   void handle(const From<wire::Latest>& request);
   void handle(const From<wire::Describe>& request);
   void handle(const From<wire::Release>& request);
+  void handle(const From<wire::Keep>& request);
   void handle(const From<wire::Expire>& request);
+  void handle(const Left& notice);
   void handle(const Alarm& alarm);
   void handle(const Withdraw& notice) { close(notice.ticket); }
 
@@ -31,6 +33,8 @@ class Reads {
   bool pursue(Ticket ticket, OpenRead& read, const wire::Describe& describe);
   void pursue(Ticket ticket);
   void close(Ticket ticket);
+  Variable& named(const Who& who, const std::string& name, bool anew = true);
+  void unkeep(decltype(Ledger::keeps)::iterator keep);
 
   Ledger& ledger_;
 };

@@ -7,48 +7,50 @@ namespace {
 
 constexpr int max_ranks = 1 << 20;
 
-Task make_task(int ranks) {
-  if (ranks < 1 || ranks > max_ranks) {
+}  // namespace
+
+void Task::revive() {
+  for (int rank = 0; rank < plan().ranks; ++rank) live.emplace(rank, 0);
+}
+
+Task& Roster::add(Task::State state) {
+  if (const int ranks = state.plan.ranks; ranks < 1 || ranks > max_ranks) {
     throw Error(ErrorCode::invalid,
                 text("a task has 1 to ", max_ranks, " ranks, not ", ranks, "."));
   }
-  Task task{.ranks = ranks};
-  for (int rank = 0; rank < ranks; ++rank) task.live.emplace(rank, 0);
+  if (state.number == 0) state.number = last_number_ + 1;
+  last_number_ = std::max(last_number_, state.number);
+  Task& task = tasks_[state.plan.name];
+  task.state = std::move(state);
+  task.revive();
   return task;
 }
 
-}  // namespace
-
-void Roster::declare(const wire::TaskPlan& plan) {
-  (tasks_[plan.name] = make_task(plan.ranks)).after = plan.after;
-  has_workflow_ = true;
-}
-
-void Roster::join(const Who& who) {
+Task& Roster::join(const Who& who, const std::string& run) {
   if (who.outside && !tasks_.contains(who.task)) {
-    (tasks_[who.task] = make_task(who.ranks)).outside = true;
+    add({.plan = {who.task, who.ranks}, .run = run, .outside = true});
   }
   Task& task = at(who.task);
-  if (who.ranks != task.ranks || !task.live.contains(who.rank)) {
+  const int ranks = task.plan().ranks;
+  // An outside rank may come back after it was given up.
+  const bool is_member =
+      who.outside ? who.rank >= 0 && who.rank < ranks : task.live.contains(who.rank);
+  if (who.ranks != ranks || !is_member) {
     throw Error(
         ErrorCode::workflow,
         text(describe(who), " of ", who.ranks, " is not a running rank of that task, which ",
-             "has ", task.ranks, ". Connect from the processes that the workflow starts."));
+             "has ", ranks, ". Connect from the processes that the workflow starts."));
   }
-  task.started = true;
+  task.state.started = true;
   ++task.live[who.rank];
+  return task;
 }
 
-void Roster::leave(const Who& who) {
+bool Roster::leave(const Who& who) {
   const auto task = tasks_.find(who.task);
-  if (task != tasks_.end() && task->second.live.contains(who.rank)) --task->second.live[who.rank];
-}
-
-bool Roster::end(const std::string& name, int rank) {
-  const auto task = tasks_.find(name);
-  if (task == tasks_.end() || task->second.live.erase(rank) == 0) return false;
-  if (task->second.outside && task->second.ended()) tasks_.erase(task);
-  return true;
+  if (task == tasks_.end()) return false;
+  const auto rank = task->second.live.find(who.rank);
+  return rank != task->second.live.end() && rank->second > 0 && --rank->second == 0;
 }
 
 Task& Roster::at(const std::string& name) {
@@ -63,12 +65,28 @@ const Task* Roster::find(const std::string& name) const {
   return task == tasks_.end() ? nullptr : &task->second;
 }
 
+std::vector<std::string> Roster::of_run(const std::string& run) const {
+  std::vector<std::string> names;
+  for (const auto& [name, task] : tasks_) {
+    if (!task.state.outside && task.state.run == run) names.push_back(name);
+  }
+  return names;
+}
+
+bool Roster::take_turns(const std::string& name, const std::string& other) const {
+  const Task* one = find(name);
+  if (!one || one->plan().loop.empty()) return false;
+  const Task* two = find(other);
+  return two && two->plan().loop == one->plan().loop;
+}
+
 bool Roster::comes_after(const std::string& name, const std::string& other) const {
   std::vector<std::string> reached{name};
   for (std::size_t next = 0; next < reached.size(); ++next) {
     const Task* task = find(reached[next]);
-    if (!task || task->started) continue;
-    for (const auto& earlier : task->after) {
+    if (!task || task->state.started) continue;
+    if (take_turns(reached[next], other)) return true;
+    for (const auto& earlier : task->plan().after) {
       if (earlier == other) return true;
       if (std::ranges::count(reached, earlier) == 0) reached.push_back(earlier);
     }

@@ -1,49 +1,69 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <unordered_map>
 
 #include "server/ids.hpp"
 
 namespace hetstage::server {
 
-/// A task of the workflow, or the ranks of one program outside it.
-struct Task {
-  std::vector<std::string> after;
-  bool outside = false;
-  bool started = false;
-  int ranks = 1;
-  std::unordered_map<int, int> live;  ///< How many sessions each rank has that has not ended.
+class Variable;
 
+/// A task of a workflow, or the ranks of one program outside any.
+struct Task {
+  /// What is stored of it.
+  struct State {
+    wire::TaskPlan plan;
+    std::uint32_t number = 0;
+    std::string run;  ///< Whose names it uses; empty on a private service.
+    bool outside = false;
+    bool started = false;  ///< Not between the iterations of a loop.
+    bool in_job = false;
+    bool last = true;  ///< No iteration follows this one.
+    bool failed = false;
+    HETSTAGE_FIELDS(plan, number, run, outside, started, in_job, last, failed)
+  };
+
+  State state;
+  std::unordered_map<int, int> live;  ///< How many sessions each rank has that has not ended.
+  std::set<Variable*> roles;          ///< Those that it reads or writes.
+  std::map<std::string, Variable*> meanings;  ///< The names that it has used for a run's variables.
+
+  const wire::TaskPlan& plan() const { return state.plan; }
   bool ended() const { return live.empty(); }
+  /// Makes all its ranks live.
+  void revive();
 };
 
 /// Who takes part. A workflow's rank lives until the launcher says that it has ended, however often
 /// it connects; an outside rank lives until it leaves.
 class Roster {
  public:
-  void declare(const wire::TaskPlan& plan);
+  /// Gives it a number, unless it has one.
+  Task& add(Task::State state);
+  void remove(const std::string& task) { tasks_.erase(task); }
 
   /// Throws Error if the workflow has no such rank.
-  void join(const Who& who);
-  void leave(const Who& who);
-
-  /// False if it had ended before. An outside task is forgotten with its last rank.
-  bool end(const std::string& task, int rank);
+  Task& join(const Who& who, const std::string& run);
+  /// Returns whether the rank has no session left.
+  bool leave(const Who& who);
 
   /// Throws Error if there is none.
   Task& at(const std::string& name);
   const Task* find(const std::string& name) const;
   const std::map<std::string, Task>& tasks() const { return tasks_; }
+  /// The names of a run's own tasks.
+  std::vector<std::string> of_run(const std::string& run) const;
 
-  bool has_workflow() const { return has_workflow_; }
-
-  /// Whether `task` cannot start before `other` has ended.
+  /// Whether they are of one loop, and so never run together.
+  bool take_turns(const std::string& task, const std::string& other) const;
+  /// Whether `task` cannot start before the job of `other` has ended.
   bool comes_after(const std::string& task, const std::string& other) const;
 
  private:
   std::map<std::string, Task> tasks_;
-  bool has_workflow_ = false;
+  std::uint32_t last_number_ = 0;
 };
 
 }  // namespace hetstage::server

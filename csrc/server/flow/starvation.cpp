@@ -15,7 +15,7 @@ bool awaits_earlier_blocks(const OpenPut& put) {
 
 bool shed_for_room(Ledger& ledger) {
   bool any = false;
-  for (auto& [name, variable] : ledger.variables) {
+  for (Variable& variable : ledger.variables()) {
     if (variable.kept()) continue;
     const auto before = variable.steps.size();
     for (auto& [task, reader] : variable.readers) {
@@ -40,7 +40,8 @@ bool can_be_fed(const Ledger& ledger, const OpenPut& put, const std::vector<Who>
     }
   });
   const auto can_go_on = [&](const std::string& task, int rank) {
-    return task != writer && !stuck.contains({task, rank}) &&
+    const Task* known = ledger.roster.find(task);
+    return known && known->live.contains(rank) && task != writer && !stuck.contains({task, rank}) &&
            !ledger.roster.comes_after(task, writer);
   };
   const auto will_release = [&](const auto& entry, Step step) {
@@ -49,10 +50,10 @@ bool can_be_fed(const Ledger& ledger, const OpenPut& put, const std::vector<Who>
       return !reader.holds(step, rank) || can_go_on(task, rank);
     });
   };
-  for (const auto& [name, variable] : ledger.variables) {
+  for (const Variable& variable : ledger.variables()) {
     if (variable.kept() || variable.plan->readers.empty()) continue;
     for (const auto& [step, state] : variable.steps) {
-      if (state.admitted && (state.has_blocks || state.id != put.step_id) &&
+      if (state.admitted && state.keeps == 0 && (state.has_blocks || state.id != put.step_id) &&
           std::ranges::all_of(variable.readers, [&, step = step](const auto& reader) {
             return will_release(reader, step);
           })) {

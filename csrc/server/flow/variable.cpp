@@ -15,9 +15,51 @@ Dims farther(Dims a, const Dims& b) {
 
 }  // namespace
 
-wire::VariableStatus Variable::status() const {
+Variable::Variable(const State& state, Policy policy, Mailbox& mail, Changes& changes)
+    : id(state.id),
+      run(state.run),
+      label(state.label),
+      name(qualified(run, label)),
+      policy(state.policy.value_or(policy)),
+      plan(state.plan),
+      external(state.external),
+      mail_(mail),
+      changes_(changes),
+      trimmed_(state.trimmed),
+      ever_put_(state.ever_put),
+      totals_{.steps_complete = state.steps_complete,
+              .latest_step = state.latest_step,
+              .bytes_put = state.bytes_put} {
+  writers.state = state.writers;
+}
+
+Variable::State Variable::state() const {
+  return {id,
+          run,
+          label,
+          plan ? plan->policy : std::nullopt,
+          plan,
+          external,
+          writers.state,
+          trimmed_,
+          ever_put_,
+          totals_.steps_complete,
+          totals_.latest_step,
+          totals_.bytes_put};
+}
+
+wire::VariableStatus Variable::status(bool details) const {
   auto status = totals_;
-  status.name = name;
+  status.run = run;
+  if (!steps.empty()) {
+    const StepState& last = steps.rbegin()->second;
+    status.type = last.type.text;
+    status.shape = last.shape.value_or(last.reach);
+  }
+  for (auto next = steps.begin(); details && next != steps.end(); ++next) {
+    status.bytes_held += next->second.covered * next->second.type.size_bytes;
+    if (next->second.complete) status.steps.push_back(next->first);
+  }
   status.steps_held = std::ssize(steps);
   for (const auto& [task, reader] : readers) {
     if (!reader.declared()) continue;
@@ -111,12 +153,17 @@ void Variable::check(const wire::StepHeader& header, const Dims& corner) const {
   }
 }
 
-StepState& Variable::open(const wire::StepHeader& header, std::size_t ndim, StepId new_id) {
+StepState& Variable::open(const wire::StepHeader& header, std::size_t ndim, StepId new_id,
+                          std::uint32_t writer) {
   const auto [found, created] = steps.try_emplace(header.step);
   StepState& state = found->second;
   if (created)
     state = {.id = new_id, .type = header.type, .shape = header.shape, .reach = Dims(ndim)};
   ++state.open_puts;
+  if (std::ranges::count(state.writers, writer) == 0) {
+    state.writers.push_back(writer);
+    changes_.step(*this, header.step);
+  }
   return state;
 }
 
@@ -128,25 +175,79 @@ void Variable::withdraw(Step step) {
 void Variable::commit(Step step, const Indexed& block, const Dims* corner) {
   StepState& state = steps.at(step);
   --state.open_puts;
-  state.has_blocks = ever_put_ = true;
   totals_.bytes_put += block.elements * state.type.size_bytes;
   deleted_.erase(step);
-  // Empty blocks give the shape only for want of others.
-  if (corner && block.elements > 0 && !state.has_elements) state.reach = *corner;
-  if (corner && (block.elements > 0 || !state.has_elements))
-    state.reach = farther(state.reach, *corner);
-  state.has_elements = state.has_elements || block.elements > 0;
+  absorb(state, corner, block.elements > 0);
   state.covered += block.fresh;
   if (!block.attrs.empty()) {
     std::erase(state.attrs, block.attrs);
     state.attrs.push_back(block.attrs);
   }
+  review(step, state);
+}
+
+bool Variable::recount(Step step, const Tally& found) {
+  StepState& state = steps.at(step);
+  state.admitted = true;
+  state.covered = found.fresh;
+  if (found.fresh > 0) absorb(state, state.shape ? nullptr : &found.reach, true);
+  for (const auto& attrs : found.attrs) {
+    if (std::ranges::count(state.attrs, attrs) == 0) state.attrs.push_back(attrs);
+  }
+  if (state.complete && state.shape && state.covered != product(*state.shape)) return false;
+  state.has_blocks ? review(step, state) : free(step);
+  return true;
+}
+
+void Variable::absorb(StepState& state, const Dims* corner, bool has_elements) {
+  state.has_blocks = ever_put_ = true;
+  // Empty blocks give the shape only for want of others.
+  if (corner && has_elements && !state.has_elements) state.reach = *corner;
+  if (corner && (has_elements || !state.has_elements)) state.reach = farther(state.reach, *corner);
+  state.has_elements = state.has_elements || has_elements;
+}
+
+void Variable::review(Step step, StepState& state) {
+  changes_.step(*this, step);
   if (state.complete) return;
   if (!state.shape) {
     unshaped_.insert(step);
-  } else if (state.covered == product(*state.shape)) {
+  } else if (state.discards == 0 && state.covered == product(*state.shape)) {
     complete(step, state);
   }
+}
+
+void Variable::rewind_writer(const std::string& task, std::uint32_t number) {
+  Step first_discarded = after_all_steps;
+  for (auto next = steps.lower_bound(writers.unfinished(task)); next != steps.end();) {
+    auto& [step, state] = *next++;
+    if (state.complete || std::ranges::count(state.writers, number) == 0) continue;
+    first_discarded = std::min(first_discarded, step);
+    if (state.writers.size() == 1) {
+      free(step);
+      continue;
+    }
+    for (const NodeId node : mail_.group.stores) {
+      mail_.send(node, Discard{id, step, state.id, number});
+      ++state.discards;
+      ++state.open_puts;
+    }
+  }
+  // Readers may be halfway through a stream's complete step, so that must not change any more.
+  const bool is_stream = !kept() && !plan->readers.empty();
+  writers.rewind(task, [&](Step position) {
+    const StepState* state = find(position);
+    return std::min(position + (is_stream && state && state->complete), first_discarded);
+  });
+}
+
+void Variable::uncover(const Uncovered& answer) {
+  StepState* state = find(answer.order.step);
+  if (!state || state->id != answer.order.step_id) return;
+  state->covered -= answer.elements;
+  --state->discards;
+  if (state->has_blocks) review(answer.order.step, *state);
+  withdraw(answer.order.step);
 }
 
 void Variable::unpin(Step step, StepId id) {
@@ -198,6 +299,7 @@ void Variable::erase(std::optional<Step> only) {
 
 void Variable::complete(Step step, StepState& state) {
   state.complete = true;
+  changes_.step(*this, step);
   ++totals_.steps_complete;
   totals_.latest_step = std::max(totals_.latest_step.value_or(step), step);
 }
@@ -230,6 +332,7 @@ void Variable::collect(Step first, Step last) {
 }
 
 void Variable::free(Step step) {
+  changes_.freed(steps.at(step).id);
   mail_.to_all(FreeStep{steps.at(step).id});
   unshaped_.erase(step);
   steps.erase(step);

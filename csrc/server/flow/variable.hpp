@@ -1,5 +1,6 @@
 #pragma once
 
+#include "server/flow/changes.hpp"
 #include "server/flow/reader.hpp"
 #include "server/flow/writers.hpp"
 #include "server/mailbox.hpp"
@@ -13,13 +14,19 @@ struct StepState {
   std::optional<Dims> shape;  ///< As its writers gave it.
   Dims reach;                 ///< The far corner of its blocks.
   std::vector<std::string> attrs;
-  std::int64_t covered = 0;  ///< Elements.
-  int open_puts = 0;
-  int open_gets = 0;  ///< Which keep it from being freed, unless it is deleted.
-  bool admitted = false;
   bool has_blocks = false;
   bool has_elements = false;
   bool complete = false;
+  std::vector<std::uint32_t> writers;  ///< The numbers of the tasks that have asked to put it.
+  HETSTAGE_FIELDS(id, type, shape, reach, attrs, has_blocks, has_elements, complete, writers)
+
+  // Not stored:
+  std::int64_t covered = 0;  ///< Elements.
+  int open_puts = 0;         ///< And answers to Discard that are awaited.
+  int open_gets = 0;         ///< Which keep it from being freed, unless it is deleted.
+  int keeps = 0;             ///< Those of the open gets that are a Keep.
+  int discards = 0;
+  bool admitted = false;
 
   /// Unknown for a step that was put with no shape, until that is complete.
   std::optional<Dims> final_shape() const { return shape || !complete ? shape : reach; }
@@ -42,12 +49,35 @@ struct Prospect {
 /// The steps of one variable, who writes and reads them, and when each may go.
 class Variable {
  public:
-  Variable(std::string name, Policy policy, Mailbox& mail)
-      : name(std::move(name)), policy(policy), mail_(mail) {}
+  /// What is stored of it, apart from its steps and its tasks.
+  struct State {
+    std::uint64_t id = 0;
+    std::string run;
+    std::string label;
+    std::optional<Policy> policy;
+    std::optional<wire::VariablePlan> plan;
+    bool external = false;
+    Writers::State writers;
+    Step trimmed = before_all_steps;
+    bool ever_put = false;
+    std::int64_t steps_complete = 0;
+    std::optional<Step> latest_step;
+    std::int64_t bytes_put = 0;
+    HETSTAGE_FIELDS(id, run, label, policy, plan, external, writers, trimmed, ever_put,
+                    steps_complete, latest_step, bytes_put)
+  };
 
-  const std::string name;
+  /// The policy is for want of one of its own.
+  Variable(const State& state, Policy policy, Mailbox& mail, Changes& changes);
+  State state() const;
+
+  const std::uint64_t id;
+  std::string run;    ///< The one that it belongs to, on a persistent service.
+  std::string label;  ///< Its name there.
+  std::string name;   ///< Both.
   Policy policy;
-  std::optional<wire::VariablePlan> plan;  ///< If the workflow declares it.
+  std::optional<wire::VariablePlan> plan;  ///< If a workflow declares that it writes it.
+  bool external = false;                   ///< If one declares that others do.
   Writers writers;
   std::map<std::string, Reader> readers;  ///< By task.
   std::map<Step, StepState> steps;
@@ -58,7 +88,9 @@ class Variable {
   bool silence_accepted = false;
   Step passed_in_silence = before_all_steps;
 
-  wire::VariableStatus status() const;
+  wire::VariableStatus status(bool details) const;
+  /// Whether it has steps, or writers.
+  bool in_use() const { return !steps.empty() || writers.any_live(); }
   bool ever_put() const { return ever_put_; }
   bool kept() const { return !plan || plan->keep_all; }
   bool deleted(Step step) const { return deleted_.contains(step) && !steps.contains(step); }
@@ -79,15 +111,23 @@ class Variable {
 
   /// Throws Error if the put contradicts the step's other blocks.
   void check(const wire::StepHeader& header, const Dims& corner) const;
-  StepState& open(const wire::StepHeader& header, std::size_t ndim, StepId new_id);
+  StepState& open(const wire::StepHeader& header, std::size_t ndim, StepId new_id,
+                  std::uint32_t writer);
   void withdraw(Step step);
   /// `corner` is the block's far one, if the step has no shape.
   void commit(Step step, const Indexed& block, const Dims* corner);
+  /// Takes a stored step to have the blocks that have been found. Returns false if some are
+  /// missing.
+  bool recount(Step step, const Tally& found);
   /// A get that has kept this incarnation of the step is over.
   void unpin(Step step, StepId id);
   wire::StepHeader header(Step step, const StepState& state) const {
     return {name, step, state.type, state.shape};
   }
+
+  /// Takes a task back to where its next job can begin, and discards what it has left incomplete.
+  void rewind_writer(const std::string& task, std::uint32_t number);
+  void uncover(const Uncovered& answer);
 
   /// Draws the consequences of writers having moved on.
   void settle();
@@ -104,15 +144,18 @@ class Variable {
     if (reader.plan().latest) pass_over(reader, frontier);
   }
   void erase(std::optional<Step> step);
+  void free(Step step);
 
  private:
+  void absorb(StepState& state, const Dims* corner, bool has_elements);
+  void review(Step step, StepState& state);
   void complete(Step step, StepState& state);
   void pass_over(Reader& reader, Step old_frontier);
   void trim();
   void collect(Step first, Step last);
-  void free(Step step);
 
   Mailbox& mail_;
+  Changes& changes_;
   std::set<Step> unshaped_;  ///< Steps that will be complete when they are closed.
   std::set<Step> deleted_;
   Step trimmed_ = before_all_steps;  ///< With no readers, the steps up to this one are too old.

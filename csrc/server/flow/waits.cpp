@@ -12,6 +12,22 @@ bool is_stuck(const OpenRead& read) {
   return read.patience.stuck() && variable.silence_noticed == variable.silence_accepted;
 }
 
+/// The tasks that keep one from starting.
+TaskSet predecessors(const Ledger& ledger, const Task& task) {
+  TaskSet tasks;
+  for (const auto& earlier : task.plan().after) {
+    const Task* other = ledger.roster.find(earlier);
+    if (other && !other->ended()) tasks.insert(earlier);
+  }
+  if (task.plan().loop.empty()) return tasks;
+  for (const auto& [name, other] : ledger.roster.tasks()) {
+    if (other.state.in_job && !other.ended() && other.plan().loop == task.plan().loop) {
+      tasks.insert(name);
+    }
+  }
+  return tasks;
+}
+
 }  // namespace
 
 TaskSet full_queues(const OpenPut& put) {
@@ -28,10 +44,10 @@ TaskSet full_queues(const OpenPut& put) {
 TaskSet providers(const Ledger& ledger, const OpenPut& put) {
   if (put.state == OpenPut::State::held) return full_queues(put);
   TaskSet tasks;
-  for (const auto& [name, variable] : ledger.variables) {
+  for (const Variable& variable : ledger.variables()) {
     if (variable.kept() || variable.steps.empty()) continue;
     for (const auto& [task, reader] : variable.readers) {
-      if (!reader.ended()) tasks.insert(task);
+      if (!reader.ended() && !ledger.roster.find(task)->ended()) tasks.insert(task);
     }
   }
   return tasks;
@@ -39,9 +55,9 @@ TaskSet providers(const Ledger& ledger, const OpenPut& put) {
 
 TaskSet providers(const Ledger& ledger, const OpenRead& read) {
   TaskSet tasks = read.variable->writers.tasks();
-  if (read.variable->plan || !tasks.empty()) return tasks;
-  for (const auto& [name, task] : ledger.roster.tasks()) {
-    if (!task.outside && !task.ended()) tasks.insert(name);
+  if (read.variable->plan || read.variable->external || !tasks.empty()) return tasks;
+  for (const auto& name : ledger.roster.of_run(read.variable->run)) {
+    if (!ledger.roster.find(name)->ended()) tasks.insert(name);
   }
   return tasks;
 }
@@ -58,11 +74,7 @@ WaitGraph wait_graph(const Ledger& ledger) {
     }
   });
   for (const auto& [name, task] : ledger.roster.tasks()) {
-    if (task.started) continue;
-    for (const auto& earlier : task.after) {
-      const Task* other = ledger.roster.find(earlier);
-      if (other && !other->ended()) graph.add(name, {earlier});
-    }
+    if (!task.state.started) graph.add(name, predecessors(ledger, task));
   }
   return graph;
 }
@@ -70,7 +82,7 @@ WaitGraph wait_graph(const Ledger& ledger) {
 bool is_blocked(const Ledger& ledger, const std::string& name) {
   const Task* task = ledger.roster.find(name);
   if (!task || task->ended()) return false;
-  if (!task->started) return true;
+  if (!task->state.started) return true;
   std::map<int, int> waits;
   for_each_wait(ledger, [&](Ticket, const auto& wait) {
     if (wait.who.task == name && is_stuck(wait)) ++waits[wait.who.rank];
@@ -94,26 +106,33 @@ std::string describe(const Ledger& ledger, const OpenRead& read) {
   const auto what = text("waits for ", any_step ? "the next step" : text("step ", read.step),
                          " of ", in_quotes(variable.name));
   if (variable.plan) return text(what, " from ", listed(providers(ledger, read)));
-  return what + (ledger.roster.has_workflow() ? ", which no task declares" : "");
+  if (variable.external) return what + " from outside the workflow";
+  return what + (ledger.catalog.find_run(variable.run) ? ", which no task declares" : "");
 }
 
-void report_waits(const Ledger& ledger, wire::Status& status) {
+void report_waits(const Ledger& ledger, const std::string& run, wire::Status& status) {
   for_each_wait(ledger, [&](Ticket ticket, const auto& wait) {
-    status.waits.push_back({ticket.session * 0x9e3779b97f4a7c15 + ticket.request, wait.who.task,
-                            wait.who.rank, describe(ledger, wait)});
+    const Task* task = ledger.roster.find(wait.who.task);
+    if (!run.empty() && (!task || task->state.run != run)) return;
+    status.waits.push_back({ticket.session * 0x9e3779b97f4a7c15 + ticket.request,
+                            unqualified(run, wait.who.task), wait.who.rank,
+                            describe(ledger, wait)});
   });
   std::ranges::sort(status.waits, {},
                     [](auto& wait) { return std::tie(wait.task, wait.rank, wait.id); });
   TaskSet blocked;
   for (const auto& [name, task] : ledger.roster.tasks()) {
-    if (!task.outside && is_blocked(ledger, name)) blocked.insert(name);
+    if (!task.state.outside && is_blocked(ledger, name)) blocked.insert(name);
   }
-  for (const auto& name : wait_graph(ledger).deadlocked(blocked)) {
+  for (const auto& key : wait_graph(ledger).deadlocked(blocked)) {
+    const Task& task = *ledger.roster.find(key);
+    if (!run.empty() && task.state.run != run) continue;
+    const std::string name = unqualified(run, key);
     const auto wait = std::ranges::find(status.waits, name, &wire::WaitStatus::task);
-    status.deadlock.push_back(text(
-        "task ", in_quotes(name), " ",
-        wait != status.waits.end() ? wait->text
-                                   : "starts after " + listed(ledger.roster.find(name)->after)));
+    status.deadlock.push_back(text("task ", in_quotes(name), " ",
+                                   wait != status.waits.end()
+                                       ? wait->text
+                                       : "starts after " + listed(predecessors(ledger, task))));
   }
 }
 

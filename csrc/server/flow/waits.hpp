@@ -22,8 +22,8 @@ bool is_blocked(const Ledger& ledger, const std::string& task);
 std::string describe(const Ledger& ledger, const OpenPut& put);
 std::string describe(const Ledger& ledger, const OpenRead& read);
 
-/// Fills in `waits` and `deadlock`.
-void report_waits(const Ledger& ledger, wire::Status& status);
+/// Fills in `waits` and `deadlock`, for the tasks of one run, or else for all.
+void report_waits(const Ledger& ledger, const std::string& run, wire::Status& status);
 
 /// Calls `visit` with the ticket and the record of every request that waits.
 template <class Visit>

@@ -4,59 +4,135 @@
 
 namespace hetstage::server {
 
+using Life = Writers::Mark::Life;
+
 void Writers::enlist(const std::string& task, int rank) {
-  if (ended()) {  // A new stream begins.
-    failure_.reset();
-    by_hand_ = false;
-  }
-  if (!live_[task].emplace(rank, before_all_steps).second) return;
-  census_.add(before_all_steps);
-  ++ranks_;
-  any_ = true;
+  if (ended()) state = {};  // A new stream begins.
+  state.any = true;
+  if (!crews_[task].live.contains(rank)) restore(task, rank, {});
 }
 
-void Writers::retire(const std::string& task, int rank, const std::string& failure) {
-  const auto ranks = live_.find(task);
-  if (ranks == live_.end()) return;
-  const auto retired = ranks->second.extract(rank);
-  if (!retired) return;
-  const Step position = retired.mapped();
-  census_.remove(position);
-  --ranks_;
-  if (failure.empty()) return;
-  lose(position, failure);
-  // The first to fail is the cause; the others were usually taken down with it.
-  if (!std::exchange(failure_->final, true)) failure_->text = failure;
+const Writers::Rank* Writers::find(const Who& who) const {
+  const auto crew = crews_.find(who.task);
+  if (crew == crews_.end()) return nullptr;
+  const auto rank = crew->second.live.find(who.rank);
+  return rank == crew->second.live.end() ? nullptr : &rank->second;
 }
 
-void Writers::lose(Step step, const std::string& failure) {
-  if (!failure_) failure_ = {step, failure};
-  failure_->from = std::min(failure_->from, step);
+void Writers::begin_put(const Who& who, Step step, bool is_new) {
+  Rank& rank = crews_.at(who.task).live.at(who.rank);
+  ++rank.open_puts;
+  rank.last = step;
+  if (!is_new) return;
+  rank.mark.reach = std::max(rank.mark.reach, step);
+  move(rank, step);
+}
+
+void Writers::end_put(const Who& who) {
+  auto* rank = const_cast<Rank*>(find(who));
+  if (rank && rank->open_puts > 0 && --rank->open_puts == 0) rank->settled = rank->mark.position;
 }
 
 void Writers::move(const Who& who, Step step) {
-  Step& position = live_.at(who.task).at(who.rank);
-  if (position == step) return;
-  census_.remove(position);
-  census_.add(position = step);
+  Rank& rank = crews_.at(who.task).live.at(who.rank);
+  move(rank, step);
+  rank.settled = rank.open_puts == 0 ? step : std::min(rank.settled, step);
+}
+
+void Writers::move(Rank& rank, Step step) {
+  if (rank.mark.position == step) return;
+  census_.remove(rank.mark.position);
+  census_.add(rank.mark.position = step);
+}
+
+void Writers::retire(const std::string& task, int rank, const std::string& failure) {
+  const auto crew = crews_.find(task);
+  if (crew == crews_.end()) return;
+  const auto retired = crew->second.live.extract(rank);
+  if (!retired) return;
+  Mark& mark = crew->second.gone[rank] = retired.mapped().mark;
+  mark.life = failure.empty() ? Life::done : Life::failed;
+  census_.remove(mark.position);
+  --ranks_;
+  if (failure.empty()) return;
+  lose(mark.position, failure);
+  // The first to fail is the cause; the others were usually taken down with it.
+  if (!std::exchange(state.failure->final, true)) state.failure->text = failure;
+}
+
+void Writers::lose(Step step, const std::string& failure) {
+  if (!state.failure) state.failure = {step, failure};
+  state.failure->from = std::min(state.failure->from, step);
 }
 
 void Writers::finish(const Who& who) {
   retire(who.task, who.rank);
-  by_hand_ = true;
+  state.by_hand = true;
 }
 
-std::optional<Step> Writers::position(const Who& who) const {
-  const auto ranks = live_.find(who.task);
-  if (ranks == live_.end()) return std::nullopt;
-  const auto rank = ranks->second.find(who.rank);
-  return rank == ranks->second.end() ? std::nullopt : std::optional(rank->second);
+void Writers::close_iteration(const std::string& task) {
+  auto& live = crews_.at(task).live;
+  Step next = before_all_steps;
+  for (const auto& [number, rank] : live) {
+    if (rank.mark.position >= 0) next = std::max({next, rank.mark.position, rank.mark.reach + 1});
+  }
+  for (auto& [number, rank] : live) {
+    move(rank, next);
+    rank = {{Life::live, next, next}, before_all_steps, next};
+  }
+}
+
+Step Writers::unfinished(const std::string& task) const {
+  const auto& [live, gone] = crews_.at(task);
+  Step first = after_all_steps;
+  for (const auto& [number, rank] : live) first = std::min(first, rank.mark.position);
+  for (const auto& [number, mark] : gone) {
+    if (mark.life == Life::failed) first = std::min(first, mark.position);
+  }
+  return first;
+}
+
+void Writers::rewind(const std::string& task, const std::function<Step(Step)>& resume) {
+  auto [live, marks] = std::exchange(crews_.at(task), {});
+  for (const auto& [number, rank] : live) {
+    census_.remove((marks[number] = rank.mark).position);
+    --ranks_;
+  }
+  for (const auto& [number, mark] : marks) {
+    const Step position = std::max(resume(mark.position), mark.base);
+    restore(task, number, {Life::live, position, mark.base, std::min(mark.reach, position)});
+  }
+  state = {.any = true};
+}
+
+std::optional<Writers::Mark> Writers::mark(const std::string& task, int rank) const {
+  const auto crew = crews_.find(task);
+  if (crew == crews_.end()) return std::nullopt;
+  const auto& [live, gone] = crew->second;
+  if (const auto found = live.find(rank); found != live.end()) {
+    Mark mark = found->second.mark;
+    mark.position = found->second.settled;
+    return mark;
+  }
+  return gone.contains(rank) ? std::optional(gone.at(rank)) : std::nullopt;
+}
+
+void Writers::restore(const std::string& task, int rank, const Mark& mark) {
+  Crew& crew = crews_[task];
+  if (mark.life != Life::live) {
+    crew.gone[rank] = mark;
+    return;
+  }
+  crew.gone.erase(rank);
+  crew.live[rank] = {mark, before_all_steps, mark.position};
+  census_.add(mark.position);
+  ++ranks_;
 }
 
 std::set<std::string> Writers::tasks() const {
   std::set<std::string> names;
-  for (const auto& [task, ranks] : live_) {
-    if (!ranks.empty()) names.insert(task);
+  for (const auto& [task, crew] : crews_) {
+    if (!crew.live.empty()) names.insert(task);
   }
   return names;
 }
@@ -64,10 +140,10 @@ std::set<std::string> Writers::tasks() const {
 std::string Writers::laggard(Step step) const {
   const Step lowest = floor();
   if (lowest > step) return {};
-  for (const auto& [task, ranks] : live_) {
+  for (const auto& [task, crew] : crews_) {
     std::optional<int> first;
-    for (const auto& [rank, position] : ranks) {
-      if (position == lowest) first = std::min(first.value_or(rank), rank);
+    for (const auto& [number, rank] : crew.live) {
+      if (rank.mark.position == lowest) first = std::min(first.value_or(number), number);
     }
     if (!first) continue;
     return text(in_quotes(task), " rank ", *first,

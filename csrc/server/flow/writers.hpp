@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <set>
 #include <unordered_map>
 
@@ -15,9 +16,47 @@ class Writers {
     Step from = 0;  ///< The first step that may lack the failed rank's blocks.
     std::string text;
     bool final = false;
+    HETSTAGE_FIELDS(from, text, final)
   };
 
+  /// What is stored of them all.
+  struct State {
+    bool any = false;
+    bool by_hand = false;
+    std::optional<Failure> failure;
+    HETSTAGE_FIELDS(any, by_hand, failure)
+  };
+
+  /// What is stored of one rank.
+  struct Mark {
+    enum class Life : std::uint8_t { live, done, failed };
+
+    Life life = Life::live;
+    Step position = before_all_steps;
+    Step base = before_all_steps;   ///< Earlier steps are those of earlier iterations.
+    Step reach = before_all_steps;  ///< The last step that it has ever put.
+    HETSTAGE_FIELDS(life, position, base, reach)
+  };
+
+  struct Rank {
+    Mark mark;
+    /// Of its last put in this job. It is behind the position while a restart repeats its puts.
+    Step last = before_all_steps;
+    /// The position when it last had no put under way. No put that is sent again precedes it.
+    Step settled = before_all_steps;
+    std::int64_t open_puts = 0;
+  };
+
+  State state;
+
   void enlist(const std::string& task, int rank);
+  /// Null unless it is live.
+  const Rank* find(const Who& who) const;
+  /// Unless the put `is_new`, the rank stays where it is.
+  void begin_put(const Who& who, Step step, bool is_new);
+  /// Only a persistent service needs this.
+  void end_put(const Who& who);
+  /// Forward or back.
   void move(const Who& who, Step step);
 
   /// The rank puts no more. `failure` says why, if that is not by its own choice.
@@ -26,38 +65,53 @@ class Writers {
   /// A put of this step has been cut short. `failure` stands until a rank retires with its own.
   void lose(Step step, const std::string& failure);
 
-  /// Drops what is known of a task that has ended and cannot return.
-  void forget(const std::string& task) { live_.erase(task); }
+  /// Moves all ranks of the task past all that any has put.
+  void close_iteration(const std::string& task);
+  /// The first step that some rank of the task has neither moved past nor finished.
+  Step unfinished(const std::string& task) const;
+  /// Brings all ranks of the task back, each at `resume(its position)`.
+  void rewind(const std::string& task, const std::function<Step(Step)>& resume);
 
-  bool knows(const std::string& task) const { return live_.contains(task); }
-  std::optional<Step> position(const Who& who) const;
+  /// Drops what is known of a task that has ended and cannot return.
+  void forget(const std::string& task) { crews_.erase(task); }
+
+  std::optional<Mark> mark(const std::string& task, int rank) const;
+  void restore(const std::string& task, int rank, const Mark& mark);
+
+  bool knows(const std::string& task) const { return crews_.contains(task); }
 
   /// No rank will put a step below this one.
   Step floor() const { return census_.lowest(); }
   /// The same, were it not for ranks that have put nothing so far.
   Step speaking_floor() const { return census_.lowest(0); }
 
+  bool any_live() const { return ranks_ > 0; }
   /// Whether there have been writers, and none is left.
-  bool ended() const { return any_ && ranks_ == 0; }
-  bool finished_by_hand() const { return ended() && by_hand_; }
-  bool only(const Who& who) const { return ranks_ == 1 && position(who); }
+  bool ended() const { return state.any && ranks_ == 0; }
+  bool finished_by_hand() const { return ended() && state.by_hand; }
+  bool only(const Who& who) const { return ranks_ == 1 && find(who); }
+  /// Those with a live rank.
   std::set<std::string> tasks() const;
 
   /// The failure that `step` may have suffered from, if any.
   const Failure* failure(Step step) const {
-    return failure_ && failure_->from <= step ? &*failure_ : nullptr;
+    return state.failure && state.failure->from <= step ? &*state.failure : nullptr;
   }
 
   /// Names a rank that has not moved past `step`, if there is one.
   std::string laggard(Step step) const;
 
  private:
-  std::map<std::string, std::unordered_map<int, Step>> live_;
+  struct Crew {
+    std::unordered_map<int, Rank> live;
+    std::unordered_map<int, Mark> gone;
+  };
+
+  void move(Rank& rank, Step step);
+
+  std::map<std::string, Crew> crews_;
   Census census_;
   int ranks_ = 0;
-  bool any_ = false;
-  bool by_hand_ = false;
-  std::optional<Failure> failure_;
 };
 
 }  // namespace hetstage::server

@@ -18,7 +18,7 @@ std::int64_t elements_in(const std::vector<Lattice>& windows, const Box& box) {
 void Index::handle(const CommitRecord& record) {
   Entry& entry = steps_[record.step_id];
   const BlockId id = record.block.id;
-  entry.blocks[id] = {record.block, record.cut.volume()};
+  entry.blocks[id] = {record.block, record.cut.volume(), record.writer};
   const auto covered_before = entry.mosaic.lay({record.cut, id});
   std::int64_t fresh = record.cut.volume();
   for (const auto& tile : covered_before) {
@@ -65,6 +65,33 @@ void Index::handle(const Unprobe& order) {
     }
   }
   unpark(order.ticket);
+}
+
+void Index::handle(const Discard& order) {
+  Uncovered answer{order};
+  const auto found = steps_.find(order.step_id);
+  if (found == steps_.end()) return mail_.to_flow(answer);
+  Entry& entry = found->second;
+  std::vector<Mosaic::Tile> tiles;
+  for (const auto& [id, listed] : entry.blocks) {
+    entry.mosaic.find(listed.block.box, [&, id = id](const Mosaic::Tile& tile) {
+      if (tile.owner == id) tiles.push_back(tile);
+    });
+  }
+  entry.mosaic = {};
+  for (const auto& tile : tiles) {
+    if (entry.blocks.at(tile.owner).writer != order.writer) {
+      entry.mosaic.lay(tile);
+      continue;
+    }
+    answer.elements += tile.box.volume();
+    hide(entry, tile.owner, tile.box);
+    for (const Ticket ticket : entry.parked) {
+      auto& [probe, missing] = waiting_.at(ticket);
+      missing += elements_in(probe.windows, tile.box);
+    }
+  }
+  mail_.to_flow(answer);
 }
 
 void Index::handle(const FreeStep& order) {

@@ -18,12 +18,14 @@ class Index {
   void handle(const CommitRecord& record);
   void handle(const Probe& probe);
   void handle(const Unprobe& order);
+  void handle(const Discard& order);
   void handle(const FreeStep& order);
 
  private:
   struct Listed {
     BlockRef block;
     std::int64_t visible = 0;  ///< Elements in this cell that no later block hides.
+    std::uint32_t writer = 0;
   };
   struct Entry {
     Mosaic mosaic;

@@ -2,23 +2,27 @@
 
 namespace hetstage::server {
 
-void Registrar::enter(Ticket ticket, const wire::StepHeader& header, StepId step_id,
+void Registrar::enter(const Admitted& admitted, const wire::StepHeader& header,
                       const BlockRef& block, std::string attrs) {
+  const Ticket ticket = admitted.ticket;
   const auto cells = cells_.meeting(header, block.box);
   Indexed result{ticket, block.box.volume(), 0, std::move(attrs)};
   if (cells.empty()) return mail_.to_flow(std::move(result));
   entering_[ticket] = {std::move(result), cells.size()};
   for (const auto& [owner, box] : cells) {
-    mail_.send(owner, CommitRecord{ticket, step_id, block, intersection(block.box, box)});
+    mail_.send(owner, CommitRecord{ticket, admitted.step_id, block, intersection(block.box, box),
+                                   admitted.writer});
   }
 }
 
 void Registrar::handle(const Recorded& receipt) {
-  auto& [result, cells_left] = entering_.at(receipt.ticket);
+  const auto found = entering_.find(receipt.ticket);
+  if (found == entering_.end()) return;  // Of a block that has been recovered.
+  auto& [result, cells_left] = found->second;
   result.fresh += receipt.fresh;
   if (--cells_left > 0) return;
   mail_.to_flow(std::move(result));
-  entering_.erase(receipt.ticket);
+  entering_.erase(found);
 }
 
 }  // namespace hetstage::server

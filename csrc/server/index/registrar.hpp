@@ -12,7 +12,7 @@ class Registrar {
  public:
   explicit Registrar(Mailbox& mail) : mail_(mail), cells_(mail.group) {}
 
-  void enter(Ticket ticket, const wire::StepHeader& header, StepId step_id, const BlockRef& block,
+  void enter(const Admitted& admitted, const wire::StepHeader& header, const BlockRef& block,
              std::string attrs);
   void handle(const Recorded& receipt);
 

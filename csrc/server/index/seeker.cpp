@@ -105,7 +105,10 @@ void Seeker::end_round(Search& search) {
   // What the first cells said may be older than the block that the last one waited for.
   if (search.stalled && search.several_cells) return begin_round(search);
   if (search.description) {
-    for (const auto& [id, block] : search.blocks) search.description->blocks.push_back(block.box);
+    for (const auto& [id, block] : search.blocks) {
+      search.description->blocks.push_back(block.box);
+      search.description->hosts.push_back(mail_.group.hosts.at(block.home));
+    }
     mail_.answer(ticket, std::move(*search.description));
   } else {
     auto fragments = overlay(search.blocks, search.query.region);

@@ -95,8 +95,9 @@ Links::Link& Links::open(NodeId node) {
 
 void Links::lose(NodeId node, const std::string& how) {
   if (end_) return;
-  end_ = {ErrorCode::server_failed, text(name(node), " ", how, ". (Seen by ", name(self_),
-                                         ".) The staged data is lost; see the ", "service's log.")};
+  end_ = {ErrorCode::server_failed,
+          text(name(node), " ", how, ". (Seen by ", name(self_), ".) The staged data is ",
+               is_persistent_ ? "kept" : "lost", "; see the service's log.")};
 }
 
 }  // namespace hetstage::server

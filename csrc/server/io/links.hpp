@@ -20,8 +20,11 @@ class Links {
   /// suspended as a whole does not take itself for dead when it goes on.
   static constexpr int patience_ticks = 10;
 
-  Links(NodeId self, wire::Directory directory, Poller& poller)
-      : self_(self), directory_(std::move(directory)), poller_(poller) {}
+  Links(NodeId self, wire::Directory directory, Poller& poller, bool is_persistent)
+      : self_(self),
+        directory_(std::move(directory)),
+        poller_(poller),
+        is_persistent_(is_persistent) {}
 
   void send(NodeId node, std::string_view message);
   /// Takes over a session that has turned out to be a server's.
@@ -56,6 +59,7 @@ class Links {
   NodeId self_;
   wire::Directory directory_;
   Poller& poller_;
+  bool is_persistent_;
   std::map<NodeId, Link> links_;
   std::set<NodeId> unflushed_;
   std::optional<wire::Failure> end_;

@@ -30,10 +30,11 @@ Doors::Doors(const std::string& endpoint, const std::string& interface)
 Server::Server(const Config& config, const wire::Directory& directory, Doors doors,
                Carrier& carrier)
     : group_(config.group),
+      is_persistent_(config.is_persistent()),
       tick_period_(tick_period(config.silence_seconds)),
       doors_(std::move(doors)),
       carrier_(carrier),
-      links_(group_.self, directory, poller_),
+      links_(group_.self, directory, poller_, config.is_persistent()),
       node_(config, *this),
       sessions_(config, directory.token, poller_, links_, node_) {
   poller_.add(doors_.local.get(), {Source::listener, 0});
@@ -51,16 +52,20 @@ std::optional<std::string> Server::run(int stop_fd, bool awaits_owner) {
   }
   const auto start = next_tick_ = Clock::now();
   try {
+    node_.settle();
+    links_.flush();
     while (!end_) {
       turn();
       const bool forlorn =
           awaits_owner && !sessions_.owner_came() && Clock::now() > start + owner_patience;
       if (sessions_.owner_left() || forlorn) end_ = stopped();
-      if (links_.end()) end_ = links_.end();
+      if (!end_) end_ = links_.end();
     }
   } catch (const std::exception& error) {
     end_ = {ErrorCode::server_failed,
             text(links_.name(group_.self), " has failed: ", error.what())};
+    // The answers that are queued may rest on changes that have not reached the journal.
+    if (is_persistent_) return end_->message;
   }
   links_.announce(*end_);
   sessions_.announce(*end_);
@@ -68,6 +73,8 @@ std::optional<std::string> Server::run(int stop_fd, bool awaits_owner) {
 }
 
 void Server::set_alarm(const Alarm& alarm) { alarms_.emplace_back(Clock::now() + 1s, alarm); }
+
+void Server::stop() { end_ = stopped(); }
 
 void Server::turn() {
   poller_.wait(timeout_ms(), [this](Poller::Key key, bool input) {

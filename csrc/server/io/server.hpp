@@ -35,12 +35,14 @@ class Server final : Host {
   void forward(NodeId node, std::string_view message) override { links_.send(node, message); }
   void transfer(const Transfer& transfer) override { carrier_.order(transfer); }
   void set_alarm(const Alarm& alarm) override;
+  void stop() override;
 
   void turn();
   void handle(Poller::Key key, bool input);
   int timeout_ms() const;
 
   const Group group_;
+  const bool is_persistent_;
   const Clock::duration tick_period_;
   Doors doors_;
   Carrier& carrier_;

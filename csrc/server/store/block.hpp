@@ -72,6 +72,7 @@ struct Block {
   std::optional<wire::Failure> loss;
   std::vector<ReplicaPtr> replicas;
   std::set<NodeId> importers;
+  std::string record;  ///< What a persistent service stores of it.
 };
 
 using BlockPtr = std::shared_ptr<Block>;

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "server/mailbox.hpp"
-#include "server/store/memory.hpp"
+#include "server/store/inventory.hpp"
 #include "server/workers.hpp"
 
 namespace hetstage::server {
@@ -12,6 +12,7 @@ struct Context {
   Mailbox& mail;
   Memory& memory;
   Workers& workers;
+  Inventory& inventory;
 
   /// Gives the space its memory or disk, on a worker if that is slow, and then calls `done`.
   void back(const SpacePtr& space, std::function<void(const Workers::Outcome&)> done) const {

@@ -20,8 +20,7 @@ void check_put(const wire::Put& put) {
       (shape && shape->size() != box.ndim())) {
     refuse("the box, the shape and the layout differ in their number of axes.");
   }
-  if (!fits(box.lo) || !fits(shape.value_or(box.hi), type.size_bytes) || !fits(box.hi) ||
-      !fits(box.shape(), type.size_bytes)) {
+  if (!put.size_bytes() || !fits(shape.value_or(box.hi), type.size_bytes)) {
     refuse("an extent is negative, or the array has more than 2**60 bytes.");
   }
   if (shape && !Box::whole(*shape).contains(box)) {
@@ -61,6 +60,7 @@ void Gate::handle(Admitted& admitted) {
   if (passing.put->data && passing.store != mail_.group.self) {
     context_.memory.stats().network_bytes += std::ssize(*passing.put->data);
   }
+  if (!admitted.name.empty()) passing.put->header.name = std::move(admitted.name);
   mail_.send(passing.store, Lodge{passing.who, std::move(*passing.put), std::move(admitted)});
   passing.put.reset();
 }

@@ -85,9 +85,13 @@ void Intake::hand_over(Ticket ticket, SpacePtr space) {
 }
 
 void Intake::commit(Ticket ticket) {
-  const auto entry = arriving_.extract(ticket);
-  if (!entry) return;  // Retracted while its bytes were on their way.
-  auto& [lodge, lent, recalled, space] = entry.mapped();
+  const auto found = arriving_.find(ticket);
+  if (found == arriving_.end()) return;  // Retracted while its bytes were on their way.
+  auto& [lodge, lent, recalled, space] = found->second;
+  std::string record = lodge.put.box.empty() ? "" : inventory_.describe(lodge.put, lodge.admitted);
+  const auto enter = [&] { inventory_.enter(lodge.admitted.block, record, *space); };
+  if (!record.empty() && !mail_.attempt(ticket, enter)) return;
+  const auto entry = arriving_.extract(found);
   if (lent) {
     lent->space = std::move(space);
     lent->loan.reset();
@@ -96,14 +100,15 @@ void Intake::commit(Ticket ticket) {
   }
   // Before the index tells a waiting reader, so that the reader can call off what comes too late.
   if (const BlockPtr block = shelve(lodge, std::move(space))) {
+    block->record = std::move(record);
     reorganizer_.arrive(block, lodge.put.header.name, lodge.admitted);
   }
 }
 
 BlockPtr Intake::shelve(Lodge& lodge, SpacePtr space) {
   auto& [who, put, admitted] = lodge;
-  registrar.enter(admitted.ticket, put.header, admitted.step_id,
-                  {admitted.block, mail_.group.self, put.box, put.order}, std::move(put.attrs));
+  registrar.enter(admitted, put.header, {admitted.block, mail_.group.self, put.box, put.order},
+                  std::move(put.attrs));
   if (put.box.empty()) return nullptr;
   const auto& type = put.header.type;
   const auto block = std::make_shared<Block>(admitted.block, admitted.step_id, type,

@@ -13,6 +13,7 @@ class Intake {
   Intake(const Context& context, Shelf& shelf, Leases& leases, Freight& freight,
          Reorganizer& reorganizer)
       : mail_(context.mail),
+        inventory_(context.inventory),
         shelf_(shelf),
         leases_(leases),
         freight_(freight),
@@ -45,6 +46,7 @@ class Intake {
   BlockPtr shelve(Lodge& lodge, SpacePtr space);
 
   Mailbox& mail_;
+  Inventory& inventory_;
   Shelf& shelf_;
   Leases& leases_;
   Freight& freight_;

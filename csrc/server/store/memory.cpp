@@ -6,7 +6,7 @@ namespace hetstage::server {
 
 Memory::Memory(const Config& config)
     : config_(config),
-      pool_(config.memory_bytes, config.spill_folder),
+      pool_(config.memory_bytes, config.spill_folder, config.keep_folder),
       stats_{.memory_bytes = config.memory_bytes} {}
 
 std::int64_t Memory::disk_room() const {
@@ -22,10 +22,20 @@ SpacePtr Memory::take(std::int64_t bytes, Use use) {
     throw Error(ErrorCode::full, text("the system refused the server ", size_text(bytes), " (",
                                       error.what(), "). Raise its limits, or put less."));
   }
-  count(use, bytes);
+  return own(extent, use);
+}
+
+SpacePtr Memory::inherit(const wire::Place& place, bool on_disk, std::int64_t bytes) {
+  return own(pool_.inherit(place.segment, on_disk, place.offset, bytes),
+             on_disk ? Use::spill : Use::block);
+}
+
+SpacePtr Memory::own(const pool::Extent& extent, Use use) {
+  count(use, extent.size_bytes);
   return SpacePtr(new Space{extent, use}, [this](const Space* space) {
     count(space->use, -space->size_bytes());
-    space->use == Use::spill ? discarded_.push_back(space->extent) : pool_.free(space->extent);
+    const bool is_punched = space->use == Use::spill && !pool_.is_sealed(space->extent);
+    is_punched ? discarded_.push_back(space->extent) : pool_.free(space->extent);
     delete space;
   });
 }

@@ -47,6 +47,10 @@ class Memory {
 
   /// Whether it fits is the caller's business. Throws Error if the system refuses.
   SpacePtr take(std::int64_t bytes, Use use);
+  /// What an earlier server has left. Throws std::runtime_error if it is not there.
+  SpacePtr inherit(const wire::Place& place, bool on_disk, std::int64_t bytes);
+  void drop_the_rest() { pool_.drop_the_rest(); }
+  void unseal() { pool_.unseal(); }
   static bool is_quick_to_back(const Space& space);
 
   /// Takes the disk to be full, until `forgive_disk`.
@@ -69,6 +73,7 @@ class Memory {
   std::int64_t used_bytes() const {
     return stats_.resident_bytes + stats_.replica_bytes + stats_.transit_bytes;
   }
+  SpacePtr own(const pool::Extent& extent, Use use);
   void count(Use use, std::int64_t bytes);
 
   const Config& config_;

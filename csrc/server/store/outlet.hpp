@@ -46,7 +46,7 @@ class Outlet {
     PluginPolicy::Choice plugin;
 
     Demand demand() const {
-      return {request.get.name, request.who.task, found.query.step_id, found.query.policy};
+      return {found.query.header.name, request.who.task, found.query.step_id, found.query.policy};
     }
     bool reader_can_run_plugin() const { return !request.get.form.plugin_digest.empty(); }
   };

@@ -18,7 +18,7 @@ PluginPolicy::Choice PluginPolicy::choose(const Locate& request, const Found& fo
   const bool ahead = query.policy == Policy::sahr || query.policy == Policy::rasia;
   if (ahead && !query.region.windows.empty()) {
     const auto outcome = !result ? Result::miss : result->ready() ? Result::hit : Result::late;
-    patterns_.note(request.get.name, request.who.task,
+    patterns_.note(found.query.header.name, request.who.task,
                    {.plugin = form.plugin, .selection = request.get.selection},
                    query.region.windows.front().bounds(), query.step_id, outcome);
   }

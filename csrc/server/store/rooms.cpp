@@ -85,7 +85,7 @@ void Rooms::starve(Ticket ticket, Request& request, bool fits) {
   if (verdict && verdict->kind == Verdict::Kind::late)
     throw Error(ErrorCode::timeout, verdict->reason);
   const bool busy = context_.workers.busy(Lane::io) || context_.workers.busy(Lane::plugin) ||
-                    leases_.any_brief() || freight_.busy();
+                    context_.workers.busy(Lane::backup) || leases_.any_brief() || freight_.busy();
   const Starved lack{ticket, ++last_serial_, fits, busy, leases_.viewers()};
   if (!request.starved || !same_lack(*request.starved, lack)) {
     context_.mail.to_flow(*(request.starved = lack));

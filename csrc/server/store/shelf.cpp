@@ -16,6 +16,12 @@ void Shelf::add(const BlockPtr& block) {
   blocks_[block->id] = block;
   steps_[block->step_id].insert(block->id);
   if (block->space && block->space->use == Use::block) in_memory_.insert(block->id);
+  if (pinned_) pinned_->push_back(block);
+}
+
+void Shelf::begin_pinning() {
+  pinned_.emplace();
+  for (const auto& [id, block] : blocks_) pinned_->push_back(block);
 }
 
 BlockPtr Shelf::find(BlockId id) const {
@@ -95,6 +101,11 @@ void Shelf::spill(const BlockPtr& block) {
       [this, block, from, to](const Workers::Outcome& error) {
         spilling_bytes_ -= from->size_bytes();
         if (!error.empty()) return memory_.blame_disk(error);
+        try {
+          if (find(block->id)) context_.inventory.enter(block->id, block->record, *to);
+        } catch (const Error& lack) {
+          return memory_.blame_disk(lack.what());
+        }
         from->orphan = true;
         block->space = to;
         in_memory_.erase(block->id);
@@ -126,6 +137,7 @@ void Shelf::handle(const FreeStep& order) {
 void Shelf::remove(BlockId id) {
   const auto entry = blocks_.extract(id);
   const Block& block = *entry.mapped();
+  context_.inventory.erase(id);
   if (block.space) block.space->orphan = true;
   if (block.loan) context_.mail.post(Returned{*block.loan});
   for (const auto& replica : block.replicas) replica->drop();

@@ -36,6 +36,10 @@ class Shelf {
   /// Makes it one of the first to go.
   void track(const std::shared_ptr<Derived>& derived);
 
+  /// Gives all blocks that are on the shelf at any time between these two.
+  void begin_pinning();
+  std::deque<BlockPtr> end_pinning() { return *std::exchange(pinned_, std::nullopt); }
+
   void handle(const Overwritten& notice);
   void handle(const FreeStep& order);
 
@@ -51,6 +55,7 @@ class Shelf {
   std::list<std::weak_ptr<Derived>> derived_;  ///< Oldest first.
   std::size_t derived_after_sweep_ = 0;
   std::int64_t spilling_bytes_ = 0;
+  std::optional<std::deque<BlockPtr>> pinned_;
 };
 
 }  // namespace hetstage::server

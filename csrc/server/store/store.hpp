@@ -3,13 +3,18 @@
 #include "server/store/exporter.hpp"
 #include "server/store/gate.hpp"
 #include "server/store/outlet.hpp"
+#include "server/store/packer.hpp"
+#include "server/store/restocker.hpp"
 
 namespace hetstage::server {
 
 /// The bytes on this server: their memory, their replicas, and the ways in and out.
 struct Store {
   Store(const Config& config, Mailbox& mail)
-      : memory(config), workers(config.threads), context{config, mail, memory, workers} {}
+      : memory(config),
+        workers(config.threads),
+        inventory(config),
+        context{config, mail, memory, workers, inventory} {}
 
   /// A worker may be in any of the members.
   ~Store() { workers.stop(); }
@@ -31,13 +36,16 @@ struct Store {
   /// Those that handle messages.
   auto parts() {
     return std::tie(gate, intake, intake.rooms, intake.registrar, outlet, importer, exporter,
-                    reorganizer, plugins.cache, shelf, leases);
+                    reorganizer, plugins.cache, shelf, leases, restocker, packer);
   }
 
   Memory memory;
   Workers workers;
+  Inventory inventory;
   const Context context;
   Shelf shelf{context};
+  Restocker restocker{context, shelf};
+  Packer packer{context, shelf};
   Leases leases{context};
   Freight freight{context};
   Reorganizer reorganizer{context, shelf};

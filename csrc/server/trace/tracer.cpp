@@ -2,7 +2,7 @@
 
 namespace hetstage::server {
 
-Tracer::Tracer(const TraceSettings& settings) {
+Tracer::Tracer(const TraceSettings& settings, std::string run) : run_(std::move(run)) {
   using namespace std::chrono;
   const auto age = system_clock::now().time_since_epoch() - duration<double>(settings.epoch);
   origin_ = steady_clock::now() - duration_cast<steady_clock::duration>(age);
@@ -30,11 +30,9 @@ void Tracer::handle(const From<wire::Put>& request) {
   const auto& [name, step, type, shape] = put.header;
   Call* call = begin(request.ticket, request.who, put.reserve ? "reserve" : "put", name, step);
   // The request is yet to be checked, and may be refused.
-  if (!call || put.box.hi.size() != put.box.ndim() || !fits(put.box.lo) || !fits(put.box.hi) ||
-      type.size_bytes < 1 || !fits(put.box.shape(), type.size_bytes)) {
-    return;
-  }
-  call->row.bytes = put.box.volume() * type.size_bytes;
+  const auto bytes = call ? put.size_bytes() : std::nullopt;
+  if (!bytes) return;
+  call->row.bytes = *bytes;
   if (!file_) return;
   call->row.layout = layout_text(Arrangement{put.order});
   call->row.box = to_string(put.box);
@@ -117,7 +115,7 @@ void Tracer::handle(const Disconnected& notice) {
 }
 
 void Tracer::handle(const Held& notice) {
-  if (!file_) return;
+  if (!file_ || !is_own(notice.hold.writer)) return;
   if (notice.begins) {
     holds_[notice.hold] = now();
   } else if (const auto entry = holds_.extract(notice.hold)) {
@@ -185,7 +183,7 @@ Tracer::Call* Tracer::begin(Ticket ticket, const Who& who, std::string_view op,
   if (who.outside && !file_) return nullptr;
   Call& call = calls_[ticket];
   call.outside = who.outside;
-  if (!who.outside) call.row.task = who.task;
+  if (!who.outside) call.row.task = unqualified(run_, who.task);
   call.row.rank = who.outside ? who.pid : who.rank;
   call.row.op = op;
   call.row.variable = std::move(variable);
@@ -224,17 +222,19 @@ void Tracer::count(const TraceRow& row) {
 }
 
 void Tracer::name(StepId step_id, const wire::StepHeader& header) {
-  if (file_) steps_.try_emplace(step_id, header.name, header.step);
+  if (file_ && is_own(header.name)) {
+    steps_.try_emplace(step_id, unqualified(run_, header.name), header.step);
+  }
 }
 
 void Tracer::write_hold(const Hold& hold, double start, std::string_view error) {
-  file_->write({.task = hold.writer,
+  file_->write({.task = unqualified(run_, hold.writer),
                 .op = "hold",
-                .variable = hold.variable,
+                .variable = unqualified(run_, hold.variable),
                 .step = hold.step,
                 .start = start,
                 .wait = now() - start,
-                .detail = hold.reader,
+                .detail = unqualified(run_, hold.reader),
                 .error = error});
 }
 

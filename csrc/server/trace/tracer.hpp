@@ -15,7 +15,8 @@ namespace hetstage::server {
 /// Only `await_open` blocks.
 class Tracer {
  public:
-  explicit Tracer(const TraceSettings& settings);
+  /// On a persistent service it is for one `run`, whose names it writes unqualified.
+  explicit Tracer(const TraceSettings& settings, std::string run = {});
   ~Tracer() { close(); }
 
   /// Throws std::system_error if there is a file, and it cannot be written.
@@ -60,6 +61,7 @@ class Tracer {
   };
 
   double now() const;
+  bool is_own(const std::string& name) const { return name.starts_with(qualified(run_, {})); }
   Call* find(Ticket ticket);
   /// Null if the call is of no interest.
   Call* begin(Ticket ticket, const Who& who, std::string_view op, std::string variable, Step step);
@@ -68,6 +70,7 @@ class Tracer {
   void name(StepId step_id, const wire::StepHeader& header);
   void write_hold(const Hold& hold, double start, std::string_view error = {});
 
+  std::string run_;
   std::chrono::steady_clock::time_point origin_;
   std::optional<TraceFile> file_;
   ByTicket<Call> calls_;

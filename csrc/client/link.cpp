@@ -1,0 +1,206 @@
+#include "client/link.hpp"
+
+#include <sys/eventfd.h>
+
+#include <filesystem>
+#include <random>
+#include <thread>
+
+#include "wire/text.hpp"
+
+namespace hetstage::client {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr double tcp_silence_seconds = 15;
+
+/// Ends the thread's attempt to connect.
+struct Closed {};
+
+}  // namespace
+
+wire::Reply exchange(std::shared_ptr<Connection> connection, const wire::Request& request,
+                     const Wait& wait) {
+  Call call(std::move(connection), request);
+  wire::Reply reply = call.await(wait);
+  call.settle();
+  return reply;
+}
+
+std::shared_ptr<Link> Link::open(const Route& route, wire::Hello hello, const Wait& wait) {
+  const auto link = std::make_shared<Link>();
+  std::random_device random;
+  hello.pid = ::getpid();
+  hello.self = std::uint64_t{random()} << 32 | random();
+  link->route_ = route;
+  link->hello_ = std::move(hello);
+  while (!link->connection_) {
+    try {
+      link->connection_ = link->greet(wait, link->welcome_);
+    } catch (const Error& error) {
+      // It may have met the last moments of a service that is about to be replaced.
+      const bool late = wait.deadline && Clock::now() >= *wait.deadline;
+      if (error.code() != ErrorCode::server_failed || late || route.address.starts_with('@')) throw;
+    }
+    link->route_.directory.clear();
+  }
+  if (link->is_persistent()) {
+    link->route_.address = std::filesystem::absolute(route.address);
+    link->alarm_ = Descriptor(checked(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd"));
+    std::thread(&Link::watch, link).detach();
+  }
+  return link;
+}
+
+std::shared_ptr<Connection> Link::connection() {
+  const auto locked = lock();
+  if (connection_) return connection_;
+  const wire::Failure& failure = end_ ? *end_ : outage_;
+  throw Error(failure.code, failure.message);
+}
+
+std::shared_ptr<Connection> Link::close(const Wait& patience) {
+  if (hello_.pid != ::getpid()) return nullptr;
+  auto locked = lock();
+  changed_.wait_until(locked, *patience.deadline, [&] { return end_ || connection_; });
+  end_ = {ErrorCode::unavailable, closed_text};
+  if (alarm_) ::eventfd_write(alarm_.get(), 1);
+  changed_.notify_all();
+  return std::move(connection_);
+}
+
+std::unique_lock<std::mutex> Link::lock() {
+  // The thread may have held the mutex when this process was forked.
+  if (is_persistent() && hello_.pid != ::getpid()) throw_inherited();
+  return std::unique_lock(mutex_);
+}
+
+std::shared_ptr<Connection> Link::greet(const Wait& wait, wire::Welcome& welcome) {
+  const auto connection = reach(route_, hello_, wait);
+  const double least_limit = connection->over_tcp() ? tcp_silence_seconds : 0;
+  connection->limit_silence(least_limit);
+  welcome = expect<wire::Welcome>(exchange(connection, hello_, wait));
+  connection->limit_silence(welcome.silence_seconds > 0 ? welcome.silence_seconds : least_limit);
+  return connection;
+}
+
+void Link::watch() {
+  for (auto locked = lock(); !end_;) {
+    auto watched = connection_;
+    locked.unlock();
+    const auto failure = watched->await_loss(alarm_.get());
+    watched.reset();
+    locked.lock();
+    if (!failure || end_) continue;
+    connection_.reset();
+    if (failure->code != ErrorCode::server_failed) {
+      end_ = failure;
+    } else {
+      outage_ = *failure;
+      outage_began_ = Clock::now();
+      for (Pending& pending : pending_) pending.call.reset();
+      // A request whose answer has come must not be sent again.
+      changed_.wait(locked, [&] { return std::ranges::none_of(pending_, &Pending::in_use); });
+      locked.unlock();
+      reconnect();
+      locked.lock();
+    }
+    changed_.notify_all();
+  }
+}
+
+void Link::reconnect() {
+  const Wait until_closed{.check_interrupt = [this] {
+    if (const auto locked = lock(); end_) throw Closed{};
+  }};
+  for (;; std::this_thread::sleep_for(50ms)) {
+    try {
+      until_closed.check_interrupt();
+      wire::Welcome welcome;
+      auto fresh = greet(until_closed, welcome);
+      const auto locked = lock();
+      if (end_) return;
+      std::vector<Call> calls;
+      for (const Pending& pending : pending_) calls.emplace_back(fresh, pending.request);
+      auto call = calls.begin();
+      for (Pending& pending : pending_) pending.call.emplace(std::move(*call++));
+      connection_ = std::move(fresh);
+      return;
+    } catch (const Closed&) {
+      return;
+    } catch (const Error& error) {
+      if (outlasts(error)) continue;
+      const auto locked = lock();
+      end_ = {error.code(), error.what()};
+      return;
+    } catch (const std::system_error&) {  // Such as too many open files, which may pass.
+    }
+  }
+}
+
+Link::Entry Link::enter(wire::Request request) {
+  const auto locked = lock();
+  if (end_) throw Error(end_->code, end_->message);
+  Pending pending{std::move(request)};
+  try {
+    if (connection_) pending.call.emplace(connection_, pending.request);
+  } catch (const Error& error) {
+    if (!outlasts(error)) throw;
+    ::eventfd_write(alarm_.get(), 1);
+  }
+  return pending_.insert(pending_.end(), std::move(pending));
+}
+
+Call Link::take(Entry entry, const Wait& wait) {
+  auto locked = lock();
+  const std::chrono::duration<double> patience(welcome_.patience_seconds);
+  for (bool first = true; !entry->call; first = false) {
+    if (end_) throw Error(end_->code, end_->message);
+    const auto remedy = text("Start it again with `hetstage serve ", route_.address, "`.");
+    if (!connection_ && Clock::now() > outage_began_ + patience) {
+      throw Error(outage_.code, text(outage_.message, " The service has not come back within ",
+                                     patience.count(), " s. ", remedy));
+    }
+    if (!first && wait.deadline && Clock::now() >= *wait.deadline) {
+      throw Error(ErrorCode::timeout, "the time ran out while the service was down. " + remedy);
+    }
+    changed_.wait_for(locked, 50ms);
+    locked.unlock();
+    if (wait.check_interrupt) wait.check_interrupt();
+    locked.lock();
+  }
+  Call call = std::move(*entry->call);
+  entry->call.reset();
+  entry->in_use = true;
+  return call;
+}
+
+void Link::give_back(Entry entry) {
+  const auto locked = lock();
+  entry->in_use = false;
+  ::eventfd_write(alarm_.get(), 1);
+  changed_.notify_all();
+}
+
+void Link::leave(Entry entry) {
+  if (hello_.pid != ::getpid()) return;
+  const auto locked = lock();
+  pending_.erase(entry);
+  if (!connection_) changed_.notify_all();
+}
+
+Errand::Errand(std::shared_ptr<Link> link, wire::Request request) {
+  if (link->is_persistent()) {
+    entry_ = link->enter(std::move(request));
+    link_ = std::move(link);
+  } else {
+    call_.emplace(link->connection(), request);
+  }
+}
+
+Errand::~Errand() {
+  if (link_) link_->leave(entry_);
+}
+
+}  // namespace hetstage::client

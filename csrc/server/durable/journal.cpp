@@ -1,0 +1,159 @@
+#include "server/durable/journal.hpp"
+
+#include <fcntl.h>
+
+#include <atomic>
+
+#include "pool/free_list.hpp"
+#include "server/durable/checksum.hpp"
+#include "wire/descriptor.hpp"
+#include "wire/text.hpp"
+
+namespace hetstage::server {
+namespace {
+
+constexpr char journal_title[24] = "hetstage-journal 1\n";
+constexpr std::uint32_t live_mark = 0x4556494c;  // "LIVE"
+constexpr std::uint32_t dead_mark = 0x44414544;  // "DEAD"
+
+/// One store, which all earlier ones precede.
+template <class T>
+void publish(T& target, T value) {
+  std::atomic_ref(target).store(value, std::memory_order_release);
+}
+
+}  // namespace
+
+struct Journal::Header {
+  char title[sizeof journal_title];
+  std::int64_t end;
+};
+
+/// Followed by its key and its value.
+struct Journal::Slot {
+  std::uint32_t mark;
+  std::uint32_t sum;
+  std::uint32_t key_bytes;
+  std::uint32_t value_bytes;
+
+  static std::int64_t size_for(std::int64_t bytes) {
+    return pool::round_up(sizeof(Slot) + bytes, 8);
+  }
+  std::int64_t size_bytes() const { return size_for(std::int64_t{key_bytes} + value_bytes); }
+  char* text() { return reinterpret_cast<char*>(this + 1); }
+  std::string_view key() { return {text(), key_bytes}; }
+  std::string_view value() { return {text() + key_bytes, value_bytes}; }
+  std::uint32_t true_sum() {
+    return checksum({text() - 8, std::size_t{8} + key_bytes + value_bytes});
+  }
+};
+
+Journal::Journal(std::filesystem::path file) : file_(std::move(file)) {
+  std::filesystem::exists(file_) ? load() : rewrite(pool::chunk_bytes);
+}
+
+void Journal::write(const std::vector<Entry>& entries) {
+  std::int64_t bytes = 0;
+  for (const auto& [key, value] : entries) {
+    if (!value.empty()) bytes += Slot::size_for(key.size() + value.size());
+  }
+  make_room(bytes);
+  const auto start = header().end;
+  auto end = start;
+  for (const auto& [key, value] : entries) {
+    if (value.empty() || value == find(key)) continue;
+    Slot& fresh =
+        slot(end) = {live_mark, 0, std::uint32_t(key.size()), std::uint32_t(value.size())};
+    std::ranges::copy(value, std::ranges::copy(key, fresh.text()).out);
+    fresh.sum = fresh.true_sum();
+    end += fresh.size_bytes();
+  }
+  publish(header().end, end);
+  for (auto at = start; at < end; at += slot(at).size_bytes())
+    keep(std::string(slot(at).key()), at);
+  for (const auto& [key, value] : entries) {
+    if (value.empty()) erase(key);
+  }
+}
+
+void Journal::erase(const std::string& key) {
+  if (const auto entry = offsets_.extract(key)) publish(slot(entry.mapped()).mark, dead_mark);
+}
+
+void Journal::make_room(std::int64_t bytes) {
+  if (header().end + bytes <= capacity_bytes_) return;
+  for (const auto& [key, offset] : offsets_) bytes += slot(offset).size_bytes();
+  rewrite(pool::round_up(2 * bytes + sizeof(Header), pool::chunk_bytes));
+}
+
+std::string_view Journal::find(const std::string& key) const {
+  const auto found = offsets_.find(key);
+  return found == offsets_.end() ? std::string_view() : slot(found->second).value();
+}
+
+void Journal::for_each(
+    const std::function<void(const std::string&, std::string_view)>& visit) const {
+  for (const auto& [key, offset] : offsets_) visit(key, slot(offset).value());
+}
+
+Journal::Header& Journal::header() const { return *reinterpret_cast<Header*>(mapping_->data()); }
+
+Journal::Slot& Journal::slot(std::int64_t offset) const {
+  return *reinterpret_cast<Slot*>(mapping_->data() + offset);
+}
+
+void Journal::load() {
+  const auto refuse = [this](const auto&... how) {
+    throw Error(ErrorCode::unavailable, text("the journal ", file_.string(), " ", how..., "."));
+  };
+  const Descriptor file(checked(::open(file_.c_str(), O_RDWR | O_CLOEXEC), file_.c_str()));
+  capacity_bytes_ = std::filesystem::file_size(file_);
+  if (capacity_bytes_ == 0 || capacity_bytes_ % pool::chunk_bytes) refuse("has been cut short");
+  mapping_ = std::make_unique<pool::Mapping>(file.get(), capacity_bytes_, true);
+  if (!std::ranges::equal(header().title, journal_title)) {
+    refuse("is damaged, or was written by a later version of hetstage");
+  }
+  const auto end = header().end;
+  if (end < std::int64_t{sizeof(Header)} || end > capacity_bytes_)
+    refuse("is damaged at its start");
+  for (std::int64_t at = sizeof(Header); at < end; at += slot(at).size_bytes()) {
+    Slot& next = slot(at);
+    if (end - at < std::int64_t{sizeof next} || end - at < next.size_bytes() ||
+        (next.mark != live_mark && next.mark != dead_mark) || next.sum != next.true_sum()) {
+      refuse("is damaged at byte ", at);
+    }
+    if (next.mark == live_mark) keep(std::string(next.key()), at);
+  }
+}
+
+void Journal::keep(const std::string& key, std::int64_t offset) {
+  const auto [entry, is_new] = offsets_.try_emplace(key, offset);
+  if (!is_new) publish(slot(std::exchange(entry->second, offset)).mark, dead_mark);
+}
+
+void Journal::rewrite(std::int64_t capacity_bytes) {
+  const std::string draft = file_.string() + ".new";
+  const Descriptor file(::open(draft.c_str(), O_RDWR | O_CREAT | O_TRUNC | O_CLOEXEC, 0600));
+  int error = file ? EINTR : errno;
+  while (error == EINTR) error = ::posix_fallocate(file.get(), 0, capacity_bytes);
+  if (error != 0) {
+    ::unlink(draft.c_str());
+    throw Error(ErrorCode::full, text("there is no room for the journal ", file_.string(), " (",
+                                      std::strerror(error),
+                                      "). Make some there, or delete steps, and lower `memory`."));
+  }
+  auto fresh = std::make_unique<pool::Mapping>(file.get(), capacity_bytes, true);
+  auto& [title, end] = *reinterpret_cast<Header*>(fresh->data());
+  std::ranges::copy(journal_title, title);
+  end = sizeof(Header);
+  for (auto& [key, offset] : offsets_) {
+    const auto bytes = slot(offset).size_bytes();
+    std::memcpy(fresh->data() + end, &slot(offset), bytes);
+    offset = std::exchange(end, end + bytes);
+  }
+  mapping_ = std::move(fresh);
+  capacity_bytes_ = capacity_bytes;
+  std::filesystem::rename(draft, file_);
+}
+
+}  // namespace hetstage::server

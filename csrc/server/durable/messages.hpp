@@ -1,0 +1,73 @@
+#pragma once
+
+// What the parts of a persistent service say to each other, besides server/messages.hpp.
+//
+//   start   Recovery -RollCall-> Restocker -CommitRecord-> Index -Recorded-> Restocker -Restocked->
+//   backup  Keeper -Pin-> Packer -Pinned-> Keeper -Pack-> Packer -Packed-> Keeper
+
+#include "server/ids.hpp"
+
+namespace hetstage::server {
+
+/// To the stores: index the blocks of these steps, which are sorted, and drop all others.
+struct RollCall {
+  std::vector<StepId> steps;
+  HETSTAGE_FIELDS(steps)
+};
+
+/// What some blocks of one step amount to.
+struct Tally {
+  StepId step_id = 0;
+  std::int64_t fresh = 0;
+  Dims reach;
+  std::vector<std::string> attrs;
+  std::string damage;
+  HETSTAGE_FIELDS(step_id, fresh, reach, attrs, damage)
+
+  void add(Tally more) {
+    fresh += more.fresh;
+    if (reach.empty()) reach = more.reach;
+    for (std::size_t axis = 0; axis < more.reach.size(); ++axis) {
+      reach[axis] = std::max(reach[axis], more.reach[axis]);
+    }
+    for (auto& text : more.attrs) {
+      if (std::ranges::count(attrs, text) == 0) attrs.push_back(std::move(text));
+    }
+    if (damage.empty()) damage = std::move(more.damage);
+  }
+};
+
+struct Restocked {
+  std::vector<Tally> tallies;
+  BlockId last_block = 0;
+  HETSTAGE_FIELDS(tallies, last_block)
+};
+
+/// To the stores: keep the blocks that there are and that come, even if they are overwritten.
+struct Pin {};
+
+struct Pinned {};
+
+/// The blocks of a backup: those of these steps, which are sorted, whose puts had begun by a time
+/// when all stores were pinning. With any block, that has all whose puts had returned before its
+/// own began.
+struct Cut {
+  std::vector<StepId> steps;
+  BlockId last_block = 0;
+  HETSTAGE_FIELDS(steps, last_block)
+};
+
+struct Pack {
+  std::string folder;
+  Cut cut;
+  HETSTAGE_FIELDS(folder, cut)
+};
+
+struct Packed {
+  std::string blocks;  ///< As they are stored in a manifest.
+  std::int64_t new_bytes = 0;
+  std::string failure;
+  HETSTAGE_FIELDS(blocks, new_bytes, failure)
+};
+
+}  // namespace hetstage::server

@@ -1,0 +1,167 @@
+#include "server/flow/chronicle.hpp"
+
+namespace hetstage::server {
+namespace {
+
+struct Meaning {
+  std::string name;
+  std::uint64_t variable = 0;
+  HETSTAGE_FIELDS(name, variable)
+};
+
+struct RunRecord {
+  Run::State state;
+  std::vector<Meaning> external;
+  HETSTAGE_FIELDS(state, external)
+};
+
+struct TaskRecord {
+  Task::State state;
+  std::vector<int> ended;
+  HETSTAGE_FIELDS(state, ended)
+};
+
+struct StepRecord {
+  std::uint64_t variable = 0;
+  Step step = 0;
+  StepState state;
+  HETSTAGE_FIELDS(variable, step, state)
+};
+
+struct ReaderRecord {
+  std::uint64_t variable = 0;
+  Reader::State state;
+  HETSTAGE_FIELDS(variable, state)
+};
+
+struct RankRecord {
+  std::uint64_t variable = 0;
+  std::string task;
+  int rank = 0;
+  std::optional<Reader::Mark> reading;
+  std::optional<Writers::Mark> writing;
+  HETSTAGE_FIELDS(variable, task, rank, reading, writing)
+};
+
+std::string run_record(const Run* run) {
+  if (!run) return {};
+  RunRecord record{run->state};
+  for (const auto& [name, variable] : run->external)
+    record.external.push_back({name, variable->id});
+  return stored(record);
+}
+
+std::string task_record(const Task* task) {
+  if (!task) return {};
+  TaskRecord record{task->state};
+  for (int rank = 0; task->live.size() + record.ended.size() < std::size_t(task->plan().ranks);
+       ++rank) {
+    if (!task->live.contains(rank)) record.ended.push_back(rank);
+  }
+  return stored(record);
+}
+
+const Reader* declared_reader(Variable& variable, const std::string& task) {
+  const Reader* reader = variable.reader(task);
+  return reader && reader->declared() ? reader : nullptr;
+}
+
+std::string rank_record(Variable& variable, const std::string& task, int rank) {
+  const Reader* reader = declared_reader(variable, task);
+  const RankRecord record{variable.id, task, rank, reader ? reader->mark(rank) : std::nullopt,
+                          variable.writers.mark(task, rank)};
+  return record.reading || record.writing ? stored(record) : "";
+}
+
+/// Calls `visit` with each record of one kind, and erases those for which it returns false. They
+/// were about to go with what they belong to.
+template <class Record, class Visit>
+void replay(Journal& journal, char kind, const Visit& visit) {
+  std::vector<Journal::Entry> strays;
+  journal.for_each([&](const std::string& key, std::string_view value) {
+    if (key.starts_with(kind) && !visit(loaded<Record>(value))) strays.push_back({key});
+  });
+  journal.write(strays);
+}
+
+}  // namespace
+
+void record(Ledger& ledger) {
+  Changes& changes = ledger.changes;
+  if (changes.runs.empty() && changes.tasks.empty() && changes.variables.empty()) return;
+  std::vector<Journal::Entry> entries;
+  std::set<std::pair<Variable*, std::string>> readers;
+  for (const auto& name : changes.runs) {
+    entries.push_back({key_of('w', name), run_record(ledger.catalog.find_run(name))});
+  }
+  for (const auto& name : changes.tasks) {
+    entries.push_back({key_of('t', name), task_record(ledger.roster.find(name))});
+  }
+  for (Variable* variable : changes.variables) {
+    entries.push_back({key_of('v', variable->id), stored(variable->state())});
+    for (const auto& [task, reader] : variable->readers) {
+      if (reader.selective()) readers.emplace(variable, task);  // Others' moves cost it steps.
+    }
+  }
+  for (const auto& [variable, step] : changes.steps) {
+    if (const StepState* state = variable->find(step)) {
+      entries.push_back({key_of('s', state->id), stored(StepRecord{variable->id, step, *state})});
+    }
+  }
+  for (const auto& [variable, task, rank] : changes.ranks) {
+    entries.push_back({key_of('m', variable->id, task, rank), rank_record(*variable, task, rank)});
+    readers.emplace(variable, task);
+  }
+  for (const auto& [variable, task] : readers) {
+    const Reader* reader = declared_reader(*variable, task);
+    entries.push_back({key_of('r', variable->id, task),
+                       reader ? stored(ReaderRecord{variable->id, reader->state()}) : ""});
+  }
+  changes.journal->write(entries);
+  changes = {changes.journal};
+}
+
+void recall(Ledger& ledger) {
+  Journal& journal = *ledger.changes.journal;
+  Catalog& catalog = ledger.catalog;
+  const auto role = [&](std::uint64_t id, const std::string& task) {
+    Variable* variable = ledger.roster.find(task) ? catalog.find(id) : nullptr;
+    if (variable) ledger.roster.at(task).roles.insert(variable);
+    return variable;
+  };
+  replay<Variable::State>(journal, 'v', [&](const Variable::State& state) {
+    catalog.add(state);
+    return true;
+  });
+  replay<RunRecord>(journal, 'w', [&](const RunRecord& record) {
+    Run& run = catalog.runs[record.state.name] = {record.state};
+    for (const auto& [name, id] : record.external) run.external[name] = catalog.find(id);
+    return true;
+  });
+  replay<TaskRecord>(journal, 't', [&](const TaskRecord& record) {
+    if (!record.state.outside && !catalog.find_run(record.state.run)) return false;
+    Task& task = ledger.roster.add(record.state);
+    for (const int rank : record.ended) task.live.erase(rank);
+    return true;
+  });
+  replay<StepRecord>(journal, 's', [&](StepRecord record) {
+    Variable* variable = catalog.find(record.variable);
+    if (variable) variable->steps[record.step] = std::move(record.state);
+    return variable != nullptr;
+  });
+  replay<ReaderRecord>(journal, 'r', [&](const ReaderRecord& record) {
+    Variable* variable = role(record.variable, record.state.plan.task);
+    if (variable) variable->readers.try_emplace(record.state.plan.task, record.state);
+    return variable != nullptr;
+  });
+  replay<RankRecord>(journal, 'm', [&](const RankRecord& record) {
+    Variable* variable = role(record.variable, record.task);
+    if (!variable) return false;
+    Reader* reader = variable->reader(record.task);
+    if (reader && record.reading) reader->restore(record.rank, *record.reading);
+    if (record.writing) variable->writers.restore(record.task, record.rank, *record.writing);
+    return true;
+  });
+}
+
+}  // namespace hetstage::server

@@ -1,0 +1,16 @@
+#pragma once
+
+// Flow control's ledger in its journal, and back. Open requests are not stored: their clients send
+// them again. Nor is what readers hold that no workflow declares.
+
+#include "server/flow/ledger.hpp"
+
+namespace hetstage::server {
+
+/// Writes what has changed. To be called before any answer that rests on it leaves the server.
+void record(Ledger& ledger);
+
+/// Fills an empty ledger. Its steps have yet to be counted.
+void recall(Ledger& ledger);
+
+}  // namespace hetstage::server

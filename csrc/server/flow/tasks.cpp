@@ -1,0 +1,319 @@
+#include "server/flow/tasks.hpp"
+
+#include <numeric>
+
+#include "wire/text.hpp"
+
+namespace hetstage::server {
+namespace {
+
+std::vector<int> chosen_ranks(std::vector<int> ranks, const Task& task) {
+  if (ranks.empty()) {
+    ranks.resize(task.plan().ranks);
+    std::iota(ranks.begin(), ranks.end(), 0);
+  }
+  return ranks;
+}
+
+std::vector<int> live_ranks(const Task& task) {
+  const auto ranks = task.live | std::views::keys;
+  return {ranks.begin(), ranks.end()};
+}
+
+Who rank_of(const Task& task, int rank) {
+  return {task.plan().name, rank, task.plan().ranks, task.state.outside};
+}
+
+}  // namespace
+
+void Tasks::handle(const From<wire::Hello>& request) {
+  const Task& task = ledger_.roster.join(request.who, request.body.run);
+  ledger_.changes.task(request.who.task);
+  joined_.insert(request.ticket.session);
+  const bool takes_loans = !ledger_.is_persistent() && !task.plan().restarts;
+  ledger_.mail.answer(request.ticket, wire::Welcome{.takes_loans = takes_loans});
+}
+
+void Tasks::handle(const From<wire::Declare>& request) {
+  const auto& [ticket, who, plans] = request;
+  const std::string name = ledger_.roster.at(who.task).state.run;
+  Run* run = ledger_.catalog.find_run(name);
+  if (name.empty() == ledger_.is_persistent()) {
+    throw Error(ErrorCode::workflow,
+                "only a run on a persistent service has a name, and each has.");
+  }
+  if (run && !name.empty() && run->state.launcher == who.task) {
+    return ledger_.mail.answer(ticket, wire::Done{});
+  }
+  if (run && (!run->suspended() || !plans.finished)) {
+    throw Error(ErrorCode::workflow, name.empty() ? "the service already runs a workflow. Start "
+                                                    "another service."
+                                                  : "the run is still going on. Wait for its end.");
+  }
+  if (!run && plans.finished) {
+    throw Error(ErrorCode::workflow,
+                "the service no longer knows this run: it has finished, or has been deleted or "
+                "lost. Run the workflow anew.");
+  }
+  if (run) {
+    resume(*run, plans);
+  } else {
+    // This is what can fail, and so it comes before anything is changed.
+    for (const auto& plan : plans.variables) {
+      if (plan.external && !name.empty()) ledger_.catalog.shared(plan.name);
+    }
+    run = &(ledger_.catalog.runs[name] = {{name, plans.tasks, plans.variables}});
+    for (wire::TaskPlan plan : plans.tasks) {
+      plan.name = qualified(name, plan.name);
+      for (auto& earlier : plan.after) earlier = qualified(name, earlier);
+      if (!plan.loop.empty()) plan.loop = qualified(name, plan.loop);
+      ledger_.changes.task(ledger_.roster.add({.plan = plan, .run = name}).plan().name);
+    }
+    for (const auto& plan : plans.variables) declare(*run, plan);
+  }
+  run->state.trace = plans.trace;
+  run->state.epoch = plans.epoch;
+  run->state.launcher = who.task;
+  if (!name.empty()) ledger_.mail.to_all(TraceRun{name, plans.trace, plans.epoch});
+  ledger_.changes.run(name);
+  ledger_.news = true;
+  ledger_.mail.answer(ticket, wire::Done{});
+}
+
+void Tasks::declare(Run& run, wire::VariablePlan plan) {
+  const std::string& scope = run.state.name;
+  Catalog& catalog = ledger_.catalog;
+  Variable& variable =
+      plan.external ? catalog.shared(plan.name) : catalog.declare(scope, plan.name);
+  for (auto& writer : plan.writers) {
+    Task& task = ledger_.roster.at(writer.task = qualified(scope, writer.task));
+    for (const int rank : chosen_ranks(writer.ranks, task))
+      variable.writers.enlist(writer.task, rank);
+    ledger_.note_role(task, variable);
+  }
+  for (auto reader : plan.readers) {
+    if (reader.every < 1 || reader.every > max_extent || reader.queue < 1 || reader.window < 0) {
+      throw Error(ErrorCode::invalid, "`every` and `queue` are at least 1, `window` at least 0.");
+    }
+    Task& task = ledger_.roster.at(reader.task = qualified(scope, reader.task));
+    reader.ranks = chosen_ranks(reader.ranks, task);
+    if (!reader.share.empty()) reader.share = qualified(scope, reader.share);
+    variable.readers.try_emplace(reader.task, reader, true);
+    ledger_.note_role(task, variable);
+  }
+  ledger_.changes.variable(variable);
+  if (plan.external) {
+    variable.external = true;
+    run.external[plan.name] = &variable;
+    return;
+  }
+  variable.policy = plan.policy.value_or(variable.policy);
+  variable.plan = std::move(plan);
+}
+
+void Tasks::resume(Run& run, const wire::Declare& plans) {
+  if (stored(plans.tasks) != stored(run.state.tasks) ||
+      stored(plans.variables) != stored(run.state.variables)) {
+    throw Error(ErrorCode::workflow,
+                "the tasks, their ranks or what they read and write have changed since the run "
+                "began. Change them back, or run the workflow anew.");
+  }
+  for (const auto& name : ledger_.roster.of_run(run.state.name)) {
+    Task& task = ledger_.roster.at(name);
+    const bool finished =
+        std::ranges::count(*plans.finished, name.substr(run.state.name.size() + 1));
+    if (finished && !task.state.failed) continue;
+    task.state.started = false;
+    rewind(task);
+    for (const int rank : finished ? live_ranks(task) : std::vector<int>{}) {
+      end_rank(task, rank_of(task, rank), {});
+    }
+  }
+  run.topics.clear();
+  run.warnings.clear();
+}
+
+void Tasks::handle(const From<wire::TaskStarted>& request) {
+  Task& task = task_of(request.who, request.body.task);
+  task.state.started = task.state.in_job = true;
+  task.state.last = request.body.last;
+  for (Variable* variable : task.roles) {
+    if (Reader* reader = variable->reader(task.plan().name)) reader->running = true;
+    ledger_.changes.rank(*variable, task.plan().name, 0);
+  }
+  ledger_.mail.answer(request.ticket, wire::Done{});
+}
+
+void Tasks::handle(const From<wire::TaskPaused>& request) {
+  Task& task = task_of(request.who, request.body.task);
+  const std::string& name = task.plan().name;
+  ledger_.mail.answer(request.ticket, wire::Done{});
+  if (!std::exchange(task.state.in_job, false)) return;
+  abort_requests(task, std::nullopt, {});
+  if (request.body.failed) return rewind(task);
+  task.state.started = false;
+  for (Variable* variable : task.roles) {
+    if (variable->writers.knows(name)) variable->writers.close_iteration(name);
+    if (Reader* reader = variable->reader(name)) reader->end_iteration();
+    variable->settle();
+    ledger_.note_role(task, *variable);
+  }
+  ledger_.news = true;
+}
+
+void Tasks::handle(const From<wire::RankEnded>& request) {
+  Task& task = task_of(request.who, request.body.task);
+  end_rank(task, rank_of(task, request.body.rank), request.body.failure);
+  ledger_.mail.answer(request.ticket, wire::Done{});
+}
+
+void Tasks::handle(const From<wire::Forget>& request) {
+  const std::string& name = request.body.run;
+  const Run* run = ledger_.catalog.find_run(name);
+  if (name.empty() || (run && !run->suspended())) {
+    throw Error(ErrorCode::invalid, "the run is still going on. Stop it first.");
+  }
+  bool known = run != nullptr;
+  if (run) dissolve(name);
+  for (Variable& variable : ledger_.variables()) {
+    if (variable.run != name || variable.steps.empty()) continue;
+    variable.erase(std::nullopt);
+    known = true;
+  }
+  if (!known) throw Error(ErrorCode::missing, "the service has nothing of it. See `hetstage ls`.");
+  ledger_.news = true;
+  ledger_.mail.answer(request.ticket, wire::Done{});
+}
+
+void Tasks::handle(const Left& notice) {
+  ledger_.mail.answer(notice.ticket, wire::Done{});
+  if (joined_.erase(notice.ticket.session) == 0) return;
+  if (ledger_.roster.leave(notice.who) && notice.who.outside) {
+    end_rank(ledger_.roster.at(notice.who.task), notice.who, notice.failure);
+  }
+}
+
+void Tasks::give_up_absent(const std::string& failure) {
+  for (const auto& name : std::exchange(expected, {})) {
+    const Task* known = ledger_.roster.find(name);
+    if (!known) continue;
+    for (Variable* variable : known->roles) {
+      const auto lacks_shape = [](const StepState& step) { return !step.final_shape(); };
+      if (variable->writers.tasks().contains(name) &&
+          std::ranges::any_of(variable->steps | std::views::values, lacks_shape)) {
+        variable->writers.lose(variable->writers.floor(), "its writer was still at work on it");
+      }
+    }
+    for (const auto& [rank, sessions] : std::unordered_map(known->live)) {
+      if (sessions == 0) end_rank(ledger_.roster.at(name), rank_of(*known, rank), failure);
+    }
+  }
+}
+
+Task& Tasks::task_of(const Who& launcher, const std::string& name) {
+  Task& task = ledger_.roster.at(qualified(ledger_.roster.at(launcher.task).state.run, name));
+  ledger_.changes.task(task.plan().name);
+  return task;
+}
+
+// A process that the rank has started may still be connected, and the launcher's word may come
+// before that of the rank's own server.
+void Tasks::abort_requests(const Task& task, std::optional<int> rank, const std::string& cause) {
+  const auto abort = [&]<class Open>(const ByTicketUnordered<Open>& requests) {
+    for (const auto& [ticket, open] : requests) {
+      if (open.who.task != task.plan().name || open.who.rank != rank.value_or(open.who.rank))
+        continue;
+      ledger_.mail.fail(ticket, ErrorCode::workflow, text(describe(open.who), " has ended."));
+      if constexpr (std::is_same_v<Open, OpenPut>) {
+        if (!cause.empty()) open.variable->writers.lose(open.step, cause);
+      }
+    }
+  };
+  abort(ledger_.puts);
+  abort(ledger_.reads);
+}
+
+void Tasks::end_rank(Task& task, const Who& who, const std::string& failure) {
+  if (task.live.erase(who.rank) == 0) return;
+  const auto cause = failure.empty() ? "" : text(describe(who), " ", failure);
+  abort_requests(task, who.rank, cause);
+  task.state.failed = task.state.failed || !failure.empty();
+  const bool may_resume = !failure.empty() && ledger_.is_persistent() && !who.outside;
+  for (Variable* variable : task.roles) {
+    variable->writers.retire(who.task, who.rank, cause);
+    Reader* reader = variable->reader(who.task);
+    if (reader && may_resume && reader->declared()) {
+      reader->running = false;  // It keeps its steps, unless another run would pile them up.
+      if (variable->run != task.state.run && !variable->kept()) {
+        variable->update(*reader, [&] { reader->stand_aside(); });
+        ledger_.note_role(task, *variable);
+      }
+    } else if (reader) {
+      variable->update(*reader, [&] { reader->end(who.rank); });
+    }
+    variable->settle();
+    ledger_.changes.rank(*variable, who.task, who.rank);
+  }
+  ledger_.changes.task(who.task);
+  ledger_.news = true;
+  if (!who.outside || !task.ended()) return;
+  const std::string run = task.state.run;
+  forget(task);
+  if (!run.empty()) lose_launcher(run, who.task);
+}
+
+void Tasks::rewind(Task& task) {
+  const std::string& name = task.plan().name;
+  task.revive();
+  task.state.failed = task.state.in_job = false;
+  for (Variable* variable : task.roles) {
+    if (variable->writers.knows(name)) variable->rewind_writer(name, task.state.number);
+    if (Reader* reader = variable->reader(name); reader && reader->declared()) {
+      reader->rewind();
+    } else if (reader) {
+      variable->update(*reader, [&] { reader->stand_aside(); });
+      variable->readers.erase(name);
+    }
+    ledger_.note_role(task, *variable);
+  }
+  ledger_.changes.task(name);
+  ledger_.news = true;
+}
+
+void Tasks::forget(Task& task) {
+  const std::string name = task.plan().name;
+  for (Variable* variable : task.roles) {
+    if (Reader* reader = variable->reader(name)) {
+      variable->update(*reader, [&] { reader->stand_aside(); });
+    }
+    variable->readers.erase(name);
+    variable->writers.forget(name);
+    ledger_.note_role(task, *variable);
+  }
+  ledger_.changes.task(name);
+  ledger_.roster.remove(name);
+}
+
+void Tasks::lose_launcher(const std::string& name, const std::string& launcher) {
+  Run* run = ledger_.catalog.find_run(name);
+  if (!run || run->state.launcher != launcher) return;
+  run->state.launcher.clear();
+  ledger_.changes.run(name);
+  ledger_.mail.to_all(TraceRun{name});
+  bool failed = false;
+  for (const auto& member : ledger_.roster.of_run(name)) {
+    Task& task = ledger_.roster.at(member);
+    for (const int rank : live_ranks(task))
+      end_rank(task, rank_of(task, rank), "lost its launcher");
+    failed = failed || task.state.failed;
+  }
+  if (!failed) dissolve(name);
+}
+
+void Tasks::dissolve(const std::string& run) {
+  for (const auto& name : ledger_.roster.of_run(run)) forget(ledger_.roster.at(name));
+  ledger_.catalog.runs.erase(run);
+  ledger_.changes.run(run);
+}
+
+}  // namespace hetstage::server

@@ -1,0 +1,47 @@
+#pragma once
+
+#include "server/flow/ledger.hpp"
+
+namespace hetstage::server {
+
+/// Follows who comes and goes: clients, runs, and the jobs of their tasks. A client may send any of
+/// these requests twice, if the service was replaced before its answer came.
+class Tasks {
+ public:
+  explicit Tasks(Ledger& ledger) : ledger_(ledger) {}
+
+  void handle(const From<wire::Hello>& request);
+  void handle(const From<wire::Declare>& request);
+  void handle(const From<wire::TaskStarted>& request);
+  void handle(const From<wire::TaskPaused>& request);
+  void handle(const From<wire::RankEnded>& request);
+  void handle(const From<wire::Forget>& request);
+  void handle(const Left& notice);
+
+  std::int64_t clients() const { return std::ssize(joined_); }
+
+  /// Ends the outside ranks that an earlier service knew, and that have not come to this one.
+  /// Without a `failure`, their streams end well, unless that would pass a part for a whole.
+  void give_up_absent(const std::string& failure);
+  /// The tasks of the earlier service.
+  std::set<std::string> expected;
+
+ private:
+  void declare(Run& run, wire::VariablePlan plan);
+  void resume(Run& run, const wire::Declare& plans);
+  /// The task of the requester's run that has this name there.
+  Task& task_of(const Who& launcher, const std::string& name);
+
+  void abort_requests(const Task& task, std::optional<int> rank, const std::string& cause);
+  void end_rank(Task& task, const Who& who, const std::string& failure);
+  void rewind(Task& task);
+  void forget(Task& task);
+
+  void lose_launcher(const std::string& run, const std::string& launcher);
+  void dissolve(const std::string& run);
+
+  Ledger& ledger_;
+  std::set<SessionId> joined_;
+};
+
+}  // namespace hetstage::server

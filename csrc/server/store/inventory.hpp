@@ -1,0 +1,53 @@
+#pragma once
+
+#include "server/durable/backup.hpp"
+#include "server/store/block.hpp"
+
+namespace hetstage::server {
+
+/// A persistent store's journal: which blocks it has, and where. Does nothing in a private one.
+class Inventory {
+ public:
+  struct Entry {
+    std::string block;  ///< Its BlockRecord, stored.
+    wire::Place place;
+    bool on_disk = false;
+    HETSTAGE_FIELDS(block, place, on_disk)
+  };
+
+  /// Throws Error if the journal is damaged.
+  explicit Inventory(const Config& config) {
+    if (config.is_persistent()) journal_.emplace(config.keep_folder / "blocks.journal");
+  }
+
+  /// The block's record, to keep with it; empty in a private service.
+  std::string describe(const wire::Put& put, const Admitted& admitted) const {
+    if (!journal_) return {};
+    return stored(BlockRecord{admitted.block, origin_, admitted.step_id, put.header, put.box,
+                              put.order, put.attrs, admitted.writer});
+  }
+
+  /// From then on, the block outlasts this process. Throws Error if there is no room.
+  void enter(BlockId id, const std::string& record, const Space& space) {
+    if (!journal_) return;
+    journal_->write(
+        {{key_of('b', id), stored(Entry{record, space.place(), space.use == Use::spill})}});
+  }
+  /// Before its space is used for anything else.
+  void erase(BlockId id) {
+    if (journal_) journal_->erase(key_of('b', id));
+  }
+
+  std::vector<Entry> entries() const {
+    std::vector<Entry> found;
+    journal_->for_each(
+        [&](const std::string&, std::string_view value) { found.push_back(loaded<Entry>(value)); });
+    return found;
+  }
+
+ private:
+  std::optional<Journal> journal_;
+  std::uint64_t origin_ = random_number();
+};
+
+}  // namespace hetstage::server
