@@ -161,6 +161,19 @@ std::byte* Connection::map(const wire::Place& place, std::int64_t first, std::in
   return mapping->data() + place.offset;
 }
 
+device::InSegment Connection::pinned(const wire::Place& place) {
+  const std::lock_guard lock(mutex_);
+  Segment& segment = segments_.at(place.segment);
+  try {
+    if (!segment.pinned && !segment.about.on_disk) {
+      segment.pinned =
+          std::make_unique<device::PinnedSegment>(segment.file.get(), segment.about.size_bytes);
+    }
+  } catch (const std::system_error&) {  // There is no address space for a second mapping.
+  }
+  return {segment.pinned.get(), place.offset};
+}
+
 void Connection::send(wire::RequestId id, const wire::Request& request) {
   const std::lock_guard lock(send_mutex_);
   if (channel_.has_output()) return;  // It has been given up.

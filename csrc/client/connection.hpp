@@ -8,7 +8,7 @@
 
 #include "client/fork.hpp"
 #include "client/wait.hpp"
-#include "pool/mapping.hpp"
+#include "device/pinned_segment.hpp"
 #include "wire/channel.hpp"
 
 namespace hetstage::client {
@@ -52,6 +52,8 @@ class Connection {
   /// The address of a leased place. The bytes from `first` to `last` around it are about to be
   /// used.
   std::byte* map(const wire::Place& place, std::int64_t first, std::int64_t last, bool writable);
+  /// The same place for a device, once it has been mapped. Nothing if it cannot be pinned.
+  device::InSegment pinned(const wire::Place& place);
 
  private:
   struct Segment {
@@ -59,6 +61,7 @@ class Connection {
     wire::NewSegment about;
     /// A reader's mapping is read-only, so that a stray write cannot reach staged data.
     std::unique_ptr<pool::Mapping> mappings[2];
+    std::unique_ptr<device::PinnedSegment> pinned;
   };
   struct Inbox {
     std::vector<wire::Reply> replies;

@@ -38,12 +38,13 @@ std::int64_t Reading::plane_element_bytes(const wire::Piece& piece, std::size_t 
   return piece.split ? fields_.at(plane).size_bytes : delivery_.type.size_bytes;
 }
 
-void Reading::copy_to(const std::vector<kernels::Target>& targets) const {
+void Reading::copy_to(const std::vector<kernels::Target>& targets,
+                      const device::Transfer* transfer) const {
   if (targets.size() != std::max<std::size_t>(fields_.size(), 1)) {
     throw Error(ErrorCode::invalid, "give one array for each field.");
   }
   if (product(delivery_.shape) == 0) return;
-  for (const auto& piece : delivery_.pieces) copy_piece(piece, targets);
+  for (const auto& piece : delivery_.pieces) copy_piece(piece, targets, transfer);
 }
 
 std::optional<std::vector<kernels::Source>> Reading::in_place() const {
@@ -53,7 +54,8 @@ std::optional<std::vector<kernels::Source>> Reading::in_place() const {
   const Dims order = form_.layout.order(piece.shape.size());
   std::vector<kernels::Source> sources;
   for (std::size_t plane = 0; plane < piece.planes.size(); ++plane) {
-    if (!follows_order(piece.shape, piece.planes[plane].strides, order)) return std::nullopt;
+    const Dims& strides = piece.planes[plane].strides;
+    if (!form_.as_stored && !follows_order(piece.shape, strides, order)) return std::nullopt;
     sources.push_back(source(piece, plane));
   }
   return sources;
@@ -72,8 +74,8 @@ kernels::Source Reading::source(const wire::Piece& piece, std::size_t index) con
   return {call_->connection()->map(place, first, last, false), strides};
 }
 
-void Reading::copy_piece(const wire::Piece& piece,
-                         const std::vector<kernels::Target>& targets) const {
+void Reading::copy_piece(const wire::Piece& piece, const std::vector<kernels::Target>& targets,
+                         const device::Transfer* transfer) const {
   const std::size_t element_bytes = delivery_.type.size_bytes;
   const kernels::Options options{.transfer_bytes = product(delivery_.shape) * element_bytes};
   const auto target = [&](std::size_t index) {
@@ -81,6 +83,7 @@ void Reading::copy_piece(const wire::Piece& piece,
     return kernels::Target{data + dot(piece.at, strides), strides};
   };
   if (fields_.empty()) {
+    if (transfer) return upload_piece(piece, {{{0, element_bytes, target(0)}}}, *transfer);
     return kernels::copy(target(0), source(piece, 0), piece.shape, element_bytes, options);
   }
   std::vector<kernels::Field<kernels::Target>> fields;
@@ -88,12 +91,27 @@ void Reading::copy_piece(const wire::Piece& piece,
     fields.push_back({static_cast<std::size_t>(fields_[index].offset_bytes),
                       static_cast<std::size_t>(fields_[index].size_bytes), target(index)});
   }
+  if (transfer) return upload_piece(piece, fields, *transfer);
   if (!piece.split) {
     return kernels::split_fields(fields, source(piece, 0), piece.shape, element_bytes, options);
   }
   for (std::size_t index = 0; index < fields.size(); ++index) {
     kernels::copy(fields[index].array, source(piece, index), piece.shape, fields[index].size_bytes,
                   options);
+  }
+}
+
+void Reading::upload_piece(const wire::Piece& piece,
+                           std::span<const kernels::Field<kernels::Target>> to,
+                           const device::Transfer& transfer) const {
+  for (std::size_t plane = 0; plane < piece.planes.size(); ++plane) {
+    const kernels::Source from = source(piece, plane);
+    const bool in_pool = !delivery_.data && downloads_.empty();
+    const auto place =
+        in_pool ? call_.connection()->pinned(piece.planes[plane].place) : device::InSegment{};
+    const kernels::Field<kernels::Target> alone{0, to[plane].size_bytes, to[plane].array};
+    transfer.upload(piece.split ? std::span(&alone, 1) : to, from, place, piece.shape,
+                    plane_element_bytes(piece, plane));
   }
 }
 

@@ -2,7 +2,7 @@
 
 #include "client/link.hpp"
 #include "client/remote.hpp"
-#include "kernels/copy.hpp"
+#include "device/transfer.hpp"
 
 namespace hetstage::client {
 
@@ -18,8 +18,9 @@ class Reading {
   void await(const Wait& wait);
   const wire::Delivery& delivery() const { return delivery_; }
 
-  /// Each target has the delivery's shape.
-  void copy_to(const std::vector<kernels::Target>& targets) const;
+  /// Each target has the delivery's shape. With a `transfer`, they are on its device.
+  void copy_to(const std::vector<kernels::Target>& targets,
+               const device::Transfer* transfer = nullptr) const;
 
   /// The arrays where they lie, if that is in one piece and in the layout asked for. Like a slice
   /// of a NumPy array, they may have gaps.
@@ -31,7 +32,10 @@ class Reading {
   void receive(Call& call, const Wait& wait);
   void download_planes(const Call& call, const Wait& wait);
   std::int64_t plane_element_bytes(const wire::Piece& piece, std::size_t plane) const;
-  void copy_piece(const wire::Piece& piece, const std::vector<kernels::Target>& targets) const;
+  void copy_piece(const wire::Piece& piece, const std::vector<kernels::Target>& targets,
+                  const device::Transfer* transfer) const;
+  void upload_piece(const wire::Piece& piece, std::span<const kernels::Field<kernels::Target>> to,
+                    const device::Transfer& transfer) const;
 
   Errand errand_;
   std::optional<Call> call_;  ///< Once it is answered.

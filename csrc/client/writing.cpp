@@ -40,10 +40,12 @@ Outgoing::Outgoing(const wire::Put& put, Contents contents)
       element_bytes_(put.header.type.size_bytes),
       contents_(std::move(contents)) {}
 
-void Outgoing::copy_to(std::byte* data) const {
+void Outgoing::copy_to(std::byte* data, device::InSegment place) const {
   const kernels::Target block{data, strides_};
   if (const auto* whole = std::get_if<kernels::Source>(&contents_)) {
     kernels::copy(block, *whole, shape_, element_bytes_);
+  } else if (const auto* held = std::get_if<OnDevice>(&contents_)) {
+    held->transfer->download(block, place, held->fields, shape_, element_bytes_);
   } else {
     kernels::join_fields(block, std::get<1>(contents_), shape_, element_bytes_);
   }
@@ -52,7 +54,9 @@ void Outgoing::copy_to(std::byte* data) const {
 void Outgoing::deliver(Call& call, const wire::Place& place, const Wait& wait) const {
   const auto* whole = std::get_if<kernels::Source>(&contents_);
   if (!call.connection()->over_tcp()) {
-    copy_to(call.connection()->map(place, 0, size_bytes(), true));
+    std::byte* const data = call.connection()->map(place, 0, size_bytes(), true);
+    const bool on_device = std::holds_alternative<OnDevice>(contents_);
+    copy_to(data, on_device ? call.connection()->pinned(place) : device::InSegment{});
   } else if (whole && whole->strides == strides_) {
     upload(call, place, whole->data, size_bytes(), wait);
   } else {

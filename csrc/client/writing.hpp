@@ -2,12 +2,19 @@
 
 #include "client/link.hpp"
 #include "client/remote.hpp"
-#include "kernels/copy.hpp"
+#include "device/transfer.hpp"
 
 namespace hetstage::client {
 
+/// Arrays in a device's memory. Whole elements are one field.
+struct OnDevice {
+  std::shared_ptr<const device::Transfer> transfer;
+  std::vector<kernels::Field<kernels::Source>> fields;
+};
+
 /// The elements of a block in the caller's memory: whole, or an array for each field of a record.
-using Contents = std::variant<kernels::Source, std::vector<kernels::Field<kernels::Source>>>;
+using Contents =
+    std::variant<kernels::Source, std::vector<kernels::Field<kernels::Source>>, OnDevice>;
 
 /// A block that has yet to be copied out of the caller's memory.
 class Outgoing {
@@ -16,7 +23,7 @@ class Outgoing {
   Outgoing(const wire::Put& put, Contents contents);
 
   std::int64_t size_bytes() const { return product(shape_) * element_bytes_; }
-  void copy_to(std::byte* data) const;
+  void copy_to(std::byte* data, device::InSegment place = {}) const;
   /// Fills a place that `call` has leased, and sends Commit.
   void deliver(Call& call, const wire::Place& place, const Wait& wait) const;
 

@@ -9,12 +9,6 @@
 namespace hetstage::kernels {
 namespace {
 
-template <class Array>
-void reverse_axis(Array& array, std::size_t axis, std::int64_t extent) {
-  array.data += (extent - 1) * array.strides[axis];
-  array.strides[axis] = -array.strides[axis];
-}
-
 Job simplified(Job job) {
   std::erase_if(job.outputs, [](const Output& output) { return output.element_bytes == 0; });
   if (job.size_bytes() == 0) return {};

@@ -46,6 +46,13 @@ struct Job {
   std::int64_t size_bytes() const { return element_bytes() * product(shape); }
 };
 
+/// Makes a source or a target run the other way along an axis.
+template <class Array>
+void reverse_axis(Array& array, std::size_t axis, std::int64_t extent) {
+  array.data += (extent - 1) * array.strides[axis];
+  array.strides[axis] = -array.strides[axis];
+}
+
 /// A copy with simplified axes, whose elements are as long as both arrays are contiguous.
 struct SimpleCopy {
   SimpleCopy(const Target& to, const Source& from, const Dims& shape, std::size_t element_bytes);

@@ -9,6 +9,6 @@ if(Kokkos_PACKAGE_LIST AND Kokkos_INCLUDE_DIRS) # Trilinos' build, whose target 
 endif()
 
 # NO_EXTRAS: nvcc's objects do not survive link-time optimization.
-hetstage_module(_kokkos NO_EXTRAS module.cpp tiling.cpp)
+hetstage_module(_kokkos NO_EXTRAS module.cpp)
 target_link_libraries(_kokkos PRIVATE hetstage_kernels Kokkos::kokkos)
 set_target_properties(_kokkos PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)

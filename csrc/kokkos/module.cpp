@@ -28,12 +28,13 @@ std::unique_lock<std::mutex> take_turn() {
 }
 
 /// With the GIL held. A Kokkos that the program has started itself is the program's to finalize.
-void initialize() {
+void initialize(int device = -1) {
   static bool done = false;
   if (std::exchange(done, true) || Kokkos::is_initialized()) return;
   char program[] = "hetstage", quiet[] = "--kokkos-disable-warnings";
-  char* arguments[] = {program, quiet, nullptr};
-  int count = 2;
+  std::string choice = "--kokkos-device-id=" + std::to_string(device);
+  char* arguments[] = {program, quiet, device < 0 ? nullptr : choice.data(), nullptr};
+  int count = device < 0 ? 2 : 3;
   Kokkos::initialize(count, arguments);
   py::module_::import("atexit").attr("register")(py::cpp_function([] {
     const std::scoped_lock lock(turn);
@@ -54,9 +55,7 @@ void on_host(Job job, Options options) {
 
 void on_device(Job job, Options options) {
   const auto lock = take_turn();
-  Kokkos::fence();  // Another library's stream may still be writing the source.
   run(Device(), std::move(job), options);
-  Device().fence();
 }
 
 void on_host_teams(Job job, Options) {
@@ -66,26 +65,22 @@ void on_host_teams(Job job, Options) {
 }
 
 template <void Run(Job, Options)>
-struct Kernels {
-  static void copy(const Target& to, const Source& from, const Dims& shape,
-                   std::size_t element_bytes, const Options& options) {
-    Run(copy_job(SimpleCopy(to, from, shape, element_bytes)), options);
-  }
-  static void split(std::span<const Field<Target>> to, const Source& records, const Dims& shape,
-                    std::size_t, const Options& options) {
-    Run(split_job(to, records, shape), options);
-  }
-  static void join(const Target& records, std::span<const Field<Source>> from, const Dims& shape,
-                   std::size_t record_bytes, const Options& options) {
-    Run(join_job(records, from, shape, record_bytes), options);
-  }
+py::capsule capsule() {
+  initialize();
+  return py::capsule(&BackendOf<Run>::backend, Backend::capsule_name);
+}
 
-  static py::capsule capsule() {
-    static const Backend backend{copy, split, join};
-    initialize();
-    return py::capsule(&backend, Backend::capsule_name);
-  }
-};
+/// The number of Kokkos' device, which is `wanted` unless it has one already, and its stream.
+py::object device_queue([[maybe_unused]] int wanted) {
+#ifdef KOKKOS_ENABLE_CUDA
+  initialize(wanted);
+  const auto lock = take_turn();
+  const Device space;
+  return py::make_tuple(space.cuda_device(), reinterpret_cast<std::uintptr_t>(space.cuda_stream()));
+#else
+  return py::none();
+#endif
+}
 
 /// What a Kokkos program would do without hetstage, for the benchmarks to compare with.
 void deep_copy(py::array_t<double, py::array::f_style> to,
@@ -106,10 +101,11 @@ void deep_copy(py::array_t<double, py::array::f_style> to,
 PYBIND11_MODULE(_kokkos, kokkos_module) {
   using namespace hetstage::kokkos;
   kokkos_module.doc() = "The copy kernels on Kokkos. Private: use the hetstage package.";
-  kokkos_module.def("backend", &Kernels<on_host>::capsule, "For host memory.");
-  kokkos_module.def("device_backend", &Kernels<on_device>::capsule, "For `device_space`'s memory.");
-  kokkos_module.def("team_backend", &Kernels<on_host_teams>::capsule,
-                    "The GPU's kernel, on the host.");
+  kokkos_module.def("backend", &capsule<on_host>, "For host memory.");
+  kokkos_module.def("device_backend", &capsule<on_device>,
+                    "For `device_space`'s memory. Only queues.");
+  kokkos_module.def("device_queue", &device_queue);
+  kokkos_module.def("team_backend", &capsule<on_host_teams>, "The GPU's kernel, on the host.");
   kokkos_module.def("deep_copy", &deep_copy, py::arg("to").noconvert(),
                     py::arg("source").noconvert());
   kokkos_module.def("concurrency", [] {

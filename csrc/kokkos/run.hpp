@@ -5,8 +5,9 @@
 #include <exception>
 #include <vector>
 
+#include "include/hetstage/tiles.hpp"
+#include "kernels/described.hpp"
 #include "kernels/plan.hpp"
-#include "kokkos/teams.hpp"
 
 namespace hetstage::kokkos {
 
@@ -30,6 +31,14 @@ void run_plan(const Space& space, kernels::Job job, kernels::Options options) {
   }
 }
 
+/// Queues a job on `space`, which must be able to reach its arrays: one kernel for each field.
+template <class Space>
+void run_teams(const Space& space, const kernels::Job& job) {
+  kernels::for_each_copy(job, [&](const kernels::SimpleCopy& copy) {
+    detail::copy_tiles(space, kernels::described(copy));
+  });
+}
+
 /// Does a copy, split or join on `space`, which must be able to reach its arrays. On a device it
 /// is only queued: fence `space` before looking at the result.
 template <class Space>
@@ -37,7 +46,7 @@ void run(const Space& space, kernels::Job job, const kernels::Options& options =
   static_assert(Kokkos::is_execution_space<Space>::value,
                 "hetstage::kokkos::run takes an execution space instance, such as "
                 "Kokkos::DefaultExecutionSpace(), as its first argument");
-  if constexpr (Kokkos::SpaceAccessibility<Space, Kokkos::HostSpace>::accessible) {
+  if constexpr (detail::is_host<Space>) {
     run_plan(space, std::move(job), options);
   } else {
     run_teams(space, job);

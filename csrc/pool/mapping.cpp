@@ -1,6 +1,7 @@
 #include "pool/mapping.hpp"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <cerrno>
 #include <system_error>
@@ -31,6 +32,10 @@ std::byte* map_aligned(int fd, std::int64_t size_bytes, int protection) {
 }
 
 }  // namespace
+
+std::int64_t discard_count(int fd) { return ::lseek(fd, 0, SEEK_CUR); }
+
+void count_discard(int fd) { ::lseek(fd, 1, SEEK_CUR); }
 
 Mapping::Mapping(int fd, std::int64_t size_bytes, bool writable)
     : data_(map_aligned(fd, size_bytes, writable ? PROT_READ | PROT_WRITE : PROT_READ)),

@@ -10,6 +10,11 @@ namespace hetstage::pool {
 /// The unit in which segments get their memory: one huge page.
 inline constexpr std::int64_t chunk_bytes = 2 << 20;
 
+/// How often memory has been taken out of a segment. The count is the offset of its descriptor,
+/// which the server shares with all to whom it has passed that, and which has no other use.
+std::int64_t discard_count(int fd);
+void count_discard(int fd);
+
 /// A shared mapping of a whole segment, aligned so that it can use huge pages. Thread-safe.
 class Mapping {
  public:

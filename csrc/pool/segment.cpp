@@ -96,6 +96,7 @@ void Segment::reserve(std::int64_t offset, std::int64_t size_bytes) {
 }
 
 void Segment::punch(std::int64_t offset, std::int64_t size_bytes) {
+  count_discard(fd());
   // A file system that cannot do this keeps the blocks, and they are written again later.
   ::fallocate(fd(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset, size_bytes);
 }

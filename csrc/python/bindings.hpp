@@ -5,6 +5,7 @@
 namespace hetstage::python {
 
 void bind_client(pybind11::module_ module);
+void bind_device(pybind11::module_ module);
 void bind_geometry(pybind11::module_ module);
 void bind_kernels(pybind11::module_ module);
 void bind_server(pybind11::module_ module);

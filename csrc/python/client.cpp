@@ -1,6 +1,7 @@
 #include "client/client.hpp"
 
 #include "python/bindings.hpp"
+#include "python/device.hpp"
 #include "python/records.hpp"
 #include "python/selections.hpp"
 #include "python/unlocked.hpp"
@@ -46,11 +47,13 @@ Box box_at(const Dims& corner, const Dims& extents) {
   return box;
 }
 
-/// `arrays` is one array, or a list of one for each member of the type.
+/// `arrays` is one array, or a list of one for each member of the type; or a pair of that, if
+/// it only stands in for a device's, and the Transfer.
 std::pair<wire::Put, Contents> describe_put(std::string name, Step step,
                                             const wire::ElementType& type,
                                             std::optional<Dims> shape, const Dims& corner,
                                             py::handle arrays, std::string attrs, int patience) {
+  const auto transfer = take_transfer(arrays);
   Contents contents;
   py::handle first = arrays;
   if (py::isinstance<py::list>(arrays)) {
@@ -64,6 +67,7 @@ std::pair<wire::Put, Contents> describe_put(std::string name, Step step,
   } else {
     contents = source_of(py::reinterpret_borrow<py::array>(arrays));
   }
+  if (transfer) contents = on_device(transfer, contents, type.size_bytes);
   const auto array = py::reinterpret_borrow<py::array>(first);
   return {{.header = {std::move(name), step, type, shape},
            .box = box_at(corner, shape_of(array)),
@@ -159,7 +163,8 @@ py::object arrays_in_place(const SharedReading& self, const std::vector<py::dtyp
 }
 
 /// An array for a field with a sub-array has that one's axes too, which must be dense.
-void copy_to(const SharedReading& self, std::vector<py::array> arrays) {
+void copy_to(const SharedReading& self, std::vector<py::array> arrays,
+             const device::Transfer* transfer) {
   const Reading& reading = *self;
   std::vector<kernels::Target> targets;
   for (auto& array : arrays) {
@@ -168,7 +173,7 @@ void copy_to(const SharedReading& self, std::vector<py::array> arrays) {
       targets.back().strides.push_back(array.strides(axis));
     }
   }
-  unlocked([&] { reading.copy_to(targets); });
+  unlocked([&] { reading.copy_to(targets, transfer); });
 }
 
 template <class Reply>
@@ -229,7 +234,7 @@ void bind_calls(py::module_ module) {
              return py::make_tuple(slices_of(delivery.selected), delivery.array_shape);
            })
       .def("end", [](SharedReading& self) { self.reading.reset(); })
-      .def("copy_to", copy_to)
+      .def("copy_to", copy_to, py::arg("arrays"), py::arg("transfer") = py::none())
       .def("in_place", arrays_in_place);
 }
 
@@ -243,9 +248,11 @@ void bind_client(py::module_ module) {
   }));
   py::class_<wire::Form>(module, "Form")
       .def(py::init([](bool fortran, const Dims& axes, bool soa, std::string field,
-                       std::string plugin, std::string digest) {
-        return wire::Form{{fortran, axes}, soa, field, plugin, digest};
-      }));
+                       std::string plugin, std::string digest, bool as_stored) {
+             return wire::Form{{fortran, axes}, soa, field, plugin, digest, as_stored};
+           }),
+           py::arg("fortran"), py::arg("axes"), py::arg("soa"), py::arg("field"), py::arg("plugin"),
+           py::arg("digest"), py::arg("as_stored") = false);
 
   module.def("read_address_file",
              [](const std::string& folder) { return py::bytes(wire::read_address_file(folder)); });

@@ -4,6 +4,7 @@ PYBIND11_MODULE(_engine, module) {
   using namespace hetstage::python;
   module.doc() = "The C++ engine of hetstage. Private: use the hetstage package.";
   bind_kernels(module.def_submodule("kernels"));
+  bind_device(module.def_submodule("device"));
   bind_geometry(module);
   bind_client(module);
   bind_server(module);

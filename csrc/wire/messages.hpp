@@ -64,7 +64,8 @@ struct Form {
   std::string field;
   std::string plugin;
   std::string plugin_digest;  ///< Of the reader's own definition; empty if it has none.
-  HETSTAGE_FIELDS(layout, soa, field, plugin, plugin_digest)
+  bool as_stored = false;     ///< The reader converts faster than a server can, as on a GPU.
+  HETSTAGE_FIELDS(layout, soa, field, plugin, plugin_digest, as_stored)
 
   /// The fields that are wanted in arrays of their own; none for whole elements.
   std::vector<FieldSpan> fields_of(const ElementType& type) const {

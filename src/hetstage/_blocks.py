@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from hetstage import _engine, _records
+from hetstage import _cuda, _engine, _records
 from hetstage._dtypes import element_type
 from hetstage._failures import BadIndex
 from hetstage._spec import MAX_DIMS, MAX_EXTENT, check_count, check_counts, check_name, encode_attrs
@@ -15,21 +15,24 @@ from hetstage._spec import MAX_DIMS, MAX_EXTENT, check_count, check_counts, chec
 Data = ArrayLike | Mapping[str, ArrayLike]
 Shape = tuple[int, ...]
 Arrays = NDArray[Any] | list[NDArray[Any]]
-Block = tuple[str, int, _engine.ElementType, Shape | None, Shape, Arrays, str]
+OnDevice = tuple[Arrays, _engine.device.Transfer]
+Block = tuple[str, int, _engine.ElementType, Shape | None, Shape, Arrays | OnDevice, str]
 
 
 class Elements(NamedTuple):
     arrays: Arrays  # A list has an array for each field.
     shape: Shape
     dtype: np.dtype[Any]
+    transfer: _engine.device.Transfer | None = None  # If the arrays stand in for a device's.
 
-    def with_axes(self, axes: Shape) -> Arrays:
+    def with_axes(self, axes: Shape) -> Arrays | OnDevice:
         """The arrays, with these axes of one element added."""
-        if not axes:
-            return self.arrays
-        if isinstance(self.arrays, list):
-            return [np.expand_dims(array, axes) for array in self.arrays]
-        return np.expand_dims(self.arrays, axes)
+        arrays = self.arrays
+        if axes and isinstance(arrays, list):
+            arrays = [np.expand_dims(array, axes) for array in arrays]
+        elif axes:
+            arrays = np.expand_dims(arrays, axes)
+        return (arrays, self.transfer) if self.transfer else arrays
 
 
 class Placement(NamedTuple):
@@ -61,11 +64,15 @@ def decompose(shape: Any, parts: int, index: int) -> tuple[slice, ...]:
 
 
 def elements(data: Data) -> Elements:
+    transfer = None
+    if _cuda.holds_any(data):
+        on_device = _cuda.Arrays()
+        data, transfer = on_device.adopt("data", data), on_device.transfer()
     if isinstance(data, Mapping):
         fields = _records.as_fields({name: _as_array(array) for name, array in data.items()})
-        return Elements(list(fields.values()), *_records.record_type(fields))
+        return Elements(list(fields.values()), *_records.record_type(fields), transfer)
     array = _as_array(data)
-    return Elements(array, array.shape, array.dtype)
+    return Elements(array, array.shape, array.dtype, transfer)
 
 
 def _as_array(data: Any) -> NDArray[Any]:
@@ -74,7 +81,7 @@ def _as_array(data: Any) -> NDArray[Any]:
             raise TypeError("a put would lose the array's mask. Put .filled(), or the mask too.")
     elif hasattr(data, "__dlpack__") and not hasattr(data, "__array__"):
         data = np.from_dlpack(data)
-    array = np.asarray(data)
+    array = _records.as_array(data)
     if array.ndim > MAX_DIMS:
         raise ValueError(f"the array has {array.ndim} dimensions. The most is {MAX_DIMS}.")
     return array
@@ -99,9 +106,9 @@ def stack_rows(rows: Data, comm: Any) -> tuple[slice, Shape]:
     Collective. What is wrong on one rank raises on all, or the others would wait for it for ever.
     """
     try:
-        _, shape, dtype = elements(rows)
+        _, shape, dtype, _ = elements(rows)
         mine = (shape, dtype) if shape else "a single value, not rows"
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, RuntimeError) as error:
         mine = f"no array ({error})"
     everyone: list[Any] = [mine] if comm is None else comm.allgather(mine)
     for rank, theirs in enumerate(everyone):

@@ -1,8 +1,11 @@
 """The sets of copy kernels, by name."""
 
 import importlib
+from contextlib import suppress
+from functools import cache
 from types import ModuleType
 
+from hetstage._engine import device
 from hetstage._engine import kernels as native
 
 
@@ -20,3 +23,24 @@ def load(name: str) -> ModuleType:
             "(on Debian: libtrilinos-kokkos-dev) or set Kokkos_ROOT, and build hetstage again; "
             'or use "native".'
         ) from None
+
+
+@cache
+def for_device(name: str | None, number: int) -> tuple[object, int]:
+    """A capsule with kernels for this CUDA device, and the stream that they queue on."""
+    if name is None:
+        with suppress(ValueError):
+            return for_device("kokkos", number)
+    module = load(name or "native")
+    if module is native:
+        return device.backend(), 0
+    queue = module.device_queue(number)
+    if queue is None:
+        raise ValueError(
+            'hetstage was not built against a Kokkos for CUDA. Use "native" for CUDA arrays.'
+        )
+    if queue[0] != number:
+        raise ValueError(
+            f'the arrays are on device {number}, but Kokkos runs on {queue[0]}. Use "native".'
+        )
+    return module.device_backend(), queue[1]

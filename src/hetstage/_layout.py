@@ -53,6 +53,27 @@ def axis_order(layout: OrderLike, ndim: int) -> tuple[int, ...]:
     return order
 
 
+def writable(what: str, out: object) -> NDArray[Any]:
+    """`out`, if a result can be put in it."""
+    if not isinstance(out, np.ndarray):
+        raise TypeError(f"{what} must be a NumPy array, not {type(out).__name__}.")
+    if not out.flags.writeable:
+        raise ValueError(f"{what} is read-only. Pass an array that can be written.")
+    return out
+
+
+def fitting(what: str, out: object, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """`out`, if a result of this shape and dtype can be put in it."""
+    array = writable(what, out)
+    if array.shape != shape:
+        raise ValueError(f"{what} has shape {array.shape}. Give it the result's shape, {shape}.")
+    if array.dtype != dtype:
+        raise TypeError(f"{what} has dtype {array.dtype}, and nothing is cast. Give it {dtype}.")
+    if dtype.hasobject:
+        raise TypeError(f"dtype {dtype} holds Python objects. Use a fixed-size dtype.")
+    return array
+
+
 def empty(shape: Sequence[int], dtype: DTypeLike, layout: OrderLike = "C") -> NDArray[Any]:
     """An uninitialized, dense array in this layout.
 

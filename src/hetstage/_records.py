@@ -6,9 +6,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from hetstage._cuda import StandIn
 from hetstage._layout import OrderLike, axis_order, empty
 
 Fields = dict[str, NDArray[Any]]
+
+
+def as_array(data: Any) -> NDArray[Any]:
+    return data if type(data) is StandIn else np.asarray(data)
 
 
 def as_fields(arrays: Mapping[str, ArrayLike]) -> Fields:
@@ -18,7 +23,7 @@ def as_fields(arrays: Mapping[str, ArrayLike]) -> Fields:
     for name in arrays:
         if not isinstance(name, str) or not name:
             raise TypeError(f"{name!r} cannot name a field. Use strings that are not empty.")
-    return {name: np.asarray(array) for name, array in arrays.items()}
+    return {name: as_array(array) for name, array in arrays.items()}
 
 
 def record_type(fields: Fields) -> tuple[tuple[int, ...], np.dtype[Any]]:

@@ -3,9 +3,8 @@
 import operator
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, Literal, overload
+from typing import Any, Literal, NamedTuple, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -27,7 +26,7 @@ def reorganize(  # type: ignore[overload-overlap]
     layout: Literal["soa"],
     out: Fields | None = None,
     threads: int | None = None,
-    kernels: str = "native",
+    kernels: str | None = None,
 ) -> Fields: ...
 @overload
 def reorganize(
@@ -35,20 +34,21 @@ def reorganize(
     layout: OrderLike,
     out: NDArray[Any] | None = None,
     threads: int | None = None,
-    kernels: str = "native",
+    kernels: str | None = None,
 ) -> NDArray[Any]: ...
 def reorganize(
     array: Data,
     layout: OrderLike,
     out: NDArray[Any] | Fields | None = None,
     threads: int | None = None,
-    kernels: str = "native",
+    kernels: str | None = None,
 ) -> NDArray[Any] | Fields:
     """Copy an array into another memory layout, at close to the speed of `memcpy`.
 
     Args:
         array: Any array-like of up to 16 dimensions, or a dict of equal-shaped arrays, which
-            stands for records with those fields.
+            stands for records with those fields. With CUDA arrays, `out` is on the device too, and
+            the copy is queued in their streams.
         layout: "C", "F", or a tuple of axes from slowest to fastest, for one array of the same
             shape and dtype; "soa", for a dict with a contiguous array for each field; or the name
             of a plugin, for whatever that makes of the whole array.
@@ -56,29 +56,26 @@ def reorganize(
             may have gaps. For "soa" it is a dict, and only the fields that it names are copied.
         threads: The most threads to use. By default one for each core that this process may run
             on, up to 16. Small arrays take fewer.
-        kernels: "native" or "kokkos". A Kokkos built for CUDA also takes CUDA arrays, if `out`
-            is given and on the device too.
+        kernels: "native" or "kokkos". By default native ones, except for CUDA arrays if hetstage
+            was built with a Kokkos for CUDA.
 
     Returns:
         `out`, or else new memory: never a view of `array`.
     """
-    module = _kernels.load(kernels)
     is_plugin = isinstance(layout, str) and layout not in plugins.RESERVED_NAMES
     if _cuda.holds_any(array) or _cuda.holds_any(out):
         if is_plugin:
             raise ValueError(f'CUDA arrays cannot take layout {layout!r}. Use an order, or "soa".')
-        copier = _Copier(1, _cuda.backend(module), on_device=True)
-        _rearrange(_cuda.stand_in("array", array), layout, _cuda.stand_in("out", out), copier)
-        assert out is not None
-        return out
-    copier = _Copier(_thread_count(threads), module.backend())
+        return _on_device(array, layout, out, kernels)  # type: ignore[no-any-return]
+    copier = _Copier(
+        _thread_count(threads), _kernels.load("native" if kernels is None else kernels).backend()
+    )
     if is_plugin:
         return _apply_plugin(array, str(layout), out, copier)
     return _rearrange(array, layout, out, copier)
 
 
-@dataclass(frozen=True)
-class _Copier:
+class _Copier(NamedTuple):
     """The kernels, for arrays that agree in shape and dtype and do not overlap."""
 
     threads: int
@@ -118,10 +115,27 @@ def _with_offsets(fields: Fields, records: NDArray[Any]) -> dict[str, tuple[int,
     }
 
 
+def _on_device(array: Any, layout: OrderLike, out: Any, kernels: str | None) -> Any:
+    arrays = _cuda.Arrays()
+    source = arrays.adopt("array", array)
+    if out is None:
+        if isinstance(source, dict) or (isinstance(layout, str) and layout == "soa"):
+            raise TypeError("hetstage makes no records or fields on the device. Pass `out`.")
+        out = _cuda.empty_like(array, _layout.axis_order(layout, source.ndim))
+    target = arrays.adopt("out", out)
+    if transfer := arrays.transfer():
+        backend, stream = _kernels.for_device(kernels, transfer.device())
+        copier = _Copier(1, backend, on_device=True)
+        transfer.interpose(stream, lambda: _rearrange(source, layout, target, copier))
+    else:  # They are empty, and only to be checked.
+        _rearrange(source, layout, target, _Copier(1, _kernels.load(kernels or "native").backend()))
+    return out
+
+
 def _rearrange(
     array: Data, layout: OrderLike, out: object, copier: _Copier
 ) -> NDArray[Any] | Fields:
-    source = _records.as_fields(array) if isinstance(array, Mapping) else np.asarray(array)
+    source = _records.as_fields(array) if isinstance(array, Mapping) else _records.as_array(array)
     if isinstance(layout, str) and layout == "soa":
         return _to_fields(source, out, copier)
     return _to_array(source, layout, out, copier)
@@ -135,7 +149,7 @@ def _apply_plugin(array: Data, name: str, out: object, copier: _Copier) -> NDArr
     result = plugin.apply(block, tuple(slice(0, extent) for extent in block.shape), block.shape)
     if out is None:
         return result
-    target = _checked("out", out, result.shape, result.dtype)
+    target = _layout.fitting("out", out, result.shape, result.dtype)
     copier.copy(target, result)
     return target
 
@@ -148,7 +162,7 @@ def _to_array(
     elif isinstance(source, dict):
         result = _records_for(source, out)
     else:
-        result = _checked("out", out, *_describe(source))
+        result = _layout.fitting("out", out, *_describe(source))
     if out is not None:
         _check_order(result, layout)
         source = _apart_from([result], source, copier)
@@ -167,7 +181,7 @@ def _to_fields(source: NDArray[Any] | Fields, out: object, copier: _Copier) -> F
         result = out
         for name, array in result.items():
             field = _records.find_field(dtype, name)[0]
-            _checked(f"out[{name!r}]", array, (*shape, *field.shape), field.base)
+            _layout.fitting(f"out[{name!r}]", array, (*shape, *field.shape), field.base)
         source = _apart_from(list(result.values()), source, copier)
     else:
         raise TypeError(f'for "soa", out must be a dict of arrays, not {type(out).__name__}.')
@@ -193,20 +207,6 @@ def _describe(source: NDArray[Any] | Fields) -> tuple[tuple[int, ...], np.dtype[
     return source.shape, source.dtype
 
 
-def _checked(what: str, out: object, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
-    if not isinstance(out, np.ndarray):
-        raise TypeError(f"{what} must be a NumPy array, not {type(out).__name__}.")
-    if out.shape != shape:
-        raise ValueError(f"{what} has shape {out.shape}. Give it the result's shape, {shape}.")
-    if out.dtype != dtype:
-        raise TypeError(f"{what} has dtype {out.dtype}, and nothing is cast. Give it {dtype}.")
-    if dtype.hasobject:
-        raise TypeError(f"dtype {dtype} holds Python objects. Use a fixed-size dtype.")
-    if not out.flags.writeable:
-        raise ValueError(f"{what} is read-only. Pass an array that can be written.")
-    return out
-
-
 def _records_for(fields: Fields, out: object) -> NDArray[Any]:
     """`out`, if it has just these fields. It decides their order, padding and sub-arrays."""
     if not isinstance(out, np.ndarray):
@@ -215,7 +215,7 @@ def _records_for(fields: Fields, out: object) -> NDArray[Any]:
     if set(names) != set(fields):
         raise ValueError(f"out has the fields {list(names)}. Give it just these: {list(fields)}.")
     for name, array in fields.items():
-        _checked(f"out[{name!r}]", out[name], array.shape, array.dtype)
+        _layout.fitting(f"out[{name!r}]", out[name], array.shape, array.dtype)
     return out
 
 

@@ -2,17 +2,17 @@
 
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from hetstage import _engine, _layout, _records
+from hetstage import _cuda, _engine, _layout, _records
 from hetstage._dtypes import dtype_of
 from hetstage._failures import subject, translated
-from hetstage._layout import Order, OrderLike
+from hetstage._layout import Order, OrderLike, fitting
 from hetstage._records import Fields
 from hetstage._spec import MAX_DIMS, check_count, check_counts, check_name, patience
 from hetstage.errors import PluginError
@@ -34,6 +34,14 @@ class Form:
     field: str | None
     plugin: Plugin | None
     request: _engine.Form
+    on_device: "OnDevice | None" = None
+
+
+class OnDevice(NamedTuple):
+    """An `out` of CUDA arrays."""
+
+    stand_in: Any
+    transfer: _engine.device.Transfer | None
 
 
 def form_of(layout: OrderLike | None, field: str | None, out: Any, plugins: Catalog) -> Form:
@@ -41,6 +49,8 @@ def form_of(layout: OrderLike | None, field: str | None, out: Any, plugins: Cata
         out is None or (type(out) is np.ndarray and out.flags.c_contiguous)
     ):
         return _USUAL_FORM
+    if _cuda.holds_any(out):
+        return _device_form(layout, field, out, plugins)
     if field is not None and not (isinstance(field, str) and field):
         raise TypeError(f"field must be the name of one field, not {field!r}.")
     if layout is None:
@@ -56,6 +66,17 @@ def form_of(layout: OrderLike | None, field: str | None, out: Any, plugins: Cata
     if isinstance(out, np.ndarray) and field is None:
         order = _order_of(out)  # The copy is quickest from a replica that lies as `out` does.
     return _plain_form(order, soa and field is None, field)
+
+
+def _device_form(layout: OrderLike | None, field: str | None, out: Any, plugins: Catalog) -> Form:
+    arrays = _cuda.Arrays()
+    stand_in = arrays.adopt("out", out)
+    form = form_of(layout, field, stand_in, plugins)
+    request = form.request
+    if not isinstance(layout, str) or layout in RESERVED_NAMES:
+        # The device converts many times faster than a server.
+        request = _engine.Form(False, (), form.soa, field or "", "", "", as_stored=True)
+    return replace(form, request=request, on_device=OnDevice(stand_in, arrays.transfer()))
 
 
 @lru_cache(maxsize=256)
@@ -101,6 +122,8 @@ class Request(NamedTuple):
         sent_ahead: "Callable[[Request], _engine.Reading | None] | None" = None,
     ) -> _engine.Reading:
         call, name, step, box, form, out, timeout = self
+        if form.on_device:
+            out, sent_ahead = form.on_device.stand_in, None
         if out is not None and (form.soa or type(out) is not np.ndarray or not out.flags.writeable):
             _check_out(out, form)
         around = (
@@ -124,6 +147,9 @@ class Request(NamedTuple):
     def collect(self, reading: _engine.Reading) -> Any:
         call, name, step, box, form, out, timeout = self
         try:
+            if form.on_device:
+                _collect(reading, form, form.on_device.stand_in, False, timeout)
+                return out
             return _collect(reading, form, out, call == "view", timeout)
         except _engine.Error as error:
             raise translated(error, call, name, step, box) from None
@@ -151,10 +177,7 @@ def _check_out(out: Any, form: Form) -> None:
     if form.soa != isinstance(out, dict):
         raise TypeError('out is a dict of arrays for layout "soa", and otherwise a NumPy array.')
     for array in out.values() if form.soa else (out,):
-        if not isinstance(array, np.ndarray):
-            raise TypeError(f"out must be a NumPy array, not {type(array).__name__}.")
-        if not array.flags.writeable:
-            raise ValueError("out is read-only. Pass an array that can be written.")
+        _layout.writable("out", array)
 
 
 def _collect(
@@ -164,9 +187,10 @@ def _collect(
     text, shape, plugin_applied = reading.wait(timeout)
     dtype = dtype_of(text)
     if form is _USUAL_FORM and not view and dtype.names is None:
-        out = _layout.empty(shape, dtype) if out is None else _check_fit("out", out, shape, dtype)
+        out = _layout.empty(shape, dtype) if out is None else fitting("out", out, shape, dtype)
         reading.copy_to([out])
         return out  # type: ignore[no-any-return]
+    transfer = form.on_device.transfer if form.on_device else None
     if form.plugin and not plugin_applied:
         block = _layout.empty(shape, dtype)
         reading.copy_to([block])
@@ -176,13 +200,17 @@ def _collect(
         if out is None:
             result.flags.writeable = not view
             return result
-        _check_fit("out", out, result.shape, result.dtype)[...] = result
+        fitting("out", out, result.shape, result.dtype)
+        if transfer:
+            transfer.upload(out, result)
+        else:
+            out[...] = result
         return out  # type: ignore[no-any-return]
 
     names = dtype.names if form.soa else (form.field,) if form.field else None
     dtypes = [dtype[name] for name in names] if names else [dtype]
     if out is not None:
-        _fill(reading, _targets(out, names, shape, dtypes), len(shape))
+        _fill(reading, _targets(out, names, shape, dtypes), len(shape), transfer)
         return out  # type: ignore[no-any-return]
     arrays = reading.in_place(dtypes) if view else None
     if arrays is None:
@@ -198,30 +226,33 @@ def _targets(
     out: Any, names: Sequence[str] | None, shape: Shape, dtypes: list[np.dtype[Any]]
 ) -> list[NDArray[Any]]:
     if not isinstance(out, dict):
-        return [_check_fit("out", out, (*shape, *dtypes[0].shape), dtypes[0].base)]
+        return [fitting("out", out, (*shape, *dtypes[0].shape), dtypes[0].base)]
     if names is None or set(out) != set(names):
         raise ValueError(f"out has the keys {list(out)}. Give it just the fields: {names}.")
     return [
-        _check_fit(f"out[{name!r}]", out[name], (*shape, *dtype.shape), dtype.base)
+        fitting(f"out[{name!r}]", out[name], (*shape, *dtype.shape), dtype.base)
         for name, dtype in zip(names, dtypes, strict=True)
     ]
 
 
-def _check_fit(what: str, out: NDArray[Any], shape: Shape, dtype: np.dtype[Any]) -> NDArray[Any]:
-    if out.shape != shape:
-        raise ValueError(f"{what} has shape {out.shape}. Give it the box's shape, {shape}.")
-    if out.dtype != dtype:
-        raise TypeError(f"{what} has dtype {out.dtype}, and nothing is cast. Give it {dtype}.")
-    return out
-
-
-def _fill(reading: _engine.Reading, targets: list[NDArray[Any]], ndim: int) -> None:
+def _fill(
+    reading: _engine.Reading,
+    targets: list[NDArray[Any]],
+    ndim: int,
+    transfer: _engine.device.Transfer | None,
+) -> None:
     """The kernels write whole elements, so a target with other data inside those takes a detour."""
 
-    def is_plain(array: NDArray[Any]) -> bool:
-        scattered = array.ndim > ndim and not array[(slice(1),) * ndim].flags.c_contiguous
-        return not scattered and not _records.hides_fields(array)
+    def is_scattered(array: NDArray[Any]) -> bool:
+        return array.ndim > ndim and not array[(slice(1),) * ndim].flags.c_contiguous
 
+    def is_plain(array: NDArray[Any]) -> bool:
+        return not is_scattered(array) and not _records.hides_fields(array)
+
+    if transfer:
+        if any(map(is_scattered, targets)):
+            raise ValueError("on a device, a field's own axes must be out's fastest, in C order.")
+        return reading.copy_to(targets, transfer)
     plain = [a if is_plain(a) else _layout.empty(a.shape, a.dtype) for a in targets]
     reading.copy_to(plain)
     for target, detour in zip(targets, plain, strict=True):

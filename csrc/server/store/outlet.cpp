@@ -65,7 +65,7 @@ void Outlet::handle(Found& found) {
   get.wanted = {query.region.array_order(form.layout.order(query.region.axes.size())),
                 form.fields_of(query.header.type)};
   Demand demand = get.demand();
-  if (!form.plugin.empty()) demand.policy = Policy::rad;
+  if (!form.plugin.empty() || form.as_stored) demand.policy = Policy::rad;
   for (const Fragment& fragment : get.found.fragments) {
     if (fragment.block.home != mail_.group.self) {
       importer_.obtain(demand, fragment, get.wanted, query.header.type.size_bytes, get.parts);

@@ -4,9 +4,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from hetstage._engine import device as device
 from hetstage._engine import kernels as kernels
 
 _Shape = tuple[int, ...]
+_Arrays = NDArray[Any] | list[NDArray[Any]]
 
 class Error(Exception):
     args: tuple[int, str]
@@ -16,7 +18,14 @@ class ElementType:
 
 class Form:
     def __init__(
-        self, fortran: bool, axes: _Shape, soa: bool, field: str, plugin: str, digest: str, /
+        self,
+        fortran: bool,
+        axes: _Shape,
+        soa: bool,
+        field: str,
+        plugin: str,
+        digest: str,
+        as_stored: bool = False,
     ) -> None: ...
 
 class Writing:
@@ -32,7 +41,9 @@ class Reservation:
 class Reading:
     def wait(self, timeout: float | None, /) -> tuple[str, _Shape, bool]: ...
     def origin(self) -> tuple[tuple[slice, ...], _Shape]: ...
-    def copy_to(self, arrays: list[NDArray[Any]], /) -> None: ...
+    def copy_to(
+        self, arrays: list[NDArray[Any]], transfer: device.Transfer | None = None, /
+    ) -> None: ...
     def in_place(self, dtypes: list[np.dtype[Any]], /) -> list[NDArray[Any]] | None: ...
     def end(self) -> None: ...
 
@@ -54,7 +65,7 @@ class Client:
         type: ElementType,
         shape: _Shape | None,
         corner: _Shape,
-        arrays: NDArray[Any] | list[NDArray[Any]],
+        arrays: _Arrays | tuple[_Arrays, device.Transfer],
         attrs: str,
         patience: int,
         timeout: float | None,
@@ -70,7 +81,7 @@ class Client:
         type: ElementType,
         shape: _Shape | None,
         corner: _Shape,
-        arrays: NDArray[Any] | list[NDArray[Any]],
+        arrays: _Arrays | tuple[_Arrays, device.Transfer],
         attrs: str,
         patience: int,
         /,

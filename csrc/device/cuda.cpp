@@ -1,0 +1,202 @@
+// driver.hpp on CUDA's driver API, version 12 or later. Its calls and constants are a stable ABI,
+// so they are named here, and no header or library of CUDA's is needed to build.
+
+#include <dlfcn.h>
+#include <link.h>
+
+#include <atomic>
+#include <map>
+#include <mutex>
+
+#include "device/driver.hpp"
+#include "device/gather_ptx.hpp"
+#include "geometry/decompose.hpp"
+#include "kernels/axes.hpp"
+#include "kernels/described.hpp"
+#include "wire/error.hpp"
+#include "wire/text.hpp"
+
+namespace hetstage::device {
+namespace {
+
+constexpr int success = 0, out_of_memory = 2, not_found = 500;
+constexpr int context_attribute = 1, memory_type_attribute = 2, ordinal_attribute = 9;
+constexpr unsigned device_memory = 2;
+constexpr unsigned portable_and_mapped = 1 | 2;
+constexpr unsigned non_blocking = 1;
+constexpr unsigned without_timing = 2;
+
+/// The driver, if the process has loaded it. Looking for it searches folders, so that is done only
+/// when some library has been loaded since the last time.
+void* library() {
+  static std::atomic<void*> found = nullptr;
+  static std::atomic<unsigned long long> loads_seen = 0;
+  if (found) return found;
+  unsigned long long loads = 0;
+  ::dl_iterate_phdr(
+      [](dl_phdr_info* first, std::size_t, void* count) {
+        *static_cast<unsigned long long*>(count) = first->dlpi_adds;
+        return 1;
+      },
+      &loads);
+  if (loads != loads_seen) {
+    if (void* handle = ::dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD)) found = handle;
+    loads_seen = loads;
+  }
+  return found;
+}
+
+/// Each argument must have the size of the function's parameter.
+template <class... Argument>
+int attempt(const char* name, Argument... arguments) {
+  void* const function = ::dlsym(library(), name);
+  return function ? reinterpret_cast<int (*)(Argument...)>(function)(arguments...) : not_found;
+}
+
+template <class... Argument>
+void call(const char* name, Argument... arguments) {
+  const int status = attempt(name, arguments...);
+  if (status == success) return;
+  const char* cause = nullptr;
+  attempt("cuGetErrorString", status, &cause);
+  const char* remedy = status == out_of_memory ? "Leave 100 MiB of the GPU's memory free."
+                       : status == not_found   ? "Install a driver for CUDA 12 or later."
+                                               : "Check the array's address, strides and stream, "
+                                                 "and the kernels that ran before.";
+  throw Error(status == out_of_memory ? ErrorCode::full : ErrorCode::invalid,
+              text("CUDA's ", name, " failed: ", cause ? cause : "unknown error", ". ", remedy));
+}
+
+/// For the functions whose first parameter is their result.
+template <class Result, class... Argument>
+Result result_of(const char* name, Argument... arguments) {
+  Result result{};
+  call(name, &result, arguments...);
+  return result;
+}
+
+void* gather_function() {
+  static std::mutex mutex;
+  static auto& functions = *new std::map<std::uint64_t, void*>;  // Threads may outlast `main`.
+  const std::lock_guard lock(mutex);
+  void*& function = functions[context_id()];
+  if (!function) {
+    void* const compiled = result_of<void*>("cuModuleLoadData", gather_ptx);
+    function = result_of<void*>("cuModuleGetFunction", compiled, "gather");
+  }
+  return function;
+}
+
+void launch(Gather gather, Stream stream) {
+  constexpr unsigned threads = 256;
+  const unsigned blocks = kernels::divide_up(gather.count, threads);
+  void* parameters[] = {&gather};
+  call("cuLaunchKernel", gather_function(), blocks, 1u, 1u, threads, 1u, 1u, 0u, stream, parameters,
+       nullptr);
+}
+
+}  // namespace
+
+std::optional<Context> context_of(const void* address) {
+  if (!library()) return std::nullopt;
+  Context context;
+  unsigned memory_type = 0;
+  int attributes[] = {memory_type_attribute, context_attribute, ordinal_attribute};
+  void* values[] = {&memory_type, &context.handle, &context.device};
+  // It fails if the driver has not been initialized, and then there is no device memory.
+  if (attempt("cuPointerGetAttributes", 3u, attributes, values, address) != success ||
+      memory_type != device_memory) {
+    return std::nullopt;
+  }
+  if (!context.handle) {  // Memory from a pool, or mapped by hand, belongs to no context.
+    const int device = result_of<int>("cuDeviceGet", context.device);
+    context.handle = result_of<void*>("cuDevicePrimaryCtxRetain", device);
+  }
+  return context;
+}
+
+Current::Current(const Context& context) { call("cuCtxPushCurrent_v2", context.handle); }
+
+Current::~Current() {
+  void* popped = nullptr;
+  attempt("cuCtxPopCurrent_v2", &popped);
+}
+
+std::uint64_t context_id() {
+  std::uint64_t id = 0;
+  call("cuCtxGetId", nullptr, &id);
+  return id;
+}
+
+Stream default_stream() { return nullptr; }
+
+Stream make_stream() { return result_of<Stream>("cuStreamCreate", non_blocking); }
+
+std::byte* allocate(std::int64_t size_bytes) {
+  return result_of<std::byte*>("cuMemAlloc_v2", size_bytes);
+}
+
+std::byte* allocate_pinned(std::int64_t size_bytes) {
+  return result_of<std::byte*>("cuMemHostAlloc", size_bytes, 0u);
+}
+
+void await(Stream stream) { call("cuStreamSynchronize", stream); }
+
+void await_device() { call("cuCtxSynchronize"); }
+
+Mark::Mark(Stream stream)
+    : event_(result_of<void*>("cuEventCreate", without_timing),
+             [](void* event) { attempt("cuEventDestroy_v2", event); }) {
+  call("cuEventRecord", event_.get(), stream);
+}
+
+void Mark::await() const { call("cuEventSynchronize", event_.get()); }
+
+void Mark::precede(Stream stream) const { call("cuStreamWaitEvent", stream, event_.get(), 0u); }
+
+bool pin(std::byte* data, std::int64_t size_bytes) {
+  return attempt("cuMemHostRegister_v2", data, size_bytes, portable_and_mapped) == success;
+}
+
+bool is_pinned(const std::byte* data) {
+  const std::byte* on_device = nullptr;
+  return attempt("cuMemHostGetDevicePointer_v2", &on_device, data, 0u) == success &&
+         on_device == data;
+}
+
+void unpin(const Context& context, std::byte* data) noexcept {
+  try {
+    const Current current(context);
+    call("cuMemHostUnregister", data);
+  } catch (const Error&) {  // The context has gone, and its pins with it.
+  }
+}
+
+void queue_bytes(std::byte* to, const std::byte* from, std::int64_t size_bytes, Stream stream) {
+  call("cuMemcpyAsync", to, from, size_bytes, stream);
+}
+
+void queue_elements(const kernels::SimpleCopy& copy, Stream stream) {
+  const auto& [to, from, shape, element_bytes] = copy;
+  const std::uint32_t word_bytes = detail::widest_word(kernels::described(copy));
+  const std::int64_t words = element_bytes / word_bytes;
+  constexpr std::int64_t most_words = 1 << 30;  // The kernel counts in 32 bits.
+  if (from.data && (product(shape) == 1 || words > most_words)) {
+    return kernels::for_each_offset(shape, to.strides, from.strides, 0, [&](auto here, auto there) {
+      queue_bytes(copy.to.data + here, copy.from.data + there, copy.element_bytes, stream);
+    });
+  }
+  for (const Box& run : runs_of(shape, std::max<std::int64_t>(most_words / words, 1))) {
+    Gather gather{to.data + dot(run.lo, to.strides), from.data + dot(run.lo, from.strides),
+                  static_cast<std::uint32_t>(run.volume() * words), word_bytes};
+    Gather::Axis* next = gather.axes;
+    if (words > 1) *next++ = {word_bytes, word_bytes, static_cast<std::uint32_t>(words)};
+    for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+      const std::uint32_t extent = run.hi[axis] - run.lo[axis];
+      *next++ = {to.strides[axis], from.strides[axis], extent};
+    }
+    launch(gather, stream);
+  }
+}
+
+}  // namespace hetstage::device

@@ -1,0 +1,74 @@
+#pragma once
+
+// All that hetstage asks of a GPU's driver. cuda.cpp is the only file that knows the vendor.
+// Failures throw Error.
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+
+#include "kernels/job.hpp"
+
+namespace hetstage::device {
+
+/// The vendor's handle for a queue of work.
+using Stream = void*;
+
+/// One process' state on one device.
+struct Context {
+  void* handle = nullptr;
+  int device = 0;
+
+  bool operator==(const Context&) const = default;
+};
+
+/// Nothing for host memory. Loads no driver: a process without one has no device memory.
+std::optional<Context> context_of(const void* address);
+
+/// Makes a context the calling thread's for a while. All that follows acts on that one.
+class Current {
+ public:
+  explicit Current(const Context& context);
+  Current(const Current&) = delete;
+  ~Current();
+};
+
+/// Never used twice, not even after a reset of the device, unlike a handle.
+std::uint64_t context_id();
+
+Stream default_stream();
+/// A stream that waits for no other by itself. It lasts as long as the context, as does the memory.
+Stream make_stream();
+std::byte* allocate(std::int64_t size_bytes);
+std::byte* allocate_pinned(std::int64_t size_bytes);
+
+/// These sleep or spin, as the program has told the driver to.
+void await(Stream stream);
+void await_device();
+
+/// The work that was in a stream when this was made.
+class Mark {
+ public:
+  explicit Mark(Stream stream);
+
+  void await() const;
+  /// Keeps what is queued on `stream` from now on behind that work.
+  void precede(Stream stream) const;
+
+ private:
+  std::shared_ptr<void> event_;
+};
+
+/// Lets all devices reach host memory by themselves, at the same addresses. False if they cannot.
+bool pin(std::byte* data, std::int64_t size_bytes);
+bool is_pinned(const std::byte* data);
+void unpin(const Context& context, std::byte* data) noexcept;
+
+/// Queues a copy for a DMA engine. Each side lies in one allocation or pinned range.
+void queue_bytes(std::byte* to, const std::byte* from, std::int64_t size_bytes, Stream stream);
+
+/// Queues a kernel with a thread for each word of the target. Where that transposes, it takes a few
+/// times as long as a tiled one, which is still a small part of a trip to the host.
+void queue_elements(const kernels::SimpleCopy& copy, Stream stream);
+
+}  // namespace hetstage::device

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <array>
+#include <functional>
+#include <mutex>
+
+#include "device/driver.hpp"
+
+namespace hetstage::device {
+
+/// The most that is under way in one lane.
+inline constexpr std::int64_t slab_bytes = 32 << 20;
+
+/// A stream with buffers for one slab of an array, which are allocated when they are first needed.
+class Lane {
+ public:
+  Stream stream() { return stream_ ? stream_ : stream_ = make_stream(); }
+  std::byte* scratch() { return scratch_ ? scratch_ : scratch_ = allocate(slab_bytes); }
+  /// In host memory, for what cannot be pinned where it lies.
+  std::byte* bounce() { return bounce_ ? bounce_ : bounce_ = allocate_pinned(slab_bytes); }
+
+  /// What the CPU has to do when the stream is done.
+  std::function<void()> sequel;
+
+  void finish();
+
+ private:
+  Stream stream_ = nullptr;
+  std::byte* scratch_ = nullptr;
+  std::byte* bounce_ = nullptr;
+};
+
+/// The use of the current context's two lanes: while one moves a slab, the other rearranges one.
+/// Other threads wait meanwhile. When this goes, the device has stopped, even after a failure.
+class Lanes {
+ public:
+  Lanes();
+  ~Lanes();
+
+  /// Waits for the lane whose turn it is.
+  Lane& next();
+  void finish();
+
+ private:
+  struct Shared {
+    std::mutex mutex;
+    std::array<Lane, 2> lanes;
+  };
+  static Shared& of_context();
+
+  Shared& shared_;
+  std::lock_guard<std::mutex> lock_;
+  std::size_t turn_ = 0;
+  bool finished_ = false;
+};
+
+}  // namespace hetstage::device

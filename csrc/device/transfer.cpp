@@ -1,0 +1,234 @@
+#include "device/transfer.hpp"
+
+#include <cstring>
+#include <utility>
+
+#include "device/lanes.hpp"
+#include "geometry/decompose.hpp"
+#include "geometry/order.hpp"
+#include "kernels/axes.hpp"
+#include "wire/error.hpp"
+#include "wire/text.hpp"
+
+namespace hetstage::device {
+namespace {
+
+using kernels::Field;
+using kernels::SimpleCopy;
+using kernels::Source;
+using kernels::Target;
+
+/// Less than this is not worth pinning a chunk for; nor is less than this part of a range.
+constexpr std::int64_t least_pinned_bytes = 32 << 10;
+constexpr std::int64_t most_sparseness = 64;
+
+/// Records on the host and their fields on the device, on the fewest axes, in the order in which
+/// the records lie: forwards, slowest axis first.
+template <class Host, class Device>
+struct Arrays {
+  Host records;
+  std::vector<Field<Device>> fields;
+  Dims shape;
+  std::int64_t record_bytes;
+
+  Arrays(const Host& host, std::span<const Field<Device>> device, const Dims& extents,
+         std::int64_t bytes)
+      : records(host), fields(device.begin(), device.end()), shape(extents), record_bytes(bytes) {
+    std::erase_if(fields, [](const auto& field) { return field.size_bytes == 0; });
+    for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+      if (records.strides[axis] >= 0) continue;
+      kernels::reverse_axis(records, axis, shape[axis]);
+      for (auto& field : fields) kernels::reverse_axis(field.array, axis, shape[axis]);
+    }
+    std::vector<Dims*> strides{&records.strides};
+    for (auto& field : fields) strides.push_back(&field.array.strides);
+    kernels::simplify(shape, strides);
+    std::ranges::reverse(shape);
+    for (Dims* each : strides) std::ranges::reverse(*each);
+  }
+
+  std::int64_t size_bytes() const { return product(shape) * record_bytes; }
+
+  /// From the first byte of some records to the last.
+  std::int64_t span_bytes(const Dims& extents) const {
+    return dot(extents, records.strides) - dot(Dims(shape.size(), 1), records.strides) +
+           record_bytes;
+  }
+
+  /// Whether both sides are the same run of bytes.
+  bool are_alike() const {
+    return fields.size() == 1 && std::cmp_equal(fields[0].size_bytes, record_bytes) &&
+           fields[0].array.strides == records.strides && span_bytes(shape) == size_bytes();
+  }
+
+  std::vector<Box> slabs() const {
+    if (record_bytes > slab_bytes) {
+      throw Error(ErrorCode::invalid, text("an element of a device array may have at most ",
+                                           size_text(slab_bytes), ". Give it axes instead."));
+    }
+    return runs_of(shape, slab_bytes / record_bytes);
+  }
+
+  /// Of a slab in a lane's buffers.
+  Dims packed_strides(const Box& slab) const {
+    return dense_strides(slab.shape(), c_order(shape.size()), record_bytes);
+  }
+};
+
+template <class Array>
+Array from_corner(const Array& array, const Box& slab) {
+  return {array.data + dot(slab.lo, array.strides), array.strides};
+}
+
+/// The records of a transfer as the device can reach them, if it can.
+class Pinned {
+ public:
+  /// `place` is that of `given`, from which the arrays' start may have moved back.
+  template <class Arrays>
+  Pinned(const Arrays& arrays, const std::byte* given, InSegment place, const Context& context) {
+    const auto span_bytes = arrays.span_bytes(arrays.shape);
+    if (!place.segment ||
+        arrays.size_bytes() < std::max(least_pinned_bytes, span_bytes / most_sparseness)) {
+      return;
+    }
+    lock_ = std::unique_lock(place.segment->mutex());
+    const auto begin = place.offset + (arrays.records.data - given);
+    if (!place.segment->pin(begin, begin + span_bytes, context)) return;
+    segment_ = place.segment;
+    records_ = {segment_->data() + begin, arrays.records.strides};
+  }
+
+  explicit operator bool() const { return segment_ != nullptr; }
+  std::byte* at(const Box& slab) const { return from_corner(records_, slab).data; }
+
+  void queue_in(std::byte* to, const std::byte* from, std::int64_t bytes, Stream stream) const {
+    queue(to, from, to, bytes, stream);
+  }
+  void queue_out(std::byte* to, const std::byte* from, std::int64_t bytes, Stream stream) const {
+    queue(to, from, from, bytes, stream);
+  }
+
+ private:
+  void queue(std::byte* to, const std::byte* from, const std::byte* pinned, std::int64_t size_bytes,
+             Stream stream) const {
+    for (std::int64_t done = 0, bytes = 0; done < size_bytes; done += bytes) {
+      bytes = std::min(size_bytes - done, segment_->reach(pinned + done));
+      queue_bytes(to + done, from + done, bytes, stream);
+    }
+  }
+
+  std::unique_lock<std::mutex> lock_;
+  PinnedSegment* segment_ = nullptr;
+  Target records_;
+};
+
+}  // namespace
+
+std::shared_ptr<const Transfer> Transfer::at(const void* address, Access access) {
+  const auto context = context_of(address);
+  return context ? std::make_shared<Transfer>(*context, std::move(access)) : nullptr;
+}
+
+Transfer::Transfer(const Context& context, Access access)
+    : context_(context), access_(std::move(access)) {
+  const Current current(context_);
+  for (const Stream stream : access_.streams) marks_.emplace_back(stream);
+}
+
+void Transfer::check_holds(const void* address) const {
+  if (context_of(address) != context_) {
+    throw Error(ErrorCode::invalid, "the arrays are on different devices. Move them to one.");
+  }
+}
+
+void Transfer::download(const Target& records, InSegment place, std::span<const Field<Source>> from,
+                        const Dims& shape, std::int64_t record_bytes) const {
+  if (product(shape) * record_bytes == 0) return;
+  const Arrays arrays(records, from, shape, record_bytes);
+  const Current current(context_);
+  await_earlier_work();
+  const Pinned pinned(arrays, records.data, place, context_);
+  Lanes lanes;
+  if (pinned && arrays.are_alike()) {
+    pinned.queue_in(pinned.at(Box::whole(arrays.shape)), arrays.fields[0].array.data,
+                    arrays.size_bytes(), lanes.next().stream());
+    return lanes.finish();
+  }
+  for (const Box& slab : arrays.slabs()) {
+    Lane& lane = lanes.next();
+    for (const auto& [offset_bytes, size_bytes, array] : arrays.fields) {
+      const SimpleCopy copy({lane.scratch() + offset_bytes, arrays.packed_strides(slab)},
+                            from_corner(array, slab), slab.shape(), size_bytes);
+      access_.kernel ? access_.kernel(copy) : queue_elements(copy, lane.stream());
+    }
+    const auto size_bytes = slab.volume() * record_bytes;
+    if (pinned) {
+      pinned.queue_in(pinned.at(slab), lane.scratch(), size_bytes, lane.stream());
+    } else {
+      queue_bytes(lane.bounce(), lane.scratch(), size_bytes, lane.stream());
+      lane.sequel = [to = from_corner(arrays.records, slab).data, &lane, size_bytes] {
+        std::memcpy(to, lane.bounce(), size_bytes);
+      };
+    }
+  }
+  lanes.finish();
+}
+
+void Transfer::upload(std::span<const Field<Target>> to, const Source& records, InSegment place,
+                      const Dims& shape, std::int64_t record_bytes) const {
+  if (product(shape) * record_bytes == 0) return;
+  const Arrays arrays(records, to, shape, record_bytes);
+  const Current current(context_);
+  await_earlier_work();
+  const Pinned pinned(arrays, records.data, place, context_);
+  Lanes lanes;
+  if (pinned && arrays.are_alike()) {
+    pinned.queue_out(arrays.fields[0].array.data, pinned.at(Box::whole(arrays.shape)),
+                     arrays.size_bytes(), lanes.next().stream());
+    return lanes.finish();
+  }
+  for (const Box& slab : arrays.slabs()) {
+    Lane& lane = lanes.next();
+    const Dims extents = slab.shape(), packed = arrays.packed_strides(slab);
+    const auto size_bytes = slab.volume() * record_bytes;
+    if (!pinned) {
+      kernels::copy({lane.bounce(), packed}, from_corner(arrays.records, slab), extents,
+                    record_bytes);
+      queue_bytes(lane.scratch(), lane.bounce(), size_bytes, lane.stream());
+    } else if (arrays.span_bytes(extents) == size_bytes) {
+      pinned.queue_out(lane.scratch(), pinned.at(slab), size_bytes, lane.stream());
+    } else {  // A box of a larger block. A kernel reads its rows from the host, and not the gaps.
+      const Source rows{pinned.at(slab), arrays.records.strides};
+      queue_elements({{lane.scratch(), packed}, rows, extents, std::size_t(record_bytes)},
+                     lane.stream());
+    }
+    std::vector<SimpleCopy> copies;
+    for (const auto& [offset_bytes, field_bytes, array] : arrays.fields) {
+      copies.emplace_back(from_corner(array, slab), Source{lane.scratch() + offset_bytes, packed},
+                          extents, field_bytes);
+    }
+    if (access_.kernel) {
+      lane.sequel = [this, copies] { std::ranges::for_each(copies, access_.kernel); };
+    } else {
+      for (const SimpleCopy& copy : copies) queue_elements(copy, lane.stream());
+    }
+  }
+  lanes.finish();
+}
+
+void Transfer::interpose(Stream stream, const std::function<void()>& work) const {
+  const Current current(context_);
+  if (marks_.empty()) await_device();
+  for (const Mark& mark : marks_) mark.precede(stream);
+  work();
+  const Mark done(stream);
+  if (marks_.empty()) done.await();
+  for (const Stream own : access_.streams) done.precede(own);
+}
+
+void Transfer::await_earlier_work() const {
+  if (marks_.empty()) await_device();
+  for (const Mark& mark : marks_) mark.await();
+}
+
+}  // namespace hetstage::device
