@@ -42,6 +42,7 @@ std::shared_ptr<Link> Link::open(const Route& route, wire::Hello hello, const Wa
       // It may have met the last moments of a service that is about to be replaced.
       const bool late = wait.deadline && Clock::now() >= *wait.deadline;
       if (error.code() != ErrorCode::server_failed || late || route.address.starts_with('@')) throw;
+      std::this_thread::sleep_for(50ms);
     }
     link->route_.directory.clear();
   }
@@ -80,7 +81,9 @@ std::shared_ptr<Connection> Link::greet(const Wait& wait, wire::Welcome& welcome
   const auto connection = reach(route_, hello_, wait);
   const double least_limit = connection->over_tcp() ? tcp_silence_seconds : 0;
   connection->limit_silence(least_limit);
-  welcome = expect<wire::Welcome>(exchange(connection, hello_, wait));
+  // A service that is recovering its data answers when it is done.
+  const Wait patient{.check_interrupt = wait.check_interrupt};
+  welcome = expect<wire::Welcome>(exchange(connection, hello_, route_.brief ? patient : wait));
   connection->limit_silence(welcome.silence_seconds > 0 ? welcome.silence_seconds : least_limit);
   return connection;
 }

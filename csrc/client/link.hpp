@@ -37,7 +37,7 @@ class Link {
   };
   using Entry = std::list<Pending>::iterator;
 
-  bool is_persistent() const { return welcome_.patience_seconds > 0; }
+  bool is_persistent() const { return welcome_.patience_seconds > 0 && !route_.brief; }
   std::unique_lock<std::mutex> lock();
   std::shared_ptr<Connection> greet(const Wait& wait, wire::Welcome& welcome);
   void watch();

@@ -108,7 +108,7 @@ void Reading::upload_piece(const wire::Piece& piece,
     const kernels::Source from = source(piece, plane);
     const bool in_pool = !delivery_.data && downloads_.empty();
     const auto place =
-        in_pool ? call_.connection()->pinned(piece.planes[plane].place) : device::InSegment{};
+        in_pool ? call_->connection()->pinned(piece.planes[plane].place) : device::InSegment{};
     const kernels::Field<kernels::Target> alone{0, to[plane].size_bytes, to[plane].array};
     transfer.upload(piece.split ? std::span(&alone, 1) : to, from, place, piece.shape,
                     plane_element_bytes(piece, plane));

@@ -9,6 +9,7 @@ struct Route {
   std::string address;
   std::string directory;  ///< The text of the folder's address file, if another rank has read it.
   bool tcp = false;       ///< Even to a server on this host.
+  bool brief = false;     ///< It fails with a persistent service, and does not wait for the next.
 };
 
 /// Connects to the nearest server, and gives `hello` the token for it, and its run.

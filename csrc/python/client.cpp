@@ -260,8 +260,8 @@ void bind_client(py::module_ module) {
   py::class_<Client> client(module, "Client");
   client
       .def(py::init([](const std::string& address, const std::string& directory, bool tcp,
-                       Seconds timeout, const py::kwargs& members) {
-        const Route route{address, directory, tcp};
+                       bool brief, Seconds timeout, const py::kwargs& members) {
+        const Route route{address, directory, tcp, brief};
         const auto hello = from_python<wire::Hello>(members);
         std::unique_ptr<Client> connected;
         unlocked([&] { connected = std::make_unique<Client>(route, hello, wait_for(timeout)); });

@@ -282,7 +282,7 @@ struct Forget {
 
 /// Saved. Copies a persistent service's data to a folder that all its servers see.
 struct Save {
-  std::string folder;
+  std::string folder;  ///< Empty to stop and save nothing.
   /// If not empty, clients wait meanwhile; then this file is removed, and the service stops.
   std::string marker;
   HETSTAGE_FIELDS(folder, marker)

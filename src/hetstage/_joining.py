@@ -17,9 +17,11 @@ class Joined(NamedTuple):
     address: str
     client: _engine.Client
     ranks: int  # Of the task, or of the communicator outside a workflow.
+    identity: Mapping[str, str | int]
 
 
-def join(address: Address | None, comm: Any, timeout: float | None, tcp: bool) -> Joined:
+def join(address: Address | None, comm: Any, timeout: float | None, tcp: bool, outside: bool = False) -> Joined:
+    """With `outside`, a process of a task does not speak for its rank."""
     own = os.environ.get("HETSTAGE_ADDRESS")
     if address is None and not own:
         raise ServiceUnavailable(
@@ -33,14 +35,14 @@ def join(address: Address | None, comm: Any, timeout: float | None, tcp: bool) -
         )
     text = os.fspath(own or "" if address is None else address)
     in_task = "HETSTAGE_TASK" in os.environ and text in (own, os.environ.get("HETSTAGE_RUN_DIR"))
-    identity = _as_task() if in_task else _from_outside(comm)
+    identity = _as_task() if in_task and not outside else _from_outside(comm)
     directory = b""
     if comm is not None and not text.startswith("@"):
         # Thousands of ranks must not all open one file.
         mine = _engine.read_address_file(os.fsencode(text)) if comm.rank == 0 else None
         directory = comm.bcast(mine)
     client = open_client(text, timeout, identity, directory, tcp)
-    return Joined(text, client, int(identity.get("ranks", 1)))
+    return Joined(text, client, int(identity.get("ranks", 1)), identity)
 
 
 def open_client(
@@ -49,9 +51,11 @@ def open_client(
     identity: Mapping[str, str | int],
     directory: bytes = b"",
     tcp: bool = False,
+    is_brief: bool = False,
 ) -> _engine.Client:
+    """One that `is_brief` fails with a persistent service, and does not wait for the next."""
     with translating("connect to", address):
-        return _engine.Client(os.fsencode(address), directory, tcp, timeout, **identity)
+        return _engine.Client(os.fsencode(address), directory, tcp, is_brief, timeout, **identity)
 
 
 def _as_task() -> dict[str, str | int]:

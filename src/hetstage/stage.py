@@ -41,6 +41,8 @@ class StepInfo:
     blocks: list[tuple[slice, ...]]
     """The boxes of the blocks that show, oldest first."""
     complete: bool
+    hosts: list[str]
+    """Where each of the blocks is kept."""
 
 
 def connect(
@@ -313,6 +315,7 @@ class Stage:
             {key: value for text in found["attrs"] for key, value in json.loads(text).items()},
             [tuple(map(slice, *block)) for block in found["blocks"]],
             found["complete"],
+            found["hosts"],
         )
 
     def stats(self) -> dict[str, int]:

@@ -13,6 +13,11 @@ void Keeper::handle(const From<wire::Save>& request) {
 void Keeper::begin() {
   job_ = std::make_shared<Job>(queue_.front().first, queue_.front().second);
   queue_.pop_front();
+  if (job_->save.folder.empty()) {
+    return workers_.submit(
+        Lane::backup, [job = job_] { std::filesystem::remove(job->save.marker); },
+        [this](const Workers::Outcome& failure) { end(failure); });
+  }
   workers_.submit(
       Lane::backup, [job = job_] { job->lock = claim_backup(job->save.folder); },
       [this](const Workers::Outcome& failure) {

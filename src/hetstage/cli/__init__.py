@@ -9,6 +9,7 @@ from typing import Annotated
 
 import typer
 
+from hetstage.cli import service
 from hetstage.errors import HetstageError, WorkflowError
 
 _app = typer.Typer(
@@ -18,6 +19,7 @@ _app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+_app.add_typer(service.commands)
 
 _File = Annotated[
     Path, typer.Argument(metavar="FILE", help="A workflow file, or a folder with a workflow.yaml.")

@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import socket
+import sys
 import traceback
 import uuid
 from functools import partial
@@ -13,11 +14,12 @@ from numpy.typing import NDArray
 
 from hetstage import _engine, _kernels
 from hetstage._dtypes import dtype_of, element_type
+from hetstage.errors import HetstageError
 from hetstage.plugins import Plugin, installed, load_file
 from hetstage.service._settings import Settings, for_this_host
 
 #: What can go wrong at the start that is not a fault of ours.
-START_ERRORS = (OSError, ValueError, _engine.Error)
+START_ERRORS = (OSError, ValueError, HetstageError, _engine.Error)
 
 Contact = dict[str, Any]
 
@@ -49,6 +51,9 @@ def directory_of(settings: Settings, contacts: list[Contact]) -> dict[str, Any]:
     stores: dict[str | None, list[int]] = {}
     for number in settings.stores:
         stores.setdefault(rack(contacts[number]["host"]), []).append(number)
+    if strangers := settings.topology and {c["host"] for c in contacts if rack(c["host"]) is None}:
+        named = ", ".join(sorted(strangers))
+        print(f"`topology` has no rack for {named}. Name hosts as `hostname` does.", file=sys.stderr)
     hosts = {*settings.topology, *(contact["host"] for contact in contacts)}
     near = {
         host: stores[own] for host in hosts if (own := rack(host)) is not None and own in stores
@@ -63,6 +68,12 @@ def trace_file(settings: Settings, number: int) -> str:
     )
 
 
+def own_folders(settings: Settings, number: int) -> tuple[str, str]:
+    """Where a server of a persistent service keeps blocks: in memory, and on disk if anywhere."""
+    spill = settings.spill_folder
+    return f"{settings.keep_folder}/{number}", spill and f"{spill}/{number}"
+
+
 def assemble(
     settings: Settings,
     directory: dict[str, Any],
@@ -73,7 +84,10 @@ def assemble(
     os.chdir(settings.working_folder)
     hosts = [contact["host"] for contact in directory["servers"]]
     config = dataclasses.asdict(for_this_host(settings, hosts.count(hosts[number])))
-    config["spill_folder"] = os.fsencode(settings.spill_folder)
+    folders = own_folders(settings, number) if settings.keep_folder else ("", settings.spill_folder)
+    config["keep_folder"], config["spill_folder"] = map(os.fsencode, folders)
+    config["restore_folder"] = os.fsencode(settings.restore_folder)
+    config["rejoin_seconds"] = settings.silence_seconds
     config["trace_file"] = os.fsencode(trace_file(settings, number))
     if settings.servers == 1 and not settings.listen:
         config["silence_seconds"] = 0  # Its clients see at once if it dies.

@@ -11,7 +11,7 @@ import threading
 import time
 
 from hetstage import _engine
-from hetstage.service import _assembly
+from hetstage.service import _assembly, _member
 from hetstage.service._settings import Settings
 
 # How long work that is under way may delay the end.
@@ -37,17 +37,16 @@ def main(lifeline: socket.socket) -> str | None:
     threading.Thread(target=_exit_after, args=[lifeline], daemon=True).start()
     try:
         try:
-            doors, contact = _assembly.open_doors(settings.listen, stores=True)
-            directory = _assembly.directory_of(settings, [contact])
-            server = _assembly.assemble(settings, directory, 0, doors, _engine.Carrier())
+            hosts = [socket.gethostname()]
+            server, directory = _member.start(_member.Alone(), settings, hosts, _engine.Carrier())
             if settings.directory:
                 _engine.publish(os.fsencode(settings.directory), directory)
-        except _assembly.START_ERRORS as error:
+        except (_member.StartError, OSError) as error:
             lifeline.sendall(
                 json.dumps({"problem": _assembly.problem_text(error)}).encode() + b"\n"
             )
             return None
-        lifeline.sendall(json.dumps({"endpoint": contact["endpoint"]}).encode() + b"\n")
+        lifeline.sendall(json.dumps({"endpoint": directory["servers"][0]["endpoint"]}).encode() + b"\n")
         return server.run(lifeline.fileno(), False)
     finally:
         if settings.is_temporary:

@@ -31,6 +31,7 @@ class Settings:
     stores: list[int]  # The servers that keep blocks. The others relay.
     topology: dict[str, str]  # The rack or switch of each host.
     listen: str  # The address for TCP; empty for the least that the group needs.
+    interface: str  # The network interface that the group uses; empty for that of the route.
     token: str
     silence_seconds: float
     memory_bytes: int
@@ -45,6 +46,11 @@ class Settings:
     trace_file: str
     epoch: float
     working_folder: str
+    # Of a persistent service. Each server has a folder of its own in this and in the spill folder.
+    keep_folder: str = ""
+    restore_folder: str = ""
+    salvage: bool = False
+    patience_seconds: float = 0
 
     def to_json(self) -> bytes:
         return json.dumps(dataclasses.asdict(self)).encode() + b"\n"
@@ -58,6 +64,7 @@ def settle(
     stores: Sequence[int] | None = None,
     topology: Mapping[str, str] | None = None,
     listen: str | None = None,
+    interface: str | None = None,
     silence: float = DEFAULT_SILENCE_SECONDS,
     spill: bool | PathLike = True,
     spill_limit: int | str | None = None,
@@ -67,7 +74,7 @@ def settle(
     directory: PathLike | None = None,
     trace: PathLike | None = None,
 ) -> Settings:
-    """Takes the arguments of `serve`, and `stores` and `topology` as in `Settings`."""
+    """Takes the arguments of `serve`, and `stores`, `topology` and `interface` as in `Settings`."""
     if policy not in POLICIES:
         raise ValueError(f"there is no policy {policy!r}. Use one of: {', '.join(POLICIES)}.")
     _kernels.load(kernels)
@@ -94,6 +101,7 @@ def settle(
         stores=list(range(servers) if stores is None else stores),
         topology=dict(topology or {}),
         listen=listen or "",
+        interface=interface or "",
         token=secrets.token_hex(16),
         silence_seconds=silence,
         memory_bytes=memory_bytes,
@@ -117,10 +125,13 @@ def for_this_host(settings: Settings, servers_here: int) -> Settings:
     if settings.spill_folder:
         free_bytes = shutil.disk_usage(_folder("spill", settings.spill_folder)).free
         spill_bytes = spill_bytes or free_bytes * 9 // 10 // len(settings.stores)
+    memory_bytes = memory_limit() // 4
+    if settings.keep_folder:  # Some is left for the journals, and for others.
+        memory_bytes = min(memory_bytes, shutil.disk_usage(settings.keep_folder).total // 2)
     cores = len(os.sched_getaffinity(0))
     return dataclasses.replace(
         settings,
-        memory_bytes=settings.memory_bytes or memory_limit() // 4 // servers_here,
+        memory_bytes=settings.memory_bytes or memory_bytes // servers_here,
         spill_bytes=spill_bytes,
         threads=settings.threads or min(max(cores // 4 // servers_here, 1), 8),
     )

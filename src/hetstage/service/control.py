@@ -1,5 +1,6 @@
 """What the launcher tells a service about its workflow, and asks of it. Not a public interface."""
 
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -15,6 +16,8 @@ class TaskPlan:
     name: str
     ranks: int = 1
     after: Sequence[str] = ()
+    loop: str = ""  # The tasks of one loop take turns.
+    restarts: bool = False
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,7 @@ class ReaderPlan:
     ranks: Sequence[int] = ()  # Empty for all.
     queue: int = 4
     drop: bool = False
+    share: str = ""  # Each step goes to one of the readers that have this in common.
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,7 @@ class VariablePlan:
     queue: int = 4  # How many steps stay if there are no readers.
     keep_all: bool = False
     policy: str | None = None
+    external: bool = False
 
 
 class Control:
@@ -50,22 +55,38 @@ class Control:
     def __init__(self, address: str) -> None:
         self._client = open_client(address, _CONNECT_SECONDS, {})
 
-    def declare(self, tasks: Sequence[TaskPlan], variables: Sequence[VariablePlan]) -> None:
-        """Once, before any task starts."""
-        plans = {"tasks": list(map(asdict, tasks)), "variables": list(map(asdict, variables))}
-        _ask(self._client.declare, **plans)
+    def declare(
+        self,
+        tasks: Sequence[TaskPlan],
+        variables: Sequence[VariablePlan],
+        trace: str = "",
+        epoch: float = 0,
+        finished: Sequence[str] | None = None,
+    ) -> None:
+        """Once, before any task starts.
 
-    def task_started(self, name: str) -> None:
-        """From now on its queues hold writers back."""
-        _ask(self._client.task_started, task=name)
+        On a persistent service, the run has its own `trace` file, whose time 0 is `epoch` seconds
+        after 1970 began. It is suspended if this connection ends before all its tasks have ended
+        well. With `finished`, such a run goes on, and the other tasks are rewound.
+        """
+        plans = {"tasks": list(map(asdict, tasks)), "variables": list(map(asdict, variables))}
+        _ask(self._client.declare, **plans, trace=os.fsencode(trace), epoch=epoch, finished=finished)
+
+    def task_started(self, name: str, last: bool = True) -> None:
+        """Before each job; `last` unless more iterations follow. Its queues hold writers back."""
+        _ask(self._client.task_started, task=name, last=last)
+
+    def task_paused(self, name: str, failed: bool) -> None:
+        """Its job has gone, and a restart follows if it has `failed`, or else an iteration."""
+        _ask(self._client.task_paused, task=name, failed=failed)
 
     def rank_ended(self, task: str, rank: int, failure: str = "") -> None:
         """`failure` is such as "exited with status 3". Only the first call for a rank counts."""
         _ask(self._client.rank_ended, task=task, rank=rank, failure=failure)
 
-    def status(self) -> dict[str, Any]:
+    def status(self, stats_only: bool = False) -> dict[str, Any]:
         """Has `stats`, `servers`, `variables`, `tasks`, `waits`, `warnings` and `deadlock`."""
-        status: dict[str, Any] = _ask(self._client.inspect)
+        status: dict[str, Any] = _ask(self._client.inspect, stats_only=stats_only)
         return status
 
     def close(self) -> None:

@@ -1,0 +1,240 @@
+"""The commands that start, inspect and stop a persistent service."""
+
+import json
+import os
+import signal
+import socket
+import sys
+import threading
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from hetstage.errors import HetstageError, ServiceUnavailable, WorkflowError
+from hetstage.service import admin
+from hetstage.service.group import WORKING_FOLDER
+from hetstage.service.home import Home, read_record
+
+commands = typer.Typer()
+
+_Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The service's folder.")]
+_Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+_Salvage = Annotated[bool, typer.Option("--salvage", help="Leave out damaged steps, and name them.")]
+
+# Where mpiexec and srun tell a rank the size of its job.
+_SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
+
+
+def _option(metavar: str, text: str, *names: str) -> Any:
+    return typer.Option(*names, metavar=metavar, help=text, show_default=False)
+
+
+@commands.command("serve")
+def _serve(
+    folder: _Folder,
+    detach: Annotated[bool, typer.Option("--detach", help="Return when it is ready.")] = False,
+    servers: Annotated[
+        int | None, typer.Option(min=1, max=4096, metavar="N", help="Servers on each host.")
+    ] = None,
+    hosts: Annotated[str | None, _option("LIST", "Its hosts: a,b or node[1-4].")] = None,
+    memory: Annotated[str | None, _option("SIZE", "The bound for each server: 4GiB.")] = None,
+    spill: Annotated[str | None, _option("DIR", "Where blocks go past it, or 'false'.")] = None,
+    spill_limit: Annotated[str | None, _option("SIZE", "The bound on those.")] = None,
+    policy: Annotated[str | None, _option("NAME", "rad, rasar, rasia or sahr.")] = None,
+    plugins: Annotated[
+        list[Path] | None, _option("FILE", "A file of layouts. May be repeated.", "--plugin")
+    ] = None,
+    kernels: Annotated[str | None, _option("NAME", "native or kokkos.")] = None,
+    threads: Annotated[int | None, _option("N", "Each server's, for conversions.")] = None,
+    listen: Annotated[str | None, _option("IP", "Serve other hosts there; 0.0.0.0 for all.")] = None,
+    interface: Annotated[str | None, _option("NAME", "The network interface to use.")] = None,
+    silence: Annotated[
+        float | None, _option("SECONDS", "When a silent server or client is given up.")
+    ] = None,
+    patience: Annotated[
+        float | None,
+        typer.Option(min=1, max=1e6, metavar="SECONDS", help="How long calls wait for a restart."),
+    ] = None,
+    restore: Annotated[Path | None, _option("PATH", "A backup to start from.")] = None,
+    salvage: _Salvage = False,
+    from_saved: Annotated[
+        bool, typer.Option("--from-saved", help="Give up a dead service's memory for its last stop.")
+    ] = False,
+) -> None:
+    """Start the persistent service in a folder, or take over from a dead one."""
+    from hetstage.workflow import persistent
+
+    given = {
+        "memory": memory,
+        "spill": _spill(spill),
+        "spill_limit": spill_limit,
+        "policy": policy and policy.lower(),
+        "plugins": [str(file.absolute()) for file in plugins] if plugins else None,
+        "kernels": kernels,
+        "threads": threads,
+        "listen": listen,
+        "interface": interface,
+        "silence": silence,
+        "patience": patience,
+    }
+    options = {name: value for name, value in given.items() if value is not None}
+    ranks = max(int(os.environ.get(name) or 1) for name in _SIZE_VARIABLES)
+    is_launched = ranks > 1 and "HETSTAGE_TASK" not in os.environ
+    if is_launched and (detach or servers or hosts):
+        raise WorkflowError(
+            "under mpiexec or srun, each rank is a server. Leave out --detach, --servers and "
+            "--hosts, or run `hetstage serve` by itself."
+        )
+    places = [socket.gethostname()] * ranks if is_launched else _places(hosts, servers)
+    home = Home(folder)
+    order = persistent.Order(options, places, None, restore, salvage, from_saved)
+    if detach:
+        if warnings := persistent.start_detached(home, order):
+            print(warnings, file=sys.stderr)
+        print(f"Serving at {home.path}")
+        return
+    command = persistent.prepare(home, order, is_launched)
+    if not command.starter:
+        os.chdir(WORKING_FOLDER)
+        os.execve(sys.executable, command.launch.argv(home), command.environment)
+    raise typer.Exit(_supervise(home, persistent.spawn(home, command)))
+
+
+def _spill(text: str | None) -> bool | str | None:
+    if text is None or text.lower() in ("true", "false"):
+        return text and text.lower() == "true"
+    return str(Path(text).expanduser().absolute())
+
+
+def _places(hosts: str | None, servers: int | None) -> list[str] | None:
+    """The host of each server, if the user has said anything of that."""
+    from hetstage.workflow import hostlist
+    from hetstage.workflow.allocation import is_here
+
+    if not hosts and not servers:
+        return None
+    try:
+        names = hostlist.expand([hosts]) if hosts else [socket.gethostname()]
+    except ValueError as error:
+        raise WorkflowError(f"--hosts: {error}") from None
+    # Open MPI gives the first ranks to the host of its mpiexec.
+    names = sorted(dict.fromkeys(names), key=lambda name: not is_here(name))
+    return [name for name in names for _ in range(servers or 1)]
+
+
+def _supervise(home: Home, job: Any) -> int:
+    """Waits for the servers' job. A launcher would give them no time to save their data."""
+
+    def stop() -> None:
+        try:
+            with admin.session(home) as session:
+                session.stop()
+        except (HetstageError, OSError) as error:
+            print(error, file=sys.stderr)
+
+    def on_signal(*_: object) -> None:
+        job.terminate() if stopping.ident else stopping.start()
+
+    stopping = threading.Thread(target=stop, daemon=True)
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
+            signal.signal(number, on_signal)
+    return int(job.wait() != 0)
+
+
+@commands.command("stop")
+def _stop(
+    folder: _Folder,
+    discard: Annotated[bool, typer.Option("--discard", help="Delete all its data instead.")] = False,
+    salvage: _Salvage = False,
+) -> None:
+    """Save a service's data in its folder, and end it. A dead one's is saved too."""
+    from hetstage.workflow import persistent
+
+    home = Home(folder)
+    if (state := home.state()) == "absent":
+        raise ServiceUnavailable(admin.not_live(home, state))
+    if state == "live" and not persistent.stays_live(home):
+        state = home.state()
+    if discard and state != "live":
+        home.drop_saved()
+    if state == "dead":
+        hosts = read_record(home.marker)["hosts"]
+        order = persistent.Order(hosts=hosts, salvage=salvage, from_saved=discard)
+        if warnings := persistent.start_detached(home, order):
+            print(warnings, file=sys.stderr)
+    if state != "stopped":
+        with admin.session(home) as session:
+            session.stop(discard)
+    print("Stopped. Its data is gone." if discard else f"Stopped. Its data is in {home.saved}.")
+
+
+@commands.command("backup")
+def _backup(
+    folder: _Folder,
+    to: Annotated[Path, _option("PATH", "A folder that all its hosts see.")],
+    replace: Annotated[
+        bool, typer.Option("--replace", help="Even if that has another service's backup.")
+    ] = False,
+    as_json: _Json = False,
+) -> None:
+    """Copy a service's data while its clients work. Only what is new is written."""
+    from hetstage.cli import listings
+
+    with admin.session(Home(folder)) as session:
+        saved = session.back_up(to, replace)
+    print(json.dumps(saved) if as_json else listings.backup(saved, to))
+
+
+@commands.command("ls")
+def _ls(
+    folder: _Folder,
+    name: Annotated[str | None, typer.Argument(help="One variable; by default all.")] = None,
+    as_json: _Json = False,
+) -> None:
+    """List the variables that a service holds."""
+    from hetstage.cli import listings
+
+    with admin.session(Home(folder)) as session:
+        listed = listings.variables(session.status(True, name))
+    if name and not listed:
+        raise ServiceUnavailable(f"the service has no step of {name!r}. See `hetstage ls DIR`.")
+    print(json.dumps(listed) if as_json else listings.variables_text(listed))
+
+
+@commands.command("status")
+def _status(folder: _Folder, as_json: _Json = False) -> None:
+    """Say whether a service is up, and show its servers, runs and waits."""
+    from hetstage.cli import listings
+
+    home = Home(folder)
+    try:
+        with admin.session(home) as session:
+            report = listings.status(home, "live", session.status())
+    except ServiceUnavailable:
+        if (state := home.state()) == "live":
+            raise
+        report = listings.status(home, state, None)
+    print(json.dumps(report) if as_json else listings.status_text(home, report))
+    raise typer.Exit(report["state"] != "live")
+
+
+@commands.command("delete")
+def _delete(
+    folder: _Folder,
+    names: Annotated[list[str] | None, typer.Argument(metavar="[NAME]...")] = None,
+    step: Annotated[int | None, _option("N", "Only this step.")] = None,
+    run: Annotated[str | None, _option("RUN", "All that this run has left.")] = None,
+) -> None:
+    """Free variables of a service, or what a run has left there."""
+    if bool(names) == bool(run) or (run and step is not None):
+        raise WorkflowError("name the variables to delete, or else give --run.")
+    with admin.session(Home(folder)) as session:
+        try:
+            for name in names or []:
+                session.delete(name, step)
+            if run:
+                session.forget(run)
+        except ValueError as error:
+            raise WorkflowError(str(error)) from None

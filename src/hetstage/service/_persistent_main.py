@@ -1,0 +1,202 @@
+"""One server of a persistent service, alone or as a rank of an MPI job."""
+
+import dataclasses
+import json
+import os
+import shutil
+import signal
+import sys
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, Any
+
+from hetstage import _engine
+from hetstage.errors import HetstageError
+from hetstage.service import _assembly, _member, admin
+from hetstage.service._member import StartError, World, together
+from hetstage.service._settings import Settings, settle
+from hetstage.service.home import Home, read_record, try_lock, write_record
+from hetstage.service.launch import Launch
+
+_SIGNALS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
+
+# The other servers of a group outlive one that is killed by a moment.
+_PREDECESSOR_SECONDS = 20
+_POLL_SECONDS = 0.01
+
+
+class _Server:
+    def __init__(self, world: World, home: Home, launch: Launch) -> None:
+        self._world, self._home, self._launch = world, home, launch
+        self._locks: list[IO[bytes]] = []
+        self._folders: list[Path] = []
+        self.carrier = _engine.Carrier()
+
+    def start(self) -> _engine.Server:
+        world, home = self._world, self._home
+        hosts = _member.hosts_of(world, self._launch.servers)
+        decided = together(world, lambda: self._decide(hosts) if world.rank == 0 else None)
+        settings, takes_over = world.allgather(decided)[0]
+        has_data = world.allgather(together(world, lambda: self._occupy(settings)))
+        if takes_over and any(has_data) and not all(has_data):
+            bare = ", ".join(sorted({h for h, has in zip(hosts, has_data, strict=True) if not has}))
+            raise StartError(
+                f"the shared memory of {bare} has lost its part of the data, as by a reboot. Give "
+                f"--from-saved to go back to the last stop, or serve a backup in a new folder."
+            )
+        is_fresh = not (takes_over and all(has_data))
+        if is_fresh:
+            together(world, lambda: self._begin_afresh(is_loss=takes_over))
+            if not settings.restore_folder and world.allgather(home.has_saved())[0]:
+                settings = dataclasses.replace(settings, restore_folder=str(home.saved))
+            together(world, self._clear)
+        try:
+            server, directory = _member.start(world, settings, hosts, self.carrier)
+            pids = world.allgather(os.getpid())
+            together(world, lambda: self._announce(settings, hosts, pids, directory))
+        except StartError:
+            if is_fresh:
+                self.leave()
+            raise
+        return server
+
+    def leave(self) -> None:
+        """Gives up its shared memory and its spill files."""
+        for folder in self._folders:
+            shutil.rmtree(folder, ignore_errors=True)
+            with suppress(OSError):  # Others may still be at it.
+                folder.parent.rmdir()
+
+    def _decide(self, hosts: list[str]) -> tuple[Settings, bool]:
+        """On the first rank: the settings, and whether there is a dead service to take over."""
+        home, launch = self._home, self._launch
+        self._claim_home()
+        marker = read_record(home.marker) if home.marker.exists() else None
+        if launch.restore and (marker or home.has_saved()):
+            raise ValueError(f"{home.path} has a service's data already. Restore in a new folder.")
+        takes_over = marker is not None and not launch.from_saved
+        if marker and takes_over and marker["hosts"] != hosts:
+            raise ValueError(
+                f"the data of the dead service is in the memory of {len(marker['hosts'])} servers "
+                f"on {', '.join(dict.fromkeys(marker['hosts']))}. Start as many there, or give "
+                "--from-saved to go back to the last stop."
+            )
+        options = dict(launch.options)
+        patience = options.pop("patience")
+        settings = settle(**options, servers=len(hosts), directory=home.path)
+        spill = settings.spill_folder and f"{settings.spill_folder}/{home.private_name()}"
+        places = {"keep_folder": str(home.keep_folder()), "spill_folder": spill}
+        if marker and takes_over:
+            places = {key: marker[key] or own for key, own in places.items()}
+            settings = dataclasses.replace(settings, stores=marker["stores"])
+        (home.path / "address").unlink(missing_ok=True)
+        return dataclasses.replace(
+            settings,
+            token=read_record(home.identity)["token"],
+            keep_folder=places["keep_folder"],
+            spill_folder=places["spill_folder"],
+            restore_folder=launch.restore,
+            salvage=launch.salvage,
+            patience_seconds=patience,
+        ), takes_over
+
+    def _claim_home(self) -> None:
+        # Whoever asks for its state holds the lock for an instant.
+        for _ in range(100):
+            if lock := self._home.try_lock():
+                self._locks.append(lock)
+                return
+            time.sleep(_POLL_SECONDS)
+        raise ValueError(f"a service is running in {self._home.path}. Use it, or stop it first.")
+
+    def _occupy(self, settings: Settings) -> bool:
+        """Whether an earlier server has left data in this one's place."""
+        self._folders = [Path(f) for f in _assembly.own_folders(settings, self._world.rank) if f]
+        for folder in self._folders:
+            folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if folder.parent.lstat().st_uid != os.geteuid():
+                raise ValueError(f"{folder.parent} belongs to another user. Have it removed.")
+            folder.mkdir(mode=0o700, exist_ok=True)
+        deadline = time.monotonic() + _PREDECESSOR_SECONDS
+        while (lock := try_lock(self._folders[0] / "lock")) is None:
+            if time.monotonic() > deadline:
+                raise ValueError(f"another server still uses {self._folders[0]}. End that first.")
+            time.sleep(_POLL_SECONDS)
+        self._locks.append(lock)
+        return (self._folders[0] / "blocks.journal").exists()
+
+    def _begin_afresh(self, is_loss: bool) -> None:
+        if self._world.rank > 0:
+            return
+        self._home.marker.unlink(missing_ok=True)
+        if is_loss:
+            start = "from its last stop" if self._home.has_saved() else "empty"
+            cause = "The shared memory of the dead service is gone, as after a reboot"
+            print(f"{cause}. It starts {start}; what was put since is lost.", file=sys.stderr)
+
+    def _clear(self) -> None:
+        for folder in self._folders:
+            for file in folder.iterdir():
+                if file.name != "lock":
+                    file.unlink()
+
+    def _announce(
+        self, settings: Settings, hosts: list[str], pids: list[int], directory: dict[str, Any]
+    ) -> None:
+        if self._world.rank > 0:
+            return
+        places = {key: getattr(settings, key) for key in ("keep_folder", "spill_folder", "stores")}
+        start = {"launch": self._launch.id, "time": time.time(), "options": self._launch.options}
+        write_record(self._home.marker, start | places | {"hosts": hosts, "pids": pids})
+        _engine.publish(bytes(self._home.path), directory)
+
+
+def _stop_on_signal(home: Home) -> None:
+    """The first signal saves the data and stops the service. A second leaves it in memory."""
+
+    def stop() -> None:
+        print("Saving the data, to stop.", file=sys.stderr)
+        try:
+            with admin.session(home) as session:
+                session.stop()
+        except (HetstageError, OSError) as error:
+            print(error, file=sys.stderr)
+
+    signal.sigwait(_SIGNALS)
+    threading.Thread(target=stop, daemon=True).start()
+    signal.sigwait(_SIGNALS)
+    os._exit(130)
+
+
+def main(home: Home, launch: Launch) -> int:
+    world: World = _member.Alone()
+    ignored = {number for number in _SIGNALS if signal.getsignal(number) == signal.SIG_IGN}
+    _SIGNALS.difference_update(ignored & {signal.SIGHUP})  # nohup
+    signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)  # Before MPI starts its threads.
+    if launch.servers > 1:
+        from mpi4py import MPI
+
+        world = MPI.COMM_WORLD
+    threading.Thread(target=_stop_on_signal, args=[home], daemon=True).start()
+    own = _Server(world, home, launch)
+    try:
+        server = own.start()
+    except StartError as error:
+        if world.rank == 0:
+            print(f"The service did not start: {error}", file=sys.stderr)
+        return 1
+    if world.rank == 0:
+        print(f"Serving at {home.path}", flush=True)
+    if launch.servers > 1:
+        _member.run_in_group(server, own.carrier, False, own.leave)
+    if failure := server.run(-1, False):
+        print(failure, file=sys.stderr, flush=True)
+    else:
+        own.leave()
+    os._exit(bool(failure))  # A plugin may never return.
+
+
+if __name__ == "__main__":
+    sys.exit(main(Home(sys.argv[1]), Launch(**json.loads(bytes.fromhex(sys.argv[2])))))

@@ -1,0 +1,125 @@
+"""What can be asked of a live persistent service. Not a public interface."""
+
+import time
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from hetstage._failures import translating
+from hetstage._joining import open_client
+from hetstage.errors import ServiceUnavailable, StageTimeout, WorkflowError
+from hetstage.service.home import Home, read_record, write_record
+
+_ORIGIN_FILE = "origin.json"
+_BACKUP_FILES = {_ORIGIN_FILE, "manifest", "manifest.new", "packs", "lock"}
+_POLL_SECONDS = 0.01
+_END_SECONDS = 30
+_TRIES = 60  # For one that is in its last moments, or out of this host's reach.
+
+
+class Session:
+    """Waits for a service that is starting, and does not outlast it."""
+
+    def __init__(self, home: Home) -> None:
+        self.home = home
+        tries = _TRIES
+        while (state := home.state()) == "live":
+            try:
+                self._client = open_client(str(home.path), _POLL_SECONDS, {}, is_brief=True)
+                return
+            except ServiceUnavailable:
+                # It has no address while it reads its data, however long that takes.
+                tries -= (home.path / "address").exists()
+                if tries == 0:
+                    raise
+        raise ServiceUnavailable(not_live(home, state))
+
+    def status(self, details: bool = False, steps_of: str | None = None) -> dict[str, Any]:
+        with translating("inspect", steps_of or str(self.home.path)):
+            return dict(self._client.inspect(details=details, steps_of=steps_of))
+
+    def delete(self, name: str, step: int | None) -> None:
+        with translating("delete", name, step):
+            self._client.delete(name=name, step=step)
+
+    def forget(self, run: str) -> None:
+        with translating("delete the run", run):
+            self._client.forget(run=run)
+
+    def back_up(self, folder: Path, replace: bool = False) -> dict[str, int]:
+        """Returns `blocks`, `bytes` and `new_bytes`."""
+        folder = folder.expanduser().resolve()
+        _adopt_backup(folder, self.home, replace)
+        with translating("backup"):
+            return dict(self._client.save(folder=bytes(folder)))
+
+    def stop(self, discard: bool = False) -> None:
+        """Returns when the data is in the folder, or gone, and the first server has ended."""
+        home = self.home
+        started = read_record(home.marker)["launch"]
+        try:
+            with translating("stop"):
+                self._client.save(
+                    folder=b"" if discard else bytes(home.saved), marker=bytes(home.marker)
+                )
+        except ServiceUnavailable:
+            # This is also how it says that it is done.
+            deadline = time.monotonic() + _END_SECONDS
+            while home.state() == "live" and time.monotonic() < deadline:
+                if home.marker.exists() and read_record(home.marker)["launch"] != started:
+                    return
+                time.sleep(_POLL_SECONDS)
+            if home.marker.exists():
+                raise
+        if discard:
+            home.drop_saved()
+
+    def close(self) -> None:
+        self._client.close("")
+
+
+def session(home: Home) -> closing[Session]:
+    return closing(Session(home))
+
+
+def answers(home: Home) -> bool:
+    try:
+        open_client(str(home.path), _POLL_SECONDS, {}).close("")
+    except ServiceUnavailable:
+        return False
+    except StageTimeout:  # It is there, but busy or suspended.
+        pass
+    return True
+
+
+def not_live(home: Home, state: str) -> str:
+    if state == "absent":
+        return f"there is no service in {home.path}. Start one with `hetstage serve {home.path}`."
+    how = "has died" if state == "dead" else "is stopped"
+    return f"the service in {home.path} {how}. `hetstage serve {home.path}` brings its data back."
+
+
+def origin_of(backup: Path) -> str | None:
+    """The id of the service that a backup is of."""
+    file = backup / _ORIGIN_FILE
+    return str(read_record(file)["id"]) if file.exists() else None
+
+
+def _adopt_backup(folder: Path, home: Home, replace: bool) -> None:
+    """Nothing but an earlier backup of the same service is overwritten unasked."""
+    own = read_record(home.identity)["id"]
+    if folder == home.saved:
+        raise WorkflowError(f"{folder} is where the service saves itself. Choose another folder.")
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        origin, names = origin_of(folder), {file.name for file in folder.iterdir()}
+        if origin is None and names and not (replace and names <= _BACKUP_FILES):
+            raise WorkflowError(f"{folder} is not empty, and is no backup. Choose another folder.")
+        if origin not in (None, own) and not replace:
+            raise WorkflowError(
+                f"{folder} has a backup of another service. Choose another folder, or give --replace."
+            )
+        if origin != own:
+            write_record(folder / _ORIGIN_FILE, {"id": own})
+    except OSError as error:
+        raise ServiceUnavailable(f"cannot write in {folder} ({error.strerror}).") from None

@@ -1,0 +1,122 @@
+"""The folder of a persistent service, and what it says of that. Not a public interface."""
+
+import fcntl
+import hashlib
+import json
+import os
+import secrets
+import shutil
+from pathlib import Path
+from typing import IO, Any, Literal
+
+from hetstage.errors import ServiceUnavailable, WorkflowError
+
+_VERSION = 1
+
+#: Another tmpfs to keep blocks in than /dev/shm.
+MEMORY_VARIABLE = "HETSTAGE_SHM"
+
+State = Literal["live", "dead", "stopped", "absent"]
+
+
+class Home:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser().resolve()
+        #: Lasts from the first start on, and has the token.
+        self.identity = self.path / "service.json"
+        #: Lasts while shared memory has the data, and says where, and how the servers were started.
+        self.marker = self.path / "running.json"
+        self.saved = self.path / "saved"
+        self.log = self.path / "service.log"
+        self._lock = self.path / "service.lock"
+
+    def prepare(self) -> None:
+        """Makes it a service's folder, if it is none yet."""
+        if self.identity.exists():
+            return
+        try:
+            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            for own in (self.path / "address", self.marker, self.saved, self.log):
+                if own.exists() and not self.identity.exists():
+                    raise WorkflowError(
+                        f"{self.path} is no service's folder, and a service would overwrite "
+                        f"{own.name} there. Choose another folder."
+                    )
+            tokens = {"id": secrets.token_hex(8), "token": secrets.token_hex(16)}
+            write_record(self.identity, tokens, replace=False)
+        except OSError as error:
+            remedy = "Choose a folder of your own."
+            raise WorkflowError(f"cannot write in {self.path} ({error.strerror}). {remedy}") from None
+
+    def state(self) -> State:
+        if not self.identity.exists():
+            return "absent"
+        if (lock := self.try_lock(fcntl.LOCK_SH)) is None:
+            return "live"
+        with lock:
+            return "dead" if self.marker.exists() else "stopped"
+
+    def try_lock(self, kind: int = fcntl.LOCK_EX) -> IO[bytes] | None:
+        """The first server holds it for as long as it lives."""
+        return try_lock(self._lock, kind)
+
+    def private_name(self) -> str:
+        """For its folders elsewhere. A copy of this folder has another."""
+        key = read_record(self.identity)["id"].encode() + bytes(self.path)
+        return f"hetstage-service-{hashlib.sha256(key).hexdigest()[:16]}"
+
+    def keep_folder(self) -> Path:
+        return Path(os.environ.get(MEMORY_VARIABLE) or "/dev/shm").absolute() / self.private_name()
+
+    def has_saved(self) -> bool:
+        # A stop that was cut short can leave packs alone; a manifest never goes.
+        return (self.saved / "manifest").exists()
+
+    def drop_saved(self) -> None:
+        (self.saved / "manifest").unlink(missing_ok=True)
+        shutil.rmtree(self.saved, ignore_errors=True)
+
+
+def try_lock(file: Path, kind: int = fcntl.LOCK_EX) -> IO[bytes] | None:
+    lock = file.open("ab+")
+    try:
+        fcntl.flock(lock, kind | fcntl.LOCK_NB)
+    except OSError as error:
+        lock.close()
+        if isinstance(error, BlockingIOError):
+            return None
+        remedy = "Choose a folder on a file system with flock."
+        raise ServiceUnavailable(f"cannot lock {file} ({error.strerror}). {remedy}") from None
+    return lock
+
+
+def read_record(file: Path) -> dict[str, Any]:
+    try:
+        record = json.loads(file.read_bytes())
+        version = record["version"]
+    except (ValueError, TypeError, KeyError):
+        raise ServiceUnavailable(f"{file} is damaged. Serve a backup in a new folder.") from None
+    if version != _VERSION:
+        raise ServiceUnavailable(f"{file} was written by a later version of hetstage. Use that.")
+    return dict(record)
+
+
+def write_record(file: Path, record: dict[str, Any], replace: bool = True) -> None:
+    """Durably, in one step, and for its owner's eyes only."""
+    draft = file.with_name(f"{file.name}.{secrets.token_hex(4)}")
+    try:
+        draft.touch(0o600)
+        with draft.open("w") as stream:
+            json.dump({"version": _VERSION} | record, stream, indent=2)
+            stream.flush()
+            os.fsync(stream.fileno())
+        draft.replace(file) if replace else file.hardlink_to(draft)
+    except FileExistsError:
+        pass
+    finally:
+        draft.unlink(missing_ok=True)
+    folder = os.open(file.parent, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)
