@@ -20,7 +20,9 @@ class Joined(NamedTuple):
     identity: Mapping[str, str | int]
 
 
-def join(address: Address | None, comm: Any, timeout: float | None, tcp: bool, outside: bool = False) -> Joined:
+def join(
+    address: Address | None, comm: Any, timeout: float | None, tcp: bool, outside: bool = False
+) -> Joined:
     """With `outside`, a process of a task does not speak for its rank."""
     own = os.environ.get("HETSTAGE_ADDRESS")
     if address is None and not own:

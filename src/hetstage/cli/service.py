@@ -20,7 +20,9 @@ commands = typer.Typer()
 
 _Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The service's folder.")]
 _Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-_Salvage = Annotated[bool, typer.Option("--salvage", help="Leave out damaged steps, and name them.")]
+_Salvage = Annotated[
+    bool, typer.Option("--salvage", help="Leave out damaged steps, and name them.")
+]
 
 # Where mpiexec and srun tell a rank the size of its job.
 _SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
@@ -47,7 +49,9 @@ def _serve(
     ] = None,
     kernels: Annotated[str | None, _option("NAME", "native or kokkos.")] = None,
     threads: Annotated[int | None, _option("N", "Each server's, for conversions.")] = None,
-    listen: Annotated[str | None, _option("IP", "Serve other hosts there; 0.0.0.0 for all.")] = None,
+    listen: Annotated[
+        str | None, _option("IP", "Serve other hosts there; 0.0.0.0 for all.")
+    ] = None,
     interface: Annotated[str | None, _option("NAME", "The network interface to use.")] = None,
     silence: Annotated[
         float | None, _option("SECONDS", "When a silent server or client is given up.")
@@ -59,7 +63,8 @@ def _serve(
     restore: Annotated[Path | None, _option("PATH", "A backup to start from.")] = None,
     salvage: _Salvage = False,
     from_saved: Annotated[
-        bool, typer.Option("--from-saved", help="Give up a dead service's memory for its last stop.")
+        bool,
+        typer.Option("--from-saved", help="Give up a dead service's memory for its last stop."),
     ] = False,
 ) -> None:
     """Start the persistent service in a folder, or take over from a dead one."""
@@ -146,7 +151,9 @@ def _supervise(home: Home, job: Any) -> int:
 @commands.command("stop")
 def _stop(
     folder: _Folder,
-    discard: Annotated[bool, typer.Option("--discard", help="Delete all its data instead.")] = False,
+    discard: Annotated[
+        bool, typer.Option("--discard", help="Delete all its data instead.")
+    ] = False,
     salvage: _Salvage = False,
 ) -> None:
     """Save a service's data in its folder, and end it. A dead one's is saved too."""

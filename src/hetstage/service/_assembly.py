@@ -53,7 +53,9 @@ def directory_of(settings: Settings, contacts: list[Contact]) -> dict[str, Any]:
         stores.setdefault(rack(contacts[number]["host"]), []).append(number)
     if strangers := settings.topology and {c["host"] for c in contacts if rack(c["host"]) is None}:
         named = ", ".join(sorted(strangers))
-        print(f"`topology` has no rack for {named}. Name hosts as `hostname` does.", file=sys.stderr)
+        print(
+            f"`topology` has no rack for {named}. Name hosts as `hostname` does.", file=sys.stderr
+        )
     hosts = {*settings.topology, *(contact["host"] for contact in contacts)}
     near = {
         host: stores[own] for host in hosts if (own := rack(host)) is not None and own in stores

@@ -46,7 +46,9 @@ def main(lifeline: socket.socket) -> str | None:
                 json.dumps({"problem": _assembly.problem_text(error)}).encode() + b"\n"
             )
             return None
-        lifeline.sendall(json.dumps({"endpoint": directory["servers"][0]["endpoint"]}).encode() + b"\n")
+        lifeline.sendall(
+            json.dumps({"endpoint": directory["servers"][0]["endpoint"]}).encode() + b"\n"
+        )
         return server.run(lifeline.fileno(), False)
     finally:
         if settings.is_temporary:

@@ -51,7 +51,7 @@ class _Server:
             together(world, lambda: self._begin_afresh(is_loss=takes_over))
             if not settings.restore_folder and world.allgather(home.has_saved())[0]:
                 settings = dataclasses.replace(settings, restore_folder=str(home.saved))
-            together(world, self._clear)
+            together(world, lambda: self._clear(hosts))
         try:
             server, directory = _member.start(world, settings, hosts, self.carrier)
             pids = world.allgather(os.getpid())
@@ -91,6 +91,9 @@ class _Server:
         if marker and takes_over:
             places = {key: marker[key] or own for key, own in places.items()}
             settings = dataclasses.replace(settings, stores=marker["stores"])
+        elif marker:
+            for old in (marker[key] for key in places if marker[key] not in ("", places[key])):
+                shutil.rmtree(old, ignore_errors=True)
         (home.path / "address").unlink(missing_ok=True)
         return dataclasses.replace(
             settings,
@@ -136,11 +139,16 @@ class _Server:
             cause = "The shared memory of the dead service is gone, as after a reboot"
             print(f"{cause}. It starts {start}; what was put since is lost.", file=sys.stderr)
 
-    def _clear(self) -> None:
-        for folder in self._folders:
+    def _clear(self, hosts: list[str]) -> None:
+        """Its own folders, and those of an earlier group's servers that have no successor."""
+        here = [rank for rank, host in enumerate(hosts) if host == hosts[self._world.rank]]
+        for folder, heirs in zip(self._folders, (here, range(len(hosts))), strict=False):
             for file in folder.iterdir():
                 if file.name != "lock":
                     file.unlink()
+            for other in folder.parent.iterdir():
+                if other.name.isdigit() and int(other.name) not in heirs:
+                    shutil.rmtree(other, ignore_errors=True)
 
     def _announce(
         self, settings: Settings, hosts: list[str], pids: list[int], directory: dict[str, Any]

@@ -116,9 +116,8 @@ def _adopt_backup(folder: Path, home: Home, replace: bool) -> None:
         if origin is None and names and not (replace and names <= _BACKUP_FILES):
             raise WorkflowError(f"{folder} is not empty, and is no backup. Choose another folder.")
         if origin not in (None, own) and not replace:
-            raise WorkflowError(
-                f"{folder} has a backup of another service. Choose another folder, or give --replace."
-            )
+            remedy = "Choose another folder, or give --replace."
+            raise WorkflowError(f"{folder} has a backup of another service. {remedy}")
         if origin != own:
             write_record(folder / _ORIGIN_FILE, {"id": own})
     except OSError as error:

@@ -70,7 +70,9 @@ class Control:
         well. With `finished`, such a run goes on, and the other tasks are rewound.
         """
         plans = {"tasks": list(map(asdict, tasks)), "variables": list(map(asdict, variables))}
-        _ask(self._client.declare, **plans, trace=os.fsencode(trace), epoch=epoch, finished=finished)
+        _ask(
+            self._client.declare, **plans, trace=os.fsencode(trace), epoch=epoch, finished=finished
+        )
 
     def task_started(self, name: str, last: bool = True) -> None:
         """Before each job; `last` unless more iterations follow. Its queues hold writers back."""

@@ -46,7 +46,9 @@ class Home:
             write_record(self.identity, tokens, replace=False)
         except OSError as error:
             remedy = "Choose a folder of your own."
-            raise WorkflowError(f"cannot write in {self.path} ({error.strerror}). {remedy}") from None
+            raise WorkflowError(
+                f"cannot write in {self.path} ({error.strerror}). {remedy}"
+            ) from None
 
     def state(self) -> State:
         if not self.identity.exists():

@@ -1,0 +1,201 @@
+"""What a service brings back after SIGKILL, and what its clients notice."""
+
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from persistent.services import contents, pattern
+from stage.harness import MIB, die, until, until_stats
+
+import hetstage as hs
+
+LARGE = MIB // 8
+
+
+def fill(stage):
+    stage.put("grid", np.asfortranarray(pattern(1, 60 * 70).reshape(60, 70)), attrs={"a": 1})
+    stage.put("grid", -np.ones((5, 5), int), box=np.s_[3:8, 3:8], shape=(60, 70), attrs={"b": [2]})
+    stage.put("records", {"x": np.arange(5.0), "id": np.arange(5, dtype="u2")}, 3)
+    stage.put("nothing", np.zeros((0, 3)), attrs={"why": "none"})
+    stage.put("scalar", 2.5, 2**40)
+    for step in range(4):
+        stage.put("large", pattern(step, LARGE), step)
+    stage.put("large", pattern(9, LARGE), 1)
+    stage.delete("large", 2)
+    stage.put("unshaped", np.arange(4), box=np.s_[:4])
+    stage.finish("unshaped")
+
+
+def test_all_that_was_put_comes_back_and_nothing_else(service):
+    stage = service.connect()
+    fill(stage)
+    stage.put("half", np.ones(2), box=np.s_[:2], shape=4)
+    before, used = contents(stage), stage.stats()["resident_bytes"]
+    for server in (0, -1):
+        service.crash(server)
+        assert contents(stage) == contents(service.connect()) == before
+    assert stage.stats()["resident_bytes"] == used
+    assert not stage.info("half").complete
+    stage.put("half", np.zeros(3), box=np.s_[1:], shape=4)
+    assert_array_equal(stage.get("half"), [1, 0, 0, 0])
+
+
+def test_spilled_blocks_come_back(folder):
+    service = folder().start(memory="2MiB")
+    stage = service.connect()
+    for step in range(6):
+        stage.put("u", pattern(step, LARGE), step)
+    view = stage.view("u", 0)
+    service.crash()
+    assert stage.stats()["spilled_bytes"] >= 4 * MIB
+    for step in range(6):
+        assert_array_equal(stage.get("u", step), pattern(step, LARGE))
+    stage.delete("u")
+    until_stats(stage, spilled_bytes=0)
+    assert_array_equal(view, pattern(0, LARGE))
+    service.stop()
+    assert not list(service.path.glob("hetstage-service-*"))
+
+
+@pytest.mark.parametrize("tcp", [False, True])
+def test_waiting_clients_carry_on(folder, tcp):
+    service = folder().start(listen="127.0.0.1")
+    writer, reader = service.connect(tcp=tcp), service.connect(tcp=tcp)
+    writer.put("u", pattern(0, LARGE))
+    with ThreadPoolExecutor() as threads:
+        read = threads.submit(lambda: [reader.get("u", s)[0] >> 32 for s in reader.steps("u")])
+        got = reader.get_async("u", 2)
+        until(lambda: len(service.status()["waits"]) == 2)
+        with writer.reserve("u", 1, dtype=int, shape=LARGE) as block:
+            block[:100] = pattern(1, 100)
+            service.kill()
+            puts = [writer.put_async("v", pattern(step, LARGE), step) for step in range(3)]
+            with pytest.raises(hs.StageTimeout, match="service was down"):
+                writer.get("u", timeout=0)
+            service.start()
+            assert [put.result() for put in puts] == [None] * 3
+            block[100:] = pattern(1, LARGE)[100:]
+        writer.put("u", pattern(2, LARGE), 2)
+        assert_array_equal(got.result(), pattern(2, LARGE))
+        writer.close()
+        assert read.result() == [0, 1, 2]
+    assert_array_equal(reader.get("u", 1), pattern(1, LARGE))
+    assert_array_equal(reader.get("v", 2), pattern(2, LARGE))
+
+
+def test_a_call_gives_up_after_its_patience_and_the_stage_does_not(folder):
+    service = folder().start(patience=1)
+    stage = service.connect()
+    stage.put("u", 5)
+    service.kill()
+    with pytest.raises(hs.ServiceUnavailable, match=r"not come back within 1 s.*hetstage serve"):
+        stage.get("u")
+    service.start()
+    until(lambda: service.status()["clients"] == 2)
+    assert stage.get("u") == 5
+
+
+def test_a_writer_that_dies_with_the_service_does_not_pass_for_finished(folder, fork):
+    service = folder().start(silence=1)
+
+    def write():
+        stage = hs.connect(service.path)
+        stage.put("u", 0)
+        service.kill()
+        die()
+
+    fork(write).join()
+    steps = service.start().connect().steps("u")
+    assert next(steps) == 0
+    with pytest.raises(hs.PeerFailed, match="did not come back"):
+        next(steps)
+
+
+def test_a_view_keeps_its_bytes_and_then_gives_its_memory_back(folder):
+    service = folder().start(memory="32MiB")
+    stage = service.connect()
+    stage.put("kept", 1)
+    stage.put("u", pattern(0, 16 * LARGE))
+    view = stage.view("u")
+    stage.delete("u")
+    for crashes in range(1, 3):
+        service.crash()
+        stage.put("u", pattern(crashes, 16 * LARGE))
+        stage.delete("u")
+    assert_array_equal(view, pattern(0, 16 * LARGE))
+    held = service.memory_bytes()
+    del view
+    stage.stats()
+    assert service.memory_bytes() <= held - 14 * MIB
+
+
+def test_the_journal_is_rewritten_and_stays_small(folder):
+    service = folder().start()
+    stage = service.connect()
+    stage.put("first", 1)
+    for step in range(300):
+        stage.put("u", step, step, attrs={"text": str(step) * 10_000})
+        if step:
+            stage.delete("u", step - 1)
+    before = contents(stage)
+    service.crash()
+    assert contents(stage) == before
+    assert {file.stat().st_size for file in service.memory.glob("*/*.journal")} == {2 * MIB}
+
+
+def test_after_a_reboot_it_starts_from_its_last_stop_and_says_so(folder):
+    service = folder().start()
+    service.connect().put("saved", 1)
+    service.stop()
+    service.start().connect().put("lost", 2)
+    service.kill()
+    shutil.rmtree(service.memory)
+    assert "what was put since is lost" in service.start().warnings
+    assert service.connect().variables() == ["saved"]
+
+
+def test_a_group_is_taken_over_only_with_all_its_memory(folder):
+    service = folder().start(2)
+    fill(stage := service.connect())
+    before = contents(stage)
+    service.crash()
+    assert contents(stage) == before
+    service.kill()
+    with pytest.raises(hs.ServiceUnavailable, match="in the memory of 2 servers"):
+        service.start(1)
+    shutil.rmtree(service.memory / "1")
+    with pytest.raises(hs.ServiceUnavailable, match=r"lost its part.*--from-saved"):
+        service.start()
+    assert service.start(1, from_saved=True).connect().variables() == []
+    service.stop()
+    assert not service.memory.exists()
+
+
+@pytest.mark.parametrize("journal", ["flow", "blocks"])
+def test_a_damaged_journal_is_named_and_left_as_it_is(folder, journal):
+    service = folder().start()
+    fill(service.connect())
+    service.kill()
+    file = service.memory / "0" / f"{journal}.journal"
+    sound = file.read_bytes()
+    file.write_bytes(sound[:60] + bytes([sound[60] ^ 1]) + sound[61:])
+    with pytest.raises(hs.ServiceUnavailable, match=f"{journal}.journal is damaged at byte 32"):
+        service.start()
+    file.write_bytes(sound)
+    assert len(contents(service.start().connect())) == 8
+
+
+def test_a_missing_segment_is_named_and_its_steps_are_never_served(folder):
+    service = folder().start()
+    stage = service.connect()
+    stage.put("small", 1)
+    stage.put("huge", np.zeros(65 * LARGE))
+    service.kill()
+    (service.memory / "0" / "segment-1").unlink()
+    with pytest.raises(hs.ServiceUnavailable, match=r"step 0 of 'huge'.*segment-1.*--salvage"):
+        service.start()
+    assert "step 0 of 'huge' is damaged" in service.start(salvage=True).warnings
+    service.crash()
+    assert stage.variables() == ["small"]

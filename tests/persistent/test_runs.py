@@ -1,0 +1,147 @@
+"""Runs on a persistent service, with the test in the launcher's place."""
+
+import pytest
+from numpy.testing import assert_array_equal
+from stage.conftest import _connect
+from stage.harness import Workflow, abort, until
+from stage.plans import is_held_back, offered, put_half, put_steps, stream, value
+
+import hetstage as hs
+from hetstage import _engine
+from hetstage.service.control import Control, ReaderPlan, TaskPlan, VariablePlan, WriterPlan
+
+
+class Run(Workflow):
+    """Its folder is the address of its tasks."""
+
+    def __init__(self, service, name, cleanup, tasks, variables, finished):
+        folder = service.path.with_name(name)
+        folder.mkdir(exist_ok=True)
+        _engine.link(bytes(folder), bytes(service.path), name)
+        self.service, self.address = self, str(folder)
+        self.control = Control(self.address)
+        cleanup.callback(self.control.close)
+        self._ranks = {task.name: task.ranks for task in tasks}
+        self._cleanup = cleanup
+        self.control.declare(tasks, variables, finished=finished)
+
+    def _connect(self, *arguments):
+        stage = _connect(*arguments)
+        self._cleanup.callback(abort, stage)
+        return stage
+
+
+@pytest.fixture
+def run(service, cleanup):
+    def run(name, tasks, *variables, finished=None):
+        plans = [TaskPlan(task) if isinstance(task, str) else task for task in tasks]
+        return Run(service, name, cleanup, plans, variables, finished)
+
+    return run
+
+
+def test_runs_and_programs_with_the_same_names_do_not_collide(service, run):
+    flows = [run(name, ["sim", "ana"], stream(keep_all=True)) for name in ("a", "b")]
+    outsider = service.connect()
+    for number, flow in enumerate(flows):
+        sim = flow.start("sim")
+        sim.put("u", value(number))
+        sim.put("undeclared", number)
+    assert outsider.variables() == ["a:u", "a:undeclared", "b:u", "b:undeclared"]
+    with pytest.raises(hs.MissingData, match=r"several runs.*'a:u', 'b:u'"):
+        outsider.get("u")
+    outsider.put("u", value(7))
+    for number, flow in enumerate(flows):
+        ana = flow.start("ana")
+        assert ana.variables() == ["u", "undeclared"]
+        assert (ana.get("u")[0], ana.get("undeclared")) == (number, number)
+        assert [task["puts"] for task in flow.status()["tasks"] if task["name"] == "sim"] == [2]
+        flow.end("sim")
+        flow.end("ana")
+        flow.control.close()
+    assert service.status()["runs"] == []
+    service.crash()
+    assert [outsider.get(name)[0] for name in ("a:u", "b:u", "u")] == [0, 1, 7]
+    with service.session() as session:
+        session.forget("a")
+    assert outsider.variables() == ["b:u", "u", "undeclared"]
+
+
+@pytest.mark.parametrize("order", [("maker", "user"), ("user", "maker")])
+def test_an_external_variable_is_another_runs(run, order):
+    plans = {
+        "maker": (["sim"], VariablePlan("u", [WriterPlan("sim")], queue=1)),
+        "user": (["ana"], VariablePlan("u", readers=[ReaderPlan("ana", queue=3)], external=True)),
+    }
+    flows = {name: run(name, *plans[name]) for name in order}
+    sim, ana = flows["maker"].start("sim"), flows["user"].start("ana")
+    assert [is_held_back(sim, step) for step in range(4)] == [False, False, False, True]
+    flows["maker"].end("sim")
+    flows["maker"].control.close()
+    assert [ana.get("u", step)[0] for step in ana.steps("u")] == [0, 1, 2]
+    assert flows["user"].held("u") == 1
+
+
+def test_a_run_goes_on_through_a_crash(service, run):
+    readers = [ReaderPlan("one", queue=3, share="ana"), ReaderPlan("two", queue=3, share="ana")]
+    flow = run(
+        "a", [TaskPlan("sim", 2), "one", "two"], VariablePlan("u", [WriterPlan("sim")], readers)
+    )
+    ranks = flow.start("sim")
+    one, two = (flow.start(name).steps("u", timeout=20) for name in ("one", "two"))
+    for step, half in [(0, 0), (0, 1), (1, 0), (1, 1), (2, 0)]:
+        put_half(ranks[half], step, half)
+    assert (next(one), next(two)) == (0, 1)
+    service.crash()
+    put_half(ranks[1], 2, 1)
+    assert next(one) == 2
+    assert flow.held("u") == 2
+    flow.end("sim", 0)
+    service.crash()
+    flow.end("sim", 1)
+    assert list(two) == list(one) == []
+    assert flow.held("u") == 0
+
+
+@pytest.mark.parametrize("meanwhile", ["nothing", "crash", "stop"])
+def test_a_suspended_run_is_resumed_where_it_was(service, run, meanwhile):
+    plans = [["mesh", "sim", "ana"], stream(queue=9), stream("m", "mesh")]
+    flow = run("a", *plans)
+    put_steps(flow.start("mesh"), [0], "m")
+    flow.end("mesh")
+    put_steps(flow.start("sim"), range(4))
+    steps = flow.start("ana").steps("u")
+    assert [next(steps) for _ in range(3)] == [0, 1, 2]
+    with pytest.raises(hs.WorkflowError, match="still going on"):
+        run("a", *plans, finished=["mesh"])
+    flow.end("sim", failure="exited with status 3")
+    flow.control.close()
+    until(lambda: service.status()["runs"] == [{"name": "a", "suspended": True}])
+    if meanwhile != "nothing":
+        service.kill() if meanwhile == "crash" else service.stop()
+        service.start()
+    with pytest.raises(hs.WorkflowError, match="have changed"):
+        run("a", *plans[:2], finished=["mesh"])
+    flow = run("a", *plans, finished=["mesh"])
+    sim, ana = flow.start("sim"), flow.start("ana")
+    assert offered(ana.steps("u", timeout=0)) == [2, 3]
+    put_steps(sim, range(6))
+    assert flow.held("u") == 2
+    flow.end("sim")
+    assert list(ana.steps("u")) == [4, 5]
+    assert_array_equal(ana.get("m"), value(0))
+    flow.end("ana")
+    flow.control.close()
+    with pytest.raises(hs.WorkflowError, match="no longer knows this run"):
+        run("a", *plans, finished=[])
+
+
+def test_names_that_were_only_asked_for_leave_nothing_behind(service):
+    stage = service.connect()
+    stage.put("u", 1)
+    for number in range(300):
+        with hs.connect(service.path) as visitor:
+            assert visitor.latest(f"typo {number}") is None
+    service.crash()
+    service.stop()
+    assert (service.home.saved / "manifest").read_bytes().count(b"typo") < 100
