@@ -1,6 +1,7 @@
 """Names, attributes, descriptions and deletion."""
 
 import math
+import socket
 
 import numpy as np
 import pytest
@@ -25,7 +26,8 @@ def test_info_describes_the_step_and_the_blocks_that_show(shared):
     name, rows = fresh_name(), [(slice(*span), slice(0, 3)) for span in [(0, 1), (2, 4), (0, 2)]]
     for box in rows[:2]:
         shared.put(name, np.ones((4, 3), "f4")[box], 2, box=box, shape=(4, 3))
-    assert shared.info(name, 2) == hs.StepInfo((4, 3), np.dtype("f4"), {}, rows[:2], False)
+    hosts = [socket.gethostname()] * 2
+    assert shared.info(name, 2) == hs.StepInfo((4, 3), np.dtype("f4"), {}, rows[:2], False, hosts)
     shared.put(name, np.ones((2, 3), "f4"), 2, box=rows[2], shape=(4, 3))
     assert shared.info(name, 2) == hs.StepInfo((4, 3), np.dtype("f4"), {}, rows[1:], True)
     with pytest.raises(hs.MissingData, match="step 0"):
