@@ -60,6 +60,22 @@ def test_each_put_and_get_has_a_line(serve, connect, trace):
     assert set(cells(text, "put get view", "task", "rank", "variable", "error")) == {who}
 
 
+def test_a_view_is_timed_as_a_copy_only_if_it_is_one(serve, connect, trace):
+    service = serve(trace=trace, policy="rad")
+    with connect(service) as stage:
+        stage.put("u", ramp(100, 100))
+        views = [stage.view("u", layout=layout) for layout in "CF"]
+    text = ended(service, trace)
+    assert [
+        (by, float(copy) > 0, error)
+        for by, copy, error in cells(text, "view", "detail", "copy", "error")
+    ] == [
+        ("", False, ""),
+        ("reader", True, ""),
+    ]
+    assert (views[0] == views[1]).all()
+
+
 def test_a_servers_conversions_and_those_who_wait_for_them(serve, connect, trace, tmp_path):
     (tmp_path / "plugins.py").write_text(PLUGINS)
     service = serve(trace=trace, policy="rasar", plugins=[tmp_path / "plugins.py"])

@@ -82,8 +82,8 @@ void Tracer::handle(const AwaitsConversion& notice) {
 
 void Tracer::handle(const Served& notice) {
   static constexpr const char* names[] = {"", "sender", "server", "reader"};
-  Call* call = file_ ? find(notice.ticket) : nullptr;
-  if (call) call->row.detail = names[static_cast<int>(notice.converter)];
+  if (Call* call = find(notice.ticket))
+    call->row.detail = names[static_cast<int>(notice.converter)];
 }
 
 void Tracer::handle(const Answer& answer) {
@@ -93,7 +93,8 @@ void Tracer::handle(const Answer& answer) {
     const auto* field = delivery->type.member(call->field);
     call->row.bytes =
         product(delivery->shape) * (field ? field->size_bytes : delivery->type.size_bytes);
-    if (delivery->data || call->row.op == "view") return end(answer.ticket);
+    const bool in_place = delivery->pieces.size() == 1 && call->row.detail != "reader";
+    if (delivery->data || (call->row.op == "view" && in_place)) return end(answer.ticket);
     call->answered = now();
   } else if (std::holds_alternative<wire::Placed>(answer.reply)) {
     call->answered = now();
@@ -106,7 +107,8 @@ void Tracer::handle(const Answer& answer) {
 
 void Tracer::handle(const From<wire::Drop>& request) {
   const Call* call = find(request.ticket);
-  if (call && call->row.op == "get" && call->answered) end(request.ticket);
+  if (call && call->answered && (call->row.op == "get" || call->row.op == "view"))
+    end(request.ticket);
 }
 
 void Tracer::handle(const Disconnected& notice) {
