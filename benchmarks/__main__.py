@@ -5,7 +5,15 @@ import sys
 
 from benchmarks import harness
 
-BENCHMARKS = ("exchange", "kernels", "policies", "redistribution", "simulation")
+BENCHMARKS = (
+    "exchange",
+    "kernels",
+    "policies",
+    "redistribution",
+    "report",
+    "simulation",
+    "tracing",
+)
 
 harness.argument_parser(__doc__).parse_args()
 for name in BENCHMARKS:

@@ -2,11 +2,13 @@
 
 from hetstage._blocks import decompose
 from hetstage._reorganize import reorganize
+from hetstage.analysis.runs import load_run, run
 from hetstage.errors import (
     HetstageError,
     MissingData,
     PeerFailed,
     PluginError,
+    RunFailed,
     ServiceUnavailable,
     StageTimeout,
     StagingFull,
@@ -22,6 +24,7 @@ __all__ = [
     "MissingData",
     "PeerFailed",
     "PluginError",
+    "RunFailed",
     "Service",
     "ServiceUnavailable",
     "Stage",
@@ -31,7 +34,9 @@ __all__ = [
     "WorkflowError",
     "connect",
     "decompose",
+    "load_run",
     "reorg",
     "reorganize",
+    "run",
     "serve",
 ]

@@ -1,5 +1,7 @@
 """What hetstage raises. Bad arguments raise plain `ValueError` or `TypeError`."""
 
+from typing import Any
+
 
 class HetstageError(Exception):
     """The base of all the errors here."""
@@ -27,6 +29,14 @@ class ServiceUnavailable(HetstageError):
 
 class WorkflowError(HetstageError):
     """The workflow is faulty, or a task contradicts it."""
+
+
+class RunFailed(HetstageError):
+    """The workflow that `hs.run` ran has failed. `run` has its results."""
+
+    def __init__(self, message: str, run: Any = None) -> None:
+        super().__init__(message)
+        self.run = run
 
 
 class PluginError(HetstageError):

@@ -106,6 +106,25 @@ def _check(file: _File, settings: _Settings = None, hosts: _Hosts = None) -> Non
     )
 
 
+@_app.command("report")
+def _report(
+    run_dir: Annotated[Path, typer.Argument(help="A run's folder, or the trace of a service.")],
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output", "-o", metavar="PATH", help="Where to write.", show_default="RUN_DIR"
+        ),
+    ] = None,
+    perfetto: Annotated[
+        bool, typer.Option("--perfetto", help="Write the trace for Perfetto instead.")
+    ] = False,
+) -> None:
+    """Write report.html: a run's timeline, and what held it up."""
+    from hetstage.cli.results import report
+
+    report(run_dir, output, perfetto)
+
+
 @_app.command("init")
 def _init(
     example: Annotated[str, typer.Argument(help="The name of a shipped example.")] = "gray-scott",

@@ -1,0 +1,100 @@
+"""The data behind the page's charts, whose size is bounded whatever the run's."""
+
+import base64
+import math
+import zlib
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from hetstage.analysis.runs._graph import groups
+from hetstage.analysis.runs._tables import Tables
+from hetstage.analysis.runs._trace import OUTSIDE
+
+# Up to this many calls, the page has each of them. Past it, it has each row's shares of time in
+# bins. Neither can take more than 6 MB.
+MOST_CALLS = 80_000
+_MOST_CELLS = 1_400_000
+_MOST_BINS = 32_768
+_MOST_ROWS = 2048
+_MOST_GROUPS = 100
+_MEMORY_BINS = 4000
+_TRAFFIC_BINS = 120
+
+
+def _packed(values: Any, dtype: str) -> str:
+    return base64.b64encode(zlib.compress(np.ascontiguousarray(values, dtype).data, 3)).decode()
+
+
+def timeline(tables: Tables, seconds: float) -> dict[str, Any]:
+    """A row is a rank or, when there are very many, some neighbouring ranks of a task."""
+    lanes, record = tables.lanes, tables.record
+    names = list(record.summary["tasks"])
+    together = math.ceil(len(lanes) / _MOST_ROWS) or 1
+    place = pd.Series(lanes.task).groupby(lanes.task).cumcount().to_numpy()
+    begins = place % together == 0
+    row_of_lane = np.cumsum(begins) - 1
+    rows_of: dict[str, list[int]] = {name: [] for name in names}
+    rows: list[tuple[int, str]] = []
+    for first, count in zip(np.flatnonzero(begins), np.bincount(row_of_lane), strict=True):
+        task, rank = int(lanes.task[first]), lanes.rank[first]
+        noun = "process" if names[task] == OUTSIDE else "rank"
+        more = f" and {count - 1} more" if count > 1 else ""
+        rows_of[names[task]].append(len(rows))
+        rows.append((task, f"{noun} {rank}{more}"))
+
+    grouped = list(groups(tables).items())
+    if len(grouped) > _MOST_GROUPS:
+        rest = [task for _, members in grouped[_MOST_GROUPS - 1 :] for task in members]
+        grouped[_MOST_GROUPS - 1 :] = [("the other tasks", rest)]
+    data = {
+        "tasks": [{"name": name, "jobs": record.jobs(name)} for name in names],
+        "rows": rows,
+        "groups": [
+            {"name": name, "rows": [row for task in members for row in rows_of[task]]}
+            for name, members in grouped
+        ],
+    }
+    if len(lanes.order) <= MOST_CALLS and together == 1:
+        return data | {"calls": _calls(tables)}
+    bins = min(_MOST_CELLS // len(rows), _MOST_BINS)
+    return data | {"bins": bins, "shares": _packed(lanes.shares(row_of_lane, seconds, bins), "u1")}
+
+
+def _calls(tables: Tables) -> dict[str, Any]:
+    lanes = tables.lanes
+    about = tables.waits[["op", "variable", "cause", "waited_for", "error"]].assign(
+        layout=tables.calls["layout"], detail=tables.calls["detail"]
+    )
+    kinds = about.groupby(list(about), observed=True, sort=False).ngroup()
+    return {
+        "first": np.searchsorted(lanes.lane, np.arange(len(lanes) + 1)).tolist(),
+        "kinds": about.drop_duplicates().to_numpy().tolist(),
+        "kind": _packed(kinds.to_numpy()[lanes.order], "<u4"),
+        "edges": _packed(np.rint(lanes.edges * 1e6), "<f8"),
+        "figures": _packed(tables.calls[["step", "bytes"]].to_numpy()[lanes.order], "<f8"),
+    }
+
+
+def memory(tables: Tables, seconds: float) -> dict[str, list[list[float]]]:
+    """The times and sizes of each gauge, summed over servers. Each bin keeps its peak and end."""
+    rows = tables.record.of("memory")
+    change = rows["bytes"] - rows.groupby(["detail", "server"], observed=True)["bytes"].shift(
+        fill_value=0
+    )
+    series = {}
+    for gauge, changes in change.groupby(rows["detail"], observed=True):
+        sizes, times = changes.cumsum(), rows["start"][changes.index]
+        binned = sizes.groupby(times * _MEMORY_BINS // seconds)
+        kept = np.union1d(binned.idxmax(), binned.tail(1).index)
+        series[str(gauge)] = [times[kept].round(6).tolist(), sizes[kept].tolist()]
+    return series
+
+
+def traffic(moves: pd.DataFrame, seconds: float) -> NDArray[np.float64]:
+    """The bytes a second that these calls moved, in equal bins of the run's time."""
+    ends = moves["start"] + moves["seconds"]
+    sums, _ = np.histogram(ends, _TRAFFIC_BINS, (0, seconds), weights=moves["bytes"].astype(float))
+    return np.asarray(sums * (_TRAFFIC_BINS / seconds), dtype=np.float64)

@@ -1,0 +1,151 @@
+"""What a run's folder says, on one clock, with what a killed or running launcher has left open."""
+
+import fcntl
+import json
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import yaml
+from rich.text import Text
+
+from hetstage.analysis.runs._trace import CALLS, OUTSIDE, read_trace
+from hetstage.errors import WorkflowError
+from hetstage.workflow.folder import RunFolder
+from hetstage.workflow.summary import FORMAT_VERSION, Summary
+
+Span = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Record:
+    """Times are in seconds from the start of the run."""
+
+    folder: Path
+    summary: Summary
+    settings: dict[str, Any]  #: The resolved workflow.
+    rows: pd.DataFrame  #: The trace.
+    status: str
+    seconds: float
+
+    def of(self, *ops: str) -> pd.DataFrame:
+        return self.rows[self.rows["op"].isin(ops)]
+
+    def state(self, task: str) -> str:
+        state: str = self.summary["tasks"][task]["status"]
+        if self.status != "killed":
+            return state
+        return {"running": "killed", "waiting": "not started"}.get(state, state)
+
+    def jobs(self, task: str) -> list[Span]:
+        """When the task ran."""
+        spans = [
+            (j["start_seconds"], j["end_seconds"]) for j in self.summary["tasks"][task]["jobs"]
+        ]
+        return [(start, self.seconds if end is None else end) for start, end in spans]
+
+    def policy(self, variable: str) -> str | None:
+        own = self.settings.get("data", {}).get(variable.replace("$", "$$"), {}).get("policy")
+        policy: str | None = own or self.settings.get("staging", {}).get("policy")
+        return policy
+
+    def cause(self) -> list[str]:
+        """Why the run ended early: a headline, and then details. Empty if it did not."""
+        if not (cause := self.summary["cause"]):
+            return [_KILLED] if self.status == "killed" else []
+        first, *rest = cause["text"].splitlines() or [""]
+        if cause["kind"] == "task":
+            rank = "" if cause["rank"] is None else f" rank {cause['rank']}"
+            first = f"Task {cause['task']!r}{rank} {first}"
+        elif cause["kind"] == "deadlock":
+            first, rest = "The tasks wait for each other", [first, *rest]
+        elif cause["kind"] == "interrupt":
+            first = f"Interrupted by {first}"
+        else:
+            first = f"The staging server {first}"
+        log = [f"Its log: {self.folder / cause['log']}"] if cause["log"] else []
+        return [Text.from_ansi(line).plain for line in (first, *rest, *cause["output"], *log)]
+
+
+_KILLED = "The launcher was killed, or its host went down, before the run had ended"
+
+
+def read_record(path: Path) -> Record:
+    path = path.absolute()
+    folder = RunFolder(path if path.is_dir() else path.parent)
+    is_run = folder.resolved.exists() and (path.is_dir() or path == folder.trace)
+    if not is_run and not path.is_file():
+        cause = "is not a run's folder" if path.exists() else "does not exist"
+        raise WorkflowError(f"{path} {cause}. Name one that has a summary.json: runs/NAME-TIME.")
+    try:
+        # In this order, a run that ends meanwhile is not taken for killed.
+        is_running = is_run and _is_claimed(folder)
+        summary = _read_summary(folder) if is_run else None
+        settings = yaml.safe_load(folder.resolved.read_bytes()) if is_run else None
+        rows, epoch = read_trace(folder.trace if is_run else path)
+    except (OSError, ValueError, yaml.YAMLError) as error:
+        raise WorkflowError(f"cannot read the run in {folder.path}: {error}") from None
+    summary = summary or _bare_summary(folder.path.name if is_run else path.name, is_run)
+    if epoch is not None:
+        rows["start"] += epoch - summary.get("epoch", epoch)
+    status = summary["status"]
+    if status == "running" and not is_running:
+        status = "killed"
+    work = rows[rows["op"].isin(CALLS)]
+    ends = [summary["seconds"], *(work["start"] + work["wait"] + work["copy"]).nlargest(1)]
+    if status == "running" and "epoch" in summary:
+        ends.append(time.time() - summary["epoch"])
+    _add_strangers(summary, work)
+    return Record(folder.path, summary, settings or {}, rows, status, max(ends))
+
+
+def _is_claimed(folder: RunFolder) -> bool:
+    try:
+        with (folder.logs / ".run.lock").open() as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
+
+
+def _read_summary(folder: RunFolder) -> Summary | None:
+    if not folder.summary.exists():  # No task has been started.
+        return None
+    try:
+        summary: Summary = json.loads(folder.summary.read_bytes())
+    except ValueError as error:
+        raise ValueError(f"its summary.json is damaged ({error}). Remove it.") from None
+    if not isinstance(summary, dict) or summary.get("format_version") != FORMAT_VERSION:
+        raise ValueError(
+            f"its summary.json is not of format {FORMAT_VERSION}. Use the hetstage that wrote it."
+        )
+    return summary
+
+
+def _bare_summary(name: str, is_run: bool) -> Summary:
+    return {
+        "name": name,
+        "params": {},
+        "status": "running" if is_run else "done",
+        "seconds": 0.0,
+        "cause": None,
+        "tasks": {},
+        "variables": {},
+        "stats": {},
+        "servers": [],
+        "warnings": [],
+    }
+
+
+def _add_strangers(summary: Summary, calls: pd.DataFrame) -> None:
+    """Enters the tasks that only the trace knows, as running from their first call to the last."""
+    calls = calls[~calls["task"].isin(summary["tasks"])]
+    for task, own in calls.groupby("task", observed=True):
+        start, end = own["start"].min(), (own["start"] + own["wait"] + own["copy"]).max()
+        summary["tasks"][task] = {
+            "status": "",
+            "ranks": own["rank"].nunique() if task == OUTSIDE else int(own["rank"].max()) + 1,
+            "jobs": [{"start_seconds": float(start), "end_seconds": float(end)}],
+        }

@@ -1,0 +1,238 @@
+"""The trace as the tables that users get. docs/reports.md lists their columns."""
+
+from collections.abc import Iterable
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from hetstage.analysis.runs._lanes import KINDS, Lanes
+from hetstage.analysis.runs._record import Record
+from hetstage.analysis.runs._trace import CALLS, GETS, PUTS
+
+GAUGES = ("used", "resident", "replica", "transit", "spilled")
+
+
+def with_plain_text(table: pd.DataFrame) -> pd.DataFrame:
+    """Categories are quick, but surprise whoever groups or assigns."""
+    return table.astype(dict.fromkeys(table.select_dtypes("category"), str))
+
+
+class Tables:
+    def __init__(self, record: Record) -> None:
+        self.record = record
+
+    @cached_property
+    def calls(self) -> pd.DataFrame:
+        """With each call's time in three parts, in this order. The rest of `seconds` is the
+        program's own, in which it fills a reservation."""
+        rows = self.record.of(*CALLS).reset_index(drop=True)
+        is_get = rows["op"].isin(GETS)
+        converts = is_get & (rows["detail"] == "reader")
+        copy = rows["copy"].where(rows["op"] != "reserve", 0.0)
+        return rows.assign(
+            is_put=rows["op"].isin(PUTS),
+            is_get=is_get,
+            seconds=rows["wait"] + rows["copy"],
+            wait_seconds=rows["wait"] - rows["convert"],
+            convert_seconds=rows["convert"] + copy.where(converts, 0.0),
+            copy_seconds=copy.where(~converts, 0.0),
+        )
+
+    @cached_property
+    def lanes(self) -> Lanes:
+        return Lanes(self.record, self.calls)
+
+    @cached_property
+    def moves(self) -> pd.DataFrame:
+        """The puts and gets that went well."""
+        calls = self.calls
+        return calls[(calls["is_put"] | calls["is_get"]) & (calls["error"] == "")]
+
+    @cached_property
+    def puts(self) -> pd.DataFrame:
+        return self.moves[self.moves["is_put"]]
+
+    @cached_property
+    def gets(self) -> pd.DataFrame:
+        return self.moves[self.moves["is_get"]]
+
+    @cached_property
+    def transfers(self) -> pd.DataFrame:
+        moves = self.moves
+        table = moves[["task", "rank", "op", "variable", "step", "box", "layout", "bytes"]]
+        return table.assign(
+            fetched_bytes=moves["fetched"],
+            converted_by=moves["detail"].astype(str).where(moves["is_get"], ""),
+            server=moves["server"],
+            **moves[["start", "seconds", "wait_seconds", "convert_seconds", "copy_seconds"]],
+        ).reset_index(drop=True)
+
+    @cached_property
+    def holds(self) -> pd.DataFrame:
+        rows = with_plain_text(self.record.of("hold")).reset_index(drop=True)
+        names = {"task": "writer", "detail": "reader", "wait": "seconds"}
+        return rows.rename(columns=names)[
+            ["writer", "reader", "variable", "step", "start", "seconds"]
+        ]
+
+    @cached_property
+    def writers(self) -> dict[str, list[str]]:
+        """The tasks that are declared to put each variable, or did."""
+        declared = self.record.summary["variables"]
+        return _by_variable(((v, t) for v in declared for t in declared[v]["writers"]), self.puts)
+
+    @cached_property
+    def readers(self) -> dict[str, list[str]]:
+        declared = self.record.summary["variables"]
+        return _by_variable(((v, t) for v in declared for t in declared[v]["readers"]), self.gets)
+
+    @cached_property
+    def waits(self) -> pd.DataFrame:
+        calls = self.calls
+        cause = np.full(len(calls), "service", dtype=object)
+        whom = np.full(len(calls), "", dtype=object)
+
+        last_put = (self.puts["start"] + self.puts["seconds"]).groupby(
+            [self.puts["variable"], self.puts["step"]], observed=True
+        )
+        put_by = _look_up(last_put.max(), calls, ["variable", "step"])
+        cause[calls["fetched"] > 0] = "network"
+        lacks = (~calls["is_put"] & ~(put_by <= calls["start"])).to_numpy()
+        cause[lacks] = "data"
+        names = calls["variable"].cat
+        writers = np.array([self._writers_of(name) for name in names.categories], dtype=object)
+        whom[lacks] = writers[names.codes[lacks]]
+
+        # The longest of a step's holds is the one that ended the wait.
+        keys = ["writer", "variable", "step"]
+        holds = self.holds.sort_values("seconds").drop_duplicates(keys, keep="last").set_index(keys)
+        at = ["task", "variable", "step"]
+        until = _look_up(holds["start"] + holds["seconds"], calls, at)
+        held = (calls["is_put"] & (calls["start"] < until)).to_numpy()
+        whom[held] = _look_up(holds["reader"], calls[held], at)
+        cause[held] = np.where(whom[held] == "", "memory", "queue")
+
+        return calls[["task", "rank", "op", "variable", "step", "start"]].assign(
+            seconds=calls["wait_seconds"],
+            cause=pd.Categorical(cause),
+            waited_for=pd.Categorical(whom),
+            error=calls["error"],
+        )
+
+    def _writers_of(self, names: str) -> str:
+        """A wait for the steps of several variables has all their names."""
+        variables = [names] if names in self.writers else names.split(" ")
+        return ", ".join(dict.fromkeys(t for v in variables for t in self.writers.get(v, [])))
+
+    @cached_property
+    def conversions(self) -> pd.DataFrame:
+        what = ["variable", "step", "box", "layout", "bytes", "server"]
+        gets = self.gets[self.gets["detail"] != ""]
+        readers = gets[gets["detail"] == "reader"]
+        by_readers = readers[["task", "rank", *what]].assign(
+            by="reader",
+            start=readers["start"] + readers["wait"],
+            seconds=readers["copy"],
+            ahead=False,
+            outcome="used",
+        )
+        rows = self.record.of("convert", "plugin")
+        served = gets[gets["detail"] != "reader"].groupby(["variable", "step"], observed=True)
+        is_used = _look_up(served.size(), rows, ["variable", "step"]) > 0
+        by_servers = rows[["rank", *what]].assign(
+            task="",
+            by="server",
+            start=rows["start"] + rows["wait"],
+            seconds=rows["copy"],
+            ahead=rows["detail"] == "ahead",
+            outcome=np.select(
+                [rows["error"] == "cancelled", rows["error"] != "", is_used],
+                ["cancelled", "failed", "used"],
+                "unused",
+            ),
+        )
+        table = pd.concat([by_readers, by_servers]).sort_values("start", ignore_index=True)
+        return table[["by", "task", "rank", *what, "start", "seconds", "ahead", "outcome"]]
+
+    @cached_property
+    def memory(self) -> pd.DataFrame:
+        rows = self.record.of("memory")
+        # Of two samples in one microsecond, each needs its own line.
+        tie = rows.groupby(["server", "start", "detail"], observed=True).cumcount()
+        table = (
+            rows.assign(time=rows["start"], tie=tie, detail=rows["detail"].astype(str))
+            .pivot(index=["time", "tie", "server"], columns="detail", values="bytes")
+            .reindex(columns=list(GAUGES))
+        )
+        table = table.groupby("server").ffill().fillna(0).astype("int64").add_suffix("_bytes")
+        return table.reset_index().drop(columns="tie").rename_axis(columns=None)
+
+    @cached_property
+    def tasks(self) -> pd.DataFrame:
+        record = self.record
+        jobs = {name: record.jobs(name) for name in record.summary["tasks"]}
+        table = pd.DataFrame(
+            [
+                (
+                    record.state(name),
+                    task["ranks"],
+                    len(jobs[name]),
+                    jobs[name][0][0] if jobs[name] else np.nan,
+                    sum(end - start for start, end in jobs[name]),
+                )
+                for name, task in record.summary["tasks"].items()
+            ],
+            index=pd.Index(list(jobs), name="task"),
+            columns=["status", "ranks", "jobs", "start", "seconds"],
+        ).astype({"ranks": "int64", "jobs": "int64", "start": "float64", "seconds": "float64"})
+        table = table.assign(**self._counts("task", table.index))
+        spent = self.lanes.seconds_by_task()
+        compute = (table["seconds"] * table["ranks"] - spent.sum(axis=1)).clip(lower=0)
+        by_kind = {f"{kind}_seconds": spent[:, number] for number, kind in enumerate(KINDS)}
+        return table.assign(compute_seconds=compute, **by_kind)
+
+    @cached_property
+    def variables(self) -> pd.DataFrame:
+        names = pd.Index(list(self.writers | self.readers), name="variable")
+        steps = self.puts.groupby("variable", observed=True)["step"].nunique()
+        table = pd.DataFrame(
+            {
+                "writers": [", ".join(self.writers.get(name, [])) for name in names],
+                "readers": [", ".join(self.readers.get(name, [])) for name in names],
+                "steps": _reindexed(steps, names, 0),
+                **self._counts("variable", names),
+            },
+            index=names,
+        )
+        for side, moves in ("put", self.puts), ("get", self.gets):
+            # Views in place, reservations and arrays in a message have no copy to time.
+            copies = moves[(moves["op"] != "reserve") & (moves["copy"] > 0)]
+            sums = copies.groupby("variable", observed=True)[["bytes", "copy"]].sum()
+            table[f"{side}_bandwidth"] = _reindexed(sums["bytes"] / sums["copy"], names, np.nan)
+        return table
+
+    def _counts(self, key: str, names: pd.Index) -> dict[str, pd.Series]:
+        counts = {}
+        for side, moves in ("put", self.puts), ("get", self.gets):
+            sizes = moves.groupby(key, observed=True)["bytes"]
+            counts[f"{side}s"] = _reindexed(sizes.size(), names, 0)
+            counts[f"{side}_bytes"] = _reindexed(sizes.sum(), names, 0)
+        return counts
+
+
+def _by_variable(declared: Iterable[tuple[str, str]], moves: pd.DataFrame) -> dict[str, list[str]]:
+    seen = moves[["variable", "task"]].drop_duplicates().itertuples(index=False, name=None)
+    tasks: dict[str, list[str]] = {}
+    for variable, task in dict.fromkeys([*declared, *seen]):
+        tasks.setdefault(variable, []).append(task)
+    return tasks
+
+
+def _reindexed(values: pd.Series, names: pd.Index, missing: float) -> pd.Series:
+    return values.set_axis(values.index.astype(str)).reindex(names, fill_value=missing)
+
+
+def _look_up(values: pd.Series, rows: pd.DataFrame, keys: list[str]) -> pd.Series:
+    """For each row, the value that its keys index; NaN if there is none."""
+    return values.reindex(pd.MultiIndex.from_frame(rows[keys])).set_axis(rows.index)
