@@ -32,4 +32,13 @@ foreach(header IN LISTS headers)
   configure_file(${include}/${header} ${kit}/include/${header} COPYONLY)
 endforeach()
 
+set(fortran ${PROJECT_SOURCE_DIR}/csrc/fortran)
+file(GLOB parts CONFIGURE_DEPENDS ${fortran}/*.f90.in)
+add_custom_command(OUTPUT ${kit}/include/hetstage.f90
+                   COMMAND Python::Interpreter ${fortran}/generate.py ${include}/hetstage.h
+                           ${kit}/include/hetstage.f90
+                   DEPENDS ${fortran}/generate.py ${include}/hetstage.h ${parts} VERBATIM)
+add_custom_target(hetstage_fortran_source DEPENDS ${kit}/include/hetstage.f90)
+add_dependencies(hetstage hetstage_fortran_source)
+
 install(DIRECTORY ${kit}/include ${kit}/lib DESTINATION hetstage USE_SOURCE_PERMISSIONS)
