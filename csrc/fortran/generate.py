@@ -2,9 +2,9 @@
 
 Usage: generate.py hetstage.h OUTPUT
 
-In the parts, the lines between `!each TABLE` and `!end TABLE` are repeated for each row of that
-table, with the row's values in place of `$names`. `!use NAME` stands for the lines between
-`!define NAME` and `!end NAME`.
+In the parts, the lines between `!each NAME` and `!end NAME` are repeated: for each word after NAME,
+in place of `$NAME`, or else for each row of that table, with its values in place of their `$keys`.
+`!use NAME` stands for the lines between `!define NAME` and `!end NAME`.
 """
 
 import re
@@ -45,18 +45,15 @@ def renamed(constant: str) -> str:
     return constant if STATUS.match(constant) else constant.replace("HETSTAGE", "FLAG")
 
 
-def calls(**names: str) -> Table:
-    return [{"name": name, "c": c_name} for name, c_name in names.items()]
-
-
 def blocks(word: str) -> re.Pattern[str]:
-    return re.compile(rf"^ *!{word} (\w+)\n(.*?)^ *!end \1\n", re.M | re.S)
+    return re.compile(rf"^ *!{word} (\w+)([\w ]*)\n(.*?)^ *!end \1\n", re.M | re.S)
 
 
 def expand(text: str, tables: dict[str, Table]) -> str:
     def repeat(block: re.Match[str]) -> str:
-        body = Template(expand(block[2], tables))
-        return "".join(body.safe_substitute(row) for row in tables[block[1]])
+        name, words, body = block.groups()
+        rows = [{name: word} for word in words.split()] or tables[name]
+        return "".join(map(Template(expand(body, tables)).safe_substitute, rows))
 
     return blocks("each").sub(repeat, text)
 
@@ -67,14 +64,10 @@ def main(header: str, output: str) -> None:
         "constant": [{"name": renamed(name), "value": value} for name, value in constants],
         "status": [{"name": name} for name, _ in constants if STATUS.match(name)],
         "type": [{"dtype": dtype, "type": name} for dtype, name in TYPES.items()],
-        "later": [{"put": "put_async"}, {"put": "put_borrowed"}],
-        "ending": [{"ending": name} for name in ("wait", "test", "cancel")],
-        "on_step": calls(hetstage_release="c_release", delete_step="c_delete"),
-        "on_name": calls(hetstage_finish="c_finish", delete_all="c_delete_all"),
         "rank": [rank_row(rank) for rank in range(1, MAX_RANK + 1)],
     }
     text = "\n".join(Path(__file__).with_name(part).read_text() for part in PARTS)
-    defined = dict(blocks("define").findall(text))
+    defined = {name: body for name, _, body in blocks("define").findall(text)}
     text = re.sub(r" *!use (\w+)\n", lambda use: defined[use[1]], blocks("define").sub("", text))
     Path(output).write_text(expand(text, tables))
 
