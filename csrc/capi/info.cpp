@@ -17,7 +17,7 @@ struct StepInfo : hetstage_step_info {
     std::string text;
   };
 
-  explicit StepInfo(const wire::Description& found) : extents(found.shape) {
+  explicit StepInfo(const wire::Description& found) : extents(found.shape), hosts(found.hosts) {
     Json merged{Json::Kind::object};
     for (const auto& source : found.attrs) {
       const Json some = Json::parse(source, "attrs");
@@ -36,6 +36,7 @@ struct StepInfo : hetstage_step_info {
       std::ranges::copy(box.lo, std::back_inserter(starts));
       std::ranges::copy(box.shape(), std::back_inserter(counts));
     }
+    for (const auto& host : hosts) host_texts.push_back(host.c_str());
     hetstage_step_info::operator=({.version = HETSTAGE_ABI,
                                    .ndim = static_cast<std::int32_t>(extents.size()),
                                    .dtype = dtype_of(found.type.text).c_str(),
@@ -45,10 +46,13 @@ struct StepInfo : hetstage_step_info {
                                    .complete = found.complete,
                                    .blocks = std::ssize(found.blocks),
                                    .block_starts = starts.data(),
-                                   .block_counts = counts.data()});
+                                   .block_counts = counts.data(),
+                                   .block_hosts = host_texts.data()});
   }
 
   Dims extents;
+  std::vector<std::string> hosts;
+  std::vector<const char*> host_texts;
   std::vector<std::int64_t> starts, counts;
   std::map<std::string, Attribute> attributes;
   std::string json;

@@ -326,6 +326,7 @@ typedef struct hetstage_step_info {
   int64_t blocks;              /**< Those that show, oldest first. */
   const int64_t* block_starts; /**< `ndim` entries for each block. */
   const int64_t* block_counts;
+  const char* const* block_hosts; /**< Where each is kept. */
 } hetstage_step_info;
 
 /** A task waits for the step's first block; others do unless `timeout` is HETSTAGE_FOREVER. */

@@ -69,7 +69,7 @@ Selection = _struct("ndim:i start:v count:v every:v halo:v periodic:u plugin:s")
 Options = _struct("flags:u rank:i ranks:i group:s broadcast:p context:p")
 Info = _struct(
     "ndim:i dtype:s element_bytes:l shape:v attrs:s complete:i blocks:l block_starts:v "
-    "block_counts:v"
+    "block_counts:v block_hosts:p"
 )
 
 # The result, and then the arguments.

@@ -172,7 +172,7 @@ def test_reading_ahead_never_gives_another_box_or_a_deleted_step(service, c):
     assert step == 59
 
 
-def test_info(c):
+def test_info(c, stage):
     attrs = '\ufeff{"t":\t0.5,\r\n"dims": ["y", "x"], "name": "caf\\u00e9 \\ud835\\udc65"}'
     c.put("u", GRID[:9], global_shape=GRID.shape, attrs=attrs)
     c.put("u", GRID[20:], start=(20, 0), global_shape=GRID.shape, attrs='{"t": 2, "d": [1, -2e3]}')
@@ -180,6 +180,8 @@ def test_info(c):
     assert (info.dtype, info.element_bytes, info.shape[: info.ndim]) == (b"<f8", 8, [60, 80])
     assert (info.complete, info.blocks) == (0, 2)
     assert (info.block_starts[:4], info.block_counts[:4]) == ([0, 0, 20, 0], [9, 80, 40, 80])
+    hosts = (ct.c_char_p * 2).from_address(info.block_hosts)
+    assert [host.decode() for host in hosts] == stage.info("u").hosts
     assert made("info_numbers", info, "t", 1, kind=ct.c_double).value == 2
     assert made("info_numbers", info, "d", 2, kind=ct.c_double * 2)[:] == [1, -2000]
     assert made("info_text", info, "name", kind=ct.c_char_p).value.decode() == "café \U0001d465"
