@@ -11,7 +11,7 @@ BENCHMARKS = (
     "policies",
     "redistribution",
     "report",
-    "simulation",
+    "service", "simulation",
     "tracing",
 )
 

@@ -29,7 +29,7 @@ def test_info_describes_the_step_and_the_blocks_that_show(shared):
     hosts = [socket.gethostname()] * 2
     assert shared.info(name, 2) == hs.StepInfo((4, 3), np.dtype("f4"), {}, rows[:2], False, hosts)
     shared.put(name, np.ones((2, 3), "f4"), 2, box=rows[2], shape=(4, 3))
-    assert shared.info(name, 2) == hs.StepInfo((4, 3), np.dtype("f4"), {}, rows[1:], True)
+    assert shared.info(name, 2) == hs.StepInfo((4, 3), np.dtype("f4"), {}, rows[1:], True, hosts)
     with pytest.raises(hs.MissingData, match="step 0"):
         shared.info(name)
 
