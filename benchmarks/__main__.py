@@ -11,7 +11,8 @@ BENCHMARKS = (
     "policies",
     "redistribution",
     "report",
-    "service", "simulation",
+    "service",
+    "simulation",
     "tracing",
 )
 

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import os
+import re
 import shutil
 import signal
 import sys
@@ -25,6 +26,7 @@ _SIGNALS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
 # The other servers of a group outlive one that is killed by a moment.
 _PREDECESSOR_SECONDS = 20
 _POLL_SECONDS = 0.01
+_MPI_NOTE = "mpi-files"
 
 
 class _Server:
@@ -46,6 +48,7 @@ class _Server:
                 f"the shared memory of {bare} has lost its part of the data, as by a reboot. Give "
                 f"--from-saved to go back to the last stop, or serve a backup in a new folder."
             )
+        self._replace_mpi_files()
         is_fresh = not (takes_over and all(has_data))
         if is_fresh:
             together(world, lambda: self._begin_afresh(is_loss=takes_over))
@@ -130,6 +133,18 @@ class _Server:
         self._locks.append(lock)
         return (self._folders[0] / "blocks.journal").exists()
 
+    def _replace_mpi_files(self) -> None:
+        """An MPI job that is killed leaves its own shared memory, so each notes what that is."""
+        maps = Path("/proc/self/maps").read_text()
+        own = set(re.findall(r" (/dev/shm/[^/\s]+)$", maps, re.MULTILINE))
+        in_use = set().union(*self._world.allgather(own))
+        note = self._folders[0] / _MPI_NOTE
+        with suppress(OSError):
+            for old in set(note.read_text().split()) - in_use:
+                Path(old).unlink(missing_ok=True)
+        with suppress(OSError):
+            note.write_text("\n".join(own))
+
     def _begin_afresh(self, is_loss: bool) -> None:
         if self._world.rank > 0:
             return
@@ -144,7 +159,7 @@ class _Server:
         here = [rank for rank, host in enumerate(hosts) if host == hosts[self._world.rank]]
         for folder, heirs in zip(self._folders, (here, range(len(hosts))), strict=False):
             for file in folder.iterdir():
-                if file.name != "lock":
+                if file.name not in ("lock", _MPI_NOTE):
                     file.unlink()
             for other in folder.parent.iterdir():
                 if other.name.isdigit() and int(other.name) not in heirs:

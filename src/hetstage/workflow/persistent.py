@@ -76,8 +76,8 @@ def prepare(home: Home, order: Order, is_launched: bool = False) -> Command:
     allocation = order.allocation or Allocation((), in_slurm, in_slurm)
     python = Program([sys.executable], WORKING_FOLDER, {}, sys.executable)
     starter = choose_starter(Request(SERVER_NAME, hosts), python, allocation)
-    forwarded = ["env", *(f"{k}={v}" for k, v in starter.forwarded.items() if _is_needed(k))]
-    argv = [*starter.argv, *(forwarded if starter.forwarded else [])]
+    forwarded = [f"{name}={value}" for name, value in starter.forwarded.items() if _is_needed(name)]
+    argv = [*starter.argv, *(["env", *forwarded] if forwarded else [])]
     return Command(launch, argv, quiet | dict(starter.environment))
 
 
