@@ -3,7 +3,6 @@
 import dataclasses
 import os
 import socket
-import sys
 import traceback
 import uuid
 from functools import partial
@@ -42,20 +41,16 @@ def open_doors(interface: str, stores: bool) -> tuple[_engine.Doors, Contact]:
     }
 
 
+def rack_of(settings: Settings, host: str) -> str | None:
+    return settings.topology.get(host, settings.topology.get(host.partition(".")[0]))
+
+
 def directory_of(settings: Settings, contacts: list[Contact]) -> dict[str, Any]:
     """The servers, and for each host of the topology those that keep blocks in its rack."""
-
-    def rack(host: str) -> str | None:
-        return settings.topology.get(host, settings.topology.get(host.partition(".")[0]))
-
+    rack = partial(rack_of, settings)
     stores: dict[str | None, list[int]] = {}
     for number in settings.stores:
         stores.setdefault(rack(contacts[number]["host"]), []).append(number)
-    if strangers := settings.topology and {c["host"] for c in contacts if rack(c["host"]) is None}:
-        named = ", ".join(sorted(strangers))
-        print(
-            f"`topology` has no rack for {named}. Name hosts as `hostname` does.", file=sys.stderr
-        )
     hosts = {*settings.topology, *(contact["host"] for contact in contacts)}
     near = {
         host: stores[own] for host in hosts if (own := rack(host)) is not None and own in stores

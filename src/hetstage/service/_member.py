@@ -71,8 +71,12 @@ def start(
     world: World, settings: Settings, hosts: list[str], carrier: _engine.Carrier
 ) -> tuple[_engine.Server, dict[str, Any]]:
     """This rank's server, and the directory of all, which is yet to be published."""
+    strays = sorted({host for host in hosts if _assembly.rack_of(settings, host) is None})
+    if settings.topology and strays and world.rank == 0:
+        remedy = "Name hosts there as `hostname` does."
+        print(f"`topology` has no rack for {', '.join(strays)}. {remedy}", file=sys.stderr)
     stores = world.rank in settings.stores
-    doors, contact = together(world, lambda: _assembly.open_doors(own_ip(settings, hosts), stores))
+    doors, contact = together(world, lambda: _assembly.open_doors(_own_ip(settings, hosts), stores))
     directory = _assembly.directory_of(settings, world.allgather(contact))
     return together(
         world, lambda: _assembly.assemble(settings, directory, world.rank, doors, carrier)
@@ -112,7 +116,7 @@ def run_in_group(
     sys.exit(0)
 
 
-def own_ip(settings: Settings, hosts: list[str]) -> str:
+def _own_ip(settings: Settings, hosts: list[str]) -> str:
     """By default, the address by which this host reaches the others, as its own name may stand for
     loopback. Empty if nobody is to come over TCP."""
     other = next((host for host in hosts if host != socket.gethostname()), None)
