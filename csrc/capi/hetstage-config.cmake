@@ -28,7 +28,8 @@ endif()
 if(NOT TARGET Kokkos::kokkos AND "kokkos" IN_LIST hetstage_FIND_COMPONENTS)
   find_package(Kokkos QUIET)
 endif()
-if(Kokkos_PACKAGE_LIST AND Kokkos_INCLUDE_DIRS) # Trilinos' build, whose target names the wrong folder.
+# The target of Trilinos' build, which is Debian's, names the wrong folder.
+if(TARGET Kokkos::kokkos AND Kokkos_PACKAGE_LIST AND Kokkos_INCLUDE_DIRS)
   set_target_properties(Kokkos::kokkos PROPERTIES
                         INTERFACE_INCLUDE_DIRECTORIES "${Kokkos_INCLUDE_DIRS}")
 endif()

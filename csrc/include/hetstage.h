@@ -145,7 +145,8 @@ typedef struct hetstage_selection {
   uint32_t version;
   int32_t ndim;         /**< The entries in each vector. In a get, 0 means the array's `ndim`. */
   const int64_t* start; /**< NULL: the origin. */
-  /** NULL: to the array's end; but in a get with a `start`, as many as fill the array given. */
+  /** NULL: to the array's end; but in a get with a `start` and no `plugin`, as many as fill the
+   * array given. */
   const int64_t* count;
   const int64_t* every; /**< Take each n-th element. NULL: 1. */
   /** Elements to add on both sides. It stops at the ends of an axis that is not periodic: an array
