@@ -277,3 +277,15 @@ def test_plugins(c):
     assert seen.flags.f_contiguous
     assert_array_equal(seen, expected, strict=True)
     call("lease_free", lease)
+    c.put("point", np.array(1.0))
+    with pytest.raises(Refused, match=r"(?s)^PLUGIN: get 'point'.*IndexError"):
+        c.get("point", expected, plugin="native_halve")
+
+
+@pytest.mark.full
+def test_more_than_2_to_the_31_elements():
+    big = np.zeros(2**31 + 8, "u1")
+    big[-9:] = range(9)
+    with hs.serve(memory="3GiB") as roomy, Client(roomy.address) as c:
+        c.put("u", big)
+        assert c.get("u", np.zeros(8, "u1"), start=[2**31]).tolist() == list(range(1, 9))

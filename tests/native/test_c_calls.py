@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from native import abi
 from native.abi import Array, Client, Placement, Refused, Selection, as_numpy, call, describe, made
 from numpy.testing import assert_array_equal
+from persistent.services import Service
 from stage.harness import until
 
 import hetstage as hs
@@ -288,3 +289,30 @@ def test_threads_share_a_stage_but_not_their_errors(c):
 
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(work, range(4))) == [b"get 't%d'" % index for index in range(4)]
+
+
+def test_a_promise_of_one_thread_lets_the_service_see_that_no_step_can_come(service):
+    with Client(service.address, flags=abi.ONE_THREAD) as c:
+        c.put("own", GRID)
+        assert list(c.steps("own")) == [0]
+
+
+def test_full_staging():
+    with (
+        hs.serve(memory="4MiB", spill=False) as small,
+        Client(small.address) as c,
+        pytest.raises(Refused, match=r"^FULL: put 'u' step 0: "),
+    ):
+        c.put("u", np.zeros(8 << 20, "u1"))
+
+
+def test_a_stage_outlasts_the_crash_of_a_persistent_service(tmp_path):
+    lasting = Service(tmp_path / "stage")
+    try:
+        with Client(lasting.start().path) as c:
+            loan = c.begin("put_borrowed", "u", describe(GRID))
+            assert call("test", ct.byref(loan)) == abi.OK  # It has been copied at once.
+            lasting.crash()
+            assert_array_equal(c.get("u", np.zeros_like(GRID)), GRID)
+    finally:
+        lasting.destroy()
