@@ -139,7 +139,8 @@ void Outlet::convert(Serving& get) {
   if (plugin.empty()) {
     const Demand demand = get.demand();
     for (Part& part : get.parts) {
-      if (part.block) reorganizer_.assign(demand, part, get.wanted);
+      if (part.block && !get.request.get.form.as_stored)
+        reorganizer_.assign(demand, part, get.wanted);
     }
   } else if (get.plugin.run_here || !get.askers.empty()) {
     get.plugin.result = plugins_.cache.find(plugin, get.found);
