@@ -16,7 +16,7 @@ from hetstage.errors import (
 )
 from hetstage.plugins import reorg
 from hetstage.service import Service, serve
-from hetstage.stage import Loan, Stage, StepInfo, connect
+from hetstage.stage import Loan, Stage, StepInfo, VariableInfo, connect
 
 __all__ = [
     "HetstageError",
@@ -31,6 +31,7 @@ __all__ = [
     "StageTimeout",
     "StagingFull",
     "StepInfo",
+    "VariableInfo",
     "WorkflowError",
     "connect",
     "decompose",

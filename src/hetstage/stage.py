@@ -6,13 +6,14 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from types import TracebackType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from hetstage import _blocks, _engine, _results
+from hetstage import _blocks, _engine, _results, _tables
 from hetstage._background import in_background
 from hetstage._blocks import Data
 from hetstage._dtypes import dtype_of, element_type
@@ -23,9 +24,17 @@ from hetstage._outstanding import Loan, Outstanding
 from hetstage._results import Request
 from hetstage._spec import check_count, check_name, check_timeout, encode_attrs, patience
 from hetstage._steps import ReadAhead, Steps
+from hetstage._tables import VariableInfo
+from hetstage.errors import HetstageError, MissingData
 from hetstage.plugins import Catalog
 
-__all__ = ["Loan", "Stage", "StepInfo", "connect"]
+if TYPE_CHECKING:
+    import dask.array
+    import xarray
+
+    from hetstage.analysis._visits import Home
+
+__all__ = ["Loan", "Stage", "StepInfo", "VariableInfo", "connect"]
 
 Attrs = Mapping[str, Any]
 Shape = int | Sequence[int]
@@ -43,6 +52,12 @@ class StepInfo:
     complete: bool
     hosts: list[str]
     """Where each of the blocks is kept."""
+
+    def _repr_html_(self) -> str:
+        facts = {"shape": self.shape, "dtype": self.dtype, "blocks": len(self.blocks)}
+        attrs = [(f"attrs[{key!r}]", value) for key, value in self.attrs.items()]
+        caption = "A complete step" if self.complete else "An incomplete step"
+        return _tables.table(caption, (), [*facts.items(), *attrs])
 
 
 def connect(
@@ -75,7 +90,11 @@ class Stage:
         self.address = joined.address
         self._client = joined.client
         self._ranks = joined.ranks
+        self._identity = joined.identity
         self._comm = comm
+        is_endpoint = self.address.startswith("@")
+        self._absolute_address = self.address if is_endpoint else str(Path(self.address).absolute())
+        self._companion: tuple[Home, Stage] | None = None  # For lazy arrays.
         self._plugins = Catalog(joined.client.plugins())
         self._ahead: dict[str, ReadAhead] = {}
         self._outstanding = Outstanding(joined.client)
@@ -304,6 +323,13 @@ class Stage:
         names: list[str] = self._ask(self._client.variables, "variables")["names"]
         return names
 
+    def variable(self, name: str) -> VariableInfo:
+        """The complete steps that the service holds of a variable now, its shape and its dtype."""
+        held = self._ask(self._client.inspect, "variable", steps_of=check_name(name))["variables"]
+        if not any(held[0][key] for key in ("steps_held", "steps_complete", "bytes_put")):
+            raise MissingData(f"variable {name!r}: nobody has put it yet. See `variables()`.")
+        return _tables.variable_info(held[0])
+
     def info(self, name: str, step: int = 0, *, timeout: float | None = None) -> StepInfo:
         """Describe a step. A task waits for its first block; others do only with a `timeout`."""
         name, step, timeout = check_name(name), check_count("step", step), check_timeout(timeout)
@@ -323,9 +349,49 @@ class Stage:
         stats: dict[str, int] = self._ask(self._client.inspect, "stats", stats_only=True)["stats"]
         return stats
 
+    def to_dask(
+        self, name: str, step: int | Iterable[int] | None = None, *, timeout: float | None = None
+    ) -> "dask.array.Array":
+        """A lazy array whose chunks follow the blocks. Its steps stay for as long as it lives.
+
+        Args:
+            step: One; or several, which are stacked on a first axis. Each is awaited, for up to
+                `timeout`. By default, all that are complete just now.
+        """
+        from hetstage.analysis import _arrays
+
+        return _arrays.to_dask(self, name, step, timeout)
+
+    def to_xarray(
+        self,
+        names: str | Iterable[str] | None = None,
+        step: int | Iterable[int] | None = None,
+        *,
+        timeout: float | None = None,
+    ) -> "xarray.Dataset":
+        """Like `to_dask` for several variables, or all, with their dims, attrs and step numbers."""
+        from hetstage.analysis import _datasets
+
+        return _datasets.to_xarray(self, names, step, timeout)
+
+    def store(
+        self,
+        name: str,
+        dask_array: Any,
+        step: int = 0,
+        *,
+        attrs: Attrs | None = None,
+        timeout: float | None = None,
+    ) -> None:
+        """Compute a Dask array or a DataArray. Each chunk is put by the worker that has made it."""
+        from hetstage.analysis import _arrays
+
+        _arrays.store(self, name, dask_array, step, attrs, timeout)
+
     def close(self) -> None:
         """Finish asynchronous puts, reclaim all loans, and disconnect. Views stay valid."""
         self._ahead.clear()
+        self._companion = None
         self._finalizer()
 
     def __enter__(self) -> "Stage":
@@ -344,6 +410,13 @@ class Stage:
 
     def __repr__(self) -> str:
         return f"<hetstage.Stage at {self.address!r}{'' if self._finalizer.alive else ', closed'}>"
+
+    def _repr_html_(self) -> str | None:
+        try:
+            status = self._ask(self._client.inspect, "display", details=True)
+        except HetstageError:
+            return None
+        return _tables.stage_table(self.address, status)
 
     def __reduce__(self) -> str:
         raise TypeError("a Stage cannot be pickled. Pass its .address, and connect there.")

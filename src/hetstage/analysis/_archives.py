@@ -1,0 +1,65 @@
+"""A run's archives as sources of lazy arrays."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+import yaml
+from numpy.typing import NDArray
+
+from hetstage.analysis._stacks import Index, Step
+from hetstage.errors import MissingData
+from hetstage.workflow.archive import FORMAT_VERSION
+from hetstage.workflow.folder import RunFolder
+
+
+class Archived:
+    def __init__(self, path: Path, name: str) -> None:
+        self.name = name
+        self._path = path.absolute()
+        self._inode = path.stat().st_ino
+
+    def read(self, step: int, box: Index) -> NDArray[Any]:
+        with h5py.File(self._path, "r", locking=False) as file:
+            if os.fstat(file.id.get_vfd_handle()).st_ino != self._inode:
+                raise MissingData(f"another run has replaced {self._path}. Open it again.")
+            dataset = file[f"{self.name}/{step}"]
+            return np.asarray(dataset[box], dataset.dtype)
+
+
+Contents = dict[str, tuple[Archived, list[Step]]]
+
+
+def archives_of(folder: Path) -> list[Path]:
+    """None if it is no run's."""
+    resolved = RunFolder(folder).resolved
+    data = yaml.safe_load(resolved.read_bytes()).get("data", {}) if resolved.is_file() else {}
+    paths = {folder / options["archive"] for options in data.values() if options.get("archive")}
+    return sorted(filter(Path.exists, paths))
+
+
+def contents_of(path: Path) -> Contents:
+    found: Contents = {}
+
+    def note(where: str, item: Any) -> None:
+        name, _, number = where.rpartition("/")
+        if isinstance(item, h5py.Dataset) and name and number.isdecimal():
+            attrs = {key: np.asarray(value).tolist() for key, value in item.attrs.items()}
+            no_blocks = np.empty((0, item.ndim, 2), np.int64)
+            step = Step(int(number), item.shape, item.dtype, attrs, no_blocks, ())
+            found.setdefault(name, (Archived(path, name), []))[1].append(step)
+
+    if not h5py.is_hdf5(path):
+        raise ValueError(f"{path} is no HDF5 file. Give an archive, a run's folder or a service.")
+    with h5py.File(path, "r", locking=False) as file:
+        version = file.attrs.get("hetstage_archive_version")
+        if version is None:
+            raise ValueError(f"{path} is no archive of a run. Open it with another engine.")
+        if version != FORMAT_VERSION:
+            raise ValueError(f"the archive {path} has version {version}. Upgrade hetstage.")
+        file.visititems(note)
+    for _, steps in found.values():
+        steps.sort(key=lambda step: step.number)
+    return found

@@ -1,0 +1,167 @@
+"""Staged steps as Dask arrays, and back."""
+
+import itertools
+import operator
+import os
+import sys
+import uuid
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+
+from hetstage._extras import needs_analysis
+from hetstage.analysis import _grids
+from hetstage.analysis._stacks import Chunk, Shape, Stack, Step
+from hetstage.analysis._staged import Steps, gather, home_of, is_one, is_read_lazily
+from hetstage.stage import Stage
+
+with needs_analysis("this call"):
+    import dask
+    import dask.array as da
+    from dask.blockwise import BlockwiseDep, blockwise
+    from dask.highlevelgraph import HighLevelGraph
+    from dask.task_spec import Alias, Task
+
+_BASIC = (slice, int, np.integer, type(...))
+
+
+class _Chunks(BlockwiseDep):
+    """The chunk for each cell of the grid. As such an input, reads fuse with what follows them."""
+
+    produces_tasks = False
+
+    def __init__(self, by_cell: dict[Shape, Chunk], numblocks: Shape) -> None:
+        self._by_cell, self.numblocks = by_cell, numblocks
+        # A step can be put again, so no two arrays may pass for the same in Dask's caches.
+        self.name = f"hetstage-{uuid.uuid4().hex}"
+
+    def __getitem__(self, cell: Shape) -> Chunk:
+        return self._by_cell[cell]
+
+    def __dask_tokenize__(self) -> str:
+        return self.name
+
+
+class StagedArray(da.Array):
+    """Its slices read only their own elements, where Dask's would cut them from whole chunks."""
+
+    __slots__ = ()
+
+    def __getitem__(self, index: Any) -> da.Array:
+        result: da.Array = super().__getitem__(index)
+        items = index if isinstance(index, tuple) else (index,)
+        # An array that has been assigned to has another layer on top.
+        inputs = getattr(self.dask.layers[self.name], "io_deps", {}).values()
+        own = next((each for each in inputs if isinstance(each, _Chunks)), None)
+        if own is None or result is self or not all(isinstance(item, _BASIC) for item in items):
+            return result
+        by_cell = {}
+        for key, task in result.dask.layers[result.name].items():
+            if isinstance(task, Alias):
+                by_cell[key[1:]] = own[task.target[1:]]  # type: ignore[index]
+            elif isinstance(task, Task) and task.func in (operator.getitem, da.chunk.getitem):
+                by_cell[key[1:]] = own[task.args[0].key[1:]].narrowed(task.args[1])
+            else:
+                return result
+        return _reading(by_cell, result.chunks, result.dtype)
+
+
+def _reading(by_cell: dict[Shape, Chunk], chunks: tuple[Shape, ...], dtype: Any) -> da.Array:
+    inputs, axes = _Chunks(by_cell, tuple(map(len, chunks))), tuple(range(len(chunks)))
+    layer = blockwise(Chunk.read, inputs.name, axes, inputs, axes, numblocks={})
+    graph = HighLevelGraph.from_collections(inputs.name, layer)
+    return StagedArray(graph, inputs.name, chunks, meta=np.empty((0,) * len(chunks), dtype))
+
+
+def to_dask(stage: Stage, name: str, steps: Steps, timeout: float | None) -> da.Array:
+    [(source, kept)] = gather(stage, [name], steps, timeout)
+    return lazy(Stack.of(source, kept, not is_one(steps)), kept)
+
+
+def edges_of(steps: Sequence[Step]) -> _grids.Edges:
+    return _grids.edges_of(steps, dask.utils.parse_bytes(dask.config.get("array.chunk-size")))
+
+
+def lazy(stack: Stack, steps: Sequence[Step]) -> da.Array:
+    if "distributed" in sys.modules:
+        from hetstage.analysis._distributed import install_placement
+
+        install_placement()
+    edges = edges_of(steps)
+    spans = [list(itertools.starmap(range, itertools.pairwise(cuts))) for cuts in edges]
+    lead = (range(1),) * stack.has_step_axis
+    by_cell = {}
+    for position, step in enumerate(steps):
+        one, hosts = stack.only(position), _grids.hosts_of(step, edges)
+        prefix = (position,) * stack.has_step_axis
+        for cell, box in zip(np.ndindex(hosts.shape), itertools.product(*spans), strict=True):
+            by_cell[prefix + cell] = Chunk(one, lead + box, hosts.item(cell))
+    chunks = ((1,) * len(steps),) * stack.has_step_axis + _grids.chunks_of(edges)
+    return _reading(by_cell, chunks, stack.dtype)
+
+
+class _Nowhere:
+    def __setitem__(self, box: tuple[slice, ...], chunk: Any) -> None:
+        pass
+
+    def __dask_tokenize__(self) -> str:
+        return uuid.uuid4().hex
+
+
+class _Target(_Nowhere):
+    """Puts each chunk from the process that has computed it."""
+
+    def __init__(self, stage: Stage, name: str, step: int, **options: Any) -> None:
+        self._stage, self._pid = stage, os.getpid()
+        self._home = home_of(stage)[0]
+        # Only a task's own ranks may put its variables, so workers stand in for this one.
+        self._identity = stage._identity if "task" in stage._identity else None
+        self._name, self._step, self._options = name, step, options
+
+    def __setitem__(self, box: tuple[slice, ...], chunk: Any) -> None:
+        if self._pid == os.getpid():
+            self._stage.put(self._name, chunk, self._step, box=box, **self._options)
+            return
+        # A worker that stayed connected would be a writer that readers of `steps` wait for.
+        with closing(self._home.connect(self._identity)) as stage:
+            stage.put(self._name, chunk, self._step, box=box, **self._options)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_stage": None, "_pid": None}
+
+
+def store(
+    stage: Stage,
+    name: str,
+    array: Any,
+    step: int,
+    attrs: Mapping[str, Any] | None,
+    timeout: float | None,
+) -> None:
+    if (xarray := sys.modules.get("xarray")) and isinstance(array, xarray.DataArray):
+        array, attrs = array.data, {"dims": array.dims, **(attrs or {})}
+    if not isinstance(array, da.Array):
+        stage.put(name, array, step, attrs=attrs, timeout=timeout)
+        return
+    if np.isnan(array.size):
+        raise ValueError(
+            f"store {name!r}: the array's shape, {array.shape}, is not known yet. "
+            "Call its compute_chunk_sizes() first."
+        )
+    if not array.ndim:
+        stage.put(
+            name, np.asanyarray(array.compute(), array.dtype), step, attrs=attrs, timeout=timeout
+        )
+        return
+    # An empty block checks the arguments and waits for the queue, before anything is computed.
+    nothing = (slice(0, 0),) * array.ndim
+    empty = np.empty((0,) * array.ndim, array.dtype)
+    stage.put(name, empty, step, box=nothing, shape=array.shape, attrs=attrs, timeout=timeout)
+    nowhere: Any = _Nowhere()
+    target: Any = _Target(stage, name, step, shape=array.shape, timeout=timeout)
+    if is_read_lazily(name, step):  # No chunk may be overwritten before all have been read.
+        array = array.persist()
+        da.store(array, nowhere, lock=False)
+    da.store(array, target, lock=False)

@@ -1,0 +1,82 @@
+"""From the blocks that were written to a grid of chunks.
+
+Bounds are an array with, for each block and axis, a start and a stop. Edges are, for each axis, the
+positions at which chunks start, and then its length.
+"""
+
+import itertools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hetstage.analysis._stacks import Shape, Step
+
+Edges = list[list[int]]
+
+#: Up to this many chunks a step, they follow the blocks however small those are.
+FEW_CHUNKS = 256
+#: Beyond that they are merged up to this mean size, as a task costs Dask about as much.
+SMALL_BYTES = 1 << 20
+#: Blocks that do not line up cut one another; this bounds the chunks for each block.
+_CHUNKS_PER_BLOCK = 4
+
+
+def edges_of(steps: Sequence[Step], largest_bytes: int) -> Edges:
+    """For steps of one shape and dtype. No chunk of several elements is over `largest_bytes`."""
+    shape, itemsize = steps[0].shape, steps[0].dtype.itemsize
+    if 0 in shape:
+        return [[0, length] for length in shape]
+    bounds = np.concatenate([step.bounds for step in steps])
+    edges = [np.union1d(bounds[:, axis], [0, n]).tolist() for axis, n in enumerate(shape)]
+    blocks = max(len(step.bounds) for step in steps)
+    worthwhile = min(math.prod(shape) * itemsize // SMALL_BYTES, _CHUNKS_PER_BLOCK * blocks)
+    while math.prod(len(cuts) - 1 for cuts in edges) > max(FEW_CHUNKS, worthwhile):
+        finest = max(reversed(edges), key=len)
+        del finest[1:-1:2]
+    for axis in range(len(shape)):
+        widest = [max(sizes) for sizes in chunks_of(edges)]
+        others_bytes = itemsize * math.prod(widest) // widest[axis]
+        edges[axis] = _split(edges[axis], max(1, largest_bytes // others_bytes))
+    return edges
+
+
+def _split(cuts: list[int], widest: int) -> list[int]:
+    finer = [0]
+    for start, stop in itertools.pairwise(cuts):
+        parts = -((start - stop) // widest)
+        finer += [start + (stop - start) * part // parts for part in range(1, parts + 1)]
+    return finer
+
+
+def chunks_of(edges: Edges) -> tuple[Shape, ...]:
+    return tuple(tuple(b - a for a, b in itertools.pairwise(cuts)) for cuts in edges)
+
+
+def hosts_of(step: Step, edges: Edges) -> NDArray[np.object_]:
+    """For each chunk, the host of the block that shows at its centre; empty if there is none."""
+    hosts = np.full([len(cuts) - 1 for cuts in edges], step.hosts[0] if step.hosts else "", object)
+    if len(set(step.hosts)) > 1:
+        centres = [np.add(cuts[:-1], cuts[1:]) // 2 for cuts in edges]
+        spans = [np.searchsorted(at, step.bounds[:, axis]) for axis, at in enumerate(centres)]
+        for block, host in enumerate(step.hosts):
+            hosts[tuple(slice(*span[block]) for span in spans)] = host
+    return hosts
+
+
+def uncovered(bounds: NDArray[np.int64], shape: Shape) -> Shape | None:
+    """The index of an element that is in no block, if there is one."""
+    if 0 in shape:
+        return None
+    if not len(bounds):
+        return (0,) * len(shape)
+    if not shape:
+        return None
+    starts, stops = bounds[:, 0].T
+    # The first such element lies, on each axis, at 0 or where a block stops.
+    for at in np.union1d([0], stops[stops < shape[0]]).tolist():
+        rest = uncovered(bounds[(starts <= at) & (at < stops), 1:], shape[1:])
+        if rest is not None:
+            return (at, *rest)
+    return None

@@ -1,0 +1,94 @@
+"""What the xarray engine opens, as a dataset that reads only what is indexed."""
+
+import uuid
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import xarray as xr
+from xarray.core import indexing
+
+from hetstage.analysis import _archives, _arrays, _datasets, _grids
+from hetstage.analysis._datasets import Found, Names
+from hetstage.analysis._stacks import Index, Stack, Step
+from hetstage.analysis._staged import Steps, numbers
+from hetstage.errors import MissingData, ServiceUnavailable
+from hetstage.stage import connect
+
+
+class _Array(xr.backends.BackendArray):
+    def __init__(self, stack: Stack, field: str | None) -> None:
+        self._stack, self._field = stack, field
+        element = stack.dtype[field] if field else stack.dtype
+        self.shape, self.dtype = stack.shape + element.shape, element.base
+
+    def __getitem__(self, key: indexing.ExplicitIndexer) -> Any:
+        basic = indexing.IndexingSupport.BASIC
+        return indexing.explicit_indexing_adapter(key, self.shape, basic, self._read)
+
+    def _read(self, index: Index) -> Any:
+        ndim = len(self._stack.shape)
+        array = self._stack[index[:ndim]]
+        if self._field:
+            array = array[self._field][(..., *index[ndim:])]
+        # xarray's users change what they have loaded, and keep it for long.
+        return array if array.flags.writeable else array.copy("K")
+
+
+class _Variable(xr.Variable):
+    """xarray names chunks after the address alone, so Dask would take new steps for old ones."""
+
+    __slots__ = ()
+
+    def chunk(self, *arguments: Any, **options: Any) -> Any:
+        if given := options.get("from_array_kwargs"):
+            options["from_array_kwargs"] = given | {"name": f"hetstage-{uuid.uuid4().hex}"}
+        return self.to_base_variable().chunk(*arguments, **options)
+
+
+def _variable(dims: list[str], stack: Stack, steps: Sequence[Step], field: str | None) -> _Variable:
+    chunks = (1,) * stack.has_step_axis + _grids.chunks_of(_arrays.edges_of(steps))
+    encoding = {"preferred_chunks": dict(zip(dims, chunks, strict=False))}
+    return _Variable(dims, indexing.LazilyIndexedArray(_Array(stack, field)), encoding=encoding)
+
+
+def open_dataset(
+    address: str, names: Names, steps: Steps, timeout: float | None, dropped: list[str]
+) -> xr.Dataset:
+    path = Path(address).expanduser()
+    if path.is_file():
+        found = _archived([path], names, steps, dropped)
+    elif not (address.startswith("@") or path.exists() or timeout):
+        raise FileNotFoundError(f"there is no service, run or archive at {address!r}.")
+    else:
+        archives = _archives.archives_of(path)
+        try:
+            stage = connect(str(path), timeout=0 if archives else timeout or 0)
+        except ServiceUnavailable:
+            if not archives:
+                raise
+            found = _archived(archives, names, steps, dropped)
+        else:
+            with stage:
+                found = _datasets.staged(stage, names, steps, timeout, dropped)
+    dataset = _datasets.dataset(found, steps, _variable, is_choice=names is not None)
+    return dataset.drop_vars(dropped, errors="ignore")
+
+
+def _archived(paths: list[Path], names: Names, steps: Steps, dropped: list[str]) -> Found:
+    """Chooses as `_datasets.staged` does."""
+    contents = {name: x for path in paths for name, x in _archives.contents_of(path).items()}
+    chosen = [
+        n for n in (contents if names is None else _datasets.listed(names)) if n not in dropped
+    ]
+    if unknown := [name for name in chosen if name not in contents]:
+        raise MissingData(f"{unknown[0]!r} was not archived. Use one of: {sorted(contents)}.")
+    if not chosen or (names is None and steps is None):
+        return [contents[name] for name in chosen]
+    held = {name: {step.number: step for step in contents[name][1]} for name in chosen}
+    common = set.intersection(*map(set, held.values()))
+    wanted = sorted(common) if steps is None else list(numbers(steps))
+    for name, by_number in held.items():
+        if absent := [number for number in wanted if number not in by_number]:
+            raise MissingData(f"the archive has no step {absent[0]} of {name!r}. Give another.")
+    return [(contents[name][0], [held[name][number] for number in wanted]) for name in chosen]

@@ -1,0 +1,113 @@
+"""Steps of a variable as one array that is read when it is indexed, wherever they are stored."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hetstage.errors import MissingData
+
+Shape = tuple[int, ...]
+Index = tuple[int | slice, ...]
+
+
+class Source(Protocol):
+    """One variable of a service or an archive. It travels with every task, so it pickles small."""
+
+    name: str
+
+    def read(self, step: int, box: Index) -> NDArray[Any]: ...
+
+
+class Step(NamedTuple):
+    number: int
+    shape: Shape
+    dtype: np.dtype[Any]
+    attrs: dict[str, Any]
+    bounds: NDArray[np.int64]  # By block, oldest first, and by axis: its start and its stop.
+    hosts: Sequence[str]  # By block.
+
+
+class UnequalSteps(ValueError):
+    pass
+
+
+@dataclass(frozen=True, eq=False)
+class Stack:
+    source: Source
+    steps: tuple[int, ...]
+    has_step_axis: bool  # Otherwise there is one step.
+    step_shape: Shape
+    dtype: np.dtype[Any]
+
+    @classmethod
+    def of(cls, source: Source, steps: Sequence[Step], has_step_axis: bool) -> "Stack":
+        if not steps:
+            raise MissingData(
+                f"there is no complete step of {source.name!r} to stack. Check the name; to wait "
+                "for steps, give their numbers, or `stage.steps(name)`."
+            )
+        first = steps[0]
+        for step in steps:
+            if (step.shape, step.dtype) != (first.shape, first.dtype):
+                raise UnequalSteps(
+                    f"the steps of {source.name!r} cannot be stacked: step {first.number} has "
+                    f"shape {first.shape} and dtype {first.dtype}, but step {step.number} has "
+                    f"{step.shape} and {step.dtype}. Give one step, or a list of like ones."
+                )
+        numbers = tuple(step.number for step in steps)
+        return cls(source, numbers, has_step_axis, first.shape, first.dtype)
+
+    @property
+    def shape(self) -> Shape:
+        return (len(self.steps),) * self.has_step_axis + self.step_shape
+
+    def only(self, position: int) -> "Stack":
+        return replace(self, steps=(self.steps[position],))
+
+    def __getitem__(self, index: Index) -> NDArray[Any]:
+        """`index` has an item for each axis."""
+        which, box = (index[0], index[1:]) if self.has_step_axis else (0, index)
+        shape = np.broadcast_to(False, self.step_shape)[box].shape
+        if not isinstance(which, slice):
+            return self._read(self.steps[which], box, shape)
+        steps = self.steps[which]
+        if len(steps) == 1:
+            return self._read(steps[0], box, shape)[np.newaxis]
+        result = np.empty((len(steps), *shape), self.dtype)
+        for position, step in enumerate(steps):
+            result[position] = self._read(step, box, shape)
+        return result
+
+    def _read(self, step: int, box: Index, shape: Shape) -> NDArray[Any]:
+        array = self.source.read(step, box)
+        if (array.shape, array.dtype) != (shape, self.dtype):
+            raise MissingData(
+                f"{self.source.name!r} step {step} has been replaced by one of another shape or "
+                "dtype since this array was made. Make the array again."
+            )
+        return array
+
+
+class Chunk:
+    """Some elements of a stack, and the host that holds them."""
+
+    def __init__(self, stack: Stack, picked: tuple[int | range, ...], host: str) -> None:
+        self.stack, self.picked, self.host = stack, picked, host
+
+    def narrowed(self, index: Index) -> "Chunk":
+        """`index` has an item for each axis that is left."""
+        items = iter(index)
+        picked = tuple(at[next(items)] if isinstance(at, range) else at for at in self.picked)
+        return Chunk(self.stack, picked, self.host)
+
+    def read(self) -> NDArray[Any]:
+        return self.stack[tuple(map(_as_item, self.picked))]
+
+
+def _as_item(at: int | range) -> int | slice:
+    if not isinstance(at, range):
+        return at
+    return slice(at.start, at.stop if at.stop >= 0 else None, at.step) if at else slice(0, 0)
