@@ -10,6 +10,7 @@ BENCHMARKS = (
     "kernels",
     "policies",
     "redistribution",
+    "reduction",
     "report",
     "service",
     "simulation",
