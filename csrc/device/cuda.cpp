@@ -26,6 +26,17 @@ constexpr unsigned portable_and_mapped = 1 | 2;
 constexpr unsigned non_blocking = 1;
 constexpr unsigned without_timing = 2;
 
+/// CUDA_MEMCPY2D.
+struct RowCopy {
+  struct {
+    std::int64_t x = 0, y = 0;
+    int memory_type = 4;  // Unified: the driver looks it up.
+    const void *host = nullptr, *address = nullptr, *array = nullptr;
+    std::int64_t pitch_bytes = 0;
+  } from, to;
+  std::int64_t row_bytes, count;
+};
+
 /// The driver, if the process has loaded it. Looking for it searches folders, so that is done only
 /// when some library has been loaded since the last time.
 void* library() {
@@ -174,6 +185,15 @@ void unpin(const Context& context, std::byte* data) noexcept {
 
 void queue_bytes(std::byte* to, const std::byte* from, std::int64_t size_bytes, Stream stream) {
   call("cuMemcpyAsync", to, from, size_bytes, stream);
+}
+
+void queue_rows(std::byte* to, const std::byte* from, std::int64_t row_bytes,
+                std::int64_t pitch_bytes, std::int64_t count, Stream stream) {
+  const RowCopy copy{{.address = from, .pitch_bytes = pitch_bytes},
+                     {.address = to, .pitch_bytes = row_bytes},
+                     row_bytes,
+                     count};
+  call("cuMemcpy2DAsync_v2", &copy, stream);
 }
 
 void queue_elements(const kernels::SimpleCopy& copy, Stream stream) {

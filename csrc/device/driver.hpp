@@ -67,6 +67,11 @@ void unpin(const Context& context, std::byte* data) noexcept;
 /// Queues a copy for a DMA engine. Each side lies in one allocation or pinned range.
 void queue_bytes(std::byte* to, const std::byte* from, std::int64_t size_bytes, Stream stream);
 
+/// Likewise for `count` rows that are `pitch_bytes` apart in the source, and follow one another in
+/// the target.
+void queue_rows(std::byte* to, const std::byte* from, std::int64_t row_bytes,
+                std::int64_t pitch_bytes, std::int64_t count, Stream stream);
+
 /// Queues a kernel with a thread for each word of the target. Where that transposes, it takes a few
 /// times as long as a tiled one, which is still a small part of a trip to the host.
 void queue_elements(const kernels::SimpleCopy& copy, Stream stream);

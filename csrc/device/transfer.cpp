@@ -22,6 +22,11 @@ using kernels::Target;
 constexpr std::int64_t least_pinned_bytes = 32 << 10;
 constexpr std::int64_t most_sparseness = 64;
 
+/// The planes of rows that a DMA engine does well with. Others are read by a kernel.
+constexpr std::int64_t least_row_bytes = 128;
+constexpr std::int64_t least_plane_bytes = 128 << 10;
+constexpr std::int64_t most_pitch_bytes = 1 << 30;
+
 /// Records on the host and their fields on the device, on the fewest axes, in the order in which
 /// the records lie: forwards, slowest axis first.
 template <class Host, class Device>
@@ -106,6 +111,29 @@ class Pinned {
   }
   void queue_out(std::byte* to, const std::byte* from, std::int64_t bytes, Stream stream) const {
     queue(to, from, from, bytes, stream);
+  }
+
+  /// Packs a slab, which may be a box of a larger block, into `to`. Its gaps are not moved.
+  void queue_packing(const Target& to, const Box& slab, std::int64_t record_bytes,
+                     Stream stream) const {
+    const SimpleCopy copy(to, {at(slab), records_.strides}, slab.shape(), record_bytes);
+    const auto row_bytes = copy.element_bytes, rows = copy.shape[0], pitch = copy.from.strides[0];
+    if (product(copy.shape) == 1) return queue_out(to.data, copy.from.data, row_bytes, stream);
+    if (row_bytes < least_row_bytes || row_bytes * rows < least_plane_bytes ||
+        pitch > most_pitch_bytes) {
+      return queue_elements(copy, stream);
+    }
+    kernels::for_each_offset(
+        copy.shape, copy.to.strides, copy.from.strides, 1, [&](auto here, auto there) {
+          for (std::int64_t row = 0, count = 0; row < rows;
+               row += std::max<std::int64_t>(count, 1)) {
+            std::byte* const packed = to.data + here + row * row_bytes;
+            const std::byte* const from = copy.from.data + there + row * pitch;
+            count = std::min(rows - row, segment_->reach(from) / pitch);
+            count > 0 ? queue_rows(packed, from, row_bytes, pitch, count, stream)
+                      : queue_out(packed, from, row_bytes, stream);
+          }
+        });
   }
 
  private:
@@ -195,12 +223,8 @@ void Transfer::upload(std::span<const Field<Target>> to, const Source& records, 
       kernels::copy({lane.bounce(), packed}, from_corner(arrays.records, slab), extents,
                     record_bytes);
       queue_bytes(lane.scratch(), lane.bounce(), size_bytes, lane.stream());
-    } else if (arrays.span_bytes(extents) == size_bytes) {
-      pinned.queue_out(lane.scratch(), pinned.at(slab), size_bytes, lane.stream());
-    } else {  // A box of a larger block. A kernel reads its rows from the host, and not the gaps.
-      const Source rows{pinned.at(slab), arrays.records.strides};
-      queue_elements({{lane.scratch(), packed}, rows, extents, std::size_t(record_bytes)},
-                     lane.stream());
+    } else {
+      pinned.queue_packing({lane.scratch(), packed}, slab, record_bytes, lane.stream());
     }
     std::vector<SimpleCopy> copies;
     for (const auto& [offset_bytes, field_bytes, array] : arrays.fields) {

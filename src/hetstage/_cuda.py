@@ -56,9 +56,9 @@ def holds_any(data: object) -> bool:
     return hasattr(data, "__cuda_array_interface__")
 
 
-def empty_like(array: Any, order: tuple[int, ...]) -> Any:
+def empty_like(array: Any, shape: tuple[int, ...], order: tuple[int, ...]) -> Any:
     """A new array of the same library, device, shape and dtype, with this order of axes."""
-    extents = [array.shape[axis] for axis in order]
+    extents = [shape[axis] for axis in order]
     axes = [order.index(axis) for axis in range(len(order))]
     if _is_of(array, "torch", "Tensor"):
         return array.new_empty(extents).permute(axes)

@@ -121,7 +121,7 @@ def _on_device(array: Any, layout: OrderLike, out: Any, kernels: str | None) -> 
     if out is None:
         if isinstance(source, dict) or (isinstance(layout, str) and layout == "soa"):
             raise TypeError("hetstage makes no records or fields on the device. Pass `out`.")
-        out = _cuda.empty_like(array, _layout.axis_order(layout, source.ndim))
+        out = _cuda.empty_like(array, source.shape, _layout.axis_order(layout, source.ndim))
     target = arrays.adopt("out", out)
     if transfer := arrays.transfer():
         backend, stream = _kernels.for_device(kernels, transfer.device())

@@ -38,7 +38,6 @@ struct Axis {
 /// Some axes, fastest first, taken as one long axis. Plain data, which a device can take.
 struct Side {
   int ndim = 0;
-  int tile_bits = 0;  ///< A tile has `1 << tile_bits` of its positions.
   std::int64_t count = 1;
   Axis axes[max_dims + 1] = {};  ///< One more than an array has, for the words of an element.
 
@@ -46,38 +45,87 @@ struct Side {
     axes[ndim++] = axis;
     count *= axis.extent;
   }
-
-  int bits_to_hold() const {
-    int bits = 0;
-    while ((count - 1) >> bits) ++bits;
-    return bits;
-  }
-
-  std::int64_t tiles() const { return ((count - 1) >> tile_bits) + 1; }
 };
 
 struct Tiling {
+  /// A thread takes `batch` words at a time, or `few` where no more than those are left.
+  static constexpr int batch = 16, few = 4;
+  static constexpr int sector_bytes = 32;
+
   char* to;
   const char* from;
   int word_bytes;
   bool transposes;  ///< The source is fastest along the columns.
   Side rows;        ///< The target's fastest axes.
   Side columns;     ///< The others, the source's fastest first.
+  int height = 1;   ///< The rows of a tile.
+  int width = 1;
+  /// A GPU is slow to write a part of a sector. If the target's columns start anywhere within one,
+  /// a tile moves each of its own up to a sector's start, and so needs so many rows before its
+  /// first.
+  int lead = 0;
+  unsigned row_tiles = 1;
+  unsigned column_tiles = 1;
+  /// Tiles are taken row by row within bands of so many columns of them. Narrow bands keep tiles
+  /// that share a cache line close in time; where none do, wide ones make longer reads.
+  unsigned band = 1;
+  int padded_height = 0;  ///< With the lead, and in whole batches.
+  int padded_width = 0;
 
   explicit Tiling(const Copy& copy)
       : to(static_cast<char*>(copy.to)),
         from(static_cast<const char*>(copy.from)),
         word_bytes(widest_word(copy)) {
     choose_sides(copy);
-    // Square if both sides allow it. Their offsets take scratch memory too, so neither is huge.
-    constexpr int most_side_bits = 10;
-    const int bits = !transposes || word_bytes <= 4 ? 12 : word_bytes == 8 ? 11 : 10;
-    const int row_bits = std::max(transposes ? (bits + 1) / 2 : 8, bits - columns.bits_to_hold());
-    rows.tile_bits = std::min({row_bits, rows.bits_to_hold(), most_side_bits});
-    columns.tile_bits = std::min({bits - rows.tile_bits, columns.bits_to_hold(), most_side_bits});
+    // Square, and within 48 KiB of scratch memory. A short side leaves room for the other.
+    constexpr std::int64_t longest = 512;
+    const int side = word_bytes < 4 ? 128 : word_bytes < 16 ? 64 : 32;
+    const int area = side * side;
+    const auto most_rows =
+        std::clamp<std::int64_t>(area / columns.count, transposes ? side : 256, longest);
+    if (transposes && rows.count > most_rows && splits_sectors()) lead = sector_bytes / word_bytes;
+
+    // Tiles of equal height, and no sliver at the end.
+    const int unit = sector_bytes / word_bytes;
+    const auto all_rows = rows.count + std::max(lead - 1, 0);
+    const auto even = divide_up(all_rows, divide_up(all_rows, most_rows - lead));
+    height = static_cast<int>(std::min(divide_up(even, unit) * unit, all_rows));
+    padded_height = padded(height + lead);
+    while (width < longest && 2 * width * padded_height <= area) width *= 2;
+    width = static_cast<int>(std::min<std::int64_t>(width, columns.count));
+    padded_width = padded(width);
+    row_tiles = static_cast<unsigned>(divide_up(all_rows, height));
+    column_tiles = static_cast<unsigned>(divide_up(columns.count, width));
+    if (transposes && has_whole_lines(copy)) band = std::min(column_tiles, 1024u);
   }
 
  private:
+  static std::int64_t divide_up(std::int64_t a, std::int64_t b) { return (a + b - 1) / b; }
+
+  static int padded(int count) {
+    const int whole = (count - 1) / batch * batch;
+    return whole + (count - whole > few ? batch : few);
+  }
+
+  static bool has_whole_lines(const Copy& copy) {
+    const auto is_whole = [&](std::int64_t stride) {
+      return stride == copy.element_bytes || stride % 256 == 0;
+    };
+    return std::all_of(copy.to_strides, copy.to_strides + copy.ndim, is_whole) &&
+           std::all_of(copy.from_strides, copy.from_strides + copy.ndim, is_whole);
+  }
+
+  /// Whether the target's columns have no gaps, and some do not start with a sector.
+  bool splits_sectors() const {
+    std::int64_t dense = word_bytes;
+    for (int axis = 0; axis < rows.ndim; dense *= rows.axes[axis++].extent) {
+      if (rows.axes[axis].to_stride != dense) return false;
+    }
+    auto bits = reinterpret_cast<std::uintptr_t>(to);
+    for (int axis = 0; axis < columns.ndim; ++axis) bits |= columns.axes[axis].to_stride;
+    return bits % sector_bytes != 0;
+  }
+
   void choose_sides(const Copy& copy) {
     Axis axes[max_dims];
     Axis *next = axes, *end = axes;
