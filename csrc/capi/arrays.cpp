@@ -1,6 +1,7 @@
 #include "capi/arrays.hpp"
 
 #include "capi/arguments.hpp"
+#include "capi/copies.hpp"
 
 namespace hetstage::capi {
 namespace {
@@ -87,7 +88,7 @@ Array check_array(const hetstage_array* first, Access access) {
   array.order = first->layout || !first->strides_bytes
                     ? parse_layout(first->layout).order(array.shape.size())
                     : order_in_memory(array.shape, array.planes.front().elements.strides);
-  array.stream = first->stream;
+  if (access != Access::none && product(array.shape) > 0) array.transfer = transfer_for(*first);
   return array;
 }
 

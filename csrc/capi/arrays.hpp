@@ -3,7 +3,7 @@
 // A caller's hetstage_array, checked.
 
 #include "capi/dtypes.hpp"
-#include "kernels/copy.hpp"
+#include "device/transfer.hpp"
 
 namespace hetstage::capi {
 
@@ -18,7 +18,7 @@ struct Array {
   Dims shape;
   Dims order;                 ///< The layout that the caller has named, or else that it lies in.
   std::vector<Plane> planes;  ///< At least one. If there are several, each has a field.
-  void* stream = nullptr;
+  std::shared_ptr<const device::Transfer> transfer;  ///< If the elements are a GPU's.
 
   bool has_fields() const { return !planes.front().field.empty(); }
 };

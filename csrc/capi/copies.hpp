@@ -7,6 +7,9 @@
 
 namespace hetstage::capi {
 
+/// For an array in a GPU's memory, with all that `next` links; null for one in the host's.
+std::shared_ptr<const device::Transfer> transfer_for(const hetstage_array& array);
+
 /// What a put of the array copies. `type` is that of the block: the array's, or its fields' record.
 client::Contents contents_of(const Array& array, const wire::ElementType& type);
 

@@ -107,6 +107,18 @@ HETSTAGE_API hetstage_status hetstage_dtype_field(const char* dtype, int32_t ind
 
 /* ---- Arrays and boxes ---- */
 
+/** A copy within a GPU's memory, between arrays that do not overlap and are not empty. */
+typedef struct hetstage_copy {
+  uint32_t version;
+  int32_t ndim;
+  void* to;
+  const void* from;
+  const int64_t* shape;
+  const int64_t* to_strides_bytes;
+  const int64_t* from_strides_bytes;
+  int64_t element_bytes;
+} hetstage_copy;
+
 /** Elements in memory, the host's or a GPU's. It owns nothing. */
 typedef struct hetstage_array {
   uint32_t version;
@@ -124,8 +136,12 @@ typedef struct hetstage_array {
   const char* field;
   /** The array of another `field`, of the same shape: together, a struct of arrays. */
   const struct hetstage_array* next;
-  /** For a GPU's memory, the stream whose work the copy follows. NULL: the default stream. */
+  /** For a GPU's memory, the stream whose work so far the copy follows. NULL: all streams. */
   void* stream;
+  /** For a GPU's memory, what changes layouts in place of the library's kernel. It is called by the
+   *  thread that copies, and must not call hetstage. It returns NULL when it is done, or a cause. */
+  const char* (*kernel)(const hetstage_copy* copy, void* kernel_context);
+  void* kernel_context;
 } hetstage_array;
 
 /** Where a block goes. Its vectors have the block's `ndim` entries. NULL: it is the whole array. */

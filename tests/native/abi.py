@@ -63,7 +63,10 @@ def _plain(kind, value):
 
 
 Field = _struct("ndim:i name:s dtype:s offset_bytes:l shape:v")
-Array = _struct("ndim:i dtype:s data:p shape:v strides_bytes:v layout:s field:s next:p stream:p")
+Array = _struct(
+    "ndim:i dtype:s data:p shape:v strides_bytes:v layout:s field:s next:p stream:p "
+    "kernel:p kernel_context:p"
+)
 Placement = _struct("start:v global_shape:v attrs:s")
 Selection = _struct("ndim:i start:v count:v every:v halo:v periodic:u plugin:s")
 Options = _struct("flags:u rank:i ranks:i group:s broadcast:p context:p")

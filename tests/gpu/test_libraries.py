@@ -1,0 +1,151 @@
+"""CuPy and PyTorch. Collected only where there is a GPU."""
+
+import re
+
+import cupy
+import numpy as np
+import pytest
+import torch
+from gpu.driver import HERE
+from numpy.testing import assert_array_equal
+
+import hetstage as hs
+
+SPIN_CYCLES = 500_000_000
+spin = cupy.RawKernel(
+    'extern "C" __global__ void spin(long long cycles) {'
+    "  for (long long start = clock64(); clock64() - start < cycles;);"
+    "}",
+    "spin",
+)
+
+
+class CuPy:
+    def stream(self):
+        self.current = cupy.cuda.Stream(non_blocking=True)
+        return self.current
+
+    def zeros(self, shape):
+        return cupy.zeros(shape, "f4")
+
+    def delay(self):
+        spin((1,), (1,), (np.int64(SPIN_CYCLES),))
+
+    def is_busy(self):
+        return not self.current.done
+
+
+class PyTorch:
+    def stream(self):
+        self.current = torch.cuda.Stream()
+        return torch.cuda.stream(self.current)
+
+    def zeros(self, shape):
+        return torch.zeros(shape, device="cuda")
+
+    def delay(self):
+        torch.cuda._sleep(SPIN_CYCLES)
+
+    def is_busy(self):
+        return not self.current.query()
+
+
+@pytest.fixture(params=[CuPy, PyTorch])
+def library(request, stage):
+    """Loading a kernel and allocating may wait for the device, so all that is done beforehand."""
+    library = request.param()
+    for _ in range(2):
+        array = library.zeros((300, 200))
+        array += 1
+        stage.put("u", hs.reorganize(array, "F"))
+        stage.get("u", out=array).sum()
+        stage.delete("u")
+    return library
+
+
+def test_put_follows_the_stream(stage, library):
+    with library.stream():
+        array = library.zeros((300, 200))
+        library.delay()
+        array += 1
+        done = stage.put_async("u", array)
+        assert library.is_busy()
+        done.result()
+        library.delay()
+        array += 1
+        stage.put("u", array, 1)
+    assert_array_equal(stage.get("u"), 1)
+    assert_array_equal(stage.get("u", 1), 2)
+
+
+def test_get_follows_the_stream(stage, library):
+    stage.put("u", np.full((200, 300), 5, "f4"))
+    with library.stream():
+        array = library.zeros((300, 200))
+        library.delay()
+        array += 1
+        stage.get("u", out=array.T)
+        assert float(array.sum()) == 5 * 300 * 200
+
+
+def test_other_streams_are_not_waited_for(stage, library):
+    with library.stream():
+        array = library.zeros((300, 200))
+        with library.stream():
+            library.delay()
+        stage.put("u", array)
+        stage.get("u", out=array)
+        assert library.is_busy()
+
+
+@pytest.mark.parametrize("kernels", ["native", None])
+def test_reorganize_is_queued(library, kernels):
+    with library.stream():
+        array = library.zeros((300, 200))
+        out = hs.reorganize(array, "F", kernels=kernels)
+        assert type(out) is type(array)
+        assert out.__cuda_array_interface__["strides"] == (4, 1200)
+        library.delay()
+        array += 3
+        hs.reorganize(array, "F", out=out, kernels=kernels)
+        assert library.is_busy()
+        assert float(out.sum()) == 3 * 300 * 200
+
+
+@pytest.mark.parametrize("allocate", [cupy.cuda.malloc_managed, cupy.cuda.malloc_async])
+def test_other_allocators(stage, allocate):
+    array = np.random.default_rng(0).random((300, 200))
+    with cupy.cuda.using_allocator(allocate):
+        stage.put("u", cupy.asarray(array))
+        assert_array_equal(stage.get("u", out=cupy.empty(array.shape, order="F")).get(), array)
+
+
+def test_views_of_pinned_blocks_can_be_copied_by_others(stage):
+    array = cupy.arange(3e6)
+    stage.put("u", array)
+    assert (cupy.asarray(stage.view("u")) == array).all()
+
+
+def test_tensors_with_more_than_their_bytes(stage):
+    tensor = torch.ones(3, dtype=torch.complex64, device="cuda")
+    with pytest.raises(TypeError, match="conjugated"):
+        stage.put("u", tensor.conj())
+    with pytest.raises(RuntimeError, match="detach"):
+        stage.put("u", tensor.requires_grad_())
+
+
+def test_the_manuals_example():
+    page = (HERE.parents[1] / "docs/gpu.md").read_text()
+    names = {}
+    exec(re.search(r"^```python\n(.*?)^```", page, re.DOTALL | re.MULTILINE)[1], names)
+    assert_array_equal(names["x"].permute(0, 2, 1).cpu(), names["u"].get()[1:-1, 1:-1, 1:33])
+
+
+@pytest.mark.full
+def test_more_than_four_gibibytes():
+    array = cupy.random.randint(0, 256, (2049, 2049, 1025), "u1")
+    for kernels in ("native", None):
+        assert (hs.reorganize(array, "F", kernels=kernels) == array).all()
+    with hs.serve(memory="8GiB") as service, hs.connect(service.address) as stage:
+        stage.put("u", array)
+        assert (stage.get("u", out=cupy.empty_like(array, order="F")) == array).all()
