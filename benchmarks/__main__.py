@@ -7,6 +7,7 @@ from benchmarks import harness
 
 BENCHMARKS = (
     "exchange",
+    "gpu",
     "kernels",
     "policies",
     "redistribution",

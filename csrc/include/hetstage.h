@@ -138,8 +138,8 @@ typedef struct hetstage_array {
   const struct hetstage_array* next;
   /** For a GPU's memory, the stream whose work so far the copy follows. NULL: all streams. */
   void* stream;
-  /** For a GPU's memory, what changes layouts in place of the library's kernel. It is called by the
-   *  thread that copies, and must not call hetstage. It returns NULL when it is done, or a cause. */
+  /** For a GPU's memory, what changes layouts in place of the library's kernel. The thread that
+   *  copies calls it; it must not call hetstage. It returns NULL when it is done, or a cause. */
   const char* (*kernel)(const hetstage_copy* copy, void* kernel_context);
   void* kernel_context;
 } hetstage_array;

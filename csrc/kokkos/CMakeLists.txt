@@ -12,3 +12,13 @@ endif()
 hetstage_module(_kokkos NO_EXTRAS module.cpp)
 target_link_libraries(_kokkos PRIVATE hetstage_kernels Kokkos::kokkos)
 set_target_properties(_kokkos PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+
+# Here, where Kokkos' targets are known.
+if(HETSTAGE_TESTS)
+  add_subdirectory(${PROJECT_SOURCE_DIR}/tests/kokkos ${PROJECT_BINARY_DIR}/tests/kokkos)
+  if("CUDA" IN_LIST Kokkos_DEVICES)
+    add_executable(hetstage_kokkos_benchmark ${PROJECT_SOURCE_DIR}/benchmarks/gpu/kokkos.cpp)
+    target_link_libraries(hetstage_kokkos_benchmark PRIVATE hetstage Kokkos::kokkos)
+    target_include_directories(hetstage_kokkos_benchmark PRIVATE ${PROJECT_SOURCE_DIR}/csrc/include)
+  endif()
+endif()

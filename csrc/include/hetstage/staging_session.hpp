@@ -1,0 +1,177 @@
+#pragma once
+
+// Part of Kokkos_StagingSpace.hpp: the process' connection, and its copies that are under way.
+
+#include <Kokkos_Core.hpp>
+#include <exception>
+#include <iostream>
+#include <list>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <stdexcept>
+#include <string>
+#include <utility>
+
+#include "../hetstage.h"
+
+namespace Kokkos::Staging {
+
+/// What every failed call throws. The message names the variable, version, cause and remedy.
+class Error : public std::runtime_error {
+ public:
+  Error(hetstage_status status, const std::string& message)
+      : std::runtime_error(message), status_(status) {}
+
+  hetstage_status status() const { return status_; }
+
+ private:
+  hetstage_status status_;
+};
+
+}  // namespace Kokkos::Staging
+
+namespace hetstage::detail {
+
+using Kokkos::Staging::Error;
+
+inline hetstage_status checked(hetstage_status status) {
+  if (status < 0) throw Error(status, hetstage_last_error());
+  return status;
+}
+
+/// Memory in a Kokkos space, which a non-blocking put is sent from.
+struct Snapshot {
+  std::shared_ptr<void> owner;
+  void* data = nullptr;
+  std::size_t size_bytes = 0;
+  std::string space;
+};
+
+/// Thread-safe.
+class Session {
+ public:
+  static Session& get() {
+    static Session& session = *new Session;  // Its views must not be freed after Kokkos has ended.
+    return session;
+  }
+
+  bool is_open() {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    return stage_ != nullptr;
+  }
+
+  hetstage_stage* stage() {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    if (stage_) return stage_;
+    throw Error(HETSTAGE_ERR_UNAVAILABLE,
+                "there is no connection to staging. Call Kokkos::Staging::initialize() first.");
+  }
+
+  void open(const char* address, const hetstage_connect_options* options, double timeout) {
+    if (!Kokkos::is_initialized()) {
+      throw Error(HETSTAGE_ERR_ARGUMENT, "Kokkos::Staging needs Kokkos::initialize() first.");
+    }
+    const std::lock_guard<std::mutex> lock(mutex_);
+    if (stage_) {
+      throw Error(HETSTAGE_ERR_ARGUMENT, "Kokkos::Staging is initialized already. Finalize it.");
+    }
+    checked(hetstage_connect(address, options, timeout, &stage_));
+    Kokkos::push_finalize_hook([this] {
+      try {
+        close();
+      } catch (const Error& error) {  // Kokkos would terminate the program.
+        std::cerr << "Kokkos::Staging: " << error.what() << std::endl;
+      }
+    });
+  }
+
+  /// Readers must not take a stream that an exception has cut short for a whole one.
+  void close() {
+    std::unique_lock<std::mutex> lock(mutex_);
+    hetstage_stage* const stage = std::exchange(stage_, nullptr);
+    auto pending = std::exchange(pending_, {});
+    const auto snapshots = std::exchange(snapshots_, {});
+    lock.unlock();
+    if (!stage) return;
+    if (std::uncaught_exceptions() > 0) {
+      hetstage_fail(stage, "threw an exception");
+      for (Pending& each : pending) hetstage_wait(&each.request);
+      return;
+    }
+    try {
+      finish(std::move(pending));
+    } catch (const Error& error) {
+      hetstage_fail(stage, error.what());
+      throw;
+    }
+    checked(hetstage_close(stage));
+  }
+
+  /// `put_name` is empty for a get. `memory` lives as long as the request.
+  void add(hetstage_request* request, std::string put_name, std::shared_ptr<void> memory) {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    pending_.push_back({request, std::move(put_name), std::move(memory)});
+  }
+
+  void finish_all() {
+    finish(take([](const Pending&) { return true; }));
+  }
+
+  void finish_puts(const std::string& name) {
+    finish(take([&](const Pending& each) { return !name.empty() && each.put_name == name; }));
+  }
+
+  /// A variable keeps its snapshot's memory, as allocating on a device waits for all its work.
+  template <class Memory>
+  Snapshot snapshot(const std::string& name, std::size_t size_bytes) {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    Snapshot& kept = snapshots_[name];
+    if (kept.owner.use_count() != 1 || kept.size_bytes < size_bytes ||
+        kept.space != Memory::name()) {
+      kept = {};
+      const auto view = std::make_shared<Kokkos::View<char*, Memory>>(
+          Kokkos::view_alloc(Kokkos::WithoutInitializing, "hetstage::snapshot"), size_bytes);
+      kept = {view, view->data(), size_bytes, Memory::name()};
+    }
+    return kept;
+  }
+
+ private:
+  struct Pending {
+    hetstage_request* request;
+    std::string put_name;
+    std::shared_ptr<void> memory;
+  };
+
+  template <class Wanted>
+  std::list<Pending> take(const Wanted& wanted) {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    std::list<Pending> taken;
+    for (auto next = pending_.begin(); next != pending_.end();) {
+      const auto each = next++;
+      if (wanted(*each)) taken.splice(taken.end(), pending_, each);
+    }
+    return taken;
+  }
+
+  /// Waits for all of them, and then throws the first failure.
+  static void finish(std::list<Pending> pending) {
+    std::exception_ptr failure;
+    for (Pending& each : pending) {
+      try {
+        checked(hetstage_wait(&each.request));
+      } catch (const Error&) {
+        if (!failure) failure = std::current_exception();
+      }
+    }
+    if (failure) std::rethrow_exception(failure);
+  }
+
+  std::mutex mutex_;
+  hetstage_stage* stage_ = nullptr;
+  std::list<Pending> pending_;
+  std::map<std::string, Snapshot> snapshots_;
+};
+
+}  // namespace hetstage::detail

@@ -1,0 +1,7 @@
+find_package(GTest QUIET)
+if(GTest_FOUND)
+  add_executable(staging_tests staging.cpp)
+  target_link_libraries(staging_tests PRIVATE hetstage Kokkos::kokkos GTest::gtest)
+  target_include_directories(staging_tests PRIVATE ${PROJECT_SOURCE_DIR}/csrc/include)
+  target_compile_options(staging_tests PRIVATE -O0)
+endif()
