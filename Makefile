@@ -2,7 +2,7 @@
 PYTHON ?= python3
 JOBS ?= $(shell nproc)
 BIN := .venv/bin
-CPP_SOURCES = $(shell find csrc tests benchmarks -name '*.cpp' -o -name '*.hpp' -o -name '*.[ch]')
+CPP_SOURCES = $(shell find csrc tests benchmarks workflows/heat/*.cpp -name '*.cpp' -o -name '*.hpp' -o -name '*.[ch]')
 
 .PHONY: demo test test-full bench lint format wheel-check build clean
 
