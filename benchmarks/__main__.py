@@ -9,6 +9,7 @@ BENCHMARKS = (
     "exchange",
     "gpu",
     "kernels",
+    "languages",
     "policies",
     "redistribution",
     "reduction",
