@@ -16,11 +16,16 @@ from pathlib import Path
 
 import pytest
 
+from hetstage.errors import WorkflowError
+from hetstage.workflow.loader import WorkflowFile
+
 # Programs order their events through files in the project's folder, never by sleeping.
 PRELUDE = """\
 import os, signal, sys, time
 
 rank, ranks = int(os.environ["HETSTAGE_RANK"]), int(os.environ["HETSTAGE_RANKS"])
+iteration, attempt = int(os.environ["HETSTAGE_ITERATION"]), int(os.environ["HETSTAGE_ATTEMPT"])
+copy, copies = int(os.environ["HETSTAGE_COPY"]), int(os.environ["HETSTAGE_COPIES"])
 
 def mark(name, text=""):
     with open(f"{name}.{os.getpid()}", "w") as file:
@@ -52,6 +57,14 @@ class Outcome:
 
     def log(self, task):
         return (self.folder / "logs" / f"{task}.log").read_text()
+
+    def lines(self, task):
+        """What its programs have printed."""
+        return [line for line in self.log(task).splitlines() if not line.startswith("[hetstage]")]
+
+    def jobs(self, task):
+        jobs = self.summary["tasks"][task]["jobs"]
+        return [(job["iteration"], job["attempt"], job["status"]) for job in jobs]
 
 
 class Project:
@@ -132,6 +145,24 @@ def project(tmp_path):
                 os.kill(pid, signal.SIGKILL)
         assert left == []
         assert list(project.scratch.iterdir()) == []
+
+
+@pytest.fixture
+def load(tmp_path):
+    (tmp_path / "sim.py").touch()
+
+    def load(content, **overrides):
+        file = tmp_path / "w.yaml"
+        file.write_bytes(content.encode() if isinstance(content, str) else content)
+        return WorkflowFile(file).resolve(overrides, tmp_path / "run")
+
+    return load
+
+
+def refusal(load, content, **overrides):
+    with pytest.raises(WorkflowError) as caught:
+        load(content, **overrides)
+    return [line.partition("w.yaml:")[2] for line in str(caught.value).splitlines()]
 
 
 @pytest.fixture

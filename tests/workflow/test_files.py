@@ -7,9 +7,10 @@ import sys
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from workflow.conftest import refusal
 
 from hetstage.errors import WorkflowError
-from hetstage.workflow.loader import WorkflowFile, dump
+from hetstage.workflow.loader import dump
 
 SOUND = """\
 name: café
@@ -31,24 +32,6 @@ tasks:
 data:
   u: {queue: 2, archive: u.h5}
 """
-
-
-@pytest.fixture
-def load(tmp_path):
-    (tmp_path / "sim.py").touch()
-
-    def load(content, **overrides):
-        file = tmp_path / "w.yaml"
-        file.write_bytes(content.encode() if isinstance(content, str) else content)
-        return WorkflowFile(file).resolve(overrides, tmp_path / "run")
-
-    return load
-
-
-def refusal(load, content, **overrides):
-    with pytest.raises(WorkflowError) as caught:
-        load(content, **overrides)
-    return [line.partition("w.yaml:")[2] for line in str(caught.value).splitlines()]
 
 
 def test_a_sound_file(load, tmp_path):
@@ -95,7 +78,7 @@ def test_other_ways_to_save_or_type_it(load, content):
         ("ranks: 1", "ranks: 1\n    ranks: 2", 9, "'ranks' is repeated from line 8"),
         ("  report:", "  sim:", 14, "'sim' is repeated from line 6"),
         ("ranks: 1", "ranks: 0", 8, "greater than or equal to 1"),
-        ("ranks: 1", "ranks: 1000000", 8, "less than or equal to 4096"),
+        ("ranks: 1", "ranks: 1000000", 8, "less than or equal to 16384"),
         ("ranks: 1", "ranks: four", 8, "is 'four'. It must be a whole number"),
         ("ranks: 1", "timeout: soon", 8, "'soon' is not a duration"),
         ("ranks: 1", "cwd: nowhere", 8, "nowhere' does not exist"),
@@ -145,14 +128,8 @@ def test_a_fault_is_named_with_its_line(load, old, new, line, expected):
 @pytest.mark.parametrize(
     ("old", "new"),
     [
-        *(("ranks: 1", f"{key}: 2") for key in ("copies", "restarts")),
-        ("window: 2", "share: true"),
-        ("queue: 2", "source: in.npy"),
-        ("queue: 2", "external: true"),
         ("queue: 2", "hdf5: memory"),
         ("[u, v]", "[u, 'plt*.h5']"),
-        ("memory: 64MiB", "service: /scratch/stage"),
-        ("name: café", "loops: {c: {tasks: [sim], count: 2}}"),
     ],
 )
 def test_reserved_keys_are_refused_rather_than_ignored(load, old, new):
@@ -163,6 +140,11 @@ def test_reserved_keys_are_refused_rather_than_ignored(load, old, new):
 def test_all_faults_of_a_kind_are_listed_in_order(load):
     faults = refusal(load, SOUND.replace("queue: 2", "queue: 0").replace("ranks:", "rank:"))
     assert [fault.partition(":")[0] for fault in faults] == ["8", "18"]
+
+
+def test_a_missing_program_is_named_beside_faults_of_structure(load):
+    faults = refusal(load, SOUND.replace("sim.py", "sin.py").replace("[analysis]", "[analyses]"))
+    assert [fault.partition(":")[0] for fault in faults] == ["7", "16"]
 
 
 def test_an_archive_never_replaces_a_special_file(load, tmp_path):

@@ -13,6 +13,7 @@ from hetstage.workflow import hostlist, schema
 from hetstage.workflow.allocation import Host, find_allocation
 from hetstage.workflow.faults import Faults
 from hetstage.workflow.loader import WorkflowFile, dump
+from hetstage.workflow.order import Order
 from hetstage.workflow.placement import place
 
 
@@ -181,9 +182,10 @@ def test_tasks_that_may_run_together_never_share_a_cpu_or_gpu(tasks):
         assert [len(seat.gpus) for seat in seats[name]] == [task.gpus] * task.ranks
         assert len(hosts) == (task.nodes or len(hosts))
         assert hosts <= {seat.host for seat in seats[task.near or name]}
+    earlier = Order(workflow).predecessors()
     for size in range(1, 5):
         for group in itertools.combinations(seats, size):
-            if not any(workflow.predecessors(name).intersection(group) for name in group):
+            if not any(earlier[name].intersection(group) for name in group):
                 taken = [(seat, workflow.tasks[n].cpus) for n in group for seat in seats[n]]
                 cpus = Counter(seat.host for seat, count in taken for _ in range(count))
                 gpus = Counter((seat.host, gpu) for seat, _ in taken for gpu in seat.gpus)

@@ -1,7 +1,9 @@
 """The launcher's decisions, on a clock of the test's own."""
 
+import pytest
+
 from hetstage.workflow.stalls import DeadlockWatch, StallWatch
-from hetstage.workflow.supervisor import Cause, Failure, Job, Supervisor
+from hetstage.workflow.supervisor import Attempt, Cause, Failure, Job, Supervisor
 
 
 def running(*jobs):
@@ -76,6 +78,69 @@ def test_a_timeout_counts_from_the_jobs_own_start():
     assert decided(supervisor, 100) == ["start b"]
     assert decided(supervisor, 109) == []
     assert decided(supervisor, 110) == ["stop b"]
+
+
+def turns(count, *names, **options):
+    """A loop. A name such as "ab" is one turn of the tasks a and b."""
+    return [
+        Job(name, loop="l", iterations=count, follows=tuple(names[n - 1]), leads=n == 0, **options)
+        for n, turn in enumerate(names)
+        for name in turn
+    ]
+
+
+def crash(supervisor, name, now, **options):
+    supervisor.rank_ended(name, 0, Failure("crashed", 0, **options), now)
+    supervisor.job_ended(name, None, now)
+
+
+def test_a_turn_starts_when_all_of_the_turn_before_have_ended():
+    supervisor = running(*turns(2, "ab", "c"), Job("x", after=("a",)))
+    steps = [("b", ""), ("a", "c"), ("c", "ab"), ("a", "x"), ("b", "c"), ("c", ""), ("x", "")]
+    for now, (ended, started) in enumerate(steps):
+        finish(supervisor, ended, now)
+        assert decided(supervisor, now) == [f"start {name}" for name in started]
+    assert (supervisor.is_finished, supervisor.cause) == (True, None)
+
+
+def test_each_iteration_has_its_own_restarts_and_each_job_its_own_timeout():
+    supervisor = running(*turns(2, "a", restarts=1, timeout=10), Job("other"))
+    assert decided(supervisor, 10) == ["stop a"]
+    supervisor.job_ended("a", None, 11)
+    assert decided(supervisor, 11) == ["start a"]
+    assert decided(supervisor, 20) == []
+    finish(supervisor, "a", 20)
+    for now in (20, 21):
+        assert (decided(supervisor, now), supervisor.cause) == (["start a"], None)
+        crash(supervisor, "a", now)
+    assert supervisor.cause == Cause("task", task="a")
+    attempts = [(a.iteration, a.number, a.state) for a in supervisor.records["a"].attempts]
+    assert attempts == [(0, 0, "failed"), (0, 1, "done"), (1, 0, "failed"), (1, 1, "failed")]
+
+
+@pytest.mark.parametrize("first", ["reader", "writer"])
+def test_an_echo_of_a_final_failure_is_not_restarted(first):
+    supervisor = running(Job("reader", restarts=5), Job("writer"))
+    for name in sorted(supervisor.records, key=lambda name: name != first):
+        assert decided(supervisor, 1) == []
+        crash(supervisor, name, 1, is_echo=name == "reader")
+    assert "start reader" not in decided(supervisor, 100)
+    assert (supervisor.cause.task, supervisor.records["reader"].state) == ("writer", "failed")
+
+
+def test_an_echo_of_what_does_not_end_the_run_is_restarted():
+    supervisor = running(Job("reader", restarts=1))
+    crash(supervisor, "reader", 1, is_echo=True)
+    assert decided(supervisor, 2) == ["start reader"]
+
+
+def test_a_restored_loop_goes_on_at_its_first_unfinished_turn():
+    supervisor = Supervisor([*turns(3, "a", "b"), Job("setup")])
+    supervisor.restore("setup", [Attempt(0, 0, 0, "done")])
+    supervisor.restore("a", [Attempt(0, 0, 1, "done"), Attempt(1, 0, 3, "done")])
+    supervisor.restore("b", [Attempt(0, 0, 2, "done"), Attempt(1, 0, 4, "failed")])
+    assert decided(supervisor, 5) == ["start b"]
+    assert supervisor.records["b"].attempts[-1] == Attempt(1, 1, 5)
 
 
 def test_only_a_second_interruption_stops_the_archivers():

@@ -21,9 +21,8 @@ _app = typer.Typer(
 )
 _app.add_typer(service.commands)
 
-_File = Annotated[
-    Path, typer.Argument(metavar="FILE", help="A workflow file, or a folder with a workflow.yaml.")
-]
+_FILE = typer.Argument(metavar="FILE", help="A workflow file, or a folder with a workflow.yaml.")
+_File = Annotated[Path, _FILE]
 _Settings = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="NAME=VALUE", help="Override a parameter. May be repeated."),
@@ -64,12 +63,16 @@ def _options(
 
 @_app.command("run")
 def _run(
-    file: _File,
+    file: Annotated[Path | None, _FILE] = None,
     settings: _Settings = None,
     hosts: _Hosts = None,
     run_dir: Annotated[
         Path | None,
         typer.Option(metavar="DIR", help="The run's folder.", show_default="runs/NAME-TIME"),
+    ] = None,
+    resume: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Go on with that run, on its persistent service."),
     ] = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Check, and print what would be started.")
@@ -83,12 +86,22 @@ def _run(
     from hetstage.workflow import runner
     from hetstage.workflow.loader import WorkflowFile
 
-    source, overrides = WorkflowFile(file, hosts), _overrides(settings)
-    if dry_run:
-        print(reports.launch_plan(runner.preview(source, overrides, run_dir)))
-        return
+    overrides = _overrides(settings)
+    if resume and (run_dir or dry_run):
+        raise WorkflowError("--resume goes with neither --run-dir nor --dry-run. Remove one.")
     with display.Display() as shown:
-        summary = runner.run(source, overrides, run_dir, shown, shown.echo if follow else None)
+        echo = shown.echo if follow else None
+        if resume:
+            summary = runner.resume(resume, file, hosts, overrides, shown, echo)
+        elif not file:
+            raise WorkflowError("there is no FILE to run. Name a workflow, or --resume RUN_DIR.")
+        elif dry_run:
+            print(
+                reports.launch_plan(runner.preview(WorkflowFile(file, hosts), overrides, run_dir))
+            )
+            return
+        else:
+            summary = runner.run(WorkflowFile(file, hosts), overrides, run_dir, shown, echo)
     shown.conclude(summary)
     raise typer.Exit(summary["exit_status"])
 

@@ -1,6 +1,7 @@
 """A run's progress: live tables on a terminal, and plain lines anywhere else."""
 
 import sys
+from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -12,9 +13,13 @@ from rich.text import Text
 
 from hetstage._sizes import format_size
 from hetstage.cli import reports
+from hetstage.workflow import outcome
 from hetstage.workflow.summary import Summary
 
 _STYLES = {"running": "cyan", "done": "green", "failed": "bold red", "stopped": "yellow"}
+#: A larger ensemble has one row.
+_MOST_COPIES = 8
+_MOST_VARIABLES = 16
 _FIRST_HEARTBEAT_SECONDS = 30.0
 _LONGEST_HEARTBEAT_SECONDS = 600.0
 
@@ -36,7 +41,9 @@ class Display:
             self._live = Live(
                 console=self._out, auto_refresh=False, transient=True, redirect_stderr=False
             )
-        self._states: dict[str, str] = {}
+        #: For each task, how many starts and ends of its jobs have been told.
+        self._told: dict[str, int] = {}
+        self._unstarted: set[str] = set()
         self._has_cause = False
         self._heartbeat = _FIRST_HEARTBEAT_SECONDS
 
@@ -49,20 +56,17 @@ class Display:
                 self._live.stop()
 
     def update(self, summary: Summary) -> None:
-        if not self._states:
-            self._say(
-                f"Running {summary['name']} in {reports.short_path(Path(summary['run_dir']))}"
-            )
+        if not self._told:
+            self._begin(summary)
         if summary["cause"] and not self._has_cause and summary["status"] == "running":
             self._has_cause = True
-            self._say(f"Stopping. {reports.first_cause(summary)[0]}", "yellow")
+            self._say(f"Stopping. {outcome.first_cause(summary)[0]}", "yellow")
         if self._live:
             with suppress(OSError):  # The terminal may have hung up.
                 self._live.start()
                 self._live.update(_tables(summary), refresh=True)
         else:
             self._say_changes(summary)
-        self._states = {name: task["status"] for name, task in summary["tasks"].items()}
 
     def warn(self, text: str) -> None:
         self._say(f"warning: {text}", "yellow", is_error=not self._live or not sys.stderr.isatty())
@@ -76,38 +80,66 @@ class Display:
                 text = Text.assemble(*((part.text, part.style or "") for part in parts))
                 text.rstrip()
                 self._out.print(text)
-        folder = reports.short_path(Path(summary["run_dir"]))
+        folder = outcome.short_path(Path(summary["run_dir"]))
         if not summary["cause"]:
-            self._say(f"Done in {reports.duration(summary['seconds'])}: {folder}", "bold green")
+            self._say(f"Done in {reports.duration(_elapsed(summary))}: {folder}", "bold green")
             return
-        headline, *details = reports.first_cause(summary)
-        for line in reports.casualties(summary):
+        headline, *details = outcome.first_cause(summary)
+        for line in (*outcome.resume_hint(summary), *outcome.casualties(summary)):
             self._say(line, is_error=True)
         self._say(headline, "bold red", is_error=True)
         for line in details:
             self._say(line, is_error=True)
+
+    def _begin(self, summary: Summary) -> None:
+        verb, since = (
+            "Resuming" if summary["resumed"] else "Running",
+            max(summary["resumed"], default=-1),
+        )
+        self._say(f"{verb} {summary['name']} in {outcome.short_path(Path(summary['run_dir']))}")
+        for name, task in summary["tasks"].items():
+            past = [job for job in task["jobs"] if job["start_seconds"] <= since]
+            past = past[:-1] if past and past[-1]["status"] == "running" else past
+            self._told[name] = 2 * len(past)
+            if finished := sum(job["status"] == "done" for job in past):
+                what = reports.counted(finished, "iteration") + " of " if task["loop"] else ""
+                self._say(f"Skipping {what}{name}, done before")
 
     def _say(self, text: str, style: str = "", is_error: bool = False) -> None:
         with suppress(OSError):
             (self._err if is_error else self._out).print(Text(_plain(text), style))
 
     def _say_changes(self, summary: Summary) -> None:
-        stamp = f"[{reports.duration(summary['seconds']):>8}]"
+        stamp = f"[{reports.duration(_elapsed(summary)):>8}]"
+        ends: list[str] = []
+        starts: list[str] = []
         for name, task in summary["tasks"].items():
-            if (status := task["status"]) == self._states.get(name, "waiting"):
-                continue
-            if status == "running":
-                status = f"started, {reports.counted(task['ranks'], 'rank')}"
-            elif status == "failed":
-                status = f"failed: {reports.failure_of(task)}"
-            self._say(f"{stamp} {name} {status}")
-        if summary["seconds"] >= self._heartbeat:
+            for event in range(self._told[name], 2 * len(task["jobs"])):
+                job = task["jobs"][event // 2]
+                subject = f"{stamp} {name}{outcome.job_counts(task, job)}"
+                if event % 2 == 0:
+                    starts.append(f"{subject} started, {reports.counted(task['ranks'], 'rank')}")
+                elif job["status"] != "running":
+                    why = f": {outcome.failure_text(job['failure'])}" if job["failure"] else ""
+                    is_new = event > self._told[name]
+                    (starts if is_new else ends).append(f"{subject} {job['status']}{why}")
+            self._told[name] = 2 * len(task["jobs"]) - (task["status"] == "running")
+            if task["status"] == "not started" and name not in self._unstarted:
+                self._unstarted.add(name)
+                starts.append(f"{stamp} {name} not started")
+        for line in (*ends, *starts):
+            self._say(line)
+        if _elapsed(summary) >= self._heartbeat:
             self._heartbeat += min(self._heartbeat, _LONGEST_HEARTBEAT_SECONDS)
             steps = [
                 f"{name}: {reports.counted(variable['steps_complete'], 'step')}"
-                for name, variable in summary["variables"].items()
+                for name, variable in list(summary["variables"].items())[:_MOST_VARIABLES]
             ]
             self._say(f"{stamp} {', '.join([*steps, _memory(summary['stats'])])}")
+
+
+def _elapsed(summary: Summary) -> float:
+    return float(summary["seconds"] - max(summary["resumed"], default=0))
 
 
 def _plain(text: str) -> str:
@@ -128,20 +160,49 @@ def _size(size_bytes: int) -> str:
     return format_size(size_bytes) if size_bytes else "-"
 
 
+def _rows(tasks: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
+    """The tasks with a `label` for their status, and each large ensemble as one."""
+    sizes = Counter(task["ensemble"] for task in tasks.values() if task["ensemble"])
+    groups: dict[str, list[dict[str, Any]]] = {}
+    for name, task in tasks.items():
+        is_folded = sizes[task["ensemble"]] > _MOST_COPIES
+        groups.setdefault(f"{task['ensemble']}.*" if is_folded else name, []).append(task)
+    return {name: _folded(group) if group[1:] else _row(group[0]) for name, group in groups.items()}
+
+
+def _row(task: dict[str, Any]) -> dict[str, Any]:
+    label, jobs = task["status"], task["jobs"]
+    if task["loop"] and jobs:
+        label += f" {jobs[-1]['iteration'] + 1}/{task['iterations']}"
+    if jobs and jobs[-1]["attempt"]:
+        label += f", attempt {jobs[-1]['attempt']}"
+    return task | {"label": label}
+
+
+def _folded(copies: list[dict[str, Any]]) -> dict[str, Any]:
+    states = Counter(task["status"] for task in copies)
+    # The one that most needs looking at.
+    shown = min(copies, key=lambda task: (task["status"] != "failed", task["status"] != "running"))
+    totals = {key: sum(task[key] for task in copies) for key in ("ranks", "put_bytes", "get_bytes")}
+    seconds = max((task["seconds"] for task in copies if task["seconds"] is not None), default=None)
+    label = ", ".join(f"{count} {state}" for state, count in states.items())
+    return shown | totals | {"seconds": seconds, "label": label}
+
+
 def _tables(summary: Summary) -> Group:
     tasks = _table("task", "ranks", "status", "time", "put", "got", "output", right=range(3, 6))
-    for name, task in summary["tasks"].items():
+    for name, task in _rows(summary["tasks"]).items():
         tasks.add_row(
             Text(name),
             str(task["ranks"]),
-            Text(task["status"], _STYLES.get(task["status"], "dim")),
+            Text(task["label"], _STYLES.get(task["status"], "dim")),
             "-" if task["seconds"] is None else reports.duration(task["seconds"]),
             _size(task["put_bytes"]),
             _size(task["get_bytes"]),
             Text(_plain(task["last_line"]), "dim"),
         )
     variables = _table("variable", "steps", "held", "put", "readers at", right=range(1, 4))
-    for name, variable in summary["variables"].items():
+    for name, variable in list(summary["variables"].items())[:_MOST_VARIABLES]:
         variables.add_row(
             Text(name),
             str(variable["steps_complete"]),
@@ -149,6 +210,8 @@ def _tables(summary: Summary) -> Group:
             _size(variable["bytes_put"]),
             Text(", ".join(_reader(*reader) for reader in variable["readers"].items())),
         )
+    if (more := len(summary["variables"]) - _MOST_VARIABLES) > 0:
+        variables.add_row(Text(f"and {more} more", "dim"))
     middle: list[str | Table] = ["", variables] if summary["variables"] else []
     return Group("", tasks, *middle, "", Text(_memory(summary["stats"]), "dim"))
 

@@ -15,7 +15,7 @@ from hetstage import _mpi as mpi
 from hetstage._program import Program
 from hetstage.cli import reports
 from hetstage.errors import HetstageError, WorkflowError
-from hetstage.workflow import runner
+from hetstage.workflow import outcome, runner
 from hetstage.workflow.loader import WorkflowFile
 from hetstage.workflow.summary import Summary
 
@@ -103,7 +103,7 @@ def _launch() -> str:
         raise KeyboardInterrupt
     if summary["cause"]:
         summary["cause"]["log"] = None
-        raise HetstageError("\n".join(reports.first_cause(summary)))
+        raise HetstageError("\n".join(outcome.first_cause(summary)))
     writers = reports.counted(ranks, "writer rank")
     return f"{writers} fed a reader, C to F order, in {reports.duration(summary['seconds'])}"
 

@@ -1,8 +1,9 @@
 """Workflow files, and the launcher that runs them.
 
-Reading: `document` (YAML with line numbers), `params`, `schema`, `checks`, joined by `loader`.
-Deciding: `allocation` and `placement` (which hosts), `plan` (the jobs, and what the servers are
-told) and `supervisor` (what starts and stops).
-Doing: `programs`, `starters`, `switchboard`, `processes`, `staging`, `folder` and `summary`, driven
-by `runner`.
+Reading: `document` (YAML with line numbers), `params`, `copies`, `schema`, `structure` and
+`checks`, joined by `loader`.
+Deciding: `order`, `allocation` and `placement` (which hosts), `plan` (the jobs, and what the
+servers are told) and `supervisor` (what starts and stops).
+Doing: `programs`, `starters`, `switchboard`, `processes`, `staging`, `folder`, `progress` and
+`summary`, set up by `runner` and driven by `conductor`.
 """

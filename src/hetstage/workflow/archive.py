@@ -111,10 +111,12 @@ def main(name: str, path: Path, lock: Path) -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     with _opened(path, lock) as file:
         file.attrs["hetstage_archive_version"] = FORMAT_VERSION
-        file.require_group(name)
+        archived = set(file.require_group(name))  # Before the run was resumed.
     losses = []
     with hs.connect() as stage:
         for step in _steps(stage, name):
+            if str(step) in archived:
+                continue
             try:
                 with _opened(path, lock) as file:
                     _write_step(stage, name, step, file[name])

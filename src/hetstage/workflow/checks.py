@@ -1,114 +1,36 @@
-"""Faults that lie between the parts of a workflow, or between it and this machine."""
+"""Faults that lie between a workflow and this machine.
 
-import graphlib
+The workflow has absolute paths, but for those of archives.
+"""
+
 import os
+import resource
 from collections.abc import Iterator
 from pathlib import Path
 
 from hetstage import _kernels
-from hetstage._program import Program
 from hetstage.errors import WorkflowError
 from hetstage.workflow.allocation import find_allocation
-from hetstage.workflow.faults import Fault, nearest, suggest
+from hetstage.workflow.faults import Fault
 from hetstage.workflow.folder import OWN_FILES
-from hetstage.workflow.placement import Placement, place
-from hetstage.workflow.plan import task_request
-from hetstage.workflow.programs import MissingPath, find_program
-from hetstage.workflow.schema import Task, Workflow
+from hetstage.workflow.order import Order
+from hetstage.workflow.placement import place
+from hetstage.workflow.plan import first_starter, task_program
+from hetstage.workflow.programs import MissingPath
+from hetstage.workflow.schema import Staging, Task, Workflow
 from hetstage.workflow.staging import group_starter
-from hetstage.workflow.starters import choose_starter
-from hetstage.workflow.values import MAX_RANKS
+from hetstage.workflow.structure import is_launcher
 
-_LAUNCHERS = ("mpiexec", "mpirun", "srun")
+_SPARE_FILES = 32
 
 
-def structure_faults(workflow: Workflow) -> Iterator[Fault]:
-    written = workflow.variables()
+def file_faults(workflow: Workflow, run_dir: Path) -> Iterator[Fault]:
+    """In the programs, files and folders that it names, whatever its structure."""
+    order = Order(workflow)
     for name, task in workflow.tasks.items():
-        yield from _task_faults(name, task)
-        yield from _host_faults(name, task, workflow)
-        for variable in task.reads.keys() - written:
-            cause = f"task {name!r} reads {variable!r}, but no task writes it"
-            yield Fault(("tasks", name, "reads", variable), _unwritten(cause, variable, written))
-        for earlier in set(task.after) - workflow.tasks.keys():
-            cause = f"task {name!r} runs after {earlier!r}, which is no task"
-            remedy = suggest(earlier, (other for other in workflow.tasks if other != name))
-            yield Fault(("tasks", name, "after", earlier), f"{cause}. {remedy}")
-    for variable in workflow.data.keys() - written:
-        cause = f"`data` has options for {variable!r}, but no task writes it"
-        yield Fault(("data", variable), _unwritten(cause, variable, written))
-    try:
-        graphlib.TopologicalSorter({n: task.after for n, task in workflow.tasks.items()}).prepare()
-    except graphlib.CycleError as error:
-        cycle = error.args[1][::-1]
-        cause = f"`after` forms a cycle, so none of these can start: {' after '.join(cycle)}"
-        yield Fault(("tasks", cycle[0], "after"), f"{cause}. Remove one link.")
-    if (ranks := sum(task.ranks for task in workflow.tasks.values())) > MAX_RANKS:
-        cause = f"the tasks have {ranks} ranks in all, over the limit of {MAX_RANKS}"
-        yield Fault(("tasks",), f"{cause}. Use fewer.")
-    if workflow.staging.spill_limit and not workflow.staging.spill:
-        yield Fault(("staging", "spill_limit"), "spill_limit is set, but spill is off. Remove one.")
-    if workflow.staging.nodes and workflow.staging.hosts:
-        yield Fault(("staging", "nodes"), "staging has both `nodes` and `hosts`. Remove one.")
-    try:
-        graphlib.TopologicalSorter({n: {t.near} for n, t in workflow.tasks.items()}).prepare()
-    except graphlib.CycleError as error:
-        cycle = error.args[1][::-1]
-        cause = f"`near` forms a cycle: {' near '.join(cycle)}"
-        yield Fault(("tasks", cycle[0], "near"), f"{cause}. Remove one link.")
-
-
-def _unwritten(cause: str, variable: str, written: list[str]) -> str:
-    match = nearest(variable, written)
-    hint = f"Did you mean {match!r}? If not, add" if match else "Add"
-    return f"{cause}. {hint} it to the `writes` of the task that puts it."
-
-
-def _task_faults(name: str, task: Task) -> Iterator[Fault]:
-    if not task.command or not task.command[0]:
-        yield Fault(("tasks", name, "command"), f"task {name!r} has an empty command. Fill it in.")
-    elif Path(task.command[0]).name.partition(".")[0] in _LAUNCHERS:
-        cause = f"task {name!r} runs {task.command[0]} itself, which is hetstage's job"
-        remedy = "Give only the program, with `ranks` and `launcher_args`."
-        yield Fault(("tasks", name, "command"), f"{cause}. {remedy}")
-    for key, uses in (("reads", task.reads), ("writes", task.writes)):
-        for variable, use in uses.items():
-            if use.ranks and max(use.ranks) >= task.ranks:
-                cause = f"task {name!r} has no rank {max(use.ranks)}"
-                remedy = f"List ranks from 0 to {task.ranks - 1}; this is not a count."
-                yield Fault(("tasks", name, key, variable, "ranks"), f"{cause}. {remedy}")
-
-
-def _host_faults(name: str, task: Task, workflow: Workflow) -> Iterator[Fault]:
-    if task.near and task.near not in workflow.tasks:
-        remedy = suggest(task.near, (other for other in workflow.tasks if other != name))
-        cause = f"task {name!r} is near {task.near!r}, which is no task"
-        yield Fault(("tasks", name, "near"), f"{cause}. {remedy}")
-    for key in ("near", "nodes"):
-        if task.hosts and getattr(task, key):
-            cause = f"task {name!r} has both `hosts` and `{key}`"
-            yield Fault(("tasks", name, key), f"{cause}. Remove one.")
-    if (count := len(task.hosts or []) or task.nodes or 1) > task.ranks:
-        cause = f"task {name!r} has {count} hosts for {task.ranks} ranks"
-        where = ("tasks", name, "hosts" if task.hosts else "nodes")
-        yield Fault(where, f"{cause}. `ranks` counts those of all hosts together: raise it.")
-    for host in sorted(set(task.hosts or []).intersection(workflow.staging.hosts or []))[:1]:
-        cause = f"task {name!r} is on {host!r}, which is set aside for staging"
-        yield Fault(("tasks", name, "hosts"), f"{cause}. Take it out of one list.")
-
-
-def machine_faults(workflow: Workflow, run_dir: Path) -> Iterator[Fault]:
-    """For a workflow with a sound structure and absolute paths, but for those of archives."""
-    placement = place(workflow, find_allocation(workflow))
-    faults = [
-        f for n, t in workflow.tasks.items() for f in _launch_faults(n, t, placement, run_dir)
-    ]
-    yield from faults
-    try:
-        group_starter(placement)
-    except WorkflowError as error:
-        if not faults:
-            yield Fault(("staging", "servers"), f"the group of staging servers: {error}")
+        if task.command and task.command[0] and not is_launcher(task.command[0]):
+            is_late = bool(task.after or order.earlier_turns(name))
+            yield from _program_faults(name, task.at(0), workflow.staging, run_dir, is_late)
     for index, plugin in enumerate(workflow.staging.plugins):
         if text := _plugin_fault(plugin):
             yield Fault(("staging", "plugins", index), text)
@@ -116,29 +38,79 @@ def machine_faults(workflow: Workflow, run_dir: Path) -> Iterator[Fault]:
         _kernels.load(workflow.staging.kernels)
     except ValueError as error:
         yield Fault(("staging", "kernels"), str(error))
-    if isinstance(spill := workflow.staging.spill, str) and not _can_create_in(Path(spill)):
-        yield Fault(("staging", "spill"), f"cannot write in {spill!r}. Choose another folder.")
+    for key in ("spill", "service"):
+        if isinstance(path := getattr(workflow.staging, key), str) and not _can_create_in(
+            Path(path)
+        ):
+            yield Fault(("staging", key), f"cannot write in {path!r}. Choose another folder.")
+    if (service := workflow.staging.service) and Path(service).resolve() == run_dir.resolve():
+        cause = "the service outlives the run, and cannot have the run's folder"
+        yield Fault(("staging", "service"), f"{cause}. Choose another.")
+    archives = {run_dir / data.archive for data in workflow.data.values() if data.archive}
     for variable, data in workflow.data.items():
         if data.archive and (text := _archive_fault(variable, data.archive)):
             yield Fault(("data", variable, "archive"), text)
+        if data.source and (text := _source_fault(data.source, archives)):
+            yield Fault(("data", variable, "source"), f"the source of {variable!r}: {text}")
 
 
-def _launch_faults(name: str, task: Task, placement: Placement, run_dir: Path) -> Iterator[Fault]:
-    program: Program | None = None
+def launch_faults(workflow: Workflow) -> Iterator[Fault]:
+    """In finding hosts and an MPI for its jobs. For a workflow with no other faults."""
+    placement = place(workflow, find_allocation(workflow))
+    faults = list(_capacity_faults(workflow, len(placement.servers)))
+    for name, task in workflow.tasks.items():
+        try:
+            first_starter(name, task, placement)
+        except WorkflowError as error:
+            faults.append(Fault(("tasks", name, "ranks"), f"task {name!r}: {error}"))
+    yield from faults
     try:
-        program = find_program(task.command, Path(task.cwd), task.env)
+        if not workflow.staging.service:
+            group_starter(placement)
+    except WorkflowError as error:
+        if not faults:
+            yield Fault(("staging", "servers"), f"the group of staging servers: {error}")
+
+
+def _capacity_faults(workflow: Workflow, servers: int) -> Iterator[Fault]:
+    """The launcher has a connection to each running rank, server and mpiexec."""
+    order = Order(workflow)
+    needs = {name: task.ranks + 1 for name, task in workflow.tasks.items()}
+    at_start = sum(needs[n] for n in needs if not order.awaited(n) and not order.earlier_turns(n))
+    needed = max(at_start, *needs.values()) + servers + _SPARE_FILES
+    if needed > (limit := resource.getrlimit(resource.RLIMIT_NOFILE)[1]):
+        cause = f"these ranks take {needed} open files of the launcher, which may have {limit}"
+        yield Fault(("tasks",), f"{cause}. Have the hard limit (`ulimit -Hn`) raised.")
+
+
+def _program_faults(
+    name: str, task: Task, staging: Staging, run_dir: Path, is_late: bool
+) -> Iterator[Fault]:
+    try:
+        task_program(task, staging)
     except WorkflowError as error:
         # The run makes its own folder, and earlier tasks may make anything in it.
         is_to_come = isinstance(error, MissingPath) and (
-            error.path.is_relative_to(run_dir) if task.after else error.path == run_dir
+            error.path.is_relative_to(run_dir) if is_late else error.path == run_dir
         )
         if not is_to_come:
             key = "command" if os.access(task.cwd, os.X_OK) else "cwd"
             yield Fault(("tasks", name, key), f"task {name!r}: {error}")
+
+
+def _source_fault(text: str, archives: set[Path]) -> str | None:
+    from hetstage.workflow import source  # h5py is slow to load.
+
     try:
-        choose_starter(task_request(name, task, placement), program, placement.allocation)
-    except WorkflowError as error:
-        yield Fault(("tasks", name, "ranks"), f"task {name!r}: {error}")
+        with source.opened(text):
+            path = source.split(text)[0]
+            if any(archive.exists() and archive.samefile(path) for archive in archives):
+                return "this run would put its own archive in place of that file. Rename one."
+    except ValueError as error:
+        return str(error)
+    except OSError as error:
+        return f"it cannot be read ({error}). Check that the file is whole, and yours to read."
+    return None
 
 
 def _plugin_fault(plugin: str) -> str | None:

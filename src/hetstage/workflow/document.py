@@ -32,6 +32,11 @@ class Node:
     #: Left empty, or written as `null` or `~`.
     is_null: bool = False
 
+    @property
+    def entries(self) -> "dict[str, Node]":
+        """Empty if it is no mapping."""
+        return self.value if isinstance(self.value, dict) else {}
+
     def line_of(self, location: Location) -> int:
         """The line of a location, or of as much of it as the file has."""
         if not location:

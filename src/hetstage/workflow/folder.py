@@ -13,8 +13,9 @@ from hetstage.errors import WorkflowError
 from hetstage.service.group import PROBLEM_FILE, SETTINGS_FILE
 
 _RESOLVED, _SUMMARY, _TRACE, _LOGS = "workflow.resolved.yaml", "summary.json", "trace.csv", "logs"
+_PROGRESS = "progress.jsonl"
 #: What the launcher and the server write at the top of the folder.
-OWN_FILES = (_RESOLVED, _SUMMARY, _TRACE, _LOGS, "address", SETTINGS_FILE, PROBLEM_FILE)
+OWN_FILES = (_RESOLVED, _SUMMARY, _TRACE, _LOGS, _PROGRESS, "address", SETTINGS_FILE, PROBLEM_FILE)
 
 
 def default_path(name: str) -> Path:
@@ -45,6 +46,7 @@ class RunFolder:
         self.resolved = path / _RESOLVED
         self.summary = path / _SUMMARY
         self.trace = path / _TRACE
+        self.progress = path / _PROGRESS
         self.archive_lock = self.logs / ".archive.lock"
         self.launcher_contact = self.logs / ".launcher"
 
@@ -69,7 +71,7 @@ class RunFolder:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
-                remedy = "Wait for it, or choose another --run-dir."
+                remedy = "Wait for it to end or stop it; a new run can take another --run-dir."
                 raise WorkflowError(f"another run is using {self.path}. {remedy}") from None
             yield
 
@@ -78,7 +80,7 @@ class RunFolder:
 
         Returns those, with their new names.
         """
-        for record in (self.summary, self.trace, *self.logs.glob("*.log")):
+        for record in (self.progress, self.summary, self.trace, *self.logs.glob("*.log")):
             record.unlink(missing_ok=True)
         renamed = {}
         for archive in archives:

@@ -9,11 +9,12 @@ from typing import Any
 import yaml
 
 from hetstage.errors import WorkflowError
-from hetstage.workflow import checks, document, params, schema
+from hetstage.workflow import checks, copies, document, params, schema
 from hetstage.workflow.document import Node
 from hetstage.workflow.faults import Fault, Faults, refusal
 from hetstage.workflow.hostlist import expand
-from hetstage.workflow.schema import Workflow
+from hetstage.workflow.schema import Data, Workflow
+from hetstage.workflow.structure import structure_faults
 
 DEFAULT_FILE = "workflow.yaml"
 
@@ -23,6 +24,7 @@ class WorkflowFile:
 
     def __init__(self, path: Path, hosts: str | None = None) -> None:
         """`hosts` overrides the file's."""
+        self.hosts = hosts
         try:
             self._hosts = {} if hosts is None else {"hosts": expand([hosts], with_counts=True)}
         except ValueError as error:
@@ -42,14 +44,14 @@ class WorkflowFile:
         """The workflow, checked, with absolute paths but for archives in the run's folder."""
         environ = {**os.environ, "HETSTAGE_RUN_DIR": str(run_dir)}
         with self._located(self._root):
-            root = params.substitute(self._root, overrides, environ)
+            root = copies.expand(params.substitute(self._root, overrides, environ))
         with self._located(root):
             name = (self.path.stem == "workflow" and self._folder.name) or self.path.stem
             tree = root.plain() | self._hosts
             workflow = schema.validate(tree | {"name": tree.get("name") or name})
-            _refuse(checks.structure_faults(workflow))
             workflow = self._anchored(workflow)
-            _refuse(checks.machine_faults(workflow, run_dir))
+            faults = [*structure_faults(workflow), *checks.file_faults(workflow, run_dir)]
+            _refuse(faults or checks.launch_faults(workflow))
         return workflow
 
     @contextmanager
@@ -60,9 +62,9 @@ class WorkflowFile:
             lines = [
                 (
                     fault.where if isinstance(fault.where, int) else root.line_of(fault.where),
-                    fault.text,
+                    params.spelt(fault.text),
                 )
-                for fault in found.faults
+                for fault in _once_an_ensemble(found.faults, root)
             ]
             raise refusal(self.path, lines) from None
 
@@ -70,24 +72,41 @@ class WorkflowFile:
         def anchor(path: str) -> str:
             return str(self._folder / os.path.expanduser(path))  # noqa: PTH111 - it never raises
 
+        def anchored(data: Data) -> Data:
+            archive = (
+                anchor(data.archive) if data.archive and data.archive[0] == "~" else data.archive
+            )
+            source = data.source and anchor(data.source)
+            return data.model_copy(update={"archive": archive, "source": source})
+
         staging = workflow.staging
         spill = anchor(staging.spill) if isinstance(staging.spill, str) else staging.spill
         plugins = [anchor(plugin) for plugin in staging.plugins]
+        service = staging.service and anchor(staging.service)
+        paths = {"spill": spill, "plugins": plugins, "service": service}
         return workflow.model_copy(
             update={
-                "staging": staging.model_copy(update={"spill": spill, "plugins": plugins}),
+                "staging": staging.model_copy(update=paths),
                 "tasks": {
                     name: task.model_copy(update={"cwd": anchor(task.cwd)})
                     for name, task in workflow.tasks.items()
                 },
-                "data": {
-                    name: data.model_copy(update={"archive": anchor(data.archive)})
-                    if data.archive and data.archive.startswith("~")
-                    else data
-                    for name, data in workflow.data.items()
-                },
+                "data": {name: anchored(data) for name, data in workflow.data.items()},
             }
         )
+
+
+def _once_an_ensemble(faults: Iterable[Fault], root: Node) -> Iterator[Fault]:
+    """Copies mostly share their faults, so the first that has any in a key speaks for all."""
+    tasks = root.entries.get("tasks", Node("", 0)).entries
+    first: dict[object, str] = {}
+    for fault in faults:
+        match fault.where:
+            case ("tasks", str(name), *keys) if name in tasks:
+                ensemble = tasks[name].entries.get("ensemble", Node(name, 0)).value
+                if first.setdefault((str(ensemble), *keys[:1]), name) != name:
+                    continue
+        yield fault
 
 
 def _refuse(faults: Iterable[Fault]) -> None:

@@ -28,6 +28,10 @@ class TaskLog:
         )
         self._append(b"")
 
+    def head(self, text: str) -> None:
+        """Sets a job's output apart from that of the task's earlier jobs."""
+        self._append(f"[hetstage] {text}\n".encode())
+
     def write(self, rank: int | None, data: bytes) -> None:
         *lines, rest = (self._partial.pop(rank, b"") + data).split(b"\n")
         if len(rest) > _LONGEST_LINE:

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from hetstage.workflow.document import MAX_DEPTH, Node
 from hetstage.workflow.faults import Fault, Faults, Location, nearest, suggest
+from hetstage.workflow.values import COPY, ITERATION
 
 MAX_TEXT = 1 << 24
 
@@ -14,31 +15,54 @@ _NAME = r"[^\W\d]\w*"
 _REFERENCE = re.compile(rf"\$(?:(\$)|({_NAME})|\{{({_NAME})\}}|(\{{[^}}]*\}}?))")
 _QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\"""", re.DOTALL)
 _SHELL_OPERATOR = re.compile(r"(?<!\S)(?:\d?[<>]|[|&;])\S*|;(?!\S)")
+_HOMES = {"copy": "in a task with `copies`", "iteration": "in a task of one of the `loops`"}
 
 
 def escape(text: str) -> str:
     """Text that substitution turns back into `text`."""
-    return text.replace("$", "$$")
+    return spelt(text.replace("$", "$$"))
+
+
+def spelt(text: str) -> str:
+    """With the counters that have no value yet as they are written."""
+    return text.replace(COPY, "${copy}").replace(ITERATION, "${iteration}")
+
+
+def misplaced(counter: str) -> str:
+    return f"${counter} has a value only {_HOMES[counter]}"
 
 
 def substitute(root: Node, overrides: Mapping[str, str], environ: Mapping[str, str]) -> Node:
     """The tree with every reference replaced, and each command split into its arguments.
 
-    A name is looked up in `overrides`, then in the file's `params`, then in `environ`.
+    A name is looked up in `overrides`, then in the file's `params`, then in `environ`. In a
+    file with copies or loops, `$copy` and `$iteration` become `COPY` and `ITERATION`.
     Raises `Faults`.
     """
     assert isinstance(root.value, dict)
     section = root.value.get("params", Node({}, root.line))
-    scope = _Scope(_declarations(section), overrides, environ)
+    scope = _Scope(_declarations(section), overrides, environ, _counters(root.value))
+    for name in scope.counters.keys() & scope.names:
+        cause = f"hetstage sets ${name} itself, {_HOMES[name]}"
+        scope.fault(section.line_of((name,)), f"{cause}. Rename the parameter.")
+    for name in [name for name, value in overrides.items() if "\0" in value]:
+        scope.fault(section.line, f"the value for {name!r} has a NUL character. Remove it.")
     rest = {k: node for k, node in root.value.items() if k != "params" and not k.startswith("x-")}
     resolved = scope.mapping(rest, ())
-    params = {name: Node(scope.value(name, section.line), section.line) for name in scope.names}
+    params = {n: Node(spelt(scope.value(n, section.line)), section.line) for n in scope.names}
     for name in overrides.keys() - scope.declared.keys() - scope.used:
         remedy = suggest(name, scope.declared, otherwise="Add it under `params`, and use it.")
         scope.fault(section.line, f"--set {name}: the workflow has no such parameter. {remedy}")
     if scope.faults:
         raise Faults(*scope.faults)
     return Node(resolved | {"params": Node(params, section.line)}, root.line)
+
+
+def _counters(top: dict[str, Node]) -> dict[str, str]:
+    """Those that the file has a use for. In others, a parameter may have such a name."""
+    counters = {"iteration": ITERATION} if "loops" in top and top["loops"].entries else {}
+    tasks = top["tasks"].entries.values() if "tasks" in top else ()
+    return counters | ({"copy": COPY} if any("copies" in task.entries for task in tasks) else {})
 
 
 def _declarations(section: Node) -> dict[str, Node]:
@@ -58,13 +82,18 @@ def _declarations(section: Node) -> dict[str, Node]:
 
 class _Scope:
     def __init__(
-        self, declared: dict[str, Node], overrides: Mapping[str, str], environ: Mapping[str, str]
+        self,
+        declared: dict[str, Node],
+        overrides: Mapping[str, str],
+        environ: Mapping[str, str],
+        counters: dict[str, str],
     ) -> None:
+        self.counters = counters
         self.declared = declared
         self.names = [*declared, *overrides]
         self.used: set[str] = set()
         self.faults: list[Fault] = []
-        self._values = dict(overrides)
+        self._values = {**overrides, **counters}
         self._environ = environ
         self._resolving: list[str] = []
         self._characters = 0
@@ -84,7 +113,9 @@ class _Scope:
         if name in self._resolving:
             cycle = " -> ".join([*self._resolving[self._resolving.index(name) :], name])
             return self.fault(line, f"parameters refer to each other: {cycle}. Break the cycle.")
-        match = nearest(name, self.names)
+        if name in _HOMES:
+            return self.fault(line, f"{misplaced(name)}. Add those, or a parameter of that name.")
+        match = nearest(name, [*self.names, *self.counters])
         remedy = f"Did you mean ${match}?" if match else "Add it, or write $$ for a dollar sign."
         return self.fault(line, f"${name} is neither in `params` nor in the environment. {remedy}")
 

@@ -6,12 +6,13 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from hetstage.service._settings import MAX_SERVERS
 from hetstage.workflow.allocation import Allocation, Host
 from hetstage.workflow.faults import Fault, Faults, Location, suggest
+from hetstage.workflow.order import Order
 from hetstage.workflow.schema import Task, Workflow
-from hetstage.workflow.values import MAX_RANKS
 
-_MORE_HOSTS = "Ask Slurm for more, or name more with --hosts"
+_MORE_HOSTS = "Allocate more hosts, or name more with --hosts"
 
 
 @dataclass(frozen=True)
@@ -44,8 +45,8 @@ def place(workflow: Workflow, allocation: Allocation) -> Placement:
     busy = {seat.host for seats in floor.seats.values() for seat in seats}
     keepers = dedicated or busy
     counts = {n: workflow.staging.servers if n in keepers else int(n in busy) for n in names}
-    if (total := sum(counts.values())) > MAX_RANKS:
-        cause = f"that makes {total} servers in all, over the limit of {MAX_RANKS}"
+    if (total := sum(counts.values())) > MAX_SERVERS:
+        cause = f"that makes {total} servers in all, over the limit of {MAX_SERVERS}"
         raise _refusal(("staging", "servers"), f"{cause}. Use fewer.")
     servers = list(Counter(counts).elements())
     stores = [number for number, host in enumerate(servers) if host in keepers]
@@ -113,23 +114,31 @@ class _Vacancy:
 
 
 class _Floor:
-    """Seats tasks one by one. Two share a CPU or GPU only if one runs after the other."""
+    """Seats tasks one by one. Two share a CPU or GPU only if they never run together."""
 
     def __init__(self, workflow: Workflow, hosts: list[Host]) -> None:
         self.seats: dict[str, list[Seat]] = {}
         self._tasks = workflow.tasks
-        self._earlier = {name: workflow.predecessors(name) for name in workflow.tasks}
+        self._order = Order(workflow)
+        self._earlier = self._order.predecessors()
+        self._near = {name: self._order.near(name) for name in workflow.tasks}
+        #: A task that is near several follows the last of them.
+        self._followers: dict[str, list[str]] = {name: [] for name in workflow.tasks}
+        for name, others in self._near.items():
+            if others:
+                self._followers[others[-1]].append(name)
         self._hosts = {host.name: host for host in hosts}
         self._claims: dict[str, list[_Claim]] = {host.name: [] for host in hosts}
 
     def seat(self, name: str) -> None:
         """With the tasks that are near it, before others take their room."""
         task = self._tasks[name]
-        if task.near and task.near not in self.seats:
-            self.seat(task.near)
+        for other in self._near[name]:
+            if other not in self.seats:
+                self.seat(other)
         if name in self.seats:
             return
-        vacancies = [self._vacancy(name, host) for host in self._candidates(task)]
+        vacancies = [self._vacancy(name, host) for host in self._candidates(name)]
         chosen = self._choose(name, vacancies)
         self.seats[name] = []
         for vacancy, ranks in zip(chosen, _deal(task, chosen), strict=True):
@@ -138,22 +147,19 @@ class _Floor:
                 Seat(vacancy.host.name, tuple(vacancy.gpus[n * task.gpus : (n + 1) * task.gpus]))
                 for n in range(ranks)
             ]
-        for follower in self._followers(name):
+        for follower in self._followers[name]:
             self.seat(follower)
 
     def _overlap(self, one: str, other: str) -> bool:
-        return one not in self._earlier[other] and other not in self._earlier[one]
-
-    def _followers(self, name: str) -> list[str]:
-        return [other for other, task in self._tasks.items() if task.near == name]
+        is_ordered = one in self._earlier[other] or other in self._earlier[one]
+        return not is_ordered and not self._order.take_turns(one, other)
 
     def _party(self, name: str) -> list[str]:
-        return [name, *(member for f in self._followers(name) for member in self._party(f))]
+        return [name, *(member for f in self._followers[name] for member in self._party(f))]
 
-    def _candidates(self, task: Task) -> list[str]:
-        if task.near:
-            return list(dict.fromkeys(seat.host for seat in self.seats[task.near]))
-        named = set(task.hosts or self._hosts)
+    def _candidates(self, name: str) -> list[str]:
+        near = {seat.host for other in self._near[name] for seat in self.seats[other]}
+        named = near or set(self._tasks[name].hosts or self._hosts)
         return [host for host in self._hosts if host in named]
 
     def _vacancy(self, name: str, host: str) -> _Vacancy:
@@ -205,7 +211,9 @@ class _Floor:
             + f" and {len(v.gpus)} GPUs" * bool(task.gpus)
             for v in vacancies[:4]
         ]
-        tenants = dict.fromkeys(repr(tenant) for v in vacancies for tenant in v.tenants)
+        tenants = list(dict.fromkeys(repr(tenant) for v in vacancies for tenant in v.tenants))
+        if len(tenants) > 6:
+            tenants[5:] = [f"{len(tenants) - 5} more"]
         beside = f"beside {', '.join(tenants)}, " if tenants else ""
         cause = f"task {name!r} needs {needs}, but {beside}{', '.join(left)}"
         cause += ", ..." * (len(vacancies) > len(left))

@@ -1,106 +1,181 @@
 """A workflow as jobs to launch, and as what the staging server must know of them."""
 
+import re
+from collections import defaultdict
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
+from urllib.parse import quote
 
+from hetstage._program import Program
+from hetstage.errors import WorkflowError
 from hetstage.service.control import ReaderPlan, TaskPlan, VariablePlan, WriterPlan
+from hetstage.workflow import dask_cluster
 from hetstage.workflow.allocation import find_allocation, is_here
 from hetstage.workflow.folder import RunFolder
+from hetstage.workflow.order import Order
 from hetstage.workflow.placement import Placement, Seat, place
-from hetstage.workflow.schema import Data, Read, Task, Workflow
-from hetstage.workflow.starters import Request
+from hetstage.workflow.programs import find_program
+from hetstage.workflow.schema import Data, Read, Staging, Task, Workflow, Write
+from hetstage.workflow.starters import Request, Starter, choose_starter
 from hetstage.workflow.supervisor import Job
-from hetstage.workflow.values import ARCHIVER_PREFIX
+from hetstage.workflow.values import ARCHIVER_PREFIX, SOURCE_PREFIX
 
 
 @dataclass(frozen=True)
 class Plan:
-    #: The workflow's tasks, and an archiver for each archived variable.
+    #: The workflow's tasks, a writer for each source, and an archiver for each archived variable.
     tasks: dict[str, Task]
     jobs: list[Job]
     variables: list[VariablePlan]
     #: The file of each archived variable.
     archives: dict[str, Path]
-    #: It has seats for the archivers too.
+    #: It has seats for all of `tasks`.
     placement: Placement
 
     def task_plans(self) -> list[TaskPlan]:
         return [
-            TaskPlan(name=job.name, ranks=job.ranks, after=list(job.after)) for job in self.jobs
+            TaskPlan(job.name, job.ranks, list(job.after), job.loop or "", job.restarts > 0)
+            for job in self.jobs
         ]
 
 
 def make_plan(workflow: Workflow, folder: RunFolder) -> Plan:
     archives = {n: folder.path / data.archive for n, data in workflow.data.items() if data.archive}
-    archivers = {
-        ARCHIVER_PREFIX + name: _archiver(name, path, folder) for name, path in archives.items()
-    }
-    tasks = workflow.tasks | archivers
-    jobs = [_job(name, workflow, list(archives)) for name in workflow.tasks]
-    jobs += [Job(name, is_archiver=True) for name in archivers]
-    variables = [
-        _variable(name, tasks, workflow.data.get(name, Data())) for name in workflow.variables()
-    ]
+    own = {}
+    for name, data in workflow.data.items():
+        if data.source:
+            own[_own_name(SOURCE_PREFIX, name)] = _own_task(
+                folder, ["source", name, data.source], writes={name: Write()}
+            )
+        if name in archives:
+            arguments = ["archive", name, str(archives[name]), str(folder.archive_lock)]
+            own[_own_name(ARCHIVER_PREFIX, name)] = _own_task(
+                folder, arguments, reads={name: Read(when_full="block")}
+            )
+    tasks = workflow.tasks | own
+    variables = _variables(workflow, tasks)
     placement = place(workflow, find_allocation(workflow))
     # Archivers may share a file, and so they share a host.
     desk = Seat(next(filter(is_here, placement.servers), placement.servers[placement.stores[0]]))
-    seats = placement.seats | {name: [desk] for name in archivers}
-    return Plan(tasks, jobs, variables, archives, replace(placement, seats=seats))
+    placement = replace(placement, seats=placement.seats | {name: [desk] for name in own})
+    return Plan(tasks, _jobs(workflow, tasks, variables), variables, archives, placement)
+
+
+def task_program(task: Task, staging: Staging) -> Program:
+    """Of a task as it is run in one iteration. Raises `WorkflowError`."""
+    program = find_program(task.command, Path(task.cwd), task.env)
+    if task.dask:
+        return dask_cluster.wrap(program, task.ranks, task.threads, staging.interface)
+    return program
 
 
 def task_request(name: str, task: Task, placement: Placement) -> Request:
     hosts = [seat.host for seat in placement.seats[name]]
-    cpus = 0 if name.startswith(ARCHIVER_PREFIX) else task.cpus
+    cpus = 0 if name.startswith((ARCHIVER_PREFIX, SOURCE_PREFIX)) else task.cpus
     return Request(name, hosts, cpus, task.gpus, task.launcher_args)
 
 
-def _archiver(variable: str, path: Path, folder: RunFolder) -> Task:
-    arguments = [variable, str(path), str(folder.archive_lock)]
+def first_starter(name: str, task: Task, placement: Placement) -> Starter:
+    """As far as it is known before the run. Raises `WorkflowError`."""
+    task = task.at(0)
+    program: Program | None
+    try:
+        program = find_program(task.command, Path(task.cwd), task.env)
+    except WorkflowError:  # An earlier task makes it.
+        program = None
+    return choose_starter(task_request(name, task, placement), program, placement.allocation)
+
+
+def _own_name(prefix: str, variable: str) -> str:
+    return prefix + re.sub(r"[:%\s]", lambda match: quote(match[0]), variable)
+
+
+def _own_task(folder: RunFolder, command: list[str], **uses: Any) -> Task:
     return Task.model_construct(
-        command=["python", "-m", "hetstage.workflow.archive", *arguments],
-        reads={variable: Read(when_full="block")},
+        command=["python", "-m", f"hetstage.workflow.{command[0]}", *command[1:]],
         cwd=str(folder.logs),  # Nothing there can shadow a module.
+        **uses,
     )
 
 
-def _job(name: str, workflow: Workflow, archived: list[str]) -> Job:
-    task = workflow.tasks[name]
-    # A task that runs after a variable's writers finds its archive complete.
-    earlier = workflow.predecessors(name) if archived else set()
-    archivers = [ARCHIVER_PREFIX + v for v in archived if earlier.issuperset(workflow.writers(v))]
-    sources = {writer for variable in task.reads for writer in workflow.writers(variable)}
-    if not task.reads and not task.writes:  # It declares nothing, so it may read anything.
-        sources = set(workflow.tasks)
-    after = tuple(dict.fromkeys([*task.after, *archivers]))
-    return Job(name, task.ranks, after, frozenset(sources), task.timeout)
+def _jobs(workflow: Workflow, tasks: dict[str, Task], variables: list[VariablePlan]) -> list[Job]:
+    order = Order(workflow)
+    predecessors = order.predecessors()
+    writers = {variable.name: {w.task for w in variable.writers} for variable in variables}
+    sourced = {name for name, data in workflow.data.items() if data.source}
+    archived = {
+        name: set(workflow.writers(name)) for name, data in workflow.data.items() if data.archive
+    }
+    jobs = []
+    for name, task in tasks.items():
+        sources = frozenset(writer for variable in task.reads for writer in writers[variable])
+        if name not in workflow.tasks:
+            # The end of an external variable may never come, so its archiver is not waited for.
+            jobs.append(Job(name, sources=sources, is_archiver=bool(sources)))
+            continue
+        if not task.reads and not task.writes:  # It declares nothing, so it may read anything.
+            sources = frozenset(workflow.tasks)
+        after = order.awaited(name)
+        after += [_own_name(SOURCE_PREFIX, v) for v in (*task.reads, *task.writes) if v in sourced]
+        # A task that runs after a variable's writers finds its archive complete.
+        after += [
+            _own_name(ARCHIVER_PREFIX, variable)
+            for variable, its_writers in archived.items()
+            if its_writers and its_writers <= predecessors[name]
+        ]
+        job = Job(name, task.ranks, tuple(dict.fromkeys(after)), sources, task.timeout)
+        job = replace(job, restarts=task.restarts, copy=order.copy_of(name))
+        if turn := order.turns.get(name):
+            job = replace(
+                job,
+                loop=turn.loop,
+                iterations=workflow.loops[turn.loop].count,
+                follows=tuple(order.loops[turn.loop][turn.position - 1]),
+                leads=turn.position == 0,
+            )
+        jobs.append(job)
+    return jobs
 
 
-def _variable(name: str, tasks: dict[str, Task], data: Data) -> VariablePlan:
-    return VariablePlan(
-        name=name,
-        writers=[
-            WriterPlan(task=writer, ranks=sorted(set(task.writes[name].ranks or [])))
-            for writer, task in tasks.items()
-            if name in task.writes
-        ],
-        readers=[
-            _reader(reader, task.reads[name], data)
-            for reader, task in tasks.items()
-            if name in task.reads
-        ],
-        queue=data.queue,
-        keep_all=data.keep == "all",
-        policy=data.policy,
-    )
+def _variables(workflow: Workflow, tasks: dict[str, Task]) -> list[VariablePlan]:
+    options = defaultdict(Data, workflow.data)
+    writers, readers = defaultdict(list), defaultdict(list)
+    for name, task in tasks.items():
+        for variable, write in task.writes.items():
+            writers[variable].append(WriterPlan(name, _ranks(task, write)))
+        for variable, read in task.reads.items():
+            readers[variable].append(_reader(name, task, read, options[variable]))
+    plans = []
+    for name in workflow.variables():
+        data = options[name]
+        is_constant = bool(data.source) and len(writers[name]) == 1
+        plans.append(
+            VariablePlan(
+                name=name,
+                writers=writers[name],
+                readers=readers[name],
+                queue=data.queue,
+                keep_all=data.keep == "all" or is_constant,
+                policy=data.policy,
+                external=data.external,
+            )
+        )
+    return plans
 
 
-def _reader(task: str, read: Read, data: Data) -> ReaderPlan:
+def _ranks(task: Task, use: Read | Write) -> list[int]:
+    return sorted(set(use.ranks or ([dask_cluster.SCRIPT_RANK] if task.dask else [])))
+
+
+def _reader(name: str, task: Task, read: Read, data: Data) -> ReaderPlan:
     return ReaderPlan(
-        task=task,
+        task=name,
         every=read.every,
         window=read.window or 0,
         latest=read.latest,
-        ranks=sorted(set(read.ranks or [])),
+        ranks=_ranks(task, read),
         queue=read.queue or data.queue,
         drop=(read.when_full or data.when_full) == "drop",
+        share=(read.share and task.ensemble) or "",
     )

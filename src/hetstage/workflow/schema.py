@@ -32,8 +32,6 @@ class Write(Section):
 
 
 class Read(Section):
-    reserved = ("share",)
-
     every: v.Count = 1
     """Only steps divisible by this are wanted."""
     window: v.Count | None = None
@@ -46,14 +44,14 @@ class Read(Section):
     """Overrides the variable's `queue` for this reader."""
     when_full: v.WhenFull | None = None
     """Overrides the variable's `when_full` for this reader."""
+    share: v.Switch = False
+    """Each step goes to one copy of this task: the first that is free."""
 
 
 _OR_NAMES = v.Also(("string", "array"))
 
 
 class Task(Section):
-    reserved = ("copies", "restarts")
-
     command: v.Words
     """The program and its arguments. There is no shell."""
     ranks: v.RankCount = 1
@@ -81,7 +79,13 @@ class Task(Section):
     launcher_args: v.Words = []
     """Further arguments for mpiexec or srun."""
     timeout: v.Duration | None = None
-    """The task fails if it runs for longer: seconds, or such as 15min or 01:30:00."""
+    """A job of the task fails if it runs for longer: seconds, or such as 15min or 01:30:00."""
+    restarts: v.RestartCount = 0
+    """How often a failed job is started again, in each iteration."""
+    copies: v.CopyCount | None = None
+    """Makes an ensemble of so many tasks, NAME.0 and so on, in which $copy counts from 0."""
+    ensemble: v.TaskName | None = None
+    """The ensemble that this task is one copy of. `copies` sets it."""
     dask: v.Switch = False
     """The task's ranks become a Dask cluster, and the command runs once as its client."""
 
@@ -90,9 +94,30 @@ class Task(Section):
         """For each rank."""
         return self.threads or 1
 
+    def at(self, iteration: int) -> "Task":
+        """As it is run in that iteration."""
+
+        def filled(text: str) -> str:
+            return text.replace(v.ITERATION, str(iteration))
+
+        update = {
+            "command": list(map(filled, self.command)),
+            "launcher_args": list(map(filled, self.launcher_args)),
+            "env": {name: filled(value) for name, value in self.env.items()},
+            "cwd": filled(self.cwd),
+        }
+        return self.model_copy(update=update)
+
+
+class Loop(Section):
+    tasks: Annotated[v.Names, Field(min_length=1)]
+    """They run one after another in this order, each time as new jobs."""
+    count: v.IterationCount
+    """How many times. $iteration counts from 0."""
+
 
 class Data(Section):
-    reserved = ("source", "external", "hdf5")
+    reserved = ("hdf5",)
 
     queue: v.Count = 4
     """How many steps the writer may be ahead of a reader."""
@@ -104,11 +129,15 @@ class Data(Section):
     """An HDF5 file that receives every step, from the run's folder."""
     policy: v.Policy | None = None
     """Overrides `staging.policy` for this variable."""
+    source: v.Filled | None = None
+    """An array that is staged as step 0: FILE.npy, or FILE.h5:/DATASET."""
+    external: v.Switch = False
+    """The writer is outside the workflow."""
 
 
 class Staging(Section):
-    reserved = ("service",)
-
+    service: v.Filled | None = None
+    """The folder of a persistent service, which is used or started. The data outlives the run."""
     policy: v.Policy = "sahr"
     """Where a block changes layout."""
     memory: v.Size | None = None
@@ -141,7 +170,6 @@ class Workflow(Section):
     """A hetstage workflow."""
 
     model_config = ConfigDict(json_schema_extra={"patternProperties": {"^x-": {}}})
-    reserved = ("loops",)
 
     version: Annotated[Literal["1"], v.Also(("integer",))] = "1"
     """The version of this file format."""
@@ -157,6 +185,8 @@ class Workflow(Section):
     """The staging servers."""
     tasks: Annotated[dict[v.TaskName, Task], Field(min_length=1)]
     """The programs to run, each as its own MPI job."""
+    loops: dict[v.TaskName, Loop] = {}
+    """Tasks that take turns."""
     data: dict[v.VariableName, Data] = {}
     """Options for variables."""
 
@@ -164,16 +194,10 @@ class Workflow(Section):
         return [name for name, task in self.tasks.items() if variable in task.writes]
 
     def variables(self) -> list[str]:
-        return list(dict.fromkeys(name for task in self.tasks.values() for name in task.writes))
-
-    def predecessors(self, task: str) -> set[str]:
-        """The tasks that `task` runs after, directly or not."""
-        found: set[str] = set()
-        frontier = set(self.tasks[task].after)
-        while frontier := (frontier & self.tasks.keys()) - found:
-            found |= frontier
-            frontier = {earlier for name in frontier for earlier in self.tasks[name].after}
-        return found
+        """Those that a task, a source or an outside program writes."""
+        written = [name for task in self.tasks.values() for name in task.writes]
+        given = [name for name, data in self.data.items() if data.source or data.external]
+        return list(dict.fromkeys([*given, *written]))
 
 
 def validate(tree: Any) -> Workflow:
@@ -189,6 +213,7 @@ _HOMES: dict[type[Section], str] = {
     Task: "under a task",
     Data: "under `data: NAME:`",
     Staging: "under `staging`",
+    Loop: "under `loops: NAME:`",
     Read: "under a task's `reads: NAME:`",
 }
 
@@ -213,6 +238,8 @@ def _section_at(location: Location) -> type[Section]:
             return Task
         case ("data", _):
             return Data
+        case ("loops", _):
+            return Loop
         case ("staging",):
             return Staging
     return Workflow

@@ -133,6 +133,7 @@ def _settings(staging: Staging, placement: Placement, folder: RunFolder) -> Sett
             stores=placement.stores,
             topology=staging.topology,
             listen="0.0.0.0" if has_other_hosts and len(set(placement.servers)) == 1 else None,
+            interface=staging.interface,
             silence=staging.silence,
             spill=staging.spill,
             spill_limit=staging.spill_limit,

@@ -7,18 +7,18 @@ from datetime import datetime
 from importlib.metadata import version
 from typing import Any
 
-from hetstage.service.control import ReaderPlan, VariablePlan
+from hetstage.service.control import ReaderPlan
 from hetstage.workflow.allocation import is_here
 from hetstage.workflow.folder import RunFolder
 from hetstage.workflow.logs import TAIL_LINES, TaskLog
-from hetstage.workflow.placement import Placement
+from hetstage.workflow.outcome import Summary as Summary
+from hetstage.workflow.outcome import failure_text
+from hetstage.workflow.plan import Plan
 from hetstage.workflow.schema import Workflow
-from hetstage.workflow.supervisor import Cause, Failure, Record, Supervisor
+from hetstage.workflow.supervisor import Attempt, Cause, Failure, Record, Supervisor
 from hetstage.workflow.values import SERVER_NAME
 
 FORMAT_VERSION = 1
-
-Summary = dict[str, Any]
 
 _COUNTERS = ("puts", "put_bytes", "gets", "get_bytes", "wait_seconds", "copy_seconds")
 _EXIT_STATUS = {"running": None, "done": 0, "failed": 1, "interrupted": 130}
@@ -32,6 +32,7 @@ def _options(reader: ReaderPlan) -> dict[str, Any]:
         "every": reader.every,
         "window": reader.window or None,
         "latest": reader.latest,
+        "share": bool(reader.share),
     }
 
 
@@ -41,14 +42,34 @@ class RunState:
 
     workflow: Workflow
     folder: RunFolder
+    plan: Plan
     supervisor: Supervisor
-    placement: Placement
-    variables: dict[str, VariablePlan]
     logs: dict[str, TaskLog] = field(default_factory=dict)
     #: The server's latest status.
     status: dict[str, Any] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     started: datetime = field(default_factory=lambda: datetime.now().astimezone())
+    #: Its name on a persistent service, if it uses one.
+    run_name: str | None = None
+    #: When it was resumed.
+    resumed: list[float] = field(default_factory=list)
+    #: Its start, by `time.time`.
+    epoch: float = 0.0
+
+    def __post_init__(self) -> None:
+        self._placement = self.plan.placement
+        self._variables = {variable.name: variable for variable in self.plan.variables}
+        seats = self._placement.seats
+        self._hosts = {name: dict(Counter(seat.host for seat in seats[name])) for name in seats}
+        self._past_jobs: dict[str, list[dict[str, Any]]] = {}
+
+    def restart_text(self, record: Record) -> str:
+        """For a task that has just been started again."""
+        job, failed = record.job, record.attempts[-2]
+        assert failed.failure
+        where = f" in iteration {failed.iteration}" if job.loop else ""
+        cause = f"task {job.name!r}{where}: {failure_text(self._failure(job.name, failed.failure))}"
+        return f"{cause.rstrip('.')}. Restart {record.restarts_used} of {job.restarts}."
 
     def summary(self, now: float) -> Summary:
         cause = self.supervisor.cause
@@ -65,7 +86,11 @@ class RunState:
             "status": outcome,
             "exit_status": _EXIT_STATUS[outcome],
             "started": self.started.isoformat(timespec="milliseconds"),
+            "epoch": self.epoch,
             "seconds": round(now, 3),
+            "resumed": [round(seconds, 3) for seconds in self.resumed],
+            "service": self.run_name
+            and {"folder": self.workflow.staging.service, "run": self.run_name},
             "cause": cause and self._cause(cause),
             "tasks": {
                 name: self._task(record, counters.get(name, {}), now)
@@ -86,46 +111,60 @@ class RunState:
         return str(self.folder.log(task).relative_to(self.folder.path))
 
     def _task(self, record: Record, counters: dict[str, Any], now: float) -> dict[str, Any]:
-        name, failure, started = record.job.name, record.failure, record.started
-        ended = now if record.ended is None else record.ended
+        job, name, attempts = record.job, record.job.name, record.attempts
+        started = attempts[0].started if attempts else None
+        if attempts and record.state not in ("running", "waiting"):
+            now = attempts[-1].ended or attempts[-1].started
         return {
             "status": record.state,
-            "ranks": record.job.ranks,
-            "hosts": dict(Counter(seat.host for seat in self.placement.seats[name])),
+            "ranks": job.ranks,
+            "hosts": self._hosts[name],
+            "ensemble": self.plan.tasks[name].ensemble,
+            "loop": job.loop,
+            "iterations": job.iterations if job.loop else None,
             "start_seconds": None if started is None else round(started, 3),
-            "seconds": None if started is None else round(ended - started, 3),
-            "failure": failure and self._failure(name, failure),
-            "jobs": [] if started is None else [self._job(record, started)],
-            "log": self._log_name(name) if name in self.logs else None,
+            "seconds": None if started is None else round(now - started, 3),
+            "failure": record.failure and self._failure(name, record.failure),
+            "jobs": self._jobs(name, attempts),
+            "log": self._log_name(name) if attempts else None,
             "last_line": "".join(self.logs[name].tail()[-1:]) if name in self.logs else "",
             **{key: counters.get(key, 0) for key in _COUNTERS},
         }
 
-    def _job(self, record: Record, started: float) -> dict[str, Any]:
+    def _jobs(self, task: str, attempts: list[Attempt]) -> list[dict[str, Any]]:
+        past = self._past_jobs.setdefault(task, [])
+        past += [self._job(task, attempt) for attempt in attempts[len(past) : -1]]
+        return [*past, *(self._job(task, attempt) for attempt in attempts[-1:])]
+
+    def _job(self, task: str, attempt: Attempt) -> dict[str, Any]:
         return {
-            "iteration": 0,
-            "attempt": 0,
-            "status": record.state,
-            "start_seconds": round(started, 3),
-            "end_seconds": None if record.ended is None else round(record.ended, 3),
-            "failure": record.failure and self._failure(record.job.name, record.failure),
+            "iteration": attempt.iteration,
+            "attempt": attempt.number,
+            "status": attempt.state,
+            "start_seconds": round(attempt.started, 3),
+            "end_seconds": None if attempt.ended is None else round(attempt.ended, 3),
+            "failure": attempt.failure and self._failure(task, attempt.failure),
         }
 
     def _failure(self, task: str, failure: Failure) -> dict[str, Any]:
         host = None
-        if failure.rank is not None and not all(map(is_here, self.placement.servers)):
-            host = self.placement.seats[task][failure.rank].host
+        if failure.rank is not None and not all(map(is_here, self._placement.servers)):
+            host = self._placement.seats[task][failure.rank].host
         return {"rank": failure.rank, "host": host, "text": failure.text}
 
     def _servers(self) -> list[dict[str, Any]]:
-        stats, stores = self.status.get("servers"), set(self.placement.stores)
+        stats, stores = self.status.get("servers"), set(self._placement.stores)
+        if stats and len(stats) != len(
+            self._placement.servers
+        ):  # The service is not the run's own.
+            return [{"host": None, "stores": True, "stats": figures} for figures in stats]
         return [
             {"host": host, "stores": number in stores, "stats": stats[number] if stats else {}}
-            for number, host in enumerate(self.placement.servers)
+            for number, host in enumerate(self._placement.servers)
         ]
 
     def _variable(self, status: dict[str, Any]) -> dict[str, Any]:
-        data, plan = self.workflow.data.get(status["name"]), self.variables.get(status["name"])
+        data, plan = self.workflow.data.get(status["name"]), self._variables.get(status["name"])
         options = {reader.task: _options(reader) for reader in plan.readers} if plan else {}
         return {
             **{k: status[k] for k in ("steps_complete", "latest_step", "steps_held", "bytes_put")},
@@ -138,6 +177,8 @@ class RunState:
                 for reader in status["readers"]
             },
             "archive": data and data.archive,
+            "source": data and data.source,
+            "external": bool(data and data.external),
         }
 
     def _cause(self, cause: Cause) -> dict[str, Any]:

@@ -14,6 +14,8 @@ State = Literal["waiting", "running", "done", "failed", "stopped", "not started"
 
 @dataclass(frozen=True)
 class Job:
+    """What is launched for a task: once for each iteration, and again for each restart."""
+
     name: str
     ranks: int = 1
     after: tuple[str, ...] = ()
@@ -22,6 +24,15 @@ class Job:
     timeout: float | None = None
     #: An archiver is left to finish when the run fails or is interrupted.
     is_archiver: bool = False
+    #: For each iteration.
+    restarts: int = 0
+    #: Which copy it is, and of how many.
+    copy: tuple[int, int] = (0, 1)
+    loop: str | None = None
+    iterations: int = 1
+    #: The jobs of the turn before its own. If it `leads`, they are of the iteration before.
+    follows: tuple[str, ...] = ()
+    leads: bool = False
 
 
 @dataclass(frozen=True)
@@ -37,15 +48,41 @@ class Failure:
 
 
 @dataclass
+class Attempt:
+    """One launch of a job."""
+
+    iteration: int
+    #: Counts from 0 in each iteration.
+    number: int
+    started: float
+    state: State = "running"
+    ended: float | None = None
+    failure: Failure | None = None
+
+
+@dataclass
 class Record:
     job: Job
+    #: A task is "waiting" between its attempts too.
     state: State = "waiting"
-    started: float | None = None
-    ended: float | None = None
+    attempts: list[Attempt] = field(default_factory=list)
+    #: How many iterations have ended well.
+    iteration: int = 0
+    restarts_used: int = 0
+    not_before: float = 0.0
+    # These are of the latest attempt.
     failure: Failure | None = None
     stop_at: float | None = None
     is_stopping: bool = False
     ranks_done: set[int] = field(default_factory=set)
+
+    @property
+    def is_last_iteration(self) -> bool:
+        return self.iteration >= self.job.iterations - 1
+
+    @property
+    def has_restarts(self) -> bool:
+        return self.restarts_used < self.job.restarts
 
 
 @dataclass(frozen=True)
@@ -75,6 +112,18 @@ class Supervisor:
     def is_finished(self) -> bool:
         return not self._in_state("waiting") and not self._in_state("running")
 
+    def restore(self, name: str, attempts: list[Attempt]) -> None:
+        """Takes over what an earlier launcher has run of a job."""
+        record = self.records[name]
+        record.attempts = attempts
+        record.iteration = max((a.iteration + 1 for a in attempts if a.state == "done"), default=0)
+        if record.iteration >= record.job.iterations:
+            record.state = "done"
+
+    def will_restart(self, name: str) -> bool:
+        """If its running attempt fails. Nothing is restarted once the run is ending."""
+        return self.cause is None and self.records[name].has_restarts
+
     def decide(self, now: float) -> list[Action]:
         """The actions that are due. Each is returned once, and taken as done."""
         actions = []
@@ -82,7 +131,7 @@ class Supervisor:
             if record.is_stopping:
                 continue
             timeout = record.job.timeout
-            if timeout and record.started is not None and now >= record.started + timeout:
+            if timeout and now >= record.attempts[-1].started + timeout:
                 self._fail(record, Failure(f"ran past its timeout of {timeout:g} s"), now)
                 record.stop_at = now
             if record.stop_at is not None and now >= record.stop_at:
@@ -90,10 +139,13 @@ class Supervisor:
                 actions.append(Action("stop", record.job))
         for record in self._in_state("waiting"):
             if self.cause:
-                record.state = "not started"
+                has_run = bool(record.attempts)
+                record.state = (
+                    "failed" if record.failure else "stopped" if has_run else "not started"
+                )
                 actions.append(Action("cancel", record.job))
-            elif all(self.records[name].state == "done" for name in record.job.after):
-                record.state, record.started = "running", now
+            elif now >= record.not_before and self._has_turn(record):
+                self._start(record, now)
                 actions.append(Action("start", record.job))
         return actions
 
@@ -105,13 +157,25 @@ class Supervisor:
             self._fail(record, failure, now)
 
     def job_ended(self, job: str, failure: Failure | None, now: float) -> None:
-        """Its last process has gone. `failure` is that of the job as a whole."""
+        """Its last process has gone. `failure` is that of the job as a whole.
+
+        The task is then "waiting" if another job of it is to follow.
+        """
         record = self.records[job]
         is_complete = len(record.ranks_done) == record.job.ranks
         if not record.is_stopping and (failure or not is_complete):
             self._fail(record, failure or Failure("ended without running all its ranks"), now)
-        record.ended = now
         record.state = "failed" if record.failure else "done" if is_complete else "stopped"
+        attempt = record.attempts[-1]
+        attempt.state, attempt.ended, attempt.failure = record.state, now, record.failure
+        if record.state == "done":
+            record.state = "done" if record.is_last_iteration else "waiting"
+            record.iteration, record.restarts_used = record.iteration + 1, 0
+        elif record.failure and self.will_restart(job):
+            record.state = "waiting"
+            record.restarts_used += 1
+            if record.failure.is_echo:  # What it echoes may yet be heard, and end the run.
+                record.not_before = now + OTHER_SECONDS
 
     def interrupted(self, signal_name: str, now: float) -> None:
         """The first interruption spares the archivers; a second does not."""
@@ -135,6 +199,21 @@ class Supervisor:
     def _in_state(self, state: State) -> list[Record]:
         return [record for record in self.records.values() if record.state == state]
 
+    def _has_turn(self, record: Record) -> bool:
+        job, records = record.job, self.records
+        due = record.iteration + (not job.leads)
+        return all(records[name].state == "done" for name in job.after) and all(
+            records[name].iteration >= due for name in job.follows
+        )
+
+    @staticmethod
+    def _start(record: Record, now: float) -> None:
+        last = record.attempts[-1] if record.attempts else None
+        number = last.number + 1 if last and last.iteration == record.iteration else 0
+        record.attempts.append(Attempt(record.iteration, number, now))
+        record.state, record.failure, record.stop_at = "running", None, None
+        record.is_stopping, record.ranks_done = False, set()
+
     def _yields_to_a_cause(self) -> bool:
         """An echo may be heard before the failure that it echoes."""
         if self.cause is None or self.cause.task is None:
@@ -146,15 +225,19 @@ class Supervisor:
         if not record.failure or failure.explains_more_than(record.failure):
             record.failure = failure
         failure = record.failure
+        self._stop_by(record, now + OTHER_SECONDS)
+        if self.will_restart(record.job.name):
+            return
         if self.cause is None or (self._yields_to_a_cause() and not failure.is_echo):
             self.cause = Cause("task", task=record.job.name)
-        self._stop_by(record, now + OTHER_SECONDS)
-        readers = self._downstream(record.job.name)
-        for other in self._in_state("running"):
-            # A reader that follows its writer down does not cut the other readers' time short.
-            if other.stop_at is None and not other.job.is_archiver:
-                is_reader = other.job.name in readers or failure.is_echo
-                other.stop_at = now + (READER_SECONDS if is_reader else OTHER_SECONDS)
+        # A reader that follows its writer down does not cut the other readers' time short.
+        others = [
+            r for r in self._in_state("running") if r.stop_at is None and not r.job.is_archiver
+        ]
+        readers = self._downstream(record.job.name) if others else set()
+        for other in others:
+            is_reader = other.job.name in readers or failure.is_echo
+            other.stop_at = now + (READER_SECONDS if is_reader else OTHER_SECONDS)
 
     def _downstream(self, name: str) -> set[str]:
         found = {name}

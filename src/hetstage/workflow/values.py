@@ -14,9 +14,14 @@ from hetstage._sizes import parse_size
 from hetstage._spec import check_name
 from hetstage.workflow import hostlist
 
-MAX_RANKS = 4096
+MAX_RANKS = 16384
+MAX_TASKS = 1024
 ARCHIVER_PREFIX = "archive."
+SOURCE_PREFIX = "source."
 SERVER_NAME = "staging.server"
+
+#: What `$copy` and `$iteration` are until their values are known. No other text has a NUL.
+COPY, ITERATION = "\0copy\0", "\0iteration\0"
 
 _SECONDS = {"": 1, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 
@@ -88,7 +93,7 @@ def _task_name(name: str) -> str:
     if not re.fullmatch(r"\w[\w.+-]{0,59}", name):
         remedy = "Use up to 60 letters, digits and any of _ . + -."
         raise ValueError(f"{name!r} cannot name a task and its log file. {remedy}")
-    if name.startswith(ARCHIVER_PREFIX) or name == SERVER_NAME:
+    if name.startswith((ARCHIVER_PREFIX, SOURCE_PREFIX)) or name == SERVER_NAME:
         raise ValueError(f"{name!r} is kept for hetstage's own processes. Rename the task.")
     return name
 
@@ -104,7 +109,7 @@ def _variable_name(name: str) -> str:
 def _environment_name(name: str) -> str:
     if not re.fullmatch(r"[^=\s]+", name):
         raise ValueError(f"{name!r} cannot name an environment variable. Write `NAME: value`.")
-    if re.fullmatch("HETSTAGE_(ADDRESS|RUN_DIR|TASK|RANKS?)", name):
+    if re.fullmatch("HETSTAGE_(ADDRESS|RUN_DIR|TASK|RANKS?|COPY|COPIES|ITERATION|ATTEMPT)", name):
         raise ValueError(f"hetstage sets {name} itself. Remove it.")
     return name
 
@@ -120,6 +125,9 @@ Filled = Annotated[str, Field(min_length=1)]
 Switch = Annotated[bool, _OR_TEXT]
 Count = Annotated[int, Field(ge=1, le=10**9), _OR_TEXT]
 RankCount = Annotated[int, Field(ge=1, le=MAX_RANKS), _OR_TEXT]
+CopyCount = Annotated[int, Field(ge=1, le=MAX_TASKS), _OR_TEXT]
+IterationCount = Annotated[int, Field(ge=1, le=100_000), _OR_TEXT]
+RestartCount = Annotated[int, Field(ge=0, le=1000), _OR_TEXT]
 ThreadCount = Annotated[int, Field(ge=1, le=256), _OR_TEXT]
 Rank = Annotated[int, Field(ge=0), _OR_TEXT]
 Ranks = Annotated[list[Rank], Field(min_length=1), ONE_OR_MANY, Also(("integer", "string"))]
