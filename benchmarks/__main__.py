@@ -7,6 +7,7 @@ from benchmarks import harness
 
 BENCHMARKS = (
     "exchange",
+    "fusion",
     "gpu",
     "kernels",
     "languages",

@@ -1,0 +1,5 @@
+import sys
+
+from benchmarks.fusion import main
+
+main(sys.argv[1:])
