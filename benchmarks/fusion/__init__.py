@@ -55,7 +55,7 @@ def describe_workflow(case: Case, methods: list[str], iterations: int, is_remote
     workflow = {
         "tasks": {
             "fine": task("fine", ["fine", "field"], {"coarse": None}),
-            "coarse": task("coarse", ["coarse"], {"fine": None, "field": None}),
+            "coarse": task("coarse", ["coarse"], {"fine": None, "field": {"window": 1}}),
         },
         "loops": {"coupling": {"tasks": ["fine", "coarse"], "count": iterations}},
         "staging": {"hosts": ["b"]} if is_remote else {},

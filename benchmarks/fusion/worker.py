@@ -44,7 +44,6 @@ class Staged:
     def read_field(self, fields: np.ndarray) -> None:
         for step, field in enumerate(fields, iteration * len(fields)):
             self._stage.get("field", step, out=field)
-        self._stage.release("field", step)
 
 
 class Files:

@@ -121,7 +121,7 @@ def test_a_service_that_has_lost_the_run_says_so(lasting):
     before = failed.summary
     lasting.hetstage("stop", "service", "--discard")
     shutil.rmtree(lasting.path / "service")
-    assert before["service"]["run"] in refused(lasting, "--resume", "run")
+    assert "no longer knows this run" in refused(lasting, "--resume", "run")
     assert failed.summary == before
 
 
