@@ -115,6 +115,13 @@ CASES = {
         "1 of 10 steps",
         "tasks: {ana: {reads: {u: {queue: 6}}}}",
     ),
+    "a reader that starts late": (
+        [*PUTS, *GETS, hold(4, 1), *(hold(step, 0.01) for step in range(5, 10))],
+        {},
+        "held",
+        "6 of 10 steps",
+        "tasks: {ana: {reads: {u: {queue: 6}}}}",
+    ),
     "no memory": (
         [*PUTS, *GETS, hold(5, 1, ""), memory(0, 3 * MIB)],
         {},

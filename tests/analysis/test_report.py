@@ -54,7 +54,6 @@ def awkward_run(folder):
         {"sim": 3, AWKWARD: {"status": "failed", "failure": failure}},
         **{"name": AWKWARD, "params": {"p": AWKWARD}, "warnings": [AWKWARD], "variables": {}},
         status="failed",
-        run_dir=str(folder),
         cause=cause | {"output": [f"\x1b[31m{AWKWARD}\x1b[0m\udcff"]},
     )
 

@@ -87,6 +87,13 @@ def test_the_tables_agree_with_the_summary(run):
     assert run.memory["used_bytes"].max() == run.summary["stats"]["peak_resident_bytes"]
 
 
+def test_every_call_lies_within_its_tasks_time(run):
+    calls = run.transfers.join(run.tasks.add_suffix("_of_task"), on="task")
+    assert (calls["start"] > calls["start_of_task"]).all()
+    ends = calls["start_of_task"] + calls["seconds_of_task"]
+    assert (calls["start"] + calls["seconds"] < ends + 0.002).all()
+
+
 def test_it_knows_who_held_the_writer_and_what_was_converted_twice(run):
     assert set(run.holds["reader"]) == {"a"}
     assert set(run.waits.query("cause == 'queue'")["waited_for"]) == {"a"}
@@ -114,6 +121,32 @@ def test_a_failure_is_raised_with_its_cause_and_the_results(tmp_path, capsys):
         hs.run(project_in(tmp_path), {"end": "1/0"}, run_dir=tmp_path / "run", follow=True)
     assert error.value.run.tasks.loc["sim", ["status", "puts"]].tolist() == ["failed", 12]
     assert re.search(r"(?s)sim running.*sim \| .*loud: false.*sim failed", capsys.readouterr().out)
+
+
+def test_a_resumed_run_with_a_loop_and_copies_is_one_run(tmp_path):
+    (tmp_path / "step.py").write_text(
+        "import os, sys, hetstage as hs\n"
+        "if sys.argv[1] == '1' and not os.path.exists('mended'): sys.exit(3)\n"
+        "hs.connect().put('u', [1.0], int(sys.argv[1]))\n"
+    )
+    (tmp_path / "workflow.yaml").write_text("""
+        staging: {service: service}
+        tasks:
+          sim: {command: python step.py $iteration, writes: [u]}
+          look: {command: "true", copies: 2, after: [twice]}
+        loops: {twice: {tasks: [sim], count: 2}}
+        """)
+    try:
+        failed = hs.run(tmp_path, run_dir=tmp_path / "run", check=False)
+        assert "(iteration 1)" in failed.cause and "--resume" in failed.cause
+        (tmp_path / "mended").touch()
+        run = hs.run(tmp_path, run_dir=failed.path, resume=True)
+    finally:
+        subprocess.run([sys.executable, "-m", "hetstage", "stop", tmp_path / "service"], check=True)
+    assert run.tasks["jobs"].to_dict() == {"sim": 3, "look.0": 1, "look.1": 1}
+    assert run.transfers["step"].tolist() == [0, 1]
+    assert run.transfers["start"][0] < run.summary["resumed"][0] < run.transfers["start"][1]
+    assert run.report().read_text().count('class="edge after"') == 1
 
 
 def test_a_faulty_call_starts_nothing(tmp_path, monkeypatch):

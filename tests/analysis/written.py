@@ -37,7 +37,8 @@ def write_trace(file, events, epoch=1000.0):
 
 def written(folder, events, tasks=None, policy="sahr", reading=None, **summary):
     """A run of ten seconds, in which 'sim' writes 'u' for 'ana'. `tasks` are ranks, or entries."""
-    job = {"status": "done", "jobs": [{"start_seconds": 0, "end_seconds": 10}], "ranks": 1}
+    jobs = [{"start_seconds": 0, "end_seconds": 10, "attempt": 0}]
+    job = {"status": "done", "jobs": jobs, "ranks": 1, "loop": None}
     tasks = {
         name: job | (task if isinstance(task, dict) else {"ranks": task})
         for name, task in (tasks or {"sim": 1, "ana": 1}).items()
@@ -46,6 +47,7 @@ def written(folder, events, tasks=None, policy="sahr", reading=None, **summary):
     summary = {
         **{"format_version": 1, "name": "written", "params": {}, "status": "done", "cause": None},
         **{"epoch": 1000.0, "seconds": 10.0, "stats": {}, "servers": [], "warnings": []},
+        "service": None,
         "tasks": tasks,
         "variables": {"u": {"writers": ["sim"], "readers": {"ana": reader}, "steps_complete": 10}},
     } | summary

@@ -45,6 +45,7 @@ def run(
     *,
     run_dir: str | os.PathLike[str] | None = None,
     hosts: str | None = None,
+    resume: bool = False,
     follow: bool = False,
     quiet: bool = False,
     check: bool = True,
@@ -57,6 +58,7 @@ def run(
         params: Values for the file's `params`.
         run_dir: The run's folder; by default `runs/NAME-TIME`.
         hosts: As `--hosts`.
+        resume: Go on with the run in `run_dir`, as `--resume` does.
         follow: Print the tasks' output as well as log it.
         quiet: Print no progress. Warnings are still printed.
         check: Raise `RunFailed` if the run fails.
@@ -64,7 +66,7 @@ def run(
     _runs()  # A missing package is better found before the run than after it.
     from hetstage.analysis.runs._launch import launch
 
-    summary = launch(Path(file), params or {}, run_dir, hosts, follow, quiet)
+    summary = launch(Path(file), params or {}, run_dir, hosts, follow, quiet, resume)
     if summary["status"] == "interrupted":
         raise KeyboardInterrupt(f"the run was stopped. Its results are in {summary['run_dir']}")
     loaded = load_run(summary["run_dir"])

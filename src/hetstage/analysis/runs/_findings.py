@@ -19,6 +19,8 @@ _NOTABLE = 0.05
 _LARGE = 0.2
 _LONGEST_BACKLOG = 32
 _MOST_OF_A_KIND = 4
+# Users can change nothing in these.
+_OWN_TASKS = ("archive.", "source.")
 
 
 @dataclass(frozen=True)
@@ -88,7 +90,8 @@ def _costs(
     `least`; and both in words."""
     sums = calls.groupby(["task", *keys, "rank"], observed=True)[column].sum()
     for names, seconds in sums.groupby(["task", *keys], observed=True).mean().items():
-        if (share := _share(tables, names[0], seconds)) >= least:
+        share = _share(tables, names[0], seconds)
+        if share >= least and not names[0].startswith(_OWN_TASKS):
             yield names, seconds, f"{duration(seconds)}, {percent(share)} of its time"
 
 
@@ -128,7 +131,10 @@ def _relief(tables: Tables, holds: pd.DataFrame, span: float, steps: float) -> t
     firsts = holds.drop_duplicates("step")
     stretches = firsts["seconds"].groupby((firsts["step"].diff() > every).cumsum()).sum()
     backlog = math.ceil(min(stretches.max() / free, 1) * wanted)
-    if 2 * len(firsts) <= wanted - queue and backlog <= _LONGEST_BACKLOG:
+    # A reader that starts late has one long hold, and then short ones while it catches up.
+    lengths = np.sort(firsts["seconds"])[::-1].cumsum()
+    long_holds = np.searchsorted(lengths, 0.8 * lengths[-1]) + 1
+    if 2 * long_holds <= wanted - queue and backlog <= _LONGEST_BACKLOG:
         advice = "It keeps up most of the time, so a longer queue would bridge the delays."
         return advice, _reading(tables, reader, variable, "queue", queue + backlog)
 
@@ -261,7 +267,7 @@ def _waiting(tables: Tables) -> Iterator[Finding]:
     for (task, writers), seconds, cost in _costs(tables, starved, "seconds", 0.5, "waited_for"):
         # If the writer was held back, the cause lies with another reader.
         held = _union_seconds(tables.holds[tables.holds["writer"].isin(writers.split(", "))])
-        if held < _LARGE * seconds and not task.startswith("archive."):
+        if held < _LARGE * seconds:
             whom = listed(writers.split(", "))
             advice = f"The run is no quicker than {whom}, so that is where more `ranks` would help."
             yield Finding("idle", f"{task!r} waited {cost}, for {whom}.", advice)

@@ -10,8 +10,8 @@ from hetstage.analysis.runs._words import counted
 
 MOST_NODES = 200
 
-_WIDTH, _HEIGHT, _GAP_X, _GAP_Y = 156, 48, 64, 18
-_LETTERS = 18
+_WIDTH, _HEIGHT, _GAP_X, _GAP_Y = 164, 48, 64, 18
+_LETTERS = 17
 _WORST_FIRST = ("failed", "killed", "stopped", "running", "not started", "waiting", "done", "")
 
 
@@ -111,10 +111,14 @@ def _connect(tables: Tables, hot: set[tuple[str, str]]) -> tuple[list[Node], Edg
         holders = [of_task.get(task) for variable, task in hot if variable in names]
         edges |= {(writer, node): "" for writer in writers}
         edges |= {(node, reader): "hot" if reader in holders else "" for reader in readers}
-    for name, task in tables.record.settings.get("tasks", {}).items():
-        for earlier in task.get("after", []):
-            if name in grouped and earlier in grouped:
-                edges[of_task[grouped[earlier][0]], of_task[grouped[name][0]]] = "after"
+    settings = tables.record.settings
+    # A name stands for a task, an ensemble, or a loop, which ends with its last task.
+    named = of_task | {name: of_task[members[0]] for name, members in grouped.items()}
+    lasts = {name: loop["tasks"][-1] for name, loop in settings.get("loops", {}).items()}
+    for name, task in settings.get("tasks", {}).items():
+        for earlier in (lasts.get(other, other) for other in task.get("after", [])):
+            if name in named and earlier in named and named[earlier] is not named[name]:
+                edges[named[earlier], named[name]] = "after"
     return nodes, edges
 
 

@@ -48,12 +48,13 @@ def launch(
     hosts: str | None,
     follow: bool,
     quiet: bool,
+    resume: bool,
 ) -> Summary:
     overrides = {name: _as_text(name, value) for name, value in params.items()}
-    return runner.run(
-        WorkflowFile(file, hosts),
-        overrides,
-        None if run_dir is None else Path(run_dir),
-        _Progress(quiet),
-        (lambda task, line: _say(f"{task} | {line}")) if follow else None,
-    )
+    folder, progress = None if run_dir is None else Path(run_dir), _Progress(quiet)
+    echo = (lambda task, line: _say(f"{task} | {line}")) if follow else None
+    if not resume:
+        return runner.run(WorkflowFile(file, hosts), overrides, folder, progress, echo)
+    if folder is None:
+        raise ValueError("resume=True needs the run to go on with. Give its `run_dir`.")
+    return runner.resume(folder, file, hosts, overrides, progress, echo)

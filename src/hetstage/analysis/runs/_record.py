@@ -14,6 +14,7 @@ from rich.text import Text
 from hetstage.analysis.runs._trace import CALLS, OUTSIDE, read_trace
 from hetstage.errors import WorkflowError
 from hetstage.workflow.folder import RunFolder
+from hetstage.workflow.outcome import casualties, first_cause, resume_hint
 from hetstage.workflow.summary import FORMAT_VERSION, Summary
 
 Span = tuple[float, float]
@@ -53,23 +54,20 @@ class Record:
 
     def cause(self) -> list[str]:
         """Why the run ended early: a headline, and then details. Empty if it did not."""
-        if not (cause := self.summary["cause"]):
-            return [_KILLED] if self.status == "killed" else []
-        first, *rest = cause["text"].splitlines() or [""]
-        if cause["kind"] == "task":
-            rank = "" if cause["rank"] is None else f" rank {cause['rank']}"
-            first = f"Task {cause['task']!r}{rank} {first}"
-        elif cause["kind"] == "deadlock":
-            first, rest = "The tasks wait for each other", [first, *rest]
-        elif cause["kind"] == "interrupt":
-            first = f"Interrupted by {first}"
+        if self.summary["cause"]:
+            launched = {
+                name: task for name, task in self.summary["tasks"].items() if task["status"]
+            }
+            lines = [*first_cause(self.summary), *casualties(self.summary | {"tasks": launched})]
+        elif self.status == "killed":
+            lines = [_KILLED]
         else:
-            first = f"The staging server {first}"
-        log = [f"Its log: {self.folder / cause['log']}"] if cause["log"] else []
-        return [Text.from_ansi(line).plain for line in (first, *rest, *cause["output"], *log)]
+            return []
+        lines += resume_hint(self.summary)
+        return [Text.from_ansi(line).plain for line in "\n".join(lines).splitlines()]
 
 
-_KILLED = "The launcher was killed, or its host went down, before the run had ended"
+_KILLED = "The launcher was killed, or its host went down, before the run had ended."
 
 
 def read_record(path: Path) -> Record:
@@ -88,6 +86,7 @@ def read_record(path: Path) -> Record:
     except (OSError, ValueError, yaml.YAMLError) as error:
         raise WorkflowError(f"cannot read the run in {folder.path}: {error}") from None
     summary = summary or _bare_summary(folder.path.name if is_run else path.name, is_run)
+    summary["run_dir"] = str(folder.path)  # It may have been moved.
     if epoch is not None:
         rows["start"] += epoch - summary.get("epoch", epoch)
     status = summary["status"]
@@ -97,7 +96,7 @@ def read_record(path: Path) -> Record:
     ends = [summary["seconds"], *(work["start"] + work["wait"] + work["copy"]).nlargest(1)]
     if status == "running" and "epoch" in summary:
         ends.append(time.time() - summary["epoch"])
-    _add_strangers(summary, work)
+    summary["tasks"] |= _strangers(work[~work["task"].isin(summary["tasks"])])
     return Record(folder.path, summary, settings or {}, rows, status, max(ends))
 
 
@@ -131,6 +130,7 @@ def _bare_summary(name: str, is_run: bool) -> Summary:
         "status": "running" if is_run else "done",
         "seconds": 0.0,
         "cause": None,
+        "service": None,
         "tasks": {},
         "variables": {},
         "stats": {},
@@ -139,13 +139,14 @@ def _bare_summary(name: str, is_run: bool) -> Summary:
     }
 
 
-def _add_strangers(summary: Summary, calls: pd.DataFrame) -> None:
-    """Enters the tasks that only the trace knows, as running from their first call to the last."""
-    calls = calls[~calls["task"].isin(summary["tasks"])]
+def _strangers(calls: pd.DataFrame) -> dict[str, dict[str, Any]]:
+    """The tasks that only the trace knows, as running from their first call to the last."""
+    tasks = {}
     for task, own in calls.groupby("task", observed=True):
         start, end = own["start"].min(), (own["start"] + own["wait"] + own["copy"]).max()
-        summary["tasks"][task] = {
+        tasks[task] = {
             "status": "",
             "ranks": own["rank"].nunique() if task == OUTSIDE else int(own["rank"].max()) + 1,
             "jobs": [{"start_seconds": float(start), "end_seconds": float(end)}],
         }
+    return tasks

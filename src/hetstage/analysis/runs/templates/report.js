@@ -247,7 +247,11 @@ function addGroup(parent, { name, rows }) {
     }
     const stride = pitch() >= 14 ? 1 : 10 ** Math.ceil(Math.log10(14 / pitch()));
     for (let index = 0; rows.length > 1 && index < rows.length; index += stride) {
-      const label = add(side, "span", { textContent: timeline.rows[rows[index]][1].split(" ")[1] });
+      const [task, rank] = timeline.rows[rows[index]];
+      const own = timeline.tasks[task].name;
+      const copy = own.startsWith(`${name}.`) ? own.slice(name.length + 1) : "";
+      const textContent = `${copy && `${copy} · `}${rank.split(" ")[1]}`;
+      const label = add(side, "span", { textContent });
       label.style.top = `${top + index * pitch() + Math.max(pitch() - 14, 0) / 2}px`;
     }
   };
