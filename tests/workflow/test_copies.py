@@ -133,3 +133,30 @@ def test_an_external_variable_comes_from_outside(project):
             stage.put("u", 10 * step, step)
     run = project.finish(process)
     assert (run.status, run.lines("read")) == (0, ["[0, 10, 20]"])
+
+
+@pytest.mark.full
+def test_a_restarted_copy_takes_up_the_shared_step_that_it_had(project):
+    project.programs(
+        sim="for step in range(12): stage.put('u', step, step)",
+        work="""
+        for step in stage.steps("u"):
+            if step == 5 and not os.path.exists("failed"):
+                mark("failed")
+                sys.exit(1)
+            stage.put("squares", stage.get("u", step) ** 2, step)
+        """,
+        collect="print([int(stage.get('squares', step)) for step in stage.steps('squares')])",
+    )
+    run = project.run("""
+        tasks:
+          sim: {command: python sim.py, writes: u}
+          work:
+            command: python work.py
+            copies: 3
+            restarts: 1
+            reads: {u: {share: true}}
+            writes: squares
+          collect: {command: python collect.py, reads: squares}
+        """)
+    assert run.lines("collect") == [str([step**2 for step in range(12)])]

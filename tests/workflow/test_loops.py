@@ -174,3 +174,18 @@ def test_running_tasks_may_form_a_cycle(project, crashes):
         data: {x: {queue: 1}, y: {queue: 1}}
         """)
     assert run.lines("a") == ["254"]
+
+
+def test_a_source_is_the_initial_state_of_a_variable_that_is_written_too(project):
+    np.save(project.path / "start.npy", [1, 2])
+    project.programs(a="stage.put('u', stage.get('u', iteration) * 2, iteration + 1)")
+    run = project.run("""
+        tasks:
+          a: {command: python a.py, reads: {u: {window: 1}}, writes: u}
+        loops:
+          again: {tasks: a, count: 2}
+        data:
+          u: {source: start.npy, archive: u.h5}
+        """)
+    with h5py.File(run.folder / "u.h5") as archive:
+        assert [list(archive[f"u/{step}"]) for step in range(3)] == [[1, 2], [2, 4], [4, 8]]

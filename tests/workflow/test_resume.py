@@ -1,8 +1,12 @@
 """Runs on a persistent service, and `--resume`."""
 
 import json
+import random
+import shlex
 import shutil
 import signal
+import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 import h5py
@@ -87,6 +91,9 @@ def test_a_failed_run_goes_on_with_what_has_been_mended(lasting):
     again = lasting.hetstage("run", "--resume", "run")
     assert (again.status, again.lines("a")) == (0, ["1", "11", "111"])
     assert "nothing to resume" in again.err
+    (run.folder / "summary.json").unlink()  # As if the launcher had died at the very end.
+    assert lasting.hetstage("run", "--resume", "run").status == 0
+    assert set(run.states.values()) == {"done"}
 
 
 @pytest.mark.parametrize(
@@ -123,6 +130,14 @@ def test_a_service_that_has_lost_the_run_says_so(lasting):
     shutil.rmtree(lasting.path / "service")
     assert "no longer knows this run" in refused(lasting, "--resume", "run")
     assert failed.summary == before
+
+
+@pytest.mark.full
+def test_a_new_run_in_the_folder_says_how_to_free_an_unfinished_one(lasting):
+    workflow = "staging: {service: service, memory: 64MiB}\ntasks: {a: {command: %s}}"
+    lasting.run(workflow % "'false'", status=1)
+    command = lasting.run(workflow % "echo").err.partition("until: hetstage ")[2]
+    assert lasting.hetstage(*shlex.split(command)).status == 0
 
 
 def test_one_workflow_reads_what_another_has_left(lasting):
@@ -180,3 +195,30 @@ def test_a_journal_that_is_not_understood_is_named(tmp_path, old, new, expected)
     folder.progress.write_text(SAMPLE.read_text().replace(old, new))
     with pytest.raises(WorkflowError, match=expected):
         Progress(folder)
+
+
+@pytest.mark.full
+@pytest.mark.timeout(600)
+def test_killing_the_launcher_at_random_moments_changes_no_result(lasting):
+    lasting.write("go", "")
+    journal, chance = lasting.path / "run" / "progress.jsonl", random.Random(5)
+    process = lasting.launch(WORKFLOW, "--set", "count=6")
+    size = 0
+
+    def has_moved():
+        lines = journal.read_bytes()[size:].count(b"\n") if journal.exists() else 0
+        return lines > 2 or process.poll() is not None
+
+    while True:
+        lasting.until(has_moved)
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(chance.uniform(0, 1))
+        process.kill()
+        run = lasting.finish(process)
+        if run.status != -signal.SIGKILL:
+            break
+        size = journal.stat().st_size
+        process = lasting.start("run", "--resume", "run")
+    assert run.status == 0, run.out + run.err
+    assert len(run.summary["resumed"]) > 3
+    assert archived(run) == {step: 2 ** (step + 2) - 1 for step in range(6)}

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import shlex
 import signal
 import threading
 import time
@@ -56,6 +57,8 @@ def run(
             folder = RunFolder(path)
             stack.enter_context(folder.claim())
             state = _state(file.resolve(overrides, path), folder)
+            if text := _abandoned(folder):
+                observer.warn(text)
             renamed = folder.clear(state.plan.archives.values())
             folder.resolved.write_text(dump(state.workflow), encoding="utf-8")
             processes = stack.enter_context(_processes(state))
@@ -104,7 +107,12 @@ def resume(
                 observer.warn(text)
             processes = stack.enter_context(_processes(state))
         servers, control = stack.enter_context(_staging(state, processes, observer))
-        _declare(control, state)
+        try:
+            _declare(control, state)
+        except WorkflowError:
+            # The service forgets a run that has ended well. Its launcher may have died just then.
+            if not state.supervisor.is_finished:
+                raise
         journal = Journal(folder.progress, past.size_bytes)
         with _preparing("Make room in its folder."):
             journal.note(_launcher(file, overrides, state))
@@ -152,6 +160,16 @@ def _finished(folder: RunFolder) -> Summary | None:
         summary: Summary = json.loads(folder.summary.read_bytes())
         if summary["status"] == "done":
             return summary
+    return None
+
+
+def _abandoned(folder: RunFolder) -> str | None:
+    """A warning, if a new run takes the folder of one that could have been resumed."""
+    with suppress(WorkflowError):
+        if not _finished(folder):
+            header = Progress(folder).header
+            command = shlex.join(["hetstage", "delete", header.service, "--run", header.run])
+            return f"this replaces an unfinished run, whose data stays staged until: {command}"
     return None
 
 
