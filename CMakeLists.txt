@@ -65,6 +65,7 @@ target_link_libraries(_engine PRIVATE hetstage_client hetstage_server)
 target_compile_options(_engine PRIVATE -O2)
 
 add_subdirectory(csrc/capi)
+add_subdirectory(csrc/storage/paging)
 add_subdirectory(csrc/kokkos)
 
 install(DIRECTORY workflows DESTINATION hetstage

@@ -17,6 +17,7 @@ BENCHMARKS = (
     "report",
     "service",
     "simulation",
+    "storage",
     "tracing",
 )
 

@@ -3,16 +3,19 @@
 #   hetstage::hetstage  hetstage.h and libhetstage.so
 #   hetstage::fortran   `use hetstage`, compiled by your compiler; if Fortran is enabled by then
 #   hetstage::kokkos    Kokkos_StagingSpace.hpp, with the Kokkos that find_package finds
+#   hetstage::ummap     ummap.h and libummap.so
 
 get_filename_component(hetstage_PREFIX "${CMAKE_CURRENT_LIST_DIR}/../../.." ABSOLUTE)
 
-if(NOT TARGET hetstage::hetstage)
-  add_library(hetstage::hetstage SHARED IMPORTED)
-  set_target_properties(hetstage::hetstage PROPERTIES
-                        IMPORTED_LOCATION "${hetstage_PREFIX}/lib/libhetstage.so"
-                        IMPORTED_SONAME libhetstage.so
-                        INTERFACE_INCLUDE_DIRECTORIES "${hetstage_PREFIX}/include")
-endif()
+foreach(hetstage_library hetstage ummap)
+  if(NOT TARGET hetstage::${hetstage_library})
+    add_library(hetstage::${hetstage_library} SHARED IMPORTED)
+    set_target_properties(hetstage::${hetstage_library} PROPERTIES
+                          IMPORTED_LOCATION "${hetstage_PREFIX}/lib/lib${hetstage_library}.so"
+                          IMPORTED_SONAME lib${hetstage_library}.so
+                          INTERFACE_INCLUDE_DIRECTORIES "${hetstage_PREFIX}/include")
+  endif()
+endforeach()
 
 # A .mod file suits only the compiler that made it, so the module comes as source.
 if(CMAKE_Fortran_COMPILER_LOADED AND NOT TARGET hetstage::fortran)

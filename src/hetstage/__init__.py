@@ -12,6 +12,7 @@ from hetstage.errors import (
     ServiceUnavailable,
     StageTimeout,
     StagingFull,
+    StorageError,
     WorkflowError,
 )
 from hetstage.plugins import reorg
@@ -31,6 +32,7 @@ __all__ = [
     "StageTimeout",
     "StagingFull",
     "StepInfo",
+    "StorageError",
     "VariableInfo",
     "WorkflowError",
     "connect",

@@ -18,8 +18,7 @@ def element_type(dtype: np.dtype[Any]) -> _engine.ElementType:
             f"dtype {dtype} has no fixed size. Use numbers, fixed-width strings, or records of "
             "those; a ragged list needs an array for each row."
         )
-    described = _describe(dtype)
-    text = described if isinstance(described, str) else json.dumps(described)
+    text = text_of(dtype)
     try:
         faithful = dtype_of(text) == dtype
     except (TypeError, ValueError):
@@ -33,6 +32,11 @@ def element_type(dtype: np.dtype[Any]) -> _engine.ElementType:
         field, offset = find_field(dtype, name)
         members.append({"name": name, "offset_bytes": offset, "size_bytes": field.itemsize})
     return _engine.ElementType(text=text, size_bytes=dtype.itemsize, members=members)
+
+
+def text_of(dtype: np.dtype[Any]) -> str:
+    described = _describe(dtype)
+    return described if isinstance(described, str) else json.dumps(described)
 
 
 @lru_cache(maxsize=256)

@@ -41,3 +41,7 @@ class RunFailed(HetstageError):
 
 class PluginError(HetstageError):
     """A reorganization plugin raised. The message has its traceback."""
+
+
+class StorageError(HetstageError, OSError):
+    """The storage behind a map is full, faulty or out of reach. `errno` says which."""

@@ -1,0 +1,3 @@
+from benchmarks.storage import main
+
+main()

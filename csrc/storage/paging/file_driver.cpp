@@ -1,0 +1,191 @@
+// A range of a file or block device.
+
+#include <fcntl.h>
+#include <linux/fs.h>
+#include <sys/ioctl.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+
+#include <atomic>
+#include <climits>
+#include <mutex>
+
+#include "storage/paging/driver.hpp"
+#include "wire/descriptor.hpp"
+
+namespace hetstage::paging {
+namespace {
+
+/// The disk is set to work after this much, so that a sync finds little left to wait for.
+constexpr std::size_t write_behind_bytes = 8 << 20;
+
+std::string name_of(int fd) {
+  char path[PATH_MAX];
+  const auto size = ::readlink(text("/proc/self/fd/", fd).c_str(), path, sizeof path);
+  return size > 0 ? text("'", std::string(path, size), "'") : text("descriptor ", fd);
+}
+
+class FileDriver final : public Driver, public std::enable_shared_from_this<FileDriver> {
+ public:
+  FileDriver(const ummap_storage& storage, const Needs& needs)
+      : fd_(::fcntl(storage.fd, F_DUPFD_CLOEXEC, 3)), offset_(storage.offset) {
+    if (!fd_ || ::fstat(fd_.get(), &identity_) < 0) {
+      const int code = errno;
+      fail(code, "cannot use descriptor ", storage.fd, ": ", reason(code), ". Pass an open file.");
+    }
+    name_ = name_of(fd_.get());
+    if (offset_ < 0 || __builtin_add_overflow(offset_, needs.size_bytes, &end_)) {
+      fail(EINVAL, "the offset ", offset_, " is out of range. Use one from 0.");
+    }
+    check_access(needs);
+    const off_t size = file_size();
+    const bool may_grow = needs.writes && S_ISREG(identity_.st_mode) &&
+                          (!needs.reads || ((storage.flags & UMMAP_CREATE) && size <= offset_));
+    if (size < end_ && !may_grow) {
+      fail(EINVAL, name_, " has ", size, " bytes, but the map ends at byte ", end_,
+           ". Check the size and the offset, or use another file.");
+    }
+    if (needs.writes && S_ISREG(identity_.st_mode) && !(storage.flags & UMMAP_SPARSE)) reserve();
+    // ftruncate could undo the work of a process that maps a later part of the same file.
+    if (size < end_ && ::fallocate(fd_.get(), 0, end_ - 1, 1) < 0 &&
+        (errno != EOPNOTSUPP || ::pwrite(fd_.get(), "", 1, end_ - 1) < 0)) {
+      cannot("extend", errno);
+    }
+  }
+
+  void read(Range range, std::byte* to) override {
+    check_intact();
+    transfer(::pread, "read", range, to);
+  }
+
+  void write(Range range, const std::byte* from) override {
+    check_intact();
+    check_length();  // Or the write would turn what was cut off into zeros.
+    transfer(::pwrite, "write", range, from);
+    if (!direct_ && (unflushed_bytes_ += range.size) >= write_behind_bytes &&
+        !behind_.exchange(true)) {
+      quiet_thread([self = shared_from_this()] {
+        do self->flush_cache();
+        while (self->unflushed_bytes_ >= write_behind_bytes);
+        self->behind_ = false;
+      }).detach();
+    }
+  }
+
+  void flush() override {
+    check_length();
+    flush_cache();
+    check_intact();
+  }
+
+  bool collides_with(const Driver& other) const override {
+    const auto* file = dynamic_cast<const FileDriver*>(&other);
+    return file && file->identity_.st_dev == identity_.st_dev &&
+           file->identity_.st_ino == identity_.st_ino && file->offset_ != offset_ &&
+           file->offset_ < end_ && offset_ < file->end_;
+  }
+
+  std::size_t unit_bytes() const override { return 1; }
+  bool is_file() const override { return true; }
+
+ private:
+  [[noreturn]] void cannot(const char* verb, int code) const {
+    const bool full = code == ENOSPC || code == EDQUOT;
+    fail(code, "cannot ", verb, " ", name_, ": ", reason(code), ". ",
+         full ? "Make room there, or use another file system." : "Check the file and its device.");
+  }
+
+  /// The kernel reports a lost write once, to one caller, and then forgets the pages.
+  void flush_cache() {
+    const std::lock_guard lock(flushing_);
+    unflushed_bytes_ = 0;
+    if (!lost_ && ::fdatasync(fd_.get()) < 0) lost_ = errno;
+  }
+
+  void check_access(const Needs& needs) {
+    if (!S_ISREG(identity_.st_mode) && !S_ISBLK(identity_.st_mode)) {
+      fail(ENODEV, name_, " cannot be mapped. Use a regular file or a block device.");
+    }
+    const int flags = ::fcntl(fd_.get(), F_GETFL);
+    const int mode = flags & O_ACCMODE;
+    if (mode == O_WRONLY || (flags & O_PATH) || (needs.writes && mode != O_RDWR)) {
+      fail(EACCES, name_, " is not open for ", needs.writes ? "reading and writing" : "reading",
+           ". Open it with ", needs.writes ? "O_RDWR, or map it read-only." : "O_RDONLY.");
+    }
+    if (needs.writes && (flags & O_APPEND)) {
+      fail(EACCES, name_, " is open for appending. Open it without O_APPEND.");
+    }
+    direct_ = flags & O_DIRECT;
+    if (direct_ && (offset_ | end_) % page_bytes() != 0) {
+      fail(EINVAL, name_, " is open for direct I/O. Map whole pages of it, or use the page cache.");
+    }
+  }
+
+  off_t file_size() const {
+    struct stat now;
+    if (::fstat(fd_.get(), &now) < 0) cannot("examine", errno);
+    if (S_ISBLK(now.st_mode) && ::ioctl(fd_.get(), BLKGETSIZE64, &now.st_size) < 0) {
+      cannot("examine", errno);
+    }
+    return now.st_size;
+  }
+
+  void check_intact() const {
+    if (lost_) {
+      fail(lost_, name_, " has lost writes: ", reason(lost_), ". Do not trust what is in it.");
+    }
+  }
+
+  void check_length() const {
+    if (file_size() < end_) cut_short();
+  }
+
+  [[noreturn]] void cut_short() const {
+    fail(EIO, name_, " has been cut to ", file_size(), " bytes, but its map ends at byte ", end_,
+         ". Leave a file's size alone while it is mapped.");
+  }
+
+  void reserve() const {
+    // A fallocate that fails keeps what it got, and would leave the disk full for everyone.
+    struct statvfs disk;
+    const off_t lacking = end_ - offset_ - identity_.st_blocks * 512;
+    if (::fstatvfs(fd_.get(), &disk) == 0 && disk.f_blocks > 0 &&
+        lacking > static_cast<off_t>(disk.f_bavail * disk.f_frsize)) {
+      cannot(text("set ", end_ - offset_, " bytes aside for").c_str(), ENOSPC);
+    }
+    if (::fallocate(fd_.get(), FALLOC_FL_KEEP_SIZE, offset_, end_ - offset_) < 0 &&
+        errno != EOPNOTSUPP) {
+      cannot("set space aside for", errno);
+    }
+  }
+
+  template <class Call, class Byte>
+  void transfer(Call call, const char* verb, Range range, Byte* data) const {
+    for (std::size_t done = 0; done < range.size;) {
+      const auto moved =
+          call(fd_.get(), data + done, range.size - done, offset_ + range.start + done);
+      if (moved == 0) cut_short();
+      if (moved < 0 && errno != EINTR) cannot(verb, errno);
+      if (moved > 0) done += moved;
+    }
+  }
+
+  Descriptor fd_;
+  std::string name_;
+  struct stat identity_;
+  off_t offset_;
+  off_t end_ = 0;
+  bool direct_ = false;
+  std::atomic<std::size_t> unflushed_bytes_ = 0;
+  std::atomic<bool> behind_ = false;  ///< A thread is flushing behind the writes.
+  std::mutex flushing_;
+  std::atomic<int> lost_ = 0;
+};
+
+}  // namespace
+
+std::shared_ptr<Driver> open_file(const ummap_storage& storage, const Needs& needs) {
+  return std::make_shared<FileDriver>(storage, needs);
+}
+
+}  // namespace hetstage::paging

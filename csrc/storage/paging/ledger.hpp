@@ -1,0 +1,61 @@
+#pragma once
+
+#include <memory>
+
+#include "storage/paging/basics.hpp"
+#include "storage/paging/settings.hpp"
+#include "wire/descriptor.hpp"
+
+namespace hetstage::paging {
+
+/// This process' part in the node's limit. All who have the same user, limit and group keep their
+/// accounts in one file of shared memory.
+///
+/// A member holds a record lock on its account, which the kernel drops at its death and which no
+/// forked child inherits. No member waits for another to make room, as that one may be stopped.
+///
+/// Not thread-safe, but for `await_bell`.
+class Ledger {
+ public:
+  explicit Ledger(const Settings& settings);
+  /// The last to leave removes the file. One who has left can go on, but no longer counts.
+  void leave();
+
+  void publish(std::size_t resident_bytes);
+  /// What this process is entitled to.
+  std::size_t share_bytes() const;
+  /// What it may have if nobody else needs any.
+  std::size_t ceiling_bytes() const;
+  /// Whether it may have this much now. If not, those who have more than their share are told.
+  bool admits(std::size_t resident_bytes);
+  /// What it should shrink to, for the sake of others. Each call for help is answered once.
+  std::size_t goal_bytes(std::size_t resident_bytes);
+
+  /// Changes whenever goals may have.
+  std::uint32_t bell() const;
+  void await_bell(std::uint32_t heard, bool briefly) const;
+
+ private:
+  struct Book;
+  struct Unmap {
+    void operator()(Book* book) const;
+  };
+
+  void open_book();
+  bool lock(std::size_t account, int command, short type) const;
+  void forget_the_dead();
+  std::size_t allowance_bytes() const;
+  void ring();
+
+  std::size_t limit_bytes_;
+  bool dynamic_;
+  std::string path_;
+  Descriptor file_;
+  std::unique_ptr<Book, Unmap> book_;
+  std::size_t mine_ = 0;
+  std::uint32_t calls_answered_ = 0;
+  Clock::time_point next_call_;
+  Clock::time_point next_census_;
+};
+
+}  // namespace hetstage::paging

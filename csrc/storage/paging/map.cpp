@@ -1,0 +1,266 @@
+#include "storage/paging/map.hpp"
+
+#include "storage/paging/work.hpp"
+
+namespace hetstage::paging {
+namespace {
+
+constexpr std::size_t most_bulk_bytes = 8 << 20;
+
+}  // namespace
+
+Map::Map(Commons& commons, Trap& trap, std::size_t size_bytes, std::shared_ptr<Driver> driver,
+         const ummap_options& options, bool bulk_sync)
+    : options(options),
+      commons_(commons),
+      trap_(trap),
+      size_bytes_(size_bytes),
+      bulk_sync_(bulk_sync),
+      reads_(!options.skip_read),
+      space_(trap.make_space(round_up(size_bytes, page_bytes()), !options.read_only)),
+      segments_(std::make_unique<Segments>(end_of({0, size_bytes}), options.ptype)),
+      carry_all_(!reads_ && !driver->is_file()) {
+  start_over(std::move(driver));
+}
+
+void Map::start_over(std::shared_ptr<Driver> driver) {
+  homes_ = {{0, {reads_ ? driver : nullptr, segments().size()}}, {1, {driver}}};
+  target_ = 1;
+}
+
+Range Map::bytes(std::size_t first, std::size_t count) const {
+  const auto start = first * options.seg_size;
+  return {start, std::min(count * options.seg_size, size_bytes_ - start)};
+}
+
+Range Map::pages(std::size_t first, std::size_t count) const {
+  const Range range = bytes(first, count);
+  return {range.start, round_up(range.size, page_bytes())};
+}
+
+void Map::set_state(std::size_t index, State state, bool touched) {
+  const int change = (state != State::absent) - (segments()[index].state != State::absent);
+  segments_->set_state(index, state, touched);
+  if (change == 0) return;
+  counts.resident_bytes += change * pages(index).size;
+  counts.peak_bytes = std::max(counts.peak_bytes, counts.resident_bytes);
+  commons_.resident_bytes += change * pages(index).size;
+  if (options.mechanism == UMMAP_MPROTECT) commons_.protected_segments += change;
+  commons_.ledger->publish(commons_.resident_bytes);
+}
+
+void Map::open(Lock& lock, std::size_t index, bool write) {
+  const Segment& segment = segments()[index];
+  if (segment.state == State::absent) return load(lock, index, write);
+  if (segment.state == State::hidden) {
+    {
+      const Work work(*this, lock, index, 1);
+      space_->show(pages(index));
+    }
+    set_state(index, State::clean, true);
+  }
+  if (!write) return;
+  // Even if it is dirty: a write-back that failed has left it protected.
+  set_state(index, State::dirty, true);
+  const Work work(*this, lock, index, 1);
+  space_->unprotect(pages(index));
+}
+
+void Map::load(Lock& lock, std::size_t index, bool write) {
+  const auto driver = homes_.at(segments()[index].home).driver;
+  const Range range = bytes(index);
+
+  set_state(index, write ? State::dirty : State::clean);
+  try {
+    Work work(*this, lock, index, 1);
+    if (!driver) return space_->fill(pages(index), nullptr, write);
+    work.read(driver.get(), range, 1, [&](Range piece, const std::byte* data) {
+      // Other threads can use each piece as it arrives. None may store until all have.
+      const bool whole = piece.size == range.size;
+      space_->fill({piece.start, round_up(piece.size, page_bytes())}, data, write && whole);
+      if (write && !whole && piece.end() == range.end()) space_->unprotect(pages(index));
+    });
+  } catch (...) {
+    free(lock, index);
+    throw;
+  }
+  counts.read_bytes += range.size;
+}
+
+void Map::pin(std::size_t index, bool write, int change) {
+  Segment& segment = segments()[index];
+  const bool was_pinned = segment.pins > 0;
+  segment.pins += change;
+  if (write) segment.write_pins += change;
+  const std::size_t difference = ((segment.pins > 0) - was_pinned) * pages(index).size;
+  counts.pinned_bytes += difference;
+  commons_.pinned_bytes += difference;
+}
+
+/// The segments are dirty and not busy. One that is pinned for writing comes alone: the kernel or a
+/// network card may be storing into it, so it is never protected, and stays dirty.
+void Map::write_back(Lock& lock, std::size_t first, std::size_t count) {
+  const auto driver = homes_.at(target_).driver;
+  const bool cleans = segments()[first].write_pins == 0;
+  {
+    const Work work(*this, lock, first, count);
+    if (cleans) space_->protect(pages(first, count));
+    driver->write(bytes(first, count), data() + bytes(first).start);
+  }
+  note_written(first, count);
+  for (auto index = first; cleans && index < first + count; ++index) set_state(index, State::clean);
+}
+
+/// The segment is neither dirty nor busy, so its home has what it should.
+void Map::copy_over(Lock& lock, std::size_t index, Driver& to) {
+  const auto from = homes_.at(segments()[index].home).driver;
+  if (from) counts.read_bytes += bytes(index).size;
+  Work(*this, lock, index, 1)
+      .read(from.get(), bytes(index), to.unit_bytes(),
+            [&](Range piece, const std::byte* data) { to.write(piece, data); });
+}
+
+void Map::note_written(std::size_t first, std::size_t count) {
+  Home& target = homes_.at(target_);
+  target.unflushed = true;
+  target.segments += count;
+  for (auto index = first; index < first + count; ++index) {
+    const auto old = homes_.find(std::exchange(segments()[index].home, target_));
+    if (--old->second.segments == 0) homes_.erase(old);
+  }
+  counts.written_bytes += bytes(first, count).size;
+  ++counts.writes;
+}
+
+void Map::free(Lock& lock, std::size_t index) {
+  {
+    const Work work(*this, lock, index, 1);
+    space_->discard(pages(index));
+  }
+  set_state(index, State::absent);
+}
+
+std::optional<std::size_t> Map::victim(const Segments::Held& held) const {
+  if (frozen_) return std::nullopt;
+  return segments().victim(held, Clock::now() < next_write_);
+}
+
+void Map::evict(Lock& lock, std::size_t index) {
+  try {
+    if (segments()[index].state == State::dirty) write_back(lock, index, 1);
+  } catch (const Failure& error) {
+    return warn(error);
+  }
+  free(lock, index);
+  ++counts.evictions;
+}
+
+bool Map::prepare(Lock& lock, const Segments::Held& held) {
+  if (closed() || frozen_ || Clock::now() < next_write_) return false;
+  const auto index = segments().next_to_prepare(held);
+  if (!index) return false;
+  try {
+    if (segments()[*index].state == State::dirty) write_back(lock, *index, 1);
+  } catch (const Failure& error) {
+    warn(error);
+    return false;
+  }
+  if (options.ptype != UMMAP_PTYPE_LRU) return true;
+  {
+    const Work work(*this, lock, *index, 1);
+    space_->hide(pages(*index));
+  }
+  set_state(*index, State::hidden);
+  return true;
+}
+
+void Map::warn(const std::exception& error) {
+  next_write_ = Clock::now() + std::chrono::seconds(1);
+  if (std::exchange(warned_, true)) return;
+  complain(text(error.what(), " Until then, changes stay in memory, beyond any limit."));
+}
+
+void Map::await(Lock& lock, std::size_t index) {
+  commons_.changed.wait(lock, [&] { return !segments()[index].busy; });
+}
+
+void Map::write_changes(Lock& lock, std::size_t first, std::size_t end) {
+  const auto joins = [&](std::size_t index) {
+    const Segment& segment = segments()[index];
+    return segment.state == State::dirty && !segment.busy && segment.write_pins == 0;
+  };
+  const std::size_t most = bulk_sync_ ? most_bulk_bytes / options.seg_size : 1;
+  std::size_t done = 0;
+  for (const auto index : segments().resident(first, end)) {
+    if (index < done || segments()[index].state != State::dirty) continue;
+    await(lock, index);
+    if (segments()[index].state != State::dirty) continue;
+    done = index + 1;
+    while (joins(index) && done < end && done - index < most && joins(done)) ++done;
+    write_back(lock, index, done - index);
+  }
+}
+
+void Map::sync(Lock& lock, Range range, bool evict) {
+  const auto first = first_of(range);
+  const auto end = end_of(range);
+  write_changes(lock, first, end);
+  for (auto index = first; carry_all_ && homes_.size() > 1 && index < end; ++index) {
+    await(lock, index);
+    if (segments()[index].home == target_) continue;
+    if (segments()[index].state == State::dirty) {
+      write_back(lock, index, 1);
+    } else {
+      copy_over(lock, index, *homes_.at(target_).driver);
+      note_written(index, 1);
+    }
+  }
+  // Evictions may have left changes in earlier homes too, and may empty those meanwhile.
+  for (auto home = homes_.begin(); home != homes_.end();) {
+    const auto id = home->first;
+    if (std::exchange(home->second.unflushed, false)) {
+      try {
+        const auto driver = home->second.driver;
+        const Work work(*this, lock, 0, 0);
+        driver->flush();
+      } catch (...) {
+        if (homes_.contains(id)) homes_.at(id).unflushed = true;
+        throw;
+      }
+    }
+    home = homes_.upper_bound(id);
+  }
+  warned_ = false;
+  next_write_ = {};
+  if (!evict) return;
+  for (const auto index : segments().resident(first, end)) {
+    await(lock, index);
+    const Segment& segment = segments()[index];
+    if (segment.state != State::absent && segment.pins == 0) this->evict(lock, index);
+  }
+}
+
+void Map::discard(Lock& lock) {
+  const Freeze freeze(*this, lock);
+  carry_all_ = false;
+  for (const auto index : segments().resident(0, segments().size())) {
+    if (segments()[index].pins == 0) free(lock, index);
+  }
+}
+
+/// For when the space goes as a whole.
+void Map::forget_resident() {
+  for (const auto index : segments().resident(0, segments().size())) {
+    set_state(index, State::absent);
+  }
+  commons_.pinned_bytes -= std::exchange(counts.pinned_bytes, 0);
+}
+
+void Map::close(Lock& lock) {
+  const Freeze freeze(*this, lock);
+  forget_resident();
+  space_.reset();
+  closing.notify_all();
+}
+
+}  // namespace hetstage::paging

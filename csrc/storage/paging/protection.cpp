@@ -1,0 +1,204 @@
+// Trapping with mprotect and SIGSEGV. The memory is a memfd, so that a segment can be filled while
+// no thread can reach it. The handler only passes a fault to our threads and sleeps: it takes no
+// lock and little stack, and may itself be interrupted by a handler that touches a map.
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <ucontext.h>
+
+#include <array>
+#include <cstring>
+#include <optional>
+#include <utility>
+
+#include "storage/paging/futex.hpp"
+#include "storage/paging/space.hpp"
+
+namespace hetstage::paging {
+namespace {
+
+enum Verdict : std::uint32_t { pending, resolved, refused };
+
+/// Lives on the stack of the thread that waits for it.
+struct Request {
+  Fault fault;
+  Futex verdict = pending;
+};
+
+std::atomic<int> requests_fd = -1;
+
+#if defined(__x86_64__) || defined(__aarch64__)
+constexpr bool processor_is_known = true;
+#else
+constexpr bool processor_is_known = false;
+#endif
+
+/// Whether the instruction was a store. Nothing if it was no access to data.
+std::optional<bool> was_store([[maybe_unused]] const ucontext_t& context) {
+#if defined(__x86_64__)
+  const auto error = context.uc_mcontext.gregs[REG_ERR];
+  if (!(error & 16)) return (error & 2) != 0;
+#elif defined(__aarch64__)
+  struct {
+    std::uint32_t magic, size;
+    std::uint64_t syndrome;
+  } record;
+  for (const auto* at = context.uc_mcontext.__reserved;; at += record.size) {
+    std::memcpy(&record, at, sizeof record);
+    if (record.size == 0) break;
+    if (record.magic == 0x45535201 && (record.syndrome >> 26 & 63) == 0x24) {
+      return (record.syndrome & 64) != 0;
+    }
+  }
+#endif
+  return std::nullopt;
+}
+
+bool resolve(const siginfo_t& info, const ucontext_t& context) {
+  if (info.si_code != SEGV_ACCERR || !Space::any_has(info.si_addr)) return false;
+  const auto store = was_store(context);
+  if (!store) return false;
+  Request request{
+      {static_cast<std::byte*>(info.si_addr), *store, static_cast<pid_t>(::syscall(SYS_gettid))}};
+  const Request* const address = &request;
+  while (::write(requests_fd, &address, sizeof address) < 0) {
+    if (errno != EINTR) return false;
+  }
+  while (request.verdict == pending) sleep_while(request.verdict, pending);
+  return request.verdict == resolved;
+}
+
+/// Handlers that displace ours pass on to it what is not theirs. So each time that ours goes on top
+/// again it is another function, with its own predecessor, or the chain would be a circle.
+constexpr std::size_t layers = 16;
+struct sigaction below[layers];
+
+void handle(const struct sigaction& next, int signal, siginfo_t* info, void* context) {
+  const int error = errno;
+  const bool ours = resolve(*info, *static_cast<ucontext_t*>(context));
+  errno = error;
+  if (ours) return;
+  if (next.sa_handler == SIG_DFL || next.sa_handler == SIG_IGN) {
+    ::signal(signal, SIG_DFL);
+    if (info->si_code <= 0) ::raise(signal);  // A real fault will happen again by itself.
+    return;
+  }
+  if (next.sa_flags & SA_RESETHAND) ::signal(signal, SIG_DFL);
+  next.sa_flags& SA_SIGINFO ? next.sa_sigaction(signal, info, context) : next.sa_handler(signal);
+}
+
+constexpr auto handlers = []<std::size_t... n>(std::index_sequence<n...>) {
+  return std::array{+[](int signal, siginfo_t* info, void* context) {
+    handle(below[n], signal, info, context);
+  }...};
+}(std::make_index_sequence<layers>());
+
+class ProtectedSpace final : public Space {
+ public:
+  ProtectedSpace(Descriptor memory, std::size_t size_bytes)
+      : Space(size_bytes, memory.get()), memory_(std::move(memory)) {}
+  /// A forked child may still have the descriptor.
+  ~ProtectedSpace() override { [[maybe_unused]] const int status = ::ftruncate(memory_.get(), 0); }
+
+  void fill(Range range, const std::byte* from, bool writable) override {
+    for (std::size_t done = 0; from && done < range.size;) {
+      done += checked(::pwrite(memory_.get(), from + done, range.size - done, range.start + done),
+                      "filling a segment");
+    }
+    allow(range, PROT_READ | (writable ? PROT_WRITE : 0));
+#ifdef MADV_POPULATE_READ
+    ::madvise(data() + range.start, range.size, MADV_POPULATE_READ);  // Spares a fault a page.
+#endif
+  }
+
+  void protect(Range range) override { allow(range, PROT_READ); }
+  void unprotect(Range range) override { allow(range, PROT_READ | PROT_WRITE); }
+  void hide(Range range) override { allow(range, PROT_NONE); }
+  void show(Range range) override { protect(range); }
+
+  void discard(Range range) override {
+    hide(range);
+    checked(::fallocate(memory_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, range.start,
+                        range.size),
+            "freeing a segment");
+  }
+
+ private:
+  void allow(Range range, int access) {
+    if (::mprotect(data() + range.start, range.size, access) < 0) {
+      fail(ENOMEM, "the process has more mappings than vm.max_map_count. Use larger segments.");
+    }
+  }
+
+  Descriptor memory_;
+};
+
+class ProtectionTrap final : public Trap {
+ public:
+  explicit ProtectionTrap(Resolver resolver) : resolver_(std::move(resolver)) {
+    int ends[2];
+    checked(::pipe2(ends, O_CLOEXEC), "pipe2");
+    out_ = Descriptor(ends[0]);
+    in_ = Descriptor(ends[1]);
+    checked(::fcntl(out_.get(), F_SETFL, O_NONBLOCK), "fcntl");
+  }
+
+  void start() {
+    serve(out_.get(), [this] { return serve_one(); });
+    requests_fd = in_.get();
+  }
+
+  std::unique_ptr<Space> make_space(std::size_t size_bytes, bool) override {
+    Descriptor memory(checked(::memfd_create("ummap", MFD_CLOEXEC), "memfd_create"));
+    checked(::ftruncate(memory.get(), size_bytes), "sizing a map's memory");
+    return std::make_unique<ProtectedSpace>(std::move(memory), size_bytes);
+  }
+
+  void rearm() override {
+    static std::size_t layer = 0;
+    struct sigaction now;
+    ::sigaction(SIGSEGV, nullptr, &now);
+    for (const auto handler : handlers) {
+      if (now.sa_sigaction == handler) return;
+    }
+    layer = (layer + 1) % layers;
+    below[layer] = now;
+    struct sigaction ours = {};
+    ours.sa_sigaction = handlers[layer];
+    ours.sa_flags = SA_SIGINFO | SA_NODEFER | SA_ONSTACK | SA_RESTART;
+    ::sigaction(SIGSEGV, &ours, nullptr);
+  }
+
+  void abandon() override {
+    Trap::abandon();
+    requests_fd = -1;
+    in_ = {};
+    out_ = {};
+  }
+
+ private:
+  bool serve_one() {
+    Request* request;
+    if (::read(out_.get(), &request, sizeof request) != sizeof request) return false;
+    resolver_(Fault(request->fault), [verdict = &request->verdict](bool ours) {
+      *verdict = ours ? resolved : refused;
+      wake_all(verdict);
+    });
+    return true;
+  }
+
+  Descriptor in_;
+  Descriptor out_;
+  Resolver resolver_;
+};
+
+}  // namespace
+
+Trap* start_mprotect(Trap::Resolver resolver) {
+  if (!processor_is_known) fail(ENOTSUP, "maps by mprotect need an x86-64 or AArch64 processor.");
+  auto* trap = new ProtectionTrap(std::move(resolver));
+  trap->start();
+  return trap;
+}
+
+}  // namespace hetstage::paging

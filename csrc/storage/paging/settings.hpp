@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cstddef>
+#include <string>
+
+namespace hetstage::paging {
+
+/// What the UMMAP_* variables say.
+struct Settings {
+  std::size_t node_limit_bytes = 0;
+  bool dynamic = false;
+  std::string group;
+  bool bulk_sync = true;
+  int mechanism = 0;
+
+  /// Throws Failure for a value that makes no sense.
+  static Settings from_environment();
+};
+
+}  // namespace hetstage::paging

@@ -1,0 +1,80 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <functional>
+#include <memory>
+
+#include "storage/paging/basics.hpp"
+#include "wire/descriptor.hpp"
+
+namespace hetstage::paging {
+
+/// The addresses of one map, whose touches are trapped. Ranges are whole pages. Any threads may
+/// call at once, for ranges that do not overlap.
+class Space {
+ public:
+  Space(const Space&) = delete;
+  virtual ~Space();
+
+  std::byte* data() const { return data_; }
+
+  /// Gives absent pages their contents: `from`, or zeros. No thread sees them any earlier.
+  virtual void fill(Range range, const std::byte* from, bool writable) = 0;
+  /// After this returns, no store can land.
+  virtual void protect(Range range) = 0;
+  virtual void unprotect(Range range) = 0;
+  /// Makes pages absent, hidden ones too.
+  virtual void discard(Range range) = 0;
+  /// Traps loads of protected pages too, but keeps their contents until the same range is shown.
+  virtual void hide(Range range) = 0;
+  virtual void show(Range range) = 0;
+
+  /// Safe in a signal handler.
+  static bool any_has(const void* address);
+  /// In the child of a fork, where spaces are holes: keeps other memory from moving into them.
+  static void seal_all();
+
+ protected:
+  /// Starts without any access: anonymous memory, or a view of `fd`.
+  Space(std::size_t size_bytes, int fd);
+
+ private:
+  std::byte* data_;
+  std::size_t size_bytes_;
+  std::size_t slot_ = 0;
+};
+
+struct Fault {
+  std::byte* address;
+  bool write;
+  pid_t thread;
+};
+
+/// One way to trap touches. It lasts as long as the process.
+class Trap {
+ public:
+  /// Is given a fault and what lets its thread go on, which it must call once: with false if the
+  /// touch is the program's mistake.
+  using Resolver = std::function<void(const Fault&, const std::function<void(bool)>& resume)>;
+
+  virtual ~Trap() = default;
+  virtual std::unique_ptr<Space> make_space(std::size_t size_bytes, bool writable) = 0;
+  /// Takes the trap back, if other code can have displaced it.
+  virtual void rearm() {}
+  /// In the child of a fork, which has none of its threads.
+  virtual void abandon() { poller_ = {}; }
+
+ protected:
+  /// Starts threads that call `serve_one` whenever `fd` has input, until it returns false.
+  void serve(int fd, std::function<bool()> serve_one);
+
+ private:
+  Descriptor poller_;
+};
+
+/// Each throws Failure where its mechanism is refused.
+Trap* start_userfaultfd(Trap::Resolver resolver);
+Trap* start_mprotect(Trap::Resolver resolver);
+
+}  // namespace hetstage::paging

@@ -1,0 +1,91 @@
+#pragma once
+
+// The two ways in which a map lets go of the lock.
+
+#include <numeric>
+
+#include "storage/paging/map.hpp"
+
+namespace hetstage::paging {
+
+/// While it lasts, the lock is free and some segments are busy.
+class Map::Work {
+ public:
+  Work(Map& map, Lock& lock, std::size_t first, std::size_t count)
+      : map_(map), lock_(lock), first_(first), count_(count) {
+    mark(true);
+    ++map_.busy_;
+    lock_.unlock();
+  }
+  Work(const Work&) = delete;
+
+  ~Work() {
+    lock_.lock();
+    --map_.busy_;
+    mark(false);
+    if (buffer_ && buffer_->size() == buffer_bytes) {
+      map_.commons_.buffers.push_back(std::move(*buffer_));
+    }
+    map_.commons_.changed.notify_all();
+  }
+
+  /// Reads a range piece by piece, so that a large segment never takes its size twice. Each piece
+  /// is padded with zeros to whole pages; without a driver, it is all zeros.
+  template <class Take>
+  void read(Driver* from, Range range, std::size_t unit_bytes, const Take& take) {
+    const auto step = std::lcm(std::lcm(page_bytes(), unit_bytes), from ? from->unit_bytes() : 1);
+    const auto most = std::max(buffer_bytes / step, std::size_t{1}) * step;
+    std::byte* const data = buffer(most);
+    for (auto start = range.start; start < range.end(); start += most) {
+      const Range piece{start, std::min(most, range.end() - start)};
+      if (from) from->read(piece, data);
+      std::fill(data + (from ? piece.size : 0), data + round_up(piece.size, page_bytes()),
+                std::byte{});
+      take(piece, data);
+    }
+  }
+
+ private:
+  static constexpr std::size_t buffer_bytes = 1 << 20;
+
+  void mark(bool busy) {
+    for (auto index = first_; index < first_ + count_; ++index) map_.segments()[index].busy = busy;
+  }
+
+  std::byte* buffer(std::size_t size_bytes) {
+    const std::lock_guard lock(map_.commons_.mutex);
+    auto& spare = map_.commons_.buffers;
+    if (spare.empty() || size_bytes > buffer_bytes) {
+      return buffer_.emplace(std::max(size_bytes, buffer_bytes)).data();
+    }
+    buffer_.emplace(std::move(spare.back()));
+    spare.pop_back();
+    return buffer_->data();
+  }
+
+  Map& map_;
+  Lock& lock_;
+  std::size_t first_;
+  std::size_t count_;
+  std::optional<Pages> buffer_;
+};
+
+/// While it lasts, only this thread works on the map: faults wait, and evictions pass it by.
+class Map::Freeze {
+ public:
+  Freeze(Map& map, Lock& lock) : map_(map) {
+    map_.frozen_ = true;
+    map_.commons_.changed.wait(lock, [&] { return map_.busy_ == 0; });
+  }
+  Freeze(const Freeze&) = delete;
+
+  ~Freeze() {
+    map_.frozen_ = false;
+    map_.commons_.changed.notify_all();
+  }
+
+ private:
+  Map& map_;
+};
+
+}  // namespace hetstage::paging

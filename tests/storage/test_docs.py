@@ -1,0 +1,53 @@
+"""The manual runs, and tells of the API as it is. So does the benchmark."""
+
+import inspect
+import re
+import shlex
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from benchmarks import storage as benchmark
+from hetstage import storage
+from hetstage.cli.config import build_settings
+
+ROOT = Path(__file__).parents[2]
+PAGE = (ROOT / "docs/storage.md").read_text()
+
+
+def examples(language):
+    return re.findall(rf"^```{language}\n(.*?)^```", PAGE, re.DOTALL | re.MULTILINE)
+
+
+def test_the_python_examples_run(python, tmp_path):
+    python("\n".join(examples("python")))
+    assert np.fromfile(tmp_path / "copy.bin").sum() == 512 * 4096
+
+
+def test_the_c_example_runs(tmp_path):
+    (source,), (flags,) = examples("c"), build_settings(True, True, False, False)
+    (tmp_path / "main.c").write_text(source)
+    command = ["cc", "-Wall", "-Werror", "main.c", *shlex.split(flags), "-lummap"]
+    subprocess.run(command, cwd=tmp_path, check=True)
+    subprocess.run("./a.out", cwd=tmp_path, check=True)
+    assert np.fromfile(tmp_path / "second.bin", "u1").sum() == 21 * (16 << 20) + 1
+
+
+def test_every_option_call_and_figure_is_there(path):
+    with storage.ummap(path, 1, "u1") as m:
+        names = [*m.stats(), *list(inspect.signature(storage.ummap).parameters)[3:]]
+    names += [name for name in vars(storage.Mapped) if not name.startswith("_")]
+    names += re.findall(r"(ummap_\w+)\(", (ROOT / "csrc/include/ummap.h").read_text())
+    assert [name for name in names if not re.search(rf"`{name}\b", PAGE)] == []
+
+
+def test_the_benchmark_checks_its_data_and_meets_the_bound_on_writes(capsys, tmp_path):
+    benchmark.main(["--quick", "--folder", str(tmp_path)])
+    assert capsys.readouterr().out.count("| 1% | at most 1% | met |") == 2
+
+
+@pytest.mark.full
+def test_resident_memory_keeps_to_the_limit(path, mechanism):
+    assert benchmark.memory(path, 64 << 20, mechanism).met

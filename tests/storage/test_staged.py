@@ -1,0 +1,176 @@
+"""Maps of staged variables, and mapped arrays in puts and gets."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from storage.sizes import PAGE, noise
+
+import hetstage as hs
+from hetstage.storage import Staged
+
+SHAPE = (23, 37, 41)
+FIELD = np.arange(np.prod(SHAPE), dtype="f8").reshape(SHAPE)
+TIGHT = {"segment": PAGE, "limit": 8 * PAGE}
+
+
+@pytest.fixture(scope="module")
+def service(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("service")
+    with hs.serve(memory="16MiB", directory=folder, listen="127.0.0.1") as running:
+        yield running
+
+
+@pytest.fixture
+def stage(service):
+    with hs.connect(service.address) as connected:
+        yield connected
+        for name in connected.variables():
+            connected.delete(name)
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize("box", [None, np.s_[2:20, 5:, :-3], np.s_[:, 7]])
+def test_a_step_is_read_and_changed(ummap, stage, box, order):
+    for part in range(4):
+        block = hs.decompose(SHAPE, 4, part)
+        stage.put("u", np.asfortranarray(FIELD[block]), 3, box=block, shape=SHAPE)
+    expected = FIELD.copy()
+    with ummap(Staged(stage, "u", 3, box), order=order, **TIGHT) as m:
+        assert m.array.tobytes(order) == expected[box or ...].tobytes(order)
+        m.array[3:9] *= -1
+        expected[box or ...][3:9] *= -1
+    assert_array_equal(stage.get("u", 3, timeout=0), expected)
+
+
+def test_a_new_step_of_records_is_made_from_two_boxes(ummap, stage):
+    dtype = np.dtype([("id", "i4"), ("x", "f4", 2)])
+    expected = np.zeros((2, 30_000), dtype)
+    expected["id"][:, :20_000] = np.arange(20_000)
+    for row in (0, 1):
+        target = Staged(stage, "p", box=row)
+        with ummap(target, expected.shape, dtype, read=False, limit=16 * PAGE) as m:
+            m.array["id"][:20_000] = np.arange(20_000)
+            assert_array_equal(m.array[:25_000], expected[row, :25_000])
+    assert_array_equal(stage.get("p", timeout=0), expected)
+
+
+def test_an_array_larger_than_the_service_and_the_limit(ummap, stage):
+    data = noise(24 << 20)
+    with ummap(Staged(stage, "big"), data.shape, "u1", read=False, limit="4MiB") as m:
+        m.array[...] = data
+        m.sync(evict=True)
+        assert stage.stats()["spilled_bytes"] > 0
+        assert np.array_equal(m.array, data)
+        assert m.stats()["peak_bytes"] <= 4 << 20
+
+
+def test_remaps_go_between_files_and_steps(ummap, stage, path, tmp_path):
+    with ummap(path, SHAPE, "f8", **TIGHT) as m:
+        m.array[...] = FIELD
+        m.remap(Staged(stage, "u", 1))
+        m.sync(evict=True)
+        assert_array_equal(stage.get("u", 1, timeout=0), FIELD)
+        m.remap(tmp_path / "back")
+    assert_array_equal(np.fromfile(tmp_path / "back").reshape(SHAPE), FIELD)
+
+
+@pytest.mark.parametrize("tcp", [False, True])
+def test_puts_and_gets_take_mapped_arrays(ummap, stage, path, tcp):
+    with (
+        hs.connect(stage.address, tcp=tcp) as own,
+        ummap(path, SHAPE, "f8", **TIGHT) as m,
+    ):
+        own.put("u", np.asfortranarray(FIELD))
+        own.get("u", out=m.array)
+        own.put("v", m.array)
+        own.put("small", m.array[0, 0])
+        own.put_async("w", m.array[::-1]).result()
+        loan = own.put("lent", m.array, borrow=True)
+        assert_array_equal(stage.get("lent"), FIELD)
+        loan.reclaim()
+        with ummap(Staged(own, "v"), **TIGHT) as staged:
+            own.put("again", staged.array)
+            own.get_async("w", out=staged.array).result()
+    for name, expected in [("again", FIELD), ("small", FIELD[0, 0]), ("v", FIELD[::-1])]:
+        assert_array_equal(stage.get(name), expected)
+    assert_array_equal(np.fromfile(path).reshape(SHAPE), FIELD)
+
+
+def test_a_step_that_lies_on_several_servers(ummap):
+    with hs.serve(memory="16MiB", servers=2) as group:
+        for part in range(4):
+            with hs.connect(group.address) as stage:
+                block = hs.decompose(SHAPE, 4, part)
+                stage.put("u", FIELD[block], box=block, shape=SHAPE)
+        with hs.connect(group.address) as stage:
+            for times in (1, 2):
+                with ummap(Staged(stage, "u"), **TIGHT) as m:
+                    m.array[...] += 1
+                    assert_array_equal(m.array, FIELD + times)
+            assert_array_equal(stage.get("u"), FIELD + 2)
+
+
+def test_what_does_not_fit_the_step_is_refused(ummap, stage):
+    stage.put("u", FIELD)
+    stage.put("half", FIELD[:9], box=np.s_[:9], shape=SHAPE)
+    with pytest.raises(hs.MissingData):
+        ummap(Staged(stage, "nothing"))
+    with pytest.raises(hs.StorageError, match="not complete"):
+        ummap(Staged(stage, "half"))
+    with pytest.raises(ValueError, match="another dtype or shape"):
+        ummap(Staged(stage, "u"), dtype="i8")
+    with pytest.raises(ValueError, match="another dtype or shape"):
+        ummap(Staged(stage, "u"), 5, "f8", read=False)
+    with pytest.raises(ValueError, match="would split elements"):
+        ummap(Staged(stage, "new"), 5, "S3", read=False, segment=PAGE)
+    with pytest.raises(ValueError, match="no offset"):
+        ummap(Staged(stage, "u"), offset=8)
+    assert stage.variables() == ["half", "u"]
+
+
+def test_a_deleted_step_gives_no_made_up_byte(python, stage):
+    stage.put("u", FIELD)
+    program = f"""
+        import hetstage as hs
+        stage = hs.connect({stage.address!r})
+        m = ummap(hs.storage.Staged(stage, "u"))
+        stage.delete("u")
+        print(m.array[0, 0, 0])
+        """
+    done = python(program, status=os.EX_IOERR)
+    assert done.stdout == ""
+    assert "'u'" in done.stderr
+
+
+def test_tasks_map_their_steps(tmp_path):
+    (tmp_path / "task.py").write_text(
+        """
+import os, numpy as np, hetstage as hs
+from hetstage.storage import Staged, ummap
+with hs.connect() as stage:
+    if os.environ["HETSTAGE_TASK"] == "writer":
+        for step in range(3):
+            mine = Staged(stage, "u", step, int(os.environ["HETSTAGE_RANK"]))
+            with ummap(mine, (2, 1 << 17), "i8", read=False, limit="256KiB") as m:
+                m.array[...] = step
+                m.array[...] += 1
+    else:
+        for step in stage.steps("u"):
+            with ummap(Staged(stage, "u", step), mode="r", limit="256KiB") as m:
+                print(m.array.min(), m.array.max())
+"""
+    )
+    (tmp_path / "flow.yaml").write_text(
+        """
+tasks:
+  writer: {command: python task.py, ranks: 2, writes: [u]}
+  reader: {command: python task.py, reads: [u]}
+"""
+    )
+    command = [sys.executable, "-m", "hetstage", "run", "flow.yaml", "--run-dir", "r"]
+    subprocess.run(command, cwd=tmp_path, check=True)
+    assert (tmp_path / "r/logs/reader.log").read_text().split() == list("112233")
