@@ -47,8 +47,8 @@ def test_the_clusters_memory_never_stands_in_for_new_data(client, stage):
     for value in 1.0, 2.0:
         stage.store("u", da.full(4, value, chunks=2))
         opened = xr.open_dataset(stage.address, engine="hetstage", chunks={})
-        kept += client.compute([stage.to_dask("u").sum(), opened.u.data.sum()])
-        assert client.gather(kept[-2:]) == [4 * value] * 2
+        kept += client.persist([stage.to_dask("u"), opened.u.data])
+        assert [array.sum().compute() for array in kept[-2:]] == [4 * value] * 2
 
 
 def test_store_over_its_own_input_reads_all_first(client, stage):
