@@ -102,7 +102,7 @@ def speeds(path: Path, blocks: int, rounds: int) -> list[harness.Target]:
                 harness.Target(
                     f"Speed, {how}: {name}",
                     f"{of_mmap:.2f}x `mmap`, {of_pwrite:.2f}x `pwrite`",
-                    "1.5x or 0.9x",
+                    "1.5x or 0.91x",
                     of_mmap >= 1.5 or of_pwrite >= 1 / 1.1,
                 )
             )

@@ -107,7 +107,9 @@ class ProtectedSpace final : public Space {
     }
     allow(range, PROT_READ | (writable ? PROT_WRITE : 0));
 #ifdef MADV_POPULATE_READ
-    ::madvise(data() + range.start, range.size, MADV_POPULATE_READ);  // Spares a fault a page.
+    // Spares a fault a page. Pages that exist are mapped quickest by reading, new ones by writing.
+    ::madvise(data() + range.start, range.size,
+              writable && !from ? MADV_POPULATE_WRITE : MADV_POPULATE_READ);
 #endif
   }
 
