@@ -58,6 +58,15 @@ def test_a_new_step_of_records_is_made_from_two_boxes(ummap, stage):
     assert_array_equal(stage.get("p", timeout=0), expected)
 
 
+def test_evictions_do_not_complete_a_step(ummap, stage):
+    with ummap(Staged(stage, "u"), SHAPE, "f8", read=False, **TIGHT) as m:
+        m.array[...] = FIELD
+        assert_array_equal(m.array, FIELD)
+        assert m.stats()["dirty_segments"] == 0
+        assert stage.latest("u") is None
+    assert_array_equal(stage.get("u", timeout=0), FIELD)
+
+
 def test_an_array_larger_than_the_service_and_the_limit(ummap, stage):
     data = noise(24 << 20)
     with ummap(Staged(stage, "big"), data.shape, "u1", read=False, limit="4MiB") as m:

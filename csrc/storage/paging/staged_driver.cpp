@@ -3,6 +3,7 @@
 #include <hetstage.h>
 
 #include <algorithm>
+#include <mutex>
 #include <vector>
 
 #include "storage/paging/driver.hpp"
@@ -29,6 +30,8 @@ class StagedDriver final : public Driver {
       : name_(storage.variable), step_(storage.step), fortran_(storage.flags & UMMAP_FORTRAN) {
     check(hetstage_dtype_resolve(storage.dtype, &dtype_, &element_bytes_));
     take_box(storage, needs);
+    last_ = {needs.size_bytes - element_bytes_, static_cast<std::size_t>(element_bytes_)};
+    withholding_ = !needs.reads;
     hetstage_stage* stage = nullptr;
     check(hetstage_connect(storage.address, nullptr, connect_seconds, &stage));
     stage_.reset(stage);
@@ -36,21 +39,28 @@ class StagedDriver final : public Driver {
   }
 
   void read(Range range, std::byte* to) override {
-    // Only bytes that were there are ever read, so there is nothing to wait for.
-    for_boxes(range, to, [&](const hetstage_array& array, const Vector& start) {
-      const hetstage_selection box{.version = HETSTAGE_ABI, .start = start.data()};
-      check(hetstage_get(stage_.get(), name_.c_str(), step_, &array, &box, 0));
-    });
+    if (range.end() < last_.end()) return get(range, to);
+    const std::lock_guard lock(last_mutex_);
+    range.size -= withheld_.size();
+    get(range, to);
+    std::ranges::copy(withheld_, to + range.size);
   }
 
   void write(Range range, const std::byte* from) override {
-    for_boxes(range, from, [&](const hetstage_array& array, const Vector& start) {
-      const hetstage_placement where{HETSTAGE_ABI, start.data(), shape_.data()};
-      check(hetstage_put(stage_.get(), name_.c_str(), step_, &array, &where, HETSTAGE_FOREVER));
-    });
+    if (range.end() < last_.end()) return put(range, from);
+    const std::lock_guard lock(last_mutex_);
+    const auto size = range.size - (withholding_ ? last_.size : 0);
+    put({range.start, size}, from);
+    withheld_.assign(from + size, from + range.size);
   }
 
-  void flush() override {}
+  void flush() override {
+    const std::lock_guard lock(last_mutex_);
+    if (withheld_.empty()) return;
+    put(last_, withheld_.data());
+    withheld_.clear();
+    withholding_ = false;
+  }
 
   bool collides_with(const Driver& other) const override {
     const auto* staged = dynamic_cast<const StagedDriver*>(&other);
@@ -71,6 +81,21 @@ class StagedDriver final : public Driver {
   bool is_file() const override { return false; }
 
  private:
+  void get(Range range, std::byte* to) const {
+    // Only bytes that were there are ever read, so there is nothing to wait for.
+    for_boxes(range, to, [&](const hetstage_array& array, const Vector& start) {
+      const hetstage_selection box{.version = HETSTAGE_ABI, .start = start.data()};
+      check(hetstage_get(stage_.get(), name_.c_str(), step_, &array, &box, 0));
+    });
+  }
+
+  void put(Range range, const std::byte* from) const {
+    for_boxes(range, from, [&](const hetstage_array& array, const Vector& start) {
+      const hetstage_placement where{HETSTAGE_ABI, start.data(), shape_.data()};
+      check(hetstage_put(stage_.get(), name_.c_str(), step_, &array, &where, HETSTAGE_FOREVER));
+    });
+  }
+
   void take_box(const ummap_storage& storage, const Needs& needs) {
     if (storage.ndim < 1 || storage.ndim > HETSTAGE_MAX_DIMS || !storage.shape) {
       fail(EINVAL, "a map of '", name_, "' needs a shape of 1 to 16 dimensions.");
@@ -153,6 +178,12 @@ class StagedDriver final : public Driver {
   Vector shape_;
   Vector start_;
   Vector count_;
+  /// A new box's last element waits here for a flush. Evictions alone would otherwise complete the
+  /// step, and hand readers an array that is half computed.
+  Range last_;
+  std::mutex last_mutex_;
+  bool withholding_ = false;
+  std::vector<std::byte> withheld_;
   /// Its own, so that a fault inside a put or get never waits for that call's connection.
   std::unique_ptr<hetstage_stage, decltype(&hetstage_close)> stage_{nullptr, hetstage_close};
 };
