@@ -57,6 +57,7 @@ def describe_workflow(case: Case, methods: list[str], iterations: int, is_remote
             "fine": task("fine", ["fine", "field"], {"coarse": None}),
             "coarse": task("coarse", ["coarse"], {"fine": None, "field": {"window": 1}}),
         },
+        "data": {"field": {"queue": case.steps}},
         "loops": {"coupling": {"tasks": ["fine", "coarse"], "count": iterations}},
         "staging": {"hosts": ["b"]} if is_remote else {},
     }
@@ -66,12 +67,13 @@ def describe_workflow(case: Case, methods: list[str], iterations: int, is_remote
 def run(
     case: Case, iterations: int, parent: Path, cluster: Cluster | None
 ) -> dict[str, list[Sample]]:
-    """One workflow. Its first iteration, which creates the files and fills the pool, is extra."""
+    """One workflow. Two iterations are extra: the first creates the files and fills the pool, and
+    the last puts particles that nobody wants, which hetstage would not copy."""
     methods = ["remote"] if cluster else ["staged", "cached", "durable"]
     with tempfile.TemporaryDirectory(prefix="fusion-", dir=parent) as name:
         folder = Path(name)
         file = folder / "workflow.yaml"
-        file.write_text(describe_workflow(case, methods, 1 + iterations, cluster is not None))
+        file.write_text(describe_workflow(case, methods, iterations + 2, cluster is not None))
         command = [sys.executable, "-m", "hetstage", "run", file, "--run-dir", folder / "run"]
         prefix, env = (cluster.on(HEAD), cluster.env) if cluster else ([], {})
         subprocess.run(
@@ -80,7 +82,7 @@ def run(
         lines = (folder / "run" / "times.jsonl").read_text().splitlines()
     samples = {method: [defaultdict(float) for _ in range(iterations)] for method in methods}
     for iteration, method, phase, seconds in map(json.loads, lines):
-        if iteration:
+        if 0 < iteration <= iterations:
             samples[method][iteration - 1][phase] += seconds
     return samples
 
@@ -90,7 +92,7 @@ def main(argv: Sequence[str]) -> None:
     parser.add_argument("--dir", type=Path, default=Path("/var/tmp"), help="a folder on a disk")
     options = parser.parse_args(argv)
     # The first has what one rank exchanges in the paper.
-    cases, rounds, iterations = [Case(4_000_000, 600_000), Case(128_000_000, 8_000_000)], 2, 4
+    cases, rounds, iterations = [Case(4_000_000, 600_000), Case(128_000_000, 8_000_000)], 2, 3
     if options.quick:
         cases, rounds, iterations = [Case(80_000, 40_000, 3)], 1, 1
     rows, targets = [], []

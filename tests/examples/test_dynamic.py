@@ -14,6 +14,7 @@ import pytest
 )
 def test_the_plasma_swings_as_it_should(run_example, params):
     folder, summary = run_example("fusion", **params)
+    assert summary["warnings"] == []
     count = params["iterations"]
     assert [len(summary["tasks"][name]["jobs"]) for name in ("fine", "coarse")] == [count] * 2
     with h5py.File(folder / "particles.h5") as archive:
