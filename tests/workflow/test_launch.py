@@ -226,13 +226,6 @@ def test_without_mpi_only_several_ranks_are_refused(tmp_path, monkeypatch):
         runner.preview(WorkflowFile(file), {"n": "2"}, None)
 
 
-def test_more_ranks_than_the_launcher_has_files_for_are_refused(project):
-    project.write("w.yaml", "tasks: {a: {command: echo, ranks: 100, copies: 3}}")
-    project.prefix = ["prlimit", "--nofile=256"]
-    refused = project.hetstage("check", "w.yaml")
-    assert (refused.status, "ulimit -Hn" in refused.err) == (2, True)
-
-
 def test_a_run_in_another_thread_can_be_stopped(tmp_path):
     (file := tmp_path / "w.yaml").write_text("tasks: {a: {command: sleep 1000, writes: u}}")
     stop = threading.Event()

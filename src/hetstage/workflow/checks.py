@@ -4,7 +4,6 @@ The workflow has absolute paths, but for those of archives.
 """
 
 import os
-import resource
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -20,8 +19,6 @@ from hetstage.workflow.programs import MissingPath
 from hetstage.workflow.schema import Staging, Task, Workflow
 from hetstage.workflow.staging import group_starter
 from hetstage.workflow.structure import is_launcher
-
-_SPARE_FILES = 32
 
 
 def file_faults(workflow: Workflow, run_dir: Path) -> Iterator[Fault]:
@@ -57,7 +54,7 @@ def file_faults(workflow: Workflow, run_dir: Path) -> Iterator[Fault]:
 def launch_faults(workflow: Workflow) -> Iterator[Fault]:
     """In finding hosts and an MPI for its jobs. For a workflow with no other faults."""
     placement = place(workflow, find_allocation(workflow))
-    faults = list(_capacity_faults(workflow, len(placement.servers)))
+    faults = []
     for name, task in workflow.tasks.items():
         try:
             first_starter(name, task, placement)
@@ -70,17 +67,6 @@ def launch_faults(workflow: Workflow) -> Iterator[Fault]:
     except WorkflowError as error:
         if not faults:
             yield Fault(("staging", "servers"), f"the group of staging servers: {error}")
-
-
-def _capacity_faults(workflow: Workflow, servers: int) -> Iterator[Fault]:
-    """The launcher has a connection to each running rank, server and mpiexec."""
-    order = Order(workflow)
-    needs = {name: task.ranks + 1 for name, task in workflow.tasks.items()}
-    at_start = sum(needs[n] for n in needs if not order.awaited(n) and not order.earlier_turns(n))
-    needed = max(at_start, *needs.values()) + servers + _SPARE_FILES
-    if needed > (limit := resource.getrlimit(resource.RLIMIT_NOFILE)[1]):
-        cause = f"these ranks take {needed} open files of the launcher, which may have {limit}"
-        yield Fault(("tasks",), f"{cause}. Have the hard limit (`ulimit -Hn`) raised.")
 
 
 def _program_faults(
