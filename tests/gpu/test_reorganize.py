@@ -35,6 +35,16 @@ def test_any_strides(gpu, size_bytes, kernels):
 
 
 @either_kernels
+@pytest.mark.parametrize("dtype", ["u1", "u2", "f4", "f8", "c16"])
+@pytest.mark.parametrize("shape", [(256, 512), (517, 2, 131), (3, 5000), (5000, 7)])
+def test_tiles_on_and_off_lines(gpu, shape, dtype, kernels):
+    array = np.random.default_rng(0).integers(256, size=shape).astype(dtype)
+    out = gpu.array(np.zeros_like(array, order="F"))
+    hs.reorganize(gpu.array(array), "F", out=out, kernels=kernels)
+    assert_array_equal(out.fetch(), array)
+
+
+@either_kernels
 @pytest.mark.parametrize("shape", [(40, 50), (0, 3)])
 def test_records(gpu, shape, kernels):
     x, n = np.random.default_rng(0).random(shape), np.ones(shape, "i2")

@@ -1,5 +1,6 @@
 """What is particular to the Kokkos kernels. `test_copy` checks their results."""
 
+import math
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -9,6 +10,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import hetstage as hs
+from hetstage._engine import kernels
 
 
 def test_several_threads_may_call_at_once(kokkos):
@@ -40,3 +42,16 @@ def test_missing_module_names_the_remedy(monkeypatch):
     monkeypatch.setitem(sys.modules, "hetstage._kokkos", None)
     with pytest.raises(ValueError, match="Kokkos_ROOT"):
         hs.reorganize([1], "C", kernels="kokkos")
+
+
+@pytest.mark.parametrize("dtype", ["u1", "u2", "f4", "f8", "c16"])
+@pytest.mark.parametrize("shape", [(256, 512), (517, 2, 131)])
+def test_gpu_tiles_wherever_the_arrays_start(kokkos, shape, dtype):
+    size = math.prod(shape)
+    memory = np.random.default_rng(0).integers(1, 256, size + 256).astype(dtype)
+    for start in range(0, 256, 23):
+        source, around = memory[start:][:size].reshape(shape), np.zeros_like(memory)
+        target = around[start // 2 :][:size].reshape(shape, order="F")
+        kernels.copy(target, source, backend=kokkos.team_backend())
+        assert_array_equal(target, source)
+        assert np.count_nonzero(around) == size

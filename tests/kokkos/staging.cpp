@@ -178,7 +178,8 @@ TEST(Staging, NonBlockingCopies) {
 }
 
 TEST(Staging, Reorganize) {
-  for (const auto& [rows, columns] : {Range(64, 96), Range(517, 131), Range(1000, 3)}) {
+  for (const auto& [rows, columns] :
+       {Range(64, 96), Range(192, 320), Range(517, 131), Range(1000, 3)}) {
     const View<double**, Left> got("got", rows, columns);
     Staging::reorganize(Space(), got, grid<Right>(rows, columns));
     EXPECT_EQ(differences(got), 0);

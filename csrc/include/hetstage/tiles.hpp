@@ -94,7 +94,9 @@ struct TeamCopy {
     const unsigned left = tiling.column_tiles - band_start;
     const unsigned across = left < tiling.band ? left : tiling.band;
     const auto first_row = std::int64_t{in_band / across} * tiling.height;
-    const auto first_column = std::int64_t{band_start + in_band % across} * tiling.width;
+    const auto unclipped =
+        std::int64_t{band_start + in_band % across} * tiling.width - tiling.shift;
+    const auto first_column = clamped(unclipped, tiling.columns.count);
     const int lead = tiling.lead;
     // The rows that the array has, counted from `first_row`.
     const int row_begin = first_row > 0 ? -lead : 0;
@@ -102,7 +104,7 @@ struct TeamCopy {
         static_cast<int>(clamped(tiling.rows.count - first_row + lead, tiling.height + lead)) -
         lead;
     const int column_count =
-        static_cast<int>(clamped(tiling.columns.count - first_column, tiling.width));
+        static_cast<int>(clamped(unclipped + tiling.width, tiling.columns.count) - first_column);
 
     // The tables have whole batches, so that no load needs a test. Past the array's ends, they
     // repeat its first or last row or column.

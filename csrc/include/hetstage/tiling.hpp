@@ -50,7 +50,7 @@ struct Side {
 struct Tiling {
   /// A thread takes `batch` words at a time, or `few` where no more than those are left.
   static constexpr int batch = 16, few = 4;
-  static constexpr int sector_bytes = 32;
+  static constexpr int sector_bytes = 32, line_bytes = 256;
 
   char* to;
   const char* from;
@@ -64,6 +64,9 @@ struct Tiling {
   /// a tile moves each of its own up to a sector's start, and so needs so many rows before its
   /// first.
   int lead = 0;
+  /// The first tile has so many columns fewer, and the others then start with a line of the source.
+  /// A Kokkos view starts in the middle of one.
+  int shift = 0;
   unsigned row_tiles = 1;
   unsigned column_tiles = 1;
   /// Tiles are taken row by row within bands of so many columns of them. Narrow bands keep tiles
@@ -95,8 +98,10 @@ struct Tiling {
     width = static_cast<int>(std::min<std::int64_t>(width, columns.count));
     padded_width = padded(width);
     row_tiles = static_cast<unsigned>(divide_up(all_rows, height));
-    column_tiles = static_cast<unsigned>(divide_up(columns.count, width));
-    if (transposes && has_whole_lines(copy)) band = std::min(column_tiles, 1024u);
+    const bool in_lines = transposes && has_whole_lines(copy);
+    if (in_lines) shift = reinterpret_cast<std::uintptr_t>(from) % line_bytes / word_bytes % width;
+    column_tiles = static_cast<unsigned>(divide_up(columns.count + shift, width));
+    if (in_lines) band = std::min(column_tiles, 1024u);
   }
 
  private:
@@ -109,7 +114,7 @@ struct Tiling {
 
   static bool has_whole_lines(const Copy& copy) {
     const auto is_whole = [&](std::int64_t stride) {
-      return stride == copy.element_bytes || stride % 256 == 0;
+      return stride == copy.element_bytes || stride % line_bytes == 0;
     };
     return std::all_of(copy.to_strides, copy.to_strides + copy.ndim, is_whole) &&
            std::all_of(copy.from_strides, copy.from_strides + copy.ndim, is_whole);
