@@ -147,8 +147,8 @@ def main(arguments: Sequence[str]) -> None:
         help="kokkos.cpp, built with a Kokkos for CUDA",
     )
     options = parser.parse_args(arguments)
-    if not Path("/dev/nvidiactl").exists():
-        print("There is no NVIDIA GPU here, so its benchmarks are left out.")
+    if not Path("/dev/nvidiactl").exists() or not options.kokkos.exists():
+        print("The GPU benchmarks are left out: they need a GPU, and a Kokkos for CUDA.")
         return
     import cupy
 
