@@ -57,12 +57,12 @@ file(GLOB server_parts CONFIGURE_DEPENDS csrc/server/*/*.cpp)
 target_sources(hetstage_server PRIVATE ${server_parts})
 # Its files share their heavy templates, so a few large units compile several times quicker.
 set_target_properties(hetstage_server PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 12)
-target_compile_options(hetstage_server PRIVATE -O2)
+target_compile_options(hetstage_server PRIVATE $<$<CONFIG:Release>:-O2>)
 
 file(GLOB bindings CONFIGURE_DEPENDS csrc/python/*.cpp)
 hetstage_module(_engine ${bindings})
 target_link_libraries(_engine PRIVATE hetstage_client hetstage_server)
-target_compile_options(_engine PRIVATE -O2)
+target_compile_options(_engine PRIVATE $<$<CONFIG:Release>:-O2>)
 
 add_subdirectory(csrc/capi)
 add_subdirectory(csrc/storage/paging)

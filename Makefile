@@ -2,6 +2,8 @@
 PYTHON ?= python3
 JOBS ?= $(shell nproc)
 BIN := .venv/bin
+# Tests also wait, so there is one process more than cores.
+PYTEST = $(BIN)/pytest --numprocesses $(shell expr $(JOBS) + 1) --maxprocesses 8 --dist loadfile
 CPP_SOURCES = $(shell find csrc tests benchmarks workflows/heat/*.cpp -name '*.cpp' -o -name '*.hpp' -o -name '*.[ch]')
 
 .PHONY: demo test test-full bench lint format wheel-check build clean
@@ -10,10 +12,10 @@ demo: build
 	$(BIN)/hetstage run workflows/gray-scott/workflow.yaml
 
 test: build .venv/dev.stamp .venv/bench.stamp
-	$(BIN)/pytest -m "not full"
+	$(PYTEST) -m "not full"
 
 test-full: build .venv/dev.stamp .venv/bench.stamp
-	$(BIN)/pytest
+	$(PYTEST)
 
 bench: build .venv/bench.stamp
 	$(BIN)/python -m benchmarks
