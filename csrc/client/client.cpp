@@ -17,7 +17,11 @@ std::shared_ptr<Lender::Loan> Client::lend(wire::Put request, Contents contents,
 
 wire::Reply Client::ask(const wire::Request& request, const Wait& wait) {
   wire::Reply reply;
-  Errand(link_, request).run(wait, [&](Call& call) { reply = call.await(wait); }).settle();
+  const auto pursue = [&](Call& call) {
+    reply = call.await(wait);
+    if (const auto* keep = std::get_if<wire::Keep>(&request)) link_->remember(*keep);
+  };
+  Errand(link_, request).run(wait, pursue).settle();
   return reply;
 }
 

@@ -126,6 +126,11 @@ std::optional<wire::Failure> Connection::await_loss(int alarm) {
   return shut_;
 }
 
+void Connection::drop_unsent() {
+  const sockaddr nowhere{.sa_family = AF_UNSPEC};
+  if (over_tcp_) ::connect(channel_.fd(), &nowhere, sizeof nowhere);
+}
+
 void Connection::shut(const wire::Failure& reason) {
   const std::lock_guard lock(mutex_);
   if (!shut_) shut_ = reason;

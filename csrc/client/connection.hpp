@@ -46,6 +46,9 @@ class Connection {
   /// the connection is of no more use.
   std::optional<wire::Failure> await_loss(int alarm);
 
+  /// Over TCP, where requests could otherwise arrive after those of a later connection.
+  void drop_unsent();
+
   /// Fails all waits, now and from now on.
   void shut(const wire::Failure& reason);
 

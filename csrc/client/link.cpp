@@ -54,6 +54,13 @@ std::shared_ptr<Link> Link::open(const Route& route, wire::Hello hello, const Wa
   return link;
 }
 
+void Link::remember(const wire::Keep& keep) {
+  if (!is_persistent()) return;
+  const auto locked = lock();
+  keep.on ? void(keeps_.emplace(keep.name, keep.step))
+          : void(keeps_.extract({keep.name, keep.step}));
+}
+
 std::shared_ptr<Connection> Link::connection() {
   const auto locked = lock();
   if (connection_) return connection_;
@@ -81,19 +88,16 @@ std::shared_ptr<Connection> Link::greet(const Wait& wait, wire::Welcome& welcome
   const auto connection = reach(route_, hello_, wait);
   const double least_limit = connection->over_tcp() ? tcp_silence_seconds : 0;
   connection->limit_silence(least_limit);
-  // A service that is recovering its data answers when it is done.
-  const Wait patient{.check_interrupt = wait.check_interrupt};
-  welcome = expect<wire::Welcome>(exchange(connection, hello_, route_.brief ? patient : wait));
+  welcome = expect<wire::Welcome>(exchange(connection, hello_, wait));
   connection->limit_silence(welcome.silence_seconds > 0 ? welcome.silence_seconds : least_limit);
   return connection;
 }
 
 void Link::watch() {
   for (auto locked = lock(); !end_;) {
-    auto watched = connection_;
+    const auto watched = connection_;
     locked.unlock();
     const auto failure = watched->await_loss(alarm_.get());
-    watched.reset();
     locked.lock();
     if (!failure || end_) continue;
     connection_.reset();
@@ -106,14 +110,17 @@ void Link::watch() {
       // A request whose answer has come must not be sent again.
       changed_.wait(locked, [&] { return std::ranges::none_of(pending_, &Pending::in_use); });
       locked.unlock();
-      reconnect();
+      reconnect(*watched);
       locked.lock();
     }
     changed_.notify_all();
   }
 }
 
-void Link::reconnect() {
+// The lost connection stays open meanwhile: its server may only have stalled, and would take its
+// end for this client's.
+void Link::reconnect(Connection& lost) {
+  const std::string token = hello_.token;
   const Wait until_closed{.check_interrupt = [this] {
     if (const auto locked = lock(); end_) throw Closed{};
   }};
@@ -124,6 +131,12 @@ void Link::reconnect() {
       auto fresh = greet(until_closed, welcome);
       const auto locked = lock();
       if (end_) return;
+      if (hello_.token != token) {
+        throw Error(ErrorCode::unavailable,
+                    "the service has been started again without all its data. Connect again.");
+      }
+      lost.drop_unsent();
+      for (const auto& [name, step] : keeps_) Call(fresh, wire::Keep{name, step}).settle();
       std::vector<Call> calls;
       for (const Pending& pending : pending_) calls.emplace_back(fresh, pending.request);
       auto call = calls.begin();

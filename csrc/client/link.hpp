@@ -21,6 +21,9 @@ class Link {
     return is_persistent() && error.code() == ErrorCode::server_failed;
   }
 
+  /// The service has answered this, and so the next one is told too.
+  void remember(const wire::Keep& keep);
+
   /// It may have failed. Throws Error if the link is closed.
   std::shared_ptr<Connection> connection();
   /// Ends the link. Returns its connection: null if an outage lasts past the deadline, or if it is
@@ -41,7 +44,7 @@ class Link {
   std::unique_lock<std::mutex> lock();
   std::shared_ptr<Connection> greet(const Wait& wait, wire::Welcome& welcome);
   void watch();
-  void reconnect();
+  void reconnect(Connection& lost);
 
   Entry enter(wire::Request request);
   Call take(Entry entry, const Wait& wait);
@@ -57,6 +60,7 @@ class Link {
   std::condition_variable changed_;
   std::shared_ptr<Connection> connection_;  ///< Null during an outage, and at the end.
   std::list<Pending> pending_;
+  std::multiset<std::pair<std::string, Step>> keeps_;
   wire::Failure outage_;
   Clock::time_point outage_began_;
   std::optional<wire::Failure> end_;

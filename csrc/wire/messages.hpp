@@ -250,14 +250,16 @@ struct Declare {
   double epoch = 0;
   /// Given if a suspended run is to go on: the tasks that are not run again.
   std::optional<std::vector<std::string>> finished;
-  HETSTAGE_FIELDS(tasks, variables, trace, epoch, finished)
+  std::vector<std::int64_t> iterations;  ///< Then also how many each task has finished.
+  HETSTAGE_FIELDS(tasks, variables, trace, epoch, finished, iterations)
 };
 
 /// Before each of its jobs.
 struct TaskStarted {
   std::string task;
   bool last = true;  ///< No iteration follows this one.
-  HETSTAGE_FIELDS(task, last)
+  std::int64_t iteration = 0;
+  HETSTAGE_FIELDS(task, last, iteration)
 };
 
 /// Its job has gone, and another will follow: the same again, or the next iteration.

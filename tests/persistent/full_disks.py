@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from persistent.services import Service, pattern
@@ -58,6 +59,10 @@ def small_disk(service, disk):
 def small_memory(service):
     stage = service.start(memory="1GiB", spill=False).connect()
     steps = fill_up(stage, "no memory for")
+    for serial in range(400):  # The journal is compacted, with no room to spare.
+        with hs.connect(service.path) as visitor:
+            visitor.put("note", np.zeros(0), attrs={"text": str(serial) * 3000})
+            visitor.delete("note")
     service.crash()
     check(stage, steps)
     stage.delete("u", steps - 1)

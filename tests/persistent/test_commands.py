@@ -106,6 +106,7 @@ def test_a_signal_saves_a_service_in_the_foreground(folder, cleanup, prefix, opt
 def test_faulty_starts_are_refused_with_their_cause(folder, tmp_path):
     service = folder()
     assert "no backup in" in service.cli("serve", "--restore", tmp_path, status=2)
+    assert "never been stopped" in service.cli("serve", "--from-saved", status=2)
     assert "no policy" in service.cli("serve", "--policy", "fast", status=2)
     with pytest.raises(hs.ServiceUnavailable, match=r"no interface 'ib9'.* It has lo"):
         service.start(interface="ib9")

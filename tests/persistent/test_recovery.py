@@ -1,13 +1,15 @@
 """What a service brings back after SIGKILL, and what its clients notice."""
 
+import os
 import shutil
+import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from persistent.services import contents, pattern
-from stage.harness import MIB, die, until, until_stats
+from stage.harness import MIB, abort, die, until, until_stats
 
 import hetstage as hs
 
@@ -145,15 +147,20 @@ def test_the_journal_is_rewritten_and_stays_small(folder):
     assert {file.stat().st_size for file in service.memory.glob("*/*.journal")} == {2 * MIB}
 
 
-def test_after_a_reboot_it_starts_from_its_last_stop_and_says_so(folder):
+def test_after_a_reboot_it_starts_from_its_last_stop_and_says_so(folder, tmp_path):
     service = folder().start()
     service.connect().put("saved", 1)
     service.stop()
-    service.start().connect().put("lost", 2)
+    (old := service.start().connect()).put("lost", 2)
+    service.back_up(tmp_path / "copy")
     service.kill()
     shutil.rmtree(service.memory)
     assert "what was put since is lost" in service.start().warnings
     assert service.connect().variables() == ["saved"]
+    with pytest.raises(hs.ServiceUnavailable, match="without all its data"):
+        old.variables()
+    with pytest.raises(hs.WorkflowError, match="before it lost"):
+        service.back_up(tmp_path / "copy")
 
 
 def test_a_group_is_taken_over_only_with_all_its_memory(folder):
@@ -199,3 +206,65 @@ def test_a_missing_segment_is_named_and_its_steps_are_never_served(folder):
     assert "step 0 of 'huge' is damaged" in service.start(salvage=True).warnings
     service.crash()
     assert stage.variables() == ["small"]
+
+
+def test_a_writer_that_comes_back_is_not_given_up(folder):
+    service = folder().start(silence=1)
+    writer, absent = service.connect(), service.connect()
+    writer.put("u", np.ones(4), 0, box=np.s_[:4])
+    absent.put("sign", 1)
+    service.kill()
+    absent.close()
+    with pytest.raises(hs.PeerFailed):  # By then the time for coming back is over.
+        list(service.start().connect().steps("sign"))
+    writer.put("u", np.ones(4), 1, box=np.s_[:4])
+    writer.close()
+    assert list(service.connect().steps("u")) == [0, 1]
+
+
+@pytest.mark.parametrize("end", ["writer", "service"])
+def test_the_next_writer_does_not_make_half_a_step_whole(folder, end):
+    service = folder().start()
+    (first := service.connect()).put("u", np.ones(4), 1, box=np.s_[:4])
+    if end == "service":
+        service.stop()
+        service.start()
+    abort(first)
+    with service.connect() as second:
+        second.put("u", np.ones(8), 2, box=np.s_[:8])
+    service.crash()
+    assert list(service.connect().steps("u")) == [2]
+
+
+def test_a_deleted_variable_waits_for_its_next_writer(service):
+    with service.connect() as writer:
+        writer.put("u", 1)
+    (stage := service.connect()).delete("u")
+    with pytest.raises(hs.StageTimeout):
+        next(stage.steps("u", timeout=0))
+
+
+def test_a_stalled_server_does_not_take_its_clients_for_dead(folder):
+    service = folder().start(listen="127.0.0.1", silence=1, patience=1)
+    writer = service.connect(tcp=True)
+    writer.put("u", 0)
+    os.kill(service.pids[0], signal.SIGSTOP)
+    try:
+        with pytest.raises(hs.PeerFailed, match="gone silent"):
+            writer.put("u", 1, 1)
+    finally:
+        os.kill(service.pids[0], signal.SIGCONT)
+    steps = service.connect().steps("u", timeout=0)
+    assert next(steps) == 0
+    with pytest.raises(hs.StageTimeout):
+        list(steps)
+
+
+def test_a_copy_of_the_folder_leaves_the_original_alone(folder):
+    service, copy = folder().start(), folder("copy")
+    service.connect().put("u", pattern(1, LARGE))
+    shutil.copytree(service.path, copy.path)
+    assert copy.start().connect().variables() == []
+    copy.cli("stop", "--discard")
+    service.crash()
+    assert_array_equal(service.connect().get("u"), pattern(1, LARGE))

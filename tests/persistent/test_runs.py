@@ -1,5 +1,6 @@
 """Runs on a persistent service, with the test in the launcher's place."""
 
+import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from stage.conftest import _connect
@@ -14,7 +15,7 @@ from hetstage.service.control import Control, ReaderPlan, TaskPlan, VariablePlan
 class Run(Workflow):
     """Its folder is the address of its tasks."""
 
-    def __init__(self, service, name, cleanup, tasks, variables, finished):
+    def __init__(self, service, name, cleanup, tasks, variables, **resumed):
         folder = service.path.with_name(name)
         folder.mkdir(exist_ok=True)
         _engine.link(bytes(folder), bytes(service.path), name)
@@ -23,7 +24,7 @@ class Run(Workflow):
         cleanup.callback(self.control.close)
         self._ranks = {task.name: task.ranks for task in tasks}
         self._cleanup = cleanup
-        self.control.declare(tasks, variables, finished=finished)
+        self.control.declare(tasks, variables, **resumed)
 
     def _connect(self, *arguments):
         stage = _connect(*arguments)
@@ -33,9 +34,9 @@ class Run(Workflow):
 
 @pytest.fixture
 def run(service, cleanup):
-    def run(name, tasks, *variables, finished=None):
+    def run(name, tasks, *variables, **resumed):
         plans = [TaskPlan(task) if isinstance(task, str) else task for task in tasks]
-        return Run(service, name, cleanup, plans, variables, finished)
+        return Run(service, name, cleanup, plans, variables, **resumed)
 
     return run
 
@@ -145,3 +146,38 @@ def test_names_that_were_only_asked_for_leave_nothing_behind(service):
     service.crash()
     service.stop()
     assert (service.home.saved / "manifest").read_bytes().count(b"typo") < 100
+
+
+@pytest.mark.parametrize("done", [{"finished": ["sim"]}, {"finished": [], "iterations": [1, 0]}])
+def test_a_job_whose_end_only_the_launcher_knew_of_keeps_its_last_step(service, run, done):
+    plans = [[TaskPlan("sim", loop="turns"), "ana"], stream()]
+    flow = run("a", *plans)
+    flow.start("sim").put("u", value(0), box=np.s_[:4])
+    flow.control.close()
+    assert next(run("a", *plans, **done).start("ana").steps("u", timeout=0)) == 0
+
+
+def test_an_outsider_follows_one_run_and_cannot_delete_its_steps_by_mistake(service, run):
+    put_steps(run("a", ["sim", "ana"], stream()).start("sim"), range(2))
+    stage = service.connect()
+    with pytest.raises(hs.MissingData, match="name it 'a:u'"):
+        stage.delete("u")
+    steps = stage.steps("u")
+    assert next(steps) == 0
+    run("b", ["sim", "ana"], stream()).start("sim").put("u", value(9), 1)
+    service.crash()
+    assert_array_equal(stage.get("u", next(steps)), value(1))
+
+
+def test_a_kept_step_outlasts_a_crash(service, run):
+    flow = run("a", ["sim", "ana"], stream())
+    put_steps(flow.start("sim"), [0])
+    keeper = flow.outsider()
+    keeper._client.keep(name="u", step=0)
+    flow.end("ana")
+    service.crash()
+    assert_array_equal(keeper.get("u"), value(0))
+    keeper.close()
+    service.kill()
+    service.start(silence=1 if len(service.pids) == 1 else 3)
+    until(lambda: flow.held("u") == 0)

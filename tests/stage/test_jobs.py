@@ -33,6 +33,16 @@ def test_all_ranks_of_a_reader_resume_at_the_first_step_that_any_holds(workflow,
         assert offered(rank.steps("u", timeout=0)) == [2, 3, 4]
 
 
+def test_the_only_reading_rank_keeps_its_steps_until_its_task_has_ended(workflow):
+    flow = workflow(["sim", TaskPlan("ana", 2, restarts=True)], stream(ranks=[0]))
+    put_steps(flow.start("sim"), range(2))
+    ranks = flow.start("ana")
+    flow.end("ana", 0)
+    assert next(restart(flow, "ana", ranks)[0].steps("u", timeout=0)) == 0
+    flow.end("ana")
+    assert flow.held("u") == 0
+
+
 def test_a_reader_holds_its_writer_back_between_attempts(workflow):
     flow = workflow(["sim", TaskPlan("ana", restarts=True)], stream(queue=1))
     sim = flow.start("sim")

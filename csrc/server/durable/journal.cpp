@@ -22,6 +22,17 @@ void publish(T& target, T value) {
   std::atomic_ref(target).store(value, std::memory_order_release);
 }
 
+Descriptor open_or_create(const std::string& name) {
+  return Descriptor(
+      checked(::open(name.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600), name.c_str()));
+}
+
+int set_aside(const Descriptor& file, std::int64_t bytes) {
+  int error = EINTR;
+  while (error == EINTR) error = ::posix_fallocate(file.get(), 0, bytes);
+  return error;
+}
+
 }  // namespace
 
 struct Journal::Header {
@@ -49,7 +60,7 @@ struct Journal::Slot {
 };
 
 Journal::Journal(std::filesystem::path file) : file_(std::move(file)) {
-  std::filesystem::exists(file_) ? load() : rewrite(pool::chunk_bytes);
+  std::filesystem::exists(file_) ? load() : rewrite(0);
 }
 
 void Journal::write(const std::vector<Entry>& entries) {
@@ -83,7 +94,7 @@ void Journal::erase(const std::string& key) {
 void Journal::make_room(std::int64_t bytes) {
   if (header().end + bytes <= capacity_bytes_) return;
   for (const auto& [key, offset] : offsets_) bytes += slot(offset).size_bytes();
-  rewrite(pool::round_up(2 * bytes + sizeof(Header), pool::chunk_bytes));
+  rewrite(bytes);
 }
 
 std::string_view Journal::find(const std::string& key) const {
@@ -131,17 +142,26 @@ void Journal::keep(const std::string& key, std::int64_t offset) {
   if (!is_new) publish(slot(std::exchange(entry->second, offset)).mark, dead_mark);
 }
 
-void Journal::rewrite(std::int64_t capacity_bytes) {
-  const std::string draft = file_.string() + ".new";
-  const Descriptor file(::open(draft.c_str(), O_RDWR | O_CREAT | O_TRUNC | O_CLOEXEC, 0600));
-  int error = file ? EINTR : errno;
-  while (error == EINTR) error = ::posix_fallocate(file.get(), 0, capacity_bytes);
-  if (error != 0) {
-    ::unlink(draft.c_str());
-    throw Error(ErrorCode::full, text("there is no room for the journal ", file_.string(), " (",
-                                      std::strerror(error),
-                                      "). Make some there, or delete steps, and lower `memory`."));
+void Journal::rewrite(std::int64_t needed_bytes) {
+  const std::string spare_name = file_.string() + ".spare";
+  const std::string own_name = file_.string() + (mapping_ ? "" : ".new");
+  const Descriptor file = open_or_create(spare_name);
+  const Descriptor own = open_or_create(own_name);
+  needed_bytes += sizeof(Header);
+  auto capacity_bytes = pool::round_up(2 * needed_bytes, pool::chunk_bytes);
+  const auto fit = [&](const Descriptor& each) {
+    checked(::ftruncate(each.get(), capacity_bytes), "ftruncate");
+  };
+  if (set_aside(file, capacity_bytes) != 0 || set_aside(own, capacity_bytes) != 0) {
+    capacity_bytes = capacity_bytes_;
+    fit(own);
+    fit(file);
+    if (needed_bytes > capacity_bytes || set_aside(file, capacity_bytes) != 0) {
+      throw Error(ErrorCode::full, text("there is no room for the journal ", file_.string(),
+                                        ". Make some there, or delete steps, and lower `memory`."));
+    }
   }
+  fit(file);
   auto fresh = std::make_unique<pool::Mapping>(file.get(), capacity_bytes, true);
   auto& [title, end] = *reinterpret_cast<Header*>(fresh->data());
   std::ranges::copy(journal_title, title);
@@ -151,9 +171,12 @@ void Journal::rewrite(std::int64_t capacity_bytes) {
     std::memcpy(fresh->data() + end, &slot(offset), bytes);
     offset = std::exchange(end, end + bytes);
   }
+  checked(::renameat2(AT_FDCWD, spare_name.c_str(), AT_FDCWD, own_name.c_str(), RENAME_EXCHANGE),
+          "renameat2");
+  std::filesystem::rename(own_name, file_);
   mapping_ = std::move(fresh);
   capacity_bytes_ = capacity_bytes;
-  std::filesystem::rename(draft, file_);
+  fit(own);
 }
 
 }  // namespace hetstage::server

@@ -43,8 +43,8 @@ class Journal {
   Slot& slot(std::int64_t offset) const;
   void load();
   void keep(const std::string& key, std::int64_t offset);
-  /// Moves what is live to a new file.
-  void rewrite(std::int64_t capacity_bytes);
+  /// Moves what is live to a spare file, whose room has been set aside, and swaps the two.
+  void rewrite(std::int64_t needed_bytes);
 
   std::filesystem::path file_;
   std::unique_ptr<pool::Mapping> mapping_;

@@ -201,6 +201,7 @@ void Admission::time_out(Ticket ticket, const OpenPut& put) {
 
 void Admission::enlist(Variable& variable, Task& task, const Who& who) {
   if (variable.plan) return;
+  if (variable.writers.ended()) variable.begin_anew();
   if (!variable.writers.knows(who.task)) {
     for (const auto& [rank, sessions] : task.live) variable.writers.enlist(who.task, rank);
     ledger_.note_role(task, variable);

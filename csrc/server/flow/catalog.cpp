@@ -18,11 +18,24 @@ Variable* Catalog::find(std::uint64_t id) {
   return found == by_id_.end() ? nullptr : found->second;
 }
 
-Variable& Catalog::to_read(Task& task, const std::string& name, bool anew) {
+Variable& Catalog::to_read(Task& task, const std::string& name) {
   if (!changes_.journal || !task.state.run.empty()) return to_write(task, name);
   const auto meant = task.meanings.find(name);
-  if (meant != task.meanings.end() && (!anew || meant->second->in_use())) return *meant->second;
-  return *(task.meanings[name] = &shared(name));
+  return meant != task.meanings.end() ? *meant->second : shared(name);
+}
+
+Variable& Catalog::to_follow(Task& task, const std::string& name, bool begins) {
+  if (begins) end_pass(task, name);
+  Variable& variable = to_read(task, name);
+  if (changes_.journal && task.state.run.empty() && task.meanings.emplace(name, &variable).second) {
+    changes_.task(task.plan().name);
+    changes_.variable(variable);
+  }
+  return variable;
+}
+
+void Catalog::end_pass(Task& task, const std::string& name) {
+  if (task.meanings.erase(name) > 0) changes_.task(task.plan().name);
 }
 
 Variable& Catalog::to_write(Task& task, const std::string& name) {
@@ -31,7 +44,7 @@ Variable& Catalog::to_write(Task& task, const std::string& name) {
     const Run* run = find_run(task.state.run);
     return run && run->external.contains(name) ? *run->external.at(name) : at(task.state.run, name);
   }
-  task.meanings.erase(name);
+  end_pass(task, name);
   Variable* named = find_qualified(name);
   return named ? *named : at({}, name);
 }

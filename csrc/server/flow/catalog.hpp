@@ -46,9 +46,11 @@ class Catalog {
   /// Null if it has been swept away.
   Variable* find(std::uint64_t id);
 
-  /// These create the variable if need be. With `anew`, a task no longer means by a name what it
-  /// has meant before, if that is gone. Throws Error if several runs have that name.
-  Variable& to_read(Task& task, const std::string& name, bool anew = true);
+  /// These create the variable if need be. Throws Error if several runs have that name.
+  Variable& to_read(Task& task, const std::string& name);
+  /// For `steps`: the name means the same to this task from the pass' beginning to its end.
+  Variable& to_follow(Task& task, const std::string& name, bool begins);
+  void end_pass(Task& task, const std::string& name);
   Variable& to_write(Task& task, const std::string& name);
   /// What the name stands for outside all runs.
   Variable& shared(const std::string& name);

@@ -18,7 +18,8 @@ struct RunRecord {
 struct TaskRecord {
   Task::State state;
   std::vector<int> ended;
-  HETSTAGE_FIELDS(state, ended)
+  std::vector<Meaning> meanings;
+  HETSTAGE_FIELDS(state, ended, meanings)
 };
 
 struct StepRecord {
@@ -54,6 +55,7 @@ std::string run_record(const Run* run) {
 std::string task_record(const Task* task) {
   if (!task) return {};
   TaskRecord record{task->state};
+  for (const auto& [name, meant] : task->meanings) record.meanings.push_back({name, meant->id});
   for (int rank = 0; task->live.size() + record.ended.size() < std::size_t(task->plan().ranks);
        ++rank) {
     if (!task->live.contains(rank)) record.ended.push_back(rank);
@@ -142,6 +144,7 @@ void recall(Ledger& ledger) {
     if (!record.state.outside && !catalog.find_run(record.state.run)) return false;
     Task& task = ledger.roster.add(record.state);
     for (const int rank : record.ended) task.live.erase(rank);
+    for (const auto& [name, id] : record.meanings) task.meanings[name] = catalog.find(id);
     return true;
   });
   replay<StepRecord>(journal, 's', [&](StepRecord record) {

@@ -11,12 +11,21 @@ Flow::Flow(const Config& config, Mailbox& mail, Journal* journal)
 }
 
 void Flow::handle(const From<wire::Delete>& request) {
-  Variable& variable =
-      ledger_.catalog.to_read(ledger_.roster.at(request.who.task), request.body.name, false);
+  const auto& [name, step] = request.body;
+  Task& task = ledger_.roster.at(request.who.task);
+  Variable& variable = ledger_.catalog.to_read(task, name);
+  if (variable.run != task.state.run && variable.name != name &&
+      ledger_.catalog.find_run(variable.run)) {
+    throw Error(ErrorCode::missing,
+                text("only a run that has not finished has such a variable. ",
+                     "To delete that, name it ", in_quotes(variable.name), "."));
+  }
   if (!variable.ever_put()) {
     throw Error(ErrorCode::missing, "nobody has put this variable. See `variables()`.");
   }
-  variable.erase(request.body.step);
+  variable.erase(step);
+  if (!step && !variable.plan && variable.writers.ended() && ledger_.is_persistent())
+    variable.begin_anew();
   ledger_.news = true;
   ledger_.mail.answer(request.ticket, wire::Done{});
 }
@@ -79,7 +88,11 @@ void Flow::revisit() {
 }
 
 void Flow::commit() {
-  record(ledger_);
+  try {
+    record(ledger_);
+  } catch (const Error& error) {  // No one request's failure, but the server's.
+    throw std::runtime_error(error.what());
+  }
   if (ledger_.catalog.is_cluttered() && !recovery.is_under_way()) ledger_.sweep();
 }
 

@@ -39,6 +39,7 @@ class Reader {
   const wire::ReaderPlan& plan() const { return plan_; }
   bool declared() const { return declared_; }
   bool has(int rank) const { return ranks_.contains(rank); }
+  bool is_last(int rank) const { return ranks_.size() == 1 && has(rank); }
   bool ended() const { return ranks_.empty(); }
 
   /// Whether the task loses steps rather than hold a writer back.

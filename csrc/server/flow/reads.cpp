@@ -136,7 +136,8 @@ void Reads::handle(const From<wire::Next>& request) {
   if (next.after != before_all_steps) check_step(next.after);
   std::vector<Variable*> streams;
   for (const auto& name : next.names) {
-    streams.push_back(&named(request.who, name, next.after == before_all_steps));
+    streams.push_back(
+        &ledger_.catalog.to_follow(ledger_.running_task(request.who), name, next.after < 0));
     reader_of(ledger_, *streams.back(), request.who);
   }
   for (Variable* stream : streams) {
@@ -167,7 +168,7 @@ void Reads::handle(const From<wire::Describe>& request) {
 
 void Reads::handle(const From<wire::Release>& request) {
   check_step(request.body.step);
-  Variable& variable = named(request.who, request.body.name, false);
+  Variable& variable = named(request.who, request.body.name);
   Reader* reader = variable.reader(request.who.task);
   if (reader && reader->has(request.who.rank)) {
     variable.update(*reader, [&] { reader->release(request.who.rank, request.body.step); });
@@ -178,7 +179,7 @@ void Reads::handle(const From<wire::Release>& request) {
 
 void Reads::handle(const From<wire::Keep>& request) {
   const auto& [name, step, on] = request.body;
-  Variable& variable = named(request.who, name, on);
+  Variable& variable = named(request.who, name);
   StepState* state = variable.find(step);
   if (on && (!state || !state->has_blocks)) {
     throw Error(ErrorCode::missing,
@@ -190,6 +191,8 @@ void Reads::handle(const From<wire::Keep>& request) {
     ledger_.keeps.emplace(key, std::pair(&variable, step));
     ++state->open_gets;
     ++state->keeps;
+    state->was_kept = true;
+    ledger_.changes.step(variable, step);
   } else if (const auto keep = ledger_.keeps.find(key); keep != ledger_.keeps.end()) {
     unkeep(keep);
   }
@@ -212,8 +215,8 @@ void Reads::unkeep(decltype(Ledger::keeps)::iterator keep) {
   variable->unpin(step, id);
 }
 
-Variable& Reads::named(const Who& who, const std::string& name, bool anew) {
-  return ledger_.catalog.to_read(ledger_.running_task(who), name, anew);
+Variable& Reads::named(const Who& who, const std::string& name) {
+  return ledger_.catalog.to_read(ledger_.running_task(who), name);
 }
 
 void Reads::handle(const From<wire::Expire>& request) {
@@ -295,8 +298,12 @@ bool Reads::pursue(Ticket ticket, OpenRead& read, const wire::Get& get) {
 bool Reads::pursue(Ticket ticket, OpenRead& read, const wire::Next& next) {
   read.waiting = true;
   const auto offer = offer_next(ledger_, read, next);
-  if (offer) ledger_.mail.answer(ticket, *offer);
-  return offer.has_value();
+  if (!offer) return false;
+  for (std::size_t index = 0; !offer->step && index < next.names.size(); ++index) {
+    ledger_.catalog.end_pass(ledger_.roster.at(read.who.task), next.names[index]);
+  }
+  ledger_.mail.answer(ticket, *offer);
+  return true;
 }
 
 bool Reads::pursue(Ticket ticket, OpenRead& read, const wire::Describe& describe) {

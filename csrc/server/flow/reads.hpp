@@ -33,7 +33,7 @@ class Reads {
   bool pursue(Ticket ticket, OpenRead& read, const wire::Describe& describe);
   void pursue(Ticket ticket);
   void close(Ticket ticket);
-  Variable& named(const Who& who, const std::string& name, bool anew = true);
+  Variable& named(const Who& who, const std::string& name);
   void unkeep(decltype(Ledger::keeps)::iterator keep);
 
   Ledger& ledger_;

@@ -42,7 +42,13 @@ void Recovery::conclude() {
       variable.steps.at(step).admitted = true;
       variable.erase(step);
     }
+    for (auto& [step, state] : variable.steps) {
+      if (!state.was_kept || !config_.restore_folder.empty()) continue;
+      ++state.open_gets;
+      pinned_.emplace_back(variable.id, step, state.id);
+    }
     variable.settle();
+    variable.collect(0, after_all_steps);
   }
   tallies_ = {};
   ledger_.changes.steps.clear();  // A count gives the same again.
@@ -54,12 +60,15 @@ void Recovery::conclude() {
     if (!run.suspended()) ledger_.mail.to_all(TraceRun{name, run.state.trace, run.state.epoch});
   }
   seconds_left_ = config_.rejoin_seconds;
-  if (!tasks_.expected.empty()) ledger_.mail.post(SetAlarm{});
+  if (!tasks_.expected.empty() || !pinned_.empty()) ledger_.mail.post(SetAlarm{});
 }
 
 void Recovery::handle(const Alarm& alarm) {
   if (alarm.variable != 0) return;
   if (--seconds_left_ > 0) return ledger_.mail.post(SetAlarm{});
+  for (const auto& [id, step, step_id] : std::exchange(pinned_, {})) {
+    if (Variable* variable = ledger_.catalog.find(id)) variable->unpin(step, step_id);
+  }
   tasks_.give_up_absent("did not come back after the service's restart");
 }
 

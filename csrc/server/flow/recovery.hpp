@@ -30,6 +30,8 @@ class Recovery {
   std::size_t stores_left_ = 0;
   std::unordered_map<StepId, Tally> tallies_;
   double seconds_left_ = 0;
+  /// Steps that are pinned until those who may have kept them are back.
+  std::vector<std::tuple<std::uint64_t, Step, StepId>> pinned_;
 };
 
 /// The steps that the ledger has, sorted.

@@ -22,13 +22,14 @@ struct Task {
     bool in_job = false;
     bool last = true;  ///< No iteration follows this one.
     bool failed = false;
-    HETSTAGE_FIELDS(plan, number, run, outside, started, in_job, last, failed)
+    std::int64_t iteration = 0;
+    HETSTAGE_FIELDS(plan, number, run, outside, started, in_job, last, failed, iteration)
   };
 
   State state;
   std::unordered_map<int, int> live;  ///< How many sessions each rank has that has not ended.
   std::set<Variable*> roles;          ///< Those that it reads or writes.
-  std::map<std::string, Variable*> meanings;  ///< The names that it has used for a run's variables.
+  std::map<std::string, Variable*> meanings;  ///< Of the names whose `steps` it is following.
 
   const wire::TaskPlan& plan() const { return state.plan; }
   bool ended() const { return live.empty(); }

@@ -85,6 +85,7 @@ void Tasks::declare(Run& run, wire::VariablePlan plan) {
   Catalog& catalog = ledger_.catalog;
   Variable& variable =
       plan.external ? catalog.shared(plan.name) : catalog.declare(scope, plan.name);
+  if (!plan.external && variable.writers.ended()) variable.begin_anew();
   for (auto& writer : plan.writers) {
     Task& task = ledger_.roster.at(writer.task = qualified(scope, writer.task));
     for (const int rank : chosen_ranks(writer.ranks, task))
@@ -105,6 +106,12 @@ void Tasks::declare(Run& run, wire::VariablePlan plan) {
   if (plan.external) {
     variable.external = true;
     run.external[plan.name] = &variable;
+    if (variable.name != plan.name && !catalog.find_run(variable.run)) {
+      run.warnings.push_back(text("the external ", in_quotes(plan.name), " is what an earlier run ",
+                                  "has left. Write ", in_quotes(variable.name),
+                                  " if that is meant, ",
+                                  "or delete it to wait for another writer."));
+    }
     return;
   }
   variable.policy = plan.policy.value_or(variable.policy);
@@ -118,16 +125,23 @@ void Tasks::resume(Run& run, const wire::Declare& plans) {
                 "the tasks, their ranks or what they read and write have changed since the run "
                 "began. Change them back, or run the workflow anew.");
   }
-  for (const auto& name : ledger_.roster.of_run(run.state.name)) {
-    Task& task = ledger_.roster.at(name);
-    const bool finished =
-        std::ranges::count(*plans.finished, name.substr(run.state.name.size() + 1));
+  // The launcher may have died between noting a job's end and telling of it.
+  std::vector<Task*> to_end;
+  std::vector<Task*> to_pause;
+  for (std::size_t index = 0; index < plans.tasks.size(); ++index) {
+    const std::string& name = plans.tasks[index].name;
+    Task& task = ledger_.roster.at(qualified(run.state.name, name));
+    const bool finished = std::ranges::count(*plans.finished, name) > 0;
     if (finished && !task.state.failed) continue;
+    const bool paused = task.state.in_job && index < plans.iterations.size() &&
+                        task.state.iteration < plans.iterations[index];
+    if (finished || paused) (finished ? to_end : to_pause).push_back(&task);
     task.state.started = false;
-    rewind(task);
-    for (const int rank : finished ? live_ranks(task) : std::vector<int>{}) {
-      end_rank(task, rank_of(task, rank), {});
-    }
+    rewind(task, !finished && !paused);
+  }
+  for (Task* task : to_pause) end_iteration(*task);
+  for (Task* task : to_end) {
+    for (const int rank : live_ranks(*task)) end_rank(*task, rank_of(*task, rank), {});
   }
   run.topics.clear();
   run.warnings.clear();
@@ -137,6 +151,7 @@ void Tasks::handle(const From<wire::TaskStarted>& request) {
   Task& task = task_of(request.who, request.body.task);
   task.state.started = task.state.in_job = true;
   task.state.last = request.body.last;
+  task.state.iteration = request.body.iteration;
   for (Variable* variable : task.roles) {
     if (Reader* reader = variable->reader(task.plan().name)) reader->running = true;
     ledger_.changes.rank(*variable, task.plan().name, 0);
@@ -146,11 +161,14 @@ void Tasks::handle(const From<wire::TaskStarted>& request) {
 
 void Tasks::handle(const From<wire::TaskPaused>& request) {
   Task& task = task_of(request.who, request.body.task);
-  const std::string& name = task.plan().name;
   ledger_.mail.answer(request.ticket, wire::Done{});
   if (!std::exchange(task.state.in_job, false)) return;
   abort_requests(task, std::nullopt, {});
-  if (request.body.failed) return rewind(task);
+  request.body.failed ? rewind(task, true) : end_iteration(task);
+}
+
+void Tasks::end_iteration(Task& task) {
+  const std::string& name = task.plan().name;
   task.state.started = false;
   for (Variable* variable : task.roles) {
     if (variable->writers.knows(name)) variable->writers.close_iteration(name);
@@ -199,7 +217,7 @@ void Tasks::give_up_absent(const std::string& failure) {
     if (!known) continue;
     for (Variable* variable : known->roles) {
       const auto lacks_shape = [](const StepState& step) { return !step.final_shape(); };
-      if (variable->writers.tasks().contains(name) &&
+      if (failure.empty() && variable->writers.tasks().contains(name) &&
           std::ranges::any_of(variable->steps | std::views::values, lacks_shape)) {
         variable->writers.lose(variable->writers.floor(), "its writer was still at work on it");
       }
@@ -238,19 +256,9 @@ void Tasks::end_rank(Task& task, const Who& who, const std::string& failure) {
   const auto cause = failure.empty() ? "" : text(describe(who), " ", failure);
   abort_requests(task, who.rank, cause);
   task.state.failed = task.state.failed || !failure.empty();
-  const bool may_resume = !failure.empty() && ledger_.is_persistent() && !who.outside;
   for (Variable* variable : task.roles) {
     variable->writers.retire(who.task, who.rank, cause);
-    Reader* reader = variable->reader(who.task);
-    if (reader && may_resume && reader->declared()) {
-      reader->running = false;  // It keeps its steps, unless another run would pile them up.
-      if (variable->run != task.state.run && !variable->kept()) {
-        variable->update(*reader, [&] { reader->stand_aside(); });
-        ledger_.note_role(task, *variable);
-      }
-    } else if (reader) {
-      variable->update(*reader, [&] { reader->end(who.rank); });
-    }
+    end_reading(task, *variable, who, !failure.empty());
     variable->settle();
     ledger_.changes.rank(*variable, who.task, who.rank);
   }
@@ -262,12 +270,31 @@ void Tasks::end_rank(Task& task, const Who& who, const std::string& failure) {
   if (!run.empty()) lose_launcher(run, who.task);
 }
 
-void Tasks::rewind(Task& task) {
+void Tasks::end_reading(Task& task, Variable& variable, const Who& who, bool failed) {
+  Reader* reader = variable.reader(who.task);
+  if (!reader) return;
+  const bool may_resume = ledger_.is_persistent() && reader->declared();
+  const bool may_restart = task.plan().restarts && reader->declared() && !task.state.failed;
+  const bool piles_up_elsewhere = variable.run != task.state.run && !variable.kept();
+  if ((task.ended() && !task.state.failed) || (failed && may_resume && piles_up_elsewhere)) {
+    variable.update(*reader, [&] { reader->stand_aside(); });
+    if (reader->declared()) ledger_.note_role(task, variable);
+  } else if (failed ? may_resume : (may_resume || may_restart) && reader->is_last(who.rank)) {
+    reader->running = false;  // It keeps its steps for the task's next job.
+  } else {
+    variable.update(*reader, [&] { reader->end(who.rank); });
+  }
+}
+
+void Tasks::rewind(Task& task, bool discard) {
   const std::string& name = task.plan().name;
   task.revive();
   task.state.failed = task.state.in_job = false;
   for (Variable* variable : task.roles) {
-    if (variable->writers.knows(name)) variable->rewind_writer(name, task.state.number);
+    if (variable->writers.knows(name)) {
+      discard ? variable->rewind_writer(name, task.state.number)
+              : variable->writers.rewind(name, std::identity{});
+    }
     if (Reader* reader = variable->reader(name); reader && reader->declared()) {
       reader->rewind();
     } else if (reader) {

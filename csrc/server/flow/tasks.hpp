@@ -34,7 +34,10 @@ class Tasks {
 
   void abort_requests(const Task& task, std::optional<int> rank, const std::string& cause);
   void end_rank(Task& task, const Who& who, const std::string& failure);
-  void rewind(Task& task);
+  /// Brings all its ranks back. With `discard`, without what they have left incomplete.
+  void rewind(Task& task, bool discard);
+  void end_iteration(Task& task);
+  void end_reading(Task& task, Variable& variable, const Who& who, bool failed);
   void forget(Task& task);
 
   void lose_launcher(const std::string& run, const std::string& launcher);

@@ -178,6 +178,7 @@ void Variable::commit(Step step, const Indexed& block, const Dims* corner) {
   totals_.bytes_put += block.elements * state.type.size_bytes;
   deleted_.erase(step);
   absorb(state, corner, block.elements > 0);
+  state.cut_short = false;
   state.covered += block.fresh;
   if (!block.attrs.empty()) {
     std::erase(state.attrs, block.attrs);
@@ -211,7 +212,7 @@ void Variable::review(Step step, StepState& state) {
   changes_.step(*this, step);
   if (state.complete) return;
   if (!state.shape) {
-    unshaped_.insert(step);
+    if (!state.cut_short) unshaped_.insert(step);
   } else if (state.discards == 0 && state.covered == product(*state.shape)) {
     complete(step, state);
   }
@@ -253,6 +254,15 @@ void Variable::uncover(const Uncovered& answer) {
 void Variable::unpin(Step step, StepId id) {
   StepState* state = find(step);
   if (state && state->id == id && --state->open_gets == 0) collect(step, step);
+}
+
+void Variable::begin_anew() {
+  for (const Step step : std::exchange(unshaped_, {})) {
+    steps.at(step).cut_short = true;
+    changes_.step(*this, step);
+  }
+  writers.state = {};
+  changes_.variable(*this);
 }
 
 void Variable::settle() {

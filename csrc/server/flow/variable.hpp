@@ -18,7 +18,10 @@ struct StepState {
   bool has_elements = false;
   bool complete = false;
   std::vector<std::uint32_t> writers;  ///< The numbers of the tasks that have asked to put it.
-  HETSTAGE_FIELDS(id, type, shape, reach, attrs, has_blocks, has_elements, complete, writers)
+  bool cut_short = false;  ///< It has no shape, and its last writer failed before closing it.
+  bool was_kept = false;
+  HETSTAGE_FIELDS(id, type, shape, reach, attrs, has_blocks, has_elements, complete, writers,
+                  cut_short, was_kept)
 
   // Not stored:
   std::int64_t covered = 0;  ///< Elements.
@@ -129,6 +132,9 @@ class Variable {
   void rewind_writer(const std::string& task, std::uint32_t number);
   void uncover(const Uncovered& answer);
 
+  /// Forgets that writers have ended, or failed, as others are to come.
+  void begin_anew();
+
   /// Draws the consequences of writers having moved on.
   void settle();
   /// Skips the oldest complete steps that `reader` has not been offered, until `keep` are left, or
@@ -145,6 +151,8 @@ class Variable {
   }
   void erase(std::optional<Step> step);
   void free(Step step);
+  /// Frees those of these steps that nobody needs.
+  void collect(Step first, Step last);
 
  private:
   void absorb(StepState& state, const Dims* corner, bool has_elements);
@@ -152,7 +160,6 @@ class Variable {
   void complete(Step step, StepState& state);
   void pass_over(Reader& reader, Step old_frontier);
   void trim();
-  void collect(Step first, Step last);
 
   Mailbox& mail_;
   Changes& changes_;

@@ -7,7 +7,6 @@ namespace hetstage::server {
 using Life = Writers::Mark::Life;
 
 void Writers::enlist(const std::string& task, int rank) {
-  if (ended()) state = {};  // A new stream begins.
   state.any = true;
   if (!crews_[task].live.contains(rank)) restore(task, rank, {});
 }
@@ -102,7 +101,11 @@ void Writers::rewind(const std::string& task, const std::function<Step(Step)>& r
     const Step position = std::max(resume(mark.position), mark.base);
     restore(task, number, {Life::live, position, mark.base, std::min(mark.reach, position)});
   }
-  state = {.any = true};
+  const auto has_failed = [](const auto& crew) {
+    return std::ranges::any_of(crew.second.gone,
+                               [](auto& rank) { return rank.second.life == Life::failed; });
+  };
+  if (std::ranges::none_of(crews_, has_failed)) state = {.any = true};
 }
 
 std::optional<Writers::Mark> Writers::mark(const std::string& task, int rank) const {

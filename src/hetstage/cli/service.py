@@ -93,6 +93,9 @@ def _serve(
         )
     places = [socket.gethostname()] * ranks if is_launched else _places(hosts, servers)
     home = Home(folder)
+    if from_saved and not home.has_saved():
+        remedy = f"To give up all its data, run `hetstage stop {folder} --discard`."
+        raise WorkflowError(f"the service in {home.path} has never been stopped. {remedy}")
     order = persistent.Order(options, places, None, restore, salvage, from_saved)
     if detach:
         if warnings := persistent.start_detached(home, order):
@@ -168,10 +171,14 @@ def _stop(
         home.drop_saved()
     if state == "dead":
         hosts = read_record(home.marker)["hosts"]
-        order = persistent.Order(hosts=hosts, salvage=salvage, from_saved=discard)
+        order = persistent.Order(
+            {"plugins": [], "kernels": "native"}, hosts, salvage=salvage, from_saved=discard
+        )
         if warnings := persistent.start_detached(home, order):
             print(warnings, file=sys.stderr)
-    if state != "stopped":
+    if state == "stopped":
+        home.drop_leftovers()
+    else:
         with admin.session(home) as session:
             session.stop(discard)
     print("Stopped. Its data is gone." if discard else f"Stopped. Its data is in {home.saved}.")
@@ -217,7 +224,7 @@ def _status(folder: _Folder, as_json: _Json = False) -> None:
 
     home = Home(folder)
     try:
-        with admin.session(home) as session:
+        with admin.session(home, waits=False) as session:
             report = listings.status(home, "live", session.status())
     except ServiceUnavailable:
         if (state := home.state()) == "live":
@@ -231,7 +238,9 @@ def _status(folder: _Folder, as_json: _Json = False) -> None:
 def _delete(
     folder: _Folder,
     names: Annotated[list[str] | None, typer.Argument(metavar="[NAME]...")] = None,
-    step: Annotated[int | None, _option("N", "Only this step.")] = None,
+    step: Annotated[
+        int | None, typer.Option(min=0, max=2**60, metavar="N", help="Only this step.")
+    ] = None,
     run: Annotated[str | None, _option("RUN", "All that this run has left.")] = None,
 ) -> None:
     """Free variables of a service, or what a run has left there."""

@@ -46,12 +46,14 @@ class _Server:
             bare = ", ".join(sorted({h for h, has in zip(hosts, has_data, strict=True) if not has}))
             raise StartError(
                 f"the shared memory of {bare} has lost its part of the data, as by a reboot. Give "
-                f"--from-saved to go back to the last stop, or serve a backup in a new folder."
+                "--from-saved to go back to the last stop, or serve a backup in a new folder."
             )
         self._replace_mpi_files()
         is_fresh = not (takes_over and all(has_data))
         if is_fresh:
-            together(world, lambda: self._begin_afresh(is_loss=takes_over))
+            together(world, self._begin_afresh)
+            token = world.allgather(read_record(home.identity)["token"])[0]
+            settings = dataclasses.replace(settings, token=token)
             if not settings.restore_folder and world.allgather(home.has_saved())[0]:
                 settings = dataclasses.replace(settings, restore_folder=str(home.saved))
             together(world, lambda: self._clear(hosts))
@@ -76,7 +78,7 @@ class _Server:
         """On the first rank: the settings, and whether there is a dead service to take over."""
         home, launch = self._home, self._launch
         self._claim_home()
-        marker = read_record(home.marker) if home.marker.exists() else None
+        marker = home.running()
         if launch.restore and (marker or home.has_saved()):
             raise ValueError(f"{home.path} has a service's data already. Restore in a new folder.")
         takes_over = marker is not None and not launch.from_saved
@@ -145,13 +147,14 @@ class _Server:
         with suppress(OSError):
             note.write_text("\n".join(own))
 
-    def _begin_afresh(self, is_loss: bool) -> None:
-        if self._world.rank > 0:
+    def _begin_afresh(self) -> None:
+        if self._world.rank > 0 or not self._home.marker.exists():
             return
-        self._home.marker.unlink(missing_ok=True)
-        if is_loss:
+        self._home.break_history()
+        self._home.marker.unlink()
+        if not self._launch.from_saved:
             start = "from its last stop" if self._home.has_saved() else "empty"
-            cause = "The shared memory of the dead service is gone, as after a reboot"
+            cause = "The folder's last service has left it nothing in memory, as after a reboot"
             print(f"{cause}. It starts {start}; what was put since is lost.", file=sys.stderr)
 
     def _clear(self, hosts: list[str]) -> None:
@@ -172,7 +175,10 @@ class _Server:
             return
         places = {key: getattr(settings, key) for key in ("keep_folder", "spill_folder", "stores")}
         start = {"launch": self._launch.id, "time": time.time(), "options": self._launch.options}
-        write_record(self._home.marker, start | places | {"hosts": hosts, "pids": pids})
+        write_record(
+            self._home.marker,
+            start | places | {"folder": str(self._home.path), "hosts": hosts, "pids": pids},
+        )
         _engine.publish(bytes(self._home.path), directory)
 
 

@@ -20,13 +20,17 @@ _TRIES = 60  # For one that is in its last moments, or out of this host's reach.
 class Session:
     """Waits for a service that is starting, and does not outlast it."""
 
-    def __init__(self, home: Home) -> None:
+    def __init__(self, home: Home, waits: bool = True) -> None:
         self.home = home
         tries = _TRIES
         while (state := home.state()) == "live":
             try:
                 self._client = open_client(str(home.path), _POLL_SECONDS, {}, is_brief=True)
                 return
+            except StageTimeout:
+                if not waits:
+                    cause = "it is recovering or saving its data, or is stalled"
+                    raise ServiceUnavailable(f"{home.path} does not answer: {cause}.") from None
             except ServiceUnavailable:
                 # It has no address while it reads its data, however long that takes.
                 tries -= (home.path / "address").exists()
@@ -78,8 +82,8 @@ class Session:
         self._client.close("")
 
 
-def session(home: Home) -> closing[Session]:
-    return closing(Session(home))
+def session(home: Home, waits: bool = True) -> closing[Session]:
+    return closing(Session(home, waits))
 
 
 def answers(home: Home) -> bool:
@@ -99,26 +103,27 @@ def not_live(home: Home, state: str) -> str:
     return f"the service in {home.path} {how}. `hetstage serve {home.path}` brings its data back."
 
 
-def origin_of(backup: Path) -> str | None:
-    """The id of the service that a backup is of."""
+def _origin_of(backup: Path) -> str | None:
+    """The history of the service that a backup is of."""
     file = backup / _ORIGIN_FILE
-    return str(read_record(file)["id"]) if file.exists() else None
+    return str(read_record(file)["history"]) if file.exists() else None
 
 
 def _adopt_backup(folder: Path, home: Home, replace: bool) -> None:
     """Nothing but an earlier backup of the same service is overwritten unasked."""
-    own = read_record(home.identity)["id"]
+    own = home.history()
     if folder == home.saved:
         raise WorkflowError(f"{folder} is where the service saves itself. Choose another folder.")
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        origin, names = origin_of(folder), {file.name for file in folder.iterdir()}
+        origin, names = _origin_of(folder), {file.name for file in folder.iterdir()}
         if origin is None and names and not (replace and names <= _BACKUP_FILES):
             raise WorkflowError(f"{folder} is not empty, and is no backup. Choose another folder.")
         if origin not in (None, own) and not replace:
             remedy = "Choose another folder, or give --replace."
-            raise WorkflowError(f"{folder} has a backup of another service. {remedy}")
+            whose = "another service, or of this one before it lost or discarded data"
+            raise WorkflowError(f"{folder} has a backup of {whose}. {remedy}")
         if origin != own:
-            write_record(folder / _ORIGIN_FILE, {"id": own})
+            write_record(folder / _ORIGIN_FILE, {"history": own})
     except OSError as error:
         raise ServiceUnavailable(f"cannot write in {folder} ({error.strerror}).") from None

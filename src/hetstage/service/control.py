@@ -62,21 +62,28 @@ class Control:
         trace: str = "",
         epoch: float = 0,
         finished: Sequence[str] | None = None,
+        iterations: Sequence[int] = (),
     ) -> None:
         """Once, before any task starts.
 
         On a persistent service, the run has its own `trace` file, whose time 0 is `epoch` seconds
         after 1970 began. It is suspended if this connection ends before all its tasks have ended
-        well. With `finished`, such a run goes on, and the other tasks are rewound.
+        well. With `finished`, such a run goes on, and the other tasks are rewound; `iterations`
+        are those that each has finished.
         """
         plans = {"tasks": list(map(asdict, tasks)), "variables": list(map(asdict, variables))}
         _ask(
-            self._client.declare, **plans, trace=os.fsencode(trace), epoch=epoch, finished=finished
+            self._client.declare,
+            **plans,
+            trace=os.fsencode(trace),
+            epoch=epoch,
+            finished=finished,
+            iterations=iterations,
         )
 
-    def task_started(self, name: str, last: bool = True) -> None:
+    def task_started(self, name: str, last: bool = True, iteration: int = 0) -> None:
         """Before each job; `last` unless more iterations follow. Its queues hold writers back."""
-        _ask(self._client.task_started, task=name, last=last)
+        _ask(self._client.task_started, task=name, last=last, iteration=iteration)
 
     def task_paused(self, name: str, failed: bool) -> None:
         """Its job has gone, and a restart follows if it has `failed`, or else an iteration."""

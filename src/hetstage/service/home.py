@@ -56,7 +56,28 @@ class Home:
         if (lock := self.try_lock(fcntl.LOCK_SH)) is None:
             return "live"
         with lock:
-            return "dead" if self.marker.exists() else "stopped"
+            return "dead" if self.running() else "stopped"
+
+    def running(self) -> dict[str, Any] | None:
+        """The marker, unless it has been copied from a folder whose service it still is."""
+        if not self.marker.exists():
+            return None
+        marker = read_record(self.marker)
+        original = Home(marker["folder"]).marker
+        is_copy = original.exists() and not original.samefile(self.marker)
+        return (
+            None
+            if is_copy and read_record(original)["keep_folder"] == marker["keep_folder"]
+            else marker
+        )
+
+    def history(self) -> str:
+        """The same for as long as the service has lost nothing."""
+        return hashlib.sha256(read_record(self.identity)["token"].encode()).hexdigest()[:16]
+
+    def break_history(self) -> None:
+        """Its clients, runs and backups are not to take what comes for what they have known."""
+        write_record(self.identity, read_record(self.identity) | {"token": secrets.token_hex(16)})
 
     def try_lock(self, kind: int = fcntl.LOCK_EX) -> IO[bytes] | None:
         """The first server holds it for as long as it lives."""
@@ -74,7 +95,17 @@ class Home:
         # A stop that was cut short can leave packs alone; a manifest never goes.
         return (self.saved / "manifest").exists()
 
+    def drop_leftovers(self) -> None:
+        """Of a start that was killed before it wrote its marker."""
+        if lock := self.try_lock():
+            with lock:
+                for folder in (
+                    () if self.running() else (self.keep_folder(), self.path / self.private_name())
+                ):
+                    shutil.rmtree(folder, ignore_errors=True)
+
     def drop_saved(self) -> None:
+        self.break_history()
         (self.saved / "manifest").unlink(missing_ok=True)
         shutil.rmtree(self.saved, ignore_errors=True)
 

@@ -18,7 +18,7 @@ from hetstage.errors import HetstageError, ServiceUnavailable, WorkflowError
 from hetstage.service import admin
 from hetstage.service._settings import settle
 from hetstage.service.group import WORKING_FOLDER
-from hetstage.service.home import Home, read_record
+from hetstage.service.home import Home, read_record, write_record
 from hetstage.service.launch import DEFAULT_PATIENCE_SECONDS, Launch
 from hetstage.workflow.allocation import Allocation, is_here
 from hetstage.workflow.folder import RunFolder
@@ -61,7 +61,7 @@ def prepare(home: Home, order: Order, is_launched: bool = False) -> Command:
     home.prepare()
     if not is_launched and stays_live(home):
         raise ServiceUnavailable(f"a service is running in {home.path}. Use it, or stop it first.")
-    earlier = read_record(home.marker) if home.marker.exists() and not order.from_saved else {}
+    earlier = {} if order.from_saved else home.running() or {}
     hosts = order.hosts or earlier.get("hosts") or [socket.gethostname()]
     options = {"patience": DEFAULT_PATIENCE_SECONDS} | earlier.get("options", {}) | order.options
     try:
@@ -176,6 +176,18 @@ class Attachment:
                 return
 
 
+def _check_history(home: Home, folder: RunFolder, run_id: str) -> None:
+    """A run is resumed only on a service that has all that it has done."""
+    note, own = folder.logs / ".service", {"run": run_id, "history": home.history()}
+    known = read_record(note) if note.exists() else own
+    if known["run"] == run_id and known["history"] != own["history"]:
+        raise WorkflowError(
+            f"the service in {home.path} has lost data since this run began, as by a reboot. "
+            "Run the workflow anew."
+        )
+    write_record(note, own)
+
+
 @contextmanager
 def attached(
     staging: Staging,
@@ -206,6 +218,13 @@ def attached(
     attachment = Attachment(home, folder, warn)
     attachment.begin(Order(options, placement.servers, placement.allocation))
     try:
+        actual = read_record(home.marker)["options"]
+        if unheeded := [
+            k for k in options if k in staging.model_fields_set and options[k] != actual.get(k)
+        ]:
+            keys = ", ".join(unheeded)
+            warn(f"the service was running already, and does not take this run's {keys}.")
+        _check_history(home, folder, run_id)
         _engine.link(bytes(folder.path), bytes(home.path), run_id)
         yield attachment
     finally:
