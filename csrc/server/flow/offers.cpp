@@ -114,7 +114,13 @@ wire::Offer offer(Ledger& ledger, const Streams& streams, int rank, Step step) {
     if (variable.silence_accepted) {
       variable.passed_in_silence = std::max(variable.passed_in_silence, step);
     }
-    warn_of_pile_up(ledger, variable, reader);
+    // What the reader's own loop has put was there before it began, however its ranks drift apart.
+    const auto is_of_own_loop = [&](const std::string& writer) {
+      return ledger.roster.take_turns(stream.reader.plan().task, writer);
+    };
+    if (reader.piling_up() && std::ranges::none_of(variable.writers.tasks(), is_of_own_loop)) {
+      warn_of_pile_up(ledger, variable, reader);
+    }
   }
   return {step, following(streams, step)};
 }

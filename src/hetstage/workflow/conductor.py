@@ -156,7 +156,9 @@ class Conductor:
         if task.threads:
             env["OMP_NUM_THREADS"] = str(task.threads)
         self._note(record)
-        self._tell(lambda: self._control.task_started(job.name, last=record.is_last_iteration))
+        self._tell(
+            lambda: self._control.task_started(job.name, record.is_last_iteration, record.iteration)
+        )
         try:
             program = task_program(task, self._state.workflow.staging)
             request = task_request(job.name, task, placement)

@@ -217,12 +217,14 @@ def _staging(
 def _declare(control: Control, state: RunState) -> None:
     records = state.supervisor.records
     finished = [name for name in records if records[name].state == "done"]
+    plans = state.plan.task_plans()
     control.declare(
-        state.plan.task_plans(),
+        plans,
         state.plan.variables,
         trace=str(state.folder.trace) if state.run_name else "",
         epoch=state.epoch,
         finished=finished if state.resumed else None,
+        iterations=[records[plan.name].iteration for plan in plans],
     )
 
 
