@@ -15,6 +15,7 @@ test: build .venv/dev.stamp .venv/bench.stamp
 	$(PYTEST) -m "not full"
 
 test-full: build .venv/dev.stamp .venv/bench.stamp
+	scripts/system-packages $(PYTHON) full
 	$(PYTEST)
 
 bench: build .venv/bench.stamp

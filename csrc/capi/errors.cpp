@@ -1,5 +1,7 @@
 #include "capi/errors.hpp"
 
+#include <cstdio>
+
 #include <cxxabi.h>
 
 #include "wire/error.hpp"
@@ -7,7 +9,7 @@
 namespace hetstage::capi {
 namespace {
 
-thread_local std::string last_error;
+thread_local char last_error[16 << 10];  // With no destructor, as exit handlers may still fail.
 
 hetstage_status status_of(ErrorCode code) {
   switch (code) {
@@ -71,7 +73,8 @@ Failure caught(const Subject& subject) {
 }
 
 hetstage_status report(Failure failure) noexcept {
-  if (failure.status < 0) last_error = std::move(failure.message);
+  if (failure.status < 0)
+    std::snprintf(last_error, sizeof last_error, "%s", failure.message.c_str());
   return failure.status;
 }
 
@@ -83,7 +86,7 @@ const char* hetstage_version() { return HETSTAGE_RELEASE; }
 
 uint32_t hetstage_abi() { return HETSTAGE_ABI; }
 
-const char* hetstage_last_error() { return last_error.c_str(); }
+const char* hetstage_last_error() { return last_error; }
 
 hetstage_status hetstage_set_error(hetstage_status status, const char* message) {
   return guarded("set_error", [&](Subject&) { return report({status, message ? message : ""}); });

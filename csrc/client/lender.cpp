@@ -73,6 +73,8 @@ void Lender::serve(const std::shared_ptr<Connection>& connection) {
       if (!answer(next->second)) continue;
     } catch (const Error& error) {
       failure = error;
+    } catch (const std::exception& error) {
+      failure = Error(ErrorCode::full, std::string("the block was not copied: ") + error.what());
     }
     lock.lock();
     if (next == lent_.end())

@@ -1,16 +1,21 @@
 /* hetstage's C API, for C99, C++ and any language that can call C. The manual is docs/c.md.
  *
- * Errors     A call that can fail returns a hetstage_status, and leaves its message for
- *            hetstage_last_error. No call aborts, prints or throws. A handle that a failed call
- *            was to make is NULL.
- * Ownership  What a call is given by pointer it reads before it returns; only the elements of a
- *            request's array are used later. Each handle names the one call that releases it.
- * Structs    Each starts with `version`, which you set to HETSTAGE_ABI; for the other members, 0
- * and NULL mean the default. Members are only ever added at the end, with a new HETSTAGE_ABI, so a
- * program works with every later library. Threads    Any threads may use a stage at once. Nobody
- * may use a handle while it is released. Indices    They count from 0, and a[i][j] here is a[i, j]
- * in Python, whatever the layouts. Timeouts   In seconds: 0 polls, and HETSTAGE_FOREVER waits for
- * as long as there is hope.
+ * Errors. A call that can fail returns a hetstage_status, and leaves its message for
+ * hetstage_last_error. No call aborts, prints or throws. A handle that a failed call was to make is
+ * NULL.
+ *
+ * Ownership. What a call is given by pointer it reads before it returns; only a request's elements
+ * and `kernel_context` are used later. Each handle names the one call that releases it.
+ *
+ * Structs. Each starts with `version`, which you set to HETSTAGE_ABI, also in your copy of one that
+ * the library has made. For the other members, 0 and NULL mean the default. Members are only ever
+ * added at the end, with a new HETSTAGE_ABI, so a program works with every later library.
+ *
+ * Threads. Any threads may use a stage at once. Nobody may use a handle while it is released.
+ *
+ * Indices count from 0, and a[i][j] here is a[i, j] in Python, whatever the layouts.
+ *
+ * Timeouts are in seconds: 0 polls, and HETSTAGE_FOREVER waits for as long as there is hope.
  */
 #ifndef HETSTAGE_H
 #define HETSTAGE_H

@@ -56,7 +56,8 @@ struct VariablePlan {
   bool keep_all = false;
   std::optional<Policy> policy;
   bool external = false;  ///< Its writers are not the workflow's.
-  HETSTAGE_FIELDS(name, writers, readers, queue, keep_all, policy, external)
+  bool pooled = false;    ///< Its writers share steps, so one that is silent may have any of them.
+  HETSTAGE_FIELDS(name, writers, readers, queue, keep_all, policy, external, pooled)
 };
 
 struct Stats {

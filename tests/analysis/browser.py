@@ -71,6 +71,7 @@ class Page:
 @contextmanager
 def browser(profile):
     flags = [*_FLAGS, f"--user-data-dir={profile}", *["--no-sandbox"] * (os.geteuid() == 0)]
+    flags += ["--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND"]
     # It reads commands from descriptor 3, and answers on 4.
     command = ["sh", "-c", 'exec "$@" 3<&0 4>&1 </dev/null >/dev/null 2>&1', "sh", PROGRAM, *flags]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}

@@ -141,6 +141,7 @@ def test_a_restarted_copy_takes_up_the_shared_step_that_it_had(project):
         sim="for step in range(12): stage.put('u', step, step)",
         work="""
         for step in stage.steps("u"):
+            time.sleep(2 * (step == 0))  # Longer than a silent rank is waited for.
             if step == 5 and not os.path.exists("failed"):
                 mark("failed")
                 sys.exit(1)

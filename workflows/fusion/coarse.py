@@ -27,8 +27,9 @@ def leap(particles: np.ndarray, omega: float) -> None:
 def main(iteration: int) -> None:
     with hs.connect(comm=comm) as stage:
         particles, time = get_share(stage, "fine_particles", iteration)
-        # In the writer's own loop, `steps` ends with what has been put. Every rank reads all.
-        fields = np.array([stage.get("field", step) for step in stage.steps("field")])
+        # Every rank reads all. The window keeps them, in case this job is run again.
+        steps = range(64 * iteration, 64 * (iteration + 1), 2)
+        fields = np.array([stage.get("field", step) for step in steps])
         leap(particles, frequency(fields))
         check(particles, time + LEAP)
         stage.put_rows("coarse_particles", particles, iteration, attrs={"time": time + LEAP})

@@ -114,6 +114,12 @@ void Tasks::declare(Run& run, wire::VariablePlan plan) {
     }
     return;
   }
+  for (const auto& other : run.state.variables) {
+    for (const auto& reader : other.readers) {
+      plan.pooled = plan.pooled || (!reader.share.empty() &&
+                                    variable.writers.knows(qualified(scope, reader.task)));
+    }
+  }
   variable.policy = plan.policy.value_or(variable.policy);
   variable.plan = std::move(plan);
 }

@@ -109,6 +109,7 @@ Prospect Variable::first_complete(Step from, const Reader& reader, bool writing_
     // Programs that know nothing of each other have no common order of steps to wait for.
     if (step > prospect.step && !writing_over && (plan || writers.tasks().size() == 1)) {
       if (writers.speaking_floor() < step) return prospect;
+      if (plan && plan->pooled && writers.has_silent_task()) return prospect;
       if (writers.floor() < step && !silence_accepted) {
         prospect.kind = Kind::silent;
         return prospect;

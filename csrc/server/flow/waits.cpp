@@ -21,7 +21,9 @@ TaskSet predecessors(const Ledger& ledger, const Task& task) {
   }
   if (task.plan().loop.empty()) return tasks;
   for (const auto& [name, other] : ledger.roster.tasks()) {
-    if (other.state.in_job && !other.ended() && other.plan().loop == task.plan().loop) {
+    // One that has had a turn also waits for those that have yet to have their first.
+    const bool is_due = !task.state.last && other.state.last && !other.state.started;
+    if ((other.state.in_job || is_due) && !other.ended() && other.plan().loop == task.plan().loop) {
       tasks.insert(name);
     }
   }

@@ -132,6 +132,17 @@ void Writers::restore(const std::string& task, int rank, const Mark& mark) {
   ++ranks_;
 }
 
+bool Writers::has_silent_task() const {
+  const auto has_spoken = [](const auto& rank) { return rank.second.mark.position >= 0; };
+  return floor() < 0 && std::ranges::any_of(
+                            crews_,
+                            [&](const auto& crew) {
+                              const auto& [live, gone] = crew.second;
+                              return !live.empty() && gone.empty() &&
+                                     std::ranges::none_of(live, has_spoken);
+                            });
+}
+
 std::set<std::string> Writers::tasks() const {
   std::set<std::string> names;
   for (const auto& [task, crew] : crews_) {

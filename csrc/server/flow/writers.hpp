@@ -85,6 +85,8 @@ class Writers {
   /// The same, were it not for ranks that have put nothing so far.
   Step speaking_floor() const { return census_.lowest(0); }
 
+  /// Whether no rank of some task has put anything yet.
+  bool has_silent_task() const;
   bool any_live() const { return ranks_ > 0; }
   /// Whether there have been writers, and none is left.
   bool ended() const { return state.any && ranks_ == 0; }

@@ -11,7 +11,8 @@ constexpr std::size_t default_segment_bytes = 1 << 20;
 constexpr std::size_t most_bytes = std::size_t{1} << 56;
 constexpr std::size_t most_segments = std::size_t{1} << 30;
 
-thread_local std::string last_error;
+// Never destroyed, as exit handlers may still fail.
+thread_local std::string& last_error = *new std::string;
 
 /// The work is done on a thread of its own, so that a signal handler that interrupts the caller and
 /// touches a map never finds the caller holding what its fault needs.

@@ -15,15 +15,19 @@ from hetstage.workflow.archive import FORMAT_VERSION
 from hetstage.workflow.folder import RunFolder
 
 
+def _stamp(status: os.stat_result) -> tuple[int, int]:
+    return status.st_ino, status.st_mtime_ns  # A deleted file's inode is soon used again.
+
+
 class Archived:
     def __init__(self, path: Path, name: str) -> None:
         self.name = name
         self._path = path.absolute()
-        self._inode = path.stat().st_ino
+        self._stamp = _stamp(path.stat())
 
     def read(self, step: int, box: Index) -> NDArray[Any]:
         with h5py.File(self._path, "r", locking=False) as file:
-            if os.fstat(file.id.get_vfd_handle()).st_ino != self._inode:
+            if _stamp(os.fstat(file.id.get_vfd_handle())) != self._stamp:
                 raise MissingData(f"another run has replaced {self._path}. Open it again.")
             dataset = file[f"{self.name}/{step}"]
             return np.asarray(dataset[box], dataset.dtype)

@@ -61,7 +61,8 @@ class Staged:
             from hetstage.analysis._distributed import Watch
 
             self._watch = Watch()
-        weakref.finalize(self, _let_go, self._stage, name, self._kept, self._pid).atexit = False
+        self.let_go = weakref.finalize(self, _let_go, self._stage, name, self._kept, self._pid)
+        self.let_go.atexit = False
         _alive[id(self)] = self
 
     def keep(self, stage: Stage, step: int, timeout: float | None) -> Step:
@@ -129,13 +130,28 @@ def gather(
         wanted = iter(sorted(set.intersection(*(set(stage.variable(n).steps) for n in names))))
     else:
         wanted = numbers(steps)
+    try:
+        _keep_all(stage, found, wanted, timeout, may_skip=steps is None)
+    except BaseException:  # A notebook keeps the traceback, and with it these sources.
+        for source, _ in found:
+            source.let_go()
+        raise
+    return found
+
+
+def _keep_all(
+    stage: Stage,
+    found: list[tuple[Staged, list[Step]]],
+    wanted: Iterator[int],
+    timeout: float | None,
+    may_skip: bool,
+) -> None:
     for number in wanted:
         try:
             row = [source.keep(stage, number, timeout) for source, _ in found]
         except MissingData:
-            if steps is None:  # It has been freed meanwhile, or this task has released it.
+            if may_skip:  # It has been freed meanwhile, or this task has released it.
                 continue
             raise
         for (_, kept), step in zip(found, row, strict=True):
             kept.append(step)
-    return found

@@ -80,7 +80,8 @@ class RunFolder:
 
         Returns those, with their new names.
         """
-        for record in (self.progress, self.summary, self.trace, *self.logs.glob("*.log")):
+        parts = self.path.glob(f"{self.trace.name}.[0-9]*")
+        for record in (self.progress, self.summary, self.trace, *parts, *self.logs.glob("*.log")):
             record.unlink(missing_ok=True)
         renamed = {}
         for archive in archives:

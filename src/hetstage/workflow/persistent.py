@@ -136,10 +136,12 @@ class Attachment:
     def __init__(self, home: Home, folder: RunFolder, warn: Callable[[str], None]) -> None:
         self.address = str(folder.path)
         self._home, self._warn = home, warn
+        self._again = Order()
         self._is_over = threading.Event()
         self._watcher = threading.Thread(target=self._watch, daemon=True)
 
     def begin(self, order: Order) -> None:
+        self._again = Order(allocation=order.allocation)
         self._ensure(order)
         self._watcher.start()
 
@@ -156,7 +158,7 @@ class Attachment:
             return admin.Session(self._home).close()
         try:
             is_dead = self._home.state() == "dead"
-            if warning := start_detached(self._home, Order() if is_dead else order):
+            if warning := start_detached(self._home, self._again if is_dead else order):
                 self._warn(warning)
         except ServiceUnavailable:
             if self._home.state() != "live":  # Unless another run was quicker.
@@ -170,7 +172,7 @@ class Attachment:
                 if self._home.state() == "dead":
                     revivals += 1
                     self._warn(f"the service in {self._home.path} has died, and is started again.")
-                    self._ensure(Order())
+                    self._ensure(self._again)
             except (HetstageError, OSError) as error:
                 self._warn(str(error))
                 return

@@ -111,7 +111,7 @@ def _jobs(workflow: Workflow, tasks: dict[str, Task], variables: list[VariablePl
     for name, task in tasks.items():
         sources = frozenset(writer for variable in task.reads for writer in writers[variable])
         if name not in workflow.tasks:
-            # The end of an external variable may never come, so its archiver is not waited for.
+            # The end of an external variable may never come, so a failed run stops its archiver.
             jobs.append(Job(name, sources=sources, is_archiver=bool(sources)))
             continue
         if not task.reads and not task.writes:  # It declares nothing, so it may read anything.

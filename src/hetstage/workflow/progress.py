@@ -21,6 +21,7 @@ from hetstage.workflow.loader import WorkflowFile
 from hetstage.workflow.plan import Plan
 from hetstage.workflow.schema import Workflow
 from hetstage.workflow.supervisor import Attempt
+from hetstage.workflow.values import SOURCE_PREFIX
 
 FORMAT_VERSION = 1
 
@@ -77,6 +78,9 @@ def structure(plan: Plan) -> dict[str, dict[str, Any]]:
     parts |= {f"variable {variable.name!r}": asdict(variable) for variable in plan.variables}
     for name, path in plan.archives.items():
         parts[f"variable {name!r}"]["archive"] = str(path)
+    for name, task in plan.tasks.items():
+        if name.startswith(SOURCE_PREFIX):  # Without its folder, as a workflow may be moved.
+            parts[f"task {name!r}"]["source"] = re.sub(r"^[^:]*/", "", task.command[-1])
     return parts
 
 

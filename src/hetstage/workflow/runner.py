@@ -108,7 +108,7 @@ def resume(
             processes = stack.enter_context(_processes(state))
         servers, control = stack.enter_context(_staging(state, processes, observer))
         try:
-            _declare(control, state)
+            _declare_again(control, state)
         except WorkflowError:
             # The service forgets a run that has ended well. Its launcher may have died just then.
             if not state.supervisor.is_finished:
@@ -212,6 +212,18 @@ def _staging(
         else:
             servers = stack.enter_context(serving(staging, plan.placement, folder, processes))
         yield servers, stack.enter_context(closing(Control(servers.address)))
+
+
+def _declare_again(control: Control, state: RunState) -> None:
+    """A service that has been started again waits a while for the earlier launcher."""
+    deadline = time.monotonic() + state.workflow.staging.silence + 5
+    while True:
+        try:
+            return _declare(control, state)
+        except WorkflowError as error:
+            if "still going on" not in str(error) or time.monotonic() > deadline:
+                raise
+        time.sleep(0.2)
 
 
 def _declare(control: Control, state: RunState) -> None:

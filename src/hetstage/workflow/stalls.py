@@ -31,7 +31,11 @@ class StallWatch:
 
     def report(self, status: dict[str, Any], now: float) -> str | None:
         """Who waits for what, if it is time to say so. `status` is the server's."""
-        waits = [wait for wait in status["waits"] if not wait["task"].startswith(ARCHIVER_PREFIX)]
+        waits = [
+            wait
+            for wait in status["waits"]
+            if not wait["task"].startswith(ARCHIVER_PREFIX) or "from outside" in wait["text"]
+        ]
         transfers = sum(task["puts"] + task["gets"] for task in status["tasks"])
         seen = (transfers, {wait["id"] for wait in waits})
         if seen != self._seen:
