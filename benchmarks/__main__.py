@@ -9,7 +9,6 @@ BENCHMARKS = (
     "exchange",
     "fusion",
     "gpu",
-    "hdf5",
     "kernels",
     "languages",
     "policies",

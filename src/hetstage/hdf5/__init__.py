@@ -1,1 +1,0 @@
-"""The HDF5 connector's settings. The connector itself is a library that HDF5 loads."""
