@@ -15,10 +15,12 @@ pytestmark = pytest.mark.skipif(not shutil.which("gfortran"), reason="gfortran i
 PAGE = (ROOT / "docs/fortran.md").read_text()
 CUBE = np.arange(3 * 5 * 7.0).reshape(3, 5, 7)
 
+_SLOW_BUILD = pytest.mark.timeout(600)  # Of cases.f90.
+
 
 @pytest.fixture(
     scope="module",
-    params=["-O0 -fcheck=all", pytest.param("-O3", marks=pytest.mark.full)],
+    params=["-O0 -fcheck=all", pytest.param("-O3", marks=[pytest.mark.full, _SLOW_BUILD])],
 )
 def folder(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("fortran")

@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import h5py
+import numpy as np
 import pytest
 
 import hetstage as hs
@@ -128,7 +129,7 @@ def test_a_service_that_has_lost_the_run_says_so(lasting):
     before = failed.summary
     lasting.hetstage("stop", "service", "--discard")
     shutil.rmtree(lasting.path / "service")
-    assert "no longer knows this run" in refused(lasting, "--resume", "run")
+    assert "has lost data since this run began" in refused(lasting, "--resume", "run")
     assert failed.summary == before
 
 
@@ -222,3 +223,17 @@ def test_killing_the_launcher_at_random_moments_changes_no_result(lasting):
     assert run.status == 0, run.out + run.err
     assert len(run.summary["resumed"]) > 3
     assert archived(run) == {step: 2 ** (step + 2) - 1 for step in range(6)}
+
+
+@pytest.mark.full
+def test_a_changed_source_is_refused(lasting):
+    workflow = """
+        staging: {service: service, memory: 64MiB}
+        tasks: {a: {command: 'false', reads: mesh}}
+        data: {mesh: {source: %s.npy}}
+        """
+    for name in "ab":
+        np.save(lasting.path / f"{name}.npy", [ord(name)])
+    lasting.run(workflow % "a", status=1)
+    lasting.write("workflow.yaml", workflow % "b")
+    assert "source" in refused(lasting, "--resume", "run")

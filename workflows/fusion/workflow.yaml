@@ -23,7 +23,7 @@ tasks:
     writes: [coarse_particles]
     reads:
       fine_particles: {window: 1}
-      field: {every: 2, window: 32}     # Half of an iteration's 64 steps are enough for it.
+      field: {every: 2, queue: 32, window: 32}  # Half of an iteration's 64 steps are enough for it.
 
 loops:
   coupling: {tasks: [fine, coarse], count: $iterations}
