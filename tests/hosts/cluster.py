@@ -151,12 +151,13 @@ class Cluster:
         for name, holder in self._holders.items():
             if holder.stdout.readline() != b"ready\n":
                 raise RuntimeError(f"the host {name} did not start")
-        self._ip(HEAD, "link add switch type bridge", "link set switch addrgenmode none up")
+        # The switch and its ports must not answer for the head, or a cut would take others with it.
+        self._ip(HEAD, "link add switch type bridge", "link set switch addrgenmode none arp off up")
         for name, address in self.addresses.items():
             self._ip(
                 HEAD,
                 f"link add to-{name} type veth peer eth0 netns {self._holders[name].pid}",
-                f"link set to-{name} addrgenmode none master switch up",
+                f"link set to-{name} addrgenmode none arp off master switch up",
             )
             self._ip(name, "link set lo up", "link set eth0 addrgenmode none")
             self._ip(name, f"addr add {address}/24 dev eth0", "link set eth0 up")
