@@ -171,10 +171,12 @@ Link::Entry Link::enter(wire::Request request) {
 Call Link::take(Entry entry, const Wait& wait) {
   auto locked = lock();
   const std::chrono::duration<double> patience(welcome_.patience_seconds);
+  // However long the outage has been, the thread may be about to end it.
+  const auto earliest = Clock::now() + 1s;
   for (bool first = true; !entry->call; first = false) {
     if (end_) throw Error(end_->code, end_->message);
     const auto remedy = text("Start it again with `hetstage serve ", route_.address, "`.");
-    if (!connection_ && Clock::now() > outage_began_ + patience) {
+    if (!connection_ && Clock::now() > outage_began_ + patience && Clock::now() > earliest) {
       throw Error(outage_.code, text(outage_.message, " The service has not come back within ",
                                      patience.count(), " s. ", remedy));
     }
