@@ -9,6 +9,7 @@ BENCHMARKS = (
     "exchange",
     "fusion",
     "gpu",
+    "hdf5",
     "kernels",
     "languages",
     "policies",

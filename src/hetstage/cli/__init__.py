@@ -9,6 +9,7 @@ from typing import Annotated
 
 import typer
 
+from hetstage.cli import exec as execute
 from hetstage.cli import service
 from hetstage.errors import HetstageError, WorkflowError
 
@@ -20,6 +21,7 @@ _app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 _app.add_typer(service.commands)
+_app.add_typer(execute.commands)
 
 _FILE = typer.Argument(metavar="FILE", help="A workflow file, or a folder with a workflow.yaml.")
 _File = Annotated[Path, _FILE]

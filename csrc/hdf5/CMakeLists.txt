@@ -1,0 +1,14 @@
+# The HDF5 connector. It links no libhdf5, and has a folder of its own because HDF5 loads every
+# library that it finds on its plugin path.
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_library(hetstage_hdf5 MODULE ${sources})
+target_link_libraries(hetstage_hdf5 PRIVATE hetstage hetstage_geometry ${CMAKE_DL_LIBS})
+target_compile_options(hetstage_hdf5 PRIVATE -O1)
+set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+target_link_options(hetstage_hdf5 PRIVATE
+                    LINKER:--version-script=${exports},--no-undefined,-z,nodelete)
+get_target_property(lib hetstage LIBRARY_OUTPUT_DIRECTORY)
+set_target_properties(hetstage_hdf5 PROPERTIES
+                      LINK_DEPENDS ${exports} UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0
+                      LIBRARY_OUTPUT_DIRECTORY ${lib}/hdf5
+                      BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH "$ORIGIN/..")

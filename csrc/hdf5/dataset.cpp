@@ -1,0 +1,196 @@
+#include "hdf5/dataset.hpp"
+
+#include "hdf5/dtypes.hpp"
+
+namespace hetstage::hdf5 {
+namespace {
+
+Id get_of(void* object, int which) {
+  Operation<Hid> get{which, -1};
+  ok(h5().native.dataset.get(object, erased(get), default_transfer(), nullptr));
+  return Id(get.arguments);
+}
+
+bool has_mappings(void* object) {
+  // Most datasets have an offset, and that is much quicker to find than the layout.
+  Size offset = no_address, *to = &offset;
+  Operation<void*> locate{dataset_optional::offset, &to};
+  ok(h5().native.dataset.optional(object, erased(locate), default_transfer(), nullptr));
+  return offset == no_address &&
+         h5().H5Pget_layout(get_of(object, dataset_get::creation_list)) == Storage::mapped;
+}
+
+Binding bind(void* object) {
+  Binding binding{.is_virtual = has_mappings(object)};
+  if (connector().files.empty()) return binding;
+  ObjectInfo info;
+  const Location self{dataset_id};
+  Operation<GetObjectInfo> get{object_get_info, {info_basic, &info}};
+  ok(h5().native.object.get(object, &self, erased(get), default_transfer(), nullptr));
+  File* file = connector().numbered(info.file_number);
+  if (file && file->skeleton) binding.file = file;
+  binding.address = info.address;
+  return binding;
+}
+
+bool has_lossy_filter(Hid creation) {
+  for (int index = 0; index < h5().H5Pget_nfilters(creation); ++index) {
+    const int filter =
+        h5().H5Pget_filter2(creation, index, nullptr, nullptr, nullptr, 0, nullptr, nullptr);
+    if (filter == nbit_filter || filter == scale_offset_filter) return true;
+  }
+  return false;
+}
+
+void refuse_transform(Hid transfer) {
+  void* expression = nullptr;
+  if (transfer != default_transfer()) ok(h5().H5Pget(transfer, "data_transform", &expression));
+  if (expression) refuse("a staged dataset takes no data transform. Use the mode `file` for it.");
+}
+
+}  // namespace
+
+std::optional<std::string> dtype_to_stage(const File& file, Hid type, Hid space, Hid creation) {
+  const Extent extent(space);
+  double most_bytes = h5().H5Tget_size(type);
+  for (const Size most : extent.most) most_bytes *= most;
+  const bool is_null = extent.now.empty() && h5().H5Sget_simple_extent_npoints(space) == 0;
+  const bool is_better_left = most_bytes < threshold_bytes() || has_lossy_filter(creation);
+  // What a rank leaves in its own skeleton no reader would see.
+  if ((is_better_left && !file.team.several()) || is_null || extent.now.size() > max_dims ||
+      h5().H5Pget_layout(creation) == Storage::mapped || h5().H5Pget_external_count(creation) > 0) {
+    return std::nullopt;
+  }
+  return dtype_for(type);
+}
+
+Location located(int id_type, const char* name) {
+  return {id_type, Location::by_name, name, h5().constant("H5P_LST_LINK_ACCESS_ID_g")};
+}
+
+OpenDataset open_dataset(void* from, int id_type, const std::string& name) {
+  const Location self{id_type};
+  return OpenDataset(ok(h5().native.dataset.open(from, &self, name.c_str(),
+                                                 h5().constant("H5P_LST_DATASET_ACCESS_ID_g"),
+                                                 default_transfer(), nullptr)));
+}
+
+Dataset::Dataset(void* object) : object_(object) {
+  auto& bindings = connector().bindings;
+  const auto known = bindings.find(object);
+  binding_ = known != bindings.end() ? known->second : bindings[object] = bind(object);
+}
+
+Dataset Dataset::begin(void* object, const std::string& path) {
+  const Dataset made(object);
+  File* file = made.file();
+  if (!file) return made;
+  file->drop_array(made.binding_.address);
+  const Id space = made.get(dataset_get::space);
+  const auto dtype = dtype_to_stage(*file, made.get(dataset_get::type), space,
+                                    made.get(dataset_get::creation_list));
+  if (!dtype) return made;
+  const Extent extent(space);
+  file->begin_array(made.binding_.address, path, *dtype,
+                    extent.is_fixed() ? std::optional(extent.shape()) : std::nullopt);
+  return made;
+}
+
+Status Dataset::close(void* object, Hid transfer) {
+  connector().bindings.erase(object);
+  return h5().native.dataset.close(object, transfer, nullptr);
+}
+
+Id Dataset::get(int which) const { return get_of(object_, which); }
+
+Array* Dataset::staged() const {
+  if (!file()) return nullptr;
+  const auto found = file()->arrays.find(binding_.address);
+  Array* array = is_shared()                     ? array_to_write()
+                 : found == file()->arrays.end() ? nullptr
+                                                 : &found->second;
+  if (array && is_shared()) array->catch_up();
+  return array && !array->empty() ? array : nullptr;
+}
+
+Array* Dataset::array_to_write() const {
+  if (!file() || !file()->writing) return nullptr;
+  const Size address = binding_.address;
+  auto& arrays = file()->arrays;
+  if (const auto found = arrays.find(address); found != arrays.end()) return &found->second;
+  const auto dtype = dtype_to_stage(*file(), get(dataset_get::type), get(dataset_get::space),
+                                    get(dataset_get::creation_list));
+  if (!dtype) return nullptr;
+  return &arrays.try_emplace(address, *dtype, file()->overlay_for(address)).first->second;
+}
+
+bool Dataset::reads_natively() const {
+  return !(file() && (file()->team.uses_mpi() || file()->arrays.contains(binding_.address)));
+}
+
+void Dataset::natively(ConnectorClass::Transfer call, Request request) const {
+  Id independent;
+  if (file() && file()->team.uses_mpi() && request.transfer != default_transfer()) {
+    independent = Id(h5().H5Pcopy(request.transfer));
+    const auto set = reinterpret_cast<Status (*)(Hid, int)>(h5().find("H5Pset_dxpl_mpio"));
+    ok(set(request.transfer = independent, independent_transfer));
+  }
+  void* object = object_;
+  ok(call(1, &object, &request.memory_type, &request.memory_space, &request.file_space,
+          request.transfer, &request.buffer, nullptr));
+}
+
+Transfer Dataset::transfer_for(Array& array, const Request& request) const {
+  refuse_transform(request.transfer);
+  const Dims shape = Extent(get(dataset_get::space)).shape();
+  const auto underlay = [this, shape](Hid type, const Lattice& what, void* packed) {
+    natively(h5().native.dataset.read,
+             {type, space_for(what.count), space_for(shape, what), default_transfer(), packed});
+  };
+  return {array, get(dataset_get::type), shape, underlay, request};
+}
+
+void Dataset::read(const Request& request) const {
+  Array* array = staged();
+  if (!array) return natively(h5().native.dataset.read, request);
+  transfer_for(*array, request).read();
+}
+
+void Dataset::write(const Request& request) const {
+  Array* array = array_to_write();
+  if (!array && is_shared()) {
+    refuse(
+        "ranks that write a staged file together can write no variable-length data, references, ",
+        "or datasets with external storage. Use the mode `file` for it.");
+  }
+  if (!array) return natively(h5().native.dataset.write, request);
+  transfer_for(*array, request).write(is_shared());
+}
+
+void Dataset::cut() const {
+  if (!file()) return;
+  file()->team.barrier();
+  Array* array = staged();
+  file()->team.barrier();
+  Source next = file()->private_source();
+  if (array) array->cut(Box::whole(Extent(get(dataset_get::space)).shape()), std::move(next));
+}
+
+void Dataset::unstage() const {
+  Array* array = staged();
+  if (is_shared() || (array && !file()->writing)) {
+    refuse("a staged dataset has no chunks and no offset in a file. Read and write its elements, ",
+           "or use the mode `file` for it.");
+  }
+  if (!array) return;
+  const Id type = get(dataset_get::type);
+  const Dims shape = Extent(get(dataset_get::space)).shape();
+  array->each_slab([&](const Box& box, void* elements) {
+    natively(h5().native.dataset.write,
+             {type, space_for(box.shape()), space_for(shape, lattice_of(box)), default_transfer(),
+              elements});
+  });
+  array->cut(std::nullopt, file()->private_source());
+}
+
+}  // namespace hetstage::hdf5

@@ -1,0 +1,90 @@
+#pragma once
+
+// A staged file is a *skeleton* and its arrays. The skeleton is a real HDF5 file in this process'
+// memory, in which HDF5 itself keeps the groups, links, attributes, types and small data. The
+// elements of large datasets are in staging instead. Under MPI each rank has a skeleton of its own,
+// and rank 0's is the one that readers get.
+
+#include <list>
+#include <map>
+#include <set>
+#include <unordered_map>
+
+#include "hdf5/library.hpp"
+#include "hdf5/settings.hpp"
+#include "hdf5/team.hpp"
+#include "hdf5/versions.hpp"
+
+namespace hetstage::hdf5 {
+
+/// One version of a file, from its first open in this process until HDF5 has let go of it.
+struct File {
+  File(Name name, Hid mpio_access_list);
+
+  /// For a dataset that has just been made. If `fixed_shape` is given it will never be larger.
+  Array& begin_array(Size address, const std::string& path, std::string dtype,
+                     std::optional<Dims> fixed_shape);
+  /// For the dataset that had this address, if any: HDF5 gives it to the next.
+  void drop_array(Size address);
+  /// Where writes go to a dataset that was there at the open. Ranks need not agree on when.
+  Source overlay_for(Size address) const;
+  /// A source that is no dataset's variable. Collective.
+  Source private_source();
+  /// `FILE/PATH`, if a variable can have that name.
+  std::optional<std::string> variable_for(const std::string& path) const;
+
+  Name name;
+  Team team;
+  Id mpio_access_list;
+  std::int64_t version = -1;
+  Descriptor skeleton;  ///< None for a file that is being written on disk.
+  std::map<Size, Array> arrays;
+  std::vector<Source> dropped;
+
+  bool writing = false;
+  bool opened = false;  ///< HDF5 has opened or created it with success.
+  bool atomic = false;
+  pid_t process = ::getpid();
+  std::vector<DriverFile*> drivers;
+  void* under_mpio = nullptr;  ///< HDF5's own object, for a file on disk, which has no `drivers`.
+
+ private:
+  std::set<std::string> names_taken_;
+  std::int64_t private_sources_ = 0;
+};
+
+/// What an open dataset is to the connector.
+struct Binding {
+  File* file = nullptr;  ///< Null unless it has a skeleton.
+  Size address = 0;
+  bool is_virtual = false;
+};
+
+/// A library, and what the connector has open in it.
+struct Connector : Library {
+  using Library::Library;
+
+  File* numbered(unsigned long file_number);
+
+  ConnectorClass callbacks{};
+  decltype(DriverClass::open) open_for_driver = nullptr;
+  bool awaits_end = false;
+  std::list<File> files;
+  File* opening = nullptr;  ///< What the driver is about to be asked for.
+  std::unordered_map<void*, Binding> bindings;
+};
+
+inline Connector& connector() { return static_cast<Connector&>(h5()); }
+
+/// Has the driver open `file` for as long as this lasts.
+class Opening {
+ public:
+  explicit Opening(File& file) : outer_(std::exchange(connector().opening, &file)) {}
+  Opening(const Opening&) = delete;
+  ~Opening() { connector().opening = outer_; }
+
+ private:
+  File* outer_;
+};
+
+}  // namespace hetstage::hdf5

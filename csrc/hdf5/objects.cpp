@@ -1,0 +1,193 @@
+#include "hdf5/objects.hpp"
+
+#include "hdf5/dataset.hpp"
+#include "hdf5/mappings.hpp"
+
+namespace hetstage::hdf5 {
+namespace {
+
+File* file_around(void* object, const Location* location, Hid transfer) {
+  if (connector().files.empty()) return nullptr;
+  ObjectInfo info;
+  Operation<GetObjectInfo> get{object_get_info, {info_basic, &info}};
+  ok(h5().native.object.get(object, location, erased(get), transfer, nullptr));
+  return connector().numbered(info.file_number);
+}
+
+/// Empty if it has none that could name a variable.
+std::string path_of(void* dataset, Hid transfer) {
+  char path[256];
+  std::size_t length = 0;
+  const Location self{dataset_id};
+  Operation<GetName> get{object_get_name, {sizeof path, path, &length}};
+  ok(h5().native.object.get(dataset, &self, erased(get), transfer, nullptr));
+  return {path, length < sizeof path ? length : 0};
+}
+
+/// A dataset's creation list, without the early allocation that would fill its skeleton.
+Id with_late_allocation(const File* file, Hid type, Hid space, Hid creation) {
+  if (!file || !file->skeleton) return {};
+  int time = 0;
+  ok(h5().H5Pget_alloc_time(creation, &time));
+  if (time != early_allocation || !dtype_to_stage(*file, type, space, creation)) return {};
+  Id copy(h5().H5Pcopy(creation));
+  ok(h5().H5Pset_alloc_time(copy, default_allocation));
+  return copy;
+}
+
+void transfer_one(const Dataset& dataset, Request request, bool writes) {
+  if (request.file_space == space_in_list) {
+    refuse("a staged dataset takes no selection by H5S_PLIST. Pass a dataspace.");
+  }
+  Id whole, block;
+  if (request.file_space == space_all) request.file_space = whole = dataset.get(dataset_get::space);
+  if (request.memory_space == space_all) request.memory_space = request.file_space;
+  if (request.memory_space == space_block) {
+    request.memory_space = block = space_for({ok(h5().H5Sget_select_npoints(request.file_space))});
+  }
+  if (!writes) return read_any(dataset, request);
+  if (maps_staged_files(dataset)) {
+    refuse("a virtual dataset cannot write to staged files. Write to its sources.");
+  }
+  dataset.write(request);
+}
+
+Status transfer_all(bool writes, std::size_t count, void** datasets, Hid* memory_types,
+                    Hid* memory_spaces, Hid* file_spaces, Hid transfer, void** buffers) {
+  const auto is_native = [&](void* object) {
+    const Dataset dataset(object);
+    return (writes ? dataset.writes_natively() : dataset.reads_natively()) &&
+           !maps_staged_files(dataset);
+  };
+  if (std::all_of(datasets, datasets + count, is_native)) {
+    const auto call = writes ? h5().native.dataset.write : h5().native.dataset.read;
+    return call(count, datasets, memory_types, memory_spaces, file_spaces, transfer, buffers,
+                nullptr);
+  }
+  for (std::size_t n = 0; n < count; ++n) {
+    transfer_one(Dataset(datasets[n]),
+                 {memory_types[n], memory_spaces[n], file_spaces[n], transfer, buffers[n]}, writes);
+  }
+  return 0;
+}
+
+/// From the object at `name`; "." is that object itself.
+std::vector<std::string> datasets_under(void* object, int id_type, const char* name, Hid transfer) {
+  std::vector<std::string> names;
+  const Visitor note = [](Hid, const char* found, const ObjectInfo* info, void* list) {
+    if (info->type == dataset_object)
+      static_cast<std::vector<std::string>*>(list)->push_back(found);
+    return 0;
+  };
+  const Location location = located(id_type, name);
+  Operation<VisitObjects> visit{object_visit,
+                                {by_name_index, increasing, info_basic, note, &names}};
+  ok(h5().native.object.specific(object, &location, erased(visit), transfer, nullptr));
+  return names;
+}
+
+}  // namespace
+
+void* create_dataset(void* parent, const Location* location, const char* name, Hid linking,
+                     Hid type, Hid space, Hid creation, Hid access, Hid transfer, void**) {
+  const Id late =
+      with_late_allocation(file_around(parent, location, transfer), type, space, creation);
+  OpenDataset made(
+      ok(h5().native.dataset.create(parent, location, name, linking, type, space,
+                                    late ? late : creation, access, transfer, nullptr)));
+  if (!connector().files.empty()) Dataset::begin(made.get(), path_of(made.get(), transfer));
+  return made.release();
+}
+
+Status read_datasets(std::size_t count, void** datasets, Hid* memory_types, Hid* memory_spaces,
+                     Hid* file_spaces, Hid transfer, void** buffers, void**) {
+  return transfer_all(false, count, datasets, memory_types, memory_spaces, file_spaces, transfer,
+                      buffers);
+}
+
+Status write_datasets(std::size_t count, void** datasets, Hid* memory_types, Hid* memory_spaces,
+                      Hid* file_spaces, Hid transfer, void** buffers, void**) {
+  return transfer_all(true, count, datasets, memory_types, memory_spaces, file_spaces, transfer,
+                      buffers);
+}
+
+Status get_of_dataset(void* object, AnyOperation* operation, Hid transfer, void**) {
+  if (operation->which == dataset_get::space) check_extent_is_known(Dataset(object));
+  ok(h5().native.dataset.get(object, operation, transfer, nullptr));
+  const bool wants_size = operation->which == dataset_get::storage_size;
+  if (!wants_size && operation->which != dataset_get::space_status) return 0;
+  const Dataset dataset(object);
+  const Array* array = dataset.staged();
+  if (!array) return 0;
+  std::int64_t written = 0;
+  for (const auto& tile : array->tiles()) written += tile.box.volume();
+  if (wants_size) {
+    Size& size = *arguments_of<Size*>(operation);
+    size = std::max<Size>(size, written * array->element_bytes());
+  } else {
+    const auto all = h5().H5Sget_simple_extent_npoints(dataset.get(dataset_get::space));
+    *arguments_of<int*>(operation) = written == all ? wholly_allocated : partly_allocated;
+  }
+  return 0;
+}
+
+Status operate_on_dataset(void* object, AnyOperation* operation, Hid transfer, void**) {
+  if (operation->which != dataset_set_extent || connector().files.empty()) {
+    return h5().native.dataset.specific(object, operation, transfer, nullptr);
+  }
+  const Dataset dataset(object);
+  const Extent before(dataset.get(dataset_get::space));
+  ok(h5().native.dataset.specific(object, operation, transfer, nullptr));
+  const Size* after = arguments_of<const Size*>(operation);
+  if (!std::equal(before.now.begin(), before.now.end(), after, std::less_equal())) dataset.cut();
+  return 0;
+}
+
+Status operate_natively_on_dataset(void* object, AnyOperation* operation, Hid transfer, void**) {
+  if (!connector().files.empty()) {
+    const Dataset dataset(object);
+    // Staged elements have no offset, as those of chunked datasets have none.
+    if (operation->which == dataset_optional::offset) {
+      if (dataset.staged()) return **static_cast<Size**>(operation->arguments) = no_address, 0;
+    } else if (operation->which != dataset_optional::vlen_size) {
+      dataset.unstage();
+    }
+  }
+  return h5().native.dataset.optional(object, operation, transfer, nullptr);
+}
+
+Status copy_object(void* from, const Location* from_location, const char* from_name, void* to,
+                   const Location* to_location, const char* to_name, Hid copying, Hid linking,
+                   Hid transfer, void**) {
+  auto& files = connector().files;
+  unsigned flags = 0;
+  ok(h5().H5Pget_copy_object(copying, &flags));
+  if (flags & copy_expands_references &&
+      std::ranges::any_of(files, [](const File& file) { return !file.arrays.empty(); })) {
+    refuse("a copy cannot follow references while staged datasets are open. Copy their targets.");
+  }
+  File* target = file_around(to, to_location, transfer);
+  if (target) target->team.barrier();
+  ok(h5().native.object.copy(from, from_location, from_name, to, to_location, to_name, copying,
+                             linking, transfer, nullptr));
+  if (files.empty()) return 0;
+  // HDF5 has copied the skeletons. The same path leads to each original, through any link.
+  for (const auto& name : datasets_under(to, to_location->id_type, to_name, transfer)) {
+    const auto below = [&](const char* top) { return name == "." ? top : text(top, '/', name); };
+    const OpenDataset made = open_dataset(to, to_location->id_type, below(to_name));
+    const Dataset copy = Dataset::begin(made.get(), path_of(made.get(), transfer));
+    const OpenDataset found = open_dataset(from, from_location->id_type, below(from_name));
+    const Array* array = Dataset(found.get()).staged();
+    if (!array) continue;
+    const Id type = copy.get(dataset_get::type);
+    const Dims shape = Extent(copy.get(dataset_get::space)).shape();
+    array->each_slab([&](const Box& box, void* elements) {
+      copy.write(
+          {type, space_for(box.shape()), space_for(shape, lattice_of(box)), transfer, elements});
+    });
+  }
+  if (target) target->team.barrier();
+  return 0;
+}
+
+}  // namespace hetstage::hdf5

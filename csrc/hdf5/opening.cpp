@@ -1,0 +1,281 @@
+#include "hdf5/opening.hpp"
+
+#include <sys/mman.h>
+
+#include <filesystem>
+
+#include "hdf5/closing.hpp"
+#include "hdf5/driver.hpp"
+#include "hdf5/placeholder.hpp"
+#include "hdf5/variables.hpp"
+
+namespace hetstage::hdf5 {
+namespace {
+
+bool exists(const std::string& path) { return ::access(path.c_str(), F_OK) == 0; }
+
+template <class Value>
+Value agreed(const Team& team, const std::function<Value()>& choose) {
+  const std::string bytes = team.decide([&] {
+    std::string encoded;
+    wire::encode(encoded, choose());
+    return encoded;
+  });
+  std::string_view rest = bytes;
+  return wire::decode<Value>(rest);
+}
+
+void new_skeleton(File& file) {
+  file.skeleton = Descriptor(checked(::memfd_create("hetstage-hdf5", MFD_CLOEXEC), "memfd_create"));
+}
+
+/// Takes the skeleton and the arrays of a version. None if that is gone.
+std::optional<Manifest> load(File& file, std::int64_t version) {
+  new_skeleton(file);
+  auto manifest = fetch_version(file.name.key, version, file.skeleton.get());
+  if (!manifest) return std::nullopt;
+  for (const StoredArray& stored : manifest->arrays) {
+    file.arrays.try_emplace(stored.address, stored, file.overlay_for(stored.address),
+                            file.writing && !file.team.several());
+  }
+  return manifest;
+}
+
+Found find_to_read(const Name& name, bool expected) {
+  // The writer may have had another root folder, or the placeholder may have been moved or copied.
+  const auto left = read_placeholder(name.path);
+  if (left && left->key != name.key && has_version(left->key)) {
+    return left->path == name.path ? await_version(left->key, true)
+                                   : Found{left->key, left->version};
+  }
+  return await_version(name.key, expected);
+}
+
+/// False if it is to be opened as an ordinary file.
+bool prepare_to_read(File& file, bool expected) {
+  const Name name = file.name;
+  for (std::int64_t tried = -1;; tried = file.version) {
+    const auto found = agreed<Found>(file.team, [&] { return find_to_read(name, expected); });
+    file.name.key = found.key;
+    file.version = found.version;
+    if (!found.variables.empty()) {
+      new_skeleton(file);
+      present_variables(file, found.variables);
+      return true;
+    }
+    if (found.version < 0 && !read_placeholder(name.path)) return false;
+    if (found.version < 0) refuse("the service has nothing of it. Write it anew.");
+    if (const auto manifest = load(file, found.version)) {
+      return manifest->kind == Manifest::Kind::in_memory &&
+             !agreed<bool>(file.team, [&] { return is_written_over(name.path, manifest->left); });
+    }
+    if (file.team.several() || file.version == tried) {
+      refuse("version ", found.version, " of ", in_quotes(found.key), " has been replaced by a ",
+             "later one. Give each file a name of its own.");
+    }
+  }
+}
+
+struct Claim {
+  std::int64_t version = -1;  ///< None: HDF5 is to find for itself what is wrong with the path.
+  std::int64_t before = -1;
+  bool on_disk = false;
+  HETSTAGE_FIELDS(version, before, on_disk)
+};
+
+Claim claim_to_create(const Name& name, unsigned flags) {
+  const std::filesystem::path path = name.path;
+  const bool in_the_way = flags & access_exclusive ? exists(path) : is_directory(path);
+  if (in_the_way || ::access(path.parent_path().c_str(), W_OK) != 0) return {};
+  return {claim_version(name.key, false), -1, name.mode == Mode::file};
+}
+
+Claim claim_to_change(const Name& name) {
+  if (!exists(name.path)) return {};
+  const auto left = read_placeholder(name.path);
+  if (!left) return {claim_version(name.key, false), -1, true};
+  if (left->key != name.key) {
+    refuse("it was written as ", in_quotes(left->key),
+           ", and can be changed only under that name.");
+  }
+  if (!has_version(name.key)) {
+    refuse("the service has nothing of it, so it cannot be changed. Delete it, or write it anew.");
+  }
+  const auto version = claim_version(name.key, true);
+  return {version, latest_step(name.key)};
+}
+
+bool prepare_to_write(File& file, unsigned flags) {
+  const auto claim = agreed<Claim>(file.team, [&] {
+    return flags & access_create ? claim_to_create(file.name, flags) : claim_to_change(file.name);
+  });
+  if (claim.version < 0) return false;
+  file.version = claim.version;
+  file.writing = true;
+  if (claim.on_disk) return true;
+  if (claim.before < 0) {
+    new_skeleton(file);
+  } else if (const auto old = load(file, claim.before);
+             !old || old->kind != Manifest::Kind::in_memory) {
+    refuse("the service no longer has it in memory. Write it anew.");
+  }
+  return true;
+}
+
+/// Null for an ordinary file.
+File* prepare(const Name& name, unsigned flags, Hid mpio, bool expected) {
+  auto& files = connector().files;
+  // HDF5 knows what may be done to a file that it has open already.
+  for (File& open : files) {
+    if (open.name.path == name.path && open.process == ::getpid() && !is_closed(open) &&
+        (open.writing || flags & access_write)) {
+      return &open;
+    }
+  }
+  // It joins the others only when it is ready, lest a close meanwhile take it for a finished one.
+  std::list<File> made;
+  File& file = made.emplace_back(name, mpio);
+  try {
+    if (!(flags & access_write ? prepare_to_write(file, flags) : prepare_to_read(file, expected))) {
+      file.team.disband();
+      return nullptr;
+    }
+  } catch (const std::exception& error) {
+    files.splice(files.end(), made);
+    const std::string message = text("cannot open ", in_quotes(name.key), ": ", error.what());
+    tell_user(message);
+    refuse(message);
+  }
+  for (File& open : files) {
+    if (!file.writing && !mpio && !is_closed(open) && open.name.path == name.path &&
+        open.version == file.version && file.version >= 0) {
+      return &open;
+    }
+  }
+  files.splice(files.end(), made);
+  return &file;
+}
+
+File* prepare_linked(const char* given, unsigned flags) {
+  const auto name = staged_name(given);
+  File* file = name ? prepare(*name, flags, 0, false) : nullptr;
+  if (file) file->opened = true;
+  return file;
+}
+
+/// `natively` creates or opens the file with an access list.
+void* open_with(const std::optional<Name>& name, unsigned flags, Hid access,
+                const std::function<void*(Hid)>& natively) {
+  if (!name) return natively(access);
+  const Hid driver = ok(h5().H5Pget_driver(access));
+  const bool is_mpio = driver != default_driver() && Team::is_mpio(driver);
+  if (driver != default_driver() && !is_mpio) return natively(access);
+
+  conclude_closed_files();
+  try {
+    File* file = prepare(*name, flags, is_mpio ? access : 0, true);
+    if (!file) return natively(access);
+    const bool keeps_mpio = is_mpio && !file->skeleton;
+    const Id driven = keeps_mpio ? Id() : with_driver(access);
+    const Opening opening(*file);
+    void* object = ok(natively(keeps_mpio ? access : driven));
+    if (keeps_mpio && !file->under_mpio) file->under_mpio = object;
+    if (flags & access_create && file->skeleton && file->team.leads() &&
+        !read_placeholder(name->path)) {
+      ::unlink(name->path.c_str());
+    }
+    file->opened = true;
+    return object;
+  } catch (...) {
+    conclude_closed_files();
+    throw;
+  }
+}
+
+File* staged_file(void* object, Hid transfer) {
+  if (connector().files.empty()) return nullptr;
+  unsigned long number = 0;
+  Operation<unsigned long*> get{file_get_number, &number};
+  ok(h5().native.file.get(object, erased(get), transfer, nullptr));
+  return connector().numbered(number);
+}
+
+void delete_file(const Name& name) {
+  const auto version = claim_version(name.key, false);
+  publish_version(name.key, version, {Manifest::Kind::deleted}, -1);
+  ::unlink(name.path.c_str());
+}
+
+}  // namespace
+
+void* create_file(const char* name, unsigned flags, Hid creation, Hid access, Hid transfer,
+                  void**) {
+  auto staged = staged_name(name);
+  Size user_block = 0;
+  if (staged) ok(h5().H5Pget_userblock(creation, &user_block));
+  if (user_block > 0) staged->mode = Mode::file;  // The program is going to write it by its path.
+  return open_with(staged, flags | access_write | access_create, access, [&](Hid list) {
+    return h5().native.file.create(name, flags, creation, list, transfer, nullptr);
+  });
+}
+
+void* open_file(const char* name, unsigned flags, Hid access, Hid transfer, void**) {
+  return open_with(staged_name(name), flags, access, [&](Hid list) {
+    return h5().native.file.open(name, flags, list, transfer, nullptr);
+  });
+}
+
+DriverFile* open_for_driver(const char* name, unsigned flags, Hid, Size) {
+  File* asked_for = connector().opening;
+  return attach_driver(asked_for ? asked_for : prepare_linked(name, flags), name, flags);
+}
+
+Status get_of_file(void* object, AnyOperation* operation, Hid transfer, void**) {
+  ok(h5().native.file.get(object, operation, transfer, nullptr));
+  if (operation->which != file_get_access_list || !h5().driver) return 0;
+  // The program is shown the driver that it chose.
+  Hid& list = arguments_of<Hid>(operation);
+  if (const File* file = staged_file(object, transfer); file && file->team.uses_mpi()) {
+    h5().H5Idec_ref(std::exchange(list, ok(h5().H5Pcopy(file->mpio_access_list))));
+  } else if (h5().H5Pget_driver(list) == h5().driver) {
+    ok(h5().H5Pset_driver(list, default_driver(), nullptr));
+  }
+  return 0;
+}
+
+Status operate_on_file(void* object, AnyOperation* operation, Hid transfer, void**) {
+  const bool by_name = operation->which == file_is_accessible || operation->which == file_delete;
+  const NamedFile& named = arguments_of<NamedFile>(operation);
+  const auto name = by_name ? staged_name(named.name) : std::nullopt;
+  if (!name || !has_version(name->key)) {
+    return h5().native.file.specific(object, operation, transfer, nullptr);
+  }
+  if (operation->which == file_is_accessible) return *named.accessible = true, 0;
+  const bool is_mpio = Team::is_mpio(h5().H5Pget_driver(named.access_list));
+  Team team = is_mpio ? Team(named.access_list) : Team();
+  team.barrier();
+  team.decide([&] { return delete_file(*name), ""; });
+  team.disband();
+  return 0;
+}
+
+Status operate_natively_on_file(void* object, AnyOperation* operation, Hid transfer, void**) {
+  using namespace file_optional;
+  const int which = operation->which;
+  const bool matters = which == image || which == get_atomicity || which == set_atomicity;
+  File* file = matters ? staged_file(object, transfer) : nullptr;
+  if (file && which == image) {
+    if (!std::ranges::all_of(file->arrays,
+                             [](const auto& entry) { return entry.second.empty(); })) {
+      refuse("a file with staged datasets has no image. Use the mode `file` for it.");
+    }
+  } else if (file && file->team.uses_mpi()) {
+    // A put is atomic either way.
+    if (which == set_atomicity) file->atomic = *static_cast<bool*>(operation->arguments);
+    if (which == get_atomicity) **static_cast<bool**>(operation->arguments) = file->atomic;
+    return 0;
+  }
+  return h5().native.file.optional(object, operation, transfer, nullptr);
+}
+
+}  // namespace hetstage::hdf5

@@ -1,0 +1,61 @@
+#include "hdf5/placeholder.hpp"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <filesystem>
+#include <fstream>
+
+#include "hdf5/library.hpp"
+
+namespace hetstage::hdf5 {
+namespace {
+
+constexpr std::string_view placeholder_start = "\x89HDF\r\n\x1a\nhetstage-placeholder 1\n";
+
+}  // namespace
+
+Stamp stamp_of(const std::string& path) {
+  struct stat status;
+  if (::stat(path.c_str(), &status) != 0) return {};
+  return {status.st_mtim.tv_sec * 1'000'000'000 + status.st_mtim.tv_nsec, status.st_size};
+}
+
+bool is_written_over(const std::string& path, const Stamp& then) {
+  const Stamp now = stamp_of(path);
+  return now.nanoseconds >= then.nanoseconds && now.tied() != then.tied() &&
+         !read_placeholder(path);
+}
+
+std::optional<Placeholder> read_placeholder(const std::string& path) {
+  std::ifstream file(path);
+  std::string start(placeholder_start.size(), 0);
+  Placeholder found;
+  if (!file.read(start.data(), start.size()) || start != placeholder_start) return std::nullopt;
+  std::getline(std::getline(file, found.key), found.path) >> found.version;
+  return found;
+}
+
+void write_placeholder(const Name& name, std::int64_t version) {
+  replace_file(name.path, [&](const std::string& hidden) {
+    std::ofstream file(hidden);
+    file << placeholder_start << name.key << '\n' << name.path << '\n' << std::to_string(version);
+    file << "\nThis file's data is in a hetstage service. Open it under `hetstage exec --hdf5`.\n";
+    if (!file.flush()) refuse("its folder takes no file. Check its permissions and its space.");
+  });
+}
+
+void replace_file(const std::string& path, const std::function<void(const std::string&)>& write) {
+  const std::filesystem::path final = path;
+  const std::string hidden =
+      final.parent_path() / text(".hetstage-", std::hash<std::string>{}(path));
+  try {
+    write(hidden);
+    std::filesystem::rename(hidden, final);
+  } catch (...) {
+    ::unlink(hidden.c_str());
+    throw;
+  }
+}
+
+}  // namespace hetstage::hdf5

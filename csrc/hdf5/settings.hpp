@@ -1,0 +1,27 @@
+#pragma once
+
+// Which files are staged, and how. `hetstage.hdf5` puts it in the environment.
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+namespace hetstage::hdf5 {
+
+enum class Mode { memory, both, file };
+
+/// A file that one of the patterns matches.
+struct Name {
+  std::string key;   ///< Its name in staging: its path, from the root folder if it is below that.
+  std::string path;  ///< Absolute.
+  Mode mode;
+};
+
+std::optional<Name> staged_name(const std::string& given);
+
+/// How long an open waits for a writer.
+double wait_seconds();
+/// Datasets that cannot reach this size stay with the file's metadata.
+double threshold_bytes();
+
+}  // namespace hetstage::hdf5

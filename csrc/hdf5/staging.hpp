@@ -1,0 +1,58 @@
+#pragma once
+
+// The process' connection to the service, and the few forms in which the connector uses the C API.
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "geometry/lattice.hpp"
+#include "include/hetstage.h"
+#include "wire/codec.hpp"
+
+namespace hetstage::hdf5 {
+
+/// Connects at the first call, and again in a forked child.
+hetstage_stage* stage();
+/// Ends the connection, if there is one: in order, or else as a failure that readers are told of.
+void leave_stage(const char* failure);
+/// Throws an error's message.
+hetstage_status must(hetstage_status status);
+
+/// One step of one variable.
+struct Source {
+  std::string name;
+  std::int64_t step = 0;
+  std::optional<Dims> shape;  ///< None, if it is to grow with its dataset.
+  HETSTAGE_FIELDS(name, step, shape)
+
+  bool is(const Source& other) const { return name == other.name && step == other.step; }
+};
+
+/// Elements in memory.
+struct Elements {
+  std::byte* data;
+  Dims strides_bytes;
+};
+
+using Lease = std::unique_ptr<hetstage_lease, void (*)(hetstage_lease*)>;
+using Info = std::unique_ptr<const hetstage_step_info, void (*)(const hetstage_step_info*)>;
+
+bool is_variable_name(const std::string& name);
+std::vector<std::string> variables_under(const std::string& prefix);
+/// The newest complete step, or -1.
+std::int64_t latest_step(const std::string& name);
+/// Null if nothing of the step is there.
+Info info_on(const Source& source);
+Dims dims_at(const std::int64_t* values, std::size_t count);
+void discard(const Source& source);
+
+void put(const Source& to, const std::string& dtype, const Box& box, const Elements& from);
+/// These are for elements that have been put, so they do not wait for a writer.
+void get(const Source& from, const std::string& dtype, const Lattice& what, const Elements& to);
+/// The box in pieces, which outlive the step.
+Lease hold(const Source& from, const Box& box);
+
+Lattice lattice_of(const Box& box);
+
+}  // namespace hetstage::hdf5

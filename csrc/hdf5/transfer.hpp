@@ -1,0 +1,46 @@
+#pragma once
+
+#include "hdf5/array.hpp"
+#include "hdf5/space.hpp"
+
+namespace hetstage::hdf5 {
+
+/// The arguments of a read or write, with no H5S_ALL left.
+struct Request {
+  Hid memory_type, memory_space, file_space, transfer;
+  void* buffer;
+};
+
+/// One read or write of a staged dataset. Evenly spaced elements of the file's own type take one
+/// copy; the rest is packed first, and converted by HDF5.
+class Transfer {
+ public:
+  /// Reads what the skeleton has of some elements.
+  using Underlay = std::function<void(Hid type, const Lattice&, void* packed)>;
+
+  /// Throws unless the request fits a dataset of this shape.
+  Transfer(Array& array, Id type, const Dims& shape, Underlay underlay, const Request& request);
+
+  void read();
+  /// If other ranks write to the dataset too, no element but those selected may be put.
+  void write(bool shared);
+
+ private:
+  void fetch(const Lattice& what, std::byte* packed);
+  void fetch_selected(std::byte* packed);
+  void store_selected(std::byte* packed, bool shared);
+  /// Whether to work in a copy of the selection's bounds, and not run by run.
+  bool is_worth_a_copy() const;
+  void convert(Hid from, Hid to, std::byte* packed, std::byte* background) const;
+  Elements memory() const;
+
+  Array& array_;
+  Id type_;
+  Underlay underlay_;
+  Request request_;
+  Choice in_file_, in_memory_;
+  std::int64_t file_bytes_, memory_bytes_;  ///< Of an element.
+  bool converts_, has_members_;
+};
+
+}  // namespace hetstage::hdf5

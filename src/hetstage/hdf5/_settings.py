@@ -1,0 +1,99 @@
+"""The environment that turns the connector on. csrc/hdf5/settings.cpp reads it."""
+
+import math
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from hetstage.errors import HetstageError, WorkflowError
+
+MODES = ("memory", "both", "file")
+_CONNECTOR = Path(__file__).absolute().parents[1] / "lib" / "hdf5" / "libhetstage_hdf5.so"
+# What HDF5 searches for filters when no path is set.
+_DEFAULT_PLUGINS = "/usr/local/hdf5/lib/plugin"
+# The number in libhdf5's file name, from which on it is of each release that is too old.
+_OLD_RELEASES = ((300, None), (200, "1.12"), (100, "1.10"), (0, "1.8"))
+
+
+@dataclass(frozen=True)
+class Rule:
+    """The files that `pattern` matches are staged in `mode`."""
+
+    pattern: str
+    mode: str = "memory"
+
+    def __post_init__(self) -> None:
+        if not self.pattern or not self.pattern.isprintable():
+            raise WorkflowError(
+                f"{self.pattern!r} matches no file. Give a pattern, like 'plt*.h5'."
+            )
+
+    @classmethod
+    def parse(cls, text: str) -> "Rule":
+        """From PATTERN or PATTERN=MODE."""
+        pattern, equals, mode = text.rpartition("=")
+        if not equals or not mode.isalpha():
+            return cls(text)
+        if mode not in MODES:
+            raise WorkflowError(f"{text}: {mode!r} is no mode. Use one of: {', '.join(MODES)}.")
+        return cls(pattern, mode)
+
+
+def environment(
+    rules: Sequence[Rule],
+    root: Path,
+    inherited: Mapping[str, str],
+    wait_seconds: float | None = None,
+    threshold_bytes: int | None = None,
+) -> dict[str, str]:
+    """What to add to `inherited`. Files below `root` are named by their paths from there."""
+    if not _CONNECTOR.is_file():
+        raise HetstageError(f"there is no {_CONNECTOR}. Reinstall hetstage, or run `make build`.")
+    if (other := inherited.get("HDF5_VOL_CONNECTOR", "")) not in ("", "native", "hetstage"):
+        raise WorkflowError(
+            f"HDF5_VOL_CONNECTOR is {other!r}, and HDF5 takes only one connector. Unset it."
+        )
+    root = root.resolve()
+    if ":" in str(_CONNECTOR) or "\n" in str(root):
+        raise WorkflowError(f"{_CONNECTOR} has a ':', or {root} a line break. Use other folders.")
+    lines = [f"root {root}"]
+    if wait_seconds is not None and math.isfinite(wait_seconds):
+        lines.append(f"wait {wait_seconds}")
+    if threshold_bytes is not None:
+        lines.append(f"threshold {threshold_bytes}")
+    lines += [f"{rule.mode} {_anchored(rule.pattern, root)}" for rule in rules]
+    plugins = inherited.get("HDF5_PLUGIN_PATH") or _DEFAULT_PLUGINS
+    return {
+        "HETSTAGE_HDF5": "\n".join(lines),
+        "HDF5_VOL_CONNECTOR": "hetstage",
+        # First, as HDF5 1.14 gives up at a folder that is missing.
+        "HDF5_PLUGIN_PATH": f"{_CONNECTOR.parent}:{plugins}",
+    }
+
+
+def _anchored(pattern: str, root: Path) -> str:
+    """A pattern with a folder, as an absolute one whose links are resolved, like a file's path."""
+    if "/" not in pattern:
+        return pattern
+    parts = Path(pattern).parts
+    plain = next((n for n, part in enumerate(parts) if re.search(r"[*?\[]", part)), len(parts))
+    folder = os.path.realpath(root.joinpath(*parts[:plain]))
+    return str(Path(re.sub(r"([*?\[\\])", r"\\\1", folder), *parts[plain:]))
+
+
+def check_program(program: str, inherited: Mapping[str, str]) -> None:
+    """Refuses one whose HDF5 would ignore the connector, and so write ordinary files."""
+    path = shutil.which(program, path=inherited.get("PATH"))
+    if not path or not shutil.which("ldd"):
+        return
+    linked = subprocess.run(["ldd", path], capture_output=True, env=inherited).stdout
+    for name, number in re.findall(rb"(libhdf5(?:_serial|_openmpi|_mpich)?\.so\.(\d+)) =>", linked):
+        if release := next(release for least, release in _OLD_RELEASES if int(number) >= least):
+            raise WorkflowError(
+                f"{program} uses HDF5 {release} ({name.decode()}), which is too old for its files "
+                "to be staged. Build it with HDF5 1.14 or later."
+            )

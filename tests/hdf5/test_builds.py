@@ -1,0 +1,79 @@
+"""C programs, serial and parallel, on several releases of HDF5."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+from hdf5.builds import ROOT, Build
+from hdf5.programs import finish
+
+pytestmark = pytest.mark.timeout(600)
+HERE = Path(__file__).parent
+VALUES = np.arange(50.0 * 400).reshape(50, 400)
+
+
+def full(*values):
+    return [pytest.param(value, marks=pytest.mark.full) for value in values]
+
+
+@pytest.fixture(scope="module", params=["2-mpich", *full("1.14-openmpi")])
+def parallel(request, tmp_path_factory):
+    build = Build(request.param)
+    program = build.compile(HERE / "parallel.c", tmp_path_factory.mktemp("built") / "parallel")
+    return lambda ranks, *arguments: [*build.mpiexec(ranks), program, *arguments]
+
+
+@pytest.mark.parametrize("name", ["2-mpich", *full("1.14-openmpi", "1.14.0")])
+def test_the_connector_fits_the_release(site, name):
+    build = Build(name)
+    includes = [f"-I{ROOT}/csrc", f"-I{build.prefix}/include", "-DOMPI_SKIP_MPICXX"]
+    subprocess.run(["c++", "-std=c++20", "-fsyntax-only", *includes, HERE / "abi.cpp"], check=True)
+    assert site.run([build.compile(HERE / "serial.c", site.path / "serial")]) == ""
+    assert site.stage.latest("leaky.h5") == 1
+    assert [file.name for file in site.path.glob("*.h5")] == ["leaky.h5"]
+    assert site.stage.get("leaky.h5/u", 1)[-2:].tolist() == [0, 6]
+
+
+def test_three_writers_feed_two_readers_and_h5py(site, parallel):
+    readers = site.start(parallel(2, "read", "p.h5"))
+    site.run(parallel(3, "write", "p.h5"))
+    finish(readers)
+    site.run(parallel(2, "change", "p.h5"))
+    site.run("""
+        values = np.arange(50.0 * 400).reshape(50, 400)
+        with h5py.File("p.h5") as f:
+            assert np.array_equal(f["cyclic"], values) and f["last_rank"][()] == 2
+            assert np.array_equal(f["slabs"], values + 1) and np.array_equal(f["later"], values + 2)
+            assert np.array_equal(f["cut"], [*values[:10], *np.zeros((10, 400))])
+    """)
+    names = ["", "/cut", "/cyclic", "/last_rank", "/later", "/slabs"]
+    assert site.stage.variables() == ["p.h5" + name for name in names]
+    assert np.array_equal(site.stage.get("p.h5/slabs", 1), VALUES + 1)
+
+
+@pytest.mark.parametrize(("mode", "ending"), [("both", "leak"), ("file", "write")])
+def test_ranks_leave_an_ordinary_file(site, parallel, mode, ending):
+    site.run(parallel(2, ending, "p.h5"), patterns=[f"p.h5={mode}"])
+    assert site.stage.latest("p.h5") == 0
+    with h5py.File(site.path / "p.h5") as f:
+        assert np.array_equal(f["cyclic"], VALUES) and f["last_rank"][()] == 1
+
+
+def test_a_writer_that_exits_with_an_error_publishes_nothing(site, parallel):
+    site.run(parallel(1, "fail", "p.h5"), status=4)
+    assert "its writer, 'parallel'" in site.run(parallel(2, "read", "p.h5"), status=3)
+
+
+@pytest.mark.full
+def test_an_old_release_is_named(site):
+    source = site.path / "old.c"
+    source.write_text("int H5open(void);\nint main(void) { return H5open() < 0; }\n")
+    program = Build("1.12").compile(source, site.path / "old")
+    process = site.start([program])
+    assert "is too old. Use 1.14" in finish(process, process.wait())
+    command = [sys.executable, "-m", "hetstage", "exec", "--hdf5", "*.h5", program]
+    assert "uses HDF5 1.12" in site.run(command, status=2)
+    assert process.returncode != 0

@@ -1,0 +1,177 @@
+"""Does the same random things to a staged file and to an ordinary one, and compares every result.
+
+Usage: twins.py FIRST_SEED COUNT, with `*.h5` staged.
+"""
+
+import sys
+from contextlib import suppress
+
+import h5py
+import numpy as np
+from h5py import h5s
+
+import hetstage as hs
+
+RECORD = np.dtype([("a", "<i2"), ("v", "<f4", (2,)), ("s", "S3"), ("b", ">f8")])
+DTYPES = [*map(np.dtype, ["u1", "<i4", ">i8", "f2", "f4", ">f8", "c16", "?", "S5"]), RECORD]
+
+
+class Twins:
+    def __init__(self, seed):
+        self.random = np.random.default_rng(seed)
+        self.paths = f"{seed}.h5", f"{seed}.plain"
+        self.files = [h5py.File(path, "w") for path in self.paths]
+
+    def pick(self, items):
+        return items[self.random.integers(len(items))]
+
+    def values(self, shape, dtype):
+        if dtype.names:
+            records = np.zeros(shape, dtype)
+            for name in dtype.names:
+                records[name] = self.values(records[name].shape, dtype[name].base)
+            return records
+        return np.asarray(self.random.integers(2 if dtype == "?" else 100, size=shape)).astype(
+            dtype
+        )
+
+    def create(self):
+        name, dtype = self.pick("abcd"), self.pick(DTYPES)
+        shape = tuple(self.random.integers(1, 14, self.random.integers(4)).tolist())
+        options = {"fill_time": "alloc"}  # Or an ordinary file shows what was in its place before.
+        if shape and self.random.random() < 0.7:
+            options["chunks"] = tuple(self.random.integers(1, n + 1).item() for n in shape)
+            options["maxshape"] = self.pick([shape, (None,) * len(shape)])
+            options["compression"] = self.pick([None, "gzip"])
+        if dtype.kind in "iuf":
+            options["fillvalue"] = self.pick([None, 7])
+        for file in self.files:
+            file.pop(name, None)
+            file.create_dataset(name, shape, dtype, **options)
+
+    def select(self, shape):
+        space = h5s.create_simple(shape)
+        kind = self.pick(["all", "box", "strides", "union", "points"]) if shape else "all"
+        if kind == "points":
+            every = self.random.permutation(np.argwhere(np.ones(shape)))
+            space.select_elements(every[: self.pick([1, 5, 200])])
+        for part in range({"box": 1, "strides": 1, "union": 3}.get(kind, 0)):
+            start = self.random.integers(shape)
+            block = self.random.integers(1, shape - start + 1)
+            count = stride = np.ones_like(block)
+            if kind == "strides":
+                block = np.minimum(block, self.pick([1, 1, 2]))
+                stride = block + self.random.integers(3, size=len(shape))
+                count = (shape - start - block) // stride + 1
+            operation = h5s.SELECT_OR if part else h5s.SELECT_SET
+            space.select_hyperslab(*map(tuple, (start, count, stride, block)), op=operation)
+        if kind in ("box", "strides", "union") and self.random.random() < 0.2:
+            space.offset_simple(tuple(np.subtract(shape, space.get_select_bounds()[1]) - 1))
+        return space
+
+    def memory_for(self, in_file, dtype):
+        """An array, and a selection of as many of its elements."""
+        count = in_file.get_select_npoints()
+        if dtype.names:
+            dtype = self.pick([dtype, np.dtype([("b", "f4"), ("other", "i1"), ("a", "i8")])])
+        elif dtype.kind in "iuf":
+            dtype = self.pick([dtype, dtype, np.dtype("f8"), np.dtype("i2")])
+        kind = self.pick(["same", "dense", "spaced", "rows"])
+        if kind == "same":
+            return self.values(in_file.shape, dtype), in_file.copy()
+        rows = (
+            self.pick([n for n in range(1, count + 1) if count % n == 0]) if kind == "rows" else 1
+        )
+        step, margin = 2 if kind == "spaced" else 1, int(kind != "dense")
+        space = h5s.create_simple((rows, count // rows * step + margin))
+        space.select_hyperslab((0, margin), (rows, count // rows), (1, step))
+        return self.values(space.shape, dtype), space
+
+    def transfer(self, name, writes):
+        datasets = [file[name] for file in self.files]
+        if datasets[1].size == 0:
+            return
+        in_file = self.select(datasets[1].shape)
+        array, in_memory = self.memory_for(in_file, datasets[1].dtype)
+        if writes and "other" in (array.dtype.names or ()):
+            # HDF5 leaves the other members undefined if such a write is a chunk's first.
+            records = self.values(in_file.shape, RECORD)
+            for dataset in datasets:
+                dataset.id.write(in_file, in_file, records)
+        arrays = array, array.copy()
+        for dataset, own in zip(datasets, arrays, strict=True):
+            (dataset.id.write if writes else dataset.id.read)(in_memory, in_file, own)
+        if "other" in (array.dtype.names or ()):
+            # Over elements that were never written, HDF5 clears it unless their chunk exists.
+            for own in arrays:
+                own["other"][(own["a"] == 0) & (own["b"] == 0)] = 0
+        assert np.array_equal(*arrays), (datasets[1], in_file.get_select_bounds(), arrays)
+
+    def write(self, name):
+        self.transfer(name, True)
+
+    def read(self, name):
+        self.transfer(name, False)
+
+    def resize(self, name):
+        plain = self.files[1][name]
+        if plain.chunks:
+            shape = [self.random.integers((most or 15) + 1) for most in plain.maxshape]
+            for file in self.files:
+                file[name].resize(shape)
+
+    def relink(self, name):
+        other, how = self.pick([n for n in "abcd" if n != name]), self.random.integers(3)
+        for file in self.files:
+            file.pop(other, None)
+            if how < 2:
+                (file.move, file.copy)[how](name, other)
+
+    def reopen(self, name):
+        self.close()
+        self.files = [h5py.File(path, "r+") for path in self.paths]
+
+    def close(self):
+        for file in self.files:
+            file.close()
+
+    def compare(self, stage):
+        """Returns how many datasets were also whole variables."""
+        whole = 0
+        with h5py.File(self.paths[0]) as staged, h5py.File(self.paths[1]) as plain:
+            assert list(staged) == list(plain)
+            variables = {v for v in stage.variables() if v.startswith(self.paths[0] + "/")}
+            assert variables <= {f"{self.paths[0]}/{name}" for name in plain}, variables
+            for name, dataset in plain.items():
+                assert np.array_equal(staged[name][()], dataset[()])
+                if (variable := f"{self.paths[0]}/{name}") not in variables:
+                    continue
+                step = stage._client.inspect(steps_of=variable)["variables"][0]
+                assert step["steps_held"] == 1
+                if step["steps"]:
+                    with suppress(hs.MissingData):
+                        got = stage.get(variable, step["steps"][0])
+                        assert got.dtype == dataset.dtype
+                        assert np.array_equal(got, dataset[()])
+                        whole += 1
+        return whole
+
+
+def main(first, count):
+    whole = 0
+    with hs.connect() as stage:
+        for seed in range(first, first + count):
+            print("seed", seed, flush=True)
+            twins = Twins(seed)
+            actions = [twins.write, twins.read] * 4 + [twins.resize, twins.relink, twins.reopen]
+            for _ in range(60):
+                if not twins.files[1].keys() or twins.random.random() < 0.08:
+                    twins.create()
+                twins.pick(actions)(twins.pick(list(twins.files[1])))
+            twins.close()
+            whole += twins.compare(stage)
+    assert whole > count / 4, "the connector has staged nothing"
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))
