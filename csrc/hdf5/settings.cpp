@@ -2,22 +2,43 @@
 
 #include <fnmatch.h>
 
+#include <algorithm>
 #include <charconv>
 #include <filesystem>
 #include <sstream>
-#include <vector>
 
 #include "include/hetstage.h"
 
 namespace hetstage::hdf5 {
 namespace {
 
+struct FileRule {
+  std::string pattern;
+  Mode mode;
+  std::vector<DatasetRule> datasets;
+};
+
 struct Settings {
-  std::vector<std::pair<Mode, std::string>> rules;
+  std::vector<FileRule> rules;
   std::string root;
   double wait_seconds = HETSTAGE_FOREVER;
   double threshold_bytes = 64 << 10;
 };
+
+std::optional<Mode> mode_named(std::string_view word) {
+  if (word == "memory") return Mode::memory;
+  if (word == "both") return Mode::both;
+  if (word == "file") return Mode::file;
+  return std::nullopt;
+}
+
+/// From "MODE PATTERN".
+void add_dataset_rule(FileRule& to, const std::string& line, bool shallow) {
+  const auto space = line.find(' ');
+  const Mode mode = mode_named(line.substr(0, space)).value_or(to.mode);
+  to.datasets.insert(to.datasets.end() - 1, {line.substr(space + 1), mode, shallow});
+  if (mode != to.mode) to.mode = Mode::both;
+}
 
 /// HETSTAGE_HDF5 has a word, a space and a value on each line.
 const Settings& settings() {
@@ -30,9 +51,10 @@ const Settings& settings() {
       if (word == "root") read->root = value.ends_with('/') ? value : value + "/";
       if (word == "wait") std::from_chars(first, last, read->wait_seconds);
       if (word == "threshold") std::from_chars(first, last, read->threshold_bytes);
-      if (word == "memory") read->rules.emplace_back(Mode::memory, value);
-      if (word == "both") read->rules.emplace_back(Mode::both, value);
-      if (word == "file") read->rules.emplace_back(Mode::file, value);
+      if (const auto mode = mode_named(word)) read->rules.push_back({value, *mode, {{"*", *mode}}});
+      if ((word == "deep" || word == "shallow") && !read->rules.empty()) {
+        add_dataset_rule(read->rules.back(), value, word == "shallow");
+      }
     }
     return read;
   }();
@@ -45,6 +67,11 @@ bool matches(const std::string& pattern, const std::string& name) {
 
 }  // namespace
 
+const DatasetRule& Name::rule_for(const std::string& dataset) const {
+  return *std::ranges::find_if(datasets,
+                               [&](auto& rule) { return matches(rule.pattern, dataset); });
+}
+
 std::optional<Name> staged_name(const std::string& given) {
   namespace fs = std::filesystem;
   std::error_code failed;
@@ -52,9 +79,9 @@ std::optional<Name> staged_name(const std::string& given) {
   if (failed) return std::nullopt;
   const std::string &whole = path.native(), &root = settings().root;
   const std::string key = whole.starts_with(root) ? whole.substr(root.size()) : whole;
-  for (const auto& [mode, pattern] : settings().rules) {
+  for (const auto& [pattern, mode, datasets] : settings().rules) {
     if (matches(pattern, pattern.starts_with('/') ? whole : path.filename().native())) {
-      return Name{key, whole, mode};
+      return Name{key, whole, mode, datasets};
     }
   }
   return std::nullopt;

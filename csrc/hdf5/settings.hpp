@@ -5,16 +5,27 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 namespace hetstage::hdf5 {
 
 enum class Mode { memory, both, file };
 
+/// How the datasets whose paths match are written.
+struct DatasetRule {
+  std::string pattern;
+  Mode mode;
+  bool shallow = false;
+};
+
 /// A file that one of the patterns matches.
 struct Name {
   std::string key;   ///< Its name in staging: its path, from the root folder if it is below that.
   std::string path;  ///< Absolute.
-  Mode mode;
+  Mode mode;         ///< `both` also if its datasets differ in theirs.
+  std::vector<DatasetRule> datasets;  ///< The last matches all.
+
+  const DatasetRule& rule_for(const std::string& dataset) const;
 };
 
 std::optional<Name> staged_name(const std::string& given);

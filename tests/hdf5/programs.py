@@ -19,7 +19,7 @@ class Site:
         self.stage = cleanup.enter_context(hs.connect(address))
 
     def environment(self, patterns=("*.h5",), wait=60, threshold=None):
-        rules = [_settings.Rule.parse(pattern) for pattern in patterns]
+        rules = _settings.parse_rules(patterns)
         added = _settings.environment(rules, self.path, os.environ, wait, threshold)
         return os.environ | added | {"HETSTAGE_ADDRESS": self.address, "OPENBLAS_NUM_THREADS": "1"}
 

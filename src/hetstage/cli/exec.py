@@ -70,7 +70,7 @@ def _for_hdf5(
 ) -> dict[str, str]:
     from hetstage.hdf5 import _settings
 
-    rules = [_settings.Rule.parse(pattern) for pattern in patterns]
+    rules = _settings.parse_rules(patterns)
     _settings.check_program(program, os.environ)
     return _settings.environment(rules, Path.cwd(), os.environ, wait_seconds, threshold_bytes)
 

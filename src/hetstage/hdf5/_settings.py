@@ -20,11 +20,30 @@ _OLD_RELEASES = ((300, None), (200, "1.12"), (100, "1.10"), (0, "1.8"))
 
 
 @dataclass(frozen=True)
+class DatasetRule:
+    """For the datasets whose paths `pattern` matches. With no `mode` they have their file's."""
+
+    pattern: str
+    mode: str | None = None
+    shallow: bool = False
+
+    def __post_init__(self) -> None:
+        if not self.pattern.startswith(("/", "*")) or not self.pattern.isprintable():
+            raise WorkflowError(
+                f"{self.pattern!r} matches no dataset. Start from the root, like '/fields/*'."
+            )
+
+
+@dataclass(frozen=True)
 class Rule:
-    """The files that `pattern` matches are staged in `mode`."""
+    """The files that `pattern` matches are staged in `mode`, but for what `datasets` says.
+
+    Of rules for files, and of those for a file's datasets, the first that matches counts.
+    """
 
     pattern: str
     mode: str = "memory"
+    datasets: tuple[DatasetRule, ...] = ()
 
     def __post_init__(self) -> None:
         if not self.pattern or not self.pattern.isprintable():
@@ -32,15 +51,34 @@ class Rule:
                 f"{self.pattern!r} matches no file. Give a pattern, like 'plt*.h5'."
             )
 
-    @classmethod
-    def parse(cls, text: str) -> "Rule":
-        """From PATTERN or PATTERN=MODE."""
-        pattern, equals, mode = text.rpartition("=")
-        if not equals or not mode.isalpha():
-            return cls(text)
-        if mode not in MODES:
-            raise WorkflowError(f"{text}: {mode!r} is no mode. Use one of: {', '.join(MODES)}.")
-        return cls(pattern, mode)
+
+def parse_rules(texts: Sequence[str]) -> list[Rule]:
+    """From FILES[=MODE] and FILES:/DATASETS[=MODE][,shallow], where `=shallow` will do too."""
+    modes: dict[str, str] = {}
+    datasets: dict[str, list[DatasetRule]] = {}
+    for text in texts:
+        patterns, mode, shallow = _split_options(text)
+        files, colon, path = patterns.partition(":/")
+        datasets.setdefault(files, [])
+        if colon or shallow:
+            datasets[files].append(DatasetRule("/" + path if colon else "*", mode, shallow))
+        if not colon:
+            modes.setdefault(files, mode or "memory")
+    return [Rule(files, modes.get(files, "memory"), tuple(own)) for files, own in datasets.items()]
+
+
+def _split_options(text: str) -> tuple[str, str | None, bool]:
+    patterns, equals, options = text.rpartition("=")
+    if not equals or not options.replace(",", "").isalpha():
+        return text, None, False
+    words = options.split(",")
+    mode = ",".join(word for word in words if word != "shallow")
+    if mode and mode not in MODES:
+        raise WorkflowError(
+            f"{text}: {mode!r} is no mode. Use one of: {', '.join(MODES)}; or shallow; "
+            "or a mode and shallow, like both,shallow."
+        )
+    return patterns, mode or None, "shallow" in words
 
 
 def environment(
@@ -65,7 +103,12 @@ def environment(
         lines.append(f"wait {wait_seconds}")
     if threshold_bytes is not None:
         lines.append(f"threshold {threshold_bytes}")
-    lines += [f"{rule.mode} {_anchored(rule.pattern, root)}" for rule in rules]
+    for rule in rules:
+        lines.append(f"{rule.mode} {_anchored(rule.pattern, root)}")
+        lines += [
+            f"{'shallow' if own.shallow else 'deep'} {own.mode or rule.mode} {own.pattern}"
+            for own in rule.datasets
+        ]
     plugins = inherited.get("HDF5_PLUGIN_PATH") or _DEFAULT_PLUGINS
     return {
         "HETSTAGE_HDF5": "\n".join(lines),
