@@ -13,6 +13,7 @@ from hetstage.service.control import ReaderPlan, TaskPlan, VariablePlan, WriterP
 from hetstage.workflow import dask_cluster
 from hetstage.workflow.allocation import find_allocation, is_here
 from hetstage.workflow.folder import RunFolder
+from hetstage.workflow.libraries import task_environment
 from hetstage.workflow.order import Order
 from hetstage.workflow.placement import Placement, Seat, place
 from hetstage.workflow.programs import find_program
@@ -65,6 +66,7 @@ def make_plan(workflow: Workflow, folder: RunFolder) -> Plan:
 def task_program(task: Task, staging: Staging) -> Program:
     """Of a task as it is run in one iteration. Raises `WorkflowError`."""
     program = find_program(task.command, Path(task.cwd), task.env)
+    program = replace(program, env=task_environment(task, program))
     if task.dask:
         return dask_cluster.wrap(program, task.ranks, task.threads, staging.interface)
     return program

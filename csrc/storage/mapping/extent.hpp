@@ -1,0 +1,94 @@
+#pragma once
+
+// A range of a file or block device that is fit to be mapped by the kernel. There is no MPI here.
+
+#include <sys/types.h>
+
+#include <cstddef>
+#include <string>
+
+#include "storage/paging/basics.hpp"
+#include "wire/descriptor.hpp"
+
+namespace hetstage::mapping {
+
+using paging::fail;
+using paging::Failure;
+using paging::page_bytes;
+using paging::reason;
+using paging::round_up;
+
+struct Target {
+  std::string path;
+  std::size_t offset = 0;
+  std::size_t size = 0;
+  /// The file holds this range and nothing else, so one of any other length is refused.
+  bool exact = false;
+  /// A file that ends within the range is lengthened. Otherwise it is refused as cut short.
+  bool may_grow = false;
+  mode_t permissions = 0666;
+  /// What to do about a file of the wrong length.
+  std::string remedy = "Use the sizes of the run that made it, or another file.";
+};
+
+/// Holds its range against every other Extent, in any process. Everything throws Failure.
+class Extent {
+ public:
+  /// Opens, locks and checks. It changes nothing, but that a missing file is made, empty.
+  explicit Extent(Target target);
+  Extent(const Extent&) = delete;
+  /// Unmaps what `map()` mapped at an address of its own choice. It does not sync.
+  ~Extent();
+
+  /// Whether the range held data before.
+  bool existed() const { return length_before_ > target_.offset; }
+  bool made_file() const { return made_file_; }
+  bool is_device() const { return is_device_; }
+  const Target& target() const { return target_; }
+  int fd() const { return file_.get(); }
+
+  /// Claims the blocks, so that no store into the mapping meets a full disk.
+  void reserve();
+  /// Gives back what the constructor and `reserve()` added, and the lock. Never throws.
+  void abandon();
+
+  /// The range's first byte. `at` takes the place of what is there, in whole pages, and must lie
+  /// as far into its page as the offset does.
+  std::byte* map(std::byte* at = nullptr);
+  /// Makes the range durable, whichever processes of this host wrote it, and the file's name too.
+  void sync();
+
+  /// A short text that is kept with the file, if its file system has extended attributes.
+  std::string note(const std::string& name) const;
+  void set_note(const std::string& name, const std::string& value);
+
+ private:
+  void open();
+  void lock();
+  void check_device();
+  void check_file();
+
+  Target target_;
+  Descriptor file_;
+  std::size_t length_before_ = 0;
+  bool made_file_ = false;
+  bool is_device_ = false;
+  bool is_named_durably_ = false;
+  bool owns_mapping_ = false;
+  std::byte* base_ = nullptr;
+};
+
+/// The whole pages that hold some bytes.
+struct Pages {
+  Pages(std::byte* first_byte, std::size_t bytes);
+  std::byte* start;
+  std::size_t size;
+};
+
+/// As Extent::map(), of a range that another process holds.
+std::byte* map_range(int fd, const Target& target, std::byte* at);
+
+/// Makes the entries of the folder that holds `path` durable.
+void sync_folder_of(const std::string& path);
+
+}  // namespace hetstage::mapping
