@@ -6,7 +6,7 @@ BIN := .venv/bin
 PYTEST = $(BIN)/pytest --numprocesses $(shell expr $(JOBS) + 1) --maxprocesses 8 --dist loadfile
 CPP_SOURCES = $(shell find csrc tests benchmarks workflows/heat/*.cpp -name '*.cpp' -o -name '*.hpp' -o -name '*.[ch]')
 
-.PHONY: demo test test-full bench lint format wheel-check build clean
+.PHONY: demo test test-full test-jitter bench lint format wheel-check build clean
 
 demo: build
 	$(BIN)/hetstage run workflows/gray-scott/workflow.yaml
@@ -17,6 +17,10 @@ test: build .venv/dev.stamp .venv/bench.stamp
 test-full: build .venv/dev.stamp .venv/bench.stamp
 	scripts/system-packages $(PYTHON) full
 	$(PYTEST)
+
+test-jitter: build .venv/dev.stamp .venv/bench.stamp
+	$(CC) -O2 -shared -fPIC tests/jitter.c -o build/jitter.so
+	LD_PRELOAD="$(CURDIR)/build/jitter.so" $(PYTEST) -m "not full"
 
 bench: build .venv/bench.stamp
 	$(BIN)/python -m benchmarks

@@ -444,6 +444,18 @@ struct ListBlocks {
   HETSTAGE_FIELDS(ticket, step_id, header, description)
 };
 
+/// To every server, before a status is taken. Its Echo follows all that it has told flow control,
+/// so the status shows the effects of every request that had been answered.
+struct Ping {
+  Ticket ticket;
+  HETSTAGE_FIELDS(ticket)
+};
+
+struct Echo {
+  Ticket ticket;
+  HETSTAGE_FIELDS(ticket)
+};
+
 /// Answer with this status, once it has every server's figures.
 struct Report {
   Ticket ticket;
@@ -484,6 +496,6 @@ using Message =
                  Locate, Query, Probe, Stalled, Sighting, Unprobe, Parked, GiveUp, Found, Delivered,
                  Fetch, Shipped, Held, AwaitsConversion, Served, Converting, Converted, ListBlocks,
                  Report, Poll, Figures, SetAlarm, Alarm, Discard, Uncovered, TraceRun, RollCall,
-                 Restocked, Pin, Pinned, Pack, Packed>;
+                 Restocked, Pin, Pinned, Pack, Packed, Ping, Echo>;
 
 }  // namespace hetstage::server

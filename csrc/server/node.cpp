@@ -121,6 +121,8 @@ class Node::Parts {
     std::visit(refer, referral.request);
   }
 
+  void handle(const Ping& ping) { mail.to_flow(Echo{ping.ticket}); }
+
   void handle(const Poll& poll) {
     store.memory.unseal();
     mail.to_flow(

@@ -41,9 +41,14 @@ void Flow::handle(const From<wire::List>& request) {
   ledger_.mail.answer(request.ticket, std::move(list));
 }
 
-// Answered last, as a put that has only just come may not have to wait at all.
 void Flow::handle(const From<wire::Inspect>& request) {
-  inspections_.emplace_back(request.ticket, request.who.task, request.body);
+  inspections_[request.ticket] = {request.who.task, request.body, ledger_.mail.group.size};
+  ledger_.mail.to_all(Ping{request.ticket});
+}
+
+// Answered last, as a put that has only just come may not have to wait at all.
+void Flow::handle(const Echo& echo) {
+  if (--inspections_.at(echo.ticket).echoes_left == 0) echoed_.push_back(echo.ticket);
 }
 
 wire::Status Flow::status(const Task& asker, const wire::Inspect& request) {
@@ -79,10 +84,11 @@ void Flow::revisit() {
   admission.revisit();
   // A verdict must rest on all that is known.
   if (ledger_.mail.empty()) admission.judge();
-  for (const auto& [ticket, task, request] : std::exchange(inspections_, {})) {
+  for (const Ticket ticket : std::exchange(echoed_, {})) {
+    const auto due = inspections_.extract(ticket);
     ledger_.mail.attempt(ticket, [&] {
-      const Task& asker = ledger_.roster.at(task);
-      ledger_.mail.post(Report{ticket, asker.state.run, status(asker, request)});
+      const Task& asker = ledger_.roster.at(due.mapped().task);
+      ledger_.mail.post(Report{ticket, asker.state.run, status(asker, due.mapped().request)});
     });
   }
 }

@@ -15,6 +15,7 @@ class Flow {
   void handle(const From<wire::Delete>& request);
   void handle(const From<wire::List>& request);
   void handle(const From<wire::Inspect>& request);
+  void handle(const Echo& echo);
 
   /// Lets waiting requests go on. To be called whenever the mailbox has run empty.
   void revisit();
@@ -25,10 +26,17 @@ class Flow {
   std::pair<std::vector<Journal::Entry>, Cut> snapshot();
 
  private:
+  struct Inspection {
+    std::string task;
+    wire::Inspect request;
+    NodeId echoes_left = 0;
+  };
+
   wire::Status status(const Task& asker, const wire::Inspect& request);
 
   Ledger ledger_;
-  std::vector<std::tuple<Ticket, std::string, wire::Inspect>> inspections_;
+  ByTicket<Inspection> inspections_;
+  std::vector<Ticket> echoed_;  ///< The inspections that are due.
 
  public:
   Tasks tasks{ledger_};
