@@ -115,7 +115,7 @@ UMMAP_API int ummap_next_written(void* addr, size_t* start, size_t* size);
 /** Like umsync, for the segments that these bytes touch. */
 UMMAP_API int ummap_sync_range(void* addr, size_t size, int evict);
 /** Frees the segments that are not pinned, and drops their changes, and what a remap has left for
- *  the next sync to carry over. */
+ *  the next sync to carry over. A new step stays incomplete. */
 UMMAP_API int ummap_discard(void* addr);
 
 /** Loads these bytes and keeps them in memory, so that system calls and MPI can read them, and with

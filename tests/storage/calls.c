@@ -38,10 +38,14 @@ static int64_t figure(void* map, const char* name) {
   return value;
 }
 
+static char* last_map;
+static void store_at_exit(void) { last_map[0] = 'x'; }
+
 static void four_calls(void) {
   const size_t size = 10 * page + 100;
   const int first = create("first"), second = create("second"), passed = dup(first);
   char *map, *moved;
+  atexit(store_at_exit);
   CHECK(ummap(size, 2 * page, RW, passed, 7, -1, 0, UMMAP_PTYPE_FIFO, (void**)&map) == 0);
   close(passed);
   memset(map, 21, size);
@@ -74,8 +78,7 @@ static void four_calls(void) {
   CHECK(map[0] == 1 && map[9] == 6 && map[10] == 21 && map[size - 1] == 21);
   CHECK(umunmap(map, 1) == 0);
 
-  CHECK(ummap(1, 0, RW, create("at-exit"), 0, -1, 0, 0, (void**)&map) == 0);
-  map[0] = 'x';
+  CHECK(ummap(1, 0, RW, create("at-exit"), 0, -1, 0, 0, (void**)&last_map) == 0);
 }
 
 static void refusals(void) {
@@ -164,12 +167,13 @@ static void* count_at_random(void* who) {
   return NULL;
 }
 
+/* Each from the end of the last, or a slow machine would run nothing but the handler. */
+static void signal_soon(void) { setitimer(ITIMER_REAL, &(struct itimerval){{0}, {0, 2000}}, NULL); }
+
 static void count_on_signal(int signal) {
   static unsigned next;
-  static char inside;
-  if (__atomic_test_and_set(&inside, __ATOMIC_ACQUIRE)) return;
   count(THREADS, (next += signal + 3) % SEGMENTS);
-  __atomic_clear(&inside, __ATOMIC_RELEASE);
+  signal_soon();
 }
 
 static void races(int policy) {
@@ -182,7 +186,7 @@ static void races(int policy) {
   void* same;
   CHECK(ummap_open(size, &file, &options, (void**)&shared) == 0);
   signal(SIGALRM, count_on_signal);
-  setitimer(ITIMER_REAL, &(struct itimerval){{0, 2000}, {0, 2000}}, NULL);
+  signal_soon();
   for (intptr_t who = 0; who < THREADS; ++who) {
     CHECK(pthread_create(&threads[who], NULL, count_at_random, (void*)who) == 0);
   }

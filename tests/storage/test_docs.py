@@ -4,6 +4,7 @@ import inspect
 import re
 import shlex
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -43,9 +44,11 @@ def test_every_option_call_and_figure_is_there(path):
     assert [name for name in names if not re.search(rf"`{name}\b", PAGE)] == []
 
 
-def test_the_benchmark_checks_its_data_and_meets_the_bound_on_writes(capsys, tmp_path):
-    benchmark.main(["--quick", "--folder", str(tmp_path)])
-    assert capsys.readouterr().out.count("| 1% | at most 1% | met |") == 2
+def test_the_benchmark_checks_its_data_and_meets_the_bound_on_writes(tmp_path):
+    # In a process of its own, as it counts what every thread writes.
+    command = [sys.executable, "-m", "benchmarks.storage", "--quick", "--folder", tmp_path]
+    report = subprocess.check_output(command, cwd=ROOT, text=True)
+    assert report.count("| 1% | at most 1% | met |") == 2
 
 
 @pytest.mark.full

@@ -1,10 +1,12 @@
 """What a map of a file does, by either mechanism."""
 
+import contextlib
 import errno
 import os
 import pickle
 import random
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -111,11 +113,18 @@ def reloads(m, rows):
     return (m.stats()["read_bytes"] - before) // PAGE
 
 
+def await_work_ahead(m, path):
+    """A remap waits for the segments that are being made ready for eviction, and changes none."""
+    m.remap(path, carry="changes", sync=False)
+
+
 @pytest.mark.parametrize(("policy", "lost"), [("fifo", 8), ("lifo", 0), ("lru", 8), ("wiro", 0)])
 def test_who_keeps_the_first_segments_written(ummap, path, policy, lost):
     with ummap(path, (200, PAGE), "u1", segment=PAGE, limit=64 * PAGE, policy=policy) as m:
         m.array[:8, 0] = 1
-        assert reloads(m, np.s_[8:]) == 192
+        assert reloads(m, np.s_[8:100]) == 92
+        await_work_ahead(m, path)
+        assert reloads(m, np.s_[100:]) == 100
         assert reloads(m, np.s_[:8]) == lost
 
 
@@ -214,7 +223,8 @@ def test_increments_have_only_the_changes(ummap, path):
             assert_array_equal(increment[run], expected[run])
             assert np.count_nonzero(increment) == PAGE - 1
         with pytest.raises(ValueError, match="overlaps"):
-            m.remap(path, PAGE)
+            m.remap(path, 2 * size + PAGE)
+        assert path.stat().st_size == 3 * size
         m.remap(path, 0, carry="none")
         assert_array_equal(m.array, noise(size))
 
@@ -259,6 +269,33 @@ def test_arrays_outlive_their_map(ummap, path):
     tail[1] = tail[0] + 1
     del tail
     assert contents(path)[-2:].tolist() == [1, 2]
+
+
+def test_a_closed_map_has_let_go_of_its_file(ummap, path):
+    with ummap(path, 12 << 20, "u1", limit="2MiB") as m:
+        m.array[...] = 1
+        m.close(sync=False)
+    for fd in Path("/proc/self/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            assert fd.readlink() != path.resolve()
+
+
+def test_a_sync_that_is_longer_than_what_it_leaves_in_the_cache(ummap, path):
+    data = np.arange(5 << 20)
+    with ummap(path, data.shape, data.dtype, offset=3, read=False) as m:
+        m.array[...] = data
+        m.sync(evict=True)
+        assert np.array_equal(m.array, data)
+
+
+def test_evicted_segments_leave_no_mappings_behind(ummap, path):
+    with ummap(path, (1000, PAGE), "u1", segment=PAGE, limit=16 * PAGE, policy="lru") as m:
+        for row in np.random.default_rng(0).integers(1000, size=600):
+            m.array[row, 0] += 1
+        m.sync(evict=True)
+        starts = [line.split("-")[0] for line in Path("/proc/self/maps").read_text().splitlines()]
+        inside = [at for at in starts if 0 < int(at, 16) - m.array.ctypes.data < m.array.size]
+        assert inside == []
 
 
 def test_changes_can_be_dropped(ummap, path):

@@ -72,6 +72,17 @@ def test_static_shares_follow_who_is_there(ummap, path, tmp_path, own_node):
     assert not list(Path("/dev/shm").glob(f"*{own_node}"))
 
 
+def test_the_share_of_the_dead_can_be_pinned_at_once(path, tmp_path):
+    with storage.ummap(path, LIMIT, "u1", segment=SEGMENT) as m:
+        with neighbour(tmp_path):
+            assert m.stats()["share_bytes"] == LIMIT // 2
+        with m.pin():
+            assert resident(m) == LIMIT
+        with neighbour(tmp_path):
+            assert m.stats()["share_bytes"] == LIMIT // 2
+        assert m.stats()["share_bytes"] == LIMIT
+
+
 def test_dynamic_shares_are_lent_and_taken_back(ummap, path, tmp_path, monkeypatch):
     monkeypatch.setenv("UMMAP_MEM_MODE", "dynamic")
     with (

@@ -1,13 +1,14 @@
 """Maps of staged variables, and mapped arrays in puts and gets."""
 
 import os
+import re
 import subprocess
 import sys
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from storage.sizes import PAGE, noise
+from storage.sizes import PAGE, eventually, noise
 
 import hetstage as hs
 from hetstage.storage import Staged
@@ -58,13 +59,67 @@ def test_a_new_step_of_records_is_made_from_two_boxes(ummap, stage):
     assert_array_equal(stage.get("p", timeout=0), expected)
 
 
+def await_evictions(m):
+    eventually(lambda: m.array.sum() and m.stats()["dirty_segments"] == 0)
+
+
 def test_evictions_do_not_complete_a_step(ummap, stage):
     with ummap(Staged(stage, "u"), SHAPE, "f8", read=False, **TIGHT) as m:
         m.array[...] = FIELD
         assert_array_equal(m.array, FIELD)
-        assert m.stats()["dirty_segments"] == 0
+        await_evictions(m)
         assert stage.latest("u") is None
     assert_array_equal(stage.get("u", timeout=0), FIELD)
+
+
+def test_the_background_flush_does_not_complete_a_step(ummap, stage):
+    with ummap(Staged(stage, "u"), SHAPE, "f8", read=False, flush_interval=0.01, **TIGHT) as m:
+        m.array[...] = FIELD
+        eventually(lambda: m.stats()["dirty_segments"] == 0)
+        m.sync(0)
+        assert stage.latest("u") is None
+    assert_array_equal(stage.get("u", timeout=0), FIELD)
+
+
+def test_the_background_flush_reaches_all_of_a_step_that_was_complete(ummap, stage):
+    stage.put("u", FIELD)
+    with ummap(Staged(stage, "u"), SHAPE, "f8", read=False, flush_interval=0.01) as m:
+        m.array[...] = 1
+        eventually(lambda: (stage.get("u") == 1).all())
+
+
+def test_a_step_that_is_dropped_stays_incomplete(ummap, stage):
+    m = ummap(Staged(stage, "u"), SHAPE, "f8", read=False, **TIGHT)
+    m.array[...] = FIELD
+    await_evictions(m)
+    m.array[0, 0, 0] = -1
+    m.close(sync=False)
+    assert stage.latest("u") is None
+
+
+def test_a_failure_hands_readers_no_half_of_a_step(python, stage, mechanism):
+    program = f"""
+        import hetstage as hs
+        stage = hs.connect({stage.address!r})
+        def half(name):
+            m = ummap(hs.storage.Staged(stage, name), 1 << 16, "f8", read=False, limit="64KiB")
+            m.array[: 1 << 15] = 1
+            return m
+
+        half("left")
+        half("synced").sync()
+        with half("exited"):
+            at_exit = half("open")
+            try:
+                with half("raised"):
+                    1 / 0
+            except ZeroDivisionError:
+                sys.exit()
+        """
+    done = python(program)
+    complete = [name for name in stage.variables() if stage.latest(name) is not None]
+    assert complete == ["exited", "synced"]
+    assert re.findall(r"step 0 of '(.*)' may be incomplete", done.stderr) == ["left", "open"]
 
 
 def test_an_array_larger_than_the_service_and_the_limit(ummap, stage):
@@ -107,6 +162,17 @@ def test_puts_and_gets_take_mapped_arrays(ummap, stage, path, tcp):
     for name, expected in [("again", FIELD), ("small", FIELD[0, 0]), ("v", FIELD[::-1])]:
         assert_array_equal(stage.get(name), expected)
     assert_array_equal(np.fromfile(path).reshape(SHAPE), FIELD)
+
+
+@pytest.mark.parametrize("tcp", [False, True])
+def test_so_do_large_ones_in_one_piece(ummap, stage, path, tcp):
+    data = noise(5 << 20)
+    with hs.connect(stage.address, tcp=tcp) as own, ummap(path, data.size, "u1", limit="1MiB") as m:
+        own.put("u", data)
+        own.get("u", out=m.array)
+        m.sync(evict=True)
+        own.put("v", m.array)
+        assert np.array_equal(own.get("v"), data)
 
 
 def test_a_step_that_lies_on_several_servers(ummap):

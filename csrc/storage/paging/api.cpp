@@ -116,10 +116,9 @@ void* open_map(std::size_t size, const ummap_storage* storage, const ummap_optio
   const auto settings = Settings::from_environment();
   const auto options = completed(versioned(given, "the options"), settings);
   check_size(size, options);
-  [[maybe_unused]] static const int once =
-      std::atexit([] { guarded([] { Pager::instance().prepare_to_exit(); }); });
   auto driver =
       open_driver(storage, {size, options.seg_size, !options.skip_read, !options.read_only});
+  driver->make_room();
   return Pager::instance().open(size, std::move(driver), options, settings);
 }
 
@@ -146,6 +145,7 @@ void* retarget(void* address, std::size_t size, const ummap_storage* storage,
 }
 
 std::int64_t figure(const Map& map, const std::string& name) {
+  if (name == "share_bytes") return Pager::instance().share_bytes();
   const Map::Counts& counts = map.counts;
   const std::map<std::string, std::size_t> figures{{"size_bytes", map.size_bytes()},
                                                    {"segment_bytes", map.options.seg_size},
@@ -153,7 +153,6 @@ std::int64_t figure(const Map& map, const std::string& name) {
                                                    {"resident_bytes", counts.resident_bytes},
                                                    {"peak_bytes", counts.peak_bytes},
                                                    {"pinned_bytes", counts.pinned_bytes},
-                                                   {"share_bytes", Pager::instance().share_bytes()},
                                                    {"dirty_segments", map.segments().dirty_count()},
                                                    {"read_bytes", counts.read_bytes},
                                                    {"written_bytes", counts.written_bytes},
@@ -162,6 +161,11 @@ std::int64_t figure(const Map& map, const std::string& name) {
                                                    {"evictions", counts.evictions}};
   if (!figures.contains(name)) fail(EINVAL, "a map has no figure '", name.substr(0, 80), "'.");
   return figures.at(name);
+}
+
+/// Comes after the program's exit handlers and destructors, which may still change a map.
+[[gnu::destructor]] void at_exit() {
+  if (Pager::exists()) guarded([] { Pager::instance().prepare_to_exit(); });
 }
 
 }  // namespace

@@ -16,8 +16,12 @@ class Driver {
 
   virtual void read(Range range, std::byte* to) = 0;
   virtual void write(Range range, const std::byte* from) = 0;
-  /// Makes what has been written durable.
+  /// Makes what has been written durable. A new step can be complete only after this.
   virtual void flush() = 0;
+  /// Frees what a cache has of bytes that have been written. Not at once with `flush`.
+  virtual void uncache(Range) {}
+  /// Comes before all those calls, and is the first to change the storage.
+  virtual void make_room() {}
 
   /// Ranges start and end at multiples of this.
   virtual std::size_t unit_bytes() const = 0;

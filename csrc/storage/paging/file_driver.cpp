@@ -8,7 +8,6 @@
 
 #include <atomic>
 #include <climits>
-#include <mutex>
 
 #include "storage/paging/driver.hpp"
 #include "wire/descriptor.hpp"
@@ -17,7 +16,7 @@ namespace hetstage::paging {
 namespace {
 
 /// The disk is set to work after this much, so that a sync finds little left to wait for.
-constexpr std::size_t write_behind_bytes = 8 << 20;
+constexpr std::size_t write_behind_bytes = 4 << 20;
 
 std::string name_of(int fd) {
   char path[PATH_MAX];
@@ -25,7 +24,7 @@ std::string name_of(int fd) {
   return size > 0 ? text("'", std::string(path, size), "'") : text("descriptor ", fd);
 }
 
-class FileDriver final : public Driver, public std::enable_shared_from_this<FileDriver> {
+class FileDriver final : public Driver {
  public:
   FileDriver(const ummap_storage& storage, const Needs& needs)
       : fd_(::fcntl(storage.fd, F_DUPFD_CLOEXEC, 3)), offset_(storage.offset) {
@@ -45,9 +44,14 @@ class FileDriver final : public Driver, public std::enable_shared_from_this<File
       fail(EINVAL, name_, " has ", size, " bytes, but the map ends at byte ", end_,
            ". Check the size and the offset, or use another file.");
     }
-    if (needs.writes && S_ISREG(identity_.st_mode) && !(storage.flags & UMMAP_SPARSE)) reserve();
+    reserves_ = needs.writes && S_ISREG(identity_.st_mode) && !(storage.flags & UMMAP_SPARSE);
+    grows_ = size < end_;
+  }
+
+  void make_room() override {
+    if (reserves_) reserve();
     // ftruncate could undo the work of a process that maps a later part of the same file.
-    if (size < end_ && ::fallocate(fd_.get(), 0, end_ - 1, 1) < 0 &&
+    if (grows_ && ::fallocate(fd_.get(), 0, end_ - 1, 1) < 0 &&
         (errno != EOPNOTSUPP || ::pwrite(fd_.get(), "", 1, end_ - 1) < 0)) {
       cannot("extend", errno);
     }
@@ -62,20 +66,27 @@ class FileDriver final : public Driver, public std::enable_shared_from_this<File
     check_intact();
     check_length();  // Or the write would turn what was cut off into zeros.
     transfer(::pwrite, "write", range, from);
-    if (!direct_ && (unflushed_bytes_ += range.size) >= write_behind_bytes &&
-        !behind_.exchange(true)) {
-      quiet_thread([self = shared_from_this()] {
-        do self->flush_cache();
-        while (self->unflushed_bytes_ >= write_behind_bytes);
-        self->behind_ = false;
-      }).detach();
+    if (!direct_ && (unsent_bytes_ += range.size) >= write_behind_bytes) {
+      unsent_bytes_ = 0;
+      ::sync_file_range(fd_.get(), offset_, end_ - offset_, SYNC_FILE_RANGE_WRITE);
     }
   }
 
   void flush() override {
     check_length();
-    flush_cache();
+    unsent_bytes_ = 0;
+    if (!lost_ && ::fdatasync(fd_.get()) < 0) lost_ = errno;
     check_intact();
+  }
+
+  void uncache(Range range) override {
+    const off_t start = offset_ + range.start;
+    if (::sync_file_range(fd_.get(), start, range.size, SYNC_FILE_RANGE_WAIT_BEFORE) < 0 &&
+        errno != ENOSYS) {
+      lost_ = errno;
+    }
+    check_intact();
+    ::posix_fadvise(fd_.get(), start, range.size, POSIX_FADV_DONTNEED);
   }
 
   bool collides_with(const Driver& other) const override {
@@ -93,13 +104,6 @@ class FileDriver final : public Driver, public std::enable_shared_from_this<File
     const bool full = code == ENOSPC || code == EDQUOT;
     fail(code, "cannot ", verb, " ", name_, ": ", reason(code), ". ",
          full ? "Make room there, or use another file system." : "Check the file and its device.");
-  }
-
-  /// The kernel reports a lost write once, to one caller, and then forgets the pages.
-  void flush_cache() {
-    const std::lock_guard lock(flushing_);
-    unflushed_bytes_ = 0;
-    if (!lost_ && ::fdatasync(fd_.get()) < 0) lost_ = errno;
   }
 
   void check_access(const Needs& needs) {
@@ -176,9 +180,10 @@ class FileDriver final : public Driver, public std::enable_shared_from_this<File
   off_t offset_;
   off_t end_ = 0;
   bool direct_ = false;
-  std::atomic<std::size_t> unflushed_bytes_ = 0;
-  std::atomic<bool> behind_ = false;  ///< A thread is flushing behind the writes.
-  std::mutex flushing_;
+  bool reserves_ = false;
+  bool grows_ = false;
+  std::atomic<std::size_t> unsent_bytes_ = 0;
+  /// The kernel reports a lost write once, to one caller, and then forgets the pages.
   std::atomic<int> lost_ = 0;
 };
 

@@ -21,6 +21,9 @@ class Ledger {
   /// The last to leave removes the file. One who has left can go on, but no longer counts.
   void leave();
 
+  /// Takes back the shares of members who have died. It costs a system call for each member.
+  void forget_the_dead();
+
   void publish(std::size_t resident_bytes);
   /// What this process is entitled to.
   std::size_t share_bytes() const;
@@ -43,7 +46,6 @@ class Ledger {
 
   void open_book();
   bool lock(std::size_t account, int command, short type) const;
-  void forget_the_dead();
   std::size_t allowance_bytes() const;
   void ring();
 

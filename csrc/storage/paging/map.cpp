@@ -1,11 +1,17 @@
 #include "storage/paging/map.hpp"
 
+#include <deque>
+
 #include "storage/paging/work.hpp"
 
 namespace hetstage::paging {
 namespace {
 
 constexpr std::size_t most_bulk_bytes = 8 << 20;
+/// The map keeps what a sync writes, so a second copy in the page cache would only double its use
+/// of memory. Of long writes, this much is left there, for the disk to work on.
+constexpr std::size_t most_cached_bytes = 24 << 20;
+constexpr std::size_t long_write_bytes = 1 << 20;
 
 }  // namespace
 
@@ -74,12 +80,10 @@ void Map::load(Lock& lock, std::size_t index, bool write) {
   try {
     Work work(*this, lock, index, 1);
     if (!driver) return space_->fill(pages(index), nullptr, write);
-    work.read(driver.get(), range, 1, [&](Range piece, const std::byte* data) {
-      // Other threads can use each piece as it arrives. None may store until all have.
-      const bool whole = piece.size == range.size;
-      space_->fill({piece.start, round_up(piece.size, page_bytes())}, data, write && whole);
-      if (write && !whole && piece.end() == range.end()) space_->unprotect(pages(index));
-    });
+    const Contents contents{
+        .read_whole = [&](std::byte* to) { driver->read(range, to); },
+        .read_pieces = [&](const auto& take) { work.read(driver.get(), range, 1, take); }};
+    space_->fill(pages(index), &contents, write);
   } catch (...) {
     free(lock, index);
     throw;
@@ -190,6 +194,9 @@ void Map::write_changes(Lock& lock, std::size_t first, std::size_t end) {
     return segment.state == State::dirty && !segment.busy && segment.write_pins == 0;
   };
   const std::size_t most = bulk_sync_ ? most_bulk_bytes / options.seg_size : 1;
+  const auto driver = homes_.at(target_).driver;
+  std::deque<Range> cached;
+  std::size_t cached_bytes = 0;
   std::size_t done = 0;
   for (const auto index : segments().resident(first, end)) {
     if (index < done || segments()[index].state != State::dirty) continue;
@@ -198,13 +205,17 @@ void Map::write_changes(Lock& lock, std::size_t first, std::size_t end) {
     done = index + 1;
     while (joins(index) && done < end && done - index < most && joins(done)) ++done;
     write_back(lock, index, done - index);
+    if (bytes(index, done - index).size < long_write_bytes) continue;
+    cached_bytes += cached.emplace_back(bytes(index, done - index)).size;
+    for (; cached_bytes > most_cached_bytes && cached.size() > 1; cached.pop_front()) {
+      const Work work(*this, lock, 0, 0);
+      driver->uncache(cached.front());
+      cached_bytes -= cached.front().size;
+    }
   }
 }
 
-void Map::sync(Lock& lock, Range range, bool evict) {
-  const auto first = first_of(range);
-  const auto end = end_of(range);
-  write_changes(lock, first, end);
+void Map::carry_over(Lock& lock, std::size_t first, std::size_t end) {
   for (auto index = first; carry_all_ && homes_.size() > 1 && index < end; ++index) {
     await(lock, index);
     if (segments()[index].home == target_) continue;
@@ -215,10 +226,14 @@ void Map::sync(Lock& lock, Range range, bool evict) {
       note_written(index, 1);
     }
   }
+}
+
+void Map::flush(Lock& lock, bool completes) {
   // Evictions may have left changes in earlier homes too, and may empty those meanwhile.
   for (auto home = homes_.begin(); home != homes_.end();) {
     const auto id = home->first;
-    if (std::exchange(home->second.unflushed, false)) {
+    if (home->second.unflushed && (completes || home->second.driver->is_file())) {
+      home->second.unflushed = false;
       try {
         const auto driver = home->second.driver;
         const Work work(*this, lock, 0, 0);
@@ -232,6 +247,20 @@ void Map::sync(Lock& lock, Range range, bool evict) {
   }
   warned_ = false;
   next_write_ = {};
+}
+
+void Map::sync_behind(Lock& lock) {
+  write_changes(lock, 0, segments().size());
+  if (on_file()) carry_over(lock, 0, segments().size());
+  flush(lock, false);
+}
+
+void Map::sync(Lock& lock, Range range, bool evict) {
+  const auto first = first_of(range);
+  const auto end = end_of(range);
+  write_changes(lock, first, end);
+  carry_over(lock, first, end);
+  flush(lock, end == segments().size());
   if (!evict) return;
   for (const auto index : segments().resident(first, end)) {
     await(lock, index);
@@ -243,6 +272,8 @@ void Map::sync(Lock& lock, Range range, bool evict) {
 void Map::discard(Lock& lock) {
   const Freeze freeze(*this, lock);
   carry_all_ = false;
+  // What evictions have put of a new step is no reason for a later sync to complete it.
+  for (auto& [id, home] : homes_) home.unflushed = home.unflushed && home.driver->is_file();
   for (const auto index : segments().resident(0, segments().size())) {
     if (segments()[index].pins == 0) free(lock, index);
   }
@@ -260,6 +291,7 @@ void Map::close(Lock& lock) {
   const Freeze freeze(*this, lock);
   forget_resident();
   space_.reset();
+  homes_.clear();  // A thread that has served a fault may keep the map a little longer.
   closing.notify_all();
 }
 

@@ -80,6 +80,8 @@ class Map {
   bool prepare(Lock& lock, const Segments::Held& held);
 
   void sync(Lock& lock, Range range, bool evict);
+  /// A sync that the program has not asked for, which never completes a new step.
+  void sync_behind(Lock& lock);
   /// Tells of trouble that has no caller, once until a sync succeeds.
   void warn(const std::exception& error);
   void discard(Lock& lock);
@@ -108,6 +110,8 @@ class Map {
   void free(Lock& lock, std::size_t index);
   void await(Lock& lock, std::size_t index);
   void write_changes(Lock& lock, std::size_t first, std::size_t end);
+  void carry_over(Lock& lock, std::size_t first, std::size_t end);
+  void flush(Lock& lock, bool completes);
   void start_over(std::shared_ptr<Driver> driver);
   void forget_resident();
   void resize(Lock& lock, std::size_t size_bytes, std::shared_ptr<Driver> driver, bool keep);

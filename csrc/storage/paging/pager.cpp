@@ -25,6 +25,8 @@ std::size_t most_protected_segments() {
 
 Pager::Pager() : most_protected_segments_(most_protected_segments()) {}
 
+bool Pager::exists() { return current != nullptr; }
+
 Pager& Pager::instance() {
   [[maybe_unused]] static const int once = ::pthread_atfork(nullptr, nullptr, [] {
     Space::seal_all();
@@ -137,6 +139,9 @@ void Pager::pin(Claim& claim, Range range, bool write) {
          size_text(limit), ". Pin a part at a time, or raise the limit.");
   };
   check(map.counts.pinned_bytes, map.options.limit, "the map's limit");
+  if (commons_.pinned_bytes + more > commons_.ledger->ceiling_bytes()) {
+    commons_.ledger->forget_the_dead();
+  }
   check(commons_.pinned_bytes, commons_.ledger->ceiling_bytes(),
         "this process' share of UMMAP_MEM_LIMIT");
   auto index = first;
@@ -170,6 +175,11 @@ void Pager::close(Claim& claim) {
   claim.map->close(claim.lock);
   maps_.erase(data);
   leave_if_idle();
+}
+
+std::size_t Pager::share_bytes() {
+  commons_.ledger->forget_the_dead();
+  return commons_.ledger->share_bytes();
 }
 
 void Pager::leave_if_idle() {
@@ -274,7 +284,7 @@ void Pager::flush_now_and_then(std::shared_ptr<Map> map) {
        !map->closing.wait_for(calls, interval, [&] { return map->closed(); });) {
     Lock lock(commons_.mutex);
     try {
-      map->sync(lock, {0, map->size_bytes()}, false);
+      map->sync_behind(lock);
     } catch (const std::exception& error) {
       map->warn(error);
     }

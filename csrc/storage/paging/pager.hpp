@@ -23,6 +23,7 @@ class Pager {
 
   /// The child of a fork has a new one, with no maps.
   static Pager& instance();
+  static bool exists();
 
   std::byte* open(std::size_t size_bytes, std::shared_ptr<Driver> driver, ummap_options options,
                   const Settings& settings);
@@ -32,7 +33,7 @@ class Pager {
   void pin(Claim& claim, Range range, bool write);
   void unpin(Claim& claim, Range range, bool write);
   void close(Claim& claim);
-  std::size_t share_bytes() const { return commons_.ledger->share_bytes(); }
+  std::size_t share_bytes();
 
   /// Syncs the open maps of files, whose changes the kernel would have kept too.
   void prepare_to_exit();

@@ -9,13 +9,14 @@
 
 namespace hetstage::paging {
 
-/// Zeroed, page-aligned memory that costs nothing until it is touched, and goes straight back to
-/// the system.
+constexpr int anonymous = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+
+/// Zeroed, page-aligned memory that goes straight back to the system. Unless `flags` has
+/// MAP_POPULATE, it costs nothing until it is touched.
 class Pages {
  public:
-  explicit Pages(std::size_t size_bytes)
-      : data_(::mmap(nullptr, size_bytes, PROT_READ | PROT_WRITE,
-                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0)),
+  explicit Pages(std::size_t size_bytes, int flags = 0)
+      : data_(::mmap(nullptr, size_bytes, PROT_READ | PROT_WRITE, anonymous | flags, -1, 0)),
         size_bytes_(size_bytes) {
     if (data_ == MAP_FAILED) throw std::bad_alloc();
   }
@@ -27,6 +28,15 @@ class Pages {
 
   std::byte* data() const { return static_cast<std::byte*>(data_); }
   std::size_t size() const { return size_bytes_; }
+
+  /// In one step for all threads, they take the place of what was there, and are no longer these.
+  bool move_to(std::byte* place) {
+    if (::mremap(data_, size_bytes_, size_bytes_, MREMAP_MAYMOVE | MREMAP_FIXED, place) != place) {
+      return false;
+    }
+    data_ = nullptr;
+    return true;
+  }
 
  private:
   void* data_;

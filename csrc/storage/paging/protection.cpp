@@ -1,6 +1,5 @@
-// Trapping with mprotect and SIGSEGV. The memory is a memfd, so that a segment can be filled while
-// no thread can reach it. The handler only passes a fault to our threads and sleeps: it takes no
-// lock and little stack, and may itself be interrupted by a handler that touches a map.
+// Trapping with mprotect and SIGSEGV. The handler only passes a fault to our threads and sleeps: it
+// takes no lock and little stack, and may itself be interrupted by a handler that touches a map.
 
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -12,6 +11,7 @@
 #include <utility>
 
 #include "storage/paging/futex.hpp"
+#include "storage/paging/pages.hpp"
 #include "storage/paging/space.hpp"
 
 namespace hetstage::paging {
@@ -93,24 +93,18 @@ constexpr auto handlers = []<std::size_t... n>(std::index_sequence<n...>) {
   }...};
 }(std::make_index_sequence<layers>());
 
+/// A segment is filled where no thread can reach it, and then moved into place. So each one in
+/// memory is a mapping of its own, and those between them merge.
 class ProtectedSpace final : public Space {
  public:
-  ProtectedSpace(Descriptor memory, std::size_t size_bytes)
-      : Space(size_bytes, memory.get()), memory_(std::move(memory)) {}
-  /// A forked child may still have the descriptor.
-  ~ProtectedSpace() override { [[maybe_unused]] const int status = ::ftruncate(memory_.get(), 0); }
+  explicit ProtectedSpace(std::size_t size_bytes) : Space(size_bytes) {}
 
-  void fill(Range range, const std::byte* from, bool writable) override {
-    for (std::size_t done = 0; from && done < range.size;) {
-      done += checked(::pwrite(memory_.get(), from + done, range.size - done, range.start + done),
-                      "filling a segment");
-    }
-    allow(range, PROT_READ | (writable ? PROT_WRITE : 0));
-#ifdef MADV_POPULATE_READ
-    // Spares a fault a page. Pages that exist are mapped quickest by reading, new ones by writing.
-    ::madvise(data() + range.start, range.size,
-              writable && !from ? MADV_POPULATE_WRITE : MADV_POPULATE_READ);
-#endif
+  void fill(Range range, const Contents* from, bool writable) override {
+    Pages pages(range.size, MAP_POPULATE);
+    keep_apart(pages.data(), range.size);
+    if (from) from->read_whole(pages.data());
+    check(writable || ::mprotect(pages.data(), range.size, PROT_READ) == 0);
+    check(pages.move_to(data() + range.start));
   }
 
   void protect(Range range) override { allow(range, PROT_READ); }
@@ -119,20 +113,19 @@ class ProtectedSpace final : public Space {
   void show(Range range) override { protect(range); }
 
   void discard(Range range) override {
-    hide(range);
-    checked(::fallocate(memory_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, range.start,
-                        range.size),
-            "freeing a segment");
+    std::byte* const place = data() + range.start;
+    check(::mmap(place, range.size, PROT_NONE, anonymous | MAP_FIXED, -1, 0) == place);
   }
 
  private:
-  void allow(Range range, int access) {
-    if (::mprotect(data() + range.start, range.size, access) < 0) {
-      fail(ENOMEM, "the process has more mappings than vm.max_map_count. Use larger segments.");
-    }
+  static void check(bool mapped) {
+    if (mapped) return;
+    fail(ENOMEM, "the process has more mappings than vm.max_map_count. Use larger segments.");
   }
 
-  Descriptor memory_;
+  void allow(Range range, int access) {
+    check(::mprotect(data() + range.start, range.size, access) == 0);
+  }
 };
 
 class ProtectionTrap final : public Trap {
@@ -146,14 +139,12 @@ class ProtectionTrap final : public Trap {
   }
 
   void start() {
-    serve(out_.get(), [this] { return serve_one(); });
+    serve<Request*>(out_.get(), std::bind_front(&ProtectionTrap::serve_one, this));
     requests_fd = in_.get();
   }
 
   std::unique_ptr<Space> make_space(std::size_t size_bytes, bool) override {
-    Descriptor memory(checked(::memfd_create("ummap", MFD_CLOEXEC), "memfd_create"));
-    checked(::ftruncate(memory.get(), size_bytes), "sizing a map's memory");
-    return std::make_unique<ProtectedSpace>(std::move(memory), size_bytes);
+    return std::make_unique<ProtectedSpace>(size_bytes);
   }
 
   void rearm() override {
@@ -179,14 +170,11 @@ class ProtectionTrap final : public Trap {
   }
 
  private:
-  bool serve_one() {
-    Request* request;
-    if (::read(out_.get(), &request, sizeof request) != sizeof request) return false;
+  void serve_one(Request* request) {
     resolver_(Fault(request->fault), [verdict = &request->verdict](bool ours) {
       *verdict = ours ? resolved : refused;
       wake_all(verdict);
     });
-    return true;
   }
 
   Descriptor in_;

@@ -18,6 +18,10 @@ void Map::retarget(Lock& lock, std::size_t size_bytes, std::shared_ptr<Driver> d
            "Use the same place, or one apart from it.");
     }
   }
+  {
+    const Work work(*this, lock, 0, 0);
+    driver->make_room();
+  }
   if (size_bytes != size_bytes_) {
     resize(lock, size_bytes, driver, keep);
   } else if (!keep) {

@@ -1,10 +1,11 @@
 #include "storage/paging/space.hpp"
 
-#include <sys/epoll.h>
 #include <sys/mman.h>
 
 #include <algorithm>
 #include <atomic>
+
+#include "storage/paging/pages.hpp"
 
 namespace hetstage::paging {
 namespace {
@@ -16,20 +17,14 @@ struct Slot {
 };
 Slot slots[4096];
 
-constexpr int anonymous = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
-
 }  // namespace
 
-Space::Space(std::size_t size_bytes, int fd) : size_bytes_(size_bytes) {
-  void* data = ::mmap(nullptr, size_bytes, PROT_NONE, fd < 0 ? anonymous : MAP_SHARED, fd, 0);
+Space::Space(std::size_t size_bytes) : size_bytes_(size_bytes) {
+  void* data = ::mmap(nullptr, size_bytes, PROT_NONE, anonymous, -1, 0);
   if (data == MAP_FAILED) {
     fail(ENOMEM, "there are no addresses for ", size_bytes, " bytes. Map less, or see ulimit -v.");
   }
   data_ = static_cast<std::byte*>(data);
-  ::munlock(data, size_bytes);  // Under mlockall, every page would be made present.
-  for (const int advice : {MADV_DONTFORK, MADV_DONTDUMP, MADV_NOHUGEPAGE}) {
-    ::madvise(data, size_bytes, advice);
-  }
   for (; slot_ < std::size(slots); ++slot_) {
     if (std::byte* none = nullptr; slots[slot_].data.compare_exchange_strong(none, data_)) {
       slots[slot_].size_bytes = size_bytes;
@@ -44,6 +39,12 @@ Space::~Space() {
   slots[slot_].size_bytes = 0;
   slots[slot_].data = nullptr;
   ::munmap(data_, size_bytes_);
+}
+
+void Space::keep_apart(std::byte* pages, std::size_t size_bytes) {
+  for (const int advice : {MADV_DONTFORK, MADV_DONTDUMP, MADV_NOHUGEPAGE}) {
+    ::madvise(pages, size_bytes, advice);
+  }
 }
 
 bool Space::any_has(const void* address) {
@@ -62,17 +63,17 @@ void Space::seal_all() {
   }
 }
 
-void Trap::serve(int fd, std::function<bool()> serve_one) {
-  // Edge-triggered, so that a fault wakes one thread: the last to have slept, whose cache is warm.
+int Trap::watch(int fd, int operation) const {
+  epoll_event input{.events = EPOLLIN | EPOLLONESHOT};
+  return ::epoll_ctl(poller_.get(), operation, fd, &input);
+}
+
+void Trap::listen(int fd, std::function<void()> on_input) {
   poller_ = Descriptor(checked(::epoll_create1(EPOLL_CLOEXEC), "epoll_create1"));
-  epoll_event input{.events = EPOLLIN | EPOLLET};
-  checked(::epoll_ctl(poller_.get(), EPOLL_CTL_ADD, fd, &input), "epoll_ctl");
-  const auto work = [poller = poller_.get(), serve_one] {
+  checked(watch(fd, EPOLL_CTL_ADD), "epoll_ctl");
+  const auto work = [poller = poller_.get(), on_input] {
     ::pthread_setname_np(::pthread_self(), "ummap faults");
-    for (epoll_event event; ::epoll_wait(poller, &event, 1, -1) >= 0 || errno == EINTR;) {
-      while (serve_one()) {
-      }
-    }
+    for (epoll_event event; ::epoll_wait(poller, &event, 1, -1) >= 0 || errno == EINTR;) on_input();
   };
   const auto threads = std::clamp(std::thread::hardware_concurrency(), 4u, 8u);
   for (unsigned n = 0; n < threads; ++n) quiet_thread(work).detach();

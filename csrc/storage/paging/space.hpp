@@ -1,5 +1,6 @@
 #pragma once
 
+#include <sys/epoll.h>
 #include <sys/types.h>
 
 #include <functional>
@@ -10,6 +11,15 @@
 
 namespace hetstage::paging {
 
+/// What a segment is to hold, to be had in either way. Each may throw Failure.
+struct Contents {
+  using Take = std::function<void(Range piece, const std::byte* data)>;
+
+  std::function<void(std::byte* zeroed)> read_whole;
+  /// In order, and padded to whole pages.
+  std::function<void(const Take&)> read_pieces;
+};
+
 /// The addresses of one map, whose touches are trapped. Ranges are whole pages. Any threads may
 /// call at once, for ranges that do not overlap.
 class Space {
@@ -19,8 +29,9 @@ class Space {
 
   std::byte* data() const { return data_; }
 
-  /// Gives absent pages their contents: `from`, or zeros. No thread sees them any earlier.
-  virtual void fill(Range range, const std::byte* from, bool writable) = 0;
+  /// Gives absent pages their contents: those of `from`, or zeros. No thread sees them any
+  /// earlier, and none can store before all are there.
+  virtual void fill(Range range, const Contents* from, bool writable) = 0;
   /// After this returns, no store can land.
   virtual void protect(Range range) = 0;
   virtual void unprotect(Range range) = 0;
@@ -36,8 +47,10 @@ class Space {
   static void seal_all();
 
  protected:
-  /// Starts without any access: anonymous memory, or a view of `fd`.
-  Space(std::size_t size_bytes, int fd);
+  /// Starts without any access.
+  explicit Space(std::size_t size_bytes);
+  /// Keeps pages out of forked children, core dumps and huge pages.
+  static void keep_apart(std::byte* pages, std::size_t size_bytes);
 
  private:
   std::byte* data_;
@@ -66,10 +79,22 @@ class Trap {
   virtual void abandon() { poller_ = {}; }
 
  protected:
-  /// Starts threads that call `serve_one` whenever `fd` has input, until it returns false.
-  void serve(int fd, std::function<bool()> serve_one);
+  /// Starts threads that read messages from `fd`, which does not block, and handle one each.
+  template <class Message>
+  void serve(int fd, std::function<void(const Message&)> handle) {
+    listen(fd, [this, fd, handle] {
+      Message message;
+      const bool found = ::read(fd, &message, sizeof message) == sizeof message;
+      watch(fd, EPOLL_CTL_MOD);  // The next fault must not wait for this one's I/O.
+      if (found) handle(message);
+    });
+  }
 
  private:
+  void listen(int fd, std::function<void()> on_input);
+  /// Has one thread woken, once, when there is input: the last to have slept, whose cache is warm.
+  int watch(int fd, int operation) const;
+
   Descriptor poller_;
 };
 

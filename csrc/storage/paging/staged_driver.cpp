@@ -31,11 +31,10 @@ class StagedDriver final : public Driver {
     check(hetstage_dtype_resolve(storage.dtype, &dtype_, &element_bytes_));
     take_box(storage, needs);
     last_ = {needs.size_bytes - element_bytes_, static_cast<std::size_t>(element_bytes_)};
-    withholding_ = !needs.reads;
     hetstage_stage* stage = nullptr;
     check(hetstage_connect(storage.address, nullptr, connect_seconds, &stage));
     stage_.reset(stage);
-    check_step(needs);
+    withholding_ = !check_step(needs);
   }
 
   void read(Range range, std::byte* to) override {
@@ -120,11 +119,12 @@ class StagedDriver final : public Driver {
     }
   }
 
-  void check_step(const Needs& needs) const {
+  /// Whether it is complete.
+  bool check_step(const Needs& needs) const {
     const hetstage_step_info* found = nullptr;
     const auto status = hetstage_info(stage_.get(), name_.c_str(), step_, 0, &found);
     const bool absent = status == HETSTAGE_ERR_TIMEOUT || status == HETSTAGE_ERR_MISSING;
-    if (!needs.reads && (absent || status == HETSTAGE_ERR_WORKFLOW)) return;
+    if (!needs.reads && (absent || status == HETSTAGE_ERR_WORKFLOW)) return false;
     if (!absent) check(status);
     const std::unique_ptr<const hetstage_step_info, decltype(&hetstage_info_free)> info(
         found, hetstage_info_free);
@@ -135,6 +135,7 @@ class StagedDriver final : public Driver {
         Vector(info->shape, info->shape + info->ndim) != shape_) {
       fail(EINVAL, "step ", step_, " of '", name_, "' has another dtype or shape than the map.");
     }
+    return info->complete;
   }
 
   /// Cuts a range into the few boxes that lie in it one after another.

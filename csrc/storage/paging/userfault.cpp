@@ -20,23 +20,23 @@ namespace {
 
 class UserfaultSpace final : public Space {
  public:
-  UserfaultSpace(int fd, std::size_t size_bytes, bool writable) : Space(size_bytes, -1), fd_(fd) {
+  UserfaultSpace(int fd, std::size_t size_bytes, bool writable) : Space(size_bytes), fd_(fd) {
+    ::munlock(data(), size_bytes);  // Under mlockall, every page would be made present.
+    keep_apart(data(), size_bytes);
     uffdio_register request{addresses({0, size_bytes}),
                             UFFDIO_REGISTER_MODE_MISSING | UFFDIO_REGISTER_MODE_WP};
     checked(::ioctl(fd_, UFFDIO_REGISTER, &request), "UFFDIO_REGISTER");
     checked(::mprotect(data(), size_bytes, PROT_READ | (writable ? PROT_WRITE : 0)), "mprotect");
   }
 
-  void fill(Range range, const std::byte* from, bool writable) override {
-    static const Pages& zeros = *new Pages(1 << 20);
-    for (std::size_t done = 0; done < range.size;) {
-      uffdio_copy copy{.dst = addresses(range).start + done,
-                       .src = reinterpret_cast<std::uintptr_t>(from ? from + done : zeros.data()),
-                       .len = from ? range.size - done : std::min(range.size - done, zeros.size()),
-                       .mode = UFFDIO_COPY_MODE_DONTWAKE | (writable ? 0 : UFFDIO_COPY_MODE_WP)};
-      if (::ioctl(fd_, UFFDIO_COPY, &copy) < 0 && errno != EAGAIN) checked(-1, "UFFDIO_COPY");
-      if (copy.copy > 0) done += copy.copy;
-    }
+  void fill(Range range, const Contents* from, bool writable) override {
+    if (!from) return copy_in(range, nullptr, writable);
+    from->read_pieces([&](Range piece, const std::byte* data) {
+      piece.size = round_up(piece.size, page_bytes());
+      const bool whole = piece.size == range.size;
+      copy_in(piece, data, writable && whole);
+      if (writable && !whole && piece.end() == range.end()) unprotect(range);
+    });
   }
 
   void protect(Range range) override { set_protection(range, UFFDIO_WRITEPROTECT_MODE_WP); }
@@ -64,13 +64,25 @@ class UserfaultSpace final : public Space {
     const Pages aside = std::move(take_hidden(range).mapped());
     for (std::size_t done = 0; done < range.size; done += piece_bytes) {
       const auto size = std::min(piece_bytes, range.size - done);
-      fill({range.start + done, size}, aside.data() + done, false);
+      copy_in({range.start + done, size}, aside.data() + done, false);
       release(aside.data() + done, size);
     }
   }
 
  private:
   static constexpr std::size_t piece_bytes = 256 << 10;
+
+  void copy_in(Range range, const std::byte* from, bool writable) {
+    static const Pages& zeros = *new Pages(1 << 20);
+    for (std::size_t done = 0; done < range.size;) {
+      uffdio_copy copy{.dst = addresses(range).start + done,
+                       .src = reinterpret_cast<std::uintptr_t>(from ? from + done : zeros.data()),
+                       .len = from ? range.size - done : std::min(range.size - done, zeros.size()),
+                       .mode = UFFDIO_COPY_MODE_DONTWAKE | (writable ? 0 : UFFDIO_COPY_MODE_WP)};
+      if (::ioctl(fd_, UFFDIO_COPY, &copy) < 0 && errno != EAGAIN) checked(-1, "UFFDIO_COPY");
+      if (copy.copy > 0) done += copy.copy;
+    }
+  }
 
   /// A program that has called mlockall has locked these pages too.
   static void release(std::byte* pages, std::size_t size_bytes) {
@@ -103,9 +115,7 @@ class UserfaultTrap final : public Trap {
   UserfaultTrap(Descriptor fd, Resolver resolver)
       : fd_(std::move(fd)), resolver_(std::move(resolver)) {}
 
-  void start() {
-    serve(fd_.get(), [this] { return serve_one(); });
-  }
+  void start() { serve<uffd_msg>(fd_.get(), std::bind_front(&UserfaultTrap::serve_one, this)); }
 
   std::unique_ptr<Space> make_space(std::size_t size_bytes, bool writable) override {
     return std::make_unique<UserfaultSpace>(fd_.get(), size_bytes, writable);
@@ -117,9 +127,7 @@ class UserfaultTrap final : public Trap {
   }
 
  private:
-  bool serve_one() {
-    uffd_msg message;
-    if (::read(fd_.get(), &message, sizeof message) != sizeof message) return false;
+  void serve_one(const uffd_msg& message) {
     const auto& fault = message.arg.pagefault;
     resolver_({reinterpret_cast<std::byte*>(fault.address),
                (fault.flags & UFFD_PAGEFAULT_FLAG_WRITE) != 0, static_cast<pid_t>(fault.feat.ptid)},
@@ -127,7 +135,6 @@ class UserfaultTrap final : public Trap {
                 uffdio_range page{fault.address, page_bytes()};
                 ::ioctl(fd_.get(), UFFDIO_WAKE, &page);
               });
-    return true;
   }
 
   Descriptor fd_;

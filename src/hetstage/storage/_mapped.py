@@ -18,7 +18,7 @@ from hetstage._sizes import parse_size
 from hetstage._spec import MAX_EXTENT, check_counts
 from hetstage.storage import _library
 from hetstage.storage._library import call
-from hetstage.storage._region import Region
+from hetstage.storage._region import Region, Remains
 from hetstage.storage._targets import Elements, Shape, Staged, Target, file_storage, staged_storage
 
 _SEGMENT_BYTES = 1 << 20
@@ -89,14 +89,15 @@ def ummap(
     address = ctypes.c_void_p()
     with _storage(path, offset, whole, elements, mode, sparse, direct) as storage:
         call("ummap_open", elements.size_bytes, storage, options, address)
-    region = Region(address.value or 0, elements.size_bytes, mode != "r")
-    return Mapped(region, whole, elements, direct)
+    remains = Remains(address.value or 0, None if read else _step_of(path))
+    return Mapped(Region(remains, elements.size_bytes, mode != "r"), whole, elements, direct)
 
 
 class Mapped:
     """A map, from `ummap`. Thread-safe."""
 
     def __init__(self, region: Region, whole: Shape, elements: Elements, direct: bool) -> None:
+        self._remains = region.remains
         self._direct = direct
         self._whole = whole
         self._elements = elements
@@ -126,6 +127,8 @@ class Mapped:
         part = self._part(box)
         if part.size:
             call("ummap_sync_range", *_span(part), bool(evict))
+        if part.size == math.prod(self._elements.shape):
+            self._remains.new_step = None
 
     @contextmanager
     def pin(self, box: Any = None, *, write: bool | None = None) -> Iterator[NDArray[Any]]:
@@ -165,6 +168,7 @@ class Mapped:
             call(
                 "ummap_retarget", array.ctypes.data, 0, storage, how, bool(sync), ctypes.c_void_p()
             )
+        self._remains.new_step = _step_of(path) if carry == "all" else None
 
     def written(self) -> list[slice]:
         """The runs of the array's bytes that have been written to its present storage."""
@@ -194,7 +198,7 @@ class Mapped:
             call("umsync", array.ctypes.data, True)
         else:
             call("ummap_discard", array.ctypes.data)
-        self._array = None
+        self._array = self._remains.new_step = None
 
     def __enter__(self) -> "Mapped":
         return self
@@ -205,7 +209,8 @@ class Mapped:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        self.close()
+        failed = error is not None and not (isinstance(error, SystemExit) and not error.code)
+        self.close(sync=not (failed and self._remains.new_step))
 
     def __reduce__(self) -> Any:
         raise TypeError(
@@ -222,6 +227,10 @@ class Mapped:
         _engine.index_text(box)  # Refuses all but a basic index, which would give a copy.
         part: NDArray[Any] = self.array[items if ... in items else (*items, ...)]
         return part
+
+
+def _step_of(target: Target) -> str | None:
+    return f"step {target.step} of {target.name!r}" if isinstance(target, Staged) else None
 
 
 def _span(part: NDArray[Any]) -> tuple[int, int]:

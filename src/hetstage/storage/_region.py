@@ -4,54 +4,61 @@ import atexit
 import os
 import sys
 import weakref
+from dataclasses import dataclass, field
 
 from hetstage.errors import StorageError
 from hetstage.storage._library import call
 
 
+@dataclass
+class Remains:
+    """What it takes to end a map once its arrays have gone."""
+
+    address: int
+    # The step that the map is making, until the program syncs or drops it.
+    new_step: str | None = None
+    process: int = field(default_factory=os.getpid)
+
+    def settle(self) -> None:
+        """Sync a map that the program has left, unless that would hand readers half a step."""
+        if os.getpid() != self.process:
+            return
+        try:
+            if self.new_step is None:
+                return call("umsync", self.address, False)
+            loss = f"{self.new_step} may be incomplete, as its map was never closed."
+        except (StorageError, ValueError) as error:
+            cause = error.strerror if isinstance(error, StorageError) else error
+            loss = f"{cause} The map was never closed, and its last changes are lost."
+        call("ummap_discard", self.address)
+        print(f"ummap: {loss}", file=sys.stderr)
+
+    def unmap(self) -> None:
+        if os.getpid() == self.process:
+            self.settle()
+            call("umunmap", self.address, False)
+
+
 class Region:
     """The base of a map's arrays."""
 
-    def __init__(self, address: int, size_bytes: int, writable: bool) -> None:
-        self.address = address
-        self.process = os.getpid()
+    def __init__(self, remains: Remains, size_bytes: int, writable: bool) -> None:
+        self.remains = remains
         self.__array_interface__ = {
             "version": 3,
             "shape": (size_bytes,),
             "typestr": "|u1",
-            "data": (address, not writable),
+            "data": (remains.address, not writable),
         }
         # At exit, arrays may still be in use.
-        weakref.finalize(self, _unmap, address, self.process).atexit = False
+        weakref.finalize(self, remains.unmap).atexit = False
         _regions.add(self)
 
 
 _regions: weakref.WeakSet[Region] = weakref.WeakSet()
 
 
-def _unmap(address: int, process: int) -> None:
-    if os.getpid() != process:
-        return
-    try:
-        call("umunmap", address, True)
-    except StorageError as error:
-        call("umunmap", address, False)
-        _report_loss(error)
-
-
 @atexit.register
-def _sync_all() -> None:
+def _settle_all() -> None:
     for region in list(_regions):
-        try:
-            if region.process == os.getpid():
-                call("umsync", region.address, False)
-        except StorageError as error:
-            call("ummap_discard", region.address)
-            _report_loss(error)
-
-
-def _report_loss(error: StorageError) -> None:
-    print(
-        f"ummap: {error.strerror} The map was never closed, and its last changes are lost.",
-        file=sys.stderr,
-    )
+        region.remains.settle()
