@@ -22,7 +22,7 @@ inline constexpr unsigned access_write = 1, access_truncate = 2, access_exclusiv
                           access_create = 0x10;
 inline constexpr unsigned files_only = 1, objects_but_files = 0x1E, any_file = 0x1F, info_basic = 1,
                           copy_expands_references = 8;
-inline constexpr int plugin_is_connector = 1, dataset_id = 5, dataset_object = 1;
+inline constexpr int plugin_is_connector = 1, file_id = 1, dataset_id = 5, dataset_object = 1;
 inline constexpr int by_name_index = 0, increasing = 0, select_set = 0, independent_transfer = 0;
 inline constexpr int default_allocation = 0, early_allocation = 1;
 inline constexpr int nbit_filter = 5, scale_offset_filter = 6;
@@ -46,6 +46,10 @@ enum class Storage : int { compact, contiguous, chunked, mapped };
 enum class Selected : int { none, points, hyperslabs, all };
 
 /// A native token is the address of the object's header.
+struct Token {
+  Size address, rest = 0;
+};
+
 struct ObjectInfo {
   unsigned long file_number;
   Size address, rest_of_token;
@@ -84,7 +88,7 @@ inline constexpr int access_list = 0, creation_list = 1, space = 2, space_status
                      storage_size = 4, type = 5;
 }
 namespace dataset_optional {
-inline constexpr int vlen_size = 8, offset = 9;
+inline constexpr int chunk_index_type = 1, vlen_size = 8, offset = 9;
 }
 namespace file_optional {
 inline constexpr int image = 1, get_atomicity = 26, set_atomicity = 27;
@@ -92,6 +96,7 @@ inline constexpr int image = 1, get_atomicity = 26, set_atomicity = 27;
 inline constexpr int dataset_set_extent = 0, file_get_access_list = 1, file_get_number = 3;
 inline constexpr int file_is_accessible = 2, file_delete = 3;
 inline constexpr int file_get_name = 5, object_get_name = 1, object_get_info = 3, object_visit = 3;
+inline constexpr int object_change_count = 0, object_get_file = 0, file_get_intent = 4;
 
 struct GetObjectInfo {
   unsigned fields;
@@ -217,40 +222,52 @@ struct DriverClass {
   X(Hid, H5Dget_space, Hid)                                                                        \
   X(Hid, H5Dget_type, Hid)                                                                         \
   X(Hid, H5Dopen2, Hid, const char*, Hid)                                                          \
+  X(Status, H5Dread, Hid, Hid, Hid, Hid, Hid, void*)                                               \
   X(Status, H5Dwrite, Hid, Hid, Hid, Hid, Hid, const void*)                                        \
+  X(Status, H5Eclear2, Hid)                                                                        \
+  X(Status, H5Eget_auto2, Hid, Slot*, Slot*)                                                       \
   X(Hid, H5Eget_current_stack, void)                                                               \
+  X(Status, H5Eset_auto2, Hid, Slot, Slot)                                                         \
   X(Status, H5Eset_current_stack, Hid)                                                             \
   X(Hid, H5FDregister, const DriverClass*)                                                         \
   X(Hid, H5Fcreate, const char*, unsigned, Hid, Hid)                                               \
   X(std::int64_t, H5Fget_obj_ids, Hid, unsigned, std::size_t, Hid*)                                \
   X(Hid, H5Fopen, const char*, unsigned, Hid)                                                      \
   X(int, H5Idec_ref, Hid)                                                                          \
+  X(Status, H5Ldelete, Hid, const char*, Hid)                                                      \
+  X(int, H5Lexists, Hid, const char*, Hid)                                                         \
   X(Status, H5Oget_info3, Hid, ObjectInfo*, unsigned)                                              \
+  X(Status, H5Oincr_refcount, Hid)                                                                 \
+  X(Hid, H5Oopen_by_token, Hid, Token)                                                             \
   X(Status, H5Ovisit3, Hid, int, int, Visitor, void*, unsigned)                                    \
-  X(Hid, H5Pcreate, Hid)  \
   X(Hid, H5Pcopy, Hid)                                                                             \
+  X(Hid, H5Pcreate, Hid)                                                                           \
   X(Status, H5Pfill_value_defined, Hid, int*)                                                      \
   X(Status, H5Pget, Hid, const char*, void*)                                                       \
   X(Status, H5Pget_alloc_time, Hid, int*)                                                          \
   X(Status, H5Pget_copy_object, Hid, unsigned*)                                                    \
-  X(Hid, H5Pget_driver, Hid)  \
-  X(Status, H5Pget_userblock, Hid, Size*)  \
-  X(Hid, H5Pget_elink_fapl, Hid)  \
-  X(int, H5Pget_filter2, Hid, unsigned, unsigned*, std::size_t*, unsigned*, std::size_t, char*, unsigned*)  \
-  X(int, H5Pget_nfilters, Hid)  \
-  X(std::int64_t, H5Pget_virtual_prefix, Hid, char*, std::size_t)  \
-  X(Status, H5Pset_elink_fapl, Hid, Hid)                                                                       \
+  X(std::int64_t, H5Pget_data_transform, Hid, char*, std::size_t)                                  \
+  X(Hid, H5Pget_driver, Hid)                                                                       \
+  X(Hid, H5Pget_elink_fapl, Hid)                                                                   \
   X(int, H5Pget_external_count, Hid)                                                               \
   X(Status, H5Pget_fill_value, Hid, Hid, void*)                                                    \
+  X(int, H5Pget_filter2, Hid, unsigned, unsigned*, std::size_t*, unsigned*, std::size_t, char*,    \
+    unsigned*)                                                                                     \
   X(Storage, H5Pget_layout, Hid)                                                                   \
+  X(int, H5Pget_nfilters, Hid)                                                                     \
+  X(Status, H5Pget_userblock, Hid, Size*)                                                          \
   X(Status, H5Pget_virtual_count, Hid, std::size_t*)                                               \
   X(std::int64_t, H5Pget_virtual_dsetname, Hid, std::size_t, char*, std::size_t)                   \
   X(std::int64_t, H5Pget_virtual_filename, Hid, std::size_t, char*, std::size_t)                   \
+  X(std::int64_t, H5Pget_virtual_prefix, Hid, char*, std::size_t)                                  \
   X(Hid, H5Pget_virtual_srcspace, Hid, std::size_t)                                                \
   X(Hid, H5Pget_virtual_vspace, Hid, std::size_t)                                                  \
   X(Status, H5Pset_alloc_time, Hid, int)                                                           \
   X(Status, H5Pset_create_intermediate_group, Hid, unsigned)                                       \
+  X(Status, H5Pset_data_transform, Hid, const char*)                                               \
   X(Status, H5Pset_driver, Hid, Hid, const void*)                                                  \
+  X(Status, H5Pset_elink_fapl, Hid, Hid)                                                           \
+  X(Status, H5Pset_fapl_core, Hid, std::size_t, bool)                                              \
   X(Status, H5Pset_vol, Hid, Hid, const void*)                                                     \
   X(Hid, H5Screate_simple, int, const Size*, const Size*)                                          \
   X(Status, H5Sget_regular_hyperslab, Hid, Size*, Size*, Size*, Size*)                             \
@@ -267,11 +284,13 @@ struct DriverClass {
     Size*, std::size_t*)                                                                           \
   X(Status, H5Sselect_copy, Hid, Hid)                                                              \
   X(Status, H5Sselect_hyperslab, Hid, int, const Size*, const Size*, const Size*, const Size*)     \
+  X(int, H5Sselect_intersect_block, Hid, const Size*, const Size*)                                 \
   X(Hid, H5Sselect_project_intersection, Hid, Hid, Hid)                                            \
   X(Hid, H5Tarray_create2, Hid, unsigned, const Size*)                                             \
   X(Status, H5Tconvert, Hid, Hid, std::size_t, void*, void*, Hid)                                  \
   X(Hid, H5Tcopy, Hid)                                                                             \
   X(Hid, H5Tcreate, TypeClass, std::size_t)                                                        \
+  X(int, H5Tdetect_class, Hid, TypeClass)                                                          \
   X(Hid, H5Tenum_create, Hid)                                                                      \
   X(Status, H5Tenum_insert, Hid, const char*, const void*)                                         \
   X(int, H5Tequal, Hid, Hid)                                                                       \

@@ -1,5 +1,6 @@
 #include "hdf5/array.hpp"
 
+#include "hdf5/ordinary.hpp"
 #include "hdf5/space.hpp"
 
 namespace hetstage::hdf5 {
@@ -10,7 +11,7 @@ Array::Array(std::string dtype, Source source)
 Array::Array(const StoredArray& stored, Source overlay, bool only_writer)
     : dtype_(stored.dtype), sources_{stored.source, std::move(overlay)}, put_to_(2) {
   for (const Box& box : stored.boxes) lay(box, 0);
-  if (only_writer) closed_ = tiles_;
+  if (only_writer && !stored.source.on_disk) closed_ = tiles_;
 }
 
 void Array::lay(const Box& box, std::size_t source) {
@@ -40,23 +41,27 @@ void Array::read(const Lattice& what, const Elements& to) const {
     if (tile.owner == parts.front().second) of_first_owner += part->volume();
   });
   if (of_first_owner == what.volume()) parts = {{what, parts.front().second}};
-  for (const auto& [part, owner] : parts) get(sources_[owner], dtype_, part, moved(to, part.at));
+  for (const auto& [part, owner] : parts) {
+    if (const auto& on_disk = sources_[owner].on_disk) {
+      read_from_disk(*on_disk, part, moved(to, part.at));
+    } else {
+      get(sources_[owner], dtype_, part, moved(to, part.at));
+    }
+  }
 }
 
-void Array::write(const Box& box, const Elements& from) {
+void Array::write(const Box& box, const Elements& from, Loans* loans) {
   const auto& stored_shape = sources_.front().shape;
   const bool only_adds = closed_ && closed_->covered(lattice_of(box)) == 0 &&
                          (!stored_shape || Box::whole(*stored_shape).contains(box));
   const std::size_t source = only_adds ? 0 : sources_.size() - 1;
-  put(sources_[source], dtype_, box, from);
+  if (loans) {
+    loans->lend(sources_[source], dtype_, box, from);
+  } else {
+    put(sources_[source], dtype_, box, from);
+  }
   put_to_[source] = true;
   lay(box, source);
-}
-
-std::int64_t Array::element_bytes() const {
-  std::int64_t size_bytes = 0;
-  must(hetstage_dtype_resolve(dtype_.c_str(), nullptr, &size_bytes));
-  return size_bytes;
 }
 
 void Array::each_slab(const std::function<void(const Box&, void*)>& visit) const {

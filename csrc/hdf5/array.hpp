@@ -3,7 +3,7 @@
 #include <functional>
 
 #include "geometry/mosaic.hpp"
-#include "hdf5/staging.hpp"
+#include "hdf5/loans.hpp"
 
 namespace hetstage::hdf5 {
 
@@ -14,6 +14,21 @@ struct StoredArray {
   Source source;
   std::vector<Box> boxes;  ///< Those that have been written, and all that the source has.
   HETSTAGE_FIELDS(address, dtype, source, boxes)
+};
+
+/// What a file knows of objects that no path may lead to.
+struct Unnamed {
+  /// An object that the program keeps alive with H5Oincr_refcount, if `count` is above 0.
+  struct Pin {
+    std::uint64_t address = 0;
+    std::int64_t count = 0;
+    HETSTAGE_FIELDS(address, count)
+  };
+
+  std::vector<Pin> pins;
+  /// Staged datasets that a close has taken for deleted. Only a circle of groups can keep one.
+  std::vector<std::uint64_t> lost;
+  HETSTAGE_FIELDS(pins, lost)
 };
 
 /// The staged elements of one dataset, which lie over whatever its skeleton holds: the fill value,
@@ -28,7 +43,7 @@ class Array {
 
   const std::string& dtype() const { return dtype_; }
   const std::vector<Source>& sources() const { return sources_; }
-  std::int64_t element_bytes() const;
+  std::int64_t element_bytes() const { return size_of_dtype(dtype_); }
   bool empty() const { return empty_; }
   bool covers(const Lattice& what) const { return tiles_.covered(what) == what.volume(); }
   /// What has been written, in as few boxes as is easy. Each is from the source `owner`.
@@ -36,7 +51,8 @@ class Array {
 
   /// Leaves alone the elements of `to` that have not been written.
   void read(const Lattice& what, const Elements& to) const;
-  void write(const Box& box, const Elements& from);
+  /// With `loans`, the write is shallow.
+  void write(const Box& box, const Elements& from, Loans* loans = nullptr);
   /// Visits all that has been written, in dense copies of a modest size.
   void each_slab(const std::function<void(const Box&, void*)>& visit) const;
   /// Learns what other ranks have written.

@@ -12,16 +12,20 @@ Id get_of(void* object, int which) {
 }
 
 bool has_mappings(void* object) {
-  // Most datasets have an offset, and that is much quicker to find than the layout.
-  Size offset = no_address, *to = &offset;
-  Operation<void*> locate{dataset_optional::offset, &to};
-  ok(h5().native.dataset.optional(object, erased(locate), default_transfer(), nullptr));
-  return offset == no_address &&
-         h5().H5Pget_layout(get_of(object, dataset_get::creation_list)) == Storage::mapped;
+  // The layout is only in the creation list, which is slow to copy. Most have an offset or chunks.
+  const auto ask = [&](int which, void* answer) {
+    Operation<void*> question{which, &answer};
+    return h5().native.dataset.optional(object, erased(question), default_transfer(), nullptr) >= 0;
+  };
+  Size offset = no_address;
+  if (ask(dataset_optional::offset, &offset) && offset != no_address) return false;
+  if (int index_type = 0; ask(dataset_optional::chunk_index_type, &index_type)) return false;
+  h5().H5Eclear2(default_stack);
+  return h5().H5Pget_layout(get_of(object, dataset_get::creation_list)) == Storage::mapped;
 }
 
-Binding bind(void* object) {
-  Binding binding{.is_virtual = has_mappings(object)};
+Binding bind(void* object, bool is_virtual) {
+  Binding binding{.is_virtual = is_virtual};
   if (connector().files.empty()) return binding;
   ObjectInfo info;
   const Location self{dataset_id};
@@ -42,12 +46,6 @@ bool has_lossy_filter(Hid creation) {
   return false;
 }
 
-void refuse_transform(Hid transfer) {
-  void* expression = nullptr;
-  if (transfer != default_transfer()) ok(h5().H5Pget(transfer, "data_transform", &expression));
-  if (expression) refuse("a staged dataset takes no data transform. Use the mode `file` for it.");
-}
-
 }  // namespace
 
 std::optional<std::string> dtype_to_stage(const File& file, Hid type, Hid space, Hid creation) {
@@ -61,7 +59,7 @@ std::optional<std::string> dtype_to_stage(const File& file, Hid type, Hid space,
       h5().H5Pget_layout(creation) == Storage::mapped || h5().H5Pget_external_count(creation) > 0) {
     return std::nullopt;
   }
-  return dtype_for(type);
+  return dtype_for(type, file.team.several());
 }
 
 Location located(int id_type, const char* name) {
@@ -75,23 +73,27 @@ OpenDataset open_dataset(void* from, int id_type, const std::string& name) {
                                                  default_transfer(), nullptr)));
 }
 
-Dataset::Dataset(void* object) : object_(object) {
+Dataset::Dataset(void* object, std::optional<bool> is_virtual) : object_(object) {
   auto& bindings = connector().bindings;
-  const auto known = bindings.find(object);
-  binding_ = known != bindings.end() ? known->second : bindings[object] = bind(object);
+  auto known = bindings.find(object);
+  if (known == bindings.end()) {
+    known = bindings.emplace(object, bind(object, is_virtual ? *is_virtual : has_mappings(object)))
+                .first;
+  }
+  binding_ = &known->second;
 }
 
-Dataset Dataset::begin(void* object, const std::string& path) {
-  const Dataset made(object);
+Dataset Dataset::begin(void* object, std::optional<bool> is_virtual) {
+  const Dataset made(object, is_virtual);
   File* file = made.file();
   if (!file) return made;
-  file->drop_array(made.binding_.address);
+  file->drop_array(made.binding_->address);
   const Id space = made.get(dataset_get::space);
   const auto dtype = dtype_to_stage(*file, made.get(dataset_get::type), space,
                                     made.get(dataset_get::creation_list));
   if (!dtype) return made;
   const Extent extent(space);
-  file->begin_array(made.binding_.address, path, *dtype,
+  file->begin_array(made.binding_->address, made.path(), *dtype,
                     extent.is_fixed() ? std::optional(extent.shape()) : std::nullopt);
   return made;
 }
@@ -103,9 +105,31 @@ Status Dataset::close(void* object, Hid transfer) {
 
 Id Dataset::get(int which) const { return get_of(object_, which); }
 
+std::string Dataset::path() const {
+  std::string path(4096, 0);
+  std::size_t length = 0;
+  const Location self{dataset_id};
+  Operation<GetName> get{object_get_name, {path.size(), path.data(), &length}};
+  ok(h5().native.object.get(object_, &self, erased(get), default_transfer(), nullptr));
+  return path.substr(0, length < path.size() ? length : 0);
+}
+
+bool Dataset::is_lost() const {
+  return std::ranges::count(file()->unnamed.lost, binding_->address);
+}
+
+bool Dataset::is_shallow() const {
+  const std::string own = file()->lends ? path() : "";
+  return !own.empty() && file()->name.rule_for(own).shallow;
+}
+
 Array* Dataset::staged() const {
   if (!file()) return nullptr;
-  const auto found = file()->arrays.find(binding_.address);
+  if (is_lost()) {
+    refuse("the dataset's elements were freed, as no path led to it when its file was closed. ",
+           "Give it a link, or use the mode `file` for the file.");
+  }
+  const auto found = file()->arrays.find(binding_->address);
   Array* array = is_shared()                     ? array_to_write()
                  : found == file()->arrays.end() ? nullptr
                                                  : &found->second;
@@ -115,7 +139,7 @@ Array* Dataset::staged() const {
 
 Array* Dataset::array_to_write() const {
   if (!file() || !file()->writing) return nullptr;
-  const Size address = binding_.address;
+  const Size address = binding_->address;
   auto& arrays = file()->arrays;
   if (const auto found = arrays.find(address); found != arrays.end()) return &found->second;
   const auto dtype = dtype_to_stage(*file(), get(dataset_get::type), get(dataset_get::space),
@@ -125,7 +149,8 @@ Array* Dataset::array_to_write() const {
 }
 
 bool Dataset::reads_natively() const {
-  return !(file() && (file()->team.uses_mpi() || file()->arrays.contains(binding_.address)));
+  return !(file() &&
+           (file()->team.uses_mpi() || file()->arrays.contains(binding_->address) || is_lost()));
 }
 
 void Dataset::natively(ConnectorClass::Transfer call, Request request) const {
@@ -141,11 +166,21 @@ void Dataset::natively(ConnectorClass::Transfer call, Request request) const {
 }
 
 Transfer Dataset::transfer_for(Array& array, const Request& request) const {
-  refuse_transform(request.transfer);
   const Dims shape = Extent(get(dataset_get::space)).shape();
   const auto underlay = [this, shape](Hid type, const Lattice& what, void* packed) {
-    natively(h5().native.dataset.read,
-             {type, space_for(what.count), space_for(shape, what), default_transfer(), packed});
+    try {
+      natively(h5().native.dataset.read,
+               {type, space_for(what.count), space_for(shape, what), default_transfer(), packed});
+    } catch (const LibraryFailure& failure) {
+      // With no fill value HDF5 reads only what has storage, as this would have by now.
+      Size stored_bytes = 0;
+      Operation<Size*> size{dataset_get::storage_size, &stored_bytes};
+      int defined = 1;
+      h5().native.dataset.get(object_, erased(size), default_transfer(), nullptr);
+      h5().H5Pfill_value_defined(get(dataset_get::creation_list), &defined);
+      if (defined || stored_bytes > 0) throw;
+      h5().H5Idec_ref(failure.stack);
+    }
   };
   return {array, get(dataset_get::type), shape, underlay, request};
 }
@@ -156,15 +191,23 @@ void Dataset::read(const Request& request) const {
   transfer_for(*array, request).read();
 }
 
-void Dataset::write(const Request& request) const {
-  Array* array = array_to_write();
-  if (!array && is_shared()) {
-    refuse(
-        "ranks that write a staged file together can write no variable-length data, references, ",
-        "or datasets with external storage. Use the mode `file` for it.");
+void Dataset::write(const Request& request, bool is_programs) const {
+  if (file() && file()->writing && file()->process != ::getpid()) {
+    refuse("a forked child cannot write to its parent's staged file. Write in the parent, or use ",
+           "the mode `file` for the file.");
   }
-  if (!array) return natively(h5().native.dataset.write, request);
-  transfer_for(*array, request).write(is_shared());
+  Array* array = array_to_write();
+  if (array) {
+    Loans* loans = is_programs && is_shallow() ? &file()->loans : nullptr;
+    return transfer_for(*array, request).write(is_shared(), loans);
+  }
+  if (is_shared() && h5().H5Sget_select_npoints(request.file_space) != 0 &&
+      h5().H5Pget_external_count(get(dataset_get::creation_list)) == 0) {
+    refuse("ranks that write a file together can write no variable-length data, no references but ",
+           "H5T_STD_REF_OBJ, and no dataset of more than ", max_dims,
+           " dimensions. Let one process write it.");
+  }
+  natively(h5().native.dataset.write, request);
 }
 
 void Dataset::cut() const {

@@ -8,14 +8,18 @@ namespace hetstage::hdf5 {
 /// One of HDF5's own dataset objects, for the length of a callback.
 class Dataset {
  public:
-  explicit Dataset(void* object);
-  /// For one that has just been made at `path`, which may be empty. Collective.
-  static Dataset begin(void* object, const std::string& path);
+  /// `is_virtual` saves finding that out.
+  explicit Dataset(void* object, std::optional<bool> is_virtual = {});
+  /// For one that has just been made. Collective.
+  static Dataset begin(void* object, std::optional<bool> is_virtual = {});
   static Status close(void* object, Hid transfer);
 
   void* object() const { return object_; }
-  File* file() const { return binding_.file; }
-  bool is_virtual() const { return binding_.is_virtual; }
+  File* file() const { return binding_->file; }
+  bool is_virtual() const { return binding_->is_virtual; }
+  std::set<std::size_t>& plain_mappings() const { return binding_->plain_mappings; }
+  /// Empty if it has none.
+  std::string path() const;
   /// Null unless some elements are in staging.
   Array* staged() const;
 
@@ -27,7 +31,8 @@ class Dataset {
   bool writes_natively() const { return reads_natively() && !(file() && file()->writing); }
 
   void read(const Request& request) const;
-  void write(const Request& request) const;
+  /// Only a buffer that `is_programs` may be lent.
+  void write(const Request& request, bool is_programs) const;
   /// After its extent has shrunk on some axis. Collective.
   void cut() const;
   /// Moves the staged elements into the skeleton, for a call that needs them there.
@@ -35,13 +40,15 @@ class Dataset {
 
  private:
   bool is_shared() const { return file() && file()->writing && file()->team.several(); }
+  bool is_lost() const;
+  bool is_shallow() const;
   /// The array that writes go to. Null if they go to the skeleton.
   Array* array_to_write() const;
   Transfer transfer_for(Array& array, const Request& request) const;
   void natively(ConnectorClass::Transfer call, Request request) const;
 
   void* object_;
-  Binding binding_;
+  Binding* binding_;
 };
 
 struct CloseDataset {

@@ -59,14 +59,15 @@ std::string complex_dtype(Hid type, const std::string& part) {
 }
 
 /// A member that is an array has its `shape` apart from its dtype.
-std::optional<std::string> member_dtype(Hid type, std::vector<std::int64_t>& shape) {
-  if (h5().H5Tget_class(type) != TypeClass::array) return dtype_for(type);
+std::optional<std::string> member_dtype(Hid type, std::vector<std::int64_t>& shape,
+                                        bool addresses) {
+  if (h5().H5Tget_class(type) != TypeClass::array) return dtype_for(type, addresses);
   Size extents[32];
   shape.insert(shape.end(), extents, extents + ok(h5().H5Tget_array_dims2(type, extents)));
-  return member_dtype(Id(h5().H5Tget_super(type)), shape);
+  return member_dtype(Id(h5().H5Tget_super(type)), shape, addresses);
 }
 
-std::optional<std::string> record_dtype(Hid type) {
+std::optional<std::string> record_dtype(Hid type, bool addresses) {
   struct Member {
     std::string name, dtype;
     std::vector<std::int64_t> shape;
@@ -75,7 +76,8 @@ std::optional<std::string> record_dtype(Hid type) {
   std::vector<hetstage_field> fields;
   for (int index = 0, count = ok(h5().H5Tget_nmembers(type)); index < count; ++index) {
     Member& member = members.emplace_back();
-    const auto dtype = member_dtype(Id(h5().H5Tget_member_type(type, index)), member.shape);
+    const auto dtype =
+        member_dtype(Id(h5().H5Tget_member_type(type, index)), member.shape, addresses);
     if (!dtype) return std::nullopt;
     char* name = ok(h5().H5Tget_member_name(type, index));
     member.name = name;
@@ -110,7 +112,9 @@ Id record_type(const std::string& dtype, std::int64_t size_bytes) {
 
 }  // namespace
 
-std::optional<std::string> dtype_for(Hid type) {
+bool has_references(Hid type) { return ok(h5().H5Tdetect_class(type, TypeClass::reference)); }
+
+std::optional<std::string> dtype_for(Hid type, bool addresses) {
   switch (ok(h5().H5Tget_class(type))) {
     case TypeClass::integer:
       return number_dtype(type, "iu");
@@ -124,9 +128,12 @@ std::optional<std::string> dtype_for(Hid type) {
       if (ok(h5().H5Tis_variable_str(type))) return std::nullopt;
       return text('S', h5().H5Tget_size(type));
     case TypeClass::compound:
-      return record_dtype(type);
+      return record_dtype(type, addresses);
     case TypeClass::array:
-      if (!dtype_for(Id(h5().H5Tget_super(type)))) return std::nullopt;
+      if (!dtype_for(Id(h5().H5Tget_super(type)), addresses)) return std::nullopt;
+      return bare_bytes(type);
+    case TypeClass::reference:
+      if (!addresses || !equal(type, h5().constant("H5T_STD_REF_OBJ_g"))) return std::nullopt;
       return bare_bytes(type);
     case TypeClass::time:
     case TypeClass::bitfield:
@@ -138,8 +145,7 @@ std::optional<std::string> dtype_for(Hid type) {
 }
 
 Id datatype_for(const std::string& dtype) {
-  std::int64_t size_bytes = 0;
-  must(hetstage_dtype_resolve(dtype.c_str(), nullptr, &size_bytes));
+  const auto size_bytes = size_of_dtype(dtype);
   if (dtype.starts_with('{')) return record_type(dtype, size_bytes);
   const char order = dtype[0], kind = dtype[1];
   if (kind == 'i' || kind == 'u' || kind == 'f') return number_type(order, kind, size_bytes);

@@ -16,8 +16,26 @@ Array& File::begin_array(Size address, const std::string& path, std::string dtyp
 }
 
 void File::drop_array(Size address) {
+  std::erase(unnamed.lost, address);
   const auto gone = arrays.extract(address);
   if (gone) std::ranges::copy(gone.mapped().sources(), std::back_inserter(dropped));
+}
+
+void File::end_lending() {
+  if (process != ::getpid()) return;
+  lends = false;
+  try {
+    loans.check();
+    loans.take_back();
+  } catch (...) {
+    failure = describe_exception();
+  }
+}
+
+void File::pin(Size address, int change) {
+  auto& pins = unnamed.pins;
+  const auto known = std::ranges::find(pins, address, &Unnamed::Pin::address);
+  (known != pins.end() ? *known : pins.emplace_back(Unnamed::Pin{address})).count += change;
 }
 
 Source File::overlay_for(Size address) const {

@@ -26,6 +26,10 @@ struct File {
                      std::optional<Dims> fixed_shape);
   /// For the dataset that had this address, if any: HDF5 gives it to the next.
   void drop_array(Size address);
+  /// When the program closes it while objects in it stay open.
+  void end_lending();
+  /// Follows H5Oincr_refcount and H5Odecr_refcount.
+  void pin(Size address, int change);
   /// Where writes go to a dataset that was there at the open. Ranks need not agree on when.
   Source overlay_for(Size address) const;
   /// A source that is no dataset's variable. Collective.
@@ -40,6 +44,11 @@ struct File {
   Descriptor skeleton;  ///< None for a file that is being written on disk.
   std::map<Size, Array> arrays;
   std::vector<Source> dropped;
+  Unnamed unnamed;
+  Loans loans;
+  /// Whether writes may be shallow: until the program closes it, even if objects in it stay open.
+  bool lends = std::ranges::any_of(name.datasets, &DatasetRule::shallow);
+  std::string failure;  ///< Why it must not be published, if so.
 
   bool writing = false;
   bool opened = false;  ///< HDF5 has opened or created it with success.
@@ -58,6 +67,7 @@ struct Binding {
   File* file = nullptr;  ///< Null unless it has a skeleton.
   Size address = 0;
   bool is_virtual = false;
+  std::set<std::size_t> plain_mappings;  ///< Those that are known to reach nothing staged.
 };
 
 /// A library, and what the connector has open in it.

@@ -80,10 +80,30 @@ class Id {
   }
 
   operator Hid() const { return id_; }
+  /// For where closing writes, and so can fail.
+  void close() { ok(h5().H5Idec_ref(release())); }
   Hid release() { return std::exchange(id_, 0); }
 
  private:
   Hid id_ = 0;
+};
+
+inline Id object_at(Hid file, Size address) { return Id(h5().H5Oopen_by_token(file, {address})); }
+
+/// While this lasts, HDF5 prints nothing of calls that fail.
+class Quiet {
+ public:
+  Quiet() {
+    if (h5().H5Eget_auto2(default_stack, &print_, &context_) < 0) print_ = nullptr;
+    if (print_) h5().H5Eset_auto2(default_stack, nullptr, nullptr);
+  }
+  Quiet(const Quiet&) = delete;
+  ~Quiet() {
+    if (print_) h5().H5Eset_auto2(default_stack, print_, context_);
+  }
+
+ private:
+  Slot print_ = nullptr, context_ = nullptr;
 };
 
 template <class Arguments>

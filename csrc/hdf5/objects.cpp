@@ -1,27 +1,19 @@
 #include "hdf5/objects.hpp"
 
+#include <ranges>
+
 #include "hdf5/dataset.hpp"
+#include "hdf5/driver.hpp"
 #include "hdf5/mappings.hpp"
 
 namespace hetstage::hdf5 {
 namespace {
 
-File* file_around(void* object, const Location* location, Hid transfer) {
-  if (connector().files.empty()) return nullptr;
+ObjectInfo info_at(void* object, const Location* location, Hid transfer) {
   ObjectInfo info;
   Operation<GetObjectInfo> get{object_get_info, {info_basic, &info}};
   ok(h5().native.object.get(object, location, erased(get), transfer, nullptr));
-  return connector().numbered(info.file_number);
-}
-
-/// Empty if it has none that could name a variable.
-std::string path_of(void* dataset, Hid transfer) {
-  char path[256];
-  std::size_t length = 0;
-  const Location self{dataset_id};
-  Operation<GetName> get{object_get_name, {sizeof path, path, &length}};
-  ok(h5().native.object.get(dataset, &self, erased(get), transfer, nullptr));
-  return {path, length < sizeof path ? length : 0};
+  return info;
 }
 
 /// A dataset's creation list, without the early allocation that would fill its skeleton.
@@ -45,21 +37,17 @@ void transfer_one(const Dataset& dataset, Request request, bool writes) {
   if (request.memory_space == space_block) {
     request.memory_space = block = space_for({ok(h5().H5Sget_select_npoints(request.file_space))});
   }
-  if (!writes) return read_any(dataset, request);
-  if (maps_staged_files(dataset)) {
-    refuse("a virtual dataset cannot write to staged files. Write to its sources.");
-  }
-  dataset.write(request);
+  transfer_any(dataset, request, writes);
 }
 
 Status transfer_all(bool writes, std::size_t count, void** datasets, Hid* memory_types,
                     Hid* memory_spaces, Hid* file_spaces, Hid transfer, void** buffers) {
-  const auto is_native = [&](void* object) {
-    const Dataset dataset(object);
+  const auto is_native = [&](std::size_t n) {
+    const Dataset dataset(datasets[n]);
     return (writes ? dataset.writes_natively() : dataset.reads_natively()) &&
-           !maps_staged_files(dataset);
+           !maps_staged_data(dataset, file_spaces[n]);
   };
-  if (std::all_of(datasets, datasets + count, is_native)) {
+  if (std::ranges::all_of(std::views::iota(std::size_t{0}, count), is_native)) {
     const auto call = writes ? h5().native.dataset.write : h5().native.dataset.read;
     return call(count, datasets, memory_types, memory_spaces, file_spaces, transfer, buffers,
                 nullptr);
@@ -88,14 +76,21 @@ std::vector<std::string> datasets_under(void* object, int id_type, const char* n
 
 }  // namespace
 
+File* file_around(void* object, const Location* location, Hid transfer) {
+  if (connector().files.empty()) return nullptr;
+  return connector().numbered(info_at(object, location, transfer).file_number);
+}
+
 void* create_dataset(void* parent, const Location* location, const char* name, Hid linking,
                      Hid type, Hid space, Hid creation, Hid access, Hid transfer, void**) {
-  const Id late =
-      with_late_allocation(file_around(parent, location, transfer), type, space, creation);
+  const File* file = file_around(parent, location, transfer);
+  const bool is_virtual = h5().H5Pget_layout(creation) == Storage::mapped;
+  if (is_virtual) check_sources_will_be_on_disk(file, parent, location->id_type, creation);
+  const Id late = with_late_allocation(file, type, space, creation);
   OpenDataset made(
       ok(h5().native.dataset.create(parent, location, name, linking, type, space,
                                     late ? late : creation, access, transfer, nullptr)));
-  if (!connector().files.empty()) Dataset::begin(made.get(), path_of(made.get(), transfer));
+  Dataset::begin(made.get(), is_virtual);
   return made.release();
 }
 
@@ -156,6 +151,17 @@ Status operate_natively_on_dataset(void* object, AnyOperation* operation, Hid tr
   return h5().native.dataset.optional(object, operation, transfer, nullptr);
 }
 
+Status operate_on_object(void* from, const Location* location, AnyOperation* operation,
+                         Hid transfer, void**) {
+  const LinksWithDriver links(*location);
+  const Status status = h5().native.object.specific(from, location, operation, transfer, nullptr);
+  if (status < 0 || operation->which != object_change_count) return status;
+  if (File* file = file_around(from, location, transfer)) {
+    file->pin(info_at(from, location, transfer).address, arguments_of<int>(operation));
+  }
+  return status;
+}
+
 Status copy_object(void* from, const Location* from_location, const char* from_name, void* to,
                    const Location* to_location, const char* to_name, Hid copying, Hid linking,
                    Hid transfer, void**) {
@@ -175,15 +181,19 @@ Status copy_object(void* from, const Location* from_location, const char* from_n
   for (const auto& name : datasets_under(to, to_location->id_type, to_name, transfer)) {
     const auto below = [&](const char* top) { return name == "." ? top : text(top, '/', name); };
     const OpenDataset made = open_dataset(to, to_location->id_type, below(to_name));
-    const Dataset copy = Dataset::begin(made.get(), path_of(made.get(), transfer));
+    const Dataset copy = Dataset::begin(made.get());
     const OpenDataset found = open_dataset(from, from_location->id_type, below(from_name));
-    const Array* array = Dataset(found.get()).staged();
+    const Dataset original(found.get());
+    const Array* array = original.staged();
     if (!array) continue;
     const Id type = copy.get(dataset_get::type);
+    // As in HDF5, references are null in another file.
+    if (original.file() != copy.file() && h5().H5Tget_class(type) == TypeClass::reference) continue;
     const Dims shape = Extent(copy.get(dataset_get::space)).shape();
     array->each_slab([&](const Box& box, void* elements) {
       copy.write(
-          {type, space_for(box.shape()), space_for(shape, lattice_of(box)), transfer, elements});
+          {type, space_for(box.shape()), space_for(shape, lattice_of(box)), transfer, elements},
+          false);
     });
   }
   if (target) target->team.barrier();

@@ -1,10 +1,13 @@
 #pragma once
 
-// The connector's callbacks for datasets, and for the copying of objects.
+// The connector's callbacks for datasets, and for objects of any kind.
 
-#include "hdf5/abi.hpp"
+#include "hdf5/file.hpp"
 
 namespace hetstage::hdf5 {
+
+/// Null unless the object is in a staged file.
+File* file_around(void* object, const Location* location, Hid transfer);
 
 void* create_dataset(void* parent, const Location* location, const char* name, Hid linking,
                      Hid type, Hid space, Hid creation, Hid access, Hid transfer, void**);
@@ -16,6 +19,8 @@ Status get_of_dataset(void* dataset, AnyOperation* operation, Hid transfer, void
 Status operate_on_dataset(void* dataset, AnyOperation* operation, Hid transfer, void**);
 Status operate_natively_on_dataset(void* dataset, AnyOperation* operation, Hid transfer, void**);
 
+Status operate_on_object(void* from, const Location* location, AnyOperation* operation,
+                         Hid transfer, void**);
 Status copy_object(void* from, const Location* from_location, const char* from_name, void* to,
                    const Location* to_location, const char* to_name, Hid copying, Hid linking,
                    Hid transfer, void**);

@@ -34,6 +34,7 @@ std::optional<Manifest> load(File& file, std::int64_t version) {
   new_skeleton(file);
   auto manifest = fetch_version(file.name.key, version, file.skeleton.get());
   if (!manifest) return std::nullopt;
+  file.unnamed = manifest->unnamed;
   for (const StoredArray& stored : manifest->arrays) {
     file.arrays.try_emplace(stored.address, stored, file.overlay_for(stored.address),
                             file.writing && !file.team.several());
@@ -90,11 +91,18 @@ Claim claim_to_create(const Name& name, unsigned flags) {
   return {claim_version(name.key, false), -1, name.mode == Mode::file};
 }
 
+/// Whether the ordinary file at its path is without some datasets that are staged.
+bool is_partly_on_disk(const Name& name) {
+  if (!name.has_datasets_in(Mode::memory) || !has_version(name.key)) return false;
+  const auto last = fetch_version(name.key, latest_step(name.key), -1);
+  return last && last->kind == Manifest::Kind::in_memory && !is_written_over(name.path, last->left);
+}
+
 Claim claim_to_change(const Name& name) {
   if (!exists(name.path)) return {};
   const auto left = read_placeholder(name.path);
-  if (!left) return {claim_version(name.key, false), -1, true};
-  if (left->key != name.key) {
+  if (!left && !is_partly_on_disk(name)) return {claim_version(name.key, false), -1, true};
+  if (left && left->key != name.key) {
     refuse("it was written as ", in_quotes(left->key),
            ", and can be changed only under that name.");
   }

@@ -47,9 +47,13 @@ Status closed(Status status) {
 }
 
 Status close_file(void* object, Hid transfer, void**) {
+  const Location self{file_id};
+  const bool any_lends = std::ranges::any_of(connector().files, &File::lends);
+  const File* own = any_lends ? file_around(object, &self, transfer) : nullptr;
   ok(h5().native.file.close(object, transfer, nullptr));
   for (File& file : connector().files) {
     if (file.under_mpio == object) file.under_mpio = nullptr;
+    if (&file == own && !is_closed(file)) file.end_lending();
   }
   return closed(0);
 }
@@ -119,7 +123,7 @@ ConnectorClass callbacks_for(ConnectorClass all) {
   all.link.get = Entry<slot, operate_at<&ConnectorClass::link, &Links::get>>::call;
   all.object.get = Entry<slot, operate_at<&ConnectorClass::object, &Objects::get>>::call;
   all.link.specific = Entry<slot, operate_at<&ConnectorClass::link, &Links::specific>>::call;
-  all.object.specific = Entry<slot, operate_at<&ConnectorClass::object, &Objects::specific>>::call;
+  all.object.specific = Entry<slot, operate_on_object>::call;
   all.object.optional = Entry<slot, operate_at<&ConnectorClass::object, &Objects::optional>>::call;
   all.object.open = Entry<slot, open_object>::call;
   all.object.copy = Entry<slot, copy_object>::call;

@@ -161,8 +161,13 @@ void Choice::unpack(const std::byte* packed, const Elements& to, const Dims& cor
                     std::int64_t bytes) const {
   const auto skipped = dot(corner, to.strides_bytes);
   each_row([&](const Box& row, std::int64_t before) {
-    std::memcpy(to.data + (dot(row.lo, to.strides_bytes) - skipped), packed + before * bytes,
-                row.volume() * bytes);
+    std::byte* first = to.data + (dot(row.lo, to.strides_bytes) - skipped);
+    const auto stride = shape_.empty() ? bytes : to.strides_bytes[shape_.size() - 1];
+    if (stride == bytes)
+      return void(std::memcpy(first, packed + before * bytes, row.volume() * bytes));
+    for (std::int64_t n = 0, all = row.volume(); n < all; ++n) {
+      std::memcpy(first + n * stride, packed + (before + n) * bytes, bytes);
+    }
   });
 }
 

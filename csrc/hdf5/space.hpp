@@ -45,7 +45,8 @@ class Choice {
 
   /// The selected elements of `buffer` as an array of `shape`, if strides can say that.
   std::optional<Elements> as_array(void* buffer, const Dims& shape, std::int64_t size_bytes) const;
-  /// Between `packed`, and a dense array whose first element is at `corner` in the dataspace.
+  /// Between `packed`, and an array whose first element is at `corner` in the dataspace. The one
+  /// that is packed must be dense.
   void pack(const Elements& from, const Dims& corner, std::byte* packed, std::int64_t bytes) const;
   void unpack(const std::byte* packed, const Elements& to, const Dims& corner,
               std::int64_t bytes) const;

@@ -106,18 +106,28 @@ Dims dims_at(const std::int64_t* values, std::size_t count) {
 }
 
 void discard(const Source& source) {
+  if (source.on_disk) return;
   const auto status = hetstage_delete(stage(), source.name.c_str(), source.step);
   if (status != HETSTAGE_ERR_MISSING) must(status);
 }
 
-void put(const Source& to, const std::string& dtype, const Box& box, const Elements& from) {
+std::int64_t size_of_dtype(const std::string& dtype) {
+  std::int64_t size_bytes = 0;
+  must(hetstage_dtype_resolve(dtype.c_str(), nullptr, &size_bytes));
+  return size_bytes;
+}
+
+void put(const Source& to, const std::string& dtype, const Box& box, const Elements& from,
+         hetstage_request** loan) {
   const Dims shape = box.shape();
   hetstage_array block = describe(dtype, shape, from);
   block.layout = "C";
   const hetstage_placement where{.version = HETSTAGE_ABI,
                                  .start = box.lo.begin(),
                                  .global_shape = to.shape ? to.shape->begin() : nullptr};
-  must(hetstage_put(stage(), to.name.c_str(), to.step, &block, &where, HETSTAGE_FOREVER));
+  const char* name = to.name.c_str();
+  must(loan ? hetstage_put_borrowed(stage(), name, to.step, &block, &where, HETSTAGE_FOREVER, loan)
+            : hetstage_put(stage(), name, to.step, &block, &where, HETSTAGE_FOREVER));
 }
 
 void get(const Source& from, const std::string& dtype, const Lattice& what, const Elements& to) {

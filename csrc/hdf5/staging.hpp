@@ -19,12 +19,20 @@ void leave_stage(const char* failure);
 /// Throws an error's message.
 hetstage_status must(hetstage_status status);
 
+/// A dataset of an ordinary file.
+struct OnDisk {
+  std::string path, identity;
+  std::uint64_t address = 0;
+  HETSTAGE_FIELDS(path, identity, address)
+};
+
 /// One step of one variable.
 struct Source {
   std::string name;
   std::int64_t step = 0;
-  std::optional<Dims> shape;  ///< None, if it is to grow with its dataset.
-  HETSTAGE_FIELDS(name, step, shape)
+  std::optional<Dims> shape;      ///< None, if it is to grow with its dataset.
+  std::optional<OnDisk> on_disk;  ///< If set, the elements are there, and there is no variable.
+  HETSTAGE_FIELDS(name, step, shape, on_disk)
 
   bool is(const Source& other) const { return name == other.name && step == other.step; }
 };
@@ -47,7 +55,11 @@ Info info_on(const Source& source);
 Dims dims_at(const std::int64_t* values, std::size_t count);
 void discard(const Source& source);
 
-void put(const Source& to, const std::string& dtype, const Box& box, const Elements& from);
+std::int64_t size_of_dtype(const std::string& dtype);
+
+/// With `loan`, it is a borrowed put.
+void put(const Source& to, const std::string& dtype, const Box& box, const Elements& from,
+         hetstage_request** loan = nullptr);
 /// These are for elements that have been put, so they do not wait for a writer.
 void get(const Source& from, const std::string& dtype, const Lattice& what, const Elements& to);
 /// The box in pieces, which outlive the step.

@@ -68,6 +68,23 @@ std::string Team::decide(const std::function<std::string()>& work) const {
   return outcome.substr(1);
 }
 
+void Team::together(const std::function<void()>& work) const {
+  if (!several()) return work();
+  std::string cause;
+  try {
+    work();
+  } catch (...) {
+    cause = describe_exception();
+  }
+  const char mine = !cause.empty();
+  std::string failed(size_, 0);
+  const auto byte = byte_type(communicator_);
+  call("MPI_Allgather", &mine, 1, byte, failed.data(), 1, byte, communicator_);
+  if (mine) refuse(cause);
+  if (const auto rank = failed.find('\1'); rank != failed.npos)
+    refuse("rank ", rank, " has failed.");
+}
+
 void Team::disband() {
   if (communicator_) call("MPI_Comm_free", &communicator_);
   communicator_ = 0;

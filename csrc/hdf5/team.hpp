@@ -25,6 +25,8 @@ class Team {
   void barrier() const;
   /// Runs `work` on rank 0. All ranks get its result, or throw its error.
   std::string decide(const std::function<std::string()>& work) const;
+  /// Runs `work` on every rank, and waits for all. If it throws on any, all throw.
+  void together(const std::function<void()>& work) const;
   /// Not a destructor: a rank that ends alone must call no MPI.
   void disband();
 

@@ -1,5 +1,8 @@
 #include "hdf5/transfer.hpp"
 
+#include "hdf5/driver.hpp"
+#include "hdf5/dtypes.hpp"
+
 namespace hetstage::hdf5 {
 namespace {
 
@@ -7,6 +10,8 @@ namespace {
 constexpr double request_bytes = 256 << 10;
 constexpr double modest_bytes = 1 << 30;
 constexpr std::int64_t few_boxes = 64;
+/// Less is quicker to copy than to lend.
+constexpr std::int64_t least_loan_bytes = 64 << 10;
 
 /// Zeros. Pages that are not touched cost nothing.
 class Buffer {
@@ -20,12 +25,27 @@ class Buffer {
   std::unique_ptr<void, void (*)(void*)> bytes_;
 };
 
+/// Empty if the list has none.
+std::string transform_of(Hid transfer) {
+  void* parsed = nullptr;
+  if (transfer != default_transfer()) ok(h5().H5Pget(transfer, "data_transform", &parsed));
+  if (!parsed) return {};
+  std::string expression(ok(h5().H5Pget_data_transform(transfer, nullptr, 0)), 0);
+  ok(h5().H5Pget_data_transform(transfer, expression.data(), expression.size() + 1));
+  return expression;
+}
+
 Dims from_corner(Dims position, const Dims& corner) {
   for (std::size_t axis = 0; axis < position.size(); ++axis) position[axis] -= corner[axis];
   return position;
 }
 
 }  // namespace
+
+void check_counts(std::int64_t in_file, std::int64_t in_memory) {
+  if (in_file == in_memory) return;
+  refuse(in_file, " elements are selected in the file, but ", in_memory, " in memory.");
+}
 
 Transfer::Transfer(Array& array, Id type, const Dims& shape, Underlay underlay,
                    const Request& request)
@@ -37,13 +57,11 @@ Transfer::Transfer(Array& array, Id type, const Dims& shape, Underlay underlay,
       in_memory_(request.memory_space),
       file_bytes_(h5().H5Tget_size(type_)),
       memory_bytes_(h5().H5Tget_size(request.memory_type)),
-      converts_(!ok(h5().H5Tequal(type_, request.memory_type))),
+      transform_(transform_of(request.transfer)),
+      converts_(!transform_.empty() || !ok(h5().H5Tequal(type_, request.memory_type))),
       has_members_(h5().H5Tget_class(type_) == TypeClass::compound ||
                    h5().H5Tget_class(type_) == TypeClass::array) {
-  if (in_file_.count() != in_memory_.count()) {
-    refuse(in_file_.count(), " elements are selected in the file, but ", in_memory_.count(),
-           " in memory.");
-  }
+  check_counts(in_file_.count(), in_memory_.count());
   if (in_file_.count() == 0) return;
   if (!request.buffer) refuse("there is no buffer.");
   if (in_file_.shape().size() != shape.size() || !Box::whole(shape).contains(in_file_.bounds())) {
@@ -71,17 +89,18 @@ void Transfer::read() {
     // Members that the file's type lacks keep their values.
     const Buffer background(count * std::max(file_bytes_, memory_bytes_));
     if (has_members_) in_memory_.pack(memory(), origin, background, memory_bytes_);
-    convert(type_, request_.memory_type, packed, background);
+    convert(false, packed, background);
   }
   in_memory_.unpack(packed, memory(), origin, memory_bytes_);
 }
 
-void Transfer::write(bool shared) {
+void Transfer::write(bool shared, Loans* loans) {
   const auto count = in_file_.count();
   if (count == 0) return;
   if (const auto what = converts_ ? std::nullopt : in_file_.lattice(); what && what->dense()) {
     const auto from = in_memory_.as_array(request_.buffer, what->count, file_bytes_);
-    if (from) return array_.write(in_file_.bounds(), *from);
+    const bool is_large = count * file_bytes_ >= least_loan_bytes;
+    if (from) return array_.write(in_file_.bounds(), *from, is_large ? loans : nullptr);
   }
   const Buffer packed(count * std::max(file_bytes_, memory_bytes_));
   in_memory_.pack(memory(), Dims(in_memory_.shape().size()), packed, memory_bytes_);
@@ -89,13 +108,33 @@ void Transfer::write(bool shared) {
     const Buffer background(count * std::max(file_bytes_, memory_bytes_));
     if (has_members_ && shared) array_.catch_up();
     if (has_members_) fetch_selected(background);
-    convert(request_.memory_type, type_, packed, background);
+    convert(true, packed, background);
   }
   store_selected(packed, shared);
 }
 
-void Transfer::convert(Hid from, Hid to, std::byte* packed, std::byte* background) const {
-  ok(h5().H5Tconvert(from, to, in_file_.count(), packed, background, request_.transfer));
+void Transfer::convert(bool writes, std::byte* packed, std::byte* background) const {
+  const Hid from = writes ? request_.memory_type : type_,
+            to = writes ? type_ : request_.memory_type;
+  if (has_references(type_) && !dtype_for(request_.memory_type, true)) {
+    refuse("until ranks have closed their file, its references must be H5T_STD_REF_OBJ in memory.");
+  }
+  if (transform_.empty()) {
+    return void(
+        ok(h5().H5Tconvert(from, to, in_file_.count(), packed, background, request_.transfer)));
+  }
+  // HDF5 applies a transform only on the way to or from a dataset.
+  const Id in_memory = past_connector(false);
+  ok(h5().H5Pset_fapl_core(in_memory, 1 << 20, false));
+  const Id file(h5().H5Fcreate("/dev/null/transform", access_truncate, default_list, in_memory));
+  const Id dataset(h5().H5Dcreate2(file, "elements", Id(h5().H5Tcopy(type_)),
+                                   space_for({in_file_.count()}), default_list, default_list,
+                                   default_list));
+  const Id transforming(h5().H5Pcreate(h5().constant("H5P_CLS_DATASET_XFER_ID_g")));
+  ok(h5().H5Pset_data_transform(transforming, transform_.c_str()));
+  ok(h5().H5Dwrite(dataset, from, space_all, space_all, writes ? transforming : default_list,
+                   packed));
+  ok(h5().H5Dread(dataset, to, space_all, space_all, writes ? default_list : transforming, packed));
 }
 
 void Transfer::fetch(const Lattice& what, std::byte* packed) {

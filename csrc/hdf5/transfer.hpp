@@ -11,6 +11,9 @@ struct Request {
   void* buffer;
 };
 
+/// Throws unless a request selects as many elements on both sides.
+void check_counts(std::int64_t in_file, std::int64_t in_memory);
+
 /// One read or write of a staged dataset. Evenly spaced elements of the file's own type take one
 /// copy; the rest is packed first, and converted by HDF5.
 class Transfer {
@@ -23,7 +26,8 @@ class Transfer {
 
   void read();
   /// If other ranks write to the dataset too, no element but those selected may be put.
-  void write(bool shared);
+  /// With `loans`, elements that need no packing are lent.
+  void write(bool shared, Loans* loans);
 
  private:
   void fetch(const Lattice& what, std::byte* packed);
@@ -31,7 +35,7 @@ class Transfer {
   void store_selected(std::byte* packed, bool shared);
   /// Whether to work in a copy of the selection's bounds, and not run by run.
   bool is_worth_a_copy() const;
-  void convert(Hid from, Hid to, std::byte* packed, std::byte* background) const;
+  void convert(bool writes, std::byte* packed, std::byte* background) const;
   Elements memory() const;
 
   Array& array_;
@@ -40,6 +44,7 @@ class Transfer {
   Request request_;
   Choice in_file_, in_memory_;
   std::int64_t file_bytes_, memory_bytes_;  ///< Of an element.
+  std::string transform_;
   bool converts_, has_members_;
 };
 

@@ -16,7 +16,8 @@ struct Manifest {
   Kind kind = Kind::in_memory;
   std::vector<StoredArray> arrays;
   Stamp left;  ///< Of the placeholder or ordinary file that the writer left.
-  HETSTAGE_FIELDS(kind, arrays, left)
+  Unnamed unnamed;
+  HETSTAGE_FIELDS(kind, arrays, left, unnamed)
 };
 
 /// What an open has come to: a version, or else variables that were put as `FILE/PATH`, or neither.

@@ -74,6 +74,7 @@ MEMBER(Operation<NamedFile>, arguments.accessible, H5VL_file_specific_args_t,
 SAME(space_block, H5S_BLOCK);
 SAME(space_in_list, H5S_PLIST);
 SAME(plugin_is_connector, H5PL_TYPE_VOL);
+SAME(file_id, H5I_FILE);
 SAME(dataset_id, H5I_DATASET);
 SAME(dataset_object, H5O_TYPE_DATASET);
 SAME(any_file, H5F_OBJ_ALL);
@@ -95,6 +96,11 @@ SAME(file_get_number, H5VL_FILE_GET_FILENO);
 SAME(file_get_name, H5VL_FILE_GET_NAME);
 SAME(file_delete, H5VL_FILE_DELETE);
 SAME(object_get_info, H5VL_OBJECT_GET_INFO);
+SAME(object_change_count, H5VL_OBJECT_CHANGE_REF_COUNT);
+SAME(dataset_optional::chunk_index_type, H5VL_NATIVE_DATASET_GET_CHUNK_INDEX_TYPE);
+SAME(TypeClass::reference, H5T_REFERENCE);
+SAME(object_get_file, H5VL_OBJECT_GET_FILE);
+SAME(file_get_intent, H5VL_FILE_GET_INTENT);
 SAME(object_visit, H5VL_OBJECT_VISIT);
 #ifdef H5_HAVE_PARALLEL
 SAME(file_optional::set_atomicity, H5VL_NATIVE_FILE_SET_MPI_ATOMICITY);

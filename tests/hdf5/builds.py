@@ -34,7 +34,7 @@ class Build:
     def compile(self, source, program):
         lib = self.prefix / "lib"
         command = ["cc", source, "-o", program, f"-I{self.prefix}/include", f"-L{lib}", "-lhdf5"]
-        command += ["-lmpi"] if (lib / "libmpi.so").exists() else []
+        command += ["-lhdf5_hl", "-lmpi"] if (lib / "libmpi.so").exists() else []
         subprocess.run([*command, f"-Wl,-rpath,{lib}"], check=True)
         return program
 

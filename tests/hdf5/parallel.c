@@ -1,5 +1,7 @@
-/* An ordinary parallel HDF5 program. Usage: parallel write|change|read|leak|fail FILE */
+/* An ordinary parallel HDF5 program. Usage: parallel write|change|read|leak|fail FILE [references]
+ */
 #include <hdf5.h>
+#include <hdf5_hl.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -71,6 +73,29 @@ static void write_all(hid_t file) {
   H5Dclose(dataset);
 }
 
+/* Each rank writes one reference. Attributes are collective, and may be of variable length. */
+static void write_references(hid_t file) {
+  const hid_t space = H5Screate_simple(1, (hsize_t[]){ranks}, NULL), text = H5Tcopy(H5T_C_S1);
+  const hid_t dataset = must(H5Dcreate2(file, "references", H5T_STD_REF_OBJ, space, H5P_DEFAULT,
+                                        H5P_DEFAULT, H5P_DEFAULT));
+  hobj_ref_t reference;
+  must(H5Rcreate(&reference, file, rank % 2 ? "cyclic" : "slabs", H5R_OBJECT, -1));
+  H5Sselect_elements(space, H5S_SELECT_SET, 1, (hsize_t[]){rank});
+  must(H5Dwrite(dataset, H5T_STD_REF_OBJ, H5S_BLOCK, space, H5P_DEFAULT, &reference));
+  H5Tset_size(text, H5T_VARIABLE);
+  const hid_t note =
+      must(H5Acreate2(dataset, "note", text, H5Screate(H5S_SCALAR), H5P_DEFAULT, H5P_DEFAULT));
+  must(H5Awrite(note, text, &(const char*){"one a rank"}));
+  H5Aclose(note);
+  H5Dclose(dataset);
+
+  const hid_t cut = must(H5Dopen2(file, "cut", H5P_DEFAULT));
+  const hid_t scale = must(H5Dopen2(file, "last_rank", H5P_DEFAULT));
+  must(H5DSattach_scale(cut, scale, 1));
+  H5Dclose(cut);
+  H5Dclose(scale);
+}
+
 static void in_slabs(hid_t file, const char* name, int writes, int offset) {
   const hid_t dataset = must(H5Dopen2(file, name, H5P_DEFAULT));
   slab(dataset, writes, rank, offset);
@@ -88,9 +113,10 @@ int main(int argc, char** argv) {
   H5Pset_dxpl_mpio(collective = H5Pcreate(H5P_DATASET_XFER), H5FD_MPIO_COLLECTIVE);
 
   const int reads = !strcmp(argv[1], "read"), changes = !strcmp(argv[1], "change");
-  const hid_t file =
-      must(reads || changes ? H5Fopen(argv[2], reads ? H5F_ACC_RDONLY : H5F_ACC_RDWR, access)
-                            : H5Fcreate(argv[2], H5F_ACC_TRUNC, H5P_DEFAULT, access));
+  const hid_t file = reads || changes
+                         ? H5Fopen(argv[2], reads ? H5F_ACC_RDONLY : H5F_ACC_RDWR, access)
+                         : H5Fcreate(argv[2], H5F_ACC_TRUNC, H5P_DEFAULT, access);
+  if (file < 0) return MPI_Finalize(), 3; /* An abort could lose what has been printed. */
   must(H5Pget_driver(H5Fget_access_plist(file)) == H5FD_MPIO ? 0 : -1);
   if (reads) {
     in_slabs(file, "cyclic", 0, 0);
@@ -103,6 +129,7 @@ int main(int argc, char** argv) {
     must(H5Fget_mpi_atomicity(file, &atomic));
     must(atomic ? 0 : -1);
     write_all(file);
+    if (argc > 3) write_references(file);
   }
   if (!strcmp(argv[1], "fail")) exit(4);
   if (strcmp(argv[1], "leak")) must(H5Fclose(file));

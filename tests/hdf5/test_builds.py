@@ -39,7 +39,7 @@ def test_the_connector_fits_the_release(site, name):
 
 def test_three_writers_feed_two_readers_and_h5py(site, parallel):
     readers = site.start(parallel(2, "read", "p.h5"))
-    site.run(parallel(3, "write", "p.h5"))
+    site.run(parallel(3, "write", "p.h5", "references"))
     finish(readers)
     site.run(parallel(2, "change", "p.h5"))
     site.run("""
@@ -48,15 +48,20 @@ def test_three_writers_feed_two_readers_and_h5py(site, parallel):
             assert np.array_equal(f["cyclic"], values) and f["last_rank"][()] == 2
             assert np.array_equal(f["slabs"], values + 1) and np.array_equal(f["later"], values + 2)
             assert np.array_equal(f["cut"], [*values[:10], *np.zeros((10, 400))])
+            assert [f[to].name for to in f["references"]] == ["/slabs", "/cyclic", "/slabs"]
+            assert f["references"].attrs["note"] == "one a rank"
+            assert f["cut"].dims[1][0] == f["last_rank"]
     """)
     names = ["", "/cut", "/cyclic", "/last_rank", "/later", "/slabs"]
     assert site.stage.variables() == ["p.h5" + name for name in names]
     assert np.array_equal(site.stage.get("p.h5/slabs", 1), VALUES + 1)
 
 
-@pytest.mark.parametrize(("mode", "ending"), [("both", "leak"), ("file", "write")])
-def test_ranks_leave_an_ordinary_file(site, parallel, mode, ending):
-    site.run(parallel(2, ending, "p.h5"), patterns=[f"p.h5={mode}"])
+@pytest.mark.parametrize(
+    ("rule", "ending"), [("=both", "leak"), ("=file", "write"), (":/[cl]*=file", "write")]
+)
+def test_ranks_leave_an_ordinary_file(site, parallel, rule, ending):
+    site.run(parallel(2, ending, "p.h5"), patterns=[f"p.h5{rule}"])
     assert site.stage.latest("p.h5") == 0
     with h5py.File(site.path / "p.h5") as f:
         assert np.array_equal(f["cyclic"], VALUES) and f["last_rank"][()] == 1

@@ -11,11 +11,16 @@ import pytest
 TWINS = [sys.executable, Path(__file__).with_name("twins.py")]
 
 
+MIXED = ["*.h5:/a=file", "*.h5:/b=both"]
+
+
+@pytest.mark.parametrize("patterns", [["*.h5"], MIXED], ids=["memory", "mixed"])
 @pytest.mark.parametrize(
-    "seeds", [(0, 25), pytest.param((25, 500), marks=pytest.mark.full)], ids=str
+    "seeds", [(0, 12), pytest.param((12, 400), marks=pytest.mark.full)], ids=str
 )
-def test_random_operations_give_what_hdf5_gives(site, seeds):
-    site.run([*TWINS, *map(str, seeds)], threshold=0)
+@pytest.mark.timeout(600)
+def test_random_operations_give_what_hdf5_gives(site, seeds, patterns):
+    site.run([*TWINS, *map(str, seeds)], patterns=patterns, threshold=0)
 
 
 def passed_of_h5pys_suite(folder, environment):

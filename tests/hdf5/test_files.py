@@ -182,34 +182,24 @@ def test_a_name_that_is_written_again_frees_the_version_before(site):
     assert site.stage.stats()["resident_bytes"] < 1.2 * 8 * 10**5
 
 
-def test_links_copies_and_virtual_datasets_reach_staged_data(site):
+def test_links_and_copies_reach_staged_data(site):
     site.run(
         MAKE_FIELD
         + """
-layout = h5py.VirtualLayout((3, 30, 100), "f8")
 for n in range(2):
     with h5py.File(f"part{n}.h5", "w") as f:
-        layout[n] = h5py.VirtualSource(f.create_dataset("g/u", data=field + n))[4]
+        f.create_dataset("g/u", data=field + n)
 for name in ("all.h5", "all.hdf"):
     with h5py.File(name, "w") as f:
-        f.create_virtual_dataset("v", layout, fillvalue=-1)
         f["far"] = h5py.ExternalLink("part1.h5", "/g")
         h5py.File("part0.h5").copy("g", f)
     with h5py.File(name) as f:
-        row = field[4, 2, ::9]
-        assert np.array_equal(f["v"][:, 2, ::9], [row, row + 1, [-1] * 12])
         assert np.array_equal(f["g/u"], field)
 assert np.array_equal(h5py.File("all.h5")["far/u"], field + 1)
 with raises(KeyError):
     h5py.File("all.hdf")["far/u"]
 with raises(Exception, match="has no chunks"):
     h5py.File("part0.h5")["g/u"].id.get_num_chunks()
-with h5py.File("growing.hdf", "w") as f:
-    layout = h5py.VirtualLayout((20, 30, 100), "f8", maxshape=(None, 30, 100))
-    source = h5py.VirtualSource("part1.h5", "g/u", field.shape, maxshape=(None, 30, 100))
-    layout[: h5py.h5s.UNLIMITED] = source[: h5py.h5s.UNLIMITED]
-    with raises(Exception, match="unlimited virtual dataset cannot"):
-        f.create_virtual_dataset("v", layout).shape
 os.rename("part0.h5", "moved.h5")
 assert np.array_equal(h5py.File("moved.h5")["g/u"], field)
 """

@@ -1,6 +1,6 @@
 """Does the same random things to a staged file and to an ordinary one, and compares every result.
 
-Usage: twins.py FIRST_SEED COUNT, with `*.h5` staged.
+Usage: twins.py FIRST_SEED COUNT, with `*.h5` staged, its datasets in any modes.
 """
 
 import sys
@@ -13,6 +13,7 @@ from h5py import h5s
 import hetstage as hs
 
 RECORD = np.dtype([("a", "<i2"), ("v", "<f4", (2,)), ("s", "S3"), ("b", ">f8")])
+NAMES = ["a", "b", "c", "d"]
 DTYPES = [*map(np.dtype, ["u1", "<i4", ">i8", "f2", "f4", ">f8", "c16", "?", "S5"]), RECORD]
 
 
@@ -36,7 +37,7 @@ class Twins:
         )
 
     def create(self):
-        name, dtype = self.pick("abcd"), self.pick(DTYPES)
+        name, dtype = self.pick(NAMES), self.pick(DTYPES)
         shape = tuple(self.random.integers(1, 14, self.random.integers(4)).tolist())
         options = {"fill_time": "alloc"}  # Or an ordinary file shows what was in its place before.
         if shape and self.random.random() < 0.7:
@@ -45,9 +46,15 @@ class Twins:
             options["compression"] = self.pick([None, "gzip"])
         if dtype.kind in "iuf":
             options["fillvalue"] = self.pick([None, 7])
+        named_later = self.random.random() < 0.2
+        first = self.values(shape, dtype) if self.random.random() < 0.3 else None
         for file in self.files:
             file.pop(name, None)
-            file.create_dataset(name, shape, dtype, **options)
+            made = file.create_dataset(
+                None if named_later else name, shape, dtype, first, **options
+            )
+            if named_later:
+                file[name] = made
 
     def select(self, shape):
         space = h5s.create_simple(shape)
@@ -65,7 +72,7 @@ class Twins:
                 count = (shape - start - block) // stride + 1
             operation = h5s.SELECT_OR if part else h5s.SELECT_SET
             space.select_hyperslab(*map(tuple, (start, count, stride, block)), op=operation)
-        if kind in ("box", "strides", "union") and self.random.random() < 0.2:
+        if kind != "all" and self.random.random() < 0.2:
             space.offset_simple(tuple(np.subtract(shape, space.get_select_bounds()[1]) - 1))
         return space
 
@@ -121,11 +128,42 @@ class Twins:
                 file[name].resize(shape)
 
     def relink(self, name):
-        other, how = self.pick([n for n in "abcd" if n != name]), self.random.integers(3)
+        other = self.pick([n for n in NAMES if n != name])
+        how = self.pick(["delete", "move", "copy", "link", "by a group", "by a file"])
         for file in self.files:
             file.pop(other, None)
-            if how < 2:
-                (file.move, file.copy)[how](name, other)
+            if how in ("move", "copy"):
+                getattr(file, how)(name, other)
+            elif how == "link":
+                file[other] = file[name]
+            elif how == "by a group":
+                file["group/inner"] = file[name]
+                file.copy("group", "copy")
+                file.move("copy/inner", other)
+                del file["group"], file["copy"]
+            elif how == "by a file":
+                with h5py.File(f"via{file.filename}", "w") as via:
+                    file.copy(name, via)
+                with h5py.File(f"via{file.filename}") as via:
+                    via.copy(name, file, other)
+
+    def move_a_chunk(self, name):
+        """Direct chunk calls need the elements in the skeleton."""
+        plain = self.files[1][name]
+        if plain.chunks and plain.size:
+            origin = (0,) * plain.ndim
+            last = tuple((n - 1) // c * c for n, c in zip(plain.shape, plain.chunks, strict=True))
+            whole = tuple(map(slice, plain.chunks))
+            values = self.values(plain[whole].shape, plain.dtype)
+            for file in self.files:
+                file[name][whole] = values
+                mask, chunk = file[name].id.read_direct_chunk(origin)
+                if all(n % c == 0 for n, c in zip(plain.shape, plain.chunks, strict=True)):
+                    file[name].id.write_direct_chunk(last, chunk, mask)
+
+    def flush(self, name):
+        for file in self.files:
+            file.flush()
 
     def reopen(self, name):
         self.close()
@@ -164,6 +202,7 @@ def main(first, count):
             print("seed", seed, flush=True)
             twins = Twins(seed)
             actions = [twins.write, twins.read] * 4 + [twins.resize, twins.relink, twins.reopen]
+            actions += [twins.pick([twins.move_a_chunk, twins.flush, twins.resize])]
             for _ in range(60):
                 if not twins.files[1].keys() or twins.random.random() < 0.08:
                     twins.create()

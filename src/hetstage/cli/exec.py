@@ -30,8 +30,8 @@ def _exec(
         list[str] | None,
         typer.Option(
             "--hdf5",
-            metavar="PATTERN[=MODE]",
-            help="Stage these files. MODE is memory, both or file. May be repeated.",
+            metavar="FILES[:/DATASETS][=MODE]",
+            help="Stage these files. MODE is memory, both, file or shallow. May be repeated.",
             rich_help_panel=_HDF5,
         ),
     ] = None,

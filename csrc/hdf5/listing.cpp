@@ -1,0 +1,88 @@
+#include "hdf5/listing.hpp"
+
+#include "hdf5/driver.hpp"
+#include "hdf5/dtypes.hpp"
+#include "hdf5/space.hpp"
+
+namespace hetstage::hdf5 {
+namespace {
+
+/// The array of a dataset, with all that any rank has written. Null if there is nothing.
+Array* final_array(File& file, Size address, Hid skeleton) {
+  if (file.team.several() && !file.arrays.contains(address)) {
+    const Source overlay = file.overlay_for(address);
+    // The overlay may be of an earlier dataset at this address.
+    const Info info = info_on(overlay);
+    if (info && dtype_for(Id(h5().H5Dget_type(object_at(skeleton, address))), true)) {
+      file.arrays.try_emplace(address, info->dtype, overlay);
+    }
+  }
+  const auto found = file.arrays.find(address);
+  if (found == file.arrays.end()) return nullptr;
+  if (file.team.several()) found->second.catch_up();
+  return found->second.empty() ? nullptr : &found->second;
+}
+
+std::vector<Listed> living_datasets(File& file, Hid skeleton) {
+  auto all = datasets_below(skeleton);
+  std::set<Size> found;
+  for (const Listed& listed : all) found.insert(listed.address);
+  for (const auto& [address, count] : file.unnamed.pins) {
+    if (count <= 0) continue;
+    for (const Listed& listed : datasets_below(object_at(skeleton, address))) {
+      if (found.insert(listed.address).second) all.push_back({listed.address});
+    }
+  }
+  for (const auto& [address, array] : file.arrays) {
+    if (!found.contains(address)) file.unnamed.lost.push_back(address);
+  }
+  return all;
+}
+
+}  // namespace
+
+std::vector<Listed> datasets_below(Hid top) {
+  const Visitor note = [](Hid, const char* name, const ObjectInfo* info, void* list) {
+    if (info->type != dataset_object) return 0;
+    static_cast<std::vector<Listed>*>(list)->push_back({info->address, std::string("/") + name});
+    return 0;
+  };
+  std::vector<Listed> all;
+  ok(h5().H5Ovisit3(top, by_name_index, increasing, note, &all, info_basic));
+  return all;
+}
+
+std::vector<Listed> staged_datasets(File& file) {
+  std::vector<Listed> staged;
+  if (file.arrays.empty() && !file.team.several()) return staged;
+  const Opening opening(file);
+  const unsigned access = file.team.several() ? access_write : 0;
+  Id skeleton(h5().H5Fopen(file.name.path.c_str(), access, past_connector(true)));
+  for (Listed& listed : living_datasets(file, skeleton)) {
+    if (!(listed.array = final_array(file, listed.address, skeleton))) continue;
+    const Id dataset = object_at(skeleton, listed.address);
+    const Extent extent(Id(h5().H5Dget_space(dataset)));
+    listed.mode = file.name.rule_for(listed.path).mode;
+    listed.shape = extent.shape();
+    listed.is_fixed = extent.is_fixed();
+    if (file.team.several() && has_references(Id(h5().H5Dget_type(dataset)))) {
+      write_elements(listed, skeleton);
+    } else {
+      staged.push_back(std::move(listed));
+    }
+  }
+  skeleton.close();
+  return staged;
+}
+
+void write_elements(const Listed& listed, Hid into) {
+  Id dataset = object_at(into, listed.address);
+  const Id type(h5().H5Dget_type(dataset));
+  listed.array->each_slab([&](const Box& box, void* elements) {
+    ok(h5().H5Dwrite(dataset, type, space_for(box.shape()),
+                     space_for(listed.shape, lattice_of(box)), default_list, elements));
+  });
+  dataset.close();
+}
+
+}  // namespace hetstage::hdf5

@@ -1,0 +1,84 @@
+#include "hdf5/ordinary.hpp"
+
+#include <fcntl.h>
+
+#include <filesystem>
+
+#include "hdf5/descriptors.hpp"
+#include "hdf5/driver.hpp"
+#include "hdf5/space.hpp"
+
+namespace hetstage::hdf5 {
+namespace {
+
+/// A dataset may have several links, and each visit finds one.
+void unlink_all(Hid file, const std::set<Size>& datasets) {
+  for (bool more = !datasets.empty(); std::exchange(more, false);) {
+    for (const Listed& listed : datasets_below(file)) {
+      if (!datasets.contains(listed.address)) continue;
+      ok(h5().H5Ldelete(file, listed.path.c_str(), default_list));
+      more = true;
+    }
+  }
+}
+
+}  // namespace
+
+void write_ordinary_file(const File& file, const std::vector<Listed>& datasets,
+                         const std::string& path) {
+  const Descriptor copy(checked(::creat(path.c_str(), 0666), "creat"));
+  {
+    std::vector<char> bytes(size_of(file.skeleton.get()));
+    read_at(file.skeleton.get(), 0, bytes.data(), bytes.size());
+    write_at(copy.get(), 0, bytes.data(), bytes.size());
+  }
+  Id ordinary(h5().H5Fopen(path.c_str(), access_write, past_connector(false)));
+  std::set<Size> left_out;
+  for (const Listed& listed : datasets) {
+    if (listed.mode != Mode::memory) {
+      write_elements(listed, ordinary);
+    } else {
+      ok(h5().H5Oincr_refcount(object_at(ordinary, listed.address)));
+      left_out.insert(listed.address);
+    }
+  }
+  unlink_all(ordinary, left_out);
+  ordinary.close();
+  // Their headers are still theirs. A reference must lead to an error there, not to fill values.
+  for (const Size address : left_out) write_at(copy.get(), address, "\xff", 1);
+  // The kernel's own clock is too coarse to tell two versions apart.
+  std::filesystem::last_write_time(path, std::chrono::file_clock::now());
+}
+
+std::string identity_of(const std::string& path) {
+  struct stat status;
+  // Only an open makes NFS look afresh.
+  const Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  if (!file || ::fstat(file.get(), &status) != 0) return {};
+  return text(status.st_ino, ' ', status.st_size, ' ', status.st_mtim.tv_sec, ' ',
+              status.st_mtim.tv_nsec);
+}
+
+void read_from_disk(const OnDisk& from, const Lattice& what, const Elements& to) {
+  const auto check = [&] {
+    if (identity_of(from.path) == from.identity) return;
+    refuse("the dataset is in the mode `file`, and ", in_quotes(from.path), " has been replaced, ",
+           "or cannot be seen from here. Give each file a name of its own, in a shared folder.");
+  };
+  check();
+  const Id file(h5().H5Fopen(from.path.c_str(), 0, past_connector(false)));
+  check();
+  const Id dataset = object_at(file, from.address);
+  const Id type(h5().H5Dget_type(dataset));
+  const Dims shape = Extent(Id(h5().H5Dget_space(dataset))).shape();
+  const std::int64_t element_bytes = h5().H5Tget_size(type);
+  const bool is_dense = to.strides_bytes == dense(to.data, what.count, element_bytes).strides_bytes;
+  std::vector<std::byte> packed(is_dense ? 0 : what.volume() * element_bytes);
+  ok(h5().H5Dread(dataset, type, space_for(what.count), space_for(shape, what), default_list,
+                  is_dense ? to.data : packed.data()));
+  if (is_dense) return;
+  const Id all = space_for(what.count);
+  Choice(all).unpack(packed.data(), to, Dims(shape.size()), element_bytes);
+}
+
+}  // namespace hetstage::hdf5
