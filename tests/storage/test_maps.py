@@ -208,6 +208,17 @@ def test_a_remap_carries_all(ummap, path, tmp_path):
     assert_array_equal(contents(tmp_path / "next"), data)
 
 
+def test_what_is_in_memory_is_carried_without_its_old_file(ummap, path, tmp_path):
+    data = noise(40 * PAGE + 1)
+    with ummap(path, data.shape, "u1", segment=PAGE) as m:
+        m.array[...] = data
+        m.remap(tmp_path / "next")
+        os.truncate(path, 0)
+        m.sync()
+        assert m.stats()["writes"] == 2
+    assert_array_equal(contents(tmp_path / "next"), data)
+
+
 def test_increments_have_only_the_changes(ummap, path):
     size = 40 * PAGE
     with ummap(path, size, "u1", segment=PAGE, limit=8 * PAGE) as m:
@@ -289,9 +300,10 @@ def test_a_sync_that_is_longer_than_what_it_leaves_in_the_cache(ummap, path):
 
 
 def test_evicted_segments_leave_no_mappings_behind(ummap, path):
-    with ummap(path, (1000, PAGE), "u1", segment=PAGE, limit=16 * PAGE, policy="lru") as m:
-        for row in np.random.default_rng(0).integers(1000, size=600):
-            m.array[row, 0] += 1
+    options = {"limit": 16 * PAGE, "policy": "lru", "read": False}
+    with ummap(path, (300, PAGE), "u1", segment=PAGE, **options) as m:
+        for row in np.random.default_rng(0).integers(300, size=600):
+            m.array[row, 0] = 1
         m.sync(evict=True)
         starts = [line.split("-")[0] for line in Path("/proc/self/maps").read_text().splitlines()]
         inside = [at for at in starts if 0 < int(at, 16) - m.array.ctypes.data < m.array.size]

@@ -101,8 +101,8 @@ void Map::pin(std::size_t index, bool write, int change) {
   commons_.pinned_bytes += difference;
 }
 
-/// The segments are dirty and not busy. One that is pinned for writing comes alone: the kernel or a
-/// network card may be storing into it, so it is never protected, and stays dirty.
+/// The segments are in place and not busy. One that is pinned for writing comes alone: the kernel
+/// or a network card may be storing into it, so it is never protected, and stays dirty.
 void Map::write_back(Lock& lock, std::size_t first, std::size_t count) {
   const auto driver = homes_.at(target_).driver;
   const bool cleans = segments()[first].write_pins == 0;
@@ -188,10 +188,16 @@ void Map::await(Lock& lock, std::size_t index) {
   commons_.changed.wait(lock, [&] { return !segments()[index].busy; });
 }
 
-void Map::write_changes(Lock& lock, std::size_t first, std::size_t end) {
-  const auto joins = [&](std::size_t index) {
+/// With `carries`, also the clean segments that the target lacks: memory is their quickest source,
+/// and the only one if their home has failed.
+void Map::write_changes(Lock& lock, std::size_t first, std::size_t end, bool carries) {
+  const auto is_due = [&](std::size_t index) {
     const Segment& segment = segments()[index];
-    return segment.state == State::dirty && !segment.busy && segment.write_pins == 0;
+    return segment.state == State::dirty ||
+           (carries && segment.state == State::clean && segment.home != target_);
+  };
+  const auto joins = [&](std::size_t index) {
+    return is_due(index) && !segments()[index].busy && segments()[index].write_pins == 0;
   };
   const std::size_t most = bulk_sync_ ? most_bulk_bytes / options.seg_size : 1;
   const auto driver = homes_.at(target_).driver;
@@ -199,9 +205,9 @@ void Map::write_changes(Lock& lock, std::size_t first, std::size_t end) {
   std::size_t cached_bytes = 0;
   std::size_t done = 0;
   for (const auto index : segments().resident(first, end)) {
-    if (index < done || segments()[index].state != State::dirty) continue;
+    if (index < done || !is_due(index)) continue;
     await(lock, index);
-    if (segments()[index].state != State::dirty) continue;
+    if (!is_due(index)) continue;
     done = index + 1;
     while (joins(index) && done < end && done - index < most && joins(done)) ++done;
     write_back(lock, index, done - index);
@@ -250,7 +256,7 @@ void Map::flush(Lock& lock, bool completes) {
 }
 
 void Map::sync_behind(Lock& lock) {
-  write_changes(lock, 0, segments().size());
+  write_changes(lock, 0, segments().size(), carry_all_ && on_file());
   if (on_file()) carry_over(lock, 0, segments().size());
   flush(lock, false);
 }
@@ -258,7 +264,7 @@ void Map::sync_behind(Lock& lock) {
 void Map::sync(Lock& lock, Range range, bool evict) {
   const auto first = first_of(range);
   const auto end = end_of(range);
-  write_changes(lock, first, end);
+  write_changes(lock, first, end, carry_all_);
   carry_over(lock, first, end);
   flush(lock, end == segments().size());
   if (!evict) return;

@@ -109,7 +109,7 @@ class Map {
   void note_written(std::size_t first, std::size_t count);
   void free(Lock& lock, std::size_t index);
   void await(Lock& lock, std::size_t index);
-  void write_changes(Lock& lock, std::size_t first, std::size_t end);
+  void write_changes(Lock& lock, std::size_t first, std::size_t end, bool carries);
   void carry_over(Lock& lock, std::size_t first, std::size_t end);
   void flush(Lock& lock, bool completes);
   void start_over(std::shared_ptr<Driver> driver);

@@ -93,13 +93,14 @@ constexpr auto handlers = []<std::size_t... n>(std::index_sequence<n...>) {
   }...};
 }(std::make_index_sequence<layers>());
 
-/// A segment is filled where no thread can reach it, and then moved into place. So each one in
-/// memory is a mapping of its own, and those between them merge.
+/// A segment is read where no thread can reach it, and then moved into place. Absent ones are fresh
+/// mappings that are not kept apart, so they merge with each other and never with a hidden one.
 class ProtectedSpace final : public Space {
  public:
   explicit ProtectedSpace(std::size_t size_bytes) : Space(size_bytes) {}
 
   void fill(Range range, const Contents* from, bool writable) override {
+    if (!from && writable) return fill_in_place(range);
     Pages pages(range.size, MAP_POPULATE);
     keep_apart(pages.data(), range.size);
     if (from) from->read_whole(pages.data());
@@ -121,6 +122,15 @@ class ProtectedSpace final : public Space {
   static void check(bool mapped) {
     if (mapped) return;
     fail(ENOMEM, "the process has more mappings than vm.max_map_count. Use larger segments.");
+  }
+
+  /// Absent pages are zeros already.
+  void fill_in_place(Range range) {
+    keep_apart(data() + range.start, range.size);
+    unprotect(range);
+#ifdef MADV_POPULATE_WRITE
+    ::madvise(data() + range.start, range.size, MADV_POPULATE_WRITE);  // Spares a fault a page.
+#endif
   }
 
   void allow(Range range, int access) {
