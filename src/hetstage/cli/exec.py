@@ -15,6 +15,7 @@ from hetstage.errors import HetstageError, WorkflowError
 commands = typer.Typer()
 
 _HDF5 = "HDF5 files"
+_WINDOWS = "MPI storage windows"
 
 
 @commands.command("exec", context_settings={"allow_interspersed_args": False})
@@ -57,12 +58,33 @@ def _exec(
             rich_help_panel=_HDF5,
         ),
     ] = None,
+    windows: Annotated[
+        bool,
+        typer.Option(
+            "--windows", help="Follow the storage hints of its windows.", rich_help_panel=_WINDOWS
+        ),
+    ] = False,
+    windows_dir: Annotated[
+        Path | None,
+        typer.Option(
+            "--windows-dir",
+            metavar="DIR",
+            help="Also put every window without hints into files here.",
+            rich_help_panel=_WINDOWS,
+        ),
+    ] = None,
 ) -> None:
-    """Run an unmodified program, with its HDF5 files in staging."""
-    if not hdf5:
-        raise WorkflowError("there is nothing to turn on. Give --hdf5 PATTERN.")
-    added = _for_hdf5(command[0], hdf5, hdf5_wait, hdf5_threshold) | _for_service(service)
-    _become(command, os.environ | added)
+    """Run an unmodified program, with its HDF5 files in staging or its MPI windows on storage."""
+    if not (hdf5 or windows or windows_dir):
+        raise WorkflowError("there is nothing to turn on. Give --hdf5 PATTERN or --windows.")
+    env = dict(os.environ)
+    if hdf5:
+        env |= _for_hdf5(command[0], hdf5, hdf5_wait, hdf5_threshold) | _for_service(service)
+    if windows or windows_dir:
+        from hetstage.storage import _windows_environment
+
+        env |= _windows_environment.environment(command[0], windows_dir, env)
+    _become(command, env)
 
 
 def _for_hdf5(

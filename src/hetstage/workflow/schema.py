@@ -88,6 +88,10 @@ class Task(Section):
     """The ensemble that this task is one copy of. `copies` sets it."""
     dask: v.Switch = False
     """The task's ranks become a Dask cluster, and the command runs once as its client."""
+    windows: v.Switch = False
+    """The storage hints of the program's MPI windows are followed."""
+    windows_dir: v.Filled | None = None
+    """Likewise, and windows without hints go to files in this folder, from `cwd`."""
 
     @property
     def cpus(self) -> int:

@@ -1,0 +1,106 @@
+#include "storage/windows/overlay.hpp"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+namespace hetstage::windows {
+
+void Layout::check_seams() const {
+  const Part* before = nullptr;
+  std::size_t position = 0;
+  for (std::size_t rank = 0; rank < parts.size() && is_consecutive; ++rank) {
+    const Part& part = parts[rank];
+    if (!part.size) continue;
+    if (!before) position = part.phase();
+    const bool is_apart = position % page_bytes() == 0 && part.phase() == 0;
+    const bool is_joined =
+        !before || (!before->stored_size && !part.stored_size) ||
+        (before->stored_size == before->size && part.stored_size == part.size &&
+         before->file == part.file && before->offset + before->size == part.offset);
+    if (!is_apart && !is_joined) {
+      fail(EINVAL, "rank ", rank, "'s part of a shared window cannot follow the one before it. ",
+           "Give all ranks one file and offset, use sizes and offsets that are multiples of ",
+           page_bytes(), ", or set the hint alloc_shared_noncontig.");
+    }
+    position += part.size;
+    before = &part;
+  }
+}
+
+std::vector<std::size_t> Layout::room(bool slack) const {
+  const std::size_t page = page_bytes(), extra = slack ? 2 * page : 0;
+  std::vector<std::size_t> sizes;
+  std::size_t total = 0, last = 0;
+  for (const Part& part : parts) {
+    if (part.size) last = sizes.size();
+    total += part.size;
+    sizes.push_back(is_consecutive || !part.size ? part.size : round_up(part.size, page) + extra);
+  }
+  if (is_consecutive) sizes[last] += round_up(total, page) - total + extra;
+  return sizes;
+}
+
+std::vector<std::byte*> Layout::bases(const std::vector<std::byte*>& starts) const {
+  std::vector<std::byte*> bases = starts;
+  std::byte* next = nullptr;
+  for (std::size_t rank = 0; rank < parts.size(); ++rank) {
+    if (parts[rank].size && !(is_consecutive && next)) {
+      const auto start = reinterpret_cast<std::uintptr_t>(starts[rank]);
+      next = starts[rank] + (round_up(start, page_bytes()) - start) + parts[rank].phase();
+    }
+    if (parts[rank].size) bases[rank] = std::exchange(next, next + parts[rank].size);
+  }
+  return bases;
+}
+
+Overlay::Overlay(const Team& team, const Layout& layout, Region& own)
+    : rank_(team.rank),
+      parts_(layout.parts),
+      own_(own),
+      paths_(pmpi::gather(team.comm(), own.path())),
+      identities_(pmpi::gather(team.comm(), identity(own.fd()))) {}
+
+Overlay::Identity Overlay::identity(int fd) {
+  struct stat status{};
+  ::fstat(fd, &status);
+  return {status.st_dev, status.st_ino};
+}
+
+void Overlay::lay(const std::vector<std::byte*>& bases) {
+  // All are set aside first, as neighbours may share a page.
+  for (std::size_t rank = 0; rank < parts_.size(); ++rank) {
+    if (const Part& part = parts_[rank]; part.stored_size) {
+      const mapping::Pages pages(bases[rank] + part.stored_start, part.stored_size);
+      covered_.push_back({pages, ::mremap(pages.start, 0, pages.size, MREMAP_MAYMOVE)});
+    }
+  }
+  for (int rank = 0; rank < std::ssize(parts_); ++rank) {
+    const Part& part = parts_[rank];
+    if (rank == rank_ || !part.stored_size) continue;
+    const Descriptor file(::open(paths_[rank].c_str(), O_RDWR | O_CLOEXEC | O_NOCTTY));
+    if (!file || identity(file.get()) != identities_[rank]) {
+      fail(EACCES, "cannot reach rank ", rank, "'s ", in_quotes(paths_[rank]),
+           ". For a shared window, use files that all its ranks can write.");
+    }
+    mapping::map_range(file.get(), {paths_[rank], part.offset, part.stored_size},
+                       bases[rank] + part.stored_start);
+  }
+  own_.map(bases[rank_]);
+}
+
+void Overlay::lift() {
+  for (const auto& [pages, aside] : std::exchange(covered_, {})) {
+    void* back =
+        aside == MAP_FAILED
+            ? ::mmap(pages.start, pages.size, PROT_READ | PROT_WRITE,
+                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED | MAP_NORESERVE, -1, 0)
+            : ::mremap(aside, pages.size, pages.size, MREMAP_MAYMOVE | MREMAP_FIXED, pages.start);
+    // MPI would go on to use these addresses, and write into the file.
+    if (back == MAP_FAILED && errno != EINVAL) {
+      pmpi::die(text("cannot unmap a window: ", mapping::reason(errno), "."));
+    }
+  }
+}
+
+}  // namespace hetstage::windows

@@ -1,0 +1,61 @@
+#pragma once
+
+// The files of all ranks of one host, mapped into each of them.
+
+#include <optional>
+
+#include "storage/windows/region.hpp"
+#include "storage/windows/team.hpp"
+
+namespace hetstage::windows {
+
+/// Where the parts of a window lie in relation to each other.
+struct Layout {
+  std::vector<Part> parts;
+  /// Each part begins where the one before it ends.
+  bool is_consecutive = false;
+
+  /// Throws if two consecutive parts would need one page for different things.
+  void check_seams() const;
+
+  /// How much memory to ask for, for each rank. With `slack`, it may start anywhere in a page.
+  std::vector<std::size_t> room(bool slack) const;
+  /// Where each part begins, if the rooms begin at `starts`.
+  std::vector<std::byte*> bases(const std::vector<std::byte*>& starts) const;
+};
+
+/// Maps the ranks' files over memory that belongs to another, and gives that back in the end.
+class Overlay {
+ public:
+  /// Collective.
+  Overlay(const Team& team, const Layout& layout, Region& own);
+  Overlay(const Overlay&) = delete;
+  ~Overlay() { lift(); }
+
+  /// Throws if a file cannot be mapped, or is another one here than for its rank.
+  void lay(const std::vector<std::byte*>& bases);
+  void lift();
+
+ private:
+  struct Identity {
+    dev_t device;
+    ino_t inode;
+    bool operator==(const Identity&) const = default;
+  };
+  struct Covered {
+    mapping::Pages pages;
+    /// A second mapping of what was there. Private memory can have none, and needs none.
+    void* aside;
+  };
+
+  static Identity identity(int fd);
+
+  int rank_;
+  std::vector<Part> parts_;
+  Region& own_;
+  std::vector<std::string> paths_;
+  std::vector<Identity> identities_;
+  std::vector<Covered> covered_;
+};
+
+}  // namespace hetstage::windows

@@ -1,0 +1,94 @@
+#pragma once
+
+// One process' allocation: a range of a file, and perhaps some memory before or after it.
+
+#include <atomic>
+#include <memory>
+#include <optional>
+
+#include "storage/windows/folder.hpp"
+
+namespace hetstage::windows {
+
+/// Which bytes of an allocation are on storage.
+struct Part {
+  std::size_t size = 0;
+  std::size_t stored_start = 0;
+  std::size_t stored_size = 0;
+  /// In the file.
+  std::size_t offset = 0;
+  /// Equal for equal paths.
+  std::uint64_t file = 0;
+
+  Part() = default;
+  Part(const Request& request, std::size_t size);
+
+  /// How far into a page its first byte must lie.
+  std::size_t phase() const { return stored_size ? offset % page_bytes() : 0; }
+};
+
+/// Private memory, which takes none until it is touched.
+class Area {
+ public:
+  explicit Area(std::size_t size);
+  Area(const Area&) = delete;
+  ~Area();
+  std::byte* start() const { return start_; }
+
+ private:
+  std::byte* start_;
+  std::size_t size_;
+};
+
+class Region {
+ public:
+  /// Opens and checks the file. `team` is the parts of all who allocate together, this one too.
+  Region(const Request& request, const Part& part, const std::vector<Part>& team);
+
+  void reserve();
+  /// Once the allocation has succeeded: notes the sizes with the file.
+  void commit();
+  /// Once it has failed.
+  void abandon();
+
+  /// Puts the stored bytes in their place, in an allocation that starts at `base`.
+  void map(std::byte* base);
+  /// In memory of its own.
+  void map_alone();
+
+  void sync();
+  /// Syncs, unless the hints say that the data is not wanted.
+  void flush();
+  /// Removes the file, if the hints say so.
+  void retire();
+
+  bool made_file() const { return made_file_; }
+  bool is_restored() const { return extent_ && extent_->existed(); }
+  int fd() const { return extent_ ? extent_->fd() : -1; }
+  std::byte* base() const { return base_; }
+  const Part& part() const { return part_; }
+  const std::string& path() const { return path_; }
+  Pairs description() const;
+
+  /// Whether it has been in a window.
+  std::atomic<bool> is_exposed = false;
+
+ private:
+  bool is_kept() const;
+  std::string note_name() const;
+
+  Request request_;
+  Part part_;
+  std::string path_;
+  std::size_t team_offset_;
+  std::string shape_;
+  bool made_file_ = false;
+  std::optional<mapping::Extent> extent_;
+  std::optional<Area> area_;
+  std::byte* base_ = nullptr;
+};
+
+/// As MPI_Alloc_mem. `request` is for storage.
+std::unique_ptr<Region> allocate_alone(const Request& request, Aint size);
+
+}  // namespace hetstage::windows

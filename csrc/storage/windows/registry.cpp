@@ -1,0 +1,108 @@
+#include "storage/windows/registry.hpp"
+
+#include <algorithm>
+#include <map>
+#include <mutex>
+
+namespace hetstage::windows {
+namespace {
+
+struct Books {
+  std::mutex mutex;
+  std::map<const void*, std::shared_ptr<Region>> memory;
+  std::map<Handle, std::map<const void*, std::shared_ptr<Region>>> attachments;
+};
+
+/// Never destroyed: programs free windows in their exit handlers.
+Books& books() {
+  static Books& all = *new Books;
+  return all;
+}
+
+}  // namespace
+
+void WindowTable::add(Window* window) {
+  const std::lock_guard lock(books().mutex);
+  std::atomic<Entry*>& first = buckets_[bucket(window->handle())];
+  Entry* entry = first;
+  while (entry && entry->handle) entry = entry->next;
+  if (!entry) first = entry = new Entry{0, nullptr, first};
+  entry->window = window;
+  entry->handle = window->handle();
+}
+
+void WindowTable::remove(Handle win) {
+  const std::lock_guard lock(books().mutex);
+  for (Entry* entry = buckets_[bucket(win)]; entry; entry = entry->next) {
+    if (entry->handle == win) entry->handle = 0;
+  }
+}
+
+std::vector<Window*> WindowTable::all() const {
+  std::vector<Window*> windows;
+  for (const auto& first : buckets_) {
+    for (const Entry* entry = first; entry; entry = entry->next) {
+      if (entry->handle) windows.push_back(entry->window);
+    }
+  }
+  return windows;
+}
+
+void add_memory(std::shared_ptr<Region> region) {
+  const std::lock_guard lock(books().mutex);
+  books().memory.emplace(region->base(), region);
+}
+
+std::shared_ptr<Region> remove_memory(const void* base) {
+  const std::lock_guard lock(books().mutex);
+  auto node = books().memory.extract(base);
+  return node ? node.mapped() : nullptr;
+}
+
+std::shared_ptr<Region> memory_at(const void* address) {
+  const std::lock_guard lock(books().mutex);
+  const auto after = books().memory.upper_bound(address);
+  if (after == books().memory.begin()) return nullptr;
+  const std::shared_ptr<Region>& region = std::prev(after)->second;
+  return address < region->base() + std::max<Aint>(region->part().size, 1) ? region : nullptr;
+}
+
+Regions all_memory() {
+  const std::lock_guard lock(books().mutex);
+  Regions regions;
+  for (const auto& [base, region] : books().memory) regions.push_back(region);
+  return regions;
+}
+
+void attach(Handle win, const void* address, std::shared_ptr<Region> region) {
+  const std::lock_guard lock(books().mutex);
+  region->is_exposed = true;
+  books().attachments[win][address] = std::move(region);
+}
+
+Regions detach(Handle win, const void* address) {
+  const std::lock_guard lock(books().mutex);
+  Regions regions;
+  const auto found = books().attachments.find(win);
+  if (found == books().attachments.end()) return regions;
+  auto& pieces = found->second;
+  const auto [first, last] =
+      address ? pieces.equal_range(address) : std::pair(pieces.begin(), pieces.end());
+  for (auto piece = first; piece != last; ++piece) regions.push_back(piece->second);
+  pieces.erase(first, last);
+  if (pieces.empty()) books().attachments.erase(found);
+  return regions;
+}
+
+Regions attached(Handle win) {
+  const std::lock_guard lock(books().mutex);
+  Regions regions;
+  if (const auto found = books().attachments.find(win); found != books().attachments.end()) {
+    for (const auto& [address, region] : found->second) {
+      if (regions.empty() || regions.back() != region) regions.push_back(region);
+    }
+  }
+  return regions;
+}
+
+}  // namespace hetstage::windows

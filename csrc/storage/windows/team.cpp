@@ -1,0 +1,43 @@
+#include "storage/windows/team.hpp"
+
+#include <algorithm>
+
+namespace hetstage::windows {
+
+void together(Handle comm, const std::function<void()>& work) {
+  std::string mine;
+  try {
+    work();
+  } catch (const Failure& failure) {
+    mine = text(failure.code(), ' ', failure.what());
+  } catch (const std::exception& error) {
+    mine = text(EIO, ' ', error.what());
+  }
+  const std::vector<std::string> all = pmpi::gather(comm, mine);
+  for (int rank = 0; rank < std::ssize(all); ++rank) {
+    if (const std::string& said = all[rank]; !said.empty()) {
+      throw SharedFailure(std::stoi(said), text("rank ", rank, ":", said.substr(said.find(' '))),
+                          rank == pmpi::rank(comm));
+    }
+  }
+}
+
+Team::Team(Handle original) : rank(pmpi::rank(original)), size(pmpi::size(original)) {
+  // Unlike a duplicate, it does not run the program's attribute callbacks.
+  check(PMPI(Comm_split, original, 0, rank, &stored_));
+  check(PMPI(Comm_set_errhandler, comm(), abi().errors_return));
+}
+
+bool Team::is_on_one_host() const {
+  Handle host = 0;
+  check(PMPI(Comm_split_type, comm(), abi().comm_type_shared, 0, abi().info_null, &host));
+  const int neighbours = pmpi::size(abi().load(&host));
+  PMPI(Comm_free, &host);
+  return neighbours == size;
+}
+
+bool Team::all(bool mine) const {
+  return std::ranges::count(pmpi::gather<char>(comm(), mine), 0) == 0;
+}
+
+}  // namespace hetstage::windows

@@ -1,0 +1,217 @@
+#include "storage/windows/window.hpp"
+
+#include <sys/statvfs.h>
+
+#include <algorithm>
+#include <cstring>
+#include <numeric>
+
+namespace hetstage::windows {
+namespace {
+
+constexpr char kMarker[] = "\x9d\x3b\xe1\x57\xc4\x6a\xf8\x2e";
+
+struct Wish {
+  Part part;
+  Aint unit;
+  bool on_storage, is_automatic, noncontig;
+};
+
+/// MPI's shared memory is never touched, but an MPI that finds no room for it may hang.
+bool has_shared_memory_for(const std::vector<std::size_t>& sizes) {
+  const std::size_t total = std::accumulate(sizes.begin(), sizes.end(), std::size_t{1} << 20);
+  struct statvfs space{};
+  return !::statvfs("/dev/shm", &space) && (total + total / 8) / space.f_frsize < space.f_bavail;
+}
+
+/// The ranks of a shared window that name one place get one range after another from there.
+void line_up(std::vector<Part>& parts) {
+  const auto is_elsewhere = [&](const Part& part) {
+    return part.file != parts[0].file || part.offset != parts[0].offset;
+  };
+  if (std::ranges::any_of(parts, is_elsewhere)) return;
+  for (std::size_t rank = 1; rank < parts.size(); ++rank) {
+    parts[rank].offset = parts[rank - 1].offset + parts[rank - 1].stored_size;
+  }
+}
+
+}  // namespace
+
+std::unique_ptr<Window> Window::allocate(Aint size, Aint unit, Handle info, Handle comm,
+                                         bool is_shared) {
+  Request request;
+  Wish mine{};
+  together(comm, [&] {
+    request = read_request(info, Kind::window);
+    if (size < 0 || unit < 1 || unit > INT32_MAX) {
+      fail(EINVAL, "a window cannot have ", size, " bytes in units of ", unit, ". Check both.");
+    }
+    mine = {Part(request, size), unit, *request.on_storage, request.is_automatic,
+            request.noncontig};
+  });
+  const std::vector<Wish> wishes = pmpi::gather(comm, mine);
+  if (std::ranges::none_of(wishes, &Wish::on_storage)) return nullptr;
+
+  std::unique_ptr<Window> window(new Window(comm, unit, is_shared));
+  Layout& layout = window->layout_;
+  layout.is_consecutive = is_shared && !std::ranges::all_of(wishes, &Wish::noncontig);
+  for (const Wish& wish : wishes) {
+    layout.parts.push_back(wish.part);
+    window->peers_.push_back({.size = static_cast<Aint>(wish.part.size), .unit = wish.unit});
+  }
+  if (layout.is_consecutive && std::ranges::all_of(wishes, &Wish::is_automatic)) {
+    request.filename = pmpi::gather(comm, request.filename).front();
+    for (Part& part : layout.parts) part.file = wishes.front().part.file;
+  }
+  if (is_shared) line_up(layout.parts);
+
+  try {
+    window->open(request);
+    window->expose(info);
+  } catch (const SharedFailure&) {
+    window->overlay_.reset();
+    // Whoever made a file removes it, when the others have let go.
+    for (const bool makers : {false, true}) {
+      if (window->region_ && window->region_->made_file() == makers) window->region_->abandon();
+      window->team_.barrier();
+    }
+    throw;
+  }
+  window->region_->commit();
+  window->region_->is_exposed = true;
+  return window;
+}
+
+void Window::open(const Request& request) {
+  // No file grows until every rank has found its own to be right.
+  together(team_.comm(), [&] {
+    layout_.check_seams();
+    region_.emplace(request, layout_.parts[team_.rank], layout_.parts);
+  });
+  together(team_.comm(), [&] { region_->reserve(); });
+}
+
+void Window::expose(Handle info) {
+  const bool is_on_one_host = team_.is_on_one_host();
+  if (is_on_one_host) {
+    overlay_.emplace(team_, layout_, *region_);
+    if (team_.all(has_shared_memory_for(layout_.room(true))) &&
+        (borrow_memory(info, false) || borrow_memory(info, true))) {
+      return;
+    }
+  }
+  for (Peer& peer : peers_) peer = {.size = peer.size, .unit = peer.unit};
+  together(team_.comm(), [&] {
+    if (!is_shared_) {
+      overlay_.reset();
+      region_->map_alone();
+      peers_[team_.rank].base = region_->base();
+    } else if (is_on_one_host) {
+      map_all();
+    } else {
+      fail(EINVAL, "a shared window's ranks are on several hosts. Use MPI_Comm_split_type.");
+    }
+  });
+  together(team_.comm(), [&] { create(info); });
+}
+
+bool Window::borrow_memory(Handle info, bool shifted) {
+  const Info hints(info, {{"alloc_shared_noncontig", layout_.is_consecutive ? "false" : "true"},
+                          {"mpi_minimum_memory_alignment", std::to_string(page_bytes())},
+                          {"same_size", "false"}});
+  const Aint size = layout_.room(shifted)[team_.rank];
+  const int unit = shifted ? 1 : unit_;
+  void* ignored = nullptr;
+  if (!team_.all(
+          !PMPI(Win_allocate_shared, size, unit, hints.get(), team_.comm(), &ignored, &stored_))) {
+    return false;
+  }
+  std::vector<std::byte*> starts(team_.size);
+  for (int rank = 0; rank < team_.size; ++rank) {
+    Aint its_size = 0;
+    int its_unit = 0;
+    check(PMPI(Win_shared_query, handle(), rank, &its_size, &its_unit, &starts[rank]));
+  }
+  const std::vector<std::byte*> bases = layout_.bases(starts);
+  bool is_laid = shifted || bases == starts;
+  for (int rank = 0; rank < team_.size && is_laid; ++rank) {
+    const Part& part = layout_.parts[rank];
+    peers_[rank].base = bases[rank];
+    peers_[rank].shift = bases[rank] - starts[rank];
+    if (rank == (team_.rank + 1) % team_.size && part.stored_size) {
+      std::memcpy(bases[rank] + part.stored_start, kMarker, std::min<Aint>(part.stored_size, 8));
+    }
+  }
+  try {
+    if (is_laid) overlay_->lay(bases);
+  } catch (const Failure&) {
+    is_laid = false;
+  }
+  is_shifted_ = shifted;
+  if (team_.all(is_laid) && team_.all(is_seen_by_mpi())) return true;
+  is_shifted_ = false;
+  overlay_->lift();
+  check(PMPI(Win_free, &stored_));
+  return false;
+}
+
+/// An MPI that has registered its memory with a network card still reads the marker there.
+bool Window::is_seen_by_mpi() {
+  const int target = (team_.rank + 1) % team_.size;
+  const Part& part = layout_.parts[target];
+  const Peer& peer = peers_[target];
+  const Aint unit = is_shifted_ ? 1 : peer.unit;
+  const Aint place = (peer.shift + part.stored_start + unit - 1) / unit;
+  const std::size_t skipped = place * unit - peer.shift - part.stored_start;
+  const int count = skipped < part.stored_size ? std::min<Aint>(part.stored_size - skipped, 8) : 0;
+  char got[8];
+  check(PMPI(Win_fence, 0, handle()));
+  if (count) check(PMPI(Get, got, count, abi().byte, target, place, count, abi().byte, handle()));
+  check(PMPI(Win_fence, abi().mode_nosucceed, handle()));
+  return !count || !std::memcmp(got, peer.base + part.stored_start + skipped, count);
+}
+
+/// For a shared window that is larger than MPI's shared memory may be.
+void Window::map_all() {
+  for (const Part& part : layout_.parts) {
+    if (part.stored_size < part.size) {
+      fail(ENOMEM, "MPI has no shared memory for a window that is partly in memory. ",
+           "Put all of it on storage, or enlarge /dev/shm.");
+    }
+  }
+  const std::vector<std::size_t> room = layout_.room(true);
+  area_.emplace(std::accumulate(room.begin(), room.end(), std::size_t{0}));
+  std::vector<std::byte*> starts{area_->start()};
+  for (const std::size_t size : room) starts.push_back(starts.back() + size);
+  const std::vector<std::byte*> bases = layout_.bases(starts);
+  overlay_->lay(bases);
+  for (int rank = 0; rank < team_.size; ++rank) peers_[rank].base = bases[rank];
+}
+
+void Window::create(Handle info) {
+  if (const int code =
+          PMPI(Win_create, own().base, own().size, unit_, info, team_.comm(), &stored_)) {
+    fail(ENOTSUP, "MPI_Win_create failed: ", pmpi::error_text(code),
+         ". With Open MPI 4, set OMPI_MCA_osc=sm,pt2pt.");
+  }
+}
+
+void Window::free() {
+  team_.barrier();  // Until then, others may still write here.
+  std::optional<Failure> failure;
+  try {
+    region_->flush();
+  } catch (const Failure& caught) {
+    failure = caught;
+  }
+  overlay_.reset();
+  check(PMPI(Win_free, &stored_));
+  region_->retire();
+  region_.reset();
+  // Now every file is durable, or gone, and free for the next window.
+  together(team_.comm(), [&] {
+    if (failure) throw *failure;
+  });
+}
+
+}  // namespace hetstage::windows
