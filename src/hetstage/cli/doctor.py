@@ -108,6 +108,14 @@ def _launch() -> str:
     return f"{writers} fed a reader, C to F order, in {reports.duration(summary['seconds'])}"
 
 
+def _windows() -> str:
+    from hetstage.storage import _windows_environment
+
+    if not (found := _windows_environment.try_a_window()):
+        raise _Absent("mpi4py has no MPI to try them with")
+    return found
+
+
 _CHECKS: dict[str, Callable[[], str]] = {
     "hetstage": _package,
     "vector ISA": _vector_isa,
@@ -115,6 +123,7 @@ _CHECKS: dict[str, Callable[[], str]] = {
     "HDF5": _hdf5,
     "MPI": _mpi,
     "launch": _launch,
+    "windows": _windows,
 }
 
 

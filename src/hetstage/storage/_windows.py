@@ -68,7 +68,7 @@ class Memory:
     def __init__(self, made: Allocation, size: int) -> None:
         self._region = made.region
         self.buffer: NDArray[np.uint8] = np.frombuffer(
-            (ctypes.c_char * size).from_address(made.base), np.uint8
+            memoryview((ctypes.c_char * size).from_address(made.base)), np.uint8
         )
         #: Whether the file held these bytes before.
         self.restored = bool(made.is_restored)
