@@ -8,6 +8,7 @@
 
 #include <atomic>
 #include <climits>
+#include <mutex>
 
 #include "storage/paging/driver.hpp"
 #include "wire/descriptor.hpp"
@@ -16,7 +17,7 @@ namespace hetstage::paging {
 namespace {
 
 /// The disk is set to work after this much, so that a sync finds little left to wait for.
-constexpr std::size_t write_behind_bytes = 4 << 20;
+constexpr std::size_t write_behind_bytes = 8 << 20;
 
 std::string name_of(int fd) {
   char path[PATH_MAX];
@@ -48,6 +49,10 @@ class FileDriver final : public Driver {
     grows_ = size < end_;
   }
 
+  ~FileDriver() override {
+    if (flusher_.joinable()) flusher_.join();
+  }
+
   void make_room() override {
     if (reserves_) reserve();
     // ftruncate could undo the work of a process that maps a later part of the same file.
@@ -66,23 +71,20 @@ class FileDriver final : public Driver {
     check_intact();
     check_length();  // Or the write would turn what was cut off into zeros.
     transfer(::pwrite, "write", range, from);
-    if (!direct_ && (unsent_bytes_ += range.size) >= write_behind_bytes) {
-      unsent_bytes_ = 0;
-      ::sync_file_range(fd_.get(), offset_, end_ - offset_, SYNC_FILE_RANGE_WRITE);
-    }
+    if (!direct_ && (unflushed_bytes_ += range.size) >= write_behind_bytes) flush_behind();
   }
 
   void flush() override {
     check_length();
-    unsent_bytes_ = 0;
-    if (!lost_ && ::fdatasync(fd_.get()) < 0) lost_ = errno;
+    flush_cache();
     check_intact();
   }
 
   void uncache(Range range) override {
+    constexpr int written =
+        SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER;
     const off_t start = offset_ + range.start;
-    if (::sync_file_range(fd_.get(), start, range.size, SYNC_FILE_RANGE_WAIT_BEFORE) < 0 &&
-        errno != ENOSYS) {
+    if (::sync_file_range(fd_.get(), start, range.size, written) < 0 && errno != ENOSYS) {
       lost_ = errno;
     }
     check_intact();
@@ -104,6 +106,25 @@ class FileDriver final : public Driver {
     const bool full = code == ENOSPC || code == EDQUOT;
     fail(code, "cannot ", verb, " ", name_, ": ", reason(code), ". ",
          full ? "Make room there, or use another file system." : "Check the file and its device.");
+  }
+
+  void flush_cache() {
+    const std::lock_guard lock(flushing_);
+    unflushed_bytes_ = 0;
+    if (!lost_ && ::fdatasync(fd_.get()) < 0) lost_ = errno;
+  }
+
+  /// Only starting the writes would leave the last sync all that the device itself has cached.
+  void flush_behind() {
+    const std::lock_guard lock(starting_);
+    if (behind_) return;
+    if (flusher_.joinable()) flusher_.join();
+    behind_ = true;
+    flusher_ = quiet_thread([this] {
+      do flush_cache();
+      while (unflushed_bytes_ >= write_behind_bytes);
+      behind_ = false;
+    });
   }
 
   void check_access(const Needs& needs) {
@@ -182,7 +203,11 @@ class FileDriver final : public Driver {
   bool direct_ = false;
   bool reserves_ = false;
   bool grows_ = false;
-  std::atomic<std::size_t> unsent_bytes_ = 0;
+  std::atomic<std::size_t> unflushed_bytes_ = 0;
+  std::mutex flushing_;
+  std::mutex starting_;
+  std::thread flusher_;
+  std::atomic<bool> behind_ = false;  ///< It is flushing behind the writes.
   /// The kernel reports a lost write once, to one caller, and then forgets the pages.
   std::atomic<int> lost_ = 0;
 };

@@ -295,9 +295,13 @@ void Map::forget_resident() {
 
 void Map::close(Lock& lock) {
   const Freeze freeze(*this, lock);
+  {
+    // Now, as a thread that has served a fault may keep the map a little longer.
+    const Work work(*this, lock, 0, 0);
+    homes_.clear();
+  }
   forget_resident();
   space_.reset();
-  homes_.clear();  // A thread that has served a fault may keep the map a little longer.
   closing.notify_all();
 }
 
