@@ -68,6 +68,7 @@ add_subdirectory(csrc/capi)
 add_subdirectory(csrc/storage/paging)
 add_subdirectory(csrc/storage/pmpi)
 add_subdirectory(csrc/storage/windows)
+add_subdirectory(csrc/storage/coarrays)
 add_subdirectory(csrc/hdf5)
 add_subdirectory(csrc/kokkos)
 

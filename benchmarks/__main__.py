@@ -6,6 +6,7 @@ import sys
 from benchmarks import harness
 
 BENCHMARKS = (
+    "coarrays",
     "exchange",
     "fusion",
     "gpu",

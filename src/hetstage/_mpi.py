@@ -107,7 +107,9 @@ def library_family(program: Program) -> str | None:
     libraries = _output(("ldd", program.argv[0]), env)
     if re.search(r"\blibmpi\.so\.[2-9]0\b", libraries):
         return OPEN_MPI
-    return MPICH if re.search(r"\blibmpi(ch)?\.so\.12\b", libraries) else None
+    if re.search(r"\blibmpi(ch)?\.so\.12\b", libraries):
+        return MPICH
+    return None if os.environ.get(OVERRIDE) else program.usual_mpi
 
 
 def diagnose(output: bytes) -> tuple[str, int | None] | None:

@@ -33,3 +33,5 @@ class Program:
     python: str | None = None
     #: Whether it runs under `python_main`.
     gives_notice: bool = False
+    #: The MPI family to assume if its libraries do not tell, as a shell script's do not.
+    usual_mpi: str | None = None

@@ -16,6 +16,7 @@ commands = typer.Typer()
 
 _HDF5 = "HDF5 files"
 _WINDOWS = "MPI storage windows"
+_COARRAYS = "Persistent coarrays"
 
 
 @commands.command("exec", context_settings={"allow_interspersed_args": False})
@@ -73,18 +74,39 @@ def _exec(
             rich_help_panel=_WINDOWS,
         ),
     ] = None,
+    coarrays: Annotated[
+        str | None,
+        typer.Option(
+            metavar="DIR",
+            help="Keep the program's coarrays in this folder. PCAF_* variables say how.",
+            rich_help_panel=_COARRAYS,
+        ),
+    ] = None,
 ) -> None:
-    """Run an unmodified program, with its HDF5 files in staging or its MPI windows on storage."""
-    if not (hdf5 or windows or windows_dir):
-        raise WorkflowError("there is nothing to turn on. Give --hdf5 PATTERN or --windows.")
+    """Run an unmodified program, with HDF5 files in staging, or windows or coarrays on storage."""
+    if not (hdf5 or windows or windows_dir or coarrays is not None):
+        raise WorkflowError(
+            "there is nothing to turn on. Give --hdf5 PATTERN, --windows or --coarrays DIR."
+        )
     env = dict(os.environ)
     if hdf5:
         env |= _for_hdf5(command[0], hdf5, hdf5_wait, hdf5_threshold) | _for_service(service)
+    if coarrays is not None:  # Its library must come before that of storage windows.
+        env |= _for_coarrays(command[0], coarrays, env)
     if windows or windows_dir:
         from hetstage.storage import _windows_environment
 
         env |= _windows_environment.environment(command[0], windows_dir, env)
     _become(command, env)
+
+
+def _for_coarrays(program: str, folder: str, env: dict[str, str]) -> dict[str, str]:
+    from hetstage.storage import _coarrays
+
+    if not folder:
+        raise WorkflowError("--coarrays is empty. Give it a folder.")
+    _coarrays.check_program(program, env)
+    return _coarrays.environment(Path(folder), env)
 
 
 def _for_hdf5(

@@ -43,6 +43,7 @@ def file_faults(workflow: Workflow, run_dir: Path) -> Iterator[Fault]:
     if (service := workflow.staging.service) and Path(service).resolve() == run_dir.resolve():
         cause = "the service outlives the run, and cannot have the run's folder"
         yield Fault(("staging", "service"), f"{cause}. Choose another.")
+    yield from _coarray_faults(workflow)
     archives = {run_dir / data.archive for data in workflow.data.values() if data.archive}
     for variable, data in workflow.data.items():
         if data.archive and (text := _archive_fault(variable, data.archive)):
@@ -67,6 +68,20 @@ def launch_faults(workflow: Workflow) -> Iterator[Fault]:
     except WorkflowError as error:
         if not faults:
             yield Fault(("staging", "servers"), f"the group of staging servers: {error}")
+
+
+def _coarray_faults(workflow: Workflow) -> Iterator[Fault]:
+    users: dict[tuple[str, Path, str | None], str] = {}
+    for name, task in workflow.tasks.items():
+        if not isinstance(task.coarrays, str):
+            continue
+        where, folder = ("tasks", name, "coarrays"), Path(task.coarrays)
+        files = (task.ensemble or name, folder, task.env.get("PCAF_PREFIX"))
+        if not _can_create_in(folder):
+            yield Fault(where, f"cannot write in {task.coarrays!r}. Choose another folder.")
+        elif (first := users.setdefault(files, name)) != name:
+            cause = f"tasks {first!r} and {name!r} would take each other's coarrays"
+            yield Fault(where, f"{cause}. Put $copy in the folder's name, or write `true`.")
 
 
 def _program_faults(

@@ -83,6 +83,9 @@ class RunFolder:
         parts = self.path.glob(f"{self.trace.name}.[0-9]*")
         for record in (self.progress, self.summary, self.trace, *parts, *self.logs.glob("*.log")):
             record.unlink(missing_ok=True)
+        for kind in ("data", "record"):  # Only a resumed run goes on from its tasks' coarrays.
+            for kept in self.path.glob(f"coarrays/*/[0-9]*/*[0-9].{kind}"):
+                kept.unlink()
         renamed = {}
         for archive in archives:
             archive.parent.mkdir(parents=True, exist_ok=True)

@@ -13,7 +13,7 @@ from hetstage.workflow import checks, copies, document, params, schema
 from hetstage.workflow.document import Node
 from hetstage.workflow.faults import Fault, Faults, refusal
 from hetstage.workflow.hostlist import expand
-from hetstage.workflow.schema import Data, Workflow
+from hetstage.workflow.schema import Data, Task, Workflow
 from hetstage.workflow.structure import structure_faults
 
 DEFAULT_FILE = "workflow.yaml"
@@ -79,6 +79,10 @@ class WorkflowFile:
             source = data.source and anchor(data.source)
             return data.model_copy(update={"archive": archive, "source": source})
 
+        def placed(task: Task) -> Task:
+            coarrays = anchor(task.coarrays) if isinstance(task.coarrays, str) else task.coarrays
+            return task.model_copy(update={"cwd": anchor(task.cwd), "coarrays": coarrays})
+
         staging = workflow.staging
         spill = anchor(staging.spill) if isinstance(staging.spill, str) else staging.spill
         plugins = [anchor(plugin) for plugin in staging.plugins]
@@ -87,10 +91,7 @@ class WorkflowFile:
         return workflow.model_copy(
             update={
                 "staging": staging.model_copy(update=paths),
-                "tasks": {
-                    name: task.model_copy(update={"cwd": anchor(task.cwd)})
-                    for name, task in workflow.tasks.items()
-                },
+                "tasks": {name: placed(task) for name, task in workflow.tasks.items()},
                 "data": {name: anchored(data) for name, data in workflow.data.items()},
             }
         )

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+from hetstage._mpi import OPEN_MPI
 from hetstage._program import Program
 from hetstage.errors import WorkflowError
 from hetstage.service.control import ReaderPlan, TaskPlan, VariablePlan, WriterPlan
@@ -67,6 +68,8 @@ def task_program(task: Task, staging: Staging) -> Program:
     """Of a task as it is run in one iteration. Raises `WorkflowError`."""
     program = find_program(task.command, Path(task.cwd), task.env)
     program = replace(program, env=task_environment(task, program))
+    if task.coarrays:
+        program = replace(program, usual_mpi=OPEN_MPI)
     if task.dask:
         return dask_cluster.wrap(program, task.ranks, task.threads, staging.interface)
     return program

@@ -86,6 +86,8 @@ class Task(Section):
     """Makes an ensemble of so many tasks, NAME.0 and so on, in which $copy counts from 0."""
     ensemble: v.TaskName | None = None
     """The ensemble that this task is one copy of. `copies` sets it."""
+    coarrays: v.Spill = False
+    """Its coarrays are persistent: in this folder, or with `true` in the run's."""
     dask: v.Switch = False
     """The task's ranks become a Dask cluster, and the command runs once as its client."""
     windows: v.Switch = False

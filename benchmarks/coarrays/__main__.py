@@ -1,0 +1,5 @@
+import sys
+
+from benchmarks.coarrays import main
+
+main(sys.argv[1:])

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "storage/coarrays/coarray.hpp"
+#include "storage/pmpi/mpi.hpp"
+
+namespace hetstage::coarrays {
+
+/// The allocatable components of coarrays.
+///
+/// OpenCoarrays attaches each one's memory, and its token, to a dynamic window. Types are not
+/// known here, so an aligned word that is exactly the address of such a block is taken for a
+/// pointer to it, as a conservative garbage collector does.
+class Components {
+ public:
+  explicit Components(pmpi::Handle window) : _window(window) {}
+
+  pmpi::Handle window() const { return _window; }
+  void attached(Bytes block) { _live[address(block.data())] = block; }
+  void detached(const void* start) { _live.erase(address(start)); }
+  bool contains(const void* byte) const;
+
+  /// The blocks that `coarrays` lead to, each behind its address and size.
+  std::vector<std::byte> pack(const std::vector<Coarray*>& coarrays) const;
+  /// Takes what `pack` gave in an earlier run.
+  void unpack(std::vector<std::byte> packed);
+
+  /// Live blocks, by the offset of the word that points to them.
+  using Pointers = std::map<std::size_t, Bytes>;
+  Pointers pointers(Bytes memory) const;
+  /// `memory` has just got an earlier run's contents: brings back the blocks that those point to,
+  /// and points there. `initial` are the pointers that it had before, whose blocks are used again.
+  /// Returns whether there were any.
+  bool revive(Bytes memory, const Pointers& initial);
+  /// Once every coarray is restored.
+  void drop_packed();
+
+ private:
+  static std::uint64_t address(const void* byte) { return reinterpret_cast<std::uintptr_t>(byte); }
+  Bytes allocate(std::size_t size_bytes);
+
+  const pmpi::Handle _window;
+  /// These are by address; the last two by that in the earlier run.
+  std::map<std::uint64_t, Bytes> _live, _stored, _revived;
+  std::vector<std::byte> _packed;
+};
+
+}  // namespace hetstage::coarrays

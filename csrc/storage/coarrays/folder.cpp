@@ -1,0 +1,237 @@
+#include "storage/coarrays/folder.hpp"
+
+#include <fcntl.h>
+
+#include <algorithm>
+#include <filesystem>
+
+#include "storage/pmpi/striping.hpp"
+
+namespace hetstage::coarrays {
+namespace {
+
+namespace fs = std::filesystem;
+using mapping::fail;
+using mapping::reason;
+
+constexpr off_t longest_record = 1 << 28;
+
+[[noreturn]] void fail_to(const char* verb, const std::string& path, int code = errno) {
+  fail(code, "cannot ", verb, " ", path, ": ", reason(code), ". ",
+       code == ENOSPC || code == EDQUOT ? "Free some space, or use another disk."
+                                        : "Check the folder, its disk and your rights there.");
+}
+
+/// What the other images need to know of a record.
+struct Offer {
+  struct Name {
+    std::uint64_t number = 0, run = 0;
+    bool operator==(const Name&) const = default;
+  };
+  Name newest, before;
+
+  bool has(Name name) const { return newest == name || before == name; }
+};
+
+Offer::Name name_of(const Checkpoint& checkpoint) { return {checkpoint.number, checkpoint.run}; }
+
+}  // namespace
+
+Folder::Folder(const Settings& settings, Images& images)
+    : _settings(settings),
+      _images(images),
+      _stem(fs::path(settings.folder) / text(settings.prefix, images.mine(), ".")) {
+  images.all_do([&] { read(); });  // So that a run that does not fit leaves not even a lock.
+  std::optional<Record> record;
+  images.all_do([&] {
+    lock();
+    record = read();
+  });
+  choose(record);
+  images.all_do([&] {
+    if (!record) write({_current});
+    // The last run may have ended between naming its record and making the name durable.
+    mapping::sync_folder_of(_stem);
+  });
+}
+
+void Folder::lock() {
+  std::error_code error;
+  if (fs::create_directories(_settings.folder, error))
+    for (fs::path made = _settings.folder; made.has_relative_path(); made = made.parent_path())
+      mapping::sync_folder_of(made);
+  if (error) fail_to("create the folder", _settings.folder, error.value());
+  try {
+    _lock = std::make_unique<mapping::Extent>(
+        mapping::Target{.path = _stem + "lock", .size = 1, .may_grow = true});
+  } catch (const mapping::Failure& failure) {
+    if (failure.code() != EBUSY) throw;
+    fail(EBUSY, "another run is using ", _settings.folder,
+         ". Wait for its end, or give each run its own folder or PCAF_PREFIX.");
+  }
+}
+
+void Folder::choose(const std::optional<Record>& record) {
+  Offer mine;
+  if (record) mine = {name_of(record->checkpoints.front()), name_of(record->checkpoints.back())};
+  const std::vector<Offer> offers = pmpi::gather(_images.comm(), mine);
+  const auto all_have = [&](Offer::Name name) {
+    return std::ranges::all_of(offers, [&](const Offer& offer) { return offer.has(name); });
+  };
+  _images.all_do([&] {
+    if (record) return;
+    if (std::ranges::any_of(offers, [](const Offer& offer) { return offer.newest.number; }))
+      fail(ENOENT, _stem, "record is missing, though other images have theirs. Put it back, run ",
+           "each image on the host that has its files, ", start_anew);
+    if (const auto files = data_files(); !files.empty())
+      fail(EEXIST, files.front(), " is there, but not ", _stem, "record. Put that back, ",
+           start_anew);
+  });
+  _images.all_do([&] {
+    if (!record) return;
+    for (const Checkpoint& checkpoint : record->checkpoints) {
+      if (!all_have(name_of(checkpoint))) continue;
+      _current = checkpoint;
+      return;
+    }
+    fail(EINVAL, "the records in ", _settings.folder, " have no checkpoint in common: they are ",
+         "from different runs or times. Put a copy of the whole folder back, ", start_anew);
+  });
+}
+
+std::optional<Record> Folder::read() const {
+  const std::string path = _stem + "record";
+  const Descriptor file(::open(path.c_str(), O_RDWR | O_CLOEXEC));
+  if (!file && errno == ENOENT) return std::nullopt;
+  if (!file) fail_to("write", path);
+  std::string contents(std::clamp<off_t>(::lseek(file.get(), 0, SEEK_END), 0, longest_record), 0);
+  read_at(file.get(), std::as_writable_bytes(std::span(contents)), 0, path);
+  Record record = Record::parse(contents, path);
+  if (record.images != _images.count())
+    fail(EINVAL, path, " is from a run with ", record.images, " image",
+         record.images > 1 ? "s" : "", ", and this one has ", _images.count(),
+         ". Run as many as then, ", start_anew);
+  if (record.image != _images.mine())
+    fail(EINVAL, path, " belongs to image ", record.image, ". Give it its name back, ", start_anew);
+  if (record.mode != _settings.mode)
+    fail(EINVAL, path, " is from a run with PCAF_MODE=", record.mode, ". Set that, ", start_anew);
+  return record;
+}
+
+void Folder::write(std::vector<Checkpoint> checkpoints) const {
+  const std::string contents =
+      Record{_images.mine(), _images.count(), _settings.mode, std::move(checkpoints)}.text();
+  const std::string path = _stem + "record", draft = path + ".new";
+  const Descriptor file(::open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
+  if (!file) fail_to("write", draft);
+  write_at(file.get(), std::as_bytes(std::span(contents)), 0, draft);
+  if (::fdatasync(file.get()) || ::rename(draft.c_str(), path.c_str())) fail_to("write", path);
+  mapping::sync_folder_of(path);
+}
+
+void Folder::record(Checkpoint next) {
+  write({next, _current});
+  _current = std::move(next);
+}
+
+void Folder::remove_all() {
+  _images.all_do([&] { record({}); });
+  _images.all_do([&] {
+    write({_current});
+    for (const std::string& path : data_files()) ::unlink(path.c_str());
+    mapping::sync_folder_of(_stem);
+  });
+  for (const char* name : {"record", "lock"}) ::unlink((_stem + name).c_str());
+}
+
+std::string Folder::data_path(std::uint64_t file) const { return text(_stem, file, ".data"); }
+
+std::vector<std::string> Folder::data_files() const {
+  std::vector<std::string> found;
+  for (const auto& entry : fs::directory_iterator(_settings.folder)) {
+    const std::string path = entry.path();
+    if (path.starts_with(_stem) && path == data_path(std::atoll(&path[_stem.size()])))
+      found.push_back(path);
+  }
+  return found;
+}
+
+std::uint64_t Folder::room_bytes(const Entry& entry) const {
+  return _settings.is_mapped() ? entry.size_bytes : entry.stride() + entry.size_bytes;
+}
+
+std::unique_ptr<mapping::Extent> Folder::create(Entry& entry, std::span<const Entry> taken) {
+  entry.file = _settings.shared_file ? 0 : 1;
+  entry.offset = 0;
+  std::vector<Entry> others(taken.begin(), taken.end());
+  std::ranges::sort(others, {}, [](const Entry& e) { return std::pair(e.file, e.offset); });
+  for (const Entry& other : others) {
+    if (other.file != entry.file) continue;
+    if (entry.file)
+      ++entry.file;
+    else if (other.offset < entry.offset + room_bytes(entry))
+      entry.offset = mapping::round_up(other.offset + room_bytes(other), mapping::page_bytes());
+  }
+  release(entry);  // What an unfinished checkpoint may have left.
+  const std::string path = data_path(entry.file);
+  pmpi::create_striped(path, _settings.striping);
+  auto extent = std::make_unique<mapping::Extent>(mapping::Target{
+      .path = path, .offset = entry.offset, .size = room_bytes(entry), .may_grow = true});
+  try {
+    extent->reserve();
+  } catch (const mapping::Failure&) {
+    extent->abandon();
+    throw;
+  }
+  return extent;
+}
+
+std::unique_ptr<mapping::Extent> Folder::open(const Entry& entry) const {
+  const std::string path = data_path(entry.file);
+  const std::string remedy = text("Put a good copy of the folder back, ", start_anew);
+  auto extent = std::make_unique<mapping::Extent>(mapping::Target{
+      .path = path, .offset = entry.offset, .size = room_bytes(entry), .remedy = remedy});
+  if (!extent->existed()) {
+    extent->abandon();
+    fail(ENOENT, path, " is missing or cut short. ", remedy);
+  }
+  return extent;
+}
+
+void Folder::release(const Entry& entry) const {
+  if (entry.file) ::unlink(data_path(entry.file).c_str());
+}
+
+void check_fit(const Entry& entry, std::size_t size_bytes, const std::string& shape,
+               const std::string& path) {
+  if (entry.size_bytes == size_bytes && entry.shape == shape) return;
+  const auto told = [](std::size_t bytes, const std::string& shape) {
+    return text(bytes, " bytes", shape == "-" ? "" : " in the shape " + shape);
+  };
+  fail(ERANGE, path, " is from a run with other sizes: its coarray had ",
+       told(entry.size_bytes, entry.shape), ", and now has ", told(size_bytes, shape),
+       ". Run with the sizes of then, ", start_anew);
+}
+
+void read_at(int fd, std::span<std::byte> bytes, std::uint64_t offset, const std::string& path) {
+  for (std::size_t done = 0; done < bytes.size();) {
+    const auto count = ::pread(fd, &bytes[done], bytes.size() - done, offset + done);
+    if (count > 0)
+      done += count;
+    else if (count == 0 || errno != EINTR)
+      fail_to("read", path, count ? errno : ENODATA);
+  }
+}
+
+void write_at(int fd, std::span<const std::byte> bytes, std::uint64_t offset,
+              const std::string& path) {
+  for (std::size_t done = 0; done < bytes.size();) {
+    const auto count = ::pwrite(fd, &bytes[done], bytes.size() - done, offset + done);
+    if (count >= 0)
+      done += count;
+    else if (errno != EINTR)
+      fail_to("write", path);
+  }
+}
+
+}  // namespace hetstage::coarrays

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+
+#include "storage/coarrays/images.hpp"
+#include "storage/coarrays/record.hpp"
+#include "storage/coarrays/settings.hpp"
+#include "storage/mapping/extent.hpp"
+
+namespace hetstage::coarrays {
+
+/// The end of every message about files that do not suit the run.
+inline constexpr const char* start_anew = "or start anew in another folder.";
+
+/// One image's files, which it holds against other runs. Failures are exceptions.
+class Folder {
+ public:
+  /// Collective. Finds the newest checkpoint that all images have, or prepares a first run.
+  Folder(const Settings& settings, Images& images);
+
+  const Settings& settings() const { return _settings; }
+  const Checkpoint& current() const { return _current; }
+
+  /// Gives `entry` room that none of `taken` has, and claims its blocks.
+  std::unique_ptr<mapping::Extent> create(Entry& entry, std::span<const Entry> taken);
+  std::unique_ptr<mapping::Extent> open(const Entry& entry) const;
+  /// Of an entry that no image will want again.
+  void release(const Entry& entry) const;
+
+  /// Durably, and at a stroke. The current checkpoint stays on record behind it.
+  void record(Checkpoint next);
+  /// Collective. Whenever it is interrupted, the next run finds all or nothing.
+  void remove_all();
+
+ private:
+  std::string data_path(std::uint64_t file) const;
+  std::vector<std::string> data_files() const;
+  std::uint64_t room_bytes(const Entry& entry) const;
+  std::optional<Record> read() const;
+  void write(std::vector<Checkpoint> checkpoints) const;
+  void lock();
+  void choose(const std::optional<Record>& record);
+
+  const Settings _settings;
+  Images& _images;
+  /// What the paths of this image's files start with.
+  const std::string _stem;
+  std::unique_ptr<mapping::Extent> _lock;
+  Checkpoint _current;
+};
+
+/// Throws unless a coarray of this size and shape is the one that `entry` describes.
+void check_fit(const Entry& entry, std::size_t size_bytes, const std::string& shape,
+               const std::string& path);
+
+/// `pread` and `pwrite` of all the bytes. They throw.
+void read_at(int fd, std::span<std::byte> bytes, std::uint64_t offset, const std::string& path);
+void write_at(int fd, std::span<const std::byte> bytes, std::uint64_t offset,
+              const std::string& path);
+
+}  // namespace hetstage::coarrays

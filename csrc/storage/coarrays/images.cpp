@@ -1,0 +1,48 @@
+#include "storage/coarrays/images.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+
+namespace hetstage::coarrays {
+namespace {
+
+void unite(const unsigned char* in, unsigned char* out, const int* count, void*) {
+  for (int i = 0; i < *count; ++i) out[i] |= in[i];
+}
+
+}  // namespace
+
+Images::Images(pmpi::Handle comm)
+    : _comm(comm), _mine(pmpi::rank(comm) + 1), _count(pmpi::size(comm)) {
+  PMPI(Op_create, unite, 1, &_union);
+  _union = pmpi::abi().load(&_union);
+}
+
+unsigned Images::any(unsigned bits) {
+  unsigned all = 0;
+  if (const int code =
+          PMPI(Allreduce, &bits, &all, int{sizeof all}, pmpi::abi().byte, _union, _comm))
+    pmpi::die("the images could not meet: " + pmpi::error_text(code));
+  return all;
+}
+
+void Images::all_do(const std::function<void()>& work) {
+  std::string cause;
+  try {
+    work();
+  } catch (const std::exception& error) {
+    cause = error.what();
+  }
+  if (!any(!cause.empty())) return;
+  const auto failed = pmpi::gather(_comm, int{!cause.empty()});
+  if (std::ranges::find(failed, 1) - failed.begin() + 1 == _mine)
+    pmpi::complain("coarrays of image " + std::to_string(_mine) + ": " + cause);
+  any(0);  // The launcher ends all images as soon as one exits.
+  std::exit(1);
+}
+
+void Images::announce(const std::string& message) const {
+  if (_mine == 1) pmpi::complain(message);
+}
+
+}  // namespace hetstage::coarrays

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <chrono>
+
+#include "storage/coarrays/components.hpp"
+#include "storage/coarrays/folder.hpp"
+#include "storage/coarrays/keeper.hpp"
+
+namespace hetstage::coarrays {
+
+/// Tells from OpenCoarrays' MPI calls which statement the program is in, and tells the keeper.
+///
+/// OpenCoarrays is usually linked statically, so its own functions cannot be stood in for.
+class Runtime {
+ public:
+  /// Collective. `dynamic` and `status` are the windows that OpenCoarrays makes as it starts.
+  Runtime(pmpi::Handle comm, pmpi::Handle dynamic, pmpi::Handle status, bool has_main_started);
+
+  pmpi::Handle comm() const { return _images.comm(); }
+  Components& components() { return _components; }
+
+  /// Static coarrays have their initial values, and the main program is next.
+  void start_main();
+
+  /// These stand in for the MPI calls. `caller` is the address in OpenCoarrays that they return to.
+  int allocate(pmpi::Aint size_bytes, void** base, void* window, const void* caller);
+  void barrier(const void* caller);
+
+  /// These are told of them.
+  void locking(pmpi::Handle window);
+  void freed(pmpi::Handle window);
+
+  /// `sync images` awaits a word from each partner, sends each one, and then takes those in.
+  void awaiting(const int* word);
+  const int* word_to_send(const int* word) const;
+  bool is_awaiting() const { return _awaited > 0; }
+  void arrived(int index);
+
+ private:
+  bool is_deallocation(const void* caller) const;
+  bool is_due() const;
+  bool names_all() const { return _are_in_step && int(_words.size()) == _images.count() - 1; }
+  void meet(bool is_due);
+
+  Images _images;
+  Folder _folder;
+  Coarrays _coarrays;
+  Components _components;
+  std::unique_ptr<Keeper> _keeper;
+  const pmpi::Handle _status_window;
+  bool _has_main_started;
+  bool _is_ending = false;
+  /// Whether a `deallocate` has had its barrier, and not yet freed its window.
+  bool _is_deallocating = false;
+  std::chrono::steady_clock::time_point _last_save = std::chrono::steady_clock::now();
+  /// Of the `sync images` that is under way.
+  std::vector<const int*> _words;
+  int _awaited = 0;
+  /// Whether every `sync images` of this image since the last `sync all` has named all others.
+  bool _are_in_step = true;
+};
+
+}  // namespace hetstage::coarrays

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace hetstage::coarrays {
+
+/// What the PCAF_* variables say.
+struct Settings {
+  /// Absolute.
+  std::string folder;
+  std::string prefix = "OpenCoarrays_";
+  std::string mode = "checkpoint";
+  bool by_order = false;
+  bool shared_file = false;
+  bool unlink = false;
+  std::chrono::milliseconds interval{0};
+  std::uint64_t segment_bytes = 0;
+  /// As hints for MPI-IO.
+  std::vector<std::pair<std::string, std::string>> striping;
+
+  bool is_mapped() const { return mode == "mapped"; }
+
+  /// Whether PCAF_ENABLED is anything but off. A senseless value is refused with the others.
+  static bool are_wanted();
+  /// Throws std::runtime_error for a value that makes no sense.
+  static Settings from_environment();
+};
+
+}  // namespace hetstage::coarrays
