@@ -4,6 +4,7 @@
 // tests/hdf5/abi.cpp holds it against the real headers. Members that are only passed on are
 // `Slot`s.
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 
@@ -21,12 +22,12 @@ inline constexpr Size no_address = ~Size{0};
 inline constexpr unsigned access_write = 1, access_truncate = 2, access_exclusive = 4,
                           access_create = 0x10;
 inline constexpr unsigned files_only = 1, objects_but_files = 0x1E, any_file = 0x1F, info_basic = 1,
-                          copy_expands_references = 8;
+                          copy_expands_external_links = 4, copy_expands_references = 8;
 inline constexpr int plugin_is_connector = 1, file_id = 1, dataset_id = 5, dataset_object = 1;
 inline constexpr int by_name_index = 0, increasing = 0, select_set = 0, independent_transfer = 0;
 inline constexpr int default_allocation = 0, early_allocation = 1;
 inline constexpr int nbit_filter = 5, scale_offset_filter = 6;
-inline constexpr int partly_allocated = 1, wholly_allocated = 2;
+inline constexpr int partly_allocated = 1, wholly_allocated = 2, object_reference = 2;
 
 enum class TypeClass : int {
   integer,
@@ -44,6 +45,9 @@ enum class TypeClass : int {
 };
 enum class Storage : int { compact, contiguous, chunked, mapped };
 enum class Selected : int { none, points, hyperslabs, all };
+
+/// H5R_ref_t.
+using Reference = std::array<Size, 8>;
 
 /// A native token is the address of the object's header.
 struct Token {
@@ -269,6 +273,10 @@ struct DriverClass {
   X(Status, H5Pset_elink_fapl, Hid, Hid)                                                           \
   X(Status, H5Pset_fapl_core, Hid, std::size_t, bool)                                              \
   X(Status, H5Pset_vol, Hid, Hid, const void*)                                                     \
+  X(Status, H5Rcreate_object, Hid, const char*, Hid, Reference*)                                   \
+  X(Status, H5Rdestroy, Reference*)                                                                \
+  X(int, H5Rget_type, const Reference*)                                                            \
+  X(Hid, H5Ropen_object, Reference*, Hid, Hid)                                                     \
   X(Hid, H5Screate_simple, int, const Size*, const Size*)                                          \
   X(Status, H5Sget_regular_hyperslab, Hid, Size*, Size*, Size*, Size*)                             \
   X(Status, H5Sget_select_bounds, Hid, Size*, Size*)                                               \

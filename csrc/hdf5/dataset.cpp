@@ -1,6 +1,7 @@
 #include "hdf5/dataset.hpp"
 
 #include "hdf5/dtypes.hpp"
+#include "hdf5/references.hpp"
 
 namespace hetstage::hdf5 {
 namespace {
@@ -59,6 +60,7 @@ std::optional<std::string> dtype_to_stage(const File& file, Hid type, Hid space,
       h5().H5Pget_layout(creation) == Storage::mapped || h5().H5Pget_external_count(creation) > 0) {
     return std::nullopt;
   }
+  if (file.team.several() && is_standard_reference(type)) return "<u8";
   return dtype_for(type, file.team.several());
 }
 
@@ -165,6 +167,23 @@ void Dataset::natively(ConnectorClass::Transfer call, Request request) const {
           request.transfer, &request.buffer, nullptr));
 }
 
+bool Dataset::stages_addresses() const {
+  return is_shared() && is_standard_reference(get(dataset_get::type));
+}
+
+void Dataset::check_elements_are_readable() const {
+  if (stages_addresses()) refuse("references that ranks have written can be read after the close.");
+}
+
+void Dataset::write_addresses(Array& array, const Request& request) const {
+  auto addresses = addresses_of(request, *file());
+  const Hid type = h5().constant("H5T_NATIVE_UINT64_g");
+  const Id all = space_for({std::ssize(addresses)});
+  Transfer(array, Id(h5().H5Tcopy(type)), Extent(get(dataset_get::space)).shape(), nullptr,
+           {type, all, request.file_space, default_transfer(), addresses.data()})
+      .write(true, nullptr);
+}
+
 Transfer Dataset::transfer_for(Array& array, const Request& request) const {
   const Dims shape = Extent(get(dataset_get::space)).shape();
   const auto underlay = [this, shape](Hid type, const Lattice& what, void* packed) {
@@ -188,6 +207,7 @@ Transfer Dataset::transfer_for(Array& array, const Request& request) const {
 void Dataset::read(const Request& request) const {
   Array* array = staged();
   if (!array) return natively(h5().native.dataset.read, request);
+  check_elements_are_readable();
   transfer_for(*array, request).read();
 }
 
@@ -197,14 +217,15 @@ void Dataset::write(const Request& request, bool is_programs) const {
            "the mode `file` for the file.");
   }
   Array* array = array_to_write();
+  if (array && stages_addresses()) return write_addresses(*array, request);
   if (array) {
     Loans* loans = is_programs && is_shallow() ? &file()->loans : nullptr;
     return transfer_for(*array, request).write(is_shared(), loans);
   }
   if (is_shared() && h5().H5Sget_select_npoints(request.file_space) != 0 &&
       h5().H5Pget_external_count(get(dataset_get::creation_list)) == 0) {
-    refuse("ranks that write a file together can write no variable-length data, no references but ",
-           "H5T_STD_REF_OBJ, and no dataset of more than ", max_dims,
+    refuse("ranks that write a file together can write no variable-length data, no references to ",
+           "regions, and no dataset of more than ", max_dims,
            " dimensions. Let one process write it.");
   }
   natively(h5().native.dataset.write, request);

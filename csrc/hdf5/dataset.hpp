@@ -30,6 +30,8 @@ class Dataset {
   bool reads_natively() const;
   bool writes_natively() const { return reads_natively() && !(file() && file()->writing); }
 
+  /// Throws if the staged ones are not yet of the dataset's type.
+  void check_elements_are_readable() const;
   void read(const Request& request) const;
   /// Only a buffer that `is_programs` may be lent.
   void write(const Request& request, bool is_programs) const;
@@ -40,6 +42,8 @@ class Dataset {
 
  private:
   bool is_shared() const { return file() && file()->writing && file()->team.several(); }
+  bool stages_addresses() const;
+  void write_addresses(Array& array, const Request& request) const;
   bool is_lost() const;
   bool is_shallow() const;
   /// The array that writes go to. Null if they go to the skeleton.

@@ -2,6 +2,7 @@
 
 #include "hdf5/driver.hpp"
 #include "hdf5/dtypes.hpp"
+#include "hdf5/references.hpp"
 #include "hdf5/space.hpp"
 
 namespace hetstage::hdf5 {
@@ -13,7 +14,8 @@ Array* final_array(File& file, Size address, Hid skeleton) {
     const Source overlay = file.overlay_for(address);
     // The overlay may be of an earlier dataset at this address.
     const Info info = info_on(overlay);
-    if (info && dtype_for(Id(h5().H5Dget_type(object_at(skeleton, address))), true)) {
+    const Id type = info ? Id(h5().H5Dget_type(object_at(skeleton, address))) : Id();
+    if (info && (dtype_for(type, true) || is_standard_reference(type))) {
       file.arrays.try_emplace(address, info->dtype, overlay);
     }
   }
@@ -79,8 +81,12 @@ void write_elements(const Listed& listed, Hid into) {
   Id dataset = object_at(into, listed.address);
   const Id type(h5().H5Dget_type(dataset));
   listed.array->each_slab([&](const Box& box, void* elements) {
-    ok(h5().H5Dwrite(dataset, type, space_for(box.shape()),
-                     space_for(listed.shape, lattice_of(box)), default_list, elements));
+    const Id in_file = space_for(listed.shape, lattice_of(box));
+    if (is_standard_reference(type)) {
+      write_references(dataset, in_file, std::span(static_cast<Size*>(elements), box.volume()));
+    } else {
+      ok(h5().H5Dwrite(dataset, type, space_for(box.shape()), in_file, default_list, elements));
+    }
   });
   dataset.close();
 }

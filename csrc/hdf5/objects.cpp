@@ -168,11 +168,18 @@ Status copy_object(void* from, const Location* from_location, const char* from_n
   auto& files = connector().files;
   unsigned flags = 0;
   ok(h5().H5Pget_copy_object(copying, &flags));
-  if (flags & copy_expands_references &&
-      std::ranges::any_of(files, [](const File& file) { return !file.arrays.empty(); })) {
-    refuse("a copy cannot follow references while staged datasets are open. Copy their targets.");
-  }
   File* target = file_around(to, to_location, transfer);
+  if (flags & copy_expands_references) {
+    const Location original = located(from_location->id_type, from_name);
+    const File* source = file_around(from, &original, transfer);
+    const auto is_affected = [&](const File& file) {
+      return !file.arrays.empty() &&
+             (&file == source || &file == target || flags & copy_expands_external_links);
+    };
+    if (std::ranges::any_of(files, is_affected)) {
+      refuse("a copy cannot follow references from or to a staged file. Copy their targets.");
+    }
+  }
   if (target) target->team.barrier();
   ok(h5().native.object.copy(from, from_location, from_name, to, to_location, to_name, copying,
                              linking, transfer, nullptr));
@@ -186,6 +193,7 @@ Status copy_object(void* from, const Location* from_location, const char* from_n
     const Dataset original(found.get());
     const Array* array = original.staged();
     if (!array) continue;
+    original.check_elements_are_readable();
     const Id type = copy.get(dataset_get::type);
     // As in HDF5, references are null in another file.
     if (original.file() != copy.file() && h5().H5Tget_class(type) == TypeClass::reference) continue;

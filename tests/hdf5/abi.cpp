@@ -101,6 +101,9 @@ SAME(dataset_optional::chunk_index_type, H5VL_NATIVE_DATASET_GET_CHUNK_INDEX_TYP
 SAME(TypeClass::reference, H5T_REFERENCE);
 SAME(object_get_file, H5VL_OBJECT_GET_FILE);
 SAME(file_get_intent, H5VL_FILE_GET_INTENT);
+SAME(object_reference, H5R_OBJECT2);
+SAME(copy_expands_external_links, H5O_COPY_EXPAND_EXT_LINK_FLAG);
+SIZE(Reference, H5R_ref_t);
 SAME(object_visit, H5VL_OBJECT_VISIT);
 #ifdef H5_HAVE_PARALLEL
 SAME(file_optional::set_atomicity, H5VL_NATIVE_FILE_SET_MPI_ATOMICITY);

@@ -20,7 +20,8 @@ class Build:
     def __init__(self, name):
         self.prefix = ROOT / "build" / "hdf5" / name
         self.prefix.parent.mkdir(parents=True, exist_ok=True)
-        with self.prefix.with_name(name + ".lock").open("w") as lock:
+        # One at a time, as they share micromamba's cache.
+        with self.prefix.with_name("lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if (done := self.prefix / "complete").exists():
                 return

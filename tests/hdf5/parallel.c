@@ -89,6 +89,14 @@ static void write_references(hid_t file) {
   H5Aclose(note);
   H5Dclose(dataset);
 
+  const hid_t standard =
+      must(H5Dcreate2(file, "standard", H5T_STD_REF, space, H5P_DEFAULT, H5P_DEFAULT, H5P_DEFAULT));
+  H5R_ref_t handle;
+  must(H5Rcreate_object(file, rank % 2 ? "cyclic" : "slabs", H5P_DEFAULT, &handle));
+  must(H5Dwrite(standard, H5T_STD_REF, H5S_BLOCK, space, H5P_DEFAULT, &handle));
+  H5Rdestroy(&handle);
+  H5Dclose(standard);
+
   const hid_t cut = must(H5Dopen2(file, "cut", H5P_DEFAULT));
   const hid_t scale = must(H5Dopen2(file, "last_rank", H5P_DEFAULT));
   must(H5DSattach_scale(cut, scale, 1));
@@ -99,6 +107,19 @@ static void write_references(hid_t file) {
 static void in_slabs(hid_t file, const char* name, int writes, int offset) {
   const hid_t dataset = must(H5Dopen2(file, name, H5P_DEFAULT));
   slab(dataset, writes, rank, offset);
+  H5Dclose(dataset);
+}
+
+static void check_references(hid_t file) {
+  const hid_t dataset = must(H5Dopen2(file, "standard", H5P_DEFAULT));
+  H5R_ref_t handles[3];
+  char name[16];
+  must(H5Dread(dataset, H5T_STD_REF, H5S_ALL, H5S_ALL, H5P_DEFAULT, handles));
+  for (int n = 0; n < 3; ++n) {
+    must(H5Rget_obj_name(&handles[n], H5P_DEFAULT, name, sizeof name));
+    must(strcmp(name, n % 2 ? "/cyclic" : "/slabs") ? -1 : 0);
+    H5Rdestroy(&handles[n]);
+  }
   H5Dclose(dataset);
 }
 
@@ -120,6 +141,7 @@ int main(int argc, char** argv) {
   must(H5Pget_driver(H5Fget_access_plist(file)) == H5FD_MPIO ? 0 : -1);
   if (reads) {
     in_slabs(file, "cyclic", 0, 0);
+    if (argc > 3) check_references(file);
   } else if (changes) {
     in_slabs(file, "slabs", 1, 1);
     in_slabs(file, "later", 1, 2);

@@ -38,7 +38,7 @@ def test_the_connector_fits_the_release(site, name):
 
 
 def test_three_writers_feed_two_readers_and_h5py(site, parallel):
-    readers = site.start(parallel(2, "read", "p.h5"))
+    readers = site.start(parallel(2, "read", "p.h5", "references"))
     site.run(parallel(3, "write", "p.h5", "references"))
     finish(readers)
     site.run(parallel(2, "change", "p.h5"))
@@ -65,6 +65,21 @@ def test_ranks_leave_an_ordinary_file(site, parallel, rule, ending):
     assert site.stage.latest("p.h5") == 0
     with h5py.File(site.path / "p.h5") as f:
         assert np.array_equal(f["cyclic"], VALUES) and f["last_rank"][()] == 1
+
+
+def test_hdf5s_own_tools_read_and_write_staged_files(site):
+    tools = Build("2-mpich").prefix / "bin"
+    site.run("""
+        with h5py.File("made.h5", "w") as f:
+            f["mesh/u"] = np.arange(50.0 * 400).reshape(50, 400)
+            f["reference"] = f["mesh/u"].ref
+    """)
+    site.run([tools / "h5repack", "made.h5", "again.h5"])
+    site.run([tools / "h5repack", "-f", "GZIP=1", "again.h5", "packed.hdf"])
+    assert "19999" in site.run([tools / "h5dump", "-d", "/mesh/u", "-s", "49,399", "again.h5"])
+    assert "again.h5/mesh/u" in site.stage.variables()
+    with h5py.File(site.path / "packed.hdf") as f:
+        assert np.array_equal(f[f["reference"][()]], VALUES)
 
 
 def test_a_writer_that_exits_with_an_error_publishes_nothing(site, parallel):

@@ -24,25 +24,30 @@ def test_random_operations_give_what_hdf5_gives(site, seeds, patterns):
 
 
 def passed_of_h5pys_suite(folder, environment):
-    """Its tests of the plugin path replace that path, and with it the connector."""
-    folder.mkdir()
     report = folder / "report.xml"
-    command = [sys.executable, "-m", "pytest", "--pyargs", "h5py", "-c", os.devnull, "--tb=line"]
-    command += ["-p", "no:cacheprovider", "-k", "not test_h5pl and not test_unregister_filter"]
-    command += ["-m", "not mpi", f"--junitxml={report}"]
-    subprocess.run(command, cwd=folder, env=environment | {"TMPDIR": str(folder)})
+    command = [sys.executable, "-m", "pytest", "--pyargs", "h5py", "--tb=line", "-m", "not mpi"]
+    # Some of its tests start pytest again, which must not take this project's settings either.
+    added = {"TMPDIR": str(folder), "PYTEST_ADDOPTS": f"-c {os.devnull} -p no:cacheprovider"}
+    subprocess.run([*command, f"--junitxml={report}"], cwd=folder, env=environment | added)
     cases = ElementTree.parse(report).iter("testcase")
     return {(case.get("classname"), case.get("name")) for case in cases if len(case) == 0}
+
+
+@pytest.fixture(scope="module")
+def natively(tmp_path_factory):
+    return passed_of_h5pys_suite(tmp_path_factory.mktemp("plain"), dict(os.environ))
 
 
 @pytest.mark.full
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize(("threshold", "share", "arrays"), [(None, 0.99, 10), (0, 0.97, 200)])
-def test_h5pys_own_suite_passes(site, threshold, share, arrays):
-    natively = passed_of_h5pys_suite(site.path / "plain", dict(os.environ))
-    staged = passed_of_h5pys_suite(
-        site.path / "staged", site.environment(["staged/*"], wait=0, threshold=threshold)
-    )
+def test_h5pys_own_suite_passes(site, natively, threshold, share, arrays):
+    environment = site.environment(["staged/*"], wait=0, threshold=threshold)
+    folder = site.path / "staged"
+    folder.mkdir()
+    # Six of its tests set the plugin path to this folder alone, and HDF5 must find the connector.
+    (folder / "h5py_plugin_test").symlink_to(environment["HDF5_PLUGIN_PATH"].split(":")[0])
+    staged = passed_of_h5pys_suite(folder, environment)
     missed = sorted(natively - staged)
     print(f"{len(natively) - len(missed)} of {len(natively)}; missed:", *missed, sep="\n")
     assert len(natively) > 800
