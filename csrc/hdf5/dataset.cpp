@@ -47,6 +47,28 @@ bool has_lossy_filter(Hid creation) {
   return false;
 }
 
+/// While this lasts, a transfer list is not collective, as a skeleton is one rank's own. A copy of
+/// the list would not do: HDF5 writes to the one that it last saw when the program's call returns.
+class Independent {
+ public:
+  explicit Independent(Hid transfer) : transfer_(transfer) {
+    if (transfer == default_transfer()) return;
+    ok(reinterpret_cast<Status (*)(Hid, int*)>(h5().find("H5Pget_dxpl_mpio"))(transfer, &chosen_));
+    set(independent_transfer);
+  }
+  Independent(const Independent&) = delete;
+  ~Independent() { set(chosen_); }
+
+ private:
+  void set(int mode) const {
+    if (chosen_ == independent_transfer) return;
+    reinterpret_cast<Status (*)(Hid, int)>(h5().find("H5Pset_dxpl_mpio"))(transfer_, mode);
+  }
+
+  Hid transfer_;
+  int chosen_ = independent_transfer;
+};
+
 }  // namespace
 
 std::optional<std::string> dtype_to_stage(const File& file, Hid type, Hid space, Hid creation) {
@@ -156,12 +178,8 @@ bool Dataset::reads_natively() const {
 }
 
 void Dataset::natively(ConnectorClass::Transfer call, Request request) const {
-  Id independent;
-  if (file() && file()->team.uses_mpi() && request.transfer != default_transfer()) {
-    independent = Id(h5().H5Pcopy(request.transfer));
-    const auto set = reinterpret_cast<Status (*)(Hid, int)>(h5().find("H5Pset_dxpl_mpio"));
-    ok(set(request.transfer = independent, independent_transfer));
-  }
+  const Independent independent(file() && file()->team.uses_mpi() ? request.transfer
+                                                                  : default_transfer());
   void* object = object_;
   ok(call(1, &object, &request.memory_type, &request.memory_space, &request.file_space,
           request.transfer, &request.buffer, nullptr));

@@ -243,6 +243,9 @@ void transfer_nested(const Dataset& dataset, const Request& request, bool writes
   }
   if (depth >= max_nesting) refuse("virtual datasets map each other in a circle.");
   check_extent_is_known(dataset);
+  if (!transform_of(request.transfer).empty()) {
+    refuse("a virtual dataset with staged sources takes no data transform. Use its sources.");
+  }
   const auto count = Choice(request.file_space).count();
   check_counts(count, Choice(request.memory_space).count());
   if (h5().H5Sget_select_type(request.file_space) == Selected::points) {

@@ -25,7 +25,13 @@ class Buffer {
   std::unique_ptr<void, void (*)(void*)> bytes_;
 };
 
-/// Empty if the list has none.
+Dims from_corner(Dims position, const Dims& corner) {
+  for (std::size_t axis = 0; axis < position.size(); ++axis) position[axis] -= corner[axis];
+  return position;
+}
+
+}  // namespace
+
 std::string transform_of(Hid transfer) {
   void* parsed = nullptr;
   if (transfer != default_transfer()) ok(h5().H5Pget(transfer, "data_transform", &parsed));
@@ -34,13 +40,6 @@ std::string transform_of(Hid transfer) {
   ok(h5().H5Pget_data_transform(transfer, expression.data(), expression.size() + 1));
   return expression;
 }
-
-Dims from_corner(Dims position, const Dims& corner) {
-  for (std::size_t axis = 0; axis < position.size(); ++axis) position[axis] -= corner[axis];
-  return position;
-}
-
-}  // namespace
 
 void check_counts(std::int64_t in_file, std::int64_t in_memory) {
   if (in_file == in_memory) return;

@@ -11,6 +11,9 @@ struct Request {
   void* buffer;
 };
 
+/// A transfer list's data transform. Empty if it has none.
+std::string transform_of(Hid transfer);
+
 /// Throws unless a request selects as many elements on both sides.
 void check_counts(std::int64_t in_file, std::int64_t in_memory);
 

@@ -11,6 +11,7 @@ ROOT = Path(__file__).parents[2]
 PACKAGES = {
     "2-mpich": "hdf5>=2=mpi_mpich*",
     "1.14-openmpi": "hdf5=1.14=mpi_openmpi*",
+    "h5py-mpich": "h5py=*=mpi_mpich* hdf5>=2 python=3.12",
     "1.14.0": "hdf5=1.14.0=nompi*",
     "1.12": "hdf5=1.12=nompi*",
 }
@@ -29,7 +30,7 @@ class Build:
                 pytest.skip("there is no micromamba to install HDF5 with")
             shutil.rmtree(self.prefix, ignore_errors=True)
             create = ["micromamba", "create", "-qy", "-p", self.prefix, "-c", "conda-forge"]
-            subprocess.run([*create, PACKAGES[name]], check=True)
+            subprocess.run([*create, *PACKAGES[name].split()], check=True)
             done.touch()
 
     def compile(self, source, program):

@@ -123,6 +123,16 @@ static void check_references(hid_t file) {
   H5Dclose(dataset);
 }
 
+static void check_unwritten(hid_t file) {
+  static int values[ROWS * COLUMNS] = {1};
+  const hid_t dataset = must(H5Dopen2(file, "later", H5P_DEFAULT));
+  H5FD_mpio_xfer_t mode;
+  must(H5Dread(dataset, H5T_NATIVE_INT, H5S_ALL, H5S_ALL, collective, values));
+  must(H5Pget_dxpl_mpio(collective, &mode));
+  must(values[0] == 0 && mode == H5FD_MPIO_COLLECTIVE ? 0 : -1);
+  H5Dclose(dataset);
+}
+
 int main(int argc, char** argv) {
   MPI_Init(&argc, &argv);
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
@@ -141,6 +151,7 @@ int main(int argc, char** argv) {
   must(H5Pget_driver(H5Fget_access_plist(file)) == H5FD_MPIO ? 0 : -1);
   if (reads) {
     in_slabs(file, "cyclic", 0, 0);
+    check_unwritten(file);
     if (argc > 3) check_references(file);
   } else if (changes) {
     in_slabs(file, "slabs", 1, 1);

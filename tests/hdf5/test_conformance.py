@@ -7,6 +7,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
+from hdf5.builds import Build
 
 TWINS = [sys.executable, Path(__file__).with_name("twins.py")]
 
@@ -21,6 +22,17 @@ MIXED = ["*.h5:/a=file", "*.h5:/b=both"]
 @pytest.mark.timeout(600)
 def test_random_operations_give_what_hdf5_gives(site, seeds, patterns):
     site.run([*TWINS, *map(str, seeds)], patterns=patterns, threshold=0)
+
+
+@pytest.mark.full
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("patterns", [["*.h5"], MIXED], ids=["memory", "mixed"])
+def test_random_operations_of_two_ranks_give_what_hdf5_gives(site, patterns):
+    build = Build("h5py-mpich")
+    script = Path(__file__).with_name("ranks_twins.py")
+    command = [*build.mpiexec(2), build.prefix / "bin" / "python", script, "0", "15"]
+    site.run(command, patterns=patterns)
+    assert any(name.endswith(".h5/c") for name in site.stage.variables())
 
 
 def passed_of_h5pys_suite(folder, environment):

@@ -3,14 +3,13 @@
 Usage: twins.py FIRST_SEED COUNT, with `*.h5` staged, its datasets in any modes.
 """
 
+import os
 import sys
 from contextlib import suppress
 
 import h5py
 import numpy as np
 from h5py import h5s
-
-import hetstage as hs
 
 RECORD = np.dtype([("a", "<i2"), ("v", "<f4", (2,)), ("s", "S3"), ("b", ">f8")])
 NAMES = ["a", "b", "c", "d"]
@@ -20,8 +19,14 @@ DTYPES = [*map(np.dtype, ["u1", "<i4", ">i8", "f2", "f4", ">f8", "c16", "?", "S5
 class Twins:
     def __init__(self, seed):
         self.random = np.random.default_rng(seed)
-        self.paths = f"{seed}.h5", f"{seed}.plain"
-        self.files = [h5py.File(path, "w") for path in self.paths]
+        self.paths = f"{seed}.h5", f"{seed}.{os.getpid()}.plain"
+        self.files = self.open("w")
+
+    def open(self, mode, prefix=""):
+        return [h5py.File(prefix + path, mode) for path in self.paths]
+
+    def store(self, dataset, *arguments):
+        dataset.id.write(*arguments)
 
     def pick(self, items):
         return items[self.random.integers(len(items))]
@@ -104,10 +109,13 @@ class Twins:
             # HDF5 leaves the other members undefined if such a write is a chunk's first.
             records = self.values(in_file.shape, RECORD)
             for dataset in datasets:
-                dataset.id.write(in_file, in_file, records)
+                self.store(dataset, in_file, in_file, records)
         arrays = array, array.copy()
         for dataset, own in zip(datasets, arrays, strict=True):
-            (dataset.id.write if writes else dataset.id.read)(in_memory, in_file, own)
+            if writes:
+                self.store(dataset, in_memory, in_file, own)
+            else:
+                dataset.id.read(in_memory, in_file, own)
         if "other" in (array.dtype.names or ()):
             # Over elements that were never written, HDF5 clears it unless their chunk exists.
             for own in arrays:
@@ -141,10 +149,12 @@ class Twins:
                 file.copy("group", "copy")
                 file.move("copy/inner", other)
                 del file["group"], file["copy"]
-            elif how == "by a file":
-                with h5py.File(f"via{file.filename}", "w") as via:
+        if how == "by a file":
+            for file, via in zip(self.files, self.open("w", "via"), strict=True):
+                with via:
                     file.copy(name, via)
-                with h5py.File(f"via{file.filename}") as via:
+            for file, via in zip(self.files, self.open("r", "via"), strict=True):
+                with via:
                     via.copy(name, file, other)
 
     def move_a_chunk(self, name):
@@ -167,11 +177,20 @@ class Twins:
 
     def reopen(self, name):
         self.close()
-        self.files = [h5py.File(path, "r+") for path in self.paths]
+        self.files = self.open("r+")
 
     def close(self):
         for file in self.files:
             file.close()
+
+    def play(self):
+        actions = [self.write, self.read] * 4 + [self.resize, self.relink, self.reopen]
+        actions += [self.pick([self.move_a_chunk, self.flush, self.resize])]
+        for _ in range(60):
+            if not self.files[1].keys() or self.random.random() < 0.08:
+                self.create()
+            self.pick(actions)(self.pick(list(self.files[1])))
+        self.close()
 
     def compare(self, stage):
         """Returns how many datasets were also whole variables."""
@@ -187,7 +206,7 @@ class Twins:
                 step = stage._client.inspect(steps_of=variable)["variables"][0]
                 assert step["steps_held"] == 1
                 if step["steps"]:
-                    with suppress(hs.MissingData):
+                    with suppress(LookupError):  # A hole.
                         got = stage.get(variable, step["steps"][0])
                         assert got.dtype == dataset.dtype
                         assert np.array_equal(got, dataset[()])
@@ -196,18 +215,14 @@ class Twins:
 
 
 def main(first, count):
+    import hetstage as hs  # Here, as the Python of ranks_twins.py has none.
+
     whole = 0
     with hs.connect() as stage:
         for seed in range(first, first + count):
             print("seed", seed, flush=True)
             twins = Twins(seed)
-            actions = [twins.write, twins.read] * 4 + [twins.resize, twins.relink, twins.reopen]
-            actions += [twins.pick([twins.move_a_chunk, twins.flush, twins.resize])]
-            for _ in range(60):
-                if not twins.files[1].keys() or twins.random.random() < 0.08:
-                    twins.create()
-                twins.pick(actions)(twins.pick(list(twins.files[1])))
-            twins.close()
+            twins.play()
             whole += twins.compare(stage)
     assert whole > count / 4, "the connector has staged nothing"
 
