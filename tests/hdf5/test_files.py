@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 from contextlib import suppress
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -284,3 +285,28 @@ def test_exec_refuses_before_the_program_starts(site):
     assert "--service DIR" in hetstage_exec(site, "--hdf5", "a", "--", "true", status=2)
     options = ["--service", site.address, "--hdf5", "a", "--"]
     assert "cannot run nonesuch" in hetstage_exec(site, *options, "nonesuch", status=1)
+
+
+def test_a_missing_connector_is_an_error_before_the_program_starts(site):
+    (package := site.path / "hetstage").mkdir()  # `python -m` looks here first.
+    for part in Path(hs.__file__).parent.iterdir():
+        if part.name != "lib":
+            (package / part.name).symlink_to(part)
+    options = ["--service", site.address, "--hdf5", "*.h5", "--"]
+    output = hetstage_exec(site, *options, "touch", "started", status=1)
+    assert "Reinstall hetstage" in output and not (site.path / "started").exists()
+
+
+def test_an_ordinary_file_is_read_with_strides_as_without_the_connector(site):
+    with h5py.File(site.path / "plain.hdf", "w") as f:
+        f["whole"] = FIELD
+        f.create_dataset("chunked", data=FIELD, chunks=(3, 7, 11), compression="gzip")
+    program = """
+with h5py.File("plain.hdf") as f, h5py.File("beside.h5", "w"):
+    for dataset in f.values():
+        assert np.array_equal(dataset[1::3, ::7, 5:90:4], field[1::3, ::7, 5:90:4])
+        blocks = h5py.MultiBlockSlice(start=1, stride=10, block=2)
+        assert np.array_equal(dataset[0, 0, blocks], field[0, 0].reshape(10, 10)[:, 1:3].ravel())
+"""
+    site.run(MAKE_FIELD + program)
+    assert site.stage.variables() == ["beside.h5"]

@@ -58,7 +58,8 @@ def verdicts(outcome):
 def test_doctor_runs_a_small_workflow(project):
     doctor = project.hetstage("doctor")
     assert doctor.status == 0, doctor.out
-    assert {verdicts(doctor)[part] for part in ("vector ISA", "HDF5", "MPI", "launch")} == {"ok"}
+    parts = ("vector ISA", "HDF5", "connector", "MPI", "launch")
+    assert {verdicts(doctor)[part] for part in parts} == {"ok"}
 
 
 def test_doctor_names_a_mismatch(project, open_mpi):

@@ -71,6 +71,17 @@ def _hdf5() -> str:
     return f"{h5py.version.hdf5_version}, through h5py {h5py.version.version}"
 
 
+def _connector() -> str:
+    import h5py
+
+    from hetstage.hdf5 import _trial
+
+    if h5py.version.hdf5_version_tuple < (1, 14):
+        raise _Absent("h5py's HDF5 is too old for its files to be staged. Use 1.14 or later")
+    _trial.stage_a_file()
+    return "h5py wrote an HDF5 file to staging, and read it back"
+
+
 def _mpi() -> str:
     if not any(mpi.mpiexecs()):
         remedy = "Load an MPI module, or run `pip install 'hetstage[mpich]'`"
@@ -121,6 +132,7 @@ _CHECKS: dict[str, Callable[[], str]] = {
     "vector ISA": _vector_isa,
     "Kokkos": _kokkos,
     "HDF5": _hdf5,
+    "connector": _connector,
     "MPI": _mpi,
     "launch": _launch,
     "windows": _windows,
