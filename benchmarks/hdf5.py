@@ -126,7 +126,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
                 f"a file of {SMALL_DATASETS} datasets of 8 KiB": off("small"),
                 "the same file, with the connector on": on("small"),
             }
-            medians = harness.interleaved_medians(trials, *((1, 0) if quick else (9, 2)))
+            medians = harness.interleaved_medians(trials, *((1, 0) if quick else (15, 2)))
         with hs.connect(service.address) as stage:
             if "staged.h5/u" not in stage.variables():
                 raise SystemExit("the connector has staged nothing")

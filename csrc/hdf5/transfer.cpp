@@ -141,10 +141,19 @@ void Transfer::fetch(const Lattice& what, std::byte* packed) {
   array_.read(what, dense(packed, what.count, file_bytes_));
 }
 
+double Transfer::bounds_bytes() const {
+  return static_cast<double>(in_file_.bounds().volume()) * file_bytes_;
+}
+
+std::int64_t Transfer::most_boxes() const {
+  return std::max<double>(few_boxes, bounds_bytes() / request_bytes);
+}
+
 bool Transfer::is_worth_a_copy() const {
-  const double bytes = static_cast<double>(in_file_.bounds().volume()) * file_bytes_;
-  return bytes <= std::max(modest_bytes, 8.0 * in_file_.count() * file_bytes_) &&
-         bytes <= request_bytes * in_file_.count();
+  if (bounds_bytes() > std::max(modest_bytes, 8.0 * in_file_.count() * file_bytes_)) return false;
+  double runs = 0;
+  in_file_.each_row([&](const Box&, std::int64_t) { ++runs; });
+  return bounds_bytes() <= request_bytes * runs;
 }
 
 void Transfer::fetch_selected(std::byte* packed) {
@@ -157,7 +166,7 @@ void Transfer::fetch_selected(std::byte* packed) {
   const Box& bounds = in_file_.bounds();
   const Buffer copy(bounds.volume() * file_bytes_);
   const Elements all = dense(copy, bounds.shape(), file_bytes_);
-  const auto boxes = in_file_.boxes(few_boxes);
+  const auto boxes = in_file_.boxes(most_boxes());
   const auto is_written = [&](const Box& box) { return array_.covers(lattice_of(box)); };
   if (boxes && std::ranges::all_of(*boxes, is_written)) {
     for (const Box& box : *boxes) {
@@ -174,9 +183,9 @@ void Transfer::store_selected(std::byte* packed, bool shared) {
   if (const auto what = in_file_.lattice(); what && what->dense()) {
     return array_.write(bounds, dense(packed, what->count, file_bytes_));
   }
-  const auto boxes =
-      is_worth_a_copy() ? in_file_.boxes(shared ? 1 << 20 : few_boxes) : std::nullopt;
-  if (!boxes && (shared || !is_worth_a_copy())) {
+  const bool copies = is_worth_a_copy();
+  const auto boxes = copies ? in_file_.boxes(shared ? 1 << 20 : most_boxes()) : std::nullopt;
+  if (!boxes && (shared || !copies)) {
     return in_file_.each_row([&](const Box& row, std::int64_t before) {
       array_.write(row, dense(packed + before * file_bytes_, row.shape(), file_bytes_));
     });

@@ -36,6 +36,9 @@ class Transfer {
   void fetch(const Lattice& what, std::byte* packed);
   void fetch_selected(std::byte* packed);
   void store_selected(std::byte* packed, bool shared);
+  double bounds_bytes() const;
+  /// Past so many, one request for the bounds is quicker than one for each box.
+  std::int64_t most_boxes() const;
   /// Whether to work in a copy of the selection's bounds, and not run by run.
   bool is_worth_a_copy() const;
   void convert(bool writes, std::byte* packed, std::byte* background) const;

@@ -198,3 +198,18 @@ with h5py.File("forked.h5") as f:
     assert np.array_equal(f["u"], field)
 """
     site.run(MAKE_FIELD + program)
+
+
+def test_scattered_rows_and_columns_are_written_without_what_lies_between(site):
+    program = """
+picked = np.arange(100) * 100 + np.arange(100) % 3
+values = np.arange(100 * 1000.0).reshape(100, 1000)
+with h5py.File("sparse.h5", "w") as f:
+    f.create_dataset("rows", (10_000, 1000), "f8")[picked] = values
+    f.create_dataset("columns", (1000, 10_000), "f8")[:, picked] = values.T
+with h5py.File("sparse.h5") as f:
+    assert np.array_equal(f["rows"][picked], values) and not f["rows"][1].any()
+    assert np.array_equal(f["columns"][:, picked], values.T)
+"""
+    site.run(program)
+    assert site.stage.stats()["resident_bytes"] < 2_000_000
