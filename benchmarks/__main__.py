@@ -21,6 +21,7 @@ BENCHMARKS = (
     "simulation",
     "storage",
     "tracing",
+    "windows",
 )
 
 harness.argument_parser(__doc__).parse_args()

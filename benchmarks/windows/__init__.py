@@ -27,7 +27,8 @@ def measure(
     subprocess.run([mpicc, "-O2", include, HERE / "transfers.c", "-o", program], check=True)
     # Open MPI's direct path, for memory too. Its default, in 4.1, crashes on the table's atomics.
     env = {"OMPI_MCA_osc": "sm"} | base_environment()
-    env |= environment(str(program), None, env)
+    env |= dict.fromkeys(_mpi.SCRATCH_VARIABLES, str(folder))
+    env |= environment([str(program)], None, env)
     command = [*mpiexec.command(2, []), program, str(mib), str(rounds)]
     seconds: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     for line in subprocess.check_output(command, cwd=folder, env=env, text=True).splitlines():

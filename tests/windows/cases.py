@@ -339,6 +339,11 @@ def a_short_file_is_refused():
     Path(f"part{rank}").write_bytes(b"x" * (50 if rank == 1 else 100))
     with refused("has 50 bytes, not the 100", "BAD_FILE"):
         allocate(100, hints())
+    fill(100, hints("all", offset=100 * rank), 1)
+    os.truncate("all", 100)
+    if os.listxattr("all"):
+        with refused("it is cut short", "BAD_FILE"):
+            allocate(100, hints("all", offset=100 * rank))
 
 
 @case

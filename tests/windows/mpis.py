@@ -5,12 +5,13 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import pytest
 
-from hetstage._mpi import OPEN_MPI, Mpiexec
+from hetstage._mpi import OPEN_MPI, SCRATCH_VARIABLES, Mpiexec
 from hetstage._program import base_environment
 
 HERE = Path(__file__).parent
@@ -44,15 +45,16 @@ class Mpi:
         command = [*self.mpiexec.command(ranks, []), *command]
         if options:
             command = [BIN / "hetstage", "exec", *options, "--", *command]
-        scratch = {"TMPDIR": str(cwd)} if len(str(cwd)) < 80 else {}
-        done = subprocess.run(
-            [*before, *command],
-            cwd=cwd,
-            env=base_environment() | POLITE | scratch | self.env | dict(env),
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-        )
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+            own = POLITE | dict.fromkeys(SCRATCH_VARIABLES, scratch) | self.env | dict(env)
+            done = subprocess.run(
+                [*before, *command],
+                cwd=cwd,
+                env=base_environment() | own,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                text=True,
+            )
         assert bool(done.returncode) == bool(status), done.stdout + done.stderr
         return done
 

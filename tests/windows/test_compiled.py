@@ -67,7 +67,13 @@ def test_a_folder_of_another_run_is_refused_and_kept(name, tmp_path):
         (1, "5", "from a run with 2 ranks, and this one has 1"),
         (2, "4", "has 40 bytes, not the 32 that are needed"),
         (2, "6", "has 40 bytes, not the 48 that are needed"),
+        (2, "5", "is missing or empty, but other ranks have theirs"),
     ):
+        if "missing" in cause:
+            if not os.listxattr(lost := tmp_path / "kept here/window-0.rank-1"):
+                break
+            lost.unlink()
+            del before[lost.name]
         # Not through mpiexec, which may drop the last output of a job that aborts.
         command = ["sh", "-c", 'exec "$@" 2>>errors', "sh", program, words]
         mpi.run(ranks, command, tmp_path, IN_FOLDER, status=1)
@@ -105,14 +111,14 @@ def test_other_programs_are_left_alone(tmp_path):
 def test_an_mpi_that_cannot_be_served_is_refused(tmp_path):
     (tmp_path / "mpi.c").write_text(
         "int PMPI_Initialized(int* flag) { return !(*flag = 1); }\n"
-        "int MPI_Win_allocate() { return 0; }\n"
+        "int MPI_Win_allocate() { return 0; } int PMPI_Win_allocate() { return 0; }\n"
     )
     (tmp_path / "main.c").write_text("int MPI_Win_allocate(); int main() { MPI_Win_allocate(); }")
     build = "cc -shared -fPIC mpi.c -o libmpi_odd.so && cc main.c mpi.c -o static"
     build += " && cc main.c -L. -lmpi_odd -Wl,-rpath,'$ORIGIN' -o unknown"
     subprocess.run(build, shell=True, cwd=tmp_path, check=True)
     for program, words in (("static", "linked statically"), ("unknown", "does not know")):
-        done = hetstage_exec("--windows", "--", f"./{program}", cwd=tmp_path)
+        done = hetstage_exec("--windows", "--", "env", f"./{program}", cwd=tmp_path)
         assert done.returncode > 0 and words in " ".join(done.stderr.split())
 
 

@@ -56,6 +56,7 @@ Extent::Extent(Target target) : target_(std::move(target)) {
     fail(ENODEV, in_quotes(target_.path), " is neither a file nor a block device. Name one.");
   }
   length_before_ = ::lseek(fd(), 0, SEEK_END);
+  made_file_ |= target_.is_new && !length_before_;
   is_device_ ? check_device() : check_file();
 }
 
@@ -85,9 +86,11 @@ void Extent::open() {
   const int code = errno;
   const bool is_read_only = code == EACCES || code == EROFS || code == EPERM;
   fail(code, "cannot open ", in_quotes(path), " for writing: ", reason(code), ". ",
-       is_read_only     ? "Make it writable, or use a copy."
-       : code == ENOENT ? "Create its folder."
-                        : "Name another file.");
+       is_read_only                       ? "Make it writable, or use a copy."
+       : code == ENOENT                   ? "Create its folder."
+       : code == EMFILE                   ? "Raise `ulimit -n`."
+       : code == ENOSPC || code == EDQUOT ? "Free some space, or use another disk."
+                                          : "Name another file.");
 }
 
 void Extent::lock() {

@@ -26,6 +26,8 @@ struct Target {
   bool exact = false;
   /// A file that ends within the range is lengthened. Otherwise it is refused as cut short.
   bool may_grow = false;
+  /// It was missing a moment ago, so whoever has made it since did so for the same purpose.
+  bool is_new = false;
   mode_t permissions = 0666;
   /// What to do about a file of the wrong length.
   std::string remedy = "Use the sizes of the run that made it, or another file.";
@@ -42,6 +44,7 @@ class Extent {
 
   /// Whether the range held data before.
   bool existed() const { return length_before_ > target_.offset; }
+  std::size_t length_before() const { return length_before_; }
   bool made_file() const { return made_file_; }
   bool is_device() const { return is_device_; }
   const Target& target() const { return target_; }

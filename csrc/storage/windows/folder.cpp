@@ -82,6 +82,7 @@ Request read_request(Handle info, Kind kind) {
     request.filename = next_file(kind);
     request.is_automatic = true;
   }
+  request.is_new = ::access(request.filename.c_str(), F_OK) != 0;
   return request;
 }
 

@@ -15,6 +15,8 @@ const std::string& folder();
 struct Request : Hints {
   /// The file is the folder's, and named by the order of this process' allocations.
   bool is_automatic = false;
+  /// The file was missing, before any rank came to open it.
+  bool is_new = false;
 };
 
 /// The hints, with what the folder adds to them. `on_storage` is set. Throws Failure.

@@ -77,7 +77,6 @@ void read_own(const Hint& hint, Hints& hints) {
 void read_for_files(const Hint& hint, Hints& hints) {
   if (hint.key == "striping_factor" || hint.key == "striping_unit") {
     hint.number<Aint>(hint.key == "striping_factor" ? -1 : 0, INTPTR_MAX, "a whole number");
-    hints.is_striped = true;
   } else if (hint.key == "file_perm") {
     hints.permissions = hint.number<mode_t>(0, 0777, "permissions in octal, such as 0640", 8);
   } else if (hint.key == "access_style") {

@@ -39,7 +39,6 @@ struct Hints {
   int advice = 0;
   /// Those of MPI-IO, as they were given.
   Pairs for_files;
-  bool is_striped = false;
 };
 
 /// Throws Failure.

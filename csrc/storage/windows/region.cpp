@@ -5,6 +5,8 @@
 #include <cmath>
 #include <filesystem>
 
+#include "storage/pmpi/striping.hpp"
+
 namespace hetstage::windows {
 namespace {
 
@@ -14,20 +16,13 @@ std::uint64_t digest(const std::string& bytes, std::uint64_t hash = 0xcbf29ce484
   return hash;
 }
 
-/// MPI-IO knows how to stripe a new file on each parallel file system.
-bool create_striped(const std::string& path, const Hints& hints) {
-  if (!hints.is_striped || path.starts_with("/dev/") || !::access(path.c_str(), F_OK)) return false;
+void create_striped(const std::string& path, const Hints& hints) {
   Pairs striping = hints.for_files;
   std::erase_if(striping, [](const auto& pair) { return !pair.first.starts_with("striping_"); });
-  const Info info(abi().info_null, striping);
-  Handle file = 0;
-  const int mode = abi().mode_create | abi().mode_rdwr;
-  if (PMPI(File_open, abi().comm_self, path.c_str(), mode, info.get(), &file)) return false;
-  PMPI(File_close, &file);
+  if (path.starts_with("/dev/") || !pmpi::create_striped(path, striping)) return;
   std::error_code ignored;
   std::filesystem::permissions(path, std::filesystem::perms(0777 & ~hints.permissions),
                                std::filesystem::perm_options::remove, ignored);
-  return true;
 }
 
 }  // namespace
@@ -83,22 +78,28 @@ Region::Region(const Request& request, const Part& part, const std::vector<Part>
       request.is_automatic
           ? "Use the sizes of that run, or another folder."
           : "Use those sizes, another file, or the hint storage_alloc_reshape=true.";
-  made_file_ = create_striped(path_, request);
+  create_striped(path_, request);
   extent_.emplace(mapping::Target{
       .path = path_,
       .offset = part.offset,
       .size = part.stored_size,
       .exact = request.is_automatic && !request.reshape && part.offset + part.stored_size == end,
       .may_grow = request.reshape,
+      .is_new = request.is_new,
       .permissions = request.permissions,
       .remedy = remedy});
-  made_file_ |= extent_->made_file();
   if (extent_->is_device() && request.unlink) {
     fail(EINVAL, "the hint storage_alloc_unlink would remove the device ", in_quotes(path_),
          ". Leave it out.");
   }
-  const std::string noted = extent_->existed() ? extent_->note(note_name()) : "";
-  if (!noted.empty() && noted != shape_ && !request.reshape) {
+  const bool has_history = extent_->length_before() > team_offset_ && !request.reshape;
+  const std::string noted = has_history ? extent_->note(note_name()) : "";
+  was_committed_ = noted == shape_;
+  if (was_committed_ && !extent_->existed()) {
+    fail(ERANGE, in_quotes(path_), " has ", extent_->length_before(), " bytes, not the ", end,
+         " that it had: it is cut short. Restore it, or remove it to start afresh.");
+  }
+  if (!noted.empty() && !was_committed_) {
     const auto words = [](const std::string& shape) {
       return shape.substr(2, shape.find(',') - 2);
     };
@@ -147,7 +148,7 @@ void Region::retire() {
 
 bool Region::is_kept() const {
   // Memory that never was in a window is a mere buffer, which nobody asked to keep.
-  const bool is_scratch = request_.is_automatic && !is_exposed && made_file_;
+  const bool is_scratch = request_.is_automatic && !is_exposed && !is_restored();
   return !request_.unlink && !is_scratch;
 }
 

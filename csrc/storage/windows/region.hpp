@@ -62,8 +62,9 @@ class Region {
   /// Removes the file, if the hints say so.
   void retire();
 
-  bool made_file() const { return made_file_; }
   bool is_restored() const { return extent_ && extent_->existed(); }
+  /// Whether an allocation of these very sizes has succeeded with this file before.
+  bool was_committed() const { return was_committed_; }
   int fd() const { return extent_ ? extent_->fd() : -1; }
   std::byte* base() const { return base_; }
   const Part& part() const { return part_; }
@@ -82,7 +83,7 @@ class Region {
   std::string path_;
   std::size_t team_offset_;
   std::string shape_;
-  bool made_file_ = false;
+  bool was_committed_ = false;
   std::optional<mapping::Extent> extent_;
   std::optional<Area> area_;
   std::byte* base_ = nullptr;

@@ -14,12 +14,24 @@ constexpr char kMarker[] = "\x9d\x3b\xe1\x57\xc4\x6a\xf8\x2e";
 struct Wish {
   Part part;
   Aint unit;
-  bool on_storage, is_automatic, noncontig;
+  bool on_storage, is_automatic, is_new, noncontig;
 };
 
-/// MPI's shared memory is never touched, but an MPI that finds no room for it may hang.
-bool has_shared_memory_for(const std::vector<std::size_t>& sizes) {
-  const std::size_t total = std::accumulate(sizes.begin(), sizes.end(), std::size_t{1} << 20);
+/// MPICH itself neither touches shared memory nor looks for room. What derives from it may.
+bool takes_shared_memory_lazily() {
+  std::string version(8192, '\0');
+  int length = 0;
+  PMPI(Get_library_version, version.data(), &length);
+  return version.starts_with("MPICH Version:");
+}
+
+/// The memory below the files is not used, but an MPI that finds no room for it may hang.
+bool has_shared_memory_for(const Layout& layout) {
+  const bool is_lazy = takes_shared_memory_lazily();
+  std::size_t total = 1 << 20;
+  for (const Part& part : layout.parts) {
+    total += 3 * page_bytes() + part.size - (is_lazy ? part.stored_size : 0);
+  }
   struct statvfs space{};
   return !::statvfs("/dev/shm", &space) && (total + total / 8) / space.f_frsize < space.f_bavail;
 }
@@ -46,8 +58,8 @@ std::unique_ptr<Window> Window::allocate(Aint size, Aint unit, Handle info, Hand
     if (size < 0 || unit < 1 || unit > INT32_MAX) {
       fail(EINVAL, "a window cannot have ", size, " bytes in units of ", unit, ". Check both.");
     }
-    mine = {Part(request, size), unit, *request.on_storage, request.is_automatic,
-            request.noncontig};
+    mine = {Part(request, size),  unit,           *request.on_storage,
+            request.is_automatic, request.is_new, request.noncontig};
   });
   const std::vector<Wish> wishes = pmpi::gather(comm, mine);
   if (std::ranges::none_of(wishes, &Wish::on_storage)) return nullptr;
@@ -61,6 +73,7 @@ std::unique_ptr<Window> Window::allocate(Aint size, Aint unit, Handle info, Hand
   }
   if (layout.is_consecutive && std::ranges::all_of(wishes, &Wish::is_automatic)) {
     request.filename = pmpi::gather(comm, request.filename).front();
+    request.is_new = wishes.front().is_new;
     for (Part& part : layout.parts) part.file = wishes.front().part.file;
   }
   if (is_shared) line_up(layout.parts);
@@ -70,11 +83,8 @@ std::unique_ptr<Window> Window::allocate(Aint size, Aint unit, Handle info, Hand
     window->expose(info);
   } catch (const SharedFailure&) {
     window->overlay_.reset();
-    // Whoever made a file removes it, when the others have let go.
-    for (const bool makers : {false, true}) {
-      if (window->region_ && window->region_->made_file() == makers) window->region_->abandon();
-      window->team_.barrier();
-    }
+    if (window->region_) window->region_->abandon();
+    window->team_.barrier();
     throw;
   }
   window->region_->commit();
@@ -88,6 +98,15 @@ void Window::open(const Request& request) {
     layout_.check_seams();
     region_.emplace(request, layout_.parts[team_.rank], layout_.parts);
   });
+  const bool is_first_run = team_.all(!request.is_automatic || !region_->was_committed());
+  together(team_.comm(), [&] {
+    if (!is_first_run && request.is_automatic && region_->part().stored_size &&
+        !region_->is_restored() && !request.unlink) {
+      fail(ERANGE, in_quotes(region_->path()),
+           " is missing or empty, but other ranks have theirs. ",
+           "Restore it, or use another folder.");
+    }
+  });
   together(team_.comm(), [&] { region_->reserve(); });
 }
 
@@ -95,7 +114,7 @@ void Window::expose(Handle info) {
   const bool is_on_one_host = team_.is_on_one_host();
   if (is_on_one_host) {
     overlay_.emplace(team_, layout_, *region_);
-    if (team_.all(has_shared_memory_for(layout_.room(true))) &&
+    if (team_.all(has_shared_memory_for(layout_)) &&
         (borrow_memory(info, false) || borrow_memory(info, true))) {
       return;
     }

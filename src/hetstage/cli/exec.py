@@ -96,7 +96,7 @@ def _exec(
     if windows or windows_dir:
         from hetstage.storage import _windows_environment
 
-        env |= _windows_environment.environment(command[0], windows_dir, env)
+        env |= _windows_environment.environment(command, windows_dir, env)
     _become(command, env)
 
 

@@ -1,9 +1,10 @@
 """The environment that turns storage windows on. csrc/storage/windows/folder.cpp reads it."""
 
+import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from hetstage._program import base_environment
@@ -27,9 +28,13 @@ print(abi().decode())
 """
 
 
-def environment(program: str, folder: Path | None, inherited: Mapping[str, str]) -> dict[str, str]:
+def environment(
+    command: Sequence[str], folder: Path | None, inherited: Mapping[str, str]
+) -> dict[str, str]:
     """What to add to `inherited`. With a `folder`, windows without hints go there."""
-    _preload.check_program(program, inherited)
+    for word in command:  # The program may stand behind mpiexec.
+        if shutil.which(word, path=inherited.get("PATH")):
+            _preload.check_program(word, inherited)
     added = _preload.preloading("windows", inherited)
     if folder is None:
         return added
@@ -42,7 +47,7 @@ def try_a_window() -> str | None:
     """What an unmodified mpi4py program got, or `None` if it has no MPI."""
     with tempfile.TemporaryDirectory(prefix="hetstage-doctor-") as folder:
         env = base_environment()
-        env |= environment(sys.executable, Path(folder), env)
+        env |= environment([sys.executable], Path(folder), env)
         done = subprocess.run(
             [sys.executable, "-c", _TRIAL], env=env, capture_output=True, errors="replace"
         )

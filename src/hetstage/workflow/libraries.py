@@ -16,7 +16,7 @@ def task_environment(task: Task, program: Program) -> dict[str, str]:
         from hetstage.storage import _windows_environment
 
         folder = program.cwd / Path(task.windows_dir).expanduser() if task.windows_dir else None
-        env |= _windows_environment.environment(program.argv[0], folder, base_environment() | env)
+        env |= _windows_environment.environment(program.argv, folder, base_environment() | env)
     return env
 
 
