@@ -71,6 +71,7 @@ add_subdirectory(csrc/storage/windows)
 add_subdirectory(csrc/storage/coarrays)
 add_subdirectory(csrc/hdf5)
 add_subdirectory(csrc/kokkos)
+add_subdirectory(csrc/mapreduce)
 
 install(DIRECTORY workflows DESTINATION hetstage
         PATTERN runs EXCLUDE PATTERN __pycache__ EXCLUDE)

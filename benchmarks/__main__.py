@@ -13,6 +13,7 @@ BENCHMARKS = (
     "hdf5",
     "kernels",
     "languages",
+    "mapreduce",
     "policies",
     "redistribution",
     "reduction",

@@ -45,3 +45,7 @@ class PluginError(HetstageError):
 
 class StorageError(HetstageError, OSError):
     """The storage behind a map is full, faulty or out of reach. `errno` says which."""
+
+
+class MapReduceError(HetstageError):
+    """A job's mapper or reducer raised, or its input, checkpoint or scratch space is at fault."""

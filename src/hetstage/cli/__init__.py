@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from hetstage.cli import exec as execute
-from hetstage.cli import service
+from hetstage.cli import service, wordcount
 from hetstage.errors import HetstageError, WorkflowError
 
 _app = typer.Typer(
@@ -22,6 +22,7 @@ _app = typer.Typer(
 )
 _app.add_typer(service.commands)
 _app.add_typer(execute.commands)
+_app.add_typer(wordcount.commands)
 
 _FILE = typer.Argument(metavar="FILE", help="A workflow file, or a folder with a workflow.yaml.")
 _File = Annotated[Path, _FILE]

@@ -1,0 +1,77 @@
+#pragma once
+
+// Pairs in a rank's memory: how their keys are held, hashed and sorted.
+
+#include <algorithm>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "mapreduce/memory.hpp"
+#include "mapreduce/pairs.hpp"
+
+namespace hetstage::mapreduce {
+
+/// A key's first 15 bytes, padded with zeros, and its size plus one; or `long_tag` for a longer
+/// key. So heads compare as their keys do, and only an empty slot has a tag of 0.
+struct Head {
+  static constexpr std::size_t most_bytes = 15;
+  static constexpr std::uint8_t long_tag = 0xff;
+
+  std::uint64_t low = 0, high = 0;
+
+  static Head of(Bytes key) {
+    char bytes[16] = {};
+    std::copy_n(key.data(), std::min(key.size(), most_bytes), bytes);
+    bytes[15] = static_cast<char>(key.size() > most_bytes ? long_tag : key.size() + 1);
+    return {load<std::uint64_t>(bytes), load<std::uint64_t>(bytes + 8)};
+  }
+
+  std::uint8_t tag() const { return high >> 56; }
+  const char* bytes() const { return reinterpret_cast<const char*>(this); }
+  bool operator==(const Head& other) const {
+    return ((low ^ other.low) | (high ^ other.high)) == 0;
+  }
+};
+
+/// Two of them fill a cache line.
+struct Entry {
+  Head head;
+  std::int64_t number;  ///< The value, under a fold.
+  const char* kept;     ///< The pair in an arena, if the key is long or the value is no number.
+
+  bool is_long() const { return head.tag() == Head::long_tag; }
+  Bytes key() const {
+    return is_long() ? Arena::pair_at(kept).key : Bytes(head.bytes(), head.tag() - 1);
+  }
+};
+
+/// The default seeds choose a key's bucket, so they are part of the checkpoint's format.
+struct Hasher {
+  std::uint64_t first = 0x9e3779b97f4a7c15, second = 0xd6e8feb86659fd93;
+
+  std::uint64_t operator()(Head head) const {
+    const auto product = static_cast<unsigned __int128>(head.low ^ first) * (head.high ^ second);
+    return static_cast<std::uint64_t>(product) ^ static_cast<std::uint64_t>(product >> 64);
+  }
+
+  std::uint64_t of_long(Bytes key) const {
+    std::uint64_t hash = key.size();
+    const auto add = [&](const char* at) {
+      hash = (*this)(Head{load<std::uint64_t>(at), load<std::uint64_t>(at + 8) ^ hash}) + hash;
+    };
+    for (std::size_t at = 0; at + 16 < key.size(); at += 16) add(key.data() + at);
+    add(key.data() + key.size() - 16);
+    return hash;
+  }
+
+  std::uint64_t operator()(const Entry& entry) const {
+    return entry.is_long() ? of_long(entry.key()) : (*this)(entry.head);
+  }
+};
+
+/// Leaves the entries in `spare`, by bucket and then by key. Returns where each bucket ends.
+std::vector<std::size_t> sort_into_buckets(std::span<Entry> entries, Entry* spare,
+                                           std::size_t buckets);
+
+}  // namespace hetstage::mapreduce

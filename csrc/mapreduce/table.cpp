@@ -1,0 +1,137 @@
+#include "mapreduce/table.hpp"
+
+#include <random>
+#include <utility>
+
+namespace hetstage::mapreduce {
+namespace {
+
+constexpr std::size_t least_slots = 4 * Table::most_room;
+
+/// With the seeds of the table that wrote them, a copy's keys would arrive in one long cluster.
+Hasher random_hasher() {
+  std::random_device device;
+  std::uniform_int_distribution<std::uint64_t> any;
+  // Random multipliers are now and then poor ones, so the one that short keys meet is fixed.
+  return {any(device), Hasher{}.second};
+}
+
+}  // namespace
+
+Table::Table(Reducer reducer, std::size_t limit_bytes, std::function<void()> spill)
+    : reducer_(std::move(reducer)),
+      limit_bytes_(limit_bytes),
+      spill_(std::move(spill)),
+      hasher_(random_hasher()),
+      slots_(least_slots) {}
+
+Table::Slots Table::make_room(std::size_t keys) {
+  const bool is_full = size_ + keys > slots_.size() / 2;
+  // While it grows, there are the old slots and twice as many new ones.
+  const std::size_t needed_bytes = (is_full ? 3 : 1) * slots_.size_bytes() + arena_.size_bytes();
+  if (needed_bytes > limit_bytes_ && size_ > 0) {
+    spill_();
+  } else if (is_full) {
+    grow();
+  }
+  return {slots_.begin(), hasher_, shift()};
+}
+
+void Table::grow() {
+  const Pages<Entry> old = std::exchange(slots_, Pages<Entry>(2 * slots_.size()));
+  if (reducer_.function) {
+    std::copy_n(old.begin(), size_, slots_.begin());
+    return;
+  }
+  const std::size_t last = slots_.size() - 1;
+  const int by = shift();
+  for (const Entry& entry : old) {
+    if (entry.head.high == 0) continue;
+    std::size_t at = hasher_(entry) >> by;
+    while (slots_[at].head.high != 0) at = (at + 1) & last;
+    slots_[at] = entry;
+  }
+}
+
+void Table::fold(Bytes key, std::int64_t number) {
+  const Head head = Head::of(key);
+  const auto hash = key.size() > Head::most_bytes ? hasher_.of_long(key) : hasher_(head);
+  fold_at(make_room(1).home(hash), head, key, number);
+}
+
+void Table::append(Pair pair) {
+  make_room(1);
+  const char* kept = arena_.keep(pair);
+  slots_[size_++] = {Head::of(pair.key), 0, kept};
+}
+
+void Table::absorb(Reader& reader) {
+  for (Pair pair; reader.next(pair);) {
+    reducer_.function ? append(pair) : fold(pair.key, number_in(pair.value));
+  }
+}
+
+void Table::write(Writer& writer, const Entry& entry) const {
+  if (reducer_.function) {
+    writer.write(Arena::pair_at(entry.kept));
+  } else if (entry.is_long()) {
+    writer.write_number(entry.key(), entry.number);
+  } else {
+    writer.write_short(entry.head.bytes(), entry.head.tag() - 1, entry.number);
+  }
+}
+
+void Table::copy_to(Writer& writer) const {
+  // Whether a slot is taken cannot be predicted, so those that are get listed first.
+  constexpr std::size_t block = 256;
+  for (const Entry* start = slots_.begin(); start != slots_.end(); start += block) {
+    const Entry* taken[block];
+    std::size_t count = 0;
+    for (const Entry& entry : std::span(start, block)) {
+      __builtin_prefetch(&entry + block);
+      taken[count] = &entry;
+      count += entry.head.high != 0;
+    }
+    for (const Entry* entry : std::span(taken, count)) write(writer, *entry);
+  }
+}
+
+std::vector<std::uint64_t> Table::drain(Writer& writer, std::size_t buckets) {
+  const Pages<Entry> slots = std::exchange(slots_, Pages<Entry>(slots_.size()));
+  const Arena arena = std::exchange(arena_, {});
+  const std::size_t count = std::exchange(size_, 0);
+  if (!reducer_.function) {
+    Entry* packed = slots.begin();
+    for (const Entry entry : slots) {
+      *packed = entry;
+      packed += entry.head.high != 0;
+    }
+  }
+  const Entry* const sorted = slots.begin() + count;
+  const auto ends = sort_into_buckets({slots.begin(), count}, slots.begin() + count, buckets);
+
+  const bool is_reducing = reducer_.function && reducer_.associative;
+  Group group(reducer_);
+  std::vector<std::uint64_t> ends_bytes;
+  for (std::size_t at = 0; const std::size_t end : ends) {
+    while (at < end) {
+      const Entry& first = sorted[at++];
+      if (!is_reducing || at == end || sorted[at].key() != first.key()) {
+        write(writer, first);
+        continue;
+      }
+      for (--at; at < end && sorted[at].key() == first.key(); ++at) {
+        group.add(first.key(), Arena::pair_at(sorted[at].kept).value);
+      }
+      writer.write({first.key(), group.reduce(first.key())});
+    }
+    ends_bytes.push_back(writer.size_bytes());
+  }
+  // Slots that once had room beside few long keys must not crowd out the long keys to come.
+  if (count < slots_.size() / 8 && slots_.size() > least_slots) {
+    slots_ = Pages<Entry>(slots_.size() / 2);
+  }
+  return ends_bytes;
+}
+
+}  // namespace hetstage::mapreduce

@@ -1,0 +1,82 @@
+#pragma once
+
+// Local Reduce: what a rank has mapped, in bounded memory.
+
+#include <functional>
+#include <vector>
+
+#include "mapreduce/entries.hpp"
+#include "mapreduce/reducer.hpp"
+
+namespace hetstage::mapreduce {
+
+/// Under a fold, a hash table with linear probing; under a function, a list. Either is at most
+/// half full, so that it can be sorted where it is.
+class Table {
+ public:
+  /// The most that `make_room` may be asked for.
+  static constexpr std::size_t most_room = 4096;
+
+  /// `spill` must call `drain`. Any call that adds may call it.
+  Table(Reducer reducer, std::size_t limit_bytes, std::function<void()> spill);
+
+  /// A pair from a mapper. A number has all its 8 bytes.
+  void emit(Pair pair) {
+    if (reducer_.function) return append(pair);
+    fold(pair.key, reducer_.fold.operation == Fold::count ? 1 : number_in(pair.value));
+  }
+
+  /// The pairs that `drain` or `copy_to` wrote.
+  void absorb(Reader& reader);
+
+  /// Writes all pairs, by bucket and then by key, and forgets them. Returns where each bucket ends.
+  std::vector<std::uint64_t> drain(Writer& writer, std::size_t buckets);
+
+  /// Writes all pairs, in no order, and keeps them.
+  void copy_to(Writer& writer) const;
+
+  std::size_t size() const { return size_; }
+  const Reducer& reducer() const { return reducer_; }
+
+  /// For loops that look keys up by themselves, under a fold. It lasts until the next `make_room`.
+  struct Slots {
+    Entry* entries;
+    Hasher hasher;
+    int shift;
+
+    Entry* home(std::uint64_t hash) const { return entries + (hash >> shift); }
+  };
+
+  Slots make_room(std::size_t keys);
+
+  /// Needs the room. `key` is only looked at if it is long, and `slot` is its home.
+  void fold_at(Entry* slot, Head head, Bytes key, std::int64_t number) {
+    const bool is_long = head.tag() == Head::long_tag;
+    for (; slot->head.high != 0; slot = slot + 1 == slots_.end() ? slots_.begin() : slot + 1) {
+      if (slot->head == head && (!is_long || slot->key() == key)) {
+        slot->number = reducer_.fold(slot->number, number);
+        return;
+      }
+    }
+    *slot = {head, number, is_long ? arena_.keep({key, {}}) : nullptr};
+    ++size_;
+  }
+
+  void fold(Bytes key, std::int64_t number);
+
+ private:
+  void append(Pair pair);
+  void grow();
+  void write(Writer& writer, const Entry& entry) const;
+  int shift() const { return 64 - std::countr_zero(slots_.size()); }
+
+  Reducer reducer_;
+  std::size_t limit_bytes_;
+  std::function<void()> spill_;
+  Hasher hasher_;
+  Pages<Entry> slots_;
+  Arena arena_;
+  std::size_t size_ = 0;
+};
+
+}  // namespace hetstage::mapreduce

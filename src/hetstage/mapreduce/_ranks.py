@@ -1,0 +1,81 @@
+"""Starting MPI, and failing on all ranks at once."""
+
+import os
+import sys
+import traceback
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+from hetstage.errors import HetstageError, MapReduceError
+
+Value = TypeVar("Value")
+
+
+def world() -> Any:
+    """`MPI.COMM_WORLD`. If nothing has imported `mpi4py.MPI` yet, MPI is started to suit windows.
+
+    Where it has no RDMA, Open MPI 4 makes them with its component `pt2pt`, which Debian turns off
+    and which refuses `MPI_THREAD_MULTIPLE`.
+    """
+    import mpi4py
+
+    is_first = "mpi4py.MPI" not in sys.modules
+    if is_first:
+        mpi4py.rc(initialize=False, finalize=True)
+    from mpi4py import MPI
+
+    if is_first and not MPI.Is_initialized():
+        vendor, version = MPI.get_vendor()
+        is_old = vendor == "Open MPI" and version < (5,)
+        if is_old:
+            os.environ.setdefault("OMPI_MCA_osc", "sm,pt2pt")
+        MPI.Init_thread(MPI.THREAD_SERIALIZED if is_old else MPI.THREAD_MULTIPLE)
+        MPI.COMM_WORLD.Set_errhandler(MPI.ERRORS_RETURN)
+        MPI.COMM_SELF.Set_errhandler(MPI.ERRORS_RETURN)
+        _check_launcher(MPI.COMM_WORLD.size)
+    return MPI.COMM_WORLD
+
+
+def _check_launcher(size: int) -> None:
+    started = os.environ.get("OMPI_COMM_WORLD_SIZE") or os.environ.get("PMI_SIZE") or "1"
+    if size == 1 and started != "1":
+        raise MapReduceError(
+            f"MPI mismatch: {started} ranks were started, but each is alone in its world. Use the "
+            "mpiexec of the MPI that mpi4py loads; `hetstage doctor` names it."
+        )
+
+
+def together(comm: Any, action: Callable[[], Value]) -> list[Value]:
+    """What `action` returns on each rank. If it raises on any, all raise: none is left waiting."""
+    try:
+        outcome, failure = action(), None
+    except BaseException as error:
+        outcome, failure = None, error
+    return share_outcomes(comm, outcome, failure)
+
+
+def on_first(comm: Any, action: Callable[[], Value]) -> Value:
+    """What `action` returns on rank 0, where alone it runs."""
+    return cast(Value, together(comm, lambda: action() if comm.rank == 0 else None)[0])
+
+
+def share_outcomes(comm: Any, outcome: Any, failure: BaseException | None) -> list[Any]:
+    everyone = comm.allgather((outcome, None if failure is None else _account(failure, comm.rank)))
+    if failure is not None and (
+        isinstance(failure, HetstageError) or not isinstance(failure, Exception)
+    ):
+        raise failure
+    for _, account in everyone:
+        if account is not None:
+            raise MapReduceError(account) from failure
+    return [outcome for outcome, _ in everyone]
+
+
+def _account(error: BaseException, rank: int) -> str:
+    if isinstance(error, HetstageError):
+        return str(error)
+    return f"rank {rank} failed:\n{trace_of(error)}"
+
+
+def trace_of(error: BaseException) -> str:
+    return "".join(traceback.format_exception(error)).rstrip()

@@ -1,0 +1,265 @@
+"""All that ranks do to one another while a job runs. It is one-sided, with passive targets.
+
+Each rank has a small status window, and a dynamic one to which it attaches its runs. To announce a
+part of a run, it writes the address and the size into the status window of the rank that needs it.
+"""
+
+import enum
+import mmap
+import os
+import socket
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hetstage.errors import MapReduceError
+from hetstage.mapreduce._runs import Run
+
+# The words of a status window. Announcements follow: by phase and source, an address and a size.
+_FAILED, _HOST_COUNTER, _COMMON_COUNTER, _ANNOUNCEMENTS = range(4)
+
+#: How often a busy rank enters MPI for the others' sake: while they claim, and while they pull.
+_CLAIM_TICK_SECONDS, _PULL_TICK_SECONDS = 0.002, 0.0005
+#: A rank that waits spins for this long, and then sleeps between its looks.
+_SPIN_SECONDS, _NAP_SECONDS = 0.05, 0.0002
+
+
+class Phase(enum.IntEnum):
+    REDUCE = 0
+    COMBINE = 1
+
+
+class Remote(NamedTuple):
+    rank: int
+    address: int
+    size_bytes: int
+
+
+class PeerHasFailed(Exception):
+    """Why it has is told when the ranks next meet."""
+
+
+class Windows:
+    """Collective to make and to close. A lone rank needs no window, and makes none."""
+
+    def __init__(self, comm: Any, chunk_bytes: int) -> None:
+        from mpi4py import MPI
+
+        self._mpi, self._comm, self._chunk_bytes = MPI, comm, chunk_bytes
+        self.hosts: list[str] = comm.allgather(socket.gethostname())
+        self._attached: list[tuple[Run, Any]] = []
+        self._pulls: dict[int, tuple[Any, Any]] = {}
+        self._turn = threading.Lock()  # To call MPI. The job's thread has it unless it lends it.
+        self._turn.acquire()
+        self._closing = threading.Event()
+        self._ticker: threading.Thread | None = None
+        self._tick_seconds = _CLAIM_TICK_SECONDS
+        self._evicted_to_bytes = 0
+        if comm.size == 1:
+            return
+        node = comm.Split_type(MPI.COMM_TYPE_SHARED)
+        is_one_host = node.size == comm.size
+        node.Free()
+        size_bytes = 8 * (_ANNOUNCEMENTS + 2 * len(Phase) * comm.size)
+        try:
+            self._data = MPI.Win.Create_dynamic(comm=comm)
+            allocate = MPI.Win.Allocate_shared if is_one_host else MPI.Win.Allocate
+            self._status = allocate(size_bytes, 8, comm=comm)
+        except MPI.Exception as error:
+            raise MapReduceError(
+                f"this MPI cannot make windows ({error}). For Open MPI 4, take the communicator "
+                "from hetstage.mapreduce.world() before anything imports mpi4py.MPI, or set "
+                "OMPI_MCA_osc=sm,pt2pt and MPI4PY_RC_THREAD_LEVEL=serialized."
+            ) from None
+        for window in self._data, self._status:
+            window.Set_errhandler(MPI.ERRORS_RETURN)
+            window.Lock_all(MPI.MODE_NOCHECK)
+        self._status.tomemory()[:size_bytes] = bytes(size_bytes)
+        self._status.Sync()
+        comm.Barrier()
+        if not is_one_host:  # Atomics in shared memory need nothing of their target.
+            self._start_ticker()
+
+    def _start_ticker(self) -> None:
+        if self._ticker is None and self._mpi.Query_thread() >= self._mpi.THREAD_SERIALIZED:
+            self._ticker = threading.Thread(target=self._tick, name="mapreduce", daemon=True)
+            self._ticker.start()
+
+    def _tick(self) -> None:
+        while not self._closing.wait(self._tick_seconds):
+            if self._turn.acquire(blocking=False):
+                try:
+                    self._serve()
+                finally:
+                    self._turn.release()
+
+    def _serve(self) -> None:
+        """Without RDMA, a one-sided call ends only when its target enters MPI."""
+        self._comm.Iprobe()
+        # Only when it frees something: UCX keeps a record of every madvise.
+        if any(run.is_mapped for run, _ in self._attached):
+            if (mapped_bytes := _mapped_bytes()) > self._evicted_to_bytes + 2 * self._chunk_bytes:
+                for run, _ in self._attached:
+                    run.evict()
+                mapped_bytes = self._evicted_to_bytes = _mapped_bytes()
+            self._evicted_to_bytes = min(self._evicted_to_bytes, mapped_bytes)
+
+    @contextmanager
+    def meanwhile(self) -> Iterator[None]:
+        """Around long work. Within it, only the chunks of `pull` may call MPI."""
+        self._turn.release()
+        try:
+            yield
+        finally:
+            self._turn.acquire()
+
+    def claims(self, tasks: NDArray[np.intp], hosts: Sequence[str]) -> Iterator[int]:
+        """Those of `tasks` that this rank wins: first its host's, then those of no rank's host."""
+        if self._comm.size == 1:
+            yield from tasks.tolist()
+            return
+        here = self.hosts[self._comm.rank]
+        queues = [(tasks, 0, _COMMON_COUNTER)]
+        if hosts:
+            where = np.array(hosts)[tasks]
+            queues = [
+                (tasks[where == here], self.hosts.index(here), _HOST_COUNTER),
+                (tasks[~np.isin(where, self.hosts)], 0, _COMMON_COUNTER),
+            ]
+        one, turn = np.ones(1, np.int64), np.zeros(1, np.int64)
+        for queue, keeper, counter in queues:
+            while len(queue):
+                self._look(_FAILED + 1)
+                self._status.Fetch_and_op(one, turn, keeper, counter, self._mpi.SUM)
+                self._status.Flush(keeper)
+                if turn[0] >= len(queue):
+                    break
+                yield int(queue[turn[0]])
+
+    def _look(self, count: int) -> NDArray[np.int64]:
+        """The first words of this rank's status. Each is read atomically."""
+        words, rank = np.zeros(count, np.int64), self._comm.rank
+        target = 0, count, self._mpi.INT64_T
+        typed = [words, self._mpi.INT64_T]
+        self._status.Get_accumulate([words.copy(), typed[1]], typed, rank, target, self._mpi.NO_OP)
+        self._status.Flush(rank)
+        if words[_FAILED]:
+            raise PeerHasFailed
+        return words
+
+    def _tell(self, messages: dict[int, Sequence[int]], at: int) -> None:
+        held = {rank: np.array(words, np.int64) for rank, words in messages.items()}
+        for rank, words in held.items():
+            target = at, len(words), self._mpi.INT64_T
+            self._status.Accumulate([words, self._mpi.INT64_T], rank, target, self._mpi.REPLACE)
+        self._status.Flush_all()
+
+    def announce(self, phase: Phase, run: Run, spans: dict[int, tuple[int, int]]) -> None:
+        """Lets each of those ranks pull its span of the run, which must last until `close`."""
+        if not spans:
+            return
+        base = 0
+        if run.size_bytes:
+            self._data.Attach(memory := run.expose())
+            self._attached.append((run, memory))
+            self._data.Sync()
+            base = self._mpi.Get_address(memory)
+        self._tick_seconds = _PULL_TICK_SECONDS
+        self._start_ticker()
+        # The two words may arrive in any order, so neither is 0.
+        messages: dict[int, Sequence[int]] = {
+            rank: (base + start + 1, stop - start + 1) for rank, (start, stop) in spans.items()
+        }
+        self._tell(messages, self._slot(phase, self._comm.rank))
+
+    def _slot(self, phase: Phase, source: int) -> int:
+        return int(_ANNOUNCEMENTS + 2 * (phase * self._comm.size + source))
+
+    def arrivals(self, phase: Phase, awaited: set[int], seconds: float) -> list[Remote]:
+        """What any of those ranks announce within that time. They are taken out of `awaited`."""
+        found: list[Remote] = []
+
+        def look() -> bool:
+            slots = self._look(self._slot(phase, self._comm.size))[self._slot(phase, 0) :]
+            pairs = slots.reshape(-1, 2)
+            for rank in awaited.intersection(np.flatnonzero(pairs.all(axis=1)).tolist()):
+                found.append(Remote(rank, *(pairs[rank] - 1).tolist()))
+                awaited.remove(rank)
+            return bool(found)
+
+        if awaited:
+            self._wait(look, seconds)
+        return found
+
+    def _wait(self, condition: Callable[[], bool], seconds: float = float("inf")) -> None:
+        start = time.monotonic()
+        while not condition() and (waited := time.monotonic() - start) < seconds:
+            self._serve()
+            if waited < _SPIN_SECONDS:
+                os.sched_yield()
+            else:
+                time.sleep(_NAP_SECONDS)
+
+    def pull(self, remote: Remote) -> Iterator[NDArray[np.uint8]]:
+        """Starts now. Iterate within `meanwhile`: as a chunk is used, the next is on its way."""
+        starts = iter(range(0, remote.size_bytes, self._chunk_bytes))
+        coming: deque[tuple[Any, NDArray[np.uint8]]] = deque()
+
+        def request(buffer: NDArray[np.uint8] | None = None) -> None:
+            if (start := next(starts, None)) is not None:
+                size = min(self._chunk_bytes, remote.size_bytes - start)
+                chunk = np.empty(size, np.uint8) if buffer is None else buffer[:size]
+                target = remote.address + start, size, self._mpi.BYTE
+                coming.append(
+                    (self._data.Rget([chunk, self._mpi.BYTE], remote.rank, target), chunk)
+                )
+                self._pulls[id(chunk)] = coming[-1]
+
+        def chunks() -> Iterator[NDArray[np.uint8]]:
+            while coming:
+                pending, chunk = coming.popleft()
+                with self._turn:
+                    self._wait(pending.Test)
+                    del self._pulls[id(chunk)]
+                yield chunk
+                with self._turn:
+                    self._serve()
+                    request(chunk)
+
+        request()
+        request()
+        return chunks()
+
+    def fail(self) -> None:
+        """Tells the others to stop."""
+        if self._comm.size > 1:
+            self._tell(dict.fromkeys(range(self._comm.size), (1,)), _FAILED)
+
+    def close(self) -> None:
+        """Serves the others until all have come this far."""
+        self._closing.set()
+        if self._ticker is not None:
+            self._ticker.join()
+        if self._comm.size == 1:
+            return
+        for pending, _ in self._pulls.values():
+            self._wait(pending.Test)
+        self._wait(self._comm.Ibarrier().Test)
+        for window in self._data, self._status:
+            window.Unlock_all()
+        while self._attached:
+            self._data.Detach(self._attached.pop()[1])
+        for window in self._data, self._status:
+            window.Free()
+
+
+def _mapped_bytes() -> int:
+    """The resident pages of this process that belong to files."""
+    return int(Path("/proc/self/statm").read_bytes().split()[2]) * mmap.PAGESIZE
