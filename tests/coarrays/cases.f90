@@ -155,12 +155,13 @@ contains
       end critical
       sync all
       call show(runs)
+      call show(-1)
     end do
   end subroutine
 
-  ! n = 0: each image names all; 1: each names only its partner.
+  ! n = 0: each image names all; 1: only its partner; 2: all and itself; 3: 1 and 4 miss each other.
   subroutine paired()
-    integer :: partner, before
+    integer :: partner, before, i
 
     partner = ieor(me - 1, 1) + 1
     before = bare
@@ -168,8 +169,14 @@ contains
     bare[partner] = 7000 + me
     if (n == 0) then
       sync images (*)
-    else
+    else if (n == 1) then
       sync images (partner)
+    else if (n == 2) then
+      sync images ([(i, i=1, num_images())])
+    else if (me == 1 .or. me == 4) then
+      sync images ([me, 2, 3])
+    else
+      sync images (*)
     end if
     call crash()
   end subroutine

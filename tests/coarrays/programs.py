@@ -43,6 +43,11 @@ class Outcome:
         return [list(map(int, row)) for row in rows if row[:1] != ["-1"]]
 
     @property
+    def was_killed(self):
+        """The status may be that of an image which noticed it."""
+        return self.status != 0 and not re.search("coarrays of image|SIGSEGV|SIGBUS", self.errors)
+
+    @property
     def said(self):
         return [line for line in self.errors.splitlines() if line.startswith("hetstage: ")]
 
@@ -61,11 +66,15 @@ class Job:
         command = [*MPIEXEC.command(images, []), *before, self.program, *words]
         return {"args": list(map(str, command)), "env": env, "text": True}
 
-    def run(self, *words, **options):
+    def run(self, *words, before=(), **options):
         with tempfile.TemporaryDirectory() as scratch:
-            arguments = self.arguments(scratch, *words, **options)
+            # Not through the launcher, which may drop the last lines of a job that it kills.
+            files = [Path(scratch, name) for name in ("output", "errors")]
+            before = ["sh", "-c", 'exec "$@" >>"$0/output" 2>>"$0/errors"', scratch, *before]
+            arguments = self.arguments(scratch, *words, before=before, **options)
             done = subprocess.run(**arguments, capture_output=True, input="", timeout=100)
-        return Outcome(done.returncode, done.stdout, done.stderr)
+            output, errors = (file.read_text() if file.exists() else "" for file in files)
+        return Outcome(done.returncode, output, errors + done.stderr)
 
     def ends(self, *words, **options):
         outcome = self.run(*words, **options)
@@ -74,7 +83,7 @@ class Job:
 
     def crashes(self, *words, **options):
         outcome = self.run(*words, **options)
-        assert outcome.status == 137, outcome.errors
+        assert outcome.was_killed, outcome.errors
         return outcome.shown
 
     def refuses(self, *words, **options):
@@ -91,10 +100,7 @@ class Job:
 
 
 def check_march(outcome, passed):
-    """Of the case `marches`, after runs that got past that step. Returns the last that is known.
-
-    The launcher may drop the last lines of a job that it kills, so a run may start further on.
-    """
+    """Of the case `marches`, after runs that got past that step. Returns the last that is known."""
     for steps in outcome.shown[:1]:
         assert len(set(steps)) == 1
         assert steps[0] >= passed

@@ -62,15 +62,17 @@ def test_locks_and_events_start_afresh(job):
     assert job.crashes("held") == [[0, 1], [0, 0], [4, 0]]
 
 
-def test_sync_images_of_all_is_a_checkpoint(job):
-    job.crashes("paired", 0, images=4)
-    assert job.crashes("paired", 0, images=4) == [[7002, 7001, 7004, 7003]]
+@pytest.mark.parametrize("naming", [0, 2])
+def test_sync_images_of_all_is_a_checkpoint(job, naming):
+    job.crashes("paired", naming, images=4)
+    assert job.crashes("paired", naming, images=4) == [[7002, 7001, 7004, 7003]]
 
 
-@pytest.mark.parametrize("case", ["staggered", "paired"])
-def test_sync_images_of_some_is_none(job, case):
-    images = {"staggered": 3, "paired": 4}[case]
-    assert [job.crashes(case, 1, images=images) for _ in range(2)] == [[[0] * images]] * 2
+@pytest.mark.parametrize(
+    ("case", "naming", "images"), [("staggered", 0, 3), ("paired", 1, 4), ("paired", 3, 4)]
+)
+def test_sync_images_of_some_is_none(job, case, naming, images):
+    assert [job.crashes(case, naming, images=images) for _ in range(2)] == [[[0] * images]] * 2
 
 
 def test_a_program_that_never_meets_is_told(job):
@@ -87,6 +89,11 @@ def test_allocatable_components_come_back(job):
     assert job.crashes("components", 1) == [[2, 1], [3001, 3004], [30, 60]]
     assert job.ends("components") == [[3, 2], [4004, 4008], [33, 63]]
     assert job.ends("components") == [[4, 3], [5008, 5013], [36, 66]]
+
+
+def test_components_of_static_coarrays(tmp_path):
+    job = Job(build(HERE / "bags.f90", tmp_path), tmp_path / "kept")
+    assert [job.ends() for _ in range(3)] == [[[n, 2 * n, 3 * n]] for n in (1, 2, 3)]
 
 
 def test_only_changed_segments_are_written(job):

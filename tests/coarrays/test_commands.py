@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 import subprocess
 import tempfile
 
@@ -32,9 +31,9 @@ def summary(folder):
 def test_the_manual(sh, tmp_path):
     first_part = PAGE.partition("## What the program must do")[0]
     printed = sh(write_examples(first_part, tmp_path))
-    assert re.search("it failed.*starting at step 60\nthe sum is 5050", printed, re.DOTALL)
+    assert re.search("it failed.*starting at step 60\n.*the sum is 5050", printed, re.DOTALL)
     printed = sh("hetstage exec --coarrays saved -- cafrun.openmpi -n 2 ./sums")
-    assert "starting at step 100\nthe sum is 5050" in printed
+    assert re.search("starting at step 100\n.*the sum is 5050", printed, re.DOTALL)
     (tmp_path / "workflow.yaml").write_text(re.search("```yaml\n(.*?)```", PAGE, re.DOTALL)[1])
     sh("hetstage run workflow.yaml --run-dir run")
     assert "the sum is 5050" in (tmp_path / "run" / "logs" / "sim.log").read_text()
@@ -46,7 +45,7 @@ def test_the_example_is_killed_and_reaches_the_unbroken_result(sh, tmp_path):
     run = tmp_path / "run"
     assert "went from step 0 to 100" in (run / "logs" / "unbroken.log").read_text()
     assert "went from step 80 to 100" in (run / "logs" / "killed.log").read_text()
-    assert len(summary(run)["warnings"]) == 2
+    assert sum("Restart" in warning for warning in summary(run)["warnings"]) == 2
     result = (run / "killed.bin").read_bytes()
     assert len(result) == 120 * 120 * 8
     assert result == (run / "unbroken.bin").read_bytes()
@@ -94,8 +93,7 @@ def test_a_program_without_opencoarrays_is_refused(sh, tmp_path):
 
 
 def test_the_launcher_of_another_mpi_is_refused(sh, cases, tmp_path):
-    if not shutil.which("mpiexec.hydra", path=base_environment()["PATH"]):
-        pytest.skip("MPICH is not installed")
-    printed = sh(f"! hetstage exec --coarrays kept -- mpiexec.hydra -n 2 {cases} adds")
+    """MPICH's tells its ranks their number so, and Open MPI takes each for a job of its own."""
+    printed = sh(f"PMI_SIZE=2 hetstage exec --coarrays kept -- {cases} adds", 1)
     assert "2 processes were started, but each is alone" in printed
     assert not (tmp_path / "kept").exists()

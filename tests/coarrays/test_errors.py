@@ -136,6 +136,16 @@ def test_files_of_two_runs(job, saved):
     assert "no checkpoint in common" in job.refuses("counts", 5000)
 
 
+def test_a_removal_that_one_image_has_begun(job):
+    """Its record then lists the same two checkpoints as the other's, in the reverse order."""
+    job.ends("adds")
+    blocker = job.folder / "OpenCoarrays_2.record.new"
+    blocker.mkdir()
+    assert job.run("pairs_only", 0, unlink=True).status == 1
+    blocker.rmdir()
+    assert job.ends("adds") in ([[1, 1]], [[2, 2]])
+
+
 def test_a_folder_in_use(job):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with (

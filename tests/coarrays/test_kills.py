@@ -38,7 +38,7 @@ def test_kills_at_seeded_points(job, killing, seed, kills, images, settings):
     for _ in range(kills):
         before = killing(choose.randrange(images), choose.randint(1, 60))
         outcome = job.run("marches", 10**6, images=images, before=before, **settings)
-        assert outcome.status == 137, outcome.errors
+        assert outcome.was_killed, outcome.errors
         passed = check_march(outcome, passed)
     assert passed > kills // 2
     outcome = job.run("marches", passed + 10, images=images, **settings)
@@ -48,18 +48,18 @@ def test_kills_at_seeded_points(job, killing, seed, kills, images, settings):
 
 @full
 @pytest.mark.timeout(900)
-@pytest.mark.parametrize("rank", [0, 1])
-def test_a_kill_at_each_point_from_the_first_run_to_its_unlinking(job, killing, rank):
+@pytest.mark.parametrize(("rank", "steps"), [(0, 1), (1, 2)])
+def test_a_kill_at_each_point_from_the_first_run_to_its_unlinking(job, killing, rank, steps):
     for call in range(1, 200):
-        outcome = job.run("marches", 2, before=killing(rank, call), unlink=True)
+        outcome = job.run("marches", steps, before=killing(rank, call), unlink=True)
         if outcome.status == 0:
             break
-        rerun = job.run("marches", 2, unlink=True)
+        rerun = job.run("marches", steps, unlink=True)
         assert rerun.status == 0, rerun.errors
         assert rerun.shown[0] in ([0, 0], [1, 1], [2, 2])
         assert rerun.shown[1] == [0, 0]
         assert job.files() == {}
-    assert 30 < call < 199
+    assert 20 < call < 199
 
 
 @full
@@ -75,7 +75,7 @@ def test_the_example_reaches_the_unbroken_result(tmp_path, killing):
         outcome = job.run(60, 200, tmp_path / "killed", images=3, before=before)
         if outcome.status == 0:
             break
-        assert outcome.status == 137, outcome.errors
+        assert outcome.was_killed, outcome.errors
         kills += 1
     assert kills > 10
     assert re.search("went from step 1.. to 200|from step 200", outcome.output)

@@ -107,7 +107,7 @@ HETSTAGE_EXPORT int MPI_Barrier(Handle comm) {
 
 HETSTAGE_EXPORT int MPI_Irecv(int* buffer, int count, Handle type, int source, int tag, Handle comm,
                               void* request) {
-  if (tag == sync_images_tag && is_ours(comm)) runtime->awaiting(buffer);
+  if (tag == sync_images_tag && is_ours(comm)) runtime->awaiting(buffer, source);
   return NEXT(Irecv, buffer, count, type, source, tag, comm, request);
 }
 

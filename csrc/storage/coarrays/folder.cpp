@@ -57,10 +57,13 @@ Folder::Folder(const Settings& settings, Images& images)
 
 void Folder::lock() {
   std::error_code error;
-  if (fs::create_directories(_settings.folder, error))
-    for (fs::path made = _settings.folder; made.has_relative_path(); made = made.parent_path())
-      mapping::sync_folder_of(made);
+  std::vector<fs::path> missing;
+  for (fs::path path = _settings.folder; path.has_relative_path() && !fs::exists(path, error);
+       path = path.parent_path())
+    missing.push_back(path);
+  fs::create_directories(_settings.folder, error);
   if (error) fail_to("create the folder", _settings.folder, error.value());
+  for (const fs::path& made : missing) mapping::sync_folder_of(made);
   try {
     _lock = std::make_unique<mapping::Extent>(
         mapping::Target{.path = _stem + "lock", .size = 1, .may_grow = true});
@@ -89,9 +92,10 @@ void Folder::choose(const std::optional<Record>& record) {
   });
   _images.all_do([&] {
     if (!record) return;
-    for (const Checkpoint& checkpoint : record->checkpoints) {
-      if (!all_have(name_of(checkpoint))) continue;
-      _current = checkpoint;
+    // The first image's order decides: after an interrupted removal, others may have the reverse.
+    for (const Offer::Name name : {offers.front().newest, offers.front().before}) {
+      if (!all_have(name)) continue;
+      _current = *std::ranges::find(record->checkpoints, name, name_of);
       return;
     }
     fail(EINVAL, "the records in ", _settings.folder, " have no checkpoint in common: they are ",

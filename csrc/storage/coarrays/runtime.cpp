@@ -120,8 +120,12 @@ void Runtime::meet(bool is_due) {
   if (is_due) _last_save = std::chrono::steady_clock::now();
 }
 
-void Runtime::awaiting(const int* word) {
-  if (!_awaited++) _words.clear();
+void Runtime::awaiting(const int* word, int rank) {
+  if (!_awaited++) {
+    _words.clear();
+    _partners = 0;
+  }
+  _partners += rank + 1 != _images.mine();
   _words.push_back(word);
 }
 

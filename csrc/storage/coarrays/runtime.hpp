@@ -31,7 +31,7 @@ class Runtime {
   void freed(pmpi::Handle window);
 
   /// `sync images` awaits a word from each partner, sends each one, and then takes those in.
-  void awaiting(const int* word);
+  void awaiting(const int* word, int rank);
   const int* word_to_send(const int* word) const;
   bool is_awaiting() const { return _awaited > 0; }
   void arrived(int index);
@@ -39,7 +39,7 @@ class Runtime {
  private:
   bool is_deallocation(const void* caller) const;
   bool is_due() const;
-  bool names_all() const { return _are_in_step && int(_words.size()) == _images.count() - 1; }
+  bool names_all() const { return _are_in_step && _partners == _images.count() - 1; }
   void meet(bool is_due);
 
   Images _images;
@@ -56,6 +56,8 @@ class Runtime {
   /// Of the `sync images` that is under way.
   std::vector<const int*> _words;
   int _awaited = 0;
+  /// Without this image, which may name itself.
+  int _partners = 0;
   /// Whether every `sync images` of this image since the last `sync all` has named all others.
   bool _are_in_step = true;
 };

@@ -212,7 +212,10 @@ std::byte* map_range(int fd, const Target& target, std::byte* at) {
 
 void sync_folder_of(const std::string& path) {
   const Descriptor folder(::open(folder_of(path).c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  if (folder) ::fsync(folder.get());
+  if (!folder || !::fsync(folder.get()) || errno == EINVAL || errno == ENOTSUP) return;
+  const int code = errno;
+  fail(code, "cannot write the folder of ", in_quotes(path), " back: ", reason(code),
+       ". Its contents are not safe; check the disk.");
 }
 
 }  // namespace hetstage::mapping

@@ -91,7 +91,7 @@ struct Pages {
 /// As Extent::map(), of a range that another process holds.
 std::byte* map_range(int fd, const Target& target, std::byte* at);
 
-/// Makes the entries of the folder that holds `path` durable.
+/// Makes the entries of the folder that holds `path` durable, where its file system can.
 void sync_folder_of(const std::string& path);
 
 }  // namespace hetstage::mapping
