@@ -27,7 +27,8 @@ constexpr bool is_for = requires(Part part, Message message) { part.handle(messa
 template <class Message>
 constexpr bool is_for_flow =
     is_for<Flow, Message> || is_for<Tasks, Message> || is_for<Admission, Message> ||
-    is_for<Reads, Message> || is_for<Recovery, Message> || is_for<Keeper, Message>;
+    is_for<Reads, Message> || is_for<Files, Message> || is_for<Recovery, Message> ||
+    is_for<Keeper, Message>;
 
 /// Whether it has to wait while a persistent service starts, or saves its data to stop.
 template <class Message>
@@ -136,8 +137,8 @@ class Node::Parts {
   Store store{config, mail};
 
  private:
-  std::tuple<Flow&, Tasks&, Admission&, Reads&, Recovery&, Keeper&> flow_parts() {
-    return {flow_, flow_.tasks, flow_.admission, flow_.reads, flow_.recovery, keeper_};
+  std::tuple<Flow&, Tasks&, Admission&, Reads&, Files&, Recovery&, Keeper&> flow_parts() {
+    return {flow_, flow_.tasks, flow_.admission, flow_.reads, flow_.files, flow_.recovery, keeper_};
   }
 
   /// Returns false if no message can be handled.

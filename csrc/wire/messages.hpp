@@ -6,12 +6,12 @@
 // id of its request; what the server says of its own accord has id 0. A reply that names places
 // leases them under that id, until the client sends Drop or its socket closes.
 
-#include "wire/plan.hpp"
+#include "wire/files.hpp"
 
 namespace hetstage::wire {
 
 /// Changes with any change to a message. Hello's first field and Failure never change.
-inline constexpr std::uint32_t protocol_version = 1;
+inline constexpr std::uint32_t protocol_version = 2;
 
 /// Arrays up to this size travel in the message, which saves a round trip.
 inline constexpr std::int64_t max_inline_bytes = 16 << 10;
@@ -251,7 +251,8 @@ struct Declare {
   /// Given if a suspended run is to go on: the tasks that are not run again.
   std::optional<std::vector<std::string>> finished;
   std::vector<std::int64_t> iterations;  ///< Then also how many each task has finished.
-  HETSTAGE_FIELDS(tasks, variables, trace, epoch, finished, iterations)
+  std::vector<FilePlan> files;
+  HETSTAGE_FIELDS(tasks, variables, trace, epoch, finished, iterations, files)
 };
 
 /// Before each of its jobs.
@@ -293,7 +294,7 @@ struct Save {
 using Request =
     std::variant<Hello, Put, Commit, Get, Next, Latest, Describe, Release, Finish, Delete, List,
                  Inspect, Expire, Drop, Goodbye, Declare, TaskStarted, RankEnded, Lend, Reclaim,
-                 Read, Write, Ping, Keep, TaskPaused, Forget, Save>;
+                 Read, Write, Ping, Keep, TaskPaused, Forget, Save, FileOrder, WatchFiles>;
 
 // Replies.
 
@@ -398,6 +399,6 @@ struct Saved {
 };
 
 using Reply = std::variant<Failure, Done, Welcome, NewSegment, Placed, Delivery, Offer, Description,
-                           Names, Status, Bytes, Saved>;
+                           Names, Status, Bytes, Saved, FileGrant, FileNews>;
 
 }  // namespace hetstage::wire

@@ -23,6 +23,10 @@ class Admission {
 
   /// Admits the held puts that may now go on.
   void revisit();
+  /// Whether a put finds no room, even on disk.
+  bool lacks_room() const {
+    return !std::ranges::all_of(unjudged_ | std::views::values, &Starved::fits);
+  }
   /// Tells the stores what to do with starved puts, if they are not just to wait.
   void judge();
 

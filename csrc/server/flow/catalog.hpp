@@ -15,7 +15,8 @@ struct Run {
     std::string trace;
     double epoch = 0;
     std::string launcher;  ///< Its task; empty while the run is suspended.
-    HETSTAGE_FIELDS(name, tasks, variables, trace, epoch, launcher)
+    std::vector<wire::FilePlan> files;
+    HETSTAGE_FIELDS(name, tasks, variables, trace, epoch, launcher, files)
   };
 
   State state;

@@ -19,6 +19,7 @@ struct Changes {
   std::set<Variable*> variables;
   std::set<std::pair<Variable*, Step>> steps;
   std::set<std::tuple<Variable*, std::string, int>> ranks;
+  std::map<std::string, std::string> files;  ///< Entries as they are to be written.
 
   void run(const std::string& name) {
     if (journal) runs.insert(name);

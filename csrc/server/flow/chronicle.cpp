@@ -44,6 +44,29 @@ struct RankRecord {
   HETSTAGE_FIELDS(variable, task, rank, reading, writing)
 };
 
+/// One part of a stream of files.
+template <class Part>
+struct FileRecord {
+  std::string run;
+  std::string pattern;
+  Part part;
+  HETSTAGE_FIELDS(run, pattern, part)
+};
+
+/// Null if it has gone.
+template <class Part, class... Key>
+void note_part(Changes& changes, const FileStream& stream, char kind, const Part* part,
+               const Key&... key) {
+  changes.files[key_of(kind, stream.run, stream.plan.name, key...)] =
+      part ? stored(FileRecord<Part>{stream.run, stream.plan.name, *part}) : "";
+}
+
+template <class Map>
+const typename Map::mapped_type* entry_of(const Map& map, const typename Map::key_type& key) {
+  const auto found = map.find(key);
+  return found == map.end() ? nullptr : &found->second;
+}
+
 std::string run_record(const Run* run) {
   if (!run) return {};
   RunRecord record{run->state};
@@ -86,11 +109,59 @@ void replay(Journal& journal, char kind, const Visit& visit) {
   journal.write(strays);
 }
 
+template <class Part, class Visit>
+void replay_files(Ledger& ledger, char kind, const Visit& visit) {
+  replay<FileRecord<Part>>(*ledger.changes.journal, kind, [&](FileRecord<Part> record) {
+    const auto stream = std::ranges::find_if(ledger.streams, [&](const FileStream& one) {
+      return one.run == record.run && one.plan.name == record.pattern;
+    });
+    if (stream != ledger.streams.end()) visit(*stream, std::move(record.part));
+    return stream != ledger.streams.end();
+  });
+}
+
+void recall_files(Ledger& ledger) {
+  using Stream = FileStream;
+  for (const auto& [name, run] : ledger.catalog.runs) ledger.add_streams(run.state);
+  replay_files<Stream::State>(ledger, 'p', [](Stream& to, auto state) { to.state = state; });
+  replay_files<Stream::Name>(ledger, 'n', [](Stream& to, auto one) { to.names[one.name] = one; });
+  replay_files<Stream::Author>(ledger, 'a',
+                               [](Stream& to, auto one) { to.authors[one.key] = one; });
+  replay_files<FileVersion>(ledger, 'f', [](Stream& to, auto one) { to.versions[one.id] = one; });
+  for (Stream& stream : ledger.streams) stream.relink();
+}
+
 }  // namespace
+
+void note(Changes& changes, const FileStream& stream, FileId id) {
+  if (!changes.journal) return;
+  const FileVersion* version = entry_of(stream.versions, id);
+  note_part(changes, stream, 'f', version, id);
+  note_part(changes, stream, 'p', &stream.state);
+  if (!version) return;
+  const std::string author = author_of(version->writer.who);
+  note_part(changes, stream, 'a', entry_of(stream.authors, author), author);
+  note(changes, stream, version->is.name);
+}
+
+void note(Changes& changes, const FileStream& stream, const std::string& name) {
+  if (changes.journal) note_part(changes, stream, 'n', entry_of(stream.names, name), name);
+}
+
+void forget(Changes& changes, const FileStream& stream) {
+  if (!changes.journal) return;
+  const FileVersion* gone = nullptr;
+  note_part(changes, stream, 'p', gone);
+  for (const auto& [name, known] : stream.names) note_part(changes, stream, 'n', gone, name);
+  for (const auto& [key, author] : stream.authors) note_part(changes, stream, 'a', gone, key);
+  for (const auto& [id, version] : stream.versions) note_part(changes, stream, 'f', gone, id);
+}
 
 void record(Ledger& ledger) {
   Changes& changes = ledger.changes;
-  if (changes.runs.empty() && changes.tasks.empty() && changes.variables.empty()) return;
+  if (changes.runs.empty() && changes.tasks.empty() && changes.variables.empty() &&
+      changes.files.empty())
+    return;
   std::vector<Journal::Entry> entries;
   std::set<std::pair<Variable*, std::string>> readers;
   for (const auto& name : changes.runs) {
@@ -119,6 +190,7 @@ void record(Ledger& ledger) {
     entries.push_back({key_of('r', variable->id, task),
                        reader ? stored(ReaderRecord{variable->id, reader->state()}) : ""});
   }
+  for (const auto& [key, value] : changes.files) entries.push_back({key, value});
   changes.journal->write(entries);
   changes = {changes.journal};
 }
@@ -165,6 +237,7 @@ void recall(Ledger& ledger) {
     if (record.writing) variable->writers.restore(record.task, record.rank, *record.writing);
     return true;
   });
+  recall_files(ledger);
 }
 
 }  // namespace hetstage::server

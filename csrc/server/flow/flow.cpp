@@ -70,6 +70,7 @@ wire::Status Flow::status(const Task& asker, const wire::Inspect& request) {
       add(variable, *name, request.details);
     }
   }
+  if (!request.details) files.report(scope, status);
   for (const auto& [name, run] : ledger_.catalog.runs) {
     if (name == scope) status.warnings = run.warnings;
     if (!name.empty()) status.runs.push_back({name, run.suspended()});
@@ -80,9 +81,13 @@ wire::Status Flow::status(const Task& asker, const wire::Inspect& request) {
 
 void Flow::revisit() {
   // Reads come first: one that can go on no longer lets a writer past its queue.
-  if (std::exchange(ledger_.news, false)) reads.revisit();
+  do {
+    files.revisit();
+    if (std::exchange(ledger_.news, false)) reads.revisit();
+  } while (files.has_news());
   admission.revisit();
   // A verdict must rest on all that is known.
+  if (ledger_.mail.empty() && admission.lacks_room()) files.make_room();
   if (ledger_.mail.empty()) admission.judge();
   for (const Ticket ticket : std::exchange(echoed_, {})) {
     const auto due = inspections_.extract(ticket);

@@ -39,9 +39,10 @@ class Flow {
   std::vector<Ticket> echoed_;  ///< The inspections that are due.
 
  public:
-  Tasks tasks{ledger_};
+  Files files{ledger_};
+  Tasks tasks{ledger_, files};
   Admission admission{ledger_};
-  Reads reads{ledger_};
+  Reads reads{ledger_, files};
   Recovery recovery;
 };
 

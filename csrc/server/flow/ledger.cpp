@@ -16,6 +16,17 @@ void Ledger::note_role(Task& task, Variable& variable) {
   changes.all_ranks(variable, task.plan().name, task.plan().ranks);
 }
 
+void Ledger::add_streams(const Run::State& run) {
+  for (wire::FilePlan plan : run.files) {
+    for (auto& writer : plan.writers) roster.at(writer = qualified(run.name, writer));
+    for (auto& [reader, newest, keeps] : plan.readers) {
+      reader.ranks = roster.at(reader.task = qualified(run.name, reader.task)).chosen(reader.ranks);
+      check_reader(reader);
+    }
+    streams.emplace_back(run.name, std::move(plan), roster, is_persistent());
+  }
+}
+
 void Ledger::warn(const std::string& task, const std::string& topic, const std::string& warning) {
   Run* run = catalog.find_run(roster.at(task).state.run);
   if (run && run->topics.insert(topic).second) run->warnings.push_back(warning);
@@ -37,6 +48,11 @@ void Ledger::sweep() {
   }
   for (const auto& [key, step] : keeps) used.insert(step.first);
   catalog.sweep(used);
+}
+
+void check_reader(const wire::ReaderPlan& plan) {
+  if (plan.every >= 1 && plan.every <= max_extent && plan.queue >= 1 && plan.window >= 0) return;
+  throw Error(ErrorCode::invalid, "`every` and `queue` are at least 1, `window` at least 0.");
 }
 
 void check_step(Step step) {

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <list>
 #include <ranges>
 
 #include "server/flow/catalog.hpp"
+#include "server/flow/file_stream.hpp"
 #include "server/flow/wait_graph.hpp"
 
 namespace hetstage::server {
@@ -31,6 +33,23 @@ struct OpenPut {
   }
 };
 
+struct FileWait {
+  TaskSet providers;
+  std::string text;
+};
+
+/// An order for a file that has not been answered.
+struct OpenOrder {
+  Who who;  ///< The rank that its process is of.
+  std::string process;
+  wire::FileOrder request;
+  FileStream* stream = nullptr;
+  std::string name;
+  std::optional<FileWait> wait;
+  /// No other thread gets into HDF5 meanwhile.
+  static constexpr wire::Patience patience{.alone = true};
+};
+
 /// A get, `steps` or `info` that has not been answered.
 struct OpenRead {
   Who who;
@@ -42,6 +61,9 @@ struct OpenRead {
   bool waiting = false;            ///< Otherwise the index may be about to answer it.
   /// The step and shape that the index has been asked about. That step counts it as an open get.
   std::optional<std::pair<StepId, std::optional<Dims>>> queried;
+  /// If the variable is a file's: the wait for its close, and then the version.
+  std::optional<FileWait> file_wait;
+  std::pair<FileStream*, FileId> file;
 
   /// Once its step is complete, the word that it no longer waits is only on its way.
   bool is_waiting() const {
@@ -63,6 +85,8 @@ class Ledger {
   ByTicketUnordered<OpenPut> puts;
   ByTicketUnordered<OpenRead> reads;
   std::set<std::pair<Step, Ticket>> held;  ///< The puts that wait for a queue.
+  std::list<FileStream> streams;
+  ByTicket<OpenOrder> file_orders;
 
   /// By the session's number and the step's, with what the step is.
   std::multimap<std::pair<SessionId, StepId>, std::pair<Variable*, Step>> keeps;
@@ -79,6 +103,9 @@ class Ledger {
   /// The task has become a reader or a writer of the variable, or all its ranks have moved.
   void note_role(Task& task, Variable& variable);
 
+  /// Makes the streams of a run whose tasks are known.
+  void add_streams(const Run::State& run);
+
   /// Keeps the first warning on each topic, for the run of this task.
   void warn(const std::string& task, const std::string& topic, const std::string& warning);
 
@@ -86,6 +113,8 @@ class Ledger {
   void sweep();
 };
 
+/// Throws Error if its numbers make no sense.
+void check_reader(const wire::ReaderPlan& plan);
 /// Throws Error unless the step is from 0 to 2**60.
 void check_step(Step step);
 

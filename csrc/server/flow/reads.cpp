@@ -84,6 +84,7 @@ void check_hope(const Ledger& ledger, const OpenRead& read) {
 std::string timeout_reason(const OpenRead& read) {
   const Variable& variable = *read.variable;
   auto state = variable.plan ? variable.writers.laggard(read.step) : "";
+  if (read.file_wait) state = "it " + read.file_wait->text;
   if (state.empty() && !variable.ever_put()) state = "nobody has put this variable yet";
   return text("the time ran out", state.empty() ? "" : ": " + state,
               ". Allow it longer, or check that a writer puts this.");
@@ -228,7 +229,7 @@ void Reads::handle(const From<wire::Expire>& request) {
         GiveUp{request.ticket, {ErrorCode::timeout, timeout_reason(read)}});
   }
   ledger_.mail.fail(request.ticket, ErrorCode::timeout, timeout_reason(read));
-  ledger_.reads.erase(found);
+  close(request.ticket);
 }
 
 void Reads::handle(const Alarm& alarm) {
@@ -251,11 +252,13 @@ void Reads::pursue(Ticket ticket) {
 
 void Reads::close(Ticket ticket) {
   const auto entry = ledger_.reads.extract(ticket);
+  if (entry) files_.dismiss(entry.mapped());
   if (!entry || !entry.mapped().queried) return;
   entry.mapped().variable->unpin(entry.mapped().step, entry.mapped().queried->first);
 }
 
 bool Reads::pursue(Ticket ticket, OpenRead& read, const wire::Get& get) {
+  if (!files_.admit(read)) return false;
   StepState* state = read.variable->find(get.step);
   if (read.queried && (!state || state->id != read.queried->first)) {
     if (!read.waiting) return false;  // It may have found its blocks in time.
@@ -297,7 +300,8 @@ bool Reads::pursue(Ticket ticket, OpenRead& read, const wire::Get& get) {
 
 bool Reads::pursue(Ticket ticket, OpenRead& read, const wire::Next& next) {
   read.waiting = true;
-  const auto offer = offer_next(ledger_, read, next);
+  std::optional<wire::Offer> offer;
+  if (!files_.offer(read, next, offer)) offer = offer_next(ledger_, read, next);
   if (!offer) return false;
   for (std::size_t index = 0; !offer->step && index < next.names.size(); ++index) {
     ledger_.catalog.end_pass(ledger_.roster.at(read.who.task), next.names[index]);
@@ -307,6 +311,7 @@ bool Reads::pursue(Ticket ticket, OpenRead& read, const wire::Next& next) {
 }
 
 bool Reads::pursue(Ticket ticket, OpenRead& read, const wire::Describe& describe) {
+  if (!files_.admit(read)) return false;
   // A task may ask before its writer has begun. Anyone else is looking at what is there.
   const bool patient =
       read.patience.timed || (!read.who.outside && !read.variable->writers.find(read.who));

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "server/flow/ledger.hpp"
+#include "server/flow/files.hpp"
 
 namespace hetstage::server {
 
@@ -8,7 +8,7 @@ namespace hetstage::server {
 /// readers release.
 class Reads {
  public:
-  explicit Reads(Ledger& ledger) : ledger_(ledger) {}
+  Reads(Ledger& ledger, Files& files) : ledger_(ledger), files_(files) {}
 
   void handle(const Locate& request);
   void handle(const Parked& notice);
@@ -37,6 +37,7 @@ class Reads {
   void unkeep(decltype(Ledger::keeps)::iterator keep);
 
   Ledger& ledger_;
+  Files& files_;
 };
 
 }  // namespace hetstage::server

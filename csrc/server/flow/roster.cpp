@@ -1,5 +1,7 @@
 #include "server/flow/roster.hpp"
 
+#include <numeric>
+
 #include "wire/text.hpp"
 
 namespace hetstage::server {
@@ -11,6 +13,16 @@ constexpr int max_ranks = 1 << 20;
 
 void Task::revive() {
   for (int rank = 0; rank < plan().ranks; ++rank) live.emplace(rank, 0);
+}
+
+std::vector<int> Task::chosen(std::vector<int> ranks) const {
+  if (ranks.empty()) {
+    ranks.resize(plan().ranks);
+    std::iota(ranks.begin(), ranks.end(), 0);
+  }
+  std::ranges::sort(ranks);
+  if (ranks.front() >= 0 && ranks.back() < plan().ranks) return ranks;
+  throw Error(ErrorCode::invalid, text("task ", in_quotes(plan().name), " has no such rank."));
 }
 
 Task& Roster::add(Task::State state) {
@@ -51,6 +63,12 @@ bool Roster::leave(const Who& who) {
   if (task == tasks_.end()) return false;
   const auto rank = task->second.live.find(who.rank);
   return rank != task->second.live.end() && rank->second > 0 && --rank->second == 0;
+}
+
+void Roster::forget_process(const std::string& process) {
+  for (auto& [name, task] : tasks_) {
+    for (auto& [rank, processes] : task.processes) processes.erase(process);
+  }
 }
 
 Task& Roster::at(const std::string& name) {

@@ -30,11 +30,15 @@ struct Task {
   std::unordered_map<int, int> live;  ///< How many sessions each rank has that has not ended.
   std::set<Variable*> roles;          ///< Those that it reads or writes.
   std::map<std::string, Variable*> meanings;  ///< Of the names whose `steps` it is following.
+  /// Of each rank, the clients from outside that open files for it.
+  std::map<int, std::set<std::string>> processes;
 
   const wire::TaskPlan& plan() const { return state.plan; }
   bool ended() const { return live.empty(); }
   /// Makes all its ranks live.
   void revive();
+  /// These ranks in order, or all if there are none. Throws Error if it lacks one.
+  std::vector<int> chosen(std::vector<int> ranks) const;
 };
 
 /// Who takes part. A workflow's rank lives until the launcher says that it has ended, however often
@@ -49,6 +53,7 @@ class Roster {
   Task& join(const Who& who, const std::string& run);
   /// Returns whether the rank has no session left.
   bool leave(const Who& who);
+  void forget_process(const std::string& process);
 
   /// Throws Error if there is none.
   Task& at(const std::string& name);

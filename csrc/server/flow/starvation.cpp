@@ -61,6 +61,18 @@ bool can_be_fed(const Ledger& ledger, const OpenPut& put, const std::vector<Who>
       }
     }
   }
+  for (const FileStream& stream : ledger.streams) {
+    for (const auto& [id, version] : stream.versions) {
+      bool will_go = version.is_closed() && !version.reserved && !stream.plan.keep_all &&
+                     !stream.plan.readers.empty();
+      for (std::size_t reader = 0; will_go && reader < stream.plan.readers.size(); ++reader) {
+        const auto& [plan, newest, keeps] = stream.plan.readers[reader];
+        will_go = !stream.holds(reader, version) ||
+                  !(newest || is_blocked(ledger, plan.task) || stream.is_written_by(plan.task));
+      }
+      if (will_go) return true;
+    }
+  }
   // A client from outside holds nobody back, and may keep a view for ever.
   return std::ranges::any_of(
       viewers, [&](const Who& who) { return !who.outside && can_go_on(who.task, who.rank); });

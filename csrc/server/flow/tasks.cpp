@@ -1,19 +1,9 @@
 #include "server/flow/tasks.hpp"
 
-#include <numeric>
-
 #include "wire/text.hpp"
 
 namespace hetstage::server {
 namespace {
-
-std::vector<int> chosen_ranks(std::vector<int> ranks, const Task& task) {
-  if (ranks.empty()) {
-    ranks.resize(task.plan().ranks);
-    std::iota(ranks.begin(), ranks.end(), 0);
-  }
-  return ranks;
-}
 
 std::vector<int> live_ranks(const Task& task) {
   const auto ranks = task.live | std::views::keys;
@@ -70,6 +60,8 @@ void Tasks::handle(const From<wire::Declare>& request) {
       ledger_.changes.task(ledger_.roster.add({.plan = plan, .run = name}).plan().name);
     }
     for (const auto& plan : plans.variables) declare(*run, plan);
+    run->state.files = plans.files;
+    ledger_.add_streams(run->state);
   }
   run->state.trace = plans.trace;
   run->state.epoch = plans.epoch;
@@ -88,16 +80,13 @@ void Tasks::declare(Run& run, wire::VariablePlan plan) {
   if (!plan.external && variable.writers.ended()) variable.begin_anew();
   for (auto& writer : plan.writers) {
     Task& task = ledger_.roster.at(writer.task = qualified(scope, writer.task));
-    for (const int rank : chosen_ranks(writer.ranks, task))
-      variable.writers.enlist(writer.task, rank);
+    for (const int rank : task.chosen(writer.ranks)) variable.writers.enlist(writer.task, rank);
     ledger_.note_role(task, variable);
   }
   for (auto reader : plan.readers) {
-    if (reader.every < 1 || reader.every > max_extent || reader.queue < 1 || reader.window < 0) {
-      throw Error(ErrorCode::invalid, "`every` and `queue` are at least 1, `window` at least 0.");
-    }
+    check_reader(reader);
     Task& task = ledger_.roster.at(reader.task = qualified(scope, reader.task));
-    reader.ranks = chosen_ranks(reader.ranks, task);
+    reader.ranks = task.chosen(reader.ranks);
     if (!reader.share.empty()) reader.share = qualified(scope, reader.share);
     variable.readers.try_emplace(reader.task, reader, true);
     ledger_.note_role(task, variable);
@@ -126,7 +115,8 @@ void Tasks::declare(Run& run, wire::VariablePlan plan) {
 
 void Tasks::resume(Run& run, const wire::Declare& plans) {
   if (stored(plans.tasks) != stored(run.state.tasks) ||
-      stored(plans.variables) != stored(run.state.variables)) {
+      stored(plans.variables) != stored(run.state.variables) ||
+      stored(plans.files) != stored(run.state.files)) {
     throw Error(ErrorCode::workflow,
                 "the tasks, their ranks or what they read and write have changed since the run "
                 "began. Change them back, or run the workflow anew.");
@@ -182,6 +172,7 @@ void Tasks::end_iteration(Task& task) {
     variable->settle();
     ledger_.note_role(task, *variable);
   }
+  files_.task_moved(task);
   ledger_.news = true;
 }
 
@@ -270,7 +261,9 @@ void Tasks::end_rank(Task& task, const Who& who, const std::string& failure) {
   }
   ledger_.changes.task(who.task);
   ledger_.news = true;
-  if (!who.outside || !task.ended()) return;
+  if (!who.outside) return files_.task_moved(task);
+  if (!task.ended()) return;
+  files_.process_left(who.task);
   const std::string run = task.state.run;
   forget(task);
   if (!run.empty()) lose_launcher(run, who.task);
@@ -309,6 +302,7 @@ void Tasks::rewind(Task& task, bool discard) {
     }
     ledger_.note_role(task, *variable);
   }
+  files_.task_moved(task, discard);
   ledger_.changes.task(name);
   ledger_.news = true;
 }
@@ -344,6 +338,7 @@ void Tasks::lose_launcher(const std::string& name, const std::string& launcher) 
 }
 
 void Tasks::dissolve(const std::string& run) {
+  files_.dissolve(run);
   for (const auto& name : ledger_.roster.of_run(run)) forget(ledger_.roster.at(name));
   ledger_.catalog.runs.erase(run);
   ledger_.changes.run(run);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "server/flow/ledger.hpp"
+#include "server/flow/files.hpp"
 
 namespace hetstage::server {
 
@@ -8,7 +8,7 @@ namespace hetstage::server {
 /// these requests twice, if the service was replaced before its answer came.
 class Tasks {
  public:
-  explicit Tasks(Ledger& ledger) : ledger_(ledger) {}
+  Tasks(Ledger& ledger, Files& files) : ledger_(ledger), files_(files) {}
 
   void handle(const From<wire::Hello>& request);
   void handle(const From<wire::Declare>& request);
@@ -44,6 +44,7 @@ class Tasks {
   void dissolve(const std::string& run);
 
   Ledger& ledger_;
+  Files& files_;
   std::set<SessionId> joined_;
 };
 

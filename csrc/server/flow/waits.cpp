@@ -7,6 +7,7 @@ namespace {
 
 /// A wait that an alarm will end proves nothing.
 bool is_stuck(const OpenPut& put) { return put.patience.stuck(); }
+bool is_stuck(const OpenOrder& order) { return order.patience.stuck(); }
 bool is_stuck(const OpenRead& read) {
   const Variable& variable = *read.variable;
   return read.patience.stuck() && variable.silence_noticed == variable.silence_accepted;
@@ -56,6 +57,7 @@ TaskSet providers(const Ledger& ledger, const OpenPut& put) {
 }
 
 TaskSet providers(const Ledger& ledger, const OpenRead& read) {
+  if (read.file_wait) return read.file_wait->providers;
   TaskSet tasks = read.variable->writers.tasks();
   if (read.variable->plan || read.variable->external || !tasks.empty()) return tasks;
   for (const auto& name : ledger.roster.of_run(read.variable->run)) {
@@ -69,11 +71,12 @@ WaitGraph wait_graph(const Ledger& ledger) {
   // The ranks of a task mostly wait for the same thing.
   std::set<std::tuple<std::string_view, const Variable*, Step, int>> seen;
   for_each_wait(ledger, [&]<class Wait>(Ticket, const Wait& wait) {
-    int kind = -1;
-    if constexpr (std::is_same_v<Wait, OpenPut>) kind = static_cast<int>(wait.state);
-    if (seen.emplace(wait.who.task, wait.variable, wait.step, kind).second) {
-      graph.add(wait.who.task, providers(ledger, wait));
+    if constexpr (!std::is_same_v<Wait, OpenOrder>) {
+      int kind = -1;
+      if constexpr (std::is_same_v<Wait, OpenPut>) kind = static_cast<int>(wait.state);
+      if (!seen.emplace(wait.who.task, wait.variable, wait.step, kind).second) return;
     }
+    graph.add(wait.who.task, providers(ledger, wait));
   });
   for (const auto& [name, task] : ledger.roster.tasks()) {
     if (!task.state.started) graph.add(name, predecessors(ledger, task));
@@ -91,7 +94,9 @@ bool is_blocked(const Ledger& ledger, const std::string& name) {
   });
   return std::ranges::all_of(task->live, [&](const auto& entry) {
     const auto [rank, sessions] = entry;
-    return waits[rank] >= std::max(sessions, 1);
+    const auto own = task->processes.find(rank);
+    const int processes = own == task->processes.end() ? 0 : std::ssize(own->second);
+    return waits[rank] >= std::max({sessions, processes, 1});
   });
 }
 
@@ -103,6 +108,7 @@ std::string describe(const Ledger& ledger, const OpenPut& put) {
 }
 
 std::string describe(const Ledger& ledger, const OpenRead& read) {
+  if (read.file_wait) return read.file_wait->text;
   const Variable& variable = *read.variable;
   const bool any_step = std::holds_alternative<wire::Next>(read.request);
   const auto what = text("waits for ", any_step ? "the next step" : text("step ", read.step),

@@ -12,6 +12,7 @@ TaskSet full_queues(const OpenPut& put);
 /// The tasks that could end a wait.
 TaskSet providers(const Ledger& ledger, const OpenPut& put);
 TaskSet providers(const Ledger& ledger, const OpenRead& read);
+inline TaskSet providers(const Ledger&, const OpenOrder& order) { return order.wait->providers; }
 
 WaitGraph wait_graph(const Ledger& ledger);
 
@@ -21,6 +22,7 @@ bool is_blocked(const Ledger& ledger, const std::string& task);
 /// "waits for step 3 of 'u' from 'sim'".
 std::string describe(const Ledger& ledger, const OpenPut& put);
 std::string describe(const Ledger& ledger, const OpenRead& read);
+inline std::string describe(const Ledger&, const OpenOrder& order) { return order.wait->text; }
 
 /// Fills in `waits` and `deadlock`, for the tasks of one run, or else for all.
 void report_waits(const Ledger& ledger, const std::string& run, wire::Status& status);
@@ -33,6 +35,9 @@ void for_each_wait(const Ledger& ledger, const Visit& visit) {
   }
   for (const auto& [ticket, read] : ledger.reads) {
     if (read.is_waiting()) visit(ticket, read);
+  }
+  for (const auto& [ticket, order] : ledger.file_orders) {
+    if (order.wait) visit(ticket, order);
   }
 }
 

@@ -1,0 +1,190 @@
+#pragma once
+
+#include <deque>
+
+#include "server/flow/roster.hpp"
+
+namespace hetstage::server {
+
+/// Counts up, over all of a stream's names, in the order in which writers begin their files.
+using FileId = std::uint64_t;
+
+/// Each rank writes its own sequence of files.
+inline std::string author_of(const Who& who) { return text(who.task, ' ', who.rank); }
+
+/// One version of one file.
+struct FileVersion {
+  enum class State : std::uint8_t {
+    writing,
+    closing,  ///< Whole, and its name is being shown.
+    closed,
+    lost,  ///< Its writer has failed, or has gone.
+  };
+  enum class Use : std::uint8_t { fresh, opened, released };
+
+  /// What a declared reader has done with it.
+  struct Reading {
+    bool skipped = false;
+    std::vector<Use> ranks;
+    HETSTAGE_FIELDS(skipped, ranks)
+
+    bool is_untouched() const;
+  };
+  struct Open {
+    Who who;
+    std::string process;
+    HETSTAGE_FIELDS(who, process)
+  };
+
+  FileId id = 0;
+  wire::StepName is;
+  State state = State::writing;
+  Open writer;
+  std::int64_t index = 0;  ///< Among the files of its writer's rank.
+  Step before = -1;        ///< The version that it was changed from.
+  bool on_disk = false;
+  bool native = false;    ///< Its parts were put without HDF5.
+  bool reserved = false;  ///< A writer may yet want to change it.
+  std::vector<wire::StepName> parts;
+  std::vector<Reading> readings;
+  std::vector<Open> opens;
+  HETSTAGE_FIELDS(id, is, state, writer, index, before, on_disk, native, reserved, parts, readings,
+                  opens)
+
+  bool is_closed() const { return state == State::closed; }
+  bool is_open_in(const Who& who) const;
+};
+
+/// The files of one pattern: who has read which, what a rank is to get next, and what may go.
+class FileStream {
+ public:
+  /// It outlasts its versions.
+  struct Name {
+    std::string name;
+    Step next = 0;                     ///< The number of its next version.
+    std::int64_t closes = 0;           ///< Of its versions so far.
+    FileId newest = 0;                 ///< Of those.
+    std::vector<std::uint8_t> opened;  ///< By reader: whether it has ever opened one.
+    HETSTAGE_FIELDS(name, next, closes, newest, opened)
+
+    std::set<FileId> versions;
+  };
+  /// How far a rank has come as a writer.
+  struct Author {
+    std::string key;
+    std::int64_t files = 0;
+    FileId last = 0;
+    HETSTAGE_FIELDS(key, files, last)
+  };
+  struct Tally {
+    bool opened_any = false;
+    std::int64_t skipped = 0;
+    std::int64_t reached = 0;
+    HETSTAGE_FIELDS(opened_any, skipped, reached)
+  };
+  /// What is stored of it, apart from its names and versions.
+  struct State {
+    FileId last_id = 0;
+    std::int64_t closes = 0;
+    std::int64_t bytes = 0;
+    std::vector<Tally> tallies;  ///< By reader.
+    HETSTAGE_FIELDS(last_id, closes, bytes, tallies)
+  };
+
+  /// The tasks of `plan` have their qualified names, and its readers list all their ranks.
+  FileStream(std::string run, wire::FilePlan plan, const Roster& roster, bool is_persistent);
+
+  const std::string run;
+  const wire::FilePlan plan;
+  State state;
+  std::map<std::string, Name> names;
+  std::map<std::string, Author> authors;
+  std::map<FileId, FileVersion> versions;
+  /// The versions that have changed, or gone, since this was last emptied.
+  std::set<FileId> touched;
+  std::set<FileId> closing;
+
+  /// The file's name, if the pattern matches this absolute path.
+  std::optional<std::string> name_of(const std::string& path) const;
+  /// FILE, if the variable is `FILE/PATH`.
+  std::optional<std::string> file_of(const std::string& variable) const;
+  bool has_wildcard() const { return plan.glob.find_first_of("*?[") != std::string::npos; }
+  bool is_written_by(const std::string& task) const;
+  /// Its place among the plan's readers.
+  std::optional<std::size_t> reader(const Who& who) const;
+
+  FileVersion* find(const wire::StepName& version);
+  /// The version that is begun and not closed, or else the newest that is closed.
+  FileVersion* pending(const std::string& name);
+  FileVersion* newest(const std::string& name);
+  FileVersion* open_in(const std::string& process, const std::string& name);
+  /// A version that has this step of a variable, and that the rank has not given up.
+  FileVersion* with_part(const wire::StepName& part, const std::string& name, const Who& who);
+  /// The same for the next step that a version has written of all these variables.
+  FileVersion* with_steps(const wire::Next& next, const std::string& name, const Who& who);
+  /// Whether a placeholder is to stand for it.
+  bool is_shown(const std::string& name);
+  /// Whether the name has a number and has been written once, by a rank that also writes others.
+  bool is_of_series(const std::string& name) const;
+
+  FileVersion& begin(const std::string& name, const FileVersion::Open& writer, Step before);
+  void finish(FileVersion& version);
+  void erase(FileId id);
+  /// Works out what is not stored from what is.
+  void relink();
+
+  /// The version of this name that the rank has yet to read; and the one that it has read and
+  /// holds.
+  FileVersion* next_for(std::size_t reader, int rank, const std::string& name);
+  FileVersion* held_by(std::size_t reader, int rank, const std::string& name);
+  /// Whether the rank has opened nothing since, or its writer has begun a file that the rank has
+  /// not reached: either way, the rank is not ahead of a writer that goes round the same names.
+  bool is_settled(std::size_t reader, int rank, const FileVersion& version);
+  /// The rank moves on to this version.
+  void open(std::size_t reader, int rank, FileVersion& version);
+  /// Releases what the readers have read and closed. Returns whether there was any such.
+  bool let_go();
+  /// The task is going to start over.
+  void rewind(const std::string& task);
+
+  /// The running readers whose queue has no room for the rank's next file.
+  std::vector<std::string> full_queues(const Who& writer) const;
+  bool holds(std::size_t reader, const FileVersion& version) const;
+  /// Whether some rank of the reader that may still do so has yet to open it.
+  bool awaits(std::size_t reader, const FileVersion& version) const;
+  bool needed(const FileVersion& version) const;
+  /// Whether a reader goes on to later files, and holds ever more earlier ones.
+  bool piles_up(std::size_t reader) const;
+
+ private:
+  struct Cursor {
+    std::deque<FileId> recent;              ///< What it has opened and holds, in that order.
+    std::map<std::string, FileId> reached;  ///< The last that it has opened, by author.
+  };
+
+  /// The oldest of the name's versions for which `is_wanted` returns true.
+  template <class Predicate>
+  FileVersion* first_of(const std::string& name, const Predicate& is_wanted) {
+    const auto known = names.find(name);
+    if (known == names.end()) return nullptr;
+    for (const FileId id : known->second.versions) {
+      if (is_wanted(versions.at(id))) return &versions.at(id);
+    }
+    return nullptr;
+  }
+
+  bool may_get(const FileVersion& version, const Who& who) const;
+  bool may_read(std::size_t reader, int rank) const;
+  void release(std::size_t reader, int rank, FileVersion& version);
+  void skip(std::size_t reader, FileVersion& version);
+  /// What the reader's slowest rank that reads at all has opened of this author's.
+  FileId reached(std::size_t reader, const std::string& author) const;
+  /// The author's versions that the reader wants and has not reached, oldest first.
+  std::vector<FileId> backlog(std::size_t reader, const std::string& author) const;
+
+  const Roster& roster_;
+  bool is_persistent_;
+  std::vector<std::map<int, Cursor>> cursors_;  ///< By reader, of the ranks that have read.
+};
+
+}  // namespace hetstage::server

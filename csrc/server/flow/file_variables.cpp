@@ -1,0 +1,118 @@
+// The variables `FILE/PATH` that tasks put and get themselves.
+
+#include "server/flow/files.hpp"
+#include "server/flow/waits.hpp"
+
+namespace hetstage::server {
+
+FileStream* Files::stream_of(const OpenRead& read, std::string& name) {
+  const Variable& variable = *read.variable;
+  if (read.who.outside || variable.plan || variable.writers.knows(read.who.task)) return nullptr;
+  for (FileStream& stream : ledger_.streams) {
+    const auto file = stream.run == variable.run ? stream.file_of(variable.label) : std::nullopt;
+    if (!file) continue;
+    name = *file;
+    return &stream;
+  }
+  return nullptr;
+}
+
+bool Files::admit(OpenRead& read) {
+  std::string name;
+  FileStream* stream = read.file.first ? nullptr : stream_of(read, name);
+  if (!stream) return true;
+  const bool waited = std::exchange(read.file_wait, std::nullopt).has_value();
+  const wire::StepName part{read.variable->label, read.step};
+  if (FileVersion* version = stream->with_part(part, name, read.who)) {
+    take(*stream, *version, {read.who, by_get});
+    read.file = {stream, version->id};
+    return true;
+  }
+  const bool is_past = stream->names.contains(name) && read.step < stream->names.at(name).next;
+  if (!is_past) read.file_wait = await_writers(ledger_, *stream, name, read.who);
+  news_ = news_ || !waited;
+  read.waiting = true;
+  if (read.file_wait) return false;
+  throw Error(ErrorCode::missing,
+              !is_past ? text("no task is left that could write ", in_quotes(name),
+                              stream->names.contains(name) ? " again" : "",
+                              ". Check the name. The step is the file's version, from 0.")
+              : stream->find({name, read.step})
+                  ? "that version of the file has not written such a dataset into staging. See "
+                    "`variables()`."
+                  : text("the file has been freed. Add ", in_quotes(stream->plan.name),
+                         " to this task's `reads`, or set `window` or `keep: all`."));
+}
+
+bool Files::offer(OpenRead& read, const wire::Next& next, std::optional<wire::Offer>& offer) {
+  std::string name;
+  read.variable = read.streams.front();
+  FileStream* stream = stream_of(read, name);
+  if (!stream) return false;
+  const bool waited = std::exchange(read.file_wait, std::nullopt).has_value();
+  if (FileVersion* version = stream->with_steps(next, name, read.who)) {
+    if (const auto reader = stream->reader(read.who))
+      stream->open(*reader, read.who.rank, *version);
+    offer = {version->is.step};
+  } else if (!(read.file_wait = await_writers(ledger_, *stream, name, read.who))) {
+    offer.emplace();
+  }
+  news_ = news_ || !waited || offer;
+  return true;
+}
+
+void Files::dismiss(const OpenRead& read) {
+  const auto [stream, id] = read.file;
+  if (!stream || !stream->versions.contains(id)) return;
+  auto& opens = stream->versions.at(id).opens;
+  const auto open = std::ranges::find_if(opens, [&](const auto& one) {
+    return one.process == by_get && one.who.task == read.who.task && one.who.rank == read.who.rank;
+  });
+  if (open != opens.end()) opens.erase(open);
+  stream->touched.insert(id);
+  news_ = true;
+}
+
+// A step that is complete in all of them is a version, once no other variable is to be expected.
+void Files::gather_variables(FileStream& stream) {
+  std::map<std::string, std::set<Variable*>> files;
+  std::map<std::string, std::string> writers;
+  for (const std::string& task : stream.plan.writers) {
+    for (Variable* variable : ledger_.roster.at(task).roles) {
+      if (!variable->writers.knows(task)) continue;
+      if (const auto name = stream.file_of(variable->label)) {
+        files[*name].insert(variable);
+        writers[*name] = task;
+      }
+    }
+  }
+  for (const auto& [name, variables] : files) {
+    if (stream.pending(name)) continue;
+    const Task& writer = ledger_.roster.at(writers[name]);
+    auto& steps = (*variables.begin())->steps;
+    const Step first = stream.names.contains(name) ? stream.names.at(name).next : 0;
+    for (auto next = steps.lower_bound(first); next != steps.end(); ++next) {
+      const Step step = next->first;
+      const auto is_complete = [&](Variable* one) {
+        return one->find(step) && one->find(step)->complete;
+      };
+      const auto is_done = [&](Variable* one) { return one->plan || one->closed(step); };
+      if (!std::ranges::all_of(variables, is_complete)) continue;
+      if (!std::ranges::all_of(variables, is_done) && !is_blocked(ledger_, writer.plan().name))
+        break;
+      FileVersion& version = stream.begin(name, {{writer.plan().name}}, -1);
+      version.is.step = step;
+      version.state = FileVersion::State::closing;
+      stream.closing.insert(version.id);
+      news_ = true;
+      version.native = true;
+      version.reserved = false;
+      for (const Variable* variable : variables) version.parts.push_back({variable->label, step});
+      std::ranges::sort(version.parts);
+      announce(stream, name);
+      break;
+    }
+  }
+}
+
+}  // namespace hetstage::server
