@@ -2,7 +2,7 @@
 # library that it finds on its plugin path.
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_library(hetstage_hdf5 MODULE ${sources})
-target_link_libraries(hetstage_hdf5 PRIVATE hetstage hetstage_geometry ${CMAKE_DL_LIBS})
+target_link_libraries(hetstage_hdf5 PRIVATE hetstage hetstage_client ${CMAKE_DL_LIBS})
 target_compile_options(hetstage_hdf5 PRIVATE -O1)
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 target_link_options(hetstage_hdf5 PRIVATE
@@ -12,3 +12,10 @@ set_target_properties(hetstage_hdf5 PROPERTIES
                       LINK_DEPENDS ${exports} UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0
                       LIBRARY_OUTPUT_DIRECTORY ${lib}/hdf5
                       BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH "$ORIGIN/..")
+
+add_library(hetstage_netcdf MODULE netcdf/waiting.cpp)
+target_compile_options(hetstage_netcdf PRIVATE -fno-exceptions)
+target_link_libraries(hetstage_netcdf PRIVATE ${CMAKE_DL_LIBS})
+target_link_options(hetstage_netcdf PRIVATE LINKER:--as-needed)
+set_target_properties(hetstage_netcdf PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${lib})
+add_dependencies(hetstage_hdf5 hetstage_netcdf)

@@ -8,6 +8,7 @@
 #include "hdf5/driver.hpp"
 #include "hdf5/placeholder.hpp"
 #include "hdf5/variables.hpp"
+#include "hdf5/workflow.hpp"
 
 namespace hetstage::hdf5 {
 namespace {
@@ -52,8 +53,45 @@ Found find_to_read(const Name& name, bool expected) {
   return await_version(name.key, expected);
 }
 
+/// A grant, or why there is no such file.
+struct Answer {
+  wire::FileGrant grant;
+  std::string absence;
+  HETSTAGE_FIELDS(grant, absence)
+};
+
+bool prepare_to_read_in_workflow(File& file, bool expected) {
+  const auto [grant, absence] = agreed<Answer>(file.team, [&]() -> Answer {
+    try {
+      return {ask_for(expected ? Verb::open : Verb::follow, file.name)};
+    } catch (const NoSuchFile& error) {
+      return {{}, error.what()};
+    }
+  });
+  if (!absence.empty()) throw NoSuchFile(absence);
+  if (grant.version.step < 0 && read_placeholder(file.name.path)) {
+    throw NoSuchFile("the run has nothing of it, and only a placeholder is left.");
+  }
+  if (grant.version.step < 0) return false;
+  if (!file.team.leads()) report(Verb::join, grant.version);
+  file.grant = keep_open(grant.version);
+  file.team.barrier();
+  file.name.key = grant.version.name;
+  file.version = grant.version.step;
+  if (!grant.variables.empty()) {
+    std::vector<Source> variables;
+    for (const auto& [name, step] : grant.variables) variables.push_back({name, step});
+    new_skeleton(file);
+    present_variables(file, variables);
+  } else if (!grant.on_disk && !load(file, file.version)) {
+    refuse("its variables have been deleted. Write it anew.");
+  }
+  return true;
+}
+
 /// False if it is to be opened as an ordinary file.
 bool prepare_to_read(File& file, bool expected) {
+  if (in_workflow()) return prepare_to_read_in_workflow(file, expected);
   const Name name = file.name;
   for (std::int64_t tried = -1;; tried = file.version) {
     const auto found = agreed<Found>(file.team, [&] { return find_to_read(name, expected); });
@@ -81,13 +119,20 @@ struct Claim {
   std::int64_t version = -1;  ///< None: HDF5 is to find for itself what is wrong with the path.
   std::int64_t before = -1;
   bool on_disk = false;
-  HETSTAGE_FIELDS(version, before, on_disk)
+  std::string key;  ///< If the workflow has another name for it.
+  HETSTAGE_FIELDS(version, before, on_disk, key)
 };
+
+Claim claim_of(const wire::FileGrant& grant) {
+  return {grant.version.step, grant.before, grant.on_disk, grant.version.name};
+}
 
 Claim claim_to_create(const Name& name, unsigned flags) {
   const std::filesystem::path path = name.path;
-  const bool in_the_way = flags & access_exclusive ? exists(path) : is_directory(path);
+  const bool exclusive = flags & access_exclusive;
+  const bool in_the_way = exclusive && !in_workflow() ? exists(path) : is_directory(path);
   if (in_the_way || ::access(path.parent_path().c_str(), W_OK) != 0) return {};
+  if (in_workflow()) return claim_of(claim_in_workflow(name, false, exclusive));
   return {claim_version(name.key, false), -1, name.mode == Mode::file};
 }
 
@@ -99,6 +144,7 @@ bool is_partly_on_disk(const Name& name) {
 }
 
 Claim claim_to_change(const Name& name) {
+  if (in_workflow()) return claim_of(claim_in_workflow(name, true, false));
   if (!exists(name.path)) return {};
   const auto left = read_placeholder(name.path);
   if (!left && !is_partly_on_disk(name)) return {claim_version(name.key, false), -1, true};
@@ -118,6 +164,7 @@ bool prepare_to_write(File& file, unsigned flags) {
     return flags & access_create ? claim_to_create(file.name, flags) : claim_to_change(file.name);
   });
   if (claim.version < 0) return false;
+  if (!claim.key.empty()) file.name.key = claim.key;
   file.version = claim.version;
   file.writing = true;
   if (claim.on_disk) return true;
@@ -152,7 +199,8 @@ File* prepare(const Name& name, unsigned flags, Hid mpio, bool expected) {
     files.splice(files.end(), made);
     const std::string message = text("cannot open ", in_quotes(name.key), ": ", error.what());
     tell_user(message);
-    refuse(message);
+    // h5py looks for this to choose its exception.
+    refuse(message, dynamic_cast<const NoSuchFile*>(&error) ? " (errno = 2)" : "");
   }
   for (File& open : files) {
     if (!file.writing && !mpio && !is_closed(open) && open.name.path == name.path &&
@@ -189,7 +237,7 @@ void* open_with(const std::optional<Name>& name, unsigned flags, Hid access,
     void* object = ok(natively(keeps_mpio ? access : driven));
     if (keeps_mpio && !file->under_mpio) file->under_mpio = object;
     if (flags & access_create && file->skeleton && file->team.leads() &&
-        !read_placeholder(name->path)) {
+        is_ordinary_file(name->path)) {
       ::unlink(name->path.c_str());
     }
     file->opened = true;
@@ -255,10 +303,11 @@ Status operate_on_file(void* object, AnyOperation* operation, Hid transfer, void
   const bool by_name = operation->which == file_is_accessible || operation->which == file_delete;
   const NamedFile& named = arguments_of<NamedFile>(operation);
   const auto name = by_name ? staged_name(named.name) : std::nullopt;
-  if (!name || !has_version(name->key)) {
+  if (!name || !(in_workflow() ? read_placeholder(name->path).has_value() : has_version(name->key))) {
     return h5().native.file.specific(object, operation, transfer, nullptr);
   }
   if (operation->which == file_is_accessible) return *named.accessible = true, 0;
+  if (in_workflow()) return 0;  // It goes when its readers are done.
   const bool is_mpio = Team::is_mpio(h5().H5Pget_driver(named.access_list));
   Team team = is_mpio ? Team(named.access_list) : Team();
   team.barrier();

@@ -7,6 +7,7 @@
 #include <fstream>
 
 #include "hdf5/library.hpp"
+#include "hdf5/workflow.hpp"
 
 namespace hetstage::hdf5 {
 namespace {
@@ -37,12 +38,28 @@ std::optional<Placeholder> read_placeholder(const std::string& path) {
 }
 
 void write_placeholder(const Name& name, std::int64_t version) {
+  if (in_workflow()) return;
   replace_file(name.path, [&](const std::string& hidden) {
     std::ofstream file(hidden);
     file << placeholder_start << name.key << '\n' << name.path << '\n' << std::to_string(version);
     file << "\nThis file's data is in a hetstage service. Open it under `hetstage exec --hdf5`.\n";
     if (!file.flush()) refuse("its folder takes no file. Check its permissions and its space.");
   });
+}
+
+bool is_ordinary_file(const std::string& path) {
+  std::ifstream file(path);
+  std::string start(placeholder_start.size(), 0);
+  return file && !(file.read(start.data(), start.size()) && start == placeholder_start);
+}
+
+void set_aside(const std::string& path) {
+  if (!is_ordinary_file(path)) return;
+  int number = 1;
+  while (std::filesystem::exists(text(path, ".old", number))) ++number;
+  const std::string kept = text(path, ".old", number);
+  std::filesystem::rename(path, kept);
+  tell_user(text(path, " is in the way of a file in memory, and is kept as ", kept, "."));
 }
 
 void replace_file(const std::string& path, const std::function<void(const std::string&)>& write) {

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <stdexcept>
 #include <string>
 
 #include "hdf5/settings.hpp"
@@ -30,7 +31,18 @@ Stamp stamp_of(const std::string& path);
 bool is_written_over(const std::string& path, const Stamp& then);
 
 std::optional<Placeholder> read_placeholder(const std::string& path);
+/// In a workflow, that is left to the process that shows the names on each host.
 void write_placeholder(const Name& name, std::int64_t version);
+
+/// Whether there is something at the path that is no placeholder.
+bool is_ordinary_file(const std::string& path);
+/// Renames an ordinary file, since a workflow leaves nothing in the place of one in memory.
+void set_aside(const std::string& path);
+
+/// What programs are to take for ENOENT.
+struct NoSuchFile : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
 
 /// Has `write` make a hidden file, which then takes the place of `path` at once.
 void replace_file(const std::string& path, const std::function<void(const std::string&)>& write);

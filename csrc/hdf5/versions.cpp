@@ -1,14 +1,13 @@
 #include "hdf5/versions.hpp"
 
-#include <signal.h>
-
 #include <atomic>
 #include <chrono>
 #include <thread>
 
 #include "hdf5/descriptors.hpp"
+#include "hdf5/interrupts.hpp"
 #include "hdf5/library.hpp"
-#include "hdf5/settings.hpp"
+#include "hdf5/workflow.hpp"
 
 namespace hetstage::hdf5 {
 namespace {
@@ -57,10 +56,14 @@ struct State {
   bool failed = false;
 };
 
-State state_of(const std::string& key) {
+void check_key(const std::string& key) {
   if (key.size() > max_key_bytes || !is_variable_name(key)) {
     refuse("a staged file's name is at most ", max_key_bytes, " printable bytes. Rename it.");
   }
+}
+
+State state_of(const std::string& key) {
+  check_key(key);
   const std::string claims = claims_of(key);
   for (;;) {
     State state{.claimed = latest_step(claims)};
@@ -83,41 +86,6 @@ State state_of(const std::string& key) {
   refuse("its writer, ", state.writer, ", has ended or failed without closing it. See that ",
          "writer's output for the cause, and write the file anew.");
 }
-
-/// Notices Ctrl-C in a program that handles it later, as Python does after HDF5 has returned.
-class Interrupts {
- public:
-  Interrupts() {
-    ::sigaction(SIGINT, nullptr, &program_);
-    if (program_.sa_handler == SIG_DFL || program_.sa_handler == SIG_IGN || busy_.exchange(true)) {
-      return;
-    }
-    programs_action_ = program_;
-    came_ = false;
-    struct sigaction ours = program_;
-    ours.sa_flags |= SA_SIGINFO;
-    ours.sa_sigaction = [](int signal, siginfo_t* info, void* context) {
-      came_ = true;
-      if (programs_action_.sa_flags & SA_SIGINFO) {
-        return programs_action_.sa_sigaction(signal, info, context);
-      }
-      programs_action_.sa_handler(signal);
-    };
-    watching_ = ::sigaction(SIGINT, &ours, nullptr) == 0;
-  }
-  ~Interrupts() {
-    if (!watching_) return;
-    ::sigaction(SIGINT, &program_, nullptr);
-    busy_ = false;
-  }
-  bool came() const { return watching_ && came_; }
-
- private:
-  static inline std::atomic<bool> busy_ = false, came_ = false;
-  static inline struct sigaction programs_action_ = {};
-  struct sigaction program_ = {};
-  bool watching_ = false;
-};
 
 std::vector<Source> complete_variables(const std::string& key) {
   std::vector<Source> found;
@@ -238,9 +206,23 @@ std::int64_t claim_version(const std::string& key, bool continues) {
   return version;
 }
 
+wire::FileGrant claim_in_workflow(const Name& name, bool continues, bool exclusive) {
+  const auto grant = ask_for(continues ? Verb::change : Verb::create, name, exclusive);
+  if (grant.version.step < 0) return grant;
+  ++open_claims;
+  try {
+    check_key(grant.version.name);
+    if (!grant.on_disk && name.mode == Mode::memory) set_aside(name.path);
+  } catch (...) {
+    drop_claim(grant.version.name, grant.version.step, true);
+    throw;
+  }
+  return grant;
+}
+
 void publish_version(const std::string& key, std::int64_t version, const Manifest& manifest,
                      int skeleton) {
-  const std::int64_t before = latest_step(key);
+  const std::int64_t before = in_workflow() ? -1 : latest_step(key);
   const auto old = before < 0 ? std::nullopt : fetch_version(key, before, -1);
 
   std::string bytes(version_start);
@@ -256,6 +238,13 @@ void publish_version(const std::string& key, std::int64_t version, const Manifes
       .version = HETSTAGE_ABI,
       .attrs = manifest.kind == Manifest::Kind::deleted ? "{\"deleted\": true}" : nullptr};
   must(hetstage_put(stage(), key.c_str(), version, &block, &where, HETSTAGE_FOREVER));
+  if (in_workflow()) {
+    std::vector<wire::StepName> parts{{key, version}};
+    for (const auto& array : manifest.arrays) parts.push_back({array.source.name, array.source.step});
+    report(Verb::publish, {key, version}, std::move(parts));
+    --open_claims;
+    return;
+  }
   drop_claim(key, version, false);
   for (auto claim = before + 1; claim <= version; ++claim) discard({claims_of(key), claim});
   if (!old) return;
@@ -264,8 +253,12 @@ void publish_version(const std::string& key, std::int64_t version, const Manifes
 }
 
 void drop_claim(const std::string& key, std::int64_t version, bool unchanged) {
-  if (unchanged) discard({claims_of(key), version});
-  must(hetstage_finish(stage(), claims_of(key).c_str()));
+  if (in_workflow()) {
+    report(unchanged ? Verb::abandon : Verb::lose, {key, version});
+  } else {
+    if (unchanged) discard({claims_of(key), version});
+    must(hetstage_finish(stage(), claims_of(key).c_str()));
+  }
   --open_claims;
 }
 

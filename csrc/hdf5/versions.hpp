@@ -2,11 +2,13 @@
 
 // The files that the service has. Each close by a writer makes a new version of a file: a step of
 // the variable FILE, which holds the manifest and the skeleton. From its open until then, the
-// writer has a claim on that version: the same step of the variable `FILE/.`.
+// writer has a claim on that version: the same step of the variable `FILE/.`. In a workflow, the
+// service keeps the claims instead.
 
 #include "hdf5/array.hpp"
 #include "hdf5/placeholder.hpp"
 #include "wire/descriptor.hpp"
+#include "wire/files.hpp"
 
 namespace hetstage::hdf5 {
 
@@ -39,6 +41,8 @@ std::optional<Manifest> fetch_version(const std::string& key, std::int64_t versi
 /// Claims the next version. Throws if another writer has, or if the new one is to continue from a
 /// version whose writer has failed.
 std::int64_t claim_version(const std::string& key, bool continues);
+/// Likewise, once the readers let it. With no step, there is no file to continue from.
+wire::FileGrant claim_in_workflow(const Name& name, bool continues, bool exclusive);
 /// Ends the claim, and frees what only the version before had.
 void publish_version(const std::string& key, std::int64_t version, const Manifest& manifest,
                      int skeleton);

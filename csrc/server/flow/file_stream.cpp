@@ -3,6 +3,7 @@
 #include <fnmatch.h>
 
 #include <ranges>
+#include <utility>
 
 namespace hetstage::server {
 namespace {

@@ -49,6 +49,27 @@ class VariablePlan:
     external: bool = False
 
 
+@dataclass(frozen=True)
+class FileReaderPlan:
+    plan: ReaderPlan
+    newest: bool = False  # It never runs beside a writer, and sees what a disk would show.
+    keeps: bool = False  # It gives up no file before it ends.
+
+
+@dataclass(frozen=True)
+class FilePlan:
+    """The files that one pattern matches."""
+
+    name: str
+    glob: str  # For a file's absolute path if it starts with a slash; else for its own name.
+    root: str  # Ends with a slash. A file below it is named by its path from there.
+    writers: Sequence[str] = ()
+    readers: Sequence[FileReaderPlan] = ()
+    queue: int = 4  # How many files stay if there are no readers.
+    keep_all: bool = False
+    leaves_files: bool = False  # Each is also on disk.
+
+
 class Control:
     """A connection that speaks for the launcher."""
 
@@ -63,6 +84,7 @@ class Control:
         epoch: float = 0,
         finished: Sequence[str] | None = None,
         iterations: Sequence[int] = (),
+        files: Sequence[FilePlan] = (),
     ) -> None:
         """Once, before any task starts.
 
@@ -79,6 +101,7 @@ class Control:
             epoch=epoch,
             finished=finished,
             iterations=iterations,
+            files=list(map(asdict, files)),
         )
 
     def task_started(self, name: str, last: bool = True, iteration: int = 0) -> None:
@@ -97,6 +120,11 @@ class Control:
         """Has `stats`, `servers`, `variables`, `tasks`, `waits`, `warnings` and `deadlock`."""
         status: dict[str, Any] = _ask(self._client.inspect, stats_only=stats_only)
         return status
+
+    def file_watchers(self) -> int:
+        """How many processes are showing the names of the run's files."""
+        count: int = _ask(self._client.watch_files, count_only=True)["watchers"]
+        return count
 
     def close(self) -> None:
         self._client.close("")

@@ -9,6 +9,7 @@ from typing import Protocol
 from hetstage.errors import ServiceUnavailable, WorkflowError
 from hetstage.service.control import Control
 from hetstage.workflow.logs import TaskLog
+from hetstage.workflow.naming import namer_failure
 from hetstage.workflow.plan import task_program, task_request
 from hetstage.workflow.processes import Event, JobEnded, Launch, Processes, RankEnded
 from hetstage.workflow.progress import Entry, Journal
@@ -17,7 +18,7 @@ from hetstage.workflow.stalls import DeadlockWatch, StallWatch
 from hetstage.workflow.starters import choose_starter
 from hetstage.workflow.summary import RunState, Summary
 from hetstage.workflow.supervisor import Action, Failure, Job, Record
-from hetstage.workflow.values import SERVER_NAME
+from hetstage.workflow.values import NAMER_NAME, SERVER_NAME
 
 _POLL_SECONDS = 0.2
 #: The summary of a long loop is large, and saving it takes at most this share of the time.
@@ -187,6 +188,10 @@ class Conductor:
     def _handle(self, event: Event) -> None:
         if event.job == SERVER_NAME:
             self._handle_server(event)
+            return
+        if event.job == NAMER_NAME:
+            self._check_server()  # Its death would be the true cause.
+            self._supervisor.server_failed(namer_failure(event, self._state.folder), self._now())
             return
         if event.failure and not self._has_checked_server:
             self._has_checked_server = True  # Once for all the ranks that fail together.

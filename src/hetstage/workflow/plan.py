@@ -10,8 +10,8 @@ from urllib.parse import quote
 from hetstage._mpi import OPEN_MPI
 from hetstage._program import Program
 from hetstage.errors import WorkflowError
-from hetstage.service.control import ReaderPlan, TaskPlan, VariablePlan, WriterPlan
-from hetstage.workflow import dask_cluster
+from hetstage.service.control import FilePlan, FileReaderPlan, ReaderPlan, TaskPlan, VariablePlan, WriterPlan
+from hetstage.workflow import dask_cluster, files
 from hetstage.workflow.allocation import find_allocation, is_here
 from hetstage.workflow.folder import RunFolder
 from hetstage.workflow.libraries import task_environment
@@ -34,6 +34,7 @@ class Plan:
     archives: dict[str, Path]
     #: It has seats for all of `tasks`.
     placement: Placement
+    files: list[FilePlan]
 
     def task_plans(self) -> list[TaskPlan]:
         return [
@@ -61,7 +62,9 @@ def make_plan(workflow: Workflow, folder: RunFolder) -> Plan:
     # Archivers may share a file, and so they share a host.
     desk = Seat(next(filter(is_here, placement.servers), placement.servers[placement.stores[0]]))
     placement = replace(placement, seats=placement.seats | {name: [desk] for name in own})
-    return Plan(tasks, _jobs(workflow, tasks, variables), variables, archives, placement)
+    streams = [_stream(workflow, tasks, pattern) for pattern in workflow.patterns()]
+    jobs = _jobs(workflow, tasks, variables, streams)
+    return Plan(tasks, jobs, variables, archives, placement, streams)
 
 
 def task_program(task: Task, staging: Staging) -> Program:
@@ -104,17 +107,19 @@ def _own_task(folder: RunFolder, command: list[str], **uses: Any) -> Task:
     )
 
 
-def _jobs(workflow: Workflow, tasks: dict[str, Task], variables: list[VariablePlan]) -> list[Job]:
+def _jobs(workflow: Workflow, tasks: dict[str, Task], variables: list[VariablePlan], streams: list[FilePlan]) -> list[Job]:
     order = Order(workflow)
     predecessors = order.predecessors()
     writers = {variable.name: {w.task for w in variable.writers} for variable in variables}
+    writers |= {stream.name: set(stream.writers) for stream in streams}
     sourced = {name for name, data in workflow.data.items() if data.source}
     archived = {
         name: set(workflow.writers(name)) for name, data in workflow.data.items() if data.archive
     }
     jobs = []
     for name, task in tasks.items():
-        sources = frozenset(writer for variable in task.reads for writer in writers[variable])
+        read = [v if v in writers else files.pattern_of(workflow, v) for v in task.reads]
+        sources = frozenset(writer for variable in read if variable for writer in writers[variable])
         if name not in workflow.tasks:
             # The end of an external variable may never come, so a failed run stops its archiver.
             jobs.append(Job(name, sources=sources, is_archiver=bool(sources)))
@@ -154,6 +159,8 @@ def _variables(workflow: Workflow, tasks: dict[str, Task]) -> list[VariablePlan]
     plans = []
     for name in workflow.variables():
         data = options[name]
+        if data.hdf5:
+            continue
         is_constant = bool(data.source) and len(writers[name]) == 1
         plans.append(
             VariablePlan(
@@ -161,12 +168,39 @@ def _variables(workflow: Workflow, tasks: dict[str, Task]) -> list[VariablePlan]
                 writers=writers[name],
                 readers=readers[name],
                 queue=data.queue,
-                keep_all=data.keep == "all" or is_constant,
+                keep_all=data.keep == "all" or is_constant or bool(files.pattern_of(workflow, name)),
                 policy=data.policy,
                 external=data.external,
             )
         )
     return plans
+
+
+def _stream(workflow: Workflow, tasks: dict[str, Task], pattern: str) -> FilePlan:
+    data, order = workflow.data[pattern], Order(workflow)
+    writers = files.writers(workflow, tasks, pattern)
+    predecessors = order.predecessors()
+    readers = []
+    for name, task in tasks.items():
+        if read := files.read_of(workflow, task, pattern):
+            is_late = all(
+                writer in predecessors.get(name, ())
+                or order.take_turns(writer, name)
+                or (writer == name and name in order.turns)
+                for writer in writers
+            )
+            keeps = (is_late or task.restarts > 0) and not read.window
+            readers.append(FileReaderPlan(_reader(name, task, read, data), is_late, keeps))
+    return FilePlan(
+        name=pattern,
+        glob=files.glob(workflow, pattern),
+        root=files.root(workflow, pattern),
+        writers=writers,
+        readers=readers,
+        queue=data.queue,
+        keep_all=data.keep == "all",
+        leaves_files=data.hdf5 != "memory",
+    )
 
 
 def _ranks(task: Task, use: Read | Write) -> list[int]:

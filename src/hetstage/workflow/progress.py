@@ -76,6 +76,7 @@ def structure(plan: Plan) -> dict[str, dict[str, Any]]:
         for job in plan.jobs
     }
     parts |= {f"variable {variable.name!r}": asdict(variable) for variable in plan.variables}
+    parts |= {f"the pattern {stream.name!r}": asdict(stream) for stream in plan.files}
     for name, path in plan.archives.items():
         parts[f"variable {name!r}"]["archive"] = str(path)
     for name, task in plan.tasks.items():

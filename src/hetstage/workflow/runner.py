@@ -19,6 +19,7 @@ from hetstage.workflow.allocation import is_here
 from hetstage.workflow.conductor import Conductor, Echo, Observer, Servers
 from hetstage.workflow.folder import RunFolder
 from hetstage.workflow.loader import WorkflowFile, dump
+from hetstage.workflow.naming import showing_names
 from hetstage.workflow.persistent import attached
 from hetstage.workflow.plan import make_plan
 from hetstage.workflow.processes import Processes
@@ -73,6 +74,7 @@ def run(
             with _preparing("Make room in its folder."):
                 journal.note(_header(state), _launcher(file, overrides, state))
         _declare(control, state)
+        stack.enter_context(showing_names(state, servers.address, control, processes))
         signals = stack.enter_context(_caught_signals())
         conductor = Conductor(state, servers, control, processes, journal, observer, echo)
         return conductor.run(signals, stop)
@@ -117,6 +119,8 @@ def resume(
         with _preparing("Make room in its folder."):
             journal.note(_launcher(file, overrides, state))
             folder.resolved.write_text(dump(state.workflow), encoding="utf-8")
+        if not state.supervisor.is_finished:
+            stack.enter_context(showing_names(state, servers.address, control, processes))
         signals = stack.enter_context(_caught_signals())
         return Conductor(state, servers, control, processes, journal, observer, echo).run(signals)
 
@@ -237,6 +241,7 @@ def _declare(control: Control, state: RunState) -> None:
         epoch=state.epoch,
         finished=finished if state.resumed else None,
         iterations=[records[plan.name].iteration for plan in plans],
+        files=state.plan.files,
     )
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 from pydantic_core import ErrorDetails
@@ -14,9 +14,6 @@ from hetstage.workflow.faults import Fault, Faults, Location, nearest, suggest
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
-
-    #: Keys that are reserved here, and refused rather than ignored.
-    reserved: ClassVar[tuple[str, ...]] = ()
 
     @model_validator(mode="before")
     @classmethod
@@ -122,9 +119,19 @@ class Loop(Section):
     """How many times. $iteration counts from 0."""
 
 
-class Data(Section):
-    reserved = ("hdf5",)
+class Dataset(Section):
+    hdf5: v.Hdf5Mode | None = None
+    """Where the elements go. Default: as for the file."""
+    shallow: v.Switch = False
+    """Elements stay in the writer's buffer until they are wanted, or the file is closed."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _mode_alone(cls, given: Any) -> Any:
+        return {"hdf5": given} if isinstance(given, str) else given
+
+
+class Data(Section):
     queue: v.Count = 4
     """How many steps the writer may be ahead of a reader."""
     when_full: v.WhenFull = "block"
@@ -139,6 +146,12 @@ class Data(Section):
     """An array that is staged as step 0: FILE.npy, or FILE.h5:/DATASET."""
     external: v.Switch = False
     """The writer is outside the workflow."""
+    hdf5: v.Hdf5Mode | None = None
+    """The name is a pattern of HDF5 files, which go to `memory`, to a `file`, or to `both`."""
+    shallow: v.Switch | None = None
+    """Sets `shallow` for all datasets of these files that `datasets` does not name."""
+    datasets: dict[str, Annotated[Dataset, v.Also(("string",))]] | None = None
+    """Options for the datasets of these files, by patterns of their paths."""
 
 
 class Staging(Section):
@@ -199,6 +212,10 @@ class Workflow(Section):
     def writers(self, variable: str) -> list[str]:
         return [name for name, task in self.tasks.items() if variable in task.writes]
 
+    def patterns(self) -> list[str]:
+        """Of HDF5 files."""
+        return [name for name, data in self.data.items() if data.hdf5]
+
     def variables(self) -> list[str]:
         """Those that a task, a source or an outside program writes."""
         written = [name for task in self.tasks.values() for name in task.writes]
@@ -242,6 +259,8 @@ def _section_at(location: Location) -> type[Section]:
             return Write
         case ("tasks", _):
             return Task
+        case ("data", _, "datasets", _):
+            return Dataset
         case ("data", _):
             return Data
         case ("loops", _):
@@ -276,8 +295,6 @@ def _faults(errors: list[ErrorDetails]) -> Iterator[Fault]:
 
 def _unknown_key(parent: Location, key: str) -> str:
     section = _section_at(parent)
-    if key in section.reserved:
-        return f"{v.unsupported(_dotted((*parent, key)))} Remove it."
     homes = [home for other, home in _HOMES.items() if key in other.model_fields]
     if homes and not nearest(key, section.model_fields):
         remedy = f"It belongs {' or '.join(homes)}."

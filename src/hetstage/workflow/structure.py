@@ -4,6 +4,7 @@ import graphlib
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
+from hetstage.workflow import files
 from hetstage.workflow.faults import Fault, Location, nearest, suggest
 from hetstage.workflow.order import Order
 from hetstage.workflow.params import misplaced
@@ -21,6 +22,7 @@ def structure_faults(workflow: Workflow) -> Iterator[Fault]:
         yield from _host_faults(name, task, workflow, order)
         yield from _after_faults(name, task, workflow, order)
     yield from _data_faults(workflow)
+    yield from files.faults(workflow)
     yield from _loop_faults(workflow, order)
     yield from _cycle_faults(workflow, order)
     if (ranks := sum(task.ranks for task in workflow.tasks.values())) > MAX_RANKS:
@@ -44,7 +46,7 @@ def _written_names(workflow: Workflow, but: str = "") -> list[str]:
 
 def _data_faults(workflow: Workflow) -> Iterator[Fault]:
     written = workflow.variables()
-    known = set(written)
+    known = set(written) | files.implied(workflow)
     named: dict[str, str] = {}  # One copy speaks for its ensemble, as close names are slow to find.
     for name, task in workflow.tasks.items():
         for variable in [v for v in task.reads if v not in known][:_MOST_UNWRITTEN]:

@@ -19,6 +19,7 @@ MAX_TASKS = 1024
 ARCHIVER_PREFIX = "archive."
 SOURCE_PREFIX = "source."
 SERVER_NAME = "staging.server"
+NAMER_NAME = "staging.names"
 
 #: What `$copy` and `$iteration` are until their values are known. No other text has a NUL.
 COPY, ITERATION = "\0copy\0", "\0iteration\0"
@@ -36,10 +37,6 @@ class Also:
         self, schema: CoreSchema, handler: GetJsonSchemaHandler
     ) -> JsonSchemaValue:
         return {"anyOf": [handler(schema), {"type": list(self.types)}]}
-
-
-def unsupported(what: str) -> str:
-    return f"{what} is not supported by this version of hetstage."
 
 
 def _on_text(convert: Callable[[str], Any]) -> BeforeValidator:
@@ -93,15 +90,12 @@ def _task_name(name: str) -> str:
     if not re.fullmatch(r"\w[\w.+-]{0,59}", name):
         remedy = "Use up to 60 letters, digits and any of _ . + -."
         raise ValueError(f"{name!r} cannot name a task and its log file. {remedy}")
-    if name.startswith((ARCHIVER_PREFIX, SOURCE_PREFIX)) or name == SERVER_NAME:
+    if name.startswith((ARCHIVER_PREFIX, SOURCE_PREFIX)) or name in (SERVER_NAME, NAMER_NAME):
         raise ValueError(f"{name!r} is kept for hetstage's own processes. Rename the task.")
     return name
 
 
 def _variable_name(name: str) -> str:
-    if re.search(r"[*?]|\.(h5|hdf5)$", name):
-        what = f"coupling through HDF5 file names, such as {name!r},"
-        raise ValueError(f"{unsupported(what)} Name a variable that the task puts or gets.")
     check_name(name)
     return name
 
@@ -143,6 +137,7 @@ EnvironmentName = Annotated[str, AfterValidator(_environment_name)]
 Policy = Annotated[Literal["rad", "rasar", "rasia", "sahr"], _FOLDED, _OR_TEXT]
 Kernels = Annotated[Literal["native", "kokkos"], _FOLDED, _OR_TEXT]
 WhenFull = Annotated[Literal["block", "drop"], _FOLDED, _OR_TEXT]
+Hdf5Mode = Annotated[Literal["memory", "both", "file"], _FOLDED, _OR_TEXT]
 Keep = Annotated[Literal["all"], _FOLDED, _OR_TEXT]
 Launcher = Annotated[Literal["auto", "mpiexec", "srun"], _FOLDED, _OR_TEXT]
 GpuCount = Annotated[int, Field(ge=0, le=256), _OR_TEXT]
