@@ -42,7 +42,7 @@ struct File {
   Id mpio_access_list;
   std::int64_t version = -1;
   std::shared_ptr<const void> grant;  ///< Keeps a workflow's version open.
-  Descriptor skeleton;  ///< None for a file that is being written on disk.
+  Descriptor skeleton;                ///< None for a file that is being written on disk.
   std::map<Size, Array> arrays;
   std::vector<Source> dropped;
   Unnamed unnamed;

@@ -303,7 +303,8 @@ Status operate_on_file(void* object, AnyOperation* operation, Hid transfer, void
   const bool by_name = operation->which == file_is_accessible || operation->which == file_delete;
   const NamedFile& named = arguments_of<NamedFile>(operation);
   const auto name = by_name ? staged_name(named.name) : std::nullopt;
-  if (!name || !(in_workflow() ? read_placeholder(name->path).has_value() : has_version(name->key))) {
+  if (!name ||
+      !(in_workflow() ? read_placeholder(name->path).has_value() : has_version(name->key))) {
     return h5().native.file.specific(object, operation, transfer, nullptr);
   }
   if (operation->which == file_is_accessible) return *named.accessible = true, 0;

@@ -25,7 +25,8 @@ struct FilePlan {
   std::int64_t queue = 4;  ///< How many files stay if there are no readers.
   bool keep_all = false;
   bool leaves_files = false;  ///< Each is also on disk, in its newest version.
-  HETSTAGE_FIELDS(name, glob, root, writers, readers, queue, keep_all, leaves_files)
+  bool needs_disk = false;    ///< A version can be read only until the next is begun.
+  HETSTAGE_FIELDS(name, glob, root, writers, readers, queue, keep_all, leaves_files, needs_disk)
 };
 
 struct StepName {

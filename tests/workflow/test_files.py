@@ -125,18 +125,6 @@ def test_a_fault_is_named_with_its_line(load, old, new, line, expected):
     assert expected in fault
 
 
-@pytest.mark.parametrize(
-    ("old", "new"),
-    [
-        ("queue: 2", "hdf5: memory"),
-        ("[u, v]", "[u, 'plt*.h5']"),
-    ],
-)
-def test_reserved_keys_are_refused_rather_than_ignored(load, old, new):
-    [fault] = refusal(load, SOUND.replace(old, new))
-    assert "is not supported by this version" in fault
-
-
 def test_all_faults_of_a_kind_are_listed_in_order(load):
     faults = refusal(load, SOUND.replace("queue: 2", "queue: 0").replace("ranks:", "rank:"))
     assert [fault.partition(":")[0] for fault in faults] == ["8", "18"]

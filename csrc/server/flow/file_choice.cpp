@@ -112,7 +112,7 @@ FileChoice choose_file(const Ledger& ledger, FileStream& stream, const std::stri
     return {newest, pending ? await_writers(ledger, stream, name, who) : std::nullopt};
   if (!is_known && verb == FileVerb::follow) return {};
 
-  const bool is_being_overwritten = pending && pending->on_disk;
+  const bool is_being_overwritten = pending && (pending->on_disk || stream.plan.needs_disk);
   FileVersion* next = stream.next_for(*reader, who.rank, name);
   const bool sees_disk = stream.plan.readers[*reader].newest;
   if (next && !is_being_overwritten && !(pending && sees_disk)) return {next};
@@ -159,7 +159,8 @@ std::optional<FileWait> delay_writing(const Ledger& ledger, FileStream& stream,
   const std::string what = text("waits to write ", in_quotes(name), ": ");
   TaskSet tasks;
   // A disk holds one version of a name.
-  if (const FileVersion* old = stream.newest(name); old && (on_disk || old->on_disk)) {
+  if (const FileVersion* old = stream.newest(name);
+      old && (on_disk || old->on_disk || stream.plan.needs_disk)) {
     for (const auto& open : old->opens) {
       if (open.who.task != who.task) tasks.insert(open.who.task);
     }

@@ -175,7 +175,8 @@ void FileStream::finish(FileVersion& version) {
     touched.insert(old->id);
     for (std::size_t reader = 0; reader < plan.readers.size(); ++reader) {
       const bool is_replaced = plan.readers[reader].newest && !version.readings[reader].skipped;
-      if (is_replaced || old->on_disk || version.on_disk) old->readings[reader].skipped = true;
+      if (is_replaced || old->on_disk || version.on_disk || plan.needs_disk)
+        old->readings[reader].skipped = true;
     }
   }
   version.state = FileVersion::State::closed;

@@ -12,7 +12,7 @@ from pathlib import Path
 from hetstage.errors import HetstageError, WorkflowError
 
 MODES = ("memory", "both", "file")
-_CONNECTOR = Path(__file__).absolute().parents[1] / "lib" / "hdf5" / "libhetstage_hdf5.so"
+CONNECTOR = Path(__file__).absolute().parents[1] / "lib" / "hdf5" / "libhetstage_hdf5.so"
 # What HDF5 searches for filters when no path is set.
 _DEFAULT_PLUGINS = "/usr/local/hdf5/lib/plugin"
 # The number in libhdf5's file name, from which on it is of each release that is too old.
@@ -89,22 +89,22 @@ def environment(
     threshold_bytes: int | None = None,
 ) -> dict[str, str]:
     """What to add to `inherited`. Files below `root` are named by their paths from there."""
-    if not _CONNECTOR.is_file():
-        raise HetstageError(f"there is no {_CONNECTOR}. Reinstall hetstage, or run `make build`.")
+    if not CONNECTOR.is_file():
+        raise HetstageError(f"there is no {CONNECTOR}. Reinstall hetstage, or run `make build`.")
     if (other := inherited.get("HDF5_VOL_CONNECTOR", "")) not in ("", "native", "hetstage"):
         raise WorkflowError(
             f"HDF5_VOL_CONNECTOR is {other!r}, and HDF5 takes only one connector. Unset it."
         )
     root = root.resolve()
-    if ":" in str(_CONNECTOR) or "\n" in str(root):
-        raise WorkflowError(f"{_CONNECTOR} has a ':', or {root} a line break. Use other folders.")
+    if ":" in str(CONNECTOR) or "\n" in str(root):
+        raise WorkflowError(f"{CONNECTOR} has a ':', or {root} a line break. Use other folders.")
     lines = [f"root {root}"]
     if wait_seconds is not None and math.isfinite(wait_seconds):
         lines.append(f"wait {wait_seconds}")
     if threshold_bytes is not None:
         lines.append(f"threshold {threshold_bytes}")
     for rule in rules:
-        lines.append(f"{rule.mode} {_anchored(rule.pattern, root)}")
+        lines.append(f"{rule.mode} {anchored(rule.pattern, root)}")
         lines += [
             f"{'shallow' if own.shallow else 'deep'} {own.mode or rule.mode} {own.pattern}"
             for own in rule.datasets
@@ -114,11 +114,11 @@ def environment(
         "HETSTAGE_HDF5": "\n".join(lines),
         "HDF5_VOL_CONNECTOR": "hetstage",
         # First, as HDF5 1.14 gives up at a folder that is missing.
-        "HDF5_PLUGIN_PATH": f"{_CONNECTOR.parent}:{plugins}",
+        "HDF5_PLUGIN_PATH": f"{CONNECTOR.parent}:{plugins}",
     }
 
 
-def _anchored(pattern: str, root: Path) -> str:
+def anchored(pattern: str, root: Path) -> str:
     """A pattern with a folder, as an absolute one whose links are resolved, like a file's path."""
     if "/" not in pattern:
         return pattern
@@ -130,7 +130,7 @@ def _anchored(pattern: str, root: Path) -> str:
 
 def check_program(program: str, inherited: Mapping[str, str]) -> None:
     """Refuses one whose HDF5 would ignore the connector, and so write ordinary files."""
-    path = shutil.which(program, path=inherited.get("PATH"))
+    path = program if "/" in program else shutil.which(program, path=inherited.get("PATH"))
     if not path or not shutil.which("ldd"):
         return
     linked = subprocess.run(["ldd", path], capture_output=True, env=inherited).stdout

@@ -68,6 +68,7 @@ class FilePlan:
     queue: int = 4  # How many files stay if there are no readers.
     keep_all: bool = False
     leaves_files: bool = False  # Each is also on disk.
+    needs_disk: bool = False  # A version can be read only until the next is begun.
 
 
 class Control:

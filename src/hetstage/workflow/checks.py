@@ -16,7 +16,7 @@ from hetstage.workflow.order import Order
 from hetstage.workflow.placement import place
 from hetstage.workflow.plan import first_starter, task_program
 from hetstage.workflow.programs import MissingPath
-from hetstage.workflow.schema import Staging, Task, Workflow
+from hetstage.workflow.schema import Task, Workflow
 from hetstage.workflow.staging import group_starter
 from hetstage.workflow.structure import is_launcher
 
@@ -27,7 +27,7 @@ def file_faults(workflow: Workflow, run_dir: Path) -> Iterator[Fault]:
     for name, task in workflow.tasks.items():
         if task.command and task.command[0] and not is_launcher(task.command[0]):
             is_late = bool(task.after or order.earlier_turns(name))
-            yield from _program_faults(name, task.at(0), workflow.staging, run_dir, is_late)
+            yield from _program_faults(name, task.at(0), workflow, run_dir, is_late)
     for index, plugin in enumerate(workflow.staging.plugins):
         if text := _plugin_fault(plugin):
             yield Fault(("staging", "plugins", index), text)
@@ -85,10 +85,10 @@ def _coarray_faults(workflow: Workflow) -> Iterator[Fault]:
 
 
 def _program_faults(
-    name: str, task: Task, staging: Staging, run_dir: Path, is_late: bool
+    name: str, task: Task, workflow: Workflow, run_dir: Path, is_late: bool
 ) -> Iterator[Fault]:
     try:
-        task_program(task, staging)
+        task_program(task, workflow)
     except WorkflowError as error:
         # The run makes its own folder, and earlier tasks may make anything in it.
         is_to_come = isinstance(error, MissingPath) and (

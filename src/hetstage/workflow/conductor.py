@@ -161,7 +161,7 @@ class Conductor:
             lambda: self._control.task_started(job.name, record.is_last_iteration, record.iteration)
         )
         try:
-            program = task_program(task, self._state.workflow.staging)
+            program = task_program(task, self._state.workflow)
             request = task_request(job.name, task, placement)
             starter = choose_starter(request, program, placement.allocation)
             gpus = []

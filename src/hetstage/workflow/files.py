@@ -118,9 +118,9 @@ def faults(workflow: Workflow) -> Iterator[Fault]:
 
 def _unlisted(workflow: Workflow, name: str) -> str | None:
     """What is wrong with a name in `reads` or `writes` that is no pattern of `data`."""
-    if pattern := next((p for p in workflow.patterns() if _matches(workflow, p, name)), None):
-        if _LIKE_A_PATTERN.search(name) or "." in name:
-            return f"{name!r} is among the files of {pattern!r}. Name that pattern instead."
+    pattern = next((p for p in workflow.patterns() if _matches(workflow, p, name)), None)
+    if pattern and "." in name:
+        return f"{name!r} is among the files of {pattern!r}. Name that pattern instead."
     if _LIKE_A_PATTERN.search(name) and not pattern_of(workflow, name):
         remedy = f'Add `"{name}": {{hdf5: memory}}` to `data`, or `both` to keep the files too.'
         return f"{name!r} names HDF5 files, and nothing says where they go. {remedy}"

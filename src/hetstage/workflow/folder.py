@@ -48,6 +48,7 @@ class RunFolder:
         self.trace = path / _TRACE
         self.progress = path / _PROGRESS
         self.archive_lock = self.logs / ".archive.lock"
+        self.names = self.logs / ".names"
         self.launcher_contact = self.logs / ".launcher"
 
     def log(self, task: str) -> Path:

@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from hetstage.errors import WorkflowError
-from hetstage.workflow import checks, copies, document, params, schema
+from hetstage.workflow import checks, copies, document, files, params, schema
 from hetstage.workflow.document import Node
 from hetstage.workflow.faults import Fault, Faults, refusal
 from hetstage.workflow.hostlist import expand
@@ -72,12 +72,17 @@ class WorkflowFile:
         def anchor(path: str) -> str:
             return str(self._folder / os.path.expanduser(path))  # noqa: PTH111 - it never raises
 
-        def anchored(data: Data) -> Data:
+        def anchored(name: str, data: Data) -> Data:
             archive = (
                 anchor(data.archive) if data.archive and data.archive[0] == "~" else data.archive
             )
             source = data.source and anchor(data.source)
-            return data.model_copy(update={"archive": archive, "source": source})
+            folder = (
+                anchor(data.folder or files.folder_for(workflow, name))
+                if data.hdf5
+                else data.folder
+            )
+            return data.model_copy(update={"archive": archive, "source": source, "folder": folder})
 
         def placed(task: Task) -> Task:
             coarrays = anchor(task.coarrays) if isinstance(task.coarrays, str) else task.coarrays
@@ -92,7 +97,7 @@ class WorkflowFile:
             update={
                 "staging": staging.model_copy(update=paths),
                 "tasks": {name: placed(task) for name, task in workflow.tasks.items()},
-                "data": {name: anchored(data) for name, data in workflow.data.items()},
+                "data": {name: anchored(name, data) for name, data in workflow.data.items()},
             }
         )
 

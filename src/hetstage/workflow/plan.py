@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -10,15 +11,22 @@ from urllib.parse import quote
 from hetstage._mpi import OPEN_MPI
 from hetstage._program import Program
 from hetstage.errors import WorkflowError
-from hetstage.service.control import FilePlan, FileReaderPlan, ReaderPlan, TaskPlan, VariablePlan, WriterPlan
-from hetstage.workflow import dask_cluster, files
+from hetstage.service.control import (
+    FilePlan,
+    FileReaderPlan,
+    ReaderPlan,
+    TaskPlan,
+    VariablePlan,
+    WriterPlan,
+)
+from hetstage.workflow import connector, dask_cluster, files
 from hetstage.workflow.allocation import find_allocation, is_here
 from hetstage.workflow.folder import RunFolder
 from hetstage.workflow.libraries import task_environment
 from hetstage.workflow.order import Order
 from hetstage.workflow.placement import Placement, Seat, place
 from hetstage.workflow.programs import find_program
-from hetstage.workflow.schema import Data, Read, Staging, Task, Workflow, Write
+from hetstage.workflow.schema import Data, Read, Task, Workflow, Write
 from hetstage.workflow.starters import Request, Starter, choose_starter
 from hetstage.workflow.supervisor import Job
 from hetstage.workflow.values import ARCHIVER_PREFIX, SOURCE_PREFIX
@@ -62,19 +70,22 @@ def make_plan(workflow: Workflow, folder: RunFolder) -> Plan:
     # Archivers may share a file, and so they share a host.
     desk = Seat(next(filter(is_here, placement.servers), placement.servers[placement.stores[0]]))
     placement = replace(placement, seats=placement.seats | {name: [desk] for name in own})
-    streams = [_stream(workflow, tasks, pattern) for pattern in workflow.patterns()]
+    streams = list(_streams(workflow, tasks))
     jobs = _jobs(workflow, tasks, variables, streams)
     return Plan(tasks, jobs, variables, archives, placement, streams)
 
 
-def task_program(task: Task, staging: Staging) -> Program:
+def task_program(task: Task, workflow: Workflow) -> Program:
     """Of a task as it is run in one iteration. Raises `WorkflowError`."""
     program = find_program(task.command, Path(task.cwd), task.env)
     program = replace(program, env=task_environment(task, program))
+    program = replace(
+        program, env={**program.env, **connector.environment(task, workflow, program)}
+    )
     if task.coarrays:
         program = replace(program, usual_mpi=OPEN_MPI)
     if task.dask:
-        return dask_cluster.wrap(program, task.ranks, task.threads, staging.interface)
+        return dask_cluster.wrap(program, task.ranks, task.threads, workflow.staging.interface)
     return program
 
 
@@ -107,7 +118,12 @@ def _own_task(folder: RunFolder, command: list[str], **uses: Any) -> Task:
     )
 
 
-def _jobs(workflow: Workflow, tasks: dict[str, Task], variables: list[VariablePlan], streams: list[FilePlan]) -> list[Job]:
+def _jobs(
+    workflow: Workflow,
+    tasks: dict[str, Task],
+    variables: list[VariablePlan],
+    streams: list[FilePlan],
+) -> list[Job]:
     order = Order(workflow)
     predecessors = order.predecessors()
     writers = {variable.name: {w.task for w in variable.writers} for variable in variables}
@@ -168,7 +184,9 @@ def _variables(workflow: Workflow, tasks: dict[str, Task]) -> list[VariablePlan]
                 writers=writers[name],
                 readers=readers[name],
                 queue=data.queue,
-                keep_all=data.keep == "all" or is_constant or bool(files.pattern_of(workflow, name)),
+                keep_all=data.keep == "all"
+                or is_constant
+                or bool(files.pattern_of(workflow, name)),
                 policy=data.policy,
                 external=data.external,
             )
@@ -176,31 +194,33 @@ def _variables(workflow: Workflow, tasks: dict[str, Task]) -> list[VariablePlan]
     return plans
 
 
-def _stream(workflow: Workflow, tasks: dict[str, Task], pattern: str) -> FilePlan:
-    data, order = workflow.data[pattern], Order(workflow)
-    writers = files.writers(workflow, tasks, pattern)
+def _streams(workflow: Workflow, tasks: dict[str, Task]) -> Iterator[FilePlan]:
+    order = Order(workflow)
     predecessors = order.predecessors()
-    readers = []
-    for name, task in tasks.items():
-        if read := files.read_of(workflow, task, pattern):
-            is_late = all(
-                writer in predecessors.get(name, ())
-                or order.take_turns(writer, name)
-                or (writer == name and name in order.turns)
-                for writer in writers
-            )
-            keeps = (is_late or task.restarts > 0) and not read.window
-            readers.append(FileReaderPlan(_reader(name, task, read, data), is_late, keeps))
-    return FilePlan(
-        name=pattern,
-        glob=files.glob(workflow, pattern),
-        root=files.root(workflow, pattern),
-        writers=writers,
-        readers=readers,
-        queue=data.queue,
-        keep_all=data.keep == "all",
-        leaves_files=data.hdf5 != "memory",
-    )
+    for pattern in workflow.patterns():
+        data, writers = workflow.data[pattern], files.writers(workflow, tasks, pattern)
+        readers = []
+        for name, task in tasks.items():
+            if read := files.read_of(workflow, task, pattern):
+                is_late = all(
+                    writer in predecessors.get(name, ())
+                    or order.take_turns(writer, name)
+                    or (writer == name and name in order.turns)
+                    for writer in writers
+                )
+                keeps = (is_late or task.restarts > 0) and not read.window
+                readers.append(FileReaderPlan(_reader(name, task, read, data), is_late, keeps))
+        yield FilePlan(
+            name=pattern,
+            glob=files.glob(workflow, pattern),
+            root=files.root(workflow, pattern),
+            writers=writers,
+            readers=readers,
+            queue=data.queue,
+            keep_all=data.keep == "all",
+            leaves_files=data.hdf5 != "memory",
+            needs_disk=any(own.hdf5 == "file" for own in (data.datasets or {}).values()),
+        )
 
 
 def _ranks(task: Task, use: Read | Write) -> list[int]:

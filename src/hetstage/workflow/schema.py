@@ -148,6 +148,8 @@ class Data(Section):
     """The writer is outside the workflow."""
     hdf5: v.Hdf5Mode | None = None
     """The name is a pattern of HDF5 files, which go to `memory`, to a `file`, or to `both`."""
+    folder: v.Filled | None = None
+    """The folder from which these files are named. Default: as a rule, their writers' `cwd`."""
     shallow: v.Switch | None = None
     """Sets `shallow` for all datasets of these files that `datasets` does not name."""
     datasets: dict[str, Annotated[Dataset, v.Also(("string",))]] | None = None

@@ -7,7 +7,7 @@ from datetime import datetime
 from importlib.metadata import version
 from typing import Any
 
-from hetstage.service.control import ReaderPlan
+from hetstage.service.control import ReaderPlan, VariablePlan, WriterPlan
 from hetstage.workflow.allocation import is_here
 from hetstage.workflow.folder import RunFolder
 from hetstage.workflow.logs import TAIL_LINES, TaskLog
@@ -59,6 +59,11 @@ class RunState:
     def __post_init__(self) -> None:
         self._placement = self.plan.placement
         self._variables = {variable.name: variable for variable in self.plan.variables}
+        for stream in self.plan.files:
+            writers, readers = map(WriterPlan, stream.writers), (r.plan for r in stream.readers)
+            self._variables[stream.name] = VariablePlan(
+                stream.name, list(writers), list(readers), stream.queue, stream.keep_all
+            )
         seats = self._placement.seats
         self._hosts = {name: dict(Counter(seat.host for seat in seats[name])) for name in seats}
         self._past_jobs: dict[str, list[dict[str, Any]]] = {}
