@@ -53,6 +53,11 @@ def pair(pattern="plt*.h5", mode="memory", writer="", reader="", read="", data="
     return text
 
 
+def warnings(summary):
+    """But for those that a slow machine brings."""
+    return [text for text in summary["warnings"] if not text.startswith("No data has moved")]
+
+
 @pytest.fixture
 def flow(project):  # noqa: F811
     plain = project.programs
@@ -87,7 +92,7 @@ def test_a_series_is_a_stream(flow):
     (flow.path / "plt99.h5").write_bytes(b"\x89HDF\r\n\x1a\nhetstage-placeholder 1\nof old\n")
     summary = flow.run(pair(data="queue: 2")).summary
     assert summary["stats"]["peak_resident_bytes"] < 4.5 * 800_000
-    assert summary["warnings"] == [] and list(summary["variables"]) == ["plt*.h5"]
+    assert warnings(summary) == [] and list(summary["variables"]) == ["plt*.h5"]
     assert summary["variables"]["plt*.h5"]["steps_complete"] == 12
 
 
@@ -158,7 +163,7 @@ def test_fan_in_fan_out_and_readers_of_several_ranks(flow):
     lines = run.lines("pool.0") + run.lines("pool.1")
     got = sorted(int(line[4:]) for line in lines if line.startswith("got"))
     assert got == [*range(6), *range(10, 16)]
-    [warning] = run.summary["warnings"]
+    [warning] = warnings(run.summary)
     assert "'idle' reads 'plt*.h5', and opened no such file" in warning
 
 

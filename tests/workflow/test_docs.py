@@ -8,7 +8,8 @@ import pytest
 
 from hetstage.workflow import schema
 
-PAGE = (Path(__file__).parents[2] / "docs/workflows.md").read_text()
+DOCS = Path(__file__).parents[2] / "docs"
+PAGE = (DOCS / "workflows.md").read_text() + (DOCS / "hdf5-workflows.md").read_text()
 
 
 @pytest.mark.parametrize("text", re.findall(r"^```yaml\n(.*?)^```", PAGE, re.S | re.M), ids=len)

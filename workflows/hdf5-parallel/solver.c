@@ -1,4 +1,5 @@
-/* Heat spreads on a periodic square, whose rows the ranks share. Usage: solver FOLDER CELLS FILES */
+/* Heat spreads on a periodic square, whose rows the ranks share. Usage: solver FOLDER CELLS FILES
+ */
 #include <hdf5.h>
 #include <math.h>
 #include <stdio.h>

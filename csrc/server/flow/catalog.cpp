@@ -97,7 +97,8 @@ void Catalog::sweep(const std::set<const Variable*>& referred_to) {
   std::erase_if(variables, [&](const auto& entry) {
     const Variable& variable = entry.second;
     // That a step has been deleted, or a stream has ended, is worth remembering.
-    const bool is_remembered = variable.ever_put() || variable.writers.ended() || variable.plan;
+    const bool is_remembered =
+        !variable.is_spent() && (variable.ever_put() || variable.writers.ended() || variable.plan);
     if (variable.in_use() || referred_to.contains(&variable) ||
         (is_remembered && (variable.run.empty() || runs.contains(variable.run)))) {
       return false;

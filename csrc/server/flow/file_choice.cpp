@@ -167,7 +167,8 @@ std::optional<FileWait> delay_writing(const Ledger& ledger, FileStream& stream,
     for (std::size_t reader = 0; reader < stream.plan.readers.size(); ++reader) {
       const auto& [one, sees_disk, keeps] = stream.plan.readers[reader];
       if (!one.latest && !one.drop && !sees_disk && one.task != who.task &&
-          stream.awaits(reader, *old) && !needs(ledger, one.task, who.task)) {
+          stream.awaits(reader, *old) &&
+          !(is_blocked(ledger, one.task) && needs(ledger, one.task, who.task))) {
         tasks.insert(one.task);
       }
     }

@@ -103,8 +103,9 @@ FileVersion* FileStream::with_part(const wire::StepName& part, const std::string
 
 FileVersion* FileStream::with_steps(const wire::Next& next, const std::string& name,
                                     const Who& who) {
-  const auto which = reader(who);
-  const bool latest = next.latest || (which && plan.readers[*which].plan.latest);
+  const std::size_t which = reader(who).value_or(plan.readers.size());
+  const bool is_declared = which < plan.readers.size();
+  const bool latest = next.latest || (is_declared && plan.readers[which].plan.latest);
   FileVersion* chosen = nullptr;
   first_of(name, [&](FileVersion& version) {
     const auto has = [&](const std::string& variable) {
@@ -115,7 +116,7 @@ FileVersion* FileStream::with_steps(const wire::Next& next, const std::string& n
       return false;
     }
     chosen = &version;
-    return !latest || (which && !version.readings[*which].is_untouched());
+    return !latest || (is_declared && !version.readings[which].is_untouched());
   });
   return chosen;
 }
@@ -385,10 +386,10 @@ bool FileStream::piles_up(std::size_t reader) const {
 }
 
 bool FileStream::may_get(const FileVersion& version, const Who& who) const {
-  const auto which = plan.keep_all ? std::nullopt : reader(who);
-  return version.is_closed() &&
-         (!which || (!version.readings[*which].skipped &&
-                     version.readings[*which].ranks[who.rank] != Use::released));
+  const auto which = reader(who);
+  if (!version.is_closed() || !which || plan.keep_all) return version.is_closed();
+  const auto& [skipped, ranks] = version.readings[*which];
+  return !skipped && ranks[who.rank] != Use::released;
 }
 
 bool FileStream::may_read(std::size_t reader, int rank) const {
@@ -422,7 +423,9 @@ FileId FileStream::reached(std::size_t reader, const std::string& author) const 
 
 std::vector<FileId> FileStream::backlog(std::size_t reader, const std::string& author) const {
   std::vector<FileId> ids;
-  for (auto next = versions.upper_bound(reached(reader, author)); next != versions.end(); ++next) {
+  // One that follows the latest does not come back for what it has passed.
+  const FileId after = plan.readers[reader].plan.latest ? 0 : reached(reader, author);
+  for (auto next = versions.upper_bound(after); next != versions.end(); ++next) {
     const auto& [id, version] = *next;
     if (awaits(reader, version) && author_of(version.writer.who) == author) ids.push_back(id);
   }

@@ -327,6 +327,7 @@ void Files::free(FileStream& stream, FileVersion& version) {
     Variable* owner = variable(stream, part.name);
     if (!owner || shared.contains(part) || (owner->plan && !owner->plan->readers.empty())) continue;
     owner->erase(part.step);
+    owner->of_freed_file = true;
   }
   stream.erase(version.id);
   note(ledger_.changes, stream, is.name);

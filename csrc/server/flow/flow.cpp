@@ -65,7 +65,8 @@ wire::Status Flow::status(const Task& asker, const wire::Inspect& request) {
     return status;
   }
   for (const Variable& variable : ledger_.variables()) {
-    if (!variable.plan && !variable.external && !variable.ever_put()) continue;
+    if (variable.is_spent() || (!variable.plan && !variable.external && !variable.ever_put()))
+      continue;
     if (const auto name = ledger_.catalog.name_for(asker, variable)) {
       add(variable, *name, request.details);
     }

@@ -35,6 +35,17 @@ void Ledger::warn(const std::string& task, const std::string& topic, const std::
 void Ledger::sweep() {
   std::set<const Variable*> used;
   for (const auto& [name, task] : roster.tasks()) {
+    // The connector's session would otherwise stay the writer of all its files' datasets.
+    std::erase_if(roster.at(name).roles, [&, &name = name, &task = task](Variable* variable) {
+      if (!task.state.outside || task.plan().ranks > 1 || !variable->is_spent() ||
+          variable->reader(name)) {
+        return false;
+      }
+      variable->writers.retire(name, 0);
+      variable->writers.forget(name);
+      if (changes.journal) changes.journal->erase(key_of('m', variable->id, name, 0));
+      return true;
+    });
     used.insert(task.roles.begin(), task.roles.end());
     for (const auto& [label, variable] : task.meanings) used.insert(variable);
   }

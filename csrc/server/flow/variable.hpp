@@ -86,6 +86,8 @@ class Variable {
   std::map<Step, StepState> steps;
   std::set<NodeId> plugin_gateways;  ///< The servers on which readers have asked for a plugin.
 
+  bool of_freed_file = false;  ///< Then, with no steps, it is not worth remembering.
+
   /// Ranks that have put nothing are waited for once, and then taken to have nothing to put.
   bool silence_noticed = false;
   bool silence_accepted = false;
@@ -94,6 +96,7 @@ class Variable {
   wire::VariableStatus status(bool details) const;
   /// Whether it has steps, or writers.
   bool in_use() const { return !steps.empty() || writers.any_live(); }
+  bool is_spent() const { return of_freed_file && !plan && steps.empty(); }
   bool ever_put() const { return ever_put_; }
   bool kept() const { return !plan || plan->keep_all; }
   bool deleted(Step step) const { return deleted_.contains(step) && !steps.contains(step); }
