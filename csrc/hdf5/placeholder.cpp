@@ -1,5 +1,6 @@
 #include "hdf5/placeholder.hpp"
 
+#include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -68,7 +69,11 @@ void replace_file(const std::string& path, const std::function<void(const std::s
       final.parent_path() / text(".hetstage-", std::hash<std::string>{}(path));
   try {
     write(hidden);
-    std::filesystem::rename(hidden, final);
+    // Renaming over a file makes ext4 write the new one out first, which takes milliseconds.
+    const bool exchanged =
+        is_regular_file(final) &&
+        ::renameat2(AT_FDCWD, hidden.c_str(), AT_FDCWD, path.c_str(), RENAME_EXCHANGE) == 0;
+    exchanged ? void(::unlink(hidden.c_str())) : std::filesystem::rename(hidden, final);
   } catch (...) {
     ::unlink(hidden.c_str());
     throw;

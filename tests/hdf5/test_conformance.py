@@ -24,6 +24,11 @@ def test_random_operations_give_what_hdf5_gives(site, seeds, patterns):
     site.run([*TWINS, *map(str, seeds)], patterns=patterns, threshold=0)
 
 
+def test_random_virtual_datasets_read_as_in_hdf5(site):
+    site.run([sys.executable, Path(__file__).with_name("virtual_twins.py"), "0", "15"], threshold=0)
+    assert "14-2.h5/u" in site.stage.variables()
+
+
 @pytest.mark.full
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("patterns", [["*.h5"], MIXED], ids=["memory", "mixed"])
