@@ -22,8 +22,10 @@ void publish(File& file) {
   } else {
     replace_file(name.path, [&](const auto& path) { write_ordinary_file(file, datasets, path); });
   }
+  const bool is_partly_on_disk =
+      name.mode != Mode::memory && std::ranges::count(datasets, Mode::memory, &Listed::mode) > 0;
   const Manifest manifest{Manifest::Kind::in_memory, bring_together(file, datasets),
-                          stamp_of(name.path), file.unnamed};
+                          stamp_of(name.path), file.unnamed, is_partly_on_disk};
   publish_version(name.key, file.version, manifest, file.skeleton.get());
 }
 

@@ -36,6 +36,11 @@ std::optional<Manifest> load(File& file, std::int64_t version) {
   auto manifest = fetch_version(file.name.key, version, file.skeleton.get());
   if (!manifest) return std::nullopt;
   file.unnamed = manifest->unnamed;
+  // A writer that has not been given the rules must take nothing off the disk.
+  if (manifest->is_partly_on_disk && file.name.mode == Mode::memory) {
+    file.name.mode = Mode::both;
+    for (DatasetRule& rule : file.name.datasets) rule.mode = Mode::both;
+  }
   for (const StoredArray& stored : manifest->arrays) {
     file.arrays.try_emplace(stored.address, stored, file.overlay_for(stored.address),
                             file.writing && !file.team.several());
@@ -138,9 +143,9 @@ Claim claim_to_create(const Name& name, unsigned flags) {
 
 /// Whether the ordinary file at its path is without some datasets that are staged.
 bool is_partly_on_disk(const Name& name) {
-  if (!name.has_datasets_in(Mode::memory) || !has_version(name.key)) return false;
+  if (!has_version(name.key)) return false;
   const auto last = fetch_version(name.key, latest_step(name.key), -1);
-  return last && last->kind == Manifest::Kind::in_memory && !is_written_over(name.path, last->left);
+  return last && last->is_partly_on_disk && !is_written_over(name.path, last->left);
 }
 
 Claim claim_to_change(const Name& name) {
@@ -225,7 +230,11 @@ void* open_with(const std::optional<Name>& name, unsigned flags, Hid access,
   if (!name) return natively(access);
   const Hid driver = ok(h5().H5Pget_driver(access));
   const bool is_mpio = driver != default_driver() && Team::is_mpio(driver);
-  if (driver != default_driver() && !is_mpio) return natively(access);
+  // No other driver could read a placeholder, and which one reads makes no difference to a program.
+  if (driver != default_driver() && !is_mpio &&
+      (flags & access_write || !read_placeholder(name->path))) {
+    return natively(access);
+  }
 
   conclude_closed_files();
   try {

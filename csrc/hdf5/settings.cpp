@@ -72,10 +72,6 @@ const DatasetRule& Name::rule_for(const std::string& dataset) const {
                                [&](auto& rule) { return matches(rule.pattern, dataset); });
 }
 
-bool Name::has_datasets_in(Mode wanted) const {
-  return std::ranges::find(datasets, wanted, &DatasetRule::mode) != datasets.end();
-}
-
 std::optional<Name> staged_name(const std::string& given) {
   namespace fs = std::filesystem;
   std::error_code failed;

@@ -26,7 +26,6 @@ struct Name {
   std::vector<DatasetRule> datasets;  ///< The last matches all.
 
   const DatasetRule& rule_for(const std::string& dataset) const;
-  bool has_datasets_in(Mode wanted) const;
 };
 
 std::optional<Name> staged_name(const std::string& given);

@@ -19,7 +19,8 @@ struct Manifest {
   std::vector<StoredArray> arrays;
   Stamp left;  ///< Of the placeholder or ordinary file that the writer left.
   Unnamed unnamed;
-  HETSTAGE_FIELDS(kind, arrays, left, unnamed)
+  bool is_partly_on_disk = false;  ///< An ordinary file was left, which lacks some datasets.
+  HETSTAGE_FIELDS(kind, arrays, left, unnamed, is_partly_on_disk)
 };
 
 /// What an open has come to: a version, or else variables that were put as `FILE/PATH`, or neither.

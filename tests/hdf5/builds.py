@@ -13,6 +13,7 @@ PACKAGES = {
     "1.14-openmpi": "hdf5=1.14=mpi_openmpi*",
     "h5py-mpich": "h5py=*=mpi_mpich* hdf5>=2 python=3.12",
     "1.14.0": "hdf5=1.14.0=nompi*",
+    "1.10": "hdf5=1.10=nompi*",
     "1.12": "hdf5=1.12=nompi*",
 }
 

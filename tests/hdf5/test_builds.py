@@ -97,3 +97,22 @@ def test_an_old_release_is_named(site):
     command = [sys.executable, "-m", "hetstage", "exec", "--hdf5", "*.h5", program]
     assert "uses HDF5 1.12" in site.run(command, status=2)
     assert process.returncode != 0
+
+
+@pytest.mark.full
+def test_a_release_that_loads_no_connector_is_named_behind_a_launcher_and_in_python(site):
+    source = site.path / "old.c"
+    source.write_text("int H5open(void);\nint main(void) { return H5open() < 0; }\n")
+    (site.path / "h5py").mkdir()
+    (site.path / "h5py" / "__init__.py").touch()
+    program = Build("1.10").compile(source, site.path / "h5py" / "defs.so")
+    script = site.path / "script"
+    script.write_text(f"#!{sys.executable}\n")
+    script.chmod(0o755)
+    hetstage = Path(sys.executable).with_name("hetstage")
+    command = [hetstage, "exec", "--hdf5", "*.h5", "--"]
+    assert "uses HDF5 1.10" in site.run([*command, "mpiexec", "-n", "2", program], status=2)
+    # netCDF4 has an HDF5 of its own, which may be all that the script uses.
+    assert "defs.so uses HDF5 1.10" in site.run([*command, script])
+    (site.path / "netCDF4.py").touch()
+    assert "defs.so uses HDF5 1.10" in site.run([*command, sys.executable], status=2)

@@ -99,6 +99,7 @@ with h5py.File("changed.h5", "w") as f:
     f.create_dataset("u", data=field)
     field += 1
 with h5py.File("freed.h5", "w") as f, mmap.mmap(-1, 1 << 20) as memory:
+    memory.write(field)
     f.create_dataset("u", data=np.frombuffer(memory))
 with raises(OSError, match="without closing it"):
     h5py.File("changed.h5")
@@ -213,3 +214,20 @@ with h5py.File("sparse.h5") as f:
 """
     site.run(program)
     assert site.stage.stats()["resident_bytes"] < 2_000_000
+
+
+def test_a_change_without_the_rules_takes_nothing_off_the_disk(site):
+    write = """
+for name in ("mixed.h5", "both.h5"):
+    with h5py.File(name, "w") as f:
+        f["disk"] = f["fast"] = field
+"""
+    site.run(MAKE_FIELD + write, patterns=["mixed.h5:/disk=file", "both.h5=both"])
+    site.run("""
+        for name in ("mixed.h5", "both.h5"):
+            with h5py.File(name, "r+") as f:
+                f["fast"][0] = f["disk"][1]
+    """)
+    for name in ("mixed.h5", "both.h5"):
+        with h5py.File(site.path / name) as f:
+            assert np.array_equal(f["disk"], FIELD) and f["fast"][:3, 0].tolist() == [300, 300, 600]

@@ -201,6 +201,7 @@ with raises(KeyError):
     h5py.File("all.hdf")["far/u"]
 with raises(Exception, match="has no chunks"):
     h5py.File("part0.h5")["g/u"].id.get_num_chunks()
+assert np.array_equal(h5py.File("part0.h5", driver="core")["g/u"], field)
 os.rename("part0.h5", "moved.h5")
 assert np.array_equal(h5py.File("moved.h5")["g/u"], field)
 """

@@ -90,7 +90,7 @@ def _exec(
         )
     env = dict(os.environ)
     if hdf5:
-        env |= _for_hdf5(command[0], hdf5, hdf5_wait, hdf5_threshold) | _for_service(service)
+        env |= _for_hdf5(command, hdf5, hdf5_wait, hdf5_threshold) | _for_service(service)
     if coarrays is not None:  # Its library must come before that of storage windows.
         env |= _for_coarrays(command[0], coarrays, env)
     if windows or windows_dir:
@@ -110,12 +110,12 @@ def _for_coarrays(program: str, folder: str, env: dict[str, str]) -> dict[str, s
 
 
 def _for_hdf5(
-    program: str, patterns: list[str], wait_seconds: float | None, threshold_bytes: int | None
+    command: list[str], patterns: list[str], wait_seconds: float | None, threshold_bytes: int | None
 ) -> dict[str, str]:
-    from hetstage.hdf5 import _settings
+    from hetstage.hdf5 import _releases, _settings
 
     rules = _settings.parse_rules(patterns)
-    _settings.check_program(program, os.environ)
+    _releases.check_programs(_releases.programs_of(command), os.environ)
     return _settings.environment(rules, Path.cwd(), os.environ, wait_seconds, threshold_bytes)
 
 

@@ -3,8 +3,6 @@
 import math
 import os
 import re
-import shutil
-import subprocess
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,8 +13,6 @@ MODES = ("memory", "both", "file")
 CONNECTOR = Path(__file__).absolute().parents[1] / "lib" / "hdf5" / "libhetstage_hdf5.so"
 # What HDF5 searches for filters when no path is set.
 _DEFAULT_PLUGINS = "/usr/local/hdf5/lib/plugin"
-# The number in libhdf5's file name, from which on it is of each release that is too old.
-_OLD_RELEASES = ((300, None), (200, "1.12"), (100, "1.10"), (0, "1.8"))
 
 
 @dataclass(frozen=True)
@@ -126,17 +122,3 @@ def anchored(pattern: str, root: Path) -> str:
     plain = next((n for n, part in enumerate(parts) if re.search(r"[*?\[]", part)), len(parts))
     folder = os.path.realpath(root.joinpath(*parts[:plain]))
     return str(Path(re.sub(r"([*?\[\\])", r"\\\1", folder), *parts[plain:]))
-
-
-def check_program(program: str, inherited: Mapping[str, str]) -> None:
-    """Refuses one whose HDF5 would ignore the connector, and so write ordinary files."""
-    path = program if "/" in program else shutil.which(program, path=inherited.get("PATH"))
-    if not path or not shutil.which("ldd"):
-        return
-    linked = subprocess.run(["ldd", path], capture_output=True, env=inherited).stdout
-    for name, number in re.findall(rb"(libhdf5(?:_serial|_openmpi|_mpich)?\.so\.(\d+)) =>", linked):
-        if release := next(release for least, release in _OLD_RELEASES if int(number) >= least):
-            raise WorkflowError(
-                f"{program} uses HDF5 {release} ({name.decode()}), which is too old for its files "
-                "to be staged. Build it with HDF5 1.14 or later."
-            )
