@@ -70,6 +70,10 @@ class Worker:
     def serve(self) -> None:
         for line in sys.stdin:
             case = line.strip()
+            if case == "cached":
+                # Pages that were freed a moment ago are quicker, so no case may depend on the last.
+                self.cached()
+                Path("ordinary.hdf").unlink()
             self.step += 1
             self.data[:, 0] = -self.step
             start = time.perf_counter()

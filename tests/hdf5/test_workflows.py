@@ -257,6 +257,27 @@ def test_datasets_are_variables_and_variables_are_datasets(flow):
     assert run.lines("steps") == ["[0, 2, 4]"]
 
 
+def test_datasets_have_modes_of_their_own(flow):
+    flow.programs(
+        sim="""
+        field = np.empty(100_000)
+        for n in range(4):
+            field[:] = n
+            with h5py.File("out.h5", "w") as file:
+                for name in ("lent", "disk", "deep"):
+                    file.create_dataset(name, data=field)
+        """,
+        ana="""
+        for n in range(4):
+            with h5py.File("out.h5") as file:
+                assert [np.unique(dataset).tolist() for dataset in file.values()] == [[n]] * 3
+        """,
+    )
+    flow.run(pair("out.h5", data="datasets: {/lent: {shallow: true}, /disk: file}"))
+    with h5py.File(flow.path / "out.h5") as file:
+        assert list(file) == ["disk"] and file["disk"][-1] == 3
+
+
 def test_loops_and_restarts(flow):
     flow.programs(
         turn="""
