@@ -45,7 +45,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser = harness.argument_parser(__doc__)
     parser.add_argument("--folder", default="/var/tmp", help="on the disk to measure")
     options = parser.parse_args(argv)
-    size_mib, steps, rounds = (1, 1, 1) if options.quick else (128, 5, 5)
+    size_mib, steps, rounds = (1, 1, 1) if options.quick else (64, 5, 5)
     with tempfile.TemporaryDirectory(dir=options.folder) as folder:
         program = Path(folder).absolute() / "steps"
         source = Path(__file__).with_name("steps.f90")

@@ -36,7 +36,7 @@ program steps
   call measure("word", 1_int64)
   do i = 0, rounds
     if (i == 1) call system_clock(start, rate)
-    got(:) = a(:)[next]
+    call fetch(a, got)
   end do
   call report("get")
   if (any(got /= a)) error stop "wrong data"
@@ -63,6 +63,14 @@ contains
       sync all
     end do
     call report(name)
+  end subroutine
+
+  ! From an allocatable coarray, OpenCoarrays would get one element at a time.
+  subroutine fetch(from, to)
+    integer(int64), intent(in) :: from(n)[*]
+    integer(int64), intent(out) :: to(n)
+
+    to = from(:)[next]
   end subroutine
 
   subroutine report(name)
