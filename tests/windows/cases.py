@@ -5,13 +5,14 @@ import os
 import resource
 import sys
 import traceback
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 
 PAGE = resource.getpagesize()
-CASES, CRAMPED = {}, {}
+CASES, CRAMPED, SPECIAL = {}, {}, {}
 
 
 def case(function):
@@ -21,6 +22,11 @@ def case(function):
 def cramped(function):
     """It needs a small /dev/shm, and the folders `small` and `frozen` above its own."""
     CRAMPED[function.__name__] = function
+
+
+def special(function):
+    """It is run only by name."""
+    SPECIAL[function.__name__] = function
 
 
 def hints(filename=None, **more):
@@ -305,6 +311,95 @@ def allocated_memory_is_attached_to_a_dynamic_window():
 
 
 @case
+def shared_windows_keep_empty_parts_in_line():
+    for shared in (False, True):
+        allocate(0, hints("none"), shared=shared).Free()
+    assert not contents()
+    for owner in (0, ranks - 1):
+        win = allocate(100 * (rank == owner), hints(f"all{owner}", offset=8), shared=True)
+        parts = [win.Shared_query(other)[0] for other in range(ranks)]
+        assert np.diff([part.address for part in parts]).tolist() == list(map(len, parts[:-1]))
+        parts[owner][rank] = 5
+        win.Free()
+        assert stored(f"all{owner}")[8:].tolist() == [5] * ranks + [0] * (100 - ranks)
+
+
+@case
+def communicators_and_handles_are_told_apart():
+    backwards = world.Split(0, -rank)
+    for given in (hints(offset=24), {}, hints(f"other{rank}", offset=8), {}):
+        win = allocate(64, given, 8, comm=backwards)
+        view(win)[:] = 0
+        mine = np.array([rank + 1])
+        win.Fence()
+        win.Put(mine, 0, 1 + rank)
+        win.Fence()
+        expected = [0, *range(1, ranks + 1)] if rank == ranks - 1 else [0]
+        assert view(win, "i8").tolist() == expected + [0] * (8 - len(expected))
+        assert way == "preloaded" or not hasattr(win, "handle")
+        win.Free()
+    backwards.Free()
+
+
+@special
+def threads_make_and_use_windows_at_once():
+    def count(number, comm):
+        for turn in range(3):
+            win = allocate(16, hints(f"{number}.{rank}", offset=8 * number), 8, comm=comm)
+            one, before = np.ones(1, "i8"), np.zeros(1, "i8")
+            win.Lock(right)
+            win.Fetch_and_op(one, before, right, 1)
+            win.Unlock(right)
+            win.Free()
+            assert before[0] == turn
+
+    comms = [world.Dup() for _ in range(2)]
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(count, range(2), comms))
+    assert stored(f"1.{rank}", "i8").tolist() == [0, 0, 3]
+
+
+@case
+def a_range_is_new_though_a_later_one_came_first():
+    for expected in ("false", "true"):
+        for start in (2 * PAGE, 0):
+            win = allocate(100, hints("all", offset=start + 100 * rank))
+            assert win.Get_info()["storage_alloc_restored"] == expected
+            view(win)[:] = rank  # Rank 0's zeros are data too.
+            win.Free()
+        if rank == 0:  # A copy has no note of what was there.
+            Path("copy").write_bytes(Path("all").read_bytes())
+            Path("copy").rename("all")
+        world.Barrier()
+
+
+@case
+def a_window_over_a_storage_window_syncs_it():
+    if way == "direct":
+        return
+    below = allocate(16 * PAGE, hints())
+    above = MPI.Win.Create(view(below)[PAGE:], comm=world)
+    assert above.Get_info()["storage_alloc_filename"] == f"part{rank}"
+    above.Lock(rank)
+    view(above)[:] = 6
+    above.Sync()
+    above.Unlock(rank)
+    assert disk_kind() == "tmpfs" or unwritten_kib(below.attrs[0]) == 0
+    above.Free()
+    below.Free()
+
+
+@case
+def unlink_spares_a_file_that_has_taken_the_name():
+    win = allocate(100, hints(unlink="true"))
+    world.Barrier()
+    Path(f"part{rank}").unlink()
+    Path(f"part{rank}").write_bytes(b"new")
+    win.Free()
+    assert stored().tobytes() == b"new"
+
+
+@case
 def one_ranks_bad_hint_is_refused_on_all():
     for bad, words in (
         ({"alloc_type": "disk"}, "alloc_type is 'disk'. It must be storage or memory"),
@@ -372,7 +467,17 @@ def a_limit_on_file_sizes_is_no_signal():
     resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 28, limits[1]))
     with refused("ulimit -f", "NO_SPACE"):
         allocate(1 << 29 if rank == 1 else 100, hints())
+    if rank == 0:
+        Path("all").write_bytes(b"header")
+    with refused("ulimit -f", "NO_SPACE"):  # By then the others have lengthened the file.
+        allocate(1 << 29 if rank == ranks - 1 else 100, hints("all", offset=PAGE * (rank + 1)))
     resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
+@special
+def a_shared_window_cannot_span_hosts():
+    with refused("ranks are on several hosts", "INFO_VALUE"):
+        allocate(PAGE, hints(), shared=True)
 
 
 @cramped
@@ -416,7 +521,7 @@ if __name__ == "__main__":
         (home / name).mkdir(exist_ok=True)
         os.chdir(home / name)
         try:
-            (CASES | CRAMPED)[name]()
+            (CASES | CRAMPED | SPECIAL)[name]()
         except BaseException:
             traceback.print_exc()
             world.Abort(1)

@@ -33,7 +33,7 @@ def test_the_c_example_counts_its_runs(tmp_path):
 
 def test_the_python_example_runs(tmp_path):
     mpis.find("mpich").run(2, [sys.executable, "-c", example("python")], tmp_path, options=())
-    assert np.fromfile(tmp_path / "field.bin").tolist() == [0] * 1000 + [1] * 1000
+    assert np.fromfile(tmp_path / "field.bin").tolist() == [0] * 1024 + [1] * 1024
 
 
 def test_the_doctor_tries_a_window():

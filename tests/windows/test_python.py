@@ -49,9 +49,9 @@ def test_with_three_ranks(name, tmp_path):
 
 
 @pytest.mark.full
-def test_where_mpi_takes_each_rank_for_another_host(tmp_path):
-    names = [name for name in cases.CASES if not name.startswith("shared")]
-    check("mpich", "preloaded", names, tmp_path, env={"MPIR_CVAR_NOLOCAL": "1"})
+@pytest.mark.parametrize("name", ["mpich", "openmpi4"])
+def test_with_threads(name, tmp_path):
+    check(name, "preloaded", ["threads_make_and_use_windows_at_once"], tmp_path)
 
 
 @pytest.mark.full

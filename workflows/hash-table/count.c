@@ -11,9 +11,10 @@ static void give_up(const char* message) {
   MPI_Abort(MPI_COMM_WORLD, 1);
 }
 
-/* All ranks keep their parts in one file, one after another. */
+/* All ranks keep their parts in one file, one after another. Each has whole pages, of up to
+ * 64 KiB, so that no two hosts write to the same one. */
 static Table open_table(const char* path, int64_t keys, int rank, int ranks) {
-  Table table = {.ranks = ranks, .slots = 2 * keys / ranks + 64};
+  Table table = {.ranks = ranks, .slots = (2 * keys / ranks / 4096 + 1) * 4096};
   const MPI_Aint bytes = 16 * table.slots;
   char offset[32];
   snprintf(offset, sizeof offset, "%lld", (long long)bytes * rank);

@@ -4,6 +4,9 @@ A crash may come in the middle of a save. So each rank has two slots that take t
 step is written last, when its particles are on the disk.
 """
 
+import math
+import mmap
+
 import numpy as np
 from mpi4py import MPI
 
@@ -13,7 +16,8 @@ class Checkpoints:
 
     def __init__(self, comm, values):
         self.comm, self.slot_values = comm, 1 + values
-        self.bytes = 2 * 8 * self.slot_values
+        # Whole pages, so that no two hosts write to the same one.
+        self.bytes = math.ceil(2 * 8 * self.slot_values / mmap.PAGESIZE) * mmap.PAGESIZE
         self.seconds = []
 
     def save(self, slot, step, particles):

@@ -9,7 +9,9 @@
 #include <sys/statvfs.h>
 #include <sys/xattr.h>
 
+#include <algorithm>
 #include <filesystem>
+#include <vector>
 
 namespace hetstage::mapping {
 namespace {
@@ -32,6 +34,20 @@ struct flock range_lock(short type, std::size_t offset, std::size_t size) {
 int set_lock(int fd, int command, short type, std::size_t offset, std::size_t size) {
   struct flock range = range_lock(type, offset, size);
   return ::fcntl(fd, command, &range) ? errno : 0;
+}
+
+/// False if they cannot be read. Holes are skipped.
+bool has_only_zeros(int fd, std::size_t start, std::size_t end) {
+  std::vector<char> bytes(1 << 16);
+  while (start < end) {
+    const off_t data = ::lseek(fd, start, SEEK_DATA);
+    if (data < 0) return errno == ENXIO;
+    if (start = data; start >= end) break;
+    const ssize_t count = ::pread(fd, bytes.data(), std::min(bytes.size(), end - start), start);
+    if (count <= 0 || std::count(bytes.begin(), bytes.begin() + count, 0) < count) return !count;
+    start += count;
+  }
+  return true;
 }
 
 std::string folder_of(const std::string& path) {
@@ -133,6 +149,10 @@ void Extent::check_file() {
   }
 }
 
+bool Extent::is_blank() const {
+  return !is_device_ && has_only_zeros(fd(), target_.offset, target_.offset + target_.size);
+}
+
 void Extent::reserve() {
   if (is_device_ || !target_.size) return;
   const std::size_t end = target_.offset + target_.size;
@@ -152,17 +172,30 @@ void Extent::reserve() {
 
 void Extent::abandon() {
   if (!file_) return;
-  const std::size_t length = ::lseek(fd(), 0, SEEK_END);
-  const std::size_t kept = std::max(length_before_, target_.offset);
+  const auto length = [&]() -> std::size_t { return ::lseek(fd(), 0, SEEK_END); };
+  const auto cut_to = [&](std::size_t kept) {
+    [[maybe_unused]] const bool failed = !is_device_ && length() > kept && ::ftruncate(fd(), kept);
+  };
+  if (length() <= target_.offset + target_.size) cut_to(std::max(length_before_, target_.offset));
+  // The last to let go also takes away what the others have added, and the gaps between them.
   set_lock(fd(), F_OFD_SETLK, F_UNLCK, 0, 0);
-  const bool is_alone = !set_lock(fd(), F_OFD_SETLK, F_WRLCK, 0, 0);
-  if (made_file_ && is_alone) {
-    ::unlink(target_.path.c_str());
-  } else if (!is_device_ && length > kept && length <= target_.offset + target_.size) {
-    [[maybe_unused]] const int failed = ::ftruncate(fd(), kept);
+  if (!set_lock(fd(), F_OFD_SETLK, F_WRLCK, 0, 0)) {
+    if (made_file_) {
+      unlink();
+    } else if (has_only_zeros(fd(), length_before_, length())) {
+      cut_to(length_before_);
+    }
+    set_lock(fd(), F_OFD_SETLK, F_UNLCK, 0, 0);
   }
-  set_lock(fd(), F_OFD_SETLK, F_UNLCK, 0, 0);
   file_ = Descriptor();
+}
+
+void Extent::unlink() {
+  struct stat named{};
+  if (!::stat(target_.path.c_str(), &named) &&
+      Identity{named.st_dev, named.st_ino} == identity(fd())) {
+    ::unlink(target_.path.c_str());
+  }
 }
 
 std::byte* Extent::map(std::byte* at) {
@@ -179,7 +212,8 @@ void Extent::sync() {
     fail(code, "cannot write ", in_quotes(target_.path), " back: ", reason(code),
          ". Its contents are not safe; check the disk.");
   }
-  if (!is_device_ && !std::exchange(is_named_durably_, true)) sync_folder_of(target_.path);
+  if (!is_device_ && !is_named_durably_) sync_folder_of(target_.path);
+  is_named_durably_ = true;
 }
 
 std::string Extent::note(const std::string& name) const {
@@ -196,6 +230,12 @@ Pages::Pages(std::byte* first_byte, std::size_t bytes) {
   const std::size_t lead = reinterpret_cast<std::uintptr_t>(first_byte) % page_bytes();
   start = first_byte - lead;
   size = round_up(lead + bytes, page_bytes());
+}
+
+Identity identity(int fd) {
+  struct stat status{};
+  ::fstat(fd, &status);
+  return {status.st_dev, status.st_ino};
 }
 
 std::byte* map_range(int fd, const Target& target, std::byte* at) {

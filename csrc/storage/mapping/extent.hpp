@@ -4,6 +4,7 @@
 
 #include <sys/types.h>
 
+#include <atomic>
 #include <cstddef>
 #include <string>
 
@@ -42,8 +43,10 @@ class Extent {
   /// Unmaps what `map()` mapped at an address of its own choice. It does not sync.
   ~Extent();
 
-  /// Whether the range held data before.
+  /// Whether the file reached into the range before.
   bool existed() const { return length_before_ > target_.offset; }
+  /// Whether the range is nothing but zeros, in a file. It may have to read them.
+  bool is_blank() const;
   std::size_t length_before() const { return length_before_; }
   bool made_file() const { return made_file_; }
   bool is_device() const { return is_device_; }
@@ -54,6 +57,8 @@ class Extent {
   void reserve();
   /// Gives back what the constructor and `reserve()` added, and the lock. Never throws.
   void abandon();
+  /// Removes the file's name, unless that has gone to another file.
+  void unlink();
 
   /// The range's first byte. `at` takes the place of what is there, in whole pages, and must lie
   /// as far into its page as the offset does.
@@ -76,7 +81,7 @@ class Extent {
   std::size_t length_before_ = 0;
   bool made_file_ = false;
   bool is_device_ = false;
-  bool is_named_durably_ = false;
+  std::atomic<bool> is_named_durably_ = false;
   bool owns_mapping_ = false;
   std::byte* base_ = nullptr;
 };
@@ -87,6 +92,14 @@ struct Pages {
   std::byte* start;
   std::size_t size;
 };
+
+/// What tells one file from another, on one host.
+struct Identity {
+  dev_t device;
+  ino_t inode;
+  bool operator==(const Identity&) const = default;
+};
+Identity identity(int fd);
 
 /// As Extent::map(), of a range that another process holds.
 std::byte* map_range(int fd, const Target& target, std::byte* at);

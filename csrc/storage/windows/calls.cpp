@@ -79,6 +79,13 @@ int for_window(Handle win, Work work) {
   return reported(PMPI_ADDRESS(Win_call_errhandler), win, work);
 }
 
+int close(Handle comm, Region& region) {
+  return for_comm(comm, [&] {
+    region.close();
+    return 0;
+  });
+}
+
 /// What the program never frees is written back in MPI_Finalize, which deletes this attribute.
 void watch_for_the_end() {
   static std::atomic_flag is_watching;
@@ -88,16 +95,8 @@ void watch_for_the_end() {
   int (*const never_copy)(Handle, int, void*, void*, void*, int*) =
       [](Handle, int, void*, void*, void*, int* is_copied) { return *is_copied = 0; };
   int (*const finish)(Handle, int, void*, void*) = [](Handle, int, void*, void*) {
-    const auto close = [](Region& region) {
-      return for_comm(abi().comm_self, [&] {
-        region.retire();
-        region.flush();
-        return 0;
-      });
-    };
     int code = 0;
-    for (Window* window : allocated.all()) code = std::max(code, close(window->region()));
-    for (const auto& region : all_memory()) code = std::max(code, close(*region));
+    for (const auto& region : all_memory()) code = std::max(code, close(abi().comm_self, *region));
     return code;
   };
   PMPI(Comm_create_keyval, never_copy, finish, &key, nullptr);
@@ -120,6 +119,7 @@ int allocate(void* in_memory, bool is_shared, Aint size, Aint unit, Handle info,
     if (!window) return pmpi::call(in_memory, size, unit, info, comm, base, win);
     if (window->is_shifted()) any_shifted = true;
     allocated.add(window);
+    if (window->own().size) add_memory(window->region());
     watch_for_the_end();
     *base = window->own().base;
     abi().store(win, window->handle());
@@ -183,12 +183,7 @@ INTERPOSE(Alloc_mem, Aint size, Handle info, void** base) {
 
 INTERPOSE(Free_mem, void* base) {
   const std::shared_ptr<Region> region = remove_memory(base);
-  if (!region) return PMPI(Free_mem, base);
-  return for_comm(abi().comm_world, [&] {
-    region->retire();
-    region->flush();
-    return 0;
-  });
+  return region ? close(abi().comm_world, *region) : PMPI(Free_mem, base);
 }
 
 INTERPOSE(Win_create, void* base, Aint size, int unit, Handle info, Handle comm, void* win) {
@@ -218,7 +213,7 @@ INTERPOSE(Win_detach, Handle win, const void* base) {
 INTERPOSE(Win_sync, Handle win) {
   if (const int code = PMPI(Win_sync, win)) return code;
   return for_window(win, [&] {
-    if (Window* window = allocated.find(abi().handle(win))) window->region().sync();
+    if (Window* window = allocated.find(abi().handle(win))) window->region()->sync();
     for (const auto& region : attached(abi().handle(win))) region->sync();
     return 0;
   });
@@ -230,6 +225,7 @@ INTERPOSE(Win_free, void* win) {
   return for_comm(abi().comm_self, [&] {
     if (const std::unique_ptr<Window> window{allocated.find(handle)}) {
       allocated.remove(handle);
+      forget(window->region());
       abi().store(win, abi().win_null);
       window->free();
       return 0;

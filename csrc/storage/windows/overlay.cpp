@@ -2,9 +2,18 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
+#include <sys/syscall.h>
 
 namespace hetstage::windows {
+namespace {
+
+/// Not by libc's mremap, which MPIs replace with hooks that may not know of its fifth argument.
+void* remap(void* from, std::size_t old_size, std::size_t size, void* to) {
+  const int flags = MREMAP_MAYMOVE | (to ? MREMAP_FIXED : 0);
+  return reinterpret_cast<void*>(::syscall(SYS_mremap, from, old_size, size, flags, to));
+}
+
+}  // namespace
 
 void Layout::check_seams() const {
   const Part* before = nullptr;
@@ -51,6 +60,10 @@ std::vector<std::byte*> Layout::bases(const std::vector<std::byte*>& starts) con
     }
     if (parts[rank].size) bases[rank] = std::exchange(next, next + parts[rank].size);
   }
+  // Programs reckon from any rank's base, even that of an empty part.
+  for (std::size_t rank = parts.size(); is_consecutive && next && rank--;) {
+    next = bases[rank] = next - parts[rank].size;
+  }
   return bases;
 }
 
@@ -59,27 +72,21 @@ Overlay::Overlay(const Team& team, const Layout& layout, Region& own)
       parts_(layout.parts),
       own_(own),
       paths_(pmpi::gather(team.comm(), own.path())),
-      identities_(pmpi::gather(team.comm(), identity(own.fd()))) {}
-
-Overlay::Identity Overlay::identity(int fd) {
-  struct stat status{};
-  ::fstat(fd, &status);
-  return {status.st_dev, status.st_ino};
-}
+      identities_(pmpi::gather(team.comm(), mapping::identity(own.fd()))) {}
 
 void Overlay::lay(const std::vector<std::byte*>& bases) {
   // All are set aside first, as neighbours may share a page.
   for (std::size_t rank = 0; rank < parts_.size(); ++rank) {
     if (const Part& part = parts_[rank]; part.stored_size) {
       const mapping::Pages pages(bases[rank] + part.stored_start, part.stored_size);
-      covered_.push_back({pages, ::mremap(pages.start, 0, pages.size, MREMAP_MAYMOVE)});
+      covered_.push_back({pages, remap(pages.start, 0, pages.size, nullptr)});
     }
   }
   for (int rank = 0; rank < std::ssize(parts_); ++rank) {
     const Part& part = parts_[rank];
     if (rank == rank_ || !part.stored_size) continue;
     const Descriptor file(::open(paths_[rank].c_str(), O_RDWR | O_CLOEXEC | O_NOCTTY));
-    if (!file || identity(file.get()) != identities_[rank]) {
+    if (!file || mapping::identity(file.get()) != identities_[rank]) {
       fail(EACCES, "cannot reach rank ", rank, "'s ", in_quotes(paths_[rank]),
            ". For a shared window, use files that all its ranks can write.");
     }
@@ -91,13 +98,12 @@ void Overlay::lay(const std::vector<std::byte*>& bases) {
 
 void Overlay::lift() {
   for (const auto& [pages, aside] : std::exchange(covered_, {})) {
-    void* back =
-        aside == MAP_FAILED
-            ? ::mmap(pages.start, pages.size, PROT_READ | PROT_WRITE,
-                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED | MAP_NORESERVE, -1, 0)
-            : ::mremap(aside, pages.size, pages.size, MREMAP_MAYMOVE | MREMAP_FIXED, pages.start);
-    // MPI would go on to use these addresses, and write into the file.
-    if (back == MAP_FAILED && errno != EINVAL) {
+    // This shows those hooks that the file has gone.
+    void* back = ::mmap(pages.start, pages.size, PROT_NONE,
+                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED | MAP_NORESERVE, -1, 0);
+    if (back == MAP_FAILED ||
+        (aside == MAP_FAILED ? ::mprotect(back, pages.size, PROT_READ | PROT_WRITE) != 0
+                             : remap(aside, pages.size, pages.size, back) == MAP_FAILED)) {
       pmpi::die(text("cannot unmap a window: ", mapping::reason(errno), "."));
     }
   }

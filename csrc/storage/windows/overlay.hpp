@@ -37,24 +37,17 @@ class Overlay {
   void lift();
 
  private:
-  struct Identity {
-    dev_t device;
-    ino_t inode;
-    bool operator==(const Identity&) const = default;
-  };
   struct Covered {
     mapping::Pages pages;
     /// A second mapping of what was there. Private memory can have none, and needs none.
     void* aside;
   };
 
-  static Identity identity(int fd);
-
   int rank_;
   std::vector<Part> parts_;
   Region& own_;
   std::vector<std::string> paths_;
-  std::vector<Identity> identities_;
+  std::vector<mapping::Identity> identities_;
   std::vector<Covered> covered_;
 };
 

@@ -58,7 +58,7 @@ HETSTAGE_EXPORT int hetstage_windows_allocate(Aint size, Aint unit, Handle info,
              .peers = window->peers().data(),
              .is_shifted = window->is_shifted(),
              .has_peers_mapped = window->has_peers_mapped()};
-    show(&window->region(), made);
+    show(window->region().get(), made);
   });
 }
 
@@ -75,11 +75,7 @@ HETSTAGE_EXPORT int hetstage_windows_allocate_memory(Aint size, Handle info, All
 }
 
 HETSTAGE_EXPORT int hetstage_windows_free_memory(Region* region) {
-  return attempt([&] {
-    const std::unique_ptr<Region> owner(region);
-    region->retire();
-    region->flush();
-  });
+  return attempt([&] { std::unique_ptr<Region>(region)->close(); });
 }
 
 HETSTAGE_EXPORT int hetstage_windows_sync(Region* region) {

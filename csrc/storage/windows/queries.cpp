@@ -85,7 +85,7 @@ INTERPOSE(Win_get_info, Handle win, void* info) {
   if (const int code = PMPI(Win_get_info, win, info)) return code;
   try {
     if (Window* window = allocated.find(abi().handle(win))) {
-      set_all(abi().load(info), window->region().description());
+      set_all(abi().load(info), window->region()->description());
     } else if (const Regions regions = attached(abi().handle(win)); !regions.empty()) {
       set_all(abi().load(info), regions.front()->description());
     }

@@ -95,6 +95,7 @@ Region::Region(const Request& request, const Part& part, const std::vector<Part>
   const bool has_history = extent_->length_before() > team_offset_ && !request.reshape;
   const std::string noted = has_history ? extent_->note(note_name()) : "";
   was_committed_ = noted == shape_;
+  is_restored_ = extent_->existed();
   if (was_committed_ && !extent_->existed()) {
     fail(ERANGE, in_quotes(path_), " has ", extent_->length_before(), " bytes, not the ", end,
          " that it had: it is cut short. Restore it, or remove it to start afresh.");
@@ -109,6 +110,8 @@ Region::Region(const Request& request, const Part& part, const std::vector<Part>
 }
 
 std::string Region::note_name() const { return text("window.", team_offset_); }
+
+bool Region::has_traces() const { return is_restored_ && (was_committed_ || !extent_->is_blank()); }
 
 void Region::reserve() {
   if (extent_) extent_->reserve();
@@ -142,8 +145,9 @@ void Region::flush() {
   if (!request_.discard && is_kept()) sync();
 }
 
-void Region::retire() {
-  if (extent_ && !is_kept()) ::unlink(path_.c_str());
+void Region::close() {
+  if (extent_ && !is_kept()) extent_->unlink();
+  flush();
 }
 
 bool Region::is_kept() const {
@@ -164,6 +168,7 @@ std::unique_ptr<Region> allocate_alone(const Request& request, Aint size) {
   const Part part(request, size);
   auto region = std::make_unique<Region>(request, part, std::vector{part});
   try {
+    if (!region->has_traces()) region->start_afresh();
     region->reserve();
     region->map_alone();
   } catch (...) {

@@ -59,10 +59,15 @@ class Region {
   void sync();
   /// Syncs, unless the hints say that the data is not wanted.
   void flush();
-  /// Removes the file, if the hints say so.
-  void retire();
+  /// At the end: removes the file if the hints say so, and otherwise flushes.
+  void close();
 
-  bool is_restored() const { return extent_ && extent_->existed(); }
+  bool is_restored() const { return is_restored_; }
+  /// Whether anything shows that the range has been used. A file's length does not: whoever has a
+  /// later range may have come first.
+  bool has_traces() const;
+  /// Says that no rank has found any.
+  void start_afresh() { is_restored_ = false; }
   /// Whether an allocation of these very sizes has succeeded with this file before.
   bool was_committed() const { return was_committed_; }
   int fd() const { return extent_ ? extent_->fd() : -1; }
@@ -84,6 +89,7 @@ class Region {
   std::size_t team_offset_;
   std::string shape_;
   bool was_committed_ = false;
+  bool is_restored_ = false;
   std::optional<mapping::Extent> extent_;
   std::optional<Area> area_;
   std::byte* base_ = nullptr;

@@ -38,16 +38,6 @@ void WindowTable::remove(Handle win) {
   }
 }
 
-std::vector<Window*> WindowTable::all() const {
-  std::vector<Window*> windows;
-  for (const auto& first : buckets_) {
-    for (const Entry* entry = first; entry; entry = entry->next) {
-      if (entry->handle) windows.push_back(entry->window);
-    }
-  }
-  return windows;
-}
-
 void add_memory(std::shared_ptr<Region> region) {
   const std::lock_guard lock(books().mutex);
   books().memory.emplace(region->base(), region);
@@ -103,6 +93,13 @@ Regions attached(Handle win) {
     }
   }
   return regions;
+}
+
+void forget(const std::shared_ptr<Region>& region) {
+  const std::lock_guard lock(books().mutex);
+  const auto is_it = [&](const auto& entry) { return entry.second == region; };
+  std::erase_if(books().memory, is_it);
+  for (auto& [win, pieces] : books().attachments) std::erase_if(pieces, is_it);
 }
 
 }  // namespace hetstage::windows

@@ -22,7 +22,6 @@ class WindowTable {
   }
   void add(Window* window);
   void remove(Handle win);
-  std::vector<Window*> all() const;
 
  private:
   /// Never freed, but used again. No handle is 0.
@@ -42,7 +41,7 @@ inline constinit WindowTable allocated;
 /// Whether any window has been shifted. Until then transfers need no search.
 inline constinit std::atomic<bool> any_shifted = false;
 
-/// The regions of MPI_Alloc_mem.
+/// The regions of MPI_Alloc_mem, and those of windows, over which programs make other windows too.
 void add_memory(std::shared_ptr<Region> region);
 /// Null if `base` is not the start of one.
 std::shared_ptr<Region> remove_memory(const void* base);
@@ -55,5 +54,7 @@ void attach(Handle win, const void* address, std::shared_ptr<Region> region);
 /// Those at `address`, or all if that is null.
 Regions detach(Handle win, const void* address);
 Regions attached(Handle win);
+/// Takes it out of the memory, and out of every window that it is attached to.
+void forget(const std::shared_ptr<Region>& region);
 
 }  // namespace hetstage::windows

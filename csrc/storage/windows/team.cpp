@@ -28,12 +28,12 @@ Team::Team(Handle original) : rank(pmpi::rank(original)), size(pmpi::size(origin
   check(PMPI(Comm_set_errhandler, comm(), abi().errors_return));
 }
 
-bool Team::is_on_one_host() const {
+std::vector<int> Team::hosts() const {
   Handle host = 0;
   check(PMPI(Comm_split_type, comm(), abi().comm_type_shared, 0, abi().info_null, &host));
-  const int neighbours = pmpi::size(abi().load(&host));
+  const int lowest = pmpi::gather(abi().load(&host), rank).front();
   PMPI(Comm_free, &host);
-  return neighbours == size;
+  return pmpi::gather(comm(), lowest);
 }
 
 bool Team::all(bool mine) const {

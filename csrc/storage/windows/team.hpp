@@ -26,8 +26,8 @@ class Team {
   ~Team() { PMPI(Comm_free, &stored_); }
 
   Handle comm() const { return abi().load(&stored_); }
-  /// Collective, like all below.
-  bool is_on_one_host() const;
+  /// For each rank, the lowest one on its host. Collective, like all below.
+  std::vector<int> hosts() const;
   bool all(bool mine) const;
   void barrier() const { check(PMPI(Barrier, comm())); }
 

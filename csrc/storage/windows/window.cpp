@@ -96,7 +96,7 @@ void Window::open(const Request& request) {
   // No file grows until every rank has found its own to be right.
   together(team_.comm(), [&] {
     layout_.check_seams();
-    region_.emplace(request, layout_.parts[team_.rank], layout_.parts);
+    region_ = std::make_shared<Region>(request, layout_.parts[team_.rank], layout_.parts);
   });
   const bool is_first_run = team_.all(!request.is_automatic || !region_->was_committed());
   together(team_.comm(), [&] {
@@ -107,11 +107,14 @@ void Window::open(const Request& request) {
            "Restore it, or use another folder.");
     }
   });
+  if (team_.all(!region_->has_traces())) region_->start_afresh();
   together(team_.comm(), [&] { region_->reserve(); });
 }
 
 void Window::expose(Handle info) {
-  const bool is_on_one_host = team_.is_on_one_host();
+  const std::vector<int> hosts = team_.hosts();
+  const bool is_on_one_host = std::ranges::max(hosts) == 0;
+  if (!is_on_one_host && !is_shared_) warn_of_a_shared_page(hosts);
   if (is_on_one_host) {
     overlay_.emplace(team_, layout_, *region_);
     if (team_.all(has_shared_memory_for(layout_)) &&
@@ -134,6 +137,22 @@ void Window::expose(Handle info) {
   together(team_.comm(), [&] { create(info); });
 }
 
+void Window::warn_of_a_shared_page(const std::vector<int>& hosts) const {
+  const Part& own = layout_.parts[team_.rank];
+  for (int rank = 0; rank < team_.size && own.phase(); ++rank) {
+    const Part& part = layout_.parts[rank];
+    const bool is_in_my_page = part.file == own.file && part.stored_size &&
+                               part.offset < own.offset &&
+                               part.offset + part.stored_size > own.offset - own.phase();
+    if (static std::atomic_flag said;
+        is_in_my_page && hosts[rank] != hosts[team_.rank] && !said.test_and_set()) {
+      pmpi::complain(text("two hosts share a page of ", in_quotes(region_->path()),
+                          ". On NFS, each overwrites the other's bytes there. ",
+                          "Use offsets that are multiples of ", page_bytes(), "."));
+    }
+  }
+}
+
 bool Window::borrow_memory(Handle info, bool shifted) {
   const Info hints(info, {{"alloc_shared_noncontig", layout_.is_consecutive ? "false" : "true"},
                           {"mpi_minimum_memory_alignment", std::to_string(page_bytes())},
@@ -152,7 +171,10 @@ bool Window::borrow_memory(Handle info, bool shifted) {
     check(PMPI(Win_shared_query, handle(), rank, &its_size, &its_unit, &starts[rank]));
   }
   const std::vector<std::byte*> bases = layout_.bases(starts);
-  bool is_laid = shifted || bases == starts;
+  bool is_laid = true;
+  for (int rank = 0; rank < team_.size && !shifted; ++rank) {
+    is_laid &= !layout_.parts[rank].size || bases[rank] == starts[rank];
+  }
   for (int rank = 0; rank < team_.size && is_laid; ++rank) {
     const Part& part = layout_.parts[rank];
     peers_[rank].base = bases[rank];
@@ -211,7 +233,8 @@ void Window::create(Handle info) {
   if (const int code =
           PMPI(Win_create, own().base, own().size, unit_, info, team_.comm(), &stored_)) {
     fail(ENOTSUP, "MPI_Win_create failed: ", pmpi::error_text(code),
-         ". With Open MPI 4, set OMPI_MCA_osc=sm,pt2pt.");
+         ". With Open MPI 4, set OMPI_MCA_osc=sm,pt2pt and do without MPI_THREAD_MULTIPLE ",
+         "(MPI4PY_RC_THREAD_LEVEL=serialized).");
   }
 }
 
@@ -219,13 +242,12 @@ void Window::free() {
   team_.barrier();  // Until then, others may still write here.
   std::optional<Failure> failure;
   try {
-    region_->flush();
+    region_->close();
   } catch (const Failure& caught) {
     failure = caught;
   }
   overlay_.reset();
   check(PMPI(Win_free, &stored_));
-  region_->retire();
   region_.reset();
   // Now every file is durable, or gone, and free for the next window.
   together(team_.comm(), [&] {

@@ -31,7 +31,7 @@ class Window {
   void free();
 
   Handle handle() const { return abi().load(&stored_); }
-  Region& region() { return *region_; }
+  const std::shared_ptr<Region>& region() const { return region_; }
   const std::vector<Peer>& peers() const { return peers_; }
   const Peer& own() const { return peers_[team_.rank]; }
   /// As MPI_Win_get_attr points to them.
@@ -48,6 +48,7 @@ class Window {
 
   void open(const Request& request);
   void expose(Handle info);
+  void warn_of_a_shared_page(const std::vector<int>& hosts) const;
   bool borrow_memory(Handle info, bool shifted);
   bool is_seen_by_mpi();
   void map_all();
@@ -59,7 +60,7 @@ class Window {
   bool is_shifted_ = false;
   Layout layout_;
   std::vector<Peer> peers_;
-  std::optional<Region> region_;
+  std::shared_ptr<Region> region_;
   std::optional<Area> area_;
   std::optional<Overlay> overlay_;
   Handle stored_ = 0;

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 _TRANSFERS = dict.fromkeys(("Put", "Get", "Rput", "Rget", "Accumulate", "Raccumulate"), 1)
 _TRANSFERS |= {"Get_accumulate": 2, "Rget_accumulate": 2, "Fetch_and_op": 2, "Compare_and_swap": 3}
 _ON_ONE_ELEMENT = ("Fetch_and_op", "Compare_and_swap")
+_HANDLES = ("handle", "py2f", "toint")
 
 
 def allocate_window(
@@ -107,6 +108,11 @@ class Window:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
+        if name in _HANDLES:
+            raise AttributeError(
+                f"a Window has no {name}, as other code would put to the wrong places in it. "
+                "To share a window with C or Fortran, use `hetstage exec --windows`."
+            )
         found = getattr(self._win, name)
         if name in _TRANSFERS and self._made.is_shifted:
             peers = self._made.peers[: self._win.group_size]
