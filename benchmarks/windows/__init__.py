@@ -24,7 +24,8 @@ def measure(
     """Each operation's median seconds in memory and on storage."""
     program = folder / "transfers"
     include = f"-I{HERE.parents[1] / 'workflows/hash-table'}"
-    subprocess.run([mpicc, "-O2", include, HERE / "transfers.c", "-o", program], check=True)
+    build = [mpicc, "-O2", include, str(HERE / "transfers.c"), "-o", str(program), "-ldl"]
+    subprocess.run(build, check=True)
     # Open MPI's direct path, for memory too. Its default, in 4.1, crashes on the table's atomics.
     env = {"OMPI_MCA_osc": "sm"} | base_environment()
     env |= dict.fromkeys(_mpi.SCRATCH_VARIABLES, str(folder))

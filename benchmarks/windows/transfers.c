@@ -1,8 +1,21 @@
 /* Two ranks, each working on the other's part of a window in memory and of one on storage, in
  * turns. Prints OPERATION|KIND|SECONDS for each round. Usage: transfers MIB ROUNDS */
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <mpi.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+
+/* For the window in memory these are MPI's own, so that it does not pay for the preloaded ones. */
+static __typeof__(MPI_Put)* put;
+static __typeof__(MPI_Get)* get;
+static __typeof__(MPI_Compare_and_swap)* compare_and_swap;
+static __typeof__(MPI_Fetch_and_op)* fetch_and_op;
+#define MPI_Put put
+#define MPI_Get get
+#define MPI_Compare_and_swap compare_and_swap
+#define MPI_Fetch_and_op fetch_and_op
 
 #include "table.h"
 
@@ -64,7 +77,19 @@ static int64_t count_keys(MPI_Win win) {
   return small_count / 2;
 }
 
+static void choose_calls(int kind) {
+  Dl_info mpi;
+  require(dladdr(dlsym(RTLD_NEXT, "MPI_Init"), &mpi), "MPI's library");
+  void* library = kind ? RTLD_DEFAULT : dlopen(mpi.dli_fname, RTLD_LAZY);
+  put = dlsym(library, "MPI_Put");
+  get = dlsym(library, "MPI_Get");
+  compare_and_swap = dlsym(library, "MPI_Compare_and_swap");
+  fetch_and_op = dlsym(library, "MPI_Fetch_and_op");
+  require(kind == (put == dlsym(RTLD_DEFAULT, "MPI_Put")), "the choice of calls");
+}
+
 static void measure(const char* name, int kind, int64_t (*work)(MPI_Win), MPI_Win win) {
+  choose_calls(kind);
   MPI_Barrier(MPI_COMM_WORLD);
   const double start = MPI_Wtime();
   const int64_t count = work(win);
