@@ -93,8 +93,8 @@ static void measure(const char* name, int kind, int64_t (*work)(MPI_Win), MPI_Wi
   MPI_Barrier(MPI_COMM_WORLD);
   const double start = MPI_Wtime();
   const int64_t count = work(win);
-  MPI_Barrier(MPI_COMM_WORLD);
-  const double seconds = (MPI_Wtime() - start) / count;
+  double seconds = (MPI_Wtime() - start) / count;
+  MPI_Allreduce(MPI_IN_PLACE, &seconds, 1, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
   if (rank == 0) printf("%s|%s|%g\n", name, kind ? "storage" : "memory", seconds);
 }
 
