@@ -117,7 +117,6 @@ int allocate(void* in_memory, bool is_shared, Aint size, Aint unit, Handle info,
     Window* window =
         is_inter ? nullptr : Window::allocate(size, unit, info, comm, is_shared).release();
     if (!window) return pmpi::call(in_memory, size, unit, info, comm, base, win);
-    if (window->is_shifted()) any_shifted = true;
     allocated.add(window);
     if (window->own().size) add_memory(window->region());
     watch_for_the_end();
@@ -213,7 +212,7 @@ INTERPOSE(Win_detach, Handle win, const void* base) {
 INTERPOSE(Win_sync, Handle win) {
   if (const int code = PMPI(Win_sync, win)) return code;
   return for_window(win, [&] {
-    if (Window* window = allocated.find(abi().handle(win))) window->region()->sync();
+    if (Window* window = allocated.find(win)) window->region()->sync();
     for (const auto& region : attached(abi().handle(win))) region->sync();
     return 0;
   });

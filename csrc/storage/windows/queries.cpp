@@ -10,7 +10,7 @@ namespace {
 
 template <class Unit>
 int query(void* real, Handle win, int rank, Aint* size, Unit* unit, void** base) {
-  const Window* window = allocated.find(abi().handle(win));
+  const Window* window = allocated.find(win);
   if (!window || !window->has_peers_mapped() || rank >= std::ssize(window->peers())) {
     return pmpi::call(real, win, rank, size, unit, base);
   }
@@ -60,7 +60,7 @@ INTERPOSE(Win_shared_query_c, Handle win, int rank, Aint* size, Aint* unit, void
 
 INTERPOSE(Win_get_attr, Handle win, int key, const void** value, int* is_set) {
   const int code = PMPI(Win_get_attr, win, key, value, is_set);
-  const Window* window = code ? nullptr : allocated.find(abi().handle(win));
+  const Window* window = code ? nullptr : allocated.find(win);
   if (!window) return code;
   if (key == abi().win_base) *value = window->own().base;
   if (key == abi().win_size) *value = &window->own().size;
@@ -84,7 +84,7 @@ FORTRAN_ATTRIBUTE(mpi_win_get_attr_f08_)
 INTERPOSE(Win_get_info, Handle win, void* info) {
   if (const int code = PMPI(Win_get_info, win, info)) return code;
   try {
-    if (Window* window = allocated.find(abi().handle(win))) {
+    if (Window* window = allocated.find(win)) {
       set_all(abi().load(info), window->region()->description());
     } else if (const Regions regions = attached(abi().handle(win)); !regions.empty()) {
       set_all(abi().load(info), regions.front()->description());

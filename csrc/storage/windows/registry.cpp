@@ -26,7 +26,9 @@ void WindowTable::add(Window* window) {
   std::atomic<Entry*>& first = buckets_[bucket(window->handle())];
   Entry* entry = first;
   while (entry && entry->handle) entry = entry->next;
-  if (!entry) first = entry = new Entry{0, nullptr, first};
+  if (!entry) first = entry = new Entry{first};
+  entry->peers = window->peers().data();
+  entry->shifted_count = window->is_shifted() ? window->peers().size() : 0;
   entry->window = window;
   entry->handle = window->handle();
 }

@@ -13,33 +13,52 @@ using Regions = std::vector<std::shared_ptr<Region>>;
 /// Windows by their handles. A search takes no lock, as every Put makes one.
 class WindowTable {
  public:
+  /// `win` may be as the program passed it, here and in `translated`.
   Window* find(Handle win) const {
-    for (const Entry* entry = buckets_[bucket(win)].load(std::memory_order_acquire); entry;
-         entry = entry->next) {
-      if (entry->handle.load(std::memory_order_acquire) == win) return entry->window;
-    }
-    return nullptr;
+    const Entry* entry = entry_of(win);
+    return entry ? entry->window : nullptr;
   }
+
+  /// The displacement to give to MPI. Every instruction here shows in the speed of small transfers.
+  [[gnu::always_inline]] Aint translated(Handle win, int rank, Aint displacement) const {
+    const Entry* entry = entry_of(win);
+    if (!entry || static_cast<unsigned>(rank) >= entry->shifted_count || displacement < 0) {
+      return displacement;
+    }
+    return displacement * entry->peers[rank].unit + entry->peers[rank].shift;
+  }
+
   void add(Window* window);
   void remove(Handle win);
 
  private:
   /// Never freed, but used again. No handle is 0.
   struct Entry {
-    std::atomic<Handle> handle;
-    Window* window;
     Entry* next;
+    std::atomic<Handle> handle = 0;
+    /// The bits of an argument that belong to the handle.
+    const Handle mask = abi().has_int_handles ? UINT32_MAX : Handle{-1};
+    Window* window = nullptr;
+    const Peer* peers = nullptr;
+    /// Of the peers, or 0 if the window is not shifted.
+    unsigned shifted_count = 0;
   };
 
-  static std::size_t bucket(Handle win) { return (win * 0x9e3779b97f4a7c15u) >> 56; }
+  static std::size_t bucket(std::uint32_t win) { return (win * 0x9e3779b1u) >> 24; }
+
+  [[gnu::always_inline]] const Entry* entry_of(Handle win) const {
+    const Entry* entry = buckets_[bucket(win)].load(std::memory_order_acquire);
+    while (entry && (entry->handle.load(std::memory_order_acquire) ^ win) & entry->mask) {
+      entry = entry->next;
+    }
+    return entry;
+  }
 
   std::atomic<Entry*> buckets_[256] = {};
 };
 
 /// Those that are allocated on storage.
 inline constinit WindowTable allocated;
-/// Whether any window has been shifted. Until then transfers need no search.
-inline constinit std::atomic<bool> any_shifted = false;
 
 /// The regions of MPI_Alloc_mem, and those of windows, over which programs make other windows too.
 void add_memory(std::shared_ptr<Region> region);

@@ -9,17 +9,18 @@ namespace {
 /// Any argument that is only passed on.
 using Word = std::intptr_t;
 
-inline Aint translated(Handle win, int rank, Aint displacement) {
-  if (!any_shifted.load(std::memory_order_relaxed)) return displacement;
-  static const bool has_int_handles = abi().has_int_handles;
-  const Window* window = allocated.find(has_int_handles ? static_cast<int>(win) : win);
-  if (!window || !window->is_shifted() || displacement < 0 ||
-      static_cast<std::size_t>(rank) >= window->peers().size()) {
-    return displacement;
+/// Where a transfer goes on to. Until its first call that is `find`, so no call checks for it.
+template <const char* name, class Function>
+struct Next;
+
+template <const char* name, class... Parameter>
+struct Next<name, int(Parameter...)> {
+  static int find(Parameter... arguments) {
+    call = reinterpret_cast<int (*)(Parameter...)>(pmpi::function(name));
+    return call.load()(arguments...);
   }
-  const Peer& target = window->peers()[rank];
-  return displacement * target.unit + target.shift;
-}
+  static inline constinit std::atomic<int (*)(Parameter...)> call = find;
+};
 
 /// For programs that look for MPI_name_c, and find ours where their MPI has none.
 template <class... Count>
@@ -30,15 +31,16 @@ void* narrowed(void* plain, const char* large, Count... counts) {
 }  // namespace
 
 #define LIST(...) __VA_ARGS__
-#define TRANSFER(name, parameters, arguments) \
-  INTERPOSE(name, LIST parameters) {          \
-    at = translated(win, rank, at);           \
-    return PMPI(name, LIST arguments);        \
+#define TRANSFER(name, parameters, arguments)                    \
+  constexpr char k##name[] = "PMPI_" #name;                      \
+  INTERPOSE(name, LIST parameters) {                             \
+    at = allocated.translated(win, rank, at);                    \
+    return Next<k##name, int parameters>::call.load() arguments; \
   }
 #define BOTH_TRANSFERS(name, parameters, arguments, ...)                             \
   TRANSFER(name, parameters, arguments)                                              \
   INTERPOSE(name##_c, LIST parameters) {                                             \
-    at = translated(win, rank, at);                                                  \
+    at = allocated.translated(win, rank, at);                                        \
     return pmpi::call(narrowed(PMPI_ADDRESS(name), "PMPI_" #name "_c", __VA_ARGS__), \
                       LIST arguments);                                               \
   }
