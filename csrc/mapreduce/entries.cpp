@@ -10,11 +10,7 @@ namespace {
 constexpr std::size_t few = 24;
 
 bool before(const Entry& a, const Entry& b) {
-  if (a.head.low != b.head.low)
-    return __builtin_bswap64(a.head.low) < __builtin_bswap64(b.head.low);
-  if (a.head.high != b.head.high) {
-    return __builtin_bswap64(a.head.high) < __builtin_bswap64(b.head.high);
-  }
+  if (a.head != b.head) return a.head.order() < b.head.order();
   return a.is_long() && a.key() < b.key();
 }
 

@@ -3,6 +3,7 @@
 // Pairs in a rank's memory: how their keys are held, hashed and sorted.
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <span>
 #include <vector>
@@ -16,7 +17,7 @@ namespace hetstage::mapreduce {
 /// key. So heads compare as their keys do, and only an empty slot has a tag of 0.
 struct Head {
   static constexpr std::size_t most_bytes = 15;
-  static constexpr std::uint8_t long_tag = 0xff;
+  static constexpr std::uint8_t long_tag = 17;
 
   std::uint64_t low = 0, high = 0;
 
@@ -27,12 +28,39 @@ struct Head {
     return {load<std::uint64_t>(bytes), load<std::uint64_t>(bytes + 8)};
   }
 
+  /// The same, if 16 bytes can be read at the key's start.
+  static Head of_padded(Bytes key);
+
   std::uint8_t tag() const { return high >> 56; }
+  unsigned __int128 order() const {
+    return static_cast<unsigned __int128>(__builtin_bswap64(low)) << 64 | __builtin_bswap64(high);
+  }
   const char* bytes() const { return reinterpret_cast<const char*>(this); }
   bool operator==(const Head& other) const {
     return ((low ^ other.low) | (high ^ other.high)) == 0;
   }
 };
+
+/// By a key's size, up to 16: what makes its head of the 16 bytes at its start.
+struct alignas(32) Cutter {
+  std::uint64_t low, high, tag;
+};
+
+inline constexpr auto cutters = [] {
+  std::array<Cutter, 17> all{};
+  const auto mask = [](std::size_t bytes) { return bytes >= 8 ? ~0ull : (1ull << 8 * bytes) - 1; };
+  for (std::size_t size = 0; size < 16; ++size) {
+    all[size] = {mask(size), size > 8 ? mask(size - 8) : 0, std::uint64_t{size + 1} << 56};
+  }
+  all[16] = {all[15].low, all[15].high, std::uint64_t{Head::long_tag} << 56};
+  return all;
+}();
+
+inline Head Head::of_padded(Bytes key) {
+  const Cutter& cut = cutters[std::min<std::size_t>(key.size(), 16)];
+  return {load<std::uint64_t>(key.data()) & cut.low,
+          (load<std::uint64_t>(key.data() + 8) & cut.high) | cut.tag};
+}
 
 /// Two of them fill a cache line.
 struct Entry {

@@ -4,79 +4,75 @@
 #include <charconv>
 #include <vector>
 
+#include "mapreduce/entries.hpp"
+
 namespace hetstage::mapreduce {
 namespace {
 
-/// A key's first 8 bytes as a number, which settles most comparisons.
-std::uint64_t prefix_of(Bytes key) {
-  const char* const at = key.data();
-  const std::size_t size = key.size();
-  const auto byte = [at](std::size_t i) {
-    return std::uint64_t{static_cast<std::uint8_t>(at[i])} << 8 * i;
-  };
-  if (size >= 4) {
-    const std::size_t last = std::min<std::size_t>(size, 8) - 4;
-    return __builtin_bswap64(load<std::uint32_t>(at) | std::uint64_t{load<std::uint32_t>(at + last)}
-                                                           << 8 * last);
-  }
-  return size == 0 ? 0 : __builtin_bswap64(byte(0) | byte(size / 2) | byte(size - 1));
-}
+using Order = unsigned __int128;
 
 /// A tournament of the streams' next pairs, in which each node remembers its loser.
 class Tournament {
  public:
   explicit Tournament(std::span<Reader> readers)
-      : readers_(readers), heads_(readers.size()), losers_(readers.size()) {
-    for (std::size_t stream = 0; stream < heads_.size(); ++stream) fetch(stream);
-    winner_ = play(1);
-  }
+      : readers_(readers), pairs_(readers.size()), losers_(readers.size()), winner_(play(1)) {}
 
-  bool empty() const { return heads_[winner_].has_ended; }
-  const Pair& least() const { return heads_[winner_].pair; }
-  std::uint64_t least_prefix() const { return heads_[winner_].prefix; }
+  bool empty() const { return winner_.order() == ended; }
+  const Pair& least() const { return pairs_[winner_.stream]; }
+  /// Of the least key's head, so it is the same for equal keys, and for few others.
+  Order least_order() const { return winner_.order(); }
 
   void advance() {
-    std::size_t winner = winner_;
-    fetch(winner);
-    for (std::size_t node = (winner + heads_.size()) / 2; node > 0; node /= 2) {
-      const std::size_t swapped =
-          (winner ^ losers_[node]) & -std::size_t{beats(losers_[node], winner)};
-      losers_[node] ^= swapped;
-      winner ^= swapped;
+    Player winner = fetch(winner_.stream);
+    for (std::size_t node = (winner.stream + pairs_.size()) / 2; node > 0; node /= 2) {
+      // No branch could predict who wins.
+      Player& loser = losers_[node];
+      const auto swap = [mask = -std::uint64_t{beats(loser, winner)}](auto& a, auto& b) {
+        const std::uint64_t difference = (a ^ b) & mask;
+        a ^= difference;
+        b ^= difference;
+      };
+      swap(loser.high, winner.high);
+      swap(loser.low, winner.low);
+      swap(loser.stream, winner.stream);
     }
     winner_ = winner;
   }
 
  private:
-  struct Next {
-    std::uint64_t prefix;
-    Pair pair;
-    bool has_ended;
+  /// After every head.
+  static constexpr Order ended = ~Order{0};
+
+  struct Player {
+    std::uint64_t high, low, stream;
+
+    Order order() const { return Order{high} << 64 | low; }
   };
 
-  void fetch(std::size_t stream) {
-    Next& head = heads_[stream];
-    head.has_ended = !readers_[stream].next(head.pair);
-    head.prefix = head.has_ended ? UINT64_MAX : prefix_of(head.pair.key);
+  Player fetch(std::size_t stream) {
+    Pair& pair = pairs_[stream];
+    const Order order = readers_[stream].next(pair) ? Head::of_padded(pair.key).order() : ended;
+    return {static_cast<std::uint64_t>(order >> 64), static_cast<std::uint64_t>(order), stream};
   }
 
-  bool beats(std::size_t one, std::size_t other) const {
-    const Next &a = heads_[one], &b = heads_[other];
-    if (a.prefix != b.prefix) return a.prefix < b.prefix;
-    return !a.has_ended && (b.has_ended || a.pair.key < b.pair.key);
+  bool beats(const Player& a, const Player& b) const {
+    if (static_cast<std::uint8_t>(a.low) == Head::long_tag && a.order() == b.order()) [[unlikely]] {
+      return pairs_[a.stream].key < pairs_[b.stream].key;
+    }
+    return a.order() < b.order();
   }
 
-  std::size_t play(std::size_t node) {
-    if (node >= heads_.size()) return node - heads_.size();
-    const std::size_t left = play(2 * node), right = play(2 * node + 1);
+  Player play(std::size_t node) {
+    if (node >= pairs_.size()) return fetch(node - pairs_.size());
+    const Player left = play(2 * node), right = play(2 * node + 1);
     losers_[node] = beats(right, left) ? left : right;
     return beats(right, left) ? right : left;
   }
 
   std::span<Reader> readers_;
-  std::vector<Next> heads_;
-  std::vector<std::size_t> losers_;
-  std::size_t winner_;
+  std::vector<Pair> pairs_;
+  std::vector<Player> losers_;
+  Player winner_;
 };
 
 }  // namespace
@@ -85,16 +81,18 @@ void merge(std::span<Reader> readers, const Reducer& reducer, Merging merging, W
   if (readers.empty()) return;
   Tournament pairs(readers);
   if (merging == Merging::ordering || (merging == Merging::partial && !reducer.associative)) {
-    for (; !pairs.empty(); pairs.advance()) writer.write(pairs.least());
+    for (; !pairs.empty(); pairs.advance()) writer.write_padded(pairs.least());
     return;
   }
   Group group(reducer);
-  for (std::string copy(16, 0); !pairs.empty();) {
-    if (copy.size() < pairs.least().key.size()) copy.resize(pairs.least().key.size());
-    const Bytes key(copy.data(), pairs.least().key.copy(copy.data(), copy.size()));
-    const auto has_more = [&, prefix = pairs.least_prefix()] {
+  for (std::string long_key; !pairs.empty();) {
+    const Head head = Head::of_padded(pairs.least().key);
+    const bool is_long = head.tag() == Head::long_tag;
+    if (is_long) long_key = pairs.least().key;
+    const Bytes key = is_long ? Bytes(long_key) : Bytes(head.bytes(), head.tag() - 1);
+    const auto has_more = [&] {
       pairs.advance();
-      return pairs.least_prefix() == prefix && !pairs.empty() && pairs.least().key == key;
+      return pairs.least_order() == head.order() && (!is_long || pairs.least().key == key);
     };
     if (reducer.function) {
       do group.add(key, pairs.least().value);
@@ -102,13 +100,9 @@ void merge(std::span<Reader> readers, const Reducer& reducer, Merging merging, W
       writer.write({key, group.reduce(key)});
       continue;
     }
-    std::int64_t number = number_in(pairs.least().value);
-    while (has_more()) number = reducer.fold(number, number_in(pairs.least().value));
-    if (key.size() <= 16) {
-      writer.write_short(key.data(), key.size(), number);
-    } else {
-      writer.write_number(key, number);
-    }
+    std::int64_t number = padded_number_in(pairs.least().value);
+    while (has_more()) number = reducer.fold(number, padded_number_in(pairs.least().value));
+    is_long ? writer.write_number(key, number) : writer.write_short(key.data(), key.size(), number);
   }
 }
 

@@ -55,12 +55,12 @@ bool Reader::next_slowly(Pair& pair) {
   const std::size_t size = key_size + length();
   Bytes both = left_.substr(0, size);
   left_.remove_prefix(both.size());
-  if (both.size() < size) {
+  if (left_.size() < padding) {
     for (joined_ = both; joined_.size() < size; left_.remove_prefix(both.size())) {
       need_more();
       joined_ += both = left_.substr(0, size - joined_.size());
     }
-    both = joined_;
+    both = Bytes(joined_.append(padding, 0)).substr(0, size);
   }
   pair = {both.substr(0, key_size), both.substr(key_size)};
   return true;

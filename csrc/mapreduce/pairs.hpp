@@ -42,6 +42,12 @@ inline std::int64_t number_in(Bytes value) {
   return number;
 }
 
+/// The same, of a value that is not empty and at which 8 bytes can be read.
+inline std::int64_t padded_number_in(Bytes value) {
+  const int unused_bits = (64 - 8 * value.size()) & 63;
+  return load<std::int64_t>(value.data()) << unused_bits >> unused_bits;
+}
+
 inline std::size_t significant_bytes(std::int64_t number) {
   return std::bit_width(static_cast<std::uint64_t>(number ^ number >> 63)) / 8 + 1;
 }
@@ -64,6 +70,19 @@ class Writer {
 
   void append(Bytes bytes);
   void write(Pair pair);
+
+  /// A pair from a `Reader`.
+  void write_padded(Pair pair) {
+    if ((pair.key.size() | pair.value.size()) >= 16) return write(pair);
+    char* at = buffer_.data() + used_;
+    at[0] = static_cast<char>(pair.key.size());
+    at[1] = static_cast<char>(pair.value.size());
+    std::memcpy(at + 2, pair.key.data(), 16);
+    std::memcpy(at + 2 + pair.key.size(), pair.value.data(), 16);
+    used_ += 2 + pair.key.size() + pair.value.size();
+    ++pairs_;
+    if (used_ >= chunk_bytes) flush();
+  }
 
   /// `key` has at most 16 bytes, and 16 can be read there.
   void write_short(const char* key, std::size_t key_size, std::int64_t number) {
@@ -103,14 +122,17 @@ class Reader {
   /// Gives the next chunk, which lasts until the next call; an empty one at the end.
   using Source = std::function<Bytes()>;
 
+  static constexpr std::size_t padding = 16;
+
   explicit Reader(Source source) : source_(std::move(source)) {}
 
-  /// False at the end. The pair lasts until the next call.
+  /// False at the end. The pair lasts until the next call, and `padding` bytes after it can be
+  /// read.
   bool next(Pair& pair) {
     if (left_.size() >= 2) {
       const std::size_t key_size = static_cast<std::uint8_t>(left_[0]);
       const std::size_t value_size = static_cast<std::uint8_t>(left_[1]);
-      if ((key_size | value_size) < 0x80 && 2 + key_size + value_size <= left_.size()) {
+      if ((key_size | value_size) < 0x80 && 2 + key_size + value_size + padding <= left_.size()) {
         pair = {{left_.data() + 2, key_size}, {left_.data() + 2 + key_size, value_size}};
         left_.remove_prefix(2 + key_size + value_size);
         return true;
@@ -126,7 +148,7 @@ class Reader {
 
   Source source_;
   Bytes left_;
-  std::string joined_;  ///< A pair that spans chunks.
+  std::string joined_;  ///< A pair that spans chunks, or is near the end of one.
 };
 
 }  // namespace hetstage::mapreduce

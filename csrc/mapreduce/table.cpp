@@ -9,11 +9,23 @@ namespace {
 constexpr std::size_t least_slots = 4 * Table::most_room;
 
 /// With the seeds of the table that wrote them, a copy's keys would arrive in one long cluster.
-Hasher random_hasher() {
+Hasher random_seeds() {
   std::random_device device;
   std::uniform_int_distribution<std::uint64_t> any;
-  // Random multipliers are now and then poor ones, so the one that short keys meet is fixed.
-  return {any(device), Hasher{}.second};
+  return {any(device) | 1, any(device) | 1};
+}
+
+/// Whether a slot is taken cannot be predicted, so those that are get listed first.
+template <class Visit>
+void for_each_taken(const Pages<Entry>& slots, Visit visit) {
+  for (const Entry* block = slots.begin(); block != slots.end(); block += 64) {
+    std::uint64_t taken = 0;
+    for (int i = 0; i < 64; ++i) {
+      __builtin_prefetch(block + 128 + i);
+      taken |= std::uint64_t{block[i].head.high != 0} << i;
+    }
+    for (; taken != 0; taken &= taken - 1) visit(block[std::countr_zero(taken)]);
+  }
 }
 
 }  // namespace
@@ -22,7 +34,7 @@ Table::Table(Reducer reducer, std::size_t limit_bytes, std::function<void()> spi
     : reducer_(std::move(reducer)),
       limit_bytes_(limit_bytes),
       spill_(std::move(spill)),
-      hasher_(random_hasher()),
+      seeds_(random_seeds()),
       slots_(least_slots) {}
 
 Table::Slots Table::make_room(std::size_t keys) {
@@ -34,7 +46,7 @@ Table::Slots Table::make_room(std::size_t keys) {
   } else if (is_full) {
     grow();
   }
-  return {slots_.begin(), hasher_, shift()};
+  return slots();
 }
 
 void Table::grow() {
@@ -43,20 +55,17 @@ void Table::grow() {
     std::copy_n(old.begin(), size_, slots_.begin());
     return;
   }
-  const std::size_t last = slots_.size() - 1;
-  const int by = shift();
-  for (const Entry& entry : old) {
-    if (entry.head.high == 0) continue;
-    std::size_t at = hasher_(entry) >> by;
-    while (slots_[at].head.high != 0) at = (at + 1) & last;
-    slots_[at] = entry;
-  }
+  const Slots grown = slots();
+  for_each_taken(old, [&](const Entry& entry) {
+    Entry* slot = grown.home(entry.head, entry.is_long() ? entry.key() : Bytes());
+    while (slot->head.high != 0) slot = slot + 1 == slots_.end() ? slots_.begin() : slot + 1;
+    *slot = entry;
+  });
 }
 
 void Table::fold(Bytes key, std::int64_t number) {
   const Head head = Head::of(key);
-  const auto hash = key.size() > Head::most_bytes ? hasher_.of_long(key) : hasher_(head);
-  fold_at(make_room(1).home(hash), head, key, number);
+  fold_at(make_room(1).home(head, key), head, key, number);
 }
 
 void Table::append(Pair pair) {
@@ -82,18 +91,7 @@ void Table::write(Writer& writer, const Entry& entry) const {
 }
 
 void Table::copy_to(Writer& writer) const {
-  // Whether a slot is taken cannot be predicted, so those that are get listed first.
-  constexpr std::size_t block = 256;
-  for (const Entry* start = slots_.begin(); start != slots_.end(); start += block) {
-    const Entry* taken[block];
-    std::size_t count = 0;
-    for (const Entry& entry : std::span(start, block)) {
-      __builtin_prefetch(&entry + block);
-      taken[count] = &entry;
-      count += entry.head.high != 0;
-    }
-    for (const Entry* entry : std::span(taken, count)) write(writer, *entry);
-  }
+  for_each_taken(slots_, [&](const Entry& entry) { write(writer, entry); });
 }
 
 std::vector<std::uint64_t> Table::drain(Writer& writer, std::size_t buckets) {
@@ -102,10 +100,7 @@ std::vector<std::uint64_t> Table::drain(Writer& writer, std::size_t buckets) {
   const std::size_t count = std::exchange(size_, 0);
   if (!reducer_.function) {
     Entry* packed = slots.begin();
-    for (const Entry entry : slots) {
-      *packed = entry;
-      packed += entry.head.high != 0;
-    }
+    for_each_taken(slots, [&](const Entry& entry) { *packed++ = entry; });
   }
   const Entry* const sorted = slots.begin() + count;
   const auto ends = sort_into_buckets({slots.begin(), count}, slots.begin() + count, buckets);

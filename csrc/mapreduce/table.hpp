@@ -40,11 +40,21 @@ class Table {
 
   /// For loops that look keys up by themselves, under a fold. It lasts until the next `make_room`.
   struct Slots {
+    static constexpr std::uint64_t mixer = 0x9e3779b97f4a7c15;
+
     Entry* entries;
-    Hasher hasher;
+    Hasher seeds;
     int shift;
 
-    Entry* home(std::uint64_t hash) const { return entries + (hash >> shift); }
+    /// Vectors can compute it too.
+    Entry* home(Head head) const {
+      const std::uint64_t sum = head.low * seeds.first + head.high * seeds.second;
+      return entries + ((sum ^ sum >> 32) * mixer >> shift);
+    }
+
+    Entry* home(Head head, Bytes key) const {
+      return home(head.tag() == Head::long_tag ? Head{seeds.of_long(key)} : head);
+    }
   };
 
   Slots make_room(std::size_t keys);
@@ -58,7 +68,8 @@ class Table {
         return;
       }
     }
-    *slot = {head, number, is_long ? arena_.keep({key, {}}) : nullptr};
+    // The word count may have left a 1 in an empty slot, which it will take back.
+    *slot = {head, slot->number + number, is_long ? arena_.keep({key, {}}) : nullptr};
     ++size_;
   }
 
@@ -68,12 +79,12 @@ class Table {
   void append(Pair pair);
   void grow();
   void write(Writer& writer, const Entry& entry) const;
-  int shift() const { return 64 - std::countr_zero(slots_.size()); }
+  Slots slots() const { return {slots_.begin(), seeds_, 64 - std::countr_zero(slots_.size())}; }
 
   Reducer reducer_;
   std::size_t limit_bytes_;
   std::function<void()> spill_;
-  Hasher hasher_;
+  Hasher seeds_;
   Pages<Entry> slots_;
   Arena arena_;
   std::size_t size_ = 0;

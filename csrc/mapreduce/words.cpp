@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <numeric>
+#include <span>
 
 #ifdef __x86_64__
 #include <immintrin.h>
@@ -15,7 +16,7 @@ constexpr std::size_t block_bytes = 2 * Table::most_room;
 constexpr std::size_t lookahead = 32;  ///< Words between the fetch of a slot and its use.
 
 /// Where words start and end, by turns, with room for a vector's surplus.
-using Edges = std::array<std::uint16_t, block_bytes + 64 + 2 * lookahead>;
+using Edges = std::array<std::uint16_t, block_bytes + 64 + 4 * lookahead>;
 
 bool is_space(char byte) { return byte == ' ' || (byte >= '\t' && byte <= '\r'); }
 
@@ -56,78 +57,64 @@ std::uint16_t* find_edges_portable(const char* text, std::uint16_t* to) {
   return to;
 }
 
-/// By a word's size, up to 16: what makes its head of the 16 bytes at its start.
-struct Cutter {
-  std::uint64_t low, high, tag, unused;
+/// The words of up to `block_bytes`. Edges past the last are 0.
+struct Block {
+  const char* text;
+  const std::uint16_t* edges;
+  std::size_t words;
+  Table::Slots slots;
+
+  Bytes word(std::size_t i) const { return {text + edges[2 * i], text + edges[2 * i + 1]}; }
 };
 
-constexpr auto cutters = [] {
-  std::array<Cutter, 17> all{};
-  const auto mask = [](std::size_t bytes) { return bytes >= 8 ? ~0ull : (1ull << 8 * bytes) - 1; };
-  for (std::size_t size = 0; size < 16; ++size) {
-    all[size] = {mask(size), size > 8 ? mask(size - 8) : 0, std::uint64_t{size + 1} << 56};
-  }
-  all[16].tag = 0xfeull << 56;  // No slot has this tag, so long words are left for later.
-  return all;
-}();
+// Most words are in their home slots. So a guess adds 1 to every word's home, with no branch, and
+// lists the words for which that was wrong or which are long. It takes whole groups of `lookahead`.
 
-/// Most words are in their home slot, and are counted without a branch. The others are listed.
-[[gnu::always_inline]] inline void count_block(const char* text, const std::uint16_t* edges,
-                                               std::size_t words, Table& table) {
-  const Table::Slots slots = table.make_room(words);
-  struct alignas(32) Word {
-    Head head;
-    Entry* home;
+[[gnu::always_inline]] inline std::uint16_t* guess(const Block block, std::uint16_t* missed) {
+  Head heads[lookahead];
+  Entry* homes[lookahead];
+  const auto announce = [&](std::size_t first, std::size_t i) {
+    heads[i] = Head::of_padded(block.word(first + i));
+    __builtin_prefetch(homes[i] = block.slots.home(heads[i]), 1);
   };
-  const auto word_at = [&](std::size_t i) {
-    const char* const start = text + edges[2 * i];
-    const Cutter& cut = cutters[std::min<std::size_t>(edges[2 * i + 1] - edges[2 * i], 16)];
-    const Head head{load<std::uint64_t>(start) & cut.low,
-                    (load<std::uint64_t>(start + 8) & cut.high) | cut.tag};
-    return Word{head, slots.home(slots.hasher(head))};
-  };
-  Word coming[lookahead];
-  const auto announce = [&](std::size_t i) {
-    __builtin_prefetch((coming[i % lookahead] = word_at(i)).home, 1);
-  };
-
-  std::uint16_t missed[Table::most_room + lookahead];
-  std::size_t misses = 0;
-  for (std::size_t i = 0; i < lookahead; ++i) announce(i);
-  for (std::size_t i = 0; i < words; ++i) {
-    const Word& word = coming[i % lookahead];
-    const bool is_home = word.home->head == word.head;
-    word.home->number += is_home;
-    missed[misses] = i;
-    misses += !is_home;
-    announce(i + lookahead);
-  }
-
-  const auto announce_miss = [&](std::size_t miss) {
-    __builtin_prefetch((coming[miss % lookahead] = word_at(missed[miss])).home + 2, 1);
-  };
-  std::fill_n(missed + misses, lookahead, 0);
-  for (std::size_t miss = 0; miss < lookahead; ++miss) announce_miss(miss);
-  for (std::size_t miss = 0; miss < misses; ++miss) {
-    const Word& word = coming[miss % lookahead];
-    if (word.head.tag() != 0xfe) {
-      table.fold_at(word.home, word.head, {}, 1);
-    } else {
-      const Bytes key(text + edges[2 * missed[miss]], text + edges[2 * missed[miss] + 1]);
-      table.fold_at(slots.home(slots.hasher.of_long(key)), Head::of(key), key, 1);
+  for (std::size_t i = 0; i < lookahead; ++i) announce(0, i);
+  for (std::size_t next = lookahead; next <= block.words; next += lookahead) {
+    std::uint32_t misses = 0;
+    for (std::size_t i = 0; i < lookahead; ++i) {
+      misses |= ((homes[i]->head != heads[i]) | (heads[i].tag() == Head::long_tag)) << i;
+      ++homes[i]->number;
+      announce(next, i);
     }
-    announce_miss(miss + lookahead);
+    missed = list_bits(misses, next - lookahead, missed);
+  }
+  return missed;
+}
+
+std::uint16_t* guess_portable(const Block& block, std::uint16_t* missed) {
+  return guess(block, missed);
+}
+
+/// Takes back the wrong guesses, and counts those words properly.
+void correct(const Block block, std::span<const std::uint16_t> missed, Table& table) {
+  constexpr std::size_t ahead = 8;
+  const auto home_of = [&](Bytes word) { return block.slots.home(Head::of_padded(word), word); };
+  for (std::size_t i = 0; i < missed.size(); ++i) {
+    if (i + ahead < missed.size()) {
+      const Entry* const coming = home_of(block.word(missed[i + ahead]));
+      __builtin_prefetch(coming, 1);
+      __builtin_prefetch(coming + 2, 1);
+    }
+    const Bytes word = block.word(missed[i]);
+    const Head head = Head::of_padded(word);
+    --block.slots.home(head)->number;
+    table.fold_at(block.slots.home(head, word), head, word, 1);
   }
 }
 
 struct Loops {
   std::uint16_t* (*find_edges)(const char* text, std::uint16_t* to);
-  void (*count)(const char* text, const std::uint16_t* edges, std::size_t words, Table& table);
+  std::uint16_t* (*guess)(const Block& block, std::uint16_t* missed);
 };
-
-void count_portable(const char* text, const std::uint16_t* edges, std::size_t words, Table& table) {
-  count_block(text, edges, words, table);
-}
 
 #ifdef __x86_64__
 
@@ -175,9 +162,106 @@ __m128i spaces_by_nibble() {
   return to;
 }
 
-[[gnu::target("avx2,bmi,bmi2")]] void count_avx2(const char* text, const std::uint16_t* edges,
-                                                 std::size_t words, Table& table) {
-  count_block(text, edges, words, table);
+[[gnu::target("avx2,bmi,bmi2")]] std::uint16_t* guess_avx2(const Block& block,
+                                                           std::uint16_t* missed) {
+  return guess(block, missed);
+}
+
+#define WIDE gnu::target("avx512f,avx512bw,avx512dq,avx512vbmi,avx512vbmi2,bmi,bmi2")
+
+/// The heads of eight words, one in each 16-byte lane of two vectors.
+struct Eight {
+  __m512i even, odd;
+  std::uint8_t are_long;
+};
+
+/// From every other one of eight addresses. Gathers are slower than this on many CPUs.
+template <class Address>
+[[WIDE, gnu::always_inline]] inline __m512i load_lanes(std::size_t first, Address address) {
+  const auto at = [&](std::size_t i) {
+    return reinterpret_cast<const __m128i*>(address(first + i));
+  };
+  __m512i lanes = _mm512_maskz_broadcast_i32x4(0xffff, _mm_loadu_si128(at(0)));
+  lanes = _mm512_mask_broadcast_i32x4(lanes, 0x00f0, _mm_loadu_si128(at(2)));
+  lanes = _mm512_mask_broadcast_i32x4(lanes, 0x0f00, _mm_loadu_si128(at(4)));
+  return _mm512_mask_broadcast_i32x4(lanes, 0xf000, _mm_loadu_si128(at(6)));
+}
+
+using Words = std::uint64_t __attribute__((vector_size(64)));
+
+/// Of the eight heads, the first halves or the second, in order.
+[[WIDE, gnu::always_inline]] inline Words lows(__m512i even, __m512i odd) {
+  return Words(_mm512_maskz_unpacklo_epi64(0xff, even, odd));
+}
+
+[[WIDE, gnu::always_inline]] inline Words highs(__m512i even, __m512i odd) {
+  return Words(_mm512_maskz_unpackhi_epi64(0xff, even, odd));
+}
+
+/// As `Head::of_padded`. Each lane's size is in all its bytes.
+[[WIDE, gnu::always_inline]] inline __m512i cut(__m512i bytes, __m512i sizes) {
+  constexpr std::uint64_t low = 0x0706050403020100, high = 0x7f0e0d0c0b0a0908;
+  const auto places = __m512i(Words{low, high, low, high, low, high, low, high});
+  const __m512i tags = _mm512_maskz_add_epi8(0x8000800080008000, sizes, _mm512_set1_epi8(1));
+  return _mm512_mask_mov_epi8(tags, _mm512_cmplt_epu8_mask(places, sizes), bytes);
+}
+
+[[WIDE, gnu::always_inline]] inline void announce(const Block& block, std::size_t first,
+                                                  Eight& heads, Entry** homes) {
+  static_assert(Head::long_tag == 16 + 1);
+  const std::uint16_t* const edges = block.edges + 2 * first;
+  const auto spans = Words(_mm512_maskz_cvtepu32_epi64(
+      0xff, _mm256_loadu_si256(reinterpret_cast<const __m256i*>(edges))));
+  const __m512i most = _mm512_set1_epi64(16);
+  const __m512i sizes = _mm512_min_epu16(__m512i((spans >> 16) - (spans & 0xffff)), most);
+  const auto start = [&](std::size_t i) { return block.text + edges[2 * i]; };
+  heads.even = cut(load_lanes(0, start), _mm512_shuffle_epi8(sizes, _mm512_set1_epi8(0)));
+  heads.odd = cut(load_lanes(1, start), _mm512_shuffle_epi8(sizes, _mm512_set1_epi8(8)));
+  heads.are_long = _mm512_cmpeq_epi64_mask(sizes, most);
+
+  const Table::Slots& slots = block.slots;
+  const Words sums = lows(heads.even, heads.odd) * slots.seeds.first +
+                     highs(heads.even, heads.odd) * slots.seeds.second;
+  const Words indices = (sums ^ sums >> 32) * slots.mixer >> slots.shift;
+  _mm512_store_si512(homes, __m512i(indices * sizeof(Entry) + std::uintptr_t(slots.entries)));
+}
+
+[[WIDE]] std::uint16_t* guess_avx512(const Block& given, std::uint16_t* missed) {
+  // Homes are computed a group before they are fetched, as a vector's lanes are slow to read back.
+  constexpr std::size_t ring = 2 * lookahead;
+  const Block block = given;
+  Eight heads[ring / 8];
+  alignas(64) Entry* homes[ring];
+  for (std::size_t i = 0; i < ring; i += 8) announce(block, i, heads[i / 8], homes + i);
+  for (std::size_t i = 0; i < lookahead; ++i) __builtin_prefetch(homes[i], 1);
+  for (std::size_t first = 0; first + lookahead <= block.words; first += lookahead) {
+    std::uint32_t misses = 0;
+    for (std::size_t i = 0; i < lookahead; i += 8) {
+      const std::size_t at = (first + i) % ring;
+      Eight& eight = heads[at / 8];
+      Entry* now[8];
+#pragma GCC unroll 8
+      for (std::size_t j = 0; j < 8; ++j) {
+        __builtin_prefetch(homes[(at ^ lookahead) + j], 1);
+        now[j] = homes[at + j];
+      }
+      const auto home = [&](std::size_t j) { return now[j]; };
+      const __m512i even = load_lanes(0, home) ^ eight.even, odd = load_lanes(1, home) ^ eight.odd;
+      const auto differences = __m512i(lows(even, odd) | highs(even, odd));
+      misses |= std::uint32_t(_mm512_test_epi64_mask(differences, differences) | eight.are_long)
+                << i;
+      announce(block, first + ring + i, eight, homes + at);
+#pragma GCC unroll 8
+      for (Entry* const entry : now) ++entry->number;
+    }
+    const __m512i ramp =
+        _mm512_set_epi16(31, 30, 29, 28, 27, 26, 25, 24, 23, 22, 21, 20, 19, 18, 17, 16, 15, 14, 13,
+                         12, 11, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1, 0);
+    const __m512i numbers = _mm512_add_epi16(ramp, _mm512_set1_epi16(static_cast<short>(first)));
+    _mm512_storeu_si512(missed, _mm512_maskz_compress_epi16(misses, numbers));
+    missed += std::popcount(misses);
+  }
+  return missed;
 }
 
 #endif
@@ -185,11 +269,12 @@ __m128i spaces_by_nibble() {
 Loops loops_for([[maybe_unused]] const std::string& isa) {
 #ifdef __x86_64__
   if (isa != "portable" && __builtin_cpu_supports("bmi2")) {
-    const bool is_wide = isa == "avx512" && __builtin_cpu_supports("avx512vbmi2");
-    return {is_wide ? find_edges_avx512 : find_edges_avx2, count_avx2};
+    const bool is_wide = isa == "avx512" && __builtin_cpu_supports("avx512vbmi2") &&
+                         __builtin_cpu_supports("avx512dq");
+    return is_wide ? Loops{find_edges_avx512, guess_avx512} : Loops{find_edges_avx2, guess_avx2};
   }
 #endif
-  return {find_edges_portable, count_portable};
+  return {find_edges_portable, guess_portable};
 }
 
 /// Emits the first word, if there is one, and takes it off.
@@ -210,12 +295,18 @@ void count_words(Bytes text, Table& table, const std::string& isa) {
       (reducer.fold.operation == Fold::sum || reducer.fold.operation == Fold::count);
   const Loops loops = loops_for(isa);
   Edges edges;
+  std::array<std::uint16_t, Table::most_room + 64> missed;
   // The text never starts within a word, and a head's 16 bytes are read wherever a word starts.
   while (adds_up && text.size() >= block_bytes + sizeof(Head)) {
     const std::size_t count = loops.find_edges(text.data(), edges.data()) - edges.data();
     const std::size_t whole_bytes = count % 2 == 0 ? block_bytes : edges[count - 1];
-    std::fill_n(edges.data() + count / 2 * 2, 2 * lookahead, 0);
-    loops.count(text.data(), edges.data(), count / 2, table);
+    std::fill_n(edges.data() + count / 2 * 2, 4 * lookahead, 0);
+    const Block block{text.data(), edges.data(), count / 2, table.make_room(count / 2)};
+    std::uint16_t* end = loops.guess(block, missed.data());
+    for (std::size_t i = block.words / lookahead * lookahead; i < block.words; ++i) {
+      ++block.slots.home(Head::of_padded(block.word(*end++ = i)))->number;
+    }
+    correct(block, {missed.data(), end}, table);
     text.remove_prefix(whole_bytes);
     if (whole_bytes == 0) take_word(text, table);
   }

@@ -356,14 +356,15 @@ def a_checkpoint_of_another_job_is_refused_and_kept():
 
 
 @case(ALONE)
-def a_mended_mapper_goes_on_under_the_same_version():
+def a_mended_mapper_goes_on_under_the_version_that_is_named():
     text = mr.Text(save("mended", b"1\n2\nx\n4\n"))
-    job = functools.partial(
-        mr.run, text, task_size=2, checkpoint="c", checkpoint_every=0, version="1"
-    )
+    job = functools.partial(mr.run, text, task_size=2, checkpoint="c", checkpoint_every=0)
     with refused("byte 4"):
         job(lambda line: [(b"", int(line))])
-    result = job(lambda line: [(b"", int(line, 36))])
+    version = json.loads(Path("c/checkpoint.json").read_text())["functions"]
+    with refused(f"give version={version!r}"):
+        job(lambda line: [(b"", int(line, 36))])
+    result = job(lambda line: [(b"", int(line, 36))], version=version)
     assert (dict(result), result.resumed_tasks, result.tasks_by_rank) == ({b"": 40}, 2, [2])
 
 

@@ -59,6 +59,11 @@ def test_words_are_those_of_split(isa):
         b" " * 9000,
         b"x" * 30_000 + b" y",
     ]
+    texts += [
+        b" ".join(
+            b"0123456789abcde"[: 12 + n % 4] + bytes([n % 251]) * (n % 3) for n in range(9000)
+        )
+    ]
     texts += [b" " * (8192 - n) + b"0123456789abcdefg" + b" z" * n for n in range(40)]
     for text in texts:
         engine = Engine()

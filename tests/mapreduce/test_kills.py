@@ -7,7 +7,7 @@ import shutil
 
 import pytest
 from mapreduce import victim
-from mapreduce.launching import HERE, launch, lines_of, wordcount
+from mapreduce.launching import HERE, launch, lines_of, prose, wordcount
 
 pytestmark = pytest.mark.timeout(600)
 
@@ -34,6 +34,65 @@ def test_any_rank_is_killed_and_the_rerun_has_other_ranks(tmp_path, seed):
         finished = victim.attempt(tmp_path, ranks, start)
     assert len(finished) == victim.TASKS
     assert (tmp_path / "out").read_bytes() == expected
+
+
+KILLED_WORDCOUNT = """
+import os, signal, sys, threading, time
+from pathlib import Path
+from hetstage import mapreduce
+from hetstage.cli import main
+
+def kill():
+    while not any(Path("checkpoint").glob("*.commit")):
+        time.sleep(0.001)
+    time.sleep(seconds)
+    os.kill(os.getpid(), signal.SIGKILL)
+
+victim, seconds = int(sys.argv.pop(1)), float(sys.argv.pop(1))
+if mapreduce.world().rank == victim:
+    threading.Thread(target=kill, daemon=True).start()
+main()
+"""
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("seed", range(12))
+def test_the_word_count_is_killed_in_the_middle_of_anything(tmp_path, seed):
+    """The kill comes at a time and not at a line, so also within the kernels and within MPI."""
+    chance = random.Random(seed)
+    (tmp_path / "in").write_bytes(text := prose(200_000, 100_000, seed) * 20)
+    arguments = ["in", "--checkpoint=checkpoint", "--output=out"]
+    arguments += chance.choice([[], ["--memory=4MiB"], ["--checkpoint-every=0"]])
+    options = {"cwd": tmp_path, "family": ("MPICH", "Open MPI")[seed % 2]}
+    for ranks in chance.choices([1, 2, 3], k=3):
+        kill = "-c", KILLED_WORDCOUNT, chance.randrange(ranks), chance.random() / 10
+        launch(ranks, *kill, "wordcount", *arguments, status=None, **options)
+    assert "Resumed" in wordcount(2, *arguments, **options).stderr
+    assert (tmp_path / "out").read_bytes() == lines_of(text)
+
+
+@pytest.mark.full
+def test_a_workflow_restarts_a_job_that_goes_on(tmp_path):
+    (tmp_path / "in").write_text("a\n" * 10)
+    (tmp_path / "job.py").write_text(RESTARTED)
+    (tmp_path / "workflow.yaml").write_text("tasks: {job: {command: python job.py, restarts: 1}}")
+    launch(0, "-m", "hetstage", "run", "workflow.yaml", cwd=tmp_path)
+    assert (tmp_path / "out").read_text() == "{b'a': 10} 6 [4]"
+
+
+RESTARTED = """
+import os, signal
+from hetstage import mapreduce
+
+def map(line, position):
+    if position.offset == 12 and os.environ["HETSTAGE_ATTEMPT"] == "0":
+        os.kill(os.getpid(), signal.SIGKILL)
+    return [(line, 1)]
+
+settings = {"task_size": 2, "checkpoint": "kept", "checkpoint_every": 0}
+result = mapreduce.run(mapreduce.Text("in"), map, positions=True, **settings)
+open("out", "w").write(f"{dict(result)} {result.resumed_tasks} {result.tasks_by_rank}")
+"""
 
 
 @pytest.mark.parametrize("ranks", [0, 2])

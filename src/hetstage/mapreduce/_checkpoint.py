@@ -117,6 +117,8 @@ class Checkpoint:
             )
         for key, difference in _DIFFERENCES.items():
             if found.get(key) != job[key]:
+                if key == "functions" and "wordcount" not in (found.get(key), job[key]):
+                    remedy += f" If its pairs are still right, give version={found.get(key)!r}."
                 raise MapReduceError(f"the checkpoint in {where} is of {difference}. {remedy}")
 
     def _join(self) -> None:

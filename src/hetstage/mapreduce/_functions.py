@@ -2,7 +2,6 @@
 
 import functools
 import hashlib
-import inspect
 import os
 import reprlib
 from collections.abc import Callable
@@ -14,6 +13,7 @@ import numpy as np
 
 from hetstage import _engine, _mapreduce
 from hetstage.errors import MapReduceError
+from hetstage.mapreduce._fingerprints import fingerprint_of
 from hetstage.mapreduce._pieces import Piece
 from hetstage.mapreduce._ranks import trace_of
 from hetstage.mapreduce._types import COMPILED, Type, type_of
@@ -133,8 +133,8 @@ def functions_of(
         mapper = functools.partial(_map_records, map, positions)
 
     def fingerprint() -> str:
-        described = [_describe(map), _describe(reduce), batch, positions]
-        return hashlib.sha256(repr(described).encode()).hexdigest()
+        given = [f._fingerprint if isinstance(f, Library) else f for f in (map, reduce)]
+        return fingerprint_of(*given, batch, positions)
 
     is_built_in, is_compiled = isinstance(reduce, str), isinstance(map, Library)
     return Functions(mapper, reducer, keys, values, results, is_built_in, is_compiled, fingerprint)
@@ -220,29 +220,3 @@ def _fit(array: Any, type_name: str) -> bool:
     if type_name == "bytes":
         return bool(array.dtype.kind == "S")
     return type_name in ("int", "float") and np.can_cast(array.dtype, f"{type_name}64")
-
-
-def _describe(function: Any) -> Any:
-    """Its code and its plain arguments. What it finds in globals or closures cannot be known."""
-    if isinstance(function, str | Library):
-        return getattr(function, "_fingerprint", function)
-    if isinstance(function, functools.partial):
-        given = [*function.args, *(x for item in sorted(function.keywords.items()) for x in item)]
-        return [_describe(function.func), *map(_plain, given)]
-    function = function if inspect.isroutine(function) else type(function).__call__
-    if code := getattr(function, "__code__", None):
-        return [_plain(code), _plain(function.__defaults__)]
-    return getattr(function, "__qualname__", "")
-
-
-def _plain(value: Any) -> Any:
-    """A form whose `repr` is the same in every run."""
-    if inspect.iscode(value):
-        return [value.co_code, value.co_names, _plain(value.co_consts)]
-    if isinstance(value, tuple | list | dict):
-        return [_plain(item) for item in (value.items() if isinstance(value, dict) else value)]
-    if isinstance(value, set | frozenset):
-        return sorted(repr(_plain(item)) for item in value)
-    if isinstance(value, np.ndarray | np.generic) and not value.dtype.hasobject:
-        return [str(value.dtype), value.shape, value.tobytes()]
-    return value if isinstance(value, str | bytes | int | float | None) else type(value).__name__

@@ -19,7 +19,7 @@ from hetstage.mapreduce._files import Paths, Text
 from hetstage.mapreduce._functions import Functions, Library, counting_words, functions_of
 from hetstage.mapreduce._mapping import Mapping
 from hetstage.mapreduce._pieces import Input, Tasks
-from hetstage.mapreduce._ranks import share_outcomes, together, world
+from hetstage.mapreduce._ranks import on_first, share_outcomes, together, world
 from hetstage.mapreduce._reducing import combine, reduce_buckets
 from hetstage.mapreduce._result import Result
 from hetstage.mapreduce._runs import Run, Store, writing_in
@@ -122,7 +122,7 @@ def execute(input: Input, functions: Functions, settings: Settings) -> Result | 
             stack.callback(checkpoint.close)
             job = {
                 "input": tasks.identify(comm),
-                "functions": settings.version or functions.fingerprint(),
+                "functions": settings.version or on_first(comm, functions.fingerprint),
                 "types": types,
                 "task_size": tasks.task_bytes,
             }

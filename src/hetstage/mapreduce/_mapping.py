@@ -15,6 +15,8 @@ from hetstage.mapreduce._runs import FAN_IN, Run, Store, merge_buckets
 
 #: By default, commits may take this long, and this share of the time since the start.
 _FREE_SECONDS, _COMMIT_SHARE = 0.005, 0.03
+#: Writing so many pairs takes about as long as making a commit's files.
+_FEW_PAIRS = 20_000
 
 
 class Mapping:
@@ -46,6 +48,7 @@ class Mapping:
         self.mapped = 0
         self._started = self._committed_at = time.monotonic()
         self._spent_seconds = self._last_seconds = 0.0
+        self._last_pairs = 0
 
     def resume(self) -> None:
         """Takes this rank's share of what earlier jobs have finished."""
@@ -107,13 +110,15 @@ class Mapping:
         if self._commit_seconds is not None:
             return now - self._committed_at >= self._commit_seconds
         allowed = _FREE_SECONDS + _COMMIT_SHARE * (now - self._started)
-        return self._spent_seconds + self._last_seconds <= allowed
+        # A commit costs what the last one did, and more if the table has grown.
+        growth = max((len(self._table) + _FEW_PAIRS) / (self._last_pairs + _FEW_PAIRS), 1)
+        return self._spent_seconds + self._last_seconds * growth <= allowed
 
     def commit(self) -> None:
         """Only between tasks."""
         if self._checkpoint is None or not self._tasks:
             return
-        start, copies = time.monotonic(), []
+        start, copies, self._last_pairs = time.monotonic(), [], len(self._table)
         if len(self._table) and self._functions.is_built_in:
             # The table stays, as the keys to come are mostly in it.
             copies = [self._new_run()]
