@@ -51,10 +51,7 @@ def _streams(received: np.ndarray, sizes: np.ndarray) -> list[list[np.ndarray]]:
 
 
 def dask_bag(path: Path, workers: int) -> tuple[float, Counter[bytes]]:
-    """A process and a partition a core, of undecoded blocks, so that few counts are pickled.
-
-    That is several times quicker than `read_text(...).str.split().flatten().frequencies()`.
-    """
+    """A process and a partition a core, of undecoded blocks, so that few counts are pickled."""
     import dask
     import dask.bag
     import dask.bytes

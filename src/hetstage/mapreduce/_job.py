@@ -155,7 +155,7 @@ def _work(
 ) -> Result | None:
     """From here until the windows close, no rank waits for another but for its pairs."""
     pending = np.flatnonzero(~checkpoint.finished) if checkpoint else np.arange(tasks.count)
-    windows = Windows(comm, store.chunk_bytes)
+    windows = Windows(comm, store.chunk_bytes, store.depth)
     result: Run | None = None
     failure, mapped = None, 0
     try:

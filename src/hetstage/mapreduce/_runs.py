@@ -137,6 +137,8 @@ class Store:
         self.table_bytes = memory_bytes // 2
         self._free_bytes = memory_bytes // 4
         self.chunk_bytes = min(chunk_bytes, memory_bytes // 4 // (2 * FAN_IN))
+        #: How many chunks of a stream may be on their way.
+        self.depth = min(memory_bytes // 4 // FAN_IN // self.chunk_bytes, 16)
         self.scratch = scratch
         self.spilled_bytes = 0
         self.open_runs: set[Run] = set()

@@ -49,10 +49,11 @@ class PeerHasFailed(Exception):
 class Windows:
     """Collective to make and to close. A lone rank needs no window, and makes none."""
 
-    def __init__(self, comm: Any, chunk_bytes: int) -> None:
+    def __init__(self, comm: Any, chunk_bytes: int, depth: int) -> None:
         from mpi4py import MPI
 
         self._mpi, self._comm, self._chunk_bytes = MPI, comm, chunk_bytes
+        self._depth = depth
         self.hosts: list[str] = comm.allgather(socket.gethostname())
         self._attached: list[tuple[Run, Any]] = []
         self._pulls: dict[int, tuple[Any, Any]] = {}
@@ -208,7 +209,7 @@ class Windows:
                 time.sleep(_NAP_SECONDS)
 
     def pull(self, remote: Remote) -> Iterator[NDArray[np.uint8]]:
-        """Starts now. Iterate within `meanwhile`: as a chunk is used, the next is on its way."""
+        """Starts now. Iterate within `meanwhile`: as a chunk is used, the next are on their way."""
         starts = iter(range(0, remote.size_bytes, self._chunk_bytes))
         coming: deque[tuple[Any, NDArray[np.uint8]]] = deque()
 
@@ -223,6 +224,9 @@ class Windows:
                 self._pulls[id(chunk)] = coming[-1]
 
         def chunks() -> Iterator[NDArray[np.uint8]]:
+            # The target is likely to be in MPI just now, for its own pulls, so all are awaited.
+            with self._turn:
+                self._wait(lambda: all(pending.Test() for pending, _ in coming))
             while coming:
                 pending, chunk = coming.popleft()
                 with self._turn:
@@ -233,8 +237,8 @@ class Windows:
                     self._serve()
                     request(chunk)
 
-        request()
-        request()
+        for _ in range(self._depth):
+            request()
         return chunks()
 
     def fail(self) -> None:
