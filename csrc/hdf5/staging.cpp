@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "hdf5/library.hpp"
+#include "hdf5/workflow.hpp"
 
 namespace hetstage::hdf5 {
 namespace {
@@ -48,7 +49,9 @@ hetstage_stage* stage() {
   const std::lock_guard lock(connection_mutex);
   if (connected_process != ::getpid()) {
     // A file's ranks are those of its communicator, and any of a task's may be without one.
-    const hetstage_connect_options options{.version = HETSTAGE_ABI, .flags = HETSTAGE_OUTSIDE};
+    hetstage_connect_options options{.version = HETSTAGE_ABI, .flags = HETSTAGE_OUTSIDE};
+    const std::string group = in_workflow() ? group_for_task() : "";
+    if (!group.empty()) options.ranks = 1, options.group = group.c_str();
     must(hetstage_connect(nullptr, &options, 10, &connection));
     connected_process = ::getpid();
   }

@@ -240,8 +240,9 @@ void publish_version(const std::string& key, std::int64_t version, const Manifes
   must(hetstage_put(stage(), key.c_str(), version, &block, &where, HETSTAGE_FOREVER));
   if (in_workflow()) {
     std::vector<wire::StepName> parts{{key, version}};
-    for (const auto& array : manifest.arrays)
-      parts.push_back({array.source.name, array.source.step});
+    for (const auto& array : manifest.arrays) {
+      if (!array.source.on_disk) parts.push_back({array.source.name, array.source.step});
+    }
     report(Verb::publish, {key, version}, std::move(parts));
     --open_claims;
     return;

@@ -3,12 +3,14 @@
 #include <cstring>
 #include <map>
 #include <mutex>
+#include <random>
 
 #include "client/link.hpp"
 #include "hdf5/interrupts.hpp"
 #include "hdf5/library.hpp"
 #include "hdf5/placeholder.hpp"
 #include "include/hetstage.h"
+#include "wire/proxy.hpp"
 
 namespace hetstage::hdf5 {
 namespace {
@@ -27,6 +29,10 @@ std::string from_environment(const char* name) {
   return value;
 }
 
+wire::Principal own_rank() {
+  return {from_environment("HETSTAGE_TASK"), std::atoi(from_environment("HETSTAGE_RANK").c_str())};
+}
+
 /// Never destroyed, as files are closed in exit handlers. A forked child has a new one.
 Session& session() {
   static Session* current = nullptr;
@@ -37,8 +43,9 @@ Session& session() {
 }
 
 wire::FileGrant send(wire::FileOrder order, const client::Wait& wait) {
-  order.task = from_environment("HETSTAGE_TASK");
-  order.rank = std::atoi(from_environment("HETSTAGE_RANK").c_str());
+  const auto [task, rank] = own_rank();
+  order.task = task;
+  order.rank = rank;
   std::unique_lock lock(session_mutex);
   client::Errand errand(session().link, std::move(order));
   lock.unlock();
@@ -53,6 +60,11 @@ bool in_workflow() {
   static const char* const settings = std::getenv("HETSTAGE_HDF5");
   static const bool is = settings && std::strstr(settings, "\nworkflow ");
   return is;
+}
+
+std::string group_for_task() {
+  std::random_device random;
+  return wire::proxy_group(own_rank(), std::uint64_t{random()} << 32 | random());
 }
 
 wire::FileGrant ask_for(Verb verb, const Name& name, bool exclusive) {

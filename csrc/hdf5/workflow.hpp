@@ -15,6 +15,9 @@ using Verb = wire::FileOrder::Verb;
 /// Whether the workflow, and not `hetstage exec`, has turned the connector on.
 bool in_workflow();
 
+/// With this group, the trace counts a session's transfers as the rank's.
+std::string group_for_task();
+
 /// For the verbs that name a path. Waits for as long as there is hope.
 wire::FileGrant ask_for(Verb verb, const Name& name, bool exclusive = false);
 /// For those that name a version.

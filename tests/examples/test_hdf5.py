@@ -3,6 +3,8 @@
 import pytest
 from hdf5.builds import Build
 
+import hetstage as hs
+
 pytestmark = pytest.mark.timeout(600)
 
 
@@ -22,6 +24,7 @@ def test_a_series_is_streamed(run_example):
     assert "20 files, off by at most" in output(folder, "analysis")
     assert summary["stats"]["peak_resident_bytes"] < 6 * 8 * 256**2
     assert list(folder.glob("*.h5")) == []
+    assert hs.load_run(folder).variables.loc["plt0019.h5/height", "put_bytes"] == 8 * 256**2
 
 
 def test_netcdf4_feeds_xarray(run_example):

@@ -3,9 +3,12 @@
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import h5py
 import pytest
+from hdf5.builds import Build
+from persistent.services import Service
 from workflow.conftest import load, project, refusal  # noqa: F401 - they are fixtures
 
 from hetstage.hdf5 import _settings
@@ -94,6 +97,7 @@ def test_a_series_is_a_stream(flow):
     assert summary["stats"]["peak_resident_bytes"] < 4.5 * 800_000
     assert warnings(summary) == [] and list(summary["variables"]) == ["plt*.h5"]
     assert summary["variables"]["plt*.h5"]["steps_complete"] == 12
+    assert summary["tasks"]["sim"]["put_bytes"] > 12 * 800_000
 
 
 @pytest.mark.parametrize(
@@ -114,7 +118,9 @@ def test_one_name_is_a_stream(flow, pattern, mode):
     assert (flow.path / "out.h5").exists() == (mode != "memory")
 
 
-@pytest.mark.parametrize("read", ["latest: true", "when_full: drop"])
+@pytest.mark.parametrize(
+    "read", ["latest: true", pytest.param("when_full: drop", marks=pytest.mark.full)]
+)
 def test_a_slow_reader_may_skip_files(flow, read):
     flow.programs(
         sim="""
@@ -131,6 +137,61 @@ def test_a_slow_reader_may_skip_files(flow, read):
     )
     run = flow.run(pair("out.h5", read=read, data="queue: 2"))
     assert run.lines("ana") == ["7" if "latest" in read else "6"]
+
+
+def test_a_reader_of_the_latest_holds_few_files_of_a_series(flow):
+    flow.programs(
+        sim="""
+        for n in range(9):
+            write(f"plt{n}.h5", n)
+            if n == 4:
+                mark("halfway")
+                until("read")
+        mark("written")
+        """,
+        ana="""
+        until("halfway")
+        assert read("plt4.h5") == 4
+        mark("read")
+        until("written")
+        until(lambda: sorted(glob.glob("*.h5")) == ["plt4.h5", "plt7.h5", "plt8.h5"])
+        assert "skipped" in failure(FileNotFoundError, read, "plt5.h5")
+        """,
+    )
+    flow.run(pair(read="latest: true", data="queue: 2"))
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(("data", "left"), [("queue: 2", [3, 4]), ("keep: all", [0, 1, 2, 3, 4])])
+def test_files_that_no_task_reads(flow, data, left):
+    flow.programs(
+        sim=f"""
+        for n in range(5):
+            write(f"plt{{n}}.h5", n)
+        until(lambda: len(glob.glob("*.h5")) == {len(left)})
+        assert sorted(map(read, glob.glob("*.h5"))) == {left}
+        """
+    )
+    lines = pair(data=data).splitlines()
+    flow.run("\n".join(line for line in lines if "ana" not in line))
+
+
+@pytest.mark.full
+def test_netcdf_waits_for_a_first_version_and_may_open_it_twice(flow):
+    flow.programs(
+        sim="""
+        import xarray as xr
+        until(lambda: waits("waits for the file 'out.nc'"))
+        xr.Dataset({"t": ("x", [1.0, 2.0])}, {"x": [5, 6]}).to_netcdf("out.nc")
+        """,
+        ana="""
+        import xarray as xr
+        with xr.open_dataset("out.nc") as data:
+            pass
+        assert data.t.sel(x=6) == 2
+        """,
+    )
+    flow.run(pair("out.nc"))
 
 
 def test_fan_in_fan_out_and_readers_of_several_ranks(flow):
@@ -304,6 +365,98 @@ def test_loops_and_restarts(flow):
         data: {x.h5: {hdf5: memory}, y.h5: {hdf5: memory}}
         """)
     assert run.lines("watch") == ["12 14", "12 14"]
+
+
+def test_a_restarted_writer_starts_its_series_over(flow):
+    flow.programs(
+        sim="""
+        for n in range(8):
+            write(f"plt{n}.h5", n)
+            if (n, attempt) == (2, 0):
+                os._exit(1)
+        """,
+        ana="""
+        for n in range(8):
+            if n % 2:
+                failure(FileNotFoundError, read, f"plt{n}.h5")
+            else:
+                assert read(f"plt{n}.h5") == read(f"plt{n}.h5") == n
+        """,
+    )
+    summary = flow.run(pair(writer="restarts: 1", read="every: 2")).summary
+    assert summary["variables"]["plt*.h5"]["steps_complete"] == 8
+
+
+def test_copies_write_the_same_name_in_their_own_folders(flow):
+    flow.programs(
+        sim="os.mkdir(f'run/{copy}'); write(f'run/{copy}/out.h5', copy)",
+        ana="""
+        assert read("run/1/out.h5") == 1 and stage.get("0/out.h5/g/u")[0] == 0
+        """,
+    )
+    flow.run("""
+        tasks:
+          sim: {command: python sim.py, copies: 2, writes: [$HETSTAGE_RUN_DIR/$copy/out.h5]}
+          ana: {command: python ana.py, reads: [$HETSTAGE_RUN_DIR/$copy/out.h5]}
+        data:
+          $HETSTAGE_RUN_DIR/$copy/out.h5: {hdf5: memory, datasets: {/g/*: both}}
+        """)
+    with h5py.File(flow.path / "run/1/out.h5") as file:
+        assert file["g/u"][0] == 1
+
+
+@pytest.mark.full
+def test_ranks_that_share_out_a_long_series_keep_a_window(flow):
+    flow.programs(
+        sim="for n in range(1000): write(f'plt{n}.h5', n, 10_000)",
+        ana="""
+        from mpi4py import MPI
+        for n in range(rank, 1000, ranks):
+            assert read(f"plt{n}.h5") == n
+            MPI.COMM_WORLD.barrier()
+        """,
+    )
+    summary = flow.run(pair(reader="ranks: 2", read="window: 1")).summary
+    assert summary["stats"]["peak_resident_bytes"] < 20 * 90_000 and warnings(summary) == []
+
+
+@pytest.mark.full
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize("mode", ["memory", "both"])
+def test_ranks_open_a_file_together(flow, mode):
+    Build("2-mpich").compile(Path(__file__).with_name("parallel.c"), flow.path / "parallel")
+    workflow = pair("p.h5", mode, "ranks: 3", "ranks: 2")
+    workflow = workflow.replace("python sim.py", "./parallel write p.h5")
+    assert (
+        warnings(flow.run(workflow.replace("python ana.py", "./parallel read p.h5")).summary) == []
+    )
+
+
+@pytest.mark.full
+def test_a_stream_goes_on_after_the_service_is_killed(flow, request):
+    service = Service(flow.path / "s")
+    request.addfinalizer(service.destroy)
+    flow.is_distributed = True
+    flow.programs(
+        sim="for n in range(9): write('out.h5', n)",
+        ana="""
+        for n in range(9):
+            with h5py.File("out.h5") as file:
+                if n == 3:
+                    until(lambda: waits("the queue of"))
+                    mark("halfway")
+                    until("back")
+                assert file["g/u"][-1] == n
+        """,
+    )
+    service.start()
+    launcher = flow.launch(pair("out.h5", data="queue: 2") + "staging: {service: s}")
+    flow.marked("halfway")
+    service.kill()
+    service.start()
+    flow.write("back", "")
+    run = flow.finish(launcher)
+    assert run.status == 0, run.err
 
 
 def test_a_writer_waits_for_memory_that_a_reader_will_free(flow):

@@ -123,7 +123,7 @@ FileChoice choose_file(const Ledger& ledger, FileStream& stream, const std::stri
   FileVersion* held = stream.held_by(*reader, who.rank, name);
   const bool is_single = is_known && stream.names.at(name).closes == 1;
   const bool is_of_series = stream.is_of_series(name);
-  if (held && held == newest &&
+  if (held && (held == newest || is_single) &&
       (sees_disk || verb == FileVerb::follow ||
        (is_of_series && stream.is_settled(*reader, who.rank, *held)) ||
        (is_single && (!wait || all_wait_for(ledger, wait->providers, who.task))))) {

@@ -133,7 +133,7 @@ bool FileStream::is_of_series(const std::string& name) const {
   if (known == names.end() || known->second.closes != 1 || !has_number(name)) return false;
   const auto version = versions.find(known->second.newest);
   if (version == versions.end()) return names.size() > 1;
-  return names.size() > 1 && authors.at(author_of(version->second.writer.who)).files > 1;
+  return authors.at(author_of(version->second.writer.who)).has_several;
 }
 
 FileVersion& FileStream::begin(const std::string& name, const FileVersion::Open& writer,
@@ -151,6 +151,12 @@ FileVersion& FileStream::begin(const std::string& name, const FileVersion::Open&
     touched.insert(old->id);
   }
   Name& known = names[name];
+  const bool starts_over = known.is_of_failed_job && known.closes == 1 && before < 0 &&
+                           has_wildcard() && has_number(name) &&
+                           known.iteration == roster_.find(known.task)->state.iteration;
+  const bool repeats = starts_over && author.has_several;
+  if (starts_over) author.files = known.index;
+  author.has_several = author.has_several || (author.files > 0 && known.closes == 0);
   known.name = name;
   known.opened.resize(plan.readers.size());
   const FileId id = author.last = ++state.last_id;
@@ -160,9 +166,11 @@ FileVersion& FileStream::begin(const std::string& name, const FileVersion::Open&
                                          .index = author.files++,
                                          .before = before,
                                          .reserved = true};
+  version.repeats = repeats;
   for (const auto& reader : plan.readers) {
-    version.readings.push_back({version.index % reader.plan.every != 0,
-                                std::vector(reader.plan.ranks.back() + 1, Use::fresh)});
+    version.readings.push_back(
+        {version.index % reader.plan.every != 0 || (repeats && !reader.newest),
+         std::vector(reader.plan.ranks.back() + 1, Use::fresh)});
   }
   known.versions.insert(id);
   touched.insert(id);
@@ -184,8 +192,12 @@ void FileStream::finish(FileVersion& version) {
   closing.erase(version.id);
   name.next = version.is.step + 1;
   name.newest = version.id;
-  ++name.closes;
-  ++state.closes;
+  name.task = version.writer.who.task;
+  name.iteration = roster_.find(name.task)->state.iteration;
+  name.index = version.index;
+  name.is_of_failed_job = false;
+  name.closes += !version.repeats;
+  state.closes += !version.repeats;
   touched.insert(version.id);
   for (std::size_t reader = 0; reader < plan.readers.size(); ++reader) {
     const wire::ReaderPlan& one = plan.readers[reader].plan;
@@ -315,10 +327,10 @@ bool FileStream::let_go() {
   return any;
 }
 
-void FileStream::rewind(const std::string& task) {
+std::vector<std::string> FileStream::rewind(const Task& task) {
   for (std::size_t reader = 0; reader < plan.readers.size(); ++reader) {
     const wire::ReaderPlan& one = plan.readers[reader].plan;
-    if (one.task != task) continue;
+    if (one.task != task.plan().name) continue;
     cursors_[reader].clear();
     for (auto& [id, version] : versions) {
       auto& ranks = version.readings[reader].ranks;
@@ -327,6 +339,13 @@ void FileStream::rewind(const std::string& task) {
       touched.insert(id);
     }
   }
+  std::vector<std::string> written;
+  for (auto& [name, known] : names) {
+    if (known.task != task.plan().name || known.iteration != task.state.iteration) continue;
+    known.is_of_failed_job = true;
+    written.push_back(name);
+  }
+  return written;
 }
 
 std::vector<std::string> FileStream::full_queues(const Who& writer) const {

@@ -48,8 +48,9 @@ struct FileVersion {
   std::vector<wire::StepName> parts;
   std::vector<Reading> readings;
   std::vector<Open> opens;
+  bool repeats = false;  ///< A restarted writer has made a file of its series again.
   HETSTAGE_FIELDS(id, is, state, writer, index, before, on_disk, native, reserved, parts, readings,
-                  opens)
+                  opens, repeats)
 
   bool is_closed() const { return state == State::closed; }
   bool is_open_in(const Who& who) const;
@@ -65,7 +66,12 @@ class FileStream {
     std::int64_t closes = 0;           ///< Of its versions so far.
     FileId newest = 0;                 ///< Of those.
     std::vector<std::uint8_t> opened;  ///< By reader: whether it has ever opened one.
-    HETSTAGE_FIELDS(name, next, closes, newest, opened)
+    // Of the newest version:
+    std::string task;
+    std::int64_t iteration = 0;
+    std::int64_t index = 0;
+    bool is_of_failed_job = false;
+    HETSTAGE_FIELDS(name, next, closes, newest, opened, task, iteration, index, is_of_failed_job)
 
     std::set<FileId> versions;
   };
@@ -74,7 +80,8 @@ class FileStream {
     std::string key;
     std::int64_t files = 0;
     FileId last = 0;
-    HETSTAGE_FIELDS(key, files, last)
+    bool has_several = false;  ///< Names.
+    HETSTAGE_FIELDS(key, files, last, has_several)
   };
   struct Tally {
     bool opened_any = false;
@@ -144,8 +151,8 @@ class FileStream {
   void open(std::size_t reader, int rank, FileVersion& version);
   /// Releases what the readers have read and closed. Returns whether there was any such.
   bool let_go();
-  /// The task is going to start over.
-  void rewind(const std::string& task);
+  /// The task is going to start over. Returns the names that its failed job has written.
+  std::vector<std::string> rewind(const Task& task);
 
   /// The running readers whose queue has no room for the rank's next file.
   std::vector<std::string> full_queues(const Who& writer) const;

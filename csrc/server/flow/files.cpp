@@ -74,7 +74,9 @@ void Files::task_moved(const Task& task, bool starts_over) {
   for (FileStream& stream : ledger_.streams) {
     if (stream.run != task.state.run) continue;
     news_ = tasks_moved_ = true;
-    if (starts_over) stream.rewind(name);
+    if (starts_over) {
+      for (const std::string& file : stream.rewind(task)) note(ledger_.changes, stream, file);
+    }
     for (auto next = stream.versions.begin(); next != stream.versions.end();) {
       FileVersion& version = next++->second;
       if (task.ended() || !task.state.in_job) {
@@ -203,6 +205,12 @@ bool Files::begin(Ticket ticket, OpenOrder& order) {
   FileStream& stream = *order.stream;
   const wire::FileOrder& request = order.request;
   const bool changes = request.verb == Verb::change;
+  for (const FileStream& other : ledger_.streams) {
+    if (&other == &stream || other.run != stream.run || !other.names.contains(order.name)) continue;
+    throw Error(ErrorCode::workflow,
+                text("a file of ", in_quotes(other.plan.name), " is also called ",
+                     in_quotes(order.name), ". Give both patterns the same `folder`."));
+  }
   FileVersion* version = stream.pending(order.name);
   if (!version || version->state != FileState::writing ||
       version->writer.process != order.process) {

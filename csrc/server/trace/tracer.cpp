@@ -1,5 +1,7 @@
 #include "server/trace/tracer.hpp"
 
+#include "wire/proxy.hpp"
+
 namespace hetstage::server {
 
 Tracer::Tracer(const TraceSettings& settings, std::string run) : run_(std::move(run)) {
@@ -57,6 +59,13 @@ void Tracer::handle(const From<wire::Describe>& request) {
   begin(request.ticket, request.who, "info", request.body.name, request.body.step);
 }
 
+void Tracer::handle(const From<wire::FileOrder>& request) {
+  using Verb = wire::FileOrder::Verb;
+  const wire::FileOrder& order = request.body;
+  if (order.verb != Verb::open && order.verb != Verb::look) return;
+  begin(request.ticket, {order.task, order.rank}, "info", order.path, -1);
+}
+
 void Tracer::handle(const Admitted& admitted) {
   Call* call = file_ ? find(admitted.ticket) : nullptr;
   if (call && call->row.detail == "unwanted") call->row.detail.clear();
@@ -101,6 +110,9 @@ void Tracer::handle(const Answer& answer) {
   } else {
     const auto* offer = std::get_if<wire::Offer>(&answer.reply);
     if (offer) call->row.step = offer->step.value_or(-1);
+    const auto* grant = std::get_if<wire::FileGrant>(&answer.reply);
+    if (grant && grant->version.step >= 0)
+      std::tie(call->row.variable, call->row.step) = grant->version.tied();
     end(answer.ticket);
   }
 }
@@ -182,6 +194,9 @@ Tracer::Call* Tracer::find(Ticket ticket) {
 
 Tracer::Call* Tracer::begin(Ticket ticket, const Who& who, std::string_view op,
                             std::string variable, Step step) {
+  if (const auto principal = who.outside ? wire::principal_of(who.task) : std::nullopt) {
+    return begin(ticket, {principal->task, principal->rank}, op, std::move(variable), step);
+  }
   if (who.outside && !file_) return nullptr;
   Call& call = calls_[ticket];
   call.outside = who.outside;

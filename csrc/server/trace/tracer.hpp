@@ -28,6 +28,7 @@ class Tracer {
   void handle(const From<wire::Get>& request);
   void handle(const From<wire::Next>& request);
   void handle(const From<wire::Describe>& request);
+  void handle(const From<wire::FileOrder>& request);
   void handle(const Admitted& admitted);
   void handle(const Found& found);
   void handle(const AwaitsConversion& notice);

@@ -25,7 +25,10 @@ _NOT_FOR_FILES = {
 def folder_for(workflow: Workflow, pattern: str) -> str:
     """The default of its `folder`, from the workflow file's."""
     if pattern.startswith("/"):
-        return next(str(p) for p in Path(pattern).parents if not _WILDCARD.search(str(p)))
+        # Those that differ only in their folders must not give their files the same names.
+        ending = pattern[pattern.rindex("/") :]
+        alike = [p for p in workflow.patterns() if p.startswith("/") and p.endswith(ending)]
+        return os.path.commonpath([_WILDCARD.split(p)[0].rpartition("/")[0] + "/" for p in alike])
     folders = {os.path.normpath(workflow.tasks[name].cwd) for name in workflow.writers(pattern)}
     if "/" in pattern or len(folders) != 1 or ITERATION in min(folders):
         return "."
@@ -111,7 +114,7 @@ def faults(workflow: Workflow) -> Iterator[Fault]:
         yield from _option_faults(name, data)
     for pattern in filter(_WILDCARD.search, patterns):
         for other in fnmatch.filter(patterns, pattern):
-            if other != pattern and root(workflow, other) == root(workflow, pattern):
+            if other != pattern:
                 cause = f"the files of {other!r} also match {pattern!r}"
                 yield Fault(("data", other), f"{cause}. Give each file one pattern.")
 

@@ -36,7 +36,7 @@ class Places:
     others: list[str]
 
     def of(self, name: str) -> list[Path]:
-        others = [] if "/" in name else filter(Path.is_dir, map(Path, self.others))
+        others = [] if "/" in name else [Path(p) for p in self.others if os.access(p, os.W_OK)]
         return [Path(self.root, name), *(folder / name for folder in others)]
 
     def present(self) -> Iterator[Path]:

@@ -1,0 +1,31 @@
+#pragma once
+
+// A client from outside that moves data for a task's rank says so in the name of its group. That
+// matters only to the trace.
+
+#include <optional>
+
+#include "wire/text.hpp"
+
+namespace hetstage::wire {
+
+struct Principal {
+  std::string task;
+  int rank = 0;
+};
+
+/// `unique` sets the client apart from all others. No task's name has a space.
+inline std::string proxy_group(const Principal& principal, std::uint64_t unique) {
+  return text("for ", principal.task, ' ', principal.rank, ' ', unique);
+}
+
+/// From what the server calls the client.
+inline std::optional<Principal> principal_of(const std::string& client) {
+  constexpr std::string_view start = "group for ";
+  if (!client.starts_with(start)) return std::nullopt;
+  Principal principal;
+  std::istringstream(client.substr(start.size())) >> principal.task >> principal.rank;
+  return principal;
+}
+
+}  // namespace hetstage::wire
