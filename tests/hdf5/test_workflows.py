@@ -1,5 +1,7 @@
 """HDF5 files between a workflow's tasks."""
 
+import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -69,6 +71,7 @@ def flow(project):  # noqa: F811
     )
     project.env["OPENBLAS_NUM_THREADS"] = "1"
     yield project
+    project.until(lambda: project.processes() == [])
     left = [path for path in project.path.rglob("*") if path.is_file()]
     assert [path for path in left if b"hetstage-placeholder" in path.read_bytes()[:40]] == []
 
@@ -139,6 +142,7 @@ def test_a_slow_reader_may_skip_files(flow, read):
     assert run.lines("ana") == ["7" if "latest" in read else "6"]
 
 
+@pytest.mark.full
 def test_a_reader_of_the_latest_holds_few_files_of_a_series(flow):
     flow.programs(
         sim="""
@@ -268,6 +272,29 @@ def test_a_writer_that_dies_is_named(flow):
     run = flow.run(pair(), status=1)
     assert "its writer, task 'sim' rank 0, has ended or failed without closing" in run.log("ana")
     assert "First failure: task 'sim'" in run.err
+
+
+@pytest.mark.full
+def test_two_tasks_answer_each_other_under_the_same_names(flow):
+    flow.programs(
+        ask="""
+        for n in range(5):
+            write("a.h5", n)
+            assert read("b.h5") == -n
+        """,
+        answer="""
+        for n in range(5):
+            assert read("a.h5") == n
+            if rank == 0:
+                write("b.h5", -n)
+        """,
+    )
+    flow.run("""
+        tasks:
+          ask: {command: python ask.py, reads: b.h5, writes: a.h5}
+          answer: {command: python answer.py, ranks: 2, reads: a.h5, writes: b.h5}
+        data: {a.h5: {hdf5: memory}, b.h5: {hdf5: memory}}
+        """)
 
 
 def test_a_cycle_of_opens_is_a_deadlock(flow):
@@ -452,8 +479,7 @@ def test_a_stream_goes_on_after_the_service_is_killed(flow, request):
     service.start()
     launcher = flow.launch(pair("out.h5", data="queue: 2") + "staging: {service: s}")
     flow.marked("halfway")
-    service.kill()
-    service.start()
+    os.kill(service.pids[0], signal.SIGKILL)  # The launcher starts it again.
     flow.write("back", "")
     run = flow.finish(launcher)
     assert run.status == 0, run.err
@@ -487,12 +513,13 @@ def test_files_outlast_a_service_and_a_run(flow, request):
     assert flow.hetstage("ls", "s", "--json").out.strip() == "[]"
 
 
+@pytest.mark.full
 def test_a_killed_launcher_leaves_no_placeholder(flow):
     flow.programs(sim="write('plt0.h5', 0); mark('written'); time.sleep(99)", ana="time.sleep(99)")
     with flow.launch(pair()) as launcher:
         flow.marked("written")
         launcher.kill()
-    flow.until(lambda: flow.processes() == [])
+    flow.until(lambda: not (flow.path / "plt0.h5").exists())
 
 
 SOUND = """\
@@ -534,6 +561,8 @@ def test_a_missing_connector_and_an_old_hdf5_are_refused(load, tmp_path, monkeyp
     package = tmp_path / "old" / "h5py"
     package.mkdir(parents=True)
     (package / "__init__.py").touch()
+    (package.parent / "netCDF4").mkdir()
+    (package.parent / "netCDF4" / "__init__.py").touch()
     library = package / "libhdf5_serial.so.103"
     shared = ["cc", "-shared", "-xc", "/dev/null", "-xnone", "-Wl,--no-as-needed", "-o"]
     subprocess.run([*shared, library, f"-Wl,-soname,{library.name}"], check=True)

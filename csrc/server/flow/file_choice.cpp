@@ -18,8 +18,10 @@ bool has_waits(const Ledger& ledger, const std::string& task) {
   return any;
 }
 
-/// Whether none of the tasks can go on before `waiter` does.
+/// Whether none of the tasks can go on before this rank does. Of a task with several, they may well
+/// be waiting for another.
 bool all_wait_for(const Ledger& ledger, const TaskSet& tasks, const std::string& waiter) {
+  if (ledger.roster.find(waiter)->plan().ranks > 1) return false;
   const WaitGraph graph = wait_graph(ledger);
   return std::ranges::all_of(tasks, [&](const std::string& task) {
     return task == waiter || (is_blocked(ledger, task) && graph.waits_for(task, waiter));

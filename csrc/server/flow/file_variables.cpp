@@ -33,15 +33,22 @@ bool Files::admit(OpenRead& read) {
   news_ = news_ || !waited;
   read.waiting = true;
   if (read.file_wait) return false;
+  if (!is_past) {
+    throw Error(ErrorCode::missing,
+                text("no task is left that could write ", in_quotes(name),
+                     stream->names.contains(name) ? " again" : "",
+                     ". Check the name. The step is the file's version, from 0."));
+  }
+  const FileVersion* version = stream->find({name, read.step});
+  if (version && !std::ranges::binary_search(version->parts, part)) {
+    throw Error(ErrorCode::missing,
+                "that version of the file has not written such a dataset into "
+                "staging. See `variables()`.");
+  }
   throw Error(ErrorCode::missing,
-              !is_past ? text("no task is left that could write ", in_quotes(name),
-                              stream->names.contains(name) ? " again" : "",
-                              ". Check the name. The step is the file's version, from 0.")
-              : stream->find({name, read.step})
-                  ? "that version of the file has not written such a dataset into staging. See "
-                    "`variables()`."
-                  : text("the file has been freed. Add ", in_quotes(stream->plan.name),
-                         " to this task's `reads`, or set `window` or `keep: all`."));
+              text("the file has been freed, or this rank has moved on or skips it. Add ",
+                   in_quotes(stream->plan.name),
+                   " to this task's `reads`, or set `window` or `keep: all`."));
 }
 
 bool Files::offer(OpenRead& read, const wire::Next& next, std::optional<wire::Offer>& offer) {

@@ -67,8 +67,11 @@ bool can_be_fed(const Ledger& ledger, const OpenPut& put, const std::vector<Who>
                      !stream.plan.readers.empty();
       for (std::size_t reader = 0; will_go && reader < stream.plan.readers.size(); ++reader) {
         const auto& [plan, newest, keeps] = stream.plan.readers[reader];
+        const bool is_stuck = ledger.roster.find(plan.task)->state.started
+                                  ? is_blocked(ledger, plan.task)
+                                  : !ledger.roster.find(plan.task)->plan().after.empty();
         will_go = !stream.holds(reader, version) ||
-                  !(newest || is_blocked(ledger, plan.task) || stream.is_written_by(plan.task));
+                  !(newest || is_stuck || stream.is_written_by(plan.task));
       }
       if (will_go) return true;
     }
