@@ -13,9 +13,13 @@ set_target_properties(hetstage_hdf5 PROPERTIES
                       LIBRARY_OUTPUT_DIRECTORY ${lib}/hdf5
                       BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH "$ORIGIN/..")
 
+# Preloaded beside it, and so without the C++ runtime.
 add_library(hetstage_netcdf MODULE netcdf/waiting.cpp)
-target_compile_options(hetstage_netcdf PRIVATE -fno-exceptions)
-target_link_libraries(hetstage_netcdf PRIVATE ${CMAKE_DL_LIBS})
-target_link_options(hetstage_netcdf PRIVATE LINKER:--as-needed)
-set_target_properties(hetstage_netcdf PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${lib})
-add_dependencies(hetstage_hdf5 hetstage_netcdf)
+add_library(hetstage_plugin_path MODULE search/plugin_path.cpp)
+foreach(preloaded hetstage_netcdf hetstage_plugin_path)
+  target_compile_options(${preloaded} PRIVATE -fno-exceptions)
+  target_link_libraries(${preloaded} PRIVATE ${CMAKE_DL_LIBS})
+  target_link_options(${preloaded} PRIVATE LINKER:--as-needed)
+  set_target_properties(${preloaded} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${lib})
+  add_dependencies(hetstage_hdf5 ${preloaded})
+endforeach()

@@ -244,6 +244,8 @@ struct DriverClass {
   X(Status, H5Oincr_refcount, Hid)                                                                 \
   X(Hid, H5Oopen_by_token, Hid, Token)                                                             \
   X(Status, H5Ovisit3, Hid, int, int, Visitor, void*, unsigned)                                    \
+  X(std::int64_t, H5PLget, unsigned, char*, std::size_t)                                           \
+  X(Status, H5PLremove, unsigned)                                                                  \
   X(Hid, H5Pcopy, Hid)                                                                             \
   X(Hid, H5Pcreate, Hid)                                                                           \
   X(Status, H5Pfill_value_defined, Hid, int*)                                                      \

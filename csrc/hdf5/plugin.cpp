@@ -4,6 +4,8 @@
 #include <dlfcn.h>
 
 #include <array>
+#include <climits>
+#include <filesystem>
 #include <mutex>
 
 #include "hdf5/closing.hpp"
@@ -91,6 +93,15 @@ Status end_library() {
   return 0;
 }
 
+/// Once HDF5 has found the connector, its plugin path is again what the program has chosen.
+void leave_plugin_path(const Library& library) {
+  Dl_info own{.dli_fname = ""};
+  ::dladdr(&connectors, &own);
+  char first[PATH_MAX] = {};
+  library.H5PLget(0, first, sizeof first);
+  if (std::filesystem::path(own.dli_fname).parent_path() == first) library.H5PLremove(0);
+}
+
 template <std::size_t slot>
 ConnectorClass callbacks_for(ConnectorClass all) {
   connectors[slot]->open_for_driver = Entry<slot, open_for_driver>::call;
@@ -99,6 +110,7 @@ ConnectorClass callbacks_for(ConnectorClass all) {
   all.release = 1;
   all.initialize = [](Hid) {
     if (std::exchange(connectors[slot]->awaits_end, true)) return 0;
+    leave_plugin_path(*connectors[slot]);
     return connectors[slot]->H5atclose([](void*) { Entry<slot, end_library>::call(); }, nullptr);
   };
   all.terminate = nullptr;

@@ -62,8 +62,6 @@ def test_h5pys_own_suite_passes(site, natively, threshold, share, arrays):
     environment = site.environment(["staged/*"], wait=0, threshold=threshold)
     folder = site.path / "staged"
     folder.mkdir()
-    # Six of its tests set the plugin path to this folder alone, and HDF5 must find the connector.
-    (folder / "h5py_plugin_test").symlink_to(environment["HDF5_PLUGIN_PATH"].split(":")[0])
     staged = passed_of_h5pys_suite(folder, environment)
     missed = sorted(natively - staged)
     print(f"{len(natively) - len(missed)} of {len(natively)}; missed:", *missed, sep="\n")

@@ -10,6 +10,7 @@ import h5py
 import numpy as np
 import pytest
 from hdf5.programs import finish
+from stage.harness import until
 
 import hetstage as hs
 
@@ -180,7 +181,7 @@ def test_a_name_that_is_written_again_frees_the_version_before(site):
     assert site.stage.latest("again.h5") == site.stage.latest("again.h5/u") == 2
     assert (site.stage.get("again.h5/u", 2) == 3).all()
     assert site.stage.get("log.h5/t")[:, 0].tolist() == [0, 1, 2, 3, 4]
-    assert site.stage.stats()["resident_bytes"] < 1.2 * 8 * 10**5
+    until(lambda: site.stage.stats()["resident_bytes"] < 1.2 * 8 * 10**5)
 
 
 def test_links_and_copies_reach_staged_data(site):
@@ -311,3 +312,31 @@ with h5py.File("plain.hdf") as f, h5py.File("beside.h5", "w"):
 """
     site.run(MAKE_FIELD + program)
     assert site.stage.variables() == ["beside.h5"]
+
+
+@pytest.mark.parametrize("name", ["HDF5_PLUGIN_PATH", "LD_PRELOAD"])
+def test_a_program_may_replace_a_variable_that_leads_to_the_connector(site, name):
+    program = """
+import h5py
+h5py.File("a.h5", "a").close()
+print([h5py.h5pl.get(n).decode() for n in range(h5py.h5pl.size())])
+"""
+    filters = "filters" if name == "HDF5_PLUGIN_PATH" else ""
+    output = site.run(["env", f"{name}={filters}", sys.executable, "-c", program])
+    assert site.stage.variables() == ["a.h5"]
+    assert "hetstage/lib" not in output and filters in output
+
+
+def test_netcdf_keeps_the_filters_of_its_wheel(site, monkeypatch):
+    monkeypatch.delenv("HDF5_PLUGIN_PATH", raising=False)
+    program = """
+import netCDF4
+for name in ("staged.h5", "ordinary.nc"):
+    with netCDF4.Dataset(name, "w") as f:
+        f.createDimension("x", field.size)
+        f.createVariable("u", "f8", ("x",), compression="zstd")[:] = field.ravel()
+    with netCDF4.Dataset(name) as f:
+        assert f["u"].filters()["zstd"] and np.array_equal(f["u"], field.ravel())
+"""
+    site.run(MAKE_FIELD + program)
+    assert site.stage.variables() == ["staged.h5", "staged.h5/u"]

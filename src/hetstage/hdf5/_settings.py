@@ -105,11 +105,14 @@ def environment(
             f"{'shallow' if own.shallow else 'deep'} {own.mode or rule.mode} {own.pattern}"
             for own in rule.datasets
         ]
+    from hetstage.storage._preload import preloading  # Its package loads libraries.
+
     plugins = inherited.get("HDF5_PLUGIN_PATH") or _DEFAULT_PLUGINS
-    return {
+    return preloading("plugin_path", inherited) | {
         "HETSTAGE_HDF5": "\n".join(lines),
         "HDF5_VOL_CONNECTOR": "hetstage",
-        # First, as HDF5 1.14 gives up at a folder that is missing.
+        # For programs that replace LD_PRELOAD. It is first, as HDF5 1.14 gives up at a folder that
+        # is missing.
         "HDF5_PLUGIN_PATH": f"{CONNECTOR.parent}:{plugins}",
     }
 

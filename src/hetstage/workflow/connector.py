@@ -25,7 +25,7 @@ def environment(task: Task, workflow: Workflow, program: Program) -> dict[str, s
         raise WorkflowError(str(error)) from None
     added["HETSTAGE_HDF5"] += "\nworkflow 1"
     if task.reads.keys() & patterns:
-        added |= preloading("netcdf", inherited)
+        added |= preloading("netcdf", inherited | added)
         added["HETSTAGE_HDF5_LIBRARY"] = str(_settings.CONNECTOR)
     return added
 

@@ -1,0 +1,68 @@
+// Preloaded wherever the connector is on. HDF5 looks for it only on HDF5_PLUGIN_PATH, which
+// programs set for their filters, and crashes if it is not there. Only getenv of that name is
+// affected.
+
+#include <dlfcn.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+
+namespace {
+
+/// What HDF5 searches for filters when no path is set.
+constexpr char default_path[] = "/usr/local/hdf5/lib/plugin";
+
+/// Not by way of dlsym, which allocates: allocators read their settings with getenv.
+char* value_of(const char* name) {
+  const std::size_t length = std::strlen(name);
+  for (char** entry = environ; entry && *entry; ++entry) {
+    if (!std::strncmp(*entry, name, length) && (*entry)[length] == '=') return *entry + length + 1;
+  }
+  return nullptr;
+}
+
+const char* library_at(const void* address) {
+  Dl_info library;
+  return ::dladdr(address, &library) ? library.dli_fname : "";
+}
+
+/// `below` the folder of the library at this address, and then `rest`. Never freed.
+char* path_from(const void* address, const char* below, const char* rest) {
+  const char *library = library_at(address), *slash = std::strrchr(library, '/');
+  const int length = slash ? static_cast<int>(slash - library) : 0;
+  char* path = nullptr;
+  if (::asprintf(&path, "%.*s/%s:%s", length, library, below, rest) < 0) std::abort();
+  return path;
+}
+
+char* plugin_path(const void* caller) {
+  const char* rest = value_of("HDF5_PLUGIN_PATH");
+  if (!rest) rest = default_path;
+  char* own = path_from(default_path, "hdf5", "");
+  if (!std::strncmp(rest, own, std::strlen(own))) rest += std::strlen(own);
+  std::free(own);
+  // The wheel would have named its own filters, had the variable not been set for the connector.
+  if (!std::strcmp(rest, default_path) && ::strcasestr(library_at(caller), "/netcdf4.libs/")) {
+    rest = path_from(caller, "../netCDF4/plugins", "");
+  }
+  return path_from(default_path, "hdf5", rest);
+}
+
+}  // namespace
+
+extern "C" {
+
+__attribute__((visibility("default"))) char* getenv(const char* name) noexcept {
+  if (std::strcmp(name, "HDF5_PLUGIN_PATH") != 0) return value_of(name);
+  const char* connector = value_of("HDF5_VOL_CONNECTOR");
+  const bool is_on = connector && !std::strcmp(connector, "hetstage");
+  return is_on ? plugin_path(__builtin_return_address(0)) : value_of(name);
+}
+
+/// AddressSanitizer refuses to start behind any preloaded library, unless it is told to.
+__attribute__((visibility("default"))) const char* __asan_default_options() {
+  return "verify_asan_link_order=0";
+}
+}
