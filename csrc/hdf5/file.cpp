@@ -18,7 +18,15 @@ Array& File::begin_array(Size address, const std::string& path, std::string dtyp
 void File::drop_array(Size address) {
   std::erase(unnamed.lost, address);
   const auto gone = arrays.extract(address);
-  if (gone) std::ranges::copy(gone.mapped().sources(), std::back_inserter(dropped));
+  if (!gone) return;
+  for (const Source& source : gone.mapped().sources()) {
+    // Other ranks may still be writing to it.
+    if (team.several()) {
+      dropped.push_back(source);
+    } else if (source.step == version && process == ::getpid()) {
+      discard(source);
+    }
+  }
 }
 
 void File::end_lending() {

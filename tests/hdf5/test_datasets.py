@@ -231,3 +231,25 @@ for name in ("mixed.h5", "both.h5"):
     for name in ("mixed.h5", "both.h5"):
         with h5py.File(site.path / name) as f:
             assert np.array_equal(f["disk"], FIELD) and f["fast"][:3, 0].tolist() == [300, 300, 600]
+
+
+@pytest.mark.parametrize("mode", ["memory", "shallow"])
+def test_a_dataset_that_is_replaced_again_and_again_is_held_once(site, mode):
+    program = """
+import hetstage
+stage = hetstage.connect()
+with h5py.File("r.h5", "w") as f:
+    f.create_dataset("u", data=field)
+    for _ in range(20):
+        del f["u"]
+        f.create_dataset("u", data=field)
+    assert len([name for name in stage.variables() if name != "r.h5/."]) == 1
+with h5py.File("r.h5", "r+") as f:
+    f["u"][0] = 0
+    del f["u"]
+    f["u"] = field + 1
+    f["u"][0] = field[0] + 1
+"""
+    site.run(MAKE_FIELD + program, patterns=[f"*.h5={mode}"])
+    assert np.array_equal(site.stage.get("r.h5/u", 1), FIELD + 1)
+    assert site.stage.variables() == ["r.h5", "r.h5/u"]
