@@ -83,7 +83,8 @@ def test_hdf5s_own_tools_read_and_write_staged_files(site):
 
 
 def test_a_writer_that_exits_with_an_error_publishes_nothing(site, parallel):
-    site.run(parallel(1, "fail", "p.h5"), status=4)
+    # Which status mpiexec gives depends on whether it first sees the exit or the lost connection.
+    assert site.start(parallel(1, "fail", "p.h5")).wait() != 0
     assert "its writer, 'parallel'" in site.run(parallel(2, "read", "p.h5"), status=3)
 
 

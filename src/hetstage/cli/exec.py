@@ -126,7 +126,7 @@ def _for_service(address: str | None) -> dict[str, str]:
         raise WorkflowError("there is no service to use. Give --service DIR.")
     if Path(address).exists():
         address = str(Path(address).absolute())  # The program may change its folder.
-    connect(address, timeout=2).close()
+    connect(address).close()
     return {"HETSTAGE_ADDRESS": address}
 
 
