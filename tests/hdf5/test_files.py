@@ -338,5 +338,5 @@ for name in ("staged.h5", "ordinary.nc"):
     with netCDF4.Dataset(name) as f:
         assert f["u"].filters()["zstd"] and np.array_equal(f["u"], field.ravel())
 """
-    site.run(MAKE_FIELD + program)
+    assert "HDF5-DIAG" not in site.run(MAKE_FIELD + program)
     assert site.stage.variables() == ["staged.h5", "staged.h5/u"]

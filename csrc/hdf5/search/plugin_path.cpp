@@ -33,7 +33,8 @@ char* path_from(const void* address, const char* below, const char* rest) {
   const char *library = library_at(address), *slash = std::strrchr(library, '/');
   const int length = slash ? static_cast<int>(slash - library) : 0;
   char* path = nullptr;
-  if (::asprintf(&path, "%.*s/%s:%s", length, library, below, rest) < 0) std::abort();
+  if (::asprintf(&path, "%.*s/%s%s%s", length, library, below, *rest ? ":" : "", rest) < 0)
+    std::abort();
   return path;
 }
 
@@ -41,7 +42,8 @@ char* plugin_path(const void* caller) {
   const char* rest = value_of("HDF5_PLUGIN_PATH");
   if (!rest) rest = default_path;
   char* own = path_from(default_path, "hdf5", "");
-  if (!std::strncmp(rest, own, std::strlen(own))) rest += std::strlen(own);
+  const std::size_t length = std::strlen(own);
+  if (!std::strncmp(rest, own, length) && rest[length] == ':') rest += length + 1;
   std::free(own);
   // The wheel would have named its own filters, had the variable not been set for the connector.
   if (!std::strcmp(rest, default_path) && ::strcasestr(library_at(caller), "/netcdf4.libs/")) {
