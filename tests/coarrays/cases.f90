@@ -294,8 +294,40 @@ contains
     if (me == 1) read (*, *)
   end subroutine
 
+  ! A chain, in which an image's first statement meets its neighbour's second. Then two images
+  ! synchronize while the others are in an allocate, a sync all, or at the end.
+  subroutine unpaired()
+    integer, allocatable :: a(:)[:]
+
+    call show(runs)
+    runs = runs + 1
+    if (me > 1) sync images (me - 1)
+    if (me < num_images()) sync images (me + 1)
+    if (n == 1) call crash()
+    sync all
+    call pairs_only()
+    allocate (a(10)[*])
+    call pairs_only()
+    deallocate (a)
+    call pairs_only()
+  end subroutine
+
+  ! Its last checkpoint has a coarray that only a step allocates.
+  subroutine buffered()
+    integer, allocatable :: buffer(:)[:]
+
+    do while (runs < n)
+      allocate (buffer(10)[*], source=0)
+      runs = runs + 1
+      sync all
+      deallocate (buffer)
+    end do
+    call show(runs)
+  end subroutine
+
   ! Takes n steps. The state at each is known, and is checked as the run starts.
-  subroutine marches()
+  subroutine marches(in_a_ring)
+    logical, intent(in) :: in_a_ring
     integer, allocatable :: own(:)[:], given(:, :)[:]
     integer :: i, next, previous
 
@@ -312,7 +344,11 @@ contains
       own(i + 1:min(i + 2858, size(own))) = own(i + 1:min(i + 2858, size(own))) + 1
       runs = runs + 1
       given(:, mod(runs, 2))[next] = runs * me
-      sync all
+      if (in_a_ring) then
+        sync images ([previous, next])
+      else
+        sync all
+      end if
       if (me == 1) print "('passed ', i0)", runs
       flush (output_unit)
     end do
@@ -347,7 +383,10 @@ program main
   case ("teams"); call teams()
   case ("sparse"); call sparse()
   case ("waits"); call waits()
-  case ("marches"); call marches()
+  case ("unpaired"); call unpaired()
+  case ("buffered"); call buffered()
+  case ("marches"); call marches(in_a_ring=.false.)
+  case ("ring"); call marches(in_a_ring=.true.)
   case ("adds")
     runs = runs + 1
     sync all

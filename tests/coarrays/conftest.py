@@ -15,4 +15,4 @@ def cases(tmp_path_factory):
 
 @pytest.fixture
 def job(cases, tmp_path):
-    return Job(cases, tmp_path / "kept" / "coarrays")
+    return Job(cases, tmp_path / "kept" / "mes données")

@@ -75,6 +75,28 @@ def test_sync_images_of_some_is_none(job, case, naming, images):
     assert [job.crashes(case, naming, images=images) for _ in range(2)] == [[[0] * images]] * 2
 
 
+@pytest.mark.parametrize("naming", [1, 3])
+def test_sync_images_that_pair_up_are_checkpoints_on_request(job, naming):
+    options = {"images": 4, "syncimages": "paired"}
+    job.crashes("paired", naming, **options)
+    assert job.crashes("paired", naming, **options) == [[7002, 7001, 7004, 7003]]
+
+
+def test_those_that_do_not_pair_up_save_nothing_and_hold_nobody_up(job):
+    options = {"images": 4, "syncimages": "paired"}
+    (warning,) = job.run("unpaired", 1, **options).said
+    assert "does not pair up" in warning
+    assert [job.ends("unpaired", 2, **options) for _ in range(2)] == [[[0] * 4], [[1] * 4]]
+
+
+def test_no_sync_images_is_a_checkpoint_on_request(job):
+    assert [job.crashes("paired", 0, syncimages="none") for _ in range(2)] == [[[0, 0]]] * 2
+
+
+def test_a_rerun_with_no_steps_left_need_not_allocate_those_of_a_step(job):
+    assert [job.ends("buffered", steps) for steps in (2, 2, 3)] == [[[2, 2]], [[2, 2]], [[3, 3]]]
+
+
 def test_a_program_that_never_meets_is_told(job):
     (warning,) = job.run("pairs_only", 1000, images=3).said
     assert "not being saved" in warning

@@ -72,6 +72,23 @@ loops:
     assert (tmp_path / "kept" / "mine1.record").exists()
 
 
+@pytest.mark.full
+@pytest.mark.timeout(300)
+def test_a_resumed_run_goes_on(sh, cases, tmp_path):
+    (tmp_path / "workflow.yaml").write_text(f"""
+params: {{crashes: 1}}
+staging: {{service: service, memory: 64MiB}}
+tasks:
+  sim: {{command: {cases} adds $crashes, ranks: 2, coarrays: true}}
+""")
+    try:
+        sh("hetstage run workflow.yaml --run-dir 'a rün'", 1)
+        sh("hetstage run --resume 'a rün' --set crashes=0")
+    finally:
+        sh("hetstage stop service --discard")
+    assert "= 2 2" in (tmp_path / "a rün" / "logs" / "sim.log").read_text()
+
+
 def test_beside_storage_windows(sh, cases):
     command = f"hetstage exec --windows-dir w --coarrays c -- mpiexec.openmpi -n 2 {cases} adds"
     assert re.findall("^= (.*)", sh(f"{command}; {command}"), re.MULTILINE) == ["1 1", "2 2"]

@@ -1,11 +1,14 @@
 """Each gives one clear line, and changes no file."""
 
+import fcntl
 import os
 import shutil
 import subprocess
 import sys
 import tarfile
 import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from coarrays.programs import HERE, Job, build
@@ -49,6 +52,7 @@ def slow(*values):
         slow("stripecount", "4k", "a number"),
         slow("mode", "map", "checkpoint or mapped"),
         slow("match", "name", "variable or order"),
+        slow("syncimages", "true", "all or paired or none"),
     ],
 )
 def test_bad_settings(job, name, value, remedy):
@@ -144,6 +148,19 @@ def test_a_removal_that_one_image_has_begun(job):
     assert job.run("pairs_only", 0, unlink=True).status == 1
     blocker.rmdir()
     assert job.ends("adds") in ([[1, 1]], [[2, 2]])
+
+
+@pytest.mark.full
+def test_a_folder_that_a_dying_image_still_holds(job):
+    """It lets go once the other image has made its own lock."""
+    job.folder.mkdir(parents=True)
+    with ThreadPoolExecutor() as pool, (job.folder / "OpenCoarrays_2.lock").open("w") as lock:
+        fcntl.lockf(lock, fcntl.LOCK_EX)
+        run = pool.submit(job.ends, "adds")
+        while not run.done() and not (job.folder / "OpenCoarrays_1.lock").exists():
+            time.sleep(0.01)
+        time.sleep(0.2)
+    assert run.result() == [[1, 1]]
 
 
 def test_a_folder_in_use(job):

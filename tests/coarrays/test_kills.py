@@ -28,20 +28,22 @@ def killing(tmp_path_factory):
     [
         (1, 20, 2, {}),
         (2, 8, 3, {"sharedfile": True}),
+        (5, 6, 4, {"syncimages": "paired"}),
         pytest.param(3, 150, 4, {}, marks=full),
+        pytest.param(6, 100, 5, {"syncimages": "paired"}, marks=full),
         pytest.param(4, 150, 3, {"sharedfile": True, "segsize": 16384}, marks=full),
     ],
 )
 def test_kills_at_seeded_points(job, killing, seed, kills, images, settings):
     choose = random.Random(seed)
-    passed = 0
+    case, passed = "ring" if "syncimages" in settings else "marches", 0
     for _ in range(kills):
         before = killing(choose.randrange(images), choose.randint(1, 60))
-        outcome = job.run("marches", 10**6, images=images, before=before, **settings)
+        outcome = job.run(case, 10**6, images=images, before=before, **settings)
         assert outcome.was_killed, outcome.errors
         passed = check_march(outcome, passed)
     assert passed > kills // 2
-    outcome = job.run("marches", passed + 10, images=images, **settings)
+    outcome = job.run(case, passed + 10, images=images, **settings)
     assert outcome.status == 0, outcome.errors
     assert check_march(outcome, passed) == passed + 10
 

@@ -102,13 +102,20 @@ void Checkpoints::meet(bool is_due) {
 }
 
 void Checkpoints::pass(bool) {
-  miss("were `sync images` among only some images. Add a `sync all`, or set PCAF_MODE=mapped.");
+  miss(
+      "were `sync images` that are no checkpoints. Add a `sync all`, or set "
+      "PCAF_SYNCIMAGES=paired.");
 }
 
 void Checkpoints::end() {
-  _images.all_do([&] {
-    if (!_unclaimed.empty()) fail(EINVAL, "the program has ended, and ", lack());
-  });
+  if (_images.any(!_unclaimed.empty())) {
+    // A rerun with no steps left never allocates those of a step, and has nothing to lose.
+    std::vector<std::byte> packed;
+    std::vector<Item> items = collect(packed);
+    return _images.all_do([&] {
+      if (compare(items) & changed) fail(EINVAL, "the program has ended, and ", lack());
+    });
+  }
   // Its progress must not be saved without the arrays that it has cleared away.
   if (!_images.any(_is_dismantled) && !_folder.settings().unlink) save();
 }
@@ -125,15 +132,21 @@ void Checkpoints::miss(const char* why) {
         text("the coarrays are not being saved: the last ", _misses, " synchronizations ", why));
 }
 
-void Checkpoints::save() {
-  unsigned found = _coarrays.trace() ? 0u : untraceable;
+std::vector<Checkpoints::Item> Checkpoints::collect(std::vector<std::byte>& packed) {
   const std::vector<Coarray*> coarrays = _coarrays.data();
-  std::vector<std::byte> packed = _components.pack(coarrays);
+  packed = _components.pack(coarrays);
   std::vector<Item> items;
   for (const Coarray* each : coarrays)
     items.push_back({each->id, {each->key, each->shape, each->memory.size()}, each->memory});
   if (!packed.empty())
     items.push_back({components_id, {components_key, "-", packed.size()}, packed});
+  return items;
+}
+
+void Checkpoints::save() {
+  unsigned found = _coarrays.trace() ? 0u : untraceable;
+  std::vector<std::byte> packed;
+  std::vector<Item> items = collect(packed);
   found = _images.any(found | compare(items));
   if (found & incomplete) {
     if (found & gone_on && !std::exchange(_has_warned, true))

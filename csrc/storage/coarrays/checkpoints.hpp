@@ -32,6 +32,8 @@ class Checkpoints final : public Keeper {
 
   void claim(const Coarray& coarray);
   void refuse_stray_component(const Coarray& coarray) const;
+  /// The components' item lies in `packed`.
+  std::vector<Item> collect(std::vector<std::byte>& packed);
   void save();
   unsigned compare(std::vector<Item>& items);
   void commit(std::vector<Item>& items);

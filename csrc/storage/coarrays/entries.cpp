@@ -113,7 +113,7 @@ HETSTAGE_EXPORT int MPI_Irecv(int* buffer, int count, Handle type, int source, i
 
 HETSTAGE_EXPORT int MPI_Send(const int* buffer, int count, Handle type, int target, int tag,
                              Handle comm) {
-  if (tag == sync_images_tag && is_ours(comm)) buffer = runtime->word_to_send(buffer);
+  if (tag == sync_images_tag && is_ours(comm)) buffer = runtime->sending(buffer);
   return NEXT(Send, buffer, count, type, target, tag, comm);
 }
 

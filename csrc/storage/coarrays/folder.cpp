@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <thread>
 
 #include "storage/pmpi/striping.hpp"
 
@@ -15,6 +16,9 @@ using mapping::fail;
 using mapping::reason;
 
 constexpr off_t longest_record = 1 << 28;
+/// A killed image keeps its lock until its last write is over and its memory is freed, and a
+/// launcher does not wait for that.
+constexpr std::chrono::seconds lock_patience{5};
 
 [[noreturn]] void fail_to(const char* verb, const std::string& path, int code = errno) {
   fail(code, "cannot ", verb, " ", path, ": ", reason(code), ". ",
@@ -64,14 +68,17 @@ void Folder::lock() {
   fs::create_directories(_settings.folder, error);
   if (error) fail_to("create the folder", _settings.folder, error.value());
   for (const fs::path& made : missing) mapping::sync_folder_of(made);
-  try {
-    _lock = std::make_unique<mapping::Extent>(
-        mapping::Target{.path = _stem + "lock", .size = 1, .may_grow = true});
-  } catch (const mapping::Failure& failure) {
-    if (failure.code() != EBUSY) throw;
-    fail(EBUSY, "another run is using ", _settings.folder,
-         ". Wait for its end, or give each run its own folder or PCAF_PREFIX.");
-  }
+  const auto deadline = std::chrono::steady_clock::now() + lock_patience;
+  while (!_lock) try {
+      _lock = std::make_unique<mapping::Extent>(
+          mapping::Target{.path = _stem + "lock", .size = 1, .may_grow = true});
+    } catch (const mapping::Failure& failure) {
+      if (failure.code() != EBUSY) throw;
+      if (std::chrono::steady_clock::now() > deadline)
+        fail(EBUSY, "another run is using ", _settings.folder,
+             ". Wait for its end, or give each run its own folder or PCAF_PREFIX.");
+      std::this_thread::sleep_for(std::chrono::milliseconds(50));
+    }
 }
 
 void Folder::choose(const std::optional<Record>& record) {

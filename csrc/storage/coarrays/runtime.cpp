@@ -1,6 +1,7 @@
 #include "storage/coarrays/runtime.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 #include "storage/coarrays/checkpoints.hpp"
 #include "storage/coarrays/mapped.hpp"
@@ -10,7 +11,14 @@ namespace hetstage::coarrays {
 namespace {
 
 /// What an image brings to a barrier.
-enum : unsigned { at_sync_all = 1, at_allocate = 2, at_deallocate = 4, at_end = 8, due = 16 };
+enum : unsigned {
+  at_sync_all = 1,
+  at_allocate = 2,
+  at_deallocate = 4,
+  at_end = 8,
+  at_sync_images = 16,
+  due = 32
+};
 
 /// OpenCoarrays sends 0 in `sync images`, and heeds only STAT_STOPPED_IMAGE. An image sends
 /// `in_step` if this statement, and each of its kind since the last `sync all`, names all images.
@@ -27,10 +35,13 @@ Settings agreed_settings(Images& images) {
       mapping::fail(EINVAL, started, " processes were started, but each is alone: the launcher ",
                     "is not that of the program's MPI. Use cafrun, or mpiexec.openmpi.");
   });
-  const unsigned mine = 1u << (settings.is_mapped() * 2 + settings.unlink);
+  const unsigned mine =
+      1u << (int(settings.sync_images) * 4 + settings.is_mapped() * 2 + settings.unlink);
   const bool are_alike = images.any(mine) == mine;
   images.all_do([&] {
-    if (!are_alike) mapping::fail(EINVAL, "PCAF_MODE or PCAF_UNLINK differs. Give all the same.");
+    if (!are_alike)
+      mapping::fail(EINVAL,
+                    "PCAF_MODE, PCAF_SYNCIMAGES or PCAF_UNLINK differs. Give all the same.");
   });
   return settings;
 }
@@ -57,6 +68,7 @@ void Runtime::start_main() {
 
 int Runtime::allocate(pmpi::Aint size_bytes, void** base, void* window, const void* caller) {
   if (std::exchange(_is_deallocating, false)) _coarrays.note_unfreed_deallocation();
+  if (wants(SyncImages::paired)) await_all(at_allocate);
   Coarray& coarray =
       _coarrays.add({.window_field = static_cast<std::byte*>(window),
                      .site = _has_main_started ? next_return_address(caller) : nullptr});
@@ -96,7 +108,7 @@ void Runtime::barrier(const void* caller) {
                         : _coarrays.newborn()     ? at_allocate
                         : is_deallocation(caller) ? at_deallocate
                                                   : at_sync_all;
-  const unsigned all = _images.any(mine | (is_due() ? due : 0u));
+  const unsigned all = await_all(mine | (is_due() ? due : 0u));
   _are_in_step = true;
   if (all & at_allocate) {
     _keeper->restore(_coarrays.settle());
@@ -111,8 +123,38 @@ void Runtime::barrier(const void* caller) {
   }
 }
 
+/// Images that are in `meet_in_pairs` meanwhile give that up, and come here in their own time.
+unsigned Runtime::await_all(unsigned mine) {
+  const unsigned all = _images.any(mine);
+  if (!(all & at_sync_images)) return all;
+  warn_of_unpaired();
+  return _images.any(mine);
+}
+
+/// If each image is named by all that it names, none needs another to go further first. So all
+/// can wait here, as in a `sync all`.
+void Runtime::meet_in_pairs() {
+  const unsigned all = _images.any(at_sync_images | (is_due() ? due : 0u));
+  _are_in_step = (all & ~due) == at_sync_images;
+  if (_are_in_step) {
+    const auto pairs = pmpi::gather(comm(), _pairs);
+    _are_in_step = !std::reduce(pairs.begin(), pairs.end(), std::uint64_t{0}, std::bit_xor());
+  }
+  if (_are_in_step)
+    meet(all & due);
+  else
+    warn_of_unpaired();
+}
+
 bool Runtime::is_due() const {
   return std::chrono::steady_clock::now() - _last_save >= _folder.settings().interval;
+}
+
+void Runtime::warn_of_unpaired() {
+  if (!std::exchange(_has_warned, true))
+    _images.announce(
+        "a `sync images` does not pair up on all images, so none is a checkpoint until the next "
+        "`sync all`. Let each image name all its neighbours in one statement.");
 }
 
 void Runtime::meet(bool is_due) {
@@ -123,14 +165,25 @@ void Runtime::meet(bool is_due) {
 void Runtime::awaiting(const int* word, int rank) {
   if (!_awaited++) {
     _words.clear();
+    _has_sent = false;
     _partners = 0;
+    _pairs = 0;
   }
-  _partners += rank + 1 != _images.mine();
   _words.push_back(word);
+  if (rank + 1 == _images.mine()) return;
+  ++_partners;
+  const int pair[] = {std::min(rank + 1, _images.mine()), std::max(rank + 1, _images.mine())};
+  _pairs ^= digest(std::as_bytes(std::span(pair)));
 }
 
-const int* Runtime::word_to_send(const int* word) const {
-  return is_awaiting() && names_all() ? &in_step : word;
+bool Runtime::names_all() const {
+  return wants(SyncImages::all) && _are_in_step && _partners == _images.count() - 1;
+}
+
+const int* Runtime::sending(const int* word) {
+  if (!is_awaiting()) return word;
+  if (!std::exchange(_has_sent, true) && wants(SyncImages::paired) && _are_in_step) meet_in_pairs();
+  return names_all() ? &in_step : word;
 }
 
 void Runtime::arrived(int index) {
@@ -139,7 +192,7 @@ void Runtime::arrived(int index) {
     _are_in_step = false;
     return;
   }
-  if (--_awaited) return;
+  if (--_awaited || (wants(SyncImages::paired) && _are_in_step)) return;
   _are_in_step =
       names_all() && std::ranges::all_of(_words, [](const int* word) { return *word == in_step; });
   if (_are_in_step) return meet(_images.any(is_due()));

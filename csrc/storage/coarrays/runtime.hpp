@@ -32,14 +32,18 @@ class Runtime {
 
   /// `sync images` awaits a word from each partner, sends each one, and then takes those in.
   void awaiting(const int* word, int rank);
-  const int* word_to_send(const int* word) const;
+  const int* sending(const int* word);
   bool is_awaiting() const { return _awaited > 0; }
   void arrived(int index);
 
  private:
   bool is_deallocation(const void* caller) const;
   bool is_due() const;
-  bool names_all() const { return _are_in_step && _partners == _images.count() - 1; }
+  bool wants(SyncImages which) const { return _folder.settings().sync_images == which; }
+  bool names_all() const;
+  unsigned await_all(unsigned mine);
+  void meet_in_pairs();
+  void warn_of_unpaired();
   void meet(bool is_due);
 
   Images _images;
@@ -56,10 +60,14 @@ class Runtime {
   /// Of the `sync images` that is under way.
   std::vector<const int*> _words;
   int _awaited = 0;
+  bool _has_sent = false;
   /// Without this image, which may name itself.
   int _partners = 0;
-  /// Whether every `sync images` of this image since the last `sync all` has named all others.
+  /// The exclusive or of a digest of each pair that it forms with them.
+  std::uint64_t _pairs = 0;
+  /// Whether all images have met at each `sync images` since the last barrier.
   bool _are_in_step = true;
+  bool _has_warned = false;
 };
 
 }  // namespace hetstage::coarrays

@@ -43,11 +43,13 @@ bool is_on(const char* name) {
   return true;
 }
 
-/// Whether it is `other` and not the default, `usual`.
-bool chooses(const char* name, const char* usual, const char* other) {
-  if (!is_among(plain(name), {"", usual, other}))
-    refuse(name, "Write " + std::string(usual) + " or " + other);
-  return plain(name) == other;
+/// Which of `words` it is. The first is the default.
+int choice(const char* name, std::initializer_list<const char*> words) {
+  if (plain(name).empty()) return 0;
+  if (is_among(plain(name), words)) return std::ranges::find(words, plain(name)) - words.begin();
+  std::string listed;
+  for (const char* word : words) listed += (listed.empty() ? "" : " or ") + std::string(word);
+  refuse(name, "Write " + listed);
 }
 
 using Units = std::initializer_list<std::pair<const char*, std::uint64_t>>;
@@ -90,8 +92,10 @@ Settings Settings::from_environment() {
   if (const std::string prefix = raw("PCAF_PREFIX"); !prefix.empty()) settings.prefix = prefix;
   if (settings.prefix.find('/') != std::string::npos || settings.prefix.size() > 200)
     refuse("PCAF_PREFIX", "Write the start of a file's name, without / and of at most 200 bytes");
-  if (chooses("PCAF_MODE", "checkpoint", "mapped")) settings.mode = "mapped";
-  settings.by_order = chooses("PCAF_MATCH", "variable", "order");
+  if (choice("PCAF_MODE", {"checkpoint", "mapped"})) settings.mode = "mapped";
+  settings.by_order = choice("PCAF_MATCH", {"variable", "order"});
+  const auto sync_images = SyncImages(choice("PCAF_SYNCIMAGES", {"all", "paired", "none"}));
+  if (!settings.is_mapped()) settings.sync_images = sync_images;
   settings.shared_file = is_on("PCAF_SHAREDFILE");
   settings.unlink = is_on("PCAF_UNLINK");
   settings.interval = std::chrono::milliseconds(

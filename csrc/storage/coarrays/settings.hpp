@@ -7,12 +7,16 @@
 
 namespace hetstage::coarrays {
 
+/// Which `sync images` are checkpoints: those that name all images, all that pair up, or none.
+enum class SyncImages { all, paired, none };
+
 /// What the PCAF_* variables say.
 struct Settings {
   /// Absolute.
   std::string folder;
   std::string prefix = "OpenCoarrays_";
   std::string mode = "checkpoint";
+  SyncImages sync_images = SyncImages::all;
   bool by_order = false;
   bool shared_file = false;
   bool unlink = false;
