@@ -56,6 +56,14 @@ struct Who {
   HETSTAGE_FIELDS(task, rank, ranks, outside, pid)
 };
 
+inline Who who_is(const wire::Hello& hello) {
+  // No task's name has a space.
+  const auto outsider = hello.group.empty() ? text("client ", hello.self) : "group " + hello.group;
+  const bool outside = hello.task.empty();
+  return {outside ? outsider : qualified(hello.run, hello.task), hello.rank, hello.ranks, outside,
+          hello.pid};
+}
+
 inline std::string describe(const Who& who) {
   if (who.outside) return text("process ", who.pid);
   return text("task ", in_quotes(who.task), " rank ", who.rank);

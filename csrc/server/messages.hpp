@@ -446,7 +446,7 @@ struct ListBlocks {
 
 /// To every server, before a status is taken. Its Echo follows all that it has told flow control,
 /// so the status shows the effects of every request that had been answered.
-struct Ping {
+struct Hail {
   Ticket ticket;
   HETSTAGE_FIELDS(ticket)
 };
@@ -496,6 +496,6 @@ using Message =
                  Locate, Query, Probe, Stalled, Sighting, Unprobe, Parked, GiveUp, Found, Delivered,
                  Fetch, Shipped, Held, AwaitsConversion, Served, Converting, Converted, ListBlocks,
                  Report, Poll, Figures, SetAlarm, Alarm, Discard, Uncovered, TraceRun, RollCall,
-                 Restocked, Pin, Pinned, Pack, Packed, Ping, Echo>;
+                 Restocked, Pin, Pinned, Pack, Packed, Hail, Echo>;
 
 }  // namespace hetstage::server

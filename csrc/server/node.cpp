@@ -122,7 +122,7 @@ class Node::Parts {
     std::visit(refer, referral.request);
   }
 
-  void handle(const Ping& ping) { mail.to_flow(Echo{ping.ticket}); }
+  void handle(const Hail& hail) { mail.to_flow(Echo{hail.ticket}); }
 
   void handle(const Poll& poll) {
     store.memory.unseal();

@@ -67,6 +67,12 @@ std::string stored(const Record& record) {
   return bytes;
 }
 
+/// For a record that matches its checksum, but that no server can have written.
+[[noreturn]] inline void throw_senseless() {
+  throw Error(ErrorCode::unavailable,
+              "a stored record makes no sense, though it matches its checksum. Restore a backup.");
+}
+
 /// Throws Error if the bytes are no such record.
 template <class Record>
 Record loaded(std::string_view bytes) {

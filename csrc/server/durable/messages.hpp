@@ -19,15 +19,25 @@ struct RollCall {
 struct Tally {
   StepId step_id = 0;
   std::int64_t fresh = 0;
+  std::optional<wire::ElementType> type;  ///< None if there is no block.
+  std::optional<Dims> shape;
   Dims reach;
   std::vector<std::string> attrs;
   std::string damage;
-  HETSTAGE_FIELDS(step_id, fresh, reach, attrs, damage)
+  HETSTAGE_FIELDS(step_id, fresh, type, shape, reach, attrs, damage)
+
+  /// Takes it for damage if its blocks are not of such an array.
+  void expect(const wire::ElementType& their_type, const std::optional<Dims>& their_shape,
+              std::size_t ndim) {
+    if (!type || (type == their_type && shape == their_shape && reach.size() == ndim)) return;
+    damage = "its blocks are of different arrays";
+  }
 
   void add(Tally more) {
     fresh += more.fresh;
-    if (reach.empty()) reach = more.reach;
-    for (std::size_t axis = 0; axis < more.reach.size(); ++axis) {
+    if (!type) std::tie(type, shape, reach) = std::tie(more.type, more.shape, more.reach);
+    if (more.type) expect(*more.type, more.shape, more.reach.size());
+    for (std::size_t axis = 0; axis < std::min(reach.size(), more.reach.size()); ++axis) {
       reach[axis] = std::max(reach[axis], more.reach[axis]);
     }
     for (auto& text : more.attrs) {

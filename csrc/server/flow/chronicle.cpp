@@ -98,13 +98,41 @@ std::string rank_record(Variable& variable, const std::string& task, int rank) {
   return record.reading || record.writing ? stored(record) : "";
 }
 
+/// Whether all its signed numbers, which are steps, counts and sizes, are safe to compute with.
+template <class T>
+bool is_in_range(const T& value) {
+  if constexpr (std::is_same_v<T, std::int64_t>) {
+    return value >= -max_extent && value <= 4 * max_extent;
+  } else if constexpr (std::is_scalar_v<T> || std::is_same_v<T, std::string>) {
+    return true;
+  } else if constexpr (wire::is_a<T, std::optional>) {
+    return !value || is_in_range(*value);
+  } else if constexpr (wire::Sequence<T>) {
+    return std::ranges::all_of(value, [](const auto& item) { return is_in_range(item); });
+  } else {
+    return std::apply([](auto&... each) { return (is_in_range(each) && ...); }, value.tied());
+  }
+}
+
+void check_record(const StepRecord& record) {
+  const StepState& state = record.state;
+  const Dims& corner = state.shape.value_or(state.reach);
+  if (record.step < 0 || record.step > max_extent || corner.size() != state.reach.size() ||
+      state.type.size_bytes < 1 || !fits(corner, state.type.size_bytes)) {
+    throw_senseless();
+  }
+}
+
 /// Calls `visit` with each record of one kind, and erases those for which it returns false. They
 /// were about to go with what they belong to.
 template <class Record, class Visit>
 void replay(Journal& journal, char kind, const Visit& visit) {
   std::vector<Journal::Entry> strays;
   journal.for_each([&](const std::string& key, std::string_view value) {
-    if (key.starts_with(kind) && !visit(loaded<Record>(value))) strays.push_back({key});
+    if (!key.starts_with(kind)) return;
+    auto record = loaded<Record>(value);
+    if (!is_in_range(record)) throw_senseless();
+    if (!visit(std::move(record))) strays.push_back({key});
   });
   journal.write(strays);
 }
@@ -209,22 +237,28 @@ void recall(Ledger& ledger) {
   });
   replay<RunRecord>(journal, 'w', [&](const RunRecord& record) {
     Run& run = catalog.runs[record.state.name] = {record.state};
-    for (const auto& [name, id] : record.external) run.external[name] = catalog.find(id);
+    for (const auto& [name, id] : record.external) {
+      if (!(run.external[name] = catalog.find(id))) throw_senseless();
+    }
     return true;
   });
   replay<TaskRecord>(journal, 't', [&](const TaskRecord& record) {
     if (!record.state.outside && !catalog.find_run(record.state.run)) return false;
     Task& task = ledger.roster.add(record.state);
     for (const int rank : record.ended) task.live.erase(rank);
-    for (const auto& [name, id] : record.meanings) task.meanings[name] = catalog.find(id);
+    for (const auto& [name, id] : record.meanings) {
+      if (Variable* variable = catalog.find(id)) task.meanings[name] = variable;
+    }
     return true;
   });
   replay<StepRecord>(journal, 's', [&](StepRecord record) {
+    check_record(record);
     Variable* variable = catalog.find(record.variable);
     if (variable) variable->steps[record.step] = std::move(record.state);
     return variable != nullptr;
   });
   replay<ReaderRecord>(journal, 'r', [&](const ReaderRecord& record) {
+    check_reader(record.state.plan);
     Variable* variable = role(record.variable, record.state.plan.task);
     if (variable) variable->readers.try_emplace(record.state.plan.task, record.state);
     return variable != nullptr;

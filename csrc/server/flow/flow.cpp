@@ -43,7 +43,7 @@ void Flow::handle(const From<wire::List>& request) {
 
 void Flow::handle(const From<wire::Inspect>& request) {
   inspections_[request.ticket] = {request.who.task, request.body, ledger_.mail.group.size};
-  ledger_.mail.to_all(Ping{request.ticket});
+  ledger_.mail.to_all(Hail{request.ticket});
 }
 
 // Answered last, as a put that has only just come may not have to wait at all.

@@ -62,8 +62,11 @@ void Ledger::sweep() {
 }
 
 void check_reader(const wire::ReaderPlan& plan) {
-  if (plan.every >= 1 && plan.every <= max_extent && plan.queue >= 1 && plan.window >= 0) return;
-  throw Error(ErrorCode::invalid, "`every` and `queue` are at least 1, `window` at least 0.");
+  if (plan.every >= 1 && plan.queue >= 1 && plan.window >= 0 &&
+      std::max({plan.every, plan.queue, plan.window}) <= max_extent) {
+    return;
+  }
+  throw Error(ErrorCode::invalid, "`every` and `queue` are from 1 to 2**60, `window` from 0.");
 }
 
 void check_step(Step step) {

@@ -18,6 +18,7 @@ std::vector<StepId> step_ids(const Ledger& ledger) {
 void Recovery::begin() {
   recall(ledger_);
   const RollCall call{step_ids(ledger_)};
+  if (std::ranges::adjacent_find(call.steps) != call.steps.end()) throw_senseless();
   if (!call.steps.empty()) admission_.skip_to(call.steps.back());
   for (const NodeId node : ledger_.mail.group.stores) ledger_.mail.send(node, call);
   stores_left_ = ledger_.mail.group.stores.size();
@@ -33,7 +34,9 @@ void Recovery::conclude() {
   for (Variable& variable : ledger_.variables()) {
     for (auto next = variable.steps.begin(); next != variable.steps.end();) {
       const Step step = next->first;
-      const Tally& found = tallies_[next++->second.id];
+      const StepState& state = next++->second;
+      Tally& found = tallies_[state.id];
+      found.expect(state.type, state.shape, state.reach.size());
       if (found.damage.empty() && variable.recount(step, found)) continue;
       const auto loss = text("step ", step, " of ", in_quotes(variable.name), " is damaged: ",
                              found.damage.empty() ? "some of its blocks are gone" : found.damage);

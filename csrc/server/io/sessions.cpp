@@ -156,11 +156,7 @@ bool Sessions::greet(std::uint32_t number, Session& session, wire::RequestId id,
   }
   if (session.tcp) wire::set_keep_alive(session.channel.fd(), silence_seconds_);
   const SessionId session_id = base_ + number;
-  // No task's name has a space.
-  const auto outsider = hello.group.empty() ? text("client ", hello.self) : "group " + hello.group;
-  const bool outside = hello.task.empty();
-  session.who = {outside ? outsider : qualified(hello.run, hello.task), hello.rank, hello.ranks,
-                 outside, hello.pid};
+  session.who = who_is(hello);
   session.greeted = true;
   session.owner = hello.owner;
   owner_came_ = owner_came_ || hello.owner;

@@ -2,6 +2,29 @@
 
 namespace hetstage::server {
 
+void check_block(const wire::StepHeader& header, const Box& box, const Dims& order) {
+  const auto refuse = [](const auto&... cause) { throw Error(ErrorCode::invalid, text(cause...)); };
+  const auto& [name, step, type, shape] = header;
+  const auto inside_record = [&](const wire::FieldSpan& field) {
+    return field.offset_bytes >= 0 && field.size_bytes >= 0 &&
+           field.size_bytes <= header.type.size_bytes - field.offset_bytes;
+  };
+  if (type.size_bytes < 1 || !std::ranges::all_of(type.members, inside_record)) {
+    refuse("dtype ", type.text, " has no size, or fields outside it. Use another dtype.");
+  }
+  if (box.hi.size() != box.ndim() || !is_order(order, box.ndim()) ||
+      (shape && shape->size() != box.ndim())) {
+    refuse("the box, the shape and the layout differ in their number of axes.");
+  }
+  if (!fits(box.lo) || !fits(box.hi) || !fits(box.shape(), type.size_bytes) ||
+      !fits(shape.value_or(box.hi), type.size_bytes)) {
+    refuse("an extent is negative, or the array has more than 2**60 bytes.");
+  }
+  if (shape && !Box::whole(*shape).contains(box)) {
+    refuse("the box ", to_string(box), " is not inside the shape ", to_string(*shape), ".");
+  }
+}
+
 std::int64_t Slab::offset_of(const Lattice& part) const {
   return offset + dot(Box{box.lo, part.first}.shape(), strides);
 }

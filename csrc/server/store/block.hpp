@@ -8,6 +8,9 @@
 
 namespace hetstage::server {
 
+/// Throws Error unless there can be such a block.
+void check_block(const wire::StepHeader& header, const Box& box, const Dims& order);
+
 /// A dense array of `box`, somewhere in a Space.
 struct Slab {
   Box box;

@@ -1,42 +1,13 @@
 #include "server/store/gate.hpp"
 
-#include "wire/text.hpp"
-
 namespace hetstage::server {
-namespace {
-
-void check_put(const wire::Put& put) {
-  const auto refuse = [](const auto&... cause) { throw Error(ErrorCode::invalid, text(cause...)); };
-  const auto& [name, step, type, shape] = put.header;
-  const Box& box = put.box;
-  const auto inside_record = [&](const wire::FieldSpan& field) {
-    return field.offset_bytes >= 0 && field.size_bytes >= 0 &&
-           field.size_bytes <= put.header.type.size_bytes - field.offset_bytes;
-  };
-  if (type.size_bytes < 1 || !std::ranges::all_of(type.members, inside_record)) {
-    refuse("dtype ", type.text, " has no size, or fields outside it. Use another dtype.");
-  }
-  if (box.hi.size() != box.ndim() || !is_order(put.order, box.ndim()) ||
-      (shape && shape->size() != box.ndim())) {
-    refuse("the box, the shape and the layout differ in their number of axes.");
-  }
-  if (!put.size_bytes() || !fits(shape.value_or(box.hi), type.size_bytes)) {
-    refuse("an extent is negative, or the array has more than 2**60 bytes.");
-  }
-  if (shape && !Box::whole(*shape).contains(box)) {
-    refuse("the box ", to_string(box), " is not inside the shape ", to_string(*shape), ".");
-  }
-  if (put.data &&
-      (put.reserve || put.loan || std::ssize(*put.data) != box.volume() * type.size_bytes)) {
-    refuse("the data does not fill the box.");
-  }
-}
-
-}  // namespace
 
 void Gate::handle(From<wire::Put>& request) {
   wire::Put& put = request.body;
-  check_put(put);
+  check_block(put.header, put.box, put.order);
+  if (put.data && (put.reserve || put.loan || std::ssize(*put.data) != put.size_bytes())) {
+    throw Error(ErrorCode::invalid, "the data does not fill the box.");
+  }
   const NodeId store = mail_.group.store_for(request.who);
   mail_.to_flow(
       Admit{request.ticket, request.who, put.header, put.box.hi, store, put.reserve, put.patience});

@@ -8,6 +8,14 @@ namespace {
 /// Messages are large, so not those of all blocks are made at once.
 constexpr std::size_t max_receipts_awaited = 1024;
 
+void check_record(const BlockRecord& block) {
+  try {
+    check_block(block.header, block.box, block.order);
+  } catch (const Error&) {
+    throw_senseless();
+  }
+}
+
 }  // namespace
 
 Restocker::Restocker(const Context& context, Shelf& shelf)
@@ -16,11 +24,13 @@ Restocker::Restocker(const Context& context, Shelf& shelf)
   inherit();
   if (!context.config.restore_folder.empty()) restore();
   std::ranges::sort(items_, {}, &Item::id);
+  if (std::ranges::adjacent_find(items_, {}, &Item::id) != items_.end()) throw_senseless();
 }
 
 void Restocker::inherit() {
   for (auto& [record, place, on_disk] : context_.inventory.entries()) {
     const auto block = loaded<BlockRecord>(record);
+    check_record(block);
     SpacePtr space;
     try {
       space = context_.memory.inherit(place, on_disk, block.size_bytes());
@@ -44,6 +54,7 @@ void Restocker::restore() {
   while (loads.size() < group.stores.size()) loads.emplace(0, loads.size());
   Packs packs(folder);
   for (const PackedBlock& packed : manifest.blocks) {
+    check_record(packed.block);
     const auto [bytes, emptiest] = loads.top();
     loads.pop();
     loads.emplace(bytes + packed.block.size_bytes(), emptiest);
@@ -124,7 +135,7 @@ void Restocker::go_on() {
                                                std::move(space), record.box.volume());
     block->record = std::move(bytes);
     shelf_.add(block);
-    Tally tally{.reach = record.box.hi};
+    Tally tally{.type = type, .shape = record.header.shape, .reach = record.box.hi};
     if (!record.attrs.empty()) tally.attrs = {record.attrs};
     tallies_[record.step_id].add(std::move(tally));
     const BlockRef ref{id, mail.group.self, record.box, record.order};
