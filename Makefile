@@ -1,12 +1,15 @@
 # Every target does its own set-up: system packages, the virtual environment and the build.
 PYTHON ?= python3
 JOBS ?= $(shell nproc)
+SANITIZERS ?= address,undefined
+FUZZ_SECONDS ?= 600
 BIN := .venv/bin
+WITH_TOOLS = PATH="$(CURDIR)/$(BIN):$$PATH" CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS)
 # Tests also wait, so there is one process more than cores.
 PYTEST = $(BIN)/pytest --numprocesses $(shell expr $(JOBS) + 1) --maxprocesses 8 --dist loadfile
 CPP_SOURCES = $(shell find csrc tests benchmarks workflows/heat/*.cpp -name '*.cpp' -o -name '*.hpp' -o -name '*.[ch]')
 
-.PHONY: demo test test-full test-jitter bench lint format wheel-check build clean
+.PHONY: demo test test-full test-jitter sanitize fuzz soak bench lint format wheel-check build clean
 
 demo: build
 	$(BIN)/hetstage run workflows/gray-scott/workflow.yaml
@@ -21,6 +24,16 @@ test-full: build .venv/dev.stamp .venv/bench.stamp
 test-jitter: build .venv/dev.stamp .venv/bench.stamp
 	$(CC) -O2 -shared -fPIC tests/jitter.c -o build/jitter.so
 	LD_PRELOAD="$(CURDIR)/build/jitter.so" $(PYTEST) -m "not full"
+
+sanitize: .venv/base.stamp
+	$(WITH_TOOLS) scripts/sanitize "$(CURDIR)/$(BIN)/python" $(SANITIZERS)
+
+fuzz: .venv/base.stamp
+	scripts/system-packages $(PYTHON) fuzz
+	$(WITH_TOOLS) CXX=clang++-19 scripts/fuzz "$(CURDIR)/$(BIN)/python" $(FUZZ_SECONDS)
+
+soak: build .venv/dev.stamp
+	HETSTAGE_SOAK_ROUNDS=300 $(BIN)/pytest tests/stage/test_soak.py -rP
 
 bench: build .venv/bench.stamp
 	$(BIN)/python -m benchmarks
@@ -40,7 +53,7 @@ wheel-check: .venv/dev.stamp
 	CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) scripts/check-wheel $(BIN)/python
 
 build: .venv/base.stamp
-	@PATH="$(CURDIR)/$(BIN):$$PATH" cmake -S . -B build/cmake -G Ninja --log-level=WARNING \
+	@$(WITH_TOOLS) cmake -S . -B build/cmake -G Ninja --log-level=WARNING \
 	    -DPython_EXECUTABLE="$(CURDIR)/$(BIN)/python" -DHETSTAGE_IN_PLACE=ON -DHETSTAGE_TESTS=ON \
 	    -DHETSTAGE_WERROR=$(if $(CI),ON,OFF) >/dev/null
 	@$(BIN)/cmake --build build/cmake --parallel $(JOBS)

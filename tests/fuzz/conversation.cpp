@@ -1,0 +1,94 @@
+#include "rig.hpp"
+
+namespace hetstage::fuzz {
+namespace {
+
+using namespace wire;
+
+enum : unsigned { launcher, left, right, reader, outsider, connector };
+using Verb = FileOrder::Verb;
+
+const ElementType number{"<i2", 2};
+const ElementType record{"{}", 4, {{"x", 0, 2}, {"y", 2, 2}}};
+
+Put half(Step step, std::int64_t column) {
+  return {.header = {"u", step, record, Dims{2, 2}},
+          .box = {{0, column}, {2, column + 1}},
+          .order = {1, 0},
+          .attrs = "{}",
+          .data = "abcdefgh"};
+}
+
+Hello task(std::string name, int rank, int ranks, const std::string& run) {
+  return {.task = std::move(name), .rank = rank, .ranks = ranks, .run = run};
+}
+
+}  // namespace
+
+const std::size_t at_its_height = 23;
+
+std::vector<Line> conversation(const std::string& run) {
+  const Declare workflow{
+      .tasks = {{"sim", 2}, {.name = "ana", .restarts = true}},
+      .variables = {{.name = "u", .writers = {{"sim"}}, .readers = {{.task = "ana", .window = 2}}}},
+      .files = {{"*.h5", "*.h5", "/run/", {"sim"}, {{{"ana"}}}}}};
+  const Selection backwards{.items = {{.step = -1}, {IndexItem::Kind::new_axis}, {.stop = 1}}};
+  const Selection wrapped{.halo = {1}, .periodic = {0}};
+  const Put shapeless{.header = {"v", 1, number}, .box = {{0}, {2}}, .order = {0}, .data = "abcd"};
+  const Put large{
+      .header = {"w", 0, number, Dims{128, 128}}, .box = {{0, 0}, {128, 128}}, .order = {0, 1}};
+  Put lent = large;
+  lent.header.step = 1;
+  lent.loan = 40;
+  return {
+      {launcher, 1, Hello{.run = run, .self = 1}},
+      {launcher, 2, workflow},
+      {launcher, 3, TaskStarted{"sim"}},
+      {launcher, 4, TaskStarted{"ana"}},
+      {left, 5, task("sim", 0, 2, run)},
+      {right, 6, task("sim", 1, 2, run)},
+      {reader, 7, task("ana", 0, 1, run)},
+      {outsider, 8, Hello{.group = "g", .self = 2}},
+      {left, 9, half(0, 0)},
+      {right, 10, half(0, 1)},
+      {left, 11, half(1, 0)},
+      {reader, 12, Next{{"u"}}},
+      {reader, 13, Get{"u", 0, backwards, {.field = "y"}}},
+      {outsider, 14, shapeless},
+      {outsider, 15, large},
+      {outsider, 15, Commit{}},
+      {outsider, 16, Keep{"w", 0}},
+      {outsider, 17, Finish{"v"}},
+      {connector, 50, Hello{.run = run, .self = 3}},
+      {connector, 51, FileOrder{Verb::create, "sim", 0, "/run/a.h5"}},
+      {connector, 52, Put{{"a.h5", 0, number, Dims{1}}, {{0}, {1}}, {0}, "", "ab"}},
+      {connector, 53, FileOrder{.verb = Verb::publish, .task = "sim", .version = {"a.h5"}}},
+      {connector, 54, FileOrder{Verb::open, "ana", 0, "/run/a.h5"}},
+
+      {reader, 18, Get{"u", 0, wrapped, {.layout = {true}, .soa = true}}},
+      {outsider, 19, Get{.name = "w", .form = {.layout = {true}}, .view = true}},
+      {outsider, 20, Read{19, {}, {2}, {4}, 2}},
+      {outsider, 19, Drop{}},
+      {outsider, 40, Lend{}},
+      {outsider, 41, lent},
+      {outsider, 40, Reclaim{}},
+      {outsider, 42, Write{40, {0, 32768}, "ab"}},
+      {outsider, 40, Commit{}},
+      {launcher, 55, WatchFiles{}},
+      {connector, 56, FileOrder{.verb = Verb::close, .task = "ana", .version = {"a.h5"}}},
+      {reader, 21, Describe{"u", 2}},
+      {reader, 21, Expire{}},
+      {reader, 22, Release{"u", 0}},
+      {outsider, 23, Latest{"v"}},
+      {outsider, 24, List{}},
+      {launcher, 25, Inspect{.details = true}},
+      {outsider, 26, Delete{"w", 0}},
+      {launcher, 27, TaskPaused{"ana", true}},
+      {left, 28, Goodbye{}},
+      {launcher, 29, RankEnded{"sim", 0}},
+      {launcher, 30, RankEnded{"sim", 1, "was killed"}},
+      {launcher, 31, Forget{run}},
+  };
+}
+
+}  // namespace hetstage::fuzz
