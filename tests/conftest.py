@@ -1,7 +1,9 @@
 import os
+from contextlib import ExitStack
 
 import pytest
 from hypothesis import HealthCheck, settings
+from stage.harness import Child
 
 settings.register_profile(
     "seeded",
@@ -11,6 +13,24 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture
+def cleanup():
+    with ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def fork(cleanup):
+    """`fork(function, *arguments)` runs it in a process that ends with the test."""
+
+    def fork(function, *arguments):
+        child = Child(function, *arguments)
+        cleanup.callback(child.kill)
+        return child
+
+    return fork
 
 
 @pytest.hookimpl(wrapper=True)

@@ -1,14 +1,5 @@
-from contextlib import ExitStack
-
 import pytest
 from persistent.services import Service
-from stage.harness import Child
-
-
-@pytest.fixture
-def cleanup():
-    with ExitStack() as stack:
-        yield stack
 
 
 @pytest.fixture
@@ -26,13 +17,3 @@ def folder(tmp_path, cleanup):
 @pytest.fixture(params=[1, pytest.param(3, marks=pytest.mark.full)], ids=["lone", "group"])
 def service(request, folder):
     return folder().start(request.param)
-
-
-@pytest.fixture
-def fork(cleanup):
-    def fork(function, *arguments):
-        child = Child(function, *arguments)
-        cleanup.callback(child.kill)
-        return child
-
-    return fork

@@ -8,7 +8,7 @@ import sys
 from contextlib import ExitStack
 
 import pytest
-from stage.harness import POLICIES, Child, Workflow, abort
+from stage.harness import POLICIES, Workflow, abort
 
 import hetstage as hs
 from hetstage._engine import kernels
@@ -86,12 +86,6 @@ def _connect(service, task=None, rank=0, ranks=1, **options):
 
 
 @pytest.fixture
-def cleanup():
-    with ExitStack() as stack:
-        yield stack
-
-
-@pytest.fixture
 def serve(cleanup, deployment):
     """`serve(**options)` starts a service, which does not spill unless it is told to."""
     return lambda **options: cleanup.enter_context(_serve(deployment, **options))
@@ -119,18 +113,6 @@ def control(cleanup):
         return opened
 
     return control
-
-
-@pytest.fixture
-def fork(cleanup):
-    """`fork(function, *arguments)` runs it in a process that ends with the test."""
-
-    def fork(function, *arguments):
-        child = Child(function, *arguments)
-        cleanup.callback(child.kill)
-        return child
-
-    return fork
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 
 import typer
 
-from hetstage.errors import HetstageError, ServiceUnavailable, WorkflowError
+from hetstage.errors import ServiceUnavailable, WorkflowError
 from hetstage.service import admin
 from hetstage.service.group import WORKING_FOLDER
 from hetstage.service.home import Home, read_record
@@ -134,17 +134,10 @@ def _places(hosts: str | None, servers: int | None) -> list[str] | None:
 def _supervise(home: Home, job: Any) -> int:
     """Waits for the servers' job. A launcher would give them no time to save their data."""
 
-    def stop() -> None:
-        try:
-            with admin.session(home) as session:
-                session.stop()
-        except (HetstageError, OSError) as error:
-            print(error, file=sys.stderr)
-
     def on_signal(*_: object) -> None:
         job.terminate() if stopping.ident else stopping.start()
 
-    stopping = threading.Thread(target=stop, daemon=True)
+    stopping = threading.Thread(target=admin.stop_or_say_why, args=[home], daemon=True)
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
             signal.signal(number, on_signal)

@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import IO, Any
 
 from hetstage import _engine
-from hetstage.errors import HetstageError
 from hetstage.service import _assembly, _member, admin
 from hetstage.service._member import StartError, World, together
 from hetstage.service._settings import Settings, settle
@@ -184,17 +183,9 @@ class _Server:
 
 def _stop_on_signal(home: Home) -> None:
     """The first signal saves the data and stops the service. A second leaves it in memory."""
-
-    def stop() -> None:
-        print("Saving the data, to stop.", file=sys.stderr)
-        try:
-            with admin.session(home) as session:
-                session.stop()
-        except (HetstageError, OSError) as error:
-            print(error, file=sys.stderr)
-
     signal.sigwait(_SIGNALS)
-    threading.Thread(target=stop, daemon=True).start()
+    print("Saving the data, to stop.", file=sys.stderr)
+    threading.Thread(target=admin.stop_or_say_why, args=[home], daemon=True).start()
     signal.sigwait(_SIGNALS)
     os._exit(130)
 

@@ -1,5 +1,6 @@
 """What can be asked of a live persistent service. Not a public interface."""
 
+import sys
 import time
 from contextlib import closing
 from pathlib import Path
@@ -7,7 +8,7 @@ from typing import Any
 
 from hetstage._failures import translating
 from hetstage._joining import open_client
-from hetstage.errors import ServiceUnavailable, StageTimeout, WorkflowError
+from hetstage.errors import HetstageError, ServiceUnavailable, StageTimeout, WorkflowError
 from hetstage.service.home import Home, read_record, write_record
 
 _ORIGIN_FILE = "origin.json"
@@ -84,6 +85,15 @@ class Session:
 
 def session(home: Home, waits: bool = True) -> closing[Session]:
     return closing(Session(home, waits))
+
+
+def stop_or_say_why(home: Home) -> None:
+    """Saves the data and ends the service, for a thread that has nobody to raise to."""
+    try:
+        with session(home) as opened:
+            opened.stop()
+    except (HetstageError, OSError) as error:
+        print(error, file=sys.stderr)
 
 
 def answers(home: Home) -> bool:
