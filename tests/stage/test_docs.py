@@ -6,13 +6,18 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import hetstage as hs
 
-PAGE = (Path(__file__).parents[2] / "docs/python.md").read_text()
+DOCS = Path(__file__).parents[2] / "docs"
+PAGE = (DOCS / "python.md").read_text()
 
 
-def test_the_examples_run(tmp_path):
-    examples = re.findall(r"^```python\n(.*?)^```", PAGE, re.DOTALL | re.MULTILINE)
+@pytest.mark.parametrize("page", ["python.md", "migrating.md"])
+def test_the_examples_run(page, tmp_path):
+    text = (DOCS / page).read_text()
+    examples = re.findall(r"^```python\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
     assert examples
     subprocess.run([sys.executable, "-c", "\n".join(examples)], cwd=tmp_path, check=True)
 

@@ -69,6 +69,23 @@ def test_other_ways_to_save_or_type_it(load, content):
 
 
 @pytest.mark.parametrize(
+    ("typed", "memory"), [("4GB", 4 * 10**9), ("4 GiB", 4 << 30), ("4g", 4 << 30)]
+)
+def test_what_yaml_would_take_for_something_else(load, typed, memory):
+    workflow = load(
+        f"staging: {{memory: {typed}, policy: SAHR}}\n"
+        "tasks:\n"
+        "  no: {command: [echo, 010, 1.10, 1e3, on], env: {A: 007, B: 1:30, C: true}, writes: 1}\n"
+        "  2: {command: true, after: no, reads: 1}\n"
+    )
+    assert (workflow.staging.memory, workflow.staging.policy) == (memory, "sahr")
+    assert workflow.tasks["no"].command == ["echo", "010", "1.10", "1e3", "on"]
+    assert workflow.tasks["no"].env == {"A": "007", "B": "1:30", "C": "true"}
+    assert (workflow.tasks["2"].command, workflow.tasks["2"].after) == (["true"], ["no"])
+    assert list(workflow.tasks["2"].reads) == ["1"]
+
+
+@pytest.mark.parametrize(
     ("old", "new", "line", "expected"),
     [
         ("ranks: 1", "rnaks: 1", 8, "unknown key 'rnaks' in tasks.sim. Did you mean 'ranks'?"),
