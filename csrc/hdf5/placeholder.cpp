@@ -15,18 +15,23 @@ namespace {
 
 constexpr std::string_view placeholder_start = "\x89HDF\r\n\x1a\nhetstage-placeholder 1\n";
 
+std::int64_t nanoseconds(const timespec& time) {
+  return time.tv_sec * 1'000'000'000 + time.tv_nsec;
+}
+
 }  // namespace
 
 Stamp stamp_of(const std::string& path) {
   struct stat status;
   if (::stat(path.c_str(), &status) != 0) return {};
-  return {status.st_mtim.tv_sec * 1'000'000'000 + status.st_mtim.tv_nsec, status.st_size};
+  return {nanoseconds(status.st_mtim), status.st_size};
 }
 
 bool is_written_over(const std::string& path, const Stamp& then) {
-  const Stamp now = stamp_of(path);
-  return now.nanoseconds >= then.nanoseconds && now.tied() != then.tied() &&
-         !read_placeholder(path);
+  // A file that is moved there keeps its time of modification, but not that of its last change.
+  struct stat status;
+  return ::stat(path.c_str(), &status) == 0 && nanoseconds(status.st_ctim) >= then.nanoseconds &&
+         stamp_of(path).tied() != then.tied() && !read_placeholder(path);
 }
 
 std::optional<Placeholder> read_placeholder(const std::string& path) {

@@ -299,6 +299,18 @@ def test_a_missing_connector_is_an_error_before_the_program_starts(site):
     assert "Reinstall hetstage" in output and not (site.path / "started").exists()
 
 
+def test_an_older_file_that_is_moved_over_a_staged_name_is_read(site):
+    site.run("""
+        for name, value in [("old.hdf", 1), ("moved.h5", 2)]:
+            with h5py.File(name, "w") as f:
+                f["u"] = np.full(10_000, value)
+        os.utime("old.hdf", (0, 0))
+        os.replace("old.hdf", "moved.h5")
+        with h5py.File("moved.h5") as f:
+            assert f["u"][0] == 1
+    """)
+
+
 def test_an_ordinary_file_is_read_with_strides_as_without_the_connector(site):
     with h5py.File(site.path / "plain.hdf", "w") as f:
         f["whole"] = FIELD
