@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 
+#include <cstdio>
 #include <exception>
 #include <utility>
 #include <vector>
@@ -52,6 +53,18 @@ void check_size(const char* what, std::uint32_t kind, Bytes bytes) {
     throw std::invalid_argument("the library emitted a " + std::string(what) + " of " +
                                 std::to_string(bytes.size()) + " bytes, but a number has 8");
   }
+}
+
+/// The start of a key, in ASCII.
+std::string quoted(Bytes key) {
+  constexpr std::size_t most_bytes = 40;
+  std::string text = "b'";
+  for (const unsigned char byte : key.substr(0, most_bytes)) {
+    char escape[] = {static_cast<char>(byte), 0, 0, 0, 0};
+    if (byte < ' ' || byte > '~') std::snprintf(escape, sizeof escape, "\\x%02x", byte);
+    text += escape;
+  }
+  return text + (key.size() > most_bytes ? "...'" : "'");
 }
 
 }  // namespace
@@ -112,7 +125,12 @@ Function Library::reducer() {
       ++results;
     });
     job_->reduce(state_, {key.data(), key.size()}, encoded.data(), encoded.size(), &output);
-    output.rethrow();
+    try {
+      output.rethrow();
+    } catch (const std::exception& error) {
+      const auto name = job_->keys == HETSTAGE_MR_INT ? std::to_string(number) : quoted(key);
+      throw std::runtime_error("reduce failed at the key " + name + ": " + error.what());
+    }
     if (results != 1) {
       throw std::invalid_argument("the library's reducer emitted " + std::to_string(results) +
                                   " results for a key. It must emit one");

@@ -8,6 +8,7 @@ import io
 import json
 import math
 import os
+import shutil
 import socket
 import sys
 import time
@@ -209,11 +210,25 @@ def a_slow_rank_does_less_and_holds_nobody_up():
 
 
 @case(TOGETHER)
+def no_rank_claims_ahead_what_another_could_start():
+    def meet(line):
+        Path(f"begun-{int(line)}").touch()
+        while len(list(Path().glob("begun-*"))) < comm.size:
+            time.sleep(0.01)
+
+    name = save("one each", b"".join(b"%02d\n" % n for n in range(comm.size)))
+    result = mr.run(mr.Text(name), meet, task_size=3)
+    assert result is None or result.tasks_by_rank == [1] * comm.size
+
+
+@case(TOGETHER)
 def ranks_that_disagree_are_refused():
     with refused("different files"):
         mr.wordcount(f"file-{comm.rank}")
     with refused("different jobs"):
         mr.wordcount("file", task_size=1 + comm.rank)
+    with refused("different jobs"):
+        mr.run(mr.Text("file"), words, "max" if comm.rank else "sum")
 
 
 @case(ANYWHERE)
@@ -270,6 +285,7 @@ def faulty_files_are_refused():
         ("pipe", "no regular file"),
         ("/proc/self/status", "does not tell its size"),
         (save("wide", "two words".encode("utf-16")), "UTF-16"),
+        (save("greek", "δύο λέξεις\r\n".encode("utf-16")), "UTF-16"),
     ]:
         with refused(repr(name), cause):
             mr.wordcount(name)
@@ -305,6 +321,18 @@ def every_element_of_a_staged_step_is_mapped_once():
 
 
 @case(ALONE)
+def an_overlap_as_large_as_a_hole_counts_once():
+    name = f"w-{os.getpid()}"
+    with hs.connect(os.environ["SERVICE"]) as stage:
+        for start, stop in (0, 3), (2, 4), (5, 6):
+            stage.put(name, np.arange(start, stop), box=np.s_[start:stop])
+    with hs.connect(os.environ["SERVICE"]) as stage:
+        next(stage.steps(name, timeout=300))  # It is complete once its writer is known to be gone.
+        result = mr.run(mr.Staged(stage, name), lambda x: [(x, 1)], keys=int)
+    check(result, dict.fromkeys([0, 1, 2, 3, 5], 1))
+
+
+@case(ALONE)
 def a_staged_step_is_awaited_and_known_by_its_elements():
     with hs.connect(os.environ["SERVICE"]) as stage:
         name = f"v-{os.getpid()}"
@@ -330,7 +358,7 @@ def a_checkpoint_of_another_job_is_refused_and_kept():
     for cause, attempt in [
         ("other inputs", lambda: mr.wordcount(save("second", text), checkpoint="kept")),
         ("another mapper", lambda: job(lambda line: [(line, 1)])),
-        ("another mapper or reducer", lambda: job(words, "max")),
+        ("another kind of reducer", lambda: job(words, "max")),
         ("other types", lambda: job(words, values=float)),
         ("another task_size", lambda: job(words, task_size=901)),
     ]:
@@ -356,6 +384,22 @@ def a_checkpoint_of_another_job_is_refused_and_kept():
 
 
 @case(ALONE)
+def a_change_between_the_samples_is_seen_but_a_copy_is_none():
+    name = save("sampled", b"a " * 2_000_000)
+    job = functools.partial(mr.wordcount, name, checkpoint="of-samples")
+    job()
+    before = Path(name).rename("original").stat()
+    shutil.copy2("original", name)
+    assert job().tasks_by_rank == [0]
+    Path("original").replace(name)
+    with Path(name).open("r+b") as file:
+        os.pwrite(file.fileno(), b"b", 8000)
+    os.utime(name, ns=(before.st_atime_ns, before.st_mtime_ns))
+    with refused("other inputs"):
+        job()
+
+
+@case(ALONE)
 def a_mended_mapper_goes_on_under_the_version_that_is_named():
     text = mr.Text(save("mended", b"1\n2\nx\n4\n"))
     job = functools.partial(mr.run, text, task_size=2, checkpoint="c", checkpoint_every=0)
@@ -366,6 +410,9 @@ def a_mended_mapper_goes_on_under_the_version_that_is_named():
         job(lambda line: [(b"", int(line, 36))])
     result = job(lambda line: [(b"", int(line, 36))], version=version)
     assert (dict(result), result.resumed_tasks, result.tasks_by_rank) == ({b"": 40}, 2, [2])
+    for other in "max", lambda _, values: len(values):  # The pairs that are stored are sums.
+        with refused("another kind of reducer"):
+            job(lambda line: [(b"", int(line, 36))], other, version=version)
 
 
 @case(ALONE)

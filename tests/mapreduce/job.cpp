@@ -33,7 +33,7 @@ struct Means : hetstage::mr::Job<int64_t, double> {
   }
 
   double reduce(int64_t key, const Values& values) {
-    if (key == 99) throw std::out_of_range("the key 99");
+    if (key == 99) throw std::out_of_range("too large");
     return std::accumulate(values.begin(), values.end(), 0.0) / values.size();
   }
 };

@@ -26,7 +26,7 @@ assert dict(mr.run(text, lambda line: [(-1, int(line))], job)) == {-1: 39.5}
 
 with refused("map failed at byte 5 of 'bad'", "stoi"):
     mr.run(mr.Text("bad"), job)
-with refused("the key 99"):
+with refused("reduce failed at the key 99: too large"):
     mr.run(text, lambda line: [(99, 0)], job)
 with refused("job.so are int", kind=TypeError):
     mr.run(text, job, keys=str)

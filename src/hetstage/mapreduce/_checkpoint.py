@@ -35,9 +35,10 @@ _OURS = re.compile(r"[0-9a-f]{16}-\d+\.(run|commit|partial)")
 _LOCK_SECONDS = 5
 _DIFFERENCES = {
     "input": "other inputs, or they have changed since",
-    "functions": "another mapper or reducer",
     "types": "other types of keys or values",
+    "reducing": "another kind of reducer",
     "task_size": "another task_size",
+    "functions": "another mapper or reducer",  # Last, as only this has another remedy.
 }
 
 Commit = dict[str, Any]
@@ -93,7 +94,7 @@ class Checkpoint:
         self._hold(fcntl.LOCK_EX)
         job = json.loads(json.dumps({"format": _FORMAT, "version": _VERSION} | job))
         if (self._folder / _JOB).exists():
-            self._compare(job)
+            job = self._compare(job)
         else:
             self._publish(_JOB, json.dumps(job, indent=1).encode() + b"\n", is_durable=True)
         self._hold(fcntl.LOCK_SH)
@@ -101,10 +102,11 @@ class Checkpoint:
         names = sorted(name for name in self._listing() if name.endswith(".commit"))
         return digest, [self._read_commit(name) for name in names]
 
-    def _compare(self, job: dict[str, Any]) -> None:
+    def _compare(self, job: dict[str, Any]) -> dict[str, Any]:
+        """Returns the job as the folder has it."""
         where, remedy = repr(str(self._folder)), "Name another folder, or delete this one."
         try:
-            found = json.loads((self._folder / _JOB).read_bytes())
+            found: dict[str, Any] = json.loads((self._folder / _JOB).read_bytes())
             is_ours, version = found["format"] == _FORMAT, found["version"]
         except (OSError, ValueError, TypeError, KeyError):
             is_ours = False
@@ -115,11 +117,17 @@ class Checkpoint:
                 f"the checkpoint in {where} is of version {version}, and this hetstage reads "
                 f"{_VERSION}. Use the hetstage that wrote it."
             )
+        stamps = found.get("changed_ns", {})
+        if any(stamps.get(file, stamp) != stamp for file, stamp in job["changed_ns"].items()):
+            raise MapReduceError(
+                f"the checkpoint in {where} is of {_DIFFERENCES['input']}. {remedy}"
+            )
         for key, difference in _DIFFERENCES.items():
             if found.get(key) != job[key]:
                 if key == "functions" and "wordcount" not in (found.get(key), job[key]):
                     remedy += f" If its pairs are still right, give version={found.get(key)!r}."
                 raise MapReduceError(f"the checkpoint in {where} is of {difference}. {remedy}")
+        return found
 
     def _join(self) -> None:
         try:

@@ -53,7 +53,8 @@ class _Files(Input):
         if self._separators and _is_utf16(head):
             raise MapReduceError(f"{name!r} is UTF-16. Convert it: iconv -f UTF-16 -t UTF-8.")
         has_mark = self._separators and head.startswith(codecs.BOM_UTF8)
-        return _File(name, 3 if has_mark else 0, status.st_size, status.st_mtime_ns)
+        times = status.st_mtime_ns, status.st_ctime_ns
+        return _File(name, 3 if has_mark else 0, status.st_size, status.st_ino, *times)
 
 
 class Text(_Files):
@@ -83,7 +84,9 @@ class _File(NamedTuple):
     name: str
     start: int
     size_bytes: int
+    inode: int
     modified_ns: int
+    changed_ns: int
 
 
 class _Open:
@@ -181,9 +184,10 @@ class _FileTasks(Tasks):
             self._open.pop(next(iter(self._open))).close()
         return source
 
-    def identify(self, comm: Any) -> Any:
+    def identify(self, comm: Any) -> dict[str, Any]:
+        samples = max(_IDENTIFYING_BYTES // _SAMPLE_BYTES // max(len(self._files), 1), 2)
+
         def describe(file: _File) -> dict[str, Any]:
-            samples = max(_IDENTIFYING_BYTES // _SAMPLE_BYTES // len(self._files), 2)
             last = max(file.size_bytes - _SAMPLE_BYTES, 0)
             starts = sorted({last * n // (samples - 1) for n in range(samples)})
             with _opened(file.name) as fd:
@@ -196,8 +200,16 @@ class _FileTasks(Tasks):
             }
 
         return {
-            "files": on_first(comm, lambda: [describe(file) for file in self._files]),
-            "records": self._separators.hex() or str(self._dtype.descr),
+            "input": {
+                "files": on_first(comm, lambda: [describe(file) for file in self._files]),
+                "records": self._separators.hex() or str(self._dtype.descr),
+            },
+            # A write between the samples shows here, even if the time of modification is put back.
+            "changed_ns": {
+                f"{index} {file.inode}": file.changed_ns
+                for index, file in enumerate(self._files)
+                if file.size_bytes > samples * _SAMPLE_BYTES
+            },
         }
 
     def close(self) -> None:
@@ -227,7 +239,8 @@ def _is_utf16(head: bytes) -> bool:
     if not head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return False
     text = head.decode("utf-16", "ignore")
-    return sum(map(str.isascii, text)) > len(text) // 2
+    blanks, blank_bytes = text.count(" ") + text.count("\n"), head.count(b" ") + head.count(b"\n")
+    return sum(map(str.isascii, text)) > len(text) // 2 or blanks > max(blank_bytes // 2, 1)
 
 
 def _digest(data: bytes) -> str:

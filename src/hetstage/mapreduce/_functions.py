@@ -19,7 +19,7 @@ from hetstage.mapreduce._ranks import trace_of
 from hetstage.mapreduce._types import COMPILED, Type, type_of
 
 #: In the order of the kernels' `Fold::Operation`.
-_BUILT_IN = ("sum", "min", "max", "count")
+BUILT_IN = ("sum", "min", "max", "count")
 
 Mapper = Callable[[_mapreduce.Collector, Piece], None]
 
@@ -64,7 +64,8 @@ class Functions:
     keys: Type
     values: Type
     results: Type
-    is_built_in: bool = True
+    #: What is done to pairs before they are stored: one of `BUILT_IN`, "associative" or "nothing".
+    reducing: str = "sum"
     #: Whether `Collector.record_at` counts bytes, and not elements.
     is_compiled: bool = True
     #: What a checkpoint knows the two by.
@@ -75,7 +76,7 @@ def counting_words() -> Functions:
     isa, counts = _engine.kernels.isa(), type_of("values", int)
     return Functions(
         lambda collector, piece: collector.count_words(piece.data, isa),
-        _mapreduce.Reducer.built_in(_BUILT_IN.index("sum"), False),
+        _mapreduce.Reducer.built_in(BUILT_IN.index("sum"), False),
         type_of("keys", bytes),
         counts,
         counts,
@@ -107,14 +108,14 @@ def functions_of(
         codecs = keys.codec, values.codec, results.codec
         guarded = functools.partial(_reduce, reduce)
         reducer = _mapreduce.Reducer.in_python(guarded, *codecs, associative, batch)
-    elif reduce not in _BUILT_IN:
-        raise ValueError(f"reduce={reduce!r}: give a function, a Library or one of {_BUILT_IN}.")
+    elif reduce not in BUILT_IN:
+        raise ValueError(f"reduce={reduce!r}: give a function, a Library or one of {BUILT_IN}.")
     elif results.name != type_of("results", natural).name or results.name not in ("int", "float"):
         raise TypeError(
             f"reduce={reduce!r} does not make {results.name} of {values.name}. Write a function."
         )
     else:
-        reducer = _mapreduce.Reducer.built_in(_BUILT_IN.index(reduce), results.name == "float")
+        reducer = _mapreduce.Reducer.built_in(BUILT_IN.index(reduce), results.name == "float")
     if associative and not is_counting and results.name != values.name:
         raise TypeError(
             f"an associative reducer is given its own results, but these are {results.name} and "
@@ -136,8 +137,9 @@ def functions_of(
         given = [f._fingerprint if isinstance(f, Library) else f for f in (map, reduce)]
         return fingerprint_of(*given, batch, positions)
 
-    is_built_in, is_compiled = isinstance(reduce, str), isinstance(map, Library)
-    return Functions(mapper, reducer, keys, values, results, is_built_in, is_compiled, fingerprint)
+    reducing = reduce if isinstance(reduce, str) else "associative" if associative else "nothing"
+    is_compiled = isinstance(map, Library)
+    return Functions(mapper, reducer, keys, values, results, reducing, is_compiled, fingerprint)
 
 
 def _agree(library: Library, role: str, types: dict[str, Any]) -> dict[str, Any]:

@@ -111,8 +111,8 @@ def execute(input: Input, functions: Functions, settings: Settings) -> Result | 
         task_bytes = None if settings.task_size is None else parse_size(settings.task_size)
         # Ranks that disagreed on these would count records twice, or misread each other's pairs.
         types = [functions.keys.name, functions.values.name, functions.results.name]
-        agreed = repr([type(input).__name__, task_bytes, types, settings.checkpoint is None])
-        if len(set(comm.allgather(agreed))) > 1:
+        agreed = [type(input).__name__, task_bytes, types, functions.reducing]
+        if len(set(comm.allgather(repr([agreed, settings.checkpoint is None])))) > 1:
             raise MapReduceError("the ranks describe different jobs. Give all the same arguments.")
         tasks = stack.enter_context(closing(input._cut(comm, task_bytes)))
         store = stack.enter_context(closing(store_for(comm, settings)))
@@ -121,9 +121,10 @@ def execute(input: Input, functions: Functions, settings: Settings) -> Result | 
             checkpoint = Checkpoint(Path(settings.checkpoint).absolute(), store)
             stack.callback(checkpoint.close)
             job = {
-                "input": tasks.identify(comm),
+                **tasks.identify(comm),
                 "functions": settings.version or on_first(comm, functions.fingerprint),
                 "types": types,
+                "reducing": functions.reducing,
                 "task_size": tasks.task_bytes,
             }
             checkpoint.open(comm, job, tasks.count)

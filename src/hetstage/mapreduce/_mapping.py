@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, nullcontext
 from hetstage import _mapreduce
 from hetstage.errors import MapReduceError
 from hetstage.mapreduce._checkpoint import Checkpoint
-from hetstage.mapreduce._functions import Functions
+from hetstage.mapreduce._functions import BUILT_IN, Functions
 from hetstage.mapreduce._pieces import Piece, Tasks
 from hetstage.mapreduce._ranks import trace_of
 from hetstage.mapreduce._runs import FAN_IN, Run, Store, merge_buckets
@@ -63,9 +63,9 @@ class Mapping:
                     self._table.absorb(run.chunks())
                     run.close()
 
-    def map(self, tasks: Tasks, claims: Iterable[int]) -> None:
-        """While a task is mapped, the next is already claimed and being read."""
-        reads = ((task, tasks.start_reading(task)) for task in claims)
+    def map(self, tasks: Tasks, claims: Iterable[int | None]) -> None:
+        """While a task is mapped, the next is claimed and being read, unless `None` is between."""
+        reads = (None if task is None else (task, tasks.start_reading(task)) for task in claims)
         coming = next(reads, None)
         while coming is not None:
             task, piece = coming[0], coming[1]()
@@ -73,9 +73,11 @@ class Mapping:
             with self._meanwhile():
                 if piece.data.size:
                     self._apply(piece)
-                self._tasks.append(task)
-                self.mapped += 1
-                if coming is not None and self._is_commit_due():
+            self._tasks.append(task)
+            self.mapped += 1
+            coming = coming or next(reads, None)
+            if coming is not None and self._checkpoint and self._is_commit_due():
+                with self._meanwhile():
                     self.commit()
 
     def _apply(self, piece: Piece) -> None:
@@ -119,7 +121,7 @@ class Mapping:
         if self._checkpoint is None or not self._tasks:
             return
         start, copies, self._last_pairs = time.monotonic(), [], len(self._table)
-        if len(self._table) and self._functions.is_built_in:
+        if len(self._table) and self._functions.reducing in BUILT_IN:
             # The table stays, as the keys to come are mostly in it.
             copies = [self._new_run()]
             self._table.copy_to(copies[0].write)

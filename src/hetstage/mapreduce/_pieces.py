@@ -55,8 +55,8 @@ class Tasks(ABC):
         """Returns what waits for the piece, which lasts until the second read from now starts."""
 
     @abstractmethod
-    def identify(self, comm: Any) -> Any:
-        """JSON that differs if the data does. Collective; only rank 0's counts."""
+    def identify(self, comm: Any) -> dict[str, Any]:
+        """A checkpoint's `input` and `changed_ns`. Collective; only rank 0's counts."""
 
     def close(self) -> None:  # noqa: B027 - not every input has something to close
         pass

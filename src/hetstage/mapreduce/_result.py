@@ -75,6 +75,8 @@ class Result:
         try:
             with partial.open("xb") as stream:
                 self.write(stream)
+                stream.flush()
+                os.fsync(stream.fileno())  # Some file systems tell only now that they are full.
             if path.exists():
                 shutil.copymode(path, partial)
             partial.rename(path)

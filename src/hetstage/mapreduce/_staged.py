@@ -36,10 +36,8 @@ class Staged(Input):
         while not (
             info := self._stage.info(self._name, self._step, timeout=self._timeout)
         ).complete:
-            bounds = np.array([_box(block) for block in info.blocks], np.int64)
-            hole = uncovered(bounds.reshape(len(info.blocks), len(info.shape), 2), info.shape)
             # A step with no shape has no last element until it is complete.
-            awaited = hole or (slice(-1, None),) * len(info.shape)
+            awaited = _hole_in(info) or (slice(-1, None),) * len(info.shape)
             self._stage.get(self._name, self._step, box=awaited, timeout=self._timeout)
         return info
 
@@ -66,7 +64,7 @@ class _StagedTasks(Tasks):
     def start_reading(self, task: int) -> Callable[[], Piece]:
         return lambda: self._source._read(self._boxes[task])
 
-    def identify(self, comm: Any) -> Any:
+    def identify(self, comm: Any) -> dict[str, Any]:
         """Another run's step has the same name and number, so every element is looked at."""
         hosts = comm.allgather(socket.gethostname())
         ranks_of = {host: [r for r, h in enumerate(hosts) if h == host] for host in set(hosts)}
@@ -81,12 +79,13 @@ class _StagedTasks(Tasks):
                     total ^= int(digest.hexdigest(), 16)
             return total
 
-        return {
+        step = {
             "variable": self._source._name,
             "step": self._source._step,
             "dtype": str(self._info.dtype.descr),
             "elements": f"{np.bitwise_xor.reduce(np.array(together(comm, digest_mine), object)):x}",
         }
+        return {"input": step, "changed_ns": {}}
 
 
 def _box(block: Sequence[slice]) -> Box:
@@ -97,13 +96,19 @@ def _size(box: Box) -> int:
     return math.prod(stop - start for start, stop in box)
 
 
+def _hole_in(info: StepInfo) -> tuple[int, ...] | None:
+    bounds = np.array([_box(block) for block in info.blocks], np.int64)
+    return uncovered(bounds.reshape(len(info.blocks), len(info.shape), 2), info.shape)
+
+
 def _showing(info: StepInfo) -> Iterator[tuple[Box, str]]:
-    """Disjoint boxes that cover the step, each with the host of the newest block there."""
+    """Disjoint boxes that cover the blocks, each with the host of the newest block there."""
     boxes = [_box(block) for block in info.blocks]
-    do_overlap = sum(map(_size, boxes)) != math.prod(info.shape)
+    # A step with no shape may have holes, and they may be just as large as its overlaps.
+    may_overlap = sum(map(_size, boxes)) != math.prod(info.shape) or _hole_in(info) is not None
     for index, (box, host) in enumerate(zip(boxes, info.hosts, strict=True)):
         parts = [box] if _size(box) else []
-        for newer in boxes[index + 1 :] if do_overlap else ():
+        for newer in boxes[index + 1 :] if may_overlap else ():
             parts = [rest for part in parts for rest in _without(part, newer)]
         yield from ((part, host) for part in parts)
 

@@ -121,21 +121,29 @@ class Windows:
         finally:
             self._turn.acquire()
 
-    def claims(self, tasks: NDArray[np.intp], hosts: Sequence[str]) -> Iterator[int]:
-        """Those of `tasks` that this rank wins: first its host's, then those of no rank's host."""
+    def claims(self, tasks: NDArray[np.intp], hosts: Sequence[str]) -> Iterator[int | None]:
+        """Those of `tasks` that this rank wins: first its host's, then those of no rank's host.
+
+        `None` follows a task if too few are left for every rank to claim ahead.
+        """
         if self._comm.size == 1:
             yield from tasks.tolist()
             return
         here = self.hosts[self._comm.rank]
-        queues = [(tasks, 0, _COMMON_COUNTER)]
+        queues = [(tasks, 0, _COMMON_COUNTER, len(self.hosts))]
         if hosts:
             where = np.array(hosts)[tasks]
             queues = [
-                (tasks[where == here], self.hosts.index(here), _HOST_COUNTER),
-                (tasks[~np.isin(where, self.hosts)], 0, _COMMON_COUNTER),
+                (
+                    tasks[where == here],
+                    self.hosts.index(here),
+                    _HOST_COUNTER,
+                    self.hosts.count(here),
+                ),
+                (tasks[~np.isin(where, self.hosts)], 0, _COMMON_COUNTER, len(self.hosts)),
             ]
         one, turn = np.ones(1, np.int64), np.zeros(1, np.int64)
-        for queue, keeper, counter in queues:
+        for queue, keeper, counter, rivals in queues:
             while len(queue):
                 self._look(_FAILED + 1)
                 self._status.Fetch_and_op(one, turn, keeper, counter, self._mpi.SUM)
@@ -143,6 +151,8 @@ class Windows:
                 if turn[0] >= len(queue):
                     break
                 yield int(queue[turn[0]])
+                if len(queue) - turn[0] < 2 * rivals:
+                    yield None
 
     def _look(self, count: int) -> NDArray[np.int64]:
         """The first words of this rank's status. Each is read atomically."""
