@@ -4,25 +4,15 @@
 
 #include <algorithm>
 #include <charconv>
-#include <cstdlib>
 #include <filesystem>
 #include <stdexcept>
+#include "storage/environment.hpp"
 
 namespace hetstage::coarrays {
 namespace {
 
-std::string raw(const char* name) {
-  const char* value = std::getenv(name);
-  return value ? value : "";
-}
-
-/// In lower case, without blanks.
-std::string plain(const char* name) {
-  std::string text;
-  for (const unsigned char c : raw(name))
-    if (!std::isspace(c)) text += char(std::tolower(c));
-  return text;
-}
+using environment::plain;
+using environment::raw;
 
 [[noreturn]] void refuse(const char* name, const std::string& remedy) {
   throw std::runtime_error(name + (" is '" + raw(name) + "'. ") + remedy + ".");

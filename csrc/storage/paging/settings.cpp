@@ -9,27 +9,17 @@
 #include <optional>
 #include <vector>
 
+#include "storage/environment.hpp"
 #include "storage/paging/basics.hpp"
 
 namespace hetstage::paging {
 namespace {
 
-std::string_view variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value ? value : "";
-}
-
-/// In lower case, and without white space.
-std::string plain(const char* name) {
-  std::string value;
-  for (const unsigned char letter : variable(name)) {
-    if (!std::isspace(letter)) value += static_cast<char>(std::tolower(letter));
-  }
-  return value;
-}
+using environment::plain;
+using environment::raw;
 
 [[noreturn]] void refuse(const char* name, const std::string& remedy) {
-  fail(EINVAL, name, " is '", variable(name).substr(0, 80), "'. ", remedy);
+  fail(EINVAL, name, " is '", raw(name).substr(0, 80), "'. ", remedy);
 }
 
 std::optional<int> choice(const char* name, const std::vector<std::string>& choices) {
@@ -80,7 +70,7 @@ std::size_t capacity_bytes() {
 
 Settings Settings::from_environment() {
   const auto limit = size("UMMAP_MEM_LIMIT");
-  const std::string group(variable("UMMAP_MEM_GROUP"));
+  const std::string group = raw("UMMAP_MEM_GROUP");
   if (group.size() > 128 || group.find('/') != group.npos) {
     refuse("UMMAP_MEM_GROUP", "Use up to 128 characters, and no '/'.");
   }
