@@ -260,6 +260,7 @@ def pairs_that_do_not_fit_the_job_are_refused():
         ((np.arange(2), np.arange(3)), "shape"),
         ((np.array([2**63], "u8"), 1), "OverflowError"),
         ([1, 2], "(keys, values)"),
+        ((0, np.arange(2)), "(keys, values)"),
     ]:
         with refused("the task that starts at byte 0 of 'two'", cause):
             mr.run(text, lambda _, made=made: made, keys=int, batch=True)

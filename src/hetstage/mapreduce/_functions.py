@@ -189,7 +189,7 @@ def _map_batch(
     made = map(batch, piece.start) if positions else map(batch)
     if made is None:
         return
-    if not isinstance(made, tuple) or len(made) != 2 or isinstance(made[0], str | bytes):
+    if not isinstance(made, tuple) or len(made) != 2 or np.isscalar(made[0]):
         raise TypeError("a mapper of batches returns (keys, values): two arrays or lists.")
     keys, values = made
     values = 0 if value_type is None else values
