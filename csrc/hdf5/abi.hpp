@@ -131,6 +131,7 @@ struct NamedFile {
 struct ConnectorClass {
   using Operate = Status (*)(void*, AnyOperation*, Hid, void**);
   using OperateAt = Status (*)(void*, const Location*, AnyOperation*, Hid, void**);
+  using Open = void* (*)(void*, const Location*, const char*, Hid, Hid, void**);
   using Close = Status (*)(void*, Hid, void**);
   using Transfer = Status (*)(std::size_t, void**, Hid*, Hid*, Hid*, Hid, void**, void**);
 
@@ -148,7 +149,7 @@ struct ConnectorClass {
   } attribute;
   struct {
     void* (*create)(void*, const Location*, const char*, Hid, Hid, Hid, Hid, Hid, Hid, void**);
-    void* (*open)(void*, const Location*, const char*, Hid, Hid, void**);
+    Open open;
     Transfer read, write;
     Operate get, specific, optional;
     Close close;
@@ -164,7 +165,9 @@ struct ConnectorClass {
     Close close;
   } file;
   struct {
-    Slot others[5];
+    Slot create;
+    Open open;
+    Slot others[3];
     Close close;
   } group;
   struct {

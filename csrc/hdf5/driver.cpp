@@ -127,7 +127,8 @@ DriverFile* attach_driver(File* file, const char* path, unsigned flags) {
 
 Hid default_driver() { return h5().H5Pget_driver(h5().constant("H5P_LST_FILE_ACCESS_ID_g")); }
 
-LinksWithDriver::LinksWithDriver(const Location& location) {
+LinksWithDriver::LinksWithDriver(void* from, const Location& location)
+    : outer_(std::exchange(connector().origin, {from, location.id_type})) {
   if (connector().files.empty() || location.how != Location::by_name ||
       location.access_list == h5().constant("H5P_LST_LINK_ACCESS_ID_g")) {
     return;
@@ -140,6 +141,7 @@ LinksWithDriver::LinksWithDriver(const Location& location) {
 }
 
 LinksWithDriver::~LinksWithDriver() {
+  connector().origin = outer_;
   if (!programs_) return;
   const Hid errors = h5().H5Eget_current_stack();
   if (link_access_) h5().H5Pset_elink_fapl(link_access_, programs_);

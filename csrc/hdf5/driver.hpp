@@ -17,14 +17,15 @@ Id with_driver(Hid access_list);
 Id past_connector(bool with_driver);
 
 /// While this lasts, external links use the connector's driver even if `location` has an access
-/// list of its own for them.
+/// list of its own for them, and are known to lead from that object.
 class LinksWithDriver {
  public:
-  explicit LinksWithDriver(const Location& location);
+  LinksWithDriver(void* from, const Location& location);
   LinksWithDriver(const LinksWithDriver&) = delete;
   ~LinksWithDriver();
 
  private:
+  Origin outer_;
   Hid link_access_ = 0;
   Id programs_;
 };

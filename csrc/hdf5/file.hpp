@@ -42,7 +42,9 @@ struct File {
   Id mpio_access_list;
   std::int64_t version = -1;
   std::shared_ptr<const void> grant;  ///< Keeps a workflow's version open.
-  Descriptor skeleton;                ///< None for a file that is being written on disk.
+  /// By path, the grants of the files to which its links and virtual datasets have led.
+  std::map<std::string, std::shared_ptr<const void>> linked;
+  Descriptor skeleton;  ///< None for a file that is being written on disk.
   std::map<Size, Array> arrays;
   std::vector<Source> dropped;
   Unnamed unnamed;
@@ -71,6 +73,12 @@ struct Binding {
   std::set<std::size_t> plain_mappings;  ///< Those that are known to reach nothing staged.
 };
 
+/// One of HDF5's own objects.
+struct Origin {
+  void* object = nullptr;
+  int id_type = 0;
+};
+
 /// A library, and what the connector has open in it.
 struct Connector : Library {
   using Library::Library;
@@ -82,6 +90,7 @@ struct Connector : Library {
   bool awaits_end = false;
   std::list<File> files;
   File* opening = nullptr;  ///< What the driver is about to be asked for.
+  Origin origin;            ///< From where a path is being followed.
   std::unordered_map<void*, Binding> bindings;
 };
 

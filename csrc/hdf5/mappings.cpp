@@ -3,6 +3,7 @@
 #include <filesystem>
 
 #include "hdf5/driver.hpp"
+#include "hdf5/objects.hpp"
 
 namespace hetstage::hdf5 {
 namespace {
@@ -99,6 +100,10 @@ class Mapped {
     } else {
       file_ = Id(h5().H5Fopen(path.c_str(), writes ? access_write : 0, default_list));
       other_ = Id(h5().H5Dopen2(file_, name.c_str(), default_list));
+      const Location self{file_id};
+      if (const File* source = file_around(ok(h5().H5VLobject(file_)), &self, default_transfer())) {
+        hold_link({dataset.object(), dataset_id}, *source);
+      }
     }
   }
   Dataset dataset() const { return Dataset(own_ ? own_.get() : ok(h5().H5VLobject(other_))); }

@@ -81,6 +81,19 @@ File* file_around(void* object, const Location* location, Hid transfer) {
   return connector().numbered(info_at(object, location, transfer).file_number);
 }
 
+void hold_link(const Origin& origin, const File& target) {
+  const Location self{origin.id_type};
+  const File* from = target.grant && origin.object
+                         ? file_around(origin.object, &self, default_transfer())
+                         : nullptr;
+  if (!from) return;
+  for (File& file : connector().files) {
+    if (&file == from || file.linked.contains(from->name.path)) {
+      file.linked.try_emplace(target.name.path, target.grant);
+    }
+  }
+}
+
 void* create_dataset(void* parent, const Location* location, const char* name, Hid linking,
                      Hid type, Hid space, Hid creation, Hid access, Hid transfer, void**) {
   const File* file = file_around(parent, location, transfer);
@@ -153,7 +166,7 @@ Status operate_natively_on_dataset(void* object, AnyOperation* operation, Hid tr
 
 Status operate_on_object(void* from, const Location* location, AnyOperation* operation,
                          Hid transfer, void**) {
-  const LinksWithDriver links(*location);
+  const LinksWithDriver links(from, *location);
   const Status status = h5().native.object.specific(from, location, operation, transfer, nullptr);
   if (status < 0 || operation->which != object_change_count) return status;
   if (File* file = file_around(from, location, transfer)) {

@@ -6,6 +6,7 @@
 
 #include "hdf5/closing.hpp"
 #include "hdf5/driver.hpp"
+#include "hdf5/objects.hpp"
 #include "hdf5/placeholder.hpp"
 #include "hdf5/variables.hpp"
 #include "hdf5/workflow.hpp"
@@ -66,6 +67,7 @@ struct Answer {
 };
 
 bool prepare_to_read_in_workflow(File& file, bool expected) {
+  for (const File& open : connector().files) expected &= !open.linked.contains(file.name.path);
   const auto [grant, absence] = agreed<Answer>(file.team, [&]() -> Answer {
     try {
       return {ask_for(expected ? Verb::open : Verb::follow, file.name)};
@@ -220,7 +222,9 @@ File* prepare(const Name& name, unsigned flags, Hid mpio, bool expected) {
 File* prepare_linked(const char* given, unsigned flags) {
   const auto name = staged_name(given);
   File* file = name ? prepare(*name, flags, 0, false) : nullptr;
-  if (file) file->opened = true;
+  if (!file) return nullptr;
+  file->opened = true;
+  hold_link(connector().origin, *file);
   return file;
 }
 
@@ -245,7 +249,8 @@ void* open_with(const std::optional<Name>& name, unsigned flags, Hid access,
     const Opening opening(*file);
     void* object = ok(natively(keeps_mpio ? access : driven));
     if (keeps_mpio && !file->under_mpio) file->under_mpio = object;
-    if (flags & access_create && file->skeleton && file->team.leads() &&
+    // A workflow's readers may have yet to open the version before, and netCDF looks for it first.
+    if (flags & access_create && file->skeleton && file->team.leads() && !in_workflow() &&
         is_ordinary_file(name->path)) {
       ::unlink(name->path.c_str());
     }

@@ -73,14 +73,21 @@ Status close_datatype(void* object, Hid transfer, void**) {
 }
 
 void* open_object(void* from, const Location* location, int* id_type, Hid transfer, void**) {
-  const LinksWithDriver links(*location);
+  const LinksWithDriver links(from, *location);
   return h5().native.object.open(from, location, id_type, transfer, nullptr);
+}
+
+template <auto kind>
+void* open_by_name(void* from, const Location* location, const char* name, Hid access, Hid transfer,
+                   void**) {
+  const LinksWithDriver links(from, *location);
+  return (h5().native.*kind).open(from, location, name, access, transfer, nullptr);
 }
 
 template <auto kind, auto callback>
 Status operate_at(void* from, const Location* location, AnyOperation* operation, Hid transfer,
                   void**) {
-  const LinksWithDriver links(*location);
+  const LinksWithDriver links(from, *location);
   // An iteration may end with any value of the program's, which is passed on.
   return (h5().native.*kind.*callback)(from, location, operation, transfer, nullptr);
 }
@@ -117,6 +124,8 @@ ConnectorClass callbacks_for(ConnectorClass all) {
   all.attribute.close = Entry<slot, close_attribute>::call;
   all.datatype.close = Entry<slot, close_datatype>::call;
   all.group.close = Entry<slot, close_group>::call;
+  all.group.open = Entry<slot, open_by_name<&ConnectorClass::group>>::call;
+  all.dataset.open = Entry<slot, open_by_name<&ConnectorClass::dataset>>::call;
   all.dataset.create = Entry<slot, create_dataset>::call;
   all.dataset.read = Entry<slot, read_datasets>::call;
   all.dataset.write = Entry<slot, write_datasets>::call;

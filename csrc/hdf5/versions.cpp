@@ -119,6 +119,14 @@ void free_unless_kept(const Manifest& old, const Manifest& kept) {
   }
 }
 
+/// Whether a program has put an ordinary file of its own in the version's place.
+bool is_replaced(const Name& name, const wire::StepName& version) {
+  if (!is_ordinary_file(name.path)) return false;
+  if (name.mode == Mode::memory) return true;
+  const auto manifest = fetch_version(version.name, version.step, -1);
+  return manifest && is_written_over(name.path, manifest->left);
+}
+
 }  // namespace
 
 Found await_version(const std::string& key, bool expected) {
@@ -207,17 +215,26 @@ std::int64_t claim_version(const std::string& key, bool continues) {
 }
 
 wire::FileGrant claim_in_workflow(const Name& name, bool continues, bool exclusive) {
-  const auto grant = ask_for(continues ? Verb::change : Verb::create, name, exclusive);
-  if (grant.version.step < 0) return grant;
+  // Every version has something at its path, unless a program has deleted that. This is certain
+  // only once the claim keeps other writers off.
+  const auto is_there = [&] { return ::access(name.path.c_str(), F_OK) == 0; };
+  const auto grant =
+      ask_for(continues ? Verb::change : Verb::create, name, exclusive && is_there());
+  const auto& [key, version] = grant.version;
+  if (version < 0) return grant;
   ++open_claims;
   try {
-    check_key(grant.version.name);
-    if (!grant.on_disk && name.mode == Mode::memory) set_aside(name.path);
+    check_key(key);
+    if (exclusive && is_there()) refuse("it exists already (errno = 17).");
+    if (!grant.on_disk && !continues && name.mode == Mode::memory) set_aside(name.path);
+    if (grant.before < 0 || (is_there() && !is_replaced(name, {key, grant.before}))) return grant;
   } catch (...) {
-    drop_claim(grant.version.name, grant.version.step, true);
+    drop_claim(key, version, true);
     throw;
   }
-  return grant;
+  drop_claim(key, version, true);
+  if (!is_there()) return {};
+  return claim_in_workflow({name.key, name.path, Mode::file, name.datasets}, true, false);
 }
 
 void publish_version(const std::string& key, std::int64_t version, const Manifest& manifest,

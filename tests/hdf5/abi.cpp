@@ -40,6 +40,7 @@ CONNECTOR(datatype.close, datatype_cls.close);
 CONNECTOR(file.create, file_cls.create);
 CONNECTOR(file.open, file_cls.open);
 CONNECTOR(file.close, file_cls.close);
+CONNECTOR(group.open, group_cls.open);
 CONNECTOR(group.close, group_cls.close);
 CONNECTOR(link.get, link_cls.get);
 CONNECTOR(object.open, object_cls.open);

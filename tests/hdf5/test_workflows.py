@@ -259,6 +259,103 @@ def test_a_later_reader_sees_what_a_disk_would_show_and_no_real_file_is_lost(flo
     assert [path.read_text() for path in flow.path.glob("[ab]/*")] == ["precious"]
 
 
+def test_a_name_with_a_digit_is_no_series_and_an_unclosed_file_is_reported(flow):
+    flow.programs(
+        sim="""
+        write("mesh.h5", 7)
+        write("u2d.h5", 0)
+        shown = os.path.getmtime("u2d.h5") - 1
+        os.utime("u2d.h5", (shown, shown))
+        until(lambda: waits("waits for a new version of 'u2d.h5'"))
+        write("u2d.h5", 1)
+        assert os.path.getmtime("u2d.h5") > shown
+        write("u2d.h5", 2)
+        mark("written")
+        """,
+        ana="""
+        assert (read("mesh.h5"), read("u2d.h5")) == (7, 0)
+        file = h5py.File("u2d.h5")
+        until("written")
+        assert file["g/u"][0] == read("u2d.h5") == 1
+        """,
+    )
+    [warning] = warnings(flow.run(pair("*.h5")).summary)
+    assert "'ana' opens 'u2d.h5' while it still has it open" in warning
+
+
+@pytest.mark.parametrize("mode", ["memory", pytest.param("both", marks=pytest.mark.full)])
+def test_a_file_that_is_deleted_or_copied_over_is_not_continued(flow, mode):
+    flow.programs(
+        sim="""
+        import shutil
+
+        def grow(mode):
+            with h5py.File("état 1.h5", mode) as file:
+                file[f"d{len(file)}"] = 1
+                return len(file)
+
+        assert (grow("a"), grow("a")) == (1, 2)
+        failure(FileExistsError, grow, "x")
+        for mode in "ax":
+            os.remove("état 1.h5")
+            failure(FileNotFoundError, grow, "r+")
+            assert (grow(mode), grow("r+")) == (1, 2)
+        h5py.File("template.hdf", "w").close()
+        shutil.copy("template.hdf", "état 1.h5")
+        assert (grow("r+"), grow("a")) == (1, 2)
+        """,
+        ana="assert len(h5py.File('état 1.h5')) == 2",
+    )
+    flow.run(pair("état *.h5", mode, reader="after: sim"))
+
+
+@pytest.mark.parametrize("mode", ["memory", pytest.param("file", marks=pytest.mark.full)])
+def test_linked_files_keep_their_versions_while_a_file_is_open(flow, mode):
+    flow.programs(
+        sim="""
+        layout = h5py.VirtualLayout((3, 5), "f8")
+        for row, name in enumerate(["a.h5", "b.h5", "a.h5"]):
+            layout[row] = h5py.VirtualSource(name, "g/u", (5,))
+        for n in range(1, 4):
+            for name in ("a.h5", "b.h5", "c.h5"):
+                write(name, n, 5)
+            with h5py.File("all.h5", "w") as file:
+                file.create_virtual_dataset("v", layout)
+                file["c"] = h5py.ExternalLink("c.h5", "g")
+        """,
+        ana="""
+        for n in range(1, 4):
+            with h5py.File("all.h5") as file:
+                assert h5py.h5d.open(file.id, b"c/u").shape == (5,)
+                for _ in range(2):
+                    assert set(file["v"][:].flat) == {file["c/u"][0]} == {n}
+        """,
+    )
+    assert warnings(flow.run(pair("*.h5", mode, data="queue: 12")).summary) == []
+
+
+@pytest.mark.full
+def test_netcdf_reads_a_version_while_the_next_is_written(flow):
+    flow.programs(
+        sim="""
+        import netCDF4
+        for n in range(2):
+            with netCDF4.Dataset("out.nc", "w") as file:
+                file.n = n
+                if n == 1:
+                    mark("again")
+                    until("read")
+        """,
+        ana="""
+        import netCDF4
+        until("again")
+        assert netCDF4.Dataset("out.nc").n == 0
+        mark("read")
+        """,
+    )
+    flow.run(pair("out.nc", "both"))
+
+
 def test_a_writer_that_dies_is_named(flow):
     flow.programs(
         sim="""
@@ -394,6 +491,7 @@ def test_loops_and_restarts(flow):
     assert run.lines("watch") == ["12 14", "12 14"]
 
 
+@pytest.mark.full
 def test_a_restarted_writer_starts_its_series_over(flow):
     flow.programs(
         sim="""
@@ -414,6 +512,7 @@ def test_a_restarted_writer_starts_its_series_over(flow):
     assert summary["variables"]["plt*.h5"]["steps_complete"] == 8
 
 
+@pytest.mark.full
 def test_copies_write_the_same_name_in_their_own_folders(flow):
     flow.programs(
         sim="os.mkdir(f'run/{copy}'); write(f'run/{copy}/out.h5', copy)",
@@ -485,6 +584,7 @@ def test_a_stream_goes_on_after_the_service_is_killed(flow, request):
     assert run.status == 0, run.err
 
 
+@pytest.mark.full
 def test_a_writer_waits_for_memory_that_a_reader_will_free(flow):
     flow.programs(
         sim="for n in range(6): write(f'plt{n}.h5', n, 3 << 20)",
@@ -493,6 +593,7 @@ def test_a_writer_waits_for_memory_that_a_reader_will_free(flow):
     flow.run(pair() + "staging: {memory: 40MiB, spill: false}")
 
 
+@pytest.mark.full
 def test_files_outlast_a_service_and_a_run(flow, request):
     request.addfinalizer(lambda: flow.hetstage("stop", "s", "--discard"))
     flow.is_distributed = True  # The service stays.

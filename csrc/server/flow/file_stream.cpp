@@ -14,6 +14,11 @@ bool has_number(const std::string& name) {
   return name.find_first_of("0123456789") < name.rfind('.');
 }
 
+std::string without_digits(std::string name) {
+  std::erase_if(name, [](char c) { return c >= '0' && c <= '9'; });
+  return name;
+}
+
 }  // namespace
 
 bool FileVersion::Reading::is_untouched() const {
@@ -158,6 +163,7 @@ FileVersion& FileStream::begin(const std::string& name, const FileVersion::Open&
   if (starts_over) author.files = known.index;
   author.has_several = author.has_several || (author.files > 0 && known.closes == 0);
   known.name = name;
+  known.author = author.key;
   known.opened.resize(plan.readers.size());
   const FileId id = author.last = ++state.last_id;
   FileVersion& version = versions[id] = {.id = id,
@@ -267,8 +273,14 @@ FileVersion* FileStream::held_by(std::size_t reader, int rank, const std::string
 bool FileStream::is_settled(std::size_t reader, int rank, const FileVersion& version) {
   Cursor& cursor = cursors_[reader][rank];
   const std::string author = author_of(version.writer.who);
-  return (!cursor.recent.empty() && cursor.recent.back() == version.id) ||
-         authors.at(author).last > cursor.reached[author];
+  const bool is_last = !cursor.recent.empty() && cursor.recent.back() == version.id;
+  if (!is_last && authors.at(author).last <= cursor.reached[author]) return false;
+  const std::string& name = version.is.name;
+  const std::string start = name.substr(0, name.find_first_of("0123456789"));
+  return std::any_of(names.lower_bound(start), names.end(), [&](const auto& other) {
+    return other.second.author == author && other.first != name &&
+           without_digits(other.first) == without_digits(name);
+  });
 }
 
 void FileStream::open(std::size_t reader, int rank, FileVersion& version) {

@@ -71,7 +71,9 @@ class FileStream {
     std::int64_t iteration = 0;
     std::int64_t index = 0;
     bool is_of_failed_job = false;
-    HETSTAGE_FIELDS(name, next, closes, newest, opened, task, iteration, index, is_of_failed_job)
+    std::string author;  ///< Who began it last.
+    HETSTAGE_FIELDS(name, next, closes, newest, opened, task, iteration, index, is_of_failed_job,
+                    author)
 
     std::set<FileId> versions;
   };
@@ -144,8 +146,9 @@ class FileStream {
   /// holds.
   FileVersion* next_for(std::size_t reader, int rank, const std::string& name);
   FileVersion* held_by(std::size_t reader, int rank, const std::string& name);
-  /// Whether the rank has opened nothing since, or its writer has begun a file that the rank has
-  /// not reached: either way, the rank is not ahead of a writer that goes round the same names.
+  /// Whether its writer has begun a name that differs only in its numbers, and the rank is not
+  /// ahead of a writer that goes round such names: it has opened nothing since, or has yet to reach
+  /// a file.
   bool is_settled(std::size_t reader, int rank, const FileVersion& version);
   /// The rank moves on to this version.
   void open(std::size_t reader, int rank, FileVersion& version);

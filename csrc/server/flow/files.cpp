@@ -190,6 +190,11 @@ bool Files::open(Ticket ticket, OpenOrder& order) {
     auto choice = choose_file(ledger_, stream, name, order.who, request.verb, request.exists);
     if ((order.wait = std::move(choice.wait))) return false;
     version = choice.version;
+  } else if (request.verb == Verb::open && version->is.step + 1 < stream.names.at(name).next) {
+    const std::string task = in_quotes(unqualified(stream.run, order.who.task));
+    ledger_.warn(order.who.task, text("reopened ", stream.plan.name, " in ", order.who.task),
+                 text("task ", task, " opens ", in_quotes(name), " while it still has it open, ",
+                      "and so gets the same version again. For the next, close the file first."));
   }
   wire::FileGrant grant;
   if (version) {

@@ -48,6 +48,13 @@ class Places:
             yield from (folder / name for name in names)
 
 
+def _is_placeholder(path: Path) -> bool:
+    if not path.is_file() or path.is_symlink():
+        return False
+    with path.open("rb") as file:
+        return file.read(len(_START)) == _START
+
+
 class Placeholders:
     def __init__(self) -> None:
         self._shown: set[Path] = set()
@@ -57,6 +64,9 @@ class Placeholders:
     def show(self, path: Path, name: str) -> None:
         self._shown.add(path)
         if os.path.lexists(path):
+            with suppress(OSError):
+                if _is_placeholder(path):
+                    os.utime(path)  # Programs watch the time for a new version.
             return
         self._folders += [folder for folder in reversed(path.parents) if not folder.exists()]
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -71,11 +81,8 @@ class Placeholders:
     def hide(self, path: Path) -> None:
         self._shown.discard(path)
         with suppress(OSError):
-            if path.is_file() and not path.is_symlink():
-                with path.open("rb") as file:
-                    is_placeholder = file.read(len(_START)) == _START
-                if is_placeholder:
-                    path.unlink()
+            if _is_placeholder(path):
+                path.unlink()
 
     def clear(self) -> None:
         for path in list(self._shown):
