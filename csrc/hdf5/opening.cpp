@@ -143,18 +143,22 @@ Claim claim_to_create(const Name& name, unsigned flags) {
   return {claim_version(name.key, false), -1, name.mode == Mode::file};
 }
 
-/// Whether the ordinary file at its path is without some datasets that are staged.
-bool is_partly_on_disk(const Name& name) {
+/// Whether the ordinary file at its path will not do for a change: it lacks datasets that are
+/// staged, or the early allocation without which ranks cannot write to it together.
+bool goes_on_in_memory(const Name& name, bool together) {
   if (!has_version(name.key)) return false;
   const auto last = fetch_version(name.key, latest_step(name.key), -1);
-  return last && last->is_partly_on_disk && !is_written_over(name.path, last->left);
+  return last && last->kind == Manifest::Kind::in_memory && (last->is_partly_on_disk || together) &&
+         !is_written_over(name.path, last->left);
 }
 
-Claim claim_to_change(const Name& name) {
+Claim claim_to_change(const Name& name, bool together) {
   if (in_workflow()) return claim_of(claim_in_workflow(name, true, false));
   if (!exists(name.path)) return {};
   const auto left = read_placeholder(name.path);
-  if (!left && !is_partly_on_disk(name)) return {claim_version(name.key, false), -1, true};
+  if (!left && !goes_on_in_memory(name, together)) {
+    return {claim_version(name.key, false), -1, true};
+  }
   if (left && left->key != name.key) {
     refuse("it was written as ", in_quotes(left->key),
            ", and can be changed only under that name.");
@@ -168,7 +172,8 @@ Claim claim_to_change(const Name& name) {
 
 bool prepare_to_write(File& file, unsigned flags) {
   const auto claim = agreed<Claim>(file.team, [&] {
-    return flags & access_create ? claim_to_create(file.name, flags) : claim_to_change(file.name);
+    return flags & access_create ? claim_to_create(file.name, flags)
+                                 : claim_to_change(file.name, file.team.several());
   });
   if (claim.version < 0) return false;
   if (!claim.key.empty()) file.name.key = claim.key;
