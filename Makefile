@@ -36,7 +36,7 @@ soak: build .venv/dev.stamp
 	HETSTAGE_SOAK_ROUNDS=300 $(BIN)/pytest tests/stage/test_soak.py -rP
 
 bench: build .venv/bench.stamp
-	$(BIN)/python -m benchmarks
+	$(BIN)/python -m benchmarks $(BENCH)
 
 lint: .venv/dev.stamp
 	$(BIN)/ruff check .

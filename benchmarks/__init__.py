@@ -1,1 +1,1 @@
-"""Side-by-side speed measurements. Run all with `python -m benchmarks`, or one by its module."""
+"""Side-by-side speed measurements. docs/performance.md has their methods and results."""

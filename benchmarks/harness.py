@@ -1,6 +1,7 @@
 """What every benchmark shares: interleaved medians, targets, and Markdown output."""
 
 import argparse
+import ctypes
 import os
 import platform
 import re
@@ -11,8 +12,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
+import numpy as np
+
 Name = TypeVar("Name", bound=Hashable)
 Result = TypeVar("Result")
+
+#: The exit status of a benchmark that this machine cannot run.
+LEFT_OUT = 77
+MEMCPY = "`memcpy`"
+TARGETS_HEADER = ("", "measured", "target", "")
+MET, MISSED = "met", "**missed**"
 
 
 def argument_parser(description: str | None) -> argparse.ArgumentParser:
@@ -33,6 +42,12 @@ def timed(action: Callable[[], object]) -> Callable[[], float]:
         return time.perf_counter() - start
 
     return trial
+
+
+def memcpy(size_bytes: int) -> Callable[[], object]:
+    """An action: the C library's copy on one thread, between buffers that have been touched."""
+    to, source = np.ones(size_bytes, "u1"), np.ones(size_bytes, "u1")
+    return lambda: ctypes.memmove(to.ctypes.data, source.ctypes.data, size_bytes)
 
 
 def interleaved(
@@ -94,15 +109,17 @@ def hardware() -> str:
     )
 
 
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """In Markdown."""
+    lines = (header, ["---"] * len(header), *rows)
+    return "".join(f"| {' | '.join(map(str, line))} |\n" for line in lines)
+
+
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Print a Markdown table and a blank line."""
-    for row in (header, ["---"] * len(header), *rows):
-        print("| " + " | ".join(map(str, row)) + " |")
-    print(flush=True)
+    print(table(header, rows), flush=True)
 
 
 def print_targets(targets: Iterable[Target]) -> None:
     print_table(
-        ("", "measured", "target", ""),
-        [(t.what, t.measured, t.bound, "met" if t.met else "**missed**") for t in targets],
+        TARGETS_HEADER, [(t.what, t.measured, t.bound, MET if t.met else MISSED) for t in targets]
     )

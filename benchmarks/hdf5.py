@@ -26,7 +26,7 @@ SMALL_DATASETS = 500
 class Worker:
     def __init__(self, size_bytes: int) -> None:
         self.data = np.arange(size_bytes // 8, dtype="f8").reshape(-1, 1024)
-        self.out = np.ones_like(self.data)
+        self.between, self.out = np.ones_like(self.data), np.ones_like(self.data)
         self.stage = hs.connect()
         self.step = 0
 
@@ -34,6 +34,10 @@ class Worker:
         self.stage.put("u", self.data, self.step)
         self.stage.get("u", self.step, out=self.out)
         self.stage.delete("u", self.step)
+
+    def copied(self) -> None:
+        np.copyto(self.between, self.data)
+        np.copyto(self.out, self.between)
 
     def staged(self, name: str = "staged.h5", durable: bool = False) -> None:
         with h5py.File(name, "w") as file:
@@ -121,6 +125,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         )
         with worker(folder, size_bytes, plain) as off, worker(folder, size_bytes, connected) as on:
             trials = {
+                f"{harness.MEMCPY}, there and back": off("copied"),
                 "`put` and `get`": off("native"),
                 "staged, by `create_dataset`": on("staged"),
                 "staged, by `file[name] = array`": on("assigned"),
@@ -134,7 +139,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         with hs.connect(service.address) as stage:
             if "staged.h5/u" not in stage.variables():
                 raise SystemExit("the connector has staged nothing")
-    native, staged, assigned, cached, passed, _, small, small_passed = medians.values()
+    _, native, staged, assigned, cached, passed, _, small, small_passed = medians.values()
     print(f"HDF5 {h5py.version.hdf5_version}, {size_bytes / 2**20:g} MiB. {harness.hardware()}\n")
     harness.print_table(
         ("", "write and read"), [(name, harness.duration(s)) for name, s in medians.items()]
@@ -142,10 +147,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
     harness.print_targets(
         [
             harness.at_most("staged against `put` and `get`", staged / native, 1.3),
-            harness.at_most("the same, by `file[name] = array`", assigned / native, 1.3),
+            harness.at_most("`file[name] = array` against `put` and `get`", assigned / native, 1.3),
             harness.at_least("speed against a file in the page cache", cached / staged, 2),
-            harness.at_most("an ordinary file, connector on", passed / cached, 1.03),
-            harness.at_most("the same, with small datasets", small_passed / small, 1.03),
+            harness.at_most("an ordinary file: connector on over off", passed / cached, 1.03),
+            harness.at_most("small datasets: connector on over off", small_passed / small, 1.03),
         ]
     )
 

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from benchmarks import harness
-from benchmarks.harness import Target, at_least, at_most
+from benchmarks.harness import Target, at_least, at_most, memcpy
 from benchmarks.kernel_cases import COPIES, EXCHANGED, RECORD_BYTES, RECORDS, Copy
 from hetstage import _kernels, _layout, reorganize
 from hetstage._engine import kernels
@@ -49,11 +49,6 @@ def target_for(shape: Sequence[int], dtype: DTypeLike, layout: _layout.OrderLike
     """As a user would make it, and so not on a cache line's boundary."""
     order = _layout.axis_order(layout, len(shape))
     return np.empty([shape[axis] for axis in order], dtype).transpose(np.argsort(order))
-
-
-def memcpy(size_bytes: int) -> Action:
-    to, source = np.ones(size_bytes, "u1"), np.ones(size_bytes, "u1")
-    return lambda: ctypes.memmove(to.ctypes.data, source.ctypes.data, size_bytes)
 
 
 def check(action: Action, pairs: Sequence[tuple[NDArray[Any], NDArray[Any]]]) -> Action:
@@ -114,8 +109,8 @@ def copies(bench: Bench) -> Iterator[Target]:
     ratios, lead = report("copy", {str(case): time_copy(bench, case) for case in COPIES})
     mean = statistics.geometric_mean(ratios)
     yield at_most(f"{len(ratios)} copies over memcpy, geometric mean", mean, 1.4)
-    yield at_most("the worst of them", max(ratios), 3)
-    yield at_least("their least lead over NumPy", lead, 1)
+    yield at_most("the worst copy over memcpy", max(ratios), 3)
+    yield at_least("the copies' least lead over NumPy", lead, 1)
 
 
 def records(bench: Bench) -> Iterator[Target]:
@@ -126,7 +121,7 @@ def records(bench: Bench) -> Iterator[Target]:
     }
     ratios, _ = report("records", results)
     yield at_most("records over memcpy, geometric mean", statistics.geometric_mean(ratios), 1.5)
-    yield at_most("the worst of them", max(ratios), 1.5)
+    yield at_most("the worst records over memcpy", max(ratios), 1.5)
 
 
 def through_shared_memory(bench: Bench) -> Iterator[Target]:
@@ -144,7 +139,7 @@ def through_shared_memory(bench: Bench) -> Iterator[Target]:
         )
         name = "x".join(map(str, shape))
         yield at_most(f"{name} into shared memory, over memcpy", time["put"] / time["memcpy"], 1)
-        yield at_most(f"{name} out of it, to F over to C", time["F"] / time["C"], 1.5)
+        yield at_most(f"{name} out of shared memory, to F over to C", time["F"] / time["C"], 1.5)
 
 
 def on_kokkos(bench: Bench) -> Iterator[Target]:
@@ -170,7 +165,7 @@ def on_kokkos(bench: Bench) -> Iterator[Target]:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     bench = Bench(harness.argument_parser(__doc__).parse_args(arguments).quick)
-    print(f"## Kernels\n\n{harness.hardware()}, {kernels.isa()}\n", flush=True)
+    print(f"{harness.hardware()}, {kernels.isa()}\n", flush=True)
     sections = (copies, records, through_shared_memory, on_kokkos)
     harness.print_targets([target for section in sections for target in section(bench)])
 

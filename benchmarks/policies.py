@@ -84,14 +84,15 @@ def replica_share(policy: str, shape: Shape, pause: float) -> float:
 def main(argv: Sequence[str]) -> None:
     quick = harness.argument_parser(__doc__).parse_args(argv).quick
     shape, steps, pause, rounds = (
-        ((64, 128, 64), 3, 0.02, 1) if quick else ((256, 512, 256), 6, 0.5, 3)
+        ((64, 128, 64), 3, 0.02, 1) if quick else ((256, 512, 256), 6, 0.25, 3)
     )
     trials = {
         (policy, copying): functools.partial(time_steps, policy, shape, steps, pause, copying)
         for copying in (False, True)
         for policy in POLICIES
     }
-    results = harness.interleaved(trials, rounds)
+    copy = harness.timed(harness.memcpy(8 * math.prod(shape)))
+    results = harness.interleaved(trials | {"memcpy": copy}, rounds)
     replicas = {policy: replica_share(policy, shape, pause) for policy in POLICIES}
 
     def median(policy: str, call: str, copying: bool = False) -> float:
@@ -102,7 +103,8 @@ def main(argv: Sequence[str]) -> None:
         seconds = [median(policy, call) for call in ("put", "read", "sum")]
         seconds.append(median(policy, "read", copying=True))
         rows.append([f"`{policy}`", *map(duration, seconds), f"{replicas[policy]:.3f}"])
-    print(f"## Policies\n\n{harness.hardware()}\n")
+    rows.append([harness.MEMCPY, duration(statistics.median(results["memcpy"])), "", "", "", ""])
+    print(f"{harness.hardware()}\n")
     harness.print_table(["policy", *COLUMNS, "replicas for the central eighth"], rows)
 
     view, put = (median("sahr", call) / median("rad", call) for call in ("read", "put"))

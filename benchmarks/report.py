@@ -105,7 +105,7 @@ def main(argv: Sequence[str]) -> None:
         what = f"{events[ranks]:,} events of {ranks:,} ranks"
         targets.append(harness.at_most(f"{what}: time", seconds[ranks], 10, " s"))
         targets.append(harness.at_most(f"{what}: size", sizes[ranks], 10, " MB"))
-    print(f"## Report\n\n{harness.hardware()}; pandas {pd.__version__}\n")
+    print(f"{harness.hardware()}; pandas {pd.__version__}\n")
     harness.print_targets(targets)
 
 

@@ -54,15 +54,13 @@ def large_puts(size_bytes: int, rounds: int) -> tuple[list[list[str]], list[harn
         stages = {"private": private, "persistent": kept}
         trials = {
             name: harness.timed(partial(stage.put, "u", data)) for name, stage in stages.items()
-        }
+        } | {harness.MEMCPY: harness.timed(harness.memcpy(size_bytes))}
         put = harness.interleaved_medians(trials, rounds, warmup=3)
         assert all(np.array_equal(stage.view("u"), data) for stage in stages.values())
         joins = [
             float(subprocess.check_output([sys.executable, "-c", JOIN, folder])) for _ in range(7)
         ]
-    rows = [
-        [f"a put of {size_bytes >> 20} MiB, {name}", harness.duration(put[name])] for name in put
-    ]
+    rows = [[f"{size_bytes >> 20} MiB, {name}", harness.duration(put[name])] for name in put]
     return rows, [
         harness.at_most(
             "large puts: time over a private service's", put["persistent"] / put["private"], 1.05
@@ -125,7 +123,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     quick = harness.argument_parser(__doc__).parse_args(argv).quick
     print(harness.hardware(), end="\n\n")
     rows, targets = large_puts(*((1 << 20, 1) if quick else (256 << 20, 41)))
-    harness.print_table(("", "time"), rows)
+    harness.print_table(("a put", "time"), rows)
     rows, more = many_blocks(*((200, 1) if quick else (100_000, 15)))
     harness.print_table(("steps", "blocks in each", "a small get", "recovery"), rows)
     harness.print_targets(targets + more)

@@ -23,7 +23,7 @@ from hetstage.service.control import Control, ReaderPlan, TaskPlan, VariablePlan
 SERVICES = ("untraced", "traced", "untraced again")
 # Elements, steps in a burst, rounds on each set of services, and the target in percent.
 CASES = {"64 MiB": (8 << 20, 16, 20, 1), "1 KiB": (128, 3000, 8, 10)}
-SETS = 6
+SETS = 4
 UNTIMED_STEPS = 6
 
 
@@ -115,7 +115,7 @@ def main(argv: Sequence[str]) -> None:
         times = (harness.duration(statistics.median(x)) for x in ([*before, *after], traced))
         rows.append([name, *times, f"{noise:+.1f}%"])
         targets.append(harness.at_most(f"{name}: cost of the trace", round(cost, 1), bound, "%"))
-    print(f"## Tracing\n\n{harness.hardware()}\n")
+    print(f"{harness.hardware()}\n")
     harness.print_table(["time a step", "untraced", "traced", "between two untraced"], rows)
     harness.print_targets(targets)
 

@@ -68,7 +68,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     harness.print_targets(
         [
             harness.at_most("a checkpoint of all, over one by hand", ratio("all", BY_HAND), 1.25),
-            harness.at_most("of 1%, over one of all by hand", ratio("hundredth", BY_HAND), 0.5),
+            harness.at_most(
+                "a checkpoint of 1%, over all by hand", ratio("hundredth", BY_HAND), 0.5
+            ),
             harness.at_most("a get, over one in memory", ratio("get", MEMORY), 1.1),
         ]
     )

@@ -1,6 +1,7 @@
 """One writer hands arrays to one reader: hetstage beside MPI, ADIOS2 SST and HDF5 files."""
 
 import functools
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from importlib.metadata import version
 
@@ -22,6 +23,7 @@ LABELS = {
     "mpi": "mpi4py `Send`/`Recv`",
     "sst": "ADIOS2 SST",
     "h5py": "h5py files",
+    "memcpy": "one `memcpy`",
 }
 
 
@@ -78,7 +80,11 @@ def main(argv: Sequence[str]) -> None:
             case: functools.partial(workers.step_seconds, case, 2 if quick else timed_steps(case))
             for case in cases
         }
-        step = harness.interleaved_medians(bursts, rounds, warmup=0)
+        copies = {
+            Case("memcpy", shape): harness.timed(harness.memcpy(8 * math.prod(shape)))
+            for shape in shapes
+        }
+        step = harness.interleaved_medians(bursts | copies, rounds, warmup=0)
         summing = {
             (shape, private): functools.partial(workers.sum_seconds, Case("view", shape), private)
             for shape in shapes
@@ -88,7 +94,7 @@ def main(argv: Sequence[str]) -> None:
     shares = idle.core_shares(0.1 if quick else 5)
 
     packages = ", ".join(f"{p} {version(p)}" for p in ("numpy", "mpi4py", "adios2", "h5py"))
-    print(f"## Exchange\n\n{harness.hardware()}; {packages}\n")
+    print(f"{harness.hardware()}; {packages}\n")
     print_steps(columns, step)
     harness.print_targets(
         [

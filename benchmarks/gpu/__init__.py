@@ -3,6 +3,7 @@
 import json
 import math
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -149,7 +150,7 @@ def main(arguments: Sequence[str]) -> None:
     options = parser.parse_args(arguments)
     if not Path("/dev/nvidiactl").exists() or not options.kokkos.exists():
         print("The GPU benchmarks are left out: they need a GPU, and a Kokkos for CUDA.")
-        return
+        sys.exit(harness.LEFT_OUT)
     import cupy
 
     shrink = 8 if options.quick else 1

@@ -28,6 +28,8 @@ from hetstage.cli.config import build_settings
 COMPILED = ("C", "Fortran", "Kokkos")
 #: Where a copy is nearly all of a call, every language runs the same code, and only noise differs.
 NOISE = 1.05
+#: Of smaller arrays, a `memcpy` from Python would time the call or the caches.
+COPIED_BYTES = 32 << 20
 
 Array = NDArray[np.float64]
 Client = Callable[[str, str, Array, int], None]
@@ -126,6 +128,8 @@ def measure(
         name: partial(trial, stage, client, case, *(transposed if name == "Fortran" else arrays))
         for name, client in everyone.items()
     }
+    if values.nbytes >= COPIED_BYTES:
+        trials[harness.MEMCPY] = harness.timed(harness.memcpy(values.nbytes))
     return harness.interleaved_medians(trials, rounds)
 
 
@@ -141,8 +145,12 @@ def main(arguments: Sequence[str]) -> None:
             times = {c.title: measure(stage, everyone, c, 1 if quick else 31) for c in cases(quick)}
 
     print(f"{harness.hardware()}\n")
-    rows = [(title, *map(harness.duration, row.values())) for title, row in times.items()]
-    harness.print_table(("one call", "Python", *COMPILED), rows)
+    columns = ("Python", *COMPILED, harness.MEMCPY)
+    rows = [
+        (title, *(harness.duration(row[name]) if name in row else "" for name in columns))
+        for title, row in times.items()
+    ]
+    harness.print_table(("one call", *columns), rows)
     targets = []
     for name in COMPILED:
         ratios = [row[name] / row["Python"] for row in times.values()]

@@ -23,7 +23,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser = harness.argument_parser(__doc__)
     parser.add_argument("--size", type=parse_size, default="1GiB", help="of the text")
     parser.add_argument("--ranks", type=int, default=len(os.sched_getaffinity(0)))
-    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--dask-rounds", type=int, default=1, help="0 leaves Dask out")
     parser.add_argument("--folder", type=Path, default=ROOT / "build", help="keeps the text")
     options = parser.parse_args(argv)

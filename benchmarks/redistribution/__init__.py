@@ -104,25 +104,29 @@ def main(argv: Sequence[str]) -> None:
             clusters.append(stack.enter_context(Cluster(["a", "b"])))
         for cluster, (problem, steps) in itertools.product(clusters, cases):
             with start(problem, cluster) as trial:
-                runs = harness.interleaved(
-                    {m: partial(trial, m, steps) for m in METHODS}, 1 + rounds
-                )
+                copy = harness.timed(harness.memcpy(problem.size_bytes))
+                trials = {m: partial(trial, m, steps) for m in METHODS}
+                runs = harness.interleaved(trials | {"memcpy": copy}, 1 + rounds)
+            copied = statistics.median(runs.pop("memcpy")[1:])
             seconds = {m: statistics.median(t for t, _ in found[1:]) for m, found in runs.items()}
             most_sent = max(most_sent, *(n / problem.size_bytes for _, n in runs["hetstage"][1:]))
             size = f"{problem.size_bytes / problem.writers / 2**20:.3g} MiB"
             case = (2 if cluster else 1, f"{problem.writers} to {problem.readers}", size)
             ratio = seconds["hetstage"] / min(seconds["types"], seconds["packed"])
-            rows.append((*case, *(harness.duration(seconds[m]) for m in METHODS), f"{ratio:.2f}x"))
+            times = map(harness.duration, (*(seconds[m] for m in METHODS), copied))
+            rows.append((*case, *times, f"{ratio:.2f}x"))
             targets.append(ratio)
     print(f"{harness.hardware()}\n")
-    harness.print_table(
-        ("hosts", "ranks", "a writer", "hetstage", "MPI, subarray types", "MPI, packed", "ratio"),
-        rows,
-    )
-    found = [harness.at_most("worst ratio on one host", max(targets[: len(cases)]), 1.5)]
+    methods = ("hetstage", "MPI, subarray types", "MPI, packed", harness.MEMCPY)
+    harness.print_table(("hosts", "ranks", "a writer", *methods, "over the better MPI"), rows)
+    found = [
+        harness.at_most("time over MPI's on one host, at worst", max(targets[: len(cases)]), 1.5)
+    ]
     if most_sent:
         found += [
-            harness.at_most("worst ratio on two hosts", max(targets[len(cases) :]), 1.5),
+            harness.at_most(
+                "time over MPI's on two hosts, at worst", max(targets[len(cases) :]), 1.5
+            ),
             harness.at_most("bytes on the wire over the intersections", most_sent, 1.02),
         ]
     harness.print_targets(found)

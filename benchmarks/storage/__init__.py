@@ -86,7 +86,7 @@ def speeds(path: Path, blocks: int, rounds: int) -> list[harness.Target]:
         for how, order in orders.items()
         for name, method in (peers | ours).items()
     }
-    seconds = harness.interleaved_medians(trials, rounds)
+    seconds = harness.interleaved_medians(trials, rounds, warmup=0)
     harness.print_table(
         (f"{blocks * BLOCK // MIB} MiB, written and synced", *orders),
         [

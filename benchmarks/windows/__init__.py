@@ -49,7 +49,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     arguments = parser.parse_args(argv)
     mib, rounds = (1, 1) if arguments.quick else (arguments.mib, arguments.rounds)
     print(harness.hardware(), end="\n\n")
-    rows = []
+    rows, targets = [], []
     families: dict[str | None, _mpi.Mpiexec] = {}
     for mpiexec in _mpi.mpiexecs():
         families.setdefault(mpiexec.family, mpiexec)
@@ -60,9 +60,9 @@ def main(argv: Sequence[str] | None = None) -> None:
         with tempfile.TemporaryDirectory(dir=arguments.folder) as folder:
             results = measure(mpiexec, mpicc, Path(folder).absolute(), mib, rounds)
         for operation, (memory, storage) in results.items():
-            ratio = storage / memory
-            verdict = "met" if ratio <= 1.1 else "**missed**"
-            times = map(harness.duration, (memory, storage))
-            target = "none" if operation == FIRST_TOUCH else f"at most 1.1x: {verdict}"
-            rows.append((mpiexec.family, operation, *times, f"{ratio:.2f}x", target))
-    harness.print_table(("MPI", "Operation", "Memory", "Storage", "Ratio", "Target"), rows)
+            rows.append((mpiexec.family, operation, *map(harness.duration, (memory, storage))))
+            if operation != FIRST_TOUCH:
+                what = f"{operation}, {mpiexec.family}: storage over memory"
+                targets.append(harness.at_most(what, storage / memory, 1.1))
+    harness.print_table(("MPI", "operation", "memory", "storage"), rows)
+    harness.print_targets(targets)

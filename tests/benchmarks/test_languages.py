@@ -13,5 +13,5 @@ def test_a_quick_run_measures_every_language(request):
     # In a process of its own, since Kokkos can start only once in each.
     command = [sys.executable, "-m", "benchmarks.languages", "--quick"]
     printed = subprocess.check_output(command, cwd=request.config.rootpath, text=True)
-    assert len(re.findall(r"^\| [^|]+ \|(?: [\d.e+]+ [µm]?s \|){4}$", printed, re.MULTILINE)) == 8
+    assert len(re.findall(r"^\| [^|]+ \|(?: [\d.e+]+ [µm]?s \|){4}", printed, re.MULTILINE)) == 8
     assert len(re.findall(r"\| (met|\*\*missed\*\*) \|$", printed, re.MULTILINE)) == 6
