@@ -18,6 +18,7 @@ from hypothesis.extra import numpy as npst
 from numpy.testing import assert_array_equal
 
 import hetstage as hs
+from hetstage._coverage import uncovered
 from hetstage.analysis import _grids
 
 # ruff: noqa: F811 - fixtures are imported
@@ -165,7 +166,7 @@ def test_a_hole_is_found_if_there_is_one(blocks):
     covered = np.zeros((4, 4), bool)
     for rows, columns in bounds:
         covered[slice(*rows), slice(*columns)] = True
-    hole = _grids.uncovered(bounds, covered.shape)
+    hole = uncovered(bounds, covered.shape)
     assert covered.all() if hole is None else not covered[hole]
 
 

@@ -11,8 +11,8 @@ import pytest
 from stage.harness import PATIENCE, until
 
 import hetstage as hs
+from hetstage._host import memory_limit
 from hetstage._sizes import format_size, parse_size
-from hetstage.service._settings import memory_limit
 
 
 def test_a_service_is_gone_after_close(service, stage, connect):

@@ -9,8 +9,8 @@ import pytest
 from windows import mpis
 from windows.mpis import HERE, full
 
+from hetstage import _preload
 from hetstage._program import base_environment
-from hetstage.storage import _preload
 
 pytestmark = pytest.mark.timeout(600)
 

@@ -67,7 +67,7 @@ def main(threads: str, interface: str, target: str, *arguments: str) -> None:
         install_placement(client)
         scheduler = distributed.comm.addressing.get_address_host_port(client.scheduler.address)
     try:
-        python_main._run(target, list(arguments))
+        python_main.run(target, list(arguments))
     except SystemExit as request:
         if request.code:  # As with any failure, the launcher ends the other ranks.
             raise

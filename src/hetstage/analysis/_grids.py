@@ -63,20 +63,3 @@ def hosts_of(step: Step, edges: Edges) -> NDArray[np.object_]:
         for block, host in enumerate(step.hosts):
             hosts[tuple(slice(*span[block]) for span in spans)] = host
     return hosts
-
-
-def uncovered(bounds: NDArray[np.int64], shape: Shape) -> Shape | None:
-    """The index of an element that is in no block, if there is one."""
-    if 0 in shape:
-        return None
-    if not len(bounds):
-        return (0,) * len(shape)
-    if not shape:
-        return None
-    starts, stops = bounds[:, 0].T
-    # The first such element lies, on each axis, at 0 or where a block stops.
-    for at in np.union1d([0], stops[stops < shape[0]]).tolist():
-        rest = uncovered(bounds[(starts <= at) & (at < stops), 1:], shape[1:])
-        if rest is not None:
-            return (at, *rest)
-    return None

@@ -2,7 +2,6 @@
 
 import os
 import sys
-import time
 import uuid
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,14 +12,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hetstage import _engine
+from hetstage._coverage import bounds_of, when_complete
 from hetstage._failures import translating
 from hetstage._results import Form, Request
 from hetstage._spec import check_count, check_name, check_timeout
-from hetstage.analysis._grids import uncovered
 from hetstage.analysis._stacks import Index, Step
 from hetstage.analysis._visits import Home, visit
 from hetstage.errors import MissingData
-from hetstage.stage import Stage, StepInfo
+from hetstage.stage import Stage
 
 Steps = int | Iterable[int] | None
 
@@ -67,20 +66,16 @@ class Staged:
 
     def keep(self, stage: Stage, step: int, timeout: float | None) -> Step:
         """Waits until it is complete. `stage` does that, so that its task is seen to wait."""
-        deadline = None if timeout is None else time.monotonic() + timeout
-        info = stage.info(self.name, step, timeout=timeout)
-        with translating("keep", self.name, step):
-            self._stage._client.keep(name=self.name, step=step, on=True)
-        self._kept.append(step)
-        while not info.complete:
-            # A step with no shape has no last element until it is complete.
-            awaited = uncovered(_bounds(info), info.shape) or (slice(-1, None),) * len(info.shape)
-            left = None if deadline is None else max(0, deadline - time.monotonic())
-            stage.get(self.name, step, box=awaited, timeout=left)
-            info = stage.info(self.name, step)
+
+        def hold() -> None:
+            with translating("keep", self.name, step):
+                self._stage._client.keep(name=self.name, step=step, on=True)
+            self._kept.append(step)
+
+        info = when_complete(stage, self.name, step, timeout, begun=hold)
         # For queues and windows, the task has now read the step.
         stage.get(self.name, step, box=(slice(0, 0),) * len(info.shape))
-        return Step(step, info.shape, info.dtype, info.attrs, _bounds(info), info.hosts)
+        return Step(step, info.shape, info.dtype, info.attrs, bounds_of(info), info.hosts)
 
     def read(self, step: int, box: Index) -> NDArray[Any]:
         stage = self._stage if self._pid == os.getpid() else visit(self._home)
@@ -98,11 +93,6 @@ class Staged:
 
     def __dask_tokenize__(self) -> str:
         return uuid.uuid4().hex
-
-
-def _bounds(info: StepInfo) -> NDArray[np.int64]:
-    spans = [[(span.start, span.stop) for span in box] for box in info.blocks]
-    return np.array(spans, np.int64).reshape(len(spans), len(info.shape), 2)
 
 
 def _let_go(stage: Stage, name: str, steps: list[int], pid: int) -> None:

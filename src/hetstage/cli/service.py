@@ -11,6 +11,7 @@ from typing import Annotated, Any
 
 import typer
 
+from hetstage._signals import stop_signals
 from hetstage.errors import ServiceUnavailable, WorkflowError
 from hetstage.service import admin
 from hetstage.service.group import WORKING_FOLDER
@@ -138,9 +139,8 @@ def _supervise(home: Home, job: Any) -> int:
         job.terminate() if stopping.ident else stopping.start()
 
     stopping = threading.Thread(target=admin.stop_or_say_why, args=[home], daemon=True)
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
-            signal.signal(number, on_signal)
+    for number in stop_signals():
+        signal.signal(number, on_signal)
     return int(job.wait() != 0)
 
 

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from hetstage._preload import preloading
 from hetstage.errors import HetstageError, WorkflowError
 
 MODES = ("memory", "both", "file")
@@ -105,8 +106,6 @@ def environment(
             f"{'shallow' if own.shallow else 'deep'} {own.mode or rule.mode} {own.pattern}"
             for own in rule.datasets
         ]
-    from hetstage.storage._preload import preloading  # Its package loads libraries.
-
     plugins = inherited.get("HDF5_PLUGIN_PATH") or _DEFAULT_PLUGINS
     return preloading("plugin_path", inherited) | {
         "HETSTAGE_HDF5": "\n".join(lines),

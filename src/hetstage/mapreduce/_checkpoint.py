@@ -24,6 +24,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hetstage import _mapreduce
+from hetstage._durable import sync
 from hetstage.errors import MapReduceError
 from hetstage.mapreduce._ranks import on_first, together
 from hetstage.mapreduce._runs import Run, Store, writing_in
@@ -228,7 +229,7 @@ class Checkpoint:
         with writing_in(self._folder):
             partial.write_bytes(content)
             if is_durable:
-                _sync(partial)
+                sync(partial)
             partial.rename(self._folder / name)
 
     def _sync_newest(self) -> None:
@@ -237,7 +238,7 @@ class Checkpoint:
             (needed, superseded), self._newest = self._newest, None
         with writing_in(self._folder):
             for name in [*needed, "."]:
-                _sync(self._folder / name)
+                sync(self._folder / name)
         self._delete(superseded)
 
     def _delete(self, names: Iterable[str]) -> None:
@@ -254,14 +255,6 @@ class Checkpoint:
         self._syncer.shutdown()
         if self._lock is not None:
             os.close(self._lock)
-
-
-def _sync(path: Path) -> None:
-    fd = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(fd)
-    finally:
-        os.close(fd)
 
 
 def _files_of(commits: Sequence[Commit]) -> set[str]:

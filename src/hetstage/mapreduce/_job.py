@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from hetstage._host import memory_limit
 from hetstage._sizes import parse_size
 from hetstage.errors import MapReduceError
 from hetstage.mapreduce._checkpoint import Checkpoint
@@ -24,7 +25,6 @@ from hetstage.mapreduce._reducing import combine, reduce_buckets
 from hetstage.mapreduce._result import Result
 from hetstage.mapreduce._runs import Run, Store, writing_in
 from hetstage.mapreduce._windows import PeerHasFailed, Windows
-from hetstage.service._settings import memory_limit
 
 Size = int | str
 Folder = str | os.PathLike[str]

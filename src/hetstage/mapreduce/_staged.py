@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from hetstage._coverage import bounds_of, uncovered, when_complete
 from hetstage._spec import check_count, check_name, check_timeout
-from hetstage.analysis._grids import uncovered
 from hetstage.errors import MapReduceError
 from hetstage.mapreduce._pieces import Input, Piece, Position, Tasks, choose_task_bytes
 from hetstage.mapreduce._ranks import on_first, together
@@ -33,13 +33,7 @@ class Staged(Input):
         return _StagedTasks(self, on_first(comm, self._await), task_bytes)
 
     def _await(self) -> StepInfo:
-        while not (
-            info := self._stage.info(self._name, self._step, timeout=self._timeout)
-        ).complete:
-            # A step with no shape has no last element until it is complete.
-            awaited = _hole_in(info) or (slice(-1, None),) * len(info.shape)
-            self._stage.get(self._name, self._step, box=awaited, timeout=self._timeout)
-        return info
+        return when_complete(self._stage, self._name, self._step, self._timeout)
 
     def _read(self, box: Box) -> Piece:
         index = tuple(slice(*span) for span in box)
@@ -96,16 +90,13 @@ def _size(box: Box) -> int:
     return math.prod(stop - start for start, stop in box)
 
 
-def _hole_in(info: StepInfo) -> tuple[int, ...] | None:
-    bounds = np.array([_box(block) for block in info.blocks], np.int64)
-    return uncovered(bounds.reshape(len(info.blocks), len(info.shape), 2), info.shape)
-
-
 def _showing(info: StepInfo) -> Iterator[tuple[Box, str]]:
     """Disjoint boxes that cover the blocks, each with the host of the newest block there."""
     boxes = [_box(block) for block in info.blocks]
     # A step with no shape may have holes, and they may be just as large as its overlaps.
-    may_overlap = sum(map(_size, boxes)) != math.prod(info.shape) or _hole_in(info) is not None
+    may_overlap = sum(map(_size, boxes)) != math.prod(info.shape) or (
+        uncovered(bounds_of(info), info.shape) is not None
+    )
     for index, (box, host) in enumerate(zip(boxes, info.hosts, strict=True)):
         parts = [box] if _size(box) else []
         for newer in boxes[index + 1 :] if may_overlap else ():

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn, Protocol, TypeVar
 
 from hetstage import _engine
+from hetstage._host import address_towards
 from hetstage.service import _assembly
 from hetstage.service._settings import Settings
 
@@ -119,20 +120,23 @@ def run_in_group(
 def _own_ip(settings: Settings, hosts: list[str]) -> str:
     """By default, the address by which this host reaches the others, as its own name may stand for
     loopback. Empty if nobody is to come over TCP."""
+    if settings.interface:
+        return _address_of(settings.interface)
     other = next((host for host in hosts if host != socket.gethostname()), None)
+    if settings.listen or other is None:
+        return settings.listen or ("127.0.0.1" if len(hosts) > 1 else "")
+    try:
+        return address_towards(other)
+    except OSError as error:
+        raise OSError(f"cannot find a route to {other} ({error}). Check its name.") from None
+
+
+def _address_of(interface: str) -> str:
     with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
-        if name := settings.interface:
-            try:
-                reply = fcntl.ioctl(probe, _SIOCGIFADDR, struct.pack("256s", os.fsencode(name)))
-            except OSError:
-                known = ", ".join(name for _, name in socket.if_nameindex())
-                cause = f"{socket.gethostname()} has no interface {name!r} with an IPv4 address"
-                raise OSError(f"{cause}. It has {known}.") from None
-            return socket.inet_ntoa(reply[20:24])
-        if settings.listen or other is None:
-            return settings.listen or ("127.0.0.1" if len(hosts) > 1 else "")
         try:
-            probe.connect((other, 9))  # Sends nothing.
-        except OSError as error:
-            raise OSError(f"cannot find a route to {other} ({error}). Check its name.") from None
-        return str(probe.getsockname()[0])
+            reply = fcntl.ioctl(probe, _SIOCGIFADDR, struct.pack("256s", os.fsencode(interface)))
+        except OSError:
+            known = ", ".join(name for _, name in socket.if_nameindex())
+            cause = f"{socket.gethostname()} has no interface {interface!r} with an IPv4 address"
+            raise OSError(f"{cause}. It has {known}.") from None
+    return socket.inet_ntoa(reply[20:24])

@@ -14,13 +14,12 @@ from pathlib import Path
 from typing import IO, Any
 
 from hetstage import _engine
+from hetstage._signals import stop_signals
 from hetstage.service import _assembly, _member, admin
 from hetstage.service._member import StartError, World, together
 from hetstage.service._settings import Settings, settle
 from hetstage.service.home import Home, read_record, try_lock, write_record
 from hetstage.service.launch import Launch
-
-_SIGNALS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
 
 # The other servers of a group outlive one that is killed by a moment.
 _PREDECESSOR_SECONDS = 20
@@ -181,25 +180,24 @@ class _Server:
         _engine.publish(bytes(self._home.path), directory)
 
 
-def _stop_on_signal(home: Home) -> None:
+def _stop_on_signal(home: Home, signals: list[signal.Signals]) -> None:
     """The first signal saves the data and stops the service. A second leaves it in memory."""
-    signal.sigwait(_SIGNALS)
+    signal.sigwait(signals)
     print("Saving the data, to stop.", file=sys.stderr)
     threading.Thread(target=admin.stop_or_say_why, args=[home], daemon=True).start()
-    signal.sigwait(_SIGNALS)
+    signal.sigwait(signals)
     os._exit(130)
 
 
 def main(home: Home, launch: Launch) -> int:
     world: World = _member.Alone()
-    ignored = {number for number in _SIGNALS if signal.getsignal(number) == signal.SIG_IGN}
-    _SIGNALS.difference_update(ignored & {signal.SIGHUP})  # nohup
-    signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)  # Before MPI starts its threads.
+    signals = stop_signals()
+    signal.pthread_sigmask(signal.SIG_BLOCK, signals)  # Before MPI starts its threads.
     if launch.servers > 1:
         from mpi4py import MPI
 
         world = MPI.COMM_WORLD
-    threading.Thread(target=_stop_on_signal, args=[home], daemon=True).start()
+    threading.Thread(target=_stop_on_signal, args=[home, signals], daemon=True).start()
     own = _Server(world, home, launch)
     try:
         server = own.start()

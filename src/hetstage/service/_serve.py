@@ -16,14 +16,18 @@ from typing import IO
 from hetstage import _mpi
 from hetstage._program import Program, base_environment
 from hetstage.errors import ServiceUnavailable, WorkflowError
-from hetstage.service._settings import DEFAULT_SILENCE_SECONDS, PathLike, Settings, settle
+from hetstage.service._settings import (
+    DEFAULT_SILENCE_SECONDS,
+    SERVER_ENVIRONMENT,
+    PathLike,
+    Settings,
+    settle,
+)
 from hetstage.service.group import WORKING_FOLDER, Group
 
 _STOP_SECONDS = 5
 _POLL_SECONDS = 0.01
 
-# NumPy's BLAS would otherwise start a spinning thread for every core in every server.
-_ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1"}
 
 Output = int | IO[bytes]
 
@@ -132,7 +136,7 @@ def _start_lone(
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
-            env=_ONE_THREAD | dict(os.environ),
+            env=SERVER_ENVIRONMENT | dict(os.environ),
             pass_fds=[theirs.fileno()],
             cwd=WORKING_FOLDER,
         )
@@ -171,7 +175,7 @@ def _start_group(
         stdin=subprocess.DEVNULL,
         stdout=output,
         stderr=output,
-        env=_ONE_THREAD
+        env=SERVER_ENVIRONMENT
         | base_environment()
         | (dict.fromkeys(_mpi.SCRATCH_VARIABLES, scratch) if scratch else {}),
         cwd=WORKING_FOLDER,

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hetstage import _kernels
+from hetstage._host import memory_limit
 from hetstage._sizes import parse_size
 from hetstage._spec import check_count
 
@@ -19,6 +20,9 @@ POLICIES = ("rad", "rasar", "rasia", "sahr")
 MAX_THREADS = 256
 MAX_SERVERS = 4096
 DEFAULT_SILENCE_SECONDS = 15
+
+# NumPy's BLAS would otherwise start a spinning thread for every core in every server.
+SERVER_ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1"}
 
 PathLike = str | os.PathLike[str]
 
@@ -135,22 +139,6 @@ def for_this_host(settings: Settings, servers_here: int) -> Settings:
         spill_bytes=spill_bytes,
         threads=settings.threads or min(max(cores // 4 // servers_here, 1), 8),
     )
-
-
-def memory_limit(root: Path = Path("/")) -> int:
-    """The host's memory, or the tightest limit of this process' control groups."""
-    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
-    for line in (root / "proc/self/cgroup").read_text().splitlines():
-        _, controllers, group = line.split(":", 2)
-        if controllers and "memory" not in controllers.split(","):
-            continue
-        mount, name = ("memory", "memory.limit_in_bytes") if controllers else ("", "memory.max")
-        inner = Path(group.lstrip("/"))
-        for folder in (inner, *inner.parents):
-            file = root / "sys/fs/cgroup" / mount / folder / name
-            if os.access(file, os.R_OK) and (text := file.read_text().strip()).isdigit():
-                limits.append(int(text))
-    return min(limits)
 
 
 def _folder(what: str, folder: PathLike) -> str:

@@ -118,7 +118,7 @@ class Control:
         _ask(self._client.rank_ended, task=task, rank=rank, failure=failure)
 
     def status(self, stats_only: bool = False) -> dict[str, Any]:
-        """Has `stats`, `servers`, `variables`, `tasks`, `waits`, `warnings` and `deadlock`."""
+        """Its `stats`, `servers`, `runs`, `variables`, `tasks`, `waits`, `warnings`, `deadlock`."""
         status: dict[str, Any] = _ask(self._client.inspect, stats_only=stats_only)
         return status
 

@@ -9,6 +9,7 @@ import shutil
 from pathlib import Path
 from typing import IO, Any, Literal
 
+from hetstage._durable import sync
 from hetstage.errors import ServiceUnavailable, WorkflowError
 
 _VERSION = 1
@@ -148,8 +149,4 @@ def write_record(file: Path, record: dict[str, Any], replace: bool = True) -> No
         pass
     finally:
         draft.unlink(missing_ok=True)
-    folder = os.open(file.parent, os.O_RDONLY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)
+    sync(file.parent)

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from hetstage import _preload
 from hetstage.errors import WorkflowError
-from hetstage.storage import _preload
 
 _DEBIANS_SETTINGS = Path("/etc/openmpi/openmpi-mca-params.conf")
 

@@ -7,9 +7,9 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from hetstage import _preload
 from hetstage._program import base_environment
 from hetstage.errors import HetstageError, WorkflowError
-from hetstage.storage import _preload
 
 _TRIAL = """
 import ctypes, sys

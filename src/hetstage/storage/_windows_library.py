@@ -5,8 +5,8 @@ import errno
 import functools
 from ctypes import POINTER, c_char_p, c_size_t, c_ssize_t, c_void_p
 
+from hetstage import _preload
 from hetstage.errors import StorageError
-from hetstage.storage import _preload
 
 
 class Peer(ctypes.Structure):

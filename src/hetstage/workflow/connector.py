@@ -2,10 +2,10 @@
 
 import functools
 
+from hetstage._preload import preloading
 from hetstage._program import Program, base_environment
 from hetstage.errors import HetstageError, WorkflowError
 from hetstage.hdf5 import _releases, _settings
-from hetstage.storage._preload import preloading
 from hetstage.workflow import files
 from hetstage.workflow.schema import Task, Workflow
 

@@ -47,6 +47,8 @@ class RunFolder:
         self.summary = path / _SUMMARY
         self.trace = path / _TRACE
         self.progress = path / _PROGRESS
+        self.lock = self.logs / ".run.lock"
+        self.service_note = self.logs / ".service"
         self.archive_lock = self.logs / ".archive.lock"
         self.names = self.logs / ".names"
         self.launcher_contact = self.logs / ".launcher"
@@ -68,7 +70,7 @@ class RunFolder:
                     )
                     raise WorkflowError(f"{cause}. Choose another --run-dir.")
         self.logs.mkdir(parents=True, exist_ok=True)
-        with (self.logs / ".run.lock").open("w") as lock:
+        with self.lock.open("w") as lock:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:

@@ -2,7 +2,6 @@
 
 import json
 import sys
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -47,9 +46,7 @@ def showing_names(
         yield
     finally:
         processes.stop(NAMER_NAME)
-        deadline = time.monotonic() + _END_SECONDS
-        while processes.is_running(NAMER_NAME) and time.monotonic() < deadline:
-            list(processes.events(0.1))
+        processes.await_end(NAMER_NAME, _END_SECONDS)
 
 
 def namer_failure(event: Event, folder: RunFolder) -> str:

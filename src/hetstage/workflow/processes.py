@@ -5,6 +5,7 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -130,9 +131,6 @@ class Processes:
         start_by = self.clock + self._start_seconds if may_stall else None
         self._jobs[name] = _Job(name, launch, process, start_by)
 
-    def is_running(self, name: str) -> bool:
-        return name in self._jobs
-
     def stop(self, name: str) -> None:
         if (job := self._jobs.get(name)) is None:
             return
@@ -164,6 +162,12 @@ class Processes:
                 yield JobEnded(
                     job.name, job.explained(job.failure or (lost if status < 0 else None))
                 )
+
+    def await_end(self, name: str, seconds: float) -> None:
+        """For when no other job's events matter, as they are dropped."""
+        deadline = time.monotonic() + seconds
+        while name in self._jobs and time.monotonic() < deadline:
+            list(self.events(0.1))
 
     def close(self) -> None:
         """Ends whatever still runs."""

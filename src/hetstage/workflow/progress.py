@@ -15,6 +15,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, TypeAdapter
 
+from hetstage._durable import sync
 from hetstage.errors import WorkflowError
 from hetstage.workflow.folder import RunFolder
 from hetstage.workflow.loader import WorkflowFile
@@ -190,10 +191,6 @@ class Journal:
             file.flush()
             os.fsync(file.fileno())
         if not self._size_bytes:
-            folder = os.open(self._path.parent, os.O_RDONLY)
-            try:
-                os.fsync(folder)
-            finally:
-                os.close(folder)
+            sync(self._path.parent)
         self._size_bytes += len(self._unwritten)
         self._unwritten = b""

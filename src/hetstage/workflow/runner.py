@@ -11,16 +11,17 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from types import FrameType
 
+from hetstage._signals import stop_signals
 from hetstage.errors import WorkflowError
 from hetstage.service.control import Control
 from hetstage.workflow import folder as folders
 from hetstage.workflow import progress
 from hetstage.workflow.allocation import is_here
+from hetstage.workflow.attachment import attached
 from hetstage.workflow.conductor import Conductor, Echo, Observer, Servers
 from hetstage.workflow.folder import RunFolder
 from hetstage.workflow.loader import WorkflowFile, dump
 from hetstage.workflow.naming import showing_names
-from hetstage.workflow.persistent import attached
 from hetstage.workflow.plan import make_plan
 from hetstage.workflow.processes import Processes
 from hetstage.workflow.progress import Header, Journal, Launcher, Progress
@@ -109,8 +110,9 @@ def resume(
                 observer.warn(text)
             processes = stack.enter_context(_processes(state))
         servers, control = stack.enter_context(_staging(state, processes, observer))
+        _await_suspension(control, state)
         try:
-            _declare_again(control, state)
+            _declare(control, state)
         except WorkflowError:
             # The service forgets a run that has ended well. Its launcher may have died just then.
             if not state.supervisor.is_finished:
@@ -218,15 +220,11 @@ def _staging(
         yield servers, stack.enter_context(closing(Control(servers.address)))
 
 
-def _declare_again(control: Control, state: RunState) -> None:
+def _await_suspension(control: Control, state: RunState) -> None:
     """A service that has been started again waits a while for the earlier launcher."""
     deadline = time.monotonic() + state.workflow.staging.silence + 5
-    while True:
-        try:
-            return _declare(control, state)
-        except WorkflowError as error:
-            if "still going on" not in str(error) or time.monotonic() > deadline:
-                raise
+    going_on = {"name": state.run_name, "suspended": False}
+    while going_on in control.status()["runs"] and time.monotonic() < deadline:
         time.sleep(0.2)
 
 
@@ -258,7 +256,6 @@ def _caught_signals() -> Iterator[list[str]]:
 
     is_main = threading.current_thread() is threading.main_thread()
     with ExitStack() as stack:
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if is_main else ():
-            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
-                stack.callback(signal.signal, number, signal.signal(number, catch))
+        for number in stop_signals() if is_main else ():
+            stack.callback(signal.signal, number, signal.signal(number, catch))
         yield caught

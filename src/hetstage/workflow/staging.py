@@ -4,6 +4,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from typing import Any
 
 from hetstage._program import Program
 from hetstage.errors import ServiceUnavailable, WorkflowError
@@ -71,7 +72,8 @@ class ServerGroup:
                 )
             for event in self._processes.events(_POLL_SECONDS):
                 if text := self.failure(event):
-                    self._await_end(1)  # The first server may be writing down why.
+                    # The first server may be writing down why.
+                    self._processes.await_end(SERVER_NAME, 1)
                     output = [f"  | {line}" for line in log.tail()]
                     lines = [f"the staging server {text}.", *output, f"Its log: {log.path}"]
                     raise self._group.start_failure("\n".join(lines))
@@ -96,16 +98,11 @@ class ServerGroup:
         try:
             self._group.release()
             if not self._has_failed:
-                self._await_end(_END_SECONDS)
+                self._processes.await_end(SERVER_NAME, _END_SECONDS)
             self._processes.stop(SERVER_NAME)
-            self._await_end(3 * _END_SECONDS)
+            self._processes.await_end(SERVER_NAME, 3 * _END_SECONDS)
         finally:
             self._group.tidy()
-
-    def _await_end(self, seconds: float) -> None:
-        deadline = time.monotonic() + seconds
-        while self._processes.is_running(SERVER_NAME) and time.monotonic() < deadline:
-            list(self._processes.events(0.1))
 
 
 @contextmanager
@@ -122,26 +119,19 @@ def serving(
             yield group
 
 
-def _settings(staging: Staging, placement: Placement, folder: RunFolder) -> Settings:
+def server_options(staging: Staging, placement: Placement) -> dict[str, Any]:
+    """The arguments of `settle` that a workflow decides, whoever starts its servers."""
     # Servers on several hosts find their own addresses; on one, they would stay on loopback.
     has_other_hosts = not all(is_here(host.name) for host in placement.allocation.hosts)
+    return staging.model_dump(exclude={"service", "servers", "nodes", "hosts"}) | {
+        "stores": placement.stores,
+        "listen": "0.0.0.0" if has_other_hosts and len(set(placement.servers)) == 1 else None,
+    }
+
+
+def _settings(staging: Staging, placement: Placement, folder: RunFolder) -> Settings:
+    options, servers = server_options(staging, placement), len(placement.servers)
     try:
-        return settle(
-            staging.memory,
-            staging.policy,
-            servers=len(placement.servers),
-            stores=placement.stores,
-            topology=staging.topology,
-            listen="0.0.0.0" if has_other_hosts and len(set(placement.servers)) == 1 else None,
-            interface=staging.interface,
-            silence=staging.silence,
-            spill=staging.spill,
-            spill_limit=staging.spill_limit,
-            plugins=staging.plugins,
-            kernels=staging.kernels,
-            threads=staging.threads,
-            directory=folder.path,
-            trace=folder.trace,
-        )
+        return settle(**options, servers=servers, directory=folder.path, trace=folder.trace)
     except ValueError as error:
         raise WorkflowError(f"staging: {error}") from None

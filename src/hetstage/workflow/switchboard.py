@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from hetstage._host import address_towards
 from hetstage.errors import WorkflowError
 from hetstage.workflow.standalone import guard
 from hetstage.workflow.standalone.guard import Link
@@ -62,7 +63,10 @@ class Switchboard:
 
     def open_to(self, other_host: str, file: Path) -> None:
         """Listens on the network that leads to `other_host`."""
-        interface = _interface_towards(other_host)
+        try:
+            interface = address_towards(other_host)
+        except (OSError, UnicodeError):  # Only ssh or Slurm knows that name.
+            interface = ""
         contact = {
             "version": guard.CONTACT_VERSION,
             "host": interface or socket.gethostname(),
@@ -178,13 +182,3 @@ class Switchboard:
         self.hang_up(line)
         if was_guard:
             yield line, how, b""
-
-
-def _interface_towards(host: str) -> str:
-    """Empty, for all, if only ssh or Slurm knows that name."""
-    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
-        try:
-            probe.connect((host, 9))  # Sends nothing.
-        except (OSError, UnicodeError):
-            return ""
-        return str(probe.getsockname()[0])

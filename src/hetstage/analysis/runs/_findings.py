@@ -13,6 +13,7 @@ from hetstage._sizes import format_size
 from hetstage.analysis.runs._tables import Tables
 from hetstage.analysis.runs._trace import OUTSIDE
 from hetstage.analysis.runs._words import counted, duration, listed, percent
+from hetstage.workflow.values import ARCHIVER_PREFIX, SOURCE_PREFIX
 
 # The share of a task's time from which something is worth a word; and for what is a normal cost.
 _NOTABLE = 0.05
@@ -20,7 +21,7 @@ _LARGE = 0.2
 _LONGEST_BACKLOG = 32
 _MOST_OF_A_KIND = 4
 # Users can change nothing in these.
-_OWN_TASKS = ("archive.", "source.")
+_OWN_TASKS = (ARCHIVER_PREFIX, SOURCE_PREFIX)
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,7 @@ def _declared(tables: Tables, task: str) -> str:
 
 
 def _reading(tables: Tables, task: str, variable: str, key: str, value: object) -> str:
-    if task.startswith("archive."):
+    if task.startswith(ARCHIVER_PREFIX):
         return _setting("data", variable, key, value)
     return _setting("tasks", _declared(tables, task), "reads", variable, key, value)
 
@@ -123,7 +124,7 @@ def _relief(tables: Tables, holds: pd.DataFrame, span: float, steps: float) -> t
     options = readers.get(reader, {})
     queue, every = options.get("queue", 1), options.get("every", 1)
     wanted, free = steps / every, max(span - _union_seconds(holds), 1e-6)
-    if reader.startswith("archive."):
+    if reader.startswith(ARCHIVER_PREFIX):
         advice = "Put the archive on a faster disk, or let more steps wait for it."
         return advice, _reading(tables, reader, variable, "queue", 4 * queue)
 

@@ -102,7 +102,7 @@ def read_record(path: Path) -> Record:
 
 def _is_claimed(folder: RunFolder) -> bool:
     try:
-        with (folder.logs / ".run.lock").open() as lock:
+        with folder.lock.open() as lock:
             fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except OSError as error:
         return isinstance(error, BlockingIOError)

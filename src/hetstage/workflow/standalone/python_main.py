@@ -16,7 +16,7 @@ from types import ModuleType
 NOTICE_VARIABLE = "HETSTAGE_NOTICE_FD"
 
 
-def _run(target: str, arguments: list[str]) -> None:
+def run(target: str, arguments: list[str]) -> None:
     def search_first(folder: str) -> None:
         if not sys.flags.isolated and not getattr(sys.flags, "safe_path", False):
             sys.path[0] = folder
@@ -51,7 +51,7 @@ def main() -> None:
             os.write(descriptor, f"{status} {exception:.300}\n".encode(errors="replace"))
 
     try:
-        _run(sys.argv[1], sys.argv[2:])
+        run(sys.argv[1], sys.argv[2:])
     except SystemExit as request:
         give_notice(
             request.code & 255 if isinstance(request.code, int) else int(request.code is not None)

@@ -1,4 +1,4 @@
-"""Putting one of our PMPI libraries in front of a program's MPI."""
+"""Putting one of our libraries in front of a program's MPI or HDF5."""
 
 import mmap
 import re
@@ -11,7 +11,7 @@ from hetstage.errors import WorkflowError
 
 
 def library(name: str) -> Path:
-    path = Path(__file__).absolute().parents[1] / "lib" / f"libhetstage_{name}.so"
+    path = Path(__file__).absolute().parent / "lib" / f"libhetstage_{name}.so"
     if not path.is_file():
         raise WorkflowError(f"there is no {path}. Reinstall hetstage, or run `make build`.")
     return path
