@@ -5,6 +5,7 @@ from hetstage._reorganize import reorganize
 from hetstage.analysis.runs import load_run, run
 from hetstage.errors import (
     HetstageError,
+    MapReduceError,
     MissingData,
     PeerFailed,
     PluginError,
@@ -22,6 +23,7 @@ from hetstage.stage import Loan, Stage, StepInfo, VariableInfo, connect
 __all__ = [
     "HetstageError",
     "Loan",
+    "MapReduceError",
     "MissingData",
     "PeerFailed",
     "PluginError",

@@ -35,7 +35,7 @@ def join(
             f"an address is a string or a path, not {type(address).__name__}. "
             "Pass service.address; a communicator goes in comm=."
         )
-    text = os.fspath(own or "" if address is None else address)
+    text = os.path.expanduser(own or "" if address is None else address)  # noqa: PTH111
     in_task = "HETSTAGE_TASK" in os.environ and text in (own, os.environ.get("HETSTAGE_RUN_DIR"))
     identity = _as_task() if in_task and not outside else _from_outside(comm)
     directory = b""

@@ -1,10 +1,13 @@
 """serve, ls, status, delete and stop, as a user types them."""
 
+import io
 import json
 import os
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import redirect_stderr
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +17,7 @@ from persistent.services import contents, pattern
 from stage.harness import until
 
 import hetstage as hs
+from hetstage import _notices
 
 MPIEXEC = Path(sys.executable).with_name("mpiexec")
 
@@ -64,7 +68,8 @@ def test_stop_saves_and_clears_what_a_dead_service_has_left(service):
     service.kill()
     assert json.loads(service.cli("status", "--json", status=1))["state"] == "dead"
     assert service.memory_bytes() > 0
-    service.cli("stop")
+    report = json.loads(service.cli("stop", "--json"))
+    assert report == {"state": "stopped", "folder": str(service.path), "discarded": False}
     assert not service.memory.exists()
     assert_array_equal(service.start().connect().get("u"), pattern(1, 1 << 16))
 
@@ -115,3 +120,23 @@ def test_faulty_starts_are_refused_with_their_cause(folder, tmp_path):
     other.path.mkdir()
     (other.path / "saved").write_text("mine")
     assert "would overwrite saved" in other.cli("serve", status=2)
+
+
+def test_a_long_wait_for_a_stalled_service_is_explained(folder, monkeypatch):
+    service = folder().start()
+    monkeypatch.setattr(_notices, "_SECONDS", 0)
+    os.kill(service.pids[0], signal.SIGSTOP)
+    with ThreadPoolExecutor() as pool, redirect_stderr(said := io.StringIO()):
+        status = pool.submit(service.status)
+        try:
+            until(lambda: "does not answer" in said.getvalue())
+        finally:
+            os.kill(service.pids[0], signal.SIGCONT)
+        assert status.result()["variables"] == []
+
+
+def test_a_folder_may_be_named_from_the_home_folder(folder, tmp_path, monkeypatch):
+    folder().start().connect().put("u", 7)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    with hs.connect("~/stage") as stage:
+        assert stage.get("u") == 7

@@ -125,6 +125,8 @@ def test_what_yaml_would_take_for_something_else(load, typed, memory):
         ("n: 96", "n: ", 2, "run with --set n=VALUE"),
         ("u.h5", "../u.h5", 18, "outside the run's folder"),
         ("u.h5", "summary.json", 18, "has its own 'summary.json'"),
+        ("u.h5}", "u.h5}\n  u/0: {archive: ./u.h5, external: yes}", 19, "place of a step of 'u'"),
+        ("name: café", "version: 2\nnew: $key", 1, "of format 2, and this hetstage reads format 1"),
         ("u.h5", "true", 18, "Write `archive: u.h5`"),
         ("ranks: 1", "ranks:\u00a01", 8, "has a no-break space"),
         ("--n $n", "\u201ca b\u201d", 7, "has a left double quotation mark"),

@@ -6,7 +6,6 @@ from typing import Any
 
 import h5py
 import numpy as np
-import yaml
 from numpy.typing import NDArray
 
 from hetstage.analysis._stacks import Index, Step
@@ -38,8 +37,11 @@ Contents = dict[str, tuple[Archived, list[Step]]]
 
 def archives_of(folder: Path) -> list[Path]:
     """None if it is no run's."""
-    resolved = RunFolder(folder).resolved
-    data = yaml.safe_load(resolved.read_bytes()).get("data", {}) if resolved.is_file() else {}
+    run = RunFolder(folder)
+    try:
+        data = run.settings().get("data", {}) if run.resolved.is_file() else {}
+    except ValueError as error:
+        raise ValueError(f"cannot read the run in {folder}: {error}") from None
     paths = {folder / options["archive"] for options in data.values() if options.get("archive")}
     return sorted(filter(Path.exists, paths))
 

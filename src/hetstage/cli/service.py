@@ -111,9 +111,11 @@ def _serve(
 
 
 def _spill(text: str | None) -> bool | str | None:
-    if text is None or text.lower() in ("true", "false"):
-        return text and text.lower() == "true"
-    return str(Path(text).expanduser().absolute())
+    from hetstage.workflow.values import SWITCHES
+
+    if text is None:
+        return None
+    return SWITCHES.get(text.lower(), str(Path(text).expanduser().absolute()))
 
 
 def _places(hosts: str | None, servers: int | None) -> list[str] | None:
@@ -151,6 +153,7 @@ def _stop(
         bool, typer.Option("--discard", help="Delete all its data instead.")
     ] = False,
     salvage: _Salvage = False,
+    as_json: _Json = False,
 ) -> None:
     """Save a service's data in its folder, and end it. A dead one's is saved too."""
     from hetstage.workflow import persistent
@@ -174,7 +177,9 @@ def _stop(
     else:
         with admin.session(home) as session:
             session.stop(discard)
-    print("Stopped. Its data is gone." if discard else f"Stopped. Its data is in {home.saved}.")
+    report = {"state": "stopped", "folder": str(home.path), "discarded": discard}
+    text = "Stopped. Its data is gone." if discard else f"Stopped. Its data is in {home.saved}."
+    print(json.dumps(report) if as_json else text)
 
 
 @commands.command("backup")

@@ -8,6 +8,7 @@ from typing import Any
 
 from hetstage._failures import translating
 from hetstage._joining import open_client
+from hetstage._notices import Notice
 from hetstage.errors import HetstageError, ServiceUnavailable, StageTimeout, WorkflowError
 from hetstage.service.home import Home, read_record, write_record
 
@@ -24,13 +25,15 @@ class Session:
     def __init__(self, home: Home, waits: bool = True) -> None:
         self.home = home
         tries = _TRIES
+        cause = "it is recovering or saving its data, or is stalled"
+        notice = Notice(f"Waiting for {home.path}, which does not answer: {cause}.")
         while (state := home.state()) == "live":
+            notice.give_if_due()
             try:
                 self._client = open_client(str(home.path), _POLL_SECONDS, {}, is_brief=True)
                 return
             except StageTimeout:
                 if not waits:
-                    cause = "it is recovering or saving its data, or is stalled"
                     raise ServiceUnavailable(f"{home.path} does not answer: {cause}.") from None
             except ServiceUnavailable:
                 # It has no address while it reads its data, however long that takes.

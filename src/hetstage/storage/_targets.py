@@ -88,7 +88,7 @@ def staged_storage(target: Staged, whole: Shape, elements: Elements) -> _library
         _library.ABI,
         _library.FORTRAN if elements.fortran else 0,
         ndim=len(whole),
-        address=os.fsencode(target.stage.address),
+        address=os.fsencode(target.stage._absolute_address),
         variable=target.name.encode(),
         step=target.step,
         dtype=text_of(elements.dtype).encode(),

@@ -4,6 +4,7 @@ The workflow has absolute paths, but for those of archives.
 """
 
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from hetstage.workflow.programs import MissingPath
 from hetstage.workflow.schema import Task, Workflow
 from hetstage.workflow.staging import group_starter
 from hetstage.workflow.structure import is_launcher
+from hetstage.workflow.values import SWITCHES
 
 
 def file_faults(workflow: Workflow, run_dir: Path) -> Iterator[Fault]:
@@ -48,6 +50,9 @@ def file_faults(workflow: Workflow, run_dir: Path) -> Iterator[Fault]:
     for variable, data in workflow.data.items():
         if data.archive and (text := _archive_fault(variable, data.archive)):
             yield Fault(("data", variable, "archive"), text)
+        if other := _archived_in_the_way(workflow, variable, run_dir):
+            cause = f"{variable!r} would take the place of a step of {other!r} in their archive"
+            yield Fault(("data", variable, "archive"), f"{cause}. Give it another file.")
         if data.source and (text := _source_fault(data.source, archives)):
             yield Fault(("data", variable, "source"), f"the source of {variable!r}: {text}")
 
@@ -130,9 +135,22 @@ def _can_create_in(folder: Path) -> bool:
     return existing.is_dir() and os.access(existing, os.W_OK | os.X_OK)
 
 
+def _archived_in_the_way(workflow: Workflow, variable: str, run_dir: Path) -> str | None:
+    """Such as `u` for `u/0`, if the two have one file."""
+
+    def file_of(name: str) -> str | None:
+        archive = name in workflow.data and workflow.data[name].archive
+        return os.path.normpath(run_dir / archive) if archive else None
+
+    others = (variable[: step.start()] for step in re.finditer(r"/[0-9]+(?=/|$)", variable))
+    return next(
+        (name for name in others if file_of(name) and file_of(name) == file_of(variable)), None
+    )
+
+
 def _archive_fault(variable: str, archive: str) -> str | None:
     path = Path(os.path.normpath(archive))
-    if archive.lower() in ("true", "false", "yes", "no", "on", "off"):
+    if archive.lower() in SWITCHES:
         return f"`archive` names a file. Write `archive: {variable}.h5`, or leave it out."
     if not path.name or archive.endswith("/"):
         return f"the archive {archive!r} is a folder. Name a file in it."

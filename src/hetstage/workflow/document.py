@@ -6,6 +6,7 @@ Scalars stay exactly as typed, and the schema gives them their types. So `no` ca
 
 import re
 import unicodedata
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -77,6 +78,15 @@ def parse(content: bytes) -> Node:
     if not isinstance(root, yaml.MappingNode):
         raise Faults(Fault(1, "this is not a workflow. It needs `tasks:`; see `hetstage init`."))
     return _Expander().expand(root, _line(root), depth=0)
+
+
+def with_texts(tree: Any, change: Callable[[str], str]) -> Any:
+    """Plain data, with each text in it changed, keys included."""
+    if isinstance(tree, dict):
+        return {with_texts(key, change): with_texts(item, change) for key, item in tree.items()}
+    if isinstance(tree, list):
+        return [with_texts(item, change) for item in tree]
+    return change(tree) if isinstance(tree, str) else tree
 
 
 def _line(node: yaml.Node) -> int:

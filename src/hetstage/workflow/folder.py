@@ -7,10 +7,14 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
+
+import yaml
 
 from hetstage.errors import WorkflowError
 from hetstage.service.group import PROBLEM_FILE, SETTINGS_FILE
+from hetstage.workflow.document import with_texts
 
 _RESOLVED, _SUMMARY, _TRACE, _LOGS = "workflow.resolved.yaml", "summary.json", "trace.csv", "logs"
 _PROGRESS = "progress.jsonl"
@@ -58,6 +62,16 @@ class RunFolder:
         stem = re.sub(r"[^\w.+-]", lambda match: quote(match[0], safe=""), task)
         return self.logs / f"{stem.encode()[:240].decode(errors='ignore')}.log"
 
+    def settings(self) -> dict[str, Any]:
+        """The resolved workflow as plain data. Raises `OSError` or `ValueError`."""
+        try:
+            tree = yaml.safe_load(self.resolved.read_bytes()) or {}
+        except yaml.YAMLError as error:
+            raise ValueError(f"its {_RESOLVED} is damaged ({error}). Mend it.") from None
+        if not isinstance(tree, dict) or str(tree.get("version", 1)) != "1":
+            raise ValueError(f"its {_RESOLVED} is not of format 1. Use the hetstage that wrote it.")
+        return dict(with_texts(tree, lambda text: text.replace("$$", "$")))
+
     @contextmanager
     def claim(self) -> Iterator[None]:
         """Keeps other runs out. The lock dies with its holder, so a killed run leaves none."""
@@ -76,6 +90,11 @@ class RunFolder:
             except BlockingIOError:
                 remedy = "Wait for it to end or stop it; a new run can take another --run-dir."
                 raise WorkflowError(f"another run is using {self.path}. {remedy}") from None
+            except OSError as error:
+                remedy = "Choose a --run-dir on a file system with flock."
+                raise WorkflowError(
+                    f"cannot lock {self.lock} ({error.strerror}). {remedy}"
+                ) from None
             yield
 
     def clear(self, archives: Iterable[Path]) -> dict[Path, Path]:

@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import yaml
 
@@ -39,6 +38,7 @@ class WorkflowFile:
         self._folder = self.path.parent.resolve()
         with self._located(Node({}, 1)):
             self._root = document.parse(content)
+            schema.check_version(self._root)
 
     def resolve(self, overrides: Mapping[str, str], run_dir: Path) -> Workflow:
         """The workflow, checked, with absolute paths but for archives in the run's folder."""
@@ -122,13 +122,5 @@ def _refuse(faults: Iterable[Fault]) -> None:
 
 def dump(workflow: Workflow) -> str:
     """A workflow file with every default spelt out, which loads to the same workflow."""
-
-    def escaped(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {escaped(key): escaped(item) for key, item in value.items()}
-        if isinstance(value, list):
-            return [escaped(item) for item in value]
-        return params.escape(value) if isinstance(value, str) else value
-
-    tree = escaped(workflow.model_dump(exclude_none=True))
+    tree = document.with_texts(workflow.model_dump(exclude_none=True), params.escape)
     return yaml.safe_dump(tree, sort_keys=False, default_flow_style=None)

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from hetstage._notices import Notice
 from hetstage._program import Program
 from hetstage.errors import ServiceUnavailable, WorkflowError
 from hetstage.service import admin
@@ -100,7 +101,9 @@ def start_detached(home: Home, order: Order) -> str:
             lines = log.read().decode(errors="replace").splitlines()
         return "\n".join(line for line in lines if not line.startswith("Serving at"))
 
+    notice = Notice(f"Waiting for the service in {home.path} to start. Its log is {home.log}")
     while process.returncode is None:
+        notice.give_if_due()
         with suppress(FileNotFoundError, ServiceUnavailable):
             if read_record(home.marker)["launch"] == command.launch.id:
                 admin.Session(home).close()

@@ -1,7 +1,6 @@
 """Prepares a run, new or resumed: its folder, its journal and its servers."""
 
 import itertools
-import json
 import shlex
 import signal
 import threading
@@ -27,7 +26,7 @@ from hetstage.workflow.processes import Processes
 from hetstage.workflow.progress import Header, Journal, Launcher, Progress
 from hetstage.workflow.schema import Workflow
 from hetstage.workflow.staging import serving
-from hetstage.workflow.summary import RunState, Summary
+from hetstage.workflow.summary import RunState, Summary, read_summary
 from hetstage.workflow.supervisor import Supervisor
 from hetstage.workflow.switchboard import Switchboard
 
@@ -163,8 +162,7 @@ def _launcher(file: WorkflowFile, overrides: Mapping[str, str], state: RunState)
 
 def _finished(folder: RunFolder) -> Summary | None:
     with suppress(OSError, ValueError):
-        summary: Summary = json.loads(folder.summary.read_bytes())
-        if summary["status"] == "done":
+        if (summary := read_summary(folder)) and summary["status"] == "done":
             return summary
     return None
 

@@ -9,6 +9,7 @@ from pydantic_core import ErrorDetails
 
 from hetstage.service._settings import DEFAULT_SILENCE_SECONDS
 from hetstage.workflow import values as v
+from hetstage.workflow.document import Node
 from hetstage.workflow.faults import Fault, Faults, Location, nearest, suggest
 
 
@@ -223,6 +224,14 @@ class Workflow(Section):
         written = [name for task in self.tasks.values() for name in task.writes]
         given = [name for name, data in self.data.items() if data.source or data.external]
         return list(dict.fromkeys([*given, *written]))
+
+
+def check_version(root: Node) -> None:
+    """Before all else, which a later format may spell differently. Raises `Faults`."""
+    given = root.entries.get("version")
+    if given and re.fullmatch(r"[2-9]|[1-9]\d+", str(given.value)):
+        cause = f"the file is of format {given.value!s:.20}, and this hetstage reads format 1"
+        raise Faults(Fault(given.line, f"{cause}. Upgrade hetstage."))
 
 
 def validate(tree: Any) -> Workflow:

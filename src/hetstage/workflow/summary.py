@@ -25,6 +25,21 @@ _EXIT_STATUS = {"running": None, "done": 0, "failed": 1, "interrupted": 130}
 _VERSION = version("hetstage")
 
 
+def read_summary(folder: RunFolder) -> Summary | None:
+    """Raises `OSError` or `ValueError`."""
+    if not folder.summary.exists():  # No task has been started.
+        return None
+    try:
+        summary: Summary = json.loads(folder.summary.read_bytes())
+    except ValueError as error:
+        raise ValueError(f"its summary.json is damaged ({error}). Remove it.") from None
+    if not isinstance(summary, dict) or summary.get("format_version") != FORMAT_VERSION:
+        raise ValueError(
+            f"its summary.json is not of format {FORMAT_VERSION}. Use the hetstage that wrote it."
+        )
+    return summary
+
+
 def _options(reader: ReaderPlan) -> dict[str, Any]:
     return {
         "queue": reader.queue,
@@ -159,9 +174,7 @@ class RunState:
 
     def _servers(self) -> list[dict[str, Any]]:
         stats, stores = self.status.get("servers"), set(self._placement.stores)
-        if stats and len(stats) != len(
-            self._placement.servers
-        ):  # The service is not the run's own.
+        if stats and len(stats) != len(self._placement.servers):  # The service is not its own.
             return [{"host": None, "stores": True, "stats": figures} for figures in stats]
         return [
             {"host": host, "stores": number in stores, "stats": stats[number] if stats else {}}

@@ -24,6 +24,7 @@ NAMER_NAME = "staging.names"
 #: What `$copy` and `$iteration` are until their values are known. No other text has a NUL.
 COPY, ITERATION = "\0copy\0", "\0iteration\0"
 
+SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _SECONDS = {"": 1, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 
 
@@ -77,8 +78,7 @@ def _duration(text: str) -> float:
 def _spill(value: Any) -> Any:
     if not isinstance(value, str) or not value:
         raise ValueError("this is neither a switch nor a folder. Write true, false or a path.")
-    switches = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
-    return switches.get(value.lower(), value)
+    return SWITCHES.get(value.lower(), value)
 
 
 def _by_host(racks: dict[str, str]) -> dict[str, str]:

@@ -1,21 +1,19 @@
 """What a run's folder says, on one clock, with what a killed or running launcher has left open."""
 
 import fcntl
-import json
 import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-import yaml
 from rich.text import Text
 
 from hetstage.analysis.runs._trace import CALLS, OUTSIDE, read_trace
 from hetstage.errors import WorkflowError
 from hetstage.workflow.folder import RunFolder
 from hetstage.workflow.outcome import casualties, first_cause, resume_hint
-from hetstage.workflow.summary import FORMAT_VERSION, Summary
+from hetstage.workflow.summary import Summary, read_summary
 
 Span = tuple[float, float]
 
@@ -48,7 +46,7 @@ class Record:
         return [(start, self.seconds if end is None else end) for start, end in spans]
 
     def policy(self, variable: str) -> str | None:
-        own = self.settings.get("data", {}).get(variable.replace("$", "$$"), {}).get("policy")
+        own = self.settings.get("data", {}).get(variable, {}).get("policy")
         policy: str | None = own or self.settings.get("staging", {}).get("policy")
         return policy
 
@@ -71,7 +69,7 @@ _KILLED = "The launcher was killed, or its host went down, before the run had en
 
 
 def read_record(path: Path) -> Record:
-    path = path.absolute()
+    path = path.expanduser().absolute()
     folder = RunFolder(path if path.is_dir() else path.parent)
     is_run = folder.resolved.exists() and (path.is_dir() or path == folder.trace)
     if not is_run and not path.is_file():
@@ -80,10 +78,10 @@ def read_record(path: Path) -> Record:
     try:
         # In this order, a run that ends meanwhile is not taken for killed.
         is_running = is_run and _is_claimed(folder)
-        summary = _read_summary(folder) if is_run else None
-        settings = yaml.safe_load(folder.resolved.read_bytes()) if is_run else None
+        summary = read_summary(folder) if is_run else None
+        settings = folder.settings() if is_run else None
         rows, epoch = read_trace(folder.trace if is_run else path)
-    except (OSError, ValueError, yaml.YAMLError) as error:
+    except (OSError, ValueError) as error:
         raise WorkflowError(f"cannot read the run in {folder.path}: {error}") from None
     summary = summary or _bare_summary(folder.path.name if is_run else path.name, is_run)
     summary["run_dir"] = str(folder.path)  # It may have been moved.
@@ -107,20 +105,6 @@ def _is_claimed(folder: RunFolder) -> bool:
     except OSError as error:
         return isinstance(error, BlockingIOError)
     return False
-
-
-def _read_summary(folder: RunFolder) -> Summary | None:
-    if not folder.summary.exists():  # No task has been started.
-        return None
-    try:
-        summary: Summary = json.loads(folder.summary.read_bytes())
-    except ValueError as error:
-        raise ValueError(f"its summary.json is damaged ({error}). Remove it.") from None
-    if not isinstance(summary, dict) or summary.get("format_version") != FORMAT_VERSION:
-        raise ValueError(
-            f"its summary.json is not of format {FORMAT_VERSION}. Use the hetstage that wrote it."
-        )
-    return summary
 
 
 def _bare_summary(name: str, is_run: bool) -> Summary:

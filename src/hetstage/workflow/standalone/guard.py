@@ -40,7 +40,7 @@ _HEADER = struct.Struct("!BI")
 # Of struct tcp_info: tcpi_probes, tcpi_last_data_sent and tcpi_last_ack_recv.
 _TCP_INFO = struct.Struct("3xB40xI8xI")
 _BEATS_OF_PATIENCE = 8
-_CHUNK_BYTES = 1 << 16
+_CHUNK_BYTES = 16 * os.sysconf("SC_PAGE_SIZE")  # What a pipe holds.
 _RANK_VARIABLES = ("PMI_RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_ID", "SLURM_PROCID")
 _MPI_SEGMENTS = ("mpich_shm_", "mpich_vci_", "vader_segment.", "sm_segment.", "ucx_shm_posix_")
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
@@ -327,6 +327,8 @@ def _call(address: str) -> tuple[Link, dict[str, Any]]:
         return link, {}
     with open(address, "rb") as file:
         contact = json.load(file)
+    if contact["version"] != CONTACT_VERSION:
+        raise OSError("it is of another version of hetstage")
     patience = contact["patience_seconds"]
     connection = socket.create_connection((contact["host"], contact["port"]), patience)
     connection.settimeout(None)

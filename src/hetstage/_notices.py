@@ -1,0 +1,18 @@
+"""A word on standard error when a wait with no limit takes long."""
+
+import sys
+import time
+
+_SECONDS = 10
+
+
+class Notice:
+    def __init__(self, text: str) -> None:
+        self._text = text
+        self._due = time.monotonic() + _SECONDS
+
+    def give_if_due(self) -> None:
+        """At most once."""
+        if time.monotonic() >= self._due:
+            self._due = float("inf")
+            print(self._text, file=sys.stderr, flush=True)
