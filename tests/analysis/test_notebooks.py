@@ -4,15 +4,15 @@ import re
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import nbformat
 import pytest
+from manual import LISTING, ROOT, listings, page
 from nbclient import NotebookClient
 
-ROOT = Path(__file__).parents[2]
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
-PAGE = (ROOT / "docs/analysis.md").read_text()
+PAGE = page("analysis")
+FILE_NAME = re.compile(r"# (\w+\.\w+)\n")
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
@@ -35,17 +35,16 @@ def test_the_manual_lists_every_notebook():
 
 def test_the_manuals_examples_run(tmp_path):
     """Those that begin with a file's name are the workflow of a test of their own."""
-    examples = re.findall(r"^```python\n(?!# \w+\.py)(.*?)^```", PAGE, re.DOTALL | re.MULTILINE)
+    examples = [text for text in listings(PAGE, "python") if not FILE_NAME.match(text)]
     assert examples
     subprocess.run([sys.executable, "-c", "\n".join(examples)], cwd=tmp_path, check=True)
 
 
 @pytest.mark.full
 def test_the_manuals_workflow_runs(tmp_path):
-    for text, name in re.findall(
-        r"^```\w+\n(# (\w+\.\w+)\n.*?)^```", PAGE, re.DOTALL | re.MULTILINE
-    ):
-        (tmp_path / name).write_text(text)
+    for _, text in LISTING.findall(PAGE):
+        if name := FILE_NAME.match(text):
+            (tmp_path / name[1]).write_text(text)
     shutil.copy(ROOT / "workflows/gray-scott/sim.py", tmp_path)
     command = [sys.executable, "-m", "hetstage", "run", "workflow.yaml", "--run-dir", "run"]
     subprocess.run(command, cwd=tmp_path, check=True)

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import pytest
 from jupyter_client.manager import start_new_kernel
+from manual import listings, page
 from stage.harness import PATIENCE, until
 
 import hetstage as hs
@@ -105,14 +106,14 @@ def test_it_knows_who_held_the_writer_and_what_was_converted_twice(run):
 
 
 def test_the_manual_lists_every_column_and_its_example_works(run, monkeypatch, tmp_path):
-    manual = (Path(__file__).parents[2] / "docs/reports.md").read_text()
+    manual = page("reports")
     for name in TABLES:
         line = re.findall(rf"^\| `{name}` \|.*", manual, re.MULTILINE)[0]
         assert [column for column in getattr(run, name) if f"`{column}`" not in line] == []
     (tmp_path / "runs").mkdir()
     shutil.copytree(run.path, tmp_path / "runs/first")
     monkeypatch.chdir(tmp_path)
-    exec(re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1], {})
+    exec(listings(manual, "python")[0], {})
     assert (tmp_path / "runs/first/report.html").exists()
 
 

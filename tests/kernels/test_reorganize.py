@@ -1,9 +1,8 @@
 import itertools
-import re
-from pathlib import Path
 
 import numpy as np
 import pytest
+from manual import listings, page
 from numpy.testing import assert_array_equal
 
 from hetstage import PluginError, _layout, plugins, reorg, reorganize
@@ -133,9 +132,8 @@ def test_plugin_that_raises_shows_its_traceback(plugin):
 
 
 def test_example_in_the_manual():
-    page = (Path(__file__).parents[2] / "docs/kernels.md").read_text()
     names = {}
-    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], names)
+    exec(listings(page("kernels"), "python")[0], names)
     assert_array_equal(names["f"], names["t"] + 1)
     assert_array_equal(names["fields"]["id"], range(5))
 

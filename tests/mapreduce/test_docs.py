@@ -5,6 +5,7 @@ import inspect
 import re
 
 import pytest
+from manual import listings, page, unmentioned
 from mapreduce.launching import ROOT, launch
 from native.toolchain import shell
 
@@ -13,11 +14,11 @@ from hetstage.mapreduce._job import Settings
 
 pytestmark = pytest.mark.timeout(300)
 
-PAGE = (ROOT / "docs/mapreduce.md").read_text()
+PAGE = page("mapreduce")
 
 
 def examples(language):
-    return "\n".join(re.findall(rf"^```{language}\n(.*?)^```", PAGE, re.DOTALL | re.MULTILINE))
+    return "\n".join(listings(PAGE, language))
 
 
 def test_the_examples_run(tmp_path):
@@ -32,7 +33,7 @@ def test_every_name_and_setting_is_there():
     names += [*inspect.signature(mapreduce.run).parameters][1:-1]
     names += [name for name in vars(mapreduce.Result) if not name.startswith("_")]
     names += mapreduce.Result.__annotations__
-    assert [name for name in names if not re.search(rf"`{name}\b", PAGE)] == []
+    assert unmentioned(names, PAGE) == []
 
 
 def test_the_benchmark_checks_its_counts_and_prints_the_targets(tmp_path):

@@ -1,8 +1,9 @@
 """Building programs as a user would, in a shell whose PATH has this environment's tools."""
 
-import re
 import subprocess
 from pathlib import Path
+
+from manual import LISTING
 
 from hetstage._program import base_environment
 
@@ -25,9 +26,9 @@ def shell(script, folder, status=0, **environ):
 def write_examples(page, folder):
     """Saves the page's listings that start with a file's name. Returns its shell commands."""
     commands = ""
-    for language, text in re.findall(r"^```(\w+)\n(.*?)^```", page, re.DOTALL | re.MULTILINE):
+    for language, text in LISTING.findall(page):
         if language == "sh":
             commands += text
-        else:
+        elif language:
             (folder / text.split()[1]).write_text(text)
     return commands

@@ -4,21 +4,18 @@ import inspect
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
+from manual import listings, page, unmentioned
 
 import hetstage as hs
 
-DOCS = Path(__file__).parents[2] / "docs"
-PAGE = (DOCS / "python.md").read_text()
+PAGE = page("python")
 
 
-@pytest.mark.parametrize("page", ["python.md", "migrating.md"])
-def test_the_examples_run(page, tmp_path):
-    text = (DOCS / page).read_text()
-    examples = re.findall(r"^```python\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
-    assert examples
+@pytest.mark.parametrize("name", ["python", "migrating"])
+def test_the_examples_run(name, tmp_path):
+    examples = listings(page(name), "python")
     subprocess.run([sys.executable, "-c", "\n".join(examples)], cwd=tmp_path, check=True)
 
 
@@ -39,4 +36,4 @@ def test_every_call_option_error_and_figure_is_there(stage):
     calls = [name for name in vars(hs.Stage) if not name.startswith("_")]
     errors = [error.__name__ for error in hs.HetstageError.__subclasses__()]
     names = [*calls, *errors, *inspect.signature(hs.serve).parameters, *stage.stats()]
-    assert [name for name in names if not re.search(rf"`{name}\b", PAGE)] == []
+    assert unmentioned(names, PAGE) == []

@@ -5,30 +5,25 @@ import re
 import shlex
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
+from manual import ROOT, listings, page, unmentioned
 
 from benchmarks import storage as benchmark
 from hetstage import storage
 from hetstage.cli.config import build_settings
 
-ROOT = Path(__file__).parents[2]
-PAGE = (ROOT / "docs/storage.md").read_text()
-
-
-def examples(language):
-    return re.findall(rf"^```{language}\n(.*?)^```", PAGE, re.DOTALL | re.MULTILINE)
+PAGE = page("storage")
 
 
 def test_the_python_examples_run(python, tmp_path):
-    python("\n".join(examples("python")))
+    python("\n".join(listings(PAGE, "python")))
     assert np.fromfile(tmp_path / "copy.bin").sum() == 512 * 4096
 
 
 def test_the_c_example_runs(tmp_path):
-    (source,), (flags,) = examples("c"), build_settings(True, True, False, False)
+    (source,), (flags,) = listings(PAGE, "c"), build_settings(True, True, False, False)
     (tmp_path / "main.c").write_text(source)
     command = ["cc", "-Wall", "-Werror", "main.c", *shlex.split(flags), "-lummap"]
     subprocess.run(command, cwd=tmp_path, check=True)
@@ -41,7 +36,7 @@ def test_every_option_call_and_figure_is_there(path):
         names = [*m.stats(), *list(inspect.signature(storage.ummap).parameters)[3:]]
     names += [name for name in vars(storage.Mapped) if not name.startswith("_")]
     names += re.findall(r"(ummap_\w+)\(", (ROOT / "csrc/include/ummap.h").read_text())
-    assert [name for name in names if not re.search(rf"`{name}\b", PAGE)] == []
+    assert unmentioned(names, PAGE) == []
 
 
 def test_the_benchmark_checks_its_data_and_meets_the_bound_on_writes(tmp_path):

@@ -1,13 +1,12 @@
 """The manual, the examples and the benchmark run."""
 
 import json
-import re
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
+from manual import ROOT, listings, page
 from windows import mpis
 
 from benchmarks import windows as benchmark
@@ -16,12 +15,11 @@ from hetstage.storage._windows_environment import try_a_window
 
 pytestmark = pytest.mark.timeout(400)
 
-ROOT = Path(__file__).parents[2]
-PAGE = (ROOT / "docs/windows.md").read_text()
+PAGE = page("windows")
 
 
 def example(language):
-    return re.search(rf"^```{language}\n(.*?)^```", PAGE, re.DOTALL | re.MULTILINE)[1]
+    return listings(PAGE, language)[0]
 
 
 def test_the_c_example_counts_its_runs(tmp_path):

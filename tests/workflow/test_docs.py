@@ -1,24 +1,37 @@
 """The manual's workflows are sound, and it has every key."""
 
 import re
-from pathlib import Path
 
 import h5py
 import pytest
+from manual import ROOT, listings, page
 
 from hetstage.workflow import schema
 
-DOCS = Path(__file__).parents[2] / "docs"
-PAGE = (DOCS / "workflows.md").read_text() + (DOCS / "hdf5-workflows.md").read_text()
+PAGE = page("workflows") + page("hdf5-workflows")
 
 
-@pytest.mark.parametrize("text", re.findall(r"^```yaml\n(.*?)^```", PAGE, re.S | re.M), ids=len)
+@pytest.mark.parametrize("text", listings(PAGE, "yaml"), ids=len)
 def test_the_examples_are_sound(load, tmp_path, text):
     for script in re.findall(r"\w+\.py", text):
         (tmp_path / script).touch()
     with h5py.File(tmp_path / "mesh.h5", "w") as file:
         file["grid/points"] = [0.0]
     assert load(text).tasks
+
+
+def test_the_examples_for_clusters_and_policies_are_sound(load, tmp_path):
+    placed, dedicated = listings(page("clusters"), "yaml")
+    [policies] = listings(page("policies"), "yaml")
+    placed = re.sub(r"command: [^,]+", "command: echo", placed)
+    for staging in "", dedicated, policies:
+        assert load(f"hosts: ['node[01-32]:64:4', io1, io2]\n{placed}{staging}").tasks
+
+
+def test_the_batch_script_is_the_examples():
+    [script] = listings(page("clusters"), "bash")
+    shipped = (ROOT / "workflows/gray-scott/job.sbatch").read_text().splitlines()
+    assert set(script.splitlines()) <= set(shipped)
 
 
 def test_every_key_is_there():

@@ -6,8 +6,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-import hetstage as hs
+from hetstage.errors import HetstageError
 from hetstage.hdf5 import _settings
+from hetstage.service import serve
 
 _PROGRAM = """
 import h5py, hetstage as hs
@@ -20,7 +21,7 @@ with h5py.File("trial.h5") as file, hs.connect() as stage:
 
 def stage_a_file() -> None:
     """Raises `HetstageError` unless a file that h5py writes is staged, and reads back."""
-    with tempfile.TemporaryDirectory() as folder, hs.serve(memory="16MiB") as service:
+    with tempfile.TemporaryDirectory() as folder, serve(memory="16MiB") as service:
         added = _settings.environment([_settings.Rule("*.h5")], Path(folder), os.environ, 10, 0)
         done = subprocess.run(
             [sys.executable, "-c", _PROGRAM],
@@ -31,4 +32,4 @@ def stage_a_file() -> None:
         )
     if done.returncode != 0:
         last = done.stderr.strip().rpartition("\n")[2] or f"exit status {done.returncode}"
-        raise hs.HetstageError(f"h5py could not stage a file: {last}")
+        raise HetstageError(f"h5py could not stage a file: {last}")

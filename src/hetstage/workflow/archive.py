@@ -17,7 +17,8 @@ from typing import Any
 import h5py
 import numpy as np
 
-import hetstage as hs
+from hetstage.errors import PeerFailed, ServiceUnavailable
+from hetstage.stage import Stage, connect
 
 FORMAT_VERSION = 1
 #: The most of a step that the archiver holds in its own memory.
@@ -81,7 +82,7 @@ def _opened(path: Path, lock: Path) -> Iterator[Any]:
             yield file
 
 
-def _write_step(stage: hs.Stage, name: str, step: int, group: Any) -> None:
+def _write_step(stage: Stage, name: str, step: int, group: Any) -> None:
     info = stage.info(name, step)
     shape, dtype = tuple(info.shape), storable(info.dtype)
     # It has no name until it is whole.
@@ -97,13 +98,13 @@ def _write_step(stage: hs.Stage, name: str, step: int, group: Any) -> None:
     group[str(step)] = dataset
 
 
-def _steps(stage: hs.Stage, name: str) -> Iterator[int]:
+def _steps(stage: Stage, name: str) -> Iterator[int]:
     """When a writer fails, they end with its last complete step."""
     try:
         yield from stage.steps(name)
-    except hs.ServiceUnavailable:
+    except ServiceUnavailable:
         raise
-    except hs.PeerFailed:
+    except PeerFailed:
         return
 
 
@@ -113,7 +114,7 @@ def main(name: str, path: Path, lock: Path) -> None:
         file.attrs["hetstage_archive_version"] = FORMAT_VERSION
         archived = set(file.require_group(name))  # Before the run was resumed.
     losses = []
-    with hs.connect() as stage:
+    with connect() as stage:
         for step in _steps(stage, name):
             if str(step) in archived:
                 continue
@@ -121,7 +122,7 @@ def main(name: str, path: Path, lock: Path) -> None:
                 with _opened(path, lock) as file:
                     _write_step(stage, name, step, file[name])
                 print(f"step {step}")
-            except hs.PeerFailed as error:  # A lent block has died with its writer.
+            except PeerFailed as error:  # A lent block has died with its writer.
                 print(f"step {step} is lost: {error}")
                 losses.append(error)
     if losses:

@@ -12,9 +12,9 @@ from typing import Any
 import h5py
 import numpy as np
 
-import hetstage as hs
 from hetstage._dtypes import element_type
 from hetstage._spec import check_counts, encode_attrs
+from hetstage.stage import connect
 from hetstage.workflow.archive import SLAB_BYTES, slabs
 from hetstage.workflow.faults import suggest
 
@@ -81,7 +81,7 @@ def _attrs(array: Any, ndim: int) -> dict[str, Any]:
 
 
 def main(name: str, source: str) -> None:
-    with opened(source) as array, hs.connect() as stage:
+    with opened(source) as array, connect() as stage:
         shape = (*array.shape, *array.dtype.shape)  # HDF5's elements may be arrays themselves.
         attrs: dict[str, Any] | None = _attrs(array, len(shape))
         limit_bytes = min(SLAB_BYTES, stage.stats()["memory_bytes"] // 8)
