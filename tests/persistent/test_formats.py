@@ -10,6 +10,8 @@ from numpy.testing import assert_array_equal
 from persistent.sample import PLANS, relocate
 from persistent.test_runs import Run
 
+import hetstage as hs
+
 SAMPLES = sorted(Path(__file__).with_name("samples").iterdir())
 
 
@@ -33,3 +35,16 @@ def test_a_sample_opens(folder, cleanup, tmp_path, sample, source):
     assert stage.info("half").blocks == [(slice(0, 2),)] and stage.latest("half") is None
     ana = Run(service, "heat", cleanup, *PLANS, finished=["sim"]).start("ana")
     assert [ana.get("u", step)[0] for step in ana.steps("u")] == [4, 6]
+
+
+def test_a_later_journal_is_refused_and_kept(folder):
+    service = folder().start()
+    service.connect().put("u", 7)
+    service.kill()
+    journal = service.memory / "0" / "flow.journal"
+    sound = journal.read_bytes()
+    journal.write_bytes(sound.replace(b"hetstage-journal 1", b"hetstage-journal 2"))
+    with pytest.raises(hs.ServiceUnavailable, match="later version"):
+        service.start()
+    journal.write_bytes(sound)
+    assert service.start().connect().get("u") == 7

@@ -42,7 +42,11 @@ def of_object(name, thing):
     members = {key: member for key, member in vars(thing).items() if not key.startswith("_")}
     methods = {key: member for key, member in members.items() if inspect.isfunction(member)}
     fields = sorted({*members, *inspect.get_annotations(thing)} - {*methods})
-    bases = [f"<{base.__name__}" for base in thing.__bases__ if issubclass(base, Exception)]
+    bases = [
+        f"<{base.__name__}"
+        for base in thing.__bases__
+        if issubclass(base, Exception) and base is not Exception
+    ]
     words = parameters(thing) if thing in CONSTRUCTED else []
     yield name, [*bases, *words, *(f".{field}" for field in fields)]
     for key, method in methods.items():
@@ -73,7 +77,7 @@ def of_workflows():
             key + (f"={field.default!r}" if isinstance(field.default, str | int | float) else "")
             for key, field in section.model_fields.items()
         ]
-        yield f"yaml:{section.__name__}", keys
+        yield f"yaml:{section.__name__}:", keys
 
 
 def surface():

@@ -25,8 +25,8 @@ def test_the_manual_has_every_name():
     absent = [
         f"{name} {word}"
         for name, words in NOW.items()
-        if ".Window." not in name  # Its methods are mpi4py's.
+        if ".Window" not in name  # Its members are mpi4py's.
         for word in (re.split("[.:]", name)[-1], *words)
-        if re.search(r"[A-Za-z-][\w-]*", word)[0] not in code
+        if word and re.search(r"[A-Za-z-][\w-]*", word)[0] not in code
     ]
     assert absent == []
