@@ -162,11 +162,17 @@ def test_a_faulty_call_starts_nothing(tmp_path, monkeypatch):
 def test_a_notebook_can_interrupt_a_run_and_go_on(tmp_path):
     manager, client = start_new_kernel(cwd=str(project_in(tmp_path)), startup_timeout=PATIENCE)
     try:
-        client.execute(f"import hetstage as hs; hs.run('.', dict(end={LINGER!r}), run_dir='run')")
+        cell = f"import hetstage as hs; hs.run('.', dict(end={LINGER!r}), run_dir='run')"
+        request = client.execute(cell)
         pids = lingering(tmp_path)
         assert hs.load_run(tmp_path / "run").status == "running"
         manager.interrupt_kernel()
-        assert client.get_shell_msg(timeout=PATIENCE)["content"]["ename"] == "KeyboardInterrupt"
+        # A kernel that is slow to start has been greeted several times, and answers each.
+        while (reply := client.get_shell_msg(timeout=PATIENCE))["parent_header"][
+            "msg_id"
+        ] != request:
+            assert reply["msg_type"] == "kernel_info_reply"
+        assert reply["content"]["ename"] == "KeyboardInterrupt"
         assert not any(Path(f"/proc/{pid}").exists() for pid in pids)
 
         shown = []
