@@ -67,15 +67,6 @@ Query::Query(const hetstage_selection* selection, const Array* out, wire::Form f
   }
 }
 
-bool Query::operator==(const Query& other) const {
-  const auto members = [](const Query& query) {
-    const wire::Form& form = query.form_;
-    return std::tie(query.start_, query.count_, query.every_, query.halo_, query.periodic_,
-                    form.layout.fortran, form.layout.axes, form.soa, form.field, form.plugin);
-  };
-  return members(*this) == members(other);
-}
-
 Selection Query::selection() const {
   Selection selection;
   selection.items.reserve(start_.size());

@@ -17,8 +17,6 @@ class Query {
   /// For messages; empty for the whole array.
   std::string box_text() const { return to_string(selection()); }
   const wire::Form& form() const { return form_; }
-  /// Whether both would make the same request of a step.
-  bool operator==(const Query& other) const;
 
   /// Throws Failure if the box was not inside the array.
   void check_bounds(const wire::Delivery& delivery) const;

@@ -3,7 +3,7 @@
 #include <atomic>
 
 #include "capi/arguments.hpp"
-#include "capi/read_ahead.hpp"
+#include "capi/query.hpp"
 
 namespace hetstage::capi {
 
@@ -15,7 +15,6 @@ class Session {
       : client(route, hello, wait), one_thread_(one_thread) {}
 
   client::Client client;
-  ReadAhead read_ahead;
 
   /// What a wait says about this process. The server proves deadlocks from it.
   wire::Patience patience(const client::Wait& wait, bool blocking = true) const;

@@ -7,10 +7,8 @@ using namespace hetstage::capi;
 
 namespace {
 
-void order(hetstage_stage* stage, const Subject& subject, const wire::Request& request) {
-  Session& session = *session_of(stage);
-  session.read_ahead.forget(subject.name);
-  client::expect<wire::Done>(session.client.ask(request, {}));
+void order(hetstage_stage* stage, const wire::Request& request) {
+  client::expect<wire::Done>(session_of(stage)->client.ask(request, {}));
 }
 
 }  // namespace
@@ -31,10 +29,8 @@ hetstage_status hetstage_next_step(hetstage_stage* stage, const char* const* nam
     const Step after = result(step, "step");
     if (after != -1) check_count(after, "step, which must start at -1,");
     const auto wait = wait_for(timeout);
-    session.read_ahead.move_on(session.client, distinct, after);
     const wire::Next next{distinct, after, flags == HETSTAGE_LATEST, session.patience(wait)};
-    const auto offer = client::expect<wire::Offer>(session.client.ask(next, wait));
-    session.read_ahead.offered(distinct, offer);
+    const wire::Offer offer = session.client.next(next, wait);
     *step = offer.step.value_or(after);
     return offer.step ? HETSTAGE_OK : HETSTAGE_END;
   });
@@ -52,27 +48,27 @@ hetstage_status hetstage_latest(hetstage_stage* stage, const char* name, int64_t
 hetstage_status hetstage_release(hetstage_stage* stage, const char* name, int64_t step) {
   return guarded("release", [&](Subject& subject) {
     check_step(subject, name, step);
-    order(stage, subject, wire::Release{subject.name, step});
+    order(stage, wire::Release{subject.name, step});
   });
 }
 
 hetstage_status hetstage_finish(hetstage_stage* stage, const char* name) {
   return guarded("finish", [&](Subject& subject) {
     subject.name = check_name(name);
-    order(stage, subject, wire::Finish{subject.name});
+    order(stage, wire::Finish{subject.name});
   });
 }
 
 hetstage_status hetstage_delete(hetstage_stage* stage, const char* name, int64_t step) {
   return guarded("delete", [&](Subject& subject) {
     check_step(subject, name, step);
-    order(stage, subject, wire::Delete{subject.name, step});
+    order(stage, wire::Delete{subject.name, step});
   });
 }
 
 hetstage_status hetstage_delete_all(hetstage_stage* stage, const char* name) {
   return guarded("delete", [&](Subject& subject) {
     subject.name = check_name(name);
-    order(stage, subject, wire::Delete{subject.name});
+    order(stage, wire::Delete{subject.name});
   });
 }

@@ -95,8 +95,7 @@ hetstage_status hetstage_get(hetstage_stage* stage, const char* name, int64_t st
     check_step(subject, name, step);
     const auto wait = wait_for(timeout);
     Getting call(subject, out, what);
-    call.reading = session.read_ahead.take(subject, call.query);
-    if (!call.reading) call.send(session, subject, session.patience(wait));
+    call.send(session, subject, session.patience(wait));
     call.finish(wait);
   });
 }

@@ -15,7 +15,26 @@ std::shared_ptr<Lender::Loan> Client::lend(wire::Put request, Contents contents,
   return std::make_shared<Lender::Loan>(0, true);
 }
 
+Reading Client::get(const wire::Get& get) {
+  if (const auto sent = read_ahead_.take(get)) return std::move(*sent);
+  return {link_, get};
+}
+
+wire::Offer Client::next(const wire::Next& request, const Wait& wait) {
+  const auto send = [&] {
+    const Batch batch(link_->connection_if_any());
+    read_ahead_.move_on(link_, request);
+    return Errand(link_, request);
+  };
+  wire::Offer offer;
+  send().run(wait, [&](Call& call) { offer = expect<wire::Offer>(call.await(wait)); }).settle();
+  read_ahead_.offered(request, offer);
+  return offer;
+}
+
 wire::Reply Client::ask(const wire::Request& request, const Wait& wait) {
+  if (const auto* release = std::get_if<wire::Release>(&request)) read_ahead_.forget(release->name);
+  if (const auto* removal = std::get_if<wire::Delete>(&request)) read_ahead_.forget(removal->name);
   wire::Reply reply;
   const auto pursue = [&](Call& call) {
     reply = call.await(wait);
@@ -28,6 +47,7 @@ wire::Reply Client::ask(const wire::Request& request, const Wait& wait) {
 void Client::close(const wire::Goodbye& goodbye, const Wait& wait) {
   const auto connection = link_->close(Wait::for_seconds(goodbye_seconds));
   if (!connection) return;
+  read_ahead_.forget_all();
   const wire::Failure closed{ErrorCode::unavailable, closed_text};
   try {
     lender_->reclaim_all(wait);

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "client/lender.hpp"
-#include "client/reading.hpp"
+#include "client/read_ahead.hpp"
 
 namespace hetstage::client {
 
@@ -20,7 +20,9 @@ class Client {
     return {link_, std::move(put), std::move(contents)};
   }
   Reservation reserve(wire::Put put, const Wait& wait) { return {link_, std::move(put), wait}; }
-  Reading get(const wire::Get& get) { return {link_, get}; }
+  Reading get(const wire::Get& get);
+  /// The request has at least one name.
+  wire::Offer next(const wire::Next& request, const Wait& wait);
 
   /// The loan is over at once if the block has to outlast this client.
   std::shared_ptr<Lender::Loan> lend(wire::Put put, Contents contents, const Wait& wait);
@@ -35,6 +37,7 @@ class Client {
  private:
   std::shared_ptr<Link> link_;
   std::shared_ptr<Lender> lender_ = std::make_shared<Lender>();
+  ReadAhead read_ahead_;
 };
 
 }  // namespace hetstage::client

@@ -181,10 +181,16 @@ device::InSegment Connection::pinned(const wire::Place& place) {
 
 void Connection::send(wire::RequestId id, const wire::Request& request) {
   const std::lock_guard lock(send_mutex_);
-  if (channel_.has_output()) return;  // It has been given up.
+  if (clogged_) return;
   channel_.queue(id, request);
+  if (batches_ == 0) flush();
+}
+
+void Connection::flush() {
+  if (clogged_) return;
   channel_.flush();  // If the server has gone, whoever reads the socket next finds out why.
-  if (channel_.has_output()) shut(lost("has gone silent"));
+  clogged_ = channel_.has_output();
+  if (clogged_) shut(lost("has gone silent"));
 }
 
 void Connection::check_usable() const {
@@ -217,10 +223,17 @@ bool Connection::read_socket(Clock::duration at_most) {
   const bool minding = silence_limit_ > Clock::duration{};
   const auto began = minding ? Clock::now() : Clock::time_point{};
   const auto heard_bytes = channel_.received_bytes();
-  // Not a blocking read, which is also woken when the server takes what has been sent.
-  pollfd socket{.fd = channel_.fd(), .events = POLLIN};
-  const auto timeout_ms = std::chrono::ceil<std::chrono::milliseconds>(at_most).count();
-  const bool connected = ::poll(&socket, 1, timeout_ms) <= 0 || channel_.fill();
+  bool connected = true;
+  const auto look = [&] {
+    connected = channel_.fill();
+    return !connected || channel_.received_bytes() != heard_bytes;
+  };
+  spinner_.wait(look, [&] {
+    // Not a blocking read, which is also woken when the server takes what has been sent.
+    pollfd socket{.fd = channel_.fd(), .events = POLLIN};
+    const auto timeout_ms = std::chrono::ceil<std::chrono::milliseconds>(at_most).count();
+    if (::poll(&socket, 1, timeout_ms) > 0) look();
+  });
   if (!minding || channel_.received_bytes() != heard_bytes) {
     silence_ = {};
     return connected;
@@ -248,6 +261,20 @@ wire::Failure Connection::lost(const char* how) const {
   return {ErrorCode::server_failed,
           text(server_, " ", how, over_tcp_ ? ", or the link to it is cut" : "",
                ". See the service's log.")};
+}
+
+Batch::Batch(std::shared_ptr<Connection> connection) : connection_(std::move(connection)) {
+  if (!connection_) return;
+  if (connection_->inherited()) throw_inherited();
+  const std::lock_guard lock(connection_->send_mutex_);
+  ++connection_->batches_;
+}
+
+Batch::~Batch() {
+  if (!connection_) return;
+  const std::lock_guard lock(connection_->send_mutex_);
+  --connection_->batches_;
+  connection_->flush();
 }
 
 }  // namespace hetstage::client

@@ -10,6 +10,7 @@
 #include "client/wait.hpp"
 #include "device/pinned_segment.hpp"
 #include "wire/channel.hpp"
+#include "wire/spinner.hpp"
 
 namespace hetstage::client {
 
@@ -59,6 +60,8 @@ class Connection {
   device::InSegment pinned(const wire::Place& place);
 
  private:
+  friend class Batch;
+
   struct Segment {
     Descriptor file;
     wire::NewSegment about;
@@ -72,6 +75,8 @@ class Connection {
   };
 
   void send(wire::RequestId id, const wire::Request& request);
+  /// With `send_mutex_` held.
+  void flush();
   void check_usable() const;
   /// Waits a short while for more replies, by reading the socket or for whoever does.
   void listen(std::unique_lock<std::mutex>& lock, Clock::duration at_most);
@@ -83,9 +88,13 @@ class Connection {
   const ForkGuard guard_;
   const bool over_tcp_;
   const std::string server_;
-  std::mutex send_mutex_;
+
+  std::mutex send_mutex_;  ///< For the next two.
+  int batches_ = 0;
+  bool clogged_ = false;  ///< The server has stopped reading, and has been given up.
 
   // Of whoever reads the socket.
+  wire::Spinner spinner_;
   Clock::duration silence_limit_{};
   Clock::duration silence_{};
 
@@ -97,6 +106,19 @@ class Connection {
   std::set<wire::RequestId> watched_with_replies_;
   std::map<wire::SegmentId, Segment> segments_;
   std::optional<wire::Failure> shut_;
+};
+
+/// The requests that are made while this lives leave together, when it ends. Nothing may be awaited
+/// meanwhile.
+class Batch {
+ public:
+  /// It may be null.
+  explicit Batch(std::shared_ptr<Connection> connection);
+  Batch(const Batch&) = delete;
+  ~Batch();
+
+ private:
+  std::shared_ptr<Connection> connection_;
 };
 
 /// One request, from its sending to the end of its lease.

@@ -68,6 +68,11 @@ std::shared_ptr<Connection> Link::connection() {
   throw Error(failure.code, failure.message);
 }
 
+std::shared_ptr<Connection> Link::connection_if_any() {
+  const auto locked = lock();
+  return connection_;
+}
+
 std::shared_ptr<Connection> Link::close(const Wait& patience) {
   if (hello_.pid != ::getpid()) return nullptr;
   auto locked = lock();

@@ -26,6 +26,8 @@ class Link {
 
   /// It may have failed. Throws Error if the link is closed.
   std::shared_ptr<Connection> connection();
+  /// Null during an outage, and at the end.
+  std::shared_ptr<Connection> connection_if_any();
   /// Ends the link. Returns its connection: null if an outage lasts past the deadline, or if it is
   /// another process'.
   std::shared_ptr<Connection> close(const Wait& patience);

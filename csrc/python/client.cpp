@@ -77,12 +77,20 @@ std::pair<wire::Put, Contents> describe_put(std::string name, Step step,
           std::move(contents)};
 }
 
-Writing put(Client& self, std::string name, Step step, const wire::ElementType& type,
-            std::optional<Dims> shape, const Dims& corner, py::handle arrays, std::string attrs,
-            int patience) {
+Writing start_put(Client& self, std::string name, Step step, const wire::ElementType& type,
+                  std::optional<Dims> shape, const Dims& corner, py::handle arrays,
+                  std::string attrs, int patience) {
   auto [request, contents] =
       describe_put(std::move(name), step, type, shape, corner, arrays, std::move(attrs), patience);
   return self.put(std::move(request), std::move(contents));
+}
+
+void put(Client& self, std::string name, Step step, const wire::ElementType& type,
+         std::optional<Dims> shape, const Dims& corner, py::handle arrays, std::string attrs,
+         int patience, Seconds timeout) {
+  Writing writing = start_put(self, std::move(name), step, type, shape, corner, arrays,
+                              std::move(attrs), patience);
+  unlocked([&] { writing.finish(wait_for(timeout)); });
 }
 
 std::shared_ptr<Lender::Loan> lend(Client& self, std::string name, Step step,
@@ -123,12 +131,29 @@ struct SharedReading {
   }
 };
 
-SharedReading get(Client& self, std::string name, Step step, py::handle box, const Dims& halo,
-                  const Dims& periodic, bool all_periodic, const wire::Form& form, bool view,
-                  int patience) {
+SharedReading start_get(Client& self, std::string name, Step step, py::handle box, const Dims& halo,
+                        const Dims& periodic, bool all_periodic, const wire::Form& form, bool view,
+                        int patience) {
   const Selection selection{index_items(box), halo, periodic, all_periodic};
   return {std::make_shared<Reading>(
       self.get({std::move(name), step, selection, form, view, patience_of(patience)}))};
+}
+
+/// The usual get in one call: whole elements in C order. `target_for` takes the type's text, the
+/// shape and `out`, and returns an array that fits them.
+py::array get(Client& self, std::string name, Step step, py::handle box, int patience,
+              Seconds timeout, const py::function& target_for, py::handle out) {
+  Reading reading = self.get({.name = std::move(name),
+                              .step = step,
+                              .selection = {index_items(box)},
+                              .patience = patience_of(patience)});
+  unlocked([&] { reading.await(wait_for(timeout)); });
+  const wire::Delivery& delivery = reading.delivery();
+  auto array = py::reinterpret_steal<py::array>(
+      target_for(delivery.type.text, delivery.shape, out).release());
+  const std::vector targets{target_of(array)};
+  unlocked([&] { reading.copy_to(targets); });
+  return array;
 }
 
 /// An array over leased memory, which keeps `owner` alive. A sub-array dtype adds its axes.
@@ -275,7 +300,8 @@ void bind_client(py::module_ module) {
              }
              return paths;
            })
-      .def("put", put, py::keep_alive<0, 7>())
+      .def("put", put)
+      .def("start_put", start_put, py::keep_alive<0, 7>())
       .def("lend", lend)
       .def("is_over",
            [](Client& self, const Lender::Loan& loan) { return self.lender().is_over(loan); })
@@ -286,12 +312,14 @@ void bind_client(py::module_ module) {
       .def("server", [](const Client& self) { return self.welcome().server; })
       .def("reserve", reserve)
       .def("get", get)
+      .def("start_get", start_get)
       .def("next",
            [](Client& self, std::vector<std::string> names, Step after, bool latest, int patience,
               Seconds timeout) {
              const wire::Next next{std::move(names), after, latest, patience_of(patience)};
-             const auto offer = ask<wire::Offer>(self, next, timeout);
-             return std::pair(offer.step, offer.following);
+             std::optional<Step> step;
+             unlocked([&] { step = self.next(next, wait_for(timeout)).step; });
+             return step;
            })
       .def("describe",
            [](Client& self, std::string name, Step step, int patience, Seconds timeout) {

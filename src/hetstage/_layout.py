@@ -74,17 +74,19 @@ def fitting(what: str, out: object, shape: tuple[int, ...], dtype: np.dtype[Any]
     return array
 
 
-def empty(shape: Sequence[int], dtype: DTypeLike, layout: OrderLike = "C") -> NDArray[Any]:
-    """An uninitialized, dense array in this layout.
+def dense(shape: Sequence[int], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """An uninitialized array in C order.
 
     A large one takes the memory of one that has died, since fresh pages cost more than a copy.
     """
-    order = axis_order(layout, len(shape))
-    extents = [operator.index(shape[axis]) for axis in order]
-    dtype = np.dtype(dtype)
-    size_bytes = math.prod(extents) * dtype.itemsize
+    size_bytes = math.prod(shape) * dtype.itemsize
     if _LEAST_RECYCLED_BYTES <= size_bytes <= sys.maxsize and not dtype.hasobject:
-        stored = np.ndarray(extents, dtype, buffer=memoryview(kernels.Buffer(size_bytes)))
-    else:
-        stored = np.empty(extents, dtype)
+        return np.ndarray(shape, dtype, buffer=memoryview(kernels.Buffer(size_bytes)))
+    return np.empty(shape, dtype)
+
+
+def empty(shape: Sequence[int], dtype: DTypeLike, layout: OrderLike = "C") -> NDArray[Any]:
+    """Like `dense`, in any layout."""
+    order = axis_order(layout, len(shape))
+    stored = dense([operator.index(shape[axis]) for axis in order], np.dtype(dtype))
     return stored.transpose([order.index(axis) for axis in range(len(order))])

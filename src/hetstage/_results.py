@@ -1,7 +1,7 @@
 """A reader's arguments as a request, and the server's answer as the arrays that it gets."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -44,11 +44,36 @@ class OnDevice(NamedTuple):
     transfer: _engine.device.Transfer | None
 
 
+def is_usual(out: Any, halo: Any) -> bool:
+    """A small get takes longer in Python than anywhere else, so the usual one has a shortcut."""
+    if type(halo) is not int or halo:
+        return False
+    if type(out) is not np.ndarray:
+        return out is None
+    flags = out.flags
+    return flags.c_contiguous and flags.writeable and out.dtype.names is None
+
+
+def get_usual(
+    client: _engine.Client, name: str, step: int, box: Any, out: Any, timeout: float | None
+) -> NDArray[Any]:
+    name, step = check_name(name), check_count("step", step)
+    try:
+        return client.get(name, step, box, patience(timeout), timeout, _usual_target, out)
+    except _engine.Error as error:
+        raise translated(error, "get", name, step, box) from None
+
+
+def _usual_target(text: str, shape: Shape, out: NDArray[Any] | None) -> NDArray[Any]:
+    dtype = dtype_of(text)
+    if out is None:
+        return _layout.dense(shape, dtype)
+    return out if out.shape == shape and out.dtype is dtype else fitting("out", out, shape, dtype)
+
+
 def form_of(layout: OrderLike | None, field: str | None, out: Any, plugins: Catalog) -> Form:
-    if layout is field is None and (
-        out is None or (type(out) is np.ndarray and out.flags.c_contiguous)
-    ):
-        return _USUAL_FORM
+    if layout is field is out is None:
+        return _plain_form("C", False, None)
     if _cuda.holds_any(out):
         return _device_form(layout, field, out, plugins)
     if field is not None and not (isinstance(field, str) and field):
@@ -85,10 +110,6 @@ def _plain_form(order: Order, soa: bool, field: str | None) -> Form:
     return Form(order, soa, field, None, _engine.Form(order == "F", axes, soa, field or "", "", ""))
 
 
-# A small get takes longer in Python than anywhere else, so the usual one has shortcuts.
-_USUAL_FORM = _plain_form("C", False, None)
-
-
 def _order_of(array: NDArray[Any]) -> Order:
     if array.flags.c_contiguous or array.ndim > MAX_DIMS:
         return "C"
@@ -114,16 +135,10 @@ class Request(NamedTuple):
     out: Any
     timeout: float | None
 
-    def send(
-        self,
-        client: _engine.Client,
-        halo: Any,
-        periodic: Any,
-        sent_ahead: "Callable[[Request], _engine.Reading | None] | None" = None,
-    ) -> _engine.Reading:
+    def send(self, client: _engine.Client, halo: Any, periodic: Any) -> _engine.Reading:
         call, name, step, box, form, out, timeout = self
         if form.on_device:
-            out, sent_ahead = form.on_device.stand_in, None
+            out = form.on_device.stand_in
         if out is not None and (form.soa or type(out) is not np.ndarray or not out.flags.writeable):
             _check_out(out, form)
         around = (
@@ -131,16 +146,9 @@ class Request(NamedTuple):
             if type(halo) is int and not halo and periodic is False
             else _widening(halo, periodic)
         )
-        if (
-            sent_ahead
-            and around is _NO_HALO
-            and type(step) is int
-            and (reading := sent_ahead(self))
-        ):
-            return reading
         how = form.request, call == "view", patience(timeout, call != "get_async")
         try:
-            return client.get(check_name(name), check_count("step", step), box, *around, *how)
+            return client.start_get(check_name(name), check_count("step", step), box, *around, *how)
         except _engine.Error as error:
             raise translated(error, call, name, step, box) from None
 
@@ -186,10 +194,6 @@ def _collect(
     """Wait for the answer to a get, and make its result."""
     text, shape, plugin_applied = reading.wait(timeout)
     dtype = dtype_of(text)
-    if form is _USUAL_FORM and not view and dtype.names is None:
-        out = _layout.empty(shape, dtype) if out is None else fitting("out", out, shape, dtype)
-        reading.copy_to([out])
-        return out  # type: ignore[no-any-return]
     transfer = form.on_device.transfer if form.on_device else None
     if form.plugin and not plugin_applied:
         block = _layout.empty(shape, dtype)

@@ -23,7 +23,7 @@ from hetstage._layout import OrderLike, axis_order
 from hetstage._outstanding import Loan, Outstanding
 from hetstage._results import Request
 from hetstage._spec import check_count, check_name, check_timeout, encode_attrs, patience
-from hetstage._steps import ReadAhead, Steps
+from hetstage._steps import Steps
 from hetstage._tables import VariableInfo
 from hetstage.errors import HetstageError, MissingData
 from hetstage.plugins import Catalog
@@ -96,7 +96,6 @@ class Stage:
         self._absolute_address = self.address if is_endpoint else str(Path(self.address).absolute())
         self._companion: tuple[Home, Stage] | None = None  # For lazy arrays.
         self._plugins = Catalog(joined.client.plugins())
-        self._ahead: dict[str, ReadAhead] = {}
         self._outstanding = Outstanding(joined.client)
         self._finalizer = weakref.finalize(self, self._outstanding.close)
 
@@ -128,7 +127,7 @@ class Stage:
         try:
             if borrow:
                 return self._outstanding.lend(block, patience(timeout), timeout)
-            self._client.put(*block, patience(timeout)).finish(timeout)
+            self._client.put(*block, patience(timeout), timeout)
         except _engine.Error as error:
             raise translated(error, "put", name, step, box) from None
         return None
@@ -148,7 +147,7 @@ class Stage:
         timeout = check_timeout(timeout)
         block = _blocks.describe(name, data, step, box, shape, attrs)
         with translating("put", name, step, box):
-            writing = self._client.put(*block, patience(timeout, blocking=False))
+            writing = self._client.start_put(*block, patience(timeout, blocking=False))
 
         def finish() -> None:
             with translating("put", name, step, box):
@@ -237,12 +236,11 @@ class Stage:
                 at the array's ends.
         """
         timeout = check_timeout(timeout)
+        if layout is field is None and periodic is False and _results.is_usual(out, halo):
+            return _results.get_usual(self._client, name, step, box, out, timeout)
         form = _results.form_of(layout, field, out, self._plugins)
         request = Request("get", name, step, box, form, out, timeout)
-        ahead = self._ahead.get(name) if self._ahead and type(name) is str else None
-        return request.collect(
-            request.send(self._client, halo, periodic, ahead.take if ahead else None)
-        )
+        return request.collect(request.send(self._client, halo, periodic))
 
     def get_async(
         self,
@@ -299,8 +297,7 @@ class Stage:
             raise ValueError("steps needs at least one name.")
         check_name(listed[0])
         listed, timeout = list(dict.fromkeys(listed)), check_timeout(timeout)
-        ahead = self._ahead.setdefault(listed[0], ReadAhead())
-        return Steps(self._client, listed, bool(latest), timeout, ahead, keep_alive=self)
+        return Steps(self._client, listed, bool(latest), timeout, keep_alive=self)
 
     def latest(self, name: str) -> int | None:
         """The newest complete step, or None. Never waits."""
@@ -392,7 +389,6 @@ class Stage:
 
     def close(self) -> None:
         """Finish asynchronous puts, reclaim all loans, and disconnect. Views stay valid."""
-        self._ahead.clear()
         self._companion = None
         self._finalizer()
 
@@ -426,7 +422,5 @@ class Stage:
     def _ask(self, request: Callable[..., Any], call: str, *name: str, **members: Any) -> Any:
         if name:
             members["name"] = check_name(name[0])
-            if ahead := self._ahead.get(name[0]):
-                ahead.forget()  # The step may be released or deleted now.
         with translating(call, members.get("name", ""), members.get("step")):
             return request(**members)

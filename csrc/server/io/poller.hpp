@@ -5,6 +5,7 @@
 #include <span>
 
 #include "wire/channel.hpp"
+#include "wire/spinner.hpp"
 
 namespace hetstage::server {
 
@@ -35,9 +36,14 @@ class Poller {
   template <class Handle>
   void wait(int timeout_ms, const Handle& handle) {
     std::array<epoll_event, 64> events;
-    const int count = ::epoll_wait(epoll_.get(), events.data(), events.size(), timeout_ms);
-    if (count < 0 && errno == EINTR) return;
-    for (const epoll_event& event : std::span(events).first(checked(count, "epoll_wait"))) {
+    int count = 0;
+    const auto poll = [&](int wait_ms) {
+      count = ::epoll_wait(epoll_.get(), events.data(), events.size(), wait_ms);
+      count = count < 0 && errno == EINTR ? 0 : checked(count, "epoll_wait");
+      return count > 0;
+    };
+    spinner_.wait([&] { return poll(0); }, [&] { poll(timeout_ms); });
+    for (const epoll_event& event : std::span(events).first(count)) {
       const auto data = event.data.u64;
       handle(Key{Kind(data >> 32), std::uint32_t(data)}, bool(event.events & ~EPOLLOUT));
     }
@@ -51,6 +57,7 @@ class Poller {
   }
 
   Descriptor epoll_;
+  wire::Spinner spinner_;
 };
 
 }  // namespace hetstage::server

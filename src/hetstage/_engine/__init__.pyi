@@ -85,6 +85,19 @@ class Client:
         arrays: _Arrays | tuple[_Arrays, device.Transfer],
         attrs: str,
         patience: int,
+        timeout: float | None,
+        /,
+    ) -> None: ...
+    def start_put(
+        self,
+        name: str,
+        step: int,
+        type: ElementType,
+        shape: _Shape | None,
+        corner: _Shape,
+        arrays: _Arrays | tuple[_Arrays, device.Transfer],
+        attrs: str,
+        patience: int,
         /,
     ) -> Writing: ...
     def reserve(
@@ -106,6 +119,17 @@ class Client:
         name: str,
         step: int,
         box: object,
+        patience: int,
+        timeout: float | None,
+        target_for: Callable[[str, _Shape, Any], NDArray[Any]],
+        out: object,
+        /,
+    ) -> NDArray[Any]: ...
+    def start_get(
+        self,
+        name: str,
+        step: int,
+        box: object,
         halo: _Shape,
         periodic: _Shape,
         all_periodic: bool,
@@ -116,7 +140,7 @@ class Client:
     ) -> Reading: ...
     def next(
         self, names: list[str], after: int, latest: bool, patience: int, timeout: float | None, /
-    ) -> tuple[int | None, int | None]: ...
+    ) -> int | None: ...
     def describe(
         self, name: str, step: int, patience: int, timeout: float | None, /
     ) -> dict[str, Any]: ...
