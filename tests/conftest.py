@@ -5,6 +5,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 from stage.harness import Child
 
+import hetstage as hs
+
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -31,6 +33,15 @@ def fork(cleanup):
         return child
 
     return fork
+
+
+@pytest.fixture
+def stage(service):
+    """A client of the `service` of the test's folder or module, which it leaves empty."""
+    with hs.connect(service.address) as connected:
+        yield connected
+        for name in connected.variables():
+            connected.delete(name)
 
 
 @pytest.hookimpl(wrapper=True)

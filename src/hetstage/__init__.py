@@ -1,5 +1,7 @@
 """Couple programs through memory, across rank counts and memory layouts."""
 
+import typing as _typing
+
 from hetstage._blocks import decompose
 from hetstage._reorganize import reorganize
 from hetstage.analysis.runs import load_run, run
@@ -45,3 +47,14 @@ __all__ = [
     "run",
     "serve",
 ]
+
+__version__: str
+
+if not _typing.TYPE_CHECKING:  # Or type checkers would let any name pass.
+
+    def __getattr__(name: str) -> str:
+        if name != "__version__":
+            raise AttributeError(f"module 'hetstage' has no attribute {name!r}")
+        from importlib.metadata import version  # Slow to import.
+
+        return version("hetstage")

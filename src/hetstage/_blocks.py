@@ -76,10 +76,7 @@ def elements(data: Data) -> Elements:
 
 
 def _as_array(data: Any) -> NDArray[Any]:
-    if isinstance(data, np.ndarray):
-        if np.any(getattr(data, "_mask", False)):
-            raise TypeError("a put would lose the array's mask. Put .filled(), or the mask too.")
-    elif hasattr(data, "__dlpack__") and not hasattr(data, "__array__"):
+    if hasattr(data, "__dlpack__") and not hasattr(data, "__array__"):
         data = np.from_dlpack(data)
     array = _records.as_array(data)
     if array.ndim > MAX_DIMS:

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from hetstage._engine import kernels
+from hetstage._spec import check_unmasked
 
 Order = Literal["C", "F"] | tuple[int, ...]
 OrderLike = str | Sequence[int]
@@ -59,6 +60,8 @@ def writable(what: str, out: object) -> NDArray[Any]:
         raise TypeError(f"{what} must be a NumPy array, not {type(out).__name__}.")
     if not out.flags.writeable:
         raise ValueError(f"{what} is read-only. Pass an array that can be written.")
+    if type(out) is not np.ndarray:
+        check_unmasked(what, out)
     return out
 
 

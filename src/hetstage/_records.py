@@ -8,11 +8,13 @@ from numpy.typing import ArrayLike, NDArray
 
 from hetstage._cuda import StandIn
 from hetstage._layout import OrderLike, axis_order, empty
+from hetstage._spec import check_unmasked
 
 Fields = dict[str, NDArray[Any]]
 
 
 def as_array(data: Any) -> NDArray[Any]:
+    check_unmasked("the array", data)
     return data if type(data) is StandIn else np.asarray(data)
 
 

@@ -3,6 +3,7 @@
 import json
 import numbers
 import operator
+import reprlib
 import threading
 from collections.abc import Mapping
 from typing import Any
@@ -28,12 +29,20 @@ def check_name(name: str) -> str:
     return name
 
 
+def check_unmasked(what: str, array: Any) -> None:
+    """Staging keeps no mask, so what one hides would pass for data, and the other way round."""
+    mask = getattr(array, "_mask", None) if isinstance(array, np.ndarray) else None
+    # That of records has a field for each of theirs.
+    if mask is not None and np.ravel(mask).view(bool).any():
+        raise TypeError(f"{what} has masked elements, and hetstage keeps no mask. Use .filled().")
+
+
 def check_count(what: str, value: Any) -> int:
     """An integer from 0 to 2**60."""
     if type(value) is int and 0 <= value <= MAX_EXTENT:
         return value
-    if isinstance(value, bool | np.bool_) or not hasattr(value, "__index__"):
-        raise TypeError(f"{what} must be an integer, not {value!r}.")
+    if isinstance(value, bool | np.bool_) or not hasattr(value, "__index__") or np.ndim(value):
+        raise TypeError(f"{what} must be an integer, not {reprlib.repr(value)}.")
     value = operator.index(value)
     if not 0 <= value <= MAX_EXTENT:
         raise ValueError(f"{what} is {value}. Use an integer from 0 to 2**60.")
@@ -72,7 +81,10 @@ def encode_attrs(attrs: Mapping[str, Any] | None, ndim: int) -> str:
         return ""
     if not isinstance(attrs, Mapping):
         raise TypeError(f"attrs must be a dict, not {type(attrs).__name__}.")
-    plain = _plain(attrs)
+    try:
+        plain = _plain(attrs)
+    except RecursionError:
+        raise ValueError("attrs contain themselves, or nest too deeply. Flatten them.") from None
     for key in plain:  # They name the attributes of an archive, and HDF5 does not take any text.
         if not 0 < len(key) <= MAX_NAME_LENGTH or not key.isprintable():
             raise ValueError(

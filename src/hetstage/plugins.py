@@ -21,7 +21,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hetstage._dtypes import element_type
-from hetstage._spec import MAX_DIMS
+from hetstage._spec import MAX_DIMS, check_unmasked
 from hetstage.errors import PluginError
 
 __all__ = ["reorg"]
@@ -46,6 +46,7 @@ class Plugin:
         context = {"box": box, "shape": shape}
         try:
             returned = self.function(block, **{key: context[key] for key in self.keywords})
+            check_unmasked("the result", returned)
             result = np.asarray(returned, order="C")
             element_type(result.dtype)
             if result.ndim > MAX_DIMS:

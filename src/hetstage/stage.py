@@ -295,6 +295,8 @@ class Stage:
         listed = [names] if isinstance(names, str) else [check_name(name) for name in names]
         if not listed:
             raise ValueError("steps needs at least one name.")
+        if isinstance(latest, str):
+            raise TypeError(f"give several names as a list: steps({[*listed, latest]}).")
         check_name(listed[0])
         listed, timeout = list(dict.fromkeys(listed)), check_timeout(timeout)
         return Steps(self._client, listed, bool(latest), timeout, keep_alive=self)

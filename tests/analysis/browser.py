@@ -1,6 +1,5 @@
 """Headless Chromium, driven through its DevTools protocol over a pair of pipes."""
 
-import base64
 import itertools
 import json
 import os
@@ -63,9 +62,6 @@ class Page:
     def mouse(self, action, x, y):
         button = {"button": "left", "clickCount": 1} if action != "Moved" else {}
         self.call("Input.dispatchMouseEvent", type=f"mouse{action}", x=x, y=y, **button)
-
-    def screenshot(self):
-        return base64.b64decode(self.call("Page.captureScreenshot")["data"])
 
 
 @contextmanager

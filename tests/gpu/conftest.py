@@ -18,11 +18,3 @@ def service(tmp_path_factory):
     folder = tmp_path_factory.mktemp("service")
     with hs.serve(memory="4GiB", policy="rasar", directory=folder, listen="127.0.0.1") as service:
         yield service
-
-
-@pytest.fixture
-def stage(service):
-    with hs.connect(service.address) as stage:
-        yield stage
-        for name in stage.variables():
-            stage.delete(name)

@@ -169,3 +169,16 @@ PAIRS = np.ones(3, "f8,i4")
 def test_bad_arguments(array, layout, options, error, message):
     with pytest.raises(error, match=message):
         reorganize(array, layout, **options)
+
+
+def test_no_mask_is_lost(plugin):
+    @plugin
+    def positive(block):
+        return np.ma.masked_less(block, 0)
+
+    assert reorganize([1, 2], "trial").tolist() == [1, 2]
+    with pytest.raises(PluginError, match="masked elements"):
+        reorganize([1, -2], "trial")
+    with pytest.raises(TypeError, match="masked elements"):
+        reorganize(positive(np.array([1, -2])), "F")
+    assert reorganize(np.ma.array(np.ones(2, "i4,f8")), "soa")["f1"].tolist() == [1, 1]

@@ -21,15 +21,6 @@ def service(tmp_path_factory):
 
 
 @pytest.fixture
-def stage(service):
-    """Python's client, which leaves the service empty."""
-    with hs.connect(service.address) as connected:
-        yield connected
-        for name in connected.variables():
-            connected.delete(name)
-
-
-@pytest.fixture
 def c(service, stage):
     """The C API's."""
     with Client(service.address) as connected:

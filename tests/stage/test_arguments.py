@@ -20,6 +20,8 @@ PUTS = [
     ({"step": 2**64}, ValueError, r"2\*\*60"),
     ({"step": 1.0}, TypeError, "integer"),
     ({"step": True}, TypeError, "integer"),
+    ({"step": BLOCK, "data": 0}, TypeError, "step must be an integer"),
+    ({"data": np.ma.masked_all((2, 4), "i4,f8")}, TypeError, "mask"),
     ({"data": BLOCK.astype("f4")}, ValueError, "dtype <f8, not <f4"),
     ({"data": BLOCK.astype(">f8")}, ValueError, "dtype"),
     ({"data": BLOCK.astype(object)}, TypeError, "no fixed size"),
@@ -72,6 +74,7 @@ GETS = [
     ({"layout": (0, 1, 2)}, ValueError, "axes"),
     ({"layout": 1}, TypeError, "memory order"),
     ({"field": 0}, TypeError, "field"),
+    ({"out": np.ma.masked_all((3, 4))}, TypeError, "mask"),
     ({"out": np.zeros((4, 3))}, ValueError, r"\(3, 4\)"),
     ({"out": np.zeros((3, 4), "f4")}, TypeError, "nothing is cast"),
     ({"out": np.broadcast_to(0.0, (3, 4))}, ValueError, "read-only"),
@@ -163,6 +166,7 @@ def test_the_other_calls(shared, name):
         ({"policy": "fast"}, "rad, rasar, rasia, sahr"),
         ({"threads": 0}, "threads"),
         ({"kernels": "cuda"}, "cuda"),
+        ({"silence": None}, "1 to 86400 seconds"),
         ({"plugins": ["nowhere.py"]}, "no plugin file"),
         ({"spill": "/dev/null/spill"}, "cannot write"),
     ],
@@ -171,3 +175,9 @@ def test_the_other_calls(shared, name):
 def test_serve(serve, options, message):
     with pytest.raises(ValueError, match=message):
         serve(**options)
+
+
+@pytest.mark.deployments("lone")
+def test_a_second_name_is_not_taken_for_latest(stage):
+    with pytest.raises(TypeError, match=r"steps\(\['u', 'v'\]\)"):
+        stage.steps("u", "v")

@@ -25,14 +25,6 @@ def service(tmp_path_factory):
         yield running
 
 
-@pytest.fixture
-def stage(service):
-    with hs.connect(service.address) as connected:
-        yield connected
-        for name in connected.variables():
-            connected.delete(name)
-
-
 @pytest.mark.parametrize("order", ["C", "F"])
 @pytest.mark.parametrize("box", [None, np.s_[2:20, 5:, :-3], np.s_[:, 7]])
 def test_a_step_is_read_and_changed(ummap, stage, box, order):

@@ -7,6 +7,8 @@ import pytest
 from manual import ROOT
 from tree.surface import surface
 
+import hetstage
+
 NOW = surface()
 
 
@@ -30,3 +32,7 @@ def test_the_manual_has_every_name():
         if word and re.search(r"[A-Za-z-][\w-]*", word)[0] not in code
     ]
     assert absent == []
+
+
+def test_the_package_tells_its_version():
+    assert f'\nversion = "{hetstage.__version__}"\n' in (ROOT / "pyproject.toml").read_text()

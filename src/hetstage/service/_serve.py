@@ -101,7 +101,7 @@ class Service:
 
     def __init__(self, settings: Settings, log: PathLike | None = None) -> None:
         with ExitStack() as ending, ExitStack() as files:
-            output = 2 if log is None else files.enter_context(Path(log).open("ab"))
+            output = 2 if log is None else files.enter_context(Path(log).expanduser().open("ab"))
             start = _start_lone if settings.servers == 1 else _start_group
             self.address, self._process = start(settings, output, ending)
             self._finalizer = weakref.finalize(self, _end, ending.pop_all(), os.getpid())

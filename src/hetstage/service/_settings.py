@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import numbers
 import os
 import secrets
 import shutil
@@ -79,20 +80,20 @@ def settle(
     trace: PathLike | None = None,
 ) -> Settings:
     """Takes the arguments of `serve`, and `stores`, `topology` and `interface` as in `Settings`."""
-    if policy not in POLICIES:
+    if str(policy).lower() not in POLICIES:
         raise ValueError(f"there is no policy {policy!r}. Use one of: {', '.join(POLICIES)}.")
     _kernels.load(kernels)
     if threads is not None and not 1 <= check_count("threads", threads) <= MAX_THREADS:
         raise ValueError(f"threads is {threads}. Use 1 to {MAX_THREADS}.")
     if not 1 <= check_count("servers", servers) <= MAX_SERVERS:
         raise ValueError(f"servers is {servers}. Use 1 to {MAX_SERVERS}.")
-    if not 1 <= silence <= 86400:
-        raise ValueError(f"silence is {silence}. Use 1 to 86400 seconds.")
+    if not isinstance(silence, numbers.Real) or not 1 <= float(silence) <= 86400:
+        raise ValueError(f"silence is {silence!r}. Use 1 to 86400 seconds.")
     if listen is not None and not (isinstance(listen, str) and listen.split() == [listen]):
         raise ValueError(f'listen is {listen!r}. Give an address of this host, or "0.0.0.0".')
     memory_bytes = 0 if memory is None else parse_size(memory)
     limit_bytes = 0 if spill_limit is None else parse_size(spill_limit)
-    files = [plugins] if isinstance(plugins, str | os.PathLike) else plugins
+    files = [plugins] if isinstance(plugins, str | os.PathLike) else plugins or ()
     plugin_files = list(dict.fromkeys(map(_plugin_file, files)))
     home = "" if directory is None else _folder("directory", directory)
     if isinstance(spill, bool):
@@ -107,9 +108,9 @@ def settle(
         listen=listen or "",
         interface=interface or "",
         token=secrets.token_hex(16),
-        silence_seconds=silence,
+        silence_seconds=float(silence),
         memory_bytes=memory_bytes,
-        policy=policy,
+        policy=policy.lower(),
         spill_folder=spill_folder,
         spill_bytes=limit_bytes,
         plugins=plugin_files,
@@ -117,7 +118,7 @@ def settle(
         threads=int(threads or 0),
         directory=tempfile.mkdtemp(prefix="hetstage-") if is_temporary else home,
         is_temporary=is_temporary,
-        trace_file="" if trace is None else str(Path(trace).absolute()),
+        trace_file="" if trace is None else str(Path(trace).expanduser().absolute()),
         epoch=time.time(),
         working_folder=str(Path.cwd()),
     )
@@ -142,6 +143,8 @@ def for_this_host(settings: Settings, servers_here: int) -> Settings:
 
 
 def _folder(what: str, folder: PathLike) -> str:
+    if not isinstance(folder, str | os.PathLike):
+        raise TypeError(f"{what} is {folder!r}. Give the path of a folder.")
     path = Path(folder).expanduser().absolute()
     try:
         path.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -24,7 +24,7 @@ class Run:
     """
 
     def __init__(self, path: Path) -> None:
-        self._record = record = read_record(path)
+        record = read_record(path)
         self._tables = Tables(record)
         self.path: Path = record.folder
         self.name: str = record.summary["name"]
