@@ -1,11 +1,11 @@
 #include "capi/session.hpp"
 
-#include <sys/random.h>
 #if __has_include(<sys/single_threaded.h>)
 #include <sys/single_threaded.h>
 #endif
 
 #include "wire/address.hpp"
+#include "wire/random.hpp"
 
 namespace hetstage::capi {
 namespace {
@@ -58,9 +58,7 @@ std::string from_rank_0(const hetstage_connect_options& options, std::string min
 }
 
 std::string random_group() {
-  std::uint64_t bits[2];
-  checked(::getrandom(bits, sizeof bits, 0), "getrandom");
-  return text(std::hex, bits[0], '-', bits[1]);
+  return text(std::hex, random_bits(), '-', random_bits());
 }
 
 void join_group(wire::Hello& hello, const hetstage_connect_options& options) {

@@ -3,9 +3,9 @@
 #include <sys/eventfd.h>
 
 #include <filesystem>
-#include <random>
 #include <thread>
 
+#include "wire/random.hpp"
 #include "wire/text.hpp"
 
 namespace hetstage::client {
@@ -30,9 +30,8 @@ wire::Reply exchange(std::shared_ptr<Connection> connection, const wire::Request
 
 std::shared_ptr<Link> Link::open(const Route& route, wire::Hello hello, const Wait& wait) {
   const auto link = std::make_shared<Link>();
-  std::random_device random;
   hello.pid = ::getpid();
-  hello.self = std::uint64_t{random()} << 32 | random();
+  hello.self = random_bits();
   link->route_ = route;
   link->hello_ = std::move(hello);
   while (!link->connection_) {

@@ -3,7 +3,6 @@
 #include <cstring>
 #include <map>
 #include <mutex>
-#include <random>
 
 #include "client/link.hpp"
 #include "hdf5/interrupts.hpp"
@@ -11,6 +10,7 @@
 #include "hdf5/placeholder.hpp"
 #include "include/hetstage.h"
 #include "wire/proxy.hpp"
+#include "wire/random.hpp"
 
 namespace hetstage::hdf5 {
 namespace {
@@ -63,8 +63,7 @@ bool in_workflow() {
 }
 
 std::string group_for_task() {
-  std::random_device random;
-  return wire::proxy_group(own_rank(), std::uint64_t{random()} << 32 | random());
+  return wire::proxy_group(own_rank(), random_bits());
 }
 
 wire::FileGrant ask_for(Verb verb, const Name& name, bool exclusive) {

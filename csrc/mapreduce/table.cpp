@@ -1,7 +1,8 @@
 #include "mapreduce/table.hpp"
 
-#include <random>
 #include <utility>
+
+#include "wire/random.hpp"
 
 namespace hetstage::mapreduce {
 namespace {
@@ -10,9 +11,7 @@ constexpr std::size_t least_slots = 4 * Table::most_room;
 
 /// With the seeds of the table that wrote them, a copy's keys would arrive in one long cluster.
 Hasher random_seeds() {
-  std::random_device device;
-  std::uniform_int_distribution<std::uint64_t> any;
-  return {any(device) | 1, any(device) | 1};
+  return {random_bits() | 1, random_bits() | 1};
 }
 
 /// Whether a slot is taken cannot be predicted, so those that are get listed first.

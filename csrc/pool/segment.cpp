@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 
 #include "pool/free_list.hpp"
+#include "wire/disk_space.hpp"
 
 namespace hetstage::pool {
 namespace {
@@ -90,8 +91,7 @@ void Segment::write(std::int64_t offset, const std::byte* data, std::int64_t siz
 }
 
 void Segment::reserve(std::int64_t offset, std::int64_t size_bytes) {
-  int error = EINTR;
-  while (error == EINTR) error = ::posix_fallocate(fd(), offset, size_bytes);
+  const int error = reserve_blocks(fd(), offset, size_bytes);
   if (error != 0) throw std::system_error(error, std::generic_category(), "fallocate");
 }
 

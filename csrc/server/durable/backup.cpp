@@ -4,10 +4,10 @@
 #include <sys/file.h>
 
 #include <fstream>
-#include <random>
 #include <set>
 
 #include "server/durable/checksum.hpp"
+#include "wire/random.hpp"
 
 namespace hetstage::server {
 namespace {
@@ -42,11 +42,6 @@ void sync_folder(const fs::path& folder) {
 std::string describe(const BlockRecord& block) {
   return text("step ", block.header.step, " of ", in_quotes(block.header.name), ", box ",
               to_string(block.box));
-}
-
-std::uint64_t random_number() {
-  std::random_device random;
-  return std::uint64_t{random()} << 32 | random() | 1;
 }
 
 Descriptor claim_backup(const fs::path& folder) {
@@ -142,7 +137,7 @@ std::string Packs::read(const PackedBlock& packed, std::byte* into) {
 
 void Packs::append(PackedBlock& packed, const std::byte* data) {
   if (!writing_) {
-    new_pack_ = random_number();
+    new_pack_ = random_bits() | 1;
     writing_ = open_file(pack_path(folder_, new_pack_), O_WRONLY | O_CREAT | O_EXCL);
   }
   packed.pack = new_pack_;

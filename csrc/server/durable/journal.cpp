@@ -7,6 +7,7 @@
 #include "pool/free_list.hpp"
 #include "server/durable/checksum.hpp"
 #include "wire/descriptor.hpp"
+#include "wire/disk_space.hpp"
 #include "wire/text.hpp"
 
 namespace hetstage::server {
@@ -28,9 +29,7 @@ Descriptor open_or_create(const std::string& name) {
 }
 
 int set_aside(const Descriptor& file, std::int64_t bytes) {
-  int error = EINTR;
-  while (error == EINTR) error = ::posix_fallocate(file.get(), 0, bytes);
-  return error;
+  return reserve_blocks(file.get(), 0, bytes);
 }
 
 }  // namespace

@@ -1,9 +1,9 @@
 #include "storage/coarrays/checkpoints.hpp"
 
 #include <algorithm>
-#include <random>
 
 #include "storage/coarrays/program.hpp"
+#include "wire/random.hpp"
 
 namespace hetstage::coarrays {
 namespace {
@@ -25,8 +25,7 @@ Checkpoints::Checkpoints(Folder& folder, Images& images, Coarrays& coarrays, Com
       _coarrays(coarrays),
       _components(components),
       _build(build_digest()) {
-  std::random_device entropy;
-  _run = pmpi::gather(images.comm(), std::uint64_t{entropy()} << 32 | entropy()).front();
+  _run = pmpi::gather(images.comm(), random_bits()).front();
   const Checkpoint& last = folder.current();
   images.all_do([&] {
     if (!last.entries.empty() && last.build != _build && !folder.settings().by_order)

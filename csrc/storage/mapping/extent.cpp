@@ -13,6 +13,8 @@
 #include <filesystem>
 #include <vector>
 
+#include "wire/disk_space.hpp"
+
 namespace hetstage::mapping {
 namespace {
 
@@ -165,8 +167,7 @@ void Extent::reserve() {
   struct statvfs disk{};
   const bool is_hopeless = !existed() && !::fstatvfs(fd(), &disk) && disk.f_blocks &&
                            target_.size / disk.f_frsize > disk.f_bfree + 1;
-  int code = is_hopeless ? ENOSPC : EINTR;
-  while (code == EINTR) code = ::posix_fallocate(fd(), target_.offset, target_.size);
+  const int code = is_hopeless ? ENOSPC : reserve_blocks(fd(), target_.offset, target_.size);
   if (code) fail(code, what, reason(code), ". Free some space, or use another disk.");
 }
 

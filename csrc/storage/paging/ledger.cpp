@@ -8,6 +8,7 @@
 #include <span>
 
 #include "storage/paging/futex.hpp"
+#include "wire/disk_space.hpp"
 
 namespace hetstage::paging {
 namespace {
@@ -76,7 +77,7 @@ void Ledger::open_book() {
     fine = lock(door, F_SETLKW, F_WRLCK) && ::fstat(file_.get(), &status) == 0;
     check(fine, errno);
   }
-  const int code = ::posix_fallocate(file_.get(), 0, sizeof(Book));
+  const int code = reserve_blocks(file_.get(), 0, sizeof(Book));
   check(code == 0, code);
   void* book = ::mmap(nullptr, sizeof(Book), PROT_READ | PROT_WRITE, MAP_SHARED, file_.get(), 0);
   check(book != MAP_FAILED, errno);
