@@ -456,6 +456,26 @@ def files_of_other_sizes_are_refused_unless_reshaped():
 
 
 @case
+def sizes_are_noted_in_format_1():
+    given, name = hints("all", offset=64 + 100 * rank), "user.hetstage.window.64"
+    fill(100, given, 1)
+    if not os.listxattr("all"):
+        return
+    digest = 0xCBF29CE484222325
+    for byte in "".join(f"{64 + 100 * each} 100 0;" for each in range(ranks)).encode():
+        digest = (digest ^ byte) * 0x100000001B3 % 2**64
+    note = f"1 {100 * ranks} bytes of a job of {ranks} ranks, layout {digest:x}"
+    assert os.getxattr("all", name).decode() == note
+    for unknown in ("2" + note[1:], "1"):
+        world.Barrier()
+        os.setxattr("all", name, unknown.encode())
+        with refused("a format that this hetstage does not know", "BAD_FILE"):
+            allocate(100, given)
+    allocate(100, given | {"storage_alloc_reshape": "true"}).Free()
+    assert os.getxattr("all", name).decode() == note
+
+
+@case
 def ranges_that_overlap_are_refused():
     with refused("in use by another rank, window or job", "FILE_IN_USE"):
         allocate(100, hints("all", offset=99 * rank))

@@ -10,7 +10,9 @@
 #include <sys/xattr.h>
 
 #include <algorithm>
+#include <chrono>
 #include <filesystem>
+#include <thread>
 #include <vector>
 
 #include "wire/disk_space.hpp"
@@ -112,11 +114,11 @@ void Extent::open() {
 }
 
 void Extent::lock() {
-  const auto deadline = paging::Clock::now() + kLockPatience;
+  const auto deadline = std::chrono::steady_clock::now() + kLockPatience;
   while (target_.size) {
     const int code = set_lock(fd(), F_OFD_SETLK, F_WRLCK, target_.offset, target_.size);
     if (code != EAGAIN && code != EACCES) return;  // Or else the file system has no locks.
-    if (paging::Clock::now() > deadline) {
+    if (std::chrono::steady_clock::now() > deadline) {
       fail(EBUSY, "bytes ", target_.offset, " to ", target_.offset + target_.size, " of ",
            in_quotes(target_.path), " are in use by another rank, window or job. ",
            "Give each its own file or offset.");

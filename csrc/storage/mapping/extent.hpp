@@ -8,16 +8,17 @@
 #include <cstddef>
 #include <string>
 
-#include "storage/paging/basics.hpp"
+#include "storage/failure.hpp"
+#include "storage/page_size.hpp"
 #include "wire/descriptor.hpp"
 
 namespace hetstage::mapping {
 
-using paging::fail;
-using paging::Failure;
-using paging::page_bytes;
-using paging::reason;
-using paging::round_up;
+using storage::fail;
+using storage::Failure;
+using storage::page_bytes;
+using storage::reason;
+using storage::round_up;
 
 struct Target {
   std::string path;

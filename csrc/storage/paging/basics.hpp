@@ -4,17 +4,21 @@
 #include <signal.h>
 #include <unistd.h>
 
-#include <cerrno>
 #include <chrono>
 #include <cstddef>
-#include <stdexcept>
 #include <string>
-#include <system_error>
 #include <thread>
 
-#include "wire/text.hpp"
+#include "storage/failure.hpp"
+#include "storage/page_size.hpp"
 
 namespace hetstage::paging {
+
+using storage::fail;
+using storage::Failure;
+using storage::page_bytes;
+using storage::reason;
+using storage::round_up;
 
 using Clock = std::chrono::steady_clock;
 
@@ -25,29 +29,6 @@ struct Range {
 
   std::size_t end() const { return start + size; }
 };
-
-/// An errno value, with the cause and the remedy in words.
-class Failure : public std::runtime_error {
- public:
-  Failure(int code, const std::string& message) : std::runtime_error(message), code_(code) {}
-  int code() const { return code_; }
-
- private:
-  int code_;
-};
-
-template <class... Parts>
-[[noreturn]] void fail(int code, const Parts&... parts) {
-  throw Failure(code, text(parts...));
-}
-
-inline std::string reason(int code) { return std::generic_category().message(code); }
-
-inline std::size_t round_up(std::size_t size, std::size_t unit) {
-  return (size + unit - 1) / unit * unit;
-}
-
-inline std::size_t page_bytes() { return ::sysconf(_SC_PAGESIZE); }
 
 /// For what happens where there is no caller to tell. It takes no lock of stdio's, which a thread
 /// that is stopped in a fault may hold.

@@ -2,19 +2,12 @@
 
 #include <sys/mman.h>
 
-#include <cmath>
 #include <filesystem>
 
 #include "storage/pmpi/striping.hpp"
 
 namespace hetstage::windows {
 namespace {
-
-/// FNV-1a. Its values are stored with files.
-std::uint64_t digest(const std::string& bytes, std::uint64_t hash = 0xcbf29ce484222325) {
-  for (unsigned char byte : bytes) hash = (hash ^ byte) * 0x100000001b3;
-  return hash;
-}
 
 void create_striped(const std::string& path, const Hints& hints) {
   Pairs striping = hints.for_files;
@@ -26,21 +19,6 @@ void create_striped(const std::string& path, const Hints& hints) {
 }
 
 }  // namespace
-
-Part::Part(const Request& request, std::size_t bytes) : size(bytes), offset(request.offset) {
-  if (!*request.on_storage || request.factor == 0) return;
-  const std::size_t page = page_bytes();
-  const auto share = std::min<std::size_t>(size, std::ceil(size * request.factor));
-  if (request.factor == 1) {
-    stored_size = size;
-  } else if (request.storage_first) {
-    stored_size = std::min(size, round_up(share, page));
-  } else {
-    stored_start = (size - share) / page * page;
-    stored_size = size - stored_start;
-  }
-  file = digest(std::filesystem::absolute(request.filename).lexically_normal());
-}
 
 Area::Area(std::size_t size) : size_(std::max<std::size_t>(size, 1)) {
   void* start = ::mmap(nullptr, size_, PROT_READ | PROT_WRITE,
@@ -55,7 +33,7 @@ Area::Area(std::size_t size) : size_(std::max<std::size_t>(size, 1)) {
 Area::~Area() { ::munmap(start_, size_); }
 
 Region::Region(const Request& request, const Part& part, const std::vector<Part>& team)
-    : request_(request), part_(part), team_offset_(part.offset) {
+    : request_(request), part_(part) {
   request_.offset = part.offset;
   if (!part.stored_size) return;
   path_ = std::filesystem::absolute(request.filename);
@@ -63,16 +41,7 @@ Region::Region(const Request& request, const Part& part, const std::vector<Part>
     fail(EINVAL, "the hint storage_alloc_offset is ", part.offset, ". With a storage_alloc_factor ",
          "below 1, it must be a multiple of ", page_bytes(), ".");
   }
-  std::size_t total = 0, end = 0;
-  std::uint64_t hash = digest("");
-  for (const Part& other : team) {
-    if (other.file != part.file || !other.stored_size) continue;
-    team_offset_ = std::min(team_offset_, other.offset);
-    end = std::max(end, other.offset + other.stored_size);
-    total += other.stored_size;
-    hash = digest(text(other.offset, ' ', other.size, ' ', other.stored_start, ';'), hash);
-  }
-  shape_ = text("1 ", total, " bytes of a job of ", team.size(), " ranks, layout ", std::hex, hash);
+  const Note& note = note_.emplace(part, team);
 
   const std::string remedy =
       request.is_automatic
@@ -83,7 +52,7 @@ Region::Region(const Request& request, const Part& part, const std::vector<Part>
       .path = path_,
       .offset = part.offset,
       .size = part.stored_size,
-      .exact = request.is_automatic && !request.reshape && part.offset + part.stored_size == end,
+      .exact = request.is_automatic && !request.reshape && part.offset + part.stored_size == note.end(),
       .may_grow = request.reshape,
       .is_new = request.is_new,
       .permissions = request.permissions,
@@ -92,24 +61,13 @@ Region::Region(const Request& request, const Part& part, const std::vector<Part>
     fail(EINVAL, "the hint storage_alloc_unlink would remove the device ", in_quotes(path_),
          ". Leave it out.");
   }
-  const bool has_history = extent_->length_before() > team_offset_ && !request.reshape;
-  const std::string noted = has_history ? extent_->note(note_name()) : "";
-  was_committed_ = noted == shape_;
+  was_committed_ = extent_->length_before() > note.start() && !request.reshape && note.is_on(*extent_);
   is_restored_ = extent_->existed();
   if (was_committed_ && !extent_->existed()) {
-    fail(ERANGE, in_quotes(path_), " has ", extent_->length_before(), " bytes, not the ", end,
+    fail(ERANGE, in_quotes(path_), " has ", extent_->length_before(), " bytes, not the ", note.end(),
          " that it had: it is cut short. Restore it, or remove it to start afresh.");
   }
-  if (!noted.empty() && !was_committed_) {
-    const auto words = [](const std::string& shape) {
-      return shape.substr(2, shape.find(',') - 2);
-    };
-    fail(ERANGE, in_quotes(path_), " is from a run with other sizes: ", words(noted), ", not ",
-         words(noted) == words(shape_) ? "divided as now" : words(shape_), ". ", remedy);
-  }
 }
-
-std::string Region::note_name() const { return text("window.", team_offset_); }
 
 bool Region::has_traces() const { return is_restored_ && (was_committed_ || !extent_->is_blank()); }
 
@@ -118,7 +76,7 @@ void Region::reserve() {
 }
 
 void Region::commit() {
-  if (extent_ && extent_->note(note_name()) != shape_) extent_->set_note(note_name(), shape_);
+  if (extent_) note_->put_on(*extent_);
 }
 
 void Region::abandon() {

@@ -6,26 +6,9 @@
 #include <memory>
 #include <optional>
 
-#include "storage/windows/folder.hpp"
+#include "storage/windows/note.hpp"
 
 namespace hetstage::windows {
-
-/// Which bytes of an allocation are on storage.
-struct Part {
-  std::size_t size = 0;
-  std::size_t stored_start = 0;
-  std::size_t stored_size = 0;
-  /// In the file.
-  std::size_t offset = 0;
-  /// Equal for equal paths.
-  std::uint64_t file = 0;
-
-  Part() = default;
-  Part(const Request& request, std::size_t size);
-
-  /// How far into a page its first byte must lie.
-  std::size_t phase() const { return stored_size ? offset % page_bytes() : 0; }
-};
 
 /// Private memory, which takes none until it is touched.
 class Area {
@@ -81,13 +64,11 @@ class Region {
 
  private:
   bool is_kept() const;
-  std::string note_name() const;
 
   Request request_;
   Part part_;
   std::string path_;
-  std::size_t team_offset_;
-  std::string shape_;
+  std::optional<Note> note_;
   bool was_committed_ = false;
   bool is_restored_ = false;
   std::optional<mapping::Extent> extent_;
