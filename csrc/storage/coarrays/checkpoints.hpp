@@ -40,23 +40,23 @@ class Checkpoints final : public Keeper {
   void miss(const char* why);
   std::string lack() const;
 
-  Folder& _folder;
-  Images& _images;
-  Coarrays& _coarrays;
-  Components& _components;
-  std::uint64_t _run, _build;
+  Folder& folder_;
+  Images& images_;
+  Coarrays& coarrays_;
+  Components& components_;
+  std::uint64_t run_, build_;
   /// Of the current checkpoint: those that this run has yet to allocate, and the others by id.
-  std::list<Copies> _unclaimed;
-  std::map<std::uint64_t, Copies> _kept;
+  std::list<Copies> unclaimed_;
+  std::map<std::uint64_t, Copies> kept_;
   /// What those held as they were restored, with their pointers mended.
-  std::map<std::uint64_t, Digests> _restored;
+  std::map<std::uint64_t, Digests> restored_;
   /// Coarrays up to this id have lived through a meeting, or come from one.
-  std::uint64_t _seasoned = 0;
+  std::uint64_t seasoned_ = 0;
   /// Whether one of them has been deallocated since the last checkpoint.
-  bool _is_dismantled = false;
+  bool is_dismantled_ = false;
   /// Synchronizations in a row that could not be checkpoints.
-  std::uint64_t _misses = 0;
-  bool _has_warned = false;
+  std::uint64_t misses_ = 0;
+  bool has_warned_ = false;
 };
 
 }  // namespace hetstage::coarrays

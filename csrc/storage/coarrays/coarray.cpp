@@ -41,26 +41,26 @@ std::string shape_of(const Coarray& coarray) {
 }  // namespace
 
 Coarray& Coarrays::add(Coarray coarray) {
-  coarray.id = ++_made;
-  return _live.emplace_back(std::move(coarray));
+  coarray.id = ++made_;
+  return live_.emplace_back(std::move(coarray));
 }
 
 Coarray* Coarrays::find(std::uintptr_t window) {
-  const auto found = std::ranges::find(_live, window, &Coarray::window);
-  return found == _live.end() ? nullptr : &*found;
+  const auto found = std::ranges::find(live_, window, &Coarray::window);
+  return found == live_.end() ? nullptr : &*found;
 }
 
 void Coarrays::remove(const Coarray& coarray) {
-  _live.remove_if([id = coarray.id](const Coarray& each) { return each.id == id; });
+  live_.remove_if([id = coarray.id](const Coarray& each) { return each.id == id; });
 }
 
 std::vector<Coarray*> Coarrays::settle() {
   trace();
   std::vector<Coarray*> settled;
-  for (Coarray& coarray : _live) {
+  for (Coarray& coarray : live_) {
     if (!std::exchange(coarray.is_new, false)) continue;
     if (coarray.site) name(coarray);
-    _positions.emplace(coarray.key, _positions.size());
+    positions_.emplace(coarray.key, positions_.size());
     if (coarray.is_data) settled.push_back(&coarray);
   }
   return settled;
@@ -77,36 +77,36 @@ void Coarrays::name(Coarray& coarray) {
     coarray.key = "saved@" + std::to_string(*offset);
   coarray.descriptor = descriptor;
   coarray.shape = shape_of(coarray);
-  _keys[descriptor] = coarray.key;
+  keys_[descriptor] = coarray.key;
 }
 
 bool Coarrays::trace() {
   std::vector<const Coarray*> strays;
-  for (Coarray& coarray : _live) {
+  for (Coarray& coarray : live_) {
     if (!coarray.descriptor || holds(coarray.descriptor, coarray)) continue;
     const auto holder =
-        std::ranges::find_if(_keys, [&](const auto& known) { return holds(known.first, coarray); });
-    if (holder == _keys.end())
+        std::ranges::find_if(keys_, [&](const auto& known) { return holds(known.first, coarray); });
+    if (holder == keys_.end())
       strays.push_back(&coarray);
     else
       std::tie(coarray.descriptor, coarray.key) = *holder;
   }
-  for (; _unfreed > 0 && !strays.empty(); --_unfreed) {
+  for (; unfreed_ > 0 && !strays.empty(); --unfreed_) {
     remove(*strays.back());
     strays.pop_back();
   }
-  _unfreed = 0;
+  unfreed_ = 0;
   // One that has moved to a variable that was never allocated keeps the name of the last.
   return std::ranges::none_of(strays, [&](const Coarray* stray) {
-    return std::ranges::count(_live, stray->descriptor, &Coarray::descriptor) > 1;
+    return std::ranges::count(live_, stray->descriptor, &Coarray::descriptor) > 1;
   });
 }
 
 std::vector<Coarray*> Coarrays::data() {
   std::vector<Coarray*> found;
-  for (Coarray& coarray : _live)
+  for (Coarray& coarray : live_)
     if (coarray.is_data) found.push_back(&coarray);
-  std::ranges::stable_sort(found, {}, [&](const Coarray* each) { return _positions[each->key]; });
+  std::ranges::stable_sort(found, {}, [&](const Coarray* each) { return positions_[each->key]; });
   return found;
 }
 

@@ -39,15 +39,15 @@ class Coarrays {
   Coarray* find(std::uintptr_t window);
   void remove(const Coarray& coarray);
   /// The newest, if the statement that makes it is not yet over.
-  Coarray* newborn() { return !_live.empty() && _live.back().is_new ? &_live.back() : nullptr; }
-  std::uint64_t last_id() const { return _made; }
-  bool has_allocatables() const { return !_live.empty() && _live.back().site; }
+  Coarray* newborn() { return !live_.empty() && live_.back().is_new ? &live_.back() : nullptr; }
+  std::uint64_t last_id() const { return made_; }
+  bool has_allocatables() const { return !live_.empty() && live_.back().site; }
 
   /// Ends the making of the new ones, and names them. Returns those that hold data.
   std::vector<Coarray*> settle();
 
   /// OpenCoarrays 2.10 can lose track of a window, and then deallocates without freeing it.
-  void note_unfreed_deallocation() { ++_unfreed; }
+  void note_unfreed_deallocation() { ++unfreed_; }
 
   /// Follows `move_alloc`. False while two coarrays would pass for the same variable.
   bool trace();
@@ -57,12 +57,12 @@ class Coarrays {
  private:
   void name(Coarray& coarray);
 
-  std::list<Coarray> _live;
+  std::list<Coarray> live_;
   /// By descriptor.
-  std::map<const std::byte*, std::string> _keys;
-  std::map<std::string, std::size_t> _positions;
-  std::uint64_t _made = 0;
-  int _unfreed = 0;
+  std::map<const std::byte*, std::string> keys_;
+  std::map<std::string, std::size_t> positions_;
+  std::uint64_t made_ = 0;
+  int unfreed_ = 0;
 };
 
 }  // namespace hetstage::coarrays

@@ -24,13 +24,13 @@ Components::Pointers pointers_to(const std::map<std::uint64_t, Bytes>& blocks, B
 }  // namespace
 
 bool Components::contains(const void* byte) const {
-  auto after = _live.upper_bound(address(byte));
-  if (after == _live.begin()) return false;
+  auto after = live_.upper_bound(address(byte));
+  if (after == live_.begin()) return false;
   const auto& [start, block] = *--after;
   return address(byte) - start < block.size();
 }
 
-Components::Pointers Components::pointers(Bytes memory) const { return pointers_to(_live, memory); }
+Components::Pointers Components::pointers(Bytes memory) const { return pointers_to(live_, memory); }
 
 std::vector<std::byte> Components::pack(const std::vector<Coarray*>& coarrays) const {
   std::map<std::uint64_t, Bytes> reached;
@@ -57,12 +57,12 @@ std::vector<std::byte> Components::pack(const std::vector<Coarray*>& coarrays) c
 }
 
 void Components::unpack(std::vector<std::byte> packed) {
-  _packed = std::move(packed);
-  for (Bytes rest = _packed; rest.size() >= 2 * word_bytes;) {
+  packed_ = std::move(packed);
+  for (Bytes rest = packed_; rest.size() >= 2 * word_bytes;) {
     const std::uint64_t start = word_at(&rest[0]), size_bytes = word_at(&rest[word_bytes]);
     rest = rest.subspan(2 * word_bytes);
-    _stored[start] = rest.first(std::min<std::size_t>(size_bytes, rest.size()));
-    rest = rest.subspan(_stored[start].size());
+    stored_[start] = rest.first(std::min<std::size_t>(size_bytes, rest.size()));
+    rest = rest.subspan(stored_[start].size());
   }
 }
 
@@ -73,8 +73,8 @@ bool Components::revive(Bytes memory, const Pointers& initial) {
   while (!unmended.empty()) {
     const auto [holder, before] = std::move(unmended.back());
     unmended.pop_back();
-    for (const auto& [offset, stored] : pointers_to(_stored, holder)) {
-      Bytes& block = _revived[word_at(&holder[offset])];
+    for (const auto& [offset, stored] : pointers_to(stored_, holder)) {
+      Bytes& block = revived_[word_at(&holder[offset])];
       if (!block.data()) {
         // OpenCoarrays frees a component only through a token that it has made itself.
         const auto spare = before.find(offset);
@@ -93,15 +93,15 @@ bool Components::revive(Bytes memory, const Pointers& initial) {
 }
 
 void Components::drop_packed() {
-  _stored.clear();
-  _revived.clear();
-  _packed = std::vector<std::byte>();
+  stored_.clear();
+  revived_.clear();
+  packed_ = std::vector<std::byte>();
 }
 
 Bytes Components::allocate(std::size_t size_bytes) {
   std::byte* start = nullptr;
   pmpi::check(PMPI(Alloc_mem, pmpi::Aint(size_bytes), pmpi::abi().info_null, &start));
-  pmpi::check(PMPI(Win_attach, _window, start, pmpi::Aint(size_bytes)));
+  pmpi::check(PMPI(Win_attach, window_, start, pmpi::Aint(size_bytes)));
   attached({start, size_bytes});
   return {start, size_bytes};
 }

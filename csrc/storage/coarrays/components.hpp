@@ -15,11 +15,11 @@ namespace hetstage::coarrays {
 /// pointer to it, as a conservative garbage collector does.
 class Components {
  public:
-  explicit Components(pmpi::Handle window) : _window(window) {}
+  explicit Components(pmpi::Handle window) : window_(window) {}
 
-  pmpi::Handle window() const { return _window; }
-  void attached(Bytes block) { _live[address(block.data())] = block; }
-  void detached(const void* start) { _live.erase(address(start)); }
+  pmpi::Handle window() const { return window_; }
+  void attached(Bytes block) { live_[address(block.data())] = block; }
+  void detached(const void* start) { live_.erase(address(start)); }
   bool contains(const void* byte) const;
 
   /// The blocks that `coarrays` lead to, each behind its address and size.
@@ -41,10 +41,10 @@ class Components {
   static std::uint64_t address(const void* byte) { return reinterpret_cast<std::uintptr_t>(byte); }
   Bytes allocate(std::size_t size_bytes);
 
-  const pmpi::Handle _window;
+  const pmpi::Handle window_;
   /// These are by address; the last two by that in the earlier run.
-  std::map<std::uint64_t, Bytes> _live, _stored, _revived;
-  std::vector<std::byte> _packed;
+  std::map<std::uint64_t, Bytes> live_, stored_, revived_;
+  std::vector<std::byte> packed_;
 };
 
 }  // namespace hetstage::coarrays

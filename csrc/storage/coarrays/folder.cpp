@@ -42,9 +42,9 @@ Offer::Name name_of(const Checkpoint& checkpoint) { return {checkpoint.number, c
 }  // namespace
 
 Folder::Folder(const Settings& settings, Images& images)
-    : _settings(settings),
-      _images(images),
-      _stem(fs::path(settings.folder) / text(settings.prefix, images.mine(), ".")) {
+    : settings_(settings),
+      images_(images),
+      stem_(fs::path(settings.folder) / text(settings.prefix, images.mine(), ".")) {
   images.all_do([&] { read(); });  // So that a run that does not fit leaves not even a lock.
   std::optional<Record> record;
   images.all_do([&] {
@@ -53,29 +53,29 @@ Folder::Folder(const Settings& settings, Images& images)
   });
   choose(record);
   images.all_do([&] {
-    if (!record) write({_current});
+    if (!record) write({current_});
     // The last run may have ended between naming its record and making the name durable.
-    mapping::sync_folder_of(_stem);
+    mapping::sync_folder_of(stem_);
   });
 }
 
 void Folder::lock() {
   std::error_code error;
   std::vector<fs::path> missing;
-  for (fs::path path = _settings.folder; path.has_relative_path() && !fs::exists(path, error);
+  for (fs::path path = settings_.folder; path.has_relative_path() && !fs::exists(path, error);
        path = path.parent_path())
     missing.push_back(path);
-  fs::create_directories(_settings.folder, error);
-  if (error) fail_to("create the folder", _settings.folder, error.value());
+  fs::create_directories(settings_.folder, error);
+  if (error) fail_to("create the folder", settings_.folder, error.value());
   for (const fs::path& made : missing) mapping::sync_folder_of(made);
   const auto deadline = std::chrono::steady_clock::now() + lock_patience;
-  while (!_lock) try {
-      _lock = std::make_unique<mapping::Extent>(
-          mapping::Target{.path = _stem + "lock", .size = 1, .may_grow = true});
+  while (!lock_) try {
+      lock_ = std::make_unique<mapping::Extent>(
+          mapping::Target{.path = stem_ + "lock", .size = 1, .may_grow = true});
     } catch (const mapping::Failure& failure) {
       if (failure.code() != EBUSY) throw;
       if (std::chrono::steady_clock::now() > deadline)
-        fail(EBUSY, "another run is using ", _settings.folder,
+        fail(EBUSY, "another run is using ", settings_.folder,
              ". Wait for its end, or give each run its own folder or PCAF_PREFIX.");
       std::this_thread::sleep_for(std::chrono::milliseconds(50));
     }
@@ -84,55 +84,55 @@ void Folder::lock() {
 void Folder::choose(const std::optional<Record>& record) {
   Offer mine;
   if (record) mine = {name_of(record->checkpoints.front()), name_of(record->checkpoints.back())};
-  const std::vector<Offer> offers = pmpi::gather(_images.comm(), mine);
+  const std::vector<Offer> offers = pmpi::gather(images_.comm(), mine);
   const auto all_have = [&](Offer::Name name) {
     return std::ranges::all_of(offers, [&](const Offer& offer) { return offer.has(name); });
   };
-  _images.all_do([&] {
+  images_.all_do([&] {
     if (record) return;
     if (std::ranges::any_of(offers, [](const Offer& offer) { return offer.newest.number; }))
-      fail(ENOENT, _stem, "record is missing, though other images have theirs. Put it back, run ",
+      fail(ENOENT, stem_, "record is missing, though other images have theirs. Put it back, run ",
            "each image on the host that has its files, ", start_anew);
     if (const auto files = data_files(); !files.empty())
-      fail(EEXIST, files.front(), " is there, but not ", _stem, "record. Put that back, ",
+      fail(EEXIST, files.front(), " is there, but not ", stem_, "record. Put that back, ",
            start_anew);
   });
-  _images.all_do([&] {
+  images_.all_do([&] {
     if (!record) return;
     // The first image's order decides: after an interrupted removal, others may have the reverse.
     for (const Offer::Name name : {offers.front().newest, offers.front().before}) {
       if (!all_have(name)) continue;
-      _current = *std::ranges::find(record->checkpoints, name, name_of);
+      current_ = *std::ranges::find(record->checkpoints, name, name_of);
       return;
     }
-    fail(EINVAL, "the records in ", _settings.folder, " have no checkpoint in common: they are ",
+    fail(EINVAL, "the records in ", settings_.folder, " have no checkpoint in common: they are ",
          "from different runs or times. Put a copy of the whole folder back, ", start_anew);
   });
 }
 
 std::optional<Record> Folder::read() const {
-  const std::string path = _stem + "record";
+  const std::string path = stem_ + "record";
   const Descriptor file(::open(path.c_str(), O_RDWR | O_CLOEXEC));
   if (!file && errno == ENOENT) return std::nullopt;
   if (!file) fail_to("write", path);
   std::string contents(std::clamp<off_t>(::lseek(file.get(), 0, SEEK_END), 0, longest_record), 0);
   read_at(file.get(), std::as_writable_bytes(std::span(contents)), 0, path);
   Record record = Record::parse(contents, path);
-  if (record.images != _images.count())
+  if (record.images != images_.count())
     fail(EINVAL, path, " is from a run with ", record.images, " image",
-         record.images > 1 ? "s" : "", ", and this one has ", _images.count(),
+         record.images > 1 ? "s" : "", ", and this one has ", images_.count(),
          ". Run as many as then, ", start_anew);
-  if (record.image != _images.mine())
+  if (record.image != images_.mine())
     fail(EINVAL, path, " belongs to image ", record.image, ". Give it its name back, ", start_anew);
-  if (record.mode != _settings.mode)
+  if (record.mode != settings_.mode)
     fail(EINVAL, path, " is from a run with PCAF_MODE=", record.mode, ". Set that, ", start_anew);
   return record;
 }
 
 void Folder::write(std::vector<Checkpoint> checkpoints) const {
   const std::string contents =
-      Record{_images.mine(), _images.count(), _settings.mode, std::move(checkpoints)}.text();
-  const std::string path = _stem + "record", draft = path + ".new";
+      Record{images_.mine(), images_.count(), settings_.mode, std::move(checkpoints)}.text();
+  const std::string path = stem_ + "record", draft = path + ".new";
   const Descriptor file(::open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
   if (!file) fail_to("write", draft);
   write_at(file.get(), std::as_bytes(std::span(contents)), 0, draft);
@@ -141,38 +141,38 @@ void Folder::write(std::vector<Checkpoint> checkpoints) const {
 }
 
 void Folder::record(Checkpoint next) {
-  write({next, _current});
-  _current = std::move(next);
+  write({next, current_});
+  current_ = std::move(next);
 }
 
 void Folder::remove_all() {
-  _images.all_do([&] { record({}); });
-  _images.all_do([&] {
-    write({_current});
+  images_.all_do([&] { record({}); });
+  images_.all_do([&] {
+    write({current_});
     for (const std::string& path : data_files()) ::unlink(path.c_str());
-    mapping::sync_folder_of(_stem);
+    mapping::sync_folder_of(stem_);
   });
-  for (const char* name : {"record", "lock"}) ::unlink((_stem + name).c_str());
+  for (const char* name : {"record", "lock"}) ::unlink((stem_ + name).c_str());
 }
 
-std::string Folder::data_path(std::uint64_t file) const { return text(_stem, file, ".data"); }
+std::string Folder::data_path(std::uint64_t file) const { return text(stem_, file, ".data"); }
 
 std::vector<std::string> Folder::data_files() const {
   std::vector<std::string> found;
-  for (const auto& entry : fs::directory_iterator(_settings.folder)) {
+  for (const auto& entry : fs::directory_iterator(settings_.folder)) {
     const std::string path = entry.path();
-    if (path.starts_with(_stem) && path == data_path(std::atoll(&path[_stem.size()])))
+    if (path.starts_with(stem_) && path == data_path(std::atoll(&path[stem_.size()])))
       found.push_back(path);
   }
   return found;
 }
 
 std::uint64_t Folder::room_bytes(const Entry& entry) const {
-  return _settings.is_mapped() ? entry.size_bytes : entry.stride() + entry.size_bytes;
+  return settings_.is_mapped() ? entry.size_bytes : entry.stride() + entry.size_bytes;
 }
 
 std::unique_ptr<mapping::Extent> Folder::create(Entry& entry, std::span<const Entry> taken) {
-  entry.file = _settings.shared_file ? 0 : 1;
+  entry.file = settings_.shared_file ? 0 : 1;
   entry.offset = 0;
   std::vector<Entry> others(taken.begin(), taken.end());
   std::ranges::sort(others, {}, [](const Entry& e) { return std::pair(e.file, e.offset); });
@@ -185,7 +185,7 @@ std::unique_ptr<mapping::Extent> Folder::create(Entry& entry, std::span<const En
   }
   release(entry);  // What an unfinished checkpoint may have left.
   const std::string path = data_path(entry.file);
-  pmpi::create_striped(path, _settings.striping);
+  pmpi::create_striped(path, settings_.striping);
   auto extent = std::make_unique<mapping::Extent>(mapping::Target{
       .path = path, .offset = entry.offset, .size = room_bytes(entry), .may_grow = true});
   try {

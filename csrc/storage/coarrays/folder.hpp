@@ -20,8 +20,8 @@ class Folder {
   /// Collective. Finds the newest checkpoint that all images have, or prepares a first run.
   Folder(const Settings& settings, Images& images);
 
-  const Settings& settings() const { return _settings; }
-  const Checkpoint& current() const { return _current; }
+  const Settings& settings() const { return settings_; }
+  const Checkpoint& current() const { return current_; }
 
   /// Gives `entry` room that none of `taken` has, and claims its blocks.
   std::unique_ptr<mapping::Extent> create(Entry& entry, std::span<const Entry> taken);
@@ -43,12 +43,12 @@ class Folder {
   void lock();
   void choose(const std::optional<Record>& record);
 
-  const Settings _settings;
-  Images& _images;
+  const Settings settings_;
+  Images& images_;
   /// What the paths of this image's files start with.
-  const std::string _stem;
-  std::unique_ptr<mapping::Extent> _lock;
-  Checkpoint _current;
+  const std::string stem_;
+  std::unique_ptr<mapping::Extent> lock_;
+  Checkpoint current_;
 };
 
 /// Throws unless a coarray of this size and shape is the one that `entry` describes.

@@ -13,15 +13,15 @@ void unite(const unsigned char* in, unsigned char* out, const int* count, void*)
 }  // namespace
 
 Images::Images(pmpi::Handle comm)
-    : _comm(comm), _mine(pmpi::rank(comm) + 1), _count(pmpi::size(comm)) {
-  PMPI(Op_create, unite, 1, &_union);
-  _union = pmpi::abi().load(&_union);
+    : comm_(comm), mine_(pmpi::rank(comm) + 1), count_(pmpi::size(comm)) {
+  PMPI(Op_create, unite, 1, &union_);
+  union_ = pmpi::abi().load(&union_);
 }
 
 unsigned Images::any(unsigned bits) {
   unsigned all = 0;
   if (const int code =
-          PMPI(Allreduce, &bits, &all, int{sizeof all}, pmpi::abi().byte, _union, _comm))
+          PMPI(Allreduce, &bits, &all, int{sizeof all}, pmpi::abi().byte, union_, comm_))
     pmpi::die("the images could not meet: " + pmpi::error_text(code));
   return all;
 }
@@ -34,15 +34,15 @@ void Images::all_do(const std::function<void()>& work) {
     cause = error.what();
   }
   if (!any(!cause.empty())) return;
-  const auto failed = pmpi::gather(_comm, int{!cause.empty()});
-  if (std::ranges::find(failed, 1) - failed.begin() + 1 == _mine)
-    pmpi::complain("coarrays of image " + std::to_string(_mine) + ": " + cause);
+  const auto failed = pmpi::gather(comm_, int{!cause.empty()});
+  if (std::ranges::find(failed, 1) - failed.begin() + 1 == mine_)
+    pmpi::complain("coarrays of image " + std::to_string(mine_) + ": " + cause);
   any(0);  // The launcher ends all images as soon as one exits.
   std::exit(1);
 }
 
 void Images::announce(const std::string& message) const {
-  if (_mine == 1) pmpi::complain(message);
+  if (mine_ == 1) pmpi::complain(message);
 }
 
 }  // namespace hetstage::coarrays

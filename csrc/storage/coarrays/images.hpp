@@ -12,10 +12,10 @@ class Images {
  public:
   explicit Images(pmpi::Handle comm);
 
-  pmpi::Handle comm() const { return _comm; }
+  pmpi::Handle comm() const { return comm_; }
   /// From 1.
-  int mine() const { return _mine; }
-  int count() const { return _count; }
+  int mine() const { return mine_; }
+  int count() const { return count_; }
 
   /// The bits that any image has set. It is a barrier too.
   unsigned any(unsigned bits);
@@ -28,8 +28,8 @@ class Images {
   void announce(const std::string& message) const;
 
  private:
-  pmpi::Handle _comm, _union = 0;
-  int _mine, _count;
+  pmpi::Handle comm_, union_ = 0;
+  int mine_, count_;
 };
 
 }  // namespace hetstage::coarrays

@@ -27,14 +27,14 @@ class Mapped final : public Keeper {
   void sync();
   void undo();
 
-  Folder& _folder;
-  Images& _images;
+  Folder& folder_;
+  Images& images_;
   /// Those that this run has used, in the order of the record.
-  std::vector<Place> _places;
+  std::vector<Place> places_;
   /// What the first places held, until the run has proved to have the sizes of the last: the
   /// program initializes each coarray before it tells the size of the next.
-  std::vector<std::vector<std::byte>> _originals;
-  std::size_t _original_bytes = 0;
+  std::vector<std::vector<std::byte>> originals_;
+  std::size_t original_bytes_ = 0;
 };
 
 }  // namespace hetstage::coarrays

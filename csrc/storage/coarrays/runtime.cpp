@@ -50,30 +50,30 @@ Settings agreed_settings(Images& images) {
 
 Runtime::Runtime(pmpi::Handle comm, pmpi::Handle dynamic, pmpi::Handle status,
                  bool has_main_started)
-    : _images(comm),
-      _folder(agreed_settings(_images), _images),
-      _components(dynamic),
-      _status_window(status),
-      _has_main_started(has_main_started) {
-  if (_folder.settings().is_mapped())
-    _keeper = std::make_unique<Mapped>(_folder, _images);
+    : images_(comm),
+      folder_(agreed_settings(images_), images_),
+      components_(dynamic),
+      status_window_(status),
+      has_main_started_(has_main_started) {
+  if (folder_.settings().is_mapped())
+    keeper_ = std::make_unique<Mapped>(folder_, images_);
   else
-    _keeper = std::make_unique<Checkpoints>(_folder, _images, _coarrays, _components);
+    keeper_ = std::make_unique<Checkpoints>(folder_, images_, coarrays_, components_);
 }
 
 void Runtime::start_main() {
-  _has_main_started = true;
-  _keeper->restore(_coarrays.settle());
+  has_main_started_ = true;
+  keeper_->restore(coarrays_.settle());
 }
 
 int Runtime::allocate(pmpi::Aint size_bytes, void** base, void* window, const void* caller) {
-  if (std::exchange(_is_deallocating, false)) _coarrays.note_unfreed_deallocation();
+  if (std::exchange(is_deallocating_, false)) coarrays_.note_unfreed_deallocation();
   if (wants(SyncImages::paired)) await_all(at_allocate);
   Coarray& coarray =
-      _coarrays.add({.window_field = static_cast<std::byte*>(window),
-                     .site = _has_main_started ? next_return_address(caller) : nullptr});
+      coarrays_.add({.window_field = static_cast<std::byte*>(window),
+                     .site = has_main_started_ ? next_return_address(caller) : nullptr});
   const pmpi::Handle no_hints = pmpi::abi().info_null;
-  *base = _keeper->provide(coarray, size_bytes);
+  *base = keeper_->provide(coarray, size_bytes);
   const int code = *base ? PMPI(Win_create, *base, size_bytes, 1, no_hints, comm(), window)
                          : PMPI(Win_allocate, size_bytes, 1, no_hints, comm(), base, window);
   coarray.memory = {static_cast<std::byte*>(*base), std::size_t(size_bytes)};
@@ -83,122 +83,122 @@ int Runtime::allocate(pmpi::Aint size_bytes, void** base, void* window, const vo
 
 /// OpenCoarrays zeroes a new lock or event under a lock, and sets its status so as an image ends.
 void Runtime::locking(pmpi::Handle window) {
-  _is_ending |= window == _status_window;
-  if (Coarray* newborn = _coarrays.newborn(); newborn && pmpi::Handle(newborn->window) == window)
+  is_ending_ |= window == status_window_;
+  if (Coarray* newborn = coarrays_.newborn(); newborn && pmpi::Handle(newborn->window) == window)
     newborn->is_data = false;
 }
 
 void Runtime::freed(pmpi::Handle window) {
-  const Coarray* coarray = _is_ending ? nullptr : _coarrays.find(window);
+  const Coarray* coarray = is_ending_ ? nullptr : coarrays_.find(window);
   if (!coarray) return;
-  _is_deallocating = false;
-  _keeper->release(*coarray);
-  _coarrays.remove(*coarray);
+  is_deallocating_ = false;
+  keeper_->release(*coarray);
+  coarrays_.remove(*coarray);
 }
 
 /// `deallocate` calls the function that `sync all` calls, from the one that lies next to it.
 bool Runtime::is_deallocation(const void* caller) const {
-  return _coarrays.has_allocatables() &&
+  return coarrays_.has_allocatables() &&
          follows(function_of(next_return_address(caller)), function_of(caller));
 }
 
 void Runtime::barrier(const void* caller) {
-  if (std::exchange(_is_deallocating, false)) _coarrays.note_unfreed_deallocation();
-  const unsigned mine = _is_ending                ? at_end
-                        : _coarrays.newborn()     ? at_allocate
+  if (std::exchange(is_deallocating_, false)) coarrays_.note_unfreed_deallocation();
+  const unsigned mine = is_ending_                ? at_end
+                        : coarrays_.newborn()     ? at_allocate
                         : is_deallocation(caller) ? at_deallocate
                                                   : at_sync_all;
   const unsigned all = await_all(mine | (is_due() ? due : 0u));
-  _are_in_step = true;
+  are_in_step_ = true;
   if (all & at_allocate) {
-    _keeper->restore(_coarrays.settle());
+    keeper_->restore(coarrays_.settle());
   } else if ((all & ~due) == at_deallocate) {
-    _coarrays.trace();
-    _is_deallocating = true;
+    coarrays_.trace();
+    is_deallocating_ = true;
   } else if ((all & ~due) == at_sync_all) {
     meet(all & due);
   } else if ((all & ~due) == at_end) {
-    _keeper->end();
-    if (_folder.settings().unlink) _folder.remove_all();
+    keeper_->end();
+    if (folder_.settings().unlink) folder_.remove_all();
   }
 }
 
 /// Images that are in `meet_in_pairs` meanwhile give that up, and come here in their own time.
 unsigned Runtime::await_all(unsigned mine) {
-  const unsigned all = _images.any(mine);
+  const unsigned all = images_.any(mine);
   if (!(all & at_sync_images)) return all;
   warn_of_unpaired();
-  return _images.any(mine);
+  return images_.any(mine);
 }
 
 /// If each image is named by all that it names, none needs another to go further first. So all
 /// can wait here, as in a `sync all`.
 void Runtime::meet_in_pairs() {
-  const unsigned all = _images.any(at_sync_images | (is_due() ? due : 0u));
-  _are_in_step = (all & ~due) == at_sync_images;
-  if (_are_in_step) {
-    const auto pairs = pmpi::gather(comm(), _pairs);
-    _are_in_step = !std::reduce(pairs.begin(), pairs.end(), std::uint64_t{0}, std::bit_xor());
+  const unsigned all = images_.any(at_sync_images | (is_due() ? due : 0u));
+  are_in_step_ = (all & ~due) == at_sync_images;
+  if (are_in_step_) {
+    const auto pairs = pmpi::gather(comm(), pairs_);
+    are_in_step_ = !std::reduce(pairs.begin(), pairs.end(), std::uint64_t{0}, std::bit_xor());
   }
-  if (_are_in_step)
+  if (are_in_step_)
     meet(all & due);
   else
     warn_of_unpaired();
 }
 
 bool Runtime::is_due() const {
-  return std::chrono::steady_clock::now() - _last_save >= _folder.settings().interval;
+  return std::chrono::steady_clock::now() - last_save_ >= folder_.settings().interval;
 }
 
 void Runtime::warn_of_unpaired() {
-  if (!std::exchange(_has_warned, true))
-    _images.announce(
+  if (!std::exchange(has_warned_, true))
+    images_.announce(
         "a `sync images` does not pair up on all images, so none is a checkpoint until the next "
         "`sync all`. Let each image name all its neighbours in one statement.");
 }
 
 void Runtime::meet(bool is_due) {
-  _keeper->meet(is_due);
-  if (is_due) _last_save = std::chrono::steady_clock::now();
+  keeper_->meet(is_due);
+  if (is_due) last_save_ = std::chrono::steady_clock::now();
 }
 
 void Runtime::awaiting(const int* word, int rank) {
-  if (!_awaited++) {
-    _words.clear();
-    _has_sent = false;
-    _partners = 0;
-    _pairs = 0;
+  if (!awaited_++) {
+    words_.clear();
+    has_sent_ = false;
+    partners_ = 0;
+    pairs_ = 0;
   }
-  _words.push_back(word);
-  if (rank + 1 == _images.mine()) return;
-  ++_partners;
-  const int pair[] = {std::min(rank + 1, _images.mine()), std::max(rank + 1, _images.mine())};
-  _pairs ^= digest(std::as_bytes(std::span(pair)));
+  words_.push_back(word);
+  if (rank + 1 == images_.mine()) return;
+  ++partners_;
+  const int pair[] = {std::min(rank + 1, images_.mine()), std::max(rank + 1, images_.mine())};
+  pairs_ ^= digest(std::as_bytes(std::span(pair)));
 }
 
 bool Runtime::names_all() const {
-  return wants(SyncImages::all) && _are_in_step && _partners == _images.count() - 1;
+  return wants(SyncImages::all) && are_in_step_ && partners_ == images_.count() - 1;
 }
 
 const int* Runtime::sending(const int* word) {
   if (!is_awaiting()) return word;
-  if (!std::exchange(_has_sent, true) && wants(SyncImages::paired) && _are_in_step) meet_in_pairs();
+  if (!std::exchange(has_sent_, true) && wants(SyncImages::paired) && are_in_step_) meet_in_pairs();
   return names_all() ? &in_step : word;
 }
 
 void Runtime::arrived(int index) {
-  if (std::size_t(index) >= _words.size() || *_words[index] == stopped) {
-    _awaited = 0;
-    _are_in_step = false;
+  if (std::size_t(index) >= words_.size() || *words_[index] == stopped) {
+    awaited_ = 0;
+    are_in_step_ = false;
     return;
   }
-  if (--_awaited || (wants(SyncImages::paired) && _are_in_step)) return;
-  _are_in_step =
-      names_all() && std::ranges::all_of(_words, [](const int* word) { return *word == in_step; });
-  if (_are_in_step) return meet(_images.any(is_due()));
+  if (--awaited_ || (wants(SyncImages::paired) && are_in_step_)) return;
+  are_in_step_ =
+      names_all() && std::ranges::all_of(words_, [](const int* word) { return *word == in_step; });
+  if (are_in_step_) return meet(images_.any(is_due()));
   const bool due_here = is_due();
-  _keeper->pass(due_here);
-  if (due_here && _folder.settings().is_mapped()) _last_save = std::chrono::steady_clock::now();
+  keeper_->pass(due_here);
+  if (due_here && folder_.settings().is_mapped()) last_save_ = std::chrono::steady_clock::now();
 }
 
 }  // namespace hetstage::coarrays

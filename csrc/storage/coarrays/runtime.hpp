@@ -16,8 +16,8 @@ class Runtime {
   /// Collective. `dynamic` and `status` are the windows that OpenCoarrays makes as it starts.
   Runtime(pmpi::Handle comm, pmpi::Handle dynamic, pmpi::Handle status, bool has_main_started);
 
-  pmpi::Handle comm() const { return _images.comm(); }
-  Components& components() { return _components; }
+  pmpi::Handle comm() const { return images_.comm(); }
+  Components& components() { return components_; }
 
   /// Static coarrays have their initial values, and the main program is next.
   void start_main();
@@ -33,41 +33,41 @@ class Runtime {
   /// `sync images` awaits a word from each partner, sends each one, and then takes those in.
   void awaiting(const int* word, int rank);
   const int* sending(const int* word);
-  bool is_awaiting() const { return _awaited > 0; }
+  bool is_awaiting() const { return awaited_ > 0; }
   void arrived(int index);
 
  private:
   bool is_deallocation(const void* caller) const;
   bool is_due() const;
-  bool wants(SyncImages which) const { return _folder.settings().sync_images == which; }
+  bool wants(SyncImages which) const { return folder_.settings().sync_images == which; }
   bool names_all() const;
   unsigned await_all(unsigned mine);
   void meet_in_pairs();
   void warn_of_unpaired();
   void meet(bool is_due);
 
-  Images _images;
-  Folder _folder;
-  Coarrays _coarrays;
-  Components _components;
-  std::unique_ptr<Keeper> _keeper;
-  const pmpi::Handle _status_window;
-  bool _has_main_started;
-  bool _is_ending = false;
+  Images images_;
+  Folder folder_;
+  Coarrays coarrays_;
+  Components components_;
+  std::unique_ptr<Keeper> keeper_;
+  const pmpi::Handle status_window_;
+  bool has_main_started_;
+  bool is_ending_ = false;
   /// Whether a `deallocate` has had its barrier, and not yet freed its window.
-  bool _is_deallocating = false;
-  std::chrono::steady_clock::time_point _last_save = std::chrono::steady_clock::now();
+  bool is_deallocating_ = false;
+  std::chrono::steady_clock::time_point last_save_ = std::chrono::steady_clock::now();
   /// Of the `sync images` that is under way.
-  std::vector<const int*> _words;
-  int _awaited = 0;
-  bool _has_sent = false;
+  std::vector<const int*> words_;
+  int awaited_ = 0;
+  bool has_sent_ = false;
   /// Without this image, which may name itself.
-  int _partners = 0;
+  int partners_ = 0;
   /// The exclusive or of a digest of each pair that it forms with them.
-  std::uint64_t _pairs = 0;
+  std::uint64_t pairs_ = 0;
   /// Whether all images have met at each `sync images` since the last barrier.
-  bool _are_in_step = true;
-  bool _has_warned = false;
+  bool are_in_step_ = true;
+  bool has_warned_ = false;
 };
 
 }  // namespace hetstage::coarrays

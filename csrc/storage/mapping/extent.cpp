@@ -23,9 +23,9 @@ namespace {
 using namespace std::chrono_literals;
 
 /// The ranks of a job that was just killed take a moment to let go.
-constexpr auto kLockPatience = 2s;
+constexpr auto lock_patience = 2s;
 /// Past every range. Its lock gives turns at opening a device exclusively.
-constexpr std::size_t kTurnByte = std::size_t{1} << 62;
+constexpr std::size_t turn_byte = std::size_t{1} << 62;
 
 struct flock range_lock(short type, std::size_t offset, std::size_t size) {
   struct flock range{};
@@ -61,7 +61,7 @@ std::string folder_of(const std::string& path) {
 }  // namespace
 
 Extent::Extent(Target target) : target_(std::move(target)) {
-  if (target_.offset >= kTurnByte || target_.size >= kTurnByte - target_.offset) {
+  if (target_.offset >= turn_byte || target_.size >= turn_byte - target_.offset) {
     fail(EFBIG, in_quotes(target_.path), " cannot hold ", target_.size, " bytes at offset ",
          target_.offset, ". Check both.");
   }
@@ -114,7 +114,7 @@ void Extent::open() {
 }
 
 void Extent::lock() {
-  const auto deadline = std::chrono::steady_clock::now() + kLockPatience;
+  const auto deadline = std::chrono::steady_clock::now() + lock_patience;
   while (target_.size) {
     const int code = set_lock(fd(), F_OFD_SETLK, F_WRLCK, target_.offset, target_.size);
     if (code != EAGAIN && code != EACCES) return;  // Or else the file system has no locks.
@@ -136,10 +136,10 @@ void Extent::check_device() {
     fail(ENOSPC, "the device ", name, " has ", length_before_, " bytes, and ",
          target_.offset + target_.size, " are needed. Lower the size or the offset.");
   }
-  set_lock(fd(), F_OFD_SETLKW, F_WRLCK, kTurnByte, 1);
+  set_lock(fd(), F_OFD_SETLKW, F_WRLCK, turn_byte, 1);
   const bool is_held =
       !Descriptor(::open(target_.path.c_str(), O_RDONLY | O_EXCL | O_CLOEXEC)) && errno == EBUSY;
-  set_lock(fd(), F_OFD_SETLK, F_UNLCK, kTurnByte, 1);
+  set_lock(fd(), F_OFD_SETLK, F_UNLCK, turn_byte, 1);
   if (is_held) fail(EBUSY, "the device ", name, " is mounted or in use. Use a file on it.");
 }
 

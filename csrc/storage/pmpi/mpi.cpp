@@ -65,7 +65,7 @@ Handle predefined(const char* name) {
 }
 
 // clang-format off
-constexpr Abi kMpich{
+constexpr Abi mpich_abi{
     .name = "MPICH", .has_int_handles = true,
     .comm_world = 0x44000000, .comm_self = 0x44000001, .info_null = 0x1c000000,
     .win_null = 0x20000000, .byte = 0x4c00010d, .errors_return = 0x54000001,
@@ -75,7 +75,7 @@ constexpr Abi kMpich{
     .err_access = 20, .err_bad_file = 22, .err_file_in_use = 26, .err_info_value = 30,
     .err_io = 32, .err_no_space = 36, .max_error_string = 512, .max_info_val = 1024};
 
-constexpr Abi kStandard{
+constexpr Abi standard_abi{
     .name = "the standard ABI of MPI 5", .has_int_handles = false,
     .comm_world = 0x101, .comm_self = 0x102, .info_null = 0x130,
     .win_null = 0x110, .byte = 0x247, .errors_return = 0x143,
@@ -106,12 +106,12 @@ Abi identify() {
   if (void* version = optional_function("PMPI_Abi_get_version")) {
     int major = -1, minor = -1;
     call(version, &major, &minor);
-    if (major == 1) return kStandard;
+    if (major == 1) return standard_abi;
     if (major > 1) die(text(library().path, " has the MPI ABI ", major, ". Upgrade hetstage."));
   }
   if (optional_function("ompi_mpi_comm_world")) return open_mpi();
   // MPI_DUP_FN, which every member of MPICH's family exports by this name.
-  if (optional_function("MPIR_Dup_fn")) return kMpich;
+  if (optional_function("MPIR_Dup_fn")) return mpich_abi;
   die(library().path + " is an MPI that hetstage does not know. Use MPICH, Open MPI or one that " +
       "derives from them.");
 }

@@ -38,11 +38,11 @@ int error_class(int code) {
 int error_code(int code, const std::string& message) {
   static std::mutex mutex;
   static auto& known = *new std::map<std::string, int>;
-  constexpr std::size_t kMost = 100;  // MPI has only so many.
+  constexpr std::size_t most_codes = 100;  // MPI has only so many.
   const std::lock_guard lock(mutex);
   if (const auto found = known.find(message); found != known.end()) return found->second;
   int made = 0;
-  if (known.size() == kMost || PMPI(Add_error_code, error_class(code), &made)) {
+  if (known.size() == most_codes || PMPI(Add_error_code, error_class(code), &made)) {
     return error_class(code);
   }
   PMPI(Add_error_string, made, message.substr(0, abi().max_error_string - 1).c_str());

@@ -9,7 +9,7 @@
 namespace hetstage::windows {
 namespace {
 
-constexpr const char* kFormat = "hetstage-windows 1";
+constexpr const char* folder_format = "hetstage-windows 1";
 
 /// Makes the folder, or checks that it is from a job of this size.
 void claim_folder() {
@@ -19,7 +19,7 @@ void claim_folder() {
     std::string format, word;
     int found = 0;
     std::getline(file, format) >> word >> found;
-    if (format != kFormat || word != "ranks") {
+    if (format != folder_format || word != "ranks") {
       fail(ERANGE, in_quotes(stamp), " is not of this hetstage's making. Use another folder.");
     }
     if (found == ranks) return;
@@ -33,7 +33,7 @@ void claim_folder() {
          ". Name another.");
   }
   // Every rank may do this at once, each to the same effect.
-  const std::string line = text(kFormat, "\nranks ", ranks, "\n");
+  const std::string line = text(folder_format, "\nranks ", ranks, "\n");
   const std::string draft = text(stamp, ".", pmpi::rank(abi().comm_world));
   const Descriptor file(::creat(draft.c_str(), 0666));
   if (!file || ::write(file.get(), line.data(), line.size()) != std::ssize(line) ||

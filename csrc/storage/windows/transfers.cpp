@@ -32,10 +32,10 @@ void* narrowed(void* plain, const char* large, Count... counts) {
 
 #define LIST(...) __VA_ARGS__
 #define TRANSFER(name, parameters, arguments)                    \
-  constexpr char k##name[] = "PMPI_" #name;                      \
+  constexpr char name##_symbol[] = "PMPI_" #name;                      \
   INTERPOSE(name, LIST parameters) {                             \
     at = allocated.translated(win, rank, at);                    \
-    return Next<k##name, int parameters>::call.load() arguments; \
+    return Next<name##_symbol, int parameters>::call.load() arguments; \
   }
 #define BOTH_TRANSFERS(name, parameters, arguments, ...)                             \
   TRANSFER(name, parameters, arguments)                                              \

@@ -9,7 +9,7 @@
 namespace hetstage::windows {
 namespace {
 
-constexpr char kMarker[] = "\x9d\x3b\xe1\x57\xc4\x6a\xf8\x2e";
+constexpr char marker[] = "\x9d\x3b\xe1\x57\xc4\x6a\xf8\x2e";
 
 struct Wish {
   Part part;
@@ -180,7 +180,7 @@ bool Window::borrow_memory(Handle info, bool shifted) {
     peers_[rank].base = bases[rank];
     peers_[rank].shift = bases[rank] - starts[rank];
     if (rank == (team_.rank + 1) % team_.size && part.stored_size) {
-      std::memcpy(bases[rank] + part.stored_start, kMarker, std::min<Aint>(part.stored_size, 8));
+      std::memcpy(bases[rank] + part.stored_start, marker, std::min<Aint>(part.stored_size, 8));
     }
   }
   try {
