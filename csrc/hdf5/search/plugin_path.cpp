@@ -1,6 +1,7 @@
 // Preloaded wherever the connector is on. HDF5 looks for it only on HDF5_PLUGIN_PATH, which
 // programs set for their filters, and crashes if it is not there. Only getenv of that name is
-// affected.
+// affected. Every release also reads HDF5_DEBUG as it starts, which gives away those that are too
+// old.
 
 #include <dlfcn.h>
 #include <unistd.h>
@@ -8,6 +9,8 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+
+#include "old_release.hpp"
 
 namespace {
 
@@ -21,6 +24,11 @@ char* value_of(const char* name) {
     if (!std::strncmp(*entry, name, length) && (*entry)[length] == '=') return *entry + length + 1;
   }
   return nullptr;
+}
+
+bool is_connector_on() {
+  const char* connector = value_of("HDF5_VOL_CONNECTOR");
+  return connector && !std::strcmp(connector, "hetstage");
 }
 
 const char* library_at(const void* address) {
@@ -57,10 +65,12 @@ char* plugin_path(const void* caller) {
 extern "C" {
 
 __attribute__((visibility("default"))) char* getenv(const char* name) noexcept {
-  if (std::strcmp(name, "HDF5_PLUGIN_PATH") != 0) return value_of(name);
-  const char* connector = value_of("HDF5_VOL_CONNECTOR");
-  const bool is_on = connector && !std::strcmp(connector, "hetstage");
-  return is_on ? plugin_path(__builtin_return_address(0)) : value_of(name);
+  const void* caller = __builtin_return_address(0);
+  if (!std::strcmp(name, "HDF5_PLUGIN_PATH") && is_connector_on()) return plugin_path(caller);
+  if (!std::strcmp(name, "HDF5_DEBUG") && is_connector_on()) {
+    hetstage::hdf5::refuse_old_release(library_at(caller));
+  }
+  return value_of(name);
 }
 
 /// AddressSanitizer refuses to start behind any preloaded library, unless it is told to.
