@@ -98,7 +98,8 @@ const Dtype& scalar(const std::string_view spelling) {
   auto made = std::make_unique<Dtype>();
   made->type.size_bytes = kind == 'U' ? 4 * *count : *count;
   if (kind == 'S' || kind == 'V' || made->type.size_bytes == 1) order = '|';
-  made->json = Json::of(text(order, kind, *count, rest));
+  // In the program's locale, a stream might group the digits.
+  made->json = Json::of(text(order, kind, std::to_string(*count), rest));
   return registry().intern(std::move(made));
 }
 

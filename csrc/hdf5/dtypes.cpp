@@ -37,7 +37,7 @@ Id complex_type(char order, int size_bytes) {
   return type;
 }
 
-std::string bare_bytes(Hid type) { return text('V', h5().H5Tget_size(type)); }
+std::string bare_bytes(Hid type) { return 'V' + std::to_string(h5().H5Tget_size(type)); }
 bool equal(Hid a, Hid b) { return ok(h5().H5Tequal(a, b)); }
 
 std::string number_dtype(Hid type, std::string_view kinds) {
@@ -126,7 +126,7 @@ std::optional<std::string> dtype_for(Hid type, bool addresses) {
       return equal(type, bool_type()) ? "b1" : dtype_for(Id(h5().H5Tget_super(type)));
     case TypeClass::string:
       if (ok(h5().H5Tis_variable_str(type))) return std::nullopt;
-      return text('S', h5().H5Tget_size(type));
+      return 'S' + std::to_string(h5().H5Tget_size(type));
     case TypeClass::compound:
       return record_dtype(type, addresses);
     case TypeClass::array:
