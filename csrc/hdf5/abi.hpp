@@ -226,6 +226,7 @@ struct DriverClass {
   X(Status, H5Awrite, Hid, Hid, const void*)                                                       \
   X(Hid, H5Dcreate2, Hid, const char*, Hid, Hid, Hid, Hid, Hid)                                    \
   X(Status, H5Dfill, const void*, Hid, void*, Hid, Hid)                                            \
+  X(Hid, H5Dget_create_plist, Hid)                                                                 \
   X(Hid, H5Dget_space, Hid)                                                                        \
   X(Hid, H5Dget_type, Hid)                                                                         \
   X(Hid, H5Dopen2, Hid, const char*, Hid)                                                          \

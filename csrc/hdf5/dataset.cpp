@@ -28,10 +28,8 @@ bool has_mappings(void* object) {
 Binding bind(void* object, bool is_virtual) {
   Binding binding{.is_virtual = is_virtual};
   if (connector().files.empty()) return binding;
-  ObjectInfo info;
   const Location self{dataset_id};
-  Operation<GetObjectInfo> get{object_get_info, {info_basic, &info}};
-  ok(h5().native.object.get(object, &self, erased(get), default_transfer(), nullptr));
+  const ObjectInfo info = info_at(object, &self, default_transfer());
   File* file = connector().numbered(info.file_number);
   if (file && file->skeleton) binding.file = file;
   binding.address = info.address;

@@ -68,4 +68,29 @@ File* Connector::numbered(unsigned long file_number) {
   return nullptr;
 }
 
+ObjectInfo info_at(void* object, const Location* location, Hid transfer) {
+  ObjectInfo info;
+  Operation<GetObjectInfo> get{object_get_info, {info_basic, &info}};
+  ok(h5().native.object.get(object, location, erased(get), transfer, nullptr));
+  return info;
+}
+
+File* file_around(void* object, const Location* location, Hid transfer) {
+  if (connector().files.empty()) return nullptr;
+  return connector().numbered(info_at(object, location, transfer).file_number);
+}
+
+void hold_link(const Origin& origin, const File& target) {
+  const Location self{origin.id_type};
+  const File* from = target.grant && origin.object
+                         ? file_around(origin.object, &self, default_transfer())
+                         : nullptr;
+  if (!from) return;
+  for (File& file : connector().files) {
+    if (&file == from || file.linked.contains(from->name.path)) {
+      file.linked.try_emplace(target.name.path, target.grant);
+    }
+  }
+}
+
 }  // namespace hetstage::hdf5

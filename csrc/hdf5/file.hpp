@@ -96,6 +96,12 @@ struct Connector : Library {
 
 inline Connector& connector() { return static_cast<Connector&>(h5()); }
 
+ObjectInfo info_at(void* object, const Location* location, Hid transfer);
+/// Null unless the object is in a staged file.
+File* file_around(void* object, const Location* location, Hid transfer);
+/// In a workflow, `target` stays at its version for as long as the file around `origin` is open.
+void hold_link(const Origin& origin, const File& target);
+
 /// Has the driver open `file` for as long as this lasts.
 class Opening {
  public:

@@ -3,7 +3,6 @@
 #include <filesystem>
 
 #include "hdf5/driver.hpp"
-#include "hdf5/objects.hpp"
 
 namespace hetstage::hdf5 {
 namespace {

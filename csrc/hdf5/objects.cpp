@@ -2,6 +2,7 @@
 
 #include <ranges>
 
+#include "hdf5/allocation.hpp"
 #include "hdf5/dataset.hpp"
 #include "hdf5/driver.hpp"
 #include "hdf5/mappings.hpp"
@@ -9,21 +10,18 @@
 namespace hetstage::hdf5 {
 namespace {
 
-ObjectInfo info_at(void* object, const Location* location, Hid transfer) {
-  ObjectInfo info;
-  Operation<GetObjectInfo> get{object_get_info, {info_basic, &info}};
-  ok(h5().native.object.get(object, location, erased(get), transfer, nullptr));
-  return info;
-}
-
-/// A dataset's creation list, without the early allocation that would fill its skeleton.
-Id with_late_allocation(const File* file, Hid type, Hid space, Hid creation) {
+/// A dataset's creation list, if that must change. Early allocation of one that is staged would
+/// fill the skeleton. Others get it if parallel HDF5 would have given it to them.
+Id with_fit_allocation(const File* file, Hid type, Hid space, Hid creation) {
   if (!file || !file->skeleton) return {};
   int time = 0;
   ok(h5().H5Pget_alloc_time(creation, &time));
-  if (time != early_allocation || !dtype_to_stage(*file, type, space, creation)) return {};
+  const bool is_early = time == early_allocation;
+  const bool is_lone_rank = file->team.uses_mpi() && !file->team.several();
+  if (!is_early && !(is_lone_rank && has_early_chunks_in_parallel(creation))) return {};
+  if (dtype_to_stage(*file, type, space, creation).has_value() != is_early) return {};
   Id copy(h5().H5Pcopy(creation));
-  ok(h5().H5Pset_alloc_time(copy, default_allocation));
+  ok(h5().H5Pset_alloc_time(copy, is_early ? default_allocation : early_allocation));
   return copy;
 }
 
@@ -76,33 +74,14 @@ std::vector<std::string> datasets_under(void* object, int id_type, const char* n
 
 }  // namespace
 
-File* file_around(void* object, const Location* location, Hid transfer) {
-  if (connector().files.empty()) return nullptr;
-  return connector().numbered(info_at(object, location, transfer).file_number);
-}
-
-void hold_link(const Origin& origin, const File& target) {
-  const Location self{origin.id_type};
-  const File* from = target.grant && origin.object
-                         ? file_around(origin.object, &self, default_transfer())
-                         : nullptr;
-  if (!from) return;
-  for (File& file : connector().files) {
-    if (&file == from || file.linked.contains(from->name.path)) {
-      file.linked.try_emplace(target.name.path, target.grant);
-    }
-  }
-}
-
 void* create_dataset(void* parent, const Location* location, const char* name, Hid linking,
                      Hid type, Hid space, Hid creation, Hid access, Hid transfer, void**) {
   const File* file = file_around(parent, location, transfer);
   const bool is_virtual = h5().H5Pget_layout(creation) == Storage::mapped;
   if (is_virtual) check_sources_will_be_on_disk(file, parent, location->id_type, creation);
-  const Id late = with_late_allocation(file, type, space, creation);
-  OpenDataset made(
-      ok(h5().native.dataset.create(parent, location, name, linking, type, space,
-                                    late ? late : creation, access, transfer, nullptr)));
+  const Id fit = with_fit_allocation(file, type, space, creation);
+  OpenDataset made(ok(h5().native.dataset.create(parent, location, name, linking, type, space,
+                                                 fit ? fit : creation, access, transfer, nullptr)));
   Dataset::begin(made.get(), is_virtual);
   return made.release();
 }

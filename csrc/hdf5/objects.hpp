@@ -6,11 +6,6 @@
 
 namespace hetstage::hdf5 {
 
-/// Null unless the object is in a staged file.
-File* file_around(void* object, const Location* location, Hid transfer);
-/// In a workflow, `target` stays at its version for as long as the file around `origin` is open.
-void hold_link(const Origin& origin, const File& target);
-
 void* create_dataset(void* parent, const Location* location, const char* name, Hid linking,
                      Hid type, Hid space, Hid creation, Hid access, Hid transfer, void**);
 Status read_datasets(std::size_t count, void** datasets, Hid* memory_types, Hid* memory_spaces,

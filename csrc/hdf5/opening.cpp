@@ -6,7 +6,6 @@
 
 #include "hdf5/closing.hpp"
 #include "hdf5/driver.hpp"
-#include "hdf5/objects.hpp"
 #include "hdf5/placeholder.hpp"
 #include "hdf5/variables.hpp"
 #include "hdf5/workflow.hpp"
@@ -144,7 +143,7 @@ Claim claim_to_create(const Name& name, unsigned flags) {
 }
 
 /// Whether the ordinary file at its path will not do for a change: it lacks datasets that are
-/// staged, or the early allocation without which ranks cannot write to it together.
+/// staged, or if one process wrote it, the early allocation that ranks need to write together.
 bool goes_on_in_memory(const Name& name, bool together) {
   if (!has_version(name.key)) return false;
   const auto last = fetch_version(name.key, latest_step(name.key), -1);

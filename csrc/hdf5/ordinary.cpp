@@ -4,6 +4,7 @@
 
 #include <filesystem>
 
+#include "hdf5/allocation.hpp"
 #include "hdf5/descriptors.hpp"
 #include "hdf5/driver.hpp"
 #include "hdf5/space.hpp"
@@ -22,15 +23,30 @@ void unlink_all(Hid file, const std::set<Size>& datasets) {
   }
 }
 
+/// The datasets of a file that parallel HDF5 would have allocated early.
+std::vector<Size> early_in_parallel(const std::string& path) {
+  const Id file(h5().H5Fopen(path.c_str(), 0, past_connector(false)));
+  std::vector<Size> addresses;
+  for (const Listed& listed : datasets_below(file)) {
+    const Id creation(h5().H5Dget_create_plist(object_at(file, listed.address)));
+    if (has_early_chunks_in_parallel(creation)) addresses.push_back(listed.address);
+  }
+  return addresses;
+}
+
 }  // namespace
 
 void write_ordinary_file(const File& file, const std::vector<Listed>& datasets,
                          const std::string& path) {
-  const Descriptor copy(checked(::creat(path.c_str(), 0666), "creat"));
+  const Descriptor copy(
+      checked(::open(path.c_str(), O_RDWR | O_CREAT | O_TRUNC | O_CLOEXEC, 0666), "open"));
   {
     std::vector<char> bytes(size_of(file.skeleton.get()));
     read_at(file.skeleton.get(), 0, bytes.data(), bytes.size());
     write_at(copy.get(), 0, bytes.data(), bytes.size());
+  }
+  if (file.team.uses_mpi()) {
+    for (const Size address : early_in_parallel(path)) mark_as_allocated_early(copy.get(), address);
   }
   Id ordinary(h5().H5Fopen(path.c_str(), access_write, past_connector(false)));
   std::set<Size> left_out;
@@ -55,8 +71,9 @@ std::string identity_of(const std::string& path) {
   // Only an open makes NFS look afresh.
   const Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
   if (!file || ::fstat(file.get(), &status) != 0) return {};
-  return text(status.st_ino, ' ', status.st_size, ' ', status.st_mtim.tv_sec, ' ',
-              status.st_mtim.tv_nsec);
+  using std::to_string;  // A stream would follow the program's locale.
+  return text(to_string(status.st_ino), ' ', to_string(status.st_size), ' ',
+              to_string(status.st_mtim.tv_sec), ' ', to_string(status.st_mtim.tv_nsec));
 }
 
 void read_from_disk(const OnDisk& from, const Lattice& what, const Elements& to) {

@@ -62,9 +62,7 @@ bool in_workflow() {
   return is;
 }
 
-std::string group_for_task() {
-  return wire::proxy_group(own_rank(), random_bits());
-}
+std::string group_for_task() { return wire::proxy_group(own_rank(), random_bits()); }
 
 wire::FileGrant ask_for(Verb verb, const Name& name, bool exclusive) {
   const Interrupts interrupts;

@@ -20,10 +20,23 @@ def full(*values):
 
 
 @pytest.fixture(scope="module", params=["2-mpich", *full("1.14-openmpi")])
-def parallel(request, tmp_path_factory):
-    build = Build(request.param)
-    program = build.compile(HERE / "parallel.c", tmp_path_factory.mktemp("built") / "parallel")
+def build(request):
+    return Build(request.param)
+
+
+def launcher(build, name, tmp_path_factory):
+    program = build.compile(HERE / f"{name}.c", tmp_path_factory.mktemp("built") / name)
     return lambda ranks, *arguments: [*build.mpiexec(ranks), program, *arguments]
+
+
+@pytest.fixture(scope="module")
+def parallel(build, tmp_path_factory):
+    return launcher(build, "parallel", tmp_path_factory)
+
+
+@pytest.fixture(scope="module")
+def grower(build, tmp_path_factory):
+    return launcher(build, "grower", tmp_path_factory)
 
 
 @pytest.mark.parametrize("name", ["2-mpich", *full("1.14-openmpi", "1.14.0")])
@@ -67,6 +80,17 @@ def test_ranks_leave_an_ordinary_file(site, parallel, rule, ending):
         assert np.array_equal(f["cyclic"], VALUES) and f["last_rank"][()] == 1
 
 
+@pytest.mark.parametrize(("writers", "format"), [(2, "earliest"), (1, "latest")])
+def test_ranks_without_the_connector_extend_the_file_that_is_left(site, grower, writers, format):
+    site.run(grower(writers, "g.h5", format), patterns=["g.h5=both"])
+    subprocess.run(grower(2, "g.h5"), cwd=site.path, check=True)
+    with h5py.File(site.path / "g.h5") as f:
+        assert sorted(f) == ["bounded", "empty", "noted", "plain"]
+        for name, dataset in f.items():
+            expected = [0 if name == "empty" else 1, 2, 3, 4, 5]
+            assert np.array_equal(dataset, np.repeat(expected, 100).reshape(5, 100)), name
+
+
 def test_hdf5s_own_tools_read_and_write_staged_files(site):
     tools = Build("2-mpich").prefix / "bin"
     site.run("""
@@ -101,7 +125,7 @@ def test_an_old_release_is_named(site):
 
 
 @pytest.mark.full
-def test_a_release_that_loads_no_connector_is_named_behind_a_launcher_and_in_python(site):
+def test_a_release_that_loads_no_connector_is_named_however_it_is_started(site):
     source = site.path / "old.c"
     source.write_text("int H5open(void);\nint main(void) { return H5open() < 0; }\n")
     (site.path / "h5py").mkdir()
@@ -113,6 +137,8 @@ def test_a_release_that_loads_no_connector_is_named_behind_a_launcher_and_in_pyt
     hetstage = Path(sys.executable).with_name("hetstage")
     command = [hetstage, "exec", "--hdf5", "*.h5", "--"]
     assert "uses HDF5 1.10" in site.run([*command, "mpiexec", "-n", "2", program], status=2)
+    assert "too old for its files" in site.run([*command, "sh", "-c", program], status=1)
+    assert site.run([*command, "sh", "-c", f"env -u HDF5_VOL_CONNECTOR '{program}'"]) == ""
     # netCDF4 has an HDF5 of its own, which may be all that the script uses.
     assert "defs.so uses HDF5 1.10" in site.run([*command, script])
     (site.path / "netCDF4.py").touch()
