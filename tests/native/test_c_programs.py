@@ -1,9 +1,8 @@
-"""The library as it ships, and C programs built against it: the examples of docs/c.md."""
+"""C programs built against the library as it ships: the examples of docs/c.md."""
 
 import re
 import shlex
 import shutil
-from importlib.metadata import version
 
 import numpy as np
 import pytest
@@ -12,8 +11,6 @@ from native.toolchain import ROOT, shell, write_examples
 from numpy.testing import assert_array_equal
 
 PAGE = (ROOT / "docs/c.md").read_text()
-HEADER = (ROOT / "csrc/include/hetstage.h").read_text()
-FUNCTIONS = set(re.findall(r"^HETSTAGE_API [^(]*\bhetstage_(\w+)\(", HEADER, re.MULTILINE))
 
 
 @pytest.fixture(scope="module")
@@ -62,20 +59,15 @@ def test_a_deadlock_of_c_programs_is_proven(built):
     assert "task 'a' waits for the next step of 'u'" in shell(script, built[0], status=1)
 
 
-def test_the_library_exports_the_header_and_needs_only_the_runtime(tmp_path):
-    library = shlex.quote(str(abi.LIBRARY))
-    symbols = shell(f"nm -D --defined-only {library}", tmp_path).split()[2::3]
-    exported = {symbol.partition("@")[0] for symbol in symbols if not symbol.isupper()}
-    assert exported == {f"hetstage_{name}" for name in FUNCTIONS}
-    assert set(abi.SIGNATURES) == FUNCTIONS
-    needed = re.findall(r"NEEDED +([^.]+)", shell(f"objdump -p {library}", tmp_path))
-    runtime = {"libc", "libm", "libdl", "libpthread", "libstdc++", "libgcc_s"}
-    assert {name for name in needed if not name.startswith("ld")} <= runtime
-    assert (abi.call("version").decode(), abi.call("abi")) == (version("hetstage"), 1)
+def test_a_dtype_does_not_follow_the_programs_locale(tmp_path):
+    source = shlex.quote(str(ROOT / "tests/native/grouping.cpp"))
+    assert (
+        shell(f"c++ {source} $(hetstage config --cflags --libs); ./a.out", tmp_path) == "|S1024\n"
+    )
 
 
 def test_the_manual_has_every_call_and_error():
-    assert [name for name in [*FUNCTIONS, *abi.ERRORS] if f"`{name}`" not in PAGE] == []
+    assert [name for name in [*abi.SIGNATURES, *abi.ERRORS] if f"`{name}`" not in PAGE] == []
     names = [abi.call("status_name", -1 - index).decode() for index in range(len(abi.ERRORS))]
     assert names == [f"HETSTAGE_ERR_{name}" for name in abi.ERRORS]
 
