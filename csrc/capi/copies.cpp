@@ -62,9 +62,4 @@ wire::Form form_for(const Array& out) {
   return form;
 }
 
-void copy_out(const client::Reading& reading, const std::vector<kernels::Target>& targets,
-              const Array& out) {
-  reading.copy_to(targets, out.transfer.get());
-}
-
 }  // namespace hetstage::capi

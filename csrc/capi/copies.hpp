@@ -1,6 +1,6 @@
 #pragma once
 
-// The only ways between a caller's elements and staging.
+// A caller's elements, in the forms in which the client copies them.
 
 #include "capi/arrays.hpp"
 #include "client/client.hpp"
@@ -15,9 +15,5 @@ client::Contents contents_of(const Array& array, const wire::ElementType& type);
 
 /// The form in which to ask for elements that are to go into the array.
 wire::Form form_for(const Array& out);
-
-/// Copies what has been read. `targets` are parts of `out`, in the order of the record's fields.
-void copy_out(const client::Reading& reading, const std::vector<kernels::Target>& targets,
-              const Array& out);
 
 }  // namespace hetstage::capi

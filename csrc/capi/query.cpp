@@ -155,7 +155,7 @@ void Query::fill(const Array& out, const client::Reading& reading) const {
     for (const Plane* plane : in_record_order(out, staged))
       add(*plane, staged.format(plane->field));
   }
-  copy_out(reading, targets, out);
+  reading.copy_to(targets, out.transfer.get());
 }
 
 }  // namespace hetstage::capi

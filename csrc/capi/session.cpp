@@ -57,9 +57,7 @@ std::string from_rank_0(const hetstage_connect_options& options, std::string min
   return mine;
 }
 
-std::string random_group() {
-  return text(std::hex, random_bits(), '-', random_bits());
-}
+std::string random_group() { return text(std::hex, random_bits(), '-', random_bits()); }
 
 void join_group(wire::Hello& hello, const hetstage_connect_options& options) {
   if (options.ranks == 0) return;

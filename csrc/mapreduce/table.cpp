@@ -10,9 +10,7 @@ namespace {
 constexpr std::size_t least_slots = 4 * Table::most_room;
 
 /// With the seeds of the table that wrote them, a copy's keys would arrive in one long cluster.
-Hasher random_seeds() {
-  return {random_bits() | 1, random_bits() | 1};
-}
+Hasher random_seeds() { return {random_bits() | 1, random_bits() | 1}; }
 
 /// Whether a slot is taken cannot be predicted, so those that are get listed first.
 template <class Visit>

@@ -48,24 +48,25 @@ Region::Region(const Request& request, const Part& part, const std::vector<Part>
           ? "Use the sizes of that run, or another folder."
           : "Use those sizes, another file, or the hint storage_alloc_reshape=true.";
   create_striped(path_, request);
-  extent_.emplace(mapping::Target{
-      .path = path_,
-      .offset = part.offset,
-      .size = part.stored_size,
-      .exact = request.is_automatic && !request.reshape && part.offset + part.stored_size == note.end(),
-      .may_grow = request.reshape,
-      .is_new = request.is_new,
-      .permissions = request.permissions,
-      .remedy = remedy});
+  extent_.emplace(mapping::Target{.path = path_,
+                                  .offset = part.offset,
+                                  .size = part.stored_size,
+                                  .exact = request.is_automatic && !request.reshape &&
+                                           part.offset + part.stored_size == note.end(),
+                                  .may_grow = request.reshape,
+                                  .is_new = request.is_new,
+                                  .permissions = request.permissions,
+                                  .remedy = remedy});
   if (extent_->is_device() && request.unlink) {
     fail(EINVAL, "the hint storage_alloc_unlink would remove the device ", in_quotes(path_),
          ". Leave it out.");
   }
-  was_committed_ = extent_->length_before() > note.start() && !request.reshape && note.is_on(*extent_);
+  was_committed_ =
+      extent_->length_before() > note.start() && !request.reshape && note.is_on(*extent_);
   is_restored_ = extent_->existed();
   if (was_committed_ && !extent_->existed()) {
-    fail(ERANGE, in_quotes(path_), " has ", extent_->length_before(), " bytes, not the ", note.end(),
-         " that it had: it is cut short. Restore it, or remove it to start afresh.");
+    fail(ERANGE, in_quotes(path_), " has ", extent_->length_before(), " bytes, not the ",
+         note.end(), " that it had: it is cut short. Restore it, or remove it to start afresh.");
   }
 }
 

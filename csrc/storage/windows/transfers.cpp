@@ -31,10 +31,10 @@ void* narrowed(void* plain, const char* large, Count... counts) {
 }  // namespace
 
 #define LIST(...) __VA_ARGS__
-#define TRANSFER(name, parameters, arguments)                    \
+#define TRANSFER(name, parameters, arguments)                          \
   constexpr char name##_symbol[] = "PMPI_" #name;                      \
-  INTERPOSE(name, LIST parameters) {                             \
-    at = allocated.translated(win, rank, at);                    \
+  INTERPOSE(name, LIST parameters) {                                   \
+    at = allocated.translated(win, rank, at);                          \
     return Next<name##_symbol, int parameters>::call.load() arguments; \
   }
 #define BOTH_TRANSFERS(name, parameters, arguments, ...)                             \
