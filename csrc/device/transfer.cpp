@@ -152,11 +152,6 @@ class Pinned {
 
 }  // namespace
 
-std::shared_ptr<const Transfer> Transfer::at(const void* address, Access access) {
-  const auto context = context_of(address);
-  return context ? std::make_shared<Transfer>(*context, std::move(access)) : nullptr;
-}
-
 Transfer::Transfer(const Context& context, Access access)
     : context_(context), access_(std::move(access)) {
   const Current current(context_);
@@ -169,75 +164,79 @@ void Transfer::check_holds(const void* address) const {
   }
 }
 
-void Transfer::download(const Target& records, InSegment place, std::span<const Field<Source>> from,
-                        const Dims& shape, std::int64_t record_bytes) const {
+template <class Host, class Device, class Queue>
+void Transfer::cross(const Host& records, InSegment place, std::span<const Field<Device>> fields,
+                     const Dims& shape, std::int64_t record_bytes, const Queue& queue) const {
   if (product(shape) * record_bytes == 0) return;
-  const Arrays arrays(records, from, shape, record_bytes);
+  const Arrays arrays(records, fields, shape, record_bytes);
   const Current current(context_);
-  await_earlier_work();
+  if (marks_.empty()) await_device();
+  for (const Mark& mark : marks_) mark.await();
   const Pinned pinned(arrays, records.data, place, context_);
   Lanes lanes;
-  if (pinned && arrays.are_alike()) {
-    pinned.queue_in(pinned.at(Box::whole(arrays.shape)), arrays.fields[0].array.data,
-                    arrays.size_bytes(), lanes.next().stream());
-    return lanes.finish();
-  }
-  for (const Box& slab : arrays.slabs()) {
-    Lane& lane = lanes.next();
-    for (const auto& [offset_bytes, size_bytes, array] : arrays.fields) {
-      const SimpleCopy copy({lane.scratch() + offset_bytes, arrays.packed_strides(slab)},
-                            from_corner(array, slab), slab.shape(), size_bytes);
-      access_.kernel ? access_.kernel(copy) : queue_elements(copy, lane.stream());
-    }
-    const auto size_bytes = slab.volume() * record_bytes;
-    if (pinned) {
-      pinned.queue_in(pinned.at(slab), lane.scratch(), size_bytes, lane.stream());
-    } else {
-      queue_bytes(lane.bounce(), lane.scratch(), size_bytes, lane.stream());
-      lane.sequel = [to = from_corner(arrays.records, slab).data, &lane, size_bytes] {
-        std::memcpy(to, lane.bounce(), size_bytes);
-      };
-    }
-  }
+  queue(arrays, pinned, lanes);
   lanes.finish();
+}
+
+void Transfer::download(const Target& records, InSegment place, std::span<const Field<Source>> from,
+                        const Dims& shape, std::int64_t record_bytes) const {
+  const auto queue = [&](const auto& arrays, const Pinned& pinned, Lanes& lanes) {
+    if (pinned && arrays.are_alike()) {
+      return pinned.queue_in(pinned.at(Box::whole(arrays.shape)), arrays.fields[0].array.data,
+                             arrays.size_bytes(), lanes.next().stream());
+    }
+    for (const Box& slab : arrays.slabs()) {
+      Lane& lane = lanes.next();
+      for (const auto& [offset_bytes, size_bytes, array] : arrays.fields) {
+        const SimpleCopy copy({lane.scratch() + offset_bytes, arrays.packed_strides(slab)},
+                              from_corner(array, slab), slab.shape(), size_bytes);
+        access_.kernel ? access_.kernel(copy) : queue_elements(copy, lane.stream());
+      }
+      const auto size_bytes = slab.volume() * record_bytes;
+      if (pinned) {
+        pinned.queue_in(pinned.at(slab), lane.scratch(), size_bytes, lane.stream());
+      } else {
+        queue_bytes(lane.bounce(), lane.scratch(), size_bytes, lane.stream());
+        lane.sequel = [to = from_corner(arrays.records, slab).data, &lane, size_bytes] {
+          std::memcpy(to, lane.bounce(), size_bytes);
+        };
+      }
+    }
+  };
+  cross(records, place, from, shape, record_bytes, queue);
 }
 
 void Transfer::upload(std::span<const Field<Target>> to, const Source& records, InSegment place,
                       const Dims& shape, std::int64_t record_bytes) const {
-  if (product(shape) * record_bytes == 0) return;
-  const Arrays arrays(records, to, shape, record_bytes);
-  const Current current(context_);
-  await_earlier_work();
-  const Pinned pinned(arrays, records.data, place, context_);
-  Lanes lanes;
-  if (pinned && arrays.are_alike()) {
-    pinned.queue_out(arrays.fields[0].array.data, pinned.at(Box::whole(arrays.shape)),
-                     arrays.size_bytes(), lanes.next().stream());
-    return lanes.finish();
-  }
-  for (const Box& slab : arrays.slabs()) {
-    Lane& lane = lanes.next();
-    const Dims extents = slab.shape(), packed = arrays.packed_strides(slab);
-    const auto size_bytes = slab.volume() * record_bytes;
-    if (!pinned) {
-      kernels::copy({lane.bounce(), packed}, from_corner(arrays.records, slab), extents,
-                    record_bytes);
-      queue_bytes(lane.scratch(), lane.bounce(), size_bytes, lane.stream());
-    } else {
-      pinned.queue_packing({lane.scratch(), packed}, slab, record_bytes, lane.stream());
+  const auto queue = [&](const auto& arrays, const Pinned& pinned, Lanes& lanes) {
+    if (pinned && arrays.are_alike()) {
+      return pinned.queue_out(arrays.fields[0].array.data, pinned.at(Box::whole(arrays.shape)),
+                              arrays.size_bytes(), lanes.next().stream());
     }
-    std::vector<SimpleCopy> copies;
-    for (const auto& [offset_bytes, field_bytes, array] : arrays.fields) {
-      copies.emplace_back(from_corner(array, slab), Source{lane.scratch() + offset_bytes, packed},
-                          extents, field_bytes);
+    for (const Box& slab : arrays.slabs()) {
+      Lane& lane = lanes.next();
+      const Dims extents = slab.shape(), packed = arrays.packed_strides(slab);
+      const auto size_bytes = slab.volume() * record_bytes;
+      if (!pinned) {
+        kernels::copy({lane.bounce(), packed}, from_corner(arrays.records, slab), extents,
+                      record_bytes);
+        queue_bytes(lane.scratch(), lane.bounce(), size_bytes, lane.stream());
+      } else {
+        pinned.queue_packing({lane.scratch(), packed}, slab, record_bytes, lane.stream());
+      }
+      std::vector<SimpleCopy> copies;
+      for (const auto& [offset_bytes, field_bytes, array] : arrays.fields) {
+        copies.emplace_back(from_corner(array, slab), Source{lane.scratch() + offset_bytes, packed},
+                            extents, field_bytes);
+      }
+      if (access_.kernel) {
+        lane.sequel = [this, copies] { std::ranges::for_each(copies, access_.kernel); };
+      } else {
+        for (const SimpleCopy& copy : copies) queue_elements(copy, lane.stream());
+      }
     }
-    if (access_.kernel) {
-      lane.sequel = [this, copies] { std::ranges::for_each(copies, access_.kernel); };
-    } else {
-      for (const SimpleCopy& copy : copies) queue_elements(copy, lane.stream());
-    }
-  }
-  lanes.finish();
+  };
+  cross(records, place, to, shape, record_bytes, queue);
 }
 
 void Transfer::interpose(Stream stream, const std::function<void()>& work) const {
@@ -248,11 +247,6 @@ void Transfer::interpose(Stream stream, const std::function<void()>& work) const
   const Mark done(stream);
   if (marks_.empty()) done.await();
   for (const Stream own : access_.streams) done.precede(own);
-}
-
-void Transfer::await_earlier_work() const {
-  if (marks_.empty()) await_device();
-  for (const Mark& mark : marks_) mark.await();
 }
 
 }  // namespace hetstage::device

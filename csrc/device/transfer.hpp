@@ -21,9 +21,6 @@ struct Access {
 /// Error. The CPU never touches the arrays, and the device changes their layout.
 class Transfer {
  public:
-  /// For arrays on the device that holds `address`; null if that is host memory.
-  static std::shared_ptr<const Transfer> at(const void* address, Access access = {});
-
   Transfer(const Context& context, Access access);
 
   int device() const { return context_.device; }
@@ -45,7 +42,10 @@ class Transfer {
   void interpose(Stream stream, const std::function<void()>& work) const;
 
  private:
-  void await_earlier_work() const;
+  /// What both directions do around `queue`: waits for earlier work, pins, and waits for the lanes.
+  template <class Host, class Device, class Queue>
+  void cross(const Host& records, InSegment place, std::span<const kernels::Field<Device>> fields,
+             const Dims& shape, std::int64_t record_bytes, const Queue& queue) const;
 
   Context context_;
   Access access_;

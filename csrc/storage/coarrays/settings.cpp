@@ -6,6 +6,7 @@
 #include <charconv>
 #include <filesystem>
 #include <stdexcept>
+
 #include "storage/environment.hpp"
 
 namespace hetstage::coarrays {
