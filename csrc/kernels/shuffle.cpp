@@ -120,9 +120,10 @@ std::optional<Shuffler> Shuffler::plan(const Output& output, const Dims& shape, 
   Shuffler shuffler;
   shuffler.steps_ = plan_steps(output, shape, tile, pattern, axis, tile_strides, isa);
   const auto steps = std::ssize(shuffler.steps_);
-  std::int64_t moves = 0;  // Of an ElementLoop. Three of them cost about as much as two steps.
+  std::int64_t moves = 0;  // Of an ElementLoop.
   for (const auto& part : output.parts) moves += divide_up(part.size_bytes, lane_bytes);
-  if (steps == 0 || 3 * steps > 2 * moves * product(pattern)) return {};
+  const double moves_a_step = isa.shuffle_load_bytes > lane_bytes ? 1.5 : 1;  // At equal cost.
+  if (steps == 0 || steps * moves_a_step > moves * product(pattern)) return {};
 
   shuffler.isa_ = &isa;
   shuffler.period_ = period;
