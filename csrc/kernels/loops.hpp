@@ -9,7 +9,17 @@
 namespace hetstage::kernels {
 namespace {
 
-/// Copies several pages side by side, as the hardware prefetches only so far into each.
+/// Whether to copy several pages side by side. Intel's cores need that, as they prefetch only so
+/// far into each. AMD's hold a load up behind a streaming store at the same place in another page,
+/// and then take three times as long.
+inline bool interleaves_pages() {
+#if defined(__x86_64__)
+  return __builtin_cpu_is("intel");
+#else
+  return false;
+#endif
+}
+
 template <int Width>
 void stream(std::byte* to, const std::byte* from, std::int64_t bytes) {
   constexpr std::int64_t page_bytes = 4096;
@@ -17,7 +27,7 @@ void stream(std::byte* to, const std::byte* from, std::int64_t bytes) {
   constexpr std::int64_t burst_bytes = 2 * line_bytes;
   auto done = least(bytes, (line_bytes - past_line(to)) % line_bytes);
   std::memcpy(to, from, done);
-  for (; done + group_bytes <= bytes; done += group_bytes) {
+  for (; interleaves_pages() && done + group_bytes <= bytes; done += group_bytes) {
     for (auto first = done; first < done + page_bytes; first += burst_bytes) {
       for (auto burst = first; burst < first + group_bytes; burst += page_bytes) {
         for (auto line = burst; line < burst + burst_bytes; line += line_bytes) {
