@@ -34,7 +34,7 @@ class Bench:
 
     def seconds(self, actions: dict[str, Action]) -> dict[str, float]:
         trials = {name: harness.timed(action) for name, action in actions.items()}
-        return harness.interleaved_medians(trials, rounds=1 if self.quick else 5)
+        return harness.interleaved_medians(trials, 1 if self.quick else 5, warmup=0)
 
 
 def noise(shape: Sequence[int], dtype: DTypeLike) -> NDArray[Any]:

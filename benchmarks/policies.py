@@ -84,7 +84,7 @@ def replica_share(policy: str, shape: Shape, pause: float) -> float:
 def main(argv: Sequence[str]) -> None:
     quick = harness.argument_parser(__doc__).parse_args(argv).quick
     shape, steps, pause, rounds = (
-        ((64, 128, 64), 3, 0.02, 1) if quick else ((256, 512, 256), 6, 0.25, 3)
+        ((64, 128, 64), 3, 0.02, 1) if quick else ((256, 512, 256), 6, 0.5, 3)
     )
     trials = {
         (policy, copying): functools.partial(time_steps, policy, shape, steps, pause, copying)

@@ -75,6 +75,7 @@ def test_bad_arguments_are_refused(argv, complaint, capsys):
     assert complaint in capsys.readouterr().err
 
 
-def test_a_benchmark_that_hangs_is_stopped():
+def test_a_benchmark_that_hangs_is_stopped(monkeypatch):
+    monkeypatch.setattr(runner, "CLEAN_UP_SECONDS", 0.1)
     status, _ = runner.run([sys.executable, "-c", "import signal; signal.pause()"], 0)
     assert status != 0
