@@ -14,6 +14,7 @@ MAX_DIMS = 16
 MAX_EXTENT = 1 << 60
 MAX_NAME_LENGTH = 255
 MAX_ATTRS_BYTES = 1 << 20
+MAX_ATTRS_DEPTH = 200
 
 _BLOCKING, _ALONE, _TIMED = 1, 2, 4
 
@@ -102,16 +103,20 @@ def encode_attrs(attrs: Mapping[str, Any] | None, ndim: int) -> str:
     return text
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: Any, depth: int = 0) -> Any:
+    if depth > MAX_ATTRS_DEPTH:
+        raise ValueError(
+            f"attrs nest over {MAX_ATTRS_DEPTH} deep, or contain themselves. Flatten them."
+        )
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufU":
         value = value.tolist()
     if isinstance(value, Mapping):
         # JSON would turn other keys into strings without a word.
         if not all(isinstance(key, str) for key in value):
             raise TypeError(f"the keys of attrs must be strings, unlike some of {list(value)}.")
-        return {key: _plain(item) for key, item in value.items()}
+        return {key: _plain(item, depth + 1) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
+        return [_plain(item, depth + 1) for item in value]
     if value is None or isinstance(value, str | int | float):
         return value
     raise TypeError(

@@ -311,6 +311,19 @@ def test_an_older_file_that_is_moved_over_a_staged_name_is_read(site):
     """)
 
 
+def test_the_longest_name_and_the_most_dimensions(site):
+    site.run("""
+        with raises(OSError, match="at most 220"):
+            h5py.File("x" * 218 + ".h5", "w")
+        with h5py.File(name := "x" * 217 + ".h5", "w") as f:
+            for ndim in 16, 17, 32:
+                data = np.full((1,) * (ndim - 1) + (9000,), ndim)
+                f.create_dataset(f"{'y' * 300}{ndim}", data=data)
+        with h5py.File(name) as f:
+            assert [each[...].mean() for each in f.values()] == [16, 17, 32]
+    """)
+
+
 def test_an_ordinary_file_is_read_with_strides_as_without_the_connector(site):
     with h5py.File(site.path / "plain.hdf", "w") as f:
         f["whole"] = FIELD

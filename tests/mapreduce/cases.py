@@ -270,11 +270,14 @@ def pairs_that_do_not_fit_the_job_are_refused():
         (TypeError, "bytes, str or int", {"keys": float}),
         (TypeError, "its own results", {"reduce": max, "results": float, "associative": True}),
         (ValueError, "4MiB", {"memory": 1000}),
-        (ValueError, "1GiB", {"task_size": "2GiB"}),
+        (ValueError, "1GiB", {"task_size": 2**30 + 1}),
+        (ValueError, "1GiB", {"chunk_size": 2**30 + 1}),
         (TypeError, "tasksize", {"tasksize": 1}),
     ]:
         with refused(cause, kind=kind):
             mr.run(text, words, **arguments)
+    with refused("more than 16777216 tasks", "at least 2"):
+        mr.wordcount(save("long", bytes(2**24 + 1)), task_size=1)
 
 
 @case(ALONE)

@@ -69,15 +69,23 @@ def small_memory(service):
     service.stop()
 
 
+def small_memory_by_default(service):
+    stage = service.start().connect()
+    for step in range(24):
+        stage.put("u", pattern(step, COUNT), step)
+    check(stage, 24)
+
+
 if __name__ == "__main__":
     root = Path(sys.argv[1])
     disk = mount(root / "disk", "6m")
-    services = Service(disk / "stage"), Service(root / "stage")
+    services = Service(disk / "stage"), Service(root / "stage"), Service(root / "spilling")
     try:
         small_disk(services[0], disk)
         services[0].destroy()
         os.environ["HETSTAGE_SHM"] = str(mount(root / "shm", "16m"))
         small_memory(services[1])
+        small_memory_by_default(services[2])
     finally:
         for each in services:
             each.destroy()

@@ -47,6 +47,19 @@ def test_a_complete_step_waits_for_an_earlier_one_that_may_yet_come(workflow):
     assert offered(steps) == [2, 3]
 
 
+@pytest.mark.parametrize("shape", [(2, 3), None])
+def test_three_of_four_ranks_put_empty_blocks(workflow, shape):
+    run = workflow([TaskPlan("sim", 4), "ana"], stream())
+    ranks, ana, array = run.start("sim"), run.start("ana"), ramp(2, 3).astype("i2")
+    for rank, rows in zip(ranks, np.s_[0:0, 0:2, 2:2, 2:2], strict=True):
+        rank.put("u", array[rows], box=(rows, slice(0, 3)), shape=shape)
+    run.end("sim")
+    steps = ana.steps("u")
+    assert next(steps) == 0
+    assert_same(ana.get("u"), array)
+    assert_same(ana.get("u", box=np.s_[2:2]), array[2:2])
+
+
 def test_ranks_that_never_put_do_not_keep_steps_from_the_reader(workflow):
     run = workflow(TWO_WRITING_RANKS, stream(queue=2))
     ana = run.start("ana")

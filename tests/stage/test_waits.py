@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 
 import numpy as np
@@ -26,9 +27,15 @@ WAITS = {
 
 @pytest.mark.parametrize("call", WAITS.values(), ids=WAITS)
 def test_many_timeouts_leave_nothing_behind_and_then_the_data_comes(service, stage, control, call):
+    errors = []
     for timeout in [0, 0.005] * 10:
+        earliest = time.monotonic() + timeout
         with pytest.raises(hs.StageTimeout, match=r"'u'.*time ran out") as raised:
             call(stage, timeout=timeout)
+        assert time.monotonic() >= earliest
+        errors.append(str(raised.value))
+    # That is what a client says when it has waited in vain for the server to end the call.
+    assert sum("stalled" in error for error in errors) < 5
     assert isinstance(raised.value, TimeoutError)
     assert control(service).status()["waits"] == [] and stage.variables() == []
     stage.put("u", ramp(9000))
@@ -84,7 +91,13 @@ def test_ctrl_c_takes_back_a_put_that_waits(workflow):
     assert sim.result() == 0 and run.held("u") == 1
 
 
-def test_ctrl_c_ends_the_wait_for_a_service(tmp_path, fork):
+@pytest.mark.deployments("lone")
+@pytest.mark.parametrize("is_stopped", [False, True], ids=["absent", "stopped"])
+def test_ctrl_c_ends_the_wait_for_a_service(serve, cleanup, tmp_path, fork, is_stopped):
+    if is_stopped:
+        os.kill(pid := serve(directory=tmp_path).pid, signal.SIGSTOP)
+        cleanup.callback(os.kill, pid, signal.SIGCONT)
+
     def program():
         with pytest.raises(KeyboardInterrupt):
             (tmp_path / "begun").touch()

@@ -346,6 +346,30 @@ def test_a_sparse_map_of_64_gib(ummap, path):
     path.unlink()
 
 
+def test_a_map_has_no_more_than_2_to_the_30_segments(ummap, path):
+    with pytest.raises(ValueError, match=r"2\*\*30 segments"):
+        ummap(path, (2**30 + 1, PAGE), "u1", segment=PAGE, sparse=True)
+    assert not path.exists() or path.stat().st_size == 0
+
+
+@pytest.mark.full
+def test_a_process_has_no_more_than_4096_maps(python):
+    python("""
+        import resource
+        _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+        np.arange(3).tofile("numbers")
+        maps = [ummap("numbers", 3, "i8", mode="r") for _ in range(4096)]
+        try:
+            ummap("numbers", 3, "i8", mode="r")
+            sys.exit("it was not refused")
+        except StorageError as error:
+            assert "4096 maps" in str(error)
+        maps.pop().close()
+        assert ummap("numbers", 3, "i8", mode="r").array[2] == maps[0].array[2] == 2
+    """)
+
+
 def test_parts_of_one_file_are_made_in_any_order(ummap, path):
     for part in (2, 0, 3, 1):
         with ummap(path, 1001, "u1", offset=part * 1001) as m:

@@ -2,11 +2,14 @@
 
 import os
 import re
+import shutil
 import signal
+from contextlib import suppress
 from pathlib import Path
 
 import h5py
 import pytest
+from hosts.cluster import why_not
 from workflow.conftest import quick_under
 
 # Each rank notes the shared memory that MPI has given it.
@@ -266,3 +269,66 @@ until("go")
 
     project.write("go", "")
     assert project.run(workflow).states == {"sim": "done", "archive.u": "done"}
+
+
+def test_a_run_whose_processes_are_all_killed_at_once_starts_again_in_its_folder(project):
+    project.programs(
+        sim="""
+        import h5py
+        stage.put("u", np.full(9000, int(sys.argv[1])))
+        with h5py.File("out.h5", "w") as file:
+            file["x"] = np.full(9000, int(sys.argv[1]))
+        mark("put")
+        until("go")
+        """,
+        analysis="""
+        import h5py
+        until("go")
+        print(stage.get("u")[-1], h5py.File("out.h5")["x"][-1])
+        """,
+    )
+    workflow = """
+        params: {n: 1}
+        tasks:
+          sim: {command: python sim.py $n, writes: [u, out.h5]}
+          analysis: {command: python analysis.py, reads: [u, out.h5]}
+        data: {u: {archive: u.h5}, out.h5: {hdf5: memory}}
+        """
+    process = project.launch(workflow)
+    project.marked("put")
+
+    def signal_all(number):
+        for pid in (found := project.processes()):
+            with suppress(ProcessLookupError):
+                os.kill(pid, number)
+        return found
+
+    signal_all(signal.SIGSTOP)  # So that none can clear up after another.
+    project.until(lambda: not signal_all(signal.SIGKILL))
+    project.finish(process)
+    project.write("go", "")
+    assert project.run(workflow, "--set", "n=2").lines("analysis") == ["2 2"]
+    for left in project.scratch.iterdir():
+        shutil.rmtree(left)
+
+
+@pytest.mark.parametrize("servers", [1, pytest.param(2, marks=pytest.mark.full)])
+def test_more_data_than_a_containers_dev_shm_holds(project, servers):
+    if reason := why_not():
+        pytest.skip(f"cannot mount a small file system: {reason}")
+    mount = 'mount -t tmpfs -o size=64m shm /dev/shm && exec "$@"'
+    project.prefix = ["unshare", "--mount", "sh", "-c", mount, "sh"]
+    project.programs(
+        sim="""
+        rows = np.s_[rank * 6 : rank * 6 + 6]
+        stage.put("u", np.full((6, 1 << 20), rank + 1.0), box=rows, shape=(12, 1 << 20))
+        """,
+        analysis='print(int(stage.get("u").sum()) >> 20)',
+    )
+    run = project.run(f"""
+        staging: {{servers: {servers}, memory: 256MiB, spill: false}}
+        tasks:
+          sim: {{command: python sim.py, ranks: 2, writes: [u]}}
+          analysis: {{command: python analysis.py, reads: [u]}}
+        """)
+    assert run.lines("analysis") == ["18"]
