@@ -77,6 +77,4 @@ class Packs {
   std::int64_t written_bytes_ = 0;
 };
 
-std::uint64_t random_number();
-
 }  // namespace hetstage::server

@@ -2,6 +2,7 @@
 
 #include "server/durable/backup.hpp"
 #include "server/store/block.hpp"
+#include "wire/random.hpp"
 
 namespace hetstage::server {
 
@@ -47,7 +48,7 @@ class Inventory {
 
  private:
   std::optional<Journal> journal_;
-  std::uint64_t origin_ = random_number();
+  std::uint64_t origin_ = random_bits() | 1;
 };
 
 }  // namespace hetstage::server
