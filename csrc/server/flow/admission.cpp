@@ -36,40 +36,43 @@ void Admission::handle(const Admit& request) {
 
   enlist(variable, task, who);
   const BlockId block = ++last_block_;  // A new step is named after its first.
-  OpenPut& put = ledger_.puts[ticket] = {who,   patience, &variable, header.step,      block,
-                                         block, store,    reserve,   task.state.number};
-  if (!header.shape) put.corner = corner;
+  OpenPut& put = renew(ledger_.puts, ticket);
+  put.who = who;
+  put.patience = patience;
+  put.variable = &variable;
+  put.step = header.step;
+  put.step_id = put.block = block;
+  put.store = store;
+  put.reserve = reserve;
+  put.writer = task.state.number;
+  if (!header.shape) put.corner = std::make_unique<Dims>(corner);
   if (is_new && variable.needed(put.step)) {
     put.step_id = variable.open(header, corner.size(), block, put.writer).id;
   }
-  const auto floors = std::pair(variable.writers.floor(), variable.writers.speaking_floor());
+  const auto floors = variable.writers.floors();
   variable.writers.begin_put(who, put.step, is_new);
-  if (floors != std::pair(variable.writers.floor(), variable.writers.speaking_floor())) {
-    writers_moved(variable);
-  }
+  if (floors != variable.writers.floors()) stir(variable);
   if (const StepState* state = put.step_state(); state && state->admitted) {
     std::optional<WaitGraph> unused;
     try_admit(ticket, put, unused);
   } else {
     // A reader that these news let go on no longer waits, so the queue is looked at after them.
-    ledger_.held.emplace(put.step, ticket);
+    ledger_.set_state(ticket, put, State::held);
   }
 }
 
 void Admission::handle(const Starved& notice) {
   const auto found = ledger_.puts.find(notice.ticket);
   if (found == ledger_.puts.end()) return;
-  found->second.state = State::starved;
-  starved_[notice.ticket] = hold_of(found->second, "");
+  ledger_.set_state(notice.ticket, found->second, State::starved);
   unjudged_[notice.ticket] = notice;
   if (found->second.expired) time_out(notice.ticket, found->second);
 }
 
 void Admission::handle(const Fed& notice) {
-  starved_.erase(notice.ticket);
   unjudged_.erase(notice.ticket);
   const auto found = ledger_.puts.find(notice.ticket);
-  if (found != ledger_.puts.end()) found->second.state = State::admitted;
+  if (found != ledger_.puts.end()) ledger_.set_state(notice.ticket, found->second, State::admitted);
 }
 
 void Admission::handle(const Indexed& block) {
@@ -80,8 +83,12 @@ void Admission::handle(const Indexed& block) {
   const StepState* state = put.step_state();
   if (!state) return ledger_.mail.to_all(FreeStep{put.step_id});
   const bool first = !state->has_blocks;
-  put.variable->commit(put.step, block, put.corner ? &*put.corner : nullptr);
-  if (first || state->complete || put.variable->closed(put.step)) writers_moved(*put.variable);
+  put.variable->commit(put.step, block, put.corner.get());
+  if (!state->complete && put.variable->closed(put.step)) {
+    writers_moved(*put.variable);
+  } else if (first || state->complete) {
+    stir(*put.variable);
+  }
 }
 
 void Admission::handle(const From<wire::Finish>& request) {
@@ -89,13 +96,16 @@ void Admission::handle(const From<wire::Finish>& request) {
   Task& task = ledger_.running_task(who);
   Variable& variable = ledger_.catalog.to_write(task, request.body.name);
   if (!variable.writers.knows(who.task)) enlist(variable, task, who);
+  const auto floors = variable.writers.floors();
+  bool is_news = false;
   if (task.state.last) {
-    variable.writers.finish(who);
+    is_news = variable.writers.finish(who);
   } else if (const auto* rank = variable.writers.find(who); rank && rank->mark.reach >= 0) {
     variable.writers.move(who, std::max(rank->mark.position, rank->mark.reach + 1));
   }
   ledger_.changes.rank(variable, who.task, who.rank);
-  writers_moved(variable);
+  variable.settle();
+  ledger_.news = ledger_.news || is_news || floors != variable.writers.floors();
   ledger_.mail.answer(request.ticket, wire::Done{});
 }
 
@@ -103,6 +113,7 @@ void Admission::handle(const From<wire::Expire>& request) {
   const auto found = ledger_.puts.find(request.ticket);
   if (found == ledger_.puts.end()) return;
   found->second.expired = true;
+  if (found->second.state == State::held) expired_.push_back(request.ticket);
   if (found->second.state == State::starved) time_out(request.ticket, found->second);
 }
 
@@ -111,9 +122,7 @@ void Admission::handle(const Withdraw& notice) {
   if (!entry) return;
   const OpenPut& put = entry.mapped();
   if (put.reserve) ledger_.mail.answer(notice.ticket, wire::Done{});  // If it has been abandoned.
-  ledger_.held.erase({put.step, notice.ticket});
   unjudged_.erase(notice.ticket);
-  starved_.erase(notice.ticket);
   Writers& writers = put.variable->writers;
   const Task* task = ledger_.roster.find(put.who.task);
   if (task && task->plan().restarts && task->live.contains(put.who.rank)) {
@@ -143,28 +152,26 @@ void Admission::close(const OpenPut& put) {
 
 void Admission::revisit() {
   std::optional<WaitGraph> graph;
-  std::vector<Ticket> late;
-  // The ranks of a task mostly wait to put the same step, and one answer does for all.
-  std::tuple<const Variable*, Step, std::string_view> refused;
-  for (auto next = ledger_.held.begin(); next != ledger_.held.end();) {
-    const Ticket ticket = next->second;
-    OpenPut& put = ledger_.puts.at(ticket);
-    const decltype(refused) asked{put.variable, put.step, put.who.task};
-    if (asked != refused && try_admit(ticket, put, graph)) {
-      next = ledger_.held.erase(next);
-      refused = {};
-      continue;
+  const auto& crowds = ledger_.waiting_puts;
+  for (auto next = crowds.begin(); next != crowds.end() && next->first.state == State::held;) {
+    const auto& crowd = next++->second;  // It goes with its last put.
+    for (auto left = crowd.size(); left > 0; --left) {
+      if (!try_admit(crowd.front(), ledger_.puts.at(crowd.front()), graph)) break;
     }
-    if (put.expired) late.push_back(ticket);
-    refused = asked;
-    ++next;
   }
-  for (const Ticket ticket : late) time_out(ticket, ledger_.puts.at(ticket));
+  for (const Ticket ticket : std::exchange(expired_, {})) {
+    const auto late = ledger_.puts.find(ticket);
+    if (late != ledger_.puts.end() && late->second.state == State::held)
+      time_out(ticket, late->second);
+  }
   report_holds();
 }
 
 void Admission::report_holds() {
-  for (const auto& [ticket, hold] : starved_) holds_.insert(hold);
+  const auto& crowds = ledger_.waiting_puts;
+  for (auto next = crowds.lower_bound({State::starved}); next != crowds.end(); ++next) {
+    holds_.insert(hold_of(ledger_.puts.at(next->second.front()), ""));
+  }
   for (const Hold& hold : reported_) {
     if (!holds_.contains(hold)) ledger_.mail.post(Held{hold, false});
   }
@@ -177,11 +184,12 @@ void Admission::report_holds() {
 
 void Admission::judge() {
   if (unjudged_.empty() || shed_for_room(ledger_)) return;
-  std::erase_if(unjudged_, [this](const auto& entry) {
+  Relief relief(ledger_);
+  std::erase_if(unjudged_, [&](const auto& entry) {
     const auto& [ticket, notice] = entry;
     const OpenPut& put = ledger_.puts.at(ticket);
     if (awaits_earlier_blocks(put)) return false;
-    if (!notice.fits && (notice.busy || can_be_fed(ledger_, put, notice.viewers))) return false;
+    if (!notice.fits && (notice.busy || relief.can_feed(put, notice.viewers))) return false;
     const auto kind = notice.fits ? Verdict::Kind::proceed : Verdict::Kind::hopeless;
     ledger_.mail.send(put.store, Verdict{ticket, kind, notice.serial});
     return true;
@@ -260,7 +268,7 @@ bool Admission::try_admit(Ticket ticket, OpenPut& put, std::optional<WaitGraph>&
     state->admitted = true;
     graph.reset();
   }
-  put.state = State::admitted;
+  ledger_.set_state(ticket, put, State::admitted);
   const Variable& variable = *put.variable;
   const Policy policy = state ? variable.policy : Policy::rad;
   Admitted admitted{ticket, put.step_id, put.block, policy, state && !variable.kept()};
@@ -277,6 +285,14 @@ bool Admission::try_admit(Ticket ticket, OpenPut& put, std::optional<WaitGraph>&
   }
   ledger_.mail.to_gateway(std::move(admitted));
   return true;
+}
+
+void Admission::stir(Variable& variable) {
+  // The end of one stream ends a `steps` of several, and files are made of several variables.
+  if (variable.writers.ended() || !ledger_.streams.empty()) return writers_moved(variable);
+  variable.settle();
+  if (ledger_.stirred.empty() || ledger_.stirred.back() != &variable)
+    ledger_.stirred.push_back(&variable);
 }
 
 void Admission::writers_moved(Variable& variable) {

@@ -39,6 +39,8 @@ class Admission {
   bool try_admit(Ticket ticket, OpenPut& put, std::optional<WaitGraph>& graph);
   /// Tells the trace how `holds_` has changed.
   void report_holds();
+  /// As `writers_moved`, if a put has begun or ended, and no more.
+  void stir(Variable& variable);
   void writers_moved(Variable& variable);
 
   void time_out(Ticket ticket, const OpenPut& put);
@@ -46,7 +48,7 @@ class Admission {
   Ledger& ledger_;
   BlockId last_block_ = 0;
   ByTicket<Starved> unjudged_;
-  ByTicket<Hold> starved_;
+  std::vector<Ticket> expired_;  ///< Held puts, which get one more chance.
   std::set<Hold> holds_;
   std::set<Hold> reported_;
 };

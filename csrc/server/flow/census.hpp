@@ -24,6 +24,11 @@ class Census {
     add(at = step);
   }
 
+  int at(Step step) const {
+    const auto found = counts_.find(step);
+    return found == counts_.end() ? 0 : found->second;
+  }
+
   /// The lowest step from `least` on at which a rank stands, or `after_all_steps`.
   Step lowest(Step least = before_all_steps) const {
     const auto found = counts_.lower_bound(least);

@@ -53,7 +53,7 @@ bool Files::admit(OpenRead& read) {
 
 bool Files::offer(OpenRead& read, const wire::Next& next, std::optional<wire::Offer>& offer) {
   std::string name;
-  read.variable = read.streams.front();
+  read.variable = read.streams().front();
   FileStream* stream = stream_of(read, name);
   if (!stream) return false;
   const bool waited = std::exchange(read.file_wait, std::nullopt).has_value();

@@ -84,7 +84,7 @@ void Flow::revisit() {
   // Reads come first: one that can go on no longer lets a writer past its queue.
   do {
     files.revisit();
-    if (std::exchange(ledger_.news, false)) reads.revisit();
+    reads.revisit();
   } while (files.has_news());
   admission.revisit();
   // A verdict must rest on all that is known.

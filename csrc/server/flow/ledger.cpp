@@ -11,6 +11,21 @@ Task& Ledger::running_task(const Who& who) {
               text(describe(who), " has ended. Make it wait for the processes that it starts."));
 }
 
+void Ledger::set_state(Ticket ticket, OpenPut& put, OpenPut::State state) {
+  put.state = state;
+  if (state == OpenPut::State::admitted) return put.seat.leave();
+  put.seat.take(waiting_puts, {state, put.step, put.variable->id, put.writer}, ticket);
+}
+
+void Ledger::seat(Ticket ticket, OpenRead& read) {
+  const auto id = read.variable->id;
+  const bool has_several = read.streams().size() > 1;
+  read.seat.take(open_reads,
+                 {has_several ? 0 : id, id, read.task, read.step, read.waiting,
+                  read.queried.has_value(), read.delay},
+                 ticket);
+}
+
 void Ledger::note_role(Task& task, Variable& variable) {
   task.roles.insert(&variable);
   changes.all_ranks(variable, task.plan().name, task.plan().ranks);
@@ -33,7 +48,7 @@ void Ledger::warn(const std::string& task, const std::string& topic, const std::
 }
 
 void Ledger::sweep() {
-  std::set<const Variable*> used;
+  std::set<const Variable*> used(stirred.begin(), stirred.end());
   for (const auto& [name, task] : roster.tasks()) {
     // The connector's session would otherwise stay the writer of all its files' datasets.
     std::erase_if(roster.at(name).roles, [&, &name = name, &task = task](Variable* variable) {
@@ -55,7 +70,7 @@ void Ledger::sweep() {
   for (const auto& [ticket, put] : puts) used.insert(put.variable);
   for (const auto& [ticket, read] : reads) {
     used.insert(read.variable);
-    used.insert(read.streams.begin(), read.streams.end());
+    used.insert(read.streams().begin(), read.streams().end());
   }
   for (const auto& [key, step] : keeps) used.insert(step.first);
   catalog.sweep(used);

@@ -4,6 +4,7 @@
 #include <ranges>
 
 #include "server/flow/catalog.hpp"
+#include "server/flow/crowds.hpp"
 #include "server/flow/file_stream.hpp"
 #include "server/flow/wait_graph.hpp"
 
@@ -12,6 +13,14 @@ namespace hetstage::server {
 /// A put, from when it asks to be admitted until its block is indexed.
 struct OpenPut {
   enum class State { held, starved, admitted };
+  /// What puts that wait together have in common. The earliest held ones come first.
+  struct Wait {
+    State state = State::held;
+    Step step = 0;
+    std::uint64_t variable = 0;
+    std::uint32_t writer = 0;
+    auto operator<=>(const Wait&) const = default;
+  };
 
   Who who;
   wire::Patience patience;
@@ -22,9 +31,10 @@ struct OpenPut {
   NodeId store = 0;
   bool reserve = false;
   std::uint32_t writer = 0;
-  std::optional<Dims> corner;  ///< Only if the step has no shape.
+  std::unique_ptr<Dims> corner;  ///< Only if the step has no shape.
   State state = State::held;
   bool expired = false;
+  Crowds<Wait>::Seat seat;  ///< Unless it is admitted.
 
   /// Null if the step has been freed meanwhile.
   StepState* step_state() const {
@@ -52,18 +62,49 @@ struct OpenOrder {
 
 /// A get, `steps` or `info` that has not been answered.
 struct OpenRead {
+  /// Of `steps`, if nothing can end its wait but blocks of the stream that is in its way, or news.
+  struct Delay {
+    Step after = 0;
+    Step from = 0;             ///< The step that the streams before that one have ready.
+    std::size_t obstacle = 0;  ///< Among the streams.
+    auto operator<=>(const Delay&) const = default;
+  };
+  /// What reads that wait together have in common.
+  struct Wait {
+    std::uint64_t watched = 0;  ///< The only variable whose puts concern them; 0 for several.
+    std::uint64_t variable = 0;
+    std::uint32_t task = 0;
+    Step step = 0;
+    bool waiting = false;
+    bool queried = false;
+    std::optional<Delay> delay;
+    auto operator<=>(const Wait&) const = default;
+  };
+
+  /// The ranks of a task share that of their `steps`.
+  struct Request {
+    std::variant<wire::Get, wire::Next, wire::Describe> body;
+    std::vector<Variable*> streams;  ///< Of `steps`.
+  };
+
   Who who;
+  std::uint32_t task = 0;  ///< Its number.
   wire::Patience patience;
-  std::variant<wire::Get, wire::Next, wire::Describe> request;
+  bool waiting = false;          ///< Otherwise the index may be about to answer it.
   Variable* variable = nullptr;  ///< With `step`, what it waits for.
   Step step = 0;
-  std::vector<Variable*> streams;  ///< Of `steps`.
-  bool waiting = false;            ///< Otherwise the index may be about to answer it.
-  /// The step and shape that the index has been asked about. That step counts it as an open get.
-  std::optional<std::pair<StepId, std::optional<Dims>>> queried;
-  /// If the variable is a file's: the wait for its close, and then the version.
-  std::optional<FileWait> file_wait;
+  std::shared_ptr<Request> request;
+  Crowds<Wait>::Seat seat;
+  std::optional<Delay> delay;
+  /// The step that the index has been asked about. That step counts it as an open get.
+  std::optional<StepId> queried;
+  std::unique_ptr<Dims> queried_reach;  ///< If that has stood in for the step's shape.
+  /// If the variable is a file's: the version, and before that the wait for its close.
   std::pair<FileStream*, FileId> file;
+  std::optional<FileWait> file_wait;
+
+  const std::vector<Variable*>& streams() const { return request->streams; }
+  bool is_steps() const { return !streams().empty(); }
 
   /// Once its step is complete, the word that it no longer waits is only on its way.
   bool is_waiting() const {
@@ -82,9 +123,10 @@ class Ledger {
   Changes changes;
   Roster roster;
   Catalog catalog;
+  Crowds<OpenPut::Wait> waiting_puts;
+  Crowds<OpenRead::Wait> open_reads;
   ByTicketUnordered<OpenPut> puts;
   ByTicketUnordered<OpenRead> reads;
-  std::set<std::pair<Step, Ticket>> held;  ///< The puts that wait for a queue.
   std::list<FileStream> streams;
   ByTicket<OpenOrder> file_orders;
 
@@ -93,6 +135,8 @@ class Ledger {
 
   /// Set by whatever may let a waiting read go on, or end its hope.
   bool news = false;
+  /// Where puts have begun or ended. That is news only to the reads of those variables.
+  std::vector<Variable*> stirred;
 
   bool is_persistent() const { return changes.journal != nullptr; }
   auto variables() { return catalog.variables | std::views::values; }
@@ -100,6 +144,9 @@ class Ledger {
 
   /// Throws Error if the rank has ended.
   Task& running_task(const Who& who);
+  void set_state(Ticket ticket, OpenPut& put, OpenPut::State state);
+  /// To be called when what the read waits for may have changed.
+  void seat(Ticket ticket, OpenRead& read);
   /// The task has become a reader or a writer of the variable, or all its ranks have moved.
   void note_role(Task& task, Variable& variable);
 

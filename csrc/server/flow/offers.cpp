@@ -53,11 +53,15 @@ bool writing_over(const Ledger& ledger, const OpenRead& read) {
 Prospect first_common(Ledger& ledger, OpenRead& read, const Streams& streams, Step after) {
   Step from = after + 1;
   Prospect delay;
-  Variable* obstacle = nullptr;
+  const auto none = streams.size();
+  auto obstacle = none;
+  bool is_any_over = false;
   for (std::size_t next = 0; next < streams.size();) {
     const auto& [variable, reader] = streams[next++];
     read.variable = &variable;
-    const Prospect prospect = variable.first_complete(from, reader, writing_over(ledger, read));
+    const bool is_over = writing_over(ledger, read);
+    is_any_over = is_any_over || is_over;
+    const Prospect prospect = variable.first_complete(from, reader, is_over);
     if (prospect.incomplete && variable.plan) {
       ledger.warn(
           read.who.task, "hole in " + variable.name,
@@ -66,16 +70,34 @@ Prospect first_common(Ledger& ledger, OpenRead& read, const Streams& streams, St
     }
     if (prospect.kind == Kind::ended) return prospect;
     if (prospect.kind != Kind::ready) {
-      if (!obstacle) std::tie(delay, obstacle) = std::pair(prospect, &variable);
+      if (obstacle == none) std::tie(delay, obstacle) = std::pair(prospect, next - 1);
     } else if (prospect.step > from) {
       from = prospect.step;
       if (next > 1) next = 0;
-      obstacle = nullptr;
+      obstacle = none;
     }
   }
-  if (!obstacle) return {Kind::ready, from};
-  read.variable = obstacle;
+  if (obstacle == none) return {Kind::ready, from};
+  read.variable = &streams[obstacle].variable;
+  if (!is_any_over) read.delay = {after, from, obstacle};
   return delay;
+}
+
+/// The step that a stream waits for, if it has nothing at all to offer or to remark on.
+std::optional<Step> awaited(const Stream& stream, const OpenRead::Delay& delay) {
+  const auto& [variable, reader] = stream;
+  const auto later =
+      std::ranges::subrange(variable.steps.upper_bound(delay.after), variable.steps.end());
+  if (std::ranges::any_of(later | std::views::values, &StepState::complete)) return std::nullopt;
+  const Prospect prospect = variable.first_complete(delay.from, reader, false);
+  if (prospect.kind != Kind::pending || prospect.incomplete) return std::nullopt;
+  return prospect.step;
+}
+
+/// Whether it has just the step ready that the others are asked for.
+bool is_in_line(const Stream& stream, const OpenRead::Delay& delay) {
+  const Prospect prospect = stream.variable.first_complete(delay.after + 1, stream.reader, false);
+  return prospect.kind == Kind::ready && prospect.step == delay.from && !prospect.incomplete;
 }
 
 /// A copy takes a shared step only when all its ranks are done with the one before.
@@ -129,14 +151,14 @@ wire::Offer offer(Ledger& ledger, const Streams& streams, int rank, Step step) {
 
 Reader& reader_of(Ledger& ledger, Variable& variable, const Who& who) {
   Task& task = ledger.running_task(who);
-  if (!variable.reader(who.task)) {
+  Reader* reader = variable.reader(who.task);
+  if (!reader) {
     wire::ReaderPlan plan{.task = who.task};
     for (const auto& [rank, sessions] : task.live) plan.ranks.push_back(rank);
-    variable.readers.try_emplace(who.task, std::move(plan), false);
+    reader = &variable.readers.try_emplace(who.task, std::move(plan), false).first->second;
     task.roles.insert(&variable);
   }
-  Reader& reader = *variable.reader(who.task);
-  if (reader.has(who.rank)) return reader;
+  if (reader->has(who.rank)) return *reader;
   throw Error(ErrorCode::workflow,
               text(describe(who), " is not among the `ranks` that read ", in_quotes(variable.name),
                    ". Add it there, or read only on those."));
@@ -164,8 +186,7 @@ bool is_between_turns(const Ledger& ledger, const OpenRead& read) {
   // What a task puts itself may still come from its other ranks.
   return !writers.empty() && std::ranges::all_of(writers, [&](const std::string& writer) {
     return ledger.roster.take_turns(reader, writer) &&
-           (writer == reader ? std::holds_alternative<wire::Next>(read.request)
-                             : !ledger.roster.find(writer)->state.started);
+           (writer == reader ? read.is_steps() : !ledger.roster.find(writer)->state.started);
   });
 }
 
@@ -174,7 +195,7 @@ std::optional<wire::Offer> offer_next(Ledger& ledger, OpenRead& read, const wire
   Streams streams;
   Step after = next.after;
   bool latest = next.latest;
-  for (Variable* stream : read.streams) {
+  for (Variable* stream : read.streams()) {
     Variable& variable = *stream;
     const std::string& name = variable.label;
     Reader& reader = reader_of(ledger, variable, read.who);
@@ -222,6 +243,29 @@ std::optional<wire::Offer> offer_next(Ledger& ledger, OpenRead& read, const wire
       break;
   }
   return std::nullopt;
+}
+
+bool is_still_delayed(OpenRead& read, const std::vector<Variable*>& stirred) {
+  if (!read.delay) return false;
+  OpenRead::Delay& delay = *read.delay;
+  for (Variable* variable : stirred) {
+    Reader* reader = variable == read.variable ? nullptr : variable->reader(read.who.task);
+    if (!reader || read.streams().size() == 1) continue;
+    const Stream other{*variable, *reader};
+    if (!awaited(other, delay) && !is_in_line(other, delay)) return false;
+  }
+  for (auto index = delay.obstacle; index < read.streams().size(); ++index) {
+    Variable& variable = *read.streams()[index];
+    Reader* reader = variable.reader(read.who.task);
+    if (!reader) return false;
+    if (const auto step = awaited({variable, *reader}, delay)) {
+      if (read.streams().size() == 1) return *step == read.step;
+      std::tie(read.variable, read.step, delay.obstacle) = std::tuple(&variable, *step, index);
+      return true;
+    }
+    if (!is_in_line({variable, *reader}, delay)) return false;
+  }
+  return false;
 }
 
 wire::Offer offer_latest(Ledger& ledger, Variable& variable, const Who& who) {

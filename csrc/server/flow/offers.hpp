@@ -22,6 +22,11 @@ bool is_between_turns(const Ledger& ledger, const OpenRead& read);
 /// Error if a writer has failed and all that it completed has been offered.
 std::optional<wire::Offer> offer_next(Ledger& ledger, OpenRead& read, const wire::Next& next);
 
+/// Whether it is plain, with no look at all its streams, that `offer_next` would still have no
+/// answer after puts of these variables. It then notes in `read` which of several streams is in the
+/// way.
+bool is_still_delayed(OpenRead& read, const std::vector<Variable*>& stirred);
+
 wire::Offer offer_latest(Ledger& ledger, Variable& variable, const Who& who);
 
 void warn_of_pile_up(Ledger& ledger, const Variable& variable, const Reader& reader);

@@ -40,12 +40,14 @@ void Reader::restore(int rank, const Mark& mark) {
 
 void Reader::end_iteration() {
   running = false;
+  busy_ranks_ = 0;
   for (auto& [number, rank] : ranks_) rank.offered = rank.passed = rank.resumed = rank.released;
 }
 
 void Reader::rewind() {
   if (!ended()) left_at_ = released();
   ranks_.clear();
+  busy_ranks_ = 0;
   asks_ = releases_ = {};
   for (const int rank : plan_.ranks) restore(rank, {left_at_, left_at_});
 }
@@ -53,11 +55,6 @@ void Reader::rewind() {
 void Reader::stand_aside() {
   if (!ended()) left_at_ = released();
   for (const int rank : plan_.ranks) end(rank);
-}
-
-bool Reader::is_free() const {
-  return std::ranges::all_of(
-      ranks_, [](const auto& entry) { return entry.second.passed >= entry.second.offered; });
 }
 
 bool Reader::wants(Step step) const {
@@ -78,11 +75,8 @@ Step Reader::reached() const {
 Step Reader::released() const {
   if (declared_) return releases_.lowest();
   // Nothing says that all ranks of such a task read, so only those count that have.
-  Step lowest = after_all_steps;
-  for (const auto& [number, rank] : ranks_) {
-    if (rank.asked != before_all_steps) lowest = std::min(lowest, rank.released);
-  }
-  return lowest;
+  const bool all_have_released = releases_.at(before_all_steps) == asks_.at(before_all_steps);
+  return all_have_released ? releases_.lowest(0) : before_all_steps;
 }
 
 std::optional<Step> Reader::offered_to_others(int rank, Step after) const {
@@ -99,6 +93,7 @@ void Reader::ask(int rank, Step step) {
 void Reader::offer(int number, Step step) {
   ask(number, step);
   Rank& rank = ranks_.at(number);
+  busy_ranks_ += !rank.is_busy() && step > rank.passed;
   rank.offered = std::max(rank.offered, step);
   offered_.insert(step);
   note_in_window(rank, step);
@@ -106,6 +101,7 @@ void Reader::offer(int number, Step step) {
 
 void Reader::move_on(int number, Step step) {
   Rank& rank = ranks_.at(number);
+  busy_ranks_ -= rank.is_busy() && step >= rank.offered;
   rank.passed = std::max(rank.passed, step);
   if (plan_.window <= 1) return release(number, step);
   // The window is to end with the step that comes next.
@@ -136,6 +132,7 @@ void Reader::let_go() {
 void Reader::end(int number) {
   const auto rank = ranks_.extract(number);
   if (!rank) return;
+  busy_ranks_ -= rank.mapped().is_busy();
   asks_.remove(rank.mapped().asked);
   releases_.remove(rank.mapped().released);
   prune();

@@ -1,8 +1,8 @@
 #pragma once
 
 #include <set>
-#include <unordered_map>
 
+#include "server/by_ticket.hpp"
 #include "server/flow/census.hpp"
 
 namespace hetstage::server {
@@ -70,7 +70,7 @@ class Reader {
   std::optional<Step> offered_to_others(int rank, Step after) const;
 
   /// Whether its ranks are done with all that they have been offered.
-  bool is_free() const;
+  bool is_free() const { return busy_ranks_ == 0; }
 
   /// Whether ever more steps are asked for and not released.
   bool piling_up() const { return std::ssize(asked_) > 2 * plan_.queue + plan_.window + 2; }
@@ -111,6 +111,8 @@ class Reader {
     Step resumed = before_all_steps;
     Step passed = before_all_steps;  ///< In `steps`.
     std::set<Step> window;
+
+    bool is_busy() const { return passed < offered; }
   };
 
   void note_in_window(Rank& rank, Step step) const;
@@ -118,7 +120,8 @@ class Reader {
 
   wire::ReaderPlan plan_;
   bool declared_;
-  std::unordered_map<int, Rank> ranks_;  ///< Those that have not ended.
+  ByRank<Rank> ranks_;  ///< Those that have not ended.
+  int busy_ranks_ = 0;
   Census asks_;
   Census releases_;
   Step frontier_ = before_all_steps;

@@ -92,10 +92,42 @@ std::string timeout_reason(const OpenRead& read) {
 
 }  // namespace
 
+OpenRead& Reads::open(Ticket ticket, const Who& who, const Task& task, Variable& variable,
+                      wire::Patience patience) {
+  OpenRead& read = renew(ledger_.reads, ticket);
+  read.who = who;
+  read.task = task.state.number;
+  read.patience = patience;
+  read.variable = &variable;
+  return read;
+}
+
+template <class Body>
+Reads::RequestPtr Reads::keep(const Body& body) {
+  if (spare_.empty())
+    spare_.push_back(std::allocate_shared<OpenRead::Request>(Recycling<OpenRead::Request>()));
+  RequestPtr request = std::move(spare_.back());
+  spare_.pop_back();
+  request->body = body;
+  return request;
+}
+
+Reads::RequestPtr Reads::share(const wire::Next& next, std::vector<Variable*> streams) {
+  const auto terms = [](const wire::Next& one) {
+    return std::tuple_cat(std::tie(one.names, one.after, one.latest), one.patience.tied());
+  };
+  if (!last_steps_ || last_steps_->streams != streams ||
+      terms(std::get<wire::Next>(last_steps_->body)) != terms(next)) {
+    last_steps_ = std::make_shared<OpenRead::Request>(OpenRead::Request{next, std::move(streams)});
+  }
+  return last_steps_;
+}
+
 void Reads::handle(const Locate& request) {
   const auto& [ticket, who, get] = request;
   check_step(get.step);
-  Variable& variable = named(who, get.name);
+  Task& task = ledger_.running_task(who);
+  Variable& variable = ledger_.catalog.to_read(task, get.name);
   if (const Reader* known = variable.reader(who.task); known && known->declared()) {
     Reader& reader = reader_of(ledger_, variable, who);
     check_held(variable, reader, who.rank, get.step);
@@ -105,15 +137,18 @@ void Reads::handle(const Locate& request) {
     warn_of_pile_up(ledger_, variable, reader);
   }
   if (!get.form.plugin.empty()) variable.plugin_gateways.insert(ticket.gateway());
-  ledger_.reads[ticket] = {who, get.patience, get, &variable, get.step};
-  pursue(ticket);
+  OpenRead& read = open(ticket, who, task, variable, get.patience);
+  read.request = keep(get);
+  read.step = get.step;
+  pursue(ticket, read);
 }
 
 void Reads::handle(const Parked& notice) {
   const auto found = ledger_.reads.find(notice.ticket);
   if (found == ledger_.reads.end()) return;
   found->second.waiting = notice.waiting;
-  if (notice.waiting) pursue(notice.ticket);
+  notice.waiting ? pursue(notice.ticket, found->second)
+                 : ledger_.seat(notice.ticket, found->second);
 }
 
 void Reads::handle(const Delivered& notice) {
@@ -135,23 +170,23 @@ void Reads::handle(const From<wire::Next>& request) {
   const wire::Next& next = request.body;
   if (next.names.empty()) throw Error(ErrorCode::invalid, "name at least one variable.");
   if (next.after != before_all_steps) check_step(next.after);
+  Task& task = ledger_.running_task(request.who);
   std::vector<Variable*> streams;
   for (const auto& name : next.names) {
-    streams.push_back(
-        &ledger_.catalog.to_follow(ledger_.running_task(request.who), name, next.after < 0));
+    streams.push_back(&ledger_.catalog.to_follow(task, name, next.after < 0));
     reader_of(ledger_, *streams.back(), request.who);
   }
   for (Variable* stream : streams) {
     Variable& variable = *stream;
-    Reader& reader = reader_of(ledger_, variable, request.who);
+    Reader& reader = *variable.reader(request.who.task);
     if (next.latest && reader.declared() && !variable.kept()) reader.follow_latest();
     variable.update(reader, [&] { reader.move_on(request.who.rank, next.after); });
     if (reader.declared()) ledger_.changes.rank(variable, request.who.task, request.who.rank);
-    ledger_.news = ledger_.news || !reader.plan().share.empty();  // Its copy may be free now.
+    ledger_.news = ledger_.news || (!reader.plan().share.empty() && reader.is_free());
   }
-  ledger_.reads[request.ticket] = {request.who, next.patience,     next, streams[0],
-                                   0,           std::move(streams)};
-  pursue(request.ticket);
+  OpenRead& read = open(request.ticket, request.who, task, *streams[0], next.patience);
+  read.request = share(next, std::move(streams));
+  pursue(request.ticket, read);
 }
 
 void Reads::handle(const From<wire::Latest>& request) {
@@ -162,9 +197,12 @@ void Reads::handle(const From<wire::Latest>& request) {
 void Reads::handle(const From<wire::Describe>& request) {
   const wire::Describe& describe = request.body;
   check_step(describe.step);
-  ledger_.reads[request.ticket] = {request.who, describe.patience, describe,
-                                   &named(request.who, describe.name), describe.step};
-  pursue(request.ticket);
+  Task& task = ledger_.running_task(request.who);
+  Variable& variable = ledger_.catalog.to_read(task, describe.name);
+  OpenRead& read = open(request.ticket, request.who, task, variable, describe.patience);
+  read.request = keep(describe);
+  read.step = describe.step;
+  pursue(request.ticket, read);
 }
 
 void Reads::handle(const From<wire::Release>& request) {
@@ -238,29 +276,55 @@ void Reads::handle(const Alarm& alarm) {
 }
 
 void Reads::revisit() {
-  for (auto next = ledger_.reads.begin(); next != ledger_.reads.end();) pursue(next++->first);
+  auto& stirred = ledger_.stirred;
+  if (!ledger_.news && stirred.empty()) return;
+  const bool is_news = std::exchange(ledger_.news, false);
+  const auto& crowds = ledger_.open_reads;
+  std::vector<Ticket> due;
+  if (is_news) {
+    for (const auto& [wait, crowd] : crowds) due.insert(due.end(), crowd.begin(), crowd.end());
+  } else {
+    std::set<std::uint64_t> watched{0};
+    for (const Variable* variable : stirred) watched.insert(variable->id);
+    for (const auto id : watched) {
+      for (auto next = crowds.lower_bound({id}); next != crowds.end() && next->first.watched == id;
+           ++next) {
+        const auto& crowd = next->second;
+        if (id != 0 && is_still_delayed(ledger_.reads.at(crowd.front()), stirred)) continue;
+        due.insert(due.end(), crowd.begin(), crowd.end());
+      }
+    }
+  }
+  for (const Ticket ticket : due) {
+    OpenRead& read = ledger_.reads.at(ticket);
+    const bool stays = !is_news && read.streams().size() > 1 && is_still_delayed(read, stirred);
+    stays ? ledger_.seat(ticket, read) : pursue(ticket, read);
+  }
+  stirred.clear();
 }
 
-void Reads::pursue(Ticket ticket) {
-  OpenRead& read = ledger_.reads.at(ticket);
+void Reads::pursue(Ticket ticket, OpenRead& read) {
   bool over = true;
   ledger_.mail.attempt(ticket, [&] {
-    over = std::visit([&](const auto& body) { return pursue(ticket, read, body); }, read.request);
+    over = std::visit([&](const auto& body) { return pursue(ticket, read, body); },
+                      read.request->body);
   });
-  if (over) close(ticket);
+  over ? close(ticket) : ledger_.seat(ticket, read);
 }
 
 void Reads::close(Ticket ticket) {
   const auto entry = ledger_.reads.extract(ticket);
-  if (entry) files_.dismiss(entry.mapped());
-  if (!entry || !entry.mapped().queried) return;
-  entry.mapped().variable->unpin(entry.mapped().step, entry.mapped().queried->first);
+  if (!entry) return;
+  OpenRead& read = entry.mapped();
+  files_.dismiss(read);
+  if (!read.is_steps()) spare_.push_back(std::move(read.request));
+  if (read.queried) read.variable->unpin(read.step, *read.queried);
 }
 
 bool Reads::pursue(Ticket ticket, OpenRead& read, const wire::Get& get) {
   if (!files_.admit(read)) return false;
   StepState* state = read.variable->find(get.step);
-  if (read.queried && (!state || state->id != read.queried->first)) {
+  if (read.queried && (!state || state->id != *read.queried)) {
     if (!read.waiting) return false;  // It may have found its blocks in time.
     if (read.variable->deleted(get.step)) {
       throw Error(ErrorCode::missing, "the step has been deleted meanwhile. Put it again first.");
@@ -272,8 +336,10 @@ bool Reads::pursue(Ticket ticket, OpenRead& read, const wire::Get& get) {
     check_hope(ledger_, read);
     return false;
   }
-  const auto shape = state->final_shape();
-  if (read.queried == std::pair(state->id, shape)) {
+  const Dims* reach = !state->shape && state->complete ? &state->reach : nullptr;
+  const Dims* shape = state->shape ? &*state->shape : reach;
+  const auto& old_reach = read.queried_reach;
+  if (read.queried && (reach ? old_reach && *old_reach == *reach : !old_reach)) {
     if (const auto end = read.waiting ? sealed(ledger_, read) : std::nullopt) {
       ledger_.mail.to_gateway(GiveUp{ticket, *end});
     }
@@ -291,15 +357,17 @@ bool Reads::pursue(Ticket ticket, OpenRead& read, const wire::Get& get) {
   }
   check_form(get.form, state->type, *region);
   if (!read.queried) ++state->open_gets;
-  read.queried = {state->id, shape};
+  read.queried = state->id;
+  read.queried_reach = reach ? std::make_unique<Dims>(*reach) : nullptr;
   ledger_.mail.to_gateway(Query{ticket, state->id, read.variable->header(get.step, *state),
-                                shape.value_or(state->reach), std::move(*region),
+                                shape ? *shape : state->reach, std::move(*region),
                                 read.variable->policy});
   return false;
 }
 
 bool Reads::pursue(Ticket ticket, OpenRead& read, const wire::Next& next) {
   read.waiting = true;
+  read.delay.reset();
   std::optional<wire::Offer> offer;
   if (!files_.offer(read, next, offer)) offer = offer_next(ledger_, read, next);
   if (!offer) return false;

@@ -23,21 +23,32 @@ class Reads {
   void handle(const Alarm& alarm);
   void handle(const Withdraw& notice) { close(notice.ticket); }
 
-  /// Looks at every waiting read again.
+  /// Looks again at the reads for which the ledger has news.
   void revisit();
 
  private:
+  using RequestPtr = std::shared_ptr<OpenRead::Request>;
+
+  OpenRead& open(Ticket ticket, const Who& who, const Task& task, Variable& variable,
+                 wire::Patience patience);
+  template <class Body>
+  RequestPtr keep(const Body& body);
+  RequestPtr share(const wire::Next& next, std::vector<Variable*> streams);
+
   /// Each returns whether the read is over, and throws Error if it fails.
   bool pursue(Ticket ticket, OpenRead& read, const wire::Get& get);
   bool pursue(Ticket ticket, OpenRead& read, const wire::Next& next);
   bool pursue(Ticket ticket, OpenRead& read, const wire::Describe& describe);
-  void pursue(Ticket ticket);
+  void pursue(Ticket ticket, OpenRead& read);
   void close(Ticket ticket);
   Variable& named(const Who& who, const std::string& name);
   void unkeep(decltype(Ledger::keeps)::iterator keep);
 
   Ledger& ledger_;
   Files& files_;
+  // With thousands open, what each allocated for itself would be most of their cost.
+  std::vector<RequestPtr> spare_;
+  RequestPtr last_steps_;
 };
 
 }  // namespace hetstage::server

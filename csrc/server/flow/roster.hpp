@@ -2,9 +2,8 @@
 
 #include <map>
 #include <set>
-#include <unordered_map>
 
-#include "server/ids.hpp"
+#include "server/by_ticket.hpp"
 
 namespace hetstage::server {
 
@@ -27,8 +26,8 @@ struct Task {
   };
 
   State state;
-  std::unordered_map<int, int> live;  ///< How many sessions each rank has that has not ended.
-  std::set<Variable*> roles;          ///< Those that it reads or writes.
+  ByRank<int> live;           ///< How many sessions each rank has that has not ended.
+  std::set<Variable*> roles;  ///< Those that it reads or writes.
   std::map<std::string, Variable*> meanings;  ///< Of the names whose `steps` it is following.
   /// Of each rank, the clients from outside that open files for it.
   std::map<int, std::set<std::string>> processes;

@@ -27,30 +27,50 @@ bool shed_for_room(Ledger& ledger) {
   return any;
 }
 
-bool can_be_fed(const Ledger& ledger, const OpenPut& put, const std::vector<Who>& viewers) {
-  const WaitGraph graph = wait_graph(ledger);
+bool Relief::can_feed(const OpenPut& put, const std::vector<Who>& viewers) {
   const std::string& writer = put.who.task;
-  std::set<std::pair<std::string, int>> stuck;
-  for_each_wait(ledger, [&](Ticket, const auto& wait) {
-    const auto needs_writer = [&](const std::string& task) {
-      return task == writer || (is_blocked(ledger, task) && graph.waits_for(task, writer));
-    };
-    if (wait.patience.stuck() && std::ranges::all_of(providers(ledger, wait), needs_writer)) {
+  const auto [known, is_new] = will_free_.try_emplace({writer, put.step_id});
+  if (is_new) known->second = will_free(put);
+  // A client from outside holds nobody back, and may keep a view for ever.
+  return known->second || std::ranges::any_of(viewers, [&](const Who& who) {
+           return !who.outside && can_go_on(who.task, who.rank, writer);
+         });
+}
+
+Relief::Ranks Relief::stuck_on(const std::string& writer) const {
+  const WaitGraph graph = wait_graph(ledger_);
+  std::map<std::string, bool> needs{{writer, true}};
+  const auto needs_writer = [&](const std::string& task) {
+    const auto [known, is_new] = needs.try_emplace(task);
+    if (is_new) known->second = graph.waits_for(task, writer) && is_blocked(ledger_, task);
+    return known->second;
+  };
+  Ranks stuck;
+  for_each_wait(ledger_, [&](Ticket, const auto& wait) {
+    if (wait.who.task != writer && wait.patience.stuck() &&
+        std::ranges::all_of(providers(ledger_, wait), needs_writer)) {
       stuck.emplace(wait.who.task, wait.who.rank);
     }
   });
-  const auto can_go_on = [&](const std::string& task, int rank) {
-    const Task* known = ledger.roster.find(task);
-    return known && known->live.contains(rank) && task != writer && !stuck.contains({task, rank}) &&
-           !ledger.roster.comes_after(task, writer);
-  };
+  return stuck;
+}
+
+bool Relief::can_go_on(const std::string& task, int rank, const std::string& writer) {
+  const Task* known = ledger_.roster.find(task);
+  if (!known || !known->live.contains(rank) || task == writer) return false;
+  const auto [stuck, is_new] = stuck_.try_emplace(writer);
+  if (is_new) stuck->second = stuck_on(writer);
+  return !stuck->second.contains({task, rank}) && !ledger_.roster.comes_after(task, writer);
+}
+
+bool Relief::will_free(const OpenPut& put) {
   const auto will_release = [&](const auto& entry, Step step) {
     const auto& [task, reader] = entry;
     return std::ranges::all_of(reader.plan().ranks, [&, &task = task, &reader = reader](int rank) {
-      return !reader.holds(step, rank) || can_go_on(task, rank);
+      return !reader.holds(step, rank) || can_go_on(task, rank, put.who.task);
     });
   };
-  for (const Variable& variable : ledger.variables()) {
+  for (const Variable& variable : ledger_.variables()) {
     if (variable.kept() || variable.plan->readers.empty()) continue;
     for (const auto& [step, state] : variable.steps) {
       if (state.admitted && state.keeps == 0 && (state.has_blocks || state.id != put.step_id) &&
@@ -61,24 +81,22 @@ bool can_be_fed(const Ledger& ledger, const OpenPut& put, const std::vector<Who>
       }
     }
   }
-  for (const FileStream& stream : ledger.streams) {
+  for (const FileStream& stream : ledger_.streams) {
     for (const auto& [id, version] : stream.versions) {
       bool will_go = version.is_closed() && !version.reserved && !stream.plan.keep_all &&
                      !stream.plan.readers.empty();
       for (std::size_t reader = 0; will_go && reader < stream.plan.readers.size(); ++reader) {
         const auto& [plan, newest, keeps] = stream.plan.readers[reader];
-        const bool is_stuck = ledger.roster.find(plan.task)->state.started
-                                  ? is_blocked(ledger, plan.task)
-                                  : !ledger.roster.find(plan.task)->plan().after.empty();
+        const bool is_stuck = ledger_.roster.find(plan.task)->state.started
+                                  ? is_blocked(ledger_, plan.task)
+                                  : !ledger_.roster.find(plan.task)->plan().after.empty();
         will_go = !stream.holds(reader, version) ||
                   !(newest || is_stuck || stream.is_written_by(plan.task));
       }
       if (will_go) return true;
     }
   }
-  // A client from outside holds nobody back, and may keep a view for ever.
-  return std::ranges::any_of(
-      viewers, [&](const Who& who) { return !who.outside && can_go_on(who.task, who.rank); });
+  return false;
 }
 
 }  // namespace hetstage::server

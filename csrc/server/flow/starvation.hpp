@@ -13,7 +13,24 @@ bool awaits_earlier_blocks(const OpenPut& put);
 /// that has freed any.
 bool shed_for_room(Ledger& ledger);
 
-/// Whether some step or view is held only by ranks that can go on without this put.
-bool can_be_fed(const Ledger& ledger, const OpenPut& put, const std::vector<Who>& viewers);
+/// Tells starved puts whether room will come. It remembers, and so is for one state of the ledger.
+class Relief {
+ public:
+  explicit Relief(const Ledger& ledger) : ledger_(ledger) {}
+
+  /// Whether some step or view is held only by ranks that can go on without this put.
+  bool can_feed(const OpenPut& put, const std::vector<Who>& viewers);
+
+ private:
+  using Ranks = std::set<std::pair<std::string, int>>;
+
+  Ranks stuck_on(const std::string& writer) const;
+  bool can_go_on(const std::string& task, int rank, const std::string& writer);
+  bool will_free(const OpenPut& put);
+
+  const Ledger& ledger_;
+  std::map<std::string, Ranks> stuck_;  ///< By the task that they wait for.
+  std::map<std::pair<std::string, StepId>, bool> will_free_;
+};
 
 }  // namespace hetstage::server

@@ -219,7 +219,7 @@ void Tasks::give_up_absent(const std::string& failure) {
         variable->writers.lose(variable->writers.floor(), "its writer was still at work on it");
       }
     }
-    for (const auto& [rank, sessions] : std::unordered_map(known->live)) {
+    for (const auto& [rank, sessions] : ByRank<int>(known->live)) {
       if (sessions == 0) end_rank(ledger_.roster.at(name), rank_of(*known, rank), failure);
     }
   }
@@ -233,34 +233,43 @@ Task& Tasks::task_of(const Who& launcher, const std::string& name) {
 
 // A process that the rank has started may still be connected, and the launcher's word may come
 // before that of the rank's own server.
-void Tasks::abort_requests(const Task& task, std::optional<int> rank, const std::string& cause) {
-  const auto abort = [&]<class Open>(const ByTicketUnordered<Open>& requests) {
-    for (const auto& [ticket, open] : requests) {
-      if (open.who.task != task.plan().name || open.who.rank != rank.value_or(open.who.rank))
-        continue;
-      ledger_.mail.fail(ticket, ErrorCode::workflow, text(describe(open.who), " has ended."));
-      if constexpr (std::is_same_v<Open, OpenPut>) {
-        if (!cause.empty()) open.variable->writers.lose(open.step, cause);
-      }
-    }
+bool Tasks::abort_requests(const Task& task, std::optional<int> rank, const std::string& cause) {
+  const auto abort = [&](Ticket ticket, const Who& who) {
+    if (who.task != task.plan().name || who.rank != rank.value_or(who.rank)) return false;
+    ledger_.mail.fail(ticket, ErrorCode::workflow, text(describe(who), " has ended."));
+    return true;
   };
-  abort(ledger_.puts);
-  abort(ledger_.reads);
+  bool has_any = false;
+  for (const auto& [ticket, put] : ledger_.puts) {
+    has_any = has_any || put.writer == task.state.number;
+    if (abort(ticket, put.who) && !cause.empty()) put.variable->writers.lose(put.step, cause);
+  }
+  for (const auto& [wait, crowd] : ledger_.open_reads) {
+    if (wait.task != task.state.number) continue;
+    has_any = true;
+    for (const Ticket ticket : crowd) abort(ticket, ledger_.reads.at(ticket).who);
+  }
+  return has_any;
 }
 
 void Tasks::end_rank(Task& task, const Who& who, const std::string& failure) {
   if (task.live.erase(who.rank) == 0) return;
   const auto cause = failure.empty() ? "" : text(describe(who), " ", failure);
-  abort_requests(task, who.rank, cause);
+  // Thousands of ranks may end while thousands wait, and most of those ends change nothing for
+  // them.
+  bool is_news = abort_requests(task, who.rank, cause) || !failure.empty() || task.live.size() <= 1;
   task.state.failed = task.state.failed || !failure.empty();
   for (Variable* variable : task.roles) {
-    variable->writers.retire(who.task, who.rank, cause);
+    is_news = variable->writers.retire(who.task, who.rank, cause) || is_news;
+    const Reader* reader = variable->reader(who.task);
+    const Step released = reader ? reader->released() : 0;
     end_reading(task, *variable, who, !failure.empty());
+    is_news = is_news || (reader && reader->released() != released);
     variable->settle();
     ledger_.changes.rank(*variable, who.task, who.rank);
   }
   ledger_.changes.task(who.task);
-  ledger_.news = true;
+  ledger_.news = ledger_.news || is_news || !ledger_.streams.empty();
   if (!who.outside) return files_.task_moved(task);
   if (!task.ended()) return;
   files_.process_left(who.task);

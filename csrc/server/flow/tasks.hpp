@@ -32,7 +32,8 @@ class Tasks {
   /// The task of the requester's run that has this name there.
   Task& task_of(const Who& launcher, const std::string& name);
 
-  void abort_requests(const Task& task, std::optional<int> rank, const std::string& cause);
+  /// Returns whether any rank of the task has an open request.
+  bool abort_requests(const Task& task, std::optional<int> rank, const std::string& cause);
   void end_rank(Task& task, const Who& who, const std::string& failure);
   /// Brings all its ranks back. With `discard`, without what they have left incomplete.
   void rewind(Task& task, bool discard);

@@ -91,6 +91,7 @@ bool Variable::needed(Step step) const {
 }
 
 bool Variable::queue_full(const Reader& reader) const {
+  if (std::ssize(steps) < reader.plan().queue) return false;
   std::int64_t backlog = 0;
   for (auto next = steps.upper_bound(reader.reached()); next != steps.end(); ++next) {
     if (next->second.admitted && reader.wants(next->first) && ++backlog >= reader.plan().queue) {
@@ -107,7 +108,7 @@ Prospect Variable::first_complete(Step from, const Reader& reader, bool writing_
     const auto& [step, state] = *next;
     if (!reader.wants(step)) continue;
     // Programs that know nothing of each other have no common order of steps to wait for.
-    if (step > prospect.step && !writing_over && (plan || writers.tasks().size() == 1)) {
+    if (step > prospect.step && !writing_over && (plan || writers.has_one_task())) {
       if (writers.speaking_floor() < step) return prospect;
       if (plan && plan->pooled && writers.has_silent_task()) return prospect;
       if (writers.floor() < step && !silence_accepted) {
@@ -281,6 +282,7 @@ void Variable::settle() {
 }
 
 void Variable::shed(Reader& reader, std::int64_t keep) {
+  if (std::ssize(steps) <= keep) return;
   std::vector<Step> queued;
   for (auto next = steps.upper_bound(std::max(reader.reached(), reader.skipped_to()));
        next != steps.end(); ++next) {
@@ -325,6 +327,7 @@ void Variable::pass_over(Reader& reader, Step old_frontier) {
 }
 
 void Variable::trim() {
+  if (std::ssize(steps) <= plan->queue) return;
   std::int64_t newer = 0;
   for (auto next = steps.rbegin(); next != steps.rend() && next->first > trimmed_; ++next) {
     const bool settled = next->second.complete || next->first < writers.speaking_floor();

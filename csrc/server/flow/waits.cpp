@@ -68,16 +68,18 @@ TaskSet providers(const Ledger& ledger, const OpenRead& read) {
 
 WaitGraph wait_graph(const Ledger& ledger) {
   WaitGraph graph;
-  // The ranks of a task mostly wait for the same thing.
-  std::set<std::tuple<std::string_view, const Variable*, Step, int>> seen;
-  for_each_wait(ledger, [&]<class Wait>(Ticket, const Wait& wait) {
-    if constexpr (!std::is_same_v<Wait, OpenOrder>) {
-      int kind = -1;
-      if constexpr (std::is_same_v<Wait, OpenPut>) kind = static_cast<int>(wait.state);
-      if (!seen.emplace(wait.who.task, wait.variable, wait.step, kind).second) return;
-    }
-    graph.add(wait.who.task, providers(ledger, wait));
-  });
+  for (const auto& [wait, crowd] : ledger.waiting_puts) {
+    const OpenPut& put = ledger.puts.at(crowd.front());
+    graph.add(put.who.task, providers(ledger, put));
+  }
+  for (const auto& [wait, crowd] : ledger.open_reads) {
+    if (!wait.waiting) continue;
+    const OpenRead& read = ledger.reads.at(crowd.front());
+    if (read.is_waiting()) graph.add(read.who.task, providers(ledger, read));
+  }
+  for (const auto& [ticket, order] : ledger.file_orders) {
+    if (order.wait) graph.add(order.who.task, providers(ledger, order));
+  }
   for (const auto& [name, task] : ledger.roster.tasks()) {
     if (!task.state.started) graph.add(name, predecessors(ledger, task));
   }
@@ -110,8 +112,7 @@ std::string describe(const Ledger& ledger, const OpenPut& put) {
 std::string describe(const Ledger& ledger, const OpenRead& read) {
   if (read.file_wait) return read.file_wait->text;
   const Variable& variable = *read.variable;
-  const bool any_step = std::holds_alternative<wire::Next>(read.request);
-  const auto what = text("waits for ", any_step ? "the next step" : text("step ", read.step),
+  const auto what = text("waits for ", read.is_steps() ? "the next step" : text("step ", read.step),
                          " of ", in_quotes(variable.name));
   if (variable.plan) return text(what, " from ", listed(providers(ledger, read)));
   if (variable.external) return what + " from outside the workflow";

@@ -44,19 +44,23 @@ void Writers::move(Rank& rank, Step step) {
   census_.add(rank.mark.position = step);
 }
 
-void Writers::retire(const std::string& task, int rank, const std::string& failure) {
+bool Writers::retire(const std::string& task, int rank, const std::string& failure) {
   const auto crew = crews_.find(task);
-  if (crew == crews_.end()) return;
+  if (crew == crews_.end()) return false;
   const auto retired = crew->second.live.extract(rank);
-  if (!retired) return;
+  if (!retired) return false;
+  const auto old_floors = floors();
   Mark& mark = crew->second.gone[rank] = retired.mapped().mark;
   mark.life = failure.empty() ? Life::done : Life::failed;
   census_.remove(mark.position);
   --ranks_;
-  if (failure.empty()) return;
+  if (failure.empty()) {
+    return floors() != old_floors || crew->second.gone.size() == 1 || crew->second.live.size() <= 1;
+  }
   lose(mark.position, failure);
   // The first to fail is the cause; the others were usually taken down with it.
   if (!std::exchange(state.failure->final, true)) state.failure->text = failure;
+  return true;
 }
 
 void Writers::lose(Step step, const std::string& failure) {
@@ -64,9 +68,9 @@ void Writers::lose(Step step, const std::string& failure) {
   state.failure->from = std::min(state.failure->from, step);
 }
 
-void Writers::finish(const Who& who) {
-  retire(who.task, who.rank);
-  state.by_hand = true;
+bool Writers::finish(const Who& who) {
+  const bool is_first = !std::exchange(state.by_hand, true);
+  return retire(who.task, who.rank) || is_first;
 }
 
 void Writers::close_iteration(const std::string& task) {
@@ -149,6 +153,10 @@ std::set<std::string> Writers::tasks() const {
     if (!crew.live.empty()) names.insert(task);
   }
   return names;
+}
+
+bool Writers::has_one_task() const {
+  return std::ranges::count_if(crews_, [](auto& crew) { return !crew.second.live.empty(); }) == 1;
 }
 
 std::string Writers::laggard(Step step) const {

@@ -2,10 +2,9 @@
 
 #include <functional>
 #include <set>
-#include <unordered_map>
 
+#include "server/by_ticket.hpp"
 #include "server/flow/census.hpp"
-#include "server/ids.hpp"
 
 namespace hetstage::server {
 
@@ -59,9 +58,11 @@ class Writers {
   /// Forward or back.
   void move(const Who& who, Step step);
 
-  /// The rank puts no more. `failure` says why, if that is not by its own choice.
-  void retire(const std::string& task, int rank, const std::string& failure = {});
-  void finish(const Who& who);
+  /// The rank puts no more. `failure` says why, if that is not by its own choice. Returns
+  /// false if readers cannot tell, as the rank was one of many and they had not been waiting for
+  /// it.
+  bool retire(const std::string& task, int rank, const std::string& failure = {});
+  bool finish(const Who& who);
   /// A put of this step has been cut short. `failure` stands until a rank retires with its own.
   void lose(Step step, const std::string& failure);
 
@@ -84,6 +85,7 @@ class Writers {
   Step floor() const { return census_.lowest(); }
   /// The same, were it not for ranks that have put nothing so far.
   Step speaking_floor() const { return census_.lowest(0); }
+  std::pair<Step, Step> floors() const { return {floor(), speaking_floor()}; }
 
   /// Whether no rank of some task has put anything yet.
   bool has_silent_task() const;
@@ -94,6 +96,7 @@ class Writers {
   bool only(const Who& who) const { return ranks_ == 1 && find(who); }
   /// Those with a live rank.
   std::set<std::string> tasks() const;
+  bool has_one_task() const;
 
   /// The failure that `step` may have suffered from, if any.
   const Failure* failure(Step step) const {
@@ -105,8 +108,8 @@ class Writers {
 
  private:
   struct Crew {
-    std::unordered_map<int, Rank> live;
-    std::unordered_map<int, Mark> gone;
+    ByRank<Rank> live;
+    ByRank<Mark> gone;
   };
 
   void move(Rank& rank, Step step);
