@@ -86,6 +86,13 @@ def test_the_graph_has_cycles_ensembles_and_variables_that_go_together(tmp_path)
     assert (graph.tags["rect"], html.count('class="edge')) == (4, 4)
 
 
+def test_a_run_may_have_hundreds_of_variables(tmp_path):
+    calls = [call(at, variable=f"v{n}") for call, at in [(put, 1), (get, 0)] for n in range(300)]
+    run = written(tmp_path, calls)
+    assert "v0" in run.report().read_text()
+    assert run.waits["waited_for"].value_counts()["sim"] == 300
+
+
 def test_bins_keep_each_ranks_time_and_the_peak_of_memory(tmp_path, monkeypatch):
     generate(tmp_path, 8, 3000)
     monkeypatch.setattr(_charts, "MOST_CALLS", 100)

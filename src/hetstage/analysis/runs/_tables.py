@@ -235,4 +235,5 @@ def _reindexed(values: pd.Series, names: pd.Index, missing: float) -> pd.Series:
 
 def _look_up(values: pd.Series, rows: pd.DataFrame, keys: list[str]) -> pd.Series:
     """For each row, the value that its keys index; NaN if there is none."""
-    return values.reindex(pd.MultiIndex.from_frame(rows[keys])).set_axis(rows.index)
+    # Not `reindex`, which fails for some indexes with over 127 categories.
+    return rows[keys].join(values.rename("value"), on=keys)["value"]
