@@ -21,6 +21,8 @@ from hetstage.workflow.supervisor import Action, Failure, Job, Record
 from hetstage.workflow.values import NAMER_NAME, SERVER_NAME
 
 _POLL_SECONDS = 0.2
+#: The status of thousands of ranks or variables is large, and takes at most this share of the time.
+_POLLING_SHARE = 0.2
 #: The summary of a long loop is large, and saving it takes at most this share of the time.
 _SAVING_SHARE = 0.05
 
@@ -86,8 +88,10 @@ class Conductor:
                 self._act(action)
             is_saved = is_saved and not actions
             if actions or self._now() >= next_poll:
-                next_poll = self._now() + _POLL_SECONDS
+                began, cpu_before = self._now(), time.thread_time()
                 self._poll()
+                cost = time.thread_time() - cpu_before
+                next_poll = began + max(_POLL_SECONDS, cost / _POLLING_SHARE)
             if not is_saved and (began := self._now()) >= next_save:
                 self._save()
                 is_saved, next_save = True, began + (self._now() - began) / _SAVING_SHARE
