@@ -24,7 +24,8 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers
 
 find_package(Threads REQUIRED)
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
-execute_process(COMMAND ${Python_EXECUTABLE} -m pybind11 --cmakedir
+# Not `-m pybind11 --cmakedir`, which quotes a path that has spaces.
+execute_process(COMMAND ${Python_EXECUTABLE} -c "import pybind11; print(pybind11.get_cmake_dir())"
                 OUTPUT_VARIABLE pybind11_hint OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(pybind11 CONFIG REQUIRED HINTS ${pybind11_hint})
 

@@ -9,7 +9,8 @@ WITH_TOOLS = PATH="$(CURDIR)/$(BIN):$$PATH" CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS)
 PYTEST = $(BIN)/pytest --numprocesses $(shell expr $(JOBS) + 1) --maxprocesses 8 --dist loadfile
 CPP_SOURCES = $(shell find csrc tests benchmarks workflows/heat/*.cpp -name '*.cpp' -o -name '*.hpp' -o -name '*.[ch]')
 
-.PHONY: demo test test-full test-jitter sanitize fuzz soak bench lint format wheel-check build clean
+.PHONY: demo test test-full test-jitter sanitize fuzz soak bench lint format build clean
+.PHONY: wheel-check install-check
 
 demo: build
 	$(BIN)/hetstage run workflows/gray-scott/workflow.yaml
@@ -51,6 +52,10 @@ format: .venv/dev.stamp
 
 wheel-check: .venv/dev.stamp
 	CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) scripts/check-wheel $(BIN)/python
+
+install-check:
+	scripts/system-packages $(PYTHON)
+	CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) scripts/check-install $(PYTHON) $(ROUTES)
 
 build: .venv/base.stamp
 	@$(WITH_TOOLS) cmake -S . -B build/cmake -G Ninja --log-level=WARNING \

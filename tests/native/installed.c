@@ -1,4 +1,4 @@
-/* scripts/check-wheel builds this against the installed wheel, and runs it as a task. */
+/* scripts/installed.sh builds this against an installation, and runs it as a task. */
 #include <hetstage.h>
 #include <stdio.h>
 
