@@ -4,7 +4,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-TUTORIAL = Path(__file__).parents[2] / "docs" / "tutorial.md"
+from native.toolchain import ROOT, shell, write_examples
+
+TUTORIAL = ROOT / "docs" / "tutorial.md"
 BLOCK = re.compile(r"^```(\w+)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 END_OF_BLOCK = "<end of block>\n"
 
@@ -36,3 +38,14 @@ def test_the_tutorial_runs_and_prints_what_it_shows(tmp_path):
     ).split(END_OF_BLOCK)
     assert len(shown) > 5
     assert {index: printed[index] for index in shown} == shown
+
+
+def test_the_tutorial_lists_every_example(workflows):
+    listed = re.findall(r"^\| `([\w-]+)` \|", TUTORIAL.read_text(), re.MULTILINE)
+    assert sorted(listed) == sorted(file.parent.name for file in workflows.glob("*/workflow.yaml"))
+
+
+def test_the_workflow_of_the_readme_runs(tmp_path):
+    section = (ROOT / "README.md").read_text().split("\n## A workflow\n")[1].split("\n## ")[0]
+    printed = shell(write_examples(section, tmp_path), tmp_path)
+    assert re.findall(r"analysis\W+(\d \d+)$", printed, re.MULTILINE) == ["0 0", "1 126", "2 252"]
