@@ -42,6 +42,7 @@ def test_a_sound_file(load, tmp_path):
     assert workflow.tasks["analysis"].reads["u"].every == 5
     assert workflow.staging.memory == 64 << 20
     assert load(dump(workflow)) == workflow
+    assert "café" in dump(workflow)
 
 
 @pytest.mark.parametrize(
@@ -134,6 +135,11 @@ def test_what_yaml_would_take_for_something_else(load, typed, memory):
         ("    ranks: 1", "\tranks: 1", 8, "has a tab"),
         ("writes: [u, v]", "writes: [u, v", 9, "Close the bracket"),
         ("ranks: 1", "ranks: !!python/name:os.system", 8, "means nothing here"),
+        ("ranks: 1", "<<: {ranks: 1}\n    <<: {ranks: 2}", 9, "`<<` is repeated from line 8"),
+        ("ranks: 1", "<<: *common", 8, "undefined alias 'common'. Put its &anchor further up"),
+        ("ranks: 1", "ranks: &a 1\n    cwd: &a .", 9, "anchor is repeated from line 8"),
+        ("data:", "common: &common {ranks: 1}\ndata:", 17, "name it 'x-common'"),
+        ("ranks: 1", "env: {A: null}", 8, "Write '' for empty text, and quote null"),
         ("data:", "---\ndata:", 17, "a second YAML document"),
     ],
 )

@@ -124,6 +124,12 @@ def _syntax_fault(error: yaml.MarkedYAMLError) -> Fault:
         return Fault(line, "a backquote starts a value. Quote it, or remove Markdown's ``` lines.")
     if "single document" in problem:
         return Fault(line, "a second YAML document starts here. Keep one workflow in a file.")
+    if "undefined alias" in problem:
+        remedy = "Put its &anchor further up, or quote text that starts with *."
+        return Fault(line, f"{problem.removeprefix('found ')}. {remedy}")
+    if "duplicate anchor" in problem and error.context_mark:
+        cause = f"this anchor is repeated from line {error.context_mark.line + 1}"
+        return Fault(line, f"{cause}. Rename one.")
     remedy = "Check the indentation, and quote text that has any of : # * { } [ ] in it."
     if error.context_mark and "end of stream" in problem:
         line, remedy = error.context_mark.line + 1, "Close the quote that opens here."
@@ -157,12 +163,17 @@ class _Expander:
     def _mapping(self, node: yaml.MappingNode, depth: int) -> dict[str, Node]:
         own: dict[str, Node] = {}
         merged: dict[str, Node] = {}
+        merge_line = None
         for key, value in node.value:
             line = _line(key)
             if not isinstance(key, yaml.ScalarNode):
                 raise Faults(Fault(line, "a key must be a name. Quote it if it has brackets."))
             child = self.expand(value, line, depth)
             if key.tag == _MERGE:
+                if merge_line:  # YAML's readers disagree on which of the two wins.
+                    cause = f"`<<` is repeated from line {merge_line}"
+                    raise Faults(Fault(line, f"{cause}. Write `<<: [*a, *b]`, where a wins."))
+                merge_line = line
                 for source in child.value if isinstance(child.value, list) else [child]:
                     if not isinstance(source.value, dict):
                         raise Faults(Fault(line, "`<<` merges mappings. Give it one, as `*name`."))

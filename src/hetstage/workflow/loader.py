@@ -120,7 +120,15 @@ def _refuse(faults: Iterable[Fault]) -> None:
         raise Faults(*found)
 
 
+class _Dumper(yaml.SafeDumper):
+    def represent_scalar(self, tag: str, value: str, style: str | None = None) -> yaml.ScalarNode:
+        # Unquoted, an unusual space would be refused, and a line separator folded.
+        return super().represent_scalar(tag, value, style if value.isascii() else '"')
+
+
 def dump(workflow: Workflow) -> str:
     """A workflow file with every default spelt out, which loads to the same workflow."""
     tree = document.with_texts(workflow.model_dump(exclude_none=True), params.escape)
-    return yaml.safe_dump(tree, sort_keys=False, default_flow_style=None)
+    return yaml.dump(
+        tree, Dumper=_Dumper, sort_keys=False, default_flow_style=None, allow_unicode=True
+    )

@@ -313,6 +313,8 @@ def _unknown_key(parent: Location, key: str) -> str:
         remedy = "Write `key: value`, with a space after the colon."
     else:
         remedy = suggest(key, section.model_fields)
+        if not parent and not nearest(key, section.model_fields):
+            remedy += f" If it only holds anchors, name it 'x-{key}'."
     return f"unknown key {key!r} in {_dotted(parent)}. {remedy}"
 
 
@@ -328,6 +330,8 @@ def _value_fault(location: Location, error: ErrorDetails) -> str:
         return f"{cause}. {suggest(str(given), choices)}"
     if kind.endswith("too_short"):
         return f"{where} is empty. Fill it in."
+    if kind == "string_type" and given is None and location[-2:-1] == ("env",):
+        return f"{where} has no value. Write '' for empty text, and quote null or ~."
     if _section_at(location) is Task:
         return f"{cause}. Give the task its keys, such as `command:`, indented below its name."
     if kind.endswith(("_type", "_parsing")):
