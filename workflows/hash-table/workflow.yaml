@@ -1,5 +1,6 @@
 # A distributed hash table that outlives its jobs. Two jobs, one after the other, count the k-mers
 # of half a genome each into one table, whose window is a file. It needs mpicc.
+# That of MPICH fails if its own path has a space: put it on PATH through a link to its prefix.
 name: hash-table
 
 params:

@@ -2,7 +2,7 @@
 # of an h5py analysis read it in slabs of columns.
 #
 #   micromamba create -p ~/hdf5 -c conda-forge 'hdf5>=2=mpi_mpich*'
-#   hetstage run workflow.yaml --set hdf5=$HOME/hdf5
+#   PATH=$PATH:~/hdf5/bin hetstage run workflow.yaml --set hdf5=$HOME/hdf5
 name: hdf5-parallel
 
 params:
