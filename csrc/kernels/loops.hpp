@@ -20,14 +20,15 @@ inline bool interleaves_pages() {
 #endif
 }
 
+// These two start on a line of the target, and return how many bytes they have copied.
+
 template <int Width>
-void stream(std::byte* to, const std::byte* from, std::int64_t bytes) {
+std::int64_t stream_side_by_side(std::byte* to, const std::byte* from, std::int64_t bytes) {
   constexpr std::int64_t page_bytes = 4096;
   constexpr std::int64_t group_bytes = 4 * page_bytes;
   constexpr std::int64_t burst_bytes = 2 * line_bytes;
-  auto done = least(bytes, (line_bytes - past_line(to)) % line_bytes);
-  std::memcpy(to, from, done);
-  for (; interleaves_pages() && done + group_bytes <= bytes; done += group_bytes) {
+  std::int64_t done = 0;
+  for (; done + group_bytes <= bytes; done += group_bytes) {
     for (auto first = done; first < done + page_bytes; first += burst_bytes) {
       for (auto burst = first; burst < first + group_bytes; burst += page_bytes) {
         for (auto line = burst; line < burst + burst_bytes; line += line_bytes) {
@@ -37,6 +38,34 @@ void stream(std::byte* to, const std::byte* from, std::int64_t bytes) {
       }
     }
   }
+  return done;
+}
+
+/// Loads a few lines before it stores any, so that few loads can be held up.
+template <int Width>
+std::int64_t stream_in_order(std::byte* to, const std::byte* from, std::int64_t bytes) {
+  constexpr int burst_bytes = 4 * line_bytes;
+  constexpr int count = burst_bytes / Width;
+  std::int64_t done = 0;
+  for (; done + burst_bytes <= bytes; done += burst_bytes) {
+    for (int line = 0; line < burst_bytes; line += line_bytes) {
+      prefetch(from + done + 2 * burst_bytes + line);
+    }
+    Vector<Width> burst[count];
+#pragma GCC unroll 16
+    for (int i = 0; i < count; ++i) burst[i] = load<Width>(from + done + i * Width);
+#pragma GCC unroll 16
+    for (int i = 0; i < count; ++i) store_streaming(to + done + i * Width, burst[i]);
+  }
+  return done;
+}
+
+template <int Width>
+void stream(std::byte* to, const std::byte* from, std::int64_t bytes) {
+  auto done = least(bytes, (line_bytes - past_line(to)) % line_bytes);
+  std::memcpy(to, from, done);
+  const auto bulk = interleaves_pages() ? stream_side_by_side<Width> : stream_in_order<Width>;
+  done += bulk(to + done, from + done, bytes - done);
   Prefetcher none;
   const auto tail = stream_but_tail<Width>(to + done, from + done, bytes - done, none);
   if (tail > 0) std::memcpy(to + bytes - tail, from + bytes - tail, tail);
