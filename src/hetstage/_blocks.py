@@ -5,14 +5,14 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from hetstage import _cuda, _engine, _records
 from hetstage._dtypes import element_type
 from hetstage._failures import BadIndex
+from hetstage._records import Data
 from hetstage._spec import MAX_DIMS, MAX_EXTENT, check_count, check_counts, check_name, encode_attrs
 
-Data = ArrayLike | Mapping[str, ArrayLike]
 Shape = tuple[int, ...]
 Arrays = NDArray[Any] | list[NDArray[Any]]
 OnDevice = tuple[Arrays, _engine.device.Transfer]

@@ -12,6 +12,9 @@ _RANK_VARIABLES = re.compile(
     r"PMI_|PMIX_(?!MCA_|INSTALL_)|OMPI_COMM_WORLD_|MPI_LOCAL|HETSTAGE_(ADDRESS|TASK|RANKS?)$"
 )
 
+#: The file name of an interpreter.
+PYTHON_NAME = re.compile(r"python[\d.]*t?")
+
 
 def base_environment() -> dict[str, str]:
     """Ours, as if the interpreter's environment were activated and no MPI job enclosed us."""

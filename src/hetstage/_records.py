@@ -1,5 +1,6 @@
 """Records in their two forms: one structured array, or a dict with an array for each field."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,11 +11,17 @@ from hetstage._cuda import StandIn
 from hetstage._layout import OrderLike, axis_order, empty
 from hetstage._spec import check_unmasked
 
+Data = ArrayLike | Mapping[str, ArrayLike]
 Fields = dict[str, NDArray[Any]]
 
 
 def as_array(data: Any) -> NDArray[Any]:
     check_unmasked("the array", data)
+    frame = getattr(sys.modules.get("pandas"), "DataFrame", ())
+    if isinstance(data, frame) and len(set(data.dtypes)) > 1:
+        raise TypeError(
+            "the frame's columns differ in dtype, and nothing is cast. Give dict(frame) instead."
+        )
     return data if type(data) is StandIn else np.asarray(data)
 
 

@@ -7,14 +7,12 @@ from itertools import pairwise
 from typing import Any, Literal, NamedTuple, overload
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from hetstage import _cuda, _kernels, _layout, _records, plugins
 from hetstage._engine import kernels as engine
 from hetstage._layout import OrderLike
-from hetstage._records import Fields
-
-Data = ArrayLike | Mapping[str, ArrayLike]
+from hetstage._records import Data, Fields
 
 # More than this rarely get more out of one socket's memory.
 _MOST_DEFAULT_THREADS = 16

@@ -15,12 +15,12 @@ from numpy.typing import DTypeLike, NDArray
 
 from hetstage import _blocks, _engine, _results, _tables
 from hetstage._background import in_background
-from hetstage._blocks import Data
 from hetstage._dtypes import dtype_of, element_type
 from hetstage._failures import translated, translating
 from hetstage._joining import Address, Joined, join
 from hetstage._layout import OrderLike, axis_order
 from hetstage._outstanding import Loan, Outstanding
+from hetstage._records import Data
 from hetstage._results import Request
 from hetstage._spec import check_count, check_name, check_timeout, encode_attrs, patience
 from hetstage._steps import Steps

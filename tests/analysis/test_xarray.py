@@ -4,6 +4,7 @@ import pickle
 
 import h5py
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 from analysis.staging import field, put_grid, service, stage  # noqa: F401
@@ -177,3 +178,11 @@ def test_other_files_and_folders_are_refused(tmp_path):
     ]:
         with pytest.raises(error, match=cause):
             xr.open_dataset(tmp_path / name, engine="hetstage")
+
+
+def test_a_frames_columns_are_not_cast_to_one_dtype(stage):
+    frame = pd.DataFrame({"id": [2**60 + 1], "x": [0.5]})
+    with pytest.raises(TypeError, match=r"dict\(frame\)"):
+        stage.put("p", frame)
+    stage.put("p", dict(frame))
+    assert stage.get("p").tolist() == [(2**60 + 1, 0.5)]

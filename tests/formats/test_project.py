@@ -88,3 +88,9 @@ def test_a_later_services_folder_is_refused_and_kept(root, service):
         service.start()
     service.home.identity.write_bytes(before)
     assert service.home.has_saved()
+
+
+def test_a_later_staged_file_is_refused(tmp_path, cleanup):
+    site = Site(tmp_path, cleanup.enter_context(hs.serve(memory="16MiB")).address, cleanup)
+    site.stage.put("later.h5", bytearray(b"hetstage-hdf5 2\n"))
+    assert "no file of this release" in site.run("h5py.File('later.h5')", status=1)

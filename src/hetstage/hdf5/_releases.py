@@ -11,6 +11,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from hetstage._program import PYTHON_NAME
 from hetstage.errors import WorkflowError
 
 # The number in libhdf5's file name, from which on it is of each release that is too old.
@@ -18,7 +19,6 @@ _OLD_RELEASES = ((300, None), (200, "1.12"), (100, "1.10"), (0, "1.8"))
 # Distributions add a flavour to the name, and wheels a hash.
 _LIBRARY = re.compile(rb"(libhdf5(?:_serial|_openmpi|_mpich)?(?:-[0-9a-f]+)?\.so\.(\d+))\S* =>")
 _LAUNCHER = re.compile(r"(mpiexec|mpirun|srun|env|time|nice|taskset|numactl)(\..*)?")
-_PYTHON = re.compile(r"python[\d.]*")
 _FIND_MODULES = """
 import glob, importlib.util, os
 for package, module in (("h5py", "defs"), ("netCDF4", "_netCDF4")):
@@ -54,7 +54,7 @@ def _python_of(program: str, inherited: Mapping[str, str]) -> str | None:
     if os.access(program, os.R_OK):
         with Path(program).open("rb") as file:
             words += os.fsdecode(file.readline(256)).split() if file.read(2) == b"#!" else []
-    python = next((word for word in words if _PYTHON.fullmatch(Path(word).name)), None)
+    python = next((word for word in words if PYTHON_NAME.fullmatch(Path(word).name)), None)
     return python and shutil.which(python, path=inherited.get("PATH"))
 
 

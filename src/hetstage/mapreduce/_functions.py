@@ -92,6 +92,8 @@ def functions_of(
     positions: bool,
 ) -> Functions:
     """`types` has the arguments `keys`, `values` and `results`."""
+    if any(reduce is function for function in (sum, min, max)):
+        raise TypeError(f"a reducer is given the key too. Write reduce={reduce.__name__!r}.")
     for role, library in ("map", map), ("reduce", reduce):
         if isinstance(library, Library):
             types = _agree(library, role, types)

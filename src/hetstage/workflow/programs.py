@@ -7,12 +7,11 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from hetstage._program import Program, base_environment
+from hetstage._program import PYTHON_NAME, Program, base_environment
 from hetstage.errors import WorkflowError
 from hetstage.workflow.faults import nearest
 from hetstage.workflow.standalone import python_main
 
-_PYTHON = re.compile(r"python[\d.]*t?")
 _PYTHON_SWITCHES = re.compile(r"-[bBdEIOPqRsSuv]+|-[WX].+")
 
 
@@ -28,7 +27,7 @@ def find_program(command: Sequence[str], cwd: Path, env: Mapping[str, str]) -> P
         raise MissingPath(cwd, f"its folder {str(cwd)!r} does not exist. Create it, or fix `cwd`.")
     search = (base_environment() | dict(env)).get("PATH", os.defpath)
     argv = [_executable(command[0], cwd, search), *command[1:]]
-    if _PYTHON.fullmatch(Path(argv[0]).name) or argv[0] == sys.executable:
+    if PYTHON_NAME.fullmatch(Path(argv[0]).name) or argv[0] == sys.executable:
         return _python_program(argv, cwd, env)
     if shebang := _python_shebang(argv[0], cwd, search):
         return _python_program([*shebang, *argv], cwd, env, is_source=True)
@@ -79,7 +78,7 @@ def _python_shebang(program: str, cwd: Path, search: str) -> list[str] | None:
     words = line[2:].split() if line.startswith("#!") else []
     if words and Path(words[0]).name == "env":
         words = words[2:] if words[1:2] == ["-S"] else words[1:]
-    if words and _PYTHON.fullmatch(Path(words[0]).name):
+    if words and PYTHON_NAME.fullmatch(Path(words[0]).name):
         return [_executable(words[0], cwd, search), *words[1:]]
     if words and line.endswith("\r\n"):
         raise WorkflowError(f"the script {program!r} has Windows line ends. Save it with LF.")
