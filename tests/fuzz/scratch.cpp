@@ -43,4 +43,8 @@ extern "C" int __wrap_open(const char* path, int flags, mode_t mode) {
   return -1;
 }
 
+// Setting megabytes aside would take longer than all else. The few pages in use come when touched.
+extern "C" int __wrap_posix_fallocate(int, off_t, off_t) { return 0; }
+extern "C" int __wrap_madvise(void*, std::size_t, int) { return 0; }
+
 }  // namespace hetstage::fuzz
