@@ -80,6 +80,7 @@ install(DIRECTORY workflows DESTINATION hetstage
 if(HETSTAGE_TESTS)
   add_subdirectory(tests/engine)
   add_subdirectory(tests/fuzz EXCLUDE_FROM_ALL)
+  add_subdirectory(tests/threads EXCLUDE_FROM_ALL)
   add_executable(hetstage_simulation benchmarks/simulation/main.cpp)
   target_link_libraries(hetstage_simulation PRIVATE hetstage_server)
   target_compile_options(hetstage_simulation PRIVATE -O2)

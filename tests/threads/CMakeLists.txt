@@ -1,0 +1,7 @@
+find_package(GTest QUIET)
+if(GTest_FOUND)
+  add_executable(thread_tests maps.cpp service.cpp staging.cpp)
+  target_include_directories(thread_tests PRIVATE ${PROJECT_SOURCE_DIR}/csrc/include)
+  target_link_libraries(thread_tests PRIVATE hetstage_client hetstage_server ummap GTest::gtest_main)
+  set_target_properties(thread_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+endif()

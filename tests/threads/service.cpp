@@ -1,0 +1,36 @@
+#include "service.hpp"
+
+#include "wire/tcp.hpp"
+
+namespace hetstage {
+
+TemporaryFolder::TemporaryFolder() {
+  std::string name = std::filesystem::temp_directory_path() / "hetstage-threads-XXXXXX";
+  checked(::mkdtemp(name.data()) ? 0 : -1, "mkdtemp");
+  path = name;
+}
+
+Service::Service(const std::filesystem::path& folder, const server::Config& config) {
+  const std::string endpoint = text('@', folder.filename().string());
+  server::Doors doors(endpoint, "127.0.0.1");
+  const wire::Directory directory{
+      "token", {{wire::host_name(), endpoint, "127.0.0.1", wire::port_of(doors.tcp)}}};
+  server_.emplace(config, directory, std::move(doors), carrier_);
+  wire::publish(folder, directory);
+  loop_ = std::async(std::launch::async, [this] { server_->run(-1, false); });
+}
+
+Service::~Service() {
+  carrier_.fail("the test has ended it");
+  loop_.get();
+}
+
+void in_threads(int count, const std::function<void(int)>& work) {
+  std::vector<std::future<void>> threads;
+  for (int index = 0; index < count; ++index) {
+    threads.push_back(std::async(std::launch::async, work, index));
+  }
+  for (auto& thread : threads) thread.get();
+}
+
+}  // namespace hetstage
