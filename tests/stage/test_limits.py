@@ -51,6 +51,19 @@ def test_attrs_that_contain_themselves(shared):
         shared.put(fresh_name(), 1, attrs=attrs)
 
 
+@pytest.mark.deployments("lone")
+def test_the_deleted_steps_that_are_remembered(shared):
+    name = fresh_name()
+    for step in range(4097):
+        shared.put(name, step, step)
+    shared.delete(name)
+    with pytest.raises(hs.MissingData, match="deleted"):
+        shared.get(name, 1)
+    with pytest.raises((hs.MissingData, hs.StageTimeout)) as raised:
+        shared.get(name, 0, timeout=0)
+    assert "deleted" not in str(raised.value)
+
+
 def test_the_bytes_of_an_array(shared):
     name, last = fresh_name(), ramp(3)
     with pytest.raises(ValueError, match=r"2\*\*60 bytes"):

@@ -178,7 +178,8 @@ void Variable::commit(Step step, const Indexed& block, const Dims* corner) {
   StepState& state = steps.at(step);
   --state.open_puts;
   totals_.bytes_put += block.elements * state.type.size_bytes;
-  deleted_.erase(step);
+  const auto tombstone = std::ranges::equal_range(deleted_, step);
+  deleted_.erase(tombstone.begin(), tombstone.end());
   absorb(state, corner, block.elements > 0);
   state.cut_short = false;
   state.covered += block.fresh;
@@ -304,8 +305,8 @@ void Variable::erase(std::optional<Step> only) {
        next != steps.end() && next->first <= last;) {
     const auto& [step, state] = *next++;
     if (!state.admitted) continue;
-    deleted_.insert(step);
-    if (deleted_.size() > max_tombstones) deleted_.erase(deleted_.begin());
+    if (deleted_.size() == max_tombstones) deleted_.erase(deleted_.begin());
+    deleted_.insert(std::ranges::lower_bound(deleted_, step), step);
     free(step);
   }
 }

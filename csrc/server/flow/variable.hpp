@@ -99,7 +99,9 @@ class Variable {
   bool is_spent() const { return of_freed_file && !plan && steps.empty(); }
   bool ever_put() const { return ever_put_; }
   bool kept() const { return !plan || plan->keep_all; }
-  bool deleted(Step step) const { return deleted_.contains(step) && !steps.contains(step); }
+  bool deleted(Step step) const {
+    return std::ranges::binary_search(deleted_, step) && !steps.contains(step);
+  }
 
   StepState* find(Step step);
   Reader* reader(const std::string& task);
@@ -166,8 +168,8 @@ class Variable {
 
   Mailbox& mail_;
   Changes& changes_;
-  std::set<Step> unshaped_;  ///< Steps that will be complete when they are closed.
-  std::set<Step> deleted_;
+  std::set<Step> unshaped_;    ///< Steps that will be complete when they are closed.
+  std::vector<Step> deleted_;  ///< In order. They last, and as nodes would keep the heap in pieces.
   Step trimmed_ = before_all_steps;  ///< With no readers, the steps up to this one are too old.
   bool ever_put_ = false;
   wire::VariableStatus totals_;
