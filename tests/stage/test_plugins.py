@@ -188,6 +188,17 @@ def test_a_plugin_that_only_the_service_can_load_runs_there(serve, connect, tmp_
     assert stage.get("u", layout="pid") == service.pid
 
 
+@pytest.mark.deployments("lone")
+def test_a_result_goes_to_disk_if_blocks_fill_the_memory(serve, connect, tmp_path):
+    file = tmp_path / "picky.py"
+    file.write_text(f"import os\nassert os.getpid() != {os.getpid()}\n{LAYOUTS}")
+    stage = connect(serve(memory="1MiB", spill=tmp_path, plugins=[file]))
+    stage.put("u", array := ramp(1 << 17))
+    assert_same(stage.get("u", layout="negated"), -array)
+    stage.delete("u")
+    until_stats(stage, spilled_bytes=0)
+
+
 def test_an_unknown_layout_lists_those_that_there_are(serve, connect, layouts):
     known, other = connect(serve(plugins=[layouts])), connect(serve())
     known.put("u", ramp(4, 4))

@@ -85,8 +85,10 @@ void PluginCache::keep(const std::shared_ptr<Run>& run) {
   result.type = run->output.type;
   result.shape = run->output.shape;
   const auto bytes = product(result.shape) * result.type.size_bytes;
-  SpacePtr space;
-  if (result.pending() && !(space = shelf_.house(run->result, bytes, result.askers.empty()))) {
+  const bool is_awaited = result.askers.empty();
+  SpacePtr space = result.pending() ? shelf_.house(run->result, bytes, is_awaited) : nullptr;
+  if (result.pending() && !space && is_awaited) space = shelf_.house_on_disk(run->result, bytes);
+  if (result.pending() && !space) {
     result.failure = {ErrorCode::full, context_.memory.complaint(bytes)};
     result.drop();
   }
@@ -97,7 +99,11 @@ void PluginCache::keep(const std::shared_ptr<Run>& run) {
     std::memcpy(space->extent.data(), data.get(), space->size_bytes());
   };
   context_.workers.submit(Lane::plugin, work, [this, run](const Workers::Outcome& error) {
-    if (!error.empty()) run->result->drop();
+    if (!error.empty()) {
+      run->result->failure = {ErrorCode::full, text("there is no room for the plugin's result (",
+                                                    error, "). Free some memory or disk.")};
+      run->result->drop();
+    }
     if (run->result->pending()) {
       run->result->state = Derived::State::ready;
       ++context_.memory.stats().reorgs;

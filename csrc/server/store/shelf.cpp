@@ -31,9 +31,16 @@ BlockPtr Shelf::find(BlockId id) const {
 
 SpacePtr Shelf::house(const std::shared_ptr<Derived>& derived, std::int64_t bytes, bool evict) {
   if (evict) evict_for(bytes);
-  if (memory_.shortfall(bytes) > 0) return nullptr;
+  return memory_.shortfall(bytes) > 0 ? nullptr : give_space(derived, bytes, Use::replica);
+}
+
+SpacePtr Shelf::house_on_disk(const std::shared_ptr<Derived>& derived, std::int64_t bytes) {
+  return memory_.disk_room() < bytes ? nullptr : give_space(derived, bytes, Use::spill);
+}
+
+SpacePtr Shelf::give_space(const std::shared_ptr<Derived>& derived, std::int64_t bytes, Use use) {
   try {
-    derived->space = memory_.take(bytes, Use::replica);
+    derived->space = memory_.take(bytes, use);
   } catch (const Error&) {
     return nullptr;
   }
@@ -60,7 +67,7 @@ void Shelf::evict_for(std::int64_t bytes) {
     const auto derived = next->lock();
     if (!is_gone(*next) &&
         (derived->pending() ? !derived->askers.empty() : is_unused(derived->space))) {
-      shortfall -= derived->space->size_bytes();
+      if (derived->space->use != Use::spill) shortfall -= derived->space->size_bytes();
       derived->drop();
     }
     next = is_gone(*next) ? derived_.erase(next) : std::next(next);

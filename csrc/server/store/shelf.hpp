@@ -22,6 +22,8 @@ class Shelf {
   /// Space for something derived, which is from then on among the first to go; null if there is no
   /// room. With `evict`, older ones make room for it.
   SpacePtr house(const std::shared_ptr<Derived>& derived, std::int64_t bytes, bool evict);
+  /// The same in the spill folder, for what a reader cannot make itself.
+  SpacePtr house_on_disk(const std::shared_ptr<Derived>& derived, std::int64_t bytes);
 
   /// Drops derived data that nobody uses, oldest first, and stops conversions ahead, if that helps
   /// `bytes` to fit.
@@ -44,6 +46,7 @@ class Shelf {
   void handle(const FreeStep& order);
 
  private:
+  SpacePtr give_space(const std::shared_ptr<Derived>& derived, std::int64_t bytes, Use use);
   void remove(BlockId id);
   void spill(const BlockPtr& block);
 
