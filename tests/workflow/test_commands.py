@@ -1,8 +1,11 @@
 """The commands beside a plain `run`."""
 
 import json
+import stat
 
 import pytest
+
+from hetstage.cli import examples
 
 WORKFLOW = """
 params: {n: 2}
@@ -48,6 +51,18 @@ def test_init_copies_a_sound_example_and_overwrites_nothing(project):
     edited = project.write("gray-scott/workflow.yaml", "edited")
     assert project.hetstage("init", "gray-scott").status == 2
     assert edited.read_text() == "edited"
+
+
+def test_init_gives_files_to_edit_from_a_read_only_installation(tmp_path, monkeypatch):
+    shipped = tmp_path / "installed" / "example"
+    (shipped / "__pycache__").mkdir(parents=True)
+    (shipped / "workflow.yaml").touch(0o444)
+    shipped.chmod(0o555)
+    monkeypatch.setattr(examples, "_examples", lambda: {"example": shipped})
+    monkeypatch.chdir(tmp_path)
+    file = examples.copy_example("example")
+    assert list(file.parent.iterdir()) == [file]
+    assert file.stat().st_mode & file.parent.stat().st_mode & stat.S_IWUSR
 
 
 def verdicts(outcome):

@@ -26,6 +26,6 @@ def copy_example(name: str) -> Path:
     except OSError as error:
         remedy = "Move it away, or go to another folder."
         raise WorkflowError(f"cannot create ./{name}: {error.strerror}. {remedy}") from None
-    ignore = shutil.ignore_patterns("runs", "__pycache__")
-    shutil.copytree(examples[name], target, ignore=ignore, dirs_exist_ok=True)
+    for file in filter(Path.is_file, examples[name].iterdir()):
+        shutil.copyfile(file, target / file.name)  # Not its mode: an installation may be read-only.
     return target / DEFAULT_FILE
