@@ -7,6 +7,9 @@ namespace hetstage::server {
 
 Flow::Flow(const Config& config, Mailbox& mail, Journal* journal)
     : ledger_(config.policy, mail, journal), recovery(config, ledger_, tasks, admission) {
+  // A collision is a miss of the cache.
+  ledger_.puts.max_load_factor(0.25);
+  ledger_.reads.max_load_factor(0.25);
   if (journal) recovery.begin();
 }
 

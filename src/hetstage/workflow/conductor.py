@@ -22,7 +22,7 @@ from hetstage.workflow.values import NAMER_NAME, SERVER_NAME
 
 _POLL_SECONDS = 0.2
 #: The status of thousands of ranks or variables is large, and takes at most this share of the time.
-_POLLING_SHARE = 0.2
+_POLLING_SHARE = 0.02
 #: The summary of a long loop is large, and saving it takes at most this share of the time.
 _SAVING_SHARE = 0.05
 
@@ -88,10 +88,7 @@ class Conductor:
                 self._act(action)
             is_saved = is_saved and not actions
             if actions or self._now() >= next_poll:
-                began, cpu_before = self._now(), time.thread_time()
-                self._poll()
-                cost = time.thread_time() - cpu_before
-                next_poll = began + max(_POLL_SECONDS, cost / _POLLING_SHARE)
+                next_poll = self._now() + max(_POLL_SECONDS, self._poll() / _POLLING_SHARE)
             if not is_saved and (began := self._now()) >= next_save:
                 self._save()
                 is_saved, next_save = True, began + (self._now() - began) / _SAVING_SHARE
@@ -255,9 +252,14 @@ class Conductor:
             was_killed = isinstance(event, RankEnded) and event.was_killed
             self._supervisor.server_failed(text, self._now(), is_witnessed=was_killed)
 
-    def _poll(self) -> None:
+    def _poll(self) -> float:
+        """Returns the CPU time that it took, without the observer's."""
+        began = time.thread_time()
         self._tell(self._read_status)
-        self._observer.update(self._state.summary(self._now()))
+        summary = self._state.summary(self._now())
+        cost = time.thread_time() - began
+        self._observer.update(summary)
+        return cost
 
     def _read_status(self) -> None:
         status = self._state.status = self._control.status()
