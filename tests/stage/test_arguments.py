@@ -26,6 +26,7 @@ PUTS = [
     ({"data": BLOCK.astype(">f8")}, ValueError, "dtype"),
     ({"data": BLOCK.astype(object)}, TypeError, "no fixed size"),
     ({"data": np.ma.masked_all((2, 4))}, TypeError, "mask"),
+    ({"data": [np.zeros(4), np.ma.masked_all(4)]}, TypeError, "mask"),
     ({"data": [[1.0], [2.0, 3.0]]}, ValueError, "inhomogeneous"),
     ({"data": np.zeros((1,) * 17)}, ValueError, "16"),
     ({"data": {}}, ValueError, "no fields"),
