@@ -57,8 +57,10 @@ def test_the_deleted_steps_that_are_remembered(shared):
     for step in range(4097):
         shared.put(name, step, step)
     shared.delete(name)
+    shared.put(name, 0, 0)
+    shared.delete(name, 0)
     with pytest.raises(hs.MissingData, match="deleted"):
-        shared.get(name, 1)
+        shared.get(name, 1, timeout=0)
     with pytest.raises((hs.MissingData, hs.StageTimeout)) as raised:
         shared.get(name, 0, timeout=0)
     assert "deleted" not in str(raised.value)

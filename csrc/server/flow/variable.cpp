@@ -305,8 +305,8 @@ void Variable::erase(std::optional<Step> only) {
        next != steps.end() && next->first <= last;) {
     const auto& [step, state] = *next++;
     if (!state.admitted) continue;
-    if (deleted_.size() == max_tombstones) deleted_.erase(deleted_.begin());
     deleted_.insert(std::ranges::lower_bound(deleted_, step), step);
+    if (deleted_.size() > max_tombstones) deleted_.erase(deleted_.begin());
     free(step);
   }
 }
