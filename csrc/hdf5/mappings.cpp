@@ -9,6 +9,12 @@ namespace {
 
 constexpr int max_nesting = 32;
 
+void check_nesting(int depth) {
+  if (depth < max_nesting) return;
+  refuse("virtual datasets map each other in a circle, or over ", max_nesting,
+         " deep. Map their sources directly.");
+}
+
 std::string mapped_name(decltype(Library::H5Pget_virtual_filename) get, Hid list, std::size_t n) {
   std::string name(ok(get(list, n, nullptr, 0)), 0);
   ok(get(list, n, name.data(), name.size() + 1));
@@ -157,7 +163,7 @@ bool has_staged_source(const Dataset& dataset, Hid creation, std::size_t mapping
 
 bool reaches_staged_data(const Dataset& dataset, Hid file_space, int depth) {
   if (!dataset.is_virtual()) return false;
-  if (depth == max_nesting) refuse("virtual datasets map each other in a circle.");
+  check_nesting(depth);
   const Id creation = dataset.get(dataset_get::creation_list);
   for (std::size_t mapping = 0, all = count_mappings(creation); mapping < all; ++mapping) {
     if (!dataset.plain_mappings().contains(mapping) &&
@@ -245,7 +251,7 @@ void transfer_nested(const Dataset& dataset, const Request& request, bool writes
   if (!maps_staged_data(dataset, request.file_space)) {
     return writes ? dataset.write(request, depth == 0) : dataset.read(request);
   }
-  if (depth >= max_nesting) refuse("virtual datasets map each other in a circle.");
+  check_nesting(depth);
   check_extent_is_known(dataset);
   if (!transform_of(request.transfer).empty()) {
     refuse("a virtual dataset with staged sources takes no data transform. Use its sources.");

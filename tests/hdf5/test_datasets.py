@@ -166,6 +166,22 @@ with h5py.File("growing.h5", "w") as f:
         without["v"][0]
 
 
+def test_virtual_datasets_nest_32_deep(site):
+    program = """
+with h5py.File("nested.h5", "w") as f:
+    source = f.create_dataset("0", data=field)
+    for depth in range(1, 34):
+        layout = h5py.VirtualLayout(field.shape, "f8")
+        layout[...] = h5py.VirtualSource(source)
+        source = f.create_virtual_dataset(str(depth), layout)
+with h5py.File("nested.h5") as f:
+    assert np.array_equal(f["32"][3], field[3])
+    with raises(OSError, match="over 32 deep"):
+        f["33"][3]
+"""
+    site.run(MAKE_FIELD + program)
+
+
 def test_a_dataset_that_is_cut_off_in_a_circle_of_groups_is_an_error(site):
     program = """
 with h5py.File("circle.h5", "w") as f:

@@ -49,7 +49,6 @@ class Extent {
   /// Whether the range is nothing but zeros, in a file. It may have to read them.
   bool is_blank() const;
   std::size_t length_before() const { return length_before_; }
-  bool made_file() const { return made_file_; }
   bool is_device() const { return is_device_; }
   const Target& target() const { return target_; }
   int fd() const { return file_.get(); }
