@@ -247,5 +247,6 @@ def test_what_cannot_be_read_is_named(copy, name, old, new, words):
 def test_a_folder_that_is_no_runs(tmp_path):
     with pytest.raises(hs.WorkflowError, match="not a run's folder"):
         hs.load_run(tmp_path)
-    with pytest.raises(hs.WorkflowError, match="does not exist"):
-        hs.load_run(tmp_path / "gone")
+    for path in tmp_path / "gone", "~no-such-user/run", "x" * 300:
+        with pytest.raises(hs.WorkflowError, match="does not exist"):
+            hs.load_run(path)

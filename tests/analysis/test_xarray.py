@@ -180,6 +180,12 @@ def test_other_files_and_folders_are_refused(tmp_path):
             xr.open_dataset(tmp_path / name, engine="hetstage")
 
 
+@pytest.mark.parametrize("form", [pd.Series, pd.DataFrame, pd.Index, pd.array])
+def test_missing_values_do_not_make_floats_of_integers(stage, form):
+    with pytest.raises(TypeError, match="fillna"):
+        stage.put("id", form(pd.array([2**60 + 1, None], "Int64")))
+
+
 def test_a_frames_columns_are_not_cast_to_one_dtype(stage):
     frame = pd.DataFrame({"id": [2**60 + 1], "x": [0.5]})
     with pytest.raises(TypeError, match=r"dict\(frame\)"):

@@ -60,6 +60,9 @@ def test_a_sound_file(load, tmp_path):
         SOUND.replace("      u: {every", "    - u: {every"),
         SOUND.replace("sim.py --n", "sim.py\n      --n"),
         SOUND.replace("python sim.py", "|\n      python sim.py \\\n     "),
+        SOUND.replace("sim.py --n", "sim.py \\\n      --n"),
+        SOUND.replace("python sim.py", ">\n      python sim.py \\\n     "),
+        SOUND.replace("python sim.py", ">\n      python\n        sim.py\n     "),
         SOUND.replace("ranks: 1", "ranks: '1'\n    env:\n    timeout:"),
         "x-one: &one {ranks: 1}\n" + SOUND.replace("ranks: 1", "<<: *one"),
     ],
@@ -129,8 +132,24 @@ def test_what_yaml_would_take_for_something_else(load, typed, memory):
         ("u.h5}", "u.h5}\n  u/0: {archive: ./u.h5, external: yes}", 19, "place of a step of 'u'"),
         ("name: café", "version: 2\nnew: $key", 1, "of format 2, and this hetstage reads format 1"),
         ("u.h5", "true", 18, "Write `archive: u.h5`"),
-        ("ranks: 1", "ranks:\u00a01", 8, "has a no-break space"),
-        ("--n $n", "\u201ca b\u201d", 7, "has a left double quotation mark"),
+        ("ranks: 1", "ranks:\u00a01", 8, "the no-break space here"),
+        ("--n $n", "\u201ca b\u201d", 7, "the left double quotation mark here"),
+        ("--n $n", "\u2018a b\u2019", 7, "the left single quotation mark here"),
+        ("--n $n", "\u2013n $n", 7, "the en dash here"),
+        ("command: echo", "command: |\n      echo\u00a0a", 15, "the no-break space here"),
+        ("command: echo", 'command: "\\U00110000"', 15, "of no character"),
+        ("command: echo", 'command: "\\UFFFFFFFF"', 15, "of no character"),
+        ("command: echo", "command: |\n      echo a\n      ls b", 15, "the line of 'ls'"),
+        ("command: echo", "command: >\n      echo a\n      # --n 4", 15, "get the '#'"),
+        ("command: echo", "command: echo 30>out", 15, "get the '>'"),
+        ("command: echo", "command: echo a|tee log", 15, "get the '|'"),
+        ("command: echo", "command: echo $(nproc)", 15, "get the '$('"),
+        ("64MiB", "4096", 4, "4096 has no unit. Write 4096MiB"),
+        ("memory: 64MiB", "service: false", 4, "'false' would name a folder"),
+        ("memory: 64MiB", "spill: none", 4, "'none' would name a folder"),
+        ("memory: 64MiB", "spill: 10GB", 4, "'10GB' would name a folder"),
+        ("ranks: 1", "windows_dir: true", 8, "'true' would name a folder"),
+        ("u.h5", "$HETSTAGE_RUN_DIR/trace.csv", 18, "has its own 'trace.csv'"),
         ("name: café", "```yaml", 1, "remove Markdown's ``` lines"),
         ("    ranks: 1", "\tranks: 1", 8, "has a tab"),
         ("writes: [u, v]", "writes: [u, v", 9, "Close the bracket"),
@@ -148,6 +167,16 @@ def test_a_fault_is_named_with_its_line(load, old, new, line, expected):
     [fault] = refusal(load, SOUND.replace(old, new))
     assert fault.startswith(f"{line}: ")
     assert expected in fault
+
+
+def test_quotes_and_escapes_keep_a_shells_signs(load):
+    workflow = load(SOUND.replace("--n $n", r"""'a \ b' "c|d" e\ f \#g h#i j?k&l"""))
+    assert workflow.tasks["sim"].command[2:] == ["a \\ b", "c|d", "e f", "#g", "h#i", "j?k&l"]
+
+
+def test_a_small_size_is_saved_with_its_unit(load):
+    workflow = load(SOUND.replace("64MiB", "64KiB"))
+    assert load(dump(workflow)) == workflow
 
 
 def test_all_faults_of_a_kind_are_listed_in_order(load):

@@ -19,12 +19,26 @@ def of_values(count):
     return f"{TASK}x-a: &a [{'1,' * 99}]\nx-b: [{'*a,' * hundreds}{'1,' * ones}]"
 
 
+def of_parameters(references):
+    chain = "".join(f"  p{n}: $p{n + 1}\n" for n in range(references))
+    return f"{TASK}params:\n{chain}  p{references}: end"
+
+
+def with_resource(key, count):
+    return "hosts: n1:256:256\n" + TASK.replace("echo", f"echo, {key}: {count}")
+
+
 #: The file for a count, the highest count, and what is said of the next one.
 FILES = {
     "bytes": (lambda n: TASK.ljust(n, "#"), 1 << 20, "over 1 MiB"),
     "values": (of_values, 100_000, "over 100,000 values"),
     "depth": (lambda n: f"{TASK}x-a: {'[' * (n - 1)}1{']' * (n - 1)}", 20, "over 20 deep"),
     "task's name": (lambda n: TASK.replace("a:", f"{'é' * n}:"), 60, "up to 60"),
+    "workflow's name": (lambda n: f"{TASK}name: {'w' * n}", 200, "200"),
+    "parameters": (of_parameters, 20, "over 20 deep"),
+    "silence": (lambda n: f"{TASK}staging: {{silence: {n}}}", 86400, "86400"),
+    "a rank's threads": (lambda n: with_resource("threads", n), 256, "256"),
+    "a rank's GPUs": (lambda n: with_resource("gpus", n), 256, "256"),
     "tasks": (
         lambda n: f"tasks: {{a: {{command: echo}}, b: {{command: echo, copies: {n - 1}}}}}",
         1024,

@@ -8,6 +8,7 @@ from typing import Any
 import xarray as xr
 from xarray.core import indexing
 
+from hetstage import _paths
 from hetstage.analysis import _archives, _arrays, _datasets, _grids
 from hetstage.analysis._datasets import Found, Names
 from hetstage.analysis._stacks import Index, Stack, Step
@@ -55,7 +56,7 @@ def _variable(dims: list[str], stack: Stack, steps: Sequence[Step], field: str |
 def open_dataset(
     address: str, names: Names, steps: Steps, timeout: float | None, dropped: list[str]
 ) -> xr.Dataset:
-    path = Path(address).expanduser()
+    path = _paths.expanded(address)
     if path.is_file():
         found = _archived([path], names, steps, dropped)
     elif not (address.startswith("@") or path.exists() or timeout):

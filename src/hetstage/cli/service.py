@@ -11,6 +11,7 @@ from typing import Annotated, Any
 
 import typer
 
+from hetstage import _paths
 from hetstage._signals import stop_signals
 from hetstage.errors import ServiceUnavailable, WorkflowError
 from hetstage.service import admin
@@ -115,7 +116,7 @@ def _spill(text: str | None) -> bool | str | None:
 
     if text is None:
         return None
-    return SWITCHES.get(text.lower(), str(Path(text).expanduser().absolute()))
+    return SWITCHES.get(text.lower(), str(_paths.expanded(text).absolute()))
 
 
 def _places(hosts: str | None, servers: int | None) -> list[str] | None:

@@ -10,10 +10,9 @@ import time
 import weakref
 from collections.abc import Iterable
 from contextlib import ExitStack
-from pathlib import Path
 from typing import IO
 
-from hetstage import _mpi
+from hetstage import _mpi, _paths
 from hetstage._program import Program, base_environment
 from hetstage.errors import ServiceUnavailable, WorkflowError
 from hetstage.service._settings import (
@@ -101,7 +100,7 @@ class Service:
 
     def __init__(self, settings: Settings, log: PathLike | None = None) -> None:
         with ExitStack() as ending, ExitStack() as files:
-            output = 2 if log is None else files.enter_context(Path(log).expanduser().open("ab"))
+            output = 2 if log is None else files.enter_context(_paths.expanded(log).open("ab"))
             start = _start_lone if settings.servers == 1 else _start_group
             self.address, self._process = start(settings, output, ending)
             self._finalizer = weakref.finalize(self, _end, ending.pop_all(), os.getpid())

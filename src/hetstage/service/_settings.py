@@ -12,7 +12,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from hetstage import _kernels
+from hetstage import _kernels, _paths
 from hetstage._host import memory_limit
 from hetstage._sizes import parse_size
 from hetstage._spec import check_count
@@ -118,7 +118,7 @@ def settle(
         threads=int(threads or 0),
         directory=tempfile.mkdtemp(prefix="hetstage-") if is_temporary else home,
         is_temporary=is_temporary,
-        trace_file="" if trace is None else str(Path(trace).expanduser().absolute()),
+        trace_file="" if trace is None else str(_paths.expanded(trace).absolute()),
         epoch=time.time(),
         working_folder=str(Path.cwd()),
     )
@@ -145,7 +145,7 @@ def for_this_host(settings: Settings, servers_here: int) -> Settings:
 def _folder(what: str, folder: PathLike) -> str:
     if not isinstance(folder, str | os.PathLike):
         raise TypeError(f"{what} is {folder!r}. Give the path of a folder.")
-    path = Path(folder).expanduser().absolute()
+    path = _paths.expanded(folder).absolute()
     try:
         path.mkdir(mode=0o700, parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=path).close()
@@ -157,7 +157,7 @@ def _folder(what: str, folder: PathLike) -> str:
 
 
 def _plugin_file(file: PathLike) -> str:
-    path = Path(file).expanduser().resolve()
+    path = _paths.real(file)
     if not path.is_file():
         raise ValueError(f"there is no plugin file {path}. Name a Python file that uses @hs.reorg.")
     return str(path)

@@ -6,6 +6,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+from hetstage import _paths
 from hetstage._failures import translating
 from hetstage._joining import open_client
 from hetstage._notices import Notice
@@ -56,7 +57,7 @@ class Session:
 
     def back_up(self, folder: Path, replace: bool = False) -> dict[str, int]:
         """Returns `blocks`, `bytes` and `new_bytes`."""
-        folder = folder.expanduser().resolve()
+        folder = _paths.real(folder)
         _adopt_backup(folder, self.home, replace)
         with translating("backup"):
             return dict(self._client.save(folder=bytes(folder)))

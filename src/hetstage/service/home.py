@@ -9,6 +9,7 @@ import shutil
 from pathlib import Path
 from typing import IO, Any, Literal
 
+from hetstage import _paths
 from hetstage._durable import sync
 from hetstage.errors import ServiceUnavailable, WorkflowError
 
@@ -22,7 +23,7 @@ State = Literal["live", "dead", "stopped", "absent"]
 
 class Home:
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path).expanduser().resolve()
+        self.path = _paths.real(path)
         #: Lasts from the first start on, and has the token.
         self.identity = self.path / "service.json"
         #: Lasts while shared memory has the data, and says where, and how the servers were started.

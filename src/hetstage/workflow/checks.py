@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from hetstage import _kernels
+from hetstage import _kernels, _paths
 from hetstage.errors import WorkflowError
 from hetstage.workflow.allocation import find_allocation
 from hetstage.workflow.faults import Fault
@@ -42,13 +42,13 @@ def file_faults(workflow: Workflow, run_dir: Path) -> Iterator[Fault]:
             Path(path)
         ):
             yield Fault(("staging", key), f"cannot write in {path!r}. Choose another folder.")
-    if (service := workflow.staging.service) and Path(service).resolve() == run_dir.resolve():
+    if (service := workflow.staging.service) and _paths.real(service) == _paths.real(run_dir):
         cause = "the service outlives the run, and cannot have the run's folder"
         yield Fault(("staging", "service"), f"{cause}. Choose another.")
     yield from _coarray_faults(workflow)
     archives = {run_dir / data.archive for data in workflow.data.values() if data.archive}
     for variable, data in workflow.data.items():
-        if data.archive and (text := _archive_fault(variable, data.archive)):
+        if data.archive and (text := _archive_fault(variable, data.archive, run_dir)):
             yield Fault(("data", variable, "archive"), text)
         if other := _archived_in_the_way(workflow, variable, run_dir):
             cause = f"{variable!r} would take the place of a step of {other!r} in their archive"
@@ -148,8 +148,10 @@ def _archived_in_the_way(workflow: Workflow, variable: str, run_dir: Path) -> st
     )
 
 
-def _archive_fault(variable: str, archive: str) -> str | None:
+def _archive_fault(variable: str, archive: str, run_dir: Path) -> str | None:
     path = Path(os.path.normpath(archive))
+    if path.is_relative_to(run_dir):
+        path = path.relative_to(run_dir)
     if archive.lower() in SWITCHES:
         return f"`archive` names a file. Write `archive: {variable}.h5`, or leave it out."
     if not path.name or archive.endswith("/"):

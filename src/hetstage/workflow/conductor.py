@@ -93,7 +93,9 @@ class Conductor:
                 self._save()
                 is_saved, next_save = True, began + (self._now() - began) / _SAVING_SHARE
             self._has_checked_server = False
-            for event in self._processes.events(0 if actions else max(0, next_poll - self._now())):
+            # Signals and time-outs are looked for that often, however rare the polls are.
+            pause = 0 if actions else min(max(0, next_poll - self._now()), _POLL_SECONDS)
+            for event in self._processes.events(pause):
                 self._handle(event)
                 if isinstance(event, JobEnded):
                     next_poll, is_saved = 0.0, False

@@ -18,8 +18,10 @@ MAX_BYTES = 1 << 20
 MAX_VALUES = 100_000
 MAX_DEPTH = 20
 
-#: Spaces and quotes that look as if they separate or join words, and do not.
-_LOOKALIKES = re.compile("[\u00a0\u2000-\u200b\u202f\u3000\u201c\u201d]")
+#: Spaces, quotes and dashes that look as if they separate or join words or start an option.
+_LOOKALIKES = re.compile(
+    r"[\u00a0\u2000-\u200b\u202f\u3000\u2018\u201c\u201d]|(?<!\S)[\u2013\u2014](?=\S)"
+)
 _NULL = "tag:yaml.org,2002:null"
 _MERGE = "tag:yaml.org,2002:merge"
 
@@ -98,13 +100,27 @@ def _too_deep(line: int) -> Faults:
     return Faults(Fault(line, f"{cause}. Flatten them."))
 
 
+def _without_lookalikes(line: int, token: yaml.ScalarToken) -> yaml.ScalarToken:
+    if found := _LOOKALIKES.search(token.value):
+        cause = f"the {unicodedata.name(found[0]).lower()} here only looks right"
+        remedy = "Retype it; if it is meant, put the whole value in plain quotes."
+        raise Faults(Fault(line, f"{cause}, as in text from a web page. {remedy}"))
+    return token
+
+
 class _Loader(yaml.SafeLoader):
     def scan_plain(self) -> yaml.ScalarToken:
-        token: yaml.ScalarToken = super().scan_plain()
-        if found := _LOOKALIKES.search(token.value):
-            cause = f"this has a {unicodedata.name(found[0]).lower()}, as text from a web page may"
-            remedy = "Retype it; if it is meant, put the whole value in plain quotes."
-            raise Faults(Fault(token.start_mark.line + 1, f"{cause}. {remedy}"))
+        return _without_lookalikes(self.line + 1, super().scan_plain())
+
+    def scan_block_scalar(self, style: str) -> yaml.ScalarToken:
+        return _without_lookalikes(self.line + 1, super().scan_block_scalar(style))
+
+    def scan_flow_scalar(self, style: str) -> yaml.ScalarToken:
+        try:
+            token: yaml.ScalarToken = super().scan_flow_scalar(style)
+        except (ValueError, OverflowError):
+            cause = "this \\U escape is of no character"
+            raise Faults(Fault(self.line + 1, f"{cause}. Correct it, or use 'quotes'.")) from None
         return token
 
     def fetch_more_tokens(self) -> None:

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from hetstage import _paths
 from hetstage._program import Program, base_environment
 from hetstage.workflow.schema import Task
 
@@ -15,7 +16,7 @@ def task_environment(task: Task, program: Program) -> dict[str, str]:
     if task.windows or task.windows_dir:
         from hetstage.storage import _windows_environment
 
-        folder = program.cwd / Path(task.windows_dir).expanduser() if task.windows_dir else None
+        folder = program.cwd / _paths.expanded(task.windows_dir) if task.windows_dir else None
         env |= _windows_environment.environment(program.argv, folder, base_environment() | env)
     return env
 

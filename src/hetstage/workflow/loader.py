@@ -7,6 +7,7 @@ from pathlib import Path
 
 import yaml
 
+from hetstage import _paths
 from hetstage.errors import WorkflowError
 from hetstage.workflow import checks, copies, document, files, params, schema
 from hetstage.workflow.document import Node
@@ -70,7 +71,7 @@ class WorkflowFile:
 
     def _anchored(self, workflow: Workflow) -> Workflow:
         def anchor(path: str) -> str:
-            return str(self._folder / os.path.expanduser(path))  # noqa: PTH111 - it never raises
+            return str(self._folder / _paths.expanded(path))
 
         def anchored(name: str, data: Data) -> Data:
             archive = (
@@ -128,7 +129,7 @@ class _Dumper(yaml.SafeDumper):
 
 def dump(workflow: Workflow) -> str:
     """A workflow file with every default spelt out, which loads to the same workflow."""
-    tree = document.with_texts(workflow.model_dump(exclude_none=True), params.escape)
+    tree = document.with_texts(workflow.model_dump(mode="json", exclude_none=True), params.escape)
     return yaml.dump(
         tree, Dumper=_Dumper, sort_keys=False, default_flow_style=None, allow_unicode=True
     )

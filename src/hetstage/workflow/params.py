@@ -14,7 +14,11 @@ MAX_TEXT = 1 << 24
 _NAME = r"[^\W\d]\w*"
 _REFERENCE = re.compile(rf"\$(?:(\$)|({_NAME})|\{{({_NAME})\}}|(\{{[^}}]*\}}?))")
 _QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\"""", re.DOTALL)
-_SHELL_OPERATOR = re.compile(r"(?<!\S)(?:\d?[<>]|[|&;])\S*|;(?!\S)")
+#: YAML has often made a space of the line break after a backslash.
+_CONTINUED_OR_QUOTED = re.compile(rf"((?<!\S)\\\s)|{_QUOTED.pattern}", re.DOTALL)
+_SHELL_SYNTAX = re.compile(r"[<>|`]+|&&|\$\(|(?<!\S)[&;#]|;(?!\S)")
+#: One that is neither indented nor an option.
+_NEXT_COMMAND = re.compile(r"\n([^\s-]\S*)")
 _HOMES = {"copy": "in a task with `copies`", "iteration": "in a task of one of the `loops`"}
 
 
@@ -176,13 +180,18 @@ class _Scope:
 
     def _words(self, command: str, line: int) -> list[str]:
         command = command.replace("\\\n", " ")
+        command = _CONTINUED_OR_QUOTED.sub(lambda found: " " if found[1] else found[0], command)
         try:
             words = shlex.split(command)
         except ValueError as error:
             remedy = "Balance its quotes, or write it as a list of arguments."
             self.fault(line, f"the command cannot be split: {str(error).lower()}. {remedy}")
             return []
-        if operator := _SHELL_OPERATOR.search(_QUOTED.sub("_", command)):
-            cause = f"commands run without a shell, so {operator[0]!r} would be an argument"
+        unquoted = _QUOTED.sub("_", command).lstrip()
+        if syntax := _SHELL_SYNTAX.search(unquoted):
+            cause = f"commands run without a shell, so the program would get the {syntax[0]!r}"
             self.fault(line, f"{cause}. Quote it, or write [sh, -c, 'the command'].")
+        elif second := _NEXT_COMMAND.search(unquoted):
+            cause = f"a task has one command, so the line of {second[1]!r:.40} would be arguments"
+            self.fault(line, f"{cause}. Indent it if so, or write [sh, -c, 'one && the other'].")
         return words

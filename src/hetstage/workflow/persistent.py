@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from hetstage import _paths
 from hetstage._notices import Notice
 from hetstage._program import Program
 from hetstage.errors import ServiceUnavailable, WorkflowError
@@ -49,7 +50,7 @@ class Command:
 
 def prepare(home: Home, order: Order, is_launched: bool = False) -> Command:
     """With `is_launched`, this process is a rank of the servers' job already."""
-    restore = order.restore.expanduser().resolve() if order.restore else None
+    restore = _paths.real(order.restore) if order.restore else None
     if restore and not (restore / "manifest").is_file():
         remedy = "Name the folder that `hetstage backup --to` has written."
         raise WorkflowError(f"there is no backup in {restore}. {remedy}")

@@ -10,6 +10,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from types import FrameType
 
+from hetstage import _paths
 from hetstage._signals import stop_signals
 from hetstage.errors import WorkflowError
 from hetstage.service.control import Control
@@ -33,7 +34,7 @@ from hetstage.workflow.switchboard import Switchboard
 
 def preview(file: WorkflowFile, overrides: Mapping[str, str], run_dir: Path | None) -> Workflow:
     """Checks a workflow without creating anything."""
-    return file.resolve(overrides, (run_dir or Path("runs", "NAME-TIME")).absolute())
+    return file.resolve(overrides, _paths.real(run_dir or Path("runs", "NAME-TIME")))
 
 
 def run(
@@ -53,7 +54,9 @@ def run(
     with ExitStack() as stack:
         with _preparing("Choose a --run-dir that you can write in."):
             path = (
-                run_dir.resolve() if run_dir else folders.create_fresh(folders.default_path(name))
+                _paths.real(run_dir)
+                if run_dir
+                else folders.create_fresh(folders.default_path(name))
             )
             folder = RunFolder(path)
             stack.enter_context(folder.claim())
@@ -92,7 +95,7 @@ def resume(
 
     The workflow file, the hosts and the overrides are that run's, but for those given here.
     """
-    folder = RunFolder(run_dir.resolve())
+    folder = RunFolder(_paths.real(run_dir))
     with ExitStack() as stack:
         with _preparing("Make its folder writable."):
             if folder.resolved.exists():

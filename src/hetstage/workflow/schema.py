@@ -90,7 +90,7 @@ class Task(Section):
     """The task's ranks become a Dask cluster, and the command runs once as its client."""
     windows: v.Switch = False
     """The storage hints of the program's MPI windows are followed."""
-    windows_dir: v.Filled | None = None
+    windows_dir: v.Folder | None = None
     """Likewise, and windows without hints go to files in this folder, from `cwd`."""
 
     @property
@@ -158,7 +158,7 @@ class Data(Section):
 
 
 class Staging(Section):
-    service: v.Filled | None = None
+    service: v.Folder | None = None
     """The folder of a persistent service, which is used or started. The data outlives the run."""
     policy: v.Policy = "sahr"
     """Where a block changes layout."""

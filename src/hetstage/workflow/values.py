@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, GetJsonSchemaHandler
+from pydantic import AfterValidator, BeforeValidator, Field, GetJsonSchemaHandler, PlainSerializer
 from pydantic.json_schema import JsonSchemaValue
 from pydantic_core import CoreSchema
 
@@ -26,6 +26,8 @@ COPY, ITERATION = "\0copy\0", "\0iteration\0"
 
 SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _SECONDS = {"": 1, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+#: A smaller number is more likely to be of megabytes, as in Slurm, than of bytes.
+_LEAST_WITHOUT_UNIT = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -75,10 +77,27 @@ def _duration(text: str) -> float:
     return float(match[1]) * _SECONDS[match[2]]
 
 
+def _size(text: str) -> int:
+    size_bytes = parse_size(text)
+    if size_bytes < _LEAST_WITHOUT_UNIT and not text.rstrip()[-1].isalpha():
+        raise ValueError(f"{text} has no unit. Write {text}MiB or {text}GiB, or {text}B for bytes.")
+    return size_bytes
+
+
+def _size_as_text(size_bytes: int) -> int | str:
+    return f"{size_bytes}B" if size_bytes < _LEAST_WITHOUT_UNIT else size_bytes
+
+
+def _folder(text: str) -> str:
+    if text.lower() in (*SWITCHES, "none") or re.fullmatch(r"(?i)[\d.]*\d ?[kmgtp]?i?b?", text):
+        raise ValueError(f"{text!r} would name a folder. Leave it out, or write ./{text} if so.")
+    return text
+
+
 def _spill(value: Any) -> Any:
     if not isinstance(value, str) or not value:
         raise ValueError("this is neither a switch nor a folder. Write true, false or a path.")
-    return SWITCHES.get(value.lower(), value)
+    return SWITCHES[value.lower()] if value.lower() in SWITCHES else _folder(value)
 
 
 def _by_host(racks: dict[str, str]) -> dict[str, str]:
@@ -125,7 +144,10 @@ RestartCount = Annotated[int, Field(ge=0, le=1000), _OR_TEXT]
 ThreadCount = Annotated[int, Field(ge=1, le=256), _OR_TEXT]
 Rank = Annotated[int, Field(ge=0), _OR_TEXT]
 Ranks = Annotated[list[Rank], Field(min_length=1), ONE_OR_MANY, Also(("integer", "string"))]
-Size = Annotated[int, Field(gt=0), _on_text(parse_size), _OR_TEXT]
+Size = Annotated[
+    int, Field(gt=0), _on_text(_size), PlainSerializer(_size_as_text, when_used="json"), _OR_TEXT
+]
+Folder = Annotated[Filled, AfterValidator(_folder)]
 Duration = Annotated[float, Field(gt=0, allow_inf_nan=False), _on_text(_duration), _OR_TEXT]
 Spill = Annotated[bool | str, BeforeValidator(_spill)]
 Paths = Annotated[list[Filled], _on_text(lambda path: [path]), _OR_TEXT]

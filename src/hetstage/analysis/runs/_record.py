@@ -1,6 +1,7 @@
 """What a run's folder says, on one clock, with what a killed or running launcher has left open."""
 
 import fcntl
+import os
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 import pandas as pd
 from rich.text import Text
 
+from hetstage import _paths
 from hetstage.analysis.runs._trace import CALLS, OUTSIDE, read_trace
 from hetstage.errors import WorkflowError
 from hetstage.workflow.folder import RunFolder
@@ -66,15 +68,17 @@ class Record:
 
 
 _KILLED = "The launcher was killed, or its host went down, before the run had ended."
+_NAME_A_RUN = "Name one that has a summary.json: runs/NAME-TIME."
 
 
 def read_record(path: Path) -> Record:
-    path = path.expanduser().absolute()
+    path = _paths.expanded(path).absolute()
+    if not os.access(path, os.F_OK):
+        raise WorkflowError(f"{path} does not exist. {_NAME_A_RUN}")
     folder = RunFolder(path if path.is_dir() else path.parent)
     is_run = folder.resolved.exists() and (path.is_dir() or path == folder.trace)
     if not is_run and not path.is_file():
-        cause = "is not a run's folder" if path.exists() else "does not exist"
-        raise WorkflowError(f"{path} {cause}. Name one that has a summary.json: runs/NAME-TIME.")
+        raise WorkflowError(f"{path} is not a run's folder. {_NAME_A_RUN}")
     try:
         # In this order, a run that ends meanwhile is not taken for killed.
         is_running = is_run and _is_claimed(folder)

@@ -1,0 +1,14 @@
+"""Paths as users type them. pathlib raises RuntimeError for `~nobody` and for a loop of links."""
+
+import os
+from pathlib import Path
+
+
+def expanded(path: str | os.PathLike[str]) -> Path:
+    """With `~` replaced as a shell does: one that is of no user stays."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
+def real(path: str | os.PathLike[str]) -> Path:
+    """Expanded, absolute and without links. What is wrong with it shows when it is used."""
+    return Path(os.path.realpath(expanded(path)))
