@@ -12,11 +12,14 @@ def halve(block):
 """
 
 
+def serve_in(folder):
+    (folder / "plugins.py").write_text(PLUGINS)
+    return hs.serve(memory="256MiB", plugins=[folder / "plugins.py"], listen="127.0.0.1")
+
+
 @pytest.fixture(scope="module")
 def service(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("service")
-    (folder / "plugins.py").write_text(PLUGINS)
-    with hs.serve(memory="256MiB", plugins=[folder / "plugins.py"], listen="127.0.0.1") as running:
+    with serve_in(tmp_path_factory.mktemp("service")) as running:
         yield running
 
 

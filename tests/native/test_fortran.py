@@ -5,6 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
+from native.conftest import serve_in
 from native.toolchain import ROOT, shell, write_examples
 from numpy.testing import assert_array_equal
 
@@ -31,6 +32,13 @@ def folder(request, tmp_path_factory):
         for name in cases records; do gfortran $FLAGS $name.f90 hetstage.o -o $name $libs; done"""
     shell(commands, folder, FLAGS=request.param)
     return folder
+
+
+@pytest.fixture(scope="module")
+def service(folder):
+    """One for each build: some cases wait for a step, which must never have been deleted."""
+    with serve_in(folder) as running:
+        yield running
 
 
 @pytest.fixture
