@@ -1,15 +1,20 @@
-// Usage: hetstage_simulation WRITERS READERS SERVERS COPIES STEPS
+// Usage: hetstage_simulation WRITERS READERS SERVERS COPIES STEPS [lagging]
 //
 // Writers put a 3-D array in blocks of 8x8x8 doubles. Readers, on other servers, wait in `steps`,
 // get the boxes of another decomposition and check every element. Prints a line of JSON a step.
 //
 // The servers share this process' caches, which real ones do not. COPIES separate services take
 // turns, so that a small one can be given as little cache as a large one. The first is reported.
+//
+// With `lagging`, it is the writers that wait, for a queue of one step, and at last they end while
+// the readers wait for more. The one line is then for all of that.
 
 #include <malloc.h>
 
 #include <cstring>
+#include <fstream>
 #include <iostream>
+#include <ranges>
 
 #include "geometry/decompose.hpp"
 #include "network.hpp"
@@ -32,9 +37,18 @@ void for_each_element(const Dims& shape, const Dims& a, const Dims& b, const Vis
   }
 }
 
+/// Not from `getrusage`, which would count the process that has started this one.
+std::int64_t peak_bytes() {
+  std::ifstream status("/proc/self/status");
+  for (std::string word; status >> word && word != "VmHWM:";) continue;
+  std::int64_t kib = 0;
+  status >> kib;
+  return kib * 1024;
+}
+
 class Coupling {
  public:
-  Coupling(int writers, int readers, NodeId servers)
+  Coupling(int writers, int readers, NodeId servers, std::int64_t queue)
       : servers_(servers),
         shape_(process_grid(Dims(3, 1 << 20), writers)),
         network_(servers,
@@ -42,9 +56,9 @@ class Coupling {
     for (auto& extent : shape_) extent *= block_edge;
     ask(join({"launcher", 0, 1, true}, 0, {}),
         wire::Declare{{{"writer", writers}, {"reader", readers}},
-                      {{"u", {{"writer"}}, {{"reader"}}}}});
+                      {{"u", {{"writer"}}, {{.task = "reader", .queue = queue}}}}});
     while (turn()) continue;
-    ask(ranks_.begin()->second, wire::TaskStarted{"reader"});
+    ask(launcher(), wire::TaskStarted{"reader"});
     const auto start_task = [&](const char* name, int ranks, NodeId shift,
                                 std::vector<Rank*>& task) {
       const Dims grid = process_grid(shape_, ranks);
@@ -59,19 +73,27 @@ class Coupling {
     for (NodeId node = 0; node <= servers_; ++node) network_.take_load(node);
   }
 
-  void begin(Step step) {
-    step_ = step;
-    checked_ = 0;
+  void read(Step step) {
     for (Rank* reader : readers_) ask(*reader, wire::Next{{"u"}, step - 1});
   }
-  void write() {
-    for (Rank* writer : writers_) put(*writer);
+  void write(Step step) {
+    for (Rank* writer : writers_) put(*writer, step);
+  }
+  /// As the launcher does, one at a time.
+  void end_writers() {
+    for (const Rank* writer : writers_) {
+      if (ended_ > 0) throw std::runtime_error("the steps have ended before their writers");
+      ask(launcher(), wire::RankEnded{"writer", writer->who.rank});
+      while (turn()) continue;
+    }
+    if (ended_ != readers_.size()) throw std::runtime_error("some readers still wait");
   }
   bool turn() { return network_.turn(); }
 
-  /// The step's line of JSON.
-  std::string end() {
-    if (checked_ != product(shape_)) throw std::runtime_error("some elements are missing or wrong");
+  /// A line of JSON, for the steps that have been read since the last.
+  std::string report(int steps) {
+    if (std::exchange(checked_, 0) != steps * product(shape_))
+      throw std::runtime_error("some elements are missing or wrong");
 
     Load busiest;
     std::ostringstream seconds;
@@ -82,7 +104,8 @@ class Coupling {
     }
     const Load flow = network_.take_load(servers_);
     return text("{\"messages\": ", busiest.messages, ", \"seconds\": [", seconds.str(),
-                "], \"flow_messages\": ", flow.messages, ", \"flow_seconds\": ", flow.seconds, "}");
+                "], \"flow_messages\": ", flow.messages, ", \"flow_seconds\": ", flow.seconds,
+                ", \"peak_bytes\": ", peak_bytes(), "}");
   }
 
  private:
@@ -90,7 +113,10 @@ class Coupling {
     server::Who who;
     Box box;
     Ticket last;
+    Step step = 0;  ///< The last that it has been offered.
   };
+
+  Rank& launcher() { return ranks_.begin()->second; }
 
   Rank& join(server::Who who, NodeId node, const Box& box) {
     const auto session = server::own_session(node) + ranks_.size() + 1;
@@ -106,27 +132,31 @@ class Coupling {
 
   // An element's value is its place in the array, plus a fraction for the step.
   Dims places() const { return dense_strides(shape_, c_order(3), 1); }
-  double value_at(const Dims& position) const { return dot(position, places()) + step_ / 1024.0; }
+  double value_at(const Dims& position, Step step) const {
+    return dot(position, places()) + step / 1024.0;
+  }
 
-  void put(Rank& writer) {
+  void put(Rank& writer, Step step) {
     std::string data(writer.box.volume() * 8, '\0');
     const Dims shape = writer.box.shape();
-    const auto write = [&, first = value_at(writer.box.lo)](std::int64_t offset,
-                                                            std::int64_t place) {
+    const auto write = [&, first = value_at(writer.box.lo, step)](std::int64_t offset,
+                                                                  std::int64_t place) {
       const double value = first + place;
       std::memcpy(&data[offset], &value, sizeof value);
     };
     for_each_element(shape, dense_strides(shape, c_order(3), 8), places(), write);
     ask(writer,
-        wire::Put{{"u", step_, {"<f8", 8}, shape_}, writer.box, c_order(3), "", std::move(data)});
+        wire::Put{{"u", step, {"<f8", 8}, shape_}, writer.box, c_order(3), "", std::move(data)});
   }
 
   void hear(Ticket ticket, const wire::Reply& reply) {
     Rank& rank = ranks_.at(ticket.session);
     if (const auto* failure = std::get_if<wire::Failure>(&reply))
       throw std::runtime_error(failure->message);
-    if (std::holds_alternative<wire::Offer>(reply)) {
-      wire::Get get{"u", step_};
+    if (const auto* offer = std::get_if<wire::Offer>(&reply); offer && !offer->step) {
+      ++ended_;
+    } else if (offer) {
+      wire::Get get{"u", rank.step = *offer->step};
       for (std::size_t axis = 0; axis < 3; ++axis) {
         get.selection.items.push_back({.start = rank.box.lo[axis], .stop = rank.box.hi[axis]});
       }
@@ -142,7 +172,8 @@ class Coupling {
                                  const Dims& strides) {
       Dims corner = reader.box.lo;
       for (std::size_t axis = 0; axis < 3; ++axis) corner[axis] += at[axis];
-      const auto read = [&, first = value_at(corner)](std::int64_t offset, std::int64_t place) {
+      const auto read = [&, first = value_at(corner, reader.step)](std::int64_t offset,
+                                                                   std::int64_t place) {
         double value = 0;
         std::memcpy(&value, static_cast<const char*>(data) + offset, sizeof value);
         checked_ += value == first + place;
@@ -166,33 +197,55 @@ class Coupling {
   std::map<server::SessionId, Rank> ranks_;
   std::vector<Rank*> writers_;
   std::vector<Rank*> readers_;
-  Step step_ = 0;
   std::int64_t checked_ = 0;
+  std::size_t ended_ = 0;  ///< Readers.
 };
+
+/// Until all copies are quiet again.
+void play(std::deque<Coupling>& copies, void (Coupling::*action)(Step), Step step) {
+  for (Coupling& copy : copies) (copy.*action)(step);
+  while (std::ranges::count_if(copies, &Coupling::turn) > 0) continue;
+}
+
+void report(std::deque<Coupling>& copies, int steps) {
+  std::cout << copies.front().report(steps) << '\n';
+  for (Coupling& copy : copies | std::views::drop(1)) copy.report(steps);
+}
+
+void keep_up(std::deque<Coupling>& copies, int steps) {
+  for (int step = 0; step < steps; ++step) {
+    play(copies, &Coupling::read, step);
+    play(copies, &Coupling::write, step);
+    report(copies, 1);
+  }
+}
+
+void lag(std::deque<Coupling>& copies, int steps) {
+  play(copies, &Coupling::write, 0);
+  for (int step = 0; step <= steps; ++step) {
+    if (step + 1 < steps) play(copies, &Coupling::write, step + 1);
+    play(copies, &Coupling::read, step);
+  }
+  std::ranges::for_each(copies, &Coupling::end_writers);
+  report(copies, steps);
+}
 
 }  // namespace
 }  // namespace hetstage::simulation
 
 int main(int argc, char** argv) try {
-  using hetstage::simulation::Coupling;
-  if (argc != 6) throw std::invalid_argument("arguments: WRITERS READERS SERVERS COPIES STEPS");
+  using namespace hetstage::simulation;
+  const bool lagging = argc == 7 && argv[6] == std::string_view("lagging");
+  if (argc != 6 + lagging)
+    throw std::invalid_argument("arguments: WRITERS READERS SERVERS COPIES STEPS [lagging]");
   // Otherwise one server pays for merging the small chunks that all the others have freed.
   ::mallopt(M_MXFAST, 0);
   std::deque<Coupling> copies;
   while (std::ssize(copies) < std::stoi(argv[4])) {
-    copies.emplace_back(std::stoi(argv[1]), std::stoi(argv[2]), std::stoi(argv[3]));
+    copies.emplace_back(std::stoi(argv[1]), std::stoi(argv[2]), std::stoi(argv[3]),
+                        lagging ? 1 : 4);
   }
-  const auto run = [&] {
-    while (std::ranges::count_if(copies, &Coupling::turn) > 0) continue;
-  };
-  for (int step = 0; step < std::stoi(argv[5]); ++step) {
-    for (Coupling& copy : copies) copy.begin(step);
-    run();
-    std::ranges::for_each(copies, &Coupling::write);
-    run();
-    std::cout << copies.front().end() << '\n';
-    std::for_each(copies.begin() + 1, copies.end(), std::mem_fn(&Coupling::end));
-  }
+  (lagging ? lag : keep_up)(copies, std::stoi(argv[5]));
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
   return 1;

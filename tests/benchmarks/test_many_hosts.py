@@ -3,7 +3,7 @@ import re
 import pytest
 from hosts.cluster import why_not
 
-from benchmarks import redistribution, simulation
+from benchmarks import growth, redistribution, simulation
 from benchmarks.redistribution.problem import Piece, Problem
 
 
@@ -32,6 +32,12 @@ def test_the_busiest_server_gets_no_more_messages_as_all_grows_in_proportion():
     small, large = (simulation.simulate((16 * n, 2 * n, n), 1, 1) for n in (8, 64))
     assert 0 < large.messages <= small.messages
     assert large.flow_messages == 8 * small.flow_messages
+
+
+def test_a_quick_measure_of_growth_has_a_real_workflow_and_a_simulated_one(capsys):
+    growth.main(["--quick"])
+    targets = re.findall(r"ten times the (.+): memory", capsys.readouterr().out)
+    assert targets == ["steps", "simulated ranks"]
 
 
 def test_a_quick_simulation_says_that_it_is_one(capsys):

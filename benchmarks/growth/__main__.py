@@ -1,0 +1,5 @@
+import sys
+
+from benchmarks.growth import main
+
+main(sys.argv[1:])
