@@ -143,3 +143,15 @@ def test_a_release_that_loads_no_connector_is_named_however_it_is_started(site):
     assert "defs.so uses HDF5 1.10" in site.run([*command, script])
     (site.path / "netCDF4.py").touch()
     assert "defs.so uses HDF5 1.10" in site.run([*command, sys.executable], status=2)
+
+
+def test_a_fifth_library_in_one_process_is_named(site):
+    program = """
+        import ctypes, shutil
+        loaded = [line.split()[-1] for line in open("/proc/self/maps") if "libhdf5-" in line]
+        copies = [ctypes.CDLL(shutil.copy(loaded[0], f"./copy{n}.so")) for n in range(2, 6)]
+        assert [copy.H5open() for copy in copies] == [0, 0, 0, -1]
+        h5py.File("first.h5", "w")["x"] = np.arange(9999)
+    """
+    assert "copy5.so: the process has loaded 4 others" in site.run(program)
+    assert np.array_equal(site.stage.get("first.h5/x"), np.arange(9999))

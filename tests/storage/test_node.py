@@ -126,3 +126,24 @@ def test_sizes_mean_what_they_do_elsewhere(path, monkeypatch, text, size):
     monkeypatch.setenv("UMMAP_MEM_LIMIT", text)
     with storage.ummap(path, 1, "u1") as m:
         assert m.stats()["share_bytes"] == size
+
+
+@pytest.mark.full
+def test_no_more_than_1024_processes_share_a_limit(python):
+    python("""
+        np.arange(3).tofile("numbers")
+        (hear, tell), (wait, hold) = os.pipe(), os.pipe()
+        for member in range(1025):
+            if os.fork() == 0:
+                os.close(hold)
+                try:
+                    m = ummap("numbers", 3, "i8", mode="r", segment=4096)
+                    os.write(tell, b"joined")
+                except StorageError as error:
+                    os.write(tell, str(error).encode())
+                sys.exit(len(os.read(wait, 1)))
+            answer = os.read(hear, 999)
+            assert (b"joined" if member < 1024 else b"1024 processes share") in answer, answer
+        os.close(hold)
+        assert not any(os.wait()[1] for _ in range(1025))
+    """)
