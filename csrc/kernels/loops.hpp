@@ -12,13 +12,7 @@ namespace {
 /// Whether to copy several pages side by side. Intel's cores need that, as they prefetch only so
 /// far into each. AMD's hold a load up behind a streaming store at the same place in another page,
 /// and then take three times as long.
-inline bool interleaves_pages() {
-#if defined(__x86_64__)
-  return __builtin_cpu_is("intel");
-#else
-  return false;
-#endif
-}
+inline bool interleaves_pages() { return is_intel(); }
 
 // These two start on a line of the target, and return how many bytes they have copied.
 

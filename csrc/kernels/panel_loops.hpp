@@ -203,14 +203,21 @@ template <int ElementBytes, int Width, int StripLines>
   stitch<Width>(panel, column_bytes);
 }
 
-/// Two lines of a column at a time are quicker to write, but take twice as many rows to read. An L2
-/// cache set holds about 16.
+/// Several lines of a column at a time are quicker to write, but take as many more rows to read.
+/// Intel's cores want no more than the 16 or so that an L2 cache set holds. AMD's with AVX2 lose
+/// more by scattered stores, above all when those are a power of two apart.
 template <int ElementBytes, int Width>
 void transpose_panel(const Panel& panel) {
+  const bool wants_long_stores = Width == 32 && !is_intel();
   if constexpr (ElementBytes == 4) {
-    if (panel.crowded) return transpose_strips<ElementBytes, Width, 1>(panel);
+    if (panel.crowded && !wants_long_stores) return transpose_strips<ElementBytes, Width, 1>(panel);
+  } else if constexpr (ElementBytes > 4 && Width == 32) {
+    if (panel.aligned_columns && wants_long_stores) {
+      return transpose_strips<ElementBytes, Width, 4>(panel);
+    }
   }
-  transpose_strips < ElementBytes, Width, ElementBytes<4 ? 1 : 2>(panel);
+  constexpr int strip_lines = ElementBytes < 4 ? 1 : 2;
+  transpose_strips<ElementBytes, Width, strip_lines>(panel);
 }
 
 }  // namespace

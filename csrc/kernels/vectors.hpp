@@ -129,6 +129,14 @@ inline std::int64_t past_line(const std::byte* address) {
   return reinterpret_cast<std::uintptr_t>(address) % line_bytes;
 }
 
+inline bool is_intel() {
+#if defined(__x86_64__)
+  return __builtin_cpu_is("intel");
+#else
+  return false;
+#endif
+}
+
 /// Asks for a cache line, as far as the L2 cache. Any address will do.
 [[gnu::always_inline]] inline void prefetch(const std::byte* address) {
   __builtin_prefetch(address, 0, 2);
