@@ -1,6 +1,7 @@
 """Runs the workflow file that is its argument, makes the report, and prints what they cost."""
 
 import json
+import os
 import re
 import sys
 import time
@@ -40,6 +41,8 @@ class ServerWatch:
 
 
 def main(file: Path) -> None:
+    # Otherwise the cost of a wake-up changes by half with where the scheduler puts each process.
+    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
     own, folder, watch = Path("/proc/self"), file.parent / "run", ServerWatch()
     start, idle_bytes = time.process_time(), peak_bytes(own)
     summary = runner.run(WorkflowFile(file), {}, folder, watch)
