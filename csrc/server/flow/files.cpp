@@ -288,7 +288,8 @@ void Files::take(FileStream& stream, FileVersion& version, const FileVersion::Op
       by.who.task, text("pile-up of ", stream.plan.name, " in ", by.who.task),
       text("files of ", in_quotes(stream.plan.name), " pile up, because not every rank of ",
            in_quotes(by.who.task), " opens each. Say which it wants with `every` or ",
-           "`ranks` in its `reads`, or set `window` to give up those that it passes."));
+           "`ranks` in its `reads`, or set `window` to give up those that it passes; if its ",
+           "ranks drift apart, add a barrier."));
 }
 
 bool Files::settle(FileStream& stream) {

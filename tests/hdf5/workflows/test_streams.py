@@ -138,7 +138,8 @@ def test_fan_in_fan_out_and_readers_of_several_ranks(flow):
     lines = run.lines("pool.0") + run.lines("pool.1")
     got = sorted(int(line[4:]) for line in lines if line.startswith("got"))
     assert got == [*range(6), *range(10, 16)]
-    [warning] = warnings(run.summary)
+    # Nothing keeps the ranks of 'ana' in step, so files may pile up for the slower.
+    [warning] = (text for text in warnings(run.summary) if "every rank of 'ana'" not in text)
     assert "'idle' reads 'plt*.h5', and opened no such file" in warning
 
 
