@@ -120,6 +120,9 @@ def diagnose(output: bytes) -> tuple[str, int | None] | None:
     if b"unsupported PMI version" in output:
         cause = "could not start MPI: mismatch between its library and this mpiexec"
         return f"{cause}; set {OVERRIDE} to the mpiexec of MPICH", None
+    if b"mpi/pmi2: value not properly terminated" in output:
+        cause = "could not start MPI: Slurm's pmi2 cut a long line of MPICH's short"
+        return f"{cause}; write `launcher: mpiexec`, or use the site's MPI", None
     for note in _ABORT_NOTES:
         if match := re.search(note, output):
             return f"aborted the MPI job with code {int(match['code'])}", int(match["rank"])

@@ -49,7 +49,8 @@ def running_slurm(cluster):
     """Yields the environment that leads Slurm's commands to it."""
     folder = cluster.folder / "slurm"
     folder.mkdir()
-    env = {"SLURM_CONF": str(folder / "slurm.conf")}
+    # With UCX, MPICH now and then sends a line that is too long for Slurm. See docs/clusters.md.
+    env = {"SLURM_CONF": str(folder / "slurm.conf"), "MPIR_CVAR_CH4_NETMOD": "ofi"}
     (folder / "slurm.conf").write_text(_CONFIGURATION.format(head=HEAD, folder=folder))
     (folder / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
     # Slurm only counts GPUs and names them, so any device will do for one.

@@ -134,6 +134,25 @@ def test_a_failed_rank_is_named(site, allocate, mpi, fault, text):
     assert headline.endswith(text)
 
 
+def test_a_line_that_is_too_long_for_pmi2_is_named(site, allocate):
+    allocate(*BOTH_NODES)
+    site.programs(
+        sim=r"""
+        pmi = int(os.environ["PMI_FD"])
+        for line in ("init pmi_version=1 pmi_subversion=1", "put key=k value=" + "F" * 1024):
+            os.write(pmi, f"cmd={line}\n".encode())
+            os.read(pmi, 1024)
+        until("logged")
+        sys.exit(1)
+        """
+    )
+    process = site.launch("tasks: {sim: {command: python sim.py, launcher_args: --mpi=pmi2}}")
+    log = site.path / "run/logs/sim.log"
+    site.until(lambda: log.exists() and "invalid client request" in log.read_text())
+    (site.path / "logged").touch()
+    assert "write `launcher: mpiexec`" in site.finish(process).err
+
+
 @pytest.mark.full
 def test_a_killed_server_is_named(site, allocate, mpi):
     allocate(*BOTH_NODES)
