@@ -34,6 +34,16 @@ def allocate(slurm, site):
     return allocate
 
 
+def test_open_mpi_gets_pmix(site, allocate, open_mpi):
+    """On one node: across several its start can crash, as docs/clusters.md says."""
+    allocate("--ntasks=2", "--nodes=1", "--mem-per-cpu=300")
+    site.env |= open_mpi
+    site.programs(sim=WRITER)
+    run = site.run("tasks: {sim: {command: python sim.py, ranks: 2, writes: [u]}}")
+    assert hosts_of(run, "sim") == ["a", "a"]
+
+
+@quick_under("MPICH")
 def test_steps_run_side_by_side_in_a_full_allocation(site, allocate, mpi):
     allocate(*BOTH_NODES)
     site.programs(sim=WRITER, analysis=READER, report=WRITER.partition("mine =")[0] + "# stage.")
