@@ -44,6 +44,14 @@ def timed(action: Callable[[], object]) -> Callable[[], float]:
     return trial
 
 
+def cpu_seconds(pid: int) -> float:
+    """Of all the threads of a process, and finer than the ticks in /proc."""
+    clock = ctypes.c_int()
+    if error := ctypes.CDLL(None).clock_getcpuclockid(pid, ctypes.byref(clock)):
+        raise OSError(error, f"cannot read the CPU time of process {pid}")
+    return time.clock_gettime(clock.value)
+
+
 def memcpy(size_bytes: int) -> Callable[[], object]:
     """An action: the C library's copy on one thread, between buffers that have been touched."""
     to, source = np.ones(size_bytes, "u1"), np.ones(size_bytes, "u1")

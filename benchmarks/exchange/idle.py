@@ -1,19 +1,11 @@
 """What a waiting client and an idle server cost."""
 
-import ctypes
 import time
 
 import numpy as np
 
 import hetstage as hs
-
-
-def cpu_seconds(pid: int) -> float:
-    """Of all the threads of a process, and finer than the ticks in /proc."""
-    clock = ctypes.c_int()
-    if error := ctypes.CDLL(None).clock_getcpuclockid(pid, ctypes.byref(clock)):
-        raise OSError(error, f"cannot read the CPU time of process {pid}")
-    return time.clock_gettime(clock.value)
+from benchmarks.harness import cpu_seconds
 
 
 def core_shares(seconds: float) -> dict[str, float]:

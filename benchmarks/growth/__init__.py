@@ -48,7 +48,8 @@ def run(job: Job) -> Cost:
     with tempfile.TemporaryDirectory(prefix="growth-") as scratch:
         file = Path(scratch, "workflow.yaml")
         file.write_text(json.dumps({"tasks": tasks}))
-        found = json.loads(subprocess.check_output([sys.executable, HERE / "launcher.py", file]))
+        launcher = [sys.executable, "-m", "benchmarks.growth.launcher", str(file)]
+        found = json.loads(subprocess.check_output(launcher, cwd=HERE.parents[1]))
     if found.pop("puts") != job.steps * job.blocks * job.variables:
         raise ValueError("the trace lacks some puts")
     return Cost(**found)

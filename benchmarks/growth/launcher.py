@@ -7,6 +7,7 @@ import sys
 import time
 from pathlib import Path
 
+from benchmarks.harness import cpu_seconds
 from hetstage.analysis.runs._run import Run
 from hetstage.workflow import runner
 from hetstage.workflow.loader import WorkflowFile
@@ -15,11 +16,6 @@ from hetstage.workflow.summary import Summary
 
 def peak_bytes(process: Path) -> int:
     return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", (process / "status").read_text())[0])
-
-
-def cpu_seconds(process: Path) -> float:
-    threads = process.glob("task/*/schedstat")
-    return sum(int(thread.read_text().split()[0]) for thread in threads) / 1e9
 
 
 class ServerWatch:
@@ -34,7 +30,7 @@ class ServerWatch:
         children = Path("/proc/thread-self/children").read_text().split()
         processes = (Path("/proc", pid) for pid in children)
         server = next(p for p in processes if b"hetstage.service" in (p / "cmdline").read_bytes())
-        self.samples.append((cpu_seconds(server), peak_bytes(server)))
+        self.samples.append((cpu_seconds(int(server.name)), peak_bytes(server)))
 
     def warn(self, text: str) -> None:
         print(text, file=sys.stderr)
