@@ -40,7 +40,7 @@ hetstage_status hetstage_latest(hetstage_stage* stage, const char* name, int64_t
   return guarded("latest", [&](Subject& subject) {
     result(step, "step") = -1;
     subject.name = check_name(name);
-    auto reply = session_of(stage)->client.ask(wire::Latest{subject.name}, {});
+    auto reply = session_of(stage)->client.ask(wire::Latest{{subject.name}}, {});
     *step = client::expect<wire::Offer>(std::move(reply)).step.value_or(-1);
   });
 }

@@ -11,13 +11,16 @@
 namespace hetstage::wire {
 
 /// Changes with any change to a message. Hello's first field and Failure never change.
-inline constexpr std::uint32_t protocol_version = 2;
+inline constexpr std::uint32_t protocol_version = 3;
 
 /// Arrays up to this size travel in the message, which saves a round trip.
 inline constexpr std::int64_t max_inline_bytes = 16 << 10;
 
 using RequestId = std::uint64_t;
 using SegmentId = std::uint32_t;
+
+/// Names the puts of one `stage.step`, which take effect together. Random, and never 0.
+using TransactionId = std::uint64_t;
 
 struct Place {
   SegmentId segment = 0;
@@ -102,7 +105,8 @@ struct StepHeader {
   HETSTAGE_FIELDS(name, step, type, shape)
 };
 
-/// Done if it carries its data; otherwise Placed, to be filled and then committed.
+/// Done if it carries its data; otherwise Placed, to be filled and then committed. One with a
+/// `loan` gets Placed only if the server needs the elements at once, and its loan is then over.
 struct Put {
   StepHeader header;
   Box box;
@@ -112,7 +116,9 @@ struct Put {
   bool reserve = false;  ///< The program fills the place at its leisure, and keeps it leased.
   RequestId loan = 0;    ///< If not 0, the data stays with the client, under this Lend.
   Patience patience;
-  HETSTAGE_FIELDS(header, box, order, attrs, data, reserve, loan, patience)
+  TransactionId transaction = 0;  ///< If not 0, readers do not see it before that one's EndStep.
+  bool resent = false;            ///< A service that has crashed may have taken it already.
+  HETSTAGE_FIELDS(header, box, order, attrs, data, reserve, loan, patience, transaction, resent)
 
   /// None if its extents or its type's size make no sense.
   std::optional<std::int64_t> size_bytes() const {
@@ -157,6 +163,18 @@ struct Commit {
   HETSTAGE_FIELDS(abandon)
 };
 
+/// Done. Shows readers all puts of the transaction at once, and closes the step for this rank. To
+/// be sent when all those puts have been answered. The transaction is over even if this fails.
+struct EndStep {
+  TransactionId transaction = 0;
+  Step step = 0;
+  std::optional<std::vector<std::string>>
+      names;              ///< To close; by default, all that the task writes.
+  std::int64_t puts = 0;  ///< How many have succeeded.
+  bool abort = false;     ///< Take the puts back instead, and close nothing.
+  HETSTAGE_FIELDS(transaction, step, names, puts, abort)
+};
+
 /// Delivery.
 struct Get {
   std::string name;
@@ -177,10 +195,10 @@ struct Next {
   HETSTAGE_FIELDS(names, after, latest, patience)
 };
 
-/// Offer: the newest complete step, if any.
+/// Offer: the newest step that is complete in all `names`, if any.
 struct Latest {
-  std::string name;
-  HETSTAGE_FIELDS(name)
+  std::vector<std::string> names;
+  HETSTAGE_FIELDS(names)
 };
 
 /// Description.
@@ -294,7 +312,7 @@ struct Save {
 using Request =
     std::variant<Hello, Put, Commit, Get, Next, Latest, Describe, Release, Finish, Delete, List,
                  Inspect, Expire, Drop, Goodbye, Declare, TaskStarted, RankEnded, Lend, Reclaim,
-                 Read, Write, Ping, Keep, TaskPaused, Forget, Save, FileOrder, WatchFiles>;
+                 Read, Write, Ping, Keep, TaskPaused, Forget, Save, FileOrder, WatchFiles, EndStep>;
 
 // Replies.
 

@@ -68,20 +68,34 @@ struct Stats {
   std::int64_t peak_replica_bytes = 0;
   std::int64_t spilled_bytes = 0;
   std::int64_t peak_spilled_bytes = 0;
-  std::int64_t transit_bytes = 0;  ///< Copies of other servers' blocks, and what is being sent.
-  std::int64_t network_bytes = 0;  ///< Of arrays, sent to other servers or exchanged over TCP.
-  std::int64_t reorgs = 0;         ///< Conversions that the server has finished.
-  std::int64_t replica_hits = 0;   ///< Gets that were served from a replica.
+  std::int64_t transit_bytes = 0;   ///< Copies of other servers' blocks, and what is being sent.
+  std::int64_t network_bytes = 0;   ///< Of arrays, sent to other servers or exchanged over TCP.
+  std::int64_t reorgs = 0;          ///< Conversions that the server has finished.
+  std::int64_t replica_hits = 0;    ///< Gets that were served from a replica.
+  std::int64_t metadata_bytes = 0;  ///< Attrs, and the records of steps and blocks.
   HETSTAGE_FIELDS(memory_bytes, resident_bytes, peak_resident_bytes, replica_bytes,
                   peak_replica_bytes, spilled_bytes, peak_spilled_bytes, transit_bytes,
-                  network_bytes, reorgs, replica_hits)
+                  network_bytes, reorgs, replica_hits, metadata_bytes)
+};
+
+/// The steps that a reader was due and did not get, by the reason. It is stored too.
+struct MissedSteps {
+  std::int64_t latest = 0;     ///< It follows the newest step.
+  std::int64_t dropped = 0;    ///< Its queue was full.
+  std::int64_t unmatched = 0;  ///< Another of the names in its `steps` lacks them.
+  std::int64_t holes = 0;      ///< Their blocks do not cover them, and it has been told so.
+  std::int64_t released = 0;   ///< It has given them up unread.
+  std::int64_t deleted = 0;
+  std::int64_t ended = 0;  ///< It has ended before it came to them.
+  HETSTAGE_FIELDS(latest, dropped, unmatched, holes, released, deleted, ended)
 };
 
 struct ReaderStatus {
   std::string task;
   std::optional<Step> reached;
-  std::int64_t skipped = 0;
-  HETSTAGE_FIELDS(task, reached, skipped)
+  std::int64_t skipped = 0;  ///< Those of `missed` that `steps` has passed over: the first four.
+  MissedSteps missed;
+  HETSTAGE_FIELDS(task, reached, skipped, missed)
 };
 
 struct VariableStatus {

@@ -303,7 +303,8 @@ class Stage:
 
     def latest(self, name: str) -> int | None:
         """The newest complete step, or None. Never waits."""
-        step: int | None = self._ask(self._client.latest, "latest", name)["step"]
+        with translating("latest", check_name(name)):
+            step: int | None = self._client.latest(names=[name])["step"]
         return step
 
     def release(self, name: str, step: int) -> None:

@@ -79,7 +79,7 @@ std::vector<Line> conversation(const std::string& run) {
       {reader, 21, Describe{"u", 2}},
       {reader, 21, Expire{}},
       {reader, 22, Release{"u", 0}},
-      {outsider, 23, Latest{"v"}},
+      {outsider, 23, Latest{{"v"}}},
       {outsider, 24, List{}},
       {launcher, 25, Inspect{.details = true}},
       {outsider, 26, Delete{"w", 0}},

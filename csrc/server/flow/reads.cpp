@@ -190,7 +190,7 @@ void Reads::handle(const From<wire::Next>& request) {
 }
 
 void Reads::handle(const From<wire::Latest>& request) {
-  Variable& variable = named(request.who, request.body.name);
+  Variable& variable = named(request.who, request.body.names.at(0));
   ledger_.mail.answer(request.ticket, offer_latest(ledger_, variable, request.who));
 }
 
