@@ -5,6 +5,18 @@
 
 namespace hetstage {
 
+void Dims::grow() {
+  if (size_ == max_dims) throw std::invalid_argument("an array may have at most 16 dimensions");
+  if (is_far()) return;
+  values_ = new std::int64_t[max_dims]{};
+  std::ranges::copy(near_, values_);
+}
+
+void Dims::copy_far(const Dims& other) {
+  if (!is_far()) values_ = new std::int64_t[max_dims]{};
+  for (std::size_t axis = 0; axis < size_; ++axis) values_[axis] = other[axis];
+}
+
 std::int64_t product(const Dims& shape) {
   return std::accumulate(shape.begin(), shape.end(), std::int64_t{1}, std::multiplies{});
 }

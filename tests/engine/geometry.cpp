@@ -45,6 +45,28 @@ std::map<Point, Point> elements(const Lattice& lattice) {
   return all;
 }
 
+TEST(Dimensions, KeepTheirValuesThroughCopiesOfEverySize) {
+  const auto counting = [](std::size_t size, std::int64_t first) {
+    Dims dims;
+    while (dims.size() < size) dims.push_back(first + dims.size());
+    return dims;
+  };
+  for (std::size_t before = 0; before <= max_dims; ++before) {
+    for (std::size_t size = 0; size < max_dims; ++size) {
+      Dims source = counting(size, 1), assigned = counting(before, 100);
+      assigned = source;
+      Dims moved = std::move(source);
+      EXPECT_EQ(source, counting(size, 1));
+      std::ranges::fill(source, -1);
+      for (Dims* copy : {&assigned, &moved}) {
+        copy->push_back(size + 1);
+        EXPECT_EQ(*copy, counting(size + 1, 1));
+      }
+    }
+  }
+  EXPECT_THROW(counting(max_dims + 1, 0), std::invalid_argument);
+}
+
 TEST(Boxes, IntersectionAndSubtractionShareOutEveryPosition) {
   Random random;
   for (int round = 0; round < 1000; ++round) {
