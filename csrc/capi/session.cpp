@@ -150,7 +150,10 @@ hetstage_status hetstage_close(hetstage_stage* stage) {
     const std::unique_ptr<hetstage_stage> owned(stage);
     if (!stage) return;
     stage->session->await_puts();
-    stage->session->client.close();
+    if (const auto step = stage->session->client.close()) {
+      refuse(HETSTAGE_ERR_ARGUMENT, "step ", *step, " was still open, so its puts are taken back. ",
+             "Call hetstage_end_step first.");
+    }
   });
 }
 

@@ -1,4 +1,4 @@
-// Following, releasing and deleting the steps of variables.
+// Writing, following, releasing and deleting the steps of variables.
 
 #include "capi/session.hpp"
 
@@ -11,20 +11,44 @@ void order(hetstage_stage* stage, const wire::Request& request) {
   client::expect<wire::Done>(session_of(stage)->client.ask(request, {}));
 }
 
+/// Makes them the subject of the call, and returns each once.
+std::vector<std::string> check_names(Subject& subject, const char* const* names, int32_t count) {
+  if (count < 1) refuse(HETSTAGE_ERR_ARGUMENT, "name at least one variable.");
+  std::vector<std::string> distinct;
+  for (int index = 0; index < count; ++index) {
+    const std::string name = check_name(given(names, "names")[index]);
+    if (std::ranges::count(distinct, name) > 0) continue;
+    subject.name += (distinct.empty() ? "" : "', '") + name;
+    distinct.push_back(name);
+  }
+  return distinct;
+}
+
 }  // namespace
+
+hetstage_status hetstage_begin_step(hetstage_stage* stage, int64_t step, const char* const* names,
+                                    int32_t count) {
+  return guarded("begin", [&](Subject& subject) {
+    subject.step = check_count(step, "step");
+    std::optional<std::vector<std::string>> distinct;
+    if (names) distinct = check_names(subject, names, count);
+    session_of(stage)->client.begin_step(step, std::move(distinct));
+  });
+}
+
+hetstage_status hetstage_end_step(hetstage_stage* stage) {
+  return guarded("end_step", [&](Subject&) { session_of(stage)->client.end_step(false, {}); });
+}
+
+hetstage_status hetstage_abort_step(hetstage_stage* stage) {
+  return guarded("abort_step", [&](Subject&) { session_of(stage)->client.end_step(true, {}); });
+}
 
 hetstage_status hetstage_next_step(hetstage_stage* stage, const char* const* names, int32_t count,
                                    uint32_t flags, double timeout, int64_t* step) {
   return guarded("steps of", [&](Subject& subject) {
     Session& session = *session_of(stage);
-    if (count < 1) refuse(HETSTAGE_ERR_ARGUMENT, "name at least one variable.");
-    std::vector<std::string> distinct;
-    for (int index = 0; index < count; ++index) {
-      const std::string name = check_name(given(names, "names")[index]);
-      if (std::ranges::count(distinct, name) > 0) continue;
-      subject.name += (distinct.empty() ? "" : "', '") + name;
-      distinct.push_back(name);
-    }
+    const auto distinct = check_names(subject, names, count);
     check_flags(flags, HETSTAGE_LATEST);
     const Step after = result(step, "step");
     if (after != -1) check_count(after, "step, which must start at -1,");
@@ -37,10 +61,15 @@ hetstage_status hetstage_next_step(hetstage_stage* stage, const char* const* nam
 }
 
 hetstage_status hetstage_latest(hetstage_stage* stage, const char* name, int64_t* step) {
+  return hetstage_latest_of(stage, &name, 1, step);
+}
+
+hetstage_status hetstage_latest_of(hetstage_stage* stage, const char* const* names, int32_t count,
+                                   int64_t* step) {
   return guarded("latest", [&](Subject& subject) {
     result(step, "step") = -1;
-    subject.name = check_name(name);
-    auto reply = session_of(stage)->client.ask(wire::Latest{{subject.name}}, {});
+    const wire::Latest latest{check_names(subject, names, count)};
+    auto reply = session_of(stage)->client.ask(latest, {});
     *step = client::expect<wire::Offer>(std::move(reply)).step.value_or(-1);
   });
 }

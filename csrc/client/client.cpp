@@ -1,5 +1,7 @@
 #include "client/client.hpp"
 
+#include "wire/text.hpp"
+
 namespace hetstage::client {
 namespace {
 
@@ -7,12 +9,35 @@ constexpr double goodbye_seconds = 2;
 
 }  // namespace
 
-std::shared_ptr<Lender::Loan> Client::lend(wire::Put request, Contents contents, const Wait& wait) {
-  if (welcome().takes_loans) {
-    return lender_->lend(link_->connection(), std::move(request), std::move(contents), wait);
+Writing Client::put(wire::Put put, Contents contents) {
+  Membership membership = open_step_.join(put);
+  return {link_, std::move(put), std::move(contents), std::move(membership)};
+}
+
+Reservation Client::reserve(wire::Put put, const Wait& wait) {
+  Membership membership = open_step_.join(put);
+  return {link_, std::move(put), std::move(membership), wait};
+}
+
+std::shared_ptr<Lender::Loan> Client::lend(wire::Put put, Contents contents, const Wait& wait) {
+  Membership membership = open_step_.join(put);
+  if (welcome().takes_loans && !membership) {
+    return lender_->lend(link_->connection(), std::move(put), std::move(contents), wait);
   }
-  put(std::move(request), std::move(contents)).finish(wait);
+  Writing(link_, std::move(put), std::move(contents), std::move(membership)).finish(wait);
   return std::make_shared<Lender::Loan>(0, true);
+}
+
+void Client::end_step(bool abort, const Wait& wait) {
+  const auto transaction = open_step_.take();
+  if (!transaction) throw Error(ErrorCode::invalid, "no step is open. Begin one first.");
+  try {
+    transaction->await_puts(wait);
+  } catch (...) {
+    const Errand unawaited(link_, transaction->end_request(true));
+    throw;
+  }
+  ask(transaction->end_request(abort), wait);
 }
 
 Reading Client::get(const wire::Get& get) {
@@ -44,9 +69,12 @@ wire::Reply Client::ask(const wire::Request& request, const Wait& wait) {
   return reply;
 }
 
-void Client::close(const wire::Goodbye& goodbye, const Wait& wait) {
+std::optional<Step> Client::close(wire::Goodbye goodbye, const Wait& wait) {
   const auto connection = link_->close(Wait::for_seconds(goodbye_seconds));
-  if (!connection) return;
+  if (!connection) return {};
+  std::optional<Step> open;
+  if (const auto transaction = open_step_.take()) open = transaction->step();
+  if (open && goodbye.failure.empty()) goodbye.failure = text("left step ", *open, " open");
   read_ahead_.forget_all();
   const wire::Failure closed{ErrorCode::unavailable, closed_text};
   try {
@@ -61,6 +89,7 @@ void Client::close(const wire::Goodbye& goodbye, const Wait& wait) {
   } catch (const Error&) {  // The service has gone first, which leaves nothing to tell it.
   }
   connection->shut(closed);
+  return open;
 }
 
 }  // namespace hetstage::client

@@ -11,8 +11,6 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr Clock::duration interrupt_period = 200ms;
-
 /// How long the server may take to say why a request's time ran out.
 constexpr auto expiry_grace = 5s;
 

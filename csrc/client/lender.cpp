@@ -11,18 +11,25 @@ std::shared_ptr<Lender::Loan> Lender::lend(std::shared_ptr<Connection> connectio
   const auto id = put.loan = lending.id();
   Call putting(connection, put);
   std::exception_ptr interruption;
+  wire::Reply reply;
   try {
-    expect<wire::Done>(putting.await(wait));
+    reply = putting.await(wait);
   } catch (const Error&) {
     throw;
   } catch (...) {
     // The block may be there already. Dropping its loan would lose it, and what it has overwritten.
     interruption = std::current_exception();
     try {
-      putting.await(Wait::for_seconds(0));
+      reply = putting.await(Wait::for_seconds(0));
     } catch (const Error&) {
       std::rethrow_exception(interruption);
     }
+  }
+  if (std::holds_alternative<wire::Placed>(reply)) {  // The server needs the elements at once.
+    if (interruption) std::rethrow_exception(interruption);
+    block.complete(putting, reply, wait);
+    putting.settle();
+    return std::make_shared<Loan>(0, true);
   }
   putting.settle();
 
@@ -50,14 +57,14 @@ void Lender::reclaim(const Loan& loan, const Wait& wait) {
     if (call.connection()->inherited()) return;  // This process' copy of the buffer is not lent.
     call.follow_up(wire::Reclaim{});
   }
-  wait_until(lock, wait, [&] { return loan.over; });
+  wait.until(ended_, lock, [&] { return loan.over; });
   if (loan.failure) throw *loan.failure;
 }
 
 void Lender::reclaim_all(const Wait& wait) {
   std::unique_lock lock(mutex_);
   for (auto& [id, lent] : lent_) lent.call.follow_up(wire::Reclaim{});
-  wait_until(lock, wait, [&] { return lent_.empty(); });
+  wait.until(ended_, lock, [&] { return lent_.empty(); });
 }
 
 void Lender::serve(const std::shared_ptr<Connection>& connection) {
@@ -93,16 +100,6 @@ bool Lender::answer(Lent& lent) {
   const auto* placed = std::get_if<wire::Placed>(&reply);
   if (placed) lent.block.deliver(lent.call, placed->place, {});
   return !placed;
-}
-
-template <class Condition>
-void Lender::wait_until(std::unique_lock<std::mutex>& lock, const Wait& wait,
-                        const Condition& condition) {
-  while (!ended_.wait_for(lock, std::chrono::milliseconds(200), condition)) {
-    lock.unlock();
-    if (wait.check_interrupt) wait.check_interrupt();
-    lock.lock();
-  }
 }
 
 }  // namespace hetstage::client

@@ -35,8 +35,6 @@ class Lender : public std::enable_shared_from_this<Lender> {
 
   void serve(const std::shared_ptr<Connection>& connection);
   bool answer(Lent& lent);
-  template <class Condition>
-  void wait_until(std::unique_lock<std::mutex>& lock, const Wait& wait, const Condition& condition);
 
   std::mutex mutex_;
   std::condition_variable ended_;

@@ -142,7 +142,7 @@ void Link::reconnect(Connection& lost) {
       lost.drop_unsent();
       for (const auto& [name, step] : keeps_) Call(fresh, wire::Keep{name, step}).settle();
       std::vector<Call> calls;
-      for (const Pending& pending : pending_) calls.emplace_back(fresh, pending.request);
+      for (Pending& pending : pending_) calls.push_back(pending.send(fresh));
       auto call = calls.begin();
       for (Pending& pending : pending_) pending.call.emplace(std::move(*call++));
       connection_ = std::move(fresh);
@@ -159,12 +159,18 @@ void Link::reconnect(Connection& lost) {
   }
 }
 
+Call Link::Pending::send(const std::shared_ptr<Connection>& connection) {
+  Call sent(connection, request);
+  if (auto* put = std::get_if<wire::Put>(&request)) put->resent = true;  // For the next time.
+  return sent;
+}
+
 Link::Entry Link::enter(wire::Request request) {
   const auto locked = lock();
   if (end_) throw Error(end_->code, end_->message);
   Pending pending{std::move(request)};
   try {
-    if (connection_) pending.call.emplace(connection_, pending.request);
+    if (connection_) pending.call.emplace(pending.send(connection_));
   } catch (const Error& error) {
     if (!outlasts(error)) throw;
     ::eventfd_write(alarm_.get(), 1);

@@ -39,6 +39,8 @@ class Link {
     wire::Request request;
     std::optional<Call> call;  ///< Unless it is in use, or has yet to be sent again.
     bool in_use = false;
+
+    Call send(const std::shared_ptr<Connection>& connection);
   };
   using Entry = std::list<Pending>::iterator;
 

@@ -67,27 +67,34 @@ void Outgoing::deliver(Call& call, const wire::Place& place, const Wait& wait) c
   call.follow_up(wire::Commit{});
 }
 
-Writing::Writing(std::shared_ptr<Link> link, wire::Put put, Contents contents)
-    : block_(put, std::move(contents)),
+void Outgoing::complete(Call& call, const wire::Reply& reply, const Wait& wait) const {
+  if (const auto* placed = std::get_if<wire::Placed>(&reply)) {
+    deliver(call, placed->place, wait);
+    await_commit(call, wait);
+  }
+}
+
+Writing::Writing(std::shared_ptr<Link> link, wire::Put put, Contents contents,
+                 Membership membership)
+    : membership_(std::move(membership)),
+      block_(put, std::move(contents)),
       errand_(std::move(link), with_small_data(std::move(put), block_)) {}
 
 void Writing::finish(const Wait& wait) {
-  const auto pursue = [&](Call& call) {
-    const wire::Reply reply = call.await(wait);
-    if (const auto* placed = std::get_if<wire::Placed>(&reply)) {
-      block_.deliver(call, placed->place, wait);
-      await_commit(call, wait);
-    }
-  };
-  errand_.run(wait, pursue).settle();
+  Membership membership = std::move(membership_);
+  errand_.run(wait, [&](Call& call) { block_.complete(call, call.await(wait), wait); }).settle();
+  membership.succeeded();
 }
 
-Reservation::Reservation(std::shared_ptr<Link> link, wire::Put put, const Wait& wait)
+Reservation::Reservation(std::shared_ptr<Link> link, wire::Put put, Membership membership,
+                         const Wait& wait)
     : link_(std::move(link)),
+      membership_(std::move(membership)),
       put_(as_reservation(std::move(put))),
       call_(Errand(link_, put_).run(wait, [&](Call& call) {
         place_ = expect<wire::Placed>(call.await(wait)).place;
       })) {
+  membership_.answered();  // The step's end does not wait for the program to fill the place.
   Connection& server = *call_.connection();
   const auto size_bytes = *put_.size_bytes();
   target_ = {server.over_tcp() ? stand_in_.emplace(size_bytes).data()
@@ -104,8 +111,10 @@ void Reservation::commit(const Wait& wait) {
     if (!link_->outlasts(error)) throw;
     // The next server knows nothing of the place, but leaves it alone while it is mapped here.
     put_.reserve = false;
+    put_.resent = true;
     Writing(link_, put_, kernels::Source{target_.data, target_.strides}).finish(wait);
   }
+  membership_.succeeded();
 }
 
 void Reservation::abandon() {

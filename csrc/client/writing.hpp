@@ -2,6 +2,7 @@
 
 #include "client/link.hpp"
 #include "client/remote.hpp"
+#include "client/transaction.hpp"
 #include "device/transfer.hpp"
 
 namespace hetstage::client {
@@ -26,6 +27,8 @@ class Outgoing {
   void copy_to(std::byte* data, device::InSegment place = {}) const;
   /// Fills a place that `call` has leased, and sends Commit.
   void deliver(Call& call, const wire::Place& place, const Wait& wait) const;
+  /// Does what the first reply to its put asks for, and waits until the put has succeeded.
+  void complete(Call& call, const wire::Reply& reply, const Wait& wait) const;
 
  private:
   Dims shape_;
@@ -38,12 +41,13 @@ class Outgoing {
 class Writing {
  public:
   /// `contents` must stay as they are until `finish` returns.
-  Writing(std::shared_ptr<Link> link, wire::Put put, Contents contents);
+  Writing(std::shared_ptr<Link> link, wire::Put put, Contents contents, Membership membership = {});
 
   /// Waits for a place, copies, and waits until the block is there for all to read.
   void finish(const Wait& wait);
 
  private:
+  Membership membership_;
   Outgoing block_;
   Errand errand_;
 };
@@ -51,7 +55,7 @@ class Writing {
 /// A place in staging memory that the caller fills. It stays valid for as long as this lives.
 class Reservation {
  public:
-  Reservation(std::shared_ptr<Link> link, wire::Put put, const Wait& wait);
+  Reservation(std::shared_ptr<Link> link, wire::Put put, Membership membership, const Wait& wait);
 
   const kernels::Target& target() const { return target_; }
 
@@ -61,6 +65,7 @@ class Reservation {
 
  private:
   std::shared_ptr<Link> link_;
+  Membership membership_;
   wire::Put put_;
   wire::Place place_;
   Call call_;

@@ -311,6 +311,17 @@ HETSTAGE_API void hetstage_lease_free(hetstage_lease* lease);
 
 /* ---- Steps ---- */
 
+/** Opens a step. Until its end, all puts and reservations of that step through this stage, from any
+ *  thread, take effect together or not at all. With `names`, only those of these variables do; NULL
+ *  means all, and `count` is then not used. A stage has one open step at a time. */
+HETSTAGE_API hetstage_status hetstage_begin_step(hetstage_stage* stage, int64_t step,
+                                                 const char* const* names, int32_t count);
+/** Waits for the open step's non-blocking puts, shows readers all its puts, and closes it for this
+ *  rank in its variables. The step is over whatever this returns. */
+HETSTAGE_API hetstage_status hetstage_end_step(hetstage_stage* stage);
+/** Takes back the open step's puts, and closes nothing. It can be begun again. */
+HETSTAGE_API hetstage_status hetstage_abort_step(hetstage_stage* stage);
+
 enum {
   HETSTAGE_LATEST = 1 /**< For hetstage_next_step: the newest step, skipping those between. */
 };
@@ -321,9 +332,13 @@ enum {
 HETSTAGE_API hetstage_status hetstage_next_step(hetstage_stage* stage, const char* const* names,
                                                 int32_t count, uint32_t flags, double timeout,
                                                 int64_t* step);
-/** The newest complete step, or -1. Never waits. */
+/** The newest complete step, or -1. It waits for no writer. The step is held until the next call.
+ */
 HETSTAGE_API hetstage_status hetstage_latest(hetstage_stage* stage, const char* name,
                                              int64_t* step);
+/** Likewise, the newest step that is complete in all `names`. */
+HETSTAGE_API hetstage_status hetstage_latest_of(hetstage_stage* stage, const char* const* names,
+                                                int32_t count, int64_t* step);
 /** Gives up this step and all earlier ones, for this rank. */
 HETSTAGE_API hetstage_status hetstage_release(hetstage_stage* stage, const char* name,
                                               int64_t step);

@@ -311,6 +311,9 @@ void bind_client(py::module_ module) {
            })
       .def("server", [](const Client& self) { return self.welcome().server; })
       .def("reserve", reserve)
+      .def("begin_step", &Client::begin_step)
+      .def("end_step",
+           [](Client& self, bool abort) { unlocked([&] { self.end_step(abort, wait_for({})); }); })
       .def("get", get)
       .def("start_get", start_get)
       .def("next",

@@ -20,7 +20,7 @@ from hetstage.errors import (
 )
 from hetstage.plugins import reorg
 from hetstage.service import Service, serve
-from hetstage.stage import Loan, Stage, StepInfo, VariableInfo, connect
+from hetstage.stage import Loan, Stage, Step, StepInfo, VariableInfo, connect
 
 __all__ = [
     "HetstageError",
@@ -35,6 +35,7 @@ __all__ = [
     "Stage",
     "StageTimeout",
     "StagingFull",
+    "Step",
     "StepInfo",
     "StorageError",
     "VariableInfo",

@@ -1,10 +1,22 @@
 """Following the steps of variables."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from hetstage import _engine
 from hetstage._failures import translated
-from hetstage._spec import patience
+from hetstage._spec import check_name, patience
+
+
+def listed(names: str | Iterable[str]) -> list[str]:
+    """One name or several, checked, and each once."""
+    several = names if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+    if distinct := list(dict.fromkeys(map(check_name, several))):
+        return distinct
+    raise ValueError("give at least one name.")
+
+
+def quoted(names: list[str]) -> str:
+    return ", ".join(map(repr, names))
 
 
 class Steps(Iterator[int]):
@@ -29,7 +41,7 @@ class Steps(Iterator[int]):
                     self._names, self._after, self._latest, patience(self._timeout), self._timeout
                 )
             except _engine.Error as error:
-                raise translated(error, f"steps of {', '.join(map(repr, self._names))}") from None
+                raise translated(error, f"steps of {quoted(self._names)}") from None
         if self._after is None:
             raise StopIteration
         return self._after

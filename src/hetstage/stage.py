@@ -4,7 +4,7 @@ import json
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from types import TracebackType
@@ -23,7 +23,7 @@ from hetstage._outstanding import Loan, Outstanding
 from hetstage._records import Data
 from hetstage._results import Request
 from hetstage._spec import check_count, check_name, check_timeout, encode_attrs, patience
-from hetstage._steps import Steps
+from hetstage._steps import Steps, listed, quoted
 from hetstage._tables import VariableInfo
 from hetstage.errors import HetstageError, MissingData
 from hetstage.plugins import Catalog
@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 
     from hetstage.analysis._visits import Home
 
-__all__ = ["Loan", "Stage", "StepInfo", "VariableInfo", "connect"]
+__all__ = ["Loan", "Stage", "Step", "StepInfo", "VariableInfo", "connect"]
 
 Attrs = Mapping[str, Any]
 Shape = int | Sequence[int]
@@ -209,6 +209,26 @@ class Stage:
         with translating("reserve", name, step, box):
             place.commit()
 
+    @contextmanager
+    def step(self, step: int, names: str | Iterable[str] | None = None) -> Iterator["Step"]:
+        """A `with` block whose puts of this step appear together at its clean exit, or not at all.
+
+        The exit closes the step for this rank: in `names`, or in all that its task writes.
+        """
+        opened = Step(self, check_count("step", step), None if names is None else listed(names))
+        with translating("begin", step=step):
+            self._client.begin_step(opened.number, opened._names)
+        try:
+            yield opened
+        except BaseException:
+            with suppress(_engine.Error):  # A service that is gone has taken the puts back too.
+                self._client.end_step(True)
+            raise
+        finally:
+            opened._is_open = False
+        with translating("end of", step=step):
+            self._client.end_step(False)
+
     def get(
         self,
         name: str,
@@ -292,19 +312,18 @@ class Stage:
         Moving on releases the step before. With `latest`, each is the newest there is, and those
         between are skipped. `timeout` is for each step; after it, the iterator can be used again.
         """
-        listed = [names] if isinstance(names, str) else [check_name(name) for name in names]
-        if not listed:
-            raise ValueError("steps needs at least one name.")
         if isinstance(latest, str):
-            raise TypeError(f"give several names as a list: steps({[*listed, latest]}).")
-        check_name(listed[0])
-        listed, timeout = list(dict.fromkeys(listed)), check_timeout(timeout)
-        return Steps(self._client, listed, bool(latest), timeout, keep_alive=self)
+            raise TypeError(f"give several names as a list: steps({[*listed(names), latest]}).")
+        return Steps(self._client, listed(names), bool(latest), check_timeout(timeout), self)
 
-    def latest(self, name: str) -> int | None:
-        """The newest complete step, or None. Never waits."""
-        with translating("latest", check_name(name)):
-            step: int | None = self._client.latest(names=[name])["step"]
+    def latest(self, name: str | Iterable[str]) -> int | None:
+        """The newest step that is complete in one variable, or in all of several; or None.
+
+        It waits for no writer. The step is held until the next call.
+        """
+        names = listed(name)
+        with translating(f"latest {quoted(names)}"):
+            step: int | None = self._client.latest(names=names)["step"]
         return step
 
     def release(self, name: str, step: int) -> None:
@@ -427,3 +446,37 @@ class Stage:
             members["name"] = check_name(name[0])
         with translating(call, members.get("name", ""), members.get("step")):
             return request(**members)
+
+
+class Step:
+    """An open step, from `Stage.step`. Its calls are the stage's, without their `step`."""
+
+    def __init__(self, stage: Stage, number: int, names: list[str] | None) -> None:
+        self.number = number
+        self._stage, self._names, self._is_open = stage, names, True
+
+    def put(self, name: str, data: Data, **options: Any) -> Loan | None:
+        """See `Stage.put`. A borrowed block is copied at once."""
+        return self._stage.put(self._own(name), data, self.number, **options)
+
+    def put_async(self, name: str, data: Data, **options: Any) -> Future[None]:
+        """See `Stage.put_async`. The step's end waits for it."""
+        return self._stage.put_async(self._own(name), data, self.number, **options)
+
+    def put_rows(self, name: str, rows: Data, **options: Any) -> None:
+        """See `Stage.put_rows`."""
+        self._stage.put_rows(self._own(name), rows, self.number, **options)
+
+    def reserve(self, name: str, **options: Any) -> AbstractContextManager[NDArray[Any]]:
+        """See `Stage.reserve`. Its `with` block must end before the step's does."""
+        return self._stage.reserve(self._own(name), self.number, **options)
+
+    def _own(self, name: str) -> str:
+        if not self._is_open:
+            raise ValueError(f"step {self.number} has ended. Put {name!r} inside its `with` block.")
+        if self._names is not None and check_name(name) not in self._names:
+            raise ValueError(
+                f"step {self.number} is open only for {quoted(self._names)}. "
+                f"Add {name!r} to its names."
+            )
+        return name

@@ -1,4 +1,4 @@
-"""Version 1 of hetstage.h for ctypes. It is written out, so that a change to the ABI fails here."""
+"""hetstage.h for ctypes. It is written out, so that a change to the ABI fails here."""
 
 import ctypes as ct
 import json
@@ -110,6 +110,7 @@ SIGNATURES = {
     "variables": "ipp",
     "stat": "ipsp",
 }
+ADDED_IN_2 = {"begin_step": "iplpi", "end_step": "ip", "abort_step": "ip", "latest_of": "ippip"}
 library = ct.CDLL(str(LIBRARY))
 
 
@@ -118,7 +119,7 @@ class Refused(Exception):
 
 
 def call(name, *arguments):
-    result, *kinds = SIGNATURES[name]
+    result, *kinds = SIGNATURES.get(name) or ADDED_IN_2[name]
     function = ct.CFUNCTYPE(_TYPES.get(result), *map(_TYPES.get, kinds))(
         (f"hetstage_{name}", library)
     )

@@ -9,6 +9,7 @@ from native import abi
 from native.toolchain import ROOT, shell
 
 HETSTAGE_1 = {f"hetstage_{name}" for name in abi.SIGNATURES}
+HETSTAGE_2 = {f"hetstage_{name}" for name in abi.ADDED_IN_2}
 UMMAP_1 = {"ummap", "umsync", "umremap", "umunmap"} | {
     f"ummap_{name}"
     for name in (
@@ -20,17 +21,20 @@ RUNTIME = {"libc", "libm", "libdl", "libpthread", "libstdc++", "libgcc_s"}
 
 
 @pytest.mark.parametrize(
-    ("name", "functions", "needs"),
-    [("hetstage", HETSTAGE_1, RUNTIME), ("ummap", UMMAP_1, RUNTIME | {"libhetstage"})],
+    ("name", "nodes", "needs"),
+    [
+        ("hetstage", [HETSTAGE_1, HETSTAGE_2], RUNTIME),
+        ("ummap", [UMMAP_1], RUNTIME | {"libhetstage"}),
+    ],
     ids=["hetstage", "ummap"],
 )
-def test_a_library_exports_its_header_and_needs_only_the_runtime(name, functions, needs, tmp_path):
+def test_a_library_exports_its_header_and_needs_only_the_runtime(name, nodes, needs, tmp_path):
     header = (ROOT / f"csrc/include/{name}.h").read_text()
-    assert set(re.findall(r"^\w+_API [^(]*\b(\w+)\(", header, re.MULTILINE)) == functions
+    assert set(re.findall(r"^\w+_API [^(]*\b(\w+)\(", header, re.MULTILINE)) == set().union(*nodes)
     library = shlex.quote(str(abi.LIBRARY.with_name(f"lib{name}.so")))
-    node = f"{name.upper()}_1"
-    symbols = set(shell(f"nm -D --defined-only {library}", tmp_path).split()[2::3]) - {node}
-    assert symbols == {f"{function}@@{node}" for function in functions}
+    named = {f"{name.upper()}_{number}": node for number, node in enumerate(nodes, 1)}
+    symbols = set(shell(f"nm -D --defined-only {library}", tmp_path).split()[2::3]) - set(named)
+    assert symbols == {f"{function}@@{node}" for node in named for function in named[node]}
     dynamic = shell(f"objdump -p {library}", tmp_path)
     assert re.findall(r"SONAME +(\S+)", dynamic) == [f"lib{name}.so"]
     assert set(re.findall(r"NEEDED +(?!ld)(\w[^.]+)", dynamic)) <= needs

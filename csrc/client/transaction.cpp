@@ -1,0 +1,71 @@
+#include "client/transaction.hpp"
+
+#include <utility>
+
+#include "wire/random.hpp"
+#include "wire/text.hpp"
+
+namespace hetstage::client {
+
+Transaction::Transaction(Step step, std::optional<std::vector<std::string>> names)
+    : end_{.transaction = random_bits() | 1, .step = step, .names = std::move(names)} {}
+
+bool Transaction::includes(const wire::StepHeader& header) const {
+  return header.step == end_.step && (!end_.names || std::ranges::count(*end_.names, header.name));
+}
+
+void Transaction::await_puts(const Wait& wait) {
+  std::unique_lock lock(mutex_);
+  wait.until(answered_, lock, [&] { return in_flight_ == 0; });
+}
+
+wire::EndStep Transaction::end_request(bool abort) {
+  const std::lock_guard lock(mutex_);
+  end_.abort = abort;
+  return end_;
+}
+
+Membership::Membership(std::shared_ptr<Transaction> transaction)
+    : transaction_(std::move(transaction)) {
+  const std::lock_guard lock(transaction_->mutex_);
+  ++transaction_->in_flight_;
+}
+
+void Membership::answered() {
+  if (!transaction_ || !std::exchange(in_flight_, false)) return;
+  const std::lock_guard lock(transaction_->mutex_);
+  if (--transaction_->in_flight_ == 0) transaction_->answered_.notify_all();
+}
+
+void Membership::succeeded() {
+  if (!transaction_) return;
+  const std::lock_guard lock(transaction_->mutex_);
+  ++transaction_->end_.puts;
+}
+
+void OpenStep::begin(Step step, std::optional<std::vector<std::string>> names) {
+  const std::lock_guard lock(mutex_);
+  if (transaction_) {
+    throw Error(ErrorCode::invalid,
+                text("step ", transaction_->step(),
+                     " is still open, and a stage has one open step at a time. End it first."));
+  }
+  transaction_ = std::make_shared<Transaction>(step, std::move(names));
+  is_open_ = true;
+}
+
+Membership OpenStep::join(wire::Put& put) {
+  if (!is_open_) return {};
+  const std::lock_guard lock(mutex_);
+  if (!transaction_ || !transaction_->includes(put.header)) return {};
+  put.transaction = transaction_->id();
+  return Membership(transaction_);
+}
+
+std::shared_ptr<Transaction> OpenStep::take() {
+  const std::lock_guard lock(mutex_);
+  is_open_ = false;
+  return std::move(transaction_);
+}
+
+}  // namespace hetstage::client

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <memory>
+#include <mutex>
+
+#include "client/wait.hpp"
+#include "wire/messages.hpp"
+
+namespace hetstage::client {
+
+/// The puts of one `stage.step`, which take effect together. Thread-safe.
+class Transaction {
+ public:
+  /// Without `names`, it is of all variables.
+  Transaction(Step step, std::optional<std::vector<std::string>> names);
+
+  wire::TransactionId id() const { return end_.transaction; }
+  Step step() const { return end_.step; }
+  bool includes(const wire::StepHeader& header) const;
+
+  /// Waits until no put of it is in flight.
+  void await_puts(const Wait& wait);
+  wire::EndStep end_request(bool abort);
+
+ private:
+  friend class Membership;
+
+  std::mutex mutex_;
+  std::condition_variable answered_;
+  wire::EndStep end_;
+  int in_flight_ = 0;
+};
+
+/// A put's part in a transaction, if it has any. The put is in flight until `answered`, or until
+/// this goes.
+class Membership {
+ public:
+  Membership() = default;
+  explicit Membership(std::shared_ptr<Transaction> transaction);
+  Membership(Membership&&) = default;
+  ~Membership() { answered(); }
+
+  explicit operator bool() const { return transaction_ != nullptr; }
+  void answered();
+  void succeeded();
+
+ private:
+  std::shared_ptr<Transaction> transaction_;
+  bool in_flight_ = true;
+};
+
+/// The transaction that a client has open, if any. Thread-safe.
+class OpenStep {
+ public:
+  /// Throws Error if one is open already.
+  void begin(Step step, std::optional<std::vector<std::string>> names);
+  /// Marks the put as one of the open transaction's, if it is of its step and names.
+  Membership join(wire::Put& put);
+  /// Lets no more puts join. Null if none is open.
+  std::shared_ptr<Transaction> take();
+
+ private:
+  std::atomic<bool> is_open_ = false;  ///< Spares other puts the lock.
+  std::mutex mutex_;
+  std::shared_ptr<Transaction> transaction_;
+};
+
+}  // namespace hetstage::client
