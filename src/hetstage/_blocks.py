@@ -10,8 +10,10 @@ from numpy.typing import NDArray
 from hetstage import _cuda, _engine, _records
 from hetstage._dtypes import element_type
 from hetstage._failures import BadIndex
+from hetstage._labels import Labels, meaning, step_attrs
 from hetstage._records import Data
 from hetstage._spec import MAX_DIMS, MAX_EXTENT, check_count, check_counts, check_name, encode_attrs
+from hetstage._unwrap import unwrap
 
 Shape = tuple[int, ...]
 Arrays = NDArray[Any] | list[NDArray[Any]]
@@ -23,6 +25,7 @@ class Elements(NamedTuple):
     arrays: Arrays  # A list has an array for each field.
     shape: Shape
     dtype: np.dtype[Any]
+    labels: Labels
     transfer: _engine.device.Transfer | None = None  # If the arrays stand in for a device's.
 
     def with_axes(self, axes: Shape) -> Arrays | OnDevice:
@@ -64,20 +67,19 @@ def decompose(shape: Any, parts: int, index: int) -> tuple[slice, ...]:
 
 
 def elements(data: Data) -> Elements:
+    data, labels = unwrap("data", data)
     transfer = None
     if _cuda.holds_any(data):
         on_device = _cuda.Arrays()
         data, transfer = on_device.adopt("data", data), on_device.transfer()
     if isinstance(data, Mapping):
         fields = _records.as_fields({name: _as_array(array) for name, array in data.items()})
-        return Elements(list(fields.values()), *_records.record_type(fields), transfer)
+        return Elements(list(fields.values()), *_records.record_type(fields), labels, transfer)
     array = _as_array(data)
-    return Elements(array, array.shape, array.dtype, transfer)
+    return Elements(array, array.shape, array.dtype, labels, transfer)
 
 
 def _as_array(data: Any) -> NDArray[Any]:
-    if hasattr(data, "__dlpack__") and not hasattr(data, "__array__"):
-        data = np.from_dlpack(data)
     array = _records.as_array(data)
     if array.ndim > MAX_DIMS:
         raise ValueError(f"the array has {array.ndim} dimensions. The most is {MAX_DIMS}.")
@@ -93,6 +95,7 @@ def describe(name: str, data: Data, step: int, box: Any, shape: Any, attrs: Any)
         return name, step, element_type(data.dtype), data.shape, (0,) * data.ndim, data, text
     block = elements(data)
     at = place(box, shape, block.shape)
+    attrs = step_attrs(block.labels, attrs, len(at.corner), at.indexed)
     arrays, text = block.with_axes(at.indexed), encode_attrs(attrs, len(at.corner))
     return name, step, element_type(block.dtype), at.shape, at.corner, arrays, text
 
@@ -103,8 +106,8 @@ def stack_rows(rows: Data, comm: Any) -> tuple[slice, Shape]:
     Collective. What is wrong on one rank raises on all, or the others would wait for it for ever.
     """
     try:
-        _, shape, dtype, _ = elements(rows)
-        mine = (shape, dtype) if shape else "a single value, not rows"
+        _, shape, dtype, labels, _ = elements(rows)
+        mine = (shape, dtype, meaning(labels)) if shape else "a single value, not rows"
     except (TypeError, ValueError, RuntimeError) as error:
         mine = f"no array ({error})"
     everyone: list[Any] = [mine] if comm is None else comm.allgather(mine)
@@ -118,6 +121,16 @@ def stack_rows(rows: Data, comm: Any) -> tuple[slice, Shape]:
                 f"put_rows: rank {rank} has shape {theirs[0]} and dtype {theirs[1]}, but rank 0 "
                 f"has {everyone[0][0]} and {everyone[0][1]}. Only the number of rows may differ."
             )
+    # A rank that has no rows may well have a plain empty array.
+    meanings = [(rank, theirs[2]) for rank, theirs in enumerate(everyone) if theirs[0][0]]
+    for key in sorted({key for _, theirs in meanings for key in theirs}):
+        (first, usual), *others = [(r, theirs.get(key)) for r, theirs in meanings]
+        for rank, theirs in others:
+            if theirs != usual:
+                raise ValueError(
+                    f"put_rows: rank {rank} has {key} {theirs!r}, but rank {first} has {usual!r}. "
+                    "Transpose or convert the rows alike."
+                )
     counts = [theirs[0][0] for theirs in everyone]
     start = sum(counts[: 0 if comm is None else comm.rank])
     return slice(start, start + shape[0]), (sum(counts), *shape[1:])

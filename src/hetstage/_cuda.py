@@ -60,15 +60,16 @@ def empty_like(array: Any, shape: tuple[int, ...], order: tuple[int, ...]) -> An
     """A new array of the same library, device, shape and dtype, with this order of axes."""
     extents = [shape[axis] for axis in order]
     axes = [order.index(axis) for axis in range(len(order))]
-    if _is_of(array, "torch", "Tensor"):
+    if is_of(array, "torch", "Tensor"):
         return array.new_empty(extents).permute(axes)
-    if _is_of(array, "cupy", "ndarray"):
+    if is_of(array, "cupy", "ndarray"):
         with array.device:
             return sys.modules["cupy"].empty(extents, array.dtype).transpose(axes)
     raise TypeError(f"hetstage cannot make a {type(array).__name__} on the device. Pass `out`.")
 
 
-def _is_of(array: object, module: str, kind: str) -> bool:
+def is_of(array: object, module: str, kind: str) -> bool:
+    """Imports nothing: there is no such array unless its library has been imported."""
     return isinstance(array, getattr(sys.modules.get(module), kind, ()))
 
 
@@ -84,7 +85,7 @@ def _stand_in(what: str, data: object, interface: dict[str, Any]) -> StandIn:
 
 def _stream_of(what: str, data: Any, interface: dict[str, Any]) -> int | None:
     """None if the array does not say, and then the whole device is waited for."""
-    if not _is_of(data, "torch", "Tensor"):
+    if not is_of(data, "torch", "Tensor"):
         return interface.get("stream")
     # PyTorch's interface leaves out its stream, and these two flags on the values.
     if data.is_conj() or data.is_neg():

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from hetstage._engine import kernels
-from hetstage._spec import check_unmasked
+from hetstage._spec import check_unmasked, unit_of
 
 Order = Literal["C", "F"] | tuple[int, ...]
 OrderLike = str | Sequence[int]
@@ -62,6 +62,11 @@ def writable(what: str, out: object) -> NDArray[Any]:
         raise ValueError(f"{what} is read-only. Pass an array that can be written.")
     if type(out) is not np.ndarray:
         check_unmasked(what, out)
+        if (unit := unit_of(out)) is not None:
+            raise TypeError(
+                f"{what} is in {str(unit)!r}, but bare numbers are copied into it. "
+                "Check that they are in that unit, and pass its .view(np.ndarray)."
+            )
     return out
 
 

@@ -1,6 +1,5 @@
 """Records in their two forms: one structured array, or a dict with an array for each field."""
 
-import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,39 +8,14 @@ from numpy.typing import ArrayLike, NDArray
 
 from hetstage._cuda import StandIn
 from hetstage._layout import OrderLike, axis_order, empty
-from hetstage._spec import check_unmasked
 
 Data = ArrayLike | Mapping[str, ArrayLike]
 Fields = dict[str, NDArray[Any]]
 
 
 def as_array(data: Any) -> NDArray[Any]:
-    if type(data) is np.ndarray or type(data) is StandIn:
-        return data
-    array = np.asarray(data)
-    _check_lossless(data)
-    return array
-
-
-def _check_lossless(data: Any) -> None:
-    """`np.asarray` drops masks, and makes floats of integers that have gaps or float neighbours."""
-    check_unmasked("the array", data)
-    pandas = sys.modules.get("pandas")
-    if isinstance(data, list | tuple):
-        for item in data:
-            if not isinstance(item, float | int):
-                _check_lossless(item)
-    elif pandas and isinstance(data, pandas.DataFrame):
-        if len(set(data.dtypes)) > 1:
-            cause = "the frame's columns differ in dtype, and nothing is cast"
-            raise TypeError(f"{cause}. Give dict(frame) instead.")
-        _check_lossless([column for _, column in data.items()])
-    elif _is_nullable(data) and data.isna().any():
-        raise TypeError("the column has missing values, and hetstage keeps no mask. Use .fillna().")
-
-
-def _is_nullable(data: Any) -> bool:
-    return hasattr(getattr(data, "dtype", None), "na_value")
+    """`data` has been unwrapped."""
+    return data if type(data) is StandIn else np.asarray(data)
 
 
 def as_fields(arrays: Mapping[str, ArrayLike]) -> Fields:

@@ -13,6 +13,7 @@ from hetstage import _cuda, _kernels, _layout, _records, plugins
 from hetstage._engine import kernels as engine
 from hetstage._layout import OrderLike
 from hetstage._records import Data, Fields
+from hetstage._unwrap import bare
 
 # More than this rarely get more out of one socket's memory.
 _MOST_DEFAULT_THREADS = 16
@@ -60,6 +61,7 @@ def reorganize(
     Returns:
         `out`, or else new memory: never a view of `array`.
     """
+    array = bare("the array", array)
     is_plugin = isinstance(layout, str) and layout not in plugins.RESERVED_NAMES
     if _cuda.holds_any(array) or _cuda.holds_any(out):
         if is_plugin:

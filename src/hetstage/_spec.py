@@ -6,6 +6,7 @@ import operator
 import reprlib
 import threading
 from collections.abc import Mapping
+from types import MethodType
 from typing import Any
 
 import numpy as np
@@ -30,12 +31,32 @@ def check_name(name: str) -> str:
     return name
 
 
+def _member(array: Any, name: str) -> Any:
+    """A `recarray` shows its fields as attributes, and they may have any name."""
+    is_field = isinstance(array, np.ndarray | np.void) and name in (array.dtype.names or ())
+    return None if is_field else getattr(array, name, None)
+
+
 def check_unmasked(what: str, array: Any) -> None:
     """Staging keeps no mask, so what one hides would pass for data, and the other way round."""
-    mask = getattr(array, "_mask", None) if isinstance(array, np.ndarray) else None
+    mask = getattr(array, "_mask", None)
+    if mask is None:
+        mask = _member(array, "mask")
     # That of records has a field for each of theirs.
-    if mask is not None and np.ravel(mask).view(bool).any():
+    if isinstance(mask, np.ndarray | np.generic) and np.ravel(mask).view(bool).any():
         raise TypeError(f"{what} has masked elements, and hetstage keeps no mask. Use .filled().")
+
+
+def unit_of(array: Any) -> Any:
+    """That of a quantity, as of astropy, pint or unyt. None for pure numbers."""
+    unit = _member(array, "unit")
+    if unit is None:
+        unit = _member(array, "units")
+    if unit is None and type(array) is np.ma.MaskedArray:  # It may have been made of a quantity.
+        return unit_of(array.data)
+    if unit is None or isinstance(unit, MethodType) or str(unit) in ("", "dimensionless"):
+        return None
+    return unit
 
 
 def check_count(what: str, value: Any) -> int:
@@ -76,14 +97,14 @@ def patience(timeout: float | None, blocking: bool = True) -> int:
     return timed | _BLOCKING | (_ALONE if threading.active_count() == 1 else 0)
 
 
-def encode_attrs(attrs: Mapping[str, Any] | None, ndim: int) -> str:
-    """JSON text; empty for none."""
+def check_attrs(attrs: Mapping[str, Any] | None) -> dict[str, Any]:
+    """With only JSON's types."""
     if attrs is None:
-        return ""
+        return {}
     if not isinstance(attrs, Mapping):
         raise TypeError(f"attrs must be a dict, not {type(attrs).__name__}.")
     try:
-        plain = _plain(attrs)
+        plain: dict[str, Any] = _plain(attrs)
     except RecursionError:
         raise ValueError("attrs contain themselves, or nest too deeply. Flatten them.") from None
     for key in plain:  # They name the attributes of an archive, and HDF5 does not take any text.
@@ -92,6 +113,14 @@ def encode_attrs(attrs: Mapping[str, Any] | None, ndim: int) -> str:
                 f"{key[:40]!r} cannot be a key of attrs. "
                 f"Use 1 to {MAX_NAME_LENGTH} printable characters."
             )
+    return plain
+
+
+def encode_attrs(attrs: Mapping[str, Any] | None, ndim: int) -> str:
+    """JSON text; empty for none."""
+    if attrs is None:
+        return ""
+    plain = check_attrs(attrs)
     dims = plain.get("dims")
     if dims is not None and not (
         isinstance(dims, list) and len(dims) == ndim and all(isinstance(d, str) for d in dims)
@@ -109,6 +138,8 @@ def _plain(value: Any, depth: int = 0) -> Any:
             f"attrs nest over {MAX_ATTRS_DEPTH} deep, or contain themselves. Flatten them."
         )
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufU":
+        if type(value) is not np.ndarray and not isinstance(value, np.generic):
+            _check_attribute(value)
         value = value.tolist()
     if isinstance(value, Mapping):
         # JSON would turn other keys into strings without a word.
@@ -123,3 +154,13 @@ def _plain(value: Any, depth: int = 0) -> Any:
         f"attrs cannot hold a {type(value).__name__}. "
         "Use numbers, strings, booleans, None, and lists and dicts of those."
     )
+
+
+def _check_attribute(array: np.ndarray[Any, Any]) -> None:
+    if (unit := unit_of(array)) is not None:
+        raise TypeError(
+            f"a value of attrs is in {str(unit)!r}, and its unit would be lost. "
+            "Give its bare number, and the unit under another key."
+        )
+    if not isinstance(array, np.ma.MaskedArray):  # Whose masked elements become None.
+        check_unmasked("a value of attrs", array)

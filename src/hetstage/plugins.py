@@ -21,7 +21,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hetstage._dtypes import element_type
-from hetstage._spec import MAX_DIMS, check_unmasked
+from hetstage._spec import MAX_DIMS
+from hetstage._unwrap import bare
 from hetstage.errors import PluginError
 
 __all__ = ["reorg"]
@@ -46,8 +47,7 @@ class Plugin:
         context = {"box": box, "shape": shape}
         try:
             returned = self.function(block, **{key: context[key] for key in self.keywords})
-            check_unmasked("the result", returned)
-            result = np.asarray(returned, order="C")
+            result = np.asarray(bare("the result", returned), order="C")
             element_type(result.dtype)
             if result.ndim > MAX_DIMS:
                 raise ValueError(f"the result has more than {MAX_DIMS} dimensions.")

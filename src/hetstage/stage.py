@@ -1,6 +1,5 @@
 """The client: put and get the arrays of a staging service."""
 
-import json
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
@@ -13,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from hetstage import _blocks, _engine, _results, _tables
+from hetstage import _blocks, _engine, _labels, _results, _tables
 from hetstage._background import in_background
 from hetstage._dtypes import dtype_of, element_type
 from hetstage._failures import translated, translating
@@ -359,7 +358,7 @@ class Stage:
         return StepInfo(
             found["shape"],
             dtype_of(found["type"]["text"]),
-            {key: value for text in found["attrs"] for key, value in json.loads(text).items()},
+            _labels.merged(f"{name!r} step {step}", found["attrs"], len(found["blocks"])),
             [tuple(map(slice, *block)) for block in found["blocks"]],
             found["complete"],
             found["hosts"],

@@ -2,10 +2,12 @@
 
 import itertools
 
+import h5py
 import numpy as np
 import pytest
 
 import hetstage as hs
+from hetstage.workflow import archive
 
 
 @pytest.fixture(scope="module")
@@ -36,3 +38,12 @@ def put_grid(stage, name, array, step=0, cuts=None, order="C", **options):
     for box in itertools.product(*spans):
         block = np.array(array[box], order=order)
         stage.put(name, block, step, box=box, shape=array.shape, **options)
+
+
+def write_archive(stage, path):
+    with h5py.File(path, "w") as file:
+        file.attrs["hetstage_archive_version"] = archive.FORMAT_VERSION
+        for name in stage.variables():
+            for step in stage.variable(name).steps:
+                archive._write_step(stage, name, step, file.require_group(name))
+    return path

@@ -7,25 +7,15 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from analysis.staging import field, put_grid, service, stage  # noqa: F401
+from analysis.staging import field, put_grid, service, stage, write_archive  # noqa: F401
 from numpy.testing import assert_array_equal
 
 import hetstage as hs
-from hetstage.workflow import archive
 
 # ruff: noqa: F811 - fixtures are imported
 
 U = field(3, 4, 6)
 STEPS = [0, 2, 10]
-
-
-def write_archive(stage, path):
-    with h5py.File(path, "w") as file:
-        file.attrs["hetstage_archive_version"] = archive.FORMAT_VERSION
-        for name in stage.variables():
-            for step in stage.variable(name).steps:
-                archive._write_step(stage, name, step, file.require_group(name))
-    return path
 
 
 @pytest.fixture(params=["to_xarray", "service", "archive", "chunked archive"])
@@ -135,8 +125,8 @@ def test_chunks_follow_the_blocks_and_a_data_array_can_be_stored(stage):
     put_u(stage)
     opened = xr.open_dataset(stage.address, engine="hetstage", chunks={})
     assert stage.to_xarray("u").u.chunks == opened.u.chunks == ((1, 1, 1), (2, 2), (3, 3))
-    stage.store("mean", opened.u.mean("step").T)
-    expected = xr.DataArray(U.mean(0).T, {"step": 0}, ("x", "y"), "mean")
+    stage.store("mean", opened.u.mean("step", keep_attrs=True).T)
+    expected = xr.DataArray(U.mean(0).T, {"step": 0}, ("x", "y"), "mean", {"units": "K"})
     xr.testing.assert_identical(stage.to_xarray("mean", 0)["mean"], expected)
 
 

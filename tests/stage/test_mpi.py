@@ -28,7 +28,8 @@ with hs.connect(sys.argv[1], comm=comm) as stage:
         stage.put_rows("xyz", rows, step, attrs={"dims": ["particle", "axis"]})
     stage.put_rows("records", {"rank": np.full(comm.rank, comm.rank), "m": np.ones(comm.rank)})
 
-    for odd in np.zeros((1, 2)), np.zeros((1, 3), "f4"), 1.0, [[1.0], [2.0, 3.0]]:
+    in_km = np.zeros((1, 3)).view(type("Quantity", (np.ndarray,), {"unit": "km"}))
+    for odd in np.zeros((1, 2)), np.zeros((1, 3), "f4"), 1.0, [[1.0], [2.0, 3.0]], in_km:
         try:
             stage.put_rows("bad", odd if comm.rank == 1 else np.zeros((1, 3)))
         except ValueError as error:

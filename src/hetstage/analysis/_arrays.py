@@ -12,6 +12,9 @@ from typing import Any
 import numpy as np
 
 from hetstage._extras import needs_analysis
+from hetstage._labels import step_attrs
+from hetstage._spec import check_attrs
+from hetstage._unwrap import unwrap
 from hetstage.analysis import _grids
 from hetstage.analysis._stacks import Chunk, Shape, Stack, Step
 from hetstage.analysis._staged import Steps, gather, home_of, is_one, is_read_lazily
@@ -77,7 +80,7 @@ def _reading(by_cell: dict[Shape, Chunk], chunks: tuple[Shape, ...], dtype: Any)
 
 def to_dask(stage: Stage, name: str, steps: Steps, timeout: float | None) -> da.Array:
     [(source, kept)] = gather(stage, [name], steps, timeout)
-    return lazy(Stack.of(source, kept, not is_one(steps)), kept)
+    return lazy(*Stack.of(source, kept, not is_one(steps)))
 
 
 def edges_of(steps: Sequence[Step]) -> _grids.Edges:
@@ -102,6 +105,18 @@ def lazy(stack: Stack, steps: Sequence[Step]) -> da.Array:
     return _reading(by_cell, chunks, stack.dtype)
 
 
+def _numbers(name: str, chunk: Any, units: Any) -> Any:
+    """Workers cannot compare their chunks, so each is held to the `units` of the step."""
+    values, labels = unwrap("a chunk", chunk)
+    if labels.unit is not None and not labels.has_units(units):
+        raise ValueError(
+            f"store {name!r}: a chunk is in {labels.units!r}, but the array has "
+            f"{'no unit' if units is None else repr(units)}. Convert all chunks to one unit, and "
+            'name it in attrs["units"].'
+        )
+    return values
+
+
 class _Nowhere:
     def __setitem__(self, box: tuple[slice, ...], chunk: Any) -> None:
         pass
@@ -113,14 +128,15 @@ class _Nowhere:
 class _Target(_Nowhere):
     """Puts each chunk from the process that has computed it."""
 
-    def __init__(self, stage: Stage, name: str, step: int, **options: Any) -> None:
+    def __init__(self, stage: Stage, name: str, step: int, units: Any, **options: Any) -> None:
         self._stage, self._pid = stage, os.getpid()
         self._home = home_of(stage)[0]
         # Only a task's own ranks may put its variables, so workers stand in for this one.
         self._identity = stage._identity if "task" in stage._identity else None
-        self._name, self._step, self._options = name, step, options
+        self._name, self._step, self._units, self._options = name, step, units, options
 
     def __setitem__(self, box: tuple[slice, ...], chunk: Any) -> None:
+        chunk = _numbers(self._name, chunk, self._units)
         if self._pid == os.getpid():
             self._stage.put(self._name, chunk, self._step, box=box, **self._options)
             return
@@ -140,27 +156,27 @@ def store(
     attrs: Mapping[str, Any] | None,
     timeout: float | None,
 ) -> None:
-    if (xarray := sys.modules.get("xarray")) and isinstance(array, xarray.DataArray):
-        array, attrs = array.data, {"dims": array.dims, **(attrs or {})}
-    if not isinstance(array, da.Array):
+    values, labels = unwrap("the array", array, lazy=True)
+    if not isinstance(values, da.Array):
         stage.put(name, array, step, attrs=attrs, timeout=timeout)
         return
+    array, attrs = values, step_attrs(labels, attrs, values.ndim)
     if np.isnan(array.size):
         raise ValueError(
             f"store {name!r}: the array's shape, {array.shape}, is not known yet. "
             "Call its compute_chunk_sizes() first."
         )
+    units = check_attrs(attrs).get("units")
     if not array.ndim:
-        stage.put(
-            name, np.asanyarray(array.compute(), array.dtype), step, attrs=attrs, timeout=timeout
-        )
+        value = np.asarray(_numbers(name, array.compute(), units), array.dtype)
+        stage.put(name, value, step, attrs=attrs, timeout=timeout)
         return
     # An empty block checks the arguments and waits for the queue, before anything is computed.
     nothing = (slice(0, 0),) * array.ndim
     empty = np.empty((0,) * array.ndim, array.dtype)
     stage.put(name, empty, step, box=nothing, shape=array.shape, attrs=attrs, timeout=timeout)
     nowhere: Any = _Nowhere()
-    target: Any = _Target(stage, name, step, shape=array.shape, timeout=timeout)
+    target: Any = _Target(stage, name, step, units, shape=array.shape, timeout=timeout)
     if is_read_lazily(name, step):  # No chunk may be overwritten before all have been read.
         array = array.persist()
         da.store(array, nowhere, lock=False)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from hetstage._extras import needs_analysis
+from hetstage._labels import is_unnamed
 from hetstage._spec import check_name
 from hetstage.analysis import _arrays
 from hetstage.analysis._stacks import Source, Stack, Step, UnequalSteps
@@ -60,7 +61,7 @@ def dataset(found: Found, steps: Steps, make: Maker, is_choice: bool) -> xr.Data
     stacks = []
     for source, kept in found:
         try:
-            stacks.append((Stack.of(source, kept, not is_one(steps)), kept))
+            stacks.append(Stack.of(source, kept, not is_one(steps)))
         except (UnequalSteps, MissingData) as error:
             if is_choice:
                 raise
@@ -86,7 +87,7 @@ def dataset(found: Found, steps: Steps, make: Maker, is_choice: bool) -> xr.Data
             label = f"{name}.{field}" if field else name
             own_axes = range(stack.dtype[field].ndim if field else 0)
             variable = make([*dims, *(f"{label}_dim_{n}" for n in own_axes)], stack, kept, field)
-            variable.attrs = attrs
+            variable.attrs = _field_attrs(attrs, field, stack.dtype.names) if field else attrs
             if variables.setdefault(label, variable) is not variable:
                 raise ValueError(f"{label!r} is both a variable and a field. Leave one out.")
     return xr.Dataset(variables, coords)
@@ -96,9 +97,11 @@ def _dims(stack: Stack, steps: Sequence[Step], lengths: dict[str, int]) -> list[
     """`lengths` has those of all dimensions so far. Unnamed ones are shared if they are alike."""
     name = stack.source.name
     given = (step.attrs.get("dims") for step in steps)
-    dims = next((names for names in given if isinstance(names, list)), None) or [
-        f"dim_{axis}" if lengths.get(f"dim_{axis}", n) == n else f"dim_{axis}_{n}"
-        for axis, n in enumerate(stack.step_shape)
+    numbered = [f"dim_{axis}" for axis in range(len(stack.step_shape))]
+    own = next((names for names in given if isinstance(names, list)), numbered)
+    dims = [
+        f"{dim}_{n}" if is_unnamed(dim) and lengths.get(dim, n) != n else dim
+        for dim, n in zip(own, stack.step_shape, strict=True)
     ]
     if len({*dims, "step"}) <= len(dims):
         raise ValueError(f'{name!r} has the dims {dims}. Give each another name, and none "step".')
@@ -109,6 +112,13 @@ def _dims(stack: Stack, steps: Sequence[Step], lengths: dict[str, int]) -> list[
                 "another variable. Name only variables that agree, or give them other dims."
             )
     return dims
+
+
+def _field_attrs(attrs: dict[str, Any], field: str, fields: Any) -> dict[str, Any]:
+    """Those of the records, and the field's own, which are stored as `FIELD.KEY`."""
+    prefixes, own = tuple(f"{name}." for name in fields), f"{field}."
+    shared = {key: value for key, value in attrs.items() if not key.startswith(prefixes)}
+    return shared | {key[len(own) :]: value for key, value in attrs.items() if key.startswith(own)}
 
 
 def _sort_attrs(steps: Sequence[Step]) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -1,12 +1,13 @@
 """Steps of a variable as one array that is read when it is indexed, wherever they are stored."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
+from hetstage._labels import is_units_key
 from hetstage.errors import MissingData
 
 Shape = tuple[int, ...]
@@ -34,6 +35,35 @@ class UnequalSteps(ValueError):
     pass
 
 
+def _unlike(name: str, key: str, one: Step, other: Step) -> UnequalSteps:
+    return UnequalSteps(
+        f"the steps of {name!r} cannot be stacked: step {one.number} has {key} "
+        f"{one.attrs[key]!r}, but step {other.number} has {other.attrs[key]!r}. "
+        "Give one step, or a list of like ones."
+    )
+
+
+def _orders(name: str, steps: Sequence[Step]) -> dict[int, Shape]:
+    """The first step decides. One that names no axes agrees, if all the others have one order."""
+    named = [step for step in steps if isinstance(step.attrs.get("dims"), list)]
+    orders = {}
+    for step in named:
+        dims, own = named[0].attrs["dims"], step.attrs["dims"]
+        if own != dims:
+            if sorted(own) != sorted(set(dims)) or len(named) < len(steps):
+                raise _unlike(name, "dims", named[0], step)
+            orders[step.number] = tuple(map(own.index, dims))
+    return orders
+
+
+def _transposed(step: Step, order: Shape) -> Step:
+    return step._replace(
+        shape=tuple(step.shape[axis] for axis in order),
+        attrs=step.attrs | {"dims": [step.attrs["dims"][axis] for axis in order]},
+        bounds=step.bounds[:, list(order)],
+    )
+
+
 @dataclass(frozen=True, eq=False)
 class Stack:
     source: Source
@@ -41,15 +71,23 @@ class Stack:
     has_step_axis: bool  # Otherwise there is one step.
     step_shape: Shape
     dtype: np.dtype[Any]
+    #: By step number, if its axes were put in another order: which of them each of the stack's is.
+    orders: Mapping[int, Shape]
 
     @classmethod
-    def of(cls, source: Source, steps: Sequence[Step], has_step_axis: bool) -> "Stack":
+    def of(
+        cls, source: Source, steps: Sequence[Step], has_step_axis: bool
+    ) -> tuple["Stack", list[Step]]:
+        """Also gives the steps as they are in the stack, with their axes matched by name."""
         if not steps:
             raise MissingData(
                 f"there is no complete step of {source.name!r} to stack. Check the name; to wait "
                 "for steps, give their numbers, or `stage.steps(name)`."
             )
+        orders = _orders(source.name, steps)
+        steps = [_transposed(s, orders[s.number]) if s.number in orders else s for s in steps]
         first = steps[0]
+        stated: dict[str, Step] = {}
         for step in steps:
             if (step.shape, step.dtype) != (first.shape, first.dtype):
                 raise UnequalSteps(
@@ -57,15 +95,20 @@ class Stack:
                     f"shape {first.shape} and dtype {first.dtype}, but step {step.number} has "
                     f"{step.shape} and {step.dtype}. Give one step, or a list of like ones."
                 )
+            for key in filter(is_units_key, step.attrs):
+                if (other := stated.setdefault(key, step)).attrs[key] != step.attrs[key]:
+                    raise _unlike(source.name, key, other, step)
         numbers = tuple(step.number for step in steps)
-        return cls(source, numbers, has_step_axis, first.shape, first.dtype)
+        return cls(source, numbers, has_step_axis, first.shape, first.dtype, orders), steps
 
     @property
     def shape(self) -> Shape:
         return (len(self.steps),) * self.has_step_axis + self.step_shape
 
     def only(self, position: int) -> "Stack":
-        return replace(self, steps=(self.steps[position],))
+        step = self.steps[position]
+        orders = {step: self.orders[step]} if step in self.orders else {}
+        return replace(self, steps=(step,), orders=orders)
 
     def __getitem__(self, index: Index) -> NDArray[Any]:
         """`index` has an item for each axis."""
@@ -82,7 +125,12 @@ class Stack:
         return result
 
     def _read(self, step: int, box: Index, shape: Shape) -> NDArray[Any]:
-        array = self.source.read(step, box)
+        if order := self.orders.get(step):
+            array = self.source.read(step, tuple(box[at] for at in np.argsort(order)))
+            left = [axis for axis, item in zip(order, box, strict=True) if isinstance(item, slice)]
+            array = array.transpose([sorted(left).index(axis) for axis in left])
+        else:
+            array = self.source.read(step, box)
         if (array.shape, array.dtype) != (shape, self.dtype):
             raise MissingData(
                 f"{self.source.name!r} step {step} has been replaced by one of another shape or "

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hetstage import _mapreduce
+from hetstage._unwrap import bare
 
 #: In the order of hetstage_mapreduce.h.
 COMPILED = (bytes, int, float)
@@ -41,6 +42,7 @@ def _to_json(value: Any) -> bytes:
 
 def _array_coders(dtype: np.dtype[Any]) -> tuple[Any, Any]:
     def encode(value: Any) -> bytes:
+        value = bare("the value", value)
         array = np.asarray(value, dtype if dtype.names and not hasattr(value, "dtype") else None)
         if array.ndim > 1:
             raise TypeError(f"an array of shape {array.shape} would lose it. Give its .ravel().")

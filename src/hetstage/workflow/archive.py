@@ -17,7 +17,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from hetstage.errors import PeerFailed, ServiceUnavailable
+from hetstage.errors import MissingData, PeerFailed, ServiceUnavailable
 from hetstage.stage import Stage, connect
 
 FORMAT_VERSION = 1
@@ -98,13 +98,22 @@ def _write_step(stage: Stage, name: str, step: int, group: Any) -> None:
     group[str(step)] = dataset
 
 
-def _steps(stage: Stage, name: str) -> Iterator[int]:
-    """When a writer fails, they end with its last complete step."""
-    try:
-        yield from stage.steps(name)
-    except ServiceUnavailable:
-        raise
-    except PeerFailed:
+def _steps(stage: Stage, name: str, losses: list[Exception]) -> Iterator[int]:
+    """They go on past a step that has a hole. When a writer fails, they end with its last one."""
+    steps = stage.steps(name)
+    while True:
+        try:
+            yield from steps
+        except MissingData as error:
+            if losses and str(error) == str(losses[-1]):  # It is no hole, as it cannot be passed.
+                raise
+            print(f"a step is lost: {error}")
+            losses.append(error)
+            continue
+        except ServiceUnavailable:
+            raise
+        except PeerFailed:
+            pass
         return
 
 
@@ -113,16 +122,17 @@ def main(name: str, path: Path, lock: Path) -> None:
     with _opened(path, lock) as file:
         file.attrs["hetstage_archive_version"] = FORMAT_VERSION
         archived = set(file.require_group(name))  # Before the run was resumed.
-    losses = []
+    losses: list[Exception] = []
     with connect() as stage:
-        for step in _steps(stage, name):
+        for step in _steps(stage, name, losses):
             if str(step) in archived:
                 continue
             try:
                 with _opened(path, lock) as file:
                     _write_step(stage, name, step, file[name])
                 print(f"step {step}")
-            except PeerFailed as error:  # A lent block has died with its writer.
+            # A lent block has died with its writer, the step is deleted, or its blocks disagree.
+            except (PeerFailed, MissingData, ValueError) as error:
                 print(f"step {step} is lost: {error}")
                 losses.append(error)
     if losses:

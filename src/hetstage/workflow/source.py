@@ -5,7 +5,7 @@ Usage: python -m hetstage.workflow.source VARIABLE (FILE.npy | FILE:/DATASET)
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,9 @@ import h5py
 import numpy as np
 
 from hetstage._dtypes import element_type
-from hetstage._spec import check_counts, encode_attrs
+from hetstage._labels import step_attrs
+from hetstage._spec import check_counts
+from hetstage._unwrap import labels_of
 from hetstage.stage import connect
 from hetstage.workflow.archive import SLAB_BYTES, slabs
 from hetstage.workflow.faults import suggest
@@ -68,22 +70,10 @@ def _stageable(array: Any) -> Any:
     return array
 
 
-def _attrs(array: Any, ndim: int) -> dict[str, Any]:
-    """Those of a dataset that are numbers, text, or lists of them."""
-    attrs = {}
-    for key in getattr(array, "attrs", ()):
-        with suppress(TypeError, ValueError, OSError):
-            value = np.asarray(array.attrs[key])
-            plain = (np.char.decode(value, "utf-8") if value.dtype.kind == "S" else value).tolist()
-            encode_attrs({key: plain}, ndim)
-            attrs[key] = plain
-    return attrs
-
-
 def main(name: str, source: str) -> None:
     with opened(source) as array, connect() as stage:
         shape = (*array.shape, *array.dtype.shape)  # HDF5's elements may be arrays themselves.
-        attrs: dict[str, Any] | None = _attrs(array, len(shape))
+        attrs = step_attrs(labels_of(array), None, len(shape))
         limit_bytes = min(SLAB_BYTES, stage.stats()["memory_bytes"] // 8)
         # The pieces are read in the file's order.
         way = -1 if isinstance(array, np.ndarray) and np.isfortran(array) else 1
