@@ -1,11 +1,14 @@
 """What the tables and findings make of runs whose every time is known."""
 
+import json
+
 import pytest
 import yaml
 from analysis.written import MIB, event, get, put, write_trace, written
 
 import hetstage as hs
 from hetstage.workflow import schema
+from hetstage.workflow.missed import missed_steps
 
 STEPS = range(10)
 PUTS = [put(step, step) for step in STEPS]
@@ -248,3 +251,24 @@ def test_a_services_trace_can_be_loaded_by_itself(tmp_path):
         ("(outside)", op, "NA", 16) for op in ("put", "get")
     ]
     assert run.report() == tmp_path / "report.html"
+
+
+def test_missed_steps_take_few_lines_however_many_copies_and_variables(tmp_path):
+    copies = [f"ana.{n}" for n in range(1000)]
+    reader = {"skipped": 2, "latest": True, "missed": {"latest": 2, "dropped": 0}}
+    variables = {
+        f"v{n}": {
+            "writers": ["sim"],
+            "readers": dict.fromkeys(copies[: 1000 if n < 2 else 1], reader),
+        }
+        for n in range(20)
+    }
+    variables["v19"]["readers"] = {"ana.7": reader | {"missed": reader["missed"] | {"holes": 1}}}
+    tasks = {"sim": 1} | {copy: {"ensemble": "ana"} for copy in copies}
+    run = written(tmp_path, PUTS, tasks, variables=variables)
+    assert missed_steps(json.loads((tmp_path / "summary.json").read_text()), 3) == [
+        "'ana.7' missed 3 steps of 'v19': 1 had a hole, 2 passed over for the latest",
+        "1,000 copies of 'ana' missed 2,000 steps of 'v0': 2,000 passed over for the latest",
+        "and 18 more: see summary.json",
+    ]
+    assert "1 had a hole" in run.report().read_text()

@@ -14,12 +14,14 @@ from rich.text import Text
 from hetstage._sizes import format_size
 from hetstage.cli import reports
 from hetstage.workflow import outcome
+from hetstage.workflow.missed import missed_steps
 from hetstage.workflow.summary import Summary
 
 _STYLES = {"running": "cyan", "done": "green", "failed": "bold red", "stopped": "yellow"}
 #: A larger ensemble has one row.
 _MOST_COPIES = 8
 _MOST_VARIABLES = 16
+_MOST_MISSED_LINES = 8
 _FIRST_HEARTBEAT_SECONDS = 30.0
 _LONGEST_HEARTBEAT_SECONDS = 600.0
 
@@ -80,6 +82,8 @@ class Display:
                 text = Text.assemble(*((part.text, part.style or "") for part in parts))
                 text.rstrip()
                 self._out.print(text)
+        for line in missed_steps(summary, _MOST_MISSED_LINES):
+            self._say(line, "yellow")
         folder = outcome.short_path(Path(summary["run_dir"]))
         if not summary["cause"]:
             self._say(f"Done in {reports.duration(_elapsed(summary))}: {folder}", "bold green")

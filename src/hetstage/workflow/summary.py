@@ -190,7 +190,7 @@ class RunState:
             "queue": plan and plan.queue,
             "keep": "all" if not plan or plan.keep_all else None,
             "readers": {
-                reader["task"]: {key: reader[key] for key in ("reached", "skipped")}
+                reader["task"]: {key: reader[key] for key in ("reached", "skipped", "missed")}
                 | options.get(reader["task"], {})
                 for reader in status["readers"]
             },

@@ -310,10 +310,11 @@ def _stragglers(tables: Tables) -> Iterator[Finding]:
 def _losses(tables: Tables) -> Iterator[Finding]:
     for name, variable in tables.record.summary["variables"].items():
         for task, reader in variable["readers"].items():
-            if reader["skipped"] and reader.get("when_full") == "drop" and not reader["latest"]:
+            dropped = reader["missed"]["dropped"] if "missed" in reader else reader["skipped"]
+            if dropped and reader.get("when_full") == "drop" and not reader["latest"]:
                 yield Finding(
                     "skipped",
-                    f"{task!r} lost {reader['skipped']:,} of "
+                    f"{task!r} lost {dropped:,} of "
                     f"{counted(variable['steps_complete'], 'step')} of {name!r} to a full queue.",
                     "If it needs them all, let it hold the writer back.",
                     _reading(tables, task, name, "when_full", "block"),

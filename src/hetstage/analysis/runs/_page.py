@@ -13,6 +13,7 @@ from hetstage._sizes import format_size
 from hetstage.analysis.runs import _charts, _graph, _words
 from hetstage.analysis.runs._findings import Finding
 from hetstage.analysis.runs._tables import Tables
+from hetstage.workflow.missed import missed_steps
 
 _MOST_LINES = 50
 
@@ -46,6 +47,7 @@ def _outline(tables: Tables, findings: list[Finding]) -> dict[str, Any]:
         "summary": tables.record.summary,
         "cause": tables.record.cause(),
         "findings": findings,
+        "missed": missed_steps(tables.record.summary, _MOST_LINES),
         "tasks": shown.reset_index().to_dict("records"),
         "more_tasks": len(tasks) - len(shown),
         "variables": variables.sort_values("put_bytes", ascending=False, kind="stable")
