@@ -52,4 +52,16 @@ void Mapping::populate(std::int64_t offset, std::int64_t size_bytes) {
   }
 }
 
+void Mapping::remap(int fd, std::int64_t offset, std::int64_t size_bytes, bool shared) {
+  const int flags = MAP_FIXED | (shared ? MAP_SHARED : MAP_PRIVATE | MAP_NORESERVE);
+  if (::mmap(data_ + offset, size_bytes, PROT_READ | PROT_WRITE, flags, fd, offset) == MAP_FAILED) {
+    throw std::system_error(errno, std::generic_category(), "mmap");
+  }
+  ::madvise(data_ + offset, size_bytes, MADV_DONTDUMP);
+  if (!shared) return;
+  for (auto chunk = offset / chunk_bytes; chunk * chunk_bytes < offset + size_bytes; ++chunk) {
+    populated_[chunk].store(false, std::memory_order_relaxed);
+  }
+}
+
 }  // namespace hetstage::pool

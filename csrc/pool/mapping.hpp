@@ -10,6 +10,12 @@ namespace hetstage::pool {
 /// The unit in which segments get their memory: one huge page.
 inline constexpr std::int64_t chunk_bytes = 2 << 20;
 
+/// Of an extent's start and end. Cache lines for small ones; pages for large ones, and on disk,
+/// where pages are punched out.
+inline std::int64_t alignment(std::int64_t size_bytes, bool on_disk) {
+  return on_disk || size_bytes >= 64 << 10 ? 4096 : 64;
+}
+
 /// How often memory has been taken out of a segment. The count is the offset of its descriptor,
 /// which the server shares with all to whom it has passed that, and which has no other use.
 std::int64_t discard_count(int fd);
@@ -29,6 +35,10 @@ class Mapping {
   /// Fills this process' page tables for a range that has memory, in bulk and once: that is several
   /// times quicker than a fault for each page.
   void populate(std::int64_t offset, std::int64_t size_bytes);
+
+  /// Makes whole pages copy-on-write, at the same addresses, so that writes to them stay in this
+  /// process; or shared again, which forgets those writes. `fd` is the segment's.
+  void remap(int fd, std::int64_t offset, std::int64_t size_bytes, bool shared);
 
  private:
   std::byte* data_;

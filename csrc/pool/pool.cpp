@@ -9,11 +9,6 @@ namespace {
 constexpr std::int64_t first_segment_bytes = 64 << 20;
 constexpr std::string_view file_prefix = "segment-";
 
-/// Cache lines for small extents; pages for large ones, and on disk, where pages are punched out.
-std::int64_t alignment(std::int64_t size_bytes, bool on_disk) {
-  return on_disk || size_bytes >= 64 << 10 ? 4096 : 64;
-}
-
 std::int64_t padded(std::int64_t size_bytes, bool on_disk) {
   return round_up(std::max<std::int64_t>(size_bytes, 1), alignment(size_bytes, on_disk));
 }

@@ -53,7 +53,7 @@ class Node::Parts {
 
   template <class Body>
   void receive(Ticket ticket, const Who& who, Body& body) {
-    if constexpr (is_one_of<Body, wire::Expire, wire::Commit, wire::Reclaim>) {
+    if constexpr (is_one_of<Body, wire::Expire, wire::Await, wire::Commit, wire::Reclaim>) {
       if (!open_.contains(ticket)) return;
     } else if constexpr (!is_one_of<Body, wire::Drop>) {
       if (!open_.insert(ticket).second) wire::throw_malformed();
@@ -104,8 +104,8 @@ class Node::Parts {
     if (open == open_.end()) return;
     if (!std::holds_alternative<wire::Placed>(answer.reply)) open_.erase(open);
     if (auto* welcome = std::get_if<wire::Welcome>(&answer.reply)) {
-      *welcome = {config.plugins, config.group.self, config.silence_seconds,
-                  config.patience_seconds, welcome->takes_loans};
+      *welcome = {config.plugins,          config.group.self,    config.silence_seconds,
+                  config.patience_seconds, welcome->takes_loans, welcome->has_window};
     }
     mail.host.reply(answer.ticket, answer.reply);
   }
@@ -201,6 +201,8 @@ void Node::disconnect(SessionId session, const Who& who) {
   parts_->mail.post(Disconnected{session});
   settle();
 }
+
+void Node::share_leases(SessionId from, SessionId to) { parts_->store.leases.share(from, to); }
 
 void Node::receive(std::string_view message) { parts_->mail.receive(message); }
 

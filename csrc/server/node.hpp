@@ -20,6 +20,8 @@ class Node {
   void receive(Ticket ticket, const Who& who, wire::Request request);
   /// A session's socket has closed.
   void disconnect(SessionId session, const Who& who);
+  /// Gives a new session, which never speaks, the lasting leases that another has now.
+  void share_leases(SessionId from, SessionId to);
 
   /// Queues what another server has forwarded. Throws Error if that is no message.
   void receive(std::string_view message);

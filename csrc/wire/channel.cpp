@@ -47,8 +47,9 @@ bool Channel::append(RequestId id, int descriptor, std::size_t max_bytes,
   return true;
 }
 
-void Channel::queue(RequestId id, const Request& request) {
-  if (append(id, -1, max_request_bytes, [&](auto& bytes) { encode(bytes, request); })) return;
+void Channel::queue(RequestId id, const Request& request, int descriptor) {
+  if (append(id, descriptor, max_request_bytes, [&](auto& bytes) { encode(bytes, request); }))
+    return;
   throw Error(ErrorCode::invalid,
               "the request is larger than 16 MiB. Use a smaller dtype or fewer names.");
 }

@@ -29,8 +29,8 @@ class Channel {
   int fd() const { return socket_.get(); }
 
   /// Queues a message. Throws Error if a request is too large.
-  void queue(RequestId id, const Request& request);
-  /// `descriptor`, if given, travels with the reply and must stay open until it has been sent.
+  /// `descriptor`, if given, travels with it and must stay open until it has been sent.
+  void queue(RequestId id, const Request& request, int descriptor = -1);
   void queue(RequestId id, const Reply& reply, int descriptor = -1);
   /// A body that has been encoded already.
   void queue_encoded(std::string_view body);

@@ -251,6 +251,16 @@ struct Inspect {
 /// The time of the request with this id is up: the server answers that one now.
 struct Expire {};
 
+/// No reply. Has the id of an asynchronous Put, for which the program now waits in this way.
+struct Await {
+  Patience patience;
+  HETSTAGE_FIELDS(patience)
+};
+
+/// No reply. Comes with a socket, whose other end a forked child has. What is leased for views and
+/// reservations just now stays leased until that closes.
+struct Fork {};
+
 /// No reply. The client is done with the request of this id, whatever state that is in.
 struct Drop {};
 
@@ -309,10 +319,10 @@ struct Save {
   HETSTAGE_FIELDS(folder, marker)
 };
 
-using Request =
-    std::variant<Hello, Put, Commit, Get, Next, Latest, Describe, Release, Finish, Delete, List,
-                 Inspect, Expire, Drop, Goodbye, Declare, TaskStarted, RankEnded, Lend, Reclaim,
-                 Read, Write, Ping, Keep, TaskPaused, Forget, Save, FileOrder, WatchFiles, EndStep>;
+using Request = std::variant<Hello, Put, Commit, Get, Next, Latest, Describe, Release, Finish,
+                             Delete, List, Inspect, Expire, Drop, Goodbye, Declare, TaskStarted,
+                             RankEnded, Lend, Reclaim, Read, Write, Ping, Keep, TaskPaused, Forget,
+                             Save, FileOrder, WatchFiles, EndStep, Await, Fork>;
 
 // Replies.
 
@@ -339,7 +349,8 @@ struct Welcome {
   /// How long a call waits for a service that has failed to come back; 0 if none can.
   double patience_seconds = 0;
   bool takes_loans = true;  ///< Otherwise blocks must outlast this client.
-  HETSTAGE_FIELDS(plugins, server, silence_seconds, patience_seconds, takes_loans)
+  bool has_window = false;  ///< The task's blocking gets may release steps.
+  HETSTAGE_FIELDS(plugins, server, silence_seconds, patience_seconds, takes_loans, has_window)
 };
 
 /// Comes with a descriptor, before the first reply that names the segment.

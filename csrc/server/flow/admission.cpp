@@ -117,6 +117,13 @@ void Admission::handle(const From<wire::Expire>& request) {
   if (found->second.state == State::starved) time_out(request.ticket, found->second);
 }
 
+void Admission::handle(const From<wire::Await>& request) {
+  const auto found = ledger_.puts.find(request.ticket);
+  if (found == ledger_.puts.end()) return;
+  found->second.patience = request.body.patience;
+  ledger_.news = true;
+}
+
 void Admission::handle(const Withdraw& notice) {
   const auto entry = ledger_.puts.extract(notice.ticket);
   if (!entry) return;

@@ -15,6 +15,7 @@ class Admission {
   void handle(const Indexed& block);
   void handle(const From<wire::Finish>& request);
   void handle(const From<wire::Expire>& request);
+  void handle(const From<wire::Await>& request);
   void handle(const Withdraw& notice);
   void handle(const Uncovered& answer);
 

@@ -21,7 +21,12 @@ void Tasks::handle(const From<wire::Hello>& request) {
   ledger_.changes.task(request.who.task);
   joined_.insert(request.ticket.session);
   const bool takes_loans = !ledger_.is_persistent() && !task.plan().restarts;
-  ledger_.mail.answer(request.ticket, wire::Welcome{.takes_loans = takes_loans});
+  const bool has_window = std::ranges::any_of(task.roles, [&](Variable* variable) {
+    const Reader* reader = variable->reader(request.who.task);
+    return reader && reader->plan().window > 0;
+  });
+  ledger_.mail.answer(request.ticket,
+                      wire::Welcome{.takes_loans = takes_loans, .has_window = has_window});
 }
 
 void Tasks::handle(const From<wire::Declare>& request) {

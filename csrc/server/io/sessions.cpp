@@ -84,6 +84,8 @@ void Sessions::poll(std::uint32_t number, bool input) {
         if (!greet(number, session, frame->id, *hello)) return;
       } else if (std::holds_alternative<wire::Ping>(frame->body)) {
         reply({base_ + number, 0}, wire::Done{});
+      } else if (std::holds_alternative<wire::Fork>(frame->body)) {
+        add_child(number, session.channel.take_descriptor());
       } else {
         node_.receive({base_ + number, frame->id}, session.who, std::move(frame->body));
       }
@@ -164,6 +166,14 @@ bool Sessions::greet(std::uint32_t number, Session& session, wire::RequestId id,
   return true;
 }
 
+void Sessions::add_child(std::uint32_t parent, Descriptor socket) {
+  if (!socket) return;
+  poller_.add(socket.get(), {Poller::Kind::session, ++last_number_});
+  sessions_.emplace(last_number_,
+                    Session{.channel = wire::Channel(std::move(socket)), .forked = true});
+  node_.share_leases(base_ + parent, base_ + last_number_);
+}
+
 void Sessions::introduce(Session& session, wire::SegmentId id) {
   if (session.has_segment.size() <= id) session.has_segment.resize(id + 1);
   if (session.tcp || session.has_segment[id]) return;
@@ -179,7 +189,7 @@ void Sessions::close(std::uint32_t number) {
   strangers_.erase(number);
   poller_.remove(session.channel.fd());
   owner_left_ = owner_left_ || session.owner;
-  if (session.greeted) node_.disconnect(base_ + number, session.who);
+  if (session.greeted || session.forked) node_.disconnect(base_ + number, session.who);
 }
 
 }  // namespace hetstage::server

@@ -32,12 +32,14 @@ class Sessions {
     Who who;
     bool greeted = false;
     bool owner = false;
+    bool forked = false;  ///< Of a client's child. It says nothing, and only holds leases.
     bool watching = false;
     std::vector<bool> has_segment;
   };
 
   /// Returns false if the session has become a link.
   bool greet(std::uint32_t number, Session& session, wire::RequestId id, const wire::Hello& hello);
+  void add_child(std::uint32_t parent, Descriptor socket);
   void introduce(Session& session, wire::SegmentId id);
   void close(std::uint32_t number);
 

@@ -15,6 +15,13 @@ void Leases::grant(Ticket ticket, const Who& who, std::vector<SpacePtr> spaces, 
   leases_[ticket] = {who, std::move(spaces), brief};
 }
 
+void Leases::share(SessionId from, SessionId to) {
+  for (auto next = leases_.lower_bound({from, 0});
+       next != leases_.end() && next->first.session == from; ++next) {
+    if (!next->second.brief) leases_[{to, next->first.request}] = next->second;
+  }
+}
+
 bool Leases::any_brief() const {
   return std::ranges::any_of(leases_, [](const auto& entry) { return entry.second.brief; });
 }

@@ -14,6 +14,8 @@ class Leases {
 
   /// `brief` if the client only copies.
   void grant(Ticket ticket, const Who& who, std::vector<SpacePtr> spaces, bool brief);
+  /// All of a session's that are not brief.
+  void share(SessionId from, SessionId to);
   void end(Ticket ticket) { leases_.erase(ticket); }
 
   bool any_brief() const;
