@@ -26,6 +26,10 @@ inline constexpr int session_bits = 40;
 /// The session under which a server makes requests of its own. Its clients' sessions follow.
 inline SessionId own_session(NodeId node) { return SessionId{node} << session_bits; }
 
+/// Two more of its own, which no client's will ever reach.
+inline SessionId digest_session(NodeId node) { return own_session(node + 1) - 1; }
+inline SessionId transaction_session(NodeId node) { return own_session(node + 1) - 2; }
+
 /// Names one request.
 struct Ticket {
   SessionId session = 0;

@@ -10,6 +10,7 @@
 //        and for blocks on other servers: Importer -Fetch-> Exporter -Shipped-> Importer
 
 #include "server/by_ticket.hpp"
+#include "server/digest.hpp"
 #include "server/durable/messages.hpp"
 
 namespace hetstage::server {
@@ -81,12 +82,31 @@ struct Admit {
   Ticket ticket;
   Who who;
   wire::StepHeader header;
-  Dims corner;  ///< The box's far one.
+  Box box;
   NodeId store = 0;
   bool reserve = false;
   wire::Patience patience;
-  HETSTAGE_FIELDS(ticket, who, header, corner, store, reserve, patience)
+  wire::TransactionId transaction = 0;
+  bool resent = false;
+  HETSTAGE_FIELDS(ticket, who, header, box, store, reserve, patience, transaction, resent)
 };
+
+/// What a put must have, as readers have already been given it.
+struct Expected {
+  std::vector<Lattice> parts;
+  Digest digest = 0;                         ///< Of those.
+  std::optional<std::vector<Digest>> attrs;  ///< Its own must be among these.
+  bool is_redundant = false;                 ///< If it agrees, it adds nothing that anyone needs.
+  HETSTAGE_FIELDS(parts, digest, attrs, is_redundant)
+};
+
+/// `how` is such as "would change its attrs".
+inline Error late_put_error(const std::string& how) {
+  return {ErrorCode::workflow,
+          text("a reader has already been given this step, and the put ", how, ". Make the step's ",
+               "puts in one `stage.step` block, or use a new step number; if the reader is to see ",
+               "whatever is there at the time, give it `latest: true`.")};
+}
 
 struct Admitted {
   Ticket ticket;
@@ -97,7 +117,10 @@ struct Admitted {
   std::vector<std::string> uninterested;  ///< Readers of the variable that skip this step.
   std::uint32_t writer = 0;               ///< The number of its task.
   std::string name;                       ///< The variable's, if that is not what the put calls it.
-  HETSTAGE_FIELDS(ticket, step_id, block, policy, in_order, uninterested, writer, name)
+  std::optional<Expected> expected;
+  bool is_withheld = false;  ///< From the index, until Resolve.
+  HETSTAGE_FIELDS(ticket, step_id, block, policy, in_order, uninterested, writer, name, expected,
+                  is_withheld)
 };
 
 /// Find an admitted put a place, and keep its block.
@@ -196,18 +219,28 @@ struct Recorded {
   HETSTAGE_FIELDS(ticket, fresh)
 };
 
+/// The store is done with the put. Its block is indexed, unless it is withheld or redundant.
 struct Indexed {
   Ticket ticket;
-  std::int64_t elements = 0;
   std::int64_t fresh = 0;
   std::string attrs;
-  HETSTAGE_FIELDS(ticket, elements, fresh, attrs)
+  HETSTAGE_FIELDS(ticket, fresh, attrs)
 };
 
 /// The put is done: its block is indexed, or nobody will ever want it.
 struct Accepted {
   Ticket ticket;
   HETSTAGE_FIELDS(ticket)
+};
+
+/// To the store of a block that has been withheld: have it indexed, or else drop it. Answered by
+/// Indexed.
+struct Resolve {
+  Ticket ticket;  ///< Its request is the block's id.
+  StepId step_id = 0;
+  std::uint32_t writer = 0;
+  std::optional<wire::StepHeader> publish_in;
+  HETSTAGE_FIELDS(ticket, step_id, writer, publish_in)
 };
 
 /// To the index: hide the blocks of one task in a step, and leave holes.
@@ -255,6 +288,52 @@ struct StepBegun {
   HETSTAGE_FIELDS(header, step_id, policy, uninterested)
 };
 
+// A comparison.
+//
+//   Flow -DigestStep-> Digester -Query-> Seeker -Found-> Digester -DigestFragment-> Digester
+//   -FragmentDigested-> Digester -StepDigested-> Flow
+
+struct DigestPurpose {
+  std::uint64_t variable = 0;
+  Step step = 0;
+  StepId step_id = 0;
+  std::optional<Ticket> put;  ///< That is to be compared. Otherwise the blocks are to be freed.
+  HETSTAGE_FIELDS(variable, step, step_id, put)
+};
+
+struct DigestStep {
+  DigestPurpose purpose;
+  wire::StepHeader header;
+  std::vector<Lattice> parts;
+  HETSTAGE_FIELDS(purpose, header, parts)
+};
+
+struct DigestFragment {
+  Ticket ticket;
+  BlockId block = 0;
+  Lattice part;
+  HETSTAGE_FIELDS(ticket, block, part)
+};
+
+struct DigestedTile {
+  Lattice elements;
+  Digest digest = 0;
+  HETSTAGE_FIELDS(elements, digest)
+};
+
+struct FragmentDigested {
+  Ticket ticket;
+  std::optional<DigestedTile> tile;  ///< None if the block has been overwritten or freed.
+  HETSTAGE_FIELDS(ticket, tile)
+};
+
+struct StepDigested {
+  DigestPurpose purpose;
+  std::vector<DigestedTile> tiles;  ///< They fill the parts.
+  std::optional<wire::Failure> failure;
+  HETSTAGE_FIELDS(purpose, tiles, failure)
+};
+
 // A get.
 
 struct Locate {
@@ -272,7 +351,16 @@ struct Query {
   Dims shape;  ///< The header's, or else as far as the blocks reach.
   Region region;
   Policy policy = Policy::rad;
-  HETSTAGE_FIELDS(ticket, step_id, header, shape, region, policy)
+  /// If not 0, the answer is Covered, with this number, in place of Found.
+  std::uint64_t inquiry = 0;
+  HETSTAGE_FIELDS(ticket, step_id, header, shape, region, policy, inquiry)
+};
+
+/// Blocks cover the region of a get.
+struct Covered {
+  Ticket ticket;
+  std::uint64_t inquiry = 0;
+  HETSTAGE_FIELDS(ticket, inquiry)
 };
 
 /// Which blocks show in these windows of a cell, once they are covered? With none: anywhere, now?
@@ -496,6 +584,7 @@ using Message =
                  Locate, Query, Probe, Stalled, Sighting, Unprobe, Parked, GiveUp, Found, Delivered,
                  Fetch, Shipped, Held, AwaitsConversion, Served, Converting, Converted, ListBlocks,
                  Report, Poll, Figures, SetAlarm, Alarm, Discard, Uncovered, TraceRun, RollCall,
-                 Restocked, Pin, Pinned, Pack, Packed, Hail, Echo>;
+                 Restocked, Pin, Pinned, Pack, Packed, Hail, Echo, Resolve, DigestStep,
+                 DigestFragment, FragmentDigested, StepDigested, Covered>;
 
 }  // namespace hetstage::server

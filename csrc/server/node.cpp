@@ -28,7 +28,7 @@ template <class Message>
 constexpr bool is_for_flow =
     is_for<Flow, Message> || is_for<Tasks, Message> || is_for<Admission, Message> ||
     is_for<Reads, Message> || is_for<Files, Message> || is_for<Recovery, Message> ||
-    is_for<Keeper, Message>;
+    is_for<Keeper, Message> || is_for<Transactions, Message>;
 
 /// Whether it has to wait while a persistent service starts, or saves its data to stop.
 template <class Message>
@@ -137,8 +137,10 @@ class Node::Parts {
   Store store{config, mail};
 
  private:
-  std::tuple<Flow&, Tasks&, Admission&, Reads&, Files&, Recovery&, Keeper&> flow_parts() {
-    return {flow_, flow_.tasks, flow_.admission, flow_.reads, flow_.files, flow_.recovery, keeper_};
+  std::tuple<Flow&, Tasks&, Admission&, Reads&, Files&, Recovery&, Keeper&, Transactions&>
+  flow_parts() {
+    return {flow_,       flow_.tasks,    flow_.admission, flow_.reads,
+            flow_.files, flow_.recovery, keeper_,         flow_.transactions};
   }
 
   /// Returns false if no message can be handled.

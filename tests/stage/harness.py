@@ -126,6 +126,10 @@ class Workflow:
         """How many steps of the variable are in staging."""
         return self.variable(name)["steps_held"]
 
+    def missed(self, name, reader=0):
+        """How many of its steps a reader has missed, for each reason that has any."""
+        return {why: n for why, n in self.variable(name)["readers"][reader]["missed"].items() if n}
+
     def waiting(self, task, count=1):
         """The text of one of the task's waits, once it has that many."""
 

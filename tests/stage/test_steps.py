@@ -83,14 +83,23 @@ def test_steps_of_several_names_are_those_complete_in_all(workflow):
     assert list(steps) == [12]
 
 
-def test_a_step_with_a_hole_is_passed_over_with_a_warning(workflow):
-    run = workflow(PAIR, stream())
-    sim, ana = run.start("sim"), run.start("ana")
-    put_half(sim, 0, 0)
+@pytest.mark.deployments("lone", "group")
+@pytest.mark.parametrize("keep_all", [False, True])
+def test_steps_raises_for_a_hole_in_every_rank_and_can_go_on(workflow, keep_all):
+    run = workflow(["sim", TaskPlan("ana", 2)], stream(keep_all=keep_all))
+    sim, ranks = run.start("sim"), run.start("ana")
+    sim.put("u", np.ones(99), 0, box=np.s_[:99], shape=100)
     put_steps(sim, [1])
-    assert next(ana.steps("u")) == 1
-    (warning,) = run.status()["warnings"]
-    assert "step 0 of 'u' has a hole" in warning
+    put_half(sim, 2, 1)
+    run.end("sim")
+    for steps in (rank.steps("u") for rank in ranks):
+        with pytest.raises(hs.MissingData, match=r"hole at \[99:100\], and step 0 of 'u'"):
+            next(steps)
+        assert next(steps) == 1
+        with pytest.raises(hs.MissingData, match=r"hole at \[0:2\], and step 2 of 'u'"):
+            next(steps)
+        assert list(steps) == []
+    assert run.missed("u") == {"holes": 2}
 
 
 @pytest.mark.parametrize("closing", ["moves on", "finishes", "ends"])
@@ -361,8 +370,10 @@ def test_a_loop_that_is_read_ahead_gets_what_it_asks_for(workflow):
             reader.release("u", step)
             with pytest.raises(hs.MissingData, match="already released"):
                 reader.get("u", step, box=1)
-        elif step == 59:  # It is complete, but may still change.
-            writer.put("u", np.zeros((4, 5)), step)
+        elif step == 58:  # The next is complete, but may still change.
+            reader.get("u", step, box=1)
+            writer.put("u", np.zeros((4, 5)), 59)
+        elif step == 59:
             assert not reader.get("u", step, box=1).any()
             break
         else:

@@ -12,7 +12,9 @@ namespace hetstage::server {
 /// To the stores: index the blocks of these steps, which are sorted, and drop all others.
 struct RollCall {
   std::vector<StepId> steps;
-  HETSTAGE_FIELDS(steps)
+  std::vector<BlockId>
+      withheld;  ///< Of open transactions: keep them, but out of the index. Sorted.
+  HETSTAGE_FIELDS(steps, withheld)
 };
 
 /// What some blocks of one step amount to.
@@ -64,7 +66,8 @@ struct Pinned {};
 struct Cut {
   std::vector<StepId> steps;
   BlockId last_block = 0;
-  HETSTAGE_FIELDS(steps, last_block)
+  std::vector<BlockId> withheld;  ///< Those of open transactions are left out. Sorted.
+  HETSTAGE_FIELDS(steps, last_block, withheld)
 };
 
 struct Pack {

@@ -1,5 +1,7 @@
 #include "server/flow/admission.hpp"
 
+#include "server/flow/late_puts.hpp"
+#include "server/flow/put_order.hpp"
 #include "server/flow/starvation.hpp"
 #include "server/flow/waits.hpp"
 #include "wire/text.hpp"
@@ -12,13 +14,6 @@ using State = OpenPut::State;
 /// So that steps can still be released and deleted when a put is refused for lack of room.
 constexpr std::int64_t journal_margin_bytes = 512 << 10;
 
-bool is_declared_writer(const wire::VariablePlan& plan, const Who& who) {
-  return std::ranges::any_of(plan.writers, [&](const wire::WriterPlan& writer) {
-    return writer.task == who.task &&
-           (writer.ranks.empty() || std::ranges::count(writer.ranks, who.rank) > 0);
-  });
-}
-
 Hold hold_of(const OpenPut& put, const std::string& reader) {
   return {put.variable->name, put.step, put.who.outside ? "" : put.who.task, reader};
 }
@@ -26,15 +21,17 @@ Hold hold_of(const OpenPut& put, const std::string& reader) {
 }  // namespace
 
 void Admission::handle(const Admit& request) {
-  const auto& [ticket, who, header, corner, store, reserve, patience] = request;
+  const auto& [ticket, who, header, box, store, reserve, patience, transaction, resent] = request;
   check_step(header.step);
-  Task& task = ledger_.running_task(who);
+  Task& task = ledger_.running_task(ticket, who);
   Variable& variable = ledger_.catalog.to_write(task, header.name);
-  const bool is_new = check_order(variable, who, header.step);
-  if (is_new) variable.check(header, corner);
+  if (transaction != 0) transactions_.check_open(who, transaction);
+  const bool is_new = check_order(variable, request);
+  auto precedent = is_new ? find_precedent(variable, header, box) : std::nullopt;
+  const StepState* known = is_new ? variable.find(header.step) : nullptr;
+  if (known) check_agreement(*known, header, box);
   if (Journal* journal = ledger_.changes.journal) journal->make_room(journal_margin_bytes);
 
-  enlist(variable, task, who);
   const BlockId block = ++last_block_;  // A new step is named after its first.
   OpenPut& put = renew(ledger_.puts, ticket);
   put.who = who;
@@ -45,20 +42,67 @@ void Admission::handle(const Admit& request) {
   put.store = store;
   put.reserve = reserve;
   put.writer = task.state.number;
-  if (!header.shape) put.corner = std::make_unique<Dims>(corner);
-  if (is_new && variable.needed(put.step)) {
-    put.step_id = variable.open(header, corner.size(), block, put.writer).id;
+  put.box = box;
+  put.transaction = transaction;
+  if (is_new && !resent && transaction == 0) put.attempt = task.rewinds;
+  if (precedent) put.expected = std::make_unique<Expected>(std::move(precedent->expected));
+  if (precedent && precedent->undigested) {
+    ++precedent->undigested->open_gets;
+    ledger_.mail.post(DigestStep{{variable.id, put.step, precedent->undigested->id, ticket},
+                                 variable.header(put.step, *precedent->undigested),
+                                 put.expected->parts});
   }
-  const auto floors = variable.writers.floors();
-  variable.writers.begin_put(who, put.step, is_new);
-  if (floors != variable.writers.floors()) stir(variable);
-  if (const StepState* state = put.step_state(); state && state->admitted) {
+  ledger_.enlist(variable, task, who);
+  if (is_new && !(put.expected && put.expected->is_redundant)) {
+    if (const StepState* state = variable.open(header, box.ndim(), block, put.writer)) {
+      put.step_id = state->id;
+    }
+    note_pace(variable, task, request);
+  }
+  if (transaction != 0) transactions_.add(ticket, put);
+  ledger_.move_writer(variable,
+                      [&] { variable.writers.begin_put(put.who, put.step, !variable.plan); });
+  if (!is_new && !resent) variable.writers.count_put(who, put.step);
+
+  if (precedent && precedent->undigested) return ledger_.set_state(ticket, put, State::admitted);
+  if (const StepState* state = put.step_state(); !state || state->admitted) {
     std::optional<WaitGraph> unused;
     try_admit(ticket, put, unused);
   } else {
     // A reader that these news let go on no longer waits, so the queue is looked at after them.
     ledger_.set_state(ticket, put, State::held);
+    untried_.push_back(ticket);
   }
+}
+
+void Admission::note_pace(Variable& variable, Task& task, const Admit& request) {
+  if (!variable.plan || task.roles.size() == 1) return;
+  Step& front = task.front[request.who.rank];
+  front = std::max(front, request.header.step);
+  variable.lags = variable.lags || request.header.step + variable.plan->queue < front;
+}
+
+void Admission::handle(StepDigested& result) {
+  const auto& [variable_id, step, step_id, ticket] = result.purpose;
+  Variable* variable = ledger_.catalog.find(variable_id);
+  if (!variable) return;
+  if (!ticket) return variable->released.digested(result);
+  const StepState* held = variable->find(step, step_id);
+  const bool is_void = held ? !held->has_given_elements() : !variable->released.find(step);
+  variable->unpin(step, step_id);
+  const auto found = ledger_.puts.find(*ticket);
+  if (found == ledger_.puts.end()) return;
+  OpenPut& put = found->second;
+  for (const DigestedTile& tile : result.tiles) put.expected->digest += tile.digest;
+  if (is_void && !put.expected->is_redundant) {  // A restart has taken back what was given.
+    put.expected.reset();
+  } else if (const auto& failure = result.failure) {
+    return ledger_.mail.fail(*ticket, failure->code,
+                             "it cannot be compared with what a reader has been given of the step, "
+                             "as " +
+                                 failure->message);
+  }
+  send_admitted(*ticket, put, false);
 }
 
 void Admission::handle(const Starved& notice) {
@@ -77,25 +121,30 @@ void Admission::handle(const Fed& notice) {
 
 void Admission::handle(const Indexed& block) {
   const auto entry = ledger_.puts.extract(block.ticket);
+  if (!entry) return;  // It is a transaction's.
   const OpenPut& put = entry.mapped();
-  ledger_.mail.to_gateway(Accepted{block.ticket});
-  close(put);
-  const StepState* state = put.step_state();
-  if (!state) return ledger_.mail.to_all(FreeStep{put.step_id});
-  const bool first = !state->has_blocks;
-  put.variable->commit(put.step, block, put.corner.get());
-  if (!state->complete && put.variable->closed(put.step)) {
-    writers_moved(*put.variable);
-  } else if (first || state->complete) {
-    stir(*put.variable);
+  accept(block.ticket, put, block.attrs);
+  if (!put.step_state()) {
+    if (!put.expected || !put.expected->is_redundant) ledger_.mail.to_all(FreeStep{put.step_id});
+  } else if (put.transaction == 0) {
+    put.variable->commit(put.step, put.box, block.fresh, block.attrs);
+    if (!put.variable->touched.empty()) ledger_.stir(*put.variable);
   }
+}
+
+void Admission::accept(Ticket ticket, const OpenPut& put, const std::string& attrs) {
+  ledger_.mail.to_gateway(Accepted{ticket});
+  if (put.transaction != 0) transactions_.acknowledge(put, attrs);
+  const Task* task = put.variable->plan ? ledger_.roster.find(put.who.task) : nullptr;
+  if (task && task->rewinds == put.attempt) put.variable->writers.count_put(put.who, put.step);
+  close(put);
 }
 
 void Admission::handle(const From<wire::Finish>& request) {
   const Who& who = request.who;
-  Task& task = ledger_.running_task(who);
+  Task& task = ledger_.running_task(request.ticket, who);
   Variable& variable = ledger_.catalog.to_write(task, request.body.name);
-  if (!variable.writers.knows(who.task)) enlist(variable, task, who);
+  if (!variable.writers.knows(who.task)) ledger_.enlist(variable, task, who);
   const auto floors = variable.writers.floors();
   bool is_news = false;
   if (task.state.last) {
@@ -113,7 +162,7 @@ void Admission::handle(const From<wire::Expire>& request) {
   const auto found = ledger_.puts.find(request.ticket);
   if (found == ledger_.puts.end()) return;
   found->second.expired = true;
-  if (found->second.state == State::held) expired_.push_back(request.ticket);
+  if (found->second.state == State::held) untried_.push_back(request.ticket);
   if (found->second.state == State::starved) time_out(request.ticket, found->second);
 }
 
@@ -135,20 +184,24 @@ void Admission::handle(const Withdraw& notice) {
   if (task && task->plan().restarts && task->live.contains(put.who.rank)) {
     // The step stays open for the next attempt.
     const auto* rank = writers.find(put.who);
-    if (notice.cut_short && rank) writers.move(put.who, std::min(rank->mark.position, put.step));
+    if (notice.cut_short && rank && put.step < rank->mark.position && put.step_state()) {
+      writers.move(put.who, put.step);
+    }
   } else if (notice.cut_short) {
     writers.lose(put.step, describe(put.who) + " failed in a put");
   }
+  ledger_.news = ledger_.news || notice.cut_short;
+  if (put.transaction != 0) transactions_.withdraw(put);
   close(put);
   if (put.step_state()) put.variable->withdraw(put.step);
-  writers_moved(*put.variable);
+  ledger_.stir(*put.variable);
 }
 
 void Admission::handle(const Uncovered& answer) {
   Variable* variable = ledger_.catalog.find(answer.order.variable);
   if (!variable) return;
   variable->uncover(answer);
-  writers_moved(*variable);
+  ledger_.stir(*variable);
 }
 
 void Admission::close(const OpenPut& put) {
@@ -159,17 +212,36 @@ void Admission::close(const OpenPut& put) {
 
 void Admission::revisit() {
   std::optional<WaitGraph> graph;
+  // A task's later steps of a variable wait behind its earliest, and the earliest of all go first.
+  std::set<std::pair<Step, OpenPut::Wait>> heads;
   const auto& crowds = ledger_.waiting_puts;
-  for (auto next = crowds.begin(); next != crowds.end() && next->first.state == State::held;) {
-    const auto& crowd = next++->second;  // It goes with its last put.
-    for (auto left = crowd.size(); left > 0; --left) {
-      if (!try_admit(crowd.front(), ledger_.puts.at(crowd.front()), graph)) break;
+  const auto add_head = [&](auto crowd) {
+    const bool is_held = crowd != crowds.end() && crowd->first.state == State::held;
+    if (is_held) heads.emplace(crowd->first.step, crowd->first);
+    return is_held;
+  };
+  for (auto next = crowds.begin(); add_head(next);) next = next_group(crowds, next);
+  while (!heads.empty()) {
+    const OpenPut::Wait wait = heads.extract(heads.begin()).value().second;
+    const auto crowd = crowds.lower_bound(wait);
+    if (crowd == crowds.end() || crowd->first.state != State::held ||
+        crowd->first.variable != wait.variable || crowd->first.writer != wait.writer) {
+      continue;
+    }
+    const Ticket ticket = crowd->second.front();
+    if (crowd->first == wait) {
+      const TaskSet readers = try_admit(ticket, ledger_.puts.at(ticket), graph);
+      for (const auto& reader : readers) holds_.insert(hold_of(ledger_.puts.at(ticket), reader));
+      if (readers.empty()) heads.emplace(wait.step, wait);
+    } else {
+      add_head(crowd);
     }
   }
-  for (const Ticket ticket : std::exchange(expired_, {})) {
-    const auto late = ledger_.puts.find(ticket);
-    if (late != ledger_.puts.end() && late->second.state == State::held)
-      time_out(ticket, late->second);
+  for (const Ticket ticket : std::exchange(untried_, {})) {
+    const auto found = ledger_.puts.find(ticket);
+    if (found == ledger_.puts.end() || found->second.state != State::held) continue;
+    OpenPut& put = found->second;
+    if (!try_admit(ticket, put, graph).empty() && put.expired) time_out(ticket, put);
   }
   report_holds();
 }
@@ -214,68 +286,35 @@ void Admission::time_out(Ticket ticket, const OpenPut& put) {
   handle(Withdraw{ticket});
 }
 
-void Admission::enlist(Variable& variable, Task& task, const Who& who) {
-  if (variable.plan) return;
-  if (variable.writers.ended()) variable.begin_anew();
-  if (!variable.writers.knows(who.task)) {
-    for (const auto& [rank, sessions] : task.live) variable.writers.enlist(who.task, rank);
-    ledger_.note_role(task, variable);
-  }
-  variable.writers.enlist(who.task, who.rank);
-}
-
-bool Admission::check_order(const Variable& variable, const Who& who, Step step) const {
-  const Writers::Rank* rank = variable.writers.find(who);
-  if (rank && rank->mark.position == before_all_steps && step < variable.passed_in_silence &&
-      !variable.steps.contains(step)) {
-    throw Error(ErrorCode::workflow,
-                text("readers have gone on to step ", variable.passed_in_silence, ", because this ",
-                     "rank had put nothing. Let every writing rank put a block of the first step, ",
-                     "if only an empty one."));
-  }
-  if (!variable.plan) return true;
-  if (!rank && is_declared_writer(*variable.plan, who)) {
-    throw Error(ErrorCode::invalid, "this rank has finished the variable. Call finish last.");
-  }
-  if (!rank) {
-    throw Error(ErrorCode::workflow, text("the workflow does not name ", describe(who),
-                                          " as a writer of this variable. ",
-                                          "Add it to the task's `writes`, or use another name."));
-  }
-  if (step < rank->mark.base) {
-    throw Error(ErrorCode::invalid,
-                text("earlier iterations have put the steps before ", rank->mark.base,
-                     ". Put new steps in each, as by counting from $iteration."));
-  }
-  if (step < rank->last) {
-    throw Error(ErrorCode::invalid, text("this rank has already moved on to step ", rank->last,
-                                         ". In a workflow, put steps in increasing order."));
-  }
-  return step >= rank->mark.position;
-}
-
-bool Admission::try_admit(Ticket ticket, OpenPut& put, std::optional<WaitGraph>& graph) {
+TaskSet Admission::try_admit(Ticket ticket, OpenPut& put, std::optional<WaitGraph>& graph) {
   StepState* state = put.step_state();
-  if (!state && !put.reserve) {  // Nobody will read it, so it is not even copied.
-    ledger_.mail.to_gateway(Accepted{ticket});
-    close(put);
+  if (!state && !put.reserve && !put.expected) {  // Nobody will read it, so it is not even copied.
+    accept(ticket, put);
     ledger_.puts.erase(ticket);
-    return true;
+    return {};
   }
   const bool first = state && !state->admitted;
   if (first) {
-    bool held = false;
-    for (const auto& reader : full_queues(put)) {
+    const TaskSet full = full_queues(put);
+    TaskSet holding;
+    for (const auto& reader : full) {
       if (!graph) graph = wait_graph(ledger_);
-      if (reader == put.who.task || graph->waits_for(reader, put.who.task)) continue;
-      holds_.insert(hold_of(put, reader));
-      held = true;
+      if (reader != put.who.task && !graph->waits_for(reader, put.who.task)) holding.insert(reader);
     }
-    if (held) return false;
-    state->admitted = true;
+    if (!holding.empty()) return holding;
+    for (const auto& reader : full) {
+      if (reader != put.who.task) warn_of_overflow(ledger_, *put.variable, reader);
+    }
+    put.variable->admit(put.step, *state);
     graph.reset();
   }
   ledger_.set_state(ticket, put, State::admitted);
+  send_admitted(ticket, put, first);
+  return {};
+}
+
+void Admission::send_admitted(Ticket ticket, const OpenPut& put, bool first) {
+  const StepState* state = put.step_state();
   const Variable& variable = *put.variable;
   const Policy policy = state ? variable.policy : Policy::rad;
   Admitted admitted{ticket, put.step_id, put.block, policy, state && !variable.kept()};
@@ -290,21 +329,9 @@ bool Admission::try_admit(Ticket ticket, OpenPut& put, std::optional<WaitGraph>&
                                         admitted.uninterested});
     }
   }
+  if (put.expected) admitted.expected = *put.expected;
+  admitted.is_withheld = put.transaction != 0;
   ledger_.mail.to_gateway(std::move(admitted));
-  return true;
-}
-
-void Admission::stir(Variable& variable) {
-  // The end of one stream ends a `steps` of several, and files are made of several variables.
-  if (variable.writers.ended() || !ledger_.streams.empty()) return writers_moved(variable);
-  variable.settle();
-  if (ledger_.stirred.empty() || ledger_.stirred.back() != &variable)
-    ledger_.stirred.push_back(&variable);
-}
-
-void Admission::writers_moved(Variable& variable) {
-  variable.settle();
-  ledger_.news = true;
 }
 
 }  // namespace hetstage::server

@@ -1,17 +1,19 @@
 #pragma once
 
-#include "server/flow/ledger.hpp"
+#include "server/flow/transactions.hpp"
 
 namespace hetstage::server {
 
 /// Decides when a put may take memory, and keeps the books of its block.
 class Admission {
  public:
-  explicit Admission(Ledger& ledger) : ledger_(ledger) {}
+  Admission(Ledger& ledger, Transactions& transactions)
+      : ledger_(ledger), transactions_(transactions) {}
 
   void handle(const Admit& request);
   void handle(const Starved& notice);
   void handle(const Fed& notice);
+  void handle(StepDigested& result);
   void handle(const Indexed& block);
   void handle(const From<wire::Finish>& request);
   void handle(const From<wire::Expire>& request);
@@ -32,24 +34,25 @@ class Admission {
   void judge();
 
  private:
-  void enlist(Variable& variable, Task& task, const Who& who);
-  /// Returns false if the rank has put this step before its restart. Throws Error if it may not.
-  bool check_order(const Variable& variable, const Who& who, Step step) const;
+  /// Notes whether the rank keeps the variable in step with its others.
+  void note_pace(Variable& variable, Task& task, const Admit& request);
+  /// The readers whose full queues hold the put back. If there are none, it is admitted.
+  TaskSet try_admit(Ticket ticket, OpenPut& put, std::optional<WaitGraph>& graph);
+  /// `first` if it is the first put of its step.
+  void send_admitted(Ticket ticket, const OpenPut& put, bool first);
+  /// The put has been made, or has been found to do nothing.
+  void accept(Ticket ticket, const OpenPut& put, const std::string& attrs = {});
   void close(const OpenPut& put);
-  /// If it does not, `holds_` gains the reasons.
-  bool try_admit(Ticket ticket, OpenPut& put, std::optional<WaitGraph>& graph);
   /// Tells the trace how `holds_` has changed.
   void report_holds();
-  /// As `writers_moved`, if a put has begun or ended, and no more.
-  void stir(Variable& variable);
-  void writers_moved(Variable& variable);
 
   void time_out(Ticket ticket, const OpenPut& put);
 
   Ledger& ledger_;
+  Transactions& transactions_;
   BlockId last_block_ = 0;
   ByTicket<Starved> unjudged_;
-  std::vector<Ticket> expired_;  ///< Held puts, which get one more chance.
+  std::vector<Ticket> untried_;  ///< Held puts that are new, or have expired and get a last chance.
   std::set<Hold> holds_;
   std::set<Hold> reported_;
 };

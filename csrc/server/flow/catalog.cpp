@@ -89,7 +89,8 @@ std::optional<std::string> Catalog::name_for(const Task& task, const Variable& v
 Variable& Catalog::add(const Variable::State& state) {
   last_id_ = std::max(last_id_, state.id);
   const Key key{state.label, state.run};
-  Variable& variable = variables.try_emplace(key, state, policy_, mail_, changes_).first->second;
+  Variable& variable =
+      variables.try_emplace(key, state, policy_, mail_, changes_, by_id_).first->second;
   return *(by_id_[state.id] = &variable);
 }
 

@@ -75,7 +75,7 @@ class Catalog {
   Policy policy_;
   Mailbox& mail_;
   Changes& changes_;
-  std::unordered_map<std::uint64_t, Variable*> by_id_;
+  Variable::ById by_id_;
   std::uint64_t last_id_ = 0;
   std::size_t swept_size_ = 0;
 };

@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "wire/invariant.hpp"
 #include "wire/plan.hpp"
 
 namespace hetstage::server {
@@ -14,6 +15,7 @@ class Census {
  public:
   void add(Step step) { ++counts_[step]; }
   void remove(Step step) {
+    HETSTAGE_INVARIANT(at(step) > 0);
     if (--counts_.at(step) == 0) counts_.erase(step);
   }
 
@@ -24,6 +26,7 @@ class Census {
     add(at = step);
   }
 
+  const std::map<Step, int>& counts() const { return counts_; }
   int at(Step step) const {
     const auto found = counts_.find(step);
     return found == counts_.end() ? 0 : found->second;

@@ -20,7 +20,7 @@ struct Changes {
   std::set<Variable*> variables;
   std::set<std::pair<Variable*, Step>> steps;
   std::set<std::tuple<Variable*, std::string, int>> ranks;
-  std::map<std::string, std::string> files;  ///< Entries as they are to be written.
+  std::map<std::string, std::string> entries;  ///< Others, as they are to be written.
 
   void run(const std::string& name) {
     if (journal) runs.insert(name);
@@ -43,6 +43,21 @@ struct Changes {
   void all_ranks(Variable& variable, const std::string& task, int count) {
     for (int number = 0; journal && number < count; ++number) rank(variable, task, number);
   }
+
+  template <class Record>
+  void write_later(const std::string& key, const Record& record) {
+    if (journal) entries[key] = stored(record);
+  }
+  void erase_later(const std::string& key) {
+    if (journal) entries[key].clear();
+  }
+  /// For what a store must not get ahead of.
+  void write_now(const std::string& key, const std::string& value) {
+    if (!journal) return;
+    entries.erase(key);
+    journal->write({{key, value}});
+  }
+  void erase_now(const std::string& key) { write_now(key, {}); }
 
   /// At once, before any store lets go of the step's blocks.
   void freed(StepId id) {

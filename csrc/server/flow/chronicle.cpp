@@ -26,8 +26,22 @@ struct StepRecord {
   std::uint64_t variable = 0;
   Step step = 0;
   StepState state;
-  HETSTAGE_FIELDS(variable, step, state)
+  std::vector<Lattice> given_parts;
+  HETSTAGE_FIELDS(variable, step, state, given_parts)
 };
+
+/// Of an incomplete step, whose record is written again at each put.
+constexpr std::size_t max_stored_parts = 256;
+
+std::string step_record(const Variable& variable, Step step, const StepState& state) {
+  StepRecord record{variable.id, step, state};
+  if (state.given_parts) {
+    const auto& parts = state.given_parts->all();
+    std::copy_n(parts.begin(), std::min(parts.size(), max_stored_parts),
+                std::back_inserter(record.given_parts));
+  }
+  return stored(record);
+}
 
 struct ReaderRecord {
   std::uint64_t variable = 0;
@@ -57,7 +71,7 @@ struct FileRecord {
 template <class Part, class... Key>
 void note_part(Changes& changes, const FileStream& stream, char kind, const Part* part,
                const Key&... key) {
-  changes.files[key_of(kind, stream.run, stream.plan.name, key...)] =
+  changes.entries[key_of(kind, stream.run, stream.plan.name, key...)] =
       part ? stored(FileRecord<Part>{stream.run, stream.plan.name, *part}) : "";
 }
 
@@ -110,15 +124,34 @@ bool is_in_range(const T& value) {
   } else if constexpr (wire::Sequence<T>) {
     return std::ranges::all_of(value, [](const auto& item) { return is_in_range(item); });
   } else {
-    return std::apply([](auto&... each) { return (is_in_range(each) && ...); }, value.tied());
+    return std::apply([](auto&... each) { return (is_in_range(each) && ...); },
+                      wire::members(value));
   }
+}
+
+/// Whether all its elements are inside an array of this shape.
+bool is_inside(const Lattice& part, const Dims& shape) {
+  const auto ndim = shape.size();
+  if (part.first.size() != ndim || part.step.size() != ndim || part.count.size() != ndim ||
+      part.at.size() != ndim) {
+    return false;
+  }
+  for (std::size_t axis = 0; axis < ndim; ++axis) {
+    const auto first = part.first[axis];
+    const auto last = first + static_cast<__int128>(part.count[axis] - 1) * part.step[axis];
+    const auto is_in = [&](__int128 at) { return at >= 0 && at < shape[axis]; };
+    if (part.count[axis] < 1 || part.step[axis] == 0 || !is_in(first) || !is_in(last)) return false;
+  }
+  return true;
 }
 
 void check_record(const StepRecord& record) {
   const StepState& state = record.state;
   const Dims& corner = state.shape.value_or(state.reach);
   if (record.step < 0 || record.step > max_extent || corner.size() != state.reach.size() ||
-      state.type.size_bytes < 1 || !fits(corner, state.type.size_bytes)) {
+      state.type.size_bytes < 1 || !fits(corner, state.type.size_bytes) ||
+      state.given > StepState::Given::all ||
+      (state.given == StepState::Given::all && !state.complete)) {
     throw_senseless();
   }
 }
@@ -188,7 +221,7 @@ void forget(Changes& changes, const FileStream& stream) {
 void record(Ledger& ledger) {
   Changes& changes = ledger.changes;
   if (changes.runs.empty() && changes.tasks.empty() && changes.variables.empty() &&
-      changes.files.empty())
+      changes.entries.empty())
     return;
   std::vector<Journal::Entry> entries;
   std::set<std::pair<Variable*, std::string>> readers;
@@ -205,8 +238,8 @@ void record(Ledger& ledger) {
     }
   }
   for (const auto& [variable, step] : changes.steps) {
-    if (const StepState* state = variable->find(step)) {
-      entries.push_back({key_of('s', state->id), stored(StepRecord{variable->id, step, *state})});
+    for (const StepState* state : {variable->find(step), variable->released.find(step)}) {
+      if (state) entries.push_back({key_of('s', state->id), step_record(*variable, step, *state)});
     }
   }
   for (const auto& [variable, task, rank] : changes.ranks) {
@@ -218,8 +251,12 @@ void record(Ledger& ledger) {
     entries.push_back({key_of('r', variable->id, task),
                        reader ? stored(ReaderRecord{variable->id, reader->state()}) : ""});
   }
-  for (const auto& [key, value] : changes.files) entries.push_back({key, value});
-  changes.journal->write(entries);
+  for (const auto& [key, value] : changes.entries) entries.push_back({key, value});
+  try {
+    changes.journal->write(entries);
+  } catch (const Error& error) {  // No one request's failure, but the server's.
+    throw std::runtime_error(error.what());
+  }
   changes = {changes.journal};
 }
 
@@ -232,6 +269,7 @@ void recall(Ledger& ledger) {
     return variable;
   };
   replay<Variable::State>(journal, 'v', [&](const Variable::State& state) {
+    if (!state.put_steps.is_valid()) throw_senseless();
     catalog.add(state);
     return true;
   });
@@ -254,14 +292,46 @@ void recall(Ledger& ledger) {
   replay<StepRecord>(journal, 's', [&](StepRecord record) {
     check_record(record);
     Variable* variable = catalog.find(record.variable);
-    if (variable) variable->steps[record.step] = std::move(record.state);
+    if (!variable) return false;
+    StepState& state = variable->steps[record.step] = std::move(record.state);
+    for (const Lattice& part : record.given_parts) {
+      // The reach of a step with no shape is stored only when a put has been answered.
+      if (is_inside(part, state.shape.value_or(state.reach))) state.give(part);
+    }
+    return true;
+  });
+  replay<ReleasedSteps::Digests>(journal, 'd', [&](const ReleasedSteps::Digests& record) {
+    for (const auto& [tile, digest] : record.tiles.value_or(std::vector<DigestedTile>{})) {
+      if (!is_inside(tile, Dims(tile.first.size(), max_extent)) || !fits(tile.bounds().shape())) {
+        throw_senseless();
+      }
+    }
+    Variable* variable = catalog.find(record.variable);
+    if (variable) variable->released.restore(record);
     return variable != nullptr;
+  });
+  replay<Transaction::State>(journal, 'y', [&](const Transaction::State& state) {
+    ledger.transactions[state.key()] = {state};
+    return true;
+  });
+  replay<Transaction::Put>(journal, 'x', [&](Transaction::Put put) {
+    const auto& stores = ledger.mail.group.stores;
+    if (put.box.hi.size() != put.box.ndim() || !fits(put.box.lo) || !fits(put.box.hi) ||
+        !fits(put.box.shape())) {
+      throw_senseless();
+    }
+    if (std::ranges::count(stores, put.store) == 0) put.store = stores.front();  // Of a backup.
+    if (!put.is_stored || !ledger.transactions.contains(put.of.key())) put.of.id = 0;
+    ledger.transactions.try_emplace(put.of.key(), put.of).first->second.puts[put.block] = put;
+    return true;
   });
   replay<ReaderRecord>(journal, 'r', [&](const ReaderRecord& record) {
     check_reader(record.state.plan);
     Variable* variable = role(record.variable, record.state.plan.task);
-    if (variable) variable->readers.try_emplace(record.state.plan.task, record.state);
-    return variable != nullptr;
+    if (!variable) return false;
+    const std::string& task = record.state.plan.task;
+    variable->readers.try_emplace(task, record.state, ledger.roster.at(task).state.number);
+    return true;
   });
   replay<RankRecord>(journal, 'm', [&](const RankRecord& record) {
     Variable* variable = role(record.variable, record.task);

@@ -6,7 +6,7 @@
 namespace hetstage::server {
 
 Flow::Flow(const Config& config, Mailbox& mail, Journal* journal)
-    : ledger_(config.policy, mail, journal), recovery(config, ledger_, tasks, admission) {
+    : ledger_(config, mail, journal), recovery(config, ledger_, tasks, admission, transactions) {
   // A collision is a miss of the cache.
   ledger_.puts.max_load_factor(0.25);
   ledger_.reads.max_load_factor(0.25);
@@ -86,6 +86,7 @@ wire::Status Flow::status(const Task& asker, const wire::Inspect& request) {
 void Flow::revisit() {
   // Reads come first: one that can go on no longer lets a writer past its queue.
   do {
+    transactions.revisit();
     files.revisit();
     reads.revisit();
   } while (files.has_news());
@@ -103,11 +104,7 @@ void Flow::revisit() {
 }
 
 void Flow::commit() {
-  try {
-    record(ledger_);
-  } catch (const Error& error) {  // No one request's failure, but the server's.
-    throw std::runtime_error(error.what());
-  }
+  record(ledger_);
   if (ledger_.catalog.is_cluttered() && !recovery.is_under_way()) ledger_.sweep();
 }
 
@@ -117,7 +114,8 @@ std::pair<std::vector<Journal::Entry>, Cut> Flow::snapshot() {
   ledger_.changes.journal->for_each([&](const std::string& key, std::string_view value) {
     entries.push_back({key, std::string(value)});
   });
-  return {std::move(entries), {step_ids(ledger_), admission.last_block()}};
+  return {std::move(entries),
+          {step_ids(ledger_), admission.last_block(), transactions.withheld_blocks()}};
 }
 
 }  // namespace hetstage::server

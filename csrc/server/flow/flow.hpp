@@ -22,6 +22,8 @@ class Flow {
   /// Brings the journal up to date. To be called before answers leave the server.
   void commit();
 
+  void check_invariants() { ledger_.check_invariants(); }
+
   /// For a backup: the journal's entries, and which blocks go with them.
   std::pair<std::vector<Journal::Entry>, Cut> snapshot();
 
@@ -40,8 +42,9 @@ class Flow {
 
  public:
   Files files{ledger_};
-  Tasks tasks{ledger_, files};
-  Admission admission{ledger_};
+  Transactions transactions{ledger_};
+  Tasks tasks{ledger_, files, transactions};
+  Admission admission{ledger_, transactions};
   Reads reads{ledger_, files};
   Recovery recovery;
 };

@@ -11,19 +11,70 @@ Task& Ledger::running_task(const Who& who) {
               text(describe(who), " has ended. Make it wait for the processes that it starts."));
 }
 
+Task& Ledger::running_task(Ticket ticket, const Who& who) {
+  if (!stale_sessions.contains(ticket.session)) return running_task(who);
+  throw Error(ErrorCode::workflow,
+              text("the job of ", describe(who), " has ended. Connect again."));
+}
+
 void Ledger::set_state(Ticket ticket, OpenPut& put, OpenPut::State state) {
   put.state = state;
   if (state == OpenPut::State::admitted) return put.seat.leave();
-  put.seat.take(waiting_puts, {state, put.step, put.variable->id, put.writer}, ticket);
+  put.seat.take(waiting_puts, {state, put.variable->id, put.writer, put.step}, ticket);
 }
 
 void Ledger::seat(Ticket ticket, OpenRead& read) {
   const auto id = read.variable->id;
   const bool has_several = read.streams().size() > 1;
   read.seat.take(open_reads,
-                 {has_several ? 0 : id, id, read.task, read.step, read.waiting,
+                 {has_several ? 0 : id, id, read.task, !read.is_steps(), read.step, read.waiting,
                   read.queried.has_value(), read.delay},
                  ticket);
+}
+
+bool Ledger::is_being_got(const Variable& variable, Step step) const {
+  for (auto next = open_reads.lower_bound({variable.id, variable.id});
+       next != open_reads.end() && next->first.watched == variable.id;) {
+    const OpenRead::Wait& wait = next->first;
+    if (wait.is_for_one_step && wait.step == step) {
+      if (wait.queried && !wait.waiting) return true;
+      ++next;
+    } else {
+      const bool is_past = wait.is_for_one_step && wait.step > step;
+      next = open_reads.lower_bound({variable.id, variable.id, wait.task + is_past, true, step});
+    }
+  }
+  return false;
+}
+
+void Ledger::enlist(Variable& variable, Task& task, const Who& who) {
+  if (variable.plan) return;
+  if (variable.writers.ended()) variable.begin_anew();
+  if (!variable.writers.knows(who.task)) {
+    for (const auto& [rank, sessions] : task.live) {
+      variable.writers.enlist(who.task, rank);
+      const auto closed = task.closed.find(rank);
+      if (closed == task.closed.end() || rank == who.rank) continue;
+      variable.writers.close({who.task, rank}, closed->second, true);
+    }
+    note_role(task, variable);
+  }
+  variable.writers.enlist(who.task, who.rank);
+}
+
+void Ledger::close_step(Variable& variable, Task& task, const Who& who, Step step) {
+  move_writer(variable, [&] {
+    enlist(variable, task, who);
+    variable.writers.close(who, step, !variable.plan);
+  });
+  changes.rank(variable, who.task, who.rank);
+}
+
+void Ledger::stir(Variable& variable) {
+  variable.settle();
+  // The end of one stream ends a `steps` of several, and files are made of several variables.
+  news = news || variable.writers.ended() || !streams.empty();
+  if (stirred.empty() || stirred.back() != &variable) stirred.push_back(&variable);
 }
 
 void Ledger::note_role(Task& task, Variable& variable) {
@@ -74,6 +125,43 @@ void Ledger::sweep() {
   }
   for (const auto& [key, step] : keeps) used.insert(step.first);
   catalog.sweep(used);
+}
+
+void Ledger::check_invariants() {
+  struct Counts {
+    int puts = 0;
+    int gets = 0;
+    int keeps = 0;
+    int publishing = 0;
+  };
+  std::map<StepId, Counts> counted;
+  std::map<Transaction::Key, int> under_way;
+  for (const auto& [ticket, put] : puts) {
+    if (put.transaction != 0) ++under_way[{put.who.task, put.who.rank, put.transaction}];
+    if (put.transaction == 0) ++counted[put.step_id].puts;
+  }
+  for (const auto& [key, transaction] : transactions) {
+    HETSTAGE_INVARIANT(transaction.puts_under_way == under_way[key]);
+    for (const auto& [block, put] : transaction.puts) {
+      ++counted[put.step_id].puts;
+      counted[put.step_id].publishing += transaction.state.committed;
+    }
+  }
+  for (const auto& [ticket, read] : reads) {
+    if (read.queried) ++counted[*read.queried].gets;
+  }
+  for (const auto& [key, step] : keeps) ++counted[key.second].keeps;
+  for (Variable& variable : variables()) {
+    variable.check_invariants();
+    for (const auto& [step, state] : variable.steps) {
+      const Counts& counts = counted[state.id];
+      HETSTAGE_INVARIANT(state.open_puts == counts.puts + state.discards);
+      HETSTAGE_INVARIANT(state.publishing == counts.publishing);
+      HETSTAGE_INVARIANT(state.keeps == counts.keeps);
+      // Comparisons pin steps too, and so does a recovery.
+      HETSTAGE_INVARIANT(state.open_gets >= counts.gets + counts.keeps);
+    }
+  }
 }
 
 void check_reader(const wire::ReaderPlan& plan) {

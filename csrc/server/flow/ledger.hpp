@@ -3,9 +3,11 @@
 #include <list>
 #include <ranges>
 
+#include "server/config.hpp"
 #include "server/flow/catalog.hpp"
 #include "server/flow/crowds.hpp"
 #include "server/flow/file_stream.hpp"
+#include "server/flow/transaction.hpp"
 #include "server/flow/wait_graph.hpp"
 
 namespace hetstage::server {
@@ -13,12 +15,12 @@ namespace hetstage::server {
 /// A put, from when it asks to be admitted until its block is indexed.
 struct OpenPut {
   enum class State { held, starved, admitted };
-  /// What puts that wait together have in common. The earliest held ones come first.
+  /// What puts that wait together have in common.
   struct Wait {
     State state = State::held;
-    Step step = 0;
     std::uint64_t variable = 0;
     std::uint32_t writer = 0;
+    Step step = 0;
     auto operator<=>(const Wait&) const = default;
   };
 
@@ -31,16 +33,17 @@ struct OpenPut {
   NodeId store = 0;
   bool reserve = false;
   std::uint32_t writer = 0;
-  std::unique_ptr<Dims> corner;  ///< Only if the step has no shape.
+  Box box;
+  wire::TransactionId transaction = 0;
+  /// Which attempt of its task it counts for. None if it may have been counted already.
+  std::optional<std::uint32_t> attempt;
+  std::unique_ptr<Expected> expected;  ///< If it is late.
   State state = State::held;
   bool expired = false;
   Crowds<Wait>::Seat seat;  ///< Unless it is admitted.
 
   /// Null if the step has been freed meanwhile.
-  StepState* step_state() const {
-    StepState* state = variable->find(step);
-    return state && state->id == step_id ? state : nullptr;
-  }
+  StepState* step_state() const { return variable->find(step, step_id); }
 };
 
 struct FileWait {
@@ -64,7 +67,6 @@ struct OpenOrder {
 struct OpenRead {
   /// Of `steps`, if nothing can end its wait but blocks of the stream that is in its way, or news.
   struct Delay {
-    Step after = 0;
     Step from = 0;             ///< The step that the streams before that one have ready.
     std::size_t obstacle = 0;  ///< Among the streams.
     auto operator<=>(const Delay&) const = default;
@@ -74,6 +76,7 @@ struct OpenRead {
     std::uint64_t watched = 0;  ///< The only variable whose puts concern them; 0 for several.
     std::uint64_t variable = 0;
     std::uint32_t task = 0;
+    bool is_for_one_step = false;
     Step step = 0;
     bool waiting = false;
     bool queried = false;
@@ -99,25 +102,29 @@ struct OpenRead {
   /// The step that the index has been asked about. That step counts it as an open get.
   std::optional<StepId> queried;
   std::unique_ptr<Dims> queried_reach;  ///< If that has stood in for the step's shape.
+  /// A get of an incomplete step first asks only whether blocks cover its region, and has them
+  /// fetched once no open put may change it. This is the number of that inquiry, until then.
+  std::uint64_t inquiry = 0;
+  int rewinds = 0;  ///< The step's, at the time of the inquiry.
+  bool is_covered = false;
+  bool is_fetching = false;
+  bool expired = false;
   /// If the variable is a file's: the version, and before that the wait for its close.
   std::pair<FileStream*, FileId> file;
   std::optional<FileWait> file_wait;
 
   const std::vector<Variable*>& streams() const { return request->streams; }
   bool is_steps() const { return !streams().empty(); }
-
-  /// Once its step is complete, the word that it no longer waits is only on its way.
-  bool is_waiting() const {
-    const StepState* state = queried ? variable->find(step) : nullptr;
-    return waiting && !(state && state->complete && state->shape);
-  }
 };
 
 /// Everything that flow control knows.
 class Ledger {
  public:
-  Ledger(Policy policy, Mailbox& mail, Journal* journal)
-      : mail(mail), changes{journal}, catalog(policy, mail, changes) {}
+  Ledger(const Config& config, Mailbox& mail, Journal* journal)
+      : mail(mail),
+        changes{journal},
+        catalog(config.policy, mail, changes),
+        memory_bytes(config.memory_bytes) {}
 
   Mailbox& mail;
   Changes changes;
@@ -129,13 +136,17 @@ class Ledger {
   ByTicketUnordered<OpenRead> reads;
   std::list<FileStream> streams;
   ByTicket<OpenOrder> file_orders;
+  std::map<Transaction::Key, Transaction> transactions;
+  /// Those of jobs that have gone, whose last requests may still be on their way.
+  std::set<SessionId> stale_sessions;
+  const std::int64_t memory_bytes;  ///< This server's.
 
   /// By the session's number and the step's, with what the step is.
   std::multimap<std::pair<SessionId, StepId>, std::pair<Variable*, Step>> keeps;
 
   /// Set by whatever may let a waiting read go on, or end its hope.
   bool news = false;
-  /// Where puts have begun or ended. That is news only to the reads of those variables.
+  /// Where puts have begun or ended. That is news only to the reads of their `touched` steps.
   std::vector<Variable*> stirred;
 
   bool is_persistent() const { return changes.journal != nullptr; }
@@ -144,9 +155,33 @@ class Ledger {
 
   /// Throws Error if the rank has ended.
   Task& running_task(const Who& who);
+  /// Also if the request is of an earlier job.
+  Task& running_task(Ticket ticket, const Who& who);
   void set_state(Ticket ticket, OpenPut& put, OpenPut::State state);
   /// To be called when what the read waits for may have changed.
   void seat(Ticket ticket, OpenRead& read);
+  /// Whether a get of the step is fetching its elements, or may be about to.
+  bool is_being_got(const Variable& variable, Step step) const;
+
+  /// Makes the rank a writer of a variable that no workflow declares.
+  void enlist(Variable& variable, Task& task, const Who& who);
+  /// The rank puts no more of this step.
+  void close_step(Variable& variable, Task& task, const Who& who, Step step);
+  /// Applies a move of some writer, and stirs the variable if readers can tell.
+  template <class Move>
+  void move_writer(Variable& variable, const Move& move) {
+    const auto floors = variable.writers.floors();
+    move();
+    if (floors == variable.writers.floors()) return;
+    // Without a plan or a failure, a closed step may still be put, and so gets of it wait on.
+    if (variable.plan || variable.writers.state.failure) {
+      variable.touched.extend({floors.first, variable.writers.floor() - 1});
+    }
+    stir(variable);
+  }
+  /// Draws the consequences of puts having begun or ended.
+  void stir(Variable& variable);
+
   /// The task has become a reader or a writer of the variable, or all its ranks have moved.
   void note_role(Task& task, Variable& variable);
 
@@ -158,6 +193,9 @@ class Ledger {
 
   /// Forgets the variables that nothing refers to, and that have nothing to remember.
   void sweep();
+
+  /// Recounts what steps count by hand.
+  void check_invariants();
 };
 
 /// Throws Error if its numbers make no sense.

@@ -1,5 +1,7 @@
 #include "server/flow/offers.hpp"
 
+#include "server/flow/loop_checks.hpp"
+#include "server/flow/prospect.hpp"
 #include "server/flow/waits.hpp"
 #include "wire/text.hpp"
 
@@ -7,6 +9,10 @@ namespace hetstage::server {
 namespace {
 
 using Kind = Prospect::Kind;
+
+/// So much of one name may wait for another before that one is presumed to lack those steps.
+constexpr std::int64_t max_unmatched_bytes = 32 << 20;
+constexpr std::int64_t step_record_bytes = 1 << 10;
 
 struct Stream {
   Variable& variable;
@@ -24,12 +30,19 @@ bool complete_in_all(const Streams& streams, Step step) {
   return std::ranges::all_of(streams, [&](const Stream& one) { return one.has_complete(step); });
 }
 
+/// Leapfrogs back to the newest step after `after` that is complete in all streams.
 std::optional<Step> newest(const Streams& streams, Step after) {
-  const auto& steps = streams.front().variable.steps;
-  for (auto next = steps.rbegin(); next != steps.rend() && next->first > after; ++next) {
-    if (complete_in_all(streams, next->first)) return next->first;
+  Step step = after_all_steps;
+  for (std::size_t next = 0; next < streams.size();) {
+    const auto& [variable, reader] = streams[next++];
+    const Step highest = std::min(step, variable.newest_complete());
+    auto found = variable.steps.upper_bound(highest - highest % reader.plan().every);
+    do {
+      if (found == variable.steps.begin() || (--found)->first <= after) return std::nullopt;
+    } while (!found->second.complete || !reader.wants(found->first));
+    if (std::exchange(step, found->first) > step && next > 1) next = 0;
   }
-  return std::nullopt;
+  return step;
 }
 
 /// The newest step, unless the task's faster ranks have already chosen for this one.
@@ -48,10 +61,35 @@ bool writing_over(const Ledger& ledger, const OpenRead& read) {
          is_deserted(ledger, read) || is_between_turns(ledger, read);
 }
 
-/// Leapfrogs to the first step after `after` that is complete in all streams. If that is not ready,
-/// `read` names the stream that is in the way.
-Prospect first_common(Ledger& ledger, OpenRead& read, const Streams& streams, Step after) {
-  Step from = after + 1;
+/// Whether far more of the stream waits for its reader than its queue allows.
+bool is_overflowing(const Ledger& ledger, const Stream& stream, Step step) {
+  const auto& [variable, reader] = stream;
+  const StepState* state = variable.find(step);
+  if (variable.kept() || !reader.declared() || !state || !variable.queue_full(reader)) return false;
+  const auto steps = std::ssize(variable.queue_of(reader).steps);
+  const auto step_bytes = state->covered * state->type.size_bytes + step_record_bytes;
+  return steps > reader.plan().queue + 1 &&
+         steps > std::min(max_unmatched_bytes, ledger.memory_bytes / 2) / step_bytes;
+}
+
+/// Plain puts never say that a step will not come. Rather than have `ahead` fill the memory,
+/// `behind` is taken to lack the steps that its own ranks have left well behind in `ahead`. Returns
+/// whether that has changed anything. A put that proves it wrong fails.
+bool presume_absent(Ledger& ledger, const Stream& ahead, Variable& behind, Step from) {
+  if (!behind.plan || behind.lags || behind.writers.has_silent_task()) return false;
+  if (!is_overflowing(ledger, ahead, from)) return false;
+  const auto& queued = ahead.variable.queue_of(ahead.reader).steps;
+  const Step bound = std::min(*std::prev(queued.end(), ahead.reader.plan().queue + 1),
+                              behind.writers.floor_in(ahead.variable.writers));
+  if (bound <= std::max(from, behind.presumed_absent)) return false;
+  behind.presumed_absent = bound;
+  ledger.changes.variable(behind);
+  return true;
+}
+
+/// Leapfrogs to the first step from `from` on that is complete in all streams. If that is not
+/// ready, `read` names the stream that is in the way. No common step is left before `from`.
+Prospect first_common(Ledger& ledger, OpenRead& read, const Streams& streams, Step& from) {
   Prospect delay;
   const auto none = streams.size();
   auto obstacle = none;
@@ -59,45 +97,62 @@ Prospect first_common(Ledger& ledger, OpenRead& read, const Streams& streams, St
   for (std::size_t next = 0; next < streams.size();) {
     const auto& [variable, reader] = streams[next++];
     read.variable = &variable;
-    const bool is_over = writing_over(ledger, read);
-    is_any_over = is_any_over || is_over;
-    const Prospect prospect = variable.first_complete(from, reader, is_over);
-    if (prospect.incomplete && variable.plan) {
-      ledger.warn(
-          read.who.task, "hole in " + variable.name,
-          text("step ", *prospect.incomplete, " of ", in_quotes(variable.name), " has a ",
-               "hole, so `steps` passes over it. Make the writers' boxes cover the shape."));
-    }
-    if (prospect.kind == Kind::ended) return prospect;
+    const Outlook outlook{writing_over(ledger, read), variable.is_fixed_by(read.who),
+                          variable.plan || !read.who.outside};
+    is_any_over = is_any_over || outlook.writing_over;
+    const Prospect prospect = first_complete(variable, reader, from, outlook);
+    if (prospect.kind == Kind::ended || prospect.kind == Kind::hole) return prospect;
+    Step possible = prospect.step;
     if (prospect.kind != Kind::ready) {
       if (obstacle == none) std::tie(delay, obstacle) = std::pair(prospect, next - 1);
-    } else if (prospect.step > from) {
-      from = prospect.step;
-      if (next > 1) next = 0;
-      obstacle = none;
+      if (streams.size() == 1) break;
+      for (const Stream& other : streams) {
+        if (&other.variable != &variable)
+          presume_absent(ledger, other, streams[next - 1].variable, from);
+      }
+      possible = first_possible(variable, reader, from);
     }
+    if (possible <= from) continue;
+    from = possible;
+    if (next > 1 || prospect.kind != Kind::ready) next = 0;
+    obstacle = none;
   }
   if (obstacle == none) return {Kind::ready, from};
   read.variable = &streams[obstacle].variable;
-  if (!is_any_over) read.delay = {after, from, obstacle};
+  if (!is_any_over) read.delay = {from, obstacle};
   return delay;
 }
 
 /// The step that a stream waits for, if it has nothing at all to offer or to remark on.
-std::optional<Step> awaited(const Stream& stream, const OpenRead::Delay& delay) {
+std::optional<Step> awaited(const Stream& stream, const OpenRead& read) {
   const auto& [variable, reader] = stream;
-  const auto later =
-      std::ranges::subrange(variable.steps.upper_bound(delay.after), variable.steps.end());
-  if (std::ranges::any_of(later | std::views::values, &StepState::complete)) return std::nullopt;
-  const Prospect prospect = variable.first_complete(delay.from, reader, false);
-  if (prospect.kind != Kind::pending || prospect.incomplete) return std::nullopt;
-  return prospect.step;
+  const Step from = read.delay->from;
+  if (variable.newest_complete() >= from) return std::nullopt;
+  if (read.streams().size() > 1 && first_possible(variable, reader, from) > from)
+    return std::nullopt;
+  const Prospect prospect = first_complete(variable, reader, from, {});
+  return prospect.kind == Kind::pending ? std::optional(prospect.step) : std::nullopt;
 }
 
-/// Whether it has just the step ready that the others are asked for.
-bool is_in_line(const Stream& stream, const OpenRead::Delay& delay) {
-  const Prospect prospect = stream.variable.first_complete(delay.after + 1, stream.reader, false);
-  return prospect.kind == Kind::ready && prospect.step == delay.from && !prospect.incomplete;
+/// Whether it has just the step ready that the others are asked for, and can wait for them.
+bool is_in_line(const Ledger& ledger, const Stream& stream, Step from) {
+  const Prospect prospect = first_complete(stream.variable, stream.reader, from, {});
+  return prospect.kind == Kind::ready && prospect.step == from &&
+         !is_overflowing(ledger, stream, from);
+}
+
+/// The rank is done with the steps up to `last`. Those that it has not got, another name lacks.
+void pass_unmatched(Ledger& ledger, const Stream& stream, int rank, Step last) {
+  auto& [variable, reader] = stream;
+  const Step passed = reader.passed(rank);
+  if (!reader.declared() || last <= passed) return;
+  for (auto next = variable.steps.upper_bound(passed);
+       next != variable.steps.end() && next->first <= last; ++next) {
+    variable.miss(next->first, next->second, reader, &wire::MissedSteps::unmatched);
+  }
+  reader.unmatched_to = std::max(reader.unmatched_to, last);
+  variable.update(reader, [&] { stream.reader.move_on(rank, last); });
+  ledger.changes.rank(variable, reader.plan().task, rank);
 }
 
 /// A copy takes a shared step only when all its ranks are done with the one before.
@@ -111,15 +166,18 @@ bool must_wait_for_own_ranks(const Streams& streams, Step step) {
 void take_from_other_copies(const Stream& stream, Step step) {
   const std::string& share = stream.reader.plan().share;
   if (share.empty()) return;
+  StepState& state = *stream.variable.find(step);
   for (auto& [task, other] : stream.variable.readers) {
-    if (&other != &stream.reader && other.plan().share == share && !other.ended()) other.skip(step);
+    if (&other == &stream.reader || other.plan().share != share) continue;
+    state.account(other.task);
+    if (!other.ended()) other.skip(step);
   }
 }
 
 std::optional<Step> following(const Streams& streams, Step step) {
   const auto& [variable, reader] = streams.front();
   if (streams.size() > 1 || !reader.declared() || reader.selective()) return std::nullopt;
-  const Prospect next = variable.first_complete(step + 1, reader, false);
+  const Prospect next = first_complete(variable, reader, step + 1, {});
   if (next.kind != Kind::ready || !variable.closed(next.step)) return std::nullopt;
   const StepState& state = *variable.find(next.step);
   if (product(*state.final_shape()) > wire::max_inline_bytes / state.type.size_bytes)
@@ -127,13 +185,15 @@ std::optional<Step> following(const Streams& streams, Step step) {
   return next.step;
 }
 
-wire::Offer offer(Ledger& ledger, const Streams& streams, int rank, Step step) {
+wire::Offer offer(Ledger& ledger, const Streams& streams, const Who& who, Step step) {
+  const int rank = who.rank;
   for (const Stream& stream : streams) {
     auto& [variable, reader] = stream;
-    variable.update(reader, [&] { stream.reader.offer(rank, step); });
+    variable.give(step, *variable.find(step), who);
     take_from_other_copies(stream, step);
+    variable.update(reader, [&] { stream.reader.offer(rank, step); });
     ledger.changes.rank(variable, reader.plan().task, rank);
-    if (variable.silence_accepted) {
+    if (variable.silence_accepted && !reader.follows_latest()) {
       variable.passed_in_silence = std::max(variable.passed_in_silence, step);
     }
     // What the reader's own loop has put was there before it began, however its ranks drift apart.
@@ -147,6 +207,65 @@ wire::Offer offer(Ledger& ledger, const Streams& streams, int rank, Step step) {
   return {step, following(streams, step)};
 }
 
+/// Has the index name the hole, and fail the request. If the rank asks again, it goes on past it.
+void report_hole(Ledger& ledger, Ticket ticket, OpenRead& read) {
+  Variable& variable = *read.variable;
+  StepState& state = *variable.find(read.step);
+  Reader& reader = *variable.reader(read.who.task);
+  reader.loop(read.who.rank).hole = read.step;
+  variable.miss(read.step, state, reader, &wire::MissedSteps::holes);
+  ++state.open_gets;
+  read.queried = state.id;
+  read.waiting = false;
+  ledger.mail.to_gateway(Query{.ticket = ticket,
+                               .step_id = state.id,
+                               .header = variable.header(read.step, state),
+                               .region = resolve({}, *state.shape),
+                               .inquiry = 1});
+  ledger.mail.to_gateway(GiveUp{
+      ticket,
+      {ErrorCode::missing,
+       text("step ", read.step, " of ", in_quotes(variable.label), " has closed with it. Make the ",
+            "writers' boxes cover the shape ", to_string(*state.shape), ".")}});
+}
+
+wire::Offer end_loop(Ledger& ledger, const OpenRead& read, const Streams& streams) {
+  const Variable& ended = *read.variable;
+  if (const auto* failure = ended.writers.failure(after_all_steps)) {
+    throw Error(ErrorCode::peer_failed,
+                text(in_quotes(ended.name), " has no more steps, because ", failure->text,
+                     ". See that writer's output for the cause."));
+  }
+  if (!ended.ever_put() && !read.who.outside && !is_between_turns(ledger, read)) {
+    ledger.warn(
+        read.who.task, "never put " + ended.name,
+        text("task ", in_quotes(read.who.task), " waited for steps of ", in_quotes(ended.name),
+             " and got none, as none was put for it. Check the name on both sides."));
+  }
+  if (!ended.writers.ended()) return {};
+  for (const auto& [variable, reader] : streams) {
+    if (&variable != &ended) reader.unmatched_to = after_all_steps;
+  }
+  Reader::Loop& loop = streams.front().reader.loop(read.who.rank);
+  loop.is_over = streams.size() == 1 && loop.after >= 0;
+  return {};
+}
+
+Streams streams_of(Ledger& ledger, const std::vector<Variable*>& variables, const Who& who) {
+  Streams streams;
+  streams.reserve(variables.size());
+  for (Variable* variable : variables) {
+    Reader& reader = reader_of(ledger, *variable, who);
+    streams.push_back({*variable, reader});
+    if (!reader.lossy() || variables.size() == 1) continue;
+    reader.partners.clear();
+    for (const Variable* other : variables) {
+      if (other != variable) reader.partners.push_back(other->id);
+    }
+  }
+  return streams;
+}
+
 }  // namespace
 
 Reader& reader_of(Ledger& ledger, Variable& variable, const Who& who) {
@@ -155,7 +274,8 @@ Reader& reader_of(Ledger& ledger, Variable& variable, const Who& who) {
   if (!reader) {
     wire::ReaderPlan plan{.task = who.task};
     for (const auto& [rank, sessions] : task.live) plan.ranks.push_back(rank);
-    reader = &variable.readers.try_emplace(who.task, std::move(plan), false).first->second;
+    reader = &variable.readers.try_emplace(who.task, std::move(plan), task.state.number, false)
+                  .first->second;
     task.roles.insert(&variable);
   }
   if (reader->has(who.rank)) return *reader;
@@ -176,7 +296,7 @@ bool is_deserted(const Ledger& ledger, const OpenRead& read) {
       return false;
     }
   }
-  return read.who.outside ? read.patience.stuck() : is_blocked(ledger, read.who.task);
+  return read.patience.stuck() && (read.who.outside || is_blocked(ledger, read.who.task));
 }
 
 bool is_between_turns(const Ledger& ledger, const OpenRead& read) {
@@ -190,52 +310,64 @@ bool is_between_turns(const Ledger& ledger, const OpenRead& read) {
   });
 }
 
-std::optional<wire::Offer> offer_next(Ledger& ledger, OpenRead& read, const wire::Next& next) {
-  const int rank = read.who.rank;
-  Streams streams;
+void move_on(Ledger& ledger, const std::vector<Variable*>& variables, const Who& who,
+             const wire::Next& next) {
+  const Streams streams = streams_of(ledger, variables, who);
+  Step after = next.after;
+  for (const auto& [variable, reader] : streams) {
+    if (next.latest) reader.follow_latest(variable.kept());
+    check_loop(variable, reader, who, next);
+    if (!variable.kept()) after = std::max(after, reader.loop(who.rank).hole);
+  }
+  for (const Stream& stream : streams) {
+    auto& [variable, reader] = stream;
+    variable.update(reader, [&] { stream.reader.move_on(who.rank, after); });
+    if (reader.declared()) ledger.changes.rank(variable, who.task, who.rank);
+    ledger.news = ledger.news || (!reader.plan().share.empty() && reader.is_free());
+  }
+}
+
+std::optional<wire::Offer> offer_next(Ledger& ledger, Ticket ticket, OpenRead& read,
+                                      const wire::Next& next) {
+  const Who& who = read.who;
+  const Streams streams = streams_of(ledger, read.streams(), who);
   Step after = next.after;
   bool latest = next.latest;
-  for (Variable* stream : read.streams()) {
-    Variable& variable = *stream;
-    const std::string& name = variable.label;
-    Reader& reader = reader_of(ledger, variable, read.who);
-    streams.push_back({variable, reader});
-    if (!reader.declared() && !variable.kept() && !read.who.outside) {
-      ledger.warn(
-          read.who.task, text("undeclared ", name, " in ", read.who.task),
-          text("task ", in_quotes(read.who.task), " reads ", in_quotes(name), " without naming it ",
-               "in `reads`, so it misses steps whenever the writer is quicker. Add it there."));
-    }
+  for (const auto& [variable, reader] : streams) {
+    after = std::max(after, reader.loop(who.rank).hole);
     if (reader.declared()) {
-      after = std::max(after, variable.kept() ? reader.resumed(rank) : reader.released(rank));
+      after = std::max(after, variable.kept() ? reader.resumed(who.rank) : reader.passed(who.rank));
     }
     latest = latest || reader.plan().latest;
   }
+  for (const auto& [variable, reader] : streams) {
+    if (reader.declared() || variable.kept() || who.outside) continue;
+    ledger.warn(who.task, text("undeclared ", variable.label, " in ", who.task),
+                text("task ", in_quotes(who.task), " reads ", in_quotes(variable.label),
+                     " without naming it in `reads`, so no step waits for it. Add it there."));
+    if (!latest) check_nothing_freed(variable, reader, std::max(after, reader.passed(who.rank)));
+  }
   if (latest) {
-    if (const auto step = choose_latest(streams, rank, after)) {
-      return offer(ledger, streams, rank, *step);
+    if (const auto step = choose_latest(streams, who.rank, after)) {
+      return offer(ledger, streams, who, *step);
     }
   }
-  const Prospect prospect = first_common(ledger, read, streams, after);
+  Step from = after + 1;
+  const Prospect prospect = first_common(ledger, read, streams, from);
+  if (streams.size() > 1) {
+    for (const Stream& stream : streams) pass_unmatched(ledger, stream, who.rank, from - 1);
+  }
   Variable& variable = *read.variable;
   read.step = prospect.step;
   switch (prospect.kind) {
     case Kind::ready:
       if (must_wait_for_own_ranks(streams, prospect.step)) break;
-      return offer(ledger, streams, rank, prospect.step);
+      return offer(ledger, streams, who, prospect.step);
+    case Kind::hole:
+      report_hole(ledger, ticket, read);
+      break;
     case Kind::ended:
-      if (const auto* failure = variable.writers.failure(after_all_steps)) {
-        throw Error(ErrorCode::peer_failed,
-                    text(in_quotes(variable.name), " has no more steps, because ", failure->text,
-                         ". See that writer's output for the cause."));
-      }
-      if (!variable.ever_put() && !read.who.outside && !is_between_turns(ledger, read)) {
-        ledger.warn(read.who.task, "never put " + variable.name,
-                    text("task ", in_quotes(read.who.task), " waited for steps of ",
-                         in_quotes(variable.name),
-                         " and got none, as none was put for it. Check the name on both sides."));
-      }
-      return wire::Offer{};
+      return end_loop(ledger, read, streams);
     case Kind::silent:
       if (!std::exchange(variable.silence_noticed, true)) ledger.mail.post(SetAlarm{variable.id});
       break;
@@ -245,42 +377,43 @@ std::optional<wire::Offer> offer_next(Ledger& ledger, OpenRead& read, const wire
   return std::nullopt;
 }
 
-bool is_still_delayed(OpenRead& read, const std::vector<Variable*>& stirred) {
+bool is_still_delayed(const Ledger& ledger, OpenRead& read) {
   if (!read.delay) return false;
   OpenRead::Delay& delay = *read.delay;
-  for (Variable* variable : stirred) {
+  for (Variable* variable : ledger.stirred) {
     Reader* reader = variable == read.variable ? nullptr : variable->reader(read.who.task);
     if (!reader || read.streams().size() == 1) continue;
     const Stream other{*variable, *reader};
-    if (!awaited(other, delay) && !is_in_line(other, delay)) return false;
+    if (!awaited(other, read) && !is_in_line(ledger, other, delay.from)) return false;
   }
   for (auto index = delay.obstacle; index < read.streams().size(); ++index) {
     Variable& variable = *read.streams()[index];
     Reader* reader = variable.reader(read.who.task);
     if (!reader) return false;
-    if (const auto step = awaited({variable, *reader}, delay)) {
+    if (const auto step = awaited({variable, *reader}, read)) {
       if (read.streams().size() == 1) return *step == read.step;
       std::tie(read.variable, read.step, delay.obstacle) = std::tuple(&variable, *step, index);
       return true;
     }
-    if (!is_in_line({variable, *reader}, delay)) return false;
+    if (!is_in_line(ledger, {variable, *reader}, delay.from)) return false;
   }
   return false;
 }
 
-wire::Offer offer_latest(Ledger& ledger, Variable& variable, const Who& who) {
-  Reader& reader = reader_of(ledger, variable, who);
-  const bool releases = reader.declared() && !variable.kept();
-  const auto step =
-      newest({{variable, reader}}, releases ? reader.released(who.rank) : before_all_steps);
+wire::Offer offer_latest(Ledger& ledger, const std::vector<Variable*>& variables, const Who& who) {
+  const Streams streams = streams_of(ledger, variables, who);
+  Step after = before_all_steps;
+  for (const auto& [variable, reader] : streams) {
+    if (reader.declared() && !variable.kept()) after = std::max(after, reader.released(who.rank));
+  }
+  const auto step = newest(streams, after);
   if (!step) return {};
-  // The step must outlast the get that follows. One that nobody declares is held until the next.
-  variable.update(reader, [&] {
-    reader.ask(who.rank, *step);
-    if (!reader.declared()) reader.release(who.rank, *step - 1);
-  });
-  ledger.changes.rank(variable, who.task, who.rank);
-  warn_of_pile_up(ledger, variable, reader);
+  for (const Stream& stream : streams) {
+    auto& [variable, reader] = stream;
+    variable.update(reader, [&] { stream.reader.take_latest(who.rank, *step); });
+    ledger.changes.rank(variable, who.task, who.rank);
+    warn_of_pile_up(ledger, variable, reader);
+  }
   return {step};
 }
 

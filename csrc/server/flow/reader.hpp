@@ -22,19 +22,39 @@ class Reader {
     std::vector<Step> asked;
     std::vector<Step> offered;
     std::vector<Step> dropped;
-    HETSTAGE_FIELDS(plan, running, skipped, frontier, left_at, asked, offered, dropped)
+    Step left_after = before_all_steps;
+    wire::MissedSteps missed;
+    HETSTAGE_FIELDS(plan, running, skipped, frontier, left_at, asked, offered, dropped, left_after,
+                    missed)
   };
   /// What is stored of a rank that has not ended.
   struct Mark {
     Step released = before_all_steps;
-    Step resumed = before_all_steps;  ///< What it had released when its job began.
-    HETSTAGE_FIELDS(released, resumed)
+    Step resumed = before_all_steps;  ///< What it was done with when its job began.
+    Step passed = before_all_steps;
+    HETSTAGE_FIELDS(released, resumed, passed)
   };
+  /// What shows whether a rank's `steps` would leave some out. It lasts for one job.
+  struct Loop {
+    int pid = 0;                     ///< Of the process that has last moved on.
+    Step after = before_all_steps;   ///< The last step that it has moved on from.
+    Step hole = before_all_steps;    ///< The last that it has been told has a hole.
+    Step outrun = before_all_steps;  ///< The last that gets have released ahead of `steps`.
+    bool is_over = false;            ///< A loop over this name alone has reached its end.
+  };
+  /// The steps after `from` that it wants and that are admitted. It is kept by the variable.
+  struct Queue {
+    Step from = after_all_steps;
+    std::set<Step, std::less<>, Recycling<Step>> steps;
+  };
+  using Reason = std::int64_t wire::MissedSteps::*;
 
   /// With no ranks, until they are restored.
-  explicit Reader(const State& state);
+  Reader(const State& state, std::uint32_t task);
   /// `plan.ranks` lists every rank that reads.
-  Reader(wire::ReaderPlan plan, bool declared);
+  Reader(wire::ReaderPlan plan, std::uint32_t task, bool declared);
+
+  const std::uint32_t task;  ///< Its number.
 
   const wire::ReaderPlan& plan() const { return plan_; }
   bool declared() const { return declared_; }
@@ -46,8 +66,14 @@ class Reader {
   bool lossy() const { return plan_.drop || plan_.latest; }
   /// Whether it is not simply offered every step.
   bool selective() const { return lossy() || !plan_.share.empty(); }
-  void follow_latest() { plan_.latest = true; }
+  /// If steps are kept anyway, it loses none by that.
+  void follow_latest(bool steps_are_kept) {
+    follows_latest_ = true;
+    plan_.latest = plan_.latest || (declared_ && !steps_are_kept);
+  }
+  bool follows_latest() const { return follows_latest_ || plan_.latest; }
 
+  bool is_due(Step step) const { return declared_ && step % plan_.every == 0; }
   /// Whether the step is one of the task's, and has not been skipped for it.
   bool wants(Step step) const;
   /// The first of the task's steps from `step` on, skipped or not.
@@ -63,6 +89,11 @@ class Reader {
 
   Step released(int rank) const { return ranks_.at(rank).released; }
   Step resumed(int rank) const { return ranks_.at(rank).resumed; }
+  /// The last step that it has moved on from in `steps`, or released. A `window` may still hold it.
+  Step passed(int rank) const { return ranks_.at(rank).done_with(); }
+  Loop& loop(int rank) { return ranks_.at(rank).loop; }
+  /// The step that the rank has been offered and has not moved on from, if any.
+  std::optional<Step> current(int rank) const;
   /// No step up to this one is held.
   Step released() const;
 
@@ -73,12 +104,15 @@ class Reader {
   bool is_free() const { return busy_ranks_ == 0; }
 
   /// Whether ever more steps are asked for and not released.
-  bool piling_up() const { return std::ssize(asked_) > 2 * plan_.queue + plan_.window + 2; }
+  bool piling_up() const { return is_pile(std::ssize(asked_)); }
+  bool is_pile(std::int64_t steps) const { return steps > 2 * plan_.queue + plan_.window + 2; }
 
   void ask(int rank, Step step);
   void offer(int rank, Step step);
   /// The rank is done with `step` in `steps`.
   void move_on(int rank, Step step);
+  /// `latest` has named this step, and so the rank is done with those that it named before.
+  void take_latest(int rank, Step step);
   /// A blocking get has finished.
   void read(int rank, Step step);
   void release(int rank, Step step);
@@ -88,7 +122,7 @@ class Reader {
 
   /// The next job's ranks go on where those of this one have left off.
   void end_iteration();
-  /// All ranks come back, at the first step that any has not released.
+  /// All ranks come back, at the first step that any is not done with.
   void rewind();
   /// Ends all ranks, until `rewind`.
   void stand_aside();
@@ -97,11 +131,23 @@ class Reader {
   std::optional<Mark> mark(int rank) const;
   void restore(int rank, const Mark& mark);
 
-  void skip(Step step) { dropped_.insert(step); }
-  Step skipped_to() const { return dropped_.empty() ? before_all_steps : *dropped_.rbegin(); }
+  void skip(Step step) {
+    dropped_.insert(step);
+    queue.steps.erase(step);
+  }
 
-  std::int64_t skipped = 0;  ///< Steps that the task has lost.
-  bool running = false;      ///< Whether it has been launched, and so holds writers back.
+  void count_miss(Reason reason);
+  /// Why it would miss a step that it does not hold.
+  Reason reason_to_miss(Step step) const;
+
+  void check_invariants() const;
+
+  std::int64_t skipped = 0;  ///< Steps that `steps` has passed over.
+  wire::MissedSteps missed;
+  Step unmatched_to = before_all_steps;  ///< Up to here, another name of its `steps` has no more.
+  std::vector<std::uint64_t> partners;   ///< The ids of those other names.
+  Queue queue;
+  bool running = false;  ///< Whether it has been launched, and so holds writers back.
 
  private:
   struct Rank {
@@ -111,21 +157,28 @@ class Reader {
     Step resumed = before_all_steps;
     Step passed = before_all_steps;  ///< In `steps`.
     std::set<Step> window;
+    Loop loop;
 
     bool is_busy() const { return passed < offered; }
+    Step done_with() const { return std::max(passed, released); }
   };
 
   void note_in_window(Rank& rank, Step step) const;
+  /// Releases what the window has no room for, if it is to end with a step after this one.
+  void slide_window(int rank, Step step);
+  void note_leaving();
   void prune();
 
   wire::ReaderPlan plan_;
   bool declared_;
+  bool follows_latest_ = false;
   ByRank<Rank> ranks_;  ///< Those that have not ended.
   int busy_ranks_ = 0;
   Census asks_;
   Census releases_;
   Step frontier_ = before_all_steps;
-  Step left_at_ = before_all_steps;  ///< What it had released when it stood aside.
+  Step left_at_ = before_all_steps;     ///< What it had released when it stood aside,
+  Step left_after_ = before_all_steps;  ///< and what it was done with.
   // Of the steps that some rank has yet to release:
   std::set<Step> asked_;
   std::set<Step> offered_;

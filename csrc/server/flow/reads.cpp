@@ -81,13 +81,59 @@ void check_hope(const Ledger& ledger, const OpenRead& read) {
   }
 }
 
-std::string timeout_reason(const OpenRead& read) {
+wire::Failure timeout_of(const OpenRead& read) {
   const Variable& variable = *read.variable;
   auto state = variable.plan ? variable.writers.laggard(read.step) : "";
   if (read.file_wait) state = "it " + read.file_wait->text;
   if (state.empty() && !variable.ever_put()) state = "nobody has put this variable yet";
-  return text("the time ran out", state.empty() ? "" : ": " + state,
-              ". Allow it longer, or check that a writer puts this.");
+  return {ErrorCode::timeout, text("the time ran out", state.empty() ? "" : ": " + state,
+                                   ". Allow it longer, or check that a writer puts this.")};
+}
+
+/// Leaves a get waiting in flow control, and returns false. Throws Error if its time is up.
+bool wait(OpenRead& read) {
+  if (read.expired) throw Error(ErrorCode::timeout, timeout_of(read).message);
+  read.waiting = true;
+  read.is_fetching = false;
+  if (!read.is_covered) read.inquiry = 0;
+  return false;
+}
+
+/// Whether the step is written in `stage.step` blocks, and some rank's are still to come. Throws
+/// Error if they never will.
+bool awaits_closing(const Variable& variable, Step step, const StepState& state) {
+  if (!state.transactional || state.complete || !variable.plan) return false;
+  if (!variable.closed(step)) return true;
+  const auto* failure = variable.writers.failure(step);
+  if (!failure) return false;
+  throw Error(ErrorCode::peer_failed, text("the step was never closed, because ", failure->text,
+                                           ". See that writer's output for the cause."));
+}
+
+/// Whether the get has to wait for a put that is under way, and that it would otherwise miss.
+bool may_change(const Ledger& ledger, const OpenRead& read, StepState& state,
+                const Region& region) {
+  if (state.open_puts == 0 || state.given == StepState::Given::all) return false;
+  const Variable& variable = *read.variable;
+  const auto overlaps = [&](const Box& box) {
+    return state.complete || std::ranges::any_of(region.windows, [&](const Lattice& window) {
+             return window.within(box).has_value();
+           });
+  };
+  const auto is_in_the_way = [&](const OpenPut& put) {
+    // A rank may read a step while it fills a reservation of the same.
+    const bool is_own = put.who.task == read.who.task && put.who.rank == read.who.rank;
+    return put.step_id == state.id && !is_own && overlaps(put.box);
+  };
+  const bool is_changing =
+      state.publishing > 0 || state.discards > 0 ||
+      (variable.is_fixed_by(read.who) &&
+       (state.transactional || (state.complete && !variable.writers.find(read.who)) ||
+        std::ranges::any_of(ledger.puts | std::views::values, is_in_the_way)));
+  state.is_awaited =
+      state.is_awaited ||
+      (is_changing && (!state.complete || state.publishing > 0 || variable.writers.find(read.who)));
+  return is_changing;
 }
 
 }  // namespace
@@ -126,11 +172,14 @@ Reads::RequestPtr Reads::share(const wire::Next& next, std::vector<Variable*> st
 void Reads::handle(const Locate& request) {
   const auto& [ticket, who, get] = request;
   check_step(get.step);
-  Task& task = ledger_.running_task(who);
+  Task& task = ledger_.running_task(ticket, who);
   Variable& variable = ledger_.catalog.to_read(task, get.name);
   if (const Reader* known = variable.reader(who.task); known && known->declared()) {
     Reader& reader = reader_of(ledger_, variable, who);
     check_held(variable, reader, who.rank, get.step);
+    if (StepState* state = variable.find(get.step); state && state->account(reader.task)) {
+      ledger_.changes.step(variable, get.step);
+    }
     // One that loses steps must not lose them for a step that it only hopes for.
     if (!reader.lossy())
       variable.update(reader, [&] { reader.ask(request.who.rank, request.get.step); });
@@ -145,10 +194,22 @@ void Reads::handle(const Locate& request) {
 
 void Reads::handle(const Parked& notice) {
   const auto found = ledger_.reads.find(notice.ticket);
-  if (found == ledger_.reads.end()) return;
+  if (found == ledger_.reads.end() || found->second.is_steps()) return;
   found->second.waiting = notice.waiting;
   notice.waiting ? pursue(notice.ticket, found->second)
                  : ledger_.seat(notice.ticket, found->second);
+}
+
+void Reads::handle(const Covered& notice) {
+  const auto found = ledger_.reads.find(notice.ticket);
+  if (found == ledger_.reads.end()) return;
+  OpenRead& read = found->second;
+  if (read.is_steps()) {  // Outside a workflow, another writer may fill a hole.
+    read.variable->reader(read.who.task)->loop(read.who.rank).hole = before_all_steps;
+    read.variable->unpin(read.step, *std::exchange(read.queried, std::nullopt));
+  }
+  read.is_covered = read.is_covered || read.inquiry == notice.inquiry;
+  pursue(notice.ticket, read);
 }
 
 void Reads::handle(const Delivered& notice) {
@@ -170,34 +231,29 @@ void Reads::handle(const From<wire::Next>& request) {
   const wire::Next& next = request.body;
   if (next.names.empty()) throw Error(ErrorCode::invalid, "name at least one variable.");
   if (next.after != before_all_steps) check_step(next.after);
-  Task& task = ledger_.running_task(request.who);
+  Task& task = ledger_.running_task(request.ticket, request.who);
   std::vector<Variable*> streams;
   for (const auto& name : next.names) {
     streams.push_back(&ledger_.catalog.to_follow(task, name, next.after < 0));
-    reader_of(ledger_, *streams.back(), request.who);
   }
-  for (Variable* stream : streams) {
-    Variable& variable = *stream;
-    Reader& reader = *variable.reader(request.who.task);
-    if (next.latest && reader.declared() && !variable.kept()) reader.follow_latest();
-    variable.update(reader, [&] { reader.move_on(request.who.rank, next.after); });
-    if (reader.declared()) ledger_.changes.rank(variable, request.who.task, request.who.rank);
-    ledger_.news = ledger_.news || (!reader.plan().share.empty() && reader.is_free());
-  }
+  move_on(ledger_, streams, request.who, next);
   OpenRead& read = open(request.ticket, request.who, task, *streams[0], next.patience);
   read.request = share(next, std::move(streams));
   pursue(request.ticket, read);
 }
 
 void Reads::handle(const From<wire::Latest>& request) {
-  Variable& variable = named(request.who, request.body.names.at(0));
-  ledger_.mail.answer(request.ticket, offer_latest(ledger_, variable, request.who));
+  const auto& [ticket, who, latest] = request;
+  if (latest.names.empty()) throw Error(ErrorCode::invalid, "name at least one variable.");
+  std::vector<Variable*> variables;
+  for (const auto& name : latest.names) variables.push_back(&named(ticket, who, name));
+  ledger_.mail.answer(ticket, offer_latest(ledger_, variables, who));
 }
 
 void Reads::handle(const From<wire::Describe>& request) {
   const wire::Describe& describe = request.body;
   check_step(describe.step);
-  Task& task = ledger_.running_task(request.who);
+  Task& task = ledger_.running_task(request.ticket, request.who);
   Variable& variable = ledger_.catalog.to_read(task, describe.name);
   OpenRead& read = open(request.ticket, request.who, task, variable, describe.patience);
   read.request = keep(describe);
@@ -207,7 +263,7 @@ void Reads::handle(const From<wire::Describe>& request) {
 
 void Reads::handle(const From<wire::Release>& request) {
   check_step(request.body.step);
-  Variable& variable = named(request.who, request.body.name);
+  Variable& variable = named(request.ticket, request.who, request.body.name);
   Reader* reader = variable.reader(request.who.task);
   if (reader && reader->has(request.who.rank)) {
     variable.update(*reader, [&] { reader->release(request.who.rank, request.body.step); });
@@ -218,7 +274,7 @@ void Reads::handle(const From<wire::Release>& request) {
 
 void Reads::handle(const From<wire::Keep>& request) {
   const auto& [name, step, on] = request.body;
-  Variable& variable = named(request.who, name);
+  Variable& variable = named(request.ticket, request.who, name);
   StepState* state = variable.find(step);
   if (on && (!state || !state->has_blocks)) {
     throw Error(ErrorCode::missing,
@@ -254,19 +310,20 @@ void Reads::unkeep(decltype(Ledger::keeps)::iterator keep) {
   variable->unpin(step, id);
 }
 
-Variable& Reads::named(const Who& who, const std::string& name) {
-  return ledger_.catalog.to_read(ledger_.running_task(who), name);
+Variable& Reads::named(Ticket ticket, const Who& who, const std::string& name) {
+  return ledger_.catalog.to_read(ledger_.running_task(ticket, who), name);
 }
 
 void Reads::handle(const From<wire::Expire>& request) {
   const auto found = ledger_.reads.find(request.ticket);
   if (found == ledger_.reads.end()) return;
-  const OpenRead& read = found->second;
-  if (read.queried) {
-    return ledger_.mail.to_gateway(
-        GiveUp{request.ticket, {ErrorCode::timeout, timeout_reason(read)}});
+  OpenRead& read = found->second;
+  read.expired = true;
+  if (read.queried && read.is_steps()) return;  // It is about to fail for a hole.
+  if (read.is_fetching || (read.inquiry != 0 && !read.is_covered)) {
+    return ledger_.mail.to_gateway(GiveUp{request.ticket, timeout_of(read)});
   }
-  ledger_.mail.fail(request.ticket, ErrorCode::timeout, timeout_reason(read));
+  ledger_.mail.to_gateway(Fail{request.ticket, timeout_of(read)});
   close(request.ticket);
 }
 
@@ -279,28 +336,38 @@ void Reads::revisit() {
   auto& stirred = ledger_.stirred;
   if (!ledger_.news && stirred.empty()) return;
   const bool is_news = std::exchange(ledger_.news, false);
-  const auto& crowds = ledger_.open_reads;
   std::vector<Ticket> due;
   if (is_news) {
-    for (const auto& [wait, crowd] : crowds) due.insert(due.end(), crowd.begin(), crowd.end());
-  } else {
-    std::set<std::uint64_t> watched{0};
-    for (const Variable* variable : stirred) watched.insert(variable->id);
-    for (const auto id : watched) {
-      for (auto next = crowds.lower_bound({id}); next != crowds.end() && next->first.watched == id;
-           ++next) {
-        const auto& crowd = next->second;
-        if (id != 0 && is_still_delayed(ledger_.reads.at(crowd.front()), stirred)) continue;
-        due.insert(due.end(), crowd.begin(), crowd.end());
-      }
+    for (const auto& [wait, crowd] : ledger_.open_reads) {
+      due.insert(due.end(), crowd.begin(), crowd.end());
     }
+  } else {
+    std::map<std::uint64_t, StepRange> watched{{0, {}}};
+    for (const Variable* variable : stirred) watched[variable->id] = variable->touched;
+    for (const auto& [id, touched] : watched) add_due(id, touched, due);
   }
+  for (Variable* variable : stirred) variable->touched = {};
   for (const Ticket ticket : due) {
     OpenRead& read = ledger_.reads.at(ticket);
-    const bool stays = !is_news && read.streams().size() > 1 && is_still_delayed(read, stirred);
+    const bool stays = !is_news && read.streams().size() > 1 && is_still_delayed(ledger_, read);
     stays ? ledger_.seat(ticket, read) : pursue(ticket, read);
   }
   stirred.clear();
+}
+
+void Reads::add_due(std::uint64_t watched, StepRange touched, std::vector<Ticket>& due) {
+  const auto& crowds = ledger_.open_reads;
+  for (auto next = crowds.lower_bound({watched});
+       next != crowds.end() && next->first.watched == watched;) {
+    const auto& [wait, crowd] = *next++;
+    if (wait.is_for_one_step && wait.step < touched.first) {
+      next = crowds.lower_bound({watched, watched, wait.task, true, touched.first});
+    } else if (wait.is_for_one_step && wait.step > touched.last) {
+      next = crowds.lower_bound({watched, watched, wait.task + 1});
+    } else if (watched == 0 || !is_still_delayed(ledger_, ledger_.reads.at(crowd.front()))) {
+      due.insert(due.end(), crowd.begin(), crowd.end());
+    }
+  }
 }
 
 void Reads::pursue(Ticket ticket, OpenRead& read) {
@@ -323,23 +390,30 @@ void Reads::close(Ticket ticket) {
 
 bool Reads::pursue(Ticket ticket, OpenRead& read, const wire::Get& get) {
   if (!files_.admit(read)) return false;
-  StepState* state = read.variable->find(get.step);
+  Variable& variable = *read.variable;
+  StepState* state = variable.find(get.step);
   if (read.queried && (!state || state->id != *read.queried)) {
-    if (!read.waiting) return false;  // It may have found its blocks in time.
-    if (read.variable->deleted(get.step)) {
+    if (read.is_fetching && !read.waiting) return false;  // It may have found its blocks in time.
+    if (variable.deleted(get.step)) {
       throw Error(ErrorCode::missing, "the step has been deleted meanwhile. Put it again first.");
     }
     read.queried.reset();  // It has been discarded, and its writer begins again.
+    read.is_fetching = read.is_covered = false;
+    read.inquiry = 0;
   }
+  if (read.is_fetching && !read.waiting) return false;
   if (!state || !state->has_blocks) {
-    read.waiting = true;
     check_hope(ledger_, read);
-    return false;
+    return wait(read);
   }
+  if (awaits_closing(variable, get.step, *state)) return wait(read);
+
   const Dims* reach = !state->shape && state->complete ? &state->reach : nullptr;
   const Dims* shape = state->shape ? &*state->shape : reach;
   const auto& old_reach = read.queried_reach;
-  if (read.queried && (reach ? old_reach && *old_reach == *reach : !old_reach)) {
+  const bool is_asking =
+      read.is_fetching || (read.inquiry != 0 && !read.is_covered && !state->complete);
+  if (is_asking && (reach ? old_reach && *old_reach == *reach : !old_reach)) {
     if (const auto end = read.waiting ? sealed(ledger_, read) : std::nullopt) {
       ledger_.mail.to_gateway(GiveUp{ticket, *end});
     }
@@ -349,27 +423,41 @@ bool Reads::pursue(Ticket ticket, OpenRead& read, const wire::Get& get) {
   auto region = shape                     ? resolve(get.selection, *shape)
                 : get.form.plugin.empty() ? resolve_unbounded(get.selection, state->reach.size())
                                           : std::nullopt;
-  read.waiting = !region;
   if (!region) {
     const auto end = sealed(ledger_, read);
     if (end) throw Error(end->code, "the step has no shape, and " + end->message);
-    return false;
+    return wait(read);
   }
   check_form(get.form, state->type, *region);
-  if (!read.queried) ++state->open_gets;
-  read.queried = state->id;
+  if (!std::exchange(read.queried, state->id)) ++state->open_gets;
+  read.is_covered = state->complete || region->windows.empty() ||
+                    (read.is_covered && read.rewinds == state->rewinds);
+  if (read.is_covered && may_change(ledger_, read, *state, *region)) return wait(read);
+
+  read.is_fetching = read.is_covered;
+  read.inquiry = read.is_covered ? 0 : ++last_inquiry_;
+  read.rewinds = state->rewinds;
+  read.waiting = false;
   read.queried_reach = reach ? std::make_unique<Dims>(*reach) : nullptr;
-  ledger_.mail.to_gateway(Query{ticket, state->id, read.variable->header(get.step, *state),
-                                shape ? *shape : state->reach, std::move(*region),
-                                read.variable->policy});
+  if (read.is_fetching) variable.give(get.step, *state, read.who, region->windows);
+  ledger_.mail.to_gateway(Query{ticket, state->id, variable.header(get.step, *state),
+                                shape ? *shape : state->reach, std::move(*region), variable.policy,
+                                read.inquiry});
+  if (read.expired) ledger_.mail.to_gateway(GiveUp{ticket, timeout_of(read)});
   return false;
 }
 
 bool Reads::pursue(Ticket ticket, OpenRead& read, const wire::Next& next) {
+  if (read.queried) {
+    if (read.variable->find(read.step, *read.queried)) return false;
+    throw Error(ErrorCode::missing,
+                text("step ", read.step, " of ", in_quotes(read.variable->label),
+                     " has closed with a hole. Make the writers' boxes cover the shape."));
+  }
   read.waiting = true;
   read.delay.reset();
   std::optional<wire::Offer> offer;
-  if (!files_.offer(read, next, offer)) offer = offer_next(ledger_, read, next);
+  if (!files_.offer(read, next, offer)) offer = offer_next(ledger_, ticket, read, next);
   if (!offer) return false;
   for (std::size_t index = 0; !offer->step && index < next.names.size(); ++index) {
     ledger_.catalog.end_pass(ledger_.roster.at(read.who.task), next.names[index]);
@@ -383,7 +471,7 @@ bool Reads::pursue(Ticket ticket, OpenRead& read, const wire::Describe& describe
   // A task may ask before its writer has begun. Anyone else is looking at what is there.
   const bool patient =
       read.patience.timed || (!read.who.outside && !read.variable->writers.find(read.who));
-  const StepState* state = read.variable->find(describe.step);
+  StepState* state = read.variable->find(describe.step);
   read.waiting = true;
   if (!state || !state->has_blocks) {
     check_hope(ledger_, read);
@@ -391,12 +479,20 @@ bool Reads::pursue(Ticket ticket, OpenRead& read, const wire::Describe& describe
     throw Error(ErrorCode::missing,
                 "no block of it has been put. See `variables()`, or give a timeout to wait.");
   }
-  if (!state->final_shape() && patient && !sealed(ledger_, read)) return false;
+  const bool awaits_close =
+      !state->complete && (!state->shape || (state->transactional && read.variable->plan));
+  if (awaits_close && patient && !sealed(ledger_, read)) return false;
+  if (state->complete && state->given == StepState::Given::nothing &&
+      read.variable->is_fixed_by(read.who)) {
+    if (state->open_puts > 0 && patient) return false;
+    state->given = StepState::Given::attrs;
+    ledger_.changes.step(*read.variable, describe.step);
+  }
   ledger_.mail.to_gateway(ListBlocks{
       ticket,
       state->id,
       read.variable->header(describe.step, *state),
-      {state->type, state->shape.value_or(state->reach), state->complete, state->attrs}});
+      {state->type, state->shape.value_or(state->reach), state->complete, state->attrs.objects()}});
   return true;
 }
 

@@ -12,6 +12,7 @@ class Reads {
 
   void handle(const Locate& request);
   void handle(const Parked& notice);
+  void handle(const Covered& notice);
   void handle(const Delivered& notice);
   void handle(const From<wire::Next>& request);
   void handle(const From<wire::Latest>& request);
@@ -41,7 +42,9 @@ class Reads {
   bool pursue(Ticket ticket, OpenRead& read, const wire::Describe& describe);
   void pursue(Ticket ticket, OpenRead& read);
   void close(Ticket ticket);
-  Variable& named(const Who& who, const std::string& name);
+  /// The reads that watch this variable, or several, and that puts of these steps may concern.
+  void add_due(std::uint64_t watched, StepRange touched, std::vector<Ticket>& due);
+  Variable& named(Ticket ticket, const Who& who, const std::string& name);
   void unkeep(decltype(Ledger::keeps)::iterator keep);
 
   Ledger& ledger_;
@@ -49,6 +52,7 @@ class Reads {
   // With thousands open, what each allocated for itself would be most of their cost.
   std::vector<RequestPtr> spare_;
   RequestPtr last_steps_;
+  std::uint64_t last_inquiry_ = 0;
 };
 
 }  // namespace hetstage::server

@@ -10,6 +10,7 @@ std::vector<StepId> step_ids(const Ledger& ledger) {
   std::vector<StepId> ids;
   for (const Variable& variable : ledger.variables()) {
     for (const auto& [step, state] : variable.steps) ids.push_back(state.id);
+    std::ranges::copy(variable.released.ids(), std::back_inserter(ids));
   }
   std::ranges::sort(ids);
   return ids;
@@ -17,9 +18,11 @@ std::vector<StepId> step_ids(const Ledger& ledger) {
 
 void Recovery::begin() {
   recall(ledger_);
-  const RollCall call{step_ids(ledger_)};
+  transactions_.recover();
+  const RollCall call{step_ids(ledger_), transactions_.withheld_blocks()};
   if (std::ranges::adjacent_find(call.steps) != call.steps.end()) throw_senseless();
   if (!call.steps.empty()) admission_.skip_to(call.steps.back());
+  if (!call.withheld.empty()) admission_.skip_to(call.withheld.back());
   for (const NodeId node : ledger_.mail.group.stores) ledger_.mail.send(node, call);
   stores_left_ = ledger_.mail.group.stores.size();
 }
@@ -55,6 +58,7 @@ void Recovery::conclude() {
   }
   tallies_ = {};
   ledger_.changes.steps.clear();  // A count gives the same again.
+  transactions_.abort_lost(!config_.restore_folder.empty());
   for (const auto& [name, task] : ledger_.roster.tasks()) {
     if (task.state.outside) tasks_.expected.insert(name);
   }

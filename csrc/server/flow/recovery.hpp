@@ -10,8 +10,13 @@ namespace hetstage::server {
 /// are, counts the blocks that they have, and waits a while for the clients of the last service.
 class Recovery {
  public:
-  Recovery(const Config& config, Ledger& ledger, Tasks& tasks, Admission& admission)
-      : config_(config), ledger_(ledger), tasks_(tasks), admission_(admission) {}
+  Recovery(const Config& config, Ledger& ledger, Tasks& tasks, Admission& admission,
+           Transactions& transactions)
+      : config_(config),
+        ledger_(ledger),
+        tasks_(tasks),
+        admission_(admission),
+        transactions_(transactions) {}
 
   void begin();
   bool is_under_way() const { return stores_left_ > 0; }
@@ -27,6 +32,7 @@ class Recovery {
   Ledger& ledger_;
   Tasks& tasks_;
   Admission& admission_;
+  Transactions& transactions_;
   std::size_t stores_left_ = 0;
   std::unordered_map<StepId, Tally> tallies_;
   double seconds_left_ = 0;

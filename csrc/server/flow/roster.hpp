@@ -29,6 +29,10 @@ struct Task {
   ByRank<int> live;           ///< How many sessions each rank has that has not ended.
   std::set<Variable*> roles;  ///< Those that it reads or writes.
   std::map<std::string, Variable*> meanings;  ///< Of the names whose `steps` it is following.
+  ByRank<Step> front;   ///< The highest step that each rank has put of any variable.
+  ByRank<Step> closed;  ///< The last that each has closed in all variables, also those to come.
+  std::set<SessionId> sessions;  ///< Of its present job.
+  std::uint32_t rewinds = 0;     ///< How often its job has been started again.
   /// Of each rank, the clients from outside that open files for it.
   std::map<int, std::set<std::string>> processes;
 

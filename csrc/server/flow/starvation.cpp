@@ -22,7 +22,7 @@ bool shed_for_room(Ledger& ledger) {
       if (reader.declared() && reader.lossy() && reader.running) variable.shed(reader, 1);
       if (!reader.declared()) variable.update(reader, [&, &reader = reader] { reader.let_go(); });
     }
-    any = any || variable.steps.size() < before;
+    any = variable.released.shed() || any || variable.steps.size() < before;
   }
   return any;
 }

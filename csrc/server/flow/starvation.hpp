@@ -9,8 +9,8 @@ namespace hetstage::server {
 /// Whether slower ranks have yet to complete an earlier step, which readers could then free.
 bool awaits_earlier_blocks(const OpenPut& put);
 
-/// Takes steps from the readers that hold no writer back. Returns whether
-/// that has freed any.
+/// Takes steps from the readers that hold no writer back, and has released steps digested. Returns
+/// whether that has freed any, or soon will.
 bool shed_for_room(Ledger& ledger);
 
 /// Tells starved puts whether room will come. It remembers, and so is for one state of the ledger.

@@ -17,7 +17,8 @@ Who rank_of(const Task& task, int rank) {
 }  // namespace
 
 void Tasks::handle(const From<wire::Hello>& request) {
-  const Task& task = ledger_.roster.join(request.who, request.body.run);
+  Task& task = ledger_.roster.join(request.who, request.body.run);
+  task.sessions.insert(request.ticket.session);
   ledger_.changes.task(request.who.task);
   joined_.insert(request.ticket.session);
   const bool takes_loans = !ledger_.is_persistent() && !task.plan().restarts;
@@ -93,7 +94,7 @@ void Tasks::declare(Run& run, wire::VariablePlan plan) {
     Task& task = ledger_.roster.at(reader.task = qualified(scope, reader.task));
     reader.ranks = task.chosen(reader.ranks);
     if (!reader.share.empty()) reader.share = qualified(scope, reader.share);
-    variable.readers.try_emplace(reader.task, reader, true);
+    variable.readers.try_emplace(reader.task, reader, task.state.number, true);
     ledger_.note_role(task, variable);
   }
   ledger_.changes.variable(variable);
@@ -107,12 +108,6 @@ void Tasks::declare(Run& run, wire::VariablePlan plan) {
                                   "or delete it to wait for another writer."));
     }
     return;
-  }
-  for (const auto& other : run.state.variables) {
-    for (const auto& reader : other.readers) {
-      plan.pooled = plan.pooled || (!reader.share.empty() &&
-                                    variable.writers.knows(qualified(scope, reader.task)));
-    }
   }
   variable.policy = plan.policy.value_or(variable.policy);
   variable.plan = std::move(plan);
@@ -165,12 +160,14 @@ void Tasks::handle(const From<wire::TaskPaused>& request) {
   ledger_.mail.answer(request.ticket, wire::Done{});
   if (!std::exchange(task.state.in_job, false)) return;
   abort_requests(task, std::nullopt, {});
+  ledger_.stale_sessions.merge(task.sessions);
   request.body.failed ? rewind(task, true) : end_iteration(task);
 }
 
 void Tasks::end_iteration(Task& task) {
   const std::string& name = task.plan().name;
   task.state.started = false;
+  transactions_.abort_all(name);
   for (Variable* variable : task.roles) {
     if (variable->writers.knows(name)) variable->writers.close_iteration(name);
     if (Reader* reader = variable->reader(name)) reader->end_iteration();
@@ -208,6 +205,10 @@ void Tasks::handle(const From<wire::Forget>& request) {
 void Tasks::handle(const Left& notice) {
   ledger_.mail.answer(notice.ticket, wire::Done{});
   if (joined_.erase(notice.ticket.session) == 0) return;
+  if (ledger_.stale_sessions.erase(notice.ticket.session) == 0 &&
+      ledger_.roster.find(notice.who.task)) {
+    ledger_.roster.at(notice.who.task).sessions.erase(notice.ticket.session);
+  }
   if (ledger_.roster.leave(notice.who) && notice.who.outside) {
     end_rank(ledger_.roster.at(notice.who.task), notice.who, notice.failure);
   }
@@ -218,9 +219,11 @@ void Tasks::give_up_absent(const std::string& failure) {
     const Task* known = ledger_.roster.find(name);
     if (!known) continue;
     for (Variable* variable : known->roles) {
-      const auto lacks_shape = [](const StepState& step) { return !step.final_shape(); };
+      const auto is_unclosed = [](const StepState& step) {
+        return step.needs_closing() && !step.complete;
+      };
       if (failure.empty() && variable->writers.tasks().contains(name) &&
-          std::ranges::any_of(variable->steps | std::views::values, lacks_shape)) {
+          std::ranges::any_of(variable->steps | std::views::values, is_unclosed)) {
         variable->writers.lose(variable->writers.floor(), "its writer was still at work on it");
       }
     }
@@ -264,6 +267,7 @@ void Tasks::end_rank(Task& task, const Who& who, const std::string& failure) {
   // them.
   bool is_news = abort_requests(task, who.rank, cause) || !failure.empty() || task.live.size() <= 1;
   task.state.failed = task.state.failed || !failure.empty();
+  transactions_.abort_all(who.task, who.rank);
   for (Variable* variable : task.roles) {
     is_news = variable->writers.retire(who.task, who.rank, cause) || is_news;
     const Reader* reader = variable->reader(who.task);
@@ -303,10 +307,14 @@ void Tasks::rewind(Task& task, bool discard) {
   const std::string& name = task.plan().name;
   task.revive();
   task.state.failed = task.state.in_job = false;
+  ++task.rewinds;
+  task.front.clear();
+  task.closed.clear();
+  transactions_.abort_all(name);
   for (Variable* variable : task.roles) {
     if (variable->writers.knows(name)) {
       discard ? variable->rewind_writer(name, task.state.number)
-              : variable->writers.rewind(name, std::identity{});
+              : variable->writers.rewind(name, {});
     }
     if (Reader* reader = variable->reader(name); reader && reader->declared()) {
       reader->rewind();
@@ -329,6 +337,8 @@ void Tasks::forget(Task& task) {
     }
     variable->readers.erase(name);
     variable->writers.forget(name);
+    if (!task.state.outside && !variable->writers.any_live())
+      variable->released.close_below(after_all_steps);
     ledger_.note_role(task, *variable);
   }
   ledger_.changes.task(name);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "server/flow/files.hpp"
+#include "server/flow/transactions.hpp"
 
 namespace hetstage::server {
 
@@ -8,7 +9,8 @@ namespace hetstage::server {
 /// these requests twice, if the service was replaced before its answer came.
 class Tasks {
  public:
-  Tasks(Ledger& ledger, Files& files) : ledger_(ledger), files_(files) {}
+  Tasks(Ledger& ledger, Files& files, Transactions& transactions)
+      : ledger_(ledger), files_(files), transactions_(transactions) {}
 
   void handle(const From<wire::Hello>& request);
   void handle(const From<wire::Declare>& request);
@@ -46,6 +48,7 @@ class Tasks {
 
   Ledger& ledger_;
   Files& files_;
+  Transactions& transactions_;
   std::set<SessionId> joined_;
 };
 

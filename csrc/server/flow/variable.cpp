@@ -1,5 +1,7 @@
 #include "server/flow/variable.hpp"
 
+#include <ranges>
+
 #include "wire/text.hpp"
 
 namespace hetstage::server {
@@ -8,14 +10,10 @@ namespace {
 /// How many deleted steps are remembered, so that a get of one raises instead of waiting.
 constexpr std::size_t max_tombstones = 4096;
 
-Dims farther(Dims a, const Dims& b) {
-  for (std::size_t axis = 0; axis < a.size(); ++axis) a[axis] = std::max(a[axis], b[axis]);
-  return a;
-}
-
 }  // namespace
 
-Variable::Variable(const State& state, Policy policy, Mailbox& mail, Changes& changes)
+Variable::Variable(const State& state, Policy policy, Mailbox& mail, Changes& changes,
+                   const ById& all)
     : id(state.id),
       run(state.run),
       label(state.label),
@@ -23,14 +21,21 @@ Variable::Variable(const State& state, Policy policy, Mailbox& mail, Changes& ch
       policy(state.policy.value_or(policy)),
       plan(state.plan),
       external(state.external),
+      released(id, mail, changes),
+      put_steps(state.put_steps),
+      passed_in_silence(state.passed_in_silence),
+      presumed_absent(state.presumed_absent),
+      lags(state.lags),
       mail_(mail),
       changes_(changes),
+      all_(all),
       trimmed_(state.trimmed),
       ever_put_(state.ever_put),
       totals_{.steps_complete = state.steps_complete,
               .latest_step = state.latest_step,
               .bytes_put = state.bytes_put} {
   writers.state = state.writers;
+  released.forgotten_to = state.forgotten_to;
 }
 
 Variable::State Variable::state() const {
@@ -45,7 +50,12 @@ Variable::State Variable::state() const {
           ever_put_,
           totals_.steps_complete,
           totals_.latest_step,
-          totals_.bytes_put};
+          totals_.bytes_put,
+          put_steps,
+          passed_in_silence,
+          presumed_absent,
+          lags,
+          released.forgotten_to};
 }
 
 wire::VariableStatus Variable::status(bool details) const {
@@ -65,7 +75,7 @@ wire::VariableStatus Variable::status(bool details) const {
     if (!reader.declared()) continue;
     const Step reached = std::min(reader.reached(), reader.frontier());
     status.readers.push_back(
-        {task, reached < 0 ? std::nullopt : std::optional(reached), reader.skipped});
+        {task, reached < 0 ? std::nullopt : std::optional(reached), reader.skipped, reader.missed});
   }
   return status;
 }
@@ -73,6 +83,20 @@ wire::VariableStatus Variable::status(bool details) const {
 StepState* Variable::find(Step step) {
   const auto found = steps.find(step);
   return found == steps.end() ? nullptr : &found->second;
+}
+
+StepState* Variable::find(Step step, StepId id) {
+  StepState* state = find(step);
+  return state && state->id == id ? state : nullptr;
+}
+
+std::map<Step, StepState>::const_iterator Variable::first_wanted(const Reader& reader,
+                                                                 Step step) const {
+  auto next = steps.lower_bound(reader.round_up(step));
+  while (next != steps.end() && !reader.wants(next->first)) {
+    next = steps.lower_bound(reader.round_up(next->first + 1));
+  }
+  return next;
 }
 
 Reader* Variable::reader(const std::string& task) {
@@ -90,164 +114,184 @@ bool Variable::needed(Step step) const {
   return std::ranges::any_of(readers, [&](const auto& entry) { return entry.second.holds(step); });
 }
 
-bool Variable::queue_full(const Reader& reader) const {
-  if (std::ssize(steps) < reader.plan().queue) return false;
-  std::int64_t backlog = 0;
-  for (auto next = steps.upper_bound(reader.reached()); next != steps.end(); ++next) {
-    if (next->second.admitted && reader.wants(next->first) && ++backlog >= reader.plan().queue) {
-      return true;
-    }
-  }
-  return false;
+bool Variable::is_due_to_any(Step step) const {
+  return std::ranges::any_of(readers | std::views::values, [&](const Reader& reader) {
+    return reader.is_due(step) && !reader.follows_latest();
+  });
 }
 
-Prospect Variable::first_complete(Step from, const Reader& reader, bool writing_over) const {
-  using Kind = Prospect::Kind;
-  Prospect prospect{.step = reader.round_up(from)};
-  for (auto next = steps.lower_bound(from); next != steps.end(); ++next) {
-    const auto& [step, state] = *next;
-    if (!reader.wants(step)) continue;
-    // Programs that know nothing of each other have no common order of steps to wait for.
-    if (step > prospect.step && !writing_over && (plan || writers.has_one_task())) {
-      if (writers.speaking_floor() < step) return prospect;
-      if (plan && plan->pooled && writers.has_silent_task()) return prospect;
-      if (writers.floor() < step && !silence_accepted) {
-        prospect.kind = Kind::silent;
-        return prospect;
-      }
-    }
-    prospect.step = step;
-    if (state.complete) {
-      prospect.kind = Kind::ready;
-      return prospect;
-    }
-    if (!closed(step) && (!writing_over || state.open_puts > 0)) return prospect;
-    if (writers.failure(step)) break;
-    prospect.incomplete = step;
-    prospect.step = reader.round_up(step + 1);
-  }
-  if (writing_over || writers.ended()) prospect.kind = Kind::ended;
-  return prospect;
+bool Variable::is_mailbox() const { return plan && !plan->readers.empty() && !is_due_to_any(0); }
+
+// A client from outside must not fail the run, and a lone writer knows what it has put.
+bool Variable::is_fixed_by(const Who& who) const {
+  if (!plan || who.outside || writers.only(who)) return false;
+  const auto reader = readers.find(who.task);
+  return reader == readers.end() || !reader->second.follows_latest();
 }
 
-void Variable::check(const wire::StepHeader& header, const Dims& corner) const {
-  const auto found = steps.find(header.step);
-  if (found == steps.end()) return;
-  const StepState& state = found->second;
-  const auto refuse = [](const auto&... cause) {
-    throw Error(ErrorCode::invalid, text(cause..., ". Make all blocks of a step agree, or use ",
-                                         "another step, or delete this one first."));
-  };
-  if (header.type != state.type) {
-    refuse("the step has dtype ", state.type.text, ", not ", header.type.text);
+const Reader::Queue& Variable::queue_of(Reader& reader) {
+  auto& [from, queued] = reader.queue;
+  const Step reached = reader.reached();
+  queued.erase(queued.begin(), queued.upper_bound(reached));
+  for (auto next = reached < from ? first_wanted(reader, reached + 1) : steps.end();
+       next != steps.end() && next->first <= from; next = first_wanted(reader, next->first + 1)) {
+    if (next->second.admitted) queued.insert(next->first);
   }
-  if (header.shape && state.shape && header.shape != state.shape) {
-    refuse("the step has shape ", to_string(*state.shape), ", not ", to_string(*header.shape));
-  }
-  if (corner.size() != state.reach.size()) {
-    refuse("the step has ", state.reach.size(), " dimensions, not ", corner.size());
-  }
-  if (header.shape.has_value() != state.shape.has_value()) {
-    refuse("some blocks of the step give its shape and others do not");
-  }
-  if (!fits(farther(state.reach, corner), state.type.size_bytes)) {
-    refuse("the blocks span more than 2**60 bytes");
-  }
+  from = reached;
+  return reader.queue;
 }
 
-StepState& Variable::open(const wire::StepHeader& header, std::size_t ndim, StepId new_id,
+bool Variable::queue_full(Reader& reader) {
+  const auto room = reader.plan().queue;
+  return std::ssize(steps) >= room && std::ssize(queue_of(reader).steps) >= room;
+}
+
+StepState* Variable::open(const wire::StepHeader& header, std::size_t ndim, StepId new_id,
                           std::uint32_t writer) {
-  const auto [found, created] = steps.try_emplace(header.step);
-  StepState& state = found->second;
-  if (created)
-    state = {.id = new_id, .type = header.type, .shape = header.shape, .reach = Dims(ndim)};
-  ++state.open_puts;
-  if (std::ranges::count(state.writers, writer) == 0) {
-    state.writers.push_back(writer);
-    changes_.step(*this, header.step);
+  const Step step = header.step;
+  StepState unneeded;
+  StepState* state = find(step);
+  const bool is_first = plan ? put_steps.insert(step) : !state;
+  if (!state && needed(step)) {
+    state = &(steps[step] = {new_id, header.type, header.shape, Dims(ndim)});
+  }
+  for (auto& [task, reader] : readers) {
+    if (!is_first || (kept() ? !reader.ended() : reader.holds(step))) continue;
+    miss(step, state ? *state : unneeded, reader, reader.reason_to_miss(step));
+  }
+  if (!state) return nullptr;
+  ++state->open_puts;
+  if (std::ranges::count(state->writers, writer) == 0) {
+    state->writers.push_back(writer);
+    changes_.step(*this, step);
   }
   return state;
 }
 
+void Variable::admit(Step step, StepState& state) {
+  state.admitted = true;
+  for (auto& [task, reader] : readers) {
+    if (step > reader.queue.from && !reader.ended() && reader.wants(step)) {
+      reader.queue.steps.insert(step);
+    }
+  }
+}
+
 void Variable::withdraw(Step step) {
   StepState& state = steps.at(step);
+  HETSTAGE_INVARIANT(state.open_puts > 0);
+  touched.extend({step, step});
   if (--state.open_puts == 0 && !state.has_blocks) free(step);
 }
 
-void Variable::commit(Step step, const Indexed& block, const Dims* corner) {
+void Variable::commit(Step step, const Box& box, std::int64_t fresh, const std::string& attrs) {
   StepState& state = steps.at(step);
+  HETSTAGE_INVARIANT(state.open_puts > 0);
   --state.open_puts;
-  totals_.bytes_put += block.elements * state.type.size_bytes;
+  const bool is_news = !state.has_blocks || std::exchange(state.is_awaited, false) ||
+                       (state.open_puts == 0 && (state.complete || closed(step)));
+  if (is_news) touched.extend({step, step});
+  totals_.bytes_put += box.volume() * state.type.size_bytes;
   const auto tombstone = std::ranges::equal_range(deleted_, step);
   deleted_.erase(tombstone.begin(), tombstone.end());
-  absorb(state, corner, block.elements > 0);
+  add_attrs(step, box, attrs);
   state.cut_short = false;
-  state.covered += block.fresh;
-  if (!block.attrs.empty()) {
-    std::erase(state.attrs, block.attrs);
-    state.attrs.push_back(block.attrs);
-  }
+  state.covered += fresh;
   review(step, state);
+}
+
+void Variable::add_attrs(Step step, const Box& box, const std::string& attrs) {
+  StepState& state = steps.at(step);
+  if (box.ndim() == state.reach.size()) absorb(state, box.hi, !box.empty());
+  state.attrs.add(attrs);
+  changes_.step(*this, step);
+}
+
+void Variable::give(Step step, StepState& state, const Who& who,
+                    const std::vector<Lattice>& parts) {
+  if (Reader* taker = reader(who.task); taker && taker->declared() && state.account(taker->task)) {
+    changes_.step(*this, step);
+  }
+  if (state.given == StepState::Given::all || !is_fixed_by(who)) return;
+  changes_.step(*this, step);
+  if (state.complete) {
+    state.given = StepState::Given::all;
+    return state.given_parts.reset();
+  }
+  for (const Lattice& part : parts) state.give(part);
+}
+
+void Variable::miss(Step step, StepState& state, Reader& reader, Reader::Reason reason) {
+  if (!reader.is_due(step) || !state.account(reader.task)) return;
+  changes_.step(*this, step);
+  if (const std::string& share = reader.plan().share; !share.empty()) {
+    const auto is_still_to_come = [&](const Reader& copy) {
+      return copy.plan().share == share && !std::ranges::binary_search(state.accounted, copy.task);
+    };
+    if (std::ranges::any_of(readers | std::views::values, is_still_to_come)) return;
+  }
+  reader.count_miss(reason);
+  changes_.rank(*this, reader.plan().task, 0);
 }
 
 bool Variable::recount(Step step, const Tally& found) {
   StepState& state = steps.at(step);
   state.admitted = true;
   state.covered = found.fresh;
-  if (found.fresh > 0) absorb(state, state.shape ? nullptr : &found.reach, true);
+  if (found.fresh > 0) absorb(state, found.reach, true);
   for (const auto& attrs : found.attrs) {
-    if (std::ranges::count(state.attrs, attrs) == 0) state.attrs.push_back(attrs);
+    if (std::ranges::count(state.attrs, attrs) == 0) state.attrs.add(attrs);
   }
   if (state.complete && state.shape && state.covered != product(*state.shape)) return false;
-  state.has_blocks ? review(step, state) : free(step);
+  if (state.has_blocks) review(step, state);
+  if (!state.has_blocks && state.open_puts == 0) free(step);
   return true;
 }
 
-void Variable::absorb(StepState& state, const Dims* corner, bool has_elements) {
+void Variable::absorb(StepState& state, const Dims& corner, bool has_elements) {
   state.has_blocks = ever_put_ = true;
   // Empty blocks give the shape only for want of others.
-  if (corner && has_elements && !state.has_elements) state.reach = *corner;
-  if (corner && (has_elements || !state.has_elements)) state.reach = farther(state.reach, *corner);
+  if (!state.shape && has_elements && !state.has_elements) state.reach = corner;
+  if (!state.shape && (has_elements || !state.has_elements)) {
+    state.reach = farther(state.reach, corner);
+  }
   state.has_elements = state.has_elements || has_elements;
 }
 
 void Variable::review(Step step, StepState& state) {
   changes_.step(*this, step);
   if (state.complete) return;
-  if (!state.shape) {
-    if (!state.cut_short) unshaped_.insert(step);
-  } else if (state.discards == 0 && state.covered == product(*state.shape)) {
-    complete(step, state);
-  }
+  const bool is_covered =
+      state.discards == 0 && (!state.shape || state.covered == product(*state.shape));
+  if (!is_covered || state.cut_short) return void(unclosed_.erase(step));
+  state.needs_closing() ? void(unclosed_.insert(step)) : complete(step, state);
 }
 
 void Variable::rewind_writer(const std::string& task, std::uint32_t number) {
-  Step first_discarded = after_all_steps;
+  std::vector<Step> discarded;
   for (auto next = steps.lower_bound(writers.unfinished(task)); next != steps.end();) {
     auto& [step, state] = *next++;
     if (state.complete || std::ranges::count(state.writers, number) == 0) continue;
-    first_discarded = std::min(first_discarded, step);
+    discarded.push_back(step);
     if (state.writers.size() == 1) {
       free(step);
       continue;
     }
+    unclosed_.erase(step);
+    state.given_parts.reset();
+    ++state.rewinds;
     for (const NodeId node : mail_.group.stores) {
       mail_.send(node, Discard{id, step, state.id, number});
       ++state.discards;
       ++state.open_puts;
     }
   }
-  // Readers may be halfway through a stream's complete step, so that must not change any more.
-  const bool is_stream = !kept() && !plan->readers.empty();
-  writers.rewind(task, [&](Step position) {
-    const StepState* state = find(position);
-    return std::min(position + (is_stream && state && state->complete), first_discarded);
-  });
+  writers.rewind(task, discarded);
 }
 
 void Variable::uncover(const Uncovered& answer) {
-  StepState* state = find(answer.order.step);
-  if (!state || state->id != answer.order.step_id) return;
+  StepState* state = find(answer.order.step, answer.order.step_id);
+  if (!state) return;
   state->covered -= answer.elements;
   --state->discards;
   if (state->has_blocks) review(answer.order.step, *state);
@@ -255,12 +299,14 @@ void Variable::uncover(const Uncovered& answer) {
 }
 
 void Variable::unpin(Step step, StepId id) {
-  StepState* state = find(step);
-  if (state && state->id == id && --state->open_gets == 0) collect(step, step);
+  StepState* state = find(step, id);
+  if (!state) return released.unpin(step, id);
+  HETSTAGE_INVARIANT(state->open_gets > 0);
+  if (--state->open_gets == 0) collect(step, step);
 }
 
 void Variable::begin_anew() {
-  for (const Step step : std::exchange(unshaped_, {})) {
+  for (const Step step : std::exchange(unclosed_, {})) {
     steps.at(step).cut_short = true;
     changes_.step(*this, step);
   }
@@ -269,12 +315,12 @@ void Variable::begin_anew() {
 }
 
 void Variable::settle() {
-  for (auto next = unshaped_.begin(); next != unshaped_.end() && *next < writers.floor();) {
+  for (auto next = unclosed_.begin(); next != unclosed_.end() && *next < writers.floor();) {
     const Step step = *next++;
     if (!closed(step) || writers.failure(step)) continue;
-    unshaped_.erase(step);
     complete(step, steps.at(step));
   }
+  released.close_below(first_open());
   for (auto& [task, reader] : readers) {
     const bool sheds = reader.plan().latest || (reader.plan().drop && reader.running);
     if (reader.declared() && sheds) shed(reader, reader.plan().queue);
@@ -282,29 +328,50 @@ void Variable::settle() {
   if (!kept() && plan->readers.empty()) trim();
 }
 
+// A run on a persistent service may be resumed after a failure.
+Step Variable::first_open() const {
+  const auto& failure = writers.state.failure;
+  return failure && changes_.journal ? std::min(writers.floor(), failure->from) : writers.floor();
+}
+
 void Variable::shed(Reader& reader, std::int64_t keep) {
   if (std::ssize(steps) <= keep) return;
   std::vector<Step> queued;
-  for (auto next = steps.upper_bound(std::max(reader.reached(), reader.skipped_to()));
-       next != steps.end(); ++next) {
-    if (next->second.complete && reader.wants(next->first)) queued.push_back(next->first);
+  for (const Step step : queue_of(reader).steps) {
+    if (step > newest_complete()) break;
+    if (steps.at(step).complete && reader.wants(step)) queued.push_back(step);
   }
+  const auto is_match = [&](Step step) { return is_complete_in_partners(reader, step); };
+  const auto newest_match = std::find_if(queued.rbegin(), queued.rend(), is_match);
+  const auto reason =
+      reader.plan().latest ? &wire::MissedSteps::latest : &wire::MissedSteps::dropped;
   auto excess = std::ssize(queued) - keep;
   for (std::size_t oldest = 0; excess > 0 && oldest + 1 < queued.size(); ++oldest) {
-    if (queued[oldest] <= reader.frontier()) continue;
-    reader.skip(queued[oldest]);
-    ++reader.skipped;
+    const Step step = queued[oldest];
+    if (step <= reader.frontier()) continue;
     --excess;
-    collect(queued[oldest], queued[oldest]);
+    if (newest_match != queued.rend() && step == *newest_match) continue;
+    reader.skip(step);
+    miss(step, steps.at(step), reader, reason);
+    collect(step, step);
   }
+}
+
+bool Variable::is_complete_in_partners(const Reader& reader, Step step) const {
+  return std::ranges::all_of(reader.partners, [&](std::uint64_t id) {
+    const auto partner = all_.find(id);
+    const StepState* state = partner == all_.end() ? nullptr : partner->second->find(step);
+    return state && state->complete;
+  });
 }
 
 void Variable::erase(std::optional<Step> only) {
   const Step last = only.value_or(after_all_steps);
   for (auto next = steps.lower_bound(only.value_or(0));
        next != steps.end() && next->first <= last;) {
-    const auto& [step, state] = *next++;
+    auto& [step, state] = *next++;
     if (!state.admitted) continue;
+    for (auto& [task, reader] : readers) miss(step, state, reader, &wire::MissedSteps::deleted);
     deleted_.insert(std::ranges::lower_bound(deleted_, step), step);
     if (deleted_.size() > max_tombstones) deleted_.erase(deleted_.begin());
     free(step);
@@ -313,44 +380,90 @@ void Variable::erase(std::optional<Step> only) {
 
 void Variable::complete(Step step, StepState& state) {
   state.complete = true;
+  unclosed_.erase(step);
+  touched.extend({step, step});
   changes_.step(*this, step);
   ++totals_.steps_complete;
   totals_.latest_step = std::max(totals_.latest_step.value_or(step), step);
 }
 
+void Variable::let_go(Reader& reader, StepRange range) {
+  if (kept() && !reader.ended()) return;
+  for (auto next = steps.lower_bound(kept() ? 0 : range.first);
+       reader.declared() && next != steps.end() && next->first <= range.last; ++next) {
+    miss(next->first, next->second, reader, reader.reason_to_miss(next->first));
+  }
+  collect(range.first, range.last);
+}
+
 void Variable::pass_over(Reader& reader, Step old_frontier) {
   for (auto next = steps.upper_bound(old_frontier);
        next != steps.end() && next->first < reader.frontier(); ++next) {
-    const Step step = next->first;
-    reader.skipped += step > reader.skipped_to() && step == reader.round_up(step);
+    miss(next->first, next->second, reader, &wire::MissedSteps::latest);
   }
   collect(old_frontier + 1, reader.frontier());
 }
 
+// Later steps may be held back or incomplete, and are not counted.
 void Variable::trim() {
   if (std::ssize(steps) <= plan->queue) return;
-  std::int64_t newer = 0;
-  for (auto next = steps.rbegin(); next != steps.rend() && next->first > trimmed_; ++next) {
-    const bool settled = next->second.complete || next->first < writers.speaking_floor();
-    if (!settled || ++newer <= plan->queue) continue;
-    trimmed_ = next->first;
-    return collect(0, trimmed_);
-  }
+  const auto oldest = steps.upper_bound(trimmed_);
+  const auto end =
+      steps.upper_bound(std::max({trimmed_, newest_complete(), writers.speaking_floor() - 1}));
+  const auto excess = std::ssize(steps) - std::distance(steps.begin(), oldest) -
+                      std::distance(end, steps.end()) - plan->queue;
+  if (excess <= 0) return;
+  trimmed_ = std::next(oldest, excess - 1)->first;
+  collect(0, trimmed_);
 }
 
 void Variable::collect(Step first, Step last) {
   if (kept()) return;
   for (auto next = steps.lower_bound(first); next != steps.end() && next->first <= last;) {
     const auto& [step, state] = *next++;
-    if (state.open_gets == 0 && !needed(step)) free(step);
+    if (state.open_gets > 0 || needed(step)) continue;
+    if (!state.has_given_elements() || step < first_open()) {
+      free(step);
+    } else {
+      const wire::StepHeader given = header(step, state);
+      released.add(given, remove(step));
+    }
   }
 }
 
 void Variable::free(Step step) {
-  changes_.freed(steps.at(step).id);
-  mail_.to_all(FreeStep{steps.at(step).id});
-  unshaped_.erase(step);
-  steps.erase(step);
+  const StepId freed = remove(step).id;
+  changes_.freed(freed);
+  mail_.to_all(FreeStep{freed});
+}
+
+StepState Variable::remove(Step step) {
+  unclosed_.erase(step);
+  for (auto& [task, reader] : readers) reader.queue.steps.erase(step);
+  return std::move(steps.extract(step).mapped());
+}
+
+void Variable::check_invariants() {
+  writers.check_invariants();
+  HETSTAGE_INVARIANT(put_steps.is_valid());
+  for (const auto& [step, state] : steps) {
+    HETSTAGE_INVARIANT(state.has_blocks || state.open_puts > 0);
+    HETSTAGE_INVARIANT(!state.shape || state.discards > 0 ||
+                       state.covered <= product(*state.shape));
+    HETSTAGE_INVARIANT(!state.complete || (state.has_blocks && step <= newest_complete()));
+    HETSTAGE_INVARIANT(state.given == StepState::Given::nothing || state.complete);
+    HETSTAGE_INVARIANT(state.open_gets > 0 || needed(step));
+  }
+  for (const Step step : unclosed_) HETSTAGE_INVARIANT(find(step) && !find(step)->complete);
+  for (auto& [task, reader] : readers) {
+    reader.check_invariants();
+    if (reader.ended() || reader.plan().latest) continue;
+    for (const auto& [step, state] : steps) {
+      if (step <= std::max(reader.queue.from, reader.reached())) continue;
+      HETSTAGE_INVARIANT(reader.queue.steps.contains(step) ==
+                         (state.admitted && reader.wants(step)));
+    }
+  }
 }
 
 }  // namespace hetstage::server

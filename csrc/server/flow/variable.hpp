@@ -1,57 +1,28 @@
 #pragma once
 
-#include "server/flow/changes.hpp"
 #include "server/flow/reader.hpp"
+#include "server/flow/released_steps.hpp"
+#include "server/flow/step_set.hpp"
 #include "server/flow/writers.hpp"
-#include "server/mailbox.hpp"
 
 namespace hetstage::server {
 
-/// What is known of one step, from the first put that asks to be admitted.
-struct StepState {
-  StepId id = 0;
-  wire::ElementType type;
-  std::optional<Dims> shape;  ///< As its writers gave it.
-  Dims reach;                 ///< The far corner of its blocks.
-  std::vector<std::string> attrs;
-  bool has_blocks = false;
-  bool has_elements = false;
-  bool complete = false;
-  std::vector<std::uint32_t> writers;  ///< The numbers of the tasks that have asked to put it.
-  bool cut_short = false;  ///< It has no shape, and its last writer failed before closing it.
-  bool was_kept = false;
-  HETSTAGE_FIELDS(id, type, shape, reach, attrs, has_blocks, has_elements, complete, writers,
-                  cut_short, was_kept)
+/// From `first` to `last`, with both.
+struct StepRange {
+  Step first = after_all_steps;
+  Step last = before_all_steps;
 
-  // Not stored:
-  std::int64_t covered = 0;  ///< Elements.
-  int open_puts = 0;         ///< And answers to Discard that are awaited.
-  int open_gets = 0;         ///< Which keep it from being freed, unless it is deleted.
-  int keeps = 0;             ///< Those of the open gets that are a Keep.
-  int discards = 0;
-  bool admitted = false;
-
-  /// Unknown for a step that was put with no shape, until that is complete.
-  std::optional<Dims> final_shape() const { return shape || !complete ? shape : reach; }
-};
-
-/// What `steps` may expect of a variable.
-struct Prospect {
-  enum class Kind {
-    ready,
-    pending,
-    silent,  ///< Ready, unless a rank that has put nothing yet puts an earlier step.
-    ended,
-  };
-
-  Kind kind = Kind::pending;
-  Step step = 0;                   ///< If not ready, the first that may come.
-  std::optional<Step> incomplete;  ///< A step that was passed because it has a hole for good.
+  bool empty() const { return last < first; }
+  void extend(StepRange other) {
+    if (!other.empty()) *this = {std::min(first, other.first), std::max(last, other.last)};
+  }
 };
 
 /// The steps of one variable, who writes and reads them, and when each may go.
 class Variable {
  public:
+  using ById = std::unordered_map<std::uint64_t, Variable*>;
+
   /// What is stored of it, apart from its steps and its tasks.
   struct State {
     std::uint64_t id = 0;
@@ -66,12 +37,18 @@ class Variable {
     std::int64_t steps_complete = 0;
     std::optional<Step> latest_step;
     std::int64_t bytes_put = 0;
+    StepSet put_steps;
+    Step passed_in_silence = before_all_steps;
+    Step presumed_absent = before_all_steps;
+    bool lags = false;
+    Step forgotten_to = before_all_steps;
     HETSTAGE_FIELDS(id, run, label, policy, plan, external, writers, trimmed, ever_put,
-                    steps_complete, latest_step, bytes_put)
+                    steps_complete, latest_step, bytes_put, put_steps, passed_in_silence,
+                    presumed_absent, lags, forgotten_to)
   };
 
   /// The policy is for want of one of its own.
-  Variable(const State& state, Policy policy, Mailbox& mail, Changes& changes);
+  Variable(const State& state, Policy policy, Mailbox& mail, Changes& changes, const ById& all);
   State state() const;
 
   const std::uint64_t id;
@@ -84,6 +61,10 @@ class Variable {
   Writers writers;
   std::map<std::string, Reader> readers;  ///< By task.
   std::map<Step, StepState> steps;
+  ReleasedSteps released;
+  StepSet put_steps;  ///< Those that a put has ever named, if a workflow declares the variable.
+  /// Where puts have begun or ended, or writers have moved past, since reads were last revisited.
+  StepRange touched;
   std::set<NodeId> plugin_gateways;  ///< The servers on which readers have asked for a plugin.
 
   bool of_freed_file = false;  ///< Then, with no steps, it is not worth remembering.
@@ -92,6 +73,10 @@ class Variable {
   bool silence_noticed = false;
   bool silence_accepted = false;
   Step passed_in_silence = before_all_steps;
+  /// `steps` of several names has taken it to lack the steps before this one that it does not have.
+  Step presumed_absent = before_all_steps;
+  /// A rank has put it well behind another variable, and so nothing is presumed of it.
+  bool lags = false;
 
   wire::VariableStatus status(bool details) const;
   /// Whether it has steps, or writers.
@@ -103,30 +88,47 @@ class Variable {
     return std::ranges::binary_search(deleted_, step) && !steps.contains(step);
   }
 
+  /// No complete step is newer.
+  Step newest_complete() const { return totals_.latest_step.value_or(before_all_steps); }
+
   StepState* find(Step step);
+  /// Null if that incarnation of the step has been freed.
+  StepState* find(Step step, StepId id);
+  /// The first step from `step` on that the reader wants.
+  std::map<Step, StepState>::const_iterator first_wanted(const Reader& reader, Step step) const;
   Reader* reader(const std::string& task);
 
   /// Whether no more blocks are expected from the writers that are known.
   bool closed(Step step) const;
   /// Whether the step is, or would be, worth keeping.
   bool needed(Step step) const;
+  /// Whether a reader that is to get each of its steps has this one among them.
+  bool is_due_to_any(Step step) const;
+  /// Whether all its readers take whatever is there at the time.
+  bool is_mailbox() const;
+  /// Whether no later put may change what this rank is given.
+  bool is_fixed_by(const Who& who) const;
+  /// The admitted steps that the reader wants and has not reached.
+  const Reader::Queue& queue_of(Reader& reader);
   /// Whether a new step would be one too many for this reader.
-  bool queue_full(const Reader& reader) const;
+  bool queue_full(Reader& reader);
 
-  /// The first complete step from `from` on, such that no other can come before it.
-  /// `writing_over` stands for: take the writers to have ended.
-  Prospect first_complete(Step from, const Reader& reader, bool writing_over) const;
-
-  /// Throws Error if the put contradicts the step's other blocks.
-  void check(const wire::StepHeader& header, const Dims& corner) const;
-  StepState& open(const wire::StepHeader& header, std::size_t ndim, StepId new_id,
+  /// A put has named the step. Returns its state, unless nobody needs it.
+  StepState* open(const wire::StepHeader& header, std::size_t ndim, StepId new_id,
                   std::uint32_t writer);
+  void admit(Step step, StepState& state);
   void withdraw(Step step);
-  /// `corner` is the block's far one, if the step has no shape.
-  void commit(Step step, const Indexed& block, const Dims* corner);
+  /// `fresh` is how many of the block's elements no other had covered.
+  void commit(Step step, const Box& box, std::int64_t fresh, const std::string& attrs);
+  /// The part of `commit` that `recount` cannot do for an empty block.
+  void add_attrs(Step step, const Box& box, const std::string& attrs);
   /// Takes a stored step to have the blocks that have been found. Returns false if some are
   /// missing.
   bool recount(Step step, const Tally& found);
+  /// The rank is given these parts of a step; of a complete one, that stands for all.
+  void give(Step step, StepState& state, const Who& who, const std::vector<Lattice>& parts = {});
+  /// Counts a step that is due to the reader as missed, unless it has got it or another copy can.
+  void miss(Step step, StepState& state, Reader& reader, Reader::Reason reason);
   /// A get that has kept this incarnation of the step is over.
   void unpin(Step step, StepId id);
   wire::StepHeader header(Step step, const StepState& state) const {
@@ -151,7 +153,7 @@ class Variable {
     const auto released = reader.released();
     const auto frontier = reader.frontier();
     change();
-    collect(released + 1, reader.released());
+    if (reader.released() > released) let_go(reader, {released + 1, reader.released()});
     if (reader.plan().latest) pass_over(reader, frontier);
   }
   void erase(std::optional<Step> step);
@@ -159,8 +161,16 @@ class Variable {
   /// Frees those of these steps that nobody needs.
   void collect(Step first, Step last);
 
+  void check_invariants();
+
  private:
-  void absorb(StepState& state, const Dims* corner, bool has_elements);
+  void absorb(StepState& state, const Dims& corner, bool has_elements);
+  void let_go(Reader& reader, StepRange range);
+  /// Takes it out of `steps`.
+  StepState remove(Step step);
+  /// Writers may still put the steps from this one on, in this job or a later one.
+  Step first_open() const;
+  bool is_complete_in_partners(const Reader& reader, Step step) const;
   void review(Step step, StepState& state);
   void complete(Step step, StepState& state);
   void pass_over(Reader& reader, Step old_frontier);
@@ -168,7 +178,8 @@ class Variable {
 
   Mailbox& mail_;
   Changes& changes_;
-  std::set<Step> unshaped_;    ///< Steps that will be complete when they are closed.
+  const ById& all_;
+  std::set<Step> unclosed_;    ///< Steps that will be complete when they are closed.
   std::vector<Step> deleted_;  ///< In order. They last, and as nodes would keep the heap in pieces.
   Step trimmed_ = before_all_steps;  ///< With no readers, the steps up to this one are too old.
   bool ever_put_ = false;

@@ -31,11 +31,23 @@ TaskSet predecessors(const Ledger& ledger, const Task& task) {
   return tasks;
 }
 
+/// Calls `visit` with one waiting read for each task and variable that has any.
+template <class Visit>
+void for_each_waiting_group(const Ledger& ledger, const Visit& visit) {
+  const auto& crowds = ledger.open_reads;
+  for (auto next = crowds.begin(); next != crowds.end();) {
+    const OpenRead::Wait& wait = next->first;
+    if (wait.waiting) visit(ledger.reads.at(next->second.front()));
+    next = wait.waiting ? crowds.lower_bound({wait.watched, wait.variable, wait.task + 1})
+                        : std::next(next);
+  }
+}
+
 }  // namespace
 
 TaskSet full_queues(const OpenPut& put) {
   TaskSet tasks;
-  for (const auto& [task, reader] : put.variable->readers) {
+  for (auto& [task, reader] : put.variable->readers) {
     if (reader.declared() && reader.running && !reader.lossy() && reader.wants(put.step) &&
         put.step > reader.reached() && put.variable->queue_full(reader)) {
       tasks.insert(task);
@@ -68,15 +80,13 @@ TaskSet providers(const Ledger& ledger, const OpenRead& read) {
 
 WaitGraph wait_graph(const Ledger& ledger) {
   WaitGraph graph;
-  for (const auto& [wait, crowd] : ledger.waiting_puts) {
-    const OpenPut& put = ledger.puts.at(crowd.front());
+  const auto& puts = ledger.waiting_puts;
+  for (auto next = puts.begin(); next != puts.end(); next = next_group(puts, next)) {
+    const OpenPut& put = ledger.puts.at(next->second.front());
     graph.add(put.who.task, providers(ledger, put));
   }
-  for (const auto& [wait, crowd] : ledger.open_reads) {
-    if (!wait.waiting) continue;
-    const OpenRead& read = ledger.reads.at(crowd.front());
-    if (read.is_waiting()) graph.add(read.who.task, providers(ledger, read));
-  }
+  for_each_waiting_group(
+      ledger, [&](const OpenRead& read) { graph.add(read.who.task, providers(ledger, read)); });
   for (const auto& [ticket, order] : ledger.file_orders) {
     if (order.wait) graph.add(order.who.task, providers(ledger, order));
   }
@@ -84,6 +94,24 @@ WaitGraph wait_graph(const Ledger& ledger) {
     if (!task.state.started) graph.add(name, predecessors(ledger, task));
   }
   return graph;
+}
+
+void warn_of_overflow(Ledger& ledger, Variable& variable, const std::string& task) {
+  Reader& reader = *variable.reader(task);
+  if (variable.kept() || !reader.is_pile(std::ssize(variable.queue_of(reader).steps))) return;
+  const Variable* awaited = nullptr;
+  bool awaits_this = false;
+  for_each_waiting_group(ledger, [&](const OpenRead& read) {
+    if (read.task != reader.task) return;
+    awaited = read.variable;
+    awaits_this = awaits_this || awaited == &variable;
+  });
+  if (!awaited || awaits_this) return;
+  ledger.warn(task, text("pile-up of ", variable.name, " in ", task),
+              text("steps of ", in_quotes(variable.name), " pile up past its `queue`, because ",
+                   in_quotes(task), " waits for ", in_quotes(awaited->name), " instead of reading ",
+                   "them. If it does not need them, take the name out of its `reads`; if it does, ",
+                   "follow both names in one `steps`, and write them in `stage.step` blocks."));
 }
 
 bool is_blocked(const Ledger& ledger, const std::string& name) {

@@ -16,6 +16,16 @@ inline TaskSet providers(const Ledger&, const OpenOrder& order) { return order.w
 
 WaitGraph wait_graph(const Ledger& ledger);
 
+/// The first crowd of puts after those that have this one's state, variable and task.
+inline auto next_group(const Crowds<OpenPut::Wait>& crowds,
+                       Crowds<OpenPut::Wait>::Map::const_iterator crowd) {
+  const OpenPut::Wait& wait = crowd->first;
+  return crowds.lower_bound({wait.state, wait.variable, wait.writer + 1});
+}
+
+/// A step has been let through the task's full queue, as the task waits for the step's writer.
+void warn_of_overflow(Ledger& ledger, Variable& variable, const std::string& task);
+
 /// Whether every rank of the task is in a wait that it cannot leave by itself.
 bool is_blocked(const Ledger& ledger, const std::string& task);
 
@@ -34,7 +44,7 @@ void for_each_wait(const Ledger& ledger, const Visit& visit) {
     if (put.state != OpenPut::State::admitted) visit(ticket, put);
   }
   for (const auto& [ticket, read] : ledger.reads) {
-    if (read.is_waiting()) visit(ticket, read);
+    if (read.waiting) visit(ticket, read);
   }
   for (const auto& [ticket, order] : ledger.file_orders) {
     if (order.wait) visit(ticket, order);

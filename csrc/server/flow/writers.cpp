@@ -2,9 +2,35 @@
 
 #include <utility>
 
+#include "wire/invariant.hpp"
+
 namespace hetstage::server {
 
 using Life = Writers::Mark::Life;
+
+namespace {
+
+Writers::Mark rewound(const Writers::Mark& old, const std::vector<Step>& discarded) {
+  const Step first_discarded = discarded.empty() ? after_all_steps : discarded.front();
+  Writers::Mark mark{Life::live, std::max(std::min(old.position, first_discarded), old.base),
+                     old.base};
+  mark.reach = std::min(old.reach, mark.position);
+  mark.redo_below = std::max(old.redo_below, old.position);
+  std::map<Step, std::int64_t> made;
+  for (const auto& [step, puts] : old.unfinished) {
+    if (step >= old.position) made[step] = puts;
+  }
+  if (made.contains(old.position) || old.position >= old.redo_below) {
+    made[old.position] = std::max(made[old.position], old.made);
+  }
+  for (const Step step : discarded) made[step] = 0;
+  for (const auto& [step, puts] : made) {
+    if (puts > 0 || step < mark.redo_below) mark.unfinished.push_back({step, puts});
+  }
+  return mark;
+}
+
+}  // namespace
 
 void Writers::enlist(const std::string& task, int rank) {
   state.any = true;
@@ -18,30 +44,50 @@ const Writers::Rank* Writers::find(const Who& who) const {
   return rank == crew->second.live.end() ? nullptr : &rank->second;
 }
 
-void Writers::begin_put(const Who& who, Step step, bool is_new) {
-  Rank& rank = crews_.at(who.task).live.at(who.rank);
+std::int64_t Writers::Rank::repeats_left(Step step) const {
+  if (step < mark.position) return all_puts;
+  const auto progress = std::ranges::find(mark.unfinished, step, &Progress::step);
+  if (progress == mark.unfinished.end()) return step < mark.redo_below ? all_puts : 0;
+  return std::max<std::int64_t>(progress->puts - (step == mark.position ? mark.made : 0), 0);
+}
+
+void Writers::begin_put(const Who& who, Step step, bool may_go_back) {
+  Rank& rank = *find_live(who);
+  Mark& mark = rank.mark;
   ++rank.open_puts;
-  rank.last = step;
-  if (!is_new) return;
-  rank.mark.reach = std::max(rank.mark.reach, step);
-  move(rank, step);
+  if (step >= mark.last) std::tie(mark.last, mark.has_closed) = std::pair(step, false);
+  mark.reach = std::max(mark.reach, step);
+  if (may_go_back || step > mark.position) move(rank, step);
+}
+
+void Writers::count_put(const Who& who, Step step) {
+  Rank* rank = find_live(who);
+  if (rank && rank->mark.position == step) ++rank->mark.made;
 }
 
 void Writers::end_put(const Who& who) {
-  auto* rank = const_cast<Rank*>(find(who));
-  if (rank && rank->open_puts > 0 && --rank->open_puts == 0) rank->settled = rank->mark.position;
+  Rank* rank = find_live(who);
+  if (!rank || rank->open_puts == 0 || --rank->open_puts > 0) return;
+  rank->settled = {rank->mark.position, rank->mark.made};
+}
+
+void Writers::close(const Who& who, Step step, bool may_go_back) {
+  Mark& mark = find_live(who)->mark;
+  if (step >= mark.last) std::tie(mark.last, mark.has_closed) = std::pair(step + 1, true);
+  if (may_go_back || step >= mark.position) move(who, step + 1);
 }
 
 void Writers::move(const Who& who, Step step) {
-  Rank& rank = crews_.at(who.task).live.at(who.rank);
+  Rank& rank = *find_live(who);
   move(rank, step);
-  rank.settled = rank.open_puts == 0 ? step : std::min(rank.settled, step);
+  if (rank.open_puts == 0 || step < rank.settled.step) rank.settled = {step, rank.mark.made};
 }
 
 void Writers::move(Rank& rank, Step step) {
   if (rank.mark.position == step) return;
   census_.remove(rank.mark.position);
   census_.add(rank.mark.position = step);
+  rank.mark.made = 0;
 }
 
 bool Writers::retire(const std::string& task, int rank, const std::string& failure) {
@@ -81,7 +127,7 @@ void Writers::close_iteration(const std::string& task) {
   }
   for (auto& [number, rank] : live) {
     move(rank, next);
-    rank = {{Life::live, next, next}, before_all_steps, next};
+    rank = {{Life::live, next, next}, {next}};
   }
 }
 
@@ -95,15 +141,14 @@ Step Writers::unfinished(const std::string& task) const {
   return first;
 }
 
-void Writers::rewind(const std::string& task, const std::function<Step(Step)>& resume) {
+void Writers::rewind(const std::string& task, const std::vector<Step>& discarded) {
   auto [live, marks] = std::exchange(crews_.at(task), {});
   for (const auto& [number, rank] : live) {
     census_.remove((marks[number] = rank.mark).position);
     --ranks_;
   }
   for (const auto& [number, mark] : marks) {
-    const Step position = std::max(resume(mark.position), mark.base);
-    restore(task, number, {Life::live, position, mark.base, std::min(mark.reach, position)});
+    restore(task, number, rewound(mark, discarded));
   }
   const auto has_failed = [](const auto& crew) {
     return std::ranges::any_of(crew.second.gone,
@@ -118,7 +163,7 @@ std::optional<Writers::Mark> Writers::mark(const std::string& task, int rank) co
   const auto& [live, gone] = crew->second;
   if (const auto found = live.find(rank); found != live.end()) {
     Mark mark = found->second.mark;
-    mark.position = found->second.settled;
+    std::tie(mark.position, mark.made) = found->second.settled.tied();
     return mark;
   }
   return gone.contains(rank) ? std::optional(gone.at(rank)) : std::nullopt;
@@ -131,9 +176,35 @@ void Writers::restore(const std::string& task, int rank, const Mark& mark) {
     return;
   }
   crew.gone.erase(rank);
-  crew.live[rank] = {mark, before_all_steps, mark.position};
+  crew.live[rank] = {mark, {mark.position, mark.made}};
   census_.add(mark.position);
   ++ranks_;
+}
+
+Step Writers::floor_in(const Writers& other) const {
+  Step lowest = after_all_steps;
+  for (const auto& [task, crew] : crews_) {
+    for (const auto& [number, rank] : crew.live) {
+      if (rank.mark.position < 0) continue;
+      const Rank* there = other.find({task, number});
+      lowest = std::min(lowest, there ? there->mark.position : before_all_steps);
+    }
+  }
+  return lowest == after_all_steps ? before_all_steps : lowest;
+}
+
+void Writers::check_invariants() const {
+  std::map<Step, int> ranks_at;
+  int ranks = 0;
+  for (const auto& [task, crew] : crews_) {
+    for (const auto& [number, rank] : crew.live) {
+      HETSTAGE_INVARIANT(!crew.gone.contains(number));
+      ++ranks_at[rank.mark.position];
+      ++ranks;
+    }
+  }
+  HETSTAGE_INVARIANT(ranks == ranks_);
+  HETSTAGE_INVARIANT(census_.counts() == ranks_at);
 }
 
 bool Writers::has_silent_task() const {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <functional>
 #include <set>
 
 #include "server/by_ticket.hpp"
@@ -26,6 +25,13 @@ class Writers {
     HETSTAGE_FIELDS(any, by_hand, failure)
   };
 
+  /// How many puts of a step earlier attempts have left in staging.
+  struct Progress {
+    Step step = before_all_steps;
+    std::int64_t puts = 0;
+    HETSTAGE_FIELDS(step, puts)
+  };
+
   /// What is stored of one rank.
   struct Mark {
     enum class Life : std::uint8_t { live, done, failed };
@@ -34,27 +40,42 @@ class Writers {
     Step position = before_all_steps;
     Step base = before_all_steps;   ///< Earlier steps are those of earlier iterations.
     Step reach = before_all_steps;  ///< The last step that it has ever put.
-    HETSTAGE_FIELDS(life, position, base, reach)
+    std::int64_t made = 0;          ///< Its puts of the step at `position`, in this attempt.
+    /// Earlier attempts have made all their puts of the steps before this one, but for
+    /// `unfinished`.
+    Step redo_below = before_all_steps;
+    std::vector<Progress> unfinished;
+    /// It may put no earlier step in this job. This is behind the position while it repeats puts.
+    Step last = before_all_steps;
+    bool has_closed = false;  ///< `last` follows a step that `stage.step` has closed.
+    HETSTAGE_FIELDS(life, position, base, reach, made, redo_below, unfinished, last, has_closed)
   };
 
   struct Rank {
     Mark mark;
-    /// Of its last put in this job. It is behind the position while a restart repeats its puts.
-    Step last = before_all_steps;
     /// The position when it last had no put under way. No put that is sent again precedes it.
-    Step settled = before_all_steps;
+    Progress settled;
     std::int64_t open_puts = 0;
+
+    /// How many puts of this step would repeat those of earlier attempts.
+    std::int64_t repeats_left(Step step) const;
   };
+
+  static constexpr std::int64_t all_puts = max_extent;
 
   State state;
 
   void enlist(const std::string& task, int rank);
   /// Null unless it is live.
   const Rank* find(const Who& who) const;
-  /// Unless the put `is_new`, the rank stays where it is.
-  void begin_put(const Who& who, Step step, bool is_new);
+  /// The rank moves to the step. Unless it `may_go_back`, that is only forward.
+  void begin_put(const Who& who, Step step, bool may_go_back);
+  /// The put has been made, or has been taken for a repeat.
+  void count_put(const Who& who, Step step);
   /// Only a persistent service needs this.
   void end_put(const Who& who);
+  /// The rank moves past the step, as in `begin_put`.
+  void close(const Who& who, Step step, bool may_go_back);
   /// Forward or back.
   void move(const Who& who, Step step);
 
@@ -70,8 +91,9 @@ class Writers {
   void close_iteration(const std::string& task);
   /// The first step that some rank of the task has neither moved past nor finished.
   Step unfinished(const std::string& task) const;
-  /// Brings all ranks of the task back, each at `resume(its position)`.
-  void rewind(const std::string& task, const std::function<Step(Step)>& resume);
+  /// Brings all ranks of the task back. They have to put the `discarded` steps, which are sorted,
+  /// again, and their other puts will be repeats.
+  void rewind(const std::string& task, const std::vector<Step>& discarded);
 
   /// Drops what is known of a task that has ended and cannot return.
   void forget(const std::string& task) { crews_.erase(task); }
@@ -86,6 +108,10 @@ class Writers {
   /// The same, were it not for ranks that have put nothing so far.
   Step speaking_floor() const { return census_.lowest(0); }
   std::pair<Step, Step> floors() const { return {floor(), speaking_floor()}; }
+
+  /// Where the slowest of the ranks that have put this variable stands in another. Before all steps
+  /// if there is no such rank, or if one has not put the other.
+  Step floor_in(const Writers& other) const;
 
   /// Whether no rank of some task has put anything yet.
   bool has_silent_task() const;
@@ -103,6 +129,8 @@ class Writers {
     return state.failure && state.failure->from <= step ? &*state.failure : nullptr;
   }
 
+  void check_invariants() const;
+
   /// Names a rank that has not moved past `step`, if there is one.
   std::string laggard(Step step) const;
 
@@ -113,6 +141,7 @@ class Writers {
   };
 
   void move(Rank& rank, Step step);
+  Rank* find_live(const Who& who) { return const_cast<Rank*>(find(who)); }
 
   std::map<std::string, Crew> crews_;
   Census census_;

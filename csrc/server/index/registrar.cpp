@@ -6,7 +6,7 @@ void Registrar::enter(const Admitted& admitted, const wire::StepHeader& header,
                       const BlockRef& block, std::string attrs) {
   const Ticket ticket = admitted.ticket;
   const auto cells = cells_.meeting(header, block.box);
-  Indexed result{ticket, block.box.volume(), 0, std::move(attrs)};
+  Indexed result{ticket, 0, std::move(attrs)};
   if (cells.empty()) return mail_.to_flow(std::move(result));
   entering_[ticket] = {std::move(result), cells.size()};
   for (const auto& [owner, box] : cells) {

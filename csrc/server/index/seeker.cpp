@@ -101,6 +101,10 @@ void Seeker::begin_round(Search& search) {
 
 void Seeker::end_round(Search& search) {
   const Ticket ticket = search.query.ticket;
+  if (search.query.inquiry != 0) {
+    mail_.to_flow(Covered{ticket, search.query.inquiry});
+    return void(searches_.erase(ticket));
+  }
   if (search.stalled) mail_.to_flow(Parked{ticket, false});
   // What the first cells said may be older than the block that the last one waited for.
   if (search.stalled && search.several_cells) return begin_round(search);

@@ -9,8 +9,8 @@ void Gate::handle(From<wire::Put>& request) {
     throw Error(ErrorCode::invalid, "the data does not fill the box.");
   }
   const NodeId store = mail_.group.store_for(request.who);
-  mail_.to_flow(
-      Admit{request.ticket, request.who, put.header, put.box.hi, store, put.reserve, put.patience});
+  mail_.to_flow(Admit{request.ticket, request.who, put.header, put.box, store, put.reserve,
+                      put.patience, put.transaction, put.resent});
   Passing& passing = passing_[request.ticket] = {request.who, store, {}, put.reserve};
   passing.put = std::move(put);
 }

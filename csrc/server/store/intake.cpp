@@ -2,23 +2,36 @@
 
 #include <cstring>
 
+#include "server/store/part_digests.hpp"
 #include "wire/text.hpp"
 
 namespace hetstage::server {
 
 void Intake::handle(Lodge& request) {
   const Ticket ticket = request.admitted.ticket;
-  const wire::Put& put = request.put;
-  if (!put.loan) {
-    rooms.ask(put.header, request.admitted, put.box.volume() * put.header.type.size_bytes);
-    arriving_[ticket].lodge = std::move(request);
-    return;
+  wire::Put& put = request.put;
+  const auto& expected = request.admitted.expected;
+  if (put.loan && (expected || request.admitted.is_withheld)) {
+    mail_.answer({ticket.session, std::exchange(put.loan, 0)}, wire::Done{});
   }
+  if (!put.loan) return find_room(arriving_[ticket].lodge = std::move(request));
   const Ticket loan{ticket.session, put.loan};
   const BlockPtr block = shelve(request, nullptr);
   if (!block) return mail_.answer(loan, wire::Done{});
   block->loan = loan;
   arriving_[loan] = {std::move(request), block};
+}
+
+void Intake::find_room(const Lodge& lodge) {
+  const auto& [who, put, admitted] = lodge;
+  const auto& expected = admitted.expected;
+  if (expected && expected->attrs &&
+      !std::ranges::includes(*expected->attrs, digest_attrs({put.attrs}))) {
+    throw late_put_error("would change its attrs");
+  }
+  const auto bytes = put.box.volume() * put.header.type.size_bytes;
+  expected && expected->is_redundant ? rooms.insist(admitted.ticket, bytes)
+                                     : rooms.ask(put.header, admitted, bytes);
 }
 
 void Intake::handle(const From<wire::Commit>& request) {
@@ -88,6 +101,7 @@ void Intake::commit(Ticket ticket) {
   const auto found = arriving_.find(ticket);
   if (found == arriving_.end()) return;  // Retracted while its bytes were on their way.
   auto& [lodge, lent, recalled, space] = found->second;
+  if (lodge.admitted.expected) return compare(found->second);
   std::string record = lodge.put.box.empty() ? "" : inventory_.describe(lodge.put, lodge.admitted);
   const auto enter = [&] { inventory_.enter(lodge.admitted.block, record, *space); };
   if (!record.empty() && !mail_.attempt(ticket, enter)) return;
@@ -105,10 +119,53 @@ void Intake::commit(Ticket ticket) {
   }
 }
 
+void Intake::compare(Arriving& arriving) {
+  const auto& [who, put, admitted] = arriving.lodge;
+  // With no space meanwhile, it cannot be committed twice.
+  const SpacePtr space = std::move(arriving.space);
+  const auto block =
+      std::make_shared<Block>(admitted.block, admitted.step_id, put.header.type,
+                              Image(put.box, {put.order}, put.header.type.size_bytes));
+  std::vector<Part> parts;
+  for (const Lattice& part : admitted.expected->parts)
+    parts.push_back({part, block, nullptr, space});
+  digest_parts(context_, std::move(parts), [this, space, ticket = admitted.ticket](Digest digest) {
+    const auto found = arriving_.find(ticket);
+    if (found == arriving_.end()) return void(space->orphan = true);
+    found->second.space = space;
+    const Expected expected = *found->second.lodge.admitted.expected;
+    if (digest != expected.digest) {
+      const Error error = late_put_error("would change its elements");
+      return mail_.fail(ticket, error.code(), error.what());
+    }
+    found->second.lodge.admitted.expected.reset();
+    if (!expected.is_redundant) return commit(ticket);
+    space->orphan = true;
+    arriving_.erase(found);
+    mail_.to_flow(Indexed{ticket});
+  });
+}
+
+void Intake::handle(const Resolve& order) {
+  const BlockPtr block = shelf_.find(order.ticket.request);
+  if (block && order.publish_in) {
+    const Image& image = block->image;
+    return registrar.enter(
+        {.ticket = order.ticket, .step_id = order.step_id, .writer = order.writer},
+        *order.publish_in, {block->id, mail_.group.self, image.box, image.arrangement.order}, {});
+  }
+  if (block) shelf_.handle(Overwritten{block->id, block->image.box});
+  mail_.to_flow(Indexed{order.ticket});
+}
+
 BlockPtr Intake::shelve(Lodge& lodge, SpacePtr space) {
   auto& [who, put, admitted] = lodge;
-  registrar.enter(admitted, put.header, {admitted.block, mail_.group.self, put.box, put.order},
-                  std::move(put.attrs));
+  if (admitted.is_withheld) {
+    mail_.to_flow(Indexed{admitted.ticket, 0, std::move(put.attrs)});
+  } else {
+    registrar.enter(admitted, put.header, {admitted.block, mail_.group.self, put.box, put.order},
+                    std::move(put.attrs));
+  }
   if (put.box.empty()) return nullptr;
   const auto& type = put.header.type;
   const auto block = std::make_shared<Block>(admitted.block, admitted.step_id, type,

@@ -12,7 +12,8 @@ class Intake {
  public:
   Intake(const Context& context, Shelf& shelf, Leases& leases, Freight& freight,
          Reorganizer& reorganizer)
-      : mail_(context.mail),
+      : context_(context),
+        mail_(context.mail),
         inventory_(context.inventory),
         shelf_(shelf),
         leases_(leases),
@@ -28,6 +29,7 @@ class Intake {
   void handle(const Retract& order);
   void handle(const Recall& order) { recall(order.ticket); }
   void handle(const Returned& notice);
+  void handle(const Resolve& order);
 
   /// Whether the block's elements are here; if not, they will be. Throws Error if they are lost.
   bool summon(const Block& block);
@@ -40,11 +42,15 @@ class Intake {
     SpacePtr space;  ///< Once the client may write to it.
   };
 
+  void find_room(const Lodge& lodge);
   void recall(Ticket loan);
   void hand_over(Ticket ticket, SpacePtr space);
   void commit(Ticket ticket);
+  /// Commits the put, or fails it, by whether it has what is expected of it.
+  void compare(Arriving& arriving);
   BlockPtr shelve(Lodge& lodge, SpacePtr space);
 
+  const Context& context_;
   Mailbox& mail_;
   Inventory& inventory_;
   Shelf& shelf_;

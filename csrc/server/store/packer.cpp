@@ -52,6 +52,7 @@ void Packer::handle(const Pack& order) {
   auto blocks = shelf_.end_pinning();
   std::erase_if(blocks, [&](const BlockPtr& block) {
     return block->id > order.cut.last_block ||
+           std::ranges::binary_search(order.cut.withheld, block->id) ||
            !std::ranges::binary_search(order.cut.steps, block->step_id);
   });
   const std::uint32_t store = std::ranges::find(group.stores, group.self) - group.stores.begin();

@@ -99,6 +99,7 @@ void Restocker::lose(const BlockRecord& block, const std::string& cause) {
 
 void Restocker::handle(const RollCall& call) {
   steps_ = call.steps;
+  withheld_ = call.withheld;
   for (const auto& [step_id, id] : std::vector(lost_)) {
     if (!std::ranges::binary_search(steps_, step_id)) handle(FreeStep{step_id});
   }
@@ -135,6 +136,7 @@ void Restocker::go_on() {
                                                std::move(space), record.box.volume());
     block->record = std::move(bytes);
     shelf_.add(block);
+    if (std::ranges::binary_search(withheld_, id)) continue;
     Tally tally{.type = type, .shape = record.header.shape, .reach = record.box.hi};
     if (!record.attrs.empty()) tally.attrs = {record.attrs};
     tallies_[record.step_id].add(std::move(tally));

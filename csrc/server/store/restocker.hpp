@@ -35,6 +35,7 @@ class Restocker {
   std::deque<Item> items_;
   std::vector<std::pair<StepId, BlockId>> lost_;
   std::vector<StepId> steps_;
+  std::vector<BlockId> withheld_;
   std::size_t receipts_left_ = 0;
   std::unordered_map<StepId, Tally> tallies_;
   BlockId last_block_ = 0;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "server/store/digester.hpp"
 #include "server/store/exporter.hpp"
 #include "server/store/gate.hpp"
 #include "server/store/outlet.hpp"
@@ -24,6 +25,7 @@ struct Store {
     // These two first, or a put could evict a replica that a get has waited for.
     outlet.settle();
     exporter.settle();
+    digester.settle();
     shelf.evict_for(0);
     intake.rooms.settle();
     for (const pool::Extent& extent : memory.take_discarded()) {
@@ -36,7 +38,7 @@ struct Store {
   /// Those that handle messages.
   auto parts() {
     return std::tie(gate, intake, intake.rooms, intake.registrar, outlet, importer, exporter,
-                    reorganizer, plugins.cache, shelf, leases, restocker, packer);
+                    reorganizer, plugins.cache, shelf, leases, restocker, packer, digester);
   }
 
   Memory memory;
@@ -52,6 +54,7 @@ struct Store {
   PluginPolicy plugins{context, shelf};
   Gate gate{context, shelf, leases, freight};
   Intake intake{context, shelf, leases, freight, reorganizer};
+  Digester digester{context, shelf, intake};
   Importer importer{context, shelf, freight};
   Exporter exporter{context, shelf, freight, reorganizer, intake};
   Outlet outlet{context, shelf, leases, intake, importer, reorganizer, plugins};

@@ -1,0 +1,46 @@
+#pragma once
+
+#include "server/store/intake.hpp"
+
+namespace hetstage::server {
+
+/// Takes the digests of parts of a step for flow control. The server that is asked looks the parts
+/// up in the index, as for a get, and each block's store digests its own, so no element moves.
+class Digester {
+ public:
+  Digester(const Context& context, Shelf& shelf, Intake& intake)
+      : context_(context), mail_(context.mail), shelf_(shelf), intake_(intake) {}
+
+  void handle(const DigestStep& request);
+  void handle(const Found& found);
+  void handle(const DigestFragment& request);
+  void handle(const FragmentDigested& answer);
+  void handle(const Fail& fail) { finish(fail.ticket, fail.failure); }
+  void handle(const FreeStep& order);
+
+  /// Goes on with the fragments whose blocks were only lent.
+  void settle();
+
+ private:
+  struct Job {
+    Query query;
+    StepDigested result;
+    std::size_t fragments_left = 0;
+    bool is_stale = false;  ///< A block has been overwritten since the index named it.
+  };
+
+  void look_up(const Job& job);
+  void finish(Ticket ticket, std::optional<wire::Failure> failure = {});
+  /// Returns false if it has to wait for a lender.
+  bool start(const DigestFragment& request, const BlockPtr& block);
+
+  const Context& context_;
+  Mailbox& mail_;
+  Shelf& shelf_;
+  Intake& intake_;
+  ByTicket<Job> jobs_;
+  wire::RequestId last_job_ = 0;
+  std::vector<std::pair<DigestFragment, BlockPtr>> lent_;
+};
+
+}  // namespace hetstage::server
