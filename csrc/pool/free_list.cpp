@@ -1,5 +1,7 @@
 #include "pool/free_list.hpp"
 
+#include "wire/invariant.hpp"
+
 namespace hetstage::pool {
 
 std::optional<std::int64_t> FreeList::take(std::int64_t size, std::int64_t alignment) {
@@ -24,6 +26,7 @@ bool FreeList::take_at(std::int64_t offset, std::int64_t size) {
 
 void FreeList::give(std::int64_t offset, std::int64_t size) {
   if (size == 0) return;
+  HETSTAGE_INVARIANT(size > 0 && is_taken(offset, size));
   if (const auto after = by_offset_.find(offset + size); after != by_offset_.end()) {
     size += after->second;
     remove(after->first, after->second);
@@ -37,6 +40,13 @@ void FreeList::give(std::int64_t offset, std::int64_t size) {
   }
   by_offset_.emplace(offset, size);
   by_size_.emplace(size, offset);
+  HETSTAGE_INVARIANT(by_size_.size() == by_offset_.size());
+}
+
+bool FreeList::is_taken(std::int64_t offset, std::int64_t size) const {
+  const auto after = by_offset_.lower_bound(offset + size);
+  return after == by_offset_.begin() ||
+         std::prev(after)->first + std::prev(after)->second <= offset;
 }
 
 void FreeList::remove(std::int64_t offset, std::int64_t size) {

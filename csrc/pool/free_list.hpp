@@ -24,6 +24,8 @@ class FreeList {
   const std::map<std::int64_t, std::int64_t>& ranges() const { return by_offset_; }
 
  private:
+  /// Whether none of the range is free.
+  bool is_taken(std::int64_t offset, std::int64_t size) const;
   void remove(std::int64_t offset, std::int64_t size);
 
   std::map<std::int64_t, std::int64_t> by_offset_;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <ranges>
 
+#include "wire/invariant.hpp"
+
 namespace hetstage::pool {
 namespace {
 
@@ -47,6 +49,8 @@ Extent Pool::place(std::int64_t size_bytes, bool on_disk) {
 }
 
 void Pool::free(const Extent& extent) {
+  HETSTAGE_INVARIANT(extent.segment == &segment(extent.segment->id()));
+  HETSTAGE_INVARIANT(extent.offset + extent.size_bytes <= extent.segment->size_bytes());
   arenas_.at(extent.segment->id())
       .free.give(extent.offset, padded(extent.size_bytes, extent.segment->on_disk()));
 }

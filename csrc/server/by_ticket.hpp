@@ -11,6 +11,15 @@
 
 namespace hetstage::server {
 
+/// Whether freed objects are kept for the next use. The address sanitizer must see each one go.
+#if defined(__SANITIZE_ADDRESS__)
+inline constexpr bool recycles = false;
+#elif defined(__has_feature)
+inline constexpr bool recycles = !__has_feature(address_sanitizer);
+#else
+inline constexpr bool recycles = true;
+#endif
+
 /// Keeps single objects that are freed for the next that is allocated. Every request makes and
 /// frees a dozen, too large for malloc's quick path, which would take a quarter of a small step's
 /// time. New ones are cut from slabs, so that those of thousands of ranks lie side by side.
@@ -23,13 +32,13 @@ struct Recycling {
   Recycling(const Recycling<Other>&) {}
 
   T* allocate(std::size_t count) {
-    if (count != 1) return std::allocator<T>().allocate(count);
+    if (count != 1 || !recycles) return std::allocator<T>().allocate(count);
     if (!spare_) add_slab();
     __builtin_prefetch(spare_->next);
     return reinterpret_cast<T*>(std::exchange(spare_, spare_->next));
   }
   void deallocate(T* object, std::size_t count) {
-    if (count != 1) return std::allocator<T>().deallocate(object, count);
+    if (count != 1 || !recycles) return std::allocator<T>().deallocate(object, count);
     spare_ = new (object) Spare{spare_};
   }
 

@@ -33,6 +33,8 @@ struct Config {
   std::int64_t spill_bytes = max_extent;
   Policy policy = Policy::sahr;
   int threads = 1;  ///< For conversions.
+  /// If set, workers have no threads: this is given each job, to call when it chooses.
+  std::function<void(std::function<void()>)> schedule_job;
   kernels::Backend kernels;
   std::vector<wire::PluginInfo> plugins;
   /// Called on workers. Throws Error if the plugin raises.

@@ -87,7 +87,9 @@ class Mailbox {
 
   bool empty() const { return queue_.empty(); }
   Message& front() { return queue_.front(); }
-  void pop() { spare_.splice(spare_.begin(), queue_, queue_.begin()); }
+  void pop() {
+    recycles ? spare_.splice(spare_.begin(), queue_, queue_.begin()) : queue_.pop_front();
+  }
 
  private:
   void forward(NodeId node, const Message& message);

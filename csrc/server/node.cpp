@@ -1,34 +1,51 @@
 #include "server/node.hpp"
 
+#include "server/dispatch.hpp"
 #include "server/durable/keeper.hpp"
 #include "server/index/index.hpp"
 #include "server/index/seeker.hpp"
 #include "server/pollster.hpp"
 #include "server/store/store.hpp"
 #include "server/trace/tracers.hpp"
+#include "wire/invariant.hpp"
 
 namespace hetstage::server {
 namespace {
 
-template <class T, class... Others>
-constexpr bool is_one_of = (std::is_same_v<T, Others> || ...);
-
-template <class Parts, class Message>
-void offer(const Parts& parts, Message& message) {
-  const auto offer_to = [&](auto& part) {
-    if constexpr (requires { part.handle(message); }) part.handle(message);
-  };
-  std::apply([&](auto&... part) { (offer_to(part), ...); }, parts);
+/// Flow control's parts. They get clients' requests by Referral, and may not take their contents.
+auto parts_of(Flow& flow, Keeper& keeper) {
+  return std::tie(flow, flow.tasks, flow.admission, flow.reads, flow.files, flow.recovery, keeper,
+                  flow.transactions);
 }
-
-template <class Part, class Message>
-constexpr bool is_for = requires(Part part, Message message) { part.handle(message); };
+using FlowParts = decltype(parts_of(std::declval<Flow&>(), std::declval<Keeper&>()));
 
 template <class Message>
-constexpr bool is_for_flow =
-    is_for<Flow, Message> || is_for<Tasks, Message> || is_for<Admission, Message> ||
-    is_for<Reads, Message> || is_for<Files, Message> || is_for<Recovery, Message> ||
-    is_for<Keeper, Message> || is_for<Transactions, Message>;
+constexpr bool is_for_flow = any_handles<FlowParts, Message>;
+
+/// What servers send each other, and clients' requests as `Request<Body>`.
+template <template <class> class Request, class... Inner, class... Body>
+consteval MessageList<Inner..., Request<Body>...> list_messages(std::variant<Inner...>*,
+                                                                std::variant<Body...>*) {
+  return {};
+}
+template <template <class> class Request>
+constexpr auto all_messages =
+    list_messages<Request>(static_cast<Message*>(nullptr), static_cast<wire::Request*>(nullptr));
+
+template <class Body>
+using Referred = const From<Body>;
+/// Sessions handles Ping and Fork itself.
+template <class Body>
+using Dispatched =
+    From<std::conditional_t<is_one_of<Body, wire::Ping, wire::Fork>, wire::Hello, Body>>;
+
+template <class Parts>
+void check_invariants_of(const Parts& parts) {
+  const auto check = [](auto& part) {
+    if constexpr (requires { part.check_invariants(); }) part.check_invariants();
+  };
+  std::apply([&](auto&... part) { (check(part), ...); }, parts);
+}
 
 /// Whether it has to wait while a persistent service starts, or saves its data to stop.
 template <class Message>
@@ -89,6 +106,7 @@ class Node::Parts {
     } while (!mail.empty());
     flow_.commit();
     tracer_.sample(store.memory.stats());
+    if (checks_invariants) check_invariants_of(std::tie(store, index_, flow_));
   }
 
   void handle(const From<wire::Goodbye>& request) {
@@ -137,10 +155,21 @@ class Node::Parts {
   Store store{config, mail};
 
  private:
-  std::tuple<Flow&, Tasks&, Admission&, Reads&, Files&, Recovery&, Keeper&, Transactions&>
-  flow_parts() {
-    return {flow_,       flow_.tasks,    flow_.admission, flow_.reads,
-            flow_.files, flow_.recovery, keeper_,         flow_.transactions};
+  FlowParts flow_parts() { return parts_of(flow_, keeper_); }
+
+  std::tuple<Index&, Seeker&, Pollster&, Parts&> other_parts() {
+    return {index_, seeker_, pollster_, *this};
+  }
+
+  /// Is only compiled.
+  void check_dispatch() {
+    using std::type_identity;
+    using Local = decltype(std::tuple_cat(std::tie(tracer_), store.parts(), other_parts()));
+    using All = decltype(std::tuple_cat(std::declval<Local>(), flow_parts()));
+    static_assert(check_handlers(type_identity<Local>(), all_messages<From>));
+    static_assert(check_handlers(type_identity<std::tuple<Tracer&>>(), all_messages<From>));
+    static_assert(check_handlers(type_identity<FlowParts>(), all_messages<Referred>));
+    static_assert(check_messages(type_identity<All>(), all_messages<Dispatched>));
   }
 
   /// Returns false if no message can be handled.
@@ -168,7 +197,7 @@ class Node::Parts {
     const auto offer_to_all = [&] {
       offer(std::tie(tracer_), message);  // Before the store takes a request's contents.
       offer(store.parts(), message);
-      offer(std::tie(index_, seeker_, pollster_, *this), message);
+      offer(other_parts(), message);
       if constexpr (!wire::is_a<Message, From>) offer(flow_parts(), message);
     };
     if constexpr (requires { message.ticket; }) {

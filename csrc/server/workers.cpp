@@ -3,10 +3,13 @@
 #include <sched.h>
 #include <sys/eventfd.h>
 
+#include <algorithm>
+
 namespace hetstage::server {
 
-Workers::Workers(int threads_per_lane)
+Workers::Workers(int threads_per_lane, Scheduler scheduler)
     : threads_per_lane_(threads_per_lane),
+      scheduler_(std::move(scheduler)),
       signal_(checked(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd")) {}
 
 void Workers::stop() {
@@ -27,7 +30,13 @@ void Workers::submit(Lane lane, std::function<void()> work,
   {
     const std::lock_guard lock(crew.mutex);
     crew.jobs.push_back(std::make_unique<Job>(Job{lane, std::move(work), std::move(done)}));
-    if (crew.jobs.size() > crew.idle && crew.threads.size() < threads_per_lane_) {
+    if (scheduler_) {
+      scheduler_([this, &jobs = crew.jobs, job = crew.jobs.back().get()] {
+        const auto queued = std::ranges::find(jobs, job, &std::unique_ptr<Job>::get);
+        run(std::move(*queued));
+        jobs.erase(queued);
+      });
+    } else if (crew.jobs.size() > crew.idle && crew.threads.size() < threads_per_lane_) {
       crew.threads.emplace_back(&Workers::serve, this, lane);
     }
   }
@@ -64,17 +73,21 @@ void Workers::serve(Lane lane) {
     auto job = std::move(crew.jobs.front());
     crew.jobs.pop_front();
     lock.unlock();
-    try {
-      job->work();
-    } catch (const std::exception& error) {
-      job->outcome = error.what();
-    }
-    {
-      const std::lock_guard finished_lock(finished_mutex_);
-      finished_.push_back(std::move(job));
-    }
-    ::eventfd_write(fd(), 1);
+    run(std::move(job));
   }
+}
+
+void Workers::run(std::unique_ptr<Job> job) {
+  try {
+    job->work();
+  } catch (const std::exception& error) {
+    job->outcome = error.what();
+  }
+  {
+    const std::lock_guard lock(finished_mutex_);
+    finished_.push_back(std::move(job));
+  }
+  ::eventfd_write(fd(), 1);
 }
 
 }  // namespace hetstage::server

@@ -27,7 +27,10 @@ class Workers {
   /// The message of what `work` threw; empty if it returned.
   using Outcome = std::string;
 
-  explicit Workers(int threads_per_lane);
+  /// Takes the place of the threads. It calls what it is given once, while the workers last.
+  using Scheduler = std::function<void(std::function<void()>)>;
+
+  Workers(int threads_per_lane, Scheduler scheduler);
   ~Workers() { stop(); }
 
   /// Waits for the work that has begun, and drops the rest.
@@ -62,8 +65,10 @@ class Workers {
   };
 
   void serve(Lane lane);
+  void run(std::unique_ptr<Job> job);
 
   std::size_t threads_per_lane_;
+  Scheduler scheduler_;
   Descriptor signal_;
   std::array<Crew, 5> crews_;
   std::mutex finished_mutex_;

@@ -7,11 +7,12 @@
 
 namespace hetstage {
 
-/// Set in the simulation and the sanitizers' builds. A check may then recount all that is held.
+/// Set by the simulation, and in the sanitizers' builds. A check may then recount all that is held.
+/// It is no constant, so that the simulation runs the very code that is shipped.
 #ifdef HETSTAGE_CHECKED
-inline constexpr bool checks_invariants = true;
+inline bool checks_invariants = true;
 #else
-inline constexpr bool checks_invariants = false;
+inline bool checks_invariants = false;
 #endif
 
 [[noreturn]] inline void fail_invariant(const char* condition, const char* file, int line) {
@@ -22,7 +23,7 @@ inline constexpr bool checks_invariants = false;
 }  // namespace hetstage
 
 /// The condition is compiled in every build, and evaluated only if `checks_invariants`.
-#define HETSTAGE_INVARIANT(...)                    \
-  (!::hetstage::checks_invariants || (__VA_ARGS__) \
-       ? void()                                    \
+#define HETSTAGE_INVARIANT(...)                                         \
+  (__builtin_expect(!::hetstage::checks_invariants, 1) || (__VA_ARGS__) \
+       ? void()                                                         \
        : ::hetstage::fail_invariant(#__VA_ARGS__, __FILE__, __LINE__))

@@ -127,6 +127,10 @@ void Ledger::sweep() {
   catalog.sweep(used);
 }
 
+bool ById::operator()(const Variable* one, const Variable* other) const {
+  return one->id < other->id;
+}
+
 void Ledger::check_invariants() {
   struct Counts {
     int puts = 0;

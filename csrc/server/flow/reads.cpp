@@ -384,7 +384,7 @@ void Reads::close(Ticket ticket) {
   if (!entry) return;
   OpenRead& read = entry.mapped();
   files_.dismiss(read);
-  if (!read.is_steps()) spare_.push_back(std::move(read.request));
+  if (recycles && !read.is_steps()) spare_.push_back(std::move(read.request));
   if (read.queried) read.variable->unpin(read.step, *read.queried);
 }
 

@@ -9,6 +9,11 @@ namespace hetstage::server {
 
 class Variable;
 
+/// An order that does not depend on addresses, so that the same events have the same effects.
+struct ById {
+  bool operator()(const Variable* one, const Variable* other) const;
+};
+
 /// A task of a workflow, or the ranks of one program outside any.
 struct Task {
   /// What is stored of it.
@@ -26,8 +31,8 @@ struct Task {
   };
 
   State state;
-  ByRank<int> live;           ///< How many sessions each rank has that has not ended.
-  std::set<Variable*> roles;  ///< Those that it reads or writes.
+  ByRank<int> live;                 ///< How many sessions each rank has that has not ended.
+  std::set<Variable*, ById> roles;  ///< Those that it reads or writes.
   std::map<std::string, Variable*> meanings;  ///< Of the names whose `steps` it is following.
   ByRank<Step> front;   ///< The highest step that each rank has put of any variable.
   ByRank<Step> closed;  ///< The last that each has closed in all variables, also those to come.

@@ -1,5 +1,6 @@
 #include "server/index/index.hpp"
 
+#include "wire/invariant.hpp"
 #include "wire/text.hpp"
 
 namespace hetstage::server {
@@ -10,6 +11,12 @@ std::int64_t elements_in(const std::vector<Lattice>& windows, const Box& box) {
   for (const Lattice& window : windows) {
     if (const auto part = window.within(box)) elements += part->volume();
   }
+  return elements;
+}
+
+std::int64_t uncovered(const std::vector<Lattice>& windows, const Mosaic& mosaic) {
+  std::int64_t elements = 0;
+  for (const Lattice& window : windows) elements += window.volume() - mosaic.covered(window);
   return elements;
 }
 
@@ -42,10 +49,8 @@ void Index::handle(const CommitRecord& record) {
 void Index::handle(const Probe& probe) {
   unpark(probe.ticket);
   const auto entry = steps_.find(probe.step_id);
-  std::int64_t missing = 0;
-  for (const Lattice& window : probe.windows) {
-    missing += window.volume() - (entry == steps_.end() ? 0 : entry->second.mosaic.covered(window));
-  }
+  const auto missing = entry == steps_.end() ? uncovered(probe.windows, {})
+                                             : uncovered(probe.windows, entry->second.mosaic);
   if (missing == 0) return entry == steps_.end() ? answer({}, probe) : answer(entry->second, probe);
   steps_[probe.step_id].parked.insert(probe.ticket);
   waiting_[probe.ticket] = {probe, missing};
@@ -98,6 +103,27 @@ void Index::handle(const FreeStep& order) {
   const auto entry = steps_.extract(order.step_id);
   if (!entry) return;
   for (const Ticket ticket : entry.mapped().parked) waiting_.erase(ticket);
+}
+
+void Index::check_invariants() const {
+  std::size_t parked = 0;
+  for (const auto& [step_id, entry] : steps_) {
+    for (const auto& [id, listed] : entry.blocks) {
+      std::int64_t visible = 0;
+      entry.mosaic.find(listed.block.box, [&, id = id](const Mosaic::Tile& tile) {
+        HETSTAGE_INVARIANT(entry.blocks.contains(tile.owner));
+        if (tile.owner == id) visible += tile.box.volume();
+      });
+      HETSTAGE_INVARIANT(listed.visible == visible && visible > 0);
+    }
+    for (const Ticket ticket : entry.parked) {
+      const auto& [probe, missing] = waiting_.at(ticket);
+      HETSTAGE_INVARIANT(probe.step_id == step_id);
+      HETSTAGE_INVARIANT(missing > 0 && missing == uncovered(probe.windows, entry.mosaic));
+    }
+    parked += entry.parked.size();
+  }
+  HETSTAGE_INVARIANT(parked == waiting_.size());
 }
 
 void Index::hide(Entry& entry, BlockId id, const Box& box) {

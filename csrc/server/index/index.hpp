@@ -21,6 +21,8 @@ class Index {
   void handle(const Discard& order);
   void handle(const FreeStep& order);
 
+  void check_invariants() const;
+
  private:
   struct Listed {
     BlockRef block;

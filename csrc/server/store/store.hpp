@@ -13,7 +13,7 @@ namespace hetstage::server {
 struct Store {
   Store(const Config& config, Mailbox& mail)
       : memory(config),
-        workers(config.threads),
+        workers(config.threads, config.schedule_job),
         inventory(config),
         context{config, mail, memory, workers, inventory} {}
 
