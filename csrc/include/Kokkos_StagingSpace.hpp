@@ -42,7 +42,8 @@ inline void initialize(const std::string& address = "",
                                         timeout);
 }
 
-/// Completes all copies, and disconnects. `Kokkos::finalize` does so too, but cannot throw.
+/// Completes all copies, and disconnects. `Kokkos::finalize` does so too. As it cannot throw, it
+/// exits with status 1 if a put has failed.
 inline void finalize() { hetstage::detail::Session::get().close(); }
 
 inline bool is_initialized() { return hetstage::detail::Session::get().is_open(); }
@@ -116,6 +117,61 @@ bool next_version(const View& view, const Other&... others) {
   (set_version(view, step), ..., set_version(others, step));
   return true;
 }
+
+/// Sets the views' version to the newest that is complete in all of them, which is held until the
+/// next call. False if there is none. It waits for no writer.
+template <class View, class... Other>
+bool latest_version(const View& view, const Other&... others) {
+  using hetstage::detail::variable_of;
+  const char* const names[] = {variable_of(view).name.c_str(), variable_of(others).name.c_str()...};
+  std::int64_t step = -1;
+  hetstage::detail::checked(hetstage_latest_of(stage(), names, 1 + sizeof...(Other), &step));
+  if (step < 0) return false;
+  (set_version(view, step), ..., set_version(others, step));
+  return true;
+}
+
+/// Opens a step: of the views' variables, or with no views of all. Until its end, their puts go to
+/// that step, and take effect together or not at all.
+template <class... View>
+void begin_step(std::int64_t step, const View&... views) {
+  using namespace hetstage::detail;
+  Session::get().begin_step(step, {variable_of(views).name.c_str()...});
+}
+
+/// Waits for the open step's non-blocking puts, shows readers all its puts, and closes it for this
+/// rank. If it throws, the step has been taken back.
+inline void end_step() { hetstage::detail::Session::get().end_step(); }
+
+/// Takes back the open step's puts, also those that are under way.
+inline void abort_step() { hetstage::detail::Session::get().abort_step(); }
+
+/// Begins a step, and ends it with the scope; or aborts it, if an exception leaves the scope.
+class StepGuard {
+ public:
+  template <class... View>
+  explicit StepGuard(std::int64_t step, const View&... views) {
+    begin_step(step, views...);
+  }
+
+  StepGuard(const StepGuard&) = delete;
+  StepGuard& operator=(const StepGuard&) = delete;
+
+  /// Throws as `end_step` does, but never while another exception is leaving the scope.
+  ~StepGuard() noexcept(false) {
+    if (std::uncaught_exceptions() == exceptions_) {
+      end_step();
+      return;
+    }
+    try {
+      abort_step();
+    } catch (const Error&) {  // A service that is gone has taken the puts back too.
+    }
+  }
+
+ private:
+  const int exceptions_ = std::uncaught_exceptions();
+};
 
 /// Gives up the view's version and all earlier ones, for this rank.
 template <class View>

@@ -177,6 +177,41 @@ TEST(Staging, NonBlockingCopies) {
   EXPECT_EQ(differences(early, 2), 0);
 }
 
+TEST(Staging, PutsAppearTogetherOrNotAtAll) {
+  const View<double**, Staged> a("step a", 200, 150), b("step b", 200, 150);
+  const View<double**, Staged> seen_a("step a", 200, 150), seen_b("step b", 200, 150);
+  const auto put_both = [&](int step) {
+    deep_copy(a, grid<Left>(200, 150, -1));
+    deep_copy(a, grid<Left>(200, 150, step));
+    deep_copy(Space(), b, grid<Right>(200, 150, step));
+  };
+  {
+    const Staging::StepGuard step(3);
+    put_both(3);
+    EXPECT_FALSE(Staging::latest_version(seen_a));
+  }
+  expect_error(HETSTAGE_ERR_BOUNDS, "step 4 is open", [&] {
+    const Staging::StepGuard step(4, a, b);
+    put_both(4);
+    Staging::set_version(seen_a, 3);
+    deep_copy(seen_a, grid<Left>(200, 150));
+  });
+  Staging::begin_step(5, a);
+  deep_copy(a, grid<Left>(200, 150, 5));
+  Staging::end_step();
+  expect_error(HETSTAGE_ERR_ARGUMENT, "no step is open", Staging::abort_step);
+
+  const View<double**> got("got", 200, 150);
+  ASSERT_TRUE(Staging::latest_version(seen_a, seen_b));
+  for (const auto& seen : {seen_a, seen_b}) {
+    EXPECT_EQ(Staging::version(seen), 3);
+    deep_copy(got, seen);
+    EXPECT_EQ(differences(got, 3), 0);
+  }
+  ASSERT_TRUE(Staging::latest_version(seen_a));
+  EXPECT_EQ(Staging::version(seen_a), 5);
+}
+
 TEST(Staging, Reorganize) {
   for (const auto& [rows, columns] :
        {Range(64, 96), Range(192, 320), Range(517, 131), Range(1000, 3)}) {
@@ -242,6 +277,23 @@ TEST(HeldBack, PutReturnsAndItsViewMayChange) {
   hetstage_latest(stage, "u", &newest);
   EXPECT_LT(newest, 1);
   std::fclose(std::fopen("sent", "w"));
+}
+
+// Likewise, but its reader never reads. The steps' non-blocking puts find no room.
+TEST(NoRoom, AFailedPutIsNeverLost) {
+  const View<double**, Staged> staged("u", 200, 150);
+  const auto put = [&] { deep_copy(Space(), staged, grid<Left>(200, 150)); };
+  put();
+  Staging::begin_step(1);
+  put();
+  Staging::abort_step();  // It must not wait for room.
+  Staging::set_timeout(staged, 0.05);
+  expect_error(HETSTAGE_ERR_TIMEOUT, "'u'", [&] {
+    const Staging::StepGuard step(1);
+    put();
+  });
+  Staging::set_version(staged, 2);
+  put();  // Its failure is left to Kokkos::finalize.
 }
 
 }  // namespace

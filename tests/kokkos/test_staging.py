@@ -62,16 +62,26 @@ np.testing.assert_array_equal(got, [1000 * (i + step) + j for step in range(2)])
 """
 
 
-def test_non_blocking_put_that_is_held_back(tmp_path):
-    (tmp_path / "reader.py").write_text(READER)
-    (tmp_path / "workflow.yaml").write_text(f"""
+def run_writer(folder, suite, reader):
+    (folder / "reader.py").write_text(reader)
+    (folder / "workflow.yaml").write_text(f"""
 name: held-back
 tasks:
-  writer: {{command: ["{PROGRAM}", "--gtest_filter=HeldBack.*"], writes: [u]}}
+  writer: {{command: ["{PROGRAM}", "--gtest_filter={suite}.*"], writes: [u]}}
   reader: {{command: python reader.py, reads: [u]}}
 data:
   u: {{queue: 1}}
 """)
     command = [sys.executable, "-m", "hetstage", "run", "workflow.yaml"]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True)
+
+
+def test_non_blocking_put_that_is_held_back(tmp_path):
+    done = run_writer(tmp_path, "HeldBack", READER)
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_a_put_that_fails_in_kokkos_finalize_fails_the_run(tmp_path):
+    done = run_writer(tmp_path, "NoRoom", "import time; time.sleep(60)")
+    assert done.returncode == 1 and "task 'writer' rank 0 exited with status 1" in done.stderr
+    assert "[  PASSED  ] 1 test" in done.stderr and "Kokkos::Staging: put" in done.stderr

@@ -134,7 +134,7 @@ class Exchange {
   void put(const Space& space) {
     const auto block = stored(space, true);
     const auto where = placement();
-    checked(hetstage_put(session_.stage(), name(), variable_.version, &block, &where,
+    checked(hetstage_put(session_.stage(), name(), version_to_put(), &block, &where,
                          variable_.timeout));
   }
 
@@ -145,7 +145,7 @@ class Exchange {
     if (is_host<Space>) {  // A put that finds room at once takes no longer than a snapshot.
       const auto block = stored(space, true);
       const auto status =
-          hetstage_put(session_.stage(), name(), variable_.version, &block, &where, 0);
+          hetstage_put(session_.stage(), name(), version_to_put(), &block, &where, 0);
       if (status != HETSTAGE_ERR_TIMEOUT) return void(checked(status));
     }
     const auto snapshot =
@@ -155,7 +155,7 @@ class Exchange {
     copy_elements(space, elements_, source);
     const auto block = stored(space, false);
     hetstage_request* request = nullptr;
-    checked(hetstage_put_async(session_.stage(), name(), variable_.version, &block, &where,
+    checked(hetstage_put_async(session_.stage(), name(), version_to_put(), &block, &where,
                                variable_.timeout, &request));
     session_.add(request, variable_.name, snapshot.owner);
   }
@@ -219,6 +219,15 @@ class Exchange {
     hetstage_array block = array(space, blocking);
     block.layout = layout_.empty() ? nullptr : layout_.c_str();
     return block;
+  }
+
+  /// While a step is open, it takes all the puts of its variables.
+  std::int64_t version_to_put() const {
+    const auto open = session_.open_step(variable_.name);
+    if (open && variable_.has_version && variable_.version != *open) {
+      variable_.refuse("step ", *open, " is open. Set the view's version to that, or set none.");
+    }
+    return open.value_or(variable_.version);
   }
 
   /// A view with no bounds is the whole array.

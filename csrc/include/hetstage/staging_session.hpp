@@ -3,15 +3,19 @@
 // Part of Kokkos_StagingSpace.hpp: the process' connection, and its copies that are under way.
 
 #include <Kokkos_Core.hpp>
+#include <algorithm>
+#include <cstdlib>
 #include <exception>
 #include <iostream>
 #include <list>
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <stdexcept>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "../hetstage.h"
 
@@ -77,13 +81,7 @@ class Session {
       throw Error(HETSTAGE_ERR_ARGUMENT, "Kokkos::Staging is initialized already. Finalize it.");
     }
     checked(hetstage_connect(address, options, timeout, &stage_));
-    Kokkos::push_finalize_hook([this] {
-      try {
-        close();
-      } catch (const Error& error) {  // Kokkos would terminate the program.
-        std::cerr << "Kokkos::Staging: " << error.what() << std::endl;
-      }
-    });
+    Kokkos::push_finalize_hook([this] { close_without_throwing(); });
   }
 
   /// Readers must not take a stream that an exception has cut short for a whole one.
@@ -92,6 +90,7 @@ class Session {
     hetstage_stage* const stage = std::exchange(stage_, nullptr);
     auto pending = std::exchange(pending_, {});
     const auto snapshots = std::exchange(snapshots_, {});
+    open_step_.reset();
     lock.unlock();
     if (!stage) return;
     if (std::uncaught_exceptions() > 0) {
@@ -108,10 +107,43 @@ class Session {
     checked(hetstage_close(stage));
   }
 
+  /// With no `names`, it is of all variables.
+  void begin_step(std::int64_t step, const std::vector<const char*>& names) {
+    hetstage_stage* const stage = this->stage();
+    const std::lock_guard<std::mutex> lock(mutex_);
+    checked(hetstage_begin_step(stage, step, names.empty() ? nullptr : names.data(),
+                                static_cast<std::int32_t>(names.size())));
+    open_step_ = OpenStep{step, {names.begin(), names.end()}};
+  }
+
+  /// The open step, if it is of this variable.
+  std::optional<std::int64_t> open_step(const std::string& name) {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    if (open_step_ && open_step_->includes(name)) return open_step_->number;
+    return std::nullopt;
+  }
+
+  /// A step of which a non-blocking put has failed is taken back.
+  void end_step() {
+    try {
+      finish(leave_step());
+    } catch (const Error&) {
+      hetstage_abort_step(stage());
+      throw;
+    }
+    checked(hetstage_end_step(stage()));
+  }
+
+  void abort_step() {
+    for (Pending& each : leave_step()) hetstage_cancel(&each.request);
+    checked(hetstage_abort_step(stage()));
+  }
+
   /// `put_name` is empty for a get. `memory` lives as long as the request.
   void add(hetstage_request* request, std::string put_name, std::shared_ptr<void> memory) {
     const std::lock_guard<std::mutex> lock(mutex_);
-    pending_.push_back({request, std::move(put_name), std::move(memory)});
+    const bool in_step = !put_name.empty() && open_step_ && open_step_->includes(put_name);
+    pending_.push_back({request, std::move(put_name), std::move(memory), in_step});
   }
 
   void finish_all() {
@@ -142,7 +174,42 @@ class Session {
     hetstage_request* request;
     std::string put_name;
     std::shared_ptr<void> memory;
+    bool in_step;
   };
+
+  struct OpenStep {
+    std::int64_t number;
+    std::vector<std::string> names;
+
+    bool includes(const std::string& name) const {
+      return names.empty() || std::count(names.begin(), names.end(), name) > 0;
+    }
+  };
+
+  /// Returns the step's puts that are under way.
+  std::list<Pending> leave_step() {
+    std::unique_lock<std::mutex> lock(mutex_);
+    open_step_.reset();
+    lock.unlock();
+    return take([](const Pending& each) { return each.in_step; });
+  }
+
+  /// For `Kokkos::finalize`. Only its exit status can then say that the program has lost a put.
+  void close_without_throwing() {
+    const auto succeeds = [](const auto& call) {
+      try {
+        call();
+        return true;
+      } catch (const Error& error) {
+        std::cerr << "Kokkos::Staging: " << error.what() << std::endl;
+        return false;
+      }
+    };
+    if (std::uncaught_exceptions() == 0) {
+      succeeds([&] { finish(take([](const Pending& each) { return each.put_name.empty(); })); });
+    }
+    if (!succeeds([&] { close(); })) std::exit(EXIT_FAILURE);
+  }
 
   template <class Wanted>
   std::list<Pending> take(const Wanted& wanted) {
@@ -171,6 +238,7 @@ class Session {
   std::mutex mutex_;
   hetstage_stage* stage_ = nullptr;
   std::list<Pending> pending_;
+  std::optional<OpenStep> open_step_;
   std::map<std::string, Snapshot> snapshots_;
 };
 
