@@ -213,31 +213,58 @@ def test_a_deleted_step_gives_no_made_up_byte(python, stage):
     assert "'u'" in done.stderr
 
 
-def test_tasks_map_their_steps(tmp_path):
-    (tmp_path / "task.py").write_text(
-        """
+def run_tasks(folder, program, writer_ranks):
+    (folder / "task.py").write_text(
+        f"""
 import os, numpy as np, hetstage as hs
 from hetstage.storage import Staged, ummap
-with hs.connect() as stage:
-    if os.environ["HETSTAGE_TASK"] == "writer":
-        for step in range(3):
-            mine = Staged(stage, "u", step, int(os.environ["HETSTAGE_RANK"]))
-            with ummap(mine, (2, 1 << 17), "i8", read=False, limit="256KiB") as m:
-                m.array[...] = step
-                m.array[...] += 1
-    else:
-        for step in stage.steps("u"):
-            with ummap(Staged(stage, "u", step), mode="r", limit="256KiB") as m:
-                print(m.array.min(), m.array.max())
-"""
+stage, is_writer = hs.connect(), os.environ["HETSTAGE_TASK"] == "writer"
+{program}"""
     )
-    (tmp_path / "flow.yaml").write_text(
-        """
+    (folder / "flow.yaml").write_text(
+        f"""
 tasks:
-  writer: {command: python task.py, ranks: 2, writes: [u]}
-  reader: {command: python task.py, reads: [u]}
+  writer: {{command: python task.py, ranks: {writer_ranks}, writes: [u], reads: [seen]}}
+  reader: {{command: python task.py, reads: [u], writes: [seen]}}
 """
     )
     command = [sys.executable, "-m", "hetstage", "run", "flow.yaml", "--run-dir", "r"]
-    subprocess.run(command, cwd=tmp_path, check=True)
+    subprocess.run(command, cwd=folder, check=True)
+
+
+def test_tasks_map_their_steps(tmp_path):
+    program = """
+if is_writer:
+    for step in range(3):
+        mine = Staged(stage, "u", step, int(os.environ["HETSTAGE_RANK"]))
+        with ummap(mine, (2, 1 << 17), "i8", read=False, limit="256KiB") as m:
+            m.array[...] = step
+            m.array[...] += 1
+else:
+    for step in stage.steps("u"):
+        with ummap(Staged(stage, "u", step), mode="r", limit="256KiB") as m:
+            print(m.array.min(), m.array.max())
+"""
+    run_tasks(tmp_path, program, writer_ranks=2)
     assert (tmp_path / "r/logs/reader.log").read_text().split() == list("112233")
+
+
+def test_a_sync_cannot_change_a_step_that_a_reader_has(tmp_path):
+    program = """
+if is_writer:
+    m = ummap(Staged(stage, "u"), 1 << 17, "i8", read=False)
+    m.array[...] = 1
+    m.sync()
+    stage.get("seen")
+    m.array[0] = 1
+    m.sync()
+    m.array[0] = 2
+    try:
+        m.close()
+    except hs.StorageError as error:
+        print(error)
+else:
+    stage.put("seen", stage.get("u").sum())
+"""
+    run_tasks(tmp_path, program, writer_ranks=1)
+    assert "stage.step" in (tmp_path / "r/logs/writer.log").read_text()

@@ -24,6 +24,15 @@ void check(hetstage_status status) {
   fail(code, hetstage_last_error());
 }
 
+using Connection = std::unique_ptr<hetstage_stage, decltype(&hetstage_close)>;
+
+Connection connect(const char* address, std::uint32_t flags) {
+  const hetstage_connect_options options{.version = HETSTAGE_ABI, .flags = flags};
+  hetstage_stage* stage = nullptr;
+  check(hetstage_connect(address, &options, connect_seconds, &stage));
+  return {stage, hetstage_close};
+}
+
 class StagedDriver final : public Driver {
  public:
   StagedDriver(const ummap_storage& storage, const Needs& needs)
@@ -31,9 +40,8 @@ class StagedDriver final : public Driver {
     check(hetstage_dtype_resolve(storage.dtype, &dtype_, &element_bytes_));
     take_box(storage, needs);
     last_ = {needs.size_bytes - element_bytes_, static_cast<std::size_t>(element_bytes_)};
-    hetstage_stage* stage = nullptr;
-    check(hetstage_connect(storage.address, nullptr, connect_seconds, &stage));
-    stage_.reset(stage);
+    stage_ = connect(storage.address, 0);
+    if (!needs.reads) read_back_ = connect(storage.address, HETSTAGE_OUTSIDE);
     withholding_ = !check_step(needs);
   }
 
@@ -84,7 +92,8 @@ class StagedDriver final : public Driver {
     // Only bytes that were there are ever read, so there is nothing to wait for.
     for_boxes(range, to, [&](const hetstage_array& array, const Vector& start) {
       const hetstage_selection box{.version = HETSTAGE_ABI, .start = start.data()};
-      check(hetstage_get(stage_.get(), name_.c_str(), step_, &array, &box, 0));
+      check(hetstage_get((read_back_ ? read_back_ : stage_).get(), name_.c_str(), step_, &array,
+                         &box, 0));
     });
   }
 
@@ -186,7 +195,10 @@ class StagedDriver final : public Driver {
   bool withholding_ = false;
   std::vector<std::byte> withheld_;
   /// Its own, so that a fault inside a put or get never waits for that call's connection.
-  std::unique_ptr<hetstage_stage, decltype(&hetstage_close)> stage_{nullptr, hetstage_close};
+  Connection stage_{nullptr, hetstage_close};
+  /// A new box gets back what it has evicted from outside the workflow. Otherwise that would count
+  /// as given to a reader, and could not be written again.
+  Connection read_back_{nullptr, hetstage_close};
 };
 
 }  // namespace
