@@ -205,37 +205,40 @@ def _as_text(value: Any) -> Any:
     return value
 
 
+def is_meaning_key(key: str) -> bool:
+    return key == "dims" or is_units_key(key)
+
+
 def merged(what: str, texts: Iterable[str], blocks: int) -> dict[str, Any]:
     """The attrs of a step, from those of its puts, oldest first.
 
-    Raises if the `blocks` that show may differ in what their numbers mean.
+    Raises if the `blocks` that show may differ in what their numbers mean. A put that sets such a
+    key to None withdraws what earlier ones have said of it.
     """
     attrs: dict[str, Any] = {}
+    conflicts: dict[str, tuple[Any, Any]] = {}
     for text in texts:
         for key, value in json.loads(text).items():
             old = attrs.get(key)
-            if blocks > 1 and old is not None and value is not None and old != value:
-                if key == "dims":
-                    value = _joined_dims(what, old, value)
-                elif is_units_key(key):
-                    raise _contradiction(what, key, old, value)
             attrs[key] = value
+            if value is None:
+                conflicts.pop(key, None)
+            elif old not in (None, value) and blocks > 1 and is_meaning_key(key):
+                if key == "dims" and (dims := _joined_dims(old, value)):
+                    attrs[key] = dims
+                else:
+                    conflicts[key] = old, value
+    for key, (old, new) in conflicts.items():
+        raise ValueError(
+            f"{what}: some blocks were put with {key} {old!r}, and others with {new!r}. Transpose "
+            "or convert them alike. To put a step again with other dims or units, delete it first."
+        )
     return attrs
 
 
-def _joined_dims(what: str, old: list[str], new: list[str]) -> list[str]:
-    """A block that lacks an axis, or names none, leaves the naming to the others."""
-    dims = [
-        b if a == f"dim_{axis}" else a for axis, (a, b) in enumerate(zip(old, new, strict=True))
-    ]
-    is_moved = any(dim in old and old[axis] != dim for axis, dim in enumerate(new))
-    if is_moved or any(b not in (dims[axis], f"dim_{axis}") for axis, b in enumerate(new)):
-        raise _contradiction(what, "dims", old, new)
-    return dims
-
-
-def _contradiction(what: str, key: str, old: Any, new: Any) -> ValueError:
-    return ValueError(
-        f"{what}: some blocks were put with {key} {old!r}, and others with {new!r}. Transpose or "
-        "convert them alike. To replace a step by one with other dims or units, delete it first."
-    )
+def _joined_dims(old: list[str], new: list[str]) -> list[str] | None:
+    """A block that lacks an axis leaves its name to the others. None if they disagree."""
+    if len(old) != len(new) or any(dim in old and old[n] != dim for n, dim in enumerate(new)):
+        return None
+    dims = [new[axis] if dim == f"dim_{axis}" else dim for axis, dim in enumerate(old)]
+    return dims if all(dim in (dims[n], f"dim_{n}") for n, dim in enumerate(new)) else None

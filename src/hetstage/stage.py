@@ -94,6 +94,7 @@ class Stage:
         is_endpoint = self.address.startswith("@")
         self._absolute_address = self.address if is_endpoint else str(Path(self.address).absolute())
         self._companion: tuple[Home, Stage] | None = None  # For lazy arrays.
+        self._open_step: tuple[int, list[str] | None] | None = None  # Its number and names.
         self._plugins = Catalog(joined.client.plugins())
         self._outstanding = Outstanding(joined.client)
         self._finalizer = weakref.finalize(self, self._outstanding.close)
@@ -217,6 +218,7 @@ class Stage:
         opened = Step(self, check_count("step", step), None if names is None else listed(names))
         with translating("begin", step=step):
             self._client.begin_step(opened.number, opened._names)
+        self._open_step = opened.number, opened._names
         try:
             yield opened
         except BaseException:
@@ -224,7 +226,7 @@ class Stage:
                 self._client.end_step(True)
             raise
         finally:
-            opened._is_open = False
+            opened._is_open, self._open_step = False, None
         with translating("end of", step=step):
             self._client.end_step(False)
 

@@ -42,6 +42,18 @@ def test_workers_read_and_store(client, service, stage):
     assert_array_equal(stage.get("mean"), u.mean(0))
 
 
+def test_a_store_is_part_of_an_open_step(client, stage):
+    u = field(8, 8)
+    with pytest.raises(ZeroDivisionError), stage.step(0):
+        stage.store("u", da.from_array(-u, 4))
+        raise ZeroDivisionError
+    assert stage.latest("u") is None
+    with stage.step(0):
+        stage.store("u", da.from_array(u, (4, 3)))
+        assert stage.latest("u") is None
+    assert_array_equal(stage.get("u"), u)
+
+
 def test_the_clusters_memory_never_stands_in_for_new_data(client, stage):
     kept = []
     for value in 1.0, 2.0:

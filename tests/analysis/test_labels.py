@@ -201,3 +201,10 @@ def test_axes_that_xarray_has_numbered_may_differ_in_length(stage):
     stage.put("a", xr.DataArray([1, 2]))
     stage.put("b", xr.DataArray([1, 2, 3]))
     assert stage.to_xarray().sizes == {"step": 1, "dim_0": 2, "dim_0_3": 3}
+
+
+def test_a_store_replaces_the_labels_with_the_step(stage):
+    for data in FIELD, FIELD.T, FIELD.assign_attrs(units="m"), FIELD.T, FIELD:
+        stage.store("u", data.chunk(2))
+        back = stage.to_xarray("u", 0).u.drop_vars("step").rename(None)
+        xr.testing.assert_identical(back, data.drop_vars("x"))

@@ -12,17 +12,19 @@ from typing import Any
 import numpy as np
 
 from hetstage._extras import needs_analysis
-from hetstage._labels import step_attrs
+from hetstage._labels import is_meaning_key, step_attrs
 from hetstage._spec import check_attrs
 from hetstage._unwrap import unwrap
 from hetstage.analysis import _grids
 from hetstage.analysis._stacks import Chunk, Shape, Stack, Step
 from hetstage.analysis._staged import Steps, gather, home_of, is_one, is_read_lazily
+from hetstage.errors import MissingData, PeerFailed
 from hetstage.stage import Stage
 
 with needs_analysis("this call"):
     import dask
     import dask.array as da
+    from dask.array.core import slices_from_chunks
     from dask.blockwise import BlockwiseDep, blockwise
     from dask.highlevelgraph import HighLevelGraph
     from dask.task_spec import Alias, Task
@@ -174,10 +176,39 @@ def store(
     # An empty block checks the arguments and waits for the queue, before anything is computed.
     nothing = (slice(0, 0),) * array.ndim
     empty = np.empty((0,) * array.ndim, array.dtype)
-    stage.put(name, empty, step, box=nothing, shape=array.shape, attrs=attrs, timeout=timeout)
+    for each in (*_withdrawals(stage, name, step, check_attrs(attrs)), attrs):
+        stage.put(name, empty, step, box=nothing, shape=array.shape, attrs=each, timeout=timeout)
     nowhere: Any = _Nowhere()
     target: Any = _Target(stage, name, step, units, shape=array.shape, timeout=timeout)
-    if is_read_lazily(name, step):  # No chunk may be overwritten before all have been read.
-        array = array.persist()
+    is_gathered = _is_open(stage, name, step) and not _computes_here(array)
+    if is_gathered or is_read_lazily(name, step):
+        array = array.persist()  # No chunk may be overwritten before all have been read.
         da.store(array, nowhere, lock=False)
-    da.store(array, target, lock=False)
+    if not is_gathered:
+        da.store(array, target, lock=False)
+        return
+    # Only the puts of this stage belong to its open step, so the workers' chunks come through it.
+    for box, chunk in zip(slices_from_chunks(array.chunks), array.to_delayed().flat, strict=True):
+        target[box] = chunk.compute()
+
+
+def _withdrawals(stage: Stage, name: str, step: int, attrs: dict[str, Any]) -> list[Any]:
+    """Attrs to put first, if the step that is replaced has other dims or units."""
+    stated = {key: value for key, value in attrs.items() if is_meaning_key(key)}
+    try:
+        old = home_of(stage)[1].info(name, step).attrs if stated else {}
+    except (MissingData, PeerFailed):
+        return []
+    except ValueError:  # Its blocks disagree.
+        return [dict.fromkeys(stated)]
+    changed = [key for key, value in stated.items() if old.get(key) not in (None, value)]
+    return [dict.fromkeys(changed)] if changed else []
+
+
+def _is_open(stage: Stage, name: str, step: int) -> bool:
+    number, names = stage._open_step or (None, None)
+    return step == number and (names is None or name in names)
+
+
+def _computes_here(array: da.Array) -> bool:
+    return dask.base.get_scheduler(collections=[array]) in (dask.threaded.get, dask.local.get_sync)
