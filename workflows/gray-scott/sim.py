@@ -81,14 +81,15 @@ def main() -> None:
     u, v = fields
 
     with hs.connect(comm=grid) as stage:
-        for step in range(args.steps):
+        for number in range(args.steps):
             for _ in range(args.substeps):
                 exchange_halos(grid, fields)
                 diffuse(u, DIFFUSION_U)
                 diffuse(v, DIFFUSION_V)
                 react(u, v)
-            stage.put("u", u[INTERIOR], step, box=box, shape=shape)
-            stage.put("v", v[INTERIOR], step, box=box, shape=shape)
+            with stage.step(number) as step:  # Readers get both fields, or neither.
+                step.put("u", u[INTERIOR], box=box, shape=shape)
+                step.put("v", v[INTERIOR], box=box, shape=shape)
 
 
 if __name__ == "__main__":

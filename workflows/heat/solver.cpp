@@ -60,7 +60,7 @@ void solve(long rows, long columns, long steps, long sweeps, long rank, long ran
       Kokkos::deep_copy(u, around);
       for (long done = 0; done < sweeps; ++done, std::swap(u, next)) sweep(next, u);
     }
-    Kokkos::Staging::set_version(mine, step);
+    const Kokkos::Staging::StepGuard snapshot(step);  // It ends with this scope.
     Kokkos::deep_copy(mine, Kokkos::subview(u, std::pair(first - low, last - low), Kokkos::ALL));
   }
   const bool is_left = std::is_same_v<Field::array_layout, Kokkos::LayoutLeft>;
