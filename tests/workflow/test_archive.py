@@ -97,3 +97,18 @@ def test_slabs_tile_an_array_in_order_within_the_limit(shape, limit_bytes):
     parts = [array[box] for box in slabs(array.shape, array.itemsize, limit_bytes)]
     assert all(part.nbytes <= max(limit_bytes, array.itemsize) for part in parts)
     assert [item for part in parts for item in part.flat] == list(array.flat)
+
+
+def test_a_hole_fails_the_run_and_later_steps_are_archived(project):
+    project.programs(
+        sim="""
+        for step, length in enumerate([4, 3, 4]):
+            stage.put("u", np.ones(length), step, box=slice(0, length), shape=4)
+        """
+    )
+    workflow = "tasks: {sim: {command: python sim.py, writes: u}}\ndata: {u: {archive: u.h5}}"
+    run = project.run(workflow, status=1)
+    assert "First failure: task 'archive.u'" in run.err and "[3:4]" in run.err
+    assert "'archive.u' missed 1 step of 'u': 1 had a hole\n" in run.out
+    with h5py.File(run.folder / "u.h5") as archive:
+        assert list(archive["u"]) == ["0", "2"]

@@ -92,6 +92,12 @@ def test_readers_that_hold_nobody_back(project):
     assert printed(run, "dropping") == [[9, 10, 11]]
     assert run.summary["variables"]["u"]["readers"]["dropping"]["skipped"] == 9
     assert printed(run, "later") == [list(range(12))]
+    assert run.summary["variables"]["u"]["readers"]["dropping"]["missed"]["dropped"] == 9
+    assert run.out.splitlines()[-4:-1] == [
+        "'gone' missed 12 steps of 'u': 12 still unread when it ended",
+        "'dropping' missed 9 steps of 'u': 9 dropped from its full queue",
+        "'monitor' missed 11 steps of 'u': 11 passed over for the latest",
+    ]
 
 
 def test_a_client_from_outside_joins_by_the_folder_and_holds_nobody_back(project):

@@ -10,7 +10,7 @@ _REASONS = {
     "holes": "had a hole",
     "unmatched": "not in all the variables of its `steps`",
     "deleted": "deleted",
-    "ended": "left when it ended",
+    "ended": "still unread when it ended",
     "released": "released unread",
     "dropped": "dropped from its full queue",
     "latest": "passed over for the latest",
