@@ -197,6 +197,46 @@ contains
     call hetstage_next_step(stage, "done", step, stat); call expect(HETSTAGE_END)
   end subroutine
 
+  subroutine steps()
+    real(real64), target, asynchronous :: a(3, 5, 7)
+    type(hetstage_request) :: request
+    integer :: step
+    a = cube()
+    step = 0
+    call hetstage_begin_step(stage, 1, stat); call ok
+    call hetstage_put(stage, "t", 0.5d0, 1, stat); call ok
+    call hetstage_put_async(stage, "field", hetstage_array(a), 1, request, stat); call ok
+    call hetstage_latest(stage, "t", step, stat); call ok
+    call check("an open step is unseen", step == -1)
+    call hetstage_begin_step(stage, 2, stat); call expect(HETSTAGE_ERR_ARGUMENT, "still open")
+    call hetstage_end_step(stage, stat); call ok
+    call hetstage_wait(request, stat); call ok
+
+    call hetstage_begin_step(stage, 2_int64, stat, names=["t    ", "field"]); call ok
+    call hetstage_put(stage, "t", 1.0d0, 2, stat); call ok
+    call hetstage_put(stage, "field", -a, 2, stat); call ok
+    call hetstage_abort_step(stage, stat); call ok
+    call hetstage_begin_step(stage, 3, stat, names="t"); call ok
+    call hetstage_put(stage, "t", 1.5d0, 3, stat); call ok
+    call hetstage_end_step(stage, stat); call ok
+
+    call hetstage_latest(stage, ["t    ", "field"], step, stat); call ok
+    call check("the latest of both", step == 1)
+    call hetstage_end_step(stage, stat); call expect(HETSTAGE_ERR_ARGUMENT, "no step is open")
+    call hetstage_begin_step(stage, 4, stat, names=[character ::])
+    call expect(HETSTAGE_ERR_ARGUMENT, "at least one")
+  end subroutine
+
+  subroutine unwatched()
+    real(real32), target, asynchronous :: a(3, 5, 7) = 0
+    type(hetstage_stage) :: other
+    type(hetstage_request) :: request
+    call hetstage_connect(other, stat); call ok
+    call hetstage_put_async(other, "cube", hetstage_array(a), 0, request, stat); call ok
+    call hetstage_close(other, stat)
+    call check("close reports the put", stat < 0 .and. index(hetstage_last_error(), "<f4") > 0)
+  end subroutine
+
   subroutine put_assumed_size(a)
     real(real64), intent(in) :: a(3, *)
     call hetstage_put(stage, "assumed", a, 0, stat)
@@ -270,6 +310,8 @@ program main
   case ("requests"); call requests
   case ("leases"); call leases
   case ("catalog"); call catalog
+  case ("steps"); call steps
+  case ("unwatched"); call unwatched
   case ("errors"); call errors
   case ("group"); call group
   case default; error stop "no such case"

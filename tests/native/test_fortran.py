@@ -105,6 +105,17 @@ def test_steps_info_and_attributes(run, stage):
         stage.get("a", 2)
 
 
+def test_a_steps_puts_appear_together_or_not_at_all(run, stage):
+    run("cases steps")
+    assert (stage.variable("t").steps, stage.variable("field").steps) == ([1, 3], [1])
+    assert_array_equal(stage.get("field", 1), CUBE)
+
+
+def test_close_reports_a_failed_put_that_nobody_waited_for(run, stage):
+    run("cases unwatched")
+    assert_array_equal(stage.get("cube"), CUBE)
+
+
 def test_errors_stop_nothing(run, stage):
     run("cases errors")
     with pytest.raises(hs.PeerFailed, match=r"failed: it diverged\."):
