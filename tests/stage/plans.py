@@ -1,6 +1,7 @@
 """Short ways to declare and to write the variables of a workflow."""
 
 import numpy as np
+from stage.harness import abort
 
 import hetstage as hs
 from hetstage.service.control import ReaderPlan, VariablePlan, WriterPlan
@@ -44,3 +45,19 @@ def offered(steps):
     except hs.StageTimeout:
         pass
     return found
+
+
+def restart(flow, task, stages):
+    """The task's job fails. Returns the stages of the next."""
+    for stage in stages if isinstance(stages, list) else [stages]:
+        abort(stage)
+    flow.control.task_paused(task, failed=True)
+    return flow.start(task)
+
+
+def take_turn(flow, task, last=False):
+    """Yields the stage of one iteration of a task in a loop."""
+    flow.control.task_started(task, last)
+    with flow.join(task) as stage:
+        yield stage
+    flow.end(task) if last else flow.control.task_paused(task, failed=False)

@@ -4,19 +4,21 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from stage.harness import abort, until, until_stats
-from stage.plans import is_held_back, offered, put_half, put_steps, stream, value
+from stage.plans import (
+    is_held_back,
+    offered,
+    put_half,
+    put_steps,
+    restart,
+    stream,
+    take_turn,
+    value,
+)
 
 import hetstage as hs
 from hetstage.service.control import ReaderPlan, TaskPlan, VariablePlan, WriterPlan
 
 GROUPS = pytest.mark.deployments("lone", "group")
-
-
-def restart(flow, task, stages):
-    for stage in stages if isinstance(stages, list) else [stages]:
-        abort(stage)
-    flow.control.task_paused(task, failed=True)
-    return flow.start(task)
 
 
 @pytest.mark.parametrize("keep_all", [False, True])
@@ -90,6 +92,90 @@ def test_a_restart_discards_only_that_tasks_blocks(workflow):
     assert ana.latest("u") == 0
 
 
+@pytest.mark.parametrize("reader_is_quick", [False, True])
+def test_a_restarted_writer_repeats_what_it_had_put_and_goes_on(workflow, reader_is_quick):
+    flow = workflow([TaskPlan("sim", restarts=True), "ana"], stream())
+    sim, ana = flow.start("sim"), flow.start("ana")
+    puts = [(step, box) for step in range(3) for box in np.s_[:4, 1:3, 2:3]]
+    for attempt, made in enumerate([4, 2, 5, 9]):
+        sim = restart(flow, "sim", sim) if attempt else sim
+        if reader_is_quick and attempt == 2:
+            assert ana.get("u", 1).tolist() == [0] * 4
+            with pytest.raises(hs.WorkflowError, match="step 1 box"):
+                for step, box in puts:
+                    sim.put("u", value(attempt)[box], step, box=box, shape=4)
+            return
+        for step, box in puts[:made]:
+            sim.put("u", value(attempt)[box], step, box=box, shape=4)
+    assert [ana.get("u", step).tolist() for step in range(3)] == [[0] * 4, [0, 2, 3, 0], [3] * 4]
+
+
+def test_a_restart_may_recompute_other_bits_of_a_step_that_has_been_read(workflow):
+    flow = workflow([TaskPlan("sim", restarts=True), "ana"], stream())
+    sim, steps = flow.start("sim"), flow.start("ana").steps("u", timeout=0)
+    put_steps(sim, range(3))
+    assert offered(steps) == [0, 1, 2]
+    sim = restart(flow, "sim", sim)
+    for step in range(4):
+        sim.put("u", value(step, 5) + 1e-15, step, attrs={"attempt": 1})
+    assert offered(steps) == [3]
+
+
+def test_a_restart_cannot_put_a_step_that_it_had_passed(workflow):
+    flow = workflow([TaskPlan("sim", restarts=True), "ana"], stream())
+    sim = flow.start("sim")
+    put_steps(sim, [0, 10, 20])
+    sim = restart(flow, "sim", sim)
+    put_steps(sim, [0])
+    with pytest.raises(hs.WorkflowError, match=r"before its restart.*same step numbers"):
+        put_steps(sim, [7])
+
+
+def test_a_restarted_writer_of_a_mailbox_is_heard_at_once(workflow):
+    flow = workflow([TaskPlan("sim", restarts=True), "ana"], stream(latest=True))
+    sim = flow.start("sim")
+    for count in range(3):
+        sim.put("u", count)
+    restart(flow, "sim", sim).put("u", 3)
+    assert flow.start("ana").get("u") == 3
+
+
+def test_a_process_of_a_job_that_has_gone_can_do_nothing_more(workflow):
+    flow = workflow([TaskPlan("sim", restarts=True), "ana"], stream())
+    straggler = flow.start("sim")
+    flow.control.task_paused("sim", failed=True)
+    with pytest.raises(hs.WorkflowError, match="job of task 'sim' rank 0 has ended"):
+        put_steps(straggler, [5])
+    put_steps(flow.start("sim"), [0])
+
+
+@pytest.mark.parametrize("keep_all", [False, True])
+def test_a_restart_goes_on_after_the_steps_in_its_window(workflow, keep_all):
+    plan = stream(window=3, queue=9, keep_all=keep_all)
+    flow = workflow(["sim", TaskPlan("ana", 2, restarts=True)], plan)
+    put_steps(flow.start("sim"), range(8))
+    ranks = flow.start("ana")
+    for first, last in (0, 3), (3, 3), (3, 6):
+        for ahead, rank in enumerate(ranks):
+            steps = rank.steps("u", timeout=0)
+            for step in range(first, last + ahead + 1):
+                assert next(steps) == step
+                assert_array_equal(rank.get("u", max(step - 2, 0)), value(max(step - 2, 0)))
+        ranks = restart(flow, "ana", ranks)
+    assert offered(ranks[1].steps("u", timeout=0)) == [6, 7]
+
+
+def test_each_iteration_goes_on_after_the_steps_in_its_window(workflow):
+    flow = workflow([TaskPlan(name, loop="turns") for name in ("sim", "ana")], stream(window=3))
+    for iteration in range(3):
+        steps = [2 * iteration, 2 * iteration + 1]
+        for sim in take_turn(flow, "sim", iteration == 2):
+            put_steps(sim, steps)
+        for ana in take_turn(flow, "ana", iteration == 2):
+            found = {step: ana.get("u", max(step - 2, 0))[0] for step in ana.steps("u")}
+            assert found == {step: max(step - 2, 0) for step in steps}
+
+
 def test_a_restart_still_refuses_steps_out_of_order(workflow):
     flow = workflow([TaskPlan("sim", restarts=True), "ana"], stream(queue=9))
     sim = flow.start("sim")
@@ -106,13 +192,6 @@ def test_a_task_with_restarts_lends_nothing(workflow):
     assert sim.put("u", value(0, 1 << 16), borrow=True).returned
     restart(flow, "sim", sim)
     assert_array_equal(flow.start("ana").get("u"), value(0, 1 << 16))
-
-
-def take_turn(flow, task, last=False):
-    flow.control.task_started(task, last)
-    with flow.join(task) as stage:
-        yield stage
-    flow.end(task) if last else flow.control.task_paused(task, failed=False)
 
 
 def test_a_reader_in_the_writers_loop_gets_what_has_been_put_so_far(workflow):

@@ -71,6 +71,18 @@ def test_ranks_that_never_put_do_not_keep_steps_from_the_reader(workflow):
     sim.result()
 
 
+def test_a_task_that_has_put_nothing_is_waited_for_with_no_clock(workflow):
+    plan = VariablePlan("u", [WriterPlan("slow"), WriterPlan("quick")], [ReaderPlan("ana")])
+    run = workflow(["slow", "quick", "ana"], plan)
+    slow, quick, ana = map(run.start, ["slow", "quick", "ana"])
+    put_steps(quick, [1, 3])
+    steps = ana.steps("u", timeout=2.5)  # Longer than a silent rank is waited for.
+    with pytest.raises(hs.StageTimeout):
+        next(steps)
+    put_steps(slow, [0, 2])
+    assert [next(steps) for _ in range(4)] == [0, 1, 2, 3]
+
+
 def test_steps_of_several_names_are_those_complete_in_all(workflow):
     run = workflow([*PAIR, "other"], stream(queue=20), stream("v", "other", queue=20))
     sim, ana, other = map(run.start, [*PAIR, "other"])

@@ -262,7 +262,8 @@ bool Tasks::abort_requests(const Task& task, std::optional<int> rank, const std:
 
 void Tasks::end_rank(Task& task, const Who& who, const std::string& failure) {
   if (task.live.erase(who.rank) == 0) return;
-  const auto cause = failure.empty() ? "" : text(describe(who), " ", failure);
+  auto cause = failure.empty() ? "" : text(describe(who), " ", failure);
+  if (cause.ends_with('.')) cause.pop_back();  // Readers find it inside a sentence.
   // Thousands of ranks may end while thousands wait, and most of those ends change nothing for
   // them.
   bool is_news = abort_requests(task, who.rank, cause) || !failure.empty() || task.live.size() <= 1;

@@ -27,7 +27,7 @@ void Intake::find_room(const Lodge& lodge) {
   const auto& expected = admitted.expected;
   if (expected && expected->attrs &&
       !std::ranges::includes(*expected->attrs, digest_attrs({put.attrs}))) {
-    throw late_put_error("would change its attrs");
+    return refuse(admitted.ticket, "would change its attrs");
   }
   const auto bytes = put.box.volume() * put.header.type.size_bytes;
   expected && expected->is_redundant ? rooms.insist(admitted.ticket, bytes)
@@ -134,16 +134,18 @@ void Intake::compare(Arriving& arriving) {
     if (found == arriving_.end()) return void(space->orphan = true);
     found->second.space = space;
     const Expected expected = *found->second.lodge.admitted.expected;
-    if (digest != expected.digest) {
-      const Error error = late_put_error("would change its elements");
-      return mail_.fail(ticket, error.code(), error.what());
-    }
+    if (digest != expected.digest) return refuse(ticket, "would change its elements");
     found->second.lodge.admitted.expected.reset();
     if (!expected.is_redundant) return commit(ticket);
     space->orphan = true;
     arriving_.erase(found);
     mail_.to_flow(Indexed{ticket});
   });
+}
+
+void Intake::refuse(Ticket ticket, const std::string& how) {
+  const Error error = late_put_error(how);
+  mail_.fail(ticket, error.code(), error.what());
 }
 
 void Intake::handle(const Resolve& order) {

@@ -48,6 +48,7 @@ class Intake {
   void commit(Ticket ticket);
   /// Commits the put, or fails it, by whether it has what is expected of it.
   void compare(Arriving& arriving);
+  void refuse(Ticket ticket, const std::string& how);
   BlockPtr shelve(Lodge& lodge, SpacePtr space);
 
   const Context& context_;
