@@ -41,7 +41,7 @@ std::unique_ptr<hetstage_lease> lease_box(Subject& subject, hetstage_stage* stag
   subject.box = query.box_text();
   lease->subject = subject;
   auto& reading = lease->reading.emplace(
-      session.client.get(query.request(subject, true, session.patience(wait))));
+      session.client.get(query.request(subject, true, session.patience(wait)), wait));
   reading.await(wait);
   query.check_bounds(reading.delivery());
   if (wanted) check_dtype(*wanted, query.dtype(reading.delivery()));
@@ -85,7 +85,7 @@ hetstage_status hetstage_commit(hetstage_lease* lease) {
     if (!std::exchange(lease->open, false)) {
       refuse(HETSTAGE_ERR_ARGUMENT, "only a reserved block can be committed, and only once.");
     }
-    lease->reservation->commit({});
+    lease->reservation->commit(true, {});
   });
 }
 

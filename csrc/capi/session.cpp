@@ -4,6 +4,11 @@
 #include <sys/single_threaded.h>
 #endif
 
+#include <pthread.h>
+
+#include <cstdio>
+
+#include "client/exit_status.hpp"
 #include "wire/address.hpp"
 #include "wire/random.hpp"
 
@@ -93,25 +98,56 @@ void check_options(const hetstage_connect_options& options) {
   }
 }
 
+// Never destroyed, as they are used after this library's statics have gone.
+auto& open_stages_mutex = *new std::mutex;
+auto& open_stages = *new std::set<hetstage_stage*>;
+
+/// A put's elements may be gone by the time of the exit, so it cannot be finished then.
+bool report_lost_puts() {
+  const std::lock_guard lock(open_stages_mutex);
+  return std::ranges::any_of(open_stages, [](hetstage_stage* stage) {
+    const auto put = stage->session->client.async_puts.unsettled();
+    if (!put) return false;
+    const auto failure = put->call->failure();
+    const std::string message =
+        failure
+            ? client::unseen_failure("an asynchronous put", put->name, put->step, failure, 0).what()
+            : text("the program ends while an asynchronous put of ", in_quotes(put->name), " step ",
+                   put->step, " is under way. Call hetstage_close first.");
+    std::fprintf(stderr, "hetstage: %s\n", message.c_str());
+    return true;
+  });
+}
+
+// While the library loads, so that it runs after the exit handlers in which a program may close.
+[[maybe_unused]] const bool checks_at_exit = [] {
+  const auto unlock = [] { open_stages_mutex.unlock(); };
+  ::pthread_atfork([] { open_stages_mutex.lock(); }, unlock, unlock);
+  client::check_at_exit<report_lost_puts>();
+  return true;
+}();
+
+void close_stage(hetstage_stage* stage, const wire::Goodbye& goodbye) {
+  if (!stage) return;
+  const std::unique_ptr<hetstage_stage> owned(stage);
+  {
+    const std::lock_guard lock(open_stages_mutex);
+    open_stages.erase(stage);
+  }
+  stage->session->client.close(goodbye);
+}
+
 }  // namespace
 
+Session::Session(const client::Route& route, const wire::Hello& hello, const client::Wait& wait,
+                 bool one_thread)
+    : client(route, hello, wait), one_thread_(one_thread) {
+  client.async_puts.is_alone = [this] { return one_thread_ && async_gets == 0; };
+}
+
 wire::Patience Session::patience(const client::Wait& wait, bool blocking) const {
-  const bool alone = blocking && working_ == 0 && (one_thread_ || has_no_threads());
+  const bool alone = blocking && !client.has_async_calls() && (one_thread_ || has_no_threads());
   return {blocking, alone, wait.deadline.has_value()};
-}
-
-void Session::begin_work(bool is_put) {
-  ++working_;
-  putting_ += is_put;
-}
-
-void Session::end_work(bool is_put) {
-  --working_;
-  if (is_put && --putting_ == 0) putting_.notify_all();
-}
-
-void Session::await_puts() {
-  for (int left; !inherited() && (left = putting_) > 0;) putting_.wait(left);
 }
 
 }  // namespace hetstage::capi
@@ -142,27 +178,19 @@ hetstage_status hetstage_connect(const char* address, const hetstage_connect_opt
     route.directory = shared_directory(route.address, options);
     *stage = new hetstage_stage{
         std::make_shared<Session>(route, hello, wait, options.flags & HETSTAGE_ONE_THREAD)};
+    const std::lock_guard lock(open_stages_mutex);
+    open_stages.insert(*stage);
   });
 }
 
 hetstage_status hetstage_close(hetstage_stage* stage) {
-  return guarded("close", [&](Subject&) {
-    const std::unique_ptr<hetstage_stage> owned(stage);
-    if (!stage) return;
-    stage->session->await_puts();
-    if (const auto step = stage->session->client.close()) {
-      refuse(HETSTAGE_ERR_ARGUMENT, "step ", *step, " was still open, so its puts are taken back. ",
-             "Call hetstage_end_step first.");
-    }
-  });
+  return guarded("close", [&](Subject&) { close_stage(stage, {}); });
 }
 
 hetstage_status hetstage_fail(hetstage_stage* stage, const char* reason) {
   return guarded("fail", [&](Subject&) {
-    const std::unique_ptr<hetstage_stage> owned(stage);
-    if (!stage) return;
     std::string said = excerpt(reason ? reason : "", 1000);
     if (said.ends_with('.')) said.pop_back();  // Readers find it inside a sentence.
-    stage->session->client.close({said.empty() ? "failed" : "failed: " + said});
+    close_stage(stage, {said.empty() ? "failed" : "failed: " + said});
   });
 }

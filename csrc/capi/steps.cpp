@@ -53,8 +53,8 @@ hetstage_status hetstage_next_step(hetstage_stage* stage, const char* const* nam
     const Step after = result(step, "step");
     if (after != -1) check_count(after, "step, which must start at -1,");
     const auto wait = wait_for(timeout);
-    const wire::Next next{distinct, after, flags == HETSTAGE_LATEST, session.patience(wait)};
-    const wire::Offer offer = session.client.next(next, wait);
+    wire::Next next{distinct, after, flags == HETSTAGE_LATEST, session.patience(wait)};
+    const wire::Offer offer = session.client.next(std::move(next), wait);
     *step = offer.step.value_or(after);
     return offer.step ? HETSTAGE_OK : HETSTAGE_END;
   });

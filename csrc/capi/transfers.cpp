@@ -29,26 +29,31 @@ struct Putting {
   client::Contents contents;
 };
 
-/// A get, in two halves, so that the second can run on another thread.
+/// The checked arguments of a get.
 struct Getting {
   Getting(Subject& subject, const hetstage_array* array, const hetstage_selection* what)
       : out(check_array(array, Access::write)), query(what, &out, form_for(out)) {
     subject.box = query.box_text();
   }
 
-  void send(Session& session, const Subject& subject, wire::Patience patience) {
-    reading = std::make_unique<client::Reading>(
-        session.client.get(query.request(subject, false, patience)));
-  }
-  void finish(const client::Wait& wait) {
-    reading->await(wait);
-    query.check_bounds(reading->delivery());
-    query.fill(out, *reading);
+  void finish(const client::Reading& reading) const {
+    query.check_bounds(reading.delivery());
+    query.fill(out, reading);
   }
 
   Array out;
   Query query;
-  std::unique_ptr<client::Reading> reading;
+};
+
+/// Its session counts it for as long as it lives.
+struct AsyncGetting : Getting {
+  AsyncGetting(std::shared_ptr<Session> owner, Getting getting)
+      : Getting(std::move(getting)), session(std::move(owner)) {
+    ++session->async_gets;
+  }
+  ~AsyncGetting() { --session->async_gets; }
+
+  std::shared_ptr<Session> session;
 };
 
 }  // namespace
@@ -68,9 +73,10 @@ hetstage_status hetstage_put_async(hetstage_stage* stage, const char* name, int6
   return guarded("put", [&](Subject& subject) {
     result(request, "request") = nullptr;
     Putting call(subject, stage, name, step, block, where, timeout, false);
-    *request = in_background(call.session, subject, call.wait, true,
-                             [writing = std::make_shared<client::Writing>(call.send())](
-                                 const client::Wait& wait) { writing->finish(wait); });
+    std::unique_ptr<hetstage_request> made(new hetstage_request{call.session, subject});
+    made->call = call.session->client.put_async(std::move(call.put), std::move(call.contents),
+                                                {call.wait.deadline});
+    *request = made.release();
   });
 }
 
@@ -95,8 +101,10 @@ hetstage_status hetstage_get(hetstage_stage* stage, const char* name, int64_t st
     check_step(subject, name, step);
     const auto wait = wait_for(timeout);
     Getting call(subject, out, what);
-    call.send(session, subject, session.patience(wait));
-    call.finish(wait);
+    auto reading =
+        session.client.get(call.query.request(subject, false, session.patience(wait)), wait);
+    reading.await(wait);
+    call.finish(reading);
   });
 }
 
@@ -108,9 +116,13 @@ hetstage_status hetstage_get_async(hetstage_stage* stage, const char* name, int6
     const auto& session = session_of(stage);
     check_step(subject, name, step);
     const auto wait = wait_for(timeout);
-    auto call = std::make_shared<Getting>(subject, out, what);
-    call->send(*session, subject, session->patience(wait, false));
-    *request = in_background(session, subject, wait, false,
-                             [call = std::move(call)](const auto& wait) { call->finish(wait); });
+    auto call = std::make_shared<AsyncGetting>(session, Getting(subject, out, what));
+    std::unique_ptr<hetstage_request> made(new hetstage_request{session, subject});
+    auto reading = std::make_shared<client::Reading>(
+        session->client.get(call->query.request(subject, false, session->patience(wait, false))));
+    made->call = session->client.await_async(
+        std::move(reading), {wait.deadline},
+        [call = std::move(call)](const client::Reading& answered) { call->finish(answered); });
+    *request = made.release();
   });
 }

@@ -9,9 +9,34 @@ constexpr double goodbye_seconds = 2;
 
 }  // namespace
 
+Client::Client(const Route& route, const wire::Hello& hello, const Wait& wait)
+    : link_(Link::open(route, hello, wait)),
+      may_run_again_(!hello.task.empty() && !welcome().takes_loans) {}
+
+Client::~Client() {
+  try {
+    close();
+  } catch (const Error&) {  // The service has been told, and there is nobody else to tell.
+  }
+}
+
 Writing Client::put(wire::Put put, Contents contents) {
   Membership membership = open_step_.join(put);
   return {link_, std::move(put), std::move(contents), std::move(membership)};
+}
+
+std::shared_ptr<AsyncCall> Client::put_async(wire::Put put, Contents contents,
+                                             AsyncOptions options) {
+  Membership membership = open_step_.join(put);
+  AsyncPuts::Put noted{put.header.name, put.header.step, put.transaction};
+  auto writing =
+      std::make_shared<Writing>(link_, std::move(put), std::move(contents), std::move(membership));
+  Errand& errand = writing->errand();
+  const auto call = noted.call = dispatcher_->start(
+      errand, [writing = std::move(writing)](const Wait& wait) { writing->finish(wait); },
+      std::move(options));
+  async_puts.add(std::move(noted));
+  return call;
 }
 
 Reservation Client::reserve(wire::Put put, const Wait& wait) {
@@ -30,22 +55,51 @@ std::shared_ptr<Lender::Loan> Client::lend(wire::Put put, Contents contents, con
 
 void Client::end_step(bool abort, const Wait& wait) {
   const auto transaction = open_step_.take();
-  if (!transaction) throw Error(ErrorCode::invalid, "no step is open. Begin one first.");
+  if (!transaction) {
+    throw is_closed_ ? Error(ErrorCode::unavailable, closed_text)
+                     : Error(ErrorCode::invalid, "no step is open. Begin one first.");
+  }
+  const auto is_member = [&](const AsyncPuts::Put& put) {
+    return put.transaction == transaction->id();
+  };
+  const auto take_back = [&] {
+    async_puts.cancel(is_member, wait);
+    ask(transaction->end_request(true), wait);
+  };
   try {
+    abort ? async_puts.cancel(is_member, wait) : async_puts.await(is_member, wait);
     transaction->await_puts(wait);
   } catch (...) {
-    const Errand unawaited(link_, transaction->end_request(true));
+    try {
+      take_back();
+    } catch (const Error&) {  // A service that is gone has taken the puts back too.
+    }
     throw;
   }
   ask(transaction->end_request(abort), wait);
 }
 
-Reading Client::get(const wire::Get& get) {
+Reading Client::get(wire::Get get, const Wait& wait) {
+  if (get.patience.blocking && welcome().has_window && await_puts_before_release(wait)) {
+    get.patience.alone = async_puts.is_alone();
+  }
   if (const auto sent = read_ahead_.take(get)) return std::move(*sent);
   return {link_, get};
 }
 
-wire::Offer Client::next(const wire::Next& request, const Wait& wait) {
+std::shared_ptr<AsyncCall> Client::await_async(std::shared_ptr<Reading> reading,
+                                               AsyncOptions options,
+                                               std::function<void(Reading&)> then) {
+  Errand& errand = reading->errand();
+  auto work = [reading = std::move(reading), then = std::move(then)](const Wait& wait) {
+    reading->await(wait);
+    if (then) then(*reading);
+  };
+  return dispatcher_->start(errand, std::move(work), std::move(options));
+}
+
+wire::Offer Client::next(wire::Next request, const Wait& wait) {
+  if (await_puts_before_release(wait)) request.patience.alone = async_puts.is_alone();
   const auto send = [&] {
     const Batch batch(link_->connection_if_any());
     read_ahead_.move_on(link_, request);
@@ -58,8 +112,17 @@ wire::Offer Client::next(const wire::Next& request, const Wait& wait) {
 }
 
 wire::Reply Client::ask(const wire::Request& request, const Wait& wait) {
-  if (const auto* release = std::get_if<wire::Release>(&request)) read_ahead_.forget(release->name);
-  if (const auto* removal = std::get_if<wire::Delete>(&request)) read_ahead_.forget(removal->name);
+  if (const auto* release = std::get_if<wire::Release>(&request)) {
+    await_puts_before_release(wait);
+    read_ahead_.forget(release->name);
+  } else if (std::holds_alternative<wire::Latest>(request)) {
+    await_puts_before_release(wait);
+  } else if (const auto* finish = std::get_if<wire::Finish>(&request)) {
+    async_puts.await([&](const AsyncPuts::Put& put) { return put.name == finish->name; }, wait);
+    lender_->throw_unseen_failure(finish->name);
+  } else if (const auto* removal = std::get_if<wire::Delete>(&request)) {
+    read_ahead_.forget(removal->name);
+  }
   wire::Reply reply;
   const auto pursue = [&](Call& call) {
     reply = call.await(wait);
@@ -69,27 +132,57 @@ wire::Reply Client::ask(const wire::Request& request, const Wait& wait) {
   return reply;
 }
 
-std::optional<Step> Client::close(wire::Goodbye goodbye, const Wait& wait) {
+void Client::close(const wire::Goodbye& goodbye, const Wait& wait) {
+  if (link_->inherited()) return;
+  const bool was_closed = is_closed_.exchange(true);
+  const auto open = open_step_.take();
+  if (!goodbye.failure.empty()) return leave(goodbye, wait);  // Even beside a close that waits.
+  if (was_closed) return;
+  if (open) {
+    leave({text("left step ", open->step(), " open")}, wait);
+    throw Error(ErrorCode::invalid, text("step ", open->step(), " was still open, so its puts are ",
+                                         "taken back. End the step first."));
+  }
+  try {
+    async_puts.await({}, wait);
+    lender_->reclaim_all(wait);
+    lender_->throw_unseen_failure({});
+  } catch (const Error&) {
+    leave({"lost a put that it had left under way"}, wait);
+    throw;
+  } catch (...) {
+    leave({"was interrupted while it closed its stage"}, Wait::for_seconds(0));
+    throw;
+  }
+  leave(goodbye, wait);
+}
+
+bool Client::await_puts_before_release(const Wait& wait) {
+  if (!may_run_again_ || async_puts.empty()) return false;
+  async_puts.await({}, wait);
+  return true;
+}
+
+void Client::leave(const wire::Goodbye& goodbye, const Wait& wait) {
   const auto connection = link_->close(Wait::for_seconds(goodbye_seconds));
-  if (!connection) return {};
-  std::optional<Step> open;
-  if (const auto transaction = open_step_.take()) open = transaction->step();
-  if (open && goodbye.failure.empty()) goodbye.failure = text("left step ", *open, " open");
+  if (!connection) return;
   read_ahead_.forget_all();
   const wire::Failure closed{ErrorCode::unavailable, closed_text};
-  try {
-    lender_->reclaim_all(wait);
-  } catch (...) {  // Interrupted. The loans are lost, but their buffers must be left alone.
+  const auto cut_off = [&] {  // The loans are lost, but their buffers must be left alone.
     connection->shut(closed);
     lender_->reclaim_all({});
+  };
+  try {
+    if (!wait.deadline) lender_->reclaim_all(wait);
+  } catch (...) {
+    cut_off();
     throw;
   }
   try {
     exchange(connection, goodbye, Wait::for_seconds(goodbye_seconds));
   } catch (const Error&) {  // The service has gone first, which leaves nothing to tell it.
   }
-  connection->shut(closed);
-  return open;
+  cut_off();
 }
 
 }  // namespace hetstage::client

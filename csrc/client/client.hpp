@@ -1,28 +1,41 @@
 #pragma once
 
+#include "client/async_puts.hpp"
 #include "client/lender.hpp"
 #include "client/read_ahead.hpp"
+#include "client/reservation.hpp"
 
 namespace hetstage::client {
 
 /// One process' session with a service, through one of its servers. Thread-safe. All failures throw
 /// Error.
+///
+/// In a task that can be restarted or resumed, whatever releases steps first waits for the
+/// asynchronous puts: the next attempt could not make them again.
 class Client {
  public:
-  Client(const Route& route, wire::Hello hello, const Wait& wait)
-      : link_(Link::open(route, std::move(hello), wait)) {}
+  Client(const Route& route, const wire::Hello& hello, const Wait& wait);
   Client(const Client&) = delete;
-  ~Client() { close(); }
+  ~Client();
 
   const wire::Welcome& welcome() const { return link_->welcome(); }
 
   Writing put(wire::Put put, Contents contents);
+  /// `contents` must stay as they are until the call is over.
+  std::shared_ptr<AsyncCall> put_async(wire::Put put, Contents contents, AsyncOptions options);
   Reservation reserve(wire::Put put, const Wait& wait);
-  Reading get(const wire::Get& get);
-  /// The request has at least one name.
-  wire::Offer next(const wire::Next& request, const Wait& wait);
 
-  /// The loan is over at once if the block has to outlast this client.
+  /// Sends a get. `wait` is for the puts that must arrive first.
+  Reading get(wire::Get get, const Wait& wait = {});
+  /// Awaits the answer to a get that is not blocking, and calls `then`, on another thread.
+  std::shared_ptr<AsyncCall> await_async(std::shared_ptr<Reading> reading, AsyncOptions options,
+                                         std::function<void(Reading&)> then = {});
+  bool has_async_calls() const { return dispatcher_->pending() > 0; }
+
+  /// The request has at least one name.
+  wire::Offer next(wire::Next request, const Wait& wait);
+
+  /// The loan is over at once if the block has to outlast this client, or is of an open step.
   std::shared_ptr<Lender::Loan> lend(wire::Put put, Contents contents, const Wait& wait);
   Lender& lender() { return *lender_; }
 
@@ -37,12 +50,24 @@ class Client {
   wire::Reply ask(const wire::Request& request, const Wait& wait);
 
   /// Reclaims all loans, and fails the requests that are under way. Leases stay good.
-  /// Returns the step that was open, if any: that is aborted, and the client leaves as failed.
-  std::optional<Step> close(wire::Goodbye goodbye = {}, const Wait& wait = {});
+  ///
+  /// Unless it leaves as failed, it first waits for the asynchronous puts. If one of them or a loan
+  /// has failed unseen, or a step is open, it leaves as failed after all, and throws Error.
+  void close(const wire::Goodbye& goodbye = {}, const Wait& wait = {});
+
+  AsyncPuts async_puts;
 
  private:
+  /// Returns whether there may have been any to wait for.
+  bool await_puts_before_release(const Wait& wait);
+  /// With a deadline, it does not wait for loans to be copied.
+  void leave(const wire::Goodbye& goodbye, const Wait& wait);
+
   std::shared_ptr<Link> link_;
+  const bool may_run_again_;
+  std::atomic<bool> is_closed_ = false;
   std::shared_ptr<Lender> lender_ = std::make_shared<Lender>();
+  std::shared_ptr<Dispatcher> dispatcher_ = std::make_shared<Dispatcher>();
   ReadAhead read_ahead_;
   OpenStep open_step_;
 };

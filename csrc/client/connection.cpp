@@ -9,11 +9,6 @@
 namespace hetstage::client {
 namespace {
 
-using namespace std::chrono_literals;
-
-/// How long the server may take to say why a request's time ran out.
-constexpr auto expiry_grace = 5s;
-
 /// How often a silent server is asked for a sign of life before it is given up.
 constexpr int pings = 5;
 
@@ -25,11 +20,17 @@ void throw_inherited() {
       "the stage belongs to the process that this one was forked from. Connect again here.");
 }
 
+Error stalled() {
+  return {ErrorCode::timeout,
+          "the time ran out while the data was on its way from another server or from a writer "
+          "that lent it, or else the service is stalled. Allow it longer."};
+}
+
 Connection::Connection(Descriptor socket, bool over_tcp, std::string server)
     : channel_(std::move(socket)),
-      guard_(channel_.fd()),
       over_tcp_(over_tcp),
-      server_(std::move(server)) {}
+      server_(std::move(server)),
+      guard_(channel_.fd(), [this](auto moment) { on_fork(moment); }) {}
 
 void Connection::limit_silence(double seconds) {
   silence_limit_ = std::chrono::ceil<Clock::duration>(std::chrono::duration<double>(seconds));
@@ -70,12 +71,7 @@ wire::Reply Connection::await(wire::RequestId id, const Wait& wait) {
     lock.unlock();
     if (!first && wait.check_interrupt) wait.check_interrupt();
     if (deadline && Clock::now() >= *deadline) {
-      if (std::exchange(expired, true)) {
-        throw Error(
-            ErrorCode::timeout,
-            "the time ran out while the data was on its way from another server or from a writer "
-            "that lent it, or else the service is stalled. Allow it longer.");
-      }
+      if (std::exchange(expired, true)) throw stalled();
       send(id, wire::Expire{});
       deadline = Clock::now() + expiry_grace;
     }
@@ -100,9 +96,45 @@ void Connection::forget(wire::RequestId id, bool drop) noexcept {
 
 void Connection::watch(wire::RequestId id) {
   const std::lock_guard lock(mutex_);
+  add_to(watched_with_replies_, id);
+}
+
+void Connection::watch_first_reply(wire::RequestId id) {
+  const std::lock_guard lock(mutex_);
+  if (!alarm_) alarm_ = Descriptor(checked(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd"));
+  add_to(answered_, id);
+  if (answered_.contains(id)) wake_reader();
+}
+
+void Connection::unwatch(wire::RequestId id) {
+  const std::lock_guard lock(mutex_);
+  inboxes_.at(id).watchlist = nullptr;
+  answered_.erase(id);
+}
+
+std::optional<std::set<wire::RequestId>> Connection::take_answered(Clock::duration at_most) {
+  std::unique_lock lock(mutex_);
+  if (answered_.empty() && !is_woken_) listen(lock, at_most);
+  is_woken_ = false;
+  if (shut_) return std::nullopt;
+  return std::exchange(answered_, {});
+}
+
+void Connection::wake() {
+  const std::lock_guard lock(mutex_);
+  wake_reader();
+}
+
+void Connection::add_to(std::set<wire::RequestId>& watchlist, wire::RequestId id) {
   Inbox& inbox = inboxes_.at(id);
-  inbox.watched = true;
-  if (!inbox.replies.empty()) watched_with_replies_.insert(id);
+  inbox.watchlist = &watchlist;
+  if (!inbox.replies.empty()) watchlist.insert(id);
+}
+
+void Connection::wake_reader() {
+  if (std::exchange(is_woken_, true)) return;
+  news_.notify_all();
+  if (receiving_ && alarm_) ::eventfd_write(alarm_.get(), 1);
 }
 
 wire::RequestId Connection::await_watched() {
@@ -132,6 +164,7 @@ void Connection::drop_unsent() {
 void Connection::shut(const wire::Failure& reason) {
   const std::lock_guard lock(mutex_);
   if (!shut_) shut_ = reason;
+  wake_reader();
   news_.notify_all();
 }
 
@@ -177,6 +210,59 @@ device::InSegment Connection::pinned(const wire::Place& place) {
   return {segment.pinned.get(), place.offset};
 }
 
+void Connection::protect(const wire::Place& place, std::int64_t size_bytes) {
+  const std::lock_guard lock(mutex_);
+  Segment& segment = segments_.at(place.segment);
+  segment.mappings[true]->remap(segment.file.get(), place.offset, size_bytes, false);
+}
+
+void Connection::unprotect(const wire::Place& place, std::int64_t size_bytes) noexcept {
+  if (inherited()) return;
+  const std::lock_guard lock(mutex_);
+  Segment& segment = segments_.at(place.segment);
+  try {
+    segment.mappings[true]->remap(segment.file.get(), place.offset, size_bytes, true);
+  } catch (const std::system_error& error) {  // Later puts to the place would be lost.
+    shut_ = {ErrorCode::unavailable, text("this process has lost its mapping of staging (",
+                                          error.what(), "). Connect again.")};
+  }
+}
+
+void Connection::count_lasting_leases(int change) {
+  if ((lasting_leases_ += change) == 0 && inherited()) childs_leases_ = {};
+}
+
+void Connection::on_fork(ForkGuard::Moment moment) {
+  if (moment == ForkGuard::Moment::before) {
+    if (lasting_leases_ > 0) share_leases();
+    return mutex_.lock();
+  }
+  if (moment == ForkGuard::Moment::in_parent) {
+    childs_leases_ = {};
+  } else {
+    for (auto& [id, segment] : segments_) {
+      try {
+        const auto& writable = segment.mappings[true];
+        if (writable) writable->remap(segment.file.get(), 0, segment.about.size_bytes, false);
+      } catch (const std::system_error&) {  // Under strict overcommit. It cannot write then either.
+        segment.mappings[true]->forbid_writes();
+      }
+    }
+  }
+  mutex_.unlock();
+}
+
+void Connection::share_leases() {
+  int ends[2];
+  if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0) return;
+  const Descriptor servers_end(ends[0]);
+  childs_leases_ = Descriptor(ends[1]);
+  const std::lock_guard lock(send_mutex_);
+  if (clogged_) return;
+  channel_.queue(0, wire::Request(wire::Fork{}), servers_end.get());
+  flush();
+}
+
 void Connection::send(wire::RequestId id, const wire::Request& request) {
   const std::lock_guard lock(send_mutex_);
   if (clogged_) return;
@@ -203,8 +289,9 @@ void Connection::listen(std::unique_lock<std::mutex>& lock, Clock::duration at_m
     return;
   }
   receiving_ = true;
+  const int alarm = alarm_.get();
   lock.unlock();
-  const bool connected = read_socket(at_most);
+  const bool connected = read_socket(at_most, alarm);
   lock.lock();
   receiving_ = false;
   news_.notify_all();
@@ -217,7 +304,7 @@ void Connection::listen(std::unique_lock<std::mutex>& lock, Clock::duration at_m
   if (silence_ > silence_limit_ && !shut_) shut_ = lost("has gone silent");
 }
 
-bool Connection::read_socket(Clock::duration at_most) {
+bool Connection::read_socket(Clock::duration at_most, int alarm) {
   const bool minding = silence_limit_ > Clock::duration{};
   const auto began = minding ? Clock::now() : Clock::time_point{};
   const auto heard_bytes = channel_.received_bytes();
@@ -228,9 +315,11 @@ bool Connection::read_socket(Clock::duration at_most) {
   };
   spinner_.wait(look, [&] {
     // Not a blocking read, which is also woken when the server takes what has been sent.
-    pollfd socket{.fd = channel_.fd(), .events = POLLIN};
+    pollfd events[]{{.fd = channel_.fd(), .events = POLLIN}, {.fd = alarm, .events = POLLIN}};
     const auto timeout_ms = std::chrono::ceil<std::chrono::milliseconds>(at_most).count();
-    if (::poll(&socket, 1, timeout_ms) > 0) look();
+    if (::poll(events, 2, timeout_ms) <= 0) return;
+    if (eventfd_t count = 0; events[1].revents != 0) ::eventfd_read(alarm, &count);
+    look();
   });
   if (!minding || channel_.received_bytes() != heard_bytes) {
     silence_ = {};
@@ -248,7 +337,7 @@ void Connection::sort(wire::Frame<wire::Reply>& frame) {
     segments_[segment->id] = {channel_.take_descriptor(), *segment};
   } else if (const auto inbox = inboxes_.find(frame.id); inbox != inboxes_.end()) {
     inbox->second.replies.push_back(std::move(frame.body));
-    if (inbox->second.watched) watched_with_replies_.insert(frame.id);
+    if (inbox->second.watchlist) inbox->second.watchlist->insert(frame.id);
   } else if (const auto* failure = std::get_if<wire::Failure>(&frame.body);
              failure && frame.id == 0 && !shut_) {
     shut_ = *failure;

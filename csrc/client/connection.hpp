@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
 #include <map>
 #include <memory>
@@ -13,6 +14,10 @@
 #include "wire/spinner.hpp"
 
 namespace hetstage::client {
+
+/// How long the server may take to say why a request's time ran out, and the error if it does not.
+inline constexpr Clock::duration expiry_grace = std::chrono::seconds(5);
+Error stalled();
 
 /// A socket to a server, and the segments that have come through it. Thread-safe, and without a
 /// thread of its own: one of the waiting callers reads the socket for all.
@@ -43,6 +48,14 @@ class Connection {
   /// A watched request that has a reply. Throws Error if the server is gone.
   wire::RequestId await_watched();
 
+  /// Makes the request one of those that `take_answered` waits for, until `unwatch`.
+  void watch_first_reply(wire::RequestId id);
+  void unwatch(wire::RequestId id);
+  /// Waits a short while, or until `wake`, for such requests to have a reply, and returns those
+  /// that do. Nothing if the server is gone. For one thread at a time.
+  std::optional<std::set<wire::RequestId>> take_answered(Clock::duration at_most);
+  void wake();
+
   /// Sleeps until the server has gone, or `alarm`, an eventfd, is written to. Returns the reason if
   /// the connection is of no more use.
   std::optional<wire::Failure> await_loss(int alarm);
@@ -58,6 +71,12 @@ class Connection {
   std::byte* map(const wire::Place& place, std::int64_t first, std::int64_t last, bool writable);
   /// The same place for a device, once it has been mapped. Nothing if it cannot be pinned.
   device::InSegment pinned(const wire::Place& place);
+  /// Keeps this process' writes to whole pages of a mapped place to itself, until `unprotect`.
+  void protect(const wire::Place& place, std::int64_t size_bytes);
+  void unprotect(const wire::Place& place, std::int64_t size_bytes) noexcept;
+
+  /// Counts the leases that the program sees as arrays, which a child of a fork inherits.
+  void count_lasting_leases(int change);
 
  private:
   friend class Batch;
@@ -71,7 +90,7 @@ class Connection {
   };
   struct Inbox {
     std::vector<wire::Reply> replies;
-    bool watched = false;
+    std::set<wire::RequestId>* watchlist = nullptr;  ///< Has its id while it has replies.
   };
 
   void send(wire::RequestId id, const wire::Request& request);
@@ -80,12 +99,16 @@ class Connection {
   void check_usable() const;
   /// Waits a short while for more replies, by reading the socket or for whoever does.
   void listen(std::unique_lock<std::mutex>& lock, Clock::duration at_most);
-  bool read_socket(Clock::duration at_most);
+  bool read_socket(Clock::duration at_most, int alarm);
+  /// With `mutex_` held, as is the next.
+  void add_to(std::set<wire::RequestId>& watchlist, wire::RequestId id);
+  void wake_reader();
   void sort(wire::Frame<wire::Reply>& frame);
   wire::Failure lost(const char* how) const;
+  void on_fork(ForkGuard::Moment moment);
+  void share_leases();
 
   wire::Channel channel_;
-  const ForkGuard guard_;
   const bool over_tcp_;
   const std::string server_;
 
@@ -104,8 +127,16 @@ class Connection {
   wire::RequestId last_id_ = 0;
   std::map<wire::RequestId, Inbox> inboxes_;
   std::set<wire::RequestId> watched_with_replies_;
+  std::set<wire::RequestId> answered_;
+  Descriptor alarm_;  ///< An eventfd that wakes whoever reads the socket, once that is needed.
+  bool is_woken_ = false;
   std::map<wire::SegmentId, Segment> segments_;
   std::optional<wire::Failure> shut_;
+
+  std::atomic<int> lasting_leases_ = 0;
+  Descriptor
+      childs_leases_;      ///< In a child: the server keeps what it inherited while this is open.
+  const ForkGuard guard_;  ///< Last, since a fork in another thread uses the other members.
 };
 
 /// The requests that are made while this lives leave together, when it ends. Nothing may be awaited
@@ -128,7 +159,9 @@ class Call {
       : connection_(std::move(connection)), id_(connection_->begin(request)) {}
   Call(Call&&) = default;
   ~Call() {
-    if (connection_) connection_->forget(id_, !settled_);
+    if (!connection_) return;
+    connection_->forget(id_, !settled_);
+    if (is_lasting_) connection_->count_lasting_leases(-1);
   }
 
   wire::RequestId id() const { return id_; }
@@ -138,11 +171,16 @@ class Call {
 
   /// The server holds nothing more for this request, so it need not be told when that ends.
   void settle() { settled_ = true; }
+  /// The lease is also held by the children that are forked while this lives.
+  void share_with_children() {
+    if (!std::exchange(is_lasting_, true)) connection_->count_lasting_leases(1);
+  }
 
  private:
   std::shared_ptr<Connection> connection_;
   wire::RequestId id_;
   bool settled_ = false;
+  bool is_lasting_ = false;
 };
 
 [[noreturn]] void throw_inherited();

@@ -16,18 +16,25 @@ auto& guards = *new std::set<ForkGuard*>;
 
 }  // namespace
 
-ForkGuard::ForkGuard(int fd) : fd_(fd) {
-  const auto in_child = [] {
+void ForkGuard::tell_all(Moment moment) {
+  if (moment == Moment::before) guards_mutex.lock();
+  for (ForkGuard* guard : guards) {
+    if (guard->inherited_) continue;
+    guard->on_fork_(moment);
+    if (moment != Moment::in_child) continue;
     const int nothing = ::open("/dev/null", O_RDONLY | O_CLOEXEC);
-    for (ForkGuard* guard : guards) {
-      ::dup3(nothing, guard->fd_, O_CLOEXEC);
-      guard->inherited_ = true;
-    }
+    ::dup3(nothing, guard->fd_, O_CLOEXEC);
     ::close(nothing);
-    guards_mutex.unlock();
-  };
+    guard->inherited_ = true;
+  }
+  if (moment != Moment::before) guards_mutex.unlock();
+}
+
+ForkGuard::ForkGuard(int fd, std::function<void(Moment)> on_fork)
+    : fd_(fd), on_fork_(std::move(on_fork)) {
   [[maybe_unused]] static const int once =
-      ::pthread_atfork([] { guards_mutex.lock(); }, [] { guards_mutex.unlock(); }, in_child);
+      ::pthread_atfork([] { tell_all(Moment::before); }, [] { tell_all(Moment::in_parent); },
+                       [] { tell_all(Moment::in_child); });
   const std::lock_guard lock(guards_mutex);
   guards.insert(this);
 }

@@ -1,12 +1,17 @@
 #pragma once
 
+#include <functional>
+
 namespace hetstage::client {
 
 /// Keeps a socket from the children that this process forks. One that kept it open would hide this
 /// process' death from the server.
 class ForkGuard {
  public:
-  explicit ForkGuard(int fd);
+  enum class Moment { before, in_parent, in_child };
+
+  /// `on_fork` is called around each fork of the process that made the guard.
+  ForkGuard(int fd, std::function<void(Moment)> on_fork);
   ForkGuard(const ForkGuard&) = delete;
   ~ForkGuard();
 
@@ -14,7 +19,10 @@ class ForkGuard {
   bool inherited() const { return inherited_; }
 
  private:
+  static void tell_all(Moment moment);
+
   int fd_;
+  std::function<void(Moment)> on_fork_;
   bool inherited_ = false;
 };
 

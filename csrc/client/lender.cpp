@@ -2,6 +2,8 @@
 
 #include <thread>
 
+#include "client/async_puts.hpp"
+
 namespace hetstage::client {
 
 std::shared_ptr<Lender::Loan> Lender::lend(std::shared_ptr<Connection> connection, wire::Put put,
@@ -33,7 +35,8 @@ std::shared_ptr<Lender::Loan> Lender::lend(std::shared_ptr<Connection> connectio
   }
   putting.settle();
 
-  const auto loan = std::make_shared<Loan>(id);
+  const auto loan =
+      std::make_shared<Loan>(id, false, std::nullopt, put.header.name, put.header.step);
   {
     const std::lock_guard lock(mutex_);
     if (lent_.empty()) std::thread(&Lender::serve, shared_from_this(), connection).detach();
@@ -51,14 +54,32 @@ bool Lender::is_over(const Loan& loan) {
 }
 
 void Lender::reclaim(const Loan& loan, const Wait& wait) {
-  std::unique_lock lock(mutex_);
-  if (!loan.over) {
-    Call& call = lent_.at(loan.id).call;
-    if (call.connection()->inherited()) return;  // This process' copy of the buffer is not lent.
-    call.follow_up(wire::Reclaim{});
-  }
-  wait.until(ended_, lock, [&] { return loan.over; });
+  if (::getpid() != pid_) return;
+  reclaim_unseen(loan, wait);
+  const std::lock_guard lock(mutex_);
+  failed_unseen_.erase(loan.id);
   if (loan.failure) throw *loan.failure;
+}
+
+void Lender::reclaim_unseen(const Loan& loan, const Wait& wait) {
+  if (::getpid() != pid_) return;  // A forked child's copy of the buffer is not lent.
+  std::unique_lock lock(mutex_);
+  if (!loan.over) lent_.at(loan.id).call.follow_up(wire::Reclaim{});
+  wait.until(ended_, lock, [&] { return loan.over; });
+}
+
+void Lender::throw_unseen_failure(const std::string& name) {
+  if (::getpid() != pid_) return;
+  const std::lock_guard lock(mutex_);
+  std::shared_ptr<Loan> first;
+  const auto count = std::erase_if(failed_unseen_, [&](const auto& entry) {
+    const bool is_meant = name.empty() || entry.second->name == name;
+    if (is_meant && !first) first = entry.second;
+    return is_meant;
+  });
+  if (!first) return;
+  throw unseen_failure("a borrowed put", first->name, first->step,
+                       std::make_exception_ptr(*first->failure), count - 1);
 }
 
 void Lender::reclaim_all(const Wait& wait) {
@@ -88,6 +109,11 @@ void Lender::serve(const std::shared_ptr<Connection>& connection) {
       next = lent_.begin();  // The server is gone, which ends them all in turn.
     next->second.loan->over = true;
     next->second.loan->failure = failure;
+    // When the service ends, so does all its data, lent or not.
+    if (failure && failure->code() != ErrorCode::unavailable &&
+        failure->code() != ErrorCode::server_failed) {
+      failed_unseen_.emplace(next->first, next->second.loan);
+    }
     lent_.erase(next);
     more = !lent_.empty();
     ended_.notify_all();

@@ -13,6 +13,8 @@ class Lender : public std::enable_shared_from_this<Lender> {
     wire::RequestId id = 0;
     bool over = false;
     std::optional<Error> failure;
+    std::string name;
+    Step step = 0;
   };
 
   /// Returns when the block is there for all to read. `contents` must stay as they are until the
@@ -23,8 +25,12 @@ class Lender : public std::enable_shared_from_this<Lender> {
   bool is_over(const Loan& loan);
   /// Has the block copied, if it is still wanted. Throws Error if the loan has failed.
   void reclaim(const Loan& loan, const Wait& wait);
+  /// Likewise, for a program that has dropped the loan, and so does not see its failure.
+  void reclaim_unseen(const Loan& loan, const Wait& wait);
   /// Ends all loans, failed or not.
   void reclaim_all(const Wait& wait);
+  /// Throws Error if loans of this variable, or of any, have failed, and nobody has been told.
+  void throw_unseen_failure(const std::string& name);
 
  private:
   struct Lent {
@@ -36,9 +42,11 @@ class Lender : public std::enable_shared_from_this<Lender> {
   void serve(const std::shared_ptr<Connection>& connection);
   bool answer(Lent& lent);
 
+  const pid_t pid_ = ::getpid();
   std::mutex mutex_;
   std::condition_variable ended_;
   std::map<wire::RequestId, Lent> lent_;  ///< The thread runs until it has taken the last one out.
+  std::map<wire::RequestId, std::shared_ptr<Loan>> failed_unseen_;
 };
 
 }  // namespace hetstage::client

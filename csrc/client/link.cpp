@@ -73,7 +73,7 @@ std::shared_ptr<Connection> Link::connection_if_any() {
 }
 
 std::shared_ptr<Connection> Link::close(const Wait& patience) {
-  if (hello_.pid != ::getpid()) return nullptr;
+  if (inherited()) return nullptr;
   auto locked = lock();
   changed_.wait_until(locked, *patience.deadline, [&] { return end_ || connection_; });
   end_ = {ErrorCode::unavailable, closed_text};
@@ -84,7 +84,7 @@ std::shared_ptr<Connection> Link::close(const Wait& patience) {
 
 std::unique_lock<std::mutex> Link::lock() {
   // The thread may have held the mutex when this process was forked.
-  if (is_persistent() && hello_.pid != ::getpid()) throw_inherited();
+  if (is_persistent() && inherited()) throw_inherited();
   return std::unique_lock(mutex_);
 }
 
@@ -178,41 +178,50 @@ Link::Entry Link::enter(wire::Request request) {
   return pending_.insert(pending_.end(), std::move(pending));
 }
 
-Call Link::take(Entry entry, const Wait& wait) {
-  auto locked = lock();
+std::optional<Call> Link::try_take(Entry entry, bool too_late) {
+  if (entry->call) {
+    std::optional<Call> call = std::move(entry->call);
+    entry->call.reset();
+    entry->in_use = true;
+    return call;
+  }
+  if (end_) throw Error(end_->code, end_->message);
+  const auto remedy = [&] {
+    return text("Start it again with `hetstage serve ", route_.address, "`.");
+  };
   const std::chrono::duration<double> patience(welcome_.patience_seconds);
   // However long the outage has been, the thread may be about to end it.
-  const auto earliest = Clock::now() + 1s;
-  for (bool first = true; !entry->call; first = false) {
-    if (end_) throw Error(end_->code, end_->message);
-    const auto remedy = text("Start it again with `hetstage serve ", route_.address, "`.");
-    if (!connection_ && Clock::now() > outage_began_ + patience && Clock::now() > earliest) {
-      throw Error(outage_.code, text(outage_.message, " The service has not come back within ",
-                                     patience.count(), " s. ", remedy));
-    }
-    if (!first && wait.deadline && Clock::now() >= *wait.deadline) {
-      throw Error(ErrorCode::timeout, "the time ran out while the service was down. " + remedy);
-    }
+  if (!connection_ && Clock::now() > outage_began_ + patience && Clock::now() > entry->since + 1s) {
+    throw Error(outage_.code, text(outage_.message, " The service has not come back within ",
+                                   patience.count(), " s. ", remedy()));
+  }
+  if (too_late)
+    throw Error(ErrorCode::timeout, "the time ran out while the service was down. " + remedy());
+  return std::nullopt;
+}
+
+Call Link::take(Entry entry, const Wait& wait) {
+  auto locked = lock();
+  for (bool first = true;; first = false) {
+    const bool too_late = !first && wait.deadline && Clock::now() >= *wait.deadline;
+    if (auto call = try_take(entry, too_late)) return std::move(*call);
     changed_.wait_for(locked, 50ms);
     locked.unlock();
     if (wait.check_interrupt) wait.check_interrupt();
     locked.lock();
   }
-  Call call = std::move(*entry->call);
-  entry->call.reset();
-  entry->in_use = true;
-  return call;
 }
 
 void Link::give_back(Entry entry) {
   const auto locked = lock();
   entry->in_use = false;
+  entry->since = Clock::now();
   ::eventfd_write(alarm_.get(), 1);
   changed_.notify_all();
 }
 
 void Link::leave(Entry entry) {
-  if (hello_.pid != ::getpid()) return;
+  if (inherited()) return;
   const auto locked = lock();
   pending_.erase(entry);
   if (!connection_) changed_.notify_all();
@@ -225,6 +234,14 @@ Errand::Errand(std::shared_ptr<Link> link, wire::Request request) {
   } else {
     call_.emplace(link->connection(), request);
   }
+}
+
+Call* Errand::sent(bool too_late) {
+  if (!call_) {
+    const auto locked = link_->lock();
+    if (auto call = link_->try_take(entry_, too_late)) call_.emplace(std::move(*call));
+  }
+  return call_ ? &*call_ : nullptr;
 }
 
 Errand::~Errand() {

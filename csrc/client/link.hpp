@@ -16,6 +16,8 @@ class Link {
   static std::shared_ptr<Link> open(const Route& route, wire::Hello hello, const Wait& wait);
 
   const wire::Welcome& welcome() const { return welcome_; }
+  /// Whether this is a copy in the child of a fork, which has none of the threads.
+  bool inherited() const { return hello_.pid != ::getpid(); }
   /// Whether a request that has failed in this way can be made again.
   bool outlasts(const Error& error) const {
     return is_persistent() && error.code() == ErrorCode::server_failed;
@@ -39,6 +41,7 @@ class Link {
     wire::Request request;
     std::optional<Call> call;  ///< Unless it is in use, or has yet to be sent again.
     bool in_use = false;
+    Clock::time_point since = Clock::now();  ///< Of its last attempt.
 
     Call send(const std::shared_ptr<Connection>& connection);
   };
@@ -51,6 +54,9 @@ class Link {
   void reconnect(Connection& lost);
 
   Entry enter(wire::Request request);
+  /// Nothing if it has yet to be sent. Throws Error if it never will be, or if that is `too_late`.
+  /// With the mutex held.
+  std::optional<Call> try_take(Entry entry, bool too_late);
   Call take(Entry entry, const Wait& wait);
   void give_back(Entry entry);
   void leave(Entry entry);
@@ -70,6 +76,9 @@ class Link {
   std::optional<wire::Failure> end_;
 };
 
+/// See Wait::ends_at_outage. The errand can be run again.
+struct Outage {};
+
 /// A request that is sent at once, and again if the service is replaced before it is over.
 class Errand {
  public:
@@ -77,29 +86,34 @@ class Errand {
   Errand(Errand&&) = default;
   ~Errand();
 
+  /// The request's Call, on which its replies will come; null during an outage. Throws Error if
+  /// there is no more hope, or if it is `too_late` to wait any longer.
+  Call* sent(bool too_late);
+
   /// Calls `pursue` with the request's Call until that returns, and gives the Call to the caller.
   /// To be called once.
   template <class Pursue>
   Call run(const Wait& wait, const Pursue& pursue) {
-    Errand self = std::move(*this);
-    if (self.call_) {
-      pursue(*self.call_);
-      return std::move(*self.call_);
-    }
-    for (;; self.link_->give_back(self.entry_)) {
-      Call call = self.link_->take(self.entry_, wait);
+    for (Errand self = std::move(*this);;) {
+      if (!self.call_) self.call_.emplace(self.link_->take(self.entry_, wait));
       try {
-        pursue(call);
-        return call;
+        pursue(*self.call_);
+        return std::move(*self.call_);
       } catch (const Error& error) {
-        if (!self.link_->outlasts(error)) throw;
+        if (!self.link_ || !self.link_->outlasts(error)) throw;
       }
+      self.call_.reset();
+      self.link_->give_back(self.entry_);
+      if (!wait.ends_at_outage) continue;
+      call_.reset();
+      link_ = std::move(self.link_);
+      throw Outage{};
     }
   }
 
  private:
-  std::optional<Call> call_;    ///< To a private service.
-  std::shared_ptr<Link> link_;  ///< Otherwise.
+  std::optional<Call> call_;    ///< To a private service, or while it is in use.
+  std::shared_ptr<Link> link_;  ///< To a persistent one.
   Link::Entry entry_;
 };
 

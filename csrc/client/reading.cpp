@@ -3,7 +3,7 @@
 namespace hetstage::client {
 
 void Reading::await(const Wait& wait) {
-  call_.emplace(errand_.run(wait, [&](Call& call) { receive(call, wait); }));
+  if (!call_) call_.emplace(errand_.run(wait, [&](Call& call) { receive(call, wait); }));
 }
 
 void Reading::receive(Call& call, const Wait& wait) {
@@ -19,6 +19,8 @@ void Reading::receive(Call& call, const Wait& wait) {
     download_planes(call, wait);
     call.follow_up(wire::Drop{});
     call.settle();
+  } else if (is_view_) {
+    call.share_with_children();
   }
 }
 

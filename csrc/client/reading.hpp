@@ -12,9 +12,11 @@ namespace hetstage::client {
 class Reading {
  public:
   Reading(std::shared_ptr<Link> link, const wire::Get& get)
-      : errand_(std::move(link), get), form_(get.form) {}
+      : errand_(std::move(link), get), form_(get.form), is_view_(get.view) {}
 
-  /// To be called once, before the others.
+  Errand& errand() { return errand_; }
+
+  /// To be called before the others, and not again if it has failed.
   void await(const Wait& wait);
   const wire::Delivery& delivery() const { return delivery_; }
 
@@ -40,6 +42,7 @@ class Reading {
   Errand errand_;
   std::optional<Call> call_;  ///< Once it is answered.
   wire::Form form_;
+  bool is_view_;
   wire::Delivery delivery_;
   std::vector<wire::FieldSpan> fields_;
   std::vector<Scratch> downloads_;  ///< Over TCP, each plane's segment is an index into these.

@@ -3,22 +3,18 @@
 namespace hetstage::client {
 namespace {
 
-/// What the server would refuse must not overflow here first.
-const wire::Put& sized(const wire::Put& put) {
-  if (!put.size_bytes() || !is_order(put.order, put.box.ndim())) {
-    throw Error(ErrorCode::invalid, "the block has a negative extent, or more than 2**60 bytes.");
+wire::Put with_small_data(wire::Put put, const Outgoing& block) {
+  if (block.size_bytes() <= wire::max_inline_bytes) {
+    block.copy_to(reinterpret_cast<std::byte*>(put.data.emplace(block.size_bytes(), '\0').data()));
   }
   return put;
 }
 
-wire::Put as_reservation(wire::Put put) {
-  put.reserve = true;
-  return sized(put);
-}
+}  // namespace
 
-wire::Put with_small_data(wire::Put put, const Outgoing& block) {
-  if (block.size_bytes() <= wire::max_inline_bytes) {
-    block.copy_to(reinterpret_cast<std::byte*>(put.data.emplace(block.size_bytes(), '\0').data()));
+const wire::Put& sized(const wire::Put& put) {
+  if (!put.size_bytes() || !is_order(put.order, put.box.ndim())) {
+    throw Error(ErrorCode::invalid, "the block has a negative extent, or more than 2**60 bytes.");
   }
   return put;
 }
@@ -27,12 +23,9 @@ Dims block_strides(const wire::Put& put) {
   return dense_strides(put.box.shape(), put.order, put.header.type.size_bytes);
 }
 
-/// Once its data is in place a put only has to be indexed, so its time limit is over.
 void await_commit(Call& call, const Wait& wait) {
   expect<wire::Done>(call.await({.check_interrupt = wait.check_interrupt}));
 }
-
-}  // namespace
 
 Outgoing::Outgoing(const wire::Put& put, Contents contents)
     : shape_(sized(put).box.shape()),
@@ -81,48 +74,8 @@ Writing::Writing(std::shared_ptr<Link> link, wire::Put put, Contents contents,
       errand_(std::move(link), with_small_data(std::move(put), block_)) {}
 
 void Writing::finish(const Wait& wait) {
-  Membership membership = std::move(membership_);
   errand_.run(wait, [&](Call& call) { block_.complete(call, call.await(wait), wait); }).settle();
-  membership.succeeded();
-}
-
-Reservation::Reservation(std::shared_ptr<Link> link, wire::Put put, Membership membership,
-                         const Wait& wait)
-    : link_(std::move(link)),
-      membership_(std::move(membership)),
-      put_(as_reservation(std::move(put))),
-      call_(Errand(link_, put_).run(wait, [&](Call& call) {
-        place_ = expect<wire::Placed>(call.await(wait)).place;
-      })) {
-  membership_.answered();  // The step's end does not wait for the program to fill the place.
-  Connection& server = *call_.connection();
-  const auto size_bytes = *put_.size_bytes();
-  target_ = {server.over_tcp() ? stand_in_.emplace(size_bytes).data()
-                               : server.map(place_, 0, size_bytes, true),
-             block_strides(put_)};
-}
-
-void Reservation::commit(const Wait& wait) {
-  try {
-    if (stand_in_) upload(call_, place_, stand_in_->data(), *put_.size_bytes(), wait);
-    call_.follow_up(wire::Commit{});
-    await_commit(call_, wait);
-  } catch (const Error& error) {
-    if (!link_->outlasts(error)) throw;
-    // The next server knows nothing of the place, but leaves it alone while it is mapped here.
-    put_.reserve = false;
-    put_.resent = true;
-    Writing(link_, put_, kernels::Source{target_.data, target_.strides}).finish(wait);
-  }
   membership_.succeeded();
-}
-
-void Reservation::abandon() {
-  call_.follow_up(wire::Commit{.abandon = true});
-  try {
-    call_.await(Wait::for_seconds(0));
-  } catch (const Error&) {  // Then it has been taken back anyway.
-  }
 }
 
 }  // namespace hetstage::client

@@ -17,10 +17,17 @@ struct OnDevice {
 using Contents =
     std::variant<kernels::Source, std::vector<kernels::Field<kernels::Source>>, OnDevice>;
 
+/// Throws Error if the put's sizes make no sense: they must not overflow before the server sees
+/// them.
+const wire::Put& sized(const wire::Put& put);
+/// Those of its place.
+Dims block_strides(const wire::Put& put);
+/// Once its data is in place a put only has to be indexed, so its time limit is over.
+void await_commit(Call& call, const Wait& wait);
+
 /// A block that has yet to be copied out of the caller's memory.
 class Outgoing {
  public:
-  /// Throws Error if the put's sizes make no sense.
   Outgoing(const wire::Put& put, Contents contents);
 
   std::int64_t size_bytes() const { return product(shape_) * element_bytes_; }
@@ -45,32 +52,12 @@ class Writing {
 
   /// Waits for a place, copies, and waits until the block is there for all to read.
   void finish(const Wait& wait);
+  Errand& errand() { return errand_; }
 
  private:
   Membership membership_;
   Outgoing block_;
   Errand errand_;
-};
-
-/// A place in staging memory that the caller fills. It stays valid for as long as this lives.
-class Reservation {
- public:
-  Reservation(std::shared_ptr<Link> link, wire::Put put, Membership membership, const Wait& wait);
-
-  const kernels::Target& target() const { return target_; }
-
-  /// One of these may be called, once.
-  void commit(const Wait& wait);
-  void abandon();
-
- private:
-  std::shared_ptr<Link> link_;
-  Membership membership_;
-  wire::Put put_;
-  wire::Place place_;
-  Call call_;
-  std::optional<Scratch> stand_in_;  ///< For the place, over TCP.
-  kernels::Target target_;
 };
 
 }  // namespace hetstage::client

@@ -64,4 +64,6 @@ void Mapping::remap(int fd, std::int64_t offset, std::int64_t size_bytes, bool s
   }
 }
 
+void Mapping::forbid_writes() { ::mprotect(data_, size_bytes_, PROT_READ); }
+
 }  // namespace hetstage::pool

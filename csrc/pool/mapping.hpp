@@ -39,6 +39,7 @@ class Mapping {
   /// Makes whole pages copy-on-write, at the same addresses, so that writes to them stay in this
   /// process; or shared again, which forgets those writes. `fd` is the segment's.
   void remap(int fd, std::int64_t offset, std::int64_t size_bytes, bool shared);
+  void forbid_writes();
 
  private:
   std::byte* data_;

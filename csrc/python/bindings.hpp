@@ -4,6 +4,7 @@
 
 namespace hetstage::python {
 
+void bind_async(pybind11::module_ module);
 void bind_client(pybind11::module_ module);
 void bind_device(pybind11::module_ module);
 void bind_geometry(pybind11::module_ module);

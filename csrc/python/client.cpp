@@ -77,33 +77,64 @@ std::pair<wire::Put, Contents> describe_put(std::string name, Step step,
           std::move(contents)};
 }
 
-Writing start_put(Client& self, std::string name, Step step, const wire::ElementType& type,
-                  std::optional<Dims> shape, const Dims& corner, py::handle arrays,
-                  std::string attrs, int patience) {
-  auto [request, contents] =
-      describe_put(std::move(name), step, type, shape, corner, arrays, std::move(attrs), patience);
-  return self.put(std::move(request), std::move(contents));
-}
-
 void put(Client& self, std::string name, Step step, const wire::ElementType& type,
          std::optional<Dims> shape, const Dims& corner, py::handle arrays, std::string attrs,
          int patience, Seconds timeout) {
-  Writing writing = start_put(self, std::move(name), step, type, shape, corner, arrays,
-                              std::move(attrs), patience);
+  auto [request, contents] =
+      describe_put(std::move(name), step, type, shape, corner, arrays, std::move(attrs), patience);
+  Writing writing = self.put(std::move(request), std::move(contents));
   unlocked([&] { writing.finish(wait_for(timeout)); });
 }
 
-std::shared_ptr<Lender::Loan> lend(Client& self, std::string name, Step step,
-                                   const wire::ElementType& type, std::optional<Dims> shape,
-                                   const Dims& corner, py::handle arrays, std::string attrs,
-                                   int patience, Seconds timeout) {
+/// `future` is a hetstage._background.AsyncFuture. It gets its call here, as Ctrl-C could lose a
+/// result on its way back.
+template <class Start>
+void start_for(py::handle future, const Wait& wait, const Start& start) {
+  AsyncOptions options{wait.deadline, future.attr("_outcomes").cast<std::shared_ptr<WorkQueue>>(),
+                       reinterpret_cast<std::uintptr_t>(future.ptr())};
+  future.attr("_call") = start(std::move(options));
+}
+
+void put_async(Client& self, std::string name, Step step, const wire::ElementType& type,
+               std::optional<Dims> shape, const Dims& corner, py::handle arrays, std::string attrs,
+               int patience, Seconds timeout, py::handle future) {
+  auto block =
+      describe_put(std::move(name), step, type, shape, corner, arrays, std::move(attrs), patience);
+  start_for(future, wait_for(timeout), [&](AsyncOptions options) {
+    return self.put_async(std::move(block.first), std::move(block.second), std::move(options));
+  });
+}
+
+/// A loan that is reclaimed when Python drops it. Until it is over, it keeps its arrays alive.
+struct OwnedLoan {
+  // With the GIL, and so past any Ctrl-C: the program may write to the buffer right afterwards.
+  ~OwnedLoan() {
+    if (loan) lender->reclaim_unseen(*loan, {});
+  }
+
+  bool is_over() {
+    if (!lender->is_over(*loan)) return false;
+    arrays = py::none();
+    return true;
+  }
+
+  py::object arrays;
+  std::shared_ptr<Lender> lender;
+  std::shared_ptr<Lender::Loan> loan;
+};
+
+std::unique_ptr<OwnedLoan> lend(Client& self, std::string name, Step step,
+                                const wire::ElementType& type, std::optional<Dims> shape,
+                                const Dims& corner, py::handle arrays, std::string attrs,
+                                int patience, Seconds timeout) {
   auto block =
       describe_put(std::move(name), step, type, shape, corner, arrays, std::move(attrs), patience);
   std::shared_ptr<Lender::Loan> loan;
   unlocked([&] {
     loan = self.lend(std::move(block.first), std::move(block.second), wait_for(timeout));
   });
-  return loan;
+  return std::make_unique<OwnedLoan>(py::reinterpret_borrow<py::object>(arrays),
+                                     self.lender().shared_from_this(), std::move(loan));
 }
 
 Reservation reserve(Client& self, std::string name, Step step, const wire::ElementType& type,
@@ -124,6 +155,7 @@ Reservation reserve(Client& self, std::string name, Step step, const wire::Eleme
 /// A reading whose lease Python can end at a known time, unless views have taken a share in it.
 struct SharedReading {
   std::shared_ptr<Reading> reading;
+  Wait wait;
 
   Reading& operator*() const {
     if (!reading) throw py::value_error("the reading has ended");
@@ -133,21 +165,31 @@ struct SharedReading {
 
 SharedReading start_get(Client& self, std::string name, Step step, py::handle box, const Dims& halo,
                         const Dims& periodic, bool all_periodic, const wire::Form& form, bool view,
-                        int patience) {
+                        int patience, Seconds timeout) {
   const Selection selection{index_items(box), halo, periodic, all_periodic};
-  return {std::make_shared<Reading>(
-      self.get({std::move(name), step, selection, form, view, patience_of(patience)}))};
+  wire::Get get{std::move(name), step, selection, form, view, patience_of(patience)};
+  SharedReading started{.wait = wait_for(timeout)};
+  const auto send = [&] {
+    started.reading = std::make_shared<Reading>(self.get(std::move(get), started.wait));
+  };
+  get.patience.blocking && !self.async_puts.empty() ? unlocked(send) : send();
+  return started;
 }
 
 /// The usual get in one call: whole elements in C order. `target_for` takes the type's text, the
 /// shape and `out`, and returns an array that fits them.
 py::array get(Client& self, std::string name, Step step, py::handle box, int patience,
               Seconds timeout, const py::function& target_for, py::handle out) {
-  Reading reading = self.get({.name = std::move(name),
-                              .step = step,
-                              .selection = {index_items(box)},
-                              .patience = patience_of(patience)});
-  unlocked([&] { reading.await(wait_for(timeout)); });
+  wire::Get request{.name = std::move(name),
+                    .step = step,
+                    .selection = {index_items(box)},
+                    .patience = patience_of(patience)};
+  std::optional<Reading> sent;
+  unlocked([&] {
+    const Wait wait = wait_for(timeout);
+    sent.emplace(self.get(std::move(request), wait)).await(wait);
+  });
+  const Reading& reading = *sent;
   const wire::Delivery& delivery = reading.delivery();
   auto array = py::reinterpret_steal<py::array>(
       target_for(delivery.type.text, delivery.shape, out).release());
@@ -234,22 +276,24 @@ void bind_error(py::module_ module) {
 }
 
 void bind_calls(py::module_ module) {
-  py::class_<Writing>(module, "Writing").def("finish", [](Writing& self, Seconds timeout) {
-    unlocked([&] { self.finish(wait_for(timeout)); });
-  });
-
-  py::class_<Lender::Loan, std::shared_ptr<Lender::Loan>>(module, "Loan");
+  py::class_<OwnedLoan>(module, "Loan")
+      .def("is_over", &OwnedLoan::is_over)
+      .def("reclaim", [](OwnedLoan& self) {
+        unlocked([&] { self.lender->reclaim(*self.loan, wait_for({})); });
+        self.is_over();
+      });
 
   py::class_<Reservation>(module, "Reservation")
       .def("array", reserved_array)
-      .def("commit", [](Reservation& self) { unlocked([&] { self.commit(wait_for({})); }); })
+      .def("commit", [](Reservation& self,
+                        bool protect) { unlocked([&] { self.commit(protect, wait_for({})); }); })
       .def("abandon", [](Reservation& self) { unlocked([&] { self.abandon(); }); });
 
   py::class_<SharedReading>(module, "Reading")
       .def("wait",
-           [](const SharedReading& self, Seconds timeout) {
+           [](const SharedReading& self) {
              Reading& reading = *self;
-             unlocked([&] { reading.await(wait_for(timeout)); });
+             unlocked([&] { reading.await(self.wait); });
              const wire::Delivery& delivery = reading.delivery();
              return py::make_tuple(delivery.type.text, delivery.shape, delivery.plugin_applied);
            })
@@ -301,14 +345,22 @@ void bind_client(py::module_ module) {
              return paths;
            })
       .def("put", put)
-      .def("start_put", start_put, py::keep_alive<0, 7>())
-      .def("lend", lend)
-      .def("is_over",
-           [](Client& self, const Lender::Loan& loan) { return self.lender().is_over(loan); })
-      .def("reclaim",
-           [](Client& self, const Lender::Loan& loan) {
-             unlocked([&] { self.lender().reclaim(loan, wait_for({})); });
+      .def("put_async", put_async)
+      .def("await_async",
+           [](Client& self, const SharedReading& started, py::handle future) {
+             start_for(future, started.wait, [&](AsyncOptions options) {
+               return self.await_async(started.reading, std::move(options));
+             });
            })
+      .def("set_alone_probe",
+           [](Client& self, py::function probe) {
+             self.async_puts.is_alone = [probe = std::move(probe)] {
+               if (::gettid() != ::getpid()) return false;
+               const py::gil_scoped_acquire locked;
+               return probe().cast<bool>();
+             };
+           })
+      .def("lend", lend)
       .def("server", [](const Client& self) { return self.welcome().server; })
       .def("reserve", reserve)
       .def("begin_step", &Client::begin_step)
@@ -319,9 +371,9 @@ void bind_client(py::module_ module) {
       .def("next",
            [](Client& self, std::vector<std::string> names, Step after, bool latest, int patience,
               Seconds timeout) {
-             const wire::Next next{std::move(names), after, latest, patience_of(patience)};
+             wire::Next next{std::move(names), after, latest, patience_of(patience)};
              std::optional<Step> step;
-             unlocked([&] { step = self.next(next, wait_for(timeout)).step; });
+             unlocked([&] { step = self.next(std::move(next), wait_for(timeout)).step; });
              return step;
            })
       .def("describe",

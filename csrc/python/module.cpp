@@ -6,6 +6,7 @@ PYBIND11_MODULE(_engine, module) {
   bind_kernels(module.def_submodule("kernels"));
   bind_device(module.def_submodule("device"));
   bind_geometry(module);
+  bind_async(module);
   bind_client(module);
   bind_server(module);
 }

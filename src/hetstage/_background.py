@@ -1,35 +1,151 @@
-"""The second halves of asynchronous calls."""
+"""The futures of asynchronous calls, and the few threads that complete them.
 
+The engine waits for the calls, and copies the blocks of puts, without the GIL. What is left runs
+here: making a get's result, and the futures' callbacks.
+"""
+
+import os
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future
-from typing import TypeVar
+from concurrent.futures import Future, wait
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from hetstage import _engine
 
 T = TypeVar("T")
 
 
-def in_background(work: Callable[[], T], keep_alive: object) -> Future[T]:
-    """Run `work` on a thread of its own, which holds on to `keep_alive` meanwhile.
+class _Completer:
+    """One for the process."""
 
-    A pool could fill up with gets that wait for a put in its queue, and its idle threads would keep
-    the server from ever proving that this process is deadlocked.
-    """
-    future: Future[T] = Future()
-    future.set_running_or_notify_cancel()
-    starting, started = threading.Lock(), False
+    def __init__(self) -> None:
+        self.outcomes = _engine.WorkQueue()
+        self.threads: set[int] = set()
+        self.pending: dict[int, AsyncFuture[Any]] = {}  # By their ids.
+        self.acting: set[int] = set()  # Those after which code runs: gets, and all with callbacks.
 
-    def run(_: object) -> None:
-        with starting:
-            if not started:  # The caller was interrupted, has no future, and may reuse its arrays.
-                return
+    def add_thread_if_needed(self) -> None:
+        if self.outcomes.lacks_thread():
+            threading.Thread(target=self._serve, name="hetstage", daemon=True).start()
+
+    def forget(self, token: int) -> None:
+        self.acting.discard(token)
+        self.pending.pop(token, None)
+
+    def _serve(self) -> None:
+        self.threads.add(threading.get_ident())
         try:
-            result = work()
-        except BaseException as error:
-            future.set_exception(error)
-        else:
-            future.set_result(result)
+            has_worked = False
+            while token := self.outcomes.take(has_worked):
+                has_worked = True
+                with suppress(RuntimeError):  # Then the other calls wait for this thread.
+                    self.add_thread_if_needed()
+                with suppress(BaseException):  # Such as a callback's SystemExit.
+                    self.pending[token]._complete()
+                self.forget(token)
+        finally:
+            self.threads.discard(threading.get_ident())
 
-    with starting:
-        threading.Thread(target=run, args=[keep_alive], name="hetstage", daemon=True).start()
-        started = True
-    return future
+
+def _start_afresh() -> None:
+    global _completer
+    _completer = _Completer()
+
+
+_completer = _Completer()
+os.register_at_fork(after_in_child=_start_afresh)
+
+
+def is_alone() -> bool:
+    """Whether the process has one thread of its own, and no asynchronous call."""
+    return _has_one_thread() and not _completer.pending
+
+
+def is_alone_but_for_puts() -> bool:
+    return _has_one_thread() and not _completer.acting
+
+
+def _has_one_thread() -> bool:
+    return threading.active_count() - len(_completer.threads) == 1
+
+
+class AsyncFuture(Future[T]):
+    """A future that can be cancelled while its call waits, and notes who looks at its failure."""
+
+    def __init__(self, finish: Callable[[_engine.AsyncCall], T], keep_alive: object) -> None:
+        super().__init__()
+        self._finish: Callable[[_engine.AsyncCall], T] | None = finish
+        self._keep_alive = keep_alive
+        self._outcomes = _completer.outcomes
+        self._call: _engine.AsyncCall  # The engine sets it.
+        super().add_done_callback(AsyncFuture._report_success)  # type: ignore[arg-type]
+
+    def start(self, begin: Callable[["AsyncFuture[T]"], None], is_put: bool) -> Future[T]:
+        try:
+            _completer.pending[id(self)] = self
+            if not is_put:
+                _completer.acting.add(id(self))
+            begin(self)
+            _completer.add_thread_if_needed()
+            return self
+        except BaseException:  # The caller gets no future, and so takes its arrays for its own.
+            if not hasattr(self, "_call"):
+                _completer.forget(id(self))
+                raise
+            self._call.cancel()
+            self._call.mark_seen()
+            if not super().cancel():
+                wait([self])
+            _completer.add_thread_if_needed()
+            raise
+
+    def cancel(self) -> bool:
+        """Give the call up if it waits for data or for room. False if it is too late for that."""
+        if self.done() or self._outcomes is not _completer.outcomes:  # Or it is the parent's.
+            return self.cancelled()
+        self._call.cancel()
+        return self._call.was_cancelled() and super().cancel()
+
+    def result(self, timeout: float | None = None) -> T:
+        self.exception(timeout)
+        try:
+            return super().result()
+        finally:
+            del self  # Or the exception's traceback and the future would keep each other alive.
+
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        if (error := super().exception(timeout)) is not None:
+            self._call.mark_seen()
+        return error
+
+    def add_done_callback(self, fn: Callable[[Future[T]], object]) -> None:
+        _completer.acting.add(id(self))
+        if id(self) not in _completer.pending:
+            _completer.acting.discard(id(self))
+        super().add_done_callback(fn)
+
+    def _report_success(self) -> None:
+        """Before the program's callbacks, for which only a failure waits: one may look at it."""
+        if self.cancelled() or super().exception() is None:
+            self._call.mark_reported()
+
+    def _complete(self) -> None:
+        try:
+            if self._call.was_cancelled():
+                super().cancel()
+            if self.set_running_or_notify_cancel():
+                self._set_outcome()
+        finally:
+            self._call.mark_reported()
+            self._finish = self._keep_alive = None
+
+    def _set_outcome(self) -> None:
+        assert self._finish
+        try:
+            result = self._finish(self._call)
+        except BaseException as error:
+            self.set_exception(error)
+        else:
+            self._finish = None  # Its arrays are the program's alone once the future is done.
+            self.set_result(result)

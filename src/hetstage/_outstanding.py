@@ -1,11 +1,10 @@
 """Puts that have returned while their data is still the caller's, and closing in good order."""
 
-import os
 import sys
 import threading
-from concurrent.futures import Future, wait
 from contextlib import suppress
 from itertools import starmap
+from weakref import WeakSet
 
 from hetstage import _engine
 from hetstage._blocks import Block
@@ -14,23 +13,22 @@ from hetstage.errors import HetstageError
 
 
 class Loan:
-    """A block that `put(..., borrow=True)` has left in your buffer. As a context manager, it
-    reclaims the buffer on exit."""
+    """A block that `put(..., borrow=True)` has left in your buffer. Dropping the loan reclaims the
+    buffer, and so does the exit from its `with` block."""
 
-    def __init__(self, client: _engine.Client, loan: _engine.Loan, block: Block) -> None:
-        self._client = client
+    def __init__(self, loan: _engine.Loan, block: Block) -> None:
         self._loan = loan
         self._name, self._step = block[:2]
 
     @property
     def returned(self) -> bool:
         """Whether the buffer is yours again: the block has been copied, or is no longer wanted."""
-        return self._client.is_over(self._loan)
+        return self._loan.is_over()
 
     def reclaim(self) -> None:
         """Copy the block into staging if it is still wanted, and take the buffer back."""
         with translating("reclaim", self._name, self._step):
-            self._client.reclaim(self._loan)
+            self._loan.reclaim()
 
     def __enter__(self) -> "Loan":
         return self
@@ -40,51 +38,49 @@ class Loan:
 
 
 class Outstanding:
-    """Keeps their arrays alive, whatever the caller does with its references."""
+    """Lets go of the arrays of loans that are over, even if the program keeps those loans."""
 
     def __init__(self, client: _engine.Client) -> None:
         self._client = client
-        self._pid = os.getpid()
-        self._puts: set[Future[None]] = set()
-        self._lent: dict[Loan, Block] = {}
+        self._lent: WeakSet[_engine.Loan] = WeakSet()
+        self._lock = threading.RLock()
         self._next_sweep = 0
-
-    def add_put(self, future: Future[None]) -> Future[None]:
-        self._puts.add(future)
-        future.add_done_callback(self._puts.discard)
-        return future
 
     def lend(self, block: Block, patience: int, timeout: float | None) -> Loan:
         # While there are few, every time: their arrays may be large.
         if len(self._lent) >= self._next_sweep:
-            for old in [loan for loan in self._lent.copy() if loan.returned]:
-                self._lent.pop(old, None)
-            self._next_sweep = len(self._lent) + len(self._lent) // 16
+            self._sweep()
         made: list[_engine.Loan] = []
         try:
             # Python runs signal handlers as a call returns, where Ctrl-C would lose a plain result.
             made.extend(starmap(self._client.lend, [(*block, patience, timeout)]))
-            return self._keep(made[0], block)
+            with self._lock:
+                self._lent.add(made[0])
+            return Loan(made[0], block)
         except BaseException:
             if made:  # The caller gets no loan, and so takes the buffer for its own.
                 with suppress(HetstageError):
-                    self._keep(made[0], block).reclaim()
+                    Loan(made[0], block).reclaim()
             raise
 
-    def _keep(self, made: _engine.Loan, block: Block) -> Loan:
-        loan = Loan(self._client, made, block)
-        self._lent[loan] = block
-        return loan
+    def _sweep(self) -> None:
+        with self._lock:
+            self._lent -= {loan for loan in self._lent if loan.is_over()}
+            self._next_sweep = len(self._lent) + len(self._lent) // 16
 
     def close(self) -> None:
         # Readers must not take the stream of a program that has died for a whole one.
         uncaught = getattr(sys, "last_type", None)
         is_dying = not threading.main_thread().is_alive() and not hasattr(sys, "ps1")
-        failure = f"raised {uncaught.__name__}" if uncaught and is_dying else ""
+        with translating("close"):
+            self._client.close(f"raised {uncaught.__name__}" if uncaught and is_dying else "")
+        if self._lent:
+            self._sweep()
+
+    def close_unasked(self) -> None:
+        """For a stage that the program drops, or leaves open at its end. Nobody can catch this."""
         try:
-            # A forked child has the futures, but not their threads.
-            if os.getpid() == self._pid and not failure:
-                wait(self._puts.copy())
-        finally:
-            self._client.close(failure)
-            self._lent.clear()
+            self.close()
+        except (HetstageError, ValueError, KeyboardInterrupt) as error:
+            _engine.fail_at_exit()
+            print(f"hetstage: {type(error).__name__}: {error}", file=sys.stderr, flush=True)

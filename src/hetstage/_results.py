@@ -146,19 +146,25 @@ class Request(NamedTuple):
             if type(halo) is int and not halo and periodic is False
             else _widening(halo, periodic)
         )
-        how = form.request, call == "view", patience(timeout, call != "get_async")
+        waiting = patience(timeout, call != "get_async")
+        name, step = check_name(name), check_count("step", step)
         try:
-            return client.start_get(check_name(name), check_count("step", step), box, *around, *how)
+            return client.start_get(
+                name, step, box, *around, form.request, call == "view", waiting, timeout
+            )
         except _engine.Error as error:
             raise translated(error, call, name, step, box) from None
 
-    def collect(self, reading: _engine.Reading) -> Any:
-        call, name, step, box, form, out, timeout = self
+    def collect(self, reading: _engine.Reading, awaited: _engine.AsyncCall | None = None) -> Any:
+        """`awaited` is the call that has waited for the answer, if any has."""
+        call, name, step, box, form, out, _ = self
         try:
+            if awaited:
+                awaited.check()
             if form.on_device:
-                _collect(reading, form, form.on_device.stand_in, False, timeout)
+                _collect(reading, form, form.on_device.stand_in, False)
                 return out
-            return _collect(reading, form, out, call == "view", timeout)
+            return _collect(reading, form, out, call == "view")
         except _engine.Error as error:
             raise translated(error, call, name, step, box) from None
         except PluginError as error:
@@ -188,11 +194,9 @@ def _check_out(out: Any, form: Form) -> None:
         _layout.writable("out", array)
 
 
-def _collect(
-    reading: _engine.Reading, form: Form, out: Any, view: bool, timeout: float | None
-) -> Result:
+def _collect(reading: _engine.Reading, form: Form, out: Any, view: bool) -> Result:
     """Wait for the answer to a get, and make its result."""
-    text, shape, plugin_applied = reading.wait(timeout)
+    text, shape, plugin_applied = reading.wait()
     dtype = dtype_of(text)
     transfer = form.on_device.transfer if form.on_device else None
     if form.plugin and not plugin_applied:

@@ -11,6 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from hetstage._background import is_alone
+
 MAX_DIMS = 16
 MAX_EXTENT = 1 << 60
 MAX_NAME_LENGTH = 255
@@ -94,7 +96,7 @@ def patience(timeout: float | None, blocking: bool = True) -> int:
     timed = 0 if timeout is None else _TIMED
     if not blocking:
         return timed
-    return timed | _BLOCKING | (_ALONE if threading.active_count() == 1 else 0)
+    return timed | _BLOCKING | (_ALONE if threading.active_count() == 1 or is_alone() else 0)
 
 
 def check_attrs(attrs: Mapping[str, Any] | None) -> dict[str, Any]:

@@ -1,10 +1,12 @@
 """The client: put and get the arrays of a staging service."""
 
+import sys
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
@@ -13,13 +15,14 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from hetstage import _blocks, _engine, _labels, _results, _tables
-from hetstage._background import in_background
+from hetstage._background import AsyncFuture, is_alone_but_for_puts
 from hetstage._dtypes import dtype_of, element_type
 from hetstage._failures import translated, translating
 from hetstage._joining import Address, Joined, join
 from hetstage._layout import OrderLike, axis_order
 from hetstage._outstanding import Loan, Outstanding
 from hetstage._records import Data
+from hetstage._references import may_be_aliased
 from hetstage._results import Request
 from hetstage._spec import check_count, check_name, check_timeout, encode_attrs, patience
 from hetstage._steps import Steps, listed, quoted
@@ -97,7 +100,8 @@ class Stage:
         self._open_step: tuple[int, list[str] | None] | None = None  # Its number and names.
         self._plugins = Catalog(joined.client.plugins())
         self._outstanding = Outstanding(joined.client)
-        self._finalizer = weakref.finalize(self, self._outstanding.close)
+        self._finalizer = weakref.finalize(self, self._outstanding.close_unasked)
+        joined.client.set_alone_probe(is_alone_but_for_puts)
 
     def put(
         self,
@@ -120,7 +124,7 @@ class Stage:
             shape: Of the whole array. Without it, that ends where its farthest block does.
             attrs: JSON-like metadata for the step, merged with that of its other blocks.
             borrow: Copy nothing until a reader asks. The data dies with this process, and must
-                stay as it is until `reclaim` on the returned loan, or `close`.
+                stay as it is until the returned loan is reclaimed or dropped, or until `close`.
         """
         timeout = check_timeout(timeout)
         block = _blocks.describe(name, data, step, box, shape, attrs)
@@ -143,17 +147,22 @@ class Stage:
         attrs: Attrs | None = None,
         timeout: float | None = None,
     ) -> Future[None]:
-        """Start a `put`. Leave `data` as it is until the future is done. `close` waits for it."""
+        """Start a `put`. Leave `data` as it is until the future is done.
+
+        `close` waits for it, and raises its failure if nobody has looked at that.
+        """
         timeout = check_timeout(timeout)
         block = _blocks.describe(name, data, step, box, shape, attrs)
-        with translating("put", name, step, box):
-            writing = self._client.start_put(*block, patience(timeout, blocking=False))
 
-        def finish() -> None:
+        def begin(future: AsyncFuture[None]) -> None:
             with translating("put", name, step, box):
-                writing.finish(timeout)
+                self._client.put_async(*block, patience(timeout, blocking=False), timeout, future)
 
-        return self._outstanding.add_put(in_background(finish, keep_alive=self))
+        def finish(call: _engine.AsyncCall) -> None:
+            with translating("put", name, step, box):
+                call.check()
+
+        return AsyncFuture(finish, keep_alive=(self, block)).start(begin, is_put=True)
 
     def put_rows(
         self,
@@ -186,7 +195,7 @@ class Stage:
         """A block in staging memory to fill in place; like `np.empty`, it starts with anything.
 
         A clean exit from the `with` commits it, and an exception takes it back. Either way the
-        array is then read-only. Slices made of it before must not be written to any more.
+        array is then read-only, and a write to an earlier slice of it changes nothing in staging.
         """
         name, step, timeout = check_name(name), check_count("step", step), check_timeout(timeout)
         dtype = np.dtype(dtype)
@@ -196,9 +205,12 @@ class Stage:
         order = at.array_order(axis_order(layout, len(at.block_shape)))
         described = (element_type(dtype), at.shape, at.corner, at.extents, order)
         text = encode_attrs(attrs, len(at.corner))
-        with translating("reserve", name, step, box):
+        try:
             place = self._client.reserve(name, step, *described, text, patience(timeout), timeout)
+        except _engine.Error as error:
+            raise translated(error, "reserve", name, step, box) from None
         array = place.array(dtype, at.block_shape, at.indexed)
+        control = object()  # It has as many references here as the array has.
         try:
             yield array
         except BaseException:
@@ -206,8 +218,12 @@ class Stage:
             raise
         finally:
             array.flags.writeable = False
-        with translating("reserve", name, step, box):
-            place.commit()
+        # Protecting a large block takes longer than all else here, so only those who need it pay.
+        references = sys.getrefcount(array) - sys.getrefcount(control)
+        try:
+            place.commit(may_be_aliased(array, references, sys._getframe(2)))
+        except _engine.Error as error:
+            raise translated(error, "reserve", name, step, box) from None
 
     @contextmanager
     def step(self, step: int, names: str | Iterable[str] | None = None) -> Iterator["Step"]:
@@ -281,7 +297,8 @@ class Stage:
         form = _results.form_of(layout, field, out, self._plugins)
         request = Request("get_async", name, step, box, form, out, timeout)
         reading = request.send(self._client, halo, periodic)
-        return in_background(lambda: request.collect(reading), keep_alive=self)
+        future = AsyncFuture(lambda call: request.collect(reading, call), keep_alive=self)
+        return future.start(partial(self._client.await_async, reading), is_put=False)
 
     def view(
         self,
@@ -332,7 +349,7 @@ class Stage:
         self._ask(self._client.release, "release", name, step=check_count("step", step))
 
     def finish(self, name: str) -> None:
-        """Say that this rank puts no more of the variable."""
+        """Say that this rank puts no more of the variable, once its asynchronous puts are in."""
         self._ask(self._client.finish, "finish", name)
 
     def delete(self, name: str, step: int | None = None) -> None:
@@ -411,9 +428,13 @@ class Stage:
         _arrays.store(self, name, dask_array, step, attrs, timeout)
 
     def close(self) -> None:
-        """Finish asynchronous puts, reclaim all loans, and disconnect. Views stay valid."""
+        """Finish asynchronous puts, reclaim all loans, and disconnect. Views stay valid.
+
+        If a put has failed and nobody has looked at that, the stage leaves as failed, and raises.
+        """
         self._companion = None
-        self._finalizer()
+        if self._finalizer.detach():
+            self._outstanding.close()
 
     def __enter__(self) -> "Stage":
         return self

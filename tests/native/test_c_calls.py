@@ -4,6 +4,8 @@ import ctypes as ct
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -316,3 +318,48 @@ def test_a_stage_outlasts_the_crash_of_a_persistent_service(tmp_path):
             assert_array_equal(c.get("u", np.zeros_like(GRID)), GRID)
     finally:
         lasting.destroy()
+
+
+def test_ten_thousand_requests_wait_without_a_thread_each(c):
+    threads, out = Path("/proc/self/task"), np.zeros((10_000, 1))
+    before = len(list(threads.iterdir()))
+    requests = [
+        c.begin("get_async", "many", describe(cell), Selection(start=[index]))
+        for index, cell in enumerate(out)
+    ]
+    assert len(list(threads.iterdir())) - before <= 2
+    c.put("many", np.arange(10_000.0))
+    assert {call("wait", ct.byref(request)) for request in requests} == {abi.OK}
+    assert_array_equal(out[:, 0], np.arange(10_000))
+
+
+@pytest.mark.parametrize("look", ["close", "finish", "wait"])
+def test_a_failed_put_is_reported_once(service, stage, look):
+    writer, wrong = Client(service.address), describe(GRID.astype("f4"))
+    writer.put(name := f"failed {look}", GRID)
+    request = writer.begin("put_async", name, wrong)
+    arguments = {"close": [writer.handle], "finish": [writer.handle, name]}
+    with pytest.raises(Refused, match=rf"^ARGUMENT: .*'{name}' step 0.*has dtype"):
+        call(look, *arguments.get(look, [ct.byref(request)]))
+    if look != "close":
+        writer.close()
+    with pytest.raises(hs.PeerFailed) if look == "close" else nullcontext():
+        assert list(stage.steps(name)) == [0]
+    with pytest.raises(Refused, match="has dtype") if look != "wait" else nullcontext():
+        call("wait", ct.byref(request))
+
+
+@pytest.mark.parametrize("rows", [1, 600])
+def test_a_write_after_a_commit_changes_nothing_in_staging(c, stage, rows):
+    ones = np.ones((rows, 80))
+    lease = c.begin("reserve", "kept", describe(ones))
+    block = as_numpy(call("lease_array", lease))
+    block[...] = 1
+    call("commit", lease)
+    assert_array_equal(block, ones)
+    block[...] = 2
+    assert_array_equal(stage.get("kept"), ones)
+    call("lease_free", lease)
+    stage.delete("kept")
+    c.put("kept", 3 * ones)
+    assert_array_equal(stage.get("kept"), 3 * ones)

@@ -74,3 +74,14 @@ def test_the_manual_has_every_call_and_error():
 
 def test_config_needs_an_option(tmp_path):
     assert "--cflags" in shell("hetstage config", tmp_path, status=2)
+
+
+def test_a_program_that_ends_without_its_put_fails(service, stage, tmp_path):
+    source = shlex.quote(str(ROOT / "tests/native/unclosed.c"))
+    output = shell(
+        f"cc {source} $(hetstage config --cflags --libs); ./a.out",
+        tmp_path,
+        status=1,
+        HETSTAGE_ADDRESS=service.address,
+    )
+    assert "asynchronous put of 'unclosed' step 0" in output and "last words" in output

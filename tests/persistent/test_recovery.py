@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -87,6 +88,22 @@ def test_waiting_clients_carry_on(folder, tcp):
     assert_array_equal(reader.get("v", 2), pattern(2, LARGE))
 
 
+def test_asynchronous_calls_sit_out_a_crash_without_a_thread_each(folder):
+    service = folder().start()
+    stage, threads = service.connect(), Path("/proc/self/task")
+    before = len(list(threads.iterdir()))
+    gets = [stage.get_async("u", box=index) for index in range(500)]
+    service.kill()
+    hasty, unwanted = stage.get_async("u", timeout=0.1), stage.get_async("u")
+    assert "service was down" in str(hasty.exception()) and unwanted.cancel()
+    puts = [stage.put_async("u", np.full(LARGE, count)) for count in range(5)]
+    until(lambda: len(list(threads.iterdir())) - before <= 4)
+    service.start()
+    assert [put.result() for put in puts] == [None] * 5
+    assert {int(get.result()) for get in gets} <= set(range(5))
+    assert set(stage.get("u")) == {4}
+
+
 def test_a_call_gives_up_after_its_patience_and_the_stage_does_not(folder):
     service = folder().start(patience=1)
     stage = service.connect()
@@ -94,6 +111,7 @@ def test_a_call_gives_up_after_its_patience_and_the_stage_does_not(folder):
     service.kill()
     with pytest.raises(hs.ServiceUnavailable, match=r"not come back within 1 s.*hetstage serve"):
         stage.get("u")
+    assert "not come back within 1 s" in str(stage.get_async("u").exception())
     service.start()
     until(lambda: service.status()["clients"] == 2)
     assert stage.get("u") == 5

@@ -72,6 +72,12 @@ class Child:
             raise error
         return value
 
+    def has_result(self):
+        return self._outcome.poll()
+
+    def has_died(self):
+        return not self._process.is_alive()
+
     def sleeps(self):
         """Whether its main thread is blocked in the kernel."""
         return Path(f"/proc/{self.pid}/stat").read_text().rpartition(")")[2].split()[0] == "S"

@@ -1,9 +1,11 @@
 """`put(..., borrow=True)`: the block stays in the writer's buffer until somebody wants it."""
 
 import gc
+import resource
 import signal
-import threading
+import weakref
 from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,10 +18,11 @@ from hetstage.service.control import ReaderPlan, VariablePlan, WriterPlan
 
 def test_lent_blocks_read_as_any_others(shared):
     rng = np.random.default_rng(4)
+    loans = []
     for dtype in ("u1", "f8", "f4,i8"):
         name, field = fresh_name(), noise(rng, (30, 41, 52), dtype)
         for tile in random_tiling(rng, field.shape):
-            shared.put(name, field[tile], box=tile, shape=field.shape, borrow=True)
+            loans.append(shared.put(name, field[tile], box=tile, shape=field.shape, borrow=True))
         for layout in "CFCF":
             index = random_index(rng, field.shape)
             assert_same(shared.get(name, box=index, layout=layout), np.asarray(field[index]))
@@ -59,13 +62,44 @@ def test_the_buffer_is_the_writers_again_afterwards(service, connect, ending):
     assert_same(connect(service).get("u"), ramp(300, 300).T)
 
 
-def test_the_stage_keeps_a_lent_array_alive(stage):
-    stage.put("u", ramp(1000, 1000), borrow=True)
-    stage.put("p", {"x": ramp(9), "n": list(range(9))}, borrow=True)
+def test_a_loan_keeps_its_array_alive_until_it_is_over(stage):
+    field = ramp(1000, 1000)
+    alive = weakref.ref(field)
+    loans = [stage.put("u", field, borrow=True)]
+    loans.append(stage.put("p", {"x": ramp(9), "n": list(range(9))}, borrow=True))
+    del field
     gc.collect()
-    np.zeros((1000, 1000))
+    assert alive() is not None
     assert_same(stage.get("u"), ramp(1000, 1000))
     assert stage.get("p", field="n").tolist() == list(range(9))
+    until(lambda: stage.put("v", ramp(9), borrow=True) and alive() is None)
+
+
+def test_a_loan_that_is_dropped_is_reclaimed_at_once(shared):
+    name, buffer = fresh_name(), np.zeros(40_000)
+    for step in range(4):
+        buffer[...] = step
+        shared.put(name, buffer, step, borrow=True)
+    buffer[...] = -1
+    assert [set(shared.get(name, step)) for step in range(4)] == [{0}, {1}, {2}, {3}]
+
+
+@pytest.mark.deployments("lone")
+@pytest.mark.parametrize("call", ["close", "finish"])
+def test_the_failure_of_a_dropped_loan_is_raised_later(service, connect, fork, call):
+    def write():
+        stage = connect(service)
+        loan = stage.put("u", ramp(MIB), 3, borrow=True)
+        assert stage.stats()["resident_bytes"] == 0
+        pages = int(Path("/proc/self/statm").read_text().split()[0])
+        limit = pages * resource.getpagesize() + 16 * MIB  # Too little to map a segment.
+        resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
+        del loan
+        stage.finish("other")
+        stage.close() if call == "close" else stage.finish("u")
+
+    with pytest.raises(hs.StagingFull, match=r"borrowed put of 'u' step 3 failed.*ulimit -v"):
+        fork(write).result()
 
 
 def test_a_put_that_is_interrupted_does_not_keep_the_buffer(service, connect, fork):
@@ -95,21 +129,6 @@ def test_a_put_that_is_interrupted_does_not_keep_the_buffer(service, connect, fo
     fork(write).result()
 
 
-def test_an_asynchronous_put_that_is_interrupted_leaves_the_buffer_alone(stage, monkeypatch):
-    threads, start = [], threading.Thread.start
-
-    def start_and_be_interrupted(thread):
-        start(thread)
-        threads.append(thread)
-        raise KeyboardInterrupt
-
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(threading.Thread, "start", start_and_be_interrupted)
-        stage.put_async("u", ramp(9000))
-    threads[0].join()
-    assert stage.variables() == []
-
-
 def test_empty_and_overwritten_blocks_are_returned_uncopied(stage):
     empty = stage.put("e", np.empty((0, 3)), borrow=True)
     hidden = stage.put("u", ramp(5000), borrow=True)
@@ -123,7 +142,8 @@ def test_lent_data_dies_with_its_writer(service, connect, fork):
     def write():
         stage = connect(service)
         stage.put("u", ramp(9000), 0, borrow=True).reclaim()
-        stage.put("u", ramp(9000), 1, borrow=True)
+        loan = stage.put("u", ramp(9000), 1, borrow=True)
+        assert not loan.returned
         die()
 
     assert fork(write).join() == -signal.SIGKILL

@@ -84,7 +84,7 @@ class Rank:
             case "reconnect":
                 abort(self.stage)
                 self.stage = self.join()
-            case "finish":
+            case "finish" if all(put.done() for put in self.puts):  # It would wait for them.
                 self.stage.finish(name)
             case "fail" if self.task:
                 self.run.end(self.task, self.rank, "was killed")
@@ -98,7 +98,8 @@ class Rank:
         with suppress(*REFUSALS):
             self.reservations.close()
         if not self.task:
-            self.stage.close()
+            with suppress(*REFUSALS):
+                self.stage.close()
         futures = [*self.puts, *(future for future, _ in self.gets)]
         assert not wait(futures, PATIENCE).not_done
         for future in futures:

@@ -1,12 +1,16 @@
 """Arrays over staging memory: views and reservations."""
 
+import ctypes
 import os
 import signal
+import weakref
+from pathlib import Path
 
 import numpy as np
 import pytest
 from stage.arrays import PADDED, assert_same, fresh_name, is_dense_in, noise, ramp
-from stage.harness import MIB, until, until_stats
+from stage.harness import MIB, PATIENCE, die, until, until_stats
+from stage.plans import put_steps
 
 import hetstage as hs
 
@@ -186,3 +190,109 @@ def test_a_waiting_get_is_answered_by_the_commit(service, stage, connect, contro
         until(lambda: status()["waits"])
         block[...] = ramp(*SHAPE)
     assert_same(future.result(), ramp(*SHAPE))
+
+
+ALIASES = {
+    "slice": lambda block: block[1:],
+    "memoryview": lambda block: np.asarray(memoryview(block)),
+    "subclass": lambda block: block.view(np.recarray),
+    "pointer": lambda block: np.ctypeslib.as_array(block.ctypes.data_as(DOUBLES), block.shape),
+}
+DOUBLES = ctypes.POINTER(ctypes.c_double)
+
+
+@pytest.mark.parametrize("shape", [(4, 5), (2, 256), (101, 103), (600, 1001)])
+@pytest.mark.parametrize("alias", ALIASES.values(), ids=ALIASES)
+def test_no_alias_of_a_reservation_changes_what_is_staged(shared, alias, shape):
+    name = fresh_name()
+    with shared.reserve(name, 0, dtype="f8", shape=shape) as block:
+        block[...] = 1
+        first = alias(block)
+    with shared.reserve(name, 1, dtype="f8", shape=shape) as second:
+        second[...] = 1
+        second = alias(second)  # Now this is the only reference.
+    views = [shared.view(name, step) for step in (0, 1)]
+    shared.put(name, ramp(*shape), 2)  # Their neighbour.
+    assert (first == 1).all() and (second == 1).all()
+    first[...] = second[...] = 2
+    assert all((view == 1).all() for view in [*views, shared.get(name, 0), shared.get(name, 1)])
+    assert_same(shared.get(name, 2), ramp(*shape))
+    del block, first, second, views
+    shared.delete(name)
+    for step in range(3):  # Into the same memory.
+        shared.put(name, ramp(*shape, start=step), step)
+        assert_same(shared.get(name, step), ramp(*shape, start=step))
+
+
+def test_a_slice_of_an_abandoned_reservation_reaches_no_other_block(stage):
+    with pytest.raises(KeyError), stage.reserve("u", dtype="f8", shape=SHAPE) as block:
+        rows = block[1:]
+        raise KeyError
+    del block
+    put_steps(stage, range(4), count=MIB // 8)
+    rows[...] = -1
+    assert [set(stage.get("u", step)) for step in range(4)] == [{0}, {1}, {2}, {3}]
+
+
+@pytest.mark.not_on("tcp")
+def test_a_reservation_with_no_alias_is_not_remapped_and_nothing_is_kept_alive(stage):
+    def private_mappings():
+        lines = Path("/proc/self/maps").read_text().splitlines()
+        return sum("hetstage" in line and " rw-p " in line and "memfd" in line for line in lines)
+
+    before, other = private_mappings(), np.zeros(3)
+    alive = weakref.ref(other)
+    with stage.reserve("u", dtype="f8", shape=SHAPE) as block:
+        block[1:][...] = 1
+    del other
+    assert private_mappings() == before and alive() is None
+    with stage.reserve("v", dtype="f8", shape=SHAPE) as block:
+        rows = block[1:]
+    assert private_mappings() == before + 1
+    del block, rows
+    assert private_mappings() == before
+
+
+@pytest.mark.parametrize("parent", ["drops it", "closes", "is killed"])
+@pytest.mark.not_on("tcp")
+def test_a_childs_view_keeps_its_values_whatever_its_parent_does(
+    service, stage, connect, fork, parent
+):
+    def program():
+        mine = connect(service)
+        seen = mine.view("u")
+        if os.fork() == 0:
+            own = connect(service)
+            own.get("look", timeout=PATIENCE)
+            own.put("seen", seen[::16])
+            del seen
+            own.get("end", timeout=PATIENCE)
+            os._exit(0)
+        del seen
+        if parent == "closes":
+            mine.close()
+        connect(service).put("ready", True)
+        die() if parent == "is killed" else signal.pause()
+
+    stage.put("u", ramp(*SHAPE))
+    process = fork(program)
+    stage.get("ready")
+    if parent == "is killed":
+        until(process.has_died)
+    stage.delete("u")
+    churn(stage)
+    stage.put("look", True)
+    assert_same(stage.get("seen"), ramp(*SHAPE)[::16])
+    until(lambda: stage.stats()["resident_bytes"] < MIB)  # The child has dropped it.
+    stage.put("end", True)
+
+
+def test_a_child_cannot_write_to_its_parents_reservation(stage, fork):
+    def scribble():
+        block[...] = -1
+        return block.mean()
+
+    with stage.reserve("u", dtype="f8", shape=SHAPE) as block:
+        block[...] = 5
+        assert fork(scribble).result() == -1
+    assert (stage.get("u") == 5).all()

@@ -1,12 +1,9 @@
-"""Timeouts, Ctrl-C, threads and the asynchronous calls."""
+"""Timeouts, Ctrl-C and threads."""
 
 import os
 import signal
-import subprocess
-import sys
-import threading
 import time
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -166,51 +163,3 @@ def test_close_wakes_the_threads_that_wait(service, stage, control):
         until_waits(control(service), len(WAITS))
         stage.close()
     assert all(isinstance(future.exception(), hs.ServiceUnavailable) for future in futures)
-
-
-def test_many_gets_may_wait_for_puts_of_the_same_stage(shared):
-    name, outs = fresh_name(), np.zeros((100, 3000))
-    gets = [shared.get_async(name, step, out=outs[step]) for step in range(100)]
-    puts = [shared.put_async(name, value(step, 3000), step) for step in reversed(range(100))]
-    assert all(isinstance(future, Future) for future in gets + puts)
-    wait(gets + puts)
-    assert [future.result() for future in puts] == [None] * 100
-    assert_same(outs, [value(step, 3000) for step in range(100)])
-
-
-def test_async_calls_refuse_bad_arguments_at_once_and_keep_other_errors(shared):
-    with pytest.raises(ValueError, match="step"):
-        shared.put_async("u", 1, -1)
-    with pytest.raises(ValueError, match="layout"):
-        shared.get_async("u", layout=(0, 0))
-    shared.put(name := fresh_name(), ramp(3))
-    assert isinstance(shared.get_async(name, box=5).exception(), IndexError)
-    assert isinstance(shared.put_async(name, ramp(4)).exception(), ValueError)
-
-
-def test_close_waits_for_the_puts_that_are_under_way(workflow):
-    run = workflow(["sim", "ana"], stream(queue=1))
-    sim, ana = run.start("sim"), run.start("ana")
-    for step in range(3):
-        sim.put_async("u", value(step, 9000), step)
-    closing = threading.Thread(target=sim.close)
-    closing.start()
-    for step in range(3):
-        assert_same(ana.get("u", step), value(step, 9000))
-    closing.join()
-
-
-def test_a_program_may_exit_with_calls_under_way(service, stage):
-    program = (
-        "import sys, numpy as np, hetstage as hs; stage = hs.connect(sys.argv[1]);"
-        "stage.get_async('never'); stage.put_async('u', np.arange(4e6))"
-    )
-    done = subprocess.run([sys.executable, "-c", program, service.address], capture_output=True)
-    assert (done.returncode, done.stderr) == (0, b"")
-    assert_same(stage.get("u", timeout=0), np.arange(4e6))
-
-
-def test_a_future_keeps_its_stage_open(service, stage):
-    future = hs.connect(service.address).get_async("u")
-    stage.put("u", 7)
-    assert future.result() == 7

@@ -83,6 +83,10 @@ TEST_P(Staging, ThreadsPutLendAndReadEachOthersSteps) {
         const auto loan = client.lend(own.put, own.source(), {});
         EXPECT_TRUE(own.is_read_by(client));
         client.lender().reclaim(*loan, {});
+      } else if (step % 4 == 2) {
+        const auto call = client.put_async(own.put, own.source(), {patiently().deadline});
+        call->await({});
+        EXPECT_FALSE(call->failure());
       } else {
         client.put(own.put, own.source()).finish(patiently());
       }
