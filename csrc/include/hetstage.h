@@ -219,6 +219,8 @@ HETSTAGE_API hetstage_status hetstage_connect(const char* address,
                                               double timeout, hetstage_stage** stage);
 /** Finishes non-blocking puts, reclaims borrowed ones, ends non-blocking gets, and releases the
  *  stage whatever it returns. Leases stay valid; requests must still be waited for. NULL is fine.
+ *  If a put has failed and that has not been reported, or a step is open, it leaves as failed and
+ * returns the error.
  */
 HETSTAGE_API hetstage_status hetstage_close(hetstage_stage* stage);
 /** Closes at once, as a failure: readers get HETSTAGE_ERR_PEER_FAILED with the `reason`, in place
@@ -262,7 +264,7 @@ HETSTAGE_API hetstage_status hetstage_wait(hetstage_request** request);
 /** Like hetstage_wait, but returns HETSTAGE_PENDING in place of waiting. */
 HETSTAGE_API hetstage_status hetstage_test(hetstage_request** request);
 /** Like hetstage_wait, but gives up a request that is waiting for data or for room. A put may have
- * arrived all the same. */
+ * arrived all the same if the service is stalled or down. */
 HETSTAGE_API hetstage_status hetstage_cancel(hetstage_request** request);
 
 /* ---- Working in staging memory ---- */
@@ -278,7 +280,8 @@ HETSTAGE_API hetstage_status hetstage_reserve(hetstage_stage* stage, const char*
                                               const hetstage_array* like,
                                               const hetstage_placement* where, double timeout,
                                               hetstage_lease** lease);
-/** Makes a reserved block part of its step. It may then be read, but no longer written. */
+/** Makes a reserved block part of its step. It may then be read; what is written to it stays in
+ * this process. */
 HETSTAGE_API hetstage_status hetstage_commit(hetstage_lease* lease);
 
 /** A box as one read-only array: where it lies if one block or replica has it in the layout asked
@@ -342,7 +345,7 @@ HETSTAGE_API hetstage_status hetstage_latest_of(hetstage_stage* stage, const cha
 /** Gives up this step and all earlier ones, for this rank. */
 HETSTAGE_API hetstage_status hetstage_release(hetstage_stage* stage, const char* name,
                                               int64_t step);
-/** Says that this rank puts no more of the variable. */
+/** Says that this rank puts no more of the variable, once its non-blocking puts of it are in. */
 HETSTAGE_API hetstage_status hetstage_finish(hetstage_stage* stage, const char* name);
 /** Frees one step. */
 HETSTAGE_API hetstage_status hetstage_delete(hetstage_stage* stage, const char* name, int64_t step);

@@ -4,7 +4,7 @@ import ctypes as ct
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 import numpy as np
@@ -363,3 +363,31 @@ def test_a_write_after_a_commit_changes_nothing_in_staging(c, stage, rows):
     stage.delete("kept")
     c.put("kept", 3 * ones)
     assert_array_equal(stage.get("kept"), 3 * ones)
+
+
+def test_whole_steps(service, stage):
+    names = (ct.c_char_p * 2)(b"field", b"dt")
+    c = Client(service.address)
+
+    def latest():
+        return made("latest_of", c.handle, names, 2, kind=ct.c_int64).value
+
+    for step, ending in enumerate(["end_step", "abort_step"]):
+        call("begin_step", c.handle, step, names if step else None, 2)
+        with pytest.raises(Refused, match=rf"^ARGUMENT: .*step {step} is still open"):
+            call("begin_step", c.handle, 9, None, 0)
+        request = c.begin("put_async", "field", describe(GRID), step=step)
+        c.put("dt", np.ones(1), step)
+        assert latest() == step - 1
+        call(ending, c.handle)
+        assert latest() == 0
+        with suppress(Refused):  # The abort may have cancelled it.
+            assert call("test", ct.byref(request)) == abi.OK
+    assert_array_equal(stage.get("field", timeout=0), GRID)
+    with pytest.raises(Refused, match=r"^ARGUMENT: end_step: no step is open"):
+        call("end_step", c.handle)
+    call("begin_step", c.handle, 1, None, 0)
+    c.put("field", GRID, 1)
+    with pytest.raises(Refused, match=r"^ARGUMENT: close: step 1 was still open"):
+        c.close()
+    assert stage.latest("field") == 0
