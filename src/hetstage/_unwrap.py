@@ -32,7 +32,7 @@ def unwrap(what: str, data: Any, lazy: bool = False) -> Unwrapped:
 
     With `lazy`, a Dask array is not computed, and the labels are those that it declares.
     """
-    if type(data) in _BARE:
+    if type(data) in _BARE or (type(data) is dict and _BARE.issuperset(map(type, data.values()))):
         return data, NO_LABELS
     if isinstance(data, list | tuple | deque | UserList):
         return _items(what, data)
@@ -59,6 +59,8 @@ def unwrap(what: str, data: Any, lazy: bool = False) -> Unwrapped:
 def bare(what: str, data: Any) -> Any:
     """For where there are no attrs to keep a quantity's unit in."""
     array, labels = unwrap(what, data)
+    if labels is NO_LABELS:
+        return array
     for own in (labels, *labels.fields.values()):
         if own.unit is not None:
             raise TypeError(
