@@ -20,7 +20,8 @@ class Mosaic {
     std::uint64_t owner = 0;
   };
 
-  /// Lays a box on top, and returns the parts of other tiles that it hides.
+  /// Lays a box on top, and returns the parts of other tiles that it hides. A box that is
+  /// empty, or has another number of axes than the first, is ignored.
   std::vector<Tile> lay(const Tile& tile);
 
   /// Visits every tile that intersects `box`.
@@ -32,17 +33,18 @@ class Mosaic {
   /// A box around some elements of `lattice` that no tile covers, if there are any.
   std::optional<Box> hole(const Lattice& lattice) const;
 
+  /// What it has allocated.
+  std::size_t capacity_bytes() const { return words_.capacity() * sizeof words_[0]; }
+
  private:
-  /// The middle node of any range is the root of that range's tree.
-  struct Node {
-    Tile tile;
-    Box bounds;  ///< Of the subtree.
-    bool removed = false;
-  };
-
   void add(const Tile& tile);
+  /// Makes one tree of the tiles from this node on.
+  void rebuild_from(std::size_t first);
 
-  std::vector<std::vector<Node>> trees_;  ///< Largest first.
+  /// The nodes of all trees, largest tree first, with no more words than their axes need.
+  std::vector<std::int64_t> words_;
+  std::uint32_t ndim_ = 0;
+  std::uint32_t removed_ = 0;  ///< Nodes whose tiles no longer show.
 };
 
 }  // namespace hetstage

@@ -5,7 +5,11 @@
 namespace hetstage::pool {
 
 std::optional<std::int64_t> FreeList::take(std::int64_t size, std::int64_t alignment) {
-  for (auto range = by_size_.lower_bound({size, 0}); range != by_size_.end(); ++range) {
+  constexpr int most_tries = 64;
+  int tries = 0;
+  for (auto range = by_size_.lower_bound({size, 0}); range != by_size_.end();
+       range = ++tries < most_tries ? std::next(range)
+                                    : by_size_.lower_bound({size + alignment - 1, 0})) {
     const auto [range_size, start] = *range;
     const auto offset = round_up(start, alignment);
     if (offset + size <= start + range_size && take_at(offset, size)) return offset;
@@ -47,6 +51,14 @@ bool FreeList::is_taken(std::int64_t offset, std::int64_t size) const {
   const auto after = by_offset_.lower_bound(offset + size);
   return after == by_offset_.begin() ||
          std::prev(after)->first + std::prev(after)->second <= offset;
+}
+
+std::map<std::int64_t, std::int64_t> FreeList::ranges_of_at_least(std::int64_t size) const {
+  std::map<std::int64_t, std::int64_t> found;
+  for (auto range = by_size_.lower_bound({size, 0}); range != by_size_.end(); ++range) {
+    found.emplace(range->second, range->first);
+  }
+  return found;
 }
 
 void FreeList::remove(std::int64_t offset, std::int64_t size) {

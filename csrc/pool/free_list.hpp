@@ -15,6 +15,7 @@ class FreeList {
   explicit FreeList(std::int64_t size) { give(0, size); }
 
   /// The offset of `size` > 0 bytes, a multiple of `alignment`; none if no range holds them.
+  /// Once many ranges have proved too short for their alignment, only those count that cannot be.
   std::optional<std::int64_t> take(std::int64_t size, std::int64_t alignment);
   /// Takes just this range. False if some of it is not free.
   bool take_at(std::int64_t offset, std::int64_t size);
@@ -22,6 +23,7 @@ class FreeList {
 
   /// Sizes by offset. No two ranges touch.
   const std::map<std::int64_t, std::int64_t>& ranges() const { return by_offset_; }
+  std::map<std::int64_t, std::int64_t> ranges_of_at_least(std::int64_t size) const;
 
  private:
   /// Whether none of the range is free.

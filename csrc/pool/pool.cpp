@@ -55,6 +55,11 @@ void Pool::free(const Extent& extent) {
       .free.give(extent.offset, padded(extent.size_bytes, extent.segment->on_disk()));
 }
 
+void Pool::keep_warm(std::int64_t warm_bytes) {
+  if (std::abs(warm_bytes - warm_bytes_) < chunk_bytes) return;
+  if (warm_bytes < std::exchange(warm_bytes_, warm_bytes)) trim(0);
+}
+
 Extent Pool::inherit(std::uint32_t id, bool on_disk, std::int64_t offset, std::int64_t size_bytes) {
   if (!arenas_.contains(id)) {
     const auto path = path_of(id, on_disk);
@@ -105,7 +110,8 @@ void Pool::trim(std::int64_t incoming_bytes) {
   for (const auto& [id, arena] : arenas_) excess += arena.segment.backed_bytes();
   for (auto& [segment, free, sealed] : arenas_ | std::views::values) {
     if (segment.on_disk() || sealed) continue;
-    for (const auto& [offset, size] : free.ranges()) {
+    if (excess <= 0) return;
+    for (const auto& [offset, size] : free.ranges_of_at_least(chunk_bytes)) {
       if (excess <= 0) return;
       excess -= segment.backed_bytes();
       segment.discard(offset, size);

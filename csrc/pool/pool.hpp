@@ -31,6 +31,8 @@ class Pool {
   /// The extent may have no memory yet: see Segment::back. Throws std::system_error.
   Extent allocate(std::int64_t size_bytes, bool on_disk);
   void free(const Extent& extent);
+  /// Changes `warm_bytes`, in whole chunks.
+  void keep_warm(std::int64_t warm_bytes);
 
   /// Takes over an extent of an earlier pool. Throws std::runtime_error if it is not there.
   Extent inherit(std::uint32_t segment, bool on_disk, std::int64_t offset, std::int64_t size_bytes);

@@ -29,6 +29,8 @@ struct PluginOutput {
 struct Config {
   Group group;
   std::int64_t memory_bytes = 0;
+  /// So much metadata does not count against the memory, which may then be just the blocks' size.
+  std::int64_t metadata_allowance_bytes = 48 << 20;
   std::filesystem::path spill_folder;  ///< Empty for no spilling.
   std::int64_t spill_bytes = max_extent;
   Policy policy = Policy::sahr;

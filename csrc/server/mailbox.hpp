@@ -90,6 +90,7 @@ class Mailbox {
   void pop() {
     recycles ? spare_.splice(spare_.begin(), queue_, queue_.begin()) : queue_.pop_front();
   }
+  void drop_spares() { spare_.clear(); }
 
  private:
   void forward(NodeId node, const Message& message);

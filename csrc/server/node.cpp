@@ -1,5 +1,7 @@
 #include "server/node.hpp"
 
+#include <malloc.h>
+
 #include "server/dispatch.hpp"
 #include "server/durable/keeper.hpp"
 #include "server/index/index.hpp"
@@ -102,9 +104,12 @@ class Node::Parts {
     do {
       while (take_next()) tracer_.sample(store.memory.stats());
       flow_.revisit();
-      if (mail.empty()) store.settle();
+      if (!mail.empty()) continue;
+      count_metadata();
+      store.settle();
     } while (!mail.empty());
     flow_.commit();
+    if (store.memory.has_shed_metadata()) give_memory_back();
     tracer_.sample(store.memory.stats());
     if (checks_invariants) check_invariants_of(std::tie(store, index_, flow_));
   }
@@ -144,6 +149,7 @@ class Node::Parts {
 
   void handle(const Poll& poll) {
     store.memory.unseal();
+    count_metadata();
     mail.to_flow(
         Figures{poll.ticket, config.group.self, store.memory.stats(), tracer_.report(poll.run)});
   }
@@ -170,6 +176,15 @@ class Node::Parts {
     static_assert(check_handlers(type_identity<std::tuple<Tracer&>>(), all_messages<From>));
     static_assert(check_handlers(type_identity<FlowParts>(), all_messages<Referred>));
     static_assert(check_messages(type_identity<All>(), all_messages<Dispatched>));
+  }
+
+  void count_metadata() { store.count_metadata(flow_.metadata_bytes() + index_.metadata_bytes()); }
+
+  void give_memory_back() {
+    store.inventory.shrink();
+    if (journal_) journal_->shrink();
+    mail.drop_spares();
+    ::malloc_trim(0);
   }
 
   /// Returns false if no message can be handled.
@@ -212,7 +227,7 @@ class Node::Parts {
   Seeker seeker_{mail};
   Pollster pollster_{mail};
   std::unique_ptr<Journal> journal_ = open_journal(config);
-  Flow flow_{config, mail, journal_.get()};
+  Flow flow_{config, mail, journal_.get(), store.attrs};
   Keeper keeper_{config, mail, store.workers, flow_};
   std::list<Message> put_off_;
   std::set<SessionId> present_;  ///< Greeted, and not yet left.

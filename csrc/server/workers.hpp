@@ -19,6 +19,7 @@ enum class Lane {
   ahead,    ///< Conversions that may never be used. Runs only on cores that are idle.
   plugin,   ///< Not on idle cores only: a plugin holds the GIL, which the next one needs.
   backup,
+  check,  ///< Reads spill files, to check them.
 };
 
 /// The threads that do what would stall the loop. They start when there is work for them.
@@ -70,7 +71,7 @@ class Workers {
   std::size_t threads_per_lane_;
   Scheduler scheduler_;
   Descriptor signal_;
-  std::array<Crew, 5> crews_;
+  std::array<Crew, 6> crews_;
   std::mutex finished_mutex_;
   std::vector<std::unique_ptr<Job>> finished_;
 };

@@ -316,7 +316,8 @@ struct Save {
   std::string folder;  ///< Empty to stop and save nothing.
   /// If not empty, clients wait meanwhile; then this file is removed, and the service stops.
   std::string marker;
-  HETSTAGE_FIELDS(folder, marker)
+  bool salvage = false;  ///< Steps that are damaged on disk are left out, rather than refused.
+  HETSTAGE_FIELDS(folder, marker, salvage)
 };
 
 using Request = std::variant<Hello, Put, Commit, Get, Next, Latest, Describe, Release, Finish,

@@ -50,6 +50,15 @@ TEST(FreeLists, HoldExactlyTheGapsAndTakeFromTheSmallestThatFits) {
   EXPECT_GT(refusals, 0);
 }
 
+TEST(FreeLists, PassOverManyRangesThatAreTooShortForTheirAlignment) {
+  FreeList list(0);
+  for (std::int64_t hole = 0; hole < 1000; ++hole) list.give(hole * 1024 + 1, 256);
+  EXPECT_EQ(list.take(256, 256), std::nullopt);
+  list.give(1 << 20, 4096);
+  EXPECT_EQ(list.take(256, 256), 1 << 20);
+  EXPECT_EQ(list.ranges_of_at_least(257), (Ranges{{(1 << 20) + 256, 3840}}));
+}
+
 TEST(FreeLists, ReachPast32Bits) {
   constexpr std::int64_t large = std::int64_t{5} << 30;
   FreeList list(2 * large);

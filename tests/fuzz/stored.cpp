@@ -13,7 +13,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::size_t journal_header_bytes = 32, slot_header_bytes = 16;
-constexpr std::string_view backup_title = "hetstage-backup 1\n";
+constexpr std::string_view backup_title = "hetstage-backup 2\n";
 
 /// What a real service leaves behind in the middle of a run.
 struct Remains {

@@ -117,7 +117,7 @@ def test_damage_is_named_and_never_served(folder, tmp_path):
     sound, manifest, new = pack.read_bytes(), (to / "manifest").read_bytes(), folder("new")
     for file, damaged, named in [
         (to / "manifest", manifest[:-1], "manifest is damaged"),
-        (to / "manifest", manifest.replace(b"backup 1", b"backup 2"), "later version"),
+        (to / "manifest", manifest.replace(b"backup 2", b"backup 3"), "later version"),
         (pack, sound[:2000], "step 2 of 'u'.*cut short"),
         (pack, sound[:900] + b"?" + sound[901:], r"step 1 of 'u', box \[0:100\].*checksum"),
     ]:

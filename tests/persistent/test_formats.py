@@ -43,7 +43,7 @@ def test_a_later_journal_is_refused_and_kept(folder):
     service.kill()
     journal = service.memory / "0" / "flow.journal"
     sound = journal.read_bytes()
-    journal.write_bytes(sound.replace(b"hetstage-journal 1", b"hetstage-journal 2"))
+    journal.write_bytes(sound.replace(b"hetstage-journal 2", b"hetstage-journal 3"))
     with pytest.raises(hs.ServiceUnavailable, match="later version"):
         service.start()
     journal.write_bytes(sound)

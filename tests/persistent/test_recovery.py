@@ -286,3 +286,20 @@ def test_a_copy_of_the_folder_leaves_the_original_alone(folder):
     copy.cli("stop", "--discard")
     service.crash()
     assert_array_equal(service.connect().get("u"), pattern(1, LARGE))
+
+
+def test_the_journals_count_as_metadata_and_shrink_after_a_delete(folder):
+    service = folder().start()
+    stage = service.connect()
+    for step in range(8):
+        stage.put("u", step, step, attrs={"text": str(step) * 500_000})
+
+    def journal_bytes():
+        return sum(file.stat().st_size for file in service.memory.glob("*/*.journal*"))
+
+    counted = stage.stats()["metadata_bytes"]
+    assert counted > journal_bytes() > 16 * MIB
+    service.crash()
+    assert stage.stats()["metadata_bytes"] == pytest.approx(counted, rel=0.01)
+    stage.delete("u")
+    until(lambda: journal_bytes() == 8 * MIB)

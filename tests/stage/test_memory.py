@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 from stage.arrays import assert_same, noise, pick, ramp, random_box, random_layout, restrided
-from stage.harness import KIB, MIB, POLICIES, until_stats
+from stage.harness import KIB, MIB, POLICIES, until, until_stats
+from stage.plans import stream
 
 import hetstage as hs
 
@@ -163,3 +164,30 @@ def test_nothing_is_left_in_the_spill_folder(serve, connect, tmp_path):
         stage.put("u", mebibyte(step), step)
     service.close()
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.deployments("lone")
+def test_a_block_spills_in_its_turn_once_its_view_is_gone(serve, connect, tmp_path):
+    stage = connect(serve(memory=3 * MIB, spill=tmp_path))
+    stage.put("old", np.ones(2 * MIB // 8))
+    seen = stage.view("old")
+    for step in range(3):
+        stage.put("u", mebibyte(step), step)
+    assert stage.stats()["spilled_bytes"] == 2 * MIB
+    del seen
+    stage.put("u", mebibyte(3), 3)
+    assert stage.stats().items() >= {"resident_bytes": 2 * MIB, "spilled_bytes": 4 * MIB}.items()
+
+
+@pytest.mark.deployments("lone")
+def test_many_puts_of_many_sizes_wait_for_room_and_all_get_it(workflow):
+    flow = workflow(["sim", "ana"], stream(queue=1000), memory=64 * KIB)
+    sim, ana = flow.start("sim"), flow.start("ana")
+    sizes = np.random.default_rng(0).integers(900, 1000, 300)
+    puts = [sim.put_async("u", np.full(size, step), step) for step, size in enumerate(sizes)]
+    until(lambda: len(flow.status()["waits"]) > 250)
+    for step, size in zip(ana.steps("u"), sizes, strict=False):
+        assert_same(ana.view("u", step), np.full(size, step))
+        if step == len(sizes) - 1:
+            break
+    assert [put.result() for put in puts] == [None] * len(sizes)

@@ -14,7 +14,11 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view backup_title = "hetstage-backup 1\n";
+constexpr std::string_view backup_title = "hetstage-backup 2\n";
+
+bool has_known_title(std::string_view bytes) {
+  return bytes.starts_with(backup_title) || bytes.starts_with("hetstage-backup 1\n");
+}
 
 /// Small enough to stay in cache between its checksum and its copy.
 constexpr std::int64_t stride_bytes = 512 << 10;
@@ -52,7 +56,7 @@ Descriptor claim_backup(const fs::path& folder) {
   }
   std::string title;
   std::getline(std::ifstream(folder / "manifest"), title);
-  if (title.starts_with("hetstage-backup ") && title + '\n' != backup_title) {
+  if (title.starts_with("hetstage-backup ") && !has_known_title(title + '\n')) {
     throw Error(ErrorCode::invalid, "it has a backup by a later version of hetstage");
   }
   return lock;
@@ -65,7 +69,7 @@ Manifest read_manifest(const fs::path& folder) {
   };
   std::string bytes(fs::file_size(path), '\0');
   if (!std::ifstream(path).read(bytes.data(), bytes.size())) refuse("cannot be read");
-  if (!bytes.starts_with(backup_title)) {
+  if (!has_known_title(bytes)) {
     refuse("is damaged, or was written by a later version of hetstage");
   }
   auto body = std::string_view(bytes).substr(backup_title.size());
@@ -135,7 +139,7 @@ std::string Packs::read(const PackedBlock& packed, std::byte* into) {
   return sum == packed.sum ? "" : fault("does not match its checksum");
 }
 
-void Packs::append(PackedBlock& packed, const std::byte* data) {
+void Packs::append(PackedBlock& packed, const Source& source) {
   if (!writing_) {
     new_pack_ = random_bits() | 1;
     writing_ = open_file(pack_path(folder_, new_pack_), O_WRONLY | O_CREAT | O_EXCL);
@@ -143,12 +147,12 @@ void Packs::append(PackedBlock& packed, const std::byte* data) {
   packed.pack = new_pack_;
   packed.offset = written_bytes_;
   packed.sum = 0;
-  std::string_view left(reinterpret_cast<const char*>(data), packed.block.size_bytes());
-  written_bytes_ += left.size();
-  while (!left.empty()) {
-    const auto stride = wire::take(left, std::min<std::size_t>(left.size(), stride_bytes));
+  for (std::int64_t done = 0; done < packed.block.size_bytes();) {
+    const auto stride = source(done).substr(0, stride_bytes);
     packed.sum = checksum(stride, packed.sum);
     write_all(writing_, stride);
+    done += stride.size();
+    written_bytes_ += stride.size();
   }
 }
 

@@ -62,8 +62,10 @@ class Packs {
   /// Returns what is wrong with the block's bytes, if anything. With no `into`, only checks them.
   std::string read(const PackedBlock& packed, std::byte* into);
 
+  /// Gives some of a block's bytes, from an offset on.
+  using Source = std::function<std::string_view(std::int64_t)>;
   /// Fills in where the block is now, and its checksum.
-  void append(PackedBlock& packed, const std::byte* data);
+  void append(PackedBlock& packed, const Source& source);
   /// Makes what has been appended durable.
   void sync();
 

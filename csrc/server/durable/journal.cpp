@@ -6,14 +6,17 @@
 
 #include "pool/free_list.hpp"
 #include "server/durable/checksum.hpp"
+#include "server/heap_bytes.hpp"
 #include "wire/descriptor.hpp"
 #include "wire/disk_space.hpp"
+#include "wire/invariant.hpp"
 #include "wire/text.hpp"
 
 namespace hetstage::server {
 namespace {
 
-constexpr char journal_title[24] = "hetstage-journal 1\n";
+constexpr char journal_title[24] = "hetstage-journal 2\n";
+constexpr char first_journal_title[24] = "hetstage-journal 1\n";
 constexpr std::uint32_t live_mark = 0x4556494c;  // "LIVE"
 constexpr std::uint32_t dead_mark = 0x44414544;  // "DEAD"
 
@@ -68,6 +71,8 @@ void Journal::write(const std::vector<Entry>& entries) {
     if (!value.empty()) bytes += Slot::size_for(key.size() + value.size());
   }
   make_room(bytes);
+  // A journal of version 1 stays one until something is entered. The titles differ in one byte.
+  if (bytes > 0) std::ranges::copy(journal_title, header().title);
   const auto start = header().end;
   auto end = start;
   for (const auto& [key, value] : entries) {
@@ -87,13 +92,39 @@ void Journal::write(const std::vector<Entry>& entries) {
 }
 
 void Journal::erase(const std::string& key) {
-  if (const auto entry = offsets_.extract(key)) publish(slot(entry.mapped()).mark, dead_mark);
+  if (const auto entry = offsets_.extract(key)) kill(entry.mapped());
+}
+
+void Journal::kill(std::int64_t offset) {
+  publish(slot(offset).mark, dead_mark);
+  live_bytes_ -= slot(offset).size_bytes();
+  HETSTAGE_INVARIANT(live_bytes_ >= 0);
 }
 
 void Journal::make_room(std::int64_t bytes) {
   if (header().end + bytes <= capacity_bytes_) return;
-  for (const auto& [key, offset] : offsets_) bytes += slot(offset).size_bytes();
-  rewrite(bytes);
+  rewrite(live_bytes_ + bytes);
+}
+
+std::int64_t Journal::memory_bytes() const {
+  return 4 * live_bytes_ + offsets_.size() * hash_node_bytes<decltype(offsets_)::value_type>;
+}
+
+void Journal::shrink() {
+  if (capacity_bytes_ <= 2 * (live_bytes_ + pool::chunk_bytes)) return;
+  try {
+    rewrite(live_bytes_);
+  } catch (const Error&) {  // It stays as it is.
+  }
+}
+
+void Journal::check_invariants() const {
+  std::int64_t bytes = 0;
+  for (const auto& [key, offset] : offsets_) {
+    HETSTAGE_INVARIANT(slot(offset).mark == live_mark && slot(offset).key() == key);
+    bytes += slot(offset).size_bytes();
+  }
+  HETSTAGE_INVARIANT(bytes == live_bytes_ && bytes < header().end);
 }
 
 std::string_view Journal::find(const std::string& key) const {
@@ -120,7 +151,8 @@ void Journal::load() {
   capacity_bytes_ = std::filesystem::file_size(file_);
   if (capacity_bytes_ == 0 || capacity_bytes_ % pool::chunk_bytes) refuse("has been cut short");
   mapping_ = std::make_unique<pool::Mapping>(file.get(), capacity_bytes_, true);
-  if (!std::ranges::equal(header().title, journal_title)) {
+  if (!std::ranges::equal(header().title, journal_title) &&
+      !std::ranges::equal(header().title, first_journal_title)) {
     refuse("is damaged, or was written by a later version of hetstage");
   }
   const auto end = header().end;
@@ -138,7 +170,8 @@ void Journal::load() {
 
 void Journal::keep(const std::string& key, std::int64_t offset) {
   const auto [entry, is_new] = offsets_.try_emplace(key, offset);
-  if (!is_new) publish(slot(std::exchange(entry->second, offset)).mark, dead_mark);
+  live_bytes_ += slot(offset).size_bytes();
+  if (!is_new) kill(std::exchange(entry->second, offset));
 }
 
 void Journal::rewrite(std::int64_t needed_bytes) {

@@ -20,7 +20,7 @@ class Journal {
     HETSTAGE_FIELDS(key, value)
   };
 
-  /// Opens or creates it. Throws Error if it is damaged, or has another version.
+  /// Opens or creates it. Throws Error if it is damaged, or has a later version.
   explicit Journal(std::filesystem::path file);
 
   /// The new values appear all at once, and then the erased ones go. Throws Error, and changes
@@ -35,6 +35,12 @@ class Journal {
   /// In no order.
   void for_each(const std::function<void(const std::string&, std::string_view)>& visit) const;
 
+  /// The most that its entries take of the two files, and of the heap.
+  std::int64_t memory_bytes() const;
+  /// Makes the files smaller, if they are mostly empty.
+  void shrink();
+  void check_invariants() const;
+
  private:
   struct Header;
   struct Slot;
@@ -43,12 +49,14 @@ class Journal {
   Slot& slot(std::int64_t offset) const;
   void load();
   void keep(const std::string& key, std::int64_t offset);
+  void kill(std::int64_t offset);
   /// Moves what is live to a spare file, whose room has been set aside, and swaps the two.
   void rewrite(std::int64_t needed_bytes);
 
   std::filesystem::path file_;
   std::unique_ptr<pool::Mapping> mapping_;
   std::int64_t capacity_bytes_ = 0;
+  std::int64_t live_bytes_ = 0;
   std::unordered_map<std::string, std::int64_t> offsets_;
 };
 

@@ -1,6 +1,31 @@
 #include "server/durable/keeper.hpp"
 
+#include <set>
+
 namespace hetstage::server {
+namespace {
+
+constexpr std::size_t most_blocks_named = 20;
+
+std::string list_damage(const std::vector<Damaged>& damaged) {
+  std::string list;
+  for (std::size_t next = 0; next < std::min(damaged.size(), most_blocks_named); ++next) {
+    list += damaged[next].description + ".\n";
+  }
+  if (damaged.size() <= most_blocks_named) return list;
+  return text(list, "So are ", damaged.size() - most_blocks_named, " more blocks.\n");
+}
+
+void leave_out(Manifest& manifest, const std::vector<Damaged>& damaged) {
+  std::set<std::string> keys;
+  for (const Damaged& block : damaged) keys.insert(key_of('s', block.step_id));
+  std::erase_if(manifest.catalog, [&](const auto& entry) { return keys.contains(entry.key); });
+  std::erase_if(manifest.blocks, [&](const PackedBlock& one) {
+    return keys.contains(key_of('s', one.block.step_id));
+  });
+}
+
+}  // namespace
 
 void Keeper::handle(const From<wire::Save>& request) {
   if (!config_.is_persistent()) {
@@ -39,6 +64,7 @@ void Keeper::handle(Packed& packed) {
   job_->packed.push_back(std::move(packed.blocks));
   job_->saved.new_bytes += packed.new_bytes;
   if (job_->failure.empty()) job_->failure = packed.failure;
+  std::ranges::move(packed.damaged, std::back_inserter(job_->damaged));
   if (--job_->stores_left > 0) return;
   workers_.submit(
       Lane::backup, [job = job_] { job->commit(); },
@@ -48,12 +74,14 @@ void Keeper::handle(Packed& packed) {
 void Keeper::Job::commit() {
   try {
     if (!failure.empty()) throw std::runtime_error(failure);
+    if (is_refused()) throw std::runtime_error(list_damage(damaged));
     for (const auto& bytes : packed) {
       for (auto& one : loaded<std::vector<PackedBlock>>(bytes)) {
         saved.bytes += manifest.blocks.emplace_back(std::move(one)).block.size_bytes();
       }
     }
     saved.blocks = std::ssize(manifest.blocks);
+    if (!damaged.empty()) leave_out(manifest, damaged);
     write_manifest(save.folder, manifest);
     if (!save.marker.empty()) std::filesystem::remove(save.marker);
   } catch (const std::exception& error) {
@@ -72,6 +100,12 @@ void Keeper::end(const std::string& failure) {
   if (failure.empty() && is_last()) return mail_.host.stop();
   if (failure.empty()) {
     mail_.answer(job_->ticket, job_->saved);
+  } else if (job_->is_refused()) {
+    mail_.fail(
+        job_->ticket, ErrorCode::missing,
+        text(list_damage(job_->damaged), "The service goes on, and what was saved before is ",
+             "whole. Put those blocks again, delete their steps, or leave them out with ",
+             "`hetstage stop --salvage`."));
   } else {
     mail_.fail(job_->ticket, ErrorCode::full,
                text("cannot write to ", job_->save.folder, " (", failure, "). The service goes on ",

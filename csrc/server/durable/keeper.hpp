@@ -29,7 +29,10 @@ class Keeper {
     std::vector<std::string> packed;
     wire::Saved saved;
     std::string failure;
+    std::vector<Damaged> damaged;
 
+    /// Whether damage keeps the backup from being made.
+    bool is_refused() const { return !damaged.empty() && !save.salvage; }
     void commit();
   };
 

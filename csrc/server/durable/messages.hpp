@@ -76,11 +76,19 @@ struct Pack {
   HETSTAGE_FIELDS(folder, cut)
 };
 
+/// A block whose bytes on disk are not those that were put.
+struct Damaged {
+  StepId step_id = 0;
+  std::string description;
+  HETSTAGE_FIELDS(step_id, description)
+};
+
 struct Packed {
   std::string blocks;  ///< As they are stored in a manifest.
   std::int64_t new_bytes = 0;
   std::string failure;
-  HETSTAGE_FIELDS(blocks, new_bytes, failure)
+  std::vector<Damaged> damaged;  ///< These have been left out.
+  HETSTAGE_FIELDS(blocks, new_bytes, failure, damaged)
 };
 
 }  // namespace hetstage::server

@@ -31,6 +31,10 @@ void Admission::handle(const Admit& request) {
   const StepState* known = is_new ? variable.find(header.step) : nullptr;
   if (known) check_agreement(*known, header, box);
   if (Journal* journal = ledger_.changes.journal) journal->make_room(journal_margin_bytes);
+  const auto metadata_bytes = ledger_.metadata_bytes() + ledger_.storage.attrs.metadata_bytes();
+  if (metadata_bytes > ledger_.most_metadata_bytes) {
+    throw Error(ErrorCode::full, Memory::metadata_complaint(metadata_bytes, ledger_.memory_bytes));
+  }
 
   const BlockId block = ++last_block_;  // A new step is named after its first.
   OpenPut& put = renew(ledger_.puts, ticket);
@@ -248,7 +252,8 @@ void Admission::revisit() {
 
 void Admission::report_holds() {
   const auto& crowds = ledger_.waiting_puts;
-  for (auto next = crowds.lower_bound({State::starved}); next != crowds.end(); ++next) {
+  for (auto next = crowds.lower_bound({State::starved}); next != crowds.end();
+       next = next_group(crowds, next)) {
     holds_.insert(hold_of(ledger_.puts.at(next->second.front()), ""));
   }
   for (const Hold& hold : reported_) {
@@ -264,15 +269,22 @@ void Admission::report_holds() {
 void Admission::judge() {
   if (unjudged_.empty() || shed_for_room(ledger_)) return;
   Relief relief(ledger_);
-  std::erase_if(unjudged_, [&](const auto& entry) {
-    const auto& [ticket, notice] = entry;
-    const OpenPut& put = ledger_.puts.at(ticket);
-    if (awaits_earlier_blocks(put)) return false;
-    if (!notice.fits && (notice.busy || relief.can_feed(put, notice.viewers))) return false;
-    const auto kind = notice.fits ? Verdict::Kind::proceed : Verdict::Kind::hopeless;
-    ledger_.mail.send(put.store, Verdict{ticket, kind, notice.serial});
-    return true;
-  });
+  // A task's later steps of a variable have their turn when its earliest has room, or has failed.
+  const auto& crowds = ledger_.waiting_puts;
+  for (auto next = crowds.lower_bound({State::starved}); next != crowds.end();
+       next = next_group(crowds, next)) {
+    for (const Ticket ticket : next->second) {
+      const auto found = unjudged_.find(ticket);
+      if (found == unjudged_.end()) continue;
+      const Starved& notice = found->second;
+      const OpenPut& put = ledger_.puts.at(ticket);
+      if (awaits_earlier_blocks(put)) continue;
+      if (!notice.fits && (notice.busy || relief.can_feed(put, notice.viewers))) continue;
+      const auto kind = notice.fits ? Verdict::Kind::proceed : Verdict::Kind::hopeless;
+      ledger_.mail.send(put.store, Verdict{ticket, kind, notice.serial});
+      unjudged_.erase(found);
+    }
+  }
 }
 
 void Admission::time_out(Ticket ticket, const OpenPut& put) {

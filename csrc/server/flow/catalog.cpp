@@ -90,7 +90,7 @@ Variable& Catalog::add(const Variable::State& state) {
   last_id_ = std::max(last_id_, state.id);
   const Key key{state.label, state.run};
   Variable& variable =
-      variables.try_emplace(key, state, policy_, mail_, changes_, by_id_).first->second;
+      variables.try_emplace(key, state, policy_, mail_, changes_, storage_, by_id_).first->second;
   return *(by_id_[state.id] = &variable);
 }
 

@@ -36,8 +36,8 @@ class Catalog {
  public:
   using Key = std::pair<std::string, std::string>;  ///< A variable's label, and its run.
 
-  Catalog(Policy policy, Mailbox& mail, Changes& changes)
-      : policy_(policy), mail_(mail), changes_(changes) {}
+  Catalog(Policy policy, Mailbox& mail, Changes& changes, StepStorage& storage)
+      : policy_(policy), mail_(mail), changes_(changes), storage_(storage) {}
 
   std::map<Key, Variable> variables;
   std::map<std::string, Run> runs;
@@ -75,6 +75,7 @@ class Catalog {
   Policy policy_;
   Mailbox& mail_;
   Changes& changes_;
+  StepStorage& storage_;
   Variable::ById by_id_;
   std::uint64_t last_id_ = 0;
   std::size_t swept_size_ = 0;

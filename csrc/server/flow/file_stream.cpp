@@ -8,7 +8,7 @@
 namespace hetstage::server {
 namespace {
 
-using Use = FileVersion::Use;
+using FileUse = FileVersion::Use;
 
 bool has_number(const std::string& name) {
   return name.find_first_of("0123456789") < name.rfind('.');
@@ -22,7 +22,7 @@ std::string without_digits(std::string name) {
 }  // namespace
 
 bool FileVersion::Reading::is_untouched() const {
-  return !skipped && std::ranges::count(ranks, Use::fresh) == std::ssize(ranks);
+  return !skipped && std::ranges::count(ranks, FileUse::fresh) == std::ssize(ranks);
 }
 
 bool FileVersion::is_open_in(const Who& who) const {
@@ -176,7 +176,7 @@ FileVersion& FileStream::begin(const std::string& name, const FileVersion::Open&
   for (const auto& reader : plan.readers) {
     version.readings.push_back(
         {version.index % reader.plan.every != 0 || (repeats && !reader.newest),
-         std::vector(reader.plan.ranks.back() + 1, Use::fresh)});
+         std::vector(reader.plan.ranks.back() + 1, FileUse::fresh)});
   }
   known.versions.insert(id);
   touched.insert(id);
@@ -238,10 +238,10 @@ void FileStream::relink() {
     if (version.state == FileVersion::State::closing) closing.insert(id);
     for (std::size_t reader = 0; reader < version.readings.size(); ++reader) {
       for (const int rank : plan.readers[reader].plan.ranks) {
-        const Use use = version.readings[reader].ranks[rank];
-        if (use == Use::fresh) continue;
+        const FileUse use = version.readings[reader].ranks[rank];
+        if (use == FileUse::fresh) continue;
         cursors_[reader][rank].reached[author_of(version.writer.who)] = id;
-        if (use == Use::opened) cursors_[reader][rank].recent.push_back(id);
+        if (use == FileUse::opened) cursors_[reader][rank].recent.push_back(id);
       }
     }
   }
@@ -251,7 +251,8 @@ FileVersion* FileStream::next_for(std::size_t reader, int rank, const std::strin
   FileVersion* chosen = nullptr;
   first_of(name, [&](FileVersion& version) {
     const auto& reading = version.readings[reader];
-    if (!version.is_closed() || reading.skipped || reading.ranks[rank] != Use::fresh) return false;
+    if (!version.is_closed() || reading.skipped || reading.ranks[rank] != FileUse::fresh)
+      return false;
     chosen = &version;
     // The newest, unless the task's faster ranks have already chosen.
     return !plan.readers[reader].plan.latest || !reading.is_untouched();
@@ -264,8 +265,8 @@ FileVersion* FileStream::held_by(std::size_t reader, int rank, const std::string
   if (known == names.end()) return nullptr;
   for (const FileId id : known->second.versions | std::views::reverse) {
     FileVersion& version = versions.at(id);
-    const Use use = version.readings[reader].ranks[rank];
-    if (use == Use::opened || (use == Use::released && plan.keep_all)) return &version;
+    const FileUse use = version.readings[reader].ranks[rank];
+    if (use == FileUse::opened || (use == FileUse::released && plan.keep_all)) return &version;
   }
   return nullptr;
 }
@@ -292,11 +293,11 @@ void FileStream::open(std::size_t reader, int rank, FileVersion& version) {
   }
   for (const FileId id : names.at(version.is.name).versions) {
     FileVersion& earlier = versions.at(id);
-    if (id >= version.id || earlier.readings[reader].ranks[rank] != Use::fresh) continue;
+    if (id >= version.id || earlier.readings[reader].ranks[rank] != FileUse::fresh) continue;
     if (one.latest && earlier.readings[reader].is_untouched()) skip(reader, earlier);
     release(reader, rank, earlier);
   }
-  version.readings[reader].ranks[rank] = Use::opened;
+  version.readings[reader].ranks[rank] = FileUse::opened;
   names.at(version.is.name).opened[reader] = state.tallies[reader].opened_any = true;
   state.tallies[reader].reached = version.index;
   touched.insert(version.id);
@@ -346,8 +347,8 @@ std::vector<std::string> FileStream::rewind(const Task& task) {
     cursors_[reader].clear();
     for (auto& [id, version] : versions) {
       auto& ranks = version.readings[reader].ranks;
-      const auto has_released = [&](int rank) { return ranks[rank] == Use::released; };
-      if (!std::ranges::all_of(one.ranks, has_released)) std::ranges::fill(ranks, Use::fresh);
+      const auto has_released = [&](int rank) { return ranks[rank] == FileUse::released; };
+      if (!std::ranges::all_of(one.ranks, has_released)) std::ranges::fill(ranks, FileUse::fresh);
       touched.insert(id);
     }
   }
@@ -379,7 +380,7 @@ bool FileStream::holds(std::size_t reader, const FileVersion& version) const {
   const auto& [skipped, ranks] = version.readings[reader];
   return !skipped &&
          std::ranges::any_of(plan.readers[reader].plan.ranks, [&, &ranks = ranks](int rank) {
-           return ranks[rank] != Use::released && may_read(reader, rank);
+           return ranks[rank] != FileUse::released && may_read(reader, rank);
          });
 }
 
@@ -387,7 +388,7 @@ bool FileStream::awaits(std::size_t reader, const FileVersion& version) const {
   const auto& [skipped, ranks] = version.readings[reader];
   return !skipped &&
          std::ranges::any_of(plan.readers[reader].plan.ranks, [&, &ranks = ranks](int rank) {
-           return ranks[rank] == Use::fresh && may_read(reader, rank);
+           return ranks[rank] == FileUse::fresh && may_read(reader, rank);
          });
 }
 
@@ -420,7 +421,7 @@ bool FileStream::may_get(const FileVersion& version, const Who& who) const {
   const auto which = reader(who);
   if (!version.is_closed() || !which || plan.keep_all) return version.is_closed();
   const auto& [skipped, ranks] = version.readings[*which];
-  return !skipped && ranks[who.rank] != Use::released;
+  return !skipped && ranks[who.rank] != FileUse::released;
 }
 
 bool FileStream::may_read(std::size_t reader, int rank) const {
@@ -430,7 +431,7 @@ bool FileStream::may_read(std::size_t reader, int rank) const {
 }
 
 void FileStream::release(std::size_t reader, int rank, FileVersion& version) {
-  if (std::exchange(version.readings[reader].ranks[rank], Use::released) != Use::released) {
+  if (std::exchange(version.readings[reader].ranks[rank], FileUse::released) != FileUse::released) {
     touched.insert(version.id);
   }
 }

@@ -5,8 +5,9 @@
 
 namespace hetstage::server {
 
-Flow::Flow(const Config& config, Mailbox& mail, Journal* journal)
-    : ledger_(config, mail, journal), recovery(config, ledger_, tasks, admission, transactions) {
+Flow::Flow(const Config& config, Mailbox& mail, Journal* journal, AttrStore& attrs)
+    : ledger_(config, mail, journal, attrs),
+      recovery(config, ledger_, tasks, admission, transactions) {
   // A collision is a miss of the cache.
   ledger_.puts.max_load_factor(0.25);
   ledger_.reads.max_load_factor(0.25);

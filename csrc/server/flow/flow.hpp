@@ -10,7 +10,7 @@ namespace hetstage::server {
 class Flow {
  public:
   /// With a journal, it goes on from what that has.
-  Flow(const Config& config, Mailbox& mail, Journal* journal);
+  Flow(const Config& config, Mailbox& mail, Journal* journal, AttrStore& attrs);
 
   void handle(const From<wire::Delete>& request);
   void handle(const From<wire::List>& request);
@@ -22,6 +22,7 @@ class Flow {
   /// Brings the journal up to date. To be called before answers leave the server.
   void commit();
 
+  std::int64_t metadata_bytes() const { return ledger_.metadata_bytes(); }
   void check_invariants() { ledger_.check_invariants(); }
 
   /// For a backup: the journal's entries, and which blocks go with them.

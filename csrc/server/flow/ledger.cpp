@@ -1,5 +1,6 @@
 #include "server/flow/ledger.hpp"
 
+#include "server/heap_bytes.hpp"
 #include "wire/text.hpp"
 
 namespace hetstage::server {
@@ -96,6 +97,11 @@ void Ledger::add_streams(const Run::State& run) {
 void Ledger::warn(const std::string& task, const std::string& topic, const std::string& warning) {
   Run* run = catalog.find_run(roster.at(task).state.run);
   if (run && run->topics.insert(topic).second) run->warnings.push_back(warning);
+}
+
+std::int64_t Ledger::metadata_bytes() const {
+  return storage.heap_bytes + catalog.variables.size() * tree_node_bytes<Variable> +
+         (changes.journal ? changes.journal->memory_bytes() : 0);
 }
 
 void Ledger::sweep() {

@@ -120,14 +120,17 @@ struct OpenRead {
 /// Everything that flow control knows.
 class Ledger {
  public:
-  Ledger(const Config& config, Mailbox& mail, Journal* journal)
+  Ledger(const Config& config, Mailbox& mail, Journal* journal, AttrStore& attrs)
       : mail(mail),
         changes{journal},
-        catalog(config.policy, mail, changes),
-        memory_bytes(config.memory_bytes) {}
+        storage{attrs},
+        catalog(config.policy, mail, changes, storage),
+        memory_bytes(config.memory_bytes),
+        most_metadata_bytes(config.memory_bytes + 2 * config.metadata_allowance_bytes) {}
 
   Mailbox& mail;
   Changes changes;
+  StepStorage storage;
   Roster roster;
   Catalog catalog;
   Crowds<OpenPut::Wait> waiting_puts;
@@ -140,6 +143,8 @@ class Ledger {
   /// Those of jobs that have gone, whose last requests may still be on their way.
   std::set<SessionId> stale_sessions;
   const std::int64_t memory_bytes;  ///< This server's.
+  /// This server's store holds its puts back well before that, but does not see all puts.
+  const std::int64_t most_metadata_bytes;
 
   /// By the session's number and the step's, with what the step is.
   std::multimap<std::pair<SessionId, StepId>, std::pair<Variable*, Step>> keeps;
@@ -149,6 +154,8 @@ class Ledger {
   /// Where puts have begun or ended. That is news only to the reads of their `touched` steps.
   std::vector<Variable*> stirred;
 
+  /// Of variables, steps and transactions, and of the journal; not of the AttrStore.
+  std::int64_t metadata_bytes() const;
   bool is_persistent() const { return changes.journal != nullptr; }
   auto variables() { return catalog.variables | std::views::values; }
   auto variables() const { return catalog.variables | std::views::values; }

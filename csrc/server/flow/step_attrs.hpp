@@ -1,20 +1,29 @@
 #pragma once
 
+#include <forward_list>
+
 #include "server/digest.hpp"
+#include "server/store/attr_store.hpp"
 
 namespace hetstage::server {
 
 /// The attrs that a step's puts have given, each a JSON object. Later ones add and replace keys.
-struct StepAttrs : std::vector<std::string> {
-  void add(const std::string& object) {
-    if (object.empty()) return;
-    std::erase(*this, object);
-    push_back(object);
-  }
+///
+/// It is stored as the sequence that it is. An empty string stands for an object that the AttrStore
+/// keeps, which it never does in a persistent service.
+class StepAttrs : public std::vector<std::string> {
+ public:
+  void add(const std::string& object, AttrStore& store);
 
-  /// Oldest first.
-  std::vector<std::string> objects() const { return *this; }
-  std::vector<Digest> digests() const { return digest_attrs(*this); }
+  /// Oldest first. Throws Error if one is damaged on disk.
+  std::vector<std::string> objects() const;
+  /// None if one is damaged, so that all attrs count as changes.
+  std::vector<Digest> digests() const;
+
+  std::int64_t heap_bytes() const;
+
+ private:
+  std::forward_list<std::shared_ptr<const AttrStore::Text>> kept_;  ///< Newest first.
 };
 
 }  // namespace hetstage::server

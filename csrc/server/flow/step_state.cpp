@@ -1,5 +1,7 @@
 #include "server/flow/step_state.hpp"
 
+#include "server/heap_bytes.hpp"
+
 #include "server/store/block.hpp"
 
 namespace hetstage::server {
@@ -30,6 +32,12 @@ std::vector<Lattice> StepState::given_within(const Box& box) const {
   if (box.empty()) return {};
   if (given == Given::all) return {lattice_of(box)};
   return given_parts ? given_parts->within(box) : std::vector<Lattice>{};
+}
+
+std::int64_t StepState::heap_bytes() const {
+  return tree_node_bytes<std::pair<Step, StepState>> + server::heap_bytes(type) +
+         2 * server::heap_bytes(reach) + attrs.heap_bytes() +
+         allocation_bytes(writers.size() * sizeof writers[0]);
 }
 
 bool StepState::account(std::uint32_t reader) {

@@ -21,6 +21,12 @@ class GivenParts {
   std::vector<Lattice> strided_;
 };
 
+/// Where the steps of all variables count what they take of the heap, and keep their large attrs.
+struct StepStorage {
+  AttrStore& attrs;
+  std::int64_t heap_bytes = 0;
+};
+
 /// What is known of one step, from the first put that asks to be admitted.
 struct StepState {
   /// What readers have been given of the complete step, and so no put may change.
@@ -45,6 +51,7 @@ struct StepState {
                   cut_short, was_kept, transactional, given, accounted)
 
   // Not stored:
+  Charge charge;
   std::shared_ptr<GivenParts> given_parts;
   std::int64_t covered = 0;  ///< Elements.
   /// With the puts of open transactions, and the answers to Discard that are awaited.
@@ -66,6 +73,8 @@ struct StepState {
   void give(const Lattice& part);
   /// The elements in `box` that readers have been given.
   std::vector<Lattice> given_within(const Box& box) const;
+  /// With its entry in a map.
+  std::int64_t heap_bytes() const;
   /// Returns false if the reader was accounted for already.
   bool account(std::uint32_t reader);
 };

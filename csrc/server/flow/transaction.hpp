@@ -1,5 +1,6 @@
 #pragma once
 
+#include "server/charge.hpp"
 #include "server/messages.hpp"
 
 namespace hetstage::server {
@@ -36,6 +37,7 @@ struct Transaction {
     HETSTAGE_FIELDS(of, block, variable, step, step_id, store, writer, box, is_stored, attrs)
 
     std::int64_t fresh = 0;  ///< Once it is indexed: the elements that no block had covered.
+    Charge charge;
   };
 
   enum class Phase {

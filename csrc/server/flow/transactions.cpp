@@ -1,6 +1,7 @@
 #include "server/flow/transactions.hpp"
 
 #include "server/flow/chronicle.hpp"
+#include "server/heap_bytes.hpp"
 
 namespace hetstage::server {
 namespace {
@@ -59,6 +60,8 @@ void Transactions::acknowledge(const OpenPut& put, std::string attrs) {
   if (const auto found = transaction.puts.find(put.block); found != transaction.puts.end()) {
     found->second.is_stored = true;
     found->second.attrs = std::move(attrs);
+    found->second.charge.set(ledger_.storage.heap_bytes,
+                             tree_node_bytes<Transaction::Put> + heap_bytes(found->second.attrs));
     ledger_.changes.write_later(key_of('x', put.block), found->second);
     if (transaction.phase == Phase::aborted) resolve(entry, found->second);
   }

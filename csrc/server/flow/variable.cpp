@@ -13,7 +13,7 @@ constexpr std::size_t max_tombstones = 4096;
 }  // namespace
 
 Variable::Variable(const State& state, Policy policy, Mailbox& mail, Changes& changes,
-                   const ById& all)
+                   StepStorage& storage, const ById& all)
     : id(state.id),
       run(state.run),
       label(state.label),
@@ -28,6 +28,7 @@ Variable::Variable(const State& state, Policy policy, Mailbox& mail, Changes& ch
       lags(state.lags),
       mail_(mail),
       changes_(changes),
+      storage_(storage),
       all_(all),
       trimmed_(state.trimmed),
       ever_put_(state.ever_put),
@@ -163,6 +164,7 @@ StepState* Variable::open(const wire::StepHeader& header, std::size_t ndim, Step
   ++state->open_puts;
   if (std::ranges::count(state->writers, writer) == 0) {
     state->writers.push_back(writer);
+    recharge(*state);
     changes_.step(*this, step);
   }
   return state;
@@ -203,7 +205,8 @@ void Variable::commit(Step step, const Box& box, std::int64_t fresh, const std::
 void Variable::add_attrs(Step step, const Box& box, const std::string& attrs) {
   StepState& state = steps.at(step);
   if (box.ndim() == state.reach.size()) absorb(state, box.hi, !box.empty());
-  state.attrs.add(attrs);
+  state.attrs.add(attrs, storage_.attrs);
+  if (!attrs.empty()) recharge(state);
   changes_.step(*this, step);
 }
 
@@ -240,8 +243,9 @@ bool Variable::recount(Step step, const Tally& found) {
   state.covered = found.fresh;
   if (found.fresh > 0) absorb(state, found.reach, true);
   for (const auto& attrs : found.attrs) {
-    if (std::ranges::count(state.attrs, attrs) == 0) state.attrs.add(attrs);
+    if (std::ranges::count(state.attrs, attrs) == 0) state.attrs.add(attrs, storage_.attrs);
   }
+  recharge(state);
   if (state.complete && state.shape && state.covered != product(*state.shape)) return false;
   if (state.has_blocks) review(step, state);
   if (!state.has_blocks && state.open_puts == 0) free(step);

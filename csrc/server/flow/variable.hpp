@@ -48,7 +48,8 @@ class Variable {
   };
 
   /// The policy is for want of one of its own.
-  Variable(const State& state, Policy policy, Mailbox& mail, Changes& changes, const ById& all);
+  Variable(const State& state, Policy policy, Mailbox& mail, Changes& changes, StepStorage& storage,
+           const ById& all);
   State state() const;
 
   const std::uint64_t id;
@@ -164,6 +165,7 @@ class Variable {
   void check_invariants();
 
  private:
+  void recharge(StepState& state) { state.charge.set(storage_.heap_bytes, state.heap_bytes()); }
   void absorb(StepState& state, const Dims& corner, bool has_elements);
   void let_go(Reader& reader, StepRange range);
   /// Takes it out of `steps`.
@@ -178,6 +180,7 @@ class Variable {
 
   Mailbox& mail_;
   Changes& changes_;
+  StepStorage& storage_;
   const ById& all_;
   std::set<Step> unclosed_;    ///< Steps that will be complete when they are closed.
   std::vector<Step> deleted_;  ///< In order. They last, and as nodes would keep the heap in pieces.

@@ -22,10 +22,23 @@ std::int64_t uncovered(const std::vector<Lattice>& windows, const Mosaic& mosaic
 
 }  // namespace
 
+std::int64_t Index::Entry::heap_bytes() const {
+  if (blocks.empty()) return 0;
+  return hash_node_bytes<std::pair<StepId, Entry>> + allocation_bytes(mosaic.capacity_bytes()) +
+         blocks.size() * tree_node_bytes<std::pair<BlockId, Listed>>;
+}
+
 void Index::handle(const CommitRecord& record) {
   Entry& entry = steps_[record.step_id];
   const BlockId id = record.block.id;
-  entry.blocks[id] = {record.block, record.cut.volume(), record.writer};
+  const BlockRef& block = record.block;
+  const auto matches = [&](const Outline& known) {
+    return known.box == block.box && known.order == block.order;
+  };
+  const auto make = [&] { return Outline{block.box, block.order}; };
+  entry_bytes_ -= entry.heap_bytes();
+  entry.blocks[id] = {outlines_.intern(hash_of(block.box), matches, make), record.cut.volume(),
+                      block.home, record.writer};
   const auto covered_before = entry.mosaic.lay({record.cut, id});
   std::int64_t fresh = record.cut.volume();
   for (const auto& tile : covered_before) {
@@ -34,6 +47,7 @@ void Index::handle(const CommitRecord& record) {
     if (tile.owner > id) entry.mosaic.lay(tile);
     hide(entry, std::min(tile.owner, id), tile.box);
   }
+  entry_bytes_ += entry.heap_bytes();
   for (auto next = entry.parked.begin(); next != entry.parked.end();) {
     const Ticket ticket = *next++;
     auto& [probe, missing] = waiting_.at(ticket);
@@ -79,10 +93,11 @@ void Index::handle(const Discard& order) {
   Entry& entry = found->second;
   std::vector<Mosaic::Tile> tiles;
   for (const auto& [id, listed] : entry.blocks) {
-    entry.mosaic.find(listed.block.box, [&, id = id](const Mosaic::Tile& tile) {
+    entry.mosaic.find(listed.outline->box, [&, id = id](const Mosaic::Tile& tile) {
       if (tile.owner == id) tiles.push_back(tile);
     });
   }
+  entry_bytes_ -= entry.heap_bytes();
   entry.mosaic = {};
   for (const auto& tile : tiles) {
     if (entry.blocks.at(tile.owner).writer != order.writer) {
@@ -96,21 +111,25 @@ void Index::handle(const Discard& order) {
       missing += elements_in(probe.windows, tile.box);
     }
   }
+  entry_bytes_ += entry.heap_bytes();
   mail_.to_flow(answer);
 }
 
 void Index::handle(const FreeStep& order) {
   const auto entry = steps_.extract(order.step_id);
   if (!entry) return;
+  entry_bytes_ -= entry.mapped().heap_bytes();
   for (const Ticket ticket : entry.mapped().parked) waiting_.erase(ticket);
 }
 
 void Index::check_invariants() const {
   std::size_t parked = 0;
+  std::int64_t bytes = 0;
   for (const auto& [step_id, entry] : steps_) {
+    bytes += entry.heap_bytes();
     for (const auto& [id, listed] : entry.blocks) {
       std::int64_t visible = 0;
-      entry.mosaic.find(listed.block.box, [&, id = id](const Mosaic::Tile& tile) {
+      entry.mosaic.find(listed.outline->box, [&, id = id](const Mosaic::Tile& tile) {
         HETSTAGE_INVARIANT(entry.blocks.contains(tile.owner));
         if (tile.owner == id) visible += tile.box.volume();
       });
@@ -123,19 +142,19 @@ void Index::check_invariants() const {
     }
     parked += entry.parked.size();
   }
-  HETSTAGE_INVARIANT(parked == waiting_.size());
+  HETSTAGE_INVARIANT(parked == waiting_.size() && bytes == entry_bytes_);
 }
 
 void Index::hide(Entry& entry, BlockId id, const Box& box) {
   Listed& listed = entry.blocks.at(id);
-  mail_.send(listed.block.home, Overwritten{id, box});
+  mail_.send(listed.home, Overwritten{id, box});
   if ((listed.visible -= box.volume()) == 0) entry.blocks.erase(id);
 }
 
 void Index::answer(const Entry& entry, const Probe& probe) {
   Sighting sighting{probe.ticket, probe.round, mail_.group.self};
   if (probe.windows.empty() || entry.blocks.size() == 1) {
-    for (const auto& [id, listed] : entry.blocks) sighting.blocks.push_back(listed.block);
+    for (const auto& [id, listed] : entry.blocks) sighting.blocks.push_back(listed.ref(id));
   } else {
     std::set<BlockId> seen;
     for (const Lattice& window : probe.windows) {
@@ -143,7 +162,7 @@ void Index::answer(const Entry& entry, const Probe& probe) {
         if (window.within(tile.box)) seen.insert(tile.owner);
       });
     }
-    for (const BlockId id : seen) sighting.blocks.push_back(entry.blocks.at(id).block);
+    for (const BlockId id : seen) sighting.blocks.push_back(entry.blocks.at(id).ref(id));
   }
   mail_.to_gateway(std::move(sighting));
 }

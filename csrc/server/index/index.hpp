@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "geometry/mosaic.hpp"
+#include "server/interner.hpp"
 #include "server/mailbox.hpp"
 
 namespace hetstage::server {
@@ -21,18 +22,31 @@ class Index {
   void handle(const Discard& order);
   void handle(const FreeStep& order);
 
+  std::int64_t metadata_bytes() const { return entry_bytes_ + outlines_.heap_bytes(); }
   void check_invariants() const;
 
  private:
+  struct Outline {
+    Box box;
+    Dims order;
+
+    std::int64_t heap_bytes() const { return 3 * server::heap_bytes(order); }
+  };
   struct Listed {
-    BlockRef block;
+    Interner<Outline>::Handle outline;
     std::int64_t visible = 0;  ///< Elements in this cell that no later block hides.
+    NodeId home = 0;
     std::uint32_t writer = 0;
+
+    BlockRef ref(BlockId id) const { return {id, home, outline->box, outline->order}; }
   };
   struct Entry {
     Mosaic mosaic;
     std::map<BlockId, Listed> blocks;
     TicketSet parked;
+
+    /// None until it has a block.
+    std::int64_t heap_bytes() const;
   };
   struct Waiting {
     Probe probe;
@@ -44,6 +58,8 @@ class Index {
   void unpark(Ticket ticket);
 
   Mailbox& mail_;
+  Interner<Outline> outlines_;
+  std::int64_t entry_bytes_ = 0;
   std::unordered_map<StepId, Entry> steps_;
   ByTicket<Waiting> waiting_;
 };

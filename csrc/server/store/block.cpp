@@ -64,8 +64,37 @@ const Slab& Image::slab(const wire::FieldSpan& field) const {
 
 void Derived::drop() {
   state = State::dropped;
-  if (space) space->orphan = true;
+  if (space) space->orphan();
   space.reset();
+}
+
+std::int64_t BlockForm::heap_bytes() const {
+  const int dims_count = 6;  // Of the image and its slab.
+  return server::heap_bytes(type) + allocation_bytes(sizeof(Slab)) +
+         dims_count * server::heap_bytes(image.box.lo);
+}
+
+void Block::check(const Space& on_disk, const Box& elements) const {
+  const Slab& slab = image.slabs[0];
+  const Dims& order = image.arrangement.order;
+  const Dims count = elements.shape();
+  std::int64_t checked_end = 0;
+  // Axes whose elements lie far apart are walked along. The span of the others is checked whole.
+  const auto walk = [&](const auto& again, std::size_t depth, std::int64_t first) -> void {
+    if (depth < order.size() && slab.strides[order[depth]] > checked_bytes) {
+      for (std::int64_t index = 0; index < count[order[depth]]; ++index) {
+        again(again, depth + 1, first + index * slab.strides[order[depth]]);
+      }
+      return;
+    }
+    auto end = first + type.size_bytes;
+    for (; depth < order.size(); ++depth) {
+      end += (count[order[depth]] - 1) * slab.strides[order[depth]];
+    }
+    on_disk.check(std::max(first, checked_end), end);
+    checked_end = pool::round_up(end, checked_bytes);
+  };
+  walk(walk, 0, slab.offset_of(lattice_of(elements)));
 }
 
 void Part::choose() {

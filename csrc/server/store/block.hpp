@@ -1,8 +1,10 @@
 #pragma once
 
 #include <atomic>
+#include <forward_list>
 #include <set>
 
+#include "server/interner.hpp"
 #include "server/messages.hpp"
 #include "server/store/memory.hpp"
 
@@ -63,19 +65,34 @@ struct Replica : Derived {
 
 using ReplicaPtr = std::shared_ptr<Replica>;
 
-/// What one put left. Its elements never change, though it can move to disk.
-struct Block {
-  BlockId id = 0;
-  StepId step_id = 0;
+/// What blocks of the same box in different steps have in common.
+struct BlockForm {
   wire::ElementType type;
   Image image;
-  SpacePtr space;            ///< Null while its writer lends it, and if it is lost.
-  std::int64_t visible = 0;  ///< Elements that no later block hides.
+
+  std::int64_t heap_bytes() const;
+};
+
+/// What one put left. Its elements never change, though it can move to disk.
+struct Block {
+  Block(BlockId id, StepId step_id, Interner<BlockForm>::Handle its_form, SpacePtr space)
+      : id(id), step_id(step_id), form(std::move(its_form)), space(std::move(space)) {}
+
+  const BlockId id;
+  const StepId step_id;
+  const Interner<BlockForm>::Handle form;
+  const wire::ElementType& type = form->type;
+  const Image& image = form->image;
+  SpacePtr space;  ///< Null while its writer lends it, and if it is lost.
+  std::int64_t visible = image.box.volume();  ///< Elements that no later block hides.
   std::optional<Ticket> loan;
-  std::optional<wire::Failure> loss;
-  std::vector<ReplicaPtr> replicas;
-  std::set<NodeId> importers;
+  std::unique_ptr<wire::Failure> loss;
+  std::forward_list<ReplicaPtr> replicas;
+  std::forward_list<NodeId> importers;
   std::string record;  ///< What a persistent service stores of it.
+
+  /// For a block on disk, on a worker: checks the bytes of these elements. Throws SpillDamage.
+  void check(const Space& on_disk, const Box& elements) const;
 };
 
 using BlockPtr = std::shared_ptr<Block>;
@@ -86,6 +103,8 @@ struct Part {
   BlockPtr block;   ///< Null if that is on another server.
   ReplicaPtr replica;
   SpacePtr space;  ///< Keeps the image's memory from being evicted or reused, once it is chosen.
+  /// If its block is on disk: once that has been checked, what is wrong with it, if anything.
+  std::shared_ptr<const std::optional<std::string>> damage;
 
   const Image& image() const { return replica ? replica->image : block->image; }
   kernels::Source source(const Slab& slab) const {

@@ -13,6 +13,7 @@ struct Context {
   Memory& memory;
   Workers& workers;
   Inventory& inventory;
+  Interner<BlockForm>& forms;
 
   /// Gives the space its memory or disk, on a worker if that is slow, and then calls `done`.
   void back(const SpacePtr& space, std::function<void(const Workers::Outcome&)> done) const {
@@ -26,6 +27,15 @@ struct Context {
     }
     workers.submit(Lane::io, [space] { space->back(); }, std::move(done));
   }
+
+  /// Whether the part's block, which has its space, can be read. If not, a worker is checking its
+  /// bytes on disk. Throws Error if they are damaged.
+  bool is_readable(Part& part) const;
+
+  /// Whether a space on disk that has been filled has its checksums. If not, a worker takes
+  /// them, and then the loop calls `done`.
+  bool has_checksums(const SpacePtr& space,
+                     std::function<void(const Workers::Outcome&)> done) const;
 };
 
 }  // namespace hetstage::server

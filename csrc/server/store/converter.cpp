@@ -31,7 +31,7 @@ std::vector<Box> cut(const Box& box, std::int64_t element_bytes, const Dims& fro
   return parts;
 }
 
-/// All that the workers of one conversion share. Nothing in it changes but the counters.
+/// All that the workers of one conversion share. Nothing in it changes but how far they are.
 struct Conversion {
   Part whole;
   ReplicaPtr replica;
@@ -40,6 +40,8 @@ struct Conversion {
   std::atomic<std::size_t> next_part = 0;
   int workers_left = 0;  ///< Used in the loop only.
   Stopwatch stopwatch;
+  std::mutex checking;
+  bool is_checked = false;
 
   bool wanted() const { return replica->pending(); }
 
@@ -48,6 +50,14 @@ struct Conversion {
     for (std::int64_t done = 0; done < size_bytes && wanted(); done += pool::chunk_bytes) {
       segment->back(offset + done, std::min(pool::chunk_bytes, size_bytes - done));
     }
+  }
+
+  /// Throws SpillDamage.
+  void check_source() {
+    if (!whole.space->on_disk()) return;
+    const std::lock_guard lock(checking);
+    if (!is_checked && wanted()) whole.block->check(*whole.space, replica->image.box);
+    is_checked = true;
   }
 
   void run(const kernels::Backend& kernels) {
@@ -79,7 +89,7 @@ ReplicaPtr Converter::start(const BlockPtr& block, const Box& box, const Arrange
   const SpacePtr space = shelf_.house(replica, replica->image.size_bytes, !ahead);
   if (!space) return nullptr;
   std::erase_if(block->replicas, [](const auto& old) { return !old->space; });
-  block->replicas.push_back(replica);
+  block->replicas.push_front(replica);
 
   const auto conversion = std::make_shared<Conversion>(
       Part{{}, block, nullptr, block->space}, replica, space,
@@ -99,6 +109,7 @@ ReplicaPtr Converter::start(const BlockPtr& block, const Box& box, const Arrange
   for (int worker = conversion->workers_left; worker > 0; --worker) {
     const auto work = [this, conversion] {
       conversion->stopwatch.time([&] {
+        conversion->check_source();
         conversion->back();
         conversion->run(context_.config.kernels);
       });

@@ -33,18 +33,18 @@ void Digester::handle(const Found& found) {
 void Digester::handle(const DigestFragment& request) {
   const BlockPtr block = shelf_.find(request.block);
   if (!block) return mail_.to_gateway(FragmentDigested{request.ticket});
-  if (!start(request, block)) lent_.emplace_back(request, block);
+  Part part{request.part, block};
+  if (!start(request, part)) waiting_.emplace_back(request, std::move(part));
 }
 
 void Digester::settle() {
-  std::erase_if(lent_, [&](const auto& entry) { return start(entry.first, entry.second); });
+  waiting_.remove_if([&](auto& entry) { return start(entry.first, entry.second); });
 }
 
-bool Digester::start(const DigestFragment& request, const BlockPtr& block) {
+bool Digester::start(const DigestFragment& request, Part& part) {
   bool is_here = false;
-  if (!mail_.attempt(request.ticket, [&] { is_here = intake_.summon(*block); })) return true;
+  if (!mail_.attempt(request.ticket, [&] { is_here = intake_.summon(part); })) return true;
   if (!is_here) return false;
-  const Part part{request.part, block, nullptr, block->space};
   digest_parts(context_, {part}, [this, request](Digest digest) {
     mail_.to_gateway(FragmentDigested{request.ticket, DigestedTile{request.part, digest}});
   });

@@ -18,7 +18,7 @@ class Digester {
   void handle(const Fail& fail) { finish(fail.ticket, fail.failure); }
   void handle(const FreeStep& order);
 
-  /// Goes on with the fragments whose blocks were only lent.
+  /// Goes on with the fragments whose blocks were only lent, or are on disk.
   void settle();
 
  private:
@@ -31,8 +31,8 @@ class Digester {
 
   void look_up(const Job& job);
   void finish(Ticket ticket, std::optional<wire::Failure> failure = {});
-  /// Returns false if it has to wait for a lender.
-  bool start(const DigestFragment& request, const BlockPtr& block);
+  /// Returns false if it has to wait for a lender, or for a check.
+  bool start(const DigestFragment& request, Part& part);
 
   const Context& context_;
   Mailbox& mail_;
@@ -40,7 +40,7 @@ class Digester {
   Intake& intake_;
   ByTicket<Job> jobs_;
   wire::RequestId last_job_ = 0;
-  std::vector<std::pair<DigestFragment, BlockPtr>> lent_;
+  std::list<std::pair<DigestFragment, Part>> waiting_;
 };
 
 }  // namespace hetstage::server

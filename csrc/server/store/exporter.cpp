@@ -17,7 +17,9 @@ bool is_packed(const Part& part, const Slab& from, const Image& image) {
 void Exporter::handle(Fetch& request) {
   const BlockPtr block = shelf_.find(request.block);
   if (!block) return context_.mail.send(request.importer, Shipped{request.serial});
-  block->importers.insert(request.importer);
+  if (std::ranges::count(block->importers, request.importer) == 0) {
+    block->importers.push_front(request.importer);
+  }
   const Lattice lattice = request.part;
   Export one{std::move(request), {lattice, block}};
   if (!advance(one)) waiting_.push_back(std::move(one));
@@ -27,7 +29,7 @@ bool Exporter::advance(Export& one) {
   const NodeId importer = one.fetch.importer;
   const auto serial = one.fetch.serial;
   try {
-    if (!intake_.summon(*one.part.block)) return false;
+    if (!intake_.summon(one.part)) return false;
     if (!std::exchange(one.assigned, true)) {
       reorganizer_.assign(one.fetch.demand, one.part, one.fetch.arrangement);
     }

@@ -50,13 +50,13 @@ void Intake::handle(const Retract& order) {
   if (!entry) return;
   const Arriving& arriving = entry.mapped();
   rooms.take_back(order.ticket);
-  if (arriving.space) arriving.space->orphan = true;
+  if (arriving.space) arriving.space->orphan();
   if (!arriving.lent) return mail_.to_flow(Withdraw{order.ticket, order.cut_short});
   arriving.lent->loan.reset();
-  arriving.lent->loss = {
+  arriving.lent->loss = std::make_unique<wire::Failure>(
       ErrorCode::peer_failed,
       text(describe(arriving.lodge.who), " only lent a block of it, and has gone. ",
-           "Put it without `borrow`, or close the stage before the end.")};
+           "Put it without `borrow`, or close the stage before the end."));
 }
 
 void Intake::handle(const Returned& notice) {
@@ -68,10 +68,11 @@ void Intake::handle(const Returned& notice) {
   mail_.answer(notice.ticket, wire::Done{});
 }
 
-bool Intake::summon(const Block& block) {
+bool Intake::summon(Part& part) {
+  const Block& block = *part.block;
   if (block.loss) throw Error(block.loss->code, block.loss->message);
   if (block.loan) recall(*block.loan);
-  return bool(block.space);
+  return block.space && context_.is_readable(part);
 }
 
 void Intake::recall(Ticket loan) {
@@ -102,6 +103,11 @@ void Intake::commit(Ticket ticket) {
   if (found == arriving_.end()) return;  // Retracted while its bytes were on their way.
   auto& [lodge, lent, recalled, space] = found->second;
   if (lodge.admitted.expected) return compare(found->second);
+  const auto go_on = [this, ticket](const Workers::Outcome& damage) {
+    if (damage.empty()) return commit(ticket);
+    mail_.fail(ticket, ErrorCode::unavailable, damage + ". Mend the disk, and put it again.");
+  };
+  if (space->on_disk() && !context_.has_checksums(space, go_on)) return;
   std::string record = lodge.put.box.empty() ? "" : inventory_.describe(lodge.put, lodge.admitted);
   const auto enter = [&] { inventory_.enter(lodge.admitted.block, record, *space); };
   if (!record.empty() && !mail_.attempt(ticket, enter)) return;
@@ -113,8 +119,7 @@ void Intake::commit(Ticket ticket) {
     return mail_.answer(ticket, wire::Done{});
   }
   // Before the index tells a waiting reader, so that the reader can call off what comes too late.
-  if (const BlockPtr block = shelve(lodge, std::move(space))) {
-    block->record = std::move(record);
+  if (const BlockPtr block = shelve(lodge, std::move(space), std::move(record))) {
     reorganizer_.arrive(block, lodge.put.header.name, lodge.admitted);
   }
 }
@@ -124,20 +129,19 @@ void Intake::compare(Arriving& arriving) {
   // With no space meanwhile, it cannot be committed twice.
   const SpacePtr space = std::move(arriving.space);
   const auto block =
-      std::make_shared<Block>(admitted.block, admitted.step_id, put.header.type,
-                              Image(put.box, {put.order}, put.header.type.size_bytes));
+      shelf_.make_block(admitted.block, admitted.step_id, put.header.type, put.box, put.order, {});
   std::vector<Part> parts;
   for (const Lattice& part : admitted.expected->parts)
     parts.push_back({part, block, nullptr, space});
   digest_parts(context_, std::move(parts), [this, space, ticket = admitted.ticket](Digest digest) {
     const auto found = arriving_.find(ticket);
-    if (found == arriving_.end()) return void(space->orphan = true);
+    if (found == arriving_.end()) return space->orphan();
     found->second.space = space;
     const Expected expected = *found->second.lodge.admitted.expected;
     if (digest != expected.digest) return refuse(ticket, "would change its elements");
     found->second.lodge.admitted.expected.reset();
     if (!expected.is_redundant) return commit(ticket);
-    space->orphan = true;
+    space->orphan();
     arriving_.erase(found);
     mail_.to_flow(Indexed{ticket});
   });
@@ -160,7 +164,7 @@ void Intake::handle(const Resolve& order) {
   mail_.to_flow(Indexed{order.ticket});
 }
 
-BlockPtr Intake::shelve(Lodge& lodge, SpacePtr space) {
+BlockPtr Intake::shelve(Lodge& lodge, SpacePtr space, std::string record) {
   auto& [who, put, admitted] = lodge;
   if (admitted.is_withheld) {
     mail_.to_flow(Indexed{admitted.ticket, 0, std::move(put.attrs)});
@@ -169,10 +173,8 @@ BlockPtr Intake::shelve(Lodge& lodge, SpacePtr space) {
                     std::move(put.attrs));
   }
   if (put.box.empty()) return nullptr;
-  const auto& type = put.header.type;
-  const auto block = std::make_shared<Block>(admitted.block, admitted.step_id, type,
-                                             Image(put.box, {put.order}, type.size_bytes),
-                                             std::move(space), put.box.volume());
+  const auto block = shelf_.make_block(admitted.block, admitted.step_id, put.header.type, put.box,
+                                       put.order, std::move(space), std::move(record));
   shelf_.add(block);
   return block;
 }

@@ -31,8 +31,9 @@ class Intake {
   void handle(const Returned& notice);
   void handle(const Resolve& order);
 
-  /// Whether the block's elements are here; if not, they will be. Throws Error if they are lost.
-  bool summon(const Block& block);
+  /// Whether the part's elements are here, and sound; if not, ask again after the next event.
+  /// Throws Error if they are lost or damaged.
+  bool summon(Part& part);
 
  private:
   struct Arriving {
@@ -49,7 +50,7 @@ class Intake {
   /// Commits the put, or fails it, by whether it has what is expected of it.
   void compare(Arriving& arriving);
   void refuse(Ticket ticket, const std::string& how);
-  BlockPtr shelve(Lodge& lodge, SpacePtr space);
+  BlockPtr shelve(Lodge& lodge, SpacePtr space, std::string record = {});
 
   const Context& context_;
   Mailbox& mail_;

@@ -13,7 +13,8 @@ class Inventory {
     std::string block;  ///< Its BlockRecord, stored.
     wire::Place place;
     bool on_disk = false;
-    HETSTAGE_FIELDS(block, place, on_disk)
+    Checksums checksums;  ///< If it is on disk. Version 1 has none.
+    HETSTAGE_FIELDS(block, place, on_disk, checksums)
   };
 
   /// Throws Error if the journal is damaged.
@@ -31,8 +32,8 @@ class Inventory {
   /// From then on, the block outlasts this process. Throws Error if there is no room.
   void enter(BlockId id, const std::string& record, const Space& space) {
     if (!journal_) return;
-    journal_->write(
-        {{key_of('b', id), stored(Entry{record, space.place(), space.use == Use::spill})}});
+    journal_->write({{key_of('b', id),
+                      stored(Entry{record, space.place(), space.on_disk(), space.checksums()})}});
   }
   /// Before its space is used for anything else.
   void erase(BlockId id) {
@@ -44,6 +45,14 @@ class Inventory {
     journal_->for_each(
         [&](const std::string&, std::string_view value) { found.push_back(loaded<Entry>(value)); });
     return found;
+  }
+
+  std::int64_t metadata_bytes() const { return journal_ ? journal_->memory_bytes() : 0; }
+  void shrink() {
+    if (journal_) journal_->shrink();
+  }
+  void check_invariants() const {
+    if (journal_) journal_->check_invariants();
   }
 
  private:

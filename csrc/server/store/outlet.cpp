@@ -70,8 +70,7 @@ void Outlet::handle(Found& found) {
     if (fragment.block.home != mail_.group.self) {
       importer_.obtain(demand, fragment, get.wanted, query.header.type.size_bytes, get.parts);
     } else if (BlockPtr block = shelf_.find(fragment.block.id)) {
-      intake_.summon(*block);
-      get.parts.push_back({fragment.part, std::move(block)});
+      intake_.summon(get.parts.emplace_back(fragment.part, std::move(block)));
     } else {
       return locate_again(get);
     }
@@ -124,8 +123,8 @@ void Outlet::advance(Serving& get) {
 
 bool Outlet::collect(Serving& get) {
   for (; get.collected < get.parts.size(); ++get.collected) {
-    const Part& part = get.parts[get.collected];
-    if (part.block ? !intake_.summon(*part.block) : part.replica->pending()) return false;
+    Part& part = get.parts[get.collected];
+    if (part.block ? !intake_.summon(part) : part.replica->pending()) return false;
     if (part.block || part.replica->ready()) continue;
     if (const auto& failure = part.replica->failure) throw Error(failure->code, failure->message);
     locate_again(get);

@@ -18,6 +18,7 @@ struct Packer::Job {
   std::optional<std::map<std::pair<std::uint64_t, BlockId>, PackedBlock>> known;
   std::vector<PackedBlock> packed;
   Packed result;
+  std::string buffer;
 
   void pack(const Block& block, const Space& space) {
     if (!known) read_known();
@@ -26,10 +27,22 @@ struct Packer::Job {
     if (old != known->end() && packs.read(old->second, nullptr).empty()) {
       one = old->second;
     } else {
-      packs.append(one, space.extent.data());
+      try {
+        packs.append(one, [&](std::int64_t offset) { return read(space, offset); });
+      } catch (const SpillDamage& damage) {
+        result.damaged.push_back(
+            {block.step_id, text(describe(one.block), " is damaged: ", damage.what())});
+        return;
+      }
       result.new_bytes += space.size_bytes();
     }
     packed.emplace_back(std::move(one)).store = store;
+  }
+
+  std::string_view read(const Space& space, std::int64_t offset) {
+    if (space.on_disk()) return space.read(offset, buffer);
+    return {reinterpret_cast<const char*>(space.extent.data()) + offset,
+            std::size_t(space.size_bytes() - offset)};
   }
 
   void read_known() {

@@ -19,6 +19,7 @@ struct PluginCache::Run {
   PluginInput input;
   std::vector<Part> parts;
   PluginOutput output;
+  Checksums checksums;
   Stopwatch stopwatch;
 
   std::uint64_t id() const { return reinterpret_cast<std::uintptr_t>(this); }
@@ -96,9 +97,11 @@ void PluginCache::keep(const std::shared_ptr<Run>& run) {
     const auto data = std::move(run->output.data);
     if (!space) return;
     space->back();
+    if (space->on_disk()) return void(run->checksums = space->write(data.get()));
     std::memcpy(space->extent.data(), data.get(), space->size_bytes());
   };
-  context_.workers.submit(Lane::plugin, work, [this, run](const Workers::Outcome& error) {
+  context_.workers.submit(Lane::plugin, work, [this, run, space](const Workers::Outcome& error) {
+    if (error.empty() && space && space->on_disk()) space->set_checksums(std::move(run->checksums));
     if (!error.empty()) {
       run->result->failure = {ErrorCode::full, text("there is no room for the plugin's result (",
                                                     error, "). Free some memory or disk.")};
@@ -110,6 +113,17 @@ void PluginCache::keep(const std::shared_ptr<Run>& run) {
     }
     context_.mail.post(run->outcome());
   });
+}
+
+void PluginCache::check_if_spilled(const PluginResultPtr& result) {
+  if (!result->ready() || !result->space->on_disk()) return;
+  result->state = Derived::State::pending;
+  context_.workers.submit(
+      Lane::check, [space = result->space] { space->check(0, space->size_bytes()); },
+      [result](const Workers::Outcome& damage) {
+        if (!damage.empty()) result->drop();
+        if (result->pending()) result->state = Derived::State::ready;
+      });
 }
 
 void PluginCache::handle(const Stale& notice) {

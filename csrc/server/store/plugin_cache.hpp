@@ -29,6 +29,9 @@ class PluginCache {
   PluginResultPtr start(const std::string& plugin, const Found& found, std::vector<Part> parts,
                         std::set<std::string> askers = {});
 
+  /// A result on disk is pending again until it has been checked, and is dropped if it is damaged.
+  void check_if_spilled(const PluginResultPtr& result);
+
   void handle(const Stale& notice);
   void handle(const FreeStep& order);
 

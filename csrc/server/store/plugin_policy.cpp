@@ -22,7 +22,10 @@ PluginPolicy::Choice PluginPolicy::choose(const Locate& request, const Found& fo
                    {.plugin = form.plugin, .selection = request.get.selection},
                    query.region.windows.front().bounds(), query.step_id, outcome);
   }
-  if (result && result->ready()) return {result};
+  if (result && result->ready()) {
+    cache.check_if_spilled(result);
+    return {result};
+  }
   if (ahead && reader_can) {
     if (result) abandon(*result, request.who.task);
     return {};

@@ -28,16 +28,25 @@ Restocker::Restocker(const Context& context, Shelf& shelf)
 }
 
 void Restocker::inherit() {
-  for (auto& [record, place, on_disk] : context_.inventory.entries()) {
+  for (auto& [record, place, on_disk, checksums] : context_.inventory.entries()) {
     const auto block = loaded<BlockRecord>(record);
     check_record(block);
+    const bool is_unchecked = on_disk && checksums.empty();  // As in version 1.
+    if (on_disk && !is_unchecked && checksums.size() != checksum_count(block.size_bytes())) {
+      throw_senseless();
+    }
     SpacePtr space;
     try {
       space = context_.memory.inherit(place, on_disk, block.size_bytes());
+      if (on_disk) space->set_checksums(is_unchecked ? space->compute_checksums() : checksums);
+      // Otherwise damage is found when it is read, and a start does not wait for the whole disk.
+      if (on_disk && context_.config.salvage) space->check(0, space->size_bytes());
     } catch (const std::runtime_error& error) {
+      if (space) lost_spaces_.push_back(std::move(space));
       lose(block, error.what());
       continue;
     }
+    if (is_unchecked) context_.inventory.enter(block.id, record, *space);
     items_.push_back({block.id, std::move(record), std::move(space)});
   }
   context_.memory.drop_the_rest();
@@ -64,6 +73,7 @@ void Restocker::restore() {
       lose(packed.block, fault);
       continue;
     }
+    if (item.space->on_disk()) item.space->set_checksums(item.space->compute_checksums());
     context_.inventory.enter(item.id, item.record, *item.space);
     items_.push_back(std::move(item));
   }
@@ -93,14 +103,14 @@ void Restocker::lose(const BlockRecord& block, const std::string& cause) {
                 text(describe(block), " is damaged: ", cause, ". ", salvage_remedy));
   }
   tallies_[block.step_id].add({.damage = cause});
-  lost_.emplace_back(block.step_id, block.id);
+  lost_.emplace(block.step_id, block.id);
   last_block_ = std::max(last_block_, block.id);
 }
 
 void Restocker::handle(const RollCall& call) {
   steps_ = call.steps;
   withheld_ = call.withheld;
-  for (const auto& [step_id, id] : std::vector(lost_)) {
+  for (const auto& [step_id, id] : std::multimap(lost_)) {
     if (!std::ranges::binary_search(steps_, step_id)) handle(FreeStep{step_id});
   }
   go_on();
@@ -114,10 +124,8 @@ void Restocker::handle(const Recorded& receipt) {
 
 // Only now, or a crash could leave the step with a part of its blocks, and nobody the wiser.
 void Restocker::handle(const FreeStep& order) {
-  std::erase_if(lost_, [&](const auto& entry) {
-    if (entry.first == order.step_id) context_.inventory.erase(entry.second);
-    return entry.first == order.step_id;
-  });
+  while (const auto entry = lost_.extract(order.step_id)) context_.inventory.erase(entry.mapped());
+  if (lost_.empty()) lost_spaces_.clear();
 }
 
 void Restocker::go_on() {
@@ -131,11 +139,8 @@ void Restocker::go_on() {
       continue;
     }
     const auto& type = record.header.type;
-    const auto block = std::make_shared<Block>(id, record.step_id, type,
-                                               Image(record.box, {record.order}, type.size_bytes),
-                                               std::move(space), record.box.volume());
-    block->record = std::move(bytes);
-    shelf_.add(block);
+    shelf_.add(shelf_.make_block(id, record.step_id, type, record.box, record.order,
+                                 std::move(space), std::move(bytes)));
     if (std::ranges::binary_search(withheld_, id)) continue;
     Tally tally{.type = type, .shape = record.header.shape, .reach = record.box.hi};
     if (!record.attrs.empty()) tally.attrs = {record.attrs};

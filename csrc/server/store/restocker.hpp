@@ -33,7 +33,8 @@ class Restocker {
   Shelf& shelf_;
   Cells cells_;
   std::deque<Item> items_;
-  std::vector<std::pair<StepId, BlockId>> lost_;
+  std::multimap<StepId, BlockId> lost_;
+  std::vector<SpacePtr> lost_spaces_;  ///< Not to be used again while the journal names them.
   std::vector<StepId> steps_;
   std::vector<BlockId> withheld_;
   std::size_t receipts_left_ = 0;

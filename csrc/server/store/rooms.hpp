@@ -1,5 +1,6 @@
 #pragma once
 
+#include "server/store/debts.hpp"
 #include "server/store/freight.hpp"
 #include "server/store/leases.hpp"
 #include "server/store/shelf.hpp"
@@ -27,16 +28,27 @@ class Rooms {
   void take_back(Ticket ticket);
 
   void handle(const Verdict& verdict);
-  void handle(const FreeStep& order);
+  void handle(const FreeStep& order) { debts_.forget(order.step_id); }
 
   /// Places what it can, and tells flow control of the puts that only a reader can help.
   void settle();
 
+  void check_invariants() const;
+
  private:
-  using StepKey = std::pair<std::string, Step>;
+  /// Earlier steps first, as they are freed first.
+  using Turn = std::pair<Step, Ticket>;
+  using Turns = std::set<Turn, std::less<>, Recycling<Turn>>;
+
+  enum class Outcome {
+    over,     ///< It has its place, or has failed.
+    later,    ///< Workers are making room.
+    starved,  ///< Flow control knows.
+  };
 
   struct Request {
-    StepKey step;
+    std::string variable;
+    Step step = 0;
     std::int64_t bytes = 0;
     bool insistent = false;
     bool privileged = false;  ///< May take the room that earlier steps will need.
@@ -44,10 +56,21 @@ class Rooms {
     std::optional<Verdict> verdict;
   };
 
-  void seek(Ticket ticket, Request& request);
-  void starve(Ticket ticket, Request& request, bool fits);
-  std::int64_t owed_before(const StepKey& step) const;
-  void place(Ticket ticket, Request& request, Use use);
+  /// Requests that have found no room, and whose sizes are within a factor of two. Only the first
+  /// tries again at every event, so an event costs the same however many wait.
+  struct Queue {
+    Turns all;
+    Turns untold;  ///< Those that have been waiting for workers, and not for a reader.
+  };
+
+  void serve_queues();
+  void make_due(Turns& turns);
+  Outcome attempt(Turn turn);
+  void dequeue(Turn turn, std::int64_t bytes);
+  Outcome seek(Ticket ticket, Request& request);
+  Outcome starve(Ticket ticket, Request& request, bool fits);
+  Outcome place(Ticket ticket, Request& request, Use use);
+  bool is_busy() const;
 
   const Context& context_;
   Memory& memory_;
@@ -56,13 +79,13 @@ class Rooms {
   const Freight& freight_;
   Grant grant_;
   ByTicket<Request> requests_;
-  std::set<std::pair<Step, Ticket>> unplaced_;  ///< Earlier steps first, as they are freed first.
+  std::map<int, Queue> queues_;  ///< By the bits of their sizes. None is empty.
+  Turns due_;                    ///< New, or with news: each is to try once.
+  /// Flow control lets these wait for copies, or for views, and must hear when those have ended.
+  Turns told_of_copies_, told_of_views_;
+  std::uint64_t viewers_lost_ = 0;
   std::uint64_t last_serial_ = 0;
-
-  /// The bytes that steps have yet to be given. Fast ranks must leave them, or they could fill the
-  /// memory with steps of which none is complete.
-  std::map<StepKey, std::int64_t> owed_;
-  std::unordered_map<StepId, StepKey> begun_;
+  Debts debts_;
 };
 
 }  // namespace hetstage::server

@@ -2,7 +2,6 @@
 
 #include <list>
 #include <map>
-#include <unordered_map>
 
 #include "server/store/block.hpp"
 #include "server/store/context.hpp"
@@ -14,6 +13,9 @@ class Shelf {
  public:
   explicit Shelf(const Context& context) : context_(context), memory_(context.memory) {}
 
+  /// A block that is not on the shelf yet.
+  BlockPtr make_block(BlockId id, StepId step_id, const wire::ElementType& type, const Box& box,
+                      const Dims& order, SpacePtr space, std::string record = {});
   /// Again for a lent block when it gets its space.
   void add(const BlockPtr& block);
   /// Null if it has been overwritten or freed.
@@ -45,17 +47,32 @@ class Shelf {
   void handle(const Overwritten& notice);
   void handle(const FreeStep& order);
 
+  /// Of the records of its blocks.
+  std::int64_t metadata_bytes() const { return record_bytes_ + context_.forms.heap_bytes(); }
+  void check_invariants() const;
+
  private:
   SpacePtr give_space(const std::shared_ptr<Derived>& derived, std::int64_t bytes, Use use);
   void remove(BlockId id);
+  /// The next block in `spillable_` from this id on, after moving one there if need be.
+  BlockPtr next_spillable(BlockId from);
   void spill(const BlockPtr& block);
 
   const Context& context_;
   Memory& memory_;
   std::map<BlockId, BlockPtr> blocks_;
-  std::set<BlockId> in_memory_;  ///< Oldest first.
-  std::unordered_map<StepId, std::set<BlockId>> steps_;
-  std::list<std::weak_ptr<Derived>> derived_;  ///< Oldest first.
+  /// But for the block after which a step is named, which is often its only one.
+  std::set<std::pair<StepId, BlockId>> by_step_;
+  std::int64_t record_bytes_ = 0;
+
+  /// A block in memory that is older than `unexamined_` is in one of these sets, or
+  /// comes back when its leases end. So no search passes a block in view twice.
+  std::set<BlockId> spillable_;
+  std::set<BlockId> spilling_;
+  BlockId unexamined_ = 0;
+
+  /// Oldest first. Those in view leave it likewise.
+  std::list<std::weak_ptr<Derived>> derived_;
   std::size_t derived_after_sweep_ = 0;
   std::int64_t spilling_bytes_ = 0;
   std::optional<std::deque<BlockPtr>> pinned_;

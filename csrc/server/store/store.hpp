@@ -1,5 +1,6 @@
 #pragma once
 
+#include "server/store/attr_store.hpp"
 #include "server/store/digester.hpp"
 #include "server/store/exporter.hpp"
 #include "server/store/gate.hpp"
@@ -13,9 +14,10 @@ namespace hetstage::server {
 struct Store {
   Store(const Config& config, Mailbox& mail)
       : memory(config),
+        attrs(config, memory, workers),
         workers(config.threads, config.schedule_job),
         inventory(config),
-        context{config, mail, memory, workers, inventory} {}
+        context{config, mail, memory, workers, inventory, forms} {}
 
   /// A worker may be in any of the members.
   ~Store() { workers.stop(); }
@@ -27,12 +29,35 @@ struct Store {
     exporter.settle();
     digester.settle();
     shelf.evict_for(0);
+    attrs.spill_overhang();
+    // Puts to other servers leave records here too.
+    if (others_bytes_ > std::exchange(settled_bytes_, others_bytes_) && memory.is_crowded()) {
+      shelf.spill_for(0);
+    }
     intake.rooms.settle();
     for (const pool::Extent& extent : memory.take_discarded()) {
       workers.submit(
           Lane::io, [extent] { extent.segment->discard(extent.offset, extent.size_bytes); },
           [this, extent](const Workers::Outcome&) { memory.recycle(extent); });
     }
+  }
+
+  /// Takes the server's other parts to have so much metadata now.
+  void count_metadata(std::int64_t others_bytes) {
+    others_bytes_ = others_bytes;
+    memory.set_metadata(others_bytes + attrs.metadata_bytes() + shelf.metadata_bytes() +
+                        inventory.metadata_bytes());
+  }
+
+  /// Recounts all that is counted by hand. Does nothing unless `checks_invariants`.
+  void check_invariants() const {
+    if (!checks_invariants) return;
+    memory.check_invariants();
+    attrs.check_invariants();
+    inventory.check_invariants();
+    shelf.check_invariants();
+    leases.check_invariants();
+    intake.rooms.check_invariants();
   }
 
   /// Those that handle messages.
@@ -42,6 +67,8 @@ struct Store {
   }
 
   Memory memory;
+  Interner<BlockForm> forms;
+  AttrStore attrs;
   Workers workers;
   Inventory inventory;
   const Context context;
@@ -58,6 +85,10 @@ struct Store {
   Importer importer{context, shelf, freight};
   Exporter exporter{context, shelf, freight, reorganizer, intake};
   Outlet outlet{context, shelf, leases, intake, importer, reorganizer, plugins};
+
+ private:
+  std::int64_t others_bytes_ = 0;
+  std::int64_t settled_bytes_ = 0;  ///< What `others_bytes_` was at the last `settle`.
 };
 
 }  // namespace hetstage::server

@@ -63,14 +63,16 @@ def status(home: Home, state: str, found: dict[str, Any] | None) -> dict[str, An
 def status_text(home: Home, report: dict[str, Any]) -> str:
     if report["state"] != "live":
         return admin.not_live(home, report["state"])
-    sizes = ("resident_bytes", "replica_bytes", "memory_bytes", "spilled_bytes")
+    sizes = ("resident_bytes", "replica_bytes", "metadata_bytes", "memory_bytes", "spilled_bytes")
     rows = [
         [str(number), server["host"], str(server["pid"]), *(format_size(server[k]) for k in sizes)]
         for number, server in enumerate(report["servers"])
     ]
     lines = [
         f"Serving at {home.path}. Variables: {report['variables']}. Clients: {report['clients']}.",
-        _table(["SERVER", "HOST", "PID", "BLOCKS", "REPLICAS", "BOUND", "SPILLED"], rows),
+        _table(
+            ["SERVER", "HOST", "PID", "BLOCKS", "REPLICAS", "METADATA", "BOUND", "SPILLED"], rows
+        ),
     ]
     for run in report["runs"]:
         lines.append(f"Run {run['name']} is {'suspended' if run['suspended'] else 'going on'}.")

@@ -13,7 +13,7 @@ import typer
 
 from hetstage import _paths
 from hetstage._signals import stop_signals
-from hetstage.errors import ServiceUnavailable, WorkflowError
+from hetstage.errors import MissingData, ServiceUnavailable, WorkflowError
 from hetstage.service import admin
 from hetstage.service.group import WORKING_FOLDER
 from hetstage.service.home import Home, read_record
@@ -177,7 +177,19 @@ def _stop(
         home.drop_leftovers()
     else:
         with admin.session(home) as session:
-            session.stop(discard)
+            try:
+                session.stop(discard)
+            except MissingData as damage:
+                if not salvage:
+                    raise
+                # All lines but the last, which has the remedy, name what is damaged.
+                print(
+                    *str(damage).splitlines()[:-1],
+                    "Those steps are left out.",
+                    sep="\n",
+                    file=sys.stderr,
+                )
+                session.stop(salvage=True)
     report = {"state": "stopped", "folder": str(home.path), "discarded": discard}
     text = "Stopped. Its data is gone." if discard else f"Stopped. Its data is in {home.saved}."
     print(json.dumps(report) if as_json else text)

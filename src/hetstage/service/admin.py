@@ -62,14 +62,16 @@ class Session:
         with translating("backup"):
             return dict(self._client.save(folder=bytes(folder)))
 
-    def stop(self, discard: bool = False) -> None:
+    def stop(self, discard: bool = False, salvage: bool = False) -> None:
         """Returns when the data is in the folder, or gone, and the first server has ended."""
         home = self.home
         started = read_record(home.marker)["launch"]
         try:
             with translating("stop"):
                 self._client.save(
-                    folder=b"" if discard else bytes(home.saved), marker=bytes(home.marker)
+                    folder=b"" if discard else bytes(home.saved),
+                    marker=bytes(home.marker),
+                    salvage=salvage,
                 )
         except ServiceUnavailable:
             # This is also how it says that it is done.
