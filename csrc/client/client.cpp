@@ -79,7 +79,7 @@ void Client::end_step(bool abort, const Wait& wait) {
   ask(transaction->end_request(abort), wait);
 }
 
-Reading Client::get(wire::Get get, const Wait& wait) {
+Reading Client::get(wire::Get&& get, const Wait& wait) {
   if (get.patience.blocking && welcome().has_window && await_puts_before_release(wait)) {
     get.patience.alone = async_puts.is_alone();
   }

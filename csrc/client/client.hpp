@@ -26,7 +26,7 @@ class Client {
   Reservation reserve(wire::Put put, const Wait& wait);
 
   /// Sends a get. `wait` is for the puts that must arrive first.
-  Reading get(wire::Get get, const Wait& wait = {});
+  Reading get(wire::Get&& get, const Wait& wait = {});
   /// Awaits the answer to a get that is not blocking, and calls `then`, on another thread.
   std::shared_ptr<AsyncCall> await_async(std::shared_ptr<Reading> reading, AsyncOptions options,
                                          std::function<void(Reading&)> then = {});

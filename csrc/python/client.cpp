@@ -163,33 +163,36 @@ struct SharedReading {
   }
 };
 
+/// Without the GIL if it may have to wait for puts, whose futures need that.
+Reading send_get(Client& self, wire::Get&& get, const Wait& wait) {
+  if (!get.patience.blocking || self.async_puts.empty()) return self.get(std::move(get), wait);
+  std::optional<Reading> sent;
+  unlocked([&] { sent.emplace(self.get(std::move(get), wait)); });
+  return std::move(*sent);
+}
+
 SharedReading start_get(Client& self, std::string name, Step step, py::handle box, const Dims& halo,
                         const Dims& periodic, bool all_periodic, const wire::Form& form, bool view,
                         int patience, Seconds timeout) {
   const Selection selection{index_items(box), halo, periodic, all_periodic};
-  wire::Get get{std::move(name), step, selection, form, view, patience_of(patience)};
-  SharedReading started{.wait = wait_for(timeout)};
-  const auto send = [&] {
-    started.reading = std::make_shared<Reading>(self.get(std::move(get), started.wait));
-  };
-  get.patience.blocking && !self.async_puts.empty() ? unlocked(send) : send();
-  return started;
+  const Wait wait = wait_for(timeout);
+  return {std::make_shared<Reading>(send_get(
+              self, {std::move(name), step, selection, form, view, patience_of(patience)}, wait)),
+          wait};
 }
 
 /// The usual get in one call: whole elements in C order. `target_for` takes the type's text, the
 /// shape and `out`, and returns an array that fits them.
 py::array get(Client& self, std::string name, Step step, py::handle box, int patience,
               Seconds timeout, const py::function& target_for, py::handle out) {
-  wire::Get request{.name = std::move(name),
-                    .step = step,
-                    .selection = {index_items(box)},
-                    .patience = patience_of(patience)};
-  std::optional<Reading> sent;
-  unlocked([&] {
-    const Wait wait = wait_for(timeout);
-    sent.emplace(self.get(std::move(request), wait)).await(wait);
-  });
-  const Reading& reading = *sent;
+  const Wait wait = wait_for(timeout);
+  Reading reading = send_get(self,
+                             {.name = std::move(name),
+                              .step = step,
+                              .selection = {index_items(box)},
+                              .patience = patience_of(patience)},
+                             wait);
+  unlocked([&] { reading.await(wait); });
   const wire::Delivery& delivery = reading.delivery();
   auto array = py::reinterpret_steal<py::array>(
       target_for(delivery.type.text, delivery.shape, out).release());

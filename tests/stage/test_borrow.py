@@ -181,3 +181,14 @@ def test_reclaiming_from_a_service_that_has_gone_raises(service, connect):
     with pytest.raises(hs.ServiceUnavailable, match="reclaim 'u' step 0"):
         loan.reclaim()
     assert loan.returned
+
+
+def test_a_borrowed_put_that_the_server_must_compare_is_copied_at_once(workflow):
+    run = workflow(["sim", "ana"], VariablePlan("u", [WriterPlan("sim")], [ReaderPlan("ana")]))
+    sim, ana = run.start("sim"), run.start("ana")
+    sim.put("u", ramp(9000))
+    ana.get("u")
+    assert sim.put("u", ramp(9000), borrow=True).returned
+    with pytest.raises(hs.WorkflowError):
+        sim.put("u", ramp(9000, start=1), borrow=True)
+    assert_same(ana.get("u"), ramp(9000))

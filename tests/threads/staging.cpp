@@ -124,7 +124,22 @@ TEST_P(Lasting, ThreadsGoOnThroughBackupsAndCrashes) {
     }
     for (Step step = 0; !enough; ++step) {
       const Square own(text("u", thread), step, side_at(step));
-      client.put(own.put, own.source()).finish(patiently());
+      const auto get_async = [&](const std::string& name) {
+        const auto reading = std::make_shared<client::Reading>(
+            client.get({.name = name, .step = step, .patience = {.blocking = false}}));
+        return client.await_async(reading, {patiently().deadline});
+      };
+      const auto wanted = get_async(own.put.header.name), unwanted = get_async("never");
+      if (step % 2 == 0) {
+        client.put(own.put, own.source()).finish(patiently());
+      } else {
+        client.put_async(own.put, own.source(), {});
+        client.async_puts.await({}, patiently());
+      }
+      unwanted->cancel();
+      wanted->await({});
+      unwanted->await({});
+      EXPECT_TRUE(!wanted->failure() && unwanted->was_cancelled());
       EXPECT_TRUE(own.is_read_by(client, {.layout = {.fortran = true}}));
     }
   });
