@@ -8,7 +8,7 @@ import os
 import sys
 import tarfile
 import tempfile
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +20,7 @@ from hetstage.service.control import TaskPlan
 from hetstage.service.home import MEMORY_VARIABLE, read_record, write_record
 
 PLANS = [TaskPlan("sim"), TaskPlan("ana", restarts=True)], [stream(every=2)]
+LAG_PLANS = [TaskPlan("sim", 2), TaskPlan("ana")], [stream("w")]
 
 
 def fill(service, cleanup):
@@ -30,10 +31,19 @@ def fill(service, cleanup):
         stage.put("unshaped", np.arange(4), box=np.s_[:4])
         stage.put("half", np.ones(2), box=np.s_[:2], shape=4)
         stage.put("spilled", np.arange(9000) % 7)
+        with stage.step(0) as step:
+            step.put("stepped", np.arange(40_000) % 5)
     flow = Run(service, "heat", cleanup, *PLANS)
     put_steps(flow.start("sim"), range(7))
     flow.end("sim")
     flow.start("ana").release("u", 2)
+    # A rank lags so far that the first steps leave only their digests.
+    flow = Run(service, "lag", cleanup, *LAG_PLANS)
+    (first, _), ana = flow.start("sim"), flow.start("ana")
+    for step in range(70):
+        first.put("w", np.arange(5.0), step, attrs={"t": step})
+        ana.get("w", step)
+        ana.release("w", step)
 
 
 def relocate(root, keep_folder, spill_folder, **more):
@@ -46,11 +56,14 @@ def main(file):
     with tempfile.TemporaryDirectory() as scratch:
         root = Path(scratch)
         os.environ[MEMORY_VARIABLE] = scratch
-        service = Service(root / "stage").start(memory="64KiB")
+        service = Service(root / "stage").start(memory="64KiB", patience=1)
         with ExitStack() as cleanup:
             fill(service, cleanup)
-        service.back_up(root / "backup")
-        service.kill()
+        with suppress(InterruptedError), service.connect() as stage, stage.step(1) as step:
+            step.put("stepped", np.arange(3))
+            service.back_up(root / "backup")
+            service.kill()
+            raise InterruptedError
         service.memory.rename(root / "memory")
         (service.path / service.memory.name).rename(root / "spill")
         relocate(root, "memory", "spill", folder="stage", hosts=["host"], pids=[0])
