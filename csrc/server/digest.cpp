@@ -3,7 +3,8 @@
 #include <cstring>
 #include <map>
 #include <span>
-#include <utility>
+
+#include "server/json_items.hpp"
 
 namespace hetstage::server {
 namespace {
@@ -55,27 +56,6 @@ template <std::size_t size>
 constexpr auto hash_fixed =
     [](const std::byte* at, std::uint64_t key) { return hash_bytes(at, size, key); };
 
-/// Calls `visit` with the key and the whole text of each member of a JSON object.
-template <class Visit>
-void for_each_json_member(std::string_view object, const Visit& visit) {
-  std::size_t start = 0;
-  std::size_t key_end = 0;
-  int depth = 0;
-  for (std::size_t at = 0; at < object.size(); ++at) {
-    const char letter = object[at];
-    if (letter == '"') {
-      const auto quote = at;
-      while (++at < object.size() && object[at] != '"') at += object[at] == '\\';
-      if (key_end == 0) std::tie(start, key_end) = std::pair(quote, at);
-    }
-    depth += (letter == '{' || letter == '[') - (letter == '}' || letter == ']');
-    if (key_end > 0 && (depth == 0 || (depth == 1 && letter == ','))) {
-      visit(object.substr(start, std::exchange(key_end, 0) - start),
-            object.substr(start, at - start));
-    }
-  }
-}
-
 }  // namespace
 
 Digest digest_elements(const kernels::Source& elements, const Lattice& positions,
@@ -107,11 +87,12 @@ Digest digest_elements(const kernels::Source& elements, const Lattice& positions
 std::vector<Digest> digest_attrs(const std::vector<std::string>& oldest_first) {
   std::map<std::string_view, std::string_view> merged;
   for (const std::string& object : oldest_first) {
-    for_each_json_member(object, [&](auto key, auto member) { merged[key] = member; });
+    for_each_json_item(object, [&](auto key, auto value) { merged[key] = value; });
   }
   std::vector<Digest> digests;
-  for (const auto& [key, member] : merged) {
-    digests.push_back(hash_bytes(member.data(), member.size(), key_weights[0]));
+  for (const auto& [key, value] : merged) {
+    const Digest of_key = hash_bytes(key.data(), key.size(), key_weights[0]);
+    digests.push_back(hash_bytes(value.data(), value.size(), of_key));
   }
   std::ranges::sort(digests);
   return digests;

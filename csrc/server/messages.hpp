@@ -12,6 +12,7 @@
 #include "server/by_ticket.hpp"
 #include "server/digest.hpp"
 #include "server/durable/messages.hpp"
+#include "server/labels.hpp"
 
 namespace hetstage::server {
 
@@ -88,7 +89,8 @@ struct Admit {
   wire::Patience patience;
   wire::TransactionId transaction = 0;
   bool resent = false;
-  HETSTAGE_FIELDS(ticket, who, header, box, store, reserve, patience, transaction, resent)
+  Labels labels;
+  HETSTAGE_FIELDS(ticket, who, header, box, store, reserve, patience, transaction, resent, labels)
 };
 
 /// What a put must have, as readers have already been given it.

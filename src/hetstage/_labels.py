@@ -209,36 +209,13 @@ def is_meaning_key(key: str) -> bool:
     return key == "dims" or is_units_key(key)
 
 
-def merged(what: str, texts: Iterable[str], blocks: int) -> dict[str, Any]:
-    """The attrs of a step, from those of its puts, oldest first.
-
-    Raises if the `blocks` that show may differ in what their numbers mean. A put that sets such a
-    key to None withdraws what earlier ones have said of it.
-    """
+def merged(texts: Iterable[str]) -> dict[str, Any]:
+    """The attrs of a step, from those of its puts, oldest first."""
     attrs: dict[str, Any] = {}
-    conflicts: dict[str, tuple[Any, Any]] = {}
     for text in texts:
-        for key, value in json.loads(text).items():
-            old = attrs.get(key)
-            attrs[key] = value
-            if value is None:
-                conflicts.pop(key, None)
-            elif old not in (None, value) and blocks > 1 and is_meaning_key(key):
-                if key == "dims" and (dims := _joined_dims(old, value)):
-                    attrs[key] = dims
-                else:
-                    conflicts[key] = old, value
-    for key, (old, new) in conflicts.items():
-        raise ValueError(
-            f"{what}: some blocks were put with {key} {old!r}, and others with {new!r}. Transpose "
-            "or convert them alike. To put a step again with other dims or units, delete it first."
-        )
+        old, new = attrs.get("dims"), json.loads(text)
+        attrs |= new
+        if old and new.get("dims"):  # A block that lacks an axis leaves its name to the others.
+            pairs = enumerate(zip(old, new["dims"], strict=True))
+            attrs["dims"] = [known if dim == f"dim_{n}" else dim for n, (known, dim) in pairs]
     return attrs
-
-
-def _joined_dims(old: list[str], new: list[str]) -> list[str] | None:
-    """A block that lacks an axis leaves its name to the others. None if they disagree."""
-    if len(old) != len(new) or any(dim in old and old[n] != dim for n, dim in enumerate(new)):
-        return None
-    dims = [new[axis] if dim == f"dim_{axis}" else dim for axis, dim in enumerate(old)]
-    return dims if all(dim in (dims[n], f"dim_{n}") for n, dim in enumerate(new)) else None

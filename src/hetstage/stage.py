@@ -377,7 +377,7 @@ class Stage:
         return StepInfo(
             found["shape"],
             dtype_of(found["type"]["text"]),
-            _labels.merged(f"{name!r} step {step}", found["attrs"], len(found["blocks"])),
+            _labels.merged(found["attrs"]),
             [tuple(map(slice, *block)) for block in found["blocks"]],
             found["complete"],
             found["hosts"],

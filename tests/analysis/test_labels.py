@@ -183,11 +183,12 @@ def test_steps_of_other_units_or_dims_are_not_stacked(stage, other):
 
 
 def test_blocks_of_a_step_must_agree(stage):
-    for name, other in ("dims", FIELD.T), ("units", FIELD.assign_attrs(units="degC")):
+    others = {"order": FIELD.T, "name": FIELD.rename(y="z"), "units": FIELD.assign_attrs(units="C")}
+    for name, other in others.items():
         stage.put(name, FIELD, box=np.s_[:3], shape=(6, 3))
-        stage.put(name, other, box=np.s_[3:], shape=(6, 3))
-        with pytest.raises(ValueError, match=f"some blocks were put with {name}"):
-            stage.to_xarray(name)
+        with pytest.raises(ValueError, match=r'other blocks have (dims\[0\] "y"|units "K"), not'):
+            stage.put(name, other, box=np.s_[3:], shape=(6, 3))
+        assert not stage.info(name).complete
         stage.put(name, FIELD.T.assign_attrs(units="m"), 1)
         stage.put(name, FIELD, 1)  # It replaces the whole step.
         assert stage.info(name, 1).attrs == FIELD_ATTRS

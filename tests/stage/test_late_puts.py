@@ -214,6 +214,16 @@ def test_a_lone_writer_may_revise_what_only_it_has_read(workflow):
     assert run.start("ana").get("u") == 2
 
 
+def test_a_task_may_revise_what_it_reads_back_without_declaring_it(workflow):
+    run = workflow(TWO_WRITING_RANKS, stream())
+    ranks = run.start("sim")
+    for half, rank in enumerate(ranks):
+        put_half(rank, 1, half)
+    for rank, box in zip(ranks, np.s_[:2, 2:], strict=True):
+        rank.put("u", 2 * rank.get("u", 1, box=box), 1, box=box, shape=4)
+    assert_same(run.start("ana").get("u", 1), value(2))
+
+
 def test_outside_a_workflow_a_later_put_always_wins(stage):
     put_steps(stage, [0])
     stage.get("u", next(stage.steps("u")))

@@ -91,6 +91,16 @@ def test_a_block_closes_only_the_names_that_it_is_given(workflow):
         ana.get("dt", 5)
 
 
+def test_a_rank_that_never_enters_the_blocks_is_named_when_steps_pile_up(workflow):
+    run = workflow(TWO_WRITING_RANKS, stream())
+    first, _ = run.start("sim")
+    run.run("ana", lambda stage: list(stage.steps("u")))
+    for number in range(13):
+        write(first, number)
+    (warning,) = run.status()["warnings"]
+    assert all(word in warning for word in ["step 0", "'sim' rank 1", "`stage.step`", "`ranks`"])
+
+
 def test_a_block_that_has_failed_can_be_written_again(workflow):
     run = workflow(PAIR, stream(queue=1))
     sim, ana = run.start("sim"), run.start("ana")

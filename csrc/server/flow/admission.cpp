@@ -21,7 +21,8 @@ Hold hold_of(const OpenPut& put, const std::string& reader) {
 }  // namespace
 
 void Admission::handle(const Admit& request) {
-  const auto& [ticket, who, header, box, store, reserve, patience, transaction, resent] = request;
+  const auto& [ticket, who, header, box, store, reserve, patience, transaction, resent, labels] =
+      request;
   check_step(header.step);
   Task& task = ledger_.running_task(ticket, who);
   Variable& variable = ledger_.catalog.to_write(task, header.name);
@@ -30,6 +31,8 @@ void Admission::handle(const Admit& request) {
   auto precedent = is_new ? find_precedent(variable, header, box) : std::nullopt;
   const StepState* known = is_new ? variable.find(header.step) : nullptr;
   if (known) check_agreement(*known, header, box);
+  const bool is_partial = known && (!header.shape || box != Box::whole(*header.shape));
+  if (is_partial) check_labels(known->labels, labels);
   if (Journal* journal = ledger_.changes.journal) journal->make_room(journal_margin_bytes);
   const auto metadata_bytes = ledger_.metadata_bytes() + ledger_.storage.attrs.metadata_bytes();
   if (metadata_bytes > ledger_.most_metadata_bytes) {
@@ -58,8 +61,10 @@ void Admission::handle(const Admit& request) {
   }
   ledger_.enlist(variable, task, who);
   if (is_new && !(put.expected && put.expected->is_redundant)) {
-    if (const StepState* state = variable.open(header, box.ndim(), block, put.writer)) {
+    if (StepState* state = variable.open(header, box.ndim(), block, put.writer)) {
       put.step_id = state->id;
+      if (!is_partial) state->labels.clear();
+      merge_labels(state->labels, labels);
     }
     note_pace(variable, task, request);
   }

@@ -34,8 +34,7 @@ Prospect first_complete(const Variable& variable, const Reader& reader, Step fro
     if (!is_closed && (!outlook.writing_over || state.open_puts > 0)) return {Kind::pending, step};
     first = step;
     if (variable.writers.failure(step) || (!is_closed && variable.plan)) break;
-    const bool has_hole = state.shape && state.covered < product(*state.shape);
-    if (outlook.minds_holes && is_closed && has_hole) return {Kind::hole, step};
+    if (outlook.minds_holes && is_closed && !state.is_covered()) return {Kind::hole, step};
     first = reader.round_up(step + 1);
   }
   return {outlook.writing_over || variable.writers.ended() ? Kind::ended : Kind::pending, first};

@@ -1,94 +1,11 @@
 #include "server/flow/reads.hpp"
 
+#include "server/flow/get_checks.hpp"
 #include "server/flow/offers.hpp"
-#include "server/flow/waits.hpp"
 #include "wire/text.hpp"
 
 namespace hetstage::server {
 namespace {
-
-constexpr const char* keep_remedy = "Set `window` or `keep: all` to have steps stay longer.";
-
-/// What this rank has given up is gone for it, whether or not others still hold it. Otherwise the
-/// same program would work or fail by the timing of another.
-void check_held(const Variable& variable, const Reader& reader, int rank, Step step) {
-  if (variable.kept() || reader.holds(step, rank)) return;
-  if (step != reader.round_up(step)) {
-    throw Error(ErrorCode::missing, text("this task reads only the steps divisible by ",
-                                         reader.plan().every, ". Change `every` in its `reads`."));
-  }
-  throw Error(ErrorCode::missing,
-              step <= reader.released(rank)
-                  ? text("this rank has already released the step. ", keep_remedy)
-                  : "the step was skipped for this task, by `latest`, `share` or `when_full: "
-                    "drop`. Get the steps that `steps` yields.");
-}
-
-void check_form(const wire::Form& form, const wire::ElementType& type, const Region& region) {
-  form.layout.order(region.axes.size());
-  if ((form.soa || !form.field.empty()) && type.members.empty()) {
-    throw Error(ErrorCode::invalid, text("dtype ", type.text, " has no fields. Leave out `field` ",
-                                         "and layout \"soa\", or put records."));
-  }
-  if (!form.field.empty() && !type.member(form.field)) {
-    std::vector<std::string> names;
-    for (const auto& member : type.members) names.push_back(member.name);
-    throw Error(ErrorCode::invalid, text("the records have no field ", in_quotes(form.field),
-                                         ". Use one of: ", listed(names), "."));
-  }
-}
-
-/// Why no more blocks will come for the step that `read` waits for, if that is certain.
-std::optional<wire::Failure> sealed(const Ledger& ledger, const OpenRead& read) {
-  const Variable& variable = *read.variable;
-  const Writers& writers = variable.writers;
-  if (variable.closed(read.step)) {
-    if (const auto* failure = writers.failure(read.step)) {
-      return {{ErrorCode::peer_failed,
-               text(failure->text, ". See that writer's output for the cause.")}};
-    }
-    if (variable.plan || writers.finished_by_hand()) {
-      return {{ErrorCode::missing,
-               text("the writers have ", writers.ended() ? "ended" : "moved on",
-                    ". Ask only for what they put; `steps` yields the complete steps.")}};
-    }
-  }
-  if (is_between_turns(ledger, read)) {
-    return {{ErrorCode::missing,
-             "its writer is of this task's own loop, and so is not running. Ask for a step of an "
-             "earlier turn; `latest` gives the newest."}};
-  }
-  if (is_deserted(ledger, read)) {
-    return {{ErrorCode::missing,
-             text("no task is left that could put it. Check the name and the step",
-                  ledger.is_persistent() ? "; what others put needs `external: true`." : ".")}};
-  }
-  return std::nullopt;
-}
-
-/// Throws Error if the step, which has no blocks, will never have any.
-void check_hope(const Ledger& ledger, const OpenRead& read) {
-  if (read.variable->deleted(read.step)) {
-    throw Error(ErrorCode::missing, "the step has been deleted. Put it again first.");
-  }
-  if (!read.variable->needed(read.step)) {
-    throw Error(ErrorCode::missing,
-                "the step is not kept, as no declared reader holds it. Add the variable to this "
-                "task's `reads`, or set `keep: all`.");
-  }
-  if (const auto end = sealed(ledger, read)) {
-    throw Error(end->code, "the step was never put, and " + end->message);
-  }
-}
-
-wire::Failure timeout_of(const OpenRead& read) {
-  const Variable& variable = *read.variable;
-  auto state = variable.plan ? variable.writers.laggard(read.step) : "";
-  if (read.file_wait) state = "it " + read.file_wait->text;
-  if (state.empty() && !variable.ever_put()) state = "nobody has put this variable yet";
-  return {ErrorCode::timeout, text("the time ran out", state.empty() ? "" : ": " + state,
-                                   ". Allow it longer, or check that a writer puts this.")};
-}
 
 /// Leaves a get waiting in flow control, and returns false. Throws Error if its time is up.
 bool wait(OpenRead& read) {
@@ -97,43 +14,6 @@ bool wait(OpenRead& read) {
   read.is_fetching = false;
   if (!read.is_covered) read.inquiry = 0;
   return false;
-}
-
-/// Whether the step is written in `stage.step` blocks, and some rank's are still to come. Throws
-/// Error if they never will.
-bool awaits_closing(const Variable& variable, Step step, const StepState& state) {
-  if (!state.transactional || state.complete || !variable.plan) return false;
-  if (!variable.closed(step)) return true;
-  const auto* failure = variable.writers.failure(step);
-  if (!failure) return false;
-  throw Error(ErrorCode::peer_failed, text("the step was never closed, because ", failure->text,
-                                           ". See that writer's output for the cause."));
-}
-
-/// Whether the get has to wait for a put that is under way, and that it would otherwise miss.
-bool may_change(const Ledger& ledger, const OpenRead& read, StepState& state,
-                const Region& region) {
-  if (state.open_puts == 0 || state.given == StepState::Given::all) return false;
-  const Variable& variable = *read.variable;
-  const auto overlaps = [&](const Box& box) {
-    return state.complete || std::ranges::any_of(region.windows, [&](const Lattice& window) {
-             return window.within(box).has_value();
-           });
-  };
-  const auto is_in_the_way = [&](const OpenPut& put) {
-    // A rank may read a step while it fills a reservation of the same.
-    const bool is_own = put.who.task == read.who.task && put.who.rank == read.who.rank;
-    return put.step_id == state.id && !is_own && overlaps(put.box);
-  };
-  const bool is_changing =
-      state.publishing > 0 || state.discards > 0 ||
-      (variable.is_fixed_by(read.who) &&
-       (state.transactional || (state.complete && !variable.writers.find(read.who)) ||
-        std::ranges::any_of(ledger.puts | std::views::values, is_in_the_way)));
-  state.is_awaited =
-      state.is_awaited ||
-      (is_changing && (!state.complete || state.publishing > 0 || variable.writers.find(read.who)));
-  return is_changing;
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include "geometry/mosaic.hpp"
 #include "server/flow/step_attrs.hpp"
 #include "server/ids.hpp"
+#include "server/labels.hpp"
 
 namespace hetstage::server {
 
@@ -53,6 +54,7 @@ struct StepState {
   // Not stored:
   Charge charge;
   std::shared_ptr<GivenParts> given_parts;
+  Labels labels;
   std::int64_t covered = 0;  ///< Elements.
   /// With the puts of open transactions, and the answers to Discard that are awaited.
   int open_puts = 0;
@@ -66,6 +68,7 @@ struct StepState {
 
   /// Unknown for a step that was put with no shape, until that is complete.
   std::optional<Dims> final_shape() const { return shape || !complete ? shape : reach; }
+  bool is_covered() const { return discards == 0 && (!shape || covered == product(*shape)); }
   /// Whether it is complete only once every writer rank has closed it.
   bool needs_closing() const { return !shape || transactional; }
   bool has_given_elements() const { return given == Given::all || given_parts; }

@@ -123,11 +123,12 @@ bool Variable::is_due_to_any(Step step) const {
 
 bool Variable::is_mailbox() const { return plan && !plan->readers.empty() && !is_due_to_any(0); }
 
-// A client from outside must not fail the run, and a lone writer knows what it has put.
+// A client from outside must not fail the run, and a writer may revise what it has put.
 bool Variable::is_fixed_by(const Who& who) const {
   if (!plan || who.outside || writers.only(who)) return false;
   const auto reader = readers.find(who.task);
-  return reader == readers.end() || !reader->second.follows_latest();
+  if (reader != readers.end() && reader->second.follows_latest()) return false;
+  return (reader != readers.end() && reader->second.declared()) || !writers.knows(who.task);
 }
 
 const Reader::Queue& Variable::queue_of(Reader& reader) {
@@ -265,9 +266,7 @@ void Variable::absorb(StepState& state, const Dims& corner, bool has_elements) {
 void Variable::review(Step step, StepState& state) {
   changes_.step(*this, step);
   if (state.complete) return;
-  const bool is_covered =
-      state.discards == 0 && (!state.shape || state.covered == product(*state.shape));
-  if (!is_covered || state.cut_short) return void(unclosed_.erase(step));
+  if (!state.is_covered() || state.cut_short) return void(unclosed_.erase(step));
   state.needs_closing() ? void(unclosed_.insert(step)) : complete(step, state);
 }
 

@@ -106,12 +106,20 @@ void warn_of_overflow(Ledger& ledger, Variable& variable, const std::string& tas
     awaited = read.variable;
     awaits_this = awaits_this || awaited == &variable;
   });
-  if (!awaited || awaits_this) return;
-  ledger.warn(task, text("pile-up of ", variable.name, " in ", task),
-              text("steps of ", in_quotes(variable.name), " pile up past its `queue`, because ",
-                   in_quotes(task), " waits for ", in_quotes(awaited->name), " instead of reading ",
-                   "them. If it does not need them, take the name out of its `reads`; if it does, ",
-                   "follow both names in one `steps`, and write them in `stage.step` blocks."));
+  const auto warn = [&](const auto&... cause_and_remedy) {
+    ledger.warn(task, text("pile-up of ", variable.name, " in ", task),
+                text("steps of ", in_quotes(variable.name), " pile up past its `queue`, because ",
+                     cause_and_remedy...));
+  };
+  const auto& [oldest, state] = *variable.steps.find(*reader.queue.steps.begin());
+  if (awaited && !awaits_this) {
+    warn(in_quotes(task), " waits for ", in_quotes(awaited->name), " instead of reading them. If ",
+         "it does not need them, take the name out of its `reads`; if it does, follow both names ",
+         "in one `steps`, and write them in `stage.step` blocks.");
+  } else if (awaited && state.transactional && state.is_covered() && !variable.closed(oldest)) {
+    warn("not all its writers have closed step ", oldest, ": ", variable.writers.laggard(oldest),
+         ". Let every rank enter each `stage.step` block, or name the `ranks` in `writes`.");
+  }
 }
 
 bool is_blocked(const Ledger& ledger, const std::string& name) {

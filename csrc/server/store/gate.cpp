@@ -10,7 +10,7 @@ void Gate::handle(From<wire::Put>& request) {
   }
   const NodeId store = mail_.group.store_for(request.who);
   mail_.to_flow(Admit{request.ticket, request.who, put.header, put.box, store, put.reserve,
-                      put.patience, put.transaction, put.resent});
+                      put.patience, put.transaction, put.resent, labels_of(put.attrs)});
   Passing& passing = passing_[request.ticket] = {request.who, store, {}, put.reserve};
   passing.put = std::move(put);
 }

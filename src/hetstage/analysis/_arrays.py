@@ -199,8 +199,6 @@ def _withdrawals(stage: Stage, name: str, step: int, attrs: dict[str, Any]) -> l
         old = home_of(stage)[1].info(name, step).attrs if stated else {}
     except (MissingData, PeerFailed):
         return []
-    except ValueError:  # Its blocks disagree.
-        return [dict.fromkeys(stated)]
     changed = [key for key, value in stated.items() if old.get(key) not in (None, value)]
     return [dict.fromkeys(changed)] if changed else []
 
