@@ -111,7 +111,10 @@ class Node::Parts {
     flow_.commit();
     if (store.memory.has_shed_metadata()) give_memory_back();
     tracer_.sample(store.memory.stats());
-    if (checks_invariants) check_invariants_of(std::tie(store, index_, flow_));
+    if (!checks_invariants) return;
+    check_invariants_of(std::tie(store, index_));
+    // Until the stores have reported, the steps are as the journal has them, with nothing counted.
+    if (!flow_.recovery.is_under_way()) flow_.check_invariants();
   }
 
   void handle(const From<wire::Goodbye>& request) {

@@ -274,14 +274,15 @@ void Variable::rewind_writer(const std::string& task, std::uint32_t number) {
   std::vector<Step> discarded;
   for (auto next = steps.lower_bound(writers.unfinished(task)); next != steps.end();) {
     auto& [step, state] = *next++;
-    if (state.complete || std::ranges::count(state.writers, number) == 0) continue;
+    // What a reader has been given must stay, or the next attempt could change it unnoticed.
+    if (state.complete || state.given_parts) continue;
+    if (std::ranges::count(state.writers, number) == 0) continue;
     discarded.push_back(step);
     if (state.writers.size() == 1) {
       free(step);
       continue;
     }
     unclosed_.erase(step);
-    state.given_parts.reset();
     ++state.rewinds;
     for (const NodeId node : mail_.group.stores) {
       mail_.send(node, Discard{id, step, state.id, number});
