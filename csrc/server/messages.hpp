@@ -39,11 +39,19 @@ struct Fail {
   HETSTAGE_FIELDS(ticket, failure)
 };
 
+/// Why a request is given up.
+enum class Cause : std::uint8_t {
+  dropped,    ///< By its client, or for its time limit.
+  refused,    ///< It has failed otherwise.
+  cut_short,  ///< Its client has failed.
+};
+
 /// The request is over: forget it. What it has leased stays leased.
 struct Cancel {
   Ticket ticket;
-  bool cut_short = false;  ///< By the failure of its client.
-  HETSTAGE_FIELDS(ticket, cut_short)
+  Cause cause = Cause::dropped;
+  bool was_open = true;  ///< Otherwise flow control has been told already.
+  HETSTAGE_FIELDS(ticket, cause, was_open)
 };
 
 /// The session's socket has closed, and its leases end.
@@ -65,8 +73,8 @@ struct Referral {
 /// The request has been cancelled, and nothing of it is under way.
 struct Withdraw {
   Ticket ticket;
-  bool cut_short = false;
-  HETSTAGE_FIELDS(ticket, cut_short)
+  Cause cause = Cause::dropped;
+  HETSTAGE_FIELDS(ticket, cause)
 };
 
 /// The session asks for nothing more. The ticket is that of its Goodbye, if it has said one.
@@ -158,8 +166,8 @@ struct Cargo {
 /// To the store: the put or the loan has been cancelled. It is too late for one that is committed.
 struct Retract {
   Ticket ticket;
-  bool cut_short = false;
-  HETSTAGE_FIELDS(ticket, cut_short)
+  Cause cause = Cause::dropped;
+  HETSTAGE_FIELDS(ticket, cause)
 };
 
 /// To the store: copy the lent block.

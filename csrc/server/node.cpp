@@ -94,7 +94,7 @@ class Node::Parts {
                                       open_.lower_bound({goodbye.session + 1, 0}));
     for (const Ticket ticket : tickets) {
       if (ticket == goodbye) continue;
-      cancel({ticket, !failure.empty()},
+      cancel({ticket, failure.empty() ? Cause::dropped : Cause::cut_short},
              {ErrorCode::unavailable, "the stage was closed meanwhile."});
     }
     mail.to_flow(Left{goodbye, who, failure});
@@ -136,7 +136,10 @@ class Node::Parts {
     mail.host.reply(answer.ticket, answer.reply);
   }
 
-  void handle(const Fail& fail) { cancel({fail.ticket}, fail.failure); }
+  void handle(const Fail& fail) {
+    const bool is_late = fail.failure.code == ErrorCode::timeout;
+    cancel({fail.ticket, is_late ? Cause::dropped : Cause::refused}, fail.failure);
+  }
 
   void handle(Referral& referral) {
     const auto refer = [&]<class Body>(Body& body) {
@@ -206,7 +209,8 @@ class Node::Parts {
   }
 
   void cancel(Cancel order, const wire::Failure& failure) {
-    if (open_.erase(order.ticket) > 0) mail.host.reply(order.ticket, failure);
+    order.was_open = open_.erase(order.ticket) > 0;
+    if (order.was_open) mail.host.reply(order.ticket, failure);
     dispatch(order);
   }
 

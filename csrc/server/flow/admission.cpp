@@ -51,7 +51,7 @@ void Admission::handle(const Admit& request) {
   put.writer = task.state.number;
   put.box = box;
   put.transaction = transaction;
-  if (is_new && !resent && transaction == 0) put.attempt = task.rewinds;
+
   if (precedent) put.expected = std::make_unique<Expected>(std::move(precedent->expected));
   if (precedent && precedent->undigested) {
     ++precedent->undigested->open_gets;
@@ -71,7 +71,8 @@ void Admission::handle(const Admit& request) {
   if (transaction != 0) transactions_.add(ticket, put);
   ledger_.move_writer(variable,
                       [&] { variable.writers.begin_put(put.who, put.step, !variable.plan); });
-  if (!is_new && !resent) variable.writers.count_put(who, put.step);
+  put.is_counted = variable.plan && !resent && (!is_new || transaction == 0);
+  if (variable.plan) put.earlier_puts = variable.writers.count_puts(who, put.step, put.is_counted);
 
   if (precedent && precedent->undigested) return ledger_.set_state(ticket, put, State::admitted);
   if (const StepState* state = put.step_state(); !state || state->admitted) {
@@ -96,14 +97,13 @@ void Admission::handle(StepDigested& result) {
   Variable* variable = ledger_.catalog.find(variable_id);
   if (!variable) return;
   if (!ticket) return variable->released.digested(result);
-  const StepState* held = variable->find(step, step_id);
-  const bool is_void = held ? !held->has_given_elements() : !variable->released.find(step);
+  const bool is_void = !variable->find(step, step_id) && !variable->released.find(step);
   variable->unpin(step, step_id);
   const auto found = ledger_.puts.find(*ticket);
   if (found == ledger_.puts.end()) return;
   OpenPut& put = found->second;
   for (const DigestedTile& tile : result.tiles) put.expected->digest += tile.digest;
-  if (is_void && !put.expected->is_redundant) {  // A restart has taken back what was given.
+  if (is_void && !put.expected->is_redundant) {  // The step has been freed meanwhile.
     put.expected.reset();
   } else if (const auto& failure = result.failure) {
     return ledger_.mail.fail(*ticket, failure->code,
@@ -134,7 +134,8 @@ void Admission::handle(const Indexed& block) {
   const OpenPut& put = entry.mapped();
   accept(block.ticket, put, block.attrs);
   if (!put.step_state()) {
-    if (!put.expected || !put.expected->is_redundant) ledger_.mail.to_all(FreeStep{put.step_id});
+    if (!put.expected || !put.expected->is_redundant)
+      put.variable->free_stray(put.step, put.step_id);
   } else if (put.transaction == 0) {
     put.variable->commit(put.step, put.box, block.fresh, block.attrs);
     if (!put.variable->touched.empty()) ledger_.stir(*put.variable);
@@ -144,8 +145,7 @@ void Admission::handle(const Indexed& block) {
 void Admission::accept(Ticket ticket, const OpenPut& put, const std::string& attrs) {
   ledger_.mail.to_gateway(Accepted{ticket});
   if (put.transaction != 0) transactions_.acknowledge(put, attrs);
-  const Task* task = put.variable->plan ? ledger_.roster.find(put.who.task) : nullptr;
-  if (task && task->rewinds == put.attempt) put.variable->writers.count_put(put.who, put.step);
+
   close(put);
 }
 
@@ -188,22 +188,29 @@ void Admission::handle(const Withdraw& notice) {
   const OpenPut& put = entry.mapped();
   if (put.reserve) ledger_.mail.answer(notice.ticket, wire::Done{});  // If it has been abandoned.
   unjudged_.erase(notice.ticket);
-  Writers& writers = put.variable->writers;
-  const Task* task = ledger_.roster.find(put.who.task);
-  if (task && task->plan().restarts && task->live.contains(put.who.rank)) {
-    // The step stays open for the next attempt.
-    const auto* rank = writers.find(put.who);
-    if (notice.cut_short && rank && put.step < rank->mark.position && put.step_state()) {
-      writers.move(put.who, put.step);
-    }
-  } else if (notice.cut_short) {
-    writers.lose(put.step, describe(put.who) + " failed in a put");
-  }
-  ledger_.news = ledger_.news || notice.cut_short;
+  note_unmade(put, notice.cause);
   if (put.transaction != 0) transactions_.withdraw(put);
   close(put);
   if (put.step_state()) put.variable->withdraw(put.step);
   ledger_.stir(*put.variable);
+}
+
+void Admission::note_unmade(const OpenPut& put, Cause cause) {
+  Writers& writers = put.variable->writers;
+  const Task* task = ledger_.roster.find(put.who.task);
+  const bool may_restart = task && task->plan().restarts && task->live.contains(put.who.rank);
+  if (may_restart && task->is_pausing) cause = Cause::cut_short;
+  const bool has_effect = put.step_state() || put.expected;
+  if (put.is_counted) writers.count_puts(put.who, put.step, -1);
+  if (cause == Cause::cut_short && !may_restart) {
+    writers.lose(put.step, describe(put.who) + " failed in a put");
+  } else if (cause == Cause::cut_short && has_effect) {
+    writers.go_back(put.who,
+                    {put.step, put.earlier_puts});  // The step stays open for the next attempt.
+  } else if (cause == Cause::refused && has_effect && put.transaction == 0) {
+    writers.note_refusal(put.who, {put.step, put.earlier_puts});
+  }
+  ledger_.news = ledger_.news || cause == Cause::cut_short;
 }
 
 void Admission::handle(const Uncovered& answer) {

@@ -42,6 +42,8 @@ class Admission {
   void send_admitted(Ticket ticket, const OpenPut& put, bool first);
   /// The put has been made, or has been found to do nothing.
   void accept(Ticket ticket, const OpenPut& put, const std::string& attrs = {});
+  /// Keeps a restart from taking the put for one that has been made.
+  void note_unmade(const OpenPut& put, Cause cause);
   void close(const OpenPut& put);
   /// Tells the trace how `holds_` has changed.
   void report_holds();

@@ -88,6 +88,7 @@ void Flow::revisit() {
   // Reads come first: one that can go on no longer lets a writer past its queue.
   do {
     transactions.revisit();
+    tasks.revisit();
     files.revisit();
     reads.revisit();
   } while (files.has_news());

@@ -133,7 +133,7 @@ void Ledger::sweep() {
   catalog.sweep(used);
 }
 
-bool ById::operator()(const Variable* one, const Variable* other) const {
+bool VariableOrder::operator()(const Variable* one, const Variable* other) const {
   return one->id < other->id;
 }
 

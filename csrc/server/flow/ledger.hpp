@@ -35,8 +35,8 @@ struct OpenPut {
   std::uint32_t writer = 0;
   Box box;
   wire::TransactionId transaction = 0;
-  /// Which attempt of its task it counts for. None if it may have been counted already.
-  std::optional<std::uint32_t> attempt;
+  std::int64_t earlier_puts = 0;       ///< Those that its rank has made of the step.
+  bool is_counted = false;             ///< Among these, for later ones.
   std::unique_ptr<Expected> expected;  ///< If it is late.
   State state = State::held;
   bool expired = false;

@@ -79,6 +79,12 @@ bool check_order(const Variable& variable, const Admit& put) {
     return step >= rank->mark.position;
   }
   const auto repeats = rank->repeats_left(step);
+  if (const auto& refused = rank->mark.refused;
+      refused && refused->step == step && repeats == Writers::all_puts && !put.resent) {
+    throw Error(ErrorCode::workflow,
+                "before its restart, this rank had moved on from the step although a put of it was "
+                "refused. See the cause in that attempt's output.");
+  }
   return repeats == 0 || (repeats < Writers::all_puts && variable.is_mailbox());
 }
 

@@ -10,7 +10,7 @@ namespace hetstage::server {
 class Variable;
 
 /// An order that does not depend on addresses, so that the same events have the same effects.
-struct ById {
+struct VariableOrder {
   bool operator()(const Variable* one, const Variable* other) const;
 };
 
@@ -31,13 +31,13 @@ struct Task {
   };
 
   State state;
-  ByRank<int> live;                 ///< How many sessions each rank has that has not ended.
-  std::set<Variable*, ById> roles;  ///< Those that it reads or writes.
+  ByRank<int> live;  ///< How many sessions each rank has that has not ended.
+  std::set<Variable*, VariableOrder> roles;   ///< Those that it reads or writes.
   std::map<std::string, Variable*> meanings;  ///< Of the names whose `steps` it is following.
   ByRank<Step> front;   ///< The highest step that each rank has put of any variable.
   ByRank<Step> closed;  ///< The last that each has closed in all variables, also those to come.
   std::set<SessionId> sessions;  ///< Of its present job.
-  std::uint32_t rewinds = 0;     ///< How often its job has been started again.
+  bool is_pausing = false;  ///< Its job has gone, and that one's requests are being called off.
   /// Of each rank, the clients from outside that open files for it.
   std::map<int, std::set<std::string>> processes;
 

@@ -157,11 +157,47 @@ void Tasks::handle(const From<wire::TaskStarted>& request) {
 
 void Tasks::handle(const From<wire::TaskPaused>& request) {
   Task& task = task_of(request.who, request.body.task);
-  ledger_.mail.answer(request.ticket, wire::Done{});
-  if (!std::exchange(task.state.in_job, false)) return;
+  if (!task.state.in_job) return ledger_.mail.answer(request.ticket, wire::Done{});
   abort_requests(task, std::nullopt, {});
   ledger_.stale_sessions.merge(task.sessions);
-  request.body.failed ? rewind(task, true) : end_iteration(task);
+  task.is_pausing = true;
+  pauses_[request.ticket] = {task.plan().name, request.body.failed};
+}
+
+void Tasks::handle(const Withdraw& notice) {
+  const auto pause = pauses_.extract(notice.ticket);
+  if (pause && ledger_.roster.find(pause.mapped().task))
+    ledger_.roster.at(pause.mapped().task).is_pausing = false;
+}
+
+// What is left of a job is known only when each of its puts has been either indexed or withdrawn.
+void Tasks::revisit() {
+  std::erase_if(pauses_, [&](const auto& entry) {
+    const auto& [ticket, pause] = entry;
+    if (ledger_.roster.find(pause.task)) {
+      Task& task = ledger_.roster.at(pause.task);
+      if (has_work_under_way(task)) return false;
+      task.is_pausing = false;
+      ledger_.changes.task(pause.task);
+      if (std::exchange(task.state.in_job, false))
+        pause.failed ? rewind(task, true) : end_iteration(task);
+    }
+    ledger_.mail.answer(ticket, wire::Done{});
+    return true;
+  });
+}
+
+bool Tasks::has_work_under_way(const Task& task) const {
+  const auto number = task.state.number;
+  const auto is_being_published = [&](const Transaction& transaction) {
+    return transaction.state.task == task.plan().name && transaction.state.committed &&
+           transaction.phase != Transaction::Phase::done;
+  };
+  return std::ranges::any_of(ledger_.puts,
+                             [&](auto& put) { return put.second.writer == number; }) ||
+         std::ranges::any_of(ledger_.open_reads,
+                             [&](auto& reads) { return reads.first.task == number; }) ||
+         std::ranges::any_of(ledger_.transactions | std::views::values, is_being_published);
 }
 
 void Tasks::end_iteration(Task& task) {
@@ -308,7 +344,7 @@ void Tasks::rewind(Task& task, bool discard) {
   const std::string& name = task.plan().name;
   task.revive();
   task.state.failed = task.state.in_job = false;
-  ++task.rewinds;
+
   task.front.clear();
   task.closed.clear();
   transactions_.abort_all(name);

@@ -19,6 +19,10 @@ class Tasks {
   void handle(const From<wire::RankEnded>& request);
   void handle(const From<wire::Forget>& request);
   void handle(const Left& notice);
+  void handle(const Withdraw& notice);
+
+  /// Carries out the pauses whose jobs have nothing under way any more.
+  void revisit();
 
   std::int64_t clients() const { return std::ssize(joined_); }
 
@@ -29,6 +33,11 @@ class Tasks {
   std::set<std::string> expected;
 
  private:
+  struct Pause {
+    std::string task;
+    bool failed = false;
+  };
+
   void declare(Run& run, wire::VariablePlan plan);
   void resume(Run& run, const wire::Declare& plans);
   /// The task of the requester's run that has this name there.
@@ -36,6 +45,7 @@ class Tasks {
 
   /// Returns whether any rank of the task has an open request.
   bool abort_requests(const Task& task, std::optional<int> rank, const std::string& cause);
+  bool has_work_under_way(const Task& task) const;
   void end_rank(Task& task, const Who& who, const std::string& failure);
   /// Brings all its ranks back. With `discard`, without what they have left incomplete.
   void rewind(Task& task, bool discard);
@@ -50,6 +60,7 @@ class Tasks {
   Files& files_;
   Transactions& transactions_;
   std::set<SessionId> joined_;
+  ByTicket<Pause> pauses_;
 };
 
 }  // namespace hetstage::server

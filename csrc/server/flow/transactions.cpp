@@ -209,7 +209,10 @@ void Transactions::handle(const Indexed& answer) {
   Transaction& transaction = resolved.mapped()->second;
   Transaction::Put& put = transaction.puts.at(resolved.key());
   put.fresh = answer.fresh;
-  if (!step_of(put).second) ledger_.mail.to_all(FreeStep{put.step_id});
+  if (const auto [variable, state] = step_of(put); !state) {
+    variable ? variable->free_stray(put.step, put.step_id)
+             : ledger_.mail.to_all(FreeStep{put.step_id});
+  }
   --transaction.unresolved;
   conclude(resolved.mapped());
 }

@@ -441,6 +441,11 @@ void Variable::free(Step step) {
   mail_.to_all(FreeStep{freed});
 }
 
+void Variable::free_stray(Step step, StepId id) {
+  const StepState* kept = released.find(step);
+  if (!kept || kept->id != id) mail_.to_all(FreeStep{id});
+}
+
 StepState Variable::remove(Step step) {
   unclosed_.erase(step);
   for (auto& [task, reader] : readers) reader.queue.steps.erase(step);

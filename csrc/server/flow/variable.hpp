@@ -159,6 +159,9 @@ class Variable {
   }
   void erase(std::optional<Step> step);
   void free(Step step);
+  /// Frees a block that has come after its step has gone, unless that is still kept to compare
+  /// with.
+  void free_stray(Step step, StepId id);
   /// Frees those of these steps that nobody needs.
   void collect(Step first, Step last);
 

@@ -23,6 +23,12 @@ Writers::Mark rewound(const Writers::Mark& old, const std::vector<Step>& discard
   if (made.contains(old.position) || old.position >= old.redo_below) {
     made[old.position] = std::max(made[old.position], old.made);
   }
+  if (const auto& refused = old.refused; refused && made.contains(refused->step)) {
+    made[refused->step] = std::min(made[refused->step], refused->puts);
+  } else if (refused && refused->step < mark.redo_below &&
+             !std::ranges::binary_search(discarded, refused->step)) {
+    mark.refused = refused;
+  }
   for (const Step step : discarded) made[step] = 0;
   for (const auto& [step, puts] : made) {
     if (puts > 0 || step < mark.redo_below) mark.unfinished.push_back({step, puts});
@@ -60,9 +66,23 @@ void Writers::begin_put(const Who& who, Step step, bool may_go_back) {
   if (may_go_back || step > mark.position) move(rank, step);
 }
 
-void Writers::count_put(const Who& who, Step step) {
+std::int64_t Writers::count_puts(const Who& who, Step step, int more) {
   Rank* rank = find_live(who);
-  if (rank && rank->mark.position == step) ++rank->mark.made;
+  if (!rank || rank->mark.position != step) return 0;
+  return std::exchange(rank->mark.made, std::max<std::int64_t>(rank->mark.made + more, 0));
+}
+
+void Writers::go_back(const Who& who, Progress point) {
+  Rank* rank = find_live(who);
+  if (!rank || Progress{rank->mark.position, rank->mark.made} <= point) return;
+  move(*rank, point.step);
+  rank->mark.made = point.puts;
+  rank->settled = std::min(rank->settled, point);
+}
+
+void Writers::note_refusal(const Who& who, Progress point) {
+  Rank* rank = find_live(who);
+  if (rank) rank->mark.refused = std::min(rank->mark.refused.value_or(point), point);
 }
 
 void Writers::end_put(const Who& who) {

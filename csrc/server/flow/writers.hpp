@@ -30,6 +30,7 @@ class Writers {
     Step step = before_all_steps;
     std::int64_t puts = 0;
     HETSTAGE_FIELDS(step, puts)
+    auto operator<=>(const Progress&) const = default;
   };
 
   /// What is stored of one rank.
@@ -48,7 +49,10 @@ class Writers {
     /// It may put no earlier step in this job. This is behind the position while it repeats puts.
     Step last = before_all_steps;
     bool has_closed = false;  ///< `last` follows a step that `stage.step` has closed.
-    HETSTAGE_FIELDS(life, position, base, reach, made, redo_below, unfinished, last, has_closed)
+    /// The first put that has been refused. A restart must not take it for a repeat.
+    std::optional<Progress> refused;
+    HETSTAGE_FIELDS(life, position, base, reach, made, redo_below, unfinished, last, has_closed,
+                    refused)
   };
 
   struct Rank {
@@ -70,8 +74,11 @@ class Writers {
   const Rank* find(const Who& who) const;
   /// The rank moves to the step. Unless it `may_go_back`, that is only forward.
   void begin_put(const Who& who, Step step, bool may_go_back);
-  /// The put has been made, or has been taken for a repeat.
-  void count_put(const Who& who, Step step);
+  /// Adds to the puts that the rank has made of the step that it is at. Returns how many it had.
+  std::int64_t count_puts(const Who& who, Step step, int more);
+  /// The rank has made only the puts before this point, though it may have sent later ones.
+  void go_back(const Who& who, Progress point);
+  void note_refusal(const Who& who, Progress point);
   /// Only a persistent service needs this.
   void end_put(const Who& who);
   /// The rank moves past the step, as in `begin_put`.

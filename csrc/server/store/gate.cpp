@@ -77,8 +77,10 @@ void Gate::handle(const Answer& answer) {
 
 void Gate::handle(const Cancel& cancel) {
   const auto entry = passing_.extract(cancel.ticket);
-  if (!entry || entry.mapped().put) return mail_.to_flow(Withdraw{cancel.ticket, cancel.cut_short});
-  mail_.send(entry.mapped().store, Retract{cancel.ticket, cancel.cut_short});
+  // A second Withdraw could overtake the store's word that it has committed the block after all.
+  if (!entry && !cancel.was_open) return;
+  if (!entry || entry.mapped().put) return mail_.to_flow(Withdraw{cancel.ticket, cancel.cause});
+  mail_.send(entry.mapped().store, Retract{cancel.ticket, cancel.cause});
 }
 
 }  // namespace hetstage::server

@@ -51,7 +51,7 @@ void Intake::handle(const Retract& order) {
   const Arriving& arriving = entry.mapped();
   rooms.take_back(order.ticket);
   if (arriving.space) arriving.space->orphan();
-  if (!arriving.lent) return mail_.to_flow(Withdraw{order.ticket, order.cut_short});
+  if (!arriving.lent) return mail_.to_flow(Withdraw{order.ticket, order.cause});
   arriving.lent->loan.reset();
   arriving.lent->loss = std::make_unique<wire::Failure>(
       ErrorCode::peer_failed,

@@ -36,7 +36,9 @@ class Tracer {
   void handle(const Answer& answer);
   void handle(const From<wire::Drop>& request);
   void handle(const Fail& fail) { end(fail.ticket, error_text(fail.failure.code)); }
-  void handle(const Cancel& cancel) { end(cancel.ticket, cancel.cut_short ? "died" : "cancelled"); }
+  void handle(const Cancel& cancel) {
+    end(cancel.ticket, cancel.cause == Cause::cut_short ? "died" : "cancelled");
+  }
   void handle(const Disconnected& notice);
 
   void handle(const Held& notice);
