@@ -79,6 +79,7 @@ install(DIRECTORY workflows DESTINATION hetstage
 
 if(HETSTAGE_TESTS)
   add_subdirectory(tests/engine)
+  add_subdirectory(tests/simulation)
   add_subdirectory(tests/fuzz EXCLUDE_FROM_ALL)
   add_subdirectory(tests/threads EXCLUDE_FROM_ALL)
   add_executable(hetstage_simulation benchmarks/simulation/main.cpp)

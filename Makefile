@@ -10,7 +10,7 @@ PYTEST = $(BIN)/pytest --numprocesses $(shell expr $(JOBS) + 1) --maxprocesses 8
 CPP_SOURCES = $(shell find csrc tests benchmarks workflows/heat/*.cpp -name '*.cpp' -o -name '*.hpp' -o -name '*.[ch]')
 
 .PHONY: demo test test-full test-jitter sanitize fuzz soak bench lint format build clean
-.PHONY: wheel-check install-check
+.PHONY: wheel-check install-check planted-faults
 
 demo: build
 	$(BIN)/hetstage run workflows/gray-scott/workflow.yaml
@@ -32,6 +32,9 @@ sanitize: .venv/base.stamp
 fuzz: .venv/base.stamp
 	scripts/system-packages $(PYTHON) fuzz
 	$(WITH_TOOLS) CXX=clang++-19 scripts/fuzz "$(CURDIR)/$(BIN)/python" $(FUZZ_SECONDS)
+
+planted-faults: build
+	$(BIN)/python tests/simulation/planted_faults.py
 
 soak: build .venv/dev.stamp
 	HETSTAGE_SOAK_ROUNDS=300 $(BIN)/pytest tests/stage/test_soak.py -rP

@@ -1,0 +1,172 @@
+"""Shows that the simulation finds faults: plants each in a copy of the server, and runs seeds.
+
+All go into one build, each behind a test of the variable PLANTED_FAULT. Run `make planted-faults`.
+"""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+ROOT = Path(__file__).resolve().parents[2]
+SERVER = ROOT / "csrc/server"
+BUILD = ROOT / "build/cmake"
+SEEDS = 5_000
+SWITCH = """
+#include <cstdlib>
+static bool is_planted(int fault) {
+  static const int planted = std::atoi(std::getenv("PLANTED_FAULT"));
+  return fault == planted;
+}
+"""
+
+
+class Fault(NamedTuple):
+    what: str
+    file: str
+    line: str
+    """Occurs once in the file, but for the « and » around an expression."""
+    instead: str
+
+    def sound(self) -> str:
+        return self.line.replace("«", "").replace("»", "")
+
+    def planted(self, number: int) -> str:
+        switch = f"(is_planted({number}) ? ({self.instead}) : ("
+        return self.line.replace("«", switch).replace("»", "))")
+
+
+FAULTS = [
+    Fault(
+        "A late put is compared with nothing",
+        "flow/late_puts.cpp",
+        "if («state->given == Given::nothing && !state->given_parts») return",
+        "true",
+    ),
+    Fault(
+        "A step is offered while a put of it is open",
+        "flow/prospect.cpp",
+        "const bool may_change = «state.open_puts > 0» &&",
+        "false",
+    ),
+    Fault(
+        "`steps` passes a gap that a writer has yet to fill",
+        "flow/prospect.cpp",
+        "if («writers.floor() >= step») return",
+        "writers.floor() >= step - 1",
+    ),
+    Fault(
+        "A hole is not reported",
+        "flow/prospect.cpp",
+        "if («outlook.minds_holes» && is_closed",
+        "false",
+    ),
+    Fault(
+        "A restart resumes at the fastest rank",
+        "flow/reader.cpp",
+        "left_after_ = «std::max(left_after_, left_at_)»;",
+        "std::max(left_after_, frontier_ - 1)",
+    ),
+    Fault(
+        "A window keeps one step too few",
+        "flow/reader.cpp",
+        "release(number, «*std::prev(end, plan_.window - 1) - 1»);",
+        "*std::prev(end, plan_.window - 1) + 0",
+    ),
+    Fault(
+        "A covered step is complete before its transactions close it",
+        "flow/variable.cpp",
+        "«state.needs_closing()» ? void(unclosed_.insert(step))",
+        "!state.shape",
+    ),
+    Fault(
+        "A freed step's blocks stay",
+        "flow/variable.cpp",
+        "«mail_.to_all(FreeStep{freed})»;",
+        "mail_.post(FreeStep{freed})",
+    ),
+    Fault(
+        "What a reader has been given does not reach the journal",
+        "flow/chronicle.cpp",
+        "if («state») entries.push_back({key_of('s'",
+        "state && state->given == StepState::Given::nothing ? state : nullptr",
+    ),
+    Fault(
+        "A restart takes all puts of a covered step for repeats",
+        "flow/put_order.cpp",
+        "return «repeats == 0» ||",
+        "repeats == 0 && rank->mark.unfinished.empty()",
+    ),
+]
+
+
+def compile_with_faults(folder: Path) -> list[str]:
+    """Compiles the units of the server that have a fault. Returns their objects."""
+    copies: dict[str, Path] = {}
+    for file in {fault.file for fault in FAULTS}:
+        source = (SERVER / file).read_text()
+        for number, fault in enumerate(FAULTS):
+            if fault.file == file:
+                source = source.replace(fault.sound(), fault.planted(number))
+        copy = copies[str(SERVER / file)] = folder / file.replace("/", "-")
+        copy.write_text(source)
+
+    commands = []
+    for entry in json.loads((BUILD / "compile_commands.json").read_text()):
+        if "/hetstage_server.dir/" not in entry["file"]:
+            continue
+        planted = sound = Path(entry["file"]).read_text()
+        for original, copy in copies.items():
+            planted = planted.replace(original, str(copy))
+        if planted != sound:
+            unit = folder / Path(entry["file"]).name
+            unit.write_text(SWITCH + planted)
+            words = shlex.split(entry["command"])
+            compiler = words[: words.index("-o")]
+            commands.append([*compiler, "-O0", "-c", str(unit), "-o", f"{unit}.o"])
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        list(pool.map(lambda command: subprocess.run(command, cwd=BUILD, check=True), commands))
+    return [command[-1] for command in commands]
+
+
+def link(objects: list[str], program: Path) -> None:
+    """As the simulation is linked, but with these objects ahead of the server's library."""
+    ninja = [str(Path(sys.executable).with_name("ninja")), "-t", "commands", "-s"]
+    line = subprocess.check_output([*ninja, "hetstage_histories"], cwd=BUILD, text=True)
+    (words,) = [shlex.split(part) for part in line.split("&&") if " -o " in part]
+    output = words.index("-o")
+    words[output : output + 2] = [*objects, "-o", str(program)]
+    subprocess.run(words, cwd=BUILD, check=True)
+
+
+def first_failure(program: Path, fault: int) -> str | None:
+    """The line of the first seed that fails."""
+    env = {**os.environ, "PLANTED_FAULT": str(fault)}
+    for first in range(0, SEEDS, 25):
+        done = subprocess.run([program, str(first), "25"], env=env, capture_output=True, text=True)
+        if done.returncode:
+            return done.stdout.splitlines()[0]
+    return None
+
+
+def main() -> int:
+    with tempfile.TemporaryDirectory() as folder:
+        program = Path(folder, "histories")
+        link(compile_with_faults(Path(folder)), program)
+        print("| Fault | Caught by | As |\n|---|---|---|")
+        missed = 0
+        for number, fault in enumerate(FAULTS):
+            failure = first_failure(program, number)
+            missed += failure is None
+            seed, verdict, *_ = (failure or "no seed: ").split(": ")
+            print(f"| {fault.what} | {seed} | {verdict.split(';')[0]} |", flush=True)
+    return missed
+
+
+if __name__ == "__main__":
+    sys.exit(main())
