@@ -16,6 +16,8 @@ class Excuses {
 
   bool operator()(const Put& put) const {
     if (code_ == ErrorCode::full) return scenario_.service.is_tight && !scenario_.service.spills;
+    if (code_ == ErrorCode::peer_failed)
+      return may_be_given(put) && may_have_lost_loan(put.variable, put.step);
     return code_ == ErrorCode::workflow && (is_late(record_, put) || was_passed_in_silence(put) ||
                                             was_left_out_before(put) || was_refused_before(put));
   }
@@ -30,9 +32,8 @@ class Excuses {
     const auto& [variable, step, box, was_offered] = get;
     const bool is_there = was_offered && scenario_.variables[variable].gives_shape;
     if (code_ == ErrorCode::peer_failed) {
-      const auto is_lent = [](const Write& write) { return write.put.way == Put::Way::lent; };
-      return writes_.has_failed_writer(variable) &&
-             (!is_there || std::ranges::any_of(writes_.of(variable, step), is_lent));
+      return (writes_.has_failed_writer(variable) && !is_there) ||
+             may_have_lost_loan(variable, step);
     }
     if (code_ != ErrorCode::missing) return false;
     return evidence_.is_onlooker(record_) ||
@@ -68,6 +69,13 @@ class Excuses {
 
   bool reads(const Record& other, int variable) const {
     return std::ranges::count(evidence_.task_of(other).reads, variable) > 0;
+  }
+
+  bool may_have_lost_loan(int variable, Step step) const {
+    return std::ranges::any_of(writes_.of(variable, step), [&](const Write& write) {
+      return write.put.way == Put::Way::lent &&
+             evidence_.history.failed_tasks.contains(write.record.actor.task);
+    });
   }
 
   /// Whether the put would change what a reader may have been given.
@@ -121,12 +129,17 @@ class Excuses {
     });
   }
 
+  bool has_waited(const Record& next, const Put& put, Time until) const {
+    return next.as<Next>() && reads(next, put.variable) && next.begin_time + second <= until;
+  }
+
   /// A rank that has put nothing is waited for one second, once another of its task is further.
   bool was_passed_in_silence(const Put& put) const {
     const auto has_spoken = [&](const Record& other) {
       const Put* earlier = other.as<Put>();
       return earlier && earlier->variable == put.variable && other.actor == record_.actor &&
-             other.succeeded() && other.end < record_.begin;
+             other.succeeded() &&
+             !any_record([&](const Record& next) { return has_waited(next, put, other.end_time); });
     };
     const auto is_further = [&](const Record& other) {
       const Put* later = other.as<Put>();
@@ -135,12 +148,11 @@ class Excuses {
              ((later && later->variable == put.variable && later->step > put.step) ||
               (end && end->step >= put.step) || other.as<Finish>() || other.as<Exit>());
     };
-    const auto has_waited = [&](const Record& other) {
-      return other.as<Next>() && reads(other, put.variable) &&
-             other.begin_time + second <= record_.end_time;
+    const auto is_impatient = [&](const Record& next) {
+      return has_waited(next, put, record_.end_time);
     };
     return !put.in_transaction && !any_record(has_spoken) && any_record(is_further) &&
-           any_record(has_waited);
+           any_record(is_impatient);
   }
 
   /// An earlier attempt has moved past the step, and nobody has put that.

@@ -167,7 +167,12 @@ class OffersCheck {
       return;
     }
     for (Step step = record.offered.value_or(-1) + 1; step < scenario_.steps; ++step) {
-      if (is_due(step, record.begin) && job_.attempt == 0)
+      // Of two puts that overlap, the one that is still open may be what completes the step.
+      const auto is_open = [&](const Write& write) {
+        return write.record.begin < record.end && write.record.end > record.begin;
+      };
+      if (is_due(step, record.begin) && job_.attempt == 0 &&
+          std::ranges::none_of(writes_.of(variable, step), is_open))
         evidence_.blame(record, text("`latest` misses a newer step: ", step));
     }
     if (record.offered) rank.offered.push_back(*record.offered);

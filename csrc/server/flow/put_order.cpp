@@ -54,8 +54,9 @@ bool check_order(const Variable& variable, const Admit& put) {
   const Step step = put.header.step;
   const Writers::Rank* rank = variable.writers.find(put.who);
   if (!variable.plan) {
-    const bool is_silent = rank && rank->mark.position == before_all_steps;
-    if (is_silent && step < variable.passed_in_silence && !variable.steps.contains(step)) {
+    // Also after puts of steps that others have begun, until it has caught up with the readers.
+    const bool is_behind = rank && rank->mark.reach < step && !variable.deleted(step);
+    if (is_behind && step < variable.passed_in_silence && !variable.steps.contains(step)) {
       throw_passed_in_silence(variable);
     }
     return true;

@@ -10,6 +10,23 @@ namespace {
 /// How many deleted steps are remembered, so that a get of one raises instead of waiting.
 constexpr std::size_t max_tombstones = 4096;
 
+/// The last step that all ranks of a task have moved on from in `steps`. Its next attempt begins
+/// after that, and so would not put again what it has made of the steps so far.
+template <class Variables>
+Step last_input_passed(const Variables& variables, const std::string& task) {
+  Step last = before_all_steps;
+  for (const auto& [id, variable] : variables) {
+    const Reader* reader = variable->reader(task);
+    if (!reader || !reader->declared() || reader->ended() || reader->follows_latest()) continue;
+    Step slowest = after_all_steps;
+    for (const int rank : reader->plan().ranks) {
+      if (reader->has(rank)) slowest = std::min(slowest, reader->passed(rank));
+    }
+    last = std::max(last, std::min(slowest, reader->frontier()));
+  }
+  return last;
+}
+
 }  // namespace
 
 Variable::Variable(const State& state, Policy policy, Mailbox& mail, Changes& changes,
@@ -272,7 +289,8 @@ void Variable::review(Step step, StepState& state) {
 
 void Variable::rewind_writer(const std::string& task, std::uint32_t number) {
   std::vector<Step> discarded;
-  for (auto next = steps.lower_bound(writers.unfinished(task)); next != steps.end();) {
+  const Step first = std::max(writers.unfinished(task), last_input_passed(all_, task) + 1);
+  for (auto next = steps.lower_bound(first); next != steps.end();) {
     auto& [step, state] = *next++;
     // What a reader has been given must stay, or the next attempt could change it unnoticed.
     if (state.complete || state.given_parts) continue;
