@@ -35,7 +35,11 @@ std::vector<Lattice> StepState::given_within(const Box& box) const {
 }
 
 std::int64_t StepState::heap_bytes() const {
-  return tree_node_bytes<std::pair<Step, StepState>> + server::heap_bytes(type) +
+  auto label_bytes = allocation_bytes(labels.capacity() * sizeof(Label));
+  for (const auto& [subject, value] : labels) {
+    label_bytes += server::heap_bytes(subject) + server::heap_bytes(value);
+  }
+  return tree_node_bytes<std::pair<Step, StepState>> + label_bytes + server::heap_bytes(type) +
          2 * server::heap_bytes(reach) + attrs.heap_bytes() +
          allocation_bytes(writers.size() * sizeof writers[0]);
 }

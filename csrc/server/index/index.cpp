@@ -48,8 +48,7 @@ void Index::handle(const CommitRecord& record) {
     hide(entry, std::min(tile.owner, id), tile.box);
   }
   entry_bytes_ += entry.heap_bytes();
-  for (auto next = entry.parked.begin(); next != entry.parked.end();) {
-    const Ticket ticket = *next++;
+  for (const Ticket ticket : parked(record.step_id)) {
     auto& [probe, missing] = waiting_.at(ticket);
     missing -= elements_in(probe.windows, record.cut);
     for (const auto& tile : covered_before) missing += elements_in(probe.windows, tile.box);
@@ -63,10 +62,9 @@ void Index::handle(const CommitRecord& record) {
 void Index::handle(const Probe& probe) {
   unpark(probe.ticket);
   const auto entry = steps_.find(probe.step_id);
-  const auto missing = entry == steps_.end() ? uncovered(probe.windows, {})
-                                             : uncovered(probe.windows, entry->second.mosaic);
+  const auto missing = uncovered(probe.windows, mosaic_of(probe.step_id));
   if (missing == 0) return entry == steps_.end() ? answer({}, probe) : answer(entry->second, probe);
-  steps_[probe.step_id].parked.insert(probe.ticket);
+  parked_.emplace(probe.step_id, probe.ticket);
   waiting_[probe.ticket] = {probe, missing};
   mail_.to_gateway(Stalled{probe.ticket, probe.round});
 }
@@ -76,8 +74,7 @@ void Index::handle(const Unprobe& order) {
   if (found == waiting_.end()) return;
   const Probe& probe = found->second.probe;
   for (std::size_t next = 0; order.failure && next < probe.windows.size(); ++next) {
-    const auto entry = steps_.find(probe.step_id);
-    if (const auto hole = entry->second.mosaic.hole(probe.windows[next])) {
+    if (const auto hole = mosaic_of(probe.step_id).hole(probe.windows[next])) {
       mail_.fail(order.ticket, order.failure->code,
                  text("there is a hole at ", to_string(*hole), ", and ", order.failure->message));
       break;
@@ -91,6 +88,7 @@ void Index::handle(const Discard& order) {
   const auto found = steps_.find(order.step_id);
   if (found == steps_.end()) return mail_.to_flow(answer);
   Entry& entry = found->second;
+  const auto tickets = parked(order.step_id);
   std::vector<Mosaic::Tile> tiles;
   for (const auto& [id, listed] : entry.blocks) {
     entry.mosaic.find(listed.outline->box, [&, id = id](const Mosaic::Tile& tile) {
@@ -106,7 +104,7 @@ void Index::handle(const Discard& order) {
     }
     answer.elements += tile.box.volume();
     hide(entry, tile.owner, tile.box);
-    for (const Ticket ticket : entry.parked) {
+    for (const Ticket ticket : tickets) {
       auto& [probe, missing] = waiting_.at(ticket);
       missing += elements_in(probe.windows, tile.box);
     }
@@ -117,13 +115,11 @@ void Index::handle(const Discard& order) {
 
 void Index::handle(const FreeStep& order) {
   const auto entry = steps_.extract(order.step_id);
-  if (!entry) return;
-  entry_bytes_ -= entry.mapped().heap_bytes();
-  for (const Ticket ticket : entry.mapped().parked) waiting_.erase(ticket);
+  if (entry) entry_bytes_ -= entry.mapped().heap_bytes();
+  for (const Ticket ticket : parked(order.step_id)) unpark(ticket);
 }
 
 void Index::check_invariants() const {
-  std::size_t parked = 0;
   std::int64_t bytes = 0;
   for (const auto& [step_id, entry] : steps_) {
     bytes += entry.heap_bytes();
@@ -135,14 +131,13 @@ void Index::check_invariants() const {
       });
       HETSTAGE_INVARIANT(listed.visible == visible && visible > 0);
     }
-    for (const Ticket ticket : entry.parked) {
-      const auto& [probe, missing] = waiting_.at(ticket);
-      HETSTAGE_INVARIANT(probe.step_id == step_id);
-      HETSTAGE_INVARIANT(missing > 0 && missing == uncovered(probe.windows, entry.mosaic));
-    }
-    parked += entry.parked.size();
   }
-  HETSTAGE_INVARIANT(parked == waiting_.size() && bytes == entry_bytes_);
+  for (const auto& [step_id, ticket] : parked_) {
+    const auto& [probe, missing] = waiting_.at(ticket);
+    HETSTAGE_INVARIANT(probe.step_id == step_id);
+    HETSTAGE_INVARIANT(missing > 0 && missing == uncovered(probe.windows, mosaic_of(step_id)));
+  }
+  HETSTAGE_INVARIANT(parked_.size() == waiting_.size() && bytes == entry_bytes_);
 }
 
 void Index::hide(Entry& entry, BlockId id, const Box& box) {
@@ -169,10 +164,22 @@ void Index::answer(const Entry& entry, const Probe& probe) {
 
 void Index::unpark(Ticket ticket) {
   const auto waiting = waiting_.extract(ticket);
-  if (!waiting) return;
-  const auto entry = steps_.find(waiting.mapped().probe.step_id);
-  entry->second.parked.erase(ticket);
-  if (entry->second.parked.empty() && entry->second.blocks.empty()) steps_.erase(entry);
+  if (waiting) parked_.erase({waiting.mapped().probe.step_id, ticket});
+}
+
+std::vector<Ticket> Index::parked(StepId step_id) const {
+  std::vector<Ticket> tickets;
+  for (auto next = parked_.lower_bound(Parking{step_id, {}});
+       next != parked_.end() && next->first == step_id; ++next) {
+    tickets.push_back(next->second);
+  }
+  return tickets;
+}
+
+const Mosaic& Index::mosaic_of(StepId step_id) const {
+  static const Mosaic empty;
+  const auto entry = steps_.find(step_id);
+  return entry == steps_.end() ? empty : entry->second.mosaic;
 }
 
 }  // namespace hetstage::server

@@ -43,7 +43,6 @@ class Index {
   struct Entry {
     Mosaic mosaic;
     std::map<BlockId, Listed> blocks;
-    TicketSet parked;
 
     /// None until it has a block.
     std::int64_t heap_bytes() const;
@@ -53,6 +52,10 @@ class Index {
     std::int64_t missing = 0;  ///< Elements.
   };
 
+  using Parking = std::pair<StepId, Ticket>;
+
+  std::vector<Ticket> parked(StepId step_id) const;
+  const Mosaic& mosaic_of(StepId step_id) const;
   void hide(Entry& entry, BlockId block, const Box& box);
   void answer(const Entry& entry, const Probe& probe);
   void unpark(Ticket ticket);
@@ -62,6 +65,7 @@ class Index {
   std::int64_t entry_bytes_ = 0;
   std::unordered_map<StepId, Entry> steps_;
   ByTicket<Waiting> waiting_;
+  std::set<Parking, std::less<>, Recycling<Parking>> parked_;  ///< The same, by their steps.
 };
 
 }  // namespace hetstage::server

@@ -89,7 +89,7 @@ struct Block {
   std::unique_ptr<wire::Failure> loss;
   std::forward_list<ReplicaPtr> replicas;
   std::forward_list<NodeId> importers;
-  std::string record;  ///< What a persistent service stores of it.
+  std::unique_ptr<const std::string> record;  ///< What a persistent service stores of it.
 
   /// For a block on disk, on a worker: checks the bytes of these elements. Throws SpillDamage.
   void check(const Space& on_disk, const Box& elements) const;

@@ -22,7 +22,7 @@ struct Packer::Job {
 
   void pack(const Block& block, const Space& space) {
     if (!known) read_known();
-    PackedBlock one{loaded<BlockRecord>(block.record)};
+    PackedBlock one{loaded<BlockRecord>(*block.record)};
     const auto old = known->find({one.block.origin, one.block.id});
     if (old != known->end() && packs.read(old->second, nullptr).empty()) {
       one = old->second;

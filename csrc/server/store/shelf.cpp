@@ -15,7 +15,7 @@ bool is_in_memory(const Block& block) { return block.space && !block.space->on_d
 std::int64_t record_bytes(const Block& block) {
   return shared_bytes<Block> + tree_node_bytes<std::pair<BlockId, BlockPtr>> +
          (block.id != block.step_id) * tree_node_bytes<std::pair<StepId, BlockId>> +
-         heap_bytes(block.record);
+         (block.record ? allocation_bytes(sizeof *block.record) + heap_bytes(*block.record) : 0);
 }
 
 }  // namespace
@@ -29,7 +29,7 @@ BlockPtr Shelf::make_block(BlockId id, StepId step_id, const wire::ElementType& 
   auto form =
       context_.forms.intern(hash_of(box, std::hash<std::string>()(type.text)), matches, make);
   const auto block = std::make_shared<Block>(id, step_id, std::move(form), std::move(space));
-  block->record = std::move(record);
+  if (!record.empty()) block->record = std::make_unique<std::string>(std::move(record));
   return block;
 }
 
@@ -159,7 +159,7 @@ void Shelf::spill(const BlockPtr& block) {
         try {
           if (!error.empty()) throw Error(ErrorCode::full, error);
           to->set_checksums(std::move(*sums));
-          if (is_held) context_.inventory.enter(block->id, block->record, *to);
+          if (is_held && block->record) context_.inventory.enter(block->id, *block->record, *to);
         } catch (const Error& lack) {
           if (is_held) spillable_.insert(block->id);
           return memory_.blame_disk(lack.what());
