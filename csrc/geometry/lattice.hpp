@@ -28,4 +28,7 @@ struct Lattice {
   bool operator==(const Lattice&) const = default;
 };
 
+/// Every element of a box, landing at the origin.
+Lattice lattice_of(const Box& box);
+
 }  // namespace hetstage

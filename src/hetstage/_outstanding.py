@@ -45,6 +45,8 @@ class Outstanding:
         self._lent: WeakSet[_engine.Loan] = WeakSet()
         self._lock = threading.RLock()
         self._next_sweep = 0
+        #: A step whose block was left in a generator that was then closed.
+        self.abandoned_step: int | None = None
 
     def lend(self, block: Block, patience: int, timeout: float | None) -> Loan:
         # While there are few, every time: their arrays may be large.
@@ -72,10 +74,17 @@ class Outstanding:
         # Readers must not take the stream of a program that has died for a whole one.
         uncaught = getattr(sys, "last_type", None)
         is_dying = not threading.main_thread().is_alive() and not hasattr(sys, "ps1")
+        failure = f"raised {uncaught.__name__}" if uncaught and is_dying else ""
+        step, self.abandoned_step = self.abandoned_step, None
         with translating("close"):
-            self._client.close(f"raised {uncaught.__name__}" if uncaught and is_dying else "")
+            self._client.close(failure or ("" if step is None else f"abandoned step {step}"))
         if self._lent:
             self._sweep()
+        if step is not None and not failure:
+            raise ValueError(
+                f"step {step} has been taken back, as a generator was left inside its `stage.step` "
+                "block. Yield after the block."
+            )
 
     def close_unasked(self) -> None:
         """For a stage that the program drops, or leaves open at its end. Nobody can catch this."""

@@ -81,6 +81,10 @@ def connect(
     return Stage(join(address, comm, check_timeout(timeout), tcp), comm)
 
 
+def _is_clean_exit(error: BaseException | None) -> bool:
+    return isinstance(error, SystemExit) and not error.code
+
+
 class Stage:
     """A connection to a staging service, from `connect`. Thread-safe.
 
@@ -234,17 +238,19 @@ class Stage:
         opened = Step(self, check_count("step", step), None if names is None else listed(names))
         with translating("begin", step=step):
             self._client.begin_step(opened.number, opened._names)
-        self._open_step = opened.number, opened._names
+        self._open_step, is_kept = (opened.number, opened._names), True
         try:
             yield opened
-        except BaseException:
-            with suppress(_engine.Error):  # A service that is gone has taken the puts back too.
-                self._client.end_step(True)
+        except BaseException as error:
+            is_kept = _is_clean_exit(error)
+            if isinstance(error, GeneratorExit):  # Nobody sees this one, or why it has come.
+                self._outstanding.abandoned_step = opened.number
             raise
         finally:
             opened._is_open, self._open_step = False, None
-        with translating("end of", step=step):
-            self._client.end_step(False)
+            # A service that is gone has taken the puts back too.
+            with translating("end of", step=step) if is_kept else suppress(_engine.Error):
+                self._client.end_step(not is_kept)
 
     def get(
         self,
@@ -446,7 +452,8 @@ class Stage:
         traceback: TracebackType | None,
     ) -> None:
         # Readers must not take a stream that was cut short for a whole one.
-        if kind and not (isinstance(error, SystemExit) and not error.code):
+        if kind and not _is_clean_exit(error):
+            self._outstanding.abandoned_step = None
             self._client.close(f"raised {kind.__name__}")
         self.close()
 

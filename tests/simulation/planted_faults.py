@@ -99,8 +99,8 @@ FAULTS = [
     Fault(
         "A restart takes all puts of a covered step for repeats",
         "flow/put_order.cpp",
-        "return «repeats == 0» ||",
-        "repeats == 0 && rank->mark.unfinished.empty()",
+        "return «!rank->repeats(step, put.box)» ||",
+        "rank->mark.unfinished.empty()",
     ),
 ]
 

@@ -167,6 +167,18 @@ def test_what_a_get_has_had_of_an_incomplete_step_cannot_change(workflow):
     assert_same(ana.get("u"), array)
 
 
+def test_ghost_cells_may_lag_behind_a_reader_of_the_other_part(workflow):
+    run = workflow(TWO_WRITING_RANKS, stream(window=1))
+    (quick, slow), ana, array = run.start("sim"), run.start("ana"), ramp(512, 512)
+    for step in range(5):
+        quick.put("u", array[:257], step, box=np.s_[:257], shape=array.shape)
+        ana.get("u", step, box=np.s_[:256])
+    for step in range(5):
+        slow.put("u", array[255:], step, box=np.s_[255:], shape=array.shape)
+    with refused("elements"):
+        slow.put("u", -array[255:], 4, box=np.s_[255:], shape=array.shape)
+
+
 @EVERYWHERE
 def test_readers_wait_for_a_put_that_is_under_way(workflow):
     run = workflow(TWO_WRITING_RANKS, stream())

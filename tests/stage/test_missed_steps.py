@@ -3,7 +3,7 @@
 import pytest
 from stage.arrays import assert_same
 from stage.harness import KIB, MIB
-from stage.plans import offered, put_steps, stream, value
+from stage.plans import is_held_back, offered, put_steps, stream, take_turn, value
 
 import hetstage as hs
 from hetstage.service.control import ReaderPlan, TaskPlan, VariablePlan, WriterPlan
@@ -40,6 +40,30 @@ def test_a_loop_that_another_has_overtaken_and_a_second_pass_fail(workflow):
         next(outer)
     with pytest.raises(hs.WorkflowError, match=r"second pass.*`keep: all`"):
         next(ana.steps("u"))
+
+
+@pytest.mark.parametrize("names", ["u", "uv"])
+def test_a_second_pass_in_one_turn_of_a_loop_fails(workflow, names):
+    flow = workflow([TaskPlan(name, loop="turns") for name in PAIR], *map(stream, names))
+    for iteration in range(2):
+        for sim in take_turn(flow, "sim"):
+            for name in names:
+                put_steps(sim, [iteration], name)
+        for ana in take_turn(flow, "ana"):
+            assert list(ana.steps(list(names))) == [iteration]
+            with pytest.raises(hs.WorkflowError, match="second pass"):
+                next(ana.steps(list(names)))
+
+
+def test_a_look_at_the_latest_step_costs_a_later_loop_none(workflow):
+    run = workflow(PAIR, stream(queue=2))
+    sim, ana = run.start("sim"), run.start("ana")
+    put_steps(sim, [0])
+    assert next(ana.steps("u", latest=True)) == 0
+    steps = ana.steps("u", timeout=0)
+    assert next(steps) == 0
+    assert [is_held_back(sim, step) for step in (1, 2, 3)] == [False, False, True]
+    assert offered(steps) == [1, 2]
 
 
 @pytest.mark.parametrize("window", [0, 3])

@@ -101,6 +101,28 @@ def test_a_rank_that_never_enters_the_blocks_is_named_when_steps_pile_up(workflo
     assert all(word in warning for word in ["step 0", "'sim' rank 1", "`stage.step`", "`ranks`"])
 
 
+def test_an_exit_with_status_0_is_a_clean_one(stage):
+    for status in 0, 1:
+        with pytest.raises(SystemExit), stage.step(status) as step:
+            step.put("u", status)
+            raise SystemExit(status)
+    assert stage.variable("u").steps == [0]
+
+
+def test_a_generator_that_is_left_inside_a_block_fails_its_stage(service, connect):
+    def simulate(stage):
+        with stage.step(0) as step:
+            step.put("u", 0)
+            yield
+
+    stage = connect(service)
+    next(simulate(stage))
+    with pytest.raises(ValueError, match=r"step 0 has been taken back.*generator"):
+        stage.close()
+    with pytest.raises(hs.PeerFailed, match="abandoned step 0"):
+        next(connect(service).steps("u"))
+
+
 def test_a_block_that_has_failed_can_be_written_again(workflow):
     run = workflow(PAIR, stream(queue=1))
     sim, ana = run.start("sim"), run.start("ana")

@@ -2,6 +2,7 @@
 
 import random
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 from stage.harness import PATIENCE, until
@@ -18,6 +19,13 @@ def in_thread(cleanup):
     return pool.submit
 
 
+def past_holes(steps):
+    while True:
+        with suppress(hs.MissingData):
+            yield from steps
+            return
+
+
 @pytest.mark.parametrize("names", ["u", "uvw"])
 @pytest.mark.parametrize("seed", range(3))
 def test_ranks_that_wait_are_offered_what_one_that_asks_anew_is(workflow, in_thread, names, seed):
@@ -31,8 +39,7 @@ def test_ranks_that_wait_are_offered_what_one_that_asks_anew_is(workflow, in_thr
     expected, seen = [], [[], []]
 
     def follow(stage, found):
-        for step in stage.steps(list(names)):
-            found.append(step)
+        found.extend(past_holes(stage.steps(list(names))))
 
     loops = [in_thread(follow, *each) for each in zip(run.start("waiter"), seen, strict=True)]
     # After the first, each rank leaves out some of its halves, and some steps are left out by all.
@@ -48,10 +55,10 @@ def test_ranks_that_wait_are_offered_what_one_that_asks_anew_is(workflow, in_thr
         put_half(sims[rank], left[key].pop(0), rank, name)
         if not left[key]:
             del left[key]
-        expected.extend(offered(asking))
+        expected.extend(offered(past_holes(asking)))
         until(lambda: seen == [expected, expected])
     run.end("sim")
-    expected.extend(offered(asking))
+    expected.extend(offered(past_holes(asking)))
     for loop in loops:
         loop.result(PATIENCE)
     assert expected

@@ -27,7 +27,7 @@ void Admission::handle(const Admit& request) {
   Task& task = ledger_.running_task(ticket, who);
   Variable& variable = ledger_.catalog.to_write(task, header.name);
   if (transaction != 0) transactions_.check_open(who, transaction);
-  const bool is_new = check_order(variable, request);
+  const bool is_new = check_order(variable, task, request);
   auto precedent = is_new ? find_precedent(variable, header, box) : std::nullopt;
   const StepState* known = is_new ? variable.find(header.step) : nullptr;
   if (known) check_agreement(*known, header, box);
@@ -72,7 +72,8 @@ void Admission::handle(const Admit& request) {
   ledger_.move_writer(variable,
                       [&] { variable.writers.begin_put(put.who, put.step, !variable.plan); });
   put.is_counted = variable.plan && !resent && (!is_new || transaction == 0);
-  if (variable.plan) put.earlier_puts = variable.writers.count_puts(who, put.step, put.is_counted);
+  if (variable.plan)
+    put.earlier_puts = variable.writers.count_put(who, put.step, box, put.is_counted);
 
   if (precedent && precedent->undigested) return ledger_.set_state(ticket, put, State::admitted);
   if (const StepState* state = put.step_state(); !state || state->admitted) {
@@ -201,10 +202,11 @@ void Admission::note_unmade(const OpenPut& put, Cause cause) {
   const bool may_restart = task && task->plan().restarts && task->live.contains(put.who.rank);
   if (may_restart && task->is_pausing) cause = Cause::cut_short;
   const bool has_effect = put.step_state() || put.expected;
-  if (put.is_counted) writers.count_puts(put.who, put.step, -1);
+  if (put.is_counted) writers.uncount_put(put.who, put.step, put.box);
   if (cause == Cause::cut_short && !may_restart) {
     writers.lose(put.step, describe(put.who) + " failed in a put");
   } else if (cause == Cause::cut_short && has_effect) {
+    put.variable->lose_put(put.step);
     writers.go_back(put.who,
                     {put.step, put.earlier_puts});  // The step stays open for the next attempt.
   } else if (cause == Cause::refused && has_effect && put.transaction == 0) {

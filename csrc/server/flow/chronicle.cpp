@@ -269,7 +269,8 @@ void recall(Ledger& ledger) {
     return variable;
   };
   replay<Variable::State>(journal, 'v', [&](const Variable::State& state) {
-    if (!state.put_steps.is_valid()) throw_senseless();
+    if (!state.put_steps.is_valid() || !std::ranges::is_sorted(state.empty_steps.lost))
+      throw_senseless();
     catalog.add(state);
     return true;
   });

@@ -68,7 +68,19 @@ void Ledger::close_step(Variable& variable, Task& task, const Who& who, Step ste
     enlist(variable, task, who);
     variable.writers.close(who, step, !variable.plan);
   });
+  if (variable.writers.only(who)) variable.empty_steps.fill(step);
   changes.rank(variable, who.task, who.rank);
+}
+
+void Ledger::note_input_released(const Who& who, const Reader& reader) {
+  const Task& task = roster.at(who.task);
+  if (!reader.declared() || reader.follows_latest()) return;
+  if (!task.plan().restarts && !is_persistent()) return;
+  for (Variable* variable : task.roles) {
+    if (!variable->plan || !variable->writers.find(who)) continue;
+    variable->writers.note_input_released(who);
+    changes.rank(*variable, who.task, who.rank);
+  }
 }
 
 void Ledger::stir(Variable& variable) {

@@ -174,6 +174,16 @@ class Ledger {
   void enlist(Variable& variable, Task& task, const Who& who);
   /// The rank puts no more of this step.
   void close_step(Variable& variable, Task& task, const Who& who, Step step);
+  /// Applies a change to a reader, by a call of this rank.
+  template <class Change>
+  void move_reader(Variable& variable, Reader& reader, const Who& who, const Change& change) {
+    const Step passed = reader.passed(who.rank);
+    variable.update(reader, change);
+    if (reader.passed(who.rank) > passed) note_input_released(who, reader);
+    if (reader.declared()) changes.rank(variable, who.task, who.rank);
+  }
+  /// A restart will not go back to that input, nor then to the steps that the rank has put so far.
+  void note_input_released(const Who& who, const Reader& reader);
   /// Applies a move of some writer, and stirs the variable if readers can tell.
   template <class Move>
   void move_writer(Variable& variable, const Move& move) {

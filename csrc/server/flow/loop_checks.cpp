@@ -32,7 +32,7 @@ void check_loop(const Variable& variable, Reader& reader, const Who& who, const 
     refuse_loop("another loop of this rank has read and released steps of ", name, ", up to ",
                 loop.after, ". Follow `steps` in one loop at a time, or set `keep: all`.");
   }
-  if (next.after < 0 && loop.is_over && next.names.size() == 1) {
+  if (next.after < 0 && next.names == loop.ended_names) {
     refuse_loop("an earlier loop of this rank has read and released all steps of ", name,
                 ". For a second pass, set `keep: all`.");
   }

@@ -210,9 +210,19 @@ wire::Offer offer(Ledger& ledger, const Streams& streams, const Who& who, Step s
 /// Has the index name the hole, and fail the request. If the rank asks again, it goes on past it.
 void report_hole(Ledger& ledger, Ticket ticket, OpenRead& read) {
   Variable& variable = *read.variable;
-  StepState& state = *variable.find(read.step);
   Reader& reader = *variable.reader(read.who.task);
   reader.loop(read.who.rank).hole = read.step;
+  if (!variable.find(read.step)) {
+    if (reader.declared() && read.who.rank == reader.plan().ranks.front()) {
+      reader.count_miss(&wire::MissedSteps::holes);
+    }
+    throw Error(
+        ErrorCode::missing,
+        text("step ", read.step, " of ", in_quotes(variable.label), " was cut short when ",
+             "its writer left it unfinished or failed, and has not been put again. Let a ",
+             "restarted writer go back to that step, and release its input only afterwards."));
+  }
+  StepState& state = *variable.find(read.step);
   variable.miss(read.step, state, reader, &wire::MissedSteps::holes);
   ++state.open_gets;
   read.queried = state.id;
@@ -229,8 +239,9 @@ void report_hole(Ledger& ledger, Ticket ticket, OpenRead& read) {
             "writers' boxes cover the shape ", to_string(*state.shape), ".")}});
 }
 
-wire::Offer end_loop(Ledger& ledger, const OpenRead& read, const Streams& streams) {
-  const Variable& ended = *read.variable;
+wire::Offer end_loop(Ledger& ledger, const OpenRead& read, const Streams& streams,
+                     const wire::Next& next) {
+  Variable& ended = *read.variable;
   if (const auto* failure = ended.writers.failure(after_all_steps)) {
     throw Error(ErrorCode::peer_failed,
                 text(in_quotes(ended.name), " has no more steps, because ", failure->text,
@@ -242,12 +253,19 @@ wire::Offer end_loop(Ledger& ledger, const OpenRead& read, const Streams& stream
         text("task ", in_quotes(read.who.task), " waited for steps of ", in_quotes(ended.name),
              " and got none, as none was put for it. Check the name on both sides."));
   }
-  if (!ended.writers.ended()) return {};
-  for (const auto& [variable, reader] : streams) {
-    if (&variable != &ended) reader.unmatched_to = after_all_steps;
+  if (ended.writers.ended()) {
+    ended.was_read_to_the_end = ended.was_read_to_the_end || ended.is_fixed_by(read.who);
+    ledger.changes.variable(ended);
+    for (const auto& [variable, reader] : streams) {
+      if (&variable != &ended) reader.unmatched_to = after_all_steps;
+    }
   }
-  Reader::Loop& loop = streams.front().reader.loop(read.who.rank);
-  loop.is_over = streams.size() == 1 && loop.after >= 0;
+  // A task may go on to put more of its own variable, and then read that.
+  if (!ended.writers.ended() && ended.writers.knows(read.who.task)) return {};
+  for (const auto& [variable, reader] : streams) {
+    Reader::Loop& loop = reader.loop(read.who.rank);
+    if (loop.after >= 0) loop.ended_names = next.names;
+  }
   return {};
 }
 
@@ -315,14 +333,13 @@ void move_on(Ledger& ledger, const std::vector<Variable*>& variables, const Who&
   const Streams streams = streams_of(ledger, variables, who);
   Step after = next.after;
   for (const auto& [variable, reader] : streams) {
-    if (next.latest) reader.follow_latest(variable.kept());
+    reader.follow_latest(next.latest, variable.kept());
     check_loop(variable, reader, who, next);
     if (!variable.kept()) after = std::max(after, reader.loop(who.rank).hole);
   }
   for (const Stream& stream : streams) {
     auto& [variable, reader] = stream;
-    variable.update(reader, [&] { stream.reader.move_on(who.rank, after); });
-    if (reader.declared()) ledger.changes.rank(variable, who.task, who.rank);
+    ledger.move_reader(variable, reader, who, [&] { stream.reader.move_on(who.rank, after); });
     ledger.news = ledger.news || (!reader.plan().share.empty() && reader.is_free());
   }
 }
@@ -367,7 +384,7 @@ std::optional<wire::Offer> offer_next(Ledger& ledger, Ticket ticket, OpenRead& r
       report_hole(ledger, ticket, read);
       break;
     case Kind::ended:
-      return end_loop(ledger, read, streams);
+      return end_loop(ledger, read, streams, next);
     case Kind::silent:
       if (!std::exchange(variable.silence_noticed, true)) ledger.mail.post(SetAlarm{variable.id});
       break;
@@ -424,7 +441,8 @@ void warn_of_pile_up(Ledger& ledger, const Variable& variable, const Reader& rea
       task, text("pile-up of ", variable.name, " in ", task),
       text("steps of ", in_quotes(variable.name), " pile up, because not every rank of ",
            in_quotes(task), " releases them. Read them through `steps`, or set `window` in ",
-           "its `reads`; if only some of its ranks read, name them in `ranks`; if they drift ",
+           "its `reads`, or after `get_async` call `release`; if only some of its ranks read, name "
+           "them in `ranks`; if they drift ",
            "apart, add a barrier."));
 }
 

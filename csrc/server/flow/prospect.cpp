@@ -15,13 +15,30 @@ std::optional<Kind> gap_obstacle(const Variable& variable, Step step) {
   return variable.silence_accepted ? std::nullopt : std::optional(Kind::silent);
 }
 
+/// The first step from `from` on that the reader wants, and whose puts have gone with a failed job.
+Step first_lost(const Variable& variable, const Reader& reader, Step from) {
+  Step step = variable.empty_steps.first_lost(from);
+  while (step < after_all_steps && !reader.wants(step)) {
+    step = variable.empty_steps.first_lost(step + 1);
+  }
+  return step;
+}
+
 }  // namespace
 
 Prospect first_complete(const Variable& variable, const Reader& reader, Step from,
                         Outlook outlook) {
   Step first = reader.round_up(from);
-  for (auto next = variable.first_wanted(reader, from); next != variable.steps.end();
+  for (auto next = variable.first_wanted(reader, from);;
        next = variable.first_wanted(reader, first)) {
+    const bool has_more = next != variable.steps.end();
+    const Step lost = first_lost(variable, reader, first);
+    if (lost < (has_more ? next->first : after_all_steps) && !variable.writers.failure(lost)) {
+      const auto obstacle = gap_obstacle(variable, lost + 1);
+      if (!obstacle) return {Kind::hole, lost};
+      if (!outlook.writing_over) return {*obstacle, first};
+    }
+    if (!has_more) break;
     const auto& [step, state] = *next;
     if (step > first && !outlook.writing_over) {
       if (const auto obstacle = gap_obstacle(variable, step)) return {*obstacle, first};
@@ -47,6 +64,7 @@ Step first_possible(const Variable& variable, const Reader& reader, Step from) {
   if (const auto& failure = writers.state.failure) {
     absent_below = std::min(absent_below, failure->from);
   }
+  absent_below = std::min(absent_below, first_lost(variable, reader, from));
   if (absent_below <= from) return from;
   const auto next = variable.first_wanted(reader, from);
   return next == variable.steps.end() ? absent_below : std::min(absent_below, next->first);

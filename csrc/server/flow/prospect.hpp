@@ -10,7 +10,7 @@ struct Prospect {
     ready,
     pending,
     silent,  ///< Ready, unless a rank that has put nothing yet puts an earlier step.
-    hole,    ///< The step has closed, and its blocks do not cover it.
+    hole,    ///< The step has closed, and its blocks do not cover it, or are lost.
     ended,
   };
 

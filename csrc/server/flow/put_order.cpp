@@ -39,6 +39,11 @@ void check_not_passed(const Variable& variable, const Writers::Rank& rank, Step 
                      "numbers in every attempt."));
   }
   if (step < rank.mark.position) return;
+  if (variable.was_read_to_the_end) {
+    throw Error(ErrorCode::workflow,
+                "a reader has been told that there are no more steps, as an earlier attempt called "
+                "`finish`. Call that only when the work is done, and not as a job fails.");
+  }
   if (step < variable.passed_in_silence) throw_passed_in_silence(variable);
   if (step < variable.presumed_absent) {
     throw Error(ErrorCode::workflow,
@@ -48,9 +53,38 @@ void check_not_passed(const Variable& variable, const Writers::Rank& rank, Step 
   }
 }
 
+/// For a put of a step that earlier attempts had moved past, and that would do nothing.
+void check_is_repeat(const Task& task, const Writers::Rank& rank, const Admit& put) {
+  if (put.resent) return;
+  if (rank.mark.refused && rank.mark.refused->step == put.header.step) {
+    throw Error(ErrorCode::workflow,
+                "before its restart, this rank had moved on from the step although a put of it was "
+                "refused. See the cause in that attempt's output.");
+  }
+  for (Variable* input : task.roles) {
+    const Reader* reader = input->reader(put.who.task);
+    if (!reader || !reader->is_past_earlier_attempts(put.who.rank)) continue;
+    throw Error(
+        ErrorCode::workflow,
+        text("an earlier attempt has put this step, but never read step ",
+             *reader->current(put.who.rank), " of ", in_quotes(input->label), ", so this is ",
+             "no repeat. A restart goes on in the midst of its input: number its output by ",
+             "the steps that it reads, and not by counting."));
+  }
+}
+
+/// Whether the step is a state that its writer keeps up to date, and no part of a stream.
+bool is_replaceable(const Variable& variable, const Writers::Rank& rank, Step step) {
+  if (variable.is_mailbox()) return true;
+  const auto state = variable.steps.find(step);
+  return state != variable.steps.end() && state->second.given == StepState::Given::nothing &&
+         !state->second.given_parts &&
+         (variable.kept() || variable.plan->readers.empty() || rank.overwrites(step));
+}
+
 }  // namespace
 
-bool check_order(const Variable& variable, const Admit& put) {
+bool check_order(const Variable& variable, const Task& task, const Admit& put) {
   const Step step = put.header.step;
   const Writers::Rank* rank = variable.writers.find(put.who);
   if (!variable.plan) {
@@ -75,18 +109,17 @@ bool check_order(const Variable& variable, const Admit& put) {
                      ". Put new steps in each, as by counting from $iteration."));
   }
   if (!put.resent) check_increasing(rank->mark, step);
-  if (!variable.put_steps.contains(step) && !variable.steps.contains(step)) {
+  const bool has_been_put = variable.steps.contains(step) || (variable.put_steps.contains(step) &&
+                                                              !variable.empty_steps.contains(step));
+  if (!has_been_put) {
     check_not_passed(variable, *rank, step);
     return step >= rank->mark.position;
   }
-  const auto repeats = rank->repeats_left(step);
-  if (const auto& refused = rank->mark.refused;
-      refused && refused->step == step && repeats == Writers::all_puts && !put.resent) {
-    throw Error(ErrorCode::workflow,
-                "before its restart, this rank had moved on from the step although a put of it was "
-                "refused. See the cause in that attempt's output.");
+  if (rank->repeats_left(step) < Writers::all_puts) {
+    return !rank->repeats(step, put.box) || is_replaceable(variable, *rank, step);
   }
-  return repeats == 0 || (repeats < Writers::all_puts && variable.is_mailbox());
+  check_is_repeat(task, *rank, put);
+  return false;
 }
 
 }  // namespace hetstage::server

@@ -16,6 +16,8 @@ Reader::Reader(const State& state, std::uint32_t task)
       running(state.running),
       plan_(state.plan),
       declared_(true),
+      follows_latest_(state.latest_by_call),
+      read_before_restart_(state.read_before_restart),
       frontier_(state.frontier),
       left_at_(state.left_at),
       left_after_(state.left_after),
@@ -26,6 +28,8 @@ Reader::Reader(const State& state, std::uint32_t task)
 Reader::State Reader::state() const {
   State state{plan_, running, skipped, frontier_, left_at_};
   std::tie(state.left_after, state.missed) = std::tie(left_after_, missed);
+  state.latest_by_call = follows_latest_;
+  state.read_before_restart = read_before_restart_;
   if (plan_.latest) state.asked.assign(asked_.begin(), asked_.end());
   if (plan_.latest) state.offered.assign(offered_.begin(), offered_.end());
   state.dropped.assign(dropped_.begin(), dropped_.end());
@@ -66,6 +70,7 @@ void Reader::rewind() {
   note_leaving();
   left_after_ = std::max(left_after_, left_at_);
   unmatched_to = before_all_steps;
+  read_before_restart_ = frontier_;
   queue = {};
   ranks_.clear();
   busy_ranks_ = 0;
@@ -76,6 +81,17 @@ void Reader::rewind() {
 void Reader::stand_aside() {
   note_leaving();
   for (const int rank : plan_.ranks) end(rank);
+}
+
+void Reader::follow_latest(bool latest, bool steps_are_kept) {
+  const bool is_declared_latest = plan_.latest && !follows_latest_;
+  if (is_declared_latest || latest == std::exchange(follows_latest_, latest)) return;
+  plan_.latest = latest && declared_ && !steps_are_kept;
+  queue = {};
+}
+
+bool Reader::is_past_earlier_attempts(int rank) const {
+  return has(rank) && !follows_latest() && current(rank) > read_before_restart_;
 }
 
 bool Reader::wants(Step step) const {

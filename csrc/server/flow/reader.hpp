@@ -24,8 +24,10 @@ class Reader {
     std::vector<Step> dropped;
     Step left_after = before_all_steps;
     wire::MissedSteps missed;
+    bool latest_by_call = false;
+    Step read_before_restart = after_all_steps;
     HETSTAGE_FIELDS(plan, running, skipped, frontier, left_at, asked, offered, dropped, left_after,
-                    missed)
+                    missed, latest_by_call, read_before_restart)
   };
   /// What is stored of a rank that has not ended.
   struct Mark {
@@ -36,11 +38,11 @@ class Reader {
   };
   /// What shows whether a rank's `steps` would leave some out. It lasts for one job.
   struct Loop {
-    int pid = 0;                     ///< Of the process that has last moved on.
-    Step after = before_all_steps;   ///< The last step that it has moved on from.
-    Step hole = before_all_steps;    ///< The last that it has been told has a hole.
-    Step outrun = before_all_steps;  ///< The last that gets have released ahead of `steps`.
-    bool is_over = false;            ///< A loop over this name alone has reached its end.
+    int pid = 0;                           ///< Of the process that has last moved on.
+    Step after = before_all_steps;         ///< The last step that it has moved on from.
+    Step hole = before_all_steps;          ///< The last that it has been told has a hole.
+    Step outrun = before_all_steps;        ///< The last that gets have released ahead of `steps`.
+    std::vector<std::string> ended_names;  ///< Those of a loop that has reached its end.
   };
   /// The steps after `from` that it wants and that are admitted. It is kept by the variable.
   struct Queue {
@@ -66,11 +68,8 @@ class Reader {
   bool lossy() const { return plan_.drop || plan_.latest; }
   /// Whether it is not simply offered every step.
   bool selective() const { return lossy() || !plan_.share.empty(); }
-  /// If steps are kept anyway, it loses none by that.
-  void follow_latest(bool steps_are_kept) {
-    follows_latest_ = true;
-    plan_.latest = plan_.latest || (declared_ && !steps_are_kept);
-  }
+  /// What its `steps` has last asked for. If steps are kept anyway, it loses none by `latest`.
+  void follow_latest(bool latest, bool steps_are_kept);
   bool follows_latest() const { return follows_latest_ || plan_.latest; }
 
   bool is_due(Step step) const { return declared_ && step % plan_.every == 0; }
@@ -94,6 +93,8 @@ class Reader {
   Loop& loop(int rank) { return ranks_.at(rank).loop; }
   /// The step that the rank has been offered and has not moved on from, if any.
   std::optional<Step> current(int rank) const;
+  /// Whether the rank, in a restarted job, is at a step that no earlier attempt has come to.
+  bool is_past_earlier_attempts(int rank) const;
   /// No step up to this one is held.
   Step released() const;
 
@@ -171,7 +172,8 @@ class Reader {
 
   wire::ReaderPlan plan_;
   bool declared_;
-  bool follows_latest_ = false;
+  bool follows_latest_ = false;  ///< By its calls, and not by its declaration.
+  Step read_before_restart_ = after_all_steps;
   ByRank<Rank> ranks_;  ///< Those that have not ended.
   int busy_ranks_ = 0;
   Census asks_;

@@ -98,11 +98,10 @@ void Reads::handle(const Delivered& notice) {
   const OpenRead& read = found->second;
   Reader* reader = read.variable->reader(read.who.task);
   if (reader && reader->declared() && reader->has(read.who.rank)) {
-    read.variable->update(*reader, [&] {
+    ledger_.move_reader(*read.variable, *reader, read.who, [&] {
       reader->ask(read.who.rank, read.step);
       if (read.patience.blocking) reader->read(read.who.rank, read.step);
     });
-    ledger_.changes.rank(*read.variable, read.who.task, read.who.rank);
   }
   close(notice.ticket);
 }
@@ -146,8 +145,8 @@ void Reads::handle(const From<wire::Release>& request) {
   Variable& variable = named(request.ticket, request.who, request.body.name);
   Reader* reader = variable.reader(request.who.task);
   if (reader && reader->has(request.who.rank)) {
-    variable.update(*reader, [&] { reader->release(request.who.rank, request.body.step); });
-    ledger_.changes.rank(variable, request.who.task, request.who.rank);
+    ledger_.move_reader(variable, *reader, request.who,
+                        [&] { reader->release(request.who.rank, request.body.step); });
   }
   ledger_.mail.answer(request.ticket, wire::Done{});
 }

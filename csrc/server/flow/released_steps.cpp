@@ -19,8 +19,11 @@ void ReleasedSteps::add(const wire::StepHeader& header, StepState state) {
   std::int64_t bytes = 0;
   for (auto older = std::next(whole_.rbegin()); older != whole_.rend(); ++older) {
     Whole& whole = older->second;
-    bytes += std::min(whole.state.covered * whole.state.type.size_bytes, max_whole_bytes + 1);
-    if (++count > max_whole_steps || bytes > max_whole_bytes) digest(whole);
+    // The rest of an incomplete step is sure to come, and may overlap any part of it.
+    if (whole.state.complete)
+      bytes += std::min(whole.state.covered * whole.state.type.size_bytes, max_whole_bytes + 1);
+    if (++count > max_whole_steps || (whole.state.complete && bytes > max_whole_bytes))
+      digest(whole);
   }
 }
 

@@ -351,7 +351,7 @@ void Tasks::rewind(Task& task, bool discard) {
   for (Variable* variable : task.roles) {
     if (variable->writers.knows(name)) {
       discard ? variable->rewind_writer(name, task.state.number)
-              : variable->writers.rewind(name, {});
+              : variable->writers.rewind(name, {}, false);
     }
     if (Reader* reader = variable->reader(name); reader && reader->declared()) {
       reader->rewind();

@@ -53,6 +53,7 @@ struct Transaction {
   std::optional<SessionId> session;  ///< None after a crash of the service, until it is heard of.
   std::map<BlockId, Put> puts;
   int puts_under_way = 0;
+  bool is_cut_short = false;     ///< Its program has gone without ending it.
   std::size_t unresolved = 0;    ///< Puts whose stores have yet to answer Resolve.
   std::optional<Ticket> ending;  ///< The EndStep that waits for that.
 };

@@ -170,6 +170,7 @@ void Transactions::handle(const Left& notice) {
   for_each_of(ledger_.transactions, notice.who.task, notice.who.rank, [&](Entry entry) {
     const Transaction& transaction = entry->second;
     if (transaction.phase == Phase::open && transaction.session == notice.ticket.session) {
+      entry->second.is_cut_short = true;
       abort(entry);
     }
   });
@@ -178,7 +179,9 @@ void Transactions::handle(const Left& notice) {
 void Transactions::abort_all(const std::string& task, std::optional<int> rank) {
   for_each_of(ledger_.transactions, task, rank, [&](Entry entry) {
     if (entry->second.phase == Phase::done) return erase(entry);
-    if (entry->second.phase == Phase::open) abort(entry);
+    if (entry->second.phase != Phase::open) return;
+    entry->second.is_cut_short = true;
+    abort(entry);
   });
 }
 
@@ -230,6 +233,7 @@ void Transactions::conclude(Entry entry) {
       --state->publishing;
       variable->commit(put.step, put.box, put.fresh, put.attrs);
     } else {
+      if (transaction.is_cut_short) variable->lose_put(put.step);
       variable->withdraw(put.step);
     }
     ledger_.stir(*variable);

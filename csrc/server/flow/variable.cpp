@@ -10,23 +10,6 @@ namespace {
 /// How many deleted steps are remembered, so that a get of one raises instead of waiting.
 constexpr std::size_t max_tombstones = 4096;
 
-/// The last step that all ranks of a task have moved on from in `steps`. Its next attempt begins
-/// after that, and so would not put again what it has made of the steps so far.
-template <class Variables>
-Step last_input_passed(const Variables& variables, const std::string& task) {
-  Step last = before_all_steps;
-  for (const auto& [id, variable] : variables) {
-    const Reader* reader = variable->reader(task);
-    if (!reader || !reader->declared() || reader->ended() || reader->follows_latest()) continue;
-    Step slowest = after_all_steps;
-    for (const int rank : reader->plan().ranks) {
-      if (reader->has(rank)) slowest = std::min(slowest, reader->passed(rank));
-    }
-    last = std::max(last, std::min(slowest, reader->frontier()));
-  }
-  return last;
-}
-
 }  // namespace
 
 Variable::Variable(const State& state, Policy policy, Mailbox& mail, Changes& changes,
@@ -40,6 +23,8 @@ Variable::Variable(const State& state, Policy policy, Mailbox& mail, Changes& ch
       external(state.external),
       released(id, mail, changes),
       put_steps(state.put_steps),
+      empty_steps(state.empty_steps),
+      was_read_to_the_end(state.was_read_to_the_end),
       passed_in_silence(state.passed_in_silence),
       presumed_absent(state.presumed_absent),
       lags(state.lags),
@@ -73,7 +58,9 @@ Variable::State Variable::state() const {
           passed_in_silence,
           presumed_absent,
           lags,
-          released.forgotten_to};
+          released.forgotten_to,
+          empty_steps,
+          was_read_to_the_end};
 }
 
 wire::VariableStatus Variable::status(bool details) const {
@@ -171,6 +158,7 @@ StepState* Variable::open(const wire::StepHeader& header, std::size_t ndim, Step
   StepState unneeded;
   StepState* state = find(step);
   const bool is_first = plan ? put_steps.insert(step) : !state;
+  if (plan && !state && (is_first || empty_steps.contains(step))) writers.reopen(step);
   if (!state && needed(step)) {
     state = &(steps[step] = {new_id, header.type, header.shape, Dims(ndim)});
   }
@@ -178,7 +166,10 @@ StepState* Variable::open(const wire::StepHeader& header, std::size_t ndim, Step
     if (!is_first || (kept() ? !reader.ended() : reader.holds(step))) continue;
     miss(step, state ? *state : unneeded, reader, reader.reason_to_miss(step));
   }
-  if (!state) return nullptr;
+  if (!state) {
+    empty_steps.fill(step);
+    return nullptr;
+  }
   ++state->open_puts;
   if (std::ranges::count(state->writers, writer) == 0) {
     state->writers.push_back(writer);
@@ -201,7 +192,15 @@ void Variable::withdraw(Step step) {
   StepState& state = steps.at(step);
   HETSTAGE_INVARIANT(state.open_puts > 0);
   touched.extend({step, step});
-  if (--state.open_puts == 0 && !state.has_blocks) free(step);
+  if (--state.open_puts > 0 || state.has_blocks) return;
+  if (plan) empty_steps.withdraw(step);
+  changes_.variable(*this);
+  free(step);
+}
+
+void Variable::lose_put(Step step) {
+  const StepState* state = find(step);
+  if (plan && state && !state->has_blocks) empty_steps.lose(step);
 }
 
 void Variable::commit(Step step, const Box& box, std::int64_t fresh, const std::string& attrs) {
@@ -215,6 +214,7 @@ void Variable::commit(Step step, const Box& box, std::int64_t fresh, const std::
   const auto tombstone = std::ranges::equal_range(deleted_, step);
   deleted_.erase(tombstone.begin(), tombstone.end());
   add_attrs(step, box, attrs);
+  empty_steps.fill(step);
   state.cut_short = false;
   state.covered += fresh;
   review(step, state);
@@ -289,14 +289,15 @@ void Variable::review(Step step, StepState& state) {
 
 void Variable::rewind_writer(const std::string& task, std::uint32_t number) {
   std::vector<Step> discarded;
-  const Step first = std::max(writers.unfinished(task), last_input_passed(all_, task) + 1);
-  for (auto next = steps.lower_bound(first); next != steps.end();) {
+  for (auto next = steps.lower_bound(writers.unfinished(task)); next != steps.end();) {
     auto& [step, state] = *next++;
     // What a reader has been given must stay, or the next attempt could change it unnoticed.
     if (state.complete || state.given_parts) continue;
     if (std::ranges::count(state.writers, number) == 0) continue;
+    if (!state.transactional && writers.is_done_with(task, step)) continue;
     discarded.push_back(step);
     if (state.writers.size() == 1) {
+      if (plan && state.has_blocks) empty_steps.lose(step);
       free(step);
       continue;
     }
@@ -308,7 +309,7 @@ void Variable::rewind_writer(const std::string& task, std::uint32_t number) {
       ++state.open_puts;
     }
   }
-  writers.rewind(task, discarded);
+  writers.rewind(task, discarded, true);
 }
 
 void Variable::uncover(const Uncovered& answer) {
@@ -394,6 +395,7 @@ void Variable::erase(std::optional<Step> only) {
     auto& [step, state] = *next++;
     if (!state.admitted) continue;
     for (auto& [task, reader] : readers) miss(step, state, reader, &wire::MissedSteps::deleted);
+    empty_steps.fill(step);
     deleted_.insert(std::ranges::lower_bound(deleted_, step), step);
     if (deleted_.size() > max_tombstones) deleted_.erase(deleted_.begin());
     free(step);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "server/flow/empty_steps.hpp"
 #include "server/flow/reader.hpp"
 #include "server/flow/released_steps.hpp"
 #include "server/flow/step_set.hpp"
@@ -42,9 +43,11 @@ class Variable {
     Step presumed_absent = before_all_steps;
     bool lags = false;
     Step forgotten_to = before_all_steps;
+    EmptySteps empty_steps;
+    bool was_read_to_the_end = false;
     HETSTAGE_FIELDS(id, run, label, policy, plan, external, writers, trimmed, ever_put,
                     steps_complete, latest_step, bytes_put, put_steps, passed_in_silence,
-                    presumed_absent, lags, forgotten_to)
+                    presumed_absent, lags, forgotten_to, empty_steps, was_read_to_the_end)
   };
 
   /// The policy is for want of one of its own.
@@ -64,6 +67,9 @@ class Variable {
   std::map<Step, StepState> steps;
   ReleasedSteps released;
   StepSet put_steps;  ///< Those that a put has ever named, if a workflow declares the variable.
+  EmptySteps empty_steps;  ///< Of those.
+  bool was_read_to_the_end =
+      false;  ///< A reader's `steps` has been told that its writers have ended.
   /// Where puts have begun or ended, or writers have moved past, since reads were last revisited.
   StepRange touched;
   std::set<NodeId> plugin_gateways;  ///< The servers on which readers have asked for a plugin.
@@ -119,6 +125,8 @@ class Variable {
                   std::uint32_t writer);
   void admit(Step step, StepState& state);
   void withdraw(Step step);
+  /// A put has gone with a job that may be started again.
+  void lose_put(Step step);
   /// `fresh` is how many of the block's elements no other had covered.
   void commit(Step step, const Box& box, std::int64_t fresh, const std::string& attrs);
   /// The part of `commit` that `recount` cannot do for an empty block.

@@ -116,6 +116,9 @@ void warn_of_overflow(Ledger& ledger, Variable& variable, const std::string& tas
     warn(in_quotes(task), " waits for ", in_quotes(awaited->name), " instead of reading them. If ",
          "it does not need them, take the name out of its `reads`; if it does, follow both names ",
          "in one `steps`, and write them in `stage.step` blocks.");
+  } else if (awaited && state.complete && variable.writers.has_silent_task()) {
+    warn(variable.writers.laggard(oldest), ", and may still put an earlier step. Number the steps ",
+         "without gaps, or have that task call `finish`.");
   } else if (awaited && state.transactional && state.is_covered() && !variable.closed(oldest)) {
     warn("not all its writers have closed step ", oldest, ": ", variable.writers.laggard(oldest),
          ". Let every rank enter each `stage.step` block, or name the `ranks` in `writes`.");

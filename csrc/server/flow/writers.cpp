@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "server/interner.hpp"
 #include "wire/invariant.hpp"
 
 namespace hetstage::server {
@@ -10,8 +11,28 @@ using Life = Writers::Mark::Life;
 
 namespace {
 
-Writers::Mark rewound(const Writers::Mark& old, const std::vector<Step>& discarded) {
-  const Step first_discarded = discarded.empty() ? after_all_steps : discarded.front();
+constexpr std::size_t max_boxes = 64;
+
+/// Notes the boxes that all attempts so far have put of the step that the rank was at.
+void keep_boxes(const Writers::Mark& old, Writers::Mark& mark, std::map<Step, std::int64_t>& made) {
+  const auto puts = made.find(old.position);
+  if (puts == made.end() || old.made == 0) {
+    std::tie(mark.old_boxes, mark.old_boxes_step) = std::tie(old.old_boxes, old.old_boxes_step);
+    return;
+  }
+  auto now = old.boxes;
+  auto before = old.old_boxes_step == old.position ? old.old_boxes : decltype(now){};
+  std::ranges::sort(now);
+  std::ranges::set_union(before, now, std::back_inserter(mark.old_boxes));
+  mark.old_boxes_step = old.position;
+  const bool knows_all = std::max(std::ssize(before), std::ssize(now)) == puts->second;
+  if (knows_all) puts->second = std::ssize(mark.old_boxes);
+}
+
+/// A rank that closes its steps goes back to `unclosed`, the first that another had not.
+Writers::Mark rewound(const Writers::Mark& old, const std::vector<Step>& discarded, Step unclosed) {
+  const Step first_discarded = std::min(discarded.empty() ? after_all_steps : discarded.front(),
+                                        old.has_closed ? unclosed : after_all_steps);
   Writers::Mark mark{Life::live, std::max(std::min(old.position, first_discarded), old.base),
                      old.base};
   mark.reach = std::min(old.reach, mark.position);
@@ -23,6 +44,8 @@ Writers::Mark rewound(const Writers::Mark& old, const std::vector<Step>& discard
   if (made.contains(old.position) || old.position >= old.redo_below) {
     made[old.position] = std::max(made[old.position], old.made);
   }
+  keep_boxes(old, mark, made);
+  mark.is_done_with_step = old.is_done_with_step && mark.position == old.position;
   if (const auto& refused = old.refused; refused && made.contains(refused->step)) {
     made[refused->step] = std::min(made[refused->step], refused->puts);
   } else if (refused && refused->step < mark.redo_below &&
@@ -57,19 +80,63 @@ std::int64_t Writers::Rank::repeats_left(Step step) const {
   return std::max<std::int64_t>(progress->puts - (step == mark.position ? mark.made : 0), 0);
 }
 
+bool Writers::Rank::repeats(Step step, const Box& box) const {
+  const auto progress = std::ranges::find(mark.unfinished, step, &Progress::step);
+  const bool is_here = step == mark.position;
+  const bool knows_boxes = progress != mark.unfinished.end() && step == mark.old_boxes_step &&
+                           progress->puts == std::ssize(mark.old_boxes) &&
+                           (!is_here || mark.made == std::ssize(mark.boxes));
+  // A rank's only put is the same whatever its box, which may depend on what it has computed.
+  if (!knows_boxes || progress->puts == 1) return repeats_left(step) > 0;
+  const auto hash = hash_of(box);
+  return std::ranges::count(mark.old_boxes, hash) > is_here * std::ranges::count(mark.boxes, hash);
+}
+
+bool Writers::Rank::overwrites(Step step) const {
+  const auto& boxes = mark.old_boxes;
+  return step == mark.old_boxes_step && boxes.size() > 1 && boxes.front() == boxes.back();
+}
+
 void Writers::begin_put(const Who& who, Step step, bool may_go_back) {
   Rank& rank = *find_live(who);
   Mark& mark = rank.mark;
   ++rank.open_puts;
   if (step >= mark.last) std::tie(mark.last, mark.has_closed) = std::pair(step, false);
   mark.reach = std::max(mark.reach, step);
+  mark.is_done_with_step = mark.is_done_with_step && step < mark.position;
   if (may_go_back || step > mark.position) move(rank, step);
 }
 
-std::int64_t Writers::count_puts(const Who& who, Step step, int more) {
+std::int64_t Writers::count_put(const Who& who, Step step, const Box& box, bool counts) {
+  Mark& mark = find_live(who)->mark;
+  if (mark.position != step) return 0;
+  if (counts && mark.boxes.size() < max_boxes) mark.boxes.push_back(hash_of(box));
+  return std::exchange(mark.made, mark.made + counts);
+}
+
+void Writers::uncount_put(const Who& who, Step step, const Box& box) {
   Rank* rank = find_live(who);
-  if (!rank || rank->mark.position != step) return 0;
-  return std::exchange(rank->mark.made, std::max<std::int64_t>(rank->mark.made + more, 0));
+  if (!rank || rank->mark.position != step || rank->mark.made == 0) return;
+  --rank->mark.made;
+  auto& boxes = rank->mark.boxes;
+  const auto last = std::find(boxes.rbegin(), boxes.rend(), hash_of(box));
+  if (last != boxes.rend()) boxes.erase(std::prev(last.base()));
+}
+
+void Writers::note_input_released(const Who& who) {
+  Rank* rank = find_live(who);
+  if (rank && rank->mark.made > 0) rank->mark.is_done_with_step = true;
+}
+
+void Writers::reopen(Step step) {
+  if (step >= redo_below_) return;
+  for (auto& [task, crew] : crews_) {
+    for (auto& [number, rank] : crew.live) {
+      Mark& mark = rank.mark;
+      std::erase_if(mark.unfinished, [&](const Progress& one) { return one.step == step; });
+      if (step >= mark.position && step < mark.redo_below) mark.unfinished.push_back({step, 0});
+    }
+  }
 }
 
 void Writers::go_back(const Who& who, Progress point) {
@@ -77,6 +144,8 @@ void Writers::go_back(const Who& who, Progress point) {
   if (!rank || Progress{rank->mark.position, rank->mark.made} <= point) return;
   move(*rank, point.step);
   rank->mark.made = point.puts;
+  rank->mark.boxes.resize(std::min<std::size_t>(rank->mark.boxes.size(), point.puts));
+  rank->mark.is_done_with_step = false;
   rank->settled = std::min(rank->settled, point);
 }
 
@@ -108,6 +177,8 @@ void Writers::move(Rank& rank, Step step) {
   census_.remove(rank.mark.position);
   census_.add(rank.mark.position = step);
   rank.mark.made = 0;
+  rank.mark.boxes.clear();
+  rank.mark.is_done_with_step = false;
 }
 
 bool Writers::retire(const std::string& task, int rank, const std::string& failure) {
@@ -161,20 +232,30 @@ Step Writers::unfinished(const std::string& task) const {
   return first;
 }
 
-void Writers::rewind(const std::string& task, const std::vector<Step>& discarded) {
+bool Writers::is_done_with(const std::string& task, Step step) const {
+  const auto is_done = [&](const Mark& mark) {
+    return mark.life == Life::done || mark.position + mark.is_done_with_step > step;
+  };
+  const auto& [live, gone] = crews_.at(task);
+  return std::ranges::all_of(live, [&](const auto& rank) { return is_done(rank.second.mark); }) &&
+         std::ranges::all_of(gone, [&](const auto& rank) { return is_done(rank.second); });
+}
+
+void Writers::rewind(const std::string& task, const std::vector<Step>& discarded, bool has_failed) {
+  const Step unclosed = has_failed ? std::max<Step>(unfinished(task), 0) : after_all_steps;
   auto [live, marks] = std::exchange(crews_.at(task), {});
   for (const auto& [number, rank] : live) {
     census_.remove((marks[number] = rank.mark).position);
     --ranks_;
   }
   for (const auto& [number, mark] : marks) {
-    restore(task, number, rewound(mark, discarded));
+    restore(task, number, rewound(mark, discarded, unclosed));
   }
-  const auto has_failed = [](const auto& crew) {
+  const auto has_failure = [](const auto& crew) {
     return std::ranges::any_of(crew.second.gone,
                                [](auto& rank) { return rank.second.life == Life::failed; });
   };
-  if (std::ranges::none_of(crews_, has_failed)) state = {.any = true};
+  if (std::ranges::none_of(crews_, has_failure)) state = {.any = true};
 }
 
 std::optional<Writers::Mark> Writers::mark(const std::string& task, int rank) const {
@@ -184,6 +265,9 @@ std::optional<Writers::Mark> Writers::mark(const std::string& task, int rank) co
   if (const auto found = live.find(rank); found != live.end()) {
     Mark mark = found->second.mark;
     std::tie(mark.position, mark.made) = found->second.settled.tied();
+    const bool is_there = mark.position == found->second.mark.position;
+    mark.boxes.resize(is_there ? std::min<std::size_t>(mark.boxes.size(), mark.made) : 0);
+    mark.is_done_with_step = mark.is_done_with_step && found->second.open_puts == 0;
     return mark;
   }
   return gone.contains(rank) ? std::optional(gone.at(rank)) : std::nullopt;
@@ -196,6 +280,7 @@ void Writers::restore(const std::string& task, int rank, const Mark& mark) {
     return;
   }
   crew.gone.erase(rank);
+  redo_below_ = std::max(redo_below_, mark.redo_below);
   crew.live[rank] = {mark, {mark.position, mark.made}};
   census_.add(mark.position);
   ++ranks_;

@@ -51,8 +51,15 @@ class Writers {
     bool has_closed = false;  ///< `last` follows a step that `stage.step` has closed.
     /// The first put that has been refused. A restart must not take it for a repeat.
     std::optional<Progress> refused;
+    /// Hashes of the boxes of the first puts that `made` counts, and the same of earlier attempts
+    /// for one step. With these, a restart may make its puts in another order.
+    std::vector<std::uint64_t> boxes;
+    std::vector<std::uint64_t> old_boxes;
+    Step old_boxes_step = before_all_steps;
+    /// Since its last put it has moved on in a variable that it reads, so it will not come back.
+    bool is_done_with_step = false;
     HETSTAGE_FIELDS(life, position, base, reach, made, redo_below, unfinished, last, has_closed,
-                    refused)
+                    refused, boxes, old_boxes, old_boxes_step, is_done_with_step)
   };
 
   struct Rank {
@@ -63,6 +70,10 @@ class Writers {
 
     /// How many puts of this step would repeat those of earlier attempts.
     std::int64_t repeats_left(Step step) const;
+    /// Whether this is one of those, if they have not made all.
+    bool repeats(Step step, const Box& box) const;
+    /// Whether they have put one box of the step over and over, as its latest state.
+    bool overwrites(Step step) const;
   };
 
   static constexpr std::int64_t all_puts = max_extent;
@@ -74,8 +85,14 @@ class Writers {
   const Rank* find(const Who& who) const;
   /// The rank moves to the step. Unless it `may_go_back`, that is only forward.
   void begin_put(const Who& who, Step step, bool may_go_back);
-  /// Adds to the puts that the rank has made of the step that it is at. Returns how many it had.
-  std::int64_t count_puts(const Who& who, Step step, int more);
+  /// The rank has made a put of the step that it is at, or has not after all. The first returns how
+  /// many it had made before, and counts this one only if `counts`.
+  std::int64_t count_put(const Who& who, Step step, const Box& box, bool counts);
+  void uncount_put(const Who& who, Step step, const Box& box);
+  /// The rank has released a step that it has read.
+  void note_input_released(const Who& who);
+  /// No earlier attempt of any rank has left a put of this step.
+  void reopen(Step step);
   /// The rank has made only the puts before this point, though it may have sent later ones.
   void go_back(const Who& who, Progress point);
   void note_refusal(const Who& who, Progress point);
@@ -98,9 +115,11 @@ class Writers {
   void close_iteration(const std::string& task);
   /// The first step that some rank of the task has neither moved past nor finished.
   Step unfinished(const std::string& task) const;
+  /// Whether every rank of the task has moved past the step, or is done with it.
+  bool is_done_with(const std::string& task, Step step) const;
   /// Brings all ranks of the task back. They have to put the `discarded` steps, which are sorted,
   /// again, and their other puts will be repeats.
-  void rewind(const std::string& task, const std::vector<Step>& discarded);
+  void rewind(const std::string& task, const std::vector<Step>& discarded, bool has_failed);
 
   /// Drops what is known of a task that has ended and cannot return.
   void forget(const std::string& task) { crews_.erase(task); }
@@ -153,6 +172,7 @@ class Writers {
   std::map<std::string, Crew> crews_;
   Census census_;
   int ranks_ = 0;
+  Step redo_below_ = before_all_steps;  ///< The highest of any rank.
 };
 
 }  // namespace hetstage::server
