@@ -33,4 +33,8 @@ std::optional<Lattice> Lattice::within(const Box& box) const {
   return part;
 }
 
+Lattice lattice_of(const Box& box) {
+  return {box.lo, Dims(box.ndim(), 1), box.shape(), Dims(box.ndim())};
+}
+
 }  // namespace hetstage

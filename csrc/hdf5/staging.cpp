@@ -151,8 +151,4 @@ Lease hold(const Source& from, const Box& box) {
   return {lease, hetstage_lease_free};
 }
 
-Lattice lattice_of(const Box& box) {
-  return {box.lo, Dims(box.ndim(), 1), box.shape(), Dims(box.ndim())};
-}
-
 }  // namespace hetstage::hdf5

@@ -65,6 +65,4 @@ void get(const Source& from, const std::string& dtype, const Lattice& what, cons
 /// The box in pieces, which outlive the step.
 Lease hold(const Source& from, const Box& box);
 
-Lattice lattice_of(const Box& box);
-
 }  // namespace hetstage::hdf5

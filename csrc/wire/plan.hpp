@@ -56,8 +56,8 @@ struct VariablePlan {
   bool keep_all = false;
   std::optional<Policy> policy;
   bool external = false;  ///< Its writers are not the workflow's.
-  bool pooled = false;    ///< Its writers share steps, so one that is silent may have any of them.
-  HETSTAGE_FIELDS(name, writers, readers, queue, keep_all, policy, external, pooled)
+  bool reserved = false;  ///< Stored, and without meaning.
+  HETSTAGE_FIELDS(name, writers, readers, queue, keep_all, policy, external, reserved)
 };
 
 struct Stats {

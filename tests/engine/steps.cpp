@@ -4,7 +4,6 @@
 #include "random.hpp"
 #include "server/digest.hpp"
 #include "server/flow/step_set.hpp"
-#include "server/store/block.hpp"
 
 namespace hetstage::server {
 namespace {

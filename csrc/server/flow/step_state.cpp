@@ -2,8 +2,6 @@
 
 #include "server/heap_bytes.hpp"
 
-#include "server/store/block.hpp"
-
 namespace hetstage::server {
 
 void GivenParts::add(const Lattice& part) {

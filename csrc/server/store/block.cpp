@@ -103,10 +103,6 @@ void Part::choose() {
   space = replica ? replica->space : block->space;
 }
 
-Lattice lattice_of(const Box& box) {
-  return {box.lo, Dims(box.ndim(), 1), box.shape(), Dims(box.ndim())};
-}
-
 void copy_part(const kernels::Backend& kernels, const Part& part, std::int64_t element_bytes,
                std::byte* out, const Image& image, const Lattice& at) {
   const Image& from = part.image();

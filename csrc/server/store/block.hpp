@@ -115,9 +115,6 @@ struct Part {
   void choose();
 };
 
-/// Every element of a box, landing at the origin.
-Lattice lattice_of(const Box& box);
-
 /// Copies the part to `out`, which has its elements at `at` in `image`.
 void copy_part(const kernels::Backend& kernels, const Part& part, std::int64_t element_bytes,
                std::byte* out, const Image& image, const Lattice& at);
