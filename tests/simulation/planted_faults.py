@@ -16,6 +16,7 @@ from typing import NamedTuple
 ROOT = Path(__file__).resolve().parents[2]
 SERVER = ROOT / "csrc/server"
 BUILD = ROOT / "build/cmake"
+PROGRAM = "tests/simulation/hetstage_histories"
 SEEDS = 5_000
 SWITCH = """
 #include <cstdlib>
@@ -137,7 +138,7 @@ def compile_with_faults(folder: Path) -> list[str]:
 def link(objects: list[str], program: Path) -> None:
     """As the simulation is linked, but with these objects ahead of the server's library."""
     ninja = [str(Path(sys.executable).with_name("ninja")), "-t", "commands", "-s"]
-    line = subprocess.check_output([*ninja, "hetstage_histories"], cwd=BUILD, text=True)
+    line = subprocess.check_output([*ninja, PROGRAM], cwd=BUILD, text=True)
     (words,) = [shlex.split(part) for part in line.split("&&") if " -o " in part]
     output = words.index("-o")
     words[output : output + 2] = [*objects, "-o", str(program)]
