@@ -71,6 +71,7 @@ void Admission::handle(const Admit& request) {
   if (transaction != 0) transactions_.add(ticket, put);
   ledger_.move_writer(variable,
                       [&] { variable.writers.begin_put(put.who, put.step, !variable.plan); });
+  if (resent && !is_new) variable.writers.spend_repeat(who, put.step);
   put.is_counted = variable.plan && !resent && (!is_new || transaction == 0);
   if (variable.plan)
     put.earlier_puts = variable.writers.count_put(who, put.step, box, put.is_counted);

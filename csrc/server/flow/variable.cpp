@@ -9,6 +9,8 @@ namespace {
 
 /// How many deleted steps are remembered, so that a get of one raises instead of waiting.
 constexpr std::size_t max_tombstones = 4096;
+/// Beyond so many, a step that is put again may be left out of the count of missed steps.
+constexpr std::size_t max_taken_back = 1024;
 
 }  // namespace
 
@@ -162,8 +164,10 @@ StepState* Variable::open(const wire::StepHeader& header, std::size_t ndim, Step
   if (!state && needed(step)) {
     state = &(steps[step] = {new_id, header.type, header.shape, Dims(ndim)});
   }
+  auto earlier = taken_back_.extract(step);
+  if (earlier) (state ? *state : unneeded).accounted = std::move(earlier.mapped());
   for (auto& [task, reader] : readers) {
-    if (!is_first || (kept() ? !reader.ended() : reader.holds(step))) continue;
+    if (!(is_first || earlier) || (kept() ? !reader.ended() : reader.holds(step))) continue;
     miss(step, state ? *state : unneeded, reader, reader.reason_to_miss(step));
   }
   if (!state) {
@@ -195,7 +199,7 @@ void Variable::withdraw(Step step) {
   if (--state.open_puts > 0 || state.has_blocks) return;
   if (plan) empty_steps.withdraw(step);
   changes_.variable(*this);
-  free(step);
+  take_back(step);
 }
 
 void Variable::lose_put(Step step) {
@@ -266,7 +270,7 @@ bool Variable::recount(Step step, const Tally& found) {
   recharge(state);
   if (state.complete && state.shape && state.covered != product(*state.shape)) return false;
   if (state.has_blocks) review(step, state);
-  if (!state.has_blocks && state.open_puts == 0) free(step);
+  if (!state.has_blocks && state.open_puts == 0) take_back(step);
   return true;
 }
 
@@ -298,7 +302,7 @@ void Variable::rewind_writer(const std::string& task, std::uint32_t number) {
     discarded.push_back(step);
     if (state.writers.size() == 1) {
       if (plan && state.has_blocks) empty_steps.lose(step);
-      free(step);
+      take_back(step);
       continue;
     }
     unclosed_.erase(step);
@@ -459,6 +463,12 @@ void Variable::free(Step step) {
   const StepId freed = remove(step).id;
   changes_.freed(freed);
   mail_.to_all(FreeStep{freed});
+}
+
+void Variable::take_back(Step step) {
+  if (taken_back_.size() == max_taken_back) taken_back_.erase(taken_back_.begin());
+  if (plan) taken_back_[step] = steps.at(step).accounted;
+  free(step);
 }
 
 void Variable::free_stray(Step step, StepId id) {

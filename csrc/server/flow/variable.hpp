@@ -185,6 +185,8 @@ class Variable {
   Step first_open() const;
   bool is_complete_in_partners(const Reader& reader, Step step) const;
   void review(Step step, StepState& state);
+  /// Frees a step whose puts have all been taken back, and may come again.
+  void take_back(Step step);
   void complete(Step step, StepState& state);
   void pass_over(Reader& reader, Step old_frontier);
   void trim();
@@ -196,6 +198,8 @@ class Variable {
   std::set<Step> unclosed_;    ///< Steps that will be complete when they are closed.
   std::vector<Step> deleted_;  ///< In order. They last, and as nodes would keep the heap in pieces.
   Step trimmed_ = before_all_steps;  ///< With no readers, the steps up to this one are too old.
+  /// Of the steps that have been taken back: `StepState::accounted`.
+  std::map<Step, std::vector<std::uint32_t>> taken_back_;
   bool ever_put_ = false;
   wire::VariableStatus totals_;
 };

@@ -139,6 +139,12 @@ void Writers::reopen(Step step) {
   }
 }
 
+void Writers::spend_repeat(const Who& who, Step step) {
+  for (Progress& progress : find_live(who)->mark.unfinished) {
+    if (progress.step == step && progress.puts > 0) --progress.puts;
+  }
+}
+
 void Writers::go_back(const Who& who, Progress point) {
   Rank* rank = find_live(who);
   if (!rank || Progress{rank->mark.position, rank->mark.made} <= point) return;

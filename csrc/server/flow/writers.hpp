@@ -93,6 +93,9 @@ class Writers {
   void note_input_released(const Who& who);
   /// No earlier attempt of any rank has left a put of this step.
   void reopen(Step step);
+  /// A put that is sent again has been taken for a repeat. It may have been counted already, so it
+  /// must not add to the puts that are made, and yet no further put may be taken for it.
+  void spend_repeat(const Who& who, Step step);
   /// The rank has made only the puts before this point, though it may have sent later ones.
   void go_back(const Who& who, Progress point);
   void note_refusal(const Who& who, Progress point);
