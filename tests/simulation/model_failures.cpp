@@ -80,7 +80,22 @@ class Excuses {
 
   /// Whether the put would change what a reader may have been given.
   bool is_late(const Record& record, const Put& put) const {
-    return may_be_given(put) && !is_repeat(put) && (record.resent || changes(record, put));
+    return may_be_given(put) && !is_repeat(put) &&
+           (record.resent || changes(record, put) || may_be_uncheckable(put));
+  }
+
+  /// Released steps that are large, or in the way, leave digests of their tiles, which a box may
+  /// cut.
+  bool may_be_uncheckable(const Put& put) const {
+    const Variable& variable = scenario_.variables[put.variable];
+    const bool is_large =
+        (scenario_.steps - 1) * product(variable.shape) * variable.element_bytes > 1 << 20;
+    const auto is_cut = [&](const Write& write) {
+      return write.put.box.intersects(put.box) && !put.box.contains(write.put.box);
+    };
+    return (scenario_.service.is_tight || is_large) &&
+           (std::ranges::any_of(writes_.of(put.variable, put.step), is_cut) ||
+            may_have_lost_loan(put.variable, put.step));
   }
 
   bool may_be_given(const Put& put) const {

@@ -122,9 +122,12 @@ class OffersCheck {
   }
 
   bool may_have_hole(int variable, Step step) const {
-    const auto is_shown = [](const Write& write) { return write.shown != never; };
+    // What a failed job has begun and the next has not put counts as one too.
+    const auto is_begun = [&](const Write& write) {
+      return write.shown != never || writes_.has_restarted(write.record.actor.task);
+    };
     return step % task_.reader.every == 0 && !writes_.must_be_whole(variable, step) &&
-           std::ranges::any_of(writes_.of(variable, step), is_shown);
+           std::ranges::any_of(writes_.of(variable, step), is_begun);
   }
 
   /// Whether all its names have the step, and one with a hole.

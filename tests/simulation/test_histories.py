@@ -10,7 +10,7 @@ import pytest
 from simulation.planted_faults import FAULTS, SERVER
 
 PROGRAM = Path(__file__).parents[2] / "build/cmake/tests/simulation/hetstage_histories"
-QUICK = 5_000
+QUICK = 10_000
 FULL = 100_000
 EVENTS = [
     "bulk transfers",
