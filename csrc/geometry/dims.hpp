@@ -28,18 +28,19 @@ class Dims {
   Dims(std::initializer_list<std::int64_t> values) {
     for (const auto value : values) push_back(value);
   }
-  Dims(const Dims& other) noexcept : size_(other.size_), near_(other.near_) {
+  // Left to itself, the compiler calls these in large units, at a cost to every message.
+  [[gnu::always_inline]] Dims(const Dims& other) noexcept : size_(other.size_), near_(other.near_) {
     if (other.is_far()) [[unlikely]]
       copy_far(other);
   }
-  Dims& operator=(const Dims& other) noexcept {
+  [[gnu::always_inline]] Dims& operator=(const Dims& other) noexcept {
     size_ = other.size_;
     near_ = other.near_;
     if (is_far() || other.is_far()) [[unlikely]]
       copy_far(other);
     return *this;
   }
-  ~Dims() {
+  [[gnu::always_inline]] ~Dims() {
     if (is_far()) [[unlikely]]
       delete[] values_;
   }

@@ -43,24 +43,23 @@ class Mailbox {
   Host& host;
 
   template <class Body>
-  void send(NodeId node, Body body) {
+  void send(NodeId node, Body&& body) {
     if (spare_.empty()) spare_.emplace_back();
-    spare_.front().emplace<Body>(std::move(body));
+    spare_.front().emplace<std::remove_cvref_t<Body>>(std::forward<Body>(body));
     if (node != group.self) return forward(node, spare_.front());
     queue_.splice(queue_.end(), spare_, spare_.begin());
   }
   template <class Body>
-  void post(Body body) {
-    send(group.self, std::move(body));
+  void post(Body&& body) {
+    send(group.self, std::forward<Body>(body));
   }
   template <class Body>
-  void to_flow(Body body) {
-    send(group.flow, std::move(body));
+  void to_flow(Body&& body) {
+    send(group.flow, std::forward<Body>(body));
   }
   template <class Body>
-  void to_gateway(Body body) {
-    const NodeId gateway = body.ticket.gateway();
-    send(gateway, std::move(body));
+  void to_gateway(Body&& body) {
+    send(body.ticket.gateway(), std::forward<Body>(body));
   }
   template <class Body>
   void to_all(const Body& body) {

@@ -100,7 +100,7 @@ def test_staged_steps_outlive_a_killed_writer(project):
 def test_an_archive_that_lacks_a_lent_step_fails_the_run_and_has_the_others(project):
     project.programs(
         sim="""
-        stage.put("u", np.zeros(9000), 0, box=np.s_[:9000], shape=(9001,), borrow=True)
+        loan = stage.put("u", np.zeros(9000), 0, box=np.s_[:9000], shape=(9001,), borrow=True)
         os._exit(0)
         """,
         rest="""

@@ -14,10 +14,6 @@ using State = OpenPut::State;
 /// So that steps can still be released and deleted when a put is refused for lack of room.
 constexpr std::int64_t journal_margin_bytes = 512 << 10;
 
-Hold hold_of(const OpenPut& put, const std::string& reader) {
-  return {put.variable->name, put.step, put.who.outside ? "" : put.who.task, reader};
-}
-
 }  // namespace
 
 void Admission::handle(const Admit& request) {
@@ -231,59 +227,53 @@ void Admission::close(const OpenPut& put) {
 
 void Admission::revisit() {
   std::optional<WaitGraph> graph;
-  // A task's later steps of a variable wait behind its earliest, and the earliest of all go first.
-  std::set<std::pair<Step, OpenPut::Wait>> heads;
-  const auto& crowds = ledger_.waiting_puts;
-  const auto add_head = [&](auto crowd) {
-    const bool is_held = crowd != crowds.end() && crowd->first.state == State::held;
-    if (is_held) heads.emplace(crowd->first.step, crowd->first);
-    return is_held;
-  };
-  for (auto next = crowds.begin(); add_head(next);) next = next_group(crowds, next);
-  while (!heads.empty()) {
-    const OpenPut::Wait wait = heads.extract(heads.begin()).value().second;
-    const auto crowd = crowds.lower_bound(wait);
-    if (crowd == crowds.end() || crowd->first.state != State::held ||
-        crowd->first.variable != wait.variable || crowd->first.writer != wait.writer) {
-      continue;
-    }
-    const Ticket ticket = crowd->second.front();
-    if (crowd->first == wait) {
-      const TaskSet readers = try_admit(ticket, ledger_.puts.at(ticket), graph);
-      for (const auto& reader : readers) holds_.insert(hold_of(ledger_.puts.at(ticket), reader));
-      if (readers.empty()) heads.emplace(wait.step, wait);
-    } else {
-      add_head(crowd);
-    }
-  }
-  for (const Ticket ticket : std::exchange(untried_, {})) {
-    const auto found = ledger_.puts.find(ticket);
+  admit_held(graph);
+  for (std::size_t next = 0; next < untried_.size(); ++next) {
+    const auto found = ledger_.puts.find(untried_[next]);
     if (found == ledger_.puts.end() || found->second.state != State::held) continue;
-    OpenPut& put = found->second;
+    auto& [ticket, put] = *found;
     if (!try_admit(ticket, put, graph).empty() && put.expired) time_out(ticket, put);
   }
-  report_holds();
-}
-
-void Admission::report_holds() {
+  untried_.clear();
   const auto& crowds = ledger_.waiting_puts;
   for (auto next = crowds.lower_bound({State::starved}); next != crowds.end();
        next = next_group(crowds, next)) {
-    holds_.insert(hold_of(ledger_.puts.at(next->second.front()), ""));
+    holds_.note(ledger_.puts.at(next->second.front()), nullptr);
   }
-  for (const Hold& hold : reported_) {
-    if (!holds_.contains(hold)) ledger_.mail.post(Held{hold, false});
+  holds_.end_others();
+}
+
+// A task's later steps of a variable wait behind its earliest, and the earliest of all go first.
+void Admission::admit_held(std::optional<WaitGraph>& graph) {
+  const auto& crowds = ledger_.waiting_puts;
+  const auto add_head = [&](auto crowd) {
+    if (crowd == crowds.end() || crowd->first.state != State::held) return false;
+    heads_.emplace_back(crowd->first.step, crowd->first);
+    std::ranges::push_heap(heads_, std::greater{});
+    return true;
+  };
+  for (auto next = crowds.begin(); add_head(next);) next = next_group(crowds, next);
+  while (!heads_.empty()) {
+    std::ranges::pop_heap(heads_, std::greater{});
+    const OpenPut::Wait wait = heads_.back().second;
+    heads_.pop_back();
+    const Ticket ticket = crowds.lower_bound(wait)->second.front();
+    OpenPut& put = ledger_.puts.at(ticket);
+    const Readers holding = try_admit(ticket, put, graph);
+    for (const Reader* reader : holding) holds_.note(put, reader);
+    if (!holding.empty()) continue;
+    const auto next = crowds.lower_bound(wait);
+    if (next != crowds.end() && next->first.variable == wait.variable &&
+        next->first.writer == wait.writer) {
+      add_head(next);
+    }
   }
-  for (const Hold& hold : holds_) {
-    if (!reported_.contains(hold)) ledger_.mail.post(Held{hold, true});
-  }
-  reported_.swap(holds_);
-  holds_.clear();
 }
 
 void Admission::judge() {
   if (unjudged_.empty() || shed_for_room(ledger_)) return;
   Relief relief(ledger_);
+  const bool is_gridlocked = all_await_each_other(ledger_);
   // A task's later steps of a variable have their turn when its earliest has room, or has failed.
   const auto& crowds = ledger_.waiting_puts;
   for (auto next = crowds.lower_bound({State::starved}); next != crowds.end();
@@ -293,7 +283,7 @@ void Admission::judge() {
       if (found == unjudged_.end()) continue;
       const Starved& notice = found->second;
       const OpenPut& put = ledger_.puts.at(ticket);
-      if (awaits_earlier_blocks(put)) continue;
+      if (!is_gridlocked && awaits_earlier_blocks(put)) continue;
       if (!notice.fits && (notice.busy || relief.can_feed(put, notice.viewers))) continue;
       const auto kind = notice.fits ? Verdict::Kind::proceed : Verdict::Kind::hopeless;
       ledger_.mail.send(put.store, Verdict{ticket, kind, notice.serial});
@@ -313,7 +303,7 @@ void Admission::time_out(Ticket ticket, const OpenPut& put) {
   handle(Withdraw{ticket});
 }
 
-TaskSet Admission::try_admit(Ticket ticket, OpenPut& put, std::optional<WaitGraph>& graph) {
+Readers Admission::try_admit(Ticket ticket, OpenPut& put, std::optional<WaitGraph>& graph) {
   StepState* state = put.step_state();
   if (!state && !put.reserve && !put.expected) {  // Nobody will read it, so it is not even copied.
     accept(ticket, put);
@@ -322,15 +312,20 @@ TaskSet Admission::try_admit(Ticket ticket, OpenPut& put, std::optional<WaitGrap
   }
   const bool first = state && !state->admitted;
   if (first) {
-    const TaskSet full = full_queues(put);
-    TaskSet holding;
-    for (const auto& reader : full) {
+    Readers full = full_queues(put);
+    const auto is_holding = [&](const Reader* reader) {
+      if (reader->task == put.writer) return false;
+      if (!is_waiting(ledger_, *reader)) return true;
       if (!graph) graph = wait_graph(ledger_);
-      if (reader != put.who.task && !graph->waits_for(reader, put.who.task)) holding.insert(reader);
+      return !graph->waits_for(reader->plan().task, put.who.task);
+    };
+    const auto overflowing = std::ranges::partition(full, is_holding);
+    if (overflowing.size() < full.size()) {
+      full.erase(overflowing.begin(), overflowing.end());
+      return full;
     }
-    if (!holding.empty()) return holding;
-    for (const auto& reader : full) {
-      if (reader != put.who.task) warn_of_overflow(ledger_, *put.variable, reader);
+    for (Reader* reader : full) {
+      if (reader->task != put.writer) warn_of_overflow(ledger_, *put.variable, *reader);
     }
     put.variable->admit(put.step, *state);
     graph.reset();

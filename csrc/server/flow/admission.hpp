@@ -1,6 +1,8 @@
 #pragma once
 
+#include "server/flow/hold_reports.hpp"
 #include "server/flow/transactions.hpp"
+#include "server/flow/waits.hpp"
 
 namespace hetstage::server {
 
@@ -37,7 +39,7 @@ class Admission {
   /// Notes whether the rank keeps the variable in step with its others.
   void note_pace(Variable& variable, Task& task, const Admit& request);
   /// The readers whose full queues hold the put back. If there are none, it is admitted.
-  TaskSet try_admit(Ticket ticket, OpenPut& put, std::optional<WaitGraph>& graph);
+  Readers try_admit(Ticket ticket, OpenPut& put, std::optional<WaitGraph>& graph);
   /// `first` if it is the first put of its step.
   void send_admitted(Ticket ticket, const OpenPut& put, bool first);
   /// The put has been made, or has been found to do nothing.
@@ -45,8 +47,7 @@ class Admission {
   /// Keeps a restart from taking the put for one that has been made.
   void note_unmade(const OpenPut& put, Cause cause);
   void close(const OpenPut& put);
-  /// Tells the trace how `holds_` has changed.
-  void report_holds();
+  void admit_held(std::optional<WaitGraph>& graph);
 
   void time_out(Ticket ticket, const OpenPut& put);
 
@@ -55,8 +56,8 @@ class Admission {
   BlockId last_block_ = 0;
   ByTicket<Starved> unjudged_;
   std::vector<Ticket> untried_;  ///< Held puts that are new, or have expired and get a last chance.
-  std::set<Hold> holds_;
-  std::set<Hold> reported_;
+  std::vector<std::pair<Step, OpenPut::Wait>> heads_;  ///< Of `admit_held`; kept for its memory.
+  HoldReports holds_{ledger_.mail};
 };
 
 }  // namespace hetstage::server

@@ -37,6 +37,7 @@ struct Task {
   ByRank<Step> front;   ///< The highest step that each rank has put of any variable.
   ByRank<Step> closed;  ///< The last that each has closed in all variables, also those to come.
   std::set<SessionId> sessions;  ///< Of its present job.
+  std::set<int> has_connected;   ///< The ranks of its present job that have, if it is in a loop.
   bool is_pausing = false;  ///< Its job has gone, and that one's requests are being called off.
   /// Of each rank, the clients from outside that open files for it.
   std::map<int, std::set<std::string>> processes;

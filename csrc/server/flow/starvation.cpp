@@ -4,12 +4,48 @@
 
 namespace hetstage::server {
 
-bool awaits_earlier_blocks(const OpenPut& put) {
+namespace {
+
+/// The last of the earlier steps that slower ranks have yet to complete.
+std::optional<Step> last_awaited(const OpenPut& put) {
   const Variable& variable = *put.variable;
-  if (variable.kept() || variable.writers.only(put.who)) return false;
-  const auto end = variable.steps.lower_bound(put.step);
-  return std::any_of(variable.steps.begin(), end, [&](const auto& entry) {
+  if (variable.kept() || variable.writers.only(put.who)) return std::nullopt;
+  const auto end = std::make_reverse_iterator(variable.steps.lower_bound(put.step));
+  const auto found = std::find_if(end, variable.steps.rend(), [&](const auto& entry) {
     return !entry.second.complete && !variable.closed(entry.first);
+  });
+  return found == variable.steps.rend() ? std::nullopt : std::optional(found->first);
+}
+
+}  // namespace
+
+bool awaits_earlier_blocks(const OpenPut& put) { return last_awaited(put).has_value(); }
+
+bool all_await_each_other(const Ledger& ledger) {
+  const auto& crowds = ledger.waiting_puts;
+  const auto first = crowds.lower_bound({OpenPut::State::starved});
+  std::vector<std::pair<const Variable*, Step>> awaited;
+  for (auto next = first; next != crowds.end(); next = next_group(crowds, next)) {
+    const OpenPut& put = ledger.puts.at(next->second.front());
+    const auto step = last_awaited(put);
+    if (!step) return false;
+    awaited.emplace_back(put.variable, *step);
+  }
+  const auto can_go_on = [&](const std::string& name, int rank) {
+    const Task* task = ledger.roster.find(name);
+    // Flow control does not hear of a rank's exit until the whole iteration is over.
+    const bool has_left = task && task->state.in_job && task->live.contains(rank) &&
+                          task->live.at(rank) == 0 && task->has_connected.contains(rank);
+    const auto is_its = [&](Ticket ticket) {
+      const Who& who = ledger.puts.at(ticket).who;
+      return who.rank == rank && who.task == name;
+    };
+    return !has_left && std::none_of(first, crowds.end(), [&](const auto& crowd) {
+      return std::ranges::any_of(crowd.second, is_its);
+    });
+  };
+  return std::ranges::none_of(awaited, [&](const auto& entry) {
+    return entry.first->writers.any_at_or_before(entry.second, can_go_on);
   });
 }
 

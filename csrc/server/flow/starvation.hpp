@@ -8,6 +8,8 @@ namespace hetstage::server {
 
 /// Whether slower ranks have yet to complete an earlier step, which readers could then free.
 bool awaits_earlier_blocks(const OpenPut& put);
+/// Whether all starved puts do, and those slower ranks are starved too, or have left.
+bool all_await_each_other(const Ledger& ledger);
 
 /// Takes steps from the readers that hold no writer back, and has released steps digested. Returns
 /// whether that has freed any, or soon will.

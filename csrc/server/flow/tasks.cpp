@@ -19,6 +19,7 @@ Who rank_of(const Task& task, int rank) {
 void Tasks::handle(const From<wire::Hello>& request) {
   Task& task = ledger_.roster.join(request.who, request.body.run);
   task.sessions.insert(request.ticket.session);
+  if (!task.state.last) task.has_connected.insert(request.who.rank);
   ledger_.changes.task(request.who.task);
   joined_.insert(request.ticket.session);
   const bool takes_loans = !ledger_.is_persistent() && !task.plan().restarts;
@@ -147,6 +148,7 @@ void Tasks::handle(const From<wire::TaskStarted>& request) {
   Task& task = task_of(request.who, request.body.task);
   task.state.started = task.state.in_job = true;
   task.state.last = request.body.last;
+  task.has_connected.clear();
   task.state.iteration = request.body.iteration;
   for (Variable* variable : task.roles) {
     if (Reader* reader = variable->reader(task.plan().name)) reader->running = true;

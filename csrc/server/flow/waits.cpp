@@ -45,20 +45,35 @@ void for_each_waiting_group(const Ledger& ledger, const Visit& visit) {
 
 }  // namespace
 
-TaskSet full_queues(const OpenPut& put) {
-  TaskSet tasks;
+Readers full_queues(const OpenPut& put) {
+  Readers full;
   for (auto& [task, reader] : put.variable->readers) {
     if (reader.declared() && reader.running && !reader.lossy() && reader.wants(put.step) &&
         put.step > reader.reached() && put.variable->queue_full(reader)) {
-      tasks.insert(task);
+      full.push_back(&reader);
     }
   }
-  return tasks;
+  return full;
+}
+
+bool is_waiting(const Ledger& ledger, const Reader& reader) {
+  bool waits =
+      !ledger.file_orders.empty() || !ledger.roster.find(reader.plan().task)->state.started;
+  const auto& puts = ledger.waiting_puts;
+  for (auto next = puts.begin(); next != puts.end(); next = next_group(puts, next)) {
+    waits = waits || next->first.writer == reader.task;
+  }
+  for_each_waiting_group(ledger,
+                         [&](const OpenRead& read) { waits = waits || read.task == reader.task; });
+  return waits;
 }
 
 TaskSet providers(const Ledger& ledger, const OpenPut& put) {
-  if (put.state == OpenPut::State::held) return full_queues(put);
   TaskSet tasks;
+  if (put.state == OpenPut::State::held) {
+    for (const Reader* reader : full_queues(put)) tasks.insert(reader->plan().task);
+    return tasks;
+  }
   for (const Variable& variable : ledger.variables()) {
     if (variable.kept() || variable.steps.empty()) continue;
     for (const auto& [task, reader] : variable.readers) {
@@ -96,8 +111,8 @@ WaitGraph wait_graph(const Ledger& ledger) {
   return graph;
 }
 
-void warn_of_overflow(Ledger& ledger, Variable& variable, const std::string& task) {
-  Reader& reader = *variable.reader(task);
+void warn_of_overflow(Ledger& ledger, Variable& variable, Reader& reader) {
+  const std::string& task = reader.plan().task;
   if (variable.kept() || !reader.is_pile(std::ssize(variable.queue_of(reader).steps))) return;
   const Variable* awaited = nullptr;
   bool awaits_this = false;

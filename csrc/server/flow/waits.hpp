@@ -6,8 +6,12 @@
 
 namespace hetstage::server {
 
+using Readers = std::vector<Reader*, Recycling<Reader*>>;
+
 /// The running readers whose queue has no room for this put's step.
-TaskSet full_queues(const OpenPut& put);
+Readers full_queues(const OpenPut& put);
+/// False if the reader's task waits for no other. That is much quicker than a `wait_graph`.
+bool is_waiting(const Ledger& ledger, const Reader& reader);
 
 /// The tasks that could end a wait.
 TaskSet providers(const Ledger& ledger, const OpenPut& put);
@@ -24,7 +28,7 @@ inline auto next_group(const Crowds<OpenPut::Wait>& crowds,
 }
 
 /// A step has been let through the task's full queue, as the task waits for the step's writer.
-void warn_of_overflow(Ledger& ledger, Variable& variable, const std::string& task);
+void warn_of_overflow(Ledger& ledger, Variable& variable, Reader& reader);
 
 /// Whether every rank of the task is in a wait that it cannot leave by itself.
 bool is_blocked(const Ledger& ledger, const std::string& task);

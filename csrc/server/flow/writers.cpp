@@ -45,6 +45,15 @@ Writers::Mark rewound(const Writers::Mark& old, const std::vector<Step>& discard
     made[old.position] = std::max(made[old.position], old.made);
   }
   keep_boxes(old, mark, made);
+  if (const auto& [step, puts] = old.farthest; step > old.position && step >= mark.redo_below) {
+    mark.redo_below = step;
+    made[step] = std::max(made[step], puts);
+  }
+  for (const auto& [step, puts] : old.cut_short) {
+    if (step <= old.position) continue;
+    const auto known = made.try_emplace(step, puts).first;
+    known->second = std::min(known->second, puts);
+  }
   mark.is_done_with_step = old.is_done_with_step && mark.position == old.position;
   if (const auto& refused = old.refused; refused && made.contains(refused->step)) {
     made[refused->step] = std::min(made[refused->step], refused->puts);
@@ -125,7 +134,8 @@ void Writers::uncount_put(const Who& who, Step step, const Box& box) {
 
 void Writers::note_input_released(const Who& who) {
   Rank* rank = find_live(who);
-  if (rank && rank->mark.made > 0) rank->mark.is_done_with_step = true;
+  if (!rank || rank->mark.position < 0) return;
+  rank->mark.is_done_with_step = rank->mark.reach == rank->mark.position && !rank->mark.has_closed;
 }
 
 void Writers::reopen(Step step) {
@@ -147,7 +157,11 @@ void Writers::spend_repeat(const Who& who, Step step) {
 
 void Writers::go_back(const Who& who, Progress point) {
   Rank* rank = find_live(who);
-  if (!rank || Progress{rank->mark.position, rank->mark.made} <= point) return;
+  if (!rank) return;
+  const Progress now{rank->mark.position, rank->mark.made};
+  rank->mark.farthest = std::max(rank->mark.farthest, now);
+  rank->mark.cut_short.push_back(point);
+  if (now <= point) return;
   move(*rank, point.step);
   rank->mark.made = point.puts;
   rank->mark.boxes.resize(std::min<std::size_t>(rank->mark.boxes.size(), point.puts));

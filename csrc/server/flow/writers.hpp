@@ -58,8 +58,12 @@ class Writers {
     Step old_boxes_step = before_all_steps;
     /// Since its last put it has moved on in a variable that it reads, so it will not come back.
     bool is_done_with_step = false;
+    /// If it has gone back for puts that were cut short: how far it had come, and those puts.
+    Progress farthest;
+    std::vector<Progress> cut_short;
     HETSTAGE_FIELDS(life, position, base, reach, made, redo_below, unfinished, last, has_closed,
-                    refused, boxes, old_boxes, old_boxes_step, is_done_with_step)
+                    refused, boxes, old_boxes, old_boxes_step, is_done_with_step, farthest,
+                    cut_short)
   };
 
   struct Rank {
@@ -141,6 +145,17 @@ class Writers {
   /// Where the slowest of the ranks that have put this variable stands in another. Before all steps
   /// if there is no such rank, or if one has not put the other.
   Step floor_in(const Writers& other) const;
+
+  /// Whether some rank that has not moved past the step meets a condition on its task and number.
+  template <class Condition>
+  bool any_at_or_before(Step step, const Condition& condition) const {
+    for (const auto& [task, crew] : crews_) {
+      for (const auto& [number, rank] : crew.live) {
+        if (rank.mark.position <= step && condition(task, number)) return true;
+      }
+    }
+    return false;
+  }
 
   /// Whether no rank of some task has put anything yet.
   bool has_silent_task() const;
