@@ -1,5 +1,7 @@
 #include "server/flow/starvation.hpp"
 
+#include <ranges>
+
 #include "server/flow/waits.hpp"
 
 namespace hetstage::server {
@@ -88,6 +90,13 @@ Relief::Ranks Relief::stuck_on(const std::string& writer) const {
       stuck.emplace(wait.who.task, wait.who.rank);
     }
   });
+  for (const auto& [name, task] : ledger_.roster.tasks()) {
+    const auto must_end_first = [&, &name = name](const std::string& other) {
+      return ledger_.roster.comes_after(name, other) && needs_writer(other);
+    };
+    if (std::ranges::none_of(ledger_.roster.tasks() | std::views::keys, must_end_first)) continue;
+    for (const int rank : task.live | std::views::keys) stuck.emplace(name, rank);
+  }
   return stuck;
 }
 
@@ -96,7 +105,7 @@ bool Relief::can_go_on(const std::string& task, int rank, const std::string& wri
   if (!known || !known->live.contains(rank) || task == writer) return false;
   const auto [stuck, is_new] = stuck_.try_emplace(writer);
   if (is_new) stuck->second = stuck_on(writer);
-  return !stuck->second.contains({task, rank}) && !ledger_.roster.comes_after(task, writer);
+  return !stuck->second.contains({task, rank});
 }
 
 bool Relief::will_free(const OpenPut& put) {
