@@ -18,8 +18,9 @@ class Excuses {
     if (code_ == ErrorCode::full) return scenario_.service.is_tight && !scenario_.service.spills;
     if (code_ == ErrorCode::peer_failed)
       return may_be_given(put) && may_have_lost_loan(put.variable, put.step);
-    return code_ == ErrorCode::workflow && (is_late(record_, put) || was_passed_in_silence(put) ||
-                                            was_left_out_before(put) || was_refused_before(put));
+    return code_ == ErrorCode::workflow &&
+           (is_late(record_, put) || was_passed_in_silence(put) || was_left_out_before(put) ||
+            was_refused_before(put) || comes_after_the_end(put));
   }
 
   bool operator()(const EndStep& end) const {
@@ -181,6 +182,20 @@ class Excuses {
     const auto is_there = [&](const Write& write) { return write.acknowledged < record_.begin; };
     return any_record(has_moved_past) &&
            std::ranges::none_of(writes_.of(put.variable, put.step), is_there);
+  }
+
+  /// An earlier attempt has called `finish` with the step incomplete, and a reader has seen the
+  /// end.
+  bool comes_after_the_end(const Put& put) const {
+    const auto has_finished = [&](const Record& other) {
+      return other.as<Finish>() && is_own_rank(other) &&
+             other.actor.attempt < record_.actor.attempt;
+    };
+    const auto has_seen_the_end = [&](const Record& next) {
+      return next.as<Next>() && reads(next, put.variable) && next.succeeded() && !next.offered;
+    };
+    return any_record(has_finished) && any_record(has_seen_the_end) &&
+           !writes_.must_be_whole(put.variable, put.step);
   }
 
   /// A restart does not get around a refusal.

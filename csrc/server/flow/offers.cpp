@@ -77,7 +77,7 @@ bool is_overflowing(const Ledger& ledger, const Stream& stream, Step step) {
 /// whether that has changed anything. A put that proves it wrong fails.
 bool presume_absent(Ledger& ledger, const Stream& ahead, Variable& behind, Step from) {
   if (!behind.plan || behind.lags || behind.writers.has_silent_task()) return false;
-  if (!is_overflowing(ledger, ahead, from)) return false;
+  if (!is_overflowing(ledger, ahead, from) || !ahead.variable.find(from)->complete) return false;
   const auto& queued = ahead.variable.queue_of(ahead.reader).steps;
   const Step bound = std::min(*std::prev(queued.end(), ahead.reader.plan().queue + 1),
                               behind.writers.floor_in(ahead.variable.writers));

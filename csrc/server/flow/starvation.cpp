@@ -35,16 +35,14 @@ bool all_await_each_other(const Ledger& ledger) {
   }
   const auto can_go_on = [&](const std::string& name, int rank) {
     const Task* task = ledger.roster.find(name);
-    // Flow control does not hear of a rank's exit until the whole iteration is over.
-    const bool has_left = task && task->state.in_job && task->live.contains(rank) &&
-                          task->live.at(rank) == 0 && task->has_connected.contains(rank);
     const auto is_its = [&](Ticket ticket) {
       const Who& who = ledger.puts.at(ticket).who;
       return who.rank == rank && who.task == name;
     };
-    return !has_left && std::none_of(first, crowds.end(), [&](const auto& crowd) {
-      return std::ranges::any_of(crowd.second, is_its);
-    });
+    return !(task && has_left(*task, rank)) &&
+           std::none_of(first, crowds.end(), [&](const auto& crowd) {
+             return std::ranges::any_of(crowd.second, is_its);
+           });
   };
   return std::ranges::none_of(awaited, [&](const auto& entry) {
     return entry.first->writers.any_at_or_before(entry.second, can_go_on);
@@ -76,11 +74,17 @@ bool Relief::can_feed(const OpenPut& put, const std::vector<Who>& viewers) {
 }
 
 Relief::Ranks Relief::stuck_on(const std::string& writer) const {
-  const WaitGraph graph = wait_graph(ledger_);
+  WaitGraph graph = wait_graph(ledger_);
+  const auto& crowds = ledger_.waiting_puts;
+  for (auto next = crowds.lower_bound({OpenPut::State::starved}); next != crowds.end();
+       next = next_group(crowds, next)) {
+    const OpenPut& put = ledger_.puts.at(next->second.front());
+    if (awaits_earlier_blocks(put)) graph.add(put.who.task, put.variable->writers.tasks());
+  }
   std::map<std::string, bool> needs{{writer, true}};
   const auto needs_writer = [&](const std::string& task) {
     const auto [known, is_new] = needs.try_emplace(task);
-    if (is_new) known->second = graph.waits_for(task, writer) && is_blocked(ledger_, task);
+    if (is_new) known->second = graph.waits_for(task, writer) && is_blocked_or_gone(ledger_, task);
     return known->second;
   };
   Ranks stuck;

@@ -450,6 +450,7 @@ void Variable::collect(Step first, Step last) {
   for (auto next = steps.lower_bound(first); next != steps.end() && next->first <= last;) {
     const auto& [step, state] = *next++;
     if (state.open_gets > 0 || needed(step)) continue;
+    empty_steps.fill(step);
     if (!state.has_given_elements() || step < first_open()) {
       free(step);
     } else {

@@ -13,6 +13,23 @@ bool is_stuck(const OpenRead& read) {
   return read.patience.stuck() && variable.silence_noticed == variable.silence_accepted;
 }
 
+bool is_stuck_but_for(const Ledger& ledger, const std::string& name,
+                      bool (*is_exempt)(const Task&, int rank)) {
+  const Task* task = ledger.roster.find(name);
+  if (!task || task->ended()) return false;
+  if (!task->state.started) return true;
+  std::map<int, int> waits;
+  for_each_wait(ledger, [&](Ticket, const auto& wait) {
+    if (wait.who.task == name && is_stuck(wait)) ++waits[wait.who.rank];
+  });
+  return std::ranges::all_of(task->live, [&](const auto& entry) {
+    const auto [rank, sessions] = entry;
+    const auto own = task->processes.find(rank);
+    const int processes = own == task->processes.end() ? 0 : std::ssize(own->second);
+    return waits[rank] >= std::max({sessions, processes, 1}) || is_exempt(*task, rank);
+  });
+}
+
 /// The tasks that keep one from starting.
 TaskSet predecessors(const Ledger& ledger, const Task& task) {
   TaskSet tasks;
@@ -141,19 +158,16 @@ void warn_of_overflow(Ledger& ledger, Variable& variable, Reader& reader) {
 }
 
 bool is_blocked(const Ledger& ledger, const std::string& name) {
-  const Task* task = ledger.roster.find(name);
-  if (!task || task->ended()) return false;
-  if (!task->state.started) return true;
-  std::map<int, int> waits;
-  for_each_wait(ledger, [&](Ticket, const auto& wait) {
-    if (wait.who.task == name && is_stuck(wait)) ++waits[wait.who.rank];
-  });
-  return std::ranges::all_of(task->live, [&](const auto& entry) {
-    const auto [rank, sessions] = entry;
-    const auto own = task->processes.find(rank);
-    const int processes = own == task->processes.end() ? 0 : std::ssize(own->second);
-    return waits[rank] >= std::max({sessions, processes, 1});
-  });
+  return is_stuck_but_for(ledger, name, [](const Task&, int) { return false; });
+}
+
+bool has_left(const Task& task, int rank) {
+  return task.state.in_job && task.live.contains(rank) && task.live.at(rank) == 0 &&
+         task.has_connected.contains(rank);
+}
+
+bool is_blocked_or_gone(const Ledger& ledger, const std::string& name) {
+  return is_stuck_but_for(ledger, name, has_left);
 }
 
 std::string describe(const Ledger& ledger, const OpenPut& put) {

@@ -33,6 +33,13 @@ void warn_of_overflow(Ledger& ledger, Variable& variable, Reader& reader);
 /// Whether every rank of the task is in a wait that it cannot leave by itself.
 bool is_blocked(const Ledger& ledger, const std::string& task);
 
+/// Whether a rank of a task in a loop has come and gone. Flow control does not hear of its exit
+/// until the whole iteration is over.
+bool has_left(const Task& task, int rank);
+
+/// Whether every rank of the task is in such a wait, or has left.
+bool is_blocked_or_gone(const Ledger& ledger, const std::string& task);
+
 /// "waits for step 3 of 'u' from 'sim'".
 std::string describe(const Ledger& ledger, const OpenPut& put);
 std::string describe(const Ledger& ledger, const OpenRead& read);

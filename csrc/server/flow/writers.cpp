@@ -310,8 +310,8 @@ Step Writers::floor_in(const Writers& other) const {
   Step lowest = after_all_steps;
   for (const auto& [task, crew] : crews_) {
     for (const auto& [number, rank] : crew.live) {
-      if (rank.mark.position < 0) continue;
       const Rank* there = other.find({task, number});
+      if (rank.mark.position < 0 && (!there || there->mark.position < 0)) continue;
       lowest = std::min(lowest, there ? there->mark.position : before_all_steps);
     }
   }

@@ -142,8 +142,8 @@ class Writers {
   Step speaking_floor() const { return census_.lowest(0); }
   std::pair<Step, Step> floors() const { return {floor(), speaking_floor()}; }
 
-  /// Where the slowest of the ranks that have put this variable stands in another. Before all steps
-  /// if there is no such rank, or if one has not put the other.
+  /// Where the slowest of the ranks that have put either variable stands in the other. Before all
+  /// steps if there is no such rank, or if one has not put the other.
   Step floor_in(const Writers& other) const;
 
   /// Whether some rank that has not moved past the step meets a condition on its task and number.
