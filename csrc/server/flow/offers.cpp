@@ -144,14 +144,16 @@ bool is_in_line(const Ledger& ledger, const Stream& stream, Step from) {
 /// The rank is done with the steps up to `last`. Those that it has not got, another name lacks.
 void pass_unmatched(Ledger& ledger, const Stream& stream, int rank, Step last) {
   auto& [variable, reader] = stream;
-  const Step passed = reader.passed(rank);
+  // Kept steps that a reader has dropped are on offer again once it has moved past them.
+  const bool stays = variable.kept() && reader.lossy();
+  const Step passed = std::max(reader.passed(rank), stays ? reader.unmatched_to : -1);
   if (!reader.declared() || last <= passed) return;
   for (auto next = variable.steps.upper_bound(passed);
        next != variable.steps.end() && next->first <= last; ++next) {
     variable.miss(next->first, next->second, reader, &wire::MissedSteps::unmatched);
   }
   reader.unmatched_to = std::max(reader.unmatched_to, last);
-  variable.update(reader, [&] { stream.reader.move_on(rank, last); });
+  if (!stays) variable.update(reader, [&] { stream.reader.move_on(rank, last); });
   ledger.changes.rank(variable, reader.plan().task, rank);
 }
 
