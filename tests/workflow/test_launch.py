@@ -285,7 +285,8 @@ def test_a_terminal_shows_live_progress_with_text_as_text(project):
     assert b"\x1b]0;" not in shown
 
 
-def test_a_closed_pipe_does_not_end_the_run(project):
+def test_a_closed_pipe_does_not_end_the_run(project, monkeypatch):
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
     project.programs(a="until('go')")
     reading, writing = os.pipe()
     process = project.launch("tasks: {a: {command: python a.py}}", stdout=writing)

@@ -1,5 +1,6 @@
 """A run's progress: live tables on a terminal, and plain lines anywhere else."""
 
+import os
 import sys
 from collections import Counter
 from contextlib import suppress
@@ -30,6 +31,9 @@ class _Console(Console):
     def on_broken_pipe(self) -> None:
         """The run matters more than its commentary."""
         self.quiet = True
+        # Python flushes what is left as it exits, and a failure there would be the run's status.
+        with Path(os.devnull).open("wb") as sink:
+            os.dup2(sink.fileno(), self.file.fileno())
 
 
 class Display:
