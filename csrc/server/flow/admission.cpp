@@ -143,7 +143,6 @@ void Admission::handle(const Indexed& block) {
 void Admission::accept(Ticket ticket, const OpenPut& put, const std::string& attrs) {
   ledger_.mail.to_gateway(Accepted{ticket});
   if (put.transaction != 0) transactions_.acknowledge(put, attrs);
-
   close(put);
 }
 
@@ -235,10 +234,8 @@ void Admission::revisit() {
     if (!try_admit(ticket, put, graph).empty() && put.expired) time_out(ticket, put);
   }
   untried_.clear();
-  const auto& crowds = ledger_.waiting_puts;
-  for (auto next = crowds.lower_bound({State::starved}); next != crowds.end();
-       next = next_group(crowds, next)) {
-    holds_.note(ledger_.puts.at(next->second.front()), nullptr);
+  for (const auto& [wait, crowd] : QueueHeads(ledger_, State::starved)) {
+    holds_.note(ledger_.puts.at(crowd.front()), nullptr);
   }
   holds_.end_others();
 }
@@ -246,13 +243,12 @@ void Admission::revisit() {
 // A task's later steps of a variable wait behind its earliest, and the earliest of all go first.
 void Admission::admit_held(std::optional<WaitGraph>& graph) {
   const auto& crowds = ledger_.waiting_puts;
-  const auto add_head = [&](auto crowd) {
-    if (crowd == crowds.end() || crowd->first.state != State::held) return false;
-    heads_.emplace_back(crowd->first.step, crowd->first);
+  const auto add_head = [&](const OpenPut::Wait& wait) {
+    if (wait.state != State::held) return;
+    heads_.emplace_back(wait.step, wait);
     std::ranges::push_heap(heads_, std::greater{});
-    return true;
   };
-  for (auto next = crowds.begin(); add_head(next);) next = next_group(crowds, next);
+  for (const auto& [wait, crowd] : QueueHeads(ledger_)) add_head(wait);
   while (!heads_.empty()) {
     std::ranges::pop_heap(heads_, std::greater{});
     const OpenPut::Wait wait = heads_.back().second;
@@ -265,7 +261,7 @@ void Admission::admit_held(std::optional<WaitGraph>& graph) {
     const auto next = crowds.lower_bound(wait);
     if (next != crowds.end() && next->first.variable == wait.variable &&
         next->first.writer == wait.writer) {
-      add_head(next);
+      add_head(next->first);
     }
   }
 }
@@ -274,11 +270,8 @@ void Admission::judge() {
   if (unjudged_.empty() || shed_for_room(ledger_)) return;
   Relief relief(ledger_);
   const bool is_gridlocked = all_await_each_other(ledger_);
-  // A task's later steps of a variable have their turn when its earliest has room, or has failed.
-  const auto& crowds = ledger_.waiting_puts;
-  for (auto next = crowds.lower_bound({State::starved}); next != crowds.end();
-       next = next_group(crowds, next)) {
-    for (const Ticket ticket : next->second) {
+  for (const auto& [wait, crowd] : QueueHeads(ledger_, State::starved)) {
+    for (const Ticket ticket : crowd) {
       const auto found = unjudged_.find(ticket);
       if (found == unjudged_.end()) continue;
       const Starved& notice = found->second;
@@ -339,7 +332,12 @@ void Admission::send_admitted(Ticket ticket, const OpenPut& put, bool first) {
   const StepState* state = put.step_state();
   const Variable& variable = *put.variable;
   const Policy policy = state ? variable.policy : Policy::rad;
-  Admitted admitted{ticket, put.step_id, put.block, policy, state && !variable.kept()};
+  Admitted admitted;  // Braces would clear all its bytes first, which takes as long as the rest.
+  admitted.ticket = ticket;
+  admitted.step_id = put.step_id;
+  admitted.block = put.block;
+  admitted.policy = policy;
+  admitted.in_order = state && !variable.kept();
   admitted.writer = put.writer;
   if (!variable.run.empty()) admitted.name = variable.name;
   for (const auto& [task, reader] : variable.readers) {

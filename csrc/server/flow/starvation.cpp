@@ -27,8 +27,8 @@ bool all_await_each_other(const Ledger& ledger) {
   const auto& crowds = ledger.waiting_puts;
   const auto first = crowds.lower_bound({OpenPut::State::starved});
   std::vector<std::pair<const Variable*, Step>> awaited;
-  for (auto next = first; next != crowds.end(); next = next_group(crowds, next)) {
-    const OpenPut& put = ledger.puts.at(next->second.front());
+  for (const auto& [wait, crowd] : QueueHeads(ledger, OpenPut::State::starved)) {
+    const OpenPut& put = ledger.puts.at(crowd.front());
     const auto step = last_awaited(put);
     if (!step) return false;
     awaited.emplace_back(put.variable, *step);
@@ -75,10 +75,8 @@ bool Relief::can_feed(const OpenPut& put, const std::vector<Who>& viewers) {
 
 Relief::Ranks Relief::stuck_on(const std::string& writer) const {
   WaitGraph graph = wait_graph(ledger_);
-  const auto& crowds = ledger_.waiting_puts;
-  for (auto next = crowds.lower_bound({OpenPut::State::starved}); next != crowds.end();
-       next = next_group(crowds, next)) {
-    const OpenPut& put = ledger_.puts.at(next->second.front());
+  for (const auto& [wait, crowd] : QueueHeads(ledger_, OpenPut::State::starved)) {
+    const OpenPut& put = ledger_.puts.at(crowd.front());
     if (awaits_earlier_blocks(put)) graph.add(put.who.task, put.variable->writers.tasks());
   }
   std::map<std::string, bool> needs{{writer, true}};

@@ -76,10 +76,7 @@ Readers full_queues(const OpenPut& put) {
 bool is_waiting(const Ledger& ledger, const Reader& reader) {
   bool waits =
       !ledger.file_orders.empty() || !ledger.roster.find(reader.plan().task)->state.started;
-  const auto& puts = ledger.waiting_puts;
-  for (auto next = puts.begin(); next != puts.end(); next = next_group(puts, next)) {
-    waits = waits || next->first.writer == reader.task;
-  }
+  for (const auto& [wait, crowd] : QueueHeads(ledger)) waits = waits || wait.writer == reader.task;
   for_each_waiting_group(ledger,
                          [&](const OpenRead& read) { waits = waits || read.task == reader.task; });
   return waits;
@@ -112,9 +109,8 @@ TaskSet providers(const Ledger& ledger, const OpenRead& read) {
 
 WaitGraph wait_graph(const Ledger& ledger) {
   WaitGraph graph;
-  const auto& puts = ledger.waiting_puts;
-  for (auto next = puts.begin(); next != puts.end(); next = next_group(puts, next)) {
-    const OpenPut& put = ledger.puts.at(next->second.front());
+  for (const auto& [wait, crowd] : QueueHeads(ledger)) {
+    const OpenPut& put = ledger.puts.at(crowd.front());
     graph.add(put.who.task, providers(ledger, put));
   }
   for_each_waiting_group(

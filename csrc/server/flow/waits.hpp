@@ -20,12 +20,28 @@ inline TaskSet providers(const Ledger&, const OpenOrder& order) { return order.w
 
 WaitGraph wait_graph(const Ledger& ledger);
 
-/// The first crowd of puts after those that have this one's state, variable and task.
-inline auto next_group(const Crowds<OpenPut::Wait>& crowds,
-                       Crowds<OpenPut::Wait>::Map::const_iterator crowd) {
-  const OpenPut::Wait& wait = crowd->first;
-  return crowds.lower_bound({wait.state, wait.variable, wait.writer + 1});
-}
+/// For each task and variable, the crowd of its earliest step that waits: later steps have their
+/// turn only after that. Held puts come before starved ones, and `from` skips to either.
+class QueueHeads {
+ public:
+  using Puts = Crowds<OpenPut::Wait>;
+
+  explicit QueueHeads(const Ledger& ledger, OpenPut::State from = OpenPut::State::held)
+      : puts_(&ledger.waiting_puts), crowd_(puts_->lower_bound({from})) {}
+
+  QueueHeads begin() const { return *this; }
+  std::default_sentinel_t end() const { return {}; }
+  bool operator==(std::default_sentinel_t) const { return crowd_ == puts_->end(); }
+  const auto& operator*() const { return *crowd_; }
+  void operator++() {
+    const OpenPut::Wait& wait = crowd_->first;
+    crowd_ = puts_->lower_bound({wait.state, wait.variable, wait.writer + 1});
+  }
+
+ private:
+  const Puts* puts_;
+  Puts::Map::const_iterator crowd_;
+};
 
 /// A step has been let through the task's full queue, as the task waits for the step's writer.
 void warn_of_overflow(Ledger& ledger, Variable& variable, Reader& reader);
