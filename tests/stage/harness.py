@@ -15,17 +15,17 @@ KIB, MIB = 1 << 10, 1 << 20
 PATIENCE = 60
 
 
-def until(condition):
+def until(condition, show=lambda: "the condition never came true"):
     """The first true value of `condition()`."""
     deadline = time.monotonic() + PATIENCE
     while not (value := condition()):
-        assert time.monotonic() < deadline, "the condition never came true"
+        assert time.monotonic() < deadline, show()
         time.sleep(0.002)
     return value
 
 
 def until_stats(stage, **wanted):
-    until(lambda: wanted.items() <= stage.stats().items())
+    until(lambda: wanted.items() <= stage.stats().items(), stage.stats)
 
 
 def until_waits(control, count=1):

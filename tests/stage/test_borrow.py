@@ -162,6 +162,7 @@ def test_more_can_be_lent_than_memory_holds(workflow):
     writer.finish("u")
     for step in reader.steps("u"):
         if step % 4 == 0:
+            until_stats(reader, resident_bytes=0)  # The writer lets go of its copy in its own time.
             assert_same(reader.get("u", step), fields[step])
     until(lambda: all(loan.returned for loan in loans))
     until_stats(reader, resident_bytes=0, peak_resident_bytes=MIB)
