@@ -2,16 +2,20 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
+
+
+def missing(extra: str, what: str, package: str | None) -> str:
+    return f"{what} needs {package}, which is not installed. Run: pip install 'hetstage[{extra}]'"
 
 
 @contextmanager
-def needs_analysis(what: str) -> Iterator[None]:
+def needs(extra: str, what: str) -> Iterator[None]:
     """Around imports: a missing package raises an error that says how to get it."""
     try:
         yield
     except ModuleNotFoundError as error:
-        raise ModuleNotFoundError(
-            f"{what} needs {error.name}, which is not installed. "
-            "Run: pip install 'hetstage[analysis]'",
-            name=error.name,
-        ) from None
+        raise ModuleNotFoundError(missing(extra, what, error.name), name=error.name) from None
+
+
+needs_analysis = partial(needs, "analysis")

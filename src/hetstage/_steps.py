@@ -35,13 +35,17 @@ class Steps(Iterator[int]):
         self._after: int | None = -1
 
     def __next__(self) -> int:
+        if (step := self.next_within(self._timeout)) is None:
+            raise StopIteration
+        return step
+
+    def next_within(self, timeout: float | None) -> int | None:
+        """None at the end."""
         if self._after is not None:
             try:
                 self._after = self._client.next(
-                    self._names, self._after, self._latest, patience(self._timeout), self._timeout
+                    self._names, self._after, self._latest, patience(timeout), timeout
                 )
             except _engine.Error as error:
                 raise translated(error, f"steps of {quoted(self._names)}") from None
-        if self._after is None:
-            raise StopIteration
         return self._after

@@ -1,13 +1,13 @@
 """Fixtures and helpers of the tests of lazy arrays."""
 
 import itertools
+from contextlib import closing
 
-import h5py
 import numpy as np
 import pytest
+from archives.writing import new_step, writer_of
 
 import hetstage as hs
-from hetstage.workflow import archive
 
 
 @pytest.fixture(scope="module")
@@ -41,9 +41,11 @@ def put_grid(stage, name, array, step=0, cuts=None, order="C", **options):
 
 
 def write_archive(stage, path):
-    with h5py.File(path, "w") as file:
-        file.attrs["hetstage_archive_version"] = archive.FORMAT_VERSION
-        for name in stage.variables():
-            for step in stage.variable(name).steps:
-                archive._write_step(stage, name, step, file.require_group(name))
+    path.unlink(missing_ok=True)
+    names = stage.variables()
+    for name in names:
+        steps = {n: stage.info(name, n) for n in stage.variable(name).steps}
+        with closing(writer_of(path, name, names)) as writer:
+            writer.append([new_step(n, stage.get(name, n), x.attrs) for n, x in steps.items()])
+            writer.finish()
     return path

@@ -158,7 +158,7 @@ def test_other_files_and_folders_are_refused(tmp_path):
     (tmp_path / "text").write_text("text")
     h5py.File(tmp_path / "plain.h5", "w").close()
     with h5py.File(tmp_path / "new.h5", "w") as file:
-        file.attrs["hetstage_archive_version"] = 2
+        file.attrs["hetstage_archive_version"] = 3
     for name, error, cause in [
         ("text", ValueError, "no HDF5 file"),
         ("plain.h5", ValueError, "no archive"),

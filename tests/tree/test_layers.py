@@ -14,6 +14,7 @@ LAYERS = [
     "hdf5",
     "storage",
     "mapreduce",
+    "archives",
     "workflow",
     "analysis",
     "__init__",

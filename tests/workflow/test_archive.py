@@ -7,7 +7,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hetstage.workflow.archive import slabs
+from hetstage.archives.slabs import slabs
 
 ARRAYS = """
 import numpy as np
@@ -51,7 +51,7 @@ def test_an_archive_has_every_step_as_it_was_put(project):
     exec(ARRAYS, put := {})
     assert run.log("report") == f"{len(put['ARRAYS'])}\n"
     with h5py.File(run.folder / "out/all.h5") as archive:
-        assert archive.attrs["hetstage_archive_version"] == 1
+        assert archive.attrs["hetstage_archive_version"] == 2
         for step, array in put["ARRAYS"].items():
             dataset = archive[f"u/{step}"]
             np.testing.assert_array_equal(dataset[...], array, strict=True)
@@ -74,21 +74,20 @@ def test_a_file_in_an_archives_way_is_kept(project):
         np.testing.assert_array_equal(archive["u/0"], np.arange(5_000_000.0).reshape(5, -1))
 
 
-def test_an_archive_that_cannot_be_written_fails_the_run(project):
+def test_an_archive_that_is_removed_fails_the_run(project):
     project.programs(
         sim="""
         archive = os.environ["HETSTAGE_RUN_DIR"] + "/u.h5"
         stage.put("u", 0, 0)
         until(lambda: "step 0" in open("run/logs/archive.u.log").read())
         os.remove(archive)
-        os.mkdir(archive)
         stage.put("u", 1, 1)
         """
     )
     workflow = "tasks: {sim: {command: python sim.py, writes: u}}\ndata: {u: {archive: u.h5}}"
     run = project.run(workflow, status=1)
     assert "First failure: task 'archive.u'" in run.err
-    assert "Is a directory" in run.err
+    assert "another program has moved, removed or rewritten" in run.err
 
 
 @given(st.lists(st.integers(0, 6), max_size=4), st.integers(1, 200))

@@ -70,7 +70,7 @@ def test_copies_get_their_own_names_and_values(load):
     assert list(tasks["setup"].writes) == ["seed0", "seed1", "seed2"]
     assert list(tasks["update"].reads) == ["state0", "state1", "state2", "weather"]
     archives = [workflow.data[f"state{copy}"].archive for copy in range(3)]
-    assert archives == ["state0.h5", None, "state2.h5"]
+    assert [each and each.path for each in archives] == ["state0.h5", None, "state2.h5"]
     assert load(dump(workflow)) == workflow
 
 
@@ -177,7 +177,7 @@ def test_a_source_is_checked(load, tmp_path, source, expected):
 
 def test_an_archive_never_replaces_a_source(load, tmp_path):
     text = SOUND.replace("{queue: 9}", f"{{archive: {tmp_path}/mesh.npy}}")
-    assert "its own archive in place of that file" in refusal(load, text)[0]
+    assert any("its own archive in place of that file" in line for line in refusal(load, text))
 
 
 @pytest.mark.parametrize(

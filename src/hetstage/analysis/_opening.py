@@ -13,6 +13,7 @@ from hetstage.analysis import _archives, _arrays, _datasets, _grids
 from hetstage.analysis._datasets import Found, Names
 from hetstage.analysis._stacks import Index, Stack, Step
 from hetstage.analysis._staged import Steps, numbers
+from hetstage.archives import is_archive
 from hetstage.errors import MissingData, ServiceUnavailable
 from hetstage.stage import connect
 
@@ -57,7 +58,7 @@ def open_dataset(
     address: str, names: Names, steps: Steps, timeout: float | None, dropped: list[str]
 ) -> xr.Dataset:
     path = _paths.expanded(address)
-    if path.is_file():
+    if path.is_file() or is_archive(path):
         found = _archived([path], names, steps, dropped)
     elif not (address.startswith("@") or path.exists() or timeout):
         raise FileNotFoundError(f"there is no service, run or archive at {address!r}.")

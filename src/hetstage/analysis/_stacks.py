@@ -17,7 +17,8 @@ Index = tuple[int | slice, ...]
 class Source(Protocol):
     """One variable of a service or an archive. It travels with every task, so it pickles small."""
 
-    name: str
+    @property
+    def name(self) -> str: ...
 
     def read(self, step: int, box: Index) -> NDArray[Any]: ...
 

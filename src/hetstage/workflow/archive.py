@@ -1,143 +1,218 @@
-"""The reader that copies every step of one variable into an HDF5 file, as `/NAME/STEP`.
+"""The reader that copies the steps of one variable into its archive.
 
-Usage: python -m hetstage.workflow.archive VARIABLE FILE LOCK
+Usage: python -m hetstage.workflow.archive SETTINGS, which is JSON with the arguments of `main`.
 """
 
-import fcntl
-import itertools
+import errno
 import json
 import math
+import os
 import signal
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from pathlib import Path
+from types import FrameType
 from typing import Any
 
-import h5py
 import numpy as np
+from numpy.typing import NDArray
 
-from hetstage.errors import MissingData, PeerFailed, ServiceUnavailable
+from hetstage._steps import Steps
+from hetstage.archives.model import ArchivedStep, Box, NewStep, Target, Writer
+from hetstage.archives.team import Team
+from hetstage.archives.writing import open_writer
+from hetstage.errors import (
+    HetstageError,
+    MissingData,
+    PeerFailed,
+    ServiceUnavailable,
+    StageTimeout,
+    StorageError,
+    WorkflowError,
+)
 from hetstage.stage import Stage, connect
 
-FORMAT_VERSION = 1
-#: The most of a step that the archiver holds in its own memory.
-SLAB_BYTES = 32 << 20
-
-_LARGEST_ATTRIBUTE_BYTES = 60_000
-
-
-def slabs(shape: tuple[int, ...], itemsize: int, limit_bytes: int) -> Iterator[tuple[slice, ...]]:
-    """Boxes of at most `limit_bytes`, or one element, that tile a C-ordered array in order."""
-    if 0 in shape:
-        return
-    extents, room = [], max(1, limit_bytes // itemsize)
-    for length in reversed(shape):
-        extents.append(min(length, max(1, room)))
-        room //= length
-    axes = [
-        [slice(start, min(start + extent, length)) for start in range(0, length, extent)]
-        for length, extent in zip(shape, reversed(extents), strict=True)
-    ]
-    yield from itertools.product(*axes)
+#: A commit takes as long as many small steps, so those wait in memory for each other.
+_SMALL_BYTES = 1 << 20
+_BATCH_BYTES = 8 << 20
+_BATCH_STEPS = 512
+_BATCH_SECONDS = 0.1
 
 
-def storable(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """`dtype`, with the kinds that HDF5 lacks marked as opaque. h5py reads those back unchanged."""
-    if dtype.subdtype:
-        return np.dtype((storable(dtype.subdtype[0]), dtype.subdtype[1]))
-    if dtype.names and dtype.fields:
-        fields = [dtype.fields[name] for name in dtype.names]
-        return np.dtype(
-            {
-                "names": dtype.names,
-                "formats": [storable(field[0]) for field in fields],
-                "offsets": [field[1] for field in fields],
-                "itemsize": dtype.itemsize,
-            }
-        )
-    return np.dtype(h5py.opaque_dtype(dtype)) if dtype.kind in "MmU" else dtype
-
-
-def _attribute(value: Any) -> Any:
-    """Numbers, text and flat lists of one of them as they are; all else as JSON text."""
-    items = value if isinstance(value, list) else [value]
-    kinds = {type(item) for item in items}
-    if len(items) * 16 < _LARGEST_ATTRIBUTE_BYTES:
-        if kinds == {str} and all(item.isprintable() for item in items):
-            return value
-        if kinds and kinds <= {bool, int, float} and np.array(items).tolist() == items:
-            return value if np.array(items).dtype.kind != "O" else json.dumps(value)
-        if kinds == {float}:  # NaN equals nothing.
-            return value
-    return json.dumps(value)
+class _Lost(Exception):
+    """Its argument is why a step cannot be read."""
 
 
 @contextmanager
-def _opened(path: Path, lock: Path) -> Iterator[Any]:
-    """The file is closed between steps, so it is always whole, and archivers can share it."""
-    with lock.open("w") as held:
-        fcntl.flock(held, fcntl.LOCK_EX)
-        with h5py.File(path, "a", locking=False) as file:
-            yield file
+def _reading() -> Iterator[None]:
+    try:
+        yield
+    except ServiceUnavailable:
+        raise
+    # A lent block has died with its writer, the step is deleted, or its blocks disagree.
+    except (PeerFailed, MissingData, ValueError) as error:
+        raise _Lost(error) from None
 
 
-def _write_step(stage: Stage, name: str, step: int, group: Any) -> None:
-    info = stage.info(name, step)
-    shape, dtype = tuple(info.shape), storable(info.dtype)
-    # It has no name until it is whole.
-    dataset = group.create_dataset(None, shape, dtype)
-    buffer = np.empty(min(math.prod(shape), max(1, SLAB_BYTES // dtype.itemsize)), info.dtype)
-    for box in slabs(shape, dtype.itemsize, SLAB_BYTES):
-        extents = [part.stop - part.start for part in box]
-        slab = buffer[: math.prod(extents)].reshape(extents)
-        stage.get(name, step, box=box, out=slab)
-        dataset.write_direct(slab.view(dtype), dest_sel=box)
-    for key, value in info.attrs.items():
-        dataset.attrs[key] = _attribute(value)
-    group[str(step)] = dataset
+class _Slabs:
+    """Gets the pieces of large steps, all into one buffer."""
+
+    def __init__(self, stage: Stage, name: str) -> None:
+        self._stage, self._name, self._buffer = stage, name, np.empty(0, "u1")
+
+    def of(self, step: ArchivedStep) -> "_Slabs":
+        self._step = step
+        return self
+
+    def __getitem__(self, box: Box) -> NDArray[Any]:
+        number, shape, dtype, _ = self._step
+        extents = [len(range(length)[part]) for length, part in zip(shape, box, strict=True)]
+        if (size_bytes := math.prod(extents) * dtype.itemsize) > len(self._buffer):
+            self._buffer = np.empty(size_bytes, "u1")
+        slab: NDArray[Any] = np.ndarray(extents, dtype, self._buffer)
+        with _reading():
+            self._stage.get(self._name, number, box=box, out=slab)
+        return slab
 
 
-def _steps(stage: Stage, name: str, losses: list[Exception]) -> Iterator[int]:
-    """They go on past a step that has a hole. When a writer fails, they end with its last one."""
-    steps = stage.steps(name)
-    while True:
+class Whole:
+    """A small step's elements."""
+
+    def __init__(self, array: NDArray[Any]) -> None:
+        self._array = array
+
+    def __getitem__(self, box: Box) -> NDArray[Any]:
+        return np.asarray(self._array[(*box, ...)], order="C")
+
+
+class Archiver:
+    """With `batches`, a step may be released before it is written, and no restart gets it again."""
+
+    def __init__(self, stage: Stage, name: str, writer: Writer, team: Team, batches: bool) -> None:
+        self.losses: list[Exception] = []
+        self._stage, self._name, self._writer, self._team = stage, name, writer, team
+        self._batches = batches and team.size == 1
+        self._slabs = _Slabs(stage, name)
+        self._batch: list[NewStep] = []
+        self._batch_bytes, self._due = 0, 0.0
+        self._is_writing = self._must_stop = False
+
+    def run(self) -> None:
         try:
-            yield from steps
-        except MissingData as error:
-            if losses and str(error) == str(losses[-1]):  # It is no hole, as it cannot be passed.
-                raise
-            print(f"a step is lost: {error}")
-            losses.append(error)
-            continue
-        except ServiceUnavailable:
-            raise
-        except PeerFailed:
-            pass
-        return
+            has_ended = self._follow()
+        finally:
+            self._flush()
+        self._team.together("the end", lambda: None)
+        if has_ended:
+            self._writer.finish()
 
+    def stop(self, number: int, _: FrameType | None) -> None:
+        """A signal's handler. An exception must not pass through HDF5's callbacks."""
+        self._must_stop = True
+        if not self._is_writing:
+            sys.exit(128 + number)
 
-def main(name: str, path: Path, lock: Path) -> None:
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
-    with _opened(path, lock) as file:
-        file.attrs["hetstage_archive_version"] = FORMAT_VERSION
-        archived = set(file.require_group(name))  # Before the run was resumed.
-    losses: list[Exception] = []
-    with connect() as stage:
-        for step in _steps(stage, name, losses):
-            if str(step) in archived:
-                continue
+    def _follow(self) -> bool:
+        """Goes on past a step that has a hole. False if a writer has failed."""
+        steps = self._stage.steps(self._name)
+        assert isinstance(steps, Steps)
+        while True:
+            if self._batch and time.monotonic() >= self._due:
+                self._flush()
             try:
-                with _opened(path, lock) as file:
-                    _write_step(stage, name, step, file[name])
-                print(f"step {step}")
-            # A lent block has died with its writer, the step is deleted, or its blocks disagree.
-            except (PeerFailed, MissingData, ValueError) as error:
-                print(f"step {step} is lost: {error}")
-                losses.append(error)
-    if losses:
-        raise losses[0]
+                number = steps.next_within(_BATCH_SECONDS if self._batch else None)
+            except StageTimeout:
+                continue
+            except MissingData as error:
+                if self.losses and str(error) == str(self.losses[-1]):
+                    raise  # It is no hole, as it cannot be passed.
+                self._lose("a step", error)
+                continue
+            except ServiceUnavailable:
+                raise
+            except PeerFailed:
+                return False
+            if number is None:
+                return True
+            try:
+                if number not in self._writer.archived:  # Before the run was resumed.
+                    self._take(number)
+            except _Lost as lost:
+                self._lose(f"the step {number}", lost.args[0])
+
+    def _take(self, number: int) -> None:
+        with _reading():
+            info = self._stage.info(self._name, number)
+            step = ArchivedStep(number, tuple(info.shape), info.dtype, info.attrs)
+            is_small = self._batches and math.prod(step.shape) * step.dtype.itemsize <= _SMALL_BYTES
+            array = self._stage.get(self._name, number, box=...) if is_small else None
+        if array is None:
+            self._flush()
+            self._write([NewStep(step, self._slabs.of(step))])
+            return
+        if not self._batch:
+            self._due = time.monotonic() + _BATCH_SECONDS
+        self._batch.append(NewStep(step, Whole(array)))
+        self._batch_bytes += array.nbytes
+        if self._batch_bytes >= _BATCH_BYTES or len(self._batch) >= _BATCH_STEPS:
+            self._flush()
+
+    def _flush(self) -> None:
+        batch, self._batch, self._batch_bytes = self._batch, [], 0
+        if not batch:
+            return
+        try:
+            self._write(batch)
+        except WorkflowError:  # The steps before the one that does not fit are sound.
+            for new in batch:
+                self._write([new])
+
+    def _write(self, steps: Sequence[NewStep]) -> None:
+        self._is_writing = True
+        try:
+            self._writer.append(steps)
+            if self._team.rank == 0:
+                print("\n".join(f"step {new.step.number}" for new in steps))
+        finally:
+            self._is_writing = False
+        if self._must_stop:
+            sys.exit(128 + signal.SIGTERM)
+
+    def _lose(self, what: str, error: Exception) -> None:
+        if self._team.rank == 0:
+            print(f"{what} is lost: {error}")
+        self.losses.append(error)
+
+
+@contextmanager
+def _explained(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if isinstance(error, HetstageError):
+            raise
+        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        remedy = "The disk is full: make room there" if is_full else "Mend that"
+        raise StorageError(
+            f"cannot write the archive {path}: {error.strerror or error}. {remedy}, "
+            "or choose another path. The steps that it lists are whole."
+        ) from None
+
+
+def main(
+    path: str, name: str, names: list[str], lock: str, compression: str, batches: bool
+) -> None:
+    target = Target(Path(path), name, names, Path(lock), compression)
+    team = Team(int(os.environ["HETSTAGE_RANKS"]))
+    with _explained(target.path), closing(open_writer(target, team)) as writer, connect() as stage:
+        archiver = Archiver(stage, name, writer, team, batches)
+        signal.signal(signal.SIGTERM, archiver.stop)
+        archiver.run()
+    if archiver.losses:
+        raise archiver.losses[0]
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], Path(sys.argv[2]), Path(sys.argv[3]))
+    main(**json.loads(sys.argv[1]))

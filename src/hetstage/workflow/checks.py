@@ -4,15 +4,14 @@ The workflow has absolute paths, but for those of archives.
 """
 
 import os
-import re
 from collections.abc import Iterator
 from pathlib import Path
 
 from hetstage import _kernels, _paths
 from hetstage.errors import WorkflowError
 from hetstage.workflow.allocation import find_allocation
+from hetstage.workflow.archive_checks import archive_faults
 from hetstage.workflow.faults import Fault
-from hetstage.workflow.folder import OWN_FILES
 from hetstage.workflow.order import Order
 from hetstage.workflow.placement import place
 from hetstage.workflow.plan import first_starter, task_program
@@ -20,7 +19,6 @@ from hetstage.workflow.programs import MissingPath
 from hetstage.workflow.schema import Task, Workflow
 from hetstage.workflow.staging import group_starter
 from hetstage.workflow.structure import is_launcher
-from hetstage.workflow.values import SWITCHES
 
 
 def file_faults(workflow: Workflow, run_dir: Path) -> Iterator[Fault]:
@@ -46,13 +44,9 @@ def file_faults(workflow: Workflow, run_dir: Path) -> Iterator[Fault]:
         cause = "the service outlives the run, and cannot have the run's folder"
         yield Fault(("staging", "service"), f"{cause}. Choose another.")
     yield from _coarray_faults(workflow)
-    archives = {run_dir / data.archive for data in workflow.data.values() if data.archive}
+    yield from archive_faults(workflow, run_dir, _can_create_in)
+    archives = {run_dir / data.archive.path for data in workflow.data.values() if data.archive}
     for variable, data in workflow.data.items():
-        if data.archive and (text := _archive_fault(variable, data.archive, run_dir)):
-            yield Fault(("data", variable, "archive"), text)
-        if other := _archived_in_the_way(workflow, variable, run_dir):
-            cause = f"{variable!r} would take the place of a step of {other!r} in their archive"
-            yield Fault(("data", variable, "archive"), f"{cause}. Give it another file.")
         if data.source and (text := _source_fault(data.source, archives)):
             yield Fault(("data", variable, "source"), f"the source of {variable!r}: {text}")
 
@@ -133,37 +127,3 @@ def _plugin_fault(plugin: str) -> str | None:
 def _can_create_in(folder: Path) -> bool:
     existing = next(path for path in (folder, *folder.parents) if os.access(path, os.F_OK))
     return existing.is_dir() and os.access(existing, os.W_OK | os.X_OK)
-
-
-def _archived_in_the_way(workflow: Workflow, variable: str, run_dir: Path) -> str | None:
-    """Such as `u` for `u/0`, if the two have one file."""
-
-    def file_of(name: str) -> str | None:
-        archive = name in workflow.data and workflow.data[name].archive
-        return os.path.normpath(run_dir / archive) if archive else None
-
-    others = (variable[: step.start()] for step in re.finditer(r"/[0-9]+(?=/|$)", variable))
-    return next(
-        (name for name in others if file_of(name) and file_of(name) == file_of(variable)), None
-    )
-
-
-def _archive_fault(variable: str, archive: str, run_dir: Path) -> str | None:
-    path = Path(os.path.normpath(archive))
-    if path.is_relative_to(run_dir):
-        path = path.relative_to(run_dir)
-    if archive.lower() in SWITCHES:
-        return f"`archive` names a file. Write `archive: {variable}.h5`, or leave it out."
-    if not path.name or archive.endswith("/"):
-        return f"the archive {archive!r} is a folder. Name a file in it."
-    if path.is_absolute() and os.access(path, os.F_OK) and not path.is_file():
-        return f"the archive {archive!r} is not a regular file. Name one, or leave `archive` out."
-    if path.is_absolute() and not _can_create_in(path.parent):
-        return f"cannot write in {str(path.parent)!r}. Choose another folder."
-    if path.parts[0] == "..":
-        return f"the archive {archive!r} lies outside the run's folder. Give an absolute path."
-    if path.parts[0] in OWN_FILES:
-        return f"the run's folder has its own {path.parts[0]!r}. Choose another name."
-    if any(part in ("", ".") for part in variable.split("/")):
-        return f"{variable!r} cannot name a group of an HDF5 file. Rename the variable."
-    return None

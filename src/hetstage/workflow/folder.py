@@ -53,7 +53,6 @@ class RunFolder:
         self.progress = path / _PROGRESS
         self.lock = self.logs / ".run.lock"
         self.service_note = self.logs / ".service"
-        self.archive_lock = self.logs / ".archive.lock"
         self.names = self.logs / ".names"
         self.launcher_contact = self.logs / ".launcher"
 
@@ -61,6 +60,16 @@ class RunFolder:
         # Archivers are named after variables, which may be any text.
         stem = re.sub(r"[^\w.+-]", lambda match: quote(match[0], safe=""), task)
         return self.logs / f"{stem.encode()[:240].decode(errors='ignore')}.log"
+
+    def archive_lock(self, number: int) -> Path:
+        """For the archivers that share one archive."""
+        return self.logs / f".archive.{number}.lock"
+
+    def archives(self) -> dict[str, Path]:
+        """By variable, whether they exist or not. Raises `OSError` or `ValueError`."""
+        given = {name: x.get("archive") for name, x in self.settings().get("data", {}).items()}
+        paths = {name: x["path"] if isinstance(x, dict) else x for name, x in given.items()}
+        return {name: self.path / path for name, path in paths.items() if path}
 
     def settings(self) -> dict[str, Any]:
         """The resolved workflow as plain data. Raises `OSError` or `ValueError`."""
@@ -110,7 +119,6 @@ class RunFolder:
                 kept.unlink()
         renamed = {}
         for archive in archives:
-            archive.parent.mkdir(parents=True, exist_ok=True)
             if archive.exists():
                 free = next(p for p in _numbered(archive, ".old") if not p.exists())
                 renamed[archive] = archive.rename(free)

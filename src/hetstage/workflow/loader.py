@@ -74,9 +74,9 @@ class WorkflowFile:
             return str(self._folder / _paths.expanded(path))
 
         def anchored(name: str, data: Data) -> Data:
-            archive = (
-                anchor(data.archive) if data.archive and data.archive[0] == "~" else data.archive
-            )
+            archive = data.archive
+            if archive and archive.path[0] == "~":
+                archive = archive.model_copy(update={"path": anchor(archive.path)})
             source = data.source and anchor(data.source)
             folder = (
                 anchor(data.folder or files.folder_for(workflow, name))

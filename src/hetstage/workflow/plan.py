@@ -1,5 +1,6 @@
 """A workflow as jobs to launch, and as what the staging server must know of them."""
 
+import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator
@@ -10,6 +11,7 @@ from urllib.parse import quote
 
 from hetstage._mpi import OPEN_MPI
 from hetstage._program import Program
+from hetstage.archives.formats import format_of
 from hetstage.errors import WorkflowError
 from hetstage.service.control import (
     FilePlan,
@@ -52,7 +54,8 @@ class Plan:
 
 
 def make_plan(workflow: Workflow, folder: RunFolder) -> Plan:
-    archives = {n: folder.path / data.archive for n, data in workflow.data.items() if data.archive}
+    archives = {n: folder.path / x.archive.path for n, x in workflow.data.items() if x.archive}
+    archivers = _archivers(workflow, folder, archives)
     own = {}
     for name, data in workflow.data.items():
         if data.source:
@@ -60,16 +63,14 @@ def make_plan(workflow: Workflow, folder: RunFolder) -> Plan:
                 folder, ["source", name, data.source], writes={name: Write()}
             )
         if name in archives:
-            arguments = ["archive", name, str(archives[name]), str(folder.archive_lock)]
-            own[_own_name(ARCHIVER_PREFIX, name)] = _own_task(
-                folder, arguments, reads={name: Read(when_full="block")}
-            )
+            own[_own_name(ARCHIVER_PREFIX, name)] = archivers[name]
     tasks = workflow.tasks | own
     variables = _variables(workflow, tasks)
     placement = place(workflow, find_allocation(workflow))
     # Archivers may share a file, and so they share a host.
     desk = Seat(next(filter(is_here, placement.servers), placement.servers[placement.stores[0]]))
-    placement = replace(placement, seats=placement.seats | {name: [desk] for name in own})
+    seats = {name: [desk] * task.ranks for name, task in own.items()}
+    placement = replace(placement, seats=placement.seats | seats)
     streams = list(_streams(workflow, tasks))
     jobs = _jobs(workflow, tasks, variables, streams)
     return Plan(tasks, jobs, variables, archives, placement, streams)
@@ -118,6 +119,31 @@ def _own_task(folder: RunFolder, command: list[str], **uses: Any) -> Task:
     )
 
 
+def _archivers(workflow: Workflow, folder: RunFolder, paths: dict[str, Path]) -> dict[str, Task]:
+    """By variable."""
+    sharers = defaultdict(list)
+    for name, path in paths.items():
+        sharers[path.parent.resolve() / path.name].append(name)
+    tasks = {}
+    for number, (path, names) in enumerate(sharers.items()):
+        for name in names:
+            archive = workflow.data[name].archive
+            assert archive
+            settings = {
+                "path": str(path),
+                "name": name,
+                "names": names,
+                "lock": str(folder.archive_lock(number)),
+                "compression": archive.compression or format_of(path).compressions[0],
+                # A run that can be resumed must release no step before its archive has it.
+                "batches": not workflow.staging.service,
+            }
+            reads = {name: Read(every=archive.every, when_full="block")}
+            command = ["archive", json.dumps(settings)]
+            tasks[name] = _own_task(folder, command, reads=reads, ranks=archive.ranks)
+    return tasks
+
+
 def _jobs(
     workflow: Workflow,
     tasks: dict[str, Task],
@@ -138,7 +164,7 @@ def _jobs(
         sources = frozenset(writer for variable in read if variable for writer in writers[variable])
         if name not in workflow.tasks:
             # The end of an external variable may never come, so a failed run stops its archiver.
-            jobs.append(Job(name, sources=sources, is_archiver=bool(sources)))
+            jobs.append(Job(name, task.ranks, sources=sources, is_archiver=bool(sources)))
             continue
         if not task.reads and not task.writes:  # It declares nothing, so it may read anything.
             sources = frozenset(workflow.tasks)

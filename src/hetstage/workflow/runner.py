@@ -12,6 +12,7 @@ from types import FrameType
 
 from hetstage import _paths
 from hetstage._signals import stop_signals
+from hetstage.archives.claims import claimed
 from hetstage.errors import WorkflowError
 from hetstage.service.control import Control
 from hetstage.workflow import folder as folders
@@ -63,6 +64,7 @@ def run(
             state = _state(file.resolve(overrides, path), folder)
             if text := _abandoned(folder):
                 observer.warn(text)
+            stack.enter_context(claimed(state.plan.archives.values()))
             renamed = folder.clear(state.plan.archives.values())
             folder.resolved.write_text(dump(state.workflow), encoding="utf-8")
             processes = stack.enter_context(_processes(state))
@@ -107,6 +109,7 @@ def resume(
             file, overrides = past.file(path, hosts), past.last.overrides | dict(overrides)
             state = _state(file.resolve(overrides, folder.path), folder)
             past.check(state.workflow, state.plan)
+            stack.enter_context(claimed(state.plan.archives.values()))
             _restore(state, past)
             for text in state.warnings:
                 observer.warn(text)

@@ -132,6 +132,22 @@ class Dataset(Section):
         return {"hdf5": given} if isinstance(given, str) else given
 
 
+class Archive(Section):
+    path: v.Filled
+    """From the run's folder. It ends in .zarr for Zarr, in .vtkhdf for ParaView, or is HDF5."""
+    compression: v.Compression | None = None
+    """Default: `zstd` for Zarr, and otherwise `none`."""
+    every: v.Count = 1
+    """Only steps divisible by this are archived."""
+    ranks: v.ThreadCount = 1
+    """How many processes compress and write a Zarr archive."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _path_alone(cls, given: Any) -> Any:
+        return {"path": given} if isinstance(given, str) else given
+
+
 class Data(Section):
     queue: v.Count = 4
     """How many steps the writer may be ahead of a reader."""
@@ -139,8 +155,8 @@ class Data(Section):
     """Whether a full queue holds the writer back, or makes the reader skip a step."""
     keep: v.Keep | None = None
     """`all` keeps released steps until the run ends."""
-    archive: v.Filled | None = None
-    """An HDF5 file that receives every step, from the run's folder."""
+    archive: Annotated[Archive, v.Also(("string",))] | None = None
+    """Where the steps are saved: a path, or a mapping with `path` and options."""
     policy: v.Policy | None = None
     """Overrides `staging.policy` for this variable."""
     source: v.Filled | None = None
@@ -248,6 +264,7 @@ _HOMES: dict[type[Section], str] = {
     Data: "under `data: NAME:`",
     Staging: "under `staging`",
     Loop: "under `loops: NAME:`",
+    Archive: "under `data: NAME: archive:`",
     Read: "under a task's `reads: NAME:`",
 }
 
@@ -272,6 +289,8 @@ def _section_at(location: Location) -> type[Section]:
             return Task
         case ("data", _, "datasets", _):
             return Dataset
+        case ("data", _, "archive"):
+            return Archive
         case ("data", _):
             return Data
         case ("loops", _):

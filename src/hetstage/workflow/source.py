@@ -16,8 +16,8 @@ from hetstage._dtypes import element_type
 from hetstage._labels import step_attrs
 from hetstage._spec import check_counts
 from hetstage._unwrap import labels_of
+from hetstage.archives.slabs import SLAB_BYTES, slabs
 from hetstage.stage import connect
-from hetstage.workflow.archive import SLAB_BYTES, slabs
 from hetstage.workflow.faults import suggest
 
 _FORMS = "Write FILE.npy, or FILE.h5:/DATASET."

@@ -194,7 +194,7 @@ class RunState:
                 | options.get(reader["task"], {})
                 for reader in status["readers"]
             },
-            "archive": data and data.archive,
+            "archive": data and data.archive and data.archive.path,
             "source": data and data.source,
             "external": bool(data and data.external),
         }

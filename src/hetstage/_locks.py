@@ -1,0 +1,123 @@
+"""Locks on files that several hosts share, which end with their holder.
+
+They are `flock`s. Where the file system has none, as Cray's DVS and some mounts of Lustre and NFS,
+they are leases: files in a folder beside the lock, which their holders keep touching.
+"""
+
+import errno
+import fcntl
+import os
+import random
+import socket
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+#: How long a lease outlasts a holder that has died on another host.
+LEASE_SECONDS = 60
+
+_RENEWAL_SECONDS = 5
+_RETRY_SECONDS = 0.05
+_ENOTSUPP = 524  # The kernel's own, which DVS lets out.
+_NO_FLOCK = (_ENOTSUPP, errno.EOPNOTSUPP, errno.ENOSYS, errno.ENOLCK)
+
+
+class LeasedError(BlockingIOError):
+    """Its text says who has the lease."""
+
+
+@contextmanager
+def locked(path: Path, wait: bool = True) -> Iterator[None]:
+    """Without `wait`, raises `BlockingIOError` if another has the lock."""
+    while True:
+        with ExitStack() as stack:
+            try:
+                _acquire(path, wait, stack)
+            except BlockingIOError:
+                if not wait:
+                    raise
+            else:
+                yield
+                return
+        time.sleep(random.uniform(0, _RETRY_SECONDS))
+
+
+def is_locked(path: Path) -> bool:
+    try:
+        with path.open() as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except OSError:
+        pass
+    return any(_is_live(lease) for lease in _leases(path))
+
+
+def _acquire(path: Path, wait: bool, stack: ExitStack) -> None:
+    """Whoever has made a lease looks for others afterwards. So of two, at least one gives way."""
+    file, own = stack.enter_context(path.open("w")), None
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+    except OSError as error:
+        if error.errno not in _NO_FLOCK:
+            raise
+        own = stack.enter_context(_lease(path))
+    # Also with an flock: login nodes may have it for the very folder where compute nodes do not.
+    for lease in _leases(path):
+        if lease == own:
+            continue
+        if _is_live(lease):
+            host, pid, *_ = lease.name.split("@")
+            raise LeasedError(
+                f"process {pid} on {host}; if that has died, this passes within {LEASE_SECONDS} s"
+            )
+        lease.unlink(missing_ok=True)
+
+
+@contextmanager
+def _lease(path: Path) -> Iterator[Path]:
+    _lease_folder(path).mkdir(exist_ok=True)
+    name = f"{socket.gethostname()}@{os.getpid()}@{_pid_space()}@{os.urandom(4).hex()}"
+    (lease := _lease_folder(path) / name).touch()
+    is_over = threading.Event()
+
+    def renew() -> None:
+        while not is_over.wait(_RENEWAL_SECONDS):
+            with suppress(OSError):
+                lease.touch()
+
+    renewal = threading.Thread(target=renew, name="hetstage-lease", daemon=True)
+    renewal.start()
+    try:
+        yield lease
+    finally:
+        is_over.set()
+        renewal.join()
+        lease.unlink(missing_ok=True)
+
+
+def _lease_folder(path: Path) -> Path:
+    return path.with_name(f"{path.name}.leases")
+
+
+def _leases(path: Path) -> list[Path]:
+    return list(_lease_folder(path).glob("*@*@*@*"))
+
+
+def _pid_space() -> str:
+    """The same for all processes that know each other by their ids."""
+    boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    return f"{boot}-{Path('/proc/self/ns/pid').stat().st_ino}"
+
+
+def _is_live(lease: Path) -> bool:
+    _, pid, space, *_ = lease.name.split("@")
+    if space == _pid_space():
+        return Path("/proc", pid).exists()
+    try:
+        with lease.open() as file:  # Opening makes a network file system ask its server again.
+            return time.time() - os.fstat(file.fileno()).st_mtime < LEASE_SECONDS
+    except FileNotFoundError:
+        return False

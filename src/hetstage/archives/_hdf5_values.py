@@ -1,0 +1,106 @@
+"""Dtypes, attrs and names in HDF5, and back."""
+
+import json
+from functools import lru_cache
+from typing import Any
+
+import h5py
+import numpy as np
+from numpy.typing import NDArray
+
+_LARGEST_ATTRIBUTE_BYTES = 60_000
+#: h5py reads both as `str`. Their character sets tell JSON from text that merely looks like it.
+_TEXT, _JSON = h5py.string_dtype("utf-8"), h5py.string_dtype("ascii")
+_TEXT_TYPE, _JSON_TYPE = (h5py.h5t.py_create(kind, logical=True) for kind in (_TEXT, _JSON))
+_OBJECT_TYPE = h5py.h5t.py_create(_TEXT)
+
+
+def _storable(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """`dtype`, with the kinds that HDF5 lacks marked as opaque. h5py reads those back unchanged."""
+    if dtype.subdtype:
+        return np.dtype((_storable(dtype.subdtype[0]), dtype.subdtype[1]))
+    if dtype.names and dtype.fields:
+        fields = [dtype.fields[name] for name in dtype.names]
+        return np.dtype(
+            {
+                "names": dtype.names,
+                "formats": [_storable(field[0]) for field in fields],
+                "offsets": [field[1] for field in fields],
+                "itemsize": dtype.itemsize,
+            }
+        )
+    return np.dtype(h5py.opaque_dtype(dtype)) if dtype.kind in "MmU" else dtype
+
+
+@lru_cache(maxsize=64)
+def type_of(dtype: np.dtype[Any]) -> Any:
+    return h5py.h5t.py_create(_storable(dtype), logical=True)
+
+
+@lru_cache(maxsize=64)
+def space_of(shape: tuple[int, ...]) -> Any:
+    """It is shared, so select nothing in it."""
+    return h5py.h5s.create_simple(shape)
+
+
+def links_of(group: Any, where: str = ".") -> list[bytes]:
+    links: list[bytes] = []
+    group.id.links.iterate(links.append, obj_name=where.encode())
+    return links
+
+
+def _is_text(text: str) -> bool:
+    """HDF5 has no NUL in text, and UTF-8 no lone surrogate."""
+    return "\0" not in text and text.encode(errors="replace").decode() == text
+
+
+def _as_array(value: Any) -> NDArray[Any] | None:
+    """Numbers, text and flat lists of one of them; None for what would not come back equal."""
+    items = value if isinstance(value, list) else [value]
+    kinds = set(map(type, items))
+    if not items or len(items) * 16 >= _LARGEST_ATTRIBUTE_BYTES:
+        return None
+    if kinds == {str}:
+        return np.array(value, _TEXT) if all(map(_is_text, items)) else None
+    if not kinds <= {bool, int, float}:
+        return None
+    array = np.array(value)
+    is_exact = kinds == {float} or (array.dtype.kind != "O" and array.tolist() == value)
+    return array if is_exact else None
+
+
+def write_attrs(dataset: Any, attrs: dict[str, Any]) -> None:
+    """By h5py's low-level calls, which take a third of the time."""
+    for key, value in attrs.items():
+        if (array := _as_array(value)) is None:
+            array, stored, held = np.array(json.dumps(value), _JSON), _JSON_TYPE, _OBJECT_TYPE
+        elif array.dtype.hasobject:
+            stored, held = _TEXT_TYPE, _OBJECT_TYPE
+        else:
+            stored = held = type_of(array.dtype)
+        h5py.h5a.create(dataset, key.encode(), stored, space_of(array.shape)).write(array, held)
+
+
+def read_attrs(dataset: Any) -> dict[str, Any]:
+    attrs = {}
+    for index in range(h5py.h5a.get_num_attrs(dataset)):
+        attribute = h5py.h5a.open(dataset, index=index)
+        dtype, key = attribute.dtype, attribute.name.decode()
+        if attribute.shape is None:  # Another program's, with a type and no value.
+            continue
+        attribute.read(array := np.empty(attribute.shape, dtype))
+        if not (string := h5py.check_string_dtype(dtype)):
+            attrs[key] = array.tolist()
+        elif string.encoding == "ascii" and not string.length and not array.shape:
+            attrs[key] = _from_json(array.item().decode())
+        else:
+            texts = [text.decode(errors="surrogateescape") for text in array.flat]
+            attrs[key] = texts if array.shape else texts[0]
+    return attrs
+
+
+def _from_json(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError:  # Another program has added it.
+        return text

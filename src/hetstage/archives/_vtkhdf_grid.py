@@ -1,0 +1,92 @@
+"""A step as a grid of VTK's, and where a VTKHDF archive keeps it."""
+
+import math
+from typing import Any, NamedTuple
+from urllib.parse import quote, unquote
+
+from hetstage.archives.model import ArchivedStep, Shape, is_number
+
+#: The root's attribute that tells a VTKHDF archive, and the group that has its variables.
+MARK, ROOT = "hetstage_grids", "/steps"
+
+_AXES = "xyz"
+
+
+class Grid(NamedTuple):
+    """Each along x, y and z."""
+
+    points: Shape
+    origin: tuple[float, ...]
+    spacing: tuple[float, ...]
+
+
+def group_of(name: str) -> str:
+    return f"{ROOT}/{quote(name, safe='')}"
+
+
+def name_of(group: str) -> str:
+    return unquote(group[len(ROOT) + 1 :])
+
+
+def _directions(ndim: int, attrs: dict[str, Any]) -> list[int]:
+    """For each axis in space, 0 for x and so on. An axis after those has components."""
+    dims = [str(dim).lower() for dim in attrs.get("dims") or ()]
+    count = min(ndim, 3)
+    lengths = [len(x) for key in ("spacing", "origin") if isinstance(x := attrs.get(key), list)]
+    if ndim == 3 and lengths and set(lengths) == {2}:
+        count = 2
+    named = dims[:count]
+    if len(set(named) & set(_AXES)) == count:
+        return [sorted(named).index(dim) for dim in named]  # VTK reads planes only as x and y.
+    return list(range(count))
+
+
+def stored_order(ndim: int, attrs: dict[str, Any]) -> list[int]:
+    """The step's axes from slowest to fastest, as VTK wants them: z, y, x, components."""
+    directions = _directions(ndim, attrs)
+    in_space = sorted(range(len(directions)), key=directions.__getitem__, reverse=True)
+    return [*in_space, *range(len(directions), ndim)]
+
+
+def grid_of(step: ArchivedStep) -> Grid:
+    """Raises `ValueError`."""
+    if not 2 <= len(step.shape) <= 4 or 0 in step.shape:
+        raise ValueError(
+            f"it has the shape {step.shape}, and a grid has 2 or 3 axes, and may have one more for "
+            "components. Archive it to a .h5 or a .zarr"
+        )
+    if step.dtype.kind not in "biuf" or step.dtype.itemsize > 8:
+        raise ValueError(f"VTK has no dtype {step.dtype}. Put real numbers, or archive it to a .h5")
+    directions = _directions(len(step.shape), step.attrs)
+
+    def along_xyz(values: Any, otherwise: Any) -> Any:
+        given = dict(zip(directions, values, strict=False))
+        return tuple(given.get(direction, otherwise) for direction in range(3))
+
+    def numbers(key: str, default: float) -> Any:
+        given = step.attrs.get(key, default)
+        values = given if isinstance(given, list) else [given] * len(directions)
+        if len(values) != len(directions) or not all(map(_is_finite, values)):
+            remedy = f"Give a number, or a list of {len(directions)}, one for each axis in space"
+            raise ValueError(f"its attrs[{key!r}] is {given!r:.60}. {remedy}")
+        return along_xyz(map(float, values), default)
+
+    points = along_xyz(step.shape, 1)
+    if points[1] == 1 < points[2]:
+        raise ValueError("VTK cannot read a grid with one point along y. Put it without that axis")
+    return Grid(points, numbers("origin", 0.0), numbers("spacing", 1.0))
+
+
+def components_of(step: ArchivedStep) -> Shape:
+    return step.shape[len(_directions(len(step.shape), step.attrs)) :]
+
+
+def time_of(step: ArchivedStep) -> float:
+    """Raises `ValueError`."""
+    if not _is_finite(time := step.attrs.get("time", step.number)):
+        raise ValueError(f"its attrs['time'] is {time!r:.60}. Give a number, or leave it out")
+    return float(time)
+
+
+def _is_finite(value: Any) -> bool:
+    return is_number(value) and math.isfinite(value)

@@ -1,0 +1,50 @@
+"""The calls to the Zarr library: metadata for new arrays, and their chunks."""
+
+import json
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hetstage._extras import needs
+from hetstage.archives.model import Shape
+
+with needs("zarr", "a Zarr archive"):
+    import zarr
+    from zarr.codecs import BloscCodec, GzipCodec
+    from zarr.core.array import AsyncArray
+    from zarr.errors import UnstableSpecificationWarning
+    from zarr.storage import LocalStore, MemoryStore, StorePath
+
+Metadata = dict[str, Any]
+
+
+def describe(chunks: Shape, shape: Shape, dtype: np.dtype[Any], compression: str) -> Metadata:
+    """Of an array that has no steps yet. For a dtype that Zarr lacks, raises."""
+    compressors = {
+        # Shuffling the bytes of numbers makes them compress better, and faster.
+        "zstd": [BloscCodec(cname="zstd", clevel=1, shuffle="shuffle", typesize=dtype.itemsize)],
+        "gzip": [GzipCodec(level=1)],
+        "none": [],
+    }[compression]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", UnstableSpecificationWarning)  # For text and records.
+        array = zarr.create_array(
+            MemoryStore(documents := {}),
+            shape=(0, *shape),
+            chunks=chunks,
+            dtype=dtype,
+            compressors=compressors,
+            zarr_format=3,
+        )
+    if not np.can_cast(dtype, array.dtype, "equiv"):
+        raise ValueError(f"it would become {array.dtype}")
+    return dict(json.loads(documents["zarr.json"].to_bytes()))
+
+
+def open_array(folder: Path, metadata: Metadata, count: int, read_only: bool = False) -> Any:
+    """With this metadata and so many steps, whatever the store says just now."""
+    sized = metadata | {"shape": [count, *metadata["shape"][1:]]}
+    where = StorePath(LocalStore(folder, read_only=read_only))
+    return zarr.Array(AsyncArray(sized, where, {"write_empty_chunks": True}))

@@ -1,0 +1,162 @@
+"""The metadata of a Zarr archive, which shows xarray what the variables' logs have.
+
+The root's `zarr.json` has all of it, consolidated, so one rename shows new steps and their
+coordinates together. Each array's own is replaced just before, for readers that open it alone.
+"""
+
+import json
+import math
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hetstage.archives import _zarr_arrays as arrays
+from hetstage.archives._zarr_arrays import Metadata
+from hetstage.archives._zarr_log import METADATA, STEP, Log, array_name
+from hetstage.archives.model import FORMAT_VERSION, ID_KEY, VERSION_KEY, is_number
+
+_COORDINATE_CHUNK = 4096
+_TIME = "time"
+
+
+class History:
+    """What a variable's log has said so far."""
+
+    def __init__(self, folder: Path) -> None:
+        self.name, self.log = folder.name, Log(folder)
+        self.header: dict[str, Any] = {}
+        self.numbers: list[int] = []
+        self.times: list[float] = []
+        #: Those that all steps agree on.
+        self.attrs: dict[str, Any] = {}
+        self.has_ended = False
+
+    def update(self) -> None:
+        for line in self.log.new_lines():
+            self.has_ended = "end" in line
+            if "array" in line:
+                self.header = line
+            elif "step" in line:
+                attrs = line["attrs"]
+                kept = self.attrs if self.numbers else attrs
+                self.attrs = {k: x for k, x in kept.items() if k in attrs and attrs[k] == x}
+                self.numbers.append(line["step"])
+                self.times.append(attrs[_TIME] if is_number(attrs.get(_TIME)) else math.nan)
+
+    def keeps_pace_with(self, other: "History") -> bool:
+        """Whether the two have the same steps, or may yet come to."""
+        shorter, longer = sorted((self, other), key=lambda each: len(each.numbers))
+        if len(shorter.numbers) < len(longer.numbers) and shorter.has_ended:
+            return False
+        return bool(shorter.numbers) and shorter.numbers == longer.numbers[: len(shorter.numbers)]
+
+
+def create(store: Path) -> None:
+    """Unless it is there."""
+    if not (store / METADATA).exists():
+        store.mkdir(exist_ok=True)
+        _replace({store: _root({VERSION_KEY: FORMAT_VERSION, ID_KEY: uuid.uuid4().hex}, {})})
+
+
+class Listing:
+    def __init__(self, store: Path, variables: Sequence[str]) -> None:
+        self._store = store
+        self.histories = {name: History(store / array_name(name)) for name in variables}
+        self._coordinates = {
+            kind: arrays.describe((_COORDINATE_CHUNK,), (), np.dtype(kind), "zstd")
+            for kind in ("i8", "f8")
+        }
+
+    def publish(self) -> None:
+        """Under the archive's lock."""
+        for history in self.histories.values():
+            history.update()
+        root = json.loads((self._store / METADATA).read_bytes())
+        before = (root.get("consolidated_metadata") or {}).get("metadata", {})
+        taken = {history.name for history in self.histories.values()}
+        documents: dict[str, Metadata] = {}
+        lengths: dict[str, int] = {}
+        for prefix, members in self._series():
+            count, lead = min(len(each.numbers) for each in members), members[0]
+            along, time = (_unused(prefix + key, taken) for key in (STEP, _TIME))
+            lengths[along] = count
+            coordinates: dict[str, tuple[str, Sequence[float]]] = {along: ("i8", lead.numbers)}
+            if not math.isnan(lead.times[0]):
+                coordinates[time] = ("f8", lead.times)
+            for name, (kind, values) in coordinates.items():
+                shown = before[name]["shape"][0] if name in before else 0
+                if shown < count:
+                    array = arrays.open_array(self._store / name, self._coordinates[kind], count)
+                    array[shown:count] = np.array(values[shown:count], kind)
+                documents[name] = _sized(self._coordinates[kind], count, [along], {})
+            for each in members:
+                attrs = _shown(each.attrs)
+                if time in coordinates:
+                    attrs = {k: x for k, x in attrs.items() if k != _TIME} | {"coordinates": time}
+                dims = [along, *_dims(each, lengths, set(documents) - taken)]
+                documents[each.name] = _sized(each.header["array"], count, dims, attrs)
+        changed = {self._store / name: x for name, x in documents.items() if x != before.get(name)}
+        _replace(changed | {self._store: _root(root["attributes"], before | documents)})
+
+    def _series(self) -> Iterator[tuple[str, list[History]]]:
+        """Variables that share a dimension of steps, and the prefix of its name."""
+        lead, *others = self.histories.values()
+        followers = [each for each in others if each.keeps_pace_with(lead)]
+        if lead.numbers:
+            yield "", [lead, *followers]
+        yield from ((f"{x.name}_", [x]) for x in others if x.numbers and x not in followers)
+
+
+def _unused(name: str, taken: set[str]) -> str:
+    return _unused(f"{name}_", taken) if name in taken else name
+
+
+def _dims(history: History, lengths: dict[str, int], coordinates: set[str]) -> Iterator[str]:
+    """`lengths` has those of all dimensions so far. A name that is taken gets the variable's."""
+    shape, used = history.header["array"]["shape"][1:], {STEP, *coordinates}
+    given = history.attrs.get("dims") or [f"dim_{axis}" for axis in range(len(shape))]
+    for dim, length in zip(given, shape, strict=True):
+        while dim in used or lengths.setdefault(dim, length) != length:
+            dim = f"{history.name}_{dim}"
+        used.add(dim)
+        yield dim
+
+
+def _shown(attrs: dict[str, Any]) -> dict[str, Any]:
+    """Those that strict JSON can hold. xarray keeps `_FillValue` in a form of its own."""
+    shown = {}
+    for key, value in attrs.items():
+        with suppress(ValueError):
+            json.dumps(value, allow_nan=False)
+            shown["missing_value" if key == "_FillValue" else key] = value
+    shown.pop("dims", None)
+    return shown
+
+
+def _sized(metadata: Metadata, count: int, dims: list[str], attrs: dict[str, Any]) -> Metadata:
+    shape = [count, *metadata["shape"][1:]]
+    return metadata | {"shape": shape, "dimension_names": dims, "attributes": attrs}
+
+
+def _root(attrs: dict[str, Any], members: dict[str, Metadata]) -> Metadata:
+    consolidated = {"kind": "inline", "must_understand": False, "metadata": members}
+    group = {"zarr_format": 3, "node_type": "group", "attributes": attrs}
+    return group | {"consolidated_metadata": consolidated}
+
+
+def _replace(documents: dict[Path, Metadata]) -> None:
+    """By folder. All are written before any is renamed, so that a full disk changes none."""
+    drafts = [folder / f".{METADATA}.new" for folder in documents]
+    try:
+        for draft, document in zip(drafts, documents.values(), strict=True):
+            draft.write_text(json.dumps(document))
+        for draft in drafts:
+            draft.replace(draft.with_name(METADATA))
+    except OSError:
+        for draft in drafts:
+            draft.unlink(missing_ok=True)
+        raise

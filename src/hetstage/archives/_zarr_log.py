@@ -1,0 +1,61 @@
+"""The record of a variable's steps in a Zarr archive, which is the truth about that variable.
+
+It is the file `steps.jsonl` in the array's folder, where Zarr ignores it, and is only appended to.
+The first line has the variable's name and dtype, and its array's metadata. Then comes a line for
+each step, once its chunks are written, and a last one if the variable has ended.
+"""
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from hetstage.archives.model import VERSION_KEY
+
+LOG, METADATA = "steps.jsonl", "zarr.json"
+#: The first dimension, and its coordinate.
+STEP = "step"
+
+
+def array_name(variable: str) -> str:
+    """xarray opens one group, so all arrays are at the top."""
+    name = "".join(quote(letter, safe="") if letter in "/\\%" else letter for letter in variable)
+    is_reserved = name in (".", "..", METADATA, STEP) or name.startswith("__")
+    return f"%{ord(name[0]):02X}{name[1:]}" if is_reserved else name
+
+
+def root_attrs(store: Path) -> dict[str, Any]:
+    """Empty if it is no Zarr group."""
+    with suppress(FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
+        return dict(json.loads((store / METADATA).read_bytes())["attributes"])
+    return {}
+
+
+def is_archive(store: Path) -> bool:
+    return VERSION_KEY in root_attrs(store)
+
+
+class Log:
+    """Reads one as it grows."""
+
+    def __init__(self, folder: Path) -> None:
+        self.path = folder / LOG
+        #: Of the lines that have been read.
+        self.size_bytes = 0
+
+    def new_lines(self) -> Iterator[dict[str, Any]]:
+        """One that has no end is being written, or was when its writer died."""
+        with suppress(FileNotFoundError), self.path.open("rb") as file:
+            file.seek(self.size_bytes)
+            for line in file:
+                if not line.endswith(b"\n"):
+                    return
+                try:
+                    entry = json.loads(line)
+                except ValueError:
+                    cause = f"{self.path} is damaged at byte {self.size_bytes}"
+                    raise ValueError(f"{cause}. If it is a copy, make that again.") from None
+                self.size_bytes += len(line)
+                yield entry

@@ -1,0 +1,93 @@
+"""Reads Zarr archives by their logs, also while they are written."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hetstage._dtypes import dtype_of
+from hetstage.archives import _zarr_arrays as arrays
+from hetstage.archives._zarr_log import LOG, Log, root_attrs
+from hetstage.archives.model import (
+    ID_KEY,
+    VERSION_KEY,
+    ArchivedStep,
+    ArchivedVariable,
+    Index,
+    check_version,
+    no_step,
+    replaced,
+)
+from hetstage.archives.slabs import tiles
+from hetstage.errors import MissingData
+
+
+@dataclass(frozen=True)
+class ZarrReader:
+    name: str
+    folder: Path
+    identity: str
+    count: int  # Of the steps that it had when it was opened.
+
+    def read(self, step: int, box: Index) -> NDArray[Any]:
+        return self.read_steps([step], box)[0, ...]
+
+    def read_steps(self, steps: Sequence[int], box: Index) -> NDArray[Any]:
+        if root_attrs(self.folder.parent).get(ID_KEY) != self.identity:
+            raise replaced(self.folder.parent)
+        array, dtype, positions = _opened(self)
+        if absent := [step for step in steps if step not in positions]:
+            raise no_step(self.name, absent[0])
+        picked = np.array([positions[step] for step in steps], int)
+        self._check_chunks(array, picked)
+        return np.asarray(array.oindex[(picked, *box)], dtype)
+
+    def _check_chunks(self, array: Any, positions: NDArray[Any]) -> None:
+        """Zarr would read one that is gone as zeros."""
+        due = sum(1 for _ in tiles(array.shape[1:], array.chunks[1:]))
+        for position in positions:
+            top = self.folder / "c" / str(position)
+            found = top.is_file() + sum(
+                name.isdigit() for _, _, names in os.walk(top) for name in names
+            )
+            if found < due:
+                cause = f"the archive {self.folder.parent} is damaged: {top} lacks chunks"
+                raise MissingData(f"{cause}. If it is a copy, make that again.")
+
+
+@lru_cache(maxsize=16)
+def _opened(reader: ZarrReader) -> tuple[Any, np.dtype[Any], dict[int, int]]:
+    """The array, the dtype that was put, and the position of each step."""
+    header, steps = _read_log(reader.folder)
+    array = arrays.open_array(reader.folder, header["array"], len(steps), read_only=True)
+    positions = {step.number: position for position, step in enumerate(steps)}
+    return array, dtype_of(header["form"]["dtype"]), positions
+
+
+def _read_log(folder: Path) -> tuple[dict[str, Any], list[ArchivedStep]]:
+    header: dict[str, Any] = {}
+    steps = []
+    for line in Log(folder).new_lines():
+        if "array" in line:
+            header = line
+        elif "step" in line:
+            shape, dtype = tuple(header["form"]["shape"]), dtype_of(header["form"]["dtype"])
+            steps.append(ArchivedStep(line["step"], shape, dtype, line["attrs"]))
+    return header, steps
+
+
+def read_archive(path: Path) -> dict[str, ArchivedVariable]:
+    root = root_attrs(path)
+    check_version(path, root.get(VERSION_KEY))
+    variables = {}
+    for log in path.glob(f"*/{LOG}"):
+        header, steps = _read_log(log.parent)
+        if steps:
+            reader = ZarrReader(header["name"], log.parent, root[ID_KEY], len(steps))
+            variables[reader.name] = ArchivedVariable(reader, sorted(steps, key=lambda s: s.number))
+    return dict(sorted(variables.items()))

@@ -1,0 +1,118 @@
+"""Writes the steps of a variable into a Zarr archive, as one array whose first axis is `step`."""
+
+import itertools
+import json
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from hetstage._dtypes import text_of
+from hetstage._labels import is_meaning_key
+from hetstage._locks import locked
+from hetstage.archives import _zarr_arrays as arrays
+from hetstage.archives import _zarr_listing as listing
+from hetstage.archives._zarr_log import array_name, root_attrs
+from hetstage.archives.model import (
+    ID_KEY,
+    VERSION_KEY,
+    ArchivedStep,
+    NewStep,
+    Target,
+    check_version,
+    tampered_with,
+)
+from hetstage.archives.slabs import slab_shape, tiles
+from hetstage.archives.team import Team
+from hetstage.errors import WorkflowError
+
+_LARGEST_CHUNK_BYTES = 4 << 20
+_SMALLEST_CHUNK_BYTES = 256 << 10
+
+
+class ZarrWriter:
+    """The ranks share out each step's chunks. Rank 0 lists the step once all have written."""
+
+    def __init__(self, target: Target, team: Team) -> None:
+        self._target, self._team = target, team
+        self._folder = target.path / array_name(target.name)
+        self._listing = listing.Listing(target.path, target.names)
+        self._history = self._listing.histories[target.name]
+        if team.rank == 0:
+            with locked(target.lock):
+                listing.create(target.path)
+                root = root_attrs(target.path)
+                check_version(target.path, root.get(VERSION_KEY))
+                self._id = root[ID_KEY]
+                self._folder.mkdir(exist_ok=True)
+                self._listing.publish()  # A kill may have come between a step's line and this.
+        history = self._history
+        self._header, numbers = team.gather((history.header, history.numbers))[0]
+        self.archived, self._count = set(numbers), len(numbers)
+
+    def append(self, steps: Sequence[NewStep]) -> None:
+        header = self._header or self._describe(steps[0].step)
+        self._team.together([new.step.number for new in steps], lambda: self._write(header, steps))
+        lines = [{"step": new.step.number, "attrs": new.step.attrs} for new in steps]
+        self._list(lines if self._header else [header, *lines])
+        self._header = header
+        self._count += len(steps)
+
+    def finish(self) -> None:
+        self._list([{"end": True}])
+
+    def close(self) -> None:
+        pass
+
+    def _describe(self, step: ArchivedStep) -> dict[str, Any]:
+        """The first line of the log."""
+        share_bytes = math.prod(step.shape) * step.dtype.itemsize // self._team.size
+        limit_bytes = min(max(share_bytes, _SMALLEST_CHUNK_BYTES), _LARGEST_CHUNK_BYTES)
+        largest = slab_shape(step.shape, step.dtype.itemsize, limit_bytes)
+        # Zarr stores a chunk whole, so that at an axis's end should be nearly full too.
+        chunks = [
+            math.ceil(length / math.ceil(length / extent)) if length else 1
+            for length, extent in zip(step.shape, largest, strict=True)
+        ]
+        try:
+            array = arrays.describe((1, *chunks), step.shape, step.dtype, self._target.compression)
+        except (TypeError, ValueError):
+            raise self._misfit(step, f"Zarr has no dtype {step.dtype}") from None
+        return {"name": self._target.name, "form": _form(step), "array": array}
+
+    def _misfit(self, step: ArchivedStep, cause: str) -> WorkflowError:
+        what = f"{self._target.name!r} step {step.number} does not fit a Zarr archive"
+        return WorkflowError(f"{what}: {cause}. Archive it to a .h5, which takes any steps.")
+
+    def _write(self, header: dict[str, Any], steps: Sequence[NewStep]) -> None:
+        array = arrays.open_array(self._folder, header["array"], self._count + len(steps))
+        for position, (step, elements) in enumerate(steps, self._count):
+            form, first = _form(step), header["form"]
+            for key in form:
+                if form[key] != first.get(key, form[key]):
+                    cause = f"its {key} is {form[key]}, but the first step's is {first[key]}"
+                    raise self._misfit(step, cause)
+            boxes = tiles(step.shape, array.chunks[1:])
+            for box in itertools.islice(boxes, self._team.rank, None, self._team.size):
+                slab = np.asarray(elements[box], array.dtype)
+                array[(slice(position, position + 1), *box)] = slab[np.newaxis]
+
+    def _list(self, lines: list[dict[str, Any]]) -> None:
+        if self._team.rank:
+            return
+        path, log = self._target.path, self._history.log
+        with locked(self._target.lock):
+            size_bytes = log.path.stat().st_size if log.path.exists() else 0
+            if root_attrs(path).get(ID_KEY) != self._id or size_bytes < log.size_bytes:
+                raise tampered_with(path)
+            with log.path.open("ab") as file:
+                file.truncate(log.size_bytes)  # A line may have been cut short.
+                file.write("".join(json.dumps(line) + "\n" for line in lines).encode())
+            self._listing.publish()
+
+
+def _form(step: ArchivedStep) -> dict[str, Any]:
+    """What must be the same in all steps that have it."""
+    meaning = {key: value for key, value in step.attrs.items() if is_meaning_key(key)}
+    return meaning | {"shape": list(step.shape), "dtype": text_of(step.dtype)}

@@ -1,0 +1,32 @@
+"""Arrays in pieces of a bounded size."""
+
+import itertools
+from collections.abc import Iterator
+
+from hetstage.archives.model import Box, Shape
+
+#: The most of an array that a source or an archiver holds in its own memory.
+SLAB_BYTES = 32 << 20
+
+
+def slab_shape(shape: Shape, itemsize: int, limit_bytes: int) -> Shape:
+    """Of the largest contiguous pieces of a C-ordered array: `limit_bytes`, or one element."""
+    extents, room = [], limit_bytes // itemsize
+    for length in reversed(shape):
+        extents.append(max(1, min(length, room)))
+        room //= max(1, length)
+    return tuple(reversed(extents))
+
+
+def tiles(shape: Shape, extents: Shape) -> Iterator[Box]:
+    """In C order. Those at the array's ends may be smaller."""
+    axes = [
+        [slice(start, min(start + extent, length)) for start in range(0, length, extent)]
+        for length, extent in zip(shape, extents, strict=True)
+    ]
+    return itertools.product(*axes)
+
+
+def slabs(shape: Shape, itemsize: int, limit_bytes: int) -> Iterator[Box]:
+    """Boxes of at most `limit_bytes`, or one element, that tile a C-ordered array in order."""
+    return tiles(shape, slab_shape(shape, itemsize, limit_bytes))

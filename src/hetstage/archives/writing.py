@@ -1,0 +1,21 @@
+"""The writer for an archive's format."""
+
+from hetstage.archives.formats import VTKHDF, ZARR, format_of
+from hetstage.archives.model import Target, Writer
+from hetstage.archives.team import Team
+
+
+def open_writer(target: Target, team: Team) -> Writer:
+    """Creates the archive, or goes on with one that a sibling or an earlier attempt has begun."""
+    kind = format_of(target.path)
+    if kind is ZARR:
+        from hetstage.archives._zarr_writer import ZarrWriter
+
+        return ZarrWriter(target, team)
+    if kind is VTKHDF:
+        from hetstage.archives._vtkhdf_writer import VtkHdfWriter
+
+        return VtkHdfWriter(target)
+    from hetstage.archives._hdf5_writer import Hdf5Writer
+
+    return Hdf5Writer(target)
