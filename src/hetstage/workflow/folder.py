@@ -1,17 +1,17 @@
 """A run's folder."""
 
-import fcntl
 import itertools
 import re
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 import yaml
 
+from hetstage import _locks
 from hetstage.errors import WorkflowError
 from hetstage.service.group import PROBLEM_FILE, SETTINGS_FILE
 from hetstage.workflow.document import with_texts
@@ -93,17 +93,13 @@ class RunFolder:
                     )
                     raise WorkflowError(f"{cause}. Choose another --run-dir.")
         self.logs.mkdir(parents=True, exist_ok=True)
-        with self.lock.open("w") as lock:
+        with ExitStack() as stack:
             try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
+                stack.enter_context(_locks.locked(self.lock, wait=False))
+            except BlockingIOError as error:
                 remedy = "Wait for it to end or stop it; a new run can take another --run-dir."
-                raise WorkflowError(f"another run is using {self.path}. {remedy}") from None
-            except OSError as error:
-                remedy = "Choose a --run-dir on a file system with flock."
-                raise WorkflowError(
-                    f"cannot lock {self.lock} ({error.strerror}). {remedy}"
-                ) from None
+                holder = f" ({error})" if isinstance(error, _locks.LeasedError) else ""
+                raise WorkflowError(f"another run is using {self.path}{holder}. {remedy}") from None
             yield
 
     def clear(self, archives: Iterable[Path]) -> dict[Path, Path]:

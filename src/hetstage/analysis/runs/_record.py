@@ -1,6 +1,5 @@
 """What a run's folder says, on one clock, with what a killed or running launcher has left open."""
 
-import fcntl
 import os
 import time
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ import pandas as pd
 from rich.text import Text
 
 from hetstage import _paths
+from hetstage._locks import is_locked
 from hetstage.analysis.runs._trace import CALLS, OUTSIDE, read_trace
 from hetstage.errors import WorkflowError
 from hetstage.workflow.folder import RunFolder
@@ -81,7 +81,7 @@ def read_record(path: Path) -> Record:
         raise WorkflowError(f"{path} is not a run's folder. {_NAME_A_RUN}")
     try:
         # In this order, a run that ends meanwhile is not taken for killed.
-        is_running = is_run and _is_claimed(folder)
+        is_running = is_run and is_locked(folder.lock)
         summary = read_summary(folder) if is_run else None
         settings = folder.settings() if is_run else None
         rows, epoch = read_trace(folder.trace if is_run else path)
@@ -100,15 +100,6 @@ def read_record(path: Path) -> Record:
         ends.append(time.time() - summary["epoch"])
     summary["tasks"] |= _strangers(work[~work["task"].isin(summary["tasks"])])
     return Record(folder.path, summary, settings or {}, rows, status, max(ends))
-
-
-def _is_claimed(folder: RunFolder) -> bool:
-    try:
-        with folder.lock.open() as lock:
-            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except OSError as error:
-        return isinstance(error, BlockingIOError)
-    return False
 
 
 def _bare_summary(name: str, is_run: bool) -> Summary:
