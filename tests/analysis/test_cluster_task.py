@@ -1,5 +1,6 @@
 """Tasks with `dask: true`."""
 
+import re
 from textwrap import dedent
 
 import pytest
@@ -17,6 +18,48 @@ SIM = """
 for step in range(6):
     stage.put("u", np.full((4, 8), step), step, box=np.s_[4 * rank : 4 * rank + 4], shape=(8, 8))
 """
+#: Calls on each port of the task's own cluster, with its credentials, another run's and none.
+ADMISSION = """
+import os, pathlib, socket, ssl
+from hetstage.analysis._cluster_security import new_credentials
+import dask
+
+HEALTH, TLS_ALERT = b"GET /health HTTP/1.0" + bytes([13, 10] * 2), bytes([21])
+
+def is_answered(port, greeting, credentials, use_tls=True):
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    if credentials:
+        context.load_cert_chain(credentials)
+    try:
+        with socket.create_connection(("127.0.0.1", port)) as plain:
+            with context.wrap_socket(plain) if use_tls else plain as line:
+                line.sendall(greeting)
+                return line.recv(1) not in (b"", TLS_ALERT)
+    except OSError:
+        return False
+
+def check(client):
+    own = pathlib.Path(os.environ["HETSTAGE_RUN_DIR"], "logs/analysis.pem")
+    assert own.stat().st_mode & 0o777 == 0o600
+    with dask.config.set({"distributed.comm.tls.ca-file": None}):
+        pathlib.Path("other.key").write_text(new_credentials())
+    servers = [
+        client.run_on_scheduler(lambda dask_scheduler: ports(dask_scheduler)),
+        *client.run(lambda dask_worker: ports(dask_worker)).values(),
+    ]
+    for dask_port, http_port in servers:
+        # Dask speaks first to those whom it admits.
+        for port, greeting in (dask_port, b""), (http_port, HEALTH):
+            assert is_answered(port, greeting, own)
+            assert not is_answered(port, greeting, "other.key")
+            assert not is_answered(port, greeting, None)
+            assert not is_answered(port, HEALTH, None, use_tls=False)
+
+def ports(server):
+    return server.port, server.http_server.port
+"""
+REFUSAL = re.compile("TLS handshake failed|SSL Error|closed before handshake")
 
 
 @pytest.fixture(autouse=True)
@@ -27,6 +70,7 @@ def dask_scratch(project):
 @quick_under("MPICH")
 def test_the_ranks_are_a_cluster_on_loopback(project, mpi):
     project.write("tools.py", "def double(x):\n    return 2 * x\n")
+    project.write("admission.py", ADMISSION)
     project.programs(
         sim=SIM,
         analysis=CLIENT
@@ -42,7 +86,9 @@ def test_the_ranks_are_a_cluster_on_loopback(project, mpi):
         assert sys.argv[1:] == ["-m", "a b"] and list(client.nthreads().values()) == [2, 2]
         everywhere = [client.run_on_scheduler(listening), *client.run(listening).values()]
         assert everywhere == [["127.0.0.1"] * 2] * 3, everywhere
-        assert client.dashboard_link.startswith("http://127.0.0.1:")
+        assert client.dashboard_link.startswith("https://127.0.0.1:")
+        import admission
+        admission.check(client)
         history = stage.to_dask("u", stage.steps("u"))
         assert history.mean((1, 2)).compute().tolist() == list(range(6))
         for step in range(0, 6, 2):
@@ -62,7 +108,8 @@ def test_the_ranks_are_a_cluster_on_loopback(project, mpi):
           check: {command: python check.py, reads: [v]}
         data: {u: {queue: 1}, v: {queue: 1}}
         """)
-    assert run.log("analysis") == ""
+    assert [line for line in run.lines("analysis") if not REFUSAL.search(line)] == []
+    assert list(run.folder.rglob("*.pem")) == []
     assert run.summary["warnings"] == []
 
 

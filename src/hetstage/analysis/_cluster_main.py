@@ -4,12 +4,15 @@ Usage: python -m hetstage.analysis._cluster_main THREADS INTERFACE (SCRIPT | -m 
 """
 
 import logging
+import os
 import socket
 import sys
 from contextlib import suppress
 from pathlib import Path
 
 from hetstage._extras import needs_analysis
+from hetstage.workflow.dask_cluster import SCRIPT_RANK
+from hetstage.workflow.folder import RunFolder
 from hetstage.workflow.standalone import python_main
 
 with needs_analysis("`dask: true`"):
@@ -18,6 +21,7 @@ with needs_analysis("`dask: true`"):
     import distributed
     import psutil
 
+    from hetstage.analysis import _cluster_security as security
     from hetstage.analysis._distributed import install_placement
 
 _DASHBOARD = "127.0.0.1:0"
@@ -38,7 +42,7 @@ def _shut_down(scheduler: tuple[str, int]) -> None:
         while True:
             distributed.default_client().close()
     with suppress(ConnectionError):  # The program may have done it, and Dask would try for long.
-        socket.create_connection(scheduler).close()
+        security.connect(scheduler).close()
         dask_mpi.send_close_signal()
 
 
@@ -51,7 +55,12 @@ def main(threads: str, interface: str, target: str, *arguments: str) -> None:
         sys.path.insert(1, str(Path(target).resolve().parent))  # Workers need its modules too.
     if not dask.config.get("logging", None):  # Or its chatter would bury the program's output.
         logging.getLogger("distributed").setLevel(logging.WARNING)
+    credentials = world.bcast(security.new_credentials() if world.rank == 0 else None)
+    security.require_tls(credentials)
+    if world.rank != SCRIPT_RANK:
+        security.guard_http("worker" if world.rank else "scheduler")
     is_program = dask_mpi.initialize(
+        protocol="tls",
         interface=interface if interface and len(set(hosts)) > 1 else _interface(hosts),
         nthreads=int(threads),
         dashboard_address=_DASHBOARD,
@@ -66,8 +75,10 @@ def main(threads: str, interface: str, target: str, *arguments: str) -> None:
         client.wait_for_workers(world.size - 2)
         install_placement(client)
         scheduler = distributed.comm.addressing.get_address_host_port(client.scheduler.address)
+    log = RunFolder(Path(os.environ["HETSTAGE_RUN_DIR"])).log(os.environ["HETSTAGE_TASK"])
     try:
-        python_main.run(target, list(arguments))
+        with security.shown_to_owner(credentials, log.with_suffix(".pem")):
+            python_main.run(target, list(arguments))
     except SystemExit as request:
         if request.code:  # As with any failure, the launcher ends the other ranks.
             raise

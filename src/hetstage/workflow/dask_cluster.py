@@ -25,11 +25,12 @@ def wrap(
         raise WorkflowError(
             "`dask: true` needs a Python program. Write `python SCRIPT.py` or `python -m MODULE`."
         )
-    if program.python == sys.executable and not importlib.util.find_spec("dask_mpi"):
-        raise WorkflowError(
-            "`dask: true` needs dask-mpi, which is not installed. "
-            "Run: pip install 'hetstage[analysis]'"
-        )
+    for module in ("dask_mpi", "cryptography") if program.python == sys.executable else ():
+        if not importlib.util.find_spec(module):
+            raise WorkflowError(
+                f"`dask: true` needs {module.replace('_', '-')}, which is not installed. "
+                "Run: pip install 'hetstage[analysis]'"
+            )
     target = program.argv.index(python_main.__file__) + 1
     cluster = ["-m", "hetstage.analysis._cluster_main", str(threads or 1), interface or ""]
     return dataclasses.replace(
