@@ -9,7 +9,8 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks import harness
-from hetstage._mpi import OPEN_MPI, SCRATCH_VARIABLES, Mpiexec
+from hetstage._mpi import SCRATCH_VARIABLES
+from hetstage._mpiexec import OPEN_MPI, Mpiexec
 from hetstage.storage import _coarrays
 
 IMAGES = 2

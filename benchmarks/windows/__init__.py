@@ -10,6 +10,7 @@ from pathlib import Path
 
 from benchmarks import harness
 from hetstage import _mpi
+from hetstage._mpiexec import Mpiexec
 from hetstage._program import base_environment
 from hetstage.storage._windows_environment import environment
 
@@ -19,7 +20,7 @@ FIRST_TOUCH = "First put of 1 MiB"
 
 
 def measure(
-    mpiexec: _mpi.Mpiexec, mpicc: str, folder: Path, mib: int, rounds: int
+    mpiexec: Mpiexec, mpicc: str, folder: Path, mib: int, rounds: int
 ) -> dict[str, tuple[float, float]]:
     """Each operation's median seconds in memory and on storage."""
     program = folder / "transfers"
@@ -50,7 +51,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     mib, rounds = (1, 1) if arguments.quick else (arguments.mib, arguments.rounds)
     print(harness.hardware(), end="\n\n")
     rows, targets = [], []
-    families: dict[str | None, _mpi.Mpiexec] = {}
+    families: dict[str | None, Mpiexec] = {}
     for mpiexec in _mpi.mpiexecs():
         families.setdefault(mpiexec.family, mpiexec)
     for mpiexec in families.values():

@@ -21,6 +21,13 @@ def memory_limit(root: Path = Path("/")) -> int:
     return min(limits)
 
 
+def visible_gpus() -> tuple[str, ...]:
+    """As `CUDA_VISIBLE_DEVICES` names them."""
+    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+        return tuple(gpu for gpu in visible.replace(",", " ").split() if gpu != "-1")
+    return tuple(str(number) for number, _ in enumerate(Path("/dev").glob("nvidia[0-9]*")))
+
+
 def address_towards(host: str) -> str:
     """The IPv4 address by which this host reaches that one. Raises `OSError` or `UnicodeError`."""
     with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:

@@ -9,15 +9,13 @@ import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
 from pathlib import Path
 
+from hetstage._mpiexec import CRAY_MPICH, MPICH, OPEN_MPI, PALS, Mpiexec
 from hetstage._program import Program, base_environment
 from hetstage.errors import WorkflowError
 
-MPICH = "MPICH"
-OPEN_MPI = "Open MPI"
 OVERRIDE = "HETSTAGE_MPIEXEC"
 
 #: Where Open MPI 4 and 5 put their session folders. Jobs that share one race to create it.
@@ -36,37 +34,12 @@ _MPI4PY_PROBE = (
 )
 
 
-@dataclass(frozen=True)
-class Mpiexec:
-    path: str
-    #: `MPICH`, which stands for all that use its launcher, `OPEN_MPI`, or unknown.
-    family: str | None
-
-    def command(
-        self, ranks: int, extra: Sequence[str], hosts: Mapping[str, int] | None = None
-    ) -> list[str]:
-        """The arguments that precede the program. `hosts` says how many ranks each one gets."""
-        options = []
-        if hosts:
-            slots = ",".join(f"{host}:{count}" for host, count in hosts.items())
-            options += ["--host" if self.family == OPEN_MPI else "-hosts", slots]
-        if self.family == OPEN_MPI:
-            if os.geteuid() == 0:
-                options += ["--allow-run-as-root"]
-            if not any("oversubscribe" in word.lower() for word in extra):
-                options += ["--oversubscribe"]
-            # Every job would bind its ranks to the same first cores.
-            if not any(re.search("bind|map-by|rankfile|cpu-(set|list)", word) for word in extra):
-                options += ["--bind-to", "none"]
-        return [self.path, *options, *extra, "-n", str(ranks)]
-
-
 def choose_mpiexec(program: Program | None) -> Mpiexec:
     """The first mpiexec that suits `program`, or any. Raises `WorkflowError` if there is none."""
     wanted = library_family(program) if program else None
     unsuitable = []
     for mpiexec in mpiexecs():
-        if None in (wanted, mpiexec.family) or wanted == mpiexec.family:
+        if mpiexec.suits(wanted):
             return mpiexec
         unsuitable.append(mpiexec)
     if not unsuitable or not program:
@@ -101,15 +74,21 @@ def mpiexecs() -> Iterator[Mpiexec]:
 
 def library_family(program: Program) -> str | None:
     """The MPI that `program` would load, if that can be told without running it."""
-    env = tuple(program.env.items())
+    libraries = _description(program)
     if program.python:
-        return _family(_output((program.python, "-c", _MPI4PY_PROBE), env))
-    libraries = _output(("ldd", program.argv[0]), env)
+        return _family(libraries)
+    if re.search(r"\blibmpi_(cray|gnu|intel|nvidia|aocc|amd)\w*\.so|/cray/\S*/libmpi\.", libraries):
+        return CRAY_MPICH
     if re.search(r"\blibmpi\.so\.[2-9]0\b", libraries):
         return OPEN_MPI
     if re.search(r"\blibmpi(ch)?\.so\.12\b", libraries):
         return MPICH
     return None if os.environ.get(OVERRIDE) else program.usual_mpi
+
+
+def is_built_for_pmix(program: Program) -> bool:
+    """Of a program whose MPI is MPICH, which by default speaks PMI."""
+    return bool(re.search(r"--with-pmi(x|=pmix)\b(?!=no)|\blibpmix\.so", _description(program)))
 
 
 def diagnose(output: bytes) -> tuple[str, int | None] | None:
@@ -123,6 +102,17 @@ def diagnose(output: bytes) -> tuple[str, int | None] | None:
     if b"mpi/pmi2: value not properly terminated" in output:
         cause = "could not start MPI: Slurm's pmi2 cut a long line of MPICH's short"
         return f"{cause}; write `launcher: mpiexec`, or use the site's MPI", None
+    if b"GTL library is not linked" in output:
+        cause = "could not start MPI: Cray MPICH is to support GPUs, and lacks its library for that"
+        return (
+            f"{cause}; link that, or set MPICH_GPU_SUPPORT_ENABLED to 0 in the task's `env`",
+            None,
+        )
+    if b"Error configuring interconnect" in output:
+        cause = "could not be started: Slurm could not give it the network"
+        return f"{cause}; on Slingshot, run fewer MPI jobs on a node at once", None
+    if b"Step limit reached" in output:
+        return "could not be started: the Slurm job has had all its steps (MaxStepCount)", None
     for note in _ABORT_NOTES:
         if match := re.search(note, output):
             return f"aborted the MPI job with code {int(match['code'])}", int(match["rank"])
@@ -130,12 +120,21 @@ def diagnose(output: bytes) -> tuple[str, int | None] | None:
 
 
 def _identify(path: str) -> Mpiexec:
-    return Mpiexec(path, _family(_output((path, "--version"), ())))
+    version = _output((path, "--version"), ())
+    return Mpiexec(path, PALS if re.match(r"mpiexec version \d", version) else _family(version))
+
+
+def _description(program: Program) -> str:
+    """What mpi4py's MPI says of itself, or else the libraries that the program links."""
+    probe = (program.python, "-c", _MPI4PY_PROBE) if program.python else ("ldd", program.argv[0])
+    return _output(probe, tuple(program.env.items()))
 
 
 def _family(version: str) -> str | None:
     if re.search("Open MPI|OpenRTE|open-mpi", version):
         return OPEN_MPI
+    if re.search("(?i)CRAY MPICH", version):
+        return CRAY_MPICH
     return MPICH if re.search(r"HYDRA|MPICH|Intel\(R\) MPI", version) else None
 
 

@@ -8,7 +8,8 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from hetstage._mpi import OPEN_MPI, SCRATCH_VARIABLES, Mpiexec
+from hetstage._mpi import SCRATCH_VARIABLES
+from hetstage._mpiexec import OPEN_MPI, Mpiexec
 from hetstage.storage import _coarrays
 
 HERE = Path(__file__).parent

@@ -64,7 +64,7 @@ def test_steps_run_side_by_side_in_a_full_allocation(site, allocate, mpi):
 
 def test_a_layout_that_is_too_long_for_a_command_line(site, allocate):
     allocate(*BOTH_NODES)
-    set_constant(site, "workflow.starters._LONGEST_ARGUMENT", 1)
+    set_constant(site, "workflow.starters.srun._LONGEST_ARGUMENT", 1)
     workflow = "tasks: {t: {command: hostname, ranks: 5}}"
     assert "--nodelist=/proc/" in site.run(workflow, "--dry-run").out
     assert sorted(site.run(workflow).log("t").splitlines()) == [
@@ -91,6 +91,74 @@ def test_slurm_gives_each_rank_its_own_gpus(site, allocate):
     seats = [line.split()[-2:] for line in (run.log("many") + run.log("one")).splitlines()]
     assert sorted(seats) == [["a", "0"], ["a", "1"], ["b", "0"], ["b", "1"]]
     assert run.log("none").split()[1] == "None"
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("request_", ["--gres=gpu:2", "--gpus-per-task=1"])
+def test_gpus_are_counted_however_they_were_asked_for(site, allocate, request_):
+    allocate("--nodes=2", "--ntasks-per-node=2", "--mem-per-cpu=300", request_)
+    workflow = "tasks: {t: {command: printenv CUDA_VISIBLE_DEVICES, ranks: 2, gpus: 2}}"
+    assert "--gpu-bind=none" in site.run(workflow, "--dry-run").out
+    assert sorted(site.run(workflow).log("t").splitlines()) == ["[0] 0,1", "[1] 0,1"]
+
+
+def test_tasks_start_beside_a_shell_that_holds_all_cpus_and_gpus(site, slurm):
+    site.env |= slurm
+    site.prefix += ["srun", "--quiet", "--ntasks=1", "--cpus-per-task=3", "--gres=gpu:2"]
+    site.programs(
+        show="""
+        mark(sys.argv[1], os.environ["CUDA_VISIBLE_DEVICES"])
+        until("x"), until("y")
+        """
+    )
+    site.run("""
+        tasks:
+          x: {command: python show.py x, gpus: 1}
+          y: {command: python show.py y, gpus: 1}
+        """)
+    assert {site.marked("x"), site.marked("y")} == {"0", "1"}
+
+
+@pytest.mark.full
+def test_a_job_with_one_thread_on_each_core_counts_cores(site, allocate):
+    allocate("--partition=threaded", "--exclusive", "--threads-per-core=1")
+    site.programs(meet="mark(sys.argv[1]); until('x'); until('y')")
+    site.run("tasks: {x: {command: python meet.py x}, y: {command: python meet.py y}}")
+
+
+@pytest.mark.full
+def test_all_components_of_a_heterogeneous_job(site, allocate):
+    allocate(*BOTH_NODES, ":", "--partition=threaded", "--ntasks=4", "--mem-per-cpu=200")
+    site.programs(sim=WRITER, analysis=READER)
+    run = site.run("""
+        tasks:
+          sim: {command: python sim.py, ranks: 4, hosts: [a, b, c], writes: [u]}
+          analysis: {command: python analysis.py, ranks: 2, hosts: c, reads: [u]}
+        """)
+    assert (hosts_of(run, "sim"), hosts_of(run, "analysis")) == (list("aabc"), list("cc"))
+
+
+def test_check_knows_how_many_steps_a_job_may_have(site, allocate):
+    allocate(*BOTH_NODES)
+    site.write("w.yaml", "tasks: {t: {command: hostname}}\nloops: {l: {tasks: [t], count: 5001}}")
+    checked = site.hetstage("check", "w.yaml")
+    assert checked.status == 0
+    assert "5,001 steps, and Slurm's MaxStepCount gives a job 5,000" in checked.err
+
+
+@pytest.mark.full
+def test_doctor_tries_real_steps_and_finds_a_pmi_that_works(site, allocate):
+    allocate(*BOTH_NODES, "--gpus-per-node=2")
+    site.env["SLURM_MPI_TYPE"] = "none"  # As in the shell of salloc.
+    doctor = site.hetstage("doctor")
+    assert doctor.status == 0, doctor.out
+    assert "Slurm: 2 hosts, 6 CPUs, 4 GPUs" in doctor.out
+    assert "2 writer ranks on 2 hosts formed one MPI job" in doctor.out
+    site.env["SLURM_MPI_TYPE"] = "cray_shasta"
+    doctor = site.hetstage("doctor")
+    assert doctor.status == 1
+    assert "export SLURM_MPI_TYPE=pmi" in doctor.out
+    assert list(site.path.glob("hetstage-doctor-*")) == []
 
 
 def test_tasks_get_whole_cores(site, allocate):

@@ -11,7 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from hetstage._mpi import OPEN_MPI, SCRATCH_VARIABLES, Mpiexec
+from hetstage._mpi import SCRATCH_VARIABLES
+from hetstage._mpiexec import OPEN_MPI, Mpiexec
 from hetstage._program import base_environment
 
 HERE = Path(__file__).parent

@@ -1,6 +1,7 @@
 """The manual's workflows are sound, and it has every key."""
 
 import re
+import subprocess
 
 import h5py
 import pytest
@@ -29,7 +30,9 @@ def test_the_examples_for_clusters_and_policies_are_sound(load, tmp_path):
 
 
 def test_the_batch_script_is_the_examples():
-    [script] = listings(page("clusters"), "bash")
+    script, *others = listings(page("clusters"), "bash")
+    for other in others:
+        subprocess.run(["bash", "-n"], input=other, text=True, check=True)
     shipped = (ROOT / "workflows/gray-scott/job.sbatch").read_text().splitlines()
     assert set(script.splitlines()) <= set(shipped)
 

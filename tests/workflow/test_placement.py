@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from hetstage.errors import WorkflowError
 from hetstage.workflow import hostlist, schema
-from hetstage.workflow.allocation import Host, find_allocation
+from hetstage.workflow.allocation import find_allocation
 from hetstage.workflow.faults import Faults
 from hetstage.workflow.loader import WorkflowFile, dump
 from hetstage.workflow.order import Order
@@ -88,19 +88,6 @@ def test_seats(hosts, tasks, expected):
 def test_servers(staging, servers, stores):
     placement = placed("a:1,b:1,c:1,d:1", "x: {ranks: 2}", staging)
     assert ("".join(placement.servers), placement.stores) == (servers, stores)
-
-
-def test_slurms_allocation(monkeypatch, tmp_path):
-    monkeypatch.setenv("PATH", str(tmp_path))  # There is no Slurm to ask.
-    monkeypatch.setenv("SLURM_JOB_ID", "7")
-    monkeypatch.setenv("SLURM_JOB_NODELIST", "n[1-2],big")
-    monkeypatch.setenv("SLURM_JOB_CPUS_PER_NODE", "4(x2),72")
-    monkeypatch.setenv("SLURM_GPUS_PER_NODE", "a100:2")
-    allocation = find_allocation(workflow_of("big,n2", "x: {}"))
-    assert allocation.uses_srun
-    assert allocation.hosts == (Host("n2", 4, ("0", "1")), Host("big", 72, ("0", "1")))
-    with pytest.raises(Faults, match="'n3' is not in the Slurm allocation"):
-        find_allocation(workflow_of("n3", "x: {}"))
 
 
 SOUND = """\

@@ -115,11 +115,13 @@ def _check(file: _File, settings: _Settings = None, hosts: _Hosts = None) -> Non
     from hetstage.cli import reports
     from hetstage.workflow import runner
     from hetstage.workflow.loader import WorkflowFile
+    from hetstage.workflow.step_limits import step_warnings
 
     source = WorkflowFile(file, hosts)
-    print(
-        f"{source.path}: ok, {reports.size_of(runner.preview(source, _overrides(settings), None))}"
-    )
+    workflow = runner.preview(source, _overrides(settings), None)
+    for text in step_warnings(workflow):
+        print(f"warning: {text}", file=sys.stderr)
+    print(f"{source.path}: ok, {reports.size_of(workflow)}")
 
 
 @_app.command("report")

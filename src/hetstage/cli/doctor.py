@@ -2,9 +2,11 @@
 
 import os
 import platform
+import shutil
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from importlib.metadata import version
 from pathlib import Path
 
@@ -12,11 +14,14 @@ import yaml
 
 from hetstage import _engine, _kernels
 from hetstage import _mpi as mpi
+from hetstage._mpiexec import CRAY_MPICH
 from hetstage._program import Program
 from hetstage.cli import reports
 from hetstage.errors import HetstageError, WorkflowError
 from hetstage.workflow import outcome, runner
+from hetstage.workflow.allocation import whole_allocation
 from hetstage.workflow.loader import WorkflowFile
+from hetstage.workflow.schedulers import SCHEDULERS, Slurm
 from hetstage.workflow.summary import Summary
 
 _WRITER = """
@@ -24,8 +29,9 @@ import os, numpy as np, hetstage as hs
 rank, ranks = int(os.environ["HETSTAGE_RANK"]), int(os.environ["HETSTAGE_RANKS"])
 if ranks > 1:
     from mpi4py import MPI
-    MPI.COMM_WORLD.Barrier()
-field = np.arange(4096.0).reshape(64, 64)
+    if (size := MPI.COMM_WORLD.allreduce(1)) != ranks:
+        raise RuntimeError(f"its MPI_COMM_WORLD has {size} ranks, not {ranks}")
+field = np.arange(65536.0).reshape(256, 256)
 mine = hs.decompose(field.shape, ranks, rank)
 with hs.connect() as stage:
     stage.put("u", field[mine], box=mine, shape=field.shape)
@@ -33,8 +39,11 @@ with hs.connect() as stage:
 _READER = """
 import numpy as np, hetstage as hs
 with hs.connect() as stage:
-    np.testing.assert_array_equal(stage.get("u", layout="F"), np.arange(4096.0).reshape(64, 64))
+    np.testing.assert_array_equal(stage.get("u", layout="F"), np.arange(65536.0).reshape(256, 256))
 """
+
+
+_PYTHON = Program([sys.executable], Path(), {}, python=sys.executable)
 
 
 class _Absent(Exception):
@@ -82,28 +91,85 @@ def _connector() -> str:
     return "h5py wrote an HDF5 file to staging, and read it back"
 
 
+def _library() -> str | None:
+    return mpi.library_family(_PYTHON)
+
+
+def _has_mpiexec() -> bool:
+    return any(mpiexec.suits(_library()) for mpiexec in mpi.mpiexecs())
+
+
 def _mpi() -> str:
+    uses = f"mpi4py uses {_library() or 'no MPI that hetstage knows'}"
+    if _library() == CRAY_MPICH and not _has_mpiexec() and shutil.which("srun"):
+        return f"{uses}, which srun starts inside an allocation"
     if not any(mpi.mpiexecs()):
         remedy = "Load an MPI module, or run `pip install 'hetstage[mpich]'`"
-        raise _Absent(f"no mpiexec, so tasks can have one rank only. {remedy}")
-    python = Program([sys.executable], Path.cwd(), {}, python=sys.executable)
-    chosen = mpi.choose_mpiexec(python)
-    lines = [f"{chosen.path} ({chosen.family or 'unknown MPI'})"]
-    lines.append(f"mpi4py uses {mpi.library_family(python) or 'no MPI that hetstage knows'}")
+        raise _Absent(f"no mpiexec, so tasks outside Slurm can have one rank only. {remedy}")
+    chosen = mpi.choose_mpiexec(_PYTHON)
+    lines = [f"{chosen.path} ({chosen.family or 'unknown MPI'})", uses]
     lines += [f"also {m.path} ({m.family or 'unknown'})" for m in mpi.mpiexecs() if m != chosen]
     return "\n".join(lines)
 
 
 def _launch() -> str:
-    # On this host alone, which is the only one to see the temporary folder.
-    for name in [name for name in os.environ if name.startswith("SLURM_")]:
-        del os.environ[name]
-    ranks = 2 if any(mpi.mpiexecs()) else 1
-    tasks = {
-        "writer": {"command": ["python", "-c", _WRITER], "ranks": ranks, "writes": "u"},
-        "reader": {"command": ["python", "-c", _READER], "reads": "u", "timeout": 60},
-    }
-    with tempfile.TemporaryDirectory(prefix="hetstage-doctor-") as scratch:
+    """On this host alone, which is the only one to see the temporary folder."""
+    ranks = 2 if _has_mpiexec() else 1
+    with _environment({scheduler.variable: None for scheduler in SCHEDULERS}):
+        seconds = _try_workflow(ranks, 1, None)
+    writers = reports.counted(ranks, "writer rank")
+    return f"{writers} fed a reader, C to F order, in {reports.duration(seconds)}"
+
+
+def _allocation() -> str:
+    """Real steps, on two hosts if there are two."""
+    allocation = whole_allocation()
+    if not (scheduler := allocation.scheduler):
+        raise _Absent("none. Run this again in a batch job, to try the site's launcher and MPI")
+    cpus = sum(host.cpus or 1 for host in allocation.hosts)
+    gpus = sum(len(host.gpus) for host in allocation.hosts)
+    counts = {"host": len(allocation.hosts), "CPU": cpus, "GPU": gpus}
+    found = f"{scheduler.name}: {', '.join(reports.counted(n, x) for x, n in counts.items())}"
+    ranks, nodes = min(2, cpus), min(2, len(allocation.hosts))
+    try:
+        seconds = _try_workflow(ranks, nodes, Path.cwd())
+    except HetstageError as error:
+        advice = _better_pmi(scheduler, ranks, nodes) if isinstance(scheduler, Slurm) else []
+        raise HetstageError("\n".join([found, str(error), *advice])) from None
+    writers = f"{reports.counted(ranks, 'writer rank')} on {reports.counted(nodes, 'host')}"
+    return f"{found}\n{writers} formed one MPI job and fed a reader, in {reports.duration(seconds)}"
+
+
+def _better_pmi(slurm: Slurm, ranks: int, nodes: int) -> list[str]:
+    for pmi in slurm.offered_pmis():
+        with suppress(HetstageError), _environment({"SLURM_MPI_TYPE": pmi}):
+            _try_workflow(ranks, nodes, Path.cwd())
+            return [f"It works with another PMI. Run: export SLURM_MPI_TYPE={pmi}"]
+    return []
+
+
+@contextmanager
+def _environment(changes: Mapping[str, str | None]) -> Iterator[None]:
+    def apply(values: Mapping[str, str | None]) -> None:
+        for name, value in values.items():
+            os.environ.pop(name, None)
+            os.environ.update({} if value is None else {name: value})
+
+    earlier = {name: os.environ.get(name) for name in changes}
+    apply(changes)
+    try:
+        yield
+    finally:
+        apply(earlier)
+
+
+def _try_workflow(ranks: int, nodes: int, parent: Path | None) -> float:
+    """Returns its seconds. Its hosts must see `parent`, which by default is the temporary one."""
+    writer = {"command": ["python", "-c", _WRITER], "ranks": ranks, "nodes": nodes, "writes": "u"}
+    # One after the other, they fit any allocation.
+    reader = {"command": ["python", "-c", _READER], "reads": "u", "after": "writer"}
+    tasks = {"writer": writer | {"timeout": 60}, "reader": reader | {"timeout": 60}}
+    with tempfile.TemporaryDirectory(prefix="hetstage-doctor-", dir=parent) as scratch:
         file = Path(scratch, "doctor.yaml")
         file.write_text(yaml.safe_dump({"tasks": tasks}))
         try:
@@ -115,8 +181,7 @@ def _launch() -> str:
     if summary["cause"]:
         summary["cause"]["log"] = None
         raise HetstageError("\n".join(outcome.first_cause(summary)))
-    writers = reports.counted(ranks, "writer rank")
-    return f"{writers} fed a reader, C to F order, in {reports.duration(summary['seconds'])}"
+    return summary["seconds"]
 
 
 def _windows() -> str:
@@ -135,6 +200,7 @@ _CHECKS: dict[str, Callable[[], str]] = {
     "connector": _connector,
     "MPI": _mpi,
     "launch": _launch,
+    "allocation": _allocation,
     "windows": _windows,
 }
 

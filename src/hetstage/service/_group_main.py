@@ -6,8 +6,6 @@ import shutil
 import sys
 from pathlib import Path
 
-from mpi4py import MPI
-
 from hetstage import _engine
 from hetstage.service import _member
 from hetstage.service._settings import Settings
@@ -16,7 +14,7 @@ from hetstage.service.group import PROBLEM_FILE, SETTINGS_FILE
 
 def main(folder: Path) -> int:
     settings = Settings(**json.loads((folder / SETTINGS_FILE).read_bytes()))
-    world, carrier = MPI.COMM_WORLD, _engine.Carrier()
+    world, carrier = _member.start_mpi(), _engine.Carrier()
     is_first = world.rank == 0
     try:
         hosts = _member.hosts_of(world, settings.servers)

@@ -22,6 +22,15 @@ _GRACE_SECONDS = 1
 
 _SIOCGIFADDR = 0x8915
 
+# These override the job's, which are meant for its tasks.
+_MPI_SETTINGS = {
+    # Only the main thread calls MPI. Asked for more, Open MPI gives up a UCX that lacks threads.
+    "MPI4PY_RC_THREAD_LEVEL": "funneled",
+    # A server sends host memory only, and Cray MPICH aborts if its GPU library is not linked.
+    "MPICH_GPU_SUPPORT_ENABLED": "0",
+    "MPIR_CVAR_ENABLE_GPU": "0",
+}
+
 
 class World(Protocol):
     """What the start needs of MPI_COMM_WORLD."""
@@ -40,6 +49,14 @@ class Alone:
 
     def allgather(self, value: Any, /) -> list[Any]:
         return [value]
+
+
+def start_mpi() -> World:
+    """Call it in the main thread, before anything else imports mpi4py's MPI."""
+    os.environ.update(_MPI_SETTINGS)
+    from mpi4py import MPI
+
+    return MPI.COMM_WORLD
 
 
 class StartError(Exception):

@@ -190,13 +190,9 @@ def _stop_on_signal(home: Home, signals: list[signal.Signals]) -> None:
 
 
 def main(home: Home, launch: Launch) -> int:
-    world: World = _member.Alone()
     signals = stop_signals()
     signal.pthread_sigmask(signal.SIG_BLOCK, signals)  # Before MPI starts its threads.
-    if launch.servers > 1:
-        from mpi4py import MPI
-
-        world = MPI.COMM_WORLD
+    world = _member.start_mpi() if launch.servers > 1 else _member.Alone()
     threading.Thread(target=_stop_on_signal, args=[home, signals], daemon=True).start()
     own = _Server(world, home, launch)
     try:

@@ -13,6 +13,7 @@ from contextlib import ExitStack
 from typing import IO
 
 from hetstage import _mpi, _paths
+from hetstage._mpiexec import OPEN_MPI
 from hetstage._program import Program, base_environment
 from hetstage.errors import ServiceUnavailable, WorkflowError
 from hetstage.service._settings import (
@@ -164,13 +165,11 @@ def _start_group(
         raise ServiceUnavailable(f"a service of {settings.servers} servers: {error}") from None
     scratch = (
         ending.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
-        if mpiexec.family == _mpi.OPEN_MPI
+        if mpiexec.family == OPEN_MPI
         else None
     )
-    # In an allocation, mpiexec would spread them over its nodes.
-    here = {socket.gethostname(): settings.servers} if "SLURM_JOB_ID" in os.environ else None
     process = subprocess.Popen(
-        [*mpiexec.command(settings.servers, [], here), *group.argv],
+        [*mpiexec.command(settings.servers, []), *group.argv],
         stdin=subprocess.DEVNULL,
         stdout=output,
         stderr=output,

@@ -1,37 +1,23 @@
-"""The hosts that a run may use, and what starts jobs on them."""
+"""The hosts that a run may use: a scheduler's, or those that are named."""
 
-import functools
-import os
-import re
 import socket
-import subprocess
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from pathlib import Path
 
+from hetstage._host import visible_gpus
+from hetstage.errors import WorkflowError
 from hetstage.workflow import hostlist
 from hetstage.workflow.faults import Fault, Faults, suggest
+from hetstage.workflow.schedulers import Host, Scheduler, Slurm, active_scheduler
+from hetstage.workflow.schedulers.base import numbered
 from hetstage.workflow.schema import Workflow
-
-_SINFO_SECONDS = 30
-
-
-@dataclass(frozen=True)
-class Host:
-    name: str
-    #: Unknown means no limit.
-    cpus: int | None = None
-    #: As `CUDA_VISIBLE_DEVICES` names them.
-    gpus: tuple[str, ...] = ()
-    #: Slurm gives a step whole cores, each of so many CPUs.
-    cpus_per_core: int = 1
 
 
 @dataclass(frozen=True)
 class Allocation:
     #: In the order in which a job's ranks fill them.
     hosts: tuple[Host, ...]
-    in_slurm: bool = False
+    scheduler: Scheduler | None = None
     uses_srun: bool = False
 
 
@@ -42,89 +28,69 @@ def is_here(host: str) -> bool:
 
 def find_allocation(workflow: Workflow) -> Allocation:
     """Raises `Faults`."""
-    listed = [_listed_host(item) for item in workflow.hosts or []]
-    if os.environ.get("SLURM_JOB_ID") and os.environ.get("SLURM_JOB_NODELIST"):
-        if workflow.launcher == "mpiexec":
-            return Allocation(_own_first(_within_slurm(listed)), in_slurm=True)
-        cores = _cpus_per_core(os.environ["SLURM_JOB_NODELIST"])
-        hosts = [replace(h, cpus_per_core=cores.get(h.name, 1)) for h in _within_slurm(listed)]
-        return Allocation(tuple(hosts), in_slurm=True, uses_srun=True)
-    if workflow.launcher == "srun":
+    try:
+        whole = whole_allocation()
+    except WorkflowError as error:
+        raise Faults(Fault(("launcher",), str(error))) from None
+    if workflow.launcher == "srun" and not whole.uses_srun:
         remedy = "Run hetstage under sbatch or salloc, or write `launcher: auto`."
         raise Faults(Fault(("launcher",), f"srun needs a Slurm allocation. {remedy}"))
-    if not listed:
-        named = [name for task in workflow.tasks.values() for name in task.hosts or []]
-        names = [*(named or [socket.gethostname()]), *(workflow.staging.hosts or [])]
-        listed = [_listed_host(name) for name in dict.fromkeys(names)]
-    return Allocation(_own_first(listed))
+    if whole.scheduler:
+        hosts = _within(whole.scheduler, whole.hosts, workflow.hosts or [])
+    else:
+        hosts = [_with_counts(_host(_name(item)), item) for item in _named(workflow)]
+    if whole.uses_srun and workflow.launcher != "mpiexec":
+        return replace(whole, hosts=tuple(hosts))
+    return Allocation(_for_mpiexec(hosts), whole.scheduler)
 
 
-def _own_first(hosts: Iterable[Host]) -> tuple[Host, ...]:
-    """Open MPI gives the first ranks to the host of its mpiexec, wherever that is listed."""
-    return tuple(sorted(hosts, key=lambda host: not is_here(host.name)))
-
-
-def _numbered(count: int) -> tuple[str, ...]:
-    return tuple(map(str, range(count)))
-
-
-def _listed_host(item: str) -> Host:
-    name, *counts = item.split(":")
-    cpus = int(counts[0]) if counts else None
-    if len(counts) == 2:
-        return Host(name, cpus, _numbered(int(counts[1])))
-    return Host(name, cpus, _own_gpus() if is_here(name) else ())
-
-
-def _own_gpus() -> tuple[str, ...]:
-    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
-        return tuple(gpu for gpu in visible.replace(",", " ").split() if gpu != "-1")
-    return _numbered(len(list(Path("/dev").glob("nvidia[0-9]*"))))
-
-
-def _within_slurm(listed: list[Host]) -> tuple[Host, ...]:
-    """All of the job's nodes, or those of them that are listed. Slurm's counts hold."""
+def whole_allocation() -> Allocation:
+    """The one that this process is in; outside any, it has no hosts. Raises `WorkflowError`."""
+    if not (scheduler := active_scheduler()):
+        return Allocation(())
     try:
-        granted = {host.name: host for host in _slurm_hosts()}
-    except ValueError as error:
-        cause = f"Slurm's variables do not describe an allocation ({error})"
-        raise Faults(Fault(("launcher",), f"{cause}. Unset SLURM_JOB_ID to do without.")) from None
-    names = {host.name for host in listed}
-    if outside := sorted(names - granted.keys()):
-        cause = f"{outside[0]!r} is not in the Slurm allocation"
-        raise Faults(Fault(("hosts",), f"{cause}. {suggest(outside[0], granted)}"))
-    return tuple(host for host in granted.values() if not names or host.name in names)
+        hosts = scheduler.hosts()
+        hostlist.expand(host.name for host in hosts)  # They go on command lines.
+    except (OSError, LookupError, ValueError) as error:
+        cause = f"{scheduler.name}'s variables do not describe an allocation ({error})"
+        raise WorkflowError(f"{cause}. Unset {scheduler.variable} to do without.") from None
+    return Allocation(tuple(hosts), scheduler, uses_srun=isinstance(scheduler, Slurm))
 
 
-def _slurm_hosts() -> list[Host]:
-    names = hostlist.expand([os.environ["SLURM_JOB_NODELIST"]])
-    runs = re.findall(r"(\d+)(?:\(x(\d{1,4})\))?", os.environ.get("SLURM_JOB_CPUS_PER_NODE", ""))
-    cpus = [int(count) for count, times in runs for _ in range(int(times or 1))]
-    if len(cpus) != len(names):
-        raise ValueError(f"{len(names)} nodes, and CPU counts for {len(cpus)}")
-    gpus = _numbered(_slurm_gpus(len(names)))
-    return [Host(name, count, gpus) for name, count in zip(names, cpus, strict=True)]
+def _named(workflow: Workflow) -> list[str]:
+    named = [name for task in workflow.tasks.values() for name in task.hosts or []]
+    names = [*(named or [socket.gethostname()]), *(workflow.staging.hosts or [])]
+    return workflow.hosts or list(dict.fromkeys(names))
 
 
-@functools.cache
-def _cpus_per_core(nodes: str) -> dict[str, int]:
-    """By node, as far as Slurm says."""
-    argv = ["sinfo", "--noheader", "--Node", f"--nodes={nodes}", "--format=%N %c %X %Y"]
-    try:
-        table = subprocess.run(argv, capture_output=True, text=True, timeout=_SINFO_SECONDS).stdout
-    except (OSError, subprocess.TimeoutExpired):
-        return {}
-    rows = re.findall(r"^(\S+) (\d+) ([1-9]\d*) ([1-9]\d*)$", table, re.MULTILINE)
-    return {name: max(1, int(cpus) // int(x) // int(y)) for name, cpus, x, y in rows}
+def _within(scheduler: Scheduler, granted: Iterable[Host], listed: list[str]) -> list[Host]:
+    """All of the allocation's hosts, or those of them that are listed."""
+    hosts, items = {host.name: host for host in granted}, {_name(item): item for item in listed}
+    if outside := sorted(items.keys() - hosts.keys()):
+        cause = f"{outside[0]!r} is not in the {scheduler.name} allocation"
+        raise Faults(Fault(("hosts",), f"{cause}. {suggest(outside[0], hosts)}"))
+    chosen = [host for host in hosts.values() if not items or host.name in items]
+    if scheduler.enforces_counts:
+        return chosen
+    return [_with_counts(host, items.get(host.name, host.name)) for host in chosen]
 
 
-def _slurm_gpus(nodes: int) -> int:
-    """On each node. Slurm tells only of the first, or of what was asked for, as in "a100:4"."""
-    for name, share in (
-        ("SLURM_GPUS_ON_NODE", 1),
-        ("SLURM_GPUS_PER_NODE", 1),
-        ("SLURM_GPUS", nodes),
-    ):
-        if counts := re.findall(r"(?:^|[:,])(\d+)(?=,|$)", os.environ.get(name, "")):
-            return sum(map(int, counts)) // share
-    return 0
+def _name(item: str) -> str:
+    return item.partition(":")[0]
+
+
+def _host(name: str) -> Host:
+    return Host(name, gpus=visible_gpus() if is_here(name) else ())
+
+
+def _with_counts(host: Host, item: str) -> Host:
+    """`item` is NAME, NAME:CPUS or NAME:CPUS:GPUS."""
+    counts = [int(count) for count in item.split(":")[1:]]
+    gpus = numbered(counts[1]) if len(counts) == 2 else host.gpus
+    return replace(host, cpus=counts[0] if counts else host.cpus, gpus=gpus)
+
+
+def _for_mpiexec(hosts: Iterable[Host]) -> tuple[Host, ...]:
+    """It does not bind ranks to cores. Open MPI's gives its own host the first ranks."""
+    unbound = (replace(host, cpus_per_core=1) for host in hosts)
+    return tuple(sorted(unbound, key=lambda host: not is_here(host.name)))

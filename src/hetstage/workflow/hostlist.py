@@ -37,6 +37,11 @@ def expand(texts: Iterable[str], with_counts: bool = False) -> list[str]:
     return list(found.values())
 
 
+def names(text: str) -> list[str]:
+    """Unchecked, and with any repeats. Raises `ValueError`."""
+    return [name for item in _ITEM.findall(text) for name in _names(item)]
+
+
 def _names(pattern: str) -> list[str]:
     parts = [_numbers(p) if i % 2 else [p] for i, p in enumerate(_RANGES.split(pattern))]
     if math.prod(map(len, parts)) > MAX_HOSTS:

@@ -35,7 +35,8 @@ def showing_names(
     state.folder.names.write_text(json.dumps(places))
     argv = [sys.executable, "-m", "hetstage.workflow.placeholders", address]
     program = Program([*argv, str(state.folder.names)], state.folder.logs, {}, sys.executable)
-    starter = choose_starter(Request(NAMER_NAME, hosts), program, plan.placement.allocation)
+    request = Request(NAMER_NAME, hosts, uses_mpi=False)
+    starter = choose_starter(request, program, plan.placement.allocation)
     log = TaskLog(state.folder.log(NAMER_NAME), len(hosts), None, starter.name)
     processes.start(NAMER_NAME, Launch(program, hosts, starter, {}, log))
     try:

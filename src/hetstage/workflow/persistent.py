@@ -21,7 +21,7 @@ from hetstage.service._settings import SERVER_ENVIRONMENT, settle
 from hetstage.service.group import WORKING_FOLDER
 from hetstage.service.home import Home, read_record
 from hetstage.service.launch import DEFAULT_PATIENCE_SECONDS, Launch
-from hetstage.workflow.allocation import Allocation
+from hetstage.workflow.allocation import Allocation, whole_allocation
 from hetstage.workflow.starters import Request, choose_starter
 from hetstage.workflow.values import SERVER_NAME
 
@@ -67,8 +67,7 @@ def prepare(home: Home, order: Order, is_launched: bool = False) -> Command:
     launch = Launch(len(hosts), options, str(restore or ""), order.salvage, order.from_saved)
     if is_launched:
         return Command(launch, [], SERVER_ENVIRONMENT | dict(os.environ))
-    in_slurm = "SLURM_JOB_ID" in os.environ
-    allocation = order.allocation or Allocation((), in_slurm, in_slurm)
+    allocation = order.allocation or whole_allocation()
     python = Program([sys.executable], WORKING_FOLDER, {}, sys.executable)
     starter = choose_starter(Request(SERVER_NAME, hosts), python, allocation)
     forwarded = [f"{name}={value}" for name, value in starter.forwarded.items() if _is_needed(name)]

@@ -7,9 +7,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from hetstage.service._settings import MAX_SERVERS
-from hetstage.workflow.allocation import Allocation, Host
+from hetstage.workflow.allocation import Allocation
 from hetstage.workflow.faults import Fault, Faults, Location, suggest
 from hetstage.workflow.order import Order
+from hetstage.workflow.schedulers import Host
 from hetstage.workflow.schema import Task, Workflow
 
 _MORE_HOSTS = "Allocate more hosts, or name more with --hosts"

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from hetstage._mpi import OPEN_MPI
+from hetstage._mpiexec import OPEN_MPI
 from hetstage._program import Program
 from hetstage.archives.formats import format_of
 from hetstage.errors import WorkflowError
@@ -92,8 +92,9 @@ def task_program(task: Task, workflow: Workflow) -> Program:
 
 def task_request(name: str, task: Task, placement: Placement) -> Request:
     hosts = [seat.host for seat in placement.seats[name]]
+    gpus = [seat.gpus for seat in placement.seats[name]] if task.gpus else []
     cpus = 0 if name.startswith((ARCHIVER_PREFIX, SOURCE_PREFIX)) else task.cpus
-    return Request(name, hosts, cpus, task.gpus, task.launcher_args)
+    return Request(name, hosts, cpus, gpus, task.launcher_args)
 
 
 def first_starter(name: str, task: Task, placement: Placement) -> Starter:

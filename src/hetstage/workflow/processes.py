@@ -230,6 +230,8 @@ class Processes:
                 return False
             job.ranks_seen.add(rank)
             order |= {"argv": launch.program.argv, "env": _environment(launch, rank)}
+            if launch.starter.gpu_indices:
+                order["gpu_indices"] = launch.starter.gpu_indices[rank]
             if launch.program.gives_notice:
                 order["notice_variable"] = python_main.NOTICE_VARIABLE
         peer = self._peers[line] = _Peer(line, job, rank)

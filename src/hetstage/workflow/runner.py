@@ -28,6 +28,7 @@ from hetstage.workflow.processes import Processes
 from hetstage.workflow.progress import Header, Journal, Launcher, Progress
 from hetstage.workflow.schema import Workflow
 from hetstage.workflow.staging import serving
+from hetstage.workflow.step_limits import step_warnings
 from hetstage.workflow.summary import RunState, Summary, read_summary
 from hetstage.workflow.supervisor import Supervisor
 from hetstage.workflow.switchboard import Switchboard
@@ -65,6 +66,8 @@ def run(
             if text := _abandoned(folder):
                 observer.warn(text)
             stack.enter_context(claimed(state.plan.archives.values()))
+            for text in step_warnings(state.workflow):
+                observer.warn(text)
             renamed = folder.clear(state.plan.archives.values())
             folder.resolved.write_text(dump(state.workflow), encoding="utf-8")
             processes = stack.enter_context(_processes(state))

@@ -1,5 +1,6 @@
 """A run's staging servers: one process on this host, or else a guarded MPI job."""
 
+import os
 import sys
 import time
 from collections.abc import Iterator
@@ -9,7 +10,7 @@ from typing import Any
 from hetstage._program import Program
 from hetstage.errors import ServiceUnavailable, WorkflowError
 from hetstage.service import Service
-from hetstage.service._settings import Settings, settle
+from hetstage.service._settings import SERVER_ENVIRONMENT, Settings, settle
 from hetstage.service.group import WORKING_FOLDER, Group
 from hetstage.workflow.allocation import is_here
 from hetstage.workflow.folder import RunFolder
@@ -61,7 +62,8 @@ class ServerGroup:
         """Returns when the servers are up."""
         program = Program(self._group.argv, WORKING_FOLDER, {})
         log = TaskLog(folder.log(SERVER_NAME), len(self._hosts), None, starter.name)
-        self._processes.start(SERVER_NAME, Launch(program, self._hosts, starter, {}, log))
+        env = {name: os.environ.get(name, value) for name, value in SERVER_ENVIRONMENT.items()}
+        self._processes.start(SERVER_NAME, Launch(program, self._hosts, starter, env, log))
         self._has_failed = True  # Until they are up, nothing but a signal ends them.
         deadline = self._processes.clock + _START_SECONDS
         while not self._group.adopt():

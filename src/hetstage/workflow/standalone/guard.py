@@ -41,7 +41,14 @@ _HEADER = struct.Struct("!BI")
 _TCP_INFO = struct.Struct("3xB40xI8xI")
 _BEATS_OF_PATIENCE = 8
 _CHUNK_BYTES = 16 * os.sysconf("SC_PAGE_SIZE")  # What a pipe holds.
-_RANK_VARIABLES = ("PMI_RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_ID", "SLURM_PROCID")
+_RANK_VARIABLES = (
+    "PMI_RANK",
+    "OMPI_COMM_WORLD_RANK",
+    "PMIX_RANK",
+    "PMI_ID",
+    "PALS_RANKID",
+    "SLURM_PROCID",
+)
 _MPI_SEGMENTS = ("mpich_shm_", "mpich_vci_", "vader_segment.", "sm_segment.", "ucx_shm_posix_")
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 
@@ -145,6 +152,19 @@ def _remove_abandoned_segments(older: set[str]) -> None:
                     os.unlink(path)
 
 
+def _own_gpus(indices: list[int] | None) -> dict[str, str]:
+    """Of those that srun shows all the ranks on this host."""
+    names = ["CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "ZE_AFFINITY_MASK"]
+    if names[0] not in os.environ:  # HIP applies that on top of this.
+        names.append("ROCR_VISIBLE_DEVICES")
+    own = {}
+    for name in filter(os.environ.get, names) if indices else ():
+        if max(indices or [0]) >= len(shown := os.environ[name].split(",")):
+            raise OSError(f"Slurm shows it {len(shown)} GPUs, too few")
+        own[name] = ",".join(shown[index] for index in indices or [])
+    return own
+
+
 def _leave_stand_in() -> int:
     """Forks, and returns in the child a descriptor that reaches its end when the parent dies.
 
@@ -190,7 +210,7 @@ class Guard:
         with ExitStack() as cleanup:
             cleanup.callback(_remove_abandoned_segments, _mpi_segments())
             try:
-                environ = os.environ | order["env"]
+                environ = os.environ | _own_gpus(order.get("gpu_indices")) | order["env"]
                 if order["scratch_variables"]:
                     scratch = tempfile.mkdtemp(prefix="hetstage-")
                     cleanup.callback(shutil.rmtree, scratch, ignore_errors=True)
