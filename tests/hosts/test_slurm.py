@@ -97,9 +97,13 @@ def test_slurm_gives_each_rank_its_own_gpus(site, allocate):
 @pytest.mark.parametrize("request_", ["--gres=gpu:2", "--gpus-per-task=1"])
 def test_gpus_are_counted_however_they_were_asked_for(site, allocate, request_):
     allocate("--nodes=2", "--ntasks-per-node=2", "--mem-per-cpu=300", request_)
-    workflow = "tasks: {t: {command: printenv CUDA_VISIBLE_DEVICES, ranks: 2, gpus: 2}}"
-    assert "--gpu-bind=none" in site.run(workflow, "--dry-run").out
-    assert sorted(site.run(workflow).log("t").splitlines()) == ["[0] 0,1", "[1] 0,1"]
+    run = site.run("""
+        tasks:
+          wide: {command: printenv CUDA_VISIBLE_DEVICES, ranks: 2, gpus: 2}
+          many: {command: printenv CUDA_VISIBLE_DEVICES, ranks: 4, gpus: 1, after: wide}
+        """)
+    assert sorted(run.lines("wide")) == ["[0] 0,1", "[1] 0,1"]
+    assert sorted(run.lines("many")) == ["[0] 0", "[1] 1", "[2] 0", "[3] 1"]
 
 
 def test_tasks_start_beside_a_shell_that_holds_all_cpus_and_gpus(site, slurm):

@@ -189,19 +189,29 @@ def test_a_program_that_links_cray_mpich(site, line):
 @pytest.mark.parametrize(("step", "overlaps"), [("", False), (0xFFFFFFFA, False), (0, True)])
 def test_a_step_inherits_no_binding_of_the_job_or_of_an_enclosing_step(site, step, overlaps):
     site.slurm(SLURM_STEP_ID=step, SLURM_CPU_BIND="mask_cpu:0x1", SLURM_TRES_BIND="gres/gpu:1")
-    starter = site.starter(hosts=["n1", "n1", "n2"], gpus=["23", "45", "01"])
+    starter = site.starter(hosts=["n1", "n1"], gpus=["23", "45"])
     assert ("--overlap" in starter.argv) == overlaps == ("--exact" not in starter.argv)
     assert ("SLURM_CPU_BIND" in starter.environment) != overlaps
     assert "SLURM_TRES_BIND" not in starter.environment
-    assert "--gpu-bind=none" in starter.argv
-    first = [[2, 3], [4, 5]] if overlaps else [[0, 1], [2, 3]]
-    assert starter.gpu_indices == [*first, [0, 1]]
+    assert [word for word in starter.argv if "gpu" in word] == ["--gpus-per-node=4"] * (
+        not overlaps
+    )
+    assert starter.gpu_indices == ([[2, 3], [4, 5]] if overlaps else [[0, 1], [2, 3]])
+
+
+@pytest.mark.parametrize(("version", "shares"), [("24.05.1", False), ("25.05.2", True)])
+def test_with_unequal_shares_slurm_binds_the_gpus(site, version, shares):
+    site.slurm()
+    site.command("scontrol", f"SLURM_VERSION           = {version}")
+    starter = site.starter(hosts=["n1", "n1", "n2"], gpus=["0", "1", "0"])
+    assert "--gpus-per-task=1" in starter.argv and not starter.gpu_indices
+    assert ("--gres-flags=allow-task-sharing" in starter.argv) == shares
 
 
 def test_a_task_may_have_slurm_bind_its_gpus(site):
     site.slurm()
     starter = site.starter(gpus=["0", "0"], arguments=["--gpu-bind=closest"])
-    assert "--gpu-bind=none" not in starter.argv and not starter.gpu_indices
+    assert "--gpus-per-task=1" in starter.argv and not starter.gpu_indices
 
 
 def test_on_slingshot_only_mpi_jobs_take_network_resources(site):

@@ -5,8 +5,8 @@ import platform
 import shutil
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 
@@ -14,14 +14,14 @@ import yaml
 
 from hetstage import _engine, _kernels
 from hetstage import _mpi as mpi
-from hetstage._mpiexec import CRAY_MPICH
+from hetstage._mpiexec import CRAY_MPICH, PALS
 from hetstage._program import Program
 from hetstage.cli import reports
 from hetstage.errors import HetstageError, WorkflowError
 from hetstage.workflow import outcome, runner
-from hetstage.workflow.allocation import whole_allocation
+from hetstage.workflow.allocation import Allocation, whole_allocation
 from hetstage.workflow.loader import WorkflowFile
-from hetstage.workflow.schedulers import SCHEDULERS, Slurm
+from hetstage.workflow.schedulers import Scheduler, Slurm
 from hetstage.workflow.summary import Summary
 
 _WRITER = """
@@ -95,13 +95,9 @@ def _library() -> str | None:
     return mpi.library_family(_PYTHON)
 
 
-def _has_mpiexec() -> bool:
-    return any(mpiexec.suits(_library()) for mpiexec in mpi.mpiexecs())
-
-
 def _mpi() -> str:
     uses = f"mpi4py uses {_library() or 'no MPI that hetstage knows'}"
-    if _library() == CRAY_MPICH and not _has_mpiexec() and shutil.which("srun"):
+    if _library() == CRAY_MPICH and shutil.which("srun"):
         return f"{uses}, which srun starts inside an allocation"
     if not any(mpi.mpiexecs()):
         remedy = "Load an MPI module, or run `pip install 'hetstage[mpich]'`"
@@ -113,19 +109,19 @@ def _mpi() -> str:
 
 
 def _launch() -> str:
-    """On this host alone, which is the only one to see the temporary folder."""
-    ranks = 2 if _has_mpiexec() else 1
-    with _environment({scheduler.variable: None for scheduler in SCHEDULERS}):
-        seconds = _try_workflow(ranks, 1, None)
+    allocation = whole_allocation()
+    if allocation.scheduler:
+        return _launch_in(allocation, allocation.scheduler)
+    # Cray's launchers start nothing outside an allocation.
+    is_cray = _library() == CRAY_MPICH or any(m.family == PALS for m in mpi.mpiexecs())
+    ranks = 2 if any(mpi.mpiexecs()) and not is_cray else 1
+    seconds = _try_workflow(ranks, 1, None)
     writers = reports.counted(ranks, "writer rank")
     return f"{writers} fed a reader, C to F order, in {reports.duration(seconds)}"
 
 
-def _allocation() -> str:
+def _launch_in(allocation: Allocation, scheduler: Scheduler) -> str:
     """Real steps, on two hosts if there are two."""
-    allocation = whole_allocation()
-    if not (scheduler := allocation.scheduler):
-        raise _Absent("none. Run this again in a batch job, to try the site's launcher and MPI")
     cpus = sum(host.cpus or 1 for host in allocation.hosts)
     gpus = sum(len(host.gpus) for host in allocation.hosts)
     counts = {"host": len(allocation.hosts), "CPU": cpus, "GPU": gpus}
@@ -142,25 +138,11 @@ def _allocation() -> str:
 
 def _better_pmi(slurm: Slurm, ranks: int, nodes: int) -> list[str]:
     for pmi in slurm.offered_pmis():
-        with suppress(HetstageError), _environment({"SLURM_MPI_TYPE": pmi}):
+        os.environ["SLURM_MPI_TYPE"] = pmi
+        with suppress(HetstageError):
             _try_workflow(ranks, nodes, Path.cwd())
             return [f"It works with another PMI. Run: export SLURM_MPI_TYPE={pmi}"]
     return []
-
-
-@contextmanager
-def _environment(changes: Mapping[str, str | None]) -> Iterator[None]:
-    def apply(values: Mapping[str, str | None]) -> None:
-        for name, value in values.items():
-            os.environ.pop(name, None)
-            os.environ.update({} if value is None else {name: value})
-
-    earlier = {name: os.environ.get(name) for name in changes}
-    apply(changes)
-    try:
-        yield
-    finally:
-        apply(earlier)
 
 
 def _try_workflow(ranks: int, nodes: int, parent: Path | None) -> float:
@@ -200,7 +182,6 @@ _CHECKS: dict[str, Callable[[], str]] = {
     "connector": _connector,
     "MPI": _mpi,
     "launch": _launch,
-    "allocation": _allocation,
     "windows": _windows,
 }
 

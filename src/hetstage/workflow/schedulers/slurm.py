@@ -60,6 +60,9 @@ class Slurm(Scheduler):
         listed = query("srun", "--mpi=list").split()
         return [pmi for pmi in ("pmix", "pmi2", "cray_shasta") if pmi in listed]
 
+    def version(self) -> tuple[int, ...]:
+        return tuple(map(int, re.findall(r"\d+", _setting("SLURM_VERSION"))))
+
     def has_slingshot(self) -> bool:
         return "slingshot" in _setting("SwitchType")
 

@@ -18,6 +18,9 @@ from hetstage.workflow.starters.request import Request, Starter
 
 #: What each MPI can start under, best first.
 _PMIS = {MPICH: ["pmi2"], OPEN_MPI: ["pmix", "pmi2"], CRAY_MPICH: ["cray_shasta"]}
+_GPU_BINDINGS = ("--gpu-bind", "--tres-bind", "--gpus-per-task")
+# The flag is from 23.11, but into 24.05 it misnumbers the GPUs of a step that has only some.
+_TASK_SHARING = (24, 11)
 _LONGEST_ARGUMENT = 100_000  # Linux allows 128 KiB.
 
 
@@ -28,7 +31,10 @@ def starter(request: Request, program: Program | None, allocation: Allocation) -
         raise WorkflowError("srun is not on PATH. Load Slurm, or write `launcher: mpiexec`.")
     # A step cannot have for itself what the step that we are in holds.
     overlaps = not request.cpus or slurm.is_in_step()
-    options = [*_resources(request, overlaps), *_communication(request, program, slurm)]
+    gpu_options, gpu_indices = _gpus(request, overlaps, slurm)
+    # Without these a step takes all of the job's CPUs, memory and GPUs on its nodes.
+    options = [*_cpus(request, overlaps), "--mem=0", *gpu_options]
+    options += _communication(request, program, slurm)
     # The launcher decides when ranks stop, and they get its environment.
     options += ["--kill-on-bad-exit=0", "--wait=0", "--export=ALL", *request.arguments]
     argv = [str(Path(srun).absolute())]
@@ -37,7 +43,7 @@ def starter(request: Request, program: Program | None, allocation: Allocation) -
         argv += [] if component is None else [f"--het-group={component}"]
         argv += [f"--job-name={request.name}", *_layout(hosts), *options]
     environment = slurm.launch_environment(base_environment())
-    return Starter(argv, environment, is_srun=True, gpu_indices=_gpu_indices(request, overlaps))
+    return Starter(argv, environment, is_srun=True, gpu_indices=gpu_indices)
 
 
 def _by_component(
@@ -47,34 +53,32 @@ def _by_component(
     return ((key, list(group)) for key, group in itertools.groupby(hosts, components.get))
 
 
-def _resources(request: Request, overlaps: bool) -> list[str]:
-    """Without these a step takes all of the job's CPUs, memory and GPUs on its nodes."""
+def _cpus(request: Request, overlaps: bool) -> list[str]:
     if overlaps:
-        options = ["--overlap", "--whole", "--cpu-bind=none", "--mem=0"]
-    else:
-        options = ["--exact", f"--cpus-per-task={request.cpus}", "--mem=0"]
+        return ["--overlap", "--whole", "--cpu-bind=none"]
+    return ["--exact", f"--cpus-per-task={request.cpus}"]
+
+
+def _gpus(request: Request, overlaps: bool, slurm: Slurm) -> tuple[list[str], list[list[int]]]:
+    """The options, and `Starter.gpu_indices`.
+
+    --gpus-per-task denies a rank the other ranks' devices, which GPU-aware MPI must open. With
+    --gpu-bind=none beside it, Slurm 22.05 does not tell the ranks of any GPU.
+    """
     if not request.gpus:
-        return [*options, "--gres=none"]
-    options += [] if overlaps else [f"--gpus-per-task={len(request.gpus[0])}"]
-    # Slurm's binding denies a rank the other GPUs' devices, which GPU-aware MPI must open.
-    return options if _binds_gpus(request) else [*options, "--gpu-bind=none"]
-
-
-def _binds_gpus(request: Request) -> bool:
-    return any(word.startswith(("--gpu-bind", "--tres-bind")) for word in request.arguments)
-
-
-def _gpu_indices(request: Request, overlaps: bool) -> list[list[int]]:
-    """A step that overlaps is shown all of the job's GPUs on a node, and another only its own."""
-    if not request.gpus or _binds_gpus(request):
-        return []
-    if overlaps:
-        return [[int(gpu) for gpu in gpus] for gpus in request.gpus]
-    counters = {host: itertools.count() for host in request.hosts}
-    return [
-        [next(counters[host]) for _ in gpus]
-        for host, gpus in zip(request.hosts, request.gpus, strict=True)
-    ]
+        return ["--gres=none"], []
+    each, counts = len(request.gpus[0]), Counter(request.hosts)
+    per_task = [f"--gpus-per-task={each}"]
+    if any(word.startswith(_GPU_BINDINGS) for word in request.arguments):
+        return per_task, []
+    if overlaps:  # It is shown all that the job has on a node, as are the other steps.
+        return [], [[int(gpu) for gpu in gpus] for gpus in request.gpus]
+    if len(set(counts.values())) > 1:
+        return per_task + ["--gres-flags=allow-task-sharing"] * (
+            slurm.version() >= _TASK_SHARING
+        ), []
+    on_a_node = [list(range(n * each, (n + 1) * each)) for n in range(counts[request.hosts[0]])]
+    return [f"--gpus-per-node={each * len(on_a_node)}"], on_a_node * len(counts)
 
 
 def _communication(request: Request, program: Program | None, slurm: Slurm) -> list[str]:
