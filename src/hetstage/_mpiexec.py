@@ -13,6 +13,10 @@ MPICH, OPEN_MPI, CRAY_MPICH = "MPICH", "Open MPI", "Cray MPICH"
 #: HPE's mpiexec, which comes with no MPI.
 PALS = "PALS"
 
+#: For hetstage's own MPI jobs, whatever the tasks have been given. Cray MPICH aborts if it is to
+#: support GPUs, and its library for that is not linked.
+HOST_MEMORY_ONLY = {"MPICH_GPU_SUPPORT_ENABLED": "0", "MPIR_CVAR_ENABLE_GPU": "0"}
+
 #: With any of these, an mpiexec that is given no hosts takes all of the allocation's.
 _ALLOCATION_VARIABLES = ("SLURM_JOB_ID", "PBS_NODEFILE", "LSB_MCPU_HOSTS", "PE_HOSTFILE")
 

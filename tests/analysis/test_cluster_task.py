@@ -4,7 +4,10 @@ import re
 from textwrap import dedent
 
 import pytest
+from distributed import Client, Security
 from workflow.conftest import mpi, open_mpi, project, quick_under  # noqa: F401
+
+from hetstage.analysis._cluster_security import new_credentials
 
 # ruff: noqa: F811 - fixtures are imported
 
@@ -142,6 +145,26 @@ def test_the_cluster_ends_with_its_program(project, ending, status, shown):
     )
     assert shown in run.err
     assert status or "Traceback" not in run.log("analysis")
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("is_users", [False, True])
+def test_the_owner_joins_from_outside(project, is_users):
+    """With the task's credentials, or with those that the user has given Dask."""
+    pem = project.path / "run/logs/analysis.pem"
+    if is_users:
+        pem = project.write("own.pem", new_credentials())
+        for key in ("CA_FILE", "SCHEDULER__CERT", "WORKER__CERT", "CLIENT__CERT"):
+            project.env[f"DASK_DISTRIBUTED__COMM__TLS__{key}"] = str(pem)
+    project.programs(analysis=CLIENT + "mark('address', client.scheduler.address); until('go')")
+    run = project.launch("tasks: {analysis: {command: python analysis.py, dask: true, ranks: 3}}")
+    address = project.marked("address")
+    assert address.startswith("tls://127.0.0.1:")
+    security = Security(tls_ca_file=str(pem), tls_client_cert=str(pem))
+    with Client(address, security=security, set_as_default=False, timeout=60) as client:
+        assert client.submit(abs, -3).result() == 3
+    project.write("go", "")
+    assert project.finish(run).status == 0
 
 
 @pytest.mark.full

@@ -11,6 +11,7 @@ from typing import Any, NoReturn, Protocol, TypeVar
 
 from hetstage import _engine
 from hetstage._host import address_towards
+from hetstage._mpiexec import HOST_MEMORY_ONLY
 from hetstage.service import _assembly
 from hetstage.service._settings import Settings
 
@@ -21,15 +22,6 @@ T = TypeVar("T")
 _GRACE_SECONDS = 1
 
 _SIOCGIFADDR = 0x8915
-
-# These override the job's, which are meant for its tasks.
-_MPI_SETTINGS = {
-    # Only the main thread calls MPI. Asked for more, Open MPI gives up a UCX that lacks threads.
-    "MPI4PY_RC_THREAD_LEVEL": "funneled",
-    # A server sends host memory only, and Cray MPICH aborts if its GPU library is not linked.
-    "MPICH_GPU_SUPPORT_ENABLED": "0",
-    "MPIR_CVAR_ENABLE_GPU": "0",
-}
 
 
 class World(Protocol):
@@ -53,7 +45,8 @@ class Alone:
 
 def start_mpi() -> World:
     """Call it in the main thread, before anything else imports mpi4py's MPI."""
-    os.environ.update(_MPI_SETTINGS)
+    # Only this thread calls MPI. Asked for more, Open MPI gives up a UCX that lacks threads.
+    os.environ.update(HOST_MEMORY_ONLY, MPI4PY_RC_THREAD_LEVEL="funneled")
     from mpi4py import MPI
 
     return MPI.COMM_WORLD

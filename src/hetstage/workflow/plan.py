@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from hetstage._mpiexec import OPEN_MPI
+from hetstage._mpiexec import HOST_MEMORY_ONLY, OPEN_MPI
 from hetstage._program import Program
 from hetstage.archives.formats import format_of
 from hetstage.errors import WorkflowError
@@ -116,6 +116,7 @@ def _own_task(folder: RunFolder, command: list[str], **uses: Any) -> Task:
     return Task.model_construct(
         command=["python", "-m", f"hetstage.workflow.{command[0]}", *command[1:]],
         cwd=str(folder.logs),  # Nothing there can shadow a module.
+        env=HOST_MEMORY_ONLY,
         **uses,
     )
 
