@@ -163,7 +163,7 @@ def _try_workflow(ranks: int, nodes: int, parent: Path | None) -> float:
     if summary["cause"]:
         summary["cause"]["log"] = None
         raise HetstageError("\n".join(outcome.first_cause(summary)))
-    return summary["seconds"]
+    return float(summary["seconds"])
 
 
 def _windows() -> str:
