@@ -1,10 +1,6 @@
 """Couple programs through memory, across rank counts and memory layouts."""
 
-import typing as _typing
-
-from hetstage._blocks import decompose
-from hetstage._reorganize import reorganize
-from hetstage.analysis.runs import load_run, run
+from hetstage import _lazy
 from hetstage.errors import (
     HetstageError,
     MapReduceError,
@@ -18,9 +14,6 @@ from hetstage.errors import (
     StorageError,
     WorkflowError,
 )
-from hetstage.plugins import reorg
-from hetstage.service import Service, serve
-from hetstage.stage import Loan, Stage, Step, StepInfo, VariableInfo, connect
 
 __all__ = [
     "HetstageError",
@@ -49,13 +42,25 @@ __all__ = [
     "serve",
 ]
 
-__version__: str
-
-if not _typing.TYPE_CHECKING:  # Or type checkers would let any name pass.
-
-    def __getattr__(name: str) -> str:
-        if name != "__version__":
-            raise AttributeError(f"module 'hetstage' has no attribute {name!r}")
-        from importlib.metadata import version  # Slow to import.
-
-        return version("hetstage")
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from hetstage._blocks import decompose
+    from hetstage._reorganize import reorganize
+    from hetstage._version import __version__ as __version__
+    from hetstage.analysis.runs import load_run, run
+    from hetstage.plugins import reorg
+    from hetstage.service import Service, serve
+    from hetstage.stage import Loan, Stage, Step, StepInfo, VariableInfo, connect
+else:
+    __getattr__, __dir__ = _lazy.exports(
+        __name__,
+        {
+            "_blocks": ["decompose"],
+            "_reorganize": ["reorganize"],
+            "_version": ["__version__"],
+            "analysis.runs": ["load_run", "run"],
+            "plugins": ["reorg"],
+            "service": ["Service", "serve"],
+            "stage": ["Loan", "Stage", "Step", "StepInfo", "VariableInfo", "connect"],
+        },
+    )

@@ -3,7 +3,6 @@
 import mmap
 import re
 import shutil
-import subprocess
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -11,7 +10,12 @@ from hetstage.errors import WorkflowError
 
 
 def library(name: str) -> Path:
-    path = Path(__file__).absolute().parent / "lib" / f"libhetstage_{name}.so"
+    return installed(f"libhetstage_{name}.so")
+
+
+def installed(file_name: str) -> Path:
+    """One of the package's own libraries or programs."""
+    path = Path(__file__).absolute().parent / "lib" / file_name
     if not path.is_file():
         raise WorkflowError(f"there is no {path}. Reinstall hetstage, or run `make build`.")
     return path
@@ -44,6 +48,8 @@ def check_program(program: str, inherited: Mapping[str, str]) -> None:
         ):
             if image[:4] != b"\x7fELF" or image.find(b"MPI_Win_allocate") < 0:
                 return
+        import subprocess  # Slow to load, and most programs do not come this far.
+
         linked = subprocess.run(["ldd", path or program], capture_output=True, env=inherited).stdout
     except (OSError, ValueError):  # Whoever starts it says what is wrong with it.
         return

@@ -7,9 +7,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-# What an enclosing MPI job tells its ranks, which would mislead the jobs that we start.
+# Who an enclosing MPI job says that we are, and how its launcher is reached. That would mislead the
+# jobs that we start. A site's own settings, such as PMI_NO_PREINITIALIZE or PMIX_MCA_*, stay.
 _RANK_VARIABLES = re.compile(
-    r"PMI_|PMIX_(?!MCA_|INSTALL_)|OMPI_COMM_WORLD_|MPI_LOCAL|HETSTAGE_(ADDRESS|TASK|RANKS?)$"
+    r"PMI_(RANK|SIZE|ID|FD|PORT|JOBID|KVSNAME|SPAWNED|APPNUM|HOSTNAME|PROCESS_MAPPING|SHARED_SECRET"
+    r"|CONTROL_(FD|PORT)|LOCAL_(RANK|SIZE)|UNIVERSE_SIZE)$"
+    r"|PMIX_(RANK|ID|NAMESPACE|HOSTNAME|VERSION|SERVER_|SYSTEM_TMPDIR|SECURITY_MODE|PTL_MODULE"
+    r"|GDS_MODULE|BFROP_|DSTORE_)"
+    r"|PALS_(RANKID|LOCAL_RANKID|LOCAL_SIZE|APID|APINFO|NODEID|SPOOL_DIR|FD)$"
+    r"|FLUX_(TASK_|PMI_)|OMPI_COMM_WORLD_|MPI_LOCAL|HETSTAGE_(ADDRESS|TASK|RANKS?|NOTICES)$"
 )
 
 #: The file name of an interpreter.

@@ -1,6 +1,16 @@
-"""The signals by which a user or a scheduler asks for an orderly end."""
+"""The signals by which a user or a scheduler asks for an orderly end, or warns of one."""
 
 import signal
+
+#: A scheduler sends these to every process of a job, as `sbatch --signal` does before its time
+#: limit. They are meant for the user's programs.
+WARNINGS = (signal.SIGUSR1, signal.SIGUSR2)
+
+
+def ignore_warnings() -> None:
+    """Only for a process that starts no program of the user's, which would inherit this."""
+    for number in WARNINGS:
+        signal.signal(number, signal.SIG_IGN)
 
 
 def stop_signals() -> list[signal.Signals]:

@@ -1,6 +1,8 @@
 """What hetstage raises. Bad arguments raise plain `ValueError` or `TypeError`."""
 
-from typing import Any
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 
 class HetstageError(Exception):
@@ -34,7 +36,7 @@ class WorkflowError(HetstageError):
 class RunFailed(HetstageError):
     """The workflow that `hs.run` ran has failed. `run` has its results."""
 
-    def __init__(self, message: str, run: Any = None) -> None:
+    def __init__(self, message: str, run: "Any" = None) -> None:
         super().__init__(message)
         self.run = run
 

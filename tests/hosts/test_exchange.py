@@ -10,6 +10,8 @@ import pytest
 from hosts.programs import READER, SHAPE, STEP_BYTES, STEPS, WRITER, hosts_of
 from workflow.conftest import quick_under
 
+from hetstage.workflow.link import decode
+
 
 def servers(run, key):
     return [(server["host"], server["stats"][key]) for server in run.summary["servers"]]
@@ -126,9 +128,10 @@ def test_a_client_on_a_host_with_no_server(site, cluster, hosts):
 
 
 CALLER = """
-import json, socket, struct
-contact = json.load(open("run/logs/.launcher"))
-hello = b"0" * 32 + json.dumps({"job": b"sim".hex(), "role": "mpiexec", "rank": None}).encode()
+import socket, struct
+from hetstage.workflow.link import decode, encode
+contact = decode(open("run/logs/.launcher", "rb").read())
+hello = b"0" * 32 + encode({"job": b"sim".hex(), "role": "mpiexec"})
 for garbage in (struct.pack("!BI", 0, len(hello)) + hello, b"GET / HTTP/1.1" + b"x" * 9000):
     with socket.create_connection((contact["host"], contact["port"])) as call:
         call.sendall(garbage)
@@ -145,10 +148,10 @@ def test_the_launchers_port_wants_a_secret_that_is_on_no_command_line(site, clus
     site.marked("started")
     file = site.path / "run/logs/.launcher"
     assert file.stat().st_mode & 0o777 == 0o600
-    contact = json.loads(file.read_text())
+    contact = decode(file.read_bytes())
     assert contact["host"] == cluster.addresses["head"]
     commands = "".join(Path(f"/proc/{pid}/cmdline").read_text() for pid in cluster.processes())
-    assert "guard.py" in commands
+    assert "hetstage-guard" in commands
     assert contact["knock"] not in commands
     subprocess.run([*cluster.on("c", site.path), sys.executable, "-c", CALLER], check=True)
     site.write("go", "")

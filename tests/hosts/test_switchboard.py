@@ -1,10 +1,9 @@
-import json
 import os
 import resource
 import socket
 from contextlib import closing
 
-from hetstage.workflow.standalone.guard import HELLO, Link
+from hetstage.workflow.link import HELLO, Link, decode
 from hetstage.workflow.switchboard import Switchboard
 
 
@@ -22,4 +21,4 @@ def test_a_guard_that_calls_while_there_is_no_descriptor_gets_in_later():
         while not (news := list(board.news(0.1))):
             assert board.clock < 60
     [(_, kind, body)] = news
-    assert (kind, json.loads(body)) == (HELLO, {"rank": 3})
+    assert (kind, decode(body)) == (HELLO, {"rank": "3"})

@@ -6,12 +6,15 @@ keyword and with their defaults; a class' bases; a command's options; a section'
 
 import dataclasses
 import inspect
+import re
 
 import typer
 
 import hetstage
-from hetstage import cli, mapreduce, storage
+from hetstage import mapreduce, storage
 from hetstage.analysis import runs
+from hetstage.cli import app
+from hetstage.cli import exec as execute
 from hetstage.mapreduce._job import Settings
 from hetstage.workflow import schema
 
@@ -66,8 +69,10 @@ def of_python():
 
 
 def of_commands():
-    for name, command in typer.main.get_command(cli._app).commands.items():
+    for name, command in typer.main.get_command(app.app).commands.items():
         options = [option for p in command.params for option in p.opts if option.startswith("-")]
+        if name == "exec":
+            options = re.findall(r"^  (--[\w-]+)", execute.parser().format_help(), re.MULTILINE)
         yield f"command:{name}", options
 
 

@@ -11,7 +11,7 @@ from windows import mpis
 
 from benchmarks import windows as benchmark
 from hetstage._program import base_environment
-from hetstage.storage._windows_environment import try_a_window
+from hetstage.storage._windows_trial import try_a_window
 
 pytestmark = pytest.mark.timeout(400)
 

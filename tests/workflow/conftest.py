@@ -124,6 +124,10 @@ class Project:
         self.until((self.path / name).exists)
         return (self.path / name).read_text()
 
+    def summary(self):
+        """Of the run that goes on, once it has one."""
+        return json.loads(self.marked("run/summary.json"))
+
     def processes(self):
         """All that descend from this project's commands, wherever they have moved since."""
         found = []

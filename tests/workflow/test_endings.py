@@ -34,7 +34,7 @@ def segments_left(project):
     [
         ("raise ValueError('bad cell')", "raised ValueError: bad cell"),
         ("os.kill(os.getpid(), signal.SIGSEGV)", "was killed by SIGSEGV"),
-        ("world.Abort(7)", "(aborted the MPI job with code|exited with status) 7"),
+        ("world.Abort(7)", "aborted the MPI job with code 7"),
         pytest.param("sys.exit(3)", "exited with status 3", marks=pytest.mark.full),
         pytest.param("os._exit(3)", "exited with status 3", marks=pytest.mark.full),
     ],

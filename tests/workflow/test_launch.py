@@ -184,7 +184,7 @@ def test_a_mismatch_that_only_shows_at_run_time_is_named(project, mpi, open_mpi)
     project.write("hidden.py", "from mpi4py import MPI\nimport hetstage\nhetstage.connect()")
     run = project.run("tasks: {a: {command: env python hidden.py, ranks: 2}}", status=1)
     assert "mpiexec" in run.err.partition("First failure: task 'a'")[2]
-    assert ("mismatch" if mpi == "MPICH" else "WorkflowError") in run.err
+    assert "mismatch" in run.err
 
 
 def test_each_program_gets_the_mpiexec_of_its_library(project, open_mpi):

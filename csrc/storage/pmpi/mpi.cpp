@@ -31,11 +31,6 @@ std::vector<void*> definitions(const char* name) {
   return found;
 }
 
-std::string home_of(void* address) {
-  Dl_info about{};
-  return ::dladdr(address, &about) ? about.dli_fname : "";
-}
-
 struct Library {
   std::string path;
   void* object;
@@ -52,16 +47,15 @@ const Library& library() {
       call(candidate, &is_initialized);
       if (is_initialized) chosen = candidate;
     }
-    const std::string path = home_of(chosen);
-    return new Library{path, ::dlopen(path.c_str(), RTLD_LAZY | RTLD_NOLOAD)};
+    return new Library{home_of(chosen), library_at(chosen)};
   }();
   return *found;
 }
 
 /// A program holds its own copy of each such object that it names, and MPI then uses that one.
-Handle predefined(const char* name) {
+Handle predefined(void* library, const char* name) {
   void* copy = ::dlsym(RTLD_DEFAULT, name);
-  return reinterpret_cast<Handle>(copy ? copy : function(name));
+  return reinterpret_cast<Handle>(copy ? copy : ::dlsym(library, name));
 }
 
 // clang-format off
@@ -85,15 +79,15 @@ constexpr Abi standard_abi{
     .err_access = 20, .err_bad_file = 23, .err_file_in_use = 29, .err_info_value = 33,
     .err_io = 35, .err_no_space = 41, .max_error_string = 512, .max_info_val = 1024};
 
-Abi open_mpi() {
+Abi open_mpi(void* library) {
   return {
       .name = "Open MPI", .has_int_handles = false,
-      .comm_world = predefined("ompi_mpi_comm_world"),
-      .comm_self = predefined("ompi_mpi_comm_self"),
-      .info_null = predefined("ompi_mpi_info_null"),
-      .win_null = predefined("ompi_mpi_win_null"),
-      .byte = predefined("ompi_mpi_byte"),
-      .errors_return = predefined("ompi_mpi_errors_return"),
+      .comm_world = predefined(library, "ompi_mpi_comm_world"),
+      .comm_self = predefined(library, "ompi_mpi_comm_self"),
+      .info_null = predefined(library, "ompi_mpi_info_null"),
+      .win_null = predefined(library, "ompi_mpi_win_null"),
+      .byte = predefined(library, "ompi_mpi_byte"),
+      .errors_return = predefined(library, "ompi_mpi_errors_return"),
       .comm_type_shared = 0, .mode_nosucceed = 16, .mode_create = 1, .mode_rdwr = 8,
       .win_base = 7, .win_size = 8, .win_disp_unit = 9,
       .win_create_flavor = 10, .win_flavor_allocate = 2, .win_flavor_shared = 4,
@@ -102,25 +96,37 @@ Abi open_mpi() {
 }
 // clang-format on
 
-Abi identify() {
-  if (void* version = optional_function("PMPI_Abi_get_version")) {
+}  // namespace
+
+std::string home_of(void* address) {
+  Dl_info about{};
+  return ::dladdr(address, &about) ? about.dli_fname : "";
+}
+
+void* library_at(void* address) {
+  return ::dlopen(home_of(address).c_str(), RTLD_LAZY | RTLD_NOLOAD);
+}
+
+std::optional<Abi> abi_of(void* library) {
+  if (void* version = ::dlsym(library, "PMPI_Abi_get_version")) {
     int major = -1, minor = -1;
     call(version, &major, &minor);
     if (major == 1) return standard_abi;
-    if (major > 1) die(text(library().path, " has the MPI ABI ", major, ". Upgrade hetstage."));
+    if (major > 1) return std::nullopt;
   }
-  if (optional_function("ompi_mpi_comm_world")) return open_mpi();
+  if (::dlsym(library, "ompi_mpi_comm_world")) return open_mpi(library);
   // MPI_DUP_FN, which every member of MPICH's family exports by this name.
-  if (optional_function("MPIR_Dup_fn")) return mpich_abi;
-  die(library().path + " is an MPI that hetstage does not know. Use MPICH, Open MPI or one that " +
-      "derives from them.");
+  if (::dlsym(library, "MPIR_Dup_fn")) return mpich_abi;
+  return std::nullopt;
 }
 
-}  // namespace
-
 const Abi& abi() {
-  static const Abi found = identify();
-  return found;
+  static const std::optional<Abi> found = abi_of(library().object);
+  if (!found) {
+    die(library().path + " is an MPI that hetstage does not know. Use MPICH, Open MPI or one " +
+        "that derives from them, or upgrade hetstage.");
+  }
+  return *found;
 }
 
 void* optional_function(const char* name) { return ::dlsym(library().object, name); }

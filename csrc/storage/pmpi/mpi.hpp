@@ -6,6 +6,7 @@
 // whose handles are either. Only constants, and handles in memory, depend on the ABI.
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <type_traits>
 #include <vector>
@@ -51,6 +52,13 @@ struct Abi {
     }
   }
 };
+
+/// The path of the loaded object that has this address.
+std::string home_of(void* address);
+/// That object as `dlsym` takes it, or null.
+void* library_at(void* address);
+/// Of that library or those that it needs, if one is an MPI of a known kind.
+std::optional<Abi> abi_of(void* library);
 
 /// Found at the first call. Ends the process if no MPI is loaded, or one of an unknown ABI.
 const Abi& abi();

@@ -1,197 +1,24 @@
 """The `hetstage` command. Each command imports what it needs, so that all start quickly."""
 
 import io
-import json
 import sys
-from importlib.metadata import version
-from pathlib import Path
-from typing import Annotated
 
-import typer
-
-from hetstage.cli import exec as execute
-from hetstage.cli import service, wordcount
 from hetstage.errors import HetstageError, WorkflowError
-
-_app = typer.Typer(
-    help="Couple MPI programs through memory.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-_app.add_typer(service.commands)
-_app.add_typer(execute.commands)
-_app.add_typer(wordcount.commands)
-
-_FILE = typer.Argument(metavar="FILE", help="A workflow file, or a folder with a workflow.yaml.")
-_File = Annotated[Path, _FILE]
-_Settings = Annotated[
-    list[str] | None,
-    typer.Option("--set", metavar="NAME=VALUE", help="Override a parameter. May be repeated."),
-]
-_Hosts = Annotated[
-    str | None,
-    typer.Option(metavar="LIST", help="The run's hosts: a,b or node1:CPUS or node1:CPUS:GPUS."),
-]
-
-
-def _overrides(settings: list[str] | None) -> dict[str, str]:
-    overrides = {}
-    for setting in settings or []:
-        name, equals, value = setting.partition("=")
-        if not equals or not name.strip():
-            raise WorkflowError(f"--set {setting}: this sets nothing. Write --set NAME=VALUE.")
-        overrides[name.strip()] = value
-    return overrides
-
-
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        print(f"hetstage {version('hetstage')}")
-        raise typer.Exit
-
-
-@_app.callback()
-def _options(
-    _: Annotated[
-        bool,
-        typer.Option(
-            "--version", callback=_print_version, is_eager=True, help="Print the version."
-        ),
-    ] = False,
-) -> None:
-    pass
-
-
-@_app.command("run")
-def _run(
-    file: Annotated[Path | None, _FILE] = None,
-    settings: _Settings = None,
-    hosts: _Hosts = None,
-    run_dir: Annotated[
-        Path | None,
-        typer.Option(metavar="DIR", help="The run's folder.", show_default="runs/NAME-TIME"),
-    ] = None,
-    resume: Annotated[
-        Path | None,
-        typer.Option(metavar="DIR", help="Go on with that run, on its persistent service."),
-    ] = None,
-    dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Check, and print what would be started.")
-    ] = False,
-    follow: Annotated[
-        bool, typer.Option("--follow", "-f", help="Print the tasks' output as well as log it.")
-    ] = False,
-) -> None:
-    """Run a workflow."""
-    from hetstage.cli import display, reports
-    from hetstage.workflow import runner
-    from hetstage.workflow.loader import WorkflowFile
-
-    overrides = _overrides(settings)
-    if resume and (run_dir or dry_run):
-        raise WorkflowError("--resume goes with neither --run-dir nor --dry-run. Remove one.")
-    with display.Display() as shown:
-        echo = shown.echo if follow else None
-        if resume:
-            summary = runner.resume(resume, file, hosts, overrides, shown, echo)
-        elif not file:
-            raise WorkflowError("there is no FILE to run. Name a workflow, or --resume RUN_DIR.")
-        elif dry_run:
-            print(
-                reports.launch_plan(runner.preview(WorkflowFile(file, hosts), overrides, run_dir))
-            )
-            return
-        else:
-            summary = runner.run(WorkflowFile(file, hosts), overrides, run_dir, shown, echo)
-    shown.conclude(summary)
-    raise typer.Exit(summary["exit_status"])
-
-
-@_app.command("check")
-def _check(file: _File, settings: _Settings = None, hosts: _Hosts = None) -> None:
-    """Validate a workflow file, and start nothing."""
-    from hetstage.cli import reports
-    from hetstage.workflow import runner
-    from hetstage.workflow.loader import WorkflowFile
-    from hetstage.workflow.step_limits import step_warnings
-
-    source = WorkflowFile(file, hosts)
-    workflow = runner.preview(source, _overrides(settings), None)
-    for text in step_warnings(workflow):
-        print(f"warning: {text}", file=sys.stderr)
-    print(f"{source.path}: ok, {reports.size_of(workflow)}")
-
-
-@_app.command("report")
-def _report(
-    run_dir: Annotated[Path, typer.Argument(help="A run's folder, or the trace of a service.")],
-    output: Annotated[
-        Path | None,
-        typer.Option(
-            "--output", "-o", metavar="PATH", help="Where to write.", show_default="RUN_DIR"
-        ),
-    ] = None,
-    perfetto: Annotated[
-        bool, typer.Option("--perfetto", help="Write the trace for Perfetto instead.")
-    ] = False,
-) -> None:
-    """Write report.html: a run's timeline, and what held it up."""
-    from hetstage.cli.results import report
-
-    report(run_dir, output, perfetto)
-
-
-@_app.command("init")
-def _init(
-    example: Annotated[str, typer.Argument(help="The name of a shipped example.")] = "gray-scott",
-) -> None:
-    """Copy an example workflow to ./EXAMPLE."""
-    from hetstage.cli.examples import copy_example
-
-    print(f"Run it with: hetstage run {copy_example(example)}")
-
-
-@_app.command("config")
-def _config(
-    cflags: Annotated[bool, typer.Option("--cflags", help="The compiler's flags.")] = False,
-    libs: Annotated[bool, typer.Option("--libs", help="The linker's flags.")] = False,
-    cmake_dir: Annotated[bool, typer.Option("--cmake-dir", help="CMake's hetstage_DIR.")] = False,
-    fortran_source: Annotated[
-        bool, typer.Option("--fortran-source", help="The source of the Fortran module.")
-    ] = False,
-) -> None:
-    """Print what a C, C++, Fortran or Kokkos program needs to build with hetstage."""
-    from hetstage.cli.config import build_settings
-
-    lines = build_settings(cflags, libs, cmake_dir, fortran_source)
-    if not lines:
-        raise typer.BadParameter("give --cflags, --libs, --cmake-dir or --fortran-source.")
-    print(*lines, sep="\n")
-
-
-@_app.command("doctor")
-def _doctor() -> None:
-    """Say what was found on this machine, and what is wrong."""
-    from hetstage.cli.doctor import examine
-
-    raise typer.Exit(0 if examine() else 1)
-
-
-@_app.command("schema")
-def _schema() -> None:
-    """Print the JSON Schema of workflow files, for editors."""
-    from hetstage.workflow.schema import Workflow
-
-    print(json.dumps(Workflow.model_json_schema(), indent=2))
 
 
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Names need not fit the locale.
     try:
-        _app(prog_name="hetstage")
+        # `exec` may start in every rank, and Typer takes longer to load than all of it to run.
+        if sys.argv[1:2] == ["exec"]:
+            from hetstage.cli.exec import execute
+
+            execute(sys.argv[2:])
+        else:
+            from hetstage.cli.app import app
+
+            app(prog_name="hetstage")
     except HetstageError as error:
         print(error, file=sys.stderr)
         sys.exit(2 if isinstance(error, WorkflowError) else 1)

@@ -167,9 +167,9 @@ def _try_workflow(ranks: int, nodes: int, parent: Path | None) -> float:
 
 
 def _windows() -> str:
-    from hetstage.storage import _windows_environment
+    from hetstage.storage import _windows_trial
 
-    if not (found := _windows_environment.try_a_window()):
+    if not (found := _windows_trial.try_a_window()):
         raise _Absent("mpi4py has no MPI to try them with")
     return found
 

@@ -3,100 +3,88 @@
 Each such library has its options here, and a function that gives the environment for them.
 """
 
+import argparse
 import os
 import signal
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
-
-import typer
 
 from hetstage.errors import HetstageError, WorkflowError
 
-commands = typer.Typer()
-
-_HDF5 = "HDF5 files"
-_WINDOWS = "MPI storage windows"
-_COARRAYS = "Persistent coarrays"
+PURPOSE = (
+    "Run an unmodified program, with HDF5 files in staging, or windows or coarrays on storage."
+)
 
 
-@commands.command("exec", context_settings={"allow_interspersed_args": False})
-def _exec(
-    command: Annotated[list[str], typer.Argument(metavar="-- PROGRAM [ARGUMENT]...")],
-    service: Annotated[
-        str | None,
-        typer.Option(
-            metavar="DIR", envvar="HETSTAGE_ADDRESS", help="The folder of a service, or of a run."
-        ),
-    ] = None,
-    hdf5: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--hdf5",
-            metavar="FILES[:/DATASETS][=MODE]",
-            help="Stage these files. MODE is memory, both, file or shallow. May be repeated.",
-            rich_help_panel=_HDF5,
-        ),
-    ] = None,
-    hdf5_wait: Annotated[
-        float | None,
-        typer.Option(
-            "--hdf5-wait",
-            min=0,
-            metavar="SECONDS",
-            help="How long an open waits for a writer.",
-            show_default="for ever",
-            rich_help_panel=_HDF5,
-        ),
-    ] = None,
-    hdf5_threshold: Annotated[
-        int | None,
-        typer.Option(
-            "--hdf5-threshold",
-            min=0,
-            metavar="BYTES",
-            help="Smaller datasets travel with the file's metadata.",
-            show_default="65536",
-            rich_help_panel=_HDF5,
-        ),
-    ] = None,
-    windows: Annotated[
-        bool,
-        typer.Option(
-            "--windows", help="Follow the storage hints of its windows.", rich_help_panel=_WINDOWS
-        ),
-    ] = False,
-    windows_dir: Annotated[
-        Path | None,
-        typer.Option(
-            "--windows-dir",
-            metavar="DIR",
-            help="Also put every window without hints into files here.",
-            rich_help_panel=_WINDOWS,
-        ),
-    ] = None,
-    coarrays: Annotated[
-        str | None,
-        typer.Option(
-            metavar="DIR",
-            help="Keep the program's coarrays in this folder. PCAF_* variables say how.",
-            rich_help_panel=_COARRAYS,
-        ),
-    ] = None,
-) -> None:
-    """Run an unmodified program, with HDF5 files in staging, or windows or coarrays on storage."""
-    if not (hdf5 or windows or windows_dir or coarrays is not None):
+def parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "hetstage exec",
+        usage="%(prog)s [OPTIONS] -- PROGRAM [ARGUMENT]...",
+        description=PURPOSE,
+        allow_abbrev=False,
+    )
+    parser.add_argument("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+    option = parser.add_argument_group("HDF5 files").add_argument
+    option(
+        "--service",
+        metavar="DIR",
+        default=os.environ.get("HETSTAGE_ADDRESS"),
+        help="The folder of a service, or of a run. Default: $HETSTAGE_ADDRESS.",
+    )
+    option(
+        "--hdf5",
+        action="append",
+        metavar="FILES[:/DATASETS][=MODE]",
+        help="Stage these files. MODE is memory, both, file or shallow. May be repeated.",
+    )
+    option(
+        "--hdf5-wait",
+        type=float,
+        metavar="SECONDS",
+        help="How long an open waits for a writer. Default: for ever.",
+    )
+    option(
+        "--hdf5-threshold",
+        type=int,
+        metavar="BYTES",
+        help="Smaller datasets travel with the file's metadata. Default: 65536.",
+    )
+    option = parser.add_argument_group("MPI storage windows").add_argument
+    option("--windows", action="store_true", help="Follow the storage hints of its windows.")
+    option(
+        "--windows-dir",
+        type=Path,
+        metavar="DIR",
+        help="Also put every window without hints into files here.",
+    )
+    parser.add_argument_group("Persistent coarrays").add_argument(
+        "--coarrays",
+        metavar="DIR",
+        help="Keep the program's coarrays in this folder. PCAF_* variables say how.",
+    )
+    return parser
+
+
+def execute(arguments: Sequence[str]) -> None:
+    given = parser().parse_args(arguments)
+    command = given.command[1:] if given.command[:1] == ["--"] else given.command
+    has_windows = given.windows or given.windows_dir
+    if not command or not command[0]:
+        raise WorkflowError("there is no program to run. Name one after the options and `--`.")
+    if not (given.hdf5 or has_windows or given.coarrays is not None):
         raise WorkflowError(
             "there is nothing to turn on. Give --hdf5 PATTERN, --windows or --coarrays DIR."
         )
     env = dict(os.environ)
-    if hdf5:
-        env |= _for_hdf5(command, hdf5, hdf5_wait, hdf5_threshold) | _for_service(service)
-    if coarrays is not None:  # Its library must come before that of storage windows.
-        env |= _for_coarrays(command[0], coarrays, env)
-    if windows or windows_dir:
+    if given.hdf5:
+        env |= _for_hdf5(command, given.hdf5, given.hdf5_wait, given.hdf5_threshold)
+        env |= _for_service(given.service)
+    if given.coarrays is not None:  # Its library must come before that of storage windows.
+        env |= _for_coarrays(command[0], given.coarrays, env)
+    if has_windows:
         from hetstage.storage import _windows_environment
 
-        env |= _windows_environment.environment(command, windows_dir, env)
+        env |= _windows_environment.environment(command, given.windows_dir, env)
     _become(command, env)
 
 
@@ -114,6 +102,9 @@ def _for_hdf5(
 ) -> dict[str, str]:
     from hetstage.hdf5 import _releases, _settings
 
+    for option, value in ("--hdf5-wait", wait_seconds), ("--hdf5-threshold", threshold_bytes):
+        if value is not None and not value >= 0:
+            raise WorkflowError(f"{option} is {value}. Give 0 or more.")
     rules = _settings.parse_rules(patterns)
     _releases.check_programs(_releases.programs_of(command), os.environ)
     return _settings.environment(rules, Path.cwd(), os.environ, wait_seconds, threshold_bytes)

@@ -40,7 +40,7 @@ def variables_text(listed: list[dict[str, Any]]) -> str:
         ]
         for each in listed
     ]
-    return _table(["NAME", "STEPS", "SHAPE", "DTYPE", "SIZE", "RUN"], rows) if rows else "No data."
+    return table(["NAME", "STEPS", "SHAPE", "DTYPE", "SIZE", "RUN"], rows) if rows else "No data."
 
 
 def status(home: Home, state: str, found: dict[str, Any] | None) -> dict[str, Any]:
@@ -54,10 +54,18 @@ def status(home: Home, state: str, found: dict[str, Any] | None) -> dict[str, An
         "servers": [{"host": host, "pid": pid} | stats for host, pid, stats in servers],
         "stats": found["stats"],
         "clients": found["clients"] - 1,
-        "variables": sum(variable["steps_held"] > 0 for variable in found["variables"]),
+        "variables": held_variables(found),
         "runs": found["runs"],
-        "waits": [{key: wait[key] for key in ("task", "rank", "text")} for wait in found["waits"]],
+        "waits": waits(found),
     }
+
+
+def held_variables(status: dict[str, Any]) -> int:
+    return sum(variable["steps_held"] > 0 for variable in status["variables"])
+
+
+def waits(status: dict[str, Any]) -> list[dict[str, Any]]:
+    return [{key: wait[key] for key in ("task", "rank", "text")} for wait in status["waits"]]
 
 
 def status_text(home: Home, report: dict[str, Any]) -> str:
@@ -70,7 +78,7 @@ def status_text(home: Home, report: dict[str, Any]) -> str:
     ]
     lines = [
         f"Serving at {home.path}. Variables: {report['variables']}. Clients: {report['clients']}.",
-        _table(
+        table(
             ["SERVER", "HOST", "PID", "BLOCKS", "REPLICAS", "METADATA", "BOUND", "SPILLED"], rows
         ),
     ]
@@ -95,7 +103,7 @@ def _steps_text(steps: list[int], incomplete: int) -> str:
     return ", ".join(parts + [f"{incomplete} incomplete"] * (incomplete > 0))
 
 
-def _table(heads: list[str], rows: list[list[str]]) -> str:
+def table(heads: list[str], rows: list[list[str]]) -> str:
     # C and Fortran programs can put names with any bytes.
     rows = [heads, *([c if c.isprintable() else ascii(c) for c in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]

@@ -7,20 +7,26 @@ import socket
 import sys
 import threading
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from hetstage import _paths
-from hetstage._signals import stop_signals
+from hetstage._signals import ignore_warnings, stop_signals
 from hetstage.errors import MissingData, ServiceUnavailable, WorkflowError
 from hetstage.service import admin
 from hetstage.service.group import WORKING_FOLDER
 from hetstage.service.home import Home, read_record
 
+if TYPE_CHECKING:
+    from hetstage.workflow.folder import RunFolder
+
 commands = typer.Typer()
 
 _Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The service's folder.")]
+_FolderOrRun = Annotated[
+    Path, typer.Argument(metavar="DIR", help="A service's folder, or a run's.")
+]
 _Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 _Salvage = Annotated[
     bool, typer.Option("--salvage", help="Leave out damaged steps, and name them.")
@@ -142,6 +148,7 @@ def _supervise(home: Home, job: Any) -> int:
         job.terminate() if stopping.ident else stopping.start()
 
     stopping = threading.Thread(target=admin.stop_or_say_why, args=[home], daemon=True)
+    ignore_warnings()
     for number in stop_signals():
         signal.signal(number, on_signal)
     return int(job.wait() != 0)
@@ -212,27 +219,45 @@ def _backup(
     print(json.dumps(saved) if as_json else listings.backup(saved, to))
 
 
+def _run_in(folder: Path) -> "RunFolder | None":
+    from hetstage.workflow.folder import RunFolder
+
+    run = RunFolder(_paths.real(folder))
+    return run if Home(folder).state() == "absent" and run.resolved.exists() else None
+
+
 @commands.command("ls")
 def _ls(
-    folder: _Folder,
+    folder: _FolderOrRun,
     name: Annotated[str | None, typer.Argument(help="One variable; by default all.")] = None,
     as_json: _Json = False,
 ) -> None:
-    """List the variables that a service holds."""
+    """List the variables that a service or a run holds."""
     from hetstage.cli import listings
 
-    with admin.session(Home(folder)) as session:
-        listed = listings.variables(session.status(True, name))
+    if run := _run_in(folder):
+        from hetstage.cli import runs
+
+        listed = runs.variables(run, name)
+    else:
+        with admin.session(Home(folder)) as session:
+            listed = listings.variables(session.status(True, name))
     if name and not listed:
         raise ServiceUnavailable(f"the service has no step of {name!r}. See `hetstage ls DIR`.")
     print(json.dumps(listed) if as_json else listings.variables_text(listed))
 
 
 @commands.command("status")
-def _status(folder: _Folder, as_json: _Json = False) -> None:
-    """Say whether a service is up, and show its servers, runs and waits."""
+def _status(folder: _FolderOrRun, as_json: _Json = False) -> None:
+    """Show a service's servers and runs, or a run's tasks, and who waits for what."""
     from hetstage.cli import listings
 
+    if run := _run_in(folder):
+        from hetstage.cli import runs
+
+        report = runs.status(run)
+        print(json.dumps(report) if as_json else runs.status_text(report))
+        raise typer.Exit(report["state"] not in ("starting", "running"))
     home = Home(folder)
     try:
         with admin.session(home, waits=False) as session:

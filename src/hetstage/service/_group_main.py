@@ -7,12 +7,14 @@ import sys
 from pathlib import Path
 
 from hetstage import _engine
+from hetstage._signals import ignore_warnings
 from hetstage.service import _member
 from hetstage.service._settings import Settings
 from hetstage.service.group import PROBLEM_FILE, SETTINGS_FILE
 
 
 def main(folder: Path) -> int:
+    ignore_warnings()
     settings = Settings(**json.loads((folder / SETTINGS_FILE).read_bytes()))
     world, carrier = _member.start_mpi(), _engine.Carrier()
     is_first = world.rank == 0

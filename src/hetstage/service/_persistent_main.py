@@ -190,6 +190,7 @@ def _stop_on_signal(home: Home, signals: list[signal.Signals]) -> None:
 
 
 def main(home: Home, launch: Launch) -> int:
+    ignore_warnings()
     signals = stop_signals()
     signal.pthread_sigmask(signal.SIG_BLOCK, signals)  # Before MPI starts its threads.
     world = _member.start_mpi() if launch.servers > 1 else _member.Alone()

@@ -9,6 +9,7 @@ from hetstage._failures import translating
 from hetstage._joining import open_client
 
 _CONNECT_SECONDS = 10
+_BRIEF_SECONDS = 1
 
 
 @dataclass(frozen=True)
@@ -74,8 +75,10 @@ class FilePlan:
 class Control:
     """A connection that speaks for the launcher."""
 
-    def __init__(self, address: str) -> None:
-        self._client = open_client(address, _CONNECT_SECONDS, {})
+    def __init__(self, address: str, is_brief: bool = False) -> None:
+        """One that `is_brief` only looks on, and waits for no server that is stalled or gone."""
+        seconds = _BRIEF_SECONDS if is_brief else _CONNECT_SECONDS
+        self._client = open_client(address, seconds, {}, is_brief=is_brief)
 
     def declare(
         self,
@@ -117,9 +120,13 @@ class Control:
         """`failure` is such as "exited with status 3". Only the first call for a rank counts."""
         _ask(self._client.rank_ended, task=task, rank=rank, failure=failure)
 
-    def status(self, stats_only: bool = False) -> dict[str, Any]:
+    def status(
+        self, stats_only: bool = False, details: bool = False, steps_of: str | None = None
+    ) -> dict[str, Any]:
         """Its `stats`, `servers`, `runs`, `variables`, `tasks`, `waits`, `warnings`, `deadlock`."""
-        status: dict[str, Any] = _ask(self._client.inspect, stats_only=stats_only)
+        status: dict[str, Any] = _ask(
+            self._client.inspect, stats_only=stats_only, details=details, steps_of=steps_of
+        )
         return status
 
     def file_watchers(self) -> int:

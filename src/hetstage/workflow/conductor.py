@@ -1,19 +1,27 @@
 """The loop of a run, between the supervisor, the processes and the staging servers."""
 
+import shlex
+import signal
 import threading
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import Protocol
+from typing import Any, Protocol
 
+from hetstage._signals import WARNINGS
 from hetstage.errors import ServiceUnavailable, WorkflowError
 from hetstage.service.control import Control
+from hetstage.workflow.cores import CoreShares
 from hetstage.workflow.logs import TaskLog
+from hetstage.workflow.manual import ManualStarts
 from hetstage.workflow.naming import namer_failure
+from hetstage.workflow.outcome import short_path
 from hetstage.workflow.plan import task_program, task_request
-from hetstage.workflow.processes import Event, JobEnded, Launch, Processes, RankEnded
+from hetstage.workflow.processes import Event, JobEnded, Launch, Processes, RankEnded, Terminal
 from hetstage.workflow.progress import Entry, Journal
-from hetstage.workflow.staging import ServerGroup
+from hetstage.workflow.schema import Task
+from hetstage.workflow.server_calls import Answer, ServerCalls
+from hetstage.workflow.staging import LoneServer, ServerGroup
 from hetstage.workflow.stalls import DeadlockWatch, StallWatch
 from hetstage.workflow.starters import choose_starter
 from hetstage.workflow.summary import RunState, Summary
@@ -25,6 +33,8 @@ _POLL_SECONDS = 0.2
 _POLLING_SHARE = 0.02
 #: The summary of a long loop is large, and saving it takes at most this share of the time.
 _SAVING_SHARE = 0.05
+#: How long an interrupted run, whose tasks have gone, waits for a silent server.
+_PARTING_SECONDS = 3.0
 
 #: Gets a task's name and a line of its output.
 Echo = Callable[[str, str], None]
@@ -66,49 +76,82 @@ class Conductor:
         self._journal = journal
         self._observer = observer
         self._echo = echo
+        self._calls = ServerCalls(lambda: processes.clock)
+        self._manual = ManualStarts(state, processes.hang_up)
+        self._cores = CoreShares(state.workflow, state.plan.placement)
         self._stalls = StallWatch()
         self._deadlocks = DeadlockWatch()
         self._warned: set[str] = set()
         self._has_server = True
         self._has_checked_server = False
+        self._is_interrupted = False
+        #: The CPU time that the last status took to read.
+        self._status_seconds = 0.0
+        #: The jobs that are to be launched, each with whether the server knows of it yet.
+        self._due: dict[str, bool] = {}
         #: For each job, the rank whose success the server has not been told of.
         self._withheld: dict[str, int] = {}
         self._origin = time.monotonic() - max([time.time() - state.epoch, *state.resumed])
 
-    def run(self, signals: list[str], stop: threading.Event | None = None) -> Summary:
+    def run(self, signals: list[int], stop: threading.Event | None = None) -> Summary:
+        """`signals` is where handlers put those that they catch."""
+        try:
+            self._run_jobs(signals, stop)
+            self._poll(is_last=True)
+            while self._calls.are_open:
+                list(self._processes.events(_POLL_SECONDS))
+                self._heed(signals, stop)
+                self._hear_server()
+        finally:
+            self._calls.close()
+        for log in self._state.logs.values():
+            if log.error:
+                self._warn(f"{log.path} is incomplete: {log.error.strerror}.")
+        return self._save()
+
+    def _run_jobs(self, signals: list[int], stop: threading.Event | None) -> None:
         next_poll, next_save, is_saved = 0.0, 0.0, True
         while not self._supervisor.is_finished:
-            if stop and stop.is_set():
-                stop.clear()
-                signals.append("its caller")
-            while signals:
-                self._supervisor.interrupted(signals.pop(0), self._now())
+            self._heed(signals, stop)
             actions = self._supervisor.decide(self._now())
             for action in actions:
                 self._act(action)
+            self._hear_server(waits=not all(self._due.values()))
+            self._launch_due()
             is_saved = is_saved and not actions
             if actions or self._now() >= next_poll:
                 next_poll = self._now() + max(_POLL_SECONDS, self._poll() / _POLLING_SHARE)
             if not is_saved and (began := self._now()) >= next_save:
                 self._save()
                 is_saved, next_save = True, began + (self._now() - began) / _SAVING_SHARE
-            self._has_checked_server = False
+            self._has_checked_server, starts = False, self._processes.starts
             # Signals and time-outs are looked for that often, however rare the polls are.
             pause = 0 if actions else min(max(0, next_poll - self._now()), _POLL_SECONDS)
             for event in self._processes.events(pause):
                 self._handle(event)
                 if isinstance(event, JobEnded):
                     next_poll, is_saved = 0.0, False
-        self._poll()
-        for log in self._state.logs.values():
-            if log.error:
-                self._warn(f"{log.path} is incomplete: {log.error.strerror}.")
-        return self._save()
+            is_saved = is_saved and starts == self._processes.starts
+
+    def _heed(self, signals: list[int], stop: threading.Event | None) -> None:
+        if stop and stop.is_set():
+            stop.clear()
+            self._interrupt("its caller")
+        while signals:
+            if (number := signals.pop(0)) in WARNINGS:
+                self._processes.send_signal(number)
+            else:
+                self._interrupt(signal.Signals(number).name)
+
+    def _interrupt(self, cause: str) -> None:
+        self._is_interrupted = True
+        self._supervisor.interrupted(cause, self._now())
 
     def _now(self) -> float:
         return time.monotonic() - self._origin
 
     def _save(self) -> Summary:
+        self._state.pids = {name: self._processes.pids(name) for name in self._supervisor.records}
         summary = self._state.summary(self._now())
         try:
             self._state.save(summary)
@@ -133,20 +176,49 @@ class Conductor:
     def _act(self, action: Action) -> None:
         record = self._supervisor.records[action.job.name]
         if action.verb == "start":
-            self._start(record)
+            self._announce(record)
         elif action.verb == "stop":
+            if self._due.pop(action.job.name, None) is not None:
+                self._handle(JobEnded(action.job.name, None))
             self._processes.stop(action.job.name)
             if not self._has_server:  # If a host is silent, each job takes its time to end.
                 self._processes.stop(SERVER_NAME)
         else:
             self._give_up(record)
 
-    def _start(self, record: Record) -> None:
-        job, attempt, placement = record.job, record.attempts[-1], self._plan.placement
-        task = self._plan.tasks[job.name].at(attempt.iteration)
+    def _announce(self, record: Record) -> None:
+        """The server must know of a job before any of its ranks calls."""
+        name, attempt = record.job.name, record.attempts[-1]
         if record.restarts_used:
             self._warn(self._state.restart_text(record))
-        log = self._open_log(record)
+        self._open_log(record)
+        self._note(record)
+        if name in self._state.manual:
+            words = ["hetstage", "attach", str(short_path(self._state.folder.path)), name]
+            self._observer.warn(f"task {name!r} waits for you: {shlex.join(words)} -- COMMAND")
+
+        def clear(_: None) -> None:
+            if name in self._due and record.attempts[-1] is attempt:
+                self._due[name] = True
+
+        self._due[name] = False
+        started = self._control.task_started
+        self._tell(partial(started, name, record.is_last_iteration, record.iteration), clear)
+
+    def _launch_due(self) -> None:
+        self._manual.receive(self._processes.take_terminals())
+        for name in [name for name, is_known in self._due.items() if is_known]:
+            record = self._supervisor.records[name]
+            task = self._plan.tasks[name].at(record.attempts[-1].iteration)
+            if name not in self._state.manual:
+                self._launch(record, task)
+            elif attached := self._manual.take(name, task):
+                self._launch(record, *attached)
+
+    def _launch(self, record: Record, task: Task, terminal: Terminal | None = None) -> None:
+        job, attempt, placement = record.job, record.attempts[-1], self._plan.placement
+        del self._due[job.name]
+        is_users = job.name in self._state.workflow.tasks
         env = {
             "HETSTAGE_ADDRESS": self._servers.address,
             "HETSTAGE_RUN_DIR": str(self._state.folder.path),
@@ -159,10 +231,6 @@ class Conductor:
         }
         if task.threads:
             env["OMP_NUM_THREADS"] = str(task.threads)
-        self._note(record)
-        self._tell(
-            lambda: self._control.task_started(job.name, record.is_last_iteration, record.iteration)
-        )
         try:
             program = task_program(task, self._state.workflow)
             request = task_request(job.name, task, placement)
@@ -170,11 +238,18 @@ class Conductor:
             gpus = []
             if task.gpus and not starter.is_srun:  # Slurm hands out its own.
                 gpus = [",".join(seat.gpus) for seat in placement.seats[job.name]]
-            self._processes.start(job.name, Launch(program, request.hosts, starter, env, log, gpus))
+            threads = self._cores.threads(job.name) if is_users else {}
+            log = self._state.logs[job.name]
+            self._processes.start(
+                job.name,
+                Launch(
+                    program, request.hosts, starter, env, log, gpus, is_users, threads, terminal
+                ),
+            )
         except (WorkflowError, OSError) as error:
             self._handle(JobEnded(job.name, Failure(f"could not be started: {error}")))
 
-    def _open_log(self, record: Record) -> TaskLog:
+    def _open_log(self, record: Record) -> None:
         job, attempt, state = record.job, record.attempts[-1], self._state
         echo = partial(self._echo, job.name) if self._echo else None
         starter = "srun" if self._plan.placement.allocation.uses_srun else "mpiexec"
@@ -186,7 +261,6 @@ class Conductor:
         if counts:
             log.head(", ".join(counts))
         state.logs[job.name] = log
-        return log
 
     def _handle(self, event: Event) -> None:
         if event.job == SERVER_NAME:
@@ -222,13 +296,15 @@ class Conductor:
 
     def _job_ended(self, record: Record) -> None:
         name = record.job.name
+        if name in self._state.manual:
+            self._manual.job_ended(name, self._state.ending_text(record))
         withheld = self._withheld.pop(name, None)
         if self._has_more_to_archive(record.job):
             self._give_up(record)
             return
         self._note(record)
         if record.state == "waiting":
-            self._tell(lambda: self._control.task_paused(name, failed=record.failure is not None))
+            self._tell(partial(self._control.task_paused, name, record.failure is not None))
         elif record.state != "done":
             self._give_up(record)
         elif withheld is not None:
@@ -246,7 +322,7 @@ class Conductor:
             self._end_rank(record.job.name, rank, record.failure.text if record.failure else text)
 
     def _end_rank(self, task: str, rank: int, failure: str = "") -> None:
-        self._tell(lambda: self._control.rank_ended(task, rank, failure=failure))
+        self._tell(partial(self._control.rank_ended, task, rank, failure))
 
     def _handle_server(self, event: Event) -> None:
         if isinstance(self._servers, ServerGroup) and (text := self._servers.failure(event)):
@@ -254,17 +330,27 @@ class Conductor:
             was_killed = isinstance(event, RankEnded) and event.was_killed
             self._supervisor.server_failed(text, self._now(), is_witnessed=was_killed)
 
-    def _poll(self) -> float:
+    def _poll(self, is_last: bool = False) -> float:
         """Returns the CPU time that it took, without the observer's."""
+        self._hear_server(waits=True)
+        if is_last or not self._calls.are_open:
+            self._tell(self._read_status, self._take_status)
+            self._hear_server(waits=True)
         began = time.thread_time()
-        self._tell(self._read_status)
         summary = self._state.summary(self._now())
-        cost = time.thread_time() - began
+        cost = time.thread_time() - began + self._status_seconds
         self._observer.update(summary)
         return cost
 
-    def _read_status(self) -> None:
-        status = self._state.status = self._control.status()
+    def _read_status(self) -> dict[str, Any]:
+        """In the thread that calls the server."""
+        began = time.thread_time()
+        status = self._control.status()
+        self._status_seconds = time.thread_time() - began
+        return status
+
+    def _take_status(self, status: dict[str, Any]) -> None:
+        self._state.status = status
         for warning in status["warnings"]:
             self._warn(warning)
         if self._deadlocks.is_proven(status):
@@ -273,14 +359,38 @@ class Conductor:
             self._warn(report)
 
     def _check_server(self) -> None:
-        self._tell(lambda: self._control.status(stats_only=True))
+        self._tell(partial(self._control.status, stats_only=True))
+        self._hear_server(waits=True)
 
-    def _tell(self, call: Callable[[], object]) -> None:
-        """Makes a call to the server, unless it is gone."""
-        if not self._has_server:
-            return
+    def _tell(
+        self, call: Callable[[], Answer], then: Callable[[Answer], None] | None = None
+    ) -> None:
+        """Has a call made to the server, unless it is gone."""
+        if self._has_server:
+            self._calls.make(call, then)
+
+    def _hear_server(self, waits: bool = False) -> None:
         try:
-            call()
+            self._calls.collect(waits)
         except ServiceUnavailable as error:
-            self._has_server = False
-            self._supervisor.server_failed(self._servers.explain(error), self._now())
+            self._lose_server(self._servers.explain(error))
+        limit = self._state.workflow.staging.silence
+        is_parting = self._is_interrupted and self._supervisor.is_finished
+        if is_parting:
+            limit = min(limit, _PARTING_SECONDS)
+        if self._calls.silent_seconds <= limit:
+            return
+        # Servers of a group name the one that is silent, and a persistent one may be recovering.
+        text = f"has not answered for {limit:g} s"
+        if isinstance(self._servers, LoneServer):
+            self._servers.kill()
+            self._lose_server(text := f"{text}, and was killed")
+        elif is_parting:
+            self._lose_server(text)
+        if not self._supervisor.cause or self._supervisor.cause.kind != "server":
+            self._warn(f"the staging server {text}.")
+
+    def _lose_server(self, text: str) -> None:
+        self._has_server = False
+        self._calls.close()
+        self._supervisor.server_failed(text, self._now())

@@ -4,12 +4,15 @@ Scalars stay exactly as typed, and the schema gives them their types. So `no` ca
 `1.10` or `007` reach a program unchanged.
 """
 
+import numbers
+import os
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import yaml
 
 from hetstage.workflow.faults import Fault, Faults, Location
@@ -80,6 +83,42 @@ def parse(content: bytes) -> Node:
     if not isinstance(root, yaml.MappingNode):
         raise Faults(Fault(1, "this is not a workflow. It needs `tasks:`; see `hetstage init`."))
     return _Expander().expand(root, _line(root), depth=0)
+
+
+def scalar_text(value: object) -> str | None:
+    """As it would be typed in a file, if it is text, a number, a switch or a path."""
+    if isinstance(value, bool | np.bool_):
+        return str(value).lower()
+    if isinstance(value, os.PathLike):
+        return os.fsdecode(value)
+    return str(value) if isinstance(value, str | numbers.Number) else None
+
+
+def from_data(value: object, places: list[Location], place: Location = ()) -> Node:
+    """Python's data, as if it were a file with a line for each value. Raises `Faults`.
+
+    `places` gets the location of each, so that a line's number leads back to it.
+    """
+    line = len(places)
+    places.append(place)
+    if len(place) > MAX_DEPTH:
+        raise _too_deep(line)
+    if line > MAX_VALUES:
+        raise Faults(Fault(0, f"it holds over {MAX_VALUES:,} values. Use `copies`, or fewer."))
+    if value is None:
+        return Node("", line, is_null=True)
+    if (text := scalar_text(value)) is not None:
+        return Node(text, line)
+    if isinstance(value, Mapping):
+        entries = {scalar_text(key): item for key, item in value.items()}
+        if None in entries or len(entries) < len(value):
+            raise Faults(Fault(line, "its keys are not distinct names. Make each a string."))
+        nodes = {str(k): from_data(item, places, (*place, str(k))) for k, item in entries.items()}
+        return Node(nodes, line)
+    if isinstance(value, list | tuple | range) or (isinstance(value, np.ndarray) and value.ndim):
+        return Node([from_data(item, places, (*place, i)) for i, item in enumerate(value)], line)
+    remedy = "Give text, a number, a path, a list or a dict."
+    raise Faults(Fault(line, f"a {type(value).__name__} means nothing here. {remedy}"))
 
 
 def with_texts(tree: Any, change: Callable[[str], str]) -> Any:

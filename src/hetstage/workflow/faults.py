@@ -1,9 +1,8 @@
 """What is wrong with a workflow file, and where."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from pathlib import Path
 
 from hetstage.errors import WorkflowError
 
@@ -30,11 +29,11 @@ class Faults(Exception):
         self.faults = faults
 
 
-def refusal(path: Path, faults: Iterable[tuple[int, str]]) -> WorkflowError:
-    """One `file:line: text` line for each distinct fault, in the order of the file."""
-    lines = [f"{path}:{line}: {text}" for line, text in sorted(set(faults))]
+def refusal(faults: Iterable[tuple[int, str]], place: Callable[[int], str]) -> WorkflowError:
+    """One `place: text` line for each distinct fault, in the order of their lines."""
+    lines = [f"{place(line)}: {text}" for line, text in sorted(set(faults))]
     if len(lines) > _MOST_FAULTS_SHOWN:
-        lines[_MOST_FAULTS_SHOWN:] = [f"{path}: and {len(lines) - _MOST_FAULTS_SHOWN} more."]
+        lines[_MOST_FAULTS_SHOWN:] = [f"and {len(lines) - _MOST_FAULTS_SHOWN} more."]
     return WorkflowError("\n".join(lines))
 
 

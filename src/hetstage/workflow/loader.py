@@ -11,7 +11,7 @@ from hetstage import _paths
 from hetstage.errors import WorkflowError
 from hetstage.workflow import checks, copies, document, files, params, schema
 from hetstage.workflow.document import Node
-from hetstage.workflow.faults import Fault, Faults, refusal
+from hetstage.workflow.faults import Fault, Faults, Location, refusal
 from hetstage.workflow.hostlist import expand
 from hetstage.workflow.schema import Data, Task, Workflow
 from hetstage.workflow.structure import structure_faults
@@ -20,26 +20,41 @@ DEFAULT_FILE = "workflow.yaml"
 
 
 class WorkflowFile:
-    """A parsed file. Every fault is raised as a `WorkflowError` of `file:line: ...` lines."""
+    """A parsed file. Every fault is raised as a `WorkflowError` of `file:line: ...` lines.
 
-    def __init__(self, path: Path, hosts: str | None = None) -> None:
+    A dict stands for a file of the default name in the current folder.
+    """
+
+    def __init__(self, path: Path | Mapping[str, object], hosts: str | None = None) -> None:
         """`hosts` overrides the file's."""
         self.hosts = hosts
         try:
             self._hosts = {} if hosts is None else {"hosts": expand([hosts], with_counts=True)}
         except ValueError as error:
             raise WorkflowError(f"--hosts: {error}") from None
+        self.is_on_disk = isinstance(path, Path)
+        self._places: list[Location] = []
+        with self._located(Node({}, 1)):
+            if isinstance(path, Path):
+                self._root = document.parse(self._read(path))
+            else:
+                self.path, self._root = Path(DEFAULT_FILE), document.from_data(path, self._places)
+            schema.check_version(self._root)
+        self._folder = self.path.parent.resolve()
+
+    def _read(self, path: Path) -> bytes:
         try:
             self.path = path / DEFAULT_FILE if path.is_dir() else path
             with self.path.open("rb") as file:
-                content = file.read(document.MAX_BYTES + 1)
+                return file.read(document.MAX_BYTES + 1)
         except OSError as error:
             remedy = "Name a workflow file; `hetstage init` makes one."
             raise WorkflowError(f"{error.filename}: {error.strerror}. {remedy}") from None
-        self._folder = self.path.parent.resolve()
-        with self._located(Node({}, 1)):
-            self._root = document.parse(content)
-            schema.check_version(self._root)
+
+    def _place(self, line: int) -> str:
+        if self.is_on_disk:
+            return f"{self.path}:{line}"
+        return "workflow" + "".join(f"[{key!r}]" for key in self._places[line])
 
     def resolve(self, overrides: Mapping[str, str], run_dir: Path) -> Workflow:
         """The workflow, checked, with absolute paths but for archives in the run's folder."""
@@ -67,7 +82,7 @@ class WorkflowFile:
                 )
                 for fault in _once_an_ensemble(found.faults, root)
             ]
-            raise refusal(self.path, lines) from None
+            raise refusal(lines, self._place) from None
 
     def _anchored(self, workflow: Workflow) -> Workflow:
         def anchor(path: str) -> str:

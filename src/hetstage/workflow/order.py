@@ -1,5 +1,6 @@
 """Which tasks of a workflow run before which, by `after` and by their turns in loops."""
 
+import functools
 from collections import defaultdict
 from dataclasses import dataclass
 
@@ -89,6 +90,15 @@ class Order:
                 frontier = set[str]().union(*{awaited[name] for name in frontier})
             result |= dict.fromkeys(names, found)
         return result
+
+    def overlap(self, one: str, other: str) -> bool:
+        """Whether the two may run at the same time."""
+        is_ordered = one in self._earlier[other] or other in self._earlier[one]
+        return not is_ordered and not self.take_turns(one, other)
+
+    @functools.cached_property
+    def _earlier(self) -> dict[str, set[str]]:
+        return self.predecessors()
 
     def take_turns(self, one: str, other: str) -> bool:
         turn, others = self.turns.get(one), self.turns.get(other)

@@ -121,7 +121,6 @@ class _Floor:
         self.seats: dict[str, list[Seat]] = {}
         self._tasks = workflow.tasks
         self._order = Order(workflow)
-        self._earlier = self._order.predecessors()
         self._near = {name: self._order.near(name) for name in workflow.tasks}
         #: A task that is near several follows the last of them.
         self._followers: dict[str, list[str]] = {name: [] for name in workflow.tasks}
@@ -151,10 +150,6 @@ class _Floor:
         for follower in self._followers[name]:
             self.seat(follower)
 
-    def _overlap(self, one: str, other: str) -> bool:
-        is_ordered = one in self._earlier[other] or other in self._earlier[one]
-        return not is_ordered and not self._order.take_turns(one, other)
-
     def _party(self, name: str) -> list[str]:
         return [name, *(member for f in self._followers[name] for member in self._party(f))]
 
@@ -164,7 +159,7 @@ class _Floor:
         return [host for host in self._hosts if host in named]
 
     def _vacancy(self, name: str, host: str) -> _Vacancy:
-        claims = [claim for claim in self._claims[host] if self._overlap(name, claim.task)]
+        claims = [claim for claim in self._claims[host] if self._order.overlap(name, claim.task)]
         return _Vacancy(self._hosts[host], claims)
 
     def _choose(self, name: str, vacancies: list[_Vacancy]) -> list[_Vacancy]:
@@ -187,7 +182,7 @@ class _Floor:
         task = self._tasks[name]
         if task.near:
             return len(usable)
-        beside = {n: other for n, other in self._tasks.items() if self._overlap(name, n)}
+        beside = {n: other for n, other in self._tasks.items() if self._order.overlap(name, n)}
         party = [beside[member] for member in self._party(name) if member in beside]
         cpus = sum(member.ranks * member.cpus for member in party)
         gpus = sum(member.ranks * member.gpus for member in party)

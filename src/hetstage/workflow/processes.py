@@ -1,29 +1,45 @@
 """Starts and stops jobs through their guards, and turns what the guards say into events."""
 
-import json
 import signal
 import socket
 import subprocess
-import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
 
 from hetstage import _mpi as mpi
+from hetstage import _preload
 from hetstage._program import Program
+from hetstage._signals import WARNINGS
+from hetstage.errors import WorkflowError
+from hetstage.workflow import link
 from hetstage.workflow.allocation import is_here
 from hetstage.workflow.logs import TaskLog
-from hetstage.workflow.standalone import guard, python_main
 from hetstage.workflow.starters import Starter
 from hetstage.workflow.supervisor import Failure
 from hetstage.workflow.switchboard import CLOSED, SILENT, Line, Switchboard
 
 _ECHOES = ("PeerFailed:", "ServiceUnavailable:", "ServerFailed:")
 _CLOSE_SECONDS = 15
-#: How long the guards of ranks may outlast that of their mpiexec.
-_STRAGGLER_SECONDS = guard.TERM_SECONDS + 1
+#: How long the guards of ranks may outlast that of their mpiexec. They give SIGTERM 2 s.
+_STRAGGLER_SECONDS = 3
+#: Where launchers tell a process its rank. A guard reports them, and the first that is set counts.
+_RANK_VARIABLES = (
+    "PMI_RANK",
+    "OMPI_COMM_WORLD_RANK",
+    "PMIX_RANK",
+    "PMI_ID",
+    "PALS_RANKID",
+    "SLURM_PROCID",
+)
+#: Where srun lists the GPUs that it shows all of a step's ranks on a host.
+_GPU_VARIABLES = (
+    "CUDA_VISIBLE_DEVICES",
+    "ROCR_VISIBLE_DEVICES",
+    "GPU_DEVICE_ORDINAL",
+    "ZE_AFFINITY_MASK",
+)
 #: Beyond twice the switchboard's patience, for ssh or Slurm to start all ranks of a job.
 _START_SECONDS = 15
 
@@ -47,6 +63,18 @@ Event = RankEnded | JobEnded
 
 
 @dataclass(frozen=True)
+class Terminal:
+    """Of `hetstage attach`. One rank runs its own program on it."""
+
+    line: Line
+    rank: int
+    path: str
+    #: Its `TERM`.
+    kind: str
+    program: Program
+
+
+@dataclass(frozen=True)
 class Launch:
     program: Program
     #: By rank.
@@ -57,6 +85,11 @@ class Launch:
     log: TaskLog
     #: The `CUDA_VISIBLE_DEVICES` of each rank, if that is for us to say.
     gpus: Sequence[str] = ()
+    #: A user's program is watched for aborts and split worlds, and gets the signals that warn.
+    is_users: bool = False
+    #: By host, the `OMP_NUM_THREADS` of a rank whose environment has none.
+    threads: Mapping[str, int] = field(default_factory=dict)
+    terminal: Terminal | None = None
 
     @property
     def is_local(self) -> bool:
@@ -71,6 +104,8 @@ class _Peer:
     job: "_Job"
     rank: int | None
     has_result: bool = False
+    #: Its program's.
+    pid: int | None = None
 
 
 @dataclass
@@ -108,6 +143,9 @@ class Processes:
         self._switchboard = switchboard
         self._jobs: dict[str, _Job] = {}
         self._peers: dict[Line, _Peer] = {}
+        self._terminals: list[Line] = []
+        #: Of ranks, so far.
+        self.starts = 0
 
     @property
     def clock(self) -> float:
@@ -119,7 +157,7 @@ class Processes:
         launches = [launch, *(job.launch for job in self._jobs.values())]
         # Beside its ranks, a job has its mpiexec and its log.
         self._switchboard.check_room(sum(len(each.hosts) + 2 for each in launches))
-        role = guard.MPIEXEC if launch.starter.argv else guard.ALONE
+        role = link.MPIEXEC if launch.starter.argv else link.ALONE
         process = subprocess.Popen(
             _guard(self._switchboard.local_address, name, role),
             env=launch.starter.environment,
@@ -139,13 +177,34 @@ class Processes:
             with suppress(OSError):
                 peer.line.link.socket.shutdown(socket.SHUT_WR)
 
+    def send_signal(self, number: int) -> None:
+        """To every running rank of the user's programs."""
+        for peer in self._peers.values():
+            if peer.rank is not None and peer.job.launch.is_users:
+                peer.line.link.send(link.SIGNAL, {"number": number})
+
+    def pids(self, name: str) -> dict[int, int]:
+        """Of a job's running ranks, in their order."""
+        peers = self._jobs[name].peers if name in self._jobs else ()
+        return dict(sorted((p.rank, p.pid) for p in peers if p.rank is not None and p.pid))
+
+    def take_terminals(self) -> list[Line]:
+        """The lines of `hetstage attach` that have called since."""
+        lines, self._terminals = self._terminals, []
+        return lines
+
+    def hang_up(self, line: Line) -> None:
+        self._switchboard.hang_up(line)
+
     def events(self, seconds: float) -> Iterator[Event]:
         """Waits for up to `seconds` for something to happen."""
         is_exiting = any(job.ranks_seen and not job.peers for job in self._jobs.values())
         now = self.clock
-        for line, kind, body in self._switchboard.news(0.005 if is_exiting else seconds):
+        for line, kind, body in self._switchboard.news(0.001 if is_exiting else seconds):
             if peer := self._peers.get(line):
                 yield from self._hear(peer, kind, body)
+            elif line.hello.get("role") == link.TERMINAL:
+                self._terminals += [line] if kind == link.HELLO else []
             elif not (line.hello and line.is_open and self._admit(line, line.hello)):
                 self._switchboard.hang_up(line)
         for job in list(self._jobs.values()):
@@ -186,15 +245,23 @@ class Processes:
         if absent and not job.is_stopping:
             hosts = ", ".join(list(dict.fromkeys(absent))[:8])
             cause = f"{job.launch.starter.name} had not started its ranks on {hosts}"
-            job.failure = Failure(f"could not be started: after {self._start_seconds:g} s, {cause}")
-            for peer in job.peers:
-                peer.has_result = True  # That they were stopped would hide the cause.
-            self.stop(job.name)
+            self._refuse(job, f"after {self._start_seconds:g} s, {cause}")
+
+    def _refuse(self, job: _Job, cause: str) -> None:
+        job.failure = Failure(f"could not be started: {cause}")
+        for peer in job.peers:
+            peer.has_result = True  # That they were stopped would hide the cause.
+        self.stop(job.name)
 
     def _hear(self, peer: _Peer, kind: int, body: bytes) -> Iterator[Event]:
-        if kind == guard.RESULT:
-            yield from self._result(peer, json.loads(body))
-        elif kind == guard.OUTPUT:
+        if kind == link.RESULT:
+            yield from self._result(peer, link.decode(body))
+        elif kind == link.STARTED:
+            peer.pid = int(link.decode(body)["pid"])
+            self.starts += 1
+            if (terminal := peer.job.launch.terminal) and terminal.rank == peer.rank:
+                terminal.line.link.send(link.STARTED)
+        elif kind == link.OUTPUT:
             self._output(peer.job, peer.rank, body)
         elif kind in (CLOSED, SILENT):
             yield from self._drop(peer, "signal" if kind == CLOSED else "silence")
@@ -206,47 +273,49 @@ class Processes:
         if not job.diagnosis and (found := mpi.diagnose(data)):
             job.diagnosis = Failure(*found)
 
-    def _admit(self, line: Line, hello: dict[str, Any]) -> bool:
+    def _admit(self, line: Line, hello: dict[str, str]) -> bool:
         job = self._jobs.get(bytes.fromhex(hello["job"]).decode())
         if job is None or job.is_stopping:
             return False
         role, launch, rank = hello["role"], job.launch, None
-        needs_scratch = role != guard.RANK and not launch.starter.is_srun
-        order: dict[str, Any] = {
-            "cwd": str(launch.program.cwd),
-            "scratch_variables": mpi.SCRATCH_VARIABLES if needs_scratch else (),
+        ranks = len(launch.hosts)
+        needs_scratch = role != link.RANK and not launch.starter.is_srun
+        order: dict[str, object] = {
+            "cwd": launch.program.cwd,
+            "ranks": ranks,
+            "scratch": list(mpi.SCRATCH_VARIABLES) if needs_scratch else [],
         }
-        if role == guard.MPIEXEC:
+        if role == link.MPIEXEC:
             board = self._switchboard
             address = board.local_address if launch.is_local else board.remote_address
-            argv = [*launch.starter.argv, *_guard(address, job.name, guard.RANK)]
-            order |= {"argv": argv, "env": {}}
+            order["arg"] = [*launch.starter.argv, *_guard(address, job.name, link.RANK)]
         else:
-            rank, ranks = hello["rank"] if role == guard.RANK else 0, len(launch.hosts)
+            told = [hello[name] for name in _RANK_VARIABLES if hello.get(name, "").isdecimal()]
+            rank = 0 if role == link.ALONE else int(told[0]) if told else -1
             if rank not in range(ranks) or rank in job.ranks_seen:
                 cause = f"{launch.starter.argv[0]} did not give it ranks 0 to {ranks - 1}"
                 remedy = f"check `launcher_args` and {mpi.OVERRIDE}"
-                job.failure = Failure(f"could not be started: {cause}; {remedy}")
+                self._refuse(job, f"{cause}; {remedy}")
+                return False
+            try:
+                order |= _rank_order(launch, rank, hello)
+            except WorkflowError as error:
+                self._refuse(job, str(error))
                 return False
             job.ranks_seen.add(rank)
-            order |= {"argv": launch.program.argv, "env": _environment(launch, rank)}
-            if launch.starter.gpu_indices:
-                order["gpu_indices"] = launch.starter.gpu_indices[rank]
-            if launch.program.gives_notice:
-                order["notice_variable"] = python_main.NOTICE_VARIABLE
         peer = self._peers[line] = _Peer(line, job, rank)
         job.peers.add(peer)
         self._switchboard.order(line, order)
         return True
 
-    def _result(self, peer: _Peer, result: dict[str, Any]) -> Iterator[Event]:
+    def _result(self, peer: _Peer, result: dict[str, str]) -> Iterator[Event]:
         if peer.has_result:
             return
         peer.has_result = True
         job, starter = peer.job, peer.job.launch.starter.name
         failure = _failure(result, peer.rank, starter)
         if peer.rank is not None:
-            was_killed = result.get("status", 0) < 0
+            was_killed = int(result.get("status", 0)) < 0
             yield RankEnded(job.name, peer.rank, job.explained(failure), was_killed)
         elif failure and not job.failure:
             job.failure = Failure(f"failed: its {starter} {failure.text}")
@@ -261,23 +330,63 @@ class Processes:
 
 def _guard(address: str, job: str, role: str) -> list[str]:
     # The name is encoded to pass through any mpiexec as one word.
-    return [sys.executable, "-I", "-S", guard.__file__, address, job.encode().hex(), role]
+    program = _preload.installed("hetstage-guard")
+    return [str(program), address, job.encode().hex(), role, *_RANK_VARIABLES, *_GPU_VARIABLES]
 
 
-def _environment(launch: Launch, rank: int) -> dict[str, str]:
-    gpus = {"CUDA_VISIBLE_DEVICES": launch.gpus[rank]} if launch.gpus else {}
-    own = {**gpus, **launch.env, **launch.program.env, "HETSTAGE_RANK": str(rank)}
-    return {**launch.starter.forwarded, **own}
+def _rank_order(launch: Launch, rank: int, hello: Mapping[str, str]) -> dict[str, object]:
+    """csrc/guard/program.hpp has the fields. Raises `WorkflowError`."""
+    order: dict[str, object] = {}
+    program = launch.program
+    env = {**launch.starter.forwarded, "PWD": str(program.cwd), **launch.env}
+    if launch.gpus:
+        env["CUDA_VISIBLE_DEVICES"] = launch.gpus[rank]
+    if launch.starter.gpu_indices:
+        env |= _own_gpus(launch.starter.gpu_indices[rank], hello)
+    if (terminal := launch.terminal) and terminal.rank == rank:
+        program, order["terminal"], env["TERM"] = terminal.program, terminal.path, terminal.kind
+    if threads := launch.threads.get(launch.hosts[rank]):
+        order["default"] = f"OMP_NUM_THREADS={threads}"
+    if launch.is_users:
+        # First, so that it hears of the calls that another preloaded library passes straight on.
+        order["prepend"] = _settings(_preload.preloading("rank", {}))
+    else:
+        order["ignore"] = [number.value for number in WARNINGS]
+    env |= {**program.env, "HETSTAGE_RANK": str(rank)}
+    return order | {"arg": program.argv, "env": _settings(env)}
 
 
-def _failure(result: dict[str, Any], rank: int | None, starter: str) -> Failure | None:
+def _own_gpus(indices: Sequence[int], hello: Mapping[str, str]) -> dict[str, str]:
+    shown = {name: hello[name].split(",") for name in _GPU_VARIABLES if hello.get(name)}
+    if "CUDA_VISIBLE_DEVICES" in shown:  # HIP applies that on top of this.
+        shown.pop("ROCR_VISIBLE_DEVICES", None)
+    for gpus in shown.values():
+        if max(indices) >= len(gpus):
+            raise WorkflowError(f"Slurm shows it {len(gpus)} GPUs, too few")
+    return {name: ",".join(gpus[index] for index in indices) for name, gpus in shown.items()}
+
+
+def _settings(env: Mapping[str, str]) -> list[str]:
+    return [f"{name}={value}" for name, value in env.items()]
+
+
+def _failure(result: dict[str, str], rank: int | None, starter: str) -> Failure | None:
     match result:
-        case {"status": 0}:
+        case {"status": "0"}:
             return None
         case {"exception": exception} if exception:
             return Failure(f"raised {exception}", rank, is_echo=exception.startswith(_ECHOES))
         case {"status": status}:
-            return Failure(describe_status(status), rank)
+            return Failure(describe_status(int(status)), rank)
+        case {"abort": code}:
+            return Failure(f"aborted the MPI job with code {code}", rank)
+        case {"alone_in": library}:
+            return Failure(
+                f"is in an MPI world of one rank: there is a mismatch between its {starter} and "
+                f"{library}. Use one MPI for all that it loads, and set {mpi.OVERRIDE} to that "
+                "one's mpiexec",
+                rank,
+            )
         case {"error": error}:
             return Failure(f"could not be started: {error}", rank)
         case {"ended_by": "mpiexec"}:

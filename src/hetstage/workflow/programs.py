@@ -25,21 +25,21 @@ def find_program(command: Sequence[str], cwd: Path, env: Mapping[str, str]) -> P
     """Raises `WorkflowError`, with a remedy, for what could not be started."""
     if not os.path.isdir(cwd):  # noqa: PTH112 - unlike Path's, it never raises
         raise MissingPath(cwd, f"its folder {str(cwd)!r} does not exist. Create it, or fix `cwd`.")
-    search = (base_environment() | dict(env)).get("PATH", os.defpath)
-    argv = [_executable(command[0], cwd, search), *command[1:]]
+    argv = [_executable(command[0], cwd, env), *command[1:]]
     if PYTHON_NAME.fullmatch(Path(argv[0]).name) or argv[0] == sys.executable:
         return _python_program(argv, cwd, env)
-    if shebang := _python_shebang(argv[0], cwd, search):
+    if shebang := _python_shebang(argv[0], cwd, env):
         return _python_program([*shebang, *argv], cwd, env, is_source=True)
     return Program(argv, cwd, env)
 
 
-def _executable(name: str, cwd: Path, search: str) -> str:
+def _executable(name: str, cwd: Path, env: Mapping[str, str]) -> str:
     if name in ("python", "python3"):
-        return sys.executable
+        # Ours stands in for the inherited PATH, which need not have it first.
+        own = f":{env.get('PATH', '')}:".partition(f":{os.environ.get('PATH')}:")[0].strip(":")
+        return (own and _which(name, cwd, own)) or sys.executable
     if "/" not in name:
-        folders = os.pathsep.join(str(cwd / folder) for folder in search.split(os.pathsep))
-        if found := shutil.which(name, path=folders):
+        if found := _which(name, cwd, (base_environment() | dict(env)).get("PATH", os.defpath)):
             return found
         if name in os.listdir(cwd):  # noqa: PTH208
             remedy = f"Write `python {name}`." if name.endswith(".py") else f"Write ./{name}."
@@ -57,6 +57,10 @@ def _executable(name: str, cwd: Path, search: str) -> str:
     return str(path)
 
 
+def _which(name: str, cwd: Path, search: str) -> str | None:
+    return shutil.which(name, path=":".join(str(cwd / folder) for folder in search.split(":")))
+
+
 def _existing(kind: str, name: str, cwd: Path) -> Path:
     path = cwd / name
     if os.access(path, os.F_OK):
@@ -69,7 +73,7 @@ def _existing(kind: str, name: str, cwd: Path) -> Path:
     raise MissingPath(path, f"the {kind} {name!r} does not exist (from {cwd}). {remedy}")
 
 
-def _python_shebang(program: str, cwd: Path, search: str) -> list[str] | None:
+def _python_shebang(program: str, cwd: Path, env: Mapping[str, str]) -> list[str] | None:
     """The interpreter and its options, if `program` is a script whose first line names Python."""
     if not os.access(program, os.R_OK):
         return None
@@ -79,7 +83,7 @@ def _python_shebang(program: str, cwd: Path, search: str) -> list[str] | None:
     if words and Path(words[0]).name == "env":
         words = words[2:] if words[1:2] == ["-S"] else words[1:]
     if words and PYTHON_NAME.fullmatch(Path(words[0]).name):
-        return [_executable(words[0], cwd, search), *words[1:]]
+        return [_executable(words[0], cwd, env), *words[1:]]
     if words and line.endswith("\r\n"):
         raise WorkflowError(f"the script {program!r} has Windows line ends. Save it with LF.")
     return None

@@ -8,6 +8,7 @@ import json
 import os
 import re
 import secrets
+from collections.abc import Mapping
 from dataclasses import asdict
 from datetime import datetime
 from pathlib import Path
@@ -116,13 +117,12 @@ class Progress:
     def attempts(self, task: str) -> list[Attempt]:
         return list(self._jobs.get(task, {}).values())
 
-    def file(self, given: Path | None, hosts: str | None) -> WorkflowFile:
+    def file(self, given: Path | Mapping[str, object] | None, hosts: str | None) -> WorkflowFile:
         """The workflow file as it is now."""
-        path = given or Path(self.last.file)
-        if not given and not path.exists():
+        if given is None and not (path := Path(self.last.file)).exists():
             remedy = f"Name it: hetstage run FILE --resume {self._path.parent}"
             raise WorkflowError(f"the run's workflow file, {path}, is gone. {remedy}")
-        return WorkflowFile(path, hosts or self.last.hosts)
+        return WorkflowFile(path if given is None else given, hosts or self.last.hosts)
 
     def check(self, workflow: Workflow, plan: Plan) -> None:
         """That the service's account of the run still fits the workflow."""

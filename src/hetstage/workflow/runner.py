@@ -5,13 +5,14 @@ import shlex
 import signal
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from types import FrameType
 
 from hetstage import _paths
-from hetstage._signals import stop_signals
+from hetstage._signals import WARNINGS, stop_signals
 from hetstage.archives.claims import claimed
 from hetstage.errors import WorkflowError
 from hetstage.service.control import Control
@@ -22,6 +23,7 @@ from hetstage.workflow.attachment import attached
 from hetstage.workflow.conductor import Conductor, Echo, Observer, Servers
 from hetstage.workflow.folder import RunFolder
 from hetstage.workflow.loader import WorkflowFile, dump
+from hetstage.workflow.manual import manual_tasks
 from hetstage.workflow.naming import showing_names
 from hetstage.workflow.plan import make_plan
 from hetstage.workflow.processes import Processes
@@ -46,14 +48,19 @@ def run(
     observer: Observer,
     echo: Echo | None = None,
     stop: threading.Event | None = None,
+    manual: Collection[str] = (),
 ) -> Summary:
     """Runs to the end. `echo` gets each task's name and lines of output.
 
+    The `manual` tasks wait for `hetstage attach`.
     Signals interrupt a run in the main thread; in any thread, so does each setting of `stop`.
     Raises `WorkflowError` or `ServiceUnavailable` only before any task has started.
     """
-    name = preview(file, overrides, run_dir).name
+    name = (workflow := preview(file, overrides, run_dir)).name
+    manual_tasks(workflow, manual)
+    signals: list[int] = []
     with ExitStack() as stack:
+        stack.enter_context(_catching(WARNINGS, signals))
         with _preparing("Choose a --run-dir that you can write in."):
             path = (
                 _paths.real(run_dir)
@@ -62,7 +69,7 @@ def run(
             )
             folder = RunFolder(path)
             stack.enter_context(folder.claim())
-            state = _state(file.resolve(overrides, path), folder)
+            state = _state(file.resolve(overrides, path), folder, manual)
             if text := _abandoned(folder):
                 observer.warn(text)
             stack.enter_context(claimed(state.plan.archives.values()))
@@ -83,25 +90,28 @@ def run(
                 journal.note(_header(state), _launcher(file, overrides, state))
         _declare(control, state)
         stack.enter_context(showing_names(state, servers.address, control, processes))
-        signals = stack.enter_context(_caught_signals())
+        stack.enter_context(_catching(stop_signals(), signals))
         conductor = Conductor(state, servers, control, processes, journal, observer, echo)
         return conductor.run(signals, stop)
 
 
 def resume(
     run_dir: Path,
-    path: Path | None,
+    path: Path | Mapping[str, object] | None,
     hosts: str | None,
     overrides: Mapping[str, str],
     observer: Observer,
     echo: Echo | None = None,
+    manual: Collection[str] = (),
 ) -> Summary:
     """Like `run`, for what an earlier run has left undone.
 
     The workflow file, the hosts and the overrides are that run's, but for those given here.
     """
     folder = RunFolder(_paths.real(run_dir))
+    signals: list[int] = []
     with ExitStack() as stack:
+        stack.enter_context(_catching(WARNINGS, signals))
         with _preparing("Make its folder writable."):
             if folder.resolved.exists():
                 stack.enter_context(folder.claim())
@@ -110,7 +120,7 @@ def resume(
                 observer.warn("this run has finished, so there is nothing to resume.")
                 return summary
             file, overrides = past.file(path, hosts), past.last.overrides | dict(overrides)
-            state = _state(file.resolve(overrides, folder.path), folder)
+            state = _state(file.resolve(overrides, folder.path), folder, manual)
             past.check(state.workflow, state.plan)
             stack.enter_context(claimed(state.plan.archives.values()))
             _restore(state, past)
@@ -131,7 +141,7 @@ def resume(
             folder.resolved.write_text(dump(state.workflow), encoding="utf-8")
         if not state.supervisor.is_finished:
             stack.enter_context(showing_names(state, servers.address, control, processes))
-        signals = stack.enter_context(_caught_signals())
+        stack.enter_context(_catching(stop_signals(), signals))
         return Conductor(state, servers, control, processes, journal, observer, echo).run(signals)
 
 
@@ -143,9 +153,11 @@ def _preparing(remedy: str) -> Iterator[None]:
         raise WorkflowError(f"cannot prepare the run's files: {error}. {remedy}") from None
 
 
-def _state(workflow: Workflow, folder: RunFolder) -> RunState:
-    plan = make_plan(workflow, folder)
-    return RunState(workflow, folder, plan, Supervisor(plan.jobs))
+def _state(workflow: Workflow, folder: RunFolder, manual: Collection[str]) -> RunState:
+    plan, names = make_plan(workflow, folder), manual_tasks(workflow, manual)
+    # Someone at a debugger takes their time.
+    jobs = [replace(job, timeout=None) if job.name in names else job for job in plan.jobs]
+    return RunState(workflow, folder, plan, Supervisor(jobs), manual=names)
 
 
 def _header(state: RunState) -> Header:
@@ -161,7 +173,7 @@ def _header(state: RunState) -> Header:
 
 def _launcher(file: WorkflowFile, overrides: Mapping[str, str], state: RunState) -> Launcher:
     return Launcher(
-        file=str(file.path.absolute()),
+        file=str(file.path.absolute() if file.is_on_disk else state.folder.resolved),
         hosts=file.hosts,
         overrides=dict(overrides),
         params=state.workflow.params,
@@ -203,8 +215,9 @@ def _processes(state: RunState) -> Iterator[Processes]:
     # The servers know more of a silent host, so they get the first word.
     switchboard = Switchboard(patience_seconds=2 * state.workflow.staging.silence)
     with closing(Processes(switchboard)) as processes:
-        if other := next((h for h in state.plan.placement.servers if not is_here(h)), None):
-            switchboard.open_to(other, state.folder.launcher_contact)
+        other = next((h for h in state.plan.placement.servers if not is_here(h)), None)
+        if other or state.manual:
+            switchboard.open(state.folder.launcher_contact, other)
         yield processes
 
 
@@ -251,18 +264,17 @@ def _declare(control: Control, state: RunState) -> None:
 
 
 @contextmanager
-def _caught_signals() -> Iterator[list[str]]:
-    """Collects the names of the signals that ask for a stop. The third does not wait for a turn."""
-    caught: list[str] = []
+def _catching(numbers: Iterable[int], caught: list[int]) -> Iterator[None]:
+    """Appends these signals to `caught`. The third that asks for a stop raises at once."""
     count = itertools.count(1)
 
     def catch(number: int, _: FrameType | None) -> None:
-        if next(count) >= 3:
+        if number not in WARNINGS and next(count) >= 3:
             raise KeyboardInterrupt
-        caught.append(signal.Signals(number).name)
+        caught.append(number)
 
     is_main = threading.current_thread() is threading.main_thread()
     with ExitStack() as stack:
-        for number in stop_signals() if is_main else ():
+        for number in numbers if is_main else ():
             stack.callback(signal.signal, number, signal.signal(number, catch))
-        yield caught
+        yield

@@ -55,7 +55,7 @@ class Task(Section):
     ranks: v.RankCount = 1
     """The size of the task's MPI_COMM_WORLD."""
     threads: v.ThreadCount | None = None
-    """The CPUs of each rank, and its OMP_NUM_THREADS. Default: one, and that is left alone."""
+    """The CPUs of each rank, and its OMP_NUM_THREADS. Default: one, and a share of the rest."""
     gpus: v.GpuCount = 0
     """The GPUs of each rank."""
     nodes: v.RankCount | None = None

@@ -1,6 +1,7 @@
 """A run's staging servers: one process on this host, or else a guarded MPI job."""
 
 import os
+import signal
 import sys
 import time
 from collections.abc import Iterator
@@ -45,6 +46,11 @@ class LoneServer:
         while (status := self._service.poll()) is None and time.monotonic() < deadline:
             time.sleep(_POLL_SECONDS)
         return "stopped answering" if status is None else describe_status(status)
+
+    def kill(self) -> None:
+        """Which ends the calls that wait for it."""
+        if self._service.poll() is None:
+            os.kill(self._service.pid, signal.SIGKILL)
 
     def close(self) -> None:
         self._service.close()

@@ -43,12 +43,16 @@ class StallWatch:
         if not waits or now - self._since < self._patience:
             return None
         self._patience *= 2
-        ranks: dict[tuple[str, str], set[int]] = {}
-        for wait in waits:
-            ranks.setdefault((wait["task"], wait["text"]), set()).add(wait["rank"])
-        lines = [f"  {task} ({_ranks(r)}) {text}" for (task, text), r in sorted(ranks.items())]
         heading = f"No data has moved for {now - self._since:.0f} s. The run goes on:"
-        return "\n".join([heading, *lines[:_MOST_LINES]])
+        return "\n  ".join([heading, *wait_lines(waits)[:_MOST_LINES]])
+
+
+def wait_lines(waits: list[dict[str, Any]]) -> list[str]:
+    """Who waits for what, with the ranks that wait alike on one line."""
+    ranks: dict[tuple[str, str], set[int]] = {}
+    for wait in waits:
+        ranks.setdefault((wait["task"], wait["text"]), set()).add(wait["rank"])
+    return [f"{task} ({_ranks(r)}) {text}" for (task, text), r in sorted(ranks.items())]
 
 
 def _ranks(ranks: set[int]) -> str:

@@ -4,9 +4,9 @@ import json
 from collections import Counter
 from dataclasses import dataclass, field
 from datetime import datetime
-from importlib.metadata import version
 from typing import Any
 
+from hetstage._version import __version__
 from hetstage.service.control import ReaderPlan, VariablePlan, WriterPlan
 from hetstage.workflow.allocation import is_here
 from hetstage.workflow.folder import RunFolder
@@ -22,7 +22,6 @@ FORMAT_VERSION = 1
 
 _COUNTERS = ("puts", "put_bytes", "gets", "get_bytes", "wait_seconds", "copy_seconds")
 _EXIT_STATUS = {"running": None, "done": 0, "failed": 1, "interrupted": 130}
-_VERSION = version("hetstage")
 
 
 def read_summary(folder: RunFolder) -> Summary | None:
@@ -70,6 +69,10 @@ class RunState:
     resumed: list[float] = field(default_factory=list)
     #: Its start, by `time.time`.
     epoch: float = 0.0
+    #: The tasks that wait for `hetstage attach`.
+    manual: frozenset[str] = frozenset()
+    #: For each running task, the pid of each rank, as of the last save.
+    pids: dict[str, dict[int, int]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self._placement = self.plan.placement
@@ -91,6 +94,13 @@ class RunState:
         cause = f"task {job.name!r}{where}: {failure_text(self._failure(job.name, failed.failure))}"
         return f"{cause.rstrip('.')}. Restart {record.restarts_used} of {job.restarts}."
 
+    def ending_text(self, record: Record) -> str:
+        """How its last job has ended; nothing if well."""
+        attempt = record.attempts[-1]
+        if attempt.failure:
+            return failure_text(self._failure(record.job.name, attempt.failure))
+        return "" if attempt.state == "done" else "was stopped, as the run is ending"
+
     def summary(self, now: float) -> Summary:
         cause = self.supervisor.cause
         outcome = "done" if not cause else "interrupted" if cause.kind == "interrupt" else "failed"
@@ -99,7 +109,7 @@ class RunState:
         counters = {task["name"]: task for task in self.status.get("tasks", [])}
         return {
             "format_version": FORMAT_VERSION,
-            "hetstage_version": _VERSION,
+            "hetstage_version": __version__,
             "name": self.workflow.name,
             "params": self.workflow.params,
             "run_dir": str(self.folder.path),
@@ -139,6 +149,10 @@ class RunState:
             "status": record.state,
             "ranks": job.ranks,
             "hosts": self._hosts[name],
+            "processes": [
+                {"rank": rank, "host": self._placement.seats[name][rank].host, "pid": pid}
+                for rank, pid in self.pids.get(name, {}).items()
+            ],
             "ensemble": self.plan.tasks[name].ensemble,
             "loop": job.loop,
             "iterations": job.iterations if job.loop else None,

@@ -1,20 +1,18 @@
 """The launcher's end of the guards' links: who gets in, and who has fallen silent."""
 
-import json
 import resource
 import secrets
 import selectors
 import socket
 import time
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from hetstage._host import address_towards
 from hetstage.errors import WorkflowError
-from hetstage.workflow.standalone import guard
-from hetstage.workflow.standalone.guard import Link
+from hetstage.workflow.link import CONTACT_VERSION, ORDER, Link, decode, encode
 from hetstage.workflow.values import MAX_RANKS
 
 #: Kinds of news beside the guards' own messages. Each is the last of its line.
@@ -32,7 +30,8 @@ class Line:
     #: From when, by the switchboard's clock, it counts as silent.
     #: A guard on this host never does.
     deadline: float | None
-    hello: dict[str, Any] | None = None
+    #: Empty until it has come.
+    hello: dict[str, str] = field(default_factory=dict)
 
     @property
     def is_open(self) -> bool:
@@ -61,24 +60,29 @@ class Switchboard:
         self._next_roll_call = 0.0
         self._listen(socket.AF_UNIX, "\0" + self.local_address[1:])
 
-    def open_to(self, other_host: str, file: Path) -> None:
-        """Listens on the network that leads to `other_host`."""
-        try:
-            interface = address_towards(other_host)
-        except (OSError, UnicodeError):  # Only ssh or Slurm knows that name.
-            interface = ""
-        contact = {
-            "version": guard.CONTACT_VERSION,
-            "host": interface or socket.gethostname(),
-            "port": self._listen(socket.AF_INET, (interface, 0)).getsockname()[1],
-            "knock": self._knock,
-            "answer": self._answer,
-            "patience_seconds": self.patience_seconds,
+    def open(self, file: Path, other_host: str | None) -> None:
+        """Writes down how it is reached, and listens on the network that leads to `other_host`."""
+        contact: dict[str, object] = {
+            "version": CONTACT_VERSION,
+            "launcher_host": socket.gethostname(),
+            "local_address": self.local_address,
         }
+        if other_host:
+            try:
+                interface = address_towards(other_host)
+            except (OSError, UnicodeError):  # Only ssh or Slurm knows that name.
+                interface = ""
+            contact |= {
+                "host": interface or socket.gethostname(),
+                "port": self._listen(socket.AF_INET, (interface, 0)).getsockname()[1],
+                "knock": self._knock,
+                "answer": self._answer,
+                "patience_ms": round(1000 * self.patience_seconds),
+            }
         file.unlink(missing_ok=True)
         file.touch(0o600, exist_ok=False)
         self.remote_address = str(file)
-        file.write_text(json.dumps(contact))
+        file.write_bytes(encode(contact))
 
     def check_room(self, descriptors: int) -> None:
         """Raises `WorkflowError` if the launcher may not hold so many."""
@@ -105,8 +109,8 @@ class Switchboard:
                 if isinstance(line, Line) and line.deadline and line.deadline < self.clock:
                     yield from self._lose(line, SILENT)
 
-    def order(self, line: Line, order: dict[str, Any]) -> None:
-        line.link.send(guard.ORDER, order | {"answer": self._answer})
+    def order(self, line: Line, order: Mapping[str, object]) -> None:
+        line.link.send(ORDER, {**order, "answer": self._answer})
 
     def hang_up(self, line: Line) -> None:
         if line.is_open:
@@ -159,7 +163,7 @@ class Switchboard:
     def _read(self, line: Line) -> Iterator[tuple[Line, int, bytes]]:
         messages = line.link.receive()
         for kind, body in messages or []:
-            if line.is_open and line.hello is None:
+            if line.is_open and not line.hello:
                 self._greet(line, body)
             if line.is_open:
                 yield line, kind, body
@@ -173,7 +177,7 @@ class Switchboard:
         knock = self._knock.encode() if line in self._strangers else b""
         if secrets.compare_digest(body[: len(knock)], knock):
             self._strangers.pop(line, None)
-            line.hello = json.loads(body[len(knock) :])
+            line.hello = decode(body[len(knock) :])
         else:
             self.hang_up(line)
 

@@ -40,7 +40,7 @@ def load_run(path: str | os.PathLike[str]) -> "Run":
 
 
 def run(
-    file: str | os.PathLike[str],
+    file: str | os.PathLike[str] | Mapping[str, object],
     params: Mapping[str, object] | None = None,
     *,
     run_dir: str | os.PathLike[str] | None = None,
@@ -55,6 +55,7 @@ def run(
     An interrupt stops the tasks, and is then raised as `KeyboardInterrupt`.
 
     Args:
+        file: A workflow file, or a dict of what one would hold, whose paths start from here.
         params: Values for the file's `params`.
         run_dir: The run's folder; by default `runs/NAME-TIME`.
         hosts: As `--hosts`.
@@ -66,7 +67,8 @@ def run(
     _runs()  # A missing package is better found before the run than after it.
     from hetstage.analysis.runs._launch import launch
 
-    summary = launch(Path(file), params or {}, run_dir, hosts, follow, quiet, resume)
+    workflow = file if isinstance(file, Mapping) else Path(file)
+    summary = launch(workflow, params or {}, run_dir, hosts, follow, quiet, resume)
     if summary["status"] == "interrupted":
         raise KeyboardInterrupt(f"the run was stopped. Its results are in {summary['run_dir']}")
     loaded = load_run(summary["run_dir"])

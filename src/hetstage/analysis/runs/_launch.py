@@ -42,7 +42,7 @@ def _as_text(name: str, value: object) -> str:
 
 
 def launch(
-    file: Path,
+    file: Path | Mapping[str, object],
     params: Mapping[str, object],
     run_dir: str | os.PathLike[str] | None,
     hosts: str | None,

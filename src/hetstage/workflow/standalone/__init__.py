@@ -1,1 +1,1 @@
-"""Scripts that run in every rank. They are started by path and import only the standard library."""
+"""What runs on a task's own interpreter. It is started by path, and imports nothing of ours."""

@@ -1,0 +1,43 @@
+#pragma once
+
+// What a guard finds on its host, and what it clears away there.
+
+#include <sys/types.h>
+
+#include <set>
+#include <string>
+#include <vector>
+
+#include "wire/descriptor.hpp"
+
+namespace hetstage::guard {
+
+struct Pipe {
+  Pipe();
+  Descriptor reading, writing;
+};
+
+/// One read, which takes all that a pipe holds. Empty at the end, or after an error.
+std::string read_some(int fd);
+std::string read_file(const std::string& path);
+
+std::string host_name();
+/// Of this process, at any depth.
+std::vector<pid_t> descendants();
+
+/// Removes, at its end, what an MPI job leaves unless it reaches MPI_Finalize.
+class Leftovers {
+ public:
+  Leftovers();
+  Leftovers(const Leftovers&) = delete;
+  ~Leftovers();
+
+  /// A private folder in TMPDIR, which is removed too.
+  const std::string& scratch();
+
+ private:
+  std::set<std::string> older_segments_;
+  std::string scratch_;
+};
+
+}  // namespace hetstage::guard

@@ -1,0 +1,40 @@
+#pragma once
+
+// What a rank's processes tell its guard, since an exit status can come late or be wrong.
+//
+// HETSTAGE_NOTICES names a pipe that takes these lines:
+//   failed STATUS EXCEPTION   from standalone/python_main.py
+//   world PID SIZE LIBRARY    from csrc/rank, after MPI_Init
+//   abort PID CODE            from csrc/rank, before MPI_Abort
+
+#include <sys/types.h>
+
+#include <optional>
+
+#include "guard/fields.hpp"
+
+namespace hetstage::guard {
+
+/// A rank's own MPI process is the one whose world has the task's size. Those that start while it
+/// lives are its helpers, and their worlds and aborts are its to judge.
+class Notices {
+ public:
+  struct Failure {
+    enum { exception, abort, split_world } cause;
+    Fields result;
+  };
+
+  explicit Notices(int ranks) : ranks_(ranks) {}
+
+  void read(const std::string& lines);
+  const std::optional<Failure>& failure() const { return failure_; }
+
+ private:
+  void on_world(pid_t pid, int size, const char* library);
+
+  int ranks_;
+  pid_t member_ = 0;
+  std::optional<Failure> failure_;
+};
+
+}  // namespace hetstage::guard

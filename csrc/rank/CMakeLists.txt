@@ -1,0 +1,1 @@
+hetstage_preloaded(hetstage_rank)

@@ -1,0 +1,21 @@
+// The C library would keep what is printed to a pipe until it has 4 KiB, and lose it in a crash.
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cstdio>
+
+namespace hetstage::rank {
+namespace {
+
+/// As on a terminal. Output that a script sends elsewhere than its errors is data, and is left be.
+__attribute__((constructor)) void flush_each_line() {
+  struct stat output{}, errors{};
+  if (::fstat(STDOUT_FILENO, &output) == 0 && ::fstat(STDERR_FILENO, &errors) == 0 &&
+      S_ISFIFO(output.st_mode) && output.st_ino == errors.st_ino) {
+    std::setvbuf(stdout, nullptr, _IOLBF, 0);
+  }
+}
+
+}  // namespace
+}  // namespace hetstage::rank

@@ -1,0 +1,99 @@
+"""What `ls` and `status` find and print for a run's folder."""
+
+from contextlib import closing, suppress
+from typing import Any
+
+from hetstage._locks import is_locked
+from hetstage._sizes import format_size
+from hetstage.cli import listings
+from hetstage.errors import ServiceUnavailable, StageTimeout, WorkflowError
+from hetstage.service.control import Control
+from hetstage.workflow import outcome, stalls
+from hetstage.workflow.folder import RunFolder
+from hetstage.workflow.summary import Summary, read_summary
+
+_MOST_PIDS = 8
+
+
+def variables(folder: RunFolder, name: str | None) -> list[dict[str, Any]]:
+    """A run on a persistent service may have left some."""
+    try:
+        return listings.variables(_ask(folder, details=True, steps_of=name))
+    except (ServiceUnavailable, StageTimeout) as error:
+        state = _state(folder, _summary(folder))
+        if state in ("starting", "running"):
+            raise ServiceUnavailable(f"the run's servers do not answer here: {error}") from None
+        raise ServiceUnavailable(
+            f"the run in {folder.path} is over ({state}), and has nothing staged. "
+            f"See `hetstage report {folder.path}`."
+        ) from None
+
+
+def status(folder: RunFolder) -> dict[str, Any]:
+    """The tasks are as the launcher last wrote them, so they show even if no server answers."""
+    summary = _summary(folder)
+    state, found = _state(folder, summary), None
+    if state == "running":
+        with suppress(ServiceUnavailable, StageTimeout):
+            found = _ask(folder)
+    keys = ("status", "ranks", "hosts", "processes", "failure")
+    tasks = {
+        name: {key: task.get(key) for key in keys}
+        for name, task in (summary["tasks"] if summary else {}).items()
+    }
+    return {
+        "state": state,
+        "folder": str(folder.path),
+        "tasks": tasks,
+        "stats": found and found["stats"],
+        "variables": found and listings.held_variables(found),
+        "waits": found and listings.waits(found),
+    }
+
+
+def status_text(report: dict[str, Any]) -> str:
+    state = {"killed": "has lost its launcher", "failed": "has failed"}.get(report["state"])
+    lines = [f"The run in {report['folder']} {state or 'is ' + report['state']}."]
+    rows = [row for name, task in report["tasks"].items() for row in _rows(name, task)]
+    if rows:
+        lines.append(listings.table(["TASK", "STATUS", "HOST", "RANKS", "PIDS"], rows))
+    for name, task in report["tasks"].items():
+        if task["failure"]:
+            lines.append(f"{name}: {outcome.failure_text(task['failure'])}")
+    if stats := report["stats"]:
+        used, bound = (format_size(stats[key]) for key in ("resident_bytes", "memory_bytes"))
+        lines.append(f"Staged: {used} of {bound} in memory. Variables: {report['variables']}.")
+        lines += stalls.wait_lines(report["waits"]) or ["Nothing waits in staging."]
+    elif report["state"] == "running":
+        lines.append("Its servers do not answer: they are stalled, or out of this host's reach.")
+    return "\n".join(lines)
+
+
+def _ask(folder: RunFolder, **wanted: Any) -> dict[str, Any]:
+    with closing(Control(str(folder.path), is_brief=True)) as control:
+        return control.status(**wanted)
+
+
+def _summary(folder: RunFolder) -> Summary | None:
+    try:
+        return read_summary(folder)
+    except (OSError, ValueError) as error:
+        raise WorkflowError(f"cannot read the run in {folder.path}: {error}") from None
+
+
+def _state(folder: RunFolder, summary: Summary | None) -> str:
+    if summary and summary["status"] != "running":
+        return str(summary["status"])
+    if not is_locked(folder.lock):
+        return "killed" if summary else "failed"
+    return "running" if summary else "starting"
+
+
+def _rows(name: str, task: dict[str, Any]) -> list[list[str]]:
+    """One for each host, with its pids in the order of their ranks."""
+    rows = []
+    for host, ranks in task["hosts"].items():
+        pids = [str(each["pid"]) for each in task["processes"] or [] if each["host"] == host]
+        pids[_MOST_PIDS:] = ["..."] * (len(pids) > _MOST_PIDS)
+        rows.append([name, task["status"], host, str(ranks), " ".join(pids)])
+    return rows

@@ -1,0 +1,39 @@
+"""How many threads a rank may start, if its task does not say."""
+
+import os
+from collections import Counter, defaultdict
+
+from hetstage.workflow.allocation import is_here
+from hetstage.workflow.order import Order
+from hetstage.workflow.placement import Placement
+from hetstage.workflow.schema import Workflow
+
+
+class CoreShares:
+    """The ranks that may run together on a host share the cores that no `threads` has claimed."""
+
+    def __init__(self, workflow: Workflow, placement: Placement) -> None:
+        self._tasks, self._order = workflow.tasks, Order(workflow)
+        self._placement = placement
+        self._cpus = {host.name: host.cpus for host in placement.allocation.hosts}
+        #: For each host, how many ranks each task has there.
+        self._ranks: dict[str, Counter[str]] = defaultdict(Counter)
+        for name in workflow.tasks:
+            for seat in placement.seats[name]:
+                self._ranks[seat.host][name] += 1
+
+    def threads(self, task: str) -> dict[str, int]:
+        """For a rank on each of its hosts."""
+        hosts = {seat.host for seat in self._placement.seats[task]}
+        return {host: self._share(task, host) for host in hosts}
+
+    def _share(self, task: str, host: str) -> int:
+        if self._placement.allocation.uses_srun:  # Its step has just the CPUs that it asks for.
+            return self._tasks[task].cpus
+        known = [self._cpus.get(host), len(os.sched_getaffinity(0)) if is_here(host) else None]
+        free, sharers = min(filter(None, known), default=1), 0
+        for name, ranks in self._ranks[host].items():
+            if self._order.overlap(task, name):
+                free -= ranks * (self._tasks[name].threads or 0)
+                sharers += 0 if self._tasks[name].threads else ranks
+        return self._tasks[task].threads or max(1, free // sharers)

@@ -1,0 +1,98 @@
+"""A task is done only if its MPI job was whole, and did not abort."""
+
+import pytest
+from workflow.compiled import LINKING, SOLVER, build
+from workflow.conftest import quick_under
+
+full = pytest.mark.full
+
+
+@pytest.mark.parametrize(
+    ("command", "ranks", "code"),
+    [
+        ("[sh, -c, './solver; true']", 1, 0),
+        pytest.param("./solver", 1, 256, marks=full),
+        pytest.param("./solver", 2, 0, marks=full),
+        pytest.param("python abort.py", 1, 0, marks=full),
+    ],
+)
+@quick_under("MPICH")
+def test_an_abort_fails_its_task_whatever_its_status(project, mpi, command, ranks, code):
+    build(project, "solver", SOLVER, *LINKING[mpi])
+    project.write("abort.py", "from mpi4py import MPI\nprint('world of 1')\nMPI.COMM_WORLD.Abort()")
+    run = project.run(
+        f"""
+        tasks:
+          sim: {{command: {command}, ranks: {ranks}, env: {{ABORT: {code}}}}}
+          publish: {{command: echo, after: sim}}
+        """,
+        status=1,
+    )
+    assert run.states == {"sim": "failed", "publish": "not started"}
+    assert run.summary["cause"]["text"] == f"aborted the MPI job with code {code}"
+    assert f"world of {ranks}" in run.log("sim")
+
+
+def test_a_second_mpi_that_is_loaded_later_fails_the_task(project, open_mpi):
+    build(project, "solver.so", SOLVER, "-shared", "-fPIC", *LINKING["Open MPI"])
+    project.write("sim.py", "import ctypes\nctypes.CDLL('./solver.so').solve()")
+    run = project.run("tasks: {sim: {command: python sim.py, ranks: 2}}", status=1)
+    assert "is in an MPI world of one rank" in run.summary["cause"]["text"]
+    assert "libmpi.so.40" in run.summary["cause"]["text"]
+
+
+@full
+def test_two_mpis_in_one_process_fail_the_task(project, open_mpi):
+    build(project, "solver.so", SOLVER, "-shared", "-fPIC", *LINKING["Open MPI"])
+    project.write(
+        "sim.py",
+        """
+        import ctypes, os
+        from mpi4py import MPI
+        print("mpi4py has", MPI.COMM_WORLD.size)
+        MPI.COMM_WORLD.Barrier()
+        ctypes.CDLL("./solver.so").solve()
+        """,
+    )
+    run = project.run("tasks: {sim: {command: python sim.py, ranks: 2}}", status=1)
+    assert "mpi4py has 2" in run.log("sim")
+    assert "libmpi.so.40" in run.summary["cause"]["text"]
+
+
+@full
+def test_a_script_that_hides_another_mpi_fails_the_task(project, open_mpi):
+    build(project, "solver", SOLVER, *LINKING["Open MPI"])
+    project.write("start.sh", "name=solver; ./$name || true")
+    run = project.run("tasks: {sim: {command: sh start.sh, ranks: 2}}", status=1)
+    assert "is in an MPI world of one rank" in run.summary["cause"]["text"]
+
+
+@full
+def test_the_jobs_that_a_task_starts_are_its_own_business(project, open_mpi):
+    build(project, "helper", SOLVER, *LINKING["Open MPI"])
+    build(project, "solver", SOLVER, *LINKING["MPICH"])
+    project.programs(
+        driver="""
+        import subprocess
+        from mpi4py import MPI
+        subprocess.run("./helper", check=True)
+        assert subprocess.run("ABORT=3 ./helper", shell=True).returncode == 3
+        """
+    )
+    run = project.run("""
+        tasks:
+          driver: {command: python driver.py, ranks: 2}
+          nested: {command: [sh, -c, "mpiexec -n 2 ./solver"]}
+        """)
+    assert run.log("driver").count("world of 1") == 4
+    assert run.log("nested").count("world of 2") == 2
+
+
+def test_a_serial_stand_in_for_mpi_is_left_alone(project):
+    build(
+        project, "libstub.so", "int MPI_Init(void* a, void* b) { return 42; }", "-shared", "-fPIC"
+    )
+    main = '#include <stdio.h>\nint MPI_Init();\nint main() { printf("%d", MPI_Init(0, 0)); }'
+    build(project, "serial", main, str(project.path / "libstub.so"))
+    run = project.run("tasks: {a: {command: ./serial, ranks: 2}}")
+    assert sorted(run.lines("a")) == ["[0] 42", "[1] 42"]
