@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from hetstage import _engine
-from hetstage._signals import stop_signals
+from hetstage._signals import ignore_warnings, stop_signals
 from hetstage.service import _assembly, _member, admin
 from hetstage.service._member import StartError, World, together
 from hetstage.service._settings import Settings, settle
