@@ -2,7 +2,7 @@
  * choice and within a limit. For C99 and C++; link with libummap. The manual is docs/storage.md.
  *
  * Errors: every call returns 0 or an errno value, and leaves a message for ummap_last_error.
- * Addresses: any address inside a map names it.
+ * Addresses: any address inside a map names it. A map starts as far into a page as its offset does.
  * Threads: any may touch a map and make these calls at once. A signal handler may only touch.
  * Structs: set `version` to UMMAP_ABI; for other members 0 and NULL mean the default. Members are
  * only ever added at the end, with a new UMMAP_ABI.
@@ -57,7 +57,15 @@ enum {
   /** Set no disk space aside. */
   UMMAP_SPARSE = 2,
   /** The box of the variable is mapped in Fortran order. */
-  UMMAP_FORTRAN = 4
+  UMMAP_FORTRAN = 4,
+  /** The map is shared from the start: the kernel's mapping of the file, which has every store at
+   *  once. Otherwise it becomes that when the process forks, or another map has the same bytes. */
+  UMMAP_SHARED = 8,
+  /** It never does. A second writer of its bytes is refused, and a forked child can only read. */
+  UMMAP_PRIVATE = 16,
+  /** The process may be ended without notice, as every forked child is taken to be. Its map is
+   *  shared from the start if it fits its limits, and is synced when SIGTERM ends the process. */
+  UMMAP_WORKER = 32
 };
 
 /** What lies behind a map: a file, or if there is a `variable`, a box of one of its steps. */
@@ -123,6 +131,10 @@ UMMAP_API int ummap_discard(void* addr);
 UMMAP_API int ummap_pin(void* addr, size_t size, int prot);
 /** Undoes a pin with the same arguments. */
 UMMAP_API int ummap_unpin(void* addr, size_t size, int prot);
+
+/** Does what exit does, for a process that is about to call _exit or exec: syncs all maps, but
+ *  completes no new step. */
+UMMAP_API int ummap_finish(void);
 
 /** One of a map's figures, such as "resident_bytes". */
 UMMAP_API int ummap_stat(void* addr, const char* name, int64_t* value);

@@ -50,7 +50,9 @@ class Outcome:
 
     @property
     def said(self):
-        return [line for line in self.errors.splitlines() if line.startswith("hetstage: ")]
+        """But for the advice on the cost of checkpoints, which any slow disk may earn."""
+        lines = [line for line in self.errors.splitlines() if line.startswith("hetstage: ")]
+        return [line for line in lines if "Set PCAF_SYNCFREQ=" not in line]
 
 
 @dataclass

@@ -13,6 +13,16 @@ pytestmark = [pytest.mark.full, pytest.mark.timeout(600)]
 # As the manual has it for Open MPI 4.
 PT2PT = {"OMPI_MCA_osc": "sm,pt2pt", "MPI4PY_RC_THREAD_LEVEL": "serialized"}
 
+# Cases whose ranks have ranges in one page of a file.
+ON_ONE_HOST = {
+    "ranks_share_a_file_at_any_offsets",
+    "unlink_removes_the_file_and_memory_makes_none",
+    "a_range_is_new_though_a_later_one_came_first",
+    "a_short_file_is_refused",
+    "files_of_other_sizes_are_refused_unless_reshaped",
+    "sizes_are_noted_in_format_1",
+}
+
 COUNTER = """
 import numpy as np
 from mpi4py import MPI
@@ -30,16 +40,17 @@ win.Free()
 @pytest.mark.parametrize("name", ["mpich", "openmpi4"])
 def test_the_cases_hold_on_two_hosts(cluster, tmp_path, name):
     names = [case for case in cases.CASES if not case.startswith("shared")]
-    names.append("a_shared_window_cannot_span_hosts")
+    names = [case for case in names if case not in ON_ONE_HOST]
+    names += ["a_shared_window_cannot_span_hosts", "hosts_cannot_share_a_page"]
+    names.append("hosts_cannot_share_a_page_of_two_allocations")
     mpi = mpis.find(name)
     passed_on = [word for key in mpi.env | mpis.POLITE | PT2PT for word in ("-x", key)]
     hosts = ["-hosts", "a:1,b:1"] if name == "mpich" else ["-H", "a,b", *passed_on]
     command = [*hosts, mpis.BIN / "hetstage", "exec", "--windows", "--"]
     command += [sys.executable, cases.__file__, "preloaded", *names]
     before = cluster.on(HEAD, tmp_path)
-    done = mpi.run(2, command, tmp_path, options=(), env=cluster.env | PT2PT, before=before)
+    mpi.run(2, command, tmp_path, options=(), env=cluster.env | PT2PT, before=before)
     assert json.loads((tmp_path / "passed.json").read_text()) == names
-    assert done.stderr.count("two hosts share a page") == 1
 
 
 def test_tasks_find_their_windows_from_other_hosts(site, mpi):

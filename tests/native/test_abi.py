@@ -24,7 +24,7 @@ RUNTIME = {"libc", "libm", "libdl", "libpthread", "libstdc++", "libgcc_s"}
     ("name", "nodes", "needs"),
     [
         ("hetstage", [HETSTAGE_1, HETSTAGE_2], RUNTIME),
-        ("ummap", [UMMAP_1], RUNTIME | {"libhetstage"}),
+        ("ummap", [UMMAP_1, {"ummap_finish"}], RUNTIME | {"libhetstage"}),
     ],
     ids=["hetstage", "ummap"],
 )

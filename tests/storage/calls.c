@@ -1,4 +1,4 @@
-/* Uses ummap.h as a C program would. Usage: calls CASE [POLICY TURNS], in a scratch folder. */
+/* Uses ummap.h as a C program would. Usage: calls CASE [ARGUMENT...], in a scratch folder. */
 #define _GNU_SOURCE
 #include <errno.h>
 #include <fcntl.h>
@@ -13,6 +13,7 @@
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/time.h>
+#include <sys/wait.h>
 #include <ummap.h>
 #include <unistd.h>
 
@@ -116,6 +117,46 @@ static void store_to_read_only(void) {
   map[0] = 'b';
 }
 
+/* The status of a child that stores a byte in its parent's map, and one in a map of its own. */
+static int store_in_child(char* map, int own_file) {
+  int status;
+  const pid_t child = fork();
+  if (child == 0) {
+    char* own;
+    CHECK(map[0] == 1 && freopen("errors", "w", stderr));
+    CHECK(ummap(1, 0, RW, own_file, 0, -1, 0, 0, (void**)&own) == 0);
+    map[1] = own[0] = 2;
+    _exit(0);
+  }
+  CHECK(waitpid(child, &status, 0) == child);
+  return status;
+}
+
+static void forks(void) {
+  const int fd = create("file"), own_file = create("own");
+  const ummap_storage apart = {UMMAP_ABI, UMMAP_CREATE | UMMAP_PRIVATE, create("apart")};
+  char* map;
+  CHECK(ummap(2, 0, RW, fd, 7, -1, 0, 0, (void**)&map) == 0);
+  map[0] = 1;
+  CHECK(store_in_child(map, own_file) == 0 && map[1] == 2 && byte_at(own_file, 0) == 2);
+  CHECK(umunmap(map, 1) == 0 && byte_at(fd, 7) == 1 && byte_at(fd, 8) == 2);
+
+  CHECK(ummap_open(2, &apart, NULL, (void**)&map) == 0);
+  map[0] = 1;
+  CHECK(WTERMSIG(store_in_child(map, create("second"))) == SIGIO && map[1] == 0);
+  map[1] = 3;
+  CHECK(ummap_finish() == 0 && byte_at(apart.fd, 1) == 3);
+}
+
+static void leave_a_step_open(const char* address) {
+  const int64_t shape[] = {3};
+  const ummap_storage step = {UMMAP_ABI,       .ndim = 1,     .address = address,
+                              .variable = "u", .dtype = "u1", .shape = shape};
+  char* map;
+  CHECK(ummap_open(3, &step, NULL, (void**)&map) == 0);
+  map[1] = 7;
+}
+
 static void use_once(void) {
   char* map;
   const int fd = memfd_create("file", 0);
@@ -217,6 +258,10 @@ int main(int argc, char** argv) {
     refusals();
   } else if (!strcmp(name, "store_to_read_only")) {
     store_to_read_only();
+  } else if (!strcmp(name, "forks")) {
+    forks();
+  } else if (!strcmp(name, "leave_a_step_open")) {
+    leave_a_step_open(argv[2]);
   } else if (!strcmp(name, "unprivileged")) {
     unprivileged();
   } else if (!strcmp(name, "without_userfaultfd")) {

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+import hetstage as hs
 from hetstage import storage
 
 PRELUDE = """
@@ -41,6 +42,13 @@ def mechanism(request, own_node, monkeypatch):
 @pytest.fixture
 def ummap(mechanism):
     return functools.partial(storage.ummap, mechanism=mechanism)
+
+
+@pytest.fixture(scope="module")
+def service(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("service")
+    with hs.serve(memory="16MiB", directory=folder, listen="127.0.0.1") as running:
+        yield running
 
 
 @pytest.fixture

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from hetstage.cli.config import build_settings
@@ -54,6 +55,17 @@ def test_refusals(calls):
 
 def test_a_store_to_a_read_only_map_is_a_crash(calls, mechanism):
     calls("store_to_read_only", status=-signal.SIGSEGV)
+
+
+def test_forked_children(calls, mechanism, tmp_path):
+    calls("forks")
+    assert "a forked child cannot change its parent's map" in (tmp_path / "errors").read_text()
+
+
+def test_exit_syncs_the_changes_to_a_step(calls, stage):
+    stage.put("u", np.zeros(3, "u1"))
+    calls("leave_a_step_open", stage.address)
+    assert stage.get("u").tolist() == [0, 7, 0]
 
 
 def test_no_privilege_is_needed(calls, mechanism):

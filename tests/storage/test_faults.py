@@ -37,6 +37,7 @@ SMALL_DISK = [
         ({"mode": "w+"}, ValueError, "mode is 'w\\+'"),
         ({"mode": "r", "read": False}, ValueError, "only have zeros"),
         ({"flush_interval": float("nan")}, ValueError, "flush_interval"),
+        ({"shared": "yes"}, ValueError, "shared is 'yes'"),
         ({"path": 3}, TypeError, "a path or a Staged"),
         ({"path": "/dev/null"}, hs.StorageError, "regular file or a block device"),
         ({"path": "/dev/null/x"}, hs.StorageError, "cannot open '/dev/null/x'"),
@@ -138,8 +139,7 @@ def test_a_file_that_is_cut_short_gives_no_made_up_byte(python, mechanism, path)
 def test_forks_and_exits(python, mechanism, tmp_path, own_node):
     done = python(
         """
-        import resource, signal, subprocess
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        import subprocess
         def in_child(action):
             if (child := os.fork()) == 0:
                 action()
@@ -147,24 +147,19 @@ def test_forks_and_exits(python, mechanism, tmp_path, own_node):
             return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
 
         def own_map():
-            try:
-                m.sync()
-                os._exit(1)
-            except ValueError as error:
-                assert "before a fork" in str(error)
+            m.sync()
             with ummap("child", 5, "u1") as own:
                 own.array[...] = 7
 
         m = ummap("parent", (2, 1 << 20), "u1")
         m.array[0] = 1
-        assert in_child(lambda: print(m.array[0, 0])) == -signal.SIGSEGV
-        assert in_child(lambda: print(m.array[1, 0])) == -signal.SIGSEGV
+        assert in_child(lambda: print(*m.array[:, 0])) == 0
         assert in_child(own_map) == 0
         subprocess.run(["true"], check=True)
         m.array[1] = 2
         """
     )
-    assert (done.stdout, done.stderr) == ("", "")
+    assert (done.stdout, done.stderr) == ("1 0\n", "")
     assert np.fromfile(tmp_path / "child", "u1").tolist() == [7] * 5
     assert np.fromfile(tmp_path / "parent", "u1").sum() == 3 << 20
     assert not list(Path("/dev/shm").glob(f"*{own_node}"))

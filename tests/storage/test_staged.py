@@ -18,13 +18,6 @@ FIELD = np.arange(np.prod(SHAPE), dtype="f8").reshape(SHAPE)
 TIGHT = {"segment": PAGE, "limit": 8 * PAGE}
 
 
-@pytest.fixture(scope="module")
-def service(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("service")
-    with hs.serve(memory="16MiB", directory=folder, listen="127.0.0.1") as running:
-        yield running
-
-
 @pytest.mark.parametrize("order", ["C", "F"])
 @pytest.mark.parametrize("box", [None, np.s_[2:20, 5:, :-3], np.s_[:, 7]])
 def test_a_step_is_read_and_changed(ummap, stage, box, order):

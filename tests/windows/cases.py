@@ -500,6 +500,29 @@ def a_shared_window_cannot_span_hosts():
         allocate(PAGE, hints(), shared=True)
 
 
+@special
+def hosts_cannot_share_a_page():
+    with refused("two hosts would share the page at byte 0", "INFO_VALUE"):
+        allocate(100, hints("all", offset=100 * rank))
+    fill(100, hints("all", offset=8 + PAGE * rank), rank + 1)
+    assert stored("all")[8::PAGE].tolist() == [1, 2]
+
+
+@special
+def hosts_cannot_share_a_page_of_two_allocations():
+    import pytest
+
+    if rank == 0:
+        first = storage.allocate_memory(100, hints("all"))
+    world.Barrier()
+    if rank == 1:
+        with pytest.raises(ValueError, match="two hosts would share the page"):
+            storage.allocate_memory(100, hints("all", offset=100))
+    world.Barrier()
+    if rank == 0:
+        first.free()
+
+
 @cramped
 def a_full_disk_is_refused():
     os.chdir("../small")

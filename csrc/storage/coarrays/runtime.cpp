@@ -52,6 +52,7 @@ Runtime::Runtime(pmpi::Handle comm, pmpi::Handle dynamic, pmpi::Handle status,
                  bool has_main_started)
     : images_(comm),
       folder_(agreed_settings(images_), images_),
+      schedule_(folder_.settings().interval, images_),
       components_(dynamic),
       status_window_(status),
       has_main_started_(has_main_started) {
@@ -108,7 +109,7 @@ void Runtime::barrier(const void* caller) {
                         : coarrays_.newborn()     ? at_allocate
                         : is_deallocation(caller) ? at_deallocate
                                                   : at_sync_all;
-  const unsigned all = await_all(mine | (is_due() ? due : 0u));
+  const unsigned all = await_all(mine | (schedule_.is_due() ? due : 0u));
   are_in_step_ = true;
   if (all & at_allocate) {
     keeper_->restore(coarrays_.settle());
@@ -134,7 +135,7 @@ unsigned Runtime::await_all(unsigned mine) {
 /// If each image is named by all that it names, none needs another to go further first. So all
 /// can wait here, as in a `sync all`.
 void Runtime::meet_in_pairs() {
-  const unsigned all = images_.any(at_sync_images | (is_due() ? due : 0u));
+  const unsigned all = images_.any(at_sync_images | (schedule_.is_due() ? due : 0u));
   are_in_step_ = (all & ~due) == at_sync_images;
   if (are_in_step_) {
     const auto pairs = pmpi::gather(comm(), pairs_);
@@ -146,10 +147,6 @@ void Runtime::meet_in_pairs() {
     warn_of_unpaired();
 }
 
-bool Runtime::is_due() const {
-  return std::chrono::steady_clock::now() - last_save_ >= folder_.settings().interval;
-}
-
 void Runtime::warn_of_unpaired() {
   if (!std::exchange(has_warned_, true))
     images_.announce(
@@ -158,8 +155,8 @@ void Runtime::warn_of_unpaired() {
 }
 
 void Runtime::meet(bool is_due) {
-  keeper_->meet(is_due);
-  if (is_due) last_save_ = std::chrono::steady_clock::now();
+  if (!is_due) return keeper_->meet(false);
+  schedule_.save([&] { keeper_->meet(true); });
 }
 
 void Runtime::awaiting(const int* word, int rank) {
@@ -195,10 +192,9 @@ void Runtime::arrived(int index) {
   if (--awaited_ || (wants(SyncImages::paired) && are_in_step_)) return;
   are_in_step_ =
       names_all() && std::ranges::all_of(words_, [](const int* word) { return *word == in_step; });
-  if (are_in_step_) return meet(images_.any(is_due()));
-  const bool due_here = is_due();
-  keeper_->pass(due_here);
-  if (due_here && folder_.settings().is_mapped()) last_save_ = std::chrono::steady_clock::now();
+  if (are_in_step_) return meet(images_.any(schedule_.is_due()));
+  if (!schedule_.is_due() || !folder_.settings().is_mapped()) return keeper_->pass(false);
+  schedule_.save([&] { keeper_->pass(true); });
 }
 
 }  // namespace hetstage::coarrays

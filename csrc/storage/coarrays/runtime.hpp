@@ -1,10 +1,9 @@
 #pragma once
 
-#include <chrono>
-
 #include "storage/coarrays/components.hpp"
 #include "storage/coarrays/folder.hpp"
 #include "storage/coarrays/keeper.hpp"
+#include "storage/coarrays/schedule.hpp"
 
 namespace hetstage::coarrays {
 
@@ -38,7 +37,6 @@ class Runtime {
 
  private:
   bool is_deallocation(const void* caller) const;
-  bool is_due() const;
   bool wants(SyncImages which) const { return folder_.settings().sync_images == which; }
   bool names_all() const;
   unsigned await_all(unsigned mine);
@@ -48,6 +46,7 @@ class Runtime {
 
   Images images_;
   Folder folder_;
+  Schedule schedule_;
   Coarrays coarrays_;
   Components components_;
   std::unique_ptr<Keeper> keeper_;
@@ -56,7 +55,6 @@ class Runtime {
   bool is_ending_ = false;
   /// Whether a `deallocate` has had its barrier, and not yet freed its window.
   bool is_deallocating_ = false;
-  std::chrono::steady_clock::time_point last_save_ = std::chrono::steady_clock::now();
   /// Of the `sync images` that is under way.
   std::vector<const int*> words_;
   int awaited_ = 0;

@@ -11,47 +11,34 @@
 
 #include <algorithm>
 #include <chrono>
+#include <climits>
 #include <filesystem>
 #include <thread>
-#include <vector>
 
+#include "storage/files.hpp"
 #include "wire/disk_space.hpp"
 
 namespace hetstage::mapping {
 namespace {
 
 using namespace std::chrono_literals;
+using storage::has_only_zeros;
+using storage::is_locked;
+using storage::set_lock;
 
 /// The ranks of a job that was just killed take a moment to let go.
 constexpr auto lock_patience = 2s;
 /// Past every range. Its lock gives turns at opening a device exclusively.
 constexpr std::size_t turn_byte = std::size_t{1} << 62;
+/// After it, each page has this many bytes, and a host that has part of the page locks one of them.
+constexpr std::size_t marks_a_page = 1 << 22;
+constexpr std::size_t most_marked_pages = turn_byte / marks_a_page - 1;
 
-struct flock range_lock(short type, std::size_t offset, std::size_t size) {
-  struct flock range{};
-  range.l_type = type;
-  range.l_start = offset;
-  range.l_len = size;
-  return range;
-}
-
-int set_lock(int fd, int command, short type, std::size_t offset, std::size_t size) {
-  struct flock range = range_lock(type, offset, size);
-  return ::fcntl(fd, command, &range) ? errno : 0;
-}
-
-/// False if they cannot be read. Holes are skipped.
-bool has_only_zeros(int fd, std::size_t start, std::size_t end) {
-  std::vector<char> bytes(1 << 16);
-  while (start < end) {
-    const off_t data = ::lseek(fd, start, SEEK_DATA);
-    if (data < 0) return errno == ENXIO;
-    if (start = data; start >= end) break;
-    const ssize_t count = ::pread(fd, bytes.data(), std::min(bytes.size(), end - start), start);
-    if (count <= 0 || std::count(bytes.begin(), bytes.begin() + count, 0) < count) return !count;
-    start += count;
-  }
-  return true;
+/// Neither the first nor the last.
+std::size_t mark_of_this_host() {
+  char name[HOST_NAME_MAX + 1] = {};
+  ::gethostname(name, HOST_NAME_MAX);
+  return 1 + std::hash<std::string_view>()(name) % (marks_a_page - 2);
 }
 
 std::string folder_of(const std::string& path) {
@@ -157,9 +144,33 @@ bool Extent::is_blank() const {
   return !is_device_ && has_only_zeros(fd(), target_.offset, target_.offset + target_.size);
 }
 
+void Extent::claim_page_at(std::size_t border) {
+  if (border % page_bytes() == 0) return;
+  const std::size_t marks =
+      turn_byte + (border / page_bytes() % most_marked_pages + 1) * marks_a_page;
+  const std::size_t own = mark_of_this_host();
+  if (set_lock(fd(), F_OFD_SETLK, F_RDLCK, marks + own, 1)) return;  // It has no locks.
+  const auto deadline = std::chrono::steady_clock::now() + lock_patience;
+  while (is_locked(fd(), F_OFD_GETLK, marks, own) ||
+         is_locked(fd(), F_OFD_GETLK, marks + own + 1, marks_a_page - own - 1)) {
+    if (std::chrono::steady_clock::now() > deadline) refuse_shared_page(target_.path, border);
+    std::this_thread::sleep_for(10ms);
+  }
+}
+
+void refuse_shared_page(const std::string& path, std::size_t byte) {
+  fail(EINVAL, "two hosts would share the page at byte ", byte - byte % page_bytes(), " of ",
+       in_quotes(path), ", and each would overwrite the other's bytes there. ",
+       "Use offsets that are multiples of ", page_bytes(), ", or a file for each host.");
+}
+
 void Extent::reserve() {
   if (is_device_ || !target_.size) return;
   const std::size_t end = target_.offset + target_.size;
+  if (!target_.exact) {
+    claim_page_at(target_.offset);
+    claim_page_at(end);
+  }
   const std::string what =
       text("no room for ", size_text(target_.size), " in ", in_quotes(target_.path), ": ");
   if (rlimit limit{}; !::getrlimit(RLIMIT_FSIZE, &limit) && end > limit.rlim_cur) {

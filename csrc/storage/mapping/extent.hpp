@@ -53,7 +53,8 @@ class Extent {
   const Target& target() const { return target_; }
   int fd() const { return file_.get(); }
 
-  /// Claims the blocks, so that no store into the mapping meets a full disk.
+  /// Claims the blocks, so that no store into the mapping meets a full disk, and for this host
+  /// the pages that the range has only a part of.
   void reserve();
   /// Gives back what the constructor and `reserve()` added, and the lock. Never throws.
   void abandon();
@@ -73,6 +74,7 @@ class Extent {
  private:
   void open();
   void lock();
+  void claim_page_at(std::size_t border);
   void check_device();
   void check_file();
 
@@ -103,6 +105,9 @@ Identity identity(int fd);
 
 /// As Extent::map(), of a range that another process holds.
 std::byte* map_range(int fd, const Target& target, std::byte* at);
+
+/// Hosts write whole pages back, each from a cache of its own.
+[[noreturn]] void refuse_shared_page(const std::string& path, std::size_t byte);
 
 /// Makes the entries of the folder that holds `path` durable, where its file system can.
 void sync_folder_of(const std::string& path);

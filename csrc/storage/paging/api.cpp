@@ -99,10 +99,18 @@ ummap_options completed(ummap_options options, const Settings& settings) {
 std::shared_ptr<Driver> open_driver(const ummap_storage* given, const Needs& needs) {
   if (!given) fail(EINVAL, "the storage is NULL.");
   const auto storage = versioned(*given, "the storage");
-  if (storage.flags & ~(UMMAP_CREATE | UMMAP_SPARSE | UMMAP_FORTRAN)) {
+  if (storage.flags & ~(UMMAP_CREATE | UMMAP_SPARSE | UMMAP_FORTRAN | UMMAP_SHARED | UMMAP_PRIVATE |
+                        UMMAP_WORKER)) {
     fail(EINVAL, "the storage has unknown flags: ", storage.flags, ".");
   }
-  return storage.variable ? open_staged(storage, needs) : open_file(storage, needs);
+  if ((storage.flags & UMMAP_SHARED) && (storage.flags & UMMAP_PRIVATE)) {
+    fail(EINVAL, "the storage has both UMMAP_SHARED and UMMAP_PRIVATE. Leave one out.");
+  }
+  if (!storage.variable) return open_file(storage, needs);
+  auto driver = open_staged(storage, needs, Pager::instance().registry());
+  // Its puts must precede the handler that stops all connections, and the last to come runs first.
+  [[maybe_unused]] static const int once = ::pthread_atfork(Pager::before_fork, nullptr, nullptr);
+  return driver;
 }
 
 bool allows_writing(int prot) {
@@ -119,7 +127,7 @@ void* open_map(std::size_t size, const ummap_storage* storage, const ummap_optio
   auto driver =
       open_driver(storage, {size, options.seg_size, !options.skip_read, !options.read_only});
   driver->make_room();
-  return Pager::instance().open(size, std::move(driver), options, settings);
+  return Pager::instance().open(size, std::move(driver), options, storage->flags, settings);
 }
 
 /// With no `carry`, what umremap does.
@@ -150,6 +158,7 @@ std::int64_t figure(const Map& map, const std::string& name) {
   const std::map<std::string, std::size_t> figures{{"size_bytes", map.size_bytes()},
                                                    {"segment_bytes", map.options.seg_size},
                                                    {"mechanism", map.options.mechanism},
+                                                   {"shared", map.is_shared()},
                                                    {"resident_bytes", counts.resident_bytes},
                                                    {"peak_bytes", counts.peak_bytes},
                                                    {"pinned_bytes", counts.pinned_bytes},
@@ -163,10 +172,13 @@ std::int64_t figure(const Map& map, const std::string& name) {
   return figures.at(name);
 }
 
-/// Comes after the program's exit handlers and destructors, which may still change a map.
-[[gnu::destructor]] void at_exit() {
-  if (Pager::exists()) guarded([] { Pager::instance().prepare_to_exit(); });
+/// From the start, as a forked child counts as a worker even if its parent has no map.
+[[gnu::constructor]] void at_load() {
+  ::pthread_atfork(Pager::before_fork, Pager::after_fork_in_parent, Pager::after_fork_in_child);
 }
+
+/// Comes after the program's exit handlers and destructors, which may still change a map.
+[[gnu::destructor]] void at_exit() { ummap_finish(); }
 
 }  // namespace
 }  // namespace hetstage::paging
@@ -233,6 +245,10 @@ int umunmap(void* addr, int sync) {
     if (sync) claim.map->sync(claim.lock, claim.all(), false);
     Pager::instance().close(claim);
   });
+}
+
+int ummap_finish() {
+  return Pager::exists() ? guarded([] { Pager::instance().prepare_to_exit(); }) : 0;
 }
 
 int ummap_pin(void* addr, size_t size, int prot) {

@@ -30,6 +30,18 @@ struct Range {
   std::size_t end() const { return start + size; }
 };
 
+/// Runs an action when its scope ends.
+template <class Action>
+class AtExit {
+ public:
+  explicit AtExit(Action action) : action_(std::move(action)) {}
+  AtExit(const AtExit&) = delete;
+  ~AtExit() { action_(); }
+
+ private:
+  Action action_;
+};
+
 /// For what happens where there is no caller to tell. It takes no lock of stdio's, which a thread
 /// that is stopped in a fault may hold.
 inline void complain(const std::string& message) {

@@ -2,11 +2,24 @@
 
 #include <ummap.h>
 
+#include <functional>
 #include <memory>
 
 #include "storage/paging/basics.hpp"
 
 namespace hetstage::paging {
+
+class Registry;
+
+/// Where in a file or block device a map starts.
+struct FilePlace {
+  int fd = -1;
+  std::string name;  ///< For messages.
+  std::uint64_t device = 0;
+  std::uint64_t inode = 0;
+  off_t offset = 0;
+  bool is_direct = false;
+};
 
 /// The storage behind a map. Any threads may call it at once, for ranges that do not overlap. Every
 /// call does all that was asked or throws Failure.
@@ -23,13 +36,23 @@ class Driver {
   /// Comes before all those calls, and is the first to change the storage.
   virtual void make_room() {}
 
+  /// Runs `work`, which reads and writes the range, while no other map that can be held off does.
+  virtual void exclusively(Range range, const std::function<void()>& work) = 0;
+  /// One for a forked child, which takes none of this one's threads, locks or connections.
+  virtual std::shared_ptr<Driver> copy() = 0;
+  /// Whether a file has nothing but zeros there.
+  virtual bool is_blank(Range) const { return false; }
+
   /// Ranges start and end at multiples of this.
   virtual std::size_t unit_bytes() const = 0;
   /// Whether a write to one could change bytes that the other has at another position.
   virtual bool collides_with(const Driver& other) const = 0;
-  /// Whether its bytes are there without ever having been written, and outlast the process' exit
-  /// handlers.
-  virtual bool is_file() const = 0;
+  /// Whether maps on other hosts may change it.
+  virtual bool is_remote() const = 0;
+  /// Null for a staged variable.
+  virtual const FilePlace* place() const { return nullptr; }
+  /// A file's bytes are there without ever having been written.
+  bool is_file() const { return place() != nullptr; }
 };
 
 /// What a map needs of its storage.
@@ -41,6 +64,7 @@ struct Needs {
 };
 
 std::shared_ptr<Driver> open_file(const ummap_storage& storage, const Needs& needs);
-std::shared_ptr<Driver> open_staged(const ummap_storage& storage, const Needs& needs);
+std::shared_ptr<Driver> open_staged(const ummap_storage& storage, const Needs& needs,
+                                    Registry& registry);
 
 }  // namespace hetstage::paging

@@ -10,6 +10,7 @@
 #include <climits>
 #include <mutex>
 
+#include "storage/files.hpp"
 #include "storage/paging/driver.hpp"
 #include "wire/descriptor.hpp"
 
@@ -18,6 +19,8 @@ namespace {
 
 /// The disk is set to work after this much, so that a sync finds little left to wait for.
 constexpr std::size_t write_behind_bytes = 8 << 20;
+/// A lock that lasts longer is the program's own, which may be waiting for this very write.
+constexpr std::chrono::seconds lock_patience(10);
 
 std::string name_of(int fd) {
   char path[PATH_MAX];
@@ -33,7 +36,13 @@ class FileDriver final : public Driver {
       const int code = errno;
       fail(code, "cannot use descriptor ", storage.fd, ": ", reason(code), ". Pass an open file.");
     }
-    name_ = name_of(fd_.get());
+    place_.name = name_of(fd_.get());
+    const bool is_device = S_ISBLK(identity_.st_mode);
+    place_.fd = fd_.get();
+    place_.device = is_device ? identity_.st_rdev : identity_.st_dev;
+    place_.inode = is_device ? 0 : identity_.st_ino;
+    place_.offset = offset_;
+    is_remote_ = storage::is_on_network(fd_.get());
     if (offset_ < 0 || __builtin_add_overflow(offset_, needs.size_bytes, &end_)) {
       fail(EINVAL, "the offset ", offset_, " is out of range. Use one from 0.");
     }
@@ -42,11 +51,22 @@ class FileDriver final : public Driver {
     const bool may_grow = needs.writes && S_ISREG(identity_.st_mode) &&
                           (!needs.reads || ((storage.flags & UMMAP_CREATE) && size <= offset_));
     if (size < end_ && !may_grow) {
-      fail(EINVAL, name_, " has ", size, " bytes, but the map ends at byte ", end_,
+      fail(EINVAL, place_.name, " has ", size, " bytes, but the map ends at byte ", end_,
            ". Check the size and the offset, or use another file.");
     }
     reserves_ = needs.writes && S_ISREG(identity_.st_mode) && !(storage.flags & UMMAP_SPARSE);
     grows_ = size < end_;
+  }
+
+  FileDriver(const FileDriver& other)
+      : fd_(checked(::fcntl(other.fd_.get(), F_DUPFD_CLOEXEC, 3), "dup")),
+        place_(other.place_),
+        identity_(other.identity_),
+        offset_(other.offset_),
+        end_(other.end_),
+        is_remote_(other.is_remote_),
+        lost_(other.lost_.load()) {
+    place_.fd = fd_.get();
   }
 
   ~FileDriver() override {
@@ -71,7 +91,7 @@ class FileDriver final : public Driver {
     check_intact();
     check_length();  // Or the write would turn what was cut off into zeros.
     transfer(::pwrite, "write", range, from);
-    if (!direct_ && (unflushed_bytes_ += range.size) >= write_behind_bytes) flush_behind();
+    if (!place_.is_direct && (unflushed_bytes_ += range.size) >= write_behind_bytes) flush_behind();
   }
 
   void flush() override {
@@ -91,20 +111,42 @@ class FileDriver final : public Driver {
     ::posix_fadvise(fd_.get(), start, range.size, POSIX_FADV_DONTNEED);
   }
 
-  bool collides_with(const Driver& other) const override {
-    const auto* file = dynamic_cast<const FileDriver*>(&other);
-    return file && file->identity_.st_dev == identity_.st_dev &&
-           file->identity_.st_ino == identity_.st_ino && file->offset_ != offset_ &&
-           file->offset_ < end_ && offset_ < file->end_;
+  /// NFS also drops its cache when it grants a lock, and writes back before it lets go of one.
+  void exclusively(Range range, const std::function<void()>& work) override {
+    const auto lock = [&](short type) {
+      return storage::set_lock(fd_.get(), F_OFD_SETLK, type, offset_ + range.start, range.size);
+    };
+    const auto deadline = Clock::now() + lock_patience;
+    for (int code; !is_held_off_ && ((code = lock(F_WRLCK)) == EAGAIN || code == EACCES);) {
+      if (Clock::now() > deadline) is_held_off_ = true;
+      std::this_thread::sleep_for(std::chrono::milliseconds(2));
+    }
+    const AtExit unlock([&] { lock(F_UNLCK); });
+    work();
   }
 
-  std::size_t unit_bytes() const override { return 1; }
-  bool is_file() const override { return true; }
+  std::shared_ptr<Driver> copy() override { return std::make_shared<FileDriver>(*this); }
+
+  bool is_blank(Range range) const override {
+    const off_t position = ::lseek(fd_.get(), 0, SEEK_CUR);  // The caller's descriptor has it too.
+    const AtExit restore([&] { ::lseek(fd_.get(), position, SEEK_SET); });
+    return storage::has_only_zeros(fd_.get(), offset_ + range.start, offset_ + range.end());
+  }
+
+  bool collides_with(const Driver& other) const override {
+    const auto* file = dynamic_cast<const FileDriver*>(&other);
+    return file && file->place_.device == place_.device && file->place_.inode == place_.inode &&
+           file->offset_ != offset_ && file->offset_ < end_ && offset_ < file->end_;
+  }
+
+  std::size_t unit_bytes() const override { return place_.is_direct ? page_bytes() : 1; }
+  bool is_remote() const override { return is_remote_; }
+  const FilePlace* place() const override { return &place_; }
 
  private:
   [[noreturn]] void cannot(const char* verb, int code) const {
     const bool full = code == ENOSPC || code == EDQUOT;
-    fail(code, "cannot ", verb, " ", name_, ": ", reason(code), ". ",
+    fail(code, "cannot ", verb, " ", place_.name, ": ", reason(code), ". ",
          full ? "Make room there, or use another file system." : "Check the file and its device.");
   }
 
@@ -129,20 +171,22 @@ class FileDriver final : public Driver {
 
   void check_access(const Needs& needs) {
     if (!S_ISREG(identity_.st_mode) && !S_ISBLK(identity_.st_mode)) {
-      fail(ENODEV, name_, " cannot be mapped. Use a regular file or a block device.");
+      fail(ENODEV, place_.name, " cannot be mapped. Use a regular file or a block device.");
     }
     const int flags = ::fcntl(fd_.get(), F_GETFL);
     const int mode = flags & O_ACCMODE;
     if (mode == O_WRONLY || (flags & O_PATH) || (needs.writes && mode != O_RDWR)) {
-      fail(EACCES, name_, " is not open for ", needs.writes ? "reading and writing" : "reading",
-           ". Open it with ", needs.writes ? "O_RDWR, or map it read-only." : "O_RDONLY.");
+      fail(EACCES, place_.name, " is not open for ",
+           needs.writes ? "reading and writing" : "reading", ". Open it with ",
+           needs.writes ? "O_RDWR, or map it read-only." : "O_RDONLY.");
     }
     if (needs.writes && (flags & O_APPEND)) {
-      fail(EACCES, name_, " is open for appending. Open it without O_APPEND.");
+      fail(EACCES, place_.name, " is open for appending. Open it without O_APPEND.");
     }
-    direct_ = flags & O_DIRECT;
-    if (direct_ && (offset_ | end_) % page_bytes() != 0) {
-      fail(EINVAL, name_, " is open for direct I/O. Map whole pages of it, or use the page cache.");
+    place_.is_direct = flags & O_DIRECT;
+    if (place_.is_direct && (offset_ | end_) % page_bytes() != 0) {
+      fail(EINVAL, place_.name,
+           " is open for direct I/O. Map whole pages of it, or use the page cache.");
     }
   }
 
@@ -157,7 +201,8 @@ class FileDriver final : public Driver {
 
   void check_intact() const {
     if (lost_) {
-      fail(lost_, name_, " has lost writes: ", reason(lost_), ". Do not trust what is in it.");
+      fail(lost_, place_.name, " has lost writes: ", reason(lost_),
+           ". Do not trust what is in it.");
     }
   }
 
@@ -166,8 +211,8 @@ class FileDriver final : public Driver {
   }
 
   [[noreturn]] void cut_short() const {
-    fail(EIO, name_, " has been cut to ", file_size(), " bytes, but its map ends at byte ", end_,
-         ". Leave a file's size alone while it is mapped.");
+    fail(EIO, place_.name, " has been cut to ", file_size(), " bytes, but its map ends at byte ",
+         end_, ". Leave a file's size alone while it is mapped.");
   }
 
   void reserve() const {
@@ -196,11 +241,12 @@ class FileDriver final : public Driver {
   }
 
   Descriptor fd_;
-  std::string name_;
+  FilePlace place_;
   struct stat identity_;
   off_t offset_;
   off_t end_ = 0;
-  bool direct_ = false;
+  bool is_remote_ = false;
+  std::atomic<bool> is_held_off_ = false;
   bool reserves_ = false;
   bool grows_ = false;
   std::atomic<std::size_t> unflushed_bytes_ = 0;

@@ -1,14 +1,9 @@
 #include "storage/paging/ledger.hpp"
 
-#include <fcntl.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
-
 #include <algorithm>
 #include <span>
 
 #include "storage/paging/futex.hpp"
-#include "wire/disk_space.hpp"
 
 namespace hetstage::paging {
 namespace {
@@ -40,15 +35,14 @@ struct Ledger::Book {
   }
 };
 
-void Ledger::Unmap::operator()(Book* book) const { ::munmap(book, sizeof *book); }
-
 Ledger::Ledger(const Settings& settings)
     : limit_bytes_(settings.node_limit_bytes),
       dynamic_(settings.dynamic),
-      path_(text("/dev/shm/ummap-", book_version, '-', ::geteuid(), '-', limit_bytes_, '-',
-                 settings.group)) {
-  open_book();
-  while (!lock(mine_, F_SETLK, F_WRLCK)) {
+      file_(text("/dev/shm/ummap-", book_version, '-', ::geteuid(), '-', limit_bytes_, '-',
+                 settings.group),
+            sizeof(Book), sizeof(Book), door),
+      book_(static_cast<Book*>(file_.data())) {
+  while (!file_.try_lock(mine_)) {
     if (++mine_ == most_members) {
       fail(EUSERS, most_members, " processes share this limit already. Set UMMAP_MEM_GROUP.");
     }
@@ -58,60 +52,32 @@ Ledger::Ledger(const Settings& settings)
   if (book_->accounts_used <= mine_) book_->accounts_used = mine_ + 1;
   calls_answered_ = book_->calls;
   forget_the_dead();
-  lock(door, F_SETLK, F_UNLCK);
+  file_.unlock(door);
   ring();
-}
-
-void Ledger::open_book() {
-  const auto check = [&](bool fine, int code) {
-    if (fine) return;
-    fail(code, "cannot share the node's limit through ", path_, ": ", reason(code),
-         ". It takes 65 KiB there, under a name that UMMAP_MEM_GROUP changes.");
-  };
-  for (struct stat status = {}; status.st_nlink == 0;) {  // Its last member may just be leaving.
-    file_ = {};
-    file_ = Descriptor(::open(path_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600));
-    bool fine = file_ && ::fstat(file_.get(), &status) == 0;
-    check(fine, errno);
-    check(status.st_uid == ::geteuid(), EACCES);
-    fine = lock(door, F_SETLKW, F_WRLCK) && ::fstat(file_.get(), &status) == 0;
-    check(fine, errno);
-  }
-  const int code = reserve_blocks(file_.get(), 0, sizeof(Book));
-  check(code == 0, code);
-  void* book = ::mmap(nullptr, sizeof(Book), PROT_READ | PROT_WRITE, MAP_SHARED, file_.get(), 0);
-  check(book != MAP_FAILED, errno);
-  book_.reset(static_cast<Book*>(book));
 }
 
 void Ledger::leave() {
-  if (!file_) return;
-  lock(door, F_SETLKW, F_WRLCK);
+  if (!file_.is_open()) return;
+  file_.lock(door);
   publish(0);
   book_->accounts[mine_].open = false;
   forget_the_dead();
-  if (book_->members() == 0) ::unlink(path_.c_str());
-  file_ = {};
+  if (book_->members() == 0) file_.remove();
+  file_.close();
   ring();
-}
-
-bool Ledger::lock(std::size_t account, int command, short type) const {
-  struct flock byte = {
-      .l_type = type, .l_whence = SEEK_SET, .l_start = static_cast<off_t>(account), .l_len = 1};
-  return TEMP_FAILURE_RETRY(::fcntl(file_.get(), command, &byte)) == 0;
 }
 
 void Ledger::forget_the_dead() {
   for (std::size_t n = 0; n < book_->accounts_used; ++n) {
-    if (n == mine_ || !book_->accounts[n].open || !lock(n, F_SETLK, F_WRLCK)) continue;
+    if (n == mine_ || !book_->accounts[n].open || !file_.try_lock(n)) continue;
     book_->accounts[n].resident_bytes = 0;
     book_->accounts[n].open = false;
-    lock(n, F_SETLK, F_UNLCK);
+    file_.unlock(n);
   }
 }
 
 void Ledger::publish(std::size_t resident_bytes) {
-  if (file_) book_->accounts[mine_].resident_bytes = resident_bytes;
+  if (file_.is_open()) book_->accounts[mine_].resident_bytes = resident_bytes;
 }
 
 std::size_t Ledger::share_bytes() const {

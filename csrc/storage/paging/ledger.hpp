@@ -1,18 +1,16 @@
 #pragma once
 
-#include <memory>
-
 #include "storage/paging/basics.hpp"
 #include "storage/paging/settings.hpp"
-#include "wire/descriptor.hpp"
+#include "storage/paging/shared_file.hpp"
 
 namespace hetstage::paging {
 
 /// This process' part in the node's limit. All who have the same user, limit and group keep their
 /// accounts in one file of shared memory.
 ///
-/// A member holds a record lock on its account, which the kernel drops at its death and which no
-/// forked child inherits. No member waits for another to make room, as that one may be stopped.
+/// A member holds a record lock on its account, which shows that it lives. No member waits for
+/// another to make room, as that one may be stopped.
 ///
 /// Not thread-safe, but for `await_bell`.
 class Ledger {
@@ -40,20 +38,14 @@ class Ledger {
 
  private:
   struct Book;
-  struct Unmap {
-    void operator()(Book* book) const;
-  };
 
-  void open_book();
-  bool lock(std::size_t account, int command, short type) const;
   std::size_t allowance_bytes() const;
   void ring();
 
   std::size_t limit_bytes_;
   bool dynamic_;
-  std::string path_;
-  Descriptor file_;
-  std::unique_ptr<Book, Unmap> book_;
+  SharedFile file_;
+  Book* book_;
   std::size_t mine_ = 0;
   std::uint32_t calls_answered_ = 0;
   Clock::time_point next_call_;

@@ -1,7 +1,9 @@
 #include "storage/paging/map.hpp"
 
+#include <cstring>
 #include <deque>
 
+#include "storage/paging/merging.hpp"
 #include "storage/paging/work.hpp"
 
 namespace hetstage::paging {
@@ -16,14 +18,18 @@ constexpr std::size_t long_write_bytes = 1 << 20;
 }  // namespace
 
 Map::Map(Commons& commons, Trap& trap, std::size_t size_bytes, std::shared_ptr<Driver> driver,
-         const ummap_options& options, bool bulk_sync)
+         const ummap_options& options, Sharing sharing, bool bulk_sync)
     : options(options),
+      sharing(sharing),
       commons_(commons),
-      trap_(trap),
+      trap_(&trap),
       size_bytes_(size_bytes),
+      lead_(driver->is_file() && sharing != Sharing::never ? driver->place()->offset % page_bytes()
+                                                           : 0),
       bulk_sync_(bulk_sync),
       reads_(!options.skip_read),
-      space_(trap.make_space(round_up(size_bytes, page_bytes()), !options.read_only)),
+      addresses_(std::make_unique<Addresses>(lead_ + size_bytes)),
+      space_(trap.make_space(*addresses_, !options.read_only)),
       segments_(std::make_unique<Segments>(end_of({0, size_bytes}), options.ptype)),
       carry_all_(!reads_ && !driver->is_file()) {
   start_over(std::move(driver));
@@ -35,29 +41,50 @@ void Map::start_over(std::shared_ptr<Driver> driver) {
 }
 
 Range Map::bytes(std::size_t first, std::size_t count) const {
-  const auto start = first * options.seg_size;
-  return {start, std::min(count * options.seg_size, size_bytes_ - start)};
+  const auto start = std::max(first * options.seg_size, lead_) - lead_;
+  return {start, std::min((first + count) * options.seg_size - lead_, size_bytes_) - start};
 }
 
 Range Map::pages(std::size_t first, std::size_t count) const {
-  const Range range = bytes(first, count);
-  return {range.start, round_up(range.size, page_bytes())};
+  const auto start = first * options.seg_size;
+  return {start, round_up(lead_ + bytes(first, count).end(), page_bytes()) - start};
 }
 
 void Map::set_state(std::size_t index, State state, bool touched) {
   const int change = (state != State::absent) - (segments()[index].state != State::absent);
   segments_->set_state(index, state, touched);
+  if (state != State::dirty && originals_.erase(index)) count_resident(-pages(index).size);
   if (change == 0) return;
-  counts.resident_bytes += change * pages(index).size;
-  counts.peak_bytes = std::max(counts.peak_bytes, counts.resident_bytes);
-  commons_.resident_bytes += change * pages(index).size;
+  count_resident(change * pages(index).size);
   if (options.mechanism == UMMAP_MPROTECT) commons_.protected_segments += change;
+}
+
+void Map::count_resident(std::ptrdiff_t change_bytes) {
+  counts.resident_bytes += change_bytes;
+  counts.peak_bytes = std::max(counts.peak_bytes, counts.resident_bytes);
+  commons_.resident_bytes += change_bytes;
   commons_.ledger->publish(commons_.resident_bytes);
+}
+
+/// Maps on other hosts cannot share memory with this one, so it writes only what it has changed.
+bool Map::merges(std::size_t index) const {
+  return driver().is_remote() && sharing != Sharing::never &&
+         homes_.at(segments()[index].home).driver.get() == &driver();
+}
+
+std::size_t Map::growth_bytes(std::size_t index, bool write) const {
+  const State state = segments()[index].state;
+  const int copies = (state == State::absent) + (write && state != State::dirty && merges(index));
+  return copies * pages(index).size;
 }
 
 void Map::open(Lock& lock, std::size_t index, bool write) {
   const Segment& segment = segments()[index];
-  if (segment.state == State::absent) return load(lock, index, write);
+  const bool keeps_original = write && segment.state != State::dirty && merges(index);
+  if (segment.state == State::absent) {
+    load(lock, index, write && !keeps_original);
+    if (!keeps_original) return;
+  }
   if (segment.state == State::hidden) {
     {
       const Work work(*this, lock, index, 1);
@@ -66,23 +93,36 @@ void Map::open(Lock& lock, std::size_t index, bool write) {
     set_state(index, State::clean, true);
   }
   if (!write) return;
+  std::byte* original = nullptr;
+  if (keeps_original) {
+    original = originals_.emplace(index, pages(index).size).first->second.data();
+    count_resident(pages(index).size);
+  }
   // Even if it is dirty: a write-back that failed has left it protected.
   set_state(index, State::dirty, true);
   const Work work(*this, lock, index, 1);
+  if (original) std::memcpy(original, data() + bytes(index).start, bytes(index).size);
   space_->unprotect(pages(index));
 }
 
 void Map::load(Lock& lock, std::size_t index, bool write) {
   const auto driver = homes_.at(segments()[index].home).driver;
   const Range range = bytes(index);
+  const auto lead = index == 0 ? lead_ : 0;
+  if (!unreadable_.empty()) fail(EIO, unreadable_);
 
   set_state(index, write ? State::dirty : State::clean);
   try {
     Work work(*this, lock, index, 1);
     if (!driver) return space_->fill(pages(index), nullptr, write);
-    const Contents contents{
-        .read_whole = [&](std::byte* to) { driver->read(range, to); },
-        .read_pieces = [&](const auto& take) { work.read(driver.get(), range, 1, take); }};
+    const auto read_pieces = [&](const Contents::Take& take) {
+      const auto take_pages = [&](Range piece, const std::byte* data) {
+        const auto before = piece.start == 0 ? lead_ : 0;
+        take({lead_ + piece.start - before, before + piece.size}, data - before);
+      };
+      work.read(driver.get(), range, 1, take_pages, lead);
+    };
+    const Contents contents{[&](std::byte* to) { driver->read(range, to + lead); }, read_pieces};
     space_->fill(pages(index), &contents, write);
   } catch (...) {
     free(lock, index);
@@ -101,15 +141,30 @@ void Map::pin(std::size_t index, bool write, int change) {
   commons_.pinned_bytes += difference;
 }
 
-/// The segments are in place and not busy. One that is pinned for writing comes alone: the kernel
-/// or a network card may be storing into it, so it is never protected, and stays dirty.
+/// The segments are in place and not busy. One that has an original comes alone, and so does one
+/// that is pinned for writing: the kernel or a network card may be storing into that, so it is
+/// never protected, and stays dirty.
 void Map::write_back(Lock& lock, std::size_t first, std::size_t count) {
+  check_own();
   const auto driver = homes_.at(target_).driver;
   const bool cleans = segments()[first].write_pins == 0;
+  std::byte* const original =
+      originals_.contains(first) && merges(first) ? originals_.at(first).data() : nullptr;
+  if (!original && originals_.erase(first)) count_resident(-pages(first).size);
   {
     const Work work(*this, lock, first, count);
+    const Range range = bytes(first, count);
+    const std::byte* const now = data() + range.start;
     if (cleans) space_->protect(pages(first, count));
-    driver->write(bytes(first, count), data() + bytes(first).start);
+    if (!original) {
+      driver->write(range, now);
+    } else if (cleans) {
+      write_differences(*driver, range, original, now);
+    } else {
+      const std::vector<std::byte> snapshot(now, now + range.size);
+      write_differences(*driver, range, original, snapshot.data());
+      std::ranges::copy(snapshot, original);
+    }
   }
   note_written(first, count);
   for (auto index = first; cleans && index < first + count; ++index) set_state(index, State::clean);
@@ -197,7 +252,8 @@ void Map::write_changes(Lock& lock, std::size_t first, std::size_t end, bool car
            (carries && segment.state == State::clean && segment.home != target_);
   };
   const auto joins = [&](std::size_t index) {
-    return is_due(index) && !segments()[index].busy && segments()[index].write_pins == 0;
+    return is_due(index) && !segments()[index].busy && segments()[index].write_pins == 0 &&
+           !originals_.contains(index);
   };
   const std::size_t most = bulk_sync_ ? most_bulk_bytes / options.seg_size : 1;
   const auto driver = homes_.at(target_).driver;
@@ -256,12 +312,14 @@ void Map::flush(Lock& lock, bool completes) {
 }
 
 void Map::sync_behind(Lock& lock) {
+  if (is_shared()) return sync_shared(lock, {0, size_bytes_}, false);
   write_changes(lock, 0, segments().size(), carry_all_ && on_file());
   if (on_file()) carry_over(lock, 0, segments().size());
   flush(lock, false);
 }
 
 void Map::sync(Lock& lock, Range range, bool evict) {
+  if (is_shared()) return sync_shared(lock, range, evict);
   const auto first = first_of(range);
   const auto end = end_of(range);
   write_changes(lock, first, end, carry_all_);
@@ -290,7 +348,6 @@ void Map::forget_resident() {
   for (const auto index : segments().resident(0, segments().size())) {
     set_state(index, State::absent);
   }
-  commons_.pinned_bytes -= std::exchange(counts.pinned_bytes, 0);
 }
 
 void Map::close(Lock& lock) {
@@ -301,7 +358,10 @@ void Map::close(Lock& lock) {
     homes_.clear();
   }
   forget_resident();
+  commons_.pinned_bytes -= std::exchange(counts.pinned_bytes, 0);
   space_.reset();
+  addresses_.reset();
+  registration.reset();
   closing.notify_all();
 }
 

@@ -6,6 +6,7 @@
 
 #include "storage/paging/driver.hpp"
 #include "storage/paging/ledger.hpp"
+#include "storage/paging/registry.hpp"
 #include "storage/paging/segments.hpp"
 #include "storage/paging/space.hpp"
 
@@ -18,18 +19,24 @@ using Lock = std::unique_lock<std::mutex>;
 struct Commons {
   std::mutex mutex;
   std::condition_variable changed;  ///< A segment is no longer busy, or a map no longer frozen.
-  std::shared_ptr<Ledger> ledger;   ///< While there is a map.
+  std::shared_ptr<Ledger>
+      ledger;  ///< While there is a map, inherited ones aside until they are used.
   std::size_t resident_bytes = 0;
   std::size_t pinned_bytes = 0;
   std::size_t protected_segments = 0;  ///< Resident ones, of maps by mprotect.
   std::vector<Pages> buffers;          ///< That nobody is using.
 };
 
+enum class Sharing { when_needed, at_once, never };
+
 /// One map: moves segments between memory and storage, and decides nothing about room.
 ///
 /// All calls need the lock. Those that take it let go of it meanwhile, and may throw Failure, which
 /// loses no change. No update is lost because a segment is always protected before it is written,
 /// and written before it is freed.
+///
+/// A shared map is the kernel's mapping of its file, and all its segments count as absent. So that
+/// it can become one in place, a map starts as far into a page as its offset does.
 class Map {
  public:
   struct Counts {
@@ -43,31 +50,65 @@ class Map {
     std::size_t evictions = 0;
   };
 
+  /// Segments in a row that have one home.
+  struct Run {
+    std::size_t first;
+    std::size_t count;
+    std::uint32_t home;
+  };
+
+  /// All that a forked child needs to make the map again.
+  struct Inheritance {
+    std::byte* base;
+    std::size_t size_bytes;
+    std::size_t lead;
+    ummap_options options;
+    bool is_shared;
+    std::string failure;  ///< Why the storage lacks changes that the child should see.
+    std::uint32_t target;
+    std::vector<Run> runs{};
+    std::map<std::uint32_t, std::shared_ptr<Driver>> drivers{};
+  };
+
   /// `options` are checked, and have no default left in them.
   Map(Commons& commons, Trap& trap, std::size_t size_bytes, std::shared_ptr<Driver> driver,
-      const ummap_options& options, bool bulk_sync);
+      const ummap_options& options, Sharing sharing, bool bulk_sync);
+  /// One that is shared needs no trap until it is remapped. Any other can only be read.
+  Map(Commons& commons, Trap* trap, const Inheritance& left);
 
   const ummap_options options;
+  const Sharing sharing;
+  std::shared_ptr<Registration> registration;  ///< Of a local file.
   Counts counts;
   bool crowded = false;  ///< It has lost a segment for lack of room since its last fault.
   /// Held, before the lock, throughout whatever the program or the flusher asks for.
   std::mutex calls;
   std::condition_variable closing;
 
-  std::byte* data() const { return space_->data(); }
+  const Addresses& addresses() const { return *addresses_; }
+  std::byte* data() const { return addresses_->data() + lead_; }
   std::size_t size_bytes() const { return size_bytes_; }
-  bool closed() const { return !space_; }
-  bool on_file() const { return homes_.at(target_).driver->is_file(); }
+  bool closed() const { return !addresses_; }
+  bool is_shared() const { return addresses_ && !space_; }
+  /// Whether it is a forked child's view of a map that is not shared.
+  bool is_inherited() const { return is_inherited_; }
+  /// Throws if it is.
+  void check_own() const;
+  /// Of the storage that gets the changes.
+  Driver& driver() const { return *homes_.at(target_).driver; }
+  bool on_file() const { return driver().is_file(); }
   const Segments& segments() const { return *segments_; }
-  /// The whole pages of `count` segments.
+  /// The whole pages of `count` segments, counted from the first of its addresses.
   Range pages(std::size_t first, std::size_t count = 1) const;
-  std::size_t first_of(Range range) const { return range.start / options.seg_size; }
-  std::size_t end_of(Range range) const { return (range.end() - 1) / options.seg_size + 1; }
+  std::size_t first_of(Range range) const { return (lead_ + range.start) / options.seg_size; }
+  std::size_t end_of(Range range) const { return (lead_ + range.end() - 1) / options.seg_size + 1; }
 
   bool must_wait_for(std::size_t index) const { return frozen_ || segments()[index].busy; }
   /// Whether a victim may turn up by waiting.
   bool is_working() const { return frozen_ || busy_ > 0; }
 
+  /// The memory that `open` would take.
+  std::size_t growth_bytes(std::size_t index, bool write) const;
   /// Makes a segment readable, or writable. It must not have to be waited for.
   void open(Lock& lock, std::size_t index, bool write);
   /// Counts a pin on a segment that has just been opened, or takes one off.
@@ -85,9 +126,20 @@ class Map {
   /// Tells of trouble that has no caller, once until a sync succeeds.
   void warn(const std::exception& error);
   void discard(Lock& lock);
-  void retarget(Lock& lock, std::size_t size_bytes, std::shared_ptr<Driver> driver, int carry,
-                bool sync);
+  /// A shared map becomes one of `trap`'s.
+  void retarget(Lock& lock, Trap& trap, std::size_t size_bytes, std::shared_ptr<Driver> driver,
+                int carry, bool sync);
   Range next_written(std::size_t from) const;
+
+  /// What would keep it from being shared, whatever its state, if it had this storage.
+  Obstacle obstacle_to(const Driver& driver) const;
+  /// Writes its changes, and has the kernel map the file in its place, unless there is an obstacle.
+  Obstacle share(Lock& lock);
+  /// The same for a map that nobody has touched, even if it was to skip the first read.
+  void map_file();
+  /// Before a fork: shares it, or else writes its changes to where the child will read them.
+  Inheritance bequeath(Lock& lock);
+
   /// Frees everything. The map must not be used again.
   void close(Lock& lock);
 
@@ -103,6 +155,8 @@ class Map {
 
   Range bytes(std::size_t first, std::size_t count = 1) const;
   void set_state(std::size_t index, State state, bool touched = false);
+  void count_resident(std::ptrdiff_t change_bytes);
+  bool merges(std::size_t index) const;
   void load(Lock& lock, std::size_t index, bool write);
   void write_back(Lock& lock, std::size_t first, std::size_t count);
   void copy_over(Lock& lock, std::size_t index, Driver& to);
@@ -114,15 +168,26 @@ class Map {
   void flush(Lock& lock, bool completes);
   void start_over(std::shared_ptr<Driver> driver);
   void forget_resident();
+  void unshare();
+  void sync_shared(Lock& lock, Range range, bool evict);
+  Obstacle obstacle() const;
+  bool hides_old_bytes(Lock& lock);
+  std::vector<Run> runs() const;
   void resize(Lock& lock, std::size_t size_bytes, std::shared_ptr<Driver> driver, bool keep);
 
   Commons& commons_;
-  Trap& trap_;
+  Trap* trap_;
   std::size_t size_bytes_;
-  bool bulk_sync_;
-  bool reads_;  ///< Whether new segments start as what the storage has.
+  std::size_t lead_;  ///< The bytes of its first page that lie before it.
+  bool bulk_sync_ = true;
+  bool reads_ = true;  ///< Whether new segments start as what the storage has.
+  bool is_inherited_ = false;
+  std::string unreadable_;  ///< Why no segment may be loaded.
+  std::unique_ptr<Addresses> addresses_;
   std::unique_ptr<Space> space_;
   std::unique_ptr<Segments> segments_;
+  /// What the dirty segments that are to be merged held before they changed.
+  std::map<std::size_t, Pages> originals_;
   std::map<std::uint32_t, Home> homes_;
   std::uint32_t target_ = 0;  ///< The home of whatever is written now.
   bool carry_all_ = false;    ///< A sync moves every segment to the target.

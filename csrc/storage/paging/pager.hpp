@@ -21,12 +21,19 @@ class Pager {
     Range all() const { return {0, map->size_bytes()}; }
   };
 
-  /// The child of a fork has a new one, with no maps.
+  /// The child of a fork has a new one, with what it has inherited.
   static Pager& instance();
   static bool exists();
+  /// For pthread_atfork. `before_fork` may run more than once.
+  static void before_fork();
+  static void after_fork_in_parent();
+  static void after_fork_in_child();
 
+  Registry& registry() { return registry_; }
+
+  /// `flags` are the storage's.
   std::byte* open(std::size_t size_bytes, std::shared_ptr<Driver> driver, ummap_options options,
-                  const Settings& settings);
+                  std::uint32_t flags, const Settings& settings);
   Claim claim(const void* address);
   void retarget(Claim& claim, std::size_t size_bytes, std::shared_ptr<Driver> driver, int carry,
                 bool sync);
@@ -35,7 +42,7 @@ class Pager {
   void close(Claim& claim);
   std::size_t share_bytes();
 
-  /// Syncs the open maps of files, whose changes the kernel would have kept too.
+  /// Syncs the open maps, whose changes the kernel would have kept too. It completes no new step.
   void prepare_to_exit();
 
  private:
@@ -44,7 +51,19 @@ class Pager {
   Trap& trap_for(int& mechanism);
   std::shared_ptr<Map> find(const void* address) const;
   Segments::Held held_in(const Map& map) const;
+  void join(const Settings& settings);
+  Ledger& ledger();
   void leave_if_idle();
+  /// Each with its `calls` and the lock.
+  void for_each_map(const std::function<void(Lock&, Map&)>& visit);
+
+  std::shared_ptr<Registration> enter(const Map& map, const Driver& driver, std::size_t size_bytes,
+                                      Obstacle obstacle, const Registration* replaces);
+  Obstacle share(Lock& lock, Map& map);
+  void await_requests(const Map& map);
+  void answer_requests();
+  void inherit(const Map::Inheritance& left);
+  static void abandon();
 
   void resolve(const Fault& fault, const std::function<void(bool)>& resume);
   bool try_open(Lock& lock, Map& map, std::size_t index, bool write);
@@ -53,6 +72,7 @@ class Pager {
   void flush_now_and_then(std::shared_ptr<Map> map);
   void yield_to_others(std::shared_ptr<Ledger> ledger);
 
+  Registry registry_;
   Commons commons_;
   std::map<const std::byte*, std::shared_ptr<Map>> maps_;
   Holds holds_;

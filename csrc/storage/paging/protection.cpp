@@ -55,7 +55,7 @@ std::optional<bool> was_store([[maybe_unused]] const ucontext_t& context) {
 }
 
 bool resolve(const siginfo_t& info, const ucontext_t& context) {
-  if (info.si_code != SEGV_ACCERR || !Space::any_has(info.si_addr)) return false;
+  if (info.si_code != SEGV_ACCERR || !Addresses::any_has(info.si_addr)) return false;
   const auto store = was_store(context);
   if (!store) return false;
   Request request{
@@ -97,7 +97,7 @@ constexpr auto handlers = []<std::size_t... n>(std::index_sequence<n...>) {
 /// mappings that are not kept apart, so they merge with each other and never with a hidden one.
 class ProtectedSpace final : public Space {
  public:
-  explicit ProtectedSpace(std::size_t size_bytes) : Space(size_bytes) {}
+  explicit ProtectedSpace(const Addresses& addresses) : Space(addresses) {}
 
   void fill(Range range, const Contents* from, bool writable) override {
     if (!from && writable) return fill_in_place(range);
@@ -153,8 +153,8 @@ class ProtectionTrap final : public Trap {
     requests_fd = in_.get();
   }
 
-  std::unique_ptr<Space> make_space(std::size_t size_bytes, bool) override {
-    return std::make_unique<ProtectedSpace>(size_bytes);
+  std::unique_ptr<Space> make_space(const Addresses& addresses, bool) override {
+    return std::make_unique<ProtectedSpace>(addresses);
   }
 
   void rearm() override {

@@ -4,12 +4,20 @@
 
 namespace hetstage::paging {
 
-void Map::retarget(Lock& lock, std::size_t size_bytes, std::shared_ptr<Driver> driver, int carry,
-                   bool sync) {
+void Map::retarget(Lock& lock, Trap& trap, std::size_t size_bytes, std::shared_ptr<Driver> driver,
+                   int carry, bool sync) {
   const Freeze freeze(*this, lock);
   const bool keep = carry != UMMAP_CARRY_NONE;
   if (counts.pinned_bytes > 0 && (!keep || size_bytes != size_bytes_)) {
     fail(EBUSY, "the map's size or contents cannot change while it is pinned. Unpin it first.");
+  }
+  if (counts.pinned_bytes > 0 && is_shared()) {
+    fail(EBUSY, "a shared map cannot be remapped while it is pinned. Unpin it first.");
+  }
+  if (lead_ % driver->unit_bytes() != 0) {
+    fail(EINVAL, "the map's first offset is no multiple of the ", driver->unit_bytes(),
+         " bytes in which the new storage is written. Start at one that is, or make a map that is "
+         "never shared.");
   }
   if (sync) this->sync(lock, {0, size_bytes_}, false);
   for (const auto& [id, home] : homes_) {
@@ -22,6 +30,8 @@ void Map::retarget(Lock& lock, std::size_t size_bytes, std::shared_ptr<Driver> d
     const Work work(*this, lock, 0, 0);
     driver->make_room();
   }
+  trap_ = &trap;
+  if (is_shared() && size_bytes == size_bytes_) unshare();
   if (size_bytes != size_bytes_) {
     resize(lock, size_bytes, driver, keep);
   } else if (!keep) {
@@ -43,7 +53,8 @@ void Map::retarget(Lock& lock, std::size_t size_bytes, std::shared_ptr<Driver> d
 
 /// The map moves to new addresses with nothing in memory. It changes only when nothing can fail.
 void Map::resize(Lock& lock, std::size_t size_bytes, std::shared_ptr<Driver> driver, bool keep) {
-  auto space = trap_.make_space(round_up(size_bytes, page_bytes()), !options.read_only);
+  auto addresses = std::make_unique<Addresses>(lead_ + size_bytes);
+  auto space = trap_->make_space(*addresses, !options.read_only);
   auto fresh = std::make_unique<Segments>(end_of({0, size_bytes}), options.ptype);
   const std::uint32_t beyond = target_ + 1;
   const std::uint32_t target = target_ + 2;
@@ -53,7 +64,7 @@ void Map::resize(Lock& lock, std::size_t size_bytes, std::shared_ptr<Driver> dri
     if (index >= segments().size()) return beyond;
     const Segment& segment = segments()[index];
     const Range was = bytes(index);
-    const auto size = std::min(options.seg_size, size_bytes - was.start);
+    const auto size = std::min((index + 1) * options.seg_size - lead_, size_bytes) - was.start;
     const Range kept{was.start, std::min(was.size, size)};
     const bool dirty = segment.state == State::dirty;
     const bool grows = size > was.size && (dirty || homes_.at(segment.home).driver);
@@ -83,6 +94,7 @@ void Map::resize(Lock& lock, std::size_t size_bytes, std::shared_ptr<Driver> dri
 
   forget_resident();
   space_ = std::move(space);
+  addresses_ = std::move(addresses);
   segments_ = std::move(fresh);
   size_bytes_ = size_bytes;
   homes_ = std::move(homes);
@@ -92,7 +104,8 @@ void Map::resize(Lock& lock, std::size_t size_bytes, std::shared_ptr<Driver> dri
 Range Map::next_written(std::size_t from) const {
   const auto written = [&](std::size_t index) { return segments()[index].home == target_; };
   if (from >= size_bytes_) return {size_bytes_, 0};
-  auto first = from / options.seg_size;
+  if (is_shared()) return {from, options.read_only ? 0 : size_bytes_ - from};
+  auto first = first_of({from, 1});
   while (first < segments().size() && !written(first)) ++first;
   auto end = first;
   while (end < segments().size() && written(end)) ++end;

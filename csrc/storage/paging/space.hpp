@@ -6,6 +6,7 @@
 #include <functional>
 #include <memory>
 
+#include "storage/paging/addresses.hpp"
 #include "storage/paging/basics.hpp"
 #include "wire/descriptor.hpp"
 
@@ -16,16 +17,16 @@ struct Contents {
   using Take = std::function<void(Range piece, const std::byte* data)>;
 
   std::function<void(std::byte* zeroed)> read_whole;
-  /// In order, and padded to whole pages.
+  /// In order. Each piece starts a page, and is padded to whole ones.
   std::function<void(const Take&)> read_pieces;
 };
 
-/// The addresses of one map, whose touches are trapped. Ranges are whole pages. Any threads may
-/// call at once, for ranges that do not overlap.
+/// The addresses of one map, while their touches are trapped. Ranges are whole pages. Any threads
+/// may call at once, for ranges that do not overlap.
 class Space {
  public:
   Space(const Space&) = delete;
-  virtual ~Space();
+  virtual ~Space() = default;
 
   std::byte* data() const { return data_; }
 
@@ -41,21 +42,14 @@ class Space {
   virtual void hide(Range range) = 0;
   virtual void show(Range range) = 0;
 
-  /// Safe in a signal handler.
-  static bool any_has(const void* address);
-  /// In the child of a fork, where spaces are holes: keeps other memory from moving into them.
-  static void seal_all();
-
  protected:
-  /// Starts without any access.
-  explicit Space(std::size_t size_bytes);
+  /// They are sealed.
+  explicit Space(const Addresses& addresses) : data_(addresses.data()) {}
   /// Keeps pages out of forked children, core dumps and huge pages.
   static void keep_apart(std::byte* pages, std::size_t size_bytes);
 
  private:
   std::byte* data_;
-  std::size_t size_bytes_;
-  std::size_t slot_ = 0;
 };
 
 struct Fault {
@@ -72,7 +66,7 @@ class Trap {
   using Resolver = std::function<void(const Fault&, const std::function<void(bool)>& resume)>;
 
   virtual ~Trap() = default;
-  virtual std::unique_ptr<Space> make_space(std::size_t size_bytes, bool writable) = 0;
+  virtual std::unique_ptr<Space> make_space(const Addresses& addresses, bool writable) = 0;
   /// Takes the trap back, if other code can have displaced it.
   virtual void rearm() {}
   /// In the child of a fork, which has none of its threads.

@@ -4,9 +4,10 @@
 
 #include <algorithm>
 #include <mutex>
+#include <optional>
 #include <vector>
 
-#include "storage/paging/driver.hpp"
+#include "storage/paging/registry.hpp"
 
 namespace hetstage::paging {
 namespace {
@@ -35,15 +36,36 @@ Connection connect(const char* address, std::uint32_t flags) {
 
 class StagedDriver final : public Driver {
  public:
-  StagedDriver(const ummap_storage& storage, const Needs& needs)
+  StagedDriver(const ummap_storage& storage, const Needs& needs, Registry& registry)
       : name_(storage.variable), step_(storage.step), fortran_(storage.flags & UMMAP_FORTRAN) {
     check(hetstage_dtype_resolve(storage.dtype, &dtype_, &element_bytes_));
     take_box(storage, needs);
     last_ = {needs.size_bytes - element_bytes_, static_cast<std::size_t>(element_bytes_)};
     stage_ = connect(storage.address, 0);
     if (!needs.reads) read_back_ = connect(storage.address, HETSTAGE_OUTSIDE);
-    withholding_ = !check_step(needs);
+    if (storage.address) address_ = storage.address;
+    const Progress progress = check_step(needs);
+    withholding_ = progress != Progress::complete;
+    if (needs.writes) registration_ = registry.enter();
+    if (progress == Progress::absent) {
+      segment_bytes_ = needs.segment_bytes;
+      made_.resize(last_.start / segment_bytes_ + 1);
+    }
   }
+
+  /// It only reads, from outside the workflow, and connects when it first does.
+  StagedDriver(const StagedDriver& other)
+      : name_(other.name_),
+        step_(other.step_),
+        fortran_(other.fortran_),
+        address_(other.address_),
+        dtype_(other.dtype_),
+        element_bytes_(other.element_bytes_),
+        shape_(other.shape_),
+        start_(other.start_),
+        count_(other.count_),
+        last_(other.last_),
+        withheld_(other.withheld_) {}
 
   void read(Range range, std::byte* to) override {
     if (range.end() < last_.end()) return get(range, to);
@@ -54,11 +76,14 @@ class StagedDriver final : public Driver {
   }
 
   void write(Range range, const std::byte* from) override {
-    if (range.end() < last_.end()) return put(range, from);
-    const std::lock_guard lock(last_mutex_);
-    const auto size = range.size - (withholding_ ? last_.size : 0);
-    put({range.start, size}, from);
-    withheld_.assign(from + size, from + range.size);
+    if (!is_first_write(range)) return write_withholding(range, from);
+    // The key is that of any map of the same box. Others must not wait while this waits for room.
+    registration_->exclusively(text(key(), ' ', listed_start(), ' ', range.start / segment_bytes_),
+                               [&] {
+                                 check_unmade(range);
+                                 note_made(range);
+                                 write_withholding(range, from);
+                               });
   }
 
   void flush() override {
@@ -67,6 +92,15 @@ class StagedDriver final : public Driver {
     put(last_, withheld_.data());
     withheld_.clear();
     withholding_ = false;
+  }
+
+  void exclusively(Range, const std::function<void()>& work) override {
+    registration_->exclusively(key(), work);
+  }
+
+  std::shared_ptr<Driver> copy() override {
+    const std::lock_guard lock(last_mutex_);
+    return std::make_shared<StagedDriver>(*this);
   }
 
   bool collides_with(const Driver& other) const override {
@@ -85,15 +119,62 @@ class StagedDriver final : public Driver {
   }
 
   std::size_t unit_bytes() const override { return element_bytes_; }
-  bool is_file() const override { return false; }
+  bool is_remote() const override { return true; }
 
  private:
-  void get(Range range, std::byte* to) const {
+  enum class Progress { absent, incomplete, complete };
+
+  std::string key() const { return text(step_, ' ', name_); }
+
+  std::string listed_start() const {
+    std::string listed;
+    for (const auto start : start_) listed += text(start, ',');
+    return listed;
+  }
+
+  void write_withholding(Range range, const std::byte* from) {
+    if (range.end() < last_.end()) return put(range, from);
+    const std::lock_guard lock(last_mutex_);
+    const auto size = range.size - (withholding_ ? last_.size : 0);
+    put({range.start, size}, from);
+    withheld_.assign(from + size, from + range.size);
+  }
+
+  bool is_first_write(Range range) {
+    const std::lock_guard lock(made_mutex_);
+    return !made_.empty() && !made_[range.start / segment_bytes_];
+  }
+
+  void note_made(Range range) {
+    const std::lock_guard lock(made_mutex_);
+    for (auto index = range.start / segment_bytes_; index * segment_bytes_ < range.end(); ++index) {
+      made_[index] = true;
+    }
+  }
+
+  /// Two maps that make the same box would each put zeros over what the other has computed.
+  void check_unmade(Range range) {
+    std::vector<std::byte> element(element_bytes_);
+    try {
+      get({range.start, element.size()}, element.data());
+    } catch (const Failure&) {
+      return;
+    }
+    fail(EBUSY, "another writer has put the same elements of step ", step_, " of '", name_,
+         "' since this map began to make it. Give each map its own box of the step.");
+  }
+
+  hetstage_stage* reader() {
+    const std::lock_guard lock(connecting_);
+    if (!stage_) stage_ = connect(address_ ? address_->c_str() : nullptr, HETSTAGE_OUTSIDE);
+    return (read_back_ ? read_back_ : stage_).get();
+  }
+
+  void get(Range range, std::byte* to) {
     // Only bytes that were there are ever read, so there is nothing to wait for.
     for_boxes(range, to, [&](const hetstage_array& array, const Vector& start) {
       const hetstage_selection box{.version = HETSTAGE_ABI, .start = start.data()};
-      check(hetstage_get((read_back_ ? read_back_ : stage_).get(), name_.c_str(), step_, &array,
-                         &box, 0));
+      check(hetstage_get(reader(), name_.c_str(), step_, &array, &box, 0));
     });
   }
 
@@ -128,12 +209,21 @@ class StagedDriver final : public Driver {
     }
   }
 
-  /// Whether it is complete.
-  bool check_step(const Needs& needs) const {
+  /// For a task that may only write the variable.
+  bool has_begun() const {
+    const hetstage_step_info* info = nullptr;
+    if (hetstage_info(read_back_.get(), name_.c_str(), step_, 0, &info) < 0) return false;
+    hetstage_info_free(info);
+    return true;
+  }
+
+  Progress check_step(const Needs& needs) const {
     const hetstage_step_info* found = nullptr;
     const auto status = hetstage_info(stage_.get(), name_.c_str(), step_, 0, &found);
     const bool absent = status == HETSTAGE_ERR_TIMEOUT || status == HETSTAGE_ERR_MISSING;
-    if (!needs.reads && (absent || status == HETSTAGE_ERR_WORKFLOW)) return false;
+    if (!needs.reads && (absent || status == HETSTAGE_ERR_WORKFLOW)) {
+      return absent || !has_begun() ? Progress::absent : Progress::incomplete;
+    }
     if (!absent) check(status);
     const std::unique_ptr<const hetstage_step_info, decltype(&hetstage_info_free)> info(
         found, hetstage_info_free);
@@ -144,7 +234,7 @@ class StagedDriver final : public Driver {
         Vector(info->shape, info->shape + info->ndim) != shape_) {
       fail(EINVAL, "step ", step_, " of '", name_, "' has another dtype or shape than the map.");
     }
-    return info->complete;
+    return info->complete ? Progress::complete : Progress::incomplete;
   }
 
   /// Cuts a range into the few boxes that lie in it one after another.
@@ -183,6 +273,7 @@ class StagedDriver final : public Driver {
   std::string name_;
   std::int64_t step_;
   bool fortran_;
+  std::optional<std::string> address_;
   const char* dtype_ = nullptr;
   std::int64_t element_bytes_ = 0;
   Vector shape_;
@@ -194,6 +285,12 @@ class StagedDriver final : public Driver {
   std::mutex last_mutex_;
   bool withholding_ = false;
   std::vector<std::byte> withheld_;
+  /// Of a step that had not begun: the segments that this map has put.
+  std::vector<bool> made_;
+  std::size_t segment_bytes_ = 0;
+  std::mutex made_mutex_;
+  std::shared_ptr<Registration> registration_;
+  std::mutex connecting_;
   /// Its own, so that a fault inside a put or get never waits for that call's connection.
   Connection stage_{nullptr, hetstage_close};
   /// A new box gets back what it has evicted from outside the workflow. Otherwise that would count
@@ -203,8 +300,9 @@ class StagedDriver final : public Driver {
 
 }  // namespace
 
-std::shared_ptr<Driver> open_staged(const ummap_storage& storage, const Needs& needs) {
-  return std::make_shared<StagedDriver>(storage, needs);
+std::shared_ptr<Driver> open_staged(const ummap_storage& storage, const Needs& needs,
+                                    Registry& registry) {
+  return std::make_shared<StagedDriver>(storage, needs, registry);
 }
 
 }  // namespace hetstage::paging

@@ -20,7 +20,8 @@ namespace {
 
 class UserfaultSpace final : public Space {
  public:
-  UserfaultSpace(int fd, std::size_t size_bytes, bool writable) : Space(size_bytes), fd_(fd) {
+  UserfaultSpace(int fd, const Addresses& all, bool writable) : Space(all), fd_(fd) {
+    const std::size_t size_bytes = all.size_bytes();
     ::munlock(data(), size_bytes);  // Under mlockall, every page would be made present.
     keep_apart(data(), size_bytes);
     uffdio_register request{addresses({0, size_bytes}),
@@ -117,8 +118,8 @@ class UserfaultTrap final : public Trap {
 
   void start() { serve<uffd_msg>(fd_.get(), std::bind_front(&UserfaultTrap::serve_one, this)); }
 
-  std::unique_ptr<Space> make_space(std::size_t size_bytes, bool writable) override {
-    return std::make_unique<UserfaultSpace>(fd_.get(), size_bytes, writable);
+  std::unique_ptr<Space> make_space(const Addresses& addresses, bool writable) override {
+    return std::make_unique<UserfaultSpace>(fd_.get(), addresses, writable);
   }
 
   void abandon() override {

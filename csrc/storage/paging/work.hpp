@@ -30,18 +30,22 @@ class Map::Work {
   }
 
   /// Reads a range piece by piece, so that a large segment never takes its size twice. Each piece
-  /// is padded with zeros to whole pages; without a driver, it is all zeros.
+  /// is padded with zeros to whole pages; without a driver, it is all zeros. The first has
+  /// `lead` zeros before it.
   template <class Take>
-  void read(Driver* from, Range range, std::size_t unit_bytes, const Take& take) {
+  void read(Driver* from, Range range, std::size_t unit_bytes, const Take& take,
+            std::size_t lead = 0) {
     const auto step = std::lcm(std::lcm(page_bytes(), unit_bytes), from ? from->unit_bytes() : 1);
     const auto most = std::max(buffer_bytes / step, std::size_t{1}) * step;
     std::byte* const data = buffer(most);
-    for (auto start = range.start; start < range.end(); start += most) {
-      const Range piece{start, std::min(most, range.end() - start)};
-      if (from) from->read(piece, data);
-      std::fill(data + (from ? piece.size : 0), data + round_up(piece.size, page_bytes()),
-                std::byte{});
-      take(piece, data);
+    for (auto start = range.start; start < range.end(); lead = 0) {
+      const Range piece{start, std::min(most - lead, range.end() - start)};
+      std::fill(data, data + lead, std::byte{});
+      if (from) from->read(piece, data + lead);
+      std::fill(data + lead + (from ? piece.size : 0),
+                data + round_up(lead + piece.size, page_bytes()), std::byte{});
+      take(piece, data + lead);
+      start = piece.end();
     }
   }
 

@@ -6,6 +6,8 @@
 #include <cstring>
 #include <numeric>
 
+#include "storage/files.hpp"
+
 namespace hetstage::windows {
 namespace {
 
@@ -79,8 +81,9 @@ std::unique_ptr<Window> Window::allocate(Aint size, Aint unit, Handle info, Hand
   if (is_shared) line_up(layout.parts);
 
   try {
-    window->open(request);
-    window->expose(info);
+    const std::vector<int> hosts = window->team_.hosts();
+    window->open(request, hosts);
+    window->expose(info, hosts);
   } catch (const SharedFailure&) {
     window->overlay_.reset();
     if (window->region_) window->region_->abandon();
@@ -92,11 +95,12 @@ std::unique_ptr<Window> Window::allocate(Aint size, Aint unit, Handle info, Hand
   return window;
 }
 
-void Window::open(const Request& request) {
+void Window::open(const Request& request, const std::vector<int>& hosts) {
   // No file grows until every rank has found its own to be right.
   together(team_.comm(), [&] {
     layout_.check_seams();
     region_ = std::make_shared<Region>(request, layout_.parts[team_.rank], layout_.parts);
+    check_pages(hosts);
   });
   const bool is_first_run = team_.all(!request.is_automatic || !region_->was_committed());
   together(team_.comm(), [&] {
@@ -111,10 +115,8 @@ void Window::open(const Request& request) {
   together(team_.comm(), [&] { region_->reserve(); });
 }
 
-void Window::expose(Handle info) {
-  const std::vector<int> hosts = team_.hosts();
+void Window::expose(Handle info, const std::vector<int>& hosts) {
   const bool is_on_one_host = std::ranges::max(hosts) == 0;
-  if (!is_on_one_host && !is_shared_) warn_of_a_shared_page(hosts);
   if (is_on_one_host) {
     overlay_.emplace(team_, layout_, *region_);
     if (team_.all(has_shared_memory_for(layout_)) &&
@@ -137,18 +139,17 @@ void Window::expose(Handle info) {
   together(team_.comm(), [&] { create(info); });
 }
 
-void Window::warn_of_a_shared_page(const std::vector<int>& hosts) const {
+/// An extent finds the same by its locks, but a network file system may keep those to each host.
+void Window::check_pages(const std::vector<int>& hosts) const {
   const Part& own = layout_.parts[team_.rank];
-  for (int rank = 0; rank < team_.size && own.phase(); ++rank) {
+  if (!own.phase() || !storage::is_on_network(region_->fd())) return;
+  for (int rank = 0; rank < team_.size; ++rank) {
     const Part& part = layout_.parts[rank];
     const bool is_in_my_page = part.file == own.file && part.stored_size &&
                                part.offset < own.offset &&
                                part.offset + part.stored_size > own.offset - own.phase();
-    if (static std::atomic_flag said;
-        is_in_my_page && hosts[rank] != hosts[team_.rank] && !said.test_and_set()) {
-      pmpi::complain(text("two hosts share a page of ", in_quotes(region_->path()),
-                          ". On NFS, each overwrites the other's bytes there. ",
-                          "Use offsets that are multiples of ", page_bytes(), "."));
+    if (is_in_my_page && hosts[rank] != hosts[team_.rank]) {
+      mapping::refuse_shared_page(region_->path(), own.offset);
     }
   }
 }

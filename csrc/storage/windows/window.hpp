@@ -46,9 +46,9 @@ class Window {
  private:
   Window(Handle comm, int unit, bool is_shared) : team_(comm), unit_(unit), is_shared_(is_shared) {}
 
-  void open(const Request& request);
-  void expose(Handle info);
-  void warn_of_a_shared_page(const std::vector<int>& hosts) const;
+  void open(const Request& request, const std::vector<int>& hosts);
+  void expose(Handle info, const std::vector<int>& hosts);
+  void check_pages(const std::vector<int>& hosts) const;
   bool borrow_memory(Handle info, bool shifted);
   bool is_seen_by_mpi();
   void map_all();

@@ -8,7 +8,7 @@ from pathlib import Path
 from hetstage.errors import StorageError
 
 ABI = 1
-CREATE, SPARSE, FORTRAN = 1, 2, 4
+CREATE, SPARSE, FORTRAN, SHARED, PRIVATE, WORKER = 1, 2, 4, 8, 16, 32
 # Each in the order of its constants.
 POLICIES = ("fifo", "lifo", "lru", "wiro")
 MECHANISMS = ("auto", "userfaultfd", "mprotect")
@@ -51,6 +51,7 @@ _ARGUMENTS = {
     "ummap_next_written": (c_void_p, POINTER(c_size_t), POINTER(c_size_t)),
     "ummap_sync_range": (c_void_p, c_size_t, c_int),
     "ummap_discard": (c_void_p,),
+    "ummap_finish": (),
     "ummap_pin": (c_void_p, c_size_t, c_int),
     "ummap_unpin": (c_void_p, c_size_t, c_int),
     "ummap_stat": (c_void_p, c_char_p, POINTER(c_int64)),

@@ -3,6 +3,7 @@
 import ctypes
 import math
 import mmap
+import multiprocessing
 import numbers
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -52,6 +53,7 @@ def ummap(
     flush_interval: float | None = None,
     sparse: bool = False,
     direct: bool = False,
+    shared: bool | None = None,
     mechanism: str = "auto",
 ) -> "Mapped":
     """Map a file, or a `Staged` step, as an array that may be larger than memory.
@@ -69,6 +71,8 @@ def ummap(
         flush_interval: Seconds between syncs in the background.
         sparse: Set no disk space aside.
         direct: Bypass the kernel's page cache. The offset and the size must be whole pages.
+        shared: Whether the kernel maps the file, so that other processes see each store at once.
+            By default it does when the process forks, is a worker, or meets another map.
         mechanism: "userfaultfd" or "mprotect", to have that or an error.
     """
     _choose("mode", mode, ("r", "r+", "a"))
@@ -88,6 +92,7 @@ def ummap(
     )
     address = ctypes.c_void_p()
     with _storage(path, offset, whole, elements, mode, sparse, direct) as storage:
+        storage.flags |= _sharing(shared)
         call("ummap_open", elements.size_bytes, storage, options, address)
     remains = Remains(address.value or 0, None if read else _step_of(path))
     return Mapped(Region(remains, elements.size_bytes, mode != "r"), whole, elements, direct)
@@ -121,6 +126,11 @@ class Mapped:
     def mechanism(self) -> str:
         """How touches are noticed: "userfaultfd" or "mprotect"."""
         return _library.MECHANISMS[self._figure("mechanism")]
+
+    @property
+    def shared(self) -> bool:
+        """Whether it is now the kernel's mapping of its file, which has every store at once."""
+        return bool(self._figure("shared"))
 
     def sync(self, box: Any = None, *, evict: bool = False) -> None:
         """Make the changes to the array, or to a box of it, durable; `evict` also frees it."""
@@ -213,9 +223,7 @@ class Mapped:
         self.close(sync=not (failed and self._remains.new_step))
 
     def __reduce__(self) -> Any:
-        raise TypeError(
-            "a map belongs to its process. Sync it, and map the same file in the other."
-        )
+        raise TypeError("a map belongs to its process. Map the same file in the other.")
 
     def _figure(self, name: str) -> int:
         array, value = self.array, ctypes.c_int64()
@@ -227,6 +235,13 @@ class Mapped:
         _engine.index_text(box)  # Refuses all but a basic index, which would give a copy.
         part: NDArray[Any] = self.array[items if ... in items else (*items, ...)]
         return part
+
+
+def _sharing(shared: bool | None) -> int:
+    if shared not in (None, True, False):
+        raise ValueError(f"shared is {shared!r}. Use True, False or None.")
+    wish = 0 if shared is None else _library.SHARED if shared else _library.PRIVATE
+    return wish | (_library.WORKER if multiprocessing.parent_process() else 0)
 
 
 def _step_of(target: Target) -> str | None:

@@ -1,10 +1,15 @@
 """The addresses of a map, which last for as long as any array uses them."""
 
 import atexit
+import errno
+import functools
 import os
+import signal
 import sys
 import weakref
 from dataclasses import dataclass, field
+from types import FrameType
+from typing import NoReturn
 
 from hetstage.errors import StorageError
 from hetstage.storage._library import call
@@ -44,6 +49,7 @@ class Region:
 
     def __init__(self, remains: Remains, size_bytes: int, writable: bool) -> None:
         self.remains = remains
+        self.writable = writable
         self.__array_interface__ = {
             "version": 3,
             "shape": (size_bytes,),
@@ -53,6 +59,7 @@ class Region:
         # At exit, arrays may still be in use.
         weakref.finalize(self, remains.unmap).atexit = False
         _regions.add(self)
+        _watch_exits()
 
 
 _regions: weakref.WeakSet[Region] = weakref.WeakSet()
@@ -62,3 +69,38 @@ _regions: weakref.WeakSet[Region] = weakref.WeakSet()
 def _settle_all() -> None:
     for region in list(_regions):
         region.remains.settle()
+
+
+@functools.cache
+def _watch_exits() -> None:
+    """Workers end by `os._exit`, which runs no exit handler."""
+    exit_at_once = os._exit
+
+    @functools.wraps(exit_at_once)
+    def settle_and_exit(status: int) -> NoReturn:
+        try:
+            _settle_all()
+            call("ummap_finish")
+        finally:
+            exit_at_once(status)
+
+    os._exit = settle_and_exit
+    os.register_at_fork(after_in_child=_watch_stores)
+
+
+def _watch_stores() -> None:
+    """The library answers a child's store into a map that is not shared with SIGIO."""
+    inherits = any(region.writable for region in _regions)
+    if inherits and signal.getsignal(signal.SIGIO) == signal.SIG_DFL:
+        signal.signal(signal.SIGIO, _refuse_store)
+
+
+def _refuse_store(number: int, frame: FrameType | None) -> NoReturn:
+    for region in list(_regions):
+        if region.remains.process != os.getpid():
+            call("ummap_discard", region.remains.address)  # So that the next store is noticed too.
+    raise StorageError(
+        errno.EPERM,
+        "a forked child cannot change its parent's map, which is not shared. "
+        "Make a map in the child.",
+    )

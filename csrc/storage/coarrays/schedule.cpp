@@ -1,0 +1,34 @@
+#include "storage/coarrays/schedule.hpp"
+
+#include <utility>
+
+#include "wire/text.hpp"
+
+namespace hetstage::coarrays {
+namespace {
+
+/// Less is not worth a message, and the first checkpoint, which writes everything, is no measure.
+constexpr std::chrono::seconds least_told_cost(2);
+constexpr long least_told_saves = 5;
+/// The advice leaves the program this many times a checkpoint's duration between two.
+constexpr int advised_spacing = 20;
+
+}  // namespace
+
+void Schedule::save(const std::function<void()>& checkpoint) {
+  const auto begun = Clock::now();
+  checkpoint();
+  last_save_ = Clock::now();
+  spent_ += last_save_ - begun;
+  const auto elapsed = last_save_ - start_;
+  const bool dominate =
+      ++saves_ >= least_told_saves && spent_ >= least_told_cost && 2 * spent_ > elapsed;
+  if (!dominate || std::exchange(has_told_, true)) return;
+  const auto advised = std::chrono::ceil<std::chrono::seconds>(advised_spacing * spent_ / saves_);
+  images_.announce(text("checkpoints of the coarrays have taken ", 100 * spent_ / elapsed,
+                        "% of the run's time so far, in ", saves_,
+                        " synchronizations. Set PCAF_SYNCFREQ=", advised.count(),
+                        "s to save no more often than that."));
+}
+
+}  // namespace hetstage::coarrays

@@ -1,0 +1,97 @@
+// The pager and other processes: those that map the same bytes, and forked children.
+
+#include <optional>
+
+#include "storage/paging/pager.hpp"
+#include "storage/paging/termination.hpp"
+
+namespace hetstage::paging {
+namespace {
+
+/// From before a fork until after it, in the thread that forks.
+thread_local std::vector<Map::Inheritance>* inheritances = nullptr;
+
+}  // namespace
+
+std::shared_ptr<Registration> Pager::enter(const Map& map, const Driver& driver,
+                                           std::size_t size_bytes, Obstacle obstacle,
+                                           const Registration* replaces) {
+  if (!driver.place() || driver.is_remote()) return nullptr;
+  return registry_.enter({*driver.place(), size_bytes, !map.options.read_only, obstacle, replaces});
+}
+
+Obstacle Pager::share(Lock& lock, Map& map) {
+  const Obstacle obstacle = map.share(lock);
+  if (map.registration && obstacle == Obstacle::none) map.registration->answer(obstacle);
+  return obstacle;
+}
+
+void Pager::await_requests(const Map& map) {
+  if (map.registration && !map.is_shared()) registry_.listen([this] { answer_requests(); });
+}
+
+void Pager::answer_requests() {
+  const Lock lock(commons_.mutex);
+  for (const auto& [base, map] : maps_) {
+    if (!map->registration || !map->registration->take_request()) continue;
+    // On a thread of its own, as the map may be in a long call, or have much to write.
+    quiet_thread([this, map = map, asked = map->registration] {
+      const Lock calls(map->calls);
+      Lock lock(commons_.mutex);
+      try {
+        asked->answer(map->registration == asked ? map->share(lock) : Obstacle::none);
+      } catch (const std::exception&) {
+        asked->answer(Obstacle::failed);
+      }
+    }).detach();
+  }
+}
+
+void Pager::before_fork() {
+  if (inheritances || !exists()) return;
+  auto* const all = inheritances = new std::vector<Map::Inheritance>;
+  quiet_thread([all] {
+    instance().for_each_map([&](Lock& lock, Map& map) {
+      try {
+        all->push_back(map.bequeath(lock));
+      } catch (const std::exception& error) {
+        complain(text(error.what(), " A forked child that touches the map will crash."));
+      }
+      if (map.registration && map.is_shared()) map.registration->answer(Obstacle::none);
+    });
+  }).join();
+}
+
+void Pager::after_fork_in_parent() { delete std::exchange(inheritances, nullptr); }
+
+void Pager::after_fork_in_child() {
+  const std::unique_ptr<std::vector<Map::Inheritance>> all(std::exchange(inheritances, nullptr));
+  // Another thread may have ended a map at the last moment.
+  if (all) std::erase_if(*all, [](const auto& left) { return !Addresses::any_has(left.base); });
+  Addresses::seal_all();
+  forget_termination();
+  abandon();
+  if (!all) return;
+  for (const auto& left : *all) {
+    try {
+      instance().inherit(left);
+    } catch (const std::exception& error) {
+      complain(text(error.what(), " This forked child will crash if it touches the map."));
+    }
+  }
+}
+
+/// A shared map needs no thread, so a child that only has those stays fit for `exec` or `unshare`.
+void Pager::inherit(const Map::Inheritance& left) {
+  const Lock lock(commons_.mutex);
+  int mechanism = left.options.mechanism;
+  const auto map =
+      std::make_shared<Map>(commons_, left.is_shared ? nullptr : &trap_for(mechanism), left);
+  maps_[left.base] = map;
+  if (map->is_shared() && !map->driver().is_remote()) {
+    map->registration = registry_.enter_shared(
+        {*map->driver().place(), map->size_bytes(), !map->options.read_only, Obstacle::none});
+  }
+}
+
+}  // namespace hetstage::paging
