@@ -40,6 +40,13 @@ contains
     call show(scalar)
   end subroutine
 
+  subroutine hurries()
+    do
+      runs = runs + 1
+      sync all
+    end do
+  end subroutine
+
   subroutine shaped()
     integer, allocatable :: a(:, :)[:]
 
@@ -367,6 +374,7 @@ program main
   if (word /= "") read (word, *) n
   select case (name)
   case ("counts"); call counts()
+  case ("hurries"); call hurries()
   case ("shaped"); call shaped()
   case ("implied"); call implied()
   case ("cleared"); call cleared()

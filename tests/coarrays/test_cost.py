@@ -9,7 +9,7 @@ import pytest
 @pytest.mark.parametrize("mode", ["checkpoint", pytest.param("mapped", marks=pytest.mark.full)])
 def test_checkpoints_that_dominate_name_the_setting(job, tmp_path_factory, mode):
     scratch = str(tmp_path_factory.mktemp("mpi"))
-    arguments = job.arguments(scratch, "marches", 2**31 - 1, images=1, mode=mode)
+    arguments = job.arguments(scratch, "hurries", images=1, mode=mode)
     quiet = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL}
     with subprocess.Popen(**arguments, **quiet, stderr=subprocess.PIPE) as endless:
         try:
