@@ -320,7 +320,6 @@ bool Pager::try_open(Lock& lock, Map& map, std::size_t index, bool write) {
   }
   if (map.is_shared()) return true;
   if (const auto more = map.growth_bytes(index, write)) {
-    const bool admitted = ledger().admits(commons_.resident_bytes + more);
     const auto itself = [&](const Map& other) { return &other == &map; };
     const auto by_mprotect = [](const Map& other) {
       return other.options.mechanism == UMMAP_MPROTECT;
@@ -328,7 +327,8 @@ bool Pager::try_open(Lock& lock, Map& map, std::size_t index, bool write) {
     if ((map.counts.resident_bytes + more > map.options.limit && evict_one(lock, itself)) ||
         (by_mprotect(map) && commons_.protected_segments >= most_protected_segments_ &&
          evict_one(lock, by_mprotect)) ||
-        (!admitted && evict_one(lock, [](const Map&) { return true; }))) {
+        (!ledger().admits(commons_.resident_bytes + more) &&
+         evict_one(lock, [](const Map&) { return true; }))) {
       return false;
     }
   }
