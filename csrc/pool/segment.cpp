@@ -97,8 +97,14 @@ void Segment::reserve(std::int64_t offset, std::int64_t size_bytes) {
 
 void Segment::punch(std::int64_t offset, std::int64_t size_bytes) {
   count_discard(fd());
-  // A file system that cannot do this keeps the blocks, and they are written again later.
-  ::fallocate(fd(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset, size_bytes);
+  if (on_disk_) {
+    // A file system that cannot do this keeps the blocks, and they are written again later.
+    ::fallocate(fd(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset, size_bytes);
+  } else {
+    // MPI keeps memory registered for RDMA until it sees libc's madvise or munmap. After an
+    // fallocate, the network would go on reading and writing the old pages.
+    ::madvise(data() + offset, size_bytes, MADV_REMOVE);
+  }
 }
 
 }  // namespace hetstage::pool

@@ -40,7 +40,8 @@ class Segment {
   /// Takes a range to have the memory that an earlier server gave it.
   void inherit(std::int64_t offset, std::int64_t size_bytes);
 
-  /// Gives back what lies wholly in an unused range.
+  /// Gives back what lies wholly in an unused range. MPI hears of that for memory, but not for a
+  /// disk, so it must never be given the `data` of a segment on disk.
   void discard(std::int64_t offset, std::int64_t size_bytes);
 
   void write(std::int64_t offset, const std::byte* data, std::int64_t size_bytes);

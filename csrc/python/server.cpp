@@ -71,15 +71,16 @@ Config config_of(const py::dict& settings, const py::capsule& backend, py::handl
           .patience_seconds = settings["patience_seconds"].cast<double>()};
 }
 
-/// Each as its id, peer, tag, direction and memory.
+/// Each as its id, peer, tag, direction, memory, and whether that is on disk.
 py::object take_transfers(Carrier& carrier, double seconds) {
   std::optional<std::vector<Transfer>> transfers;
   const auto take = [&] { transfers = carrier.take(std::chrono::duration<double>(seconds)); };
   seconds > 0 ? unlocked(take) : take();
   if (!transfers) return py::none();
   py::list orders;
-  for (const auto& [id, peer, tag, sending, data, bytes] : *transfers) {
-    orders.append(py::make_tuple(id, peer, tag, sending, py::memoryview::from_memory(data, bytes)));
+  for (const auto& [id, peer, tag, sending, data, bytes, on_disk] : *transfers) {
+    orders.append(
+        py::make_tuple(id, peer, tag, sending, py::memoryview::from_memory(data, bytes), on_disk));
   }
   return orders;
 }

@@ -15,6 +15,7 @@ struct Transfer {
   bool sending = false;
   std::byte* data = nullptr;
   std::int64_t bytes = 0;
+  bool on_disk = false;  ///< `data` is a spill file's mapping, which MPI must not be given.
 };
 
 /// What a server's logic needs from the world.

@@ -35,6 +35,74 @@ def test_a_transfer_ends_though_the_senders_socket_was_full_at_its_end(site, mpi
 
 
 @pytest.mark.full
+def test_blocks_go_to_a_spill_file_on_another_host_and_back(site, mpi):
+    site.programs(
+        sim="stage.put('u', np.arange(5_000_000))",
+        analysis="""
+        assert np.array_equal(stage.get("u"), np.arange(5_000_000))
+        """,
+    )
+    # It runs in the servers, and has them refuse to give MPI a file's pages.
+    site.write(
+        "watchful.py",
+        f"""
+        import ctypes, pathlib
+        from mpi4py import MPI
+        from hetstage.service import _carrier
+
+        assert MPI.Query_thread() == MPI.THREAD_FUNNELED
+        advance = _carrier._Transfer.advance
+
+        class Watchful(MPI.Intracomm):
+            def Isend(self, message, *rest):
+                return super().Isend(checked(message), *rest)
+
+            def Irecv(self, message, *rest):
+                return super().Irecv(checked(message), *rest)
+
+        def checked(message):
+            address = ctypes.addressof(ctypes.c_char.from_buffer(message[0]))
+            for line in pathlib.Path("/proc/self/maps").read_text().splitlines():
+                if "hetstage-spill" in line:
+                    pathlib.Path({str(site.path / "spilled")!r}).touch()
+                    start, end = (int(x, 16) for x in line.split()[0].split("-"))
+                    assert not start <= address < end
+            return message
+
+        _carrier._Transfer.advance = lambda self, comm: advance(self, Watchful(comm))
+        """,
+    )
+    site.run("""
+        staging: {plugins: watchful.py, hosts: c, memory: 8MiB, spill: spill}
+        tasks:
+          sim: {command: python sim.py, hosts: a, writes: [u]}
+          analysis: {command: python analysis.py, hosts: b, reads: [u], after: sim}
+        """)
+    assert (site.path / "spilled").exists()
+
+
+def test_servers_start_mpi_for_their_own_needs(site):
+    site.env |= {"MPICH_GPU_SUPPORT_ENABLED": "1", "MPI4PY_RC_THREAD_LEVEL": "multiple"}
+    site.env.pop("OPENBLAS_NUM_THREADS", None)
+    site.write(
+        "check.py",
+        """
+        import os
+        from mpi4py import MPI
+
+        assert MPI.Query_thread() == MPI.THREAD_FUNNELED
+        assert os.environ["MPICH_GPU_SUPPORT_ENABLED"] == "0"
+        assert os.environ["OPENBLAS_NUM_THREADS"] == "1"
+        """,
+    )
+    run = site.run("""
+        staging: {plugins: check.py}
+        tasks: {t: {command: printenv MPICH_GPU_SUPPORT_ENABLED, ranks: 2, hosts: [a, b]}}
+        """)
+    assert sorted(run.lines("t")) == ["[0] 1", "[1] 1"]
+
+
+@pytest.mark.full
 def test_a_link_that_is_cut_for_mpi_alone(site, cluster, mpi):
     names = ("OMPI_MCA_btl_tcp_if_include", "UCX_NET_DEVICES", "FI_TCP_IFACE")
     site.env |= dict.fromkeys(names, "fabric")

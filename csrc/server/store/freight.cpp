@@ -12,8 +12,9 @@ Consignment Freight::send(NodeId peer, SpacePtr space, std::int64_t offset, std:
     consignment.data.emplace(reinterpret_cast<const char*>(data), bytes);
   } else {
     consignment.tag = ++last_id_;
-    moving_[last_id_] = {std::move(space)};
-    context_.mail.host.transfer({last_id_, peer, consignment.tag, true, data, bytes});
+    moving_[last_id_] = {space};
+    context_.mail.host.transfer(
+        {last_id_, peer, consignment.tag, true, data, bytes, space->on_disk()});
   }
   return consignment;
 }
@@ -24,9 +25,9 @@ void Freight::receive(const Consignment& consignment, SpacePtr space, std::funct
     std::memcpy(data, consignment.data->data(), consignment.data->size());
     return done();
   }
-  moving_[++last_id_] = {std::move(space), std::move(done)};
-  context_.mail.host.transfer(
-      {last_id_, consignment.sender, consignment.tag, false, data, consignment.bytes});
+  moving_[++last_id_] = {space, std::move(done)};
+  context_.mail.host.transfer({last_id_, consignment.sender, consignment.tag, false, data,
+                               consignment.bytes, space->on_disk()});
 }
 
 void Freight::transferred(std::uint64_t id) {

@@ -3,7 +3,7 @@
 import math
 import os
 import time
-from collections import Counter
+from collections.abc import Iterator
 
 from mpi4py import MPI
 
@@ -64,22 +64,65 @@ class _Pace:
         return min(_PAUSE_SECONDS + quiet_seconds, _LONGEST_REST_SECONDS)
 
 
+class _Transfer:
+    """One array on its way to or from a peer."""
+
+    def __init__(
+        self, number: int, peer: int, tag: int, sending: bool, memory: memoryview, on_disk: bool
+    ) -> None:
+        self.number, self.peer = number, peer
+        self._tag, self._sending = tag, sending
+        self._messages = self._through_buffer(memory) if on_disk else iter([_cut(memory)])
+        self._under_way = 0
+
+    def advance(self, comm: MPI.Comm) -> list[MPI.Request]:
+        """The requests that can begin: at first, and after each that has ended."""
+        self._under_way = max(0, self._under_way - 1)
+        if self._under_way:
+            return []
+        begin = comm.Isend if self._sending else comm.Irecv
+        messages = next(self._messages, [])
+        self._under_way = len(messages)
+        return [begin([message, MPI.BYTE], self.peer, self._tag) for message in messages]
+
+    @property
+    def is_over(self) -> bool:
+        return not self._under_way
+
+    def _through_buffer(self, mapping: memoryview) -> Iterator[list[memoryview]]:
+        """RDMA pins the pages that MPI is given, and a file system may drop or replace those of a
+        file without MPI's hearing of it. So a spill file goes one message at a time, as a copy."""
+        buffer = memoryview(bytearray(min(len(mapping), _MESSAGE_BYTES)))
+        for part in _cut(mapping):
+            copy = buffer[: len(part)]
+            if self._sending:
+                copy[:] = part
+            yield [copy]
+            if not self._sending:
+                part[:] = copy
+
+
+def _cut(memory: memoryview) -> list[memoryview]:
+    return [memory[at : at + _MESSAGE_BYTES] for at in range(0, len(memory), _MESSAGE_BYTES)]
+
+
 def carry(carrier: _engine.Carrier, comm: MPI.Comm) -> bool:
     """Returns when the server's loop has ended: whether no transfer was under way."""
     tags = (comm.Get_attr(MPI.TAG_UB) or 32767) + 1
     requests: list[MPI.Request] = []
-    owners: list[tuple[int, int]] = []  # The transfer and the peer of each request.
-    messages_left: Counter[int] = Counter()
+    owners: list[_Transfer] = []  # Of each request.
+
+    def advance(transfer: _Transfer) -> None:
+        requests.extend(begun := transfer.advance(comm))
+        owners.extend([transfer] * len(begun))
+        if transfer.is_over:
+            carrier.finish(transfer.number)
+
     pace, seconds = _Pace(), 0.0
     while (orders := carrier.take(seconds)) is not None:
         try:
-            for transfer, peer, tag, sending, memory in orders:
-                begin = comm.Isend if sending else comm.Irecv
-                for start in range(0, len(memory), _MESSAGE_BYTES):
-                    message = memory[start : start + _MESSAGE_BYTES]
-                    requests.append(begin([message, MPI.BYTE], peer, tag % tags))
-                    owners.append((transfer, peer))
-                    messages_left[transfer] += 1
+            for number, peer, tag, sending, memory, on_disk in orders:
+                advance(_Transfer(number, peer, tag % tags, sending, memory, on_disk))
             if not requests:
                 # A request can end while MPI still owes the peer its last word, as Open MPI's does
                 # when the socket is full. So MPI is called on, by a probe that nothing matches.
@@ -88,17 +131,13 @@ def carry(carrier: _engine.Carrier, comm: MPI.Comm) -> bool:
                 continue
             began = time.perf_counter()
             finished = MPI.Request.Testsome(requests) or []
+            for index in sorted(finished, reverse=True):
+                del requests[index]
+                advance(owners.pop(index))
+                pace.paused_seconds = 0
         except MPI.Exception as error:
             carrier.fail(f"MPI reports: {error}")
             return False
-        for index in sorted(finished, reverse=True):
-            del requests[index]
-            transfer, _ = owners.pop(index)
-            messages_left[transfer] -= 1
-            if not messages_left[transfer]:
-                del messages_left[transfer]
-                carrier.finish(transfer)
-            pace.paused_seconds = 0
         if orders or finished:
             pace.note_news()
             seconds = 0
@@ -106,7 +145,7 @@ def carry(carrier: _engine.Carrier, comm: MPI.Comm) -> bool:
             seconds = pace.after_test(began, len(requests))
         else:
             carrier.fail(
-                f"MPI has moved nothing to or from server {owners[0][1]} for {_STALL_SECONDS} s. "
+                f"MPI has moved nothing to or from server {owners[0].peer} for {_STALL_SECONDS} s. "
                 "Check the network that MPI uses."
             )
             return False
