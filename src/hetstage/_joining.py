@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from hetstage import _engine
-from hetstage._failures import translating
+from hetstage._client import open_client
 from hetstage.errors import ServiceUnavailable, WorkflowError
 
 Address = str | os.PathLike[str]
@@ -45,19 +45,6 @@ def join(
         directory = comm.bcast(mine)
     client = open_client(text, timeout, identity, directory, tcp)
     return Joined(text, client, int(identity.get("ranks", 1)), identity)
-
-
-def open_client(
-    address: str,
-    timeout: float | None,
-    identity: Mapping[str, str | int],
-    directory: bytes = b"",
-    tcp: bool = False,
-    is_brief: bool = False,
-) -> _engine.Client:
-    """One that `is_brief` fails with a persistent service, and does not wait for the next."""
-    with translating("connect to", address):
-        return _engine.Client(os.fsencode(address), directory, tcp, is_brief, timeout, **identity)
 
 
 def _as_task() -> dict[str, str | int]:

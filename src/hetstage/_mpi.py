@@ -9,11 +9,12 @@ import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from hetstage._mpiexec import CRAY_MPICH, MPICH, OPEN_MPI, PALS, Mpiexec
-from hetstage._program import Program, base_environment
+from hetstage._paths import PYTHON_NAME
+from hetstage._program import Program, base_environment, own_folders, which
 from hetstage.errors import WorkflowError
 
 OVERRIDE = "HETSTAGE_MPIEXEC"
@@ -23,6 +24,7 @@ SCRATCH_VARIABLES = ("OMPI_MCA_orte_tmpdir_base", "PRTE_MCA_prte_tmpdir_base")
 
 _NAMES = ("mpiexec", "mpiexec.mpich", "mpiexec.openmpi")
 _PROBE_SECONDS = 60
+_MOST_WORDS = 32
 _ABORT_NOTES = (
     rb"Abort\((?P<code>-?\d+)\) on node (?P<rank>\d+)",
     rb"MPI_ABORT was invoked on rank (?P<rank>\d+) in communicator MPI_COMM_WORLD"
@@ -38,7 +40,7 @@ def choose_mpiexec(program: Program | None) -> Mpiexec:
     """The first mpiexec that suits `program`, or any. Raises `WorkflowError` if there is none."""
     wanted = library_family(program) if program else None
     unsuitable = []
-    for mpiexec in mpiexecs():
+    for mpiexec in mpiexecs(own_folders(program.cwd, program.env) if program else ()):
         if mpiexec.suits(wanted):
             return mpiexec
         unsuitable.append(mpiexec)
@@ -55,8 +57,8 @@ def choose_mpiexec(program: Program | None) -> Mpiexec:
     )
 
 
-def mpiexecs() -> Iterator[Mpiexec]:
-    """The override alone; or else the one beside the interpreter, then those on PATH."""
+def mpiexecs(first: Sequence[str] = ()) -> Iterator[Mpiexec]:
+    """The override alone; or else those in the folders `first`, beside the interpreter, on PATH."""
     if override := os.environ.get(OVERRIDE):
         if not (path := shutil.which(override)):
             raise WorkflowError(
@@ -65,7 +67,7 @@ def mpiexecs() -> Iterator[Mpiexec]:
         yield _identify(str(Path(path).absolute()))
         return
     seen = set()
-    for folder in (str(Path(sys.executable).parent), *os.get_exec_path()):
+    for folder in (*first, str(Path(sys.executable).parent), *os.get_exec_path()):
         for name in _NAMES:
             if (path := shutil.which(name, path=folder)) and Path(path).resolve() not in seen:
                 seen.add(Path(path).resolve())
@@ -74,6 +76,22 @@ def mpiexecs() -> Iterator[Mpiexec]:
 
 def library_family(program: Program) -> str | None:
     """The MPI that `program` would load, if that can be told without running it."""
+    if (family := _own_family(program)) or os.environ.get(OVERRIDE):
+        return family
+    named = {_own_family(inner) for inner in _named_programs(program)} - {None}
+    return named.pop() if len(named) == 1 else program.usual_mpi
+
+
+def _named_programs(wrapper: Program) -> Iterator[Program]:
+    """Those among its arguments, as after `env`, `valgrind` or `sh -c`."""
+    words = [] if wrapper.python else re.findall(r"[^\s;&|()<>'\"]+", " ".join(wrapper.argv[1:]))
+    for word in dict.fromkeys(words[:_MOST_WORDS]):
+        if path := which(word, wrapper.cwd, wrapper.env):
+            python = path if PYTHON_NAME.fullmatch(Path(path).name) else None
+            yield Program([path], wrapper.cwd, wrapper.env, python)
+
+
+def _own_family(program: Program) -> str | None:
     libraries = _description(program)
     if program.python:
         return _family(libraries)
@@ -83,7 +101,7 @@ def library_family(program: Program) -> str | None:
         return OPEN_MPI
     if re.search(r"\blibmpi(ch)?\.so\.12\b", libraries):
         return MPICH
-    return None if os.environ.get(OVERRIDE) else program.usual_mpi
+    return None
 
 
 def is_built_for_pmix(program: Program) -> bool:

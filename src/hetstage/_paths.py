@@ -1,7 +1,11 @@
 """Paths as users type them. pathlib raises RuntimeError for `~nobody` and for a loop of links."""
 
 import os
+import re
 from pathlib import Path
+
+#: The file name of an interpreter.
+PYTHON_NAME = re.compile(r"python[\d.]*t?")
 
 
 def expanded(path: str | os.PathLike[str]) -> Path:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -18,9 +19,6 @@ _RANK_VARIABLES = re.compile(
     r"|FLUX_(TASK_|PMI_)|OMPI_COMM_WORLD_|MPI_LOCAL|HETSTAGE_(ADDRESS|TASK|RANKS?|NOTICES)$"
 )
 
-#: The file name of an interpreter.
-PYTHON_NAME = re.compile(r"python[\d.]*t?")
-
 
 def base_environment() -> dict[str, str]:
     """Ours, as if the interpreter's environment were activated and no MPI job enclosed us."""
@@ -30,6 +28,19 @@ def base_environment() -> dict[str, str]:
         environ["PATH"] = os.pathsep.join([beside, *path])
     environ.setdefault("PYTHONUNBUFFERED", "1")
     return environ
+
+
+def own_folders(cwd: Path, env: Mapping[str, str]) -> list[str]:
+    """Those that a task's `env` puts on PATH ahead of the inherited ones, or in their place."""
+    ahead = f":{env.get('PATH', '')}:".partition(f":{os.environ.get('PATH')}:")[0]
+    return [str(cwd / folder) for folder in ahead.split(":") if folder]
+
+
+def which(name: str, cwd: Path, env: Mapping[str, str]) -> str | None:
+    """As a shell in `cwd` would find it, with `env` added to the base environment."""
+    search = (base_environment() | dict(env)).get("PATH", os.defpath)
+    folders = ":".join(str(cwd / folder) for folder in search.split(":"))
+    return shutil.which(str(cwd / name) if "/" in name else name, path=folders)
 
 
 @dataclass(frozen=True)

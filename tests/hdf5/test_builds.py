@@ -1,5 +1,6 @@
 """C programs, serial and parallel, on several releases of HDF5."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +10,9 @@ import numpy as np
 import pytest
 from hdf5.builds import ROOT, Build
 from hdf5.programs import finish
+
+import hetstage as hs
+from hetstage.hdf5 import _releases
 
 pytestmark = pytest.mark.timeout(600)
 HERE = Path(__file__).parent
@@ -125,7 +129,7 @@ def test_an_old_release_is_named(site):
 
 
 @pytest.mark.full
-def test_a_release_that_loads_no_connector_is_named_however_it_is_started(site):
+def test_a_release_that_loads_no_connector_is_named_however_it_is_started(site, capsys):
     source = site.path / "old.c"
     source.write_text("int H5open(void);\nint main(void) { return H5open() < 0; }\n")
     (site.path / "h5py").mkdir()
@@ -140,9 +144,12 @@ def test_a_release_that_loads_no_connector_is_named_however_it_is_started(site):
     assert "too old for its files" in site.run([*command, "sh", "-c", program], status=1)
     assert site.run([*command, "sh", "-c", f"env -u HDF5_VOL_CONNECTOR '{program}'"]) == ""
     # netCDF4 has an HDF5 of its own, which may be all that the script uses.
-    assert "defs.so uses HDF5 1.10" in site.run([*command, script])
+    environment = os.environ | {"PYTHONPATH": str(site.path)}
+    _releases.check_programs([str(script)], environment)
+    assert "defs.so uses HDF5 1.10" in capsys.readouterr().err
     (site.path / "netCDF4.py").touch()
-    assert "defs.so uses HDF5 1.10" in site.run([*command, sys.executable], status=2)
+    with pytest.raises(hs.WorkflowError, match=r"defs.so uses HDF5 1.10"):
+        _releases.check_programs([sys.executable], environment)
 
 
 def test_a_fifth_library_in_one_process_is_named(site):

@@ -84,7 +84,6 @@ def test_a_rank_on_another_host_gets_its_environment_threads_and_gpus(site, mpi)
         show="""
         import json
         mark(sys.argv[1], json.dumps(dict(os.environ)))
-        mark("guard", open(f"/proc/{os.getppid()}/environ").read())
         """
     )
     site.env["LD_LIBRARY_PATH"] = libraries = f"/my libs:{site.env.get('LD_LIBRARY_PATH', '/lib')}"
@@ -98,7 +97,7 @@ def test_a_rank_on_another_host_gets_its_environment_threads_and_gpus(site, mpi)
     one, other = (json.loads(site.marked(task)) for task in ("one", "other"))
     assert (one["FROM_THE_SHELL"], one["OWN"], one["OMP_NUM_THREADS"]) == ("a b; c", "x", "4")
     assert (one["CUDA_VISIBLE_DEVICES"], other["CUDA_VISIBLE_DEVICES"]) == ("0,1", "2")
-    assert f"LD_LIBRARY_PATH={libraries}" in site.marked("guard").split("\0")
+    assert one["LD_LIBRARY_PATH"] == libraries
 
 
 OUTSIDER = f"""

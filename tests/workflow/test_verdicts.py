@@ -1,8 +1,13 @@
 """A task is done only if its MPI job was whole, and did not abort."""
 
+import os
+
 import pytest
 from workflow.compiled import LINKING, SOLVER, build
 from workflow.conftest import quick_under
+
+from hetstage._mpi import choose_mpiexec
+from hetstage.workflow.programs import find_program
 
 full = pytest.mark.full
 
@@ -31,6 +36,18 @@ def test_an_abort_fails_its_task_whatever_its_status(project, mpi, command, rank
     assert run.states == {"sim": "failed", "publish": "not started"}
     assert run.summary["cause"]["text"] == f"aborted the MPI job with code {code}"
     assert f"world of {ranks}" in run.log("sim")
+
+
+def test_a_program_behind_a_wrapper_gets_the_mpiexec_of_its_library(project, open_mpi):
+    build(project, "solver", SOLVER, *LINKING["Open MPI"])
+    for command in ["env", "A=1", "./solver"], ["sh", "-c", "cd .&&'./solver' <in.dat"]:
+        assert choose_mpiexec(find_program(command, project.path, {})).family == "Open MPI"
+
+
+def test_a_tasks_own_path_chooses_its_mpiexec(tmp_path):
+    (tmp_path / "mpiexec").touch(0o755)
+    program = find_program(["/bin/true"], tmp_path, {"PATH": f"{tmp_path}:{os.environ['PATH']}"})
+    assert choose_mpiexec(program).path == str(tmp_path / "mpiexec")
 
 
 def test_a_second_mpi_that_is_loaded_later_fails_the_task(project, open_mpi):

@@ -9,7 +9,8 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from hetstage import _engine
-from hetstage._joining import Joined, join, open_client
+from hetstage._client import open_client
+from hetstage._joining import Joined, join
 from hetstage.errors import ServiceUnavailable
 from hetstage.stage import Stage
 

@@ -14,6 +14,7 @@ from hetstage.errors import HetstageError, WorkflowError
 PURPOSE = (
     "Run an unmodified program, with HDF5 files in staging, or windows or coarrays on storage."
 )
+_CONNECT_SECONDS = 10
 
 
 def parser() -> argparse.ArgumentParser:
@@ -106,18 +107,18 @@ def _for_hdf5(
         if value is not None and not value >= 0:
             raise WorkflowError(f"{option} is {value}. Give 0 or more.")
     rules = _settings.parse_rules(patterns)
-    _releases.check_programs(_releases.programs_of(command), os.environ)
+    _releases.check_programs(_releases.programs_of(command), os.environ, with_modules=False)
     return _settings.environment(rules, Path.cwd(), os.environ, wait_seconds, threshold_bytes)
 
 
 def _for_service(address: str | None) -> dict[str, str]:
-    from hetstage import connect
+    from hetstage._client import open_client
 
     if not address:
         raise WorkflowError("there is no service to use. Give --service DIR.")
     if Path(address).exists():
         address = str(Path(address).absolute())  # The program may change its folder.
-    connect(address).close()
+    open_client(os.path.expanduser(address), _CONNECT_SECONDS, {}).close("")  # noqa: PTH111
     return {"HETSTAGE_ADDRESS": address}
 
 

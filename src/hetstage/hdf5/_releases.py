@@ -11,7 +11,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from hetstage._program import PYTHON_NAME
+from hetstage._paths import PYTHON_NAME
 from hetstage.errors import WorkflowError
 
 # The number in libhdf5's file name, from which on it is of each release that is too old.
@@ -33,13 +33,21 @@ def programs_of(command: Sequence[str]) -> tuple[str, ...]:
     return tuple(command[1:] if _LAUNCHER.fullmatch(Path(command[0]).name) else command[:1])
 
 
-def check_programs(programs: Sequence[str], inherited: Mapping[str, str]) -> None:
-    """Refuses one whose HDF5 would ignore the connector, and so write ordinary files."""
+def check_programs(
+    programs: Sequence[str], inherited: Mapping[str, str], with_modules: bool = True
+) -> None:
+    """Refuses one whose HDF5 would ignore the connector, and so write ordinary files.
+
+    Finding the modules of a Python program takes another interpreter. Without that, the preloaded
+    library refuses an old one when it is imported.
+    """
     for word in programs:
         path = shutil.which(word, path=inherited.get("PATH"))
         if not path or not shutil.which("ldd"):
             continue
         python = _python_of(path, inherited)
+        if python and not with_modules:
+            continue
         users = _modules_of(python, inherited) if python else [path]
         faults = [fault for user in users if (fault := _fault_of(user, inherited))]
         if faults and len(faults) == len(users):

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from hetstage import _paths
+from hetstage._client import open_client
 from hetstage._failures import translating
-from hetstage._joining import open_client
 from hetstage._notices import Notice
 from hetstage.errors import HetstageError, ServiceUnavailable, StageTimeout, WorkflowError
 from hetstage.service.home import Home, read_record, write_record

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from hetstage._client import open_client
 from hetstage._failures import translating
-from hetstage._joining import open_client
 
 _CONNECT_SECONDS = 10
 _BRIEF_SECONDS = 1

@@ -18,8 +18,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from hetstage._client import open_client
 from hetstage._failures import translating
-from hetstage._joining import open_client
 from hetstage.errors import ServiceUnavailable
 
 _START = b"\x89HDF\r\n\x1a\nhetstage-placeholder 1\n"

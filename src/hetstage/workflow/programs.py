@@ -7,7 +7,8 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from hetstage._program import PYTHON_NAME, Program, base_environment
+from hetstage._paths import PYTHON_NAME
+from hetstage._program import Program, own_folders, which
 from hetstage.errors import WorkflowError
 from hetstage.workflow.faults import nearest
 from hetstage.workflow.standalone import python_main
@@ -36,10 +37,9 @@ def find_program(command: Sequence[str], cwd: Path, env: Mapping[str, str]) -> P
 def _executable(name: str, cwd: Path, env: Mapping[str, str]) -> str:
     if name in ("python", "python3"):
         # Ours stands in for the inherited PATH, which need not have it first.
-        own = f":{env.get('PATH', '')}:".partition(f":{os.environ.get('PATH')}:")[0].strip(":")
-        return (own and _which(name, cwd, own)) or sys.executable
+        return shutil.which(name, path=":".join(own_folders(cwd, env))) or sys.executable
     if "/" not in name:
-        if found := _which(name, cwd, (base_environment() | dict(env)).get("PATH", os.defpath)):
+        if found := which(name, cwd, env):
             return found
         if name in os.listdir(cwd):  # noqa: PTH208
             remedy = f"Write `python {name}`." if name.endswith(".py") else f"Write ./{name}."
@@ -55,10 +55,6 @@ def _executable(name: str, cwd: Path, env: Mapping[str, str]) -> str:
         remedy = f"Write `python {name}`." if name.endswith(".py") else "Check it, and chmod +x it."
         raise WorkflowError(f"{name!r} is not an executable file. {remedy}")
     return str(path)
-
-
-def _which(name: str, cwd: Path, search: str) -> str | None:
-    return shutil.which(name, path=":".join(str(cwd / folder) for folder in search.split(":")))
 
 
 def _existing(kind: str, name: str, cwd: Path) -> Path:

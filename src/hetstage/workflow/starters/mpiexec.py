@@ -29,9 +29,5 @@ def starter(request: Request, program: Program | None, allocation: Allocation) -
     argv = mpiexec.command(len(request.hosts), request.arguments, hosts)
     if is_local or mpiexec.family != OPEN_MPI:
         return Starter(argv, environment)
-    if libraries := environment.get("LD_LIBRARY_PATH"):
-        # The guards' own interpreter may need it. Open MPI refuses -x where a site has set
-        # mca_base_env_list.
-        argv += ["/bin/sh", "-c", 'export LD_LIBRARY_PATH="$0"; exec "$@"', libraries]
     forwarded = {k: value for k, value in environment.items() if not _NOT_TO_FORWARD.match(k)}
     return Starter(argv, environment, forwarded)
