@@ -1,5 +1,6 @@
 """What starting a program costs: a turn of a loop, and `hetstage exec`."""
 
+import compileall
 import itertools
 import json
 import shutil
@@ -58,6 +59,7 @@ def median_of(trial: Callable[[], float], times: int) -> float:
 def main(argv: Sequence[str] | None = None) -> None:
     quick = harness.argument_parser(__doc__).parse_args(argv).quick
     rounds, count = (1, 2) if quick else (5, 10)
+    compileall.compile_dir(Path(hs.__file__).parent, quiet=1)  # As pip does when it installs.
     with tempfile.TemporaryDirectory() as name, hs.serve(memory="16MiB") as service:
         folder = Path(name)
         mpiexec = shutil.which("mpiexec", path=BIN) or "mpiexec"

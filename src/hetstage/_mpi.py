@@ -25,6 +25,7 @@ SCRATCH_VARIABLES = ("OMPI_MCA_orte_tmpdir_base", "PRTE_MCA_prte_tmpdir_base")
 _NAMES = ("mpiexec", "mpiexec.mpich", "mpiexec.openmpi")
 _PROBE_SECONDS = 60
 _MOST_WORDS = 32
+_LOADING = re.compile("^LD_|^PYTHON|PATH$|MPI")
 _ABORT_NOTES = (
     rb"Abort\((?P<code>-?\d+)\) on node (?P<rank>\d+)",
     rb"MPI_ABORT was invoked on rank (?P<rank>\d+) in communicator MPI_COMM_WORLD"
@@ -145,7 +146,8 @@ def _identify(path: str) -> Mpiexec:
 def _description(program: Program) -> str:
     """What mpi4py's MPI says of itself, or else the libraries that the program links."""
     probe = (program.python, "-c", _MPI4PY_PROBE) if program.python else ("ldd", program.argv[0])
-    return _output(probe, tuple(program.env.items()))
+    # Only what bears on loading, so that a loop whose variables count its turns is probed once.
+    return _output(probe, tuple(item for item in program.env.items() if _LOADING.search(item[0])))
 
 
 def _family(version: str) -> str | None:

@@ -207,6 +207,18 @@ def test_a_workflow_can_be_a_dict(tmp_path, monkeypatch):
     assert (run.path / "logs/t1.log").read_text() == "1 007 true a b\n"
 
 
+@pytest.mark.full
+def test_a_run_of_a_dict_can_be_resumed_by_the_command(project, monkeypatch):
+    monkeypatch.chdir(project.path)
+    workflow = {"staging": {"service": "kept"}, "tasks": {"a": {"command": "cat input"}}}
+    try:
+        assert hs.run(workflow, run_dir="run", check=False, quiet=True).status == "failed"
+        project.write("input", "there")
+        assert project.hetstage("run", "--resume", "run").lines("a")[-1] == "there"
+    finally:
+        ask(project, "stop", "kept", "--discard")
+
+
 @pytest.mark.parametrize(
     ("task", "words"),
     [

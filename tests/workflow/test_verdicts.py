@@ -1,6 +1,7 @@
 """A task is done only if its MPI job was whole, and did not abort."""
 
 import os
+import subprocess
 
 import pytest
 from workflow.compiled import LINKING, SOLVER, build
@@ -103,6 +104,21 @@ def test_the_jobs_that_a_task_starts_are_its_own_business(project, open_mpi):
         """)
     assert run.log("driver").count("world of 1") == 4
     assert run.log("nested").count("world of 2") == 2
+
+
+@full
+def test_an_abort_through_fortrans_binding_is_seen(project, open_mpi):
+    source = "use mpi_f08\ncall MPI_Init()\ncall MPI_Abort(MPI_COMM_WORLD, 0)\nend\n"
+    file = project.write("sim.f90", source)
+    subprocess.run(["mpifort.openmpi", file, "-o", project.path / "sim"], check=True)
+    run = project.run("tasks: {sim: {command: ./sim}}", status=1)
+    assert run.summary["cause"]["text"] == "aborted the MPI job with code 0"
+
+
+@full
+def test_a_program_under_the_address_sanitizer_starts(project):
+    build(project, "sim", "int main(void) { return 0; }", "-fsanitize=address")
+    assert project.run("tasks: {sim: {command: ./sim}}").states == {"sim": "done"}
 
 
 def test_a_serial_stand_in_for_mpi_is_left_alone(project):

@@ -12,21 +12,23 @@ from hetstage.workflow import outcome, stalls
 from hetstage.workflow.folder import RunFolder
 from hetstage.workflow.summary import Summary, read_summary
 
+LIVE = ("starting", "running")
+
 _MOST_PIDS = 8
+#: For the servers to answer. `status` has much to say without them.
+_LS_SECONDS, _STATUS_SECONDS = 10, 2
 
 
 def variables(folder: RunFolder, name: str | None) -> list[dict[str, Any]]:
     """A run on a persistent service may have left some."""
-    try:
-        return listings.variables(_ask(folder, details=True, steps_of=name))
-    except (ServiceUnavailable, StageTimeout) as error:
-        state = _state(folder, _summary(folder))
-        if state in ("starting", "running"):
-            raise ServiceUnavailable(f"the run's servers do not answer here: {error}") from None
+    summary = _summary(folder)
+    state = _state(folder, summary)
+    if state not in LIVE and not (summary and summary["service"]):
         raise ServiceUnavailable(
             f"the run in {folder.path} is over ({state}), and has nothing staged. "
             f"See `hetstage report {folder.path}`."
-        ) from None
+        )
+    return listings.variables(_ask(folder, _LS_SECONDS, details=True, steps_of=name))
 
 
 def status(folder: RunFolder) -> dict[str, Any]:
@@ -35,7 +37,7 @@ def status(folder: RunFolder) -> dict[str, Any]:
     state, found = _state(folder, summary), None
     if state == "running":
         with suppress(ServiceUnavailable, StageTimeout):
-            found = _ask(folder)
+            found = _ask(folder, _STATUS_SECONDS)
     keys = ("status", "ranks", "hosts", "processes", "failure")
     tasks = {
         name: {key: task.get(key) for key in keys}
@@ -69,8 +71,8 @@ def status_text(report: dict[str, Any]) -> str:
     return "\n".join(lines)
 
 
-def _ask(folder: RunFolder, **wanted: Any) -> dict[str, Any]:
-    with closing(Control(str(folder.path), is_brief=True)) as control:
+def _ask(folder: RunFolder, seconds: float, **wanted: Any) -> dict[str, Any]:
+    with closing(Control(str(folder.path), seconds, is_brief=True)) as control:
         return control.status(**wanted)
 
 

@@ -257,7 +257,7 @@ def _status(folder: _FolderOrRun, as_json: _Json = False) -> None:
 
         report = runs.status(run)
         print(json.dumps(report) if as_json else runs.status_text(report))
-        raise typer.Exit(report["state"] not in ("starting", "running"))
+        raise typer.Exit(report["state"] not in runs.LIVE)
     home = Home(folder)
     try:
         with admin.session(home, waits=False) as session:

@@ -8,9 +8,6 @@ from typing import Any
 from hetstage._client import open_client
 from hetstage._failures import translating
 
-_CONNECT_SECONDS = 10
-_BRIEF_SECONDS = 1
-
 
 @dataclass(frozen=True)
 class TaskPlan:
@@ -75,9 +72,8 @@ class FilePlan:
 class Control:
     """A connection that speaks for the launcher."""
 
-    def __init__(self, address: str, is_brief: bool = False) -> None:
-        """One that `is_brief` only looks on, and waits for no server that is stalled or gone."""
-        seconds = _BRIEF_SECONDS if is_brief else _CONNECT_SECONDS
+    def __init__(self, address: str, seconds: float = 10, is_brief: bool = False) -> None:
+        """One that `is_brief` fails with a persistent service, and does not wait for the next."""
         self._client = open_client(address, seconds, {}, is_brief=is_brief)
 
     def declare(

@@ -4,7 +4,7 @@ Reading: `document` (YAML with line numbers), `params`, `copies`, `schema`, `str
 `checks`, joined by `loader`.
 Deciding: `order`, `allocation` and `placement` (which hosts), `plan` (the jobs, and what the
 servers are told) and `supervisor` (what starts and stops).
-Doing: `programs`, `starters`, `link`, `switchboard`, `processes`, `manual`, `staging` or
+Doing: `programs`, `starters`, `link`, `switchboard`, `orders`, `processes`, `manual`, `staging` or
 `attachment`, `server_calls`, `folder`, `progress` and `summary`, set up by `runner` and driven by
 `conductor`.
 """

@@ -8,8 +8,8 @@ from hetstage.errors import WorkflowError
 from hetstage.workflow import link
 from hetstage.workflow.allocation import is_here
 from hetstage.workflow.faults import suggest
+from hetstage.workflow.orders import Terminal
 from hetstage.workflow.plan import task_program
-from hetstage.workflow.processes import Terminal
 from hetstage.workflow.schema import Task, Workflow
 from hetstage.workflow.structure import is_launcher
 from hetstage.workflow.summary import RunState

@@ -4,19 +4,15 @@ import signal
 import socket
 import subprocess
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 
 from hetstage import _mpi as mpi
-from hetstage import _preload
-from hetstage._program import Program
-from hetstage._signals import WARNINGS
 from hetstage.errors import WorkflowError
 from hetstage.workflow import link
-from hetstage.workflow.allocation import is_here
-from hetstage.workflow.logs import TaskLog
-from hetstage.workflow.starters import Starter
+from hetstage.workflow.orders import Launch as Launch
+from hetstage.workflow.orders import guard_command, rank_of, rank_order
 from hetstage.workflow.supervisor import Failure
 from hetstage.workflow.switchboard import CLOSED, SILENT, Line, Switchboard
 
@@ -24,22 +20,6 @@ _ECHOES = ("PeerFailed:", "ServiceUnavailable:", "ServerFailed:")
 _CLOSE_SECONDS = 15
 #: How long the guards of ranks may outlast that of their mpiexec. They give SIGTERM 2 s.
 _STRAGGLER_SECONDS = 3
-#: Where launchers tell a process its rank. A guard reports them, and the first that is set counts.
-_RANK_VARIABLES = (
-    "PMI_RANK",
-    "OMPI_COMM_WORLD_RANK",
-    "PMIX_RANK",
-    "PMI_ID",
-    "PALS_RANKID",
-    "SLURM_PROCID",
-)
-#: Where srun lists the GPUs that it shows all of a step's ranks on a host.
-_GPU_VARIABLES = (
-    "CUDA_VISIBLE_DEVICES",
-    "ROCR_VISIBLE_DEVICES",
-    "GPU_DEVICE_ORDINAL",
-    "ZE_AFFINITY_MASK",
-)
 #: Beyond twice the switchboard's patience, for ssh or Slurm to start all ranks of a job.
 _START_SECONDS = 15
 
@@ -60,40 +40,6 @@ class JobEnded:
 
 
 Event = RankEnded | JobEnded
-
-
-@dataclass(frozen=True)
-class Terminal:
-    """Of `hetstage attach`. One rank runs its own program on it."""
-
-    line: Line
-    rank: int
-    path: str
-    #: Its `TERM`.
-    kind: str
-    program: Program
-
-
-@dataclass(frozen=True)
-class Launch:
-    program: Program
-    #: By rank.
-    hosts: Sequence[str]
-    starter: Starter
-    #: Added to each rank's environment, with its rank.
-    env: Mapping[str, str]
-    log: TaskLog
-    #: The `CUDA_VISIBLE_DEVICES` of each rank, if that is for us to say.
-    gpus: Sequence[str] = ()
-    #: A user's program is watched for aborts and split worlds, and gets the signals that warn.
-    is_users: bool = False
-    #: By host, the `OMP_NUM_THREADS` of a rank whose environment has none.
-    threads: Mapping[str, int] = field(default_factory=dict)
-    terminal: Terminal | None = None
-
-    @property
-    def is_local(self) -> bool:
-        return all(map(is_here, set(self.hosts)))
 
 
 @dataclass(eq=False)
@@ -159,7 +105,7 @@ class Processes:
         self._switchboard.check_room(sum(len(each.hosts) + 2 for each in launches))
         role = link.MPIEXEC if launch.starter.argv else link.ALONE
         process = subprocess.Popen(
-            _guard(self._switchboard.local_address, name, role),
+            guard_command(self._switchboard.local_address, name, role),
             env=launch.starter.environment,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
@@ -288,17 +234,16 @@ class Processes:
         if role == link.MPIEXEC:
             board = self._switchboard
             address = board.local_address if launch.is_local else board.remote_address
-            order["arg"] = [*launch.starter.argv, *_guard(address, job.name, link.RANK)]
+            order["arg"] = [*launch.starter.argv, *guard_command(address, job.name, link.RANK)]
         else:
-            told = [hello[name] for name in _RANK_VARIABLES if hello.get(name, "").isdecimal()]
-            rank = 0 if role == link.ALONE else int(told[0]) if told else -1
-            if rank not in range(ranks) or rank in job.ranks_seen:
+            rank = rank_of(hello)
+            if rank is None or rank >= ranks or rank in job.ranks_seen:
                 cause = f"{launch.starter.argv[0]} did not give it ranks 0 to {ranks - 1}"
                 remedy = f"check `launcher_args` and {mpi.OVERRIDE}"
                 self._refuse(job, f"{cause}; {remedy}")
                 return False
             try:
-                order |= _rank_order(launch, rank, hello)
+                order |= rank_order(launch, rank, hello)
             except WorkflowError as error:
                 self._refuse(job, str(error))
                 return False
@@ -326,48 +271,6 @@ class Processes:
         peer.job.launch.log.finish(peer.rank)
         peer.job.peers.remove(peer)
         yield from self._result(peer, {"ended_by": ended_by})
-
-
-def _guard(address: str, job: str, role: str) -> list[str]:
-    # The name is encoded to pass through any mpiexec as one word.
-    program = _preload.installed("hetstage-guard")
-    return [str(program), address, job.encode().hex(), role, *_RANK_VARIABLES, *_GPU_VARIABLES]
-
-
-def _rank_order(launch: Launch, rank: int, hello: Mapping[str, str]) -> dict[str, object]:
-    """csrc/guard/program.hpp has the fields. Raises `WorkflowError`."""
-    order: dict[str, object] = {}
-    program = launch.program
-    env = {**launch.starter.forwarded, "PWD": str(program.cwd), **launch.env}
-    if launch.gpus:
-        env["CUDA_VISIBLE_DEVICES"] = launch.gpus[rank]
-    if launch.starter.gpu_indices:
-        env |= _own_gpus(launch.starter.gpu_indices[rank], hello)
-    if (terminal := launch.terminal) and terminal.rank == rank:
-        program, order["terminal"], env["TERM"] = terminal.program, terminal.path, terminal.kind
-    if threads := launch.threads.get(launch.hosts[rank]):
-        order["default"] = f"OMP_NUM_THREADS={threads}"
-    if launch.is_users:
-        # First, so that it hears of the calls that another preloaded library passes straight on.
-        order["prepend"] = _settings(_preload.preloading("rank", {}))
-    else:
-        order["ignore"] = [number.value for number in WARNINGS]
-    env |= {**program.env, "HETSTAGE_RANK": str(rank)}
-    return order | {"arg": program.argv, "env": _settings(env)}
-
-
-def _own_gpus(indices: Sequence[int], hello: Mapping[str, str]) -> dict[str, str]:
-    shown = {name: hello[name].split(",") for name in _GPU_VARIABLES if hello.get(name)}
-    if "CUDA_VISIBLE_DEVICES" in shown:  # HIP applies that on top of this.
-        shown.pop("ROCR_VISIBLE_DEVICES", None)
-    for gpus in shown.values():
-        if max(indices) >= len(gpus):
-            raise WorkflowError(f"Slurm shows it {len(gpus)} GPUs, too few")
-    return {name: ",".join(gpus[index] for index in indices) for name, gpus in shown.items()}
-
-
-def _settings(env: Mapping[str, str]) -> list[str]:
-    return [f"{name}={value}" for name, value in env.items()]
 
 
 def _failure(result: dict[str, str], rank: int | None, starter: str) -> Failure | None:
