@@ -1,5 +1,7 @@
 #include "client/client.hpp"
 
+#include <deque>
+
 #include "wire/text.hpp"
 
 namespace hetstage::client {
@@ -123,12 +125,36 @@ wire::Reply Client::ask(const wire::Request& request, const Wait& wait) {
   } else if (const auto* removal = std::get_if<wire::Delete>(&request)) {
     read_ahead_.forget(removal->name);
   }
+  Errand errand(link_, request);
+  return await_reply(errand, request, wait);
+}
+
+std::vector<wire::Reply> Client::ask_all(const std::vector<wire::Request>& requests,
+                                         const Wait& wait) {
+  constexpr std::size_t most_unanswered = 64;
+  std::vector<wire::Reply> replies;
+  std::deque<Errand> sent;
+  for (const auto& request : requests) {
+    while (sent.size() < std::min(most_unanswered, requests.size() - replies.size())) {
+      sent.emplace_back(link_, requests[replies.size() + sent.size()]);
+    }
+    try {
+      replies.push_back(await_reply(sent.front(), request, wait));
+    } catch (const Error& error) {
+      replies.push_back(wire::Failure{error.code(), error.what()});
+    }
+    sent.pop_front();
+  }
+  return replies;
+}
+
+wire::Reply Client::await_reply(Errand& errand, const wire::Request& request, const Wait& wait) {
   wire::Reply reply;
   const auto pursue = [&](Call& call) {
     reply = call.await(wait);
     if (const auto* keep = std::get_if<wire::Keep>(&request)) link_->remember(*keep);
   };
-  Errand(link_, request).run(wait, pursue).settle();
+  errand.run(wait, pursue).settle();
   return reply;
 }
 

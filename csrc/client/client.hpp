@@ -48,6 +48,9 @@ class Client {
 
   /// Any request that has one reply and leases nothing.
   wire::Reply ask(const wire::Request& request, const Wait& wait);
+  /// Likewise for many that release nothing, without a round trip for each. A request that fails
+  /// has a Failure as its reply.
+  std::vector<wire::Reply> ask_all(const std::vector<wire::Request>& requests, const Wait& wait);
 
   /// Reclaims all loans, and fails the requests that are under way. Leases stay good.
   ///
@@ -58,6 +61,7 @@ class Client {
   AsyncPuts async_puts;
 
  private:
+  wire::Reply await_reply(Errand& errand, const wire::Request& request, const Wait& wait);
   /// Returns whether there may have been any to wait for.
   bool await_puts_before_release(const Wait& wait);
   /// With a deadline, it does not wait for loans to be copied.

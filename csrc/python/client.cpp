@@ -253,6 +253,43 @@ Reply ask(Client& self, const wire::Request& request, Seconds timeout) {
   return expect<Reply>(std::move(reply));
 }
 
+/// Sends the request that `make` gives for each step.
+template <class Make>
+std::vector<wire::Reply> ask_all(Client& self, const std::vector<Step>& steps, const Make& make) {
+  std::vector<wire::Request> requests;
+  for (const Step step : steps) requests.push_back(make(step));
+  std::vector<wire::Reply> replies;
+  unlocked([&] { replies = self.ask_all(requests, wait_for({})); });
+  return replies;
+}
+
+/// Returns the steps for which that has succeeded.
+std::vector<Step> keep_all(Client& self, const std::string& name, const std::vector<Step>& steps,
+                           bool on) {
+  const auto replies = ask_all(self, steps, [&](Step step) { return wire::Keep{name, step, on}; });
+  std::vector<Step> done;
+  for (std::size_t at = 0; at < steps.size(); ++at) {
+    if (std::holds_alternative<wire::Done>(replies[at])) done.push_back(steps[at]);
+  }
+  return done;
+}
+
+/// For each of these steps, which have begun: None unless it is complete.
+py::list describe_all(Client& self, const std::string& name, const std::vector<Step>& steps) {
+  const auto describe = [&](Step step) { return wire::Describe{name, step, {}}; };
+  py::list descriptions;
+  for (const auto& reply : ask_all(self, steps, describe)) {
+    const auto* found = std::get_if<wire::Description>(&reply);
+    if (!found || !found->complete) {
+      descriptions.append(py::none());
+      continue;
+    }
+    descriptions.append(py::make_tuple(found->type.text, found->shape, to_python(found->attrs),
+                                       to_python(found->blocks), to_python(found->hosts)));
+  }
+  return descriptions;
+}
+
 /// A method that takes the request's members as keywords, and returns the reply as a dict.
 template <class Request, class Reply = wire::Done>
 void bind_request(py::class_<Client>& client, const char* name) {
@@ -384,6 +421,8 @@ void bind_client(py::module_ module) {
              const wire::Describe describe{std::move(name), step, patience_of(patience)};
              return to_python(ask<wire::Description>(self, describe, timeout));
            })
+      .def("describe_all", describe_all)
+      .def("keep_all", keep_all)
       .def("close", [](Client& self, const std::string& failure) {
         unlocked([&] { self.close({failure}, wait_for({})); });
       });

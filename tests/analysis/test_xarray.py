@@ -53,7 +53,9 @@ def test_dims_attrs_and_steps_are_carried(stage, opener):
 
 def test_one_step_has_no_step_axis(stage, opener):
     put_u(stage)
-    expected = xr.DataArray(U[1], {"step": 2}, ("y", "x"), "u", {"units": "K", "time": 1.0})
+    expected = xr.DataArray(
+        U[1], {"step": 2, "time": 1.0}, ("y", "x"), "u", {"units": "K", "time": 1.0}
+    )
     xr.testing.assert_identical(opener("u", 2).u, expected)
 
 
@@ -64,6 +66,77 @@ def test_named_variables_have_their_common_steps_and_others_their_own(stage, ope
     everything = opener()
     assert (everything.step.values.tolist(), everything.mesh_step.values.tolist()) == (STEPS, [2])
     assert everything.mesh.dims == ("mesh_step", "x")
+
+
+def test_time_is_a_coordinate_from_the_first_step(stage, opener):
+    stage.put("a mesh", field(2), 7, attrs={"time": 0})
+    for step in range(2):
+        for name in "uv":
+            stage.put(name, field(2), step, attrs={"time": 0.5, "time.units": "s"})
+        expected = xr.Variable("step", [0.5] * (step + 1), {"units": "s"})
+        xr.testing.assert_identical(opener().time.variable.to_base_variable(), expected)
+        assert opener().u.attrs == {}
+
+
+def test_a_staged_axis_selects_unless_it_moves(stage, opener):
+    put_u(stage)
+    stage.put("x", 10 * field(6), attrs={"dims": ["x"], "units": "m"})
+    for step in STEPS:
+        stage.put("y", field(4), step, attrs={"dims": ["y"]})
+    assert_array_equal(opener().u.sel(x=20.0, y=1.0), U[:, 1, 2])
+    assert (opener().x.attrs, set(opener().dims)) == ({"units": "m"}, {"step", "y", "x"})
+    stage.put("y", -field(4), STEPS[-1])
+    assert opener().y.dims == ("step", "y")
+
+
+def test_many_small_steps_share_their_chunks(stage, opener):
+    u = field(300, 2, 3)
+    for step, array in enumerate(u):
+        stage.put("u", array.T.copy().T if step % 2 else array, step)
+    lazy = opener().u
+    assert lazy.chunks in (None, ((300,), (2,), (3,)))
+    for index in np.s_[...], np.s_[::-7, 1, 2], np.s_[299], np.s_[5:9, :0]:
+        assert_array_equal(lazy[index], u[index], strict=True)
+
+
+def test_a_step_that_is_replaced_or_deleted_among_many_is_named(stage):
+    for step in range(300):
+        stage.put("u", [step], step)
+    lazy = stage.to_dask("u")
+    stage.delete("u", 200)
+    with pytest.raises(hs.MissingData, match="step 200"):
+        lazy.compute()
+    stage.put("u", [0.5], 200)
+    with pytest.raises(hs.MissingData, match="step 200"):
+        lazy.compute()
+
+
+@pytest.mark.parametrize("chunks", [None, {}])
+@pytest.mark.parametrize("where", ["service", "archive"])
+def test_the_engine_decodes_as_xarray_does(stage, tmp_path, where, chunks):
+    attrs = {"scale_factor": 0.5, "add_offset": 280.0, "_FillValue": -1, "bounds": [0, 1]}
+    for step in range(2):
+        time = {"time": 6 * step, "time.units": "hours since 2020-01-01"}
+        stage.put("sst", np.array([2, -1], "i2"), step, attrs=attrs | time)
+    path = stage.address if where == "service" else write_archive(stage, tmp_path / "a.h5")
+
+    def opened(**options):
+        return xr.open_dataset(path, engine="hetstage", chunks=chunks, **options)
+
+    assert_array_equal(opened().sst, [[281, np.nan]] * 2)
+    assert opened().sst.attrs == {"bounds": [0, 1]}
+    assert opened().time[1] == np.datetime64("2020-01-01T06")
+    assert opened(decode_times=False).time.values.tolist() == [0, 6]
+    assert opened(mask_and_scale=False).sst.dtype == "i2"
+    xr.testing.assert_identical(opened(decode_cf=False), stage.to_xarray())
+
+
+def test_steps_that_are_packed_differently_are_not_decoded_together(stage):
+    for step in range(2):
+        stage.put("u", [4], step, attrs={"scale_factor": 0.5**step})
+    with pytest.raises(ValueError, match="differ in 'scale_factor'"):
+        xr.open_dataset(stage.address, engine="hetstage")
+    assert xr.open_dataset(stage.address, engine="hetstage", step=1).u.values == 2
 
 
 def test_unnamed_axes_are_shared_where_they_are_alike(stage, opener):

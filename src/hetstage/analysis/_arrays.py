@@ -85,8 +85,11 @@ def to_dask(stage: Stage, name: str, steps: Steps, timeout: float | None) -> da.
     return lazy(*Stack.of(source, kept, not is_one(steps)))
 
 
-def edges_of(steps: Sequence[Step]) -> _grids.Edges:
-    return _grids.edges_of(steps, dask.utils.parse_bytes(dask.config.get("array.chunk-size")))
+def edges_of(stack: Stack, steps: Sequence[Step]) -> _grids.Edges:
+    """For each of the stack's axes."""
+    largest_bytes = dask.utils.parse_bytes(dask.config.get("array.chunk-size"))
+    edges = _grids.edges_of(steps, largest_bytes)
+    return [_grids.step_cuts(steps, edges, largest_bytes), *edges] if stack.has_step_axis else edges
 
 
 def lazy(stack: Stack, steps: Sequence[Step]) -> da.Array:
@@ -94,16 +97,17 @@ def lazy(stack: Stack, steps: Sequence[Step]) -> da.Array:
         from hetstage.analysis._distributed import install_placement
 
         install_placement()
-    edges = edges_of(steps)
+    edges = edges_of(stack, steps)
+    chunks = _grids.chunks_of(edges)
+    step_cuts = edges.pop(0) if stack.has_step_axis else [0, 1]
     spans = [list(itertools.starmap(range, itertools.pairwise(cuts))) for cuts in edges]
-    lead = (range(1),) * stack.has_step_axis
     by_cell = {}
-    for position, step in enumerate(steps):
-        one, hosts = stack.only(position), _grids.hosts_of(step, edges)
+    for position, (start, stop) in enumerate(itertools.pairwise(step_cuts)):
+        own, hosts = stack.only(start, stop), _grids.hosts_of(steps[start], edges)
+        lead = (range(stop - start),) * stack.has_step_axis
         prefix = (position,) * stack.has_step_axis
         for cell, box in zip(np.ndindex(hosts.shape), itertools.product(*spans), strict=True):
-            by_cell[prefix + cell] = Chunk(one, lead + box, hosts.item(cell))
-    chunks = ((1,) * len(steps),) * stack.has_step_axis + _grids.chunks_of(edges)
+            by_cell[prefix + cell] = Chunk(own, lead + box, hosts.item(cell))
     return _reading(by_cell, chunks, stack.dtype)
 
 

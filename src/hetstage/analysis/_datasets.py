@@ -12,7 +12,8 @@ from hetstage._extras import needs_analysis
 from hetstage._labels import is_unnamed
 from hetstage._spec import check_name
 from hetstage.analysis import _arrays
-from hetstage.analysis._stacks import Source, Stack, Step, UnequalSteps
+from hetstage.analysis._grids import SMALL_BYTES
+from hetstage.analysis._stacks import Source, Stack, Step, UnequalSteps, keys_of
 from hetstage.analysis._staged import Steps, gather, is_one
 from hetstage.errors import MissingData
 from hetstage.stage import Stage
@@ -66,31 +67,53 @@ def dataset(found: Found, steps: Steps, make: Maker, is_choice: bool) -> xr.Data
             if is_choice:
                 raise
             warnings.warn(f"{source.name!r} is left out, as {error}", stacklevel=4)
+    lengths: dict[str, int] = {}
+    own_dims = {stack: _dims(stack, kept, lengths) for stack, kept in stacks}
+    coords = {
+        stack.source.name: axis
+        for stack, kept in stacks
+        if (axis := _axis(stack, kept, own_dims[stack])) is not None
+    }
+    taken = {*lengths, *(stack.source.name for stack, _ in stacks)}
+    stacks = [(stack, kept) for stack, kept in stacks if stack.source.name not in coords]
     counts = Counter(stack.steps for stack, _ in stacks)
     usual_steps = max(counts, key=lambda numbers: (counts[numbers], len(numbers)), default=None)
-    names = {stack.source.name for stack, _ in stacks}
-    lengths: dict[str, int] = {}
-    variables: dict[str, xr.Variable] = {}
-    coords: dict[str, xr.Variable] = {}
-    for stack, kept in stacks:
+    attrs: dict[Stack, dict[str, Any]] = {}
+    step_dims: dict[Stack, list[str]] = {}
+    # Those with the usual steps have the first choice of the coordinates' names.
+    for stack, kept in sorted(stacks, key=lambda item: item[0].steps != usual_steps):
         name = stack.source.name
         along = "step" if stack.steps == usual_steps else f"{name}_step"
-        dims = [along] * stack.has_step_axis
-        coords[along] = xr.Variable(dims, list(stack.steps) if dims else stack.steps[0])
-        dims += _dims(stack, kept, lengths)
-        attrs, series = _sort_attrs(kept)
-        for key, values in series.items():
-            coord = xr.Variable(along, values)
-            is_free = key not in {*names, *lengths} and coords.get(key, coord).equals(coord)
+        dims = step_dims[stack] = [along] * stack.has_step_axis
+        coords[along] = xr.Variable(dims, np.array(stack.steps if dims else stack.steps[0]))
+        attrs[stack], own_coords = _sort_attrs(stack, kept, dims)
+        for key, coord in own_coords.items():
+            is_free = key not in taken and coords.get(key, coord).identical(coord)
             coords[key if is_free else f"{name}_{key}"] = coord
+    variables: dict[str, xr.Variable] = {}
+    for stack, kept in stacks:
+        name, dims = stack.source.name, step_dims[stack] + own_dims[stack]
         for field in stack.dtype.names or [None]:
             label = f"{name}.{field}" if field else name
             own_axes = range(stack.dtype[field].ndim if field else 0)
             variable = make([*dims, *(f"{label}_dim_{n}" for n in own_axes)], stack, kept, field)
-            variable.attrs = _field_attrs(attrs, field, stack.dtype.names) if field else attrs
+            variable.attrs = _field_attrs(attrs[stack], field, stack.dtype.names or ())
             if variables.setdefault(label, variable) is not variable:
                 raise ValueError(f"{label!r} is both a variable and a field. Leave one out.")
     return xr.Dataset(variables, coords)
+
+
+def _axis(stack: Stack, steps: Sequence[Step], dims: list[str]) -> xr.Variable | None:
+    """A variable that is named like its one dimension labels that, if all its steps are equal."""
+    if dims != [stack.source.name] or stack.dtype.names or not stack.has_step_axis:
+        return None
+    first = stack[0, slice(None)]
+    batch = max(1, SMALL_BYTES // max(1, first.nbytes))
+    for start in range(1, len(steps), batch):
+        others = stack[slice(start, start + batch), slice(None)]
+        if others.tobytes() != first.tobytes() * len(others):
+            return None
+    return xr.Variable(dims, first.copy(), _sort_attrs(stack, steps, ["step"])[0])
 
 
 def _dims(stack: Stack, steps: Sequence[Step], lengths: dict[str, int]) -> list[str]:
@@ -114,23 +137,48 @@ def _dims(stack: Stack, steps: Sequence[Step], lengths: dict[str, int]) -> list[
     return dims
 
 
-def _field_attrs(attrs: dict[str, Any], field: str, fields: Any) -> dict[str, Any]:
+def _field_attrs(attrs: dict[str, Any], field: str | None, fields: Sequence[str]) -> dict[str, Any]:
     """Those of the records, and the field's own, which are stored as `FIELD.KEY`."""
-    prefixes, own = tuple(f"{name}." for name in fields), f"{field}."
+    prefixes = tuple(f"{name}." for name in fields)
     shared = {key: value for key, value in attrs.items() if not key.startswith(prefixes)}
-    return shared | {key[len(own) :]: value for key, value in attrs.items() if key.startswith(own)}
+    return shared | _attrs_under(attrs, field) if field else shared
 
 
-def _sort_attrs(steps: Sequence[Step]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Those that all steps agree on, and for each of the others an array of its values."""
+def _attrs_under(attrs: dict[str, Any], name: str) -> dict[str, Any]:
+    prefix = f"{name}."
+    return {key.removeprefix(prefix): x for key, x in attrs.items() if key.startswith(prefix)}
+
+
+def _sort_attrs(
+    stack: Stack, steps: Sequence[Step], dims: list[str]
+) -> tuple[dict[str, Any], dict[str, xr.Variable]]:
+    """The attrs that all steps agree on, and a coordinate on `dims` for each of the others.
+
+    `time` is one however few steps there are. Coordinates take `KEY.NAME` as their attribute NAME.
+    """
     attrs, series = {}, {}
-    for key in dict.fromkeys(key for step in steps for key in step.attrs if key != "dims"):
+    for key in keys_of(steps):
         values = [step.attrs.get(key) for step in steps]
         kinds = set(map(type, values))
-        if len({json.dumps(value, sort_keys=True) for value in values}) == 1:
+        is_plain = kinds <= {bool, int, float} or kinds == {str}
+        is_time = key == "time" and is_plain
+        if key != "dims" and not (is_time and dims) and _are_alike(values):
             attrs[key] = values[0]
-        elif kinds <= {bool, int, float} or kinds == {str}:
-            series[key] = np.array(values)
-        else:
-            series[key] = np.fromiter(values, object)
-    return attrs, series
+        if key != "dims" and (is_time or key not in attrs):
+            series[key] = np.array(values) if is_plain else np.fromiter(values, object)
+    coords = {}
+    for key, array in series.items():
+        own = {} if key in (stack.dtype.names or ()) else _attrs_under(attrs, key)
+        coords[key] = xr.Variable(dims, array if dims else array[0], own)
+        for name in own if dims else ():
+            del attrs[f"{key}.{name}"]
+    return attrs, coords
+
+
+def _are_alike(values: list[Any]) -> bool:
+    """Unlike `==`, it tells 1 from 1.0 and takes NaN for itself."""
+    if len(texts := dict(zip(map(repr, values), values, strict=True))) == 1:
+        return True
+    if not isinstance(values[0], list | dict):  # Only the order of keys makes no difference.
+        return False
+    return len({json.dumps(value, sort_keys=True) for value in texts.values()}) == 1

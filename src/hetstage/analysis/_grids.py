@@ -42,6 +42,15 @@ def edges_of(steps: Sequence[Step], largest_bytes: int) -> Edges:
     return edges
 
 
+def step_cuts(steps: Sequence[Step], edges: Edges, largest_bytes: int) -> list[int]:
+    """The edges on the axis along which they are stacked. Many small steps share their chunks."""
+    count = len(steps)
+    if count * math.prod(len(cuts) - 1 for cuts in edges) <= FEW_CHUNKS:
+        return list(range(count + 1))
+    chunk_bytes = steps[0].dtype.itemsize * math.prod(map(max, chunks_of(edges)))
+    return _split([0, count], max(1, min(SMALL_BYTES, largest_bytes) // max(1, chunk_bytes)))
+
+
 def _split(cuts: list[int], widest: int) -> list[int]:
     finer = [0]
     for start, stop in itertools.pairwise(cuts):

@@ -1,7 +1,7 @@
 """What the xarray engine opens, as a dataset that reads only what is indexed."""
 
 import uuid
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +11,14 @@ from xarray.core import indexing
 from hetstage import _paths
 from hetstage.analysis import _archives, _arrays, _datasets, _grids
 from hetstage.analysis._datasets import Found, Names
-from hetstage.analysis._stacks import Index, Stack, Step
+from hetstage.analysis._stacks import Index, Stack, Step, keys_of
 from hetstage.analysis._staged import Steps, numbers
 from hetstage.archives import is_archive
 from hetstage.errors import MissingData, ServiceUnavailable
 from hetstage.stage import connect
+
+_PACKING = frozenset({"scale_factor", "add_offset", "_FillValue", "missing_value"})
+_TEXTS = ("coordinates", "bounds", "grid_mapping")
 
 
 class _Array(xr.backends.BackendArray):
@@ -48,15 +51,66 @@ class _Variable(xr.Variable):
         return self.to_base_variable().chunk(*arguments, **options)
 
 
-def _variable(dims: list[str], stack: Stack, steps: Sequence[Step], field: str | None) -> _Variable:
-    chunks = (1,) * stack.has_step_axis + _grids.chunks_of(_arrays.edges_of(steps))
+def _variable(
+    dims: list[str], stack: Stack, steps: Sequence[Step], field: str | None
+) -> xr.Variable:
+    chunks = _grids.chunks_of(_arrays.edges_of(stack, steps))
     encoding = {"preferred_chunks": dict(zip(dims, chunks, strict=False))}
-    return _Variable(dims, indexing.LazilyIndexedArray(_Array(stack, field)), encoding=encoding)
+    return xr.Variable(dims, indexing.LazilyIndexedArray(_Array(stack, field)), encoding=encoding)
 
 
 def open_dataset(
-    address: str, names: Names, steps: Steps, timeout: float | None, dropped: list[str]
+    address: str,
+    names: Names,
+    steps: Steps,
+    timeout: float | None,
+    dropped: list[str],
+    decoding: dict[str, Any],
 ) -> xr.Dataset:
+    found = _found(address, names, steps, timeout, dropped)
+    raw = _datasets.dataset(found, steps, _variable, is_choice=names is not None)
+    _check_packing(found, raw, decoding["mask_and_scale"])
+    dataset = _decoded(raw.drop_vars(dropped, errors="ignore"), decoding)
+    variables = {
+        name: x if name in dataset.xindexes else _Variable(x.dims, x._data, x.attrs, x.encoding)
+        for name, x in dataset.variables.items()
+    }
+    return xr.Dataset(variables).set_coords(list(dataset.coords))
+
+
+def _decoded(raw: xr.Dataset, decoding: dict[str, Any]) -> xr.Dataset:
+    """Attrs are anything that a program has put, but xarray takes some for text of its own."""
+    odd = {
+        name: {key: x.attrs.pop(key) for key in _TEXTS if not isinstance(x.attrs.get(key, ""), str)}
+        for name, x in raw.variables.items()
+    }
+    dataset = xr.decode_cf(raw, **decoding)
+    for name, attrs in odd.items():
+        dataset.variables[name].attrs.update(attrs)
+    return dataset
+
+
+def _check_packing(found: Found, raw: xr.Dataset, mask_and_scale: Any) -> None:
+    """An attribute that changes from step to step is a coordinate, which xarray would not apply."""
+    for source, steps in found:
+        name = source.name
+        if name not in raw or raw[name].dtype.kind not in "iu":
+            continue
+        if (
+            mask_and_scale.get(name, True)
+            if isinstance(mask_and_scale, Mapping)
+            else mask_and_scale
+        ):
+            for key in _PACKING.intersection(keys_of(steps)).difference(raw[name].attrs):
+                raise ValueError(
+                    f"the steps of {name!r} differ in {key!r}, so they cannot be decoded together. "
+                    "Open one step at a time, or pass mask_and_scale=False."
+                )
+
+
+def _found(
+    address: str, names: Names, steps: Steps, timeout: float | None, dropped: list[str]
+) -> Found:
     path = _paths.expanded(address)
     if path.is_file() or is_archive(path):
         found = _archived([path], names, steps, dropped)
@@ -73,8 +127,7 @@ def open_dataset(
         else:
             with stage:
                 found = _datasets.staged(stage, names, steps, timeout, dropped)
-    dataset = _datasets.dataset(found, steps, _variable, is_choice=names is not None)
-    return dataset.drop_vars(dropped, errors="ignore")
+    return found
 
 
 def _archived(paths: list[Path], names: Names, steps: Steps, dropped: list[str]) -> Found:

@@ -1,5 +1,6 @@
 """Steps of a variable as one array that is read when it is indexed, wherever they are stored."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol
@@ -22,6 +23,9 @@ class Source(Protocol):
 
     def read(self, step: int, box: Index) -> NDArray[Any]: ...
 
+    def read_steps(self, steps: Sequence[int], box: Index) -> NDArray[Any]:
+        """The same box of each, stacked."""
+
 
 class Step(NamedTuple):
     number: int
@@ -32,8 +36,20 @@ class Step(NamedTuple):
     hosts: Sequence[str]  # By block.
 
 
+def keys_of(steps: Sequence[Step]) -> list[str]:
+    """Of their attrs, in the order in which they first come."""
+    return list(dict.fromkeys(itertools.chain.from_iterable(step.attrs for step in steps)))
+
+
 class UnequalSteps(ValueError):
     pass
+
+
+def replaced(name: str, step: int) -> MissingData:
+    return MissingData(
+        f"{name!r} step {step} has been replaced by one of another shape or dtype since this "
+        "array was made. Make the array again."
+    )
 
 
 def _unlike(name: str, key: str, one: Step, other: Step) -> UnequalSteps:
@@ -89,6 +105,7 @@ class Stack:
         steps = [_transposed(s, orders[s.number]) if s.number in orders else s for s in steps]
         first = steps[0]
         stated: dict[str, Step] = {}
+        units_keys = list(filter(is_units_key, keys_of(steps)))
         for step in steps:
             if (step.shape, step.dtype) != (first.shape, first.dtype):
                 raise UnequalSteps(
@@ -96,7 +113,7 @@ class Stack:
                     f"shape {first.shape} and dtype {first.dtype}, but step {step.number} has "
                     f"{step.shape} and {step.dtype}. Give one step, or a list of like ones."
                 )
-            for key in filter(is_units_key, step.attrs):
+            for key in filter(step.attrs.__contains__, units_keys):
                 if (other := stated.setdefault(key, step)).attrs[key] != step.attrs[key]:
                     raise _unlike(source.name, key, other, step)
         numbers = tuple(step.number for step in steps)
@@ -106,10 +123,11 @@ class Stack:
     def shape(self) -> Shape:
         return (len(self.steps),) * self.has_step_axis + self.step_shape
 
-    def only(self, position: int) -> "Stack":
-        step = self.steps[position]
-        orders = {step: self.orders[step]} if step in self.orders else {}
-        return replace(self, steps=(step,), orders=orders)
+    def only(self, start: int, stop: int) -> "Stack":
+        """Its steps at those positions."""
+        steps = self.steps[start:stop]
+        orders = {step: self.orders[step] for step in steps if step in self.orders}
+        return replace(self, steps=steps, orders=orders)
 
     def __getitem__(self, index: Index) -> NDArray[Any]:
         """`index` has an item for each axis."""
@@ -120,6 +138,8 @@ class Stack:
         steps = self.steps[which]
         if len(steps) == 1:
             return self._read(steps[0], box, shape)[np.newaxis]
+        if steps and not self.orders:
+            return self._checked(self.source.read_steps(steps, box), steps[0], (len(steps), *shape))
         result = np.empty((len(steps), *shape), self.dtype)
         for position, step in enumerate(steps):
             result[position] = self._read(step, box, shape)
@@ -132,11 +152,11 @@ class Stack:
             array = array.transpose([sorted(left).index(axis) for axis in left])
         else:
             array = self.source.read(step, box)
+        return self._checked(array, step, shape)
+
+    def _checked(self, array: NDArray[Any], step: int, shape: Shape) -> NDArray[Any]:
         if (array.shape, array.dtype) != (shape, self.dtype):
-            raise MissingData(
-                f"{self.source.name!r} step {step} has been replaced by one of another shape or "
-                "dtype since this array was made. Make the array again."
-            )
+            raise replaced(self.source.name, step)
         return array
 
 

@@ -1,10 +1,12 @@
 """A variable of a service as a source of lazy arrays, which keeps their steps alive."""
 
+import itertools
 import os
 import sys
 import uuid
 import weakref
-from collections.abc import Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from contextlib import suppress
 from typing import Any
 
@@ -13,10 +15,12 @@ from numpy.typing import NDArray
 
 from hetstage import _engine
 from hetstage._coverage import bounds_of, when_complete
-from hetstage._failures import translating
+from hetstage._dtypes import dtype_of
+from hetstage._failures import translated, translating
+from hetstage._labels import merged
 from hetstage._results import Form, Request
-from hetstage._spec import check_count, check_name, check_timeout
-from hetstage.analysis._stacks import Index, Step
+from hetstage._spec import check_count, check_name, check_timeout, patience
+from hetstage.analysis._stacks import Index, Step, replaced
 from hetstage.analysis._visits import Home, visit
 from hetstage.errors import MissingData
 from hetstage.stage import Stage
@@ -25,6 +29,9 @@ Steps = int | Iterable[int] | None
 
 # Dask does not care for the layout, so no block need be copied, and no server converts for it.
 _AS_STORED = Form("C", False, None, None, _engine.Form(False, (), False, "", "", "", True))
+
+_GETS_AHEAD = 32
+_MOST_LISTED = 1 << 20
 
 _alive: "weakref.WeakValueDictionary[int, Staged]" = weakref.WeakValueDictionary()
 
@@ -73,15 +80,59 @@ class Staged:
             self._kept.append(step)
 
         info = when_complete(stage, self.name, step, timeout, begun=hold)
-        # For queues and windows, the task has now read the step.
-        stage.get(self.name, step, box=(slice(0, 0),) * len(info.shape))
         return Step(step, info.shape, info.dtype, info.attrs, bounds_of(info), info.hosts)
 
+    def keep_complete(self, stage: Stage, steps: Sequence[int]) -> dict[int, Step]:
+        """Like `keep` for those that need no wait, without a round trip for each."""
+        with translating("keep", self.name):
+            kept = self._stage._client.keep_all(self.name, steps, True)
+            self._kept += kept
+            descriptions = stage._client.describe_all(self.name, kept)
+        found, blocks, bounds = {}, None, np.empty(0, np.int64)
+        for number, described in zip(kept, descriptions, strict=True):
+            if described is None:
+                continue
+            text, shape, attrs, own_blocks, hosts = described
+            if own_blocks != blocks or not own_blocks:  # Most steps are cut like the one before.
+                blocks = own_blocks
+                bounds = np.array(blocks, np.int64).reshape(len(blocks), 2, len(shape))
+                bounds = bounds.transpose(0, 2, 1)
+            found[number] = Step(number, shape, dtype_of(text), merged(attrs), bounds, hosts)
+        return found
+
     def read(self, step: int, box: Index) -> NDArray[Any]:
-        stage = self._stage if self._pid == os.getpid() else visit(self._home)
         request = Request("view", self.name, step, box, _AS_STORED, None, None)
-        array: NDArray[Any] = request.collect(request.send(stage._client, 0, False))
+        array: NDArray[Any] = request.collect(request.send(self._client(), 0, False))
         return array
+
+    def read_steps(self, steps: Sequence[int], box: Index) -> NDArray[Any]:
+        """Each get is sent well before its answer is awaited."""
+        client, form, waiting = self._client(), _AS_STORED.request, patience(None)
+        readings = (
+            client.start_get(self.name, step, box, (), (), False, form, False, waiting, None)
+            for step in steps
+        )
+        sent: deque[_engine.Reading] = deque()
+        first, result, step = None, np.empty(0), steps[0]
+        try:
+            for position, step in enumerate(steps):
+                if position % _GETS_AHEAD == 0:
+                    sent += itertools.islice(readings, 2 * _GETS_AHEAD - len(sent))
+                kind = sent[0].wait()
+                if first is None:
+                    first, result = kind, np.empty((len(steps), *kind[1]), dtype_of(kind[0]))
+                elif kind != first:
+                    raise replaced(self.name, step)
+                sent[0].copy_to([result[position, ...]])
+                sent.popleft().end()
+        except _engine.Error as error:
+            raise translated(error, "get", self.name, step, box) from None
+        finally:
+            sent.clear()  # A traceback would hold their leases.
+        return result
+
+    def _client(self) -> _engine.Client:
+        return (self._stage if self._pid == os.getpid() else visit(self._home))._client
 
     def __getstate__(self) -> dict[str, Any]:
         if self._watch and self._pid == os.getpid():
@@ -96,13 +147,18 @@ class Staged:
 
 
 def _let_go(stage: Stage, name: str, steps: list[int], pid: int) -> None:
-    for step in steps if pid == os.getpid() else ():
+    if pid == os.getpid():
         with suppress(_engine.Error):
-            stage._client.keep(name=name, step=step, on=False)
+            stage._client.keep_all(name, steps, False)
 
 
 def is_one(steps: Steps) -> bool:
     return steps is not None and not np.iterable(steps)
+
+
+def _is_listed(steps: Steps) -> bool:
+    """A range may be meant to go on for as long as there are steps."""
+    return isinstance(steps, Sized) and not is_one(steps) and len(steps) <= _MOST_LISTED
 
 
 def numbers(steps: Any) -> Iterator[int]:
@@ -116,10 +172,11 @@ def gather(
     """Keeps the same steps of all `names`; by default, those that are complete in all just now."""
     timeout = check_timeout(timeout)
     found: list[tuple[Staged, list[Step]]] = [(Staged(stage, name), []) for name in names]
+    wanted: Iterable[int]
     if steps is None:
-        wanted = iter(sorted(set.intersection(*(set(stage.variable(n).steps) for n in names))))
+        wanted = sorted(set.intersection(*(set(stage.variable(n).steps) for n in names)))
     else:
-        wanted = numbers(steps)
+        wanted = list(numbers(steps)) if _is_listed(steps) else numbers(steps)
     try:
         _keep_all(stage, found, wanted, timeout, may_skip=steps is None)
     except BaseException:  # A notebook keeps the traceback, and with it these sources.
@@ -132,13 +189,18 @@ def gather(
 def _keep_all(
     stage: Stage,
     found: list[tuple[Staged, list[Step]]],
-    wanted: Iterator[int],
+    wanted: Iterable[int],
     timeout: float | None,
     may_skip: bool,
 ) -> None:
+    known = wanted if isinstance(wanted, list) else []
+    ready = [(source, source.keep_complete(stage, known)) for source, _ in found]
     for number in wanted:
         try:
-            row = [source.keep(stage, number, timeout) for source, _ in found]
+            row = [own.get(number) or source.keep(stage, number, timeout) for source, own in ready]
+            if "task" in stage._identity:  # For queues and windows, it has now read the step.
+                for (source, _), step in zip(found, row, strict=True):
+                    stage.get(source.name, number, box=(slice(0, 0),) * len(step.shape))
         except MissingData:
             if may_skip:  # It has been freed meanwhile, or this task has released it.
                 continue
