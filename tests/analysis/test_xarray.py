@@ -235,7 +235,7 @@ def test_other_files_and_folders_are_refused(tmp_path):
     for name, error, cause in [
         ("text", ValueError, "no HDF5 file"),
         ("plain.h5", ValueError, "no archive"),
-        ("new.h5", ValueError, "version 2"),
+        ("new.h5", ValueError, "version 3"),
         ("absent", FileNotFoundError, "absent"),
         ("", hs.ServiceUnavailable, tmp_path.name),
     ]:

@@ -9,7 +9,7 @@ from manual import ROOT, listings, page
 
 from hetstage.workflow import schema
 
-PAGE = page("workflows") + page("hdf5-workflows")
+PAGE = page("workflows") + page("sources") + page("hdf5-workflows")
 
 
 @pytest.mark.parametrize("text", listings(PAGE, "yaml"), ids=len)
@@ -18,6 +18,10 @@ def test_the_examples_are_sound(load, tmp_path, text):
         (tmp_path / script).touch()
     with h5py.File(tmp_path / "mesh.h5", "w") as file:
         file["grid/points"] = [0.0]
+    with h5py.File(tmp_path / "era5.nc", "w") as file:
+        file["time"], file["sst"] = [0.0], [280.0]
+        file["time"].make_scale()
+        file["sst"].dims[0].attach_scale(file["time"])
     assert load(text).tasks
 
 

@@ -152,7 +152,7 @@ def test_copies_cannot_blow_a_file_up(load):
         ("in.h5:/null", "only a type"),
         ("in.h5:/text", "has no fixed size"),
         ("out.h5:/x", "out.h5'. Give its path"),
-        ("sim.py:/x", "is not an HDF5 file"),
+        ("sim.py:/x", "is empty"),
         ("cut.h5:/x", "cannot be read"),
         ("cut.npy", "Save a whole array"),
         ("empty.npy", "Save a whole array"),
@@ -172,7 +172,7 @@ def test_a_source_is_checked(load, tmp_path, source, expected):
         assert fault.startswith("31: the source of 'mesh'")
         assert expected in fault
     else:
-        assert load(text).data["mesh"].source == f"{tmp_path}/{source}"
+        assert load(text).data["mesh"].source.path == f"{tmp_path}/{source}"
 
 
 def test_an_archive_never_replaces_a_source(load, tmp_path):

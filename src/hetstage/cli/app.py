@@ -86,30 +86,39 @@ def _run(
         list[str] | None,
         typer.Option(metavar="TASK", help="Start it by `hetstage attach`. May be repeated."),
     ] = None,
+    only: Annotated[
+        list[str] | None,
+        typer.Option(metavar="TASK", help="Run just this task, ensemble or loop. May be repeated."),
+    ] = None,
+    replay: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Feed the tasks of --only from that run's archives."),
+    ] = None,
 ) -> None:
     """Run a workflow."""
     from hetstage.cli import display, reports
     from hetstage.workflow import runner
     from hetstage.workflow.loader import WorkflowFile
+    from hetstage.workflow.replay import Selection
 
     overrides = _overrides(settings)
     if resume and (run_dir or dry_run):
         raise WorkflowError("--resume goes with neither --run-dir nor --dry-run. Remove one.")
+    if resume and (only or replay):
+        raise WorkflowError("--resume goes with neither --only nor --replay. Remove one.")
     with display.Display() as shown:
         echo = shown.echo if follow else None
         if resume:
             summary = runner.resume(resume, file, hosts, overrides, shown, echo, manual or ())
         elif not file:
             raise WorkflowError("there is no FILE to run. Name a workflow, or --resume RUN_DIR.")
-        elif dry_run:
-            print(
-                reports.launch_plan(runner.preview(WorkflowFile(file, hosts), overrides, run_dir))
-            )
-            return
         else:
-            summary = runner.run(
-                WorkflowFile(file, hosts), overrides, run_dir, shown, echo, manual=manual or ()
-            )
+            select = Selection(only or [], replay, shown.warn) if only or replay else None
+            workflow = WorkflowFile(file, hosts, select)
+            if dry_run:
+                print(reports.launch_plan(runner.preview(workflow, overrides, run_dir)))
+                return
+            summary = runner.run(workflow, overrides, run_dir, shown, echo, manual=manual or ())
     shown.conclude(summary)
     raise typer.Exit(summary["exit_status"])
 

@@ -52,7 +52,10 @@ def launch_plan(workflow: Workflow) -> str:
             if variable in task.reads
         ]
         data = workflow.data.get(variable)
-        writers = [*([data.source] if data and data.source else []), *workflow.writers(variable)]
+        writers = [
+            *([data.source.path] if data and data.source else []),
+            *workflow.writers(variable),
+        ]
         route = f"{', '.join(writers) or 'outside'} -> {', '.join(readers) or 'nobody'}"
         lines += ["", f"variable {variable}: {route}"]
         if data:

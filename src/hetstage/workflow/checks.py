@@ -16,7 +16,7 @@ from hetstage.workflow.order import Order
 from hetstage.workflow.placement import place
 from hetstage.workflow.plan import first_starter, task_program
 from hetstage.workflow.programs import MissingPath
-from hetstage.workflow.schema import Task, Workflow
+from hetstage.workflow.schema import Source, Task, Workflow
 from hetstage.workflow.staging import group_starter
 from hetstage.workflow.structure import is_launcher
 
@@ -98,18 +98,17 @@ def _program_faults(
             yield Fault(("tasks", name, key), f"task {name!r}: {error}")
 
 
-def _source_fault(text: str, archives: set[Path]) -> str | None:
-    from hetstage.workflow import source  # h5py is slow to load.
+def _source_fault(source: Source, archives: set[Path]) -> str | None:
+    from hetstage.workflow.sources import formats  # h5py is slow to load.
 
+    path = _paths.real(source.split()[0])
+    if any(path.is_relative_to(_paths.real(archive)) for archive in archives):
+        return "this run would put its own archive in place of that file. Rename one."
     try:
-        with source.opened(text):
-            path = source.split(text)[0]
-            if any(archive.exists() and archive.samefile(path) for archive in archives):
-                return "this run would put its own archive in place of that file. Rename one."
-    except ValueError as error:
-        return str(error)
-    except OSError as error:
-        return f"it cannot be read ({error}). Check that the file is whole, and yours to read."
+        if not source.after:
+            formats.check(source)
+    except Exception as error:  # Each format's library has its own.
+        return formats.explained(error)
     return None
 
 

@@ -1,7 +1,7 @@
 """From a file to a checked workflow, and back."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -18,6 +18,8 @@ from hetstage.workflow.structure import structure_faults
 
 DEFAULT_FILE = "workflow.yaml"
 
+Select = Callable[[Workflow, Path], Workflow]
+
 
 class WorkflowFile:
     """A parsed file. Every fault is raised as a `WorkflowError` of `file:line: ...` lines.
@@ -25,9 +27,14 @@ class WorkflowFile:
     A dict stands for a file of the default name in the current folder.
     """
 
-    def __init__(self, path: Path | Mapping[str, object], hosts: str | None = None) -> None:
-        """`hosts` overrides the file's."""
-        self.hosts = hosts
+    def __init__(
+        self,
+        path: Path | Mapping[str, object],
+        hosts: str | None = None,
+        select: Select | None = None,
+    ) -> None:
+        """`hosts` overrides the file's. `select` picks the part of the workflow that is to run."""
+        self.hosts, self._select = hosts, select
         try:
             self._hosts = {} if hosts is None else {"hosts": expand([hosts], with_counts=True)}
         except ValueError as error:
@@ -66,6 +73,9 @@ class WorkflowFile:
             tree = root.plain() | self._hosts
             workflow = schema.validate(tree | {"name": tree.get("name") or name})
             workflow = self._anchored(workflow)
+            if self._select:
+                _refuse(structure_faults(workflow))
+                workflow = self._select(workflow, run_dir)
             faults = [*structure_faults(workflow), *checks.file_faults(workflow, run_dir)]
             _refuse(faults or checks.launch_faults(workflow))
         return workflow
@@ -92,7 +102,9 @@ class WorkflowFile:
             archive = data.archive
             if archive and archive.path[0] == "~":
                 archive = archive.model_copy(update={"path": anchor(archive.path)})
-            source = data.source and anchor(data.source)
+            source = data.source and data.source.model_copy(
+                update={"path": anchor(data.source.path)}
+            )
             folder = (
                 anchor(data.folder or files.folder_for(workflow, name))
                 if data.hdf5

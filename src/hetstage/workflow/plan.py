@@ -29,6 +29,7 @@ from hetstage.workflow.order import Order
 from hetstage.workflow.placement import Placement, Seat, place
 from hetstage.workflow.programs import find_program
 from hetstage.workflow.schema import Data, Read, Task, Workflow, Write
+from hetstage.workflow.sources import ordering
 from hetstage.workflow.starters import Request, Starter, choose_starter
 from hetstage.workflow.supervisor import Job
 from hetstage.workflow.values import ARCHIVER_PREFIX, SOURCE_PREFIX
@@ -56,12 +57,8 @@ class Plan:
 def make_plan(workflow: Workflow, folder: RunFolder) -> Plan:
     archives = {n: folder.path / x.archive.path for n, x in workflow.data.items() if x.archive}
     archivers = _archivers(workflow, folder, archives)
-    own = {}
-    for name, data in workflow.data.items():
-        if data.source:
-            own[_own_name(SOURCE_PREFIX, name)] = _own_task(
-                folder, ["source", name, data.source], writes={name: Write()}
-            )
+    own = _source_tasks(workflow, folder)
+    for name in workflow.data:
         if name in archives:
             own[_own_name(ARCHIVER_PREFIX, name)] = archivers[name]
     tasks = workflow.tasks | own
@@ -146,6 +143,20 @@ def _archivers(workflow: Workflow, folder: RunFolder, paths: dict[str, Path]) ->
     return tasks
 
 
+def _source_tasks(workflow: Workflow, folder: RunFolder) -> dict[str, Task]:
+    tasks, order = {}, Order(workflow)
+    for group in ordering.groups(workflow):
+        command, first = ["source"], next(iter(group))
+        for name, source in group.items():
+            options = source.model_dump_json(exclude={"path"}, exclude_defaults=True)
+            command += [name, options, source.path]
+        writes, after = dict.fromkeys(group, Write()), ordering.awaited(workflow, order, first)
+        tasks[_own_name(SOURCE_PREFIX, first)] = _own_task(
+            folder, command, writes=writes, after=after
+        )
+    return tasks
+
+
 def _jobs(
     workflow: Workflow,
     tasks: dict[str, Task],
@@ -156,7 +167,6 @@ def _jobs(
     predecessors = order.predecessors()
     writers = {variable.name: {w.task for w in variable.writers} for variable in variables}
     writers |= {stream.name: set(stream.writers) for stream in streams}
-    sourced = {name for name, data in workflow.data.items() if data.source}
     archived = {
         name: set(workflow.writers(name)) for name, data in workflow.data.items() if data.archive
     }
@@ -166,12 +176,14 @@ def _jobs(
         sources = frozenset(writer for variable in read if variable for writer in writers[variable])
         if name not in workflow.tasks:
             # The end of an external variable may never come, so a failed run stops its archiver.
-            jobs.append(Job(name, task.ranks, sources=sources, is_archiver=bool(sources)))
+            jobs.append(
+                Job(name, task.ranks, tuple(task.after), sources, is_archiver=bool(sources))
+            )
             continue
         if not task.reads and not task.writes:  # It declares nothing, so it may read anything.
             sources = frozenset(workflow.tasks)
         after = order.awaited(name)
-        after += [_own_name(SOURCE_PREFIX, v) for v in (*task.reads, *task.writes) if v in sourced]
+        after += [_own_name(SOURCE_PREFIX, v) for v in ordering.preloaded(workflow, task)]
         # A task that runs after a variable's writers finds its archive complete.
         after += [
             _own_name(ARCHIVER_PREFIX, variable)
@@ -205,7 +217,7 @@ def _variables(workflow: Workflow, tasks: dict[str, Task]) -> list[VariablePlan]
         data = options[name]
         if data.hdf5:
             continue
-        is_constant = bool(data.source) and len(writers[name]) == 1
+        is_constant = bool(data.source and not data.source.is_stream) and len(writers[name]) == 1
         plans.append(
             VariablePlan(
                 name=name,

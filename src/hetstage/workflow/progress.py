@@ -84,6 +84,7 @@ def structure(plan: Plan) -> dict[str, dict[str, Any]]:
     for name, task in plan.tasks.items():
         if name.startswith(SOURCE_PREFIX):  # Without its folder, as a workflow may be moved.
             parts[f"task {name!r}"]["source"] = re.sub(r"^[^:]*/", "", task.command[-1])
+            parts[f"task {name!r}"]["source's keys"] = task.command[-2]
     return parts
 
 

@@ -1,7 +1,9 @@
 """The keys of a workflow file, with their types and defaults."""
 
+import os
 import re
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
@@ -148,6 +150,63 @@ class Archive(Section):
         return {"path": given} if isinstance(given, str) else given
 
 
+class Source(Section):
+    path: v.Filled
+    """The file, and the array in it: FILE:/NAME, or FILE.npy."""
+    steps: Annotated[v.Filled, v.Also(("integer",))] | None = None
+    """A dimension's name or number. Each of its indices becomes a step. Default: one step."""
+    engine: v.SourceEngine | None = None
+    """`sst` for a live ADIOS2 stream; or the file's format. Default: as its contents say."""
+    decode: v.Switch = True
+    """Packing, fill values and times of netCDF and Zarr are decoded, as by xarray."""
+    after: v.Names = []
+    """The tasks that make the file. It is checked and read when they have ended well."""
+    preload: v.Switch = False
+    """All steps are staged before the tasks that read them start."""
+    parameters: dict[v.Filled, v.Text] = {}
+    """For ADIOS2's engine."""
+    timeout: v.Duration = 600.0
+    """How long the writer of a live stream is waited for."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _path_alone(cls, given: Any) -> Any:
+        return {"path": given} if isinstance(given, str) else given
+
+    @model_validator(mode="after")
+    def _keys_fit(self) -> "Source":
+        if self.is_adios and self.steps:
+            raise ValueError("an ADIOS2 source has its writer's steps. Remove `steps`.")
+        if self.parameters and not self.is_adios:
+            raise ValueError("`parameters` are for ADIOS2. Remove them, or set `engine`.")
+        if self.is_live and (self.after or self.preload):
+            key = "after" if self.after else "preload"
+            raise ValueError(f"a live stream is read while its writer runs. Remove `{key}`.")
+        return self
+
+    @property
+    def is_adios(self) -> bool:
+        if self.engine:
+            return self.engine in ("bp", "sst")
+        return bool(re.search(r"\.bp[345]?/?(:|$)", self.path))
+
+    @property
+    def is_live(self) -> bool:
+        return self.engine == "sst"
+
+    @property
+    def is_stream(self) -> bool:
+        return self.is_adios or self.steps is not None
+
+    def split(self) -> tuple[Path, str]:
+        """The file, and the array in it if one is named. Either may have colons of its own."""
+        text = self.path
+        cuts = [len(text), *(at for at, letter in enumerate(text) if letter == ":")]
+        existing = (at for at in cuts if not self.is_live and os.access(text[:at], os.F_OK))
+        cut = next(existing, text.rfind(":/") if ":/" in text else cuts[-1])
+        return Path(text[:cut]), text[cut + 1 :]
+
+
 class Data(Section):
     queue: v.Count = 4
     """How many steps the writer may be ahead of a reader."""
@@ -159,8 +218,8 @@ class Data(Section):
     """Where the steps are saved: a path, or a mapping with `path` and options."""
     policy: v.Policy | None = None
     """Overrides `staging.policy` for this variable."""
-    source: v.Filled | None = None
-    """An array that is staged as step 0: FILE.npy, or FILE.h5:/DATASET."""
+    source: Annotated[Source, v.Also(("string",))] | None = None
+    """A file or stream that is staged: FILE:/NAME, or its `path` with further keys."""
     external: v.Switch = False
     """The writer is outside the workflow."""
     hdf5: v.Hdf5Mode | None = None
@@ -262,6 +321,7 @@ _HOMES: dict[type[Section], str] = {
     Workflow: "at the top level",
     Task: "under a task",
     Data: "under `data: NAME:`",
+    Source: "under `data: NAME: source:`",
     Staging: "under `staging`",
     Loop: "under `loops: NAME:`",
     Archive: "under `data: NAME: archive:`",
@@ -287,6 +347,8 @@ def _section_at(location: Location) -> type[Section]:
             return Write
         case ("tasks", _):
             return Task
+        case ("data", _, "source"):
+            return Source
         case ("data", _, "datasets", _):
             return Dataset
         case ("data", _, "archive"):

@@ -9,6 +9,7 @@ from hetstage.workflow.faults import Fault, Location, nearest, suggest
 from hetstage.workflow.order import Order
 from hetstage.workflow.params import misplaced
 from hetstage.workflow.schema import Task, Workflow
+from hetstage.workflow.sources import ordering
 from hetstage.workflow.values import MAX_RANKS
 
 _LAUNCHERS = ("mpiexec", "mpirun", "srun")
@@ -22,6 +23,7 @@ def structure_faults(workflow: Workflow) -> Iterator[Fault]:
         yield from _host_faults(name, task, workflow, order)
         yield from _after_faults(name, task, workflow, order)
     yield from _data_faults(workflow)
+    yield from _source_faults(workflow, order)
     yield from files.faults(workflow)
     yield from _loop_faults(workflow, order)
     yield from _cycle_faults(workflow, order)
@@ -69,6 +71,30 @@ def _data_faults(workflow: Workflow) -> Iterator[Fault]:
             if getattr(data, key):
                 remedy = "Remove it here, and set it where the variable is written."
                 yield Fault(("data", variable, key), f"{cause}, so it has no `{key}`. {remedy}")
+
+
+def _source_faults(workflow: Workflow, order: Order) -> Iterator[Fault]:
+    sources = ordering.sources_of(workflow)
+    for variable, source in sources.items():
+        where, cause = ("data", variable, "source"), f"the source of {variable!r}"
+        for writer in workflow.writers(variable)[:1] if source.is_stream else ():
+            remedy = "Take it out of `writes`, which lists what a task puts with hetstage's calls."
+            yield Fault(where, f"{cause} gives its steps, but task {writer!r} writes it. {remedy}")
+        for name in (name for name in source.after if not order.members(name)):
+            remedy = suggest(name, [*_written_names(workflow), *workflow.loops])
+            yield Fault(where, f"{cause} is read after {name!r}, which is no task. {remedy}")
+    if not any(source.after for source in sources.values()):
+        return
+    links = {f"the source of {v!r}": ordering.makers(order, s) for v, s in sources.items()}
+    for name, task in workflow.tasks.items():
+        named = [f"the source of {v!r}" for v in (*task.reads, *task.writes) if v in sources]
+        # No task of a loop ends before all of them have had a turn.
+        for member in order.members(order.loop_of(name) or name):
+            links.setdefault(member, order.awaited(member)).extend(named)
+    cycle = _cycle(links)
+    for variable in [v for v in sources if f"the source of {v!r}" in cycle][:1]:
+        cause = f"these wait for each other: {' after '.join(cycle)}"
+        yield Fault(("data", variable, "source"), f"{cause}. Remove one link.")
 
 
 def _after_faults(name: str, task: Task, workflow: Workflow, order: Order) -> Iterator[Fault]:

@@ -209,7 +209,7 @@ class RunState:
                 for reader in status["readers"]
             },
             "archive": data and data.archive and data.archive.path,
-            "source": data and data.source,
+            "source": data and data.source and data.source.path,
             "external": bool(data and data.external),
         }
 

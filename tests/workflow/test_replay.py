@@ -1,0 +1,95 @@
+"""`--only` and `--replay`, and archives as sources."""
+
+import os
+import shutil
+import time
+
+import numpy as np
+import pytest
+from workflow.test_sources import read
+
+from hetstage.errors import WorkflowError
+from hetstage.workflow.loader import WorkflowFile
+from hetstage.workflow.replay import Selection
+
+WORKFLOW = """
+    params: {n: 3}
+    tasks:
+      sim: {command: python sim.py $n, writes: [u, v]}
+      analysis:
+        command: python analysis.py
+        near: sim
+        reads: {u: {when_full: drop, queue: 9}, gain: }
+        writes: total
+      between: {command: 'true', after: analysis}
+      report: {command: 'true', reads: u, after: [sim, between]}
+      other: {command: 'true', reads: v, copies: 2}
+    data:
+      u: {archive: %s}
+      gain: {source: gain.npy}
+    """
+
+
+def first_run(project, archive):
+    np.save(project.path / "gain.npy", 2)
+    project.programs(
+        sim="""
+        for step in range(int(sys.argv[1])):
+            stage.put("u", [step, 1], 10 * step, attrs={"time": step / 2, "note": None})
+        """,
+        analysis="""
+        for step in stage.steps("u"):
+            attrs = sorted(stage.info("u", step).attrs.items())
+            print(step, stage.get("u", step) * stage.get("gain"), attrs)
+        """,
+    )
+    lines = project.run(WORKFLOW % archive).lines("analysis")
+    shutil.move(project.path / "run", project.path / "old")
+    (project.path / "sim.py").unlink()
+    return lines
+
+
+@pytest.mark.parametrize("archive", ["u.h5", pytest.param("u.zarr", marks=pytest.mark.full)])
+def test_a_task_gets_from_a_replay_what_it_got_from_the_run(project, archive):
+    lines = first_run(project, archive)
+    run = project.run(WORKFLOW % archive, "--only", "analysis", "--replay", "old", "--set", "n=4")
+    assert len(lines) == 3 and run.lines("analysis") == lines
+    assert set(run.states) == {"analysis", "source.u", "source.gain"}
+    assert run.err.count("the parameter n was '3' in the replayed run, and is now '4'") == 1
+
+    def selected(*names, old="old", new="new"):
+        select = Selection(names, old and project.path / old, pytest.fail)
+        return WorkflowFile(project.path, select=select).resolve({}, project.path / new)
+
+    assert selected("report").data["u"].source.preload
+    both = selected("analysis", "report")
+    assert both.tasks["report"].after == ["analysis"]
+    assert both.tasks["analysis"].reads["u"].when_full is None
+    for names, where, expected in [
+        (["analysys"], {}, "Did you mean 'analysis'?"),
+        ([], {}, "Name it with --only"),
+        (["other"], {}, "Give 'v' an `archive`"),
+        (["other.1"], {}, "Write --only other"),
+        (["sim"], {}, "nothing to replay"),
+        (["analysis"], {"old": None}, "Add --replay"),
+        (["analysis"], {"old": "."}, "no run's folder"),
+        (["analysis"], {"new": "old"}, "another --run-dir"),
+    ]:
+        with pytest.raises(WorkflowError) as caught:
+            selected(*names, **where)
+        assert expected in str(caught.value)
+
+    path = (project.path / "old" / archive).rename(project.path / archive)
+    resolved = project.path / "old/workflow.resolved.yaml"
+    resolved.write_text(resolved.read_text().replace(f"path: {archive}", f"path: {path}"))
+    assert selected("analysis").data["u"].source.path == f"{path}:/u"
+    os.utime(path, (0, time.time() + 60))
+    with pytest.raises(WorkflowError, match="may be a later run's"):
+        selected("analysis")
+
+    assert list(read(f"{path}:/u", steps="step")) == [0, 10, 20]
+    [(number, (array, attrs))] = read(f"{path}:/u/20").items()
+    assert (number, array.tolist(), attrs) == (0, [2, 1], {"time": 1.0, "note": None})
+    for name, expected in ("u", "Add `steps: step`"), ("u/5", "no step 5"), ("w", "no variable"):
+        with pytest.raises(ValueError, match=expected):
+            read(f"{path}:/{name}")
