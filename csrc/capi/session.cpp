@@ -1,9 +1,5 @@
 #include "capi/session.hpp"
 
-#if __has_include(<sys/single_threaded.h>)
-#include <sys/single_threaded.h>
-#endif
-
 #include <pthread.h>
 
 #include <cstdio>
@@ -12,16 +8,13 @@
 #include "wire/address.hpp"
 #include "wire/random.hpp"
 
+// From glibc 2.32. It is weak, so that a library built for an older one finds it where it runs.
+extern "C" [[gnu::weak]] char __libc_single_threaded;
+
 namespace hetstage::capi {
 namespace {
 
-bool has_no_threads() {
-#if __has_include(<sys/single_threaded.h>)
-  return __libc_single_threaded;
-#else
-  return false;
-#endif
-}
+bool has_no_threads() { return &__libc_single_threaded && __libc_single_threaded; }
 
 std::string variable(const char* name) {
   const char* value = std::getenv(name);

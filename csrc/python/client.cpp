@@ -1,5 +1,7 @@
 #include "client/client.hpp"
 
+#include <sys/syscall.h>
+
 #include "python/bindings.hpp"
 #include "python/device.hpp"
 #include "python/records.hpp"
@@ -13,8 +15,10 @@ namespace {
 using namespace client;
 using Seconds = std::optional<double>;
 
+bool is_main_thread() { return ::syscall(SYS_gettid) == ::getpid(); }
+
 void check_signals() {
-  if (::gettid() != ::getpid()) return;  // Python runs handlers in the main thread only.
+  if (!is_main_thread()) return;  // Python runs handlers in the main thread only.
   const py::gil_scoped_acquire locked;
   if (PyErr_CheckSignals() != 0) throw py::error_already_set();
 }
@@ -395,7 +399,7 @@ void bind_client(py::module_ module) {
       .def("set_alone_probe",
            [](Client& self, py::function probe) {
              self.async_puts.is_alone = [probe = std::move(probe)] {
-               if (::gettid() != ::getpid()) return false;
+               if (!is_main_thread()) return false;
                const py::gil_scoped_acquire locked;
                return probe().cast<bool>();
              };

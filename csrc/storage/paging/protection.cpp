@@ -17,6 +17,8 @@
 namespace hetstage::paging {
 namespace {
 
+constexpr int populate_write = 23;  // MADV_POPULATE_WRITE, from Linux 5.14.
+
 enum Verdict : std::uint32_t { pending, resolved, refused };
 
 /// Lives on the stack of the thread that waits for it.
@@ -128,9 +130,7 @@ class ProtectedSpace final : public Space {
   void fill_in_place(Range range) {
     keep_apart(data() + range.start, range.size);
     unprotect(range);
-#ifdef MADV_POPULATE_WRITE
-    ::madvise(data() + range.start, range.size, MADV_POPULATE_WRITE);  // Spares a fault a page.
-#endif
+    ::madvise(data() + range.start, range.size, populate_write);  // Spares a fault a page.
   }
 
   void allow(Range range, int access) {

@@ -15,8 +15,10 @@
 
 namespace hetstage::paging {
 
-#ifdef UFFD_USER_MODE_ONLY
+#ifdef UFFDIO_WRITEPROTECT
 namespace {
+
+constexpr int user_mode_only = 1;  // UFFD_USER_MODE_ONLY, from Linux 5.11.
 
 class UserfaultSpace final : public Space {
  public:
@@ -146,7 +148,7 @@ class UserfaultTrap final : public Trap {
 
 Trap* start_userfaultfd(Trap::Resolver resolver) {
   // Faults of user code need no privilege. Asking for no more makes root's maps behave like all.
-  Descriptor fd(::syscall(SYS_userfaultfd, O_CLOEXEC | O_NONBLOCK | UFFD_USER_MODE_ONLY));
+  Descriptor fd(::syscall(SYS_userfaultfd, O_CLOEXEC | O_NONBLOCK | user_mode_only));
   uffdio_api api{UFFD_API, UFFD_FEATURE_PAGEFAULT_FLAG_WP | UFFD_FEATURE_THREAD_ID};
   if (!fd || ::ioctl(fd.get(), UFFDIO_API, &api) < 0) {
     fail(ENOTSUP, "userfaultfd is refused here: ", reason(errno), ". Use mprotect.");
@@ -157,7 +159,7 @@ Trap* start_userfaultfd(Trap::Resolver resolver) {
 }
 #else
 Trap* start_userfaultfd(Trap::Resolver) {
-  fail(ENOTSUP, "this library was built for a Linux before 5.11. Use mprotect.");
+  fail(ENOTSUP, "this library was built for a Linux before 5.7. Use mprotect.");
 }
 #endif
 
