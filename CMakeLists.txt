@@ -1,13 +1,21 @@
 cmake_minimum_required(VERSION 3.20)
-project(hetstage LANGUAGES CXX)
+project(hetstage LANGUAGES NONE)
 
 option(HETSTAGE_WERROR "Treat compiler warnings as errors" OFF)
 option(HETSTAGE_IN_PLACE "Put the extension modules into src/hetstage, for development" OFF)
 option(HETSTAGE_TESTS "Build the C++ tests, if GoogleTest is found" OFF)
+option(HETSTAGE_PORTABLE "Depend on neither this machine's C++ runtime nor its Kokkos" OFF)
 option(HETSTAGE_METADATA_ONLY "Compile nothing: `make` keeps a lasting build of its own" OFF)
+set(HETSTAGE_PREBUILT "" CACHE PATH "Compile nothing, and install what this build folder has")
 if(HETSTAGE_METADATA_ONLY)
   return()
+elseif(HETSTAGE_PREBUILT)
+  install(SCRIPT ${HETSTAGE_PREBUILT}/cmake_install.cmake)
+  return()
 endif()
+
+enable_language(CXX)
+include(csrc/compiler.cmake)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
@@ -23,10 +31,14 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers
                     $<$<BOOL:${HETSTAGE_WERROR}>:-Werror>)
 
 find_package(Threads REQUIRED)
+if(HETSTAGE_PORTABLE)
+  # Each library gets a C++ runtime of its own, which it shows to nobody.
+  add_link_options(-static-libstdc++ -pthread LINKER:--exclude-libs,libstdc++.a,--strip-debug)
+endif()
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 # Not `-m pybind11 --cmakedir`, which quotes a path that has spaces.
 execute_process(COMMAND ${Python_EXECUTABLE} -c "import pybind11; print(pybind11.get_cmake_dir())"
-                OUTPUT_VARIABLE pybind11_hint OUTPUT_STRIP_TRAILING_WHITESPACE)
+                OUTPUT_VARIABLE pybind11_hint OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
 find_package(pybind11 CONFIG REQUIRED HINTS ${pybind11_hint})
 
 # One static library for each folder of csrc/, from every source file in it.
@@ -41,6 +53,10 @@ endfunction()
 function(hetstage_module name)
   pybind11_add_module(${name} ${ARGN})
   install(TARGETS ${name} LIBRARY DESTINATION hetstage)
+  if(HETSTAGE_PORTABLE)
+    target_link_options(${name} PRIVATE
+                        LINKER:--version-script=${PROJECT_SOURCE_DIR}/csrc/python/exports.map)
+  endif()
   if(HETSTAGE_IN_PLACE)
     set_target_properties(${name} PROPERTIES
                           LIBRARY_OUTPUT_DIRECTORY ${PROJECT_SOURCE_DIR}/src/hetstage)
@@ -73,8 +89,10 @@ add_subdirectory(csrc/storage/coarrays)
 add_subdirectory(csrc/guard)
 add_subdirectory(csrc/rank)
 add_subdirectory(csrc/hdf5)
-add_subdirectory(csrc/kokkos)
 add_subdirectory(csrc/mapreduce)
+if(NOT HETSTAGE_PORTABLE)
+  add_subdirectory(csrc/kokkos)
+endif()
 
 install(DIRECTORY workflows DESTINATION hetstage
         PATTERN runs EXCLUDE PATTERN __pycache__ EXCLUDE)

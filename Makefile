@@ -7,29 +7,34 @@ BIN := .venv/bin
 WITH_TOOLS = PATH="$(CURDIR)/$(BIN):$$PATH" CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS)
 # Tests also wait, so there is one process more than cores.
 PYTEST = $(BIN)/pytest --numprocesses $(shell expr $(JOBS) + 1) --maxprocesses 8 --dist loadfile
+# Compiles while pip downloads.
+COMPILE_AND = $(MAKE) --no-print-directory --jobs=2 compile
+TEST_PACKAGES = .venv/dev.stamp .venv/bench.stamp
+CPP_TESTS = ON
 CPP_SOURCES = $(shell find csrc tests benchmarks workflows/heat/*.cpp -name '*.cpp' -o -name '*.hpp' -o -name '*.[ch]')
 
 .PHONY: demo test test-full test-jitter sanitize fuzz soak bench lint format build clean
-.PHONY: wheel-check install-check planted-faults
+.PHONY: wheels wheel-check install-check planted-faults compile test-build
 
-demo: build
+demo:
+	+@$(COMPILE_AND) .venv/base.stamp CPP_TESTS=OFF
 	$(BIN)/hetstage run workflows/gray-scott/workflow.yaml
 
-test: build .venv/dev.stamp .venv/bench.stamp
+test: test-build
 	$(PYTEST) -m "not full"
 
-test-full: build .venv/dev.stamp .venv/bench.stamp
+test-full: test-build
 	scripts/system-packages $(PYTHON) full
 	$(PYTEST)
 
-test-jitter: build .venv/dev.stamp .venv/bench.stamp
+test-jitter: test-build
 	$(CC) -O2 -shared -fPIC tests/jitter.c -o build/jitter.so
 	LD_PRELOAD="$(CURDIR)/build/jitter.so" $(PYTEST) -m "not full"
 
-sanitize: .venv/base.stamp
+sanitize: .venv/tools.stamp
 	$(WITH_TOOLS) scripts/sanitize "$(CURDIR)/$(BIN)/python" $(SANITIZERS)
 
-fuzz: .venv/base.stamp
+fuzz: .venv/tools.stamp
 	scripts/system-packages $(PYTHON) fuzz
 	$(WITH_TOOLS) CXX=clang++-19 scripts/fuzz "$(CURDIR)/$(BIN)/python" $(FUZZ_SECONDS)
 
@@ -53,32 +58,50 @@ format: .venv/dev.stamp
 	$(BIN)/ruff format .
 	@$(BIN)/clang-format -i $(CPP_SOURCES)
 
-wheel-check: .venv/dev.stamp
-	CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) scripts/check-wheel $(BIN)/python
+wheels:
+	CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) scripts/wheels dist $(PYTHONS)
+
+# For the oldest Python. Unoptimized, which takes half the time: the tests have an optimized build.
+wheel-check:
+	CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) BUILD_TYPE=None scripts/wheels build/wheel-check 3.10
 
 install-check:
 	scripts/system-packages $(PYTHON)
 	CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) scripts/check-install $(PYTHON) $(ROUTES)
 
-build: .venv/base.stamp
+build:
+	+@$(COMPILE_AND) .venv/base.stamp
+
+test-build:
+	+@$(COMPILE_AND) $(TEST_PACKAGES)
+
+# Python too, or with PYTHONDONTWRITEBYTECODE set every rank of every task would compile it anew.
+compile: .venv/tools.stamp
+	@$(BIN)/python -m compileall -q src
 	@$(WITH_TOOLS) cmake -S . -B build/cmake -G Ninja --log-level=WARNING \
-	    -DPython_EXECUTABLE="$(CURDIR)/$(BIN)/python" -DHETSTAGE_IN_PLACE=ON -DHETSTAGE_TESTS=ON \
-	    -DHETSTAGE_WERROR=$(if $(CI),ON,OFF) >/dev/null
+	    -DPython_EXECUTABLE="$(CURDIR)/$(BIN)/python" -DHETSTAGE_IN_PLACE=ON \
+	    -DHETSTAGE_TESTS=$(CPP_TESTS) -DHETSTAGE_WERROR=$(if $(CI),ON,OFF) >/dev/null
 	@$(BIN)/cmake --build build/cmake --parallel $(JOBS)
 
 # pip would compile from nothing on every install, so here it only links the package in.
 install = CMAKE_ARGS=-DHETSTAGE_METADATA_ONLY=ON $(BIN)/pip install --quiet --editable ".[$(1)]"
 
-.venv/base.stamp: pyproject.toml scripts/system-packages
+.venv/tools.stamp: scripts/system-packages
 	scripts/system-packages $(PYTHON)
-	$(PYTHON) -m venv .venv
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet cmake ninja pybind11
+	@touch $@
+
+.venv/base.stamp: pyproject.toml | .venv/tools.stamp
 	$(call install,mpich$(comma)analysis)
 	@touch $@
 
 .venv/%.stamp: .venv/base.stamp
 	$(call install,$*)
 	@touch $@
+
+# Two pips must not write to one environment at once.
+.venv/bench.stamp: | $(filter .venv/dev.stamp,$(MAKECMDGOALS))
 
 clean:
 	rm -rf .venv build dist src/*.egg-info src/hetstage/*.so src/hetstage/include src/hetstage/lib

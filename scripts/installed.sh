@@ -1,15 +1,11 @@
 # What check-wheel and check-install share. It is sourced in the checkout's root, and makes a
 # scratch folder, which is kept if the check fails.
+source scripts/quietly.sh
 checkout=$PWD
 top=$(mktemp -d)
 trap 'if (($?)); then echo "Failed. Its files are in $top" >&2; else rm -rf "$top"; fi' EXIT
 scratch="$top/étude à deux"
 mkdir "$scratch"
-
-# quietly COMMAND...: prints its output only if it fails.
-quietly() {
-  "$@" >"$top/output" 2>&1 || { cat "$top/output" >&2; return 1; }
-}
 
 # enter NAME PYTHON: goes to a new folder, with a new virtual environment that is first on PATH.
 enter() {
@@ -29,7 +25,7 @@ check_parts() {
   test -f "$(hetstage config --fortran-source)"
 
   cp "$checkout/tests/native/installed.c" .
-  eval cc installed.c -o installed "$(hetstage config --cflags --libs)"
+  eval '"${CC:-cc}"' installed.c -o installed "$(hetstage config --cflags --libs)"
   echo 'tasks: {installed: {command: ./installed}}' >installed.yaml
   hetstage run installed.yaml
 

@@ -19,9 +19,9 @@ def load(name: str) -> ModuleType:
         return importlib.import_module("hetstage._kokkos")
     except ModuleNotFoundError:
         raise ValueError(
-            'the "kokkos" kernels were not built, because CMake found no Kokkos. Install it '
-            "(on Debian: libtrilinos-kokkos-dev) or set Kokkos_ROOT, and build hetstage again; "
-            'or use "native".'
+            'the "kokkos" kernels were not built: this is a binary wheel, or CMake found no '
+            "Kokkos. Install it (on Debian: libtrilinos-kokkos-dev) or set Kokkos_ROOT, and "
+            'install hetstage from source; or use "native".'
         ) from None
 
 
