@@ -3,6 +3,7 @@
 #include <filesystem>
 
 #include "hdf5/driver.hpp"
+#include "hdf5/finding.hpp"
 
 namespace hetstage::hdf5 {
 namespace {
@@ -75,7 +76,7 @@ bool is_there(const std::string& path) {
   if (::access(path.c_str(), F_OK) == 0) return true;
   const auto name = staged_name(path);
   const auto is_it = [&](const File& file) { return file.name.path == name->path; };
-  return name && (std::ranges::any_of(connector().files, is_it) || has_version(name->key));
+  return name && (std::ranges::any_of(connector().files, is_it) || has_version(*name));
 }
 
 /// "." for the dataset's own. One that is nowhere yet is expected in the first place.

@@ -6,6 +6,8 @@
 
 #include "hdf5/closing.hpp"
 #include "hdf5/driver.hpp"
+#include "hdf5/finding.hpp"
+#include "hdf5/ordinary.hpp"
 #include "hdf5/placeholder.hpp"
 #include "hdf5/variables.hpp"
 #include "hdf5/workflow.hpp"
@@ -13,7 +15,7 @@
 namespace hetstage::hdf5 {
 namespace {
 
-bool exists(const std::string& path) { return ::access(path.c_str(), F_OK) == 0; }
+constexpr unsigned access_swmr_read = 0x40;
 
 template <class Value>
 Value agreed(const Team& team, const std::function<Value()>& choose) {
@@ -31,9 +33,9 @@ void new_skeleton(File& file) {
 }
 
 /// Takes the skeleton and the arrays of a version. None if that is gone.
-std::optional<Manifest> load(File& file, std::int64_t version) {
+std::optional<Manifest> load(File& file, const wire::StepName& version) {
   new_skeleton(file);
-  auto manifest = fetch_version(file.name.key, version, file.skeleton.get());
+  auto manifest = fetch_version(version.name, version.step, file.skeleton.get());
   if (!manifest) return std::nullopt;
   file.unnamed = manifest->unnamed;
   // A writer that has not been given the rules must take nothing off the disk.
@@ -43,19 +45,9 @@ std::optional<Manifest> load(File& file, std::int64_t version) {
   }
   for (const StoredArray& stored : manifest->arrays) {
     file.arrays.try_emplace(stored.address, stored, file.overlay_for(stored.address),
-                            file.writing && !file.team.several());
+                            file.writing && !file.team.several() && version.name == file.name.key);
   }
   return manifest;
-}
-
-Found find_to_read(const Name& name, bool expected) {
-  // The writer may have had another root folder, or the placeholder may have been moved or copied.
-  const auto left = read_placeholder(name.path);
-  if (left && left->key != name.key && has_version(left->key)) {
-    return left->path == name.path ? await_version(left->key, true)
-                                   : Found{left->key, left->version};
-  }
-  return await_version(name.key, expected);
 }
 
 /// A grant, or why there is no such file.
@@ -65,123 +57,83 @@ struct Answer {
   HETSTAGE_FIELDS(grant, absence)
 };
 
-bool prepare_to_read_in_workflow(File& file, bool expected) {
+/// Puts an ordinary file in the place of the placeholder of one that has been loaded.
+void write_out(File& file) {
+  const auto datasets = staged_datasets(file);
+  replace_file(file.name.path,
+               [&](const auto& path) { write_ordinary_file(file, datasets, path); });
+}
+
+/// False if it is to be opened as an ordinary file.
+bool prepare_to_read(File& file, unsigned flags, bool expected) {
   for (const File& open : connector().files) expected &= !open.linked.contains(file.name.path);
   const auto [grant, absence] = agreed<Answer>(file.team, [&]() -> Answer {
     try {
-      return {ask_for(expected ? Verb::open : Verb::follow, file.name)};
+      return {find_version(file.name, expected, flags & access_swmr_read)};
     } catch (const NoSuchFile& error) {
       return {{}, error.what()};
     }
   });
   if (!absence.empty()) throw NoSuchFile(absence);
-  if (grant.version.step < 0 && read_placeholder(file.name.path)) {
+  if (grant.write != 0) {
+    if (!file.team.leads()) send({.verb = Verb::join, .write = grant.write});
+    file.grant = keep_open(grant.write);
+    file.team.barrier();
+    file.name.key = grant.version.name;
+    file.version = grant.version.step;
+  } else if (grant.variables.empty()) {
+    if (!read_placeholder(file.name.path)) return false;
     throw NoSuchFile("the run has nothing of it, and only a placeholder is left.");
   }
-  if (grant.version.step < 0) return false;
-  if (!file.team.leads()) report(Verb::join, grant.version);
-  file.grant = keep_open(grant.version);
-  file.team.barrier();
-  file.name.key = grant.version.name;
-  file.version = grant.version.step;
   if (!grant.variables.empty()) {
     std::vector<Source> variables;
     for (const auto& [name, step] : grant.variables) variables.push_back({name, step});
     new_skeleton(file);
     present_variables(file, variables);
-  } else if (!grant.on_disk && !load(file, file.version)) {
+  } else if (!grant.on_disk && !load(file, grant.version)) {
     refuse("its variables have been deleted. Write it anew.");
   }
-  return true;
+  if (writes_out() && file.skeleton && read_placeholder(file.name.path)) write_out(file);
+  // A workflow's writer waits for those that have its file open on disk.
+  return file.skeleton || in_workflow();
 }
 
-/// False if it is to be opened as an ordinary file.
-bool prepare_to_read(File& file, bool expected) {
-  if (in_workflow()) return prepare_to_read_in_workflow(file, expected);
-  const Name name = file.name;
-  for (std::int64_t tried = -1;; tried = file.version) {
-    const auto found = agreed<Found>(file.team, [&] { return find_to_read(name, expected); });
-    file.name.key = found.key;
-    file.version = found.version;
-    if (!found.variables.empty()) {
-      new_skeleton(file);
-      present_variables(file, found.variables);
-      return true;
-    }
-    if (found.version < 0 && !read_placeholder(name.path)) return false;
-    if (found.version < 0) refuse("the service has nothing of it. Write it anew.");
-    if (const auto manifest = load(file, found.version)) {
-      return manifest->kind == Manifest::Kind::in_memory &&
-             !agreed<bool>(file.team, [&] { return is_written_over(name.path, manifest->left); });
-    }
-    if (file.team.several() || file.version == tried) {
-      refuse("version ", found.version, " of ", in_quotes(found.key), " has been replaced by a ",
-             "later one. Give each file a name of its own.");
-    }
-  }
-}
-
-struct Claim {
-  std::int64_t version = -1;  ///< None: HDF5 is to find for itself what is wrong with the path.
-  std::int64_t before = -1;
-  bool on_disk = false;
-  std::string key;  ///< If the workflow has another name for it.
-  HETSTAGE_FIELDS(version, before, on_disk, key)
-};
-
-Claim claim_of(const wire::FileGrant& grant) {
-  return {grant.version.step, grant.before, grant.on_disk, grant.version.name};
-}
-
-Claim claim_to_create(const Name& name, unsigned flags) {
+/// With no write, HDF5 is to find for itself what is wrong with the path.
+wire::FileGrant claim_to_create(const Name& name, unsigned flags) {
   const std::filesystem::path path = name.path;
   const bool exclusive = flags & access_exclusive;
-  const bool in_the_way = exclusive && !in_workflow() ? exists(path) : is_directory(path);
+  const bool in_the_way = exclusive ? exists(path) : is_directory(path);
   if (in_the_way || ::access(path.parent_path().c_str(), W_OK) != 0) return {};
-  if (in_workflow()) return claim_of(claim_in_workflow(name, false, exclusive));
-  return {claim_version(name.key, false), -1, name.mode == Mode::file};
+  return claim_version(name, false, exclusive, name.mode == Mode::file);
 }
 
-/// Whether the ordinary file at its path will not do for a change: it lacks datasets that are
-/// staged, or if one process wrote it, the early allocation that ranks need to write together.
-bool goes_on_in_memory(const Name& name, bool together) {
-  if (!has_version(name.key)) return false;
-  const auto last = fetch_version(name.key, latest_step(name.key), -1);
-  return last && last->kind == Manifest::Kind::in_memory && (last->is_partly_on_disk || together) &&
-         !is_written_over(name.path, last->left);
-}
-
-Claim claim_to_change(const Name& name, bool together) {
-  if (in_workflow()) return claim_of(claim_in_workflow(name, true, false));
-  if (!exists(name.path)) return {};
-  const auto left = read_placeholder(name.path);
-  if (!left && !goes_on_in_memory(name, together)) {
-    return {claim_version(name.key, false), -1, true};
+wire::FileGrant claim_to_change(const Name& name, bool together) {
+  adopt_old_file(name);
+  const auto grant = claim_version(name, true, false, false);
+  if (in_workflow() || together || grant.before.step < 0 || !is_ordinary_file(name.path)) {
+    return grant;
   }
-  if (left && left->key != name.key) {
-    refuse("it was written as ", in_quotes(left->key),
-           ", and can be changed only under that name.");
-  }
-  if (!has_version(name.key)) {
-    refuse("the service has nothing of it, so it cannot be changed. Delete it, or write it anew.");
-  }
-  const auto version = claim_version(name.key, true);
-  return {version, latest_step(name.key)};
+  // The ordinary file is quicker to change than to write anew, unless it lacks datasets. Ranks also
+  // need early allocation, which it lacks if one process wrote it.
+  const auto last = fetch_version(grant.before.name, grant.before.step, -1);
+  if (last && last->is_partly_on_disk) return grant;
+  drop_claim(grant.version.name, grant.version.step, true);
+  return claim_version(name, true, false, true);
 }
 
 bool prepare_to_write(File& file, unsigned flags) {
-  const auto claim = agreed<Claim>(file.team, [&] {
+  const auto grant = agreed<wire::FileGrant>(file.team, [&] {
     return flags & access_create ? claim_to_create(file.name, flags)
                                  : claim_to_change(file.name, file.team.several());
   });
-  if (claim.version < 0) return false;
-  if (!claim.key.empty()) file.name.key = claim.key;
-  file.version = claim.version;
+  if (grant.write == 0) return false;
+  file.name.key = grant.version.name;
+  file.version = grant.version.step;
   file.writing = true;
-  if (claim.on_disk) return true;
-  if (claim.before < 0) {
+  if (grant.on_disk) return true;
+  if (grant.before.step < 0) {
     new_skeleton(file);
-  } else if (const auto old = load(file, claim.before);
+  } else if (const auto old = load(file, grant.before);
              !old || old->kind != Manifest::Kind::in_memory) {
     refuse("the service no longer has it in memory. Write it anew.");
   }
@@ -202,7 +154,8 @@ File* prepare(const Name& name, unsigned flags, Hid mpio, bool expected) {
   std::list<File> made;
   File& file = made.emplace_back(name, mpio);
   try {
-    if (!(flags & access_write ? prepare_to_write(file, flags) : prepare_to_read(file, expected))) {
+    if (!(flags & access_write ? prepare_to_write(file, flags)
+                               : prepare_to_read(file, flags, expected))) {
       file.team.disband();
       return nullptr;
     }
@@ -215,7 +168,7 @@ File* prepare(const Name& name, unsigned flags, Hid mpio, bool expected) {
   }
   for (File& open : files) {
     if (!file.writing && !mpio && !is_closed(open) && open.name.path == name.path &&
-        open.version == file.version && file.version >= 0) {
+        open.grant == file.grant && open.version == file.version && file.version >= 0) {
       return &open;
     }
   }
@@ -224,7 +177,7 @@ File* prepare(const Name& name, unsigned flags, Hid mpio, bool expected) {
 }
 
 File* prepare_linked(const char* given, unsigned flags) {
-  const auto name = staged_name(given);
+  const auto name = name_to_open(given);
   File* file = name ? prepare(*name, flags, 0, false) : nullptr;
   if (!file) return nullptr;
   file->opened = true;
@@ -253,11 +206,6 @@ void* open_with(const std::optional<Name>& name, unsigned flags, Hid access,
     const Opening opening(*file);
     void* object = ok(natively(keeps_mpio ? access : driven));
     if (keeps_mpio && !file->under_mpio) file->under_mpio = object;
-    // A workflow's readers may have yet to open the version before, and netCDF looks for it first.
-    if (flags & access_create && file->skeleton && file->team.leads() && !in_workflow() &&
-        is_ordinary_file(name->path)) {
-      ::unlink(name->path.c_str());
-    }
     file->opened = true;
     return object;
   } catch (...) {
@@ -275,9 +223,8 @@ File* staged_file(void* object, Hid transfer) {
 }
 
 void delete_file(const Name& name) {
-  const auto version = claim_version(name.key, false);
-  publish_version(name.key, version, {Manifest::Kind::deleted}, -1);
-  ::unlink(name.path.c_str());
+  checked(::unlink(name.path.c_str()), "unlink");
+  has_version(name);  // The service notices it now.
 }
 
 }  // namespace
@@ -294,7 +241,7 @@ void* create_file(const char* name, unsigned flags, Hid creation, Hid access, Hi
 }
 
 void* open_file(const char* name, unsigned flags, Hid access, Hid transfer, void**) {
-  return open_with(staged_name(name), flags, access, [&](Hid list) {
+  return open_with(name_to_open(name), flags, access, [&](Hid list) {
     return h5().native.file.open(name, flags, list, transfer, nullptr);
   });
 }
@@ -320,13 +267,11 @@ Status get_of_file(void* object, AnyOperation* operation, Hid transfer, void**) 
 Status operate_on_file(void* object, AnyOperation* operation, Hid transfer, void**) {
   const bool by_name = operation->which == file_is_accessible || operation->which == file_delete;
   const NamedFile& named = arguments_of<NamedFile>(operation);
-  const auto name = by_name ? staged_name(named.name) : std::nullopt;
-  if (!name ||
-      !(in_workflow() ? read_placeholder(name->path).has_value() : has_version(name->key))) {
+  const auto name = by_name ? name_to_open(named.name) : std::nullopt;
+  if (!name || !read_placeholder(name->path)) {
     return h5().native.file.specific(object, operation, transfer, nullptr);
   }
   if (operation->which == file_is_accessible) return *named.accessible = true, 0;
-  if (in_workflow()) return 0;  // It goes when its readers are done.
   const bool is_mpio = Team::is_mpio(h5().H5Pget_driver(named.access_list));
   Team team = is_mpio ? Team(named.access_list) : Team();
   team.barrier();

@@ -5,60 +5,13 @@
 #include <unistd.h>
 
 #include <filesystem>
-#include <fstream>
 
 #include "hdf5/library.hpp"
-#include "hdf5/workflow.hpp"
 
 namespace hetstage::hdf5 {
 namespace {
 
-constexpr std::string_view placeholder_start = "\x89HDF\r\n\x1a\nhetstage-placeholder 1\n";
-
-std::int64_t nanoseconds(const timespec& time) {
-  return time.tv_sec * 1'000'000'000 + time.tv_nsec;
-}
-
-}  // namespace
-
-Stamp stamp_of(const std::string& path) {
-  struct stat status;
-  if (::stat(path.c_str(), &status) != 0) return {};
-  return {nanoseconds(status.st_mtim), status.st_size};
-}
-
-bool is_written_over(const std::string& path, const Stamp& then) {
-  // A file that is moved there keeps its time of modification, but not that of its last change.
-  struct stat status;
-  return ::stat(path.c_str(), &status) == 0 && nanoseconds(status.st_ctim) >= then.nanoseconds &&
-         stamp_of(path).tied() != then.tied() && !read_placeholder(path);
-}
-
-std::optional<Placeholder> read_placeholder(const std::string& path) {
-  std::ifstream file(path);
-  std::string start(placeholder_start.size(), 0);
-  Placeholder found;
-  if (!file.read(start.data(), start.size()) || start != placeholder_start) return std::nullopt;
-  std::getline(std::getline(file, found.key), found.path) >> found.version;
-  return found;
-}
-
-void write_placeholder(const Name& name, std::int64_t version) {
-  if (in_workflow()) return;
-  replace_file(name.path, [&](const std::string& hidden) {
-    std::ofstream file(hidden);
-    file << placeholder_start << name.key << '\n' << name.path << '\n' << std::to_string(version);
-    file << "\nThis file's data is in a hetstage service. Open it under `hetstage exec --hdf5`.\n";
-    if (!file.flush()) refuse("its folder takes no file. Check its permissions and its space.");
-  });
-}
-
-bool is_ordinary_file(const std::string& path) {
-  std::ifstream file(path);
-  std::string start(placeholder_start.size(), 0);
-  return file && !(file.read(start.data(), start.size()) && start == placeholder_start);
-}
-
+/// Renames an ordinary file, since a workflow may leave nothing in the place of one in memory.
 void set_aside(const std::string& path) {
   if (!is_ordinary_file(path)) return;
   int number = 1;
@@ -68,10 +21,50 @@ void set_aside(const std::string& path) {
   tell_user(text(path, " is in the way of a file in memory, and is kept as ", kept, "."));
 }
 
+}  // namespace
+
+Stamp stamp_of(const std::string& path) {
+  struct stat status;
+  if (::stat(path.c_str(), &status) != 0) return {};
+  return {status.st_mtim.tv_sec * 1'000'000'000 + status.st_mtim.tv_nsec, status.st_size};
+}
+
+std::optional<wire::Placeholder> read_placeholder(const std::string& path) {
+  return wire::read_placeholder(wire::open_to_look(path).get());
+}
+
+Descriptor make_placeholder(const Name& name, wire::WriteId write) {
+  if (in_workflow()) set_aside(name.path);
+  const std::string content = text(
+      wire::placeholder_start, "2\n", name.key, '\n', name.path, '\n', std::to_string(write), '\n',
+      in_workflow()
+          ? "This file's data is in a hetstage run. Name it in a task's `reads` to open it.\n"
+          : "This file's data is in a hetstage service. Open it under `hetstage exec --hdf5`.\n");
+  Descriptor file;
+  replace_file(name.path, [&](const std::string& hidden) {
+    file = Descriptor(::open(hidden.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
+    // Closing a duplicate makes a network file system show the bytes to other hosts.
+    if (!file || ::write(file.get(), content.data(), content.size()) != std::ssize(content) ||
+        ::close(::dup(file.get())) != 0) {
+      refuse("its folder takes no file. Check its permissions and its space.");
+    }
+  });
+  return file;
+}
+
+bool is_ordinary_file(const std::string& path) { return wire::mark_at(path).is_ordinary(); }
+
+std::string host_name() {
+  char host[256] = {};
+  ::gethostname(host, sizeof host - 1);
+  return host;
+}
+
 void replace_file(const std::string& path, const std::function<void(const std::string&)>& write) {
   const std::filesystem::path final = path;
   const std::string hidden =
-      final.parent_path() / text(".hetstage-", std::hash<std::string>{}(path));
+      final.parent_path() /
+      text(wire::hidden_prefix, std::to_string(wire::id_from(path, host_name())));
   try {
     write(hidden);
     // Renaming over a file makes ext4 write the new one out first, which takes milliseconds.

@@ -8,6 +8,7 @@
 #include <sstream>
 
 #include "include/hetstage.h"
+#include "wire/placeholder.hpp"
 
 namespace hetstage::hdf5 {
 namespace {
@@ -23,6 +24,7 @@ struct Settings {
   std::string root;
   double wait_seconds = HETSTAGE_FOREVER;
   double threshold_bytes = 64 << 10;
+  std::string role;
 };
 
 std::optional<Mode> mode_named(std::string_view word) {
@@ -49,6 +51,7 @@ const Settings& settings() {
     for (std::string word, value; std::getline(lines, word, ' ') && std::getline(lines, value);) {
       const char *first = value.data(), *last = first + value.size();
       if (word == "root") read->root = value.ends_with('/') ? value : value + "/";
+      if (word == "role") read->role = value;
       if (word == "wait") std::from_chars(first, last, read->wait_seconds);
       if (word == "threshold") std::from_chars(first, last, read->threshold_bytes);
       if (const auto mode = mode_named(word)) read->rules.push_back({value, *mode, {{"*", *mode}}});
@@ -65,14 +68,7 @@ bool matches(const std::string& pattern, const std::string& name) {
   return ::fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
 }
 
-}  // namespace
-
-const DatasetRule& Name::rule_for(const std::string& dataset) const {
-  return *std::ranges::find_if(datasets,
-                               [&](auto& rule) { return matches(rule.pattern, dataset); });
-}
-
-std::optional<Name> staged_name(const std::string& given) {
+std::optional<Name> name_for(const std::string& given, bool takes_placeholders) {
   namespace fs = std::filesystem;
   std::error_code failed;
   const fs::path path = fs::weakly_canonical(fs::absolute(given, failed), failed);
@@ -84,9 +80,22 @@ std::optional<Name> staged_name(const std::string& given) {
       return Name{key, whole, mode, datasets};
     }
   }
-  return std::nullopt;
+  if (!takes_placeholders || !wire::mark_at(whole).is_placeholder()) return std::nullopt;
+  return Name{key, whole, Mode::memory, {{"*", Mode::memory}}};
 }
 
+}  // namespace
+
+const DatasetRule& Name::rule_for(const std::string& dataset) const {
+  return *std::ranges::find_if(datasets,
+                               [&](auto& rule) { return matches(rule.pattern, dataset); });
+}
+
+std::optional<Name> staged_name(const std::string& given) { return name_for(given, false); }
+std::optional<Name> name_to_open(const std::string& given) { return name_for(given, true); }
+
+bool in_workflow() { return settings().role == "task"; }
+bool writes_out() { return settings().role == "outputs"; }
 double wait_seconds() { return settings().wait_seconds; }
 double threshold_bytes() { return settings().threshold_bytes; }
 

@@ -29,6 +29,13 @@ struct Name {
 };
 
 std::optional<Name> staged_name(const std::string& given);
+/// Also of a placeholder that has been given a name which no pattern matches.
+std::optional<Name> name_to_open(const std::string& given);
+
+/// Whether a workflow, and not `hetstage exec`, has turned the connector on.
+bool in_workflow();
+/// Whether each placeholder that is opened is to be replaced by an ordinary file.
+bool writes_out();
 
 /// How long an open waits for a writer.
 double wait_seconds();

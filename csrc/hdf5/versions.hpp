@@ -2,8 +2,7 @@
 
 // The files that the service has. Each close by a writer makes a new version of a file: a step of
 // the variable FILE, which holds the manifest and the skeleton. From its open until then, the
-// writer has a claim on that version: the same step of the variable `FILE/.`. In a workflow, the
-// service keeps the claims instead.
+// writer has a claim on that version.
 
 #include "hdf5/array.hpp"
 #include "hdf5/placeholder.hpp"
@@ -23,28 +22,20 @@ struct Manifest {
   HETSTAGE_FIELDS(kind, arrays, left, unnamed, is_partly_on_disk)
 };
 
-/// What an open has come to: a version, or else variables that were put as `FILE/PATH`, or neither.
-struct Found {
-  std::string key;
-  std::int64_t version = -1;
-  std::vector<Source> variables;
-  HETSTAGE_FIELDS(key, version, variables)
-};
-
-/// The newest version, once nobody is writing one. Only if `expected` does it wait for a first.
-/// Throws if the writer fails or the time runs out.
-Found await_version(const std::string& key, bool expected);
-/// Whether there is a version that has not been deleted.
-bool has_version(const std::string& key);
 /// Also copies the skeleton to the descriptor, unless that is -1. None if the version is gone.
 std::optional<Manifest> fetch_version(const std::string& key, std::int64_t version, int skeleton);
 
-/// Claims the next version. Throws if another writer has, or if the new one is to continue from a
-/// version whose writer has failed.
-std::int64_t claim_version(const std::string& key, bool continues);
-/// Likewise, once the readers let it. With no step, there is no file to continue from.
-wire::FileGrant claim_in_workflow(const Name& name, bool continues, bool exclusive);
-/// Ends the claim, and frees what only the version before had.
+/// The steps that a version consists of.
+std::vector<wire::StepName> parts_of(const wire::StepName& version, const Manifest& manifest);
+
+/// Claims the next version, once the readers let it. Throws if another writer has. With no write,
+/// there is no file to continue from.
+wire::FileGrant claim_version(const Name& name, bool continues, bool exclusive, bool on_disk);
+/// Has a placeholder stand for the claimed version, wherever the program may have moved that since.
+void write_placeholder(const Name& name, std::int64_t version);
+/// Makes the claimed version outlast its writer. If it is `live`, SWMR readers may open it.
+void flush_version(const std::string& key, std::int64_t version, bool live);
+/// Ends the claim.
 void publish_version(const std::string& key, std::int64_t version, const Manifest& manifest,
                      int skeleton);
 /// Ends the claim. Unless the file is `unchanged`, its readers get an error.

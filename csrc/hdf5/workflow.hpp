@@ -1,8 +1,9 @@
 #pragma once
 
-// In a workflow the service decides which version an open gets, holds writers back, frees versions
-// and has their placeholders made. These are the connector's words with it.
+// The service decides which version an open gets, holds writers back and frees versions. These are
+// the connector's words with it.
 
+#include <functional>
 #include <memory>
 
 #include "hdf5/settings.hpp"
@@ -12,18 +13,16 @@ namespace hetstage::hdf5 {
 
 using Verb = wire::FileOrder::Verb;
 
-/// Whether the workflow, and not `hetstage exec`, has turned the connector on.
-bool in_workflow();
-
 /// With this group, the trace counts a session's transfers as the rank's.
 std::string group_for_task();
 
-/// For the verbs that name a path. Waits for as long as there is hope.
-wire::FileGrant ask_for(Verb verb, const Name& name, bool exclusive = false);
-/// For those that name a version.
-void report(Verb verb, const wire::StepName& version, std::vector<wire::StepName> parts = {});
+/// An order about the file at this path, with what is there now.
+wire::FileOrder order_for(Verb verb, const Name& name);
+/// While it waits, `gives_up` is called a few times a second. None if that has returned true.
+std::optional<wire::FileGrant> send(wire::FileOrder order,
+                                    const std::function<bool()>& gives_up = {});
 
 /// A version that has been granted is open until the last of these has gone.
-std::shared_ptr<const void> keep_open(const wire::StepName& version);
+std::shared_ptr<const void> keep_open(wire::WriteId write);
 
 }  // namespace hetstage::hdf5

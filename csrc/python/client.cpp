@@ -442,6 +442,7 @@ void bind_client(py::module_ module) {
   bind_request<wire::RankEnded>(client, "rank_ended");
   bind_request<wire::Keep>(client, "keep");
   bind_request<wire::WatchFiles, wire::FileNews>(client, "watch_files");
+  bind_request<wire::ReviewFiles, wire::FileNews>(client, "review_files");
   bind_request<wire::Forget>(client, "forget");
   bind_request<wire::Save, wire::Saved>(client, "save");
 }

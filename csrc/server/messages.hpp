@@ -85,6 +85,14 @@ struct Left {
   HETSTAGE_FIELDS(ticket, who, failure)
 };
 
+/// What stood for a staged file at `from` has been moved, or is no more.
+struct FileMoved {
+  wire::WriteId id = 0;  ///< Of its mark.
+  std::string from, to;
+  bool is_removed = false;  ///< After it was at `to`.
+  HETSTAGE_FIELDS(id, from, to, is_removed)
+};
+
 // A put.
 
 struct Admit {
@@ -595,6 +603,6 @@ using Message =
                  Fetch, Shipped, Held, AwaitsConversion, Served, Converting, Converted, ListBlocks,
                  Report, Poll, Figures, SetAlarm, Alarm, Discard, Uncovered, TraceRun, RollCall,
                  Restocked, Pin, Pinned, Pack, Packed, Hail, Echo, Resolve, DigestStep,
-                 DigestFragment, FragmentDigested, StepDigested, Covered>;
+                 DigestFragment, FragmentDigested, StepDigested, Covered, FileMoved>;
 
 }  // namespace hetstage::server

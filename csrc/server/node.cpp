@@ -271,6 +271,11 @@ void Node::alarm(const Alarm& alarm) {
   settle();
 }
 
+void Node::file_moved(const FileMoved& notice) {
+  parts_->mail.to_flow(notice);
+  settle();
+}
+
 int Node::workers_fd() const { return parts_->store.workers.fd(); }
 
 void Node::collect() {

@@ -30,6 +30,7 @@ class Node {
 
   void transferred(std::uint64_t id);
   void alarm(const Alarm& alarm);
+  void file_moved(const FileMoved& notice);
 
   /// When this is readable, call `collect`.
   int workers_fd() const;

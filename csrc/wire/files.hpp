@@ -1,6 +1,6 @@
 #pragma once
 
-// A workflow's files. The server knows their names, their versions and the steps that these consist
+// Staged files. The server knows their names, their versions and the steps that these consist
 // of, and nothing of their format. Plans are also stored, so they gain members only at their ends.
 
 #include "wire/plan.hpp"
@@ -26,7 +26,9 @@ struct FilePlan {
   bool keep_all = false;
   bool leaves_files = false;  ///< Each is also on disk, in its newest version.
   bool needs_disk = false;    ///< A version can be read only until the next is begun.
-  HETSTAGE_FIELDS(name, glob, root, writers, readers, queue, keep_all, leaves_files, needs_disk)
+  bool ready_at_end = false;  ///< Opens wait for the end of the writer's job.
+  HETSTAGE_FIELDS(name, glob, root, writers, readers, queue, keep_all, leaves_files, needs_disk,
+                  ready_at_end)
 };
 
 struct StepName {
@@ -36,40 +38,77 @@ struct StepName {
   auto operator<=>(const StepName&) const = default;
 };
 
-/// FileGrant. From a process of a task, on a session from outside that lasts as long as it does.
+/// Stands for one write of one file, from its create or change to its close, on any service.
+using WriteId = std::uint64_t;
+
+/// What is at a path.
+struct FileMark {
+  enum class Kind : std::uint8_t { nothing, placeholder, ordinary };
+
+  Kind kind = Kind::nothing;
+  WriteId id = 0;  ///< An ordinary file has another after each change.
+  HETSTAGE_FIELDS(kind, id)
+  bool operator==(const FileMark&) const = default;
+
+  bool is_nothing() const { return kind == Kind::nothing; }
+  bool is_placeholder() const { return kind == Kind::placeholder; }
+  bool is_ordinary() const { return kind == Kind::ordinary; }
+};
+
+/// The folder of a path, as one host sees it.
+struct FileSite {
+  std::string host;
+  std::uint64_t inode = 0;
+  HETSTAGE_FIELDS(host, inode)
+
+  bool shares(const FileSite& other) const { return host == other.host || inode == other.inode; }
+};
+
+/// FileGrant. On a session from outside that lasts as long as its process does.
 struct FileOrder {
   enum class Verb : std::uint8_t {
     open,     ///< Waits for the version that is this rank's to read.
     follow,   ///< Likewise for the target of a link, which may be any file.
     look,     ///< Waits as `open` does, and opens nothing.
     create,   ///< Waits until the rank may write the next version.
-    change,   ///< Likewise, for one that starts as the newest.
-    join,     ///< Opens the version that another rank has been granted.
+    change,   ///< Likewise, for one that starts as the one at the path.
+    adopt,    ///< Takes the variables that version 1 has left for the file at the path.
+    join,     ///< Opens a version that another rank has been granted.
     close,    ///< Ends an open.
+    flush,    ///< What has been written is to outlast its writer, who goes on.
     publish,  ///< Ends the writing. Waits until all hosts show the name.
     abandon,  ///< Ends the writing, which has changed nothing.
     lose,     ///< Ends the writing, which has failed.
   };
 
   Verb verb = Verb::open;
-  std::string task;
+  std::string task;  ///< Empty under `exec`.
   int rank = 0;
-  std::string path;     ///< Absolute.
-  std::string alias;    ///< The file's own name, if it is in the folder in which the task started.
-  bool exists = false;  ///< There is an ordinary file at the path.
+  std::string path;   ///< Absolute.
+  std::string alias;  ///< From the folder in which the program started, if it is below that.
+  FileMark found;     ///< At the path.
+  FileSite site;
+  std::string program;          ///< What to call a writer that is no task's.
   bool exclusive = false;       ///< Only a name that does not exist is to be created.
-  bool on_disk = false;         ///< What is created is an ordinary file.
-  StepName version;             ///< From `join` on, in place of the path.
-  std::vector<StepName> parts;  ///< What is published.
-  HETSTAGE_FIELDS(verb, task, rank, path, alias, exists, exclusive, on_disk, version, parts)
+  bool on_disk = false;         ///< What is written is an ordinary file.
+  bool live = false;            ///< SWMR: the file is read while it is written.
+  bool patient = true;          ///< Otherwise the answer says what it would wait for.
+  WriteId write = 0;            ///< A writer chooses it. From `join` on, it names the version.
+  std::vector<StepName> parts;  ///< What is published, or adopted. The first is the metadata.
+  HETSTAGE_FIELDS(verb, task, rank, path, alias, found, site, program, exclusive, on_disk, live,
+                  patient, write, parts)
 };
 
 struct FileGrant {
-  StepName version{.step = -1};  ///< With no step, the path is to be treated as any other.
-  Step before = -1;              ///< The version that is changed.
+  WriteId write = 0;  ///< With none, and no `variables`, the path is to be treated as any other.
+  StepName version{.step = -1};  ///< Its name in staging, and the step that its writer puts.
+  StepName before{.step = -1};   ///< The version that is changed.
   bool on_disk = false;
+  bool is_open = false;             ///< Its writer is still at work.
   std::vector<StepName> variables;  ///< If it consists of what was put without HDF5.
-  HETSTAGE_FIELDS(version, before, on_disk, variables)
+  std::string awaited;              ///< For an order that is not `patient`.
+  bool is_unlisted = false;         ///< Its name has steps that belong to no version.
+  HETSTAGE_FIELDS(write, version, before, on_disk, is_open, variables, awaited, is_unlisted)
 };
 
 /// FileNews, once there is any. From the process that shows the names on a host. It also says that
@@ -79,18 +118,24 @@ struct WatchFiles {
   HETSTAGE_FIELDS(count_only)
 };
 
+/// FileNews, with the files that are in memory only, and that no reader has opened or skipped.
+struct ReviewFiles {};
+
 struct FileNews {
   struct Entry {
     std::string pattern;
     std::string name;
     bool shown = false;
-    HETSTAGE_FIELDS(pattern, name, shown)
+    WriteId write = 0;  ///< Of the placeholder to show, or of the one that has been freed.
+    FileSite site;      ///< Where its writer has left that.
+    HETSTAGE_FIELDS(pattern, name, shown, write, site)
   };
 
   bool whole = false;  ///< No other name is shown.
   std::vector<Entry> entries;
-  std::int64_t watchers = 0;  ///< Those that have acted on their first news.
-  HETSTAGE_FIELDS(whole, entries, watchers)
+  std::int64_t watchers = 0;        ///< Those that have acted on their first news.
+  std::vector<std::string> faults;  ///< Of a review: who was left with an early state of a file.
+  HETSTAGE_FIELDS(whole, entries, watchers, faults)
 };
 
 }  // namespace hetstage::wire

@@ -323,7 +323,7 @@ struct Save {
 using Request = std::variant<Hello, Put, Commit, Get, Next, Latest, Describe, Release, Finish,
                              Delete, List, Inspect, Expire, Drop, Goodbye, Declare, TaskStarted,
                              RankEnded, Lend, Reclaim, Read, Write, Ping, Keep, TaskPaused, Forget,
-                             Save, FileOrder, WatchFiles, EndStep, Await, Fork>;
+                             Save, FileOrder, WatchFiles, EndStep, Await, Fork, ReviewFiles>;
 
 // Replies.
 

@@ -74,7 +74,6 @@ def test_the_data_model_passes_through_memory(site):
 @pytest.mark.parametrize("mode", ["both", "file"])
 def test_an_ordinary_file_is_left(site, mode, monkeypatch):
     patterns = [f"model.h5={mode}"]
-    h5py.File(site.path / "model.h5", "w").close()  # Of an earlier run, and not to be read.
     reader = site.start("print(flush=True)\n" + CHECK_MODEL, patterns=patterns)
     reader.stdout.readline()
     site.run(WRITE_MODEL, patterns=patterns)
@@ -106,7 +105,7 @@ def test_a_reader_waits_for_the_last_object_to_be_closed(site):
         """
         with raises(OSError, match="time ran out while waiting for 'python.* to close"):
             h5py.File("late.h5")
-        with raises(OSError, match="time ran out while waiting for a program to write it"):
+        with raises(OSError, match="time ran out while waiting for a program to write '/.*never"):
             h5py.File("never.h5")
         with raises(OSError, match="is writing it"):
             h5py.File("late.h5", "w")
@@ -156,7 +155,7 @@ def test_ctrl_c_ends_a_wait(site):
     finish(reader)
 
 
-def test_a_name_that_is_written_again_frees_the_version_before(site):
+def test_a_name_that_is_written_again_frees_the_version_before_once_that_is_closed(site):
     site.run("""
         def write(value):
             with h5py.File("again.h5", "w") as f:
@@ -165,8 +164,7 @@ def test_a_name_that_is_written_again_frees_the_version_before(site):
         first = h5py.File("again.h5")
         other = "import h5py; h5py.File('again.h5', 'w').close()"
         os.spawnl(os.P_WAIT, sys.executable, sys.executable, "-c", other)
-        with raises(OSError, match="has been freed since its file was opened"):
-            first["u"][:]
+        assert (first["u"][:] == 1).all()
         first.close()
         write(3)
         for row in range(5):

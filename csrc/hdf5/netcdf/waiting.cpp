@@ -1,10 +1,9 @@
 // Preloaded into a workflow's readers. netCDF reads a file's first bytes itself, before it asks
-// HDF5, and so would not wait for a file that is yet to be written. Only its own calls of fopen
-// that fail for want of the file are affected.
+// HDF5, and so would not wait for a file that is yet to be written, nor for one in its classic
+// formats, which is no HDF5 file. Only its own calls of fopen to read are affected.
 
 #include <dlfcn.h>
 
-#include <cerrno>
 #include <cstdlib>
 #include <cstring>
 
@@ -17,21 +16,18 @@ bool is_netcdf(const void* caller) {
   return std::strstr(last ? last : info.dli_fname, "libnetcdf");
 }
 
-bool await(const char* path) {
+void await(const char* path) {
   const char* library = std::getenv("HETSTAGE_HDF5_LIBRARY");
   void* connector = library ? ::dlopen(library, RTLD_LAZY) : nullptr;
   void* function = connector ? ::dlsym(connector, "hetstage_await_file") : nullptr;
-  return function && reinterpret_cast<int (*)(const char*)>(function)(path);
+  if (function) reinterpret_cast<void (*)(const char*)>(function)(path);
 }
 
 void* open_with(const char* function, const char* path, const char* mode, const void* caller) {
   const auto next =
       reinterpret_cast<void* (*)(const char*, const char*)>(::dlsym(RTLD_NEXT, function));
-  void* file = next(path, mode);
-  if (file || errno != ENOENT || *mode != 'r') return file;
-  if (is_netcdf(caller) && await(path)) return next(path, mode);
-  errno = ENOENT;
-  return nullptr;
+  if (*mode == 'r' && !std::strchr(mode, '+') && is_netcdf(caller)) await(path);
+  return next(path, mode);
 }
 
 }  // namespace

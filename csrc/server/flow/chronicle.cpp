@@ -173,6 +173,7 @@ void replay(Journal& journal, char kind, const Visit& visit) {
 template <class Part, class Visit>
 void replay_files(Ledger& ledger, char kind, const Visit& visit) {
   replay<FileRecord<Part>>(*ledger.changes.journal, kind, [&](FileRecord<Part> record) {
+    if (record.pattern.empty()) ledger.undeclared_files(record.run);
     const auto stream = std::ranges::find_if(ledger.streams, [&](const FileStream& one) {
       return one.run == record.run && one.plan.name == record.pattern;
     });
@@ -202,7 +203,7 @@ void note(Changes& changes, const FileStream& stream, FileId id) {
   if (!version) return;
   const std::string author = author_of(version->writer.who);
   note_part(changes, stream, 'a', entry_of(stream.authors, author), author);
-  note(changes, stream, version->is.name);
+  note(changes, stream, version->name);
 }
 
 void note(Changes& changes, const FileStream& stream, const std::string& name) {

@@ -41,13 +41,25 @@ bool needs(const Ledger& ledger, const std::string& reader, const std::string& w
   });
 }
 
+std::string writer_of(const FileVersion& version) {
+  return version.program.empty() ? describe(version.writer.who) : version.program;
+}
+
+[[noreturn]] void refuse_stale(ErrorCode code) {
+  throw Error(code,
+              "only a placeholder is there, whose data this service does not have. It is from "
+              "another service or an earlier run, or is a copy of a file that has since been "
+              "replaced or removed. Delete it, or write it anew; to keep files, use the mode "
+              "`both`.");
+}
+
 [[noreturn]] void refuse_absent(const Ledger& ledger, const FileStream& stream,
-                                const std::string& name, bool exists) {
+                                const std::string& name) {
   if (stream.names.contains(name)) {
     throw Error(ErrorCode::missing,
-                "this task has read it and moved on, or it was skipped by `every`, `latest`, "
-                "`share` or `when_full: drop`, and no newer version is to come. To have files stay "
-                "longer, set `window` or `keep: all`.");
+                "this task has read it and moved on, or it was moved, removed, or skipped by "
+                "`every`, `latest`, `share` or `when_full: drop`, and no newer version is to come. "
+                "To have files stay longer, set `window` or `keep: all`.");
   }
   const auto has_ended = [&](const std::string& task) { return ledger.roster.find(task)->ended(); };
   throw Error(ErrorCode::missing,
@@ -55,33 +67,154 @@ bool needs(const Ledger& ledger, const std::string& reader, const std::string& w
                    std::ranges::all_of(stream.plan.writers, has_ended)
                        ? " ended without creating it."
                        : " has not created it, and cannot before this job ends.",
-                   exists ? " The file on disk is from an earlier run, or was written past the "
-                            "connector; if it is an input, narrow the pattern."
-                          : " Check the name, and the folder."));
+                   " Check the name, and the folder."));
+}
+
+/// What is at the path now, once nobody is writing it.
+FileChoice choose_as_on_disk(Ledger& ledger, const OpenOrder& order, const std::string& name) {
+  FileStream& stream = *order.stream;
+  const wire::FileOrder& request = order.request;
+  // A placeholder shows a file that has been moved or copied while it is open, too.
+  const auto [its_stream, shown] = find_file(ledger, stream.run, request.found.id);
+  FileVersion* pending = stream.pending(name);
+  if (pending && pending->is_lost() && !is_spoilt(order, name)) pending = nullptr;
+  if (!pending && shown && !shown->is_closed() && !shown->is_lost()) pending = shown;
+  if (pending) {
+    FileStream& owner = pending == shown ? *its_stream : stream;
+    if (request.live && pending->is_live && pending->is_writing()) return {&owner, pending};
+    if (pending->writer.process == order.process && pending->is_writing()) {
+      throw Error(ErrorCode::invalid, "this process is still writing it. Close it first.");
+    }
+    return {.wait = await_writers(ledger, owner, pending->name, order.who)};
+  }
+  const auto [owner, version] = file_at_path(ledger, order, name);
+  if (!version && request.found.is_placeholder()) {
+    refuse_stale(stream.is_declared() ? ErrorCode::missing : ErrorCode::invalid);
+  }
+  return {owner, version};
+}
+
+/// For a task that declares that it reads the files.
+FileChoice choose_from_stream(Ledger& ledger, const OpenOrder& order, const std::string& name,
+                              std::size_t reader) {
+  FileStream& stream = *order.stream;
+  const Who& who = order.who;
+  const wire::FileOrder& request = order.request;
+  const bool is_known = stream.names.contains(name);
+  const bool sees_disk = stream.plan.readers[reader].newest;
+  FileVersion* pending = stream.pending(name);
+  FileVersion* newest = stream.newest(name);
+
+  const bool is_being_overwritten = pending && (pending->on_disk || stream.plan.needs_disk);
+  FileVersion* next = stream.next_for(reader, who.rank, name);
+  if (next && !is_being_overwritten && !(pending && sees_disk)) return {&stream, next};
+  if (request.live && pending && pending->is_live && pending->is_writing()) {
+    return {&stream, pending};
+  }
+  // A copy, or a file that this task knows by the name that it had before.
+  const auto [owner, there] = file_at_path(ledger, order, name);
+  if (there && !pending &&
+      (owner != &stream || there->name != name ||
+       (there->is.name != name && !stream.names.at(name).opened[reader] &&
+        !there->readings[reader].skipped))) {
+    return {owner, there};
+  }
+  FileVersion* held = stream.held_by(reader, who.rank, name);
+  if (held && held == newest && !pending && request.live && held->is_live) return {&stream, held};
+  auto wait = await_writers(ledger, stream, name, who);
+  if (wait && !is_known && request.found.is_ordinary()) {
+    wait->text += ", as the one on disk may be old (if it is an input, narrow the pattern)";
+  }
+  if (pending) return {.wait = wait};
+  if (newest && newest->is_flushed && !wait && !newest->readings[reader].skipped) {
+    return {&stream, newest};
+  }
+
+  // It is opened again, unless the name is a stream of its own.
+  const bool is_single = is_known && stream.names.at(name).closes == 1;
+  if (held && (held == newest || is_single) && !(sees_disk && held->is_gone)) {
+    if (sees_disk || request.verb == FileVerb::follow || (is_single && !wait)) {
+      return {&stream, held};
+    }
+    if (is_single && (stream.is_settled(reader, who.rank, *held) ||
+                      all_wait_for(ledger, wait->providers, who.task))) {
+      return {&stream, held, std::nullopt, true};
+    }
+  }
+  const bool was_skipped =
+      stream.is_of_series(name) && (!newest || newest->readings[reader].skipped);
+  const bool may_come = !was_skipped || (!newest && stream.names.at(name).opened[reader]);
+  if (wait && may_come) return {.wait = wait};
+  // A stream that is on disk ends all the same.
+  const bool is_its_last = stream.plan.leaves_files && is_known && !is_single && !sees_disk;
+  if (request.found.is_ordinary() && !is_its_last) return {};
+  if (request.found.is_placeholder() && !is_known) refuse_stale(ErrorCode::missing);
+  refuse_absent(ledger, stream, name);
 }
 
 }  // namespace
+
+FoundFile find_file(Ledger& ledger, const std::string& run, wire::WriteId id) {
+  for (FileStream& stream : ledger.streams) {
+    if (FileVersion* version = stream.run == run ? stream.find(id) : nullptr) {
+      return {&stream, version};
+    }
+  }
+  return {};
+}
+
+FoundFile file_at_path(Ledger& ledger, const OpenOrder& order, const std::string& name) {
+  const wire::FileOrder& request = order.request;
+  FoundFile found = find_file(ledger, order.stream->run, request.found.id);
+  // Nothing of a file shows on a host that does not share its folder.
+  FileVersion* newest = order.stream->newest(name);
+  if (newest && request.found.is_nothing() && !newest->site.shares(request.site)) {
+    found = {order.stream, newest};
+  }
+  return found.version && found.version->is_closed() && !found.version->is_gone ? found
+                                                                                : FoundFile{};
+}
+
+bool is_spoilt(const OpenOrder& order, const std::string& name) {
+  const FileVersion* pending = order.stream->pending(name);
+  return pending && pending->is_lost() &&
+         (pending->on_disk || pending->mark == order.request.found);
+}
+
+std::optional<FileWait> await_readiness(const Ledger& ledger, const FileStream& stream,
+                                        const std::string& name, const Who& who) {
+  const auto known = stream.names.find(name);
+  if (!stream.plan.ready_at_end || known == stream.names.end()) return std::nullopt;
+  const std::string& writer = known->second.task;
+  if (writer.empty() || writer == who.task || !runs_beside(ledger.roster, writer, who.task)) {
+    return std::nullopt;
+  }
+  return FileWait{
+      {writer},
+      text("waits for ", in_quotes(writer), " to end, as ", in_quotes(name), " has `ready: end`")};
+}
 
 std::optional<FileWait> await_writers(const Ledger& ledger, FileStream& stream,
                                       const std::string& name, const Who& who) {
   const Roster& roster = ledger.roster;
   if (const FileVersion* version = stream.pending(name)) {
     const Who& writer = version->writer.who;
-    const bool is_lost = version->state == FileVersion::State::lost;
-    if (!is_lost) {
-      return FileWait{{writer.task},
-                      text("waits for ", describe(writer), " to close ", in_quotes(name))};
+    if (!version->is_lost()) {
+      return FileWait{stream.is_declared() ? TaskSet{writer.task} : TaskSet{},
+                      text("waits for ", writer_of(*version), " to close ", in_quotes(name))};
     }
     // The launcher is to hear of the writer's end first, and may start it again.
-    if (writer.task != who.task && runs_beside(roster, writer.task, who.task) &&
+    if (stream.is_declared() && writer.task != who.task &&
+        runs_beside(roster, writer.task, who.task) &&
         roster.find(writer.task)->live.contains(writer.rank)) {
       return FileWait{{writer.task},
                       text("waits for ", in_quotes(name), ", which a process of ", describe(writer),
                            " has left unfinished")};
     }
-    throw Error(ErrorCode::peer_failed,
-                text("its writer, ", describe(writer), ", has ended or failed without closing it. ",
-                     "See that writer's output for the cause."));
+    throw Error(
+        ErrorCode::peer_failed,
+        text("its writer, ", writer_of(*version), ", has ended or failed without closing it. ",
+             "See that writer's output for the cause, and write the file anew."));
   }
   TaskSet writers;
   for (const std::string& task : stream.plan.writers) {
@@ -100,51 +233,49 @@ std::optional<FileWait> await_writers(const Ledger& ledger, FileStream& stream,
   return std::nullopt;
 }
 
-FileChoice choose_file(const Ledger& ledger, FileStream& stream, const std::string& name,
-                       const Who& who, FileVerb verb, bool exists) {
+FileChoice choose_file(Ledger& ledger, const OpenOrder& order, const std::string& name) {
+  FileStream& stream = *order.stream;
+  const Who& who = order.who;
+  const wire::FileOrder& request = order.request;
+  const bool is_link = request.verb == FileVerb::follow;
+  if (!stream.is_declared()) {
+    FileChoice choice = choose_as_on_disk(ledger, order, name);
+    if (!choice.version && !choice.wait && request.found.is_nothing() && !is_link) {
+      choice.wait = {{}, text("waits for a program to write ", in_quotes(name))};
+    }
+    return choice;
+  }
+  if (auto wait = await_readiness(ledger, stream, name, who)) return {.wait = wait};
   const auto reader = stream.reader(who);
   const bool is_known = stream.names.contains(name);
-  FileVersion* pending = stream.pending(name);
-  FileVersion* newest = stream.newest(name);
-  const bool is_own = newest && newest->writer.who.task == who.task;
-  if (!reader && !stream.is_written_by(who.task) && !is_known && verb != FileVerb::follow) {
-    return {nullptr, await_writers(ledger, stream, name, who)};
+  if (!reader && !stream.is_written_by(who.task) && !is_known && !is_link &&
+      !request.found.is_placeholder()) {
+    return {.wait = await_writers(ledger, stream, name, who)};
   }
-  if (!reader || (is_own && !pending))
-    return {newest, pending ? await_writers(ledger, stream, name, who) : std::nullopt};
-  if (!is_known && verb == FileVerb::follow) return {};
-
-  const bool is_being_overwritten = pending && (pending->on_disk || stream.plan.needs_disk);
-  FileVersion* next = stream.next_for(*reader, who.rank, name);
-  const bool sees_disk = stream.plan.readers[*reader].newest;
-  if (next && !is_being_overwritten && !(pending && sees_disk)) return {next};
-  auto wait = await_writers(ledger, stream, name, who);
-  if (pending) return {nullptr, wait};
-
-  // It is opened again, unless the name is a stream of its own.
-  FileVersion* held = stream.held_by(*reader, who.rank, name);
-  const bool is_single = is_known && stream.names.at(name).closes == 1;
-  const bool is_of_series = stream.is_of_series(name);
-  if (held && (held == newest || is_single) &&
-      (sees_disk || verb == FileVerb::follow ||
-       (is_of_series && stream.is_settled(*reader, who.rank, *held)) ||
-       (is_single && (!wait || all_wait_for(ledger, wait->providers, who.task))))) {
-    return {held};
-  }
-  const bool was_skipped = is_of_series && (!newest || newest->readings[*reader].skipped);
-  const bool may_come = !was_skipped || (!newest && stream.names.at(name).opened[*reader]);
-  if (wait && may_come) return {nullptr, wait};
-  const bool is_first_turn = !is_known && std::ranges::any_of(stream.plan.writers, [&](auto& task) {
-    return !ledger.roster.find(task)->ended();
-  });
-  if (exists && (is_first_turn || (stream.plan.leaves_files && (is_single || sees_disk))))
-    return {};
-  refuse_absent(ledger, stream, name, exists);
+  const FileVersion* newest = stream.newest(name);
+  const bool is_own = newest && newest->writer.who.task == who.task && !stream.pending(name);
+  if (!reader || is_own || (!is_known && is_link)) return choose_as_on_disk(ledger, order, name);
+  return choose_from_stream(ledger, order, name, *reader);
 }
 
-std::optional<FileWait> delay_writing(const Ledger& ledger, FileStream& stream,
-                                      const std::string& name, const Who& who, bool on_disk) {
-  if (!stream.is_written_by(who.task)) {
+void check_changeable(const OpenOrder& order, const FileVersion* old) {
+  const wire::FileMark& found = order.request.found;
+  const auto known = order.stream->names.find(order.name);
+  const bool is_freed = known != order.stream->names.end() && known->second.freed != 0 &&
+                        !order.stream->plan.leaves_files;
+  if (old ? old->native : is_freed && !found.is_ordinary()) {
+    throw Error(ErrorCode::invalid,
+                "it has been freed, or was put without HDF5, and so cannot be changed. Set "
+                "`keep: all` or `ready: end`, or create it anew.");
+  }
+  if (!old && found.is_placeholder()) refuse_stale(ErrorCode::invalid);
+}
+
+std::optional<FileWait> delay_writing(const Ledger& ledger, const OpenOrder& order, bool on_disk) {
+  FileStream& stream = *order.stream;
+  const std::string& name = order.name;
+  const Who& who = order.who;
+  if (stream.is_declared() && !stream.is_written_by(who.task)) {
     throw Error(ErrorCode::workflow,
                 text("task ", in_quotes(who.task), " opens it for writing. Add ",
                      in_quotes(stream.plan.name), " to its `writes`, or open the file to read."));
@@ -153,11 +284,12 @@ std::optional<FileWait> delay_writing(const Ledger& ledger, FileStream& stream,
   if (pending && pending->state == FileVersion::State::closing) {
     return await_writers(ledger, stream, name, who);
   }
-  if (pending && pending->state == FileVersion::State::writing) {
+  if (pending && pending->is_writing()) {
     throw Error(ErrorCode::invalid,
-                text(describe(pending->writer.who), " is writing it. Let one writer at a time ",
+                text(writer_of(*pending), " is writing it. Let one writer at a time ",
                      "have it; ranks that write it together must use the MPI-IO driver."));
   }
+  if (!stream.is_declared()) return std::nullopt;
   const std::string what = text("waits to write ", in_quotes(name), ": ");
   TaskSet tasks;
   // A disk holds one version of a name.
@@ -168,7 +300,7 @@ std::optional<FileWait> delay_writing(const Ledger& ledger, FileStream& stream,
     }
     for (std::size_t reader = 0; reader < stream.plan.readers.size(); ++reader) {
       const auto& [one, sees_disk, keeps] = stream.plan.readers[reader];
-      if (!one.latest && !one.drop && !sees_disk && one.task != who.task &&
+      if (!queue_rules::is_lossy(one) && !sees_disk && one.task != who.task &&
           stream.awaits(reader, *old) &&
           !(is_blocked(ledger, one.task) && needs(ledger, one.task, who.task))) {
         tasks.insert(one.task);

@@ -5,19 +5,12 @@
 #include <ranges>
 #include <utility>
 
+#include "wire/placeholder.hpp"
+
 namespace hetstage::server {
 namespace {
 
 using FileUse = FileVersion::Use;
-
-bool has_number(const std::string& name) {
-  return name.find_first_of("0123456789") < name.rfind('.');
-}
-
-std::string without_digits(std::string name) {
-  std::erase_if(name, [](char c) { return c >= '0' && c <= '9'; });
-  return name;
-}
 
 }  // namespace
 
@@ -41,20 +34,23 @@ FileStream::FileStream(std::string run, wire::FilePlan given, const Roster& rost
   state.tallies.resize(plan.readers.size());
 }
 
-std::optional<std::string> FileStream::name_of(const std::string& path) const {
+bool FileStream::matches(const std::string& path) const {
   const std::size_t start = plan.glob.starts_with('/') ? 0 : path.rfind('/') + 1;
-  if (::fnmatch(plan.glob.c_str(), path.c_str() + start, 0) != 0) return std::nullopt;
+  return is_declared() && ::fnmatch(plan.glob.c_str(), path.c_str() + start, 0) == 0;
+}
+
+std::string FileStream::name_of(const std::string& path) const {
   return path.starts_with(plan.root) ? path.substr(plan.root.size()) : path;
 }
 
 std::optional<std::string> FileStream::file_of(const std::string& variable) const {
-  const std::string folder = variable.starts_with('/') ? "" : plan.root;
+  if (!is_declared()) return std::nullopt;
   std::optional<std::string> first;
   for (auto end = variable.find('/', 1); end != std::string::npos;
        end = variable.find('/', end + 1)) {
     const std::string name = variable.substr(0, end);
     if (names.contains(name)) return name;
-    if (!first && name_of(folder + name)) first = name;
+    if (!first && matches(path_of(name))) first = name;
   }
   return first;
 }
@@ -80,11 +76,13 @@ FileVersion* FileStream::find(const wire::StepName& version) {
   return nullptr;
 }
 
+FileVersion* FileStream::find(wire::WriteId id) {
+  const auto found = ids_.find(id);
+  return found == ids_.end() ? nullptr : &versions.at(found->second);
+}
+
 FileVersion* FileStream::pending(const std::string& name) {
-  const auto known = names.find(name);
-  if (known == names.end() || known->second.versions.empty()) return nullptr;
-  FileVersion& last = versions.at(*known->second.versions.rbegin());
-  return last.is_closed() ? nullptr : &last;
+  return first_of(name, [](const FileVersion& version) { return !version.is_closed(); });
 }
 
 FileVersion* FileStream::newest(const std::string& name) {
@@ -126,89 +124,133 @@ FileVersion* FileStream::with_steps(const wire::Next& next, const std::string& n
   return chosen;
 }
 
-bool FileStream::is_shown(const std::string& name) {
-  return first_of(name, [](const FileVersion& version) {
-    return !version.on_disk &&
-           (version.is_closed() || version.state == FileVersion::State::closing);
+FileVersion* FileStream::shown(const std::string& name) {
+  FileVersion* last = nullptr;
+  first_of(name, [&](FileVersion& version) {
+    if (!version.on_disk && version.is_published()) last = &version;
+    return false;
   });
+  return last;
 }
 
 bool FileStream::is_of_series(const std::string& name) const {
   const auto known = names.find(name);
-  if (known == names.end() || known->second.closes != 1 || !has_number(name)) return false;
-  const auto version = versions.find(known->second.newest);
-  if (version == versions.end()) return names.size() > 1;
-  return authors.at(author_of(version->second.writer.who)).has_several;
+  if (known == names.end() || known->second.closes != 1) return false;
+  const auto author = authors.find(known->second.author);
+  return author != authors.end() && author->second.has_several;
 }
 
-FileVersion& FileStream::begin(const std::string& name, const FileVersion::Open& writer,
-                               Step before) {
-  Author& author = authors[author_of(writer.who)];
-  author.key = author_of(writer.who);
-  // A file of a series is done with when its writer begins the next.
+FileStream::Name& FileStream::entry_for(const std::string& name) {
+  Name& known = names[name];
+  known.name = name;
+  known.opened.resize(plan.readers.size());
+  known.given.resize(plan.readers.size());
+  return known;
+}
+
+void FileStream::index(const FileVersion& version) {
+  entry_for(version.name).versions.insert(version.id);
+  Key& key = keys[version.is.name];
+  key.path = version.first_path;
+  key.versions.insert(version.id);
+  ids_[version.write] = version.id;
+  if (version.is_published()) ids_[version.mark.id] = version.id;
+  ids_.erase(0);
+  has_repeats_ = has_repeats_ || version.repeats;
+  touched.insert(version.id);
+}
+
+FileVersion& FileStream::begin(FileVersion given) {
+  const std::string key = author_of(given.writer.who);
+  Author& author = authors[key];
+  author.key = key;
+  const bool changes = given.before >= 0;
+  // A file of a series is done with when its writer begins the next. One that it has written more
+  // than once may be the checkpoint for its restart.
   const auto last = versions.find(author.last);
-  if (last != versions.end() && before < 0 && last->second.before < 0 && has_wildcard()) {
+  if (last != versions.end() && !changes && last->second.before < 0 && has_wildcard() &&
+      !(roster_.find(given.writer.who.task)->plan().restarts &&
+        names.at(last->second.name).closes > 1)) {
     last->second.reserved = false;
     touched.insert(author.last);
   }
-  if (FileVersion* old = newest(name)) {
-    old->reserved = before >= 0;
+  if (FileVersion* old = newest(given.name)) {
+    old->reserved = changes;
     touched.insert(old->id);
   }
-  Name& known = names[name];
-  const bool starts_over = known.is_of_failed_job && known.closes == 1 && before < 0 &&
-                           has_wildcard() && has_number(name) &&
+  Name& known = entry_for(given.name);
+  const bool starts_over = known.is_of_failed_job && known.closes == 1 && !changes &&
+                           has_wildcard() &&
                            known.iteration == roster_.find(known.task)->state.iteration;
-  const bool repeats = starts_over && author.has_several;
+  given.repeats = starts_over && author.has_several;
   if (starts_over) author.files = known.index;
   author.has_several = author.has_several || (author.files > 0 && known.closes == 0);
-  known.name = name;
-  known.author = author.key;
-  known.opened.resize(plan.readers.size());
-  const FileId id = author.last = ++state.last_id;
-  FileVersion& version = versions[id] = {.id = id,
-                                         .is = {name, known.next},
-                                         .writer = writer,
-                                         .index = author.files++,
-                                         .before = before,
-                                         .reserved = true};
-  version.repeats = repeats;
+  known.author = key;
+  const FileId id = given.id = author.last = ++state.last_id;
+  FileVersion& version = versions[id] = std::move(given);
+  version.index = author.files++;
+  version.reserved = true;
+  version.first_path = version.path;
   for (const auto& reader : plan.readers) {
+    const bool skipped = !queue_rules::is_due(reader.plan, version.index);
     version.readings.push_back(
-        {version.index % reader.plan.every != 0 || (repeats && !reader.newest),
-         std::vector(reader.plan.ranks.back() + 1, FileUse::fresh)});
+        {skipped, std::vector(reader.plan.ranks.back() + 1, FileUse::fresh)});
+    version.is_consumed = version.is_consumed || skipped;
   }
-  known.versions.insert(id);
-  touched.insert(id);
+  index(version);
   return version;
 }
 
-void FileStream::finish(FileVersion& version) {
-  Name& name = names.at(version.is.name);
-  if (FileVersion* old = newest(name.name)) {
+void FileStream::publish(FileVersion& version, const wire::FileMark& mark) {
+  if (version.is_published() && version.mark.is_ordinary()) ids_.erase(version.mark.id);
+  version.mark = mark;
+  version.is_flushed = true;
+  index(version);
+}
+
+void FileStream::show(FileVersion& version) {
+  Name& name = names.at(version.name);
+  if (FileVersion* old = newest(name.name); old && old != &version) {
     old->reserved = false;
     touched.insert(old->id);
     for (std::size_t reader = 0; reader < plan.readers.size(); ++reader) {
       const bool is_replaced = plan.readers[reader].newest && !version.readings[reader].skipped;
-      if (is_replaced || old->on_disk || version.on_disk || plan.needs_disk)
+      if (is_replaced || old->is_flushed || old->on_disk || version.on_disk || plan.needs_disk)
         old->readings[reader].skipped = true;
     }
   }
-  version.state = FileVersion::State::closed;
-  closing.erase(version.id);
-  name.next = version.is.step + 1;
+  const Task* task = roster_.find(version.writer.who.task);
   name.newest = version.id;
+  name.freed = 0;
   name.task = version.writer.who.task;
-  name.iteration = roster_.find(name.task)->state.iteration;
+  name.author = author_of(version.writer.who);
+  name.iteration = task ? task->state.iteration : 0;
   name.index = version.index;
   name.is_of_failed_job = false;
   name.closes += !version.repeats;
-  state.closes += !version.repeats;
   touched.insert(version.id);
+}
+
+void FileStream::finish(FileVersion& version) {
+  Name& name = names.at(version.name);
+  const bool is_same_writer = name.task == version.writer.who.task;
+  if (version.continues && is_same_writer) {
+    if (FileVersion* old = newest(name.name)) old->was_changed = true;
+    for (Given& given : name.given) given.is_early = given.is_early || given.id == name.newest;
+  }
+  version.state = FileVersion::State::closed;
+  closing.erase(version.id);
+  show(version);
+  if (is_declared()) name.next = std::max(name.next, version.is.step + 1);
+  state.closes += !version.repeats;
+  if (is_declared()) shed(author_of(version.writer.who));
+}
+
+void FileStream::shed(const std::string& author) {
   for (std::size_t reader = 0; reader < plan.readers.size(); ++reader) {
     const wire::ReaderPlan& one = plan.readers[reader].plan;
-    if (!one.latest && !(one.drop && roster_.find(one.task)->state.started)) continue;
-    auto queued = backlog(reader, author_of(version.writer.who));
+    if (!queue_rules::sheds(one, roster_.find(one.task)->state.started)) continue;
+    auto queued = backlog(reader, author);
     std::erase_if(queued, [&](FileId id) {
       return !versions.at(id).is_closed() || !versions.at(id).readings[reader].is_untouched();
     });
@@ -217,24 +259,78 @@ void FileStream::finish(FileVersion& version) {
     }
   }
   if (!plan.readers.empty() || plan.keep_all) return;
-  for (const auto& [id, other] : versions) touched.insert(id);
+  std::int64_t newer = 0;
+  for (const auto& [id, version] : versions | std::views::reverse) {
+    if (author_of(version.writer.who) != author) continue;
+    touched.insert(id);
+    if (newer++ > plan.queue) break;
+  }
+}
+
+void FileStream::move(FileVersion& version, const std::string& path) {
+  const std::string from = version.name;
+  // Earlier states under a temporary name were only on their way to this one.
+  for (const FileId id : names.at(from).versions) {
+    for (std::size_t reader = 0; id < version.id && reader < plan.readers.size(); ++reader) {
+      if (names.at(from).opened[reader] || !versions.at(id).is_gone) continue;
+      versions.at(id).readings[reader].skipped = true;
+      touched.insert(id);
+    }
+  }
+  if (names.at(from).newest == version.id) names.at(from).newest = 0;
+  leave_name(version);
+  version.path = path;
+  version.name = name_of(path);
+  Author& author = authors.at(author_of(version.writer.who));
+  author.has_several = author.has_several || (version.index > 0 && !names.contains(version.name));
+  index(version);
+  if (version.is_closed()) show(version);
+}
+
+void FileStream::remove(FileVersion& version) {
+  version.is_gone = true;
+  for (std::size_t reader = 0; reader < plan.readers.size(); ++reader) {
+    if (plan.readers[reader].newest && plan.readers[reader].plan.every == 1) {
+      version.readings[reader].skipped = true;
+    }
+  }
+  touched.insert(version.id);
+}
+
+void FileStream::leave_name(const FileVersion& version) {
+  Name& name = names.at(version.name);
+  name.versions.erase(version.id);
+  if (name.versions.empty() && (name.closes == 0 || !is_declared())) names.erase(version.name);
 }
 
 void FileStream::erase(FileId id) {
   const FileVersion version = std::move(versions.extract(id).mapped());
-  Name& name = names.at(version.is.name);
-  name.versions.erase(id);
+  Name& name = names.at(version.name);
+  if (name.newest == id && !version.is_gone) name.freed = version.write;
+  leave_name(version);
   closing.erase(id);
+  for (const wire::WriteId mark : {version.write, version.mark.id}) {
+    if (const auto known = ids_.find(mark); known != ids_.end() && known->second == id) {
+      ids_.erase(known);
+    }
+  }
+  keys.at(version.is.name).versions.erase(id);
+  if (keys.at(version.is.name).versions.empty()) keys.erase(version.is.name);
   Author& author = authors.at(author_of(version.writer.who));
   if (!version.is_closed() && author.last == id) --author.files;
-  if (name.versions.empty() && name.closes == 0) names.erase(version.is.name);
   touched.insert(id);
 }
 
 void FileStream::relink() {
-  for (const auto& [id, version] : versions) {
-    names[version.is.name].versions.insert(id);
-    touched.insert(id);
+  for (const std::string& name : names | std::views::keys) entry_for(name);
+  for (auto& [id, version] : versions) {
+    if (version.write == 0) {  // Version 1 knows a file by its name alone.
+      version.write = wire::id_from(run, version.is.name, version.is.step);
+      version.name = version.is.name;
+      version.path = version.first_path = path_of(version.name);
+      if (!plan.leaves_files) version.mark = {wire::FileMark::Kind::placeholder, version.write};
+    }
+    index(version);
     if (version.state == FileVersion::State::closing) closing.insert(id);
     for (std::size_t reader = 0; reader < version.readings.size(); ++reader) {
       for (const int rank : plan.readers[reader].plan.ranks) {
@@ -253,6 +349,8 @@ FileVersion* FileStream::next_for(std::size_t reader, int rank, const std::strin
     const auto& reading = version.readings[reader];
     if (!version.is_closed() || reading.skipped || reading.ranks[rank] != FileUse::fresh)
       return false;
+    // What a failed writer has left is no part of the stream.
+    if (version.is_flushed && !plan.readers[reader].newest) return false;
     chosen = &version;
     // The newest, unless the task's faster ranks have already chosen.
     return !plan.readers[reader].plan.latest || !reading.is_untouched();
@@ -272,38 +370,48 @@ FileVersion* FileStream::held_by(std::size_t reader, int rank, const std::string
 }
 
 bool FileStream::is_settled(std::size_t reader, int rank, const FileVersion& version) {
-  Cursor& cursor = cursors_[reader][rank];
   const std::string author = author_of(version.writer.who);
-  const bool is_last = !cursor.recent.empty() && cursor.recent.back() == version.id;
-  if (!is_last && authors.at(author).last <= cursor.reached[author]) return false;
-  const std::string& name = version.is.name;
-  const std::string start = name.substr(0, name.find_first_of("0123456789"));
-  return std::any_of(names.lower_bound(start), names.end(), [&](const auto& other) {
-    return other.second.author == author && other.first != name &&
-           without_digits(other.first) == without_digits(name);
-  });
+  const auto reached = versions.find(cursors_[reader][rank].reached[author]);
+  const FileVersion& last = reached == versions.end() ? version : reached->second;
+  const std::int64_t begun_since = authors.at(author).files - 1 - last.index;
+  return queue_rules::is_full(plan.readers[reader].plan, begun_since - 1);
 }
 
 void FileStream::open(std::size_t reader, int rank, FileVersion& version) {
   const auto& [one, is_newest, keeps] = plan.readers[reader];
-  for (std::size_t other = 0; other < plan.readers.size() && !one.share.empty(); ++other) {
-    if (other != reader && plan.readers[other].plan.share == one.share) {
+  for (std::size_t other = 0; other < plan.readers.size(); ++other) {
+    if (other != reader && queue_rules::are_sharing(one, plan.readers[other].plan)) {
       version.readings[other].skipped = true;
     }
   }
-  for (const FileId id : names.at(version.is.name).versions) {
+  for (const FileId id : names.at(version.name).versions) {
     FileVersion& earlier = versions.at(id);
     if (id >= version.id || earlier.readings[reader].ranks[rank] != FileUse::fresh) continue;
     if (one.latest && earlier.readings[reader].is_untouched()) skip(reader, earlier);
     release(reader, rank, earlier);
   }
   version.readings[reader].ranks[rank] = FileUse::opened;
-  names.at(version.is.name).opened[reader] = state.tallies[reader].opened_any = true;
+  version.is_consumed = version.is_consumed || one.task != version.writer.who.task;
+  Name& name = names.at(version.name);
+  name.opened[reader] = state.tallies[reader].opened_any = true;
+  if (Given& given = name.given[reader]; version.id >= given.id) {
+    given.id = version.id;
+    given.is_early = version.was_changed;
+  }
   state.tallies[reader].reached = version.index;
   touched.insert(version.id);
 
   auto& [recent, reached] = cursors_[reader][rank];
   FileId& last = reached[author_of(version.writer.who)];
+  // It does not come back for a file that it has read before its writer's restart.
+  for (auto passed = versions.begin();
+       has_repeats_ && !version.repeats && passed->first < version.id; ++passed) {
+    FileVersion& repeat = passed->second;
+    if (!repeat.repeats || is_newest || !names.at(repeat.name).opened[reader]) continue;
+    if (repeat.readings[reader].ranks[rank] != FileUse::fresh) continue;
+    repeat.is_consumed = true;
+    release(reader, rank, repeat);
+  }
   last = std::max(last, version.id);
   std::erase_if(recent,
                 [&](FileId id) { return keeps || id == version.id || !versions.contains(id); });
@@ -318,7 +426,9 @@ void FileStream::open(std::size_t reader, int rank, FileVersion& version) {
   if (!has_full_window) return;
   const auto end = versions.find(std::ranges::min(recent));
   for (auto earlier = versions.begin(); earlier != end; ++earlier) {
-    if (earlier->second.is_closed()) release(reader, rank, earlier->second);
+    if (!earlier->second.is_closed()) continue;
+    earlier->second.is_consumed = true;
+    release(reader, rank, earlier->second);
   }
 }
 
@@ -345,6 +455,7 @@ std::vector<std::string> FileStream::rewind(const Task& task) {
     const wire::ReaderPlan& one = plan.readers[reader].plan;
     if (one.task != task.plan().name) continue;
     cursors_[reader].clear();
+    for (Name& name : names | std::views::values) name.given[reader] = {};
     for (auto& [id, version] : versions) {
       auto& ranks = version.readings[reader].ranks;
       const auto has_released = [&](int rank) { return ranks[rank] == FileUse::released; };
@@ -367,11 +478,14 @@ std::vector<std::string> FileStream::full_queues(const Who& writer) const {
   for (std::size_t reader = 0; reader < plan.readers.size() && author != authors.end(); ++reader) {
     const wire::ReaderPlan& one = plan.readers[reader].plan;
     const Task& task = *roster_.find(one.task);
-    if (one.latest || one.drop || !task.state.started || task.ended() || one.task == writer.task ||
-        author->second.files % one.every != 0) {
+    if (!queue_rules::holds_writers_back(one, task.state.started && !task.ended()) ||
+        one.task == writer.task || plan.ready_at_end ||
+        !queue_rules::is_due(one, author->second.files)) {
       continue;
     }
-    if (std::ssize(backlog(reader, author->first)) >= one.queue) tasks.push_back(one.task);
+    if (queue_rules::is_full(one, std::ssize(backlog(reader, author->first)))) {
+      tasks.push_back(one.task);
+    }
   }
   return tasks;
 }
@@ -392,29 +506,39 @@ bool FileStream::awaits(std::size_t reader, const FileVersion& version) const {
          });
 }
 
-bool FileStream::needed(const FileVersion& version) const {
-  if (!version.is_closed() || !version.opens.empty() || plan.keep_all) return true;
-  const auto may_write = [&](const std::string& task) {
-    return !roster_.find(task)->ended() || (is_persistent_ && roster_.find(task)->state.failed);
-  };
-  if (version.reserved && std::ranges::any_of(plan.writers, may_write)) return true;
-  if (plan.readers.empty()) {
-    return version.index + plan.queue >= authors.at(author_of(version.writer.who)).files;
-  }
+bool FileStream::is_held(const FileVersion& version) const {
   return std::ranges::any_of(std::views::iota(std::size_t{0}, plan.readers.size()),
                              [&](std::size_t reader) { return holds(reader, version); });
 }
 
+bool FileStream::is_unread_output(const FileVersion& version) const {
+  return is_declared() && !is_over && version.is_published() && version.mark.is_placeholder() &&
+         !version.native && !version.is_gone && !version.is_consumed;
+}
+
+bool FileStream::needed(const FileVersion& version) const {
+  if (!version.is_closed() || !version.opens.empty() || plan.keep_all) return true;
+  if (!is_declared()) return !version.is_gone;
+  const auto may_write = [&](const std::string& task) {
+    return !roster_.find(task)->ended() || (is_persistent_ && roster_.find(task)->state.failed);
+  };
+  if (version.reserved && !version.is_gone && std::ranges::any_of(plan.writers, may_write)) {
+    return true;
+  }
+  if (is_unread_output(version)) return true;
+  if (!plan.readers.empty()) return is_held(version);
+  return version.index + plan.queue >= authors.at(author_of(version.writer.who)).files;
+}
+
 bool FileStream::piles_up(std::size_t reader) const {
   const auto& [one, is_newest, keeps] = plan.readers[reader];
-  const auto most = 2 * one.queue + one.window + 2 * std::ssize(authors);
-  if (keeps || plan.keep_all || std::ssize(versions) <= most) return false;
-  return most < std::ranges::count_if(
-                    versions | std::views::values,
-                    [&](const auto& version) {
-                      return version.id < reached(reader, author_of(version.writer.who)) &&
-                             holds(reader, version);
-                    });
+  const auto is_pile = [&, &one = one](std::int64_t held) {
+    return queue_rules::is_pile(one, held, std::ssize(authors));
+  };
+  if (keeps || plan.keep_all || !is_pile(std::ssize(versions))) return false;
+  return is_pile(std::ranges::count_if(versions | std::views::values, [&](const auto& version) {
+    return version.id < reached(reader, author_of(version.writer.who)) && holds(reader, version);
+  }));
 }
 
 bool FileStream::may_get(const FileVersion& version, const Who& who) const {
@@ -437,7 +561,7 @@ void FileStream::release(std::size_t reader, int rank, FileVersion& version) {
 }
 
 void FileStream::skip(std::size_t reader, FileVersion& version) {
-  version.readings[reader].skipped = true;
+  version.readings[reader].skipped = version.is_consumed = true;
   ++state.tallies[reader].skipped;
   touched.insert(version.id);
 }

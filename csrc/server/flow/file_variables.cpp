@@ -2,6 +2,7 @@
 
 #include "server/flow/files.hpp"
 #include "server/flow/waits.hpp"
+#include "wire/placeholder.hpp"
 
 namespace hetstage::server {
 
@@ -22,6 +23,11 @@ bool Files::admit(OpenRead& read) {
   FileStream* stream = read.file.first ? nullptr : stream_of(read, name);
   if (!stream) return true;
   const bool waited = std::exchange(read.file_wait, std::nullopt).has_value();
+  news_ = news_ || !waited;
+  if ((read.file_wait = await_readiness(ledger_, *stream, name, read.who))) {
+    read.waiting = true;
+    return false;
+  }
   const wire::StepName part{read.variable->label, read.step};
   if (FileVersion* version = stream->with_part(part, name, read.who)) {
     take(*stream, *version, {read.who, by_get});
@@ -30,7 +36,6 @@ bool Files::admit(OpenRead& read) {
   }
   const bool is_past = stream->names.contains(name) && read.step < stream->names.at(name).next;
   if (!is_past) read.file_wait = await_writers(ledger_, *stream, name, read.who);
-  news_ = news_ || !waited;
   read.waiting = true;
   if (read.file_wait) return false;
   if (!is_past) {
@@ -57,6 +62,8 @@ bool Files::offer(OpenRead& read, const wire::Next& next, std::optional<wire::Of
   FileStream* stream = stream_of(read, name);
   if (!stream) return false;
   const bool waited = std::exchange(read.file_wait, std::nullopt).has_value();
+  news_ = news_ || !waited;
+  if ((read.file_wait = await_readiness(ledger_, *stream, name, read.who))) return true;
   if (FileVersion* version = stream->with_steps(next, name, read.who)) {
     if (const auto reader = stream->reader(read.who))
       stream->open(*reader, read.who.rank, *version);
@@ -64,7 +71,7 @@ bool Files::offer(OpenRead& read, const wire::Next& next, std::optional<wire::Of
   } else if (!(read.file_wait = await_writers(ledger_, *stream, name, read.who))) {
     offer.emplace();
   }
-  news_ = news_ || !waited || offer;
+  news_ = news_ || offer;
   return true;
 }
 
@@ -78,6 +85,34 @@ void Files::dismiss(const OpenRead& read) {
   if (open != opens.end()) opens.erase(open);
   stream->touched.insert(id);
   news_ = true;
+}
+
+bool Files::has_steps(const std::string& label) const {
+  const auto& all = ledger_.catalog.variables;
+  for (auto next = all.lower_bound({label, {}}); next != all.end() && next->first.first == label;
+       ++next) {
+    if (!next->second.steps.empty()) return true;
+  }
+  return false;
+}
+
+std::vector<wire::StepName> Files::variables_as_file(const OpenOrder& order) const {
+  const std::string& name = order.request.alias;
+  if (order.stream->keys.contains(name) || has_steps(name)) return {};
+  const Task& asker = ledger_.roster.at(order.process);
+  const auto& all = ledger_.catalog.variables;
+  std::vector<wire::StepName> found;
+  for (auto next = all.lower_bound({name + "/", {}});
+       next != all.end() && next->first.first.starts_with(name + "/"); ++next) {
+    const Variable& one = next->second;
+    if (one.steps.empty() || ledger_.catalog.name_for(asker, one) != one.label) continue;
+    const auto steps = one.steps | std::views::reverse;
+    const auto newest =
+        std::ranges::find_if(steps, [](auto& step) { return step.second.complete; });
+    if (newest == steps.end()) return {};
+    found.push_back({one.label, newest->first});
+  }
+  return found;
 }
 
 // A step that is complete in all of them is a version, once no other variable is to be expected.
@@ -107,16 +142,18 @@ void Files::gather_variables(FileStream& stream) {
       if (!std::ranges::all_of(variables, is_complete)) continue;
       if (!std::ranges::all_of(variables, is_done) && !is_blocked(ledger_, writer.plan().name))
         break;
-      FileVersion& version = stream.begin(name, {{writer.plan().name}}, -1);
-      version.is.step = step;
-      version.state = FileVersion::State::closing;
-      stream.closing.insert(version.id);
-      news_ = true;
-      version.native = true;
+      const wire::WriteId write = wire::id_from(stream.run, name, step);
+      FileVersion& version = stream.begin({.is = {name, step},
+                                           .writer = {{writer.plan().name}},
+                                           .native = true,
+                                           .write = write,
+                                           .name = name,
+                                           .path = stream.path_of(name),
+                                           .mark = {wire::FileMark::Kind::placeholder, write}});
       version.reserved = false;
       for (const Variable* variable : variables) version.parts.push_back({variable->label, step});
-      std::ranges::sort(version.parts);
-      announce(stream, name);
+      conclude(stream, version);
+      count_parts(stream, version, version.parts);
       break;
     }
   }

@@ -14,22 +14,12 @@ using FileState = FileVersion::State;
 void Files::handle(const From<wire::FileOrder>& request) {
   const wire::FileOrder& body = request.body;
   const std::string& run = ledger_.roster.at(request.who.task).state.run;
-  OpenOrder order{{qualified(run, body.task), body.rank}, request.who.task, body};
-  ledger_.running_task(order.who).processes[body.rank].insert(order.process);
-  for (FileStream& stream : ledger_.streams) {
-    const bool has_part = stream.is_written_by(order.who.task) ||
-                          std::ranges::any_of(stream.plan.readers, [&](const auto& reader) {
-                            return reader.plan.task == order.who.task;
-                          });
-    const auto name = body.verb < Verb::join                 ? stream.name_of(body.path)
-                      : stream.find(body.version) != nullptr ? std::optional(body.version.name)
-                                                             : std::nullopt;
-    if (stream.run != run || !has_part || !name) continue;
-    order.stream = &stream;
-    order.name = *name;
-    break;
+  OpenOrder order{request.who, request.who.task, body};
+  if (!body.task.empty()) {
+    order.who = {qualified(run, body.task), body.rank};
+    ledger_.running_task(order.who).processes[body.rank].insert(order.process);
   }
-  if (!order.stream && body.verb != Verb::join) {
+  if (!address(order, run) && body.verb != Verb::join) {
     return ledger_.mail.answer(request.ticket, wire::FileGrant{});
   }
   if (!order.stream) throw Error(ErrorCode::missing, "it has been freed meanwhile.");
@@ -37,32 +27,27 @@ void Files::handle(const From<wire::FileOrder>& request) {
   news_ = true;
 }
 
-void Files::handle(const From<wire::WatchFiles>& request) {
-  const std::string& run = ledger_.roster.at(request.who.task).state.run;
-  wire::FileNews news{.whole = true};
-  if (request.body.count_only) {
-    news.watchers = std::ranges::count_if(watchers_ | std::views::values, [&](const Watcher& one) {
-      return one.run == run && one.is_ready;
-    });
-    return ledger_.mail.answer(request.ticket, news);
+bool Files::address(OpenOrder& order, const std::string& run) {
+  const wire::FileOrder& request = order.request;
+  if (request.verb >= Verb::join) {
+    const auto [stream, version] = find_file(ledger_, run, request.write);
+    if (version) order.name = version->name;
+    return (order.stream = stream);
   }
-  const auto [entry, is_new] = watchers_.try_emplace(request.who.task, Watcher{run});
-  Watcher& watcher = entry->second;
-  news_ = true;
-  watcher.sent.clear();
-  if (!is_new) {
-    watcher.ticket = request.ticket;
-    watcher.is_ready = true;
-    return;
-  }
+  if (request.task.empty()) order.stream = &ledger_.undeclared_files(run);
   for (FileStream& stream : ledger_.streams) {
-    for (const auto& [name, known] : stream.names) {
-      if (stream.run != run || !stream.is_shown(name)) continue;
-      news.entries.push_back({stream.plan.name, name, true});
-      watcher.sent.emplace(&stream, name);
+    const bool has_part = stream.is_written_by(order.who.task) ||
+                          std::ranges::any_of(stream.plan.readers, [&](const auto& reader) {
+                            return reader.plan.task == order.who.task;
+                          });
+    if (!order.stream && stream.run == run && has_part && stream.matches(request.path)) {
+      order.stream = &stream;
     }
   }
-  ledger_.mail.answer(request.ticket, std::move(news));
+  // A file may be moved to a name that no pattern matches.
+  if (!order.stream) order.stream = find_file(ledger_, run, request.found.id).stream;
+  if (order.stream) order.name = order.stream->name_of(request.path);
+  return order.stream;
 }
 
 void Files::handle(const Withdraw& notice) {
@@ -72,7 +57,7 @@ void Files::handle(const Withdraw& notice) {
 void Files::task_moved(const Task& task, bool starts_over) {
   const std::string& name = task.plan().name;
   for (FileStream& stream : ledger_.streams) {
-    if (stream.run != task.state.run) continue;
+    if (stream.run != task.state.run || !stream.is_declared()) continue;
     news_ = tasks_moved_ = true;
     if (starts_over) {
       for (const std::string& file : stream.rewind(task)) note(ledger_.changes, stream, file);
@@ -82,9 +67,9 @@ void Files::task_moved(const Task& task, bool starts_over) {
       if (task.ended() || !task.state.in_job) {
         std::erase_if(version.opens, [&](const auto& open) { return open.who.task == name; });
       }
-      const bool is_unfinished =
-          version.state == FileState::writing || version.state == FileState::lost;
-      if (starts_over && is_unfinished && version.writer.who.task == name) {
+      const bool is_its_own = starts_over && version.writer.who.task == name;
+      if (is_its_own && version.is_writing()) lose(stream, version);
+      if (is_its_own && version.is_lost()) {
         free(stream, version);
       } else if (task.ended() || !task.state.in_job || !stream.needed(version)) {
         stream.touched.insert(version.id);
@@ -96,10 +81,12 @@ void Files::task_moved(const Task& task, bool starts_over) {
           stream.state.tallies[reader].opened_any) {
         continue;
       }
-      ledger_.warn(name, text("unopened ", stream.plan.name, " in ", name),
-                   text("task ", in_quotes(unqualified(stream.run, name)), " reads ",
-                        in_quotes(stream.plan.name), ", and opened no such file. Check the ",
-                        "names on both sides, and that it uses a shared HDF5 of 1.14 or later."));
+      ledger_.warn(
+          name, text("unopened ", stream.plan.name, " in ", name),
+          text("task ", in_quotes(unqualified(stream.run, name)), " reads ",
+               in_quotes(stream.plan.name), ", and opened no such file. Check the ",
+               "names on both sides, and that it uses a shared HDF5 of 1.14 or later. ",
+               "Files in netCDF's classic formats are no HDF5 files, and go by the disk."));
     }
   }
 }
@@ -110,11 +97,11 @@ void Files::process_left(const std::string& process) {
   watchers_.erase(process);
   ledger_.roster.forget_process(process);
   for (FileStream& stream : ledger_.streams) {
-    for (auto& [id, version] : stream.versions) {
-      const bool is_lost = version.state == FileState::writing && version.writer.process == process;
-      if (is_lost) version.state = FileState::lost;
+    for (auto next = stream.versions.begin(); next != stream.versions.end();) {
+      auto& [id, version] = *next++;
       const auto is_its = [&](const auto& open) { return open.process == process; };
-      if (std::erase_if(version.opens, is_its) > 0 || is_lost) stream.touched.insert(id);
+      if (std::erase_if(version.opens, is_its) > 0) stream.touched.insert(id);
+      if (version.is_writing() && version.writer.process == process) lose(stream, version);
     }
   }
 }
@@ -132,16 +119,26 @@ void Files::dissolve(const std::string& run) {
   }
   ledger_.streams.remove_if([&](FileStream& stream) {
     if (stream.run != run) return false;
+    stream.is_over = true;
+    for (const FileId id : stream.versions | std::views::keys) stream.touched.insert(id);
     settle(stream);
     forget(ledger_.changes, stream);
     return true;
   });
+  users_.erase(run);
 }
 
 void Files::revisit() {
   news_ = news_ || ledger_.news || !ledger_.file_orders.empty();
   while (std::exchange(news_, false)) {
     bool changed = std::exchange(tasks_moved_, false);
+    // All are counted before any is freed, as they may share parts.
+    for (FileStream& stream : ledger_.streams) {
+      for (const FileId id : stream.touched) {
+        const auto found = stream.versions.find(id);
+        if (found != stream.versions.end()) count_parts(stream, found->second, found->second.parts);
+      }
+    }
     for (FileStream& stream : ledger_.streams) {
       gather_variables(stream);
       changed = settle(stream) || changed;
@@ -155,8 +152,9 @@ void Files::revisit() {
         const Verb verb = order.request.verb;
         if (writers != (verb == Verb::create || verb == Verb::change)) continue;
         // Most wait for a name's first close, and the writers' puts are nothing to them.
-        if (order.wait && !changed && !writers && !order.stream->newest(order.name) &&
-            !order.stream->newest(order.request.alias)) {
+        const bool is_known =
+            order.stream->newest(order.name) || order.stream->newest(order.request.alias);
+        if (order.wait && !changed && !writers && !is_known) {
           continue;
         }
         const bool waited = std::exchange(order.wait, std::nullopt).has_value();
@@ -173,34 +171,46 @@ void Files::revisit() {
 bool Files::pursue(Ticket ticket, OpenOrder& order) {
   const Verb verb = order.request.verb;
   if (verb == Verb::create || verb == Verb::change) return begin(ticket, order);
+  if (verb == Verb::adopt) return adopt(ticket, order);
   return verb <= Verb::join ? open(ticket, order) : end(ticket, order);
 }
 
 bool Files::open(Ticket ticket, OpenOrder& order) {
   FileStream& stream = *order.stream;
   const wire::FileOrder& request = order.request;
-  const bool by_alias = !stream.names.contains(order.name) && !stream.plan.glob.starts_with('/') &&
-                        stream.names.contains(request.alias);
+  const bool by_alias = stream.is_declared() && !stream.plan.glob.starts_with('/') &&
+                        request.alias.find('/') == std::string::npos &&
+                        !stream.names.contains(order.name) && stream.names.contains(request.alias);
   const std::string& name = by_alias ? request.alias : order.name;
-  FileVersion* version = nullptr;
+  FileChoice choice{&stream};
   if (request.verb == Verb::join) {
-    version = stream.find(request.version);
-    if (!version) throw Error(ErrorCode::missing, "it has been freed meanwhile.");
-  } else if (!(version = stream.open_in(order.process, name))) {
-    auto choice = choose_file(ledger_, stream, name, order.who, request.verb, request.exists);
-    if ((order.wait = std::move(choice.wait))) return false;
-    version = choice.version;
-  } else if (request.verb == Verb::open && version->is.step + 1 < stream.names.at(name).next) {
+    choice.version = stream.find(request.write);
+    if (!choice.version) throw Error(ErrorCode::missing, "it has been freed meanwhile.");
+  } else if (!stream.is_declared() || !(choice.version = stream.open_in(order.process, name))) {
+    choice = choose_file(ledger_, order, name);
+  } else if (request.verb == Verb::open && choice.version->id < stream.names.at(name).newest) {
     const std::string task = in_quotes(unqualified(stream.run, order.who.task));
     ledger_.warn(order.who.task, text("reopened ", stream.plan.name, " in ", order.who.task),
                  text("task ", task, " opens ", in_quotes(name), " while it still has it open, ",
                       "and so gets the same version again. For the next, close the file first."));
   }
+  if (choice.wait && request.patient) return order.wait = std::move(choice.wait), false;
+
   wire::FileGrant grant;
-  if (version) {
-    if (request.verb != Verb::look) take(stream, *version, {order.who, order.process});
-    grant = {version->is, -1, version->on_disk};
+  if (FileVersion* version = choice.version) {
+    if (request.verb != Verb::look) take(*choice.stream, *version, {order.who, order.process});
+    if (request.verb != Verb::look && choice.is_guess) {
+      stream.names.at(name).given[*stream.reader(order.who)].was_repeated = true;
+    }
+    grant = {version->write, version->is, {.step = -1}, version->on_disk, version->is_writing()};
     if (version->native) grant.variables = version->parts;
+  } else if (!stream.is_declared() && !stream.pending(name)) {
+    grant.is_unlisted = !stream.keys.contains(request.alias) && has_steps(request.alias);
+    if (request.found.is_nothing()) grant.variables = variables_as_file(order);
+  }
+  if (choice.wait && grant.variables.empty()) {
+    grant.awaited = choice.wait->text;
+    grant.is_open = stream.pending(name) || !request.found.is_nothing();
   }
   ledger_.mail.answer(ticket, std::move(grant));
   return true;
@@ -210,67 +220,163 @@ bool Files::begin(Ticket ticket, OpenOrder& order) {
   FileStream& stream = *order.stream;
   const wire::FileOrder& request = order.request;
   const bool changes = request.verb == Verb::change;
+  const auto grant = [&](const FileVersion& version) {
+    const FileVersion* old = find_file(ledger_, stream.run, version.replaces).version;
+    wire::FileGrant granted{version.write, version.is, {.step = -1}, version.on_disk};
+    if (old && version.before >= 0) granted.before = {old->is.name, version.before};
+    return ledger_.mail.answer(ticket, std::move(granted)), true;
+  };
+  if (const FileVersion* begun = stream.find(request.write)) return grant(*begun);
+  if (request.write == 0) throw Error(ErrorCode::invalid, "a write needs an id.");
   for (const FileStream& other : ledger_.streams) {
-    if (&other == &stream || other.run != stream.run || !other.names.contains(order.name)) continue;
+    if (&other == &stream || other.run != stream.run || !other.is_declared() ||
+        !stream.is_declared() || !other.names.contains(order.name)) {
+      continue;
+    }
     throw Error(ErrorCode::workflow,
                 text("a file of ", in_quotes(other.plan.name), " is also called ",
                      in_quotes(order.name), ". Give both patterns the same `folder`."));
   }
-  FileVersion* version = stream.pending(order.name);
-  if (!version || version->state != FileState::writing ||
-      version->writer.process != order.process) {
-    const FileVersion* old = stream.newest(order.name);
-    if (changes && version && version->state == FileState::lost) {
-      if ((order.wait = await_writers(ledger_, stream, order.name, order.who))) return false;
-    }
-    if (changes && !request.exists &&
-        (old ? old->native : stream.names.contains(order.name) && !version)) {
-      throw Error(ErrorCode::invalid,
-                  "it has been freed, or was put without HDF5, and so cannot be "
-                  "changed. Set `keep: all`, or create it anew.");
-    }
-    const bool is_there = old || version || request.exists;
-    if (changes ? !is_there : request.exclusive && is_there) {
-      if (!changes) throw Error(ErrorCode::invalid, "it exists already (errno = 17).");
-      ledger_.mail.answer(ticket, wire::FileGrant{});
-      return true;
-    }
-    const bool on_disk = request.on_disk || (changes && (!old || old->on_disk));
-    if ((order.wait = delay_writing(ledger_, stream, order.name, order.who, on_disk))) return false;
-    if (version) free(stream, *version);
-    const Step before = changes && !on_disk ? old->is.step : -1;
-    version = &stream.begin(order.name, {order.who, order.process}, before);
-    version->on_disk = on_disk;
+  if (changes && !request.found.is_nothing() && is_spoilt(order, order.name)) {
+    if ((order.wait = await_writers(ledger_, stream, order.name, order.who))) return false;
   }
-  ledger_.mail.answer(ticket, wire::FileGrant{version->is, version->before, version->on_disk});
+  FileVersion* pending = stream.pending(order.name);
+  const bool is_busy = pending && !pending->is_lost();
+  const auto [old_stream, old] = file_at_path(ledger_, order, order.name);
+  const bool is_there = old || !request.found.is_nothing();
+  if (request.exclusive && is_there) {
+    throw Error(ErrorCode::invalid, "it exists already (errno = 17).");
+  }
+  if (changes && !is_busy) check_changeable(order, old);
+  if (changes && !is_busy && !is_there) return ledger_.mail.answer(ticket, wire::FileGrant{}), true;
+  const bool on_disk = request.on_disk || (changes && (!old || old->on_disk));
+  if ((order.wait = delay_writing(ledger_, order, on_disk))) return false;
+
+  if (pending) free(stream, *pending);
+  const FileVersion* before = changes && !on_disk ? old : nullptr;
+  FileVersion given{.is = choose_key(order, before),
+                    .writer = {stream.is_declared() ? order.who : Who{}, order.process},
+                    .before = before ? before->is.step : -1,
+                    .on_disk = on_disk,
+                    .write = request.write,
+                    .name = order.name,
+                    .path = request.path,
+                    .mark = request.found,
+                    .site = request.site,
+                    .program = request.program,
+                    .replaces = old ? old->write : 0};
+  if (before) given.parts = before->parts;
+  given.continues = changes && old;
+  return grant(stream.begin(std::move(given)));
+}
+
+wire::StepName Files::choose_key(const OpenOrder& order, const FileVersion* before) {
+  FileStream& stream = *order.stream;
+  const wire::FileOrder& request = order.request;
+  wire::StepName is{order.name, before ? before->is.step + 1 : 0};
+  const auto follow = [&](Step step) { is.step = std::max(is.step, step + 1); };
+  if (stream.is_declared()) {
+    if (stream.names.contains(is.name)) follow(stream.names.at(is.name).next - 1);
+  } else {
+    // Files of one name in two folders may be written at once, and must not share variables.
+    const auto taken = stream.keys.find(request.alias);
+    if (taken == stream.keys.end() || taken->second.path == request.path) is.name = request.alias;
+    const Variable* metadata = variable(stream, is.name);
+    if (metadata && !metadata->steps.empty()) follow(metadata->steps.rbegin()->first);
+  }
+  if (const auto key = stream.keys.find(is.name); key != stream.keys.end()) {
+    for (const FileId id : key->second.versions) follow(stream.versions.at(id).is.step);
+  }
+  return is;
+}
+
+bool Files::adopt(Ticket ticket, OpenOrder& order) {
+  FileStream& stream = *order.stream;
+  const wire::FileOrder& request = order.request;
+  const bool is_known = find_file(ledger_, stream.run, request.found.id).version;
+  if (!stream.is_declared() && !is_known && !request.parts.empty() && request.found.id != 0) {
+    check_step(request.parts.front().step);
+    FileVersion& version = stream.begin({.is = request.parts.front(),
+                                         .parts = request.parts,
+                                         .write = request.found.id,
+                                         .name = order.name,
+                                         .path = request.path,
+                                         .site = request.site});
+    stream.publish(version, request.found);
+    version.is_flushed = false;
+    conclude(stream, version);
+  }
+  ledger_.mail.answer(ticket, wire::FileGrant{});
   return true;
 }
 
 bool Files::end(Ticket ticket, OpenOrder& order) {
   FileStream& stream = *order.stream;
-  const Verb verb = order.request.verb;
-  if (FileVersion* version = stream.find(order.request.version)) {
-    const bool is_writing = version->state == FileState::writing;
+  const wire::FileOrder& request = order.request;
+  const Verb verb = request.verb;
+  if (FileVersion* version = stream.find(request.write)) {
     if (verb == Verb::publish && version->state == FileState::closing) return false;
     stream.touched.insert(version->id);
     if (verb == Verb::close) {
       std::erase_if(version->opens, [&](auto& open) { return open.process == order.process; });
-    } else if (is_writing && verb == Verb::publish) {
-      version->parts = order.request.parts;
-      std::ranges::sort(version->parts);
-      version->state = FileState::closing;
-      stream.closing.insert(version->id);
-      announce(stream, order.name);
-      news_ = true;
+    } else if (version->is_writing() && verb == Verb::flush) {
+      version->is_live = version->is_live || request.live;
+      publish(stream, *version, request.found);
+    } else if (version->is_writing() && verb == Verb::publish) {
+      version->parts = request.parts;
+      publish(stream, *version, request.found);
+      version->is_flushed = false;
+      conclude(stream, *version);
       return false;
-    } else if (is_writing && verb == Verb::lose) {
-      version->state = FileState::lost;
-    } else if (is_writing) {
-      free(stream, *version);
+    } else if (version->is_writing()) {
+      verb == Verb::lose ? lose(stream, *version) : free(stream, *version);
     }
   }
   ledger_.mail.answer(ticket, wire::FileGrant{});
   return true;
+}
+
+void Files::publish(FileStream& stream, FileVersion& version, const wire::FileMark& mark) {
+  const auto [old_stream, old] = find_file(ledger_, stream.run, version.replaces);
+  // One that has been moved away meanwhile lives on, as does the original of a copy.
+  if (old && !version.is_flushed && old->path == version.path) old_stream->remove(*old);
+  stream.publish(version, mark);
+  announce(stream, version.name);
+}
+
+void Files::conclude(FileStream& stream, FileVersion& version) {
+  std::ranges::sort(version.parts);
+  version.state = FileState::closing;
+  stream.closing.insert(version.id);
+  stream.touched.insert(version.id);
+  announce(stream, version.name);
+  news_ = true;
+}
+
+void Files::lose(FileStream& stream, FileVersion& version) {
+  std::ranges::copy(steps_put(stream, version), std::back_inserter(version.parts));
+  if (version.is_flushed) return conclude(stream, version);
+  // Under `exec` the path then shows what a disk would have: the file as it was, or as it is.
+  if (!stream.is_declared() && (version.before >= 0 || version.on_disk)) {
+    return free(stream, version);
+  }
+  count_parts(stream, version, std::exchange(version.parts, {}));
+  version.state = FileState::lost;
+  stream.touched.insert(version.id);
+}
+
+std::vector<wire::StepName> Files::steps_put(const FileStream& stream,
+                                             const FileVersion& version) const {
+  std::vector<wire::StepName> parts{version.is};
+  const std::string prefix = version.is.name + "/";
+  const auto& all = ledger_.catalog.variables;
+  for (auto next = all.lower_bound({prefix, {}});
+       next != all.end() && next->first.first.starts_with(prefix); ++next) {
+    if (next->second.run == stream.run && next->second.steps.contains(version.is.step)) {
+      parts.push_back({next->first.first, version.is.step});
+    }
+  }
+  return parts;
 }
 
 void Files::take(FileStream& stream, FileVersion& version, const FileVersion::Open& by) {
@@ -295,13 +401,22 @@ void Files::take(FileStream& stream, FileVersion& version, const FileVersion::Op
 bool Files::settle(FileStream& stream) {
   for (const FileId id : std::set(stream.closing)) {
     FileVersion& version = stream.versions.at(id);
-    if (!is_announced(stream, version.is.name)) continue;
+    if (!is_announced(stream, version.name)) continue;
     for (const auto& [name, step] : version.parts) {
       Variable* part = step == version.is.step ? variable(stream, name) : nullptr;
       const StepState* state = part ? part->find(step) : nullptr;
       if (state) stream.state.bytes += state->covered * state->type.size_bytes;
     }
     stream.finish(version);
+    // Under `exec`, those that wait for it are to look at the path again.
+    std::erase_if(ledger_.file_orders, [&](const auto& entry) {
+      const auto& [ticket, order] = entry;
+      const bool is_due = !stream.is_declared() && order.stream == &stream &&
+                          order.name == version.name && order.request.verb == Verb::look &&
+                          order.wait;
+      if (is_due) ledger_.mail.answer(ticket, wire::FileGrant{});
+      return is_due;
+    });
     news_ = true;
   }
   const bool changed = !stream.touched.empty();
@@ -316,66 +431,35 @@ bool Files::settle(FileStream& stream) {
   return changed;
 }
 
-void Files::free(FileStream& stream, FileVersion& version) {
-  const wire::StepName is = version.is;
-  std::vector<wire::StepName> parts = std::move(version.parts);
-  if (!version.is_closed()) {
-    parts = {is};
-    const auto& all = ledger_.catalog.variables;
-    for (auto next = all.lower_bound({is.name + "/", {}});
-         next != all.end() && next->first.first.starts_with(is.name + "/"); ++next) {
-      parts.push_back({next->first.first, is.step});
-    }
-  }
-  // Only a version that was changed from another, or from which another was, shares any.
-  const auto& siblings = stream.names.at(is.name).versions;
-  const auto self = siblings.find(version.id);
-  std::vector<FileId> neighbours;
-  if (self != siblings.begin()) neighbours.push_back(*std::prev(self));
-  if (std::next(self) != siblings.end()) neighbours.push_back(*std::next(self));
-  std::set<wire::StepName> shared;
-  for (const FileId id : neighbours) {
-    shared.insert(stream.versions.at(id).parts.begin(), stream.versions.at(id).parts.end());
-  }
-  for (const wire::StepName& part : parts) {
+void Files::count_parts(const FileStream& stream, FileVersion& version,
+                        std::vector<wire::StepName> parts) {
+  if (parts == version.counted) return;
+  auto& users = users_[stream.run];
+  for (const wire::StepName& part : parts) ++users[part];
+  for (const wire::StepName& part : std::exchange(version.counted, std::move(parts))) {
+    if (--users.at(part) > 0) continue;
+    users.erase(part);
     Variable* owner = variable(stream, part.name);
-    if (!owner || shared.contains(part) || (owner->plan && !owner->plan->readers.empty())) continue;
+    if (!owner || (owner->plan && !owner->plan->readers.empty())) continue;
     owner->erase(part.step);
     owner->of_freed_file = true;
+    ledger_.news = true;
   }
+}
+
+void Files::free(FileStream& stream, FileVersion& version) {
+  const std::string name = version.name;
+  if (!version.is_closed()) count_parts(stream, version, steps_put(stream, version));
+  count_parts(stream, version, {});
   stream.erase(version.id);
-  note(ledger_.changes, stream, is.name);
-  if (!stream.is_shown(is.name)) announce(stream, is.name);
+  note(ledger_.changes, stream, name);
+  if (!stream.shown(name)) announce(stream, name);
   ledger_.news = true;
 }
 
 void Files::make_room() {
   for (FileStream& stream : ledger_.streams) news_ = stream.let_go() || news_;
   if (news_) revisit();
-}
-
-void Files::announce(FileStream& stream, const std::string& name) {
-  for (auto& [process, watcher] : watchers_) {
-    if (watcher.run == stream.run) watcher.unsent.emplace(&stream, name);
-  }
-}
-
-bool Files::is_announced(FileStream& stream, const std::string& name) const {
-  return std::ranges::none_of(watchers_ | std::views::values, [&](const Watcher& watcher) {
-    return watcher.unsent.contains({&stream, name}) || watcher.sent.contains({&stream, name});
-  });
-}
-
-void Files::send_news() {
-  for (auto& [process, watcher] : watchers_) {
-    if (!watcher.ticket || watcher.unsent.empty()) continue;
-    wire::FileNews news;
-    watcher.sent = std::exchange(watcher.unsent, {});
-    for (const auto& [stream, name] : watcher.sent) {
-      news.entries.push_back({stream->plan.name, name, stream->is_shown(name)});
-    }
-    ledger_.mail.answer(*std::exchange(watcher.ticket, {}), std::move(news));
-  }
 }
 
 Variable* Files::variable(const FileStream& stream, const std::string& name) {
@@ -385,7 +469,7 @@ Variable* Files::variable(const FileStream& stream, const std::string& name) {
 
 void Files::report(const std::string& run, wire::Status& status) {
   for (FileStream& stream : ledger_.streams) {
-    if (stream.run != run) continue;
+    if (stream.run != run || !stream.is_declared()) continue;
     std::erase_if(status.variables, [&](const wire::VariableStatus& one) {
       const Variable* known = variable(stream, one.name);
       return known && !known->plan && (stream.names.contains(one.name) || stream.file_of(one.name));

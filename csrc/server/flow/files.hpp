@@ -4,7 +4,7 @@
 
 namespace hetstage::server {
 
-/// Follows the opens and closes of a workflow's files, frees their steps, and has their names
+/// Follows the opens and closes of staged files, frees their steps, and has their names
 /// shown. A process may send any order twice, if the service was replaced before its answer came.
 class Files {
  public:
@@ -12,6 +12,8 @@ class Files {
 
   void handle(const From<wire::FileOrder>& request);
   void handle(const From<wire::WatchFiles>& request);
+  void handle(const From<wire::ReviewFiles>& request);
+  void handle(const FileMoved& notice);
   void handle(const Withdraw& notice);
 
   /// The task's job has ended, or a rank of it. If it is to `start_over`, it has failed.
@@ -53,6 +55,25 @@ class Files {
   bool open(Ticket ticket, OpenOrder& order);
   bool begin(Ticket ticket, OpenOrder& order);
   bool end(Ticket ticket, OpenOrder& order);
+  bool adopt(Ticket ticket, OpenOrder& order);
+
+  /// Finds the stream and the name that an order is about. Returns false if there is none.
+  bool address(OpenOrder& order, const std::string& run);
+  /// The name in staging and the step of a new version.
+  wire::StepName choose_key(const OpenOrder& order, const FileVersion* before);
+  void publish(FileStream& stream, FileVersion& version, const wire::FileMark& mark);
+  /// Has it closed, once its name is shown.
+  void conclude(FileStream& stream, FileVersion& version);
+  /// Its writer has failed. What that has flushed stays.
+  void lose(FileStream& stream, FileVersion& version);
+  /// What its writer has put so far.
+  std::vector<wire::StepName> steps_put(const FileStream& stream, const FileVersion& version) const;
+  /// Counts it as the user of these parts, and no others. A part with no user is freed.
+  void count_parts(const FileStream& stream, FileVersion& version,
+                   std::vector<wire::StepName> parts);
+  /// The newest steps of the variables `FILE/PATH`, if a program has put them without HDF5.
+  std::vector<wire::StepName> variables_as_file(const OpenOrder& order) const;
+  bool has_steps(const std::string& label) const;
 
   void take(FileStream& stream, FileVersion& version, const FileVersion::Open& by);
   void announce(FileStream& stream, const std::string& name);
@@ -67,6 +88,8 @@ class Files {
 
   Ledger& ledger_;
   std::map<std::string, Watcher> watchers_;  ///< By process.
+  /// How many versions have each part, by run. A change keeps what it does not overwrite.
+  std::map<std::string, std::map<wire::StepName, int>> users_;
   bool news_ = false;
   bool tasks_moved_ = false;
 };

@@ -86,7 +86,7 @@ void Ledger::note_input_released(const Who& who, const Reader& reader) {
 void Ledger::stir(Variable& variable) {
   variable.settle();
   // The end of one stream ends a `steps` of several, and files are made of several variables.
-  news = news || variable.writers.ended() || !streams.empty();
+  news = news || variable.writers.ended() || has_file_patterns();
   if (stirred.empty() || stirred.back() != &variable) stirred.push_back(&variable);
 }
 
@@ -104,6 +104,13 @@ void Ledger::add_streams(const Run::State& run) {
     }
     streams.emplace_back(run.name, std::move(plan), roster, is_persistent());
   }
+}
+
+FileStream& Ledger::undeclared_files(const std::string& run) {
+  for (FileStream& stream : streams) {
+    if (stream.run == run && !stream.is_declared()) return stream;
+  }
+  return streams.emplace_back(run, wire::FilePlan{}, roster, is_persistent());
 }
 
 void Ledger::warn(const std::string& task, const std::string& topic, const std::string& warning) {

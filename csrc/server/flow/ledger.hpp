@@ -53,7 +53,7 @@ struct FileWait {
 
 /// An order for a file that has not been answered.
 struct OpenOrder {
-  Who who;  ///< The rank that its process is of.
+  Who who;  ///< The rank that its process is of; under `exec`, the process itself.
   std::string process;
   wire::FileOrder request;
   FileStream* stream = nullptr;
@@ -204,6 +204,9 @@ class Ledger {
 
   /// Makes the streams of a run whose tasks are known.
   void add_streams(const Run::State& run);
+  /// The stream of the files that are written under `exec`, with the names of this run.
+  FileStream& undeclared_files(const std::string& run);
+  bool has_file_patterns() const { return std::ranges::any_of(streams, &FileStream::is_declared); }
 
   /// Keeps the first warning on each topic, for the run of this task.
   void warn(const std::string& task, const std::string& topic, const std::string& warning);

@@ -95,7 +95,7 @@ bool Reader::is_past_earlier_attempts(int rank) const {
 }
 
 bool Reader::wants(Step step) const {
-  if (step % plan_.every != 0 || dropped_.contains(step)) return false;
+  if (!queue_rules::is_due(plan_, step) || dropped_.contains(step)) return false;
   const bool passed_over = plan_.latest && step < frontier_ && step > released();
   return !passed_over || asked_.contains(step);
 }

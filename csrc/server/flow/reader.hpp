@@ -4,6 +4,7 @@
 
 #include "server/by_ticket.hpp"
 #include "server/flow/census.hpp"
+#include "server/flow/queue_rules.hpp"
 
 namespace hetstage::server {
 
@@ -65,14 +66,14 @@ class Reader {
   bool ended() const { return ranks_.empty(); }
 
   /// Whether the task loses steps rather than hold a writer back.
-  bool lossy() const { return plan_.drop || plan_.latest; }
+  bool lossy() const { return queue_rules::is_lossy(plan_); }
   /// Whether it is not simply offered every step.
   bool selective() const { return lossy() || !plan_.share.empty(); }
   /// What its `steps` has last asked for. If steps are kept anyway, it loses none by `latest`.
   void follow_latest(bool latest, bool steps_are_kept);
   bool follows_latest() const { return follows_latest_ || plan_.latest; }
 
-  bool is_due(Step step) const { return declared_ && step % plan_.every == 0; }
+  bool is_due(Step step) const { return declared_ && queue_rules::is_due(plan_, step); }
   /// Whether the step is one of the task's, and has not been skipped for it.
   bool wants(Step step) const;
   /// The first of the task's steps from `step` on, skipped or not.
@@ -106,7 +107,7 @@ class Reader {
 
   /// Whether ever more steps are asked for and not released.
   bool piling_up() const { return is_pile(std::ssize(asked_)); }
-  bool is_pile(std::int64_t steps) const { return steps > 2 * plan_.queue + plan_.window + 2; }
+  bool is_pile(std::int64_t steps) const { return queue_rules::is_pile(plan_, steps); }
 
   void ask(int rank, Step step);
   void offer(int rank, Step step);

@@ -131,7 +131,8 @@ bool Relief::will_free(const OpenPut& put) {
   for (const FileStream& stream : ledger_.streams) {
     for (const auto& [id, version] : stream.versions) {
       bool will_go = version.is_closed() && !version.reserved && !stream.plan.keep_all &&
-                     !stream.plan.readers.empty();
+                     !stream.plan.readers.empty() &&
+                     (stream.is_held(version) || !stream.is_unread_output(version));
       for (std::size_t reader = 0; will_go && reader < stream.plan.readers.size(); ++reader) {
         const auto& [plan, newest, keeps] = stream.plan.readers[reader];
         const bool is_stuck = ledger_.roster.find(plan.task)->state.started

@@ -317,7 +317,7 @@ void Tasks::end_rank(Task& task, const Who& who, const std::string& failure) {
     ledger_.changes.rank(*variable, who.task, who.rank);
   }
   ledger_.changes.task(who.task);
-  ledger_.news = ledger_.news || is_news || !ledger_.streams.empty();
+  ledger_.news = ledger_.news || is_news || ledger_.has_file_patterns();
   if (!who.outside) return files_.task_moved(task);
   if (!task.ended()) return;
   files_.process_left(who.task);

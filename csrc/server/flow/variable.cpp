@@ -150,8 +150,8 @@ const Reader::Queue& Variable::queue_of(Reader& reader) {
 }
 
 bool Variable::queue_full(Reader& reader) {
-  const auto room = reader.plan().queue;
-  return std::ssize(steps) >= room && std::ssize(queue_of(reader).steps) >= room;
+  return queue_rules::is_full(reader.plan(), std::ssize(steps)) &&
+         queue_rules::is_full(reader.plan(), std::ssize(queue_of(reader).steps));
 }
 
 StepState* Variable::open(const wire::StepHeader& header, std::size_t ndim, StepId new_id,
@@ -249,9 +249,10 @@ void Variable::give(Step step, StepState& state, const Who& who,
 void Variable::miss(Step step, StepState& state, Reader& reader, Reader::Reason reason) {
   if (!reader.is_due(step) || !state.account(reader.task)) return;
   changes_.step(*this, step);
-  if (const std::string& share = reader.plan().share; !share.empty()) {
+  if (!reader.plan().share.empty()) {
     const auto is_still_to_come = [&](const Reader& copy) {
-      return copy.plan().share == share && !std::ranges::binary_search(state.accounted, copy.task);
+      return queue_rules::are_sharing(reader.plan(), copy.plan()) &&
+             !std::ranges::binary_search(state.accounted, copy.task);
     };
     if (std::ranges::any_of(readers | std::views::values, is_still_to_come)) return;
   }
@@ -349,8 +350,9 @@ void Variable::settle() {
   }
   released.close_below(first_open());
   for (auto& [task, reader] : readers) {
-    const bool sheds = reader.plan().latest || (reader.plan().drop && reader.running);
-    if (reader.declared() && sheds) shed(reader, reader.plan().queue);
+    if (reader.declared() && queue_rules::sheds(reader.plan(), reader.running)) {
+      shed(reader, reader.plan().queue);
+    }
   }
   if (!kept() && plan->readers.empty()) trim();
 }

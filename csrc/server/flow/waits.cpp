@@ -65,8 +65,8 @@ void for_each_waiting_group(const Ledger& ledger, const Visit& visit) {
 Readers full_queues(const OpenPut& put) {
   Readers full;
   for (auto& [task, reader] : put.variable->readers) {
-    if (reader.declared() && reader.running && !reader.lossy() && reader.wants(put.step) &&
-        put.step > reader.reached() && put.variable->queue_full(reader)) {
+    if (reader.declared() && queue_rules::holds_writers_back(reader.plan(), reader.running) &&
+        reader.wants(put.step) && put.step > reader.reached() && put.variable->queue_full(reader)) {
       full.push_back(&reader);
     }
   }

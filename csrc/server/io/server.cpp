@@ -84,6 +84,7 @@ void Server::turn() {
   for (; !alarms_.empty() && alarms_.front().first <= Clock::now(); alarms_.pop_front()) {
     node_.alarm(alarms_.front().second);
   }
+  sessions_.files().tick();
   if (doors_.tcp && Clock::now() >= next_tick_) {
     next_tick_ = Clock::now() + tick_period_;
     links_.tick();
@@ -119,8 +120,8 @@ void Server::handle(Poller::Key key, bool input) {
 }
 
 int Server::timeout_ms() const {
-  auto until = Clock::time_point::max();
-  if (!alarms_.empty()) until = alarms_.front().first;
+  auto until = sessions_.files().next_round();
+  if (!alarms_.empty()) until = std::min(until, alarms_.front().first);
   if (group_.size > 1 || sessions_.has_strangers()) until = std::min(until, next_tick_);
   if (until == Clock::time_point::max()) return -1;
   return std::max<int>(std::chrono::ceil<std::chrono::milliseconds>(until - Clock::now()).count(),

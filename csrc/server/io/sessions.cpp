@@ -43,7 +43,8 @@ Sessions::Sessions(const Config& config, std::string token, Poller& poller, Link
       poller_(poller),
       links_(links),
       node_(node),
-      max_sessions_(session_limit(servers_)) {}
+      max_sessions_(session_limit(servers_)),
+      files_(node, max_sessions_ / 2) {}
 
 void Sessions::accept(const Descriptor& listener, bool tcp) {
   Descriptor socket(::accept4(listener.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
@@ -55,7 +56,7 @@ void Sessions::accept(const Descriptor& listener, bool tcp) {
     close(strangers_.begin()->first);
   }
   wire::Channel channel(std::move(socket));
-  if (sessions_.size() >= max_sessions_) {
+  if (sessions_.size() + files_.descriptors() >= max_sessions_) {
     channel.queue(0,
                   wire::Failure{ErrorCode::unavailable,
                                 text("the server has ", max_sessions_, " clients, which is all ",
@@ -87,6 +88,7 @@ void Sessions::poll(std::uint32_t number, bool input) {
       } else if (std::holds_alternative<wire::Fork>(frame->body)) {
         add_child(number, session.channel.take_descriptor());
       } else {
+        if (!session.tcp) files_.prepare_for(frame->body);
         node_.receive({base_ + number, frame->id}, session.who, std::move(frame->body));
       }
     }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "server/io/file_tracker.hpp"
 #include "server/io/links.hpp"
 
 namespace hetstage::server {
@@ -18,6 +19,9 @@ class Sessions {
   /// Closes the connections that have said nothing for too long since they were made.
   void tick();
   bool has_strangers() const { return !strangers_.empty(); }
+
+  FileTracker& files() { return files_; }
+  const FileTracker& files() const { return files_; }
 
   bool owner_came() const { return owner_came_; }
   bool owner_left() const { return owner_left_; }
@@ -51,6 +55,7 @@ class Sessions {
   Links& links_;
   Node& node_;
   std::size_t max_sessions_;
+  FileTracker files_;
   std::map<std::uint32_t, Session> sessions_;
   std::map<std::uint32_t, int> strangers_;  ///< Over TCP and yet to greet, with their age in ticks.
   std::vector<std::uint32_t> unflushed_;

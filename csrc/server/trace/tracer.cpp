@@ -62,7 +62,7 @@ void Tracer::handle(const From<wire::Describe>& request) {
 void Tracer::handle(const From<wire::FileOrder>& request) {
   using Verb = wire::FileOrder::Verb;
   const wire::FileOrder& order = request.body;
-  if (order.verb != Verb::open && order.verb != Verb::look) return;
+  if (order.task.empty() || (order.verb != Verb::open && order.verb != Verb::look)) return;
   begin(request.ticket, {order.task, order.rank}, "info", order.path, -1);
 }
 

@@ -4,8 +4,8 @@ import math
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
 
 from hetstage._preload import preloading
 from hetstage.errors import HetstageError, WorkflowError
@@ -16,37 +16,29 @@ CONNECTOR = Path(__file__).absolute().parents[1] / "lib" / "hdf5" / "libhetstage
 _DEFAULT_PLUGINS = "/usr/local/hdf5/lib/plugin"
 
 
-@dataclass(frozen=True)
-class DatasetRule:
+class DatasetRule(SimpleNamespace):
     """For the datasets whose paths `pattern` matches. With no `mode` they have their file's."""
 
-    pattern: str
-    mode: str | None = None
-    shallow: bool = False
-
-    def __post_init__(self) -> None:
-        if not self.pattern.startswith(("/", "*")) or not self.pattern.isprintable():
+    def __init__(self, pattern: str, mode: str | None = None, shallow: bool = False) -> None:
+        if not pattern.startswith(("/", "*")) or not pattern.isprintable():
             raise WorkflowError(
-                f"{self.pattern!r} matches no dataset. Start from the root, like '/fields/*'."
+                f"{pattern!r} matches no dataset. Start from the root, like '/fields/*'."
             )
+        self.pattern, self.mode, self.shallow = pattern, mode, shallow
 
 
-@dataclass(frozen=True)
-class Rule:
+class Rule(SimpleNamespace):
     """The files that `pattern` matches are staged in `mode`, but for what `datasets` says.
 
     Of rules for files, and of those for a file's datasets, the first that matches counts.
     """
 
-    pattern: str
-    mode: str = "memory"
-    datasets: tuple[DatasetRule, ...] = ()
-
-    def __post_init__(self) -> None:
-        if not self.pattern or not self.pattern.isprintable():
-            raise WorkflowError(
-                f"{self.pattern!r} matches no file. Give a pattern, like 'plt*.h5'."
-            )
+    def __init__(
+        self, pattern: str, mode: str = "memory", datasets: Sequence[DatasetRule] = ()
+    ) -> None:
+        if not pattern or not pattern.isprintable():
+            raise WorkflowError(f"{pattern!r} matches no file. Give a pattern, like 'plt*.h5'.")
+        self.pattern, self.mode, self.datasets = pattern, mode, datasets
 
 
 def parse_rules(texts: Sequence[str]) -> list[Rule]:
@@ -84,8 +76,12 @@ def environment(
     inherited: Mapping[str, str],
     wait_seconds: float | None = None,
     threshold_bytes: int | None = None,
+    role: str = "program",
 ) -> dict[str, str]:
-    """What to add to `inherited`. Files below `root` are named by their paths from there."""
+    """What to add to `inherited`. Files below `root` are named by their paths from there.
+
+    The `role` of a workflow's task is "task", and that of the job that writes files out "outputs".
+    """
     if not CONNECTOR.is_file():
         raise HetstageError(f"there is no {CONNECTOR}. Reinstall hetstage, or run `make build`.")
     if (other := inherited.get("HDF5_VOL_CONNECTOR", "")) not in ("", "native", "hetstage"):
@@ -95,7 +91,7 @@ def environment(
     root = root.resolve()
     if ":" in str(CONNECTOR) or "\n" in str(root):
         raise WorkflowError(f"{CONNECTOR} has a ':', or {root} a line break. Use other folders.")
-    lines = [f"root {root}"]
+    lines = [f"root {root}", f"role {role}"]
     if wait_seconds is not None and math.isfinite(wait_seconds):
         lines.append(f"wait {wait_seconds}")
     if threshold_bytes is not None:

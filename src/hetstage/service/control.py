@@ -67,6 +67,7 @@ class FilePlan:
     keep_all: bool = False
     leaves_files: bool = False  # Each is also on disk.
     needs_disk: bool = False  # A version can be read only until the next is begun.
+    ready_at_end: bool = False  # Opens wait for the end of the writer's job.
 
 
 class Control:
@@ -129,6 +130,11 @@ class Control:
         """How many processes are showing the names of the run's files."""
         count: int = _ask(self._client.watch_files, count_only=True)["watchers"]
         return count
+
+    def review_files(self) -> dict[str, Any]:
+        """The `entries` of files that nobody has read, and the `faults` of those that were."""
+        review: dict[str, Any] = _ask(self._client.review_files)
+        return review
 
     def close(self) -> None:
         self._client.close("")

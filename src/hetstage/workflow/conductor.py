@@ -11,10 +11,11 @@ from typing import Any, Protocol
 from hetstage._signals import WARNINGS
 from hetstage.errors import ServiceUnavailable, WorkflowError
 from hetstage.service.control import Control
+from hetstage.workflow import files
 from hetstage.workflow.cores import CoreShares
 from hetstage.workflow.logs import TaskLog
 from hetstage.workflow.manual import ManualStarts
-from hetstage.workflow.naming import namer_failure
+from hetstage.workflow.naming import namer_failure, start_writing_out, unread_warnings
 from hetstage.workflow.orders import Terminal
 from hetstage.workflow.outcome import short_path
 from hetstage.workflow.plan import task_program, task_request
@@ -26,8 +27,8 @@ from hetstage.workflow.staging import LoneServer, ServerGroup
 from hetstage.workflow.stalls import DeadlockWatch, StallWatch
 from hetstage.workflow.starters import choose_starter
 from hetstage.workflow.summary import RunState, Summary
-from hetstage.workflow.supervisor import Action, Failure, Job, Record
-from hetstage.workflow.values import NAMER_NAME, SERVER_NAME
+from hetstage.workflow.supervisor import Action, Cause, Failure, Job, Record
+from hetstage.workflow.values import NAMER_NAME, OUTPUTS_NAME, SERVER_NAME
 
 _POLL_SECONDS = 0.2
 #: The status of thousands of ranks or variables is large, and takes at most this share of the time.
@@ -98,11 +99,10 @@ class Conductor:
         """`signals` is where handlers put those that they catch."""
         try:
             self._run_jobs(signals, stop)
+            if self._plan.files:
+                self._conclude_files(signals, stop)
             self._poll(is_last=True)
-            while self._calls.are_open:
-                list(self._processes.events(_POLL_SECONDS))
-                self._heed(signals, stop)
-                self._hear_server()
+            self._await_server(signals, stop)
         finally:
             self._calls.close()
         for log in self._state.logs.values():
@@ -133,6 +133,50 @@ class Conductor:
                 if isinstance(event, JobEnded):
                     next_poll, is_saved = 0.0, False
             is_saved = is_saved and starts == self._processes.starts
+
+    def _await_server(self, signals: list[int], stop: threading.Event | None) -> None:
+        while self._calls.are_open:
+            list(self._processes.events(_POLL_SECONDS))
+            self._heed(signals, stop)
+            self._hear_server()
+
+    def _conclude_files(self, signals: list[int], stop: threading.Event | None) -> None:
+        """Fails the run if a reader has had an early state, and writes out what nobody has read."""
+        state, cause = self._state, self._supervisor.cause
+        if cause and cause.task and (failure := self._supervisor.records[cause.task].failure):
+            output = state.logs[cause.task].tail(failure.rank)
+            if advice := files.advice_for(state.workflow, cause.task, output):
+                self._warn(advice)
+        review: dict[str, Any] = {}
+        self._tell(self._control.review_files, review.update)
+        self._hear_server(waits=True)
+        self._await_server(signals, stop)
+        faults = review.get("faults", [])
+        if review.get("entries") and self._write_files_out(signals):
+            for text in unread_warnings(state, review["entries"]):
+                self._warn(text)
+        elif review.get("entries"):
+            log = state.folder.log(OUTPUTS_NAME)
+            faults.append(f"files that nobody has read could not be written to disk. See {log}")
+        for fault in faults:
+            if self._supervisor.cause:
+                self._warn(fault)
+            else:
+                self._supervisor.cause = Cause("files", lines=(fault,))
+
+    def _write_files_out(self, signals: list[int]) -> bool:
+        """Returns whether all went well. A further interruption cuts it short."""
+        start_writing_out(self._state, self._servers.address, self._processes)
+        is_well = True
+        while True:
+            if set(signals) - set(WARNINGS):
+                self._heed(signals, None)
+                self._processes.stop(OUTPUTS_NAME)
+                is_well = False
+            for event in list(self._processes.events(_POLL_SECONDS)):
+                is_well = is_well and not (event.job == OUTPUTS_NAME and event.failure)
+                if event.job == OUTPUTS_NAME and isinstance(event, JobEnded):
+                    return is_well
 
     def _heed(self, signals: list[int], stop: threading.Event | None) -> None:
         if stop and stop.is_set():

@@ -20,10 +20,9 @@ def environment(task: Task, workflow: Workflow, program: Program) -> dict[str, s
     rules = [files.rule(workflow, pattern) for pattern in patterns]
     try:
         # Every dataset is staged, so that each is a variable whatever its size.
-        added = _settings.environment(rules, program.cwd, inherited, threshold_bytes=0)
+        added = _settings.environment(rules, program.cwd, inherited, threshold_bytes=0, role="task")
     except HetstageError as error:
         raise WorkflowError(str(error)) from None
-    added["HETSTAGE_HDF5"] += "\nworkflow 1"
     if task.reads.keys() & patterns:
         added |= preloading("netcdf", inherited | added)
         added["HETSTAGE_HDF5_LIBRARY"] = str(_settings.CONNECTOR)

@@ -3,7 +3,7 @@
 import fnmatch
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from hetstage.errors import WorkflowError
@@ -14,6 +14,7 @@ from hetstage.workflow.values import ITERATION
 
 _WILDCARD = re.compile(r"[*?\[]")
 _LIKE_A_PATTERN = re.compile(r"[*?]|\.(h5|hdf5)$")
+_NOT_THERE = re.compile(r"no such file|not ?found|not exist|unable to (find|open)", re.IGNORECASE)
 _NOT_FOR_FILES = {
     "archive": "Write `hdf5: both` to keep the files.",
     "source": "An input file needs no entry.",
@@ -101,6 +102,25 @@ def rule(workflow: Workflow, pattern: str) -> _settings.Rule:
     return _settings.Rule(glob(workflow, pattern), data.hdf5 or "memory", tuple(datasets))
 
 
+def advice_for(workflow: Workflow, task: str, output: Sequence[str]) -> str | None:
+    """For a failed task whose last output says that a file which it reads is not there."""
+    reads = workflow.tasks[task].reads if task in workflow.tasks else {}
+    for line in filter(_NOT_THERE.search, output):
+        if "hetstage" in line.partition("/")[0]:  # The connector has given its own reason.
+            return None
+        words = {word.rpartition("/")[2] for word in re.split(r"""[\s'"`:,()]+""", line)}
+        for pattern in filter(reads.__contains__, workflow.patterns()):
+            writers = [name for name in workflow.writers(pattern) if name != task]
+            writers = [name for name in writers if name not in workflow.tasks[task].after]
+            if writers and fnmatch.filter(words, pattern.rpartition("/")[2]):
+                return (
+                    f"task {task!r} may have looked for a file of {pattern!r} before it was "
+                    "written: an open by HDF5 waits for the writer, but a look at the path does "
+                    f"not. Give the task `after: [{', '.join(writers)}]`."
+                )
+    return None
+
+
 def faults(workflow: Workflow) -> Iterator[Fault]:
     patterns = workflow.patterns()
     named: set[str] = set(patterns)
@@ -132,7 +152,7 @@ def _unlisted(workflow: Workflow, name: str) -> str | None:
 
 def _option_faults(name: str, data: Data) -> Iterator[Fault]:
     where: Location = ("data", name)
-    for key in () if data.hdf5 else ("shallow", "datasets", "folder"):
+    for key in () if data.hdf5 else ("shallow", "datasets", "folder", "ready"):
         if getattr(data, key) is not None:
             yield Fault((*where, key), f"`{key}` is for HDF5 files. Add `hdf5`, or remove it.")
     for key, remedy in _NOT_FOR_FILES.items() if data.hdf5 else ():

@@ -1,23 +1,26 @@
-"""The job that shows the names of a run's HDF5 files, with a process on each host."""
+"""The jobs that show the names of a run's HDF5 files and write unread ones out, on each host."""
 
 import json
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
-from hetstage._program import Program
+from hetstage._program import Program, base_environment
 from hetstage.errors import WorkflowError
+from hetstage.hdf5 import _settings
 from hetstage.service.control import Control, FilePlan
 from hetstage.workflow.folder import RunFolder
 from hetstage.workflow.logs import TaskLog
 from hetstage.workflow.processes import Event, Launch, Processes
 from hetstage.workflow.starters import Request, choose_starter
 from hetstage.workflow.summary import RunState
-from hetstage.workflow.values import ITERATION, NAMER_NAME
+from hetstage.workflow.values import ITERATION, NAMER_NAME, OUTPUTS_NAME
 
 _POLL_SECONDS = 0.01
 _END_SECONDS = 15
+_MOST_NAMES = 5
 
 
 @contextmanager
@@ -29,18 +32,11 @@ def showing_names(
     if not plan.files:
         yield
         return
-    seats = (seat for name in state.workflow.tasks for seat in plan.placement.seats[name])
-    hosts = list(dict.fromkeys(seat.host for seat in seats))
     places = {stream.name: _places(state, stream) for stream in plan.files}
     state.folder.names.write_text(json.dumps(places))
-    argv = [sys.executable, "-m", "hetstage.workflow.placeholders", address]
-    program = Program([*argv, str(state.folder.names)], state.folder.logs, {}, sys.executable)
-    request = Request(NAMER_NAME, hosts, uses_mpi=False)
-    starter = choose_starter(request, program, plan.placement.allocation)
-    log = TaskLog(state.folder.log(NAMER_NAME), len(hosts), None, starter.name)
-    processes.start(NAMER_NAME, Launch(program, hosts, starter, {}, log))
+    hosts = _start(state, processes, NAMER_NAME, ["placeholders", address, str(state.folder.names)])
     try:
-        while control.file_watchers() < len(hosts):
+        while control.file_watchers() < hosts:
             for event in processes.events(_POLL_SECONDS):
                 if event.job == NAMER_NAME:
                     raise WorkflowError(f"the staging server {namer_failure(event, state.folder)}")
@@ -48,6 +44,46 @@ def showing_names(
     finally:
         processes.stop(NAMER_NAME)
         processes.await_end(NAMER_NAME, _END_SECONDS)
+
+
+def start_writing_out(state: RunState, address: str, processes: Processes) -> None:
+    """Starts the job that writes the files which nobody has read to their paths."""
+    rules = [_settings.Rule("*", "both")]
+    env = _settings.environment(
+        rules, state.folder.logs, base_environment(), _END_SECONDS, role="outputs"
+    )
+    command = ["outputs", address, str(state.folder.names), repr(state.epoch)]
+    command += ["resumed"] if state.resumed else []
+    _start(state, processes, OUTPUTS_NAME, command, env | {"HETSTAGE_ADDRESS": address})
+
+
+def unread_warnings(state: RunState, entries: list[dict[str, Any]]) -> Iterator[str]:
+    """For the files that have been written out although a task was to read them."""
+    for stream in state.plan.files:
+        names = [entry["name"] for entry in entries if entry["pattern"] == stream.name]
+        if names and {reader.plan.task for reader in stream.readers} - set(stream.writers):
+            more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
+            listed = ", ".join(map(repr, names[:_MOST_NAMES])) + more
+            yield f"no reader of {stream.name!r} has opened {listed}, now written to disk."
+
+
+def _start(
+    state: RunState,
+    processes: Processes,
+    job: str,
+    command: list[str],
+    env: dict[str, str] | None = None,
+) -> int:
+    """Runs a module of this package on each host that has a task. Returns how many there are."""
+    placement = state.plan.placement
+    seats = (seat for name in state.workflow.tasks for seat in placement.seats[name])
+    hosts = list(dict.fromkeys(seat.host for seat in seats))
+    argv = [sys.executable, "-m", f"hetstage.workflow.{command[0]}", *command[1:]]
+    program = Program(argv, state.folder.logs, env or {}, sys.executable)
+    starter = choose_starter(Request(job, hosts, uses_mpi=False), program, placement.allocation)
+    log = TaskLog(state.folder.log(job), len(hosts), None, starter.name)
+    processes.start(job, Launch(program, hosts, starter, {}, log))
+    return len(hosts)
 
 
 def namer_failure(event: Event, folder: RunFolder) -> str:

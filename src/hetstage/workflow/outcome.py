@@ -56,6 +56,8 @@ def first_cause(summary: Summary) -> list[str]:
             *(f"  {line}" for line in cause["text"].splitlines()),
             "Check the names, have a task put before it gets, or change what runs `after` what.",
         ]
+    if cause["kind"] == "files":
+        return [f"First failure: {cause['text']}"]
     if cause["kind"] == "server":
         lines = [f"First failure: the staging server {cause['text']}"]
     else:

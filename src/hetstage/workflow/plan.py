@@ -242,7 +242,7 @@ def _streams(workflow: Workflow, tasks: dict[str, Task]) -> Iterator[FilePlan]:
         readers = []
         for name, task in tasks.items():
             if read := files.read_of(workflow, task, pattern):
-                is_late = all(
+                is_late = data.ready == "end" or all(
                     writer in predecessors.get(name, ())
                     or order.take_turns(writer, name)
                     or (writer == name and name in order.turns)
@@ -259,6 +259,7 @@ def _streams(workflow: Workflow, tasks: dict[str, Task]) -> Iterator[FilePlan]:
             queue=data.queue,
             keep_all=data.keep == "all",
             leaves_files=data.hdf5 != "memory",
+            ready_at_end=data.ready == "end",
             needs_disk=any(own.hdf5 == "file" for own in (data.datasets or {}).values()),
         )
 

@@ -226,6 +226,8 @@ class Data(Section):
     """The name is a pattern of HDF5 files, which go to `memory`, to a `file`, or to `both`."""
     folder: v.Filled | None = None
     """The folder from which these files are named. Default: as a rule, their writers' `cwd`."""
+    ready: v.Ready | None = None
+    """Opens of these files wait for each `close` (the default), or for their writer's `end`."""
     shallow: v.Switch | None = None
     """Sets `shallow` for all datasets of these files that `datasets` does not name."""
     datasets: dict[str, Annotated[Dataset, v.Also(("string",))]] | None = None

@@ -89,7 +89,7 @@ class Record:
 class Cause:
     """Why a run ends early."""
 
-    kind: Literal["task", "server", "deadlock", "interrupt"]
+    kind: Literal["task", "server", "deadlock", "interrupt", "files"]
     task: str | None = None
     lines: tuple[str, ...] = ()
 

@@ -20,6 +20,7 @@ ARCHIVER_PREFIX = "archive."
 SOURCE_PREFIX = "source."
 SERVER_NAME = "staging.server"
 NAMER_NAME = "staging.names"
+OUTPUTS_NAME = "staging.outputs"
 
 #: What `$copy` and `$iteration` are until their values are known. No other text has a NUL.
 COPY, ITERATION = "\0copy\0", "\0iteration\0"
@@ -109,7 +110,11 @@ def _task_name(name: str) -> str:
     if not re.fullmatch(r"\w[\w.+-]{0,59}", name):
         remedy = "Use up to 60 letters, digits and any of _ . + -."
         raise ValueError(f"{name!r} cannot name a task and its log file. {remedy}")
-    if name.startswith((ARCHIVER_PREFIX, SOURCE_PREFIX)) or name in (SERVER_NAME, NAMER_NAME):
+    if name.startswith((ARCHIVER_PREFIX, SOURCE_PREFIX)) or name in (
+        SERVER_NAME,
+        NAMER_NAME,
+        OUTPUTS_NAME,
+    ):
         raise ValueError(f"{name!r} is kept for hetstage's own processes. Rename the task.")
     return name
 
@@ -162,6 +167,7 @@ WhenFull = Annotated[Literal["block", "drop"], _FOLDED, _OR_TEXT]
 Hdf5Mode = Annotated[Literal["memory", "both", "file"], _FOLDED, _OR_TEXT]
 Compression = Annotated[Literal["zstd", "gzip", "none"], _FOLDED, _OR_TEXT]
 SourceEngine = Annotated[Literal["netcdf", "zarr", "hdf5", "npy", "bp", "sst"], _FOLDED, _OR_TEXT]
+Ready = Annotated[Literal["close", "end"], _FOLDED, _OR_TEXT]
 Keep = Annotated[Literal["all"], _FOLDED, _OR_TEXT]
 Launcher = Annotated[Literal["auto", "mpiexec", "srun"], _FOLDED, _OR_TEXT]
 GpuCount = Annotated[int, Field(ge=0, le=256), _OR_TEXT]

@@ -125,7 +125,9 @@ def test_files_outlast_a_service_and_a_run(flow, request):
         """,
     )
     flow.run(pair(reader="after: sim") + "staging: {service: s}", status=1)
-    assert list(flow.path.glob("*.h5")) == []
+    assert len(list(flow.path.glob("*.h5"))) == 3
+    for path in flow.path.glob("*.h5"):
+        path.unlink()
     assert flow.hetstage("stop", "s").status == 0
     flow.write("mended", "")
     run = flow.hetstage("run", "--resume", "run")

@@ -94,18 +94,18 @@ def test_a_reader_of_the_latest_holds_few_files_of_a_series(flow):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize(("data", "left"), [("queue: 2", [3, 4]), ("keep: all", [0, 1, 2, 3, 4])])
-def test_files_that_no_task_reads(flow, data, left):
+@pytest.mark.parametrize("data", ["queue: 2", "keep: all"])
+def test_files_that_no_task_reads(flow, data):
     flow.programs(
-        sim=f"""
+        sim="""
         for n in range(5):
-            write(f"plt{{n}}.h5", n)
-        until(lambda: len(glob.glob("*.h5")) == {len(left)})
-        assert sorted(map(read, glob.glob("*.h5"))) == {left}
+            write(f"plt{n}.h5", n)
+        assert sorted(map(read, glob.glob("*.h5"))) == [0, 1, 2, 3, 4]
         """
     )
     lines = pair(data=data).splitlines()
     flow.run("\n".join(line for line in lines if "ana" not in line))
+    assert [path.stat().st_size > 800_000 for path in flow.path.glob("*.h5")] == [True] * 5
 
 
 def test_fan_in_fan_out_and_readers_of_several_ranks(flow):

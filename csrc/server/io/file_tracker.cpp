@@ -1,0 +1,103 @@
+#include "server/io/file_tracker.hpp"
+
+#include <filesystem>
+
+#include "wire/placeholder.hpp"
+
+namespace hetstage::server {
+namespace {
+
+constexpr std::size_t newest_files = 4;
+constexpr std::size_t files_per_round = 1024;
+
+bool has_name_starting(const std::string& path, std::string_view start) {
+  return std::string_view(path).substr(path.rfind('/') + 1).starts_with(start);
+}
+
+}  // namespace
+
+void FileTracker::prepare_for(const wire::Request& request) {
+  if (std::holds_alternative<wire::ReviewFiles>(request)) {
+    cursor_.clear();
+    return check_some(files_.size());
+  }
+  const auto* order = std::get_if<wire::FileOrder>(&request);
+  if (!order || order->path.empty()) return;
+  for (const wire::WriteId id : newest_) check(id);
+  check(order->found.id);
+  check(order->path);
+  using Verb = wire::FileOrder::Verb;
+  // A placeholder that is only opened may be from before this server's start.
+  const bool is_written = order->verb == Verb::publish || order->verb == Verb::flush;
+  if (is_written || order->found.is_placeholder()) follow(order->path, order->found);
+}
+
+FileTracker::Clock::time_point FileTracker::next_round() const {
+  return files_.empty() ? Clock::time_point::max() : next_round_;
+}
+
+void FileTracker::tick() {
+  if (files_.empty() || Clock::now() < next_round_) return;
+  check_some(files_per_round);
+  next_round_ = Clock::now() + std::chrono::seconds(1);
+}
+
+void FileTracker::follow(const std::string& path, const wire::FileMark& mark) {
+  if (files_.contains(path) || files_.size() >= most_files_) return;
+  Descriptor file = wire::open_to_look(path);
+  if (!file || wire::mark_of(file.get()) != mark) return;
+  files_[path] = {std::move(file), mark};
+  paths_.emplace(mark.id, path);
+  newest_.push_back(mark.id);
+  if (newest_.size() > newest_files) newest_.pop_front();
+}
+
+void FileTracker::check(wire::WriteId id) {
+  std::vector<std::string> paths;
+  for (auto [next, end] = paths_.equal_range(id); next != end; ++next) {
+    paths.push_back(next->second);
+  }
+  for (const std::string& path : paths) check(path);
+}
+
+void FileTracker::check(std::string path) {
+  const auto known = files_.find(path);
+  if (known == files_.end()) return;
+  const int fd = known->second.file.get();
+  const wire::FileMark mark = known->second.mark;
+  std::error_code failed;
+  std::string now = std::filesystem::read_symlink("/proc/self/fd/" + std::to_string(fd), failed);
+  if (failed) return;
+  const bool is_unchanged = wire::mark_of(fd) == mark;
+  if (now == path && is_unchanged) return;
+
+  constexpr std::string_view unlinked_suffix = " (deleted)";
+  const bool is_unlinked = now.ends_with(unlinked_suffix) && ::access(now.c_str(), F_OK) != 0;
+  if (is_unlinked) now.resize(now.size() - unlinked_suffix.size());
+  struct stat status;
+  const bool has_links = ::fstat(fd, &status) == 0 && status.st_nlink > 0;
+  // NFS renames an open file instead of removing it.
+  const bool is_set_aside = has_name_starting(now, ".nfs");
+  const bool is_removed = !has_links || !is_unchanged || is_set_aside;
+
+  auto entry = files_.extract(known);
+  auto listed = paths_.lower_bound(mark.id);
+  while (listed->second != path) ++listed;
+  paths_.erase(listed);
+  if (has_name_starting(now, wire::hidden_prefix)) return;
+  check(now);  // What was there has made way first.
+  node_.file_moved({mark.id, path, is_set_aside ? path : now, is_removed});
+  if (is_removed || is_unlinked) return;
+  entry.key() = now;
+  if (files_.insert(std::move(entry)).inserted) paths_.emplace(mark.id, now);
+}
+
+void FileTracker::check_some(std::size_t count) {
+  std::vector<std::string> paths;
+  auto next = files_.lower_bound(cursor_);
+  for (; next != files_.end() && paths.size() < count; ++next) paths.push_back(next->first);
+  cursor_ = next == files_.end() ? "" : next->first;
+  for (const std::string& path : paths) check(path);
+}
+
+}  // namespace hetstage::server

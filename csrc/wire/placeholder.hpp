@@ -1,0 +1,69 @@
+#pragma once
+
+// What stands at a staged file's path. A placeholder has HDF5's signature and no valid superblock,
+// so nothing reads it as data. Three lines follow its first: the file's name in staging, the path
+// at which it was written, and the id of that write. Version 1 has a step in place of the id.
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <optional>
+#include <sstream>
+
+#include "wire/descriptor.hpp"
+#include "wire/files.hpp"
+
+namespace hetstage::wire {
+
+inline constexpr std::string_view placeholder_start = "\x89HDF\r\n\x1a\nhetstage-placeholder ";
+/// Files whose names start with this are on their way to or from a path.
+inline constexpr std::string_view hidden_prefix = ".hetstage-";
+
+/// FNV-1a. Ids are stored, so they must not depend on the standard library.
+template <class... Part>
+WriteId id_from(const Part&... parts) {
+  std::string bytes;
+  (encode(bytes, parts), ...);
+  WriteId id = 0xcbf29ce484222325;
+  for (const unsigned char byte : bytes) id = (id ^ byte) * 0x100000001b3;
+  return id | 1;
+}
+
+struct Placeholder {
+  WriteId write = 0;
+  std::string path;
+  std::optional<StepName> version;  ///< Only in version 1.
+};
+
+inline std::optional<Placeholder> read_placeholder(int fd) {
+  std::string bytes(placeholder_start.size() + 2 * 4096, 0);
+  const auto read = [&](std::size_t size) {
+    return std::string_view(bytes.data(), std::max<ssize_t>(::pread(fd, bytes.data(), size, 0), 0));
+  };
+  if (read(placeholder_start.size()) != placeholder_start) return std::nullopt;
+  std::istringstream lines(std::string(read(bytes.size()).substr(placeholder_start.size())));
+  std::string format, key, path, last;
+  for (std::string* line : {&format, &key, &path, &last}) std::getline(lines, *line);
+  const std::uint64_t number = std::strtoull(last.c_str(), nullptr, 10);
+  if (format == "2") return Placeholder{number, path};
+  if (format != "1") return std::nullopt;
+  return Placeholder{id_from(key, number), path, StepName{key, static_cast<Step>(number)}};
+}
+
+/// Only an open makes NFS look afresh.
+inline Descriptor open_to_look(const std::string& path) {
+  return Descriptor(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY));
+}
+
+inline FileMark mark_of(int fd) {
+  struct stat status;
+  if (fd < 0 || ::fstat(fd, &status) != 0) return {};
+  if (const auto found = read_placeholder(fd)) return {FileMark::Kind::placeholder, found->write};
+  return {FileMark::Kind::ordinary,
+          id_from(status.st_ino, status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec)};
+}
+
+inline FileMark mark_at(const std::string& path) { return mark_of(open_to_look(path).get()); }
+
+}  // namespace hetstage::wire

@@ -1,0 +1,54 @@
+"""Writes the HDF5 files that nobody has read to their paths, when a run ends.
+
+Usage: python -m hetstage.workflow.outputs ADDRESS PLACES EPOCH [resumed]
+
+It runs once on each host, with the connector in the role in which an open does the writing.
+"""
+
+import glob
+import os
+import socket
+import sys
+from pathlib import Path
+
+import h5py
+
+from hetstage._failures import translating
+from hetstage._joining import open_client
+from hetstage.workflow.placeholders import load_places, placeholder_at
+
+
+def _drop_backup(path: Path, epoch: float) -> None:
+    """The file that this run has set aside has now been replaced, as the program asked."""
+    for backup in path.parent.glob(glob.escape(path.name) + ".old*"):
+        status = backup.lstat()
+        if backup.suffix[4:].isdigit() and status.st_mtime < epoch <= status.st_ctime:
+            backup.unlink()
+
+
+def main(address: str, places: str, epoch: str, resumed: str = "") -> None:
+    patterns = load_places(places)
+    client = open_client(address, 10, {})
+    with translating("staging"):
+        entries = client.review_files()["entries"]
+    client.close("")
+    # The hosts of an earlier launch may not be those of this one.
+    takes_all = bool(resumed) and os.environ.get("HETSTAGE_RANK", "0") == "0"
+    failures = []
+    for entry in entries:
+        path = Path(patterns[entry["pattern"]].root, entry["name"])
+        found = placeholder_at(path)
+        if not found or found.write != entry["write"]:
+            continue
+        if takes_all or entry["site"]["host"] == socket.gethostname():
+            try:
+                h5py.File(path).close()
+                _drop_backup(path, float(epoch))
+            except OSError as error:
+                failures.append(f"{path}: {error}")
+    if failures:
+        sys.exit("\n".join(failures))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,161 @@
+"""Under `exec`, a path is only a name: what is at it decides which data an open gets."""
+
+import subprocess
+
+import h5py
+import pytest
+from hdf5.programs import Site, finish
+from persistent.services import Service
+from stage.harness import until
+
+import hetstage as hs
+
+HELPERS = """
+import shutil
+def write(name, value):
+    with h5py.File(name, "w") as file:
+        file.create_dataset("u", data=np.full(20_000, value), maxshape=(None,))
+def read(name):
+    with h5py.File(name) as file:
+        return np.unique(file["u"]).tolist()
+def append(name, value):
+    with h5py.File(name, "r+") as file:
+        file["u"].resize(len(file["u"]) + 10, 0)
+        file["u"][-10:] = value
+"""
+
+
+def test_files_of_one_name_in_two_folders_differ(site, cleanup):
+    cases = []
+    for name in "ab":
+        (site.path / name).mkdir()
+        cases.append(Site(site.path / name, site.address, cleanup))
+    program = "f = h5py.File('out.h5', 'w'); f['u'] = np.full({}); print(flush=True); input()"
+    writers = [
+        case.start(program.format(data))
+        for case, data in zip(cases, ["9000, 1", "9999, 2."], strict=True)
+    ]
+    for writer in writers:
+        assert writer.stdout.readline() == "\n"
+    for writer in writers:
+        print(file=writer.stdin)
+        finish(writer)
+    cases[1].run(HELPERS + "assert (read('../a/out.h5'), read('out.h5')) == ([1], [2])")
+
+
+@pytest.mark.parametrize("mode", ["memory", pytest.param("both", marks=pytest.mark.full)])
+def test_renames_carry_the_data_and_removal_frees_it(site, mode):
+    site.run(
+        HELPERS
+        + """
+os.mkdir("d")
+for step in range(12):
+    write("d/tmp.h5", step)
+    if step:
+        os.replace("d/chk.h5", "d/chk.old")
+    os.replace("d/tmp.h5", "d/chk.h5")
+with raises(RuntimeError), h5py.File("d/tmp.h5", "w"):
+    raise RuntimeError("diverged")
+os.rename("d", "e")
+append("e/chk.h5", 99)
+assert (read("e/chk.h5"), read("e/chk.old")) == ([11, 99], [10])
+with raises(FileNotFoundError):
+    read("d/chk.h5")
+""",
+        patterns=[f"*.h5={mode}"],
+        wait=0,
+    )
+    until(lambda: site.stage.stats()["resident_bytes"] < 2.9 * 160_000)
+    subprocess.run(["rm", "-r", site.path / "e"], check=True)
+    until(lambda: site.stage.variables() == [])
+
+
+def test_a_copy_is_right_or_an_error_and_a_removed_file_is_gone(site):
+    site.run(
+        HELPERS
+        + """
+write("a.h5", 1)
+for name in ("changed.h5", "stale.h5"):
+    shutil.copy("a.h5", name)
+append("changed.h5", 2)
+assert (read("a.h5"), read("stale.h5"), read("changed.h5")) == ([1], [1], [1, 2])
+append("a.h5", 3)
+assert (read("a.h5"), read("changed.h5")) == ([1, 3], [1, 2])
+for mode in ("r", "r+", "a"):
+    with raises(OSError, match="only a placeholder is there"):
+        h5py.File("stale.h5", mode)
+for mode in "ax":
+    os.remove("a.h5")
+    with raises(FileNotFoundError):
+        read("a.h5")
+    with h5py.File("a.h5", mode) as file:
+        assert list(file) == []
+        file["u"] = 5
+""",
+        wait=0,
+    )
+
+
+def test_another_service_refuses_a_placeholder_and_reads_ordinary_files(site, cleanup):
+    with h5py.File(site.path / "mesh.h5", "w") as file:
+        file["u"] = [7]
+    site.run(HELPERS + "write('a.h5', 1)")
+    other = Site(site.path, cleanup.enter_context(hs.serve(memory="16MiB")).address, cleanup)
+    other.run(
+        HELPERS
+        + """
+write("b.h5", 2)
+os.rename("a.h5", "kept.h5")
+write("a.h5", 3)
+with raises(OSError, match="from another service"):
+    read("kept.h5")
+assert (read("a.h5"), read("mesh.h5")) == ([3], [7])
+"""
+    )
+
+
+def test_a_waiting_reader_gets_what_is_renamed_into_place(site):
+    reader = site.start(
+        HELPERS + "for n in range(2): print(flush=True); assert read(f'out{n}.h5') == [n]"
+    )
+    writer = site.start(
+        HELPERS
+        + """
+for n, name in enumerate(["tmp.h5", "out1.h5.tmp"]):
+    write(name, n)
+    input()
+    os.rename(name, f"out{n}.h5")
+"""
+    )
+    for _ in range(2):
+        assert reader.stdout.readline() == "\n"
+        print(file=writer.stdin, flush=True)
+    finish(writer)
+    finish(reader)
+
+
+def test_a_killed_writer_leaves_the_last_good_file(site):
+    killed = "f = h5py.File('chk.h5', 'r+'); g = h5py.File('tmp.h5', 'w'); f['u'][:] = 2\n"
+    site.run(
+        HELPERS + "write('tmp.h5', 1); os.rename('tmp.h5', 'chk.h5')\n" + killed + "os._exit(3)", 3
+    )
+    site.run(
+        HELPERS + "assert read('chk.h5') == [1]; write('tmp.h5', 4); assert read('tmp.h5') == [4]"
+    )
+
+
+@pytest.mark.full
+def test_files_and_their_moves_outlast_the_service(tmp_path, cleanup):
+    service = Service(tmp_path / "stage")
+    cleanup.callback(service.destroy)
+    service.start()
+    site = Site(tmp_path, service.path, cleanup)
+    site.run(HELPERS + "write('a.h5', 1); write('b.h5', 2)")
+    site.stage.close()
+    service.stop()
+    (tmp_path / "a.h5").rename(tmp_path / "moved.h5")
+    service.start()
+    site = Site(tmp_path, service.path, cleanup)
+    site.run(HELPERS + "write('a.h5', 3); assert [*map(read, ['moved.h5', 'b.h5'])] == [[1], [2]]")
+    (tmp_path / "b.h5").unlink()
+    until(lambda: "b.h5" not in site.stage.variables())

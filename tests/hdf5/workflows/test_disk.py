@@ -1,0 +1,195 @@
+"""A workflow's HDF5 files give what a disk would, or the run fails."""
+
+import h5py
+import pytest
+from hdf5.workflows.pairs import pair, warnings
+
+
+def on_disk(path):
+    with h5py.File(path) as file:
+        return int(file["g/u"][-1])
+
+
+@pytest.mark.parametrize(
+    ("mode", "reader"),
+    [("memory", "")]
+    + [
+        pytest.param(*case, marks=pytest.mark.full)
+        for case in [("memory", "after: sim"), ("both", "")]
+    ],
+)
+def test_a_series_that_is_renamed_into_place_is_a_stream(flow, mode, reader):
+    flow.programs(
+        sim="""
+        for n in range(6):
+            write("tmp.h5", n)
+            os.replace("tmp.h5", f"out{n}.h5")
+        write("out6.h5.tmp", 6)
+        os.replace("out6.h5.tmp", "out6.h5")
+        """,
+        ana="""
+        assert [read(f"out{n}.h5") for n in range(7)] == list(range(7))
+        assert read("mesh.h5") == 9
+        """,
+    )
+    with h5py.File(flow.path / "mesh.h5", "w") as file:
+        file["g/u"] = [9]
+    assert warnings(flow.run(pair("*.h5", mode, reader=reader, data="queue: 2")).summary) == []
+    assert (flow.path / "out0.h5").exists() == (mode == "both")
+
+
+@pytest.mark.full
+def test_one_name_that_is_renamed_into_place_is_a_stream(flow):
+    flow.programs(
+        sim="""
+        for n in range(9):
+            write("tmp.h5", n)
+            os.replace("tmp.h5", "out.h5")
+        """,
+        ana="""
+        assert [read("out.h5") for n in range(9)] == list(range(9))
+        failure(FileNotFoundError, read, "out.h5")
+        """,
+    )
+    flow.run(pair("*.h5", data="queue: 1"))
+
+
+def test_rotating_checkpoints_outlast_a_crash_and_the_run(flow):
+    flow.programs(
+        sim="""
+        first = read("chk.h5") if os.path.exists("chk.h5") else 0
+        print("from", first)
+        for step in range(first + 1, first + 8):
+            if (step, attempt) == (4, 0):
+                file = h5py.File("tmp.h5", "w")
+                os._exit(3)
+            write("tmp.h5", step)
+            if step > 1:
+                os.replace("chk.h5", "chk.bak")
+            os.replace("tmp.h5", "chk.h5")
+        """
+    )
+    run = flow.run("""
+        tasks: {sim: {command: python sim.py, writes: ["*.h5"], restarts: 1}}
+        data: {"*.h5": {hdf5: memory, queue: 1}}
+        """)
+    assert run.lines("sim") == ["from 0", "from 3"]
+    assert {path.name: on_disk(path) for path in flow.path.glob("[ct]*.*")} == {
+        "chk.h5": 10,
+        "chk.bak": 9,
+    }
+
+
+def test_files_that_nobody_has_read_reach_the_disk_also_when_the_run_fails(flow):
+    flow.programs(
+        sim="""
+        for n in range(6):
+            write(f"plt{n}.h5", n)
+        os.remove("plt4.h5")
+        mark("written")
+        """,
+        ana="""
+        assert read("plt0.h5") == 0
+        until("written")
+        sys.exit(1)
+        """,
+    )
+    (flow.path / "plt2.h5").write_text("of an earlier run")
+    run = flow.run(pair(read="every: 2", data="queue: 9"), status=1)
+    assert {path.name: on_disk(path) for path in flow.path.glob("plt*")} == {"plt2.h5": 2}
+    assert "has opened 'plt2.h5', now written to disk" in warnings(run.summary)[-1]
+
+
+@pytest.mark.parametrize(
+    "names", ["d01.h5 d02.h5", pytest.param("a.h5 b.h5", marks=pytest.mark.full)]
+)
+def test_digits_in_names_decide_nothing(flow, names):
+    flow.programs(
+        sim=f"""
+        for step in range(3):
+            for name in {names.split()}:
+                write(name, step)
+            if step == 0:
+                until(lambda: waits("waits for a new version of"))
+        """,
+        ana=f"assert [read({names.split()[0]!r}) for _ in range(3)] == [0, 1, 2]",
+    )
+    flow.run(pair("*.h5"))
+
+
+@pytest.mark.full
+def test_a_series_without_digits_may_be_opened_twice_and_holds_its_writer_back(flow):
+    flow.programs(
+        sim="for n, letter in enumerate('abcdefgh'): write(letter + '.h5', n)",
+        ana="assert all(read(c + '.h5') == read(c + '.h5') == n for n, c in enumerate('abcdefgh'))",
+    )
+    summary = flow.run(pair("*.h5", data="queue: 1")).summary
+    assert summary["stats"]["peak_resident_bytes"] < 5 * 800_000
+
+
+@pytest.mark.full
+def test_a_version_that_was_given_twice_in_error_fails_the_run(flow):
+    flow.programs(
+        sim="""
+        for step in range(2):
+            for name in "abcd":
+                write(name + ".h5", step)
+            until("read")
+        """,
+        ana="read('a.h5'), read('a.h5'), mark('read')",
+    )
+    assert "Raise the `queue` of '*.h5'" in flow.run(pair("*.h5", data="queue: 1"), status=1).err
+
+
+@pytest.mark.parametrize(
+    ("options", "got"),
+    [
+        ({}, None),
+        ({"data": "ready: end"}, "1"),
+        pytest.param({"read": "latest: true"}, "0", marks=pytest.mark.full),
+    ],
+    ids=["unawares", "ready", "latest"],
+)
+def test_no_reader_is_left_with_an_early_state_unawares(flow, options, got):
+    flow.programs(
+        sim="""
+        write("out.h5", 0)
+        until(lambda: os.path.exists("read") or waits("has `ready: end`"))
+        with h5py.File("out.h5", "r+") as file:
+            file["g/u"][:] = 1
+        """,
+        ana="print(read('out.h5')); mark('read')",
+    )
+    run = flow.run(pair("out.h5", **options), status=0 if got else 1)
+    if got:
+        assert run.lines("ana") == [got]
+    else:
+        assert "early state of 'out.h5'" in run.err and "`ready: end`" in run.err
+
+
+@pytest.mark.full
+def test_netcdf_waits_for_a_file_in_a_classic_format(flow):
+    flow.programs(
+        sim="""
+        import netCDF4
+        with netCDF4.Dataset("a.nc", "w", format="NETCDF3_64BIT_OFFSET") as file:
+            file.createDimension("t", None)
+            u = file.createVariable("u", "f8", "t")
+            file.sync()
+            mark("begun")
+            until(lambda: waits("waits for the file 'a.nc'"))
+            u[:] = range(5)
+        """,
+        ana="""
+        import netCDF4
+        until("begun")
+        assert len(netCDF4.Dataset("a.nc")["u"]) == 5
+        """,
+    )
+    flow.run(pair("a.nc"))
+
+
+@pytest.mark.full
+def test_a_reader_that_looks_at_the_path_first_is_told_of_after(flow):
+    flow.programs(sim="time.sleep(99)", ana="os.stat('plt0.h5')")
+    assert "Give the task `after: [sim]`" in warnings(flow.run(pair(), status=1).summary)[-1]
