@@ -15,11 +15,13 @@ extern char ompi_mpi_comm_world[];
 #define WORLD ((void*)0x44000000)
 #endif
 int MPI_Init(int*, char***), MPI_Comm_size(void*, int*), MPI_Abort(void*, int), MPI_Finalize(void);
+int MPI_Barrier(void*);
 int solve(void) {
   int size = 0;
   MPI_Init(0, 0);
   MPI_Comm_size(WORLD, &size);
   printf("world of %d\n", size);
+  MPI_Barrier(WORLD);
   if (getenv("ABORT")) MPI_Abort(WORLD, atoi(getenv("ABORT")));
   return MPI_Finalize();
 }

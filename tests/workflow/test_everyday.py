@@ -179,7 +179,8 @@ def test_each_job_of_a_loop_is_attached_to_and_input_may_be_a_pipe(project):
 @pytest.mark.full
 def test_a_terminal_that_goes_away_fails_its_task(project):
     process = manual_run(project, "tasks: {sim: {command: sh}}")
-    terminal = project.start("attach", "run", "sim", "--", "sh", "-c", "echo; exec sleep 600")
+    command = ["sh", "-c", "echo; exec sleep 600"]
+    terminal = project.start("attach", "run", "sim", "--", *command, stdin=subprocess.DEVNULL)
     terminal.stdout.readline()
     terminal.kill()
     terminal.communicate()

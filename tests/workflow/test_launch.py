@@ -182,7 +182,7 @@ def test_a_mismatch_that_only_shows_at_run_time_is_named(project, mpi, open_mpi)
     if mpi == "MPICH":  # Otherwise the first mpiexec, MPICH's, is the wrong one.
         project.env["HETSTAGE_MPIEXEC"] = "mpiexec.openmpi"
     project.write("hidden.py", "from mpi4py import MPI\nimport hetstage\nhetstage.connect()")
-    project.write("start.sh", "python hidden.py")
+    project.write("start.sh", "[ $HETSTAGE_RANK = 1 ] || python hidden.py")
     run = project.run("tasks: {a: {command: sh start.sh, ranks: 2}}", status=1)
     assert "mpiexec" in run.err.partition("First failure: task 'a'")[2]
     assert "mismatch" in run.err

@@ -12,6 +12,8 @@ from hetstage.workflow.programs import find_program
 
 full = pytest.mark.full
 
+# Only one rank starts Open MPI alone, since two would race to make its session folder.
+
 
 @pytest.mark.parametrize(
     ("command", "ranks", "code"),
@@ -53,7 +55,7 @@ def test_a_tasks_own_path_chooses_its_mpiexec(tmp_path):
 
 def test_a_second_mpi_that_is_loaded_later_fails_the_task(project, open_mpi):
     build(project, "solver.so", SOLVER, "-shared", "-fPIC", *LINKING["Open MPI"])
-    project.write("sim.py", "import ctypes\nctypes.CDLL('./solver.so').solve()")
+    project.programs(sim="import ctypes\nif rank: ctypes.CDLL('./solver.so').solve()")
     run = project.run("tasks: {sim: {command: python sim.py, ranks: 2}}", status=1)
     assert "is in an MPI world of one rank" in run.summary["cause"]["text"]
     assert "libmpi.so.40" in run.summary["cause"]["text"]
@@ -65,11 +67,12 @@ def test_two_mpis_in_one_process_fail_the_task(project, open_mpi):
     project.write(
         "sim.py",
         """
-        import ctypes, os
+        import ctypes
         from mpi4py import MPI
         print("mpi4py has", MPI.COMM_WORLD.size)
         MPI.COMM_WORLD.Barrier()
-        ctypes.CDLL("./solver.so").solve()
+        if MPI.COMM_WORLD.rank:
+            ctypes.CDLL("./solver.so").solve()
         """,
     )
     run = project.run("tasks: {sim: {command: python sim.py, ranks: 2}}", status=1)
@@ -80,7 +83,7 @@ def test_two_mpis_in_one_process_fail_the_task(project, open_mpi):
 @full
 def test_a_script_that_hides_another_mpi_fails_the_task(project, open_mpi):
     build(project, "solver", SOLVER, *LINKING["Open MPI"])
-    project.write("start.sh", "name=solver; ./$name || true")
+    project.write("start.sh", "[ $HETSTAGE_RANK = 0 ] || ./solver || true")
     run = project.run("tasks: {sim: {command: sh start.sh, ranks: 2}}", status=1)
     assert "is in an MPI world of one rank" in run.summary["cause"]["text"]
 
@@ -93,8 +96,9 @@ def test_the_jobs_that_a_task_starts_are_its_own_business(project, open_mpi):
         driver="""
         import subprocess
         from mpi4py import MPI
-        subprocess.run("./helper", check=True)
-        assert subprocess.run("ABORT=3 ./helper", shell=True).returncode == 3
+        if rank:
+            subprocess.run("./helper", check=True)
+            assert subprocess.run("ABORT=3 ./helper", shell=True).returncode == 3
         """
     )
     run = project.run("""
@@ -102,7 +106,7 @@ def test_the_jobs_that_a_task_starts_are_its_own_business(project, open_mpi):
           driver: {command: python driver.py, ranks: 2}
           nested: {command: [sh, -c, "mpiexec -n 2 ./solver"]}
         """)
-    assert run.log("driver").count("world of 1") == 4
+    assert run.log("driver").count("world of 1") == 2
     assert run.log("nested").count("world of 2") == 2
 
 

@@ -14,10 +14,12 @@ import sys
 #: Names the guard's pipe. csrc/guard/notices.hpp has its lines.
 NOTICES_VARIABLE = "HETSTAGE_NOTICES"
 
+#: Python 2 empties a module that nothing refers to.
+_replaced = []  # type: list[object]
+
 
 def run(target, arguments):
     # type: (str, list[str]) -> None
-    # Python 2 empties a module that nothing refers to, and this one is about to be replaced.
     launcher = sys.modules["__main__"]
     if target == "-m":
         import runpy
@@ -43,9 +45,6 @@ def run(target, arguments):
     exec(code, vars(module))
 
 
-_replaced = []  # type: list[object]
-
-
 def _search_first(folder):
     # type: (str) -> None
     if not getattr(sys.flags, "isolated", False) and not getattr(sys.flags, "safe_path", False):
@@ -64,8 +63,9 @@ def _describe(error):
 
 def main():
     # type: () -> None
-    # Opened now, since the failure may be a lack of descriptors.
-    notices, pid = os.open(os.environ[NOTICES_VARIABLE], os.O_WRONLY), os.getpid()
+    # Opened now, since the failure may be a lack of descriptors. In a container it may be hidden.
+    path = os.environ.get(NOTICES_VARIABLE, "")
+    notices, pid = os.open(path if os.path.exists(path) else os.devnull, os.O_WRONLY), os.getpid()
     if hasattr(sys.stdout, "reconfigure"):  # -E and -I ignore PYTHONUNBUFFERED.
         sys.stdout.reconfigure(line_buffering=True)
 
