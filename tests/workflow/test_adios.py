@@ -106,6 +106,18 @@ def test_a_live_writer_that_dies_or_lacks_a_variable_fails_the_run(coupled, end,
 
 
 @pytest.mark.full
+def test_the_contact_file_of_a_dead_writer_is_passed_over(coupled):
+    coupled.run(LIVE % ("dies", "dt"), status=1)
+    assert (coupled.path / "fields.sst").exists()
+    coupled.programs(sim="until('go')\n" + WRITER)
+    (log := coupled.path / "run/logs/source.e.log").unlink()
+    process = coupled.launch(LIVE % ("", "dt"))
+    coupled.until(lambda: log.exists() and "does not answer" in log.read_text())
+    (coupled.path / "go").touch()
+    assert json.loads(coupled.finish(process).lines("read")[0]) == FIELD
+
+
+@pytest.mark.full
 def test_a_writer_that_never_comes_is_explained(coupled):
     workflow = """
         tasks: {a: {command: 'true'}}

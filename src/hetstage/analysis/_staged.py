@@ -88,7 +88,7 @@ class Staged:
             kept = self._stage._client.keep_all(self.name, steps, True)
             self._kept += kept
             descriptions = stage._client.describe_all(self.name, kept)
-        found, blocks, bounds = {}, None, np.empty(0, np.int64)
+        found, blocks, bounds = {}, None, np.empty((0, 0, 2), np.int64)
         for number, described in zip(kept, descriptions, strict=True):
             if described is None:
                 continue

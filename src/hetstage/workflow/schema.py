@@ -144,11 +144,6 @@ class Archive(Section):
     ranks: v.ThreadCount = 1
     """How many processes compress and write a Zarr archive."""
 
-    @model_validator(mode="before")
-    @classmethod
-    def _path_alone(cls, given: Any) -> Any:
-        return {"path": given} if isinstance(given, str) else given
-
 
 class Source(Section):
     path: v.Filled
@@ -167,11 +162,6 @@ class Source(Section):
     """For ADIOS2's engine."""
     timeout: v.Duration = 600.0
     """How long the writer of a live stream is waited for."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _path_alone(cls, given: Any) -> Any:
-        return {"path": given} if isinstance(given, str) else given
 
     @model_validator(mode="after")
     def _keys_fit(self) -> "Source":
@@ -214,11 +204,11 @@ class Data(Section):
     """Whether a full queue holds the writer back, or makes the reader skip a step."""
     keep: v.Keep | None = None
     """`all` keeps released steps until the run ends."""
-    archive: Annotated[Archive, v.Also(("string",))] | None = None
+    archive: Annotated[Archive, v.PATH_ALONE, v.Also(("string",))] | None = None
     """Where the steps are saved: a path, or a mapping with `path` and options."""
     policy: v.Policy | None = None
     """Overrides `staging.policy` for this variable."""
-    source: Annotated[Source, v.Also(("string",))] | None = None
+    source: Annotated[Source, v.PATH_ALONE, v.Also(("string",))] | None = None
     """A file or stream that is staged: FILE:/NAME, or its `path` with further keys."""
     external: v.Switch = False
     """The writer is outside the workflow."""

@@ -136,6 +136,7 @@ def _environment_name(name: str) -> str:
 _OR_TEXT = Also(("string",))
 _FOLDED = _on_text(str.lower)
 ONE_OR_MANY = _on_text(_listed)
+PATH_ALONE = _on_text(lambda path: {"path": path})
 BY_NAME = BeforeValidator(_by_name)
 
 Text = Annotated[str, Also(("number", "boolean"))]

@@ -3,7 +3,7 @@
 import fnmatch
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -57,11 +57,15 @@ def _connect(path: Path, parameters: Mapping[str, str], timeout: float) -> Any:
     deadline, tried = time.monotonic() + timeout, set()
     while time.monotonic() < deadline:
         for name in str(path), str(path).removesuffix(".sst"):
-            with suppress(FileNotFoundError, RuntimeError):
+            try:
                 if (address := Path(f"{name}.sst").read_bytes()) not in tried:
                     tried.add(address)
                     io = _io("SST", {"OpenTimeoutSecs": "1", **parameters})
                     return adios2.Stream(io, name, "r")
+            except FileNotFoundError:
+                pass
+            except RuntimeError:
+                print(f"the writer that made {name}.sst does not answer", flush=True)
         time.sleep(_POLL_SECONDS)
     raise ValueError(
         f"no program has opened the SST stream {str(path)!r} in {timeout:g} s. Give the writer "

@@ -7,12 +7,11 @@ from pathlib import Path
 from typing import Any
 
 import h5py
-import numpy as np
 from numpy.typing import NDArray
 
 from hetstage._extras import needs
 from hetstage._unwrap import labels_of
-from hetstage.workflow.sources.stored import Box, StoredStep, attrs_of, no_such, steps_of
+from hetstage.workflow.sources.stored import Box, StoredStep, attrs_of, cut, no_such, steps_of
 
 _NETCDF_MARKS = ("_NCProperties", "_nc3_strict", "_Netcdf4Dimid", "_Netcdf4Coordinates")
 
@@ -40,7 +39,7 @@ def opened(path: Path, name: str, steps: str | None) -> Iterator[Iterator[Stored
         ndim, own = dataset.ndim, dataset.dtype.shape  # An element may be an array itself.
 
         def read(box: Box) -> NDArray[Any]:
-            return np.asarray(dataset[(*box[:ndim], ...)])[(..., *box[ndim:])]
+            return cut(cut(dataset, box[:ndim]), (slice(None),) * ndim + box[ndim:])
 
         shape, chunks = (*dataset.shape, *own), (*(dataset.chunks or (1,) * ndim), *own)
         attrs = attrs_of(labels_of(dataset), len(shape))

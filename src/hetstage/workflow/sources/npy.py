@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hetstage.workflow.sources.stored import Box, StoredStep, steps_of
+from hetstage.workflow.sources.stored import Box, StoredStep, cut, steps_of
 
 
 @contextmanager
@@ -22,7 +22,7 @@ def opened(path: Path, name: str, steps: str | None) -> Iterator[Iterator[Stored
 
     def read(box: Box) -> NDArray[Any]:
         # Each piece has a map of its own, so its pages go with it.
-        return np.asarray(np.lib.format.open_memmap(path, "r")[(*box, ...)])
+        return cut(np.lib.format.open_memmap(path, "r"), box)
 
     yield steps_of(
         StoredStep(array.shape, array.dtype, read, is_fortran=np.isfortran(array)), steps

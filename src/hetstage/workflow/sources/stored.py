@@ -52,7 +52,7 @@ class StoredStep:
             for box in self._tiles(block, unit, limit_bytes):
                 data = self.read(box)  # It is larger than the limit only if one chunk is.
                 for part in self._tiles(_whole(data.shape), (1,) * data.ndim, limit_bytes):
-                    yield _within(box, part), data[(*part, ...)]
+                    yield _within(box, part), cut(data, part)
 
     def probe(self) -> None:
         """Reads the first and the last element, which shows a missing filter or a lost end."""
@@ -70,6 +70,11 @@ class StoredStep:
         for slab in slabs(counts[::way], math.prod(unit) * self.dtype.itemsize, limit_bytes):
             spans = zip(slab[::way], unit, strict=True)
             yield _within(box, tuple(slice(s.start * n, s.stop * n) for s, n in spans))
+
+
+def cut(array: Any, box: Box) -> NDArray[Any]:
+    """Unlike `array[()]`, it leaves an array with no axes an array, in its own byte order."""
+    return np.asarray(array[(*box, ...)])
 
 
 def _whole(shape: Shape) -> Box:
@@ -138,7 +143,7 @@ def steps_of(
     def read(index: int, box: Box) -> NDArray[Any]:
         if batch == 1:
             return read_span(index, index + 1, box)[0, ...]
-        return read_batch(index - index % batch)[(index % batch, *box, ...)]
+        return cut(read_batch(index - index % batch)[index % batch, ...], box)
 
     first = replace(array, shape=shape, chunks=array.chunks and without(array.chunks))
     for index in range(count):

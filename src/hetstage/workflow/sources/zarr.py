@@ -51,7 +51,7 @@ def _array(path: Path, name: str) -> Any:
 def _has_dims(array: Any) -> bool:
     if array.metadata.zarr_format == 2:
         return "_ARRAY_DIMENSIONS" in array.attrs
-    return len(list(filter(None, array.metadata.dimension_names or ()))) == array.ndim
+    return all(array.metadata.dimension_names or [None] * array.ndim)
 
 
 def _bare(array: Any) -> StoredStep:
