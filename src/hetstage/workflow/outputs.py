@@ -13,8 +13,8 @@ from pathlib import Path
 
 import h5py
 
+from hetstage._client import open_client
 from hetstage._failures import translating
-from hetstage._joining import open_client
 from hetstage.workflow.placeholders import load_places, placeholder_at
 
 
