@@ -1,0 +1,5 @@
+import sys
+
+from benchmarks.archives import main
+
+main(sys.argv[1:])
