@@ -17,7 +17,8 @@ long kill_at(long call) { return __atomic_exchange_n(&calls_left, call, __ATOMIC
 static int is_fatal(void) { return __atomic_sub_fetch(&calls_left, 1, __ATOMIC_SEQ_CST) == 0; }
 
 ssize_t pwrite64(int fd, const void* bytes, size_t size, off64_t offset) {
-  if (!is_fatal()) return NEXT(pwrite64)(fd, bytes, size, offset);
+  /* A commit's writes are aligned. Of the many before it, a few are enough. */
+  if (offset % 64 || !is_fatal()) return NEXT(pwrite64)(fd, bytes, size, offset);
   const size_t in_page = 4096 - offset % 4096;
   if (size > in_page) NEXT(pwrite64)(fd, bytes, in_page, offset);
   return raise(SIGKILL);

@@ -4,6 +4,7 @@ import math
 import h5py
 import numpy as np
 import pytest
+from archives.vtk_reader import frames
 from matplotlib.image import imread
 
 SIZE = {"n": 29, "steps": 3, "substeps": 40}  # No rank count divides 29.
@@ -46,6 +47,11 @@ def folder(run_example):
 
 def test_four_ranks_into_two_equal_a_serial_run_bit_for_bit(folder):
     assert_equals_serial_run(folder, SIZE)
+
+
+def test_vtk_reads_the_series(folder):
+    for frame, (u, _) in zip(frames(folder / "u.vtkhdf"), serial_run(**SIZE), strict=True):
+        np.testing.assert_array_equal(frame.arrays["u"][..., 0], u)
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,16 @@
-"""HDF5 archives of a workflow's variables."""
+"""Archives of a workflow's variables."""
 
 import json
+import sys
 
 import h5py
 import numpy as np
+import pytest
+import xarray as xr
+from hosts.cluster import why_not
 from hypothesis import given
 from hypothesis import strategies as st
+from workflow.conftest import refusal
 
 from hetstage.archives.slabs import slabs
 
@@ -111,3 +116,128 @@ def test_a_hole_fails_the_run_and_later_steps_are_archived(project):
     assert "'archive.u' missed 1 step of 'u': 1 had a hole\n" in run.out
     with h5py.File(run.folder / "u.h5") as archive:
         assert list(archive["u"]) == ["0", "2"]
+
+
+def test_all_formats_in_one_run(project):
+    project.programs(
+        sim="""
+        for step in range(4):
+            field = np.arange(600 * 500.0).reshape(600, 500) + step
+            attrs = {"dims": ["y", "x"], "time": step / 2}
+            for name in "u", "v", "w":
+                stage.put(name, field if name == "v" else field[:3, :4], step, attrs=attrs)
+        """
+    )
+    run = project.run("""
+        tasks: {sim: {command: python sim.py, writes: [u, v, w]}}
+        data:
+          u: {archive: {path: u.h5, every: 2, compression: GZIP}}
+          v: {archive: {path: v.zarr/, ranks: 2}}
+          w: {archive: w.vtkhdf}
+        """)
+    assert run.lines("archive.v")[-1].endswith("step 3")
+    assert run.summary["variables"]["u"]["archive"] == "u.h5"
+    assert not list(run.folder.glob(".*"))
+    field = np.arange(600 * 500.0).reshape(600, 500)
+    v = xr.open_zarr(run.folder / "v.zarr", chunks=None).v
+    np.testing.assert_array_equal(v, [field + step for step in range(4)])
+    assert v.time.values.tolist() == [0, 0.5, 1, 1.5]
+    for name, path, steps in ("u", "u.h5", [0, 2]), ("w", "w.vtkhdf", [0, 1, 2, 3]):
+        found = xr.open_dataset(run.folder / path, engine="hetstage")[name]
+        np.testing.assert_array_equal(found, [field[:3, :4] + step for step in steps])
+
+
+def test_a_second_run_cannot_take_a_live_archive(project):
+    project.programs(
+        sim="""
+        stage.put("u", 0, 0)
+        until("go")
+        stage.put("u", 1, 1)
+        """
+    )
+    process = project.launch(f"""
+        tasks: {{sim: {{command: python sim.py, writes: u}}}}
+        data: {{u: {{archive: {project.path}/u.h5}}}}
+        """)
+    log = project.path / "run/logs/archive.u.log"
+    project.until(lambda: log.exists() and "step 0" in log.read_text())
+    second = project.start("run", "workflow.yaml", "--run-dir", "second")
+    assert "another run is writing the archive" in second.communicate(timeout=90)[1]
+    live = xr.open_dataset(project.path / "u.h5", engine="hetstage")
+    project.write("go", "")
+    assert (project.finish(process).status, second.returncode) == (0, 2)
+    assert live.u.values.tolist() == [0]
+    assert xr.open_dataset(project.path / "u.h5", engine="hetstage").u.values.tolist() == [0, 1]
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("archive", ["u.zarr", "{path: u.zarr, ranks: 2}"])
+def test_a_step_that_does_not_fit_fails_the_run_and_the_earlier_ones_stay(project, archive):
+    project.programs(sim="for n in range(4): stage.put('u', np.ones(2 + n // 3), n)")
+    tasks = "tasks: {sim: {command: python sim.py, writes: u}}"
+    run = project.run(f"{tasks}\ndata: {{u: {{archive: {archive}}}}}", status=1)
+    assert "'u' step 3 does not fit a Zarr archive" in run.err
+    assert xr.open_zarr(run.folder / "u.zarr").step.values.tolist() == [0, 1, 2]
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("options", ["path: $disk/u.h5", "path: $disk/u.zarr, ranks: 2"])
+def test_a_full_disk_is_named_and_the_resumed_run_adds_the_rest(project, options):
+    if reason := why_not():
+        pytest.skip(f"cannot mount a small file system: {reason}")
+    project.programs(
+        sim="for n in range(8): stage.put('u', np.random.default_rng(n).random(70_000), n)"
+    )
+    project.write(
+        "workflow.yaml",
+        f"""
+        params: {{disk: {project.path}/disk}}
+        staging: {{service: service, memory: 64MiB}}
+        tasks: {{sim: {{command: python sim.py, writes: u}}}}
+        data: {{u: {{archive: {{{options}}}}}}}
+        """,
+    )
+    script = """
+        mkdir disk && mount -t tmpfs -o size=2m x disk
+        "$@" run workflow.yaml --run-dir run
+        mount -o remount,size=20m disk
+        "$@" run --resume run; status=$?
+        "$@" stop service --discard; cp -r disk copy; exit $status
+        """
+    project.prefix, project.is_distributed = ["unshare", "--mount", "sh", "-c", script, "sh"], True
+    run = project.hetstage()
+    project.until(lambda: not project.processes())
+    assert run.status == 0 and "The disk is full" in run.err, run.err
+    [path] = (project.path / "copy").iterdir()
+    expected = [np.random.default_rng(n).random(70_000) for n in range(8)]
+    np.testing.assert_array_equal(xr.open_dataset(path, engine="hetstage").u, expected)
+
+
+@pytest.mark.parametrize(
+    ("data", "expected"),
+    [
+        ("u: {archive: u.NC}", ".nc stands for netCDF, which no archive is"),
+        ("u: {archive: u.zarr.zip}", ".zip stands for a packed file"),
+        ("u: {archive: {path: u.h5, ranks: 2}}", "one rank writes HDF5"),
+        ("u: {archive: {path: u.vtkhdf, compression: zstd}}", "Use none or gzip"),
+        ("u: {archive: {path: u.h5, compression: lz4}}", "zstd"),
+        ("u: {archive: {every: 2}}", "data.u.archive has no `path`"),
+        ("u: {archive: {path: u.h5, evry: 2}}", "'every'"),
+        ("u: {archive: u.h5, compression: gzip}", "It belongs under `data: NAME: archive:`"),
+        ("u: {archive: a.zarr}, v: {archive: a.zarr/v.zarr}", "lies within that of 'u'"),
+        ("u: {archive: a.vtkhdf}, v: {archive: {path: a.vtkhdf, every: 2}}", "differ in `every`"),
+    ],
+)
+def test_faulty_options_are_refused(load, data, expected):
+    text = f"tasks: {{sim: {{command: python sim.py, writes: [u, v]}}}}\ndata: {{{data}}}"
+    assert expected in refusal(load, text)[0]
+
+
+@pytest.mark.parametrize(
+    ("archive", "package", "extra"),
+    [("u.zarr", "zarr", "zarr"), ("{path: u.h5, compression: zstd}", "hdf5plugin", "zstd")],
+)
+def test_a_missing_extra_is_named_before_the_run(load, monkeypatch, archive, package, extra):
+    monkeypatch.setitem(sys.modules, package, None)
+    text = f"tasks: {{sim: {{command: echo, writes: u}}}}\ndata: {{u: {{archive: {archive}}}}}"
+    assert f"pip install 'hetstage[{extra}]'" in refusal(load, text)[0]

@@ -9,7 +9,7 @@ from manual import ROOT, listings, page
 
 from hetstage.workflow import schema
 
-PAGE = page("workflows") + page("sources") + page("hdf5-workflows")
+PAGE = page("workflows") + page("sources") + page("hdf5-workflows") + page("archives")
 
 
 @pytest.mark.parametrize("text", listings(PAGE, "yaml"), ids=len)

@@ -20,4 +20,5 @@ tasks:
     reads: [u, v]
 
 data:
+  u: {archive: u.vtkhdf}   # for ParaView
   v: {archive: v.h5}

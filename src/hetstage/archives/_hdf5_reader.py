@@ -13,10 +13,9 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from hetstage._extras import needs
 from hetstage.archives import _vtkhdf_grid as grids
 from hetstage.archives._hdf5_transaction import SUPERBLOCK_BYTES
-from hetstage.archives._hdf5_values import links_of, read_attrs
+from hetstage.archives._hdf5_values import ZSTD_FILTER, links_of, load_zstd, read_attrs
 from hetstage.archives.model import (
     ID_KEY,
     VERSION_KEY,
@@ -32,7 +31,6 @@ Result = TypeVar("Result")
 
 _PATIENCE_SECONDS = 10
 _OPEN_AT_ONCE = 256
-_ZSTD_FILTER = 32015
 
 
 class _File:
@@ -136,9 +134,8 @@ class Hdf5Reader:
             return np.asarray(stack)
 
     def _elements(self, dataset: Any, box: Index) -> NDArray[Any]:
-        if dataset.get_create_plist().get_filter_by_id(_ZSTD_FILTER):
-            with needs("zstd", f"the archive {self.path}"):
-                import hdf5plugin  # noqa: F401
+        if dataset.get_create_plist().get_filter_by_id(ZSTD_FILTER):
+            load_zstd(f"the archive {self.path}")
         stored = h5py.Dataset(dataset, readonly=True)
         if not self.is_grid:
             return np.asarray(stored[box], stored.dtype)

@@ -1,4 +1,4 @@
-"""Dtypes, attrs and names in HDF5, and back."""
+"""Dtypes, attrs, names and filters in HDF5, and back."""
 
 import json
 from functools import lru_cache
@@ -8,11 +8,20 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
+from hetstage._extras import needs
+
+ZSTD_FILTER = 32015
+
 _LARGEST_ATTRIBUTE_BYTES = 60_000
 #: h5py reads both as `str`. Their character sets tell JSON from text that merely looks like it.
 _TEXT, _JSON = h5py.string_dtype("utf-8"), h5py.string_dtype("ascii")
 _TEXT_TYPE, _JSON_TYPE = (h5py.h5t.py_create(kind, logical=True) for kind in (_TEXT, _JSON))
 _OBJECT_TYPE = h5py.h5t.py_create(_TEXT)
+
+
+def load_zstd(what: str) -> None:
+    with needs("zstd", what):
+        import hdf5plugin  # noqa: F401  It registers its filters.
 
 
 def _storable(dtype: np.dtype[Any]) -> np.dtype[Any]:

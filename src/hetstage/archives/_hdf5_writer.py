@@ -13,11 +13,17 @@ from typing import Any, NamedTuple
 
 import h5py
 
-from hetstage._extras import needs
 from hetstage._locks import locked
 from hetstage.archives import _hdf5_transaction as safe
 from hetstage.archives._hdf5_transaction import Transaction
-from hetstage.archives._hdf5_values import links_of, space_of, type_of, write_attrs
+from hetstage.archives._hdf5_values import (
+    ZSTD_FILTER,
+    links_of,
+    load_zstd,
+    space_of,
+    type_of,
+    write_attrs,
+)
 from hetstage.archives.claims import is_at
 from hetstage.archives.model import (
     FORMAT_VERSION,
@@ -195,7 +201,6 @@ def _layout(shape: Shape, itemsize: int, compression: str) -> tuple[Shape, Any]:
     if compression == "gzip":
         options.set_deflate(1)
     else:
-        with needs("zstd", "zstd in HDF5"):
-            import hdf5plugin
-        options.set_filter(hdf5plugin.ZSTD_ID, h5py.h5z.FLAG_OPTIONAL, (1,))
+        load_zstd("zstd in HDF5")
+        options.set_filter(ZSTD_FILTER, h5py.h5z.FLAG_OPTIONAL, (1,))
     return extents, options

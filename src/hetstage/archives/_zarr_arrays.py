@@ -22,7 +22,8 @@ Metadata = dict[str, Any]
 
 def describe(chunks: Shape, shape: Shape, dtype: np.dtype[Any], compression: str) -> Metadata:
     """Of an array that has no steps yet. For a dtype that Zarr lacks, raises."""
-    compressors = {
+    documents: dict[str, Any] = {}
+    compressors: Any = {
         # Shuffling the bytes of numbers makes them compress better, and faster.
         "zstd": [BloscCodec(cname="zstd", clevel=1, shuffle="shuffle", typesize=dtype.itemsize)],
         "gzip": [GzipCodec(level=1)],
@@ -31,7 +32,7 @@ def describe(chunks: Shape, shape: Shape, dtype: np.dtype[Any], compression: str
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UnstableSpecificationWarning)  # For text and records.
         array = zarr.create_array(
-            MemoryStore(documents := {}),
+            MemoryStore(documents),
             shape=(0, *shape),
             chunks=chunks,
             dtype=dtype,
@@ -45,6 +46,6 @@ def describe(chunks: Shape, shape: Shape, dtype: np.dtype[Any], compression: str
 
 def open_array(folder: Path, metadata: Metadata, count: int, read_only: bool = False) -> Any:
     """With this metadata and so many steps, whatever the store says just now."""
-    sized = metadata | {"shape": [count, *metadata["shape"][1:]]}
+    sized: Any = metadata | {"shape": [count, *metadata["shape"][1:]]}
     where = StorePath(LocalStore(folder, read_only=read_only))
     return zarr.Array(AsyncArray(sized, where, {"write_empty_chunks": True}))

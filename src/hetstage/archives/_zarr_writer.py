@@ -67,7 +67,8 @@ class ZarrWriter:
 
     def _describe(self, step: ArchivedStep) -> dict[str, Any]:
         """The first line of the log."""
-        share_bytes = math.prod(step.shape) * step.dtype.itemsize // self._team.size
+        pieces = 4 * self._team.size - 3  # With several chunks each, the ranks end together.
+        share_bytes = math.prod(step.shape) * step.dtype.itemsize // pieces
         limit_bytes = min(max(share_bytes, _SMALLEST_CHUNK_BYTES), _LARGEST_CHUNK_BYTES)
         largest = slab_shape(step.shape, step.dtype.itemsize, limit_bytes)
         # Zarr stores a chunk whole, so that at an axis's end should be nearly full too.

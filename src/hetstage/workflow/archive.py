@@ -84,7 +84,7 @@ class Whole:
         self._array = array
 
     def __getitem__(self, box: Box) -> NDArray[Any]:
-        return np.asarray(self._array[(*box, ...)], order="C")
+        return np.asarray(self._array[box], order="C") if box else self._array
 
 
 class Archiver:
@@ -106,7 +106,8 @@ class Archiver:
             self._flush()
         self._team.together("the end", lambda: None)
         if has_ended:
-            self._writer.finish()
+            with self._writing():
+                self._writer.finish()
 
     def stop(self, number: int, _: FrameType | None) -> None:
         """A signal's handler. An exception must not pass through HDF5's callbacks."""
@@ -170,11 +171,16 @@ class Archiver:
                 self._write([new])
 
     def _write(self, steps: Sequence[NewStep]) -> None:
-        self._is_writing = True
-        try:
+        with self._writing():
             self._writer.append(steps)
             if self._team.rank == 0:
                 print("\n".join(f"step {new.step.number}" for new in steps))
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        self._is_writing = True
+        try:
+            yield
         finally:
             self._is_writing = False
         if self._must_stop:
