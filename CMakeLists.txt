@@ -41,17 +41,20 @@ execute_process(COMMAND ${Python_EXECUTABLE} -c "import pybind11; print(pybind11
                 OUTPUT_VARIABLE pybind11_hint OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
 find_package(pybind11 CONFIG REQUIRED HINTS ${pybind11_hint})
 
-# One static library for each folder of csrc/, from every source file in it.
+# One static library for each folder of csrc/, from every source file in it. A folder's files share
+# their headers and heavy templates, so as one unit they compile several times quicker.
 function(hetstage_layer name)
   file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/csrc/${name}/*.cpp)
   add_library(hetstage_${name} STATIC ${sources})
   target_include_directories(hetstage_${name} PUBLIC ${PROJECT_SOURCE_DIR}/csrc)
   target_link_libraries(hetstage_${name} PUBLIC ${ARGN})
+  set_target_properties(hetstage_${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 endfunction()
 
 # A Python extension module of the hetstage package.
 function(hetstage_module name)
   pybind11_add_module(${name} ${ARGN})
+  set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
   install(TARGETS ${name} LIBRARY DESTINATION hetstage)
   if(HETSTAGE_PORTABLE)
     target_link_options(${name} PRIVATE
@@ -72,12 +75,20 @@ hetstage_layer(client hetstage_device)
 hetstage_layer(server hetstage_pool hetstage_kernels Threads::Threads)
 file(GLOB server_parts CONFIGURE_DEPENDS csrc/server/*/*.cpp)
 target_sources(hetstage_server PRIVATE ${server_parts})
-# Its files share their heavy templates, so a few large units compile several times quicker.
-set_target_properties(hetstage_server PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 12)
+# Three units of like size, for as many cores.
+set_target_properties(hetstage_server PROPERTIES UNITY_BUILD_MODE GROUP)
+get_target_property(sources hetstage_server SOURCES)
+set_source_files_properties(${sources} PROPERTIES UNITY_GROUP rest)
+foreach(part flow store)
+  file(GLOB sources csrc/server/${part}/*.cpp)
+  set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${part})
+endforeach()
 target_compile_options(hetstage_server PRIVATE $<$<CONFIG:Release>:-O2>)
 
 file(GLOB bindings CONFIGURE_DEPENDS csrc/python/*.cpp)
 hetstage_module(_engine ${bindings})
+# It uses the server's names, and the others the client's.
+set_source_files_properties(csrc/python/server.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_link_libraries(_engine PRIVATE hetstage_client hetstage_server)
 target_compile_options(_engine PRIVATE $<$<CONFIG:Release>:-O2>)
 

@@ -1,4 +1,6 @@
 hetstage_layer(kernels hetstage_geometry Threads::Threads)
+# They are light, and no file's loops should depend on what another makes the compiler inline.
+set_target_properties(hetstage_kernels PROPERTIES UNITY_BUILD OFF)
 
 # Only these two files get wider instructions, and isa.cpp asks the CPU before it calls them.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")

@@ -11,7 +11,7 @@ endif()
 # NO_EXTRAS: nvcc's objects do not survive link-time optimization.
 hetstage_module(_kokkos NO_EXTRAS module.cpp)
 target_link_libraries(_kokkos PRIVATE hetstage_kernels Kokkos::kokkos)
-set_target_properties(_kokkos PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+set_target_properties(_kokkos PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON UNITY_BUILD OFF)
 
 # Here, where Kokkos' targets are known.
 if(HETSTAGE_TESTS)
