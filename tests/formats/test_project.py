@@ -62,6 +62,10 @@ def test_its_run_is_resumed_and_its_staged_file_opens(root, service, cleanup):
         file = h5py.File("moved.h5")
         assert np.array_equal(file["mesh/u"], np.arange(20_000) % 7)
         assert file["mesh/u"].attrs["units"] == "K" and list(file["small"]) == [1.5, 2.5]
+        file.close()
+        with h5py.File("moved.h5", "r+") as file:
+            file["mesh/u"][0] = 9
+        assert h5py.File("moved.h5")["mesh/u"][:3].tolist() == [9, 1, 2]
         """
     )
 

@@ -202,7 +202,7 @@ FileVersion& FileStream::begin(FileVersion given) {
 }
 
 void FileStream::publish(FileVersion& version, const wire::FileMark& mark) {
-  if (version.is_published() && version.mark.is_ordinary()) ids_.erase(version.mark.id);
+  if (version.is_published() && version.mark.id != version.write) ids_.erase(version.mark.id);
   version.mark = mark;
   version.is_flushed = true;
   index(version);

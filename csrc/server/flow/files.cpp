@@ -293,8 +293,11 @@ wire::StepName Files::choose_key(const OpenOrder& order, const FileVersion* befo
 bool Files::adopt(Ticket ticket, OpenOrder& order) {
   FileStream& stream = *order.stream;
   const wire::FileOrder& request = order.request;
-  const bool is_known = find_file(ledger_, stream.run, request.found.id).version;
-  if (!stream.is_declared() && !is_known && !request.parts.empty() && request.found.id != 0) {
+  // A placeholder of version 1 has no id, and may name the steps of another file.
+  const bool is_unlisted = !request.parts.empty() &&
+                           !users_[stream.run].contains(request.parts[0]) &&
+                           !find_file(ledger_, stream.run, request.found.id).version;
+  if (!stream.is_declared() && is_unlisted && request.found.id != 0) {
     check_step(request.parts.front().step);
     FileVersion& version = stream.begin({.is = request.parts.front(),
                                          .parts = request.parts,

@@ -64,7 +64,7 @@ def unread_warnings(state: RunState, entries: list[dict[str, Any]]) -> Iterator[
         if names and {reader.plan.task for reader in stream.readers} - set(stream.writers):
             more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
             listed = ", ".join(map(repr, names[:_MOST_NAMES])) + more
-            yield f"no reader of {stream.name!r} has opened {listed}, now written to disk."
+            yield f"no reader of {stream.name!r} has opened {listed} as last written, now on disk."
 
 
 def _start(

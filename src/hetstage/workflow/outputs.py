@@ -9,13 +9,14 @@ import glob
 import os
 import socket
 import sys
+from collections import defaultdict
 from pathlib import Path
 
 import h5py
 
 from hetstage._client import open_client
 from hetstage._failures import translating
-from hetstage.workflow.placeholders import load_places, placeholder_at
+from hetstage.workflow.placeholders import Placeholders, load_places, placeholder_at
 
 
 def _drop_backup(path: Path, epoch: float) -> None:
@@ -34,18 +35,25 @@ def main(address: str, places: str, epoch: str, resumed: str = "") -> None:
     client.close("")
     # The hosts of an earlier launch may not be those of this one.
     takes_all = bool(resumed) and os.environ.get("HETSTAGE_RANK", "0") == "0"
+    mirrors = {Path(folder) for own in patterns.values() for folder in own.others}
+    showing = defaultdict(set)  # By write. A program may have copied a placeholder.
+    for path in {path for own in patterns.values() for path in own.present()}:
+        if (found := placeholder_at(path)) and path.parent not in mirrors:
+            showing[found.write].add(path)
     failures = []
     for entry in entries:
         path = Path(patterns[entry["pattern"]].root, entry["name"])
-        found = placeholder_at(path)
-        if not found or found.write != entry["write"]:
+        if not takes_all and entry["site"]["host"] != socket.gethostname():
             continue
-        if takes_all or entry["site"]["host"] == socket.gethostname():
-            try:
-                h5py.File(path).close()
-                _drop_backup(path, float(epoch))
-            except OSError as error:
-                failures.append(f"{path}: {error}")
+        try:
+            if not os.path.lexists(path):  # The job that shows the names has ended too soon.
+                Placeholders().show(path, entry["name"], entry["write"])
+            for place in [*showing[entry["write"]] - {path}, path]:
+                if (found := placeholder_at(place)) and found.write == entry["write"]:
+                    h5py.File(place).close()
+                    _drop_backup(place, float(epoch))
+        except OSError as error:
+            failures.append(f"{path}: {error}")
     if failures:
         sys.exit("\n".join(failures))
 

@@ -1,6 +1,9 @@
 """A workflow's HDF5 files give what a disk would, or the run fails."""
 
+import signal
+
 import h5py
+import netCDF4
 import pytest
 from hdf5.workflows.pairs import pair, warnings
 
@@ -57,6 +60,7 @@ def test_one_name_that_is_renamed_into_place_is_a_stream(flow):
 def test_rotating_checkpoints_outlast_a_crash_and_the_run(flow):
     flow.programs(
         sim="""
+        import shutil
         first = read("chk.h5") if os.path.exists("chk.h5") else 0
         print("from", first)
         for step in range(first + 1, first + 8):
@@ -67,6 +71,7 @@ def test_rotating_checkpoints_outlast_a_crash_and_the_run(flow):
             if step > 1:
                 os.replace("chk.h5", "chk.bak")
             os.replace("tmp.h5", "chk.h5")
+        shutil.copy("chk.h5", "copy.h5")
         """
     )
     run = flow.run("""
@@ -77,6 +82,7 @@ def test_rotating_checkpoints_outlast_a_crash_and_the_run(flow):
     assert {path.name: on_disk(path) for path in flow.path.glob("[ct]*.*")} == {
         "chk.h5": 10,
         "chk.bak": 9,
+        "copy.h5": 10,
     }
 
 
@@ -97,7 +103,28 @@ def test_files_that_nobody_has_read_reach_the_disk_also_when_the_run_fails(flow)
     (flow.path / "plt2.h5").write_text("of an earlier run")
     run = flow.run(pair(read="every: 2", data="queue: 9"), status=1)
     assert {path.name: on_disk(path) for path in flow.path.glob("plt*")} == {"plt2.h5": 2}
-    assert "has opened 'plt2.h5', now written to disk" in warnings(run.summary)[-1]
+    assert "has opened 'plt2.h5' as last written, now on disk" in warnings(run.summary)[-1]
+
+
+@pytest.mark.full
+def test_an_interrupted_run_writes_out_a_file_that_netcdf_reads(flow):
+    flow.programs(
+        sim="""
+        import netCDF4
+        with netCDF4.Dataset("out.nc", "w") as file:
+            file.createDimension("t", None)
+            file.createVariable("u", "f8", "t", zlib=True)[:] = range(9)
+        mark("written")
+        time.sleep(99)
+        """,
+        ana="time.sleep(99)",
+    )
+    launcher = flow.launch(pair("out.nc"))
+    flow.marked("written")
+    launcher.send_signal(signal.SIGINT)
+    assert flow.finish(launcher).summary["status"] == "interrupted"
+    with netCDF4.Dataset(flow.path / "out.nc") as file:
+        assert file["u"][:].tolist() == list(range(9))
 
 
 @pytest.mark.parametrize(
