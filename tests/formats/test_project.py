@@ -15,7 +15,10 @@ from hetstage.workflow.loader import WorkflowFile
 SAMPLES = sorted(Path(__file__).with_name("samples").iterdir())
 
 
-@pytest.fixture(params=SAMPLES, ids=lambda file: file.name)
+@pytest.fixture(
+    params=[SAMPLES[0], *(pytest.param(file, marks=pytest.mark.full) for file in SAMPLES[1:])],
+    ids=lambda file: file.name,
+)
 def root(request, tmp_path):
     subprocess.run(["tar", "-xf", request.param, "--no-same-owner", "-C", tmp_path], check=True)
     replace_in_files(tmp_path, ROOT, str(tmp_path))

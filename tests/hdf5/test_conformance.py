@@ -40,12 +40,14 @@ def test_random_operations_of_two_ranks_give_what_hdf5_gives(site, patterns):
     assert any(name.endswith(".h5/c") for name in site.stage.variables())
 
 
-def passed_of_h5pys_suite(folder, environment):
+def passed_of_h5pys_suite(folder, environment, *options):
     report = folder / "report.xml"
     command = [sys.executable, "-m", "pytest", "--pyargs", "h5py", "--tb=line", "-m", "not mpi"]
     # Some of its tests start pytest again, which must not take this project's settings either.
     added = {"TMPDIR": str(folder), "PYTEST_ADDOPTS": f"-c {os.devnull} -p no:cacheprovider"}
-    subprocess.run([*command, f"--junitxml={report}"], cwd=folder, env=environment | added)
+    subprocess.run(
+        [*command, *options, f"--junitxml={report}"], cwd=folder, env=environment | added
+    )
     cases = ElementTree.parse(report).iter("testcase")
     return {(case.get("classname"), case.get("name")) for case in cases if len(case) == 0}
 
@@ -62,12 +64,13 @@ def test_h5pys_own_suite_passes(site, natively, threshold, share, arrays):
     environment = site.environment(["staged/*"], wait=0, threshold=threshold)
     folder = site.path / "staged"
     folder.mkdir()
-    staged = passed_of_h5pys_suite(folder, environment)
+    environment["PYTHONPATH"] = str(Path(__file__).parents[1])
+    staged = passed_of_h5pys_suite(folder, environment, "-p", "hdf5.noting")
     missed = sorted(natively - staged)
     print(f"{len(natively) - len(missed)} of {len(natively)}; missed:", *missed, sep="\n")
     assert len(natively) > 800
     assert len(missed) <= (1 - share) * len(natively)
-    variables = set(site.stage.variables())
+    variables = set((folder / "variables.txt").read_text().splitlines())
     files = {
         name for name in variables if not any(str(up) in variables for up in Path(name).parents)
     }
