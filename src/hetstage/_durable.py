@@ -1,7 +1,12 @@
 """Making what has been written survive a loss of power."""
 
 import os
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+
+#: A file system commits concurrent syncs together.
+_SYNCS_AT_ONCE = 16
 
 
 def sync(path: Path) -> None:
@@ -11,3 +16,8 @@ def sync(path: Path) -> None:
         os.fsync(fd)
     finally:
         os.close(fd)
+
+
+def sync_all(paths: Iterable[Path]) -> None:
+    with ThreadPoolExecutor(_SYNCS_AT_ONCE) as pool:
+        list(pool.map(sync, paths))

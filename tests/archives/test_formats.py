@@ -38,6 +38,7 @@ ATTRS = {
     "huge": 2**80,
     "mixed": [2**60 + 1, 0.5, "a"],
     "_FillValue": -1.0,
+    **dict.fromkeys(["", "key\0", "\udc80", "long" * 20_000, "hetstage_attrs"], 1),
 }
 RECORD = np.dtype([("id", "u2"), ("x", "f8"), ("tag", "U2")], align=True)
 
@@ -117,8 +118,26 @@ def test_a_copy_that_is_cut_short_gives_no_zeros(path):
         shutil.rmtree(path / "u/c/1")
     else:
         path.write_bytes(path.read_bytes()[:-100])
-    with pytest.raises((ValueError, hs.MissingData), match="is damaged"):
+    with pytest.raises(ValueError, match="is damaged"):
         whole_steps(path)
+
+
+def test_a_zarr_archive_that_has_lost_a_part_does_not_pass_for_whole(tmp_path):
+    path = write(tmp_path / "a.zarr", {0: pattern(0), 1: pattern(1)})
+    shutil.rmtree(path / "u/c/1")
+    assert xr.open_zarr(path).u[1].isnull().all()
+    log = path / "u/steps.jsonl"
+    log.write_bytes(log.read_bytes().rpartition(b'{"step"')[0])
+    with pytest.raises(ValueError, match="lacks steps"):
+        read_archive(path)
+
+
+@pytest.mark.filterwarnings("ignore:Consolidated metadata")
+def test_what_xarray_saves_from_an_archive_is_no_archive(tmp_path):
+    dataset = xr.open_zarr(write(tmp_path / "a.zarr", {0: pattern(0)}), chunks=None)
+    dataset.to_zarr(tmp_path / "b.zarr")
+    dataset.to_netcdf(tmp_path / "b.nc")
+    assert not is_archive(tmp_path / "b.zarr") and not is_archive(tmp_path / "b.nc")
 
 
 def test_h5py_sees_only_the_steps(tmp_path):
@@ -154,6 +173,24 @@ def test_plain_xarray_opens_zarr(tmp_path, consolidated):
     assert_array_equal(zarr.open_array(path / "u", mode="r")[1], pattern(2))
 
 
+@pytest.mark.parametrize("consolidated", [None, False])
+@pytest.mark.parametrize("order", ["uvw", "wvu"])
+def test_zarr_coordinates_are_right_whichever_archiver_is_first(tmp_path, consolidated, order):
+    def attrs(step):
+        once = {} if step else {"dims": ["y", "x"]}
+        return once | {"time": step + (name == "w") / 2, "time.units": "hours since 2020-01-01"}
+
+    for name in order:
+        path = write(
+            tmp_path / "a.zarr", {0: pattern(0), 1: pattern(1)}, attrs, name=name, names=[*"uvw"]
+        )
+    dataset = xr.open_zarr(path, consolidated=consolidated)
+    assert set(dataset.coords) == {"step", "time", "w_time"}
+    assert dataset.w.dims == ("step", "y", "x") and not dataset.w.attrs
+    assert dataset.time.dt.hour.values.tolist() == [0, 1]
+    assert dataset.w_time.dt.minute.values.tolist() == [30, 30]
+
+
 def test_live_zarr_shows_the_steps_that_all_variables_have(tmp_path):
     path, names = tmp_path / "a.zarr", ["u", "v"]
     u, v = (writer_of(path, name, names) for name in names)
@@ -175,6 +212,8 @@ def test_live_zarr_shows_the_steps_that_all_variables_have(tmp_path):
         (".vtkhdf", np.ones((3, 4)), {"spacing": 2}, "but the first step has"),
         (".vtkhdf", np.ones((3, 4)), {"origin": [1, 2, 3]}, "a list of 2"),
         (".vtkhdf", np.ones((3, 4)), {"time": "noon"}, "Give a number"),
+        (".vtkhdf", np.ones((4, 3)), {"dims": ["y", "x"]}, "x along axis 1"),
+        (".vtkhdf", np.ones((3, 2, 2, 2)), {"dims": [*"czyx"]}, "components must come last"),
         (".vtkhdf", np.ones((3, 4)), {"time": 0}, "Let the times rise"),
     ],
 )

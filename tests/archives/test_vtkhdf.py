@@ -29,6 +29,13 @@ import hetstage as hs
         ((3, 4, 1), {}, lambda u: u[..., None], (0, 0, 0), (1, 1, 1)),
         ((3, 1), {}, lambda u: u[..., None, None], (0, 0, 0), (1, 1, 1)),
         ((3, 4), {"dims": ["z", "x"]}, lambda u: u.T[..., None, None], (0, 0, 0), (1, 1, 1)),
+        (
+            (2, 3, 4),
+            {"dims": ["depth", "lat", "lon"]},
+            lambda u: u.T[..., None],
+            (0, 0, 0),
+            (1, 1, 1),
+        ),
         ((2, 4, 5, 3), {}, lambda u: u, (0, 0, 0), (1, 1, 1)),
         ((4, 5, 2), {"origin": [1, 2]}, lambda u: u[:, :, None], (1, 2, 0), (1, 1, 1)),
     ],

@@ -1,18 +1,26 @@
 """Archives of a workflow's variables."""
 
 import json
+import os
+import signal
 import sys
+from contextlib import suppress
+from pathlib import Path
 
 import h5py
 import numpy as np
 import pytest
 import xarray as xr
+from archives.writing import write
 from hosts.cluster import why_not
 from hypothesis import given
 from hypothesis import strategies as st
 from workflow.conftest import refusal
 
 from hetstage.archives.slabs import slabs
+from hetstage.errors import WorkflowError
+from hetstage.workflow.archive_ids import check_resumable
+from hetstage.workflow.folder import RunFolder
 
 ARRAYS = """
 import numpy as np
@@ -211,6 +219,64 @@ def test_a_full_disk_is_named_and_the_resumed_run_adds_the_rest(project, options
     [path] = (project.path / "copy").iterdir()
     expected = [np.random.default_rng(n).random(70_000) for n in range(8)]
     np.testing.assert_array_equal(xr.open_dataset(path, engine="hetstage").u, expected)
+
+
+def test_a_run_is_resumed_only_into_its_own_archive(project):
+    project.programs(
+        sim="""
+        stage.put("u", 1, 0)
+        until(lambda: "step 0" in open("run/logs/archive.u.log").read())
+        assert os.path.exists("mended")
+        stage.put("u", 2, 1)
+        """
+    )
+    path = project.path / "u.h5"
+    project.is_distributed = True  # The service stays.
+    try:
+        workflow = f"""
+            staging: {{service: service, memory: 16MiB}}
+            tasks: {{sim: {{command: python sim.py, writes: u}}}}
+            data: {{u: {{archive: {path}}}}}
+            """
+        run = project.run(workflow, status=1)
+        folder, paths = RunFolder(run.folder), {"u": path}
+        own = path.rename(project.path / "moved")
+        assert "u.h5 is gone" in project.hetstage("run", "--resume", "run").err
+        write(path, {0: np.array(7), 1: np.array(8)})
+        with pytest.raises(WorkflowError, match="is not the one that this run wrote"):
+            check_resumable(folder, paths)
+        with pytest.raises(WorkflowError, match="another run has written"):
+            check_resumable(RunFolder(project.path / "not begun"), paths)
+        own = own.rename(f"{path}.old1")
+        with pytest.raises(WorkflowError, match="another run has renamed"):
+            check_resumable(folder, paths)
+        own.replace(path)
+        project.write("mended", "")
+        assert project.hetstage("run", "--resume", "run").status == 0
+    finally:
+        project.hetstage("stop", "service", "--discard")
+        project.until(lambda: not project.processes())
+    assert xr.open_dataset(path, engine="hetstage").u.values.tolist() == [1, 2]
+
+
+def test_the_archive_of_a_killed_archiver_is_left_writable(project):
+    project.programs(
+        sim="""
+        stage.put("u", 1, 0)
+        until(lambda: "step 0" in open("run/logs/archive.u.log").read())
+        mark("archived")
+        signal.pause()
+        """
+    )
+    workflow = "tasks: {sim: {command: python sim.py, writes: u}}\ndata: {u: {archive: u.h5}}"
+    process = project.launch(workflow)
+    project.marked("archived")
+    for pid in project.processes():
+        with suppress(OSError):
+            if b"hetstage.workflow.archive" in Path(f"/proc/{pid}/cmdline").read_bytes():
+                os.kill(pid, signal.SIGKILL)
+    assert project.finish(process).status == 1
+    assert (project.path / "run/u.h5").stat().st_mode & 0o200
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,11 @@
 """`--only` and `--replay`, and archives as sources."""
 
-import os
 import shutil
-import time
 
 import numpy as np
 import pytest
+import xarray as xr
+from archives.writing import write
 from workflow.test_sources import read
 
 from hetstage.errors import WorkflowError
@@ -83,8 +83,12 @@ def test_a_task_gets_from_a_replay_what_it_got_from_the_run(project, archive):
     resolved = project.path / "old/workflow.resolved.yaml"
     resolved.write_text(resolved.read_text().replace(f"path: {archive}", f"path: {path}"))
     assert selected("analysis").data["u"].source.path == f"{path}:/u"
-    os.utime(path, (0, time.time() + 60))
-    with pytest.raises(WorkflowError, match="may be a later run's"):
+    kept = path.rename(f"{path}.old1")  # As a later run does.
+    write(path, {0: np.zeros(2)})
+    assert selected("analysis").data["u"].source.path == f"{kept}:/u"
+    assert xr.open_dataset(project.path / "old", engine="hetstage").sizes["step"] == 3
+    path = kept.rename(project.path / "elsewhere")
+    with pytest.raises(WorkflowError, match="is not the one that this run wrote"):
         selected("analysis")
 
     assert list(read(f"{path}:/u", steps="step")) == [0, 10, 20]

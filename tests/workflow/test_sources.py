@@ -109,10 +109,16 @@ def test_netcdf_and_zarr_give_what_xarray_gives(tmp_path, kind):
     assert steps[2][1]["time.units"] == HOURS
 
 
+@pytest.mark.filterwarnings("ignore:Unable to decode time axis")
 def test_groups_and_variables_that_cannot_be_decoded(tmp_path, fault):
     with netCDF4.Dataset(tmp_path / "in.nc", "w") as file:
         file.createDimension("t", 2)
         file.createVariable("/a/b/u", "i4", "t")[:] = [1, 2]
+        file.createDimension("n", 3)
+        file.createVariable("late", "f8", "n").units = "days since 2000-01-01"
+        file["late"][:] = [0, 200_000, 1]
+        ragged = file.createVariable("ragged", file.createVLType("i4", "row"), "t")
+        ragged[0], ragged[1] = np.arange(2, dtype="i4"), np.arange(3, dtype="i4")
         for name, attrs in {
             "t": {"units": "days since 2000-01-01", "calendar": "360_day"},
             "odd": {"units": "days since launch"},
@@ -121,9 +127,22 @@ def test_groups_and_variables_that_cannot_be_decoded(tmp_path, fault):
             file.createVariable(name, "f8", "t")[:] = [0, 1]
             file[name].setncatts(attrs)
     assert read(tmp_path / "in.nc:/a/b/u")[0][0].tolist() == [1, 2]
-    assert read(tmp_path / "in.nc:/v", steps="t")[1][1]["t.calendar"] == "360_day"
+    for name in "v", "a/b/u":
+        assert read(tmp_path / f"in.nc:/{name}", steps="t")[1][1]["t.calendar"] == "360_day"
+    assert "differ in length" in fault("'in.nc:/ragged'")
+    with pytest.raises(ValueError, match="dates that NumPy lacks"):
+        read(tmp_path / "in.nc:/late")
     for name in "t", "odd":
         assert "Add `decode: false`" in fault(f"'in.nc:/{name}'")
+
+
+def test_text_gets_the_width_of_the_longest(tmp_path):
+    dataset = xr.Dataset({"s": ("n", np.array(["é", "longer", ""], object))})
+    dataset.to_zarr(tmp_path / "zarr", consolidated=False)
+    for kind in "NETCDF4", "NETCDF3_CLASSIC":
+        dataset.to_netcdf(tmp_path / kind, format=kind)
+    for path in tmp_path.iterdir():
+        assert_array_equal(read(f"{path}:/s")[0][0], np.array(["é", "longer", ""]), strict=True)
 
 
 @pytest.mark.parametrize("kind", CLASSIC)
@@ -179,6 +198,29 @@ def test_hdf5_datasets_that_lack_a_part_are_refused(tmp_path, fault):
         assert "is missing or cut short" in fault(f"'in.h5:/{name}'")
 
 
+@pytest.mark.parametrize("name", ["in.npy", "in.h5:/u", "in.nc:/u"])
+def test_a_file_that_is_saved_again_meanwhile_gives_no_other_values(tmp_path, monkeypatch, name):
+    def save(file, array):
+        if name == "in.npy":
+            np.save(file, array)
+        elif name == "in.nc:/u":
+            xr.Dataset({"u": (("t", "y", "x"), array)}).to_netcdf(file, format="NETCDF3_CLASSIC")
+        else:
+            with h5py.File(file, "w") as opened:
+                opened["u"] = array
+        return file
+
+    monkeypatch.setattr("hetstage.workflow.sources.stored.SLAB_BYTES", 1)
+    source = Source(path=str(tmp_path / name), steps="0")
+    path = save(source.split()[0], SST)
+    other = save(path.with_stem("other"), -SST[:3])
+    with formats.opened(source) as steps:
+        assert_array_equal(assembled(next(steps)), SST[0])
+        path.write_bytes(other.read_bytes())
+        with pytest.raises(ValueError, match="has changed while it was read"):
+            assembled(next(steps))
+
+
 def test_a_file_that_is_being_written_is_refused(tmp_path, fault):
     program = "import h5py; f = h5py.File('in.h5', 'w'); f['u'] = 1; f.flush(); print(); input()"
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
@@ -202,6 +244,7 @@ def test_a_file_that_is_being_written_is_refused(tmp_path, fault):
         ("'pointer.nc:/u'", "Git LFS"),
         ("'page.nc:/u'", "HTML"),
         ("'in.npz:/u'", "ZIP"),
+        ("twice.npy", "np.save is called again"),
         ("'folder:/u'", "no Zarr store"),
         ("'in.zarr:/v'", "no array '/v'"),
         ("'in.zarr:/u'", "cannot be read"),
@@ -216,6 +259,9 @@ def test_what_is_wrong_with_a_source_is_named(tmp_path, fault, source, expected)
     (tmp_path / "pointer.nc").write_text("version https://git-lfs.github.com/spec/v1\n")
     (tmp_path / "page.nc").write_text("<!DOCTYPE html>")
     (tmp_path / "folder").mkdir()
+    with (tmp_path / "twice.npy").open("wb") as file:
+        np.save(file, SST)
+        np.save(file, SST)
     np.savez(tmp_path / "in.npz", u=SST)
     zarr.open_group(tmp_path / "in.zarr", mode="w").create_array("u", data=SST, chunks=(1, 2, 3))
     (tmp_path / "in.zarr/u/c/3/0/0").write_bytes(b"cut")

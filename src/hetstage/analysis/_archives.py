@@ -6,6 +6,7 @@ import numpy as np
 
 from hetstage.analysis._stacks import Step
 from hetstage.archives import Reader, read_archive
+from hetstage.workflow.archive_ids import own_archive
 from hetstage.workflow.folder import RunFolder
 
 Contents = dict[str, tuple[Reader, list[Step]]]
@@ -15,7 +16,8 @@ def archives_of(folder: Path) -> list[Path]:
     """None if it is no run's."""
     run = RunFolder(folder)
     try:
-        paths = set(run.archives().values()) if run.resolved.is_file() else set()
+        given = run.archives() if run.resolved.is_file() else {}
+        paths = {own_archive(run, name, path) for name, path in given.items()}
     except ValueError as error:
         raise ValueError(f"cannot read the run in {folder}: {error}") from None
     return sorted(filter(Path.exists, paths))

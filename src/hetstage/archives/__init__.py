@@ -4,20 +4,31 @@ A format's library is loaded when an archive of that format is opened, and not b
 """
 
 from pathlib import Path
+from typing import Any
 
 from hetstage.archives import _zarr_log
-from hetstage.archives.model import ArchivedStep, ArchivedVariable, Reader
+from hetstage.archives.model import ID_KEY, VERSION_KEY, ArchivedStep, ArchivedVariable, Reader
 
-__all__ = ["ArchivedStep", "ArchivedVariable", "Reader", "is_archive", "read_archive"]
+__all__ = ["ArchivedStep", "ArchivedVariable", "Reader", "id_of", "is_archive", "read_archive"]
 
 
 def is_archive(path: Path) -> bool:
     """By its content, whatever its name."""
+    return VERSION_KEY in _marks(path)
+
+
+def id_of(path: Path) -> str:
+    """Empty if it is no archive, or one of version 1."""
+    return str(_marks(path).get(ID_KEY, ""))
+
+
+def _marks(path: Path) -> dict[str, Any]:
+    """The root's attributes; but none if xarray has only copied them to a file of its own."""
     if path.is_dir():
-        return _zarr_log.is_archive(path)
+        return _zarr_log.marks(path)
     from hetstage.archives import _hdf5_reader
 
-    return path.is_file() and _hdf5_reader.is_archive(path)
+    return _hdf5_reader.marks(path) if path.is_file() else {}
 
 
 def read_archive(path: Path) -> dict[str, ArchivedVariable]:

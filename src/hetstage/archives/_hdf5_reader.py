@@ -23,6 +23,7 @@ from hetstage.archives.model import (
     ArchivedVariable,
     Index,
     check_version,
+    damaged,
     no_step,
     replaced,
 )
@@ -61,8 +62,7 @@ class _File:
                     return found
             except (OSError, KeyError, RuntimeError, ValueError) as error:
                 if self._superblock == self._stored_superblock():
-                    cause = f"the archive {self._path} is damaged or cut short ({error})"
-                    raise ValueError(f"{cause}. If it is a copy, make that again.") from None
+                    raise damaged(self._path, str(error)) from None
             self._forget()
             self._at_once = max(self._at_once // 2, 8)
             if time.monotonic() > deadline:
@@ -152,10 +152,14 @@ class Hdf5Reader:
         return ArchivedStep(number, shape, dataset.dtype, attrs)
 
 
-def is_archive(path: Path) -> bool:
+def marks(path: Path) -> dict[str, Any]:
+    def find(file: Any) -> dict[str, Any]:
+        keys = () if "_NCProperties" in file.attrs else (VERSION_KEY, ID_KEY)
+        return {key: file.attrs[key] for key in keys if key in file.attrs}
+
     with suppress(OSError, ValueError), closing(_File(path)) as file:
-        return file.look_up(lambda opened: VERSION_KEY in opened.attrs)
-    return False
+        return file.look_up(find)
+    return {}
 
 
 def read_archive(path: Path) -> dict[str, ArchivedVariable]:

@@ -13,6 +13,8 @@ from hetstage._extras import needs
 ZSTD_FILTER = 32015
 
 _LARGEST_ATTRIBUTE_BYTES = 60_000
+#: The attribute that has, as JSON, the attrs whose keys HDF5 cannot take as names.
+_OTHERS = "hetstage_attrs"
 #: h5py reads both as `str`. Their character sets tell JSON from text that merely looks like it.
 _TEXT, _JSON = h5py.string_dtype("utf-8"), h5py.string_dtype("ascii")
 _TEXT_TYPE, _JSON_TYPE = (h5py.h5t.py_create(kind, logical=True) for kind in (_TEXT, _JSON))
@@ -63,6 +65,10 @@ def _is_text(text: str) -> bool:
     return "\0" not in text and text.encode(errors="replace").decode() == text
 
 
+def _is_name(key: str) -> bool:
+    return 0 < len(key) <= 1000 and key != _OTHERS and _is_text(key)
+
+
 def _as_array(value: Any) -> NDArray[Any] | None:
     """Numbers, text and flat lists of one of them; None for what would not come back equal."""
     items = value if isinstance(value, list) else [value]
@@ -80,6 +86,9 @@ def _as_array(value: Any) -> NDArray[Any] | None:
 
 def write_attrs(dataset: Any, attrs: dict[str, Any]) -> None:
     """By h5py's low-level calls, which take a third of the time."""
+    if others := {key: value for key, value in attrs.items() if not _is_name(key)}:
+        attrs = {key: value for key, value in attrs.items() if key not in others}
+        attrs[_OTHERS] = others
     for key, value in attrs.items():
         if (array := _as_array(value)) is None:
             array, stored, held = np.array(json.dumps(value), _JSON), _JSON_TYPE, _OBJECT_TYPE
@@ -91,7 +100,7 @@ def write_attrs(dataset: Any, attrs: dict[str, Any]) -> None:
 
 
 def read_attrs(dataset: Any) -> dict[str, Any]:
-    attrs = {}
+    attrs: dict[str, Any] = {}
     for index in range(h5py.h5a.get_num_attrs(dataset)):
         attribute = h5py.h5a.open(dataset, index=index)
         dtype, key = attribute.dtype, attribute.name.decode()
@@ -105,7 +114,8 @@ def read_attrs(dataset: Any) -> dict[str, Any]:
         else:
             texts = [text.decode(errors="surrogateescape") for text in array.flat]
             attrs[key] = texts if array.shape else texts[0]
-    return attrs
+    others: dict[str, Any] = attrs.pop(_OTHERS, {})
+    return attrs | others
 
 
 def _from_json(text: str) -> Any:

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import h5py
 
+from hetstage._durable import sync
 from hetstage._locks import locked
 from hetstage.archives import _hdf5_transaction as safe
 from hetstage.archives._hdf5_transaction import Transaction
@@ -24,7 +25,7 @@ from hetstage.archives._hdf5_values import (
     type_of,
     write_attrs,
 )
-from hetstage.archives.claims import is_at
+from hetstage.archives.claims import is_at, make_writable
 from hetstage.archives.model import (
     FORMAT_VERSION,
     ID_KEY,
@@ -63,7 +64,7 @@ class Hdf5Writer:
         with self._transaction() as changes:
             check_version(target.path, changes.file.attrs.get(VERSION_KEY))
             group = changes.file.require_group(self._group)  # Version 1 made them one by one.
-            self._id = changes.file.attrs.get(ID_KEY)
+            self.id = changes.file.attrs.get(ID_KEY, "")
             self._address, links = safe.address_of(group), links_of(group)
         self._shadows = [_Shadow(None, links), _Shadow(None, links)]
         self.archived = {int(link) for link in links if link.isdigit()}
@@ -76,8 +77,12 @@ class Hdf5Writer:
 
     def finish(self) -> None:
         with self._transaction() as changes:  # All that was appended must still be there.
-            if changes.file.attrs.get(ID_KEY) != self._id:
+            if changes.file.attrs.get(ID_KEY, "") != self.id:
                 raise safe.ForeignChange
+
+    def sync(self) -> None:
+        os.fsync(self._fd)
+        sync(self._target.path.parent)
 
     def close(self) -> None:
         os.umask(umask := os.umask(0))
@@ -114,8 +119,7 @@ class Hdf5Writer:
 
     def _open(self) -> int:
         path = self._target.path
-        with suppress(OSError):
-            path.chmod(path.stat().st_mode | stat.S_IWUSR)
+        make_writable([path])
         self._exclude_writers(fd := os.open(path, os.O_RDWR))
         return fd
 

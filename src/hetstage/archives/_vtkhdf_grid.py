@@ -9,7 +9,8 @@ from hetstage.archives.model import ArchivedStep, Shape, is_number
 #: The root's attribute that tells a VTKHDF archive, and the group that has its variables.
 MARK, ROOT = "hetstage_grids", "/steps"
 
-_AXES = "xyz"
+#: The direction of an axis that has one of these names.
+_DIRECTIONS = {"x": 0, "lon": 0, "longitude": 0, "y": 1, "lat": 1, "latitude": 1, "z": 2}
 
 
 class Grid(NamedTuple):
@@ -30,15 +31,19 @@ def name_of(group: str) -> str:
 
 def _directions(ndim: int, attrs: dict[str, Any]) -> list[int]:
     """For each axis in space, 0 for x and so on. An axis after those has components."""
-    dims = [str(dim).lower() for dim in attrs.get("dims") or ()]
     count = min(ndim, 3)
     lengths = [len(x) for key in ("spacing", "origin") if isinstance(x := attrs.get(key), list)]
     if ndim == 3 and lengths and set(lengths) == {2}:
         count = 2
-    named = dims[:count]
-    if len(set(named) & set(_AXES)) == count:
-        return [sorted(named).index(dim) for dim in named]  # VTK reads planes only as x and y.
-    return list(range(count))
+    named = _named(ndim, attrs)[:count]
+    free = (direction for direction in range(3) if direction not in named)
+    wanted = [next(free) if direction is None else direction for direction in named]
+    order = sorted(range(count), key=wanted.__getitem__)  # VTK reads planes only as x and y.
+    return [order.index(axis) for axis in range(count)]
+
+
+def _named(ndim: int, attrs: dict[str, Any]) -> list[int | None]:
+    return [_DIRECTIONS.get(dim.lower()) for dim in attrs.get("dims") or [""] * ndim]
 
 
 def stored_order(ndim: int, attrs: dict[str, Any]) -> list[int]:
@@ -58,6 +63,9 @@ def grid_of(step: ArchivedStep) -> Grid:
     if step.dtype.kind not in "biuf" or step.dtype.itemsize > 8:
         raise ValueError(f"VTK has no dtype {step.dtype}. Put real numbers, or archive it to a .h5")
     directions = _directions(len(step.shape), step.attrs)
+    if any(x is not None for x in _named(len(step.shape), step.attrs)[len(directions) :]):
+        cause = f"its dims are {step.attrs['dims']}, but a vector's components must come last"
+        raise ValueError(f"{cause}. Put np.moveaxis(array, 0, -1)")
 
     def along_xyz(values: Any, otherwise: Any) -> Any:
         given = dict(zip(directions, values, strict=False))

@@ -35,7 +35,8 @@ class _Form(NamedTuple):
     """What all the steps of a variable share."""
 
     grid: grids.Grid
-    #: Of a step, in the order in which its axes are stored.
+    #: Of its axes, from slowest to fastest, and their lengths in that order.
+    order: Shape
     stored: Shape
     components: Shape
     dtype: str
@@ -44,12 +45,13 @@ class _Form(NamedTuple):
     def of(cls, step: ArchivedStep) -> "_Form":
         grid, order = grids.grid_of(step), grids.stored_order(len(step.shape), step.attrs)
         stored = tuple(step.shape[axis] for axis in order)
-        return cls(grid, stored, grids.components_of(step), step.dtype.name)
+        return cls(grid, tuple(order), stored, grids.components_of(step), step.dtype.name)
 
     @classmethod
     def stored_in(cls, group: Any) -> "_Form":
-        grid, stored, components, dtype = json.loads(group["form"][()])
-        return cls(grids.Grid(*map(tuple, grid)), tuple(stored), tuple(components), dtype)
+        grid, order, stored, components, dtype = json.loads(group["form"][()])
+        grid = grids.Grid(*map(tuple, grid))
+        return cls(grid, tuple(order), tuple(stored), tuple(components), dtype)
 
     @property
     def shape(self) -> Shape:
@@ -64,7 +66,9 @@ class _Form(NamedTuple):
     def __str__(self) -> str:
         points, origin, spacing = self.grid
         values = f"{math.prod(self.components)} {self.dtype}"
-        return f"{points} points of {values}, origin {origin} and spacing {spacing}"
+        along_x = self.order[len(self.order) - len(self.components) - 1]
+        place = f"origin {origin} and spacing {spacing}"
+        return f"{points} points of {values}, x along axis {along_x}, {place}"
 
 
 class _Transposed:
@@ -134,7 +138,7 @@ class VtkHdfWriter(Hdf5Writer):
             links += [b"form", b"frames"]
         elif form != (first := _Form.stored_in(group)):
             cause = f"it has {form}, but the first step has {first}"
-            raise ValueError(f"{cause}. Keep those the same, or archive it to a .h5")
+            raise ValueError(f"{cause}. Give each step those attrs, or archive it to a .h5")
         if (name := _times_name(position + 1)) not in group:
             times = np.zeros(int(name.removeprefix("times")))
             times[:position] = _times(group, position)

@@ -37,6 +37,8 @@ def describe(chunks: Shape, shape: Shape, dtype: np.dtype[Any], compression: str
             chunks=chunks,
             dtype=dtype,
             compressors=compressors,
+            # All chunks are stored, so this is what other programs read for one that is lost.
+            fill_value=np.nan if dtype.kind == "f" else None,
             zarr_format=3,
         )
     if not np.can_cast(dtype, array.dtype, "equiv"):

@@ -6,6 +6,7 @@ coordinates together. Each array's own is replaced just before, for readers that
 
 import json
 import math
+import shutil
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -16,7 +17,7 @@ import numpy as np
 
 from hetstage.archives import _zarr_arrays as arrays
 from hetstage.archives._zarr_arrays import Metadata
-from hetstage.archives._zarr_log import METADATA, STEP, Log, array_name
+from hetstage.archives._zarr_log import METADATA, STEP, Log, array_name, root_of
 from hetstage.archives.model import FORMAT_VERSION, ID_KEY, VERSION_KEY, is_number
 
 _COORDINATE_CHUNK = 4096
@@ -47,6 +48,12 @@ class History:
                 self.numbers.append(line["step"])
                 self.times.append(attrs[_TIME] if is_number(attrs.get(_TIME)) else math.nan)
 
+    def has_times_of(self, other: "History") -> bool:
+        """As far as both have come."""
+        count, units = min(len(self.times), len(other.times)), f"{_TIME}.units"
+        is_alike = self.attrs.get(units) in (None, other.attrs.get(units))
+        return is_alike and self.times[:count] == other.times[:count]
+
     def keeps_pace_with(self, other: "History") -> bool:
         """Whether the two have the same steps, or may yet come to."""
         shorter, longer = sorted((self, other), key=lambda each: len(each.numbers))
@@ -66,6 +73,7 @@ class Listing:
     def __init__(self, store: Path, variables: Sequence[str]) -> None:
         self._store = store
         self.histories = {name: History(store / array_name(name)) for name in variables}
+        self._names = {history.name for history in self.histories.values()}
         self._coordinates = {
             kind: arrays.describe((_COORDINATE_CHUNK,), (), np.dtype(kind), "zstd")
             for kind in ("i8", "f8")
@@ -75,32 +83,48 @@ class Listing:
         """Under the archive's lock."""
         for history in self.histories.values():
             history.update()
-        root = json.loads((self._store / METADATA).read_bytes())
-        before = (root.get("consolidated_metadata") or {}).get("metadata", {})
-        taken = {history.name for history in self.histories.values()}
+        root_attrs, before = root_of(self._store)
         documents: dict[str, Metadata] = {}
         lengths: dict[str, int] = {}
         for prefix, members in self._series():
             count, lead = min(len(each.numbers) for each in members), members[0]
-            along, time = (_unused(prefix + key, taken) for key in (STEP, _TIME))
-            lengths[along] = count
-            coordinates: dict[str, tuple[str, Sequence[float]]] = {along: ("i8", lead.numbers)}
-            if not math.isnan(lead.times[0]):
-                coordinates[time] = ("f8", lead.times)
-            for name, (kind, values) in coordinates.items():
-                shown = before[name]["shape"][0] if name in before else 0
-                if shown < count:
-                    array = arrays.open_array(self._store / name, self._coordinates[kind], count)
-                    array[shown:count] = np.array(values[shown:count], kind)
-                documents[name] = _sized(self._coordinates[kind], count, [along], {})
+            lengths[along := self._free(prefix + STEP)] = count
+            numbers = self._coordinate(along, "i8", lead.numbers, count, before)
+            documents[along] = _sized(numbers, count, [along], {})
             for each in members:
                 attrs = _shown(each.attrs)
-                if time in coordinates:
-                    attrs = {k: x for k, x in attrs.items() if k != _TIME} | {"coordinates": time}
-                dims = [along, *_dims(each, lengths, set(documents) - taken)]
+                if not math.isnan(each.times[0]):
+                    is_shared = each is lead or each.has_times_of(lead)
+                    time = self._free(prefix + _TIME if is_shared else f"{each.name}_{_TIME}")
+                    own, attrs = _split_time(attrs)
+                    attrs["coordinates"] = time
+                    if time not in documents:
+                        times = self._coordinate(time, "f8", each.times, count, before)
+                        documents[time] = _sized(times, count, [along], own)
+                dims = [along, *_dims(each, lengths, set(documents) - self._names)]
                 documents[each.name] = _sized(each.header["array"], count, dims, attrs)
+        # Those of a variable that was ahead of the first, and has since come to share its steps.
+        possible = {self._free(f"{name}_{key}") for name in self._names for key in (STEP, _TIME)}
+        stale = possible.intersection(before).difference(documents)
+        shown = {name: x for name, x in (before | documents).items() if name not in stale}
         changed = {self._store / name: x for name, x in documents.items() if x != before.get(name)}
-        _replace(changed | {self._store: _root(root["attributes"], before | documents)})
+        _replace(changed | {self._store: _root(root_attrs, shown)})
+        for name in stale:
+            shutil.rmtree(self._store / name)
+
+    def _free(self, name: str) -> str:
+        """For a coordinate, as a variable may have that name."""
+        return self._free(f"{name}_") if name in self._names else name
+
+    def _coordinate(
+        self, name: str, kind: str, values: Sequence[float], count: int, before: dict[str, Metadata]
+    ) -> Metadata:
+        """Writes those of its first values that the store does not show yet."""
+        metadata, shown = self._coordinates[kind], before[name]["shape"][0] if name in before else 0
+        if shown < count:
+            array = arrays.open_array(self._store / name, metadata, count)
+            array[shown:count] = np.array(values[shown:count], kind)
+        return metadata
 
     def _series(self) -> Iterator[tuple[str, list[History]]]:
         """Variables that share a dimension of steps, and the prefix of its name."""
@@ -111,14 +135,17 @@ class Listing:
         yield from ((f"{x.name}_", [x]) for x in others if x.numbers and x not in followers)
 
 
-def _unused(name: str, taken: set[str]) -> str:
-    return _unused(f"{name}_", taken) if name in taken else name
+def _split_time(attrs: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Those of the coordinate, such as `units` from `time.units`; and those of the variable."""
+    prefix = f"{_TIME}."
+    own = {key.removeprefix(prefix): x for key, x in attrs.items() if key.startswith(prefix)}
+    return own, {key: x for key, x in attrs.items() if key.partition(".")[0] != _TIME}
 
 
 def _dims(history: History, lengths: dict[str, int], coordinates: set[str]) -> Iterator[str]:
     """`lengths` has those of all dimensions so far. A name that is taken gets the variable's."""
     shape, used = history.header["array"]["shape"][1:], {STEP, *coordinates}
-    given = history.attrs.get("dims") or [f"dim_{axis}" for axis in range(len(shape))]
+    given = history.header["form"].get("dims") or [f"dim_{axis}" for axis in range(len(shape))]
     for dim, length in zip(given, shape, strict=True):
         while dim in used or lengths.setdefault(dim, length) != length:
             dim = f"{history.name}_{dim}"

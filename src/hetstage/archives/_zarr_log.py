@@ -9,10 +9,10 @@ import json
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
-from hetstage.archives.model import VERSION_KEY
+from hetstage.archives.model import damaged
 
 LOG, METADATA = "steps.jsonl", "zarr.json"
 #: The first dimension, and its coordinate.
@@ -26,15 +26,25 @@ def array_name(variable: str) -> str:
     return f"%{ord(name[0]):02X}{name[1:]}" if is_reserved else name
 
 
-def root_attrs(store: Path) -> dict[str, Any]:
+class Root(NamedTuple):
+    attrs: dict[str, Any]
+    #: The metadata of each array that it shows.
+    members: dict[str, dict[str, Any]]
+
+
+def root_of(store: Path) -> Root:
     """Empty if it is no Zarr group."""
     with suppress(FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
-        return dict(json.loads((store / METADATA).read_bytes())["attributes"])
-    return {}
+        root = json.loads((store / METADATA).read_bytes())
+        attrs = dict(root["attributes"])
+        return Root(attrs, (root.get("consolidated_metadata") or {}).get("metadata", {}))
+    return Root({}, {})
 
 
-def is_archive(store: Path) -> bool:
-    return VERSION_KEY in root_attrs(store)
+def marks(store: Path) -> dict[str, Any]:
+    attrs = root_of(store).attrs
+    is_copy = any(store.glob(f"*/{METADATA}")) and not any(store.glob(f"*/{LOG}"))
+    return {} if is_copy else attrs
 
 
 class Log:
@@ -55,7 +65,6 @@ class Log:
                 try:
                     entry = json.loads(line)
                 except ValueError:
-                    cause = f"{self.path} is damaged at byte {self.size_bytes}"
-                    raise ValueError(f"{cause}. If it is a copy, make that again.") from None
+                    raise damaged(self.path, f"at byte {self.size_bytes}") from None
                 self.size_bytes += len(line)
                 yield entry

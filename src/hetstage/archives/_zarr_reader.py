@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from hetstage._dtypes import dtype_of
 from hetstage.archives import _zarr_arrays as arrays
-from hetstage.archives._zarr_log import LOG, Log, root_attrs
+from hetstage.archives._zarr_log import LOG, Log, root_of
 from hetstage.archives.model import (
     ID_KEY,
     VERSION_KEY,
@@ -20,11 +20,11 @@ from hetstage.archives.model import (
     ArchivedVariable,
     Index,
     check_version,
+    damaged,
     no_step,
     replaced,
 )
 from hetstage.archives.slabs import tiles
-from hetstage.errors import MissingData
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class ZarrReader:
         return self.read_steps([step], box)[0, ...]
 
     def read_steps(self, steps: Sequence[int], box: Index) -> NDArray[Any]:
-        if root_attrs(self.folder.parent).get(ID_KEY) != self.identity:
+        if root_of(self.folder.parent).attrs.get(ID_KEY) != self.identity:
             raise replaced(self.folder.parent)
         array, dtype, positions = _opened(self)
         if absent := [step for step in steps if step not in positions]:
@@ -56,8 +56,7 @@ class ZarrReader:
                 name.isdigit() for _, _, names in os.walk(top) for name in names
             )
             if found < due:
-                cause = f"the archive {self.folder.parent} is damaged: {top} lacks chunks"
-                raise MissingData(f"{cause}. If it is a copy, make that again.")
+                raise damaged(self.folder.parent, f"{top} lacks chunks")
 
 
 @lru_cache(maxsize=16)
@@ -82,11 +81,13 @@ def _read_log(folder: Path) -> tuple[dict[str, Any], list[ArchivedStep]]:
 
 
 def read_archive(path: Path) -> dict[str, ArchivedVariable]:
-    root = root_attrs(path)
+    root, shown = root_of(path)  # It is read first, so it shows no step that the logs lack.
     check_version(path, root.get(VERSION_KEY))
     variables = {}
     for log in path.glob(f"*/{LOG}"):
         header, steps = _read_log(log.parent)
+        if log.parent.name in shown and len(steps) < shown[log.parent.name]["shape"][0]:
+            raise damaged(path, f"{log} lacks steps")
         if steps:
             reader = ZarrReader(header["name"], log.parent, root[ID_KEY], len(steps))
             variables[reader.name] = ArchivedVariable(reader, sorted(steps, key=lambda s: s.number))

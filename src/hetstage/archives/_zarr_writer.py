@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from hetstage._dtypes import text_of
+from hetstage._durable import sync_all
 from hetstage._labels import is_meaning_key
 from hetstage._locks import locked
 from hetstage.archives import _zarr_arrays as arrays
 from hetstage.archives import _zarr_listing as listing
-from hetstage.archives._zarr_log import array_name, root_attrs
+from hetstage.archives._zarr_log import array_name, root_of
 from hetstage.archives.model import (
     ID_KEY,
     VERSION_KEY,
@@ -42,13 +43,12 @@ class ZarrWriter:
         if team.rank == 0:
             with locked(target.lock):
                 listing.create(target.path)
-                root = root_attrs(target.path)
-                check_version(target.path, root.get(VERSION_KEY))
-                self._id = root[ID_KEY]
+                check_version(target.path, root_of(target.path).attrs.get(VERSION_KEY))
                 self._folder.mkdir(exist_ok=True)
                 self._listing.publish()  # A kill may have come between a step's line and this.
         history = self._history
         self._header, numbers = team.gather((history.header, history.numbers))[0]
+        self.id = root_of(target.path).attrs[ID_KEY]
         self.archived, self._count = set(numbers), len(numbers)
 
     def append(self, steps: Sequence[NewStep]) -> None:
@@ -61,6 +61,16 @@ class ZarrWriter:
 
     def finish(self) -> None:
         self._list([{"end": True}])
+
+    def sync(self) -> None:
+        if self._team.rank:
+            return
+        store, variables = self._target.path, set(map(array_name, self._target.names))
+        sync_all(self._folder.glob("c/**/*"))
+        with locked(self._target.lock):  # Any of the archivers may have written these.
+            coordinates = [path for path in store.iterdir() if path.name not in variables]
+            chunks = [chunk for path in coordinates for chunk in path.glob("c/*")]
+            sync_all([*chunks, *store.glob("*/*"), *store.iterdir(), store, store.parent])
 
     def close(self) -> None:
         pass
@@ -105,7 +115,7 @@ class ZarrWriter:
         path, log = self._target.path, self._history.log
         with locked(self._target.lock):
             size_bytes = log.path.stat().st_size if log.path.exists() else 0
-            if root_attrs(path).get(ID_KEY) != self._id or size_bytes < log.size_bytes:
+            if root_of(path).attrs.get(ID_KEY) != self.id or size_bytes < log.size_bytes:
                 raise tampered_with(path)
             with log.path.open("ab") as file:
                 file.truncate(log.size_bytes)  # A line may have been cut short.

@@ -1,8 +1,9 @@
 """A run's hold on the path of an archive."""
 
 import os
+import stat
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from hetstage._locks import locked
@@ -37,6 +38,13 @@ def _claim(archive: Path) -> Iterator[None]:
                 stack.callback(lock.unlink, missing_ok=True)
                 yield
                 return
+
+
+def make_writable(archives: Iterable[Path]) -> None:
+    """An archiver that is killed leaves its file read-only."""
+    for archive in archives:
+        with suppress(OSError):
+            archive.chmod(archive.stat().st_mode | stat.S_IWUSR)
 
 
 def is_at(fd: int, path: Path) -> bool:

@@ -73,12 +73,17 @@ class Writer(Protocol):
 
     #: The steps that were there when it was opened.
     archived: set[int]
+    #: Empty for version 1.
+    id: str
 
     def append(self, steps: Sequence[NewStep]) -> None:
         """Whatever is raised, also by the steps' elements, no step is listed unless it is whole."""
 
     def finish(self) -> None:
         """The variable has no more steps."""
+
+    def sync(self) -> None:
+        """Waits until what has been appended is on the disk."""
 
     def close(self) -> None: ...
 
@@ -88,6 +93,11 @@ def check_version(path: Path, version: Any) -> None:
         raise ValueError(f"{path} is no archive of a run. Open it with another engine.")
     if version not in range(1, FORMAT_VERSION + 1):
         raise ValueError(f"the archive {path} has version {version}. Upgrade hetstage.")
+
+
+def damaged(path: Path, detail: str) -> ValueError:
+    cause = f"the archive {path} is damaged or cut short ({detail})"
+    return ValueError(f"{cause}. If it is a copy, make that again.")
 
 
 def no_step(name: str, step: int) -> MissingData:

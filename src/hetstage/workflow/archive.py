@@ -105,9 +105,10 @@ class Archiver:
         finally:
             self._flush()
         self._team.together("the end", lambda: None)
-        if has_ended:
-            with self._writing():
+        with self._writing():
+            if has_ended:
                 self._writer.finish()
+            self._writer.sync()
 
     def stop(self, number: int, _: FrameType | None) -> None:
         """A signal's handler. An exception must not pass through HDF5's callbacks."""
@@ -208,11 +209,13 @@ def _explained(path: Path) -> Iterator[None]:
 
 
 def main(
-    path: str, name: str, names: list[str], lock: str, compression: str, batches: bool
+    path: str, name: str, names: list[str], lock: str, id_file: str, compression: str, batches: bool
 ) -> None:
     target = Target(Path(path), name, names, Path(lock), compression)
     team = Team(int(os.environ["HETSTAGE_RANKS"]))
     with _explained(target.path), closing(open_writer(target, team)) as writer, connect() as stage:
+        if team.rank == 0 and not ((note := Path(id_file)).exists() and note.read_text()):
+            note.write_text(writer.id)
         archiver = Archiver(stage, name, writer, team, batches)
         signal.signal(signal.SIGTERM, archiver.stop)
         archiver.run()

@@ -31,6 +31,12 @@ def _numbered(path: Path, separator: str) -> Iterator[Path]:
     return (path.with_name(f"{path.name}{separator}{number}") for number in itertools.count(1))
 
 
+def _stem(name: str) -> str:
+    """Variables, and the archivers that are named after them, may have any text as their name."""
+    stem = re.sub(r"[^\w.+-]", lambda match: quote(match[0], safe=""), name)
+    return stem.encode()[:240].decode(errors="ignore")
+
+
 def create_fresh(path: Path) -> Path:
     """Creates `path`; or, if another run has it, a numbered sibling."""
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -57,9 +63,10 @@ class RunFolder:
         self.launcher_contact = self.logs / ".launcher"
 
     def log(self, task: str) -> Path:
-        # Archivers are named after variables, which may be any text.
-        stem = re.sub(r"[^\w.+-]", lambda match: quote(match[0], safe=""), task)
-        return self.logs / f"{stem.encode()[:240].decode(errors='ignore')}.log"
+        return self.logs / f"{_stem(task)}.log"
+
+    def archive_id(self, variable: str) -> Path:
+        return self.logs / f".{_stem(variable)}.id"
 
     def archive_lock(self, number: int) -> Path:
         """For the archivers that share one archive."""
@@ -108,7 +115,8 @@ class RunFolder:
         Returns those, with their new names.
         """
         parts = self.path.glob(f"{self.trace.name}.[0-9]*")
-        for record in (self.progress, self.summary, self.trace, *parts, *self.logs.glob("*.log")):
+        notes = (*self.logs.glob("*.log"), *self.logs.glob(".*.id"))
+        for record in (self.progress, self.summary, self.trace, *parts, *notes):
             record.unlink(missing_ok=True)
         for kind in ("data", "record"):  # Only a resumed run goes on from its tasks' coarrays.
             for kept in self.path.glob(f"coarrays/*/[0-9]*/*[0-9].{kind}"):

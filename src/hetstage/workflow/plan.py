@@ -133,6 +133,7 @@ def _archivers(workflow: Workflow, folder: RunFolder, paths: dict[str, Path]) ->
                 "name": name,
                 "names": names,
                 "lock": str(folder.archive_lock(number)),
+                "id_file": str(folder.archive_id(name)),
                 "compression": archive.compression or format_of(path).compressions[0],
                 # A run that can be resumed must release no step before its archive has it.
                 "batches": not workflow.staging.service,

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from hetstage import _paths
 from hetstage.errors import WorkflowError
 from hetstage.workflow import files
+from hetstage.workflow.archive_ids import own_archive
 from hetstage.workflow.faults import suggest
 from hetstage.workflow.folder import RunFolder
 from hetstage.workflow.order import Order
@@ -143,15 +144,10 @@ class _OldRun:
             raise WorkflowError(f"--replay {path}: {error}") from None
 
     def archive(self, variable: str) -> Path:
-        """One that lies outside the run's folder gives way to that of each later run."""
-        path, summary = self.archives[variable], self._folder.summary
-        is_shared = not path.is_relative_to(self._folder.path) and self._status == "done"
-        if is_shared and path.exists() and path.stat().st_mtime > summary.stat().st_mtime + 1:
-            raise WorkflowError(
-                f"--replay: {path} has been written since that run ended, so it may be a later "
-                f"run's. Replay that one, or give {variable!r} the right archive as its `source`."
-            )
-        return path
+        try:
+            return own_archive(self._folder, variable, self.archives[variable])
+        except ValueError as error:
+            raise WorkflowError(f"--replay {self._folder.path}: {error}") from None
 
     def every(self, variable: str) -> int:
         archive = self._settings["data"][variable]["archive"]

@@ -13,12 +13,13 @@ from types import FrameType
 
 from hetstage import _paths
 from hetstage._signals import WARNINGS, stop_signals
-from hetstage.archives.claims import claimed
+from hetstage.archives.claims import claimed, make_writable
 from hetstage.errors import WorkflowError
 from hetstage.service.control import Control
 from hetstage.workflow import folder as folders
 from hetstage.workflow import progress
 from hetstage.workflow.allocation import is_here
+from hetstage.workflow.archive_ids import check_resumable
 from hetstage.workflow.attachment import attached
 from hetstage.workflow.conductor import Conductor, Echo, Observer, Servers
 from hetstage.workflow.folder import RunFolder
@@ -76,6 +77,7 @@ def run(
             for text in step_warnings(state.workflow):
                 observer.warn(text)
             renamed = folder.clear(state.plan.archives.values())
+            stack.callback(make_writable, state.plan.archives.values())
             folder.resolved.write_text(dump(state.workflow), encoding="utf-8")
             processes = stack.enter_context(_processes(state))
         for old, new in renamed.items():
@@ -123,6 +125,8 @@ def resume(
             state = _state(file.resolve(overrides, folder.path), folder, manual)
             past.check(state.workflow, state.plan)
             stack.enter_context(claimed(state.plan.archives.values()))
+            check_resumable(folder, state.plan.archives)
+            stack.callback(make_writable, state.plan.archives.values())
             _restore(state, past)
             for text in state.warnings:
                 observer.warn(text)

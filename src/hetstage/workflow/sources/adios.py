@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 
 from hetstage._extras import needs
 from hetstage._labels import Labels
-from hetstage.workflow.sources.stored import Box, StoredStep, attrs_of, no_such
+from hetstage.archives.model import Box
+from hetstage.workflow.sources.stored import StoredStep, attrs_of, no_such
 
 with needs("adios2", "an ADIOS2 source"):
     import adios2

@@ -1,13 +1,18 @@
 """Tells a source's format by its contents, and opens it with the reader for that."""
 
+import os
 import re
 from collections.abc import Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import h5py
+from numpy.typing import NDArray
 
 from hetstage.archives import is_archive
+from hetstage.archives.model import Box
 from hetstage.workflow.schema import Source
 from hetstage.workflow.sources import archived, classic, hdf5, npy
 from hetstage.workflow.sources.stored import StoredStep
@@ -35,13 +40,13 @@ def opened(source: Source) -> AbstractContextManager[Iterator[StoredStep]]:
         case "archive":
             return archived.opened(path, name, source.steps)
         case "npy":
-            return npy.opened(path, name, source.steps)
+            return _unchanged(path, npy.opened(path, name, source.steps))
         case "hdf5":
-            return hdf5.opened(path, name, source.steps)
+            return _unchanged(path, hdf5.opened(path, name, source.steps))
         case "netcdf":
             from hetstage.workflow.sources import netcdf
 
-            return netcdf.opened(path, name, source.steps, source.decode)
+            return _unchanged(path, netcdf.opened(path, name, source.steps, source.decode))
         case "zarr":
             from hetstage.workflow.sources import zarr
 
@@ -51,6 +56,35 @@ def opened(source: Source) -> AbstractContextManager[Iterator[StoredStep]]:
     from hetstage.workflow.sources import adios
 
     return adios.opened_file(path, name, source.parameters)
+
+
+@contextmanager
+def _unchanged(
+    path: Path, opening: AbstractContextManager[Iterator[StoredStep]]
+) -> Iterator[Iterator[StoredStep]]:
+    """Of a file that is saved again meanwhile, its library would give new values, or zeros."""
+
+    def stamp() -> tuple[int, int]:
+        status = os.fstat(file.fileno())
+        return status.st_size, status.st_mtime_ns
+
+    def check_stamp() -> None:
+        if stamp() != first:
+            raise ValueError(f"{path.name!r} has changed while it was read. Run on a copy of it.")
+
+    def guarded(step: StoredStep) -> StoredStep:
+        def read(box: Box) -> NDArray[Any]:
+            check_stamp()
+            data = step.read(box)
+            check_stamp()
+            return data
+
+        return replace(step, read=read)
+
+    with path.open("rb") as file:
+        first = stamp()
+        with opening as steps:
+            yield map(guarded, steps)
 
 
 def check(source: Source) -> None:

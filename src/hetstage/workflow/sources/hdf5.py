@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from hetstage._extras import needs
 from hetstage._unwrap import labels_of
-from hetstage.workflow.sources.stored import Box, StoredStep, attrs_of, cut, no_such, steps_of
+from hetstage.archives.model import Box
+from hetstage.workflow.sources.stored import StoredStep, attrs_of, cut, no_such, steps_of
 
 _NETCDF_MARKS = ("_NCProperties", "_nc3_strict", "_Netcdf4Dimid", "_Netcdf4Coordinates")
 

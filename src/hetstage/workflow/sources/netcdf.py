@@ -1,8 +1,9 @@
 """The variables of netCDF files, classic or not, as xarray gives them."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from hetstage._extras import needs
@@ -21,15 +22,19 @@ def opened(
     path: Path, name: str, steps: str | None, decode: bool
 ) -> Iterator[Iterator[StoredStep]]:
     classic.check_whole(path)
-    group, _, own = name.strip("/").rpartition("/")
+    full = PurePosixPath("/", name.strip("/"))
     with netCDF4.Dataset(path) as file:
         names = list(_names(file, "variables"))
-        if (full := f"/{name.strip('/')}") not in names:
-            if full in _names(file, "dimensions"):
-                raise ValueError(f"{own!r} is only a dimension, with no values. Name a variable.")
+        if str(full) not in names:
+            if str(full) in _names(file, "dimensions"):
+                cause = f"{full.name!r} is only a dimension, with no values"
+                raise ValueError(f"{cause}. Name a variable.")
             raise no_such("variable", name, names)
-    with xr.open_dataset(path, engine="netcdf4", group=group or None, **cf.UNDECODED) as raw:
-        yield cf.steps_in(raw, own, steps, decode)
+    with ExitStack() as stack:
+        opening = partial(xr.open_dataset, path, engine="netcdf4", **cf.UNDECODED)
+        wanted = full.parents if steps else [full.parent]
+        groups = [stack.enter_context(opening(group=str(group))) for group in wanted]
+        yield cf.steps_in(groups, full.name, steps, decode)
 
 
 def _names(group: Any, kind: str) -> Iterator[str]:

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hetstage.workflow.sources.stored import Box, StoredStep, cut, steps_of
+from hetstage.archives.model import Box
+from hetstage.workflow.sources.stored import StoredStep, cut, steps_of
 
 
 @contextmanager
@@ -18,12 +19,19 @@ def opened(path: Path, name: str, steps: str | None) -> Iterator[Iterator[Stored
     try:
         array = np.lib.format.open_memmap(path, "r")
     except ValueError as error:
-        raise ValueError(f"{error}. Save a whole array of numbers with np.save.") from None
+        raise ValueError(
+            f"{str(error).rstrip('.')}. Save a whole array of numbers with np.save."
+        ) from None
+
+    if path.stat().st_size > array.offset + array.nbytes:
+        cause = "it has more after its array, as when np.save is called again on an open file"
+        raise ValueError(f"{cause}. Save one array; `steps: 0` makes steps of its rows.")
+    is_fortran = np.isfortran(array)
 
     def read(box: Box) -> NDArray[Any]:
-        # Each piece has a map of its own, so its pages go with it.
-        return cut(np.lib.format.open_memmap(path, "r"), box)
+        """Each piece has a map of its own, so its pages go with it."""
+        order: Any = "F" if is_fortran else "C"
+        return cut(np.memmap(file, array.dtype, "r", array.offset, array.shape, order), box)
 
-    yield steps_of(
-        StoredStep(array.shape, array.dtype, read, is_fortran=np.isfortran(array)), steps
-    )
+    with path.open("rb") as file:  # Another file may take its name meanwhile.
+        yield steps_of(StoredStep(array.shape, array.dtype, read, is_fortran=is_fortran), steps)

@@ -12,11 +12,9 @@ from numpy.typing import NDArray
 from hetstage._dtypes import element_type
 from hetstage._labels import NO_LABELS, Labels, step_attrs
 from hetstage._spec import check_counts
+from hetstage.archives.model import Box, Shape
 from hetstage.archives.slabs import SLAB_BYTES, slabs
 from hetstage.workflow.faults import suggest
-
-Shape = tuple[int, ...]
-Box = tuple[slice, ...]
 
 
 @dataclass(frozen=True)

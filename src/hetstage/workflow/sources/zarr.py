@@ -33,7 +33,7 @@ def opened(
         cause = "xarray cannot open its group, in which another array has no names for its axes"
         raise ValueError(f"{cause}. Name them, or move that array.") from None
     with raw:
-        yield cf.steps_in(raw, where.name, steps, decode)
+        yield cf.steps_in([raw], where.name, steps, decode)
 
 
 def _array(path: Path, name: str) -> Any:
