@@ -81,12 +81,12 @@ void Files::task_moved(const Task& task, bool starts_over) {
           stream.state.tallies[reader].opened_any) {
         continue;
       }
-      ledger_.warn(
-          name, text("unopened ", stream.plan.name, " in ", name),
-          text("task ", in_quotes(unqualified(stream.run, name)), " reads ",
-               in_quotes(stream.plan.name), ", and opened no such file. Check the ",
-               "names on both sides, and that it uses a shared HDF5 of 1.14 or later. ",
-               "Files in netCDF's classic formats are no HDF5 files, and go by the disk."));
+      ledger_.warn(name, text("unopened ", stream.plan.name, " in ", name),
+                   text("task ", in_quotes(unqualified(stream.run, name)), " reads ",
+                        in_quotes(stream.plan.name), ", and opened no such file. Check the ",
+                        "names on both sides, and that it uses a shared HDF5 of 1.14 or later. ",
+                        "Ordinary files do not count: those in netCDF's classic formats, or those "
+                        "that were written under a name outside the pattern."));
     }
   }
 }
