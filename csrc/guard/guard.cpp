@@ -15,6 +15,8 @@ namespace {
 
 using namespace std::chrono_literals;
 
+/// For what a program leaves behind to end by itself, as `tee` does in `exec > >(tee log)`.
+constexpr auto linger_time = 1s;
 /// From SIGTERM to SIGKILL.
 constexpr auto term_time = 2s;
 /// Below mpiexec are other guards, which need their own time.
@@ -55,10 +57,9 @@ bool Guard::run() {
     }
     end_descendants();
   }
-  const bool has_succeeded = status_ == 0 && !notices_.failure();
   // The launcher, not mpiexec, decides when the other ranks stop.
-  if (role_ == Role::rank && !has_succeeded) wait([&] { return !ended_by_.empty(); });
-  return has_succeeded;
+  if (role_ == Role::rank && !has_succeeded()) wait([&] { return !ended_by_.empty(); });
+  return has_succeeded();
 }
 
 void Guard::start(Leftovers& leftovers) {
@@ -89,8 +90,13 @@ void Guard::follow() {
   if (const auto& failure = notices_.failure()) report(failure->result);
   report(was_ended ? Fields().add("ended_by", ended_by_)
                    : Fields().add("status", std::to_string(*status_)));
-  // The guards of its ranks end those, and say why.
-  if (role_ == Role::mpiexec) wait([&] { return !has_children_; }, Clock::now() + job_term_time);
+  // Below mpiexec, the guards of its ranks end those, and say why.
+  wait([&] { return !has_children_; },
+       Clock::now() + (role_ == Role::mpiexec ? job_term_time : linger_time));
+  if (has_children_ && role_ != Role::mpiexec && has_succeeded()) {
+    link_.send(Kind::output,
+               "[hetstage] the processes that the program has left running are ended\n");
+  }
 }
 
 void Guard::end_descendants() {

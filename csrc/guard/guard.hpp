@@ -34,6 +34,7 @@ class Guard {
   void end_descendants();
   void report(const Fields& result);
   void end(const char* asker);
+  bool has_succeeded() const { return status_ == 0 && !notices_.failure(); }
 
   /// Handles what happens until the condition holds.
   void wait(const std::function<bool()>& is_over, Deadline deadline = never);

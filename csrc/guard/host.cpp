@@ -53,9 +53,9 @@ Pipe::Pipe() {
 }
 
 std::string read_some(int fd) {
-  static std::vector<char> buffer(16 * ::sysconf(_SC_PAGESIZE));
-  const auto size = ::read(fd, buffer.data(), buffer.size());
-  return size > 0 ? std::string(buffer.data(), size) : "";
+  static char buffer[1 << 20];  // To which a program may enlarge its pipe.
+  const auto size = ::read(fd, buffer, sizeof buffer);
+  return size > 0 ? std::string(buffer, size) : "";
 }
 
 std::string read_file(const std::string& path) {

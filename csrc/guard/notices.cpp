@@ -14,7 +14,7 @@ void Notices::read(const std::string& lines) {
       on_world(pid, number, text + rest);
     } else if (failure_) {
       continue;
-    } else if (std::sscanf(text, "abort %d %d", &pid, &number) == 2 && pid == member_) {
+    } else if (std::sscanf(text, "abort %d %d", &pid, &number) == 2 && !is_helper(pid)) {
       failure_ = {Failure::abort, Fields().add("abort", std::to_string(number))};
     } else if (std::sscanf(text, "failed %d %n", &number, &rest) == 1) {
       failure_ = {Failure::exception,
@@ -23,8 +23,12 @@ void Notices::read(const std::string& lines) {
   }
 }
 
+bool Notices::is_helper(pid_t pid) const {
+  return member_ && pid != member_ && ::kill(member_, 0) == 0;
+}
+
 void Notices::on_world(pid_t pid, int size, const char* library) {
-  if (member_ && pid != member_ && ::kill(member_, 0) == 0) return;
+  if (is_helper(pid)) return;
   if (size == ranks_) {
     member_ = pid;
   } else if (size == 1 && !failure_) {

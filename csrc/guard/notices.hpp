@@ -4,7 +4,7 @@
 //
 // HETSTAGE_NOTICES names a pipe that takes these lines:
 //   failed STATUS EXCEPTION   from standalone/python_main.py
-//   world PID SIZE LIBRARY    from csrc/rank, after MPI_Init
+//   world PID SIZE LIBRARY    from csrc/rank, after MPI_Init or MPI_Session_init
 //   abort PID CODE            from csrc/rank, before MPI_Abort
 
 #include <sys/types.h>
@@ -30,6 +30,7 @@ class Notices {
   const std::optional<Failure>& failure() const { return failure_; }
 
  private:
+  bool is_helper(pid_t pid) const;
   void on_world(pid_t pid, int size, const char* library);
 
   int ranks_;

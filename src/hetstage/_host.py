@@ -1,24 +1,49 @@
 """What Linux says of this host."""
 
+import functools
+import math
 import os
 import socket
+from collections.abc import Iterator
 from pathlib import Path
 
 
 def memory_limit(root: Path = Path("/")) -> int:
     """The host's memory, or the tightest limit of this process' control groups."""
     limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    for folder in _control_groups(root, "memory"):
+        limits += _numbers(folder / "memory.max", folder / "memory.limit_in_bytes")
+    return min(limits)
+
+
+def usable_cpus(root: Path = Path("/")) -> int:
+    """Those that this process may run on, or as many as the quotas of its control groups fill."""
+    return min([len(os.sched_getaffinity(0)), *_cpu_quotas(root)])
+
+
+@functools.cache
+def _cpu_quotas(root: Path) -> list[int]:
+    names = ("cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
+    found = (
+        _numbers(*(folder / name for name in names)) for folder in _control_groups(root, "cpu")
+    )
+    return [math.ceil(times[0] / times[1]) for times in found if len(times) == 2]
+
+
+def _control_groups(root: Path, controller: str) -> Iterator[Path]:
+    """The folders of this process' own and of all above them, in versions 1 and 2."""
     for line in (root / "proc/self/cgroup").read_text().splitlines():
         _, controllers, group = line.split(":", 2)
-        if controllers and "memory" not in controllers.split(","):
-            continue
-        mount, name = ("memory", "memory.limit_in_bytes") if controllers else ("", "memory.max")
-        inner = Path(group.lstrip("/"))
-        for folder in (inner, *inner.parents):
-            file = root / "sys/fs/cgroup" / mount / folder / name
-            if os.access(file, os.R_OK) and (text := file.read_text().strip()).isdigit():
-                limits.append(int(text))
-    return min(limits)
+        if not controllers or controller in controllers.split(","):
+            mount = root / "sys/fs/cgroup" / (controller if controllers else "")
+            inner = Path(group.lstrip("/"))
+            yield from (mount / folder for folder in (inner, *inner.parents))
+
+
+def _numbers(*files: Path) -> list[int]:
+    """Of those that exist. No limit is written as `max` or -1, which are left out."""
+    texts = (file.read_text() for file in files if os.access(file, os.R_OK))
+    return [int(word) for text in texts for word in text.split() if word.isdigit()]
 
 
 def visible_gpus() -> tuple[str, ...]:

@@ -14,6 +14,7 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import IO
 
 #: How long a lease outlasts a holder that has died on another host.
 LEASE_SECONDS = 60
@@ -41,25 +42,48 @@ def locked(path: Path, wait: bool = True) -> Iterator[None]:
             else:
                 yield
                 return
-        time.sleep(random.uniform(0, _RETRY_SECONDS))
+        _pause()
 
 
 def is_locked(path: Path) -> bool:
-    try:
-        with path.open() as file:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return True
-    except OSError:
-        pass
-    return any(_is_live(lease) for lease in _leases(path))
+    with inspected(path) as has_holder:
+        return has_holder
+
+
+@contextmanager
+def inspected(path: Path) -> Iterator[bool]:
+    """Gives whether it is locked. If not, whoever wants the `flock` waits, so be brief."""
+    with ExitStack() as stack:
+        has_holder = False
+        try:
+            fcntl.flock(stack.enter_context(path.open()), fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except OSError as error:
+            has_holder = isinstance(error, BlockingIOError)
+        yield has_holder or any(_is_live(lease) for lease in _leases(path))
+
+
+def _flock_unless_held(file: IO[str]) -> None:
+    """Outlasts those that only inspect it."""
+    while True:
+        with suppress(BlockingIOError):
+            return fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        fcntl.flock(file, fcntl.LOCK_UN)
+        _pause()
+
+
+def _pause() -> None:
+    time.sleep(random.uniform(0, _RETRY_SECONDS))
 
 
 def _acquire(path: Path, wait: bool, stack: ExitStack) -> None:
     """Whoever has made a lease looks for others afterwards. So of two, at least one gives way."""
-    file, own = stack.enter_context(path.open("w")), None
+    file, own = stack.enter_context(path.open("w+")), None
     try:
-        fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        if wait:
+            fcntl.flock(file, fcntl.LOCK_EX)
+        else:
+            _flock_unless_held(file)
     except OSError as error:
         if error.errno not in _NO_FLOCK:
             raise
@@ -114,10 +138,10 @@ def _pid_space() -> str:
 
 def _is_live(lease: Path) -> bool:
     _, pid, space, *_ = lease.name.split("@")
-    if space == _pid_space():
-        return Path("/proc", pid).exists()
     try:
+        if space == _pid_space():
+            return b"\nState:\tZ" not in Path("/proc", pid, "status").read_bytes()
         with lease.open() as file:  # Opening makes a network file system ask its server again.
             return time.time() - os.fstat(file.fileno()).st_mtime < LEASE_SECONDS
-    except FileNotFoundError:
+    except (FileNotFoundError, ProcessLookupError):
         return False

@@ -1,7 +1,6 @@
 """The copy kernels without a service."""
 
 import operator
-import os
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import Any, Literal, NamedTuple, overload
@@ -11,6 +10,7 @@ from numpy.typing import NDArray
 
 from hetstage import _cuda, _kernels, _layout, _records, plugins
 from hetstage._engine import kernels as engine
+from hetstage._host import usable_cpus
 from hetstage._layout import OrderLike
 from hetstage._records import Data, Fields
 from hetstage._unwrap import bare
@@ -195,7 +195,7 @@ def _to_fields(source: NDArray[Any] | Fields, out: object, copier: _Copier) -> F
 
 def _thread_count(threads: int | None) -> int:
     if threads is None:
-        return min(len(os.sched_getaffinity(0)), _MOST_DEFAULT_THREADS)
+        return min(usable_cpus(), _MOST_DEFAULT_THREADS)
     if not 1 <= operator.index(threads) <= 1024:
         raise ValueError(f"threads is {threads}. Use 1 to 1024, or None for one a core.")
     return operator.index(threads)

@@ -8,6 +8,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from control_groups import control_groups
 from stage.harness import PATIENCE, until
 
 import hetstage as hs
@@ -105,11 +106,7 @@ def test_what_is_not_a_size(size):
     ],
 )
 def test_the_default_memory_heeds_the_control_groups(tmp_path, membership, files):
-    files = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
-    for name, text in {"proc/self/cgroup": membership, **files}.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
-    assert memory_limit(tmp_path) == 4096
+    assert memory_limit(control_groups(tmp_path, membership, files)) == 4096
 
 
 @pytest.mark.not_on("group", "relay")

@@ -24,9 +24,9 @@ IN_FOLDER = ["--windows-dir", "kept here"]
 @pytest.fixture(scope="module")
 def finder(tmp_path_factory):
     path = tmp_path_factory.mktemp("finder") / "mpi.o"
-    source = CSRC / "storage/pmpi/mpi.cpp"
+    sources = [CSRC / "storage/pmpi" / name for name in ("loaded.cpp", "mpi.cpp")]
     subprocess.run(
-        ["c++", "-std=c++20", "-fPIC", f"-I{CSRC}", "-c", source, "-o", path], check=True
+        ["c++", "-std=c++20", "-fPIC", f"-I{CSRC}", "-r", *sources, "-o", path], check=True
     )
     return path
 

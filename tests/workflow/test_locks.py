@@ -1,19 +1,25 @@
-"""A run's folder on a file system that has no flock, as Cray's DVS."""
+"""A run's or a service's folder on a file system that has no flock, as Cray's DVS."""
 
 import fcntl
 import os
+import signal
 import threading
 import time
+from contextlib import ExitStack
 
 import pytest
 
+import hetstage as hs
 from hetstage import _locks
+from hetstage.service.home import Home
 
 NO_FLOCK = """
 import fcntl
 
-def flock(*_):
-    raise OSError(524, "Unknown error 524")
+def flock(file, kind, real=fcntl.flock):
+    if "/hetstage-service-" not in getattr(file, "name", ""):  # A service's shared memory has it.
+        raise OSError(524, "Unknown error 524")
+    real(file, kind)
 
 fcntl.flock = flock
 """
@@ -25,11 +31,15 @@ def no_flock(monkeypatch):
     exec(NO_FLOCK, {})
 
 
-def test_a_second_run_is_kept_out_until_the_first_is_dead(project):
+@pytest.fixture
+def on_dvs(project):
     (project.path / "hooks").mkdir()
     project.write("hooks/sitecustomize.py", NO_FLOCK)
     project.env["PYTHONPATH"] = str(project.path / "hooks")
-    project.is_distributed = True  # The first run lives on while the second ends.
+    project.is_distributed = True  # One command lives on while another ends.
+
+
+def test_a_second_run_is_kept_out_until_the_first_is_dead(project, on_dvs):
     project.programs(sim="stage.put('u', np.arange(3)); mark('started'); until('go')")
     workflow = "tasks: {sim: {command: python sim.py, writes: [u]}}\ndata: {u: {archive: u.h5}}"
     first = project.launch(workflow)
@@ -42,6 +52,38 @@ def test_a_second_run_is_kept_out_until_the_first_is_dead(project):
     project.write("go", "")
     assert project.run(workflow).summary["tasks"]["archive.u"]["get_bytes"] == 24
     assert not _locks.is_locked(project.path / "run/logs/.run.lock")
+
+
+@pytest.mark.full
+def test_a_service_is_known_to_be_live_dead_or_stopped(project, on_dvs):
+    home = Home(project.path / "kept")
+    first = project.start("serve", "kept")
+    project.marked("kept/address")
+    assert home.state() == "live"
+    assert "a service is running" in project.hetstage("serve", "kept").err
+    with hs.connect(home.path) as stage:
+        stage.put("u", [7])
+    os.kill(home.running()["pids"][0], signal.SIGKILL)
+    project.finish(first)
+    assert home.state() == "dead"
+    project.programs(a="print(stage.get('u'))")
+    run = project.run("""
+        staging: {service: kept}
+        tasks: {a: {command: python a.py, reads: [u]}}
+        data: {u: {external: true}}
+        """)
+    assert project.hetstage("stop", "kept", "--discard").status == 0
+    assert (run.lines("a"), home.state()) == (["[7]"], "stopped")
+    project.until(lambda: not project.processes())
+
+
+def test_one_who_inspects_a_lock_is_not_taken_for_its_holder(tmp_path, monkeypatch):
+    (lock := tmp_path / "lock").touch()
+    with ExitStack() as inspection:
+        assert not inspection.enter_context(_locks.inspected(lock))
+        monkeypatch.setattr(_locks, "_pause", inspection.close)
+        with _locks.locked(lock, wait=False):
+            assert _locks.is_locked(lock)
 
 
 def test_the_lease_of_another_host_lapses(tmp_path):

@@ -8,8 +8,10 @@ import sys
 from pathlib import Path
 
 import pytest
+from control_groups import control_groups
 from workflow.compiled import build
 
+from hetstage._host import usable_cpus
 from hetstage._program import base_environment
 from hetstage.workflow.allocation import find_allocation
 from hetstage.workflow.cores import CoreShares
@@ -52,7 +54,7 @@ def test_a_sites_settings_for_mpi_stay_and_an_enclosing_jobs_identity_goes(monke
 
 
 def test_ranks_that_run_together_share_the_cores(load, monkeypatch):
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(16))
+    monkeypatch.setattr("hetstage.workflow.cores.usable_cpus", lambda: 16)
     workflow = load("""
         tasks:
           sim: {command: echo, ranks: 4}
@@ -64,6 +66,19 @@ def test_ranks_that_run_together_share_the_cores(load, monkeypatch):
     shares = CoreShares(workflow, place(workflow, find_allocation(workflow)))
     threads = {name: [*shares.threads(name).values()] for name in workflow.tasks}
     assert threads == {"sim": [2], "fixed": [3], "plot": [2], "last": [16], "crowd": [1]}
+
+
+@pytest.mark.parametrize(
+    ("membership", "files", "cpus"),
+    [
+        ("0::/pod/a", {"pod/cpu.max": "250000 100000", "pod/a/cpu.max": "max 100000"}, 3),
+        ("2:cpu,cpuacct:/", {"cpu/cpu.cfs_quota_us": "50", "cpu/cpu.cfs_period_us": "100"}, 1),
+        ("2:cpu,cpuacct:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100"}, 16),
+    ],
+)
+def test_a_containers_quota_bounds_the_cores(tmp_path, monkeypatch, membership, files, cpus):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(16))
+    assert usable_cpus(control_groups(tmp_path, membership, files)) == cpus
 
 
 def test_a_rank_has_its_share_its_folder_and_its_own_preloads(project):
@@ -78,7 +93,7 @@ def test_a_rank_has_its_share_its_folder_and_its_own_preloads(project):
             cwd: sub
             after: shared
         """)
-    share = max(1, len(os.sched_getaffinity(0)) // 2)
+    share = max(1, usable_cpus() // 2)
     assert sorted(run.lines("shared")) == [f"[0] {share}", f"[1] {share}"]
     threads, folder, preloads = run.lines("told")
     assert (threads, folder) == ("7", str(project.path / "sub"))
@@ -98,6 +113,19 @@ def test_what_a_program_printed_before_it_died_is_in_its_log(project):
         status=1,
     )
     assert (run.lines("c")[0], run.lines("python")) == ("cell 17", ["cell 18"])
+
+
+def test_a_scripts_filter_of_its_output_may_finish_and_other_leftovers_are_ended(project):
+    project.write(
+        "a.sh",
+        """
+        sleep 600 &
+        exec > >(while read -r line; do last=$line; done; echo "$last")
+        seq 1000
+        """,
+    )
+    last, note = project.run("tasks: {a: {command: bash a.sh}}").log("a").splitlines()
+    assert (last, "has left running are ended" in note) == ("1000", True)
 
 
 def test_warning_signals_reach_the_tasks_and_end_nothing_else(project):

@@ -1,12 +1,14 @@
 """A task is done only if its MPI job was whole, and did not abort."""
 
 import os
+import shlex
 import subprocess
 
 import pytest
 from workflow.compiled import LINKING, SOLVER, build
 from workflow.conftest import quick_under
 
+from hetstage import _preload
 from hetstage._mpi import choose_mpiexec
 from hetstage.workflow.programs import find_program
 
@@ -110,6 +112,73 @@ def test_the_jobs_that_a_task_starts_are_its_own_business(project, open_mpi):
     assert run.log("nested").count("world of 2") == 2
 
 
+@pytest.mark.parametrize("ranks", [1, pytest.param(2, marks=full)])
+@quick_under("MPICH")
+def test_an_abort_under_a_ranks_own_mpiexec_is_the_ranks_to_judge(project, mpi, ranks):
+    build(project, "solver", SOLVER, *LINKING[mpi])
+    mpiexec = choose_mpiexec(find_program(["./solver"], project.path, {})).command(ranks, [])
+    project.write("a.sh", f"[ $HETSTAGE_RANK != 0 ] || ABORT=3 {shlex.join(mpiexec)} ./solver || :")
+    run = project.run(f"tasks: {{a: {{command: sh a.sh, ranks: {ranks}}}}}")
+    assert f"world of {ranks}" in run.log("a")
+
+
+def test_a_notice_never_goes_to_a_stranger_that_has_the_guards_id(project):
+    """As on the other hosts of a job that a rank has launched."""
+    build(project, "solver", SOLVER, *LINKING["MPICH"])
+    with (
+        project.write("results", "mine").open("a") as results,
+        subprocess.Popen("cat", stdin=subprocess.PIPE, stdout=results) as stranger,
+    ):
+        env = os.environ | _preload.preloading("rank", {})
+        env["HETSTAGE_NOTICES"] = f"/proc/{stranger.pid}/fd/1"
+        subprocess.run(project.path / "solver", env=env, check=True)
+    assert (project.path / "results").read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    ("command", "ranks", "words"),
+    [
+        ("python sim.py", 1, "aborted the MPI job with code 0"),
+        pytest.param("env -u PMI_FD -u PMI_PORT python sim.py", 2, "world of one", marks=full),
+        pytest.param("python sim.py", 2, "aborted the MPI job with code 0", marks=full),
+    ],
+)
+def test_a_program_of_mpi_sessions_is_watched_too(project, command, ranks, words):
+    project.write(
+        "sim.py",
+        """
+        import mpi4py
+        mpi4py.rc.initialize = False
+        from mpi4py import MPI
+        group = MPI.Group.Create_from_session_pset(MPI.Session.Init(), "mpi://WORLD")
+        MPI.Intracomm.Create_from_group(group).Abort(0)
+        """,
+    )
+    run = project.run(f"tasks: {{sim: {{command: {command}, ranks: {ranks}}}}}", status=1)
+    assert words in run.summary["cause"]["text"]
+
+
+@full
+def test_any_exception_fails_a_rank_that_the_others_wait_for(project):
+    project.programs(
+        sim="""
+        import asyncio
+        from mpi4py import MPI
+        if rank:
+            raise asyncio.CancelledError
+        MPI.COMM_WORLD.Barrier()
+        """
+    )
+    run = project.run("tasks: {sim: {command: python sim.py, ranks: 2}}", status=1)
+    assert run.summary["cause"]["text"] == "raised CancelledError"
+
+
+def test_the_preloaded_library_brings_no_cpp_runtime():
+    image = _preload.library("rank").read_bytes()
+    assert b"libstdc++" not in image
+    assert b"terminate called" not in image
+
+
 @full
 def test_an_abort_through_fortrans_binding_is_seen(project, open_mpi):
     source = "use mpi_f08\ncall MPI_Init()\ncall MPI_Abort(MPI_COMM_WORLD, 0)\nend\n"
@@ -122,7 +191,10 @@ def test_an_abort_through_fortrans_binding_is_seen(project, open_mpi):
 @full
 def test_a_program_under_the_address_sanitizer_starts(project):
     build(project, "sim", "int main(void) { return 0; }", "-fsanitize=address")
-    assert project.run("tasks: {sim: {command: ./sim}}").states == {"sim": "done"}
+    own = 'const char* __asan_default_options(void) { return ""; }\nint main(void) { return 0; }'
+    build(project, "own", own, "-fsanitize=address")
+    run = project.run("tasks: {a: {command: env ASAN_OPTIONS= ./sim}, b: {command: ./own}}")
+    assert run.states == {"a": "done", "b": "done"}
 
 
 def test_a_serial_stand_in_for_mpi_is_left_alone(project):

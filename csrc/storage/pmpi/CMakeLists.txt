@@ -5,6 +5,8 @@ target_include_directories(hetstage_pmpi PUBLIC ${PROJECT_SOURCE_DIR}/csrc)
 target_link_libraries(hetstage_pmpi PUBLIC ${CMAKE_DL_LIBS} Threads::Threads)
 target_compile_options(hetstage_pmpi PRIVATE -O1)
 set_target_properties(hetstage_pmpi PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+set_source_files_properties(loaded.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
+                            COMPILE_OPTIONS -fno-exceptions)
 
 # A shared C++ runtime would be preloaded too, in place of the one that the program came with.
 include(CheckLinkerFlag)
@@ -18,7 +20,7 @@ function(hetstage_preloaded name)
   target_compile_options(${name} PRIVATE -O2)
   set(exports ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/exports.map)
   target_link_options(${name} PRIVATE LINKER:--version-script=${exports},--no-undefined,-z,nodelete
-                      LINKER:--gc-sections,-Bsymbolic
+                      LINKER:--gc-sections,--as-needed,-Bsymbolic
                       $<$<BOOL:${HETSTAGE_STATIC_RUNTIME}>:-static-libstdc++ -static-libgcc>)
   get_target_property(folder hetstage LIBRARY_OUTPUT_DIRECTORY)
   set_target_properties(${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${folder}

@@ -54,11 +54,16 @@ struct Abi {
 };
 
 /// The path of the loaded object that has this address.
-std::string home_of(void* address);
+const char* home_of(void* address);
 /// That object as `dlsym` takes it, or null.
 void* library_at(void* address);
 /// Of that library or those that it needs, if one is an MPI of a known kind.
 std::optional<Abi> abi_of(void* library);
+/// In any loaded object, as Python keeps its libraries out of the global scope. Null if none has
+/// it.
+void* find_definition(const char* name, bool (*is_wanted)(void* address));
+/// The first that is not hetstage's.
+void* foreign_definition(const char* name);
 
 /// Found at the first call. Ends the process if no MPI is loaded, or one of an unknown ABI.
 const Abi& abi();

@@ -9,16 +9,16 @@ import signal
 import sys
 import threading
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
-from hetstage import _engine
+from hetstage import _engine, _locks
 from hetstage._signals import ignore_warnings, stop_signals
 from hetstage.service import _assembly, _member, admin
 from hetstage.service._member import StartError, World, together
 from hetstage.service._settings import Settings, settle
-from hetstage.service.home import Home, read_record, try_lock, write_record
+from hetstage.service.home import Home, read_record, write_record
 from hetstage.service.launch import Launch
 
 # The other servers of a group outlive one that is killed by a moment.
@@ -30,7 +30,7 @@ _MPI_NOTE = "mpi-files"
 class _Server:
     def __init__(self, world: World, home: Home, launch: Launch) -> None:
         self._world, self._home, self._launch = world, home, launch
-        self._locks: list[IO[bytes]] = []
+        self._held = ExitStack()  # Until the process ends.
         self._folders: list[Path] = []
         self.carrier = _engine.Carrier()
 
@@ -75,7 +75,8 @@ class _Server:
     def _decide(self, hosts: list[str]) -> tuple[Settings, bool]:
         """On the first rank: the settings, and whether there is a dead service to take over."""
         home, launch = self._home, self._launch
-        self._claim_home()
+        if not self._lock(home.lock):
+            raise ValueError(f"a service is running in {home.path}. Use it, or stop it first.")
         marker = home.running()
         if launch.restore and (marker or home.has_saved()):
             raise ValueError(f"{home.path} has a service's data already. Restore in a new folder.")
@@ -108,14 +109,12 @@ class _Server:
             patience_seconds=patience,
         ), takes_over
 
-    def _claim_home(self) -> None:
-        # Whoever asks for its state holds the lock for an instant.
-        for _ in range(100):
-            if lock := self._home.try_lock():
-                self._locks.append(lock)
-                return
-            time.sleep(_POLL_SECONDS)
-        raise ValueError(f"a service is running in {self._home.path}. Use it, or stop it first.")
+    def _lock(self, path: Path) -> bool:
+        try:
+            self._held.enter_context(_locks.locked(path, wait=False))
+        except BlockingIOError:
+            return False
+        return True
 
     def _occupy(self, settings: Settings) -> bool:
         """Whether an earlier server has left data in this one's place."""
@@ -126,11 +125,10 @@ class _Server:
                 raise ValueError(f"{folder.parent} belongs to another user. Have it removed.")
             folder.mkdir(mode=0o700, exist_ok=True)
         deadline = time.monotonic() + _PREDECESSOR_SECONDS
-        while (lock := try_lock(self._folders[0] / "lock")) is None:
+        while not self._lock(self._folders[0] / "lock"):
             if time.monotonic() > deadline:
                 raise ValueError(f"another server still uses {self._folders[0]}. End that first.")
             time.sleep(_POLL_SECONDS)
-        self._locks.append(lock)
         return (self._folders[0] / "blocks.journal").exists()
 
     def _replace_mpi_files(self) -> None:

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hetstage import _kernels, _paths
-from hetstage._host import memory_limit
+from hetstage._host import memory_limit, usable_cpus
 from hetstage._sizes import parse_size
 from hetstage._spec import check_count
 
@@ -133,7 +133,7 @@ def for_this_host(settings: Settings, servers_here: int) -> Settings:
     memory_bytes = memory_limit() // 4
     if settings.keep_folder:  # Some is left for the journals, and for others.
         memory_bytes = min(memory_bytes, shutil.disk_usage(settings.keep_folder).total // 2)
-    cores = len(os.sched_getaffinity(0))
+    cores = usable_cpus()
     return dataclasses.replace(
         settings,
         memory_bytes=settings.memory_bytes or memory_bytes // servers_here,

@@ -1,15 +1,15 @@
 """The folder of a persistent service, and what it says of that. Not a public interface."""
 
-import fcntl
 import hashlib
 import json
 import os
 import secrets
 import shutil
+from contextlib import suppress
 from pathlib import Path
-from typing import IO, Any, Literal
+from typing import Any, Literal
 
-from hetstage import _paths
+from hetstage import _locks, _paths
 from hetstage._durable import sync
 from hetstage.errors import ServiceUnavailable, WorkflowError
 
@@ -30,7 +30,8 @@ class Home:
         self.marker = self.path / "running.json"
         self.saved = self.path / "saved"
         self.log = self.path / "service.log"
-        self._lock = self.path / "service.lock"
+        #: The first server holds it for as long as it lives.
+        self.lock = self.path / "service.lock"
 
     def prepare(self) -> None:
         """Makes it a service's folder, if it is none yet."""
@@ -55,9 +56,9 @@ class Home:
     def state(self) -> State:
         if not self.identity.exists():
             return "absent"
-        if (lock := self.try_lock(fcntl.LOCK_SH)) is None:
-            return "live"
-        with lock:
+        with _locks.inspected(self.lock) as is_locked:
+            if is_locked:
+                return "live"
             return "dead" if self.running() else "stopped"
 
     def running(self) -> dict[str, Any] | None:
@@ -81,10 +82,6 @@ class Home:
         """Its clients, runs and backups are not to take what comes for what they have known."""
         write_record(self.identity, read_record(self.identity) | {"token": secrets.token_hex(16)})
 
-    def try_lock(self, kind: int = fcntl.LOCK_EX) -> IO[bytes] | None:
-        """The first server holds it for as long as it lives."""
-        return try_lock(self._lock, kind)
-
     def private_name(self) -> str:
         """For its folders elsewhere. A copy of this folder has another."""
         key = read_record(self.identity)["id"].encode() + bytes(self.path)
@@ -99,30 +96,15 @@ class Home:
 
     def drop_leftovers(self) -> None:
         """Of a start that was killed before it wrote its marker."""
-        if lock := self.try_lock():
-            with lock:
-                for folder in (
-                    () if self.running() else (self.keep_folder(), self.path / self.private_name())
-                ):
+        with suppress(BlockingIOError), _locks.locked(self.lock, wait=False):
+            if not self.running():
+                for folder in self.keep_folder(), self.path / self.private_name():
                     shutil.rmtree(folder, ignore_errors=True)
 
     def drop_saved(self) -> None:
         self.break_history()
         (self.saved / "manifest").unlink(missing_ok=True)
         shutil.rmtree(self.saved, ignore_errors=True)
-
-
-def try_lock(file: Path, kind: int = fcntl.LOCK_EX) -> IO[bytes] | None:
-    lock = file.open("ab+")
-    try:
-        fcntl.flock(lock, kind | fcntl.LOCK_NB)
-    except OSError as error:
-        lock.close()
-        if isinstance(error, BlockingIOError):
-            return None
-        remedy = "Choose a folder on a file system with flock."
-        raise ServiceUnavailable(f"cannot lock {file} ({error.strerror}). {remedy}") from None
-    return lock
 
 
 def read_record(file: Path) -> dict[str, Any]:

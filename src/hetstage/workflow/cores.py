@@ -1,8 +1,8 @@
 """How many threads a rank may start, if its task does not say."""
 
-import os
 from collections import Counter, defaultdict
 
+from hetstage._host import usable_cpus
 from hetstage.workflow.allocation import is_here
 from hetstage.workflow.order import Order
 from hetstage.workflow.placement import Placement
@@ -30,7 +30,7 @@ class CoreShares:
     def _share(self, task: str, host: str) -> int:
         if self._placement.allocation.uses_srun:  # Its step has just the CPUs that it asks for.
             return self._tasks[task].cpus
-        known = [self._cpus.get(host), len(os.sched_getaffinity(0)) if is_here(host) else None]
+        known = [self._cpus.get(host), usable_cpus() if is_here(host) else None]
         free, sharers = min(filter(None, known), default=1), 0
         for name, ranks in self._ranks[host].items():
             if self._order.overlap(task, name):

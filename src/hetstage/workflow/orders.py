@@ -29,6 +29,8 @@ _GPU_VARIABLES = (
     "GPU_DEVICE_ORDINAL",
     "ZE_AFFINITY_MASK",
 )
+#: AddressSanitizer would refuse to start behind a preloaded library.
+_BEHIND_PRELOAD = {"ASAN_OPTIONS": "verify_asan_link_order=0"}
 
 
 @dataclass(frozen=True)
@@ -92,7 +94,7 @@ def rank_order(launch: Launch, rank: int, hello: Mapping[str, str]) -> dict[str,
         order["default"] = f"OMP_NUM_THREADS={threads}"
     if launch.is_users:
         # First, so that it hears of the calls that another preloaded library passes straight on.
-        order["prepend"] = _settings(_preload.preloading("rank", {}))
+        order["prepend"] = _settings(_preload.preloading("rank", {}) | _BEHIND_PRELOAD)
     else:
         order["ignore"] = [number.value for number in WARNINGS]
     env |= {**program.env, "HETSTAGE_RANK": str(rank)}

@@ -82,7 +82,7 @@ def main():
             request.code & 255 if isinstance(request.code, int) else int(request.code is not None)
         )
         raise
-    except Exception as error:
+    except BaseException as error:
         frames = sys.exc_info()[2]
         while frames and frames.tb_frame.f_globals is globals():
             frames = frames.tb_next
