@@ -20,10 +20,11 @@ inline constexpr Hid space_all = 0, space_block = 1, space_in_list = 2;
 inline constexpr Size no_address = ~Size{0};
 
 inline constexpr unsigned access_write = 1, access_truncate = 2, access_exclusive = 4,
-                          access_create = 0x10;
+                          access_create = 0x10, access_swmr_write = 0x20, access_swmr_read = 0x40;
 inline constexpr unsigned files_only = 1, objects_but_files = 0x1E, any_file = 0x1F, info_basic = 1,
                           copy_expands_external_links = 4, copy_expands_references = 8;
-inline constexpr int plugin_is_connector = 1, file_id = 1, dataset_id = 5, dataset_object = 1;
+inline constexpr int plugin_is_connector = 1, file_id = 1, group_id = 2, dataset_id = 5,
+                     dataset_object = 1;
 inline constexpr int by_name_index = 0, increasing = 0, select_set = 0, independent_transfer = 0;
 inline constexpr int default_allocation = 0, early_allocation = 1;
 inline constexpr int nbit_filter = 5, scale_offset_filter = 6;
@@ -95,13 +96,20 @@ namespace dataset_optional {
 inline constexpr int chunk_index_type = 1, vlen_size = 8, offset = 9;
 }
 namespace file_optional {
-inline constexpr int image = 1, get_atomicity = 26, set_atomicity = 27;
+inline constexpr int image = 1, start_swmr = 13, get_atomicity = 26, set_atomicity = 27;
 }
 inline constexpr int dataset_set_extent = 0, file_get_access_list = 1, file_get_number = 3;
 inline constexpr int file_is_accessible = 2, file_delete = 3;
 inline constexpr int file_get_name = 5, object_get_name = 1, object_get_info = 3, object_visit = 3;
 inline constexpr int object_change_count = 0, object_get_file = 0, file_get_intent = 4;
 
+inline constexpr int file_flush = 0, dataset_flush = 1, group_flush = 2, object_flush = 4;
+inline constexpr int dataset_refresh = 2, group_refresh = 3, object_refresh = 5, link_delete = 0;
+
+struct FlushFile {
+  int id_type;
+  int scope = 0;
+};
 struct GetObjectInfo {
   unsigned fields;
   ObjectInfo* info;
@@ -167,7 +175,7 @@ struct ConnectorClass {
   struct {
     Slot create;
     Open open;
-    Slot others[3];
+    Operate get, specific, optional;
     Close close;
   } group;
   struct {
@@ -228,6 +236,7 @@ struct DriverClass {
   X(Status, H5Dfill, const void*, Hid, void*, Hid, Hid)                                            \
   X(Hid, H5Dget_create_plist, Hid)                                                                 \
   X(Hid, H5Dget_space, Hid)                                                                        \
+  X(Size, H5Dget_storage_size, Hid)                                                                \
   X(Hid, H5Dget_type, Hid)                                                                         \
   X(Hid, H5Dopen2, Hid, const char*, Hid)                                                          \
   X(Status, H5Dread, Hid, Hid, Hid, Hid, Hid, void*)                                               \
@@ -278,6 +287,7 @@ struct DriverClass {
   X(Status, H5Pset_driver, Hid, Hid, const void*)                                                  \
   X(Status, H5Pset_elink_fapl, Hid, Hid)                                                           \
   X(Status, H5Pset_fapl_core, Hid, std::size_t, bool)                                              \
+  X(Status, H5Pset_file_locking, Hid, bool, bool)                                                  \
   X(Status, H5Pset_vol, Hid, Hid, const void*)                                                     \
   X(Status, H5Rcreate_object, Hid, const char*, Hid, Reference*)                                   \
   X(Status, H5Rdestroy, Reference*)                                                                \

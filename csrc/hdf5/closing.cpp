@@ -2,6 +2,8 @@
 
 #include <atomic>
 
+#include "hdf5/disk_copy.hpp"
+#include "hdf5/flushing.hpp"
 #include "hdf5/ordinary.hpp"
 #include "hdf5/placeholder.hpp"
 #include "hdf5/settling.hpp"
@@ -14,19 +16,27 @@ std::atomic<pid_t> lost_a_file = 0;
 
 void publish(File& file) {
   const Name& name = file.name;
-  if (!file.skeleton) return publish_version(name.key, file.version, {Manifest::Kind::on_disk}, -1);
+  const bool is_removed = !file.follow_moves();
+  if (!file.skeleton) return publish_version(name.key, file.version, {Manifest::Kind::on_disk}, {});
+  const bool is_on_disk = file.flushes.disk_copy && file.flushes.disk_copy->is_final(file);
+  const std::int64_t state = file.flushes.count > 0 ? file.flushes.count + 1 : 0;
   const auto datasets = staged_datasets(file);
-  restage(datasets);
+  for (const Listed& dataset : datasets) {
+    if (dataset.mode != Mode::file) restage(*dataset.array);
+  }
   if (name.mode == Mode::memory) {
-    write_placeholder(name, file.version);
-  } else {
+    write_placeholder(name, file.version, state, true);
+  } else if (!is_on_disk && !is_removed) {
     replace_file(name.path, [&](const auto& path) { write_ordinary_file(file, datasets, path); });
   }
   const bool is_partly_on_disk =
       name.mode != Mode::memory && std::ranges::count(datasets, Mode::memory, &Listed::mode) > 0;
-  const Manifest manifest{Manifest::Kind::in_memory, bring_together(file, datasets),
-                          stamp_of(name.path), file.unnamed, is_partly_on_disk};
-  publish_version(name.key, file.version, manifest, file.skeleton.get());
+  wire::FileChanges changes;
+  const Manifest manifest{Manifest::Kind::in_memory, bring_together(file, datasets, changes),
+                          stamp_of(name.path),       file.unnamed,
+                          is_partly_on_disk,         state};
+  if (file.flushes.count > 0) log_close(file, datasets, manifest.arrays, changes);
+  publish_version(name.key, file.version, manifest, file.skeleton->bytes(), std::move(changes));
 }
 
 /// Collective. If it fails on any rank, the file is given up.
@@ -37,8 +47,8 @@ void finish_writes(File& file) {
       file.loans.check();
       for (auto& [address, array] : file.arrays) array.finish();
     });
+    if (file.skeleton && file.flushes.count > 0) gather_last_writes(file);
   } catch (...) {
-    discard_puts(file);
     if (file.team.leads()) drop_claim(file.name.key, file.version, false);
     throw;
   }

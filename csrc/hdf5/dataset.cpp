@@ -1,6 +1,7 @@
 #include "hdf5/dataset.hpp"
 
 #include "hdf5/dtypes.hpp"
+#include "hdf5/loading.hpp"
 #include "hdf5/references.hpp"
 
 namespace hetstage::hdf5 {
@@ -105,14 +106,12 @@ Dataset::Dataset(void* object, std::optional<bool> is_virtual) : object_(object)
   binding_ = &known->second;
 }
 
-Dataset Dataset::begin(void* object, std::optional<bool> is_virtual) {
-  const Dataset made(object, is_virtual);
+Dataset Dataset::begin(void* object, Hid space, Hid creation) {
+  const Dataset made(object, h5().H5Pget_layout(creation) == Storage::mapped);
   File* file = made.file();
   if (!file) return made;
   file->drop_array(made.binding_->address);
-  const Id space = made.get(dataset_get::space);
-  const auto dtype = dtype_to_stage(*file, made.get(dataset_get::type), space,
-                                    made.get(dataset_get::creation_list));
+  const auto dtype = dtype_to_stage(*file, made.get(dataset_get::type), space, creation);
   if (!dtype) return made;
   const Extent extent(space);
   file->begin_array(made.binding_->address, made.path(), *dtype,
@@ -120,7 +119,13 @@ Dataset Dataset::begin(void* object, std::optional<bool> is_virtual) {
   return made;
 }
 
+Dataset Dataset::begin(void* object) {
+  return begin(object, get_of(object, dataset_get::space),
+               get_of(object, dataset_get::creation_list));
+}
+
 Status Dataset::close(void* object, Hid transfer) {
+  if (connector().bindings.contains(object)) Dataset(object).note_name();
   connector().bindings.erase(object);
   return h5().native.dataset.close(object, transfer, nullptr);
 }
@@ -128,12 +133,12 @@ Status Dataset::close(void* object, Hid transfer) {
 Id Dataset::get(int which) const { return get_of(object_, which); }
 
 std::string Dataset::path() const {
-  std::string path(4096, 0);
+  char path[4096];
   std::size_t length = 0;
   const Location self{dataset_id};
-  Operation<GetName> get{object_get_name, {path.size(), path.data(), &length}};
+  Operation<GetName> get{object_get_name, {sizeof path, path, &length}};
   ok(h5().native.object.get(object_, &self, erased(get), default_transfer(), nullptr));
-  return path.substr(0, length < path.size() ? length : 0);
+  return {path, length < sizeof path ? length : 0};
 }
 
 bool Dataset::is_lost() const {
@@ -221,10 +226,38 @@ Transfer Dataset::transfer_for(Array& array, const Request& request) const {
 }
 
 void Dataset::read(const Request& request) const {
-  Array* array = staged();
-  if (!array) return natively(h5().native.dataset.read, request);
-  check_elements_are_readable();
-  transfer_for(*array, request).read();
+  for (;;) {
+    Array* array = staged();
+    if (!array) return natively(h5().native.dataset.read, request);
+    check_elements_are_readable();
+    try {
+      return transfer_for(*array, request).read();
+    } catch (const Freed&) {
+      // On a disk, a SWMR reader would get what has been written over it.
+      if (!load_newer(*file())) throw;
+    }
+  }
+}
+
+void Dataset::note_write() const {
+  const auto [entry, is_new] = file()->flushes.unflushed.try_emplace(binding_->address);
+  if (is_new) entry->second = {path(), Extent(get(dataset_get::space)).shape(), stages_addresses()};
+}
+
+void Dataset::note_extent() const {
+  if (!file()) return;
+  for (auto* written : {&file()->flushes.unflushed, &file()->flushes.unoffered}) {
+    const auto entry = written->find(binding_->address);
+    if (entry != written->end()) entry->second.shape = Extent(get(dataset_get::space)).shape();
+  }
+}
+
+void Dataset::note_name() const {
+  if (!file()) return;
+  const auto entry = file()->flushes.unflushed.find(binding_->address);
+  if (entry != file()->flushes.unflushed.end() && entry->second.path.empty()) {
+    entry->second.path = path();
+  }
 }
 
 void Dataset::write(const Request& request, bool is_programs) const {
@@ -233,6 +266,7 @@ void Dataset::write(const Request& request, bool is_programs) const {
            "the mode `file` for the file.");
   }
   Array* array = array_to_write();
+  if (array) note_write();
   if (array && stages_addresses()) return write_addresses(*array, request);
   if (array) {
     Loans* loans = is_programs && is_shallow() ? &file()->loans : nullptr;
@@ -253,7 +287,11 @@ void Dataset::cut() const {
   Array* array = staged();
   file()->team.barrier();
   Source next = file()->private_source();
-  if (array) array->cut(Box::whole(Extent(get(dataset_get::space)).shape()), std::move(next));
+  file()->flushes.has_removed = true;
+  if (!array) return;
+  array->cut(Box::whole(Extent(get(dataset_get::space)).shape()), std::move(next));
+  file()->flushes.cleared.insert(binding_->address);
+  note_write();
 }
 
 void Dataset::unstage() const {
@@ -271,6 +309,7 @@ void Dataset::unstage() const {
               elements});
   });
   array->cut(std::nullopt, file()->private_source());
+  file()->flushes.cleared.insert(binding_->address);
 }
 
 }  // namespace hetstage::hdf5

@@ -11,7 +11,8 @@ class Dataset {
   /// `is_virtual` saves finding that out.
   explicit Dataset(void* object, std::optional<bool> is_virtual = {});
   /// For one that has just been made. Collective.
-  static Dataset begin(void* object, std::optional<bool> is_virtual = {});
+  static Dataset begin(void* object, Hid space, Hid creation);
+  static Dataset begin(void* object);
   static Status close(void* object, Hid transfer);
 
   void* object() const { return object_; }
@@ -35,6 +36,9 @@ class Dataset {
   void read(const Request& request) const;
   /// Only a buffer that `is_programs` may be lent.
   void write(const Request& request, bool is_programs) const;
+  /// For the next flush, if it has been written: its extent has changed, or it may have a name.
+  void note_extent() const;
+  void note_name() const;
   /// After its extent has shrunk on some axis. Collective.
   void cut() const;
   /// Moves the staged elements into the skeleton, for a call that needs them there.
@@ -44,6 +48,7 @@ class Dataset {
   bool is_shared() const { return file() && file()->writing && file()->team.several(); }
   bool stages_addresses() const;
   void write_addresses(Array& array, const Request& request) const;
+  void note_write() const;
   bool is_lost() const;
   bool is_shallow() const;
   /// The array that writes go to. Null if they go to the skeleton.

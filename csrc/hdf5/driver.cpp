@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
+#include <sys/mman.h>
 
 #include "hdf5/descriptors.hpp"
 
@@ -13,8 +14,11 @@ struct OpenFile : DriverFile {
   File* file = nullptr;
   Descriptor on_disk;
   int fd = -1;
-  std::pair<dev_t, ino_t> identity;
+  std::tuple<const File*, dev_t, ino_t> identity;
   Size allocated = 0;
+
+  /// Null for a file on disk.
+  Skeleton* skeleton() const { return on_disk ? nullptr : &*file->skeleton; }
 };
 
 OpenFile& own(const DriverFile* file) {
@@ -38,7 +42,7 @@ Status attempt(const DriverFile* file, const Work& work) {
 
 void open_descriptor(OpenFile& open, const char* name, unsigned flags) {
   if (open.file && open.file->skeleton) {
-    open.fd = open.file->skeleton.get();
+    open.identity = {open.file, 0, 0};
   } else {
     const int mode = (flags & access_write ? O_RDWR : O_RDONLY) | O_CLOEXEC |
                      (flags & access_truncate ? O_TRUNC : 0) |
@@ -49,11 +53,24 @@ void open_descriptor(OpenFile& open, const char* name, unsigned flags) {
     if (const int error = errno; open.fd < 0) {
       refuse("cannot open ", in_quotes(name), ": errno = ", error, ", ", std::strerror(error));
     }
+    // Not a duplicate, which would keep the lock.
+    if (open.file && open.file->writing && open.file->team.leads() && !open.file->ordinary) {
+      open.file->ordinary = Descriptor(::open(name, O_PATH | O_CLOEXEC));
+    }
+    struct stat status;
+    checked(::fstat(open.fd, &status), "fstat");
+    open.identity = {nullptr, status.st_dev, status.st_ino};
   }
-  struct stat status;
-  checked(::fstat(open.fd, &status), "fstat");
-  open.identity = {status.st_dev, status.st_ino};
   if (open.file) open.file->drivers.push_back(&open);
+}
+
+/// Programs pass it to `fsync`, so a file in memory has an empty one.
+int* descriptor_of(OpenFile& open) {
+  if (open.fd >= 0) return &open.fd;
+  Descriptor& handle = open.file->handle;
+  if (!handle)
+    handle = Descriptor(checked(::memfd_create("hetstage", MFD_CLOEXEC), "memfd_create"));
+  return &(open.fd = handle.get());
 }
 
 Status driver_lock(const DriverFile* file, int how) {
@@ -87,25 +104,41 @@ DriverClass driver_class() {
           },
       .query = [](const DriverFile*, unsigned long* flags) { return *flags = features, 0; },
       .get_allocated = [](const DriverFile* file, int) { return own(file).allocated; },
-      .set_allocated = [](DriverFile* file, int, Size end) { return own(file).allocated = end, 0; },
+      .set_allocated =
+          [](DriverFile* file, int, Size end) {
+            if (Skeleton* skeleton = own(file).skeleton()) skeleton->allocated_bytes = end;
+            return own(file).allocated = end, 0;
+          },
       .get_size =
           [](const DriverFile* file, int) {
             Size size = no_address;
-            attempt(file, [&](OpenFile& open) { size = size_of(open.fd); });
+            attempt(file, [&](OpenFile& open) {
+              size = open.skeleton() ? open.skeleton()->size() : size_of(open.fd);
+            });
             return size;
           },
-      .get_handle = [](DriverFile* file, Hid, void** fd) { return *fd = &own(file).fd, 0; },
+      .get_handle =
+          [](DriverFile* file, Hid, void** fd) {
+            return attempt(file, [&](OpenFile& open) { *fd = descriptor_of(open); });
+          },
       .read =
           [](DriverFile* file, int, Hid, Size at, std::size_t size, void* to) {
-            return attempt(file, [&](OpenFile& open) { read_at(open.fd, at, to, size); });
+            return attempt(file, [&](OpenFile& open) {
+              open.skeleton() ? open.skeleton()->read(at, to, size)
+                              : read_at(open.fd, at, to, size);
+            });
           },
       .write =
           [](DriverFile* file, int, Hid, Size at, std::size_t size, const void* from) {
-            return attempt(file, [&](OpenFile& open) { write_at(open.fd, at, from, size); });
+            return attempt(file, [&](OpenFile& open) {
+              open.skeleton() ? open.skeleton()->write(at, from, size)
+                              : write_at(open.fd, at, from, size);
+            });
           },
       .truncate =
           [](DriverFile* file, Hid, bool) {
             return attempt(file, [](OpenFile& open) {
+              if (open.skeleton()) return open.skeleton()->resize(open.allocated);
               checked(::ftruncate(open.fd, open.allocated), "ftruncate");
             });
           },

@@ -1,5 +1,9 @@
 #include "hdf5/file.hpp"
 
+#include <sys/stat.h>
+
+#include <filesystem>
+
 namespace hetstage::hdf5 {
 
 File::File(Name name, Hid mpio) : name(std::move(name)), team(mpio ? Team(mpio) : Team()) {
@@ -15,15 +19,23 @@ Array& File::begin_array(Size address, const std::string& path, std::string dtyp
   return arrays.try_emplace(address, std::move(dtype), std::move(source)).first->second;
 }
 
+Array& File::array_at(const StoredArray& layer) {
+  return arrays.try_emplace(layer.address, layer.dtype, overlay_for(layer.address)).first->second;
+}
+
 void File::drop_array(Size address) {
   std::erase(unnamed.lost, address);
   const auto gone = arrays.extract(address);
   if (!gone) return;
+  flushes.unflushed.erase(address);
+  flushes.unoffered.erase(address);
+  flushes.unreadable.erase(address);
+  flushes.cleared.insert(address);
   for (const Source& source : gone.mapped().sources()) {
-    // Other ranks may still be writing to it.
-    if (team.several()) {
+    // Other ranks may still be writing to it, and what has been flushed stays until the next flush.
+    if (team.several() || flushes.count > 0) {
       dropped.push_back(source);
-    } else if (source.step == version && process == ::getpid()) {
+    } else if (has_put(source) && process == ::getpid()) {
       discard(source);
     }
   }
@@ -40,7 +52,20 @@ void File::end_lending() {
   }
 }
 
+bool File::follow_moves() {
+  if (!ordinary) return true;
+  struct stat status;
+  const bool is_there = ::fstat(ordinary.get(), &status) == 0 && status.st_nlink > 0;
+  const std::string link = "/proc/self/fd/" + std::to_string(ordinary.get());
+  std::error_code failed;
+  const std::string now = std::filesystem::read_symlink(link, failed);
+  if (is_there && std::filesystem::equivalent(link, now, failed)) name.path = now;
+  move_claim(name.key, version, is_there ? name.path : "");
+  return is_there;
+}
+
 void File::pin(Size address, int change) {
+  flushes.has_removed = flushes.has_removed || change < 0;
   auto& pins = unnamed.pins;
   const auto known = std::ranges::find(pins, address, &Unnamed::Pin::address);
   (known != pins.end() ? *known : pins.emplace_back(Unnamed::Pin{address})).count += change;

@@ -12,10 +12,36 @@
 
 #include "hdf5/library.hpp"
 #include "hdf5/settings.hpp"
+#include "hdf5/skeleton.hpp"
 #include "hdf5/team.hpp"
 #include "hdf5/versions.hpp"
 
 namespace hetstage::hdf5 {
+
+class DiskCopy;
+
+/// A dataset to which elements have been written.
+struct Written {
+  std::string path;  ///< Empty if it has none.
+  Dims shape;
+  bool holds_addresses = false;  ///< They stand for references until the close.
+  HETSTAGE_FIELDS(path, shape, holds_addresses)
+};
+
+/// What a writer notes for its flushes. Datasets go by their addresses.
+struct Flushes {
+  std::int64_t count = 0;
+  std::map<Size, Written> unflushed;
+  std::map<Size, Written> unoffered;  ///< Flushed, but no step of their variables yet.
+  std::set<Size> cleared;             ///< They have lost elements since the last flush.
+  std::set<Size> unreadable;          ///< Those that hold addresses.
+  bool has_removed = false;           ///< Since the last flush, an object may have been deleted.
+  bool has_late_writes = false;       ///< Between the last flush and the close.
+  bool is_swmr = false;
+  bool is_followed = true;  ///< Unless the service has said that nobody wants the steps.
+  std::int64_t logs = 0, log_room_bytes = 0;
+  std::shared_ptr<DiskCopy> disk_copy;
+};
 
 /// One version of a file, from its first open in this process until HDF5 has let go of it.
 struct File {
@@ -24,16 +50,22 @@ struct File {
   /// For a dataset that has just been made. If `fixed_shape` is given it will never be larger.
   Array& begin_array(Size address, const std::string& path, std::string dtype,
                      std::optional<Dims> fixed_shape);
+  /// The array that a layer belongs to. It is made if there is none.
+  Array& array_at(const StoredArray& layer);
   /// For the dataset that had this address, if any: HDF5 gives it to the next.
   void drop_array(Size address);
   /// When the program closes it while objects in it stay open.
   void end_lending();
+  /// For a writer whose ordinary file the program may have renamed. Returns false if it is gone.
+  bool follow_moves();
   /// Follows H5Oincr_refcount and H5Odecr_refcount.
   void pin(Size address, int change);
   /// Where writes go to a dataset that was there at the open. Ranks need not agree on when.
   Source overlay_for(Size address) const;
   /// A source that is no dataset's variable. Collective.
   Source private_source();
+  /// Whether it is this version's, and not the one's that it was changed from.
+  bool has_put(const Source& source) const { return source.step == version && !source.on_disk; }
   /// `FILE/PATH`, if a variable can have that name.
   std::optional<std::string> variable_for(const std::string& path) const;
 
@@ -42,11 +74,18 @@ struct File {
   Id mpio_access_list;
   std::int64_t version = -1;
   std::shared_ptr<const void> grant;  ///< Keeps a workflow's version open.
+  std::shared_ptr<const void> prefetched;
   /// By path, the grants of the files to which its links and virtual datasets have led.
   std::map<std::string, std::shared_ptr<const void>> linked;
-  Descriptor skeleton;  ///< None for a file that is being written on disk.
+  std::optional<Skeleton> skeleton;  ///< None for a file that is being written on disk.
   std::map<Size, Array> arrays;
-  std::vector<Source> dropped;
+  std::vector<Source> dropped;  ///< Those of deleted datasets that cannot be freed yet.
+  Flushes flushes;
+  wire::FileLog log;              ///< As far as this process has written or read it.
+  std::int64_t loaded_state = 0;  ///< Its number among its version's.
+  wire::WriteId followed = 0;     ///< For a SWMR reader, while its writer has the file open.
+  Descriptor ordinary;            ///< The file that its writer has on disk, wherever that is now.
+  Descriptor handle;              ///< For a program that asks for the file's descriptor.
   Unnamed unnamed;
   Loans loans;
   /// Whether writes may be shallow: until the program closes it, even if objects in it stay open.

@@ -15,7 +15,7 @@ constexpr double say_after_seconds = 10;
 
 /// Returns whether the service has such a version.
 bool adopt(const Name& name, const wire::StepName& version) {
-  const auto manifest = fetch_version(version.name, version.step, -1);
+  const auto manifest = fetch_version(version.name, version.step, nullptr);
   if (!manifest || manifest->kind != Manifest::Kind::in_memory) return false;
   wire::FileOrder order = order_for(Verb::adopt, name);
   if (!order.found.is_placeholder() && stamp_of(name.path).tied() != manifest->left.tied()) {

@@ -25,7 +25,7 @@ Array* final_array(File& file, Size address, Hid skeleton) {
   return found->second.empty() ? nullptr : &found->second;
 }
 
-std::vector<Listed> living_datasets(File& file, Hid skeleton) {
+std::vector<Listed> living_datasets(const File& file, Hid skeleton) {
   auto all = datasets_below(skeleton);
   std::set<Size> found;
   for (const Listed& listed : all) found.insert(listed.address);
@@ -35,10 +35,14 @@ std::vector<Listed> living_datasets(File& file, Hid skeleton) {
       if (found.insert(listed.address).second) all.push_back({listed.address});
     }
   }
-  for (const auto& [address, array] : file.arrays) {
-    if (!found.contains(address)) file.unnamed.lost.push_back(address);
-  }
   return all;
+}
+
+void describe(Listed& listed, const File& file, Hid dataset) {
+  const Extent extent(Id(h5().H5Dget_space(dataset)));
+  listed.mode = file.name.rule_for(listed.path).mode;
+  listed.shape = extent.shape();
+  listed.is_fixed = extent.is_fixed();
 }
 
 }  // namespace
@@ -60,13 +64,12 @@ std::vector<Listed> staged_datasets(File& file) {
   const Opening opening(file);
   const unsigned access = file.team.several() ? access_write : 0;
   Id skeleton(h5().H5Fopen(file.name.path.c_str(), access, past_connector(true)));
+  std::set<Size> living;
   for (Listed& listed : living_datasets(file, skeleton)) {
+    living.insert(listed.address);
     if (!(listed.array = final_array(file, listed.address, skeleton))) continue;
     const Id dataset = object_at(skeleton, listed.address);
-    const Extent extent(Id(h5().H5Dget_space(dataset)));
-    listed.mode = file.name.rule_for(listed.path).mode;
-    listed.shape = extent.shape();
-    listed.is_fixed = extent.is_fixed();
+    describe(listed, file, dataset);
     if (file.team.several() && has_references(Id(h5().H5Dget_type(dataset)))) {
       write_elements(listed, skeleton);
     } else {
@@ -74,21 +77,47 @@ std::vector<Listed> staged_datasets(File& file) {
     }
   }
   skeleton.close();
+  for (const auto& [address, array] : file.arrays) {
+    if (!living.contains(address)) file.unnamed.lost.push_back(address);
+  }
+  return staged;
+}
+
+std::vector<Listed> arrays_in(File& file, Hid copy,
+                              const std::function<void(const Listed&, Hid dataset)>& visit) {
+  std::vector<Listed> staged;
+  for (Listed& listed : living_datasets(file, copy)) {
+    const auto found = file.arrays.find(listed.address);
+    if (found == file.arrays.end() || found->second.empty()) continue;
+    listed.array = &found->second;
+    const Id dataset = object_at(copy, listed.address);
+    describe(listed, file, dataset);
+    visit(listed, dataset);
+    staged.push_back(std::move(listed));
+  }
   return staged;
 }
 
 void write_elements(const Listed& listed, Hid into) {
   Id dataset = object_at(into, listed.address);
+  write_elements(*listed.array, listed.array->boxes(), dataset);
+  dataset.close();
+}
+
+void write_elements(const Array& array, std::vector<Box> boxes, Hid dataset) {
   const Id type(h5().H5Dget_type(dataset));
-  listed.array->each_slab([&](const Box& box, void* elements) {
-    const Id in_file = space_for(listed.shape, lattice_of(box));
+  const Dims shape = Extent(Id(h5().H5Dget_space(dataset))).shape();
+  // Under SWMR a dataset's extent is flushed on its own, and so may be behind its elements.
+  for (Box& box : boxes) box = intersection(box, Box::whole(shape));
+  std::erase_if(boxes, [](const Box& box) { return box.empty(); });
+  array.each_slab(std::move(boxes), [&](const Box& box, void* elements) {
+    const Id in_file = space_for(shape, lattice_of(box));
     if (is_standard_reference(type)) {
       write_references(dataset, in_file, std::span(static_cast<Size*>(elements), box.volume()));
     } else {
       ok(h5().H5Dwrite(dataset, type, space_for(box.shape()), in_file, default_list, elements));
     }
   });
-  dataset.close();
 }
 
 }  // namespace hetstage::hdf5

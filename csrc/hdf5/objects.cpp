@@ -2,9 +2,10 @@
 
 #include <ranges>
 
-#include "hdf5/allocation.hpp"
 #include "hdf5/dataset.hpp"
 #include "hdf5/driver.hpp"
+#include "hdf5/flushing.hpp"
+#include "hdf5/format.hpp"
 #include "hdf5/mappings.hpp"
 
 namespace hetstage::hdf5 {
@@ -82,7 +83,7 @@ void* create_dataset(void* parent, const Location* location, const char* name, H
   const Id fit = with_fit_allocation(file, type, space, creation);
   OpenDataset made(ok(h5().native.dataset.create(parent, location, name, linking, type, space,
                                                  fit ? fit : creation, access, transfer, nullptr)));
-  Dataset::begin(made.get(), is_virtual);
+  Dataset::begin(made.get(), space, creation);
   return made.release();
 }
 
@@ -119,12 +120,16 @@ Status get_of_dataset(void* object, AnyOperation* operation, Hid transfer, void*
 }
 
 Status operate_on_dataset(void* object, AnyOperation* operation, Hid transfer, void**) {
-  if (operation->which != dataset_set_extent || connector().files.empty()) {
+  const auto natively = [&] {
     return h5().native.dataset.specific(object, operation, transfer, nullptr);
-  }
+  };
+  if (connector().files.empty()) return natively();
+  if (operation->which == dataset_flush) return flush({object, dataset_id}, true, natively);
+  if (operation->which == dataset_refresh) return refresh({object, dataset_id}, natively);
   const Dataset dataset(object);
   const Extent before(dataset.get(dataset_get::space));
-  ok(h5().native.dataset.specific(object, operation, transfer, nullptr));
+  ok(natively());
+  dataset.note_extent();
   const Size* after = arguments_of<const Size*>(operation);
   if (!std::equal(before.now.begin(), before.now.end(), after, std::less_equal())) dataset.cut();
   return 0;
@@ -143,10 +148,32 @@ Status operate_natively_on_dataset(void* object, AnyOperation* operation, Hid tr
   return h5().native.dataset.optional(object, operation, transfer, nullptr);
 }
 
+Status operate_on_group(void* object, AnyOperation* operation, Hid transfer, void**) {
+  const auto natively = [&] {
+    return h5().native.group.specific(object, operation, transfer, nullptr);
+  };
+  if (operation->which == group_flush) return flush({object, group_id}, true, natively);
+  if (operation->which == group_refresh) return refresh({object, group_id}, natively);
+  return natively();
+}
+
+Status operate_on_link(void* from, const Location* location, AnyOperation* operation, Hid transfer,
+                       void**) {
+  const LinksWithDriver links(from, *location);
+  // The path may lead into any file.
+  for (File& file : connector().files) file.flushes.has_removed |= operation->which == link_delete;
+  return h5().native.link.specific(from, location, operation, transfer, nullptr);
+}
+
 Status operate_on_object(void* from, const Location* location, AnyOperation* operation,
                          Hid transfer, void**) {
   const LinksWithDriver links(from, *location);
-  const Status status = h5().native.object.specific(from, location, operation, transfer, nullptr);
+  const auto natively = [&] {
+    return h5().native.object.specific(from, location, operation, transfer, nullptr);
+  };
+  if (operation->which == object_flush) return flush({from, location->id_type}, true, natively);
+  if (operation->which == object_refresh) return refresh({from, location->id_type}, natively);
+  const Status status = natively();
   if (status < 0 || operation->which != object_change_count) return status;
   if (File* file = file_around(from, location, transfer)) {
     file->pin(info_at(from, location, transfer).address, arguments_of<int>(operation));

@@ -16,6 +16,9 @@ Status get_of_dataset(void* dataset, AnyOperation* operation, Hid transfer, void
 Status operate_on_dataset(void* dataset, AnyOperation* operation, Hid transfer, void**);
 Status operate_natively_on_dataset(void* dataset, AnyOperation* operation, Hid transfer, void**);
 
+Status operate_on_group(void* group, AnyOperation* operation, Hid transfer, void**);
+Status operate_on_link(void* from, const Location* location, AnyOperation* operation, Hid transfer,
+                       void**);
 Status operate_on_object(void* from, const Location* location, AnyOperation* operation,
                          Hid transfer, void**);
 Status copy_object(void* from, const Location* from_location, const char* from_name, void* to,

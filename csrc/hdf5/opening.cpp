@@ -1,12 +1,12 @@
 #include "hdf5/opening.hpp"
 
-#include <sys/mman.h>
-
 #include <filesystem>
 
 #include "hdf5/closing.hpp"
 #include "hdf5/driver.hpp"
 #include "hdf5/finding.hpp"
+#include "hdf5/flushing.hpp"
+#include "hdf5/loading.hpp"
 #include "hdf5/ordinary.hpp"
 #include "hdf5/placeholder.hpp"
 #include "hdf5/variables.hpp"
@@ -14,8 +14,6 @@
 
 namespace hetstage::hdf5 {
 namespace {
-
-constexpr unsigned access_swmr_read = 0x40;
 
 template <class Value>
 Value agreed(const Team& team, const std::function<Value()>& choose) {
@@ -26,28 +24,6 @@ Value agreed(const Team& team, const std::function<Value()>& choose) {
   });
   std::string_view rest = bytes;
   return wire::decode<Value>(rest);
-}
-
-void new_skeleton(File& file) {
-  file.skeleton = Descriptor(checked(::memfd_create("hetstage-hdf5", MFD_CLOEXEC), "memfd_create"));
-}
-
-/// Takes the skeleton and the arrays of a version. None if that is gone.
-std::optional<Manifest> load(File& file, const wire::StepName& version) {
-  new_skeleton(file);
-  auto manifest = fetch_version(version.name, version.step, file.skeleton.get());
-  if (!manifest) return std::nullopt;
-  file.unnamed = manifest->unnamed;
-  // A writer that has not been given the rules must take nothing off the disk.
-  if (manifest->is_partly_on_disk && file.name.mode == Mode::memory) {
-    file.name.mode = Mode::both;
-    for (DatasetRule& rule : file.name.datasets) rule.mode = Mode::both;
-  }
-  for (const StoredArray& stored : manifest->arrays) {
-    file.arrays.try_emplace(stored.address, stored, file.overlay_for(stored.address),
-                            file.writing && !file.team.several() && version.name == file.name.key);
-  }
-  return manifest;
 }
 
 /// A grant, or why there is no such file.
@@ -81,6 +57,7 @@ bool prepare_to_read(File& file, unsigned flags, bool expected) {
     file.team.barrier();
     file.name.key = grant.version.name;
     file.version = grant.version.step;
+    if (grant.is_open && !grant.on_disk) file.followed = grant.write;
   } else if (grant.variables.empty()) {
     if (!read_placeholder(file.name.path)) return false;
     throw NoSuchFile("the run has nothing of it, and only a placeholder is left.");
@@ -88,11 +65,13 @@ bool prepare_to_read(File& file, unsigned flags, bool expected) {
   if (!grant.variables.empty()) {
     std::vector<Source> variables;
     for (const auto& [name, step] : grant.variables) variables.push_back({name, step});
-    new_skeleton(file);
+    file.skeleton.emplace();
     present_variables(file, variables);
-  } else if (!grant.on_disk && !load(file, grant.version)) {
+  } else if (!grant.on_disk && !load(file, grant.version, grant.log)) {
     refuse("its variables have been deleted. Write it anew.");
   }
+  if (!grant.is_open && !(flags & access_swmr_read))
+    check_state(file.name.path, grant.write, file.loaded_state);
   if (writes_out() && file.skeleton && read_placeholder(file.name.path)) write_out(file);
   // A workflow's writer waits for those that have its file open on disk.
   return file.skeleton || in_workflow();
@@ -115,8 +94,7 @@ wire::FileGrant claim_to_change(const Name& name, bool together) {
   }
   // The ordinary file is quicker to change than to write anew, unless it lacks datasets. Ranks also
   // need early allocation, which it lacks if one process wrote it.
-  const auto last = fetch_version(grant.before.name, grant.before.step, -1);
-  if (last && last->is_partly_on_disk) return grant;
+  if (lacks_datasets_on_disk(grant.before, grant.log)) return grant;
   drop_claim(grant.version.name, grant.version.step, true);
   return claim_version(name, true, false, true);
 }
@@ -132,11 +110,11 @@ bool prepare_to_write(File& file, unsigned flags) {
   file.writing = true;
   if (grant.on_disk) return true;
   if (grant.before.step < 0) {
-    new_skeleton(file);
-  } else if (const auto old = load(file, grant.before);
-             !old || old->kind != Manifest::Kind::in_memory) {
+    file.skeleton.emplace();
+  } else if (!load(file, grant.before, grant.log)) {
     refuse("the service no longer has it in memory. Write it anew.");
   }
+  check_state(file.name.path, std::nullopt, file.loaded_state);
   return true;
 }
 
@@ -207,6 +185,7 @@ void* open_with(const std::optional<Name>& name, unsigned flags, Hid access,
     void* object = ok(natively(keeps_mpio ? access : driven));
     if (keeps_mpio && !file->under_mpio) file->under_mpio = object;
     file->opened = true;
+    if (flags & access_swmr_write) begin_swmr({object, file_id}, [] { return 0; });
     return object;
   } catch (...) {
     conclude_closed_files();
@@ -265,12 +244,16 @@ Status get_of_file(void* object, AnyOperation* operation, Hid transfer, void**) 
 }
 
 Status operate_on_file(void* object, AnyOperation* operation, Hid transfer, void**) {
+  const auto natively = [&] {
+    return h5().native.file.specific(object, operation, transfer, nullptr);
+  };
+  if (operation->which == file_flush) {
+    return flush({object, arguments_of<FlushFile>(operation).id_type}, false, natively);
+  }
   const bool by_name = operation->which == file_is_accessible || operation->which == file_delete;
   const NamedFile& named = arguments_of<NamedFile>(operation);
   const auto name = by_name ? name_to_open(named.name) : std::nullopt;
-  if (!name || !read_placeholder(name->path)) {
-    return h5().native.file.specific(object, operation, transfer, nullptr);
-  }
+  if (!name || !read_placeholder(name->path)) return natively();
   if (operation->which == file_is_accessible) return *named.accessible = true, 0;
   const bool is_mpio = Team::is_mpio(h5().H5Pget_driver(named.access_list));
   Team team = is_mpio ? Team(named.access_list) : Team();
@@ -296,7 +279,10 @@ Status operate_natively_on_file(void* object, AnyOperation* operation, Hid trans
     if (which == get_atomicity) **static_cast<bool**>(operation->arguments) = file->atomic;
     return 0;
   }
-  return h5().native.file.optional(object, operation, transfer, nullptr);
+  const auto natively = [&] {
+    return h5().native.file.optional(object, operation, transfer, nullptr);
+  };
+  return which == start_swmr ? begin_swmr({object, file_id}, natively) : natively();
 }
 
 }  // namespace hetstage::hdf5

@@ -4,9 +4,9 @@
 
 #include <filesystem>
 
-#include "hdf5/allocation.hpp"
 #include "hdf5/descriptors.hpp"
 #include "hdf5/driver.hpp"
+#include "hdf5/format.hpp"
 #include "hdf5/space.hpp"
 
 namespace hetstage::hdf5 {
@@ -38,15 +38,30 @@ std::vector<Size> early_in_parallel(const std::string& path) {
 
 void write_ordinary_file(const File& file, const std::vector<Listed>& datasets,
                          const std::string& path) {
+  Skeleton image = *file.skeleton;
+  write_skeleton(image, image.size(), path);
+  fill_ordinary_file(file, datasets, path);
+  touch(path);
+}
+
+void write_skeleton(Skeleton& image, Size size_bytes, const std::string& path) {
   const Descriptor copy(
       checked(::open(path.c_str(), O_RDWR | O_CREAT | O_TRUNC | O_CLOEXEC, 0666), "open"));
-  {
-    std::vector<char> bytes(size_of(file.skeleton.get()));
-    read_at(file.skeleton.get(), 0, bytes.data(), bytes.size());
-    write_at(copy.get(), 0, bytes.data(), bytes.size());
-  }
+  mark_as_closed(image, size_bytes);
+  write_at(copy.get(), 0, image.bytes().data(), image.size());
+  checked(::ftruncate(copy.get(), size_bytes), "ftruncate");
+}
+
+void fill_ordinary_file(const File& file, const std::vector<Listed>& datasets,
+                        const std::string& path) {
+  const Descriptor copy(checked(::open(path.c_str(), O_RDWR | O_CLOEXEC), "open"));
   if (file.team.uses_mpi()) {
-    for (const Size address : early_in_parallel(path)) mark_as_allocated_early(copy.get(), address);
+    Skeleton image = *file.skeleton;
+    image.take_changes();
+    for (const Size address : early_in_parallel(path)) mark_as_allocated_early(image, address);
+    for (const auto& [offset, bytes] : image.take_changes()) {
+      write_at(copy.get(), offset, bytes.data(), bytes.size());
+    }
   }
   Id ordinary(h5().H5Fopen(path.c_str(), access_write, past_connector(false)));
   std::set<Size> left_out;
@@ -62,7 +77,9 @@ void write_ordinary_file(const File& file, const std::vector<Listed>& datasets,
   ordinary.close();
   // Their headers are still theirs. A reference must lead to an error there, not to fill values.
   for (const Size address : left_out) write_at(copy.get(), address, "\xff", 1);
-  // The kernel's own clock is too coarse to tell two versions apart.
+}
+
+void touch(const std::string& path) {
   std::filesystem::last_write_time(path, std::chrono::file_clock::now());
 }
 

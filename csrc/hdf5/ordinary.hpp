@@ -10,6 +10,14 @@ namespace hetstage::hdf5 {
 void write_ordinary_file(const File& file, const std::vector<Listed>& datasets,
                          const std::string& path);
 
+/// Its two halves. The file is to have `size_bytes` before any elements are added.
+void write_skeleton(Skeleton& image, Size size_bytes, const std::string& path);
+void fill_ordinary_file(const File& file, const std::vector<Listed>& datasets,
+                        const std::string& path);
+
+/// Gives it a time of its own: the kernel's clock is too coarse to tell two states apart.
+void touch(const std::string& path);
+
 /// Tells the file that is at `path` now from all that come later.
 std::string identity_of(const std::string& path);
 

@@ -6,10 +6,13 @@
 
 #include <filesystem>
 
+#include "hdf5/descriptors.hpp"
 #include "hdf5/library.hpp"
 
 namespace hetstage::hdf5 {
 namespace {
+
+constexpr std::string_view state_start = "State ";
 
 /// Renames an ordinary file, since a workflow may leave nothing in the place of one in memory.
 void set_aside(const std::string& path) {
@@ -50,6 +53,25 @@ Descriptor make_placeholder(const Name& name, wire::WriteId write) {
     }
   });
   return file;
+}
+
+void note_state(int placeholder, std::int64_t state, bool is_last) {
+  const std::string line = text(state_start, std::to_string(state), '\n');
+  write_at(placeholder, checked(::lseek(placeholder, 0, SEEK_CUR), "lseek"), line.data(),
+           line.size());
+  if (is_last) checked(::close(::dup(placeholder)), "close");
+}
+
+void check_state(const std::string& path, std::optional<wire::WriteId> write, std::int64_t state) {
+  const Descriptor file = state > 0 ? wire::open_to_look(path) : Descriptor();
+  const auto found = file ? wire::read_placeholder(file.get()) : std::nullopt;
+  if (!found || write.value_or(found->write) != found->write) return;
+  std::string bytes(size_of(file.get()), 0);
+  read_at(file.get(), 0, bytes.data(), bytes.size());
+  const auto line = bytes.rfind(text('\n', state_start));
+  if (line == bytes.npos || std::atoll(&bytes[line + 1 + state_start.size()]) >= state) return;
+  refuse("it is a copy of a file that was open, and has been changed since. Only the newest state ",
+         "is kept. Copy it after its close, or use the mode `both`.");
 }
 
 bool is_ordinary_file(const std::string& path) { return wire::mark_at(path).is_ordinary(); }

@@ -26,6 +26,11 @@ std::optional<wire::Placeholder> read_placeholder(const std::string& path);
 /// Returns it, open.
 Descriptor make_placeholder(const Name& name, wire::WriteId write);
 
+/// A file that is flushed has one placeholder for all its states, which therefore counts them.
+void note_state(int placeholder, std::int64_t state, bool is_last);
+/// Throws if the placeholder at the path was copied from an earlier state of that write, or of any.
+void check_state(const std::string& path, std::optional<wire::WriteId> write, std::int64_t state);
+
 /// Whether there is something at the path that is no placeholder.
 bool is_ordinary_file(const std::string& path);
 

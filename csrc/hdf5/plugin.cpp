@@ -125,6 +125,7 @@ ConnectorClass callbacks_for(ConnectorClass all) {
   all.datatype.close = Entry<slot, close_datatype>::call;
   all.group.close = Entry<slot, close_group>::call;
   all.group.open = Entry<slot, open_by_name<&ConnectorClass::group>>::call;
+  all.group.specific = Entry<slot, operate_on_group>::call;
   all.dataset.open = Entry<slot, open_by_name<&ConnectorClass::dataset>>::call;
   all.dataset.create = Entry<slot, create_dataset>::call;
   all.dataset.read = Entry<slot, read_datasets>::call;
@@ -143,7 +144,7 @@ ConnectorClass callbacks_for(ConnectorClass all) {
   using Links = decltype(all.link);
   all.link.get = Entry<slot, operate_at<&ConnectorClass::link, &Links::get>>::call;
   all.object.get = Entry<slot, operate_at<&ConnectorClass::object, &Objects::get>>::call;
-  all.link.specific = Entry<slot, operate_at<&ConnectorClass::link, &Links::specific>>::call;
+  all.link.specific = Entry<slot, operate_on_link>::call;
   all.object.specific = Entry<slot, operate_on_object>::call;
   all.object.optional = Entry<slot, operate_at<&ConnectorClass::object, &Objects::optional>>::call;
   all.object.open = Entry<slot, open_object>::call;

@@ -19,74 +19,66 @@ void put_again(const StoredArray& to, const Box& box, const hetstage_lease* held
   }
 }
 
+Source copy_to_one_source(File& file, const Listed& dataset) {
+  const Array& array = *dataset.array;
+  StoredArray copy{dataset.address, array.dtype(), file.private_source()};
+  if (dataset.is_fixed || array.bounds().hi != dataset.shape) copy.source.shape = dataset.shape;
+  for (const auto& tile : array.tiles()) {
+    put_again(copy, tile.box, hold(array.source_of(tile), tile.box).get());
+  }
+  must(hetstage_finish(stage(), copy.source.name.c_str()));
+  return copy.source;
+}
+
 StoredArray left_on_disk(const File& file, const Listed& dataset) {
   Source source{.step = file.version, .shape = dataset.shape};
   source.on_disk = OnDisk{file.name.path, identity_of(file.name.path), dataset.address};
-  StoredArray stored{dataset.address, dataset.array->dtype(), source};
-  for (const auto& tile : dataset.array->tiles()) stored.boxes.push_back(tile.box);
-  return stored;
+  return {dataset.address, dataset.array->dtype(), source, dataset.array->boxes()};
 }
 
 }  // namespace
 
-void restage(const std::vector<Listed>& datasets) {
-  for (const Listed& dataset : datasets) {
-    Array& array = *dataset.array;
-    if (dataset.mode == Mode::file || !array.sources().front().on_disk) continue;
-    array.each_slab([&](const Box& box, void* elements) {
-      array.write(box, dense(elements, box.shape(), array.element_bytes()));
-    });
-    array.finish();
-  }
+void restage(Array& array) {
+  if (!array.is_partly_on_disk()) return;
+  array.each_slab([&](const Box& box, void* elements) {
+    array.write(box, dense(elements, box.shape(), array.element_bytes()));
+  });
+  array.finish();
 }
 
-void discard_puts(const File& file, const std::set<std::string>& staying) {
-  std::vector<Source> sources = file.dropped;
-  for (const auto& [address, array] : file.arrays) {
-    std::ranges::copy(array.sources(), std::back_inserter(sources));
-  }
-  for (const Source& source : sources) {
-    if (source.step == file.version && !staying.contains(source.name)) discard(source);
-  }
-}
-
-std::vector<StoredArray> bring_together(File& file, const std::vector<Listed>& datasets) {
-  struct Move {
-    std::size_t array;
-    Box box;
-    Lease held;
+std::vector<StoredArray> bring_together(File& file, const std::vector<Listed>& datasets,
+                                        wire::FileChanges& changes) {
+  std::set<std::string> retired;
+  const auto retire = [&](const Source& source) {
+    if (file.has_put(source)) retired.insert(source.name);
   };
+  std::ranges::for_each(file.dropped, retire);
+  for (const auto& [address, array] : file.arrays) std::ranges::for_each(array.sources(), retire);
+
   std::vector<StoredArray> stored;
-  std::vector<Move> moves;
-  std::set<std::string> staying;
   for (const Listed& dataset : datasets) {
-    const auto& [address, path, array, mode, shape, is_fixed] = dataset;
-    if (mode == Mode::file) {
+    const Array& array = *dataset.array;
+    if (dataset.mode == Mode::file) {
       stored.push_back(left_on_disk(file, dataset));
       continue;
     }
-    const auto variable = file.variable_for(path);
-    const Source* whole = array->whole_source(shape);
-    const bool stays = whole && (variable ? whole->name == variable
-                                          : whole->name.starts_with(file.name.key + "/./"));
-    Source source = stays      ? *whole
-                    : variable ? Source{*variable, file.version}
-                               : file.private_source();
-    if (!stays && (is_fixed || array->bounds().hi != shape)) source.shape = shape;
-    if (stays && source.step == file.version) staying.insert(source.name);
-    stored.push_back({address, array->dtype(), source});
-    for (const auto& [box, owner] : array->tiles()) {
-      stored.back().boxes.push_back(box);
-      if (!stays) moves.push_back({stored.size() - 1, box, hold(array->sources()[owner], box)});
+    const auto variable = file.variable_for(dataset.path);
+    const Source* whole = array.whole_source(dataset.shape);
+    const auto has_its_name = [&](const Source& source) {
+      return variable ? source.name == variable : source.name.starts_with(file.name.key + "/./");
+    };
+    // An earlier version goes on using its steps under their names.
+    Source source = whole && (has_its_name(*whole) || file.has_put(*whole))
+                        ? *whole
+                        : copy_to_one_source(file, dataset);
+    if (file.has_put(source)) retired.erase(source.name);
+    if (!has_its_name(source)) {
+      const std::string name = variable ? *variable : file.private_source().name;
+      changes.renamed.push_back({std::exchange(source.name, name), name});
     }
+    stored.push_back({dataset.address, array.dtype(), source, array.boxes()});
   }
-  discard_puts(file, staying);
-  for (std::size_t next = 0; next < moves.size(); ++next) {
-    const auto [array, box, held] = std::move(moves[next]);
-    put_again(stored[array], box, held.get());
-    if (next + 1 < moves.size() && moves[next + 1].array == array) continue;
-    must(hetstage_finish(stage(), stored[array].source.name.c_str()));
-  }
+  changes.retired.assign(retired.begin(), retired.end());
   return stored;
 }
 

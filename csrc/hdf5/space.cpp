@@ -40,6 +40,11 @@ Elements dense(void* data, const Dims& shape, std::int64_t element_bytes) {
           dense_strides(shape, c_order(shape.size()), element_bytes)};
 }
 
+Dims from_corner(Dims position, const Dims& corner) {
+  for (std::size_t axis = 0; axis < position.size(); ++axis) position[axis] -= corner[axis];
+  return position;
+}
+
 Elements moved(const Elements& elements, const Dims& by) {
   return {elements.data + dot(by, elements.strides_bytes), elements.strides_bytes};
 }

@@ -25,6 +25,7 @@ Id space_for(const Dims& shape);
 Id space_for(const Dims& shape, const Lattice& what);
 Elements dense(void* data, const Dims& shape, std::int64_t element_bytes);
 Elements moved(const Elements& elements, const Dims& by);
+Dims from_corner(Dims position, const Dims& corner);
 
 /// The selection of a dataspace, which must outlive it. Elements are *packed* when they follow one
 /// another in the selection's order.

@@ -37,8 +37,9 @@ hetstage_selection describe(const Lattice& what) {
 
 void must_find(hetstage_status status, const Source& source) {
   if (status == HETSTAGE_ERR_MISSING) {
-    refuse(in_quotes(source.name), " has been freed since its file was opened: the file has been ",
-           "written again or deleted. Open it again, or give each file a name of its own.");
+    throw Freed(text(
+        in_quotes(source.name), " has been freed since its file was opened: the file has been ",
+        "written again or deleted. Open it again, or give each file a name of its own."));
   }
   must(status);
 }
@@ -100,6 +101,18 @@ Info info_on(const Source& source) {
       hetstage_info(stage(), source.name.c_str(), source.step, HETSTAGE_FOREVER, &info);
   if (status != HETSTAGE_ERR_MISSING && status != HETSTAGE_ERR_PEER_FAILED) must(status);
   return {info, hetstage_info_free};
+}
+
+std::vector<Box> blocks_of(const Source& source) {
+  const Info info = info_on(source);
+  std::vector<Box> boxes;
+  for (std::int64_t block = 0; info && block < info->blocks; ++block) {
+    const std::size_t ndim = info->ndim;
+    Box& box = boxes.emplace_back(Box{dims_at(info->block_starts + block * ndim, ndim),
+                                      dims_at(info->block_counts + block * ndim, ndim)});
+    for (std::size_t axis = 0; axis < ndim; ++axis) box.hi[axis] += box.lo[axis];
+  }
+  return boxes;
 }
 
 Dims dims_at(const std::int64_t* values, std::size_t count) {

@@ -19,6 +19,11 @@ void leave_stage(const char* failure);
 /// Throws an error's message.
 hetstage_status must(hetstage_status status);
 
+/// The elements that were asked for have been freed.
+struct Freed : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
 /// A dataset of an ordinary file.
 struct OnDisk {
   std::string path, identity;
@@ -52,6 +57,8 @@ std::vector<std::string> variables_under(const std::string& prefix);
 std::int64_t latest_step(const std::string& name);
 /// Null if nothing of the step is there.
 Info info_on(const Source& source);
+/// The boxes of its blocks.
+std::vector<Box> blocks_of(const Source& source);
 Dims dims_at(const std::int64_t* values, std::size_t count);
 void discard(const Source& source);
 

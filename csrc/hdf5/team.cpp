@@ -3,6 +3,8 @@
 #include <dlfcn.h>
 
 #include <bit>
+#include <numeric>
+#include <vector>
 
 #include "hdf5/library.hpp"
 
@@ -83,6 +85,18 @@ void Team::together(const std::function<void()>& work) const {
   if (mine) refuse(cause);
   if (const auto rank = failed.find('\1'); rank != failed.npos)
     refuse("rank ", rank, " has failed.");
+}
+
+std::string Team::gather(const std::string& own) const {
+  const auto byte = byte_type(communicator_);
+  const int own_size = own.size(), int_bytes = sizeof own_size;
+  std::vector<int> sizes(size_), starts(size_);
+  call("MPI_Allgather", &own_size, int_bytes, byte, sizes.data(), int_bytes, byte, communicator_);
+  std::exclusive_scan(sizes.begin(), sizes.end(), starts.begin(), 0);
+  std::string all(starts.back() + sizes.back(), 0);
+  call("MPI_Allgatherv", own.data(), own_size, byte, all.data(), sizes.data(), starts.data(), byte,
+       communicator_);
+  return all;
 }
 
 void Team::disband() {

@@ -27,6 +27,8 @@ class Team {
   std::string decide(const std::function<std::string()>& work) const;
   /// Runs `work` on every rank, and waits for all. If it throws on any, all throw.
   void together(const std::function<void()>& work) const;
+  /// All ranks get the bytes of all, in the order of ranks.
+  std::string gather(const std::string& own) const;
   /// Not a destructor: a rank that ends alone must call no MPI.
   void disband();
 

@@ -25,11 +25,6 @@ class Buffer {
   std::unique_ptr<void, void (*)(void*)> bytes_;
 };
 
-Dims from_corner(Dims position, const Dims& corner) {
-  for (std::size_t axis = 0; axis < position.size(); ++axis) position[axis] -= corner[axis];
-  return position;
-}
-
 }  // namespace
 
 std::string transform_of(Hid transfer) {
@@ -99,7 +94,7 @@ void Transfer::write(bool shared, Loans* loans) {
   if (const auto what = converts_ ? std::nullopt : in_file_.lattice(); what && what->dense()) {
     const auto from = in_memory_.as_array(request_.buffer, what->count, file_bytes_);
     const bool is_large = count * file_bytes_ >= least_loan_bytes;
-    if (from) return array_.write(in_file_.bounds(), *from, is_large ? loans : nullptr);
+    if (from) return array_.write(in_file_.bounds(), *from, shared, is_large ? loans : nullptr);
   }
   const Buffer packed(count * std::max(file_bytes_, memory_bytes_));
   in_memory_.pack(memory(), Dims(in_memory_.shape().size()), packed, memory_bytes_);
@@ -181,13 +176,13 @@ void Transfer::fetch_selected(std::byte* packed) {
 void Transfer::store_selected(std::byte* packed, bool shared) {
   const Box& bounds = in_file_.bounds();
   if (const auto what = in_file_.lattice(); what && what->dense()) {
-    return array_.write(bounds, dense(packed, what->count, file_bytes_));
+    return array_.write(bounds, dense(packed, what->count, file_bytes_), shared);
   }
   const bool copies = is_worth_a_copy();
   const auto boxes = copies ? in_file_.boxes(shared ? 1 << 20 : most_boxes()) : std::nullopt;
   if (!boxes && (shared || !copies)) {
     return in_file_.each_row([&](const Box& row, std::int64_t before) {
-      array_.write(row, dense(packed + before * file_bytes_, row.shape(), file_bytes_));
+      array_.write(row, dense(packed + before * file_bytes_, row.shape(), file_bytes_), shared);
     });
   }
   const Buffer copy(bounds.volume() * file_bytes_);
@@ -195,7 +190,7 @@ void Transfer::store_selected(std::byte* packed, bool shared) {
   if (!boxes) fetch(lattice_of(bounds), copy);
   in_file_.unpack(packed, all, bounds.lo, file_bytes_);
   for (const Box& box : boxes.value_or(std::vector{bounds})) {
-    array_.write(box, moved(all, from_corner(box.lo, bounds.lo)));
+    array_.write(box, moved(all, from_corner(box.lo, bounds.lo)), shared);
   }
 }
 

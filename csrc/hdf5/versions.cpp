@@ -3,7 +3,6 @@
 #include <map>
 #include <mutex>
 
-#include "hdf5/descriptors.hpp"
 #include "hdf5/interrupts.hpp"
 #include "hdf5/library.hpp"
 #include "hdf5/workflow.hpp"
@@ -20,6 +19,7 @@ struct OwnWrite {
   wire::WriteId id = 0;
   std::string path;
   Descriptor placeholder;
+  std::int64_t changes = 0;
 };
 
 std::mutex writes_mutex;
@@ -32,13 +32,16 @@ OwnWrite& own_write(const wire::StepName& version) {
 }
 
 /// An order about a claimed version, with what its writer has left at the path.
-wire::FileOrder order_about(Verb verb, const wire::StepName& version) {
-  const OwnWrite& write = own_write(version);
+wire::FileOrder order_about(Verb verb, const wire::StepName& version,
+                            wire::FileChanges changes = {}) {
+  OwnWrite& write = own_write(version);
+  changes.serial = ++write.changes;
   const wire::FileMark own{wire::FileMark::Kind::placeholder, write.id};
   return {.verb = verb,
           .path = write.path,
           .found = write.placeholder ? own : wire::mark_at(write.path),
-          .write = write.id};
+          .write = write.id,
+          .changes = std::move(changes)};
 }
 
 void end_write(const wire::StepName& version, wire::FileOrder order) {
@@ -49,7 +52,8 @@ void end_write(const wire::StepName& version, wire::FileOrder order) {
 
 }  // namespace
 
-std::optional<Manifest> fetch_version(const std::string& key, std::int64_t version, int skeleton) {
+std::optional<Manifest> fetch_version(const std::string& key, std::int64_t version,
+                                      Skeleton* skeleton) {
   hetstage_lease* view = nullptr;
   const auto status =
       hetstage_view(stage(), key.c_str(), version, nullptr, nullptr, HETSTAGE_FOREVER, &view);
@@ -66,7 +70,7 @@ std::optional<Manifest> fetch_version(const std::string& key, std::int64_t versi
   bytes.remove_prefix(version_start.size());
   Manifest manifest;
   wire::decode<wire::Style::stored>(bytes, manifest);
-  if (skeleton >= 0) write_at(skeleton, 0, bytes.data(), bytes.size());
+  if (skeleton) *skeleton = Skeleton(bytes);
   return manifest;
 }
 
@@ -111,34 +115,41 @@ wire::FileGrant claim_version(const Name& name, bool continues, bool exclusive, 
   }
 }
 
-void write_placeholder(const Name& name, std::int64_t version) {
+void write_placeholder(const Name& name, std::int64_t version, std::int64_t state, bool is_last) {
   OwnWrite& write = own_write({name.key, version});
-  if (write.placeholder) {
-    ::futimens(write.placeholder.get(), nullptr);  // Programs watch the time for news.
-  } else {
-    write.placeholder = make_placeholder(name, write.id);
-  }
+  if (!write.placeholder) write.placeholder = make_placeholder(name, write.id);
+  if (state > 0) note_state(write.placeholder.get(), state, is_last);
 }
 
-void flush_version(const std::string& key, std::int64_t version, bool live) {
-  wire::FileOrder order = order_about(Verb::flush, {key, version});
+void move_claim(const std::string& key, std::int64_t version, const std::string& path) {
+  own_write({key, version}).path = path;
+}
+
+bool flush_version(const std::string& key, std::int64_t version, bool live,
+                   wire::FileChanges changes) {
+  wire::FileOrder order = order_about(Verb::flush, {key, version}, std::move(changes));
   order.live = live;
-  send(std::move(order));
+  // An interrupt ends only the wait for followers.
+  const Interrupts interrupts;
+  const auto grant = send(std::move(order), [&] { return interrupts.came(); });
+  return !grant || grant->is_followed;
 }
 
 void publish_version(const std::string& key, std::int64_t version, const Manifest& manifest,
-                     int skeleton) {
+                     std::string_view skeleton, wire::FileChanges changes) {
+  // Whoever sees the new step of FILE finds the datasets under their names.
+  if (!changes.renamed.empty()) {
+    send(order_about(Verb::arrange, {key, version}, changes));
+    for (const auto& [from, to] : changes.renamed) must(hetstage_finish(stage(), to.c_str()));
+    changes = {};
+  }
   std::string bytes(version_start);
   wire::encode<wire::Style::stored>(bytes, manifest);
-  const std::size_t header_bytes = bytes.size();
-  if (skeleton >= 0) {
-    bytes.resize(header_bytes + size_of(skeleton));
-    read_at(skeleton, 0, bytes.data() + header_bytes, bytes.size() - header_bytes);
-  }
+  bytes += skeleton;
   const std::int64_t size = bytes.size();
   const hetstage_array block{HETSTAGE_ABI, 1, "u1", bytes.data(), &size};
   must(hetstage_put(stage(), key.c_str(), version, &block, nullptr, HETSTAGE_FOREVER));
-  wire::FileOrder order = order_about(Verb::publish, {key, version});
+  wire::FileOrder order = order_about(Verb::publish, {key, version}, std::move(changes));
   order.parts = parts_of({key, version}, manifest);
   end_write({key, version}, std::move(order));
 }

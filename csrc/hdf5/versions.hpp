@@ -6,6 +6,7 @@
 
 #include "hdf5/array.hpp"
 #include "hdf5/placeholder.hpp"
+#include "hdf5/skeleton.hpp"
 #include "wire/descriptor.hpp"
 #include "wire/files.hpp"
 
@@ -19,11 +20,13 @@ struct Manifest {
   Stamp left;  ///< Of the placeholder or ordinary file that the writer left.
   Unnamed unnamed;
   bool is_partly_on_disk = false;  ///< An ordinary file was left, which lacks some datasets.
-  HETSTAGE_FIELDS(kind, arrays, left, unnamed, is_partly_on_disk)
+  std::int64_t state = 0;          ///< Its number, if flushes have come before it.
+  HETSTAGE_FIELDS(kind, arrays, left, unnamed, is_partly_on_disk, state)
 };
 
-/// Also copies the skeleton to the descriptor, unless that is -1. None if the version is gone.
-std::optional<Manifest> fetch_version(const std::string& key, std::int64_t version, int skeleton);
+/// Also gets the skeleton, unless that is null. None if the version is gone.
+std::optional<Manifest> fetch_version(const std::string& key, std::int64_t version,
+                                      Skeleton* skeleton);
 
 /// The steps that a version consists of.
 std::vector<wire::StepName> parts_of(const wire::StepName& version, const Manifest& manifest);
@@ -32,12 +35,16 @@ std::vector<wire::StepName> parts_of(const wire::StepName& version, const Manife
 /// there is no file to continue from.
 wire::FileGrant claim_version(const Name& name, bool continues, bool exclusive, bool on_disk);
 /// Has a placeholder stand for the claimed version, wherever the program may have moved that since.
-void write_placeholder(const Name& name, std::int64_t version);
+void write_placeholder(const Name& name, std::int64_t version, std::int64_t state, bool is_last);
+/// The claimed version's ordinary file is now at this path. Empty if it has been removed.
+void move_claim(const std::string& key, std::int64_t version, const std::string& path);
 /// Makes the claimed version outlast its writer. If it is `live`, SWMR readers may open it.
-void flush_version(const std::string& key, std::int64_t version, bool live);
+/// Returns whether anybody follows the steps of its datasets, and waits if they lag.
+bool flush_version(const std::string& key, std::int64_t version, bool live,
+                   wire::FileChanges changes = {});
 /// Ends the claim.
 void publish_version(const std::string& key, std::int64_t version, const Manifest& manifest,
-                     int skeleton);
+                     std::string_view skeleton, wire::FileChanges changes = {});
 /// Ends the claim. Unless the file is `unchanged`, its readers get an error.
 void drop_claim(const std::string& key, std::int64_t version, bool unchanged);
 /// Whether this process has a claim.

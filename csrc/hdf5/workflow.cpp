@@ -35,9 +35,7 @@ wire::Principal own_rank() {
 Session& session() {
   static Session* current = nullptr;
   if (current && current->process == ::getpid()) return *current;
-  const client::Route route{from_environment("HETSTAGE_ADDRESS")};
-  auto link = client::Link::open(route, {}, client::Wait::for_seconds(10));
-  return *(current = new Session{::getpid(), std::move(link)});
+  return *(current = new Session{::getpid(), open_link({})});
 }
 
 wire::FileSite site_of(const std::string& path) {
@@ -53,6 +51,11 @@ std::string this_program(const std::string& host) {
 }
 
 }  // namespace
+
+std::shared_ptr<client::Link> open_link(const std::string& group) {
+  const client::Route route{from_environment("HETSTAGE_ADDRESS")};
+  return client::Link::open(route, {.group = group}, client::Wait::for_seconds(10));
+}
 
 std::string group_for_task() { return wire::proxy_group(own_rank(), random_bits()); }
 

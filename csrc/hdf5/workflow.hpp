@@ -9,10 +9,16 @@
 #include "hdf5/settings.hpp"
 #include "wire/files.hpp"
 
+namespace hetstage::client {
+class Link;
+}
+
 namespace hetstage::hdf5 {
 
 using Verb = wire::FileOrder::Verb;
 
+/// A new session from outside.
+std::shared_ptr<client::Link> open_link(const std::string& group);
 /// With this group, the trace counts a session's transfers as the rank's.
 std::string group_for_task();
 

@@ -11,7 +11,8 @@ struct FileReaderPlan {
   ReaderPlan plan;
   bool newest = false;  ///< It never runs beside a writer, and sees what a disk would show.
   bool keeps = false;   ///< It gives up no file before it ends.
-  HETSTAGE_FIELDS(plan, newest, keeps)
+  std::vector<std::string> datasets;  ///< The variables `FILE/PATH` that its `reads` name.
+  HETSTAGE_FIELDS(plan, newest, keeps, datasets)
 };
 
 /// The files that one pattern matches.
@@ -64,6 +65,36 @@ struct FileSite {
   bool shares(const FileSite& other) const { return host == other.host || inode == other.inode; }
 };
 
+/// Where the metadata of a flushed state is: in the first bytes of a step.
+struct FileLog {
+  StepName variable;
+  std::int64_t size_bytes = 0;  ///< 0 if there is none.
+  HETSTAGE_FIELDS(variable, size_bytes)
+};
+
+/// The next step of `FILE/PATH`, for those who follow the flushes.
+struct FlushedDataset {
+  std::string name;
+  StepName source;
+  Dims shape;
+  HETSTAGE_FIELDS(name, source, shape)
+};
+
+/// What a writer has the service do at once. The names are of variables, at the version's step.
+struct FileChanges {
+  struct Renaming {
+    std::string from, to;
+    HETSTAGE_FIELDS(from, to)
+  };
+
+  std::int64_t serial = 0;           ///< Counts up, so that an order that comes twice acts once.
+  std::vector<std::string> retired;  ///< To be freed.
+  std::vector<Renaming> renamed;
+  FileLog log;
+  std::vector<FlushedDataset> datasets;
+  HETSTAGE_FIELDS(serial, retired, renamed, log, datasets)
+};
+
 /// FileGrant. On a session from outside that lasts as long as its process does.
 struct FileOrder {
   enum class Verb : std::uint8_t {
@@ -76,6 +107,7 @@ struct FileOrder {
     join,     ///< Opens a version that another rank has been granted.
     close,    ///< Ends an open.
     flush,    ///< What has been written is to outlast its writer, who goes on.
+    arrange,  ///< Makes the `changes` alone.
     publish,  ///< Ends the writing. Waits until all hosts show the name.
     abandon,  ///< Ends the writing, which has changed nothing.
     lose,     ///< Ends the writing, which has failed.
@@ -95,8 +127,9 @@ struct FileOrder {
   bool patient = true;          ///< Otherwise the answer says what it would wait for.
   WriteId write = 0;            ///< A writer chooses it. From `join` on, it names the version.
   std::vector<StepName> parts;  ///< What is published, or adopted. The first is the metadata.
+  FileChanges changes;          ///< For `flush`, `arrange` and `publish`.
   HETSTAGE_FIELDS(verb, task, rank, path, alias, found, site, program, exclusive, on_disk, live,
-                  patient, write, parts)
+                  patient, write, parts, changes)
 };
 
 struct FileGrant {
@@ -108,7 +141,10 @@ struct FileGrant {
   std::vector<StepName> variables;  ///< If it consists of what was put without HDF5.
   std::string awaited;              ///< For an order that is not `patient`.
   bool is_unlisted = false;         ///< Its name has steps that belong to no version.
-  HETSTAGE_FIELDS(write, version, before, on_disk, is_open, variables, awaited, is_unlisted)
+  FileLog log;                      ///< If what is read, or changed, is a flushed state.
+  bool is_followed = false;         ///< After a flush: somebody wants the steps of its datasets.
+  HETSTAGE_FIELDS(write, version, before, on_disk, is_open, variables, awaited, is_unlisted, log,
+                  is_followed)
 };
 
 /// FileNews, once there is any. From the process that shows the names on a host. It also says that

@@ -8,8 +8,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <cstdlib>
 #include <optional>
-#include <sstream>
 
 #include "wire/descriptor.hpp"
 #include "wire/files.hpp"
@@ -37,14 +37,15 @@ struct Placeholder {
 };
 
 inline std::optional<Placeholder> read_placeholder(int fd) {
-  std::string bytes(placeholder_start.size() + 2 * 4096, 0);
-  const auto read = [&](std::size_t size) {
-    return std::string_view(bytes.data(), std::max<ssize_t>(::pread(fd, bytes.data(), size, 0), 0));
-  };
-  if (read(placeholder_start.size()) != placeholder_start) return std::nullopt;
-  std::istringstream lines(std::string(read(bytes.size()).substr(placeholder_start.size())));
+  char bytes[2 * 4096];
+  std::string_view rest(bytes, std::max<ssize_t>(::pread(fd, bytes, sizeof bytes, 0), 0));
+  if (!rest.starts_with(placeholder_start)) return std::nullopt;
+  rest.remove_prefix(placeholder_start.size());
   std::string format, key, path, last;
-  for (std::string* line : {&format, &key, &path, &last}) std::getline(lines, *line);
+  for (std::string* line : {&format, &key, &path, &last}) {
+    *line = rest.substr(0, rest.find('\n'));
+    rest.remove_prefix(std::min(line->size() + 1, rest.size()));
+  }
   const std::uint64_t number = std::strtoull(last.c_str(), nullptr, 10);
   if (format == "2") return Placeholder{number, path};
   if (format != "1") return std::nullopt;

@@ -26,6 +26,12 @@ def test_a_series_is_streamed(run_example):
     assert hs.load_run(folder).variables.loc["plt0019.h5/height", "put_bytes"] == 8 * 256**2
 
 
+def test_one_open_file_is_followed(run_example):
+    folder, _ = run_example("hdf5-live")
+    assert "frame 39: peak 0.3089" in output(folder, "monitor")
+    assert "40 flushes, off by at most" in output(folder, "decay")
+
+
 def test_netcdf4_feeds_xarray(run_example):
     folder, _ = run_example("hdf5-netcdf", years=6)
     assert "year 5: 13.99 degC" in output(folder, "means")

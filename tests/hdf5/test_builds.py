@@ -110,10 +110,13 @@ def test_hdf5s_own_tools_read_and_write_staged_files(site):
         assert np.array_equal(f[f["reference"][()]], VALUES)
 
 
-def test_a_writer_that_exits_with_an_error_publishes_nothing(site, parallel):
+def test_a_writer_that_exits_with_an_error_leaves_what_it_has_flushed(site, parallel):
     # Which status mpiexec gives depends on whether it first sees the exit or the lost connection.
     assert site.start(parallel(1, "fail", "p.h5")).wait() != 0
-    assert "its writer, 'parallel'" in site.run(parallel(2, "read", "p.h5"), status=3)
+    site.run("""
+        with h5py.File("p.h5") as f:
+            assert list(f) == ["slabs"] and f["slabs"][-1, -1] == 50 * 400 - 1
+    """)
 
 
 @pytest.mark.full

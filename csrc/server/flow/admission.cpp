@@ -340,6 +340,7 @@ void Admission::send_admitted(Ticket ticket, const OpenPut& put, bool first) {
   admitted.in_order = state && !variable.kept();
   admitted.writer = put.writer;
   if (!variable.run.empty()) admitted.name = variable.name;
+  if (state && !state->put_as.empty()) admitted.name = state->put_as;
   for (const auto& [task, reader] : variable.readers) {
     if (!reader.wants(put.step) || reader.ended()) admitted.uninterested.push_back(task);
   }

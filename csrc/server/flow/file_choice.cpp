@@ -299,7 +299,7 @@ std::optional<FileWait> delay_writing(const Ledger& ledger, const OpenOrder& ord
       if (open.who.task != who.task) tasks.insert(open.who.task);
     }
     for (std::size_t reader = 0; reader < stream.plan.readers.size(); ++reader) {
-      const auto& [one, sees_disk, keeps] = stream.plan.readers[reader];
+      const auto& [one, sees_disk, keeps, datasets] = stream.plan.readers[reader];
       if (!queue_rules::is_lossy(one) && !sees_disk && one.task != who.task &&
           stream.awaits(reader, *old) &&
           !(is_blocked(ledger, one.task) && needs(ledger, one.task, who.task))) {

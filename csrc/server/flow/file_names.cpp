@@ -18,7 +18,7 @@ wire::FileNews::Entry news_of(FileStream& stream, const std::string& name) {
 /// What is wrong, if a reader that has ended well was left with an early state of the file.
 std::optional<std::string> early_state(const Roster& roster, const FileStream& stream,
                                        std::size_t reader, const FileStream::Name& name) {
-  const auto& [plan, sees_disk, keeps] = stream.plan.readers[reader];
+  const auto& [plan, sees_disk, keeps, datasets] = stream.plan.readers[reader];
   const Task& task = *roster.find(plan.task);
   const auto& given = name.given[reader];
   if (plan.latest || sees_disk || plan.task == name.task || !task.ended() || task.state.failed) {

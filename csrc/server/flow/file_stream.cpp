@@ -241,7 +241,7 @@ void FileStream::finish(FileVersion& version) {
   version.state = FileVersion::State::closed;
   closing.erase(version.id);
   show(version);
-  if (is_declared()) name.next = std::max(name.next, version.is.step + 1);
+  if (is_declared()) name.next = std::max(name.next, version.next_step());
   state.closes += !version.repeats;
   if (is_declared()) shed(author_of(version.writer.who));
 }
@@ -378,7 +378,7 @@ bool FileStream::is_settled(std::size_t reader, int rank, const FileVersion& ver
 }
 
 void FileStream::open(std::size_t reader, int rank, FileVersion& version) {
-  const auto& [one, is_newest, keeps] = plan.readers[reader];
+  const auto& [one, is_newest, keeps, datasets] = plan.readers[reader];
   for (std::size_t other = 0; other < plan.readers.size(); ++other) {
     if (other != reader && queue_rules::are_sharing(one, plan.readers[other].plan)) {
       version.readings[other].skipped = true;
@@ -435,7 +435,7 @@ void FileStream::open(std::size_t reader, int rank, FileVersion& version) {
 bool FileStream::let_go() {
   bool any = false;
   for (std::size_t reader = 0; reader < plan.readers.size() && !plan.keep_all; ++reader) {
-    const auto& [one, is_newest, keeps] = plan.readers[reader];
+    const auto& [one, is_newest, keeps, datasets] = plan.readers[reader];
     if (keeps || one.window > 0) continue;
     for (auto& [rank, cursor] : cursors_[reader]) {
       any |= 0 < std::erase_if(cursor.recent, [&, who = Who{one.task, rank}](FileId id) {
@@ -531,7 +531,7 @@ bool FileStream::needed(const FileVersion& version) const {
 }
 
 bool FileStream::piles_up(std::size_t reader) const {
-  const auto& [one, is_newest, keeps] = plan.readers[reader];
+  const auto& [one, is_newest, keeps, datasets] = plan.readers[reader];
   const auto is_pile = [&, &one = one](std::int64_t held) {
     return queue_rules::is_pile(one, held, std::ssize(authors));
   };

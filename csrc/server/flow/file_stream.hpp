@@ -2,6 +2,7 @@
 
 #include <deque>
 
+#include "server/flow/flushed_steps.hpp"
 #include "server/flow/queue_rules.hpp"
 #include "server/flow/roster.hpp"
 
@@ -64,12 +65,17 @@ struct FileVersion {
   bool is_gone = false;        ///< A disk would no longer have it.
   bool is_consumed = false;    ///< A reader has opened it, or its options have skipped it.
   bool was_changed = false;    ///< Its writer has gone on to change it.
+  wire::FileLog log;           ///< While it `is_flushed`.
+  std::int64_t changes = 0;    ///< The serial of the last that its writer has sent.
+  Step last_step = -1;         ///< Of those that its flushes have taken, for followers.
   HETSTAGE_FIELDS(id, is, state, writer, index, before, on_disk, native, reserved, parts, readings,
                   opens, repeats, write, name, path, first_path, mark, site, program, replaces,
-                  continues, is_live, is_flushed, is_gone, is_consumed, was_changed)
+                  continues, is_live, is_flushed, is_gone, is_consumed, was_changed, log, changes,
+                  last_step)
 
   /// The parts that it has been counted as using.
   std::vector<wire::StepName> counted;
+  std::shared_ptr<FlushedSteps> flushes;
 
   bool is_closed() const { return state == State::closed; }
   bool is_writing() const { return state == State::writing; }
@@ -77,6 +83,8 @@ struct FileVersion {
   /// Whether its `mark` is its own.
   bool is_published() const { return is_flushed || !(is_writing() || is_lost()); }
   bool is_open_in(const Who& who) const;
+  /// The first step that a later version of its name may have.
+  Step next_step() const { return std::max(is.step, last_step) + 1; }
 };
 
 /// The files of one pattern: who has read which, what a rank is to get next, and what may go.

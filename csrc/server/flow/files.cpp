@@ -122,6 +122,7 @@ void Files::dissolve(const std::string& run) {
     stream.is_over = true;
     for (const FileId id : stream.versions | std::views::keys) stream.touched.insert(id);
     settle(stream);
+    std::erase_if(flushed_, [&](const auto& entry) { return entry.first == &stream; });
     forget(ledger_.changes, stream);
     return true;
   });
@@ -143,6 +144,7 @@ void Files::revisit() {
       gather_variables(stream);
       changed = settle(stream) || changed;
     }
+    if (changed) trim_flushes();
     ledger_.news = ledger_.news || changed;
     // Opens come first: one that can go on no longer lets a writer past its queue.
     for (const bool writers : {false, true}) {
@@ -150,7 +152,8 @@ void Files::revisit() {
         const auto entry = next++;
         OpenOrder& order = entry->second;
         const Verb verb = order.request.verb;
-        if (writers != (verb == Verb::create || verb == Verb::change)) continue;
+        const bool writes = verb == Verb::create || verb == Verb::change || verb == Verb::flush;
+        if (writers != writes) continue;
         // Most wait for a name's first close, and the writers' puts are nothing to them.
         const bool is_known =
             order.stream->newest(order.name) || order.stream->newest(order.request.alias);
@@ -165,6 +168,7 @@ void Files::revisit() {
       }
     }
   }
+  free_lingering_steps();
   send_news();
 }
 
@@ -172,6 +176,7 @@ bool Files::pursue(Ticket ticket, OpenOrder& order) {
   const Verb verb = order.request.verb;
   if (verb == Verb::create || verb == Verb::change) return begin(ticket, order);
   if (verb == Verb::adopt) return adopt(ticket, order);
+  if (verb == Verb::flush) return flush(ticket, order);
   return verb <= Verb::join ? open(ticket, order) : end(ticket, order);
 }
 
@@ -203,6 +208,7 @@ bool Files::open(Ticket ticket, OpenOrder& order) {
       stream.names.at(name).given[*stream.reader(order.who)].was_repeated = true;
     }
     grant = {version->write, version->is, {.step = -1}, version->on_disk, version->is_writing()};
+    grant.log = version->log;
     if (version->native) grant.variables = version->parts;
   } else if (!stream.is_declared() && !stream.pending(name)) {
     grant.is_unlisted = !stream.keys.contains(request.alias) && has_steps(request.alias);
@@ -223,7 +229,10 @@ bool Files::begin(Ticket ticket, OpenOrder& order) {
   const auto grant = [&](const FileVersion& version) {
     const FileVersion* old = find_file(ledger_, stream.run, version.replaces).version;
     wire::FileGrant granted{version.write, version.is, {.step = -1}, version.on_disk};
-    if (old && version.before >= 0) granted.before = {old->is.name, version.before};
+    if (old && version.before >= 0) {
+      granted.before = {old->is.name, version.before};
+      granted.log = old->log;
+    }
     return ledger_.mail.answer(ticket, std::move(granted)), true;
   };
   if (const FileVersion* begun = stream.find(request.write)) return grant(*begun);
@@ -285,7 +294,7 @@ wire::StepName Files::choose_key(const OpenOrder& order, const FileVersion* befo
     if (metadata && !metadata->steps.empty()) follow(metadata->steps.rbegin()->first);
   }
   if (const auto key = stream.keys.find(is.name); key != stream.keys.end()) {
-    for (const FileId id : key->second.versions) follow(stream.versions.at(id).is.step);
+    for (const FileId id : key->second.versions) follow(stream.versions.at(id).next_step() - 1);
   }
   return is;
 }
@@ -322,10 +331,13 @@ bool Files::end(Ticket ticket, OpenOrder& order) {
     stream.touched.insert(version->id);
     if (verb == Verb::close) {
       std::erase_if(version->opens, [&](auto& open) { return open.process == order.process; });
-    } else if (version->is_writing() && verb == Verb::flush) {
-      version->is_live = version->is_live || request.live;
-      publish(stream, *version, request.found);
+    } else if (version->is_writing() && verb == Verb::arrange) {
+      apply(stream, *version, request.changes);
     } else if (version->is_writing() && verb == Verb::publish) {
+      wire::FileChanges changes = request.changes;
+      changes.retired.push_back(version->log.variable.name);
+      apply(stream, *version, changes);
+      version->log = {};
       version->parts = request.parts;
       publish(stream, *version, request.found);
       version->is_flushed = false;
@@ -343,8 +355,8 @@ void Files::publish(FileStream& stream, FileVersion& version, const wire::FileMa
   const auto [old_stream, old] = find_file(ledger_, stream.run, version.replaces);
   // One that has been moved away meanwhile lives on, as does the original of a copy.
   if (old && !version.is_flushed && old->path == version.path) old_stream->remove(*old);
+  if (!version.is_flushed) announce(stream, version.name);
   stream.publish(version, mark);
-  announce(stream, version.name);
 }
 
 void Files::conclude(FileStream& stream, FileVersion& version) {

@@ -27,6 +27,10 @@ class Files {
   bool admit(OpenRead& read);
   /// For its `steps`. Returns false if the variables are no file's. With no offer, it has to wait.
   bool offer(OpenRead& read, const wire::Next& next, std::optional<wire::Offer>& offer);
+  /// The same for the steps that flushes have made.
+  bool offer_flush(OpenRead& read, const wire::Next& next, std::optional<wire::Offer>& offer);
+  /// Gives a get or an `info` its snapshot, if its step is a flush's.
+  bool find_snapshot(OpenRead& read);
   /// A read that `admit` has let through is over.
   void dismiss(const OpenRead& read);
 
@@ -55,7 +59,19 @@ class Files {
   bool open(Ticket ticket, OpenOrder& order);
   bool begin(Ticket ticket, OpenOrder& order);
   bool end(Ticket ticket, OpenOrder& order);
+  bool flush(Ticket ticket, OpenOrder& order);
   bool adopt(Ticket ticket, OpenOrder& order);
+
+  // Of flushes:
+  void apply(FileStream& stream, FileVersion& version, const wire::FileChanges& changes);
+  void add_steps(FileStream& stream, FileVersion& version,
+                 const std::vector<wire::FlushedDataset>& datasets);
+  /// Why the writer may not go on yet.
+  std::optional<FileWait> await_followers(FileVersion& version, const Who& writer);
+  /// Forgets the followers that have ended, and the steps that nobody is going to ask for.
+  void trim_flushes();
+  /// Frees the blocks of freed steps that no snapshot has any more.
+  void free_lingering_steps();
 
   /// Finds the stream and the name that an order is about. Returns false if there is none.
   bool address(OpenOrder& order, const std::string& run);
@@ -90,6 +106,7 @@ class Files {
   std::map<std::string, Watcher> watchers_;  ///< By process.
   /// How many versions have each part, by run. A change keeps what it does not overwrite.
   std::map<std::string, std::map<wire::StepName, int>> users_;
+  std::set<std::pair<FileStream*, FileId>> flushed_;  ///< The versions that have `flushes`.
   bool news_ = false;
   bool tasks_moved_ = false;
 };

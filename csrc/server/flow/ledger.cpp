@@ -98,7 +98,7 @@ void Ledger::note_role(Task& task, Variable& variable) {
 void Ledger::add_streams(const Run::State& run) {
   for (wire::FilePlan plan : run.files) {
     for (auto& writer : plan.writers) roster.at(writer = qualified(run.name, writer));
-    for (auto& [reader, newest, keeps] : plan.readers) {
+    for (auto& [reader, newest, keeps, datasets] : plan.readers) {
       reader.ranks = roster.at(reader.task = qualified(run.name, reader.task)).chosen(reader.ranks);
       check_reader(reader);
     }

@@ -112,6 +112,7 @@ struct OpenRead {
   /// If the variable is a file's: the version, and before that the wait for its close.
   std::pair<FileStream*, FileId> file;
   std::optional<FileWait> file_wait;
+  std::unique_ptr<Snapshot> snapshot;  ///< If its step is a flush's.
 
   const std::vector<Variable*>& streams() const { return request->streams; }
   bool is_steps() const { return !streams().empty(); }

@@ -268,6 +268,7 @@ void Reads::close(Ticket ticket) {
 }
 
 bool Reads::pursue(Ticket ticket, OpenRead& read, const wire::Get& get) {
+  if (files_.find_snapshot(read)) return fetch_snapshot(ticket, read, get), false;
   if (!files_.admit(read)) return false;
   Variable& variable = *read.variable;
   StepState* state = variable.find(get.step);
@@ -326,6 +327,21 @@ bool Reads::pursue(Ticket ticket, OpenRead& read, const wire::Get& get) {
   return false;
 }
 
+void Reads::fetch_snapshot(Ticket ticket, OpenRead& read, const wire::Get& get) {
+  if (read.is_fetching && read.waiting) {
+    const wire::Failure hole{ErrorCode::missing,
+                             "the flush has left some of these elements unwritten. Ask only for "
+                             "what had been written."};
+    ledger_.mail.to_gateway(GiveUp{ticket, hole});
+  }
+  if (std::exchange(read.is_fetching, true)) return;
+  const auto& [step, source, shape] = *read.snapshot;
+  auto region = resolve(get.selection, shape);
+  check_form(get.form, source->header.type, region);
+  read.waiting = false;
+  ledger_.mail.to_gateway(Query{ticket, source->id, source->header, shape, std::move(region)});
+}
+
 bool Reads::pursue(Ticket ticket, OpenRead& read, const wire::Next& next) {
   if (read.queried) {
     if (read.variable->find(read.step, *read.queried)) return false;
@@ -336,7 +352,8 @@ bool Reads::pursue(Ticket ticket, OpenRead& read, const wire::Next& next) {
   read.waiting = true;
   read.delay.reset();
   std::optional<wire::Offer> offer;
-  if (!files_.offer(read, next, offer)) offer = offer_next(ledger_, ticket, read, next);
+  if (!files_.offer_flush(read, next, offer) && !files_.offer(read, next, offer))
+    offer = offer_next(ledger_, ticket, read, next);
   if (!offer) return false;
   for (std::size_t index = 0; !offer->step && index < next.names.size(); ++index) {
     ledger_.catalog.end_pass(ledger_.roster.at(read.who.task), next.names[index]);
@@ -346,6 +363,12 @@ bool Reads::pursue(Ticket ticket, OpenRead& read, const wire::Next& next) {
 }
 
 bool Reads::pursue(Ticket ticket, OpenRead& read, const wire::Describe& describe) {
+  if (files_.find_snapshot(read)) {
+    const auto& [step, source, shape] = *read.snapshot;
+    const wire::StepHeader& header = source->header;
+    ledger_.mail.to_gateway(ListBlocks{ticket, source->id, header, {header.type, shape, true}});
+    return true;
+  }
   if (!files_.admit(read)) return false;
   // A task may ask before its writer has begun. Anyone else is looking at what is there.
   const bool patient =

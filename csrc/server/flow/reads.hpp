@@ -38,6 +38,7 @@ class Reads {
 
   /// Each returns whether the read is over, and throws Error if it fails.
   bool pursue(Ticket ticket, OpenRead& read, const wire::Get& get);
+  void fetch_snapshot(Ticket ticket, OpenRead& read, const wire::Get& get);
   bool pursue(Ticket ticket, OpenRead& read, const wire::Next& next);
   bool pursue(Ticket ticket, OpenRead& read, const wire::Describe& describe);
   void pursue(Ticket ticket, OpenRead& read);

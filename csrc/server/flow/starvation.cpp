@@ -134,7 +134,7 @@ bool Relief::will_free(const OpenPut& put) {
                      !stream.plan.readers.empty() &&
                      (stream.is_held(version) || !stream.is_unread_output(version));
       for (std::size_t reader = 0; will_go && reader < stream.plan.readers.size(); ++reader) {
-        const auto& [plan, newest, keeps] = stream.plan.readers[reader];
+        const auto& [plan, newest, keeps, datasets] = stream.plan.readers[reader];
         const bool is_stuck = ledger_.roster.find(plan.task)->state.started
                                   ? is_blocked(ledger_, plan.task)
                                   : !ledger_.roster.find(plan.task)->plan().after.empty();

@@ -22,10 +22,19 @@ class GivenParts {
   std::vector<Lattice> strided_;
 };
 
+/// Keeps a step's blocks, even if the step is freed. It is not stored.
+struct RetainedStep {
+  StepId id = 0;
+  wire::StepHeader header;
+  bool is_freed = false;
+};
+
 /// Where the steps of all variables count what they take of the heap, and keep their large attrs.
 struct StepStorage {
   AttrStore& attrs;
   std::int64_t heap_bytes = 0;
+  std::map<StepId, std::shared_ptr<RetainedStep>> retained;  ///< Of the steps that exist,
+  std::vector<std::shared_ptr<RetainedStep>> lingering;      ///< and of those that have been freed.
 };
 
 /// What is known of one step, from the first put that asks to be admitted.
@@ -48,8 +57,9 @@ struct StepState {
   Given given = Given::nothing;
   /// The numbers of the reading tasks that have got it, or are counted as having missed it. Sorted.
   std::vector<std::uint32_t> accounted;
+  std::string put_as;  ///< If it has been renamed: the name under which its blocks are indexed.
   HETSTAGE_FIELDS(id, type, shape, reach, attrs, has_blocks, has_elements, complete, writers,
-                  cut_short, was_kept, transactional, given, accounted)
+                  cut_short, was_kept, transactional, given, accounted, put_as)
 
   // Not stored:
   Charge charge;

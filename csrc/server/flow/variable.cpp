@@ -402,10 +402,38 @@ void Variable::erase(std::optional<Step> only) {
     if (!state.admitted) continue;
     for (auto& [task, reader] : readers) miss(step, state, reader, &wire::MissedSteps::deleted);
     empty_steps.fill(step);
-    deleted_.insert(std::ranges::lower_bound(deleted_, step), step);
-    if (deleted_.size() > max_tombstones) deleted_.erase(deleted_.begin());
+    note_deleted(step);
     free(step);
   }
+}
+
+void Variable::note_deleted(Step step) {
+  deleted_.insert(std::ranges::lower_bound(deleted_, step), step);
+  if (deleted_.size() > max_tombstones) deleted_.erase(deleted_.begin());
+}
+
+StepState Variable::hand_over(Step step) {
+  note_deleted(step);
+  StepState state = remove(step);
+  if (state.put_as.empty()) state.put_as = name;
+  state.open_gets = state.keeps = 0;
+  return state;
+}
+
+void Variable::take_over(Step step, StepState state) {
+  StepState& taken = steps[step] = std::move(state);
+  std::erase(deleted_, step);
+  ever_put_ = true;
+  changes_.step(*this, step);
+  if (taken.complete) complete(step, taken);
+}
+
+std::shared_ptr<const RetainedStep> Variable::retain(Step step) {
+  const StepState& state = steps.at(step);
+  auto& retained = storage_.retained[state.id];
+  if (!retained)
+    retained = std::make_shared<RetainedStep>(RetainedStep{state.id, header(step, state)});
+  return retained;
 }
 
 void Variable::complete(Step step, StepState& state) {
@@ -465,7 +493,10 @@ void Variable::collect(Step first, Step last) {
 void Variable::free(Step step) {
   const StepId freed = remove(step).id;
   changes_.freed(freed);
-  mail_.to_all(FreeStep{freed});
+  auto retained = storage_.retained.extract(freed);
+  if (!retained) return mail_.to_all(FreeStep{freed});
+  retained.mapped()->is_freed = true;
+  storage_.lingering.push_back(std::move(retained.mapped()));
 }
 
 void Variable::take_back(Step step) {

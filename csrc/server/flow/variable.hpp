@@ -141,7 +141,7 @@ class Variable {
   /// A get that has kept this incarnation of the step is over.
   void unpin(Step step, StepId id);
   wire::StepHeader header(Step step, const StepState& state) const {
-    return {name, step, state.type, state.shape};
+    return {state.put_as.empty() ? name : state.put_as, step, state.type, state.shape};
   }
 
   /// Takes a task back to where its next job can begin, and discards what it has left incomplete.
@@ -165,6 +165,11 @@ class Variable {
     if (reader.released() > released) let_go(reader, {released + 1, reader.released()});
     if (reader.plan().latest) pass_over(reader, frontier);
   }
+  /// Takes a step out, and gives it to a variable that does not have it. No block moves.
+  StepState hand_over(Step step);
+  void take_over(Step step, StepState state);
+  /// Of a step that exists.
+  std::shared_ptr<const RetainedStep> retain(Step step);
   void erase(std::optional<Step> step);
   void free(Step step);
   /// Frees a block that has come after its step has gone, unless that is still kept to compare
@@ -179,6 +184,7 @@ class Variable {
   void recharge(StepState& state) { state.charge.set(storage_.heap_bytes, state.heap_bytes()); }
   void absorb(StepState& state, const Dims& corner, bool has_elements);
   void let_go(Reader& reader, StepRange range);
+  void note_deleted(Step step);
   /// Takes it out of `steps`.
   StepState remove(Step step);
   /// Writers may still put the steps from this one on, in this job or a later one.

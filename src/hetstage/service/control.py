@@ -52,6 +52,7 @@ class FileReaderPlan:
     plan: ReaderPlan
     newest: bool = False  # It never runs beside a writer, and sees what a disk would show.
     keeps: bool = False  # It gives up no file before it ends.
+    datasets: Sequence[str] = ()  # The variables `FILE/PATH` that its `reads` name.
 
 
 @dataclass(frozen=True)

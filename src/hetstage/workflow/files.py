@@ -74,8 +74,13 @@ def read_of(workflow: Workflow, task: Task, pattern: str) -> Read | None:
     """How the task reads the files, if it names them, or a dataset that no task puts."""
     if pattern in task.reads:
         return task.reads[pattern]
-    datasets = [v for v in task.reads if pattern_of(workflow, v) == pattern]
-    return next((task.reads[v] for v in datasets if v not in workflow.variables()), None)
+    return next((task.reads[v] for v in datasets_read(workflow, task, pattern)), None)
+
+
+def datasets_read(workflow: Workflow, task: Task, pattern: str) -> list[str]:
+    """The variables `FILE/PATH` that the task names, and that no task puts."""
+    named = [v for v in task.reads if pattern_of(workflow, v) == pattern]
+    return [v for v in named if v not in workflow.variables()]
 
 
 def implied(workflow: Workflow) -> set[str]:

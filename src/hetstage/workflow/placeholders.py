@@ -73,7 +73,7 @@ def placeholder_at(path: Path) -> Placeholder | None:
             version, *lines = file.read(16384).splitlines(keepends=True) or [b""]
     except OSError:
         return None
-    if version == b"2\n" and len(lines) == 4 and lines[2].strip().isdigit():
+    if version == b"2\n" and len(lines) >= 4 and lines[2].strip().isdigit():
         return Placeholder(int(lines[2]), lines[3] == _NOTE)
     return Placeholder(None, True) if version == b"1\n" else None
 

@@ -250,7 +250,9 @@ def _streams(workflow: Workflow, tasks: dict[str, Task]) -> Iterator[FilePlan]:
                     for writer in writers
                 )
                 keeps = (is_late or task.restarts > 0) and not read.window
-                readers.append(FileReaderPlan(_reader(name, task, read, data), is_late, keeps))
+                reader = _reader(name, task, read, data)
+                datasets = files.datasets_read(workflow, task, pattern)
+                readers.append(FileReaderPlan(reader, is_late, keeps, datasets))
         yield FilePlan(
             name=pattern,
             glob=files.glob(workflow, pattern),

@@ -1,0 +1,83 @@
+"""A workflow's file that stays open, and is appended to and flushed."""
+
+import textwrap
+
+import pytest
+from hdf5.test_flushes import APPEND
+from hdf5.workflows.pairs import pair, warnings
+
+
+def program(source):
+    return APPEND + textwrap.dedent(source)
+
+
+def test_a_task_gets_every_flush_and_holds_back_a_writer_that_overwrites(flow):
+    flow.programs(
+        sim=program("""
+        for version in range(2):
+            with h5py.File("a.h5", "w") as file:
+                u, state = growing(file), file.create_dataset("state", (100,), "f8")
+                for n in range(6):
+                    append(u, n)
+                    state[:] = 10 * version + n
+                    file.flush()
+        """),
+        ana="""
+        while not waits("waits to go on from a flush of 'a.h5'"):
+            time.sleep(0.01)
+        seen = [
+            (step, len(stage.get("a.h5/u", step)), stage.get("a.h5/state", step)[0])
+            for step in stage.steps(["a.h5/u", "a.h5/state"])
+        ]
+        assert seen == [(6 * v + n, n + 1, 10 * v + n) for v in range(2) for n in range(6)], seen
+        """,
+    )
+    workflow = """
+tasks:
+  sim: {command: python sim.py, writes: [a.h5]}
+  ana: {command: python ana.py, reads: [a.h5/u, a.h5/state]}
+data: {a.h5: {hdf5: memory, queue: 2}}
+"""
+    assert warnings(flow.run(workflow).summary) == []
+
+
+@pytest.mark.full
+def test_a_reader_of_the_closed_file_holds_back_no_flush(flow):
+    flow.programs(
+        sim="""
+        with h5py.File("a.h5", "w") as file:
+            state = file.create_dataset("state", (100,), "f8")
+            for n in range(9):
+                state[:] = n
+                file.flush()
+        """,
+        ana="assert stage.get('a.h5/state', 0)[0] == 8",
+    )
+    flow.run("""
+tasks:
+  sim: {command: python sim.py, writes: [a.h5]}
+  ana: {command: python ana.py, reads: [a.h5/state]}
+data: {a.h5: {hdf5: memory, queue: 2}}
+""")
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("mode", ["memory", "both", "file"])
+def test_a_restart_goes_on_from_the_last_flush(flow, mode):
+    flow.programs(
+        sim=program("""
+        with h5py.File("a.h5", "a") as file:
+            u = file["u"] if "u" in file else growing(file)
+            first = len(u)
+            for n in range(first, 6):
+                append(u, n + 10 * first)
+                if (first, n) == (0, 3):
+                    os.kill(os.getpid(), 9)
+                file.flush()
+        """),
+        ana="""
+        with h5py.File("a.h5") as file:
+            assert file["u"][:, 0].tolist() == [0, 1, 2, 33, 34, 35]
+        """,
+    )
+    flow.run(pair("a.h5", mode, writer="restarts: 1"))
