@@ -178,6 +178,7 @@ def test_plain_xarray_opens_zarr(tmp_path, consolidated):
 def test_zarr_coordinates_are_right_whichever_archiver_is_first(tmp_path, consolidated, order):
     def attrs(step):
         once = {} if step else {"dims": ["y", "x"]}
+        once |= {"level": 5 * step, "level.units": "m"}
         return once | {"time": step + (name == "w") / 2, "time.units": "hours since 2020-01-01"}
 
     for name in order:
@@ -185,7 +186,8 @@ def test_zarr_coordinates_are_right_whichever_archiver_is_first(tmp_path, consol
             tmp_path / "a.zarr", {0: pattern(0), 1: pattern(1)}, attrs, name=name, names=[*"uvw"]
         )
     dataset = xr.open_zarr(path, consolidated=consolidated)
-    assert set(dataset.coords) == {"step", "time", "w_time"}
+    assert set(dataset.coords) == {"step", "level", "time", "w_time"}
+    assert dataset.level.values.tolist() == [0, 5] and dataset.level.attrs == {"units": "m"}
     assert dataset.w.dims == ("step", "y", "x") and not dataset.w.attrs
     assert dataset.time.dt.hour.values.tolist() == [0, 1]
     assert dataset.w_time.dt.minute.values.tolist() == [30, 30]

@@ -117,6 +117,16 @@ def test_a_writer_notices_that_its_archive_is_gone(tmp_path, suffix, meddle):
             writer.finish()
 
 
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_a_sync_takes_in_all_of_an_archive(tmp_path, monkeypatch, suffix):
+    synced = set()
+    monkeypatch.setattr(os, "fsync", lambda fd: synced.add(os.fstat(fd).st_ino))
+    with closing(writer_of(path := tmp_path / f"a{suffix}")) as writer:
+        writer.append([new_step(n, pattern(n), {"time": n}) for n in range(2)])
+        writer.sync()
+    assert synced == {part.stat().st_ino for part in (tmp_path, path, *path.rglob("*"))}
+
+
 def test_one_run_at_a_time_has_a_path(tmp_path):
     (tmp_path / "link").symlink_to(folder := tmp_path / "out")
     with claimed([folder / "a.h5"] * 2), pytest.raises(hs.WorkflowError, match="another run is"):

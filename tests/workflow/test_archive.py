@@ -92,6 +92,7 @@ def test_an_archive_that_is_removed_fails_the_run(project):
         sim="""
         archive = os.environ["HETSTAGE_RUN_DIR"] + "/u.h5"
         stage.put("u", 0, 0)
+        until("run/logs/archive.u.log")
         until(lambda: "step 0" in open("run/logs/archive.u.log").read())
         os.remove(archive)
         stage.put("u", 1, 1)
@@ -132,18 +133,21 @@ def test_all_formats_in_one_run(project):
         for step in range(4):
             field = np.arange(600 * 500.0).reshape(600, 500) + step
             attrs = {"dims": ["y", "x"], "time": step / 2}
+            stage.put("odd", step, 2 * step + 1)
             for name in "u", "v", "w":
                 stage.put(name, field if name == "v" else field[:3, :4], step, attrs=attrs)
         """
     )
     run = project.run("""
-        tasks: {sim: {command: python sim.py, writes: [u, v, w]}}
+        tasks: {sim: {command: python sim.py, writes: [u, v, w, odd]}}
         data:
           u: {archive: {path: u.h5, every: 2, compression: GZIP}}
           v: {archive: {path: v.zarr/, ranks: 2}}
           w: {archive: w.vtkhdf}
+          odd: {archive: {path: u.h5, every: 2}}
         """)
     assert run.lines("archive.v")[-1].endswith("step 3")
+    assert "has no step" in run.log("archive.odd")
     assert run.summary["variables"]["u"]["archive"] == "u.h5"
     assert not list(run.folder.glob(".*"))
     field = np.arange(600 * 500.0).reshape(600, 500)
@@ -225,6 +229,7 @@ def test_a_run_is_resumed_only_into_its_own_archive(project):
     project.programs(
         sim="""
         stage.put("u", 1, 0)
+        until("run/logs/archive.u.log")
         until(lambda: "step 0" in open("run/logs/archive.u.log").read())
         assert os.path.exists("mended")
         stage.put("u", 2, 1)
@@ -259,10 +264,12 @@ def test_a_run_is_resumed_only_into_its_own_archive(project):
     assert xr.open_dataset(path, engine="hetstage").u.values.tolist() == [1, 2]
 
 
+@pytest.mark.full
 def test_the_archive_of_a_killed_archiver_is_left_writable(project):
     project.programs(
         sim="""
         stage.put("u", 1, 0)
+        until("run/logs/archive.u.log")
         until(lambda: "step 0" in open("run/logs/archive.u.log").read())
         mark("archived")
         signal.pause()

@@ -12,15 +12,18 @@ from hetstage.workflow.folder import RunFolder
 Contents = dict[str, tuple[Reader, list[Step]]]
 
 
-def archives_of(folder: Path) -> list[Path]:
-    """None if it is no run's."""
+def archives_of(folder: Path) -> dict[str, Path]:
+    """By variable, the paths at which there is something. None if it is no run's."""
     run = RunFolder(folder)
     try:
         given = run.archives() if run.resolved.is_file() else {}
-        paths = {own_archive(run, name, path) for name, path in given.items()}
     except ValueError as error:
         raise ValueError(f"cannot read the run in {folder}: {error}") from None
-    return sorted(filter(Path.exists, paths))
+    return {name: path for name, path in given.items() if path.exists()}
+
+
+def own_of(folder: Path, archives: dict[str, Path]) -> list[Path]:
+    return sorted({own_archive(RunFolder(folder), name, path) for name, path in archives.items()})
 
 
 def contents_of(path: Path) -> Contents:

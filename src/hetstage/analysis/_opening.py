@@ -123,7 +123,7 @@ def _found(
         except ServiceUnavailable:
             if not archives:
                 raise
-            found = _archived(archives, names, steps, dropped)
+            found = _archived(_archives.own_of(path, archives), names, steps, dropped)
         else:
             with stage:
                 found = _datasets.staged(stage, names, steps, timeout, dropped)

@@ -31,7 +31,8 @@ class History:
         self.name, self.log = folder.name, Log(folder)
         self.header: dict[str, Any] = {}
         self.numbers: list[int] = []
-        self.times: list[float] = []
+        #: By step, the attrs that place it: `time`, and any other number that has `KEY.units`.
+        self.places: dict[str, list[float]] = {}
         #: Those that all steps agree on.
         self.attrs: dict[str, Any] = {}
         self.has_ended = False
@@ -45,14 +46,18 @@ class History:
                 attrs = line["attrs"]
                 kept = self.attrs if self.numbers else attrs
                 self.attrs = {k: x for k, x in kept.items() if k in attrs and attrs[k] == x}
+                if not self.numbers:
+                    keys = (key for key in attrs if key == _TIME or f"{key}.units" in attrs)
+                    self.places = {key: [] for key in keys if is_number(attrs[key])}
                 self.numbers.append(line["step"])
-                self.times.append(attrs[_TIME] if is_number(attrs.get(_TIME)) else math.nan)
+                for key, values in self.places.items():
+                    values.append(attrs[key] if is_number(attrs.get(key)) else math.nan)
 
-    def has_times_of(self, other: "History") -> bool:
-        """As far as both have come."""
-        count, units = min(len(self.times), len(other.times)), f"{_TIME}.units"
+    def agrees_with(self, other: "History", key: str) -> bool:
+        """On that of its `places`, as far as both have come."""
+        count, units = min(len(self.numbers), len(other.numbers)), f"{key}.units"
         is_alike = self.attrs.get(units) in (None, other.attrs.get(units))
-        return is_alike and self.times[:count] == other.times[:count]
+        return is_alike and self.places[key][:count] == other.places.get(key, [])[:count]
 
     def keeps_pace_with(self, other: "History") -> bool:
         """Whether the two have the same steps, or may yet come to."""
@@ -92,19 +97,23 @@ class Listing:
             numbers = self._coordinate(along, "i8", lead.numbers, count, before)
             documents[along] = _sized(numbers, count, [along], {})
             for each in members:
-                attrs = _shown(each.attrs)
-                if not math.isnan(each.times[0]):
-                    is_shared = each is lead or each.has_times_of(lead)
-                    time = self._free(prefix + _TIME if is_shared else f"{each.name}_{_TIME}")
-                    own, attrs = _split_time(attrs)
-                    attrs["coordinates"] = time
-                    if time not in documents:
-                        times = self._coordinate(time, "f8", each.times, count, before)
-                        documents[time] = _sized(times, count, [along], own)
+                attrs, names = _shown(each.attrs), []
+                for key, values in each.places.items():
+                    owner = prefix if each.agrees_with(lead, key) else f"{each.name}_"
+                    names.append(name := self._free(owner + array_name(key)))
+                    own, attrs = _split(attrs, key)
+                    if name not in documents:
+                        metadata = self._coordinate(name, "f8", values, count, before)
+                        documents[name] = _sized(metadata, count, [along], own)
+                attrs |= {"coordinates": " ".join(names)} if names else {}
                 dims = [along, *_dims(each, lengths, set(documents) - self._names)]
                 documents[each.name] = _sized(each.header["array"], count, dims, attrs)
         # Those of a variable that was ahead of the first, and has since come to share its steps.
-        possible = {self._free(f"{name}_{key}") for name in self._names for key in (STEP, _TIME)}
+        possible = {
+            self._free(f"{each.name}_{key}")
+            for each in self.histories.values()
+            for key in (STEP, *map(array_name, each.places))
+        }
         stale = possible.intersection(before).difference(documents)
         shown = {name: x for name, x in (before | documents).items() if name not in stale}
         changed = {self._store / name: x for name, x in documents.items() if x != before.get(name)}
@@ -135,11 +144,11 @@ class Listing:
         yield from ((f"{x.name}_", [x]) for x in others if x.numbers and x not in followers)
 
 
-def _split_time(attrs: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+def _split(attrs: dict[str, Any], name: str) -> tuple[dict[str, Any], dict[str, Any]]:
     """Those of the coordinate, such as `units` from `time.units`; and those of the variable."""
-    prefix = f"{_TIME}."
+    prefix = f"{name}."
     own = {key.removeprefix(prefix): x for key, x in attrs.items() if key.startswith(prefix)}
-    return own, {key: x for key, x in attrs.items() if key.partition(".")[0] != _TIME}
+    return own, {key: x for key, x in attrs.items() if not f"{key}.".startswith(prefix)}
 
 
 def _dims(history: History, lengths: dict[str, int], coordinates: set[str]) -> Iterator[str]:

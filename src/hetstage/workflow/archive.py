@@ -97,7 +97,7 @@ class Archiver:
         self._slabs = _Slabs(stage, name)
         self._batch: list[NewStep] = []
         self._batch_bytes, self._due = 0, 0.0
-        self._is_writing = self._must_stop = False
+        self._is_writing = self._has_written = self._must_stop = False
 
     def run(self) -> None:
         try:
@@ -109,6 +109,8 @@ class Archiver:
             if has_ended:
                 self._writer.finish()
             self._writer.sync()
+        if self._team.rank == 0 and not (self._has_written or self._writer.archived):
+            print("the archive has no step of it: none was put, or none that `every` divides")
 
     def stop(self, number: int, _: FrameType | None) -> None:
         """A signal's handler. An exception must not pass through HDF5's callbacks."""
@@ -174,6 +176,7 @@ class Archiver:
     def _write(self, steps: Sequence[NewStep]) -> None:
         with self._writing():
             self._writer.append(steps)
+            self._has_written = True
             if self._team.rank == 0:
                 print("\n".join(f"step {new.step.number}" for new in steps))
 

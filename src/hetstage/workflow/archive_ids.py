@@ -19,8 +19,9 @@ def own_archive(folder: RunFolder, variable: str, path: Path) -> Path:
     for place in path, *path.parent.glob(f"{glob.escape(path.name)}.old*"):
         if id_of(place) == noted:
             return place
-    what = "is not the one that this run wrote" if path.exists() else "is gone"
-    raise ValueError(f"the archive {path} {what}. Put it back.")
+    if path.exists():
+        raise ValueError(f"the archive {path} is not the one that this run wrote. Put that back.")
+    return path
 
 
 def check_resumable(folder: RunFolder, paths: Mapping[str, Path]) -> None:
@@ -37,6 +38,8 @@ def _check_resumable(folder: RunFolder, variable: str, paths: Mapping[str, Path]
     if (found := own_archive(folder, variable, path)) != path:
         raise ValueError(f"another run has renamed its archive {path} to {found.name}. Undo that.")
     is_begun = any(_noted(folder, name) for name in paths if paths[name] == path)
+    if is_begun and not path.exists():
+        raise ValueError(f"its archive {path} is gone. Put it back, or run the workflow afresh.")
     if not (is_begun or path.is_relative_to(folder.path)) and id_of(path) and read_archive(path):
         raise ValueError(f"another run has written the archive {path}. Move that away.")
 
