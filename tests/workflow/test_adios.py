@@ -25,6 +25,8 @@ with adios2.Stream(io, sys.argv[2], "w") as out:
         for count in 1, 2 + step:
             out.write("ids", np.arange(count), [], [], [count])
         out.write(f"/data/{10 * step}/rho", np.array([step * 1j], "c8"), [1], [0], [1])
+        for name, shape, start in ("image", [2], [0]), ("torn", [3], [0]), ("flags", [], []):
+            out.write(name, np.array([step, 255], "u1"), shape, start, [2])
         out.write("phase", f"n{step}")
         if step != 1:
             out.write("dt", np.array(step / 4))
@@ -69,6 +71,9 @@ def test_every_kind_of_variable_is_read_from_a_file(tmp_path, engine):
     assert values("E/x") == dict(enumerate(FIELD))
     assert values("ids") == {step: [0, *range(2 + step)] for step in range(3)}
     assert values("data/*/rho") == {step: [step * 1j] for step in range(3)}
+    assert values("image") == values("flags") == {step: [step, 255] for step in range(3)}
+    with pytest.raises(ValueError, match="leave a hole"):
+        values("torn")
     assert values("phase") == {0: "n0", 1: "n1", 2: "n2"}
     assert values("dt") == {0: 0, 2: 0.5}
     array, attrs = read(tmp_path / "out.bp:/E/x")[2]
@@ -86,10 +91,25 @@ def test_files_that_are_unfinished_or_lack_the_variable_are_refused(tmp_path, lo
     write(tmp_path, "BP5", "out.bp")
     assert "Did you mean '/E/x'?" in fault("out.bp:/E/y")
     data = tmp_path / "out.bp/data.0"
-    data.write_bytes(data.read_bytes()[:-60])
+    data.write_bytes(data.read_bytes()[: data.stat().st_size // 2])
     assert "cannot be read" in fault("out.bp:/E/x")
     (tmp_path / "out.bp").rename(tmp_path / "out")
     assert "Add `engine: bp`" in fault("out:/E/x")
+
+
+@pytest.mark.full
+def test_local_arrays_and_bytes_come_through_a_live_stream(coupled):
+    run = coupled.run("""
+        tasks:
+          sim: {command: python sim.py SST fields}
+          read: {command: python read.py, reads: [e, dt]}
+        data:
+          e: {source: {path: "fields:/ids", engine: sst, parameters: {NetworkInterface: lo}}}
+          dt: {source: {path: "fields:/dt", engine: sst}}
+          image: {source: {path: "fields:/image", engine: sst}, archive: image.h5}
+        """)
+    assert json.loads(run.lines("read")[0]) == [[0, *range(2 + step)] for step in range(3)]
+    assert read(run.folder / "image.h5:/image/2")[0][0].tolist() == [2, 255]
 
 
 def test_a_live_writer_feeds_several_variables(coupled):

@@ -1,9 +1,11 @@
 """The steps of ADIOS2 programs: BP files, and live SST streams."""
 
+import bisect
 import fnmatch
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -112,35 +114,61 @@ def _step(stream: Any, name: str) -> StoredStep:
         return StoredStep((), text.dtype, lambda _: text, attrs_of(labels, 0), number)
     dtype = np.dtype(_DTYPES.get(variable.type(), variable.type().removesuffix("_t")))
 
-    def get(extents: list[int]) -> NDArray[Any]:
-        stream.engine.get(variable, out := np.empty(extents, dtype))
-        return out
-
     if variable.shape_id() == adios2.ShapeID.GlobalValue:
-        return StoredStep((), dtype, lambda _: get([]), attrs_of(labels, 0), number)
-    infos = stream.engine.blocks_info(name, number)
-    if variable.shape_id() == adios2.ShapeID.LocalArray:
-        shape, blocks = _joined(name, [_numbers(info["Count"]) for info in infos])
-
-        @lru_cache(maxsize=1)
-        def get_block(index: int) -> NDArray[Any]:
-            variable.set_block_selection(index)
-            return get(variable.count())
-
-        def read(box: Box) -> NDArray[Any]:
-            index = next(n for n, block in enumerate(blocks) if box[0].start < block[0].stop)
-            first = blocks[index][0].start
-            return get_block(index)[(slice(box[0].start - first, box[0].stop - first), *box[1:])]
+        step = StoredStep((), dtype, lambda _: _get(stream, variable, np.empty((), dtype)))
+    elif variable.shape_id() == adios2.ShapeID.LocalArray:
+        step = _local_array(stream, variable, dtype)
     else:
-        shape, blocks = tuple(variable.shape()), list(map(_box, infos))
+        step = _global_array(stream, variable, dtype)
+    return replace(step, attrs=attrs_of(labels, len(step.shape)), number=number)
 
-        def read(box: Box) -> NDArray[Any]:
-            extents = [span.stop - span.start for span in box]
-            variable.set_selection([[span.start for span in box], extents])
-            return get(extents)
 
-    # Only blocks are read, as ADIOS2 leaves the buffer as it is where nothing has been written.
-    return StoredStep(shape, dtype, read, attrs_of(labels, len(shape)), number, blocks=blocks)
+def _get(stream: Any, variable: Any, out: NDArray[Any]) -> NDArray[Any]:
+    stream.engine.get(variable, out)
+    return out
+
+
+def _local_array(stream: Any, variable: Any, dtype: np.dtype[Any]) -> StoredStep:
+    shapes: list[list[int]] = []
+    with suppress(ValueError):  # Past the last block.
+        while True:
+            variable.set_block_selection(len(shapes))
+            shapes.append(variable.count())
+    shape, blocks = _joined(variable.name(), shapes)
+
+    @lru_cache(maxsize=1)
+    def get_block(index: int) -> NDArray[Any]:
+        variable.set_block_selection(index)
+        return _get(stream, variable, np.empty(shapes[index], dtype))
+
+    def read(box: Box) -> NDArray[Any]:
+        index = bisect.bisect(blocks, box[0].start, key=lambda block: block[0].stop)
+        first = blocks[index][0].start
+        return get_block(index)[(slice(box[0].start - first, box[0].stop - first), *box[1:])]
+
+    return StoredStep(shape, dtype, read, blocks=blocks)
+
+
+def _global_array(stream: Any, variable: Any, dtype: np.dtype[Any]) -> StoredStep:
+    """ADIOS2 leaves a buffer as it is where nothing has been written, so only blocks are read."""
+
+    def read(box: Box, make: Callable[..., NDArray[Any]] = np.empty) -> NDArray[Any]:
+        extents = [span.stop - span.start for span in box]
+        variable.set_selection([[span.start for span in box], extents])
+        return _get(stream, variable, make(extents, dtype))
+
+    def read_twice(box: Box) -> NDArray[Any]:
+        if ((data := read(box, np.zeros)) != read(box, np.ones)).any():
+            cause = f"the blocks of {variable.name()!r} leave a hole, which ADIOS2 cannot locate"
+            raise ValueError(f"{cause} in this dtype. Write all of the array.")
+        return data
+
+    shape = tuple(variable.shape())
+    try:
+        infos = stream.engine.blocks_info(variable.name(), stream.current_step())
+    except UnicodeDecodeError:  # Its bindings take the extremes of 8-bit numbers for text.
+        return StoredStep(shape, dtype, read_twice)
+    return StoredStep(shape, dtype, read, blocks=list(map(_box, infos)))
 
 
 def _numbers(text: str) -> list[int]:
