@@ -26,14 +26,17 @@ bool has_mappings(void* object) {
   return h5().H5Pget_layout(get_of(object, dataset_get::creation_list)) == Storage::mapped;
 }
 
-Binding bind(void* object, bool is_virtual) {
-  Binding binding{.is_virtual = is_virtual};
-  if (connector().files.empty()) return binding;
-  const Location self{dataset_id};
-  const ObjectInfo info = info_at(object, &self, default_transfer());
-  File* file = connector().numbered(info.file_number);
-  if (file && file->skeleton) binding.file = file;
-  binding.address = info.address;
+Binding bind(void* object, std::optional<bool> is_virtual) {
+  Binding binding;
+  if (!connector().files.empty()) {
+    const Location self{dataset_id};
+    const ObjectInfo info = info_at(object, &self, default_transfer());
+    File* file = connector().numbered(info.file_number);
+    if (file && file->skeleton) binding.file = file;
+    binding.address = info.address;
+  }
+  const bool is_staged = binding.file && binding.file->arrays.contains(binding.address);
+  binding.is_virtual = is_virtual ? *is_virtual : !is_staged && has_mappings(object);
   return binding;
 }
 
@@ -99,10 +102,7 @@ OpenDataset open_dataset(void* from, int id_type, const std::string& name) {
 Dataset::Dataset(void* object, std::optional<bool> is_virtual) : object_(object) {
   auto& bindings = connector().bindings;
   auto known = bindings.find(object);
-  if (known == bindings.end()) {
-    known = bindings.emplace(object, bind(object, is_virtual ? *is_virtual : has_mappings(object)))
-                .first;
-  }
+  if (known == bindings.end()) known = bindings.emplace(object, bind(object, is_virtual)).first;
   binding_ = &known->second;
 }
 

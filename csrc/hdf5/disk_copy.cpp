@@ -62,10 +62,13 @@ void DiskCopy::update(File& file, const FlushRecord& record) {
 }
 
 bool DiskCopy::is_final(const File& file) const {
-  const Flushes& flushes = file.flushes;
-  return !has_gap_ && !file.team.several() && !file.skeleton->has_changed() &&
-         !flushes.has_late_writes && flushes.cleared.empty() &&
-         identity_of(file.name.path) == identity_;
+  if (has_gap_ || file.team.several() || file.flushes.has_late_writes ||
+      !file.flushes.cleared.empty() || identity_of(file.name.path) != identity_) {
+    return false;
+  }
+  Skeleton closed = *file.skeleton;
+  mark_as_closed(closed, closed.size());
+  return closed.bytes() == front_.bytes();
 }
 
 bool DiskCopy::can_update(const File& file, const Boxes& written) const {

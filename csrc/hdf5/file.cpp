@@ -5,6 +5,11 @@
 #include <filesystem>
 
 namespace hetstage::hdf5 {
+namespace {
+
+std::string link_to(int fd) { return "/proc/self/fd/" + std::to_string(fd); }
+
+}  // namespace
 
 File::File(Name name, Hid mpio) : name(std::move(name)), team(mpio ? Team(mpio) : Team()) {
   if (mpio) mpio_access_list = Id(h5().H5Pcopy(mpio));
@@ -52,11 +57,18 @@ void File::end_lending() {
   }
 }
 
+bool File::is_at(const std::string& path) const {
+  const int own = ordinary ? ordinary.get() : placeholder;
+  if (own < 0 || team.several()) return path == name.path;
+  std::error_code missing;
+  return std::filesystem::equivalent(link_to(own), path, missing);
+}
+
 bool File::follow_moves() {
   if (!ordinary) return true;
   struct stat status;
   const bool is_there = ::fstat(ordinary.get(), &status) == 0 && status.st_nlink > 0;
-  const std::string link = "/proc/self/fd/" + std::to_string(ordinary.get());
+  const std::string link = link_to(ordinary.get());
   std::error_code failed;
   const std::string now = std::filesystem::read_symlink(link, failed);
   if (is_there && std::filesystem::equivalent(link, now, failed)) name.path = now;

@@ -56,6 +56,8 @@ struct File {
   void drop_array(Size address);
   /// When the program closes it while objects in it stay open.
   void end_lending();
+  /// Whether an open of the path means this file, which the program may have moved.
+  bool is_at(const std::string& path) const;
   /// For a writer whose ordinary file the program may have renamed. Returns false if it is gone.
   bool follow_moves();
   /// Follows H5Oincr_refcount and H5Odecr_refcount.
@@ -85,6 +87,7 @@ struct File {
   std::int64_t loaded_state = 0;  ///< Its number among its version's.
   wire::WriteId followed = 0;     ///< For a SWMR reader, while its writer has the file open.
   Descriptor ordinary;            ///< The file that its writer has on disk, wherever that is now.
+  int placeholder = -1;           ///< Or that which its flushes have left, which its claim owns.
   Descriptor handle;              ///< For a program that asks for the file's descriptor.
   Unnamed unnamed;
   Loans loans;

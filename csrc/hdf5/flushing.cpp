@@ -114,7 +114,7 @@ wire::FileChanges log_flush(File& file, const std::vector<RankWrites>& writes,
     if (!flushes.disk_copy) flushes.disk_copy = std::make_shared<DiskCopy>();
     if (file.follow_moves()) flushes.disk_copy->update(file, record);
   } else {
-    write_placeholder(file.name, file.version, record.state, false);
+    file.placeholder = write_placeholder(file.name, file.version, record.state, false);
   }
   auto steps = take_steps(file, only);
   std::erase_if(record.layers,

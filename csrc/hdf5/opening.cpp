@@ -123,8 +123,8 @@ File* prepare(const Name& name, unsigned flags, Hid mpio, bool expected) {
   auto& files = connector().files;
   // HDF5 knows what may be done to a file that it has open already.
   for (File& open : files) {
-    if (open.name.path == name.path && open.process == ::getpid() && !is_closed(open) &&
-        (open.writing || flags & access_write)) {
+    if (open.process == ::getpid() && !is_closed(open) && (open.writing || flags & access_write) &&
+        open.is_at(name.path)) {
       return &open;
     }
   }

@@ -32,8 +32,7 @@ class Skeleton {
   void resize(std::uint64_t size_bytes) { bytes_.resize(size_bytes); }
   void apply(const std::vector<Patch>& patches);
 
-  /// Since the last `take_changes`. Before the first, everything has changed.
-  bool has_changed() const { return !changed_ || !changed_->empty(); }
+  /// Since the last call. Before the first, everything has changed.
   std::vector<Patch> take_changes();
   std::vector<Patch> whole() const;
 

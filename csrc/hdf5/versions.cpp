@@ -115,10 +115,11 @@ wire::FileGrant claim_version(const Name& name, bool continues, bool exclusive, 
   }
 }
 
-void write_placeholder(const Name& name, std::int64_t version, std::int64_t state, bool is_last) {
+int write_placeholder(const Name& name, std::int64_t version, std::int64_t state, bool is_last) {
   OwnWrite& write = own_write({name.key, version});
   if (!write.placeholder) write.placeholder = make_placeholder(name, write.id);
   if (state > 0) note_state(write.placeholder.get(), state, is_last);
+  return write.placeholder.get();
 }
 
 void move_claim(const std::string& key, std::int64_t version, const std::string& path) {

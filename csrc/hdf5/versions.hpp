@@ -35,7 +35,8 @@ std::vector<wire::StepName> parts_of(const wire::StepName& version, const Manife
 /// there is no file to continue from.
 wire::FileGrant claim_version(const Name& name, bool continues, bool exclusive, bool on_disk);
 /// Has a placeholder stand for the claimed version, wherever the program may have moved that since.
-void write_placeholder(const Name& name, std::int64_t version, std::int64_t state, bool is_last);
+/// Returns its descriptor, which lasts as long as the claim.
+int write_placeholder(const Name& name, std::int64_t version, std::int64_t state, bool is_last);
 /// The claimed version's ordinary file is now at this path. Empty if it has been removed.
 void move_claim(const std::string& key, std::int64_t version, const std::string& path);
 /// Makes the claimed version outlast its writer. If it is `live`, SWMR readers may open it.

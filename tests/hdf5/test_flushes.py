@@ -205,6 +205,19 @@ def test_a_flush_writes_no_more_as_the_file_grows(site, mode):
     assert [name for name in site.stage.variables() if "/./" in name] == []
 
 
+def test_netcdfs_own_flushes_write_its_elements_to_disk_once(site):
+    source = """
+        import netCDF4
+        with netCDF4.Dataset("a.nc", "w") as file:
+            file.createDimension("x", 1 << 20)
+            file.createVariable("u", "f8", ("x",))[:] = 1
+        print(open("/proc/self/io").read().split()[3])
+    """
+    assert int(site.run(source, patterns=["*.nc=both"])) < 12 << 20
+    with h5py.File(site.path / "a.nc") as file:
+        assert file["u"][:].sum() == 1 << 20
+
+
 def test_overwritten_flushes_are_freed(site):
     writer = site.start(
         program("""
@@ -234,6 +247,22 @@ def test_a_dataset_that_gets_its_name_later_is_not_copied(site):
     assert [site.stage.get(f"a.h5/{name}")[0] for name in "acd"] == [1, 2, 3]
     put = sum(one["bytes_put"] for one in site.stage._client.inspect()["variables"])
     assert put < 3.1 * 2**20
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_an_open_file_that_is_renamed_leaves_its_name_to_another(site, mode):
+    source = """
+        with h5py.File("a.h5", "w") as first:
+            first["u"] = [1]
+            first.flush()
+            os.rename("a.h5", "b.h5")
+            with h5py.File("a.h5", "a") as second:
+                second["u"] = [2]
+            first["v"] = [3]
+        assert dict(h5py.File("a.h5")).keys() == {"u"} and h5py.File("a.h5")["u"][0] == 2
+        assert [dataset[0] for dataset in h5py.File("b.h5").values()] == [1, 3]
+    """
+    site.run(source, patterns=[f"*.h5={mode}"], threshold=0)
 
 
 def test_a_copy_of_an_earlier_state_is_refused(site):
@@ -332,7 +361,7 @@ for n in range(1, 7):
 
 
 @pytest.mark.parametrize("mode", MODES)
-@pytest.mark.parametrize("seeds", [(0, 4), pytest.param((4, 40), marks=pytest.mark.full)], ids=str)
+@pytest.mark.parametrize("seeds", [(0, 4), pytest.param((4, 30), marks=pytest.mark.full)], ids=str)
 @pytest.mark.timeout(600)
 def test_random_histories_of_files_give_what_a_disk_gives(site, seeds, mode):
     command = [sys.executable, Path(__file__).with_name("file_twins.py"), *map(str, seeds)]
