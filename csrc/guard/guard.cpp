@@ -87,6 +87,7 @@ void Guard::follow() {
   const bool was_ended = !has_exited();
   if (was_ended) end_descendants();
   serve(Clock::now());
+  if (status_ == 0 && !was_ended) notices_.on_success(program_);
   if (const auto& failure = notices_.failure()) report(failure->result);
   report(was_ended ? Fields().add("ended_by", ended_by_)
                    : Fields().add("status", std::to_string(*status_)));

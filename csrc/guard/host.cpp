@@ -3,6 +3,7 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <ftw.h>
+#include <sched.h>
 #include <sys/stat.h>
 #include <sys/utsname.h>
 
@@ -67,6 +68,11 @@ std::string host_name() {
   utsname system{};
   ::uname(&system);
   return system.nodename;
+}
+
+int cpu_count() {
+  cpu_set_t allowed;
+  return ::sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 0;
 }
 
 std::vector<pid_t> descendants() {

@@ -22,6 +22,8 @@ std::string read_some(int fd);
 std::string read_file(const std::string& path);
 
 std::string host_name();
+/// Those that this process may run on; 0 if unknown.
+int cpu_count();
 /// Of this process, at any depth.
 std::vector<pid_t> descendants();
 

@@ -58,6 +58,7 @@ bool guard(const std::vector<std::string>& arguments) {
   Descriptor stand_in = role == Role::rank ? leave_stand_in() : Descriptor();
   Fields hello;
   hello.add("job", job).add("role", role_name).add("host", host_name());
+  hello.add("cpus", std::to_string(cpu_count()));
   for (std::size_t i = 3; i < arguments.size(); ++i) {
     if (const char* value = std::getenv(arguments[i].c_str())) hello.add(arguments[i], value);
   }

@@ -6,6 +6,7 @@
 //   failed STATUS EXCEPTION   from standalone/python_main.py
 //   world PID SIZE LIBRARY    from csrc/rank, after MPI_Init or MPI_Session_init
 //   abort PID CODE            from csrc/rank, before MPI_Abort
+//   left PID 0                from csrc/rank, before MPI_Finalize or an exit with status 0
 
 #include <sys/types.h>
 
@@ -20,13 +21,16 @@ namespace hetstage::guard {
 class Notices {
  public:
   struct Failure {
-    enum { exception, abort, split_world } cause;
+    enum { exception, abort, split_world, lost_member } cause;
     Fields result;
   };
 
   explicit Notices(int ranks) : ranks_(ranks) {}
 
   void read(const std::string& lines);
+  /// A wrapper's success does not count if it has left the other ranks without this one. mpiexec
+  /// notices that only if they are still running.
+  void on_success(pid_t program);
   const std::optional<Failure>& failure() const { return failure_; }
 
  private:
@@ -35,6 +39,7 @@ class Notices {
 
   int ranks_;
   pid_t member_ = 0;
+  bool has_member_left_ = false;
   std::optional<Failure> failure_;
 };
 

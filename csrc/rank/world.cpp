@@ -1,9 +1,10 @@
-// Preloaded into every process of a task. It tells the rank's guard of MPI's start and of
+// Preloaded into every process of a task. It tells the rank's guard of MPI's start and end and of
 // MPI_Abort, as neither a split world nor an abort need show in an exit status.
 
 #include <dlfcn.h>
 
 #include <cstdio>
+#include <cstdlib>
 
 #include "rank/notice.hpp"
 #include "storage/pmpi/mpi.hpp"
@@ -53,8 +54,16 @@ void tell_world(void* function, const void* session) {
 template <class... Argument>
 int start(void* function, const void* session, Argument... arguments) {
   const int error = pmpi::call(function, arguments...);
-  if (!error) tell_world(function, session);
-  return error;
+  if (error) return error;
+  tell_world(function, session);
+  ::on_exit([](int status, void*) { status ? void() : give_notice("left", 0); }, nullptr);
+  return 0;
+}
+
+template <class... Argument>
+int finalize(void* function, Argument... arguments) {
+  give_notice("left", 0);
+  return pmpi::call(function, arguments...);
 }
 
 int abort(void* function, Handle comm, int code) {
@@ -75,6 +84,10 @@ int abort(void* function, Handle comm, int code) {
   }                                                                                          \
   HETSTAGE_EXPORT int prefix##_Session_init(Handle info, Handle handler, void* session) {    \
     return start(ORIGINAL, session, info, handler, session);                                 \
+  }                                                                                          \
+  HETSTAGE_EXPORT int prefix##_Finalize() { return finalize(ORIGINAL); }                     \
+  HETSTAGE_EXPORT int prefix##_Session_finalize(void* session) {                             \
+    return finalize(ORIGINAL, session);                                                      \
   }                                                                                          \
   HETSTAGE_EXPORT int prefix##_Abort(Handle comm, int code) { return abort(ORIGINAL, comm, code); }
 

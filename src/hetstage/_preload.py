@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
+from hetstage._probes import output_of
 from hetstage.errors import WorkflowError
 
 
@@ -48,9 +49,7 @@ def check_program(program: str, inherited: Mapping[str, str]) -> None:
         ):
             if image[:4] != b"\x7fELF" or image.find(b"MPI_Win_allocate") < 0:
                 return
-        import subprocess  # Slow to load, and most programs do not come this far.
-
-        linked = subprocess.run(["ldd", path or program], capture_output=True, env=inherited).stdout
+        linked = output_of(["ldd", path or program], inherited)
     except (OSError, ValueError):  # Whoever starts it says what is wrong with it.
         return
     if not re.search(rb"\blib\w*mpi", linked):

@@ -1,5 +1,7 @@
 """The real mpiexecs on several hosts, in the environments that PBS, LSF and Grid Engine give."""
 
+import os
+
 import pytest
 from hosts.programs import READER, WRITER, hosts_of
 
@@ -35,3 +37,10 @@ def test_doctor_in_a_pbs_job(site):
     assert doctor.status == 0, doctor.out
     assert "PBS: 2 hosts, 2 CPUs" in doctor.out
     assert "2 writer ranks on 2 hosts formed one MPI job" in doctor.out
+
+
+@pytest.mark.full
+def test_a_host_whose_cpus_nobody_has_counted_gives_a_rank_all_that_it_sees(site):
+    site.env.pop("OMP_NUM_THREADS", None)
+    run = site.run("tasks: {a: {command: printenv OMP_NUM_THREADS, hosts: b}}")
+    assert run.lines("a") == [str(len(os.sched_getaffinity(0)))]

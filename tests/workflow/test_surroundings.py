@@ -64,8 +64,8 @@ def test_ranks_that_run_together_share_the_cores(load, monkeypatch):
           crowd: {command: echo, ranks: 20, after: last}
         """)
     shares = CoreShares(workflow, place(workflow, find_allocation(workflow)))
-    threads = {name: [*shares.threads(name).values()] for name in workflow.tasks}
-    assert threads == {"sim": [2], "fixed": [3], "plot": [2], "last": [16], "crowd": [1]}
+    threads = {name: shares.threads(name, os.uname().nodename, 64) for name in workflow.tasks}
+    assert threads == {"sim": 2, "fixed": 3, "plot": 2, "last": 16, "crowd": 1}
 
 
 @pytest.mark.parametrize(

@@ -43,6 +43,23 @@ def test_an_abort_fails_its_task_whatever_its_status(project, mpi, command, rank
     assert f"world of {ranks}" in run.log("sim")
 
 
+@pytest.mark.parametrize(
+    ("ending", "status"),
+    [
+        ("os.kill(os.getpid(), 9)", 1),
+        pytest.param("ctypes.CDLL(None).exit(3)", 1, marks=full),
+        pytest.param("MPI.Finalize(); os._exit(3)", 0, marks=full),
+    ],
+)
+def test_a_pipe_does_not_hide_that_all_ranks_have_died_in_their_world(project, ending, status):
+    project.programs(
+        sim=f"import ctypes\nfrom mpi4py import MPI\nMPI.COMM_WORLD.Barrier()\n{ending}"
+    )
+    workflow = "tasks: {sim: {command: [sh, -c, python sim.py | cat], ranks: 2}}"
+    run = project.run(workflow, status=status)
+    assert ("has failed or not finished" in run.err) == bool(status)
+
+
 def test_a_program_behind_a_wrapper_gets_the_mpiexec_of_its_library(project, open_mpi):
     build(project, "solver", SOLVER, *LINKING["Open MPI"])
     for command in ["env", "A=1", "./solver"], ["sh", "-c", "cd .&&'./solver' <in.dat"]:

@@ -6,12 +6,12 @@ Releases before 1.12 load no connector, and so nothing of hetstage runs in them 
 import os
 import re
 import shutil
-import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from hetstage._paths import PYTHON_NAME
+from hetstage._probes import output_of
 from hetstage.errors import WorkflowError
 
 # The number in libhdf5's file name, from which on it is of each release that is too old.
@@ -68,13 +68,12 @@ def _python_of(program: str, inherited: Mapping[str, str]) -> str | None:
 
 def _modules_of(python: str, inherited: Mapping[str, str]) -> list[str]:
     """Its extension modules that link libhdf5."""
-    found = subprocess.run([python, "-c", _FIND_MODULES], capture_output=True, env=inherited)
-    return list(filter(None, os.fsdecode(found.stdout).splitlines()))
+    found = output_of([python, "-c", _FIND_MODULES], inherited)
+    return list(filter(None, os.fsdecode(found).splitlines()))
 
 
 def _fault_of(path: str, inherited: Mapping[str, str]) -> str | None:
-    linked = subprocess.run(["ldd", path], capture_output=True, env=inherited).stdout
-    for name, number in _LIBRARY.findall(linked):
+    for name, number in _LIBRARY.findall(output_of(["ldd", path], inherited)):
         if release := next(release for least, release in _OLD_RELEASES if int(number) >= least):
             return (
                 f"{path} uses HDF5 {release} ({name.decode()}), which is too old for its files "

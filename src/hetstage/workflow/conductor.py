@@ -283,7 +283,7 @@ class Conductor:
             gpus = []
             if task.gpus and not starter.is_srun:  # Slurm hands out its own.
                 gpus = [",".join(seat.gpus) for seat in placement.seats[job.name]]
-            threads = self._cores.threads(job.name) if is_users else {}
+            threads = partial(self._cores.threads, job.name) if is_users else None
             log = self._state.logs[job.name]
             self._processes.start(
                 job.name,

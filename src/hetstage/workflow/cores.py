@@ -22,16 +22,12 @@ class CoreShares:
             for seat in placement.seats[name]:
                 self._ranks[seat.host][name] += 1
 
-    def threads(self, task: str) -> dict[str, int]:
-        """For a rank on each of its hosts."""
-        hosts = {seat.host for seat in self._placement.seats[task]}
-        return {host: self._share(task, host) for host in hosts}
-
-    def _share(self, task: str, host: str) -> int:
+    def threads(self, task: str, host: str, seen_cpus: int) -> int:
+        """For a rank whose guard may use `seen_cpus`, which count if no more is known."""
         if self._placement.allocation.uses_srun:  # Its step has just the CPUs that it asks for.
             return self._tasks[task].cpus
         known = [self._cpus.get(host), usable_cpus() if is_here(host) else None]
-        free, sharers = min(filter(None, known), default=1), 0
+        free, sharers = min(filter(None, known), default=seen_cpus), 0
         for name, ranks in self._ranks[host].items():
             if self._order.overlap(task, name):
                 free -= ranks * (self._tasks[name].threads or 0)

@@ -1,7 +1,7 @@
 """A job to be launched, and what the guards of its ranks are told of it."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 
 from hetstage import _preload
 from hetstage._program import Program
@@ -58,8 +58,8 @@ class Launch:
     gpus: Sequence[str] = ()
     #: A user's program is watched for aborts and split worlds, and gets the signals that warn.
     is_users: bool = False
-    #: By host, the `OMP_NUM_THREADS` of a rank whose environment has none.
-    threads: Mapping[str, int] = field(default_factory=dict)
+    #: The `OMP_NUM_THREADS` of a rank whose environment has none, from its host and CPU count.
+    threads: Callable[[str, int], int] | None = None
     terminal: Terminal | None = None
 
     @property
@@ -90,7 +90,8 @@ def rank_order(launch: Launch, rank: int, hello: Mapping[str, str]) -> dict[str,
         env |= _own_gpus(launch.starter.gpu_indices[rank], hello)
     if (terminal := launch.terminal) and terminal.rank == rank:
         program, order["terminal"], env["TERM"] = terminal.program, terminal.path, terminal.kind
-    if threads := launch.threads.get(launch.hosts[rank]):
+    if launch.threads:
+        threads = launch.threads(launch.hosts[rank], int(hello.get("cpus", 0)))
         order["default"] = f"OMP_NUM_THREADS={threads}"
     if launch.is_users:
         # First, so that it hears of the calls that another preloaded library passes straight on.

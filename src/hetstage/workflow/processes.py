@@ -290,6 +290,9 @@ def _failure(result: dict[str, str], rank: int | None, starter: str) -> Failure 
                 "one's mpiexec",
                 rank,
             )
+        case {"lost": pid}:
+            cause = f"its MPI program (process {pid}) has failed or not finished"
+            return Failure(f"exited with status 0, but {cause}", rank)
         case {"error": error}:
             return Failure(f"could not be started: {error}", rank)
         case {"ended_by": "mpiexec"}:

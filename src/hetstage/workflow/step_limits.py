@@ -55,15 +55,11 @@ def _too_many(steps: int, limit: int) -> str:
 
 def _on_one_node(workflow: Workflow, placement: Placement) -> Iterator[str]:
     order = Order(workflow)
-    earlier = order.predecessors()
     together: dict[str, list[str]] = {host: [] for host in placement.servers}
     for name, task in workflow.tasks.items():
         request = task_request(name, task, placement)
         for host in set(request.hosts) if request.needs_fabric else ():
-            if not any(
-                name in earlier[other] or other in earlier[name] or order.take_turns(name, other)
-                for other in together[host]
-            ):
+            if all(order.overlap(name, other) for other in together[host]):
                 together[host].append(name)
     [(host, count)] = Counter({h: len(names) for h, names in together.items()}).most_common(1)
     has_servers = len(placement.servers) > 1
