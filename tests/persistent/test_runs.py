@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from stage.conftest import _connect
-from stage.harness import Workflow, abort, until
+from stage.harness import PATIENCE, Workflow, abort, until
 from stage.plans import is_held_back, offered, put_half, put_steps, stream, value
 
 import hetstage as hs
-from hetstage import _engine
+from hetstage import _engine, _joining
 from hetstage.service.control import Control, ReaderPlan, TaskPlan, VariablePlan, WriterPlan
 
 
@@ -167,6 +167,24 @@ def test_an_outsider_follows_one_run_and_cannot_delete_its_steps_by_mistake(serv
     run("b", ["sim", "ana"], stream()).start("sim").put("u", value(9), 1)
     service.crash()
     assert_array_equal(stage.get("u", next(steps)), value(1))
+
+
+@pytest.mark.parametrize("crashes", [False, True])
+def test_each_rank_of_an_outside_group_follows_a_run_to_its_end(service, run, monkeypatch, crashes):
+    ours = run("a", ["sim", "ana"], stream())
+    put_steps(ours.start("sim"), range(2))
+    ours.end("sim")
+    loops = []
+    for rank in range(2):
+        identity = {"group": "viewer", "rank": rank, "ranks": 2}
+        monkeypatch.setattr(_joining, "_from_outside", lambda _, identity=identity: identity)
+        loops.append(service.connect().steps("u", timeout=PATIENCE))
+        assert next(loops[rank]) == 0
+    assert list(loops[0]) == [1]
+    run("b", ["sim", "ana"], stream()).start("sim").put("u", value(9), 1)
+    if crashes:
+        service.crash()
+    assert list(loops[1]) == [1]
 
 
 def test_a_kept_step_outlasts_a_crash(service, run):

@@ -21,7 +21,7 @@ void Admission::handle(const Admit& request) {
       request;
   check_step(header.step);
   Task& task = ledger_.running_task(ticket, who);
-  Variable& variable = ledger_.catalog.to_write(task, header.name);
+  Variable& variable = ledger_.catalog.to_write(task, who.rank, header.name);
   if (transaction != 0) transactions_.check_open(who, transaction);
   const bool is_new = check_order(variable, task, request);
   auto precedent = is_new ? find_precedent(variable, header, box) : std::nullopt;
@@ -149,7 +149,7 @@ void Admission::accept(Ticket ticket, const OpenPut& put, const std::string& att
 void Admission::handle(const From<wire::Finish>& request) {
   const Who& who = request.who;
   Task& task = ledger_.running_task(request.ticket, who);
-  Variable& variable = ledger_.catalog.to_write(task, request.body.name);
+  Variable& variable = ledger_.catalog.to_write(task, who.rank, request.body.name);
   if (!variable.writers.knows(who.task)) ledger_.enlist(variable, task, who);
   const auto floors = variable.writers.floors();
   bool is_news = false;

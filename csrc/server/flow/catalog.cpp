@@ -18,33 +18,34 @@ Variable* Catalog::find(std::uint64_t id) {
   return found == by_id_.end() ? nullptr : found->second;
 }
 
-Variable& Catalog::to_read(Task& task, const std::string& name) {
-  if (!changes_.journal || !task.state.run.empty()) return to_write(task, name);
-  const auto meant = task.meanings.find(name);
+Variable& Catalog::to_read(Task& task, int rank, const std::string& name) {
+  if (!changes_.journal || !task.state.run.empty()) return to_write(task, rank, name);
+  const auto meant = task.meanings.find({name, rank});
   return meant != task.meanings.end() ? *meant->second : shared(name);
 }
 
-Variable& Catalog::to_follow(Task& task, const std::string& name, bool begins) {
-  if (begins) end_pass(task, name);
-  Variable& variable = to_read(task, name);
-  if (changes_.journal && task.state.run.empty() && task.meanings.emplace(name, &variable).second) {
+Variable& Catalog::to_follow(Task& task, int rank, const std::string& name, bool begins) {
+  if (begins) end_pass(task, rank, name);
+  Variable& variable = to_read(task, rank, name);
+  if (changes_.journal && task.state.run.empty() &&
+      task.meanings.emplace(std::pair(name, rank), &variable).second) {
     changes_.task(task.plan().name);
     changes_.variable(variable);
   }
   return variable;
 }
 
-void Catalog::end_pass(Task& task, const std::string& name) {
-  if (task.meanings.erase(name) > 0) changes_.task(task.plan().name);
+void Catalog::end_pass(Task& task, int rank, const std::string& name) {
+  if (task.meanings.erase({name, rank}) > 0) changes_.task(task.plan().name);
 }
 
-Variable& Catalog::to_write(Task& task, const std::string& name) {
+Variable& Catalog::to_write(Task& task, int rank, const std::string& name) {
   if (!changes_.journal) return at({}, name);
   if (!task.state.run.empty()) {
     const Run* run = find_run(task.state.run);
     return run && run->external.contains(name) ? *run->external.at(name) : at(task.state.run, name);
   }
-  end_pass(task, name);
+  end_pass(task, rank, name);
   Variable* named = find_qualified(name);
   return named ? *named : at({}, name);
 }

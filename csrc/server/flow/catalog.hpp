@@ -48,11 +48,11 @@ class Catalog {
   Variable* find(std::uint64_t id);
 
   /// These create the variable if need be. Throws Error if several runs have that name.
-  Variable& to_read(Task& task, const std::string& name);
-  /// For `steps`: the name means the same to this task from the pass' beginning to its end.
-  Variable& to_follow(Task& task, const std::string& name, bool begins);
-  void end_pass(Task& task, const std::string& name);
-  Variable& to_write(Task& task, const std::string& name);
+  Variable& to_read(Task& task, int rank, const std::string& name);
+  /// For `steps`: the name means the same to this rank from the pass' beginning to its end.
+  Variable& to_follow(Task& task, int rank, const std::string& name, bool begins);
+  void end_pass(Task& task, int rank, const std::string& name);
+  Variable& to_write(Task& task, int rank, const std::string& name);
   /// What the name stands for outside all runs.
   Variable& shared(const std::string& name);
   /// A run's own. It is the service's of that name, if that is only being waited for.

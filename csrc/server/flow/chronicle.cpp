@@ -9,6 +9,13 @@ struct Meaning {
   HETSTAGE_FIELDS(name, variable)
 };
 
+struct RankMeaning {
+  std::string name;
+  std::uint64_t variable = 0;
+  std::optional<int> rank;  ///< None for all.
+  HETSTAGE_FIELDS(name, variable, rank)
+};
+
 struct RunRecord {
   Run::State state;
   std::vector<Meaning> external;
@@ -18,7 +25,7 @@ struct RunRecord {
 struct TaskRecord {
   Task::State state;
   std::vector<int> ended;
-  std::vector<Meaning> meanings;
+  std::vector<RankMeaning> meanings;
   HETSTAGE_FIELDS(state, ended, meanings)
 };
 
@@ -92,7 +99,8 @@ std::string run_record(const Run* run) {
 std::string task_record(const Task* task) {
   if (!task) return {};
   TaskRecord record{task->state};
-  for (const auto& [name, meant] : task->meanings) record.meanings.push_back({name, meant->id});
+  for (const auto& [key, meant] : task->meanings)
+    record.meanings.push_back({key.first, meant->id, key.second});
   for (int rank = 0; task->live.size() + record.ended.size() < std::size_t(task->plan().ranks);
        ++rank) {
     if (!task->live.contains(rank)) record.ended.push_back(rank);
@@ -286,8 +294,12 @@ void recall(Ledger& ledger) {
     if (!record.state.outside && !catalog.find_run(record.state.run)) return false;
     Task& task = ledger.roster.add(record.state);
     for (const int rank : record.ended) task.live.erase(rank);
-    for (const auto& [name, id] : record.meanings) {
-      if (Variable* variable = catalog.find(id)) task.meanings[name] = variable;
+    for (const auto& [name, id, only] : record.meanings) {
+      Variable* variable = catalog.find(id);
+      for (int rank = only.value_or(0); variable && rank <= only.value_or(task.plan().ranks - 1);
+           ++rank) {
+        task.meanings[{name, rank}] = variable;
+      }
     }
     return true;
   });

@@ -17,7 +17,7 @@ Flow::Flow(const Config& config, Mailbox& mail, Journal* journal, AttrStore& att
 void Flow::handle(const From<wire::Delete>& request) {
   const auto& [name, step] = request.body;
   Task& task = ledger_.roster.at(request.who.task);
-  Variable& variable = ledger_.catalog.to_read(task, name);
+  Variable& variable = ledger_.catalog.to_read(task, request.who.rank, name);
   if (variable.run != task.state.run && variable.name != name &&
       ledger_.catalog.find_run(variable.run)) {
     throw Error(ErrorCode::missing,
@@ -46,7 +46,7 @@ void Flow::handle(const From<wire::List>& request) {
 }
 
 void Flow::handle(const From<wire::Inspect>& request) {
-  inspections_[request.ticket] = {request.who.task, request.body, ledger_.mail.group.size};
+  inspections_[request.ticket] = {request.who, request.body, ledger_.mail.group.size};
   ledger_.mail.to_all(Hail{request.ticket});
 }
 
@@ -55,9 +55,10 @@ void Flow::handle(const Echo& echo) {
   if (--inspections_.at(echo.ticket).echoes_left == 0) echoed_.push_back(echo.ticket);
 }
 
-wire::Status Flow::status(const Task& asker, const wire::Inspect& request) {
+wire::Status Flow::status(const Who& who, const wire::Inspect& request) {
   wire::Status status{.clients = tasks.clients()};
   if (request.stats_only) return status;
+  Task& asker = ledger_.roster.at(who.task);
   const std::string& scope = asker.state.run;
   const auto add = [&](const Variable& variable, const std::string& name, bool details) {
     auto& added = status.variables.emplace_back(variable.status(details));
@@ -65,7 +66,7 @@ wire::Status Flow::status(const Task& asker, const wire::Inspect& request) {
     for (auto& reader : added.readers) reader.task = unqualified(scope, reader.task);
   };
   if (const auto& name = request.steps_of) {
-    add(ledger_.catalog.to_read(ledger_.roster.at(asker.plan().name), *name), *name, true);
+    add(ledger_.catalog.to_read(asker, who.rank, *name), *name, true);
     return status;
   }
   for (const Variable& variable : ledger_.variables()) {
@@ -99,8 +100,9 @@ void Flow::revisit() {
   for (const Ticket ticket : std::exchange(echoed_, {})) {
     const auto due = inspections_.extract(ticket);
     ledger_.mail.attempt(ticket, [&] {
-      const Task& asker = ledger_.roster.at(due.mapped().task);
-      ledger_.mail.post(Report{ticket, asker.state.run, status(asker, due.mapped().request)});
+      const auto& [who, request, echoes_left] = due.mapped();
+      ledger_.mail.post(
+          Report{ticket, ledger_.roster.at(who.task).state.run, status(who, request)});
     });
   }
 }

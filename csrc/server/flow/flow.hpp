@@ -30,12 +30,12 @@ class Flow {
 
  private:
   struct Inspection {
-    std::string task;
+    Who who;
     wire::Inspect request;
     NodeId echoes_left = 0;
   };
 
-  wire::Status status(const Task& asker, const wire::Inspect& request);
+  wire::Status status(const Who& who, const wire::Inspect& request);
 
   Ledger ledger_;
   ByTicket<Inspection> inspections_;

@@ -53,7 +53,7 @@ void Reads::handle(const Locate& request) {
   const auto& [ticket, who, get] = request;
   check_step(get.step);
   Task& task = ledger_.running_task(ticket, who);
-  Variable& variable = ledger_.catalog.to_read(task, get.name);
+  Variable& variable = ledger_.catalog.to_read(task, who.rank, get.name);
   if (const Reader* known = variable.reader(who.task); known && known->declared()) {
     Reader& reader = reader_of(ledger_, variable, who);
     check_held(variable, reader, who.rank, get.step);
@@ -113,7 +113,7 @@ void Reads::handle(const From<wire::Next>& request) {
   Task& task = ledger_.running_task(request.ticket, request.who);
   std::vector<Variable*> streams;
   for (const auto& name : next.names) {
-    streams.push_back(&ledger_.catalog.to_follow(task, name, next.after < 0));
+    streams.push_back(&ledger_.catalog.to_follow(task, request.who.rank, name, next.after < 0));
   }
   move_on(ledger_, streams, request.who, next);
   OpenRead& read = open(request.ticket, request.who, task, *streams[0], next.patience);
@@ -133,7 +133,7 @@ void Reads::handle(const From<wire::Describe>& request) {
   const wire::Describe& describe = request.body;
   check_step(describe.step);
   Task& task = ledger_.running_task(request.ticket, request.who);
-  Variable& variable = ledger_.catalog.to_read(task, describe.name);
+  Variable& variable = ledger_.catalog.to_read(task, request.who.rank, describe.name);
   OpenRead& read = open(request.ticket, request.who, task, variable, describe.patience);
   read.request = keep(describe);
   read.step = describe.step;
@@ -190,7 +190,7 @@ void Reads::unkeep(decltype(Ledger::keeps)::iterator keep) {
 }
 
 Variable& Reads::named(Ticket ticket, const Who& who, const std::string& name) {
-  return ledger_.catalog.to_read(ledger_.running_task(ticket, who), name);
+  return ledger_.catalog.to_read(ledger_.running_task(ticket, who), who.rank, name);
 }
 
 void Reads::handle(const From<wire::Expire>& request) {
@@ -356,7 +356,7 @@ bool Reads::pursue(Ticket ticket, OpenRead& read, const wire::Next& next) {
     offer = offer_next(ledger_, ticket, read, next);
   if (!offer) return false;
   for (std::size_t index = 0; !offer->step && index < next.names.size(); ++index) {
-    ledger_.catalog.end_pass(ledger_.roster.at(read.who.task), next.names[index]);
+    ledger_.catalog.end_pass(ledger_.roster.at(read.who.task), read.who.rank, next.names[index]);
   }
   ledger_.mail.answer(ticket, *offer);
   return true;

@@ -32,8 +32,9 @@ struct Task {
 
   State state;
   ByRank<int> live;  ///< How many sessions each rank has that has not ended.
-  std::set<Variable*, VariableOrder> roles;   ///< Those that it reads or writes.
-  std::map<std::string, Variable*> meanings;  ///< Of the names whose `steps` it is following.
+  std::set<Variable*, VariableOrder> roles;  ///< Those that it reads or writes.
+  /// By name and rank, the variables whose `steps` a client from outside is following.
+  std::map<std::pair<std::string, int>, Variable*> meanings;
   ByRank<Step> front;   ///< The highest step that each rank has put of any variable.
   ByRank<Step> closed;  ///< The last that each has closed in all variables, also those to come.
   std::set<SessionId> sessions;  ///< Of its present job.

@@ -120,7 +120,7 @@ std::vector<Variable*> Transactions::variables_to_close(Task& task,
     return variables;
   }
   for (const std::string& name : *end.names) {
-    Variable& variable = ledger_.catalog.to_write(task, name);
+    Variable& variable = ledger_.catalog.to_write(task, who.rank, name);
     if (variable.plan && !variable.writers.knows(who.task)) {
       throw Error(ErrorCode::workflow,
                   text("the workflow does not name task ", in_quotes(who.task), " as a writer of ",
