@@ -4,6 +4,7 @@
 
 #include "pool/segment.hpp"
 #include "printing.hpp"
+#include "server/io/file_tracker.hpp"
 
 namespace hetstage::simulation {
 
@@ -89,6 +90,7 @@ struct Cluster::Server final : server::Host {
   std::map<NodeId, Link> links;
   std::map<std::uint64_t, server::Transfer> sending;  ///< By tag, until the receiver asks.
   std::optional<server::Node> node;                   ///< None once it has died.
+  std::optional<server::FileTracker> files;
 };
 
 Cluster::Cluster(World& world, const Scenario& scenario, std::filesystem::path folder)
@@ -133,6 +135,7 @@ void Cluster::start() {
     server::Config config = config_of(server->id);
     config.schedule_job = [server](std::function<void()> job) { server->schedule(std::move(job)); };
     server->node.emplace(std::move(config), *server);
+    server->files.emplace(*server->node, 1000);
     server->node->settle();
   }
   const int most_events = world_.random.one_of({30, 150, 150, 600});
@@ -155,6 +158,7 @@ void Cluster::crash() {
 
 void Cluster::kill(Server& server) {
   world_.note("server ", server.id, " is killed");
+  server.files.reset();
   server.node.reset();
   for (auto& [to, link] : server.links) {
     if (world_.random.percent(50)) link.messages.clear();
@@ -202,11 +206,12 @@ Cluster::Connection* Cluster::connect(NodeId gateway, server::Who who) {
 void Cluster::send(Connection& connection, wire::RequestId id, wire::Request request) {
   auto receive = [this, &connection, id, request = std::move(request)](server::Node& node) mutable {
     const server::Ticket ticket{connection.session, id};
-    const Server& server = *connection.server;
+    Server& server = *connection.server;
     if (world_.prints) {
       world_.note("    server ", server.id, " gets ", server.name(ticket), " from ",
                   connection.who.task, '/', connection.who.rank, " ", show(request));
     }
+    server.files->prepare_for(request);
     node.receive(ticket, connection.who, std::move(request));
   };
   at(arrival(connection.last_request), *connection.server, std::move(receive));
@@ -221,6 +226,13 @@ void Cluster::close(Connection& connection) {
     server.sessions.erase(connection.session);
     node.disconnect(connection.session, connection.who);
   });
+}
+
+void Cluster::notice_moves() {
+  for (Server* server : current_) {
+    at(world_.now() + world_.random.between(1, second), *server,
+       [server](server::Node&) { server->files->prepare_for(wire::ReviewFiles{}); });
+  }
 }
 
 Time Cluster::delay() {

@@ -40,6 +40,9 @@ class Cluster {
   void send(Connection& connection, wire::RequestId id, wire::Request request);
   void close(Connection& connection);
 
+  /// A file has been moved or replaced. The servers will see that in their next round.
+  void notice_moves();
+
   /// How long a message or a job takes, this time.
   Time delay();
   void end_crashes() { crashes_left_ = 0; }

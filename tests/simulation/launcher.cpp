@@ -3,22 +3,14 @@
 #include "printing.hpp"
 
 namespace hetstage::simulation {
-namespace {
 
-wire::Hello launcher_hello(const Setting& setting) {
-  wire::Hello hello = setting.hello();
-  hello.run = setting.run();
-  return hello;
-}
-
-}  // namespace
-
-Launcher::Launcher(const Setting& setting)
+Launcher::Launcher(const Setting& setting, Spawn spawn)
     : setting_(setting),
       world_(setting.world),
       scenario_(setting.scenario),
-      client_(world_, setting.cluster, 0, launcher_hello(setting)),
-      jobs_(scenario_.tasks.size()) {}
+      client_(world_, setting.cluster, 0, setting.hello_to_run()),
+      jobs_(scenario_.tasks.size()),
+      spawn_(std::move(spawn)) {}
 
 void Launcher::run() {
   client_.open([this] { scenario_.has_workflow ? declare() : start_jobs(); });
@@ -32,7 +24,7 @@ void Launcher::run() {
 
 void Launcher::clean_up() {
   is_failing_ = true;
-  for (Process& process : processes_) process.kill();
+  for (const auto& program : programs_) program->kill();
   world_.run();
   client_.close("", [this](bool) { client_.kill(); });
   Client visitor(world_, setting_.cluster, 0, setting_.hello());
@@ -57,6 +49,7 @@ void Launcher::declare() {
     if (!task.outside) plans.tasks.push_back(task.plan);
   }
   for (const Variable& variable : scenario_.variables) plans.variables.push_back(variable.plan);
+  plans.files = scenario_.files;
   tell(std::move(plans), [this] { start_jobs(); });
 }
 
@@ -88,6 +81,7 @@ void Launcher::start(int index) {
   const Task& task = scenario_.tasks[index];
   Job& job = jobs_[index];
   job = {Job::State::running, job.iteration, job.attempt};
+  setting_.history.attempts[index] = job.attempt;
   if (task.outside) return spawn(index);
   // A job takes longer to start than the last words of the one before take to arrive.
   const Time launch = job.attempt > 0 ? 5 * Cluster::longest_delay : 0;
@@ -102,13 +96,12 @@ void Launcher::spawn(int index) {
     const auto on_exit = [=, this](bool failed) {
       world_.after(setting_.cluster.delay(), [=, this] { rank_ended(index, rank, failed); });
     };
-    job.ranks.push_back(&processes_.emplace_back(setting_,
-                                                 Actor{index, rank, job.iteration, job.attempt},
-                                                 windows_[{index, rank}], on_exit));
+    programs_.push_back(spawn_({index, rank, job.iteration, job.attempt}, on_exit));
+    job.ranks.push_back(programs_.back().get());
   }
   Random& random = world_.random;
   if (!random.percent(scenario_.mishaps.deaths / (will_restart(index) ? 1 : 6))) return;
-  Process& victim = *job.ranks[random.between(0, task.plan.ranks - 1)];
+  Program& victim = *job.ranks[random.between(0, task.plan.ranks - 1)];
   victim.doom(random.between(0, 2 * scenario_.steps / task.iterations));
 }
 
@@ -122,7 +115,7 @@ void Launcher::rank_ended(int index, int rank, bool failed) {
   } else if (failed) {
     if (!will_restart(index)) tell(wire::RankEnded{task.name(), rank, "has failed"});
     if (!std::exchange(job.has_failed, true)) {
-      for (Process* other : job.ranks)
+      for (Program* other : job.ranks)
         world_.after(3 * setting_.cluster.delay(), [other] { other->kill(); });
     }
   } else if (job.iteration + 1 < task.iterations) {

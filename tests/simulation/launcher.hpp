@@ -1,6 +1,6 @@
 #pragma once
 
-#include "process.hpp"
+#include "program.hpp"
 
 namespace hetstage::simulation {
 
@@ -8,10 +8,14 @@ namespace hetstage::simulation {
 /// failure it lets the running jobs go on, so that all their waits must come to an end.
 class Launcher {
  public:
-  explicit Launcher(const Setting& setting);
+  using Spawn = std::function<std::unique_ptr<Program>(Actor, Program::OnExit)>;
+
+  Launcher(const Setting& setting, Spawn spawn);
 
   /// Runs the workflow, and fills in the history. Throws Violation if it hangs.
   void run();
+  /// When all else is at rest.
+  wire::Reply ask(wire::Request request) { return ask(client_, std::move(request)); }
   /// Deletes what is kept. Throws Violation if the servers still hold anything then.
   void clean_up();
 
@@ -22,7 +26,7 @@ class Launcher {
     State state = State::waiting;
     int iteration = 0;
     int attempt = 0;
-    std::vector<Process*> ranks;
+    std::vector<Program*> ranks;
     int exited = 0;
     bool has_failed = false;
     std::optional<int> withheld;  ///< The last rank, whose end the service hears with the job's.
@@ -41,7 +45,6 @@ class Launcher {
   /// One request after another.
   void tell(wire::Request request, std::function<void()> done = [] {});
   void tell_next();
-  /// When all else is at rest.
   wire::Reply ask(Client& client, wire::Request request);
   wire::Status status(Client& client);
 
@@ -51,8 +54,8 @@ class Launcher {
   Client client_;
   std::deque<std::pair<wire::Request, std::function<void()>>> untold_;
   std::vector<Job> jobs_;  ///< By task.
-  std::deque<Process> processes_;
-  std::map<std::pair<int, int>, std::set<Step>> windows_;  ///< By task and rank.
+  Spawn spawn_;
+  std::vector<std::unique_ptr<Program>> programs_;
   bool is_failing_ = false;
 };
 

@@ -1,15 +1,18 @@
-// Usage: hetstage_histories FIRST_SEED COUNT | hetstage_histories SEED
+// Usage: hetstage_histories steps|files FIRST_SEED [COUNT]
 //
-// Runs a history for each seed, and checks it against the model. With one seed, it prints that
+// Runs a history for each seed, and checks it against the model. With no COUNT, it prints that
 // history: the programs' calls, and indented, what the servers say.
 
 #include <unistd.h>
 
 #include <csignal>
 
+#include "files/model.hpp"
+#include "files/programs.hpp"
 #include "launcher.hpp"
 #include "model.hpp"
 #include "printing.hpp"
+#include "process.hpp"
 #include "wire/invariant.hpp"
 
 namespace hetstage::simulation {
@@ -28,24 +31,43 @@ void report_signal(int signal) {
   std::raise(signal);
 }
 
-void run_history(std::uint64_t seed, bool prints, const std::filesystem::path& folder,
-                 Counts& counts) {
-  World world(seed, prints, counts);
+using Kind = void(World&, const std::filesystem::path& folder, Counts&);
+
+void run_steps(World& world, const std::filesystem::path& folder, Counts& counts) {
   const Scenario scenario = random_scenario(world.random);
-  if (prints) std::cout << show(scenario) << '\n';
+  if (world.prints) std::cout << show(scenario) << '\n';
   History history;
   Cluster cluster(world, scenario, folder);
-  Launcher launcher({world, scenario, cluster, history});
+  const Setting setting{world, scenario, cluster, history};
+  std::map<std::pair<int, int>, std::set<Step>> windows;  // By task and rank.
+  Launcher launcher(setting, [&](Actor actor, Program::OnExit on_exit) {
+    return std::make_unique<Process>(setting, actor, windows[{actor.task, actor.rank}], on_exit);
+  });
   launcher.run();
   check(scenario, history, counts);
   launcher.clean_up();
-  // It is the same whenever the history is.
-  counts["fingerprint"] += world.random.between(0, 999'999);
+}
+
+void run_files(World& world, const std::filesystem::path& folder, Counts& counts) {
+  const files::Plot plot = files::random_plot(world.random, folder / "files");
+  if (world.prints) std::cout << show(plot.scenario) << "\nstyle " << int(plot.style) << '\n';
+  History history;
+  Cluster cluster(world, plot.scenario, folder);
+  const Setting setting{world, plot.scenario, cluster, history};
+  files::Folder shared(setting, folder / "files");
+  files::FileHistory files;
+  Launcher launcher(setting, [&](Actor actor, Program::OnExit on_exit) {
+    return files::spawn({setting, plot, shared, files}, actor, on_exit);
+  });
+  shared.watch();
+  launcher.run();
+  files.review = std::get<wire::FileNews>(launcher.ask(wire::ReviewFiles{}));
+  files::check(plot, history, files, counts);
 }
 
 /// Returns how many have failed.
-int run_histories(std::uint64_t first, std::uint64_t count, bool prints) {
-  const std::filesystem::path folder = text("/dev/shm/hetstage-simulation-", ::getpid());
+int run_histories(Kind& run, std::uint64_t first, std::uint64_t count, bool prints) {
+  const std::filesystem::path folder = "/dev/shm/hetstage-simulation-" + std::to_string(::getpid());
   std::filesystem::create_directory(folder);
   Counts counts;
   int failures = 0;
@@ -53,7 +75,10 @@ int run_histories(std::uint64_t first, std::uint64_t count, bool prints) {
     last_words = text("seed ", seed, ": a server has crashed, or does not return\n");
     ::alarm(prints ? 0 : seconds_for_a_history);
     try {
-      run_history(seed, prints, folder, counts);
+      World world(seed, prints, counts);
+      run(world, folder, counts);
+      // It is the same whenever the history is.
+      counts["fingerprint"] += world.random.between(0, 999'999);
       ++counts["histories"];
     } catch (const std::exception& error) {
       std::cout << "seed " << seed << ": " << error.what() << std::endl;
@@ -71,11 +96,13 @@ int run_histories(std::uint64_t first, std::uint64_t count, bool prints) {
 
 int main(int argc, char** argv) {
   using namespace hetstage::simulation;
-  if (argc != 2 && argc != 3) {
-    std::cerr << "arguments: FIRST_SEED COUNT, or SEED to print its history\n";
+  const std::map<std::string, Kind*> kinds{{"steps", run_steps}, {"files", run_files}};
+  if ((argc != 3 && argc != 4) || !kinds.contains(argv[1])) {
+    std::cerr << "arguments: steps|files FIRST_SEED COUNT, or no COUNT to print one history\n";
     return 2;
   }
   hetstage::checks_invariants = true;
   for (const int signal : {SIGABRT, SIGSEGV, SIGBUS, SIGALRM}) std::signal(signal, report_signal);
-  return run_histories(std::stoull(argv[1]), argc == 3 ? std::stoull(argv[2]) : 1, argc == 2) > 0;
+  return run_histories(*kinds.at(argv[1]), std::stoull(argv[2]),
+                       argc == 4 ? std::stoull(argv[3]) : 1, argc == 3) > 0;
 }

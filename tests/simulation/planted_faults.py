@@ -33,6 +33,7 @@ class Fault(NamedTuple):
     line: str
     """Occurs once in the file, but for the « and » around an expression."""
     instead: str
+    histories: str = "steps"
 
     def sound(self) -> str:
         return self.line.replace("«", "").replace("»", "")
@@ -103,6 +104,27 @@ FAULTS = [
         "return «!rank->repeats(step, put.box)» ||",
         "rank->mark.unfinished.empty()",
     ),
+    Fault(
+        "A file is freed while it is open",
+        "flow/file_stream.cpp",
+        "if (!version.is_closed() || «!version.opens.empty() || plan.keep_all») return true;",
+        "false && plan.keep_all",
+        "files",
+    ),
+    Fault(
+        "An output that nobody has read is freed",
+        "flow/file_stream.cpp",
+        "if («is_unread_output(version)») return true;",
+        "false",
+        "files",
+    ),
+    Fault(
+        "What was flushed goes with its writer",
+        "flow/files.cpp",
+        "if («version.is_flushed») return conclude(stream, version);",
+        "false",
+        "files",
+    ),
 ]
 
 
@@ -149,7 +171,8 @@ def first_failure(program: Path, fault: int) -> str | None:
     """The line of the first seed that fails."""
     env = {**os.environ, "PLANTED_FAULT": str(fault)}
     for first in range(0, SEEDS, 25):
-        done = subprocess.run([program, str(first), "25"], env=env, capture_output=True, text=True)
+        command = [program, FAULTS[fault].histories, str(first), "25"]
+        done = subprocess.run(command, env=env, capture_output=True, text=True)
         if done.returncode:
             return done.stdout.splitlines()[0]
     return None

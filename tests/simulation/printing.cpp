@@ -82,6 +82,7 @@ std::string show(const Scenario& scenario) {
         << (variable.gives_shape ? " " : " (not given) ") << variable.element_bytes << " B "
         << printed(variable.plan);
   }
+  for (const wire::FilePlan& files : scenario.files) out << "\nfiles " << printed(files);
   for (const Task& task : scenario.tasks) {
     out << "\ntask " << printed(task.plan) << (task.outside ? " outside" : "") << " reads "
         << printed(task.reads) << " writes " << printed(task.writes);

@@ -9,12 +9,11 @@ namespace {
 
 wire::Hello hello_of(const Setting& setting, const Actor& actor) {
   const Task& task = setting.scenario.tasks[actor.task];
-  wire::Hello hello = setting.hello();
+  wire::Hello hello = setting.hello_to_run();
   (task.outside ? hello.group : hello.task) = task.name();
   hello.rank = actor.rank;
   hello.ranks = task.plan.ranks;
   hello.pid = 1 + hello.self % 1'000'000;
-  hello.run = setting.run();
   return hello;
 }
 
@@ -37,9 +36,9 @@ bool is_async(const Call& call) {
 
 }  // namespace
 
-Process::Process(const Setting& setting, Actor actor, std::set<Step>& window,
-                 std::function<void(bool)> on_exit)
-    : world_(setting.world),
+Process::Process(const Setting& setting, Actor actor, std::set<Step>& window, OnExit on_exit)
+    : setting_(setting),
+      world_(setting.world),
       scenario_(setting.scenario),
       cluster_(setting.cluster),
       history_(setting.history),
@@ -47,10 +46,9 @@ Process::Process(const Setting& setting, Actor actor, std::set<Step>& window,
       task_(scenario_.tasks[actor.task]),
       window_(window),
       on_exit_(std::move(on_exit)),
-      client_(world_, cluster_, (actor.task + actor.rank) % scenario_.service.servers,
-              hello_of(setting, actor)) {
+      client_(world_, cluster_, setting.gateway(actor), hello_of(setting, actor)) {
   plan_job();
-  client_.after(pause(), [this] { client_.open([this] { proceed(); }); });
+  client_.after(setting_.pause(), [this] { client_.open([this] { proceed(); }); });
 }
 
 void Process::plan_job() {
@@ -102,7 +100,7 @@ Calls Process::reading_of(Step step, bool was_offered) {
 
 void Process::proceed() {
   if (must_await_async()) return;
-  client_.after(pause(), [this] {
+  client_.after(setting_.pause(), [this] {
     if (must_await_async()) return;  // One may have failed meanwhile.
     const Call call = std::move(calls_.front());
     calls_.pop_front();
@@ -118,13 +116,6 @@ bool Process::must_await_async() {
   awaits_async_ = async_puts_ > 0 && !is_async(calls_.front());
   if (awaits_async_) client_.await_put();
   return awaits_async_;
-}
-
-Time Process::pause() {
-  Random& random = world_.random;
-  if (random.percent(scenario_.mishaps.stalls)) return random.between(second / 2, 3 * second);
-  const int messages = random.one_of({0, 0, 1, 1, 10});
-  return messages * cluster_.delay();
 }
 
 void Process::make(const Put& call) {

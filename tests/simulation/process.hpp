@@ -1,36 +1,17 @@
 #pragma once
 
-#include "client.hpp"
-#include "history.hpp"
+#include "program.hpp"
 
 namespace hetstage::simulation {
 
-/// What the processes of one history share.
-struct Setting {
-  World& world;
-  const Scenario& scenario;
-  Cluster& cluster;
-  History& history;
-
-  /// The greeting of a new client, outside the workflow.
-  wire::Hello hello() const { return {.self = world.random.bits()}; }
-  /// The workflow's name on the service.
-  std::string run() const {
-    return scenario.service.persistent && scenario.has_workflow ? "run" : "";
-  }
-};
-
-/// One rank of one job. It makes its task's calls one after another, and records them.
-class Process {
+/// Puts and gets steps. It makes its task's calls one after another, and records them.
+class Process final : public Program {
  public:
   /// `window` is the steps that the rank has been offered, and outlasts it as in a checkpoint.
-  /// `on_exit` is told whether it has failed.
-  Process(const Setting& setting, Actor actor, std::set<Step>& window,
-          std::function<void(bool)> on_exit);
+  Process(const Setting& setting, Actor actor, std::set<Step>& window, OnExit on_exit);
 
-  /// It is killed during that call, or during its last.
-  void doom(int call) { calls_to_live_ = call; }
-  void kill() { exit(true); }
+  void doom(int call) override { calls_to_live_ = call; }
+  void kill() override { exit(true); }
 
  private:
   void plan_job();
@@ -40,7 +21,6 @@ class Process {
   void proceed();
   /// Only asynchronous puts overtake each other.
   bool must_await_async();
-  Time pause();
 
   void make(const Put& call);
   void make(EndStep call);
@@ -65,6 +45,7 @@ class Process {
   const std::string& name_of(int variable) const { return scenario_.variables[variable].plan.name; }
   std::vector<std::string> names_of(const std::vector<int>& variables) const;
 
+  const Setting setting_;
   World& world_;
   const Scenario& scenario_;
   Cluster& cluster_;
@@ -72,7 +53,7 @@ class Process {
   const Actor actor_;
   const Task& task_;
   std::set<Step>& window_;
-  std::function<void(bool)> on_exit_;
+  OnExit on_exit_;
   Client client_;
 
   std::deque<Call> calls_;

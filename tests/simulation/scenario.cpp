@@ -17,8 +17,8 @@ class Generator {
   Scenario generate() {
     scenario_.steps = random_.between(1, 8);
     scenario_.has_workflow = random_.percent(88);
-    choose_service();
-    choose_mishaps();
+    scenario_.service = random_service(random_);
+    scenario_.mishaps = random_mishaps(random_, scenario_.service);
     add_sources();
     if (scenario_.has_workflow && random_.percent(25)) add_filter();
     for (int left = random_.one_of({0, 1, 1, 1, 1, 2, 2, 3}); left > 0; --left) add_reader();
@@ -30,27 +30,6 @@ class Generator {
   }
 
  private:
-  void choose_service() {
-    Service& service = scenario_.service;
-    service.servers = random_.between(1, 4);
-    service.stores = random_.percent(70) ? service.servers : random_.between(1, service.servers);
-    service.persistent = random_.percent(30);
-    service.is_tight = random_.percent(25);
-    service.spills = service.is_tight && random_.percent(60);
-    service.policy = random_.one_of({Policy::rad, Policy::rasar, Policy::rasia, Policy::sahr});
-  }
-
-  void choose_mishaps() {
-    scenario_.mishaps = {
-        .latency = random_.one_of({5, 50, 50, 300}),
-        .late = random_.one_of({0, 2, 10}),
-        .stalls = random_.one_of({0, 0, 1, 5}),
-        .timeouts = random_.one_of({0, 0, 20}),
-        .deaths = random_.one_of({0, 0, 40, 70}),
-        .crashes = scenario_.service.persistent ? random_.between(0, 3) : 0,
-    };
-  }
-
   void choose_memory() {
     std::int64_t step_bytes = 0;
     for (const Variable& variable : scenario_.variables)
@@ -228,6 +207,28 @@ bool Scenario::is_writer(const Task& task, int rank, int variable) const {
   return std::ranges::any_of(variables[variable].plan.writers, [&](const wire::WriterPlan& writer) {
     return writer.task == task.name() && std::ranges::count(writer.ranks, rank) > 0;
   });
+}
+
+Service random_service(Random& random) {
+  Service service;
+  service.servers = random.between(1, 4);
+  service.stores = random.percent(70) ? service.servers : random.between(1, service.servers);
+  service.persistent = random.percent(30);
+  service.is_tight = random.percent(25);
+  service.spills = service.is_tight && random.percent(60);
+  service.policy = random.one_of({Policy::rad, Policy::rasar, Policy::rasia, Policy::sahr});
+  return service;
+}
+
+Mishaps random_mishaps(Random& random, const Service& service) {
+  return {
+      .latency = random.one_of({5, 50, 50, 300}),
+      .late = random.one_of({0, 2, 10}),
+      .stalls = random.one_of({0, 0, 1, 5}),
+      .timeouts = random.one_of({0, 0, 20}),
+      .deaths = random.one_of({0, 0, 40, 70}),
+      .crashes = service.persistent ? random.between(0, 3) : 0,
+  };
 }
 
 Scenario random_scenario(Random& random) { return Generator(random).generate(); }

@@ -142,6 +142,7 @@ struct Scenario {
   bool has_workflow = true;
   Step steps = 0;
   std::vector<Variable> variables;
+  std::vector<wire::FilePlan> files;
   std::vector<Task> tasks;  ///< Those of the loop take turns in this order.
 
   /// The first step that a job of a task that only writes puts.
@@ -151,6 +152,9 @@ struct Scenario {
   bool is_writer(const Task& task, int rank, int variable) const;
 };
 
+/// But for its memory.
+Service random_service(Random& random);
+Mishaps random_mishaps(Random& random, const Service& service);
 Scenario random_scenario(Random& random);
 /// Within `bounds`, which is not empty, and not empty itself.
 Box random_box(Random& random, const Box& bounds);

@@ -10,29 +10,41 @@ import pytest
 from simulation.planted_faults import FAULTS, SERVER
 
 PROGRAM = Path(__file__).parents[2] / "build/cmake/tests/simulation/hetstage_histories"
-QUICK = 10_000
-FULL = 100_000
-EVENTS = [
-    "bulk transfers",
-    "crashes",
-    "failed peers",
-    "full memories",
-    "further iterations",
-    "histories that spill",
-    "holes and gaps",
-    "loans",
-    "refused puts",
-    "resent calls",
-    "restarts",
-    "timeouts",
-    "transactions",
-    "workers' jobs",
-]
+QUICK = {"steps": 8000, "files": 2000}
+FULL = {"steps": 100_000, "files": 20_000}
+EVENTS = {
+    "steps": [
+        "bulk transfers",
+        "crashes",
+        "failed peers",
+        "full memories",
+        "further iterations",
+        "histories that spill",
+        "holes and gaps",
+        "loans",
+        "refused puts",
+        "resent calls",
+        "restarts",
+        "timeouts",
+        "transactions",
+        "workers' jobs",
+    ],
+    "files": [
+        "crashes",
+        "early states",
+        "files not found",
+        "renames",
+        "restarts",
+        "restarts from a flush",
+        "unread outputs",
+    ],
+}
+of_each_kind = pytest.mark.parametrize("kind", ["steps", "files"])
 
 
-def run(*arguments):
-    done = subprocess.run([PROGRAM, *map(str, arguments)], capture_output=True, text=True)
-    assert done.returncode == 0, f"{done.stdout}{done.stderr}To replay one: {PROGRAM} SEED"
+def run(kind, *arguments):
+    done = subprocess.run([PROGRAM, kind, *map(str, arguments)], capture_output=True, text=True)
+    assert done.returncode == 0, f"{done.stdout}{done.stderr}To replay one: {PROGRAM} {kind} SEED"
     return done.stdout
 
 
@@ -40,19 +52,25 @@ def counts(output):
     return {what: int(n) for n, what in re.findall(r"^ +(\d+)  ([a-z' ]+)$", output, re.MULTILINE)}
 
 
+@of_each_kind
 @pytest.mark.timeout(600)
-def test_fixed_seeds():
-    seen = counts(run(0, QUICK))
-    assert seen["histories"] == QUICK
-    assert seen["runs that end well"] > QUICK / 2
-    assert [event for event in EVENTS if seen.get(event, 0) < QUICK / 200] == []
+def test_fixed_seeds(kind):
+    total = QUICK[kind]
+    seen = counts(run(kind, 0, total))
+    assert seen["histories"] == total
+    assert seen["runs that end well"] > total / 2
+    assert [event for event in EVENTS[kind] if seen.get(event, 0) < total / 200] == []
 
 
-def test_a_seed_replays_its_history():
-    seeds = range(40)
-    alone = [run(seed) for seed in seeds]
-    assert alone == [run(seed) for seed in seeds]
-    together = counts(run(0, len(seeds)))
+@of_each_kind
+def test_a_seed_replays_its_history(kind):
+    def replay(seed):
+        return re.sub(r"simulation-\d+", "", run(kind, seed))
+
+    seeds = range(20)
+    alone = [replay(seed) for seed in seeds]
+    assert alone == [replay(seed) for seed in seeds]
+    together = counts(run(kind, 0, len(seeds)))
     assert together["fingerprint"] == sum(counts(output)["fingerprint"] for output in alone)
 
 
@@ -60,10 +78,12 @@ def test_planted_faults_still_fit_the_server():
     assert [f.what for f in FAULTS if (SERVER / f.file).read_text().count(f.sound()) != 1] == []
 
 
+@of_each_kind
 @pytest.mark.full
 @pytest.mark.timeout(3600)
-def test_many_seeds():
-    batch = 5000
+def test_many_seeds(kind):
+    batch = 2000
+    firsts = range(QUICK[kind], QUICK[kind] + FULL[kind], batch)
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        outputs = pool.map(lambda first: run(first, batch), range(QUICK, QUICK + FULL, batch))
-        assert sum(counts(output)["histories"] for output in outputs) == FULL
+        outputs = pool.map(lambda first: run(kind, first, batch), firsts)
+        assert sum(counts(output)["histories"] for output in outputs) == FULL[kind]

@@ -1,0 +1,157 @@
+#include "programs.hpp"
+
+#include "../printing.hpp"
+
+namespace hetstage::simulation::files {
+namespace {
+
+using Style = Plot::Style;
+
+/// The step that has a file's metadata.
+Dataset metadata_of(const Write& write) { return {write.version, write.id}; }
+
+class Writer final : public Connector {
+ public:
+  Writer(const FileSetting& setting, Actor actor, OnExit on_exit)
+      : Connector(setting, actor, std::move(on_exit)) {}
+
+ private:
+  void main() override {
+    const Write* left = plot_.style == Style::flushing ? at_path() : nullptr;
+    if (!left || left->flushed == 0) return begin(Verb::create, nullptr);
+    setting_.world.count("restarts from a flush");
+    round_ = left->flushed;
+    begin(Verb::change, left);
+  }
+
+  std::string name() const {
+    return plot_.renames() ? text("new", actor_.rank, ".h5") : plot_.name(actor_.rank, round_);
+  }
+
+  const Write* at_path() const {
+    const auto found = setting_.files.writes.find(setting_.folder.mark_of(name()).id);
+    return found == setting_.files.writes.end() ? nullptr : &found->second;
+  }
+
+  const wire::FileGrant& granted(const wire::Reply& reply) const {
+    if (const auto* grant = std::get_if<wire::FileGrant>(&reply)) return *grant;
+    throw Violation(text(show(setting_.scenario, actor_), " is refused: ", show(reply)));
+  }
+
+  void begin(Verb verb, const Write* before) {
+    const wire::WriteId id = setting_.world.random.bits() | 1;
+    order(verb, name(), id, [=, this](const wire::Reply& reply) {
+      const wire::FileGrant& grant = granted(reply);
+      if (grant.write != id || grant.before != (before ? before->version : wire::StepName{"", -1}))
+        throw Violation(text(show(setting_.scenario, actor_), " is given another file to write"));
+      write_ = &(setting_.files.writes[id] = {id, actor_, round_ - 1, grant.version});
+      if (before)
+        write_->datasets.assign(before->datasets.begin(), before->datasets.begin() + round_);
+      verify(write_->datasets, [this] { round_ < plot_.rounds() ? add_dataset() : close(); });
+    });
+  }
+
+  void add_dataset() {
+    const auto& [key, step] = write_->version;
+    const Dataset dataset{{text(key, "/d", round_), step}, setting_.world.random.bits() | 1};
+    put(dataset, [=, this] {
+      write_->datasets.push_back(dataset);
+      write_->round = round_;
+      plot_.style == Style::flushing ? flush() : close();
+    });
+  }
+
+  void flush() {
+    order(Verb::flush, name(), write_->id, [this](const wire::Reply& reply) {
+      granted(reply);
+      write_->flushed = write_->datasets.size();
+      ++round_ < plot_.rounds() ? add_dataset() : close();
+    });
+  }
+
+  void close() {
+    std::vector parts{write_->version};
+    for (const Dataset& dataset : write_->datasets) parts.push_back(dataset.part);
+    const auto closed = [this](const wire::Reply& reply) {
+      granted(reply);
+      write_->is_closed = true;
+      call([this] { next_round(); });
+    };
+    put(metadata_of(*write_), [=, this] {
+      write_->is_closing = true;
+      order(Verb::publish, name(), write_->id, closed, parts);
+    });
+  }
+
+  void next_round() {
+    if (plot_.renames()) {
+      if (at_path() != write_) throw Violation("a file has gone before its writer renames it");
+      setting_.world.count("renames");
+      setting_.folder.rename(name(), plot_.name(actor_.rank, round_));
+    }
+    if (++round_ >= plot_.rounds()) return exit(false);
+    plot_.style == Style::append ? begin(Verb::change, write_) : begin(Verb::create, nullptr);
+  }
+
+  int round_ = 0;
+  Write* write_ = nullptr;
+};
+
+/// Opens each writer's file of each round. One name it opens until that is not found, or until it
+/// has had the last round.
+class Reader final : public Connector {
+ public:
+  Reader(const FileSetting& setting, Actor actor, OnExit on_exit)
+      : Connector(setting, actor, std::move(on_exit)) {}
+
+ private:
+  void main() override {
+    const int writer = turn_ % plot_.writers(), round = turn_ / plot_.writers();
+    ++turn_;
+    if (round >= setting_.scenario.tasks[actor_.task].quits_at ||
+        (plot_.has_one_name() ? std::ssize(finished_) == plot_.writers()
+                              : round == plot_.rounds())) {
+      return exit(false);
+    }
+    if (finished_.contains(writer)) return main();
+    order(Verb::open, plot_.name(writer, round), 0, [=, this](const wire::Reply& reply) {
+      read(setting_.files.opens.emplace_back(Open{actor_, writer, round}), reply);
+    });
+  }
+
+  void read(Open& open, const wire::Reply& reply) {
+    if (const auto* failure = std::get_if<wire::Failure>(&reply)) {
+      open.failure = *failure;
+      if (plot_.has_one_name()) finished_.insert(open.writer);
+      return failure->code == ErrorCode::missing ? main() : exit(true);
+    }
+    const auto& grant = std::get<wire::FileGrant>(reply);
+    if (grant.write == 0) {  // HDF5 finds nothing at the path.
+      return read(open, wire::Failure{ErrorCode::missing, "no such file"});
+    }
+    const Write& write = *(open.given = &setting_.files.writes.at(grant.write));
+    if (grant.version != write.version) throw Violation("a grant names another write's steps");
+    const bool is_again = std::exchange(last_[open.writer], &write) == &write;
+    if (plot_.has_one_name() && (write.round + 1 == plot_.rounds() || is_again))
+      finished_.insert(open.writer);
+    std::vector datasets = write.datasets;
+    write.is_closed ? datasets.push_back(metadata_of(write))
+                    : datasets.resize(write.is_closing ? datasets.size() : write.flushed);
+    verify(std::move(datasets), [this, id = write.id] {
+      order(Verb::close, "", id, [this](const wire::Reply&) { main(); });
+    });
+  }
+
+  int turn_ = 0;
+  std::set<int> finished_;            ///< Writers.
+  std::map<int, const Write*> last_;  ///< By writer.
+};
+
+}  // namespace
+
+std::unique_ptr<Program> spawn(const FileSetting& setting, Actor actor, Program::OnExit on_exit) {
+  if (actor.task == Plot::writer) return std::make_unique<Writer>(setting, actor, on_exit);
+  return std::make_unique<Reader>(setting, actor, on_exit);
+}
+
+}  // namespace hetstage::simulation::files

@@ -1,0 +1,42 @@
+#pragma once
+
+// What the programs have done to files, and what they have been given.
+
+#include <list>
+
+#include "../history.hpp"
+
+namespace hetstage::simulation::files {
+
+struct Dataset {
+  wire::StepName part;
+  Value value = 0;  ///< Of all its elements.
+};
+
+/// From a create or a change to its close.
+struct Write {
+  wire::WriteId id = 0;
+  Actor actor;
+  int round = 0;  ///< The last that has gone into it.
+  wire::StepName version;
+  std::vector<Dataset> datasets;  ///< Also those of the file that it has changed.
+  std::size_t flushed = 0;        ///< How many of these a flush has acknowledged.
+  bool is_closing = false;        ///< Its close has begun,
+  bool is_closed = false;         ///< and has returned.
+};
+
+struct Open {
+  Actor actor;
+  int writer = 0;  ///< The rank whose file it asks for,
+  int round = 0;   ///< and the round, if its name tells.
+  const Write* given = nullptr;
+  std::optional<wire::Failure> failure;
+};
+
+struct FileHistory {
+  std::map<wire::WriteId, Write> writes;
+  std::list<Open> opens;  ///< In the order of their answers.
+  wire::FileNews review;  ///< When all tasks have ended.
+};
+
+}  // namespace hetstage::simulation::files
