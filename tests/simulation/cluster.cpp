@@ -224,6 +224,7 @@ void Cluster::close(Connection& connection) {
     Server& server = *connection.server;
     world_.note("    server ", server.id, " loses ", connection.who.task, '/', connection.who.rank);
     server.sessions.erase(connection.session);
+    server.files->check_newest();
     node.disconnect(connection.session, connection.who);
   });
 }

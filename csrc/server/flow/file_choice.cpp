@@ -53,6 +53,12 @@ std::string writer_of(const FileVersion& version) {
               "`both`.");
 }
 
+bool have_writers_ended(const Ledger& ledger, const FileStream& stream) {
+  return std::ranges::all_of(stream.plan.writers, [&](const std::string& task) {
+    return ledger.roster.find(task)->ended();
+  });
+}
+
 [[noreturn]] void refuse_absent(const Ledger& ledger, const FileStream& stream,
                                 const std::string& name) {
   if (stream.names.contains(name)) {
@@ -61,10 +67,9 @@ std::string writer_of(const FileVersion& version) {
                 "`every`, `latest`, `share` or `when_full: drop`, and no newer version is to come. "
                 "To have files stay longer, set `window` or `keep: all`.");
   }
-  const auto has_ended = [&](const std::string& task) { return ledger.roster.find(task)->ended(); };
   throw Error(ErrorCode::missing,
               text(listed(stream.plan.writers),
-                   std::ranges::all_of(stream.plan.writers, has_ended)
+                   have_writers_ended(ledger, stream)
                        ? " ended without creating it."
                        : " has not created it, and cannot before this job ends.",
                    " Check the name, and the folder."));
@@ -133,9 +138,10 @@ FileChoice choose_from_stream(Ledger& ledger, const OpenOrder& order, const std:
   // It is opened again, unless the name is a stream of its own.
   const bool is_single = is_known && stream.names.at(name).closes == 1;
   if (held && (held == newest || is_single) && !(sees_disk && held->is_gone)) {
-    if (sees_disk || request.verb == FileVerb::follow || (is_single && !wait)) {
-      return {&stream, held};
-    }
+    if (sees_disk || request.verb == FileVerb::follow) return {&stream, held};
+    // The news of a writer's last rename can come after that of its end.
+    if (is_single && !wait)
+      return {&stream, held, std::nullopt, have_writers_ended(ledger, stream)};
     if (is_single && (stream.is_settled(reader, who.rank, *held) ||
                       all_wait_for(ledger, wait->providers, who.task))) {
       return {&stream, held, std::nullopt, true};

@@ -464,7 +464,10 @@ void Files::count_parts(const FileStream& stream, FileVersion& version,
 
 void Files::free(FileStream& stream, FileVersion& version) {
   const std::string name = version.name;
-  if (!version.is_closed()) count_parts(stream, version, steps_put(stream, version));
+  // A writer's last put can arrive after the news of its death.
+  if (!version.is_closed() || version.is_flushed) {
+    count_parts(stream, version, steps_put(stream, version));
+  }
   count_parts(stream, version, {});
   stream.erase(version.id);
   note(ledger_.changes, stream, name);

@@ -21,15 +21,23 @@ void FileTracker::prepare_for(const wire::Request& request) {
     cursor_.clear();
     return check_some(files_.size());
   }
+  if (std::holds_alternative<wire::RankEnded>(request) ||
+      std::holds_alternative<wire::TaskPaused>(request)) {
+    return check_newest();
+  }
   const auto* order = std::get_if<wire::FileOrder>(&request);
   if (!order || order->path.empty()) return;
-  for (const wire::WriteId id : newest_) check(id);
+  check_newest();
   check(order->found.id);
   check(order->path);
   using Verb = wire::FileOrder::Verb;
   // A placeholder that is only opened may be from before this server's start.
   const bool is_written = order->verb == Verb::publish || order->verb == Verb::flush;
   if (is_written || order->found.is_placeholder()) follow(order->path, order->found);
+}
+
+void FileTracker::check_newest() {
+  for (const wire::WriteId id : newest_) check(id);
 }
 
 FileTracker::Clock::time_point FileTracker::next_round() const {
@@ -46,6 +54,11 @@ void FileTracker::follow(const std::string& path, const wire::FileMark& mark) {
   if (files_.contains(path) || files_.size() >= most_files_) return;
   Descriptor file = wire::open_to_look(path);
   if (!file || wire::mark_of(file.get()) != mark) return;
+  // Its writer's host may be about to say the same, or may have had another server then.
+  const auto placeholder = wire::read_placeholder(file.get());
+  if (placeholder && placeholder->path != path && wire::mark_at(placeholder->path) != mark) {
+    node_.file_moved({mark.id, placeholder->path, path});
+  }
   files_[path] = {std::move(file), mark};
   paths_.emplace(mark.id, path);
   newest_.push_back(mark.id);

@@ -22,6 +22,8 @@ class FileTracker {
 
   /// To be called before a request from this host reaches the node.
   void prepare_for(const wire::Request& request);
+  /// To be called before the node hears of a process' exit, which often follows a rename.
+  void check_newest();
 
   std::size_t descriptors() const { return files_.size(); }
   Clock::time_point next_round() const;

@@ -191,6 +191,7 @@ void Sessions::close(std::uint32_t number) {
   strangers_.erase(number);
   poller_.remove(session.channel.fd());
   owner_left_ = owner_left_ || session.owner;
+  files_.check_newest();
   if (session.greeted || session.forked) node_.disconnect(base_ + number, session.who);
 }
 
