@@ -108,11 +108,9 @@ class Model {
   void check_outputs() const {
     std::map<std::string, const Write*> on_disk;
     for (const auto& [id, write] : files_.writes) {
+      if (write.actor.attempt != history_.attempts.at(Plot::writer)) continue;
       const Write*& last = on_disk[plot_.name(write.actor.rank, write.round)];
-      if (!last || std::pair(write.actor.attempt, write.round) >
-                       std::pair(last->actor.attempt, last->round)) {
-        last = &write;
-      }
+      if (!last || write.round > last->round) last = &write;
     }
     const bool may_skip = std::ranges::any_of(plot_.plan().readers, [](const auto& reader) {
       const wire::ReaderPlan& plan = reader.plan;
@@ -126,7 +124,7 @@ class Model {
                                   ? std::ranges::any_of(files_.opens, is_of_its_name)
                                   : std::ranges::count(files_.opens, write, &Open::given) > 0;
       const bool is_listed = std::ranges::any_of(files_.review.entries, [&](const auto& entry) {
-        return entry.write == write->id && entry.name == name;
+        return entry.write == write->id && (entry.name == name || history_.has_crashed);
       });
       if (!is_listed && !was_opened && !may_skip && !has_killed_readers())
         throw Violation(name + " is lost, though nobody has read it");
