@@ -210,7 +210,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     _, native, staged, assigned, cached, passed, _, small, small_passed = np.ravel(
         [*large.values()]
     )
-    write_ratio, read_ratio = np.divide(*series.values())
+    write_ratio, read_ratio = np.divide(series["staged"], series["in the page cache"])
     early, late = flushed["staged"]
     print(f"HDF5 {h5py.version.hdf5_version}, {size_bytes / 2**20:g} MiB. {harness.hardware()}\n")
     print_times(("", "write and read"), large)

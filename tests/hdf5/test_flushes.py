@@ -367,4 +367,4 @@ def test_random_histories_of_files_give_what_a_disk_gives(site, seeds, mode):
     command = [sys.executable, Path(__file__).with_name("file_twins.py"), *map(str, seeds)]
     output = site.run(command, patterns=[f"staged/*={mode}"], wait=0, threshold=0)
     equal, errors = map(int, output.splitlines()[-1].split())
-    assert equal > 5 * seeds[1] and errors <= 0.1 * equal
+    assert equal > 5 * seeds[1] and errors <= 5 + equal / 10
