@@ -39,6 +39,8 @@ _SMALL_BYTES = 1 << 20
 _BATCH_BYTES = 8 << 20
 _BATCH_STEPS = 512
 _BATCH_SECONDS = 0.1
+#: A writer that pauses for this long leaves time for a commit.
+_PAUSE_SECONDS = 0.01
 
 
 class _Lost(Exception):
@@ -126,8 +128,9 @@ class Archiver:
             if self._batch and time.monotonic() >= self._due:
                 self._flush()
             try:
-                number = steps.next_within(_BATCH_SECONDS if self._batch else None)
+                number = steps.next_within(_PAUSE_SECONDS if self._batch else None)
             except StageTimeout:
+                self._flush()
                 continue
             except MissingData as error:
                 if self.losses and str(error) == str(self.losses[-1]):
