@@ -1,11 +1,11 @@
 """Asking other programs, without `subprocess`, which `hetstage exec` has no time to load."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 
 
-def output_of(argv: Sequence[str], env: Mapping[str, str]) -> bytes:
+def output_of(argv: list[str], env: Mapping[str, str]) -> bytes:
     """Raises `OSError` if it cannot be started."""
     reading, writing = os.pipe()
     streams = [

@@ -61,10 +61,8 @@ def _call(folder: RunFolder) -> tuple[Link, str]:
             return launcher, ""
         if "port" not in contact:
             raise WorkflowError(f"the run is on {contact['launcher_host']}. Attach from there.")
-        address, seconds = (
-            (contact["host"], int(contact["port"])),
-            int(contact["patience_ms"]) / 1e3,
-        )
+        address = contact["host"], int(contact["port"])
+        seconds = int(contact["patience_ms"]) / 1e3
         return Link(socket.create_connection(address, seconds)), contact["knock"]
     except OSError:
         raise WorkflowError(

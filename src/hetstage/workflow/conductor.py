@@ -16,10 +16,10 @@ from hetstage.workflow.cores import CoreShares
 from hetstage.workflow.logs import TaskLog
 from hetstage.workflow.manual import ManualStarts
 from hetstage.workflow.naming import namer_failure, start_writing_out, unread_warnings
-from hetstage.workflow.orders import Terminal
+from hetstage.workflow.orders import Launch, Terminal
 from hetstage.workflow.outcome import short_path
 from hetstage.workflow.plan import task_program, task_request
-from hetstage.workflow.processes import Event, JobEnded, Launch, Processes, RankEnded
+from hetstage.workflow.processes import Event, JobEnded, Processes, RankEnded
 from hetstage.workflow.progress import Entry, Journal
 from hetstage.workflow.schema import Task
 from hetstage.workflow.server_calls import Answer, ServerCalls

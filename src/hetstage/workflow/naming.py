@@ -13,7 +13,8 @@ from hetstage.hdf5 import _settings
 from hetstage.service.control import Control, FilePlan
 from hetstage.workflow.folder import RunFolder
 from hetstage.workflow.logs import TaskLog
-from hetstage.workflow.processes import Event, Launch, Processes
+from hetstage.workflow.orders import Launch
+from hetstage.workflow.processes import Event, Processes
 from hetstage.workflow.starters import Request, choose_starter
 from hetstage.workflow.summary import RunState
 from hetstage.workflow.values import ITERATION, NAMER_NAME, OUTPUTS_NAME

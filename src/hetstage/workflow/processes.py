@@ -11,8 +11,7 @@ from dataclasses import dataclass, field
 from hetstage import _mpi as mpi
 from hetstage.errors import WorkflowError
 from hetstage.workflow import link
-from hetstage.workflow.orders import Launch as Launch
-from hetstage.workflow.orders import guard_command, rank_of, rank_order
+from hetstage.workflow.orders import Launch, guard_command, rank_of, rank_order
 from hetstage.workflow.supervisor import Failure
 from hetstage.workflow.switchboard import CLOSED, SILENT, Line, Switchboard
 

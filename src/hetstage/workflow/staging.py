@@ -16,8 +16,9 @@ from hetstage.service.group import WORKING_FOLDER, Group
 from hetstage.workflow.allocation import is_here
 from hetstage.workflow.folder import RunFolder
 from hetstage.workflow.logs import TaskLog
+from hetstage.workflow.orders import Launch
 from hetstage.workflow.placement import Placement
-from hetstage.workflow.processes import Event, JobEnded, Launch, Processes, describe_status
+from hetstage.workflow.processes import Event, JobEnded, Processes, describe_status
 from hetstage.workflow.schema import Staging
 from hetstage.workflow.starters import Request, Starter, choose_starter
 from hetstage.workflow.values import SERVER_NAME

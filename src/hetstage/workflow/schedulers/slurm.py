@@ -107,7 +107,7 @@ def _threads_per_core(nodes: str) -> dict[str, int]:
 def _granted_gpus(job: str) -> dict[str, int]:
     """By node, from lines such as `Nodes=n[1-2] CPU_IDs=0-7 Mem=0 GRES=gpu:a100:4(IDX:0-3)`."""
     details = query("scontrol", "--details", "show", "job", job)
-    granted = {}
+    granted: dict[str, int] = {}
     for nodes, gres in re.findall(r"^\s+Nodes=(\S+) CPU_IDs=.* GRES=(\S*)$", details, re.MULTILINE):
         if counts := re.findall(r"(?:^|,)gpu(?::[^:(,]+)?:(\d+)(?=\(|,|$)", gres):
             granted |= dict.fromkeys(hostlist.names(nodes), sum(map(int, counts)))

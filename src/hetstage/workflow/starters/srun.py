@@ -74,9 +74,8 @@ def _gpus(request: Request, overlaps: bool, slurm: Slurm) -> tuple[list[str], li
     if overlaps:  # It is shown all that the job has on a node, as are the other steps.
         return [], [[int(gpu) for gpu in gpus] for gpus in request.gpus]
     if len(set(counts.values())) > 1:
-        return per_task + ["--gres-flags=allow-task-sharing"] * (
-            slurm.version() >= _TASK_SHARING
-        ), []
+        sharing = ["--gres-flags=allow-task-sharing"] if slurm.version() >= _TASK_SHARING else []
+        return per_task + sharing, []
     on_a_node = [list(range(n * each, (n + 1) * each)) for n in range(counts[request.hosts[0]])]
     return [f"--gpus-per-node={each * len(on_a_node)}"], on_a_node * len(counts)
 
