@@ -35,7 +35,7 @@ wire::Principal own_rank() {
 Session& session() {
   static Session* current = nullptr;
   if (current && current->process == ::getpid()) return *current;
-  return *(current = new Session{::getpid(), open_link({})});
+  return *(current = new Session{::getpid(), open_link(in_workflow() ? group_for_task() : "")});
 }
 
 wire::FileSite site_of(const std::string& path) {

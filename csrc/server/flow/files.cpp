@@ -17,7 +17,7 @@ void Files::handle(const From<wire::FileOrder>& request) {
   OpenOrder order{request.who, request.who.task, body};
   if (!body.task.empty()) {
     order.who = {qualified(run, body.task), body.rank};
-    ledger_.running_task(order.who).processes[body.rank].insert(order.process);
+    ledger_.running_task(request.ticket, order.who).processes[body.rank].insert(order.process);
   }
   if (!address(order, run) && body.verb != Verb::join) {
     return ledger_.mail.answer(request.ticket, wire::FileGrant{});
@@ -174,6 +174,9 @@ void Files::revisit() {
 
 bool Files::pursue(Ticket ticket, OpenOrder& order) {
   const Verb verb = order.request.verb;
+  if (ledger_.stale_sessions.contains(ticket.session)) {
+    throw Error(ErrorCode::workflow, text("the job of ", describe(order.who), " has ended."));
+  }
   if (verb == Verb::create || verb == Verb::change) return begin(ticket, order);
   if (verb == Verb::adopt) return adopt(ticket, order);
   if (verb == Verb::flush) return flush(ticket, order);

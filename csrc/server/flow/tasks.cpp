@@ -1,5 +1,6 @@
 #include "server/flow/tasks.hpp"
 
+#include "wire/proxy.hpp"
 #include "wire/text.hpp"
 
 namespace hetstage::server {
@@ -14,11 +15,18 @@ Who rank_of(const Task& task, int rank) {
   return {task.plan().name, rank, task.plan().ranks, task.state.outside};
 }
 
+/// The task with whose job a client's session ends: its own, or the one that it is a proxy of.
+Task& principal_task(Roster& roster, Task& own) {
+  const auto principal = wire::principal_of(own.plan().name);
+  const std::string name = principal ? qualified(own.state.run, principal->task) : "";
+  return principal && roster.find(name) ? roster.at(name) : own;
+}
+
 }  // namespace
 
 void Tasks::handle(const From<wire::Hello>& request) {
   Task& task = ledger_.roster.join(request.who, request.body.run);
-  task.sessions.insert(request.ticket.session);
+  principal_task(ledger_.roster, task).sessions.insert(request.ticket.session);
   if (!task.state.last) task.has_connected.insert(request.who.rank);
   ledger_.changes.task(request.who.task);
   joined_.insert(request.ticket.session);
@@ -245,7 +253,8 @@ void Tasks::handle(const Left& notice) {
   if (joined_.erase(notice.ticket.session) == 0) return;
   if (ledger_.stale_sessions.erase(notice.ticket.session) == 0 &&
       ledger_.roster.find(notice.who.task)) {
-    ledger_.roster.at(notice.who.task).sessions.erase(notice.ticket.session);
+    principal_task(ledger_.roster, ledger_.roster.at(notice.who.task))
+        .sessions.erase(notice.ticket.session);
   }
   if (ledger_.roster.leave(notice.who) && notice.who.outside) {
     end_rank(ledger_.roster.at(notice.who.task), notice.who, notice.failure);

@@ -22,7 +22,7 @@ Connector::Connector(const FileSetting& setting, Actor actor, OnExit on_exit)
       plot_(setting.plot),
       actor_(actor),
       on_exit_(std::move(on_exit)),
-      orders_(setting.world, setting.cluster, setting.gateway(actor), setting.hello_to_run()),
+      orders_(setting.world, setting.cluster, setting.gateway(actor), proxy_hello(setting, actor)),
       data_(setting.world, setting.cluster, setting.gateway(actor), proxy_hello(setting, actor)) {
   orders_.after(setting.pause(),
                 [this] { orders_.open([this] { data_.open([this] { main(); }); }); });
