@@ -1,7 +1,7 @@
 #pragma once
 
-// A client from outside that moves data for a task's rank says so in the name of its group. That
-// matters only to the trace.
+// A client from outside that acts for a task's rank says so in the name of its group. The trace
+// counts its calls as the rank's, and its session ends with the task's job.
 
 #include <optional>
 

@@ -51,7 +51,7 @@ void Files::apply(FileStream& stream, FileVersion& version, const wire::FileChan
   // All are taken out first, as two may swap their names.
   std::vector<std::pair<Variable*, StepState>> moved;
   for (const auto& [from, to] : changes.renamed) {
-    Variable& target = ledger_.catalog.to_write(ledger_.roster.at(version.writer.process), to);
+    Variable& target = ledger_.catalog.to_write(ledger_.roster.at(version.writer.process), 0, to);
     Variable* source = own(from);
     if (!source || target.plan || source->find(step)->open_puts > 0) continue;
     moved.emplace_back(&target, source->hand_over(step));

@@ -48,6 +48,7 @@ void Connector::order(Verb verb, const std::string& name, wire::WriteId write, A
                             .write = write,
                             .parts = parts};
     if (verb == Verb::flush || verb == Verb::publish) {
+      request.changes.serial = ++changes_;
       if (setting_.folder.mark_of(name).id != write) setting_.folder.leave_placeholder(name, write);
     }
     if (!name.empty()) {

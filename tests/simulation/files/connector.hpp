@@ -50,6 +50,7 @@ class Connector : public Program {
   Client orders_;
   Client data_;
   std::optional<int> calls_to_live_;
+  std::int64_t changes_ = 0;
 };
 
 }  // namespace hetstage::simulation::files
