@@ -43,8 +43,9 @@ from hetstage.errors import StorageError
 _SLAB_BYTES = 4 << 20
 #: A chunk fits the cache that HDF5 gives a reader by default.
 _CHUNK_BYTES = 1 << 20
-#: The index of a dataset's chunks would take more than compression saves of a smaller step.
-_LEAST_COMPRESSED_BYTES = 4096
+#: A smaller step lies in its dataset's header, which saves a write. Compression would save less
+#: than the index of its chunks takes.
+_COMPACT_BYTES = 4096
 _WRITABLE = stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH
 
 
@@ -174,10 +175,7 @@ class Hdf5Writer:
 
     def _write(self, changes: Transaction, group: Any, link: bytes, new: NewStep) -> None:
         (_, shape, dtype, attrs), elements = new
-        size_bytes = math.prod(shape) * dtype.itemsize
-        is_small = not shape or size_bytes < _LEAST_COMPRESSED_BYTES
-        compression = "none" if is_small else self._target.compression
-        extents, options = _layout(shape, dtype.itemsize, compression)
+        extents, options = _layout(shape, dtype.itemsize, self._target.compression)
         kind = type_of(dtype)
         dataset = h5py.h5d.create(group.id, link, kind, space_of(shape), options)
         if extents == shape:
@@ -198,7 +196,10 @@ def _layout(shape: Shape, itemsize: int, compression: str) -> tuple[Shape, Any]:
     options = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
     options.set_obj_track_times(False)
     options.set_fill_time(h5py.h5d.FILL_TIME_NEVER)
-    if compression == "none":
+    if math.prod(shape) * itemsize < _COMPACT_BYTES:
+        options.set_layout(h5py.h5d.COMPACT)
+        return shape, options
+    if compression == "none" or not shape:
         return slab_shape(shape, itemsize, _SLAB_BYTES), options
     options.set_chunk(extents := slab_shape(shape, itemsize, _CHUNK_BYTES))
     options.set_shuffle()
