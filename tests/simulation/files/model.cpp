@@ -40,7 +40,7 @@ class Model {
 
   /// Whether the reader is owed all that its `every` picks.
   bool is_owed_all(const Actor& actor) const {
-    const auto& [plan, sees_disk, keeps] = plot_.reader(actor.task);
+    const auto& [plan, sees_disk, keeps, datasets] = plot_.reader(actor.task);
     return !plan.latest && !plan.drop && plan.share.empty() && (actor.attempt == 0 || keeps) &&
            (plan.every == 1 || !has_restarted_) && (plan.window == 0 || plot_.writers() == 1);
   }
@@ -66,7 +66,7 @@ class Model {
 
   void check_versions(const Opens& opens) const {
     const Open& last = *opens.back();
-    const auto& [plan, sees_disk, keeps] = plot_.reader(last.actor.task);
+    const auto& [plan, sees_disk, keeps, datasets] = plot_.reader(last.actor.task);
     const bool gets_each =
         is_owed_all(last.actor) && !sees_disk && !has_restarted_ && plot_.style != Style::flushing;
     const Write* before = nullptr;
@@ -142,7 +142,7 @@ class Model {
     bool is_early = false;
     for (const auto& [reader, opens] : by_reader_) {
       const Open& last = *opens.back();
-      const auto& [plan, sees_disk, keeps] = plot_.reader(last.actor.task);
+      const auto& [plan, sees_disk, keeps, datasets] = plot_.reader(last.actor.task);
       is_early |= plot_.style == Style::append && last.given && !plan.latest && !sees_disk &&
                   plan.every == 1 && !has_restarted_ && is_last_attempt(last.actor) &&
                   last.given->round + 1 < plot_.rounds();
