@@ -48,7 +48,7 @@ def test_an_abort_fails_its_task_whatever_its_status(project, mpi, command, rank
     [
         ("os.kill(os.getpid(), 9)", 1),
         pytest.param("ctypes.CDLL(None).exit(3)", 1, marks=full),
-        pytest.param("MPI.Finalize(); os._exit(3)", 0, marks=full),
+        pytest.param("MPI.Finalize(); sys.exit(3)", 0, marks=full),
     ],
 )
 def test_a_pipe_does_not_hide_that_all_ranks_have_died_in_their_world(project, ending, status):
