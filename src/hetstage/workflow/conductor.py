@@ -15,7 +15,13 @@ from hetstage.workflow import files
 from hetstage.workflow.cores import CoreShares
 from hetstage.workflow.logs import TaskLog
 from hetstage.workflow.manual import ManualStarts
-from hetstage.workflow.naming import namer_failure, start_writing_out, unread_warnings
+from hetstage.workflow.naming import (
+    lost_copy_faults,
+    namer_failure,
+    start_writing_out,
+    stop_showing_names,
+    unread_warnings,
+)
 from hetstage.workflow.orders import Launch, Terminal
 from hetstage.workflow.outcome import short_path
 from hetstage.workflow.plan import task_program, task_request
@@ -141,7 +147,7 @@ class Conductor:
             self._hear_server()
 
     def _conclude_files(self, signals: list[int], stop: threading.Event | None) -> None:
-        """Fails the run if a reader has had an early state, and writes out what nobody has read."""
+        """Writes out what nobody has read. An early state or a lost copy fails the run."""
         state, cause = self._state, self._supervisor.cause
         if cause and cause.task and (failure := self._supervisor.records[cause.task].failure):
             output = state.logs[cause.task].tail(failure.rank)
@@ -158,7 +164,8 @@ class Conductor:
         elif review.get("entries"):
             log = state.folder.log(OUTPUTS_NAME)
             faults.append(f"files that nobody has read could not be written to disk. See {log}")
-        for fault in faults:
+        stop_showing_names(self._processes)
+        for fault in [*faults, *lost_copy_faults(state.folder)]:
             if self._supervisor.cause:
                 self._warn(fault)
             else:

@@ -60,6 +60,7 @@ class RunFolder:
         self.lock = self.logs / ".run.lock"
         self.service_note = self.logs / ".service"
         self.names = self.logs / ".names"
+        self.lost_copies = self.logs / ".lost-copies"
         self.launcher_contact = self.logs / ".launcher"
 
     def log(self, task: str) -> Path:

@@ -1,6 +1,7 @@
 """The jobs that show the names of a run's HDF5 files and write unread ones out, on each host."""
 
 import json
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -35,7 +36,9 @@ def showing_names(
         return
     places = {stream.name: _places(state, stream) for stream in plan.files}
     state.folder.names.write_text(json.dumps(places))
-    hosts = _start(state, processes, NAMER_NAME, ["placeholders", address, str(state.folder.names)])
+    state.folder.lost_copies.unlink(missing_ok=True)
+    command = ["placeholders", address, str(state.folder.names), repr(state.epoch)]
+    hosts = _start(state, processes, NAMER_NAME, [*command, str(state.folder.lost_copies)])
     try:
         while control.file_watchers() < hosts:
             for event in processes.events(_POLL_SECONDS):
@@ -43,8 +46,22 @@ def showing_names(
                     raise WorkflowError(f"the staging server {namer_failure(event, state.folder)}")
         yield
     finally:
-        processes.stop(NAMER_NAME)
-        processes.await_end(NAMER_NAME, _END_SECONDS)
+        stop_showing_names(processes)
+
+
+def stop_showing_names(processes: Processes) -> None:
+    processes.stop(NAMER_NAME)
+    processes.await_end(NAMER_NAME, _END_SECONDS)
+
+
+def lost_copy_faults(folder: RunFolder) -> Iterator[str]:
+    """Once the names are no longer shown."""
+    if folder.lost_copies.exists():
+        paths = set(os.fsdecode(folder.lost_copies.read_bytes()).split("\0")[:-1])
+        yield (
+            f"copies of files in memory have no data of their own, and these are lost: "
+            f"{_listed(sorted(paths))}. Set `hdf5: both` for files that are copied, or rename them."
+        )
 
 
 def start_writing_out(state: RunState, address: str, processes: Processes) -> None:
@@ -63,9 +80,13 @@ def unread_warnings(state: RunState, entries: list[dict[str, Any]]) -> Iterator[
     for stream in state.plan.files:
         names = [entry["name"] for entry in entries if entry["pattern"] == stream.name]
         if names and {reader.plan.task for reader in stream.readers} - set(stream.writers):
-            more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
-            listed = ", ".join(map(repr, names[:_MOST_NAMES])) + more
+            listed = _listed(names)
             yield f"no reader of {stream.name!r} has opened {listed} as last written, now on disk."
+
+
+def _listed(names: list[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
+    return ", ".join(map(repr, names[:_MOST_NAMES])) + more
 
 
 def _start(
@@ -80,7 +101,8 @@ def _start(
     seats = (seat for name in state.workflow.tasks for seat in placement.seats[name])
     hosts = list(dict.fromkeys(seat.host for seat in seats))
     argv = [sys.executable, "-m", f"hetstage.workflow.{command[0]}", *command[1:]]
-    program = Program(argv, state.folder.logs, env or {}, sys.executable)
+    env = (env or {}) | {"HETSTAGE_RANKS": str(len(hosts))}
+    program = Program(argv, state.folder.logs, env, sys.executable)
     starter = choose_starter(Request(job, hosts, uses_mpi=False), program, placement.allocation)
     log = TaskLog(state.folder.log(job), len(hosts), None, starter.name)
     processes.start(job, Launch(program, hosts, starter, {}, log))

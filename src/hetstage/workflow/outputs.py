@@ -16,7 +16,12 @@ import h5py
 
 from hetstage._client import open_client
 from hetstage._failures import translating
-from hetstage.workflow.placeholders import Placeholders, load_places, placeholder_at
+from hetstage.workflow.placeholders import (
+    Placeholders,
+    load_places,
+    placeholders_near,
+    stands_for,
+)
 
 
 def _drop_backup(path: Path, epoch: float) -> None:
@@ -32,13 +37,15 @@ def main(address: str, places: str, epoch: str, resumed: str = "") -> None:
     client = open_client(address, 10, {})
     with translating("staging"):
         entries = client.review_files()["entries"]
+        watchers = client.watch_files(count_only=True)["watchers"]
     client.close("")
+    are_shown = watchers >= int(os.environ["HETSTAGE_RANKS"])
     # The hosts of an earlier launch may not be those of this one.
     takes_all = bool(resumed) and os.environ.get("HETSTAGE_RANK", "0") == "0"
-    mirrors = {Path(folder) for own in patterns.values() for folder in own.others}
-    showing = defaultdict(set)  # By write. A program may have copied a placeholder.
-    for path in {path for own in patterns.values() for path in own.present()}:
-        if (found := placeholder_at(path)) and path.parent not in mirrors:
+    mirrors = {path for one in entries for path in patterns[one["pattern"]].of(one["name"])[1:]}
+    showing = defaultdict(set)  # By write. A placeholder may be copied, or moved unnoticed.
+    for path, found in placeholders_near(patterns.values(), float(epoch)).items():
+        if path not in mirrors:
             showing[found.write].add(path)
     failures = []
     for entry in entries:
@@ -46,10 +53,11 @@ def main(address: str, places: str, epoch: str, resumed: str = "") -> None:
         if not takes_all and entry["site"]["host"] != socket.gethostname():
             continue
         try:
-            if not os.path.lexists(path):  # The job that shows the names has ended too soon.
+            # The job that shows the names takes them away if it is ended too soon.
+            if not os.path.lexists(path) and not (are_shown and showing[entry["write"]]):
                 Placeholders().show(path, entry["name"], entry["write"])
             for place in [*showing[entry["write"]] - {path}, path]:
-                if (found := placeholder_at(place)) and found.write == entry["write"]:
+                if stands_for(place, entry["write"]):
                     h5py.File(place).close()
                     _drop_backup(place, float(epoch))
         except OSError as error:

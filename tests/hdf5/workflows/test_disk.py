@@ -220,3 +220,58 @@ def test_netcdf_waits_for_a_file_in_a_classic_format(flow):
 def test_a_reader_that_looks_at_the_path_first_is_told_of_after(flow):
     flow.programs(sim="time.sleep(99)", ana="os.stat('plt0.h5')")
     assert "Give the task `after: [sim]`" in warnings(flow.run(pair(), status=1).summary)[-1]
+
+
+def test_a_copy_reaches_the_disk_with_its_original_or_fails_the_run(flow):
+    flow.programs(
+        sim="""
+        import shutil
+        os.mkdir("kept")
+        for step in range(2):
+            write("chk.h5", step)
+            shutil.copy("chk.h5", f"kept/{step}.bak")
+        write("tmp.h5", 2)
+        os.link("tmp.h5", "last.h5")
+        os.remove("tmp.h5")
+        """
+    )
+    workflow = """
+        tasks: {sim: {command: python sim.py, writes: ["*.h5"]}}
+        data: {"*.h5": {hdf5: memory}}
+        """
+    assert "kept/0.bak'. Set `hdf5: both`" in flow.run(workflow, status=1).err
+    left = [*flow.path.glob("*.h5"), *flow.path.glob("kept/*")]
+    assert {path.name: on_disk(path) for path in left} == {"chk.h5": 1, "1.bak": 1, "last.h5": 2}
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("program", ["assert read('chk.h5') == 2", "pass"], ids=["read", "unread"])
+def test_a_rename_that_a_persistent_service_has_missed_stands(flow, request, program):
+    request.addfinalizer(lambda: flow.hetstage("stop", "s", "--discard"))
+    flow.is_distributed = True  # The service stays.
+    flow.programs(
+        sim=f"""
+        if not os.path.exists("mended"):
+            write("chk.h5", 1)
+            write("tmp.h5", 2)
+            with open("tmp.h5", "rb") as placeholder, open("hex", "w") as saved:
+                saved.write(placeholder.read().hex())
+            sys.exit(1)
+        assert glob.glob("*.h5") == ["chk.h5"]
+        {program}
+        """
+    )
+    workflow = """
+        tasks: {sim: {command: python sim.py, writes: ["*.h5"]}}
+        data: {"*.h5": {hdf5: memory}}
+        staging: {service: s}
+        """
+    flow.run(workflow, status=1)
+    assert flow.hetstage("stop", "s").status == 0
+    # The folder as a crash leaves it, just after the program has renamed tmp.h5.
+    (flow.path / "tmp.h5").unlink()
+    (flow.path / "chk.h5").write_bytes(bytes.fromhex((flow.path / "hex").read_text()))
+    flow.write("mended", "")
+    run = flow.hetstage("run", "--resume", "run")
+    assert run.status == 0, run.err
+    assert {path.name: on_disk(path) for path in flow.path.glob("*.h5")} == {"chk.h5": 2}
