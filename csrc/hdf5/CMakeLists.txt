@@ -15,7 +15,8 @@ set_target_properties(hetstage_hdf5 PROPERTIES
 
 # Preloaded beside it, and so without the C++ runtime.
 add_library(hetstage_netcdf MODULE netcdf/waiting.cpp)
-add_library(hetstage_plugin_path MODULE search/plugin_path.cpp search/old_release.cpp)
+add_library(hetstage_plugin_path MODULE search/plugin_path.cpp search/old_release.cpp
+            search/moves.cpp)
 foreach(preloaded hetstage_netcdf hetstage_plugin_path)
   target_compile_options(${preloaded} PRIVATE -fno-exceptions)
   target_link_libraries(${preloaded} PRIVATE ${CMAKE_DL_LIBS})

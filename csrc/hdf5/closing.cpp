@@ -1,6 +1,7 @@
 #include "hdf5/closing.hpp"
 
 #include <atomic>
+#include <filesystem>
 
 #include "hdf5/disk_copy.hpp"
 #include "hdf5/flushing.hpp"
@@ -61,13 +62,16 @@ void conclude(File& file) {
   if (file.writing && file.opened) {
     finish_writes(file);
     file.team.decide([&] {
+      std::optional<std::string> moved_to;
       try {
+        moved_to = file.take_early_move();
         publish(file);
       } catch (...) {
         const std::string cause = describe_exception();
         drop_claim(file.name.key, file.version, false);
         refuse(cause);
       }
+      if (moved_to) std::filesystem::rename(file.name.path, *moved_to);
       return "";
     });
     file.loans.take_back();

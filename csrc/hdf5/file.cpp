@@ -4,6 +4,9 @@
 
 #include <filesystem>
 
+#include "hdf5/library.hpp"
+#include "wire/placeholder.hpp"
+
 namespace hetstage::hdf5 {
 namespace {
 
@@ -59,8 +62,9 @@ void File::end_lending() {
 
 bool File::is_at(const std::string& path) const {
   const int own = ordinary ? ordinary.get() : placeholder;
-  if (own < 0 || team.several()) return path == name.path;
+  if (team.several()) return path == name.path;
   std::error_code missing;
+  if (own < 0) return path == name.path && (writing || std::filesystem::exists(path, missing));
   return std::filesystem::equivalent(link_to(own), path, missing);
 }
 
@@ -74,6 +78,25 @@ bool File::follow_moves() {
   if (is_there && std::filesystem::equivalent(link, now, failed)) name.path = now;
   move_claim(name.key, version, is_there ? name.path : "");
   return is_there;
+}
+
+std::optional<std::string> File::take_early_move() {
+  const Descriptor old = std::exchange(replaced, {});
+  if (!old) return std::nullopt;
+  const std::string link = link_to(old.get());
+  std::error_code failed;
+  const std::filesystem::path now = std::filesystem::read_symlink(link, failed);
+  const std::string own_name = now.filename();
+  // A removal may go by way of one of these names.
+  if (now == name.path || !std::filesystem::equivalent(link, now, failed) ||
+      own_name.starts_with(wire::hidden_prefix) || own_name.starts_with(".nfs")) {
+    return std::nullopt;
+  }
+  if (std::filesystem::exists(name.path)) {
+    refuse("it has been moved to ", in_quotes(now.native()), " while it was open, and another ",
+           "file has taken its place. Flush or close it before it is moved.");
+  }
+  return now;
 }
 
 void File::pin(Size address, int change) {

@@ -60,6 +60,9 @@ struct File {
   bool is_at(const std::string& path) const;
   /// For a writer whose ordinary file the program may have renamed. Returns false if it is gone.
   bool follow_moves();
+  /// Where the program has moved what was at the path, if it has done so before the first flush or
+  /// the close. On a disk that is the file that is being written.
+  std::optional<std::string> take_early_move();
   /// Follows H5Oincr_refcount and H5Odecr_refcount.
   void pin(Size address, int change);
   /// Where writes go to a dataset that was there at the open. Ranks need not agree on when.
@@ -86,6 +89,7 @@ struct File {
   wire::FileLog log;              ///< As far as this process has written or read it.
   std::int64_t loaded_state = 0;  ///< Its number among its version's.
   wire::WriteId followed = 0;     ///< For a SWMR reader, while its writer has the file open.
+  Descriptor replaced;            ///< What was at the path, until its writer puts something there.
   Descriptor ordinary;            ///< The file that its writer has on disk, wherever that is now.
   int placeholder = -1;           ///< Or that which its flushes have left, which its claim owns.
   Descriptor handle;              ///< For a program that asks for the file's descriptor.

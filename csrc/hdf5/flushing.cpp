@@ -1,5 +1,7 @@
 #include "hdf5/flushing.hpp"
 
+#include <filesystem>
+
 #include "hdf5/dataset.hpp"
 #include "hdf5/disk_copy.hpp"
 #include "hdf5/flush_log.hpp"
@@ -168,11 +170,17 @@ void publish_flush(File& file, std::optional<Size> only) {
   const auto writes = gather_writes(file);
   if (flushes.count == 0) restage_arrays(file);
   wire::FileChanges changes;
-  file.team.decide([&] { return changes = log_flush(file, writes, only), ""; });
+  std::optional<std::string> moved_to;
+  file.team.decide([&] {
+    moved_to = file.take_early_move();
+    changes = log_flush(file, writes, only);
+    return "";
+  });
   seal_arrays(file, writes, changes);
   file.team.decide([&] {
     flushes.is_followed =
         flush_version(file.name.key, file.version, flushes.is_swmr, std::move(changes));
+    if (moved_to) std::filesystem::rename(file.name.path, *moved_to);
     return "";
   });
 }

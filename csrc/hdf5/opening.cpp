@@ -109,6 +109,7 @@ bool prepare_to_write(File& file, unsigned flags) {
   file.version = grant.version.step;
   file.writing = true;
   if (grant.on_disk) return true;
+  if (file.team.leads()) file.replaced = wire::open_to_look(file.name.path);
   if (grant.before.step < 0) {
     file.skeleton.emplace();
   } else if (!load(file, grant.before, grant.log)) {

@@ -16,7 +16,7 @@ constexpr std::string_view state_start = "State ";
 
 /// Renames an ordinary file, since a workflow may leave nothing in the place of one in memory.
 void set_aside(const std::string& path) {
-  if (!is_ordinary_file(path)) return;
+  if (!is_ordinary_file(path) || stamp_of(path).size_bytes == 0) return;
   int number = 1;
   while (std::filesystem::exists(text(path, ".old", number))) ++number;
   const std::string kept = text(path, ".old", number);
@@ -37,7 +37,6 @@ std::optional<wire::Placeholder> read_placeholder(const std::string& path) {
 }
 
 Descriptor make_placeholder(const Name& name, wire::WriteId write) {
-  if (in_workflow()) set_aside(name.path);
   const std::string content = text(
       wire::placeholder_start, "2\n", name.key, '\n', name.path, '\n', std::to_string(write), '\n',
       in_workflow()
@@ -51,6 +50,7 @@ Descriptor make_placeholder(const Name& name, wire::WriteId write) {
         ::close(::dup(file.get())) != 0) {
       refuse("its folder takes no file. Check its permissions and its space.");
     }
+    if (in_workflow()) set_aside(name.path);
   });
   return file;
 }
@@ -87,8 +87,11 @@ void replace_file(const std::string& path, const std::function<void(const std::s
   const std::string hidden =
       final.parent_path() /
       text(wire::hidden_prefix, std::to_string(wire::id_from(path, host_name())));
+  struct stat old;
+  const bool replaces = ::stat(path.c_str(), &old) == 0 && S_ISREG(old.st_mode);
   try {
     write(hidden);
+    if (replaces) ::chmod(hidden.c_str(), old.st_mode & 0777);
     // Renaming over a file makes ext4 write the new one out first, which takes milliseconds.
     const bool exchanged =
         is_regular_file(final) &&

@@ -98,7 +98,7 @@ std::shared_ptr<const void> keep_open(wire::WriteId write) {
   auto& open = session().open;
   std::erase_if(open, [](const auto& entry) { return entry.second.expired(); });
   if (auto shared = open[write].lock()) return shared;
-  const std::shared_ptr<const void> token(&open, [write, process = ::getpid()](const void*) {
+  const std::shared_ptr<const void> token(&open[write], [write, process = ::getpid()](const void*) {
     try {
       if (process == ::getpid()) send({.verb = Verb::close, .write = write});
     } catch (const std::exception&) {  // With the service or the rank, the open has gone too.

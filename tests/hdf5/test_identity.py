@@ -1,6 +1,7 @@
 """Under `exec`, a path is only a name: what is at it decides which data an open gets."""
 
 import subprocess
+import tempfile
 
 import h5py
 import pytest
@@ -159,3 +160,56 @@ def test_files_and_their_moves_outlast_the_service(tmp_path, cleanup):
     site.run(HELPERS + "write('a.h5', 3); assert [*map(read, ['moved.h5', 'b.h5'])] == [[1], [2]]")
     (tmp_path / "b.h5").unlink()
     until(lambda: "b.h5" not in site.stage.variables())
+
+
+@pytest.mark.parametrize("mode", ["memory", pytest.param("both", marks=pytest.mark.full)])
+def test_a_path_may_change_while_its_file_is_open(site, mode):
+    site.run(
+        HELPERS
+        + """
+import tempfile
+write("a.h5", 1)
+with h5py.File("a.h5") as old:
+    write("tmp.h5", 2)
+    os.replace("tmp.h5", "a.h5")
+    assert (read("a.h5"), old["u"][0]) == ([2], 1)
+with h5py.File("a.h5") as old:
+    os.remove("a.h5")
+    write("a.h5", 3)
+    assert (read("a.h5"), old["u"][0]) == ([3], 2)
+with h5py.File("a.h5", "r+") as file:
+    os.rename("a.h5", "b.h5")
+    file["u"][:] = 4
+for flushes in range(2):
+    name = tempfile.mkstemp(".h5", dir=".")[1]
+    with h5py.File(name, "w") as file:
+        file["u"] = np.full(20_000, 5)
+        os.replace(name, "c.h5")
+        if flushes:
+            file.flush()
+        file["u"][:] = 6 + flushes
+    assert (read("c.h5"), os.stat("c.h5").st_mode & 0o777) == ([6 + flushes], 0o600)
+assert (sorted(glob.glob("*.h5")), read("b.h5")) == (["b.h5", "c.h5"], [4])
+""",
+        patterns=[f"*.h5={mode}"],
+        wait=0,
+    )
+
+
+def test_a_placeholder_does_not_leave_its_file_system(site, cleanup):
+    other = cleanup.enter_context(tempfile.TemporaryDirectory(dir="/dev/shm"))
+    site.run(
+        HELPERS
+        + f"""
+import subprocess
+write("a.h5", 1)
+moved = subprocess.run(["mv", "a.h5", {other!r}], capture_output=True, text=True)
+assert moved.returncode and "use the mode `both`" in moved.stderr
+with raises(PermissionError):
+    shutil.move("a.h5", {other!r})
+assert read("a.h5") == [1]
+os.remove("a.h5")
+write("a.ordinary", 2)
+assert read(shutil.move("a.ordinary", {other!r})) == [2]
+"""
+    )
