@@ -1,7 +1,6 @@
 #include "hdf5/closing.hpp"
 
 #include <atomic>
-#include <filesystem>
 
 #include "hdf5/disk_copy.hpp"
 #include "hdf5/flushing.hpp"
@@ -71,7 +70,7 @@ void conclude(File& file) {
         drop_claim(file.name.key, file.version, false);
         refuse(cause);
       }
-      if (moved_to) std::filesystem::rename(file.name.path, *moved_to);
+      if (moved_to) move_over(file.name.path, *moved_to);
       return "";
     });
     file.loans.take_back();

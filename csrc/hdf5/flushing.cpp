@@ -1,11 +1,10 @@
 #include "hdf5/flushing.hpp"
 
-#include <filesystem>
-
 #include "hdf5/dataset.hpp"
 #include "hdf5/disk_copy.hpp"
 #include "hdf5/flush_log.hpp"
 #include "hdf5/loading.hpp"
+#include "hdf5/placeholder.hpp"
 #include "hdf5/settling.hpp"
 
 namespace hetstage::hdf5 {
@@ -180,7 +179,7 @@ void publish_flush(File& file, std::optional<Size> only) {
   file.team.decide([&] {
     flushes.is_followed =
         flush_version(file.name.key, file.version, flushes.is_swmr, std::move(changes));
-    if (moved_to) std::filesystem::rename(file.name.path, *moved_to);
+    if (moved_to) move_over(file.name.path, *moved_to);
     return "";
   });
 }

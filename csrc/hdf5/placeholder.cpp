@@ -82,6 +82,11 @@ std::string host_name() {
   return host;
 }
 
+void move_over(const std::string& from, const std::string& to) {
+  if (struct stat old; ::stat(to.c_str(), &old) == 0) ::chmod(from.c_str(), old.st_mode & 0777);
+  std::filesystem::rename(from, to);
+}
+
 void replace_file(const std::string& path, const std::function<void(const std::string&)>& write) {
   const std::filesystem::path final = path;
   const std::string hidden =
