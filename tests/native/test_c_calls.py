@@ -118,6 +118,7 @@ def test_requests_that_fail(c):
 
 
 def test_a_borrowed_put_is_copied_only_when_wanted(c, stage):
+    until(lambda: stage.stats()["resident_bytes"] == 0)  # Earlier clients have left.
     buffer = GRID.copy()
     loan = c.begin("put_borrowed", "u", describe(buffer))
     assert made("stat", c.handle, "resident_bytes", kind=ct.c_int64).value == 0

@@ -67,7 +67,9 @@ void run_files(World& world, const std::filesystem::path& folder, Counts& counts
 
 /// Returns how many have failed.
 int run_histories(Kind& run, std::uint64_t first, std::uint64_t count, bool prints) {
-  const std::filesystem::path folder = "/dev/shm/hetstage-simulation-" + std::to_string(::getpid());
+  // Messages have its path, and must be as long in a replay.
+  const std::filesystem::path folder =
+      "/dev/shm/hetstage-simulation-" + std::to_string(10'000'000 + ::getpid());
   std::filesystem::create_directory(folder);
   Counts counts;
   int failures = 0;

@@ -24,7 +24,9 @@ std::string_view take_name(std::string_view& names) {
 
 template <class T>
 void print(std::ostream& out, const T& value) {
-  if constexpr (std::is_arithmetic_v<T> || std::is_enum_v<T>) {
+  if constexpr (std::is_floating_point_v<T>) {
+    out << '?';  // Real seconds, which no replay repeats.
+  } else if constexpr (std::is_integral_v<T> || std::is_enum_v<T>) {
     out << static_cast<std::int64_t>(value);
   } else if constexpr (std::is_same_v<T, std::string>) {
     const bool is_text = std::ranges::all_of(value, [](char c) { return c >= ' '; });
