@@ -238,6 +238,9 @@ void FileStream::finish(FileVersion& version) {
     if (FileVersion* old = newest(name.name)) old->was_changed = true;
     for (Given& given : name.given) given.is_early = given.is_early || given.id == name.newest;
   }
+  version.is_consumed |= std::ranges::any_of(version.opens, [&](const auto& open) {
+    return reader(open.who) && open.who.task != version.writer.who.task;
+  });
   version.state = FileVersion::State::closed;
   closing.erase(version.id);
   show(version);
@@ -391,7 +394,8 @@ void FileStream::open(std::size_t reader, int rank, FileVersion& version) {
     release(reader, rank, earlier);
   }
   version.readings[reader].ranks[rank] = FileUse::opened;
-  version.is_consumed = version.is_consumed || one.task != version.writer.who.task;
+  // One that is still being written counts as read only if a reader has it open at its close.
+  version.is_consumed |= one.task != version.writer.who.task && !version.is_writing();
   Name& name = names.at(version.name);
   name.opened[reader] = state.tallies[reader].opened_any = true;
   if (Given& given = name.given[reader]; version.id >= given.id) {

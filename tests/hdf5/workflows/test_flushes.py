@@ -2,6 +2,7 @@
 
 import textwrap
 
+import h5py
 import pytest
 from hdf5.test_flushes import APPEND
 from hdf5.workflows.pairs import pair, warnings
@@ -81,3 +82,25 @@ def test_a_restart_goes_on_from_the_last_flush(flow, mode):
         """,
     )
     flow.run(pair("a.h5", mode, writer="restarts: 1"))
+
+
+def test_a_file_that_a_monitor_has_only_glanced_at_reaches_the_disk(flow):
+    flow.programs(
+        sim=program("""
+        with h5py.File("a.h5", "w", libver="latest") as file:
+            u = growing(file)
+            file.swmr_mode = True
+            append(u, 0)
+            file.flush()
+            while not os.path.exists("seen"):
+                time.sleep(0.01)
+            append(u, 1)
+        """),
+        ana="""
+        h5py.File("a.h5", swmr=True).close()
+        open("seen", "w").close()
+        """,
+    )
+    flow.run(pair("a.h5"))
+    with h5py.File(flow.path / "a.h5") as file:
+        assert file["u"][:, 0].tolist() == [0, 1]
