@@ -98,7 +98,8 @@ def test_a_request(shared):
 @pytest.mark.full
 @pytest.mark.timeout(600)
 @pytest.mark.deployments("lone")
-def test_a_reply(stage):
+def test_a_reply(serve, connect):
+    stage = connect(serve(memory="2GiB"))  # Attrs count against it.
     for block in range(1025):
         attrs = {"n": block} | attrs_of(MIB - 20)
         stage.put("u", [block], box=np.s_[block : block + 1], shape=1025, attrs=attrs)
