@@ -366,8 +366,10 @@ FileVersion* FileStream::held_by(std::size_t reader, int rank, const std::string
   if (known == names.end()) return nullptr;
   for (const FileId id : known->second.versions | std::views::reverse) {
     FileVersion& version = versions.at(id);
-    const FileUse use = version.readings[reader].ranks[rank];
-    if (use == FileUse::opened || (use == FileUse::released && plan.keep_all)) return &version;
+    const auto& [skipped, ranks] = version.readings[reader];
+    // A window also releases the files that were skipped for it.
+    const bool is_kept = ranks[rank] == FileUse::released && plan.keep_all && !skipped;
+    if (ranks[rank] == FileUse::opened || is_kept) return &version;
   }
   return nullptr;
 }
