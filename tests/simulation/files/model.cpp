@@ -67,8 +67,10 @@ class Model {
   void check_versions(const Opens& opens) const {
     const Open& last = *opens.back();
     const auto& [plan, sees_disk, keeps, datasets] = plot_.reader(last.actor.task);
-    const bool gets_each =
-        is_owed_all(last.actor) && !sees_disk && !has_restarted_ && plot_.style != Style::flushing;
+    // As the manual says, nobody sees a file that is renamed while the service is down.
+    const bool may_miss_renames = plot_.renames() && history_.has_crashed;
+    const bool gets_each = !may_miss_renames && is_owed_all(last.actor) && !sees_disk &&
+                           !has_restarted_ && plot_.style != Style::flushing;
     const Write* before = nullptr;
     for (const Open* open : opens) {
       const Write* write = open->given;
