@@ -158,7 +158,7 @@ void check_record(const StepRecord& record) {
   const Dims& corner = state.shape.value_or(state.reach);
   if (record.step < 0 || record.step > max_extent || corner.size() != state.reach.size() ||
       state.type.size_bytes < 1 || !fits(corner, state.type.size_bytes) ||
-      state.given > StepState::Given::all ||
+      state.given > StepState::Given::all || (state.complete && !state.has_blocks) ||
       (state.given == StepState::Given::all && !state.complete)) {
     throw_senseless();
   }
@@ -312,6 +312,7 @@ void recall(Ledger& ledger) {
       // The reach of a step with no shape is stored only when a put has been answered.
       if (is_inside(part, state.shape.value_or(state.reach))) state.give(part);
     }
+    if (state.complete) variable->note_complete(record.step);
     return true;
   });
   replay<ReleasedSteps::Digests>(journal, 'd', [&](const ReleasedSteps::Digests& record) {

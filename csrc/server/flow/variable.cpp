@@ -442,7 +442,7 @@ void Variable::complete(Step step, StepState& state) {
   touched.extend({step, step});
   changes_.step(*this, step);
   ++totals_.steps_complete;
-  totals_.latest_step = std::max(totals_.latest_step.value_or(step), step);
+  note_complete(step);
 }
 
 void Variable::let_go(Reader& reader, StepRange range) {

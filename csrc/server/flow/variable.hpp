@@ -97,6 +97,7 @@ class Variable {
 
   /// No complete step is newer.
   Step newest_complete() const { return totals_.latest_step.value_or(before_all_steps); }
+  void note_complete(Step step) { totals_.latest_step = std::max(newest_complete(), step); }
 
   StepState* find(Step step);
   /// Null if that incarnation of the step has been freed.

@@ -295,6 +295,10 @@ std::optional<Writers::Mark> Writers::mark(const std::string& task, int rank) co
 
 void Writers::restore(const std::string& task, int rank, const Mark& mark) {
   Crew& crew = crews_[task];
+  if (const auto replaced = crew.live.extract(rank)) {
+    census_.remove(replaced.mapped().mark.position);
+    --ranks_;
+  }
   if (mark.life != Life::live) {
     crew.gone[rank] = mark;
     return;
