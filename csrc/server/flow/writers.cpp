@@ -278,6 +278,15 @@ void Writers::rewind(const std::string& task, const std::vector<Step>& discarded
   if (std::ranges::none_of(crews_, has_failure)) state = {.any = true};
 }
 
+void Writers::forget(const std::string& task) {
+  const auto crew = crews_.extract(task);
+  if (!crew) return;
+  for (const auto& [number, rank] : crew.mapped().live) {
+    census_.remove(rank.mark.position);
+    --ranks_;
+  }
+}
+
 std::optional<Writers::Mark> Writers::mark(const std::string& task, int rank) const {
   const auto crew = crews_.find(task);
   if (crew == crews_.end()) return std::nullopt;

@@ -129,7 +129,7 @@ class Writers {
   void rewind(const std::string& task, const std::vector<Step>& discarded, bool has_failed);
 
   /// Drops what is known of a task that has ended and cannot return.
-  void forget(const std::string& task) { crews_.erase(task); }
+  void forget(const std::string& task);
 
   std::optional<Mark> mark(const std::string& task, int rank) const;
   void restore(const std::string& task, int rank, const Mark& mark);
