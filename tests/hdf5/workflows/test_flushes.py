@@ -39,7 +39,9 @@ tasks:
   ana: {command: python ana.py, reads: [a.h5/u, a.h5/state]}
 data: {a.h5: {hdf5: memory, queue: 2}}
 """
-    assert warnings(flow.run(workflow).summary) == []
+    # If the task has had the last flush before the close, the closed file is written out.
+    written_out = "no reader of 'a.h5' has opened 'a.h5' as last written, now on disk."
+    assert warnings(flow.run(workflow).summary) in ([], [written_out])
 
 
 @pytest.mark.full
