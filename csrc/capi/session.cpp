@@ -4,7 +4,7 @@
 
 #include <cstdio>
 
-#include "client/exit_status.hpp"
+#include "client/frontend/exit_status.hpp"
 #include "wire/address.hpp"
 #include "wire/random.hpp"
 

@@ -1,9 +1,9 @@
 #pragma once
 
-#include "client/async_puts.hpp"
-#include "client/lender.hpp"
-#include "client/read_ahead.hpp"
-#include "client/reservation.hpp"
+#include "client/async/async_puts.hpp"
+#include "client/data/loan_table.hpp"
+#include "client/data/read_ahead.hpp"
+#include "client/data/reservation.hpp"
 
 namespace hetstage::client {
 

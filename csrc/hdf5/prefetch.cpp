@@ -2,7 +2,7 @@
 
 #include <mutex>
 
-#include "client/reading.hpp"
+#include "client/data/get_operation.hpp"
 #include "hdf5/workflow.hpp"
 
 namespace hetstage::hdf5 {

@@ -4,7 +4,7 @@
 #include <map>
 #include <mutex>
 
-#include "client/link.hpp"
+#include "client/transport/session.hpp"
 #include "hdf5/library.hpp"
 #include "hdf5/placeholder.hpp"
 #include "wire/proxy.hpp"

@@ -2,8 +2,8 @@
 
 #include <pybind11/stl.h>
 
-#include "client/dispatcher.hpp"
-#include "client/exit_status.hpp"
+#include "client/async/dispatcher.hpp"
+#include "client/frontend/exit_status.hpp"
 #include "python/bindings.hpp"
 #include "python/unlocked.hpp"
 

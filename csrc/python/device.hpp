@@ -2,7 +2,7 @@
 
 #include <pybind11/pybind11.h>
 
-#include "client/writing.hpp"
+#include "client/data/put_operation.hpp"
 
 namespace hetstage::python {
 

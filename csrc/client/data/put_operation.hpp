@@ -1,8 +1,8 @@
 #pragma once
 
-#include "client/link.hpp"
-#include "client/remote.hpp"
-#include "client/transaction.hpp"
+#include "client/data/transaction.hpp"
+#include "client/transport/session.hpp"
+#include "client/transport/tcp_arrays.hpp"
 #include "device/transfer.hpp"
 
 namespace hetstage::client {

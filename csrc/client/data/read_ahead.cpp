@@ -1,4 +1,4 @@
-#include "client/read_ahead.hpp"
+#include "client/data/read_ahead.hpp"
 
 namespace hetstage::client {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "client/link.hpp"
-#include "client/work_queue.hpp"
+#include "client/async/work_queue.hpp"
+#include "client/transport/session.hpp"
 
 namespace hetstage::client {
 

@@ -2,7 +2,7 @@
 
 #include <list>
 
-#include "client/route.hpp"
+#include "client/transport/discovery.hpp"
 
 namespace hetstage::client {
 

@@ -1,4 +1,4 @@
-#include "client/fork.hpp"
+#include "client/transport/fork_guard.hpp"
 
 #include <fcntl.h>
 #include <pthread.h>

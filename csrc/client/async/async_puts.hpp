@@ -1,6 +1,6 @@
 #pragma once
 
-#include "client/dispatcher.hpp"
+#include "client/async/dispatcher.hpp"
 
 namespace hetstage::client {
 

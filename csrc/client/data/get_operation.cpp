@@ -1,4 +1,4 @@
-#include "client/reading.hpp"
+#include "client/data/get_operation.hpp"
 
 namespace hetstage::client {
 

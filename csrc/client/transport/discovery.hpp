@@ -1,6 +1,6 @@
 #pragma once
 
-#include "client/connection.hpp"
+#include "client/transport/connection.hpp"
 
 namespace hetstage::client {
 

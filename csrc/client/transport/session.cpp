@@ -1,4 +1,4 @@
-#include "client/link.hpp"
+#include "client/transport/session.hpp"
 
 #include <sys/eventfd.h>
 

@@ -1,4 +1,4 @@
-#include "client/dispatcher.hpp"
+#include "client/async/dispatcher.hpp"
 
 #include <thread>
 

@@ -1,4 +1,4 @@
-#include "client/route.hpp"
+#include "client/transport/discovery.hpp"
 
 #include <fcntl.h>
 #include <poll.h>

@@ -1,4 +1,4 @@
-#include "client/connection.hpp"
+#include "client/transport/connection.hpp"
 
 #include <poll.h>
 #include <sys/eventfd.h>

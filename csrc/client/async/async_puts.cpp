@@ -1,4 +1,4 @@
-#include "client/async_puts.hpp"
+#include "client/async/async_puts.hpp"
 
 #include "wire/text.hpp"
 

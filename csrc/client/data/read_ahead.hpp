@@ -1,6 +1,6 @@
 #pragma once
 
-#include "client/reading.hpp"
+#include "client/data/get_operation.hpp"
 
 namespace hetstage::client {
 

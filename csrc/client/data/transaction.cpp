@@ -1,4 +1,4 @@
-#include "client/transaction.hpp"
+#include "client/data/transaction.hpp"
 
 #include <utility>
 

@@ -7,7 +7,7 @@
 #include <mutex>
 #include <set>
 
-#include "client/fork.hpp"
+#include "client/transport/fork_guard.hpp"
 #include "client/wait.hpp"
 #include "device/pinned_segment.hpp"
 #include "wire/channel.hpp"

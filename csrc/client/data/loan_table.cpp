@@ -1,8 +1,8 @@
-#include "client/lender.hpp"
+#include "client/data/loan_table.hpp"
 
 #include <thread>
 
-#include "client/async_puts.hpp"
+#include "client/async/async_puts.hpp"
 
 namespace hetstage::client {
 

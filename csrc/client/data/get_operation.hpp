@@ -1,7 +1,7 @@
 #pragma once
 
-#include "client/link.hpp"
-#include "client/remote.hpp"
+#include "client/transport/session.hpp"
+#include "client/transport/tcp_arrays.hpp"
 #include "device/transfer.hpp"
 
 namespace hetstage::client {

@@ -1,4 +1,4 @@
-#include "client/remote.hpp"
+#include "client/transport/tcp_arrays.hpp"
 
 #include <cstring>
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "client/writing.hpp"
+#include "client/data/put_operation.hpp"
 
 namespace hetstage::client {
 

@@ -1,4 +1,4 @@
-#include "client/writing.hpp"
+#include "client/data/put_operation.hpp"
 
 namespace hetstage::client {
 namespace {

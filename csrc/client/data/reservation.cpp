@@ -1,4 +1,4 @@
-#include "client/reservation.hpp"
+#include "client/data/reservation.hpp"
 
 #include "pool/free_list.hpp"
 

@@ -2,7 +2,7 @@
 
 // Leased arrays through messages, for a client that shares no memory with its server.
 
-#include "client/connection.hpp"
+#include "client/transport/connection.hpp"
 #include "kernels/buffers.hpp"
 
 namespace hetstage::client {
