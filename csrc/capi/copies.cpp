@@ -33,14 +33,14 @@ std::shared_ptr<const device::Transfer> transfer_for(const hetstage_array& array
   return std::make_shared<device::Transfer>(*context, std::move(access));
 }
 
-client::Contents contents_of(const Array& array, const wire::ElementType& type) {
+client::BlockSource contents_of(const Array& array, const wire::ElementType& type) {
   const auto source = [](const Plane& plane) {
     return kernels::Source{plane.elements.data, plane.elements.strides};
   };
   if (!array.has_fields()) {
     const kernels::Source whole = source(array.planes.front());
     if (!array.transfer) return whole;
-    return client::OnDevice{array.transfer, {{0, std::size_t(type.size_bytes), whole}}};
+    return client::DeviceSource{array.transfer, {{0, std::size_t(type.size_bytes), whole}}};
   }
   std::vector<kernels::Field<kernels::Source>> fields;
   for (const Plane& plane : array.planes) {
@@ -48,7 +48,7 @@ client::Contents contents_of(const Array& array, const wire::ElementType& type) 
     fields.push_back(
         {std::size_t(member.offset_bytes), std::size_t(member.size_bytes), source(plane)});
   }
-  if (array.transfer) return client::OnDevice{array.transfer, std::move(fields)};
+  if (array.transfer) return client::DeviceSource{array.transfer, std::move(fields)};
   return fields;
 }
 

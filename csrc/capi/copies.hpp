@@ -11,7 +11,7 @@ namespace hetstage::capi {
 std::shared_ptr<const device::Transfer> transfer_for(const hetstage_array& array);
 
 /// What a put of the array copies. `type` is that of the block: the array's, or its fields' record.
-client::Contents contents_of(const Array& array, const wire::ElementType& type);
+client::BlockSource contents_of(const Array& array, const wire::ElementType& type);
 
 /// The form in which to ask for elements that are to go into the array.
 wire::Form form_for(const Array& out);

@@ -16,8 +16,8 @@ struct hetstage_lease {
   bool open = false;  ///< Reserved, and not committed yet.
 
   std::optional<Query> query;
-  std::optional<client::Reading> reading;
-  std::optional<client::Scratch> copy;  ///< Of a view that could not stay where it lay.
+  std::optional<client::GetOperation> reading;
+  std::optional<client::ScratchBuffer> copy;  ///< Of a view that could not stay where it lay.
   bool in_pieces = false;
   std::deque<Shown> pieces;
 };

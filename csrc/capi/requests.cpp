@@ -4,7 +4,7 @@ namespace hetstage::capi {
 namespace {
 
 bool is_over(hetstage_request& request) {
-  if (request.loan) return request.session->client.lender().is_over(*request.loan);
+  if (request.loan) return request.session->client.loans().is_over(*request.loan);
   return request.call->is_over();
 }
 
@@ -22,7 +22,7 @@ hetstage_status conclude(const char* call, hetstage_request** handle, Ending end
     const std::unique_ptr<hetstage_request> owned(std::exchange(*handle, nullptr));
     subject = request->subject;
     if (request->loan) {
-      request->session->client.lender().reclaim(*request->loan, {});
+      request->session->client.loans().reclaim(*request->loan, {});
       return HETSTAGE_OK;
     }
     client::AsyncCall& pending = *request->call;

@@ -9,7 +9,7 @@ struct hetstage_request {
   hetstage::capi::Subject subject;
 
   // Either a borrowed put,
-  std::shared_ptr<hetstage::client::Lender::Loan> loan;
+  std::shared_ptr<hetstage::client::LoanTable::Loan> loan;
   // or an asynchronous call.
   std::shared_ptr<hetstage::client::AsyncCall> call;
 };

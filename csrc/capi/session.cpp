@@ -132,8 +132,8 @@ void close_stage(hetstage_stage* stage, const wire::Goodbye& goodbye) {
 
 }  // namespace
 
-Session::Session(const client::Route& route, const wire::Hello& hello, const client::Wait& wait,
-                 bool one_thread)
+Session::Session(const client::ConnectOptions& route, const wire::Hello& hello,
+                 const client::Wait& wait, bool one_thread)
     : client(route, hello, wait), one_thread_(one_thread) {
   client.async_puts.is_alone = [this] { return one_thread_ && async_gets == 0; };
 }
@@ -156,8 +156,8 @@ hetstage_status hetstage_connect(const char* address, const hetstage_connect_opt
     check_options(options);
     const auto wait = wait_for(timeout);
     const std::string own = variable("HETSTAGE_ADDRESS");
-    client::Route route{address && *address ? address : own, "",
-                        (options.flags & HETSTAGE_TCP) > 0};
+    client::ConnectOptions route{address && *address ? address : own, "",
+                                 (options.flags & HETSTAGE_TCP) > 0};
     if (route.address.empty()) {
       refuse(HETSTAGE_ERR_UNAVAILABLE, "there is no service to connect to, as HETSTAGE_ADDRESS is ",
              "not set. Start this program with `hetstage run`, or pass the address of a service ",

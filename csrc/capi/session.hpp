@@ -10,7 +10,7 @@ namespace hetstage::capi {
 /// What a stage shares with its requests, which may outlive it. Thread-safe.
 class Session {
  public:
-  Session(const client::Route& route, const wire::Hello& hello, const client::Wait& wait,
+  Session(const client::ConnectOptions& route, const wire::Hello& hello, const client::Wait& wait,
           bool one_thread);
 
   client::Client client;

@@ -21,12 +21,12 @@ struct Putting {
     contents = contents_of(array, put.header.type);
   }
 
-  client::Writing send() { return session->client.put(std::move(put), std::move(contents)); }
+  client::PutOperation send() { return session->client.put(std::move(put), std::move(contents)); }
 
   const std::shared_ptr<Session>& session;
   client::Wait wait;
   wire::Put put;
-  client::Contents contents;
+  client::BlockSource contents;
 };
 
 /// The checked arguments of a get.
@@ -36,7 +36,7 @@ struct Getting {
     subject.box = query.box_text();
   }
 
-  void finish(const client::Reading& reading) const {
+  void finish(const client::GetOperation& reading) const {
     query.check_bounds(reading.delivery());
     query.fill(out, reading);
   }
@@ -118,11 +118,11 @@ hetstage_status hetstage_get_async(hetstage_stage* stage, const char* name, int6
     const auto wait = wait_for(timeout);
     auto call = std::make_shared<AsyncGetting>(session, Getting(subject, out, what));
     std::unique_ptr<hetstage_request> made(new hetstage_request{session, subject});
-    auto reading = std::make_shared<client::Reading>(
+    auto reading = std::make_shared<client::GetOperation>(
         session->client.get(call->query.request(subject, false, session->patience(wait, false))));
     made->call = session->client.await_async(
         std::move(reading), {wait.deadline},
-        [call = std::move(call)](const client::Reading& answered) { call->finish(answered); });
+        [call = std::move(call)](const client::GetOperation& answered) { call->finish(answered); });
     *request = made.release();
   });
 }

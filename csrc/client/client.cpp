@@ -11,8 +11,8 @@ constexpr double goodbye_seconds = 2;
 
 }  // namespace
 
-Client::Client(const Route& route, const wire::Hello& hello, const Wait& wait)
-    : link_(Link::open(route, hello, wait)),
+Client::Client(const ConnectOptions& options, const wire::Hello& hello, const Wait& wait)
+    : session_(Session::open(options, hello, wait)),
       may_run_again_(!hello.task.empty() && !welcome().takes_loans) {}
 
 Client::~Client() {
@@ -22,37 +22,37 @@ Client::~Client() {
   }
 }
 
-Writing Client::put(wire::Put put, Contents contents) {
-  Membership membership = open_step_.join(put);
-  return {link_, std::move(put), std::move(contents), std::move(membership)};
+PutOperation Client::put(wire::Put put, BlockSource source) {
+  TransactionMember member = open_step_.join(put);
+  return {session_, std::move(put), std::move(source), std::move(member)};
 }
 
-std::shared_ptr<AsyncCall> Client::put_async(wire::Put put, Contents contents,
+std::shared_ptr<AsyncCall> Client::put_async(wire::Put put, BlockSource source,
                                              AsyncOptions options) {
-  Membership membership = open_step_.join(put);
+  TransactionMember member = open_step_.join(put);
   AsyncPuts::Put noted{put.header.name, put.header.step, put.transaction};
-  auto writing =
-      std::make_shared<Writing>(link_, std::move(put), std::move(contents), std::move(membership));
-  Errand& errand = writing->errand();
+  auto writing = std::make_shared<PutOperation>(session_, std::move(put), std::move(source),
+                                                std::move(member));
+  RetryableCall& retryable = writing->retryable();
   const auto call = noted.call = dispatcher_->start(
-      errand, [writing = std::move(writing)](const Wait& wait) { writing->finish(wait); },
+      retryable, [writing = std::move(writing)](const Wait& wait) { writing->finish(wait); },
       std::move(options));
   async_puts.add(std::move(noted));
   return call;
 }
 
 Reservation Client::reserve(wire::Put put, const Wait& wait) {
-  Membership membership = open_step_.join(put);
-  return {link_, std::move(put), std::move(membership), wait};
+  TransactionMember member = open_step_.join(put);
+  return {session_, std::move(put), std::move(member), wait};
 }
 
-std::shared_ptr<Lender::Loan> Client::lend(wire::Put put, Contents contents, const Wait& wait) {
-  Membership membership = open_step_.join(put);
-  if (welcome().takes_loans && !membership) {
-    return lender_->lend(link_->connection(), std::move(put), std::move(contents), wait);
+std::shared_ptr<LoanTable::Loan> Client::lend(wire::Put put, BlockSource source, const Wait& wait) {
+  TransactionMember member = open_step_.join(put);
+  if (welcome().takes_loans && !member) {
+    return loans_->lend(session_->connection(), std::move(put), std::move(source), wait);
   }
-  Writing(link_, std::move(put), std::move(contents), std::move(membership)).finish(wait);
-  return std::make_shared<Lender::Loan>(0, true);
+  PutOperation(session_, std::move(put), std::move(source), std::move(member)).finish(wait);
+  return std::make_shared<LoanTable::Loan>(0, true);
 }
 
 void Client::end_step(bool abort, const Wait& wait) {
@@ -81,34 +81,36 @@ void Client::end_step(bool abort, const Wait& wait) {
   ask(transaction->end_request(abort), wait);
 }
 
-Reading Client::get(wire::Get&& get, const Wait& wait) {
+GetOperation Client::get(wire::Get&& get, const Wait& wait) {
   if (get.patience.blocking && welcome().has_window && await_puts_before_release(wait)) {
     get.patience.alone = async_puts.is_alone();
   }
   if (const auto sent = read_ahead_.take(get)) return std::move(*sent);
-  return {link_, get};
+  return {session_, get};
 }
 
-std::shared_ptr<AsyncCall> Client::await_async(std::shared_ptr<Reading> reading,
+std::shared_ptr<AsyncCall> Client::await_async(std::shared_ptr<GetOperation> reading,
                                                AsyncOptions options,
-                                               std::function<void(Reading&)> then) {
-  Errand& errand = reading->errand();
+                                               std::function<void(GetOperation&)> then) {
+  RetryableCall& retryable = reading->retryable();
   auto work = [reading = std::move(reading), then = std::move(then)](const Wait& wait) {
     reading->await(wait);
     if (then) then(*reading);
   };
-  return dispatcher_->start(errand, std::move(work), std::move(options));
+  return dispatcher_->start(retryable, std::move(work), std::move(options));
 }
 
 wire::Offer Client::next(wire::Next request, const Wait& wait) {
   if (await_puts_before_release(wait)) request.patience.alone = async_puts.is_alone();
   const auto send = [&] {
-    const Batch batch(link_->connection_if_any());
-    read_ahead_.move_on(link_, request);
-    return Errand(link_, request);
+    const SendBatch batch(session_->connection_if_any());
+    read_ahead_.move_on(session_, request);
+    return RetryableCall(session_, request);
   };
   wire::Offer offer;
-  send().run(wait, [&](Call& call) { offer = expect<wire::Offer>(call.await(wait)); }).settle();
+  send()
+      .run(wait, [&](Call& call) { offer = expect<wire::Offer>(call.await(wait)); })
+      .mark_finished();
   read_ahead_.offered(request, offer);
   return offer;
 }
@@ -121,22 +123,22 @@ wire::Reply Client::ask(const wire::Request& request, const Wait& wait) {
     await_puts_before_release(wait);
   } else if (const auto* finish = std::get_if<wire::Finish>(&request)) {
     async_puts.await([&](const AsyncPuts::Put& put) { return put.name == finish->name; }, wait);
-    lender_->throw_unseen_failure(finish->name);
+    loans_->throw_unseen_failure(finish->name);
   } else if (const auto* removal = std::get_if<wire::Delete>(&request)) {
     read_ahead_.forget(removal->name);
   }
-  Errand errand(link_, request);
-  return await_reply(errand, request, wait);
+  RetryableCall retryable(session_, request);
+  return await_reply(retryable, request, wait);
 }
 
 std::vector<wire::Reply> Client::ask_all(const std::vector<wire::Request>& requests,
                                          const Wait& wait) {
   constexpr std::size_t most_unanswered = 64;
   std::vector<wire::Reply> replies;
-  std::deque<Errand> sent;
+  std::deque<RetryableCall> sent;
   for (const auto& request : requests) {
     while (sent.size() < std::min(most_unanswered, requests.size() - replies.size())) {
-      sent.emplace_back(link_, requests[replies.size() + sent.size()]);
+      sent.emplace_back(session_, requests[replies.size() + sent.size()]);
     }
     try {
       replies.push_back(await_reply(sent.front(), request, wait));
@@ -148,18 +150,19 @@ std::vector<wire::Reply> Client::ask_all(const std::vector<wire::Request>& reque
   return replies;
 }
 
-wire::Reply Client::await_reply(Errand& errand, const wire::Request& request, const Wait& wait) {
+wire::Reply Client::await_reply(RetryableCall& retryable, const wire::Request& request,
+                                const Wait& wait) {
   wire::Reply reply;
-  const auto pursue = [&](Call& call) {
+  const auto attempt = [&](Call& call) {
     reply = call.await(wait);
-    if (const auto* keep = std::get_if<wire::Keep>(&request)) link_->remember(*keep);
+    if (const auto* keep = std::get_if<wire::Keep>(&request)) session_->remember(*keep);
   };
-  errand.run(wait, pursue).settle();
+  retryable.run(wait, attempt).mark_finished();
   return reply;
 }
 
 void Client::close(const wire::Goodbye& goodbye, const Wait& wait) {
-  if (link_->inherited()) return;
+  if (session_->inherited()) return;
   const bool was_closed = is_closed_.exchange(true);
   const auto open = open_step_.take();
   if (!goodbye.failure.empty()) return leave(goodbye, wait);  // Even beside a close that waits.
@@ -171,8 +174,8 @@ void Client::close(const wire::Goodbye& goodbye, const Wait& wait) {
   }
   try {
     async_puts.await({}, wait);
-    lender_->reclaim_all(wait);
-    lender_->throw_unseen_failure({});
+    loans_->reclaim_all(wait);
+    loans_->throw_unseen_failure({});
   } catch (const Error&) {
     leave({"lost a put that it had left under way"}, wait);
     throw;
@@ -190,16 +193,16 @@ bool Client::await_puts_before_release(const Wait& wait) {
 }
 
 void Client::leave(const wire::Goodbye& goodbye, const Wait& wait) {
-  const auto connection = link_->close(Wait::for_seconds(goodbye_seconds));
+  const auto connection = session_->close(Wait::for_seconds(goodbye_seconds));
   if (!connection) return;
   read_ahead_.forget_all();
   const wire::Failure closed{ErrorCode::unavailable, closed_text};
   const auto cut_off = [&] {  // The loans are lost, but their buffers must be left alone.
     connection->shut(closed);
-    lender_->reclaim_all({});
+    loans_->reclaim_all({});
   };
   try {
-    if (!wait.deadline) lender_->reclaim_all(wait);
+    if (!wait.deadline) loans_->reclaim_all(wait);
   } catch (...) {
     cut_off();
     throw;

@@ -14,30 +14,31 @@ namespace hetstage::client {
 /// asynchronous puts: the next attempt could not make them again.
 class Client {
  public:
-  Client(const Route& route, const wire::Hello& hello, const Wait& wait);
+  Client(const ConnectOptions& options, const wire::Hello& hello, const Wait& wait);
   Client(const Client&) = delete;
   ~Client();
 
-  const wire::Welcome& welcome() const { return link_->welcome(); }
+  const wire::Welcome& welcome() const { return session_->welcome(); }
 
-  Writing put(wire::Put put, Contents contents);
-  /// `contents` must stay as they are until the call is over.
-  std::shared_ptr<AsyncCall> put_async(wire::Put put, Contents contents, AsyncOptions options);
+  PutOperation put(wire::Put put, BlockSource source);
+  /// `source` must stay as it is until the call is over.
+  std::shared_ptr<AsyncCall> put_async(wire::Put put, BlockSource source, AsyncOptions options);
   Reservation reserve(wire::Put put, const Wait& wait);
 
   /// Sends a get. `wait` is for the puts that must arrive first.
-  Reading get(wire::Get&& get, const Wait& wait = {});
+  GetOperation get(wire::Get&& get, const Wait& wait = {});
   /// Awaits the answer to a get that is not blocking, and calls `then`, on another thread.
-  std::shared_ptr<AsyncCall> await_async(std::shared_ptr<Reading> reading, AsyncOptions options,
-                                         std::function<void(Reading&)> then = {});
+  std::shared_ptr<AsyncCall> await_async(std::shared_ptr<GetOperation> reading,
+                                         AsyncOptions options,
+                                         std::function<void(GetOperation&)> then = {});
   bool has_async_calls() const { return dispatcher_->pending() > 0; }
 
   /// The request has at least one name.
   wire::Offer next(wire::Next request, const Wait& wait);
 
   /// The loan is over at once if the block has to outlast this client, or is of an open step.
-  std::shared_ptr<Lender::Loan> lend(wire::Put put, Contents contents, const Wait& wait);
-  Lender& lender() { return *lender_; }
+  std::shared_ptr<LoanTable::Loan> lend(wire::Put put, BlockSource source, const Wait& wait);
+  LoanTable& loans() { return *loans_; }
 
   /// Until its end, the puts of this step (and of these names) are one transaction.
   void begin_step(Step step, std::optional<std::vector<std::string>> names) {
@@ -61,16 +62,16 @@ class Client {
   AsyncPuts async_puts;
 
  private:
-  wire::Reply await_reply(Errand& errand, const wire::Request& request, const Wait& wait);
+  wire::Reply await_reply(RetryableCall& retryable, const wire::Request& request, const Wait& wait);
   /// Returns whether there may have been any to wait for.
   bool await_puts_before_release(const Wait& wait);
   /// With a deadline, it does not wait for loans to be copied.
   void leave(const wire::Goodbye& goodbye, const Wait& wait);
 
-  std::shared_ptr<Link> link_;
+  std::shared_ptr<Session> session_;
   const bool may_run_again_;
   std::atomic<bool> is_closed_ = false;
-  std::shared_ptr<Lender> lender_ = std::make_shared<Lender>();
+  std::shared_ptr<LoanTable> loans_ = std::make_shared<LoanTable>();
   std::shared_ptr<Dispatcher> dispatcher_ = std::make_shared<Dispatcher>();
   ReadAhead read_ahead_;
   OpenStep open_step_;

@@ -18,7 +18,7 @@ struct Wait {
   /// Called a few times a second and after a signal, with no lock held. It may throw to end the
   /// wait.
   std::function<void()> check_interrupt;
-  /// An errand throws Outage, in place of waiting for the service that takes over.
+  /// A retryable call throws Outage, in place of waiting for the service that takes over.
   bool ends_at_outage = false;
 
   static Wait for_seconds(double seconds) {

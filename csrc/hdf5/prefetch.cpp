@@ -18,15 +18,15 @@ struct Prefetch {
     Box box;
     std::int64_t element_bytes = 0;
     bool is_read = false;
-    std::optional<client::Reading> reading;
+    std::optional<client::GetOperation> reading;
   };
 
   ~Prefetch() {
-    const client::Batch drops(link && !link->inherited() ? link->connection_if_any() : nullptr);
+    const client::SendBatch drops(link && !link->inherited() ? link->connection_if_any() : nullptr);
     datasets.clear();
   }
 
-  std::shared_ptr<client::Link> link;
+  std::shared_ptr<client::Session> link;
   std::map<std::string, Dataset> datasets;
 };
 
@@ -35,16 +35,16 @@ struct State {
   std::unique_ptr<Prefetch> current;
   std::uint64_t serial = 0;
   std::int64_t unread = -1;  ///< Of the last file that had small datasets.
-  std::shared_ptr<client::Link> link;
+  std::shared_ptr<client::Session> link;
 };
 
 /// Never destroyed, as files are closed in exit handlers.
 State& prefetch_state = *new State;
 
-void send_gets(Prefetch& file, std::shared_ptr<client::Link>& link) {
+void send_gets(Prefetch& file, std::shared_ptr<client::Session>& link) {
   if (!link || link->inherited()) link = open_link(in_workflow() ? group_for_task() : "");
   file.link = link;
-  const client::Batch batch(link->connection_if_any());
+  const client::SendBatch batch(link->connection_if_any());
   for (auto& [name, dataset] : file.datasets) {
     wire::Get get{.name = name, .step = dataset.step};
     for (std::size_t axis = 0; axis < dataset.box.ndim(); ++axis) {

@@ -15,7 +15,7 @@ namespace {
 
 struct Session {
   pid_t process = 0;
-  std::shared_ptr<client::Link> link;
+  std::shared_ptr<client::Session> link;
   std::map<wire::WriteId, std::weak_ptr<const void>> open;
 };
 
@@ -52,9 +52,9 @@ std::string this_program(const std::string& host) {
 
 }  // namespace
 
-std::shared_ptr<client::Link> open_link(const std::string& group) {
-  const client::Route route{from_environment("HETSTAGE_ADDRESS")};
-  return client::Link::open(route, {.group = group}, client::Wait::for_seconds(10));
+std::shared_ptr<client::Session> open_link(const std::string& group) {
+  const client::ConnectOptions route{from_environment("HETSTAGE_ADDRESS")};
+  return client::Session::open(route, {.group = group}, client::Wait::for_seconds(10));
 }
 
 std::string group_for_task() { return wire::proxy_group(own_rank(), random_bits()); }
@@ -82,11 +82,11 @@ std::optional<wire::FileGrant> send(wire::FileOrder order, const std::function<b
     if (may_give_up && gives_up()) throw GivenUp{};
   }};
   std::unique_lock lock(session_mutex);
-  client::Errand errand(session().link, std::move(order));
+  client::RetryableCall errand(session().link, std::move(order));
   lock.unlock();
   wire::Reply reply;
   try {
-    errand.run(wait, [&](client::Call& call) { reply = call.await(wait); }).settle();
+    errand.run(wait, [&](client::Call& call) { reply = call.await(wait); }).mark_finished();
   } catch (const GivenUp&) {
     return std::nullopt;
   }

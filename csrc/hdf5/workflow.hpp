@@ -18,7 +18,7 @@ namespace hetstage::hdf5 {
 using Verb = wire::FileOrder::Verb;
 
 /// A new session from outside.
-std::shared_ptr<client::Link> open_link(const std::string& group);
+std::shared_ptr<client::Session> open_link(const std::string& group);
 /// With this group, the trace counts a session's transfers as the rank's.
 std::string group_for_task();
 

@@ -53,12 +53,12 @@ Box box_at(const Dims& corner, const Dims& extents) {
 
 /// `arrays` is one array, or a list of one for each member of the type; or a pair of that, if
 /// it only stands in for a device's, and the Transfer.
-std::pair<wire::Put, Contents> describe_put(std::string name, Step step,
-                                            const wire::ElementType& type,
-                                            std::optional<Dims> shape, const Dims& corner,
-                                            py::handle arrays, std::string attrs, int patience) {
+std::pair<wire::Put, BlockSource> describe_put(std::string name, Step step,
+                                               const wire::ElementType& type,
+                                               std::optional<Dims> shape, const Dims& corner,
+                                               py::handle arrays, std::string attrs, int patience) {
   const auto transfer = take_transfer(arrays);
-  Contents contents;
+  BlockSource contents;
   py::handle first = arrays;
   if (py::isinstance<py::list>(arrays)) {
     auto& fields = contents.emplace<1>();
@@ -86,7 +86,7 @@ void put(Client& self, std::string name, Step step, const wire::ElementType& typ
          int patience, Seconds timeout) {
   auto [request, contents] =
       describe_put(std::move(name), step, type, shape, corner, arrays, std::move(attrs), patience);
-  Writing writing = self.put(std::move(request), std::move(contents));
+  PutOperation writing = self.put(std::move(request), std::move(contents));
   unlocked([&] { writing.finish(wait_for(timeout)); });
 }
 
@@ -113,18 +113,18 @@ void put_async(Client& self, std::string name, Step step, const wire::ElementTyp
 struct OwnedLoan {
   // With the GIL, and so past any Ctrl-C: the program may write to the buffer right afterwards.
   ~OwnedLoan() {
-    if (loan) lender->reclaim_unseen(*loan, {});
+    if (loan) loans->reclaim_unseen(*loan, {});
   }
 
   bool is_over() {
-    if (!lender->is_over(*loan)) return false;
+    if (!loans->is_over(*loan)) return false;
     arrays = py::none();
     return true;
   }
 
   py::object arrays;
-  std::shared_ptr<Lender> lender;
-  std::shared_ptr<Lender::Loan> loan;
+  std::shared_ptr<LoanTable> loans;
+  std::shared_ptr<LoanTable::Loan> loan;
 };
 
 std::unique_ptr<OwnedLoan> lend(Client& self, std::string name, Step step,
@@ -133,12 +133,12 @@ std::unique_ptr<OwnedLoan> lend(Client& self, std::string name, Step step,
                                 int patience, Seconds timeout) {
   auto block =
       describe_put(std::move(name), step, type, shape, corner, arrays, std::move(attrs), patience);
-  std::shared_ptr<Lender::Loan> loan;
+  std::shared_ptr<LoanTable::Loan> loan;
   unlocked([&] {
     loan = self.lend(std::move(block.first), std::move(block.second), wait_for(timeout));
   });
   return std::make_unique<OwnedLoan>(py::reinterpret_borrow<py::object>(arrays),
-                                     self.lender().shared_from_this(), std::move(loan));
+                                     self.loans().shared_from_this(), std::move(loan));
 }
 
 Reservation reserve(Client& self, std::string name, Step step, const wire::ElementType& type,
@@ -158,19 +158,19 @@ Reservation reserve(Client& self, std::string name, Step step, const wire::Eleme
 
 /// A reading whose lease Python can end at a known time, unless views have taken a share in it.
 struct SharedReading {
-  std::shared_ptr<Reading> reading;
+  std::shared_ptr<GetOperation> reading;
   Wait wait;
 
-  Reading& operator*() const {
+  GetOperation& operator*() const {
     if (!reading) throw py::value_error("the reading has ended");
     return *reading;
   }
 };
 
 /// Without the GIL if it may have to wait for puts, whose futures need that.
-Reading send_get(Client& self, wire::Get&& get, const Wait& wait) {
+GetOperation send_get(Client& self, wire::Get&& get, const Wait& wait) {
   if (!get.patience.blocking || self.async_puts.empty()) return self.get(std::move(get), wait);
-  std::optional<Reading> sent;
+  std::optional<GetOperation> sent;
   unlocked([&] { sent.emplace(self.get(std::move(get), wait)); });
   return std::move(*sent);
 }
@@ -180,7 +180,7 @@ SharedReading start_get(Client& self, std::string name, Step step, py::handle bo
                         int patience, Seconds timeout) {
   const Selection selection{index_items(box), halo, periodic, all_periodic};
   const Wait wait = wait_for(timeout);
-  return {std::make_shared<Reading>(send_get(
+  return {std::make_shared<GetOperation>(send_get(
               self, {std::move(name), step, selection, form, view, patience_of(patience)}, wait)),
           wait};
 }
@@ -190,12 +190,12 @@ SharedReading start_get(Client& self, std::string name, Step step, py::handle bo
 py::array get(Client& self, std::string name, Step step, py::handle box, int patience,
               Seconds timeout, const py::function& target_for, py::handle out) {
   const Wait wait = wait_for(timeout);
-  Reading reading = send_get(self,
-                             {.name = std::move(name),
-                              .step = step,
-                              .selection = {index_items(box)},
-                              .patience = patience_of(patience)},
-                             wait);
+  GetOperation reading = send_get(self,
+                                  {.name = std::move(name),
+                                   .step = step,
+                                   .selection = {index_items(box)},
+                                   .patience = patience_of(patience)},
+                                  wait);
   unlocked([&] { reading.await(wait); });
   const wire::Delivery& delivery = reading.delivery();
   auto array = py::reinterpret_steal<py::array>(
@@ -223,7 +223,7 @@ py::array reserved_array(py::handle owner, const py::dtype& dtype, const Dims& s
 }
 
 py::object arrays_in_place(const SharedReading& self, const std::vector<py::dtype>& dtypes) {
-  const Reading& reading = *self;
+  const GetOperation& reading = *self;
   std::optional<std::vector<kernels::Source>> sources;
   unlocked([&] { sources = reading.in_place(); });
   if (!sources) return py::none();
@@ -239,7 +239,7 @@ py::object arrays_in_place(const SharedReading& self, const std::vector<py::dtyp
 /// An array for a field with a sub-array has that one's axes too, which must be dense.
 void copy_to(const SharedReading& self, std::vector<py::array> arrays,
              const device::Transfer* transfer) {
-  const Reading& reading = *self;
+  const GetOperation& reading = *self;
   std::vector<kernels::Target> targets;
   for (auto& array : arrays) {
     targets.push_back({static_cast<std::byte*>(array.mutable_data())});
@@ -323,7 +323,7 @@ void bind_calls(py::module_ module) {
   py::class_<OwnedLoan>(module, "Loan")
       .def("is_over", &OwnedLoan::is_over)
       .def("reclaim", [](OwnedLoan& self) {
-        unlocked([&] { self.lender->reclaim(*self.loan, wait_for({})); });
+        unlocked([&] { self.loans->reclaim(*self.loan, wait_for({})); });
         self.is_over();
       });
 
@@ -336,7 +336,7 @@ void bind_calls(py::module_ module) {
   py::class_<SharedReading>(module, "Reading")
       .def("wait",
            [](const SharedReading& self) {
-             Reading& reading = *self;
+             GetOperation& reading = *self;
              unlocked([&] { reading.await(self.wait); });
              const wire::Delivery& delivery = reading.delivery();
              return py::make_tuple(delivery.type.text, delivery.shape, delivery.plugin_applied);
@@ -374,7 +374,7 @@ void bind_client(py::module_ module) {
   client
       .def(py::init([](const std::string& address, const std::string& directory, bool tcp,
                        bool brief, Seconds timeout, const py::kwargs& members) {
-        const Route route{address, directory, tcp, brief};
+        const ConnectOptions route{address, directory, tcp, brief};
         const auto hello = from_python<wire::Hello>(members);
         std::unique_ptr<Client> connected;
         unlocked([&] { connected = std::make_unique<Client>(route, hello, wait_for(timeout)); });

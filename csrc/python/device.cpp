@@ -61,8 +61,8 @@ std::shared_ptr<const Transfer> take_transfer(py::handle& arrays) {
   return pair[1].cast<std::shared_ptr<Transfer>>();
 }
 
-client::OnDevice on_device(std::shared_ptr<const Transfer> transfer,
-                           const client::Contents& contents, std::size_t element_bytes) {
+client::DeviceSource on_device(std::shared_ptr<const Transfer> transfer,
+                               const client::BlockSource& contents, std::size_t element_bytes) {
   const auto* whole = std::get_if<kernels::Source>(&contents);
   if (whole) return {std::move(transfer), {{0, element_bytes, *whole}}};
   return {std::move(transfer), std::get<1>(contents)};

@@ -10,7 +10,7 @@ namespace hetstage::python {
 std::shared_ptr<const device::Transfer> take_transfer(pybind11::handle& arrays);
 
 /// The contents whose addresses NumPy arrays have stood in for.
-client::OnDevice on_device(std::shared_ptr<const device::Transfer> transfer,
-                           const client::Contents& contents, std::size_t element_bytes);
+client::DeviceSource on_device(std::shared_ptr<const device::Transfer> transfer,
+                               const client::BlockSource& contents, std::size_t element_bytes);
 
 }  // namespace hetstage::python

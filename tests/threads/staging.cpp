@@ -82,7 +82,7 @@ TEST_P(Staging, ThreadsPutLendAndReadEachOthersSteps) {
       if (step % 4 == 3) {
         const auto loan = client.lend(own.put, own.source(), {});
         EXPECT_TRUE(own.is_read_by(client));
-        client.lender().reclaim(*loan, {});
+        client.loans().reclaim(*loan, {});
       } else if (step % 4 == 2) {
         const auto call = client.put_async(own.put, own.source(), {patiently().deadline});
         call->await({});
@@ -125,7 +125,7 @@ TEST_P(Lasting, ThreadsGoOnThroughBackupsAndCrashes) {
     for (Step step = 0; !enough; ++step) {
       const Square own(text("u", thread), step, side_at(step));
       const auto get_async = [&](const std::string& name) {
-        const auto reading = std::make_shared<client::Reading>(
+        const auto reading = std::make_shared<client::GetOperation>(
             client.get({.name = name, .step = step, .patience = {.blocking = false}}));
         return client.await_async(reading, {patiently().deadline});
       };

@@ -26,11 +26,11 @@ bool is_timeout(const std::exception_ptr& failure) {
 
 }  // namespace
 
-AsyncCall::AsyncCall(std::shared_ptr<Dispatcher> dispatcher, Errand& errand, Work work,
+AsyncCall::AsyncCall(std::shared_ptr<Dispatcher> dispatcher, RetryableCall& retryable, Work work,
                      AsyncOptions options)
     : dispatcher_(std::move(dispatcher)),
       options_(std::move(options)),
-      errand_(errand),
+      retryable_(retryable),
       work_(std::move(work)) {}
 
 bool AsyncCall::is_over() {
@@ -102,10 +102,10 @@ void AsyncCall::end(std::exception_ptr failure, bool cancelled) {
   if (options_.outcomes) options_.outcomes->push(shared_from_this());
 }
 
-std::shared_ptr<AsyncCall> Dispatcher::start(Errand& errand, AsyncCall::Work work,
+std::shared_ptr<AsyncCall> Dispatcher::start(RetryableCall& retryable, AsyncCall::Work work,
                                              AsyncOptions options) {
-  const auto call =
-      std::make_shared<AsyncCall>(shared_from_this(), errand, std::move(work), std::move(options));
+  const auto call = std::make_shared<AsyncCall>(shared_from_this(), retryable, std::move(work),
+                                                std::move(options));
   queue_.expect(1);
   try {
     add_thread_if_needed();
@@ -170,9 +170,9 @@ void Dispatcher::run(const CallPtr& call) {
 void Dispatcher::listen(Clock::duration at_most) {
   std::unique_lock lock(mutex_);
   if (!timers_.empty()) at_most = std::min(at_most, timers_.begin()->first - Clock::now());
-  if (std::exchange(has_news_, false)) at_most = {};
+  if (std::exchange(has_wakeup_, false)) at_most = {};
   if (parked_.empty()) {
-    news_.wait_for(lock, at_most);
+    wakeup_.wait_for(lock, at_most);
   } else {
     const auto connection = listening_on_ = parked_.begin()->second->awaited_->connection();
     lock.unlock();
@@ -187,13 +187,13 @@ void Dispatcher::listen(Clock::duration at_most) {
     const CallPtr call = timers_.begin()->second;
     call->awaited_ ? time_out(call) : park(call);
   }
-  has_news_ = false;  // Its caller looks at the queue next, and it looks at the rest itself.
+  has_wakeup_ = false;  // Its caller looks at the queue next, and it looks at the rest itself.
 }
 
 void Dispatcher::park(const CallPtr& call) {
   const auto due = call->cancelled_at_ ? call->cancelled_at_ : call->options_.deadline;
   try {
-    call->awaited_ = call->errand_.sent(due && Clock::now() >= *due);
+    call->awaited_ = call->retryable_.sent(due && Clock::now() >= *due);
     if (!call->awaited_) return set_timer(call, Clock::now() + outage_period);
     call->awaited_->connection()->watch_first_reply(call->awaited_->id());
   } catch (...) {
@@ -235,8 +235,8 @@ void Dispatcher::set_timer(const CallPtr& call, std::optional<Clock::time_point>
 }
 
 void Dispatcher::wake() {
-  has_news_ = true;
-  listening_on_ ? listening_on_->wake() : news_.notify_one();
+  has_wakeup_ = true;
+  listening_on_ ? listening_on_->wake() : wakeup_.notify_one();
 }
 
 }  // namespace hetstage::client

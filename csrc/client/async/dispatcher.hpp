@@ -21,10 +21,10 @@ struct AsyncOptions {
 /// A put or get that has returned while it still uses the caller's elements. Thread-safe.
 class AsyncCall : public std::enable_shared_from_this<AsyncCall> {
  public:
-  /// The call's second half. It runs the errand, and is repeated if that meets an outage.
+  /// The call's second half. It runs the retryable call, and is repeated if that meets an outage.
   using Work = std::function<void(const Wait&)>;
 
-  AsyncCall(std::shared_ptr<Dispatcher> dispatcher, Errand& errand, Work work,
+  AsyncCall(std::shared_ptr<Dispatcher> dispatcher, RetryableCall& retryable, Work work,
             AsyncOptions options);
 
   std::uint64_t token() const { return options_.token; }
@@ -60,7 +60,7 @@ class AsyncCall : public std::enable_shared_from_this<AsyncCall> {
   const AsyncOptions options_;
 
   // The dispatcher's, under its mutex; or those of the thread that does the work.
-  Errand& errand_;  ///< A part of `work_`.
+  RetryableCall& retryable_;  ///< A part of `work_`.
   Work work_;
   Call* awaited_ = nullptr;  ///< While it waits for its first reply.
   std::optional<Clock::time_point> timer_;
@@ -81,8 +81,9 @@ class AsyncCall : public std::enable_shared_from_this<AsyncCall> {
 /// spare thread listens for all of them, and keeps their time. Thread-safe.
 class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
  public:
-  /// `work` owns the errand, and goes before the call is over.
-  std::shared_ptr<AsyncCall> start(Errand& errand, AsyncCall::Work work, AsyncOptions options);
+  /// `work` owns the retryable call, and goes before the call is over.
+  std::shared_ptr<AsyncCall> start(RetryableCall& retryable, AsyncCall::Work work,
+                                   AsyncOptions options);
   /// How many calls are not over yet.
   int pending() const { return pending_; }
 
@@ -107,12 +108,12 @@ class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
   WorkQueue queue_;
 
   std::mutex mutex_;  ///< For all that follows.
-  /// They are all on one connection, since a link replaces none on which a request is in use.
+  /// They are all on one connection, since a session replaces none on which a request is in use.
   std::map<wire::RequestId, CallPtr> parked_;
   std::set<std::pair<Clock::time_point, CallPtr>> timers_;
   std::shared_ptr<Connection> listening_on_;
-  std::condition_variable news_;  ///< While it listens on none.
-  bool has_news_ = false;
+  std::condition_variable wakeup_;  ///< While it listens on none.
+  bool has_wakeup_ = false;
 };
 
 }  // namespace hetstage::client

@@ -2,29 +2,29 @@
 
 namespace hetstage::client {
 
-void Reading::await(const Wait& wait) {
-  if (!call_) call_.emplace(errand_.run(wait, [&](Call& call) { receive(call, wait); }));
+void GetOperation::await(const Wait& wait) {
+  if (!call_) call_.emplace(retryable_.run(wait, [&](Call& call) { receive(call, wait); }));
 }
 
-void Reading::receive(Call& call, const Wait& wait) {
+void GetOperation::receive(Call& call, const Wait& wait) {
   downloads_.clear();
   delivery_ = expect<wire::Delivery>(call.await(wait));
   fields_ = form_.fields_of(delivery_.type);
   if (delivery_.data) {
-    call.settle();
+    call.mark_finished();
     const auto ndim = delivery_.shape.size();
     const Dims strides = dense_strides(delivery_.shape, c_order(ndim), delivery_.type.size_bytes);
     delivery_.pieces = {{Dims(ndim), delivery_.shape, false, {{.strides = strides}}}};
   } else if (call.connection()->over_tcp()) {
     download_planes(call, wait);
     call.follow_up(wire::Drop{});
-    call.settle();
+    call.mark_finished();
   } else if (is_view_) {
     call.share_with_children();
   }
 }
 
-void Reading::download_planes(const Call& call, const Wait& wait) {
+void GetOperation::download_planes(const Call& call, const Wait& wait) {
   for (wire::Piece& piece : delivery_.pieces) {
     for (std::size_t index = 0; index < piece.planes.size(); ++index) {
       const auto element_bytes = plane_element_bytes(piece, index);
@@ -36,12 +36,12 @@ void Reading::download_planes(const Call& call, const Wait& wait) {
   }
 }
 
-std::int64_t Reading::plane_element_bytes(const wire::Piece& piece, std::size_t plane) const {
+std::int64_t GetOperation::plane_element_bytes(const wire::Piece& piece, std::size_t plane) const {
   return piece.split ? fields_.at(plane).size_bytes : delivery_.type.size_bytes;
 }
 
-void Reading::copy_to(const std::vector<kernels::Target>& targets,
-                      const device::Transfer* transfer) const {
+void GetOperation::copy_to(const std::vector<kernels::Target>& targets,
+                           const device::Transfer* transfer) const {
   if (targets.size() != std::max<std::size_t>(fields_.size(), 1)) {
     throw Error(ErrorCode::invalid, "give one array for each field.");
   }
@@ -49,7 +49,7 @@ void Reading::copy_to(const std::vector<kernels::Target>& targets,
   for (const auto& piece : delivery_.pieces) copy_piece(piece, targets, transfer);
 }
 
-std::optional<std::vector<kernels::Source>> Reading::in_place() const {
+std::optional<std::vector<kernels::Source>> GetOperation::in_place() const {
   if (delivery_.data || delivery_.pieces.size() != 1) return std::nullopt;
   const wire::Piece& piece = delivery_.pieces.front();
   if (piece.split == fields_.empty()) return std::nullopt;
@@ -63,7 +63,7 @@ std::optional<std::vector<kernels::Source>> Reading::in_place() const {
   return sources;
 }
 
-kernels::Source Reading::source(const wire::Piece& piece, std::size_t index) const {
+kernels::Source GetOperation::source(const wire::Piece& piece, std::size_t index) const {
   const auto& [place, strides] = piece.planes.at(index);
   if (delivery_.data) return {reinterpret_cast<const std::byte*>(delivery_.data->data()), strides};
   if (!downloads_.empty()) return {downloads_[place.segment].data(), strides};
@@ -76,8 +76,8 @@ kernels::Source Reading::source(const wire::Piece& piece, std::size_t index) con
   return {call_->connection()->map(place, first, last, false), strides};
 }
 
-void Reading::copy_piece(const wire::Piece& piece, const std::vector<kernels::Target>& targets,
-                         const device::Transfer* transfer) const {
+void GetOperation::copy_piece(const wire::Piece& piece, const std::vector<kernels::Target>& targets,
+                              const device::Transfer* transfer) const {
   const std::size_t element_bytes = delivery_.type.size_bytes;
   const kernels::Options options{.transfer_bytes = product(delivery_.shape) * element_bytes};
   const auto target = [&](std::size_t index) {
@@ -103,9 +103,9 @@ void Reading::copy_piece(const wire::Piece& piece, const std::vector<kernels::Ta
   }
 }
 
-void Reading::upload_piece(const wire::Piece& piece,
-                           std::span<const kernels::Field<kernels::Target>> to,
-                           const device::Transfer& transfer) const {
+void GetOperation::upload_piece(const wire::Piece& piece,
+                                std::span<const kernels::Field<kernels::Target>> to,
+                                const device::Transfer& transfer) const {
   for (std::size_t plane = 0; plane < piece.planes.size(); ++plane) {
     const kernels::Source from = source(piece, plane);
     const bool in_pool = !delivery_.data && downloads_.empty();

@@ -9,12 +9,12 @@ namespace hetstage::client {
 /// A get that has been sent, and then its answer. What it points to stays as it is while it lives.
 ///
 /// The result is one array of whole elements, or one for each field that was asked for.
-class Reading {
+class GetOperation {
  public:
-  Reading(std::shared_ptr<Link> link, const wire::Get& get)
-      : errand_(std::move(link), get), form_(get.form), is_view_(get.view) {}
+  GetOperation(std::shared_ptr<Session> session, const wire::Get& get)
+      : retryable_(std::move(session), get), form_(get.form), is_view_(get.view) {}
 
-  Errand& errand() { return errand_; }
+  RetryableCall& retryable() { return retryable_; }
 
   /// To be called before the others, and not again if it has failed.
   void await(const Wait& wait);
@@ -39,13 +39,14 @@ class Reading {
   void upload_piece(const wire::Piece& piece, std::span<const kernels::Field<kernels::Target>> to,
                     const device::Transfer& transfer) const;
 
-  Errand errand_;
+  RetryableCall retryable_;
   std::optional<Call> call_;  ///< Once it is answered.
   wire::Form form_;
   bool is_view_;
   wire::Delivery delivery_;
   std::vector<wire::FieldSpan> fields_;
-  std::vector<Scratch> downloads_;  ///< Over TCP, each plane's segment is an index into these.
+  std::vector<ScratchBuffer>
+      downloads_;  ///< Over TCP, each plane's segment is an index into these.
 };
 
 }  // namespace hetstage::client

@@ -6,9 +6,10 @@
 
 namespace hetstage::client {
 
-std::shared_ptr<Lender::Loan> Lender::lend(std::shared_ptr<Connection> connection, wire::Put put,
-                                           Contents contents, const Wait& wait) {
-  Outgoing block(put, std::move(contents));
+std::shared_ptr<LoanTable::Loan> LoanTable::lend(std::shared_ptr<Connection> connection,
+                                                 wire::Put put, BlockSource source,
+                                                 const Wait& wait) {
+  OutgoingBlock block(put, std::move(source));
   Call lending(connection, wire::Lend{});
   const auto id = put.loan = lending.id();
   Call putting(connection, put);
@@ -30,16 +31,16 @@ std::shared_ptr<Lender::Loan> Lender::lend(std::shared_ptr<Connection> connectio
   if (std::holds_alternative<wire::Placed>(reply)) {  // The server needs the elements at once.
     if (interruption) std::rethrow_exception(interruption);
     block.complete(putting, reply, wait);
-    putting.settle();
+    putting.mark_finished();
     return std::make_shared<Loan>(0, true);
   }
-  putting.settle();
+  putting.mark_finished();
 
   const auto loan =
       std::make_shared<Loan>(id, false, std::nullopt, put.header.name, put.header.step);
   {
     const std::lock_guard lock(mutex_);
-    if (lent_.empty()) std::thread(&Lender::serve, shared_from_this(), connection).detach();
+    if (lent_.empty()) std::thread(&LoanTable::serve, shared_from_this(), connection).detach();
     lent_.emplace(id, Lent{std::move(lending), std::move(block), loan});
     connection->watch(id);
   }
@@ -48,12 +49,12 @@ std::shared_ptr<Lender::Loan> Lender::lend(std::shared_ptr<Connection> connectio
   std::rethrow_exception(interruption);
 }
 
-bool Lender::is_over(const Loan& loan) {
+bool LoanTable::is_over(const Loan& loan) {
   const std::lock_guard lock(mutex_);
   return loan.over;
 }
 
-void Lender::reclaim(const Loan& loan, const Wait& wait) {
+void LoanTable::reclaim(const Loan& loan, const Wait& wait) {
   if (::getpid() != pid_) return;
   reclaim_unseen(loan, wait);
   const std::lock_guard lock(mutex_);
@@ -61,14 +62,14 @@ void Lender::reclaim(const Loan& loan, const Wait& wait) {
   if (loan.failure) throw *loan.failure;
 }
 
-void Lender::reclaim_unseen(const Loan& loan, const Wait& wait) {
+void LoanTable::reclaim_unseen(const Loan& loan, const Wait& wait) {
   if (::getpid() != pid_) return;  // A forked child's copy of the buffer is not lent.
   std::unique_lock lock(mutex_);
   if (!loan.over) lent_.at(loan.id).call.follow_up(wire::Reclaim{});
   wait.until(ended_, lock, [&] { return loan.over; });
 }
 
-void Lender::throw_unseen_failure(const std::string& name) {
+void LoanTable::throw_unseen_failure(const std::string& name) {
   if (::getpid() != pid_) return;
   const std::lock_guard lock(mutex_);
   std::shared_ptr<Loan> first;
@@ -82,13 +83,13 @@ void Lender::throw_unseen_failure(const std::string& name) {
                        std::make_exception_ptr(*first->failure), count - 1);
 }
 
-void Lender::reclaim_all(const Wait& wait) {
+void LoanTable::reclaim_all(const Wait& wait) {
   std::unique_lock lock(mutex_);
   for (auto& [id, lent] : lent_) lent.call.follow_up(wire::Reclaim{});
   wait.until(ended_, lock, [&] { return lent_.empty(); });
 }
 
-void Lender::serve(const std::shared_ptr<Connection>& connection) {
+void LoanTable::serve(const std::shared_ptr<Connection>& connection) {
   for (bool more = true; more;) {
     std::unique_lock lock(mutex_, std::defer_lock);
     auto next = lent_.end();
@@ -121,7 +122,7 @@ void Lender::serve(const std::shared_ptr<Connection>& connection) {
 }
 
 /// Returns whether the loan is over.
-bool Lender::answer(Lent& lent) {
+bool LoanTable::answer(Lent& lent) {
   const wire::Reply reply = lent.call.await({});
   const auto* placed = std::get_if<wire::Placed>(&reply);
   if (placed) lent.block.deliver(lent.call, placed->place, {});

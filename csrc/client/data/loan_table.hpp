@@ -6,7 +6,7 @@ namespace hetstage::client {
 
 /// Keeps the blocks that a client has only lent, and copies one when its server asks for it. That
 /// takes a thread, which lives while there are loans. Thread-safe.
-class Lender : public std::enable_shared_from_this<Lender> {
+class LoanTable : public std::enable_shared_from_this<LoanTable> {
  public:
   /// What has become of a loan.
   struct Loan {
@@ -17,10 +17,10 @@ class Lender : public std::enable_shared_from_this<Lender> {
     Step step = 0;
   };
 
-  /// Returns when the block is there for all to read. `contents` must stay as they are until the
+  /// Returns when the block is there for all to read. `source` must stay as it is until the
   /// loan is over.
   std::shared_ptr<Loan> lend(std::shared_ptr<Connection> connection, wire::Put put,
-                             Contents contents, const Wait& wait);
+                             BlockSource source, const Wait& wait);
 
   bool is_over(const Loan& loan);
   /// Has the block copied, if it is still wanted. Throws Error if the loan has failed.
@@ -35,7 +35,7 @@ class Lender : public std::enable_shared_from_this<Lender> {
  private:
   struct Lent {
     Call call;
-    Outgoing block;
+    OutgoingBlock block;
     std::shared_ptr<Loan> loan;
   };
 

@@ -3,7 +3,7 @@
 namespace hetstage::client {
 namespace {
 
-wire::Put with_small_data(wire::Put put, const Outgoing& block) {
+wire::Put with_small_data(wire::Put put, const OutgoingBlock& block) {
   if (block.size_bytes() <= wire::max_inline_bytes) {
     block.copy_to(reinterpret_cast<std::byte*>(put.data.emplace(block.size_bytes(), '\0').data()));
   }
@@ -27,55 +27,56 @@ void await_commit(Call& call, const Wait& wait) {
   expect<wire::Done>(call.await({.check_interrupt = wait.check_interrupt}));
 }
 
-Outgoing::Outgoing(const wire::Put& put, Contents contents)
+OutgoingBlock::OutgoingBlock(const wire::Put& put, BlockSource source)
     : shape_(sized(put).box.shape()),
       strides_(block_strides(put)),
       element_bytes_(put.header.type.size_bytes),
-      contents_(std::move(contents)) {}
+      source_(std::move(source)) {}
 
-void Outgoing::copy_to(std::byte* data, device::InSegment place) const {
+void OutgoingBlock::copy_to(std::byte* data, device::InSegment place) const {
   const kernels::Target block{data, strides_};
-  if (const auto* whole = std::get_if<kernels::Source>(&contents_)) {
+  if (const auto* whole = std::get_if<kernels::Source>(&source_)) {
     kernels::copy(block, *whole, shape_, element_bytes_);
-  } else if (const auto* held = std::get_if<OnDevice>(&contents_)) {
+  } else if (const auto* held = std::get_if<DeviceSource>(&source_)) {
     held->transfer->download(block, place, held->fields, shape_, element_bytes_);
   } else {
-    kernels::join_fields(block, std::get<1>(contents_), shape_, element_bytes_);
+    kernels::join_fields(block, std::get<1>(source_), shape_, element_bytes_);
   }
 }
 
-void Outgoing::deliver(Call& call, const wire::Place& place, const Wait& wait) const {
-  const auto* whole = std::get_if<kernels::Source>(&contents_);
+void OutgoingBlock::deliver(Call& call, const wire::Place& place, const Wait& wait) const {
+  const auto* whole = std::get_if<kernels::Source>(&source_);
   if (!call.connection()->over_tcp()) {
     std::byte* const data = call.connection()->map(place, 0, size_bytes(), true);
-    const bool on_device = std::holds_alternative<OnDevice>(contents_);
+    const bool on_device = std::holds_alternative<DeviceSource>(source_);
     copy_to(data, on_device ? call.connection()->pinned(place) : device::InSegment{});
   } else if (whole && whole->strides == strides_) {
     upload(call, place, whole->data, size_bytes(), wait);
   } else {
-    const Scratch dense(size_bytes());
+    const ScratchBuffer dense(size_bytes());
     copy_to(dense.data());
     upload(call, place, dense.data(), size_bytes(), wait);
   }
   call.follow_up(wire::Commit{});
 }
 
-void Outgoing::complete(Call& call, const wire::Reply& reply, const Wait& wait) const {
+void OutgoingBlock::complete(Call& call, const wire::Reply& reply, const Wait& wait) const {
   if (const auto* placed = std::get_if<wire::Placed>(&reply)) {
     deliver(call, placed->place, wait);
     await_commit(call, wait);
   }
 }
 
-Writing::Writing(std::shared_ptr<Link> link, wire::Put put, Contents contents,
-                 Membership membership)
-    : membership_(std::move(membership)),
-      block_(put, std::move(contents)),
-      errand_(std::move(link), with_small_data(std::move(put), block_)) {}
+PutOperation::PutOperation(std::shared_ptr<Session> session, wire::Put put, BlockSource source,
+                           TransactionMember member)
+    : member_(std::move(member)),
+      block_(put, std::move(source)),
+      retryable_(std::move(session), with_small_data(std::move(put), block_)) {}
 
-void Writing::finish(const Wait& wait) {
-  errand_.run(wait, [&](Call& call) { block_.complete(call, call.await(wait), wait); }).settle();
-  membership_.succeeded();
+void PutOperation::finish(const Wait& wait) {
+  retryable_.run(wait, [&](Call& call) { block_.complete(call, call.await(wait), wait); })
+      .mark_finished();
+  member_.succeeded();
 }
 
 }  // namespace hetstage::client

@@ -8,14 +8,14 @@
 namespace hetstage::client {
 
 /// Arrays in a device's memory. Whole elements are one field.
-struct OnDevice {
+struct DeviceSource {
   std::shared_ptr<const device::Transfer> transfer;
   std::vector<kernels::Field<kernels::Source>> fields;
 };
 
 /// The elements of a block in the caller's memory: whole, or an array for each field of a record.
-using Contents =
-    std::variant<kernels::Source, std::vector<kernels::Field<kernels::Source>>, OnDevice>;
+using BlockSource =
+    std::variant<kernels::Source, std::vector<kernels::Field<kernels::Source>>, DeviceSource>;
 
 /// Throws Error if the put's sizes make no sense: they must not overflow before the server sees
 /// them.
@@ -26,9 +26,9 @@ Dims block_strides(const wire::Put& put);
 void await_commit(Call& call, const Wait& wait);
 
 /// A block that has yet to be copied out of the caller's memory.
-class Outgoing {
+class OutgoingBlock {
  public:
-  Outgoing(const wire::Put& put, Contents contents);
+  OutgoingBlock(const wire::Put& put, BlockSource source);
 
   std::int64_t size_bytes() const { return product(shape_) * element_bytes_; }
   void copy_to(std::byte* data, device::InSegment place = {}) const;
@@ -41,23 +41,24 @@ class Outgoing {
   Dims shape_;
   Dims strides_;
   std::size_t element_bytes_;
-  Contents contents_;
+  BlockSource source_;
 };
 
 /// A put that has been sent. If it goes before it is finished, the server takes it back.
-class Writing {
+class PutOperation {
  public:
-  /// `contents` must stay as they are until `finish` returns.
-  Writing(std::shared_ptr<Link> link, wire::Put put, Contents contents, Membership membership = {});
+  /// `source` must stay as it is until `finish` returns.
+  PutOperation(std::shared_ptr<Session> session, wire::Put put, BlockSource source,
+               TransactionMember member = {});
 
   /// Waits for a place, copies, and waits until the block is there for all to read.
   void finish(const Wait& wait);
-  Errand& errand() { return errand_; }
+  RetryableCall& retryable() { return retryable_; }
 
  private:
-  Membership membership_;
-  Outgoing block_;
-  Errand errand_;
+  TransactionMember member_;
+  OutgoingBlock block_;
+  RetryableCall retryable_;
 };
 
 }  // namespace hetstage::client

@@ -8,7 +8,7 @@ constexpr int habit_steps = 8;
 
 }  // namespace
 
-std::unique_ptr<Reading> ReadAhead::take(const wire::Get& get) {
+std::unique_ptr<GetOperation> ReadAhead::take(const wire::Get& get) {
   if (get.view || !get.patience.blocking) return nullptr;
   const std::lock_guard lock(mutex_);
   const auto found = loops_.find(get.name);
@@ -28,7 +28,7 @@ std::unique_ptr<Reading> ReadAhead::take(const wire::Get& get) {
   return loop.habit.step == get.step ? std::move(loop.sent) : nullptr;
 }
 
-void ReadAhead::move_on(const std::shared_ptr<Link>& link, const wire::Next& next) {
+void ReadAhead::move_on(const std::shared_ptr<Session>& session, const wire::Next& next) {
   const std::lock_guard lock(mutex_);
   Loop& loop = loops_[next.names.front()];
   const bool in_turn = loop.names == next.names && loop.offer.step == next.after;
@@ -37,7 +37,7 @@ void ReadAhead::move_on(const std::shared_ptr<Link>& link, const wire::Next& nex
   if (loop.streak < habit_steps || !loop.offer.following) return;
   loop.streak = habit_steps;
   loop.habit.step = *loop.offer.following;
-  loop.sent = std::make_unique<Reading>(link, loop.habit);
+  loop.sent = std::make_unique<GetOperation>(session, loop.habit);
 }
 
 void ReadAhead::offered(const wire::Next& next, const wire::Offer& offer) {

@@ -10,10 +10,10 @@ namespace hetstage::client {
 class ReadAhead {
  public:
   /// Notes a get. Returns its reading, if that has been sent already.
-  std::unique_ptr<Reading> take(const wire::Get& get);
+  std::unique_ptr<GetOperation> take(const wire::Get& get);
 
   /// Before `next` is sent.
-  void move_on(const std::shared_ptr<Link>& link, const wire::Next& next);
+  void move_on(const std::shared_ptr<Session>& session, const wire::Next& next);
   /// When it has been answered.
   void offered(const wire::Next& next, const wire::Offer& offer);
   /// The variable's steps may be released or deleted now.
@@ -28,7 +28,7 @@ class ReadAhead {
     std::string signature;  ///< What the habit asks of a step.
     bool kept = false;      ///< Whether the habit has been kept at the step on offer.
     int streak = 0;
-    std::unique_ptr<Reading> sent;
+    std::unique_ptr<GetOperation> sent;
   };
 
   std::mutex mutex_;

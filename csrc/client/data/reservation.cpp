@@ -16,18 +16,18 @@ std::int64_t extent_bytes(std::int64_t size_bytes) {
 
 }  // namespace
 
-Reservation::Reservation(std::shared_ptr<Link> link, wire::Put put, Membership membership,
+Reservation::Reservation(std::shared_ptr<Session> session, wire::Put put, TransactionMember member,
                          const Wait& wait)
-    : link_(std::move(link)),
-      membership_(std::move(membership)),
+    : session_(std::move(session)),
+      member_(std::move(member)),
       put_(as_reservation(std::move(put))),
-      call_(Errand(link_, put_).run(wait, [&](Call& call) {
+      call_(RetryableCall(session_, put_).run(wait, [&](Call& call) {
         place_ = expect<wire::Placed>(call.await(wait)).place;
       })) {
-  membership_.answered();  // The step's end does not wait for the program to fill the place.
+  member_.answered();  // The step's end does not wait for the program to fill the place.
   target_.strides = block_strides(put_);
   if (call_.connection()->over_tcp() || !has_own_pages()) {
-    target_.data = stand_in_.emplace(size_bytes()).data();
+    target_.data = scratch_.emplace(size_bytes()).data();
   } else {
     target_.data = call_.connection()->map(place_, 0, size_bytes(), true);
     call_.share_with_children();
@@ -42,22 +42,22 @@ Reservation::~Reservation() {
 void Reservation::commit(bool protect, const Wait& wait) {
   const kernels::Source filled{target_.data, target_.strides};
   if (call_.connection()->inherited()) throw_inherited();
-  if (protect && !stand_in_) {
+  if (protect && !scratch_) {
     is_protected_ = true;
     call_.connection()->protect(place_, extent_bytes(size_bytes()));
   }
   try {
-    stand_in_ ? Outgoing(put_, filled).deliver(call_, place_, wait)
-              : call_.follow_up(wire::Commit{});
+    scratch_ ? OutgoingBlock(put_, filled).deliver(call_, place_, wait)
+             : call_.follow_up(wire::Commit{});
     await_commit(call_, wait);
   } catch (const Error& error) {
-    if (!link_->outlasts(error)) throw;
+    if (!session_->can_retry(error)) throw;
     // The next server knows nothing of the place, but leaves it alone while it is mapped here.
     put_.reserve = false;
     put_.resent = true;
-    Writing(link_, put_, filled).finish(wait);
+    PutOperation(session_, put_, filled).finish(wait);
   }
-  membership_.succeeded();
+  member_.succeeded();
 }
 
 void Reservation::abandon() {

@@ -9,7 +9,8 @@ namespace hetstage::client {
 /// Private memory stands in for the place over TCP, and where it shares a page with other blocks.
 class Reservation {
  public:
-  Reservation(std::shared_ptr<Link> link, wire::Put put, Membership membership, const Wait& wait);
+  Reservation(std::shared_ptr<Session> session, wire::Put put, TransactionMember member,
+              const Wait& wait);
   Reservation(Reservation&&) = default;
   ~Reservation();
 
@@ -25,12 +26,12 @@ class Reservation {
   /// Whether the place can be mapped apart from all other blocks.
   bool has_own_pages() const;
 
-  std::shared_ptr<Link> link_;
-  Membership membership_;
+  std::shared_ptr<Session> session_;
+  TransactionMember member_;
   wire::Put put_;
   wire::Place place_;
   Call call_;
-  std::optional<Scratch> stand_in_;
+  std::optional<ScratchBuffer> scratch_;
   kernels::Target target_;
   bool is_protected_ = false;
 };

@@ -25,19 +25,19 @@ wire::EndStep Transaction::end_request(bool abort) {
   return end_;
 }
 
-Membership::Membership(std::shared_ptr<Transaction> transaction)
+TransactionMember::TransactionMember(std::shared_ptr<Transaction> transaction)
     : transaction_(std::move(transaction)) {
   const std::lock_guard lock(transaction_->mutex_);
   ++transaction_->in_flight_;
 }
 
-void Membership::answered() {
+void TransactionMember::answered() {
   if (!transaction_ || !std::exchange(in_flight_, false)) return;
   const std::lock_guard lock(transaction_->mutex_);
   if (--transaction_->in_flight_ == 0) transaction_->answered_.notify_all();
 }
 
-void Membership::succeeded() {
+void TransactionMember::succeeded() {
   if (!transaction_) return;
   const std::lock_guard lock(transaction_->mutex_);
   ++transaction_->end_.puts;
@@ -54,12 +54,12 @@ void OpenStep::begin(Step step, std::optional<std::vector<std::string>> names) {
   is_open_ = true;
 }
 
-Membership OpenStep::join(wire::Put& put) {
+TransactionMember OpenStep::join(wire::Put& put) {
   if (!is_open_) return {};
   const std::lock_guard lock(mutex_);
   if (!transaction_ || !transaction_->includes(put.header)) return {};
   put.transaction = transaction_->id();
-  return Membership(transaction_);
+  return TransactionMember(transaction_);
 }
 
 std::shared_ptr<Transaction> OpenStep::take() {

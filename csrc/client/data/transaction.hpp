@@ -25,7 +25,7 @@ class Transaction {
   wire::EndStep end_request(bool abort);
 
  private:
-  friend class Membership;
+  friend class TransactionMember;
 
   std::mutex mutex_;
   std::condition_variable answered_;
@@ -35,12 +35,12 @@ class Transaction {
 
 /// A put's part in a transaction, if it has any. The put is in flight until `answered`, or until
 /// this goes.
-class Membership {
+class TransactionMember {
  public:
-  Membership() = default;
-  explicit Membership(std::shared_ptr<Transaction> transaction);
-  Membership(Membership&&) = default;
-  ~Membership() { answered(); }
+  TransactionMember() = default;
+  explicit TransactionMember(std::shared_ptr<Transaction> transaction);
+  TransactionMember(TransactionMember&&) = default;
+  ~TransactionMember() { answered(); }
 
   explicit operator bool() const { return transaction_ != nullptr; }
   void answered();
@@ -57,7 +57,7 @@ class OpenStep {
   /// Throws Error if one is open already.
   void begin(Step step, std::optional<std::vector<std::string>> names);
   /// Marks the put as one of the open transaction's, if it is of its step and names.
-  Membership join(wire::Put& put);
+  TransactionMember join(wire::Put& put);
   /// Lets no more puts join. Null if none is open.
   std::shared_ptr<Transaction> take();
 

@@ -133,7 +133,7 @@ void Connection::add_to(std::set<wire::RequestId>& watchlist, wire::RequestId id
 
 void Connection::wake_reader() {
   if (std::exchange(is_woken_, true)) return;
-  news_.notify_all();
+  wakeup_.notify_all();
   if (receiving_ && alarm_) ::eventfd_write(alarm_.get(), 1);
 }
 
@@ -165,7 +165,7 @@ void Connection::shut(const wire::Failure& reason) {
   const std::lock_guard lock(mutex_);
   if (!shut_) shut_ = reason;
   wake_reader();
-  news_.notify_all();
+  wakeup_.notify_all();
 }
 
 std::byte* Connection::map(const wire::Place& place, std::int64_t first, std::int64_t last,
@@ -258,23 +258,23 @@ void Connection::share_leases() {
   const Descriptor servers_end(ends[0]);
   childs_leases_ = Descriptor(ends[1]);
   const std::lock_guard lock(send_mutex_);
-  if (clogged_) return;
+  if (send_stalled_) return;
   channel_.queue(0, wire::Request(wire::Fork{}), servers_end.get());
   flush();
 }
 
 void Connection::send(wire::RequestId id, const wire::Request& request) {
   const std::lock_guard lock(send_mutex_);
-  if (clogged_) return;
+  if (send_stalled_) return;
   channel_.queue(id, request);
   if (batches_ == 0) flush();
 }
 
 void Connection::flush() {
-  if (clogged_) return;
+  if (send_stalled_) return;
   channel_.flush();  // If the server has gone, whoever reads the socket next finds out why.
-  clogged_ = channel_.has_output();
-  if (clogged_) shut(lost("has gone silent"));
+  send_stalled_ = channel_.has_output();
+  if (send_stalled_) shut(lost("has gone silent"));
 }
 
 void Connection::check_usable() const {
@@ -285,7 +285,7 @@ void Connection::listen(std::unique_lock<std::mutex>& lock, Clock::duration at_m
   at_most = std::clamp(at_most, Clock::duration{}, interrupt_period);
   if (shut_) return;
   if (receiving_) {
-    news_.wait_for(lock, at_most);
+    wakeup_.wait_for(lock, at_most);
     return;
   }
   receiving_ = true;
@@ -294,9 +294,9 @@ void Connection::listen(std::unique_lock<std::mutex>& lock, Clock::duration at_m
   const bool connected = read_socket(at_most, alarm);
   lock.lock();
   receiving_ = false;
-  news_.notify_all();
+  wakeup_.notify_all();
   try {
-    while (auto frame = channel_.next_reply()) sort(*frame);
+    while (auto frame = channel_.next_reply()) deliver_reply(*frame);
   } catch (const Error& error) {
     shut_ = {error.code(), error.what()};
   }
@@ -305,8 +305,8 @@ void Connection::listen(std::unique_lock<std::mutex>& lock, Clock::duration at_m
 }
 
 bool Connection::read_socket(Clock::duration at_most, int alarm) {
-  const bool minding = silence_limit_ > Clock::duration{};
-  const auto began = minding ? Clock::now() : Clock::time_point{};
+  const bool checks_silence = silence_limit_ > Clock::duration{};
+  const auto began = checks_silence ? Clock::now() : Clock::time_point{};
   const auto heard_bytes = channel_.received_bytes();
   bool connected = true;
   const auto look = [&] {
@@ -321,7 +321,7 @@ bool Connection::read_socket(Clock::duration at_most, int alarm) {
     if (eventfd_t count = 0; events[1].revents != 0) ::eventfd_read(alarm, &count);
     look();
   });
-  if (!minding || channel_.received_bytes() != heard_bytes) {
+  if (!checks_silence || channel_.received_bytes() != heard_bytes) {
     silence_ = {};
     return connected;
   }
@@ -332,7 +332,7 @@ bool Connection::read_socket(Clock::duration at_most, int alarm) {
   return connected;
 }
 
-void Connection::sort(wire::Frame<wire::Reply>& frame) {
+void Connection::deliver_reply(wire::Frame<wire::Reply>& frame) {
   if (const auto* segment = std::get_if<wire::NewSegment>(&frame.body)) {
     segments_[segment->id] = {channel_.take_descriptor(), *segment};
   } else if (const auto inbox = inboxes_.find(frame.id); inbox != inboxes_.end()) {
@@ -350,14 +350,14 @@ wire::Failure Connection::lost(const char* how) const {
                ". See the service's log.")};
 }
 
-Batch::Batch(std::shared_ptr<Connection> connection) : connection_(std::move(connection)) {
+SendBatch::SendBatch(std::shared_ptr<Connection> connection) : connection_(std::move(connection)) {
   if (!connection_) return;
   if (connection_->inherited()) throw_inherited();
   const std::lock_guard lock(connection_->send_mutex_);
   ++connection_->batches_;
 }
 
-Batch::~Batch() {
+SendBatch::~SendBatch() {
   if (!connection_) return;
   const std::lock_guard lock(connection_->send_mutex_);
   --connection_->batches_;

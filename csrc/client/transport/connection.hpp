@@ -79,7 +79,7 @@ class Connection {
   void count_lasting_leases(int change);
 
  private:
-  friend class Batch;
+  friend class SendBatch;
 
   struct Segment {
     Descriptor file;
@@ -103,7 +103,7 @@ class Connection {
   /// With `mutex_` held, as is the next.
   void add_to(std::set<wire::RequestId>& watchlist, wire::RequestId id);
   void wake_reader();
-  void sort(wire::Frame<wire::Reply>& frame);
+  void deliver_reply(wire::Frame<wire::Reply>& frame);
   wire::Failure lost(const char* how) const;
   void on_fork(ForkGuard::Moment moment);
   void share_leases();
@@ -114,7 +114,7 @@ class Connection {
 
   std::mutex send_mutex_;  ///< For the next two.
   int batches_ = 0;
-  bool clogged_ = false;  ///< The server has stopped reading, and has been given up.
+  bool send_stalled_ = false;  ///< The server has stopped reading, and has been given up.
 
   // Of whoever reads the socket.
   wire::Spinner spinner_;
@@ -122,7 +122,7 @@ class Connection {
   Clock::duration silence_{};
 
   std::mutex mutex_;  ///< For all that follows.
-  std::condition_variable news_;
+  std::condition_variable wakeup_;
   bool receiving_ = false;
   wire::RequestId last_id_ = 0;
   std::map<wire::RequestId, Inbox> inboxes_;
@@ -141,12 +141,12 @@ class Connection {
 
 /// The requests that are made while this lives leave together, when it ends. Nothing may be awaited
 /// meanwhile.
-class Batch {
+class SendBatch {
  public:
   /// It may be null.
-  explicit Batch(std::shared_ptr<Connection> connection);
-  Batch(const Batch&) = delete;
-  ~Batch();
+  explicit SendBatch(std::shared_ptr<Connection> connection);
+  SendBatch(const SendBatch&) = delete;
+  ~SendBatch();
 
  private:
   std::shared_ptr<Connection> connection_;
@@ -160,7 +160,7 @@ class Call {
   Call(Call&&) = default;
   ~Call() {
     if (!connection_) return;
-    connection_->forget(id_, !settled_);
+    connection_->forget(id_, !is_finished_);
     if (is_lasting_) connection_->count_lasting_leases(-1);
   }
 
@@ -170,7 +170,7 @@ class Call {
   wire::Reply await(const Wait& wait) { return connection_->await(id_, wait); }
 
   /// The server holds nothing more for this request, so it need not be told when that ends.
-  void settle() { settled_ = true; }
+  void mark_finished() { is_finished_ = true; }
   /// The lease is also held by the children that are forked while this lives.
   void share_with_children() {
     if (!std::exchange(is_lasting_, true)) connection_->count_lasting_leases(1);
@@ -179,7 +179,7 @@ class Call {
  private:
   std::shared_ptr<Connection> connection_;
   wire::RequestId id_;
-  bool settled_ = false;
+  bool is_finished_ = false;
   bool is_lasting_ = false;
 };
 

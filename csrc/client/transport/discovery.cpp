@@ -23,8 +23,8 @@ constexpr int dial_poll_ms = 200;
 
 /// Spreads the ranks of a task, and the clients that have none, evenly over equal servers.
 std::size_t spread(const wire::Hello& hello) {
-  static std::atomic<std::size_t> loners = ::getpid();
-  if (hello.task.empty() && hello.group.empty()) return loners++;
+  static std::atomic<std::size_t> next_ungrouped = ::getpid();
+  if (hello.task.empty() && hello.group.empty()) return next_ungrouped++;
   return std::hash<std::string>{}(hello.task + hello.group) % 1024 + hello.rank;
 }
 
@@ -51,10 +51,10 @@ Descriptor connect_over_tcp(const wire::Contact& contact, const Wait& wait) {
   return socket;
 }
 
-/// Null, with the reason in `trouble`, if it may yet work later.
+/// Null, with `reason` set, if it may yet work later.
 std::shared_ptr<Connection> try_directory(const wire::Directory& directory, bool tcp,
                                           wire::Hello& hello, const Wait& wait,
-                                          std::string& trouble) {
+                                          std::string& reason) {
   const auto id = choose_server(directory, hello);
   const wire::Contact& contact = directory.servers[id];
   const auto name = text("staging server ", id, " on ", contact.host);
@@ -65,46 +65,47 @@ std::shared_ptr<Connection> try_directory(const wire::Directory& directory, bool
     return std::make_shared<Connection>(std::move(socket), false, name);
   }
   if (contact.port == 0) {
-    trouble = here && !tcp ? "the service has ended"
-                           : text("the service on ", contact.host, " does not listen for TCP");
+    reason = here && !tcp ? "the service has ended"
+                          : text("the service on ", contact.host, " does not listen for TCP");
     return nullptr;
   }
   // Its loopback address would be this host's own here.
   if (!here && contact.ip.starts_with("127.")) {
-    trouble = text("the service serves only its own host, ", contact.host);
+    reason = text("the service serves only its own host, ", contact.host);
     return nullptr;
   }
   if (Descriptor socket = connect_over_tcp(contact, wait)) {
     return std::make_shared<Connection>(std::move(socket), true, name);
   }
-  trouble = text(name, " does not answer at ", contact.ip, ":", contact.port);
+  reason = text(name, " does not answer at ", contact.ip, ":", contact.port);
   return nullptr;
 }
 
-[[noreturn]] void give_up(const std::string& trouble) {
+[[noreturn]] void give_up(const std::string& reason) {
   throw Error(ErrorCode::unavailable,
-              trouble + ". Check the address, and that the run or service is still up.");
+              reason + ". Check the address, and that the run or service is still up.");
 }
 
 }  // namespace
 
-std::shared_ptr<Connection> reach(const Route& route, wire::Hello& hello, const Wait& wait) {
-  if (wire::is_endpoint(route.address)) {
-    if (route.tcp)
+std::shared_ptr<Connection> connect_to_service(const ConnectOptions& options, wire::Hello& hello,
+                                               const Wait& wait) {
+  if (wire::is_endpoint(options.address)) {
+    if (options.tcp)
       throw Error(ErrorCode::invalid, "TCP needs the service's folder as the address.");
-    Descriptor socket = wire::connect_to(route.address);
+    Descriptor socket = wire::connect_to(options.address);
     if (!socket) give_up("the service has ended");
     return std::make_shared<Connection>(std::move(socket), false, "the staging server");
   }
-  std::string trouble = "no service has run in this folder";
-  for (std::string known = route.directory;; known.clear()) {
-    if (known.empty()) known = wire::read_address_file(route.address);
+  std::string reason = "no service has run in this folder";
+  for (std::string known = options.directory;; known.clear()) {
+    if (known.empty()) known = wire::read_address_file(options.address);
     if (!known.empty()) {
       const auto connection =
-          try_directory(wire::parse_directory(known), route.tcp, hello, wait, trouble);
+          try_directory(wire::parse_directory(known), options.tcp, hello, wait, reason);
       if (connection) return connection;
     }
-    if (wait.deadline && Clock::now() >= *wait.deadline) give_up(trouble);
+    if (wait.deadline && Clock::now() >= *wait.deadline) give_up(reason);
     std::this_thread::sleep_for(retry_period);
     if (wait.check_interrupt) wait.check_interrupt();
   }

@@ -5,7 +5,7 @@
 namespace hetstage::client {
 
 /// How a client is to find its server.
-struct Route {
+struct ConnectOptions {
   std::string address;
   std::string directory;  ///< The text of the folder's address file, if another rank has read it.
   bool tcp = false;       ///< Even to a server on this host.
@@ -16,6 +16,7 @@ struct Route {
 ///
 /// An endpoint is tried once. A folder is tried until the deadline, as its service may be about to
 /// start, or to replace one that has died. Throws Error.
-std::shared_ptr<Connection> reach(const Route& route, wire::Hello& hello, const Wait& wait);
+std::shared_ptr<Connection> connect_to_service(const ConnectOptions& options, wire::Hello& hello,
+                                               const Wait& wait);
 
 }  // namespace hetstage::client

@@ -24,55 +24,57 @@ wire::Reply exchange(std::shared_ptr<Connection> connection, const wire::Request
                      const Wait& wait) {
   Call call(std::move(connection), request);
   wire::Reply reply = call.await(wait);
-  call.settle();
+  call.mark_finished();
   return reply;
 }
 
-std::shared_ptr<Link> Link::open(const Route& route, wire::Hello hello, const Wait& wait) {
-  const auto link = std::make_shared<Link>();
+std::shared_ptr<Session> Session::open(const ConnectOptions& options, wire::Hello hello,
+                                       const Wait& wait) {
+  const auto session = std::make_shared<Session>();
   hello.pid = ::getpid();
   hello.self = random_bits();
-  link->route_ = route;
-  link->hello_ = std::move(hello);
-  while (!link->connection_) {
+  session->options_ = options;
+  session->hello_ = std::move(hello);
+  while (!session->connection_) {
     try {
-      link->connection_ = link->greet(wait, link->welcome_);
+      session->connection_ = session->handshake(wait, session->welcome_);
     } catch (const Error& error) {
       // It may have met the last moments of a service that is about to be replaced.
       const bool late = wait.deadline && Clock::now() >= *wait.deadline;
-      if (error.code() != ErrorCode::server_failed || late || route.address.starts_with('@')) throw;
+      if (error.code() != ErrorCode::server_failed || late || options.address.starts_with('@'))
+        throw;
       std::this_thread::sleep_for(50ms);
     }
-    link->route_.directory.clear();
+    session->options_.directory.clear();
   }
-  if (link->is_persistent()) {
-    link->route_.address = std::filesystem::absolute(route.address);
-    link->alarm_ = Descriptor(checked(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd"));
-    std::thread(&Link::watch, link).detach();
+  if (session->is_persistent()) {
+    session->options_.address = std::filesystem::absolute(options.address);
+    session->alarm_ = Descriptor(checked(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd"));
+    std::thread(&Session::watch, session).detach();
   }
-  return link;
+  return session;
 }
 
-void Link::remember(const wire::Keep& keep) {
+void Session::remember(const wire::Keep& keep) {
   if (!is_persistent()) return;
   const auto locked = lock();
   keep.on ? void(keeps_.emplace(keep.name, keep.step))
           : void(keeps_.extract({keep.name, keep.step}));
 }
 
-std::shared_ptr<Connection> Link::connection() {
+std::shared_ptr<Connection> Session::connection() {
   const auto locked = lock();
   if (connection_) return connection_;
   const wire::Failure& failure = end_ ? *end_ : outage_;
   throw Error(failure.code, failure.message);
 }
 
-std::shared_ptr<Connection> Link::connection_if_any() {
+std::shared_ptr<Connection> Session::connection_if_any() {
   const auto locked = lock();
   return connection_;
 }
 
-std::shared_ptr<Connection> Link::close(const Wait& patience) {
+std::shared_ptr<Connection> Session::close(const Wait& patience) {
   if (inherited()) return nullptr;
   auto locked = lock();
   changed_.wait_until(locked, *patience.deadline, [&] { return end_ || connection_; });
@@ -82,14 +84,14 @@ std::shared_ptr<Connection> Link::close(const Wait& patience) {
   return std::move(connection_);
 }
 
-std::unique_lock<std::mutex> Link::lock() {
+std::unique_lock<std::mutex> Session::lock() {
   // The thread may have held the mutex when this process was forked.
   if (is_persistent() && inherited()) throw_inherited();
   return std::unique_lock(mutex_);
 }
 
-std::shared_ptr<Connection> Link::greet(const Wait& wait, wire::Welcome& welcome) {
-  const auto connection = reach(route_, hello_, wait);
+std::shared_ptr<Connection> Session::handshake(const Wait& wait, wire::Welcome& welcome) {
+  const auto connection = connect_to_service(options_, hello_, wait);
   const double least_limit = connection->over_tcp() ? tcp_silence_seconds : 0;
   connection->limit_silence(least_limit);
   welcome = expect<wire::Welcome>(exchange(connection, hello_, wait));
@@ -97,7 +99,7 @@ std::shared_ptr<Connection> Link::greet(const Wait& wait, wire::Welcome& welcome
   return connection;
 }
 
-void Link::watch() {
+void Session::watch() {
   for (auto locked = lock(); !end_;) {
     const auto watched = connection_;
     locked.unlock();
@@ -123,7 +125,7 @@ void Link::watch() {
 
 // The lost connection stays open meanwhile: its server may only have stalled, and would take its
 // end for this client's.
-void Link::reconnect(Connection& lost) {
+void Session::reconnect(Connection& lost) {
   const std::string token = hello_.token;
   const Wait until_closed{.check_interrupt = [this] {
     if (const auto locked = lock(); end_) throw Closed{};
@@ -132,7 +134,7 @@ void Link::reconnect(Connection& lost) {
     try {
       until_closed.check_interrupt();
       wire::Welcome welcome;
-      auto fresh = greet(until_closed, welcome);
+      auto fresh = handshake(until_closed, welcome);
       const auto locked = lock();
       if (end_) return;
       if (hello_.token != token) {
@@ -140,7 +142,7 @@ void Link::reconnect(Connection& lost) {
                     "the service has been started again without all its data. Connect again.");
       }
       lost.drop_unsent();
-      for (const auto& [name, step] : keeps_) Call(fresh, wire::Keep{name, step}).settle();
+      for (const auto& [name, step] : keeps_) Call(fresh, wire::Keep{name, step}).mark_finished();
       std::vector<Call> calls;
       for (Pending& pending : pending_) calls.push_back(pending.send(fresh));
       auto call = calls.begin();
@@ -150,7 +152,7 @@ void Link::reconnect(Connection& lost) {
     } catch (const Closed&) {
       return;
     } catch (const Error& error) {
-      if (outlasts(error)) continue;
+      if (can_retry(error)) continue;
       const auto locked = lock();
       end_ = {error.code(), error.what()};
       return;
@@ -159,26 +161,26 @@ void Link::reconnect(Connection& lost) {
   }
 }
 
-Call Link::Pending::send(const std::shared_ptr<Connection>& connection) {
+Call Session::Pending::send(const std::shared_ptr<Connection>& connection) {
   Call sent(connection, request);
   if (auto* put = std::get_if<wire::Put>(&request)) put->resent = true;  // For the next time.
   return sent;
 }
 
-Link::Entry Link::enter(wire::Request request) {
+Session::Entry Session::enter(wire::Request request) {
   const auto locked = lock();
   if (end_) throw Error(end_->code, end_->message);
   Pending pending{std::move(request)};
   try {
     if (connection_) pending.call.emplace(pending.send(connection_));
   } catch (const Error& error) {
-    if (!outlasts(error)) throw;
+    if (!can_retry(error)) throw;
     ::eventfd_write(alarm_.get(), 1);
   }
   return pending_.insert(pending_.end(), std::move(pending));
 }
 
-std::optional<Call> Link::try_take(Entry entry, bool too_late) {
+std::optional<Call> Session::try_take(Entry entry, bool too_late) {
   if (entry->call) {
     std::optional<Call> call = std::move(entry->call);
     entry->call.reset();
@@ -187,7 +189,7 @@ std::optional<Call> Link::try_take(Entry entry, bool too_late) {
   }
   if (end_) throw Error(end_->code, end_->message);
   const auto remedy = [&] {
-    return text("Start it again with `hetstage serve ", route_.address, "`.");
+    return text("Start it again with `hetstage serve ", options_.address, "`.");
   };
   const std::chrono::duration<double> patience(welcome_.patience_seconds);
   // However long the outage has been, the thread may be about to end it.
@@ -200,7 +202,7 @@ std::optional<Call> Link::try_take(Entry entry, bool too_late) {
   return std::nullopt;
 }
 
-Call Link::take(Entry entry, const Wait& wait) {
+Call Session::take(Entry entry, const Wait& wait) {
   auto locked = lock();
   for (bool first = true;; first = false) {
     const bool too_late = !first && wait.deadline && Clock::now() >= *wait.deadline;
@@ -212,7 +214,7 @@ Call Link::take(Entry entry, const Wait& wait) {
   }
 }
 
-void Link::give_back(Entry entry) {
+void Session::give_back(Entry entry) {
   const auto locked = lock();
   entry->in_use = false;
   entry->since = Clock::now();
@@ -220,32 +222,32 @@ void Link::give_back(Entry entry) {
   changed_.notify_all();
 }
 
-void Link::leave(Entry entry) {
+void Session::leave(Entry entry) {
   if (inherited()) return;
   const auto locked = lock();
   pending_.erase(entry);
   if (!connection_) changed_.notify_all();
 }
 
-Errand::Errand(std::shared_ptr<Link> link, wire::Request request) {
-  if (link->is_persistent()) {
-    entry_ = link->enter(std::move(request));
-    link_ = std::move(link);
+RetryableCall::RetryableCall(std::shared_ptr<Session> session, wire::Request request) {
+  if (session->is_persistent()) {
+    entry_ = session->enter(std::move(request));
+    session_ = std::move(session);
   } else {
-    call_.emplace(link->connection(), request);
+    call_.emplace(session->connection(), request);
   }
 }
 
-Call* Errand::sent(bool too_late) {
+Call* RetryableCall::sent(bool too_late) {
   if (!call_) {
-    const auto locked = link_->lock();
-    if (auto call = link_->try_take(entry_, too_late)) call_.emplace(std::move(*call));
+    const auto locked = session_->lock();
+    if (auto call = session_->try_take(entry_, too_late)) call_.emplace(std::move(*call));
   }
   return call_ ? &*call_ : nullptr;
 }
 
-Errand::~Errand() {
-  if (link_) link_->leave(entry_);
+RetryableCall::~RetryableCall() {
+  if (session_) session_->leave(entry_);
 }
 
 }  // namespace hetstage::client

@@ -10,32 +10,33 @@ namespace hetstage::client {
 ///
 /// For a persistent service, a thread watches the connection. When a server fails, it connects to
 /// the service that takes over, and sends the unanswered requests again in their order.
-class Link {
+class Session {
  public:
   /// Connects and greets. Throws Error.
-  static std::shared_ptr<Link> open(const Route& route, wire::Hello hello, const Wait& wait);
+  static std::shared_ptr<Session> open(const ConnectOptions& options, wire::Hello hello,
+                                       const Wait& wait);
 
   const wire::Welcome& welcome() const { return welcome_; }
   /// Whether this is a copy in the child of a fork, which has none of the threads.
   bool inherited() const { return hello_.pid != ::getpid(); }
   /// Whether a request that has failed in this way can be made again.
-  bool outlasts(const Error& error) const {
+  bool can_retry(const Error& error) const {
     return is_persistent() && error.code() == ErrorCode::server_failed;
   }
 
   /// The service has answered this, and so the next one is told too.
   void remember(const wire::Keep& keep);
 
-  /// It may have failed. Throws Error if the link is closed.
+  /// It may have failed. Throws Error if the session is closed.
   std::shared_ptr<Connection> connection();
   /// Null during an outage, and at the end.
   std::shared_ptr<Connection> connection_if_any();
-  /// Ends the link. Returns its connection: null if an outage lasts past the deadline, or if it is
-  /// another process'.
+  /// Ends the session. Returns its connection: null if an outage lasts past the deadline, or if it
+  /// is another process'.
   std::shared_ptr<Connection> close(const Wait& patience);
 
  private:
-  friend class Errand;
+  friend class RetryableCall;
 
   struct Pending {
     wire::Request request;
@@ -47,9 +48,9 @@ class Link {
   };
   using Entry = std::list<Pending>::iterator;
 
-  bool is_persistent() const { return welcome_.patience_seconds > 0 && !route_.brief; }
+  bool is_persistent() const { return welcome_.patience_seconds > 0 && !options_.brief; }
   std::unique_lock<std::mutex> lock();
-  std::shared_ptr<Connection> greet(const Wait& wait, wire::Welcome& welcome);
+  std::shared_ptr<Connection> handshake(const Wait& wait, wire::Welcome& welcome);
   void watch();
   void reconnect(Connection& lost);
 
@@ -61,7 +62,7 @@ class Link {
   void give_back(Entry entry);
   void leave(Entry entry);
 
-  Route route_;
+  ConnectOptions options_;
   wire::Hello hello_;
   wire::Welcome welcome_;
   Descriptor alarm_;  ///< Wakes the thread.
@@ -76,45 +77,45 @@ class Link {
   std::optional<wire::Failure> end_;
 };
 
-/// See Wait::ends_at_outage. The errand can be run again.
+/// See Wait::ends_at_outage. The retryable call can be run again.
 struct Outage {};
 
 /// A request that is sent at once, and again if the service is replaced before it is over.
-class Errand {
+class RetryableCall {
  public:
-  Errand(std::shared_ptr<Link> link, wire::Request request);
-  Errand(Errand&&) = default;
-  ~Errand();
+  RetryableCall(std::shared_ptr<Session> session, wire::Request request);
+  RetryableCall(RetryableCall&&) = default;
+  ~RetryableCall();
 
   /// The request's Call, on which its replies will come; null during an outage. Throws Error if
   /// there is no more hope, or if it is `too_late` to wait any longer.
   Call* sent(bool too_late);
 
-  /// Calls `pursue` with the request's Call until that returns, and gives the Call to the caller.
+  /// Calls `attempt` with the request's Call until that returns, and gives the Call to the caller.
   /// To be called once.
-  template <class Pursue>
-  Call run(const Wait& wait, const Pursue& pursue) {
-    for (Errand self = std::move(*this);;) {
-      if (!self.call_) self.call_.emplace(self.link_->take(self.entry_, wait));
+  template <class Attempt>
+  Call run(const Wait& wait, const Attempt& attempt) {
+    for (RetryableCall self = std::move(*this);;) {
+      if (!self.call_) self.call_.emplace(self.session_->take(self.entry_, wait));
       try {
-        pursue(*self.call_);
+        attempt(*self.call_);
         return std::move(*self.call_);
       } catch (const Error& error) {
-        if (!self.link_ || !self.link_->outlasts(error)) throw;
+        if (!self.session_ || !self.session_->can_retry(error)) throw;
       }
       self.call_.reset();
-      self.link_->give_back(self.entry_);
+      self.session_->give_back(self.entry_);
       if (!wait.ends_at_outage) continue;
       call_.reset();
-      link_ = std::move(self.link_);
+      session_ = std::move(self.session_);
       throw Outage{};
     }
   }
 
  private:
-  std::optional<Call> call_;    ///< To a private service, or while it is in use.
-  std::shared_ptr<Link> link_;  ///< To a persistent one.
-  Link::Entry entry_;
+  std::optional<Call> call_;          ///< To a private service, or while it is in use.
+  std::shared_ptr<Session> session_;  ///< To a persistent one.
+  Session::Entry entry_;
 };
 
 /// The one reply to a request that leases nothing.

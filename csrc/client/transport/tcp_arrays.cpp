@@ -18,7 +18,7 @@ void pipeline(const Call& lease, std::size_t count, const Wait& wait, const Make
   std::deque<Call> calls;
   for (std::size_t sent = 0; sent < count || !calls.empty();) {
     if (sent < count && calls.size() < messages_in_flight) {
-      calls.emplace_back(lease.connection(), make(sent++)).settle();
+      calls.emplace_back(lease.connection(), make(sent++)).mark_finished();
       continue;
     }
     if (wait.check_interrupt) wait.check_interrupt();

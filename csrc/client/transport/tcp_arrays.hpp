@@ -8,9 +8,9 @@
 namespace hetstage::client {
 
 /// Private memory for such an array.
-class Scratch {
+class ScratchBuffer {
  public:
-  explicit Scratch(std::int64_t size_bytes) {
+  explicit ScratchBuffer(std::int64_t size_bytes) {
     if (size_bytes < least_recycled_bytes) {
       small_.reset(new std::byte[size_bytes]);
     } else {
