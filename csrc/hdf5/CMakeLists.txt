@@ -1,6 +1,7 @@
 # The HDF5 connector. It links no libhdf5, and has a folder of its own because HDF5 loads every
 # library that it finds on its plugin path.
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+file(GLOB sources CONFIGURE_DEPENDS */*.cpp)
+list(FILTER sources EXCLUDE REGEX "/preload/[^/]*$")
 add_library(hetstage_hdf5 MODULE ${sources})
 target_link_libraries(hetstage_hdf5 PRIVATE hetstage hetstage_client ${CMAKE_DL_LIBS})
 target_compile_options(hetstage_hdf5 PRIVATE -O1)
@@ -14,9 +15,9 @@ set_target_properties(hetstage_hdf5 PROPERTIES
                       BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH "$ORIGIN/..")
 
 # Preloaded beside it, and so without the C++ runtime.
-add_library(hetstage_netcdf MODULE netcdf/waiting.cpp)
-add_library(hetstage_plugin_path MODULE search/plugin_path.cpp search/old_release.cpp
-            search/moves.cpp)
+add_library(hetstage_netcdf MODULE preload/netcdf_wait.cpp)
+add_library(hetstage_plugin_path MODULE preload/plugin_path.cpp preload/old_release.cpp
+            preload/moves.cpp)
 foreach(preloaded hetstage_netcdf hetstage_plugin_path)
   target_compile_options(${preloaded} PRIVATE -fno-exceptions)
   target_link_libraries(${preloaded} PRIVATE ${CMAKE_DL_LIBS})

@@ -1,5 +1,5 @@
 // Compiles only if the connector's own declarations agree with this HDF5's headers.
-#include "hdf5/abi.hpp"
+#include "hdf5/library/abi.hpp"
 
 #include <hdf5.h>
 

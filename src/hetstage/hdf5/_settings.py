@@ -1,4 +1,4 @@
-"""The environment that turns the connector on. csrc/hdf5/settings.cpp reads it."""
+"""The environment that turns the connector on. csrc/hdf5/service/settings.cpp reads it."""
 
 import math
 import os

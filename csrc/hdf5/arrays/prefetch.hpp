@@ -1,0 +1,19 @@
+#pragma once
+
+// A program that has read all of one file's small datasets is likely to read all of the next's. So
+// their gets are sent together at its open, and are answered while HDF5 is busy with the metadata.
+
+#include <memory>
+
+#include "hdf5/arrays/array.hpp"
+
+namespace hetstage::hdf5 {
+
+/// For a file that has been opened for reading. It lasts as long as the result does, or until the
+/// next call.
+std::shared_ptr<const void> prefetch(const std::vector<StoredArray>& arrays);
+
+/// Returns false if these elements have yet to be got.
+bool take_prefetched(const Source& from, const Lattice& what, const Elements& to);
+
+}  // namespace hetstage::hdf5

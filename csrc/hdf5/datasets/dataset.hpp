@@ -1,0 +1,74 @@
+#pragma once
+
+#include "hdf5/arrays/transfer.hpp"
+#include "hdf5/files/file.hpp"
+
+namespace hetstage::hdf5 {
+
+/// One of HDF5's own dataset objects, for the length of a callback.
+class Dataset {
+ public:
+  /// `is_virtual` saves finding that out.
+  explicit Dataset(void* object, std::optional<bool> is_virtual = {});
+  /// For one that has just been made. Collective.
+  static Dataset begin(void* object, Hid space, Hid creation);
+  static Dataset begin(void* object);
+  static Status close(void* object, Hid transfer);
+
+  void* object() const { return object_; }
+  File* file() const { return binding_->file; }
+  bool is_virtual() const { return binding_->is_virtual; }
+  std::set<std::size_t>& plain_mappings() const { return binding_->plain_mappings; }
+  /// Empty if it has none.
+  std::string path() const;
+  /// Null unless some elements are in staging.
+  Array* staged() const;
+
+  /// `which` is one of `dataset_get`.
+  Id get(int which) const;
+
+  /// Whether HDF5 can read or write it without the connector, its mappings apart.
+  bool reads_natively() const;
+  bool writes_natively() const { return reads_natively() && !(file() && file()->writing); }
+
+  /// Throws if the staged ones are not yet of the dataset's type.
+  void check_elements_are_readable() const;
+  void read(const Request& request) const;
+  /// Only a buffer that `is_programs` may be lent.
+  void write(const Request& request, bool is_programs) const;
+  /// For the next flush, if it has been written: its extent has changed, or it may have a name.
+  void note_extent() const;
+  void note_name() const;
+  /// After its extent has shrunk on some axis. Collective.
+  void cut() const;
+  /// Moves the staged elements into the skeleton, for a call that needs them there.
+  void unstage() const;
+
+ private:
+  bool is_shared() const { return file() && file()->writing && file()->team.several(); }
+  bool stages_addresses() const;
+  void write_addresses(Array& array, const Request& request) const;
+  void note_write() const;
+  bool is_lost() const;
+  bool is_shallow() const;
+  /// The array that writes go to. Null if they go to the skeleton.
+  Array* array_to_write() const;
+  Transfer transfer_for(Array& array, const Request& request) const;
+  void natively(ConnectorClass::Transfer call, Request request) const;
+
+  void* object_;
+  Binding* binding_;
+};
+
+struct CloseDataset {
+  void operator()(void* object) const { Dataset::close(object, default_transfer()); }
+};
+using OpenDataset = std::unique_ptr<void, CloseDataset>;
+
+Location located(int id_type, const char* name);
+OpenDataset open_dataset(void* from, int id_type, const std::string& name);
+
+/// The dtype of a dataset whose elements are to be staged.
+std::optional<std::string> dtype_to_stage(const File& file, Hid type, Hid space, Hid creation);
+
+}  // namespace hetstage::hdf5

@@ -1,0 +1,162 @@
+#pragma once
+
+// A staged file is a *skeleton* and its arrays. The skeleton is a real HDF5 file in this process'
+// memory, in which HDF5 itself keeps the groups, links, attributes, types and small data. The
+// elements of large datasets are in staging instead. Under MPI each rank has a skeleton of its own,
+// and rank 0's is the one that readers get.
+
+#include <list>
+#include <map>
+#include <set>
+#include <unordered_map>
+
+#include "hdf5/files/versions.hpp"
+#include "hdf5/library/communicator.hpp"
+#include "hdf5/library/library.hpp"
+#include "hdf5/library/skeleton.hpp"
+#include "hdf5/service/settings.hpp"
+
+namespace hetstage::hdf5 {
+
+class DiskCopy;
+
+/// A dataset to which elements have been written.
+struct Written {
+  std::string path;  ///< Empty if it has none.
+  Dims shape;
+  bool holds_addresses = false;  ///< They stand for references until the close.
+  HETSTAGE_FIELDS(path, shape, holds_addresses)
+};
+
+/// What a writer notes for its flushes. Datasets go by their addresses.
+struct Flushes {
+  std::int64_t count = 0;
+  std::map<Size, Written> unflushed;
+  std::map<Size, Written> unoffered;  ///< Flushed, but no step of their variables yet.
+  std::set<Size> cleared;             ///< They have lost elements since the last flush.
+  std::set<Size> unreadable;          ///< Those that hold addresses.
+  bool has_removed = false;           ///< Since the last flush, an object may have been deleted.
+  bool has_late_writes = false;       ///< Between the last flush and the close.
+  bool is_swmr = false;
+  bool is_followed = true;  ///< Unless the service has said that nobody wants the steps.
+  std::int64_t logs = 0, log_room_bytes = 0;
+  std::shared_ptr<DiskCopy> disk_copy;
+};
+
+/// One version of a file, from its first open in this process until HDF5 has let go of it.
+struct File {
+  File(Name name, Hid mpio_access_list);
+
+  /// For a dataset that has just been made. If `fixed_shape` is given it will never be larger.
+  Array& begin_array(Size address, const std::string& path, std::string dtype,
+                     std::optional<Dims> fixed_shape);
+  /// The array that a layer belongs to. It is made if there is none.
+  Array& array_at(const StoredArray& layer);
+  /// For the dataset that had this address, if any: HDF5 gives it to the next.
+  void drop_array(Size address);
+  /// When the program closes it while objects in it stay open.
+  void end_lending();
+  /// Whether an open of the path means this file, which the program may have moved.
+  bool is_at(const std::string& path) const;
+  /// For a writer whose ordinary file the program may have renamed. Returns false if it is gone.
+  bool follow_moves();
+  /// Where the program has moved what was at the path, if it has done so before the first flush or
+  /// the close. On a disk that is the file that is being written.
+  std::optional<std::string> take_early_move();
+  /// Follows H5Oincr_refcount and H5Odecr_refcount.
+  void pin(Size address, int change);
+  /// Where writes go to a dataset that was there at the open. Ranks need not agree on when.
+  Source overlay_for(Size address) const;
+  /// A source that is no dataset's variable. Collective.
+  Source private_source();
+  /// Whether it is this version's, and not the one's that it was changed from.
+  bool has_put(const Source& source) const { return source.step == version && !source.on_disk; }
+  /// `FILE/PATH`, if a variable can have that name.
+  std::optional<std::string> variable_for(const std::string& path) const;
+
+  Name name;
+  Team team;
+  Id mpio_access_list;
+  std::int64_t version = -1;
+  std::shared_ptr<const void> grant;  ///< Keeps a workflow's version open.
+  std::shared_ptr<const void> prefetched;
+  /// By path, the grants of the files to which its links and virtual datasets have led.
+  std::map<std::string, std::shared_ptr<const void>> linked;
+  std::optional<Skeleton> skeleton;  ///< None for a file that is being written on disk.
+  std::map<Size, Array> arrays;
+  std::vector<Source> dropped;  ///< Those of deleted datasets that cannot be freed yet.
+  Flushes flushes;
+  wire::FileLog log;              ///< As far as this process has written or read it.
+  std::int64_t loaded_state = 0;  ///< Its number among its version's.
+  wire::WriteId followed = 0;     ///< For a SWMR reader, while its writer has the file open.
+  Descriptor replaced;            ///< What was at the path, until its writer puts something there.
+  Descriptor ordinary;            ///< The file that its writer has on disk, wherever that is now.
+  int placeholder = -1;           ///< Or that which its flushes have left, which its claim owns.
+  Descriptor handle;              ///< For a program that asks for the file's descriptor.
+  Unnamed unnamed;
+  Loans loans;
+  /// Whether writes may be shallow: until the program closes it, even if objects in it stay open.
+  bool lends = std::ranges::any_of(name.datasets, &DatasetRule::shallow);
+  std::string failure;  ///< Why it must not be published, if so.
+
+  bool writing = false;
+  bool opened = false;  ///< HDF5 has opened or created it with success.
+  bool atomic = false;
+  pid_t process = ::getpid();
+  std::vector<DriverFile*> drivers;
+  void* under_mpio = nullptr;  ///< HDF5's own object, for a file on disk, which has no `drivers`.
+
+ private:
+  std::set<std::string> names_taken_;
+  std::int64_t private_sources_ = 0;
+};
+
+/// What an open dataset is to the connector.
+struct Binding {
+  File* file = nullptr;  ///< Null unless it has a skeleton.
+  Size address = 0;
+  bool is_virtual = false;
+  std::set<std::size_t> plain_mappings;  ///< Those that are known to reach nothing staged.
+};
+
+/// One of HDF5's own objects.
+struct Origin {
+  void* object = nullptr;
+  int id_type = 0;
+};
+
+/// A library, and what the connector has open in it.
+struct Connector : Library {
+  using Library::Library;
+
+  File* numbered(unsigned long file_number);
+
+  ConnectorClass callbacks{};
+  decltype(DriverClass::open) open_for_driver = nullptr;
+  bool awaits_end = false;
+  std::list<File> files;
+  File* opening = nullptr;  ///< What the driver is about to be asked for.
+  Origin origin;            ///< From where a path is being followed.
+  std::unordered_map<void*, Binding> bindings;
+};
+
+inline Connector& connector() { return static_cast<Connector&>(h5()); }
+
+ObjectInfo info_at(void* object, const Location* location, Hid transfer);
+/// Null unless the object is in a staged file.
+File* file_around(void* object, const Location* location, Hid transfer);
+/// In a workflow, `target` stays at its version for as long as the file around `origin` is open.
+void hold_link(const Origin& origin, const File& target);
+
+/// Has the driver open `file` for as long as this lasts.
+class Opening {
+ public:
+  explicit Opening(File& file) : outer_(std::exchange(connector().opening, &file)) {}
+  Opening(const Opening&) = delete;
+  ~Opening() { connector().opening = outer_; }
+
+ private:
+  File* outer_;
+};
+
+}  // namespace hetstage::hdf5

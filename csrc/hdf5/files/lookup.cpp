@@ -1,0 +1,135 @@
+#include "hdf5/files/lookup.hpp"
+
+#include <chrono>
+
+#include "hdf5/files/versions.hpp"
+#include "hdf5/library/library.hpp"
+#include "hdf5/service/file_requests.hpp"
+#include "hdf5/service/interrupts.hpp"
+#include "wire/placeholder.hpp"
+
+namespace hetstage::hdf5 {
+namespace {
+
+constexpr double say_after_seconds = 10;
+
+/// Returns whether the service has such a version.
+bool adopt(const Name& name, const wire::StepName& version) {
+  const auto manifest = fetch_version(version.name, version.step, nullptr);
+  if (!manifest || manifest->kind != Manifest::Kind::in_memory) return false;
+  wire::FileOrder order = order_for(Verb::adopt, name);
+  if (!order.found.is_placeholder() && stamp_of(name.path).tied() != manifest->left.tied()) {
+    return false;
+  }
+  order.parts = parts_of(version, *manifest);
+  send(std::move(order));
+  return true;
+}
+
+void adopt_placeholder(const Name& name) {
+  const auto left = in_workflow() ? std::nullopt : read_placeholder(name.path);
+  if (!left || !left->version) return;
+  // The data goes with the original, not with a copy.
+  Name original = name;
+  if (wire::mark_at(left->path).id == left->write) original.path = left->path;
+  adopt(original, *left->version);
+}
+
+wire::FileGrant glance_at(const Name& name) {
+  wire::FileOrder order = order_for(Verb::look, name);
+  order.patient = false;
+  return *send(std::move(order));
+}
+
+/// An answer that only says what is at the path holds only if that has not changed meanwhile.
+std::optional<wire::FileGrant> ask_about_path(const wire::FileOrder& order,
+                                              const std::function<bool()>& gives_up) {
+  const auto has_changed = [&] { return wire::mark_at(order.path) != order.found; };
+  try {
+    auto grant = send(order, [&] { return gives_up() || has_changed(); });
+    return grant && grant->write == 0 && has_changed() ? std::nullopt : grant;
+  } catch (const Error& error) {
+    if (has_changed()) return std::nullopt;
+    if (error.code() == ErrorCode::missing) throw NoSuchFile(error.what());
+    throw;
+  }
+}
+
+/// The service knows whether there is hope, and reports a long wait.
+wire::FileGrant find_in_workflow(const Name& name, Verb verb, bool live) {
+  for (const Interrupts interrupts; !interrupts.came();) {
+    wire::FileOrder order = order_for(verb, name);
+    order.live = live;
+    if (auto grant = ask_about_path(order, [&] { return interrupts.came(); })) return *grant;
+  }
+  refuse("interrupted while waiting.");
+}
+
+wire::FileGrant find_under_exec(const Name& name, Verb verb, bool live) {
+  const auto start = std::chrono::steady_clock::now();
+  const Interrupts interrupts;
+  for (bool said = false, has_tried_steps = false;;) {
+    adopt_placeholder(name);
+    wire::FileOrder order = order_for(verb, name);
+    order.live = live;
+    order.patient = false;
+    const auto grant = ask_about_path(order, [] { return false; });
+    if (!grant) continue;
+    if (grant->is_unlisted && !std::exchange(has_tried_steps, true) &&
+        adopt(name, {name.key, latest_step(name.key)})) {
+      continue;
+    }
+    if (grant->awaited.empty() || (!grant->is_open && wait_seconds() == 0)) return *grant;
+
+    const std::string awaited = grant->awaited.substr(std::string_view("waits ").size());
+    const std::chrono::duration<double> waited = std::chrono::steady_clock::now() - start;
+    if (interrupts.came()) refuse("interrupted while waiting ", awaited, ".");
+    if (waited.count() >= wait_seconds()) {
+      refuse("the time ran out while waiting ", awaited, ". Allow it longer.");
+    }
+    if (waited.count() > say_after_seconds && !std::exchange(said, true)) {
+      tell_user(text("an open is waiting ", awaited, "."));
+    }
+    // A close ends this at once. What else happens to the path is noticed a moment later.
+    order.verb = Verb::look;
+    order.patient = true;
+    try {
+      send(order, [] { return true; });
+    } catch (const Error&) {  // It is about the path as it was, and the next round will tell.
+    }
+  }
+}
+
+}  // namespace
+
+wire::FileGrant find_version(const Name& name, bool expected, bool live) {
+  const Verb verb = expected ? Verb::open : Verb::follow;
+  return in_workflow() ? find_in_workflow(name, verb, live) : find_under_exec(name, verb, live);
+}
+
+bool has_version(const Name& name) {
+  try {
+    return glance_at(name).write != 0;
+  } catch (const Error&) {  // An open will tell the cause.
+    return false;
+  }
+}
+
+void adopt_old_file(const Name& name) {
+  adopt_placeholder(name);
+  if (in_workflow() || !is_ordinary_file(name.path)) return;
+  if (glance_at(name).is_unlisted) adopt(name, {name.key, latest_step(name.key)});
+}
+
+}  // namespace hetstage::hdf5
+
+/// For netCDF, which reads a file's first bytes itself. Returns once they are the right ones.
+extern "C" HETSTAGE_API void hetstage_await_file(const char* path) {
+  using namespace hetstage::hdf5;
+  try {
+    const auto name = in_workflow() ? staged_name(path) : std::nullopt;
+    if (name && !read_placeholder(name->path)) find_in_workflow(*name, Verb::look, false);
+  } catch (const std::exception& error) {
+    tell_user(hetstage::text("cannot open ", hetstage::in_quotes(path), ": ", error.what()));
+  }
+}

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "hdf5/files/file.hpp"
+
+namespace hetstage::hdf5 {
+
+/// Fills an empty skeleton with a dataset PATH for each variable `FILE/PATH` that a program has put
+/// without HDF5. Each has its step as the attribute "step".
+void present_variables(File& file, const std::vector<Source>& variables);
+
+}  // namespace hetstage::hdf5

@@ -1,0 +1,167 @@
+#include "hdf5/files/versions.hpp"
+
+#include <map>
+#include <mutex>
+
+#include "hdf5/library/library.hpp"
+#include "hdf5/service/file_requests.hpp"
+#include "hdf5/service/interrupts.hpp"
+#include "wire/random.hpp"
+
+namespace hetstage::hdf5 {
+namespace {
+
+constexpr std::string_view version_start = "hetstage-hdf5 1\n";
+constexpr std::size_t max_key_bytes = 220;
+
+/// A version that this process is writing.
+struct OwnWrite {
+  wire::WriteId id = 0;
+  std::string path;
+  Descriptor placeholder;
+  std::int64_t changes = 0;
+};
+
+std::mutex writes_mutex;
+/// Never destroyed, as files are closed in exit handlers.
+auto& own_writes = *new std::map<wire::StepName, OwnWrite>;
+
+OwnWrite& own_write(const wire::StepName& version) {
+  const std::lock_guard lock(writes_mutex);
+  return own_writes.at(version);
+}
+
+/// An order about a claimed version, with what its writer has left at the path.
+wire::FileOrder order_about(Verb verb, const wire::StepName& version,
+                            wire::FileChanges changes = {}) {
+  OwnWrite& write = own_write(version);
+  changes.serial = ++write.changes;
+  const wire::FileMark own{wire::FileMark::Kind::placeholder, write.id};
+  return {.verb = verb,
+          .path = write.path,
+          .found = write.placeholder ? own : wire::mark_at(write.path),
+          .write = write.id,
+          .changes = std::move(changes)};
+}
+
+void end_write(const wire::StepName& version, wire::FileOrder order) {
+  send(std::move(order));
+  const std::lock_guard lock(writes_mutex);
+  own_writes.erase(version);
+}
+
+}  // namespace
+
+std::optional<Manifest> fetch_version(const std::string& key, std::int64_t version,
+                                      Skeleton* skeleton) {
+  hetstage_lease* view = nullptr;
+  const auto status =
+      hetstage_view(stage(), key.c_str(), version, nullptr, nullptr, HETSTAGE_FOREVER, &view);
+  if (status == HETSTAGE_ERR_MISSING) return std::nullopt;
+  must(status);
+  const Lease lease(view, hetstage_lease_free);
+  const hetstage_array& array = *hetstage_lease_array(view);
+  std::string_view bytes(static_cast<const char*>(array.data),
+                         array.ndim == 1 ? array.shape[0] : 0);
+  if (!bytes.starts_with(version_start)) {
+    refuse("the variable ", in_quotes(key), " is no file of this release of hetstage. To open an ",
+           "array as a file, put it as ", in_quotes(key + "/NAME"), ".");
+  }
+  bytes.remove_prefix(version_start.size());
+  Manifest manifest;
+  wire::decode<wire::Style::stored>(bytes, manifest);
+  if (skeleton) *skeleton = Skeleton(bytes);
+  return manifest;
+}
+
+std::vector<wire::StepName> parts_of(const wire::StepName& version, const Manifest& manifest) {
+  std::vector<wire::StepName> parts{version};
+  for (const auto& array : manifest.arrays) {
+    if (!array.source.on_disk) parts.push_back({array.source.name, array.source.step});
+  }
+  return parts;
+}
+
+wire::FileGrant claim_version(const Name& name, bool continues, bool exclusive, bool on_disk) {
+  for (const Interrupts interrupts;;) {
+    wire::FileOrder order = order_for(continues ? Verb::change : Verb::create, name);
+    order.exclusive = exclusive;
+    order.on_disk = on_disk;
+    order.write = random_bits() | 1;
+    // What is at the path is certain only once the claim keeps other writers off.
+    const auto has_changed = [&] { return wire::mark_at(name.path) != order.found; };
+    const auto abandon = [&] { send({.verb = Verb::abandon, .write = order.write}); };
+    std::optional<wire::FileGrant> grant;
+    try {
+      grant = send(order, [&] { return interrupts.came(); });
+    } catch (const Error&) {
+      if (has_changed()) continue;
+      throw;
+    }
+    if (!grant || has_changed()) {
+      abandon();
+      if (!grant) refuse("interrupted while waiting.");
+      continue;
+    }
+    if (grant->write == 0) return *grant;
+    const std::string& key = grant->version.name;
+    if (key.size() > max_key_bytes || !is_variable_name(key)) {
+      abandon();
+      refuse("a staged file's name is at most ", max_key_bytes, " printable bytes. Rename it.");
+    }
+    const std::lock_guard lock(writes_mutex);
+    own_writes[grant->version] = {grant->write, name.path};
+    return *grant;
+  }
+}
+
+int write_placeholder(const Name& name, std::int64_t version, std::int64_t state, bool is_last) {
+  OwnWrite& write = own_write({name.key, version});
+  if (!write.placeholder) write.placeholder = make_placeholder(name, write.id);
+  if (state > 0) note_state(write.placeholder.get(), state, is_last);
+  return write.placeholder.get();
+}
+
+void move_claim(const std::string& key, std::int64_t version, const std::string& path) {
+  own_write({key, version}).path = path;
+}
+
+bool flush_version(const std::string& key, std::int64_t version, bool live,
+                   wire::FileChanges changes) {
+  wire::FileOrder order = order_about(Verb::flush, {key, version}, std::move(changes));
+  order.live = live;
+  // An interrupt ends only the wait for followers.
+  const Interrupts interrupts;
+  const auto grant = send(std::move(order), [&] { return interrupts.came(); });
+  return !grant || grant->is_followed;
+}
+
+void publish_version(const std::string& key, std::int64_t version, const Manifest& manifest,
+                     std::string_view skeleton, wire::FileChanges changes) {
+  // Whoever sees the new step of FILE finds the datasets under their names.
+  if (!changes.renamed.empty()) {
+    send(order_about(Verb::arrange, {key, version}, changes));
+    for (const auto& [from, to] : changes.renamed) must(hetstage_finish(stage(), to.c_str()));
+    changes = {};
+  }
+  std::string bytes(version_start);
+  wire::encode<wire::Style::stored>(bytes, manifest);
+  bytes += skeleton;
+  const std::int64_t size = bytes.size();
+  const hetstage_array block{HETSTAGE_ABI, 1, "u1", bytes.data(), &size};
+  must(hetstage_put(stage(), key.c_str(), version, &block, nullptr, HETSTAGE_FOREVER));
+  wire::FileOrder order = order_about(Verb::publish, {key, version}, std::move(changes));
+  order.parts = parts_of({key, version}, manifest);
+  end_write({key, version}, std::move(order));
+}
+
+void drop_claim(const std::string& key, std::int64_t version, bool unchanged) {
+  end_write({key, version}, order_about(unchanged ? Verb::abandon : Verb::lose, {key, version}));
+}
+
+bool has_claims() {
+  const std::lock_guard lock(writes_mutex);
+  return !own_writes.empty();
+}
+
+}  // namespace hetstage::hdf5

@@ -1,0 +1,27 @@
+#pragma once
+
+// The ordinary file that is left for datasets in the modes `both` and `file`.
+
+#include "hdf5/datasets/dataset_list.hpp"
+
+namespace hetstage::hdf5 {
+
+/// Makes it at `path`, with none of the `datasets` that are in the mode `memory`.
+void write_ordinary_file(const File& file, const std::vector<Listed>& datasets,
+                         const std::string& path);
+
+/// Its two halves. The file is to have `size_bytes` before any elements are added.
+void write_skeleton(Skeleton& image, Size size_bytes, const std::string& path);
+void fill_ordinary_file(const File& file, const std::vector<Listed>& datasets,
+                        const std::string& path);
+
+/// Gives it a time of its own: the kernel's clock is too coarse to tell two states apart.
+void touch(const std::string& path);
+
+/// Tells the file that is at `path` now from all that come later.
+std::string identity_of(const std::string& path);
+
+/// Throws if the file has been replaced or changed.
+void read_from_disk(const OnDisk& from, const Lattice& what, const Elements& to);
+
+}  // namespace hetstage::hdf5

@@ -1,0 +1,111 @@
+#include "hdf5/service/file_requests.hpp"
+
+#include <filesystem>
+#include <map>
+#include <mutex>
+
+#include "client/transport/session.hpp"
+#include "hdf5/library/library.hpp"
+#include "hdf5/service/placeholder.hpp"
+#include "wire/proxy.hpp"
+#include "wire/random.hpp"
+
+namespace hetstage::hdf5 {
+namespace {
+
+struct Session {
+  pid_t process = 0;
+  std::shared_ptr<client::Session> link;
+  std::map<wire::WriteId, std::weak_ptr<const void>> open;
+};
+
+std::mutex session_mutex;
+
+std::string from_environment(const char* name) {
+  const char* value = std::getenv(name);
+  if (!value) refuse(name, " is not set. Leave the environment as hetstage sets it.");
+  return value;
+}
+
+wire::Principal own_rank() {
+  return {from_environment("HETSTAGE_TASK"), std::atoi(from_environment("HETSTAGE_RANK").c_str())};
+}
+
+/// Never destroyed, as files are closed in exit handlers. A forked child has a new one.
+Session& session() {
+  static Session* current = nullptr;
+  if (current && current->process == ::getpid()) return *current;
+  return *(current = new Session{::getpid(), open_link(in_workflow() ? group_for_task() : "")});
+}
+
+wire::FileSite site_of(const std::string& path) {
+  struct stat folder = {};
+  ::stat(std::filesystem::path(path).parent_path().c_str(), &folder);
+  return {host_name(), folder.st_ino};
+}
+
+std::string this_program(const std::string& host) {
+  const char* task = std::getenv("HETSTAGE_TASK");
+  return text(task ? "task " : "", in_quotes(task ? task : program_invocation_short_name),
+              " (process ", std::to_string(::getpid()), " on ", host, ")");
+}
+
+}  // namespace
+
+std::shared_ptr<client::Session> open_link(const std::string& group) {
+  const client::ConnectOptions route{from_environment("HETSTAGE_ADDRESS")};
+  return client::Session::open(route, {.group = group}, client::Wait::for_seconds(10));
+}
+
+std::string group_for_task() { return wire::proxy_group(own_rank(), random_bits()); }
+
+wire::FileOrder order_for(Verb verb, const Name& name) {
+  wire::FileOrder order{.verb = verb,
+                        .path = name.path,
+                        .alias = name.key,
+                        .found = wire::mark_at(name.path),
+                        .site = site_of(name.path)};
+  if (!in_workflow()) order.program = this_program(order.site.host);
+  return order;
+}
+
+std::optional<wire::FileGrant> send(wire::FileOrder order, const std::function<bool()>& gives_up) {
+  struct GivenUp {};
+  if (in_workflow()) {
+    const auto [task, rank] = own_rank();
+    order.task = task;
+    order.rank = rank;
+  }
+  // What is answered at once must not be given up: it may have taken effect.
+  const bool may_give_up = gives_up && order.patient;
+  const client::Wait wait{.check_interrupt = [&] {
+    if (may_give_up && gives_up()) throw GivenUp{};
+  }};
+  std::unique_lock lock(session_mutex);
+  client::RetryableCall errand(session().link, std::move(order));
+  lock.unlock();
+  wire::Reply reply;
+  try {
+    errand.run(wait, [&](client::Call& call) { reply = call.await(wait); }).mark_finished();
+  } catch (const GivenUp&) {
+    return std::nullopt;
+  }
+  return client::expect<wire::FileGrant>(std::move(reply));
+}
+
+std::shared_ptr<const void> keep_open(wire::WriteId write) {
+  const std::lock_guard lock(session_mutex);
+  auto& open = session().open;
+  std::erase_if(open, [](const auto& entry) { return entry.second.expired(); });
+  if (auto shared = open[write].lock()) return shared;
+  const std::shared_ptr<const void> token(&open[write], [write, process = ::getpid()](const void*) {
+    try {
+      if (process == ::getpid()) send({.verb = Verb::close, .write = write});
+    } catch (const std::exception&) {  // With the service or the rank, the open has gone too.
+    }
+  });
+  open[write] = token;
+  return token;
+}
+
+}  // namespace hetstage::hdf5

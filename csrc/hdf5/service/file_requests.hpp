@@ -1,0 +1,34 @@
+#pragma once
+
+// The service decides which version an open gets, holds writers back and frees versions. These are
+// the connector's words with it.
+
+#include <functional>
+#include <memory>
+
+#include "hdf5/service/settings.hpp"
+#include "wire/files.hpp"
+
+namespace hetstage::client {
+class Link;
+}
+
+namespace hetstage::hdf5 {
+
+using Verb = wire::FileOrder::Verb;
+
+/// A new session from outside.
+std::shared_ptr<client::Session> open_link(const std::string& group);
+/// With this group, the trace counts a session's transfers as the rank's.
+std::string group_for_task();
+
+/// An order about the file at this path, with what is there now.
+wire::FileOrder order_for(Verb verb, const Name& name);
+/// While it waits, `gives_up` is called a few times a second. None if that has returned true.
+std::optional<wire::FileGrant> send(wire::FileOrder order,
+                                    const std::function<bool()>& gives_up = {});
+
+/// A version that has been granted is open until the last of these has gone.
+std::shared_ptr<const void> keep_open(wire::WriteId write);
+
+}  // namespace hetstage::hdf5
