@@ -20,20 +20,20 @@ bool extend(Box& box, const Box& next) {
 
 }  // namespace
 
-Array::Array(std::string dtype, Source source) : dtype_(std::move(dtype)) {
-  overlay_ = begin_layer(std::move(source));
+Array::Array(std::string dtype, ElementSource source) : dtype_(std::move(dtype)) {
+  overlay_ = add_layer(std::move(source));
 }
 
-Array::Array(const StoredArray& stored, Source overlay, bool only_writer)
+Array::Array(const StoredArray& stored, ElementSource overlay, bool only_writer)
     : Array(stored.dtype, std::move(overlay)) {
-  const Key key = begin_layer(stored.source);
+  const Key key = add_layer(stored.source);
   for (const Box& box : stored.boxes) lay(box, key);
   if (!only_writer || stored.source.on_disk) return;
   base_ = key;
   published_ = tiles_;
 }
 
-Array::Key Array::begin_layer(Source source) {
+Array::Key Array::add_layer(ElementSource source) {
   keys_[{source.name, source.step}] = next_key_;
   layers_.emplace(next_key_, Layer{std::move(source)});
   return next_key_++;
@@ -44,14 +44,14 @@ void Array::lay(const Box& box, Key layer) {
   bounds_ = empty() ? box : hull(bounds_, box);
   for (const auto& [hidden, owner] : tiles_.lay({box, layer})) {
     volume_ -= hidden.volume();
-    if ((layers_.at(owner).shown -= hidden.volume()) == 0) dimmed_.insert(owner);
+    if ((layers_.at(owner).shown -= hidden.volume()) == 0) maybe_hidden_.insert(owner);
   }
   volume_ += box.volume();
   layers_.at(layer).shown += box.volume();
 }
 
-std::vector<Source> Array::sources() const {
-  std::vector<Source> all;
+std::vector<ElementSource> Array::sources() const {
+  std::vector<ElementSource> all;
   for (const Layer& layer : layers_ | std::views::values) all.push_back(layer.source);
   return all;
 }
@@ -71,7 +71,7 @@ std::vector<Mosaic::Tile> Array::tiles() const {
   return all;
 }
 
-void Array::read(const Lattice& what, const Elements& to) const {
+void Array::read(const Lattice& what, const StridedView& to) const {
   std::vector<std::pair<Lattice, Key>> parts;
   std::int64_t of_first_owner = 0;
   tiles_.find(what.bounds(), [&](const Mosaic::Tile& tile) {
@@ -82,34 +82,34 @@ void Array::read(const Lattice& what, const Elements& to) const {
   });
   if (of_first_owner == what.volume()) parts = {{what, parts.front().second}};
   for (const auto& [part, owner] : parts) {
-    const Source& source = layers_.at(owner).source;
+    const ElementSource& source = layers_.at(owner).source;
     if (source.on_disk) {
-      read_from_disk(*source.on_disk, part, moved(to, part.at));
-    } else if (!take_prefetched(source, part, moved(to, part.at))) {
-      get(source, dtype_, part, moved(to, part.at));
+      read_from_disk(*source.on_disk, part, offset_view(to, part.at));
+    } else if (!take_prefetched(source, part, offset_view(to, part.at))) {
+      get(source, dtype_, part, offset_view(to, part.at));
     }
   }
 }
 
-void Array::write(const Box& box, const Elements& from, bool shared, Loans* loans) {
+void Array::write(const Box& box, const StridedView& from, bool shared, BorrowedPuts* borrowed) {
   const auto* shape = base_ ? &layers_.at(*base_).source.shape : nullptr;
   if (!shape || (*shape && !Box::whole(**shape).contains(box))) {
-    return put_into(overlay_, box, from, loans);
+    return put_into(overlay_, box, from, borrowed);
   }
-  if (published_.covered(lattice_of(box)) == 0) return put_into(*base_, box, from, loans);
-  if (!shared) return put_into(overlay_, box, from, loans);
+  if (published_.covered(lattice_of(box)) == 0) return put_into(*base_, box, from, borrowed);
+  if (!shared) return put_into(overlay_, box, from, borrowed);
   // Only within one source do the writes of several ranks have an order.
   const auto put_part = [&](Key layer, const Box& part) {
-    put_into(layer, part, moved(from, from_corner(part.lo, box.lo)), loans);
+    put_into(layer, part, offset_view(from, relative_to(part.lo, box.lo)), borrowed);
   };
   for (const Box& part : unpublished_in(box)) put_part(*base_, part);
   published_.find(box, [&](const auto& tile) { put_part(overlay_, intersection(tile.box, box)); });
 }
 
-void Array::put_into(Key key, const Box& box, const Elements& from, Loans* loans) {
+void Array::put_into(Key key, const Box& box, const StridedView& from, BorrowedPuts* borrowed) {
   Layer& layer = layers_.at(key);
-  if (loans) {
-    loans->lend(layer.source, dtype_, box, from);
+  if (borrowed) {
+    borrowed->lend(layer.source, dtype_, box, from);
   } else {
     put(layer.source, dtype_, box, from);
   }
@@ -156,7 +156,7 @@ void Array::each_slab(std::vector<Box> left, const SlabVisitor& visit) const {
   }
 }
 
-void Array::catch_up() {
+void Array::merge_other_ranks() {
   for (const Box& box : base_ ? blocks_of(layers_.at(*base_).source) : std::vector<Box>{}) {
     for (const Box& part : unpublished_in(box)) lay(part, *base_);
   }
@@ -165,14 +165,14 @@ void Array::catch_up() {
 
 void Array::add(const StoredArray& layer) {
   const auto known = keys_.find({layer.source.name, layer.source.step});
-  const Key key = known != keys_.end() ? known->second : begin_layer(layer.source);
+  const Key key = known != keys_.end() ? known->second : add_layer(layer.source);
   // Its writer may have put more than it has told of.
   if (known == keys_.end()) layers_.at(key).is_exact = false;
   for (const Box& box : layer.boxes) lay(box, key);
   if (base_) std::ranges::copy(layer.boxes, std::back_inserter(unpublished_));
 }
 
-void Array::cut(const std::optional<Box>& kept, Source next) {
+void Array::truncate(const std::optional<Box>& kept, ElementSource next) {
   if (empty() || (kept && kept->contains(bounds_))) return;
   const auto before = tiles();
   tiles_ = published_ = {};
@@ -180,7 +180,7 @@ void Array::cut(const std::optional<Box>& kept, Source next) {
   for (auto& [key, layer] : layers_) {
     layer.shown = 0;
     layer.is_exact = false;
-    dimmed_.insert(key);
+    maybe_hidden_.insert(key);
   }
   for (const auto& [box, owner] : before) {
     if (kept) lay(intersection(box, *kept), owner);
@@ -188,12 +188,12 @@ void Array::cut(const std::optional<Box>& kept, Source next) {
   unflushed_.clear();
   unpublished_.clear();
   base_.reset();
-  overlay_ = begin_layer(std::move(next));
+  overlay_ = add_layer(std::move(next));
 }
 
-void Array::consolidate(Source next) {
+void Array::consolidate(ElementSource next) {
   const Array before = *this;
-  cut(std::nullopt, std::move(next));
+  truncate(std::nullopt, std::move(next));
   try {
     before.each_slab([&](const Box& box, void* elements) {
       write(box, dense(elements, box.shape(), element_bytes()));
@@ -207,7 +207,7 @@ void Array::consolidate(Source next) {
 void Array::finish() {
   for (const auto& [source, shown, is_put_to, is_exact] : layers_ | std::views::values) {
     if (!is_put_to || (source.shape && shown == product(*source.shape))) continue;
-    must(hetstage_finish(stage(), source.name.c_str()));
+    check_status(hetstage_finish(stage(), source.name.c_str()));
   }
 }
 
@@ -215,7 +215,7 @@ std::vector<StoredArray> Array::grouped(std::uint64_t address,
                                         const std::vector<Mosaic::Tile>& tiles) const {
   std::vector<StoredArray> all;
   for (const auto& [box, owner] : tiles) {
-    const Source& source = layers_.at(owner).source;
+    const ElementSource& source = layers_.at(owner).source;
     if (all.empty() || !all.back().source.is(source)) all.push_back({address, dtype_, source});
     all.back().boxes.push_back(box);
   }
@@ -235,32 +235,33 @@ std::vector<StoredArray> Array::take_unflushed(std::uint64_t address) {
   return grouped(address, std::exchange(unflushed_, {}));
 }
 
-std::vector<Source> Array::publish(Source overlay) {
+std::vector<ElementSource> Array::publish(ElementSource overlay) {
   if (!base_) published_ = tiles_;
   for (const Box& box : std::exchange(unpublished_, {})) published_.lay({box});
   unflushed_.clear();
   const bool overlay_shows = layers_.at(overlay_).shown > 0;
   if (overlay_shows && (!base_ || layers_.at(*base_).shown == 0)) base_ = overlay_;
-  if (overlay_shows) overlay_ = begin_layer(std::move(overlay));
-  std::vector<Source> hidden;
-  for (const Key key : std::exchange(dimmed_, {})) {
+  if (overlay_shows) overlay_ = add_layer(std::move(overlay));
+  std::vector<ElementSource> hidden;
+  for (const Key key : std::exchange(maybe_hidden_, {})) {
     if (layers_.at(key).shown > 0 || key == overlay_) continue;
     if (key == base_) base_.reset();
-    const Source& source = hidden.emplace_back(std::move(layers_.extract(key).mapped().source));
+    const ElementSource& source =
+        hidden.emplace_back(std::move(layers_.extract(key).mapped().source));
     keys_.erase({source.name, source.step});
   }
   return hidden;
 }
 
-const Source* Array::only_source() const {
+const ElementSource* Array::only_source() const {
   for (const Layer& layer : layers_ | std::views::values) {
     if (layer.shown > 0) return layer.shown == volume_ && layer.is_exact ? &layer.source : nullptr;
   }
   return nullptr;
 }
 
-const Source* Array::whole_source(const Dims& shape) const {
-  const Source* only = only_source();
+const ElementSource* Array::whole_source(const Dims& shape) const {
+  const ElementSource* only = only_source();
   return only && only->shape.value_or(bounds_.hi) == shape ? only : nullptr;
 }
 

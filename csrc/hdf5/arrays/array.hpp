@@ -13,13 +13,13 @@ namespace hetstage::hdf5 {
 struct StoredArray {
   std::uint64_t address = 0;  ///< Of the dataset, in the skeleton.
   std::string dtype;
-  Source source;
+  ElementSource source;
   std::vector<Box> boxes;  ///< Those that have been written.
   HETSTAGE_FIELDS(address, dtype, source, boxes)
 };
 
 /// What a file knows of objects that no path may lead to.
-struct Unnamed {
+struct UnlinkedObjects {
   /// An object that the program keeps alive with H5Oincr_refcount, if `count` is above 0.
   struct Pin {
     std::uint64_t address = 0;
@@ -39,14 +39,16 @@ struct Unnamed {
 class Array {
  public:
   /// Writes go to `source`.
-  Array(std::string dtype, Source source);
+  Array(std::string dtype, ElementSource source);
   /// Writes go to `overlay`; but if this is the only writer, those that only add go to the stored.
-  Array(const StoredArray& stored, Source overlay, bool only_writer);
+  Array(const StoredArray& stored, ElementSource overlay, bool only_writer);
 
   const std::string& dtype() const { return dtype_; }
   /// Those that have not been given up.
-  std::vector<Source> sources() const;
-  const Source& source_of(const Mosaic::Tile& tile) const { return layers_.at(tile.owner).source; }
+  std::vector<ElementSource> sources() const;
+  const ElementSource& source_of(const Mosaic::Tile& tile) const {
+    return layers_.at(tile.owner).source;
+  }
   std::int64_t element_bytes() const { return size_of_dtype(dtype_); }
   bool empty() const { return volume_ == 0; }
   bool is_partly_on_disk() const;
@@ -56,21 +58,22 @@ class Array {
   std::vector<Box> boxes() const;
 
   /// Leaves alone the elements of `to` that have not been written.
-  void read(const Lattice& what, const Elements& to) const;
-  /// With `loans`, the write is shallow. If it is `shared`, other ranks write too.
-  void write(const Box& box, const Elements& from, bool shared = false, Loans* loans = nullptr);
+  void read(const Lattice& what, const StridedView& to) const;
+  /// With `borrowed`, the write is shallow. If it is `shared`, other ranks write too.
+  void write(const Box& box, const StridedView& from, bool shared = false,
+             BorrowedPuts* borrowed = nullptr);
   /// Visits all that has been written, or these boxes of it, in dense copies of a modest size.
   using SlabVisitor = std::function<void(const Box&, void*)>;
   void each_slab(const SlabVisitor& visit) const { each_slab(boxes(), visit); }
   void each_slab(std::vector<Box> boxes, const SlabVisitor& visit) const;
   /// Learns what other ranks have written.
-  void catch_up();
+  void merge_other_ranks();
   /// Lays what another process has written on top.
   void add(const StoredArray& layer);
   /// Forgets all that is outside `kept`, which may be nothing. Writes go on in `next`.
-  void cut(const std::optional<Box>& kept, Source next);
+  void truncate(const std::optional<Box>& kept, ElementSource next);
   /// Copies all elements to `next`, where writes go on.
-  void consolidate(Source next);
+  void consolidate(ElementSource next);
   /// Completes the steps that this process has put with no shape.
   void finish();
 
@@ -79,26 +82,26 @@ class Array {
   std::vector<StoredArray> take_unflushed(std::uint64_t address);
   /// From now on, what overwrites its elements goes to `overlay`. Gives up the sources of which
   /// nothing shows, and returns them.
-  std::vector<Source> publish(Source overlay);
+  std::vector<ElementSource> publish(ElementSource overlay);
 
   /// The source, if one has all its elements and no others.
-  const Source* only_source() const;
+  const ElementSource* only_source() const;
   /// The same, if that is exactly a dataset of this shape, holes apart.
-  const Source* whole_source(const Dims& shape) const;
+  const ElementSource* whole_source(const Dims& shape) const;
   const Box& bounds() const { return bounds_; }
 
  private:
   struct Layer {
-    Source source;
+    ElementSource source;
     std::int64_t shown = 0;  ///< Elements.
     bool is_put_to = false;
     bool is_exact = true;  ///< It has no elements that the dataset lacks.
   };
   using Key = std::uint64_t;  ///< Of a layer, and so the owner of its tiles.
 
-  Key begin_layer(Source source);
+  Key add_layer(ElementSource source);
   void lay(const Box& box, Key layer);
-  void put_into(Key layer, const Box& box, const Elements& from, Loans* loans);
+  void put_into(Key layer, const Box& box, const StridedView& from, BorrowedPuts* borrowed);
   /// The parts of the box that have not been published.
   std::vector<Box> unpublished_in(const Box& box) const;
   std::vector<StoredArray> grouped(std::uint64_t address,
@@ -108,9 +111,9 @@ class Array {
   std::map<Key, Layer> layers_;
   std::map<std::pair<std::string, std::int64_t>, Key> keys_;  ///< By the source's name and step.
   Key next_key_ = 0;
-  Key overlay_ = 0;          ///< It takes the writes,
-  std::optional<Key> base_;  ///< but for those that overwrite nothing `published_`.
-  std::set<Key> dimmed_;     ///< Those that may no longer show.
+  Key overlay_ = 0;             ///< It takes the writes,
+  std::optional<Key> base_;     ///< but for those that overwrite nothing `published_`.
+  std::set<Key> maybe_hidden_;  ///< Those that may no longer show.
   Mosaic tiles_, published_;
   std::vector<Mosaic::Tile> unflushed_;  ///< This process' writes, in order.
   std::vector<Box> unpublished_;         ///< Those of all ranks, once there is a base.

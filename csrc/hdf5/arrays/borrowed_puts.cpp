@@ -8,14 +8,15 @@
 
 namespace hetstage::hdf5 {
 
-void Loans::lend(const Source& to, const std::string& dtype, const Box& box, const Elements& from) {
-  Loan loan{to.name, from, box.shape(), size_of_dtype(dtype)};
+void BorrowedPuts::lend(const ElementSource& to, const std::string& dtype, const Box& box,
+                        const StridedView& from) {
+  BorrowedPut loan{to.name, from, box.shape(), size_of_dtype(dtype)};
   loan.sample = sample_of(loan);
   put(to, dtype, box, from, &loan.request);
-  loans_.push_back(std::move(loan));
+  puts_.push_back(std::move(loan));
 }
 
-std::optional<std::size_t> Loans::sample_of(const Loan& loan) {
+std::optional<std::size_t> BorrowedPuts::sample_of(const BorrowedPut& loan) {
   constexpr std::int64_t samples = 251, most_bytes = 16;
   const std::size_t each_bytes = std::min(loan.element_bytes, most_bytes);
   const std::int64_t last = Box::whole(loan.shape).volume() - 1;
@@ -35,21 +36,21 @@ std::optional<std::size_t> Loans::sample_of(const Loan& loan) {
   return std::hash<std::string>{}(bytes);
 }
 
-void Loans::check() const {
-  for (const Loan& loan : loans_) {
+void BorrowedPuts::check() const {
+  for (const BorrowedPut& loan : puts_) {
     if (sample_of(loan) == loan.sample) continue;
     refuse("a buffer that was written to the shallow dataset ", in_quotes(loan.name), " has been ",
            "changed or freed before the close. Keep it until then, or take `shallow` off.");
   }
 }
 
-void Loans::take_back() {
-  for (Loan& loan : loans_) must(hetstage_wait(&loan.request));
-  loans_.clear();
+void BorrowedPuts::wait_all() {
+  for (BorrowedPut& loan : puts_) check_status(hetstage_wait(&loan.request));
+  puts_.clear();
 }
 
-void Loans::drop() {
-  for (Loan& loan : std::exchange(loans_, {})) hetstage_wait(&loan.request);
+void BorrowedPuts::drop() {
+  for (BorrowedPut& loan : std::exchange(puts_, {})) hetstage_wait(&loan.request);
 }
 
 }  // namespace hetstage::hdf5

@@ -6,21 +6,22 @@
 
 namespace hetstage::hdf5 {
 
-class Loans {
+class BorrowedPuts {
  public:
   /// Like `put`, but copies nothing until the elements are read or taken back.
-  void lend(const Source& to, const std::string& dtype, const Box& box, const Elements& from);
+  void lend(const ElementSource& to, const std::string& dtype, const Box& box,
+            const StridedView& from);
   /// Throws if a sample of some buffer shows that the program has changed or freed it.
   void check() const;
   /// Copies what is still wanted.
-  void take_back();
+  void wait_all();
   /// The same for a file that is lost, of which no further failure matters.
   void drop();
 
  private:
-  struct Loan {
+  struct BorrowedPut {
     std::string name;
-    Elements elements;
+    StridedView elements;
     Dims shape;
     std::int64_t element_bytes;
     std::optional<std::size_t> sample;
@@ -28,9 +29,9 @@ class Loans {
   };
 
   /// A hash of some elements from all over the buffer. None if they are no longer mapped.
-  static std::optional<std::size_t> sample_of(const Loan& loan);
+  static std::optional<std::size_t> sample_of(const BorrowedPut& loan);
 
-  std::vector<Loan> loans_;
+  std::vector<BorrowedPut> puts_;
 };
 
 }  // namespace hetstage::hdf5

@@ -80,7 +80,7 @@ std::shared_ptr<const void> prefetch(const std::vector<StoredArray>& arrays) {
           }};
 }
 
-bool take_prefetched(const Source& from, const Lattice& what, const Elements& to) {
+bool take_prefetched(const ElementSource& from, const Lattice& what, const StridedView& to) {
   State& state = prefetch_state;
   const std::lock_guard lock(state.mutex);
   if (!state.current) return false;

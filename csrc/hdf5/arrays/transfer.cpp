@@ -11,7 +11,7 @@ constexpr double request_bytes = 256 << 10;
 constexpr double modest_bytes = 1 << 30;
 constexpr std::int64_t few_boxes = 64;
 /// Less is quicker to copy than to lend.
-constexpr std::int64_t least_loan_bytes = 64 << 10;
+constexpr std::int64_t min_borrow_bytes = 64 << 10;
 
 /// Zeros. Pages that are not touched cost nothing.
 class Buffer {
@@ -41,11 +41,11 @@ void check_counts(std::int64_t in_file, std::int64_t in_memory) {
   refuse(in_file, " elements are selected in the file, but ", in_memory, " in memory.");
 }
 
-Transfer::Transfer(Array& array, Id type, const Dims& shape, Underlay underlay,
-                   const Request& request)
+Transfer::Transfer(Array& array, Id type, const Dims& shape, ReadSkeleton read_skeleton,
+                   const IoRequest& request)
     : array_(array),
       type_(std::move(type)),
-      underlay_(std::move(underlay)),
+      read_skeleton_(std::move(read_skeleton)),
       request_(request),
       in_file_(request.file_space),
       in_memory_(request.memory_space),
@@ -64,7 +64,7 @@ Transfer::Transfer(Array& array, Id type, const Dims& shape, Underlay underlay,
   }
 }
 
-Elements Transfer::memory() const {
+StridedView Transfer::memory() const {
   return dense(request_.buffer, in_memory_.shape(), memory_bytes_);
 }
 
@@ -88,19 +88,19 @@ void Transfer::read() {
   in_memory_.unpack(packed, memory(), origin, memory_bytes_);
 }
 
-void Transfer::write(bool shared, Loans* loans) {
+void Transfer::write(bool shared, BorrowedPuts* borrowed) {
   const auto count = in_file_.count();
   if (count == 0) return;
   if (const auto what = converts_ ? std::nullopt : in_file_.lattice(); what && what->dense()) {
     const auto from = in_memory_.as_array(request_.buffer, what->count, file_bytes_);
-    const bool is_large = count * file_bytes_ >= least_loan_bytes;
-    if (from) return array_.write(in_file_.bounds(), *from, shared, is_large ? loans : nullptr);
+    const bool is_large = count * file_bytes_ >= min_borrow_bytes;
+    if (from) return array_.write(in_file_.bounds(), *from, shared, is_large ? borrowed : nullptr);
   }
   const Buffer packed(count * std::max(file_bytes_, memory_bytes_));
   in_memory_.pack(memory(), Dims(in_memory_.shape().size()), packed, memory_bytes_);
   if (converts_) {
     const Buffer background(count * std::max(file_bytes_, memory_bytes_));
-    if (has_members_ && shared) array_.catch_up();
+    if (has_members_ && shared) array_.merge_other_ranks();
     if (has_members_) fetch_selected(background);
     convert(true, packed, background);
   }
@@ -118,7 +118,7 @@ void Transfer::convert(bool writes, std::byte* packed, std::byte* background) co
         ok(h5().H5Tconvert(from, to, in_file_.count(), packed, background, request_.transfer)));
   }
   // HDF5 applies a transform only on the way to or from a dataset.
-  const Id in_memory = past_connector(false);
+  const Id in_memory = native_access_list(false);
   ok(h5().H5Pset_fapl_core(in_memory, 1 << 20, false));
   const Id file(h5().H5Fcreate("/dev/null/transform", access_truncate, default_list, in_memory));
   const Id dataset(h5().H5Dcreate2(file, "elements", Id(h5().H5Tcopy(type_)),
@@ -132,7 +132,7 @@ void Transfer::convert(bool writes, std::byte* packed, std::byte* background) co
 }
 
 void Transfer::fetch(const Lattice& what, std::byte* packed) {
-  if (!array_.covers(what)) underlay_(type_, what, packed);
+  if (!array_.covers(what)) read_skeleton_(type_, what, packed);
   array_.read(what, dense(packed, what.count, file_bytes_));
 }
 
@@ -144,7 +144,7 @@ std::int64_t Transfer::most_boxes() const {
   return std::max<double>(few_boxes, bounds_bytes() / request_bytes);
 }
 
-bool Transfer::is_worth_a_copy() const {
+bool Transfer::should_copy_bounds() const {
   if (bounds_bytes() > std::max(modest_bytes, 8.0 * in_file_.count() * file_bytes_)) return false;
   double runs = 0;
   in_file_.each_row([&](const Box&, std::int64_t) { ++runs; });
@@ -153,19 +153,19 @@ bool Transfer::is_worth_a_copy() const {
 
 void Transfer::fetch_selected(std::byte* packed) {
   if (const auto what = in_file_.lattice()) return fetch(*what, packed);
-  if (!is_worth_a_copy()) {
+  if (!should_copy_bounds()) {
     return in_file_.each_row([&](const Box& row, std::int64_t before) {
       fetch(lattice_of(row), packed + before * file_bytes_);
     });
   }
   const Box& bounds = in_file_.bounds();
   const Buffer copy(bounds.volume() * file_bytes_);
-  const Elements all = dense(copy, bounds.shape(), file_bytes_);
+  const StridedView all = dense(copy, bounds.shape(), file_bytes_);
   const auto boxes = in_file_.boxes(most_boxes());
   const auto is_written = [&](const Box& box) { return array_.covers(lattice_of(box)); };
   if (boxes && std::ranges::all_of(*boxes, is_written)) {
     for (const Box& box : *boxes) {
-      array_.read(lattice_of(box), moved(all, from_corner(box.lo, bounds.lo)));
+      array_.read(lattice_of(box), offset_view(all, relative_to(box.lo, bounds.lo)));
     }
   } else {
     fetch(lattice_of(bounds), copy);
@@ -178,7 +178,7 @@ void Transfer::store_selected(std::byte* packed, bool shared) {
   if (const auto what = in_file_.lattice(); what && what->dense()) {
     return array_.write(bounds, dense(packed, what->count, file_bytes_), shared);
   }
-  const bool copies = is_worth_a_copy();
+  const bool copies = should_copy_bounds();
   const auto boxes = copies ? in_file_.boxes(shared ? 1 << 20 : most_boxes()) : std::nullopt;
   if (!boxes && (shared || !copies)) {
     return in_file_.each_row([&](const Box& row, std::int64_t before) {
@@ -186,11 +186,11 @@ void Transfer::store_selected(std::byte* packed, bool shared) {
     });
   }
   const Buffer copy(bounds.volume() * file_bytes_);
-  const Elements all = dense(copy, bounds.shape(), file_bytes_);
+  const StridedView all = dense(copy, bounds.shape(), file_bytes_);
   if (!boxes) fetch(lattice_of(bounds), copy);
   in_file_.unpack(packed, all, bounds.lo, file_bytes_);
   for (const Box& box : boxes.value_or(std::vector{bounds})) {
-    array_.write(box, moved(all, from_corner(box.lo, bounds.lo)), shared);
+    array_.write(box, offset_view(all, relative_to(box.lo, bounds.lo)), shared);
   }
 }
 

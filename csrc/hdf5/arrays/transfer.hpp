@@ -6,7 +6,7 @@
 namespace hetstage::hdf5 {
 
 /// The arguments of a read or write, with no H5S_ALL left.
-struct Request {
+struct IoRequest {
   Hid memory_type, memory_space, file_space, transfer;
   void* buffer;
 };
@@ -22,15 +22,16 @@ void check_counts(std::int64_t in_file, std::int64_t in_memory);
 class Transfer {
  public:
   /// Reads what the skeleton has of some elements.
-  using Underlay = std::function<void(Hid type, const Lattice&, void* packed)>;
+  using ReadSkeleton = std::function<void(Hid type, const Lattice&, void* packed)>;
 
   /// Throws unless the request fits a dataset of this shape.
-  Transfer(Array& array, Id type, const Dims& shape, Underlay underlay, const Request& request);
+  Transfer(Array& array, Id type, const Dims& shape, ReadSkeleton read_skeleton,
+           const IoRequest& request);
 
   void read();
   /// If other ranks write to the dataset too, no element but those selected may be put.
-  /// With `loans`, elements that need no packing are lent.
-  void write(bool shared, Loans* loans);
+  /// With `borrowed`, elements that need no packing are lent.
+  void write(bool shared, BorrowedPuts* borrowed);
 
  private:
   void fetch(const Lattice& what, std::byte* packed);
@@ -40,15 +41,15 @@ class Transfer {
   /// Past so many, one request for the bounds is quicker than one for each box.
   std::int64_t most_boxes() const;
   /// Whether to work in a copy of the selection's bounds, and not run by run.
-  bool is_worth_a_copy() const;
+  bool should_copy_bounds() const;
   void convert(bool writes, std::byte* packed, std::byte* background) const;
-  Elements memory() const;
+  StridedView memory() const;
 
   Array& array_;
   Id type_;
-  Underlay underlay_;
-  Request request_;
-  Choice in_file_, in_memory_;
+  ReadSkeleton read_skeleton_;
+  IoRequest request_;
+  SpaceSelection in_file_, in_memory_;
   std::int64_t file_bytes_, memory_bytes_;  ///< Of an element.
   std::string transform_;
   bool converts_, has_members_;

@@ -9,7 +9,7 @@ namespace {
 
 Id get_of(void* object, int which) {
   Operation<Hid> get{which, -1};
-  ok(h5().native.dataset.get(object, erased(get), default_transfer(), nullptr));
+  ok(h5().native.dataset.get(object, as_any_operation(get), default_transfer(), nullptr));
   return Id(get.arguments);
 }
 
@@ -17,21 +17,22 @@ bool has_mappings(void* object) {
   // The layout is only in the creation list, which is slow to copy. Most have an offset or chunks.
   const auto ask = [&](int which, void* answer) {
     Operation<void*> question{which, &answer};
-    return h5().native.dataset.optional(object, erased(question), default_transfer(), nullptr) >= 0;
+    return h5().native.dataset.optional(object, as_any_operation(question), default_transfer(),
+                                        nullptr) >= 0;
   };
   Size offset = no_address;
   if (ask(dataset_optional::offset, &offset) && offset != no_address) return false;
   if (int index_type = 0; ask(dataset_optional::chunk_index_type, &index_type)) return false;
   h5().H5Eclear2(default_stack);
-  return h5().H5Pget_layout(get_of(object, dataset_get::creation_list)) == Storage::mapped;
+  return h5().H5Pget_layout(get_of(object, dataset_get::creation_list)) == StorageLayout::mapped;
 }
 
-Binding bind(void* object, std::optional<bool> is_virtual) {
-  Binding binding;
+DatasetState bind(void* object, std::optional<bool> is_virtual) {
+  DatasetState binding;
   if (!connector().files.empty()) {
     const Location self{dataset_id};
     const ObjectInfo info = info_at(object, &self, default_transfer());
-    File* file = connector().numbered(info.file_number);
+    File* file = connector().file_by_number(info.file_number);
     if (file && file->skeleton) binding.file = file;
     binding.address = info.address;
   }
@@ -51,15 +52,15 @@ bool has_lossy_filter(Hid creation) {
 
 /// While this lasts, a transfer list is not collective, as a skeleton is one rank's own. A copy of
 /// the list would not do: HDF5 writes to the one that it last saw when the program's call returns.
-class Independent {
+class IndependentIo {
  public:
-  explicit Independent(Hid transfer) : transfer_(transfer) {
+  explicit IndependentIo(Hid transfer) : transfer_(transfer) {
     if (transfer == default_transfer()) return;
     ok(reinterpret_cast<Status (*)(Hid, int*)>(h5().find("H5Pget_dxpl_mpio"))(transfer, &chosen_));
     set(independent_transfer);
   }
-  Independent(const Independent&) = delete;
-  ~Independent() { set(chosen_); }
+  IndependentIo(const IndependentIo&) = delete;
+  ~IndependentIo() { set(chosen_); }
 
  private:
   void set(int mode) const {
@@ -80,15 +81,16 @@ std::optional<std::string> dtype_to_stage(const File& file, Hid type, Hid space,
   const bool is_null = extent.now.empty() && h5().H5Sget_simple_extent_npoints(space) == 0;
   const bool is_better_left = most_bytes < threshold_bytes() || has_lossy_filter(creation);
   // What a rank leaves in its own skeleton no reader would see.
-  if ((is_better_left && !file.team.several()) || is_null || extent.now.size() > max_dims ||
-      h5().H5Pget_layout(creation) == Storage::mapped || h5().H5Pget_external_count(creation) > 0) {
+  if ((is_better_left && !file.comm.is_parallel()) || is_null || extent.now.size() > max_dims ||
+      h5().H5Pget_layout(creation) == StorageLayout::mapped ||
+      h5().H5Pget_external_count(creation) > 0) {
     return std::nullopt;
   }
-  if (file.team.several() && is_standard_reference(type)) return "<u8";
-  return dtype_for(type, file.team.several());
+  if (file.comm.is_parallel() && is_standard_reference(type)) return "<u8";
+  return dtype_for(type, file.comm.is_parallel());
 }
 
-Location located(int id_type, const char* name) {
+Location location_by_name(int id_type, const char* name) {
   return {id_type, Location::by_name, name, h5().constant("H5P_LST_LINK_ACCESS_ID_g")};
 }
 
@@ -107,15 +109,15 @@ Dataset::Dataset(void* object, std::optional<bool> is_virtual) : object_(object)
 }
 
 Dataset Dataset::begin(void* object, Hid space, Hid creation) {
-  const Dataset made(object, h5().H5Pget_layout(creation) == Storage::mapped);
+  const Dataset made(object, h5().H5Pget_layout(creation) == StorageLayout::mapped);
   File* file = made.file();
   if (!file) return made;
   file->drop_array(made.binding_->address);
   const auto dtype = dtype_to_stage(*file, made.get(dataset_get::type), space, creation);
   if (!dtype) return made;
   const Extent extent(space);
-  file->begin_array(made.binding_->address, made.path(), *dtype,
-                    extent.is_fixed() ? std::optional(extent.shape()) : std::nullopt);
+  file->add_array(made.binding_->address, made.path(), *dtype,
+                  extent.is_fixed() ? std::optional(extent.shape()) : std::nullopt);
   return made;
 }
 
@@ -137,16 +139,16 @@ std::string Dataset::path() const {
   std::size_t length = 0;
   const Location self{dataset_id};
   Operation<GetName> get{object_get_name, {sizeof path, path, &length}};
-  ok(h5().native.object.get(object_, &self, erased(get), default_transfer(), nullptr));
+  ok(h5().native.object.get(object_, &self, as_any_operation(get), default_transfer(), nullptr));
   return {path, length < sizeof path ? length : 0};
 }
 
 bool Dataset::is_lost() const {
-  return std::ranges::count(file()->unnamed.lost, binding_->address);
+  return std::ranges::count(file()->unlinked.lost, binding_->address);
 }
 
 bool Dataset::is_shallow() const {
-  const std::string own = file()->lends ? path() : "";
+  const std::string own = file()->may_borrow ? path() : "";
   return !own.empty() && file()->name.rule_for(own).shallow;
 }
 
@@ -160,7 +162,7 @@ Array* Dataset::staged() const {
   Array* array = is_shared()                     ? array_to_write()
                  : found == file()->arrays.end() ? nullptr
                                                  : &found->second;
-  if (array && is_shared()) array->catch_up();
+  if (array && is_shared()) array->merge_other_ranks();
   return array && !array->empty() ? array : nullptr;
 }
 
@@ -177,12 +179,12 @@ Array* Dataset::array_to_write() const {
 
 bool Dataset::reads_natively() const {
   return !(file() &&
-           (file()->team.uses_mpi() || file()->arrays.contains(binding_->address) || is_lost()));
+           (file()->comm.uses_mpi() || file()->arrays.contains(binding_->address) || is_lost()));
 }
 
-void Dataset::natively(ConnectorClass::Transfer call, Request request) const {
-  const Independent independent(file() && file()->team.uses_mpi() ? request.transfer
-                                                                  : default_transfer());
+void Dataset::natively(ConnectorClass::Transfer call, IoRequest request) const {
+  const IndependentIo independent(file() && file()->comm.uses_mpi() ? request.transfer
+                                                                    : default_transfer());
   void* object = object_;
   ok(call(1, &object, &request.memory_type, &request.memory_space, &request.file_space,
           request.transfer, &request.buffer, nullptr));
@@ -196,7 +198,7 @@ void Dataset::check_elements_are_readable() const {
   if (stages_addresses()) refuse("references that ranks have written can be read after the close.");
 }
 
-void Dataset::write_addresses(Array& array, const Request& request) const {
+void Dataset::write_addresses(Array& array, const IoRequest& request) const {
   auto addresses = addresses_of(request, *file());
   const Hid type = h5().constant("H5T_NATIVE_UINT64_g");
   const Id all = space_for({std::ssize(addresses)});
@@ -205,9 +207,9 @@ void Dataset::write_addresses(Array& array, const Request& request) const {
       .write(true, nullptr);
 }
 
-Transfer Dataset::transfer_for(Array& array, const Request& request) const {
+Transfer Dataset::transfer_for(Array& array, const IoRequest& request) const {
   const Dims shape = Extent(get(dataset_get::space)).shape();
-  const auto underlay = [this, shape](Hid type, const Lattice& what, void* packed) {
+  const auto read_skeleton = [this, shape](Hid type, const Lattice& what, void* packed) {
     try {
       natively(h5().native.dataset.read,
                {type, space_for(what.count), space_for(shape, what), default_transfer(), packed});
@@ -216,23 +218,23 @@ Transfer Dataset::transfer_for(Array& array, const Request& request) const {
       Size stored_bytes = 0;
       Operation<Size*> size{dataset_get::storage_size, &stored_bytes};
       int defined = 1;
-      h5().native.dataset.get(object_, erased(size), default_transfer(), nullptr);
+      h5().native.dataset.get(object_, as_any_operation(size), default_transfer(), nullptr);
       h5().H5Pfill_value_defined(get(dataset_get::creation_list), &defined);
       if (defined || stored_bytes > 0) throw;
       h5().H5Idec_ref(failure.stack);
     }
   };
-  return {array, get(dataset_get::type), shape, underlay, request};
+  return {array, get(dataset_get::type), shape, read_skeleton, request};
 }
 
-void Dataset::read(const Request& request) const {
+void Dataset::read(const IoRequest& request) const {
   for (;;) {
     Array* array = staged();
     if (!array) return natively(h5().native.dataset.read, request);
     check_elements_are_readable();
     try {
       return transfer_for(*array, request).read();
-    } catch (const Freed&) {
+    } catch (const StepFreed&) {
       // On a disk, a SWMR reader would get what has been written over it.
       if (!load_newer(*file())) throw;
     }
@@ -246,7 +248,7 @@ void Dataset::note_write() const {
 
 void Dataset::note_extent() const {
   if (!file()) return;
-  for (auto* written : {&file()->flushes.unflushed, &file()->flushes.unoffered}) {
+  for (auto* written : {&file()->flushes.unflushed, &file()->flushes.pending_steps}) {
     const auto entry = written->find(binding_->address);
     if (entry != written->end()) entry->second.shape = Extent(get(dataset_get::space)).shape();
   }
@@ -260,7 +262,7 @@ void Dataset::note_name() const {
   }
 }
 
-void Dataset::write(const Request& request, bool is_programs) const {
+void Dataset::write(const IoRequest& request, bool is_programs) const {
   if (file() && file()->writing && file()->process != ::getpid()) {
     refuse("a forked child cannot write to its parent's staged file. Write in the parent, or use ",
            "the mode `file` for the file.");
@@ -269,8 +271,8 @@ void Dataset::write(const Request& request, bool is_programs) const {
   if (array) note_write();
   if (array && stages_addresses()) return write_addresses(*array, request);
   if (array) {
-    Loans* loans = is_programs && is_shallow() ? &file()->loans : nullptr;
-    return transfer_for(*array, request).write(is_shared(), loans);
+    BorrowedPuts* borrowed = is_programs && is_shallow() ? &file()->borrowed : nullptr;
+    return transfer_for(*array, request).write(is_shared(), borrowed);
   }
   if (is_shared() && h5().H5Sget_select_npoints(request.file_space) != 0 &&
       h5().H5Pget_external_count(get(dataset_get::creation_list)) == 0) {
@@ -281,15 +283,15 @@ void Dataset::write(const Request& request, bool is_programs) const {
   natively(h5().native.dataset.write, request);
 }
 
-void Dataset::cut() const {
+void Dataset::truncate() const {
   if (!file()) return;
-  file()->team.barrier();
+  file()->comm.barrier();
   Array* array = staged();
-  file()->team.barrier();
-  Source next = file()->private_source();
+  file()->comm.barrier();
+  ElementSource next = file()->private_source();
   file()->flushes.has_removed = true;
   if (!array) return;
-  array->cut(Box::whole(Extent(get(dataset_get::space)).shape()), std::move(next));
+  array->truncate(Box::whole(Extent(get(dataset_get::space)).shape()), std::move(next));
   file()->flushes.cleared.insert(binding_->address);
   note_write();
 }
@@ -308,7 +310,7 @@ void Dataset::unstage() const {
              {type, space_for(box.shape()), space_for(shape, lattice_of(box)), default_transfer(),
               elements});
   });
-  array->cut(std::nullopt, file()->private_source());
+  array->truncate(std::nullopt, file()->private_source());
   file()->flushes.cleared.insert(binding_->address);
 }
 

@@ -33,31 +33,31 @@ class Dataset {
 
   /// Throws if the staged ones are not yet of the dataset's type.
   void check_elements_are_readable() const;
-  void read(const Request& request) const;
+  void read(const IoRequest& request) const;
   /// Only a buffer that `is_programs` may be lent.
-  void write(const Request& request, bool is_programs) const;
+  void write(const IoRequest& request, bool is_programs) const;
   /// For the next flush, if it has been written: its extent has changed, or it may have a name.
   void note_extent() const;
   void note_name() const;
   /// After its extent has shrunk on some axis. Collective.
-  void cut() const;
+  void truncate() const;
   /// Moves the staged elements into the skeleton, for a call that needs them there.
   void unstage() const;
 
  private:
-  bool is_shared() const { return file() && file()->writing && file()->team.several(); }
+  bool is_shared() const { return file() && file()->writing && file()->comm.is_parallel(); }
   bool stages_addresses() const;
-  void write_addresses(Array& array, const Request& request) const;
+  void write_addresses(Array& array, const IoRequest& request) const;
   void note_write() const;
   bool is_lost() const;
   bool is_shallow() const;
   /// The array that writes go to. Null if they go to the skeleton.
   Array* array_to_write() const;
-  Transfer transfer_for(Array& array, const Request& request) const;
-  void natively(ConnectorClass::Transfer call, Request request) const;
+  Transfer transfer_for(Array& array, const IoRequest& request) const;
+  void natively(ConnectorClass::Transfer call, IoRequest request) const;
 
   void* object_;
-  Binding* binding_;
+  DatasetState* binding_;
 };
 
 struct CloseDataset {
@@ -65,7 +65,7 @@ struct CloseDataset {
 };
 using OpenDataset = std::unique_ptr<void, CloseDataset>;
 
-Location located(int id_type, const char* name);
+Location location_by_name(int id_type, const char* name);
 OpenDataset open_dataset(void* from, int id_type, const std::string& name);
 
 /// The dtype of a dataset whose elements are to be staged.

@@ -10,10 +10,10 @@ namespace {
 
 /// The array of a dataset, with all that any rank has written. Null if there is nothing.
 Array* final_array(File& file, Size address, Hid skeleton) {
-  if (file.team.several() && !file.arrays.contains(address)) {
-    const Source overlay = file.overlay_for(address);
+  if (file.comm.is_parallel() && !file.arrays.contains(address)) {
+    const ElementSource overlay = file.overlay_for(address);
     // The overlay may be of an earlier dataset at this address.
-    const Info info = info_on(overlay);
+    const StepInfo info = step_info(overlay);
     const Id type = info ? Id(h5().H5Dget_type(object_at(skeleton, address))) : Id();
     if (info && (dtype_for(type, true) || is_standard_reference(type))) {
       file.arrays.try_emplace(address, info->dtype, overlay);
@@ -21,24 +21,24 @@ Array* final_array(File& file, Size address, Hid skeleton) {
   }
   const auto found = file.arrays.find(address);
   if (found == file.arrays.end()) return nullptr;
-  if (file.team.several()) found->second.catch_up();
+  if (file.comm.is_parallel()) found->second.merge_other_ranks();
   return found->second.empty() ? nullptr : &found->second;
 }
 
-std::vector<Listed> living_datasets(const File& file, Hid skeleton) {
+std::vector<ListedDataset> reachable_datasets(const File& file, Hid skeleton) {
   auto all = datasets_below(skeleton);
   std::set<Size> found;
-  for (const Listed& listed : all) found.insert(listed.address);
-  for (const auto& [address, count] : file.unnamed.pins) {
+  for (const ListedDataset& listed : all) found.insert(listed.address);
+  for (const auto& [address, count] : file.unlinked.pins) {
     if (count <= 0) continue;
-    for (const Listed& listed : datasets_below(object_at(skeleton, address))) {
+    for (const ListedDataset& listed : datasets_below(object_at(skeleton, address))) {
       if (found.insert(listed.address).second) all.push_back({listed.address});
     }
   }
   return all;
 }
 
-void describe(Listed& listed, const File& file, Hid dataset) {
+void describe(ListedDataset& listed, const File& file, Hid dataset) {
   const Extent extent(Id(h5().H5Dget_space(dataset)));
   listed.mode = file.name.rule_for(listed.path).mode;
   listed.shape = extent.shape();
@@ -47,30 +47,31 @@ void describe(Listed& listed, const File& file, Hid dataset) {
 
 }  // namespace
 
-std::vector<Listed> datasets_below(Hid top) {
+std::vector<ListedDataset> datasets_below(Hid top) {
   const Visitor note = [](Hid, const char* name, const ObjectInfo* info, void* list) {
     if (info->type != dataset_object) return 0;
-    static_cast<std::vector<Listed>*>(list)->push_back({info->address, std::string("/") + name});
+    static_cast<std::vector<ListedDataset>*>(list)->push_back(
+        {info->address, std::string("/") + name});
     return 0;
   };
-  std::vector<Listed> all;
+  std::vector<ListedDataset> all;
   ok(h5().H5Ovisit3(top, by_name_index, increasing, note, &all, info_basic));
   return all;
 }
 
-std::vector<Listed> staged_datasets(File& file) {
-  std::vector<Listed> staged;
-  if (file.arrays.empty() && !file.team.several()) return staged;
-  const Opening opening(file);
-  const unsigned access = file.team.several() ? access_write : 0;
-  Id skeleton(h5().H5Fopen(file.name.path.c_str(), access, past_connector(true)));
+std::vector<ListedDataset> staged_datasets(File& file) {
+  std::vector<ListedDataset> staged;
+  if (file.arrays.empty() && !file.comm.is_parallel()) return staged;
+  const DriverTarget opening(file);
+  const unsigned access = file.comm.is_parallel() ? access_write : 0;
+  Id skeleton(h5().H5Fopen(file.name.path.c_str(), access, native_access_list(true)));
   std::set<Size> living;
-  for (Listed& listed : living_datasets(file, skeleton)) {
+  for (ListedDataset& listed : reachable_datasets(file, skeleton)) {
     living.insert(listed.address);
     if (!(listed.array = final_array(file, listed.address, skeleton))) continue;
     const Id dataset = object_at(skeleton, listed.address);
     describe(listed, file, dataset);
-    if (file.team.several() && has_references(Id(h5().H5Dget_type(dataset)))) {
+    if (file.comm.is_parallel() && has_references(Id(h5().H5Dget_type(dataset)))) {
       write_elements(listed, skeleton);
     } else {
       staged.push_back(std::move(listed));
@@ -78,15 +79,15 @@ std::vector<Listed> staged_datasets(File& file) {
   }
   skeleton.close();
   for (const auto& [address, array] : file.arrays) {
-    if (!living.contains(address)) file.unnamed.lost.push_back(address);
+    if (!living.contains(address)) file.unlinked.lost.push_back(address);
   }
   return staged;
 }
 
-std::vector<Listed> arrays_in(File& file, Hid copy,
-                              const std::function<void(const Listed&, Hid dataset)>& visit) {
-  std::vector<Listed> staged;
-  for (Listed& listed : living_datasets(file, copy)) {
+std::vector<ListedDataset> arrays_in(
+    File& file, Hid copy, const std::function<void(const ListedDataset&, Hid dataset)>& visit) {
+  std::vector<ListedDataset> staged;
+  for (ListedDataset& listed : reachable_datasets(file, copy)) {
     const auto found = file.arrays.find(listed.address);
     if (found == file.arrays.end() || found->second.empty()) continue;
     listed.array = &found->second;
@@ -98,7 +99,7 @@ std::vector<Listed> arrays_in(File& file, Hid copy,
   return staged;
 }
 
-void write_elements(const Listed& listed, Hid into) {
+void write_elements(const ListedDataset& listed, Hid into) {
   Id dataset = object_at(into, listed.address);
   write_elements(*listed.array, listed.array->boxes(), dataset);
   dataset.close();

@@ -6,7 +6,7 @@
 
 namespace hetstage::hdf5 {
 
-struct Listed {
+struct ListedDataset {
   Size address;
   std::string path;  ///< Empty if it has none.
   Array* array = nullptr;
@@ -16,18 +16,18 @@ struct Listed {
 };
 
 /// The datasets that links lead to from `top`, each by one path from there, after a "/".
-std::vector<Listed> datasets_below(Hid top);
+std::vector<ListedDataset> datasets_below(Hid top);
 
 /// Those with elements that any rank has staged. Notes in `file` which others are lost, and moves
 /// references into the skeleton, where alone they have a meaning.
-std::vector<Listed> staged_datasets(File& file);
+std::vector<ListedDataset> staged_datasets(File& file);
 
 /// The same for a flush, from a `copy` of the skeleton. It changes nothing, and visits each.
-std::vector<Listed> arrays_in(File& file, Hid copy,
-                              const std::function<void(const Listed&, Hid dataset)>& visit);
+std::vector<ListedDataset> arrays_in(
+    File& file, Hid copy, const std::function<void(const ListedDataset&, Hid dataset)>& visit);
 
 /// `into` is an open skeleton, or a copy of it.
-void write_elements(const Listed& dataset, Hid into);
+void write_elements(const ListedDataset& dataset, Hid into);
 /// Only these boxes, to a dataset of such a file.
 void write_elements(const Array& array, std::vector<Box> boxes, Hid dataset);
 

@@ -7,8 +7,8 @@ bool is_standard_reference(Hid type) {
          ok(h5().H5Tequal(type, h5().constant("H5T_STD_REF_g")));
 }
 
-std::vector<Size> addresses_of(const Request& request, const File& file) {
-  const Choice in_memory(request.memory_space);
+std::vector<Size> addresses_of(const IoRequest& request, const File& file) {
+  const SpaceSelection in_memory(request.memory_space);
   if (in_memory.count() == 0) return {};
   if (!is_standard_reference(request.memory_type) || !request.buffer) {
     refuse("a dataset of H5T_STD_REF takes a buffer of that type.");
@@ -24,7 +24,7 @@ std::vector<Size> addresses_of(const Request& request, const File& file) {
       const Id object(h5().H5Ropen_object(&reference, default_list, default_list));
       ok(h5().H5Oget_info3(object, &info, info_basic));
       if (h5().H5Rget_type(&reference) != object_reference ||
-          connector().numbered(info.file_number) != &file) {
+          connector().file_by_number(info.file_number) != &file) {
         refuse("ranks that write a file together can refer only to whole objects of that file.");
       }
     }

@@ -13,7 +13,7 @@ namespace hetstage::hdf5 {
 bool is_standard_reference(Hid type);
 
 /// For the references that a write selects, in order. Throws unless all are to objects of `file`.
-std::vector<Size> addresses_of(const Request& request, const File& file);
+std::vector<Size> addresses_of(const IoRequest& request, const File& file);
 
 /// Writes references to a selection of a dataset, in whose file the addresses are.
 void write_references(Hid dataset, Hid file_space, std::span<const Size> addresses);

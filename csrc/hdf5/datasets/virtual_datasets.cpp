@@ -26,7 +26,7 @@ std::string name_of_file(void* object, int id_type) {
   char name[4096];
   std::size_t length = 0;
   Operation<GetFileName> get{file_get_name, {id_type, {sizeof name, name, &length}}};
-  ok(h5().native.file.get(object, erased(get), default_transfer(), nullptr));
+  ok(h5().native.file.get(object, as_any_operation(get), default_transfer(), nullptr));
   return name;
 }
 
@@ -34,18 +34,19 @@ bool is_writable(const Dataset& dataset) {
   const Location self{dataset_id};
   void* file = nullptr;
   Operation<void**> find{object_get_file, &file};
-  ok(h5().native.object.get(dataset.object(), &self, erased(find), default_transfer(), nullptr));
+  ok(h5().native.object.get(dataset.object(), &self, as_any_operation(find), default_transfer(),
+                            nullptr));
   unsigned flags = 0;
   Operation<unsigned*> get{file_get_intent, &flags};
-  ok(h5().native.file.get(file, erased(get), default_transfer(), nullptr));
+  ok(h5().native.file.get(file, as_any_operation(get), default_transfer(), nullptr));
   return flags & access_write;
 }
 
 /// Whether the way to a dataset that cannot be opened ends at a link, which may be to a staged
 /// file.
 bool leaves_its_file(const std::string& path, const std::filesystem::path& dataset) {
-  const Quiet quiet;
-  const Hid opened = h5().H5Fopen(path.c_str(), 0, past_connector(false));
+  const SilenceErrors quiet;
+  const Hid opened = h5().H5Fopen(path.c_str(), 0, native_access_list(false));
   if (opened < 0) return h5().H5Eclear2(default_stack), false;
   const Id file(opened);
   std::filesystem::path way;
@@ -98,17 +99,19 @@ std::size_t count_mappings(Hid creation) {
 }
 
 /// The source of one mapping, opened through the connector.
-class Mapped {
+class VirtualSource {
  public:
-  Mapped(const Dataset& dataset, const std::string& path, const std::string& name, bool writes) {
+  VirtualSource(const Dataset& dataset, const std::string& path, const std::string& name,
+                bool writes) {
     if (path == ".") {
       own_ = open_dataset(dataset.object(), dataset_id, "/" + name);
     } else {
       file_ = Id(h5().H5Fopen(path.c_str(), writes ? access_write : 0, default_list));
       other_ = Id(h5().H5Dopen2(file_, name.c_str(), default_list));
       const Location self{file_id};
-      if (const File* source = file_around(ok(h5().H5VLobject(file_)), &self, default_transfer())) {
-        hold_link({dataset.object(), dataset_id}, *source);
+      if (const File* source =
+              file_of_object(ok(h5().H5VLobject(file_)), &self, default_transfer())) {
+        keep_link_target_open({dataset.object(), dataset_id}, *source);
       }
     }
   }
@@ -120,7 +123,7 @@ class Mapped {
 };
 
 bool is_unlimited(Hid mapped) {
-  const Quiet quiet;
+  const SilenceErrors quiet;
   return h5().H5Sget_select_npoints(mapped) < 0;
 }
 
@@ -145,9 +148,9 @@ bool has_staged_source(const Dataset& dataset, Hid creation, std::size_t mapping
            "this program's patterns. Add it to them.");
   }
   const std::string inner = mapped_name(h5().H5Pget_virtual_dsetname, creation, mapping);
-  std::optional<Mapped> source;
+  std::optional<VirtualSource> source;
   try {
-    const Quiet quiet;
+    const SilenceErrors quiet;
     source.emplace(dataset, path, inner, false);
   } catch (const LibraryFailure& failure) {
     h5().H5Idec_ref(failure.stack);
@@ -176,10 +179,10 @@ bool reaches_staged_data(const Dataset& dataset, Hid file_space, int depth) {
   return false;
 }
 
-void transfer_nested(const Dataset& dataset, const Request& request, bool writes, int depth);
+void transfer_nested(const Dataset& dataset, const IoRequest& request, bool writes, int depth);
 
 void transfer_mapping(const Dataset& dataset, Hid creation, std::size_t mapping,
-                      const Request& request, bool writes, int depth) {
+                      const IoRequest& request, bool writes, int depth) {
   const Id mapped(h5().H5Pget_virtual_vspace(creation, mapping));
   if (!may_intersect(request.file_space, mapped)) return;
   const Id in_memory(
@@ -191,13 +194,13 @@ void transfer_mapping(const Dataset& dataset, Hid creation, std::size_t mapping,
   if (!writes && path != "." && !is_there(path) && !(staged_name(path) && wait_seconds() > 0))
     return;
   const std::string name = mapped_name(h5().H5Pget_virtual_dsetname, creation, mapping);
-  const Mapped opened(dataset, path, name, writes);
+  const VirtualSource opened(dataset, path, name, writes);
   const Dataset source = opened.dataset();
 
   // A mapping is stored without the extent of its source.
   const Id selected = source.get(dataset_get::space);
   const Id stored(h5().H5Pget_virtual_srcspace(creation, mapping));
-  if (h5().H5Sget_select_type(stored) != Selected::all) {
+  if (h5().H5Sget_select_type(stored) != SelectionType::all) {
     if (Extent(stored).now.size() != Extent(selected).now.size()) {
       refuse("the source ", in_quotes(name),
              " of a virtual dataset has another rank than is mapped.");
@@ -211,10 +214,10 @@ void transfer_mapping(const Dataset& dataset, Hid creation, std::size_t mapping,
 }
 
 /// Projections would lose the order of points.
-void transfer_points(const Dataset& dataset, const Request& request, bool writes, int depth) {
-  const Choice in_file(request.file_space), in_memory(request.memory_space);
+void transfer_points(const Dataset& dataset, const IoRequest& request, bool writes, int depth) {
+  const SpaceSelection in_file(request.file_space), in_memory(request.memory_space);
   const std::int64_t element_bytes = h5().H5Tget_size(request.memory_type);
-  const Elements memory = dense(request.buffer, in_memory.shape(), element_bytes);
+  const StridedView memory = dense(request.buffer, in_memory.shape(), element_bytes);
   const Dims origin(in_memory.shape().size());
   std::vector<std::byte> packed(in_file.count() * element_bytes);
   in_memory.pack(memory, origin, packed.data(), element_bytes);
@@ -228,7 +231,7 @@ void transfer_points(const Dataset& dataset, const Request& request, bool writes
   if (!writes) in_memory.unpack(packed.data(), memory, origin, element_bytes);
 }
 
-void fill_selection(Hid creation, const Request& request) {
+void fill_selection(Hid creation, const IoRequest& request) {
   int defined = 0;
   ok(h5().H5Pfill_value_defined(creation, &defined));
   if (!defined) return;
@@ -248,7 +251,7 @@ std::int64_t count_mapped(Hid creation, Hid file_space) {
   return count;
 }
 
-void transfer_nested(const Dataset& dataset, const Request& request, bool writes, int depth) {
+void transfer_nested(const Dataset& dataset, const IoRequest& request, bool writes, int depth) {
   if (!maps_staged_data(dataset, request.file_space)) {
     return writes ? dataset.write(request, depth == 0) : dataset.read(request);
   }
@@ -257,9 +260,9 @@ void transfer_nested(const Dataset& dataset, const Request& request, bool writes
   if (!transform_of(request.transfer).empty()) {
     refuse("a virtual dataset with staged sources takes no data transform. Use its sources.");
   }
-  const auto count = Choice(request.file_space).count();
-  check_counts(count, Choice(request.memory_space).count());
-  if (h5().H5Sget_select_type(request.file_space) == Selected::points) {
+  const auto count = SpaceSelection(request.file_space).count();
+  check_counts(count, SpaceSelection(request.memory_space).count());
+  if (h5().H5Sget_select_type(request.file_space) == SelectionType::points) {
     return transfer_points(dataset, request, writes, depth);
   }
   const Id creation = dataset.get(dataset_get::creation_list);
@@ -308,7 +311,7 @@ void check_extent_is_known(const Dataset& dataset) {
   }
 }
 
-void transfer_any(const Dataset& dataset, const Request& request, bool writes) {
+void transfer_any(const Dataset& dataset, const IoRequest& request, bool writes) {
   transfer_nested(dataset, request, writes, 0);
 }
 

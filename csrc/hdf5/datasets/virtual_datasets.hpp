@@ -18,6 +18,6 @@ void check_sources_will_be_on_disk(const File* file, void* parent, int id_type, 
 void check_extent_is_known(const Dataset& dataset);
 
 /// Reads or writes a dataset of any layout.
-void transfer_any(const Dataset& dataset, const Request& request, bool writes);
+void transfer_any(const Dataset& dataset, const IoRequest& request, bool writes);
 
 }  // namespace hetstage::hdf5

@@ -54,7 +54,7 @@ void open_descriptor(OpenFile& open, const char* name, unsigned flags) {
       refuse("cannot open ", in_quotes(name), ": errno = ", error, ", ", std::strerror(error));
     }
     // Not a duplicate, which would keep the lock.
-    if (open.file && open.file->writing && open.file->team.leads() && !open.file->ordinary) {
+    if (open.file && open.file->writing && open.file->comm.is_root() && !open.file->ordinary) {
       open.file->ordinary = Descriptor(::open(name, O_PATH | O_CLOEXEC));
     }
     struct stat status;
@@ -192,7 +192,7 @@ Id with_driver(Hid access_list) {
   return copy;
 }
 
-Id past_connector(bool driven) {
+Id native_access_list(bool driven) {
   Id list(h5().H5Pcreate(h5().constant("H5P_CLS_FILE_ACCESS_ID_g")));
   ok(h5().H5Pset_vol(list, Id(h5().H5VLget_connector_id_by_value(0)), nullptr));
   return driven ? with_driver(list) : std::move(list);

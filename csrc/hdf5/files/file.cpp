@@ -14,15 +14,17 @@ std::string link_to(int fd) { return "/proc/self/fd/" + std::to_string(fd); }
 
 }  // namespace
 
-File::File(Name name, Hid mpio) : name(std::move(name)), team(mpio ? Team(mpio) : Team()) {
+File::File(StagedPath name, Hid mpio)
+    : name(std::move(name)), comm(mpio ? Communicator(mpio) : Communicator()) {
   if (mpio) mpio_access_list = Id(h5().H5Pcopy(mpio));
 }
 
-Array& File::begin_array(Size address, const std::string& path, std::string dtype,
-                         std::optional<Dims> fixed_shape) {
+Array& File::add_array(Size address, const std::string& path, std::string dtype,
+                       std::optional<Dims> fixed_shape) {
   const auto variable = variable_for(path);
-  Source source = variable && names_taken_.insert(*variable).second ? Source{*variable, version}
-                                                                    : private_source();
+  ElementSource source = variable && names_taken_.insert(*variable).second
+                             ? ElementSource{*variable, version}
+                             : private_source();
   source.shape = fixed_shape;
   return arrays.try_emplace(address, std::move(dtype), std::move(source)).first->second;
 }
@@ -32,16 +34,16 @@ Array& File::array_at(const StoredArray& layer) {
 }
 
 void File::drop_array(Size address) {
-  std::erase(unnamed.lost, address);
+  std::erase(unlinked.lost, address);
   const auto gone = arrays.extract(address);
   if (!gone) return;
   flushes.unflushed.erase(address);
-  flushes.unoffered.erase(address);
+  flushes.pending_steps.erase(address);
   flushes.unreadable.erase(address);
   flushes.cleared.insert(address);
-  for (const Source& source : gone.mapped().sources()) {
+  for (const ElementSource& source : gone.mapped().sources()) {
     // Other ranks may still be writing to it, and what has been flushed stays until the next flush.
-    if (team.several() || flushes.count > 0) {
+    if (comm.is_parallel() || flushes.count > 0) {
       dropped.push_back(source);
     } else if (has_put(source) && process == ::getpid()) {
       discard(source);
@@ -49,12 +51,12 @@ void File::drop_array(Size address) {
   }
 }
 
-void File::end_lending() {
+void File::end_borrowing() {
   if (process != ::getpid()) return;
-  lends = false;
+  may_borrow = false;
   try {
-    loans.check();
-    loans.take_back();
+    borrowed.check();
+    borrowed.wait_all();
   } catch (...) {
     failure = describe_exception();
   }
@@ -62,7 +64,7 @@ void File::end_lending() {
 
 bool File::is_at(const std::string& path) const {
   const int own = ordinary ? ordinary.get() : placeholder;
-  if (team.several()) return path == name.path;
+  if (comm.is_parallel()) return path == name.path;
   std::error_code missing;
   if (own < 0) return path == name.path && (writing || std::filesystem::exists(path, missing));
   return std::filesystem::equivalent(link_to(own), path, missing);
@@ -80,7 +82,7 @@ bool File::follow_moves() {
   return is_there;
 }
 
-std::optional<std::string> File::take_early_move() {
+std::optional<std::string> File::take_rename_target() {
   const Descriptor old = std::exchange(replaced, {});
   if (!old) return std::nullopt;
   const std::string link = link_to(old.get());
@@ -101,16 +103,16 @@ std::optional<std::string> File::take_early_move() {
 
 void File::pin(Size address, int change) {
   flushes.has_removed = flushes.has_removed || change < 0;
-  auto& pins = unnamed.pins;
-  const auto known = std::ranges::find(pins, address, &Unnamed::Pin::address);
-  (known != pins.end() ? *known : pins.emplace_back(Unnamed::Pin{address})).count += change;
+  auto& pins = unlinked.pins;
+  const auto known = std::ranges::find(pins, address, &UnlinkedObjects::Pin::address);
+  (known != pins.end() ? *known : pins.emplace_back(UnlinkedObjects::Pin{address})).count += change;
 }
 
-Source File::overlay_for(Size address) const {
+ElementSource File::overlay_for(Size address) const {
   return {name.key + "/./at" + std::to_string(address), version};
 }
 
-Source File::private_source() {
+ElementSource File::private_source() {
   return {name.key + "/./" + std::to_string(private_sources_++), version};
 }
 
@@ -119,7 +121,7 @@ std::optional<std::string> File::variable_for(const std::string& path) const {
   return name.key + path;
 }
 
-File* Connector::numbered(unsigned long file_number) {
+File* Connector::file_by_number(unsigned long file_number) {
   for (File& file : files) {
     for (const DriverFile* driver : file.drivers) {
       if (driver->file_number == file_number) return &file;
@@ -131,19 +133,19 @@ File* Connector::numbered(unsigned long file_number) {
 ObjectInfo info_at(void* object, const Location* location, Hid transfer) {
   ObjectInfo info;
   Operation<GetObjectInfo> get{object_get_info, {info_basic, &info}};
-  ok(h5().native.object.get(object, location, erased(get), transfer, nullptr));
+  ok(h5().native.object.get(object, location, as_any_operation(get), transfer, nullptr));
   return info;
 }
 
-File* file_around(void* object, const Location* location, Hid transfer) {
+File* file_of_object(void* object, const Location* location, Hid transfer) {
   if (connector().files.empty()) return nullptr;
-  return connector().numbered(info_at(object, location, transfer).file_number);
+  return connector().file_by_number(info_at(object, location, transfer).file_number);
 }
 
-void hold_link(const Origin& origin, const File& target) {
+void keep_link_target_open(const NativeObject& origin, const File& target) {
   const Location self{origin.id_type};
   const File* from = target.grant && origin.object
-                         ? file_around(origin.object, &self, default_transfer())
+                         ? file_of_object(origin.object, &self, default_transfer())
                          : nullptr;
   if (!from) return;
   for (File& file : connector().files) {

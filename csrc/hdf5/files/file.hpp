@@ -21,7 +21,7 @@ namespace hetstage::hdf5 {
 class DiskCopy;
 
 /// A dataset to which elements have been written.
-struct Written {
+struct WrittenDataset {
   std::string path;  ///< Empty if it has none.
   Dims shape;
   bool holds_addresses = false;  ///< They stand for references until the close.
@@ -29,14 +29,14 @@ struct Written {
 };
 
 /// What a writer notes for its flushes. Datasets go by their addresses.
-struct Flushes {
+struct FlushState {
   std::int64_t count = 0;
-  std::map<Size, Written> unflushed;
-  std::map<Size, Written> unoffered;  ///< Flushed, but no step of their variables yet.
-  std::set<Size> cleared;             ///< They have lost elements since the last flush.
-  std::set<Size> unreadable;          ///< Those that hold addresses.
-  bool has_removed = false;           ///< Since the last flush, an object may have been deleted.
-  bool has_late_writes = false;       ///< Between the last flush and the close.
+  std::map<Size, WrittenDataset> unflushed;
+  std::map<Size, WrittenDataset> pending_steps;  ///< Flushed, but no step of their variables yet.
+  std::set<Size> cleared;                        ///< They have lost elements since the last flush.
+  std::set<Size> unreadable;                     ///< Those that hold addresses.
+  bool has_removed = false;      ///< Since the last flush, an object may have been deleted.
+  bool has_late_writes = false;  ///< Between the last flush and the close.
   bool is_swmr = false;
   bool is_followed = true;  ///< Unless the service has said that nobody wants the steps.
   std::int64_t logs = 0, log_room_bytes = 0;
@@ -45,37 +45,39 @@ struct Flushes {
 
 /// One version of a file, from its first open in this process until HDF5 has let go of it.
 struct File {
-  File(Name name, Hid mpio_access_list);
+  File(StagedPath name, Hid mpio_access_list);
 
   /// For a dataset that has just been made. If `fixed_shape` is given it will never be larger.
-  Array& begin_array(Size address, const std::string& path, std::string dtype,
-                     std::optional<Dims> fixed_shape);
+  Array& add_array(Size address, const std::string& path, std::string dtype,
+                   std::optional<Dims> fixed_shape);
   /// The array that a layer belongs to. It is made if there is none.
   Array& array_at(const StoredArray& layer);
   /// For the dataset that had this address, if any: HDF5 gives it to the next.
   void drop_array(Size address);
   /// When the program closes it while objects in it stay open.
-  void end_lending();
+  void end_borrowing();
   /// Whether an open of the path means this file, which the program may have moved.
   bool is_at(const std::string& path) const;
   /// For a writer whose ordinary file the program may have renamed. Returns false if it is gone.
   bool follow_moves();
   /// Where the program has moved what was at the path, if it has done so before the first flush or
   /// the close. On a disk that is the file that is being written.
-  std::optional<std::string> take_early_move();
+  std::optional<std::string> take_rename_target();
   /// Follows H5Oincr_refcount and H5Odecr_refcount.
   void pin(Size address, int change);
   /// Where writes go to a dataset that was there at the open. Ranks need not agree on when.
-  Source overlay_for(Size address) const;
+  ElementSource overlay_for(Size address) const;
   /// A source that is no dataset's variable. Collective.
-  Source private_source();
+  ElementSource private_source();
   /// Whether it is this version's, and not the one's that it was changed from.
-  bool has_put(const Source& source) const { return source.step == version && !source.on_disk; }
+  bool has_put(const ElementSource& source) const {
+    return source.step == version && !source.on_disk;
+  }
   /// `FILE/PATH`, if a variable can have that name.
   std::optional<std::string> variable_for(const std::string& path) const;
 
-  Name name;
-  Team team;
+  StagedPath name;
+  Communicator comm;
   Id mpio_access_list;
   std::int64_t version = -1;
   std::shared_ptr<const void> grant;  ///< Keeps a workflow's version open.
@@ -84,8 +86,8 @@ struct File {
   std::map<std::string, std::shared_ptr<const void>> linked;
   std::optional<Skeleton> skeleton;  ///< None for a file that is being written on disk.
   std::map<Size, Array> arrays;
-  std::vector<Source> dropped;  ///< Those of deleted datasets that cannot be freed yet.
-  Flushes flushes;
+  std::vector<ElementSource> dropped;  ///< Those of deleted datasets that cannot be freed yet.
+  FlushState flushes;
   wire::FileLog log;              ///< As far as this process has written or read it.
   std::int64_t loaded_state = 0;  ///< Its number among its version's.
   wire::WriteId followed = 0;     ///< For a SWMR reader, while its writer has the file open.
@@ -93,10 +95,10 @@ struct File {
   Descriptor ordinary;            ///< The file that its writer has on disk, wherever that is now.
   int placeholder = -1;           ///< Or that which its flushes have left, which its claim owns.
   Descriptor handle;              ///< For a program that asks for the file's descriptor.
-  Unnamed unnamed;
-  Loans loans;
+  UnlinkedObjects unlinked;
+  BorrowedPuts borrowed;
   /// Whether writes may be shallow: until the program closes it, even if objects in it stay open.
-  bool lends = std::ranges::any_of(name.datasets, &DatasetRule::shallow);
+  bool may_borrow = std::ranges::any_of(name.datasets, &DatasetRule::shallow);
   std::string failure;  ///< Why it must not be published, if so.
 
   bool writing = false;
@@ -104,7 +106,7 @@ struct File {
   bool atomic = false;
   pid_t process = ::getpid();
   std::vector<DriverFile*> drivers;
-  void* under_mpio = nullptr;  ///< HDF5's own object, for a file on disk, which has no `drivers`.
+  void* mpio_object = nullptr;  ///< HDF5's own object, for a file on disk, which has no `drivers`.
 
  private:
   std::set<std::string> names_taken_;
@@ -112,7 +114,7 @@ struct File {
 };
 
 /// What an open dataset is to the connector.
-struct Binding {
+struct DatasetState {
   File* file = nullptr;  ///< Null unless it has a skeleton.
   Size address = 0;
   bool is_virtual = false;
@@ -120,7 +122,7 @@ struct Binding {
 };
 
 /// One of HDF5's own objects.
-struct Origin {
+struct NativeObject {
   void* object = nullptr;
   int id_type = 0;
 };
@@ -129,31 +131,31 @@ struct Origin {
 struct Connector : Library {
   using Library::Library;
 
-  File* numbered(unsigned long file_number);
+  File* file_by_number(unsigned long file_number);
 
   ConnectorClass callbacks{};
   decltype(DriverClass::open) open_for_driver = nullptr;
   bool awaits_end = false;
   std::list<File> files;
   File* opening = nullptr;  ///< What the driver is about to be asked for.
-  Origin origin;            ///< From where a path is being followed.
-  std::unordered_map<void*, Binding> bindings;
+  NativeObject origin;      ///< From where a path is being followed.
+  std::unordered_map<void*, DatasetState> bindings;
 };
 
 inline Connector& connector() { return static_cast<Connector&>(h5()); }
 
 ObjectInfo info_at(void* object, const Location* location, Hid transfer);
 /// Null unless the object is in a staged file.
-File* file_around(void* object, const Location* location, Hid transfer);
+File* file_of_object(void* object, const Location* location, Hid transfer);
 /// In a workflow, `target` stays at its version for as long as the file around `origin` is open.
-void hold_link(const Origin& origin, const File& target);
+void keep_link_target_open(const NativeObject& origin, const File& target);
 
 /// Has the driver open `file` for as long as this lasts.
-class Opening {
+class DriverTarget {
  public:
-  explicit Opening(File& file) : outer_(std::exchange(connector().opening, &file)) {}
-  Opening(const Opening&) = delete;
-  ~Opening() { connector().opening = outer_; }
+  explicit DriverTarget(File& file) : outer_(std::exchange(connector().opening, &file)) {}
+  DriverTarget(const DriverTarget&) = delete;
+  ~DriverTarget() { connector().opening = outer_; }
 
  private:
   File* outer_;

@@ -18,10 +18,10 @@ struct FlushRecord {
   std::uint64_t size_bytes = 0;        ///< Of the skeleton.
   std::vector<std::uint64_t> cleared;  ///< The datasets whose earlier layers no longer count.
   std::vector<StoredArray> layers;     ///< Each lies over those before.
-  Unnamed unnamed;
+  UnlinkedObjects unlinked;
   bool is_partly_on_disk = false;
   std::int64_t state = 0;  ///< Counts the flushes.
-  HETSTAGE_FIELDS(patches, size_bytes, cleared, layers, unnamed, is_partly_on_disk, state)
+  HETSTAGE_FIELDS(patches, size_bytes, cleared, layers, unlinked, is_partly_on_disk, state)
 };
 
 /// Adds the record to the file's log, or else begins a new log with `whole`. Returns the change for

@@ -9,7 +9,7 @@ namespace hetstage::hdf5 {
 namespace {
 
 /// A writer that has not been given the rules must take nothing off the disk.
-void keep_on_disk(Name& name) {
+void keep_on_disk(StagedPath& name) {
   if (name.mode != Mode::memory) return;
   name.mode = Mode::both;
   for (DatasetRule& rule : name.datasets) rule.mode = Mode::both;
@@ -19,15 +19,16 @@ bool load_closed(File& file, const wire::StepName& version) {
   Skeleton skeleton;
   const auto manifest = fetch_version(version.name, version.step, &skeleton);
   if (!manifest || manifest->kind != Manifest::Kind::in_memory) return false;
-  if (!file.writing && !file.team.several()) file.prefetched = prefetch(manifest->arrays);
+  if (!file.writing && !file.comm.is_parallel()) file.prefetched = prefetch(manifest->arrays);
   file.skeleton = std::move(skeleton);
-  file.unnamed = manifest->unnamed;
+  file.unlinked = manifest->unlinked;
   file.loaded_state = manifest->state;
   if (manifest->is_partly_on_disk) keep_on_disk(file.name);
   file.arrays.clear();
   for (const StoredArray& stored : manifest->arrays) {
-    file.arrays.try_emplace(stored.address, stored, file.overlay_for(stored.address),
-                            file.writing && !file.team.several() && version.name == file.name.key);
+    file.arrays.try_emplace(
+        stored.address, stored, file.overlay_for(stored.address),
+        file.writing && !file.comm.is_parallel() && version.name == file.name.key);
   }
   return true;
 }
@@ -43,7 +44,7 @@ void replay(File& file, const wire::FileLog& log) {
     file.skeleton->resize(record.size_bytes);
     for (const Size address : record.cleared) file.arrays.erase(address);
     for (const StoredArray& layer : record.layers) file.array_at(layer).add(layer);
-    file.unnamed = record.unnamed;
+    file.unlinked = record.unlinked;
     file.loaded_state = record.state;
     if (record.is_partly_on_disk) keep_on_disk(file.name);
   }
@@ -57,7 +58,7 @@ bool load(File& file, const wire::StepName& version, const wire::FileLog& log) {
   if (log.size_bytes == 0) return load_closed(file, version);
   try {
     return replay(file, log), true;
-  } catch (const Freed&) {
+  } catch (const StepFreed&) {
     return load_newer(file);
   }
 }
@@ -76,7 +77,7 @@ bool load_newer(File& file) {
     if (std::exchange(tried, grant.log).tied() == grant.log.tied()) break;
     try {
       return replay(file, grant.log), true;
-    } catch (const Freed&) {  // Its writer has just begun a new log, or has closed the file.
+    } catch (const StepFreed&) {  // Its writer has just begun a new log, or has closed the file.
     }
   }
   return false;

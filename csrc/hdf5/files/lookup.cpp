@@ -14,7 +14,7 @@ namespace {
 constexpr double say_after_seconds = 10;
 
 /// Returns whether the service has such a version.
-bool adopt(const Name& name, const wire::StepName& version) {
+bool adopt(const StagedPath& name, const wire::StepName& version) {
   const auto manifest = fetch_version(version.name, version.step, nullptr);
   if (!manifest || manifest->kind != Manifest::Kind::in_memory) return false;
   wire::FileOrder order = order_for(Verb::adopt, name);
@@ -26,16 +26,16 @@ bool adopt(const Name& name, const wire::StepName& version) {
   return true;
 }
 
-void adopt_placeholder(const Name& name) {
+void adopt_placeholder(const StagedPath& name) {
   const auto left = in_workflow() ? std::nullopt : read_placeholder(name.path);
   if (!left || !left->version) return;
   // The data goes with the original, not with a copy.
-  Name original = name;
+  StagedPath original = name;
   if (wire::mark_at(left->path).id == left->write) original.path = left->path;
   adopt(original, *left->version);
 }
 
-wire::FileGrant glance_at(const Name& name) {
+wire::FileGrant peek_version(const StagedPath& name) {
   wire::FileOrder order = order_for(Verb::look, name);
   order.patient = false;
   return *send(std::move(order));
@@ -56,18 +56,18 @@ std::optional<wire::FileGrant> ask_about_path(const wire::FileOrder& order,
 }
 
 /// The service knows whether there is hope, and reports a long wait.
-wire::FileGrant find_in_workflow(const Name& name, Verb verb, bool live) {
-  for (const Interrupts interrupts; !interrupts.came();) {
+wire::FileGrant find_in_workflow(const StagedPath& name, Verb verb, bool live) {
+  for (const InterruptWatch interrupts; !interrupts.interrupted();) {
     wire::FileOrder order = order_for(verb, name);
     order.live = live;
-    if (auto grant = ask_about_path(order, [&] { return interrupts.came(); })) return *grant;
+    if (auto grant = ask_about_path(order, [&] { return interrupts.interrupted(); })) return *grant;
   }
   refuse("interrupted while waiting.");
 }
 
-wire::FileGrant find_under_exec(const Name& name, Verb verb, bool live) {
+wire::FileGrant find_under_exec(const StagedPath& name, Verb verb, bool live) {
   const auto start = std::chrono::steady_clock::now();
-  const Interrupts interrupts;
+  const InterruptWatch interrupts;
   for (bool said = false, has_tried_steps = false;;) {
     adopt_placeholder(name);
     wire::FileOrder order = order_for(verb, name);
@@ -83,12 +83,12 @@ wire::FileGrant find_under_exec(const Name& name, Verb verb, bool live) {
 
     const std::string awaited = grant->awaited.substr(std::string_view("waits ").size());
     const std::chrono::duration<double> waited = std::chrono::steady_clock::now() - start;
-    if (interrupts.came()) refuse("interrupted while waiting ", awaited, ".");
+    if (interrupts.interrupted()) refuse("interrupted while waiting ", awaited, ".");
     if (waited.count() >= wait_seconds()) {
       refuse("the time ran out while waiting ", awaited, ". Allow it longer.");
     }
     if (waited.count() > say_after_seconds && !std::exchange(said, true)) {
-      tell_user(text("an open is waiting ", awaited, "."));
+      print_warning(text("an open is waiting ", awaited, "."));
     }
     // A close ends this at once. What else happens to the path is noticed a moment later.
     order.verb = Verb::look;
@@ -102,23 +102,23 @@ wire::FileGrant find_under_exec(const Name& name, Verb verb, bool live) {
 
 }  // namespace
 
-wire::FileGrant find_version(const Name& name, bool expected, bool live) {
+wire::FileGrant find_version(const StagedPath& name, bool expected, bool live) {
   const Verb verb = expected ? Verb::open : Verb::follow;
   return in_workflow() ? find_in_workflow(name, verb, live) : find_under_exec(name, verb, live);
 }
 
-bool has_version(const Name& name) {
+bool has_version(const StagedPath& name) {
   try {
-    return glance_at(name).write != 0;
+    return peek_version(name).write != 0;
   } catch (const Error&) {  // An open will tell the cause.
     return false;
   }
 }
 
-void adopt_old_file(const Name& name) {
+void adopt_old_file(const StagedPath& name) {
   adopt_placeholder(name);
   if (in_workflow() || !is_ordinary_file(name.path)) return;
-  if (glance_at(name).is_unlisted) adopt(name, {name.key, latest_step(name.key)});
+  if (peek_version(name).is_unlisted) adopt(name, {name.key, latest_step(name.key)});
 }
 
 }  // namespace hetstage::hdf5
@@ -130,6 +130,6 @@ extern "C" HETSTAGE_API void hetstage_await_file(const char* path) {
     const auto name = in_workflow() ? staged_name(path) : std::nullopt;
     if (name && !read_placeholder(name->path)) find_in_workflow(*name, Verb::look, false);
   } catch (const std::exception& error) {
-    tell_user(hetstage::text("cannot open ", hetstage::in_quotes(path), ": ", error.what()));
+    print_warning(hetstage::text("cannot open ", hetstage::in_quotes(path), ": ", error.what()));
   }
 }

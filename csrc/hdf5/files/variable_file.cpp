@@ -6,15 +6,15 @@
 
 namespace hetstage::hdf5 {
 
-void present_variables(File& file, const std::vector<Source>& variables) {
-  const Opening opening(file);
-  const Id skeleton(
-      h5().H5Fcreate(file.name.path.c_str(), access_truncate, default_list, past_connector(true)));
+void build_variable_file(File& file, const std::vector<ElementSource>& variables) {
+  const DriverTarget opening(file);
+  const Id skeleton(h5().H5Fcreate(file.name.path.c_str(), access_truncate, default_list,
+                                   native_access_list(true)));
   const Id with_groups(h5().H5Pcreate(h5().constant("H5P_CLS_LINK_CREATE_ID_g")));
   ok(h5().H5Pset_create_intermediate_group(with_groups, 1));
   const Hid integer = h5().constant("H5T_NATIVE_INT64_g");
-  for (const Source& source : variables) {
-    const Info info = info_on(source);
+  for (const ElementSource& source : variables) {
+    const StepInfo info = step_info(source);
     if (!info) refuse(in_quotes(source.name), " has just been freed. Set `keep: all` for it.");
     const Dims shape = dims_at(info->shape, info->ndim);
     const Id dataset(h5().H5Dcreate2(skeleton, source.name.c_str() + file.name.key.size(),
@@ -26,7 +26,7 @@ void present_variables(File& file, const std::vector<Source>& variables) {
     ObjectInfo object;
     ok(h5().H5Oget_info3(dataset, &object, info_basic));
     const StoredArray stored{object.address, info->dtype, source, {Box::whole(shape)}};
-    file.arrays.try_emplace(object.address, stored, Source{}, false);
+    file.arrays.try_emplace(object.address, stored, ElementSource{}, false);
   }
 }
 

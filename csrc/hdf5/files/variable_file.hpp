@@ -6,6 +6,6 @@ namespace hetstage::hdf5 {
 
 /// Fills an empty skeleton with a dataset PATH for each variable `FILE/PATH` that a program has put
 /// without HDF5. Each has its step as the attribute "step".
-void present_variables(File& file, const std::vector<Source>& variables);
+void build_variable_file(File& file, const std::vector<ElementSource>& variables);
 
 }  // namespace hetstage::hdf5

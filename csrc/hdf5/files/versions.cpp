@@ -58,7 +58,7 @@ std::optional<Manifest> fetch_version(const std::string& key, std::int64_t versi
   const auto status =
       hetstage_view(stage(), key.c_str(), version, nullptr, nullptr, HETSTAGE_FOREVER, &view);
   if (status == HETSTAGE_ERR_MISSING) return std::nullopt;
-  must(status);
+  check_status(status);
   const Lease lease(view, hetstage_lease_free);
   const hetstage_array& array = *hetstage_lease_array(view);
   std::string_view bytes(static_cast<const char*>(array.data),
@@ -82,8 +82,9 @@ std::vector<wire::StepName> parts_of(const wire::StepName& version, const Manife
   return parts;
 }
 
-wire::FileGrant claim_version(const Name& name, bool continues, bool exclusive, bool on_disk) {
-  for (const Interrupts interrupts;;) {
+wire::FileGrant claim_version(const StagedPath& name, bool continues, bool exclusive,
+                              bool on_disk) {
+  for (const InterruptWatch interrupts;;) {
     wire::FileOrder order = order_for(continues ? Verb::change : Verb::create, name);
     order.exclusive = exclusive;
     order.on_disk = on_disk;
@@ -93,7 +94,7 @@ wire::FileGrant claim_version(const Name& name, bool continues, bool exclusive, 
     const auto abandon = [&] { send({.verb = Verb::abandon, .write = order.write}); };
     std::optional<wire::FileGrant> grant;
     try {
-      grant = send(order, [&] { return interrupts.came(); });
+      grant = send(order, [&] { return interrupts.interrupted(); });
     } catch (const Error&) {
       if (has_changed()) continue;
       throw;
@@ -115,7 +116,8 @@ wire::FileGrant claim_version(const Name& name, bool continues, bool exclusive, 
   }
 }
 
-int write_placeholder(const Name& name, std::int64_t version, std::int64_t state, bool is_last) {
+int write_placeholder(const StagedPath& name, std::int64_t version, std::int64_t state,
+                      bool is_last) {
   OwnWrite& write = own_write({name.key, version});
   if (!write.placeholder) write.placeholder = make_placeholder(name, write.id);
   if (state > 0) note_state(write.placeholder.get(), state, is_last);
@@ -131,8 +133,8 @@ bool flush_version(const std::string& key, std::int64_t version, bool live,
   wire::FileOrder order = order_about(Verb::flush, {key, version}, std::move(changes));
   order.live = live;
   // An interrupt ends only the wait for followers.
-  const Interrupts interrupts;
-  const auto grant = send(std::move(order), [&] { return interrupts.came(); });
+  const InterruptWatch interrupts;
+  const auto grant = send(std::move(order), [&] { return interrupts.interrupted(); });
   return !grant || grant->is_followed;
 }
 
@@ -141,7 +143,8 @@ void publish_version(const std::string& key, std::int64_t version, const Manifes
   // Whoever sees the new step of FILE finds the datasets under their names.
   if (!changes.renamed.empty()) {
     send(order_about(Verb::arrange, {key, version}, changes));
-    for (const auto& [from, to] : changes.renamed) must(hetstage_finish(stage(), to.c_str()));
+    for (const auto& [from, to] : changes.renamed)
+      check_status(hetstage_finish(stage(), to.c_str()));
     changes = {};
   }
   std::string bytes(version_start);
@@ -149,7 +152,7 @@ void publish_version(const std::string& key, std::int64_t version, const Manifes
   bytes += skeleton;
   const std::int64_t size = bytes.size();
   const hetstage_array block{HETSTAGE_ABI, 1, "u1", bytes.data(), &size};
-  must(hetstage_put(stage(), key.c_str(), version, &block, nullptr, HETSTAGE_FOREVER));
+  check_status(hetstage_put(stage(), key.c_str(), version, &block, nullptr, HETSTAGE_FOREVER));
   wire::FileOrder order = order_about(Verb::publish, {key, version}, std::move(changes));
   order.parts = parts_of({key, version}, manifest);
   end_write({key, version}, std::move(order));

@@ -17,11 +17,11 @@ struct Manifest {
 
   Kind kind = Kind::in_memory;
   std::vector<StoredArray> arrays;
-  Stamp left;  ///< Of the placeholder or ordinary file that the writer left.
-  Unnamed unnamed;
+  FileStamp left;  ///< Of the placeholder or ordinary file that the writer left.
+  UnlinkedObjects unlinked;
   bool is_partly_on_disk = false;  ///< An ordinary file was left, which lacks some datasets.
   std::int64_t state = 0;          ///< Its number, if flushes have come before it.
-  HETSTAGE_FIELDS(kind, arrays, left, unnamed, is_partly_on_disk, state)
+  HETSTAGE_FIELDS(kind, arrays, left, unlinked, is_partly_on_disk, state)
 };
 
 /// Also gets the skeleton, unless that is null. None if the version is gone.
@@ -33,10 +33,11 @@ std::vector<wire::StepName> parts_of(const wire::StepName& version, const Manife
 
 /// Claims the next version, once the readers let it. Throws if another writer has. With no write,
 /// there is no file to continue from.
-wire::FileGrant claim_version(const Name& name, bool continues, bool exclusive, bool on_disk);
+wire::FileGrant claim_version(const StagedPath& name, bool continues, bool exclusive, bool on_disk);
 /// Has a placeholder stand for the claimed version, wherever the program may have moved that since.
 /// Returns its descriptor, which lasts as long as the claim.
-int write_placeholder(const Name& name, std::int64_t version, std::int64_t state, bool is_last);
+int write_placeholder(const StagedPath& name, std::int64_t version, std::int64_t state,
+                      bool is_last);
 /// The claimed version's ordinary file is now at this path. Empty if it has been removed.
 void move_claim(const std::string& key, std::int64_t version, const std::string& path);
 /// Makes the claimed version outlast its writer. If it is `live`, SWMR readers may open it.

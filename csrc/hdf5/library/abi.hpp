@@ -44,8 +44,8 @@ enum class TypeClass : int {
   array,
   complex
 };
-enum class Storage : int { compact, contiguous, chunked, mapped };
-enum class Selected : int { none, points, hyperslabs, all };
+enum class StorageLayout : int { compact, contiguous, chunked, mapped };
+enum class SelectionType : int { none, points, hyperslabs, all };
 
 /// H5R_ref_t.
 using Reference = std::array<Size, 8>;
@@ -272,7 +272,7 @@ struct DriverClass {
   X(Status, H5Pget_fill_value, Hid, Hid, void*)                                                    \
   X(int, H5Pget_filter2, Hid, unsigned, unsigned*, std::size_t*, unsigned*, std::size_t, char*,    \
     unsigned*)                                                                                     \
-  X(Storage, H5Pget_layout, Hid)                                                                   \
+  X(StorageLayout, H5Pget_layout, Hid)                                                                   \
   X(int, H5Pget_nfilters, Hid)                                                                     \
   X(Status, H5Pget_userblock, Hid, Size*)                                                          \
   X(Status, H5Pget_virtual_count, Hid, std::size_t*)                                               \
@@ -299,7 +299,7 @@ struct DriverClass {
   X(Status, H5Sget_select_hyper_blocklist, Hid, Size, Size, Size*)                                 \
   X(std::int64_t, H5Sget_select_hyper_nblocks, Hid)                                                \
   X(std::int64_t, H5Sget_select_npoints, Hid)                                                      \
-  X(Selected, H5Sget_select_type, Hid)                                                             \
+  X(SelectionType, H5Sget_select_type, Hid)                                                             \
   X(int, H5Sget_simple_extent_dims, Hid, Size*, Size*)                                             \
   X(std::int64_t, H5Sget_simple_extent_npoints, Hid)                                               \
   X(int, H5Sis_regular_hyperslab, Hid)                                                             \

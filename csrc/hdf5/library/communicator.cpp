@@ -33,32 +33,32 @@ std::uintptr_t byte_type(std::uintptr_t communicator) {
 
 }  // namespace
 
-Team::Team(Hid mpio_access_list) : uses_mpi_(true) {
+Communicator::Communicator(Hid mpio_access_list) : uses_mpi_(true) {
   call("H5Pget_fapl_mpio", mpio_access_list, &communicator_, nullptr);
   call("MPI_Comm_rank", communicator_, &rank_);
   call("MPI_Comm_size", communicator_, &size_);
 }
 
-bool Team::is_mpio(Hid driver) {
+bool Communicator::is_mpio(Hid driver) {
   if (h5().find("H5FD_MPIO_id_g")) return driver == h5().constant("H5FD_MPIO_id_g");
   const auto before_version_2 = reinterpret_cast<Hid (*)()>(h5().find("H5FD_mpio_init"));
   return before_version_2 && driver == before_version_2();
 }
 
-void Team::barrier() const {
-  if (several()) call("MPI_Barrier", communicator_);
+void Communicator::barrier() const {
+  if (is_parallel()) call("MPI_Barrier", communicator_);
 }
 
-void Team::broadcast(void* bytes, std::size_t size_bytes) const {
+void Communicator::broadcast(void* bytes, std::size_t size_bytes) const {
   call("MPI_Bcast", bytes, static_cast<int>(size_bytes), byte_type(communicator_), 0,
        communicator_);
 }
 
-std::string Team::decide(const std::function<std::string()>& work) const {
-  if (!several()) return work();
+std::string Communicator::run_on_root(const std::function<std::string()>& work) const {
+  if (!is_parallel()) return work();
   std::string outcome;
   try {
-    if (leads()) outcome = "+" + work();
+    if (is_root()) outcome = "+" + work();
   } catch (...) {
     outcome = "-" + describe_exception();
   }
@@ -70,8 +70,8 @@ std::string Team::decide(const std::function<std::string()>& work) const {
   return outcome.substr(1);
 }
 
-void Team::together(const std::function<void()>& work) const {
-  if (!several()) return work();
+void Communicator::run_on_all(const std::function<void()>& work) const {
+  if (!is_parallel()) return work();
   std::string cause;
   try {
     work();
@@ -87,7 +87,7 @@ void Team::together(const std::function<void()>& work) const {
     refuse("rank ", rank, " has failed.");
 }
 
-std::string Team::gather(const std::string& own) const {
+std::string Communicator::gather(const std::string& own) const {
   const auto byte = byte_type(communicator_);
   const int own_size = own.size(), int_bytes = sizeof own_size;
   std::vector<int> sizes(size_), starts(size_);
@@ -99,7 +99,7 @@ std::string Team::gather(const std::string& own) const {
   return all;
 }
 
-void Team::disband() {
+void Communicator::free() {
   if (communicator_) call("MPI_Comm_free", &communicator_);
   communicator_ = 0;
   size_ = 1;

@@ -10,27 +10,27 @@ namespace hetstage::hdf5 {
 
 /// The ranks that open a file together: those of its MPI-IO communicator, or just this process.
 /// It calls the MPI that libhdf5 links. All but the accessors are collective.
-class Team {
+class Communicator {
  public:
-  Team() = default;
-  explicit Team(Hid mpio_access_list);
-  Team(const Team&) = delete;
+  Communicator() = default;
+  explicit Communicator(Hid mpio_access_list);
+  Communicator(const Communicator&) = delete;
 
   static bool is_mpio(Hid driver);
 
   bool uses_mpi() const { return uses_mpi_; }
-  bool several() const { return size_ > 1; }
-  bool leads() const { return rank_ == 0; }
+  bool is_parallel() const { return size_ > 1; }
+  bool is_root() const { return rank_ == 0; }
 
   void barrier() const;
   /// Runs `work` on rank 0. All ranks get its result, or throw its error.
-  std::string decide(const std::function<std::string()>& work) const;
+  std::string run_on_root(const std::function<std::string()>& work) const;
   /// Runs `work` on every rank, and waits for all. If it throws on any, all throw.
-  void together(const std::function<void()>& work) const;
+  void run_on_all(const std::function<void()>& work) const;
   /// All ranks get the bytes of all, in the order of ranks.
   std::string gather(const std::string& own) const;
   /// Not a destructor: a rank that ends alone must call no MPI.
-  void disband();
+  void free();
 
  private:
   /// Pointers in Open MPI and the standard ABI, and ints in MPICH. Either is passed in a register.

@@ -35,27 +35,27 @@ Id space_for(const Dims& shape, const Lattice& what) {
   return space;
 }
 
-Elements dense(void* data, const Dims& shape, std::int64_t element_bytes) {
+StridedView dense(void* data, const Dims& shape, std::int64_t element_bytes) {
   return {static_cast<std::byte*>(data),
           dense_strides(shape, c_order(shape.size()), element_bytes)};
 }
 
-Dims from_corner(Dims position, const Dims& corner) {
+Dims relative_to(Dims position, const Dims& corner) {
   for (std::size_t axis = 0; axis < position.size(); ++axis) position[axis] -= corner[axis];
   return position;
 }
 
-Elements moved(const Elements& elements, const Dims& by) {
+StridedView offset_view(const StridedView& elements, const Dims& by) {
   return {elements.data + dot(by, elements.strides_bytes), elements.strides_bytes};
 }
 
-Choice::Choice(Hid space)
+SpaceSelection::SpaceSelection(Hid space)
     : space_(space),
       kind_(ok(h5().H5Sget_select_type(space))),
       count_(ok(h5().H5Sget_select_npoints(space))),
       shape_(Extent(space).shape()),
       bounds_(Box::whole(shape_)) {
-  if (count_ == 0 || kind_ == Selected::all) return;
+  if (count_ == 0 || kind_ == SelectionType::all) return;
   ok(h5().H5Sget_select_bounds(space, sizes(bounds_.lo), sizes(bounds_.hi)));
   for (auto& last : bounds_.hi) ++last;
   if (!Box::whole(shape_).contains(bounds_)) {
@@ -63,10 +63,11 @@ Choice::Choice(Hid space)
   }
 }
 
-std::optional<Lattice> Choice::lattice() const {
+std::optional<Lattice> SpaceSelection::lattice() const {
   Lattice all = lattice_of(bounds_);
-  if (count_ == 1 || (kind_ != Selected::points && count_ == bounds_.volume())) return all;
-  if (kind_ == Selected::points || !ok(h5().H5Sis_regular_hyperslab(space_))) return std::nullopt;
+  if (count_ == 1 || (kind_ != SelectionType::points && count_ == bounds_.volume())) return all;
+  if (kind_ == SelectionType::points || !ok(h5().H5Sis_regular_hyperslab(space_)))
+    return std::nullopt;
   Dims start = shape_, stride = shape_, count = shape_, block = shape_;
   ok(h5().H5Sget_regular_hyperslab(space_, sizes(start), sizes(stride), sizes(count),
                                    sizes(block)));
@@ -79,8 +80,8 @@ std::optional<Lattice> Choice::lattice() const {
   return all;
 }
 
-std::optional<std::vector<Box>> Choice::boxes(std::int64_t limit) const {
-  if (kind_ != Selected::hyperslabs) return std::nullopt;
+std::optional<std::vector<Box>> SpaceSelection::boxes(std::int64_t limit) const {
+  if (kind_ != SelectionType::hyperslabs) return std::nullopt;
   const auto count = ok(h5().H5Sget_select_hyper_nblocks(space_));
   if (count > limit) return std::nullopt;
   const std::size_t ndim = shape_.size();
@@ -102,7 +103,7 @@ std::optional<std::vector<Box>> Choice::boxes(std::int64_t limit) const {
   return found;
 }
 
-void Choice::each_row(const std::function<void(const Box&, std::int64_t)>& visit) const {
+void SpaceSelection::each_row(const std::function<void(const Box&, std::int64_t)>& visit) const {
   if (count_ == 1) return visit(bounds_, 0);
   constexpr std::size_t batch = 1024;
   const Id iterator(h5().H5Ssel_iter_create(space_, 1, 0));
@@ -129,12 +130,12 @@ void Choice::each_row(const std::function<void(const Box&, std::int64_t)>& visit
   }
 }
 
-std::optional<Elements> Choice::as_array(void* buffer, const Dims& shape,
-                                         std::int64_t size_bytes) const {
+std::optional<StridedView> SpaceSelection::as_array(void* buffer, const Dims& shape,
+                                                    std::int64_t size_bytes) const {
   const auto mine = lattice();
   if (!mine) return std::nullopt;
-  const Elements start = moved(dense(buffer, shape_, size_bytes), mine->first);
-  Elements array = dense(start.data, shape, size_bytes);
+  const StridedView start = offset_view(dense(buffer, shape_, size_bytes), mine->first);
+  StridedView array = dense(start.data, shape, size_bytes);
   // From the fastest axis on, `shape` must subdivide the runs of evenly spaced elements.
   std::int64_t run = 1, stride = size_bytes;
   for (std::size_t axis = shape.size(), own = shape_.size(); axis-- > 0;) {
@@ -153,8 +154,8 @@ std::optional<Elements> Choice::as_array(void* buffer, const Dims& shape,
   return array;
 }
 
-void Choice::pack(const Elements& from, const Dims& corner, std::byte* packed,
-                  std::int64_t bytes) const {
+void SpaceSelection::pack(const StridedView& from, const Dims& corner, std::byte* packed,
+                          std::int64_t bytes) const {
   const auto skipped = dot(corner, from.strides_bytes);
   each_row([&](const Box& row, std::int64_t before) {
     std::memcpy(packed + before * bytes, from.data + (dot(row.lo, from.strides_bytes) - skipped),
@@ -162,8 +163,8 @@ void Choice::pack(const Elements& from, const Dims& corner, std::byte* packed,
   });
 }
 
-void Choice::unpack(const std::byte* packed, const Elements& to, const Dims& corner,
-                    std::int64_t bytes) const {
+void SpaceSelection::unpack(const std::byte* packed, const StridedView& to, const Dims& corner,
+                            std::int64_t bytes) const {
   const auto skipped = dot(corner, to.strides_bytes);
   each_row([&](const Box& row, std::int64_t before) {
     std::byte* first = to.data + (dot(row.lo, to.strides_bytes) - skipped);

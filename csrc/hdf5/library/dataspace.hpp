@@ -23,16 +23,16 @@ struct Extent {
 Id space_for(const Dims& shape);
 /// A dataspace of `shape` in which the elements of `what` are selected.
 Id space_for(const Dims& shape, const Lattice& what);
-Elements dense(void* data, const Dims& shape, std::int64_t element_bytes);
-Elements moved(const Elements& elements, const Dims& by);
-Dims from_corner(Dims position, const Dims& corner);
+StridedView dense(void* data, const Dims& shape, std::int64_t element_bytes);
+StridedView offset_view(const StridedView& elements, const Dims& by);
+Dims relative_to(Dims position, const Dims& corner);
 
 /// The selection of a dataspace, which must outlive it. Elements are *packed* when they follow one
 /// another in the selection's order.
-class Choice {
+class SpaceSelection {
  public:
   /// Throws if the selection leaves the dataspace.
-  explicit Choice(Hid space);
+  explicit SpaceSelection(Hid space);
 
   std::int64_t count() const { return count_; }
   /// The rest need a count above 0.
@@ -45,17 +45,19 @@ class Choice {
   void each_row(const std::function<void(const Box&, std::int64_t before)>& visit) const;
 
   /// The selected elements of `buffer` as an array of `shape`, if strides can say that.
-  std::optional<Elements> as_array(void* buffer, const Dims& shape, std::int64_t size_bytes) const;
+  std::optional<StridedView> as_array(void* buffer, const Dims& shape,
+                                      std::int64_t size_bytes) const;
   /// Between `packed`, and an array whose first element is at `corner` in the dataspace. The one
   /// that is packed must be dense.
-  void pack(const Elements& from, const Dims& corner, std::byte* packed, std::int64_t bytes) const;
-  void unpack(const std::byte* packed, const Elements& to, const Dims& corner,
+  void pack(const StridedView& from, const Dims& corner, std::byte* packed,
+            std::int64_t bytes) const;
+  void unpack(const std::byte* packed, const StridedView& to, const Dims& corner,
               std::int64_t bytes) const;
   const Dims& shape() const { return shape_; }
 
  private:
   Hid space_;
-  Selected kind_;
+  SelectionType kind_;
   std::int64_t count_;
   Dims shape_;
   Box bounds_;

@@ -101,7 +101,8 @@ std::optional<std::string> record_dtype(Hid type, bool addresses) {
 Id record_type(const std::string& dtype, std::int64_t size_bytes) {
   Id type(h5().H5Tcreate(TypeClass::compound, size_bytes));
   const hetstage_field* field = nullptr;
-  for (int index = 0; must(hetstage_dtype_field(dtype.c_str(), index, &field)) == 0; ++index) {
+  for (int index = 0; check_status(hetstage_dtype_field(dtype.c_str(), index, &field)) == 0;
+       ++index) {
     Id member = datatype_for(field->dtype);
     const std::vector<Size> shape(field->shape, field->shape + field->ndim);
     if (field->ndim > 0) member = Id(h5().H5Tarray_create2(member, field->ndim, shape.data()));

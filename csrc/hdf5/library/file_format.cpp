@@ -44,7 +44,7 @@ std::uint32_t checksum_at(const Skeleton& image, Size address, std::size_t size_
 }
 
 /// Writes the checksum of the bytes from `start` to `end` behind them. They all count as changed.
-void seal(Skeleton& image, Size start, Size end) {
+void write_checksum(Skeleton& image, Size start, Size end) {
   std::string sealed = image.bytes().substr(start, end - start);
   wire::encode(sealed, checksum_at(image, start, end - start));
   image.write(start, sealed.data(), sealed.size());
@@ -137,7 +137,7 @@ void mark_as_closed(Skeleton& image, Size end) {
   image.write(superblock.flags(), "", 1);
   image.write(superblock.address(2), &wide_end,
               std::min(superblock.address_bytes, sizeof wide_end));
-  if (superblock.version >= 2) seal(image, 0, superblock.address(4));
+  if (superblock.version >= 2) write_checksum(image, 0, superblock.address(4));
 }
 
 bool has_superblock_extension(const Skeleton& image) {
@@ -161,11 +161,12 @@ void set_message(Skeleton& image, Size address, HeaderMessage::Type type, std::s
   const auto* message = header.find(type);
   if (!message) refuse("a dataset's header lacks a message.");
   image.write(message->data, bytes.data(), std::min(bytes.size(), message->size_bytes));
-  if (header.has_checksums()) seal(image, message->block.start, message->block.end);
+  if (header.has_checksums()) write_checksum(image, message->block.start, message->block.end);
 }
 
 bool has_early_chunks_in_parallel(Hid creation) {
-  return h5().H5Pget_layout(creation) == Storage::chunked && h5().H5Pget_nfilters(creation) == 0;
+  return h5().H5Pget_layout(creation) == StorageLayout::chunked &&
+         h5().H5Pget_nfilters(creation) == 0;
 }
 
 void mark_as_allocated_early(Skeleton& image, Size address) {

@@ -59,7 +59,7 @@ void report_to_library() noexcept {
   }
 }
 
-void tell_user(const std::string& message) {
+void print_warning(const std::string& message) {
   std::fprintf(stderr, "hetstage: %s\n", message.c_str());
 }
 

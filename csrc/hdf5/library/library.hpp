@@ -63,7 +63,7 @@ void report_to_library() noexcept;
 /// The exception in flight, in words.
 std::string describe_exception();
 /// For what a program would not show: netCDF turns every cause into "HDF error".
-void tell_user(const std::string& message);
+void print_warning(const std::string& message);
 
 /// Owns an id of the calling library.
 class Id {
@@ -91,14 +91,14 @@ class Id {
 inline Id object_at(Hid file, Size address) { return Id(h5().H5Oopen_by_token(file, {address})); }
 
 /// While this lasts, HDF5 prints nothing of calls that fail.
-class Quiet {
+class SilenceErrors {
  public:
-  Quiet() {
+  SilenceErrors() {
     if (h5().H5Eget_auto2(default_stack, &print_, &context_) < 0) print_ = nullptr;
     if (print_) h5().H5Eset_auto2(default_stack, nullptr, nullptr);
   }
-  Quiet(const Quiet&) = delete;
-  ~Quiet() {
+  SilenceErrors(const SilenceErrors&) = delete;
+  ~SilenceErrors() {
     if (print_) h5().H5Eset_auto2(default_stack, print_, context_);
   }
 
@@ -107,7 +107,7 @@ class Quiet {
 };
 
 template <class Arguments>
-AnyOperation* erased(Operation<Arguments>& operation) {
+AnyOperation* as_any_operation(Operation<Arguments>& operation) {
   return reinterpret_cast<AnyOperation*>(&operation);
 }
 

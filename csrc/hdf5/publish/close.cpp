@@ -15,13 +15,13 @@ std::atomic<bool> exit_is_failing = false;
 std::atomic<pid_t> lost_a_file = 0;
 
 void publish(File& file) {
-  const Name& name = file.name;
+  const StagedPath& name = file.name;
   const bool is_removed = !file.follow_moves();
   if (!file.skeleton) return publish_version(name.key, file.version, {Manifest::Kind::on_disk}, {});
   const bool is_on_disk = file.flushes.disk_copy && file.flushes.disk_copy->is_final(file);
   const std::int64_t state = file.flushes.count > 0 ? file.flushes.count + 1 : 0;
   const auto datasets = staged_datasets(file);
-  for (const Listed& dataset : datasets) {
+  for (const ListedDataset& dataset : datasets) {
     if (dataset.mode != Mode::file) restage(*dataset.array);
   }
   if (name.mode == Mode::memory) {
@@ -30,10 +30,11 @@ void publish(File& file) {
     replace_file(name.path, [&](const auto& path) { write_ordinary_file(file, datasets, path); });
   }
   const bool is_partly_on_disk =
-      name.mode != Mode::memory && std::ranges::count(datasets, Mode::memory, &Listed::mode) > 0;
+      name.mode != Mode::memory &&
+      std::ranges::count(datasets, Mode::memory, &ListedDataset::mode) > 0;
   wire::FileChanges changes;
-  const Manifest manifest{Manifest::Kind::in_memory, bring_together(file, datasets, changes),
-                          stamp_of(name.path),       file.unnamed,
+  const Manifest manifest{Manifest::Kind::in_memory, consolidate_datasets(file, datasets, changes),
+                          stamp_of(name.path),       file.unlinked,
                           is_partly_on_disk,         state};
   if (file.flushes.count > 0) log_close(file, datasets, manifest.arrays, changes);
   publish_version(name.key, file.version, manifest, file.skeleton->bytes(), std::move(changes));
@@ -42,28 +43,28 @@ void publish(File& file) {
 /// Collective. If it fails on any rank, the file is given up.
 void finish_writes(File& file) {
   try {
-    file.team.together([&] {
+    file.comm.run_on_all([&] {
       if (!file.failure.empty()) refuse(file.failure);
-      file.loans.check();
+      file.borrowed.check();
       for (auto& [address, array] : file.arrays) array.finish();
     });
     if (file.skeleton && file.flushes.count > 0) gather_last_writes(file);
   } catch (...) {
-    if (file.team.leads()) drop_claim(file.name.key, file.version, false);
+    if (file.comm.is_root()) drop_claim(file.name.key, file.version, false);
     throw;
   }
 }
 
-void conclude(File& file) {
+void finish_file(File& file) {
   if (file.process != ::getpid() || exit_is_failing) return;
-  if (file.writing && !file.opened && file.team.leads())
+  if (file.writing && !file.opened && file.comm.is_root())
     drop_claim(file.name.key, file.version, true);
   if (file.writing && file.opened) {
     finish_writes(file);
-    file.team.decide([&] {
+    file.comm.run_on_root([&] {
       std::optional<std::string> moved_to;
       try {
-        moved_to = file.take_early_move();
+        moved_to = file.take_rename_target();
         publish(file);
       } catch (...) {
         const std::string cause = describe_exception();
@@ -73,14 +74,14 @@ void conclude(File& file) {
       if (moved_to) move_over(file.name.path, *moved_to);
       return "";
     });
-    file.loans.take_back();
+    file.borrowed.wait_all();
   }
-  file.team.disband();
+  file.comm.free();
 }
 
 }  // namespace
 
-void conclude_closed_files() {
+void publish_closed_files() {
   auto& files = connector().files;
   std::list<File> closed;
   for (auto next = files.begin(); next != files.end();) {
@@ -89,17 +90,17 @@ void conclude_closed_files() {
   }
   for (File& file : closed) {
     try {
-      conclude(file);
+      finish_file(file);
     } catch (...) {
-      tell_user(text(in_quotes(file.name.key),
-                     " is lost, as it could not be closed: ", describe_exception()));
+      print_warning(text(in_quotes(file.name.key),
+                         " is lost, as it could not be closed: ", describe_exception()));
       lost_a_file = ::getpid();
-      file.loans.drop();
+      file.borrowed.drop();
     }
   }
 }
 
-void close_leftovers() {
+void close_open_files() {
   const auto is_ours = [](const File& file) { return file.writing && file.process == ::getpid(); };
   if (!exit_is_failing && std::ranges::any_of(connector().files, is_ours)) {
     for (const unsigned kinds : {objects_but_files, files_only}) {
@@ -117,7 +118,7 @@ void close_leftovers() {
 void note_failing_exit() { exit_is_failing = true; }
 
 void end_process() {
-  leave_stage(has_claims() ? "it ended with a file open" : nullptr);
+  disconnect(has_claims() ? "it ended with a file open" : nullptr);
   if (lost_a_file != ::getpid() || exit_is_failing) return;
   std::fflush(nullptr);
   ::_exit(1);

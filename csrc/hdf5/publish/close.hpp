@@ -6,14 +6,14 @@
 
 namespace hetstage::hdf5 {
 
-inline bool is_closed(const File& file) { return file.drivers.empty() && !file.under_mpio; }
+inline bool is_closed(const File& file) { return file.drivers.empty() && !file.mpio_object; }
 
 /// Publishes and forgets the files that HDF5 has let go of. HDF5 keeps an id whose close fails, and
 /// would use the freed object again; so a failure is printed, and fails the process when it ends.
-void conclude_closed_files();
+void publish_closed_files();
 
 /// Before the library ends: closes what the program has left open, while HDF5 can still be called.
-void close_leftovers();
+void close_open_files();
 
 /// From here on no file is published, as none can be trusted.
 void note_failing_exit();

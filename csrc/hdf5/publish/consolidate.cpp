@@ -6,10 +6,11 @@
 namespace hetstage::hdf5 {
 namespace {
 
-void put_again(const StoredArray& to, const Box& box, const hetstage_lease* held) {
+void put_leased(const StoredArray& to, const Box& box, const hetstage_lease* held) {
   const hetstage_array* piece = nullptr;
   const std::int64_t* position = nullptr;
-  for (int index = 0; must(hetstage_lease_piece(held, index, &piece, &position)) == 0; ++index) {
+  for (int index = 0; check_status(hetstage_lease_piece(held, index, &piece, &position)) == 0;
+       ++index) {
     Box part = box;
     for (std::size_t axis = 0; axis < box.ndim(); ++axis) {
       part.hi[axis] = (part.lo[axis] += position[axis]) + piece->shape[axis];
@@ -19,19 +20,19 @@ void put_again(const StoredArray& to, const Box& box, const hetstage_lease* held
   }
 }
 
-Source copy_to_one_source(File& file, const Listed& dataset) {
+ElementSource copy_to_one_source(File& file, const ListedDataset& dataset) {
   const Array& array = *dataset.array;
   StoredArray copy{dataset.address, array.dtype(), file.private_source()};
   if (dataset.is_fixed || array.bounds().hi != dataset.shape) copy.source.shape = dataset.shape;
   for (const auto& tile : array.tiles()) {
-    put_again(copy, tile.box, hold(array.source_of(tile), tile.box).get());
+    put_leased(copy, tile.box, lease_box(array.source_of(tile), tile.box).get());
   }
-  must(hetstage_finish(stage(), copy.source.name.c_str()));
+  check_status(hetstage_finish(stage(), copy.source.name.c_str()));
   return copy.source;
 }
 
-StoredArray left_on_disk(const File& file, const Listed& dataset) {
-  Source source{.step = file.version, .shape = dataset.shape};
+StoredArray left_on_disk(const File& file, const ListedDataset& dataset) {
+  ElementSource source{.step = file.version, .shape = dataset.shape};
   source.on_disk = OnDisk{file.name.path, identity_of(file.name.path), dataset.address};
   return {dataset.address, dataset.array->dtype(), source, dataset.array->boxes()};
 }
@@ -46,31 +47,32 @@ void restage(Array& array) {
   array.finish();
 }
 
-std::vector<StoredArray> bring_together(File& file, const std::vector<Listed>& datasets,
-                                        wire::FileChanges& changes) {
+std::vector<StoredArray> consolidate_datasets(File& file,
+                                              const std::vector<ListedDataset>& datasets,
+                                              wire::FileChanges& changes) {
   std::set<std::string> retired;
-  const auto retire = [&](const Source& source) {
+  const auto retire = [&](const ElementSource& source) {
     if (file.has_put(source)) retired.insert(source.name);
   };
   std::ranges::for_each(file.dropped, retire);
   for (const auto& [address, array] : file.arrays) std::ranges::for_each(array.sources(), retire);
 
   std::vector<StoredArray> stored;
-  for (const Listed& dataset : datasets) {
+  for (const ListedDataset& dataset : datasets) {
     const Array& array = *dataset.array;
     if (dataset.mode == Mode::file) {
       stored.push_back(left_on_disk(file, dataset));
       continue;
     }
     const auto variable = file.variable_for(dataset.path);
-    const Source* whole = array.whole_source(dataset.shape);
-    const auto has_its_name = [&](const Source& source) {
+    const ElementSource* whole = array.whole_source(dataset.shape);
+    const auto has_its_name = [&](const ElementSource& source) {
       return variable ? source.name == variable : source.name.starts_with(file.name.key + "/./");
     };
     // An earlier version goes on using its steps under their names.
-    Source source = whole && (has_its_name(*whole) || file.has_put(*whole))
-                        ? *whole
-                        : copy_to_one_source(file, dataset);
+    ElementSource source = whole && (has_its_name(*whole) || file.has_put(*whole))
+                               ? *whole
+                               : copy_to_one_source(file, dataset);
     if (file.has_put(source)) retired.erase(source.name);
     if (!has_its_name(source)) {
       const std::string name = variable ? *variable : file.private_source().name;

@@ -10,7 +10,8 @@ void restage(Array& array);
 /// Has each dataset be one step of the variable `FILE/PATH`, or in the mode `file` on disk alone,
 /// once the service has made the `changes`, which also free all else that this writer has put. Only
 /// those are copied that were cut, or overwritten in part since a flush or an earlier close.
-std::vector<StoredArray> bring_together(File& file, const std::vector<Listed>& datasets,
-                                        wire::FileChanges& changes);
+std::vector<StoredArray> consolidate_datasets(File& file,
+                                              const std::vector<ListedDataset>& datasets,
+                                              wire::FileChanges& changes);
 
 }  // namespace hetstage::hdf5

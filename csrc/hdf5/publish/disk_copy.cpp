@@ -17,7 +17,7 @@ constexpr auto layout_message = HeaderMessage::Type::layout;
 
 /// Programs that have the file open for reading must not stop its writer.
 Id open_unlocked(const std::string& path, unsigned flags) {
-  const Id access = past_connector(false);
+  const Id access = native_access_list(false);
   ok(h5().H5Pset_file_locking(access, false, true));
   return Id(h5().H5Fopen(path.c_str(), flags, access));
 }
@@ -25,11 +25,11 @@ Id open_unlocked(const std::string& path, unsigned flags) {
 /// Then writing elements to it would change the skeleton's own chunks or their index.
 bool has_storage(Hid dataset) {
   return h5().H5Dget_storage_size(dataset) > 0 &&
-         h5().H5Pget_layout(Id(h5().H5Dget_create_plist(dataset))) != Storage::compact;
+         h5().H5Pget_layout(Id(h5().H5Dget_create_plist(dataset))) != StorageLayout::compact;
 }
 
 bool needs_early_mark(const File& file, Hid dataset) {
-  return file.team.uses_mpi() &&
+  return file.comm.uses_mpi() &&
          has_early_chunks_in_parallel(Id(h5().H5Dget_create_plist(dataset)));
 }
 
@@ -62,7 +62,7 @@ void DiskCopy::update(File& file, const FlushRecord& record) {
 }
 
 bool DiskCopy::is_final(const File& file) const {
-  if (has_gap_ || file.team.several() || file.flushes.has_late_writes ||
+  if (has_gap_ || file.comm.is_parallel() || file.flushes.has_late_writes ||
       !file.flushes.cleared.empty() || identity_of(file.name.path) != identity_) {
     return false;
   }
@@ -74,8 +74,8 @@ bool DiskCopy::is_final(const File& file) const {
 bool DiskCopy::can_update(const File& file, const Boxes& written) const {
   // One that has no name may be deleted unnoticed, and must then not be patched.
   const auto is_on_disk = [&](Size address) {
-    const auto known = file.flushes.unoffered.find(address);
-    return known != file.flushes.unoffered.end() && !known->second.path.empty() &&
+    const auto known = file.flushes.pending_steps.find(address);
+    return known != file.flushes.pending_steps.end() && !known->second.path.empty() &&
            file.name.rule_for(known->second.path).mode != Mode::memory;
   };
   return std::max(file.skeleton->size(), file.skeleton->allocated_bytes) <= room_bytes_ &&
@@ -94,7 +94,7 @@ void DiskCopy::rewrite(File& file, bool leaves_room) {
   Descriptor written;
   replace_file(file.name.path, [&](const std::string& hidden) {
     write_skeleton(front_, std::max(size_bytes, room_bytes_), hidden);
-    const auto note = [&](const Listed& listed, Hid dataset) {
+    const auto note = [&](const ListedDataset& listed, Hid dataset) {
       if (listed.mode == Mode::memory || has_storage(dataset)) room_bytes_ = 0;
       storage_[listed.address].is_early = needs_early_mark(file, dataset);
       addresses.push_back(listed.address);
@@ -106,7 +106,7 @@ void DiskCopy::rewrite(File& file, bool leaves_room) {
   });
   file.ordinary = std::move(written);
   // The elements of a dataset that is open and has no name are missing, should it get one.
-  for (const Binding& binding : connector().bindings | std::views::values) {
+  for (const DatasetState& binding : connector().bindings | std::views::values) {
     if (binding.file != &file || !file.arrays.contains(binding.address)) continue;
     if (file.arrays.at(binding.address).empty() || storage_.contains(binding.address)) continue;
     room_bytes_ = 0;

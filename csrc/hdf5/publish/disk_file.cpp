@@ -15,7 +15,7 @@ namespace {
 /// A dataset may have several links, and each visit finds one.
 void unlink_all(Hid file, const std::set<Size>& datasets) {
   for (bool more = !datasets.empty(); std::exchange(more, false);) {
-    for (const Listed& listed : datasets_below(file)) {
+    for (const ListedDataset& listed : datasets_below(file)) {
       if (!datasets.contains(listed.address)) continue;
       ok(h5().H5Ldelete(file, listed.path.c_str(), default_list));
       more = true;
@@ -25,9 +25,9 @@ void unlink_all(Hid file, const std::set<Size>& datasets) {
 
 /// The datasets of a file that parallel HDF5 would have allocated early.
 std::vector<Size> early_in_parallel(const std::string& path) {
-  const Id file(h5().H5Fopen(path.c_str(), 0, past_connector(false)));
+  const Id file(h5().H5Fopen(path.c_str(), 0, native_access_list(false)));
   std::vector<Size> addresses;
-  for (const Listed& listed : datasets_below(file)) {
+  for (const ListedDataset& listed : datasets_below(file)) {
     const Id creation(h5().H5Dget_create_plist(object_at(file, listed.address)));
     if (has_early_chunks_in_parallel(creation)) addresses.push_back(listed.address);
   }
@@ -36,7 +36,7 @@ std::vector<Size> early_in_parallel(const std::string& path) {
 
 }  // namespace
 
-void write_ordinary_file(const File& file, const std::vector<Listed>& datasets,
+void write_ordinary_file(const File& file, const std::vector<ListedDataset>& datasets,
                          const std::string& path) {
   Skeleton image = *file.skeleton;
   write_skeleton(image, image.size(), path);
@@ -52,10 +52,10 @@ void write_skeleton(Skeleton& image, Size size_bytes, const std::string& path) {
   checked(::ftruncate(copy.get(), size_bytes), "ftruncate");
 }
 
-void fill_ordinary_file(const File& file, const std::vector<Listed>& datasets,
+void fill_ordinary_file(const File& file, const std::vector<ListedDataset>& datasets,
                         const std::string& path) {
   const Descriptor copy(checked(::open(path.c_str(), O_RDWR | O_CLOEXEC), "open"));
-  if (file.team.uses_mpi()) {
+  if (file.comm.uses_mpi()) {
     Skeleton image = *file.skeleton;
     image.take_changes();
     for (const Size address : early_in_parallel(path)) mark_as_allocated_early(image, address);
@@ -63,9 +63,9 @@ void fill_ordinary_file(const File& file, const std::vector<Listed>& datasets,
       write_at(copy.get(), offset, bytes.data(), bytes.size());
     }
   }
-  Id ordinary(h5().H5Fopen(path.c_str(), access_write, past_connector(false)));
+  Id ordinary(h5().H5Fopen(path.c_str(), access_write, native_access_list(false)));
   std::set<Size> left_out;
-  for (const Listed& listed : datasets) {
+  for (const ListedDataset& listed : datasets) {
     if (listed.mode != Mode::memory) {
       write_elements(listed, ordinary);
     } else {
@@ -93,14 +93,14 @@ std::string identity_of(const std::string& path) {
               to_string(status.st_mtim.tv_sec), ' ', to_string(status.st_mtim.tv_nsec));
 }
 
-void read_from_disk(const OnDisk& from, const Lattice& what, const Elements& to) {
+void read_from_disk(const OnDisk& from, const Lattice& what, const StridedView& to) {
   const auto check = [&] {
     if (identity_of(from.path) == from.identity) return;
     refuse("the dataset is in the mode `file`, and ", in_quotes(from.path), " has been replaced, ",
            "or cannot be seen from here. Give each file a name of its own, in a shared folder.");
   };
   check();
-  const Id file(h5().H5Fopen(from.path.c_str(), 0, past_connector(false)));
+  const Id file(h5().H5Fopen(from.path.c_str(), 0, native_access_list(false)));
   check();
   const Id dataset = object_at(file, from.address);
   const Id type(h5().H5Dget_type(dataset));
@@ -112,7 +112,7 @@ void read_from_disk(const OnDisk& from, const Lattice& what, const Elements& to)
                   is_dense ? to.data : packed.data()));
   if (is_dense) return;
   const Id all = space_for(what.count);
-  Choice(all).unpack(packed.data(), to, Dims(shape.size()), element_bytes);
+  SpaceSelection(all).unpack(packed.data(), to, Dims(shape.size()), element_bytes);
 }
 
 }  // namespace hetstage::hdf5

@@ -7,12 +7,12 @@
 namespace hetstage::hdf5 {
 
 /// Makes it at `path`, with none of the `datasets` that are in the mode `memory`.
-void write_ordinary_file(const File& file, const std::vector<Listed>& datasets,
+void write_ordinary_file(const File& file, const std::vector<ListedDataset>& datasets,
                          const std::string& path);
 
 /// Its two halves. The file is to have `size_bytes` before any elements are added.
 void write_skeleton(Skeleton& image, Size size_bytes, const std::string& path);
-void fill_ordinary_file(const File& file, const std::vector<Listed>& datasets,
+void fill_ordinary_file(const File& file, const std::vector<ListedDataset>& datasets,
                         const std::string& path);
 
 /// Gives it a time of its own: the kernel's clock is too coarse to tell two states apart.
@@ -22,6 +22,6 @@ void touch(const std::string& path);
 std::string identity_of(const std::string& path);
 
 /// Throws if the file has been replaced or changed.
-void read_from_disk(const OnDisk& from, const Lattice& what, const Elements& to);
+void read_from_disk(const OnDisk& from, const Lattice& what, const StridedView& to);
 
 }  // namespace hetstage::hdf5

@@ -13,7 +13,7 @@ namespace {
 /// What one rank has written to one dataset.
 struct RankWrites {
   Size address = 0;
-  Written dataset;
+  WrittenDataset dataset;
   std::vector<StoredArray> layers;
   HETSTAGE_FIELDS(address, dataset, layers)
 };
@@ -24,10 +24,10 @@ std::vector<RankWrites> gather_writes(File& file) {
   for (auto& [address, dataset] : std::exchange(file.flushes.unflushed, {})) {
     all.push_back({address, std::move(dataset), file.arrays.at(address).take_unflushed(address)});
   }
-  if (file.team.several()) {
+  if (file.comm.is_parallel()) {
     std::string own;
     wire::encode(own, std::exchange(all, {}));
-    const std::string gathered = file.team.gather(own);
+    const std::string gathered = file.comm.gather(own);
     for (std::string_view rest = gathered; !rest.empty();) wire::decode(rest, all);
     for (const RankWrites& writes : all) {
       for (const StoredArray& layer : writes.layers) file.array_at(layer).add(layer);
@@ -37,7 +37,7 @@ std::vector<RankWrites> gather_writes(File& file) {
     if (dataset.holds_addresses) {
       file.flushes.unreadable.insert(address);
     } else if (file.arrays.contains(address)) {
-      file.flushes.unoffered[address] = dataset;
+      file.flushes.pending_steps[address] = dataset;
     }
   }
   return all;
@@ -47,8 +47,8 @@ std::vector<RankWrites> gather_writes(File& file) {
 void restage_arrays(File& file) {
   for (auto& [address, array] : file.arrays) {
     if (!array.is_partly_on_disk()) continue;
-    file.team.decide([&, &array = array] { return restage(array), ""; });
-    if (!file.team.leads()) array.catch_up();
+    file.comm.run_on_root([&, &array = array] { return restage(array), ""; });
+    if (!file.comm.is_root()) array.merge_other_ranks();
     file.flushes.cleared.insert(address);
   }
 }
@@ -71,10 +71,10 @@ FlushRecord record_of(File& file, std::vector<Skeleton::Patch> patches) {
   const Skeleton& skeleton = *file.skeleton;
   FlushRecord record{.patches = std::move(patches),
                      .size_bytes = std::max(skeleton.size(), skeleton.allocated_bytes),
-                     .unnamed = file.unnamed,
+                     .unlinked = file.unlinked,
                      .is_partly_on_disk = is_partly_on_disk(file),
                      .state = file.flushes.count + 1};
-  std::ranges::copy(file.flushes.unreadable, std::back_inserter(record.unnamed.lost));
+  std::ranges::copy(file.flushes.unreadable, std::back_inserter(record.unlinked.lost));
   return record;
 }
 
@@ -86,17 +86,17 @@ void add_layers(FlushRecord& record, Size address, const Array& array) {
 /// A step has one source, so a dataset that is overwritten in part is copied, if anybody follows.
 std::vector<wire::FlushedDataset> take_steps(File& file, std::optional<Size> only) {
   std::vector<wire::FlushedDataset> steps;
-  Flushes& flushes = file.flushes;
-  std::erase_if(flushes.unoffered, [&](const auto& entry) {
+  FlushState& flushes = file.flushes;
+  std::erase_if(flushes.pending_steps, [&](const auto& entry) {
     const auto& [address, dataset] = entry;
     Array& array = file.arrays.at(address);
     const auto variable = file.variable_for(dataset.path);
     if (only.value_or(address) != address || !variable || array.empty()) return false;
-    if (!array.only_source() && flushes.is_followed && !file.team.several()) {
+    if (!array.only_source() && flushes.is_followed && !file.comm.is_parallel()) {
       array.consolidate(file.private_source());
       flushes.cleared.insert(address);
     }
-    const Source* source = array.only_source();
+    const ElementSource* source = array.only_source();
     if (!source) return false;
     steps.push_back({*variable, {source->name, source->step}, dataset.shape});
     return true;
@@ -107,7 +107,7 @@ std::vector<wire::FlushedDataset> take_steps(File& file, std::optional<Size> onl
 /// Rank 0's part, for a file in memory.
 wire::FileChanges log_flush(File& file, const std::vector<RankWrites>& writes,
                             std::optional<Size> only) {
-  Flushes& flushes = file.flushes;
+  FlushState& flushes = file.flushes;
   FlushRecord record = record_of(file, file.skeleton->take_changes());
   for (const RankWrites& one : writes)
     std::ranges::copy(one.layers, std::back_inserter(record.layers));
@@ -134,49 +134,49 @@ wire::FileChanges log_flush(File& file, const std::vector<RankWrites>& writes,
 }
 
 /// Collective. From now on the elements that have been written stay as they are.
-void seal_arrays(File& file, const std::vector<RankWrites>& writes, wire::FileChanges& changes) {
-  Flushes& flushes = file.flushes;
+void freeze_arrays(File& file, const std::vector<RankWrites>& writes, wire::FileChanges& changes) {
+  FlushState& flushes = file.flushes;
   std::set<Size> changed = std::exchange(flushes.cleared, {});
   for (const RankWrites& one : writes) changed.insert(one.address);
-  std::vector<Source> hidden = std::exchange(file.dropped, {});
+  std::vector<ElementSource> hidden = std::exchange(file.dropped, {});
   ++flushes.count;
   for (const Size address : changed) {
     if (!file.arrays.contains(address)) continue;
-    Source overlay = file.overlay_for(address);
+    ElementSource overlay = file.overlay_for(address);
     overlay.name += "-" + std::to_string(flushes.count);
     std::ranges::move(file.arrays.at(address).publish(overlay), std::back_inserter(hidden));
   }
-  for (const Source& source : hidden) {
+  for (const ElementSource& source : hidden) {
     if (file.has_put(source)) changes.retired.push_back(source.name);
   }
 }
 
 void publish_flush(File& file, std::optional<Size> only) {
-  Flushes& flushes = file.flushes;
+  FlushState& flushes = file.flushes;
   if (!file.skeleton) {
     const bool is_news = std::exchange(flushes.count, 1) == 0 || flushes.is_swmr;
-    if (!is_news || !file.team.leads()) return;
+    if (!is_news || !file.comm.is_root()) return;
     file.follow_moves();
     flush_version(file.name.key, file.version, flushes.is_swmr);
     return;
   }
-  file.team.together([&] {
+  file.comm.run_on_all([&] {
     if (!file.failure.empty()) refuse(file.failure);
-    file.loans.check();
-    file.loans.take_back();
+    file.borrowed.check();
+    file.borrowed.wait_all();
   });
   name_open_datasets(file);
   const auto writes = gather_writes(file);
   if (flushes.count == 0) restage_arrays(file);
   wire::FileChanges changes;
   std::optional<std::string> moved_to;
-  file.team.decide([&] {
-    moved_to = file.take_early_move();
+  file.comm.run_on_root([&] {
+    moved_to = file.take_rename_target();
     changes = log_flush(file, writes, only);
     return "";
   });
-  seal_arrays(file, writes, changes);
-  file.team.decide([&] {
+  freeze_arrays(file, writes, changes);
+  file.comm.run_on_root([&] {
     flushes.is_followed =
         flush_version(file.name.key, file.version, flushes.is_swmr, std::move(changes));
     if (moved_to) move_over(file.name.path, *moved_to);
@@ -185,7 +185,7 @@ void publish_flush(File& file, std::optional<Size> only) {
 }
 
 /// After a failure the log may lack what the file has forgotten, so it begins anew.
-void publish_or_start_over(File& file, std::optional<Size> only) {
+void publish_flush_or_reset(File& file, std::optional<Size> only) {
   try {
     publish_flush(file, only);
   } catch (...) {
@@ -194,32 +194,32 @@ void publish_or_start_over(File& file, std::optional<Size> only) {
     file.flushes.disk_copy.reset();
     for (const auto& [address, array] : file.arrays) file.flushes.cleared.insert(address);
     const std::string message = text("cannot flush ", in_quotes(file.name.key), ": ", cause);
-    tell_user(message);
+    print_warning(message);
     refuse(message);
   }
 }
 
-File* file_at(const Origin& at) {
+File* file_at(const NativeObject& at) {
   for (File& file : connector().files) {
-    if (file.under_mpio == at.object) return &file;
+    if (file.mpio_object == at.object) return &file;
   }
   const Location self{at.id_type};
-  return file_around(at.object, &self, default_transfer());
+  return file_of_object(at.object, &self, default_transfer());
 }
 
-File* written_file_at(const Origin& at) {
+File* written_file_at(const NativeObject& at) {
   File* file = file_at(at);
   return file && file->writing && file->process == ::getpid() ? file : nullptr;
 }
 
-void flush_skeleton(const Origin& at) {
+void flush_skeleton(const NativeObject& at) {
   Operation<FlushFile> all{file_flush, {at.id_type}};
-  ok(h5().native.file.specific(at.object, erased(all), default_transfer(), nullptr));
+  ok(h5().native.file.specific(at.object, as_any_operation(all), default_transfer(), nullptr));
 }
 
 }  // namespace
 
-Status flush(const Origin& at, bool alone, const Native& natively) {
+Status flush(const NativeObject& at, bool alone, const NativeCall& natively) {
   File* file = written_file_at(at);
   std::optional<Size> only;
   if (const Location self{at.id_type}; file && alone) {
@@ -229,34 +229,34 @@ Status flush(const Origin& at, bool alone, const Native& natively) {
   if (!file) return 0;
   // Only under SWMR is a file whole after any flush. There, others' new extents must not show yet.
   if (alone && !file->flushes.is_swmr) flush_skeleton(at);
-  publish_or_start_over(*file, only);
+  publish_flush_or_reset(*file, only);
   return 0;
 }
 
-Status begin_swmr(const Origin& at, const Native& natively) {
+Status begin_swmr(const NativeObject& at, const NativeCall& natively) {
   // Not afterwards: HDF5 then has a property list in its context that it has closed.
   File* file = written_file_at(at);
   ok(natively());
   if (!file) return 0;
   file->flushes.is_swmr = true;
-  publish_or_start_over(*file, std::nullopt);
+  publish_flush_or_reset(*file, std::nullopt);
   return 0;
 }
 
-Status refresh(const Origin& at, const Native& natively) {
+Status refresh(const NativeObject& at, const NativeCall& natively) {
   if (File* file = file_at(at)) load_newer(*file);
   return natively();
 }
 
 void gather_last_writes(File& file) { file.flushes.has_late_writes = !gather_writes(file).empty(); }
 
-void log_close(File& file, const std::vector<Listed>& datasets,
+void log_close(File& file, const std::vector<ListedDataset>& datasets,
                const std::vector<StoredArray>& stored, wire::FileChanges& changes) {
-  const Flushes& flushes = file.flushes;
+  const FlushState& flushes = file.flushes;
   for (std::size_t n = 0; n < stored.size(); ++n) {
     const auto& [address, dtype, source, boxes] = stored[n];
     const bool has_changed =
-        flushes.unoffered.contains(address) || flushes.cleared.contains(address);
+        flushes.pending_steps.contains(address) || flushes.cleared.contains(address);
     const auto variable = file.variable_for(datasets[n].path);
     if (has_changed && variable && !source.on_disk) {
       changes.datasets.push_back({*variable, {source.name, source.step}, datasets[n].shape});

@@ -7,20 +7,20 @@
 namespace hetstage::hdf5 {
 
 /// One of HDF5's operations, on the object `at`.
-using Native = std::function<Status()>;
+using NativeCall = std::function<Status()>;
 
 /// H5Fflush, or with `alone` the flush of one object. Collective.
-Status flush(const Origin& at, bool alone, const Native& natively);
+Status flush(const NativeObject& at, bool alone, const NativeCall& natively);
 /// With this operation a writer begins SWMR, so that readers may follow it.
-Status begin_swmr(const Origin& at, const Native& natively);
+Status begin_swmr(const NativeObject& at, const NativeCall& natively);
 /// A refresh of one object.
-Status refresh(const Origin& at, const Native& natively);
+Status refresh(const NativeObject& at, const NativeCall& natively);
 
 /// Collective, as a file that has been flushed is closed.
 void gather_last_writes(File& file);
 /// For the close of a file that has been flushed, whose datasets are now `stored`: adds the last
 /// step for followers, and what a writer that dies before its close is over has to leave.
-void log_close(File& file, const std::vector<Listed>& datasets,
+void log_close(File& file, const std::vector<ListedDataset>& datasets,
                const std::vector<StoredArray>& stored, wire::FileChanges& changes);
 
 }  // namespace hetstage::hdf5

@@ -59,7 +59,7 @@ std::shared_ptr<client::Session> open_link(const std::string& group) {
 
 std::string group_for_task() { return wire::proxy_group(own_rank(), random_bits()); }
 
-wire::FileOrder order_for(Verb verb, const Name& name) {
+wire::FileOrder order_for(Verb verb, const StagedPath& name) {
   wire::FileOrder order{.verb = verb,
                         .path = name.path,
                         .alias = name.key,

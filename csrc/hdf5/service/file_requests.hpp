@@ -23,7 +23,7 @@ std::shared_ptr<client::Session> open_link(const std::string& group);
 std::string group_for_task();
 
 /// An order about the file at this path, with what is there now.
-wire::FileOrder order_for(Verb verb, const Name& name);
+wire::FileOrder order_for(Verb verb, const StagedPath& name);
 /// While it waits, `gives_up` is called a few times a second. None if that has returned true.
 std::optional<wire::FileGrant> send(wire::FileOrder order,
                                     const std::function<bool()>& gives_up = {});

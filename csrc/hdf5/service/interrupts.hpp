@@ -7,19 +7,19 @@
 namespace hetstage::hdf5 {
 
 /// Notices Ctrl-C in a program that handles it later, as Python does after HDF5 has returned.
-class Interrupts {
+class InterruptWatch {
  public:
-  Interrupts() {
+  InterruptWatch() {
     ::sigaction(SIGINT, nullptr, &program_);
     if (program_.sa_handler == SIG_DFL || program_.sa_handler == SIG_IGN || busy_.exchange(true)) {
       return;
     }
     programs_action_ = program_;
-    came_ = false;
+    interrupted_ = false;
     struct sigaction ours = program_;
     ours.sa_flags |= SA_SIGINFO;
     ours.sa_sigaction = [](int signal, siginfo_t* info, void* context) {
-      came_ = true;
+      interrupted_ = true;
       if (programs_action_.sa_flags & SA_SIGINFO) {
         return programs_action_.sa_sigaction(signal, info, context);
       }
@@ -27,15 +27,15 @@ class Interrupts {
     };
     watching_ = ::sigaction(SIGINT, &ours, nullptr) == 0;
   }
-  ~Interrupts() {
+  ~InterruptWatch() {
     if (!watching_) return;
     ::sigaction(SIGINT, &program_, nullptr);
     busy_ = false;
   }
-  bool came() const { return watching_ && came_; }
+  bool interrupted() const { return watching_ && interrupted_; }
 
  private:
-  static inline std::atomic<bool> busy_ = false, came_ = false;
+  static inline std::atomic<bool> busy_ = false, interrupted_ = false;
   static inline struct sigaction programs_action_ = {};
   struct sigaction program_ = {};
   bool watching_ = false;

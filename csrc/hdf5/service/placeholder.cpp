@@ -21,12 +21,12 @@ void set_aside(const std::string& path) {
   while (std::filesystem::exists(text(path, ".old", number))) ++number;
   const std::string kept = text(path, ".old", number);
   std::filesystem::rename(path, kept);
-  tell_user(text(path, " is in the way of a file in memory, and is kept as ", kept, "."));
+  print_warning(text(path, " is in the way of a file in memory, and is kept as ", kept, "."));
 }
 
 }  // namespace
 
-Stamp stamp_of(const std::string& path) {
+FileStamp stamp_of(const std::string& path) {
   struct stat status;
   if (::stat(path.c_str(), &status) != 0) return {};
   return {status.st_mtim.tv_sec * 1'000'000'000 + status.st_mtim.tv_nsec, status.st_size};
@@ -36,7 +36,7 @@ std::optional<wire::Placeholder> read_placeholder(const std::string& path) {
   return wire::read_placeholder(wire::open_to_look(path).get());
 }
 
-Descriptor make_placeholder(const Name& name, wire::WriteId write) {
+Descriptor make_placeholder(const StagedPath& name, wire::WriteId write) {
   const std::string content = text(
       wire::placeholder_start, "2\n", name.key, '\n', name.path, '\n', std::to_string(write), '\n',
       in_workflow()

@@ -15,16 +15,16 @@
 namespace hetstage::hdf5 {
 
 /// When a path was last written, and its size. Version 1 knows its ordinary files by it.
-struct Stamp {
+struct FileStamp {
   std::int64_t nanoseconds = 0, size_bytes = 0;
   HETSTAGE_FIELDS(nanoseconds, size_bytes)
 };
 
-Stamp stamp_of(const std::string& path);
+FileStamp stamp_of(const std::string& path);
 
 std::optional<wire::Placeholder> read_placeholder(const std::string& path);
 /// Returns it, open.
-Descriptor make_placeholder(const Name& name, wire::WriteId write);
+Descriptor make_placeholder(const StagedPath& name, wire::WriteId write);
 
 /// A file that is flushed has one placeholder for all its states, which therefore counts them.
 void note_state(int placeholder, std::int64_t state, bool is_last);

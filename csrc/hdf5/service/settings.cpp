@@ -68,7 +68,7 @@ bool matches(const std::string& pattern, const std::string& name) {
   return ::fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
 }
 
-std::optional<Name> name_for(const std::string& given, bool takes_placeholders) {
+std::optional<StagedPath> name_for(const std::string& given, bool takes_placeholders) {
   namespace fs = std::filesystem;
   std::error_code failed;
   const fs::path path = fs::weakly_canonical(fs::absolute(given, failed), failed);
@@ -77,22 +77,22 @@ std::optional<Name> name_for(const std::string& given, bool takes_placeholders) 
   const std::string key = whole.starts_with(root) ? whole.substr(root.size()) : whole;
   for (const auto& [pattern, mode, datasets] : settings().rules) {
     if (matches(pattern, pattern.starts_with('/') ? whole : path.filename().native())) {
-      return Name{key, whole, mode, datasets};
+      return StagedPath{key, whole, mode, datasets};
     }
   }
   if (!takes_placeholders || !wire::mark_at(whole).is_placeholder()) return std::nullopt;
-  return Name{key, whole, Mode::memory, {{"*", Mode::memory}}};
+  return StagedPath{key, whole, Mode::memory, {{"*", Mode::memory}}};
 }
 
 }  // namespace
 
-const DatasetRule& Name::rule_for(const std::string& dataset) const {
+const DatasetRule& StagedPath::rule_for(const std::string& dataset) const {
   return *std::ranges::find_if(datasets,
                                [&](auto& rule) { return matches(rule.pattern, dataset); });
 }
 
-std::optional<Name> staged_name(const std::string& given) { return name_for(given, false); }
-std::optional<Name> name_to_open(const std::string& given) { return name_for(given, true); }
+std::optional<StagedPath> staged_name(const std::string& given) { return name_for(given, false); }
+std::optional<StagedPath> name_to_open(const std::string& given) { return name_for(given, true); }
 
 bool in_workflow() { return settings().role == "task"; }
 bool writes_out() { return settings().role == "outputs"; }

@@ -19,7 +19,7 @@ struct DatasetRule {
 };
 
 /// A file that one of the patterns matches.
-struct Name {
+struct StagedPath {
   std::string key;   ///< Its name in staging: its path, from the root folder if it is below that.
   std::string path;  ///< Absolute.
   Mode mode;         ///< `both` also if its datasets differ in theirs.
@@ -28,9 +28,9 @@ struct Name {
   const DatasetRule& rule_for(const std::string& dataset) const;
 };
 
-std::optional<Name> staged_name(const std::string& given);
+std::optional<StagedPath> staged_name(const std::string& given);
 /// Also of a placeholder that has been given a name which no pattern matches.
-std::optional<Name> name_to_open(const std::string& given);
+std::optional<StagedPath> name_to_open(const std::string& given);
 
 /// Whether a workflow, and not `hetstage exec`, has turned the connector on.
 bool in_workflow();

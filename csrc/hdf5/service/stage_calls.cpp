@@ -17,7 +17,7 @@ std::mutex connection_mutex;
 hetstage_stage* connection = nullptr;
 pid_t connected_process = 0;
 
-hetstage_array describe(const std::string& dtype, const Dims& shape, const Elements& elements) {
+hetstage_array describe(const std::string& dtype, const Dims& shape, const StridedView& elements) {
   return {.version = HETSTAGE_ABI,
           .ndim = static_cast<std::int32_t>(shape.size()),
           .dtype = dtype.c_str(),
@@ -35,13 +35,13 @@ hetstage_selection describe(const Lattice& what) {
           .every = what.step.begin()};
 }
 
-void must_find(hetstage_status status, const Source& source) {
+void check_found(hetstage_status status, const ElementSource& source) {
   if (status == HETSTAGE_ERR_MISSING) {
-    throw Freed(text(
+    throw StepFreed(text(
         in_quotes(source.name), " has been freed since its file was opened: the file has been ",
         "written again or deleted. Open it again, or give each file a name of its own."));
   }
-  must(status);
+  check_status(status);
 }
 
 }  // namespace
@@ -53,18 +53,18 @@ hetstage_stage* stage() {
     hetstage_connect_options options{.version = HETSTAGE_ABI, .flags = HETSTAGE_OUTSIDE};
     const std::string group = in_workflow() ? group_for_task() : "";
     if (!group.empty()) options.ranks = 1, options.group = group.c_str();
-    must(hetstage_connect(nullptr, &options, 10, &connection));
+    check_status(hetstage_connect(nullptr, &options, 10, &connection));
     connected_process = ::getpid();
   }
   return connection;
 }
 
-void leave_stage(const char* failure) {
+void disconnect(const char* failure) {
   if (std::exchange(connected_process, 0) != ::getpid()) return;
   failure ? hetstage_fail(connection, failure) : hetstage_close(connection);
 }
 
-hetstage_status must(hetstage_status status) {
+hetstage_status check_status(hetstage_status status) {
   if (status < 0) refuse(hetstage_last_error());
   return status;
 }
@@ -80,7 +80,7 @@ bool is_variable_name(const std::string& name) {
 
 std::vector<std::string> variables_under(const std::string& prefix) {
   const char* const* names = nullptr;
-  must(hetstage_variables(stage(), &names));
+  check_status(hetstage_variables(stage(), &names));
   std::vector<std::string> found;
   for (const char* const* name = names; *name; ++name) {
     if (std::string_view(*name).starts_with(prefix)) found.emplace_back(*name);
@@ -91,20 +91,20 @@ std::vector<std::string> variables_under(const std::string& prefix) {
 
 std::int64_t latest_step(const std::string& name) {
   std::int64_t step = -1;
-  must(hetstage_latest(stage(), name.c_str(), &step));
+  check_status(hetstage_latest(stage(), name.c_str(), &step));
   return step;
 }
 
-Info info_on(const Source& source) {
+StepInfo step_info(const ElementSource& source) {
   const hetstage_step_info* info = nullptr;
   const auto status =
       hetstage_info(stage(), source.name.c_str(), source.step, HETSTAGE_FOREVER, &info);
-  if (status != HETSTAGE_ERR_MISSING && status != HETSTAGE_ERR_PEER_FAILED) must(status);
+  if (status != HETSTAGE_ERR_MISSING && status != HETSTAGE_ERR_PEER_FAILED) check_status(status);
   return {info, hetstage_info_free};
 }
 
-std::vector<Box> blocks_of(const Source& source) {
-  const Info info = info_on(source);
+std::vector<Box> blocks_of(const ElementSource& source) {
+  const StepInfo info = step_info(source);
   std::vector<Box> boxes;
   for (std::int64_t block = 0; info && block < info->blocks; ++block) {
     const std::size_t ndim = info->ndim;
@@ -121,19 +121,19 @@ Dims dims_at(const std::int64_t* values, std::size_t count) {
   return dims;
 }
 
-void discard(const Source& source) {
+void discard(const ElementSource& source) {
   if (source.on_disk) return;
   const auto status = hetstage_delete(stage(), source.name.c_str(), source.step);
-  if (status != HETSTAGE_ERR_MISSING) must(status);
+  if (status != HETSTAGE_ERR_MISSING) check_status(status);
 }
 
 std::int64_t size_of_dtype(const std::string& dtype) {
   std::int64_t size_bytes = 0;
-  must(hetstage_dtype_resolve(dtype.c_str(), nullptr, &size_bytes));
+  check_status(hetstage_dtype_resolve(dtype.c_str(), nullptr, &size_bytes));
   return size_bytes;
 }
 
-void put(const Source& to, const std::string& dtype, const Box& box, const Elements& from,
+void put(const ElementSource& to, const std::string& dtype, const Box& box, const StridedView& from,
          hetstage_request** loan) {
   const Dims shape = box.shape();
   hetstage_array block = describe(dtype, shape, from);
@@ -142,25 +142,27 @@ void put(const Source& to, const std::string& dtype, const Box& box, const Eleme
                                  .start = box.lo.begin(),
                                  .global_shape = to.shape ? to.shape->begin() : nullptr};
   const char* name = to.name.c_str();
-  must(loan ? hetstage_put_borrowed(stage(), name, to.step, &block, &where, HETSTAGE_FOREVER, loan)
-            : hetstage_put(stage(), name, to.step, &block, &where, HETSTAGE_FOREVER));
+  check_status(
+      loan ? hetstage_put_borrowed(stage(), name, to.step, &block, &where, HETSTAGE_FOREVER, loan)
+           : hetstage_put(stage(), name, to.step, &block, &where, HETSTAGE_FOREVER));
 }
 
-void get(const Source& from, const std::string& dtype, const Lattice& what, const Elements& to) {
+void get(const ElementSource& from, const std::string& dtype, const Lattice& what,
+         const StridedView& to) {
   const hetstage_array out = describe(dtype, what.count, to);
   const hetstage_selection selection = describe(what);
-  must_find(hetstage_get(stage(), from.name.c_str(), from.step, &out, &selection,
-                         service_patience_seconds),
-            from);
+  check_found(hetstage_get(stage(), from.name.c_str(), from.step, &out, &selection,
+                           service_patience_seconds),
+              from);
 }
 
-Lease hold(const Source& from, const Box& box) {
+Lease lease_box(const ElementSource& from, const Box& box) {
   const Lattice all = lattice_of(box);
   const hetstage_selection selection = describe(all);
   hetstage_lease* lease = nullptr;
-  must_find(hetstage_read(stage(), from.name.c_str(), from.step, nullptr, &selection,
-                          service_patience_seconds, &lease),
-            from);
+  check_found(hetstage_read(stage(), from.name.c_str(), from.step, nullptr, &selection,
+                            service_patience_seconds, &lease),
+              from);
   return {lease, hetstage_lease_free};
 }
 

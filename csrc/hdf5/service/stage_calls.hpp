@@ -15,12 +15,12 @@ namespace hetstage::hdf5 {
 /// Connects at the first call, and again in a forked child.
 hetstage_stage* stage();
 /// Ends the connection, if there is one: in order, or else as a failure that readers are told of.
-void leave_stage(const char* failure);
+void disconnect(const char* failure);
 /// Throws an error's message.
-hetstage_status must(hetstage_status status);
+hetstage_status check_status(hetstage_status status);
 
 /// The elements that were asked for have been freed.
-struct Freed : std::runtime_error {
+struct StepFreed : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
@@ -32,44 +32,45 @@ struct OnDisk {
 };
 
 /// One step of one variable.
-struct Source {
+struct ElementSource {
   std::string name;
   std::int64_t step = 0;
   std::optional<Dims> shape;      ///< None, if it is to grow with its dataset.
   std::optional<OnDisk> on_disk;  ///< If set, the elements are there, and there is no variable.
   HETSTAGE_FIELDS(name, step, shape, on_disk)
 
-  bool is(const Source& other) const { return name == other.name && step == other.step; }
+  bool is(const ElementSource& other) const { return name == other.name && step == other.step; }
 };
 
 /// Elements in memory.
-struct Elements {
+struct StridedView {
   std::byte* data;
   Dims strides_bytes;
 };
 
 using Lease = std::unique_ptr<hetstage_lease, void (*)(hetstage_lease*)>;
-using Info = std::unique_ptr<const hetstage_step_info, void (*)(const hetstage_step_info*)>;
+using StepInfo = std::unique_ptr<const hetstage_step_info, void (*)(const hetstage_step_info*)>;
 
 bool is_variable_name(const std::string& name);
 std::vector<std::string> variables_under(const std::string& prefix);
 /// The newest complete step, or -1.
 std::int64_t latest_step(const std::string& name);
 /// Null if nothing of the step is there.
-Info info_on(const Source& source);
+StepInfo step_info(const ElementSource& source);
 /// The boxes of its blocks.
-std::vector<Box> blocks_of(const Source& source);
+std::vector<Box> blocks_of(const ElementSource& source);
 Dims dims_at(const std::int64_t* values, std::size_t count);
-void discard(const Source& source);
+void discard(const ElementSource& source);
 
 std::int64_t size_of_dtype(const std::string& dtype);
 
 /// With `loan`, it is a borrowed put.
-void put(const Source& to, const std::string& dtype, const Box& box, const Elements& from,
+void put(const ElementSource& to, const std::string& dtype, const Box& box, const StridedView& from,
          hetstage_request** loan = nullptr);
 /// These are for elements that have been put, so they do not wait for a writer.
-void get(const Source& from, const std::string& dtype, const Lattice& what, const Elements& to);
+void get(const ElementSource& from, const std::string& dtype, const Lattice& what,
+         const StridedView& to);
 /// The box in pieces, which outlive the step.
-Lease hold(const Source& from, const Box& box);
+Lease lease_box(const ElementSource& from, const Box& box);
 
 }  // namespace hetstage::hdf5

@@ -16,8 +16,8 @@ namespace hetstage::hdf5 {
 namespace {
 
 template <class Value>
-Value agreed(const Team& team, const std::function<Value()>& choose) {
-  const std::string bytes = team.decide([&] {
+Value computed_on_root(const Communicator& comm, const std::function<Value()>& choose) {
+  const std::string bytes = comm.run_on_root([&] {
     std::string encoded;
     wire::encode(encoded, choose());
     return encoded;
@@ -27,7 +27,7 @@ Value agreed(const Team& team, const std::function<Value()>& choose) {
 }
 
 /// A grant, or why there is no such file.
-struct Answer {
+struct LookupResult {
   wire::FileGrant grant;
   std::string absence;
   HETSTAGE_FIELDS(grant, absence)
@@ -43,7 +43,7 @@ void write_out(File& file) {
 /// False if it is to be opened as an ordinary file.
 bool prepare_to_read(File& file, unsigned flags, bool expected) {
   for (const File& open : connector().files) expected &= !open.linked.contains(file.name.path);
-  const auto [grant, absence] = agreed<Answer>(file.team, [&]() -> Answer {
+  const auto [grant, absence] = computed_on_root<LookupResult>(file.comm, [&]() -> LookupResult {
     try {
       return {find_version(file.name, expected, flags & access_swmr_read)};
     } catch (const NoSuchFile& error) {
@@ -52,9 +52,9 @@ bool prepare_to_read(File& file, unsigned flags, bool expected) {
   });
   if (!absence.empty()) throw NoSuchFile(absence);
   if (grant.write != 0) {
-    if (!file.team.leads()) send({.verb = Verb::join, .write = grant.write});
+    if (!file.comm.is_root()) send({.verb = Verb::join, .write = grant.write});
     file.grant = keep_open(grant.write);
-    file.team.barrier();
+    file.comm.barrier();
     file.name.key = grant.version.name;
     file.version = grant.version.step;
     if (grant.is_open && !grant.on_disk) file.followed = grant.write;
@@ -63,10 +63,10 @@ bool prepare_to_read(File& file, unsigned flags, bool expected) {
     throw NoSuchFile("the run has nothing of it, and only a placeholder is left.");
   }
   if (!grant.variables.empty()) {
-    std::vector<Source> variables;
+    std::vector<ElementSource> variables;
     for (const auto& [name, step] : grant.variables) variables.push_back({name, step});
     file.skeleton.emplace();
-    present_variables(file, variables);
+    build_variable_file(file, variables);
   } else if (!grant.on_disk && !load(file, grant.version, grant.log)) {
     refuse("its variables have been deleted. Write it anew.");
   }
@@ -78,7 +78,7 @@ bool prepare_to_read(File& file, unsigned flags, bool expected) {
 }
 
 /// With no write, HDF5 is to find for itself what is wrong with the path.
-wire::FileGrant claim_to_create(const Name& name, unsigned flags) {
+wire::FileGrant claim_to_create(const StagedPath& name, unsigned flags) {
   const std::filesystem::path path = name.path;
   const bool exclusive = flags & access_exclusive;
   const bool in_the_way = exclusive ? exists(path) : is_directory(path);
@@ -86,10 +86,10 @@ wire::FileGrant claim_to_create(const Name& name, unsigned flags) {
   return claim_version(name, false, exclusive, name.mode == Mode::file);
 }
 
-wire::FileGrant claim_to_change(const Name& name, bool together) {
+wire::FileGrant claim_to_change(const StagedPath& name, bool is_parallel) {
   adopt_old_file(name);
   const auto grant = claim_version(name, true, false, false);
-  if (in_workflow() || together || grant.before.step < 0 || !is_ordinary_file(name.path)) {
+  if (in_workflow() || is_parallel || grant.before.step < 0 || !is_ordinary_file(name.path)) {
     return grant;
   }
   // The ordinary file is quicker to change than to write anew, unless it lacks datasets. Ranks also
@@ -100,16 +100,16 @@ wire::FileGrant claim_to_change(const Name& name, bool together) {
 }
 
 bool prepare_to_write(File& file, unsigned flags) {
-  const auto grant = agreed<wire::FileGrant>(file.team, [&] {
+  const auto grant = computed_on_root<wire::FileGrant>(file.comm, [&] {
     return flags & access_create ? claim_to_create(file.name, flags)
-                                 : claim_to_change(file.name, file.team.several());
+                                 : claim_to_change(file.name, file.comm.is_parallel());
   });
   if (grant.write == 0) return false;
   file.name.key = grant.version.name;
   file.version = grant.version.step;
   file.writing = true;
   if (grant.on_disk) return true;
-  if (file.team.leads()) file.replaced = wire::open_to_look(file.name.path);
+  if (file.comm.is_root()) file.replaced = wire::open_to_look(file.name.path);
   if (grant.before.step < 0) {
     file.skeleton.emplace();
   } else if (!load(file, grant.before, grant.log)) {
@@ -120,7 +120,7 @@ bool prepare_to_write(File& file, unsigned flags) {
 }
 
 /// Null for an ordinary file.
-File* prepare(const Name& name, unsigned flags, Hid mpio, bool expected) {
+File* prepare(const StagedPath& name, unsigned flags, Hid mpio, bool expected) {
   auto& files = connector().files;
   // HDF5 knows what may be done to a file that it has open already.
   for (File& open : files) {
@@ -135,13 +135,13 @@ File* prepare(const Name& name, unsigned flags, Hid mpio, bool expected) {
   try {
     if (!(flags & access_write ? prepare_to_write(file, flags)
                                : prepare_to_read(file, flags, expected))) {
-      file.team.disband();
+      file.comm.free();
       return nullptr;
     }
   } catch (const std::exception& error) {
     files.splice(files.end(), made);
     const std::string message = text("cannot open ", in_quotes(name.key), ": ", error.what());
-    tell_user(message);
+    print_warning(message);
     // h5py looks for this to choose its exception.
     refuse(message, dynamic_cast<const NoSuchFile*>(&error) ? " (errno = 2)" : "");
   }
@@ -160,36 +160,36 @@ File* prepare_linked(const char* given, unsigned flags) {
   File* file = name ? prepare(*name, flags, 0, false) : nullptr;
   if (!file) return nullptr;
   file->opened = true;
-  hold_link(connector().origin, *file);
+  keep_link_target_open(connector().origin, *file);
   return file;
 }
 
 /// `natively` creates or opens the file with an access list.
-void* open_with(const std::optional<Name>& name, unsigned flags, Hid access,
+void* open_with(const std::optional<StagedPath>& name, unsigned flags, Hid access,
                 const std::function<void*(Hid)>& natively) {
   if (!name) return natively(access);
   const Hid driver = ok(h5().H5Pget_driver(access));
-  const bool is_mpio = driver != default_driver() && Team::is_mpio(driver);
+  const bool is_mpio = driver != default_driver() && Communicator::is_mpio(driver);
   // No other driver could read a placeholder, and which one reads makes no difference to a program.
   if (driver != default_driver() && !is_mpio &&
       (flags & access_write || !read_placeholder(name->path))) {
     return natively(access);
   }
 
-  conclude_closed_files();
+  publish_closed_files();
   try {
     File* file = prepare(*name, flags, is_mpio ? access : 0, true);
     if (!file) return natively(access);
     const bool keeps_mpio = is_mpio && !file->skeleton;
     const Id driven = keeps_mpio ? Id() : with_driver(access);
-    const Opening opening(*file);
+    const DriverTarget opening(*file);
     void* object = ok(natively(keeps_mpio ? access : driven));
-    if (keeps_mpio && !file->under_mpio) file->under_mpio = object;
+    if (keeps_mpio && !file->mpio_object) file->mpio_object = object;
     file->opened = true;
     if (flags & access_swmr_write) begin_swmr({object, file_id}, [] { return 0; });
     return object;
   } catch (...) {
-    conclude_closed_files();
+    publish_closed_files();
     throw;
   }
 }
@@ -198,11 +198,11 @@ File* staged_file(void* object, Hid transfer) {
   if (connector().files.empty()) return nullptr;
   unsigned long number = 0;
   Operation<unsigned long*> get{file_get_number, &number};
-  ok(h5().native.file.get(object, erased(get), transfer, nullptr));
-  return connector().numbered(number);
+  ok(h5().native.file.get(object, as_any_operation(get), transfer, nullptr));
+  return connector().file_by_number(number);
 }
 
-void delete_file(const Name& name) {
+void delete_file(const StagedPath& name) {
   checked(::unlink(name.path.c_str()), "unlink");
   has_version(name);  // The service notices it now.
 }
@@ -231,12 +231,12 @@ DriverFile* open_for_driver(const char* name, unsigned flags, Hid, Size) {
   return attach_driver(asked_for ? asked_for : prepare_linked(name, flags), name, flags);
 }
 
-Status get_of_file(void* object, AnyOperation* operation, Hid transfer, void**) {
+Status on_file_get(void* object, AnyOperation* operation, Hid transfer, void**) {
   ok(h5().native.file.get(object, operation, transfer, nullptr));
   if (operation->which != file_get_access_list || !h5().driver) return 0;
   // The program is shown the driver that it chose.
   Hid& list = arguments_of<Hid>(operation);
-  if (const File* file = staged_file(object, transfer); file && file->team.uses_mpi()) {
+  if (const File* file = staged_file(object, transfer); file && file->comm.uses_mpi()) {
     h5().H5Idec_ref(std::exchange(list, ok(h5().H5Pcopy(file->mpio_access_list))));
   } else if (h5().H5Pget_driver(list) == h5().driver) {
     ok(h5().H5Pset_driver(list, default_driver(), nullptr));
@@ -244,7 +244,7 @@ Status get_of_file(void* object, AnyOperation* operation, Hid transfer, void**) 
   return 0;
 }
 
-Status operate_on_file(void* object, AnyOperation* operation, Hid transfer, void**) {
+Status on_file_specific(void* object, AnyOperation* operation, Hid transfer, void**) {
   const auto natively = [&] {
     return h5().native.file.specific(object, operation, transfer, nullptr);
   };
@@ -256,15 +256,15 @@ Status operate_on_file(void* object, AnyOperation* operation, Hid transfer, void
   const auto name = by_name ? name_to_open(named.name) : std::nullopt;
   if (!name || !read_placeholder(name->path)) return natively();
   if (operation->which == file_is_accessible) return *named.accessible = true, 0;
-  const bool is_mpio = Team::is_mpio(h5().H5Pget_driver(named.access_list));
-  Team team = is_mpio ? Team(named.access_list) : Team();
-  team.barrier();
-  team.decide([&] { return delete_file(*name), ""; });
-  team.disband();
+  const bool is_mpio = Communicator::is_mpio(h5().H5Pget_driver(named.access_list));
+  Communicator comm = is_mpio ? Communicator(named.access_list) : Communicator();
+  comm.barrier();
+  comm.run_on_root([&] { return delete_file(*name), ""; });
+  comm.free();
   return 0;
 }
 
-Status operate_natively_on_file(void* object, AnyOperation* operation, Hid transfer, void**) {
+Status on_file_optional(void* object, AnyOperation* operation, Hid transfer, void**) {
   using namespace file_optional;
   const int which = operation->which;
   const bool matters = which == image || which == get_atomicity || which == set_atomicity;
@@ -274,7 +274,7 @@ Status operate_natively_on_file(void* object, AnyOperation* operation, Hid trans
                              [](const auto& entry) { return entry.second.empty(); })) {
       refuse("a file with staged datasets has no image. Use the mode `file` for it.");
     }
-  } else if (file && file->team.uses_mpi()) {
+  } else if (file && file->comm.uses_mpi()) {
     // A put is atomic either way.
     if (which == set_atomicity) file->atomic = *static_cast<bool*>(operation->arguments);
     if (which == get_atomicity) **static_cast<bool**>(operation->arguments) = file->atomic;

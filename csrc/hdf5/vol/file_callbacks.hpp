@@ -10,8 +10,8 @@ void* create_file(const char* name, unsigned flags, Hid creation, Hid access, Hi
 void* open_file(const char* name, unsigned flags, Hid access, Hid transfer, void**);
 /// HDF5 also opens the targets of a file's external links with that file's driver.
 DriverFile* open_for_driver(const char* name, unsigned flags, Hid, Size);
-Status get_of_file(void* file, AnyOperation* operation, Hid transfer, void**);
-Status operate_on_file(void* file, AnyOperation* operation, Hid transfer, void**);
-Status operate_natively_on_file(void* file, AnyOperation* operation, Hid transfer, void**);
+Status on_file_get(void* file, AnyOperation* operation, Hid transfer, void**);
+Status on_file_specific(void* file, AnyOperation* operation, Hid transfer, void**);
+Status on_file_optional(void* file, AnyOperation* operation, Hid transfer, void**);
 
 }  // namespace hetstage::hdf5

@@ -13,12 +13,12 @@ namespace {
 
 /// A dataset's creation list, if that must change. Early allocation of one that is staged would
 /// fill the skeleton. Others get it if parallel HDF5 would have given it to them.
-Id with_fit_allocation(const File* file, Hid type, Hid space, Hid creation) {
+Id with_adjusted_allocation(const File* file, Hid type, Hid space, Hid creation) {
   if (!file || !file->skeleton) return {};
   int time = 0;
   ok(h5().H5Pget_alloc_time(creation, &time));
   const bool is_early = time == early_allocation;
-  const bool is_lone_rank = file->team.uses_mpi() && !file->team.several();
+  const bool is_lone_rank = file->comm.uses_mpi() && !file->comm.is_parallel();
   if (!is_early && !(is_lone_rank && has_early_chunks_in_parallel(creation))) return {};
   if (dtype_to_stage(*file, type, space, creation).has_value() != is_early) return {};
   Id copy(h5().H5Pcopy(creation));
@@ -26,7 +26,7 @@ Id with_fit_allocation(const File* file, Hid type, Hid space, Hid creation) {
   return copy;
 }
 
-void transfer_one(const Dataset& dataset, Request request, bool writes) {
+void transfer_one(const Dataset& dataset, IoRequest request, bool writes) {
   if (request.file_space == space_in_list) {
     refuse("a staged dataset takes no selection by H5S_PLIST. Pass a dataspace.");
   }
@@ -66,10 +66,10 @@ std::vector<std::string> datasets_under(void* object, int id_type, const char* n
       static_cast<std::vector<std::string>*>(list)->push_back(found);
     return 0;
   };
-  const Location location = located(id_type, name);
+  const Location location = location_by_name(id_type, name);
   Operation<VisitObjects> visit{object_visit,
                                 {by_name_index, increasing, info_basic, note, &names}};
-  ok(h5().native.object.specific(object, &location, erased(visit), transfer, nullptr));
+  ok(h5().native.object.specific(object, &location, as_any_operation(visit), transfer, nullptr));
   return names;
 }
 
@@ -77,10 +77,10 @@ std::vector<std::string> datasets_under(void* object, int id_type, const char* n
 
 void* create_dataset(void* parent, const Location* location, const char* name, Hid linking,
                      Hid type, Hid space, Hid creation, Hid access, Hid transfer, void**) {
-  const File* file = file_around(parent, location, transfer);
-  const bool is_virtual = h5().H5Pget_layout(creation) == Storage::mapped;
+  const File* file = file_of_object(parent, location, transfer);
+  const bool is_virtual = h5().H5Pget_layout(creation) == StorageLayout::mapped;
   if (is_virtual) check_sources_will_be_on_disk(file, parent, location->id_type, creation);
-  const Id fit = with_fit_allocation(file, type, space, creation);
+  const Id fit = with_adjusted_allocation(file, type, space, creation);
   OpenDataset made(ok(h5().native.dataset.create(parent, location, name, linking, type, space,
                                                  fit ? fit : creation, access, transfer, nullptr)));
   Dataset::begin(made.get(), space, creation);
@@ -99,7 +99,7 @@ Status write_datasets(std::size_t count, void** datasets, Hid* memory_types, Hid
                       buffers);
 }
 
-Status get_of_dataset(void* object, AnyOperation* operation, Hid transfer, void**) {
+Status on_dataset_get(void* object, AnyOperation* operation, Hid transfer, void**) {
   if (operation->which == dataset_get::space) check_extent_is_known(Dataset(object));
   ok(h5().native.dataset.get(object, operation, transfer, nullptr));
   const bool wants_size = operation->which == dataset_get::storage_size;
@@ -119,7 +119,7 @@ Status get_of_dataset(void* object, AnyOperation* operation, Hid transfer, void*
   return 0;
 }
 
-Status operate_on_dataset(void* object, AnyOperation* operation, Hid transfer, void**) {
+Status on_dataset_specific(void* object, AnyOperation* operation, Hid transfer, void**) {
   const auto natively = [&] {
     return h5().native.dataset.specific(object, operation, transfer, nullptr);
   };
@@ -131,11 +131,12 @@ Status operate_on_dataset(void* object, AnyOperation* operation, Hid transfer, v
   ok(natively());
   dataset.note_extent();
   const Size* after = arguments_of<const Size*>(operation);
-  if (!std::equal(before.now.begin(), before.now.end(), after, std::less_equal())) dataset.cut();
+  if (!std::equal(before.now.begin(), before.now.end(), after, std::less_equal()))
+    dataset.truncate();
   return 0;
 }
 
-Status operate_natively_on_dataset(void* object, AnyOperation* operation, Hid transfer, void**) {
+Status on_dataset_optional(void* object, AnyOperation* operation, Hid transfer, void**) {
   if (!connector().files.empty()) {
     const Dataset dataset(object);
     // Staged elements have no offset, as those of chunked datasets have none.
@@ -148,7 +149,7 @@ Status operate_natively_on_dataset(void* object, AnyOperation* operation, Hid tr
   return h5().native.dataset.optional(object, operation, transfer, nullptr);
 }
 
-Status operate_on_group(void* object, AnyOperation* operation, Hid transfer, void**) {
+Status on_group_specific(void* object, AnyOperation* operation, Hid transfer, void**) {
   const auto natively = [&] {
     return h5().native.group.specific(object, operation, transfer, nullptr);
   };
@@ -157,16 +158,16 @@ Status operate_on_group(void* object, AnyOperation* operation, Hid transfer, voi
   return natively();
 }
 
-Status operate_on_link(void* from, const Location* location, AnyOperation* operation, Hid transfer,
-                       void**) {
+Status on_link_specific(void* from, const Location* location, AnyOperation* operation, Hid transfer,
+                        void**) {
   const LinksWithDriver links(from, *location);
   // The path may lead into any file.
   for (File& file : connector().files) file.flushes.has_removed |= operation->which == link_delete;
   return h5().native.link.specific(from, location, operation, transfer, nullptr);
 }
 
-Status operate_on_object(void* from, const Location* location, AnyOperation* operation,
-                         Hid transfer, void**) {
+Status on_object_specific(void* from, const Location* location, AnyOperation* operation,
+                          Hid transfer, void**) {
   const LinksWithDriver links(from, *location);
   const auto natively = [&] {
     return h5().native.object.specific(from, location, operation, transfer, nullptr);
@@ -175,7 +176,7 @@ Status operate_on_object(void* from, const Location* location, AnyOperation* ope
   if (operation->which == object_refresh) return refresh({from, location->id_type}, natively);
   const Status status = natively();
   if (status < 0 || operation->which != object_change_count) return status;
-  if (File* file = file_around(from, location, transfer)) {
+  if (File* file = file_of_object(from, location, transfer)) {
     file->pin(info_at(from, location, transfer).address, arguments_of<int>(operation));
   }
   return status;
@@ -187,10 +188,10 @@ Status copy_object(void* from, const Location* from_location, const char* from_n
   auto& files = connector().files;
   unsigned flags = 0;
   ok(h5().H5Pget_copy_object(copying, &flags));
-  File* target = file_around(to, to_location, transfer);
+  File* target = file_of_object(to, to_location, transfer);
   if (flags & copy_expands_references) {
-    const Location original = located(from_location->id_type, from_name);
-    const File* source = file_around(from, &original, transfer);
+    const Location original = location_by_name(from_location->id_type, from_name);
+    const File* source = file_of_object(from, &original, transfer);
     const auto is_affected = [&](const File& file) {
       return !file.arrays.empty() &&
              (&file == source || &file == target || flags & copy_expands_external_links);
@@ -199,7 +200,7 @@ Status copy_object(void* from, const Location* from_location, const char* from_n
       refuse("a copy cannot follow references from or to a staged file. Copy their targets.");
     }
   }
-  if (target) target->team.barrier();
+  if (target) target->comm.barrier();
   ok(h5().native.object.copy(from, from_location, from_name, to, to_location, to_name, copying,
                              linking, transfer, nullptr));
   if (files.empty()) return 0;
@@ -223,7 +224,7 @@ Status copy_object(void* from, const Location* from_location, const char* from_n
           false);
     });
   }
-  if (target) target->team.barrier();
+  if (target) target->comm.barrier();
   return 0;
 }
 

@@ -12,15 +12,15 @@ Status read_datasets(std::size_t count, void** datasets, Hid* memory_types, Hid*
                      Hid* file_spaces, Hid transfer, void** buffers, void**);
 Status write_datasets(std::size_t count, void** datasets, Hid* memory_types, Hid* memory_spaces,
                       Hid* file_spaces, Hid transfer, void** buffers, void**);
-Status get_of_dataset(void* dataset, AnyOperation* operation, Hid transfer, void**);
-Status operate_on_dataset(void* dataset, AnyOperation* operation, Hid transfer, void**);
-Status operate_natively_on_dataset(void* dataset, AnyOperation* operation, Hid transfer, void**);
+Status on_dataset_get(void* dataset, AnyOperation* operation, Hid transfer, void**);
+Status on_dataset_specific(void* dataset, AnyOperation* operation, Hid transfer, void**);
+Status on_dataset_optional(void* dataset, AnyOperation* operation, Hid transfer, void**);
 
-Status operate_on_group(void* group, AnyOperation* operation, Hid transfer, void**);
-Status operate_on_link(void* from, const Location* location, AnyOperation* operation, Hid transfer,
-                       void**);
-Status operate_on_object(void* from, const Location* location, AnyOperation* operation,
-                         Hid transfer, void**);
+Status on_group_specific(void* group, AnyOperation* operation, Hid transfer, void**);
+Status on_link_specific(void* from, const Location* location, AnyOperation* operation, Hid transfer,
+                        void**);
+Status on_object_specific(void* from, const Location* location, AnyOperation* operation,
+                          Hid transfer, void**);
 Status copy_object(void* from, const Location* from_location, const char* from_name, void* to,
                    const Location* to_location, const char* to_name, Hid copying, Hid linking,
                    Hid transfer, void**);

@@ -44,18 +44,18 @@ struct Entry<slot, callback> {
 };
 
 Status closed(Status status) {
-  if (status >= 0) conclude_closed_files();
+  if (status >= 0) publish_closed_files();
   return status;
 }
 
 Status close_file(void* object, Hid transfer, void**) {
   const Location self{file_id};
-  const bool any_lends = std::ranges::any_of(connector().files, &File::lends);
-  const File* own = any_lends ? file_around(object, &self, transfer) : nullptr;
+  const bool any_borrows = std::ranges::any_of(connector().files, &File::may_borrow);
+  const File* own = any_borrows ? file_of_object(object, &self, transfer) : nullptr;
   ok(h5().native.file.close(object, transfer, nullptr));
   for (File& file : connector().files) {
-    if (file.under_mpio == object) file.under_mpio = nullptr;
-    if (&file == own && !is_closed(file)) file.end_lending();
+    if (file.mpio_object == object) file.mpio_object = nullptr;
+    if (&file == own && !is_closed(file)) file.end_borrowing();
   }
   return closed(0);
 }
@@ -94,7 +94,7 @@ Status operate_at(void* from, const Location* location, AnyOperation* operation,
 
 /// H5close may be followed by H5open, and then all ids are new.
 Status end_library() {
-  close_leftovers();
+  close_open_files();
   h5().driver = 0;
   connector().awaits_end = false;
   return 0;
@@ -125,27 +125,27 @@ ConnectorClass callbacks_for(ConnectorClass all) {
   all.datatype.close = Entry<slot, close_datatype>::call;
   all.group.close = Entry<slot, close_group>::call;
   all.group.open = Entry<slot, open_by_name<&ConnectorClass::group>>::call;
-  all.group.specific = Entry<slot, operate_on_group>::call;
+  all.group.specific = Entry<slot, on_group_specific>::call;
   all.dataset.open = Entry<slot, open_by_name<&ConnectorClass::dataset>>::call;
   all.dataset.create = Entry<slot, create_dataset>::call;
   all.dataset.read = Entry<slot, read_datasets>::call;
   all.dataset.write = Entry<slot, write_datasets>::call;
-  all.dataset.get = Entry<slot, get_of_dataset>::call;
-  all.dataset.specific = Entry<slot, operate_on_dataset>::call;
-  all.dataset.optional = Entry<slot, operate_natively_on_dataset>::call;
+  all.dataset.get = Entry<slot, on_dataset_get>::call;
+  all.dataset.specific = Entry<slot, on_dataset_specific>::call;
+  all.dataset.optional = Entry<slot, on_dataset_optional>::call;
   all.dataset.close = Entry<slot, close_dataset>::call;
   all.file.create = Entry<slot, create_file>::call;
   all.file.open = Entry<slot, open_file>::call;
-  all.file.get = Entry<slot, get_of_file>::call;
-  all.file.specific = Entry<slot, operate_on_file>::call;
-  all.file.optional = Entry<slot, operate_natively_on_file>::call;
+  all.file.get = Entry<slot, on_file_get>::call;
+  all.file.specific = Entry<slot, on_file_specific>::call;
+  all.file.optional = Entry<slot, on_file_optional>::call;
   all.file.close = Entry<slot, close_file>::call;
   using Objects = decltype(all.object);
   using Links = decltype(all.link);
   all.link.get = Entry<slot, operate_at<&ConnectorClass::link, &Links::get>>::call;
   all.object.get = Entry<slot, operate_at<&ConnectorClass::object, &Objects::get>>::call;
-  all.link.specific = Entry<slot, operate_on_link>::call;
-  all.object.specific = Entry<slot, operate_on_object>::call;
+  all.link.specific = Entry<slot, on_link_specific>::call;
+  all.object.specific = Entry<slot, on_object_specific>::call;
   all.object.optional = Entry<slot, operate_at<&ConnectorClass::object, &Objects::optional>>::call;
   all.object.open = Entry<slot, open_object>::call;
   all.object.copy = Entry<slot, copy_object>::call;
@@ -184,7 +184,7 @@ const ConnectorClass* class_for(const char* library) {
 }
 
 /// After all exit handlers, which may still close files.
-__attribute__((destructor)) void at_the_very_end() { end_process(); }
+__attribute__((destructor)) void on_unload() { end_process(); }
 
 }  // namespace
 }  // namespace hetstage::hdf5
@@ -199,7 +199,7 @@ extern "C" HETSTAGE_API const void* H5PLget_plugin_info() {
   try {
     return class_for(caller.dli_fname);
   } catch (const std::exception& error) {
-    tell_user(
+    print_warning(
         hetstage::text("cannot stage the files of ", caller.dli_fname, ": ", error.what(), "."));
     // No HDF5 takes this for a connector, nor an old one for the filter that it may be looking for.
     static const ConnectorClass none{.value = -1, .name = ""};
