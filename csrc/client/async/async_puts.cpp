@@ -65,6 +65,7 @@ void AsyncPuts::await_one(const Put& put, const Wait& wait) {
     return wait.deadline ? std::min(*wait.deadline - Clock::now(), interrupt_period)
                          : interrupt_period;
   };
+  before_blocking();
   try {
     while (!put.call->await_report(period())) {
       if (wait.check_interrupt) wait.check_interrupt();

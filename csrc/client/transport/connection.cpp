@@ -69,6 +69,7 @@ wire::Reply Connection::await(wire::RequestId id, const Wait& wait) {
   for (bool first = true; replies.empty(); first = false) {
     check_usable();
     lock.unlock();
+    before_blocking();
     if (!first && wait.check_interrupt) wait.check_interrupt();
     if (deadline && Clock::now() >= *deadline) {
       if (std::exchange(expired, true)) throw stalled();

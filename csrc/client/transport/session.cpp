@@ -207,6 +207,7 @@ Call Session::take(Entry entry, const Wait& wait) {
   for (bool first = true;; first = false) {
     const bool too_late = !first && wait.deadline && Clock::now() >= *wait.deadline;
     if (auto call = try_take(entry, too_late)) return std::move(*call);
+    before_blocking();
     changed_.wait_for(locked, 50ms);
     locked.unlock();
     if (wait.check_interrupt) wait.check_interrupt();
