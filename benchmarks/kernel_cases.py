@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hetstage._layout import OrderLike
+from hetstage.arrays.layout import OrderLike
 
 
 @dataclass(frozen=True)

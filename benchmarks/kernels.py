@@ -18,8 +18,10 @@ from numpy.typing import DTypeLike, NDArray
 from benchmarks import harness
 from benchmarks.harness import Target, at_least, at_most, memcpy
 from benchmarks.kernel_cases import COPIES, EXCHANGED, RECORD_BYTES, RECORDS, Copy
-from hetstage import _kernels, _layout, reorganize
+from hetstage import reorganize
 from hetstage._engine import kernels
+from hetstage.arrays import kernels as _kernels
+from hetstage.arrays import layout as _layout
 
 Action = Callable[[], object]
 

@@ -9,8 +9,8 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks import harness
-from hetstage._mpi import SCRATCH_VARIABLES
-from hetstage._mpiexec import OPEN_MPI, Mpiexec
+from hetstage.programs.find_mpi import SCRATCH_VARIABLES
+from hetstage.programs.mpiexec import OPEN_MPI, Mpiexec
 from hetstage.storage import _coarrays
 
 IMAGES = 2

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from benchmarks.harness import cpu_seconds
 from hetstage.analysis.runs._run import Run
-from hetstage.workflow import runner
-from hetstage.workflow.loader import WorkflowFile
-from hetstage.workflow.summary import Summary
+from hetstage.workflow.launch import runner
+from hetstage.workflow.launch.summary import Summary
+from hetstage.workflow.plan.loader import WorkflowFile
 
 
 def peak_bytes(process: Path) -> int:

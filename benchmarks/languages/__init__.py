@@ -22,8 +22,8 @@ from numpy.typing import NDArray
 
 import hetstage as hs
 from benchmarks import harness
-from hetstage._program import base_environment
 from hetstage.cli.config import build_settings
+from hetstage.programs.program import base_environment
 
 COMPILED = ("C", "Fortran", "Kokkos")
 #: Where a copy is nearly all of a call, every language runs the same code, and only noise differs.

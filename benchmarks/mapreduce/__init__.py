@@ -12,9 +12,9 @@ from pathlib import Path
 
 from benchmarks import harness
 from benchmarks.mapreduce import corpus, peers
-from hetstage._mpi import choose_mpiexec
-from hetstage._program import Program
-from hetstage._sizes import format_size, parse_size
+from hetstage.base.sizes import format_size, parse_size
+from hetstage.programs.find_mpi import choose_mpiexec
+from hetstage.programs.program import Program
 
 ROOT = Path(__file__).parents[2]
 

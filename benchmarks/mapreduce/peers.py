@@ -13,7 +13,7 @@ from hetstage.mapreduce import Result, Text
 from hetstage.mapreduce._functions import Functions
 from hetstage.mapreduce._job import Settings, store_for
 from hetstage.mapreduce._mapping import Mapping
-from hetstage.mapreduce._runs import Merging, Run
+from hetstage.mapreduce._sorted_runs import Merging, Run
 
 
 def two_sided(comm: Any, text: Text, functions: Functions) -> Result | None:

@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from benchmarks import harness
-from hetstage import _mpi
-from hetstage._mpiexec import Mpiexec
-from hetstage._program import base_environment
+from hetstage.programs import find_mpi
+from hetstage.programs.mpiexec import Mpiexec
+from hetstage.programs.program import base_environment
 from hetstage.storage._windows_environment import environment
 
 HERE = Path(__file__).parent
@@ -29,7 +29,7 @@ def measure(
     subprocess.run(build, check=True)
     # Open MPI's direct path, for memory too. Its default, in 4.1, crashes on the table's atomics.
     env = {"OMPI_MCA_osc": "sm"} | base_environment()
-    env |= dict.fromkeys(_mpi.SCRATCH_VARIABLES, str(folder))
+    env |= dict.fromkeys(find_mpi.SCRATCH_VARIABLES, str(folder))
     env |= environment([str(program)], None, env)
     command = [*mpiexec.command(2, []), program, str(mib), str(rounds)]
     seconds: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
@@ -52,7 +52,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     print(harness.hardware(), end="\n\n")
     rows, targets = [], []
     families: dict[str | None, Mpiexec] = {}
-    for mpiexec in _mpi.mpiexecs():
+    for mpiexec in find_mpi.mpiexecs():
         families.setdefault(mpiexec.family, mpiexec)
     for mpiexec in families.values():
         path = Path(mpiexec.path)

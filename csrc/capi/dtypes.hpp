@@ -1,6 +1,6 @@
 #pragma once
 
-// NumPy's dtypes, in the very text that src/hetstage/_dtypes.py gives them.
+// NumPy's dtypes, in the very text that src/hetstage/arrays/dtypes.py gives them.
 
 #include "capi/json.hpp"
 #include "include/hetstage.h"

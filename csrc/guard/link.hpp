@@ -1,6 +1,6 @@
 #pragma once
 
-// A guard's connection to the launcher. src/hetstage/workflow/link.py is the other end.
+// A guard's connection to the launcher. src/hetstage/workflow/launch/guard_link.py is the other end.
 
 #include <chrono>
 #include <cstdint>

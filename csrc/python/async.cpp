@@ -1,4 +1,4 @@
-// What hetstage._background needs to turn asynchronous calls into futures.
+// What hetstage.client.futures needs to turn asynchronous calls into futures.
 
 #include <pybind11/stl.h>
 

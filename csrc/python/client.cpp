@@ -29,7 +29,7 @@ Wait wait_for(Seconds timeout) {
   return wait;
 }
 
-/// From the bits of hetstage._spec.patience.
+/// From the bits of hetstage.arrays.arguments.patience.
 wire::Patience patience_of(int bits) { return {bool(bits & 1), bool(bits & 2), bool(bits & 4)}; }
 
 /// The order in which an array lies in memory, so that a put need not convert it.
@@ -90,7 +90,7 @@ void put(Client& self, std::string name, Step step, const wire::ElementType& typ
   unlocked([&] { writing.finish(wait_for(timeout)); });
 }
 
-/// `future` is a hetstage._background.AsyncFuture. It gets its call here, as Ctrl-C could lose a
+/// `future` is a hetstage.client.futures.AsyncFuture. It gets its call here, as Ctrl-C could lose a
 /// result on its way back.
 template <class Start>
 void start_for(py::handle future, const Wait& wait, const Start& start) {

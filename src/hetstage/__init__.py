@@ -1,6 +1,6 @@
 """Couple programs through memory, across rank counts and memory layouts."""
 
-from hetstage import _lazy
+from hetstage.base import lazy
 from hetstage.errors import (
     HetstageError,
     MapReduceError,
@@ -44,22 +44,22 @@ __all__ = [
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from hetstage._blocks import decompose
-    from hetstage._reorganize import reorganize
     from hetstage._version import __version__ as __version__
     from hetstage.analysis.runs import load_run, run
-    from hetstage.plugins import reorg
+    from hetstage.arrays.plugins import reorg
+    from hetstage.arrays.reorganize import reorganize
+    from hetstage.client.blocks import decompose
     from hetstage.service import Service, serve
     from hetstage.stage import Loan, Stage, Step, StepInfo, VariableInfo, connect
 else:
-    __getattr__, __dir__ = _lazy.exports(
+    __getattr__, __dir__ = lazy.exports(
         __name__,
         {
-            "_blocks": ["decompose"],
-            "_reorganize": ["reorganize"],
+            "client.blocks": ["decompose"],
+            "arrays.reorganize": ["reorganize"],
             "_version": ["__version__"],
             "analysis.runs": ["load_run", "run"],
-            "plugins": ["reorg"],
+            "arrays.plugins": ["reorg"],
             "service": ["Service", "serve"],
             "stage": ["Loan", "Stage", "Step", "StepInfo", "VariableInfo", "connect"],
         },

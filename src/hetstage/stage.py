@@ -14,27 +14,30 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from hetstage import _blocks, _engine, _labels, _results, _tables
-from hetstage._background import AsyncFuture, is_alone_but_for_puts
-from hetstage._dtypes import dtype_of, element_type
-from hetstage._failures import translated, translating
-from hetstage._joining import Address, Joined, join
-from hetstage._layout import OrderLike, axis_order
-from hetstage._outstanding import Loan, Outstanding
-from hetstage._records import Data
-from hetstage._references import may_be_aliased
-from hetstage._results import Request
-from hetstage._spec import check_count, check_name, check_timeout, encode_attrs, patience
-from hetstage._steps import Steps, listed, quoted
-from hetstage._tables import VariableInfo
+from hetstage import _engine
+from hetstage.arrays import labels
+from hetstage.arrays.arguments import check_count, check_name, check_timeout, encode_attrs, patience
+from hetstage.arrays.dtypes import dtype_of, element_type
+from hetstage.arrays.layout import OrderLike, axis_order
+from hetstage.arrays.plugins import Catalog
+from hetstage.arrays.records import Data
+from hetstage.client import blocks as _blocks
+from hetstage.client import results, tables
+from hetstage.client.aliasing import may_be_aliased
+from hetstage.client.engine_errors import translated, translating
+from hetstage.client.futures import AsyncFuture, is_alone_but_for_puts
+from hetstage.client.identity import Address, Joined, join
+from hetstage.client.pending_puts import Loan, Outstanding
+from hetstage.client.results import Request
+from hetstage.client.steps import Steps, listed, quoted
+from hetstage.client.tables import VariableInfo
 from hetstage.errors import HetstageError, MissingData
-from hetstage.plugins import Catalog
 
 if TYPE_CHECKING:
     import dask.array
     import xarray
 
-    from hetstage.analysis._visits import Home
+    from hetstage.analysis._worker_connections import Home
 
 __all__ = ["Loan", "Stage", "Step", "StepInfo", "VariableInfo", "connect"]
 
@@ -59,7 +62,7 @@ class StepInfo:
         facts = {"shape": self.shape, "dtype": self.dtype, "blocks": len(self.blocks)}
         attrs = [(f"attrs[{key!r}]", value) for key, value in self.attrs.items()]
         caption = "A complete step" if self.complete else "An incomplete step"
-        return _tables.table(caption, (), [*facts.items(), *attrs])
+        return tables.table(caption, (), [*facts.items(), *attrs])
 
 
 def connect(
@@ -279,9 +282,9 @@ class Stage:
                 at the array's ends.
         """
         timeout = check_timeout(timeout)
-        if layout is field is None and periodic is False and _results.is_usual(out, halo):
-            return _results.get_usual(self._client, name, step, box, out, timeout)
-        form = _results.form_of(layout, field, out, self._plugins)
+        if layout is field is None and periodic is False and results.is_usual(out, halo):
+            return results.get_usual(self._client, name, step, box, out, timeout)
+        form = results.form_of(layout, field, out, self._plugins)
         request = Request("get", name, step, box, form, out, timeout)
         return request.collect(request.send(self._client, halo, periodic))
 
@@ -300,7 +303,7 @@ class Stage:
     ) -> Future[Any]:
         """Start a `get`. If the box is there already, releasing the step cannot take it away."""
         timeout = check_timeout(timeout)
-        form = _results.form_of(layout, field, out, self._plugins)
+        form = results.form_of(layout, field, out, self._plugins)
         request = Request("get_async", name, step, box, form, out, timeout)
         reading = request.send(self._client, halo, periodic)
         future = AsyncFuture(lambda call: request.collect(reading, call), keep_alive=self)
@@ -324,7 +327,7 @@ class Stage:
         It stays valid, and counts against `memory`, for as long as the array lives.
         """
         timeout = check_timeout(timeout)
-        form = _results.form_of(layout, field, None, self._plugins)
+        form = results.form_of(layout, field, None, self._plugins)
         request = Request("view", name, step, box, form, None, timeout)
         return request.collect(request.send(self._client, halo, periodic))
 
@@ -373,7 +376,7 @@ class Stage:
         held = self._ask(self._client.inspect, "variable", steps_of=check_name(name))["variables"]
         if not any(held[0][key] for key in ("steps_held", "steps_complete", "bytes_put")):
             raise MissingData(f"variable {name!r}: nobody has put it yet. See `variables()`.")
-        return _tables.variable_info(held[0])
+        return tables.variable_info(held[0])
 
     def info(self, name: str, step: int = 0, *, timeout: float | None = None) -> StepInfo:
         """Describe a step. A task waits for its first block; others do only with a `timeout`."""
@@ -383,7 +386,7 @@ class Stage:
         return StepInfo(
             found["shape"],
             dtype_of(found["type"]["text"]),
-            _labels.merged(found["attrs"]),
+            labels.merged(found["attrs"]),
             [tuple(map(slice, *block)) for block in found["blocks"]],
             found["complete"],
             found["hosts"],
@@ -465,7 +468,7 @@ class Stage:
             status = self._ask(self._client.inspect, "display", details=True)
         except HetstageError:
             return None
-        return _tables.stage_table(self.address, status)
+        return tables.stage_table(self.address, status)
 
     def __reduce__(self) -> str:
         raise TypeError("a Stage cannot be pickled. Pass its .address, and connect there.")

@@ -18,8 +18,8 @@ from hypothesis.extra import numpy as npst
 from numpy.testing import assert_array_equal
 
 import hetstage as hs
-from hetstage._coverage import uncovered
 from hetstage.analysis import _grids
+from hetstage.client.coverage import uncovered
 
 # ruff: noqa: F811 - fixtures are imported
 

@@ -7,8 +7,8 @@ import yaml
 from analysis.written import MIB, event, get, put, write_trace, written
 
 import hetstage as hs
-from hetstage.workflow import schema
-from hetstage.workflow.missed import missed_steps
+from hetstage.workflow.launch.missed_steps import missed_steps
+from hetstage.workflow.spec import schema
 
 STEPS = range(10)
 PUTS = [put(step, step) for step in STEPS]

@@ -12,6 +12,7 @@ from analysis.staging import service, stage, write_archive  # noqa: F401
 from numpy.testing import assert_array_equal
 
 import hetstage as hs
+from hetstage.arrays import plugins
 
 # ruff: noqa: F811 - fixtures are imported
 
@@ -137,8 +138,8 @@ def test_a_dataset_of_hdf5_brings_its_labels(stage, tmp_path):
 
 
 def test_a_quantity_is_refused_where_its_unit_cannot_go(stage, monkeypatch):
-    monkeypatch.setattr(hs.plugins, "_defined", defined := {})
-    with hs.plugins._defining(defined):
+    monkeypatch.setattr(plugins, "_defined", defined := {})
+    with plugins._defining(defined):
         hs.reorg("in km")(lambda block: quantity(block, "km"))
     stage.put("u", VALUES)
     for call in [

@@ -14,7 +14,7 @@ from hosts.cluster import why_not
 
 import hetstage as hs
 from hetstage.archives import _hdf5_reader, read_archive
-from hetstage.archives.claims import claimed
+from hetstage.archives.path_lock import claimed
 
 HERE = Path(__file__).parent
 SWEEPS = [

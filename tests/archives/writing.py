@@ -8,9 +8,9 @@ from numpy.testing import assert_array_equal
 from hetstage.archives import read_archive
 from hetstage.archives.formats import format_of
 from hetstage.archives.model import ArchivedStep, NewStep, Target
-from hetstage.archives.team import Team
+from hetstage.archives.ranks import Team
 from hetstage.archives.writing import open_writer
-from hetstage.workflow.archive import Whole
+from hetstage.workflow.jobs.archiver import Whole
 
 SUFFIXES = [".h5", ".zarr", ".vtkhdf"]
 

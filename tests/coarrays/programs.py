@@ -8,8 +8,8 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from hetstage._mpi import SCRATCH_VARIABLES
-from hetstage._mpiexec import OPEN_MPI, Mpiexec
+from hetstage.programs.find_mpi import SCRATCH_VARIABLES
+from hetstage.programs.mpiexec import OPEN_MPI, Mpiexec
 from hetstage.storage import _coarrays
 
 HERE = Path(__file__).parent

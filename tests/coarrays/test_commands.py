@@ -9,7 +9,7 @@ import pytest
 from coarrays.programs import mpi_environment
 from native.toolchain import ROOT, shell, write_examples
 
-from hetstage._program import base_environment
+from hetstage.programs.program import base_environment
 
 PAGE = (ROOT / "docs" / "coarrays.md").read_text()
 AS_ROOT = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}

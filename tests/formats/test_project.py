@@ -10,7 +10,7 @@ from hdf5.programs import Site
 from persistent.services import Service
 
 import hetstage as hs
-from hetstage.workflow.loader import WorkflowFile
+from hetstage.workflow.plan.loader import WorkflowFile
 
 SAMPLES = sorted(Path(__file__).with_name("samples").iterdir())
 

@@ -10,7 +10,7 @@ import pytest
 from hosts.programs import READER, SHAPE, STEP_BYTES, STEPS, WRITER, hosts_of
 from workflow.conftest import quick_under
 
-from hetstage.workflow.link import decode
+from hetstage.workflow.launch.guard_link import decode
 
 
 def servers(run, key):
@@ -128,7 +128,7 @@ def test_a_client_on_a_host_with_no_server(site, cluster, hosts):
 
 CALLER = """
 import socket, struct
-from hetstage.workflow.link import decode, encode
+from hetstage.workflow.launch.guard_link import decode, encode
 contact = decode(open("run/logs/.launcher", "rb").read())
 hello = b"0" * 32 + encode({"job": b"sim".hex(), "role": "mpiexec"})
 for garbage in (struct.pack("!BI", 0, len(hello)) + hello, b"GET / HTTP/1.1" + b"x" * 9000):

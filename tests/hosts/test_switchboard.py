@@ -3,8 +3,8 @@ import resource
 import socket
 from contextlib import closing
 
-from hetstage.workflow.link import HELLO, Link, decode
-from hetstage.workflow.switchboard import Switchboard
+from hetstage.workflow.launch.guard_link import HELLO, Link, decode
+from hetstage.workflow.launch.guard_server import Switchboard
 
 
 def test_a_guard_that_calls_while_there_is_no_descriptor_gets_in_later():

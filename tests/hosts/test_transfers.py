@@ -48,7 +48,7 @@ def test_blocks_go_to_a_spill_file_on_another_host_and_back(site, mpi):
         f"""
         import ctypes, pathlib
         from mpi4py import MPI
-        from hetstage.service import _carrier
+        from hetstage.service import _mpi_transfers as _carrier
 
         assert MPI.Query_thread() == MPI.THREAD_FUNNELED
         advance = _carrier._Transfer.advance

@@ -1,7 +1,7 @@
 import pytest
 
-from hetstage import _kernels
 from hetstage._engine import kernels
+from hetstage.arrays import kernels as _kernels
 
 
 @pytest.fixture(scope="session")

@@ -5,7 +5,9 @@ import pytest
 from manual import listings, page
 from numpy.testing import assert_array_equal
 
-from hetstage import PluginError, _layout, plugins, reorg, reorganize
+from hetstage import PluginError, reorg, reorganize
+from hetstage.arrays import layout as _layout
+from hetstage.arrays import plugins
 
 RECORDS = {
     "packed": np.dtype([("x", "f8"), ("id", "i4"), ("flag", "?")]),

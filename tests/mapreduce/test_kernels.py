@@ -11,7 +11,7 @@ from mapreduce.launching import prose
 
 from hetstage import _engine, _mapreduce
 from hetstage.mapreduce._functions import functions_of
-from hetstage.mapreduce._runs import Merging
+from hetstage.mapreduce._sorted_runs import Merging
 
 # They share long prefixes, differ in trailing zeros, and have lengths around those that matter.
 KEYS = st.builds(

@@ -16,7 +16,7 @@ import threading
 from pathlib import Path
 
 from hetstage import mapreduce as mr
-from hetstage.mapreduce import _mapping, _runs
+from hetstage.mapreduce import _mapping, _sorted_runs
 
 TASKS, TASK_BYTES = 12, 64
 #: A built-in reducer commits copies of its table; a function's is drained; and a table that is too
@@ -81,7 +81,7 @@ def run(kind, victim, lines):
         return trace if frame.f_code.co_filename.startswith(package) else None
 
     counter, package = itertools.count(), str(Path(mr.__file__).parent)
-    _mapping.FAN_IN = _runs.FAN_IN = 2  # So that runs are merged on the way.
+    _mapping.FAN_IN = _sorted_runs.FAN_IN = 2  # So that runs are merged on the way.
     if mr.world().rank == victim:
         threading.settrace(trace)
         sys.settrace(trace)

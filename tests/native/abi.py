@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 import hetstage
-from hetstage._dtypes import _describe, dtype_of
+from hetstage.arrays.dtypes import _describe, dtype_of
 
 LIBRARY = Path(hetstage.__file__).parent / "lib" / "libhetstage.so"
 FOREVER = 1e300

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from manual import LISTING
 
-from hetstage._program import base_environment
+from hetstage.programs.program import base_environment
 
 ROOT = Path(__file__).parents[2]
 

@@ -17,7 +17,7 @@ from persistent.test_runs import Run
 from stage.plans import put_steps, stream
 
 from hetstage.service.control import TaskPlan
-from hetstage.service.home import MEMORY_VARIABLE, read_record, write_record
+from hetstage.service.service_folder import MEMORY_VARIABLE, read_record, write_record
 
 PLANS = [TaskPlan("sim"), TaskPlan("ana", restarts=True)], [stream(every=2)]
 LAG_PLANS = [TaskPlan("sim", 2), TaskPlan("ana")], [stream("w")]

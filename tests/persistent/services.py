@@ -14,8 +14,8 @@ from stage.harness import abort, until
 
 import hetstage as hs
 from hetstage.service import admin
-from hetstage.service.home import Home, read_record
-from hetstage.workflow.persistent import Order, start_detached
+from hetstage.service.service_folder import Home, read_record
+from hetstage.workflow.launch.persistent_service import Order, start_detached
 
 
 def pattern(seed, count):

@@ -17,7 +17,7 @@ from persistent.services import contents, pattern
 from stage.harness import until
 
 import hetstage as hs
-from hetstage import _notices
+from hetstage.base import wait_notice
 
 MPIEXEC = Path(sys.executable).with_name("mpiexec")
 
@@ -124,7 +124,7 @@ def test_faulty_starts_are_refused_with_their_cause(folder, tmp_path):
 
 def test_a_long_wait_for_a_stalled_service_is_explained(folder, monkeypatch):
     service = folder().start()
-    monkeypatch.setattr(_notices, "_SECONDS", 0)
+    monkeypatch.setattr(wait_notice, "_SECONDS", 0)
     os.kill(service.pids[0], signal.SIGSTOP)
     with ThreadPoolExecutor() as pool, redirect_stderr(said := io.StringIO()):
         status = pool.submit(service.status)

@@ -8,7 +8,8 @@ from stage.harness import PATIENCE, Workflow, abort, until
 from stage.plans import is_held_back, offered, put_half, put_steps, stream, value
 
 import hetstage as hs
-from hetstage import _engine, _joining
+from hetstage import _engine
+from hetstage.client import identity as _joining
 from hetstage.service.control import Control, ReaderPlan, TaskPlan, VariablePlan, WriterPlan
 
 

@@ -13,7 +13,7 @@ from stage.arrays import assert_same, fresh_name, noise, ramp, random_index, ran
 from stage.harness import MIB, until, until_stats, until_waits
 
 import hetstage as hs
-from hetstage.service._assembly import directory_of
+from hetstage.service._server_setup import directory_of
 from hetstage.service._settings import settle
 from hetstage.service.group import Group
 

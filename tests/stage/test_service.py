@@ -12,8 +12,8 @@ from control_groups import control_groups
 from stage.harness import PATIENCE, until
 
 import hetstage as hs
-from hetstage._host import memory_limit
-from hetstage._sizes import format_size, parse_size
+from hetstage.base.host import memory_limit
+from hetstage.base.sizes import format_size, parse_size
 
 
 def test_a_service_is_gone_after_close(service, stage, connect):

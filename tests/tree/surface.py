@@ -16,7 +16,7 @@ from hetstage.analysis import runs
 from hetstage.cli import app
 from hetstage.cli import exec as execute
 from hetstage.mapreduce._job import Settings
-from hetstage.workflow import schema
+from hetstage.workflow.spec import schema
 
 #: Users get the objects of the other classes from a function.
 CONSTRUCTED = (

@@ -7,14 +7,24 @@ from pathlib import Path
 import hetstage
 
 PACKAGE = Path(hetstage.__file__).parent
-#: Each imports only from those before it. "" is the modules at the top of the package.
+#: Each imports only from those before it.
 LAYERS = [
-    "",
+    "errors",
+    "_version",
+    "base",
+    "programs",
+    "arrays",
+    "client",
+    "stage",
     "service",
     "hdf5",
     "storage",
     "mapreduce",
     "archives",
+    "workflow.spec",
+    "workflow.jobs",
+    "workflow.plan",
+    "workflow.launch",
     "workflow",
     "analysis",
     "__init__",
@@ -22,7 +32,11 @@ LAYERS = [
     "__main__",
 ]
 #: `to_dask`, `to_xarray` and `store` are methods of the stage, and load their layer when called.
-UPWARDS = {("hetstage.stage", "analysis")}
+UPWARDS = {
+    ("hetstage.stage", "analysis"),
+    ("hetstage.arrays.arguments", "client"),
+    ("hetstage.client.coverage", "stage"),
+}
 
 FILES = {
     ".".join(file.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__"): file
@@ -46,8 +60,8 @@ def imports_of(module):
 
 
 def layer_of(module):
-    first, *rest = FILES[module].relative_to(PACKAGE).with_suffix("").parts
-    return first if rest or first in LAYERS else ""
+    parts = FILES[module].relative_to(PACKAGE).with_suffix("").parts
+    return two if (two := ".".join(parts[:2])) in LAYERS else parts[0]
 
 
 GRAPH = {

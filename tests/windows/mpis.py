@@ -11,9 +11,9 @@ from pathlib import Path
 
 import pytest
 
-from hetstage._mpi import SCRATCH_VARIABLES
-from hetstage._mpiexec import OPEN_MPI, Mpiexec
-from hetstage._program import base_environment
+from hetstage.programs.find_mpi import SCRATCH_VARIABLES
+from hetstage.programs.mpiexec import OPEN_MPI, Mpiexec
+from hetstage.programs.program import base_environment
 
 HERE = Path(__file__).parent
 BIN = Path(sys.executable).parent

@@ -9,8 +9,8 @@ import pytest
 from windows import mpis
 from windows.mpis import HERE, full
 
-from hetstage import _preload
-from hetstage._program import base_environment
+from hetstage.programs import preload
+from hetstage.programs.program import base_environment
 
 pytestmark = pytest.mark.timeout(600)
 
@@ -104,7 +104,7 @@ def hetstage_exec(*arguments, cwd):
 def test_other_programs_are_left_alone(tmp_path):
     done = hetstage_exec(*IN_FOLDER, "--", "sh", "-c", "ls; exit 3", cwd=tmp_path)
     assert (done.returncode, done.stdout, done.stderr) == (3, "", "")
-    needed = subprocess.check_output(["ldd", _preload.library("windows")], text=True)
+    needed = subprocess.check_output(["ldd", preload.library("windows")], text=True)
     assert "libmpi" not in needed and "libstdc++" not in needed
 
 
@@ -123,12 +123,12 @@ def test_an_mpi_that_cannot_be_served_is_refused(tmp_path):
 
 
 def test_the_library_joins_what_is_preloaded_once(monkeypatch, tmp_path):
-    ours = str(_preload.library("windows"))
-    env = _preload.preloading("windows", {"LD_PRELOAD": "libm.so.6"})
-    assert env == _preload.preloading("windows", env) == {"LD_PRELOAD": f"libm.so.6:{ours}"}
+    ours = str(preload.library("windows"))
+    env = preload.preloading("windows", {"LD_PRELOAD": "libm.so.6"})
+    assert env == preload.preloading("windows", env) == {"LD_PRELOAD": f"libm.so.6:{ours}"}
     (folder := tmp_path / "with space").mkdir()
     copy = folder / "libhetstage_windows.so"
     shutil.copy(ours, copy)
-    monkeypatch.setattr(_preload, "library", lambda name: copy)
-    env = os.environ | _preload.preloading("windows", {})
+    monkeypatch.setattr(preload, "library", lambda name: copy)
+    env = os.environ | preload.preloading("windows", {})
     assert str(copy) in subprocess.check_output(["cat", "/proc/self/maps"], env=env, text=True)

@@ -10,7 +10,7 @@ from manual import ROOT, listings, page
 from windows import mpis
 
 from benchmarks import windows as benchmark
-from hetstage._program import base_environment
+from hetstage.programs.program import base_environment
 from hetstage.storage._windows_trial import try_a_window
 
 pytestmark = pytest.mark.timeout(400)

@@ -17,7 +17,7 @@ from pathlib import Path
 import pytest
 
 from hetstage.errors import WorkflowError
-from hetstage.workflow.loader import WorkflowFile
+from hetstage.workflow.plan.loader import WorkflowFile
 
 # Programs order their events through files in the project's folder, never by sleeping.
 PRELUDE = """\

@@ -19,8 +19,8 @@ from workflow.conftest import refusal
 
 from hetstage.archives.slabs import slabs
 from hetstage.errors import WorkflowError
-from hetstage.workflow.archive_ids import check_resumable
-from hetstage.workflow.folder import RunFolder
+from hetstage.workflow.launch.archive_ids import check_resumable
+from hetstage.workflow.plan.run_folder import RunFolder
 
 ARRAYS = """
 import numpy as np
@@ -280,7 +280,7 @@ def test_the_archive_of_a_killed_archiver_is_left_writable(project):
     project.marked("archived")
     for pid in project.processes():
         with suppress(OSError):
-            if b"hetstage.workflow.archive" in Path(f"/proc/{pid}/cmdline").read_bytes():
+            if b"hetstage.workflow.jobs.archiver" in Path(f"/proc/{pid}/cmdline").read_bytes():
                 os.kill(pid, signal.SIGKILL)
     assert project.finish(process).status == 1
     assert (project.path / "run/u.h5").stat().st_mode & 0o200

@@ -7,7 +7,7 @@ import h5py
 import pytest
 from manual import ROOT, listings, page
 
-from hetstage.workflow import schema
+from hetstage.workflow.spec import schema
 
 PAGE = page("workflows") + page("sources") + page("hdf5-workflows") + page("archives")
 

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from workflow.conftest import refusal
 
 from hetstage.errors import WorkflowError
-from hetstage.workflow.folder import RunFolder
-from hetstage.workflow.loader import dump
-from hetstage.workflow.plan import make_plan
+from hetstage.workflow.plan.loader import dump
+from hetstage.workflow.plan.planner import make_plan
+from hetstage.workflow.plan.run_folder import RunFolder
 
 SOUND = """\
 params: {n: 3, out: out-$copy-$iteration}

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from workflow.conftest import refusal
 
 from hetstage.errors import WorkflowError
-from hetstage.workflow.loader import dump
+from hetstage.workflow.plan.loader import dump
 
 SOUND = """\
 name: café

@@ -15,8 +15,8 @@ from types import SimpleNamespace
 import pytest
 
 from hetstage.errors import WorkflowError
-from hetstage.workflow import runner
-from hetstage.workflow.loader import WorkflowFile
+from hetstage.workflow.launch import runner
+from hetstage.workflow.plan.loader import WorkflowFile
 
 
 def test_each_task_is_its_own_mpi_job(project, mpi):

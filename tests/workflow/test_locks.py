@@ -10,8 +10,8 @@ from contextlib import ExitStack
 import pytest
 
 import hetstage as hs
-from hetstage import _locks
-from hetstage.service.home import Home
+from hetstage.base import locks
+from hetstage.service.service_folder import Home
 
 NO_FLOCK = """
 import fcntl
@@ -44,14 +44,14 @@ def test_a_second_run_is_kept_out_until_the_first_is_dead(project, on_dvs):
     workflow = "tasks: {sim: {command: python sim.py, writes: [u]}}\ndata: {u: {archive: u.h5}}"
     first = project.launch(workflow)
     project.marked("started")
-    assert _locks.is_locked(project.path / "run/logs/.run.lock")
+    assert locks.is_locked(project.path / "run/logs/.run.lock")
     assert f"(process {first.pid} on " in project.run(workflow, status=2).err
     first.kill()
     project.finish(first)
     project.until(lambda: not project.processes())
     project.write("go", "")
     assert project.run(workflow).summary["tasks"]["archive.u"]["get_bytes"] == 24
-    assert not _locks.is_locked(project.path / "run/logs/.run.lock")
+    assert not locks.is_locked(project.path / "run/logs/.run.lock")
 
 
 @pytest.mark.full
@@ -80,10 +80,10 @@ def test_a_service_is_known_to_be_live_dead_or_stopped(project, on_dvs):
 def test_one_who_inspects_a_lock_is_not_taken_for_its_holder(tmp_path, monkeypatch):
     (lock := tmp_path / "lock").touch()
     with ExitStack() as inspection:
-        assert not inspection.enter_context(_locks.inspected(lock))
-        monkeypatch.setattr(_locks, "_pause", inspection.close)
-        with _locks.locked(lock, wait=False):
-            assert _locks.is_locked(lock)
+        assert not inspection.enter_context(locks.inspected(lock))
+        monkeypatch.setattr(locks, "_pause", inspection.close)
+        with locks.locked(lock, wait=False):
+            assert locks.is_locked(lock)
 
 
 def test_the_lease_of_another_host_lapses(tmp_path):
@@ -91,16 +91,16 @@ def test_the_lease_of_another_host_lapses(tmp_path):
     (tmp_path / "lock.leases").mkdir()
     (lease := tmp_path / "lock.leases/n7@1@another-boot@0").touch()
     os.utime(lease, (time.time() + 3600,) * 2)
-    with pytest.raises(BlockingIOError, match="process 1 on n7"), _locks.locked(lock, wait=False):
+    with pytest.raises(BlockingIOError, match="process 1 on n7"), locks.locked(lock, wait=False):
         pass
-    os.utime(lease, (time.time() - _locks.LEASE_SECONDS,) * 2)
-    with _locks.locked(lock, wait=False):
+    os.utime(lease, (time.time() - locks.LEASE_SECONDS,) * 2)
+    with locks.locked(lock, wait=False):
         assert not lease.exists()
 
 
 def test_a_holder_renews_its_lease(tmp_path, no_flock, monkeypatch, project):
-    monkeypatch.setattr(_locks, "_RENEWAL_SECONDS", 0.01)
-    with _locks.locked(tmp_path / "lock"):
+    monkeypatch.setattr(locks, "_RENEWAL_SECONDS", 0.01)
+    with locks.locked(tmp_path / "lock"):
         [lease] = (tmp_path / "lock.leases").iterdir()
         os.utime(lease, (0, 0))
         project.until(lambda: lease.stat().st_mtime > 0)
@@ -112,7 +112,7 @@ def test_those_that_wait_take_turns(tmp_path, no_flock):
 
     def add():
         for _ in range(10):
-            with _locks.locked(tmp_path / "lock"):
+            with locks.locked(tmp_path / "lock"):
                 count.write_text(str(int(count.read_text()) + 1))
 
     threads = [threading.Thread(target=add) for _ in range(4)]

@@ -9,12 +9,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hetstage.errors import WorkflowError
-from hetstage.workflow import hostlist, schema
-from hetstage.workflow.allocation import find_allocation
-from hetstage.workflow.faults import Faults
-from hetstage.workflow.loader import WorkflowFile, dump
-from hetstage.workflow.order import Order
-from hetstage.workflow.placement import place
+from hetstage.workflow.plan.allocation import find_allocation
+from hetstage.workflow.plan.loader import WorkflowFile, dump
+from hetstage.workflow.plan.placement import place
+from hetstage.workflow.spec import hostlist, schema
+from hetstage.workflow.spec.diagnostics import Faults
+from hetstage.workflow.spec.task_order import Order
 
 
 @pytest.fixture(autouse=True)

@@ -9,8 +9,8 @@ from archives.writing import write
 from workflow.test_sources import read
 
 from hetstage.errors import WorkflowError
-from hetstage.workflow.loader import WorkflowFile
-from hetstage.workflow.replay import Selection
+from hetstage.workflow.launch.replay import Selection
+from hetstage.workflow.plan.loader import WorkflowFile
 
 WORKFLOW = """
     params: {n: 3}

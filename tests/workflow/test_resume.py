@@ -15,9 +15,9 @@ import pytest
 
 import hetstage as hs
 from hetstage.errors import WorkflowError
-from hetstage.workflow.folder import RunFolder
-from hetstage.workflow.progress import Entry, Journal, Progress
-from hetstage.workflow.supervisor import Attempt, Failure
+from hetstage.workflow.launch.journal import Entry, Journal, Progress
+from hetstage.workflow.plan.run_folder import RunFolder
+from hetstage.workflow.plan.supervisor import Attempt, Failure
 
 WORKFLOW = """
 params: {gain: 2, count: 3}

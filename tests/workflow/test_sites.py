@@ -7,16 +7,16 @@ import socket
 
 import pytest
 
-from hetstage import _mpi
-from hetstage._program import Program
 from hetstage.errors import WorkflowError
-from hetstage.workflow import schema
-from hetstage.workflow.allocation import find_allocation
-from hetstage.workflow.faults import Faults
-from hetstage.workflow.schedulers import SCHEDULERS, Host
-from hetstage.workflow.schedulers.base import query
-from hetstage.workflow.starters import Request, choose_starter
-from hetstage.workflow.step_limits import step_warnings
+from hetstage.programs import find_mpi
+from hetstage.programs.program import Program
+from hetstage.workflow.plan.allocation import find_allocation
+from hetstage.workflow.plan.mpi_launcher import Request, choose_starter
+from hetstage.workflow.plan.schedulers import SCHEDULERS, Host
+from hetstage.workflow.plan.schedulers.base import query
+from hetstage.workflow.plan.slurm_limits import step_warnings
+from hetstage.workflow.spec import schema
+from hetstage.workflow.spec.diagnostics import Faults
 
 CRAY = "MPI VERSION    : CRAY MPICH version 8.1.28.2 (ANL base 3.4a2)"
 MPICH = "MPICH Version: 4.2.0\nMPICH configure: --with-device=ch4:ofi"
@@ -183,7 +183,7 @@ def test_sruns_pmi(site, library, offered, chosen, expected):
 )
 def test_a_program_that_links_cray_mpich(site, line):
     site.command("ldd", line)
-    assert _mpi.library_family(Program([str(site.path / "sim")], site.path, {})) == "Cray MPICH"
+    assert find_mpi.library_family(Program([str(site.path / "sim")], site.path, {})) == "Cray MPICH"
 
 
 @pytest.mark.parametrize(("step", "overlaps"), [("", False), (0xFFFFFFFA, False), (0, True)])
@@ -257,7 +257,7 @@ def test_a_job_for_this_host_stays_here_in_an_allocation(site):
     site.set(
         LSB_MCPU_HOSTS="n1 4", HETSTAGE_MPIEXEC=site.command("mpiexec", "HYDRA build details:")
     )
-    command = _mpi.choose_mpiexec(None).command(2, [])
+    command = find_mpi.choose_mpiexec(None).command(2, [])
     assert command[1:] == ["-hosts", f"{socket.gethostname()}:2", "-n", "2"]
 
 

@@ -16,11 +16,11 @@ from hypothesis.extra import numpy as npst
 from numpy.testing import assert_array_equal
 from workflow.conftest import refusal
 
-from hetstage.workflow.folder import RunFolder
-from hetstage.workflow.plan import make_plan
-from hetstage.workflow.schema import Source
-from hetstage.workflow.sources import classic, formats
-from hetstage.workflow.sources.stored import StoredStep, steps_of
+from hetstage.workflow.jobs.sources import classic, formats
+from hetstage.workflow.jobs.sources.stored import StoredStep, steps_of
+from hetstage.workflow.plan.planner import make_plan
+from hetstage.workflow.plan.run_folder import RunFolder
+from hetstage.workflow.spec.schema import Source
 
 CLASSIC = ["NETCDF3_CLASSIC", "NETCDF3_64BIT_OFFSET", "NETCDF3_64BIT_DATA"]
 HOURS = "hours since 2020-01-01"
@@ -83,7 +83,7 @@ def test_pieces_and_steps_are_numpys(data):
     assert_array_equal(assembled(whole, limit_bytes), array, strict=True)
     for axis in range(array.ndim):
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr("hetstage.workflow.sources.stored.SLAB_BYTES", limit_bytes)
+            patch.setattr("hetstage.workflow.jobs.sources.stored.SLAB_BYTES", limit_bytes)
             steps = [assembled(step, limit_bytes).tolist() for step in steps_of(whole, str(axis))]
         assert steps == np.moveaxis(array, axis, 0).tolist()
 
@@ -210,7 +210,7 @@ def test_a_file_that_is_saved_again_meanwhile_gives_no_other_values(tmp_path, mo
                 opened["u"] = array
         return file
 
-    monkeypatch.setattr("hetstage.workflow.sources.stored.SLAB_BYTES", 1)
+    monkeypatch.setattr("hetstage.workflow.jobs.sources.stored.SLAB_BYTES", 1)
     source = Source(path=str(tmp_path / name), steps="0")
     path = save(source.split()[0], SST)
     other = save(path.with_stem("other"), -SST[:3])
@@ -280,8 +280,8 @@ def test_a_missing_extra_names_its_command(tmp_path, monkeypatch, fault, source,
     write_netcdf(tmp_path / "in.nc")
     monkeypatch.setitem(sys.modules, package, None)
     for reader in "netcdf", "zarr", "adios":
-        monkeypatch.delitem(sys.modules, f"hetstage.workflow.sources.{reader}", raising=False)
-        monkeypatch.delattr(f"hetstage.workflow.sources.{reader}", raising=False)
+        monkeypatch.delitem(sys.modules, f"hetstage.workflow.jobs.sources.{reader}", raising=False)
+        monkeypatch.delattr(f"hetstage.workflow.jobs.sources.{reader}", raising=False)
     assert f"pip install 'hetstage[{extra}]'" in fault(source)
 
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from hetstage.workflow.stalls import DeadlockWatch, StallWatch
-from hetstage.workflow.supervisor import Attempt, Cause, Failure, Job, Supervisor
+from hetstage.workflow.launch.stalls import DeadlockWatch, StallWatch
+from hetstage.workflow.plan.supervisor import Attempt, Cause, Failure, Job, Supervisor
 
 
 def running(*jobs):

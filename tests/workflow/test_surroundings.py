@@ -11,13 +11,13 @@ import pytest
 from control_groups import control_groups
 from workflow.compiled import build
 
-from hetstage._host import usable_cpus
-from hetstage._program import base_environment
-from hetstage.workflow.allocation import find_allocation
-from hetstage.workflow.cores import CoreShares
-from hetstage.workflow.placement import place
-from hetstage.workflow.programs import find_program
-from hetstage.workflow.standalone import python_main
+from hetstage.base.host import usable_cpus
+from hetstage.programs.program import base_environment
+from hetstage.workflow.jobs.standalone import python_main
+from hetstage.workflow.plan.allocation import find_allocation
+from hetstage.workflow.plan.commands import find_program
+from hetstage.workflow.plan.placement import place
+from hetstage.workflow.plan.threads import CoreShares
 
 
 @pytest.mark.parametrize("command", [["python", "tool"], ["./tool"]])
@@ -54,7 +54,7 @@ def test_a_sites_settings_for_mpi_stay_and_an_enclosing_jobs_identity_goes(monke
 
 
 def test_ranks_that_run_together_share_the_cores(load, monkeypatch):
-    monkeypatch.setattr("hetstage.workflow.cores.usable_cpus", lambda: 16)
+    monkeypatch.setattr("hetstage.workflow.plan.threads.usable_cpus", lambda: 16)
     workflow = load("""
         tasks:
           sim: {command: echo, ranks: 4}

@@ -8,9 +8,9 @@ import pytest
 from workflow.compiled import LINKING, SOLVER, build
 from workflow.conftest import quick_under
 
-from hetstage import _preload
-from hetstage._mpi import choose_mpiexec
-from hetstage.workflow.programs import find_program
+from hetstage.programs import preload
+from hetstage.programs.find_mpi import choose_mpiexec
+from hetstage.workflow.plan.commands import find_program
 
 full = pytest.mark.full
 
@@ -146,7 +146,7 @@ def test_a_notice_never_goes_to_a_stranger_that_has_the_guards_id(project):
         project.write("results", "mine").open("a") as results,
         subprocess.Popen("cat", stdin=subprocess.PIPE, stdout=results) as stranger,
     ):
-        env = os.environ | _preload.preloading("rank", {})
+        env = os.environ | preload.preloading("rank", {})
         env["HETSTAGE_NOTICES"] = f"/proc/{stranger.pid}/fd/1"
         subprocess.run(project.path / "solver", env=env, check=True)
     assert (project.path / "results").read_text() == "mine"
@@ -191,7 +191,7 @@ def test_any_exception_fails_a_rank_that_the_others_wait_for(project):
 
 
 def test_the_preloaded_library_brings_no_cpp_runtime():
-    image = _preload.library("rank").read_bytes()
+    image = preload.library("rank").read_bytes()
     assert b"libstdc++" not in image
     assert b"terminate called" not in image
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from hetstage.analysis._stacks import Step
 from hetstage.archives import Reader, read_archive
-from hetstage.workflow.archive_ids import own_archive
-from hetstage.workflow.folder import RunFolder
+from hetstage.workflow.launch.archive_ids import own_archive
+from hetstage.workflow.plan.run_folder import RunFolder
 
 Contents = dict[str, tuple[Reader, list[Step]]]
 

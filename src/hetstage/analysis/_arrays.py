@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from hetstage._extras import needs_analysis
-from hetstage._labels import is_meaning_key, step_attrs
-from hetstage._spec import check_attrs
-from hetstage._unwrap import unwrap
 from hetstage.analysis import _grids
 from hetstage.analysis._stacks import Chunk, Shape, Stack, Step
 from hetstage.analysis._staged import Steps, gather, home_of, is_one, is_read_lazily
+from hetstage.arrays.arguments import check_attrs
+from hetstage.arrays.labels import is_meaning_key, step_attrs
+from hetstage.arrays.unwrap import unwrap
+from hetstage.base.extras import needs_analysis
 from hetstage.errors import MissingData, PeerFailed
 from hetstage.stage import Stage
 

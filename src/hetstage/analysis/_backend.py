@@ -28,7 +28,7 @@ class Backend(xr.backends.BackendEntrypoint):
         step: int | Iterable[int] | None = None,
         timeout: float | None = None,
     ) -> xr.Dataset:
-        from hetstage.analysis._opening import open_dataset
+        from hetstage.analysis._open_dataset import open_dataset
 
         dropped = [drop_variables] if isinstance(drop_variables, str) else [*(drop_variables or ())]
         address = os.fspath(getattr(filename_or_obj, "address", filename_or_obj))

@@ -10,10 +10,10 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from hetstage._extras import needs_analysis
-from hetstage.workflow.dask_cluster import SCRIPT_RANK
-from hetstage.workflow.folder import RunFolder
-from hetstage.workflow.standalone import python_main
+from hetstage.base.extras import needs_analysis
+from hetstage.workflow.jobs.standalone import python_main
+from hetstage.workflow.plan.dask_cluster import SCRIPT_RANK
+from hetstage.workflow.plan.run_folder import RunFolder
 
 with needs_analysis("`dask: true`"):
     import dask

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from hetstage._extras import needs_analysis
-from hetstage._labels import is_unnamed
-from hetstage._spec import check_name
 from hetstage.analysis import _arrays
 from hetstage.analysis._grids import SMALL_BYTES
 from hetstage.analysis._stacks import Source, Stack, Step, UnequalSteps, keys_of
 from hetstage.analysis._staged import Steps, gather, is_one
+from hetstage.arrays.arguments import check_name
+from hetstage.arrays.labels import is_unnamed
+from hetstage.base.extras import needs_analysis
 from hetstage.errors import MissingData
 from hetstage.stage import Stage
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from hetstage._labels import is_units_key
+from hetstage.arrays.labels import is_units_key
 from hetstage.errors import MissingData
 
 Shape = tuple[int, ...]

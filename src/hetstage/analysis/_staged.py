@@ -14,14 +14,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hetstage import _engine
-from hetstage._coverage import bounds_of, when_complete
-from hetstage._dtypes import dtype_of
-from hetstage._failures import translated, translating
-from hetstage._labels import merged
-from hetstage._results import Form, Request
-from hetstage._spec import check_count, check_name, check_timeout, patience
 from hetstage.analysis._stacks import Index, Step, replaced
-from hetstage.analysis._visits import Home, visit
+from hetstage.analysis._worker_connections import Home, visit
+from hetstage.arrays.arguments import check_count, check_name, check_timeout, patience
+from hetstage.arrays.dtypes import dtype_of
+from hetstage.arrays.labels import merged
+from hetstage.client.coverage import bounds_of, when_complete
+from hetstage.client.engine_errors import translated, translating
+from hetstage.client.results import Form, Request
 from hetstage.errors import MissingData
 from hetstage.stage import Stage
 

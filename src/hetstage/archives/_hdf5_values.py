@@ -8,7 +8,7 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from hetstage._extras import needs
+from hetstage.base.extras import needs
 
 ZSTD_FILTER = 32015
 

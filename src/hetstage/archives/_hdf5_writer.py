@@ -13,8 +13,6 @@ from typing import Any, NamedTuple
 
 import h5py
 
-from hetstage._durable import sync
-from hetstage._locks import locked
 from hetstage.archives import _hdf5_transaction as safe
 from hetstage.archives._hdf5_transaction import Transaction
 from hetstage.archives._hdf5_values import (
@@ -25,7 +23,6 @@ from hetstage.archives._hdf5_values import (
     type_of,
     write_attrs,
 )
-from hetstage.archives.claims import is_at, make_writable
 from hetstage.archives.model import (
     FORMAT_VERSION,
     ID_KEY,
@@ -36,7 +33,10 @@ from hetstage.archives.model import (
     check_version,
     tampered_with,
 )
+from hetstage.archives.path_lock import is_at, make_writable
 from hetstage.archives.slabs import slab_shape, tiles
+from hetstage.base.durable import sync
+from hetstage.base.locks import locked
 from hetstage.errors import StorageError
 
 #: A slab stays in the processor's cache between its get and its write.

@@ -19,12 +19,12 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from hetstage._reorganize import reorganize
 from hetstage.archives import _vtkhdf_grid as grids
 from hetstage.archives._hdf5_transaction import Transaction
 from hetstage.archives._hdf5_values import type_of
 from hetstage.archives._hdf5_writer import Hdf5Writer
 from hetstage.archives.model import ArchivedStep, Box, Elements, NewStep, Shape, Target
+from hetstage.arrays.reorganize import reorganize
 from hetstage.errors import WorkflowError
 
 _VIEW = "VTKHDF"

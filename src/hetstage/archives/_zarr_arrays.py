@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from hetstage._extras import needs
 from hetstage.archives.model import Shape
+from hetstage.base.extras import needs
 
 with needs("zarr", "a Zarr archive"):
     import zarr

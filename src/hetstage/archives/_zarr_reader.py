@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hetstage._dtypes import dtype_of
 from hetstage.archives import _zarr_arrays as arrays
 from hetstage.archives._zarr_log import LOG, Log, root_of
 from hetstage.archives.model import (
@@ -25,6 +24,7 @@ from hetstage.archives.model import (
     replaced,
 )
 from hetstage.archives.slabs import tiles
+from hetstage.arrays.dtypes import dtype_of
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from hetstage._dtypes import text_of
-from hetstage._durable import sync_all
-from hetstage._labels import is_meaning_key
-from hetstage._locks import locked
 from hetstage.archives import _zarr_arrays as arrays
 from hetstage.archives import _zarr_listing as listing
 from hetstage.archives._zarr_log import array_name, root_of
@@ -24,8 +20,12 @@ from hetstage.archives.model import (
     check_version,
     tampered_with,
 )
+from hetstage.archives.ranks import Team
 from hetstage.archives.slabs import slab_shape, tiles
-from hetstage.archives.team import Team
+from hetstage.arrays.dtypes import text_of
+from hetstage.arrays.labels import is_meaning_key
+from hetstage.base.durable import sync_all
+from hetstage.base.locks import locked
 from hetstage.errors import WorkflowError
 
 _LARGEST_CHUNK_BYTES = 4 << 20

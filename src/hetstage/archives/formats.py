@@ -4,7 +4,7 @@ from importlib.util import find_spec
 from pathlib import PurePath
 from typing import NamedTuple
 
-from hetstage._extras import missing
+from hetstage.base.extras import missing
 
 
 class Format(NamedTuple):

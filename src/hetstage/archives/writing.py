@@ -2,7 +2,7 @@
 
 from hetstage.archives.formats import VTKHDF, ZARR, format_of
 from hetstage.archives.model import Target, Writer
-from hetstage.archives.team import Team
+from hetstage.archives.ranks import Team
 
 
 def open_writer(target: Target, team: Team) -> Writer:

@@ -96,10 +96,10 @@ def _run(
     ] = None,
 ) -> None:
     """Run a workflow."""
-    from hetstage.cli import display, reports
-    from hetstage.workflow import runner
-    from hetstage.workflow.loader import WorkflowFile
-    from hetstage.workflow.replay import Selection
+    from hetstage.cli import display, workflows
+    from hetstage.workflow.launch import runner
+    from hetstage.workflow.launch.replay import Selection
+    from hetstage.workflow.plan.loader import WorkflowFile
 
     overrides = _overrides(settings)
     if resume and (run_dir or dry_run):
@@ -116,7 +116,7 @@ def _run(
             select = Selection(only or [], replay, shown.warn) if only or replay else None
             workflow = WorkflowFile(file, hosts, select)
             if dry_run:
-                print(reports.launch_plan(runner.preview(workflow, overrides, run_dir)))
+                print(workflows.launch_plan(runner.preview(workflow, overrides, run_dir)))
                 return
             summary = runner.run(workflow, overrides, run_dir, shown, echo, manual=manual or ())
     shown.conclude(summary)
@@ -155,16 +155,16 @@ def _exec(context: typer.Context) -> None:
 @app.command("check")
 def _check(file: _File, settings: _Settings = None, hosts: _Hosts = None) -> None:
     """Validate a workflow file, and start nothing."""
-    from hetstage.cli import reports
-    from hetstage.workflow import runner
-    from hetstage.workflow.loader import WorkflowFile
-    from hetstage.workflow.step_limits import step_warnings
+    from hetstage.cli import workflows
+    from hetstage.workflow.launch import runner
+    from hetstage.workflow.plan.loader import WorkflowFile
+    from hetstage.workflow.plan.slurm_limits import step_warnings
 
     source = WorkflowFile(file, hosts)
     workflow = runner.preview(source, _overrides(settings), None)
     for text in step_warnings(workflow):
         print(f"warning: {text}", file=sys.stderr)
-    print(f"{source.path}: ok, {reports.size_of(workflow)}")
+    print(f"{source.path}: ok, {workflows.size_of(workflow)}")
 
 
 @app.command("report")
@@ -181,7 +181,7 @@ def _report(
     ] = False,
 ) -> None:
     """Write report.html: a run's timeline, and what held it up."""
-    from hetstage.cli.results import report
+    from hetstage.cli.report import report
 
     report(run_dir, output, perfetto)
 
@@ -225,6 +225,6 @@ def _doctor() -> None:
 @app.command("schema")
 def _schema() -> None:
     """Print the JSON Schema of workflow files, for editors."""
-    from hetstage.workflow.schema import Workflow
+    from hetstage.workflow.spec.schema import Workflow
 
     print(json.dumps(Workflow.model_json_schema(), indent=2))

@@ -17,12 +17,12 @@ from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from hetstage import _paths
-from hetstage._notices import Notice
+from hetstage.base import paths
+from hetstage.base.wait_notice import Notice
 from hetstage.errors import HetstageError, WorkflowError
-from hetstage.workflow import link
-from hetstage.workflow.folder import RunFolder
-from hetstage.workflow.link import Link
+from hetstage.workflow.launch import guard_link
+from hetstage.workflow.launch.guard_link import Link
+from hetstage.workflow.plan.run_folder import RunFolder
 
 _STDIN, _STDOUT = 0, 1
 _TICK_SECONDS = 0.2
@@ -31,13 +31,18 @@ _CHUNK_BYTES = 1 << 16
 
 def attach(run_dir: Path, task: str, command: Sequence[str], rank: int, all_ranks: bool) -> None:
     """Returns when the task's job has succeeded."""
-    launcher, knock = _call(RunFolder(_paths.real(run_dir)))
+    launcher, knock = _call(RunFolder(paths.real(run_dir)))
     with launcher.socket, ExitStack() as cleanup:
         relay = _Relay(cleanup)
-        hello = {"role": link.TERMINAL, "job": task, "rank": rank, "host": socket.gethostname()}
+        hello = {
+            "role": guard_link.TERMINAL,
+            "job": task,
+            "rank": rank,
+            "host": socket.gethostname(),
+        }
         hello |= {"path": relay.path, "term": os.environ.get("TERM", "dumb")}
         hello |= {"command": json.dumps(list(command)), "all_ranks": "yes" * all_ranks}
-        launcher.send(link.HELLO, knock.encode() + link.encode(hello))
+        launcher.send(guard_link.HELLO, knock.encode() + guard_link.encode(hello))
         result = _follow(launcher, relay, Notice(f"Waiting for the turn of task {task!r}."))
     if result is None:
         raise HetstageError(f"the run has ended before task {task!r} did. See its output.")
@@ -50,8 +55,8 @@ def attach(run_dir: Path, task: str, command: Sequence[str], rank: int, all_rank
 def _call(folder: RunFolder) -> tuple[Link, str]:
     """The link to the launcher, and the secret that it wants over TCP."""
     try:
-        contact = link.decode(folder.launcher_contact.read_bytes())
-        if contact.get("version") != link.CONTACT_VERSION:
+        contact = guard_link.decode(folder.launcher_contact.read_bytes())
+        if contact.get("version") != guard_link.CONTACT_VERSION:
             raise WorkflowError("the run is of another version of hetstage. Use that one.")
         if contact["launcher_host"] == socket.gethostname():
             launcher = Link(socket.socket(socket.AF_UNIX))
@@ -76,14 +81,14 @@ def _follow(launcher: Link, relay: "_Relay", waiting: Notice | None) -> dict[str
         if waiting:
             waiting.give_if_due()
         if launcher.socket.family != socket.AF_UNIX:
-            launcher.send(link.HEARTBEAT)
+            launcher.send(guard_link.HEARTBEAT)
         if not relay.serve(launcher.socket.fileno()):
             continue
         if (messages := launcher.receive()) is None:
             return None
         for kind, body in messages:
-            if kind == link.RESULT:
-                return link.decode(body)
+            if kind == guard_link.RESULT:
+                return guard_link.decode(body)
             waiting = None
             relay.begin()
 

@@ -12,11 +12,11 @@ from rich.live import Live
 from rich.table import Column, Table
 from rich.text import Text
 
-from hetstage._sizes import format_size
-from hetstage.cli import reports
-from hetstage.workflow import outcome
-from hetstage.workflow.missed import missed_steps
-from hetstage.workflow.summary import Summary
+from hetstage.base.sizes import format_size
+from hetstage.cli import workflows
+from hetstage.workflow.launch import outcome
+from hetstage.workflow.launch.missed_steps import missed_steps
+from hetstage.workflow.launch.summary import Summary
 
 _STYLES = {"running": "cyan", "done": "green", "failed": "bold red", "stopped": "yellow"}
 #: A larger ensemble has one row.
@@ -90,7 +90,7 @@ class Display:
             self._say(line, "yellow")
         folder = outcome.short_path(Path(summary["run_dir"]))
         if not summary["cause"]:
-            self._say(f"Done in {reports.duration(_elapsed(summary))}: {folder}", "bold green")
+            self._say(f"Done in {workflows.duration(_elapsed(summary))}: {folder}", "bold green")
             return
         headline, *details = outcome.first_cause(summary)
         for line in (*outcome.resume_hint(summary), *outcome.casualties(summary)):
@@ -110,7 +110,7 @@ class Display:
             past = past[:-1] if past and past[-1]["status"] == "running" else past
             self._told[name] = 2 * len(past)
             if finished := sum(job["status"] == "done" for job in past):
-                what = reports.counted(finished, "iteration") + " of " if task["loop"] else ""
+                what = workflows.counted(finished, "iteration") + " of " if task["loop"] else ""
                 self._say(f"Skipping {what}{name}, done before")
 
     def _say(self, text: str, style: str = "", is_error: bool = False) -> None:
@@ -118,7 +118,7 @@ class Display:
             (self._err if is_error else self._out).print(Text(_plain(text), style))
 
     def _say_changes(self, summary: Summary) -> None:
-        stamp = f"[{reports.duration(_elapsed(summary)):>8}]"
+        stamp = f"[{workflows.duration(_elapsed(summary)):>8}]"
         ends: list[str] = []
         starts: list[str] = []
         for name, task in summary["tasks"].items():
@@ -126,7 +126,7 @@ class Display:
                 job = task["jobs"][event // 2]
                 subject = f"{stamp} {name}{outcome.job_counts(task, job)}"
                 if event % 2 == 0:
-                    starts.append(f"{subject} started, {reports.counted(task['ranks'], 'rank')}")
+                    starts.append(f"{subject} started, {workflows.counted(task['ranks'], 'rank')}")
                 elif job["status"] != "running":
                     why = f": {outcome.failure_text(job['failure'])}" if job["failure"] else ""
                     is_new = event > self._told[name]
@@ -140,7 +140,7 @@ class Display:
         if _elapsed(summary) >= self._heartbeat:
             self._heartbeat += min(self._heartbeat, _LONGEST_HEARTBEAT_SECONDS)
             steps = [
-                f"{name}: {reports.counted(variable['steps_complete'], 'step')}"
+                f"{name}: {workflows.counted(variable['steps_complete'], 'step')}"
                 for name, variable in list(summary["variables"].items())[:_MOST_VARIABLES]
             ]
             self._say(f"{stamp} {', '.join([*steps, _memory(summary['stats'])])}")
@@ -204,7 +204,7 @@ def _tables(summary: Summary) -> Group:
             Text(name),
             str(task["ranks"]),
             Text(task["label"], _STYLES.get(task["status"], "dim")),
-            "-" if task["seconds"] is None else reports.duration(task["seconds"]),
+            "-" if task["seconds"] is None else workflows.duration(task["seconds"]),
             _size(task["put_bytes"]),
             _size(task["get_bytes"]),
             Text(_plain(task["last_line"]), "dim"),

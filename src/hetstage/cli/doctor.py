@@ -12,17 +12,18 @@ from pathlib import Path
 
 import yaml
 
-from hetstage import _engine, _kernels
-from hetstage import _mpi as mpi
-from hetstage._mpiexec import CRAY_MPICH, PALS
-from hetstage._program import Program
-from hetstage.cli import reports
+from hetstage import _engine
+from hetstage.arrays import kernels
+from hetstage.cli import workflows
 from hetstage.errors import HetstageError, WorkflowError
-from hetstage.workflow import outcome, runner
-from hetstage.workflow.allocation import Allocation, whole_allocation
-from hetstage.workflow.loader import WorkflowFile
-from hetstage.workflow.schedulers import Scheduler, Slurm
-from hetstage.workflow.summary import Summary
+from hetstage.programs import find_mpi as mpi
+from hetstage.programs.mpiexec import CRAY_MPICH, PALS
+from hetstage.programs.program import Program
+from hetstage.workflow.launch import outcome, runner
+from hetstage.workflow.launch.summary import Summary
+from hetstage.workflow.plan.allocation import Allocation, whole_allocation
+from hetstage.workflow.plan.loader import WorkflowFile
+from hetstage.workflow.plan.schedulers import Scheduler, Slurm
 
 _WRITER = """
 import os, numpy as np, hetstage as hs
@@ -68,7 +69,7 @@ def _vector_isa() -> str:
 
 def _kokkos() -> str:
     try:
-        _kernels.load("kokkos")
+        kernels.load("kokkos")
     except ValueError as error:
         raise _Absent(str(error)) from None
     return "`kernels: kokkos` is available"
@@ -116,8 +117,8 @@ def _launch() -> str:
     is_cray = _library() == CRAY_MPICH or any(m.family == PALS for m in mpi.mpiexecs())
     ranks = 2 if any(mpi.mpiexecs()) and not is_cray else 1
     seconds = _try_workflow(ranks, 1, None)
-    writers = reports.counted(ranks, "writer rank")
-    return f"{writers} fed a reader, C to F order, in {reports.duration(seconds)}"
+    writers = workflows.counted(ranks, "writer rank")
+    return f"{writers} fed a reader, C to F order, in {workflows.duration(seconds)}"
 
 
 def _launch_in(allocation: Allocation, scheduler: Scheduler) -> str:
@@ -125,15 +126,17 @@ def _launch_in(allocation: Allocation, scheduler: Scheduler) -> str:
     cpus = sum(host.cpus or 1 for host in allocation.hosts)
     gpus = sum(len(host.gpus) for host in allocation.hosts)
     counts = {"host": len(allocation.hosts), "CPU": cpus, "GPU": gpus}
-    found = f"{scheduler.name}: {', '.join(reports.counted(n, x) for x, n in counts.items())}"
+    found = f"{scheduler.name}: {', '.join(workflows.counted(n, x) for x, n in counts.items())}"
     ranks, nodes = min(2, cpus), min(2, len(allocation.hosts))
     try:
         seconds = _try_workflow(ranks, nodes, Path.cwd())
     except HetstageError as error:
         advice = _better_pmi(scheduler, ranks, nodes) if isinstance(scheduler, Slurm) else []
         raise HetstageError("\n".join([found, str(error), *advice])) from None
-    writers = f"{reports.counted(ranks, 'writer rank')} on {reports.counted(nodes, 'host')}"
-    return f"{found}\n{writers} formed one MPI job and fed a reader, in {reports.duration(seconds)}"
+    writers = f"{workflows.counted(ranks, 'writer rank')} on {workflows.counted(nodes, 'host')}"
+    return (
+        f"{found}\n{writers} formed one MPI job and fed a reader, in {workflows.duration(seconds)}"
+    )
 
 
 def _better_pmi(slurm: Slurm, ranks: int, nodes: int) -> list[str]:

@@ -4,8 +4,8 @@ import shutil
 from pathlib import Path
 
 from hetstage.errors import WorkflowError
-from hetstage.workflow.faults import suggest
-from hetstage.workflow.loader import DEFAULT_FILE
+from hetstage.workflow.plan.loader import DEFAULT_FILE
+from hetstage.workflow.spec.diagnostics import suggest
 
 
 def _examples() -> dict[str, Path]:

@@ -112,7 +112,7 @@ def _for_hdf5(
 
 
 def _for_service(address: str | None) -> dict[str, str]:
-    from hetstage._client import open_client
+    from hetstage.client.connection import open_client
 
     if not address:
         raise WorkflowError("there is no service to use. Give --service DIR.")

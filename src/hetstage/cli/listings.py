@@ -4,10 +4,10 @@ import itertools
 from pathlib import Path
 from typing import Any
 
-from hetstage._dtypes import dtype_of
-from hetstage._sizes import format_size
+from hetstage.arrays.dtypes import dtype_of
+from hetstage.base.sizes import format_size
 from hetstage.service import admin
-from hetstage.service.home import Home, read_record
+from hetstage.service.service_folder import Home, read_record
 
 _MAX_RANGES = 4
 

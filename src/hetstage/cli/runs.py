@@ -3,14 +3,14 @@
 from contextlib import closing, suppress
 from typing import Any
 
-from hetstage._locks import is_locked
-from hetstage._sizes import format_size
+from hetstage.base.locks import is_locked
+from hetstage.base.sizes import format_size
 from hetstage.cli import listings
 from hetstage.errors import ServiceUnavailable, StageTimeout, WorkflowError
 from hetstage.service.control import Control
-from hetstage.workflow import outcome, stalls
-from hetstage.workflow.folder import RunFolder
-from hetstage.workflow.summary import Summary, read_summary
+from hetstage.workflow.launch import outcome, stalls
+from hetstage.workflow.launch.summary import Summary, read_summary
+from hetstage.workflow.plan.run_folder import RunFolder
 
 LIVE = ("starting", "running")
 

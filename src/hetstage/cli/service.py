@@ -11,15 +11,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from hetstage import _paths
-from hetstage._signals import ignore_warnings, stop_signals
+from hetstage.base import paths
+from hetstage.base.signals import ignore_warnings, stop_signals
 from hetstage.errors import MissingData, ServiceUnavailable, WorkflowError
 from hetstage.service import admin
 from hetstage.service.group import WORKING_FOLDER
-from hetstage.service.home import Home, read_record
+from hetstage.service.service_folder import Home, read_record
 
 if TYPE_CHECKING:
-    from hetstage.workflow.folder import RunFolder
+    from hetstage.workflow.plan.run_folder import RunFolder
 
 commands = typer.Typer()
 
@@ -76,7 +76,7 @@ def _serve(
     ] = False,
 ) -> None:
     """Start the persistent service in a folder, or take over from a dead one."""
-    from hetstage.workflow import persistent
+    from hetstage.workflow.launch import persistent_service
 
     given = {
         "memory": memory,
@@ -104,31 +104,31 @@ def _serve(
     if from_saved and not home.has_saved():
         remedy = f"To give up all its data, run `hetstage stop {folder} --discard`."
         raise WorkflowError(f"the service in {home.path} has never been stopped. {remedy}")
-    order = persistent.Order(options, places, None, restore, salvage, from_saved)
+    order = persistent_service.Order(options, places, None, restore, salvage, from_saved)
     if detach:
-        if warnings := persistent.start_detached(home, order):
+        if warnings := persistent_service.start_detached(home, order):
             print(warnings, file=sys.stderr)
         print(f"Serving at {home.path}")
         return
-    command = persistent.prepare(home, order, is_launched)
+    command = persistent_service.prepare(home, order, is_launched)
     if not command.starter:
         os.chdir(WORKING_FOLDER)
         os.execve(sys.executable, command.launch.argv(home), command.environment)
-    raise typer.Exit(_supervise(home, persistent.spawn(home, command)))
+    raise typer.Exit(_supervise(home, persistent_service.spawn(home, command)))
 
 
 def _spill(text: str | None) -> bool | str | None:
-    from hetstage.workflow.values import SWITCHES
+    from hetstage.workflow.spec.values import SWITCHES
 
     if text is None:
         return None
-    return SWITCHES.get(text.lower(), str(_paths.expanded(text).absolute()))
+    return SWITCHES.get(text.lower(), str(paths.expanded(text).absolute()))
 
 
 def _places(hosts: str | None, servers: int | None) -> list[str] | None:
     """The host of each server, if the user has said anything of that."""
-    from hetstage.workflow import hostlist
-    from hetstage.workflow.allocation import is_here
+    from hetstage.workflow.plan.allocation import is_here
+    from hetstage.workflow.spec import hostlist
 
     if not hosts and not servers:
         return None
@@ -164,21 +164,21 @@ def _stop(
     as_json: _Json = False,
 ) -> None:
     """Save a service's data in its folder, and end it. A dead one's is saved too."""
-    from hetstage.workflow import persistent
+    from hetstage.workflow.launch import persistent_service
 
     home = Home(folder)
     if (state := home.state()) == "absent":
         raise ServiceUnavailable(admin.not_live(home, state))
-    if state == "live" and not persistent.stays_live(home):
+    if state == "live" and not persistent_service.stays_live(home):
         state = home.state()
     if discard and state != "live":
         home.drop_saved()
     if state == "dead":
         hosts = read_record(home.marker)["hosts"]
-        order = persistent.Order(
+        order = persistent_service.Order(
             {"plugins": [], "kernels": "native"}, hosts, salvage=salvage, from_saved=discard
         )
-        if warnings := persistent.start_detached(home, order):
+        if warnings := persistent_service.start_detached(home, order):
             print(warnings, file=sys.stderr)
     if state == "stopped":
         home.drop_leftovers()
@@ -220,9 +220,9 @@ def _backup(
 
 
 def _run_in(folder: Path) -> "RunFolder | None":
-    from hetstage.workflow.folder import RunFolder
+    from hetstage.workflow.plan.run_folder import RunFolder
 
-    run = RunFolder(_paths.real(folder))
+    run = RunFolder(paths.real(folder))
     return run if Home(folder).state() == "absent" and run.resolved.exists() else None
 
 

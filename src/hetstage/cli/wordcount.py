@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from hetstage._sizes import parse_size
+from hetstage.base.sizes import parse_size
 from hetstage.errors import MapReduceError
 
 commands = typer.Typer()

@@ -10,9 +10,9 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from hetstage._paths import PYTHON_NAME
-from hetstage._probes import output_of
+from hetstage.base.paths import PYTHON_NAME
 from hetstage.errors import WorkflowError
+from hetstage.programs.capture import output_of
 
 # The number in libhdf5's file name, from which on it is of each release that is too old.
 _OLD_RELEASES = ((300, None), (200, "1.12"), (100, "1.10"), (0, "1.8"))

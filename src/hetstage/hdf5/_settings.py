@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from types import SimpleNamespace
 
-from hetstage._preload import preloading
 from hetstage.errors import HetstageError, WorkflowError
+from hetstage.programs.preload import preloading
 
 MODES = ("memory", "both", "file")
 CONNECTOR = Path(__file__).absolute().parents[1] / "lib" / "hdf5" / "libhetstage_hdf5.so"

@@ -3,8 +3,8 @@
 from hetstage.errors import MapReduceError
 from hetstage.mapreduce._files import Records, Text
 from hetstage.mapreduce._functions import Library
+from hetstage.mapreduce._inputs import Position
 from hetstage.mapreduce._job import run, wordcount
-from hetstage.mapreduce._pieces import Position
 from hetstage.mapreduce._ranks import world
 from hetstage.mapreduce._result import Result
 from hetstage.mapreduce._staged import Staged

@@ -24,10 +24,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hetstage import _mapreduce
-from hetstage._durable import sync
+from hetstage.base.durable import sync
 from hetstage.errors import MapReduceError
 from hetstage.mapreduce._ranks import on_first, together
-from hetstage.mapreduce._runs import Run, Store, writing_in
+from hetstage.mapreduce._sorted_runs import Run, Store, writing_in
 
 _FORMAT, _VERSION = "hetstage-mapreduce", 1
 _JOB, _LOCK = "checkpoint.json", "checkpoint.lock"

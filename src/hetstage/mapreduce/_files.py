@@ -15,7 +15,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from hetstage import _mapreduce
 from hetstage.errors import MapReduceError
-from hetstage.mapreduce._pieces import Input, Piece, Position, Tasks, choose_task_bytes
+from hetstage.mapreduce._inputs import Input, Piece, Position, Tasks, choose_task_bytes
 from hetstage.mapreduce._ranks import on_first, together
 
 Path = str | bytes | os.PathLike[str]

@@ -14,7 +14,7 @@ import numpy as np
 from hetstage import _engine, _mapreduce
 from hetstage.errors import MapReduceError
 from hetstage.mapreduce._fingerprints import fingerprint_of
-from hetstage.mapreduce._pieces import Piece
+from hetstage.mapreduce._inputs import Piece
 from hetstage.mapreduce._ranks import trace_of
 from hetstage.mapreduce._types import COMPILED, Type, type_of
 

@@ -12,18 +12,18 @@ from typing import Any
 
 import numpy as np
 
-from hetstage._host import memory_limit
-from hetstage._sizes import parse_size
+from hetstage.base.host import memory_limit
+from hetstage.base.sizes import parse_size
 from hetstage.errors import MapReduceError
 from hetstage.mapreduce._checkpoint import Checkpoint
 from hetstage.mapreduce._files import Paths, Text
 from hetstage.mapreduce._functions import Functions, Library, counting_words, functions_of
+from hetstage.mapreduce._inputs import Input, Tasks
 from hetstage.mapreduce._mapping import Mapping
-from hetstage.mapreduce._pieces import Input, Tasks
 from hetstage.mapreduce._ranks import on_first, share_outcomes, together, world
 from hetstage.mapreduce._reducing import combine, reduce_buckets
 from hetstage.mapreduce._result import Result
-from hetstage.mapreduce._runs import Run, Store, writing_in
+from hetstage.mapreduce._sorted_runs import Run, Store, writing_in
 from hetstage.mapreduce._windows import PeerHasFailed, Windows
 
 Size = int | str

@@ -9,9 +9,9 @@ from hetstage import _mapreduce
 from hetstage.errors import MapReduceError
 from hetstage.mapreduce._checkpoint import Checkpoint
 from hetstage.mapreduce._functions import BUILT_IN, Functions
-from hetstage.mapreduce._pieces import Piece, Tasks
+from hetstage.mapreduce._inputs import Piece, Tasks
 from hetstage.mapreduce._ranks import trace_of
-from hetstage.mapreduce._runs import FAN_IN, Run, Store, merge_buckets
+from hetstage.mapreduce._sorted_runs import FAN_IN, Run, Store, merge_buckets
 
 #: By default, commits may take this long, and this share of the time since the start.
 _FREE_SECONDS, _COMMIT_SHARE = 0.005, 0.03

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from hetstage._mapreduce import Reducer
-from hetstage.mapreduce._runs import FAN_IN, Merging, Run, Store
+from hetstage.mapreduce._sorted_runs import FAN_IN, Merging, Run, Store
 from hetstage.mapreduce._windows import Phase, Remote, Windows
 
 #: When no rank has finished its Map for this long, what has arrived is merged meanwhile.

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from hetstage import _mapreduce
 from hetstage.mapreduce._functions import Functions
-from hetstage.mapreduce._runs import Run
+from hetstage.mapreduce._sorted_runs import Run
 
 
 class Result:

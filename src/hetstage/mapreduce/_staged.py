@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from hetstage._coverage import bounds_of, uncovered, when_complete
-from hetstage._spec import check_count, check_name, check_timeout
+from hetstage.arrays.arguments import check_count, check_name, check_timeout
+from hetstage.client.coverage import bounds_of, uncovered, when_complete
 from hetstage.errors import MapReduceError
-from hetstage.mapreduce._pieces import Input, Piece, Position, Tasks, choose_task_bytes
+from hetstage.mapreduce._inputs import Input, Piece, Position, Tasks, choose_task_bytes
 from hetstage.mapreduce._ranks import on_first, together
 from hetstage.stage import Stage, StepInfo
 

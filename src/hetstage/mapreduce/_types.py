@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hetstage import _mapreduce
-from hetstage._unwrap import bare
+from hetstage.arrays.unwrap import bare
 
 #: In the order of hetstage_mapreduce.h.
 COMPILED = (bytes, int, float)

@@ -20,7 +20,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hetstage.errors import MapReduceError
-from hetstage.mapreduce._runs import Run
+from hetstage.mapreduce._sorted_runs import Run
 
 # The words of a status window. Announcements follow: by phase and source, an address and a size.
 _FAILED, _HOST_COUNTER, _COMMON_COUNTER, _ANNOUNCEMENTS = range(4)

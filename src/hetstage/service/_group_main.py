@@ -7,8 +7,8 @@ import sys
 from pathlib import Path
 
 from hetstage import _engine
-from hetstage._signals import ignore_warnings
-from hetstage.service import _member
+from hetstage.base.signals import ignore_warnings
+from hetstage.service import _group_member
 from hetstage.service._settings import Settings
 from hetstage.service.group import PROBLEM_FILE, SETTINGS_FILE
 
@@ -16,12 +16,12 @@ from hetstage.service.group import PROBLEM_FILE, SETTINGS_FILE
 def main(folder: Path) -> int:
     ignore_warnings()
     settings = Settings(**json.loads((folder / SETTINGS_FILE).read_bytes()))
-    world, carrier = _member.start_mpi(), _engine.Carrier()
+    world, carrier = _group_member.start_mpi(), _engine.Carrier()
     is_first = world.rank == 0
     try:
-        hosts = _member.hosts_of(world, settings.servers)
-        server, directory = _member.start(world, settings, hosts, carrier)
-    except _member.StartError as error:
+        hosts = _group_member.hosts_of(world, settings.servers)
+        server, directory = _group_member.start(world, settings, hosts, carrier)
+    except _group_member.StartError as error:
         if is_first:
             print(error, file=sys.stderr)
             (folder / PROBLEM_FILE).write_text(str(error), errors="surrogateescape")
@@ -33,7 +33,7 @@ def main(folder: Path) -> int:
         if is_first and settings.is_temporary:
             shutil.rmtree(folder, ignore_errors=True)
 
-    _member.run_in_group(server, carrier, is_first, tidy)
+    _group_member.run_in_group(server, carrier, is_first, tidy)
 
 
 if __name__ == "__main__":

@@ -13,13 +13,14 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
-from hetstage import _engine, _locks
-from hetstage._signals import ignore_warnings, stop_signals
-from hetstage.service import _assembly, _member, admin
-from hetstage.service._member import StartError, World, together
+from hetstage import _engine
+from hetstage.base import locks
+from hetstage.base.signals import ignore_warnings, stop_signals
+from hetstage.service import _group_member, _server_setup, admin
+from hetstage.service._group_member import StartError, World, together
 from hetstage.service._settings import Settings, settle
-from hetstage.service.home import Home, read_record, write_record
-from hetstage.service.launch import Launch
+from hetstage.service.service_folder import Home, read_record, write_record
+from hetstage.service.start_options import Launch
 
 # The other servers of a group outlive one that is killed by a moment.
 _PREDECESSOR_SECONDS = 20
@@ -36,7 +37,7 @@ class _Server:
 
     def start(self) -> _engine.Server:
         world, home = self._world, self._home
-        hosts = _member.hosts_of(world, self._launch.servers)
+        hosts = _group_member.hosts_of(world, self._launch.servers)
         decided = together(world, lambda: self._decide(hosts) if world.rank == 0 else None)
         settings, takes_over = world.allgather(decided)[0]
         has_data = world.allgather(together(world, lambda: self._occupy(settings)))
@@ -56,7 +57,7 @@ class _Server:
                 settings = dataclasses.replace(settings, restore_folder=str(home.saved))
             together(world, lambda: self._clear(hosts))
         try:
-            server, directory = _member.start(world, settings, hosts, self.carrier)
+            server, directory = _group_member.start(world, settings, hosts, self.carrier)
             pids = world.allgather(os.getpid())
             together(world, lambda: self._announce(settings, hosts, pids, directory))
         except StartError:
@@ -111,14 +112,16 @@ class _Server:
 
     def _lock(self, path: Path) -> bool:
         try:
-            self._held.enter_context(_locks.locked(path, wait=False))
+            self._held.enter_context(locks.locked(path, wait=False))
         except BlockingIOError:
             return False
         return True
 
     def _occupy(self, settings: Settings) -> bool:
         """Whether an earlier server has left data in this one's place."""
-        self._folders = [Path(f) for f in _assembly.own_folders(settings, self._world.rank) if f]
+        self._folders = [
+            Path(f) for f in _server_setup.own_folders(settings, self._world.rank) if f
+        ]
         for folder in self._folders:
             folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             if folder.parent.lstat().st_uid != os.geteuid():
@@ -191,7 +194,7 @@ def main(home: Home, launch: Launch) -> int:
     ignore_warnings()
     signals = stop_signals()
     signal.pthread_sigmask(signal.SIG_BLOCK, signals)  # Before MPI starts its threads.
-    world = _member.start_mpi() if launch.servers > 1 else _member.Alone()
+    world = _group_member.start_mpi() if launch.servers > 1 else _group_member.Alone()
     threading.Thread(target=_stop_on_signal, args=[home, signals], daemon=True).start()
     own = _Server(world, home, launch)
     try:
@@ -203,7 +206,7 @@ def main(home: Home, launch: Launch) -> int:
     if world.rank == 0:
         print(f"Serving at {home.path}", flush=True)
     if launch.servers > 1:
-        _member.run_in_group(server, own.carrier, False, own.leave)
+        _group_member.run_in_group(server, own.carrier, False, own.leave)
     if failure := server.run(-1, False):
         print(failure, file=sys.stderr, flush=True)
     else:

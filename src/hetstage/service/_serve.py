@@ -12,10 +12,11 @@ from collections.abc import Iterable
 from contextlib import ExitStack
 from typing import IO
 
-from hetstage import _mpi, _paths
-from hetstage._mpiexec import OPEN_MPI
-from hetstage._program import Program, base_environment
+from hetstage.base import paths
 from hetstage.errors import ServiceUnavailable, WorkflowError
+from hetstage.programs import find_mpi
+from hetstage.programs.mpiexec import OPEN_MPI
+from hetstage.programs.program import Program, base_environment
 from hetstage.service._settings import (
     DEFAULT_SILENCE_SECONDS,
     SERVER_ENVIRONMENT,
@@ -101,7 +102,7 @@ class Service:
 
     def __init__(self, settings: Settings, log: PathLike | None = None) -> None:
         with ExitStack() as ending, ExitStack() as files:
-            output = 2 if log is None else files.enter_context(_paths.expanded(log).open("ab"))
+            output = 2 if log is None else files.enter_context(paths.expanded(log).open("ab"))
             start = _start_lone if settings.servers == 1 else _start_group
             self.address, self._process = start(settings, output, ending)
             self._finalizer = weakref.finalize(self, _end, ending.pop_all(), os.getpid())
@@ -132,7 +133,7 @@ def _start_lone(
     _lifelines.add(lifeline)
     with theirs:
         process = subprocess.Popen(
-            [sys.executable, "-u", "-m", "hetstage.service._lone_main", str(theirs.fileno())],
+            [sys.executable, "-u", "-m", "hetstage.service._single_main", str(theirs.fileno())],
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
@@ -160,7 +161,7 @@ def _start_group(
     group = Group(settings)
     ending.callback(group.tidy)
     try:
-        mpiexec = _mpi.choose_mpiexec(Program(group.argv, WORKING_FOLDER, {}, sys.executable))
+        mpiexec = find_mpi.choose_mpiexec(Program(group.argv, WORKING_FOLDER, {}, sys.executable))
     except WorkflowError as error:
         raise ServiceUnavailable(f"a service of {settings.servers} servers: {error}") from None
     scratch = (
@@ -175,7 +176,7 @@ def _start_group(
         stderr=output,
         env=SERVER_ENVIRONMENT
         | base_environment()
-        | (dict.fromkeys(_mpi.SCRATCH_VARIABLES, scratch) if scratch else {}),
+        | (dict.fromkeys(find_mpi.SCRATCH_VARIABLES, scratch) if scratch else {}),
         cwd=WORKING_FOLDER,
         start_new_session=True,  # Ctrl-C is for this process alone.
     )

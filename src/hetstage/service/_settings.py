@@ -12,10 +12,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from hetstage import _kernels, _paths
-from hetstage._host import memory_limit, usable_cpus
-from hetstage._sizes import parse_size
-from hetstage._spec import check_count
+from hetstage.arrays import kernels as _kernels
+from hetstage.arrays.arguments import check_count
+from hetstage.base import paths
+from hetstage.base.host import memory_limit, usable_cpus
+from hetstage.base.sizes import parse_size
 
 POLICIES = ("rad", "rasar", "rasia", "sahr")
 MAX_THREADS = 256
@@ -118,7 +119,7 @@ def settle(
         threads=int(threads or 0),
         directory=tempfile.mkdtemp(prefix="hetstage-") if is_temporary else home,
         is_temporary=is_temporary,
-        trace_file="" if trace is None else str(_paths.expanded(trace).absolute()),
+        trace_file="" if trace is None else str(paths.expanded(trace).absolute()),
         epoch=time.time(),
         working_folder=str(Path.cwd()),
     )
@@ -145,7 +146,7 @@ def for_this_host(settings: Settings, servers_here: int) -> Settings:
 def _folder(what: str, folder: PathLike) -> str:
     if not isinstance(folder, str | os.PathLike):
         raise TypeError(f"{what} is {folder!r}. Give the path of a folder.")
-    path = _paths.expanded(folder).absolute()
+    path = paths.expanded(folder).absolute()
     try:
         path.mkdir(mode=0o700, parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=path).close()
@@ -157,7 +158,7 @@ def _folder(what: str, folder: PathLike) -> str:
 
 
 def _plugin_file(file: PathLike) -> str:
-    path = _paths.real(file)
+    path = paths.real(file)
     if not path.is_file():
         raise ValueError(f"there is no plugin file {path}. Name a Python file that uses @hs.reorg.")
     return str(path)

@@ -6,12 +6,12 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from hetstage import _paths
-from hetstage._client import open_client
-from hetstage._failures import translating
-from hetstage._notices import Notice
+from hetstage.base import paths
+from hetstage.base.wait_notice import Notice
+from hetstage.client.connection import open_client
+from hetstage.client.engine_errors import translating
 from hetstage.errors import HetstageError, ServiceUnavailable, StageTimeout, WorkflowError
-from hetstage.service.home import Home, read_record, write_record
+from hetstage.service.service_folder import Home, read_record, write_record
 
 _ORIGIN_FILE = "origin.json"
 _BACKUP_FILES = {_ORIGIN_FILE, "manifest", "manifest.new", "packs", "lock"}
@@ -57,7 +57,7 @@ class Session:
 
     def back_up(self, folder: Path, replace: bool = False) -> dict[str, int]:
         """Returns `blocks`, `bytes` and `new_bytes`."""
-        folder = _paths.real(folder)
+        folder = paths.real(folder)
         _adopt_backup(folder, self.home, replace)
         with translating("backup"):
             return dict(self._client.save(folder=bytes(folder)))

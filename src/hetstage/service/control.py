@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from hetstage._client import open_client
-from hetstage._failures import translating
+from hetstage.client.connection import open_client
+from hetstage.client.engine_errors import translating
 
 
 @dataclass(frozen=True)

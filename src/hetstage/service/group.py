@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from hetstage import _engine
-from hetstage._client import open_client
+from hetstage.client.connection import open_client
 from hetstage.errors import ServiceUnavailable
 from hetstage.service._settings import Settings
 

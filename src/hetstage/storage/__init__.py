@@ -1,6 +1,6 @@
 """Storage as memory."""
 
-from hetstage import _lazy
+from hetstage.base import lazy
 
 __all__ = ["Mapped", "Memory", "Staged", "Window", "allocate_memory", "allocate_window", "ummap"]
 
@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from hetstage.storage._targets import Staged
     from hetstage.storage._windows import Memory, Window, allocate_memory, allocate_window
 else:
-    __getattr__, __dir__ = _lazy.exports(
+    __getattr__, __dir__ = lazy.exports(
         __name__,
         {
             "_mapped": ["Mapped", "ummap"],

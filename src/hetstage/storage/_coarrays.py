@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from hetstage import _preload
 from hetstage.errors import WorkflowError
+from hetstage.programs import preload
 
 _DEBIANS_SETTINGS = Path("/etc/openmpi/openmpi-mca-params.conf")
 
@@ -17,12 +17,12 @@ def environment(folder: Path | None, inherited: Mapping[str, str]) -> dict[str, 
     """What to add to `inherited`. With no folder, a task's coarrays go into its run's."""
     path = str(folder.absolute()) if folder else ""
     added = {"PCAF_ENABLED": "true", "PCAF_PATH": path}
-    return added | _one_sided(inherited) | _preload.preloading("coarrays", inherited)
+    return added | _one_sided(inherited) | preload.preloading("coarrays", inherited)
 
 
 def check_program(program: str, inherited: Mapping[str, str]) -> None:
     """Refuses a Fortran program that would run, and silently keep nothing."""
-    _preload.check_program(program, inherited)
+    preload.check_program(program, inherited)
     path = Path(shutil.which(program, path=inherited.get("PATH")) or program)
     with (
         suppress(OSError, ValueError),  # Whoever starts it says what is wrong with it.

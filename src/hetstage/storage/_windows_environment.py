@@ -4,8 +4,8 @@ import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from hetstage import _preload
 from hetstage.errors import WorkflowError
+from hetstage.programs import preload
 
 
 def environment(
@@ -14,8 +14,8 @@ def environment(
     """What to add to `inherited`. With a `folder`, windows without hints go there."""
     for word in command:  # The program may stand behind mpiexec.
         if shutil.which(word, path=inherited.get("PATH")):
-            _preload.check_program(word, inherited)
-    added = _preload.preloading("windows", inherited)
+            preload.check_program(word, inherited)
+    added = preload.preloading("windows", inherited)
     if folder is None:
         return added
     if folder.exists() and not folder.is_dir():

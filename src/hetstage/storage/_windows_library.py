@@ -5,8 +5,8 @@ import errno
 import functools
 from ctypes import POINTER, c_char_p, c_size_t, c_ssize_t, c_void_p
 
-from hetstage import _preload
 from hetstage.errors import StorageError
+from hetstage.programs import preload
 
 
 class Peer(ctypes.Structure):
@@ -28,7 +28,7 @@ class Allocation(ctypes.Structure):
 
 @functools.cache
 def _library() -> ctypes.CDLL:
-    library = ctypes.CDLL(str(_preload.library("windows")))
+    library = ctypes.CDLL(str(preload.library("windows")))
     library.hetstage_windows_error.restype = c_char_p
     return library
 

@@ -5,8 +5,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from hetstage._program import base_environment
 from hetstage.errors import HetstageError
+from hetstage.programs.program import base_environment
 from hetstage.storage._windows_environment import environment
 
 _TRIAL = """

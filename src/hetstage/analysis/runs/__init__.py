@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from hetstage._extras import needs_analysis
+from hetstage.base.extras import needs_analysis
 from hetstage.errors import RunFailed
 
 if TYPE_CHECKING:

@@ -4,9 +4,9 @@ import itertools
 import statistics
 from dataclasses import dataclass
 
-from hetstage._sizes import format_size
+from hetstage.analysis.runs._formatting import counted
 from hetstage.analysis.runs._tables import Tables
-from hetstage.analysis.runs._words import counted
+from hetstage.base.sizes import format_size
 
 MOST_NODES = 200
 

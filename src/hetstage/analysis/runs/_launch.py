@@ -5,9 +5,9 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from hetstage.workflow import runner
-from hetstage.workflow.loader import WorkflowFile
-from hetstage.workflow.summary import Summary
+from hetstage.workflow.launch import runner
+from hetstage.workflow.launch.summary import Summary
+from hetstage.workflow.plan.loader import WorkflowFile
 
 
 class _Progress:

@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from hetstage._sizes import format_size
-from hetstage.analysis.runs import _charts, _graph, _words
+from hetstage.analysis.runs import _charts, _formatting, _graph
 from hetstage.analysis.runs._findings import Finding
 from hetstage.analysis.runs._tables import Tables
-from hetstage.workflow.missed import missed_steps
+from hetstage.base.sizes import format_size
+from hetstage.workflow.launch.missed_steps import missed_steps
 
 _MOST_LINES = 50
 
@@ -30,9 +30,9 @@ def _templates() -> jinja2.Environment:
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     environment.filters |= {
         "size": format_size,
-        "duration": _words.duration,
-        "percent": _words.percent,
-        "counted": _words.counted,
+        "duration": _formatting.duration,
+        "percent": _formatting.percent,
+        "counted": _formatting.counted,
         "cut_at_code": re.compile("`").split,
     }
     return environment

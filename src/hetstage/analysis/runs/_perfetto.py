@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from hetstage.analysis.runs._lanes import KINDS
 from hetstage.analysis.runs._tables import GAUGES, Tables
+from hetstage.analysis.runs._timeline import KINDS
 from hetstage.analysis.runs._trace import OUTSIDE
 
 Event = dict[str, Any]

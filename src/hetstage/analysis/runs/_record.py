@@ -9,13 +9,13 @@ from typing import Any
 import pandas as pd
 from rich.text import Text
 
-from hetstage import _paths
-from hetstage._locks import is_locked
 from hetstage.analysis.runs._trace import CALLS, OUTSIDE, read_trace
+from hetstage.base import paths
+from hetstage.base.locks import is_locked
 from hetstage.errors import WorkflowError
-from hetstage.workflow.folder import RunFolder
-from hetstage.workflow.outcome import casualties, first_cause, resume_hint
-from hetstage.workflow.summary import Summary, read_summary
+from hetstage.workflow.launch.outcome import casualties, first_cause, resume_hint
+from hetstage.workflow.launch.summary import Summary, read_summary
+from hetstage.workflow.plan.run_folder import RunFolder
 
 Span = tuple[float, float]
 
@@ -72,7 +72,7 @@ _NAME_A_RUN = "Name one that has a summary.json: runs/NAME-TIME."
 
 
 def read_record(path: Path) -> Record:
-    path = _paths.expanded(path).absolute()
+    path = paths.expanded(path).absolute()
     if not os.access(path, os.F_OK):
         raise WorkflowError(f"{path} does not exist. {_NAME_A_RUN}")
     folder = RunFolder(path if path.is_dir() else path.parent)

@@ -10,10 +10,10 @@ import pandas as pd
 
 from hetstage.analysis.runs import _page
 from hetstage.analysis.runs._findings import Finding, find
+from hetstage.analysis.runs._formatting import duration
 from hetstage.analysis.runs._perfetto import perfetto_text
 from hetstage.analysis.runs._record import read_record
 from hetstage.analysis.runs._tables import Tables, with_plain_text
-from hetstage.analysis.runs._words import duration
 from hetstage.errors import WorkflowError
 
 

@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from hetstage.analysis.runs._lanes import KINDS, Lanes
 from hetstage.analysis.runs._record import Record
+from hetstage.analysis.runs._timeline import KINDS, Lanes
 from hetstage.analysis.runs._trace import CALLS, GETS, PUTS
 
 GAUGES = ("used", "resident", "replica", "transit", "spilled")

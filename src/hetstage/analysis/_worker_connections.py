@@ -1,0 +1,82 @@
+"""How a process that is handed a lazy array, such as a Dask worker, reaches its service."""
+
+import hashlib
+import math
+import os
+import sys
+import threading
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from hetstage import _engine
+from hetstage.client.connection import open_client
+from hetstage.client.identity import Joined, join
+from hetstage.errors import ServiceUnavailable
+from hetstage.stage import Stage
+
+_CONNECT_SECONDS = 10
+#: A connection keeps the service's memory mapped, even after that has ended.
+_VISIT_SECONDS = 30
+
+
+class Home(NamedTuple):
+    """One service, and not a later one in the same folder, whose steps have the same names."""
+
+    address: str
+    fingerprint: str
+
+    @classmethod
+    def at(cls, address: str) -> "Home":
+        if address.startswith("@"):  # No endpoint is used twice.
+            return cls(address, "")
+        lines = _engine.read_address_file(os.fsencode(address)).splitlines()
+        token_and_run = [*lines[1:2], *(line for line in lines if line.startswith(b"run "))]
+        return cls(address, hashlib.sha256(b" ".join(token_and_run)).hexdigest())
+
+    def connect(self, identity: Mapping[str, str | int] | None = None) -> Stage:
+        """From outside the workflow, unless `identity` names a rank of a task."""
+        if self.at(self.address) != self:
+            raise ServiceUnavailable(
+                f"the service that this array belongs to is not at {self.address!r}. If it has "
+                "ended, make the array again; if not, let the workers see that folder."
+            )
+        if not identity:
+            return Stage(join(self.address, None, _CONNECT_SECONDS, False, outside=True), None)
+        client = open_client(self.address, _CONNECT_SECONDS, identity)
+        return Stage(Joined(self.address, client, int(identity["ranks"]), identity), None)
+
+
+class _Visit:
+    def __init__(self, home: Home) -> None:
+        self.stage = home.connect()
+        self._least_shared_bytes = math.inf
+
+    def has_mapped_too_much(self) -> bool:
+        """Shared pages count as a worker's own until they are unmapped, with their connection.
+
+        Dask would pause or kill a worker that has merely looked at more than its limit.
+        """
+        try:
+            worker = sys.modules["distributed"].get_worker()
+        except (KeyError, ValueError):
+            return False
+        shared_bytes = worker.monitor.proc.memory_info().shared
+        self._least_shared_bytes = min(self._least_shared_bytes, shared_bytes)
+        limit_bytes = worker.memory_manager.memory_limit or math.inf
+        return bool(shared_bytes - self._least_shared_bytes > limit_bytes / 4)
+
+
+_visits: dict[Home, _Visit] = {}
+os.register_at_fork(after_in_child=_visits.clear)
+
+
+def visit(home: Home) -> Stage:
+    """The connection that this process' threads share. One that is dropped closes after its use."""
+    current = _visits.get(home)
+    if current is None:
+        timer = threading.Timer(_VISIT_SECONDS, _visits.pop, [home, None])
+        timer.daemon = True
+        timer.start()
+    while current is None or current.has_mapped_too_much():
+        current = _visits[home] = _Visit(home)
+    return current.stage

@@ -1,0 +1,1 @@
+"""Arrays without a service: dtypes, layouts, labels, copy kernels and plugins."""

@@ -1,0 +1,72 @@
+"""NumPy dtypes as text, which is how they travel: the server sees only sizes and offsets."""
+
+import json
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from hetstage import _engine
+from hetstage.arrays.records import find_field
+
+
+@lru_cache(maxsize=256)
+def element_type(dtype: np.dtype[Any]) -> _engine.ElementType:
+    """Raises TypeError if the dtype's bytes are not all there is to an element."""
+    if dtype.hasobject or dtype.itemsize == 0:
+        raise TypeError(
+            f"dtype {dtype} has no fixed size. Use numbers, fixed-width strings, or records of "
+            "those; a ragged list needs an array for each row."
+        )
+    text = text_of(dtype)
+    try:
+        faithful = dtype_of(text) == dtype
+    except (TypeError, ValueError):
+        faithful = False
+    if not faithful:
+        raise TypeError(
+            f"dtype {dtype} is not one of NumPy's own. Put a view of it as one that is."
+        )
+    members = []
+    for name in dtype.names or ():
+        field, offset = find_field(dtype, name)
+        members.append({"name": name, "offset_bytes": offset, "size_bytes": field.itemsize})
+    return _engine.ElementType(text=text, size_bytes=dtype.itemsize, members=members)
+
+
+def text_of(dtype: np.dtype[Any]) -> str:
+    described = _describe(dtype)
+    return described if isinstance(described, str) else json.dumps(described)
+
+
+@lru_cache(maxsize=256)
+def dtype_of(text: str) -> np.dtype[Any]:
+    return _build(json.loads(text) if text[0] in "[{" else text)
+
+
+def _describe(dtype: np.dtype[Any]) -> Any:
+    if dtype.subdtype:
+        return [_describe(dtype.base), dtype.shape]
+    if dtype.names is None or dtype.fields is None:
+        return dtype.str
+    fields = [dtype.fields[name] for name in dtype.names]
+    record = {
+        "names": dtype.names,
+        "formats": [_describe(field[0]) for field in fields],
+        "offsets": [field[1] for field in fields],
+        "itemsize": dtype.itemsize,
+    }
+    if any(len(field) > 2 for field in fields):
+        record["titles"] = [field[-1] if len(field) > 2 else None for field in fields]
+    return record
+
+
+def _build(described: Any) -> np.dtype[Any]:
+    if isinstance(described, list):
+        return np.dtype((_build(described[0]), tuple(described[1])))
+    if isinstance(described, dict):
+        described = {**described, "formats": [_build(field) for field in described["formats"]]}
+    dtype: np.dtype[Any] = np.dtype(described)
+    if dtype.hasobject:
+        raise TypeError(f"dtype {dtype} holds Python objects, which cannot be staged.")
+    return dtype

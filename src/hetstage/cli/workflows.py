@@ -1,0 +1,86 @@
+"""Workflows in words."""
+
+import shlex
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+from hetstage.base.sizes import format_size
+from hetstage.workflow.plan.allocation import find_allocation, is_here
+from hetstage.workflow.plan.placement import place
+from hetstage.workflow.plan.planner import first_starter, group_starter
+from hetstage.workflow.spec.params import spelt
+from hetstage.workflow.spec.schema import Workflow
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 60:
+        return f"{seconds:.1f} s"
+    minutes, rest = divmod(int(seconds), 60)
+    return f"{minutes // 60}:{minutes % 60:02}:{rest:02}"
+
+
+def size_of(workflow: Workflow) -> str:
+    ranks = sum(task.ranks for task in workflow.tasks.values())
+    counts = {"task": len(workflow.tasks), "rank": ranks, "variable": len(workflow.variables())}
+    counts |= {"loop": len(workflow.loops)} if workflow.loops else {}
+    return ", ".join(counted(count, noun) for noun, count in counts.items())
+
+
+def launch_plan(workflow: Workflow) -> str:
+    lines = [f"{workflow.name}: {size_of(workflow)}. Nothing is started."]
+    placement = place(workflow, find_allocation(workflow))
+    for name, task in workflow.tasks.items():
+        after = f", after {', '.join(task.after)}" if task.after else ""
+        ranks = counted(task.ranks, "rank") + _on(seat.host for seat in placement.seats[name])
+        restarts = f", up to {counted(task.restarts, 'restart')}" if task.restarts else ""
+        lines += ["", f"task {name}: {ranks}{after}{restarts}, in {spelt(task.cwd)}"]
+        command = [*first_starter(name, task, placement).argv, *map(spelt, task.command)]
+        env = [f"{key}={shlex.quote(spelt(value))}" for key, value in task.env.items()]
+        lines.append("  " + " ".join([*env, shlex.join(command)]))
+    for name, loop in workflow.loops.items():
+        lines += ["", f"loop {name}: {', then '.join(loop.tasks)}, {counted(loop.count, 'time')}"]
+    for variable in workflow.variables():
+        readers = [
+            " ".join([name, *_options(task.reads[variable].model_dump(exclude_defaults=True))])
+            for name, task in workflow.tasks.items()
+            if variable in task.reads
+        ]
+        data = workflow.data.get(variable)
+        writers = [
+            *([data.source.path] if data and data.source else []),
+            *workflow.writers(variable),
+        ]
+        route = f"{', '.join(writers) or 'outside'} -> {', '.join(readers) or 'nobody'}"
+        lines += ["", f"variable {variable}: {route}"]
+        if data:
+            options = data.model_dump(exclude_none=True, exclude={"source", "external"})
+            lines.append("  " + " ".join(_options(options)))
+    staging = workflow.staging.model_dump(exclude_none=True)
+    staging |= {
+        key: format_size(staging[key]) for key in staging.keys() & {"memory", "spill_limit"}
+    }
+    lines += ["", f"staging: {' '.join(_options(staging))}"]
+    if not workflow.staging.service and (starter := group_starter(placement)):
+        stores = [placement.servers[number] for number in placement.stores]
+        relays = Counter(placement.servers) - Counter(stores)
+        lines.append(f"  {counted(len(stores), 'server')}{_on(stores)}")
+        if relays:
+            lines.append(f"  {counted(len(relays), 'relay')}{_on(relays)}")
+        lines.append(f"  {shlex.join(starter.argv)} SERVER")
+    return "\n".join(lines)
+
+
+def _on(hosts: Iterable[str]) -> str:
+    counts = Counter(hosts)
+    if all(map(is_here, counts)):
+        return ""
+    return " on " + ", ".join(f"{host} ({count})" for host, count in counts.items())
+
+
+def _options(options: dict[str, Any]) -> list[str]:
+    return [f"{key}={value}" for key, value in options.items() if value not in ([], {})]

@@ -1,0 +1,270 @@
+"""A reader's arguments as a request, and the server's answer as the arrays that it gets."""
+
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hetstage import _engine
+from hetstage.arrays import cuda, records
+from hetstage.arrays import layout as _layout
+from hetstage.arrays.arguments import MAX_DIMS, check_count, check_counts, check_name, patience
+from hetstage.arrays.dtypes import dtype_of
+from hetstage.arrays.layout import Order, OrderLike, fitting
+from hetstage.arrays.plugins import RESERVED_NAMES, Catalog, Plugin
+from hetstage.arrays.records import Fields
+from hetstage.client.engine_errors import subject, translated
+from hetstage.errors import PluginError
+
+Result = NDArray[Any] | Fields
+Shape = tuple[int, ...]
+Widening = tuple[Shape, Shape, bool]
+
+_NO_HALO: Widening = ((), (), False)
+
+
+@dataclass(frozen=True)
+class Form:
+    """How a reader wants its elements."""
+
+    order: Order
+    soa: bool
+    field: str | None
+    plugin: Plugin | None
+    request: _engine.Form
+    on_device: "OnDevice | None" = None
+
+
+class OnDevice(NamedTuple):
+    """An `out` of CUDA arrays."""
+
+    stand_in: Any
+    transfer: _engine.device.Transfer | None
+
+
+def is_usual(out: Any, halo: Any) -> bool:
+    """A small get takes longer in Python than anywhere else, so the usual one has a shortcut."""
+    if type(halo) is not int or halo:
+        return False
+    if type(out) is not np.ndarray:
+        return out is None
+    flags = out.flags
+    return flags.c_contiguous and flags.writeable and out.dtype.names is None
+
+
+def get_usual(
+    client: _engine.Client, name: str, step: int, box: Any, out: Any, timeout: float | None
+) -> NDArray[Any]:
+    name, step = check_name(name), check_count("step", step)
+    try:
+        return client.get(name, step, box, patience(timeout), timeout, _usual_target, out)
+    except _engine.Error as error:
+        raise translated(error, "get", name, step, box) from None
+
+
+def _usual_target(text: str, shape: Shape, out: NDArray[Any] | None) -> NDArray[Any]:
+    dtype = dtype_of(text)
+    if out is None:
+        return _layout.dense(shape, dtype)
+    return out if out.shape == shape and out.dtype is dtype else fitting("out", out, shape, dtype)
+
+
+def form_of(layout: OrderLike | None, field: str | None, out: Any, plugins: Catalog) -> Form:
+    if layout is field is out is None:
+        return _plain_form("C", False, None)
+    if cuda.holds_any(out):
+        return _device_form(layout, field, out, plugins)
+    if field is not None and not (isinstance(field, str) and field):
+        raise TypeError(f"field must be the name of one field, not {field!r}.")
+    if layout is None:
+        layout = "soa" if isinstance(out, dict) else "C"
+    if isinstance(layout, str) and layout not in RESERVED_NAMES:
+        if field is not None:
+            raise ValueError("a plugin gets whole records. Leave out `field`.")
+        plugin = plugins.find(layout)
+        request = _engine.Form(False, (), False, "", layout, plugin.digest if plugin else "")
+        return Form("C", False, None, plugin, request)
+    soa = isinstance(layout, str) and layout == "soa"
+    order = "C" if soa else _layout.parse_order(layout)
+    if isinstance(out, np.ndarray) and field is None:
+        order = _order_of(out)  # The copy is quickest from a replica that lies as `out` does.
+    return _plain_form(order, soa and field is None, field)
+
+
+def _device_form(layout: OrderLike | None, field: str | None, out: Any, plugins: Catalog) -> Form:
+    arrays = cuda.Arrays()
+    stand_in = arrays.adopt("out", out)
+    form = form_of(layout, field, stand_in, plugins)
+    request = form.request
+    if not isinstance(layout, str) or layout in RESERVED_NAMES:
+        # The device converts many times faster than a server.
+        request = _engine.Form(False, (), form.soa, field or "", "", "", as_stored=True)
+    return replace(form, request=request, on_device=OnDevice(stand_in, arrays.transfer()))
+
+
+@lru_cache(maxsize=256)
+def _plain_form(order: Order, soa: bool, field: str | None) -> Form:
+    axes = () if isinstance(order, str) else order
+    return Form(order, soa, field, None, _engine.Form(order == "F", axes, soa, field or "", "", ""))
+
+
+def _order_of(array: NDArray[Any]) -> Order:
+    if array.flags.c_contiguous or array.ndim > MAX_DIMS:
+        return "C"
+    order = tuple(sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis])))
+    # A name suits any number of axes, so a wrong `out` is reported as that, not as a wrong layout.
+    return (
+        "C"
+        if order == tuple(range(array.ndim))
+        else "F"
+        if order[::-1] == tuple(range(array.ndim))
+        else order
+    )
+
+
+class Request(NamedTuple):
+    """A get, in two halves, so that the second can run on another thread."""
+
+    call: str
+    name: str
+    step: int
+    box: Any
+    form: Form
+    out: Any
+    timeout: float | None
+
+    def send(self, client: _engine.Client, halo: Any, periodic: Any) -> _engine.Reading:
+        call, name, step, box, form, out, timeout = self
+        if form.on_device:
+            out = form.on_device.stand_in
+        if out is not None and (form.soa or type(out) is not np.ndarray or not out.flags.writeable):
+            _check_out(out, form)
+        around = (
+            _NO_HALO
+            if type(halo) is int and not halo and periodic is False
+            else _widening(halo, periodic)
+        )
+        waiting = patience(timeout, call != "get_async")
+        name, step = check_name(name), check_count("step", step)
+        try:
+            return client.start_get(
+                name, step, box, *around, form.request, call == "view", waiting, timeout
+            )
+        except _engine.Error as error:
+            raise translated(error, call, name, step, box) from None
+
+    def collect(self, reading: _engine.Reading, awaited: _engine.AsyncCall | None = None) -> Any:
+        """`awaited` is the call that has waited for the answer, if any has."""
+        call, name, step, box, form, out, _ = self
+        try:
+            if awaited:
+                awaited.check()
+            if form.on_device:
+                _collect(reading, form, form.on_device.stand_in, False)
+                return out
+            return _collect(reading, form, out, call == "view")
+        except _engine.Error as error:
+            raise translated(error, call, name, step, box) from None
+        except PluginError as error:
+            raise PluginError(f"{subject(call, name, step, box)}: {error}") from error.__cause__
+        finally:
+            reading.end()
+
+
+def _widening(halo: int | Sequence[int], periodic: bool | int | Sequence[int]) -> Widening:
+    """The halo's widths, the axes on which it wraps, and whether it does on all."""
+    widths = () if isinstance(halo, int) and halo == 0 else check_counts("halo", halo)
+    if isinstance(periodic, bool | np.bool_):
+        return widths, (), bool(periodic)
+    axes: Any = tuple(periodic) if isinstance(periodic, Sequence | np.ndarray) else (periodic,)
+    if any(isinstance(axis, bool | np.bool_) for axis in axes):
+        raise TypeError(f"periodic is {periodic!r}. Give True, or the axes, such as (0, 2).")
+    if len(axes) > MAX_DIMS or any(abs(operator.index(axis)) > MAX_DIMS for axis in axes):
+        raise ValueError(f"periodic is {periodic!r}. Give True, or axes of the array.")
+    return widths, tuple(map(operator.index, axes)), False
+
+
+def _check_out(out: Any, form: Form) -> None:
+    """What can be said of `out` before the answer is there."""
+    if form.soa != isinstance(out, dict):
+        raise TypeError('out is a dict of arrays for layout "soa", and otherwise a NumPy array.')
+    for array in out.values() if form.soa else (out,):
+        _layout.writable("out", array)
+
+
+def _collect(reading: _engine.Reading, form: Form, out: Any, view: bool) -> Result:
+    """Wait for the answer to a get, and make its result."""
+    text, shape, plugin_applied = reading.wait()
+    dtype = dtype_of(text)
+    transfer = form.on_device.transfer if form.on_device else None
+    if form.plugin and not plugin_applied:
+        block = _layout.empty(shape, dtype)
+        reading.copy_to([block])
+        origin = reading.origin()
+        reading.end()
+        result = form.plugin.apply(block, *origin)
+        if out is None:
+            result.flags.writeable = not view
+            return result
+        fitting("out", out, result.shape, result.dtype)
+        if transfer:
+            transfer.upload(out, result)
+        else:
+            out[...] = result
+        return out  # type: ignore[no-any-return]
+
+    names = dtype.names if form.soa else (form.field,) if form.field else None
+    dtypes = [dtype[name] for name in names] if names else [dtype]
+    if out is not None:
+        _fill(reading, _targets(out, names, shape, dtypes), len(shape), transfer)
+        return out  # type: ignore[no-any-return]
+    arrays = reading.in_place(dtypes) if view else None
+    if arrays is None:
+        arrays = [records.empty_field(shape, each, form.order) for each in dtypes]
+        reading.copy_to(arrays)
+    if view:
+        for array in arrays:
+            array.flags.writeable = False
+    return dict(zip(names, arrays, strict=True)) if form.soa and names else arrays[0]
+
+
+def _targets(
+    out: Any, names: Sequence[str] | None, shape: Shape, dtypes: list[np.dtype[Any]]
+) -> list[NDArray[Any]]:
+    if not isinstance(out, dict):
+        return [fitting("out", out, (*shape, *dtypes[0].shape), dtypes[0].base)]
+    if names is None or set(out) != set(names):
+        raise ValueError(f"out has the keys {list(out)}. Give it just the fields: {names}.")
+    return [
+        fitting(f"out[{name!r}]", out[name], (*shape, *dtype.shape), dtype.base)
+        for name, dtype in zip(names, dtypes, strict=True)
+    ]
+
+
+def _fill(
+    reading: _engine.Reading,
+    targets: list[NDArray[Any]],
+    ndim: int,
+    transfer: _engine.device.Transfer | None,
+) -> None:
+    """The kernels write whole elements, so a target with other data inside those takes a detour."""
+
+    def is_scattered(array: NDArray[Any]) -> bool:
+        return array.ndim > ndim and not array[(slice(1),) * ndim].flags.c_contiguous
+
+    def is_plain(array: NDArray[Any]) -> bool:
+        return not is_scattered(array) and not records.hides_fields(array)
+
+    if transfer:
+        if any(map(is_scattered, targets)):
+            raise ValueError("on a device, a field's own axes must be out's fastest, in C order.")
+        return reading.copy_to(targets, transfer)
+    plain = [a if is_plain(a) else _layout.empty(a.shape, a.dtype) for a in targets]
+    reading.copy_to(plain)
+    for target, detour in zip(targets, plain, strict=True):
+        if target is not detour:
+            target[...] = detour

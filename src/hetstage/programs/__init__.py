@@ -1,0 +1,1 @@
+"""Other programs: finding them and their MPI, and preloading libraries into them."""

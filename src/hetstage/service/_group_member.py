@@ -1,0 +1,154 @@
+"""One server's part in starting a service together with the others, and in running it."""
+
+import fcntl
+import os
+import socket
+import struct
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any, NoReturn, Protocol, TypeVar
+
+from hetstage import _engine
+from hetstage.base.host import address_towards
+from hetstage.programs.mpiexec import HOST_MEMORY_ONLY
+from hetstage.service import _server_setup
+from hetstage.service._settings import Settings
+
+T = TypeVar("T")
+
+# How long work that is under way, and other ranks, may delay the end. After a failure this also
+# lets the other servers tell their clients of it, before mpiexec ends them all.
+_GRACE_SECONDS = 1
+
+_SIOCGIFADDR = 0x8915
+
+
+class World(Protocol):
+    """What the start needs of MPI_COMM_WORLD."""
+
+    @property
+    def rank(self) -> int: ...
+    @property
+    def size(self) -> int: ...
+    def allgather(self, value: Any, /) -> list[Any]: ...
+
+
+class Alone:
+    """The world of a server that needs no MPI."""
+
+    rank, size = 0, 1
+
+    def allgather(self, value: Any, /) -> list[Any]:
+        return [value]
+
+
+def start_mpi() -> World:
+    """Call it in the main thread, before anything else imports mpi4py's MPI."""
+    # Only this thread calls MPI. Asked for more, Open MPI gives up a UCX that lacks threads.
+    os.environ.update(HOST_MEMORY_ONLY, MPI4PY_RC_THREAD_LEVEL="funneled")
+    from mpi4py import MPI
+
+    return MPI.COMM_WORLD
+
+
+class StartError(Exception):
+    """Raised on all ranks alike."""
+
+
+def together(world: World, step: Callable[[], T]) -> T:
+    """Takes a step on every rank, and raises `StartError` on all if it fails on any."""
+    problem = ""
+    try:
+        result = step()
+    except _server_setup.START_ERRORS as error:
+        problem = _server_setup.problem_text(error)
+    for rank, found in enumerate(world.allgather(problem)):
+        if found:
+            raise StartError(f"server {rank}: {found}" if world.size > 1 else found)
+    return result
+
+
+def hosts_of(world: World, servers: int) -> list[str]:
+    if world.size != servers:
+        raise StartError(
+            f"its MPI_COMM_WORLD has {world.size} ranks, not {servers}: the launcher does "
+            "not belong to mpi4py's MPI library. Run `hetstage doctor`."
+        )
+    return world.allgather(socket.gethostname())
+
+
+def start(
+    world: World, settings: Settings, hosts: list[str], carrier: _engine.Carrier
+) -> tuple[_engine.Server, dict[str, Any]]:
+    """This rank's server, and the directory of all, which is yet to be published."""
+    strays = sorted({host for host in hosts if _server_setup.rack_of(settings, host) is None})
+    if settings.topology and strays and world.rank == 0:
+        remedy = "Name hosts there as `hostname` does."
+        print(f"`topology` has no rack for {', '.join(strays)}. {remedy}", file=sys.stderr)
+    stores = world.rank in settings.stores
+    doors, contact = together(
+        world, lambda: _server_setup.open_doors(_own_ip(settings, hosts), stores)
+    )
+    directory = _server_setup.directory_of(settings, world.allgather(contact))
+    return together(
+        world, lambda: _server_setup.assemble(settings, directory, world.rank, doors, carrier)
+    ), directory
+
+
+def run_in_group(
+    server: _engine.Server, carrier: _engine.Carrier, awaits_owner: bool, tidy: Callable[[], None]
+) -> NoReturn:
+    """Drives MPI in this thread, and the server's loop in another. Calls `tidy` if it ends well."""
+    from mpi4py import MPI
+
+    from hetstage.service._mpi_transfers import carry
+
+    is_stopped = threading.Event()
+
+    def serve() -> None:
+        if failure := server.run(-1, awaits_owner):
+            print(failure, file=sys.stderr, flush=True)
+        else:
+            tidy()
+            is_stopped.set()
+        seconds = _GRACE_SECONDS * (1 if failure else 3)
+        last_resort = threading.Timer(seconds, os._exit, [bool(failure)])
+        last_resort.daemon = True
+        last_resort.start()
+        carrier.close()
+
+    loop = threading.Thread(target=serve, name="hetstage-loop", daemon=True)
+    loop.start()
+    is_quiet = carry(carrier, MPI.COMM_WORLD)
+    loop.join()
+    if not (is_stopped.is_set() and is_quiet):
+        # MPI may still write into the pool, and cannot be finalized.
+        threading.Event().wait()
+    MPI.Finalize()  # Here, where the timer can still end it.
+    sys.exit(0)
+
+
+def _own_ip(settings: Settings, hosts: list[str]) -> str:
+    """By default, the address by which this host reaches the others, as its own name may stand for
+    loopback. Empty if nobody is to come over TCP."""
+    if settings.interface:
+        return _address_of(settings.interface)
+    other = next((host for host in hosts if host != socket.gethostname()), None)
+    if settings.listen or other is None:
+        return settings.listen or ("127.0.0.1" if len(hosts) > 1 else "")
+    try:
+        return address_towards(other)
+    except OSError as error:
+        raise OSError(f"cannot find a route to {other} ({error}). Check its name.") from None
+
+
+def _address_of(interface: str) -> str:
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
+        try:
+            reply = fcntl.ioctl(probe, _SIOCGIFADDR, struct.pack("256s", os.fsencode(interface)))
+        except OSError:
+            known = ", ".join(name for _, name in socket.if_nameindex())
+            cause = f"{socket.gethostname()} has no interface {interface!r} with an IPv4 address"
+            raise OSError(f"{cause}. It has {known}.") from None
+    return socket.inet_ntoa(reply[20:24])

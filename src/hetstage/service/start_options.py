@@ -1,0 +1,28 @@
+"""What the servers of a persistent service are told at their start. Not a public interface."""
+
+import dataclasses
+import json
+import secrets
+import sys
+from dataclasses import dataclass, field
+from typing import Any
+
+from hetstage.service.service_folder import Home
+
+DEFAULT_PATIENCE_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Launch:
+    servers: int
+    #: Arguments of `settle`, with absolute paths, and `patience`. A takeover has them again.
+    options: dict[str, Any]
+    restore: str = ""
+    salvage: bool = False
+    from_saved: bool = False
+    id: str = field(default_factory=lambda: secrets.token_hex(8))
+
+    def argv(self, home: Home) -> list[str]:
+        # In hexadecimal, as some launchers pass arguments through a shell.
+        text = json.dumps(dataclasses.asdict(self)).encode().hex()
+        return [sys.executable, "-um", "hetstage.service._persistent_main", str(home.path), text]

@@ -1,0 +1,235 @@
+"""The reader that copies the steps of one variable into its archive.
+
+Usage: python -m hetstage.workflow.jobs.archiver SETTINGS
+
+SETTINGS is JSON with the arguments of `main`.
+"""
+
+import errno
+import json
+import math
+import os
+import signal
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hetstage.archives.model import ArchivedStep, Box, NewStep, Target, Writer
+from hetstage.archives.ranks import Team
+from hetstage.archives.writing import open_writer
+from hetstage.client.steps import Steps
+from hetstage.errors import (
+    HetstageError,
+    MissingData,
+    PeerFailed,
+    ServiceUnavailable,
+    StageTimeout,
+    StorageError,
+    WorkflowError,
+)
+from hetstage.stage import Stage, connect
+
+#: A commit takes as long as many small steps, so those wait in memory for each other.
+_SMALL_BYTES = 1 << 20
+_BATCH_BYTES = 8 << 20
+_BATCH_STEPS = 512
+_BATCH_SECONDS = 0.1
+#: A writer that pauses for this long leaves time for a commit.
+_PAUSE_SECONDS = 0.01
+
+
+class _Lost(Exception):
+    """Its argument is why a step cannot be read."""
+
+
+@contextmanager
+def _reading() -> Iterator[None]:
+    try:
+        yield
+    except ServiceUnavailable:
+        raise
+    # A lent block has died with its writer, the step is deleted, or its blocks disagree.
+    except (PeerFailed, MissingData, ValueError) as error:
+        raise _Lost(error) from None
+
+
+class _Slabs:
+    """Gets the pieces of large steps, all into one buffer."""
+
+    def __init__(self, stage: Stage, name: str) -> None:
+        self._stage, self._name, self._buffer = stage, name, np.empty(0, "u1")
+
+    def of(self, step: ArchivedStep) -> "_Slabs":
+        self._step = step
+        return self
+
+    def __getitem__(self, box: Box) -> NDArray[Any]:
+        number, shape, dtype, _ = self._step
+        extents = [len(range(length)[part]) for length, part in zip(shape, box, strict=True)]
+        if (size_bytes := math.prod(extents) * dtype.itemsize) > len(self._buffer):
+            self._buffer = np.empty(size_bytes, "u1")
+        slab: NDArray[Any] = np.ndarray(extents, dtype, self._buffer)
+        with _reading():
+            self._stage.get(self._name, number, box=box, out=slab)
+        return slab
+
+
+class Whole:
+    """A small step's elements."""
+
+    def __init__(self, array: NDArray[Any]) -> None:
+        self._array = array
+
+    def __getitem__(self, box: Box) -> NDArray[Any]:
+        return np.asarray(self._array[box], order="C") if box else self._array
+
+
+class Archiver:
+    """With `batches`, a step may be released before it is written, and no restart gets it again."""
+
+    def __init__(self, stage: Stage, name: str, writer: Writer, team: Team, batches: bool) -> None:
+        self.losses: list[Exception] = []
+        self._stage, self._name, self._writer, self._team = stage, name, writer, team
+        self._batches = batches and team.size == 1
+        self._slabs = _Slabs(stage, name)
+        self._batch: list[NewStep] = []
+        self._batch_bytes, self._due = 0, 0.0
+        self._is_writing = self._has_written = self._must_stop = False
+
+    def run(self) -> None:
+        try:
+            has_ended = self._follow()
+        finally:
+            self._flush()
+        self._team.together("the end", lambda: None)
+        with self._writing():
+            if has_ended:
+                self._writer.finish()
+            self._writer.sync()
+        if self._team.rank == 0 and not (self._has_written or self._writer.archived):
+            print("the archive has no step of it: none was put, or none that `every` divides")
+
+    def stop(self, number: int, _: FrameType | None) -> None:
+        """A signal's handler. An exception must not pass through HDF5's callbacks."""
+        self._must_stop = True
+        if not self._is_writing:
+            sys.exit(128 + number)
+
+    def _follow(self) -> bool:
+        """Goes on past a step that has a hole. False if a writer has failed."""
+        steps = self._stage.steps(self._name)
+        assert isinstance(steps, Steps)
+        while True:
+            if self._batch and time.monotonic() >= self._due:
+                self._flush()
+            try:
+                number = steps.next_within(_PAUSE_SECONDS if self._batch else None)
+            except StageTimeout:
+                self._flush()
+                continue
+            except MissingData as error:
+                if self.losses and str(error) == str(self.losses[-1]):
+                    raise  # It is no hole, as it cannot be passed.
+                self._lose("a step", error)
+                continue
+            except ServiceUnavailable:
+                raise
+            except PeerFailed:
+                return False
+            if number is None:
+                return True
+            try:
+                if number not in self._writer.archived:  # Before the run was resumed.
+                    self._take(number)
+            except _Lost as lost:
+                self._lose(f"the step {number}", lost.args[0])
+
+    def _take(self, number: int) -> None:
+        with _reading():
+            info = self._stage.info(self._name, number)
+            step = ArchivedStep(number, tuple(info.shape), info.dtype, info.attrs)
+            is_small = self._batches and math.prod(step.shape) * step.dtype.itemsize <= _SMALL_BYTES
+            array = self._stage.get(self._name, number, box=...) if is_small else None
+        if array is None:
+            self._flush()
+            self._write([NewStep(step, self._slabs.of(step))])
+            return
+        if not self._batch:
+            self._due = time.monotonic() + _BATCH_SECONDS
+        self._batch.append(NewStep(step, Whole(array)))
+        self._batch_bytes += array.nbytes
+        if self._batch_bytes >= _BATCH_BYTES or len(self._batch) >= _BATCH_STEPS:
+            self._flush()
+
+    def _flush(self) -> None:
+        batch, self._batch, self._batch_bytes = self._batch, [], 0
+        if not batch:
+            return
+        try:
+            self._write(batch)
+        except WorkflowError:  # The steps before the one that does not fit are sound.
+            for new in batch:
+                self._write([new])
+
+    def _write(self, steps: Sequence[NewStep]) -> None:
+        with self._writing():
+            self._writer.append(steps)
+            self._has_written = True
+            if self._team.rank == 0:
+                print("\n".join(f"step {new.step.number}" for new in steps))
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        self._is_writing = True
+        try:
+            yield
+        finally:
+            self._is_writing = False
+        if self._must_stop:
+            sys.exit(128 + signal.SIGTERM)
+
+    def _lose(self, what: str, error: Exception) -> None:
+        if self._team.rank == 0:
+            print(f"{what} is lost: {error}")
+        self.losses.append(error)
+
+
+@contextmanager
+def _explained(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if isinstance(error, HetstageError):
+            raise
+        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        remedy = "The disk is full: make room there" if is_full else "Mend that"
+        raise StorageError(
+            f"cannot write the archive {path}: {error.strerror or error}. {remedy}, "
+            "or choose another path. The steps that it lists are whole."
+        ) from None
+
+
+def main(
+    path: str, name: str, names: list[str], lock: str, id_file: str, compression: str, batches: bool
+) -> None:
+    target = Target(Path(path), name, names, Path(lock), compression)
+    team = Team(int(os.environ["HETSTAGE_RANKS"]))
+    with _explained(target.path), closing(open_writer(target, team)) as writer, connect() as stage:
+        if team.rank == 0 and not ((note := Path(id_file)).exists() and note.read_text()):
+            note.write_text(writer.id)
+        archiver = Archiver(stage, name, writer, team, batches)
+        signal.signal(signal.SIGTERM, archiver.stop)
+        archiver.run()
+    if archiver.losses:
+        raise archiver.losses[0]
+
+
+if __name__ == "__main__":
+    main(**json.loads(sys.argv[1]))

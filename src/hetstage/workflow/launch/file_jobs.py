@@ -1,0 +1,123 @@
+"""The jobs that show the names of a run's HDF5 files and write unread ones out, on each host."""
+
+import json
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from hetstage.errors import WorkflowError
+from hetstage.hdf5 import _settings
+from hetstage.programs.program import Program, base_environment
+from hetstage.service.control import Control, FilePlan
+from hetstage.workflow.launch.guard_orders import Launch
+from hetstage.workflow.launch.logs import TaskLog
+from hetstage.workflow.launch.processes import Event, Processes
+from hetstage.workflow.launch.summary import RunState
+from hetstage.workflow.plan.mpi_launcher import Request, choose_starter
+from hetstage.workflow.plan.run_folder import RunFolder
+from hetstage.workflow.spec.values import ITERATION, NAMER_NAME, OUTPUTS_NAME
+
+_POLL_SECONDS = 0.01
+_END_SECONDS = 15
+_MOST_NAMES = 5
+
+
+@contextmanager
+def showing_names(
+    state: RunState, address: str, control: Control, processes: Processes
+) -> Iterator[None]:
+    """Begins when every host shows the names that the service has. Raises `WorkflowError`."""
+    plan = state.plan
+    if not plan.files:
+        yield
+        return
+    places = {stream.name: _places(state, stream) for stream in plan.files}
+    state.folder.names.write_text(json.dumps(places))
+    state.folder.lost_copies.unlink(missing_ok=True)
+    command = ["placeholders", address, str(state.folder.names), repr(state.epoch)]
+    hosts = _start(state, processes, NAMER_NAME, [*command, str(state.folder.lost_copies)])
+    try:
+        while control.file_watchers() < hosts:
+            for event in processes.events(_POLL_SECONDS):
+                if event.job == NAMER_NAME:
+                    raise WorkflowError(f"the staging server {namer_failure(event, state.folder)}")
+        yield
+    finally:
+        stop_showing_names(processes)
+
+
+def stop_showing_names(processes: Processes) -> None:
+    processes.stop(NAMER_NAME)
+    processes.await_end(NAMER_NAME, _END_SECONDS)
+
+
+def lost_copy_faults(folder: RunFolder) -> Iterator[str]:
+    """Once the names are no longer shown."""
+    if folder.lost_copies.exists():
+        paths = set(os.fsdecode(folder.lost_copies.read_bytes()).split("\0")[:-1])
+        yield (
+            f"copies of files in memory have no data of their own, and these are lost: "
+            f"{_listed(sorted(paths))}. Set `hdf5: both` for files that are copied, or rename them."
+        )
+
+
+def start_writing_out(state: RunState, address: str, processes: Processes) -> None:
+    """Starts the job that writes the files which nobody has read to their paths."""
+    rules = [_settings.Rule("*", "both")]
+    env = _settings.environment(
+        rules, state.folder.logs, base_environment(), _END_SECONDS, role="outputs"
+    )
+    command = ["unread_files", address, str(state.folder.names), repr(state.epoch)]
+    command += ["resumed"] if state.resumed else []
+    _start(state, processes, OUTPUTS_NAME, command, env | {"HETSTAGE_ADDRESS": address})
+
+
+def unread_warnings(state: RunState, entries: list[dict[str, Any]]) -> Iterator[str]:
+    """For the files that have been written out although a task was to read them."""
+    for stream in state.plan.files:
+        names = [entry["name"] for entry in entries if entry["pattern"] == stream.name]
+        if names and {reader.plan.task for reader in stream.readers} - set(stream.writers):
+            listed = _listed(names)
+            yield f"no reader of {stream.name!r} has opened {listed} as last written, now on disk."
+
+
+def _listed(names: list[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
+    return ", ".join(map(repr, names[:_MOST_NAMES])) + more
+
+
+def _start(
+    state: RunState,
+    processes: Processes,
+    job: str,
+    command: list[str],
+    env: dict[str, str] | None = None,
+) -> int:
+    """Runs a module of this package on each host that has a task. Returns how many there are."""
+    placement = state.plan.placement
+    seats = (seat for name in state.workflow.tasks for seat in placement.seats[name])
+    hosts = list(dict.fromkeys(seat.host for seat in seats))
+    argv = [sys.executable, "-m", f"hetstage.workflow.jobs.{command[0]}", *command[1:]]
+    env = (env or {}) | {"HETSTAGE_RANKS": str(len(hosts))}
+    program = Program(argv, state.folder.logs, env, sys.executable)
+    starter = choose_starter(Request(job, hosts, uses_mpi=False), program, placement.allocation)
+    log = TaskLog(state.folder.log(job), len(hosts), None, starter.name)
+    processes.start(job, Launch(program, hosts, starter, {}, log))
+    return len(hosts)
+
+
+def namer_failure(event: Event, folder: RunFolder) -> str:
+    """What follows "the staging server" in a report."""
+    cause = event.failure.text if event.failure else "ended early"
+    return f"job that shows the names of files {cause}. See {folder.log(NAMER_NAME)}"
+
+
+def _places(state: RunState, stream: FilePlan) -> dict[str, object]:
+    """A reader also finds the files of a pattern with no folder in its own."""
+    cwds = {state.plan.tasks[reader.plan.task].cwd for reader in stream.readers}
+    folders = {Path(cwd).resolve() for cwd in cwds if ITERATION not in cwd} - {Path(stream.root)}
+    others = [] if stream.glob.startswith("/") else sorted(map(str, folders))
+    return {"glob": stream.glob, "root": stream.root, "others": others}

@@ -1,0 +1,138 @@
+"""A run's staging servers: one process on this host, or else a guarded MPI job."""
+
+import os
+import signal
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import Any
+
+from hetstage.errors import ServiceUnavailable, WorkflowError
+from hetstage.programs.program import Program
+from hetstage.service import Service
+from hetstage.service._settings import SERVER_ENVIRONMENT, Settings, settle
+from hetstage.service.group import WORKING_FOLDER, Group
+from hetstage.workflow.launch.guard_orders import Launch
+from hetstage.workflow.launch.logs import TaskLog
+from hetstage.workflow.launch.processes import Event, JobEnded, Processes, describe_status
+from hetstage.workflow.plan.allocation import is_here
+from hetstage.workflow.plan.mpi_launcher import Starter
+from hetstage.workflow.plan.placement import Placement
+from hetstage.workflow.plan.planner import group_starter
+from hetstage.workflow.plan.run_folder import RunFolder
+from hetstage.workflow.spec.schema import Staging
+from hetstage.workflow.spec.values import SERVER_NAME
+
+_START_SECONDS = 600
+_END_SECONDS = 5
+_POLL_SECONDS = 0.01
+
+
+class LoneServer:
+    def __init__(self, settings: Settings, folder: RunFolder) -> None:
+        self._service = Service(settings, folder.log(SERVER_NAME))
+        self.address = self._service.address
+
+    def explain(self, error: ServiceUnavailable) -> str:
+        """What follows "the staging server" in a report."""
+        deadline = time.monotonic() + 1  # Its sockets close a moment before it can be waited for.
+        while (status := self._service.poll()) is None and time.monotonic() < deadline:
+            time.sleep(_POLL_SECONDS)
+        return "stopped answering" if status is None else describe_status(status)
+
+    def kill(self) -> None:
+        """Which ends the calls that wait for it."""
+        if self._service.poll() is None:
+            os.kill(self._service.pid, signal.SIGKILL)
+
+    def close(self) -> None:
+        self._service.close()
+
+
+class ServerGroup:
+    def __init__(self, settings: Settings, hosts: list[str], processes: Processes) -> None:
+        self._group = Group(settings)
+        self.address = self._group.address
+        self._hosts = hosts
+        self._processes = processes
+        self._has_failed = False
+
+    def start(self, starter: Starter, folder: RunFolder) -> None:
+        """Returns when the servers are up."""
+        program = Program(self._group.argv, WORKING_FOLDER, {})
+        log = TaskLog(folder.log(SERVER_NAME), len(self._hosts), None, starter.name)
+        env = {name: os.environ.get(name, value) for name, value in SERVER_ENVIRONMENT.items()}
+        self._processes.start(SERVER_NAME, Launch(program, self._hosts, starter, env, log))
+        self._has_failed = True  # Until they are up, nothing but a signal ends them.
+        deadline = self._processes.clock + _START_SECONDS
+        while not self._group.adopt():
+            if self._processes.clock > deadline:
+                raise self._group.start_failure(
+                    f"the staging servers were not up after {_START_SECONDS} s. Check that an MPI "
+                    f"job works across their hosts, and see {log.path}"
+                )
+            for event in self._processes.events(_POLL_SECONDS):
+                if text := self.failure(event):
+                    # The first server may be writing down why.
+                    self._processes.await_end(SERVER_NAME, 1)
+                    output = [f"  | {line}" for line in log.tail()]
+                    lines = [f"the staging server {text}.", *output, f"Its log: {log.path}"]
+                    raise self._group.start_failure("\n".join(lines))
+        self._has_failed = False
+
+    def failure(self, event: Event) -> str | None:
+        """What follows "the staging server" in a report, if this event of its job is bad news."""
+        if isinstance(event, JobEnded):
+            return f"job {event.failure.text if event.failure else 'ended early'}"
+        if not event.failure:
+            return None
+        if event.failure.rank is None:
+            return f"job {event.failure.text}"
+        return f"{event.failure.rank} on {self._hosts[event.failure.rank]} {event.failure.text}"
+
+    def explain(self, error: ServiceUnavailable) -> str:
+        self._has_failed = True
+        _, is_named, rest = str(error).partition("staging server ")
+        return rest.partition(" The staged data")[0] if is_named else f"group has failed: {error}"
+
+    def close(self) -> None:
+        try:
+            self._group.release()
+            if not self._has_failed:
+                self._processes.await_end(SERVER_NAME, _END_SECONDS)
+            self._processes.stop(SERVER_NAME)
+            self._processes.await_end(SERVER_NAME, 3 * _END_SECONDS)
+        finally:
+            self._group.tidy()
+
+
+@contextmanager
+def serving(
+    staging: Staging, placement: Placement, folder: RunFolder, processes: Processes
+) -> Iterator[LoneServer | ServerGroup]:
+    settings, starter = _settings(staging, placement, folder), group_starter(placement)
+    if starter is None:
+        with closing(LoneServer(settings, folder)) as server:
+            yield server
+    else:
+        with closing(ServerGroup(settings, placement.servers, processes)) as group:
+            group.start(starter, folder)
+            yield group
+
+
+def server_options(staging: Staging, placement: Placement) -> dict[str, Any]:
+    """The arguments of `settle` that a workflow decides, whoever starts its servers."""
+    # Servers on several hosts find their own addresses; on one, they would stay on loopback.
+    has_other_hosts = not all(is_here(host.name) for host in placement.allocation.hosts)
+    return staging.model_dump(exclude={"service", "servers", "nodes", "hosts"}) | {
+        "stores": placement.stores,
+        "listen": "0.0.0.0" if has_other_hosts and len(set(placement.servers)) == 1 else None,
+    }
+
+
+def _settings(staging: Staging, placement: Placement, folder: RunFolder) -> Settings:
+    options, servers = server_options(staging, placement), len(placement.servers)
+    try:
+        return settle(**options, servers=servers, directory=folder.path, trace=folder.trace)
+    except ValueError as error:
+        raise WorkflowError(f"staging: {error}") from None

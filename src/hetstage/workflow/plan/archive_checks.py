@@ -1,0 +1,79 @@
+"""Faults in a workflow's archives: their paths, their options, and the variables that share one."""
+
+import os
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from hetstage.archives import formats
+from hetstage.workflow.plan.run_folder import OWN_FILES
+from hetstage.workflow.spec.diagnostics import Fault
+from hetstage.workflow.spec.schema import Archive, Workflow
+from hetstage.workflow.spec.values import SWITCHES
+
+
+def archive_faults(
+    workflow: Workflow, run_dir: Path, can_create_in: Callable[[Path], bool]
+) -> Iterator[Fault]:
+    archives = {name: data.archive for name, data in workflow.data.items() if data.archive}
+    paths = {name: Path(os.path.realpath(run_dir / each.path)) for name, each in archives.items()}
+    owners = {path: name for name, path in paths.items()}
+    for variable, archive in archives.items():
+        text = (
+            _path_fault(variable, archive.path, run_dir, can_create_in)
+            or _option_fault(archive)
+            or _name_fault(variable, archives, paths)
+        )
+        if outer := next((owners[up] for up in paths[variable].parents if up in owners), None):
+            text = text or f"this archive lies within that of {outer!r}. Give both the same path."
+        if text:
+            yield Fault(("data", variable, "archive"), text)
+
+
+def _option_fault(archive: Archive) -> str | None:
+    kind = formats.format_of(archive.path)
+    compression = archive.compression or kind.compressions[0]
+    try:
+        formats.check_options(archive.path, compression, archive.ranks)
+    except ValueError as error:
+        return f"the archive {archive.path!r}: {error}"
+    return formats.missing_package(kind, compression)
+
+
+def _path_fault(
+    variable: str, archive: str, run_dir: Path, can_create_in: Callable[[Path], bool]
+) -> str | None:
+    path, is_folder = Path(os.path.normpath(archive)), formats.format_of(archive).is_folder
+    if path.is_relative_to(run_dir):
+        path = path.relative_to(run_dir)
+    if archive.lower() in SWITCHES:
+        return f"`archive` names a file. Write `archive: {variable}.h5`, or leave it out."
+    if not path.name or (archive.endswith("/") and not is_folder) or run_dir.is_relative_to(path):
+        return f"the archive {archive!r} is a folder. Name a file in it."
+    is_there = path.is_absolute() and os.access(path, os.F_OK)
+    if is_there and not (path.is_file() or (is_folder and path.is_dir())):
+        return f"the archive {archive!r} is not a regular file. Name one, or leave `archive` out."
+    if path.is_absolute() and not can_create_in(path.parent):
+        return f"cannot write in {str(path.parent)!r}. Choose another folder."
+    if path.parts[0] == "..":
+        return f"the archive {archive!r} lies outside the run's folder. Give an absolute path."
+    if path.parts[0] in OWN_FILES:
+        return f"the run's folder has its own {path.parts[0]!r}. Choose another name."
+    return None
+
+
+def _name_fault(variable: str, archives: dict[str, Archive], paths: dict[str, Path]) -> str | None:
+    kind, path = formats.format_of(archives[variable].path), paths[variable]
+    if kind is formats.VTKHDF:
+        mates = (name for name in archives if paths[name] == path)
+        if other := next((n for n in mates if archives[n].every != archives[variable].every), None):
+            cause = f"{variable!r} and {other!r} share a time series, but differ in `every`"
+            return f"{cause}. Give each a file of its own."
+    if kind is not formats.ZARR and any(part in ("", ".") for part in variable.split("/")):
+        return f"{variable!r} cannot name a group of an HDF5 file. Rename the variable."
+    if kind is formats.HDF5:  # Such as `u` for `u/0`.
+        others = (variable[: step.start()] for step in re.finditer(r"/[0-9]+(?=/|$)", variable))
+        if other := next((name for name in others if paths.get(name) == path), None):
+            cause = f"{variable!r} would take the place of a step of {other!r} in their archive"
+            return f"{cause}. Give it another file."
+    return None

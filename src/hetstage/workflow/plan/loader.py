@@ -1,0 +1,163 @@
+"""From a file to a checked workflow, and back."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+import yaml
+
+from hetstage.base import paths as _paths
+from hetstage.errors import WorkflowError
+from hetstage.workflow.plan import machine_checks
+from hetstage.workflow.spec import copies, document, file_patterns, params, schema
+from hetstage.workflow.spec.diagnostics import Fault, Faults, Location, refusal
+from hetstage.workflow.spec.document import Node
+from hetstage.workflow.spec.hostlist import expand
+from hetstage.workflow.spec.schema import Data, Task, Workflow
+from hetstage.workflow.spec.structure import structure_faults
+
+DEFAULT_FILE = "workflow.yaml"
+
+Select = Callable[[Workflow, Path], Workflow]
+
+
+class WorkflowFile:
+    """A parsed file. Every fault is raised as a `WorkflowError` of `file:line: ...` lines.
+
+    A dict stands for a file of the default name in the current folder.
+    """
+
+    def __init__(
+        self,
+        path: Path | Mapping[str, object],
+        hosts: str | None = None,
+        select: Select | None = None,
+    ) -> None:
+        """`hosts` overrides the file's. `select` picks the part of the workflow that is to run."""
+        self.hosts, self._select = hosts, select
+        try:
+            self._hosts = {} if hosts is None else {"hosts": expand([hosts], with_counts=True)}
+        except ValueError as error:
+            raise WorkflowError(f"--hosts: {error}") from None
+        self.is_on_disk = isinstance(path, Path)
+        self._places: list[Location] = []
+        with self._located(Node({}, 1)):
+            if isinstance(path, Path):
+                self._root = document.parse(self._read(path))
+            else:
+                self.path, self._root = Path(DEFAULT_FILE), document.from_data(path, self._places)
+            schema.check_version(self._root)
+        self._folder = self.path.parent.resolve()
+
+    def _read(self, path: Path) -> bytes:
+        try:
+            self.path = path / DEFAULT_FILE if path.is_dir() else path
+            with self.path.open("rb") as file:
+                return file.read(document.MAX_BYTES + 1)
+        except OSError as error:
+            remedy = "Name a workflow file; `hetstage init` makes one."
+            raise WorkflowError(f"{error.filename}: {error.strerror}. {remedy}") from None
+
+    def _place(self, line: int) -> str:
+        if self.is_on_disk:
+            return f"{self.path}:{line}"
+        return "workflow" + "".join(f"[{key!r}]" for key in self._places[line])
+
+    def resolve(self, overrides: Mapping[str, str], run_dir: Path) -> Workflow:
+        """The workflow, checked, with absolute paths but for archives in the run's folder."""
+        environ = {**os.environ, "HETSTAGE_RUN_DIR": str(run_dir)}
+        with self._located(self._root):
+            root = copies.expand(params.substitute(self._root, overrides, environ))
+        with self._located(root):
+            name = (self.path.stem == "workflow" and self._folder.name) or self.path.stem
+            tree = root.plain() | self._hosts
+            workflow = schema.validate(tree | {"name": tree.get("name") or name})
+            workflow = self._anchored(workflow)
+            if self._select:
+                _refuse(structure_faults(workflow))
+                workflow = self._select(workflow, run_dir)
+            faults = [*structure_faults(workflow), *machine_checks.file_faults(workflow, run_dir)]
+            _refuse(faults or machine_checks.launch_faults(workflow))
+        return workflow
+
+    @contextmanager
+    def _located(self, root: Node) -> Iterator[None]:
+        try:
+            yield
+        except Faults as found:
+            lines = [
+                (
+                    fault.where if isinstance(fault.where, int) else root.line_of(fault.where),
+                    params.spelt(fault.text),
+                )
+                for fault in _once_an_ensemble(found.faults, root)
+            ]
+            raise refusal(lines, self._place) from None
+
+    def _anchored(self, workflow: Workflow) -> Workflow:
+        def anchor(path: str) -> str:
+            return str(self._folder / _paths.expanded(path))
+
+        def anchored(name: str, data: Data) -> Data:
+            archive = data.archive
+            if archive and archive.path[0] == "~":
+                archive = archive.model_copy(update={"path": anchor(archive.path)})
+            source = data.source and data.source.model_copy(
+                update={"path": anchor(data.source.path)}
+            )
+            folder = (
+                anchor(data.folder or file_patterns.folder_for(workflow, name))
+                if data.hdf5
+                else data.folder
+            )
+            return data.model_copy(update={"archive": archive, "source": source, "folder": folder})
+
+        def placed(task: Task) -> Task:
+            coarrays = anchor(task.coarrays) if isinstance(task.coarrays, str) else task.coarrays
+            return task.model_copy(update={"cwd": anchor(task.cwd), "coarrays": coarrays})
+
+        staging = workflow.staging
+        spill = anchor(staging.spill) if isinstance(staging.spill, str) else staging.spill
+        plugins = [anchor(plugin) for plugin in staging.plugins]
+        service = staging.service and anchor(staging.service)
+        paths = {"spill": spill, "plugins": plugins, "service": service}
+        return workflow.model_copy(
+            update={
+                "staging": staging.model_copy(update=paths),
+                "tasks": {name: placed(task) for name, task in workflow.tasks.items()},
+                "data": {name: anchored(name, data) for name, data in workflow.data.items()},
+            }
+        )
+
+
+def _once_an_ensemble(faults: Iterable[Fault], root: Node) -> Iterator[Fault]:
+    """Copies mostly share their faults, so the first that has any in a key speaks for all."""
+    tasks = root.entries.get("tasks", Node("", 0)).entries
+    first: dict[object, str] = {}
+    for fault in faults:
+        match fault.where:
+            case ("tasks", str(name), *keys) if name in tasks:
+                ensemble = tasks[name].entries.get("ensemble", Node(name, 0)).value
+                if first.setdefault((str(ensemble), *keys[:1]), name) != name:
+                    continue
+        yield fault
+
+
+def _refuse(faults: Iterable[Fault]) -> None:
+    if found := list(faults):
+        raise Faults(*found)
+
+
+class _Dumper(yaml.SafeDumper):
+    def represent_scalar(self, tag: str, value: str, style: str | None = None) -> yaml.ScalarNode:
+        # Unquoted, an unusual space would be refused, and a line separator folded.
+        return super().represent_scalar(tag, value, style if value.isascii() else '"')
+
+
+def dump(workflow: Workflow) -> str:
+    """A workflow file with every default spelt out, which loads to the same workflow."""
+    tree = document.with_texts(workflow.model_dump(mode="json", exclude_none=True), params.escape)
+    return yaml.dump(
+        tree, Dumper=_Dumper, sort_keys=False, default_flow_style=None, allow_unicode=True
+    )
