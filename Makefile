@@ -42,7 +42,7 @@ planted-faults: build
 	$(BIN)/python tests/simulation/planted_faults.py
 
 soak: build .venv/dev.stamp
-	HETSTAGE_SOAK_ROUNDS=300 $(BIN)/pytest tests/stage/test_soak.py -rP
+	HETSTAGE_SOAK_ROUNDS=300 $(BIN)/pytest tests/stage/server/test_soak.py -rP
 
 bench: build .venv/bench.stamp
 	$(BIN)/python -m benchmarks $(BENCH)

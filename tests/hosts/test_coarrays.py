@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from coarrays.programs import COMPILER, HERE, build
+from storage.coarrays.programs import COMPILER, HERE, build
 
 pytestmark = [pytest.mark.full, pytest.mark.timeout(600)]
 

@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import pytest
 from hosts.cluster import HEAD
-from windows import cases, mpis
+from storage.windows import cases, mpis
 
 pytestmark = [pytest.mark.full, pytest.mark.timeout(600)]
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import xarray as xr
 from archives.writing import write
-from workflow.test_sources import read
+from workflow.jobs.test_sources import read
 
 from hetstage.errors import WorkflowError
 from hetstage.workflow.launch.replay import Selection

@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from storage.sizes import PAGE, eventually, noise
+from storage.paging.sizes import PAGE, eventually, noise
 
 import hetstage as hs
 from hetstage.storage import Staged

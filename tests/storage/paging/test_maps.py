@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from storage.sizes import PAGE, eventually, noise
+from storage.paging.sizes import PAGE, eventually, noise
 
 import hetstage as hs
 

@@ -4,7 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from coarrays.programs import Job
+from storage.coarrays.programs import Job
 
 
 def mount(folder, options):

@@ -1,5 +1,5 @@
 import pytest
-from coarrays.programs import COMPILER, HERE, Job, build
+from storage.coarrays.programs import COMPILER, HERE, Job, build
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -6,15 +6,15 @@ import subprocess
 
 import numpy as np
 import pytest
-from windows import mpis
-from windows.mpis import HERE, full
+from storage.windows import mpis
+from storage.windows.mpis import HERE, full
 
 from hetstage.programs import preload
 from hetstage.programs.program import base_environment
 
 pytestmark = pytest.mark.timeout(600)
 
-CSRC = HERE.parents[1] / "csrc"
+CSRC = HERE.parents[2] / "csrc"
 ABIS = {"mpich": "MPICH", "openmpi4": "Open MPI", "standard": "the standard ABI of MPI 5"}
 ABIS |= {"openmpi5": "Open MPI", "mpich4": "MPICH"}
 EVERY = ["mpich", "openmpi4", "standard", *full("openmpi5", "mpich4")]

@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import pytest
 from manual import ROOT, listings, page
-from windows import mpis
+from storage.windows import mpis
 
 from benchmarks import windows as benchmark
 from hetstage.programs.program import base_environment

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from storage.sizes import PAGE, noise
+from storage.paging.sizes import PAGE, noise
 
 import hetstage as hs
 from hetstage import storage

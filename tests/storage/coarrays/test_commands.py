@@ -6,8 +6,8 @@ import subprocess
 import tempfile
 
 import pytest
-from coarrays.programs import mpi_environment
 from native.toolchain import ROOT, shell, write_examples
+from storage.coarrays.programs import mpi_environment
 
 from hetstage.programs.program import base_environment
 

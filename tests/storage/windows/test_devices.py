@@ -6,7 +6,7 @@ import sys
 
 import numpy as np
 import pytest
-from windows import mpis
+from storage.windows import mpis
 
 pytestmark = [pytest.mark.full, pytest.mark.timeout(300)]
 

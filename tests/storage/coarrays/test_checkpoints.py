@@ -3,7 +3,7 @@
 import subprocess
 
 import pytest
-from coarrays.programs import HERE, Job, build
+from storage.coarrays.programs import HERE, Job, build
 
 
 @pytest.mark.parametrize(

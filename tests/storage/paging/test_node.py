@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from numpy.testing import assert_array_equal
-from storage.sizes import eventually, noise
+from storage.paging.sizes import eventually, noise
 
 from hetstage import storage
 

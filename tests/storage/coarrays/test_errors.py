@@ -11,8 +11,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from coarrays.programs import HERE, Job, build
 from hosts.cluster import why_not
+from storage.coarrays.programs import HERE, Job, build
 
 
 @pytest.fixture(scope="module")
@@ -180,8 +180,8 @@ def test_a_folder_in_use(job):
 def test_full_and_read_only_disks(cases, tmp_path):
     if reason := why_not():
         pytest.skip(f"cannot mount a small file system: {reason}")
-    program = [sys.executable, "-m", "coarrays.disks", cases, tmp_path]
-    env = os.environ | {"PYTHONPATH": str(HERE.parent)}
+    program = [sys.executable, "-m", "storage.coarrays.disks", cases, tmp_path]
+    env = os.environ | {"PYTHONPATH": str(HERE.parents[1])}
     subprocess.run(["unshare", "--mount", *program], env=env, check=True)
 
 

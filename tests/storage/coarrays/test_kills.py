@@ -7,7 +7,7 @@ import subprocess
 import sys
 
 import pytest
-from coarrays.programs import HERE, Job, build, check_march
+from storage.coarrays.programs import HERE, Job, build, check_march
 
 full = pytest.mark.full
 
@@ -67,7 +67,7 @@ def test_a_kill_at_each_point_from_the_first_run_to_its_unlinking(job, killing, 
 @full
 @pytest.mark.timeout(900)
 def test_the_example_reaches_the_unbroken_result(tmp_path, killing):
-    source = HERE.parents[1] / "workflows" / "coarrays" / "membrane.f90"
+    source = HERE.parents[2] / "workflows" / "coarrays" / "membrane.f90"
     job = Job(build(source, tmp_path, "-O2"), tmp_path / "kept")
     job.ends(60, 200, tmp_path / "unbroken", images=3, enabled=False)
     choose = random.Random(5)
@@ -89,6 +89,6 @@ def test_the_example_reaches_the_unbroken_result(tmp_path, killing):
 def test_power_cuts(cases, tmp_path):
     if os.geteuid() or not os.access("/dev/loop-control", os.W_OK):
         pytest.skip("it takes root and a loop device")
-    program = [sys.executable, "-m", "coarrays.power_cuts", cases, tmp_path]
-    env = os.environ | {"PYTHONPATH": str(HERE.parent)}
+    program = [sys.executable, "-m", "storage.coarrays.power_cuts", cases, tmp_path]
+    env = os.environ | {"PYTHONPATH": str(HERE.parents[1])}
     subprocess.run(["unshare", "--mount", *program], env=env, check=True)

@@ -4,7 +4,7 @@ import json
 import sys
 
 import pytest
-from windows import cases, mpis
+from storage.windows import cases, mpis
 
 pytestmark = pytest.mark.timeout(600)
 

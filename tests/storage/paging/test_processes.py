@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from storage.sizes import PAGE, noise
+from storage.paging.sizes import PAGE, noise
 
 import hetstage as hs
 from hetstage import storage
@@ -213,8 +213,8 @@ def test_a_workers_changes_outlast_it(python, stage, tmp_path, start, end):
     stage.put("u", np.zeros(SHAPE))
     done = python(f"""
         import multiprocessing
-        sys.path.append({str(Path(__file__).parents[1])!r})
-        from storage.test_processes import keep_and_fill
+        sys.path.append({str(Path(__file__).parents[2])!r})
+        from storage.paging.test_processes import keep_and_fill
         pool = multiprocessing.get_context({start!r}).Pool(1)
         assert pool.apply(keep_and_fill, ["small", 0, {{}}])
         assert np.fromfile("small").sum() == 300
@@ -233,7 +233,7 @@ def test_the_workers_of_an_executor_and_of_dask_fill_one_file(path, tmp_path, mo
 
     from distributed import Client
 
-    monkeypatch.syspath_prepend(Path(__file__).parents[1])
+    monkeypatch.syspath_prepend(Path(__file__).parents[2])
     expected = np.broadcast_to(np.arange(1.0, 51), SHAPE).ravel()
     with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as executor:
         list(executor.map(keep_and_fill, [path] * 50, range(50), [{"limit": 1 << 16}] * 50))

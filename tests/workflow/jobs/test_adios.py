@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import pytest
 from workflow.conftest import refusal
-from workflow.test_sources import read
+from workflow.jobs.test_sources import read
 
 WRITER = """
 import os, sys, adios2, numpy as np

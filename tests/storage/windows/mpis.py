@@ -80,7 +80,7 @@ def find(name):
 
 
 def _fetched(name):
-    prefix = HERE.parents[1] / "build" / "mpi" / name
+    prefix = HERE.parents[2] / "build" / "mpi" / name
     prefix.parent.mkdir(parents=True, exist_ok=True)
     with prefix.with_suffix(".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)

@@ -12,7 +12,7 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
-from coarrays.programs import Job, Outcome, check_march
+from storage.coarrays.programs import Job, Outcome, check_march
 
 EXT4_IOC_SHUTDOWN, WITHOUT_FLUSHING = 0x8004587D, struct.pack("I", 2)
 
