@@ -77,7 +77,7 @@ hetstage_status hetstage_info(hetstage_stage* stage, const char* name, int64_t s
     check_step(subject, name, step);
     const auto wait = wait_for(timeout);
     const wire::Describe describe{subject.name, step, session.patience(wait)};
-    *info = new StepInfo(client::expect<wire::Description>(session.client.ask(describe, wait)));
+    *info = new StepInfo(session.client.describe(describe, wait));
   });
 }
 

@@ -105,7 +105,7 @@ hetstage_status hetstage_view(hetstage_stage* stage, const char* name, int64_t s
     } else {
       std::byte* data = made->copy.emplace(product(shape) * dtype.type.size_bytes).data();
       const Dims strides = dense_strides(shape, order, dtype.type.size_bytes);
-      made->reading->copy_to({{data, strides}});
+      made->reading->copy_to(kernels::Target{data, strides});
       made->reading.reset();
       made->array.emplace(dtype, shape, kernels::Source{data, strides});
     }

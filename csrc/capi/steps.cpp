@@ -54,9 +54,9 @@ hetstage_status hetstage_next_step(hetstage_stage* stage, const char* const* nam
     if (after != -1) check_count(after, "step, which must start at -1,");
     const auto wait = wait_for(timeout);
     wire::Next next{distinct, after, flags == HETSTAGE_LATEST, session.patience(wait)};
-    const wire::Offer offer = session.client.next(std::move(next), wait);
-    *step = offer.step.value_or(after);
-    return offer.step ? HETSTAGE_OK : HETSTAGE_END;
+    const auto offered = session.client.next(next, wait);
+    *step = offered.value_or(after);
+    return offered ? HETSTAGE_OK : HETSTAGE_END;
   });
 }
 
@@ -77,7 +77,7 @@ hetstage_status hetstage_latest_of(hetstage_stage* stage, const char* const* nam
 hetstage_status hetstage_release(hetstage_stage* stage, const char* name, int64_t step) {
   return guarded("release", [&](Subject& subject) {
     check_step(subject, name, step);
-    order(stage, wire::Release{subject.name, step});
+    session_of(stage)->client.release({subject.name, step}, {});
   });
 }
 

@@ -21,8 +21,6 @@ struct Putting {
     contents = contents_of(array, put.header.type);
   }
 
-  client::PutOperation send() { return session->client.put(std::move(put), std::move(contents)); }
-
   const std::shared_ptr<Session>& session;
   client::Wait wait;
   wire::Put put;
@@ -63,7 +61,7 @@ hetstage_status hetstage_put(hetstage_stage* stage, const char* name, int64_t st
                              double timeout) {
   return guarded("put", [&](Subject& subject) {
     Putting call(subject, stage, name, step, block, where, timeout, true);
-    call.send().finish(call.wait);
+    call.session->client.put(call.put, call.contents, call.wait);
   });
 }
 
@@ -101,10 +99,8 @@ hetstage_status hetstage_get(hetstage_stage* stage, const char* name, int64_t st
     check_step(subject, name, step);
     const auto wait = wait_for(timeout);
     Getting call(subject, out, what);
-    auto reading =
-        session.client.get(call.query.request(subject, false, session.patience(wait)), wait);
-    reading.await(wait);
-    call.finish(reading);
+    session.client.get(call.query.request(subject, false, session.patience(wait)), wait,
+                       [&](const client::GetOperation& answered) { call.finish(answered); });
   });
 }
 

@@ -22,9 +22,10 @@ Client::~Client() {
   }
 }
 
-PutOperation Client::put(wire::Put put, BlockSource source) {
+void Client::put(const wire::Put& request, const BlockSource& source, const Wait& wait) {
+  wire::Put put = request;
   TransactionMember member = open_step_.join(put);
-  return {session_, std::move(put), std::move(source), std::move(member)};
+  PutOperation(session_, std::move(put), source, std::move(member)).finish(wait);
 }
 
 std::shared_ptr<AsyncCall> Client::put_async(wire::Put put, BlockSource source,
@@ -81,6 +82,13 @@ void Client::end_step(bool abort, const Wait& wait) {
   ask(transaction->end_request(abort), wait);
 }
 
+void Client::get(const wire::Get& request, const Wait& wait,
+                 FunctionRef<void(const GetOperation&)> use) {
+  GetOperation operation = get(wire::Get(request), wait);
+  operation.await(wait);
+  use(operation);
+}
+
 GetOperation Client::get(wire::Get&& get, const Wait& wait) {
   if (get.patience.blocking && welcome().has_window && await_puts_before_release(wait)) {
     get.patience.alone = async_puts.is_alone();
@@ -100,7 +108,8 @@ std::shared_ptr<AsyncCall> Client::await_async(std::shared_ptr<GetOperation> rea
   return dispatcher_->start(retryable, std::move(work), std::move(options));
 }
 
-wire::Offer Client::next(wire::Next request, const Wait& wait) {
+std::optional<Step> Client::next(const wire::Next& next, const Wait& wait) {
+  wire::Next request = next;
   if (await_puts_before_release(wait)) request.patience.alone = async_puts.is_alone();
   const auto send = [&] {
     const SendBatch batch(session_->connection_if_any());
@@ -112,7 +121,7 @@ wire::Offer Client::next(wire::Next request, const Wait& wait) {
       .run(wait, [&](Call& call) { offer = expect<wire::Offer>(call.await(wait)); })
       .mark_finished();
   read_ahead_.offered(request, offer);
-  return offer;
+  return offer.step;
 }
 
 wire::Reply Client::ask(const wire::Request& request, const Wait& wait) {

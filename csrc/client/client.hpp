@@ -4,6 +4,7 @@
 #include "client/data/loan_table.hpp"
 #include "client/data/read_ahead.hpp"
 #include "client/data/reservation.hpp"
+#include "client/function_ref.hpp"
 
 namespace hetstage::client {
 
@@ -20,11 +21,15 @@ class Client {
 
   const wire::Welcome& welcome() const { return session_->welcome(); }
 
-  PutOperation put(wire::Put put, BlockSource source);
+  /// Returns when the block is there for all to read.
+  void put(const wire::Put& put, const BlockSource& source, const Wait& wait);
   /// `source` must stay as it is until the call is over.
   std::shared_ptr<AsyncCall> put_async(wire::Put put, BlockSource source, AsyncOptions options);
   Reservation reserve(wire::Put put, const Wait& wait);
 
+  /// A blocking get that is no view. `use` checks the delivery and copies it. It may be called
+  /// again, and then its last call counts.
+  void get(const wire::Get& get, const Wait& wait, FunctionRef<void(const GetOperation&)> use);
   /// Sends a get. `wait` is for the puts that must arrive first.
   GetOperation get(wire::Get&& get, const Wait& wait = {});
   /// Awaits the answer to a get that is not blocking, and calls `then`, on another thread.
@@ -33,8 +38,12 @@ class Client {
                                          std::function<void(GetOperation&)> then = {});
   bool has_async_calls() const { return dispatcher_->pending() > 0; }
 
-  /// The request has at least one name.
-  wire::Offer next(wire::Next request, const Wait& wait);
+  /// The request has at least one name. Nothing at the end of the steps.
+  std::optional<Step> next(const wire::Next& request, const Wait& wait);
+  wire::Description describe(const wire::Describe& request, const Wait& wait) {
+    return expect<wire::Description>(ask(request, wait));
+  }
+  void release(const wire::Release& request, const Wait& wait) { ask(request, wait); }
 
   /// The loan is over at once if the block has to outlast this client, or is of an open step.
   std::shared_ptr<LoanTable::Loan> lend(wire::Put put, BlockSource source, const Wait& wait);

@@ -84,10 +84,9 @@ std::pair<wire::Put, BlockSource> describe_put(std::string name, Step step,
 void put(Client& self, std::string name, Step step, const wire::ElementType& type,
          std::optional<Dims> shape, const Dims& corner, py::handle arrays, std::string attrs,
          int patience, Seconds timeout) {
-  auto [request, contents] =
+  const auto block =
       describe_put(std::move(name), step, type, shape, corner, arrays, std::move(attrs), patience);
-  PutOperation writing = self.put(std::move(request), std::move(contents));
-  unlocked([&] { writing.finish(wait_for(timeout)); });
+  unlocked([&] { self.put(block.first, block.second, wait_for(timeout)); });
 }
 
 /// `future` is a hetstage.client.futures.AsyncFuture. It gets its call here, as Ctrl-C could lose a
@@ -417,13 +416,15 @@ void bind_client(py::module_ module) {
               Seconds timeout) {
              wire::Next next{std::move(names), after, latest, patience_of(patience)};
              std::optional<Step> step;
-             unlocked([&] { step = self.next(std::move(next), wait_for(timeout)).step; });
+             unlocked([&] { step = self.next(next, wait_for(timeout)); });
              return step;
            })
       .def("describe",
            [](Client& self, std::string name, Step step, int patience, Seconds timeout) {
              const wire::Describe describe{std::move(name), step, patience_of(patience)};
-             return to_python(ask<wire::Description>(self, describe, timeout));
+             wire::Description found;
+             unlocked([&] { found = self.describe(describe, wait_for(timeout)); });
+             return to_python(found);
            })
       .def("describe_all", describe_all)
       .def("keep_all", keep_all)

@@ -39,7 +39,7 @@ struct Square {
     auto reading = client.get({put.header.name, put.header.step, {}, std::move(form)});
     reading.await(patiently());
     Numbers got(numbers.size());
-    reading.copy_to({target(got)});
+    reading.copy_to(target(got));
     return got == numbers;
   }
 
@@ -88,7 +88,7 @@ TEST_P(Staging, ThreadsPutLendAndReadEachOthersSteps) {
         call->await({});
         EXPECT_FALSE(call->failure());
       } else {
-        client.put(own.put, own.source()).finish(patiently());
+        client.put(own.put, own.source(), patiently());
       }
       const Square neighbours(text("u", (thread + 1) % threads), step, side_at(step));
       EXPECT_TRUE(neighbours.is_read_by(client, {.layout = {.fortran = true}}));
@@ -131,7 +131,7 @@ TEST_P(Lasting, ThreadsGoOnThroughBackupsAndCrashes) {
       };
       const auto wanted = get_async(own.put.header.name), unwanted = get_async("never");
       if (step % 2 == 0) {
-        client.put(own.put, own.source()).finish(patiently());
+        client.put(own.put, own.source(), patiently());
       } else {
         client.put_async(own.put, own.source(), {});
         client.async_puts.await({}, patiently());

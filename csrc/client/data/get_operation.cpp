@@ -40,7 +40,7 @@ std::int64_t GetOperation::plane_element_bytes(const wire::Piece& piece, std::si
   return piece.split ? fields_.at(plane).size_bytes : delivery_.type.size_bytes;
 }
 
-void GetOperation::copy_to(const std::vector<kernels::Target>& targets,
+void GetOperation::copy_to(std::span<const kernels::Target> targets,
                            const device::Transfer* transfer) const {
   if (targets.size() != std::max<std::size_t>(fields_.size(), 1)) {
     throw Error(ErrorCode::invalid, "give one array for each field.");
@@ -76,7 +76,7 @@ kernels::Source GetOperation::source(const wire::Piece& piece, std::size_t index
   return {call_->connection()->map(place, first, last, false), strides};
 }
 
-void GetOperation::copy_piece(const wire::Piece& piece, const std::vector<kernels::Target>& targets,
+void GetOperation::copy_piece(const wire::Piece& piece, std::span<const kernels::Target> targets,
                               const device::Transfer* transfer) const {
   const std::size_t element_bytes = delivery_.type.size_bytes;
   const kernels::Options options{.transfer_bytes = product(delivery_.shape) * element_bytes};

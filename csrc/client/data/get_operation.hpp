@@ -21,8 +21,9 @@ class GetOperation {
   const wire::Delivery& delivery() const { return delivery_; }
 
   /// Each target has the delivery's shape. With a `transfer`, they are on its device.
-  void copy_to(const std::vector<kernels::Target>& targets,
+  void copy_to(std::span<const kernels::Target> targets,
                const device::Transfer* transfer = nullptr) const;
+  void copy_to(const kernels::Target& target) const { copy_to(std::span(&target, 1)); }
 
   /// The arrays where they lie, if that is in one piece and in the layout asked for. Like a slice
   /// of a NumPy array, they may have gaps.
@@ -34,7 +35,7 @@ class GetOperation {
   void receive(Call& call, const Wait& wait);
   void download_planes(const Call& call, const Wait& wait);
   std::int64_t plane_element_bytes(const wire::Piece& piece, std::size_t plane) const;
-  void copy_piece(const wire::Piece& piece, const std::vector<kernels::Target>& targets,
+  void copy_piece(const wire::Piece& piece, std::span<const kernels::Target> targets,
                   const device::Transfer* transfer) const;
   void upload_piece(const wire::Piece& piece, std::span<const kernels::Field<kernels::Target>> to,
                     const device::Transfer& transfer) const;

@@ -98,7 +98,7 @@ bool take_prefetched(const ElementSource& from, const Lattice& what, const Strid
   }
   const wire::Delivery& found_there = reading->delivery();
   if (found_there.type.size_bytes != element_bytes || found_there.shape != what.count) return false;
-  reading->copy_to({{to.data, to.strides_bytes}});
+  reading->copy_to(kernels::Target{to.data, to.strides_bytes});
   return true;
 }
 
