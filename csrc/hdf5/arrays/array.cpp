@@ -2,9 +2,9 @@
 
 #include <ranges>
 
+#include "hdf5/arrays/disk_reads.hpp"
 #include "hdf5/arrays/prefetch.hpp"
 #include "hdf5/library/dataspace.hpp"
-#include "hdf5/publish/disk_file.hpp"
 
 namespace hetstage::hdf5 {
 namespace {

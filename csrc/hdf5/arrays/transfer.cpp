@@ -1,6 +1,5 @@
 #include "hdf5/arrays/transfer.hpp"
 
-#include "hdf5/files/driver.hpp"
 #include "hdf5/library/dtypes.hpp"
 
 namespace hetstage::hdf5 {
@@ -118,7 +117,7 @@ void Transfer::convert(bool writes, std::byte* packed, std::byte* background) co
         ok(h5().H5Tconvert(from, to, in_file_.count(), packed, background, request_.transfer)));
   }
   // HDF5 applies a transform only on the way to or from a dataset.
-  const Id in_memory = native_access_list(false);
+  const Id in_memory = native_access_list();
   ok(h5().H5Pset_fapl_core(in_memory, 1 << 20, false));
   const Id file(h5().H5Fcreate("/dev/null/transform", access_truncate, default_list, in_memory));
   const Id dataset(h5().H5Dcreate2(file, "elements", Id(h5().H5Tcopy(type_)),

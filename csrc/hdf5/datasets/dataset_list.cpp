@@ -64,7 +64,7 @@ std::vector<ListedDataset> staged_datasets(File& file) {
   if (file.arrays.empty() && !file.comm.is_parallel()) return staged;
   const DriverTarget opening(file);
   const unsigned access = file.comm.is_parallel() ? access_write : 0;
-  Id skeleton(h5().H5Fopen(file.name.path.c_str(), access, native_access_list(true)));
+  Id skeleton(h5().H5Fopen(file.name.path.c_str(), access, with_driver(native_access_list())));
   std::set<Size> living;
   for (ListedDataset& listed : reachable_datasets(file, skeleton)) {
     living.insert(listed.address);

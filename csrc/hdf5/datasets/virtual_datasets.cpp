@@ -2,7 +2,6 @@
 
 #include <filesystem>
 
-#include "hdf5/files/driver.hpp"
 #include "hdf5/files/lookup.hpp"
 
 namespace hetstage::hdf5 {
@@ -46,7 +45,7 @@ bool is_writable(const Dataset& dataset) {
 /// file.
 bool leaves_its_file(const std::string& path, const std::filesystem::path& dataset) {
   const SilenceErrors quiet;
-  const Hid opened = h5().H5Fopen(path.c_str(), 0, native_access_list(false));
+  const Hid opened = h5().H5Fopen(path.c_str(), 0, native_access_list());
   if (opened < 0) return h5().H5Eclear2(default_stack), false;
   const Id file(opened);
   std::filesystem::path way;

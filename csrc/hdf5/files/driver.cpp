@@ -192,10 +192,4 @@ Id with_driver(Hid access_list) {
   return copy;
 }
 
-Id native_access_list(bool driven) {
-  Id list(h5().H5Pcreate(h5().constant("H5P_CLS_FILE_ACCESS_ID_g")));
-  ok(h5().H5Pset_vol(list, Id(h5().H5VLget_connector_id_by_value(0)), nullptr));
-  return driven ? with_driver(list) : std::move(list);
-}
-
 }  // namespace hetstage::hdf5

@@ -13,8 +13,6 @@ DriverFile* attach_driver(File* file, const char* path, unsigned flags);
 Hid default_driver();
 /// A copy of an access list, for the connector's driver.
 Id with_driver(Hid access_list);
-/// An access list with which HDF5's calls go past the connector, though not past its driver.
-Id native_access_list(bool with_driver);
 
 /// While this lasts, external links use the connector's driver even if `location` has an access
 /// list of its own for them, and are known to lead from that object.

@@ -9,7 +9,7 @@ namespace hetstage::hdf5 {
 void build_variable_file(File& file, const std::vector<ElementSource>& variables) {
   const DriverTarget opening(file);
   const Id skeleton(h5().H5Fcreate(file.name.path.c_str(), access_truncate, default_list,
-                                   native_access_list(true)));
+                                   with_driver(native_access_list())));
   const Id with_groups(h5().H5Pcreate(h5().constant("H5P_CLS_LINK_CREATE_ID_g")));
   ok(h5().H5Pset_create_intermediate_group(with_groups, 1));
   const Hid integer = h5().constant("H5T_NATIVE_INT64_g");

@@ -2,8 +2,6 @@
 
 #include <dlfcn.h>
 
-#include <cstdio>
-
 namespace hetstage::hdf5 {
 
 Library::Library(void* handle) : handle(handle) {
@@ -59,8 +57,10 @@ void report_to_library() noexcept {
   }
 }
 
-void print_warning(const std::string& message) {
-  std::fprintf(stderr, "hetstage: %s\n", message.c_str());
+Id native_access_list() {
+  Id list(h5().H5Pcreate(h5().constant("H5P_CLS_FILE_ACCESS_ID_g")));
+  ok(h5().H5Pset_vol(list, Id(h5().H5VLget_connector_id_by_value(0)), nullptr));
+  return list;
 }
 
 }  // namespace hetstage::hdf5

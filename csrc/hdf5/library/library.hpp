@@ -3,12 +3,11 @@
 // One libhdf5. A process may hold several, as the h5py and netCDF4 wheels each bring their own, and
 // no id may pass from one to another. HDF5 makes one call into the connector at a time.
 
-#include <stdexcept>
 #include <string>
 #include <utility>
 
 #include "hdf5/library/abi.hpp"
-#include "wire/text.hpp"
+#include "hdf5/service/errors.hpp"
 
 namespace hetstage::hdf5 {
 
@@ -53,17 +52,10 @@ Result ok(Result result) {
   return result;
 }
 
-template <class... Part>
-[[noreturn]] void refuse(const Part&... parts) {
-  throw std::runtime_error(text(parts...));
-}
-
 /// Puts the exception in flight on HDF5's error stack.
 void report_to_library() noexcept;
 /// The exception in flight, in words.
 std::string describe_exception();
-/// For what a program would not show: netCDF turns every cause into "HDF error".
-void print_warning(const std::string& message);
 
 /// Owns an id of the calling library.
 class Id {
@@ -87,6 +79,9 @@ class Id {
  private:
   Hid id_ = 0;
 };
+
+/// A file access list with which HDF5's calls bypass the connector.
+Id native_access_list();
 
 inline Id object_at(Hid file, Size address) { return Id(h5().H5Oopen_by_token(file, {address})); }
 

@@ -1,7 +1,7 @@
 #include "hdf5/publish/consolidate.hpp"
 
+#include "hdf5/arrays/disk_reads.hpp"
 #include "hdf5/library/dataspace.hpp"
-#include "hdf5/publish/disk_file.hpp"
 
 namespace hetstage::hdf5 {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <ranges>
 
-#include "hdf5/files/driver.hpp"
+#include "hdf5/arrays/disk_reads.hpp"
 #include "hdf5/library/dataspace.hpp"
 #include "hdf5/publish/disk_file.hpp"
 #include "hdf5/service/file_io.hpp"
@@ -17,7 +17,7 @@ constexpr auto layout_message = HeaderMessage::Type::layout;
 
 /// Programs that have the file open for reading must not stop its writer.
 Id open_unlocked(const std::string& path, unsigned flags) {
-  const Id access = native_access_list(false);
+  const Id access = native_access_list();
   ok(h5().H5Pset_file_locking(access, false, true));
   return Id(h5().H5Fopen(path.c_str(), flags, access));
 }

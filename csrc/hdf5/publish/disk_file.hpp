@@ -18,10 +18,4 @@ void fill_ordinary_file(const File& file, const std::vector<ListedDataset>& data
 /// Gives it a time of its own: the kernel's clock is too coarse to tell two states apart.
 void touch(const std::string& path);
 
-/// Tells the file that is at `path` now from all that come later.
-std::string identity_of(const std::string& path);
-
-/// Throws if the file has been replaced or changed.
-void read_from_disk(const OnDisk& from, const Lattice& what, const StridedView& to);
-
 }  // namespace hetstage::hdf5

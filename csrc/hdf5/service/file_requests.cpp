@@ -5,7 +5,7 @@
 #include <mutex>
 
 #include "client/transport/session.hpp"
-#include "hdf5/library/library.hpp"
+#include "hdf5/service/errors.hpp"
 #include "hdf5/service/placeholder.hpp"
 #include "wire/proxy.hpp"
 #include "wire/random.hpp"

@@ -6,7 +6,7 @@
 
 #include <filesystem>
 
-#include "hdf5/library/library.hpp"
+#include "hdf5/service/errors.hpp"
 #include "hdf5/service/file_io.hpp"
 
 namespace hetstage::hdf5 {

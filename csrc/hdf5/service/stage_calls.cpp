@@ -4,7 +4,7 @@
 
 #include <mutex>
 
-#include "hdf5/library/library.hpp"
+#include "hdf5/service/errors.hpp"
 #include "hdf5/service/file_requests.hpp"
 
 namespace hetstage::hdf5 {
