@@ -12,15 +12,15 @@ import numpy as np
 from hetstage.mapreduce import Result, Text
 from hetstage.mapreduce._functions import Functions
 from hetstage.mapreduce._job import Settings, store_for
-from hetstage.mapreduce._mapping import Mapping
-from hetstage.mapreduce._sorted_runs import Merging, Run
+from hetstage.mapreduce._mapping import MapPhase
+from hetstage.mapreduce._sorted_runs import Merging, SortedRun
 
 
 def two_sided(comm: Any, text: Text, functions: Functions) -> Result | None:
     """The same reading ahead and the same kernels, but fixed shares, `Alltoallv` and `Gatherv`."""
     store = store_for(comm, Settings())
     with closing(text._cut(comm, None)) as tasks:
-        mapping = Mapping(functions, store, comm.size)
+        mapping = MapPhase(functions, store, comm.size)
         share = (tasks.count * rank // comm.size for rank in (comm.rank, comm.rank + 1))
         mapping.map(tasks, range(*share))
         mapped = mapping.finish()
@@ -42,7 +42,7 @@ def two_sided(comm: Any, text: Text, functions: Functions) -> Result | None:
     return Result(combined, functions, 0, [])
 
 
-def _bytes_of(run: Run) -> np.ndarray:
+def _bytes_of(run: SortedRun) -> np.ndarray:
     return np.frombuffer(run.expose() if run.size_bytes else b"", "u1")
 
 

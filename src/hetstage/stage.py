@@ -37,7 +37,7 @@ if TYPE_CHECKING:
     import dask.array
     import xarray
 
-    from hetstage.analysis._worker_connections import Home
+    from hetstage.analysis._worker_connections import ServiceId
 
 __all__ = ["Loan", "Stage", "Step", "StepInfo", "VariableInfo", "connect"]
 
@@ -103,7 +103,7 @@ class Stage:
         self._comm = comm
         is_endpoint = self.address.startswith("@")
         self._absolute_address = self.address if is_endpoint else str(Path(self.address).absolute())
-        self._companion: tuple[Home, Stage] | None = None  # For lazy arrays.
+        self._companion: tuple[ServiceId, Stage] | None = None  # For lazy arrays.
         self._open_step: tuple[int, list[str] | None] | None = None  # Its number and names.
         self._plugins = Catalog(joined.client.plugins())
         self._outstanding = Outstanding(joined.client)

@@ -14,7 +14,7 @@ from hosts.cluster import why_not
 
 import hetstage as hs
 from hetstage.archives import _hdf5_reader, read_archive
-from hetstage.archives.path_lock import claimed
+from hetstage.archives.path_lock import locked_paths
 
 HERE = Path(__file__).parent
 SWEEPS = [
@@ -129,6 +129,9 @@ def test_a_sync_takes_in_all_of_an_archive(tmp_path, monkeypatch, suffix):
 
 def test_one_run_at_a_time_has_a_path(tmp_path):
     (tmp_path / "link").symlink_to(folder := tmp_path / "out")
-    with claimed([folder / "a.h5"] * 2), pytest.raises(hs.WorkflowError, match="another run is"):
-        claimed([tmp_path / "link/a.h5"]).__enter__()
+    with (
+        locked_paths([folder / "a.h5"] * 2),
+        pytest.raises(hs.WorkflowError, match="another run is"),
+    ):
+        locked_paths([tmp_path / "link/a.h5"]).__enter__()
     assert list(folder.iterdir()) == []

@@ -7,10 +7,10 @@ from numpy.testing import assert_array_equal
 
 from hetstage.archives import read_archive
 from hetstage.archives.formats import format_of
-from hetstage.archives.model import ArchivedStep, NewStep, Target
+from hetstage.archives.model import ArchivedStep, ArchiveTarget, NewStep
 from hetstage.archives.ranks import Team
 from hetstage.archives.writing import open_writer
-from hetstage.workflow.jobs.archiver import Whole
+from hetstage.workflow.jobs.archiver import LoadedElements
 
 SUFFIXES = [".h5", ".zarr", ".vtkhdf"]
 
@@ -18,12 +18,14 @@ SUFFIXES = [".h5", ".zarr", ".vtkhdf"]
 def writer_of(path, name="u", names=None, compression=None, lock=None):
     compression = compression or format_of(path).compressions[0]
     lock = lock or path.with_name(".turn")
-    return open_writer(Target(path, name, names or [name], lock, compression), Team())
+    return open_writer(ArchiveTarget(path, name, names or [name], lock, compression), Team())
 
 
 def new_step(number, array, attrs=None):
     array = np.asarray(array)
-    return NewStep(ArchivedStep(number, array.shape, array.dtype, attrs or {}), Whole(array))
+    return NewStep(
+        ArchivedStep(number, array.shape, array.dtype, attrs or {}), LoadedElements(array)
+    )
 
 
 def write(path, arrays, attrs=None, **options):

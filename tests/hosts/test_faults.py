@@ -162,7 +162,7 @@ def test_more_ranks_than_the_launcher_has_descriptors_for(project):
 
 
 def test_servers_whose_mpi_job_does_not_form(site):
-    set_constant(site, "workflow.staging._START_SECONDS", 1)
+    set_constant(site, "workflow.launch.servers._START_SECONDS", 1)
     site.write("p.py", "import socket, time\nif socket.gethostname() == 'b': time.sleep(600)")
     workflow = "staging: {plugins: p.py}\ntasks: {t: {command: touch x, ranks: 2, hosts: [a, b]}}"
     assert "the staging servers were not up after 1 s" in site.run(workflow, status=1).err

@@ -64,7 +64,7 @@ def test_steps_run_side_by_side_in_a_full_allocation(site, allocate, mpi):
 
 def test_a_layout_that_is_too_long_for_a_command_line(site, allocate):
     allocate(*BOTH_NODES)
-    set_constant(site, "workflow.starters.srun._LONGEST_ARGUMENT", 1)
+    set_constant(site, "workflow.plan.mpi_launcher.srun._LONGEST_ARGUMENT", 1)
     workflow = "tasks: {t: {command: hostname, ranks: 5}}"
     assert "--nodelist=/proc/" in site.run(workflow, "--dry-run").out
     assert sorted(site.run(workflow).log("t").splitlines()) == [

@@ -14,8 +14,8 @@ from stage.harness import abort, until
 
 import hetstage as hs
 from hetstage.service import admin
-from hetstage.service.service_folder import Home, read_record
-from hetstage.workflow.launch.persistent_service import Order, start_detached
+from hetstage.service.service_folder import ServiceFolder, read_record
+from hetstage.workflow.launch.persistent_service import StartRequest, start_detached
 
 
 def pattern(seed, count):
@@ -47,13 +47,13 @@ def is_gone(pid):
 
 class Service:
     def __init__(self, path):
-        self.path, self.home = path, Home(path)
+        self.path, self.home = path, ServiceFolder(path)
         self._stages = ExitStack()
 
     def start(self, servers=None, restore=None, salvage=False, from_saved=False, **options):
         """As `hetstage serve --detach`, less the time that a command takes to load."""
         hosts = servers and [gethostname()] * servers
-        order = Order(options, hosts, None, restore, salvage, from_saved)
+        order = StartRequest(options, hosts, None, restore, salvage, from_saved)
         self.warnings = start_detached(self.home, order)
         return self
 
@@ -70,7 +70,7 @@ class Service:
         return stage
 
     def session(self):
-        return admin.session(self.home)
+        return admin.connected(self.home)
 
     def status(self):
         with self.session() as session:

@@ -12,7 +12,7 @@ from stage.harness import POLICIES, Workflow, abort
 
 import hetstage as hs
 from hetstage._engine import kernels
-from hetstage.service._settings import settle
+from hetstage.service._settings import make_settings
 from hetstage.service.control import Control, TaskPlan
 
 _IDENTITY = ("ADDRESS", "RUN_DIR", "TASK", "RANK", "RANKS")
@@ -60,7 +60,7 @@ def pytest_collection_modifyitems(items):
 
 def _serve(deployment, log=None, **options):
     options = {"memory": "256MiB", "spill": False, **DEPLOYMENTS[deployment], **options}
-    service = hs.Service(settle(**options), log)
+    service = hs.Service(make_settings(**options), log)
     service.deployment = deployment
     return service
 

@@ -9,7 +9,7 @@ from stage.arrays import assert_same, fresh_name, ramp
 from stage.harness import MIB, until
 
 import hetstage as hs
-from hetstage.service._settings import settle
+from hetstage.service._settings import make_settings
 
 
 def nested(depth):
@@ -132,6 +132,6 @@ def test_the_clients_of_a_server(serve, connect, fork):
 
 @pytest.mark.parametrize(("option", "most"), [("servers", 4096), ("threads", 256)])
 def test_the_options_of_a_service(tmp_path, option, most):
-    assert getattr(settle(directory=tmp_path, **{option: most}), option) == most
+    assert getattr(make_settings(directory=tmp_path, **{option: most}), option) == most
     with pytest.raises(ValueError, match=f"1 to {most}"):
         hs.serve(**{option: most + 1})

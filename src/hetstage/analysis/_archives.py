@@ -4,12 +4,12 @@ from pathlib import Path
 
 import numpy as np
 
-from hetstage.analysis._stacks import Step
+from hetstage.analysis._stacks import StepLayout
 from hetstage.archives import Reader, read_archive
 from hetstage.workflow.launch.archive_ids import own_archive
 from hetstage.workflow.plan.run_folder import RunFolder
 
-Contents = dict[str, tuple[Reader, list[Step]]]
+Contents = dict[str, tuple[Reader, list[StepLayout]]]
 
 
 def archives_of(folder: Path) -> dict[str, Path]:
@@ -28,6 +28,9 @@ def own_of(folder: Path, archives: dict[str, Path]) -> list[Path]:
 
 def contents_of(path: Path) -> Contents:
     return {
-        name: (reader, [Step(*s, np.empty((0, len(s.shape), 2), np.int64), ()) for s in steps])
+        name: (
+            reader,
+            [StepLayout(*s, np.empty((0, len(s.shape), 2), np.int64), ()) for s in steps],
+        )
         for name, (reader, steps) in read_archive(path).items()
     }

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from hetstage.analysis import _grids
-from hetstage.analysis._stacks import Chunk, Shape, Stack, Step
-from hetstage.analysis._staged import Steps, gather, home_of, is_one, is_read_lazily
+from hetstage.analysis._stacks import Chunk, Shape, Stack, StepLayout
+from hetstage.analysis._staged import Steps, companion_of, is_one, is_read_lazily, keep_steps
 from hetstage.arrays.arguments import check_attrs
 from hetstage.arrays.labels import is_meaning_key, step_attrs
 from hetstage.arrays.unwrap import unwrap
@@ -70,10 +70,10 @@ class StagedArray(da.Array):
                 by_cell[key[1:]] = own[task.args[0].key[1:]].narrowed(task.args[1])
             else:
                 return result
-        return _reading(by_cell, result.chunks, result.dtype)
+        return _array_of(by_cell, result.chunks, result.dtype)
 
 
-def _reading(by_cell: dict[Shape, Chunk], chunks: tuple[Shape, ...], dtype: Any) -> da.Array:
+def _array_of(by_cell: dict[Shape, Chunk], chunks: tuple[Shape, ...], dtype: Any) -> da.Array:
     inputs, axes = _Chunks(by_cell, tuple(map(len, chunks))), tuple(range(len(chunks)))
     layer = blockwise(Chunk.read, inputs.name, axes, inputs, axes, numblocks={})
     graph = HighLevelGraph.from_collections(inputs.name, layer)
@@ -81,22 +81,22 @@ def _reading(by_cell: dict[Shape, Chunk], chunks: tuple[Shape, ...], dtype: Any)
 
 
 def to_dask(stage: Stage, name: str, steps: Steps, timeout: float | None) -> da.Array:
-    [(source, kept)] = gather(stage, [name], steps, timeout)
+    [(source, kept)] = keep_steps(stage, [name], steps, timeout)
     return lazy(*Stack.of(source, kept, not is_one(steps)))
 
 
-def edges_of(stack: Stack, steps: Sequence[Step]) -> _grids.Edges:
+def edges_of(stack: Stack, steps: Sequence[StepLayout]) -> _grids.Edges:
     """For each of the stack's axes."""
     largest_bytes = dask.utils.parse_bytes(dask.config.get("array.chunk-size"))
     edges = _grids.edges_of(steps, largest_bytes)
     return [_grids.step_cuts(steps, edges, largest_bytes), *edges] if stack.has_step_axis else edges
 
 
-def lazy(stack: Stack, steps: Sequence[Step]) -> da.Array:
+def lazy(stack: Stack, steps: Sequence[StepLayout]) -> da.Array:
     if "distributed" in sys.modules:
-        from hetstage.analysis._distributed import install_placement
+        from hetstage.analysis._distributed import install_locality
 
-        install_placement()
+        install_locality()
     edges = edges_of(stack, steps)
     chunks = _grids.chunks_of(edges)
     step_cuts = edges.pop(0) if stack.has_step_axis else [0, 1]
@@ -108,10 +108,10 @@ def lazy(stack: Stack, steps: Sequence[Step]) -> da.Array:
         prefix = (position,) * stack.has_step_axis
         for cell, box in zip(np.ndindex(hosts.shape), itertools.product(*spans), strict=True):
             by_cell[prefix + cell] = Chunk(own, lead + box, hosts.item(cell))
-    return _reading(by_cell, chunks, stack.dtype)
+    return _array_of(by_cell, chunks, stack.dtype)
 
 
-def _numbers(name: str, chunk: Any, units: Any) -> Any:
+def _checked_values(name: str, chunk: Any, units: Any) -> Any:
     """Workers cannot compare their chunks, so each is held to the `units` of the step."""
     values, labels = unwrap("a chunk", chunk)
     if labels.unit is not None and not labels.has_units(units):
@@ -123,7 +123,7 @@ def _numbers(name: str, chunk: Any, units: Any) -> Any:
     return values
 
 
-class _Nowhere:
+class _NullTarget:
     def __setitem__(self, box: tuple[slice, ...], chunk: Any) -> None:
         pass
 
@@ -131,23 +131,23 @@ class _Nowhere:
         return uuid.uuid4().hex
 
 
-class _Target(_Nowhere):
+class _PutTarget(_NullTarget):
     """Puts each chunk from the process that has computed it."""
 
     def __init__(self, stage: Stage, name: str, step: int, units: Any, **options: Any) -> None:
         self._stage, self._pid = stage, os.getpid()
-        self._home = home_of(stage)[0]
+        self._service = companion_of(stage)[0]
         # Only a task's own ranks may put its variables, so workers stand in for this one.
         self._identity = stage._identity if "task" in stage._identity else None
         self._name, self._step, self._units, self._options = name, step, units, options
 
     def __setitem__(self, box: tuple[slice, ...], chunk: Any) -> None:
-        chunk = _numbers(self._name, chunk, self._units)
+        chunk = _checked_values(self._name, chunk, self._units)
         if self._pid == os.getpid():
             self._stage.put(self._name, chunk, self._step, box=box, **self._options)
             return
         # A worker that stayed connected would be a writer that readers of `steps` wait for.
-        with closing(self._home.connect(self._identity)) as stage:
+        with closing(self._service.connect(self._identity)) as stage:
             stage.put(self._name, chunk, self._step, box=box, **self._options)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -174,16 +174,16 @@ def store(
         )
     units = check_attrs(attrs).get("units")
     if not array.ndim:
-        value = np.asarray(_numbers(name, array.compute(), units), array.dtype)
+        value = np.asarray(_checked_values(name, array.compute(), units), array.dtype)
         stage.put(name, value, step, attrs=attrs, timeout=timeout)
         return
     # An empty block checks the arguments and waits for the queue, before anything is computed.
     nothing = (slice(0, 0),) * array.ndim
     empty = np.empty((0,) * array.ndim, array.dtype)
-    for each in (*_withdrawals(stage, name, step, check_attrs(attrs)), attrs):
+    for each in (*_attrs_to_clear(stage, name, step, check_attrs(attrs)), attrs):
         stage.put(name, empty, step, box=nothing, shape=array.shape, attrs=each, timeout=timeout)
-    nowhere: Any = _Nowhere()
-    target: Any = _Target(stage, name, step, units, shape=array.shape, timeout=timeout)
+    nowhere: Any = _NullTarget()
+    target: Any = _PutTarget(stage, name, step, units, shape=array.shape, timeout=timeout)
     is_gathered = _is_open(stage, name, step) and not _computes_here(array)
     if is_gathered or is_read_lazily(name, step):
         array = array.persist()  # No chunk may be overwritten before all have been read.
@@ -196,11 +196,11 @@ def store(
         target[box] = chunk.compute()
 
 
-def _withdrawals(stage: Stage, name: str, step: int, attrs: dict[str, Any]) -> list[Any]:
+def _attrs_to_clear(stage: Stage, name: str, step: int, attrs: dict[str, Any]) -> list[Any]:
     """Attrs to put first, if the step that is replaced has other dims or units."""
     stated = {key: value for key, value in attrs.items() if is_meaning_key(key)}
     try:
-        old = home_of(stage)[1].info(name, step).attrs if stated else {}
+        old = companion_of(stage)[1].info(name, step).attrs if stated else {}
     except (MissingData, PeerFailed):
         return []
     changed = [key for key, value in stated.items() if old.get(key) not in (None, value)]

@@ -22,7 +22,7 @@ with needs_analysis("`dask: true`"):
     import psutil
 
     from hetstage.analysis import _cluster_security as security
-    from hetstage.analysis._distributed import install_placement
+    from hetstage.analysis._distributed import install_locality
 
 _DASHBOARD = "127.0.0.1:0"
 
@@ -73,7 +73,7 @@ def main(threads: str, interface: str, target: str, *arguments: str) -> None:
     dask_mpi.initialize = lambda *_, **__: True
     with distributed.Client() as client:
         client.wait_for_workers(world.size - 2)
-        install_placement(client)
+        install_locality(client)
         scheduler = distributed.comm.addressing.get_address_host_port(client.scheduler.address)
     log = RunFolder(Path(os.environ["HETSTAGE_RUN_DIR"])).log(os.environ["HETSTAGE_TASK"])
     try:

@@ -10,8 +10,8 @@ import numpy as np
 
 from hetstage.analysis import _arrays
 from hetstage.analysis._grids import SMALL_BYTES
-from hetstage.analysis._stacks import Source, Stack, Step, UnequalSteps, keys_of
-from hetstage.analysis._staged import Steps, gather, is_one
+from hetstage.analysis._stacks import Source, Stack, StepLayout, UnequalSteps, keys_of
+from hetstage.analysis._staged import Steps, is_one, keep_steps
 from hetstage.arrays.arguments import check_name
 from hetstage.arrays.labels import is_unnamed
 from hetstage.base.extras import needs_analysis
@@ -22,15 +22,17 @@ with needs_analysis("this call"):
     import xarray as xr
 
 Names = str | Iterable[str] | None
-Found = Sequence[tuple[Source, Sequence[Step]]]
+Found = Sequence[tuple[Source, Sequence[StepLayout]]]
 #: Makes a variable from its dimensions, its steps, and the field of its records that is wanted.
-Maker = Callable[[list[str], Stack, Sequence[Step], str | None], xr.Variable]
+Maker = Callable[[list[str], Stack, Sequence[StepLayout], str | None], xr.Variable]
 
 
 def to_xarray(stage: Stage, names: Names, steps: Steps, timeout: float | None) -> xr.Dataset:
     arrays: dict[Stack, Any] = {}
 
-    def make(dims: list[str], stack: Stack, kept: Sequence[Step], field: str | None) -> xr.Variable:
+    def make(
+        dims: list[str], stack: Stack, kept: Sequence[StepLayout], field: str | None
+    ) -> xr.Variable:
         if stack not in arrays:
             arrays[stack] = _arrays.lazy(stack, kept)
         return xr.Variable(dims, arrays[stack][field] if field else arrays[stack])
@@ -53,8 +55,8 @@ def staged(
         n for n in (stage.variables() if names is None else listed(names)) if n not in dropped
     ]
     if chosen and (names is not None or steps is not None):
-        return gather(stage, chosen, steps, timeout)
-    return [each for name in chosen for each in gather(stage, [name], None, timeout)]
+        return keep_steps(stage, chosen, steps, timeout)
+    return [each for name in chosen for each in keep_steps(stage, [name], None, timeout)]
 
 
 def dataset(found: Found, steps: Steps, make: Maker, is_choice: bool) -> xr.Dataset:
@@ -103,7 +105,7 @@ def dataset(found: Found, steps: Steps, make: Maker, is_choice: bool) -> xr.Data
     return xr.Dataset(variables, coords)
 
 
-def _axis(stack: Stack, steps: Sequence[Step], dims: list[str]) -> xr.Variable | None:
+def _axis(stack: Stack, steps: Sequence[StepLayout], dims: list[str]) -> xr.Variable | None:
     """A variable that is named like its one dimension labels that, if all its steps are equal."""
     if dims != [stack.source.name] or stack.dtype.names or not stack.has_step_axis:
         return None
@@ -116,7 +118,7 @@ def _axis(stack: Stack, steps: Sequence[Step], dims: list[str]) -> xr.Variable |
     return xr.Variable(dims, first.copy(), _sort_attrs(stack, steps, ["step"])[0])
 
 
-def _dims(stack: Stack, steps: Sequence[Step], lengths: dict[str, int]) -> list[str]:
+def _dims(stack: Stack, steps: Sequence[StepLayout], lengths: dict[str, int]) -> list[str]:
     """`lengths` has those of all dimensions so far. Unnamed ones are shared if they are alike."""
     name = stack.source.name
     given = (step.attrs.get("dims") for step in steps)
@@ -150,7 +152,7 @@ def _attrs_under(attrs: dict[str, Any], name: str) -> dict[str, Any]:
 
 
 def _sort_attrs(
-    stack: Stack, steps: Sequence[Step], dims: list[str]
+    stack: Stack, steps: Sequence[StepLayout], dims: list[str]
 ) -> tuple[dict[str, Any], dict[str, xr.Variable]]:
     """The attrs that all steps agree on, and a coordinate on `dims` for each of the others.
 

@@ -15,7 +15,7 @@ from hetstage.analysis._stacks import Chunk
 _installed: "weakref.WeakSet[distributed.Client]" = weakref.WeakSet()
 
 
-class _Placement(distributed.SchedulerPlugin):
+class _Locality(distributed.SchedulerPlugin):
     """Makes the tasks that read chunks prefer the workers on the hosts that hold them.
 
     Annotations cannot: Dask drops them when it fuses tasks, as it does by default.
@@ -43,7 +43,7 @@ class _Placement(distributed.SchedulerPlugin):
                 task.loose_restrictions = True
 
 
-class _Introduction(distributed.WorkerPlugin):
+class _HostRegistration(distributed.WorkerPlugin):
     name = "hetstage-introduction"
     idempotent = True
 
@@ -65,15 +65,15 @@ def _default_client() -> Any:
     return None
 
 
-def install_placement(client: Any = None) -> None:
+def install_locality(client: Any = None) -> None:
     client = client or _default_client()
     if client and not client.asynchronous and client not in _installed:
-        client.register_plugin(_Placement())
-        client.register_plugin(_Introduction())
+        client.register_plugin(_Locality())
+        client.register_plugin(_HostRegistration())
         _installed.add(client)
 
 
-class Watch:
+class FutureWatch:
     """Futures do not refer to the arrays that they are computed from, but need their steps."""
 
     def __init__(self) -> None:

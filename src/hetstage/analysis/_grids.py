@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from hetstage.analysis._stacks import Shape, Step
+from hetstage.analysis._stacks import Shape, StepLayout
 
 Edges = list[list[int]]
 
@@ -23,7 +23,7 @@ SMALL_BYTES = 1 << 20
 _CHUNKS_PER_BLOCK = 4
 
 
-def edges_of(steps: Sequence[Step], largest_bytes: int) -> Edges:
+def edges_of(steps: Sequence[StepLayout], largest_bytes: int) -> Edges:
     """For steps of one shape and dtype. No chunk of several elements is over `largest_bytes`."""
     shape, itemsize = steps[0].shape, steps[0].dtype.itemsize
     if 0 in shape:
@@ -42,7 +42,7 @@ def edges_of(steps: Sequence[Step], largest_bytes: int) -> Edges:
     return edges
 
 
-def step_cuts(steps: Sequence[Step], edges: Edges, largest_bytes: int) -> list[int]:
+def step_cuts(steps: Sequence[StepLayout], edges: Edges, largest_bytes: int) -> list[int]:
     """The edges on the axis along which they are stacked. Many small steps share their chunks."""
     count = len(steps)
     if count * math.prod(len(cuts) - 1 for cuts in edges) <= FEW_CHUNKS:
@@ -63,7 +63,7 @@ def chunks_of(edges: Edges) -> tuple[Shape, ...]:
     return tuple(tuple(b - a for a, b in itertools.pairwise(cuts)) for cuts in edges)
 
 
-def hosts_of(step: Step, edges: Edges) -> NDArray[np.object_]:
+def hosts_of(step: StepLayout, edges: Edges) -> NDArray[np.object_]:
     """For each chunk, the host of the block that shows at its centre; empty if there is none."""
     hosts = np.full([len(cuts) - 1 for cuts in edges], step.hosts[0] if step.hosts else "", object)
     if len(set(step.hosts)) > 1:

@@ -10,7 +10,7 @@ from xarray.core import indexing
 
 from hetstage.analysis import _archives, _arrays, _datasets, _grids
 from hetstage.analysis._datasets import Found, Names
-from hetstage.analysis._stacks import Index, Stack, Step, keys_of
+from hetstage.analysis._stacks import Index, Stack, StepLayout, keys_of
 from hetstage.analysis._staged import Steps, numbers
 from hetstage.archives import is_archive
 from hetstage.base import paths as _paths
@@ -52,7 +52,7 @@ class _Variable(xr.Variable):
 
 
 def _variable(
-    dims: list[str], stack: Stack, steps: Sequence[Step], field: str | None
+    dims: list[str], stack: Stack, steps: Sequence[StepLayout], field: str | None
 ) -> xr.Variable:
     chunks = _grids.chunks_of(_arrays.edges_of(stack, steps))
     encoding = {"preferred_chunks": dict(zip(dims, chunks, strict=False))}

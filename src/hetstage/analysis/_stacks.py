@@ -27,7 +27,7 @@ class Source(Protocol):
         """The same box of each, stacked."""
 
 
-class Step(NamedTuple):
+class StepLayout(NamedTuple):
     number: int
     shape: Shape
     dtype: np.dtype[Any]
@@ -36,7 +36,7 @@ class Step(NamedTuple):
     hosts: Sequence[str]  # By block.
 
 
-def keys_of(steps: Sequence[Step]) -> list[str]:
+def keys_of(steps: Sequence[StepLayout]) -> list[str]:
     """Of their attrs, in the order in which they first come."""
     return list(dict.fromkeys(itertools.chain.from_iterable(step.attrs for step in steps)))
 
@@ -45,14 +45,14 @@ class UnequalSteps(ValueError):
     pass
 
 
-def replaced(name: str, step: int) -> MissingData:
+def replaced_error(name: str, step: int) -> MissingData:
     return MissingData(
         f"{name!r} step {step} has been replaced by one of another shape or dtype since this "
         "array was made. Make the array again."
     )
 
 
-def _unlike(name: str, key: str, one: Step, other: Step) -> UnequalSteps:
+def _unequal_error(name: str, key: str, one: StepLayout, other: StepLayout) -> UnequalSteps:
     return UnequalSteps(
         f"the steps of {name!r} cannot be stacked: step {one.number} has {key} "
         f"{one.attrs[key]!r}, but step {other.number} has {other.attrs[key]!r}. "
@@ -60,7 +60,7 @@ def _unlike(name: str, key: str, one: Step, other: Step) -> UnequalSteps:
     )
 
 
-def _orders(name: str, steps: Sequence[Step]) -> dict[int, Shape]:
+def _orders(name: str, steps: Sequence[StepLayout]) -> dict[int, Shape]:
     """The first step decides. One that names no axes agrees, if all the others have one order."""
     named = [step for step in steps if isinstance(step.attrs.get("dims"), list)]
     orders = {}
@@ -68,12 +68,12 @@ def _orders(name: str, steps: Sequence[Step]) -> dict[int, Shape]:
         dims, own = named[0].attrs["dims"], step.attrs["dims"]
         if own != dims:
             if sorted(own) != sorted(set(dims)) or len(named) < len(steps):
-                raise _unlike(name, "dims", named[0], step)
+                raise _unequal_error(name, "dims", named[0], step)
             orders[step.number] = tuple(map(own.index, dims))
     return orders
 
 
-def _transposed(step: Step, order: Shape) -> Step:
+def _transposed(step: StepLayout, order: Shape) -> StepLayout:
     return step._replace(
         shape=tuple(step.shape[axis] for axis in order),
         attrs=step.attrs | {"dims": [step.attrs["dims"][axis] for axis in order]},
@@ -93,8 +93,8 @@ class Stack:
 
     @classmethod
     def of(
-        cls, source: Source, steps: Sequence[Step], has_step_axis: bool
-    ) -> tuple["Stack", list[Step]]:
+        cls, source: Source, steps: Sequence[StepLayout], has_step_axis: bool
+    ) -> tuple["Stack", list[StepLayout]]:
         """Also gives the steps as they are in the stack, with their axes matched by name."""
         if not steps:
             raise MissingData(
@@ -104,7 +104,7 @@ class Stack:
         orders = _orders(source.name, steps)
         steps = [_transposed(s, orders[s.number]) if s.number in orders else s for s in steps]
         first = steps[0]
-        stated: dict[str, Step] = {}
+        stated: dict[str, StepLayout] = {}
         units_keys = list(filter(is_units_key, keys_of(steps)))
         for step in steps:
             if (step.shape, step.dtype) != (first.shape, first.dtype):
@@ -115,7 +115,7 @@ class Stack:
                 )
             for key in filter(step.attrs.__contains__, units_keys):
                 if (other := stated.setdefault(key, step)).attrs[key] != step.attrs[key]:
-                    raise _unlike(source.name, key, other, step)
+                    raise _unequal_error(source.name, key, other, step)
         numbers = tuple(step.number for step in steps)
         return cls(source, numbers, has_step_axis, first.shape, first.dtype, orders), steps
 
@@ -156,7 +156,7 @@ class Stack:
 
     def _checked(self, array: NDArray[Any], step: int, shape: Shape) -> NDArray[Any]:
         if (array.shape, array.dtype) != (shape, self.dtype):
-            raise replaced(self.source.name, step)
+            raise replaced_error(self.source.name, step)
         return array
 
 

@@ -14,8 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hetstage import _engine
-from hetstage.analysis._stacks import Index, Step, replaced
-from hetstage.analysis._worker_connections import Home, visit
+from hetstage.analysis._stacks import Index, StepLayout, replaced_error
+from hetstage.analysis._worker_connections import ServiceId, worker_stage
 from hetstage.arrays.arguments import check_count, check_name, check_timeout, patience
 from hetstage.arrays.dtypes import dtype_of
 from hetstage.arrays.labels import merged
@@ -33,10 +33,10 @@ _AS_STORED = Form("C", False, None, None, _engine.Form(False, (), False, "", "",
 _GETS_AHEAD = 32
 _MOST_LISTED = 1 << 20
 
-_alive: "weakref.WeakValueDictionary[int, Staged]" = weakref.WeakValueDictionary()
+_alive: "weakref.WeakValueDictionary[int, StagedSource]" = weakref.WeakValueDictionary()
 
 
-def home_of(stage: Stage) -> tuple[Home, Stage]:
+def companion_of(stage: Stage) -> tuple[ServiceId, Stage]:
     """Where its service is, and the connection of its lazy arrays.
 
     That one is no rank of a task, so it can read what the task has released, and it stays open for
@@ -44,8 +44,8 @@ def home_of(stage: Stage) -> tuple[Home, Stage]:
     """
     if stage._companion is None:
         stage.stats()  # If it is closed or its service is gone, the folder may hold another's.
-        home = Home.at(stage._absolute_address)
-        stage._companion = home, home.connect()
+        service = ServiceId.at(stage._absolute_address)
+        stage._companion = service, service.connect()
     return stage._companion
 
 
@@ -54,24 +54,24 @@ def is_read_lazily(name: str, step: int) -> bool:
     return any(source.name == name and step in source._kept for source in sources)
 
 
-class Staged:
+class StagedSource:
     """The steps are kept by the original. A pickled or forked copy only reads them."""
 
     def __init__(self, stage: Stage, name: str) -> None:
         self.name = check_name(name)
-        self._home, self._stage = home_of(stage)
+        self._service, self._stage = companion_of(stage)
         self._pid = os.getpid()
         self._kept: list[int] = []
         self._watch = None
         if "distributed" in sys.modules:
-            from hetstage.analysis._distributed import Watch
+            from hetstage.analysis._distributed import FutureWatch
 
-            self._watch = Watch()
-        self.let_go = weakref.finalize(self, _let_go, self._stage, name, self._kept, self._pid)
-        self.let_go.atexit = False
+            self._watch = FutureWatch()
+        self.release = weakref.finalize(self, _release, self._stage, name, self._kept, self._pid)
+        self.release.atexit = False
         _alive[id(self)] = self
 
-    def keep(self, stage: Stage, step: int, timeout: float | None) -> Step:
+    def keep(self, stage: Stage, step: int, timeout: float | None) -> StepLayout:
         """Waits until it is complete. `stage` does that, so that its task is seen to wait."""
 
         def hold() -> None:
@@ -80,9 +80,9 @@ class Staged:
             self._kept.append(step)
 
         info = when_complete(stage, self.name, step, timeout, begun=hold)
-        return Step(step, info.shape, info.dtype, info.attrs, bounds_of(info), info.hosts)
+        return StepLayout(step, info.shape, info.dtype, info.attrs, bounds_of(info), info.hosts)
 
-    def keep_complete(self, stage: Stage, steps: Sequence[int]) -> dict[int, Step]:
+    def keep_complete(self, stage: Stage, steps: Sequence[int]) -> dict[int, StepLayout]:
         """Like `keep` for those that need no wait, without a round trip for each."""
         with translating("keep", self.name):
             kept = self._stage._client.keep_all(self.name, steps, True)
@@ -97,7 +97,7 @@ class Staged:
                 blocks = own_blocks
                 bounds = np.array(blocks, np.int64).reshape(len(blocks), 2, len(shape))
                 bounds = bounds.transpose(0, 2, 1)
-            found[number] = Step(number, shape, dtype_of(text), merged(attrs), bounds, hosts)
+            found[number] = StepLayout(number, shape, dtype_of(text), merged(attrs), bounds, hosts)
         return found
 
     def read(self, step: int, box: Index) -> NDArray[Any]:
@@ -122,7 +122,7 @@ class Staged:
                 if first is None:
                     first, result = kind, np.empty((len(steps), *kind[1]), dtype_of(kind[0]))
                 elif kind != first:
-                    raise replaced(self.name, step)
+                    raise replaced_error(self.name, step)
                 sent[0].copy_to([result[position, ...]])
                 sent.popleft().end()
         except _engine.Error as error:
@@ -132,21 +132,21 @@ class Staged:
         return result
 
     def _client(self) -> _engine.Client:
-        return (self._stage if self._pid == os.getpid() else visit(self._home))._client
+        return (self._stage if self._pid == os.getpid() else worker_stage(self._service))._client
 
     def __getstate__(self) -> dict[str, Any]:
         if self._watch and self._pid == os.getpid():
             self._watch.hold_for_futures(self)
-        return {"name": self.name, "_home": self._home, "_pid": None, "_watch": None}
+        return {"name": self.name, "_service": self._service, "_pid": None, "_watch": None}
 
-    def __deepcopy__(self, memo: object) -> "Staged":
+    def __deepcopy__(self, memo: object) -> "StagedSource":
         return self
 
     def __dask_tokenize__(self) -> str:
         return uuid.uuid4().hex
 
 
-def _let_go(stage: Stage, name: str, steps: list[int], pid: int) -> None:
+def _release(stage: Stage, name: str, steps: list[int], pid: int) -> None:
     if pid == os.getpid():
         with suppress(_engine.Error):
             stage._client.keep_all(name, steps, False)
@@ -166,12 +166,14 @@ def numbers(steps: Any) -> Iterator[int]:
     return (check_count("step", step) for step in ([steps] if is_one(steps) else steps))
 
 
-def gather(
+def keep_steps(
     stage: Stage, names: Sequence[str], steps: Steps, timeout: float | None
-) -> list[tuple[Staged, list[Step]]]:
+) -> list[tuple[StagedSource, list[StepLayout]]]:
     """Keeps the same steps of all `names`; by default, those that are complete in all just now."""
     timeout = check_timeout(timeout)
-    found: list[tuple[Staged, list[Step]]] = [(Staged(stage, name), []) for name in names]
+    found: list[tuple[StagedSource, list[StepLayout]]] = [
+        (StagedSource(stage, name), []) for name in names
+    ]
     wanted: Iterable[int]
     if steps is None:
         wanted = sorted(set.intersection(*(set(stage.variable(n).steps) for n in names)))
@@ -181,14 +183,14 @@ def gather(
         _keep_all(stage, found, wanted, timeout, may_skip=steps is None)
     except BaseException:  # A notebook keeps the traceback, and with it these sources.
         for source, _ in found:
-            source.let_go()
+            source.release()
         raise
     return found
 
 
 def _keep_all(
     stage: Stage,
-    found: list[tuple[Staged, list[Step]]],
+    found: list[tuple[StagedSource, list[StepLayout]]],
     wanted: Iterable[int],
     timeout: float | None,
     may_skip: bool,

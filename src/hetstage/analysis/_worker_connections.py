@@ -16,17 +16,17 @@ from hetstage.stage import Stage
 
 _CONNECT_SECONDS = 10
 #: A connection keeps the service's memory mapped, even after that has ended.
-_VISIT_SECONDS = 30
+_KEEP_OPEN_SECONDS = 30
 
 
-class Home(NamedTuple):
+class ServiceId(NamedTuple):
     """One service, and not a later one in the same folder, whose steps have the same names."""
 
     address: str
     fingerprint: str
 
     @classmethod
-    def at(cls, address: str) -> "Home":
+    def at(cls, address: str) -> "ServiceId":
         if address.startswith("@"):  # No endpoint is used twice.
             return cls(address, "")
         lines = _engine.read_address_file(os.fsencode(address)).splitlines()
@@ -46,9 +46,9 @@ class Home(NamedTuple):
         return Stage(Joined(self.address, client, int(identity["ranks"]), identity), None)
 
 
-class _Visit:
-    def __init__(self, home: Home) -> None:
-        self.stage = home.connect()
+class _WorkerConnection:
+    def __init__(self, service: ServiceId) -> None:
+        self.stage = service.connect()
         self._least_shared_bytes = math.inf
 
     def has_mapped_too_much(self) -> bool:
@@ -66,17 +66,17 @@ class _Visit:
         return bool(shared_bytes - self._least_shared_bytes > limit_bytes / 4)
 
 
-_visits: dict[Home, _Visit] = {}
-os.register_at_fork(after_in_child=_visits.clear)
+_connections: dict[ServiceId, _WorkerConnection] = {}
+os.register_at_fork(after_in_child=_connections.clear)
 
 
-def visit(home: Home) -> Stage:
+def worker_stage(service: ServiceId) -> Stage:
     """The connection that this process' threads share. One that is dropped closes after its use."""
-    current = _visits.get(home)
+    current = _connections.get(service)
     if current is None:
-        timer = threading.Timer(_VISIT_SECONDS, _visits.pop, [home, None])
+        timer = threading.Timer(_KEEP_OPEN_SECONDS, _connections.pop, [service, None])
         timer.daemon = True
         timer.start()
     while current is None or current.has_mapped_too_much():
-        current = _visits[home] = _Visit(home)
+        current = _connections[service] = _WorkerConnection(service)
     return current.stage

@@ -14,21 +14,21 @@ __all__ = ["ArchivedStep", "ArchivedVariable", "Reader", "id_of", "is_archive", 
 
 def is_archive(path: Path) -> bool:
     """By its content, whatever its name."""
-    return VERSION_KEY in _marks(path)
+    return VERSION_KEY in _root_attrs(path)
 
 
 def id_of(path: Path) -> str:
     """Empty if it is no archive, or one of version 1."""
-    return str(_marks(path).get(ID_KEY, ""))
+    return str(_root_attrs(path).get(ID_KEY, ""))
 
 
-def _marks(path: Path) -> dict[str, Any]:
+def _root_attrs(path: Path) -> dict[str, Any]:
     """The root's attributes; but none if xarray has only copied them to a file of its own."""
     if path.is_dir():
-        return _zarr_log.marks(path)
+        return _zarr_log.root_attrs(path)
     from hetstage.archives import _hdf5_reader
 
-    return _hdf5_reader.marks(path) if path.is_file() else {}
+    return _hdf5_reader.root_attrs(path) if path.is_file() else {}
 
 
 def read_archive(path: Path) -> dict[str, ArchivedVariable]:

@@ -23,14 +23,14 @@ from hetstage.archives.model import (
     ArchivedVariable,
     Index,
     check_version,
-    damaged,
-    no_step,
-    replaced,
+    damaged_error,
+    no_step_error,
+    replaced_error,
 )
 
 Result = TypeVar("Result")
 
-_PATIENCE_SECONDS = 10
+_RETRY_SECONDS = 10
 _OPEN_AT_ONCE = 256
 
 
@@ -51,7 +51,7 @@ class _File:
 
     def look_up(self, find: Callable[[Any], Result]) -> Result:
         """Repeats `find` until no commit has disturbed it."""
-        deadline = time.monotonic() + _PATIENCE_SECONDS
+        deadline = time.monotonic() + _RETRY_SECONDS
         while True:
             try:
                 if self._file is None:
@@ -62,7 +62,7 @@ class _File:
                     return found
             except (OSError, KeyError, RuntimeError, ValueError) as error:
                 if self._superblock == self._stored_superblock():
-                    raise damaged(self._path, str(error)) from None
+                    raise damaged_error(self._path, str(error)) from None
             self._forget()
             self._at_once = max(self._at_once // 2, 8)
             if time.monotonic() > deadline:
@@ -120,11 +120,11 @@ class Hdf5Reader:
     def read_steps(self, steps: Sequence[int], box: Index) -> NDArray[Any]:
         with closing(_File(self.path)) as file:
             if file.identity() != self.identity:
-                raise replaced(self.path)
+                raise replaced_error(self.path)
             stack: Any = np.empty(0)
             for position, dataset in enumerate(file.datasets(self.group, steps)):
                 if dataset is None:
-                    raise no_step(self.name, steps[position])
+                    raise no_step_error(self.name, steps[position])
                 array = self._elements(dataset, box)
                 if len(steps) == 1:
                     return array[np.newaxis]
@@ -152,7 +152,7 @@ class Hdf5Reader:
         return ArchivedStep(number, shape, dataset.dtype, attrs)
 
 
-def marks(path: Path) -> dict[str, Any]:
+def root_attrs(path: Path) -> dict[str, Any]:
     def find(file: Any) -> dict[str, Any]:
         keys = () if "_NCProperties" in file.attrs else (VERSION_KEY, ID_KEY)
         return {key: file.attrs[key] for key in keys if key in file.attrs}

@@ -154,19 +154,19 @@ def transaction(fd: int) -> Iterator[Transaction]:
             yield (changes := Transaction(file, overlay))
         changes.check()
         os.ftruncate(fd, overlay.size_bytes)
-        _send(fd)
+        _flush_to_server(fd)
     except BaseException:
         with suppress(OSError):
             os.ftruncate(fd, end)  # The run needs the room for its own last words.
         raise
     for offset, page in sorted(overlay.pages.items()):
         write_all(fd, page[: overlay.size_bytes - offset], offset)
-    _send(fd)
+    _flush_to_server(fd)
     for visible, shadow in changes.replacements:
         write_all(fd, os.pread(fd, _HEADER_BYTES, shadow), visible)
-    _send(fd)
+    _flush_to_server(fd)
 
 
-def _send(fd: int) -> None:
+def _flush_to_server(fd: int) -> None:
     """At each close, NFS sends what is cached and reports a full disk. Elsewhere it is free."""
     os.close(os.dup(fd))

@@ -27,13 +27,13 @@ from hetstage.archives.model import (
     FORMAT_VERSION,
     ID_KEY,
     VERSION_KEY,
+    ArchiveTarget,
     NewStep,
     Shape,
-    Target,
+    changed_error,
     check_version,
-    tampered_with,
 )
-from hetstage.archives.path_lock import is_at, make_writable
+from hetstage.archives.path_lock import is_same_file, make_writable
 from hetstage.archives.slabs import slab_shape, tiles
 from hetstage.base.durable import sync
 from hetstage.base.locks import locked
@@ -57,7 +57,7 @@ class _Shadow(NamedTuple):
 class Hdf5Writer:
     """Two shadows take turns as the variable's group, so each step is linked twice."""
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: ArchiveTarget) -> None:
         self._target, self._group = target, self._group_of(target.name)
         with locked(target.lock):
             self._fd = self._open() if target.path.exists() else self._create()
@@ -145,13 +145,15 @@ class Hdf5Writer:
         with locked(self._target.lock):
             self._allow(0)
             try:
-                if not is_at(fd, path) or (self._index and self._index != self._stored_index()):
+                if not is_same_file(fd, path) or (
+                    self._index and self._index != self._stored_index()
+                ):
                     raise safe.ForeignChange
                 with safe.transaction(fd) as changes:
                     yield changes
                 self._index = self._stored_index()
             except safe.ForeignChange:
-                raise tampered_with(path) from None
+                raise changed_error(path) from None
 
     def _stored_index(self) -> bytes:
         return safe.group_index(self._fd, self._address)

@@ -23,7 +23,7 @@ from hetstage.archives import _vtkhdf_grid as grids
 from hetstage.archives._hdf5_transaction import Transaction
 from hetstage.archives._hdf5_values import type_of
 from hetstage.archives._hdf5_writer import Hdf5Writer
-from hetstage.archives.model import ArchivedStep, Box, Elements, NewStep, Shape, Target
+from hetstage.archives.model import ArchivedStep, ArchiveTarget, Box, Elements, NewStep, Shape
 from hetstage.arrays.reorganize import reorganize
 from hetstage.errors import WorkflowError
 
@@ -31,7 +31,7 @@ _VIEW = "VTKHDF"
 _OWN_FILE = "Give each variable a .vtkhdf of its own."
 
 
-class _Form(NamedTuple):
+class _FrameFormat(NamedTuple):
     """What all the steps of a variable share."""
 
     grid: grids.Grid
@@ -42,13 +42,13 @@ class _Form(NamedTuple):
     dtype: str
 
     @classmethod
-    def of(cls, step: ArchivedStep) -> "_Form":
+    def of(cls, step: ArchivedStep) -> "_FrameFormat":
         grid, order = grids.grid_of(step), grids.stored_order(len(step.shape), step.attrs)
         stored = tuple(step.shape[axis] for axis in order)
         return cls(grid, tuple(order), stored, grids.components_of(step), step.dtype.name)
 
     @classmethod
-    def stored_in(cls, group: Any) -> "_Form":
+    def stored_in(cls, group: Any) -> "_FrameFormat":
         grid, order, stored, components, dtype = json.loads(group["form"][()])
         grid = grids.Grid(*map(tuple, grid))
         return cls(grid, tuple(order), tuple(stored), tuple(components), dtype)
@@ -81,7 +81,7 @@ class _Transposed:
 
 
 class VtkHdfWriter(Hdf5Writer):
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: ArchiveTarget) -> None:
         super().__init__(target)
         self._count = len(self.archived)
         if self._count:  # A kill may have come between the commit of a step and that of the view.
@@ -131,12 +131,12 @@ class VtkHdfWriter(Hdf5Writer):
 
     def _add_frame(self, group: Any, position: int, step: ArchivedStep) -> list[bytes]:
         """All but its elements. Gives the new links. Raises `ValueError`."""
-        form, time, links = _Form.of(step), grids.time_of(step), []
+        form, time, links = _FrameFormat.of(step), grids.time_of(step), []
         if position == 0:
             group["form"] = json.dumps(form)
             _stack(group, "frames", f"{self._group}/frame", form)
             links += [b"form", b"frames"]
-        elif form != (first := _Form.stored_in(group)):
+        elif form != (first := _FrameFormat.stored_in(group)):
             cause = f"it has {form}, but the first step has {first}"
             raise ValueError(f"{cause}. Give each step those attrs, or archive it to a .h5")
         if (name := _times_name(position + 1)) not in group:
@@ -154,10 +154,10 @@ class VtkHdfWriter(Hdf5Writer):
         counts = {name: _count(group) for name, group in groups.items()}
         if not (count := min(counts.values())):
             return
-        own, grid = self._target.name, _Form.stored_in(shadow).grid
+        own, grid = self._target.name, _FrameFormat.stored_in(shadow).grid
         for name, group in groups.items():
             shared = min(counts[own], counts[name])
-            if _Form.stored_in(group).grid != grid:
+            if _FrameFormat.stored_in(group).grid != grid:
                 raise WorkflowError(f"{own!r} and {name!r} are on different grids. {_OWN_FILE}")
             if name != own and (_times(group, shared) != _times(shadow, shared)).any():
                 raise WorkflowError(f"{own!r} and {name!r} differ in their times. {_OWN_FILE}")
@@ -176,7 +176,7 @@ class VtkHdfWriter(Hdf5Writer):
             if count > 1:
                 arrays.id.links.create_hard(label.encode(), group.id, b"frames")
             else:  # VTK takes a single step for no series, and wants no axis of time.
-                form = _Form.stored_in(group)
+                form = _FrameFormat.stored_in(group)
                 first = f"{grids.group_of(name)}/frame0"
                 _alias(arrays, label, first, form.shape, form.shown_as, form.stored)
         if count > 1:
@@ -215,7 +215,7 @@ def _alias(group: Any, name: str, source: str, shape: Shape, dtype: Any, stored:
     _virtual(group, name, dtype, h5py.h5s.create_simple(shape), source.replace("%", "%%"), part)
 
 
-def _stack(group: Any, name: str, prefix: str, form: _Form) -> None:
+def _stack(group: Any, name: str, prefix: str, form: _FrameFormat) -> None:
     """Shows the datasets PREFIX0, PREFIX1 and so on, as many as there are when it is read."""
     endless, ones = h5py.h5s.UNLIMITED, (1,) * len(form.shape)
     space = h5py.h5s.create_simple((0, *form.shape), (endless, *form.shape))

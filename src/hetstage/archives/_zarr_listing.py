@@ -24,7 +24,7 @@ _COORDINATE_CHUNK = 4096
 _TIME = "time"
 
 
-class History:
+class LogContents:
     """What a variable's log has said so far."""
 
     def __init__(self, folder: Path) -> None:
@@ -32,7 +32,7 @@ class History:
         self.header: dict[str, Any] = {}
         self.numbers: list[int] = []
         #: By step, the attrs that place it: `time`, and any other number that has `KEY.units`.
-        self.places: dict[str, list[float]] = {}
+        self.coordinates: dict[str, list[float]] = {}
         #: Those that all steps agree on.
         self.attrs: dict[str, Any] = {}
         self.has_ended = False
@@ -48,18 +48,18 @@ class History:
                 self.attrs = {k: x for k, x in kept.items() if k in attrs and attrs[k] == x}
                 if not self.numbers:
                     keys = (key for key in attrs if key == _TIME or f"{key}.units" in attrs)
-                    self.places = {key: [] for key in keys if is_number(attrs[key])}
+                    self.coordinates = {key: [] for key in keys if is_number(attrs[key])}
                 self.numbers.append(line["step"])
-                for key, values in self.places.items():
+                for key, values in self.coordinates.items():
                     values.append(attrs[key] if is_number(attrs.get(key)) else math.nan)
 
-    def agrees_with(self, other: "History", key: str) -> bool:
-        """On that of its `places`, as far as both have come."""
+    def agrees_with(self, other: "LogContents", key: str) -> bool:
+        """On that of its `coordinates`, as far as both have come."""
         count, units = min(len(self.numbers), len(other.numbers)), f"{key}.units"
         is_alike = self.attrs.get(units) in (None, other.attrs.get(units))
-        return is_alike and self.places[key][:count] == other.places.get(key, [])[:count]
+        return is_alike and self.coordinates[key][:count] == other.coordinates.get(key, [])[:count]
 
-    def keeps_pace_with(self, other: "History") -> bool:
+    def has_steps_of(self, other: "LogContents") -> bool:
         """Whether the two have the same steps, or may yet come to."""
         shorter, longer = sorted((self, other), key=lambda each: len(each.numbers))
         if len(shorter.numbers) < len(longer.numbers) and shorter.has_ended:
@@ -74,10 +74,10 @@ def create(store: Path) -> None:
         _replace({store: _root({VERSION_KEY: FORMAT_VERSION, ID_KEY: uuid.uuid4().hex}, {})})
 
 
-class Listing:
+class MetadataPublisher:
     def __init__(self, store: Path, variables: Sequence[str]) -> None:
         self._store = store
-        self.histories = {name: History(store / array_name(name)) for name in variables}
+        self.histories = {name: LogContents(store / array_name(name)) for name in variables}
         self._names = {history.name for history in self.histories.values()}
         self._coordinates = {
             kind: arrays.describe((_COORDINATE_CHUNK,), (), np.dtype(kind), "zstd")
@@ -93,14 +93,14 @@ class Listing:
         lengths: dict[str, int] = {}
         for prefix, members in self._series():
             count, lead = min(len(each.numbers) for each in members), members[0]
-            lengths[along := self._free(prefix + STEP)] = count
+            lengths[along := self._unused_name(prefix + STEP)] = count
             numbers = self._coordinate(along, "i8", lead.numbers, count, before)
             documents[along] = _sized(numbers, count, [along], {})
             for each in members:
-                attrs, names = _shown(each.attrs), []
-                for key, values in each.places.items():
+                attrs, names = _json_attrs(each.attrs), []
+                for key, values in each.coordinates.items():
                     owner = prefix if each.agrees_with(lead, key) else f"{each.name}_"
-                    names.append(name := self._free(owner + array_name(key)))
+                    names.append(name := self._unused_name(owner + array_name(key)))
                     own, attrs = _split(attrs, key)
                     if name not in documents:
                         metadata = self._coordinate(name, "f8", values, count, before)
@@ -110,9 +110,9 @@ class Listing:
                 documents[each.name] = _sized(each.header["array"], count, dims, attrs)
         # Those of a variable that was ahead of the first, and has since come to share its steps.
         possible = {
-            self._free(f"{each.name}_{key}")
+            self._unused_name(f"{each.name}_{key}")
             for each in self.histories.values()
-            for key in (STEP, *map(array_name, each.places))
+            for key in (STEP, *map(array_name, each.coordinates))
         }
         stale = possible.intersection(before).difference(documents)
         shown = {name: x for name, x in (before | documents).items() if name not in stale}
@@ -121,9 +121,9 @@ class Listing:
         for name in stale:
             shutil.rmtree(self._store / name)
 
-    def _free(self, name: str) -> str:
+    def _unused_name(self, name: str) -> str:
         """For a coordinate, as a variable may have that name."""
-        return self._free(f"{name}_") if name in self._names else name
+        return self._unused_name(f"{name}_") if name in self._names else name
 
     def _coordinate(
         self, name: str, kind: str, values: Sequence[float], count: int, before: dict[str, Metadata]
@@ -135,10 +135,10 @@ class Listing:
             array[shown:count] = np.array(values[shown:count], kind)
         return metadata
 
-    def _series(self) -> Iterator[tuple[str, list[History]]]:
+    def _series(self) -> Iterator[tuple[str, list[LogContents]]]:
         """Variables that share a dimension of steps, and the prefix of its name."""
         lead, *others = self.histories.values()
-        followers = [each for each in others if each.keeps_pace_with(lead)]
+        followers = [each for each in others if each.has_steps_of(lead)]
         if lead.numbers:
             yield "", [lead, *followers]
         yield from ((f"{x.name}_", [x]) for x in others if x.numbers and x not in followers)
@@ -151,7 +151,7 @@ def _split(attrs: dict[str, Any], name: str) -> tuple[dict[str, Any], dict[str, 
     return own, {key: x for key, x in attrs.items() if not f"{key}.".startswith(prefix)}
 
 
-def _dims(history: History, lengths: dict[str, int], coordinates: set[str]) -> Iterator[str]:
+def _dims(history: LogContents, lengths: dict[str, int], coordinates: set[str]) -> Iterator[str]:
     """`lengths` has those of all dimensions so far. A name that is taken gets the variable's."""
     shape, used = history.header["array"]["shape"][1:], {STEP, *coordinates}
     given = history.header["form"].get("dims") or [f"dim_{axis}" for axis in range(len(shape))]
@@ -162,7 +162,7 @@ def _dims(history: History, lengths: dict[str, int], coordinates: set[str]) -> I
         yield dim
 
 
-def _shown(attrs: dict[str, Any]) -> dict[str, Any]:
+def _json_attrs(attrs: dict[str, Any]) -> dict[str, Any]:
     """Those that strict JSON can hold. xarray keeps `_FillValue` in a form of its own."""
     shown = {}
     for key, value in attrs.items():

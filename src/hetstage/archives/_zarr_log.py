@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
-from hetstage.archives.model import damaged
+from hetstage.archives.model import damaged_error
 
 LOG, METADATA = "steps.jsonl", "zarr.json"
 #: The first dimension, and its coordinate.
@@ -41,7 +41,7 @@ def root_of(store: Path) -> Root:
     return Root({}, {})
 
 
-def marks(store: Path) -> dict[str, Any]:
+def root_attrs(store: Path) -> dict[str, Any]:
     attrs = root_of(store).attrs
     is_copy = any(store.glob(f"*/{METADATA}")) and not any(store.glob(f"*/{LOG}"))
     return {} if is_copy else attrs
@@ -65,6 +65,6 @@ class Log:
                 try:
                     entry = json.loads(line)
                 except ValueError:
-                    raise damaged(self.path, f"at byte {self.size_bytes}") from None
+                    raise damaged_error(self.path, f"at byte {self.size_bytes}") from None
                 self.size_bytes += len(line)
                 yield entry

@@ -19,9 +19,9 @@ from hetstage.archives.model import (
     ArchivedVariable,
     Index,
     check_version,
-    damaged,
-    no_step,
-    replaced,
+    damaged_error,
+    no_step_error,
+    replaced_error,
 )
 from hetstage.archives.slabs import tiles
 from hetstage.arrays.dtypes import dtype_of
@@ -39,10 +39,10 @@ class ZarrReader:
 
     def read_steps(self, steps: Sequence[int], box: Index) -> NDArray[Any]:
         if root_of(self.folder.parent).attrs.get(ID_KEY) != self.identity:
-            raise replaced(self.folder.parent)
+            raise replaced_error(self.folder.parent)
         array, dtype, positions = _opened(self)
         if absent := [step for step in steps if step not in positions]:
-            raise no_step(self.name, absent[0])
+            raise no_step_error(self.name, absent[0])
         picked = np.array([positions[step] for step in steps], int)
         self._check_chunks(array, picked)
         return np.asarray(array.oindex[(picked, *box)], dtype)
@@ -56,7 +56,7 @@ class ZarrReader:
                 name.isdigit() for _, _, names in os.walk(top) for name in names
             )
             if found < due:
-                raise damaged(self.folder.parent, f"{top} lacks chunks")
+                raise damaged_error(self.folder.parent, f"{top} lacks chunks")
 
 
 @lru_cache(maxsize=16)
@@ -87,7 +87,7 @@ def read_archive(path: Path) -> dict[str, ArchivedVariable]:
     for log in path.glob(f"*/{LOG}"):
         header, steps = _read_log(log.parent)
         if log.parent.name in shown and len(steps) < shown[log.parent.name]["shape"][0]:
-            raise damaged(path, f"{log} lacks steps")
+            raise damaged_error(path, f"{log} lacks steps")
         if steps:
             reader = ZarrReader(header["name"], log.parent, root[ID_KEY], len(steps))
             variables[reader.name] = ArchivedVariable(reader, sorted(steps, key=lambda s: s.number))

@@ -15,10 +15,10 @@ from hetstage.archives.model import (
     ID_KEY,
     VERSION_KEY,
     ArchivedStep,
+    ArchiveTarget,
     NewStep,
-    Target,
+    changed_error,
     check_version,
-    tampered_with,
 )
 from hetstage.archives.ranks import Team
 from hetstage.archives.slabs import slab_shape, tiles
@@ -35,10 +35,10 @@ _SMALLEST_CHUNK_BYTES = 256 << 10
 class ZarrWriter:
     """The ranks share out each step's chunks. Rank 0 lists the step once all have written."""
 
-    def __init__(self, target: Target, team: Team) -> None:
+    def __init__(self, target: ArchiveTarget, team: Team) -> None:
         self._target, self._team = target, team
         self._folder = target.path / array_name(target.name)
-        self._listing = listing.Listing(target.path, target.names)
+        self._listing = listing.MetadataPublisher(target.path, target.names)
         self._history = self._listing.histories[target.name]
         if team.rank == 0:
             with locked(target.lock):
@@ -55,12 +55,12 @@ class ZarrWriter:
         header = self._header or self._describe(steps[0].step)
         self._team.together([new.step.number for new in steps], lambda: self._write(header, steps))
         lines = [{"step": new.step.number, "attrs": new.step.attrs} for new in steps]
-        self._list(lines if self._header else [header, *lines])
+        self._append_to_log(lines if self._header else [header, *lines])
         self._header = header
         self._count += len(steps)
 
     def finish(self) -> None:
-        self._list([{"end": True}])
+        self._append_to_log([{"end": True}])
 
     def sync(self) -> None:
         if self._team.rank:
@@ -89,10 +89,10 @@ class ZarrWriter:
         try:
             array = arrays.describe((1, *chunks), step.shape, step.dtype, self._target.compression)
         except (TypeError, ValueError):
-            raise self._misfit(step, f"Zarr has no dtype {step.dtype}") from None
+            raise self._does_not_fit(step, f"Zarr has no dtype {step.dtype}") from None
         return {"name": self._target.name, "form": _form(step), "array": array}
 
-    def _misfit(self, step: ArchivedStep, cause: str) -> WorkflowError:
+    def _does_not_fit(self, step: ArchivedStep, cause: str) -> WorkflowError:
         what = f"{self._target.name!r} step {step.number} does not fit a Zarr archive"
         return WorkflowError(f"{what}: {cause}. Archive it to a .h5, which takes any steps.")
 
@@ -103,20 +103,20 @@ class ZarrWriter:
             for key in form:
                 if form[key] != first.get(key, form[key]):
                     cause = f"its {key} is {form[key]}, but the first step's is {first[key]}"
-                    raise self._misfit(step, cause)
+                    raise self._does_not_fit(step, cause)
             boxes = tiles(step.shape, array.chunks[1:])
             for box in itertools.islice(boxes, self._team.rank, None, self._team.size):
                 slab = np.asarray(elements[box], array.dtype)
                 array[(slice(position, position + 1), *box)] = slab[np.newaxis]
 
-    def _list(self, lines: list[dict[str, Any]]) -> None:
+    def _append_to_log(self, lines: list[dict[str, Any]]) -> None:
         if self._team.rank:
             return
         path, log = self._target.path, self._history.log
         with locked(self._target.lock):
             size_bytes = log.path.stat().st_size if log.path.exists() else 0
             if root_of(path).attrs.get(ID_KEY) != self.id or size_bytes < log.size_bytes:
-                raise tampered_with(path)
+                raise changed_error(path)
             with log.path.open("ab") as file:
                 file.truncate(log.size_bytes)  # A line may have been cut short.
                 file.write("".join(json.dumps(line) + "\n" for line in lines).encode())

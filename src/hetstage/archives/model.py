@@ -56,7 +56,7 @@ class NewStep(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Target:
+class ArchiveTarget:
     """Where one variable is archived."""
 
     path: Path
@@ -95,21 +95,21 @@ def check_version(path: Path, version: Any) -> None:
         raise ValueError(f"the archive {path} has version {version}. Upgrade hetstage.")
 
 
-def damaged(path: Path, detail: str) -> ValueError:
+def damaged_error(path: Path, detail: str) -> ValueError:
     cause = f"the archive {path} is damaged or cut short ({detail})"
     return ValueError(f"{cause}. If it is a copy, make that again.")
 
 
-def no_step(name: str, step: int) -> MissingData:
+def no_step_error(name: str, step: int) -> MissingData:
     return MissingData(f"the archive has no step {step} of {name!r}. Give another.")
 
 
-def replaced(path: Path) -> MissingData:
+def replaced_error(path: Path) -> MissingData:
     """For a reader."""
     return MissingData(f"another run has replaced {path}. Open it again.")
 
 
-def tampered_with(path: Path) -> StorageError:
+def changed_error(path: Path) -> StorageError:
     """For a writer."""
     return StorageError(
         f"another program has moved, removed or rewritten the archive {path}. "

@@ -11,16 +11,16 @@ from hetstage.errors import WorkflowError
 
 
 @contextmanager
-def claimed(archives: Iterable[Path]) -> Iterator[None]:
+def locked_paths(archives: Iterable[Path]) -> Iterator[None]:
     """Keeps other runs away. Raises `WorkflowError` if one of them has come first."""
     with ExitStack() as stack:
         for archive in dict.fromkeys(path.parent.resolve() / path.name for path in archives):
-            stack.enter_context(_claim(archive))
+            stack.enter_context(_locked_path(archive))
         yield
 
 
 @contextmanager
-def _claim(archive: Path) -> Iterator[None]:
+def _locked_path(archive: Path) -> Iterator[None]:
     """The lock is a file of its own, as readers lock the archive itself."""
     archive.parent.mkdir(parents=True, exist_ok=True)
     lock = archive.with_name(f".{archive.name.encode()[:200].decode(errors='ignore')}.lock")
@@ -34,7 +34,7 @@ def _claim(archive: Path) -> Iterator[None]:
                     f"another run is writing the archive {archive}. "
                     "Wait for it to end, or choose another path."
                 ) from None
-            if is_at(file.fileno(), lock):  # Otherwise its last holder has just removed it.
+            if is_same_file(file.fileno(), lock):  # Otherwise its last holder has just removed it.
                 stack.callback(lock.unlink, missing_ok=True)
                 yield
                 return
@@ -47,7 +47,7 @@ def make_writable(archives: Iterable[Path]) -> None:
             archive.chmod(archive.stat().st_mode | stat.S_IWUSR)
 
 
-def is_at(fd: int, path: Path) -> bool:
+def is_same_file(fd: int, path: Path) -> bool:
     """Whether the path still names this open file."""
     try:
         return os.path.samestat(os.fstat(fd), path.stat())

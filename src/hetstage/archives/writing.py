@@ -1,11 +1,11 @@
 """The writer for an archive's format."""
 
 from hetstage.archives.formats import VTKHDF, ZARR, format_of
-from hetstage.archives.model import Target, Writer
+from hetstage.archives.model import ArchiveTarget, Writer
 from hetstage.archives.ranks import Team
 
 
-def open_writer(target: Target, team: Team) -> Writer:
+def open_writer(target: ArchiveTarget, team: Team) -> Writer:
     """Creates the archive, or goes on with one that a sibling or an earlier attempt has begun."""
     kind = format_of(target.path)
     if kind is ZARR:

@@ -4,12 +4,12 @@ import signal
 
 #: A scheduler sends these to every process of a job, as `sbatch --signal` does before its time
 #: limit. They are meant for the user's programs.
-WARNINGS = (signal.SIGUSR1, signal.SIGUSR2)
+FORWARDED_SIGNALS = (signal.SIGUSR1, signal.SIGUSR2)
 
 
-def ignore_warnings() -> None:
+def ignore_forwarded_signals() -> None:
     """Only for a process that starts no program of the user's, which would inherit this."""
-    for number in WARNINGS:
+    for number in FORWARDED_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
 
 

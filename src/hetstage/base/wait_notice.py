@@ -6,12 +6,12 @@ import time
 _SECONDS = 10
 
 
-class Notice:
+class WaitNotice:
     def __init__(self, text: str) -> None:
         self._text = text
         self._due = time.monotonic() + _SECONDS
 
-    def give_if_due(self) -> None:
+    def print_if_due(self) -> None:
         """At most once."""
         if time.monotonic() >= self._due:
             self._due = float("inf")

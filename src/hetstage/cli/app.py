@@ -119,7 +119,7 @@ def _run(
                 print(workflows.launch_plan(runner.preview(workflow, overrides, run_dir)))
                 return
             summary = runner.run(workflow, overrides, run_dir, shown, echo, manual=manual or ())
-    shown.conclude(summary)
+    shown.print_result(summary)
     raise typer.Exit(summary["exit_status"])
 
 

@@ -18,7 +18,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from hetstage.base import paths
-from hetstage.base.wait_notice import Notice
+from hetstage.base.wait_notice import WaitNotice
 from hetstage.errors import HetstageError, WorkflowError
 from hetstage.workflow.launch import guard_link
 from hetstage.workflow.launch.guard_link import Link
@@ -31,7 +31,7 @@ _CHUNK_BYTES = 1 << 16
 
 def attach(run_dir: Path, task: str, command: Sequence[str], rank: int, all_ranks: bool) -> None:
     """Returns when the task's job has succeeded."""
-    launcher, knock = _call(RunFolder(paths.real(run_dir)))
+    launcher, secret = _connect(RunFolder(paths.real(run_dir)))
     with launcher.socket, ExitStack() as cleanup:
         relay = _Relay(cleanup)
         hello = {
@@ -42,8 +42,8 @@ def attach(run_dir: Path, task: str, command: Sequence[str], rank: int, all_rank
         }
         hello |= {"path": relay.path, "term": os.environ.get("TERM", "dumb")}
         hello |= {"command": json.dumps(list(command)), "all_ranks": "yes" * all_ranks}
-        launcher.send(guard_link.HELLO, knock.encode() + guard_link.encode(hello))
-        result = _follow(launcher, relay, Notice(f"Waiting for the turn of task {task!r}."))
+        launcher.send(guard_link.HELLO, secret.encode() + guard_link.encode(hello))
+        result = _follow(launcher, relay, WaitNotice(f"Waiting for the turn of task {task!r}."))
     if result is None:
         raise HetstageError(f"the run has ended before task {task!r} did. See its output.")
     if "refusal" in result:
@@ -52,7 +52,7 @@ def attach(run_dir: Path, task: str, command: Sequence[str], rank: int, all_rank
         raise HetstageError(f"task {task!r} {result['failure']}")
 
 
-def _call(folder: RunFolder) -> tuple[Link, str]:
+def _connect(folder: RunFolder) -> tuple[Link, str]:
     """The link to the launcher, and the secret that it wants over TCP."""
     try:
         contact = guard_link.decode(folder.launcher_contact.read_bytes())
@@ -76,10 +76,10 @@ def _call(folder: RunFolder) -> tuple[Link, str]:
         ) from None
 
 
-def _follow(launcher: Link, relay: "_Relay", waiting: Notice | None) -> dict[str, str] | None:
+def _follow(launcher: Link, relay: "_Relay", waiting: WaitNotice | None) -> dict[str, str] | None:
     while True:
         if waiting:
-            waiting.give_if_due()
+            waiting.print_if_due()
         if launcher.socket.family != socket.AF_UNIX:
             launcher.send(guard_link.HEARTBEAT)
         if not relay.serve(launcher.socket.fileno()):

@@ -48,7 +48,7 @@ class Display:
                 console=self._out, auto_refresh=False, transient=True, redirect_stderr=False
             )
         #: For each task, how many starts and ends of its jobs have been told.
-        self._told: dict[str, int] = {}
+        self._printed_events: dict[str, int] = {}
         self._unstarted: set[str] = set()
         self._has_cause = False
         self._heartbeat = _FIRST_HEARTBEAT_SECONDS
@@ -62,88 +62,90 @@ class Display:
                 self._live.stop()
 
     def update(self, summary: Summary) -> None:
-        if not self._told:
+        if not self._printed_events:
             self._begin(summary)
         if summary["cause"] and not self._has_cause and summary["status"] == "running":
             self._has_cause = True
-            self._say(f"Stopping. {outcome.first_cause(summary)[0]}", "yellow")
+            self._print(f"Stopping. {outcome.first_cause(summary)[0]}", "yellow")
         if self._live:
             with suppress(OSError):  # The terminal may have hung up.
                 self._live.start()
                 self._live.update(_tables(summary), refresh=True)
         else:
-            self._say_changes(summary)
+            self._print_changes(summary)
 
     def warn(self, text: str) -> None:
-        self._say(f"warning: {text}", "yellow", is_error=not self._live or not sys.stderr.isatty())
+        self._print(
+            f"warning: {text}", "yellow", is_error=not self._live or not sys.stderr.isatty()
+        )
 
     def echo(self, task: str, line: str) -> None:
-        self._say(f"{task} | {line}")
+        self._print(f"{task} | {line}")
 
-    def conclude(self, summary: Summary) -> None:
+    def print_result(self, summary: Summary) -> None:
         with suppress(OSError):
             for parts in self._out.render_lines(_tables(summary), pad=False):
                 text = Text.assemble(*((part.text, part.style or "") for part in parts))
                 text.rstrip()
                 self._out.print(text)
         for line in missed_steps(summary, _MOST_MISSED_LINES):
-            self._say(line, "yellow")
+            self._print(line, "yellow")
         folder = outcome.short_path(Path(summary["run_dir"]))
         if not summary["cause"]:
-            self._say(f"Done in {workflows.duration(_elapsed(summary))}: {folder}", "bold green")
+            self._print(f"Done in {workflows.duration(_elapsed(summary))}: {folder}", "bold green")
             return
         headline, *details = outcome.first_cause(summary)
-        for line in (*outcome.resume_hint(summary), *outcome.casualties(summary)):
-            self._say(line, is_error=True)
-        self._say(headline, "bold red", is_error=True)
+        for line in (*outcome.resume_hint(summary), *outcome.unfinished_tasks(summary)):
+            self._print(line, is_error=True)
+        self._print(headline, "bold red", is_error=True)
         for line in details:
-            self._say(line, is_error=True)
+            self._print(line, is_error=True)
 
     def _begin(self, summary: Summary) -> None:
         verb, since = (
             "Resuming" if summary["resumed"] else "Running",
             max(summary["resumed"], default=-1),
         )
-        self._say(f"{verb} {summary['name']} in {outcome.short_path(Path(summary['run_dir']))}")
+        self._print(f"{verb} {summary['name']} in {outcome.short_path(Path(summary['run_dir']))}")
         for name, task in summary["tasks"].items():
             past = [job for job in task["jobs"] if job["start_seconds"] <= since]
             past = past[:-1] if past and past[-1]["status"] == "running" else past
-            self._told[name] = 2 * len(past)
+            self._printed_events[name] = 2 * len(past)
             if finished := sum(job["status"] == "done" for job in past):
                 what = workflows.counted(finished, "iteration") + " of " if task["loop"] else ""
-                self._say(f"Skipping {what}{name}, done before")
+                self._print(f"Skipping {what}{name}, done before")
 
-    def _say(self, text: str, style: str = "", is_error: bool = False) -> None:
+    def _print(self, text: str, style: str = "", is_error: bool = False) -> None:
         with suppress(OSError):
             (self._err if is_error else self._out).print(Text(_plain(text), style))
 
-    def _say_changes(self, summary: Summary) -> None:
+    def _print_changes(self, summary: Summary) -> None:
         stamp = f"[{workflows.duration(_elapsed(summary)):>8}]"
         ends: list[str] = []
         starts: list[str] = []
         for name, task in summary["tasks"].items():
-            for event in range(self._told[name], 2 * len(task["jobs"])):
+            for event in range(self._printed_events[name], 2 * len(task["jobs"])):
                 job = task["jobs"][event // 2]
                 subject = f"{stamp} {name}{outcome.job_counts(task, job)}"
                 if event % 2 == 0:
                     starts.append(f"{subject} started, {workflows.counted(task['ranks'], 'rank')}")
                 elif job["status"] != "running":
                     why = f": {outcome.failure_text(job['failure'])}" if job["failure"] else ""
-                    is_new = event > self._told[name]
+                    is_new = event > self._printed_events[name]
                     (starts if is_new else ends).append(f"{subject} {job['status']}{why}")
-            self._told[name] = 2 * len(task["jobs"]) - (task["status"] == "running")
+            self._printed_events[name] = 2 * len(task["jobs"]) - (task["status"] == "running")
             if task["status"] == "not started" and name not in self._unstarted:
                 self._unstarted.add(name)
                 starts.append(f"{stamp} {name} not started")
         for line in (*ends, *starts):
-            self._say(line)
+            self._print(line)
         if _elapsed(summary) >= self._heartbeat:
             self._heartbeat += min(self._heartbeat, _LONGEST_HEARTBEAT_SECONDS)
             steps = [
                 f"{name}: {workflows.counted(variable['steps_complete'], 'step')}"
                 for name, variable in list(summary["variables"].items())[:_MOST_VARIABLES]
             ]
-            self._say(f"{stamp} {', '.join([*steps, _memory(summary['stats'])])}")
+            self._print(f"{stamp} {', '.join([*steps, _memory(summary['stats'])])}")
 
 
 def _elapsed(summary: Summary) -> float:
@@ -175,7 +177,10 @@ def _rows(tasks: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
     for name, task in tasks.items():
         is_folded = sizes[task["ensemble"]] > _MOST_COPIES
         groups.setdefault(f"{task['ensemble']}.*" if is_folded else name, []).append(task)
-    return {name: _folded(group) if group[1:] else _row(group[0]) for name, group in groups.items()}
+    return {
+        name: _ensemble_row(group) if group[1:] else _row(group[0])
+        for name, group in groups.items()
+    }
 
 
 def _row(task: dict[str, Any]) -> dict[str, Any]:
@@ -187,7 +192,7 @@ def _row(task: dict[str, Any]) -> dict[str, Any]:
     return task | {"label": label}
 
 
-def _folded(copies: list[dict[str, Any]]) -> dict[str, Any]:
+def _ensemble_row(copies: list[dict[str, Any]]) -> dict[str, Any]:
     states = Counter(task["status"] for task in copies)
     # The one that most needs looking at.
     shown = min(copies, key=lambda task: (task["status"] != "failed", task["status"] != "running"))

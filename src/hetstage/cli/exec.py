@@ -86,7 +86,7 @@ def execute(arguments: Sequence[str]) -> None:
         from hetstage.storage import _windows_environment
 
         env |= _windows_environment.environment(command, given.windows_dir, env)
-    _become(command, env)
+    _replace_process(command, env)
 
 
 def _for_coarrays(program: str, folder: str, env: dict[str, str]) -> dict[str, str]:
@@ -122,7 +122,7 @@ def _for_service(address: str | None) -> dict[str, str]:
     return {"HETSTAGE_ADDRESS": address}
 
 
-def _become(command: list[str], environment: dict[str, str]) -> None:
+def _replace_process(command: list[str], environment: dict[str, str]) -> None:
     """The program takes this process' place, so signals, MPI and exit statuses are its own."""
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored_by_python, signal.SIG_DFL)

@@ -7,7 +7,7 @@ from typing import Any
 from hetstage.arrays.dtypes import dtype_of
 from hetstage.base.sizes import format_size
 from hetstage.service import admin
-from hetstage.service.service_folder import Home, read_record
+from hetstage.service.service_folder import ServiceFolder, read_record
 
 _MAX_RANGES = 4
 
@@ -43,11 +43,11 @@ def variables_text(listed: list[dict[str, Any]]) -> str:
     return table(["NAME", "STEPS", "SHAPE", "DTYPE", "SIZE", "RUN"], rows) if rows else "No data."
 
 
-def status(home: Home, state: str, found: dict[str, Any] | None) -> dict[str, Any]:
-    report: dict[str, Any] = {"state": state, "folder": str(home.path)}
+def status(service: ServiceFolder, state: str, found: dict[str, Any] | None) -> dict[str, Any]:
+    report: dict[str, Any] = {"state": state, "folder": str(service.path)}
     if found is None:
         return report
-    marker = read_record(home.marker)
+    marker = read_record(service.marker)
     servers = zip(marker["hosts"], marker["pids"], found["servers"], strict=True)
     return report | {
         "started": marker["time"],
@@ -68,16 +68,17 @@ def waits(status: dict[str, Any]) -> list[dict[str, Any]]:
     return [{key: wait[key] for key in ("task", "rank", "text")} for wait in status["waits"]]
 
 
-def status_text(home: Home, report: dict[str, Any]) -> str:
+def status_text(service: ServiceFolder, report: dict[str, Any]) -> str:
     if report["state"] != "live":
-        return admin.not_live(home, report["state"])
+        return admin.not_live_text(service, report["state"])
     sizes = ("resident_bytes", "replica_bytes", "metadata_bytes", "memory_bytes", "spilled_bytes")
     rows = [
         [str(number), server["host"], str(server["pid"]), *(format_size(server[k]) for k in sizes)]
         for number, server in enumerate(report["servers"])
     ]
     lines = [
-        f"Serving at {home.path}. Variables: {report['variables']}. Clients: {report['clients']}.",
+        f"Serving at {service.path}. Variables: {report['variables']}. "
+        f"Clients: {report['clients']}.",
         table(
             ["SERVER", "HOST", "PID", "BLOCKS", "REPLICAS", "METADATA", "BOUND", "SPILLED"], rows
         ),

@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from hetstage.base import paths
-from hetstage.base.signals import ignore_warnings, stop_signals
+from hetstage.base.signals import ignore_forwarded_signals, stop_signals
 from hetstage.errors import MissingData, ServiceUnavailable, WorkflowError
 from hetstage.service import admin
 from hetstage.service.group import WORKING_FOLDER
-from hetstage.service.service_folder import Home, read_record
+from hetstage.service.service_folder import ServiceFolder, read_record
 
 if TYPE_CHECKING:
     from hetstage.workflow.plan.run_folder import RunFolder
@@ -100,21 +100,21 @@ def _serve(
             "--hosts, or run `hetstage serve` by itself."
         )
     places = [socket.gethostname()] * ranks if is_launched else _places(hosts, servers)
-    home = Home(folder)
-    if from_saved and not home.has_saved():
+    service = ServiceFolder(folder)
+    if from_saved and not service.has_saved():
         remedy = f"To give up all its data, run `hetstage stop {folder} --discard`."
-        raise WorkflowError(f"the service in {home.path} has never been stopped. {remedy}")
-    order = persistent_service.Order(options, places, None, restore, salvage, from_saved)
+        raise WorkflowError(f"the service in {service.path} has never been stopped. {remedy}")
+    request = persistent_service.StartRequest(options, places, None, restore, salvage, from_saved)
     if detach:
-        if warnings := persistent_service.start_detached(home, order):
+        if warnings := persistent_service.start_detached(service, request):
             print(warnings, file=sys.stderr)
-        print(f"Serving at {home.path}")
+        print(f"Serving at {service.path}")
         return
-    command = persistent_service.prepare(home, order, is_launched)
-    if not command.starter:
+    command = persistent_service.prepare(service, request, is_launched)
+    if not command.launcher:
         os.chdir(WORKING_FOLDER)
-        os.execve(sys.executable, command.launch.argv(home), command.environment)
-    raise typer.Exit(_supervise(home, persistent_service.spawn(home, command)))
+        os.execve(sys.executable, command.launch.argv(service), command.environment)
+    raise typer.Exit(_supervise(service, persistent_service.spawn(service, command)))
 
 
 def _spill(text: str | None) -> bool | str | None:
@@ -141,14 +141,14 @@ def _places(hosts: str | None, servers: int | None) -> list[str] | None:
     return [name for name in names for _ in range(servers or 1)]
 
 
-def _supervise(home: Home, job: Any) -> int:
+def _supervise(service: ServiceFolder, job: Any) -> int:
     """Waits for the servers' job. A launcher would give them no time to save their data."""
 
     def on_signal(*_: object) -> None:
         job.terminate() if stopping.ident else stopping.start()
 
-    stopping = threading.Thread(target=admin.stop_or_say_why, args=[home], daemon=True)
-    ignore_warnings()
+    stopping = threading.Thread(target=admin.stop_and_print_errors, args=[service], daemon=True)
+    ignore_forwarded_signals()
     for number in stop_signals():
         signal.signal(number, on_signal)
     return int(job.wait() != 0)
@@ -166,24 +166,24 @@ def _stop(
     """Save a service's data in its folder, and end it. A dead one's is saved too."""
     from hetstage.workflow.launch import persistent_service
 
-    home = Home(folder)
-    if (state := home.state()) == "absent":
-        raise ServiceUnavailable(admin.not_live(home, state))
-    if state == "live" and not persistent_service.stays_live(home):
-        state = home.state()
+    service = ServiceFolder(folder)
+    if (state := service.state()) == "absent":
+        raise ServiceUnavailable(admin.not_live_text(service, state))
+    if state == "live" and not persistent_service.stays_live(service):
+        state = service.state()
     if discard and state != "live":
-        home.drop_saved()
+        service.drop_saved()
     if state == "dead":
-        hosts = read_record(home.marker)["hosts"]
-        order = persistent_service.Order(
+        hosts = read_record(service.marker)["hosts"]
+        request = persistent_service.StartRequest(
             {"plugins": [], "kernels": "native"}, hosts, salvage=salvage, from_saved=discard
         )
-        if warnings := persistent_service.start_detached(home, order):
+        if warnings := persistent_service.start_detached(service, request):
             print(warnings, file=sys.stderr)
     if state == "stopped":
-        home.drop_leftovers()
+        service.drop_leftovers()
     else:
-        with admin.session(home) as session:
+        with admin.connected(service) as session:
             try:
                 session.stop(discard)
             except MissingData as damage:
@@ -197,8 +197,8 @@ def _stop(
                     file=sys.stderr,
                 )
                 session.stop(salvage=True)
-    report = {"state": "stopped", "folder": str(home.path), "discarded": discard}
-    text = "Stopped. Its data is gone." if discard else f"Stopped. Its data is in {home.saved}."
+    report = {"state": "stopped", "folder": str(service.path), "discarded": discard}
+    text = "Stopped. Its data is gone." if discard else f"Stopped. Its data is in {service.saved}."
     print(json.dumps(report) if as_json else text)
 
 
@@ -214,7 +214,7 @@ def _backup(
     """Copy a service's data while its clients work. Only what is new is written."""
     from hetstage.cli import listings
 
-    with admin.session(Home(folder)) as session:
+    with admin.connected(ServiceFolder(folder)) as session:
         saved = session.back_up(to, replace)
     print(json.dumps(saved) if as_json else listings.backup(saved, to))
 
@@ -223,7 +223,7 @@ def _run_in(folder: Path) -> "RunFolder | None":
     from hetstage.workflow.plan.run_folder import RunFolder
 
     run = RunFolder(paths.real(folder))
-    return run if Home(folder).state() == "absent" and run.resolved.exists() else None
+    return run if ServiceFolder(folder).state() == "absent" and run.resolved.exists() else None
 
 
 @commands.command("ls")
@@ -240,7 +240,7 @@ def _ls(
 
         listed = runs.variables(run, name)
     else:
-        with admin.session(Home(folder)) as session:
+        with admin.connected(ServiceFolder(folder)) as session:
             listed = listings.variables(session.status(True, name))
     if name and not listed:
         raise ServiceUnavailable(f"the service has no step of {name!r}. See `hetstage ls DIR`.")
@@ -258,15 +258,15 @@ def _status(folder: _FolderOrRun, as_json: _Json = False) -> None:
         report = runs.status(run)
         print(json.dumps(report) if as_json else runs.status_text(report))
         raise typer.Exit(report["state"] not in runs.LIVE)
-    home = Home(folder)
+    service = ServiceFolder(folder)
     try:
-        with admin.session(home, waits=False) as session:
-            report = listings.status(home, "live", session.status())
+        with admin.connected(service, waits=False) as session:
+            report = listings.status(service, "live", session.status())
     except ServiceUnavailable:
-        if (state := home.state()) == "live":
+        if (state := service.state()) == "live":
             raise
-        report = listings.status(home, state, None)
-    print(json.dumps(report) if as_json else listings.status_text(home, report))
+        report = listings.status(service, state, None)
+    print(json.dumps(report) if as_json else listings.status_text(service, report))
     raise typer.Exit(report["state"] != "live")
 
 
@@ -282,7 +282,7 @@ def _delete(
     """Free variables of a service, or what a run has left there."""
     if bool(names) == bool(run) or (run and step is not None):
         raise WorkflowError("name the variables to delete, or else give --run.")
-    with admin.session(Home(folder)) as session:
+    with admin.connected(ServiceFolder(folder)) as session:
         try:
             for name in names or []:
                 session.delete(name, step)

@@ -60,7 +60,7 @@ def _wordcount(
     """Count words, and write `word<TAB>count` lines in byte order. Run it under mpiexec."""
     from hetstage import mapreduce
     from hetstage.mapreduce._job import Settings
-    from hetstage.mapreduce._ranks import on_first
+    from hetstage.mapreduce._ranks import on_root
 
     options: dict[str, Any] = {
         "checkpoint": checkpoint,
@@ -77,7 +77,7 @@ def _wordcount(
         raise typer.BadParameter(str(error)) from None
     comm = mapreduce.world()
     try:
-        on_first(comm, lambda: _check(output, files))
+        on_root(comm, lambda: _check(output, files))
         result = mapreduce.wordcount(files, **settings)
     except MapReduceError as error:
         if comm.rank == 0:

@@ -8,8 +8,8 @@ from typing import Any
 from hetstage.base.sizes import format_size
 from hetstage.workflow.plan.allocation import find_allocation, is_here
 from hetstage.workflow.plan.placement import place
-from hetstage.workflow.plan.planner import first_starter, group_starter
-from hetstage.workflow.spec.params import spelt
+from hetstage.workflow.plan.planner import first_launcher, group_launcher
+from hetstage.workflow.spec.params import unexpanded
 from hetstage.workflow.spec.schema import Workflow
 
 
@@ -36,11 +36,11 @@ def launch_plan(workflow: Workflow) -> str:
     placement = place(workflow, find_allocation(workflow))
     for name, task in workflow.tasks.items():
         after = f", after {', '.join(task.after)}" if task.after else ""
-        ranks = counted(task.ranks, "rank") + _on(seat.host for seat in placement.seats[name])
+        ranks = counted(task.ranks, "rank") + _on(slot.host for slot in placement.slots[name])
         restarts = f", up to {counted(task.restarts, 'restart')}" if task.restarts else ""
-        lines += ["", f"task {name}: {ranks}{after}{restarts}, in {spelt(task.cwd)}"]
-        command = [*first_starter(name, task, placement).argv, *map(spelt, task.command)]
-        env = [f"{key}={shlex.quote(spelt(value))}" for key, value in task.env.items()]
+        lines += ["", f"task {name}: {ranks}{after}{restarts}, in {unexpanded(task.cwd)}"]
+        command = [*first_launcher(name, task, placement).argv, *map(unexpanded, task.command)]
+        env = [f"{key}={shlex.quote(unexpanded(value))}" for key, value in task.env.items()]
         lines.append("  " + " ".join([*env, shlex.join(command)]))
     for name, loop in workflow.loops.items():
         lines += ["", f"loop {name}: {', then '.join(loop.tasks)}, {counted(loop.count, 'time')}"]
@@ -65,13 +65,13 @@ def launch_plan(workflow: Workflow) -> str:
         key: format_size(staging[key]) for key in staging.keys() & {"memory", "spill_limit"}
     }
     lines += ["", f"staging: {' '.join(_options(staging))}"]
-    if not workflow.staging.service and (starter := group_starter(placement)):
+    if not workflow.staging.service and (launcher := group_launcher(placement)):
         stores = [placement.servers[number] for number in placement.stores]
         relays = Counter(placement.servers) - Counter(stores)
         lines.append(f"  {counted(len(stores), 'server')}{_on(stores)}")
         if relays:
             lines.append(f"  {counted(len(relays), 'relay')}{_on(relays)}")
-        lines.append(f"  {shlex.join(starter.argv)} SERVER")
+        lines.append(f"  {shlex.join(launcher.argv)} SERVER")
     return "\n".join(lines)
 
 

@@ -26,8 +26,8 @@ from numpy.typing import NDArray
 from hetstage import _mapreduce
 from hetstage.base.durable import sync
 from hetstage.errors import MapReduceError
-from hetstage.mapreduce._ranks import on_first, together
-from hetstage.mapreduce._sorted_runs import Run, Store, writing_in
+from hetstage.mapreduce._ranks import on_root, together
+from hetstage.mapreduce._sorted_runs import RunStore, SortedRun, writing_in
 
 _FORMAT, _VERSION = "hetstage-mapreduce", 1
 _JOB, _LOCK = "checkpoint.json", "checkpoint.lock"
@@ -48,7 +48,7 @@ Commit = dict[str, Any]
 class Checkpoint:
     """One rank's use of the folder."""
 
-    def __init__(self, folder: Path, store: Store) -> None:
+    def __init__(self, folder: Path, store: RunStore) -> None:
         self._folder, self._store = folder, store
         self._prefix, self._serial = secrets.token_hex(8), 0
         self._lock: int | None = None
@@ -64,7 +64,7 @@ class Checkpoint:
 
     def open(self, comm: Any, job: dict[str, Any], task_count: int) -> None:
         """Collective. Finds what is finished, and deals it out to the ranks."""
-        self._job, commits = on_first(comm, lambda: self._take_over(job))
+        self._job, commits = on_root(comm, lambda: self._take_over(job))
 
         def check_mine() -> list[bool]:
             if comm.rank > 0:
@@ -84,7 +84,7 @@ class Checkpoint:
                 "Their tasks are done again.",
                 stacklevel=1,
             )
-        on_first(comm, lambda: self._delete(self._listing() - _files_of(chosen)))
+        on_root(comm, lambda: self._delete(self._listing() - _files_of(chosen)))
         self._adopted = chosen[comm.rank :: comm.size]
         self._files = _files_of(self._adopted)
 
@@ -182,7 +182,7 @@ class Checkpoint:
                 checksum = _mapreduce.checksum(chunk, checksum)
         return bool(checksum == entry["crc32c"])
 
-    def _open_run(self, entry: dict[str, Any]) -> Run:
+    def _open_run(self, entry: dict[str, Any]) -> SortedRun:
         with writing_in(self._folder):
             file = (self._folder / entry["name"]).open("r+b", buffering=0)
         run = self._store.new_run(file, entry["name"])
@@ -192,7 +192,7 @@ class Checkpoint:
     def adopted_tasks(self) -> list[int]:
         return [task for commit in self._adopted for task in _expand(commit["tasks"]).tolist()]
 
-    def adopted_runs(self) -> Iterator[Run]:
+    def adopted_runs(self) -> Iterator[SortedRun]:
         """This rank's next commit must hold all their pairs."""
         return (self._open_run(entry) for commit in self._adopted for entry in commit["runs"])
 
@@ -200,12 +200,12 @@ class Checkpoint:
         self._serial += 1
         return f"{self._prefix}-{self._serial}.{suffix}"
 
-    def new_run(self) -> Run:
+    def new_run(self) -> SortedRun:
         self._files.add(name := self._new_name("run"))
         with writing_in(self._folder):
             return self._store.new_run((self._folder / name).open("x+b", buffering=0), name)
 
-    def commit(self, tasks: Sequence[int], runs: Sequence[Run]) -> None:
+    def commit(self, tasks: Sequence[int], runs: Sequence[SortedRun]) -> None:
         """It takes the place of this rank's earlier ones, which go once it is on the disk."""
         entries = [
             {"name": run.name, "size": run.size_bytes, "crc32c": run.checksum, "ends": run.ends}

@@ -15,8 +15,8 @@ from numpy.typing import DTypeLike, NDArray
 
 from hetstage import _mapreduce
 from hetstage.errors import MapReduceError
-from hetstage.mapreduce._inputs import Input, Piece, Position, Tasks, choose_task_bytes
-from hetstage.mapreduce._ranks import on_first, together
+from hetstage.mapreduce._inputs import Input, InputTasks, Position, TaskData, choose_task_bytes
+from hetstage.mapreduce._ranks import on_root, together
 
 Path = str | bytes | os.PathLike[str]
 Paths = Path | Iterable[Path]
@@ -34,10 +34,10 @@ class _Files(Input):
         self._names = [os.fsdecode(path) for path in several]
         self._separators, self._dtype = separators, dtype
 
-    def _cut(self, comm: Any, task_bytes: int | None) -> Tasks:
+    def _cut(self, comm: Any, task_bytes: int | None) -> InputTasks:
         if len(set(together(comm, lambda: _digest(repr(self._names).encode())))) > 1:
             raise MapReduceError("the ranks name different files. Give every rank the whole list.")
-        files = on_first(comm, lambda: [self._examine(name) for name in self._names])
+        files = on_root(comm, lambda: [self._examine(name) for name in self._names])
         return _FileTasks(files, self._separators, self._dtype, task_bytes)
 
     def _examine(self, name: str) -> "_File":
@@ -115,7 +115,7 @@ class _Open:
         os.close(self.fd)
 
 
-class _FileTasks(Tasks):
+class _FileTasks(InputTasks):
     def __init__(
         self, files: list[_File], separators: bytes, dtype: np.dtype[Any], wanted_bytes: int | None
     ) -> None:
@@ -129,7 +129,7 @@ class _FileTasks(Tasks):
         self._buffers = itertools.cycle(np.empty((2, 1 + room + _OVERLAP_BYTES), np.uint8))
         self._open: dict[int, _Open] = {}
 
-    def start_reading(self, task: int) -> Callable[[], Piece]:
+    def start_reading(self, task: int) -> Callable[[], TaskData]:
         from mpi4py import MPI
 
         index = bisect.bisect_right(self._firsts, task) - 1
@@ -143,16 +143,16 @@ class _FileTasks(Tasks):
         request = source.handle.Iread_at(first, data)
         source.reads = [*filter(None, source.reads), request]
 
-        def finish() -> Piece:
+        def finish() -> TaskData:
             request.Wait(status := MPI.Status())
             source.check(status.Get_count(MPI.BYTE) == data.size)
             if not self._separators:
-                return Piece(data.view(self._dtype), Position(file.name, start))
+                return TaskData(data.view(self._dtype), Position(file.name, start))
             skipped = self._end_of_record(data[: stop - first - 1]) if first < start else 0
             if skipped is None:
-                return Piece(data[:0], Position(file.name, start), self._separators)
+                return TaskData(data[:0], Position(file.name, start), self._separators)
             records = self._whole_records(source, data[skipped:], first + skipped, stop)
-            return Piece(records, Position(file.name, first + skipped), self._separators)
+            return TaskData(records, Position(file.name, first + skipped), self._separators)
 
         return finish
 
@@ -201,7 +201,7 @@ class _FileTasks(Tasks):
 
         return {
             "input": {
-                "files": on_first(comm, lambda: [describe(file) for file in self._files]),
+                "files": on_root(comm, lambda: [describe(file) for file in self._files]),
                 "records": self._separators.hex() or str(self._dtype.descr),
             },
             # A write between the samples shows here, even if the time of modification is put back.

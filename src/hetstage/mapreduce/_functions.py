@@ -14,14 +14,14 @@ import numpy as np
 from hetstage import _engine, _mapreduce
 from hetstage.errors import MapReduceError
 from hetstage.mapreduce._fingerprints import fingerprint_of
-from hetstage.mapreduce._inputs import Piece
+from hetstage.mapreduce._inputs import TaskData
 from hetstage.mapreduce._ranks import trace_of
-from hetstage.mapreduce._types import COMPILED, Type, type_of
+from hetstage.mapreduce._types import COMPILED, FieldType, type_of
 
 #: In the order of the kernels' `Fold::Operation`.
 BUILT_IN = ("sum", "min", "max", "count")
 
-Mapper = Callable[[_mapreduce.Collector, Piece], None]
+Mapper = Callable[[_mapreduce.Collector, TaskData], None]
 
 
 class Library:
@@ -46,7 +46,7 @@ class Library:
         *kinds, self._associative, self._maps, self._reduces = self._loaded.describe()
         self._keys, self._values, self._results = (COMPILED[kind] for kind in kinds)
 
-    def _map(self, collector: _mapreduce.Collector, piece: Piece) -> None:
+    def _map(self, collector: _mapreduce.Collector, piece: TaskData) -> None:
         data, (source, offset) = np.require(piece.data, requirements=("C", "A")), piece.start
         box = (offset, (), ()) if isinstance(offset, int) else (0, offset, data.shape)
         dtype = "" if piece.separators else data.dtype.str
@@ -61,9 +61,9 @@ _loaded_digests: dict[Path, str] = {}
 class Functions:
     map: Mapper
     reducer: _mapreduce.Reducer
-    keys: Type
-    values: Type
-    results: Type
+    keys: FieldType
+    values: FieldType
+    results: FieldType
     #: What is done to pairs before they are stored: one of `BUILT_IN`, "associative" or "nothing".
     reducing: str = "sum"
     #: Whether `Collector.record_at` counts bytes, and not elements.
@@ -168,7 +168,9 @@ def _reduce(reduce: Any, key: Any, values: Any) -> Any:
         raise MapReduceError(f"reduce failed at {where}:\n{trace_of(error)}") from None
 
 
-def _map_records(map: Any, positions: bool, collector: _mapreduce.Collector, piece: Piece) -> None:
+def _map_records(
+    map: Any, positions: bool, collector: _mapreduce.Collector, piece: TaskData
+) -> None:
     def placed(record: Any) -> Any:
         return map(record, piece.position(collector.record_at))
 
@@ -185,7 +187,7 @@ def _map_batch(
     key_type: str,
     value_type: str | None,
     collector: _mapreduce.Collector,
-    piece: Piece,
+    piece: TaskData,
 ) -> None:
     batch = piece.data.copy() if piece.data.flags.writeable else piece.data  # Buffers are reused.
     made = map(batch, piece.start) if positions else map(batch)

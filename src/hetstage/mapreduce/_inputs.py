@@ -26,7 +26,7 @@ class Position(NamedTuple):
         return f"{unit} {self.offset} of {self.source!r}"
 
 
-class Piece(NamedTuple):
+class TaskData(NamedTuple):
     """A task's records. Text is an array of bytes, and has separators."""
 
     data: NDArray[Any]
@@ -42,7 +42,7 @@ class Piece(NamedTuple):
         return Position(source, tuple(int(a + b) for a, b in zip(offset, within, strict=True)))
 
 
-class Tasks(ABC):
+class InputTasks(ABC):
     """An input as all ranks have agreed to cut it. The cuts do not depend on the ranks."""
 
     count: int
@@ -51,7 +51,7 @@ class Tasks(ABC):
     hosts: Sequence[str] = ()
 
     @abstractmethod
-    def start_reading(self, task: int) -> Callable[[], Piece]:
+    def start_reading(self, task: int) -> Callable[[], TaskData]:
         """Returns what waits for the piece, which lasts until the second read from now starts."""
 
     @abstractmethod
@@ -64,7 +64,7 @@ class Tasks(ABC):
 
 class Input(ABC):
     @abstractmethod
-    def _cut(self, comm: Any, task_bytes: int | None) -> Tasks:
+    def _cut(self, comm: Any, task_bytes: int | None) -> InputTasks:
         """Collective."""
 
 

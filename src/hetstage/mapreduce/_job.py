@@ -18,12 +18,12 @@ from hetstage.errors import MapReduceError
 from hetstage.mapreduce._checkpoint import Checkpoint
 from hetstage.mapreduce._files import Paths, Text
 from hetstage.mapreduce._functions import Functions, Library, counting_words, functions_of
-from hetstage.mapreduce._inputs import Input, Tasks
-from hetstage.mapreduce._mapping import Mapping
-from hetstage.mapreduce._ranks import on_first, share_outcomes, together, world
+from hetstage.mapreduce._inputs import Input, InputTasks
+from hetstage.mapreduce._mapping import MapPhase
+from hetstage.mapreduce._ranks import on_root, share_outcomes, together, world
 from hetstage.mapreduce._reducing import combine, reduce_buckets
 from hetstage.mapreduce._result import Result
-from hetstage.mapreduce._sorted_runs import Run, Store, writing_in
+from hetstage.mapreduce._sorted_runs import RunStore, SortedRun, writing_in
 from hetstage.mapreduce._windows import PeerHasFailed, Windows
 
 Size = int | str
@@ -122,7 +122,7 @@ def execute(input: Input, functions: Functions, settings: Settings) -> Result | 
             stack.callback(checkpoint.close)
             job = {
                 **tasks.identify(comm),
-                "functions": settings.version or on_first(comm, functions.fingerprint),
+                "functions": settings.version or on_root(comm, functions.fingerprint),
                 "types": types,
                 "reducing": functions.reducing,
                 "task_size": tasks.task_bytes,
@@ -131,7 +131,7 @@ def execute(input: Input, functions: Functions, settings: Settings) -> Result | 
         return _work(comm, tasks, functions, store, checkpoint, settings.checkpoint_every)
 
 
-def store_for(comm: Any, settings: Settings) -> Store:
+def store_for(comm: Any, settings: Settings) -> RunStore:
     neighbours = comm.allgather(here := socket.gethostname()).count(here)
     memory = settings.memory or max(memory_limit() // 4 // neighbours, _LEAST_MEMORY_BYTES)
     scratch = Path(settings.scratch or settings.checkpoint or tempfile.gettempdir()).absolute()
@@ -143,25 +143,25 @@ def store_for(comm: Any, settings: Settings) -> Store:
                 tempfile.TemporaryFile(dir=scratch).close()
 
     together(comm, try_scratch)
-    return Store(parse_size(memory), parse_size(settings.chunk_size), scratch)
+    return RunStore(parse_size(memory), parse_size(settings.chunk_size), scratch)
 
 
 def _work(
     comm: Any,
-    tasks: Tasks,
+    tasks: InputTasks,
     functions: Functions,
-    store: Store,
+    store: RunStore,
     checkpoint: Checkpoint | None,
     commit_seconds: float | None,
 ) -> Result | None:
     """From here until the windows close, no rank waits for another but for its pairs."""
     pending = np.flatnonzero(~checkpoint.finished) if checkpoint else np.arange(tasks.count)
     windows = Windows(comm, store.chunk_bytes, store.depth)
-    result: Run | None = None
+    result: SortedRun | None = None
     failure, mapped = None, 0
     try:
-        mapping = Mapping(
-            functions, store, comm.size, checkpoint, commit_seconds, windows.meanwhile
+        mapping = MapPhase(
+            functions, store, comm.size, checkpoint, commit_seconds, windows.background_progress
         )
         mapping.resume()
         mapping.map(tasks, windows.claims(pending, tasks.hosts))
@@ -170,7 +170,7 @@ def _work(
         reduced = reduce_buckets(comm, windows, store, functions.reducer, buckets)
         result = combine(comm, windows, store, functions.reducer, reduced)
         if checkpoint:
-            with windows.meanwhile():
+            with windows.background_progress():
                 checkpoint.wait()
     except PeerHasFailed:
         pass

@@ -9,9 +9,9 @@ from hetstage import _mapreduce
 from hetstage.errors import MapReduceError
 from hetstage.mapreduce._checkpoint import Checkpoint
 from hetstage.mapreduce._functions import BUILT_IN, Functions
-from hetstage.mapreduce._inputs import Piece, Tasks
+from hetstage.mapreduce._inputs import InputTasks, TaskData
 from hetstage.mapreduce._ranks import trace_of
-from hetstage.mapreduce._sorted_runs import FAN_IN, Run, Store, merge_buckets
+from hetstage.mapreduce._sorted_runs import FAN_IN, RunStore, SortedRun, merge_buckets
 
 #: By default, commits may take this long, and this share of the time since the start.
 _FREE_SECONDS, _COMMIT_SHARE = 0.005, 0.03
@@ -19,20 +19,20 @@ _FREE_SECONDS, _COMMIT_SHARE = 0.005, 0.03
 _FEW_PAIRS = 20_000
 
 
-class Mapping:
+class MapPhase:
     def __init__(
         self,
         functions: Functions,
-        store: Store,
+        store: RunStore,
         buckets: int,
         checkpoint: Checkpoint | None = None,
         commit_seconds: float | None = None,
-        meanwhile: Callable[[], AbstractContextManager[object]] = nullcontext,
+        background_progress: Callable[[], AbstractContextManager[object]] = nullcontext,
     ) -> None:
-        """`meanwhile` is around all long work that makes no call of MPI."""
+        """`background_progress` is around all long work that makes no call of MPI."""
         self._functions, self._store, self._buckets = functions, store, buckets
         self._checkpoint, self._commit_seconds = checkpoint, commit_seconds
-        self._meanwhile = meanwhile
+        self._background_progress = background_progress
         self._new_run = checkpoint.new_run if checkpoint else store.new_run
         this = weakref.proxy(self)  # The garbage collector cannot see a cycle through the kernels.
         self._table = _mapreduce.Collector(
@@ -43,7 +43,7 @@ class Mapping:
             lambda: this._spill(),
         )
         # Between tasks, the runs and the table hold exactly the pairs of `_tasks`.
-        self._runs: list[Run] = []
+        self._runs: list[SortedRun] = []
         self._tasks: list[int] = []
         self.mapped = 0
         self._started = self._committed_at = time.monotonic()
@@ -55,7 +55,7 @@ class Mapping:
         if self._checkpoint is None:
             return
         self._tasks += self._checkpoint.adopted_tasks()
-        with self._meanwhile():
+        with self._background_progress():
             for run in self._checkpoint.adopted_runs():
                 if len(run.ends or ()) == self._buckets:
                     self._keep(run)
@@ -63,24 +63,24 @@ class Mapping:
                     self._table.absorb(run.chunks())
                     run.close()
 
-    def map(self, tasks: Tasks, claims: Iterable[int | None]) -> None:
+    def map(self, tasks: InputTasks, claims: Iterable[int | None]) -> None:
         """While a task is mapped, the next is claimed and being read, unless `None` is between."""
         reads = (None if task is None else (task, tasks.start_reading(task)) for task in claims)
         coming = next(reads, None)
         while coming is not None:
             task, piece = coming[0], coming[1]()
             coming = next(reads, None)
-            with self._meanwhile():
+            with self._background_progress():
                 if piece.data.size:
                     self._apply(piece)
             self._tasks.append(task)
             self.mapped += 1
             coming = coming or next(reads, None)
             if coming is not None and self._checkpoint and self._is_commit_due():
-                with self._meanwhile():
+                with self._background_progress():
                     self.commit()
 
-    def _apply(self, piece: Piece) -> None:
+    def _apply(self, piece: TaskData) -> None:
         try:
             self._functions.map(self._table, piece)
         except MapReduceError:
@@ -98,12 +98,12 @@ class Mapping:
         run.ends = self._table.drain(run.write, self._buckets)
         self._keep(run)
 
-    def _keep(self, run: Run) -> None:
+    def _keep(self, run: SortedRun) -> None:
         self._runs.append(run)
         if len(self._runs) == 2 * FAN_IN:
             self._merge_smallest(FAN_IN, self._new_run())
 
-    def _merge_smallest(self, count: int, merged: Run) -> None:
+    def _merge_smallest(self, count: int, merged: SortedRun) -> None:
         self._runs.sort(key=lambda run: run.size_bytes)
         self._runs[:count] = [merge_buckets(self._runs[:count], self._functions.reducer, merged)]
 
@@ -133,8 +133,8 @@ class Mapping:
         self._last_seconds = self._committed_at - start
         self._spent_seconds += self._last_seconds
 
-    def finish(self) -> Run:
-        with self._meanwhile():
+    def finish(self) -> SortedRun:
+        with self._background_progress():
             if len(self._table) or not self._runs:
                 self._spill()
             self.commit()

@@ -54,7 +54,7 @@ def together(comm: Any, action: Callable[[], Value]) -> list[Value]:
     return share_outcomes(comm, outcome, failure)
 
 
-def on_first(comm: Any, action: Callable[[], Value]) -> Value:
+def on_root(comm: Any, action: Callable[[], Value]) -> Value:
     """What `action` returns on rank 0, where alone it runs."""
     return cast(Value, together(comm, lambda: action() if comm.rank == 0 else None)[0])
 

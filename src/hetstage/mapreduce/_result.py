@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from hetstage import _mapreduce
 from hetstage.mapreduce._functions import Functions
-from hetstage.mapreduce._sorted_runs import Run
+from hetstage.mapreduce._sorted_runs import SortedRun
 
 
 class Result:
@@ -29,7 +29,9 @@ class Result:
     spilled_bytes: int
     """What all ranks have written to scratch files."""
 
-    def __init__(self, run: Run, functions: Functions, resumed: int, counts: list[Any]) -> None:
+    def __init__(
+        self, run: SortedRun, functions: Functions, resumed: int, counts: list[Any]
+    ) -> None:
         self._run, self._keys, self._values = run, functions.keys, functions.results
         self.tasks_by_rank, self.resumed_tasks = [mapped for mapped, _ in counts], resumed
         self.spilled_bytes = sum(spilled for _, spilled in counts)

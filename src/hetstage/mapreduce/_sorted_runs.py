@@ -26,8 +26,8 @@ class Merging(enum.IntEnum):
     ORDERING = 2
 
 
-class Run:
-    def __init__(self, store: "Store", file: BinaryIO | None = None, name: str = "") -> None:
+class SortedRun:
+    def __init__(self, store: "RunStore", file: BinaryIO | None = None, name: str = "") -> None:
         self._store, self._file = store, file
         self._memory: mmap.mmap | None = None
         self._mapping: Any = None
@@ -130,7 +130,7 @@ class Run:
         self._store.open_runs.discard(self)
 
 
-class Store:
+class RunStore:
     """Shares out a rank's memory: half to its table, a quarter to runs, a quarter to chunks."""
 
     def __init__(self, memory_bytes: int, chunk_bytes: int, scratch: Path) -> None:
@@ -141,7 +141,7 @@ class Store:
         self.depth = min(memory_bytes // 4 // FAN_IN // self.chunk_bytes, 16)
         self.scratch = scratch
         self.spilled_bytes = 0
-        self.open_runs: set[Run] = set()
+        self.open_runs: set[SortedRun] = set()
 
     def take(self, size_bytes: int) -> bool:
         if size_bytes > self._free_bytes:
@@ -149,13 +149,13 @@ class Store:
         self._free_bytes -= size_bytes
         return True
 
-    def new_run(self, file: BinaryIO | None = None, name: str = "") -> Run:
-        self.open_runs.add(run := Run(self, file, name))
+    def new_run(self, file: BinaryIO | None = None, name: str = "") -> SortedRun:
+        self.open_runs.add(run := SortedRun(self, file, name))
         return run
 
     def merge(
         self, streams: Iterable[Iterable[Any]], reducer: _mapreduce.Reducer, merging: Merging
-    ) -> Run:
+    ) -> SortedRun:
         run = self.new_run()
         run.pairs = _mapreduce.merge(streams, reducer, merging, run.write)
         return run
@@ -165,7 +165,9 @@ class Store:
             run.close()
 
 
-def merge_buckets(runs: Sequence[Run], reducer: _mapreduce.Reducer, merged: Run) -> Run:
+def merge_buckets(
+    runs: Sequence[SortedRun], reducer: _mapreduce.Reducer, merged: SortedRun
+) -> SortedRun:
     """Bucket by bucket. Closes the runs."""
     merged.ends = []
     for bucket in range(len(runs[0].ends or ())):

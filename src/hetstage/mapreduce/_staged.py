@@ -11,8 +11,8 @@ import numpy as np
 from hetstage.arrays.arguments import check_count, check_name, check_timeout
 from hetstage.client.coverage import bounds_of, uncovered, when_complete
 from hetstage.errors import MapReduceError
-from hetstage.mapreduce._inputs import Input, Piece, Position, Tasks, choose_task_bytes
-from hetstage.mapreduce._ranks import on_first, together
+from hetstage.mapreduce._inputs import Input, InputTasks, Position, TaskData, choose_task_bytes
+from hetstage.mapreduce._ranks import on_root, together
 from hetstage.stage import Stage, StepInfo
 
 Box = tuple[tuple[int, int], ...]
@@ -27,21 +27,21 @@ class Staged(Input):
         self._stage, self._name = stage, check_name(name)
         self._step, self._timeout = check_count("step", step), check_timeout(timeout)
 
-    def _cut(self, comm: Any, task_bytes: int | None) -> Tasks:
+    def _cut(self, comm: Any, task_bytes: int | None) -> InputTasks:
         if len(set(together(comm, lambda: (self._name, self._step)))) > 1:
             raise MapReduceError("the ranks name different steps. Give every rank the same one.")
-        return _StagedTasks(self, on_first(comm, self._await), task_bytes)
+        return _StagedTasks(self, on_root(comm, self._await), task_bytes)
 
     def _await(self) -> StepInfo:
         return when_complete(self._stage, self._name, self._step, self._timeout)
 
-    def _read(self, box: Box) -> Piece:
+    def _read(self, box: Box) -> TaskData:
         index = tuple(slice(*span) for span in box)
         data = self._stage.view(self._name, self._step, box=index, timeout=self._timeout)
-        return Piece(np.asarray(data), Position(self._name, tuple(start for start, _ in box)))
+        return TaskData(np.asarray(data), Position(self._name, tuple(start for start, _ in box)))
 
 
-class _StagedTasks(Tasks):
+class _StagedTasks(InputTasks):
     def __init__(self, source: Staged, info: StepInfo, wanted_bytes: int | None) -> None:
         self._source, self._info = source, info
         itemsize = max(info.dtype.itemsize, 1)
@@ -49,13 +49,13 @@ class _StagedTasks(Tasks):
         # Sorted, as the order in which blocks arrived is not the same in a rerun.
         tasks = sorted(
             (part, host)
-            for box, host in _showing(info)
+            for box, host in _visible_boxes(info)
             for part in _split(box, max(self.task_bytes // itemsize, 1))
         )
         self._boxes, self.hosts = [box for box, _ in tasks], [host for _, host in tasks]
         self.count = len(tasks)
 
-    def start_reading(self, task: int) -> Callable[[], Piece]:
+    def start_reading(self, task: int) -> Callable[[], TaskData]:
         return lambda: self._source._read(self._boxes[task])
 
     def identify(self, comm: Any) -> dict[str, Any]:
@@ -90,7 +90,7 @@ def _size(box: Box) -> int:
     return math.prod(stop - start for start, stop in box)
 
 
-def _showing(info: StepInfo) -> Iterator[tuple[Box, str]]:
+def _visible_boxes(info: StepInfo) -> Iterator[tuple[Box, str]]:
     """Disjoint boxes that cover the blocks, each with the host of the newest block there."""
     boxes = [_box(block) for block in info.blocks]
     # A step with no shape may have holes, and they may be just as large as its overlaps.

@@ -12,25 +12,25 @@ from hetstage.arrays.unwrap import bare
 COMPILED = (bytes, int, float)
 
 
-class Type(NamedTuple):
+class FieldType(NamedTuple):
     name: str
     codec: _mapreduce.Codec
 
 
-def type_of(role: str, choice: Any) -> Type:
+def type_of(role: str, choice: Any) -> FieldType:
     """`role` is the argument that made the choice."""
     plain = (bytes, str, int) if role == "keys" else (bytes, str, int, float)
     if any(choice is candidate for candidate in plain):
-        return Type(choice.__name__, _mapreduce.Codec(role, choice.__name__, None, None))
+        return FieldType(choice.__name__, _mapreduce.Codec(role, choice.__name__, None, None))
     if role == "keys":
         raise TypeError(
             f"keys={choice!r}: keys are bytes, str or int. Encode others as one of them."
         )
     if isinstance(choice, str) and choice == "json":
-        return Type("json", _mapreduce.Codec(role, "json", _to_json, json.loads))
+        return FieldType("json", _mapreduce.Codec(role, "json", _to_json, json.loads))
     if isinstance(choice, np.dtype) and choice.itemsize and not choice.hasobject:
         name = f"array of {choice.descr}"
-        return Type(name, _mapreduce.Codec(role, name, *_array_coders(choice)))
+        return FieldType(name, _mapreduce.Codec(role, name, *_array_coders(choice)))
     raise TypeError(
         f'{role}={choice!r}: give int, float, bytes, str, "json", or np.dtype(...) for arrays.'
     )

@@ -20,7 +20,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hetstage.errors import MapReduceError
-from hetstage.mapreduce._sorted_runs import Run
+from hetstage.mapreduce._sorted_runs import SortedRun
 
 # The words of a status window. Announcements follow: by phase and source, an address and a size.
 _FAILED, _HOST_COUNTER, _COMMON_COUNTER, _ANNOUNCEMENTS = range(4)
@@ -36,7 +36,7 @@ class Phase(enum.IntEnum):
     COMBINE = 1
 
 
-class Remote(NamedTuple):
+class RemoteSpan(NamedTuple):
     rank: int
     address: int
     size_bytes: int
@@ -55,12 +55,14 @@ class Windows:
         self._mpi, self._comm, self._chunk_bytes = MPI, comm, chunk_bytes
         self._depth = depth
         self.hosts: list[str] = comm.allgather(socket.gethostname())
-        self._attached: list[tuple[Run, Any]] = []
+        self._attached: list[tuple[SortedRun, Any]] = []
         self._pulls: dict[int, tuple[Any, Any]] = {}
-        self._turn = threading.Lock()  # To call MPI. The job's thread has it unless it lends it.
-        self._turn.acquire()
+        self._mpi_lock = (
+            threading.Lock()
+        )  # To call MPI. The job's thread has it unless it lends it.
+        self._mpi_lock.acquire()
         self._closing = threading.Event()
-        self._ticker: threading.Thread | None = None
+        self._progress_thread: threading.Thread | None = None
         self._tick_seconds = _CLAIM_TICK_SECONDS
         self._evicted_to_bytes = 0
         if comm.size == 1:
@@ -86,22 +88,27 @@ class Windows:
         self._status.Sync()
         comm.Barrier()
         if not is_one_host:  # Atomics in shared memory need nothing of their target.
-            self._start_ticker()
+            self._start_progress_thread()
 
-    def _start_ticker(self) -> None:
-        if self._ticker is None and self._mpi.Query_thread() >= self._mpi.THREAD_SERIALIZED:
-            self._ticker = threading.Thread(target=self._tick, name="mapreduce", daemon=True)
-            self._ticker.start()
+    def _start_progress_thread(self) -> None:
+        if (
+            self._progress_thread is None
+            and self._mpi.Query_thread() >= self._mpi.THREAD_SERIALIZED
+        ):
+            self._progress_thread = threading.Thread(
+                target=self._progress_loop, name="mapreduce", daemon=True
+            )
+            self._progress_thread.start()
 
-    def _tick(self) -> None:
+    def _progress_loop(self) -> None:
         while not self._closing.wait(self._tick_seconds):
-            if self._turn.acquire(blocking=False):
+            if self._mpi_lock.acquire(blocking=False):
                 try:
-                    self._serve()
+                    self._make_progress()
                 finally:
-                    self._turn.release()
+                    self._mpi_lock.release()
 
-    def _serve(self) -> None:
+    def _make_progress(self) -> None:
         """Without RDMA, a one-sided call ends only when its target enters MPI."""
         self._comm.Iprobe()
         # Only when it frees something: UCX keeps a record of every madvise.
@@ -113,13 +120,13 @@ class Windows:
             self._evicted_to_bytes = min(self._evicted_to_bytes, mapped_bytes)
 
     @contextmanager
-    def meanwhile(self) -> Iterator[None]:
+    def background_progress(self) -> Iterator[None]:
         """Around long work. Within it, only the chunks of `pull` may call MPI."""
-        self._turn.release()
+        self._mpi_lock.release()
         try:
             yield
         finally:
-            self._turn.acquire()
+            self._mpi_lock.acquire()
 
     def claims(self, tasks: NDArray[np.intp], hosts: Sequence[str]) -> Iterator[int | None]:
         """Those of `tasks` that this rank wins: first its host's, then those of no rank's host.
@@ -143,18 +150,18 @@ class Windows:
                 (tasks[~np.isin(where, self.hosts)], 0, _COMMON_COUNTER, len(self.hosts)),
             ]
         one, turn = np.ones(1, np.int64), np.zeros(1, np.int64)
-        for queue, keeper, counter, rivals in queues:
+        for queue, owner, counter, claimants in queues:
             while len(queue):
-                self._look(_FAILED + 1)
-                self._status.Fetch_and_op(one, turn, keeper, counter, self._mpi.SUM)
-                self._status.Flush(keeper)
+                self._read_status(_FAILED + 1)
+                self._status.Fetch_and_op(one, turn, owner, counter, self._mpi.SUM)
+                self._status.Flush(owner)
                 if turn[0] >= len(queue):
                     break
                 yield int(queue[turn[0]])
-                if len(queue) - turn[0] < 2 * rivals:
+                if len(queue) - turn[0] < 2 * claimants:
                     yield None
 
-    def _look(self, count: int) -> NDArray[np.int64]:
+    def _read_status(self, count: int) -> NDArray[np.int64]:
         """The first words of this rank's status. Each is read atomically."""
         words, rank = np.zeros(count, np.int64), self._comm.rank
         target = 0, count, self._mpi.INT64_T
@@ -165,14 +172,14 @@ class Windows:
             raise PeerHasFailed
         return words
 
-    def _tell(self, messages: dict[int, Sequence[int]], at: int) -> None:
+    def _write_status(self, messages: dict[int, Sequence[int]], at: int) -> None:
         held = {rank: np.array(words, np.int64) for rank, words in messages.items()}
         for rank, words in held.items():
             target = at, len(words), self._mpi.INT64_T
             self._status.Accumulate([words, self._mpi.INT64_T], rank, target, self._mpi.REPLACE)
         self._status.Flush_all()
 
-    def announce(self, phase: Phase, run: Run, spans: dict[int, tuple[int, int]]) -> None:
+    def announce(self, phase: Phase, run: SortedRun, spans: dict[int, tuple[int, int]]) -> None:
         """Lets each of those ranks pull its span of the run, which must last until `close`."""
         if not spans:
             return
@@ -183,25 +190,25 @@ class Windows:
             self._data.Sync()
             base = self._mpi.Get_address(memory)
         self._tick_seconds = _PULL_TICK_SECONDS
-        self._start_ticker()
+        self._start_progress_thread()
         # The two words may arrive in any order, so neither is 0.
         messages: dict[int, Sequence[int]] = {
             rank: (base + start + 1, stop - start + 1) for rank, (start, stop) in spans.items()
         }
-        self._tell(messages, self._slot(phase, self._comm.rank))
+        self._write_status(messages, self._slot(phase, self._comm.rank))
 
     def _slot(self, phase: Phase, source: int) -> int:
         return int(_ANNOUNCEMENTS + 2 * (phase * self._comm.size + source))
 
-    def arrivals(self, phase: Phase, awaited: set[int], seconds: float) -> list[Remote]:
+    def arrivals(self, phase: Phase, awaited: set[int], seconds: float) -> list[RemoteSpan]:
         """What any of those ranks announce within that time. They are taken out of `awaited`."""
-        found: list[Remote] = []
+        found: list[RemoteSpan] = []
 
         def look() -> bool:
-            slots = self._look(self._slot(phase, self._comm.size))[self._slot(phase, 0) :]
+            slots = self._read_status(self._slot(phase, self._comm.size))[self._slot(phase, 0) :]
             pairs = slots.reshape(-1, 2)
             for rank in awaited.intersection(np.flatnonzero(pairs.all(axis=1)).tolist()):
-                found.append(Remote(rank, *(pairs[rank] - 1).tolist()))
+                found.append(RemoteSpan(rank, *(pairs[rank] - 1).tolist()))
                 awaited.remove(rank)
             return bool(found)
 
@@ -212,14 +219,14 @@ class Windows:
     def _wait(self, condition: Callable[[], bool], seconds: float = float("inf")) -> None:
         start = time.monotonic()
         while not condition() and (waited := time.monotonic() - start) < seconds:
-            self._serve()
+            self._make_progress()
             if waited < _SPIN_SECONDS:
                 os.sched_yield()
             else:
                 time.sleep(_NAP_SECONDS)
 
-    def pull(self, remote: Remote) -> Iterator[NDArray[np.uint8]]:
-        """Starts now. Iterate within `meanwhile`: as a chunk is used, the next are on their way."""
+    def pull(self, remote: RemoteSpan) -> Iterator[NDArray[np.uint8]]:
+        """Starts now, and prefetches chunks. Iterate within `background_progress`."""
         starts = iter(range(0, remote.size_bytes, self._chunk_bytes))
         coming: deque[tuple[Any, NDArray[np.uint8]]] = deque()
 
@@ -235,16 +242,16 @@ class Windows:
 
         def chunks() -> Iterator[NDArray[np.uint8]]:
             # The target is likely to be in MPI just now, for its own pulls, so all are awaited.
-            with self._turn:
+            with self._mpi_lock:
                 self._wait(lambda: all(pending.Test() for pending, _ in coming))
             while coming:
                 pending, chunk = coming.popleft()
-                with self._turn:
+                with self._mpi_lock:
                     self._wait(pending.Test)
                     del self._pulls[id(chunk)]
                 yield chunk
-                with self._turn:
-                    self._serve()
+                with self._mpi_lock:
+                    self._make_progress()
                     request(chunk)
 
         for _ in range(self._depth):
@@ -254,13 +261,13 @@ class Windows:
     def fail(self) -> None:
         """Tells the others to stop."""
         if self._comm.size > 1:
-            self._tell(dict.fromkeys(range(self._comm.size), (1,)), _FAILED)
+            self._write_status(dict.fromkeys(range(self._comm.size), (1,)), _FAILED)
 
     def close(self) -> None:
         """Serves the others until all have come this far."""
         self._closing.set()
-        if self._ticker is not None:
-            self._ticker.join()
+        if self._progress_thread is not None:
+            self._progress_thread.join()
         if self._comm.size == 1:
             return
         for pending, _ in self._pulls.values():

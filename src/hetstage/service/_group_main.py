@@ -7,20 +7,20 @@ import sys
 from pathlib import Path
 
 from hetstage import _engine
-from hetstage.base.signals import ignore_warnings
+from hetstage.base.signals import ignore_forwarded_signals
 from hetstage.service import _group_member
 from hetstage.service._settings import Settings
 from hetstage.service.group import PROBLEM_FILE, SETTINGS_FILE
 
 
 def main(folder: Path) -> int:
-    ignore_warnings()
+    ignore_forwarded_signals()
     settings = Settings(**json.loads((folder / SETTINGS_FILE).read_bytes()))
-    world, carrier = _group_member.start_mpi(), _engine.Carrier()
+    world, transfers = _group_member.start_mpi(), _engine.Carrier()
     is_first = world.rank == 0
     try:
         hosts = _group_member.hosts_of(world, settings.servers)
-        server, directory = _group_member.start(world, settings, hosts, carrier)
+        server, directory = _group_member.start(world, settings, hosts, transfers)
     except _group_member.StartError as error:
         if is_first:
             print(error, file=sys.stderr)
@@ -29,11 +29,11 @@ def main(folder: Path) -> int:
     if is_first:
         _engine.publish(os.fsencode(folder), directory)
 
-    def tidy() -> None:
+    def clean_up() -> None:
         if is_first and settings.is_temporary:
             shutil.rmtree(folder, ignore_errors=True)
 
-    _group_member.run_in_group(server, carrier, is_first, tidy)
+    _group_member.run_in_group(server, transfers, is_first, clean_up)
 
 
 if __name__ == "__main__":

@@ -79,30 +79,34 @@ def hosts_of(world: World, servers: int) -> list[str]:
 
 
 def start(
-    world: World, settings: Settings, hosts: list[str], carrier: _engine.Carrier
+    world: World, settings: Settings, hosts: list[str], transfers: _engine.Carrier
 ) -> tuple[_engine.Server, dict[str, Any]]:
     """This rank's server, and the directory of all, which is yet to be published."""
-    strays = sorted({host for host in hosts if _server_setup.rack_of(settings, host) is None})
-    if settings.topology and strays and world.rank == 0:
+    unracked = sorted({host for host in hosts if _server_setup.rack_of(settings, host) is None})
+    if settings.topology and unracked and world.rank == 0:
         remedy = "Name hosts there as `hostname` does."
-        print(f"`topology` has no rack for {', '.join(strays)}. {remedy}", file=sys.stderr)
+        print(f"`topology` has no rack for {', '.join(unracked)}. {remedy}", file=sys.stderr)
     stores = world.rank in settings.stores
-    doors, contact = together(
-        world, lambda: _server_setup.open_doors(_own_ip(settings, hosts), stores)
+    listeners, contact = together(
+        world, lambda: _server_setup.open_listeners(_own_ip(settings, hosts), stores)
     )
     directory = _server_setup.directory_of(settings, world.allgather(contact))
     return together(
-        world, lambda: _server_setup.assemble(settings, directory, world.rank, doors, carrier)
+        world,
+        lambda: _server_setup.make_server(settings, directory, world.rank, listeners, transfers),
     ), directory
 
 
 def run_in_group(
-    server: _engine.Server, carrier: _engine.Carrier, awaits_owner: bool, tidy: Callable[[], None]
+    server: _engine.Server,
+    transfers: _engine.Carrier,
+    awaits_owner: bool,
+    clean_up: Callable[[], None],
 ) -> NoReturn:
-    """Drives MPI in this thread, and the server's loop in another. Calls `tidy` if it ends well."""
+    """Runs MPI in this thread and the server in another. Calls `clean_up` after a clean stop."""
     from mpi4py import MPI
 
-    from hetstage.service._mpi_transfers import carry
+    from hetstage.service._mpi_transfers import run_transfers
 
     is_stopped = threading.Event()
 
@@ -110,17 +114,17 @@ def run_in_group(
         if failure := server.run(-1, awaits_owner):
             print(failure, file=sys.stderr, flush=True)
         else:
-            tidy()
+            clean_up()
             is_stopped.set()
         seconds = _GRACE_SECONDS * (1 if failure else 3)
         last_resort = threading.Timer(seconds, os._exit, [bool(failure)])
         last_resort.daemon = True
         last_resort.start()
-        carrier.close()
+        transfers.close()
 
     loop = threading.Thread(target=serve, name="hetstage-loop", daemon=True)
     loop.start()
-    is_quiet = carry(carrier, MPI.COMM_WORLD)
+    is_quiet = run_transfers(transfers, MPI.COMM_WORLD)
     loop.join()
     if not (is_stopped.is_set() and is_quiet):
         # MPI may still write into the pool, and cannot be finalized.

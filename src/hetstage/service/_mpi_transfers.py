@@ -15,7 +15,7 @@ _MESSAGE_BYTES = 16 << 20
 # MPI moves data only while it is called. Naps are too short to empty a socket's buffer. They give
 # way to pauses when no message has ended for a while: a slow peer must not cost a core.
 _NAP_SECONDS = 50e-6
-_BRISK_SECONDS = 0.1
+_ACTIVE_SECONDS = 0.1
 _PAUSE_SECONDS = 0.001
 _LONGEST_REST_SECONDS = 1
 
@@ -30,23 +30,23 @@ _SPIN_SECONDS = 100e-6
 _STALL_SECONDS = 120
 
 
-class _Pace:
+class _PollingBackoff:
     """How long to sleep between two calls of MPI."""
 
     def __init__(self) -> None:
-        self._last_news = self._awake_until = time.perf_counter()
+        self._last_activity = self._awake_until = time.perf_counter()
         self._quickest_test = math.inf
         #: Counted, not timed, so that a job that was suspended has not stalled.
         self.paused_seconds = 0.0
 
-    def note_news(self) -> None:
+    def note_activity(self) -> None:
         """Messages have begun or ended."""
-        self._last_news = time.perf_counter()
-        self._awake_until = self._last_news + _SPIN_SECONDS
+        self._last_activity = time.perf_counter()
+        self._awake_until = self._last_activity + _SPIN_SECONDS
 
     def after_test(self, began: float, requests: int) -> float:
         now = time.perf_counter()
-        if now - self._last_news > _BRISK_SECONDS:
+        if now - self._last_activity > _ACTIVE_SECONDS:
             self.paused_seconds += _PAUSE_SECONDS
             return _PAUSE_SECONDS
         self._quickest_test = min(self._quickest_test, now - began)
@@ -58,9 +58,9 @@ class _Pace:
         os.sched_yield()
         return 0
 
-    def at_rest(self) -> float:
+    def when_idle(self) -> float:
         self.paused_seconds = 0
-        quiet_seconds = time.perf_counter() - self._last_news
+        quiet_seconds = time.perf_counter() - self._last_activity
         return min(_PAUSE_SECONDS + quiet_seconds, _LONGEST_REST_SECONDS)
 
 
@@ -106,7 +106,7 @@ def _cut(memory: memoryview) -> list[memoryview]:
     return [memory[at : at + _MESSAGE_BYTES] for at in range(0, len(memory), _MESSAGE_BYTES)]
 
 
-def carry(carrier: _engine.Carrier, comm: MPI.Comm) -> bool:
+def run_transfers(transfers: _engine.Carrier, comm: MPI.Comm) -> bool:
     """Returns when the server's loop has ended: whether no transfer was under way."""
     tags = (comm.Get_attr(MPI.TAG_UB) or 32767) + 1
     requests: list[MPI.Request] = []
@@ -116,10 +116,10 @@ def carry(carrier: _engine.Carrier, comm: MPI.Comm) -> bool:
         requests.extend(begun := transfer.advance(comm))
         owners.extend([transfer] * len(begun))
         if transfer.is_over:
-            carrier.finish(transfer.number)
+            transfers.finish(transfer.number)
 
-    pace, seconds = _Pace(), 0.0
-    while (orders := carrier.take(seconds)) is not None:
+    backoff, seconds = _PollingBackoff(), 0.0
+    while (orders := transfers.take(seconds)) is not None:
         try:
             for number, peer, tag, sending, memory, on_disk in orders:
                 advance(_Transfer(number, peer, tag % tags, sending, memory, on_disk))
@@ -127,24 +127,24 @@ def carry(carrier: _engine.Carrier, comm: MPI.Comm) -> bool:
                 # A request can end while MPI still owes the peer its last word, as Open MPI's does
                 # when the socket is full. So MPI is called on, by a probe that nothing matches.
                 comm.Iprobe(comm.rank)
-                seconds = pace.at_rest()
+                seconds = backoff.when_idle()
                 continue
             began = time.perf_counter()
             finished = MPI.Request.Testsome(requests) or []
             for index in sorted(finished, reverse=True):
                 del requests[index]
                 advance(owners.pop(index))
-                pace.paused_seconds = 0
+                backoff.paused_seconds = 0
         except MPI.Exception as error:
-            carrier.fail(f"MPI reports: {error}")
+            transfers.fail(f"MPI reports: {error}")
             return False
         if orders or finished:
-            pace.note_news()
+            backoff.note_activity()
             seconds = 0
-        elif pace.paused_seconds < _STALL_SECONDS:
-            seconds = pace.after_test(began, len(requests))
+        elif backoff.paused_seconds < _STALL_SECONDS:
+            seconds = backoff.after_test(began, len(requests))
         else:
-            carrier.fail(
+            transfers.fail(
                 f"MPI has moved nothing to or from server {owners[0].peer} for {_STALL_SECONDS} s. "
                 "Check the network that MPI uses."
             )

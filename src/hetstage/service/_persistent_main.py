@@ -15,12 +15,12 @@ from typing import Any
 
 from hetstage import _engine
 from hetstage.base import locks
-from hetstage.base.signals import ignore_warnings, stop_signals
+from hetstage.base.signals import ignore_forwarded_signals, stop_signals
 from hetstage.service import _group_member, _server_setup, admin
 from hetstage.service._group_member import StartError, World, together
-from hetstage.service._settings import Settings, settle
-from hetstage.service.service_folder import Home, read_record, write_record
-from hetstage.service.start_options import Launch
+from hetstage.service._settings import Settings, make_settings
+from hetstage.service.service_folder import ServiceFolder, read_record, write_record
+from hetstage.service.start_options import StartOptions
 
 # The other servers of a group outlive one that is killed by a moment.
 _PREDECESSOR_SECONDS = 20
@@ -29,18 +29,18 @@ _MPI_NOTE = "mpi-files"
 
 
 class _Server:
-    def __init__(self, world: World, home: Home, launch: Launch) -> None:
-        self._world, self._home, self._launch = world, home, launch
+    def __init__(self, world: World, service: ServiceFolder, launch: StartOptions) -> None:
+        self._world, self._service, self._launch = world, service, launch
         self._held = ExitStack()  # Until the process ends.
         self._folders: list[Path] = []
-        self.carrier = _engine.Carrier()
+        self.transfers = _engine.Carrier()
 
     def start(self) -> _engine.Server:
-        world, home = self._world, self._home
+        world, service = self._world, self._service
         hosts = _group_member.hosts_of(world, self._launch.servers)
-        decided = together(world, lambda: self._decide(hosts) if world.rank == 0 else None)
+        decided = together(world, lambda: self._choose_settings(hosts) if world.rank == 0 else None)
         settings, takes_over = world.allgather(decided)[0]
-        has_data = world.allgather(together(world, lambda: self._occupy(settings)))
+        has_data = world.allgather(together(world, lambda: self._lock_folders(settings)))
         if takes_over and any(has_data) and not all(has_data):
             bare = ", ".join(sorted({h for h, has in zip(hosts, has_data, strict=True) if not has}))
             raise StartError(
@@ -50,37 +50,39 @@ class _Server:
         self._replace_mpi_files()
         is_fresh = not (takes_over and all(has_data))
         if is_fresh:
-            together(world, self._begin_afresh)
-            token = world.allgather(read_record(home.identity)["token"])[0]
+            together(world, self._reset_history)
+            token = world.allgather(read_record(service.identity)["token"])[0]
             settings = dataclasses.replace(settings, token=token)
-            if not settings.restore_folder and world.allgather(home.has_saved())[0]:
-                settings = dataclasses.replace(settings, restore_folder=str(home.saved))
+            if not settings.restore_folder and world.allgather(service.has_saved())[0]:
+                settings = dataclasses.replace(settings, restore_folder=str(service.saved))
             together(world, lambda: self._clear(hosts))
         try:
-            server, directory = _group_member.start(world, settings, hosts, self.carrier)
+            server, directory = _group_member.start(world, settings, hosts, self.transfers)
             pids = world.allgather(os.getpid())
-            together(world, lambda: self._announce(settings, hosts, pids, directory))
+            together(world, lambda: self._publish(settings, hosts, pids, directory))
         except StartError:
             if is_fresh:
-                self.leave()
+                self.remove_folders()
             raise
         return server
 
-    def leave(self) -> None:
+    def remove_folders(self) -> None:
         """Gives up its shared memory and its spill files."""
         for folder in self._folders:
             shutil.rmtree(folder, ignore_errors=True)
             with suppress(OSError):  # Others may still be at it.
                 folder.parent.rmdir()
 
-    def _decide(self, hosts: list[str]) -> tuple[Settings, bool]:
+    def _choose_settings(self, hosts: list[str]) -> tuple[Settings, bool]:
         """On the first rank: the settings, and whether there is a dead service to take over."""
-        home, launch = self._home, self._launch
-        if not self._lock(home.lock):
-            raise ValueError(f"a service is running in {home.path}. Use it, or stop it first.")
-        marker = home.running()
-        if launch.restore and (marker or home.has_saved()):
-            raise ValueError(f"{home.path} has a service's data already. Restore in a new folder.")
+        service, launch = self._service, self._launch
+        if not self._lock(service.lock):
+            raise ValueError(f"a service is running in {service.path}. Use it, or stop it first.")
+        marker = service.running()
+        if launch.restore and (marker or service.has_saved()):
+            raise ValueError(
+                f"{service.path} has a service's data already. Restore in a new folder."
+            )
         takes_over = marker is not None and not launch.from_saved
         if marker and takes_over and marker["hosts"] != hosts:
             raise ValueError(
@@ -90,19 +92,19 @@ class _Server:
             )
         options = dict(launch.options)
         patience = options.pop("patience")
-        settings = settle(**options, servers=len(hosts), directory=home.path)
-        spill = settings.spill_folder and f"{settings.spill_folder}/{home.private_name()}"
-        places = {"keep_folder": str(home.keep_folder()), "spill_folder": spill}
+        settings = make_settings(**options, servers=len(hosts), directory=service.path)
+        spill = settings.spill_folder and f"{settings.spill_folder}/{service.private_name()}"
+        places = {"keep_folder": str(service.keep_folder()), "spill_folder": spill}
         if marker and takes_over:
             places = {key: marker[key] or own for key, own in places.items()}
             settings = dataclasses.replace(settings, stores=marker["stores"])
         elif marker:
             for old in (marker[key] for key in places if marker[key] not in ("", places[key])):
                 shutil.rmtree(old, ignore_errors=True)
-        (home.path / "address").unlink(missing_ok=True)
+        (service.path / "address").unlink(missing_ok=True)
         return dataclasses.replace(
             settings,
-            token=read_record(home.identity)["token"],
+            token=read_record(service.identity)["token"],
             keep_folder=places["keep_folder"],
             spill_folder=places["spill_folder"],
             restore_folder=launch.restore,
@@ -117,7 +119,7 @@ class _Server:
             return False
         return True
 
-    def _occupy(self, settings: Settings) -> bool:
+    def _lock_folders(self, settings: Settings) -> bool:
         """Whether an earlier server has left data in this one's place."""
         self._folders = [
             Path(f) for f in _server_setup.own_folders(settings, self._world.rank) if f
@@ -146,28 +148,28 @@ class _Server:
         with suppress(OSError):
             note.write_text("\n".join(own))
 
-    def _begin_afresh(self) -> None:
-        if self._world.rank > 0 or not self._home.marker.exists():
+    def _reset_history(self) -> None:
+        if self._world.rank > 0 or not self._service.marker.exists():
             return
-        self._home.break_history()
-        self._home.marker.unlink()
+        self._service.break_history()
+        self._service.marker.unlink()
         if not self._launch.from_saved:
-            start = "from its last stop" if self._home.has_saved() else "empty"
+            start = "from its last stop" if self._service.has_saved() else "empty"
             cause = "The folder's last service has left it nothing in memory, as after a reboot"
             print(f"{cause}. It starts {start}; what was put since is lost.", file=sys.stderr)
 
     def _clear(self, hosts: list[str]) -> None:
         """Its own folders, and those of an earlier group's servers that have no successor."""
         here = [rank for rank, host in enumerate(hosts) if host == hosts[self._world.rank]]
-        for folder, heirs in zip(self._folders, (here, range(len(hosts))), strict=False):
+        for folder, successors in zip(self._folders, (here, range(len(hosts))), strict=False):
             for file in folder.iterdir():
                 if file.name not in ("lock", _MPI_NOTE):
                     file.unlink()
             for other in folder.parent.iterdir():
-                if other.name.isdigit() and int(other.name) not in heirs:
+                if other.name.isdigit() and int(other.name) not in successors:
                     shutil.rmtree(other, ignore_errors=True)
 
-    def _announce(
+    def _publish(
         self, settings: Settings, hosts: list[str], pids: list[int], directory: dict[str, Any]
     ) -> None:
         if self._world.rank > 0:
@@ -175,28 +177,28 @@ class _Server:
         places = {key: getattr(settings, key) for key in ("keep_folder", "spill_folder", "stores")}
         start = {"launch": self._launch.id, "time": time.time(), "options": self._launch.options}
         write_record(
-            self._home.marker,
-            start | places | {"folder": str(self._home.path), "hosts": hosts, "pids": pids},
+            self._service.marker,
+            start | places | {"folder": str(self._service.path), "hosts": hosts, "pids": pids},
         )
-        _engine.publish(bytes(self._home.path), directory)
+        _engine.publish(bytes(self._service.path), directory)
 
 
-def _stop_on_signal(home: Home, signals: list[signal.Signals]) -> None:
+def _stop_on_signal(service: ServiceFolder, signals: list[signal.Signals]) -> None:
     """The first signal saves the data and stops the service. A second leaves it in memory."""
     signal.sigwait(signals)
     print("Saving the data, to stop.", file=sys.stderr)
-    threading.Thread(target=admin.stop_or_say_why, args=[home], daemon=True).start()
+    threading.Thread(target=admin.stop_and_print_errors, args=[service], daemon=True).start()
     signal.sigwait(signals)
     os._exit(130)
 
 
-def main(home: Home, launch: Launch) -> int:
-    ignore_warnings()
+def main(service: ServiceFolder, launch: StartOptions) -> int:
+    ignore_forwarded_signals()
     signals = stop_signals()
     signal.pthread_sigmask(signal.SIG_BLOCK, signals)  # Before MPI starts its threads.
     world = _group_member.start_mpi() if launch.servers > 1 else _group_member.Alone()
-    threading.Thread(target=_stop_on_signal, args=[home, signals], daemon=True).start()
-    own = _Server(world, home, launch)
+    threading.Thread(target=_stop_on_signal, args=[service, signals], daemon=True).start()
+    own = _Server(world, service, launch)
     try:
         server = own.start()
     except StartError as error:
@@ -204,15 +206,17 @@ def main(home: Home, launch: Launch) -> int:
             print(f"The service did not start: {error}", file=sys.stderr)
         return 1
     if world.rank == 0:
-        print(f"Serving at {home.path}", flush=True)
+        print(f"Serving at {service.path}", flush=True)
     if launch.servers > 1:
-        _group_member.run_in_group(server, own.carrier, False, own.leave)
+        _group_member.run_in_group(server, own.transfers, False, own.remove_folders)
     if failure := server.run(-1, False):
         print(failure, file=sys.stderr, flush=True)
     else:
-        own.leave()
+        own.remove_folders()
     os._exit(bool(failure))  # A plugin may never return.
 
 
 if __name__ == "__main__":
-    sys.exit(main(Home(sys.argv[1]), Launch(**json.loads(bytes.fromhex(sys.argv[2])))))
+    sys.exit(
+        main(ServiceFolder(sys.argv[1]), StartOptions(**json.loads(bytes.fromhex(sys.argv[2]))))
+    )

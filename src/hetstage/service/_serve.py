@@ -22,9 +22,9 @@ from hetstage.service._settings import (
     SERVER_ENVIRONMENT,
     PathLike,
     Settings,
-    settle,
+    make_settings,
 )
-from hetstage.service.group import WORKING_FOLDER, Group
+from hetstage.service.group import WORKING_FOLDER, GroupOwner
 
 _STOP_SECONDS = 5
 _POLL_SECONDS = 0.01
@@ -80,7 +80,7 @@ def serve(
         trace: A CSV file to write, with a line for each put and get.
         log: A file for the server's output, in place of this process' standard error.
     """
-    settings = settle(
+    settings = make_settings(
         memory,
         policy,
         servers=servers,
@@ -103,7 +103,7 @@ class Service:
     def __init__(self, settings: Settings, log: PathLike | None = None) -> None:
         with ExitStack() as ending, ExitStack() as files:
             output = 2 if log is None else files.enter_context(paths.expanded(log).open("ab"))
-            start = _start_lone if settings.servers == 1 else _start_group
+            start = _start_single if settings.servers == 1 else _start_group
             self.address, self._process = start(settings, output, ending)
             self._finalizer = weakref.finalize(self, _end, ending.pop_all(), os.getpid())
         self.pid = self._process.pid
@@ -126,7 +126,7 @@ class Service:
         return f"<hetstage.Service at {self.address!r}, pid {self.pid}>"
 
 
-def _start_lone(
+def _start_single(
     settings: Settings, output: Output, ending: ExitStack
 ) -> tuple[str, "subprocess.Popen[bytes]"]:
     lifeline, theirs = socket.socketpair()
@@ -158,8 +158,8 @@ def _start_lone(
 def _start_group(
     settings: Settings, output: Output, ending: ExitStack
 ) -> tuple[str, "subprocess.Popen[bytes]"]:
-    group = Group(settings)
-    ending.callback(group.tidy)
+    group = GroupOwner(settings)
+    ending.callback(group.clean_up)
     try:
         mpiexec = find_mpi.choose_mpiexec(Program(group.argv, WORKING_FOLDER, {}, sys.executable))
     except WorkflowError as error:
@@ -183,7 +183,7 @@ def _start_group(
     ending.callback(_reap, process)
     ending.callback(group.release)
     try:
-        while not group.adopt():
+        while not group.try_connect():
             if process.poll() is not None:
                 raise group.start_failure(f"its mpiexec exited with status {process.returncode}.")
             time.sleep(_POLL_SECONDS)

@@ -28,16 +28,16 @@ def problem_text(error: Exception) -> str:
     return error.args[1] if isinstance(error, _engine.Error) else str(error).rstrip()
 
 
-def open_doors(interface: str, stores: bool) -> tuple[_engine.Doors, Contact]:
+def open_listeners(interface: str, stores: bool) -> tuple[_engine.Doors, Contact]:
     """A server's sockets, and how others reach them."""
     endpoint, host = f"@hetstage-{uuid.uuid4().hex}", socket.gethostname()
-    doors = _engine.Doors(endpoint, interface)
+    listeners = _engine.Doors(endpoint, interface)
     ip = host if interface in ("", "0.0.0.0") else interface
-    return doors, {
+    return listeners, {
         "host": host,
         "endpoint": endpoint,
         "ip": ip,
-        "port": doors.port(),
+        "port": listeners.port(),
         "stores": stores,
     }
 
@@ -72,12 +72,12 @@ def own_folders(settings: Settings, number: int) -> tuple[str, str]:
     return f"{settings.keep_folder}/{number}", spill and f"{spill}/{number}"
 
 
-def assemble(
+def make_server(
     settings: Settings,
     directory: dict[str, Any],
     number: int,
-    doors: _engine.Doors,
-    carrier: _engine.Carrier,
+    listeners: _engine.Doors,
+    transfers: _engine.Carrier,
 ) -> _engine.Server:
     os.chdir(settings.working_folder)
     hosts = [contact["host"] for contact in directory["servers"]]
@@ -96,7 +96,14 @@ def assemble(
     ]
     backend = kernels.load(settings.kernels).backend()
     return _engine.Server(
-        config, directory, number, doors, carrier, backend, listed, partial(_run_plugin, plugins)
+        config,
+        directory,
+        number,
+        listeners,
+        transfers,
+        backend,
+        listed,
+        partial(_run_plugin, plugins),
     )
 
 

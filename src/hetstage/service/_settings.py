@@ -62,7 +62,7 @@ class Settings:
         return json.dumps(dataclasses.asdict(self)).encode() + b"\n"
 
 
-def settle(
+def make_settings(
     memory: int | str | None = None,
     policy: str = "sahr",
     *,
@@ -96,12 +96,12 @@ def settle(
     limit_bytes = 0 if spill_limit is None else parse_size(spill_limit)
     files = [plugins] if isinstance(plugins, str | os.PathLike) else plugins or ()
     plugin_files = list(dict.fromkeys(map(_plugin_file, files)))
-    home = "" if directory is None else _folder("directory", directory)
+    service = "" if directory is None else _folder("directory", directory)
     if isinstance(spill, bool):
-        spill_folder = (home or tempfile.gettempdir()) if spill else ""
+        spill_folder = (service or tempfile.gettempdir()) if spill else ""
     else:
         spill_folder = _folder("spill", spill)
-    is_temporary = not home and (servers > 1 or listen is not None)
+    is_temporary = not service and (servers > 1 or listen is not None)
     return Settings(
         servers=int(servers),
         stores=list(range(servers) if stores is None else stores),
@@ -117,7 +117,7 @@ def settle(
         plugins=plugin_files,
         kernels=kernels,
         threads=int(threads or 0),
-        directory=tempfile.mkdtemp(prefix="hetstage-") if is_temporary else home,
+        directory=tempfile.mkdtemp(prefix="hetstage-") if is_temporary else service,
         is_temporary=is_temporary,
         trace_file="" if trace is None else str(paths.expanded(trace).absolute()),
         epoch=time.time(),

@@ -11,7 +11,7 @@ import threading
 import time
 
 from hetstage import _engine
-from hetstage.base.signals import ignore_warnings
+from hetstage.base.signals import ignore_forwarded_signals
 from hetstage.service import _group_member, _server_setup
 from hetstage.service._settings import Settings
 
@@ -33,7 +33,7 @@ def main(lifeline: socket.socket) -> str | None:
     # in a session of its own, where the scheduler's autogroups would lift its idle threads.
     os.setpgid(0, 0)
     signal.signal(signal.SIGTTOU, signal.SIG_IGN)
-    ignore_warnings()
+    ignore_forwarded_signals()
     lifeline.set_inheritable(False)
     settings = Settings(**json.loads(lifeline.makefile("rb").readline()))
     threading.Thread(target=_exit_after, args=[lifeline], daemon=True).start()

@@ -20,10 +20,10 @@ _CONNECT_SECONDS = 10
 _LONGEST_LINE_BYTES = 1 << 16
 
 
-class Group:
+class GroupOwner:
     """Run `argv` in `WORKING_FOLDER` as an MPI job of `settings.servers` ranks, which all see
-    `settings.directory`. Call `adopt` until it is true, `release` at the end, and `tidy` once the
-    job is over."""
+    `settings.directory`. Call `try_connect` until it is true, `release` at the end, and
+    `clean_up` once the job is over."""
 
     def __init__(self, settings: Settings) -> None:
         self.address = settings.directory
@@ -37,18 +37,18 @@ class Group:
         (self._folder / SETTINGS_FILE).touch(0o600)
         (self._folder / SETTINGS_FILE).write_bytes(settings.to_json())
 
-    def adopt(self) -> bool:
+    def try_connect(self) -> bool:
         """Whether the servers are up. From then on they end with this process, however it ends."""
         token = self._settings.token.encode()
-        self._look_again()
+        self._refresh_listing()
         if not self._owner and token in _engine.read_address_file(os.fsencode(self.address)):
             self._owner = open_client(self.address, _CONNECT_SECONDS, {"owner": True})
             (self._folder / SETTINGS_FILE).unlink()
         return self._owner is not None
 
     def start_failure(self, otherwise: str) -> ServiceUnavailable:
-        """For when the job has ended before `adopt` was true."""
-        self._look_again()
+        """For when the job has ended before `try_connect` was true."""
+        self._refresh_listing()
         file = self._folder / PROBLEM_FILE
         problem = file.read_text(errors="replace") if file.exists() else otherwise
         return ServiceUnavailable(f"the service did not start: {problem}")
@@ -58,7 +58,7 @@ class Group:
         if self._owner:
             self._owner.close("")
 
-    def tidy(self) -> None:
+    def clean_up(self) -> None:
         """Join the servers' traces into one, and remove the group's own files."""
         trace = self._settings.trace_file
         for number in range(1, self._settings.servers if trace else 0):
@@ -74,7 +74,7 @@ class Group:
         if self._settings.is_temporary:
             shutil.rmtree(self._folder, ignore_errors=True)
 
-    def _look_again(self) -> None:
+    def _refresh_listing(self) -> None:
         """NFS remembers that a file was not there, until its folder is opened."""
         os.scandir(self._folder).close()
 

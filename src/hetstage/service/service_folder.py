@@ -21,7 +21,7 @@ MEMORY_VARIABLE = "HETSTAGE_SHM"
 State = Literal["live", "dead", "stopped", "absent"]
 
 
-class Home:
+class ServiceFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = paths.real(path)
         #: Lasts from the first start on, and has the token.
@@ -66,7 +66,7 @@ class Home:
         if not self.marker.exists():
             return None
         marker = read_record(self.marker)
-        original = Home(marker["folder"]).marker
+        original = ServiceFolder(marker["folder"]).marker
         is_copy = original.exists() and not original.samefile(self.marker)
         return (
             None

@@ -7,13 +7,13 @@ import sys
 from dataclasses import dataclass, field
 from typing import Any
 
-from hetstage.service.service_folder import Home
+from hetstage.service.service_folder import ServiceFolder
 
 DEFAULT_PATIENCE_SECONDS = 60
 
 
 @dataclass(frozen=True)
-class Launch:
+class StartOptions:
     servers: int
     #: Arguments of `settle`, with absolute paths, and `patience`. A takeover has them again.
     options: dict[str, Any]
@@ -22,7 +22,7 @@ class Launch:
     from_saved: bool = False
     id: str = field(default_factory=lambda: secrets.token_hex(8))
 
-    def argv(self, home: Home) -> list[str]:
+    def argv(self, service: ServiceFolder) -> list[str]:
         # In hexadecimal, as some launchers pass arguments through a shell.
         text = json.dumps(dataclasses.asdict(self)).encode().hex()
-        return [sys.executable, "-um", "hetstage.service._persistent_main", str(home.path), text]
+        return [sys.executable, "-um", "hetstage.service._persistent_main", str(service.path), text]

@@ -20,7 +20,7 @@ from hetstage.base.sizes import parse_size
 from hetstage.client import blocks
 from hetstage.storage import _library
 from hetstage.storage._library import call
-from hetstage.storage._region import Region, Remains
+from hetstage.storage._region import MapHandle, Region
 from hetstage.storage._targets import Elements, Shape, Staged, Target, file_storage, staged_storage
 
 _SEGMENT_BYTES = 1 << 20
@@ -95,15 +95,15 @@ def ummap(
     with _storage(path, offset, whole, elements, mode, sparse, direct) as storage:
         storage.flags |= _sharing(shared)
         call("ummap_open", elements.size_bytes, storage, options, address)
-    remains = Remains(address.value or 0, None if read else _step_of(path))
-    return Mapped(Region(remains, elements.size_bytes, mode != "r"), whole, elements, direct)
+    handle = MapHandle(address.value or 0, None if read else _step_of(path))
+    return Mapped(Region(handle, elements.size_bytes, mode != "r"), whole, elements, direct)
 
 
 class Mapped:
     """A map, from `ummap`. Thread-safe."""
 
     def __init__(self, region: Region, whole: Shape, elements: Elements, direct: bool) -> None:
-        self._remains = region.remains
+        self._remains = region.handle
         self._direct = direct
         self._whole = whole
         self._elements = elements

@@ -16,7 +16,7 @@ from hetstage.storage._library import call
 
 
 @dataclass
-class Remains:
+class MapHandle:
     """What it takes to end a map once its arrays have gone."""
 
     address: int
@@ -24,7 +24,7 @@ class Remains:
     new_step: str | None = None
     process: int = field(default_factory=os.getpid)
 
-    def settle(self) -> None:
+    def sync_abandoned(self) -> None:
         """Sync a map that the program has left, unless that would hand readers half a step."""
         if os.getpid() != self.process:
             return
@@ -40,24 +40,24 @@ class Remains:
 
     def unmap(self) -> None:
         if os.getpid() == self.process:
-            self.settle()
+            self.sync_abandoned()
             call("umunmap", self.address, False)
 
 
 class Region:
     """The base of a map's arrays."""
 
-    def __init__(self, remains: Remains, size_bytes: int, writable: bool) -> None:
-        self.remains = remains
+    def __init__(self, handle: MapHandle, size_bytes: int, writable: bool) -> None:
+        self.handle = handle
         self.writable = writable
         self.__array_interface__ = {
             "version": 3,
             "shape": (size_bytes,),
             "typestr": "|u1",
-            "data": (remains.address, not writable),
+            "data": (handle.address, not writable),
         }
         # At exit, arrays may still be in use.
-        weakref.finalize(self, remains.unmap).atexit = False
+        weakref.finalize(self, handle.unmap).atexit = False
         _regions.add(self)
         _watch_exits()
 
@@ -66,9 +66,9 @@ _regions: weakref.WeakSet[Region] = weakref.WeakSet()
 
 
 @atexit.register
-def _settle_all() -> None:
+def _sync_abandoned_maps() -> None:
     for region in list(_regions):
-        region.remains.settle()
+        region.handle.sync_abandoned()
 
 
 @functools.cache
@@ -77,14 +77,14 @@ def _watch_exits() -> None:
     exit_at_once = os._exit
 
     @functools.wraps(exit_at_once)
-    def settle_and_exit(status: int) -> NoReturn:
+    def sync_and_exit(status: int) -> NoReturn:
         try:
-            _settle_all()
+            _sync_abandoned_maps()
             call("ummap_finish")
         finally:
             exit_at_once(status)
 
-    os._exit = settle_and_exit
+    os._exit = sync_and_exit
     os.register_at_fork(after_in_child=_watch_stores)
 
 
@@ -97,8 +97,8 @@ def _watch_stores() -> None:
 
 def _refuse_store(number: int, frame: FrameType | None) -> NoReturn:
     for region in list(_regions):
-        if region.remains.process != os.getpid():
-            call("ummap_discard", region.remains.address)  # So that the next store is noticed too.
+        if region.handle.process != os.getpid():
+            call("ummap_discard", region.handle.address)  # So that the next store is noticed too.
     raise StorageError(
         errno.EPERM,
         "a forked child cannot change its parent's map, which is not shared. "

@@ -14,8 +14,8 @@ from stage.harness import MIB, until, until_stats, until_waits
 
 import hetstage as hs
 from hetstage.service._server_setup import directory_of
-from hetstage.service._settings import settle
-from hetstage.service.group import Group
+from hetstage.service._settings import make_settings
+from hetstage.service.group import GroupOwner
 
 in_a_group = pytest.mark.deployments("group")
 
@@ -130,7 +130,7 @@ def test_a_relay_keeps_nothing(service, connect, control):
 
 def test_the_topology_says_which_stores_are_nearest(tmp_path):
     racks = {"n1": "a", "n2": "b", "n3": "c", "s1": "a", "s2": "a", "s3": "b", "login": "b"}
-    settings = settle(servers=6, stores=[0, 1, 2], topology=racks, directory=tmp_path)
+    settings = make_settings(servers=6, stores=[0, 1, 2], topology=racks, directory=tmp_path)
     contacts = [{"host": host} for host in ("s1", "s2", "s3.site.example", "n1", "n2", "n3")]
     near = directory_of(settings, contacts)["near"]
     assert (near["n1"], near["n2"], near["login"]) == ([0, 1], [2], [2])
@@ -220,7 +220,7 @@ def test_lines_that_killed_servers_left_unfinished_are_not_joined(tmp_path):
     trace = tmp_path / "trace.csv"
     trace.write_text("version\ncolumns\nfirst\nto")
     Path(f"{trace}.1").write_text("version\ncolumns\nsecond\nrn")
-    Group(settle(servers=2, directory=tmp_path, trace=trace)).tidy()
+    GroupOwner(make_settings(servers=2, directory=tmp_path, trace=trace)).clean_up()
     assert trace.read_text() == "version\ncolumns\nfirst\nsecond\n"
 
 

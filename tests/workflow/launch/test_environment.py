@@ -17,7 +17,7 @@ from hetstage.workflow.jobs.standalone import python_main
 from hetstage.workflow.plan.allocation import find_allocation
 from hetstage.workflow.plan.commands import find_program
 from hetstage.workflow.plan.placement import place
-from hetstage.workflow.plan.threads import CoreShares
+from hetstage.workflow.plan.threads import DefaultThreads
 
 
 @pytest.mark.parametrize("command", [["python", "tool"], ["./tool"]])
@@ -63,7 +63,7 @@ def test_ranks_that_run_together_share_the_cores(load, monkeypatch):
           last: {command: echo, after: [sim, fixed, plot]}
           crowd: {command: echo, ranks: 20, after: last}
         """)
-    shares = CoreShares(workflow, place(workflow, find_allocation(workflow)))
+    shares = DefaultThreads(workflow, place(workflow, find_allocation(workflow)))
     threads = {name: shares.threads(name, os.uname().nodename, 64) for name in workflow.tasks}
     assert threads == {"sim": 2, "fixed": 3, "plot": 2, "last": 16, "crowd": 1}
 

@@ -11,7 +11,7 @@ import pytest
 
 import hetstage as hs
 from hetstage.base import locks
-from hetstage.service.service_folder import Home
+from hetstage.service.service_folder import ServiceFolder
 
 NO_FLOCK = """
 import fcntl
@@ -56,7 +56,7 @@ def test_a_second_run_is_kept_out_until_the_first_is_dead(project, on_dvs):
 
 @pytest.mark.full
 def test_a_service_is_known_to_be_live_dead_or_stopped(project, on_dvs):
-    home = Home(project.path / "kept")
+    home = ServiceFolder(project.path / "kept")
     first = project.start("serve", "kept")
     project.marked("kept/address")
     assert home.state() == "live"

@@ -15,7 +15,7 @@ import pytest
 
 import hetstage as hs
 from hetstage.errors import WorkflowError
-from hetstage.workflow.launch.journal import Entry, Journal, Progress
+from hetstage.workflow.launch.journal import JobEntry, Journal, JournalContents
 from hetstage.workflow.plan.run_folder import RunFolder
 from hetstage.workflow.plan.supervisor import Attempt, Failure
 
@@ -173,14 +173,14 @@ def test_a_journal_of_format_1_is_read_wherever_a_crash_has_cut_it(tmp_path):
     added = Attempt(9, 0, 1.0, "failed", 2.0, Failure("crashed", 0))
     for size in range(ends[1], len(content) + 1, 37):
         folder.progress.write_bytes(content[:size])
-        past = Progress(folder)
+        past = JournalContents(folder)
         whole = [json.loads(line) for line in content[:size].split(b"\n")[2:-1]]
         done = [x for x in whole if x.get("task") == "a" and x["job"]["state"] == "done"]
         assert sum(job.state == "done" for job in past.attempts("a")) == len(done)
-        Journal(folder.progress, past.size_bytes).note(Entry(task="a", job=added))
-        assert Progress(folder).attempts("a") == [*past.attempts("a"), added]
+        Journal(folder.progress, past.size_bytes).append(JobEntry(task="a", job=added))
+        assert JournalContents(folder).attempts("a") == [*past.attempts("a"), added]
     folder.progress.write_bytes(content)
-    first, second = Progress(folder).attempts("b")
+    first, second = JournalContents(folder).attempts("b")
     assert (first.state, second.failure) == ("done", Failure("exited with status 3", 0))
 
 
@@ -195,7 +195,7 @@ def test_a_journal_that_is_not_understood_is_named(tmp_path, old, new, expected)
     folder = RunFolder(tmp_path)
     folder.progress.write_text(SAMPLE.read_text().replace(old, new))
     with pytest.raises(WorkflowError, match=expected):
-        Progress(folder)
+        JournalContents(folder)
 
 
 @pytest.mark.full

@@ -13,8 +13,8 @@ from hetstage.workflow.plan.allocation import find_allocation
 from hetstage.workflow.plan.loader import WorkflowFile, dump
 from hetstage.workflow.plan.placement import place
 from hetstage.workflow.spec import hostlist, schema
-from hetstage.workflow.spec.diagnostics import Faults
-from hetstage.workflow.spec.task_order import Order
+from hetstage.workflow.spec.diagnostics import DiagnosticError
+from hetstage.workflow.spec.task_order import TaskOrder
 
 
 @pytest.fixture(autouse=True)
@@ -72,8 +72,8 @@ def test_bad_host_lists(text, tmp_path):
     ],
 )
 def test_seats(hosts, tasks, expected):
-    seats = placed(hosts, tasks).seats.values()
-    assert " ".join("".join(seat.host for seat in task) for task in seats) == expected
+    slots = placed(hosts, tasks).slots.values()
+    assert " ".join("".join(slot.host for slot in task) for task in slots) == expected
 
 
 @pytest.mark.parametrize(
@@ -161,20 +161,20 @@ def task_sets(draw):
 def test_tasks_that_may_run_together_never_share_a_cpu_or_gpu(tasks):
     workflow = workflow_of("a:8:4,b:8:2,c:5", tasks)
     try:
-        seats = place(workflow, find_allocation(workflow)).seats
-    except Faults:
+        slots = place(workflow, find_allocation(workflow)).slots
+    except DiagnosticError:
         return
     for name, task in workflow.tasks.items():
-        hosts = {seat.host for seat in seats[name]}
-        assert [len(seat.gpus) for seat in seats[name]] == [task.gpus] * task.ranks
+        hosts = {slot.host for slot in slots[name]}
+        assert [len(slot.gpus) for slot in slots[name]] == [task.gpus] * task.ranks
         assert len(hosts) == (task.nodes or len(hosts))
-        assert hosts <= {seat.host for seat in seats[task.near or name]}
-    earlier = Order(workflow).predecessors()
+        assert hosts <= {slot.host for slot in slots[task.near or name]}
+    earlier = TaskOrder(workflow).predecessors()
     for size in range(1, 5):
-        for group in itertools.combinations(seats, size):
+        for group in itertools.combinations(slots, size):
             if not any(earlier[name].intersection(group) for name in group):
-                taken = [(seat, workflow.tasks[n].cpus) for n in group for seat in seats[n]]
-                cpus = Counter(seat.host for seat, count in taken for _ in range(count))
-                gpus = Counter((seat.host, gpu) for seat, _ in taken for gpu in seat.gpus)
+                taken = [(slot, workflow.tasks[n].cpus) for n in group for slot in slots[n]]
+                cpus = Counter(slot.host for slot, count in taken for _ in range(count))
+                gpus = Counter((slot.host, gpu) for slot, _ in taken for gpu in slot.gpus)
                 assert cpus <= Counter(a=8, b=8, c=5)
                 assert set(gpus.values()) <= {1}

@@ -11,12 +11,12 @@ from hetstage.errors import WorkflowError
 from hetstage.programs import find_mpi
 from hetstage.programs.program import Program
 from hetstage.workflow.plan.allocation import find_allocation
-from hetstage.workflow.plan.mpi_launcher import Request, choose_starter
+from hetstage.workflow.plan.mpi_launcher import JobRequest, choose_launcher
 from hetstage.workflow.plan.schedulers import SCHEDULERS, Host
 from hetstage.workflow.plan.schedulers.base import query
 from hetstage.workflow.plan.slurm_limits import step_warnings
 from hetstage.workflow.spec import schema
-from hetstage.workflow.spec.diagnostics import Faults
+from hetstage.workflow.spec.diagnostics import DiagnosticError
 
 CRAY = "MPI VERSION    : CRAY MPICH version 8.1.28.2 (ANL base 3.4a2)"
 MPICH = "MPICH Version: 4.2.0\nMPICH configure: --with-device=ch4:ofi"
@@ -49,11 +49,11 @@ class Site:
     def hosts(self, **keys):
         return find_allocation(workflow_of(**keys)).hosts
 
-    def starter(self, library=MPICH, hosts=("n1", "n2"), **request):
+    def launcher(self, library=MPICH, hosts=("n1", "n2"), **request):
         python = self.command("python", library)
         program = Program([python], self.path, {}, python)
-        request = Request("t", hosts, **{"cpus": 1} | request)
-        return choose_starter(request, program, find_allocation(workflow_of()))
+        request = JobRequest("t", hosts, **{"cpus": 1} | request)
+        return choose_launcher(request, program, find_allocation(workflow_of()))
 
 
 @pytest.fixture
@@ -80,7 +80,7 @@ def test_slurms_variables(site):
         SLURM_GPUS_PER_NODE="a100:2",
     )
     assert site.hosts(hosts="big:1,n2") == (Host("n2", 4, ("0", "1")), Host("big", 72, ("0", "1")))
-    with pytest.raises(Faults, match="'n3' is not in the Slurm allocation"):
+    with pytest.raises(DiagnosticError, match="'n3' is not in the Slurm allocation"):
         site.hosts(hosts="n3")
 
 
@@ -121,7 +121,7 @@ def test_slots(site, variable, text, ncpus):
     site.set(**{variable: value}, NCPUS=ncpus, CUDA_VISIBLE_DEVICES="2,3")
     assert site.hosts() == (Host("n1.hsn", 4, ("2", "3")), Host("n2.hsn", 4, ("0", "1")))
     assert site.hosts(hosts="n2.hsn:64:1") == (Host("n2.hsn", 64, ("0",)),)
-    with pytest.raises(Faults, match="srun needs a Slurm allocation"):
+    with pytest.raises(DiagnosticError, match="srun needs a Slurm allocation"):
         site.hosts(launcher="srun")
 
 
@@ -151,7 +151,7 @@ def test_flux(site):
 )
 def test_variables_that_describe_nothing(site, variable, value):
     site.set(**{variable: value})
-    with pytest.raises(Faults, match=f"do not describe an allocation.*Unset {variable}"):
+    with pytest.raises(DiagnosticError, match=f"do not describe an allocation.*Unset {variable}"):
         site.hosts()
 
 
@@ -169,9 +169,9 @@ def test_variables_that_describe_nothing(site, variable, value):
 )
 def test_sruns_pmi(site, library, offered, chosen, expected):
     site.slurm(offered, SLURM_MPI_TYPE=chosen)
-    starter = site.starter(library)
-    assert [word for word in starter.argv if word.startswith("--mpi")] == expected
-    assert starter.environment.get("SLURM_MPI_TYPE") == (chosen if "pmi" in chosen else None)
+    launcher = site.launcher(library)
+    assert [word for word in launcher.argv if word.startswith("--mpi")] == expected
+    assert launcher.environment.get("SLURM_MPI_TYPE") == (chosen if "pmi" in chosen else None)
 
 
 @pytest.mark.parametrize(
@@ -189,37 +189,37 @@ def test_a_program_that_links_cray_mpich(site, line):
 @pytest.mark.parametrize(("step", "overlaps"), [("", False), (0xFFFFFFFA, False), (0, True)])
 def test_a_step_inherits_no_binding_of_the_job_or_of_an_enclosing_step(site, step, overlaps):
     site.slurm(SLURM_STEP_ID=step, SLURM_CPU_BIND="mask_cpu:0x1", SLURM_TRES_BIND="gres/gpu:1")
-    starter = site.starter(hosts=["n1", "n1"], gpus=["23", "45"])
-    assert ("--overlap" in starter.argv) == overlaps == ("--exact" not in starter.argv)
-    assert ("SLURM_CPU_BIND" in starter.environment) != overlaps
-    assert "SLURM_TRES_BIND" not in starter.environment
-    assert [word for word in starter.argv if "gpu" in word] == ["--gpus-per-node=4"] * (
+    launcher = site.launcher(hosts=["n1", "n1"], gpus=["23", "45"])
+    assert ("--overlap" in launcher.argv) == overlaps == ("--exact" not in launcher.argv)
+    assert ("SLURM_CPU_BIND" in launcher.environment) != overlaps
+    assert "SLURM_TRES_BIND" not in launcher.environment
+    assert [word for word in launcher.argv if "gpu" in word] == ["--gpus-per-node=4"] * (
         not overlaps
     )
-    assert starter.gpu_indices == ([[2, 3], [4, 5]] if overlaps else [[0, 1], [2, 3]])
+    assert launcher.gpu_indices == ([[2, 3], [4, 5]] if overlaps else [[0, 1], [2, 3]])
 
 
 @pytest.mark.parametrize(("version", "shares"), [("24.05.1", False), ("25.05.2", True)])
 def test_with_unequal_shares_slurm_binds_the_gpus(site, version, shares):
     site.slurm()
     site.command("scontrol", f"SLURM_VERSION           = {version}")
-    starter = site.starter(hosts=["n1", "n1", "n2"], gpus=["0", "1", "0"])
-    assert "--gpus-per-task=1" in starter.argv and not starter.gpu_indices
-    assert ("--gres-flags=allow-task-sharing" in starter.argv) == shares
+    launcher = site.launcher(hosts=["n1", "n1", "n2"], gpus=["0", "1", "0"])
+    assert "--gpus-per-task=1" in launcher.argv and not launcher.gpu_indices
+    assert ("--gres-flags=allow-task-sharing" in launcher.argv) == shares
 
 
 def test_a_task_may_have_slurm_bind_its_gpus(site):
     site.slurm()
-    starter = site.starter(gpus=["0", "0"], arguments=["--gpu-bind=closest"])
-    assert "--gpus-per-task=1" in starter.argv and not starter.gpu_indices
+    launcher = site.launcher(gpus=["0", "0"], arguments=["--gpu-bind=closest"])
+    assert "--gpus-per-task=1" in launcher.argv and not launcher.gpu_indices
 
 
 def test_on_slingshot_only_mpi_jobs_take_network_resources(site):
     site.slurm()
     site.command("scontrol", SLINGSHOT)
-    assert "--network=no_vni" not in site.starter().argv
-    assert "--network=no_vni" in site.starter(hosts=["n1"]).argv
-    assert {"--network=no_vni", "--mpi=none"} <= set(site.starter(uses_mpi=False).argv)
+    assert "--network=no_vni" not in site.launcher().argv
+    assert "--network=no_vni" in site.launcher(hosts=["n1"]).argv
+    assert {"--network=no_vni", "--mpi=none"} <= set(site.launcher(uses_mpi=False).argv)
     spread = {"ranks": 2, "nodes": 2}
     tasks = {"x": spread, "y": spread, "lone": {}, "late": spread | {"after": "x"}}
     assert list(step_warnings(workflow_of(tasks))) == []
@@ -239,18 +239,18 @@ def test_a_long_loop_earns_a_warning_on_a_login_node(site):
 def test_pals(site, library):
     pals = site.command("mpiexec", "mpiexec version 1.8.0 revision 0 built Jan 1 2026")
     site.set(PBS_NODEFILE=site.file("nodes", "n1\nn2\nn3\n"), HETSTAGE_MPIEXEC=pals)
-    command = shlex.join(site.starter(library, ["n1", "n1", "n3"]).argv[1:])
+    command = shlex.join(site.launcher(library, ["n1", "n1", "n3"]).argv[1:])
     assert command == "--no-transfer --hosts n1,n3 --ppn 2 --cpu-bind none -n 3"
-    bound = site.starter(library, arguments=["--cpu-bind", "depth"]).argv
+    bound = site.launcher(library, arguments=["--cpu-bind", "depth"]).argv
     assert "none" not in bound
     with pytest.raises(WorkflowError, match=r"would get 2, 1, 1\. Give them equal shares"):
-        site.starter(library, ["n1", "n1", "n2", "n3"])
+        site.launcher(library, ["n1", "n1", "n2", "n3"])
 
 
 def test_hydra_does_not_start_cray_mpich(site):
     site.set(HETSTAGE_MPIEXEC=site.command("mpiexec", "HYDRA build details:"))
     with pytest.raises(WorkflowError, match="uses Cray MPICH"):
-        site.starter(CRAY)
+        site.launcher(CRAY)
 
 
 def test_a_job_for_this_host_stays_here_in_an_allocation(site):

@@ -3,7 +3,7 @@
 import pytest
 
 from hetstage.workflow.launch.stalls import DeadlockWatch, StallWatch
-from hetstage.workflow.plan.supervisor import Attempt, Cause, Failure, Job, Supervisor
+from hetstage.workflow.plan.supervisor import Attempt, Failure, Job, StopCause, Supervisor
 
 
 def running(*jobs):
@@ -54,7 +54,7 @@ def test_an_echo_that_is_heard_first_is_not_the_cause():
     supervisor.job_ended("reader", Failure("its mpiexec failed"), 1)
     supervisor.rank_ended("writer", 0, Failure("crashed", 0), 2)
     supervisor.rank_ended("late", 0, Failure("crashed", 0), 3)
-    assert supervisor.cause == Cause("task", task="writer")
+    assert supervisor.cause == StopCause("task", task="writer")
 
 
 def test_the_first_failed_rank_explains_its_job():
@@ -113,7 +113,7 @@ def test_each_iteration_has_its_own_restarts_and_each_job_its_own_timeout():
     for now in (20, 21):
         assert (decided(supervisor, now), supervisor.cause) == (["start a"], None)
         crash(supervisor, "a", now)
-    assert supervisor.cause == Cause("task", task="a")
+    assert supervisor.cause == StopCause("task", task="a")
     attempts = [(a.iteration, a.number, a.state) for a in supervisor.records["a"].attempts]
     assert attempts == [(0, 0, "failed"), (0, 1, "done"), (1, 0, "failed"), (1, 1, "failed")]
 
@@ -154,9 +154,9 @@ def test_only_a_second_interruption_stops_the_archivers():
 def test_a_servers_guard_knows_better_than_its_peers():
     supervisor = running(Job("a"))
     supervisor.server_failed("1 cannot be reached", 1)
-    supervisor.server_failed("1 was killed", 1, is_witnessed=True)
-    supervisor.server_failed("0 was killed", 1, is_witnessed=True)
-    assert supervisor.cause == Cause("server", lines=("1 was killed",))
+    supervisor.server_failed("1 was killed", 1, is_confirmed=True)
+    supervisor.server_failed("0 was killed", 1, is_confirmed=True)
+    assert supervisor.cause == StopCause("server", lines=("1 was killed",))
     assert (decided(supervisor, 1.9), decided(supervisor, 2)) == ([], ["stop a"])
 
 

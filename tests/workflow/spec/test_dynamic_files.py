@@ -201,8 +201,8 @@ def test_tasks_share_cpus_only_if_they_take_turns(plan_of, tasks, expected):
         with pytest.raises(WorkflowError, match="CPUs, but beside"):
             plan_of(text)
     else:
-        seats = plan_of(text).placement.seats.values()
-        assert " ".join("".join(seat.host for seat in task) for task in seats) == expected
+        slots = plan_of(text).placement.slots.values()
+        assert " ".join("".join(slot.host for slot in task) for task in slots) == expected
 
 
 @settings(max_examples=100)

@@ -67,7 +67,7 @@ def _declared(tables: Tables, task: str) -> str:
     return tables.record.summary["tasks"].get(task, {}).get("ensemble") or task
 
 
-def _reading(tables: Tables, task: str, variable: str, key: str, value: object) -> str:
+def _read_setting(tables: Tables, task: str, variable: str, key: str, value: object) -> str:
     if task.startswith(ARCHIVER_PREFIX):
         return _setting("data", variable, key, value)
     return _setting("tasks", _declared(tables, task), "reads", variable, key, value)
@@ -114,10 +114,10 @@ def _holds(tables: Tables) -> Iterator[Finding]:
             f"task's time: its queue of {variable!r} was full at {own['step'].nunique():,} of "
             f"{counted(int(steps), 'step')}."
         )
-        yield Finding("held", text, *_relief(tables, own, last - first, steps), seconds)
+        yield Finding("held", text, *_hold_advice(tables, own, last - first, steps), seconds)
 
 
-def _relief(tables: Tables, holds: pd.DataFrame, span: float, steps: float) -> tuple[str, str]:
+def _hold_advice(tables: Tables, holds: pd.DataFrame, span: float, steps: float) -> tuple[str, str]:
     """The advice and the setting for one reader's holds of a stream of `span` seconds."""
     reader, variable = holds.iloc[0][["reader", "variable"]]
     readers = tables.record.summary["variables"].get(variable, {}).get("readers", {})
@@ -126,7 +126,7 @@ def _relief(tables: Tables, holds: pd.DataFrame, span: float, steps: float) -> t
     wanted, free = steps / every, max(span - _union_seconds(holds), 1e-6)
     if reader.startswith(ARCHIVER_PREFIX):
         advice = "Put the archive on a faster disk, or let more steps wait for it."
-        return advice, _reading(tables, reader, variable, "queue", 4 * queue)
+        return advice, _read_setting(tables, reader, variable, "queue", 4 * queue)
 
     # The steps that the writer would have put in the longest stretch of holds.
     firsts = holds.drop_duplicates("step")
@@ -137,7 +137,7 @@ def _relief(tables: Tables, holds: pd.DataFrame, span: float, steps: float) -> t
     long_holds = np.searchsorted(lengths, 0.8 * lengths[-1]) + 1
     if 2 * long_holds <= wanted - queue and backlog <= _LONGEST_BACKLOG:
         advice = "It keeps up most of the time, so a longer queue would bridge the delays."
-        return advice, _reading(tables, reader, variable, "queue", queue + backlog)
+        return advice, _read_setting(tables, reader, variable, "queue", queue + backlog)
 
     slower = "It is the slower of the two, so a longer queue only puts the wait off."
     factor = max(2, math.ceil(min(span / free, wanted)))
@@ -150,7 +150,7 @@ def _relief(tables: Tables, holds: pd.DataFrame, span: float, steps: float) -> t
         f"{slower} Give it more `ranks`, let it skip what it cannot take (`when_full: drop`), or "
         "have it read fewer steps."
     )
-    return advice, _reading(tables, reader, variable, "every", every * factor)
+    return advice, _read_setting(tables, reader, variable, "every", every * factor)
 
 
 def _memory(tables: Tables) -> Iterator[Finding]:
@@ -218,7 +218,7 @@ def _repeats(tables: Tables) -> Iterator[Finding]:
         )
 
 
-def _waste(tables: Tables) -> Iterator[Finding]:
+def _unused_conversions(tables: Tables) -> Iterator[Finding]:
     done = tables.conversions[tables.conversions["by"] == "server"]
     for (variable, layout), own in done.groupby(["variable", "layout"], observed=True):
         wasted = own[own["outcome"].isin(["unused", "cancelled"])]
@@ -317,7 +317,7 @@ def _losses(tables: Tables) -> Iterator[Finding]:
                     f"{task!r} lost {dropped:,} of "
                     f"{counted(variable['steps_complete'], 'step')} of {name!r} to a full queue.",
                     "If it needs them all, let it hold the writer back.",
-                    _reading(tables, task, name, "when_full", "block"),
+                    _read_setting(tables, task, name, "when_full", "block"),
                 )
 
 
@@ -339,7 +339,7 @@ def _timeouts(tables: Tables) -> Iterator[Finding]:
         yield Finding("timeout", text, advice, seconds=seconds)
 
 
-def _gaps(tables: Tables) -> Iterator[Finding]:
+def _trace_gaps(tables: Tables) -> Iterator[Finding]:
     if lost := int(tables.record.of("dropped")["bytes"].sum()):
         yield Finding(
             "dropped",
@@ -349,11 +349,11 @@ def _gaps(tables: Tables) -> Iterator[Finding]:
 
 
 _RULES: tuple[Callable[[Tables], Iterator[Finding]], ...] = (
-    _gaps,
+    _trace_gaps,
     _holds,
     _memory,
     _repeats,
-    _waste,
+    _unused_conversions,
     _converting,
     _copying,
     _waiting,

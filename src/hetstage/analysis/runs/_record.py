@@ -13,7 +13,7 @@ from hetstage.analysis.runs._trace import CALLS, OUTSIDE, read_trace
 from hetstage.base import paths
 from hetstage.base.locks import is_locked
 from hetstage.errors import WorkflowError
-from hetstage.workflow.launch.outcome import casualties, first_cause, resume_hint
+from hetstage.workflow.launch.outcome import first_cause, resume_hint, unfinished_tasks
 from hetstage.workflow.launch.summary import Summary, read_summary
 from hetstage.workflow.plan.run_folder import RunFolder
 
@@ -21,7 +21,7 @@ Span = tuple[float, float]
 
 
 @dataclass(frozen=True)
-class Record:
+class RunRecord:
     """Times are in seconds from the start of the run."""
 
     folder: Path
@@ -58,7 +58,10 @@ class Record:
             launched = {
                 name: task for name, task in self.summary["tasks"].items() if task["status"]
             }
-            lines = [*first_cause(self.summary), *casualties(self.summary | {"tasks": launched})]
+            lines = [
+                *first_cause(self.summary),
+                *unfinished_tasks(self.summary | {"tasks": launched}),
+            ]
         elif self.status == "killed":
             lines = [_KILLED]
         else:
@@ -71,7 +74,7 @@ _KILLED = "The launcher was killed, or its host went down, before the run had en
 _NAME_A_RUN = "Name one that has a summary.json: runs/NAME-TIME."
 
 
-def read_record(path: Path) -> Record:
+def read_record(path: Path) -> RunRecord:
     path = paths.expanded(path).absolute()
     if not os.access(path, os.F_OK):
         raise WorkflowError(f"{path} does not exist. {_NAME_A_RUN}")
@@ -98,8 +101,8 @@ def read_record(path: Path) -> Record:
     ends = [summary["seconds"], *(work["start"] + work["wait"] + work["copy"]).nlargest(1)]
     if status == "running" and "epoch" in summary:
         ends.append(time.time() - summary["epoch"])
-    summary["tasks"] |= _strangers(work[~work["task"].isin(summary["tasks"])])
-    return Record(folder.path, summary, settings or {}, rows, status, max(ends))
+    summary["tasks"] |= _undeclared_tasks(work[~work["task"].isin(summary["tasks"])])
+    return RunRecord(folder.path, summary, settings or {}, rows, status, max(ends))
 
 
 def _bare_summary(name: str, is_run: bool) -> Summary:
@@ -118,7 +121,7 @@ def _bare_summary(name: str, is_run: bool) -> Summary:
     }
 
 
-def _strangers(calls: pd.DataFrame) -> dict[str, dict[str, Any]]:
+def _undeclared_tasks(calls: pd.DataFrame) -> dict[str, dict[str, Any]]:
     """The tasks that only the trace knows, as running from their first call to the last."""
     tasks = {}
     for task, own in calls.groupby("task", observed=True):

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from hetstage.analysis.runs._record import Record
+from hetstage.analysis.runs._record import RunRecord
 from hetstage.analysis.runs._timeline import KINDS, Lanes
 from hetstage.analysis.runs._trace import CALLS, GETS, PUTS
 
@@ -19,7 +19,7 @@ def with_plain_text(table: pd.DataFrame) -> pd.DataFrame:
 
 
 class Tables:
-    def __init__(self, record: Record) -> None:
+    def __init__(self, record: RunRecord) -> None:
         self.record = record
 
     @cached_property

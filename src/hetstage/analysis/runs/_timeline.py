@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from hetstage.analysis.runs._record import Record
+from hetstage.analysis.runs._record import RunRecord
 from hetstage.analysis.runs._trace import OUTSIDE
 
 #: The parts of a call, in their order.
@@ -17,7 +17,7 @@ class Lanes:
     Where a rank has several calls under way, the time goes to the one that began first.
     """
 
-    def __init__(self, record: Record, calls: pd.DataFrame) -> None:
+    def __init__(self, record: RunRecord, calls: pd.DataFrame) -> None:
         tasks = record.summary["tasks"]
         ranks = np.array([task["ranks"] for task in tasks.values()], dtype=np.int64)
         #: The task of each lane, by its place in the summary, and the rank.

@@ -21,7 +21,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hetstage.archives.model import ArchivedStep, Box, NewStep, Target, Writer
+from hetstage.archives.model import ArchivedStep, ArchiveTarget, Box, NewStep, Writer
 from hetstage.archives.ranks import Team
 from hetstage.archives.writing import open_writer
 from hetstage.client.steps import Steps
@@ -45,7 +45,7 @@ _BATCH_SECONDS = 0.1
 _PAUSE_SECONDS = 0.01
 
 
-class _Lost(Exception):
+class _UnreadableStep(Exception):
     """Its argument is why a step cannot be read."""
 
 
@@ -57,16 +57,16 @@ def _reading() -> Iterator[None]:
         raise
     # A lent block has died with its writer, the step is deleted, or its blocks disagree.
     except (PeerFailed, MissingData, ValueError) as error:
-        raise _Lost(error) from None
+        raise _UnreadableStep(error) from None
 
 
-class _Slabs:
+class _StagedElements:
     """Gets the pieces of large steps, all into one buffer."""
 
     def __init__(self, stage: Stage, name: str) -> None:
         self._stage, self._name, self._buffer = stage, name, np.empty(0, "u1")
 
-    def of(self, step: ArchivedStep) -> "_Slabs":
+    def of(self, step: ArchivedStep) -> "_StagedElements":
         self._step = step
         return self
 
@@ -81,7 +81,7 @@ class _Slabs:
         return slab
 
 
-class Whole:
+class LoadedElements:
     """A small step's elements."""
 
     def __init__(self, array: NDArray[Any]) -> None:
@@ -98,7 +98,7 @@ class Archiver:
         self.losses: list[Exception] = []
         self._stage, self._name, self._writer, self._team = stage, name, writer, team
         self._batches = batches and team.size == 1
-        self._slabs = _Slabs(stage, name)
+        self._slabs = _StagedElements(stage, name)
         self._batch: list[NewStep] = []
         self._batch_bytes, self._due = 0, 0.0
         self._is_writing = self._has_written = self._must_stop = False
@@ -148,7 +148,7 @@ class Archiver:
             try:
                 if number not in self._writer.archived:  # Before the run was resumed.
                     self._take(number)
-            except _Lost as lost:
+            except _UnreadableStep as lost:
                 self._lose(f"the step {number}", lost.args[0])
 
     def _take(self, number: int) -> None:
@@ -163,7 +163,7 @@ class Archiver:
             return
         if not self._batch:
             self._due = time.monotonic() + _BATCH_SECONDS
-        self._batch.append(NewStep(step, Whole(array)))
+        self._batch.append(NewStep(step, LoadedElements(array)))
         self._batch_bytes += array.nbytes
         if self._batch_bytes >= _BATCH_BYTES or len(self._batch) >= _BATCH_STEPS:
             self._flush()
@@ -219,7 +219,7 @@ def _explained(path: Path) -> Iterator[None]:
 def main(
     path: str, name: str, names: list[str], lock: str, id_file: str, compression: str, batches: bool
 ) -> None:
-    target = Target(Path(path), name, names, Path(lock), compression)
+    target = ArchiveTarget(Path(path), name, names, Path(lock), compression)
     team = Team(int(os.environ["HETSTAGE_RANKS"]))
     with _explained(target.path), closing(open_writer(target, team)) as writer, connect() as stage:
         if team.rank == 0 and not ((note := Path(id_file)).exists() and note.read_text()):

@@ -14,7 +14,7 @@ from hetstage.workflow.plan.run_folder import RunFolder
 
 def own_archive(folder: RunFolder, variable: str, path: Path) -> Path:
     """`path`, or the name under which a later run has kept it. Raises `ValueError`."""
-    if not (noted := _noted(folder, variable)):
+    if not (noted := _recorded_id(folder, variable)):
         return path
     for place in path, *path.parent.glob(f"{glob.escape(path.name)}.old*"):
         if id_of(place) == noted:
@@ -37,14 +37,14 @@ def _check_resumable(folder: RunFolder, variable: str, paths: Mapping[str, Path]
     path = paths[variable]
     if (found := own_archive(folder, variable, path)) != path:
         raise ValueError(f"another run has renamed its archive {path} to {found.name}. Undo that.")
-    is_begun = any(_noted(folder, name) for name in paths if paths[name] == path)
+    is_begun = any(_recorded_id(folder, name) for name in paths if paths[name] == path)
     if is_begun and not path.exists():
         raise ValueError(f"its archive {path} is gone. Put it back, or run the workflow afresh.")
     if not (is_begun or path.is_relative_to(folder.path)) and id_of(path) and read_archive(path):
         raise ValueError(f"another run has written the archive {path}. Move that away.")
 
 
-def _noted(folder: RunFolder, variable: str) -> str:
+def _recorded_id(folder: RunFolder, variable: str) -> str:
     try:
         return folder.archive_id(variable).read_text()
     except FileNotFoundError:

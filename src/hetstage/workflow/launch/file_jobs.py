@@ -12,13 +12,13 @@ from hetstage.errors import WorkflowError
 from hetstage.hdf5 import _settings
 from hetstage.programs.program import Program, base_environment
 from hetstage.service.control import Control, FilePlan
-from hetstage.workflow.launch.guard_orders import Launch
+from hetstage.workflow.launch.guard_orders import JobLaunch
 from hetstage.workflow.launch.logs import TaskLog
 from hetstage.workflow.launch.processes import Event, Processes
 from hetstage.workflow.launch.summary import RunState
-from hetstage.workflow.plan.mpi_launcher import Request, choose_starter
+from hetstage.workflow.plan.mpi_launcher import JobRequest, choose_launcher
 from hetstage.workflow.plan.run_folder import RunFolder
-from hetstage.workflow.spec.values import ITERATION, NAMER_NAME, OUTPUTS_NAME
+from hetstage.workflow.spec.values import ITERATION, PLACEHOLDERS_JOB, UNREAD_FILES_JOB
 
 _POLL_SECONDS = 0.01
 _END_SECONDS = 15
@@ -26,7 +26,7 @@ _MOST_NAMES = 5
 
 
 @contextmanager
-def showing_names(
+def running_placeholders(
     state: RunState, address: str, control: Control, processes: Processes
 ) -> Iterator[None]:
     """Begins when every host shows the names that the service has. Raises `WorkflowError`."""
@@ -38,23 +38,25 @@ def showing_names(
     state.folder.names.write_text(json.dumps(places))
     state.folder.lost_copies.unlink(missing_ok=True)
     command = ["placeholders", address, str(state.folder.names), repr(state.epoch)]
-    hosts = _start(state, processes, NAMER_NAME, [*command, str(state.folder.lost_copies)])
+    hosts = _start(state, processes, PLACEHOLDERS_JOB, [*command, str(state.folder.lost_copies)])
     try:
         while control.file_watchers() < hosts:
             for event in processes.events(_POLL_SECONDS):
-                if event.job == NAMER_NAME:
-                    raise WorkflowError(f"the staging server {namer_failure(event, state.folder)}")
+                if event.job == PLACEHOLDERS_JOB:
+                    raise WorkflowError(
+                        f"the staging server {placeholders_failure(event, state.folder)}"
+                    )
         yield
     finally:
-        stop_showing_names(processes)
+        stop_placeholders(processes)
 
 
-def stop_showing_names(processes: Processes) -> None:
-    processes.stop(NAMER_NAME)
-    processes.await_end(NAMER_NAME, _END_SECONDS)
+def stop_placeholders(processes: Processes) -> None:
+    processes.stop(PLACEHOLDERS_JOB)
+    processes.await_end(PLACEHOLDERS_JOB, _END_SECONDS)
 
 
-def lost_copy_faults(folder: RunFolder) -> Iterator[str]:
+def lost_copy_errors(folder: RunFolder) -> Iterator[str]:
     """Once the names are no longer shown."""
     if folder.lost_copies.exists():
         paths = set(os.fsdecode(folder.lost_copies.read_bytes()).split("\0")[:-1])
@@ -64,7 +66,7 @@ def lost_copy_faults(folder: RunFolder) -> Iterator[str]:
         )
 
 
-def start_writing_out(state: RunState, address: str, processes: Processes) -> None:
+def start_saving_unread(state: RunState, address: str, processes: Processes) -> None:
     """Starts the job that writes the files which nobody has read to their paths."""
     rules = [_settings.Rule("*", "both")]
     env = _settings.environment(
@@ -72,7 +74,7 @@ def start_writing_out(state: RunState, address: str, processes: Processes) -> No
     )
     command = ["unread_files", address, str(state.folder.names), repr(state.epoch)]
     command += ["resumed"] if state.resumed else []
-    _start(state, processes, OUTPUTS_NAME, command, env | {"HETSTAGE_ADDRESS": address})
+    _start(state, processes, UNREAD_FILES_JOB, command, env | {"HETSTAGE_ADDRESS": address})
 
 
 def unread_warnings(state: RunState, entries: list[dict[str, Any]]) -> Iterator[str]:
@@ -98,21 +100,23 @@ def _start(
 ) -> int:
     """Runs a module of this package on each host that has a task. Returns how many there are."""
     placement = state.plan.placement
-    seats = (seat for name in state.workflow.tasks for seat in placement.seats[name])
-    hosts = list(dict.fromkeys(seat.host for seat in seats))
+    slots = (slot for name in state.workflow.tasks for slot in placement.slots[name])
+    hosts = list(dict.fromkeys(slot.host for slot in slots))
     argv = [sys.executable, "-m", f"hetstage.workflow.jobs.{command[0]}", *command[1:]]
     env = (env or {}) | {"HETSTAGE_RANKS": str(len(hosts))}
     program = Program(argv, state.folder.logs, env, sys.executable)
-    starter = choose_starter(Request(job, hosts, uses_mpi=False), program, placement.allocation)
-    log = TaskLog(state.folder.log(job), len(hosts), None, starter.name)
-    processes.start(job, Launch(program, hosts, starter, {}, log))
+    launcher = choose_launcher(
+        JobRequest(job, hosts, uses_mpi=False), program, placement.allocation
+    )
+    log = TaskLog(state.folder.log(job), len(hosts), None, launcher.name)
+    processes.start(job, JobLaunch(program, hosts, launcher, {}, log))
     return len(hosts)
 
 
-def namer_failure(event: Event, folder: RunFolder) -> str:
+def placeholders_failure(event: Event, folder: RunFolder) -> str:
     """What follows "the staging server" in a report."""
     cause = event.failure.text if event.failure else "ended early"
-    return f"job that shows the names of files {cause}. See {folder.log(NAMER_NAME)}"
+    return f"job that shows the names of files {cause}. See {folder.log(PLACEHOLDERS_JOB)}"
 
 
 def _places(state: RunState, stream: FilePlan) -> dict[str, object]:

@@ -3,15 +3,15 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from hetstage.base.signals import WARNINGS
+from hetstage.base.signals import FORWARDED_SIGNALS
 from hetstage.errors import WorkflowError
 from hetstage.programs import preload
 from hetstage.programs.program import Program
 from hetstage.workflow.launch import guard_link
-from hetstage.workflow.launch.guard_server import Line
+from hetstage.workflow.launch.guard_server import Connection
 from hetstage.workflow.launch.logs import TaskLog
 from hetstage.workflow.plan.allocation import is_here
-from hetstage.workflow.plan.mpi_launcher import Starter
+from hetstage.workflow.plan.mpi_launcher import MpiLauncher
 
 #: Where launchers tell a process its rank. A guard reports them, and the first that is set counts.
 _RANK_VARIABLES = (
@@ -37,7 +37,7 @@ _BEHIND_PRELOAD = {"ASAN_OPTIONS": "verify_asan_link_order=0"}
 class Terminal:
     """Of `hetstage attach`. One rank runs its own program on it."""
 
-    line: Line
+    connection: Connection
     rank: int
     path: str
     #: Its `TERM`.
@@ -46,18 +46,18 @@ class Terminal:
 
 
 @dataclass(frozen=True)
-class Launch:
+class JobLaunch:
     program: Program
     #: By rank.
     hosts: Sequence[str]
-    starter: Starter
+    launcher: MpiLauncher
     #: Added to each rank's environment, with its rank.
     env: Mapping[str, str]
     log: TaskLog
     #: The `CUDA_VISIBLE_DEVICES` of each rank, if that is for us to say.
     gpus: Sequence[str] = ()
     #: A user's program is watched for aborts and split worlds, and gets the signals that warn.
-    is_users: bool = False
+    is_user_task: bool = False
     #: The `OMP_NUM_THREADS` of a rank whose environment has none, from its host and CPU count.
     threads: Callable[[str, int], int] | None = None
     terminal: Terminal | None = None
@@ -79,27 +79,31 @@ def rank_of(hello: Mapping[str, str]) -> int | None:
     return 0 if hello["role"] == guard_link.ALONE else next(told, None)
 
 
-def rank_order(launch: Launch, rank: int, hello: Mapping[str, str]) -> dict[str, object]:
+def rank_instructions(launch: JobLaunch, rank: int, hello: Mapping[str, str]) -> dict[str, object]:
     """csrc/guard/program.hpp has the fields. Raises `WorkflowError`."""
-    order: dict[str, object] = {}
+    instructions: dict[str, object] = {}
     program = launch.program
-    env = {**launch.starter.forwarded, "PWD": str(program.cwd), **launch.env}
+    env = {**launch.launcher.forwarded, "PWD": str(program.cwd), **launch.env}
     if launch.gpus:
         env["CUDA_VISIBLE_DEVICES"] = launch.gpus[rank]
-    if launch.starter.gpu_indices:
-        env |= _own_gpus(launch.starter.gpu_indices[rank], hello)
+    if launch.launcher.gpu_indices:
+        env |= _own_gpus(launch.launcher.gpu_indices[rank], hello)
     if (terminal := launch.terminal) and terminal.rank == rank:
-        program, order["terminal"], env["TERM"] = terminal.program, terminal.path, terminal.kind
+        program, instructions["terminal"], env["TERM"] = (
+            terminal.program,
+            terminal.path,
+            terminal.kind,
+        )
     if launch.threads:
         threads = launch.threads(launch.hosts[rank], int(hello.get("cpus", 0)))
-        order["default"] = f"OMP_NUM_THREADS={threads}"
-    if launch.is_users:
+        instructions["default"] = f"OMP_NUM_THREADS={threads}"
+    if launch.is_user_task:
         # First, so that it hears of the calls that another preloaded library passes straight on.
-        order["prepend"] = _settings(preload.preloading("rank", {}) | _BEHIND_PRELOAD)
+        instructions["prepend"] = _settings(preload.preloading("rank", {}) | _BEHIND_PRELOAD)
     else:
-        order["ignore"] = [number.value for number in WARNINGS]
+        instructions["ignore"] = [number.value for number in FORWARDED_SIGNALS]
     env |= {**program.env, "HETSTAGE_RANK": str(rank)}
-    return order | {"arg": program.argv, "env": _settings(env)}
+    return instructions | {"arg": program.argv, "env": _settings(env)}
 
 
 def _own_gpus(indices: Sequence[int], hello: Mapping[str, str]) -> dict[str, str]:

@@ -42,7 +42,7 @@ class Header(BaseModel):
     structure: dict[str, dict[str, Any]]
 
 
-class Launcher(BaseModel):
+class Invocation(BaseModel):
     """How `hetstage run` was called."""
 
     file: str
@@ -52,12 +52,12 @@ class Launcher(BaseModel):
     seconds: float
 
 
-class Entry(BaseModel):
+class JobEntry(BaseModel):
     task: str
     job: Attempt
 
 
-_LINE: TypeAdapter[Entry | Launcher] = TypeAdapter(Entry | Launcher)
+_LINE: TypeAdapter[JobEntry | Invocation] = TypeAdapter(JobEntry | Invocation)
 
 
 def run_name(workflow: Workflow) -> str:
@@ -88,14 +88,14 @@ def structure(plan: Plan) -> dict[str, dict[str, Any]]:
     return parts
 
 
-class Progress:
+class JournalContents:
     """What a journal says. Raises `WorkflowError` if there is no sound one in the folder."""
 
     def __init__(self, folder: RunFolder) -> None:
         self._path = folder.progress
         content = _read(folder)
         self.size_bytes = content.rfind(b"\n") + 1
-        self.launchers: list[Launcher] = []
+        self.launchers: list[Invocation] = []
         self._jobs: dict[str, dict[tuple[int, int], Attempt]] = {}
         first, *lines = content[: self.size_bytes].splitlines() or [b""]
         number = 1
@@ -148,8 +148,8 @@ class Progress:
             cause = f"{self._path} has format {version}, and this hetstage reads {FORMAT_VERSION}"
             raise WorkflowError(f"{cause}. Resume it with the version that started it.")
 
-    def _take(self, line: Entry | Launcher) -> None:
-        if isinstance(line, Launcher):
+    def _take(self, line: JobEntry | Invocation) -> None:
+        if isinstance(line, Invocation):
             self.launchers.append(line)
             return
         if line.job.state == "running":  # Unless a later line says how it ended.
@@ -182,7 +182,7 @@ class Journal:
         self._size_bytes = size_bytes
         self._unwritten = b""
 
-    def note(self, *lines: Header | Launcher | Entry) -> None:
+    def append(self, *lines: Header | Invocation | JobEntry) -> None:
         """Lines that cannot be written are tried again with the next."""
         for line in lines:
             self._unwritten += json.dumps(line.model_dump(), default=str).encode() + b"\n"

@@ -10,17 +10,21 @@ _LONGEST_TAIL_LINE = 500
 
 
 class TaskLog:
-    """Keeps the lines of different ranks whole. A `rank` of `None` is the job's `starter`."""
+    """Keeps the lines of different ranks whole. A `rank` of `None` is the job's `launcher`."""
 
     def __init__(
-        self, path: Path, ranks: int, echo: Callable[[str], None] | None, starter: str = "mpiexec"
+        self,
+        path: Path,
+        ranks: int,
+        on_output: Callable[[str], None] | None,
+        launcher: str = "mpiexec",
     ) -> None:
         self.path = path
         #: Why some output is missing from the file.
         self.error: OSError | None = None
         self._labels_ranks = ranks > 1
-        self._echo = echo
-        self._starter = starter
+        self._on_output = on_output
+        self._launcher = launcher
         self._partial: dict[int | None, bytes] = {}
         self._tail: deque[bytes] = deque(maxlen=TAIL_LINES)
         self._rank_tails: dict[int | None, deque[bytes]] = defaultdict(
@@ -42,13 +46,13 @@ class TaskLog:
             return
         self._rank_tails[rank].extend(lines)
         if self._labels_ranks or rank is None:
-            label = f"[{self._starter if rank is None else rank}] ".encode()
+            label = f"[{self._launcher if rank is None else rank}] ".encode()
             lines = [label + line for line in lines]
         self._tail.extend(lines)
         self._append(b"\n".join(lines) + b"\n")
-        if self._echo:
+        if self._on_output:
             for line in lines:
-                self._echo(_text(line))
+                self._on_output(_text(line))
 
     def finish(self, rank: int | None) -> None:
         if rank in self._partial:

@@ -7,7 +7,7 @@ from hetstage.errors import WorkflowError
 from hetstage.programs.program import Program
 from hetstage.workflow.launch import guard_link
 from hetstage.workflow.launch.guard_orders import Terminal
-from hetstage.workflow.launch.guard_server import Line
+from hetstage.workflow.launch.guard_server import Connection
 from hetstage.workflow.launch.summary import RunState
 from hetstage.workflow.plan.allocation import is_here
 from hetstage.workflow.plan.planner import task_program
@@ -26,39 +26,39 @@ def manual_tasks(workflow: Workflow, names: Collection[str]) -> frozenset[str]:
 
 
 class ManualStarts:
-    def __init__(self, state: RunState, hang_up: Callable[[Line], None]) -> None:
+    def __init__(self, state: RunState, disconnect: Callable[[Connection], None]) -> None:
         self._state = state
-        self._hang_up = hang_up
+        self._disconnect = disconnect
         #: For each task, the caller that waits for its next job or has its present one.
-        self._callers: dict[str, Line] = {}
+        self._terminals: dict[str, Connection] = {}
 
-    def receive(self, lines: Sequence[Line]) -> None:
-        for line in lines:
+    def receive(self, connections: Sequence[Connection]) -> None:
+        for connection in connections:
             try:
-                self._check(line.hello)
-                self._callers[line.hello["job"]] = line
+                self._check(connection.hello)
+                self._terminals[connection.hello["job"]] = connection
             except WorkflowError as error:
-                self._dismiss(line, refusal=str(error))
+                self._send_result(connection, refusal=str(error))
 
     def take(self, name: str, task: Task) -> tuple[Task, Terminal] | None:
         """What the other ranks run, and the terminal, if one has come for a job that is due."""
-        line = self._callers.get(name)
-        if not line or not line.is_open:
+        connection = self._terminals.get(name)
+        if not connection or not connection.is_open:
             return None
-        hello = line.hello
+        hello = connection.hello
         typed = task.model_copy(update={"command": json.loads(hello["command"]) or task.command})
         try:
             program = self._program(typed)
         except WorkflowError as error:  # A slip in typing is not the run's failure.
-            self._dismiss(self._callers.pop(name), refusal=str(error))
+            self._send_result(self._terminals.pop(name), refusal=str(error))
             return None
-        terminal = Terminal(line, int(hello["rank"]), hello["path"], hello["term"], program)
+        terminal = Terminal(connection, int(hello["rank"]), hello["path"], hello["term"], program)
         return typed if hello["all_ranks"] else task, terminal
 
     def job_ended(self, name: str, failure: str) -> None:
         """With no `failure`, it has succeeded."""
-        if line := self._callers.pop(name, None):
-            self._dismiss(line, failure=failure)
+        if connection := self._terminals.pop(name, None):
+            self._send_result(connection, failure=failure)
 
     def _program(self, task: Task) -> Program:
         if is_launcher(task.command[0]):
@@ -75,15 +75,15 @@ class ManualStarts:
             raise WorkflowError(f"the run has no manual task {name!r}. {remedy}")
         if (status := state.supervisor.records[name].state) not in ("waiting", "running"):
             raise WorkflowError(f"task {name!r} has no job to come: it is {status}.")
-        if name in self._callers and self._callers[name].is_open:
+        if name in self._terminals and self._terminals[name].is_open:
             raise WorkflowError(f"another terminal is attached to task {name!r}. Use that one.")
-        if rank >= len(seats := state.plan.placement.seats[name]):
-            raise WorkflowError(f"task {name!r} has ranks 0 to {len(seats) - 1}. Fix --rank.")
-        host, caller = seats[rank].host, hello["host"]
+        if rank >= len(slots := state.plan.placement.slots[name]):
+            raise WorkflowError(f"task {name!r} has ranks 0 to {len(slots) - 1}. Fix --rank.")
+        host, caller = slots[rank].host, hello["host"]
         is_same = host.partition(".")[0] == caller.partition(".")[0]
         if not (is_same or (is_here(host) and is_here(caller))):
             raise WorkflowError(f"rank {rank} of task {name!r} runs on {host}. Attach from there.")
 
-    def _dismiss(self, line: Line, **result: str) -> None:
-        line.link.send(guard_link.RESULT, result)
-        self._hang_up(line)
+    def _send_result(self, connection: Connection, **result: str) -> None:
+        connection.link.send(guard_link.RESULT, result)
+        self._disconnect(connection)

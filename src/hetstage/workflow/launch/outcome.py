@@ -4,7 +4,7 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-_MOST_CASUALTIES = 16
+_MOST_UNFINISHED = 16
 
 Summary = dict[str, Any]
 
@@ -19,15 +19,15 @@ def failure_text(failure: dict[str, Any]) -> str:
     return str(text) if rank is None else f"rank {rank}{f' on {host}' if host else ''} {text}"
 
 
-def casualties(summary: Summary) -> list[str]:
+def unfinished_tasks(summary: Summary) -> list[str]:
     """The tasks that did not finish, but for the one that failed first."""
     lines = [
         f"  {name}: {failure_text(task['failure']) if task['failure'] else task['status']}"
         for name, task in summary["tasks"].items()
         if task["status"] != "done" and name != summary["cause"]["task"]
     ]
-    if len(lines) > _MOST_CASUALTIES:
-        lines[_MOST_CASUALTIES - 1 :] = [f"  and {len(lines) - _MOST_CASUALTIES + 1} more"]
+    if len(lines) > _MOST_UNFINISHED:
+        lines[_MOST_UNFINISHED - 1 :] = [f"  and {len(lines) - _MOST_UNFINISHED + 1} more"]
     return ["Taken down with the run:", *lines] if lines else []
 
 

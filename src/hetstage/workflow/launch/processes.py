@@ -11,11 +11,16 @@ from dataclasses import dataclass, field
 from hetstage.errors import WorkflowError
 from hetstage.programs import find_mpi as mpi
 from hetstage.workflow.launch import guard_link
-from hetstage.workflow.launch.guard_orders import Launch, guard_command, rank_of, rank_order
-from hetstage.workflow.launch.guard_server import CLOSED, SILENT, Line, Switchboard
+from hetstage.workflow.launch.guard_orders import (
+    JobLaunch,
+    guard_command,
+    rank_instructions,
+    rank_of,
+)
+from hetstage.workflow.launch.guard_server import CLOSED, SILENT, Connection, GuardServer
 from hetstage.workflow.plan.supervisor import Failure
 
-_ECHOES = ("PeerFailed:", "ServiceUnavailable:", "ServerFailed:")
+_SECONDARY_ERRORS = ("PeerFailed:", "ServiceUnavailable:", "ServerFailed:")
 _CLOSE_SECONDS = 15
 #: How long the guards of ranks may outlast that of their mpiexec. They give SIGTERM 2 s.
 _STRAGGLER_SECONDS = 3
@@ -42,11 +47,11 @@ Event = RankEnded | JobEnded
 
 
 @dataclass(eq=False)
-class _Peer:
+class _Guard:
     """One guard. `rank` is `None` for that of mpiexec or srun."""
 
-    line: Line
-    job: "_Job"
+    connection: Connection
+    job: "_RunningJob"
     rank: int | None
     has_result: bool = False
     #: Its program's.
@@ -54,16 +59,16 @@ class _Peer:
 
 
 @dataclass
-class _Job:
+class _RunningJob:
     name: str
-    launch: Launch
+    launch: JobLaunch
     #: The outermost guard, which outlives all else of the job on this host.
     process: subprocess.Popen[bytes]
     #: When all its ranks must have called, if they start through ssh or Slurm.
     start_by: float | None
     #: When the ranks are given up that have outlasted `process`.
     end_by: float | None = None
-    peers: set[_Peer] = field(default_factory=set)
+    guards: set[_Guard] = field(default_factory=set)
     ranks_seen: set[int] = field(default_factory=set)
     is_stopping: bool = False
     failure: Failure | None = None
@@ -84,83 +89,87 @@ def describe_status(status: int) -> str:
 
 
 class Processes:
-    def __init__(self, switchboard: Switchboard) -> None:
-        self._switchboard = switchboard
-        self._jobs: dict[str, _Job] = {}
-        self._peers: dict[Line, _Peer] = {}
-        self._terminals: list[Line] = []
+    def __init__(self, guard_server: GuardServer) -> None:
+        self._guard_server = guard_server
+        self._jobs: dict[str, _RunningJob] = {}
+        self._guards: dict[Connection, _Guard] = {}
+        self._terminals: list[Connection] = []
         #: Of ranks, so far.
         self.starts = 0
 
     @property
     def clock(self) -> float:
         """Advances in `events`, and not while the launcher is suspended."""
-        return self._switchboard.clock
+        return self._guard_server.clock
 
-    def start(self, name: str, launch: Launch) -> None:
+    def start(self, name: str, launch: JobLaunch) -> None:
         """Raises `WorkflowError` or `OSError`."""
         launches = [launch, *(job.launch for job in self._jobs.values())]
         # Beside its ranks, a job has its mpiexec and its log.
-        self._switchboard.check_room(sum(len(each.hosts) + 2 for each in launches))
-        role = guard_link.MPIEXEC if launch.starter.argv else guard_link.ALONE
+        self._guard_server.check_descriptors(sum(len(each.hosts) + 2 for each in launches))
+        role = guard_link.MPIEXEC if launch.launcher.argv else guard_link.ALONE
         process = subprocess.Popen(
-            guard_command(self._switchboard.local_address, name, role),
-            env=launch.starter.environment,
+            guard_command(self._guard_server.local_address, name, role),
+            env=launch.launcher.environment,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             start_new_session=True,  # Ctrl-C is for the launcher alone.
         )
-        may_stall = launch.starter.is_srun or not launch.is_local
+        may_stall = launch.launcher.is_srun or not launch.is_local
         start_by = self.clock + self._start_seconds if may_stall else None
-        self._jobs[name] = _Job(name, launch, process, start_by)
+        self._jobs[name] = _RunningJob(name, launch, process, start_by)
 
     def stop(self, name: str) -> None:
         if (job := self._jobs.get(name)) is None:
             return
         job.is_stopping = True
-        for peer in job.peers:
+        for guard in job.guards:
             with suppress(OSError):
-                peer.line.link.socket.shutdown(socket.SHUT_WR)
+                guard.connection.link.socket.shutdown(socket.SHUT_WR)
 
     def send_signal(self, number: int) -> None:
         """To every running rank of the user's programs."""
-        for peer in self._peers.values():
-            if peer.rank is not None and peer.job.launch.is_users:
-                peer.line.link.send(guard_link.SIGNAL, {"number": number})
+        for guard in self._guards.values():
+            if guard.rank is not None and guard.job.launch.is_user_task:
+                guard.connection.link.send(guard_link.SIGNAL, {"number": number})
 
     def pids(self, name: str) -> dict[int, int]:
         """Of a job's running ranks, in their order."""
-        peers = self._jobs[name].peers if name in self._jobs else ()
-        return dict(sorted((p.rank, p.pid) for p in peers if p.rank is not None and p.pid))
+        guards = self._jobs[name].guards if name in self._jobs else ()
+        return dict(sorted((p.rank, p.pid) for p in guards if p.rank is not None and p.pid))
 
-    def take_terminals(self) -> list[Line]:
+    def take_terminals(self) -> list[Connection]:
         """The lines of `hetstage attach` that have called since."""
-        lines, self._terminals = self._terminals, []
-        return lines
+        connections, self._terminals = self._terminals, []
+        return connections
 
-    def hang_up(self, line: Line) -> None:
-        self._switchboard.hang_up(line)
+    def disconnect(self, connection: Connection) -> None:
+        self._guard_server.disconnect(connection)
 
     def events(self, seconds: float) -> Iterator[Event]:
         """Waits for up to `seconds` for something to happen."""
-        is_exiting = any(job.ranks_seen and not job.peers for job in self._jobs.values())
+        is_exiting = any(job.ranks_seen and not job.guards for job in self._jobs.values())
         now = self.clock
-        for line, kind, body in self._switchboard.news(0.001 if is_exiting else seconds):
-            if peer := self._peers.get(line):
-                yield from self._hear(peer, kind, body)
-            elif line.hello.get("role") == guard_link.TERMINAL:
-                self._terminals += [line] if kind == guard_link.HELLO else []
-            elif not (line.hello and line.is_open and self._admit(line, line.hello)):
-                self._switchboard.hang_up(line)
+        for connection, kind, body in self._guard_server.receive(0.001 if is_exiting else seconds):
+            if guard := self._guards.get(connection):
+                yield from self._on_message(guard, kind, body)
+            elif connection.hello.get("role") == guard_link.TERMINAL:
+                self._terminals += [connection] if kind == guard_link.HELLO else []
+            elif not (
+                connection.hello
+                and connection.is_open
+                and self._admit(connection, connection.hello)
+            ):
+                self._guard_server.disconnect(connection)
         for job in list(self._jobs.values()):
             if job.start_by and job.start_by < now:
                 self._check_start(job)
             if (status := job.process.poll()) is None:
                 continue
             job.end_by = job.end_by or self.clock + _STRAGGLER_SECONDS
-            for peer in list(job.peers) if job.end_by < now else []:
-                yield from self._drop(peer, "silence")
-            if not job.peers:
+            for guard in list(job.guards) if job.end_by < now else []:
+                yield from self._on_disconnect(guard, "silence")
+            if not job.guards:
                 del self._jobs[job.name]
                 lost = Failure(f"lost its guard process, which {describe_status(status)}")
                 yield JobEnded(
@@ -175,119 +184,121 @@ class Processes:
 
     def close(self) -> None:
         """Ends whatever still runs."""
-        self._switchboard.close()
+        self._guard_server.close()
         for job in self._jobs.values():
             with suppress(subprocess.TimeoutExpired):
                 job.process.wait(_CLOSE_SECONDS)
 
     @property
     def _start_seconds(self) -> float:
-        return 2 * self._switchboard.patience_seconds + _START_SECONDS
+        return 2 * self._guard_server.timeout_seconds + _START_SECONDS
 
-    def _check_start(self, job: _Job) -> None:
+    def _check_start(self, job: _RunningJob) -> None:
         job.start_by = None
         absent = [host for n, host in enumerate(job.launch.hosts) if n not in job.ranks_seen]
         if absent and not job.is_stopping:
             hosts = ", ".join(list(dict.fromkeys(absent))[:8])
-            cause = f"{job.launch.starter.name} had not started its ranks on {hosts}"
-            self._refuse(job, f"after {self._start_seconds:g} s, {cause}")
+            cause = f"{job.launch.launcher.name} had not started its ranks on {hosts}"
+            self._fail_start(job, f"after {self._start_seconds:g} s, {cause}")
 
-    def _refuse(self, job: _Job, cause: str) -> None:
+    def _fail_start(self, job: _RunningJob, cause: str) -> None:
         job.failure = Failure(f"could not be started: {cause}")
-        for peer in job.peers:
-            peer.has_result = True  # That they were stopped would hide the cause.
+        for guard in job.guards:
+            guard.has_result = True  # That they were stopped would hide the cause.
         self.stop(job.name)
 
-    def _hear(self, peer: _Peer, kind: int, body: bytes) -> Iterator[Event]:
+    def _on_message(self, guard: _Guard, kind: int, body: bytes) -> Iterator[Event]:
         if kind == guard_link.RESULT:
-            yield from self._result(peer, guard_link.decode(body))
+            yield from self._on_result(guard, guard_link.decode(body))
         elif kind == guard_link.STARTED:
-            peer.pid = int(guard_link.decode(body)["pid"])
+            guard.pid = int(guard_link.decode(body)["pid"])
             self.starts += 1
-            if (terminal := peer.job.launch.terminal) and terminal.rank == peer.rank:
-                terminal.line.link.send(guard_link.STARTED)
+            if (terminal := guard.job.launch.terminal) and terminal.rank == guard.rank:
+                terminal.connection.link.send(guard_link.STARTED)
         elif kind == guard_link.OUTPUT:
-            self._output(peer.job, peer.rank, body)
+            self._on_output(guard.job, guard.rank, body)
         elif kind in (CLOSED, SILENT):
-            yield from self._drop(peer, "signal" if kind == CLOSED else "silence")
+            yield from self._on_disconnect(guard, "signal" if kind == CLOSED else "silence")
 
-    def _output(self, job: _Job, rank: int | None, data: bytes) -> None:
+    def _on_output(self, job: _RunningJob, rank: int | None, data: bytes) -> None:
         if job.is_stopping and rank is None:
             return  # Once we stop its ranks, mpiexec has only complaints about that.
         job.launch.log.write(rank, data)
         if not job.diagnosis and (found := mpi.diagnose(data)):
             job.diagnosis = Failure(*found)
 
-    def _admit(self, line: Line, hello: dict[str, str]) -> bool:
+    def _admit(self, connection: Connection, hello: dict[str, str]) -> bool:
         job = self._jobs.get(bytes.fromhex(hello["job"]).decode())
         if job is None or job.is_stopping:
             return False
         role, launch, rank = hello["role"], job.launch, None
         ranks = len(launch.hosts)
-        needs_scratch = role != guard_link.RANK and not launch.starter.is_srun
-        order: dict[str, object] = {
+        needs_scratch = role != guard_link.RANK and not launch.launcher.is_srun
+        instructions: dict[str, object] = {
             "cwd": launch.program.cwd,
             "ranks": ranks,
             "scratch": list(mpi.SCRATCH_VARIABLES) if needs_scratch else [],
         }
         if role == guard_link.MPIEXEC:
-            board = self._switchboard
-            address = board.local_address if launch.is_local else board.remote_address
-            order["arg"] = [
-                *launch.starter.argv,
+            server = self._guard_server
+            address = server.local_address if launch.is_local else server.remote_address
+            instructions["arg"] = [
+                *launch.launcher.argv,
                 *guard_command(address, job.name, guard_link.RANK),
             ]
         else:
             rank = rank_of(hello)
             if rank is None or rank >= ranks or rank in job.ranks_seen:
-                cause = f"{launch.starter.argv[0]} did not give it ranks 0 to {ranks - 1}"
+                cause = f"{launch.launcher.argv[0]} did not give it ranks 0 to {ranks - 1}"
                 remedy = f"check `launcher_args` and {mpi.OVERRIDE}"
-                self._refuse(job, f"{cause}; {remedy}")
+                self._fail_start(job, f"{cause}; {remedy}")
                 return False
             try:
-                order |= rank_order(launch, rank, hello)
+                instructions |= rank_instructions(launch, rank, hello)
             except WorkflowError as error:
-                self._refuse(job, str(error))
+                self._fail_start(job, str(error))
                 return False
             job.ranks_seen.add(rank)
-        peer = self._peers[line] = _Peer(line, job, rank)
-        job.peers.add(peer)
-        self._switchboard.order(line, order)
+        guard = self._guards[connection] = _Guard(connection, job, rank)
+        job.guards.add(guard)
+        self._guard_server.send_instructions(connection, instructions)
         return True
 
-    def _result(self, peer: _Peer, result: dict[str, str]) -> Iterator[Event]:
-        if peer.has_result:
+    def _on_result(self, guard: _Guard, result: dict[str, str]) -> Iterator[Event]:
+        if guard.has_result:
             return
-        peer.has_result = True
-        job, starter = peer.job, peer.job.launch.starter.name
-        failure = _failure(result, peer.rank, starter)
-        if peer.rank is not None:
+        guard.has_result = True
+        job, launcher = guard.job, guard.job.launch.launcher.name
+        failure = _failure(result, guard.rank, launcher)
+        if guard.rank is not None:
             was_killed = int(result.get("status", 0)) < 0
-            yield RankEnded(job.name, peer.rank, job.explained(failure), was_killed)
+            yield RankEnded(job.name, guard.rank, job.explained(failure), was_killed)
         elif failure and not job.failure:
-            job.failure = Failure(f"failed: its {starter} {failure.text}")
+            job.failure = Failure(f"failed: its {launcher} {failure.text}")
 
-    def _drop(self, peer: _Peer, ended_by: str) -> Iterator[Event]:
-        self._switchboard.hang_up(peer.line)
-        del self._peers[peer.line]
-        peer.job.launch.log.finish(peer.rank)
-        peer.job.peers.remove(peer)
-        yield from self._result(peer, {"ended_by": ended_by})
+    def _on_disconnect(self, guard: _Guard, ended_by: str) -> Iterator[Event]:
+        self._guard_server.disconnect(guard.connection)
+        del self._guards[guard.connection]
+        guard.job.launch.log.finish(guard.rank)
+        guard.job.guards.remove(guard)
+        yield from self._on_result(guard, {"ended_by": ended_by})
 
 
-def _failure(result: dict[str, str], rank: int | None, starter: str) -> Failure | None:
+def _failure(result: dict[str, str], rank: int | None, launcher: str) -> Failure | None:
     match result:
         case {"status": "0"}:
             return None
         case {"exception": exception} if exception:
-            return Failure(f"raised {exception}", rank, is_echo=exception.startswith(_ECHOES))
+            return Failure(
+                f"raised {exception}", rank, is_echo=exception.startswith(_SECONDARY_ERRORS)
+            )
         case {"status": status}:
             return Failure(describe_status(int(status)), rank)
         case {"abort": code}:
             return Failure(f"aborted the MPI job with code {code}", rank)
         case {"alone_in": library}:
             return Failure(
-                f"is in an MPI world of one rank: there is a mismatch between its {starter} and "
+                f"is in an MPI world of one rank: there is a mismatch between its {launcher} and "
                 f"{library}. Use one MPI for all that it loads, and set {mpi.OVERRIDE} to that "
                 "one's mpiexec",
                 rank,
@@ -298,7 +309,7 @@ def _failure(result: dict[str, str], rank: int | None, starter: str) -> Failure 
         case {"error": error}:
             return Failure(f"could not be started: {error}", rank)
         case {"ended_by": "mpiexec"}:
-            return Failure(f"was ended by {starter}, as after MPI_Abort or a missing MPI_Finalize")
+            return Failure(f"was ended by {launcher}, as after MPI_Abort or a missing MPI_Finalize")
         case {"ended_by": "silence"}:
             return Failure("has gone silent: its host is down or stalled, or the link is cut", rank)
         case {"ended_by": "launcher"}:

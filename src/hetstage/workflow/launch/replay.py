@@ -12,7 +12,7 @@ from hetstage.workflow.plan.run_folder import RunFolder
 from hetstage.workflow.spec import file_patterns, source_order
 from hetstage.workflow.spec.diagnostics import suggest
 from hetstage.workflow.spec.schema import Data, Read, Section, Source, Task, Workflow
-from hetstage.workflow.spec.task_order import Order
+from hetstage.workflow.spec.task_order import TaskOrder
 
 Part = TypeVar("Part", bound=Section)
 
@@ -29,11 +29,11 @@ class Selection:
         self._warn, self._warned = warn, set[str]()
 
     def __call__(self, workflow: Workflow, run_dir: Path) -> Workflow:
-        order = Order(workflow)
+        order = TaskOrder(workflow)
         chosen = self._chosen(workflow, order)
         if self._old_run:
             self._warn_once(self._old_run.differences(workflow, run_dir))
-        tasks = _untied(workflow, chosen, order)
+        tasks = _without_outside_links(workflow, chosen, order)
         loops = {name: x for name, x in workflow.loops.items() if order.members(name)[0] in chosen}
         used = dict.fromkeys(v for task in tasks.values() for v in (*task.reads, *task.writes))
         used |= dict.fromkeys(
@@ -55,7 +55,7 @@ class Selection:
                 self._warned.add(text)
                 self._warn(text)
 
-    def _chosen(self, workflow: Workflow, order: Order) -> list[str]:
+    def _chosen(self, workflow: Workflow, order: TaskOrder) -> list[str]:
         for name in self._names:
             if not order.members(name):
                 known = {task.ensemble or other for other, task in workflow.tasks.items()}
@@ -91,7 +91,7 @@ class Selection:
             return bool(self._old_run and variable in self._old_run.archives)
         if data.source and data.source.is_live:  # Its writer may be among those that run.
             return bool(self._old_run)
-        makers = source_order.makers(Order(workflow), data.source) if data.source else []
+        makers = source_order.producers(TaskOrder(workflow), data.source) if data.source else []
         return bool(absent or set(makers).difference(chosen))
 
     def _replayed(self, workflow: Workflow, variable: str, readers: dict[str, Read]) -> Data:
@@ -109,7 +109,7 @@ class Selection:
         data, writers = workflow.data.get(variable, Data()), set(workflow.writers(variable))
         is_constant = bool(data.source and not data.source.is_stream and not writers)
         # A task that ran after the writers may count on finding all steps there.
-        predecessors = Order(workflow).predecessors()
+        predecessors = TaskOrder(workflow).predecessors()
         is_late = bool(writers) and any(writers <= predecessors[name] for name in readers)
         path = f"{self._old_run.archive(variable)}:/{variable}"
         source = Source(path=path, steps="step", preload=is_late or is_constant)
@@ -123,7 +123,9 @@ def _with(section: Part, **changes: Any) -> Part:
     return section.model_copy(update=changes)
 
 
-def _untied(workflow: Workflow, chosen: list[str], order: Order) -> dict[str, Task]:
+def _without_outside_links(
+    workflow: Workflow, chosen: list[str], order: TaskOrder
+) -> dict[str, Task]:
     """The chosen tasks without their ties to others. Among themselves they keep their order."""
     tasks, predecessors = {}, order.predecessors()
     for name in chosen:

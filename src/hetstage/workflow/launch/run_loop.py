@@ -8,33 +8,33 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Protocol
 
-from hetstage.base.signals import WARNINGS
+from hetstage.base.signals import FORWARDED_SIGNALS
 from hetstage.errors import ServiceUnavailable, WorkflowError
 from hetstage.service.control import Control
 from hetstage.workflow.launch.file_jobs import (
-    lost_copy_faults,
-    namer_failure,
-    start_writing_out,
-    stop_showing_names,
+    lost_copy_errors,
+    placeholders_failure,
+    start_saving_unread,
+    stop_placeholders,
     unread_warnings,
 )
-from hetstage.workflow.launch.guard_orders import Launch, Terminal
-from hetstage.workflow.launch.journal import Entry, Journal
+from hetstage.workflow.launch.guard_orders import JobLaunch, Terminal
+from hetstage.workflow.launch.journal import JobEntry, Journal
 from hetstage.workflow.launch.logs import TaskLog
 from hetstage.workflow.launch.manual import ManualStarts
 from hetstage.workflow.launch.outcome import short_path
 from hetstage.workflow.launch.processes import Event, JobEnded, Processes, RankEnded
 from hetstage.workflow.launch.server_calls import Answer, ServerCalls
-from hetstage.workflow.launch.servers import LoneServer, ServerGroup
+from hetstage.workflow.launch.servers import ServerGroup, SingleServer
 from hetstage.workflow.launch.stalls import DeadlockWatch, StallWatch
 from hetstage.workflow.launch.summary import RunState, Summary
-from hetstage.workflow.plan.mpi_launcher import choose_starter
+from hetstage.workflow.plan.mpi_launcher import choose_launcher
 from hetstage.workflow.plan.planner import task_program, task_request
-from hetstage.workflow.plan.supervisor import Action, Cause, Failure, Job, Record
-from hetstage.workflow.plan.threads import CoreShares
+from hetstage.workflow.plan.supervisor import Action, Failure, Job, JobRecord, StopCause
+from hetstage.workflow.plan.threads import DefaultThreads
 from hetstage.workflow.spec import file_patterns
 from hetstage.workflow.spec.schema import Task
-from hetstage.workflow.spec.values import NAMER_NAME, OUTPUTS_NAME, SERVER_NAME
+from hetstage.workflow.spec.values import PLACEHOLDERS_JOB, SERVER_JOB, UNREAD_FILES_JOB
 
 _POLL_SECONDS = 0.2
 #: The status of thousands of ranks or variables is large, and takes at most this share of the time.
@@ -42,10 +42,10 @@ _POLLING_SHARE = 0.02
 #: The summary of a long loop is large, and saving it takes at most this share of the time.
 _SAVING_SHARE = 0.05
 #: How long an interrupted run, whose tasks have gone, waits for a silent server.
-_PARTING_SECONDS = 3.0
+_SHUTDOWN_SECONDS = 3.0
 
 #: Gets a task's name and a line of its output.
-Echo = Callable[[str, str], None]
+OutputHandler = Callable[[str, str], None]
 
 
 class Observer(Protocol):
@@ -62,7 +62,7 @@ class Servers(Protocol):
         """What follows "the staging server" in a report."""
 
 
-class Conductor:
+class RunLoop:
     """A run with a `journal` can be resumed."""
 
     def __init__(
@@ -73,7 +73,7 @@ class Conductor:
         processes: Processes,
         journal: Journal | None,
         observer: Observer,
-        echo: Echo | None,
+        on_output: OutputHandler | None,
     ) -> None:
         self._state = state
         self._supervisor = state.supervisor
@@ -83,10 +83,10 @@ class Conductor:
         self._processes = processes
         self._journal = journal
         self._observer = observer
-        self._echo = echo
+        self._on_output = on_output
         self._calls = ServerCalls(lambda: processes.clock)
-        self._manual = ManualStarts(state, processes.hang_up)
-        self._cores = CoreShares(state.workflow, state.plan.placement)
+        self._manual = ManualStarts(state, processes.disconnect)
+        self._threads = DefaultThreads(state.workflow, state.plan.placement)
         self._stalls = StallWatch()
         self._deadlocks = DeadlockWatch()
         self._warned: set[str] = set()
@@ -96,9 +96,9 @@ class Conductor:
         #: The CPU time that the last status took to read.
         self._status_seconds = 0.0
         #: The jobs that are to be launched, each with whether the server knows of it yet.
-        self._due: dict[str, bool] = {}
+        self._starting: dict[str, bool] = {}
         #: For each job, the rank whose success the server has not been told of.
-        self._withheld: dict[str, int] = {}
+        self._unreported_rank: dict[str, int] = {}
         self._origin = time.monotonic() - max([time.time() - state.epoch, *state.resumed])
 
     def run(self, signals: list[int], stop: threading.Event | None = None) -> Summary:
@@ -106,7 +106,7 @@ class Conductor:
         try:
             self._run_jobs(signals, stop)
             if self._plan.files:
-                self._conclude_files(signals, stop)
+                self._finish_files(signals, stop)
             self._poll(is_last=True)
             self._await_server(signals, stop)
         finally:
@@ -119,12 +119,12 @@ class Conductor:
     def _run_jobs(self, signals: list[int], stop: threading.Event | None) -> None:
         next_poll, next_save, is_saved = 0.0, 0.0, True
         while not self._supervisor.is_finished:
-            self._heed(signals, stop)
+            self._handle_signals(signals, stop)
             actions = self._supervisor.decide(self._now())
             for action in actions:
-                self._act(action)
-            self._hear_server(waits=not all(self._due.values()))
-            self._launch_due()
+                self._apply(action)
+            self._collect_answers(waits=not all(self._starting.values()))
+            self._launch_registered()
             is_saved = is_saved and not actions
             if actions or self._now() >= next_poll:
                 next_poll = self._now() + max(_POLL_SECONDS, self._poll() / _POLLING_SHARE)
@@ -143,10 +143,10 @@ class Conductor:
     def _await_server(self, signals: list[int], stop: threading.Event | None) -> None:
         while self._calls.are_open:
             list(self._processes.events(_POLL_SECONDS))
-            self._heed(signals, stop)
-            self._hear_server()
+            self._handle_signals(signals, stop)
+            self._collect_answers()
 
-    def _conclude_files(self, signals: list[int], stop: threading.Event | None) -> None:
+    def _finish_files(self, signals: list[int], stop: threading.Event | None) -> None:
         """Writes out what nobody has read. An early state or a lost copy fails the run."""
         state, cause = self._state, self._supervisor.cause
         if cause and cause.task and (failure := self._supervisor.records[cause.task].failure):
@@ -154,43 +154,43 @@ class Conductor:
             if advice := file_patterns.advice_for(state.workflow, cause.task, output):
                 self._warn(advice)
         review: dict[str, Any] = {}
-        self._tell(self._control.review_files, review.update)
-        self._hear_server(waits=True)
+        self._call_server(self._control.review_files, review.update)
+        self._collect_answers(waits=True)
         self._await_server(signals, stop)
-        faults = review.get("faults", [])
-        if review.get("entries") and self._write_files_out(signals):
+        errors = review.get("faults", [])
+        if review.get("entries") and self._save_unread_files(signals):
             for text in unread_warnings(state, review["entries"]):
                 self._warn(text)
         elif review.get("entries"):
-            log = state.folder.log(OUTPUTS_NAME)
-            faults.append(f"files that nobody has read could not be written to disk. See {log}")
-        stop_showing_names(self._processes)
-        for fault in [*faults, *lost_copy_faults(state.folder)]:
+            log = state.folder.log(UNREAD_FILES_JOB)
+            errors.append(f"files that nobody has read could not be written to disk. See {log}")
+        stop_placeholders(self._processes)
+        for error in [*errors, *lost_copy_errors(state.folder)]:
             if self._supervisor.cause:
-                self._warn(fault)
+                self._warn(error)
             else:
-                self._supervisor.cause = Cause("files", lines=(fault,))
+                self._supervisor.cause = StopCause("files", lines=(error,))
 
-    def _write_files_out(self, signals: list[int]) -> bool:
+    def _save_unread_files(self, signals: list[int]) -> bool:
         """Returns whether all went well. A further interruption cuts it short."""
-        start_writing_out(self._state, self._servers.address, self._processes)
+        start_saving_unread(self._state, self._servers.address, self._processes)
         is_well = True
         while True:
-            if set(signals) - set(WARNINGS):
-                self._heed(signals, None)
-                self._processes.stop(OUTPUTS_NAME)
+            if set(signals) - set(FORWARDED_SIGNALS):
+                self._handle_signals(signals, None)
+                self._processes.stop(UNREAD_FILES_JOB)
                 is_well = False
             for event in list(self._processes.events(_POLL_SECONDS)):
-                is_well = is_well and not (event.job == OUTPUTS_NAME and event.failure)
-                if event.job == OUTPUTS_NAME and isinstance(event, JobEnded):
+                is_well = is_well and not (event.job == UNREAD_FILES_JOB and event.failure)
+                if event.job == UNREAD_FILES_JOB and isinstance(event, JobEnded):
                     return is_well
 
-    def _heed(self, signals: list[int], stop: threading.Event | None) -> None:
+    def _handle_signals(self, signals: list[int], stop: threading.Event | None) -> None:
         if stop and stop.is_set():
             stop.clear()
             self._interrupt("its caller")
         while signals:
-            if (number := signals.pop(0)) in WARNINGS:
+            if (number := signals.pop(0)) in FORWARDED_SIGNALS:
                 self._processes.send_signal(number)
             else:
                 self._interrupt(signal.Signals(number).name)
@@ -211,10 +211,10 @@ class Conductor:
             self._warn(f"{self._state.folder.summary} could not be written: {error.strerror}.")
         return summary
 
-    def _note(self, record: Record) -> None:
+    def _journal_job(self, record: JobRecord) -> None:
         try:
             if self._journal:
-                self._journal.note(Entry(task=record.job.name, job=record.attempts[-1]))
+                self._journal.append(JobEntry(task=record.job.name, job=record.attempts[-1]))
         except OSError as error:
             cause = f"{self._state.folder.progress} could not be written: {error.strerror}"
             self._warn(f"{cause}. Until it can, a resumed run would repeat finished jobs.")
@@ -225,41 +225,41 @@ class Conductor:
             self._state.warnings.append(text)
             self._observer.warn(text)
 
-    def _act(self, action: Action) -> None:
+    def _apply(self, action: Action) -> None:
         record = self._supervisor.records[action.job.name]
         if action.verb == "start":
-            self._announce(record)
+            self._register_start(record)
         elif action.verb == "stop":
-            if self._due.pop(action.job.name, None) is not None:
+            if self._starting.pop(action.job.name, None) is not None:
                 self._handle(JobEnded(action.job.name, None))
             self._processes.stop(action.job.name)
             if not self._has_server:  # If a host is silent, each job takes its time to end.
-                self._processes.stop(SERVER_NAME)
+                self._processes.stop(SERVER_JOB)
         else:
-            self._give_up(record)
+            self._end_all_ranks(record)
 
-    def _announce(self, record: Record) -> None:
+    def _register_start(self, record: JobRecord) -> None:
         """The server must know of a job before any of its ranks calls."""
         name, attempt = record.job.name, record.attempts[-1]
         if record.restarts_used:
             self._warn(self._state.restart_text(record))
         self._open_log(record)
-        self._note(record)
+        self._journal_job(record)
         if name in self._state.manual:
             words = ["hetstage", "attach", str(short_path(self._state.folder.path)), name]
             self._observer.warn(f"task {name!r} waits for you: {shlex.join(words)} -- COMMAND")
 
         def clear(_: None) -> None:
-            if name in self._due and record.attempts[-1] is attempt:
-                self._due[name] = True
+            if name in self._starting and record.attempts[-1] is attempt:
+                self._starting[name] = True
 
-        self._due[name] = False
+        self._starting[name] = False
         started = self._control.task_started
-        self._tell(partial(started, name, record.is_last_iteration, record.iteration), clear)
+        self._call_server(partial(started, name, record.is_last_iteration, record.iteration), clear)
 
-    def _launch_due(self) -> None:
+    def _launch_registered(self) -> None:
         self._manual.receive(self._processes.take_terminals())
-        for name in [name for name, is_known in self._due.items() if is_known]:
+        for name in [name for name, is_known in self._starting.items() if is_known]:
             record = self._supervisor.records[name]
             task = self._plan.tasks[name].at(record.attempts[-1].iteration)
             if name not in self._state.manual:
@@ -267,10 +267,10 @@ class Conductor:
             elif attached := self._manual.take(name, task):
                 self._launch(record, *attached)
 
-    def _launch(self, record: Record, task: Task, terminal: Terminal | None = None) -> None:
+    def _launch(self, record: JobRecord, task: Task, terminal: Terminal | None = None) -> None:
         job, attempt, placement = record.job, record.attempts[-1], self._plan.placement
-        del self._due[job.name]
-        is_users = job.name in self._state.workflow.tasks
+        del self._starting[job.name]
+        is_user_task = job.name in self._state.workflow.tasks
         env = {
             "HETSTAGE_ADDRESS": self._servers.address,
             "HETSTAGE_RUN_DIR": str(self._state.folder.path),
@@ -286,26 +286,34 @@ class Conductor:
         try:
             program = task_program(task, self._state.workflow)
             request = task_request(job.name, task, placement)
-            starter = choose_starter(request, program, placement.allocation)
+            launcher = choose_launcher(request, program, placement.allocation)
             gpus = []
-            if task.gpus and not starter.is_srun:  # Slurm hands out its own.
-                gpus = [",".join(seat.gpus) for seat in placement.seats[job.name]]
-            threads = partial(self._cores.threads, job.name) if is_users else None
+            if task.gpus and not launcher.is_srun:  # Slurm hands out its own.
+                gpus = [",".join(slot.gpus) for slot in placement.slots[job.name]]
+            threads = partial(self._threads.threads, job.name) if is_user_task else None
             log = self._state.logs[job.name]
             self._processes.start(
                 job.name,
-                Launch(
-                    program, request.hosts, starter, env, log, gpus, is_users, threads, terminal
+                JobLaunch(
+                    program,
+                    request.hosts,
+                    launcher,
+                    env,
+                    log,
+                    gpus,
+                    is_user_task,
+                    threads,
+                    terminal,
                 ),
             )
         except (WorkflowError, OSError) as error:
             self._handle(JobEnded(job.name, Failure(f"could not be started: {error}")))
 
-    def _open_log(self, record: Record) -> None:
+    def _open_log(self, record: JobRecord) -> None:
         job, attempt, state = record.job, record.attempts[-1], self._state
-        echo = partial(self._echo, job.name) if self._echo else None
-        starter = "srun" if self._plan.placement.allocation.uses_srun else "mpiexec"
-        log = TaskLog(state.folder.log(job.name), job.ranks, echo, starter)
+        on_output = partial(self._on_output, job.name) if self._on_output else None
+        launcher = "srun" if self._plan.placement.allocation.uses_srun else "mpiexec"
+        log = TaskLog(state.folder.log(job.name), job.ranks, on_output, launcher)
         if earlier := state.logs.get(job.name):
             log.error = earlier.error
         counts = [f"iteration {attempt.iteration}"] if job.loop else []
@@ -315,12 +323,14 @@ class Conductor:
         state.logs[job.name] = log
 
     def _handle(self, event: Event) -> None:
-        if event.job == SERVER_NAME:
+        if event.job == SERVER_JOB:
             self._handle_server(event)
             return
-        if event.job == NAMER_NAME:
+        if event.job == PLACEHOLDERS_JOB:
             self._check_server()  # Its death would be the true cause.
-            self._supervisor.server_failed(namer_failure(event, self._state.folder), self._now())
+            self._supervisor.server_failed(
+                placeholders_failure(event, self._state.folder), self._now()
+            )
             return
         if event.failure and not self._has_checked_server:
             self._has_checked_server = True  # Once for all the ranks that fail together.
@@ -333,7 +343,7 @@ class Conductor:
             self._supervisor.rank_ended(event.job, event.rank, event.failure, self._now())
             self._rank_ended(record, event)
 
-    def _rank_ended(self, record: Record, event: RankEnded) -> None:
+    def _rank_ended(self, record: JobRecord, event: RankEnded) -> None:
         """The server takes a rank's end as final, and frees what only that rank held."""
         name = event.job
         may_restart = self._supervisor.will_restart(name)
@@ -342,25 +352,25 @@ class Conductor:
                 self._end_rank(name, event.rank, event.failure.text)
         elif record.is_last_iteration:
             if len(record.ranks_done) == record.job.ranks and (may_restart or self._journal):
-                self._withheld[name] = event.rank
+                self._unreported_rank[name] = event.rank
             else:
                 self._end_rank(name, event.rank)
 
-    def _job_ended(self, record: Record) -> None:
+    def _job_ended(self, record: JobRecord) -> None:
         name = record.job.name
         if name in self._state.manual:
             self._manual.job_ended(name, self._state.ending_text(record))
-        withheld = self._withheld.pop(name, None)
+        unreported = self._unreported_rank.pop(name, None)
         if self._has_more_to_archive(record.job):
-            self._give_up(record)
+            self._end_all_ranks(record)
             return
-        self._note(record)
+        self._journal_job(record)
         if record.state == "waiting":
-            self._tell(partial(self._control.task_paused, name, record.failure is not None))
+            self._call_server(partial(self._control.task_paused, name, record.failure is not None))
         elif record.state != "done":
-            self._give_up(record)
-        elif withheld is not None:
-            self._end_rank(name, withheld)
+            self._end_all_ranks(record)
+        elif unreported is not None:
+            self._end_rank(name, unreported)
 
     def _has_more_to_archive(self, job: Job) -> bool:
         """An archiver ends with a failed writer's last step, and must go on if that writer does."""
@@ -368,26 +378,26 @@ class Conductor:
             return False
         return any(self._supervisor.records[writer].state != "done" for writer in job.sources)
 
-    def _give_up(self, record: Record) -> None:
+    def _end_all_ranks(self, record: JobRecord) -> None:
         text = "was stopped" if record.attempts else "was never started"
         for rank in range(record.job.ranks):
             self._end_rank(record.job.name, rank, record.failure.text if record.failure else text)
 
     def _end_rank(self, task: str, rank: int, failure: str = "") -> None:
-        self._tell(partial(self._control.rank_ended, task, rank, failure))
+        self._call_server(partial(self._control.rank_ended, task, rank, failure))
 
     def _handle_server(self, event: Event) -> None:
         if isinstance(self._servers, ServerGroup) and (text := self._servers.failure(event)):
             self._check_server()  # One that merely exits may be following another.
             was_killed = isinstance(event, RankEnded) and event.was_killed
-            self._supervisor.server_failed(text, self._now(), is_witnessed=was_killed)
+            self._supervisor.server_failed(text, self._now(), is_confirmed=was_killed)
 
     def _poll(self, is_last: bool = False) -> float:
         """Returns the CPU time that it took, without the observer's."""
-        self._hear_server(waits=True)
+        self._collect_answers(waits=True)
         if is_last or not self._calls.are_open:
-            self._tell(self._read_status, self._take_status)
-            self._hear_server(waits=True)
+            self._call_server(self._read_status, self._take_status)
+            self._collect_answers(waits=True)
         began = time.thread_time()
         summary = self._state.summary(self._now())
         cost = time.thread_time() - began + self._status_seconds
@@ -411,33 +421,33 @@ class Conductor:
             self._warn(report)
 
     def _check_server(self) -> None:
-        self._tell(partial(self._control.status, stats_only=True))
-        self._hear_server(waits=True)
+        self._call_server(partial(self._control.status, stats_only=True))
+        self._collect_answers(waits=True)
 
-    def _tell(
+    def _call_server(
         self, call: Callable[[], Answer], then: Callable[[Answer], None] | None = None
     ) -> None:
         """Has a call made to the server, unless it is gone."""
         if self._has_server:
             self._calls.make(call, then)
 
-    def _hear_server(self, waits: bool = False) -> None:
+    def _collect_answers(self, waits: bool = False) -> None:
         try:
             self._calls.collect(waits)
         except ServiceUnavailable as error:
             self._lose_server(self._servers.explain(error))
         limit = self._state.workflow.staging.silence
-        is_parting = self._is_interrupted and self._supervisor.is_finished
-        if is_parting:
-            limit = min(limit, _PARTING_SECONDS)
+        is_shutting_down = self._is_interrupted and self._supervisor.is_finished
+        if is_shutting_down:
+            limit = min(limit, _SHUTDOWN_SECONDS)
         if self._calls.silent_seconds <= limit:
             return
         # Servers of a group name the one that is silent, and a persistent one may be recovering.
         text = f"has not answered for {limit:g} s"
-        if isinstance(self._servers, LoneServer):
+        if isinstance(self._servers, SingleServer):
             self._servers.kill()
             self._lose_server(text := f"{text}, and was killed")
-        elif is_parting:
+        elif is_shutting_down:
             self._lose_server(text)
         if not self._supervisor.cause or self._supervisor.cause.kind != "server":
             self._warn(f"the staging server {text}.")

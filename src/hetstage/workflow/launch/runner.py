@@ -11,20 +11,20 @@ from dataclasses import replace
 from pathlib import Path
 from types import FrameType
 
-from hetstage.archives.path_lock import claimed, make_writable
+from hetstage.archives.path_lock import locked_paths, make_writable
 from hetstage.base import paths
-from hetstage.base.signals import WARNINGS, stop_signals
+from hetstage.base.signals import FORWARDED_SIGNALS, stop_signals
 from hetstage.errors import WorkflowError
 from hetstage.service.control import Control
 from hetstage.workflow.launch import journal as progress
 from hetstage.workflow.launch.archive_ids import check_resumable
 from hetstage.workflow.launch.attached_service import attached
-from hetstage.workflow.launch.file_jobs import showing_names
-from hetstage.workflow.launch.guard_server import Switchboard
-from hetstage.workflow.launch.journal import Header, Journal, Launcher, Progress
+from hetstage.workflow.launch.file_jobs import running_placeholders
+from hetstage.workflow.launch.guard_server import GuardServer
+from hetstage.workflow.launch.journal import Header, Invocation, Journal, JournalContents
 from hetstage.workflow.launch.manual import manual_tasks
 from hetstage.workflow.launch.processes import Processes
-from hetstage.workflow.launch.run_loop import Conductor, Echo, Observer, Servers
+from hetstage.workflow.launch.run_loop import Observer, OutputHandler, RunLoop, Servers
 from hetstage.workflow.launch.servers import serving
 from hetstage.workflow.launch.summary import RunState, Summary, read_summary
 from hetstage.workflow.plan import run_folder as folders
@@ -47,11 +47,11 @@ def run(
     overrides: Mapping[str, str],
     run_dir: Path | None,
     observer: Observer,
-    echo: Echo | None = None,
+    on_output: OutputHandler | None = None,
     stop: threading.Event | None = None,
     manual: Collection[str] = (),
 ) -> Summary:
-    """Runs to the end. `echo` gets each task's name and lines of output.
+    """Runs to the end. `on_output` gets each task's name and lines of output.
 
     The `manual` tasks wait for `hetstage attach`.
     Signals interrupt a run in the main thread; in any thread, so does each setting of `stop`.
@@ -61,7 +61,7 @@ def run(
     manual_tasks(workflow, manual)
     signals: list[int] = []
     with ExitStack() as stack:
-        stack.enter_context(_catching(WARNINGS, signals))
+        stack.enter_context(_catching(FORWARDED_SIGNALS, signals))
         with _preparing("Choose a --run-dir that you can write in."):
             path = (
                 paths.real(run_dir) if run_dir else folders.create_fresh(folders.default_path(name))
@@ -71,7 +71,7 @@ def run(
             state = _state(file.resolve(overrides, path), folder, manual)
             if text := _abandoned(folder):
                 observer.warn(text)
-            stack.enter_context(claimed(state.plan.archives.values()))
+            stack.enter_context(locked_paths(state.plan.archives.values()))
             for text in step_warnings(state.workflow):
                 observer.warn(text)
             renamed = folder.clear(state.plan.archives.values())
@@ -87,12 +87,12 @@ def run(
         journal = Journal(folder.progress) if state.run_name else None
         if journal:
             with _preparing("Make room in its folder."):
-                journal.note(_header(state), _launcher(file, overrides, state))
+                journal.append(_header(state), _launcher(file, overrides, state))
         _declare(control, state)
-        stack.enter_context(showing_names(state, servers.address, control, processes))
+        stack.enter_context(running_placeholders(state, servers.address, control, processes))
         stack.enter_context(_catching(stop_signals(), signals))
-        conductor = Conductor(state, servers, control, processes, journal, observer, echo)
-        return conductor.run(signals, stop)
+        loop = RunLoop(state, servers, control, processes, journal, observer, on_output)
+        return loop.run(signals, stop)
 
 
 def resume(
@@ -101,7 +101,7 @@ def resume(
     hosts: str | None,
     overrides: Mapping[str, str],
     observer: Observer,
-    echo: Echo | None = None,
+    on_output: OutputHandler | None = None,
     manual: Collection[str] = (),
 ) -> Summary:
     """Like `run`, for what an earlier run has left undone.
@@ -111,18 +111,18 @@ def resume(
     folder = RunFolder(paths.real(run_dir))
     signals: list[int] = []
     with ExitStack() as stack:
-        stack.enter_context(_catching(WARNINGS, signals))
+        stack.enter_context(_catching(FORWARDED_SIGNALS, signals))
         with _preparing("Make its folder writable."):
             if folder.resolved.exists():
                 stack.enter_context(folder.claim())
-            past = Progress(folder)
+            past = JournalContents(folder)
             if summary := _finished(folder):
                 observer.warn("this run has finished, so there is nothing to resume.")
                 return summary
             file, overrides = past.file(path, hosts), past.last.overrides | dict(overrides)
             state = _state(file.resolve(overrides, folder.path), folder, manual)
             past.check(state.workflow, state.plan)
-            stack.enter_context(claimed(state.plan.archives.values()))
+            stack.enter_context(locked_paths(state.plan.archives.values()))
             check_resumable(folder, state.plan.archives)
             stack.callback(make_writable, state.plan.archives.values())
             _restore(state, past)
@@ -139,12 +139,14 @@ def resume(
                 raise
         journal = Journal(folder.progress, past.size_bytes)
         with _preparing("Make room in its folder."):
-            journal.note(_launcher(file, overrides, state))
+            journal.append(_launcher(file, overrides, state))
             folder.resolved.write_text(dump(state.workflow), encoding="utf-8")
         if not state.supervisor.is_finished:
-            stack.enter_context(showing_names(state, servers.address, control, processes))
+            stack.enter_context(running_placeholders(state, servers.address, control, processes))
         stack.enter_context(_catching(stop_signals(), signals))
-        return Conductor(state, servers, control, processes, journal, observer, echo).run(signals)
+        return RunLoop(state, servers, control, processes, journal, observer, on_output).run(
+            signals
+        )
 
 
 @contextmanager
@@ -173,8 +175,8 @@ def _header(state: RunState) -> Header:
     )
 
 
-def _launcher(file: WorkflowFile, overrides: Mapping[str, str], state: RunState) -> Launcher:
-    return Launcher(
+def _launcher(file: WorkflowFile, overrides: Mapping[str, str], state: RunState) -> Invocation:
+    return Invocation(
         file=str(file.path.absolute() if file.is_on_disk else state.folder.resolved),
         hosts=file.hosts,
         overrides=dict(overrides),
@@ -194,13 +196,13 @@ def _abandoned(folder: RunFolder) -> str | None:
     """A warning, if a new run takes the folder of one that could have been resumed."""
     with suppress(WorkflowError):
         if not _finished(folder):
-            header = Progress(folder).header
+            header = JournalContents(folder).header
             command = shlex.join(["hetstage", "delete", header.service, "--run", header.run])
             return f"this replaces an unfinished run, whose data stays staged until: {command}"
     return None
 
 
-def _restore(state: RunState, past: Progress) -> None:
+def _restore(state: RunState, past: JournalContents) -> None:
     state.run_name, state.started = past.header.run, past.header.started
     state.epoch = past.header.epoch
     now = max(time.time() - state.epoch, past.seconds)  # Another host's clock may be behind.
@@ -215,11 +217,11 @@ def _restore(state: RunState, past: Progress) -> None:
 @contextmanager
 def _processes(state: RunState) -> Iterator[Processes]:
     # The servers know more of a silent host, so they get the first word.
-    switchboard = Switchboard(patience_seconds=2 * state.workflow.staging.silence)
-    with closing(Processes(switchboard)) as processes:
+    guard_server = GuardServer(timeout_seconds=2 * state.workflow.staging.silence)
+    with closing(Processes(guard_server)) as processes:
         other = next((h for h in state.plan.placement.servers if not is_here(h)), None)
         if other or state.manual:
-            switchboard.open(state.folder.launcher_contact, other)
+            guard_server.open(state.folder.launcher_contact, other)
         yield processes
 
 
@@ -271,7 +273,7 @@ def _catching(numbers: Iterable[int], caught: list[int]) -> Iterator[None]:
     count = itertools.count(1)
 
     def catch(number: int, _: FrameType | None) -> None:
-        if number not in WARNINGS and next(count) >= 3:
+        if number not in FORWARDED_SIGNALS and next(count) >= 3:
             raise KeyboardInterrupt
         caught.append(number)
 

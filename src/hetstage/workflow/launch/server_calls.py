@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 Answer = TypeVar("Answer")
 
 #: Answers mostly come within a millisecond, and are worth waiting for until one is this late.
-_PATIENCE_SECONDS = 1.0
+_LATE_SECONDS = 1.0
 
 
 class ServerCalls:
@@ -18,7 +18,7 @@ class ServerCalls:
         self._clock = clock
         self._thread = futures.ThreadPoolExecutor(1, "hetstage-launcher")
         self._open: deque[tuple[futures.Future[Any], Callable[[Any], None] | None]] = deque()
-        self._heard_at = 0.0
+        self._answered_at = 0.0
         self._is_late = False
 
     @property
@@ -28,20 +28,20 @@ class ServerCalls:
     @property
     def silent_seconds(self) -> float:
         """For how long an answer has been due."""
-        return self._clock() - self._heard_at if self._open else 0.0
+        return self._clock() - self._answered_at if self._open else 0.0
 
     def make(self, call: Callable[[], Answer], then: Callable[[Answer], None] | None) -> None:
         if not self._open:
-            self._heard_at, self._is_late = self._clock(), False
+            self._answered_at, self._is_late = self._clock(), False
         self._open.append((self._thread.submit(call), then))
 
     def collect(self, waits: bool) -> None:
         """Passes on the answers that have come, and raises what a call has raised."""
         if waits and self._open and not self._is_late:
-            self._is_late = not futures.wait([self._open[-1][0]], _PATIENCE_SECONDS).done
+            self._is_late = not futures.wait([self._open[-1][0]], _LATE_SECONDS).done
         while self._open and self._open[0][0].done():
             call, then = self._open.popleft()
-            self._heard_at, answer = self._clock(), call.result()
+            self._answered_at, answer = self._clock(), call.result()
             if then:
                 then(answer)
 

@@ -10,27 +10,27 @@ from typing import Any
 from hetstage.errors import ServiceUnavailable, WorkflowError
 from hetstage.programs.program import Program
 from hetstage.service import Service
-from hetstage.service._settings import SERVER_ENVIRONMENT, Settings, settle
-from hetstage.service.group import WORKING_FOLDER, Group
-from hetstage.workflow.launch.guard_orders import Launch
+from hetstage.service._settings import SERVER_ENVIRONMENT, Settings, make_settings
+from hetstage.service.group import WORKING_FOLDER, GroupOwner
+from hetstage.workflow.launch.guard_orders import JobLaunch
 from hetstage.workflow.launch.logs import TaskLog
 from hetstage.workflow.launch.processes import Event, JobEnded, Processes, describe_status
 from hetstage.workflow.plan.allocation import is_here
-from hetstage.workflow.plan.mpi_launcher import Starter
+from hetstage.workflow.plan.mpi_launcher import MpiLauncher
 from hetstage.workflow.plan.placement import Placement
-from hetstage.workflow.plan.planner import group_starter
+from hetstage.workflow.plan.planner import group_launcher
 from hetstage.workflow.plan.run_folder import RunFolder
 from hetstage.workflow.spec.schema import Staging
-from hetstage.workflow.spec.values import SERVER_NAME
+from hetstage.workflow.spec.values import SERVER_JOB
 
 _START_SECONDS = 600
 _END_SECONDS = 5
 _POLL_SECONDS = 0.01
 
 
-class LoneServer:
+class SingleServer:
     def __init__(self, settings: Settings, folder: RunFolder) -> None:
-        self._service = Service(settings, folder.log(SERVER_NAME))
+        self._service = Service(settings, folder.log(SERVER_JOB))
         self.address = self._service.address
 
     def explain(self, error: ServiceUnavailable) -> str:
@@ -51,21 +51,21 @@ class LoneServer:
 
 class ServerGroup:
     def __init__(self, settings: Settings, hosts: list[str], processes: Processes) -> None:
-        self._group = Group(settings)
+        self._group = GroupOwner(settings)
         self.address = self._group.address
         self._hosts = hosts
         self._processes = processes
         self._has_failed = False
 
-    def start(self, starter: Starter, folder: RunFolder) -> None:
+    def start(self, launcher: MpiLauncher, folder: RunFolder) -> None:
         """Returns when the servers are up."""
         program = Program(self._group.argv, WORKING_FOLDER, {})
-        log = TaskLog(folder.log(SERVER_NAME), len(self._hosts), None, starter.name)
+        log = TaskLog(folder.log(SERVER_JOB), len(self._hosts), None, launcher.name)
         env = {name: os.environ.get(name, value) for name, value in SERVER_ENVIRONMENT.items()}
-        self._processes.start(SERVER_NAME, Launch(program, self._hosts, starter, env, log))
+        self._processes.start(SERVER_JOB, JobLaunch(program, self._hosts, launcher, env, log))
         self._has_failed = True  # Until they are up, nothing but a signal ends them.
         deadline = self._processes.clock + _START_SECONDS
-        while not self._group.adopt():
+        while not self._group.try_connect():
             if self._processes.clock > deadline:
                 raise self._group.start_failure(
                     f"the staging servers were not up after {_START_SECONDS} s. Check that an MPI "
@@ -74,7 +74,7 @@ class ServerGroup:
             for event in self._processes.events(_POLL_SECONDS):
                 if text := self.failure(event):
                     # The first server may be writing down why.
-                    self._processes.await_end(SERVER_NAME, 1)
+                    self._processes.await_end(SERVER_JOB, 1)
                     output = [f"  | {line}" for line in log.tail()]
                     lines = [f"the staging server {text}.", *output, f"Its log: {log.path}"]
                     raise self._group.start_failure("\n".join(lines))
@@ -99,29 +99,29 @@ class ServerGroup:
         try:
             self._group.release()
             if not self._has_failed:
-                self._processes.await_end(SERVER_NAME, _END_SECONDS)
-            self._processes.stop(SERVER_NAME)
-            self._processes.await_end(SERVER_NAME, 3 * _END_SECONDS)
+                self._processes.await_end(SERVER_JOB, _END_SECONDS)
+            self._processes.stop(SERVER_JOB)
+            self._processes.await_end(SERVER_JOB, 3 * _END_SECONDS)
         finally:
-            self._group.tidy()
+            self._group.clean_up()
 
 
 @contextmanager
 def serving(
     staging: Staging, placement: Placement, folder: RunFolder, processes: Processes
-) -> Iterator[LoneServer | ServerGroup]:
-    settings, starter = _settings(staging, placement, folder), group_starter(placement)
-    if starter is None:
-        with closing(LoneServer(settings, folder)) as server:
+) -> Iterator[SingleServer | ServerGroup]:
+    settings, launcher = _settings(staging, placement, folder), group_launcher(placement)
+    if launcher is None:
+        with closing(SingleServer(settings, folder)) as server:
             yield server
     else:
         with closing(ServerGroup(settings, placement.servers, processes)) as group:
-            group.start(starter, folder)
+            group.start(launcher, folder)
             yield group
 
 
 def server_options(staging: Staging, placement: Placement) -> dict[str, Any]:
-    """The arguments of `settle` that a workflow decides, whoever starts its servers."""
+    """The arguments of `make_settings` that a workflow decides, whoever starts its servers."""
     # Servers on several hosts find their own addresses; on one, they would stay on loopback.
     has_other_hosts = not all(is_here(host.name) for host in placement.allocation.hosts)
     return staging.model_dump(exclude={"service", "servers", "nodes", "hosts"}) | {
@@ -133,6 +133,6 @@ def server_options(staging: Staging, placement: Placement) -> dict[str, Any]:
 def _settings(staging: Staging, placement: Placement, folder: RunFolder) -> Settings:
     options, servers = server_options(staging, placement), len(placement.servers)
     try:
-        return settle(**options, servers=servers, directory=folder.path, trace=folder.trace)
+        return make_settings(**options, servers=servers, directory=folder.path, trace=folder.trace)
     except ValueError as error:
         raise WorkflowError(f"staging: {error}") from None

@@ -12,20 +12,20 @@ class DeadlockWatch:
     """While a message is on its way between two servers, their waits can look like a cycle."""
 
     def __init__(self) -> None:
-        self._suspects: object = None
+        self._deadlocked_waits: object = None
 
     def is_proven(self, status: dict[str, Any]) -> bool:
         """Whether this status and the one before show a deadlock, with the same waits."""
-        suspects = {wait["id"] for wait in status["waits"]} if status["deadlock"] else None
-        before, self._suspects = self._suspects, suspects
-        return suspects is not None and suspects == before
+        deadlocked_waits = {wait["id"] for wait in status["waits"]} if status["deadlock"] else None
+        before, self._deadlocked_waits = self._deadlocked_waits, deadlocked_waits
+        return deadlocked_waits is not None and deadlocked_waits == before
 
 
 class StallWatch:
     """Each report doubles the quiet time before the next, so slow steps do not fill the screen."""
 
     def __init__(self) -> None:
-        self._patience = FIRST_REPORT_SECONDS
+        self._quiet_seconds = FIRST_REPORT_SECONDS
         self._seen: object = None
         self._since = 0.0
 
@@ -40,9 +40,9 @@ class StallWatch:
         seen = (transfers, {wait["id"] for wait in waits})
         if seen != self._seen:
             self._seen, self._since = seen, now
-        if not waits or now - self._since < self._patience:
+        if not waits or now - self._since < self._quiet_seconds:
             return None
-        self._patience *= 2
+        self._quiet_seconds *= 2
         heading = f"No data has moved for {now - self._since:.0f} s. The run goes on:"
         return "\n  ".join([heading, *wait_lines(waits)[:_MOST_LINES]])
 

@@ -14,9 +14,9 @@ from hetstage.workflow.launch.outcome import failure_text
 from hetstage.workflow.plan.allocation import is_here
 from hetstage.workflow.plan.planner import Plan
 from hetstage.workflow.plan.run_folder import RunFolder
-from hetstage.workflow.plan.supervisor import Attempt, Cause, Failure, Record, Supervisor
+from hetstage.workflow.plan.supervisor import Attempt, Failure, JobRecord, StopCause, Supervisor
 from hetstage.workflow.spec.schema import Workflow
-from hetstage.workflow.spec.values import SERVER_NAME
+from hetstage.workflow.spec.values import SERVER_JOB
 
 FORMAT_VERSION = 1
 
@@ -82,11 +82,11 @@ class RunState:
             self._variables[stream.name] = VariablePlan(
                 stream.name, list(writers), list(readers), stream.queue, stream.keep_all
             )
-        seats = self._placement.seats
-        self._hosts = {name: dict(Counter(seat.host for seat in seats[name])) for name in seats}
+        slots = self._placement.slots
+        self._hosts = {name: dict(Counter(slot.host for slot in slots[name])) for name in slots}
         self._past_jobs: dict[str, list[dict[str, Any]]] = {}
 
-    def restart_text(self, record: Record) -> str:
+    def restart_text(self, record: JobRecord) -> str:
         """For a task that has just been started again."""
         job, failed = record.job, record.attempts[-2]
         assert failed.failure
@@ -94,7 +94,7 @@ class RunState:
         cause = f"task {job.name!r}{where}: {failure_text(self._failure(job.name, failed.failure))}"
         return f"{cause.rstrip('.')}. Restart {record.restarts_used} of {job.restarts}."
 
-    def ending_text(self, record: Record) -> str:
+    def ending_text(self, record: JobRecord) -> str:
         """How its last job has ended; nothing if well."""
         attempt = record.attempts[-1]
         if attempt.failure:
@@ -140,7 +140,7 @@ class RunState:
     def _log_name(self, task: str) -> str:
         return str(self.folder.log(task).relative_to(self.folder.path))
 
-    def _task(self, record: Record, counters: dict[str, Any], now: float) -> dict[str, Any]:
+    def _task(self, record: JobRecord, counters: dict[str, Any], now: float) -> dict[str, Any]:
         job, name, attempts = record.job, record.job.name, record.attempts
         started = attempts[0].started if attempts else None
         if attempts and record.state not in ("running", "waiting"):
@@ -150,7 +150,7 @@ class RunState:
             "ranks": job.ranks,
             "hosts": self._hosts[name],
             "processes": [
-                {"rank": rank, "host": self._placement.seats[name][rank].host, "pid": pid}
+                {"rank": rank, "host": self._placement.slots[name][rank].host, "pid": pid}
                 for rank, pid in self.pids.get(name, {}).items()
             ],
             "ensemble": self.plan.tasks[name].ensemble,
@@ -183,7 +183,7 @@ class RunState:
     def _failure(self, task: str, failure: Failure) -> dict[str, Any]:
         host = None
         if failure.rank is not None and not all(map(is_here, self._placement.servers)):
-            host = self._placement.seats[task][failure.rank].host
+            host = self._placement.slots[task][failure.rank].host
         return {"rank": failure.rank, "host": host, "text": failure.text}
 
     def _servers(self) -> list[dict[str, Any]]:
@@ -213,13 +213,13 @@ class RunState:
             "external": bool(data and data.external),
         }
 
-    def _cause(self, cause: Cause) -> dict[str, Any]:
+    def _cause(self, cause: StopCause) -> dict[str, Any]:
         found: dict[str, Any] = {"kind": cause.kind, "task": cause.task, "rank": None}
         found |= {"text": "\n".join(cause.lines), "output": [], "log": None}
         if cause.task and (failure := self.supervisor.records[cause.task].failure):
             found |= {"rank": failure.rank, "text": failure.text, "log": self._log_name(cause.task)}
             found["output"] = self.logs[cause.task].tail(failure.rank)
-        elif cause.kind == "server" and (log := self.folder.log(SERVER_NAME)).exists():
-            found["log"] = self._log_name(SERVER_NAME)
+        elif cause.kind == "server" and (log := self.folder.log(SERVER_JOB)).exists():
+            found["log"] = self._log_name(SERVER_JOB)
             found["output"] = log.read_text(errors="replace").splitlines()[-TAIL_LINES:]
         return found

@@ -9,7 +9,7 @@ from hetstage.errors import WorkflowError
 from hetstage.workflow.plan.schedulers import Host, Scheduler, Slurm, active_scheduler
 from hetstage.workflow.plan.schedulers.base import numbered
 from hetstage.workflow.spec import hostlist
-from hetstage.workflow.spec.diagnostics import Fault, Faults, suggest
+from hetstage.workflow.spec.diagnostics import Diagnostic, DiagnosticError, suggest
 from hetstage.workflow.spec.schema import Workflow
 
 
@@ -27,14 +27,14 @@ def is_here(host: str) -> bool:
 
 
 def find_allocation(workflow: Workflow) -> Allocation:
-    """Raises `Faults`."""
+    """Raises `DiagnosticError`."""
     try:
         whole = whole_allocation()
     except WorkflowError as error:
-        raise Faults(Fault(("launcher",), str(error))) from None
+        raise DiagnosticError(Diagnostic(("launcher",), str(error))) from None
     if workflow.launcher == "srun" and not whole.uses_srun:
         remedy = "Run hetstage under sbatch or salloc, or write `launcher: auto`."
-        raise Faults(Fault(("launcher",), f"srun needs a Slurm allocation. {remedy}"))
+        raise DiagnosticError(Diagnostic(("launcher",), f"srun needs a Slurm allocation. {remedy}"))
     if whole.scheduler:
         hosts = _within(whole.scheduler, whole.hosts, workflow.hosts or [])
     else:
@@ -68,7 +68,7 @@ def _within(scheduler: Scheduler, granted: Iterable[Host], listed: list[str]) ->
     hosts, items = {host.name: host for host in granted}, {_name(item): item for item in listed}
     if outside := sorted(items.keys() - hosts.keys()):
         cause = f"{outside[0]!r} is not in the {scheduler.name} allocation"
-        raise Faults(Fault(("hosts",), f"{cause}. {suggest(outside[0], hosts)}"))
+        raise DiagnosticError(Diagnostic(("hosts",), f"{cause}. {suggest(outside[0], hosts)}"))
     chosen = [host for host in hosts.values() if not items or host.name in items]
     if scheduler.enforces_counts:
         return chosen

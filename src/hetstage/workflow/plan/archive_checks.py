@@ -7,30 +7,30 @@ from pathlib import Path
 
 from hetstage.archives import formats
 from hetstage.workflow.plan.run_folder import OWN_FILES
-from hetstage.workflow.spec.diagnostics import Fault
+from hetstage.workflow.spec.diagnostics import Diagnostic
 from hetstage.workflow.spec.schema import Archive, Workflow
 from hetstage.workflow.spec.values import SWITCHES
 
 
-def archive_faults(
+def archive_errors(
     workflow: Workflow, run_dir: Path, can_create_in: Callable[[Path], bool]
-) -> Iterator[Fault]:
+) -> Iterator[Diagnostic]:
     archives = {name: data.archive for name, data in workflow.data.items() if data.archive}
     paths = {name: Path(os.path.realpath(run_dir / each.path)) for name, each in archives.items()}
     owners = {path: name for name, path in paths.items()}
     for variable, archive in archives.items():
         text = (
-            _path_fault(variable, archive.path, run_dir, can_create_in)
-            or _option_fault(archive)
-            or _name_fault(variable, archives, paths)
+            _path_error(variable, archive.path, run_dir, can_create_in)
+            or _option_error(archive)
+            or _name_error(variable, archives, paths)
         )
         if outer := next((owners[up] for up in paths[variable].parents if up in owners), None):
             text = text or f"this archive lies within that of {outer!r}. Give both the same path."
         if text:
-            yield Fault(("data", variable, "archive"), text)
+            yield Diagnostic(("data", variable, "archive"), text)
 
 
-def _option_fault(archive: Archive) -> str | None:
+def _option_error(archive: Archive) -> str | None:
     kind = formats.format_of(archive.path)
     compression = archive.compression or kind.compressions[0]
     try:
@@ -40,7 +40,7 @@ def _option_fault(archive: Archive) -> str | None:
     return formats.missing_package(kind, compression)
 
 
-def _path_fault(
+def _path_error(
     variable: str, archive: str, run_dir: Path, can_create_in: Callable[[Path], bool]
 ) -> str | None:
     path, is_folder = Path(os.path.normpath(archive)), formats.format_of(archive).is_folder
@@ -62,7 +62,7 @@ def _path_fault(
     return None
 
 
-def _name_fault(variable: str, archives: dict[str, Archive], paths: dict[str, Path]) -> str | None:
+def _name_error(variable: str, archives: dict[str, Archive], paths: dict[str, Path]) -> str | None:
     kind, path = formats.format_of(archives[variable].path), paths[variable]
     if kind is formats.VTKHDF:
         mates = (name for name in archives if paths[name] == path)

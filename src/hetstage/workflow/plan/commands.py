@@ -11,7 +11,7 @@ from hetstage.base.paths import PYTHON_NAME
 from hetstage.errors import WorkflowError
 from hetstage.programs.program import Program, own_folders, which
 from hetstage.workflow.jobs.standalone import python_main
-from hetstage.workflow.spec.diagnostics import nearest
+from hetstage.workflow.spec.diagnostics import closest_match
 
 _PYTHON_SWITCHES = re.compile(r"-[bBdEIOPqRsSuv]+|-[WX].+")
 
@@ -62,7 +62,7 @@ def _existing(kind: str, name: str, cwd: Path) -> Path:
     if os.access(path, os.F_OK):
         return path
     listable = os.access(path.parent, os.R_OK) and path.parent.is_dir()
-    match = listable and nearest(path.name, (entry.name for entry in path.parent.iterdir()))
+    match = listable and closest_match(path.name, (entry.name for entry in path.parent.iterdir()))
     remedy = "Fix the path, or have an earlier task make it in $HETSTAGE_RUN_DIR."
     if match:
         remedy = f"Did you mean {match!r}?"

@@ -11,11 +11,16 @@ from hetstage.base import paths as _paths
 from hetstage.errors import WorkflowError
 from hetstage.workflow.plan import machine_checks
 from hetstage.workflow.spec import copies, document, file_patterns, params, schema
-from hetstage.workflow.spec.diagnostics import Fault, Faults, Location, refusal
+from hetstage.workflow.spec.diagnostics import (
+    Diagnostic,
+    DiagnosticError,
+    Location,
+    as_workflow_error,
+)
 from hetstage.workflow.spec.document import Node
 from hetstage.workflow.spec.hostlist import expand
 from hetstage.workflow.spec.schema import Data, Task, Workflow
-from hetstage.workflow.spec.structure import structure_faults
+from hetstage.workflow.spec.structure import structure_errors
 
 DEFAULT_FILE = "workflow.yaml"
 
@@ -75,25 +80,25 @@ class WorkflowFile:
             workflow = schema.validate(tree | {"name": tree.get("name") or name})
             workflow = self._anchored(workflow)
             if self._select:
-                _refuse(structure_faults(workflow))
+                _raise_if_any(structure_errors(workflow))
                 workflow = self._select(workflow, run_dir)
-            faults = [*structure_faults(workflow), *machine_checks.file_faults(workflow, run_dir)]
-            _refuse(faults or machine_checks.launch_faults(workflow))
+            errors = [*structure_errors(workflow), *machine_checks.file_errors(workflow, run_dir)]
+            _raise_if_any(errors or machine_checks.launch_errors(workflow))
         return workflow
 
     @contextmanager
     def _located(self, root: Node) -> Iterator[None]:
         try:
             yield
-        except Faults as found:
+        except DiagnosticError as found:
             lines = [
                 (
-                    fault.where if isinstance(fault.where, int) else root.line_of(fault.where),
-                    params.spelt(fault.text),
+                    error.where if isinstance(error.where, int) else root.line_of(error.where),
+                    params.unexpanded(error.text),
                 )
-                for fault in _once_an_ensemble(found.faults, root)
+                for error in _once_per_ensemble(found.errors, root)
             ]
-            raise refusal(lines, self._place) from None
+            raise as_workflow_error(lines, self._place) from None
 
     def _anchored(self, workflow: Workflow) -> Workflow:
         def anchor(path: str) -> str:
@@ -131,22 +136,22 @@ class WorkflowFile:
         )
 
 
-def _once_an_ensemble(faults: Iterable[Fault], root: Node) -> Iterator[Fault]:
+def _once_per_ensemble(errors: Iterable[Diagnostic], root: Node) -> Iterator[Diagnostic]:
     """Copies mostly share their faults, so the first that has any in a key speaks for all."""
     tasks = root.entries.get("tasks", Node("", 0)).entries
     first: dict[object, str] = {}
-    for fault in faults:
-        match fault.where:
+    for error in errors:
+        match error.where:
             case ("tasks", str(name), *keys) if name in tasks:
                 ensemble = tasks[name].entries.get("ensemble", Node(name, 0)).value
                 if first.setdefault((str(ensemble), *keys[:1]), name) != name:
                     continue
-        yield fault
+        yield error
 
 
-def _refuse(faults: Iterable[Fault]) -> None:
-    if found := list(faults):
-        raise Faults(*found)
+def _raise_if_any(errors: Iterable[Diagnostic]) -> None:
+    if found := list(errors):
+        raise DiagnosticError(*found)
 
 
 class _Dumper(yaml.SafeDumper):

@@ -11,65 +11,65 @@ from hetstage.arrays import kernels
 from hetstage.base import paths
 from hetstage.errors import WorkflowError
 from hetstage.workflow.plan.allocation import find_allocation
-from hetstage.workflow.plan.archive_checks import archive_faults
+from hetstage.workflow.plan.archive_checks import archive_errors
 from hetstage.workflow.plan.commands import MissingPath
 from hetstage.workflow.plan.placement import place
-from hetstage.workflow.plan.planner import first_starter, group_starter, task_program
-from hetstage.workflow.spec.diagnostics import Fault
+from hetstage.workflow.plan.planner import first_launcher, group_launcher, task_program
+from hetstage.workflow.spec.diagnostics import Diagnostic
 from hetstage.workflow.spec.schema import Source, Task, Workflow
 from hetstage.workflow.spec.structure import is_launcher
-from hetstage.workflow.spec.task_order import Order
+from hetstage.workflow.spec.task_order import TaskOrder
 
 
-def file_faults(workflow: Workflow, run_dir: Path) -> Iterator[Fault]:
+def file_errors(workflow: Workflow, run_dir: Path) -> Iterator[Diagnostic]:
     """In the programs, files and folders that it names, whatever its structure."""
-    order = Order(workflow)
+    order = TaskOrder(workflow)
     for name, task in workflow.tasks.items():
         if task.command and task.command[0] and not is_launcher(task.command[0]):
             is_late = bool(task.after or order.earlier_turns(name))
-            yield from _program_faults(name, task.at(0), workflow, run_dir, is_late)
+            yield from _program_errors(name, task.at(0), workflow, run_dir, is_late)
     for index, plugin in enumerate(workflow.staging.plugins):
-        if text := _plugin_fault(plugin):
-            yield Fault(("staging", "plugins", index), text)
+        if text := _plugin_error(plugin):
+            yield Diagnostic(("staging", "plugins", index), text)
     try:
         kernels.load(workflow.staging.kernels)
     except ValueError as error:
-        yield Fault(("staging", "kernels"), str(error))
+        yield Diagnostic(("staging", "kernels"), str(error))
     for key in ("spill", "service"):
         if isinstance(path := getattr(workflow.staging, key), str) and not _can_create_in(
             Path(path)
         ):
-            yield Fault(("staging", key), f"cannot write in {path!r}. Choose another folder.")
+            yield Diagnostic(("staging", key), f"cannot write in {path!r}. Choose another folder.")
     if (service := workflow.staging.service) and paths.real(service) == paths.real(run_dir):
         cause = "the service outlives the run, and cannot have the run's folder"
-        yield Fault(("staging", "service"), f"{cause}. Choose another.")
-    yield from _coarray_faults(workflow)
-    yield from archive_faults(workflow, run_dir, _can_create_in)
+        yield Diagnostic(("staging", "service"), f"{cause}. Choose another.")
+    yield from _coarray_errors(workflow)
+    yield from archive_errors(workflow, run_dir, _can_create_in)
     archives = {run_dir / data.archive.path for data in workflow.data.values() if data.archive}
     for variable, data in workflow.data.items():
-        if data.source and (text := _source_fault(data.source, archives)):
-            yield Fault(("data", variable, "source"), f"the source of {variable!r}: {text}")
+        if data.source and (text := _source_error(data.source, archives)):
+            yield Diagnostic(("data", variable, "source"), f"the source of {variable!r}: {text}")
 
 
-def launch_faults(workflow: Workflow) -> Iterator[Fault]:
+def launch_errors(workflow: Workflow) -> Iterator[Diagnostic]:
     """In finding hosts and an MPI for its jobs. For a workflow with no other faults."""
     placement = place(workflow, find_allocation(workflow))
-    faults = []
+    errors = []
     for name, task in workflow.tasks.items():
         try:
-            first_starter(name, task, placement)
+            first_launcher(name, task, placement)
         except WorkflowError as error:
-            faults.append(Fault(("tasks", name, "ranks"), f"task {name!r}: {error}"))
-    yield from faults
+            errors.append(Diagnostic(("tasks", name, "ranks"), f"task {name!r}: {error}"))
+    yield from errors
     try:
         if not workflow.staging.service:
-            group_starter(placement)
+            group_launcher(placement)
     except WorkflowError as error:
-        if not faults:
-            yield Fault(("staging", "servers"), f"the group of staging servers: {error}")
+        if not errors:
+            yield Diagnostic(("staging", "servers"), f"the group of staging servers: {error}")
 
 
-def _coarray_faults(workflow: Workflow) -> Iterator[Fault]:
+def _coarray_errors(workflow: Workflow) -> Iterator[Diagnostic]:
     users: dict[tuple[str, Path, str | None], str] = {}
     for name, task in workflow.tasks.items():
         if not isinstance(task.coarrays, str):
@@ -77,15 +77,15 @@ def _coarray_faults(workflow: Workflow) -> Iterator[Fault]:
         where, folder = ("tasks", name, "coarrays"), Path(task.coarrays)
         files = (task.ensemble or name, folder, task.env.get("PCAF_PREFIX"))
         if not _can_create_in(folder):
-            yield Fault(where, f"cannot write in {task.coarrays!r}. Choose another folder.")
+            yield Diagnostic(where, f"cannot write in {task.coarrays!r}. Choose another folder.")
         elif (first := users.setdefault(files, name)) != name:
             cause = f"tasks {first!r} and {name!r} would take each other's coarrays"
-            yield Fault(where, f"{cause}. Put $copy in the folder's name, or write `true`.")
+            yield Diagnostic(where, f"{cause}. Put $copy in the folder's name, or write `true`.")
 
 
-def _program_faults(
+def _program_errors(
     name: str, task: Task, workflow: Workflow, run_dir: Path, is_late: bool
-) -> Iterator[Fault]:
+) -> Iterator[Diagnostic]:
     try:
         task_program(task, workflow)
     except WorkflowError as error:
@@ -95,10 +95,10 @@ def _program_faults(
         )
         if not is_to_come:
             key = "command" if os.access(task.cwd, os.X_OK) else "cwd"
-            yield Fault(("tasks", name, key), f"task {name!r}: {error}")
+            yield Diagnostic(("tasks", name, key), f"task {name!r}: {error}")
 
 
-def _source_fault(source: Source, archives: set[Path]) -> str | None:
+def _source_error(source: Source, archives: set[Path]) -> str | None:
     from hetstage.workflow.jobs.sources import formats  # h5py is slow to load.
 
     path = paths.real(source.split()[0])
@@ -112,7 +112,7 @@ def _source_fault(source: Source, archives: set[Path]) -> str | None:
     return None
 
 
-def _plugin_fault(plugin: str) -> str | None:
+def _plugin_error(plugin: str) -> str | None:
     if not os.access(plugin, os.R_OK) or not Path(plugin).is_file():
         remedy = "Give its path from the workflow file's folder."
         return f"the plugin file {plugin!r} cannot be read. {remedy}"

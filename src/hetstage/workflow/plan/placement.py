@@ -9,15 +9,15 @@ from dataclasses import dataclass
 from hetstage.service._settings import MAX_SERVERS
 from hetstage.workflow.plan.allocation import Allocation
 from hetstage.workflow.plan.schedulers import Host
-from hetstage.workflow.spec.diagnostics import Fault, Faults, Location, suggest
+from hetstage.workflow.spec.diagnostics import Diagnostic, DiagnosticError, Location, suggest
 from hetstage.workflow.spec.schema import Task, Workflow
-from hetstage.workflow.spec.task_order import Order
+from hetstage.workflow.spec.task_order import TaskOrder
 
 _MORE_HOSTS = "Allocate more hosts, or name more with --hosts"
 
 
 @dataclass(frozen=True)
-class Seat:
+class Slot:
     host: str
     gpus: tuple[str, ...] = ()
 
@@ -26,7 +26,7 @@ class Seat:
 class Placement:
     allocation: Allocation
     #: For each task, by rank. Ranks fill hosts in the allocation's order, as servers do.
-    seats: dict[str, list[Seat]]
+    slots: dict[str, list[Slot]]
     #: The host of each server.
     servers: list[str]
     #: The servers that keep blocks. The others relay.
@@ -34,40 +34,42 @@ class Placement:
 
 
 def place(workflow: Workflow, allocation: Allocation) -> Placement:
-    """For a workflow with a sound structure. Raises `Faults`."""
+    """For a workflow with a sound structure. Raises `DiagnosticError`."""
     names = [host.name for host in allocation.hosts]
-    if faults := list(_unknown_hosts(workflow, names)):
-        raise Faults(*faults)
+    if errors := list(_unknown_hosts(workflow, names)):
+        raise DiagnosticError(*errors)
     dedicated = _dedicated(workflow, names)
-    floor = _Floor(workflow, [host for host in allocation.hosts if host.name not in dedicated])
+    placer = _Placer(workflow, [host for host in allocation.hosts if host.name not in dedicated])
     # The hardest to please go first.
-    for name in sorted(workflow.tasks, key=lambda name: _freedom(workflow.tasks[name])):
-        floor.seat(name)
-    busy = {seat.host for seats in floor.seats.values() for seat in seats}
-    keepers = dedicated or busy
-    counts = {n: workflow.staging.servers if n in keepers else int(n in busy) for n in names}
+    for name in sorted(workflow.tasks, key=lambda name: _placement_order(workflow.tasks[name])):
+        placer.slot(name)
+    busy = {slot.host for slots in placer.slots.values() for slot in slots}
+    store_hosts = dedicated or busy
+    counts = {n: workflow.staging.servers if n in store_hosts else int(n in busy) for n in names}
     if (total := sum(counts.values())) > MAX_SERVERS:
         cause = f"that makes {total} servers in all, over the limit of {MAX_SERVERS}"
-        raise _refusal(("staging", "servers"), f"{cause}. Use fewer.")
+        raise _error(("staging", "servers"), f"{cause}. Use fewer.")
     servers = list(Counter(counts).elements())
-    stores = [number for number, host in enumerate(servers) if host in keepers]
-    return Placement(allocation, {n: floor.seats[n] for n in workflow.tasks}, servers, stores)
+    stores = [number for number, host in enumerate(servers) if host in store_hosts]
+    return Placement(allocation, {n: placer.slots[n] for n in workflow.tasks}, servers, stores)
 
 
-def _refusal(where: Location, text: str) -> Faults:
-    return Faults(Fault(where, text))
+def _error(where: Location, text: str) -> DiagnosticError:
+    return DiagnosticError(Diagnostic(where, text))
 
 
-def _freedom(task: Task) -> tuple[bool | int, ...]:
+def _placement_order(task: Task) -> tuple[bool | int, ...]:
     return (not task.hosts, bool(task.near), not task.nodes, -task.gpus, -task.cpus, -task.ranks)
 
 
-def _unknown_hosts(workflow: Workflow, names: list[str]) -> Iterator[Fault]:
+def _unknown_hosts(workflow: Workflow, names: list[str]) -> Iterator[Diagnostic]:
     lists: dict[Location, list[str] | None] = {("staging", "hosts"): workflow.staging.hosts}
     lists |= {("tasks", name, "hosts"): task.hosts for name, task in workflow.tasks.items()}
     for where, hosts in lists.items():
         for host in sorted(set(hosts or []).difference(names))[:1]:
-            yield Fault(where, f"{host!r} is not one of the run's hosts. {suggest(host, names)}")
+            yield Diagnostic(
+                where, f"{host!r} is not one of the run's hosts. {suggest(host, names)}"
+            )
 
 
 def _dedicated(workflow: Workflow, names: list[str]) -> set[str]:
@@ -79,12 +81,12 @@ def _dedicated(workflow: Workflow, names: list[str]) -> set[str]:
         wanted = staging.nodes or len(chosen)
         cause = f"staging wants {wanted} of the {len(names)} hosts, which leaves the tasks too few"
         where = ("staging", "hosts" if staging.hosts else "nodes")
-        raise _refusal(where, f"{cause}. {_MORE_HOSTS}.")
+        raise _error(where, f"{cause}. {_MORE_HOSTS}.")
     return chosen
 
 
 @dataclass(frozen=True)
-class _Claim:
+class _Assignment:
     """What one task holds of one host. CPUs are numbered only to be counted."""
 
     task: str
@@ -92,35 +94,39 @@ class _Claim:
     gpus: frozenset[str]
 
 
-class _Vacancy:
+class _FreeResources:
     """What is left of a host beside some claims."""
 
-    def __init__(self, host: Host, claims: list[_Claim]) -> None:
+    def __init__(self, host: Host, assignments: list[_Assignment]) -> None:
         self.host = host
-        self.tenants = [claim.task for claim in claims]
-        self.taken = {cpu for claim in claims for cpu in claim.cpus}
+        self.occupants = [assignment.task for assignment in assignments]
+        self.taken = {cpu for assignment in assignments for cpu in assignment.cpus}
         self.cpus = None if host.cpus is None else max(0, host.cpus - len(self.taken))
-        self.gpus = [gpu for gpu in host.gpus if not any(gpu in claim.gpus for claim in claims)]
+        self.gpus = [
+            gpu
+            for gpu in host.gpus
+            if not any(gpu in assignment.gpus for assignment in assignments)
+        ]
 
-    def room(self, task: Task) -> int:
+    def capacity(self, task: Task) -> int:
         """For how many ranks."""
         by_cpus = task.ranks if self.cpus is None else self.cpus // task.cpus
         return min(by_cpus, len(self.gpus) // task.gpus) if task.gpus else by_cpus
 
-    def claim(self, name: str, task: Task, ranks: int) -> _Claim:
-        free = (cpu for cpu in itertools.count() if cpu not in self.taken)
+    def assignment(self, name: str, task: Task, ranks: int) -> _Assignment:
+        unused = (cpu for cpu in itertools.count() if cpu not in self.taken)
         cores = math.ceil(ranks * task.cpus / self.host.cpus_per_core)
-        cpus = frozenset(itertools.islice(free, cores * self.host.cpus_per_core))
-        return _Claim(name, cpus, frozenset(self.gpus[: ranks * task.gpus]))
+        cpus = frozenset(itertools.islice(unused, cores * self.host.cpus_per_core))
+        return _Assignment(name, cpus, frozenset(self.gpus[: ranks * task.gpus]))
 
 
-class _Floor:
+class _Placer:
     """Seats tasks one by one. Two share a CPU or GPU only if they never run together."""
 
     def __init__(self, workflow: Workflow, hosts: list[Host]) -> None:
-        self.seats: dict[str, list[Seat]] = {}
+        self.slots: dict[str, list[Slot]] = {}
         self._tasks = workflow.tasks
-        self._order = Order(workflow)
+        self._order = TaskOrder(workflow)
         self._near = {name: self._order.near(name) for name in workflow.tasks}
         #: A task that is near several follows the last of them.
         self._followers: dict[str, list[str]] = {name: [] for name in workflow.tasks}
@@ -128,102 +134,116 @@ class _Floor:
             if others:
                 self._followers[others[-1]].append(name)
         self._hosts = {host.name: host for host in hosts}
-        self._claims: dict[str, list[_Claim]] = {host.name: [] for host in hosts}
+        self._assignments: dict[str, list[_Assignment]] = {host.name: [] for host in hosts}
 
-    def seat(self, name: str) -> None:
+    def slot(self, name: str) -> None:
         """With the tasks that are near it, before others take their room."""
         task = self._tasks[name]
         for other in self._near[name]:
-            if other not in self.seats:
-                self.seat(other)
-        if name in self.seats:
+            if other not in self.slots:
+                self.slot(other)
+        if name in self.slots:
             return
-        vacancies = [self._vacancy(name, host) for host in self._candidates(name)]
-        chosen = self._choose(name, vacancies)
-        self.seats[name] = []
-        for vacancy, ranks in zip(chosen, _deal(task, chosen), strict=True):
-            self._claims[vacancy.host.name].append(vacancy.claim(name, task, ranks))
-            self.seats[name] += [
-                Seat(vacancy.host.name, tuple(vacancy.gpus[n * task.gpus : (n + 1) * task.gpus]))
+        candidates = [self._free_resources(name, host) for host in self._candidates(name)]
+        chosen = self._choose(name, candidates)
+        self.slots[name] = []
+        for free, ranks in zip(chosen, _ranks_per_host(task, chosen), strict=True):
+            self._assignments[free.host.name].append(free.assignment(name, task, ranks))
+            self.slots[name] += [
+                Slot(free.host.name, tuple(free.gpus[n * task.gpus : (n + 1) * task.gpus]))
                 for n in range(ranks)
             ]
         for follower in self._followers[name]:
-            self.seat(follower)
+            self.slot(follower)
 
-    def _party(self, name: str) -> list[str]:
-        return [name, *(member for f in self._followers[name] for member in self._party(f))]
+    def _with_followers(self, name: str) -> list[str]:
+        return [
+            name,
+            *(member for f in self._followers[name] for member in self._with_followers(f)),
+        ]
 
     def _candidates(self, name: str) -> list[str]:
-        near = {seat.host for other in self._near[name] for seat in self.seats[other]}
+        near = {slot.host for other in self._near[name] for slot in self.slots[other]}
         named = near or set(self._tasks[name].hosts or self._hosts)
         return [host for host in self._hosts if host in named]
 
-    def _vacancy(self, name: str, host: str) -> _Vacancy:
-        claims = [claim for claim in self._claims[host] if self._order.overlap(name, claim.task)]
-        return _Vacancy(self._hosts[host], claims)
+    def _free_resources(self, name: str, host: str) -> _FreeResources:
+        assignments = [
+            assignment
+            for assignment in self._assignments[host]
+            if self._order.overlap(name, assignment.task)
+        ]
+        return _FreeResources(self._hosts[host], assignments)
 
-    def _choose(self, name: str, vacancies: list[_Vacancy]) -> list[_Vacancy]:
+    def _choose(self, name: str, candidates: list[_FreeResources]) -> list[_FreeResources]:
         """The emptiest that will do, in the order given."""
         task = self._tasks[name]
-        if task.nodes and task.nodes > len(vacancies):
-            cause = f"task {name!r} wants {task.nodes} nodes, and can have {len(vacancies)}"
+        if task.nodes and task.nodes > len(candidates):
+            cause = f"task {name!r} wants {task.nodes} nodes, and can have {len(candidates)}"
             remedy = f"Give {task.near!r} more" if task.near else _MORE_HOSTS
-            raise _refusal(("tasks", name, "nodes"), f"{cause}. {remedy}.")
-        usable = [vacancy for vacancy in vacancies if vacancy.room(task)]
-        usable.sort(key=lambda vacancy: (-vacancy.room(task), len(vacancy.taken)))
+            raise _error(("tasks", name, "nodes"), f"{cause}. {remedy}.")
+        usable = [free for free in candidates if free.capacity(task)]
+        usable.sort(key=lambda free: (-free.capacity(task), len(free.taken)))
         count = len(task.hosts or []) or task.nodes
         best = usable[: count or min(task.ranks, self._spread(name, usable))]
-        if len(best) < (count or 1) or sum(vacancy.room(task) for vacancy in best) < task.ranks:
-            raise self._no_room(name, vacancies)
-        return sorted(best, key=vacancies.index)
+        if len(best) < (count or 1) or sum(free.capacity(task) for free in best) < task.ranks:
+            raise self._does_not_fit(name, candidates)
+        return sorted(best, key=candidates.index)
 
-    def _spread(self, name: str, usable: list[_Vacancy]) -> int:
+    def _spread(self, name: str, usable: list[_FreeResources]) -> int:
         """Over how many hosts, for a task that does not say."""
         task = self._tasks[name]
         if task.near:
             return len(usable)
         beside = {n: other for n, other in self._tasks.items() if self._order.overlap(name, n)}
-        party = [beside[member] for member in self._party(name) if member in beside]
-        cpus = sum(member.ranks * member.cpus for member in party)
-        gpus = sum(member.ranks * member.gpus for member in party)
+        group = [beside[member] for member in self._with_followers(name) if member in beside]
+        cpus = sum(member.ranks * member.cpus for member in group)
+        gpus = sum(member.ranks * member.gpus for member in group)
         least = 1
-        if any(vacancy.cpus is None for vacancy in usable):  # Its share, then.
+        if any(free.cpus is None for free in usable):  # Its share, then.
             least = round(len(usable) * cpus / sum(t.ranks * t.cpus for t in beside.values()))
         ranks = task.ranks
-        for count, vacancy in enumerate(usable, 1):
-            ranks -= vacancy.room(task)
-            cpus -= cpus if vacancy.cpus is None else vacancy.cpus
-            gpus -= len(vacancy.gpus)
+        for count, free in enumerate(usable, 1):
+            ranks -= free.capacity(task)
+            cpus -= cpus if free.cpus is None else free.cpus
+            gpus -= len(free.gpus)
             if count >= least and max(ranks, cpus, gpus) <= 0:
                 return count
         return len(usable)
 
-    def _no_room(self, name: str, vacancies: list[_Vacancy]) -> Faults:
+    def _does_not_fit(self, name: str, candidates: list[_FreeResources]) -> DiagnosticError:
         task = self._tasks[name]
         needs = f"{task.ranks} x {task.cpus} CPUs" + f" and {task.gpus} GPUs" * bool(task.gpus)
         needs += f" on {task.nodes} nodes" if task.nodes else ""
         left = [
             f"{v.host.name} has {'any' if v.cpus is None else v.cpus} CPUs"
             + f" and {len(v.gpus)} GPUs" * bool(task.gpus)
-            for v in vacancies[:4]
+            for v in candidates[:4]
         ]
-        tenants = list(dict.fromkeys(repr(tenant) for v in vacancies for tenant in v.tenants))
-        if len(tenants) > 6:
-            tenants[5:] = [f"{len(tenants) - 5} more"]
-        beside = f"beside {', '.join(tenants)}, " if tenants else ""
+        occupants = list(
+            dict.fromkeys(repr(occupant) for v in candidates for occupant in v.occupants)
+        )
+        if len(occupants) > 6:
+            occupants[5:] = [f"{len(occupants) - 5} more"]
+        beside = f"beside {', '.join(occupants)}, " if occupants else ""
         cause = f"task {name!r} needs {needs}, but {beside}{', '.join(left)}"
-        cause += ", ..." * (len(vacancies) > len(left))
-        if tenants and any(v.host.cpus_per_core > 1 for v in vacancies):
+        cause += ", ..." * (len(candidates) > len(left))
+        if occupants and any(v.host.cpus_per_core > 1 for v in candidates):
             cause += " (Slurm gives each task whole cores)"
         remedy = f"{_MORE_HOSTS} HOST:CPUS{':GPUS' * bool(task.gpus)}; or use fewer"
-        remedy += ", or order the tasks with `after`" * bool(tenants)
+        remedy += ", or order the tasks with `after`" * bool(occupants)
         key = next((k for k in ("gpus", "hosts", "near", "nodes") if getattr(task, k)), "ranks")
-        return _refusal(("tasks", name, key), f"{cause}. {remedy}.")
+        return _error(("tasks", name, key), f"{cause}. {remedy}.")
 
 
-def _deal(task: Task, vacancies: list[_Vacancy]) -> list[int]:
+def _ranks_per_host(task: Task, candidates: list[_FreeResources]) -> list[int]:
     """How many ranks each gets: as evenly as their room allows."""
-    rooms = [vacancy.room(task) for vacancy in vacancies]
-    turns = (i for level in range(max(rooms)) for i, room in enumerate(rooms) if level < room)
+    capacities = [free.capacity(task) for free in candidates]
+    turns = (
+        i
+        for level in range(max(capacities))
+        for i, capacity in enumerate(capacities)
+        if level < capacity
+    )
     dealt = Counter(itertools.islice(turns, task.ranks))
-    return [dealt[index] for index in range(len(rooms))]
+    return [dealt[index] for index in range(len(capacities))]

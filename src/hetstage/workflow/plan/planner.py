@@ -26,16 +26,16 @@ from hetstage.service.group import WORKING_FOLDER
 from hetstage.workflow.plan import dask_cluster, hdf5_connector
 from hetstage.workflow.plan.allocation import find_allocation, is_here
 from hetstage.workflow.plan.commands import find_program
-from hetstage.workflow.plan.mpi_launcher import Request, Starter, choose_starter
-from hetstage.workflow.plan.placement import Placement, Seat, place
+from hetstage.workflow.plan.mpi_launcher import JobRequest, MpiLauncher, choose_launcher
+from hetstage.workflow.plan.placement import Placement, Slot, place
 from hetstage.workflow.plan.preloads import task_environment
 from hetstage.workflow.plan.run_folder import RunFolder
 from hetstage.workflow.plan.supervisor import Job
 from hetstage.workflow.spec import file_patterns as files
 from hetstage.workflow.spec import source_order
 from hetstage.workflow.spec.schema import Data, Read, Task, Workflow, Write
-from hetstage.workflow.spec.task_order import Order
-from hetstage.workflow.spec.values import ARCHIVER_PREFIX, SERVER_NAME, SOURCE_PREFIX
+from hetstage.workflow.spec.task_order import TaskOrder
+from hetstage.workflow.spec.values import ARCHIVER_PREFIX, SERVER_JOB, SOURCE_PREFIX
 
 
 @dataclass(frozen=True)
@@ -63,15 +63,15 @@ def make_plan(workflow: Workflow, folder: RunFolder) -> Plan:
     own = _source_tasks(workflow, folder)
     for name in workflow.data:
         if name in archives:
-            own[_own_name(ARCHIVER_PREFIX, name)] = archivers[name]
+            own[_builtin_name(ARCHIVER_PREFIX, name)] = archivers[name]
     tasks = workflow.tasks | own
     variables = _variables(workflow, tasks)
     placement = place(workflow, find_allocation(workflow))
     # Archivers may share a file, and so they share a host.
-    desk = Seat(next(filter(is_here, placement.servers), placement.servers[placement.stores[0]]))
-    seats = {name: [desk] * task.ranks for name, task in own.items()}
-    placement = replace(placement, seats=placement.seats | seats)
-    streams = list(_streams(workflow, tasks))
+    slot = Slot(next(filter(is_here, placement.servers), placement.servers[placement.stores[0]]))
+    slots = {name: [slot] * task.ranks for name, task in own.items()}
+    placement = replace(placement, slots=placement.slots | slots)
+    streams = list(_file_plans(workflow, tasks))
     jobs = _jobs(workflow, tasks, variables, streams)
     return Plan(tasks, jobs, variables, archives, placement, streams)
 
@@ -90,14 +90,14 @@ def task_program(task: Task, workflow: Workflow) -> Program:
     return program
 
 
-def task_request(name: str, task: Task, placement: Placement) -> Request:
-    hosts = [seat.host for seat in placement.seats[name]]
-    gpus = [seat.gpus for seat in placement.seats[name]] if task.gpus else []
+def task_request(name: str, task: Task, placement: Placement) -> JobRequest:
+    hosts = [slot.host for slot in placement.slots[name]]
+    gpus = [slot.gpus for slot in placement.slots[name]] if task.gpus else []
     cpus = 0 if name.startswith((ARCHIVER_PREFIX, SOURCE_PREFIX)) else task.cpus
-    return Request(name, hosts, cpus, gpus, task.launcher_args)
+    return JobRequest(name, hosts, cpus, gpus, task.launcher_args)
 
 
-def first_starter(name: str, task: Task, placement: Placement) -> Starter:
+def first_launcher(name: str, task: Task, placement: Placement) -> MpiLauncher:
     """As far as it is known before the run. Raises `WorkflowError`."""
     task = task.at(0)
     program: Program | None
@@ -105,22 +105,22 @@ def first_starter(name: str, task: Task, placement: Placement) -> Starter:
         program = find_program(task.command, Path(task.cwd), task.env)
     except WorkflowError:  # An earlier task makes it.
         program = None
-    return choose_starter(task_request(name, task, placement), program, placement.allocation)
+    return choose_launcher(task_request(name, task, placement), program, placement.allocation)
 
 
-def group_starter(placement: Placement) -> Starter | None:
+def group_launcher(placement: Placement) -> MpiLauncher | None:
     """`None` for a lone server on this host. Raises `WorkflowError`."""
     if len(placement.servers) == 1 and is_here(placement.servers[0]):
         return None
     python = Program([sys.executable], WORKING_FOLDER, {}, sys.executable)
-    return choose_starter(Request(SERVER_NAME, placement.servers), python, placement.allocation)
+    return choose_launcher(JobRequest(SERVER_JOB, placement.servers), python, placement.allocation)
 
 
-def _own_name(prefix: str, variable: str) -> str:
+def _builtin_name(prefix: str, variable: str) -> str:
     return prefix + re.sub(r"[:%\s]", lambda match: quote(match[0]), variable)
 
 
-def _own_task(folder: RunFolder, command: list[str], **uses: Any) -> Task:
+def _builtin_task(folder: RunFolder, command: list[str], **uses: Any) -> Task:
     return Task.model_construct(
         command=["python", "-m", f"hetstage.workflow.jobs.{command[0]}", *command[1:]],
         cwd=str(folder.logs),  # Nothing there can shadow a module.
@@ -151,19 +151,22 @@ def _archivers(workflow: Workflow, folder: RunFolder, paths: dict[str, Path]) ->
             }
             reads = {name: Read(every=archive.every, when_full="block")}
             command = ["archiver", json.dumps(settings)]
-            tasks[name] = _own_task(folder, command, reads=reads, ranks=archive.ranks)
+            tasks[name] = _builtin_task(folder, command, reads=reads, ranks=archive.ranks)
     return tasks
 
 
 def _source_tasks(workflow: Workflow, folder: RunFolder) -> dict[str, Task]:
-    tasks, order = {}, Order(workflow)
-    for group in source_order.groups(workflow):
+    tasks, order = {}, TaskOrder(workflow)
+    for group in source_order.by_job(workflow):
         command, first = ["source_writer"], next(iter(group))
         for name, source in group.items():
             options = source.model_dump_json(exclude={"path"}, exclude_defaults=True)
             command += [name, options, source.path]
-        writes, after = dict.fromkeys(group, Write()), source_order.awaited(workflow, order, first)
-        tasks[_own_name(SOURCE_PREFIX, first)] = _own_task(
+        writes, after = (
+            dict.fromkeys(group, Write()),
+            source_order.dependencies(workflow, order, first),
+        )
+        tasks[_builtin_name(SOURCE_PREFIX, first)] = _builtin_task(
             folder, command, writes=writes, after=after
         )
     return tasks
@@ -175,7 +178,7 @@ def _jobs(
     variables: list[VariablePlan],
     streams: list[FilePlan],
 ) -> list[Job]:
-    order = Order(workflow)
+    order = TaskOrder(workflow)
     predecessors = order.predecessors()
     writers = {variable.name: {w.task for w in variable.writers} for variable in variables}
     writers |= {stream.name: set(stream.writers) for stream in streams}
@@ -194,11 +197,11 @@ def _jobs(
             continue
         if not task.reads and not task.writes:  # It declares nothing, so it may read anything.
             sources = frozenset(workflow.tasks)
-        after = order.awaited(name)
-        after += [_own_name(SOURCE_PREFIX, v) for v in source_order.preloaded(workflow, task)]
+        after = order.dependencies(name)
+        after += [_builtin_name(SOURCE_PREFIX, v) for v in source_order.preloaded(workflow, task)]
         # A task that runs after a variable's writers finds its archive complete.
         after += [
-            _own_name(ARCHIVER_PREFIX, variable)
+            _builtin_name(ARCHIVER_PREFIX, variable)
             for variable, its_writers in archived.items()
             if its_writers and its_writers <= predecessors[name]
         ]
@@ -246,8 +249,8 @@ def _variables(workflow: Workflow, tasks: dict[str, Task]) -> list[VariablePlan]
     return plans
 
 
-def _streams(workflow: Workflow, tasks: dict[str, Task]) -> Iterator[FilePlan]:
-    order = Order(workflow)
+def _file_plans(workflow: Workflow, tasks: dict[str, Task]) -> Iterator[FilePlan]:
+    order = TaskOrder(workflow)
     predecessors = order.predecessors()
     for pattern in workflow.patterns():
         data, writers = workflow.data[pattern], files.writers(workflow, tasks, pattern)

@@ -10,7 +10,7 @@ from hetstage.workflow.plan.placement import Placement, place
 from hetstage.workflow.plan.planner import task_request
 from hetstage.workflow.plan.schedulers.slurm import DEFAULT_MAX_STEPS, Slurm
 from hetstage.workflow.spec.schema import Workflow
-from hetstage.workflow.spec.task_order import Order
+from hetstage.workflow.spec.task_order import TaskOrder
 
 #: As at NERSC. Slurm does not tell a site's own number.
 _SLINGSHOT_STEPS = 3
@@ -31,7 +31,7 @@ def step_warnings(workflow: Workflow) -> Iterator[str]:
 
 
 def _starts(workflow: Workflow) -> dict[str, int]:
-    order = Order(workflow)
+    order = TaskOrder(workflow)
     loops = {name: order.loop_of(name) for name in workflow.tasks}
     return {name: workflow.loops[loop].count if loop else 1 for name, loop in loops.items()}
 
@@ -54,7 +54,7 @@ def _too_many(steps: int, limit: int) -> str:
 
 
 def _on_one_node(workflow: Workflow, placement: Placement) -> Iterator[str]:
-    order = Order(workflow)
+    order = TaskOrder(workflow)
     together: dict[str, list[str]] = {host: [] for host in placement.servers}
     for name, task in workflow.tasks.items():
         request = task_request(name, task, placement)

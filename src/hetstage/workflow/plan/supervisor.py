@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 #: After a failure, for the tasks that read from the failed one to finish what is staged.
-READER_SECONDS = 5.0
+READER_GRACE_SECONDS = 5.0
 #: After a failure, for every other rank, so that those failing too can say why.
-OTHER_SECONDS = 1.0
+GRACE_SECONDS = 1.0
 
 State = Literal["waiting", "running", "done", "failed", "stopped", "not started"]
 
@@ -61,7 +61,7 @@ class Attempt:
 
 
 @dataclass
-class Record:
+class JobRecord:
     job: Job
     #: A task is "waiting" between its attempts too.
     state: State = "waiting"
@@ -86,7 +86,7 @@ class Record:
 
 
 @dataclass(frozen=True)
-class Cause:
+class StopCause:
     """Why a run ends early."""
 
     kind: Literal["task", "server", "deadlock", "interrupt", "files"]
@@ -104,9 +104,9 @@ class Supervisor:
     """Is told what happened, and says what to do. Times are seconds on any one clock."""
 
     def __init__(self, jobs: Iterable[Job]) -> None:
-        self.records = {job.name: Record(job) for job in jobs}
-        self.cause: Cause | None = None
-        self._is_witnessed = False
+        self.records = {job.name: JobRecord(job) for job in jobs}
+        self.cause: StopCause | None = None
+        self._is_confirmed = False
 
     @property
     def is_finished(self) -> bool:
@@ -144,7 +144,7 @@ class Supervisor:
                     "failed" if record.failure else "stopped" if has_run else "not started"
                 )
                 actions.append(Action("cancel", record.job))
-            elif now >= record.not_before and self._has_turn(record):
+            elif now >= record.not_before and self._is_ready(record):
                 self._start(record, now)
                 actions.append(Action("start", record.job))
         return actions
@@ -175,31 +175,31 @@ class Supervisor:
             record.state = "waiting"
             record.restarts_used += 1
             if record.failure.is_echo:  # What it echoes may yet be heard, and end the run.
-                record.not_before = now + OTHER_SECONDS
+                record.not_before = now + GRACE_SECONDS
 
     def interrupted(self, signal_name: str, now: float) -> None:
         """The first interruption spares the archivers; a second does not."""
         is_repeated = all(r.is_stopping or r.job.is_archiver for r in self._in_state("running"))
         self._stop_all(now, archivers=is_repeated and self.cause is not None)
-        self.cause = self.cause or Cause("interrupt", lines=(signal_name,))
+        self.cause = self.cause or StopCause("interrupt", lines=(signal_name,))
 
     def deadlocked(self, cycle: Iterable[str], now: float) -> None:
         if not self.cause:
-            self.cause = Cause("deadlock", lines=tuple(cycle))
+            self.cause = StopCause("deadlock", lines=tuple(cycle))
             self._stop_all(now, archivers=False)
 
-    def server_failed(self, text: str, now: float, is_witnessed: bool = False) -> None:
+    def server_failed(self, text: str, now: float, is_confirmed: bool = False) -> None:
         """What the guard of a dead server has witnessed says more than its peers can."""
-        is_hearsay = self.cause and self.cause.kind == "server" and not self._is_witnessed
-        if self._yields_to_a_cause() or (is_hearsay and is_witnessed):
-            self.cause = Cause("server", lines=(text,))
-            self._is_witnessed = is_witnessed
-        self._stop_all(now + OTHER_SECONDS, archivers=True)
+        is_unconfirmed = self.cause and self.cause.kind == "server" and not self._is_confirmed
+        if self._cause_is_open() or (is_unconfirmed and is_confirmed):
+            self.cause = StopCause("server", lines=(text,))
+            self._is_confirmed = is_confirmed
+        self._stop_all(now + GRACE_SECONDS, archivers=True)
 
-    def _in_state(self, state: State) -> list[Record]:
+    def _in_state(self, state: State) -> list[JobRecord]:
         return [record for record in self.records.values() if record.state == state]
 
-    def _has_turn(self, record: Record) -> bool:
+    def _is_ready(self, record: JobRecord) -> bool:
         job, records = record.job, self.records
         due = record.iteration + (not job.leads)
         return all(records[name].state == "done" for name in job.after) and all(
@@ -207,29 +207,29 @@ class Supervisor:
         )
 
     @staticmethod
-    def _start(record: Record, now: float) -> None:
+    def _start(record: JobRecord, now: float) -> None:
         last = record.attempts[-1] if record.attempts else None
         number = last.number + 1 if last and last.iteration == record.iteration else 0
         record.attempts.append(Attempt(record.iteration, number, now))
         record.state, record.failure, record.stop_at = "running", None, None
         record.is_stopping, record.ranks_done = False, set()
 
-    def _yields_to_a_cause(self) -> bool:
+    def _cause_is_open(self) -> bool:
         """An echo may be heard before the failure that it echoes."""
         if self.cause is None or self.cause.task is None:
             return self.cause is None
         failure = self.records[self.cause.task].failure
         return failure is not None and failure.is_echo
 
-    def _fail(self, record: Record, failure: Failure, now: float) -> None:
+    def _fail(self, record: JobRecord, failure: Failure, now: float) -> None:
         if not record.failure or failure.explains_more_than(record.failure):
             record.failure = failure
         failure = record.failure
-        self._stop_by(record, now + OTHER_SECONDS)
+        self._stop_by(record, now + GRACE_SECONDS)
         if self.will_restart(record.job.name):
             return
-        if self.cause is None or (self._yields_to_a_cause() and not failure.is_echo):
-            self.cause = Cause("task", task=record.job.name)
+        if self.cause is None or (self._cause_is_open() and not failure.is_echo):
+            self.cause = StopCause("task", task=record.job.name)
         # A reader that follows its writer down does not cut the other readers' time short.
         others = [
             r for r in self._in_state("running") if r.stop_at is None and not r.job.is_archiver
@@ -237,7 +237,7 @@ class Supervisor:
         readers = self._downstream(record.job.name) if others else set()
         for other in others:
             is_reader = other.job.name in readers or failure.is_echo
-            other.stop_at = now + (READER_SECONDS if is_reader else OTHER_SECONDS)
+            other.stop_at = now + (READER_GRACE_SECONDS if is_reader else GRACE_SECONDS)
 
     def _downstream(self, name: str) -> set[str]:
         found = {name}
@@ -255,5 +255,5 @@ class Supervisor:
                 self._stop_by(record, deadline)
 
     @staticmethod
-    def _stop_by(record: Record, deadline: float) -> None:
+    def _stop_by(record: JobRecord, deadline: float) -> None:
         record.stop_at = deadline if record.stop_at is None else min(record.stop_at, deadline)

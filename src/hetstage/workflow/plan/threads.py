@@ -6,21 +6,21 @@ from hetstage.base.host import usable_cpus
 from hetstage.workflow.plan.allocation import is_here
 from hetstage.workflow.plan.placement import Placement
 from hetstage.workflow.spec.schema import Workflow
-from hetstage.workflow.spec.task_order import Order
+from hetstage.workflow.spec.task_order import TaskOrder
 
 
-class CoreShares:
+class DefaultThreads:
     """The ranks that may run together on a host share the cores that no `threads` has claimed."""
 
     def __init__(self, workflow: Workflow, placement: Placement) -> None:
-        self._tasks, self._order = workflow.tasks, Order(workflow)
+        self._tasks, self._order = workflow.tasks, TaskOrder(workflow)
         self._placement = placement
         self._cpus = {host.name: host.cpus for host in placement.allocation.hosts}
         #: For each host, how many ranks each task has there.
         self._ranks: dict[str, Counter[str]] = defaultdict(Counter)
         for name in workflow.tasks:
-            for seat in placement.seats[name]:
-                self._ranks[seat.host][name] += 1
+            for slot in placement.slots[name]:
+                self._ranks[slot.host][name] += 1
 
     def threads(self, task: str, host: str, seen_cpus: int) -> int:
         """For a rank whose guard may use `seen_cpus`, which count if no more is known."""

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from pydantic import TypeAdapter, ValidationError
 
-from hetstage.workflow.spec.diagnostics import Fault, Faults, Location
+from hetstage.workflow.spec.diagnostics import Diagnostic, DiagnosticError, Location
 from hetstage.workflow.spec.document import Node
-from hetstage.workflow.spec.params import MAX_TEXT, misplaced
+from hetstage.workflow.spec.params import MAX_TEXT, misplaced_text
 from hetstage.workflow.spec.values import COPY, ITERATION, MAX_TASKS, CopyCount
 
 _COUNT = TypeAdapter(CopyCount)
@@ -17,21 +17,21 @@ _VALUE_WEIGHT = 16
 
 def expand(root: Node) -> Node:
     """Outside an ensemble, a variable's name with `$copy` in it stands for all those of that form
-    that copies read or write. Raises `Faults`."""
+    that copies read or write. Raises `DiagnosticError`."""
     top = dict(root.entries)
     if "tasks" in top and top["tasks"].entries:
         counts = _counts(top["tasks"])
         _check_size(top, counts)
-        tasks = _copied(top["tasks"].entries, counts)
+        tasks = _with_copies(top["tasks"].entries, counts)
         of_copies = [task for name, task in tasks.items() if name not in top["tasks"].entries]
-        fan = _Fan(of_copies, max(counts.values(), default=0))
+        fan = _CopyNames(of_copies, max(counts.values(), default=0))
         tasks = {name: fan.in_task(task) for name, task in tasks.items()}
         top["tasks"] = replace(top["tasks"], value=tasks)
         if "data" in top:
             top["data"] = fan.spread(top["data"])
     expanded = replace(root, value=top)
-    if faults := list(_strays(expanded)):
-        raise Faults(*faults)
+    if errors := list(_misplaced_counters(expanded)):
+        raise DiagnosticError(*errors)
     return expanded
 
 
@@ -45,10 +45,10 @@ def _counts(tasks: Node) -> dict[str, int]:
         except ValidationError:
             cause = f"tasks.{name}.copies is {count.plain()!r:.80}"
             remedy = f"It must be a whole number from 1 to {MAX_TASKS}."
-            raise Faults(Fault(count.line, f"{cause}. {remedy}")) from None
+            raise DiagnosticError(Diagnostic(count.line, f"{cause}. {remedy}")) from None
         if "ensemble" in task.entries:
             cause = f"task {name!r} has both `copies` and `ensemble`"
-            raise Faults(Fault(count.line, f"{cause}. Remove `ensemble`."))
+            raise DiagnosticError(Diagnostic(count.line, f"{cause}. Remove `ensemble`."))
     return counts
 
 
@@ -56,7 +56,7 @@ def _check_size(top: dict[str, Node], counts: dict[str, int]) -> None:
     tasks = top["tasks"]
     if (total := sum(counts.get(name, 1) for name in tasks.entries)) > MAX_TASKS:
         cause = f"that makes {total} tasks in all, over the limit of {MAX_TASKS}"
-        raise Faults(Fault(tasks.line, f"{cause}. Use fewer."))
+        raise DiagnosticError(Diagnostic(tasks.line, f"{cause}. Use fewer."))
     most = max(counts.values(), default=1)
     entries = [(counts.get(name), name, task) for name, task in tasks.entries.items()]
     entries += [(None, *entry) for entry in top.get("data", Node("", 0)).entries.items()]
@@ -66,10 +66,12 @@ def _check_size(top: dict[str, Node], counts: dict[str, int]) -> None:
         times = count or (most if any(COPY in text for text in texts) else 0)
         weight += times * sum(len(text) + _VALUE_WEIGHT for text in texts)
     if weight > MAX_TEXT:
-        raise Faults(Fault(tasks.line, "the copies expand to over 16 MiB of text. Use fewer."))
+        raise DiagnosticError(
+            Diagnostic(tasks.line, "the copies expand to over 16 MiB of text. Use fewer.")
+        )
 
 
-def _copied(tasks: dict[str, Node], counts: dict[str, int]) -> dict[str, Node]:
+def _with_copies(tasks: dict[str, Node], counts: dict[str, int]) -> dict[str, Node]:
     copied = {}
     for name, task in tasks.items():
         if name not in counts:
@@ -80,19 +82,21 @@ def _copied(tasks: dict[str, Node], counts: dict[str, int]) -> dict[str, Node]:
         for copy in range(counts[name]):
             if (own := f"{name}.{copy}") in tasks:
                 cause = f"{own!r} is also the name of a copy of {name!r}"
-                raise Faults(Fault(tasks[own].line, f"{cause}. Rename one."))
-            copied[own] = _filled(template, copy)
+                raise DiagnosticError(Diagnostic(tasks[own].line, f"{cause}. Rename one."))
+            copied[own] = _with_copy(template, copy)
     return copied
 
 
-def _filled(node: Node, copy: int) -> Node:
+def _with_copy(node: Node, copy: int) -> Node:
     if isinstance(node.value, str):
         return replace(node, value=node.value.replace(COPY, str(copy)))
     if isinstance(node.value, list):
-        return replace(node, value=[_filled(item, copy) for item in node.value])
+        return replace(node, value=[_with_copy(item, copy) for item in node.value])
     # A key that is spelt out wins over one that only becomes the same.
     entries = sorted(node.value.items(), key=lambda entry: COPY not in entry[0])
-    return replace(node, value={k.replace(COPY, str(copy)): _filled(n, copy) for k, n in entries})
+    return replace(
+        node, value={k.replace(COPY, str(copy)): _with_copy(n, copy) for k, n in entries}
+    )
 
 
 def _names(uses: Node) -> list[str]:
@@ -102,7 +106,7 @@ def _names(uses: Node) -> list[str]:
     return [uses.value] if isinstance(uses.value, str) else list(uses.value)
 
 
-class _Fan:
+class _CopyNames:
     """Spreads the names with `$copy` that stand outside an ensemble."""
 
     def __init__(self, copies: list[Node], most: int) -> None:
@@ -126,15 +130,15 @@ class _Fan:
                 if COPY not in name:
                     entries[name] = options
                 for copy in self._copies(name):
-                    entries.setdefault(name.replace(COPY, str(copy)), _filled(options, copy))
+                    entries.setdefault(name.replace(COPY, str(copy)), _with_copy(options, copy))
             return replace(uses, value=entries)
         if isinstance(uses.value, str):
-            each = [_filled(uses, copy) for copy in self._copies(uses.value)]
+            each = [_with_copy(uses, copy) for copy in self._copies(uses.value)]
             return replace(uses, value=each) if each else uses
         items = []
         for item in uses.value:
             copies = self._copies(item.value) if isinstance(item.value, str) else []
-            items += [_filled(item, copy) for copy in copies] or [self.spread(item)]
+            items += [_with_copy(item, copy) for copy in copies] or [self.spread(item)]
         return replace(uses, value=items)
 
     def _copies(self, name: str) -> list[int]:
@@ -157,15 +161,15 @@ def _texts(node: Node, location: Location = ()) -> Iterator[tuple[Location, str,
             yield from _texts(child, (*location, key))
 
 
-def _strays(root: Node) -> Iterator[Fault]:
+def _misplaced_counters(root: Node) -> Iterator[Diagnostic]:
     """Counters where they can have no value. Whether a task is in a loop is checked later."""
     for location, text, line in _texts(root):
         if COPY in text:
             remedy = "Elsewhere it may stand only in a variable's name."
-            yield Fault(line, f"{misplaced('copy')}. {remedy}")
+            yield Diagnostic(line, f"{misplaced_text('copy')}. {remedy}")
         match location:
             case ("tasks", _, "command" | "launcher_args" | "cwd") | ("tasks", _, "env", _):
                 pass
             case _ if ITERATION in text:
                 cause = "$iteration may stand only in `command`, `env`, `cwd` and `launcher_args`"
-                yield Fault(line, f"{cause}. To keep iterations' data apart, put new steps.")
+                yield Diagnostic(line, f"{cause}. To keep iterations' data apart, put new steps.")

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import yaml
 
-from hetstage.workflow.spec.diagnostics import Fault, Faults, Location
+from hetstage.workflow.spec.diagnostics import Diagnostic, DiagnosticError, Location
 
 MAX_BYTES = 1 << 20
 MAX_VALUES = 100_000
@@ -70,18 +70,22 @@ class Node:
 
 
 def parse(content: bytes) -> Node:
-    """Raises `Faults`."""
+    """Raises `DiagnosticError`."""
     if len(content) > MAX_BYTES:
-        raise Faults(Fault(1, "the file is over 1 MiB. Is it a workflow file?"))
+        raise DiagnosticError(Diagnostic(1, "the file is over 1 MiB. Is it a workflow file?"))
     try:
         root = yaml.compose(content, _Loader)
     except yaml.reader.ReaderError as error:
         line = content.count(b"\n", 0, error.position) + 1
-        raise Faults(Fault(line, f"this is not text ({error.reason}). Save it as UTF-8.")) from None
+        raise DiagnosticError(
+            Diagnostic(line, f"this is not text ({error.reason}). Save it as UTF-8.")
+        ) from None
     except yaml.MarkedYAMLError as error:
-        raise Faults(_syntax_fault(error)) from None
+        raise DiagnosticError(_syntax_error(error)) from None
     if not isinstance(root, yaml.MappingNode):
-        raise Faults(Fault(1, "this is not a workflow. It needs `tasks:`; see `hetstage init`."))
+        raise DiagnosticError(
+            Diagnostic(1, "this is not a workflow. It needs `tasks:`; see `hetstage init`.")
+        )
     return _Expander().expand(root, _line(root), depth=0)
 
 
@@ -95,7 +99,7 @@ def scalar_text(value: object) -> str | None:
 
 
 def from_data(value: object, places: list[Location], place: Location = ()) -> Node:
-    """Python's data, as if it were a file with a line for each value. Raises `Faults`.
+    """Python's data, as if it were a file with a line for each value. Raises `DiagnosticError`.
 
     `places` gets the location of each, so that a line's number leads back to it.
     """
@@ -104,7 +108,9 @@ def from_data(value: object, places: list[Location], place: Location = ()) -> No
     if len(place) > MAX_DEPTH:
         raise _too_deep(line)
     if line > MAX_VALUES:
-        raise Faults(Fault(0, f"it holds over {MAX_VALUES:,} values. Use `copies`, or fewer."))
+        raise DiagnosticError(
+            Diagnostic(0, f"it holds over {MAX_VALUES:,} values. Use `copies`, or fewer.")
+        )
     if value is None:
         return Node("", line, is_null=True)
     if (text := scalar_text(value)) is not None:
@@ -112,13 +118,17 @@ def from_data(value: object, places: list[Location], place: Location = ()) -> No
     if isinstance(value, Mapping):
         entries = {scalar_text(key): item for key, item in value.items()}
         if None in entries or len(entries) < len(value):
-            raise Faults(Fault(line, "its keys are not distinct names. Make each a string."))
+            raise DiagnosticError(
+                Diagnostic(line, "its keys are not distinct names. Make each a string.")
+            )
         nodes = {str(k): from_data(item, places, (*place, str(k))) for k, item in entries.items()}
         return Node(nodes, line)
     if isinstance(value, list | tuple | range) or (isinstance(value, np.ndarray) and value.ndim):
         return Node([from_data(item, places, (*place, i)) for i, item in enumerate(value)], line)
     remedy = "Give text, a number, a path, a list or a dict."
-    raise Faults(Fault(line, f"a {type(value).__name__} means nothing here. {remedy}"))
+    raise DiagnosticError(
+        Diagnostic(line, f"a {type(value).__name__} means nothing here. {remedy}")
+    )
 
 
 def with_texts(tree: Any, change: Callable[[str], str]) -> Any:
@@ -134,16 +144,16 @@ def _line(node: yaml.Node) -> int:
     return int(node.start_mark.line) + 1
 
 
-def _too_deep(line: int) -> Faults:
+def _too_deep(line: int) -> DiagnosticError:
     cause = f"values nest over {MAX_DEPTH} deep, or an alias contains itself"
-    return Faults(Fault(line, f"{cause}. Flatten them."))
+    return DiagnosticError(Diagnostic(line, f"{cause}. Flatten them."))
 
 
 def _without_lookalikes(line: int, token: yaml.ScalarToken) -> yaml.ScalarToken:
     if found := _LOOKALIKES.search(token.value):
         cause = f"the {unicodedata.name(found[0]).lower()} here only looks right"
         remedy = "Retype it; if it is meant, put the whole value in plain quotes."
-        raise Faults(Fault(line, f"{cause}, as in text from a web page. {remedy}"))
+        raise DiagnosticError(Diagnostic(line, f"{cause}, as in text from a web page. {remedy}"))
     return token
 
 
@@ -159,7 +169,9 @@ class _Loader(yaml.SafeLoader):
             token: yaml.ScalarToken = super().scan_flow_scalar(style)
         except (ValueError, OverflowError):
             cause = "this \\U escape is of no character"
-            raise Faults(Fault(self.line + 1, f"{cause}. Correct it, or use 'quotes'.")) from None
+            raise DiagnosticError(
+                Diagnostic(self.line + 1, f"{cause}. Correct it, or use 'quotes'.")
+            ) from None
         return token
 
     def fetch_more_tokens(self) -> None:
@@ -169,29 +181,31 @@ class _Loader(yaml.SafeLoader):
         super().fetch_more_tokens()
 
 
-def _syntax_fault(error: yaml.MarkedYAMLError) -> Fault:
+def _syntax_error(error: yaml.MarkedYAMLError) -> Diagnostic:
     mark = error.problem_mark or error.context_mark
     line = mark.line + 1 if mark else 1
     problem = ", ".join(filter(None, (error.context, error.problem)))
     if "'\\t'" in problem:
-        return Fault(line, "this line has a tab, which YAML forbids here. Use spaces.")
+        return Diagnostic(line, "this line has a tab, which YAML forbids here. Use spaces.")
     if "'`'" in problem:
-        return Fault(line, "a backquote starts a value. Quote it, or remove Markdown's ``` lines.")
+        return Diagnostic(
+            line, "a backquote starts a value. Quote it, or remove Markdown's ``` lines."
+        )
     if "single document" in problem:
-        return Fault(line, "a second YAML document starts here. Keep one workflow in a file.")
+        return Diagnostic(line, "a second YAML document starts here. Keep one workflow in a file.")
     if "undefined alias" in problem:
         remedy = "Put its &anchor further up, or quote text that starts with *."
-        return Fault(line, f"{problem.removeprefix('found ')}. {remedy}")
+        return Diagnostic(line, f"{problem.removeprefix('found ')}. {remedy}")
     if "duplicate anchor" in problem and error.context_mark:
         cause = f"this anchor is repeated from line {error.context_mark.line + 1}"
-        return Fault(line, f"{cause}. Rename one.")
+        return Diagnostic(line, f"{cause}. Rename one.")
     remedy = "Check the indentation, and quote text that has any of : # * { } [ ] in it."
     if error.context_mark and "end of stream" in problem:
         line, remedy = error.context_mark.line + 1, "Close the quote that opens here."
     elif error.context_mark and "flow" in problem:
         line = error.context_mark.line + 1
         remedy = "Close the bracket that opens here, and quote any ${name} inside it."
-    return Fault(line, f"this is not valid YAML: {problem}. {remedy}")
+    return Diagnostic(line, f"this is not valid YAML: {problem}. {remedy}")
 
 
 class _Expander:
@@ -204,11 +218,13 @@ class _Expander:
         self._values += 1
         if self._values > MAX_VALUES:
             cause = f"the file holds over {MAX_VALUES:,} values once its aliases are expanded"
-            raise Faults(Fault(line, f"{cause}. Use fewer nested aliases."))
+            raise DiagnosticError(Diagnostic(line, f"{cause}. Use fewer nested aliases."))
         if depth > MAX_DEPTH:
             raise _too_deep(line)
         if not node.tag.startswith("tag:yaml.org,2002:") or "python/" in node.tag:
-            raise Faults(Fault(line, f"the YAML tag {node.tag!r} means nothing here. Remove it."))
+            raise DiagnosticError(
+                Diagnostic(line, f"the YAML tag {node.tag!r} means nothing here. Remove it.")
+            )
         if isinstance(node, yaml.MappingNode):
             return Node(self._mapping(node, depth + 1), line)
         if isinstance(node, yaml.SequenceNode):
@@ -222,20 +238,26 @@ class _Expander:
         for key, value in node.value:
             line = _line(key)
             if not isinstance(key, yaml.ScalarNode):
-                raise Faults(Fault(line, "a key must be a name. Quote it if it has brackets."))
+                raise DiagnosticError(
+                    Diagnostic(line, "a key must be a name. Quote it if it has brackets.")
+                )
             child = self.expand(value, line, depth)
             if key.tag == _MERGE:
                 if merge_line:  # YAML's readers disagree on which of the two wins.
                     cause = f"`<<` is repeated from line {merge_line}"
-                    raise Faults(Fault(line, f"{cause}. Write `<<: [*a, *b]`, where a wins."))
+                    raise DiagnosticError(
+                        Diagnostic(line, f"{cause}. Write `<<: [*a, *b]`, where a wins.")
+                    )
                 merge_line = line
                 for source in child.value if isinstance(child.value, list) else [child]:
                     if not isinstance(source.value, dict):
-                        raise Faults(Fault(line, "`<<` merges mappings. Give it one, as `*name`."))
+                        raise DiagnosticError(
+                            Diagnostic(line, "`<<` merges mappings. Give it one, as `*name`.")
+                        )
                     merged = source.value | merged
             elif key.value in own:
                 cause = f"the key {key.value!r} is repeated from line {own[key.value].line}"
-                raise Faults(Fault(line, f"{cause}. Remove or rename one."))
+                raise DiagnosticError(Diagnostic(line, f"{cause}. Remove or rename one."))
             else:
                 own[key.value] = child
         return merged | own

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from hetstage.errors import WorkflowError
 from hetstage.hdf5 import _settings
-from hetstage.workflow.spec.diagnostics import Fault, Location
+from hetstage.workflow.spec.diagnostics import Diagnostic, Location
 from hetstage.workflow.spec.schema import Data, Read, Task, Workflow
 from hetstage.workflow.spec.values import ITERATION
 
@@ -83,7 +83,7 @@ def datasets_read(workflow: Workflow, task: Task, pattern: str) -> list[str]:
     return [v for v in named if v not in workflow.variables()]
 
 
-def implied(workflow: Workflow) -> set[str]:
+def implicitly_written(workflow: Workflow) -> set[str]:
     """The names that are written though no task has them in `writes`, and those with own faults."""
     written = workflow.variables()
     patterns = {pattern_of(workflow, name) for name in written} | set(written)
@@ -126,25 +126,25 @@ def advice_for(workflow: Workflow, task: str, output: Sequence[str]) -> str | No
     return None
 
 
-def faults(workflow: Workflow) -> Iterator[Fault]:
+def pattern_errors(workflow: Workflow) -> Iterator[Diagnostic]:
     patterns = workflow.patterns()
     named: set[str] = set(patterns)
     for name, task in workflow.tasks.items():
         for key, uses in (("writes", task.writes), ("reads", task.reads)):
             for used in uses:
-                if used not in named and (text := _unlisted(workflow, used)):
+                if used not in named and (text := _undeclared_pattern_error(workflow, used)):
                     named.add(used)
-                    yield Fault(("tasks", name, key, used), text)
+                    yield Diagnostic(("tasks", name, key, used), text)
     for name, data in workflow.data.items():
-        yield from _option_faults(name, data)
+        yield from _option_errors(name, data)
     for pattern in filter(_WILDCARD.search, patterns):
         for other in fnmatch.filter(patterns, pattern):
             if other != pattern:
                 cause = f"the files of {other!r} also match {pattern!r}"
-                yield Fault(("data", other), f"{cause}. Give each file one pattern.")
+                yield Diagnostic(("data", other), f"{cause}. Give each file one pattern.")
 
 
-def _unlisted(workflow: Workflow, name: str) -> str | None:
+def _undeclared_pattern_error(workflow: Workflow, name: str) -> str | None:
     """What is wrong with a name in `reads` or `writes` that is no pattern of `data`."""
     pattern = next((p for p in workflow.patterns() if _matches(workflow, p, name)), None)
     if pattern and "." in name:
@@ -155,16 +155,18 @@ def _unlisted(workflow: Workflow, name: str) -> str | None:
     return None
 
 
-def _option_faults(name: str, data: Data) -> Iterator[Fault]:
+def _option_errors(name: str, data: Data) -> Iterator[Diagnostic]:
     where: Location = ("data", name)
     for key in () if data.hdf5 else ("shallow", "datasets", "folder", "ready"):
         if getattr(data, key) is not None:
-            yield Fault((*where, key), f"`{key}` is for HDF5 files. Add `hdf5`, or remove it.")
+            yield Diagnostic((*where, key), f"`{key}` is for HDF5 files. Add `hdf5`, or remove it.")
     for key, remedy in _NOT_FOR_FILES.items() if data.hdf5 else ():
         if getattr(data, key):
-            yield Fault((*where, key), f"{name!r} is HDF5 files, which have no `{key}`. {remedy}")
+            yield Diagnostic(
+                (*where, key), f"{name!r} is HDF5 files, which have no `{key}`. {remedy}"
+            )
     for path in data.datasets or ():
         try:
             _settings.DatasetRule(path)
         except WorkflowError as error:
-            yield Fault((*where, "datasets", path), str(error))
+            yield Diagnostic((*where, "datasets", path), str(error))

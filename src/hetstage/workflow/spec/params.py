@@ -5,7 +5,13 @@ import shlex
 from collections.abc import Mapping
 from dataclasses import replace
 
-from hetstage.workflow.spec.diagnostics import Fault, Faults, Location, nearest, suggest
+from hetstage.workflow.spec.diagnostics import (
+    Diagnostic,
+    DiagnosticError,
+    Location,
+    closest_match,
+    suggest,
+)
 from hetstage.workflow.spec.document import MAX_DEPTH, Node
 from hetstage.workflow.spec.values import COPY, ITERATION
 
@@ -19,21 +25,24 @@ _CONTINUED_OR_QUOTED = re.compile(rf"((?<!\S)\\\s)|{_QUOTED.pattern}", re.DOTALL
 _SHELL_SYNTAX = re.compile(r"[<>|`]+|&&|\$\(|(?<!\S)[&;#]|;(?!\S)")
 #: One that is neither indented nor an option.
 _NEXT_COMMAND = re.compile(r"\n([^\s-]\S*)")
-_HOMES = {"copy": "in a task with `copies`", "iteration": "in a task of one of the `loops`"}
+_COUNTER_SCOPES = {
+    "copy": "in a task with `copies`",
+    "iteration": "in a task of one of the `loops`",
+}
 
 
 def escape(text: str) -> str:
     """Text that substitution turns back into `text`."""
-    return spelt(text.replace("$", "$$"))
+    return unexpanded(text.replace("$", "$$"))
 
 
-def spelt(text: str) -> str:
+def unexpanded(text: str) -> str:
     """With the counters that have no value yet as they are written."""
     return text.replace(COPY, "${copy}").replace(ITERATION, "${iteration}")
 
 
-def misplaced(counter: str) -> str:
-    return f"${counter} has a value only {_HOMES[counter]}"
+def misplaced_text(counter: str) -> str:
+    return f"${counter} has a value only {_COUNTER_SCOPES[counter]}"
 
 
 def substitute(root: Node, overrides: Mapping[str, str], environ: Mapping[str, str]) -> Node:
@@ -41,24 +50,24 @@ def substitute(root: Node, overrides: Mapping[str, str], environ: Mapping[str, s
 
     A name is looked up in `overrides`, then in the file's `params`, then in `environ`. In a
     file with copies or loops, `$copy` and `$iteration` become `COPY` and `ITERATION`.
-    Raises `Faults`.
+    Raises `DiagnosticError`.
     """
     assert isinstance(root.value, dict)
     section = root.value.get("params", Node({}, root.line))
     scope = _Scope(_declarations(section), overrides, environ, _counters(root.value))
     for name in scope.counters.keys() & scope.names:
-        cause = f"hetstage sets ${name} itself, {_HOMES[name]}"
-        scope.fault(section.line_of((name,)), f"{cause}. Rename the parameter.")
+        cause = f"hetstage sets ${name} itself, {_COUNTER_SCOPES[name]}"
+        scope.error(section.line_of((name,)), f"{cause}. Rename the parameter.")
     for name in [name for name, value in overrides.items() if "\0" in value]:
-        scope.fault(section.line, f"the value for {name!r} has a NUL character. Remove it.")
+        scope.error(section.line, f"the value for {name!r} has a NUL character. Remove it.")
     rest = {k: node for k, node in root.value.items() if k != "params" and not k.startswith("x-")}
     resolved = scope.mapping(rest, ())
-    params = {n: Node(spelt(scope.value(n, section.line)), section.line) for n in scope.names}
+    params = {n: Node(unexpanded(scope.value(n, section.line)), section.line) for n in scope.names}
     for name in overrides.keys() - scope.declared.keys() - scope.used:
         remedy = suggest(name, scope.declared, otherwise="Add it under `params`, and use it.")
-        scope.fault(section.line, f"--set {name}: the workflow has no such parameter. {remedy}")
-    if scope.faults:
-        raise Faults(*scope.faults)
+        scope.error(section.line, f"--set {name}: the workflow has no such parameter. {remedy}")
+    if scope.errors:
+        raise DiagnosticError(*scope.errors)
     return Node(resolved | {"params": Node(params, section.line)}, root.line)
 
 
@@ -73,14 +82,20 @@ def _declarations(section: Node) -> dict[str, Node]:
     if section.is_null:
         return {}
     if not isinstance(section.value, dict):
-        raise Faults(Fault(section.line, "params must be a mapping. Write `params: {n: 96}`."))
+        raise DiagnosticError(
+            Diagnostic(section.line, "params must be a mapping. Write `params: {n: 96}`.")
+        )
     for name, node in section.value.items():
         if not re.fullmatch(_NAME, name):
             remedy = "Write `name: value`, with letters, digits and _ in the name."
-            raise Faults(Fault(node.line, f"{name!r} cannot name a parameter. {remedy}"))
+            raise DiagnosticError(
+                Diagnostic(node.line, f"{name!r} cannot name a parameter. {remedy}")
+            )
         if not isinstance(node.value, str):
             cause = f"the parameter {name!r} is not a single value"
-            raise Faults(Fault(node.line, f"{cause}. Quote it, or make it several parameters."))
+            raise DiagnosticError(
+                Diagnostic(node.line, f"{cause}. Quote it, or make it several parameters.")
+            )
     return section.value
 
 
@@ -96,14 +111,14 @@ class _Scope:
         self.declared = declared
         self.names = [*declared, *overrides]
         self.used: set[str] = set()
-        self.faults: list[Fault] = []
+        self.errors: list[Diagnostic] = []
         self._values = {**overrides, **counters}
         self._environ = environ
         self._resolving: list[str] = []
         self._characters = 0
 
-    def fault(self, line: int, text: str) -> str:
-        self.faults.append(Fault(line, text))
+    def error(self, line: int, text: str) -> str:
+        self.errors.append(Diagnostic(line, text))
         return ""
 
     def value(self, name: str, line: int) -> str:
@@ -116,21 +131,23 @@ class _Scope:
             return self._environ[name]
         if name in self._resolving:
             cycle = " -> ".join([*self._resolving[self._resolving.index(name) :], name])
-            return self.fault(line, f"parameters refer to each other: {cycle}. Break the cycle.")
-        if name in _HOMES:
-            return self.fault(line, f"{misplaced(name)}. Add those, or a parameter of that name.")
-        match = nearest(name, [*self.names, *self.counters])
+            return self.error(line, f"parameters refer to each other: {cycle}. Break the cycle.")
+        if name in _COUNTER_SCOPES:
+            return self.error(
+                line, f"{misplaced_text(name)}. Add those, or a parameter of that name."
+            )
+        match = closest_match(name, [*self.names, *self.counters])
         remedy = f"Did you mean ${match}?" if match else "Add it, or write $$ for a dollar sign."
-        return self.fault(line, f"${name} is neither in `params` nor in the environment. {remedy}")
+        return self.error(line, f"${name} is neither in `params` nor in the environment. {remedy}")
 
     def _declared_value(self, name: str) -> str:
         node = self.declared[name]
         if node.is_null:
             remedy = f"Give it one, or run with --set {name}=VALUE."
-            return self.fault(node.line, f"the parameter {name!r} has no value. {remedy}")
+            return self.error(node.line, f"the parameter {name!r} has no value. {remedy}")
         if len(self._resolving) > MAX_DEPTH:
             cause = f"parameters refer to each other over {MAX_DEPTH} deep"
-            raise Faults(Fault(node.line, f"{cause}. Shorten the chain."))
+            raise DiagnosticError(Diagnostic(node.line, f"{cause}. Shorten the chain."))
         self._resolving.append(name)
         text = self._text(str(node.value), node.line)
         self._resolving.pop()
@@ -139,7 +156,9 @@ class _Scope:
     def _count(self, text: str, line: int) -> str:
         self._characters += len(text)
         if self._characters > MAX_TEXT:
-            raise Faults(Fault(line, "the file expands to over 16 MiB of text. Repeat less."))
+            raise DiagnosticError(
+                Diagnostic(line, "the file expands to over 16 MiB of text. Repeat less.")
+            )
         return text
 
     def _text(self, text: str, line: int) -> str:
@@ -147,14 +166,14 @@ class _Scope:
             dollar, bare, braced, malformed = match.groups()
             if malformed:
                 remedy = "Write ${name}, or $$ for a dollar sign."
-                return self.fault(line, f"${malformed} is not a parameter. {remedy}")
+                return self.error(line, f"${malformed} is not a parameter. {remedy}")
             if dollar:
                 return dollar
             self.used.add(bare or braced)
             return self._count(self.value(bare or braced, line), line)
 
         if "\0" in text:
-            return self.fault(line, "this value has a NUL character. Remove it.")
+            return self.error(line, "this value has a NUL character. Remove it.")
         return _REFERENCE.sub(replacement, self._count(text, line))
 
     def mapping(self, nodes: dict[str, Node], location: Location) -> dict[str, Node]:
@@ -162,7 +181,7 @@ class _Scope:
         for key, node in nodes.items():
             name = self._text(key, node.line)
             if name in resolved:
-                self.fault(node.line, f"two keys here both become {name!r}. Rename one.")
+                self.error(node.line, f"two keys here both become {name!r}. Rename one.")
             resolved[name] = self._node(node, (*location, name))
         return resolved
 
@@ -185,13 +204,13 @@ class _Scope:
             words = shlex.split(command)
         except ValueError as error:
             remedy = "Balance its quotes, or write it as a list of arguments."
-            self.fault(line, f"the command cannot be split: {str(error).lower()}. {remedy}")
+            self.error(line, f"the command cannot be split: {str(error).lower()}. {remedy}")
             return []
         unquoted = _QUOTED.sub("_", command).lstrip()
         if syntax := _SHELL_SYNTAX.search(unquoted):
             cause = f"commands run without a shell, so the program would get the {syntax[0]!r}"
-            self.fault(line, f"{cause}. Quote it, or write [sh, -c, 'the command'].")
+            self.error(line, f"{cause}. Quote it, or write [sh, -c, 'the command'].")
         elif second := _NEXT_COMMAND.search(unquoted):
             cause = f"a task has one command, so the line of {second[1]!r:.40} would be arguments"
-            self.fault(line, f"{cause}. Indent it if so, or write [sh, -c, 'one && the other'].")
+            self.error(line, f"{cause}. Indent it if so, or write [sh, -c, 'one && the other'].")
         return words

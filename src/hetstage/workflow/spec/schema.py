@@ -11,7 +11,13 @@ from pydantic_core import ErrorDetails
 
 from hetstage.service._settings import DEFAULT_SILENCE_SECONDS
 from hetstage.workflow.spec import values as v
-from hetstage.workflow.spec.diagnostics import Fault, Faults, Location, nearest, suggest
+from hetstage.workflow.spec.diagnostics import (
+    Diagnostic,
+    DiagnosticError,
+    Location,
+    closest_match,
+    suggest,
+)
 from hetstage.workflow.spec.document import Node
 
 
@@ -48,7 +54,7 @@ class Read(Section):
     """Each step goes to one copy of this task: the first that is free."""
 
 
-_OR_NAMES = v.Also(("string", "array"))
+_OR_NAMES = v.AlsoAccepts(("string", "array"))
 
 
 class Task(Section):
@@ -64,7 +70,7 @@ class Task(Section):
     """Over how many hosts the ranks are spread. Default: as few as hold them."""
     hosts: v.Hosts | None = None
     """The hosts over which the ranks are spread."""
-    near: v.Filled | None = None
+    near: v.NonEmptyText | None = None
     """A task whose hosts this one shares."""
     writes: Annotated[dict[v.VariableName, Write], v.BY_NAME, _OR_NAMES] = {}
     """The variables that the task puts."""
@@ -74,7 +80,7 @@ class Task(Section):
     """Tasks that must have ended well before this one starts."""
     env: dict[v.EnvironmentName, v.Text] = {}
     """Added to the environment of each rank."""
-    cwd: v.Filled = "."
+    cwd: v.NonEmptyText = "."
     """The working folder, from the workflow file's."""
     launcher_args: v.Words = []
     """Further arguments for mpiexec or srun."""
@@ -135,7 +141,7 @@ class Dataset(Section):
 
 
 class Archive(Section):
-    path: v.Filled
+    path: v.NonEmptyText
     """From the run's folder. It ends in .zarr for Zarr, in .vtkhdf for ParaView, or is HDF5."""
     compression: v.Compression | None = None
     """Default: `zstd` for Zarr, and otherwise `none`."""
@@ -146,9 +152,9 @@ class Archive(Section):
 
 
 class Source(Section):
-    path: v.Filled
+    path: v.NonEmptyText
     """The file, and the array in it: FILE:/NAME, or FILE.npy."""
-    steps: Annotated[v.Filled, v.Also(("integer",))] | None = None
+    steps: Annotated[v.NonEmptyText, v.AlsoAccepts(("integer",))] | None = None
     """A dimension's name or number. Each of its indices becomes a step. Default: one step."""
     engine: v.SourceEngine | None = None
     """`sst` for a live ADIOS2 stream; or the file's format. Default: as its contents say."""
@@ -158,7 +164,7 @@ class Source(Section):
     """The tasks that make the file. It is checked and read when they have ended well."""
     preload: v.Switch = False
     """All steps are staged before the tasks that read them start."""
-    parameters: dict[v.Filled, v.Text] = {}
+    parameters: dict[v.NonEmptyText, v.Text] = {}
     """For ADIOS2's engine."""
     timeout: v.Duration = 600.0
     """How long the writer of a live stream is waited for."""
@@ -204,23 +210,23 @@ class Data(Section):
     """Whether a full queue holds the writer back, or makes the reader skip a step."""
     keep: v.Keep | None = None
     """`all` keeps released steps until the run ends."""
-    archive: Annotated[Archive, v.PATH_ALONE, v.Also(("string",))] | None = None
+    archive: Annotated[Archive, v.PATH_ALONE, v.AlsoAccepts(("string",))] | None = None
     """Where the steps are saved: a path, or a mapping with `path` and options."""
     policy: v.Policy | None = None
     """Overrides `staging.policy` for this variable."""
-    source: Annotated[Source, v.PATH_ALONE, v.Also(("string",))] | None = None
+    source: Annotated[Source, v.PATH_ALONE, v.AlsoAccepts(("string",))] | None = None
     """A file or stream that is staged: FILE:/NAME, or its `path` with further keys."""
     external: v.Switch = False
     """The writer is outside the workflow."""
     hdf5: v.Hdf5Mode | None = None
     """The name is a pattern of HDF5 files, which go to `memory`, to a `file`, or to `both`."""
-    folder: v.Filled | None = None
+    folder: v.NonEmptyText | None = None
     """The folder from which these files are named. Default: as a rule, their writers' `cwd`."""
     ready: v.Ready | None = None
     """Opens of these files wait for each `close` (the default), or for their writer's `end`."""
     shallow: v.Switch | None = None
     """Sets `shallow` for all datasets of these files that `datasets` does not name."""
-    datasets: dict[str, Annotated[Dataset, v.Also(("string",))]] | None = None
+    datasets: dict[str, Annotated[Dataset, v.AlsoAccepts(("string",))]] | None = None
     """Options for the datasets of these files, by patterns of their paths."""
 
 
@@ -249,7 +255,7 @@ class Staging(Section):
     """The hosts that are set aside to keep the data."""
     topology: v.Topology = {}
     """The rack or switch of each host. Writers prefer the staging hosts of their own."""
-    interface: v.Filled | None = None
+    interface: v.NonEmptyText | None = None
     """The network interface on which the servers listen, such as ib0."""
     silence: v.Silence = float(DEFAULT_SILENCE_SECONDS)
     """After how long a host that shows no sign of life is taken to have failed."""
@@ -260,11 +266,11 @@ class Workflow(Section):
 
     model_config = ConfigDict(json_schema_extra={"patternProperties": {"^x-": {}}})
 
-    version: Annotated[Literal["1"], v.Also(("integer",))] = "1"
+    version: Annotated[Literal["1"], v.AlsoAccepts(("integer",))] = "1"
     """The version of this file format."""
     name: Annotated[str, Field(min_length=1, max_length=200)] = "workflow"
     """Names the run's folder. Default: from the file's name, or its folder's."""
-    params: dict[str, Annotated[v.Text, v.Also(("null",))]] = {}
+    params: dict[str, Annotated[v.Text, v.AlsoAccepts(("null",))]] = {}
     """Values for $name and ${name}, which `--set name=value` overrides."""
     launcher: v.Launcher = "auto"
     """What starts the MPI jobs. `auto` is srun inside a Slurm allocation, and mpiexec elsewhere."""
@@ -294,22 +300,22 @@ class Workflow(Section):
 
 
 def check_version(root: Node) -> None:
-    """Before all else, which a later format may spell differently. Raises `Faults`."""
+    """Before all else, which a later format may spell differently. Raises `DiagnosticError`."""
     given = root.entries.get("version")
     if given and re.fullmatch(r"[2-9]|[1-9]\d+", str(given.value)):
         cause = f"the file is of format {given.value!s:.20}, and this hetstage reads format 1"
-        raise Faults(Fault(given.line, f"{cause}. Upgrade hetstage."))
+        raise DiagnosticError(Diagnostic(given.line, f"{cause}. Upgrade hetstage."))
 
 
 def validate(tree: Any) -> Workflow:
-    """Raises `Faults`."""
+    """Raises `DiagnosticError`."""
     try:
         return Workflow.model_validate(tree)
     except ValidationError as error:
-        raise Faults(*_faults(error.errors())) from None
+        raise DiagnosticError(*_diagnostics(error.errors())) from None
 
 
-_HOMES: dict[type[Section], str] = {
+_SECTION_PLACES: dict[type[Section], str] = {
     Workflow: "at the top level",
     Task: "under a task",
     Data: "under `data: NAME:`",
@@ -358,40 +364,40 @@ def _dotted(location: Location) -> str:
     return ".".join(str(part) for part in location) or "the workflow"
 
 
-def _faults(errors: list[ErrorDetails]) -> Iterator[Fault]:
+def _diagnostics(errors: list[ErrorDetails]) -> Iterator[Diagnostic]:
     # A misspelt key is one fault, though it also leaves the right key missing.
     misspelt = {
-        (*e["loc"][:-1], nearest(str(e["loc"][-1]), _section_at(e["loc"][:-1]).model_fields))
+        (*e["loc"][:-1], closest_match(str(e["loc"][-1]), _section_at(e["loc"][:-1]).model_fields))
         for e in errors
         if e["type"] == "extra_forbidden"
     }
     for error in errors:
         location = error["loc"]
         if location[-1:] == ("[key]",):
-            yield Fault(location[:-1], _value_fault(location[:-2], error))
+            yield Diagnostic(location[:-1], _value_error(location[:-2], error))
         elif error["type"] == "extra_forbidden":
-            yield Fault(location, _unknown_key(location[:-1], str(location[-1])))
+            yield Diagnostic(location, _unknown_key(location[:-1], str(location[-1])))
         elif error["type"] != "missing":
-            yield Fault(location, _value_fault(location, error))
+            yield Diagnostic(location, _value_error(location, error))
         elif location not in misspelt:
-            yield Fault(location, f"{_dotted(location[:-1])} has no `{location[-1]}`. Add it.")
+            yield Diagnostic(location, f"{_dotted(location[:-1])} has no `{location[-1]}`. Add it.")
 
 
 def _unknown_key(parent: Location, key: str) -> str:
     section = _section_at(parent)
-    homes = [home for other, home in _HOMES.items() if key in other.model_fields]
-    if homes and not nearest(key, section.model_fields):
+    homes = [home for other, home in _SECTION_PLACES.items() if key in other.model_fields]
+    if homes and not closest_match(key, section.model_fields):
         remedy = f"It belongs {' or '.join(homes)}."
     elif re.search(r"[:=]", key):
         remedy = "Write `key: value`, with a space after the colon."
     else:
         remedy = suggest(key, section.model_fields)
-        if not parent and not nearest(key, section.model_fields):
+        if not parent and not closest_match(key, section.model_fields):
             remedy += f" If it only holds anchors, name it 'x-{key}'."
     return f"unknown key {key!r} in {_dotted(parent)}. {remedy}"
 
 
-def _value_fault(location: Location, error: ErrorDetails) -> str:
+def _value_error(location: Location, error: ErrorDetails) -> str:
     where, kind, given = _dotted(location), error["type"], error["input"]
     context = error.get("ctx", {})
     if kind == "value_error":

@@ -1,14 +1,14 @@
 """Which jobs stage a workflow's sources, and when they run among its tasks."""
 
 from hetstage.workflow.spec.schema import Source, Task, Workflow
-from hetstage.workflow.spec.task_order import Order
+from hetstage.workflow.spec.task_order import TaskOrder
 
 
 def sources_of(workflow: Workflow) -> dict[str, Source]:
     return {name: data.source for name, data in workflow.data.items() if data.source}
 
 
-def groups(workflow: Workflow) -> list[dict[str, Source]]:
+def by_job(workflow: Workflow) -> list[dict[str, Source]]:
     """One for each job. A live writer waits for one reader, so its variables share theirs."""
     found: dict[tuple[bool, str], dict[str, Source]] = {}
     for name, source in sources_of(workflow).items():
@@ -24,12 +24,12 @@ def preloaded(workflow: Workflow, task: Task) -> list[str]:
     return [name for name in named if sources[name].preload or not sources[name].is_stream]
 
 
-def makers(order: Order, source: Source) -> list[str]:
+def producers(order: TaskOrder, source: Source) -> list[str]:
     """The tasks that its `after` stands for."""
     return [task for name in source.after for task in order.members(name)]
 
 
-def awaited(workflow: Workflow, order: Order, variable: str) -> list[str]:
+def dependencies(workflow: Workflow, order: TaskOrder, variable: str) -> list[str]:
     """The tasks after which its job starts.
 
     A reader that has not started holds no writer back, so a stream waits for what all its readers
@@ -38,7 +38,7 @@ def awaited(workflow: Workflow, order: Order, variable: str) -> list[str]:
     source = sources_of(workflow)[variable]
     readers = [name for name, task in workflow.tasks.items() if variable in task.reads]
     if source.is_live or source.preload or not source.is_stream or not readers:
-        return makers(order, source)
+        return producers(order, source)
     predecessors = order.predecessors()
     shared = set.intersection(*(predecessors[name] for name in readers))
-    return list(dict.fromkeys([*makers(order, source), *sorted(shared)]))
+    return list(dict.fromkeys([*producers(order, source), *sorted(shared)]))

@@ -15,7 +15,7 @@ class Turn:
     position: int
 
 
-class Order:
+class TaskOrder:
     """Names that stand for nothing are passed over, so a faulty workflow has an order too."""
 
     def __init__(self, workflow: Workflow) -> None:
@@ -65,7 +65,7 @@ class Order:
             return []
         return [other for tasks in self.loops[turn.loop][: turn.position] for other in tasks]
 
-    def awaited(self, task: str) -> list[str]:
+    def dependencies(self, task: str) -> list[str]:
         """The tasks that must have ended, after all their iterations, before it first starts."""
         own = [task, *self.earlier_turns(task)]
         names = dict.fromkeys(name for member in own for name in self._tasks[member].after)
@@ -78,16 +78,16 @@ class Order:
 
     def predecessors(self) -> dict[str, set[str]]:
         """For each task, the tasks that it awaits, directly or not."""
-        awaited = {name: frozenset(self.awaited(name)) for name in self._tasks}
+        dependencies = {name: frozenset(self.dependencies(name)) for name in self._tasks}
         alike: dict[frozenset[str], list[str]] = defaultdict(list)
         for name in self._tasks:
-            alike[awaited[name]].append(name)
+            alike[dependencies[name]].append(name)
         result: dict[str, set[str]] = {}
         for first, names in alike.items():
             found, frontier = set[str](), set(first)
             while frontier := frontier - found:
                 found |= frontier
-                frontier = set[str]().union(*{awaited[name] for name in frontier})
+                frontier = set[str]().union(*{dependencies[name] for name in frontier})
             result |= dict.fromkeys(names, found)
         return result
 

@@ -18,9 +18,9 @@ MAX_RANKS = 16384
 MAX_TASKS = 1024
 ARCHIVER_PREFIX = "archive."
 SOURCE_PREFIX = "source."
-SERVER_NAME = "staging.server"
-NAMER_NAME = "staging.names"
-OUTPUTS_NAME = "staging.outputs"
+SERVER_JOB = "staging.server"
+PLACEHOLDERS_JOB = "staging.names"
+UNREAD_FILES_JOB = "staging.outputs"
 
 #: What `$copy` and `$iteration` are until their values are known. No other text has a NUL.
 COPY, ITERATION = "\0copy\0", "\0iteration\0"
@@ -32,7 +32,7 @@ _LEAST_WITHOUT_UNIT = 1 << 20
 
 
 @dataclass(frozen=True)
-class Also:
+class AlsoAccepts:
     """Tells editors of further JSON types that a value may be written as."""
 
     types: tuple[str, ...]
@@ -47,7 +47,7 @@ def _on_text(convert: Callable[[str], Any]) -> BeforeValidator:
     return BeforeValidator(lambda value: convert(value) if isinstance(value, str) else value)
 
 
-def _listed(name: str) -> list[str]:
+def _as_list(name: str) -> list[str]:
     if re.search(r",|\s", name):
         names = ", ".join(name.replace(",", " ").split())
         raise ValueError(f"{name!r} reads as one name. Write a list: [{names}].")
@@ -57,7 +57,7 @@ def _listed(name: str) -> list[str]:
 def _by_name(value: Any) -> Any:
     """One name, a list of names and mappings, or a mapping, as a mapping to options."""
     if isinstance(value, str):
-        value = _listed(value)
+        value = _as_list(value)
     options = {}
     for item in value if isinstance(value, list) else [value]:
         if isinstance(item, list):
@@ -111,9 +111,9 @@ def _task_name(name: str) -> str:
         remedy = "Use up to 60 letters, digits and any of _ . + -."
         raise ValueError(f"{name!r} cannot name a task and its log file. {remedy}")
     if name.startswith((ARCHIVER_PREFIX, SOURCE_PREFIX)) or name in (
-        SERVER_NAME,
-        NAMER_NAME,
-        OUTPUTS_NAME,
+        SERVER_JOB,
+        PLACEHOLDERS_JOB,
+        UNREAD_FILES_JOB,
     ):
         raise ValueError(f"{name!r} is kept for hetstage's own processes. Rename the task.")
     return name
@@ -133,14 +133,14 @@ def _environment_name(name: str) -> str:
 
 
 # Wherever a number or a switch stands, "$param" may too.
-_OR_TEXT = Also(("string",))
-_FOLDED = _on_text(str.lower)
-ONE_OR_MANY = _on_text(_listed)
+_OR_TEXT = AlsoAccepts(("string",))
+_LOWER_CASE = _on_text(str.lower)
+ONE_OR_MANY = _on_text(_as_list)
 PATH_ALONE = _on_text(lambda path: {"path": path})
 BY_NAME = BeforeValidator(_by_name)
 
-Text = Annotated[str, Also(("number", "boolean"))]
-Filled = Annotated[str, Field(min_length=1)]
+Text = Annotated[str, AlsoAccepts(("number", "boolean"))]
+NonEmptyText = Annotated[str, Field(min_length=1)]
 Switch = Annotated[bool, _OR_TEXT]
 Count = Annotated[int, Field(ge=1, le=10**9), _OR_TEXT]
 RankCount = Annotated[int, Field(ge=1, le=MAX_RANKS), _OR_TEXT]
@@ -149,31 +149,35 @@ IterationCount = Annotated[int, Field(ge=1, le=100_000), _OR_TEXT]
 RestartCount = Annotated[int, Field(ge=0, le=1000), _OR_TEXT]
 ThreadCount = Annotated[int, Field(ge=1, le=256), _OR_TEXT]
 Rank = Annotated[int, Field(ge=0), _OR_TEXT]
-Ranks = Annotated[list[Rank], Field(min_length=1), ONE_OR_MANY, Also(("integer", "string"))]
+Ranks = Annotated[list[Rank], Field(min_length=1), ONE_OR_MANY, AlsoAccepts(("integer", "string"))]
 Size = Annotated[
     int, Field(gt=0), _on_text(_size), PlainSerializer(_size_as_text, when_used="json"), _OR_TEXT
 ]
-Folder = Annotated[Filled, AfterValidator(_folder)]
+Folder = Annotated[NonEmptyText, AfterValidator(_folder)]
 Duration = Annotated[float, Field(gt=0, allow_inf_nan=False), _on_text(_duration), _OR_TEXT]
 Spill = Annotated[bool | str, BeforeValidator(_spill)]
-Paths = Annotated[list[Filled], _on_text(lambda path: [path]), _OR_TEXT]
+Paths = Annotated[list[NonEmptyText], _on_text(lambda path: [path]), _OR_TEXT]
 Names = Annotated[list[str], ONE_OR_MANY, _OR_TEXT]
 Words = Annotated[list[Text], _OR_TEXT]
 TaskName = Annotated[str, AfterValidator(_task_name)]
 VariableName = Annotated[str, AfterValidator(_variable_name)]
 EnvironmentName = Annotated[str, AfterValidator(_environment_name)]
-Policy = Annotated[Literal["rad", "rasar", "rasia", "sahr"], _FOLDED, _OR_TEXT]
-Kernels = Annotated[Literal["native", "kokkos"], _FOLDED, _OR_TEXT]
-WhenFull = Annotated[Literal["block", "drop"], _FOLDED, _OR_TEXT]
-Hdf5Mode = Annotated[Literal["memory", "both", "file"], _FOLDED, _OR_TEXT]
-Compression = Annotated[Literal["zstd", "gzip", "none"], _FOLDED, _OR_TEXT]
-SourceEngine = Annotated[Literal["netcdf", "zarr", "hdf5", "npy", "bp", "sst"], _FOLDED, _OR_TEXT]
-Ready = Annotated[Literal["close", "end"], _FOLDED, _OR_TEXT]
-Keep = Annotated[Literal["all"], _FOLDED, _OR_TEXT]
-Launcher = Annotated[Literal["auto", "mpiexec", "srun"], _FOLDED, _OR_TEXT]
+Policy = Annotated[Literal["rad", "rasar", "rasia", "sahr"], _LOWER_CASE, _OR_TEXT]
+Kernels = Annotated[Literal["native", "kokkos"], _LOWER_CASE, _OR_TEXT]
+WhenFull = Annotated[Literal["block", "drop"], _LOWER_CASE, _OR_TEXT]
+Hdf5Mode = Annotated[Literal["memory", "both", "file"], _LOWER_CASE, _OR_TEXT]
+Compression = Annotated[Literal["zstd", "gzip", "none"], _LOWER_CASE, _OR_TEXT]
+SourceEngine = Annotated[
+    Literal["netcdf", "zarr", "hdf5", "npy", "bp", "sst"], _LOWER_CASE, _OR_TEXT
+]
+Ready = Annotated[Literal["close", "end"], _LOWER_CASE, _OR_TEXT]
+Keep = Annotated[Literal["all"], _LOWER_CASE, _OR_TEXT]
+Launcher = Annotated[Literal["auto", "mpiexec", "srun"], _LOWER_CASE, _OR_TEXT]
 GpuCount = Annotated[int, Field(ge=0, le=256), _OR_TEXT]
 Silence = Annotated[float, Field(ge=1, le=86400), _on_text(_duration), _OR_TEXT]
 _Texts = Annotated[list[str], _on_text(lambda text: [text]), _OR_TEXT]
 Hosts = Annotated[_Texts, AfterValidator(hostlist.expand)]
 CountedHosts = Annotated[_Texts, AfterValidator(partial(hostlist.expand, with_counts=True))]
-Topology = Annotated[dict[str, Filled], AfterValidator(lambda racks: racks and _by_host(racks))]
+Topology = Annotated[
+    dict[str, NonEmptyText], AfterValidator(lambda racks: racks and _by_host(racks))
+]

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from hetstage.archives.model import Box
 from hetstage.arrays.labels import Labels
 from hetstage.base.extras import needs
-from hetstage.workflow.jobs.sources.stored import StoredStep, attrs_of, no_such
+from hetstage.workflow.jobs.sources.stored import StoredStep, attrs_of, not_found_error
 
 with needs("adios2", "an ADIOS2 source"):
     import adios2
@@ -92,7 +92,9 @@ def _rows(stream: Any, names: Mapping[str, str], timeout: float) -> Iterator[dic
             "is a task that writes a file, name it in the source's `after`."
         )
     for name in unseen.values():
-        raise no_such("variable", name, [f"/{other.removeprefix('/')}" for other in available])
+        raise not_found_error(
+            "variable", name, [f"/{other.removeprefix('/')}" for other in available]
+        )
 
 
 def _match(name: str, available: list[str]) -> str | None:

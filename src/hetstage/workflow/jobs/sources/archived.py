@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from hetstage.archives import ArchivedVariable, read_archive
-from hetstage.workflow.jobs.sources.stored import StoredStep, no_such
+from hetstage.workflow.jobs.sources.stored import StoredStep, not_found_error
 
 
 @contextmanager
@@ -16,7 +16,7 @@ def opened(path: Path, name: str, steps: str | None) -> Iterator[Iterator[Stored
     variables, own = read_archive(path), name.removeprefix("/")
     variable, _, number = (own, "", "") if own in variables else own.rpartition("/")
     if variable not in variables or not (number.isdecimal() or variable == own):
-        raise no_such("variable", name, [f"/{other}" for other in variables])
+        raise not_found_error("variable", name, [f"/{other}" for other in variables])
     found = [s for s in _steps(variables[variable]) if not number or s.number == int(number)]
     if number and not found:
         raise ValueError(f"the archive has no step {number} of {variable!r}. Name another.")

@@ -12,7 +12,13 @@ from numpy.typing import NDArray
 from hetstage.archives.model import Box
 from hetstage.arrays.unwrap import labels_of
 from hetstage.base.extras import needs
-from hetstage.workflow.jobs.sources.stored import StoredStep, attrs_of, cut, no_such, steps_of
+from hetstage.workflow.jobs.sources.stored import (
+    StoredStep,
+    attrs_of,
+    cut,
+    not_found_error,
+    steps_of,
+)
 
 _NETCDF_MARKS = ("_NCProperties", "_nc3_strict", "_Netcdf4Dimid", "_Netcdf4Coordinates")
 
@@ -58,7 +64,7 @@ def _dataset(file: Any, name: str) -> Any:
             raise _lacks(f"{link.filename}:{link.path}")
     names: list[str] = []
     file.visititems(lambda n, x: names.append(f"/{n}") if isinstance(x, h5py.Dataset) else None)
-    raise no_such("dataset", name, names)
+    raise not_found_error("dataset", name, names)
 
 
 def _lacks(part: str) -> ValueError:

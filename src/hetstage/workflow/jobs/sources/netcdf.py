@@ -8,7 +8,7 @@ from typing import Any
 
 from hetstage.base.extras import needs
 from hetstage.workflow.jobs.sources import classic
-from hetstage.workflow.jobs.sources.stored import StoredStep, no_such
+from hetstage.workflow.jobs.sources.stored import StoredStep, not_found_error
 
 with needs("netcdf", "a netCDF source"):
     import netCDF4
@@ -29,7 +29,7 @@ def opened(
             if str(full) in _names(file, "dimensions"):
                 cause = f"{full.name!r} is only a dimension, with no values"
                 raise ValueError(f"{cause}. Name a variable.")
-            raise no_such("variable", name, names)
+            raise not_found_error("variable", name, names)
     with ExitStack() as stack:
         opening = partial(xr.open_dataset, path, engine="netcdf4", **cf.UNDECODED)
         wanted = full.parents if steps else [full.parent]

@@ -92,7 +92,7 @@ def attrs_of(labels: Labels, ndim: int) -> dict[str, Any]:
     return {} if labels is NO_LABELS else dict(step_attrs(labels, None, ndim))
 
 
-def no_such(what: str, name: str, names: Sequence[str]) -> ValueError:
+def not_found_error(what: str, name: str, names: Sequence[str]) -> ValueError:
     cause = f"it has no {what} {name!r}" if name else f"it lacks a `:/{what.upper()}`"
     return ValueError(f"{cause}. {suggest(name, names, otherwise='The file has none.')}")
 

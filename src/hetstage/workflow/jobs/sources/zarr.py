@@ -9,7 +9,7 @@ import numpy as np
 
 from hetstage.arrays.labels import Labels
 from hetstage.base.extras import needs
-from hetstage.workflow.jobs.sources.stored import StoredStep, attrs_of, no_such, steps_of
+from hetstage.workflow.jobs.sources.stored import StoredStep, attrs_of, not_found_error, steps_of
 
 with needs("zarr", "a Zarr source"):
     import xarray as xr
@@ -45,7 +45,9 @@ def _array(path: Path, name: str) -> Any:
     if name.strip("/") and isinstance(found := root.get(name.strip("/")), zarr.Array):
         return found
     members = root.members(max_depth=None)
-    raise no_such("array", name, sorted(f"/{n}" for n, x in members if isinstance(x, zarr.Array)))
+    raise not_found_error(
+        "array", name, sorted(f"/{n}" for n, x in members if isinstance(x, zarr.Array))
+    )
 
 
 def _has_dims(array: Any) -> bool:

@@ -1,25 +1,27 @@
 """The command that puts a job's ranks on their hosts.
 
-Each launcher is a function from a `Request`, its program and the allocation to a `Starter`.
+Each launcher is a function from a `JobRequest`, its program and the allocation to a `MpiLauncher`.
 """
 
 from hetstage.programs.program import Program, base_environment
 from hetstage.workflow.plan.allocation import Allocation, is_here
 from hetstage.workflow.plan.mpi_launcher import mpiexec, srun
-from hetstage.workflow.plan.mpi_launcher.request import Request, Starter
+from hetstage.workflow.plan.mpi_launcher.request import JobRequest, MpiLauncher
 
-__all__ = ["Request", "Starter", "choose_starter", "needs_launcher"]
+__all__ = ["JobRequest", "MpiLauncher", "choose_starter", "needs_launcher"]
 
 
-def choose_starter(request: Request, program: Program | None, allocation: Allocation) -> Starter:
+def choose_launcher(
+    request: JobRequest, program: Program | None, allocation: Allocation
+) -> MpiLauncher:
     """Raises `WorkflowError` if there is none."""
     if not needs_launcher(request, allocation):
-        return Starter([], base_environment())
-    starter = srun.starter if allocation.uses_srun else mpiexec.starter
-    return starter(request, program, allocation)
+        return MpiLauncher([], base_environment())
+    launcher = srun.launcher if allocation.uses_srun else mpiexec.launcher
+    return launcher(request, program, allocation)
 
 
-def needs_launcher(request: Request, allocation: Allocation) -> bool:
+def needs_launcher(request: JobRequest, allocation: Allocation) -> bool:
     """A lone rank on this host does not, unless Slurm is to give it its CPUs."""
     is_plain = len(request.hosts) == 1 and is_here(request.hosts[0]) and not request.arguments
     return not is_plain or (allocation.uses_srun and request.cpus > 0)

@@ -8,14 +8,14 @@ from hetstage.programs import find_mpi as mpi
 from hetstage.programs.mpiexec import OPEN_MPI
 from hetstage.programs.program import Program, base_environment
 from hetstage.workflow.plan.allocation import Allocation, is_here
-from hetstage.workflow.plan.mpi_launcher.request import Request, Starter
+from hetstage.workflow.plan.mpi_launcher.request import JobRequest, MpiLauncher
 from hetstage.workflow.plan.schedulers import Slurm
 
 # What describes a host, or is set by a launcher for its ranks.
 _NOT_TO_FORWARD = re.compile(r"HOSTNAME$|SSH_|XDG_|OMPI_|PMIX_|PRTE_|SLURM|CUDA_VISIBLE_DEVICES$")
 
 
-def starter(request: Request, program: Program | None, allocation: Allocation) -> Starter:
+def launcher(request: JobRequest, program: Program | None, allocation: Allocation) -> MpiLauncher:
     environment = base_environment()
     if allocation.scheduler:
         environment = allocation.scheduler.launch_environment(environment)
@@ -28,6 +28,6 @@ def starter(request: Request, program: Program | None, allocation: Allocation) -
     hosts = None if is_local and not allocation.scheduler else Counter(names)
     argv = mpiexec.command(len(request.hosts), request.arguments, hosts)
     if is_local or mpiexec.family != OPEN_MPI:
-        return Starter(argv, environment)
+        return MpiLauncher(argv, environment)
     forwarded = {k: value for k, value in environment.items() if not _NOT_TO_FORWARD.match(k)}
-    return Starter(argv, environment, forwarded)
+    return MpiLauncher(argv, environment, forwarded)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
-class Request:
+class JobRequest:
     name: str
     #: By rank.
     hosts: Sequence[str]
@@ -23,7 +23,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Starter:
+class MpiLauncher:
     #: What precedes the program. Empty for a single rank on this host.
     argv: list[str]
     environment: Mapping[str, str]

@@ -13,7 +13,7 @@ from hetstage.programs import find_mpi as mpi
 from hetstage.programs.mpiexec import CRAY_MPICH, MPICH, OPEN_MPI
 from hetstage.programs.program import Program, base_environment
 from hetstage.workflow.plan.allocation import Allocation
-from hetstage.workflow.plan.mpi_launcher.request import Request, Starter
+from hetstage.workflow.plan.mpi_launcher.request import JobRequest, MpiLauncher
 from hetstage.workflow.plan.schedulers import Slurm
 
 #: What each MPI can start under, best first.
@@ -24,7 +24,7 @@ _TASK_SHARING = (24, 11)
 _LONGEST_ARGUMENT = 100_000  # Linux allows 128 KiB.
 
 
-def starter(request: Request, program: Program | None, allocation: Allocation) -> Starter:
+def launcher(request: JobRequest, program: Program | None, allocation: Allocation) -> MpiLauncher:
     slurm = allocation.scheduler
     assert isinstance(slurm, Slurm)
     if not (srun := shutil.which("srun")):
@@ -43,7 +43,7 @@ def starter(request: Request, program: Program | None, allocation: Allocation) -
         argv += [] if component is None else [f"--het-group={component}"]
         argv += [f"--job-name={request.name}", *_layout(hosts), *options]
     environment = slurm.launch_environment(base_environment())
-    return Starter(argv, environment, is_srun=True, gpu_indices=gpu_indices)
+    return MpiLauncher(argv, environment, is_srun=True, gpu_indices=gpu_indices)
 
 
 def _by_component(
@@ -53,14 +53,14 @@ def _by_component(
     return ((key, list(group)) for key, group in itertools.groupby(hosts, components.get))
 
 
-def _cpus(request: Request, overlaps: bool) -> list[str]:
+def _cpus(request: JobRequest, overlaps: bool) -> list[str]:
     if overlaps:
         return ["--overlap", "--whole", "--cpu-bind=none"]
     return ["--exact", f"--cpus-per-task={request.cpus}"]
 
 
-def _gpus(request: Request, overlaps: bool, slurm: Slurm) -> tuple[list[str], list[list[int]]]:
-    """The options, and `Starter.gpu_indices`.
+def _gpus(request: JobRequest, overlaps: bool, slurm: Slurm) -> tuple[list[str], list[list[int]]]:
+    """The options, and `MpiLauncher.gpu_indices`.
 
     --gpus-per-task denies a rank the other ranks' devices, which GPU-aware MPI must open. With
     --gpu-bind=none beside it, Slurm 22.05 does not tell the ranks of any GPU.
@@ -80,7 +80,7 @@ def _gpus(request: Request, overlaps: bool, slurm: Slurm) -> tuple[list[str], li
     return [f"--gpus-per-node={each * len(on_a_node)}"], on_a_node * len(counts)
 
 
-def _communication(request: Request, program: Program | None, slurm: Slurm) -> list[str]:
+def _communication(request: JobRequest, program: Program | None, slurm: Slurm) -> list[str]:
     options = []
     if not request.needs_fabric and slurm.has_slingshot():
         options += ["--network=no_vni"]  # A node has network resources for only a few steps.
