@@ -4,7 +4,7 @@
 
 #include <cxxabi.h>
 
-#include "wire/error.hpp"
+#include "base/error.hpp"
 
 namespace hetstage::capi {
 namespace {

@@ -3,7 +3,7 @@
 // Exceptions end here: outside, an error is a status and a message.
 
 #include "include/hetstage.h"
-#include "wire/text.hpp"
+#include "base/text.hpp"
 
 namespace hetstage::capi {
 

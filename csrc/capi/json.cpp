@@ -4,7 +4,7 @@
 #include <cstdio>
 
 #include "capi/utf8.hpp"
-#include "wire/text.hpp"
+#include "base/text.hpp"
 
 namespace hetstage::capi {
 namespace {

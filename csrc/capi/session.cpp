@@ -6,7 +6,7 @@
 
 #include "client/frontend/exit_status.hpp"
 #include "wire/address.hpp"
-#include "wire/random.hpp"
+#include "base/random.hpp"
 
 // From glibc 2.32. It is weak, so that a library built for an older one finds it where it runs.
 extern "C" [[gnu::weak]] char __libc_single_threaded;

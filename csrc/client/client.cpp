@@ -2,7 +2,7 @@
 
 #include <deque>
 
-#include "wire/text.hpp"
+#include "base/text.hpp"
 
 namespace hetstage::client {
 namespace {

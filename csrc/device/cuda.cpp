@@ -13,8 +13,8 @@
 #include "geometry/decompose.hpp"
 #include "kernels/axes.hpp"
 #include "kernels/described.hpp"
-#include "wire/error.hpp"
-#include "wire/text.hpp"
+#include "base/error.hpp"
+#include "base/text.hpp"
 
 namespace hetstage::device {
 namespace {

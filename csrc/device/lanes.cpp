@@ -3,7 +3,7 @@
 #include <map>
 #include <utility>
 
-#include "wire/error.hpp"
+#include "base/error.hpp"
 
 namespace hetstage::device {
 

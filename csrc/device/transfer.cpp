@@ -7,8 +7,8 @@
 #include "geometry/decompose.hpp"
 #include "geometry/order.hpp"
 #include "kernels/axes.hpp"
-#include "wire/error.hpp"
-#include "wire/text.hpp"
+#include "base/error.hpp"
+#include "base/text.hpp"
 
 namespace hetstage::device {
 namespace {

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "geometry/lattice.hpp"
+#include "geometry/hyperslab.hpp"
 
 namespace hetstage {
 

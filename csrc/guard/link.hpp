@@ -8,7 +8,7 @@
 #include <string>
 
 #include "guard/fields.hpp"
-#include "wire/descriptor.hpp"
+#include "base/descriptor.hpp"
 
 namespace hetstage::guard {
 

@@ -11,7 +11,7 @@
 #include "mapreduce/merge.hpp"
 #include "mapreduce/objects.hpp"
 #include "mapreduce/words.hpp"
-#include "server/durable/checksum.hpp"
+#include "base/checksum.hpp"
 
 namespace hetstage::mapreduce {
 namespace {
@@ -243,7 +243,7 @@ void bind_streams(py::module_& module) {
 
   module.def("checksum", [](const py::buffer& data, std::uint32_t before) {
     const Bytes bytes = bytes_in(data);
-    return server::checksum(bytes, before);
+    return checksum(bytes, before);
   });
 
   module.def("find_any", [](const py::buffer& data, const std::string& separators) {

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "wire/random.hpp"
+#include "base/random.hpp"
 
 namespace hetstage::mapreduce {
 namespace {

@@ -1,6 +1,6 @@
 #include "pool/free_list.hpp"
 
-#include "wire/invariant.hpp"
+#include "base/invariant.hpp"
 
 namespace hetstage::pool {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
-#include "wire/invariant.hpp"
+#include "base/invariant.hpp"
 
 namespace hetstage::pool {
 namespace {

@@ -4,7 +4,7 @@
 #include <sys/mman.h>
 
 #include "pool/free_list.hpp"
-#include "wire/disk_space.hpp"
+#include "base/disk_space.hpp"
 
 namespace hetstage::pool {
 namespace {

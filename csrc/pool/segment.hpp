@@ -3,7 +3,7 @@
 #include <filesystem>
 
 #include "pool/mapping.hpp"
-#include "wire/descriptor.hpp"
+#include "base/descriptor.hpp"
 
 namespace hetstage::pool {
 

@@ -2,14 +2,14 @@
 
 #include <malloc.h>
 
-#include "server/dispatch.hpp"
-#include "server/durable/keeper.hpp"
+#include "server/core/dispatch.hpp"
+#include "server/durable/backup_coordinator.hpp"
 #include "server/index/index.hpp"
-#include "server/index/seeker.hpp"
-#include "server/pollster.hpp"
-#include "server/store/store.hpp"
+#include "server/index/index_query.hpp"
+#include "server/trace/stats_collector.hpp"
+#include "server/data_plane.hpp"
 #include "server/trace/tracers.hpp"
-#include "wire/invariant.hpp"
+#include "base/invariant.hpp"
 
 namespace hetstage::server {
 namespace {

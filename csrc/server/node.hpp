@@ -1,7 +1,7 @@
 #pragma once
 
-#include "server/config.hpp"
-#include "server/mailbox.hpp"
+#include "server/core/config.hpp"
+#include "server/core/mailbox.hpp"
 
 namespace hetstage::pool {
 class Segment;

@@ -7,7 +7,7 @@
 #include <string>
 #include <system_error>
 
-#include "wire/text.hpp"
+#include "base/text.hpp"
 
 namespace hetstage::storage {
 

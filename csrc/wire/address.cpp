@@ -6,7 +6,7 @@
 #include <fstream>
 #include <sstream>
 
-#include "wire/descriptor.hpp"
+#include "base/descriptor.hpp"
 
 namespace hetstage::wire {
 namespace {

@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "wire/descriptor.hpp"
+#include "base/descriptor.hpp"
 #include "wire/messages.hpp"
 
 namespace hetstage::wire {

@@ -17,7 +17,7 @@
 
 #include "geometry/order.hpp"
 #include "geometry/selection.hpp"
-#include "wire/error.hpp"
+#include "base/error.hpp"
 
 /// Lists the members of a struct, for the codec and for conversion to and from Python.
 #define HETSTAGE_FIELDS(...)                                    \

@@ -11,7 +11,7 @@
 #include <cstdlib>
 #include <optional>
 
-#include "wire/descriptor.hpp"
+#include "base/descriptor.hpp"
 #include "wire/files.hpp"
 
 namespace hetstage::wire {

@@ -5,7 +5,7 @@
 
 #include <optional>
 
-#include "wire/text.hpp"
+#include "base/text.hpp"
 
 namespace hetstage::wire {
 

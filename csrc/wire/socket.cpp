@@ -3,7 +3,7 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
-#include "wire/error.hpp"
+#include "base/error.hpp"
 
 namespace hetstage::wire {
 namespace {

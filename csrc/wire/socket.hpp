@@ -9,7 +9,7 @@
 #include <optional>
 #include <string>
 
-#include "wire/descriptor.hpp"
+#include "base/descriptor.hpp"
 
 namespace hetstage::wire {
 

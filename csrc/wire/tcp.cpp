@@ -7,8 +7,8 @@
 #include <algorithm>
 #include <memory>
 
-#include "wire/error.hpp"
-#include "wire/text.hpp"
+#include "base/error.hpp"
+#include "base/text.hpp"
 
 namespace hetstage::wire {
 namespace {

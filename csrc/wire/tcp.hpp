@@ -4,7 +4,7 @@
 
 #include <string>
 
-#include "wire/descriptor.hpp"
+#include "base/descriptor.hpp"
 
 namespace hetstage::wire {
 

@@ -1,4 +1,4 @@
-#include "server/store/debts.hpp"
+#include "server/store/step_headroom.hpp"
 
 #include "random.hpp"
 

@@ -3,7 +3,7 @@
 #include <map>
 
 #include "geometry/decompose.hpp"
-#include "geometry/mosaic.hpp"
+#include "geometry/box_overlay.hpp"
 #include "random.hpp"
 
 namespace hetstage {

@@ -1,4 +1,4 @@
-#include "server/store/patterns.hpp"
+#include "server/convert/access_patterns.hpp"
 
 #include "random.hpp"
 

@@ -4,7 +4,7 @@
 
 #include <random>
 
-#include "geometry/lattice.hpp"
+#include "geometry/hyperslab.hpp"
 
 namespace hetstage {
 

@@ -2,7 +2,7 @@
 
 #include <gtest/gtest.h>
 
-#include "server/mailbox.hpp"
+#include "server/core/mailbox.hpp"
 
 namespace hetstage::server {
 namespace {

@@ -2,8 +2,8 @@
 
 #include "geometry/order.hpp"
 #include "random.hpp"
-#include "server/digest.hpp"
-#include "server/flow/step_set.hpp"
+#include "server/core/digest.hpp"
+#include "server/flow/steps/step_set.hpp"
 
 namespace hetstage::server {
 namespace {

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 PROGRAM = """
-#include "server/dispatch.hpp"
+#include "server/core/dispatch.hpp"
 using namespace hetstage::server;
 
 struct Ping {}; struct Pong {}; struct Shared {}; struct Stray {}; struct Astray {};

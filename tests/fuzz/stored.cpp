@@ -4,7 +4,7 @@
 #include "pool/mapping.hpp"
 #include "rig.hpp"
 #include "server/durable/backup.hpp"
-#include "server/durable/checksum.hpp"
+#include "base/checksum.hpp"
 #include "targets.hpp"
 
 namespace hetstage::fuzz {
@@ -49,7 +49,7 @@ const Remains& remains() {
 }
 
 void set_checksum(std::string& bytes, std::size_t at, std::size_t covered_bytes) {
-  const std::uint32_t sum = server::checksum(std::string_view(bytes).substr(at + 4, covered_bytes));
+  const std::uint32_t sum = checksum(std::string_view(bytes).substr(at + 4, covered_bytes));
   std::memcpy(&bytes[at], &sum, sizeof sum);
 }
 

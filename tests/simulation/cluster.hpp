@@ -6,7 +6,7 @@
 
 #include "scenario.hpp"
 #include "server/node.hpp"
-#include "wire/descriptor.hpp"
+#include "base/descriptor.hpp"
 
 namespace hetstage::simulation {
 

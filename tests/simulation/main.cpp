@@ -13,7 +13,7 @@
 #include "model.hpp"
 #include "printing.hpp"
 #include "process.hpp"
-#include "wire/invariant.hpp"
+#include "base/invariant.hpp"
 
 namespace hetstage::simulation {
 namespace {

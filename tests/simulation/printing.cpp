@@ -4,7 +4,7 @@
 
 #include <memory>
 
-#include "server/messages.hpp"
+#include "server/core/messages.hpp"
 
 namespace hetstage::simulation {
 namespace {

@@ -11,7 +11,7 @@
 #include <string>
 #include <vector>
 
-#include "wire/text.hpp"
+#include "base/text.hpp"
 
 namespace hetstage::simulation {
 

@@ -1,6 +1,6 @@
 #include "client/async/async_puts.hpp"
 
-#include "wire/text.hpp"
+#include "base/text.hpp"
 
 namespace hetstage::client {
 

@@ -2,8 +2,8 @@
 
 #include <utility>
 
-#include "wire/random.hpp"
-#include "wire/text.hpp"
+#include "base/random.hpp"
+#include "base/text.hpp"
 
 namespace hetstage::client {
 

@@ -4,7 +4,7 @@
 #include <sys/eventfd.h>
 #include <sys/socket.h>
 
-#include "wire/text.hpp"
+#include "base/text.hpp"
 
 namespace hetstage::client {
 namespace {

@@ -10,7 +10,7 @@
 #include "wire/address.hpp"
 #include "wire/socket.hpp"
 #include "wire/tcp.hpp"
-#include "wire/text.hpp"
+#include "base/text.hpp"
 
 namespace hetstage::client {
 namespace {

@@ -5,8 +5,8 @@
 #include <filesystem>
 #include <thread>
 
-#include "wire/random.hpp"
-#include "wire/text.hpp"
+#include "base/random.hpp"
+#include "base/text.hpp"
 
 namespace hetstage::client {
 namespace {

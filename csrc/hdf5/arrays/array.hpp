@@ -4,7 +4,7 @@
 #include <map>
 #include <set>
 
-#include "geometry/mosaic.hpp"
+#include "geometry/box_overlay.hpp"
 #include "hdf5/arrays/borrowed_puts.hpp"
 
 namespace hetstage::hdf5 {

@@ -6,7 +6,7 @@
 #include "hdf5/library/library.hpp"
 #include "hdf5/service/file_requests.hpp"
 #include "hdf5/service/interrupts.hpp"
-#include "wire/random.hpp"
+#include "base/random.hpp"
 
 namespace hetstage::hdf5 {
 namespace {

@@ -7,7 +7,7 @@
 #include "hdf5/arrays/array.hpp"
 #include "hdf5/library/skeleton.hpp"
 #include "hdf5/service/placeholder.hpp"
-#include "wire/descriptor.hpp"
+#include "base/descriptor.hpp"
 #include "wire/files.hpp"
 
 namespace hetstage::hdf5 {

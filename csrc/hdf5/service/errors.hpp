@@ -3,7 +3,7 @@
 #include <cstdio>
 #include <stdexcept>
 
-#include "wire/text.hpp"
+#include "base/text.hpp"
 
 namespace hetstage::hdf5 {
 

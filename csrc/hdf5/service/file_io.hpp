@@ -7,7 +7,7 @@
 #include <cstdint>
 #include <cstring>
 
-#include "wire/descriptor.hpp"
+#include "base/descriptor.hpp"
 
 namespace hetstage::hdf5 {
 

@@ -8,7 +8,7 @@
 #include "hdf5/service/errors.hpp"
 #include "hdf5/service/placeholder.hpp"
 #include "wire/proxy.hpp"
-#include "wire/random.hpp"
+#include "base/random.hpp"
 
 namespace hetstage::hdf5 {
 namespace {

@@ -6,7 +6,7 @@
 #include <optional>
 #include <vector>
 
-#include "geometry/lattice.hpp"
+#include "geometry/hyperslab.hpp"
 #include "include/hetstage.h"
 #include "wire/codec.hpp"
 

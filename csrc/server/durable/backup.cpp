@@ -6,8 +6,8 @@
 #include <fstream>
 #include <set>
 
-#include "server/durable/checksum.hpp"
-#include "wire/random.hpp"
+#include "base/checksum.hpp"
+#include "base/random.hpp"
 
 namespace hetstage::server {
 namespace {

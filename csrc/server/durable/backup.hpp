@@ -6,8 +6,8 @@
 #include <map>
 
 #include "server/durable/journal.hpp"
-#include "server/ids.hpp"
-#include "wire/descriptor.hpp"
+#include "server/core/ids.hpp"
+#include "base/descriptor.hpp"
 
 namespace hetstage::server {
 

@@ -5,12 +5,12 @@
 #include <atomic>
 
 #include "pool/free_list.hpp"
-#include "server/durable/checksum.hpp"
-#include "server/heap_bytes.hpp"
-#include "wire/descriptor.hpp"
-#include "wire/disk_space.hpp"
-#include "wire/invariant.hpp"
-#include "wire/text.hpp"
+#include "base/checksum.hpp"
+#include "server/core/heap_bytes.hpp"
+#include "base/descriptor.hpp"
+#include "base/disk_space.hpp"
+#include "base/invariant.hpp"
+#include "base/text.hpp"
 
 namespace hetstage::server {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "server/ids.hpp"
+#include "server/core/ids.hpp"
 
 namespace hetstage::server {
 

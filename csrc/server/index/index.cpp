@@ -1,7 +1,7 @@
 #include "server/index/index.hpp"
 
-#include "wire/invariant.hpp"
-#include "wire/text.hpp"
+#include "base/invariant.hpp"
+#include "base/text.hpp"
 
 namespace hetstage::server {
 namespace {

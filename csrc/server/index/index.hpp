@@ -4,9 +4,9 @@
 #include <set>
 #include <unordered_map>
 
-#include "geometry/mosaic.hpp"
-#include "server/interner.hpp"
-#include "server/mailbox.hpp"
+#include "geometry/box_overlay.hpp"
+#include "server/core/interner.hpp"
+#include "server/core/mailbox.hpp"
 
 namespace hetstage::server {
 

@@ -5,7 +5,7 @@
 #include <map>
 
 #include "server/node.hpp"
-#include "wire/descriptor.hpp"
+#include "base/descriptor.hpp"
 
 namespace hetstage::server {
 

@@ -3,7 +3,7 @@
 #include <chrono>
 #include <deque>
 
-#include "server/io/carrier.hpp"
+#include "server/io/transfer_queue.hpp"
 #include "server/io/sessions.hpp"
 
 namespace hetstage::server {

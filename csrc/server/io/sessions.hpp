@@ -1,7 +1,7 @@
 #pragma once
 
 #include "server/io/file_tracker.hpp"
-#include "server/io/links.hpp"
+#include "server/io/peer_links.hpp"
 
 namespace hetstage::server {
 

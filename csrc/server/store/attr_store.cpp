@@ -1,6 +1,6 @@
 #include "server/store/attr_store.hpp"
 
-#include "server/heap_bytes.hpp"
+#include "server/core/heap_bytes.hpp"
 
 namespace hetstage::server {
 namespace {

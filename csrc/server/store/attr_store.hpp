@@ -2,9 +2,9 @@
 
 #include <map>
 
-#include "server/charge.hpp"
-#include "server/store/memory.hpp"
-#include "server/workers.hpp"
+#include "server/core/memory_charge.hpp"
+#include "server/store/memory_budget.hpp"
+#include "server/core/workers.hpp"
 
 namespace hetstage::server {
 

@@ -4,9 +4,9 @@
 #include <forward_list>
 #include <set>
 
-#include "server/interner.hpp"
-#include "server/messages.hpp"
-#include "server/store/memory.hpp"
+#include "server/core/interner.hpp"
+#include "server/core/messages.hpp"
+#include "server/store/memory_budget.hpp"
 
 namespace hetstage::server {
 

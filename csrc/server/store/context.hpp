@@ -1,8 +1,8 @@
 #pragma once
 
-#include "server/mailbox.hpp"
-#include "server/store/inventory.hpp"
-#include "server/workers.hpp"
+#include "server/core/mailbox.hpp"
+#include "server/store/block_journal.hpp"
+#include "server/core/workers.hpp"
 
 namespace hetstage::server {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "server/store/intake.hpp"
+#include "server/store/block_writer.hpp"
 
 namespace hetstage::server {
 

@@ -2,8 +2,8 @@
 
 #include <unistd.h>
 
-#include "server/durable/checksum.hpp"
-#include "server/store/memory.hpp"
+#include "base/checksum.hpp"
+#include "server/store/memory_budget.hpp"
 
 namespace hetstage::server {
 

@@ -7,7 +7,7 @@
 #include <cstdio>
 #include <thread>
 
-#include "wire/descriptor.hpp"
+#include "base/descriptor.hpp"
 
 namespace hetstage::server {
 

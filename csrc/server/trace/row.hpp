@@ -2,7 +2,7 @@
 
 // The trace's format, which docs/reports.md describes.
 
-#include "server/ids.hpp"
+#include "server/core/ids.hpp"
 
 namespace hetstage::server {
 

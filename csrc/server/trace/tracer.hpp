@@ -3,7 +3,7 @@
 #include <array>
 #include <chrono>
 
-#include "server/messages.hpp"
+#include "server/core/messages.hpp"
 #include "server/trace/gauge.hpp"
 
 namespace hetstage::server {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "server/config.hpp"
+#include "server/core/config.hpp"
 #include "server/trace/tracer.hpp"
 
 namespace hetstage::server {

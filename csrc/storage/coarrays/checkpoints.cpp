@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "storage/coarrays/program.hpp"
-#include "wire/random.hpp"
+#include "base/random.hpp"
 
 namespace hetstage::coarrays {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "wire/text.hpp"
+#include "base/text.hpp"
 
 namespace hetstage::coarrays {
 namespace {

@@ -16,7 +16,7 @@
 #include <thread>
 
 #include "storage/files.hpp"
-#include "wire/disk_space.hpp"
+#include "base/disk_space.hpp"
 
 namespace hetstage::mapping {
 namespace {

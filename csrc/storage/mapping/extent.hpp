@@ -10,7 +10,7 @@
 
 #include "storage/failure.hpp"
 #include "storage/page_size.hpp"
-#include "wire/descriptor.hpp"
+#include "base/descriptor.hpp"
 
 namespace hetstage::mapping {
 

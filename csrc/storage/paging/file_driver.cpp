@@ -12,7 +12,7 @@
 
 #include "storage/files.hpp"
 #include "storage/paging/driver.hpp"
-#include "wire/descriptor.hpp"
+#include "base/descriptor.hpp"
 
 namespace hetstage::paging {
 namespace {

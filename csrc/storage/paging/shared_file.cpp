@@ -6,7 +6,7 @@
 
 #include "storage/files.hpp"
 #include "storage/paging/basics.hpp"
-#include "wire/disk_space.hpp"
+#include "base/disk_space.hpp"
 
 namespace hetstage::paging {
 

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "wire/descriptor.hpp"
+#include "base/descriptor.hpp"
 
 namespace hetstage::paging {
 

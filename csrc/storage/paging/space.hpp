@@ -8,7 +8,7 @@
 
 #include "storage/paging/addresses.hpp"
 #include "storage/paging/basics.hpp"
-#include "wire/descriptor.hpp"
+#include "base/descriptor.hpp"
 
 namespace hetstage::paging {
 

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <memory>
+
+#include "kernels/copy.hpp"
+#include "server/core/ids.hpp"
+
+namespace hetstage::server {
+
+/// What a plugin is given: the selected elements, dense and in C order, which it may change.
+struct PluginInput {
+  std::string plugin;
+  wire::ElementType type;
+  Dims shape;
+  std::shared_ptr<std::byte[]> data;
+  Lattice selected;
+  Dims array_shape;
+};
+
+/// What it returns, dense and in C order. `data` is let go on a worker, never in the loop.
+struct PluginOutput {
+  wire::ElementType type;
+  Dims shape;
+  std::shared_ptr<const std::byte> data;
+};
+
+struct Config {
+  Group group;
+  std::int64_t memory_bytes = 0;
+  /// So much metadata does not count against the memory, which may then be just the blocks' size.
+  std::int64_t metadata_allowance_bytes = 48 << 20;
+  std::filesystem::path spill_folder;  ///< Empty for no spilling.
+  std::int64_t spill_bytes = max_extent;
+  Policy policy = Policy::sahr;
+  int threads = 1;  ///< For conversions.
+  /// If set, workers have no threads: this is given each job, to call when it chooses.
+  std::function<void(std::function<void()>)> schedule_job;
+  kernels::Backend kernels;
+  std::vector<wire::PluginInfo> plugins;
+  /// Called on workers. Throws Error if the plugin raises.
+  std::function<PluginOutput(const PluginInput&)> run_plugin;
+  std::filesystem::path trace_file;  ///< Empty for none.
+  double epoch = 0;                  ///< The trace's time 0, in seconds since 1970.
+  /// How long another server, or this one for a client, may be silent; 0 for ever.
+  double silence_seconds = 0;
+
+  // Of a persistent service:
+  /// In shared memory, for this server alone, as is then the spill folder. Empty if it is private.
+  std::filesystem::path keep_folder;
+  std::filesystem::path restore_folder;  ///< A backup to start from; the keep folder is then empty.
+  bool salvage = false;                  ///< Damaged steps are left out, rather than refused.
+  double rejoin_seconds = 0;             ///< How long the last service's clients are waited for.
+  double patience_seconds = 0;           ///< How long clients wait for the next service.
+
+  bool is_persistent() const { return !keep_folder.empty(); }
+};
+
+inline constexpr const char* salvage_remedy = "Give --salvage to start without the damaged steps.";
+
+}  // namespace hetstage::server

@@ -1,0 +1,94 @@
+#pragma once
+
+// What the parts of a persistent service say to each other, besides server/core/messages.hpp.
+//
+//   start   Recovery -RollCall-> Restocker -CommitRecord-> Index -Recorded-> Restocker -Restocked->
+//   backup  Keeper -Pin-> Packer -Pinned-> Keeper -Pack-> Packer -Packed-> Keeper
+
+#include "server/core/ids.hpp"
+
+namespace hetstage::server {
+
+/// To the stores: index the blocks of these steps, which are sorted, and drop all others.
+struct RollCall {
+  std::vector<StepId> steps;
+  std::vector<BlockId>
+      withheld;  ///< Of open transactions: keep them, but out of the index. Sorted.
+  HETSTAGE_FIELDS(steps, withheld)
+};
+
+/// What some blocks of one step amount to.
+struct Tally {
+  StepId step_id = 0;
+  std::int64_t fresh = 0;
+  std::optional<wire::ElementType> type;  ///< None if there is no block.
+  std::optional<Dims> shape;
+  Dims reach;
+  std::vector<std::string> attrs;
+  std::string damage;
+  HETSTAGE_FIELDS(step_id, fresh, type, shape, reach, attrs, damage)
+
+  /// Takes it for damage if its blocks are not of such an array.
+  void expect(const wire::ElementType& their_type, const std::optional<Dims>& their_shape,
+              std::size_t ndim) {
+    if (!type || (type == their_type && shape == their_shape && reach.size() == ndim)) return;
+    damage = "its blocks are of different arrays";
+  }
+
+  void add(Tally more) {
+    fresh += more.fresh;
+    if (!type) std::tie(type, shape, reach) = std::tie(more.type, more.shape, more.reach);
+    if (more.type) expect(*more.type, more.shape, more.reach.size());
+    for (std::size_t axis = 0; axis < std::min(reach.size(), more.reach.size()); ++axis) {
+      reach[axis] = std::max(reach[axis], more.reach[axis]);
+    }
+    for (auto& text : more.attrs) {
+      if (std::ranges::count(attrs, text) == 0) attrs.push_back(std::move(text));
+    }
+    if (damage.empty()) damage = std::move(more.damage);
+  }
+};
+
+struct Restocked {
+  std::vector<Tally> tallies;
+  BlockId last_block = 0;
+  HETSTAGE_FIELDS(tallies, last_block)
+};
+
+/// To the stores: keep the blocks that there are and that come, even if they are overwritten.
+struct Pin {};
+
+struct Pinned {};
+
+/// The blocks of a backup: those of these steps, which are sorted, whose puts had begun by a time
+/// when all stores were pinning. With any block, that has all whose puts had returned before its
+/// own began.
+struct Cut {
+  std::vector<StepId> steps;
+  BlockId last_block = 0;
+  std::vector<BlockId> withheld;  ///< Those of open transactions are left out. Sorted.
+  HETSTAGE_FIELDS(steps, last_block, withheld)
+};
+
+struct Pack {
+  std::string folder;
+  Cut cut;
+  HETSTAGE_FIELDS(folder, cut)
+};
+
+/// A block whose bytes on disk are not those that were put.
+struct Damaged {
+  StepId step_id = 0;
+  std::string description;
+  HETSTAGE_FIELDS(step_id, description)
+};
+
+struct Packed {
+  std::string blocks;  ///< As they are stored in a manifest.
+  std::int64_t new_bytes = 0;
+  std::string failure;
+  std::vector<Damaged> damaged;  ///< These have been left out.
+  HETSTAGE_FIELDS(blocks, new_bytes, failure, damaged)
+};
+
+}  // namespace hetstage::server

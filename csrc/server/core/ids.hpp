@@ -1,0 +1,104 @@
+#pragma once
+
+// The names that servers give to things.
+
+#include <compare>
+
+#include "wire/messages.hpp"
+#include "base/text.hpp"
+
+namespace hetstage::server {
+
+/// The number of a server in its group.
+using NodeId = std::uint32_t;
+
+/// Has the server's number in its high bits.
+using SessionId = std::uint64_t;
+
+/// Counts up in the order in which puts ask to be admitted. Where blocks overlap, the higher shows.
+using BlockId = std::uint64_t;
+
+/// Names one step of one variable. A step that is deleted and put again gets another.
+using StepId = std::uint64_t;
+
+inline constexpr int session_bits = 40;
+
+/// The session under which a server makes requests of its own. Its clients' sessions follow.
+inline SessionId own_session(NodeId node) { return SessionId{node} << session_bits; }
+
+/// Two more of its own, which no client's will ever reach.
+inline SessionId digest_session(NodeId node) { return own_session(node + 1) - 1; }
+inline SessionId transaction_session(NodeId node) { return own_session(node + 1) - 2; }
+
+/// Names one request.
+struct Ticket {
+  SessionId session = 0;
+  wire::RequestId request = 0;
+  HETSTAGE_FIELDS(session, request)
+
+  /// The server that the client is connected to.
+  NodeId gateway() const { return session >> session_bits; }
+
+  auto operator<=>(const Ticket&) const = default;
+};
+
+/// The name of a run's task or variable on a persistent service, "RUN:NAME", and back.
+inline std::string qualified(const std::string& run, const std::string& name) {
+  return run.empty() ? name : run + ":" + name;
+}
+inline std::string unqualified(const std::string& run, const std::string& name) {
+  return !run.empty() && name.starts_with(run + ":") ? name.substr(run.size() + 1) : name;
+}
+
+/// The rank that a session speaks for.
+struct Who {
+  std::string task;  ///< Qualified.
+  int rank = 0;
+  int ranks = 1;
+  bool outside = false;  ///< Of the workflow, if there is one.
+  int pid = 0;
+  HETSTAGE_FIELDS(task, rank, ranks, outside, pid)
+};
+
+inline Who who_is(const wire::Hello& hello) {
+  // No task's name has a space.
+  const auto outsider = hello.group.empty() ? text("client ", hello.self) : "group " + hello.group;
+  const bool outside = hello.task.empty();
+  return {outside ? outsider : qualified(hello.run, hello.task), hello.rank, hello.ranks, outside,
+          hello.pid};
+}
+
+inline std::string describe(const Who& who) {
+  if (who.outside) return text("process ", who.pid);
+  return text("task ", in_quotes(who.task), " rank ", who.rank);
+}
+
+/// A block, and where to find it.
+struct BlockRef {
+  BlockId id = 0;
+  NodeId home = 0;
+  Box box;
+  Dims order;
+  HETSTAGE_FIELDS(id, home, box, order)
+};
+
+/// How elements lie in memory: in which order of axes, and whole or with some fields apart.
+struct Arrangement {
+  Dims order;
+  std::vector<wire::FieldSpan> fields;  ///< Each in an array of its own; none for whole elements.
+  HETSTAGE_FIELDS(order, fields)
+};
+
+/// The servers of a service, as one of them sees them.
+struct Group {
+  NodeId self = 0;
+  NodeId size = 1;
+  NodeId flow = 0;                 ///< The one that does flow control.
+  std::vector<NodeId> stores{0};   ///< Those that keep blocks and index them. The others relay.
+  std::vector<NodeId> nearest{0};  ///< The stores that this server's clients put to.
+  std::vector<std::string> hosts;
+
+  NodeId store_for(const Who& who) const { return nearest[(self + who.rank) % nearest.size()]; }
+};
+
+}  // namespace hetstage::server

@@ -1,0 +1,325 @@
+#include "server/flow/files/file_choice.hpp"
+
+#include "server/flow/waits/waits.hpp"
+
+namespace hetstage::server {
+namespace {
+
+using FileVerb = wire::FileOrder::Verb;
+
+/// Whether the task can do anything before the job of `asker` has ended.
+bool runs_beside(const Roster& roster, const std::string& task, const std::string& asker) {
+  return !roster.find(task)->ended() && (task == asker || !roster.comes_after(task, asker));
+}
+
+bool has_waits(const Ledger& ledger, const std::string& task) {
+  bool any = false;
+  for_each_wait(ledger, [&](Ticket, const auto& wait) { any = any || wait.who.task == task; });
+  return any;
+}
+
+/// Whether none of the tasks can go on before this rank does. Of a task with several, they may well
+/// be waiting for another.
+bool all_wait_for(const Ledger& ledger, const TaskSet& tasks, const std::string& waiter) {
+  if (ledger.roster.find(waiter)->plan().ranks > 1) return false;
+  const WaitGraph graph = wait_graph(ledger);
+  return std::ranges::all_of(tasks, [&](const std::string& task) {
+    return task == waiter || (is_blocked(ledger, task) && graph.waits_for(task, waiter));
+  });
+}
+
+/// A reader that waits for a file may be waiting for any of its writers. It is taken to wait for
+/// this one only when the others are not getting on either.
+bool needs(const Ledger& ledger, const std::string& reader, const std::string& writer) {
+  if (!wait_graph(ledger).waits_for(reader, writer)) return false;
+  return std::ranges::none_of(ledger.file_orders | std::views::values, [&](const OpenOrder& order) {
+    return order.who.task == reader && order.wait && order.wait->providers.contains(writer) &&
+           std::ranges::any_of(order.wait->providers, [&](const std::string& other) {
+             return other != writer && other != reader && !has_waits(ledger, other) &&
+                    ledger.roster.find(other)->state.started;
+           });
+  });
+}
+
+std::string writer_of(const FileVersion& version) {
+  return version.program.empty() ? describe(version.writer.who) : version.program;
+}
+
+[[noreturn]] void refuse_stale(ErrorCode code) {
+  throw Error(code,
+              "only a placeholder is there, whose data this service does not have. It is from "
+              "another service or an earlier run, or is a copy of a file that has since been "
+              "replaced or removed. Delete it, or write it anew; to keep files, use the mode "
+              "`both`.");
+}
+
+bool have_writers_ended(const Ledger& ledger, const FileStream& stream) {
+  return std::ranges::all_of(stream.plan.writers, [&](const std::string& task) {
+    return ledger.roster.find(task)->ended();
+  });
+}
+
+[[noreturn]] void refuse_absent(const Ledger& ledger, const FileStream& stream,
+                                const std::string& name) {
+  if (stream.names.contains(name)) {
+    throw Error(ErrorCode::missing,
+                "this task has read it and moved on, or it was moved, removed, or skipped by "
+                "`every`, `latest`, `share` or `when_full: drop`, and no newer version is to come. "
+                "To have files stay longer, set `window` or `keep: all`.");
+  }
+  throw Error(ErrorCode::missing,
+              text(listed(stream.plan.writers),
+                   have_writers_ended(ledger, stream)
+                       ? " ended without creating it."
+                       : " has not created it, and cannot before this job ends.",
+                   " Check the name, and the folder."));
+}
+
+/// What is at the path now, once nobody is writing it.
+FileChoice choose_as_on_disk(Ledger& ledger, const OpenOrder& order, const std::string& name) {
+  FileStream& stream = *order.stream;
+  const wire::FileOrder& request = order.request;
+  // A placeholder shows a file that has been moved or copied while it is open, too.
+  const auto [its_stream, shown] = find_file(ledger, stream.run, request.found.id);
+  FileVersion* pending = stream.pending(name);
+  if (pending && pending->is_lost() && !is_spoilt(order, name)) pending = nullptr;
+  if (!pending && shown && !shown->is_closed() && !shown->is_lost()) pending = shown;
+  if (pending) {
+    FileStream& owner = pending == shown ? *its_stream : stream;
+    if (request.live && pending->is_live && pending->is_writing()) return {&owner, pending};
+    if (pending->writer.process == order.process && pending->is_writing()) {
+      throw Error(ErrorCode::invalid, "this process is still writing it. Close it first.");
+    }
+    return {.wait = await_writers(ledger, owner, pending->name, order.who)};
+  }
+  const auto [owner, version] = file_at_path(ledger, order, name);
+  if (!version && request.found.is_placeholder()) {
+    refuse_stale(stream.is_declared() ? ErrorCode::missing : ErrorCode::invalid);
+  }
+  return {owner, version};
+}
+
+/// For a task that declares that it reads the files.
+FileChoice choose_from_stream(Ledger& ledger, const OpenOrder& order, const std::string& name,
+                              std::size_t reader) {
+  FileStream& stream = *order.stream;
+  const Who& who = order.who;
+  const wire::FileOrder& request = order.request;
+  const bool is_known = stream.names.contains(name);
+  const bool sees_disk = stream.plan.readers[reader].newest;
+  FileVersion* pending = stream.pending(name);
+  FileVersion* newest = stream.newest(name);
+
+  const bool is_being_overwritten = pending && (pending->on_disk || stream.plan.needs_disk);
+  FileVersion* next = stream.next_for(reader, who.rank, name);
+  if (next && !is_being_overwritten && !(pending && sees_disk)) return {&stream, next};
+  if (request.live && pending && pending->is_live && pending->is_writing()) {
+    return {&stream, pending};
+  }
+  // A copy, or a file that this task knows by the name that it had before.
+  const auto [owner, there] = file_at_path(ledger, order, name);
+  if (there && !pending &&
+      (owner != &stream || there->name != name ||
+       (there->is.name != name && !stream.names.at(name).opened[reader] &&
+        !there->readings[reader].skipped))) {
+    return {owner, there};
+  }
+  FileVersion* held = stream.held_by(reader, who.rank, name);
+  if (held && held == newest && !pending && request.live && held->is_live) return {&stream, held};
+  auto wait = await_writers(ledger, stream, name, who);
+  if (wait && !is_known && request.found.is_ordinary()) {
+    wait->text += ", as the one on disk may be old (if it is an input, narrow the pattern)";
+  }
+  if (pending) return {.wait = wait};
+  if (newest && newest->is_flushed && !wait && !newest->readings[reader].skipped) {
+    return {&stream, newest};
+  }
+
+  // It is opened again, unless the name is a stream of its own.
+  const bool is_single = is_known && stream.names.at(name).closes == 1;
+  if (held && (held == newest || is_single) && !(sees_disk && held->is_gone)) {
+    if (sees_disk || request.verb == FileVerb::follow) return {&stream, held};
+    // The news of a writer's last rename can come after that of its end.
+    if (is_single && !wait)
+      return {&stream, held, std::nullopt, have_writers_ended(ledger, stream)};
+    if (is_single && (stream.is_settled(reader, who.rank, *held) ||
+                      all_wait_for(ledger, wait->providers, who.task))) {
+      return {&stream, held, std::nullopt, true};
+    }
+  }
+  const bool was_skipped =
+      stream.is_of_series(name) && (!newest || newest->readings[reader].skipped);
+  const bool may_come = !was_skipped || (!newest && stream.names.at(name).opened[reader]);
+  if (wait && may_come) return {.wait = wait};
+  // A stream that is on disk ends all the same.
+  const bool is_its_last = stream.plan.leaves_files && is_known && !is_single && !sees_disk;
+  if (request.found.is_ordinary() && !is_its_last) return {};
+  if (request.found.is_placeholder() && !is_known) refuse_stale(ErrorCode::missing);
+  refuse_absent(ledger, stream, name);
+}
+
+}  // namespace
+
+FoundFile find_file(Ledger& ledger, const std::string& run, wire::WriteId id) {
+  for (FileStream& stream : ledger.streams) {
+    if (FileVersion* version = stream.run == run ? stream.find(id) : nullptr) {
+      return {&stream, version};
+    }
+  }
+  return {};
+}
+
+FoundFile file_at_path(Ledger& ledger, const OpenOrder& order, const std::string& name) {
+  const wire::FileOrder& request = order.request;
+  FoundFile found = find_file(ledger, order.stream->run, request.found.id);
+  // Nothing of a file shows on a host that does not share its folder.
+  FileVersion* newest = order.stream->newest(name);
+  if (newest && request.found.is_nothing() && !newest->site.shares(request.site)) {
+    found = {order.stream, newest};
+  }
+  return found.version && found.version->is_closed() && !found.version->is_gone ? found
+                                                                                : FoundFile{};
+}
+
+bool is_spoilt(const OpenOrder& order, const std::string& name) {
+  const FileVersion* pending = order.stream->pending(name);
+  return pending && pending->is_lost() &&
+         (pending->on_disk || pending->mark == order.request.found);
+}
+
+std::optional<FileWait> await_readiness(const Ledger& ledger, const FileStream& stream,
+                                        const std::string& name, const Who& who) {
+  const auto known = stream.names.find(name);
+  if (!stream.plan.ready_at_end || known == stream.names.end()) return std::nullopt;
+  const std::string& writer = known->second.task;
+  if (writer.empty() || writer == who.task || !runs_beside(ledger.roster, writer, who.task)) {
+    return std::nullopt;
+  }
+  return FileWait{
+      {writer},
+      text("waits for ", in_quotes(writer), " to end, as ", in_quotes(name), " has `ready: end`")};
+}
+
+std::optional<FileWait> await_writers(const Ledger& ledger, FileStream& stream,
+                                      const std::string& name, const Who& who) {
+  const Roster& roster = ledger.roster;
+  if (const FileVersion* version = stream.pending(name)) {
+    const Who& writer = version->writer.who;
+    if (!version->is_lost()) {
+      return FileWait{stream.is_declared() ? TaskSet{writer.task} : TaskSet{},
+                      text("waits for ", writer_of(*version), " to close ", in_quotes(name))};
+    }
+    // The launcher is to hear of the writer's end first, and may start it again.
+    if (stream.is_declared() && writer.task != who.task &&
+        runs_beside(roster, writer.task, who.task) &&
+        roster.find(writer.task)->live.contains(writer.rank)) {
+      return FileWait{{writer.task},
+                      text("waits for ", in_quotes(name), ", which a process of ", describe(writer),
+                           " has left unfinished")};
+    }
+    throw Error(
+        ErrorCode::peer_failed,
+        text("its writer, ", writer_of(*version), ", has ended or failed without closing it. ",
+             "See that writer's output for the cause, and write the file anew."));
+  }
+  TaskSet writers;
+  for (const std::string& task : stream.plan.writers) {
+    const bool is_own_rank = task == who.task && roster.find(task)->live.size() == 1;
+    if (!is_own_rank && runs_beside(roster, task, who.task)) writers.insert(task);
+  }
+  if (!writers.empty()) {
+    const char* which = stream.names.contains(name) ? "a new version of " : "the file ";
+    return FileWait{writers, text("waits for ", which, in_quotes(name), " from ", listed(writers))};
+  }
+  for (const std::string& task : stream.plan.writers) {
+    if (!roster.find(task)->state.failed) continue;
+    throw Error(ErrorCode::peer_failed, text("its writer, task ", in_quotes(task),
+                                             ", has failed. See its output for the cause."));
+  }
+  return std::nullopt;
+}
+
+FileChoice choose_file(Ledger& ledger, const OpenOrder& order, const std::string& name) {
+  FileStream& stream = *order.stream;
+  const Who& who = order.who;
+  const wire::FileOrder& request = order.request;
+  const bool is_link = request.verb == FileVerb::follow;
+  if (!stream.is_declared()) {
+    FileChoice choice = choose_as_on_disk(ledger, order, name);
+    if (!choice.version && !choice.wait && request.found.is_nothing() && !is_link) {
+      choice.wait = {{}, text("waits for a program to write ", in_quotes(name))};
+    }
+    return choice;
+  }
+  if (auto wait = await_readiness(ledger, stream, name, who)) return {.wait = wait};
+  const auto reader = stream.reader(who);
+  const bool is_known = stream.names.contains(name);
+  if (!reader && !stream.is_written_by(who.task) && !is_known && !is_link &&
+      !request.found.is_placeholder()) {
+    return {.wait = await_writers(ledger, stream, name, who)};
+  }
+  const FileVersion* newest = stream.newest(name);
+  const bool is_own = newest && newest->writer.who.task == who.task && !stream.pending(name);
+  if (!reader || is_own || (!is_known && is_link)) return choose_as_on_disk(ledger, order, name);
+  return choose_from_stream(ledger, order, name, *reader);
+}
+
+void check_changeable(const OpenOrder& order, const FileVersion* old) {
+  const wire::FileMark& found = order.request.found;
+  const auto known = order.stream->names.find(order.name);
+  const bool is_freed = known != order.stream->names.end() && known->second.freed != 0 &&
+                        !order.stream->plan.leaves_files;
+  if (old ? old->native : is_freed && !found.is_ordinary()) {
+    throw Error(ErrorCode::invalid,
+                "it has been freed, or was put without HDF5, and so cannot be changed. Set "
+                "`keep: all` or `ready: end`, or create it anew.");
+  }
+  if (!old && found.is_placeholder()) refuse_stale(ErrorCode::invalid);
+}
+
+std::optional<FileWait> delay_writing(const Ledger& ledger, const OpenOrder& order, bool on_disk) {
+  FileStream& stream = *order.stream;
+  const std::string& name = order.name;
+  const Who& who = order.who;
+  if (stream.is_declared() && !stream.is_written_by(who.task)) {
+    throw Error(ErrorCode::workflow,
+                text("task ", in_quotes(who.task), " opens it for writing. Add ",
+                     in_quotes(stream.plan.name), " to its `writes`, or open the file to read."));
+  }
+  const FileVersion* pending = stream.pending(name);
+  if (pending && pending->state == FileVersion::State::closing) {
+    return await_writers(ledger, stream, name, who);
+  }
+  if (pending && pending->is_writing()) {
+    throw Error(ErrorCode::invalid,
+                text(writer_of(*pending), " is writing it. Let one writer at a time ",
+                     "have it; ranks that write it together must use the MPI-IO driver."));
+  }
+  if (!stream.is_declared()) return std::nullopt;
+  const std::string what = text("waits to write ", in_quotes(name), ": ");
+  TaskSet tasks;
+  // A disk holds one version of a name.
+  if (const FileVersion* old = stream.newest(name);
+      old && (on_disk || old->on_disk || stream.plan.needs_disk)) {
+    for (const auto& open : old->opens) {
+      if (open.who.task != who.task) tasks.insert(open.who.task);
+    }
+    for (std::size_t reader = 0; reader < stream.plan.readers.size(); ++reader) {
+      const auto& [one, sees_disk, keeps, datasets] = stream.plan.readers[reader];
+      if (!queue_rules::is_lossy(one) && !sees_disk && one.task != who.task &&
+          stream.awaits(reader, *old) &&
+          !(is_blocked(ledger, one.task) && needs(ledger, one.task, who.task))) {
+        tasks.insert(one.task);
+      }
+    }
+    if (!tasks.empty())
+      return FileWait{tasks, what + listed(tasks) + " has yet to read and close it"};
+  }
+  for (const std::string& reader : stream.full_queues(who)) {
+    if (!needs(ledger, reader, who.task)) tasks.insert(reader);
+  }
+  if (tasks.empty()) return std::nullopt;
+  return FileWait{tasks, text(what, "the queue of ", listed(tasks), " is full")};
+}
+
+}  // namespace hetstage::server

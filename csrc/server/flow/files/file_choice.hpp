@@ -1,0 +1,46 @@
+#pragma once
+
+// What an open or a create of a staged file comes to, as things stand.
+
+#include "server/flow/flow_state.hpp"
+
+namespace hetstage::server {
+
+struct FoundFile {
+  FileStream* stream = nullptr;
+  FileVersion* version = nullptr;
+};
+
+/// A version, a wait, or neither: then the path is to be treated as any other.
+struct FileChoice {
+  FileStream* stream = nullptr;  ///< The version's.
+  FileVersion* version = nullptr;
+  std::optional<FileWait> wait;
+  bool is_guess = false;  ///< The reader has had it before, and its writer may yet write another.
+};
+
+/// By its write, or by its mark.
+FoundFile find_file(Ledger& ledger, const std::string& run, wire::WriteId id);
+/// The closed version that a disk would have at the order's path.
+FoundFile file_at_path(Ledger& ledger, const OpenOrder& order, const std::string& name);
+/// Whether a writer has failed to write the name, and its path has not changed since.
+bool is_spoilt(const OpenOrder& order, const std::string& name);
+
+/// Which version the order is to read. Throws Error if there will be none.
+FileChoice choose_file(Ledger& ledger, const OpenOrder& order, const std::string& name);
+
+/// Throws Error if the file that is to be changed is no longer there. `old` is at its path.
+void check_changeable(const OpenOrder& order, const FileVersion* old);
+/// Why the order may not begin the next version yet. Throws Error if it never may.
+std::optional<FileWait> delay_writing(const Ledger& ledger, const OpenOrder& order, bool on_disk);
+
+/// With `ready: end`, the wait for the end of the writer's job.
+std::optional<FileWait> await_readiness(const Ledger& ledger, const FileStream& stream,
+                                        const std::string& name, const Who& who);
+
+/// The wait for a version that is to come. None if the writers can close no more during the rank's
+/// job. Throws Error if that is because one has failed.
+std::optional<FileWait> await_writers(const Ledger& ledger, FileStream& stream,
+                                      const std::string& name, const Who& who);
+
+}  // namespace hetstage::server

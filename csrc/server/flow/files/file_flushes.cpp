@@ -1,0 +1,206 @@
+// What a writer changes while its file is open, and `steps("FILE/PATH")` over its flushes.
+
+#include "server/flow/files/file_control.hpp"
+#include "server/flow/waits/waits.hpp"
+
+namespace hetstage::server {
+namespace {
+
+/// How many overwritten states wait for a follower that no workflow declares.
+constexpr std::int64_t undeclared_queue = 4;
+
+FlushedSteps::Follower follower_for(const wire::ReaderPlan& plan, bool latest) {
+  return {.ranks = plan.ranks,
+          .window = std::max<std::int64_t>(plan.window, 1),
+          .queue = latest ? 0 : plan.queue,
+          .is_lossy = queue_rules::is_lossy(plan) || latest};
+}
+
+}  // namespace
+
+bool Files::flush(Ticket ticket, OpenOrder& order) {
+  FileStream& stream = *order.stream;
+  const wire::FileOrder& request = order.request;
+  wire::FileGrant grant;
+  if (FileVersion* version = stream.find(request.write); version && version->is_writing()) {
+    if (request.changes.serial > version->changes) {
+      apply(stream, *version, request.changes);
+      version->is_live = version->is_live || request.live;
+      publish(stream, *version, request.found);
+    }
+    if ((order.wait = await_followers(*version, order.who))) return false;
+    // Loops that have been waiting for the first flush have yet to see it.
+    grant.is_followed =
+        request.changes.serial == 1 || (version->flushes && !version->flushes->followers.empty());
+  }
+  ledger_.mail.answer(ticket, std::move(grant));
+  return true;
+}
+
+void Files::apply(FileStream& stream, FileVersion& version, const wire::FileChanges& changes) {
+  if (changes.serial <= version.changes) return;
+  version.changes = changes.serial;
+  const Step step = version.is.step;
+  const auto own = [&](const std::string& name) {
+    Variable* found = name.starts_with(version.is.name + "/") ? variable(stream, name) : nullptr;
+    const StepState* state = found && !found->plan ? found->find(step) : nullptr;
+    if (!state || !state->admitted) return static_cast<Variable*>(nullptr);
+    found->of_freed_file = ledger_.news = true;
+    return found;
+  };
+  // All are taken out first, as two may swap their names.
+  std::vector<std::pair<Variable*, StepState>> moved;
+  for (const auto& [from, to] : changes.renamed) {
+    Variable& target = ledger_.catalog.to_write(ledger_.roster.at(version.writer.process), 0, to);
+    Variable* source = own(from);
+    if (!source || target.plan || source->find(step)->open_puts > 0) continue;
+    moved.emplace_back(&target, source->hand_over(step));
+  }
+  for (const std::string& name : changes.retired) {
+    if (Variable* retired = own(name)) retired->erase(step);
+  }
+  for (auto& [target, state] : moved) {
+    if (target->find(step)) target->free(step);
+    target->take_over(step, std::move(state));
+  }
+  if (changes.log.size_bytes > 0) version.log = changes.log;
+  if (changes.log.size_bytes > 0 || !changes.datasets.empty())
+    add_steps(stream, version, changes.datasets);
+}
+
+void Files::add_steps(FileStream& stream, FileVersion& version,
+                      const std::vector<wire::FlushedDataset>& datasets) {
+  std::map<std::string, Snapshot> states;
+  for (const auto& [name, source, shape] : datasets) {
+    Variable* owner = variable(stream, source.name);
+    const StepState* state = owner ? owner->find(source.step) : nullptr;
+    if (state && !owner->plan && shape.size() == state->reach.size() &&
+        fits(shape, state->type.size_bytes)) {
+      states[name] = {.source = owner->retain(source.step), .shape = shape};
+    }
+  }
+  if (!version.flushes) {
+    version.flushes = std::make_shared<FlushedSteps>(version.is.step);
+    flushed_.emplace(&stream, version.id);
+    // A task that names datasets is due their first flush too, however late it asks.
+    for (std::size_t reader = 0; reader < stream.plan.readers.size(); ++reader) {
+      const wire::FileReaderPlan& one = stream.plan.readers[reader];
+      if (one.newest || stream.plan.ready_at_end || version.readings[reader].skipped) continue;
+      for (const std::string& name : one.datasets) {
+        if (!name.starts_with(version.is.name + "/")) continue;
+        version.flushes->followers[{one.plan.task, {name}}] =
+            follower_for(one.plan, one.plan.latest);
+      }
+    }
+  }
+  version.flushes->add(std::move(states));
+  if (!version.flushes->followers.empty()) version.last_step = version.flushes->last();
+}
+
+std::optional<FileWait> Files::await_followers(FileVersion& version, const Who& writer) {
+  if (!version.flushes) return std::nullopt;
+  TaskSet tasks;
+  for (const std::string& task : version.flushes->full_queues()) {
+    const Task* reader = ledger_.roster.find(task);
+    if (!reader || reader->ended() || task == writer.task) continue;
+    if (!is_blocked(ledger_, task) || !wait_graph(ledger_).waits_for(task, writer.task)) {
+      tasks.insert(task);
+    } else if (!version.flushes->has_offered_to(task)) {
+      version.flushes->forget(task);  // It wants the closed file.
+    }
+  }
+  if (tasks.empty()) return std::nullopt;
+  return FileWait{tasks, text("waits to go on from a flush of ", in_quotes(version.name),
+                              ": the queue of ", listed(tasks), " is full")};
+}
+
+void Files::trim_flushes() {
+  std::erase_if(flushed_, [&](const auto& entry) {
+    const auto found = entry.first->versions.find(entry.second);
+    if (found == entry.first->versions.end() || !found->second.flushes) return true;
+    FlushedSteps& flushes = *found->second.flushes;
+    std::erase_if(flushes.followers, [&](const auto& follower) {
+      const Task* task = ledger_.roster.find(follower.first.first);
+      return !task || task->ended();
+    });
+    flushes.trim();
+    if (!found->second.is_writing() && flushes.followers.empty()) found->second.flushes.reset();
+    return !found->second.flushes;
+  });
+}
+
+void Files::free_lingering_steps() {
+  std::erase_if(ledger_.storage.lingering, [&](const auto& step) {
+    if (step.use_count() > 1) return false;
+    return ledger_.mail.to_all(FreeStep{step->id}), true;
+  });
+}
+
+bool Files::offer_flush(OpenRead& read, const wire::Next& next, std::optional<wire::Offer>& offer) {
+  if (flushed_.empty()) return false;
+  const Who& who = read.who;
+  FlushedSteps::Loop loop{who.task, {}};
+  for (const Variable* variable : read.streams()) loop.second.push_back(variable->label);
+  bool is_open = false;
+  for (const auto& [stream, id] : flushed_) {
+    const auto found = stream->versions.find(id);
+    if (found == stream->versions.end() || stream->run != read.streams().front()->run) continue;
+    FileVersion& version = found->second;
+    FlushedSteps* flushes = version.flushes.get();
+    const auto is_its = [&](const std::string& name) {
+      return name.starts_with(version.is.name + "/");
+    };
+    if (!flushes || !std::ranges::all_of(loop.second, is_its)) continue;
+    const auto reader = stream->reader(who);
+    const auto* plan = reader ? &stream->plan.readers[*reader] : nullptr;
+    const bool latest = next.latest || (plan && plan->plan.latest);
+    if (reader &&
+        (version.readings[*reader].skipped || plan->newest || stream->plan.ready_at_end)) {
+      continue;
+    }
+    const FileVersion* closed = who.outside ? nullptr : stream->with_steps(next, version.name, who);
+    if (closed && (closed->id < id || (latest && closed->id > id))) continue;
+
+    // The loop takes the place of those that were expected of the task.
+    if (!flushes->has_offered_to(who.task)) flushes->forget(who.task);
+    flushes->followers.try_emplace(loop, plan ? follower_for(plan->plan, latest)
+                                              : FlushedSteps::Follower{.queue = undeclared_queue});
+    const auto step = flushes->peek(loop, next.after, latest);
+    is_open = is_open || version.is_writing();
+    if (!step) continue;
+    flushes->offer(loop, who.rank, *step);
+    version.last_step = flushes->last();
+    if (reader) stream->open(*reader, who.rank, version);
+    stream->touched.insert(id);
+    read.file_wait.reset();
+    offer = {step};
+    return news_ = true;
+  }
+  // To a client from outside, the variable's own writer may seem to have ended before the file has.
+  return is_open && who.outside;
+}
+
+bool Files::find_snapshot(OpenRead& read) {
+  if (read.snapshot || read.queried || read.file.first) return read.snapshot != nullptr;
+  for (const auto& [stream, id] : flushed_) {
+    const auto found = stream->versions.find(id);
+    if (found == stream->versions.end() || stream->run != read.variable->run) continue;
+    const FlushedSteps* flushes = found->second.flushes.get();
+    if (!flushes || !flushes->has(read.variable->label)) continue;
+    // To all but its followers, the version's own step is the closed file's.
+    const bool follows = flushes->has_offered_to(read.who.task);
+    if (read.step < flushes->first + !follows || read.step > flushes->last()) continue;
+    if (const Snapshot* state = flushes->find(read.who.task, read.variable->label, read.step)) {
+      read.snapshot = std::make_unique<Snapshot>(*state);
+      read.file_wait.reset();
+      return true;
+    }
+    if (!follows) continue;
+    throw Error(ErrorCode::missing,
+                "that flush has not changed the dataset, or this rank has moved on from it. Get "
+                "the steps that `steps` yields, and set `window` to have them stay longer.");
+  }
+  return false;
+}
+
+}  // namespace hetstage::server

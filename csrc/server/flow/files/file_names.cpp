@@ -1,0 +1,138 @@
+// Where files are: their moves, the processes that show their names on each host, and what is left
+// when a run ends.
+
+#include "server/flow/flow_journal.hpp"
+#include "server/flow/files/file_control.hpp"
+
+namespace hetstage::server {
+namespace {
+
+wire::FileNews::Entry news_of(FileStream& stream, const std::string& name) {
+  if (const FileVersion* version = stream.shown(name)) {
+    return {stream.plan.name, name, true, version->write, version->site};
+  }
+  const auto known = stream.names.find(name);
+  return {stream.plan.name, name, false, known == stream.names.end() ? 0 : known->second.freed};
+}
+
+/// What is wrong, if a reader that has ended well was left with an early state of the file.
+std::optional<std::string> early_state(const Roster& roster, const FileStream& stream,
+                                       std::size_t reader, const FileStream::Name& name) {
+  const auto& [plan, sees_disk, keeps, datasets] = stream.plan.readers[reader];
+  const Task& task = *roster.find(plan.task);
+  const auto& given = name.given[reader];
+  if (plan.latest || sees_disk || plan.task == name.task || !task.ended() || task.state.failed) {
+    return std::nullopt;
+  }
+  const std::string who = text("task ", in_quotes(unqualified(stream.run, plan.task)));
+  const std::string writer = in_quotes(unqualified(stream.run, name.task));
+  if (given.is_early) {
+    return text(who, " has read an early state of ", in_quotes(name.name), ", which ", writer,
+                " went on to change. Set `ready: end` for ", in_quotes(stream.plan.name),
+                " in `data`, so that opens wait for the final state; or `latest: true` in the ",
+                "task's `reads`, if any state will do.");
+  }
+  if (given.was_repeated && name.closes > 1 && given.id != name.newest) {
+    return text(who, " was given the first version of ", in_quotes(name.name), " again, as ",
+                writer, " seemed to be done with that name, and has missed later ones. Raise the ",
+                "`queue` of ", in_quotes(stream.plan.name), " to the number of files that ", writer,
+                " writes in one round, or give the name a pattern of its own.");
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+void Files::handle(const FileMoved& notice) {
+  for (FileStream& stream : ledger_.streams) {
+    FileVersion* version = stream.find(notice.id);
+    if (!version || version->path != notice.from || !version->is_published()) continue;
+    news_ = true;
+    if (notice.to != notice.from) {
+      const std::string name = version->name;
+      stream.move(*version, notice.to);
+      note(ledger_.changes, stream, name);
+      announce(stream, name);
+      announce(stream, version->name);
+    }
+    // An ordinary file changes for as long as it is written.
+    if (notice.is_removed && (version->is_closed() || version->mark.is_placeholder())) {
+      stream.remove(*version);
+    }
+  }
+}
+
+void Files::handle(const From<wire::ReviewFiles>& request) {
+  const std::string& run = ledger_.roster.at(request.who.task).state.run;
+  wire::FileNews news;
+  for (FileStream& stream : ledger_.streams) {
+    if (stream.run != run) continue;
+    for (const FileVersion& version : stream.versions | std::views::values) {
+      if (!stream.is_unread_output(version)) continue;
+      news.entries.push_back({stream.plan.name, version.name, true, version.write, version.site});
+    }
+    for (std::size_t reader = 0; reader < stream.plan.readers.size(); ++reader) {
+      for (const FileStream::Name& name : stream.names | std::views::values) {
+        const auto fault = early_state(ledger_.roster, stream, reader, name);
+        if (!fault) continue;
+        news.faults.push_back(*fault);
+        break;
+      }
+    }
+  }
+  ledger_.mail.answer(request.ticket, std::move(news));
+}
+
+void Files::handle(const From<wire::WatchFiles>& request) {
+  const std::string& run = ledger_.roster.at(request.who.task).state.run;
+  wire::FileNews news{.whole = true};
+  if (request.body.count_only) {
+    news.watchers = std::ranges::count_if(watchers_ | std::views::values, [&](const Watcher& one) {
+      return one.run == run && one.is_ready;
+    });
+    return ledger_.mail.answer(request.ticket, news);
+  }
+  const auto [entry, is_new] = watchers_.try_emplace(request.who.task, Watcher{run});
+  Watcher& watcher = entry->second;
+  news_ = true;
+  watcher.sent.clear();
+  if (!is_new) {
+    watcher.ticket = request.ticket;
+    watcher.is_ready = true;
+    return;
+  }
+  for (FileStream& stream : ledger_.streams) {
+    if (stream.run != run || !stream.is_declared()) continue;
+    for (const std::string& name : stream.names | std::views::keys) {
+      const FileVersion* version = stream.shown(name);
+      if (!version || version->is_gone) continue;
+      news.entries.push_back(news_of(stream, name));
+      watcher.sent.emplace(&stream, name);
+    }
+  }
+  ledger_.mail.answer(request.ticket, std::move(news));
+}
+
+void Files::announce(FileStream& stream, const std::string& name) {
+  for (auto& [process, watcher] : watchers_) {
+    if (watcher.run == stream.run && stream.is_declared()) watcher.unsent.emplace(&stream, name);
+  }
+}
+
+bool Files::is_announced(FileStream& stream, const std::string& name) const {
+  return std::ranges::none_of(watchers_ | std::views::values, [&](const Watcher& watcher) {
+    return watcher.unsent.contains({&stream, name}) || watcher.sent.contains({&stream, name});
+  });
+}
+
+void Files::send_news() {
+  for (auto& [process, watcher] : watchers_) {
+    if (!watcher.ticket || watcher.unsent.empty()) continue;
+    wire::FileNews news;
+    watcher.sent = std::exchange(watcher.unsent, {});
+    for (const auto& [stream, name] : watcher.sent) news.entries.push_back(news_of(*stream, name));
+    ledger_.mail.answer(*std::exchange(watcher.ticket, {}), std::move(news));
+  }
+}
+
+}  // namespace hetstage::server

@@ -1,0 +1,597 @@
+#include "server/flow/files/file_stream.hpp"
+
+#include <fnmatch.h>
+
+#include <ranges>
+#include <utility>
+
+#include "wire/placeholder.hpp"
+
+namespace hetstage::server {
+namespace {
+
+using FileUse = FileVersion::Use;
+
+}  // namespace
+
+bool FileVersion::Reading::is_untouched() const {
+  return !skipped && std::ranges::count(ranks, FileUse::fresh) == std::ssize(ranks);
+}
+
+bool FileVersion::is_open_in(const Who& who) const {
+  return std::ranges::any_of(opens, [&](const Open& open) {
+    return open.who.task == who.task && open.who.rank == who.rank;
+  });
+}
+
+FileStream::FileStream(std::string run, wire::FilePlan given, const Roster& roster,
+                       bool is_persistent)
+    : run(std::move(run)),
+      plan(std::move(given)),
+      roster_(roster),
+      is_persistent_(is_persistent),
+      cursors_(plan.readers.size()) {
+  state.tallies.resize(plan.readers.size());
+}
+
+bool FileStream::matches(const std::string& path) const {
+  const std::size_t start = plan.glob.starts_with('/') ? 0 : path.rfind('/') + 1;
+  return is_declared() && ::fnmatch(plan.glob.c_str(), path.c_str() + start, 0) == 0;
+}
+
+std::string FileStream::name_of(const std::string& path) const {
+  return path.starts_with(plan.root) ? path.substr(plan.root.size()) : path;
+}
+
+std::optional<std::string> FileStream::file_of(const std::string& variable) const {
+  if (!is_declared()) return std::nullopt;
+  std::optional<std::string> first;
+  for (auto end = variable.find('/', 1); end != std::string::npos;
+       end = variable.find('/', end + 1)) {
+    const std::string name = variable.substr(0, end);
+    if (names.contains(name)) return name;
+    if (!first && matches(path_of(name))) first = name;
+  }
+  return first;
+}
+
+bool FileStream::is_written_by(const std::string& task) const {
+  return std::ranges::count(plan.writers, task) > 0;
+}
+
+std::optional<std::size_t> FileStream::reader(const Who& who) const {
+  for (std::size_t reader = 0; reader < plan.readers.size(); ++reader) {
+    const wire::ReaderPlan& one = plan.readers[reader].plan;
+    if (one.task == who.task && std::ranges::binary_search(one.ranks, who.rank)) return reader;
+  }
+  return std::nullopt;
+}
+
+FileVersion* FileStream::find(const wire::StepName& version) {
+  const auto name = names.find(version.name);
+  if (name == names.end()) return nullptr;
+  for (const FileId id : name->second.versions | std::views::reverse) {
+    if (versions.at(id).is == version) return &versions.at(id);
+  }
+  return nullptr;
+}
+
+FileVersion* FileStream::find(wire::WriteId id) {
+  const auto found = ids_.find(id);
+  return found == ids_.end() ? nullptr : &versions.at(found->second);
+}
+
+FileVersion* FileStream::pending(const std::string& name) {
+  return first_of(name, [](const FileVersion& version) { return !version.is_closed(); });
+}
+
+FileVersion* FileStream::newest(const std::string& name) {
+  const auto known = names.find(name);
+  const auto found = known == names.end() ? versions.end() : versions.find(known->second.newest);
+  return found == versions.end() ? nullptr : &found->second;
+}
+
+FileVersion* FileStream::open_in(const std::string& process, const std::string& name) {
+  return first_of(name, [&](const FileVersion& version) {
+    return std::ranges::count(version.opens, process, &FileVersion::Open::process) > 0;
+  });
+}
+
+FileVersion* FileStream::with_part(const wire::StepName& part, const std::string& name,
+                                   const Who& who) {
+  return first_of(name, [&](const FileVersion& version) {
+    return may_get(version, who) && std::ranges::binary_search(version.parts, part);
+  });
+}
+
+FileVersion* FileStream::with_steps(const wire::Next& next, const std::string& name,
+                                    const Who& who) {
+  const std::size_t which = reader(who).value_or(plan.readers.size());
+  const bool is_declared = which < plan.readers.size();
+  const bool latest = next.latest || (is_declared && plan.readers[which].plan.latest);
+  FileVersion* chosen = nullptr;
+  first_of(name, [&](FileVersion& version) {
+    const auto has = [&](const std::string& variable) {
+      return std::ranges::binary_search(version.parts, wire::StepName{variable, version.is.step});
+    };
+    if (version.is.step <= next.after || !may_get(version, who) ||
+        !std::ranges::all_of(next.names, has)) {
+      return false;
+    }
+    chosen = &version;
+    return !latest || (is_declared && !version.readings[which].is_untouched());
+  });
+  return chosen;
+}
+
+FileVersion* FileStream::shown(const std::string& name) {
+  FileVersion* last = nullptr;
+  first_of(name, [&](FileVersion& version) {
+    if (!version.on_disk && version.is_published()) last = &version;
+    return false;
+  });
+  return last;
+}
+
+bool FileStream::is_of_series(const std::string& name) const {
+  const auto known = names.find(name);
+  if (known == names.end() || known->second.closes != 1) return false;
+  const auto author = authors.find(known->second.author);
+  return author != authors.end() && author->second.has_several;
+}
+
+FileStream::Name& FileStream::entry_for(const std::string& name) {
+  Name& known = names[name];
+  known.name = name;
+  known.opened.resize(plan.readers.size());
+  known.given.resize(plan.readers.size());
+  return known;
+}
+
+void FileStream::index(const FileVersion& version) {
+  entry_for(version.name).versions.insert(version.id);
+  Key& key = keys[version.is.name];
+  key.path = version.first_path;
+  key.versions.insert(version.id);
+  ids_[version.write] = version.id;
+  if (version.is_published()) ids_[version.mark.id] = version.id;
+  ids_.erase(0);
+  has_repeats_ = has_repeats_ || version.repeats;
+  touched.insert(version.id);
+}
+
+FileVersion& FileStream::begin(FileVersion given) {
+  const std::string key = author_of(given.writer.who);
+  Author& author = authors[key];
+  author.key = key;
+  const bool changes = given.before >= 0;
+  // A file of a series is done with when its writer begins the next. One that it has written more
+  // than once may be the checkpoint for its restart.
+  const auto last = versions.find(author.last);
+  if (last != versions.end() && !changes && last->second.before < 0 && has_wildcard() &&
+      !(roster_.find(given.writer.who.task)->plan().restarts &&
+        names.at(last->second.name).closes > 1)) {
+    last->second.reserved = false;
+    touched.insert(author.last);
+  }
+  if (FileVersion* old = newest(given.name)) {
+    old->reserved = changes;
+    touched.insert(old->id);
+  }
+  Name& known = entry_for(given.name);
+  const bool starts_over = known.is_of_failed_job && known.closes == 1 && !changes &&
+                           has_wildcard() &&
+                           known.iteration == roster_.find(known.task)->state.iteration;
+  given.repeats = starts_over && author.has_several;
+  if (starts_over) author.files = known.index;
+  author.has_several = author.has_several || (author.files > 0 && known.closes == 0);
+  known.author = key;
+  const FileId id = given.id = author.last = ++state.last_id;
+  FileVersion& version = versions[id] = std::move(given);
+  version.index = author.files++;
+  version.reserved = true;
+  version.first_path = version.path;
+  for (const auto& reader : plan.readers) {
+    const bool skipped = !queue_rules::is_due(reader.plan, version.index);
+    version.readings.push_back(
+        {skipped, std::vector(reader.plan.ranks.back() + 1, FileUse::fresh)});
+    version.is_consumed = version.is_consumed || skipped;
+  }
+  index(version);
+  return version;
+}
+
+void FileStream::publish(FileVersion& version, const wire::FileMark& mark) {
+  if (version.is_published() && version.mark.id != version.write) ids_.erase(version.mark.id);
+  version.mark = mark;
+  version.is_flushed = true;
+  index(version);
+}
+
+void FileStream::show(FileVersion& version) {
+  Name& name = names.at(version.name);
+  if (FileVersion* old = newest(name.name); old && old != &version) {
+    old->reserved = false;
+    touched.insert(old->id);
+    for (std::size_t reader = 0; reader < plan.readers.size(); ++reader) {
+      const bool is_replaced = plan.readers[reader].newest && !version.readings[reader].skipped;
+      if (is_replaced || old->is_flushed || old->on_disk || version.on_disk || plan.needs_disk)
+        old->readings[reader].skipped = true;
+    }
+  }
+  const Task* task = roster_.find(version.writer.who.task);
+  name.newest = version.id;
+  name.freed = 0;
+  name.task = version.writer.who.task;
+  name.author = author_of(version.writer.who);
+  name.iteration = task ? task->state.iteration : 0;
+  name.index = version.index;
+  name.is_of_failed_job = false;
+  name.closes += !version.repeats;
+  touched.insert(version.id);
+}
+
+void FileStream::finish(FileVersion& version) {
+  Name& name = names.at(version.name);
+  const bool is_same_writer = name.task == version.writer.who.task;
+  if (version.continues && is_same_writer) {
+    if (FileVersion* old = newest(name.name)) old->was_changed = true;
+    for (Given& given : name.given) given.is_early = given.is_early || given.id == name.newest;
+  }
+  version.is_consumed |= std::ranges::any_of(version.opens, [&](const auto& open) {
+    return reader(open.who) && open.who.task != version.writer.who.task;
+  });
+  version.state = FileVersion::State::closed;
+  closing.erase(version.id);
+  show(version);
+  if (is_declared()) name.next = std::max(name.next, version.next_step());
+  state.closes += !version.repeats;
+  if (is_declared()) shed(author_of(version.writer.who));
+}
+
+void FileStream::shed(const std::string& author) {
+  for (std::size_t reader = 0; reader < plan.readers.size(); ++reader) {
+    const wire::ReaderPlan& one = plan.readers[reader].plan;
+    if (!queue_rules::sheds(one, roster_.find(one.task)->state.started)) continue;
+    auto queued = backlog(reader, author);
+    std::erase_if(queued, [&](FileId id) {
+      return !versions.at(id).is_closed() || !versions.at(id).readings[reader].is_untouched();
+    });
+    for (std::int64_t oldest = 0; oldest < std::ssize(queued) - one.queue; ++oldest) {
+      skip(reader, versions.at(queued[oldest]));
+    }
+  }
+  if (!plan.readers.empty() || plan.keep_all) return;
+  std::int64_t newer = 0;
+  for (const auto& [id, version] : versions | std::views::reverse) {
+    if (author_of(version.writer.who) != author) continue;
+    touched.insert(id);
+    if (newer++ > plan.queue) break;
+  }
+}
+
+void FileStream::move(FileVersion& version, const std::string& path) {
+  const std::string from = version.name;
+  // Earlier states under a temporary name were only on their way to this one.
+  for (const FileId id : names.at(from).versions) {
+    for (std::size_t reader = 0; id < version.id && reader < plan.readers.size(); ++reader) {
+      if (names.at(from).opened[reader] || !versions.at(id).is_gone) continue;
+      versions.at(id).readings[reader].skipped = true;
+      touched.insert(id);
+    }
+  }
+  if (names.at(from).newest == version.id) names.at(from).newest = 0;
+  leave_name(version);
+  version.path = path;
+  version.name = name_of(path);
+  Author& author = authors.at(author_of(version.writer.who));
+  author.has_several = author.has_several || (version.index > 0 && !names.contains(version.name));
+  index(version);
+  if (version.is_closed()) show(version);
+}
+
+void FileStream::remove(FileVersion& version) {
+  version.is_gone = true;
+  for (std::size_t reader = 0; reader < plan.readers.size(); ++reader) {
+    if (plan.readers[reader].newest && plan.readers[reader].plan.every == 1) {
+      version.readings[reader].skipped = true;
+    }
+  }
+  touched.insert(version.id);
+}
+
+void FileStream::leave_name(const FileVersion& version) {
+  Name& name = names.at(version.name);
+  name.versions.erase(version.id);
+  if (name.versions.empty() && (name.closes == 0 || !is_declared())) names.erase(version.name);
+}
+
+void FileStream::erase(FileId id) {
+  const FileVersion version = std::move(versions.extract(id).mapped());
+  Name& name = names.at(version.name);
+  if (name.newest == id && !version.is_gone) name.freed = version.write;
+  leave_name(version);
+  closing.erase(id);
+  for (const wire::WriteId mark : {version.write, version.mark.id}) {
+    if (const auto known = ids_.find(mark); known != ids_.end() && known->second == id) {
+      ids_.erase(known);
+    }
+  }
+  keys.at(version.is.name).versions.erase(id);
+  if (keys.at(version.is.name).versions.empty()) keys.erase(version.is.name);
+  Author& author = authors.at(author_of(version.writer.who));
+  if (!version.is_closed() && author.last == id) --author.files;
+  touched.insert(id);
+}
+
+void FileStream::relink() {
+  for (const std::string& name : names | std::views::keys) entry_for(name);
+  for (auto& [id, version] : versions) {
+    if (version.write == 0) {  // Version 1 knows a file by its name alone.
+      version.write = wire::id_from(run, version.is.name, version.is.step);
+      version.name = version.is.name;
+      version.path = version.first_path = path_of(version.name);
+      if (!plan.leaves_files) version.mark = {wire::FileMark::Kind::placeholder, version.write};
+    }
+    index(version);
+    if (version.state == FileVersion::State::closing) closing.insert(id);
+    for (std::size_t reader = 0; reader < version.readings.size(); ++reader) {
+      for (const int rank : plan.readers[reader].plan.ranks) {
+        const FileUse use = version.readings[reader].ranks[rank];
+        if (use == FileUse::fresh) continue;
+        cursors_[reader][rank].reached[author_of(version.writer.who)] = id;
+        if (use == FileUse::opened) cursors_[reader][rank].recent.push_back(id);
+      }
+    }
+  }
+}
+
+FileVersion* FileStream::next_for(std::size_t reader, int rank, const std::string& name) {
+  FileVersion* chosen = nullptr;
+  first_of(name, [&](FileVersion& version) {
+    const auto& reading = version.readings[reader];
+    if (!version.is_closed() || reading.skipped || reading.ranks[rank] != FileUse::fresh)
+      return false;
+    // What a failed writer has left is no part of the stream.
+    if (version.is_flushed && !plan.readers[reader].newest) return false;
+    chosen = &version;
+    // The newest, unless the task's faster ranks have already chosen.
+    return !plan.readers[reader].plan.latest || !reading.is_untouched();
+  });
+  return chosen;
+}
+
+FileVersion* FileStream::held_by(std::size_t reader, int rank, const std::string& name) {
+  const auto known = names.find(name);
+  if (known == names.end()) return nullptr;
+  for (const FileId id : known->second.versions | std::views::reverse) {
+    FileVersion& version = versions.at(id);
+    const auto& [skipped, ranks] = version.readings[reader];
+    // A window also releases the files that were skipped for it.
+    const bool is_kept = ranks[rank] == FileUse::released && plan.keep_all && !skipped;
+    if (ranks[rank] == FileUse::opened || is_kept) return &version;
+  }
+  return nullptr;
+}
+
+bool FileStream::is_settled(std::size_t reader, int rank, const FileVersion& version) {
+  const std::string author = author_of(version.writer.who);
+  const auto reached = versions.find(cursors_[reader][rank].reached[author]);
+  const FileVersion& last = reached == versions.end() ? version : reached->second;
+  const std::int64_t begun_since = authors.at(author).files - 1 - last.index;
+  return queue_rules::is_full(plan.readers[reader].plan, begun_since - 1);
+}
+
+void FileStream::open(std::size_t reader, int rank, FileVersion& version) {
+  const auto& [one, is_newest, keeps, datasets] = plan.readers[reader];
+  for (std::size_t other = 0; other < plan.readers.size(); ++other) {
+    if (other != reader && queue_rules::are_sharing(one, plan.readers[other].plan)) {
+      version.readings[other].skipped = true;
+    }
+  }
+  for (const FileId id : names.at(version.name).versions) {
+    FileVersion& earlier = versions.at(id);
+    if (id >= version.id || earlier.readings[reader].ranks[rank] != FileUse::fresh) continue;
+    if (one.latest && earlier.readings[reader].is_untouched()) skip(reader, earlier);
+    release(reader, rank, earlier);
+  }
+  version.readings[reader].ranks[rank] = FileUse::opened;
+  // One that is still being written counts as read only if a reader has it open at its close.
+  version.is_consumed |= one.task != version.writer.who.task && !version.is_writing();
+  Name& name = names.at(version.name);
+  name.opened[reader] = state.tallies[reader].opened_any = true;
+  if (Given& given = name.given[reader]; version.id >= given.id) {
+    given.id = version.id;
+    given.is_early = version.was_changed;
+  }
+  state.tallies[reader].reached = version.index;
+  touched.insert(version.id);
+
+  auto& [recent, reached] = cursors_[reader][rank];
+  FileId& last = reached[author_of(version.writer.who)];
+  // It does not come back for a file that it has read before its writer's restart.
+  for (auto passed = versions.begin();
+       has_repeats_ && !version.repeats && passed->first < version.id; ++passed) {
+    FileVersion& repeat = passed->second;
+    if (!repeat.repeats || is_newest || !names.at(repeat.name).opened[reader]) continue;
+    if (repeat.readings[reader].ranks[rank] != FileUse::fresh) continue;
+    repeat.is_consumed = true;
+    release(reader, rank, repeat);
+  }
+  last = std::max(last, version.id);
+  std::erase_if(recent,
+                [&](FileId id) { return keeps || id == version.id || !versions.contains(id); });
+  recent.push_back(version.id);
+  auto excess = std::ssize(recent) - std::max<std::int64_t>(one.window, 1);
+  const bool has_full_window = one.window > 0 && excess >= 0;
+  std::erase_if(recent, [&, who = Who{one.task, rank}](FileId id) {
+    if (excess-- <= 0 || versions.at(id).is_open_in(who)) return false;
+    release(reader, rank, versions.at(id));
+    return true;
+  });
+  if (!has_full_window) return;
+  const auto end = versions.find(std::ranges::min(recent));
+  for (auto earlier = versions.begin(); earlier != end; ++earlier) {
+    if (!earlier->second.is_closed()) continue;
+    earlier->second.is_consumed = true;
+    release(reader, rank, earlier->second);
+  }
+}
+
+bool FileStream::let_go() {
+  bool any = false;
+  for (std::size_t reader = 0; reader < plan.readers.size() && !plan.keep_all; ++reader) {
+    const auto& [one, is_newest, keeps, datasets] = plan.readers[reader];
+    if (keeps || one.window > 0) continue;
+    for (auto& [rank, cursor] : cursors_[reader]) {
+      any |= 0 < std::erase_if(cursor.recent, [&, who = Who{one.task, rank}](FileId id) {
+               const auto version = versions.find(id);
+               if (version == versions.end()) return true;
+               if (version->second.is_open_in(who)) return false;
+               release(reader, who.rank, version->second);
+               return true;
+             });
+    }
+  }
+  return any;
+}
+
+std::vector<std::string> FileStream::rewind(const Task& task) {
+  for (std::size_t reader = 0; reader < plan.readers.size(); ++reader) {
+    const wire::ReaderPlan& one = plan.readers[reader].plan;
+    if (one.task != task.plan().name) continue;
+    cursors_[reader].clear();
+    for (Name& name : names | std::views::values) name.given[reader] = {};
+    for (auto& [id, version] : versions) {
+      auto& ranks = version.readings[reader].ranks;
+      const auto has_released = [&](int rank) { return ranks[rank] == FileUse::released; };
+      if (!std::ranges::all_of(one.ranks, has_released)) std::ranges::fill(ranks, FileUse::fresh);
+      touched.insert(id);
+    }
+  }
+  std::vector<std::string> written;
+  for (auto& [name, known] : names) {
+    if (known.task != task.plan().name || known.iteration != task.state.iteration) continue;
+    known.is_of_failed_job = true;
+    written.push_back(name);
+  }
+  return written;
+}
+
+std::vector<std::string> FileStream::full_queues(const Who& writer) const {
+  const auto author = authors.find(author_of(writer));
+  std::vector<std::string> tasks;
+  for (std::size_t reader = 0; reader < plan.readers.size() && author != authors.end(); ++reader) {
+    const wire::ReaderPlan& one = plan.readers[reader].plan;
+    const Task& task = *roster_.find(one.task);
+    if (!queue_rules::holds_writers_back(one, task.state.started && !task.ended()) ||
+        one.task == writer.task || plan.ready_at_end ||
+        !queue_rules::is_due(one, author->second.files)) {
+      continue;
+    }
+    if (queue_rules::is_full(one, std::ssize(backlog(reader, author->first)))) {
+      tasks.push_back(one.task);
+    }
+  }
+  return tasks;
+}
+
+bool FileStream::holds(std::size_t reader, const FileVersion& version) const {
+  const auto& [skipped, ranks] = version.readings[reader];
+  return !skipped &&
+         std::ranges::any_of(plan.readers[reader].plan.ranks, [&, &ranks = ranks](int rank) {
+           return ranks[rank] != FileUse::released && may_read(reader, rank);
+         });
+}
+
+bool FileStream::awaits(std::size_t reader, const FileVersion& version) const {
+  const auto& [skipped, ranks] = version.readings[reader];
+  return !skipped &&
+         std::ranges::any_of(plan.readers[reader].plan.ranks, [&, &ranks = ranks](int rank) {
+           return ranks[rank] == FileUse::fresh && may_read(reader, rank);
+         });
+}
+
+bool FileStream::is_held(const FileVersion& version) const {
+  return std::ranges::any_of(std::views::iota(std::size_t{0}, plan.readers.size()),
+                             [&](std::size_t reader) { return holds(reader, version); });
+}
+
+bool FileStream::is_unread_output(const FileVersion& version) const {
+  return is_declared() && !is_over && version.is_published() && version.mark.is_placeholder() &&
+         !version.native && !version.is_gone && !version.is_consumed;
+}
+
+bool FileStream::needed(const FileVersion& version) const {
+  if (!version.is_closed() || !version.opens.empty() || plan.keep_all) return true;
+  if (!is_declared()) return !version.is_gone;
+  const auto may_write = [&](const std::string& task) {
+    return !roster_.find(task)->ended() || (is_persistent_ && roster_.find(task)->state.failed);
+  };
+  if (version.reserved && !version.is_gone && std::ranges::any_of(plan.writers, may_write)) {
+    return true;
+  }
+  if (is_unread_output(version)) return true;
+  if (!plan.readers.empty()) return is_held(version);
+  return version.index + plan.queue >= authors.at(author_of(version.writer.who)).files;
+}
+
+bool FileStream::piles_up(std::size_t reader) const {
+  const auto& [one, is_newest, keeps, datasets] = plan.readers[reader];
+  const auto is_pile = [&, &one = one](std::int64_t held) {
+    return queue_rules::is_pile(one, held, std::ssize(authors));
+  };
+  if (keeps || plan.keep_all || !is_pile(std::ssize(versions))) return false;
+  return is_pile(std::ranges::count_if(versions | std::views::values, [&](const auto& version) {
+    return version.id < reached(reader, author_of(version.writer.who)) && holds(reader, version);
+  }));
+}
+
+bool FileStream::may_get(const FileVersion& version, const Who& who) const {
+  const auto which = reader(who);
+  if (!version.is_closed() || !which || plan.keep_all) return version.is_closed();
+  const auto& [skipped, ranks] = version.readings[*which];
+  return !skipped && ranks[who.rank] != FileUse::released;
+}
+
+bool FileStream::may_read(std::size_t reader, int rank) const {
+  const Task& task = *roster_.find(plan.readers[reader].plan.task);
+  return task.live.contains(rank) || (task.plan().restarts && !task.ended()) ||
+         (is_persistent_ && task.state.failed);
+}
+
+void FileStream::release(std::size_t reader, int rank, FileVersion& version) {
+  if (std::exchange(version.readings[reader].ranks[rank], FileUse::released) != FileUse::released) {
+    touched.insert(version.id);
+  }
+}
+
+void FileStream::skip(std::size_t reader, FileVersion& version) {
+  version.readings[reader].skipped = version.is_consumed = true;
+  ++state.tallies[reader].skipped;
+  touched.insert(version.id);
+}
+
+FileId FileStream::reached(std::size_t reader, const std::string& author) const {
+  const Task& task = *roster_.find(plan.readers[reader].plan.task);
+  std::optional<FileId> slowest;
+  for (const auto& [rank, cursor] : cursors_[reader]) {
+    const auto last = cursor.reached.find(author);
+    if (last == cursor.reached.end() || !task.live.contains(rank)) continue;
+    slowest = std::min(slowest.value_or(last->second), last->second);
+  }
+  return slowest.value_or(0);
+}
+
+std::vector<FileId> FileStream::backlog(std::size_t reader, const std::string& author) const {
+  std::vector<FileId> ids;
+  // One that follows the latest does not come back for what it has passed.
+  const FileId after = plan.readers[reader].plan.latest ? 0 : reached(reader, author);
+  for (auto next = versions.upper_bound(after); next != versions.end(); ++next) {
+    const auto& [id, version] = *next;
+    if (awaits(reader, version) && author_of(version.writer.who) == author) ids.push_back(id);
+  }
+  return ids;
+}
+
+}  // namespace hetstage::server

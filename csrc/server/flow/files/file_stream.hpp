@@ -1,0 +1,273 @@
+#pragma once
+
+#include <deque>
+
+#include "server/flow/files/flushed_steps.hpp"
+#include "server/flow/queue_rules.hpp"
+#include "server/flow/tasks/task_table.hpp"
+
+namespace hetstage::server {
+
+/// Counts up, over all of a stream's names, in the order in which writers begin their files.
+using FileId = std::uint64_t;
+
+/// Each rank writes its own sequence of files.
+inline std::string author_of(const Who& who) { return text(who.task, ' ', who.rank); }
+
+/// One write of one file. It has the name of the path at which it is now, and its steps keep that
+/// under which it was written.
+struct FileVersion {
+  enum class State : std::uint8_t {
+    writing,
+    closing,  ///< Whole, and its name is being shown.
+    closed,
+    lost,  ///< Its writer has failed, or has gone.
+  };
+  enum class Use : std::uint8_t { fresh, opened, released };
+
+  /// What a declared reader has done with it.
+  struct Reading {
+    bool skipped = false;
+    std::vector<Use> ranks;
+    HETSTAGE_FIELDS(skipped, ranks)
+
+    bool is_untouched() const;
+  };
+  struct Open {
+    Who who;
+    std::string process;
+    HETSTAGE_FIELDS(who, process)
+  };
+
+  FileId id = 0;
+  wire::StepName is;  ///< Its name in staging, and the step that its writer puts.
+  State state = State::writing;
+  Open writer;
+  std::int64_t index = 0;  ///< Among the files of its writer's rank.
+  Step before = -1;        ///< The version that it was changed from.
+  bool on_disk = false;
+  bool native = false;                ///< Its parts were put without HDF5.
+  bool reserved = false;              ///< A writer may yet want to change it.
+  std::vector<wire::StepName> parts;  ///< In order. Until its close, those that it starts from.
+  std::vector<Reading> readings;
+  std::vector<Open> opens;
+  bool repeats = false;  ///< A restarted writer has made a file of its series again.
+  wire::WriteId write = 0;
+  std::string name;
+  std::string path, first_path;
+  wire::FileMark mark;  ///< What its writer has left at the path; before that, what it has found.
+  wire::FileSite site;
+  std::string program;         ///< Its writer, if that is no task's.
+  wire::WriteId replaces = 0;  ///< The version that was at the path.
+  bool continues = false;      ///< From that, be it in memory or on disk.
+  bool is_live = false;        ///< SWMR readers may open it before its close.
+  bool is_flushed = false;     ///< And not closed since, not even if its writer has gone.
+  bool is_gone = false;        ///< A disk would no longer have it.
+  bool is_consumed = false;    ///< A reader has opened it, or its options have skipped it.
+  bool was_changed = false;    ///< Its writer has gone on to change it.
+  wire::FileLog log;           ///< While it `is_flushed`.
+  std::int64_t changes = 0;    ///< The serial of the last that its writer has sent.
+  Step last_step = -1;         ///< Of those that its flushes have taken, for followers.
+  HETSTAGE_FIELDS(id, is, state, writer, index, before, on_disk, native, reserved, parts, readings,
+                  opens, repeats, write, name, path, first_path, mark, site, program, replaces,
+                  continues, is_live, is_flushed, is_gone, is_consumed, was_changed, log, changes,
+                  last_step)
+
+  /// The parts that it has been counted as using.
+  std::vector<wire::StepName> counted;
+  std::shared_ptr<FlushedSteps> flushes;
+
+  bool is_closed() const { return state == State::closed; }
+  bool is_writing() const { return state == State::writing; }
+  bool is_lost() const { return state == State::lost; }
+  /// Whether its `mark` is its own.
+  bool is_published() const { return is_flushed || !(is_writing() || is_lost()); }
+  bool is_open_in(const Who& who) const;
+  /// The first step that a later version of its name may have.
+  Step next_step() const { return std::max(is.step, last_step) + 1; }
+};
+
+/// The files of one pattern: who has read which, what a rank is to get next, and what may go.
+/// Those that are written under `exec` form a stream with no plan, in which names are paths.
+class FileStream {
+ public:
+  /// What a reader has last been given of a name.
+  struct Given {
+    FileId id = 0;
+    bool is_early = false;      ///< Its writer has gone on to change it.
+    bool was_repeated = false;  ///< It has got one version twice, as no other seemed to be coming.
+    HETSTAGE_FIELDS(id, is_early, was_repeated)
+  };
+  /// In a workflow, it outlasts its versions.
+  struct Name {
+    std::string name;
+    Step next = 0;                     ///< The number of its next version.
+    std::int64_t closes = 0;           ///< Of its versions so far.
+    FileId newest = 0;                 ///< Of those.
+    std::vector<std::uint8_t> opened;  ///< By reader: whether it has ever opened one.
+    // Of the newest version:
+    std::string task;
+    std::int64_t iteration = 0;
+    std::int64_t index = 0;
+    bool is_of_failed_job = false;
+    std::string author;        ///< Who began it last.
+    std::vector<Given> given;  ///< By reader.
+    wire::WriteId freed = 0;   ///< The newest version, if that was freed while it was at its path.
+    HETSTAGE_FIELDS(name, next, closes, newest, opened, task, iteration, index, is_of_failed_job,
+                    author, given, freed)
+
+    std::set<FileId> versions;
+  };
+  /// How far a rank has come as a writer.
+  struct Author {
+    std::string key;
+    std::int64_t files = 0;
+    FileId last = 0;
+    bool has_several = false;  ///< Names.
+    HETSTAGE_FIELDS(key, files, last, has_several)
+  };
+  struct Tally {
+    bool opened_any = false;
+    std::int64_t skipped = 0;
+    std::int64_t reached = 0;
+    HETSTAGE_FIELDS(opened_any, skipped, reached)
+  };
+  /// What is stored of it, apart from its names and versions.
+  struct State {
+    FileId last_id = 0;
+    std::int64_t closes = 0;
+    std::int64_t bytes = 0;
+    std::vector<Tally> tallies;  ///< By reader.
+    HETSTAGE_FIELDS(last_id, closes, bytes, tallies)
+  };
+
+  /// The versions that have one name in staging.
+  struct Key {
+    std::string path;  ///< At which they were written.
+    std::set<FileId> versions;
+  };
+
+  /// The tasks of `plan` have their qualified names, and its readers list all their ranks.
+  FileStream(std::string run, wire::FilePlan plan, const Roster& roster, bool is_persistent);
+
+  const std::string run;
+  const wire::FilePlan plan;
+  State state;
+  std::map<std::string, Name> names;
+  std::map<std::string, Author> authors;
+  std::map<FileId, FileVersion> versions;
+  std::map<std::string, Key> keys;
+  bool is_over = false;  ///< Its run has ended.
+  /// The versions that have changed, or gone, since this was last emptied.
+  std::set<FileId> touched;
+  std::set<FileId> closing;
+
+  bool is_declared() const { return !plan.name.empty(); }
+  /// For an absolute path.
+  bool matches(const std::string& path) const;
+  std::string name_of(const std::string& path) const;
+  std::string path_of(const std::string& name) const {
+    return name.starts_with('/') ? name : plan.root + name;
+  }
+  /// FILE, if the variable is `FILE/PATH`.
+  std::optional<std::string> file_of(const std::string& variable) const;
+  bool has_wildcard() const { return plan.glob.find_first_of("*?[") != std::string::npos; }
+  bool is_written_by(const std::string& task) const;
+  /// Its place among the plan's readers.
+  std::optional<std::size_t> reader(const Who& who) const;
+
+  FileVersion* find(const wire::StepName& version);
+  /// By its write, or by its mark.
+  FileVersion* find(wire::WriteId id);
+  /// The version that is begun and not closed, or else the newest that is closed.
+  FileVersion* pending(const std::string& name);
+  FileVersion* newest(const std::string& name);
+  FileVersion* open_in(const std::string& process, const std::string& name);
+  /// A version that has this step of a variable, and that the rank has not given up.
+  FileVersion* with_part(const wire::StepName& part, const std::string& name, const Who& who);
+  /// The same for the next step that a version has written of all these variables.
+  FileVersion* with_steps(const wire::Next& next, const std::string& name, const Who& who);
+  /// The version for which a placeholder is to stand, if any.
+  FileVersion* shown(const std::string& name);
+  /// Whether the name has been written once, by a rank that also writes others.
+  bool is_of_series(const std::string& name) const;
+
+  /// `given` has its name, its write, its writer and `is`; for a change, `before`; and its path.
+  FileVersion& begin(FileVersion given);
+  /// Its writer has flushed it, and has left this at its path.
+  void publish(FileVersion& version, const wire::FileMark& mark);
+  void finish(FileVersion& version);
+  void move(FileVersion& version, const std::string& path);
+  /// It has been removed from its path, or written over.
+  void remove(FileVersion& version);
+  void erase(FileId id);
+  /// Works out what is not stored from what is.
+  void relink();
+
+  /// The version of this name that the rank has yet to read; and the one that it has read and
+  /// holds.
+  FileVersion* next_for(std::size_t reader, int rank, const std::string& name);
+  FileVersion* held_by(std::size_t reader, int rank, const std::string& name);
+  /// Whether its writer has gone on to more other files than the rank's queue has room for, and so
+  /// does not seem to come back to it.
+  bool is_settled(std::size_t reader, int rank, const FileVersion& version);
+  /// The rank moves on to this version.
+  void open(std::size_t reader, int rank, FileVersion& version);
+  /// Releases what the readers have read and closed. Returns whether there was any such.
+  bool let_go();
+  /// The task is going to start over. Returns the names that its failed job has written.
+  std::vector<std::string> rewind(const Task& task);
+
+  /// The running readers whose queue has no room for the rank's next file.
+  std::vector<std::string> full_queues(const Who& writer) const;
+  bool holds(std::size_t reader, const FileVersion& version) const;
+  /// Whether some rank of the reader that may still do so has yet to open it.
+  bool awaits(std::size_t reader, const FileVersion& version) const;
+  bool is_held(const FileVersion& version) const;
+  /// Whether a disk would have it, and nobody has had a use for it yet.
+  bool is_unread_output(const FileVersion& version) const;
+  bool needed(const FileVersion& version) const;
+  /// Whether a reader goes on to later files, and holds ever more earlier ones.
+  bool piles_up(std::size_t reader) const;
+
+ private:
+  struct Cursor {
+    std::deque<FileId> recent;              ///< What it has opened and holds, in that order.
+    std::map<std::string, FileId> reached;  ///< The last that it has opened, by author.
+  };
+
+  /// The oldest of the name's versions for which `is_wanted` returns true.
+  template <class Predicate>
+  FileVersion* first_of(const std::string& name, const Predicate& is_wanted) {
+    const auto known = names.find(name);
+    if (known == names.end()) return nullptr;
+    for (const FileId id : known->second.versions) {
+      if (is_wanted(versions.at(id))) return &versions.at(id);
+    }
+    return nullptr;
+  }
+
+  Name& entry_for(const std::string& name);
+  void index(const FileVersion& version);
+  void leave_name(const FileVersion& version);
+  /// Makes it the newest of its name.
+  void show(FileVersion& version);
+  /// Skips the oldest files of this author for the readers that do not hold it back.
+  void shed(const std::string& author);
+  bool may_get(const FileVersion& version, const Who& who) const;
+  bool may_read(std::size_t reader, int rank) const;
+  void release(std::size_t reader, int rank, FileVersion& version);
+  void skip(std::size_t reader, FileVersion& version);
+  /// What the reader's slowest rank that reads at all has opened of this author's.
+  FileId reached(std::size_t reader, const std::string& author) const;
+  /// The author's versions that the reader wants and has not reached, oldest first.
+  std::vector<FileId> backlog(std::size_t reader, const std::string& author) const;
+
+  const Roster& roster_;
+  bool is_persistent_;
+  bool has_repeats_ = false;
+  std::map<wire::WriteId, FileId> ids_;         ///< By write, and by mark.
+  std::vector<std::map<int, Cursor>> cursors_;  ///< By reader, of the ranks that have read.
+};
+
+}  // namespace hetstage::server

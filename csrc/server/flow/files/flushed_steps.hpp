@@ -1,0 +1,70 @@
+#pragma once
+
+#include <deque>
+
+#include "server/flow/steps/step_watermark.hpp"
+#include "server/flow/steps/step_state.hpp"
+#include "wire/files.hpp"
+
+namespace hetstage::server {
+
+/// A dataset as one flush has left it: so much of a step that may since have grown, or been freed.
+struct Snapshot {
+  Step step = 0;
+  std::shared_ptr<const RetainedStep> source;
+  Dims shape;
+};
+
+/// The steps as which `steps("FILE/PATH")` gets the flushes of one version, and who follows them.
+///
+/// They count on from the version's own step. A flush takes a new number only if it changes a
+/// dataset that has the current one, so all that is written once keeps the version's.
+class FlushedSteps {
+ public:
+  /// A task's loop over the steps of some datasets.
+  struct Follower {
+    std::vector<int> ranks;   ///< Those that have to pass a step before it goes.
+    std::int64_t window = 1;  ///< How many steps a rank holds.
+    std::int64_t queue = 0;   ///< How many overwritten states wait for it.
+    bool is_lossy = true;     ///< Otherwise more wait, and so does the writer.
+    std::map<int, Step> positions;
+    std::map<Step, std::map<std::string, Snapshot>> offered;
+    Step reached = before_all_steps;
+  };
+  using Loop = std::pair<std::string, std::vector<std::string>>;  ///< The task, and the names.
+
+  explicit FlushedSteps(Step first) : first(first), last_(first) {}
+
+  const Step first;
+  std::map<Loop, Follower> followers;
+
+  Step last() const { return last_; }
+  bool has(const std::string& name) const { return history_.contains(name); }
+  void add(std::map<std::string, Snapshot> datasets);
+
+  /// The rank's next step after `after`, in all of the loop's datasets.
+  std::optional<Step> peek(const Loop& loop, Step after, bool latest) const;
+  /// The rank moves on to that step.
+  void offer(const Loop& loop, int rank, Step step);
+  /// Null if it is no flush's, or no longer kept.
+  const Snapshot* find(const std::string& task, const std::string& name, Step step) const;
+  bool has_offered_to(const std::string& task) const;
+  void forget(const std::string& task);
+
+  /// The tasks that have not kept up with a writer that overwrites its datasets.
+  std::vector<std::string> full_queues() const;
+  /// Forgets the states that have been overwritten, unless they are awaited.
+  void trim();
+
+ private:
+  using History = std::deque<Snapshot>;
+
+  static const Snapshot* at(const History& history, Step step);
+  bool is_awaited(const std::string& name, const History& history) const;
+
+  Step last_;
+  std::map<std::string, History> history_;
+  std::set<std::string> with_several_;  ///< The datasets that have more than their newest state.
+};
+
+}  // namespace hetstage::server

@@ -1,0 +1,82 @@
+#include "server/flow/flow_recovery.hpp"
+
+#include <iostream>
+
+#include "server/flow/flow_journal.hpp"
+
+namespace hetstage::server {
+
+std::vector<StepId> step_ids(const Ledger& ledger) {
+  std::vector<StepId> ids;
+  for (const Variable& variable : ledger.variables()) {
+    for (const auto& [step, state] : variable.steps) ids.push_back(state.id);
+    std::ranges::copy(variable.released.ids(), std::back_inserter(ids));
+  }
+  std::ranges::sort(ids);
+  return ids;
+}
+
+void Recovery::begin() {
+  recall(ledger_);
+  transactions_.recover();
+  const RollCall call{step_ids(ledger_), transactions_.withheld_blocks()};
+  if (std::ranges::adjacent_find(call.steps) != call.steps.end()) throw_senseless();
+  if (!call.steps.empty()) admission_.skip_to(call.steps.back());
+  if (!call.withheld.empty()) admission_.skip_to(call.withheld.back());
+  for (const NodeId node : ledger_.mail.group.stores) ledger_.mail.send(node, call);
+  stores_left_ = ledger_.mail.group.stores.size();
+}
+
+void Recovery::handle(Restocked& report) {
+  admission_.skip_to(report.last_block);
+  for (Tally& tally : report.tallies) tallies_[tally.step_id].add(std::move(tally));
+  if (--stores_left_ == 0) conclude();
+}
+
+void Recovery::conclude() {
+  for (Variable& variable : ledger_.variables()) {
+    for (auto next = variable.steps.begin(); next != variable.steps.end();) {
+      const Step step = next->first;
+      const StepState& state = next++->second;
+      Tally& found = tallies_[state.id];
+      found.expect(state.type, state.shape, state.reach.size());
+      if (found.damage.empty() && variable.recount(step, found)) continue;
+      const auto loss = text("step ", step, " of ", in_quotes(variable.name), " is damaged: ",
+                             found.damage.empty() ? "some of its blocks are gone" : found.damage);
+      if (!config_.salvage) throw Error(ErrorCode::unavailable, loss + ". " + salvage_remedy);
+      std::cerr << loss << ". It is left out.\n";
+      variable.steps.at(step).admitted = true;
+      variable.erase(step);
+    }
+    for (auto& [step, state] : variable.steps) {
+      if (!state.was_kept || !config_.restore_folder.empty()) continue;
+      ++state.open_gets;
+      pinned_.emplace_back(variable.id, step, state.id);
+    }
+    variable.settle();
+    variable.collect(0, after_all_steps);
+  }
+  tallies_ = {};
+  ledger_.changes.steps.clear();  // A count gives the same again.
+  transactions_.abort_lost(!config_.restore_folder.empty());
+  for (const auto& [name, task] : ledger_.roster.tasks()) {
+    if (task.state.outside) tasks_.expected.insert(name);
+  }
+  if (!config_.restore_folder.empty()) return tasks_.give_up_absent({});
+  for (const auto& [name, run] : ledger_.catalog.runs) {
+    if (!run.suspended()) ledger_.mail.to_all(TraceRun{name, run.state.trace, run.state.epoch});
+  }
+  seconds_left_ = config_.rejoin_seconds;
+  if (!tasks_.expected.empty() || !pinned_.empty()) ledger_.mail.post(SetAlarm{});
+}
+
+void Recovery::handle(const Alarm& alarm) {
+  if (alarm.variable != 0) return;
+  if (--seconds_left_ > 0) return ledger_.mail.post(SetAlarm{});
+  for (const auto& [id, step, step_id] : std::exchange(pinned_, {})) {
+    if (Variable* variable = ledger_.catalog.find(id)) variable->unpin(step, step_id);
+  }
+  tasks_.give_up_absent("did not come back after the service's restart");
+}
+
+}  // namespace hetstage::server

@@ -1,0 +1,191 @@
+#pragma once
+
+#include <set>
+
+#include "server/core/containers.hpp"
+#include "server/flow/steps/step_watermark.hpp"
+#include "server/flow/queue_rules.hpp"
+
+namespace hetstage::server {
+
+/// How far one task has come in one variable, and which steps it still holds.
+///
+/// A task that the workflow does not declare as a reader holds only what it has been offered.
+class Reader {
+ public:
+  /// What is stored of the task.
+  struct State {
+    wire::ReaderPlan plan;
+    bool running = false;
+    std::int64_t skipped = 0;
+    Step frontier = before_all_steps;
+    Step left_at = before_all_steps;
+    std::vector<Step> asked;
+    std::vector<Step> offered;
+    std::vector<Step> dropped;
+    Step left_after = before_all_steps;
+    wire::MissedSteps missed;
+    bool latest_by_call = false;
+    Step read_before_restart = after_all_steps;
+    HETSTAGE_FIELDS(plan, running, skipped, frontier, left_at, asked, offered, dropped, left_after,
+                    missed, latest_by_call, read_before_restart)
+  };
+  /// What is stored of a rank that has not ended.
+  struct Mark {
+    Step released = before_all_steps;
+    Step resumed = before_all_steps;  ///< What it was done with when its job began.
+    Step passed = before_all_steps;
+    HETSTAGE_FIELDS(released, resumed, passed)
+  };
+  /// What shows whether a rank's `steps` would leave some out. It lasts for one job.
+  struct Loop {
+    int pid = 0;                           ///< Of the process that has last moved on.
+    Step after = before_all_steps;         ///< The last step that it has moved on from.
+    Step hole = before_all_steps;          ///< The last that it has been told has a hole.
+    Step outrun = before_all_steps;        ///< The last that gets have released ahead of `steps`.
+    std::vector<std::string> ended_names;  ///< Those of a loop that has reached its end.
+  };
+  /// The steps after `from` that it wants and that are admitted. It is kept by the variable.
+  struct Queue {
+    Step from = after_all_steps;
+    std::set<Step, std::less<>, Recycling<Step>> steps;
+  };
+  using Reason = std::int64_t wire::MissedSteps::*;
+
+  /// With no ranks, until they are restored.
+  Reader(const State& state, std::uint32_t task);
+  /// `plan.ranks` lists every rank that reads.
+  Reader(wire::ReaderPlan plan, std::uint32_t task, bool declared);
+
+  const std::uint32_t task;  ///< Its number.
+
+  const wire::ReaderPlan& plan() const { return plan_; }
+  bool declared() const { return declared_; }
+  bool has(int rank) const { return ranks_.contains(rank); }
+  bool is_last(int rank) const { return ranks_.size() == 1 && has(rank); }
+  bool ended() const { return ranks_.empty(); }
+
+  /// Whether the task loses steps rather than hold a writer back.
+  bool lossy() const { return queue_rules::is_lossy(plan_); }
+  /// Whether it is not simply offered every step.
+  bool selective() const { return lossy() || !plan_.share.empty(); }
+  /// What its `steps` has last asked for. If steps are kept anyway, it loses none by `latest`.
+  void follow_latest(bool latest, bool steps_are_kept);
+  bool follows_latest() const { return follows_latest_ || plan_.latest; }
+
+  bool is_due(Step step) const { return declared_ && queue_rules::is_due(plan_, step); }
+  /// Whether the step is one of the task's, and has not been skipped for it.
+  bool wants(Step step) const;
+  /// The first of the task's steps from `step` on, skipped or not.
+  Step round_up(Step step) const { return (step + plan_.every - 1) / plan_.every * plan_.every; }
+  bool holds(Step step) const;
+  bool holds(Step step, int rank) const {
+    return has(rank) && holds(step) && step > released(rank);
+  }
+
+  /// What the slowest rank that reads at all has asked for, and what the fastest has.
+  Step reached() const;
+  Step frontier() const { return frontier_; }
+
+  Step released(int rank) const { return ranks_.at(rank).released; }
+  Step resumed(int rank) const { return ranks_.at(rank).resumed; }
+  /// The last step that it has moved on from in `steps`, or released. A `window` may still hold it.
+  Step passed(int rank) const { return ranks_.at(rank).done_with(); }
+  Loop& loop(int rank) { return ranks_.at(rank).loop; }
+  /// The step that the rank has been offered and has not moved on from, if any.
+  std::optional<Step> current(int rank) const;
+  /// Whether the rank, in a restarted job, is at a step that no earlier attempt has come to.
+  bool is_past_earlier_attempts(int rank) const;
+  /// No step up to this one is held.
+  Step released() const;
+
+  /// The first step after `after` that another rank has been offered, and this one not yet.
+  std::optional<Step> offered_to_others(int rank, Step after) const;
+
+  /// Whether its ranks are done with all that they have been offered.
+  bool is_free() const { return busy_ranks_ == 0; }
+
+  /// Whether ever more steps are asked for and not released.
+  bool piling_up() const { return is_pile(std::ssize(asked_)); }
+  bool is_pile(std::int64_t steps) const { return queue_rules::is_pile(plan_, steps); }
+
+  void ask(int rank, Step step);
+  void offer(int rank, Step step);
+  /// The rank is done with `step` in `steps`.
+  void move_on(int rank, Step step);
+  /// `latest` has named this step, and so the rank is done with those that it named before.
+  void take_latest(int rank, Step step);
+  /// A blocking get has finished.
+  void read(int rank, Step step);
+  void release(int rank, Step step);
+  void end(int rank);
+  /// Releases, for all ranks, what any has asked for.
+  void let_go();
+
+  /// The next job's ranks go on where those of this one have left off.
+  void end_iteration();
+  /// All ranks come back, at the first step that any is not done with.
+  void rewind();
+  /// Ends all ranks, until `rewind`.
+  void stand_aside();
+
+  State state() const;
+  std::optional<Mark> mark(int rank) const;
+  void restore(int rank, const Mark& mark);
+
+  void skip(Step step) {
+    dropped_.insert(step);
+    queue.steps.erase(step);
+  }
+
+  void count_miss(Reason reason);
+  /// Why it would miss a step that it does not hold.
+  Reason reason_to_miss(Step step) const;
+
+  void check_invariants() const;
+
+  std::int64_t skipped = 0;  ///< Steps that `steps` has passed over.
+  wire::MissedSteps missed;
+  Step unmatched_to = before_all_steps;  ///< Up to here, another name of its `steps` has no more.
+  std::vector<std::uint64_t> partners;   ///< The ids of those other names.
+  Queue queue;
+  bool running = false;  ///< Whether it has been launched, and so holds writers back.
+
+ private:
+  struct Rank {
+    Step asked = before_all_steps;
+    Step offered = before_all_steps;
+    Step released = before_all_steps;
+    Step resumed = before_all_steps;
+    Step passed = before_all_steps;  ///< In `steps`.
+    std::set<Step> window;
+    Loop loop;
+
+    bool is_busy() const { return passed < offered; }
+    Step done_with() const { return std::max(passed, released); }
+  };
+
+  void note_in_window(Rank& rank, Step step) const;
+  /// Releases what the window has no room for, if it is to end with a step after this one.
+  void slide_window(int rank, Step step);
+  void note_leaving();
+  void prune();
+
+  wire::ReaderPlan plan_;
+  bool declared_;
+  bool follows_latest_ = false;  ///< By its calls, and not by its declaration.
+  Step read_before_restart_ = after_all_steps;
+  ByRank<Rank> ranks_;  ///< Those that have not ended.
+  int busy_ranks_ = 0;
+  Census asks_;
+  Census releases_;
+  Step frontier_ = before_all_steps;
+  Step left_at_ = before_all_steps;     ///< What it had released when it stood aside,
+  Step left_after_ = before_all_steps;  ///< and what it was done with.
+  // Of the steps that some rank has yet to release:
+  std::set<Step> asked_;
+  std::set<Step> offered_;
+  std::set<Step> dropped_;
+};
+
+}  // namespace hetstage::server

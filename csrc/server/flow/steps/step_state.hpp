@@ -1,0 +1,101 @@
+#pragma once
+
+#include <memory>
+
+#include "geometry/box_overlay.hpp"
+#include "server/flow/steps/step_attrs.hpp"
+#include "server/core/ids.hpp"
+#include "server/core/labels.hpp"
+
+namespace hetstage::server {
+
+/// The elements of an incomplete step that readers have been given.
+class GivenParts {
+ public:
+  void add(const Lattice& part);
+  const std::vector<Lattice>& all() const { return parts_; }
+  std::vector<Lattice> within(const Box& box) const;
+
+ private:
+  std::vector<Lattice> parts_;
+  Mosaic dense_;
+  std::vector<Lattice> strided_;
+};
+
+/// Keeps a step's blocks, even if the step is freed. It is not stored.
+struct RetainedStep {
+  StepId id = 0;
+  wire::StepHeader header;
+  bool is_freed = false;
+};
+
+/// Where the steps of all variables count what they take of the heap, and keep their large attrs.
+struct StepStorage {
+  AttrStore& attrs;
+  std::int64_t heap_bytes = 0;
+  std::map<StepId, std::shared_ptr<RetainedStep>> retained;  ///< Of the steps that exist,
+  std::vector<std::shared_ptr<RetainedStep>> lingering;      ///< and of those that have been freed.
+};
+
+/// What is known of one step, from the first put that asks to be admitted.
+struct StepState {
+  /// What readers have been given of the complete step, and so no put may change.
+  enum class Given : std::uint8_t { nothing, attrs, all };
+
+  StepId id = 0;
+  wire::ElementType type;
+  std::optional<Dims> shape;  ///< As its writers gave it.
+  Dims reach;                 ///< The far corner of its blocks.
+  StepAttrs attrs;
+  bool has_blocks = false;
+  bool has_elements = false;
+  bool complete = false;
+  std::vector<std::uint32_t> writers;  ///< The numbers of the tasks that have asked to put it.
+  bool cut_short = false;              ///< It had to be closed, and its last writer failed first.
+  bool was_kept = false;
+  bool transactional = false;  ///< It has a put of a `stage.step`, so being covered is not enough.
+  Given given = Given::nothing;
+  /// The numbers of the reading tasks that have got it, or are counted as having missed it. Sorted.
+  std::vector<std::uint32_t> accounted;
+  std::string put_as;  ///< If it has been renamed: the name under which its blocks are indexed.
+  HETSTAGE_FIELDS(id, type, shape, reach, attrs, has_blocks, has_elements, complete, writers,
+                  cut_short, was_kept, transactional, given, accounted, put_as)
+
+  // Not stored:
+  Charge charge;
+  std::shared_ptr<GivenParts> given_parts;
+  Labels labels;
+  std::int64_t covered = 0;  ///< Elements.
+  /// With the puts of open transactions, and the answers to Discard that are awaited.
+  int open_puts = 0;
+  int open_gets = 0;   ///< Gets, keeps and comparisons. It is not freed, unless it is deleted.
+  int keeps = 0;       ///< Those of the open gets that are a Keep.
+  int discards = 0;    ///< Answers to Discard that are awaited.
+  int rewinds = 0;     ///< How often blocks have been discarded.
+  int publishing = 0;  ///< Puts of committed transactions that the index does not show yet.
+  bool admitted = false;
+  bool is_awaited = false;  ///< A get waits for one of its open puts.
+
+  /// Unknown for a step that was put with no shape, until that is complete.
+  std::optional<Dims> final_shape() const { return shape || !complete ? shape : reach; }
+  bool is_covered() const { return discards == 0 && (!shape || covered == product(*shape)); }
+  /// Whether it is complete only once every writer rank has closed it.
+  bool needs_closing() const { return !shape || transactional; }
+  bool has_given_elements() const { return given == Given::all || given_parts; }
+  /// Notes that a reader has been given these elements.
+  void give(const Lattice& part);
+  /// The elements in `box` that readers have been given.
+  std::vector<Lattice> given_within(const Box& box) const;
+  /// With its entry in a map.
+  std::int64_t heap_bytes() const;
+  /// Returns false if the reader was accounted for already.
+  bool account(std::uint32_t reader);
+};
+
+/// Throws Error if the put contradicts the step's other blocks.
+void check_agreement(const StepState& state, const wire::StepHeader& header, const Box& box);
+
+/// The larger of the two on each axis.
+Dims farther(Dims a, const Dims& b);
+
+}  // namespace hetstage::server

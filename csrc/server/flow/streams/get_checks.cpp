@@ -1,0 +1,118 @@
+#include "server/flow/streams/get_checks.hpp"
+
+#include "server/flow/streams/offers.hpp"
+#include "base/text.hpp"
+
+namespace hetstage::server {
+namespace {
+
+constexpr const char* keep_remedy = "Set `window` or `keep: all` to have steps stay longer.";
+
+}  // namespace
+
+void check_held(const Variable& variable, const Reader& reader, int rank, Step step) {
+  if (variable.kept() || reader.holds(step, rank)) return;
+  if (step != reader.round_up(step)) {
+    throw Error(ErrorCode::missing, text("this task reads only the steps divisible by ",
+                                         reader.plan().every, ". Change `every` in its `reads`."));
+  }
+  throw Error(ErrorCode::missing,
+              step <= reader.released(rank)
+                  ? text("this rank has already released the step. ", keep_remedy)
+                  : "the step was skipped for this task, by `latest`, `share` or `when_full: "
+                    "drop`. Get the steps that `steps` yields.");
+}
+
+void check_form(const wire::Form& form, const wire::ElementType& type, const Region& region) {
+  form.layout.order(region.axes.size());
+  if ((form.soa || !form.field.empty()) && type.members.empty()) {
+    throw Error(ErrorCode::invalid, text("dtype ", type.text, " has no fields. Leave out `field` ",
+                                         "and layout \"soa\", or put records."));
+  }
+  if (!form.field.empty() && !type.member(form.field)) {
+    std::vector<std::string> names;
+    for (const auto& member : type.members) names.push_back(member.name);
+    throw Error(ErrorCode::invalid, text("the records have no field ", in_quotes(form.field),
+                                         ". Use one of: ", listed(names), "."));
+  }
+}
+
+std::optional<wire::Failure> sealed(const Ledger& ledger, const OpenRead& read) {
+  const Variable& variable = *read.variable;
+  const Writers& writers = variable.writers;
+  if (variable.closed(read.step)) {
+    if (const auto* failure = writers.failure(read.step)) {
+      return {{ErrorCode::peer_failed,
+               text(failure->text, ". See that writer's output for the cause.")}};
+    }
+    if (variable.plan || writers.finished_by_hand()) {
+      return {{ErrorCode::missing,
+               text("the writers have ", writers.ended() ? "ended" : "moved on",
+                    ". Ask only for what they put; `steps` yields the complete steps.")}};
+    }
+  }
+  if (is_between_turns(ledger, read)) {
+    return {{ErrorCode::missing,
+             "its writer is of this task's own loop, and so is not running. Ask for a step of an "
+             "earlier turn; `latest` gives the newest."}};
+  }
+  if (is_deserted(ledger, read)) {
+    return {{ErrorCode::missing,
+             text("no task is left that could put it. Check the name and the step",
+                  ledger.is_persistent() ? "; what others put needs `external: true`." : ".")}};
+  }
+  return std::nullopt;
+}
+
+void check_hope(const Ledger& ledger, const OpenRead& read) {
+  if (read.variable->deleted(read.step)) {
+    throw Error(ErrorCode::missing, "the step has been deleted. Put it again first.");
+  }
+  if (!read.variable->needed(read.step)) {
+    throw Error(ErrorCode::missing,
+                "the step is not kept, as no declared reader holds it. Add the variable to this "
+                "task's `reads`, or set `keep: all`.");
+  }
+  if (const auto end = sealed(ledger, read)) {
+    throw Error(end->code, "the step was never put, and " + end->message);
+  }
+}
+
+wire::Failure timeout_of(const OpenRead& read) {
+  const Variable& variable = *read.variable;
+  auto state = variable.plan ? variable.writers.laggard(read.step) : "";
+  if (read.file_wait) state = "it " + read.file_wait->text;
+  if (state.empty() && !variable.ever_put()) state = "nobody has put this variable yet";
+  return {ErrorCode::timeout, text("the time ran out", state.empty() ? "" : ": " + state,
+                                   ". Allow it longer, or check that a writer puts this.")};
+}
+
+bool awaits_closing(const Variable& variable, Step step, const StepState& state) {
+  if (!state.transactional || state.complete || !variable.plan) return false;
+  if (!variable.closed(step)) return true;
+  const auto* failure = variable.writers.failure(step);
+  if (!failure) return false;
+  throw Error(ErrorCode::peer_failed, text("the step was never closed, because ", failure->text,
+                                           ". See that writer's output for the cause."));
+}
+
+bool may_change(const Ledger& ledger, const OpenRead& read, StepState& state,
+                const Region& region) {
+  if (state.open_puts == 0 || state.given == StepState::Given::all) return false;
+  if (state.publishing > 0 || state.discards > 0) return state.is_awaited = true;
+  const Variable& variable = *read.variable;
+  if (!variable.is_fixed_by(read.who)) return false;
+  // The end of its last open put stirs the readers of a complete step anyway.
+  if (state.complete && (state.transactional || !variable.writers.find(read.who))) return true;
+  const auto is_in_the_way = [&](const OpenPut& put) {
+    const auto overlaps = [&](const Lattice& window) { return window.within(put.box).has_value(); };
+    // A rank may read a step while it fills a reservation of the same.
+    const bool is_own = put.who.task == read.who.task && put.who.rank == read.who.rank;
+    return put.step_id == state.id && !is_own &&
+           (state.complete || std::ranges::any_of(region.windows, overlaps));
+  };
+  if (std::ranges::none_of(ledger.puts | std::views::values, is_in_the_way)) return false;
+  return state.is_awaited = true;
+}
+
+}  // namespace hetstage::server

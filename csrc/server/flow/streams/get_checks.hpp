@@ -1,0 +1,31 @@
+#pragma once
+
+// Whether a get or an `info` can be answered now, later or never.
+
+#include "server/flow/flow_state.hpp"
+
+namespace hetstage::server {
+
+/// Throws Error unless the rank holds the step. What it has given up is gone for it, whether or not
+/// others still hold it. Otherwise the same program would work or fail by the timing of another.
+void check_held(const Variable& variable, const Reader& reader, int rank, Step step);
+
+/// Throws Error if the elements cannot be had in that form.
+void check_form(const wire::Form& form, const wire::ElementType& type, const Region& region);
+
+/// Why no more blocks will come for the step that `read` waits for, if that is certain.
+std::optional<wire::Failure> sealed(const Ledger& ledger, const OpenRead& read);
+
+/// Throws Error if the step, which has no blocks, will never have any.
+void check_hope(const Ledger& ledger, const OpenRead& read);
+
+wire::Failure timeout_of(const OpenRead& read);
+
+/// Whether the step is written in `stage.step` blocks, and some rank's are still to come. Throws
+/// Error if they never will.
+bool awaits_closing(const Variable& variable, Step step, const StepState& state);
+
+/// Whether the get has to wait for a put that is under way, and that it would otherwise miss.
+bool may_change(const Ledger& ledger, const OpenRead& read, StepState& state, const Region& region);
+
+}  // namespace hetstage::server

@@ -1,0 +1,34 @@
+#pragma once
+
+#include "server/flow/steps/variable.hpp"
+
+namespace hetstage::server {
+
+/// What `steps` may expect of one variable.
+struct Prospect {
+  enum class Kind {
+    ready,
+    pending,
+    silent,  ///< Ready, unless a rank that has put nothing yet puts an earlier step.
+    hole,    ///< The step has closed, and its blocks do not cover it, or are lost.
+    ended,
+  };
+
+  Kind kind = Kind::pending;
+  Step step = 0;  ///< If not ready, the first that may come.
+};
+
+/// How one rank follows a variable.
+struct Outlook {
+  bool writing_over = false;  ///< Take the writers to have ended.
+  bool fixes_steps = false;   ///< A step is not ready while a put may still change it.
+  bool minds_holes = true;    ///< Otherwise it passes over them.
+};
+
+/// The first complete step from `from` on, such that no other can come before it.
+Prospect first_complete(const Variable& variable, const Reader& reader, Step from, Outlook outlook);
+
+/// The first step from `from` on that the variable has, or that a writer may still put.
+Step first_possible(const Variable& variable, const Reader& reader, Step from);
+
+}  // namespace hetstage::server

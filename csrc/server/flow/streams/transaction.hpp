@@ -1,0 +1,61 @@
+#pragma once
+
+#include "server/core/memory_charge.hpp"
+#include "server/core/messages.hpp"
+
+namespace hetstage::server {
+
+/// The puts of one rank's `stage.step`. Their stores keep them out of the index until it commits.
+struct Transaction {
+  /// Its task, its rank and its id.
+  using Key = std::tuple<std::string, int, wire::TransactionId>;
+
+  /// What is stored of it, apart from its puts.
+  struct State {
+    std::string task;
+    int rank = 0;
+    wire::TransactionId id = 0;  ///< 0 for one that collects what a crash has left to be dropped.
+    std::int64_t acknowledged = 0;  ///< Puts, with those that nobody needed.
+    bool committed = false;
+    HETSTAGE_FIELDS(task, rank, id, acknowledged, committed)
+
+    Key key() const { return {task, rank, id}; }
+  };
+
+  /// One put, from its admission. It counts as an open put of its step. It is stored too.
+  struct Put {
+    State of;  ///< Only its key counts.
+    BlockId block = 0;
+    std::uint64_t variable = 0;
+    Step step = 0;
+    StepId step_id = 0;
+    NodeId store = 0;
+    std::uint32_t writer = 0;
+    Box box;
+    bool is_stored = false;
+    std::string attrs;
+    HETSTAGE_FIELDS(of, block, variable, step, step_id, store, writer, box, is_stored, attrs)
+
+    std::int64_t fresh = 0;  ///< Once it is indexed: the elements that no block had covered.
+    Charge charge;
+  };
+
+  enum class Phase {
+    open,
+    committed,  ///< It waits for gets that could otherwise see half of it.
+    publishing,
+    aborted,  ///< It waits for its stores to drop its blocks.
+    done,     ///< It is remembered in case its EndStep comes again.
+  };
+
+  State state;
+  Phase phase = Phase::open;
+  std::optional<SessionId> session;  ///< None after a crash of the service, until it is heard of.
+  std::map<BlockId, Put> puts;
+  int puts_under_way = 0;
+  bool is_cut_short = false;     ///< Its program has gone without ending it.
+  std::size_t unresolved = 0;    ///< Puts whose stores have yet to answer Resolve.
+  std::optional<Ticket> ending;  ///< The EndStep that waits for that.
+};
+
+}  // namespace hetstage::server

@@ -1,0 +1,66 @@
+#pragma once
+
+#include "server/flow/files/file_control.hpp"
+#include "server/flow/streams/transaction_control.hpp"
+
+namespace hetstage::server {
+
+/// Follows who comes and goes: clients, runs, and the jobs of their tasks. A client may send any of
+/// these requests twice, if the service was replaced before its answer came.
+class Tasks {
+ public:
+  Tasks(Ledger& ledger, Files& files, Transactions& transactions)
+      : ledger_(ledger), files_(files), transactions_(transactions) {}
+
+  void handle(const From<wire::Hello>& request);
+  void handle(const From<wire::Declare>& request);
+  void handle(const From<wire::TaskStarted>& request);
+  void handle(const From<wire::TaskPaused>& request);
+  void handle(const From<wire::RankEnded>& request);
+  void handle(const From<wire::Forget>& request);
+  void handle(const Left& notice);
+  void handle(const Withdraw& notice);
+
+  /// Carries out the pauses whose jobs have nothing under way any more.
+  void revisit();
+
+  std::int64_t clients() const { return std::ssize(joined_); }
+
+  /// Ends the outside ranks that an earlier service knew, and that have not come to this one.
+  /// Without a `failure`, their streams end well, unless that would pass a part for a whole.
+  void give_up_absent(const std::string& failure);
+  /// The tasks of the earlier service.
+  std::set<std::string> expected;
+
+ private:
+  struct Pause {
+    std::string task;
+    bool failed = false;
+  };
+
+  void declare(Run& run, wire::VariablePlan plan);
+  void resume(Run& run, const wire::Declare& plans);
+  /// The task of the requester's run that has this name there.
+  Task& task_of(const Who& launcher, const std::string& name);
+
+  /// Returns whether any rank of the task has an open request.
+  bool abort_requests(const Task& task, std::optional<int> rank, const std::string& cause);
+  bool has_work_under_way(const Task& task) const;
+  void end_rank(Task& task, const Who& who, const std::string& failure);
+  /// Brings all its ranks back. With `discard`, without what they have left incomplete.
+  void rewind(Task& task, bool discard);
+  void end_iteration(Task& task);
+  void end_reading(Task& task, Variable& variable, const Who& who, bool failed);
+  void forget(Task& task);
+
+  void lose_launcher(const std::string& run, const std::string& launcher);
+  void dissolve(const std::string& run);
+
+  Ledger& ledger_;
+  Files& files_;
+  Transactions& transactions_;
+  std::set<SessionId> joined_;
+  ByTicket<Pause> pauses_;
+};
+
+}  // namespace hetstage::server

@@ -1,0 +1,115 @@
+#include "server/flow/tasks/task_table.hpp"
+
+#include <numeric>
+
+#include "base/text.hpp"
+
+namespace hetstage::server {
+namespace {
+
+constexpr int max_ranks = 1 << 20;
+
+}  // namespace
+
+void Task::revive() {
+  for (int rank = 0; rank < plan().ranks; ++rank) live.emplace(rank, 0);
+}
+
+std::vector<int> Task::chosen(std::vector<int> ranks) const {
+  if (ranks.empty()) {
+    ranks.resize(plan().ranks);
+    std::iota(ranks.begin(), ranks.end(), 0);
+  }
+  std::ranges::sort(ranks);
+  if (ranks.front() >= 0 && ranks.back() < plan().ranks) return ranks;
+  throw Error(ErrorCode::invalid, text("task ", in_quotes(plan().name), " has no such rank."));
+}
+
+Task& Roster::add(Task::State state) {
+  if (const int ranks = state.plan.ranks; ranks < 1 || ranks > max_ranks) {
+    throw Error(ErrorCode::invalid,
+                text("a task has 1 to ", max_ranks, " ranks, not ", ranks, "."));
+  }
+  if (state.number == 0) state.number = last_number_ + 1;
+  last_number_ = std::max(last_number_, state.number);
+  Task& task = tasks_[state.plan.name];
+  task.state = std::move(state);
+  task.revive();
+  return task;
+}
+
+Task& Roster::join(const Who& who, const std::string& run) {
+  if (who.outside && !tasks_.contains(who.task)) {
+    add({.plan = {who.task, who.ranks}, .run = run, .outside = true});
+  }
+  Task& task = at(who.task);
+  const int ranks = task.plan().ranks;
+  // An outside rank may come back after it was given up.
+  const bool is_member =
+      who.outside ? who.rank >= 0 && who.rank < ranks : task.live.contains(who.rank);
+  if (who.ranks != ranks || !is_member) {
+    throw Error(
+        ErrorCode::workflow,
+        text(describe(who), " of ", who.ranks, " is not a running rank of that task, which ",
+             "has ", ranks, ". Connect from the processes that the workflow starts."));
+  }
+  task.state.started = true;
+  ++task.live[who.rank];
+  return task;
+}
+
+bool Roster::leave(const Who& who) {
+  const auto task = tasks_.find(who.task);
+  if (task == tasks_.end()) return false;
+  const auto rank = task->second.live.find(who.rank);
+  return rank != task->second.live.end() && rank->second > 0 && --rank->second == 0;
+}
+
+void Roster::forget_process(const std::string& process) {
+  for (auto& [name, task] : tasks_) {
+    for (auto& [rank, processes] : task.processes) processes.erase(process);
+  }
+}
+
+Task& Roster::at(const std::string& name) {
+  const auto task = tasks_.find(name);
+  if (task != tasks_.end()) return task->second;
+  throw Error(ErrorCode::workflow, text("the service knows no task ", in_quotes(name),
+                                        ". Unset HETSTAGE_TASK to connect from outside."));
+}
+
+const Task* Roster::find(const std::string& name) const {
+  const auto task = tasks_.find(name);
+  return task == tasks_.end() ? nullptr : &task->second;
+}
+
+std::vector<std::string> Roster::of_run(const std::string& run) const {
+  std::vector<std::string> names;
+  for (const auto& [name, task] : tasks_) {
+    if (!task.state.outside && task.state.run == run) names.push_back(name);
+  }
+  return names;
+}
+
+bool Roster::take_turns(const std::string& name, const std::string& other) const {
+  const Task* one = find(name);
+  if (!one || one->plan().loop.empty()) return false;
+  const Task* two = find(other);
+  return two && two->plan().loop == one->plan().loop;
+}
+
+bool Roster::comes_after(const std::string& name, const std::string& other) const {
+  std::vector<std::string> reached{name};
+  for (std::size_t next = 0; next < reached.size(); ++next) {
+    const Task* task = find(reached[next]);
+    if (!task || task->state.started) continue;
+    if (take_turns(reached[next], other)) return true;
+    for (const auto& earlier : task->plan().after) {
+      if (earlier == other) return true;
+      if (std::ranges::count(reached, earlier) == 0) reached.push_back(earlier);
+    }
+  }
+  return false;
+}
+
+}  // namespace hetstage::server

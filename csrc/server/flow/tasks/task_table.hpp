@@ -1,0 +1,85 @@
+#pragma once
+
+#include <map>
+#include <set>
+
+#include "server/core/containers.hpp"
+
+namespace hetstage::server {
+
+class Variable;
+
+/// An order that does not depend on addresses, so that the same events have the same effects.
+struct VariableOrder {
+  bool operator()(const Variable* one, const Variable* other) const;
+};
+
+/// A task of a workflow, or the ranks of one program outside any.
+struct Task {
+  /// What is stored of it.
+  struct State {
+    wire::TaskPlan plan;
+    std::uint32_t number = 0;
+    std::string run;  ///< Whose names it uses; empty on a private service.
+    bool outside = false;
+    bool started = false;  ///< Not between the iterations of a loop.
+    bool in_job = false;
+    bool last = true;  ///< No iteration follows this one.
+    bool failed = false;
+    std::int64_t iteration = 0;
+    HETSTAGE_FIELDS(plan, number, run, outside, started, in_job, last, failed, iteration)
+  };
+
+  State state;
+  ByRank<int> live;  ///< How many sessions each rank has that has not ended.
+  std::set<Variable*, VariableOrder> roles;  ///< Those that it reads or writes.
+  /// By name and rank, the variables whose `steps` a client from outside is following.
+  std::map<std::pair<std::string, int>, Variable*> meanings;
+  ByRank<Step> front;   ///< The highest step that each rank has put of any variable.
+  ByRank<Step> closed;  ///< The last that each has closed in all variables, also those to come.
+  std::set<SessionId> sessions;  ///< Of its present job.
+  std::set<int> has_connected;   ///< The ranks of its present job that have, if it is in a loop.
+  bool is_pausing = false;  ///< Its job has gone, and that one's requests are being called off.
+  /// Of each rank, the clients from outside that open files for it.
+  std::map<int, std::set<std::string>> processes;
+
+  const wire::TaskPlan& plan() const { return state.plan; }
+  bool ended() const { return live.empty(); }
+  /// Makes all its ranks live.
+  void revive();
+  /// These ranks in order, or all if there are none. Throws Error if it lacks one.
+  std::vector<int> chosen(std::vector<int> ranks) const;
+};
+
+/// Who takes part. A workflow's rank lives until the launcher says that it has ended, however often
+/// it connects; an outside rank lives until it leaves.
+class Roster {
+ public:
+  /// Gives it a number, unless it has one.
+  Task& add(Task::State state);
+  void remove(const std::string& task) { tasks_.erase(task); }
+
+  /// Throws Error if the workflow has no such rank.
+  Task& join(const Who& who, const std::string& run);
+  /// Returns whether the rank has no session left.
+  bool leave(const Who& who);
+  void forget_process(const std::string& process);
+
+  /// Throws Error if there is none.
+  Task& at(const std::string& name);
+  const Task* find(const std::string& name) const;
+  const std::map<std::string, Task>& tasks() const { return tasks_; }
+  /// The names of a run's own tasks.
+  std::vector<std::string> of_run(const std::string& run) const;
+
+  /// Whether they are of one loop, and so never run together.
+  bool take_turns(const std::string& task, const std::string& other) const;
+  /// Whether `task` cannot start before the job of `other` has ended.
+  bool comes_after(const std::string& task, const std::string& other) const;
+
+ private:
+  std::map<std::string, Task> tasks_;
+  std::uint32_t last_number_ = 0;
+};
+
+}  // namespace hetstage::server

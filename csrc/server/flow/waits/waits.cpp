@@ -1,0 +1,212 @@
+#include "server/flow/waits/waits.hpp"
+
+#include "base/text.hpp"
+
+namespace hetstage::server {
+namespace {
+
+/// A wait that an alarm will end proves nothing.
+bool is_stuck(const OpenPut& put) { return put.patience.stuck(); }
+bool is_stuck(const OpenOrder& order) { return order.patience.stuck(); }
+bool is_stuck(const OpenRead& read) {
+  const Variable& variable = *read.variable;
+  return read.patience.stuck() && variable.silence_noticed == variable.silence_accepted;
+}
+
+bool is_stuck_but_for(const Ledger& ledger, const std::string& name,
+                      bool (*is_exempt)(const Task&, int rank)) {
+  const Task* task = ledger.roster.find(name);
+  if (!task || task->ended()) return false;
+  if (!task->state.started) return true;
+  std::map<int, int> waits;
+  for_each_wait(ledger, [&](Ticket, const auto& wait) {
+    if (wait.who.task == name && is_stuck(wait)) ++waits[wait.who.rank];
+  });
+  return std::ranges::all_of(task->live, [&](const auto& entry) {
+    const auto [rank, sessions] = entry;
+    const auto own = task->processes.find(rank);
+    const int processes = own == task->processes.end() ? 0 : std::ssize(own->second);
+    return waits[rank] >= std::max({sessions, processes, 1}) || is_exempt(*task, rank);
+  });
+}
+
+/// The tasks that keep one from starting.
+TaskSet predecessors(const Ledger& ledger, const Task& task) {
+  TaskSet tasks;
+  for (const auto& earlier : task.plan().after) {
+    const Task* other = ledger.roster.find(earlier);
+    if (other && !other->ended()) tasks.insert(earlier);
+  }
+  if (task.plan().loop.empty()) return tasks;
+  for (const auto& [name, other] : ledger.roster.tasks()) {
+    // One that has had a turn also waits for those that have yet to have their first.
+    const bool is_due = !task.state.last && other.state.last && !other.state.started;
+    if ((other.state.in_job || is_due) && !other.ended() && other.plan().loop == task.plan().loop) {
+      tasks.insert(name);
+    }
+  }
+  return tasks;
+}
+
+/// Calls `visit` with one waiting read for each task and variable that has any.
+template <class Visit>
+void for_each_waiting_group(const Ledger& ledger, const Visit& visit) {
+  const auto& crowds = ledger.open_reads;
+  for (auto next = crowds.begin(); next != crowds.end();) {
+    const OpenRead::Wait& wait = next->first;
+    if (wait.waiting) visit(ledger.reads.at(next->second.front()));
+    next = wait.waiting ? crowds.lower_bound({wait.watched, wait.variable, wait.task + 1})
+                        : std::next(next);
+  }
+}
+
+}  // namespace
+
+Readers full_queues(const OpenPut& put) {
+  Readers full;
+  for (auto& [task, reader] : put.variable->readers) {
+    if (reader.declared() && queue_rules::holds_writers_back(reader.plan(), reader.running) &&
+        reader.wants(put.step) && put.step > reader.reached() && put.variable->queue_full(reader)) {
+      full.push_back(&reader);
+    }
+  }
+  return full;
+}
+
+bool is_waiting(const Ledger& ledger, const Reader& reader) {
+  bool waits =
+      !ledger.file_orders.empty() || !ledger.roster.find(reader.plan().task)->state.started;
+  for (const auto& [wait, crowd] : QueueHeads(ledger)) waits = waits || wait.writer == reader.task;
+  for_each_waiting_group(ledger,
+                         [&](const OpenRead& read) { waits = waits || read.task == reader.task; });
+  return waits;
+}
+
+TaskSet providers(const Ledger& ledger, const OpenPut& put) {
+  TaskSet tasks;
+  if (put.state == OpenPut::State::held) {
+    for (const Reader* reader : full_queues(put)) tasks.insert(reader->plan().task);
+    return tasks;
+  }
+  for (const Variable& variable : ledger.variables()) {
+    if (variable.kept() || variable.steps.empty()) continue;
+    for (const auto& [task, reader] : variable.readers) {
+      if (!reader.ended() && !ledger.roster.find(task)->ended()) tasks.insert(task);
+    }
+  }
+  return tasks;
+}
+
+TaskSet providers(const Ledger& ledger, const OpenRead& read) {
+  if (read.file_wait) return read.file_wait->providers;
+  TaskSet tasks = read.variable->writers.tasks();
+  if (read.variable->plan || read.variable->external || !tasks.empty()) return tasks;
+  for (const auto& name : ledger.roster.of_run(read.variable->run)) {
+    if (!ledger.roster.find(name)->ended()) tasks.insert(name);
+  }
+  return tasks;
+}
+
+WaitGraph wait_graph(const Ledger& ledger) {
+  WaitGraph graph;
+  for (const auto& [wait, crowd] : QueueHeads(ledger)) {
+    const OpenPut& put = ledger.puts.at(crowd.front());
+    graph.add(put.who.task, providers(ledger, put));
+  }
+  for_each_waiting_group(
+      ledger, [&](const OpenRead& read) { graph.add(read.who.task, providers(ledger, read)); });
+  for (const auto& [ticket, order] : ledger.file_orders) {
+    if (order.wait) graph.add(order.who.task, providers(ledger, order));
+  }
+  for (const auto& [name, task] : ledger.roster.tasks()) {
+    if (!task.state.started) graph.add(name, predecessors(ledger, task));
+  }
+  return graph;
+}
+
+void warn_of_overflow(Ledger& ledger, Variable& variable, Reader& reader) {
+  const std::string& task = reader.plan().task;
+  if (variable.kept() || !reader.is_pile(std::ssize(variable.queue_of(reader).steps))) return;
+  const Variable* awaited = nullptr;
+  bool awaits_this = false;
+  for_each_waiting_group(ledger, [&](const OpenRead& read) {
+    if (read.task != reader.task) return;
+    awaited = read.variable;
+    awaits_this = awaits_this || awaited == &variable;
+  });
+  const auto warn = [&](const auto&... cause_and_remedy) {
+    ledger.warn(task, text("pile-up of ", variable.name, " in ", task),
+                text("steps of ", in_quotes(variable.name), " pile up past its `queue`, because ",
+                     cause_and_remedy...));
+  };
+  const auto& [oldest, state] = *variable.steps.find(*reader.queue.steps.begin());
+  if (awaited && !awaits_this) {
+    warn(in_quotes(task), " waits for ", in_quotes(awaited->name), " instead of reading them. If ",
+         "it does not need them, take the name out of its `reads`; if it does, follow both names ",
+         "in one `steps`, and write them in `stage.step` blocks.");
+  } else if (awaited && state.complete && variable.writers.has_silent_task()) {
+    warn(variable.writers.laggard(oldest), ", and may still put an earlier step. Number the steps ",
+         "without gaps, or have that task call `finish`.");
+  } else if (awaited && state.transactional && state.is_covered() && !variable.closed(oldest)) {
+    warn("not all its writers have closed step ", oldest, ": ", variable.writers.laggard(oldest),
+         ". Let every rank enter each `stage.step` block, or name the `ranks` in `writes`.");
+  }
+}
+
+bool is_blocked(const Ledger& ledger, const std::string& name) {
+  return is_stuck_but_for(ledger, name, [](const Task&, int) { return false; });
+}
+
+bool has_left(const Task& task, int rank) {
+  return task.state.in_job && task.live.contains(rank) && task.live.at(rank) == 0 &&
+         task.has_connected.contains(rank);
+}
+
+bool is_blocked_or_gone(const Ledger& ledger, const std::string& name) {
+  return is_stuck_but_for(ledger, name, has_left);
+}
+
+std::string describe(const Ledger& ledger, const OpenPut& put) {
+  const auto what = text("waits to put step ", put.step, " of ", in_quotes(put.variable->name));
+  const auto tasks = listed(providers(ledger, put));
+  if (put.state == OpenPut::State::held) return text(what, ": the queue of ", tasks, " is full");
+  return text(what, ": staging is full", tasks.empty() ? "" : " of steps held by " + tasks);
+}
+
+std::string describe(const Ledger& ledger, const OpenRead& read) {
+  if (read.file_wait) return read.file_wait->text;
+  const Variable& variable = *read.variable;
+  const auto what = text("waits for ", read.is_steps() ? "the next step" : text("step ", read.step),
+                         " of ", in_quotes(variable.name));
+  if (variable.plan) return text(what, " from ", listed(providers(ledger, read)));
+  if (variable.external) return what + " from outside the workflow";
+  return what + (ledger.catalog.find_run(variable.run) ? ", which no task declares" : "");
+}
+
+void report_waits(const Ledger& ledger, const std::string& run, wire::Status& status) {
+  for_each_wait(ledger, [&](Ticket ticket, const auto& wait) {
+    const Task* task = ledger.roster.find(wait.who.task);
+    if (!run.empty() && (!task || task->state.run != run)) return;
+    status.waits.push_back({ticket.session * 0x9e3779b97f4a7c15 + ticket.request,
+                            unqualified(run, wait.who.task), wait.who.rank,
+                            describe(ledger, wait)});
+  });
+  std::ranges::sort(status.waits, {},
+                    [](auto& wait) { return std::tie(wait.task, wait.rank, wait.id); });
+  TaskSet blocked;
+  for (const auto& [name, task] : ledger.roster.tasks()) {
+    if (!task.state.outside && is_blocked(ledger, name)) blocked.insert(name);
+  }
+  for (const auto& key : wait_graph(ledger).deadlocked(blocked)) {
+    const Task& task = *ledger.roster.find(key);
+    if (!run.empty() && task.state.run != run) continue;
+    const std::string name = unqualified(run, key);
+    const auto wait = std::ranges::find(status.waits, name, &wire::WaitStatus::task);
+    status.deadlock.push_back(text("task ", in_quotes(name), " ",
+                                   wait != status.waits.end()
+                                       ? wait->text
+                                       : "starts after " + listed(predecessors(ledger, task))));
+  }
+}
+
+}  // namespace hetstage::server

@@ -1,0 +1,15 @@
+#pragma once
+
+// Chosen parts and plugin results as what a reader is told.
+
+#include "server/convert/plugin_cache.hpp"
+
+namespace hetstage::server {
+
+/// With `may_inline`, a small result comes with its data, and needs no lease.
+wire::Delivery deliver_parts(const Query& query, const std::vector<Part>& parts,
+                             const std::vector<wire::FieldSpan>& fields, bool may_inline);
+
+wire::Delivery deliver_result(const PluginResult& result);
+
+}  // namespace hetstage::server

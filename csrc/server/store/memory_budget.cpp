@@ -1,0 +1,160 @@
+#include "server/store/memory_budget.hpp"
+
+#include "server/core/heap_bytes.hpp"
+#include "base/text.hpp"
+
+namespace hetstage::server {
+namespace {
+
+/// Of a replica, a plugin's result or a copy in transit, with their places in lists.
+constexpr std::int64_t derived_record_bytes = 640;
+
+/// Less is not worth a walk through the heap.
+constexpr std::int64_t least_shed_bytes = 4 << 20;
+
+std::int64_t record_bytes(const Space& space) {
+  if (space.use == Use::block) return shared_bytes<Space>;
+  if (!space.on_disk()) return shared_bytes<Space> + derived_record_bytes;
+  return shared_bytes<Space> + allocation_bytes(sizeof(Checksums)) +
+         allocation_bytes(checksum_count(space.size_bytes()) * sizeof(std::uint32_t));
+}
+
+/// With a `sign` of -1, takes it out.
+void count_space(wire::Stats& stats, const Space& space, int sign) {
+  const auto bytes = sign * space.size_bytes();
+  stats.metadata_bytes += sign * record_bytes(space);
+  if (space.use == Use::transit) {
+    stats.transit_bytes += bytes;
+    return;
+  }
+  auto [now, peak] =
+      space.use == Use::block     ? std::tie(stats.resident_bytes, stats.peak_resident_bytes)
+      : space.use == Use::replica ? std::tie(stats.replica_bytes, stats.peak_replica_bytes)
+                                  : std::tie(stats.spilled_bytes, stats.peak_spilled_bytes);
+  peak = std::max(peak, now += bytes);
+  HETSTAGE_INVARIANT(now >= 0);
+}
+
+}  // namespace
+
+Memory::Memory(const Config& config)
+    : config_(config),
+      pool_(config.memory_bytes, config.spill_folder, config.keep_folder),
+      stats_{.memory_bytes = config.memory_bytes} {}
+
+std::int64_t Memory::disk_room() const {
+  if (config_.spill_folder.empty() || !disk_error_.empty()) return 0;
+  return config_.spill_bytes - stats_.spilled_bytes;
+}
+
+SpacePtr Memory::take(std::int64_t bytes, Use use) {
+  pool::Extent extent;
+  try {
+    extent = pool_.allocate(bytes, use == Use::spill);
+  } catch (const std::system_error& error) {
+    throw Error(ErrorCode::full, text("the system refused the server ", size_text(bytes), " (",
+                                      error.what(), "). Raise its limits, or put less."));
+  }
+  return std::make_shared<Space>(*this, extent, use);
+}
+
+SpacePtr Memory::inherit(const wire::Place& place, bool on_disk, std::int64_t bytes) {
+  return std::make_shared<Space>(*this, pool_.inherit(place.segment, on_disk, place.offset, bytes),
+                                 on_disk ? Use::spill : Use::block);
+}
+
+void Memory::add(const Space& space) {
+  count_space(stats_, space, 1);
+  if (checks_invariants) spaces_.insert(&space);
+}
+
+void Memory::remove(const Space& space) {
+  count_space(stats_, space, -1);
+  if (checks_invariants) spaces_.erase(&space);
+  const bool is_punched = space.on_disk() && !pool_.is_sealed(space.extent);
+  is_punched ? discarded_.push_back(space.extent) : pool_.free(space.extent);
+}
+
+void Memory::set_metadata(std::int64_t bytes) {
+  stats_.metadata_bytes += bytes - std::exchange(parts_metadata_bytes_, bytes);
+  peak_metadata_bytes_ = std::max(peak_metadata_bytes_, stats_.metadata_bytes);
+  pool_.keep_warm(room_for_blocks());
+}
+
+bool Memory::has_shed_metadata() {
+  const auto now = stats_.metadata_bytes;
+  if (peak_metadata_bytes_ - now < std::max(now / 2, least_shed_bytes)) return false;
+  peak_metadata_bytes_ = now;
+  return true;
+}
+
+void Memory::lease(Space& space) {
+  if (space.leases_++ == 0 && space.use == Use::block) leased_bytes_ += space.size_bytes();
+}
+
+void Memory::end_lease(Space& space) {
+  HETSTAGE_INVARIANT(space.is_leased());
+  if (--space.leases_ > 0) return;
+  if (space.use == Use::block) leased_bytes_ -= space.size_bytes();
+  if (std::exchange(space.is_watched_, false)) watchers_.extract(&space).mapped()();
+}
+
+void Memory::after_leases(Space& space, std::function<void()> done) {
+  HETSTAGE_INVARIANT(space.is_leased() && !space.is_watched_);
+  space.is_watched_ = true;
+  watchers_[&space] = std::move(done);
+}
+
+bool Memory::is_quick_to_back(const Space& space) {
+  const auto& [segment, offset, size_bytes] = space.extent;
+  return space.use != Use::spill &&
+         segment->unbacked_bytes(offset, size_bytes) <= pool::chunk_bytes;
+}
+
+std::string Memory::complaint(std::int64_t bytes) const {
+  if (is_crowded()) return metadata_complaint(stats_.metadata_bytes, stats_.memory_bytes);
+  const auto records = excess_metadata_bytes() > 0
+                           ? text(size_text(excess_metadata_bytes()), " of that for records, ")
+                           : "";
+  const auto disk =
+      config_.spill_folder.empty() ? "spilling is off"
+      : !disk_error_.empty()
+          ? text("spilling to ", config_.spill_folder.string(), " failed (", disk_error_, ")")
+          : text(size_text(stats_.spilled_bytes), " of a spill_limit of ",
+                 size_text(config_.spill_bytes), " is on disk");
+  return text("no room for ", size_text(bytes), ": ", size_text(used_bytes()), " of ",
+              size_text(stats_.memory_bytes), " of memory is in use, ", records, disk,
+              ", and no reader can free enough. Raise `memory`, give `spill` room, or release or ",
+              "delete steps and drop their views.");
+}
+
+std::string Memory::metadata_complaint(std::int64_t metadata_bytes, std::int64_t memory_bytes) {
+  return text("no room for more metadata: attrs, and the records of steps and blocks, take ",
+              size_text(metadata_bytes), " on a server with ", size_text(memory_bytes),
+              " of memory. Raise `memory`, release or delete steps, or put fewer blocks or ",
+              "smaller attrs.");
+}
+
+std::string Memory::refusal(const Space& space, const std::string& error) {
+  return text("the host has no memory for ", size_text(space.size_bytes()), " (", error,
+              "). Lower `memory`, so that blocks spill before the host runs out.");
+}
+
+void Memory::check_invariants() const {
+  wire::Stats found{.metadata_bytes = parts_metadata_bytes_};
+  std::int64_t leased_bytes = 0;
+  for (const Space* space : spaces_) {
+    count_space(found, *space, 1);
+    if (space->is_leased() && space->use == Use::block) leased_bytes += space->size_bytes();
+    HETSTAGE_INVARIANT(space->is_watched_ == watchers_.contains(space));
+    HETSTAGE_INVARIANT(!space->is_watched_ || space->is_leased());
+  }
+  HETSTAGE_INVARIANT(found.resident_bytes == stats_.resident_bytes);
+  HETSTAGE_INVARIANT(found.replica_bytes == stats_.replica_bytes);
+  HETSTAGE_INVARIANT(found.spilled_bytes == stats_.spilled_bytes);
+  HETSTAGE_INVARIANT(found.transit_bytes == stats_.transit_bytes);
+  HETSTAGE_INVARIANT(found.metadata_bytes == stats_.metadata_bytes);
+  HETSTAGE_INVARIANT(leased_bytes == leased_bytes_);
+}
+
+}  // namespace hetstage::server

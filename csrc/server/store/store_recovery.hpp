@@ -1,0 +1,45 @@
+#pragma once
+
+#include "server/index/cells.hpp"
+#include "server/store/block_store.hpp"
+
+namespace hetstage::server {
+
+/// Fills a persistent store at its start, with the blocks that the last one has left or with its
+/// share of a backup, and has them indexed.
+class Restocker {
+ public:
+  /// Throws Error if some of that is damaged, unless the rest is to be salvaged.
+  Restocker(const Context& context, Shelf& shelf);
+
+  void handle(const RollCall& call);
+  void handle(const Recorded& receipt);
+  void handle(const FreeStep& order);
+
+ private:
+  struct Item {
+    BlockId id = 0;
+    std::string record;
+    SpacePtr space;
+  };
+
+  void inherit();
+  void restore();
+  SpacePtr house(const BlockRecord& block);
+  void lose(const BlockRecord& block, const std::string& cause);
+  void go_on();
+
+  const Context& context_;
+  Shelf& shelf_;
+  Cells cells_;
+  std::deque<Item> items_;
+  std::multimap<StepId, BlockId> lost_;
+  std::vector<SpacePtr> lost_spaces_;  ///< Not to be used again while the journal names them.
+  std::vector<StepId> steps_;
+  std::vector<BlockId> withheld_;
+  std::size_t receipts_left_ = 0;
+  std::unordered_map<StepId, Tally> tallies_;
+  BlockId last_block_ = 0;
+};
+
+}  // namespace hetstage::server
