@@ -51,8 +51,7 @@ class Coupling {
   Coupling(int writers, int readers, NodeId servers, std::int64_t queue)
       : servers_(servers),
         shape_(process_grid(Dims(3, 1 << 20), writers)),
-        network_(servers,
-                 [this](Ticket ticket, const wire::Reply& reply) { hear(ticket, reply); }) {
+        network_(servers, [this](RequestKey key, const wire::Reply& reply) { hear(key, reply); }) {
     for (auto& extent : shape_) extent *= block_edge;
     ask(join({"launcher", 0, 1, true}, 0, {}),
         wire::Declare{{{"writer", writers}, {"reader", readers}},
@@ -74,7 +73,7 @@ class Coupling {
   }
 
   void read(Step step) {
-    for (Rank* reader : readers_) ask(*reader, wire::Next{{"u"}, step - 1});
+    for (Rank* reader : readers_) ask(*reader, wire::NextStep{{"u"}, step - 1});
   }
   void write(Step step) {
     for (Rank* writer : writers_) put(*writer, step);
@@ -83,7 +82,7 @@ class Coupling {
   void end_writers() {
     for (const Rank* writer : writers_) {
       if (ended_ > 0) throw std::runtime_error("the steps have ended before their writers");
-      ask(launcher(), wire::RankEnded{"writer", writer->who.rank});
+      ask(launcher(), wire::RankEnded{"writer", writer->client.rank});
       while (turn()) continue;
     }
     if (ended_ != readers_.size()) throw std::runtime_error("some readers still wait");
@@ -110,24 +109,24 @@ class Coupling {
 
  private:
   struct Rank {
-    server::Who who;
+    server::ClientId client;
     Box box;
-    Ticket last;
+    RequestKey last;
     Step step = 0;  ///< The last that it has been offered.
   };
 
   Rank& launcher() { return ranks_.begin()->second; }
 
-  Rank& join(server::Who who, NodeId node, const Box& box) {
+  Rank& join(server::ClientId client, NodeId node, const Box& box) {
     const auto session = server::own_session(node) + ranks_.size() + 1;
-    Rank& rank = ranks_[session] = {std::move(who), box, {session}};
+    Rank& rank = ranks_[session] = {std::move(client), box, {session}};
     ask(rank, wire::Hello{});
     return rank;
   }
 
   void ask(Rank& rank, wire::Request request) {
     ++rank.last.request;
-    network_.request(rank.last, rank.who, std::move(request));
+    network_.request(rank.last, rank.client, std::move(request));
   }
 
   // An element's value is its place in the array, plus a fraction for the step.
@@ -149,11 +148,11 @@ class Coupling {
         wire::Put{{"u", step, {"<f8", 8}, shape_}, writer.box, c_order(3), "", std::move(data)});
   }
 
-  void hear(Ticket ticket, const wire::Reply& reply) {
-    Rank& rank = ranks_.at(ticket.session);
+  void hear(RequestKey key, const wire::Reply& reply) {
+    Rank& rank = ranks_.at(key.session);
     if (const auto* failure = std::get_if<wire::Failure>(&reply))
       throw std::runtime_error(failure->message);
-    if (const auto* offer = std::get_if<wire::Offer>(&reply); offer && !offer->step) {
+    if (const auto* offer = std::get_if<wire::StepOffer>(&reply); offer && !offer->step) {
       ++ended_;
     } else if (offer) {
       wire::Get get{"u", rank.step = *offer->step};
@@ -161,13 +160,13 @@ class Coupling {
         get.selection.items.push_back({.start = rank.box.lo[axis], .stop = rank.box.hi[axis]});
       }
       ask(rank, get);
-    } else if (const auto* delivery = std::get_if<wire::Delivery>(&reply)) {
+    } else if (const auto* delivery = std::get_if<wire::GetReply>(&reply)) {
       check(rank, *delivery);
-      if (!delivery->data) network_.request(ticket, rank.who, wire::Drop{});
+      if (!delivery->data) network_.request(key, rank.client, wire::EndRequest{});
     }
   }
 
-  void check(const Rank& reader, const wire::Delivery& delivery) {
+  void check(const Rank& reader, const wire::GetReply& delivery) {
     const auto check_piece = [&](const Dims& at, const Dims& shape, const void* data,
                                  const Dims& strides) {
       Dims corner = reader.box.lo;

@@ -13,7 +13,7 @@
 namespace hetstage::simulation {
 
 using server::NodeId;
-using server::Ticket;
+using server::RequestKey;
 
 /// What one server has done since it was last asked.
 struct Load {
@@ -23,7 +23,7 @@ struct Load {
 
 class Network {
  public:
-  using OnReply = std::function<void(Ticket, const wire::Reply&)>;
+  using OnReply = std::function<void(RequestKey, const wire::Reply&)>;
 
   /// Servers 0 to `stores` - 1 keep and index blocks. One more does nothing but flow control, so
   /// that its time can be told apart.
@@ -38,8 +38,8 @@ class Network {
     }
   }
 
-  void request(Ticket ticket, const server::Who& who, wire::Request request) {
-    servers_[ticket.gateway()].requests.push_back({ticket, &who, std::move(request)});
+  void request(RequestKey key, const server::ClientId& client, wire::Request request) {
+    servers_[key.gateway()].requests.push_back({key, &client, std::move(request)});
   }
 
   /// Gives each server a turn. Returns whether any had something to do.
@@ -53,18 +53,18 @@ class Network {
   const server::Node& node(NodeId id) const { return servers_[id].node; }
 
  private:
-  struct Server final : server::Host {
+  struct Server final : server::Runtime {
     struct Request {
-      Ticket ticket;
-      const server::Who* who;
+      RequestKey key;
+      const server::ClientId* client;
       wire::Request body;
     };
 
     Server(Network& network, const server::Config& config)
         : network(network), self(config.group.self), node(config, *this) {}
 
-    void reply(Ticket ticket, const wire::Reply& reply) override {
-      replies.emplace_back(ticket, reply);
+    void reply(RequestKey key, const wire::Reply& reply) override {
+      replies.emplace_back(key, reply);
     }
     void forward(NodeId to, std::string_view message) override {
       std::string& link = outgoing[to];
@@ -81,13 +81,13 @@ class Network {
     bool turn() {
       if (requests.empty() && incoming.empty()) return false;
       const double start = cpu_seconds();
-      for (auto& [ticket, who, body] : requests) node.receive(ticket, *who, std::move(body));
+      for (auto& [key, client, body] : requests) node.receive(key, *client, std::move(body));
       for (std::string_view batch : incoming) {
         for (; !batch.empty(); ++load.messages) {
           const auto size = wire::decode<std::uint32_t>(batch);
           node.receive(wire::take(batch, size));
         }
-        node.settle();
+        node.drain();
       }
       load.seconds += cpu_seconds() - start;
       load.messages += std::ssize(requests);
@@ -96,7 +96,7 @@ class Network {
       for (auto& [to, batch] : std::exchange(outgoing, {})) {
         network.servers_[to].incoming.push_back(std::move(batch));
       }
-      for (const auto& [ticket, reply] : replies) network.on_reply_(ticket, reply);
+      for (const auto& [key, reply] : replies) network.on_reply_(key, reply);
       replies.clear();
       return true;
     }
@@ -107,7 +107,7 @@ class Network {
     std::vector<Request> requests;
     std::vector<std::string> incoming;
     std::map<NodeId, std::string> outgoing;
-    std::vector<std::pair<Ticket, wire::Reply>> replies;
+    std::vector<std::pair<RequestKey, wire::Reply>> replies;
     Load load;
   };
 

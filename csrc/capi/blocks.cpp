@@ -50,7 +50,7 @@ const Dtype& element_dtype(const Array& block) {
 }  // namespace
 
 wire::Put describe_put(Subject& subject, const Array& block, const hetstage_placement* placement,
-                       wire::Patience patience) {
+                       wire::WaitMode patience) {
   const auto& where = versioned(placement, "the placement");
   const auto ndim = block.shape.size();
   Box box = Box::whole(block.shape);
@@ -70,7 +70,7 @@ wire::Put describe_put(Subject& subject, const Array& block, const hetstage_plac
           .box = box,
           .order = block.order,
           .attrs = where.attrs ? check_attrs(where.attrs, ndim) : "",
-          .patience = patience};
+          .wait_mode = patience};
 }
 
 }  // namespace hetstage::capi

@@ -7,6 +7,6 @@ namespace hetstage::capi {
 
 /// A writer's arguments as a request, for the subject's variable and step. Throws Failure.
 wire::Put describe_put(Subject& subject, const Array& block, const hetstage_placement* where,
-                       wire::Patience patience);
+                       wire::WaitMode patience);
 
 }  // namespace hetstage::capi

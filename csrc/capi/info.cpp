@@ -146,7 +146,7 @@ hetstage_status hetstage_stat(hetstage_stage* stage, const char* counter, int64_
       refuse(HETSTAGE_ERR_ARGUMENT,
              "there is no such counter. Use one of: ", wire::Stats::field_names, ".");
     }
-    auto reply = session_of(stage)->client.ask(wire::Inspect{.stats_only = true}, {});
+    auto reply = session_of(stage)->client.ask(wire::GetStatus{.stats_only = true}, {});
     const auto status = client::expect<wire::Status>(std::move(reply));
     const auto all =
         std::apply([](auto... each) { return std::array{each...}; }, status.stats.tied());

@@ -119,7 +119,7 @@ hetstage_status hetstage_read(hetstage_stage* stage, const char* name, int64_t s
   return guarded("read", [&](Subject& subject) {
     result(lease, "lease") = nullptr;
     auto made = lease_box(subject, stage, name, step, versioned(like, "like"), what, timeout);
-    const wire::Delivery& delivery = made->reading->delivery();
+    const wire::GetReply& delivery = made->reading->delivery();
     const Dtype& dtype = made->query->dtype(delivery);
     const auto field = made->query->form().fields_of(delivery.type);
     for (const wire::Piece& piece : delivery.pieces) {

@@ -84,20 +84,20 @@ Selection Query::selection() const {
   return selection;
 }
 
-wire::Get Query::request(const Subject& subject, bool view, wire::Patience patience) const {
+wire::Get Query::request(const Subject& subject, bool view, wire::WaitMode patience) const {
   return {.name = subject.name,
           .step = subject.step,
           .selection = selection(),
           .form = form_,
           .view = view,
-          .patience = patience};
+          .wait_mode = patience};
 }
 
 std::int64_t Query::halo_before(std::size_t axis) const {
   return periodic_ >> axis & 1 ? halo_[axis] : std::min(halo_[axis], start_[axis]);
 }
 
-void Query::check_bounds(const wire::Delivery& delivery) const {
+void Query::check_bounds(const wire::GetReply& delivery) const {
   if (start_.empty() || !form_.plugin.empty()) return;
   if (delivery.shape.size() != start_.size()) {
     refuse(HETSTAGE_ERR_BOUNDS, "the box has ", start_.size(), " axes, but the step has ",
@@ -113,7 +113,7 @@ void Query::check_bounds(const wire::Delivery& delivery) const {
   }
 }
 
-const Dtype& Query::dtype(const wire::Delivery& delivery) const {
+const Dtype& Query::dtype(const wire::GetReply& delivery) const {
   const Dtype& whole = dtype_of(delivery.type.text);
   return form_.field.empty() ? whole : whole.format(form_.field);
 }
@@ -137,7 +137,7 @@ Dims Query::offset_in(const Dims& out_shape, const Dims& found) const {
 }
 
 void Query::fill(const Array& out, const client::GetOperation& reading) const {
-  const wire::Delivery& delivery = reading.delivery();
+  const wire::GetReply& delivery = reading.delivery();
   const Dtype& staged = dtype(delivery);
   if (!form_.soa && (out.planes.size() > 1 || out.planes.front().field != form_.field)) {
     refuse(HETSTAGE_ERR_ARGUMENT, "the array's `field` is not the one that was read.");

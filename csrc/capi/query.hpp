@@ -13,15 +13,15 @@ class Query {
   /// `out`, if not null, supplies what the selection leaves out.
   Query(const hetstage_selection* what, const Array* out, wire::Form form);
 
-  wire::Get request(const Subject& subject, bool view, wire::Patience patience) const;
+  wire::Get request(const Subject& subject, bool view, wire::WaitMode patience) const;
   /// For messages; empty for the whole array.
   std::string box_text() const { return to_string(selection()); }
   const wire::Form& form() const { return form_; }
 
   /// Throws Failure if the box was not inside the array.
-  void check_bounds(const wire::Delivery& delivery) const;
+  void check_bounds(const wire::GetReply& delivery) const;
   /// The dtype of what was asked for: the step's, or its one field's.
-  const Dtype& dtype(const wire::Delivery& delivery) const;
+  const Dtype& dtype(const wire::GetReply& delivery) const;
   /// Throws Failure, having written nothing, if the array does not fit.
   void fill(const Array& out, const client::GetOperation& reading) const;
 

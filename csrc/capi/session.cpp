@@ -4,9 +4,9 @@
 
 #include <cstdio>
 
+#include "base/random.hpp"
 #include "client/frontend/exit_status.hpp"
 #include "wire/address.hpp"
-#include "base/random.hpp"
 
 // From glibc 2.32. It is weak, so that a library built for an older one finds it where it runs.
 extern "C" [[gnu::weak]] char __libc_single_threaded;
@@ -138,7 +138,7 @@ Session::Session(const client::ConnectOptions& route, const wire::Hello& hello,
   client.async_puts.is_alone = [this] { return one_thread_ && async_gets == 0; };
 }
 
-wire::Patience Session::patience(const client::Wait& wait, bool blocking) const {
+wire::WaitMode Session::patience(const client::Wait& wait, bool blocking) const {
   const bool alone = blocking && !client.has_async_calls() && (one_thread_ || has_no_threads());
   return {blocking, alone, wait.deadline.has_value()};
 }

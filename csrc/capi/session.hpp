@@ -17,7 +17,7 @@ class Session {
   std::atomic<int> async_gets = 0;  ///< Those that are not over yet.
 
   /// What a wait says about this process. The server proves deadlocks from it.
-  wire::Patience patience(const client::Wait& wait, bool blocking = true) const;
+  wire::WaitMode patience(const client::Wait& wait, bool blocking = true) const;
   /// Whether this is a copy in the child of a fork, which has none of the threads.
   bool inherited() const { return ::getpid() != pid_; }
 

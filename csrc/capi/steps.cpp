@@ -53,7 +53,7 @@ hetstage_status hetstage_next_step(hetstage_stage* stage, const char* const* nam
     const Step after = result(step, "step");
     if (after != -1) check_count(after, "step, which must start at -1,");
     const auto wait = wait_for(timeout);
-    wire::Next next{distinct, after, flags == HETSTAGE_LATEST, session.patience(wait)};
+    wire::NextStep next{distinct, after, flags == HETSTAGE_LATEST, session.patience(wait)};
     const auto offered = session.client.next(next, wait);
     *step = offered.value_or(after);
     return offered ? HETSTAGE_OK : HETSTAGE_END;
@@ -68,9 +68,9 @@ hetstage_status hetstage_latest_of(hetstage_stage* stage, const char* const* nam
                                    int64_t* step) {
   return guarded("latest", [&](Subject& subject) {
     result(step, "step") = -1;
-    const wire::Latest latest{check_names(subject, names, count)};
+    const wire::LatestStep latest{check_names(subject, names, count)};
     auto reply = session_of(stage)->client.ask(latest, {});
-    *step = client::expect<wire::Offer>(std::move(reply)).step.value_or(-1);
+    *step = client::expect<wire::StepOffer>(std::move(reply)).step.value_or(-1);
   });
 }
 

@@ -90,8 +90,8 @@ void Client::get(const wire::Get& request, const Wait& wait,
 }
 
 GetOperation Client::get(wire::Get&& get, const Wait& wait) {
-  if (get.patience.blocking && welcome().has_window && await_puts_before_release(wait)) {
-    get.patience.alone = async_puts.is_alone();
+  if (get.wait_mode.blocking && welcome().has_window && await_puts_before_release(wait)) {
+    get.wait_mode.alone = async_puts.is_alone();
   }
   if (const auto sent = read_ahead_.take(get)) return std::move(*sent);
   return {session_, get};
@@ -108,17 +108,17 @@ std::shared_ptr<AsyncCall> Client::await_async(std::shared_ptr<GetOperation> rea
   return dispatcher_->start(retryable, std::move(work), std::move(options));
 }
 
-std::optional<Step> Client::next(const wire::Next& next, const Wait& wait) {
-  wire::Next request = next;
-  if (await_puts_before_release(wait)) request.patience.alone = async_puts.is_alone();
+std::optional<Step> Client::next(const wire::NextStep& next, const Wait& wait) {
+  wire::NextStep request = next;
+  if (await_puts_before_release(wait)) request.wait_mode.alone = async_puts.is_alone();
   const auto send = [&] {
     const SendBatch batch(session_->connection_if_any());
     read_ahead_.move_on(session_, request);
     return RetryableCall(session_, request);
   };
-  wire::Offer offer;
+  wire::StepOffer offer;
   send()
-      .run(wait, [&](Call& call) { offer = expect<wire::Offer>(call.await(wait)); })
+      .run(wait, [&](Call& call) { offer = expect<wire::StepOffer>(call.await(wait)); })
       .mark_finished();
   read_ahead_.offered(request, offer);
   return offer.step;
@@ -128,7 +128,7 @@ wire::Reply Client::ask(const wire::Request& request, const Wait& wait) {
   if (const auto* release = std::get_if<wire::Release>(&request)) {
     await_puts_before_release(wait);
     read_ahead_.forget(release->name);
-  } else if (std::holds_alternative<wire::Latest>(request)) {
+  } else if (std::holds_alternative<wire::LatestStep>(request)) {
     await_puts_before_release(wait);
   } else if (const auto* finish = std::get_if<wire::Finish>(&request)) {
     async_puts.await([&](const AsyncPuts::Put& put) { return put.name == finish->name; }, wait);
@@ -164,7 +164,7 @@ wire::Reply Client::await_reply(RetryableCall& retryable, const wire::Request& r
   wire::Reply reply;
   const auto attempt = [&](Call& call) {
     reply = call.await(wait);
-    if (const auto* keep = std::get_if<wire::Keep>(&request)) session_->remember(*keep);
+    if (const auto* keep = std::get_if<wire::PinStep>(&request)) session_->remember(*keep);
   };
   retryable.run(wait, attempt).mark_finished();
   return reply;

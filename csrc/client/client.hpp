@@ -39,7 +39,7 @@ class Client {
   bool has_async_calls() const { return dispatcher_->pending() > 0; }
 
   /// The request has at least one name. Nothing at the end of the steps.
-  std::optional<Step> next(const wire::Next& request, const Wait& wait);
+  std::optional<Step> next(const wire::NextStep& request, const Wait& wait);
   wire::Description describe(const wire::Describe& request, const Wait& wait) {
     return expect<wire::Description>(ask(request, wait));
   }

@@ -30,8 +30,8 @@ struct Nodes {
     return mark(first_or_last) >> size_shift;
   }
 
-  Mosaic::Tile tile(std::size_t node) const {
-    Mosaic::Tile found{.owner = std::uint64_t((*this)[node][owner_word])};
+  BoxOverlay::Tile tile(std::size_t node) const {
+    BoxOverlay::Tile found{.owner = std::uint64_t((*this)[node][owner_word])};
     for (std::size_t axis = 0; axis < ndim; ++axis) {
       found.box.lo.push_back(box(node)[axis]);
       found.box.hi.push_back(box(node)[ndim + axis]);
@@ -105,7 +105,7 @@ using MutableNodes = Nodes<std::int64_t>;
 
 }  // namespace
 
-std::vector<Mosaic::Tile> Mosaic::lay(const Tile& tile) {
+std::vector<BoxOverlay::Tile> BoxOverlay::lay(const Tile& tile) {
   if (words_.empty()) ndim_ = tile.box.ndim();
   if (tile.box.empty() || tile.box.ndim() != ndim_) return {};
   std::vector<Tile> hidden;
@@ -127,7 +127,7 @@ std::vector<Mosaic::Tile> Mosaic::lay(const Tile& tile) {
   return hidden;
 }
 
-void Mosaic::add(const Tile& tile) {
+void BoxOverlay::add(const Tile& tile) {
   words_.resize(words_.size() + MutableNodes{words_, ndim_}.stride());
   const MutableNodes nodes{words_, ndim_};
   const auto last = nodes.size() - 1;
@@ -143,7 +143,7 @@ void Mosaic::add(const Tile& tile) {
   if (first < last) rebuild_from(first);
 }
 
-void Mosaic::rebuild_from(std::size_t first) {
+void BoxOverlay::rebuild_from(std::size_t first) {
   const auto stride = MutableNodes{words_, ndim_}.stride();
   std::vector<std::int64_t> old_words(words_.begin() + first * stride, words_.end());
   const MutableNodes old{old_words, ndim_};
@@ -157,23 +157,23 @@ void Mosaic::rebuild_from(std::size_t first) {
   nodes.mark(first) = nodes.mark(nodes.size() - 1) = shown.size() << size_shift;
 }
 
-void Mosaic::find(const Box& box, const std::function<void(const Tile&)>& visit) const {
+void BoxOverlay::find(const Box& box, const std::function<void(const Tile&)>& visit) const {
   const Nodes<const std::int64_t> nodes{words_, ndim_};
   nodes.search(box, [&](std::size_t node) { visit(nodes.tile(node)); });
 }
 
-std::int64_t Mosaic::covered(const Lattice& lattice) const {
+std::int64_t BoxOverlay::covered(const Hyperslab& hyperslab) const {
   std::int64_t elements = 0;
-  find(lattice.bounds(), [&](const Tile& tile) {
-    if (const auto part = lattice.within(tile.box)) elements += part->volume();
+  find(hyperslab.bounds(), [&](const Tile& tile) {
+    if (const auto part = hyperslab.within(tile.box)) elements += part->volume();
   });
   return elements;
 }
 
-std::optional<Box> Mosaic::hole(const Lattice& lattice) const {
-  const auto elements = covered(lattice);
-  if (elements == lattice.volume()) return std::nullopt;
-  const Box bounds = lattice.bounds();
+std::optional<Box> BoxOverlay::hole(const Hyperslab& hyperslab) const {
+  const auto elements = covered(hyperslab);
+  if (elements == hyperslab.volume()) return std::nullopt;
+  const Box bounds = hyperslab.bounds();
   if (elements == 0) return bounds;
   // Some tile has a face inside the bounds. Bisect at the most central one.
   Box below = bounds;
@@ -191,8 +191,8 @@ std::optional<Box> Mosaic::hole(const Lattice& lattice) const {
       }
     }
   });
-  if (const auto found = hole(*lattice.within(below))) return found;
-  return hole(*lattice.within(above));
+  if (const auto found = hole(*hyperslab.within(below))) return found;
+  return hole(*hyperslab.within(above));
 }
 
 }  // namespace hetstage

@@ -13,7 +13,7 @@ namespace hetstage {
 ///
 /// Tiles live in static bounding-box trees of 1, 2, 4, ... tiles, merged like the digits of a
 /// binary counter, so both laying a box and finding one take polylogarithmic time.
-class Mosaic {
+class BoxOverlay {
  public:
   struct Tile {
     Box box;
@@ -27,11 +27,11 @@ class Mosaic {
   /// Visits every tile that intersects `box`.
   void find(const Box& box, const std::function<void(const Tile&)>& visit) const;
 
-  /// How many elements of `lattice` are under a tile.
-  std::int64_t covered(const Lattice& lattice) const;
+  /// How many elements of `hyperslab` are under a tile.
+  std::int64_t covered(const Hyperslab& hyperslab) const;
 
-  /// A box around some elements of `lattice` that no tile covers, if there are any.
-  std::optional<Box> hole(const Lattice& lattice) const;
+  /// A box around some elements of `hyperslab` that no tile covers, if there are any.
+  std::optional<Box> hole(const Hyperslab& hyperslab) const;
 
   /// What it has allocated.
   std::size_t capacity_bytes() const { return words_.capacity() * sizeof words_[0]; }

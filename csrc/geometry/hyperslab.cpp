@@ -4,7 +4,7 @@
 
 namespace hetstage {
 
-Box Lattice::bounds() const {
+Box Hyperslab::bounds() const {
   Box box{first, first};
   for (std::size_t axis = 0; axis < first.size(); ++axis) {
     const auto last = first[axis] + (count[axis] - 1) * step[axis];
@@ -14,8 +14,8 @@ Box Lattice::bounds() const {
   return box;
 }
 
-std::optional<Lattice> Lattice::within(const Box& box) const {
-  Lattice part = *this;
+std::optional<Hyperslab> Hyperslab::within(const Box& box) const {
+  Hyperslab part = *this;
   for (std::size_t axis = 0; axis < first.size(); ++axis) {
     // How far the box's near and far faces are from `first`, in the direction of travel.
     const bool forward = step[axis] > 0;
@@ -33,7 +33,7 @@ std::optional<Lattice> Lattice::within(const Box& box) const {
   return part;
 }
 
-Lattice lattice_of(const Box& box) {
+Hyperslab hyperslab_of(const Box& box) {
   return {box.lo, Dims(box.ndim(), 1), box.shape(), Dims(box.ndim())};
 }
 

@@ -8,7 +8,7 @@ namespace hetstage {
 
 /// Evenly spaced elements of an array and where they go in a reader's result: on each axis,
 /// elements `first + i * step` for 0 <= i < count land at `at + i`.
-struct Lattice {
+struct Hyperslab {
   Dims first;
   Dims step;
   Dims count;
@@ -23,12 +23,12 @@ struct Lattice {
   bool dense() const { return volume() == bounds().volume(); }
 
   /// The elements inside `box`, if any.
-  std::optional<Lattice> within(const Box& box) const;
+  std::optional<Hyperslab> within(const Box& box) const;
 
-  bool operator==(const Lattice&) const = default;
+  bool operator==(const Hyperslab&) const = default;
 };
 
 /// Every element of a box, landing at the origin.
-Lattice lattice_of(const Box& box);
+Hyperslab hyperslab_of(const Box& box);
 
 }  // namespace hetstage

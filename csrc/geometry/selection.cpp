@@ -40,13 +40,13 @@ std::vector<IndexItem> expand(std::vector<IndexItem> items, std::size_t ndim) {
   return items;
 }
 
-void select(Lattice& lattice, std::size_t axis, const IndexItem& item, std::int64_t extent) {
+void select(Hyperslab& hyperslab, std::size_t axis, const IndexItem& item, std::int64_t extent) {
   const auto from_start = [extent](std::int64_t index) {
     return index < 0 ? index + extent : index;
   };
   if (item.kind == Kind::integer) {
-    lattice.first[axis] = from_start(item.start.value_or(0));
-    if (lattice.first[axis] < 0 || lattice.first[axis] >= extent) {
+    hyperslab.first[axis] = from_start(item.start.value_or(0));
+    if (hyperslab.first[axis] < 0 || hyperslab.first[axis] >= extent) {
       throw std::out_of_range("index " + std::to_string(item.start.value_or(0)) +
                               " is out of bounds for axis " + std::to_string(axis) + " of size " +
                               std::to_string(extent));
@@ -62,9 +62,9 @@ void select(Lattice& lattice, std::size_t axis, const IndexItem& item, std::int6
   const auto start = clip(item.start, forward ? low : high);
   const auto stop = clip(item.stop, forward ? high : low);
   const auto length = std::max<std::int64_t>(forward ? stop - start : start - stop, 0);
-  lattice.first[axis] = start;
-  lattice.count[axis] = (length + std::abs(item.step) - 1) / std::abs(item.step);
-  lattice.step[axis] = lattice.count[axis] > 1 ? item.step : 1;
+  hyperslab.first[axis] = start;
+  hyperslab.count[axis] = (length + std::abs(item.step) - 1) / std::abs(item.step);
+  hyperslab.step[axis] = hyperslab.count[axis] > 1 ? item.step : 1;
 }
 
 Dims halo_widths(const Selection& selection, std::size_t ndim) {
@@ -92,26 +92,26 @@ Dims periodic_flags(const Selection& selection, std::size_t ndim) {
   return flags;
 }
 
-void widen(Lattice& lattice, std::size_t axis, std::int64_t width, bool periodic,
+void widen(Hyperslab& hyperslab, std::size_t axis, std::int64_t width, bool periodic,
            std::int64_t extent) {
-  auto lo = lattice.first[axis] - width;
-  auto hi = lattice.first[axis] + lattice.count[axis] + width;
+  auto lo = hyperslab.first[axis] - width;
+  auto hi = hyperslab.first[axis] + hyperslab.count[axis] + width;
   if (!periodic) {
     lo = std::max<std::int64_t>(lo, 0);
     hi = std::min(hi, extent);
   }
-  lattice.first[axis] = lo;
-  lattice.count[axis] = hi - lo;
+  hyperslab.first[axis] = lo;
+  hyperslab.count[axis] = hi - lo;
 }
 
 /// Cuts `whole` where it passes an end of the array, and moves each part inside.
-std::vector<Lattice> wrap(const Lattice& whole, const Dims& shape) {
-  std::vector<Lattice> windows{whole};
+std::vector<Hyperslab> wrap(const Hyperslab& whole, const Dims& shape) {
+  std::vector<Hyperslab> windows{whole};
   for (std::size_t axis = 0; axis < shape.size(); ++axis) {
     if (whole.step[axis] != 1) continue;
     const auto extent = shape[axis];
-    std::vector<Lattice> parts;
-    for (Lattice part : windows) {
+    std::vector<Hyperslab> parts;
+    for (Hyperslab part : windows) {
       for (; part.at[axis] < whole.count[axis]; part.at[axis] += part.count[axis]) {
         part.first[axis] = ((whole.first[axis] + part.at[axis]) % extent + extent) % extent;
         part.count[axis] = std::min(whole.count[axis] - part.at[axis], extent - part.first[axis]);

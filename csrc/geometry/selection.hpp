@@ -30,9 +30,9 @@ struct Selection {
 /// The elements that a selection picks.
 struct Region {
   /// Disjoint in the result, which they fill. Several only where a halo wraps; none if it is empty.
-  std::vector<Lattice> windows;
+  std::vector<Hyperslab> windows;
   /// The selection on the array's axes. A periodic halo takes it past the array's ends.
-  Lattice whole;
+  Hyperslab whole;
   /// For each axis of the result, the array's axis that it runs along, or -1 for a new axis.
   Dims axes;
 

@@ -30,7 +30,7 @@ Wait wait_for(Seconds timeout) {
 }
 
 /// From the bits of hetstage.arrays.arguments.patience.
-wire::Patience patience_of(int bits) { return {bool(bits & 1), bool(bits & 2), bool(bits & 4)}; }
+wire::WaitMode patience_of(int bits) { return {bool(bits & 1), bool(bits & 2), bool(bits & 4)}; }
 
 /// The order in which an array lies in memory, so that a put need not convert it.
 Dims order_of(const py::array& array) {
@@ -77,7 +77,7 @@ std::pair<wire::Put, BlockSource> describe_put(std::string name, Step step,
            .box = box_at(corner, shape_of(array)),
            .order = order_of(array),
            .attrs = std::move(attrs),
-           .patience = patience_of(patience)},
+           .wait_mode = patience_of(patience)},
           std::move(contents)};
 }
 
@@ -149,7 +149,7 @@ Reservation reserve(Client& self, std::string name, Step step, const wire::Eleme
                                       .box = box_at(corner, extents),
                                       .order = order,
                                       .attrs = std::move(attrs),
-                                      .patience = patience_of(patience)},
+                                      .wait_mode = patience_of(patience)},
                                      wait_for(timeout)));
   });
   return std::move(*reservation);
@@ -168,7 +168,7 @@ struct SharedReading {
 
 /// Without the GIL if it may have to wait for puts, whose futures need that.
 GetOperation send_get(Client& self, wire::Get&& get, const Wait& wait) {
-  if (!get.patience.blocking || self.async_puts.empty()) return self.get(std::move(get), wait);
+  if (!get.wait_mode.blocking || self.async_puts.empty()) return self.get(std::move(get), wait);
   std::optional<GetOperation> sent;
   unlocked([&] { sent.emplace(self.get(std::move(get), wait)); });
   return std::move(*sent);
@@ -193,10 +193,10 @@ py::array get(Client& self, std::string name, Step step, py::handle box, int pat
                                   {.name = std::move(name),
                                    .step = step,
                                    .selection = {index_items(box)},
-                                   .patience = patience_of(patience)},
+                                   .wait_mode = patience_of(patience)},
                                   wait);
   unlocked([&] { reading.await(wait); });
-  const wire::Delivery& delivery = reading.delivery();
+  const wire::GetReply& delivery = reading.delivery();
   auto array = py::reinterpret_steal<py::array>(
       target_for(delivery.type.text, delivery.shape, out).release());
   const std::vector targets{target_of(array)};
@@ -269,7 +269,8 @@ std::vector<wire::Reply> ask_all(Client& self, const std::vector<Step>& steps, c
 /// Returns the steps for which that has succeeded.
 std::vector<Step> keep_all(Client& self, const std::string& name, const std::vector<Step>& steps,
                            bool on) {
-  const auto replies = ask_all(self, steps, [&](Step step) { return wire::Keep{name, step, on}; });
+  const auto replies =
+      ask_all(self, steps, [&](Step step) { return wire::PinStep{name, step, on}; });
   std::vector<Step> done;
   for (std::size_t at = 0; at < steps.size(); ++at) {
     if (std::holds_alternative<wire::Done>(replies[at])) done.push_back(steps[at]);
@@ -337,12 +338,12 @@ void bind_calls(py::module_ module) {
            [](const SharedReading& self) {
              GetOperation& reading = *self;
              unlocked([&] { reading.await(self.wait); });
-             const wire::Delivery& delivery = reading.delivery();
+             const wire::GetReply& delivery = reading.delivery();
              return py::make_tuple(delivery.type.text, delivery.shape, delivery.plugin_applied);
            })
       .def("origin",
            [](const SharedReading& self) {
-             const wire::Delivery& delivery = (*self).delivery();
+             const wire::GetReply& delivery = (*self).delivery();
              return py::make_tuple(slices_of(delivery.selected), delivery.array_shape);
            })
       .def("end", [](SharedReading& self) { self.reading.reset(); })
@@ -414,7 +415,7 @@ void bind_client(py::module_ module) {
       .def("next",
            [](Client& self, std::vector<std::string> names, Step after, bool latest, int patience,
               Seconds timeout) {
-             wire::Next next{std::move(names), after, latest, patience_of(patience)};
+             wire::NextStep next{std::move(names), after, latest, patience_of(patience)};
              std::optional<Step> step;
              unlocked([&] { step = self.next(next, wait_for(timeout)); });
              return step;
@@ -431,20 +432,20 @@ void bind_client(py::module_ module) {
       .def("close", [](Client& self, const std::string& failure) {
         unlocked([&] { self.close({failure}, wait_for({})); });
       });
-  bind_request<wire::Latest, wire::Offer>(client, "latest");
+  bind_request<wire::LatestStep, wire::StepOffer>(client, "latest");
   bind_request<wire::Release>(client, "release");
   bind_request<wire::Finish>(client, "finish");
   bind_request<wire::Delete>(client, "delete");
   bind_request<wire::List, wire::Names>(client, "variables");
-  bind_request<wire::Inspect, wire::Status>(client, "inspect");
+  bind_request<wire::GetStatus, wire::Status>(client, "inspect");
   bind_request<wire::Declare>(client, "declare");
   bind_request<wire::TaskStarted>(client, "task_started");
   bind_request<wire::TaskPaused>(client, "task_paused");
   bind_request<wire::RankEnded>(client, "rank_ended");
-  bind_request<wire::Keep>(client, "keep");
+  bind_request<wire::PinStep>(client, "keep");
   bind_request<wire::WatchFiles, wire::FileNews>(client, "watch_files");
   bind_request<wire::ReviewFiles, wire::FileNews>(client, "review_files");
-  bind_request<wire::Forget>(client, "forget");
+  bind_request<wire::ForgetRun>(client, "forget");
   bind_request<wire::Save, wire::Saved>(client, "save");
 }
 

@@ -43,12 +43,12 @@ std::vector<IndexItem> index_items(py::handle box) {
   return items;
 }
 
-py::tuple slices_of(const Lattice& lattice) {
-  py::tuple slices(lattice.first.size());
-  for (std::size_t axis = 0; axis < lattice.first.size(); ++axis) {
-    const auto first = lattice.count[axis] > 0 ? lattice.first[axis] : 0;
-    const auto step = lattice.step[axis];
-    const auto stop = first + (lattice.count[axis] - 1) * step + (step > 0 ? 1 : -1);
+py::tuple slices_of(const Hyperslab& hyperslab) {
+  py::tuple slices(hyperslab.first.size());
+  for (std::size_t axis = 0; axis < hyperslab.first.size(); ++axis) {
+    const auto first = hyperslab.count[axis] > 0 ? hyperslab.first[axis] : 0;
+    const auto step = hyperslab.step[axis];
+    const auto stop = first + (hyperslab.count[axis] - 1) * step + (step > 0 ? 1 : -1);
     slices[axis] =
         py::slice(py::int_(first), step < 0 && stop < 0 ? py::object(py::none()) : py::int_(stop),
                   step == 1 ? py::object(py::none()) : py::int_(step));

@@ -9,6 +9,6 @@ namespace hetstage::python {
 std::vector<IndexItem> index_items(py::handle box);
 
 /// A slice for each axis, which picks the lattice's elements unless a halo wraps.
-py::tuple slices_of(const Lattice& lattice);
+py::tuple slices_of(const Hyperslab& hyperslab);
 
 }  // namespace hetstage::python

@@ -72,9 +72,9 @@ Config config_of(const py::dict& settings, const py::capsule& backend, py::handl
 }
 
 /// Each as its id, peer, tag, direction, memory, and whether that is on disk.
-py::object take_transfers(Carrier& carrier, double seconds) {
+py::object take_transfers(TransferQueue& queue, double seconds) {
   std::optional<std::vector<Transfer>> transfers;
-  const auto take = [&] { transfers = carrier.take(std::chrono::duration<double>(seconds)); };
+  const auto take = [&] { transfers = queue.take(std::chrono::duration<double>(seconds)); };
   seconds > 0 ? unlocked(take) : take();
   if (!transfers) return py::none();
   py::list orders;
@@ -88,25 +88,25 @@ py::object take_transfers(Carrier& carrier, double seconds) {
 }  // namespace
 
 void bind_server(py::module_ module) {
-  py::class_<Doors>(module, "Doors")
+  py::class_<Listeners>(module, "Doors")
       .def(py::init<const std::string&, const std::string&>())
-      .def("port", [](const Doors& self) { return self.tcp ? wire::port_of(self.tcp) : 0; });
+      .def("port", [](const Listeners& self) { return self.tcp ? wire::port_of(self.tcp) : 0; });
 
-  py::class_<Carrier>(module, "Carrier")
+  py::class_<TransferQueue>(module, "Carrier")
       .def(py::init())
       .def("take", take_transfers)
-      .def("finish", &Carrier::finish)
-      .def("fail", &Carrier::fail)
-      .def("close", &Carrier::close);
+      .def("finish", &TransferQueue::finish)
+      .def("fail", &TransferQueue::fail)
+      .def("close", &TransferQueue::close);
 
   py::class_<Server>(module, "Server", py::release_gil_before_calling_cpp_dtor())
-      .def(py::init([](const py::dict& settings, const py::dict& members, NodeId self, Doors& doors,
-                       Carrier& carrier, const py::capsule& backend, py::handle plugins,
-                       py::handle runner) {
+      .def(py::init([](const py::dict& settings, const py::dict& members, NodeId self,
+                       Listeners& listeners, TransferQueue& queue, const py::capsule& backend,
+                       py::handle plugins, py::handle runner) {
              const auto directory = directory_of(members);
              Config config = config_of(settings, backend, plugins, runner);
              config.group = group_of(directory, self);
-             return std::make_unique<Server>(config, directory, std::move(doors), carrier);
+             return std::make_unique<Server>(config, directory, std::move(listeners), queue);
            }),
            py::keep_alive<1, 6>(), py::keep_alive<1, 9>())
       .def("run", &Server::run, py::call_guard<py::gil_scoped_release>());

@@ -1,43 +1,44 @@
 #pragma once
 
-#include "server/store/attr_store.hpp"
-#include "server/store/digester.hpp"
-#include "server/transfer/exporter.hpp"
-#include "server/gateway/put_handler.hpp"
 #include "server/gateway/get_handler.hpp"
+#include "server/gateway/put_handler.hpp"
+#include "server/store/attr_store.hpp"
 #include "server/store/backup_writer.hpp"
+#include "server/store/digester.hpp"
 #include "server/store/store_recovery.hpp"
+#include "server/transfer/exporter.hpp"
 
 namespace hetstage::server {
 
 /// The bytes on this server: their memory, their replicas, and the ways in and out.
-struct Store {
-  Store(const Config& config, Mailbox& mail)
+struct DataPlane {
+  DataPlane(const Config& config, Mailbox& mail)
       : memory(config),
         attrs(config, memory, workers),
         workers(config.threads, config.schedule_job),
-        inventory(config),
-        context{config, mail, memory, workers, inventory, forms} {}
+        journal(config),
+        context{config, mail, memory, workers, journal, block_metadata} {}
 
   /// A worker may be in any of the members.
-  ~Store() { workers.stop(); }
+  ~DataPlane() { workers.stop(); }
 
   /// Lets waiting requests go on.
-  void settle() {
+  void resume_waiting() {
     // These two first, or a put could evict a replica that a get has waited for.
-    outlet.settle();
-    exporter.settle();
-    digester.settle();
-    shelf.evict_for(0);
-    attrs.spill_overhang();
+    get_handler.resume_waiting();
+    exporter.resume_waiting();
+    digester.resume_waiting();
+    store.evict_for(0);
+    attrs.spill_excess();
     // Puts to other servers leave records here too.
-    if (others_bytes_ > std::exchange(settled_bytes_, others_bytes_) && memory.is_crowded()) {
-      shelf.spill_for(0);
+    if (others_bytes_ > std::exchange(last_others_bytes_, others_bytes_) &&
+        memory.has_too_much_metadata()) {
+      store.spill_for(0);
     }
-    intake.rooms.settle();
+    writer.allocator.resume_waiting();
     for (const pool::Extent& extent : memory.take_discarded()) {
       workers.submit(
-          Lane::io, [extent] { extent.segment->discard(extent.offset, extent.size_bytes); },
+          WorkKind::io, [extent] { extent.segment->discard(extent.offset, extent.size_bytes); },
           [this, extent](const Workers::Outcome&) { memory.recycle(extent); });
     }
   }
@@ -45,8 +46,8 @@ struct Store {
   /// Takes the server's other parts to have so much metadata now.
   void count_metadata(std::int64_t others_bytes) {
     others_bytes_ = others_bytes;
-    memory.set_metadata(others_bytes + attrs.metadata_bytes() + shelf.metadata_bytes() +
-                        inventory.metadata_bytes());
+    memory.set_metadata(others_bytes + attrs.metadata_bytes() + store.metadata_bytes() +
+                        journal.metadata_bytes());
   }
 
   /// Recounts all that is counted by hand. Does nothing unless `checks_invariants`.
@@ -54,41 +55,42 @@ struct Store {
     if (!checks_invariants) return;
     memory.check_invariants();
     attrs.check_invariants();
-    inventory.check_invariants();
-    shelf.check_invariants();
+    journal.check_invariants();
+    store.check_invariants();
     leases.check_invariants();
-    intake.rooms.check_invariants();
+    writer.allocator.check_invariants();
   }
 
   /// Those that handle messages.
   auto parts() {
-    return std::tie(gate, intake, intake.rooms, intake.registrar, outlet, importer, exporter,
-                    reorganizer, plugins.cache, shelf, leases, restocker, packer, digester);
+    return std::tie(put_handler, writer, writer.allocator, writer.index_insert, get_handler,
+                    importer, exporter, layouts, plugins.cache, store, leases, recovery,
+                    backup_writer, digester);
   }
 
-  Memory memory;
-  Interner<BlockForm> forms;
+  MemoryBudget memory;
+  Interner<BlockMetadata> block_metadata;
   AttrStore attrs;
   Workers workers;
-  Inventory inventory;
-  const Context context;
-  Shelf shelf{context};
-  Restocker restocker{context, shelf};
-  Packer packer{context, shelf};
+  BlockJournal journal;
+  const StoreContext context;
+  BlockStore store{context};
+  StoreRecovery recovery{context, store};
+  BackupWriter backup_writer{context, store};
   Leases leases{context};
-  Freight freight{context};
-  Reorganizer reorganizer{context, shelf};
-  PluginPolicy plugins{context, shelf};
-  Gate gate{context, shelf, leases, freight};
-  Intake intake{context, shelf, leases, freight, reorganizer};
-  Digester digester{context, shelf, intake};
-  Importer importer{context, shelf, freight};
-  Exporter exporter{context, shelf, freight, reorganizer, intake};
-  Outlet outlet{context, shelf, leases, intake, importer, reorganizer, plugins};
+  BulkTransfer transfer{context};
+  LayoutPolicy layouts{context, store};
+  PluginPolicy plugins{context, store};
+  PutHandler put_handler{context, store, leases, transfer};
+  BlockWriter writer{context, store, leases, transfer, layouts};
+  Digester digester{context, store, writer};
+  Importer importer{context, store, transfer};
+  Exporter exporter{context, store, transfer, layouts, writer};
+  GetHandler get_handler{context, store, leases, writer, importer, layouts, plugins};
 
  private:
   std::int64_t others_bytes_ = 0;
-  std::int64_t settled_bytes_ = 0;  ///< What `others_bytes_` was at the last `settle`.
+  std::int64_t last_others_bytes_ = 0;  ///< What `others_bytes_` was at the last `resume_waiting`.
 };
 
 }  // namespace hetstage::server

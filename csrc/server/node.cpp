@@ -2,24 +2,26 @@
 
 #include <malloc.h>
 
+#include "base/invariant.hpp"
 #include "server/core/dispatch.hpp"
+#include "server/data_plane.hpp"
 #include "server/durable/backup_coordinator.hpp"
 #include "server/index/index.hpp"
 #include "server/index/index_query.hpp"
 #include "server/trace/stats_collector.hpp"
-#include "server/data_plane.hpp"
 #include "server/trace/tracers.hpp"
-#include "base/invariant.hpp"
 
 namespace hetstage::server {
 namespace {
 
-/// Flow control's parts. They get clients' requests by Referral, and may not take their contents.
-auto parts_of(Flow& flow, Keeper& keeper) {
-  return std::tie(flow, flow.tasks, flow.admission, flow.reads, flow.files, flow.recovery, keeper,
+/// Flow control's parts. They get clients' requests by FlowRequest, and may not take their
+/// contents.
+auto parts_of(FlowControl& flow, BackupCoordinator& backups) {
+  return std::tie(flow, flow.tasks, flow.puts, flow.reads, flow.files, flow.recovery, backups,
                   flow.transactions);
 }
-using FlowParts = decltype(parts_of(std::declval<Flow&>(), std::declval<Keeper&>()));
+using FlowParts =
+    decltype(parts_of(std::declval<FlowControl&>(), std::declval<BackupCoordinator&>()));
 
 template <class Message>
 constexpr bool is_for_flow = any_handles<FlowParts, Message>;
@@ -35,7 +37,7 @@ constexpr auto all_messages =
     list_messages<Request>(static_cast<Message*>(nullptr), static_cast<wire::Request*>(nullptr));
 
 template <class Body>
-using Referred = const From<Body>;
+using ForwardedToFlow = const From<Body>;
 /// Sessions handles Ping and Fork itself.
 template <class Body>
 using Dispatched =
@@ -51,9 +53,9 @@ void check_invariants_of(const Parts& parts) {
 
 /// Whether it has to wait while a persistent service starts, or saves its data to stop.
 template <class Message>
-constexpr bool awaits_calm =
-    std::is_same_v<Message, Referral> ||
-    (is_for_flow<Message> && !is_one_of<Message, Restocked, Pinned, Packed>);
+constexpr bool is_deferred_when_paused =
+    std::is_same_v<Message, FlowRequest> ||
+    (is_for_flow<Message> && !is_one_of<Message, BlocksRecovered, BlocksPinned, BackupWritten>);
 
 /// Flow control's, if this server does that for a persistent service.
 std::unique_ptr<Journal> open_journal(const Config& config) {
@@ -68,126 +70,128 @@ std::unique_ptr<Journal> open_journal(const Config& config) {
 /// The parts, and the books of this server's own clients: who is there, and what they await.
 class Node::Parts {
  public:
-  Parts(Config settings, Host& host) : config(std::move(settings)), mail(config.group, host) {}
+  Parts(Config settings, Runtime& runtime)
+      : config(std::move(settings)), mail(config.group, runtime) {}
 
   template <class Body>
-  void receive(Ticket ticket, const Who& who, Body& body) {
-    if constexpr (is_one_of<Body, wire::Expire, wire::Await, wire::Commit, wire::Reclaim>) {
-      if (!open_.contains(ticket)) return;
-    } else if constexpr (!is_one_of<Body, wire::Drop>) {
-      if (!open_.insert(ticket).second) wire::throw_malformed();
-      if (is_one_of<Body, wire::Hello>) present_.insert(ticket.session);
-      if (!present_.contains(ticket.session)) {
-        return mail.fail(ticket, ErrorCode::unavailable, "the stage is closed. Connect again.");
+  void receive(RequestKey key, const ClientId& client, Body& body) {
+    if constexpr (is_one_of<Body, wire::ExpireRequest, wire::AwaitPut, wire::Commit,
+                            wire::Reclaim>) {
+      if (!open_.contains(key)) return;
+    } else if constexpr (!is_one_of<Body, wire::EndRequest>) {
+      if (!open_.insert(key).second) wire::throw_malformed();
+      if (is_one_of<Body, wire::Hello>) present_.insert(key.session);
+      if (!present_.contains(key.session)) {
+        return mail.fail(key, ErrorCode::unavailable, "the stage is closed. Connect again.");
       }
     }
-    From<Body> message{ticket, who, std::move(body)};
+    From<Body> message{key, client, std::move(body)};
     dispatch(message);
     if constexpr (is_for_flow<From<Body>>)
-      mail.to_flow(Referral{ticket, who, std::move(message.body)});
+      mail.to_flow(FlowRequest{key, client, std::move(message.body)});
   }
 
-  void leave(Ticket goodbye, const Who& who, const std::string& failure) {
+  void leave(RequestKey goodbye, const ClientId& client, const std::string& failure) {
     if (present_.erase(goodbye.session) == 0) return;
     // The cancellations must be on their way before flow control hears that the session has left.
-    const std::vector<Ticket> tickets(open_.lower_bound({goodbye.session, 0}),
-                                      open_.lower_bound({goodbye.session + 1, 0}));
-    for (const Ticket ticket : tickets) {
-      if (ticket == goodbye) continue;
-      cancel({ticket, failure.empty() ? Cause::dropped : Cause::cut_short},
+    const std::vector<RequestKey> keys(open_.lower_bound({goodbye.session, 0}),
+                                       open_.lower_bound({goodbye.session + 1, 0}));
+    for (const RequestKey key : keys) {
+      if (key == goodbye) continue;
+      cancel({key, failure.empty() ? CancelCause::dropped : CancelCause::cut_short},
              {ErrorCode::unavailable, "the stage was closed meanwhile."});
     }
-    mail.to_flow(Left{goodbye, who, failure});
+    mail.to_flow(ClientLeft{goodbye, client, failure});
   }
 
-  void settle() {
+  void drain() {
     do {
-      while (take_next()) tracer_.sample(store.memory.stats());
-      flow_.revisit();
+      while (take_next()) tracer_.sample(data.memory.stats());
+      flow_.wake_waiters();
       if (!mail.empty()) continue;
       count_metadata();
-      store.settle();
+      data.resume_waiting();
     } while (!mail.empty());
     flow_.commit();
-    if (store.memory.has_shed_metadata()) give_memory_back();
-    tracer_.sample(store.memory.stats());
+    if (data.memory.has_shed_metadata()) give_memory_back();
+    tracer_.sample(data.memory.stats());
     if (!checks_invariants) return;
-    check_invariants_of(std::tie(store, index_));
+    check_invariants_of(std::tie(data, index_));
     // Until the stores have reported, the steps are as the journal has them, with nothing counted.
     if (!flow_.recovery.is_under_way()) flow_.check_invariants();
   }
 
   void handle(const From<wire::Goodbye>& request) {
-    leave(request.ticket, request.who, request.body.failure);
+    leave(request.key, request.client, request.body.failure);
   }
 
-  void handle(const From<wire::Drop>& request) {
-    if (open_.erase(request.ticket) > 0) mail.post(Cancel{request.ticket});
+  void handle(const From<wire::EndRequest>& request) {
+    if (open_.erase(request.key) > 0) mail.post(Cancel{request.key});
   }
 
   void handle(Answer& answer) {
-    const auto open = open_.find(answer.ticket);
+    const auto open = open_.find(answer.key);
     if (open == open_.end()) return;
     if (!std::holds_alternative<wire::Placed>(answer.reply)) open_.erase(open);
     if (auto* welcome = std::get_if<wire::Welcome>(&answer.reply)) {
       *welcome = {config.plugins,          config.group.self,    config.silence_seconds,
                   config.patience_seconds, welcome->takes_loans, welcome->has_window};
     }
-    mail.host.reply(answer.ticket, answer.reply);
+    mail.runtime.reply(answer.key, answer.reply);
   }
 
   void handle(const Fail& fail) {
     const bool is_late = fail.failure.code == ErrorCode::timeout;
-    cancel({fail.ticket, is_late ? Cause::dropped : Cause::refused}, fail.failure);
+    cancel({fail.key, is_late ? CancelCause::dropped : CancelCause::refused}, fail.failure);
   }
 
-  void handle(Referral& referral) {
+  void handle(FlowRequest& forwarded) {
     const auto refer = [&]<class Body>(Body& body) {
       if constexpr (is_for_flow<From<Body>>) {
-        const From<Body> message{referral.ticket, referral.who, std::move(body)};
+        const From<Body> message{forwarded.key, forwarded.client, std::move(body)};
         offer(flow_parts(), message);
       }
     };
-    std::visit(refer, referral.request);
+    std::visit(refer, forwarded.request);
   }
 
-  void handle(const Hail& hail) { mail.to_flow(Echo{hail.ticket}); }
+  void handle(const Barrier& barrier) { mail.to_flow(BarrierAck{barrier.key}); }
 
-  void handle(const Poll& poll) {
-    store.memory.unseal();
+  void handle(const StatsRequest& poll) {
+    data.memory.unseal();
     count_metadata();
     mail.to_flow(
-        Figures{poll.ticket, config.group.self, store.memory.stats(), tracer_.report(poll.run)});
+        StatsReply{poll.key, config.group.self, data.memory.stats(), tracer_.report(poll.run)});
   }
 
-  void handle(const SetAlarm& order) { mail.host.set_alarm({order.variable}); }
+  void handle(const SetAlarm& message) { mail.runtime.set_alarm({message.variable}); }
 
   const Config config;
   Mailbox mail;
-  Store store{config, mail};
+  DataPlane data{config, mail};
 
  private:
-  FlowParts flow_parts() { return parts_of(flow_, keeper_); }
+  FlowParts flow_parts() { return parts_of(flow_, backups_); }
 
-  std::tuple<Index&, Seeker&, Pollster&, Parts&> other_parts() {
-    return {index_, seeker_, pollster_, *this};
+  std::tuple<Index&, IndexQuery&, StatsCollector&, Parts&> other_parts() {
+    return {index_, index_query_, stats_collector_, *this};
   }
 
   /// Is only compiled.
   void check_dispatch() {
     using std::type_identity;
-    using Local = decltype(std::tuple_cat(std::tie(tracer_), store.parts(), other_parts()));
+    using Local = decltype(std::tuple_cat(std::tie(tracer_), data.parts(), other_parts()));
     using All = decltype(std::tuple_cat(std::declval<Local>(), flow_parts()));
     static_assert(check_handlers(type_identity<Local>(), all_messages<From>));
     static_assert(check_handlers(type_identity<std::tuple<Tracer&>>(), all_messages<From>));
-    static_assert(check_handlers(type_identity<FlowParts>(), all_messages<Referred>));
+    static_assert(check_handlers(type_identity<FlowParts>(), all_messages<ForwardedToFlow>));
     static_assert(check_messages(type_identity<All>(), all_messages<Dispatched>));
   }
 
-  void count_metadata() { store.count_metadata(flow_.metadata_bytes() + index_.metadata_bytes()); }
+  void count_metadata() { data.count_metadata(flow_.metadata_bytes() + index_.metadata_bytes()); }
 
   void give_memory_back() {
-    store.inventory.shrink();
+    data.journal.shrink();
     if (journal_) journal_->shrink();
     mail.drop_spares();
     ::malloc_trim(0);
@@ -195,35 +199,35 @@ class Node::Parts {
 
   /// Returns false if no message can be handled.
   bool take_next() {
-    const bool is_calm = !flow_.recovery.is_under_way() && !keeper_.is_last();
-    const bool is_old = is_calm && !put_off_.empty();
+    const bool is_running = !flow_.recovery.is_under_way() && !backups_.is_last();
+    const bool is_old = is_running && !deferred_.empty();
     if (!is_old && mail.empty()) return false;
-    const auto handle_or_put_off = [&]<class Body>(Body& message) {
-      if (is_calm || !awaits_calm<Body>) dispatch(message);
-      return is_calm || !awaits_calm<Body>;
+    const auto handle_or_defer = [&]<class Body>(Body& message) {
+      if (is_running || !is_deferred_when_paused<Body>) dispatch(message);
+      return is_running || !is_deferred_when_paused<Body>;
     };
-    Message& next = is_old ? put_off_.front() : mail.front();
-    if (!std::visit(handle_or_put_off, next)) put_off_.push_back(std::move(next));
-    is_old ? put_off_.pop_front() : mail.pop();
+    Message& next = is_old ? deferred_.front() : mail.front();
+    if (!std::visit(handle_or_defer, next)) deferred_.push_back(std::move(next));
+    is_old ? deferred_.pop_front() : mail.pop();
     return true;
   }
 
-  void cancel(Cancel order, const wire::Failure& failure) {
-    order.was_open = open_.erase(order.ticket) > 0;
-    if (order.was_open) mail.host.reply(order.ticket, failure);
-    dispatch(order);
+  void cancel(Cancel message, const wire::Failure& failure) {
+    message.was_open = open_.erase(message.key) > 0;
+    if (message.was_open) mail.runtime.reply(message.key, failure);
+    dispatch(message);
   }
 
   template <class Message>
   void dispatch(Message& message) {
     const auto offer_to_all = [&] {
       offer(std::tie(tracer_), message);  // Before the store takes a request's contents.
-      offer(store.parts(), message);
+      offer(data.parts(), message);
       offer(other_parts(), message);
       if constexpr (!wire::is_a<Message, From>) offer(flow_parts(), message);
     };
-    if constexpr (requires { message.ticket; }) {
-      mail.attempt(message.ticket, offer_to_all);
+    if constexpr (requires { message.key; }) {
+      mail.attempt(message.key, offer_to_all);
     } else {
       offer_to_all();
     }
@@ -231,60 +235,61 @@ class Node::Parts {
 
   Tracers tracer_{config};
   Index index_{mail};
-  Seeker seeker_{mail};
-  Pollster pollster_{mail};
+  IndexQuery index_query_{mail};
+  StatsCollector stats_collector_{mail};
   std::unique_ptr<Journal> journal_ = open_journal(config);
-  Flow flow_{config, mail, journal_.get(), store.attrs};
-  Keeper keeper_{config, mail, store.workers, flow_};
-  std::list<Message> put_off_;
+  FlowControl flow_{config, mail, journal_.get(), data.attrs};
+  BackupCoordinator backups_{config, mail, data.workers, flow_};
+  std::list<Message> deferred_;
   std::set<SessionId> present_;  ///< Greeted, and not yet left.
-  TicketSet open_;               ///< Requests that lack their last answer.
+  RequestSet open_;              ///< Requests that lack their last answer.
 };
 
-Node::Node(Config config, Host& host) : parts_(std::make_unique<Parts>(std::move(config), host)) {}
+Node::Node(Config config, Runtime& runtime)
+    : parts_(std::make_unique<Parts>(std::move(config), runtime)) {}
 Node::~Node() = default;
 
-void Node::receive(Ticket ticket, const Who& who, wire::Request request) {
-  std::visit([&](auto& body) { parts_->receive(ticket, who, body); }, request);
-  settle();
+void Node::receive(RequestKey key, const ClientId& client, wire::Request request) {
+  std::visit([&](auto& body) { parts_->receive(key, client, body); }, request);
+  drain();
 }
 
-void Node::disconnect(SessionId session, const Who& who) {
-  parts_->leave({session, 0}, who, "died before closing its stage");
+void Node::disconnect(SessionId session, const ClientId& client) {
+  parts_->leave({session, 0}, client, "died before closing its stage");
   parts_->mail.post(Disconnected{session});
-  settle();
+  drain();
 }
 
-void Node::share_leases(SessionId from, SessionId to) { parts_->store.leases.share(from, to); }
+void Node::share_leases(SessionId from, SessionId to) { parts_->data.leases.share(from, to); }
 
 void Node::receive(std::string_view message) { parts_->mail.receive(message); }
 
-void Node::settle() { parts_->settle(); }
+void Node::drain() { parts_->drain(); }
 
 void Node::transferred(std::uint64_t id) {
-  parts_->store.freight.transferred(id);
-  settle();
+  parts_->data.transfer.transferred(id);
+  drain();
 }
 
 void Node::alarm(const Alarm& alarm) {
   parts_->mail.post(alarm);
-  settle();
+  drain();
 }
 
 void Node::file_moved(const FileMoved& notice) {
   parts_->mail.to_flow(notice);
-  settle();
+  drain();
 }
 
-int Node::workers_fd() const { return parts_->store.workers.fd(); }
+int Node::workers_fd() const { return parts_->data.workers.fd(); }
 
 void Node::collect() {
-  parts_->store.workers.collect();
-  settle();
+  parts_->data.workers.collect();
+  drain();
 }
 
 const pool::Segment& Node::segment(wire::SegmentId id) const {
-  return parts_->store.memory.segment(id);
+  return parts_->data.memory.segment(id);
 }
 
 }  // namespace hetstage::server

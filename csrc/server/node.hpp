@@ -13,20 +13,20 @@ namespace hetstage::server {
 /// messages to each other, until all is quiet. For one thread.
 class Node {
  public:
-  Node(Config config, Host& host);
+  Node(Config config, Runtime& runtime);
   ~Node();
 
   /// A client's request. Its session's first must be Hello. Throws Error if it reuses an open id.
-  void receive(Ticket ticket, const Who& who, wire::Request request);
+  void receive(RequestKey key, const ClientId& client, wire::Request request);
   /// A session's socket has closed.
-  void disconnect(SessionId session, const Who& who);
+  void disconnect(SessionId session, const ClientId& client);
   /// Gives a new session, which never speaks, the lasting leases that another has now.
   void share_leases(SessionId from, SessionId to);
 
   /// Queues what another server has forwarded. Throws Error if that is no message.
   void receive(std::string_view message);
   /// Handles all that is queued. The other methods do so themselves.
-  void settle();
+  void drain();
 
   void transferred(std::uint64_t id);
   void alarm(const Alarm& alarm);

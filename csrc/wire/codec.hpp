@@ -15,9 +15,9 @@
 #include <variant>
 #include <vector>
 
+#include "base/error.hpp"
 #include "geometry/order.hpp"
 #include "geometry/selection.hpp"
-#include "base/error.hpp"
 
 /// Lists the members of a struct, for the codec and for conversion to and from Python.
 #define HETSTAGE_FIELDS(...)                                    \
@@ -48,7 +48,7 @@ auto members(T& value) {
     return std::tie(value.lo, value.hi);
   } else if constexpr (std::is_same_v<Plain, Layout>) {
     return std::tie(value.fortran, value.axes);
-  } else if constexpr (std::is_same_v<Plain, Lattice>) {
+  } else if constexpr (std::is_same_v<Plain, Hyperslab>) {
     return std::tie(value.first, value.step, value.count, value.at);
   } else if constexpr (std::is_same_v<Plain, IndexItem>) {
     return std::tie(value.kind, value.start, value.stop, value.step);

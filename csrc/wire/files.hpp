@@ -43,13 +43,13 @@ struct StepName {
 using WriteId = std::uint64_t;
 
 /// What is at a path.
-struct FileMark {
+struct PathState {
   enum class Kind : std::uint8_t { nothing, placeholder, ordinary };
 
   Kind kind = Kind::nothing;
   WriteId id = 0;  ///< An ordinary file has another after each change.
   HETSTAGE_FIELDS(kind, id)
-  bool operator==(const FileMark&) const = default;
+  bool operator==(const PathState&) const = default;
 
   bool is_nothing() const { return kind == Kind::nothing; }
   bool is_placeholder() const { return kind == Kind::placeholder; }
@@ -95,8 +95,8 @@ struct FileChanges {
   HETSTAGE_FIELDS(serial, retired, renamed, log, datasets)
 };
 
-/// FileGrant. On a session from outside that lasts as long as its process does.
-struct FileOrder {
+/// FileReply. On a session from outside that lasts as long as its process does.
+struct FileCall {
   enum class Verb : std::uint8_t {
     open,     ///< Waits for the version that is this rank's to read.
     follow,   ///< Likewise for the target of a link, which may be any file.
@@ -118,7 +118,7 @@ struct FileOrder {
   int rank = 0;
   std::string path;   ///< Absolute.
   std::string alias;  ///< From the folder in which the program started, if it is below that.
-  FileMark found;     ///< At the path.
+  PathState found;    ///< At the path.
   FileSite site;
   std::string program;          ///< What to call a writer that is no task's.
   bool exclusive = false;       ///< Only a name that does not exist is to be created.
@@ -132,7 +132,7 @@ struct FileOrder {
                   patient, write, parts, changes)
 };
 
-struct FileGrant {
+struct FileReply {
   WriteId write = 0;  ///< With none, and no `variables`, the path is to be treated as any other.
   StepName version{.step = -1};  ///< Its name in staging, and the step that its writer puts.
   StepName before{.step = -1};   ///< The version that is changed.

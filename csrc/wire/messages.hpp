@@ -4,7 +4,7 @@
 //
 // Every message carries a request id, which the client chooses, counting up from 1. A reply has the
 // id of its request; what the server says of its own accord has id 0. A reply that names places
-// leases them under that id, until the client sends Drop or its socket closes.
+// leases them under that id, until the client sends EndRequest or its socket closes.
 
 #include "wire/files.hpp"
 
@@ -50,7 +50,7 @@ struct ElementType {
 };
 
 /// What a wait for this request says about the process that sent it.
-struct Patience {
+struct WaitMode {
   bool blocking = true;  ///< The calling thread waits for the answer.
   bool alone = false;    ///< The process does nothing else meanwhile.
   bool timed = false;    ///< It gives up by itself.
@@ -115,10 +115,10 @@ struct Put {
   std::optional<std::string> data;
   bool reserve = false;  ///< The program fills the place at its leisure, and keeps it leased.
   RequestId loan = 0;    ///< If not 0, the data stays with the client, under this Lend.
-  Patience patience;
+  WaitMode wait_mode;
   TransactionId transaction = 0;  ///< If not 0, readers do not see it before that one's EndStep.
   bool resent = false;            ///< A service that has crashed may have taken it already.
-  HETSTAGE_FIELDS(header, box, order, attrs, data, reserve, loan, patience, transaction, resent)
+  HETSTAGE_FIELDS(header, box, order, attrs, data, reserve, loan, wait_mode, transaction, resent)
 
   /// None if its extents or its type's size make no sense.
   std::optional<std::int64_t> size_bytes() const {
@@ -137,7 +137,7 @@ struct Lend {};
 struct Reclaim {};
 
 /// Bytes: the elements of a leased array, in C order. For a client that cannot map segments.
-struct Read {
+struct ReadLease {
   RequestId lease = 0;
   Place place;
   Dims strides;
@@ -147,7 +147,7 @@ struct Read {
 };
 
 /// Done. Likewise.
-struct Write {
+struct WriteLease {
   RequestId lease = 0;
   Place place;
   std::string data;
@@ -182,21 +182,21 @@ struct Get {
   Selection selection;
   Form form;
   bool view = false;  ///< The lease may be kept for long.
-  Patience patience;
-  HETSTAGE_FIELDS(name, step, selection, form, view, patience)
+  WaitMode wait_mode;
+  HETSTAGE_FIELDS(name, step, selection, form, view, wait_mode)
 };
 
 /// Offer: the next step after `after` that is complete in all `names`; none when there is no more.
-struct Next {
+struct NextStep {
   std::vector<std::string> names;
   Step after = -1;
   bool latest = false;
-  Patience patience;
-  HETSTAGE_FIELDS(names, after, latest, patience)
+  WaitMode wait_mode;
+  HETSTAGE_FIELDS(names, after, latest, wait_mode)
 };
 
 /// Offer: the newest step that is complete in all `names`, if any.
-struct Latest {
+struct LatestStep {
   std::vector<std::string> names;
   HETSTAGE_FIELDS(names)
 };
@@ -205,8 +205,8 @@ struct Latest {
 struct Describe {
   std::string name;
   Step step = 0;
-  Patience patience;
-  HETSTAGE_FIELDS(name, step, patience)
+  WaitMode wait_mode;
+  HETSTAGE_FIELDS(name, step, wait_mode)
 };
 
 /// Done.
@@ -230,7 +230,7 @@ struct Delete {
 };
 
 /// Done. The step is not freed, unless it is deleted, until this is undone or the session leaves.
-struct Keep {
+struct PinStep {
   std::string name;
   Step step = 0;
   bool on = true;
@@ -241,7 +241,7 @@ struct Keep {
 struct List {};
 
 /// Status.
-struct Inspect {
+struct GetStatus {
   bool stats_only = false;
   bool details = false;                 ///< What takes a look at every step.
   std::optional<std::string> steps_of;  ///< Only this variable, with its details.
@@ -249,12 +249,12 @@ struct Inspect {
 };
 
 /// The time of the request with this id is up: the server answers that one now.
-struct Expire {};
+struct ExpireRequest {};
 
 /// No reply. Has the id of an asynchronous Put, for which the program now waits in this way.
-struct Await {
-  Patience patience;
-  HETSTAGE_FIELDS(patience)
+struct AwaitPut {
+  WaitMode wait_mode;
+  HETSTAGE_FIELDS(wait_mode)
 };
 
 /// No reply. Comes with a socket, whose other end a forked child has. What is leased for views and
@@ -262,7 +262,7 @@ struct Await {
 struct Fork {};
 
 /// No reply. The client is done with the request of this id, whatever state that is in.
-struct Drop {};
+struct EndRequest {};
 
 /// Done. The client leaves; its leases last until the socket closes.
 struct Goodbye {
@@ -306,7 +306,7 @@ struct RankEnded {
 };
 
 /// Done. Deletes all that a run has left on a persistent service.
-struct Forget {
+struct ForgetRun {
   std::string run;
   HETSTAGE_FIELDS(run)
 };
@@ -320,10 +320,11 @@ struct Save {
   HETSTAGE_FIELDS(folder, marker, salvage)
 };
 
-using Request = std::variant<Hello, Put, Commit, Get, Next, Latest, Describe, Release, Finish,
-                             Delete, List, Inspect, Expire, Drop, Goodbye, Declare, TaskStarted,
-                             RankEnded, Lend, Reclaim, Read, Write, Ping, Keep, TaskPaused, Forget,
-                             Save, FileOrder, WatchFiles, EndStep, Await, Fork, ReviewFiles>;
+using Request =
+    std::variant<Hello, Put, Commit, Get, NextStep, LatestStep, Describe, Release, Finish, Delete,
+                 List, GetStatus, ExpireRequest, EndRequest, Goodbye, Declare, TaskStarted,
+                 RankEnded, Lend, Reclaim, ReadLease, WriteLease, Ping, PinStep, TaskPaused,
+                 ForgetRun, Save, FileCall, WatchFiles, EndStep, AwaitPut, Fork, ReviewFiles>;
 
 // Replies.
 
@@ -368,7 +369,7 @@ struct Placed {
 };
 
 /// A strided array in a segment.
-struct Plane {
+struct StridedArray {
   Place place;
   Dims strides;
   HETSTAGE_FIELDS(place, strides)
@@ -379,22 +380,22 @@ struct Piece {
   Dims at;
   Dims shape;
   bool split = false;  ///< A plane for each field asked for; otherwise one of whole elements.
-  std::vector<Plane> planes;
+  std::vector<StridedArray> planes;
   HETSTAGE_FIELDS(at, shape, split, planes)
 };
 
-struct Delivery {
+struct GetReply {
   ElementType type;
   Dims shape;
   std::vector<Piece> pieces;
   std::optional<std::string> data;  ///< Instead of pieces: whole elements in C order; no lease.
   bool plugin_applied = false;      ///< Otherwise that is left to the reader, which needs these:
-  Lattice selected;
+  Hyperslab selected;
   Dims array_shape;
   HETSTAGE_FIELDS(type, shape, pieces, data, plugin_applied, selected, array_shape)
 };
 
-struct Offer {
+struct StepOffer {
   std::optional<Step> step;
   /// The step that this rank will be offered next, if that is certain, and it is small and closed.
   std::optional<Step> following;
@@ -428,7 +429,7 @@ struct Saved {
   HETSTAGE_FIELDS(blocks, bytes, new_bytes)
 };
 
-using Reply = std::variant<Failure, Done, Welcome, NewSegment, Placed, Delivery, Offer, Description,
-                           Names, Status, Bytes, Saved, FileGrant, FileNews>;
+using Reply = std::variant<Failure, Done, Welcome, NewSegment, Placed, GetReply, StepOffer,
+                           Description, Names, Status, Bytes, Saved, FileReply, FileNews>;
 
 }  // namespace hetstage::wire

@@ -57,14 +57,16 @@ inline Descriptor open_to_look(const std::string& path) {
   return Descriptor(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY));
 }
 
-inline FileMark mark_of(int fd) {
+inline PathState path_state_of(int fd) {
   struct stat status;
   if (fd < 0 || ::fstat(fd, &status) != 0) return {};
-  if (const auto found = read_placeholder(fd)) return {FileMark::Kind::placeholder, found->write};
-  return {FileMark::Kind::ordinary,
+  if (const auto found = read_placeholder(fd)) return {PathState::Kind::placeholder, found->write};
+  return {PathState::Kind::ordinary,
           id_from(status.st_ino, status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec)};
 }
 
-inline FileMark mark_at(const std::string& path) { return mark_of(open_to_look(path).get()); }
+inline PathState path_state_at(const std::string& path) {
+  return path_state_of(open_to_look(path).get());
+}
 
 }  // namespace hetstage::wire

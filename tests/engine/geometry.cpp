@@ -2,8 +2,8 @@
 
 #include <map>
 
-#include "geometry/decompose.hpp"
 #include "geometry/box_overlay.hpp"
+#include "geometry/decompose.hpp"
 #include "random.hpp"
 
 namespace hetstage {
@@ -32,13 +32,13 @@ bool inside(const Point& point, const Box& box) {
 }
 
 /// Each element's position in the array, with its position in the result.
-std::map<Point, Point> elements(const Lattice& lattice) {
+std::map<Point, Point> elements(const Hyperslab& hyperslab) {
   std::map<Point, Point> all;
-  for (Point at : points(Box::whole(lattice.count))) {
+  for (Point at : points(Box::whole(hyperslab.count))) {
     Point from = at;
     for (std::size_t axis = 0; axis < at.size(); ++axis) {
-      from[axis] = lattice.first[axis] + at[axis] * lattice.step[axis];
-      at[axis] += lattice.at[axis];
+      from[axis] = hyperslab.first[axis] + at[axis] * hyperslab.step[axis];
+      at[axis] += hyperslab.at[axis];
     }
     all[from] = at;
   }
@@ -94,7 +94,7 @@ TEST(Boxes, MergingLeavesDisjointHullsOfTheBoxesInThem) {
   for (int round = 0; round < 500; ++round) {
     const Dims shape = random.shape(1 + round % 3, 30);
     std::vector<Box> boxes;
-    while (boxes.size() < 7) boxes.push_back(random.lattice(shape).bounds());
+    while (boxes.size() < 7) boxes.push_back(random.hyperslab(shape).bounds());
     const auto merged = merge_intersecting(boxes);
     std::size_t taken = 0;
     for (const Box& box : merged) {
@@ -119,11 +119,11 @@ TEST(Lattices, ThePartWithinABoxKeepsItsPlacesInTheResult) {
   Random random;
   for (int round = 0; round < 3000; ++round) {
     const Dims shape = random.shape(round % 4, 12);
-    const Lattice lattice = random.lattice(shape);
+    const Hyperslab hyperslab = random.hyperslab(shape);
     const Box box = random.box(shape);
-    auto expected = elements(lattice);
+    auto expected = elements(hyperslab);
     std::erase_if(expected, [&](const auto& element) { return !inside(element.first, box); });
-    const auto part = lattice.within(box);
+    const auto part = hyperslab.within(box);
     ASSERT_EQ(part.has_value(), !expected.empty());
     ASSERT_TRUE(!part || elements(*part) == expected);
   }
@@ -133,11 +133,11 @@ TEST(Mosaics, ShowTheLastBoxAtEachPositionAndReportWhatItHides) {
   Random random;
   for (int round = 0; round < 60; ++round) {
     const Dims shape = random.shape(round % 4, 9);
-    Mosaic mosaic;
+    BoxOverlay overlay;
     std::map<Point, std::uint64_t> owners;
     for (std::uint64_t owner = 1; owner <= 40; ++owner) {
       const Box box = random.box(shape);
-      for (const auto& hidden : mosaic.lay({box, owner})) {
+      for (const auto& hidden : overlay.lay({box, owner})) {
         ASSERT_TRUE(box.contains(hidden.box));
         for (const Point& point : points(hidden.box)) {
           ASSERT_EQ(owners[point], hidden.owner);
@@ -149,7 +149,7 @@ TEST(Mosaics, ShowTheLastBoxAtEachPositionAndReportWhatItHides) {
       const Box window = random.box(shape);
       auto unseen = owners;
       std::erase_if(unseen, [&](const auto& entry) { return !inside(entry.first, window); });
-      mosaic.find(window, [&](const Mosaic::Tile& tile) {
+      overlay.find(window, [&](const BoxOverlay::Tile& tile) {
         ASSERT_TRUE(tile.box.intersects(window));
         for (const Point& point : points(intersection(tile.box, window))) {
           ASSERT_EQ(unseen[point], tile.owner);
@@ -165,22 +165,22 @@ TEST(Mosaics, CountWhatIsCoveredAndNameOnlyTrueHoles) {
   Random random;
   for (int round = 0; round < 2000; ++round) {
     const Dims shape = random.shape(round % 4, 9);
-    Mosaic mosaic;
+    BoxOverlay overlay;
     std::vector<Box> boxes;
-    while (std::ssize(boxes) < round % 13) mosaic.lay({boxes.emplace_back(random.box(shape))});
-    const Lattice lattice = random.lattice(shape);
-    const auto hole = mosaic.hole(lattice);
+    while (std::ssize(boxes) < round % 13) overlay.lay({boxes.emplace_back(random.box(shape))});
+    const Hyperslab hyperslab = random.hyperslab(shape);
+    const auto hole = overlay.hole(hyperslab);
     std::int64_t covered = 0;
     std::int64_t in_hole = 0;
-    for (const auto& element : elements(lattice)) {
+    for (const auto& element : elements(hyperslab)) {
       const auto holds = [&](const Box& box) { return inside(element.first, box); };
       const bool there = std::ranges::any_of(boxes, holds);
       ASSERT_FALSE(there && hole && holds(*hole));
       covered += there;
       in_hole += hole && holds(*hole);
     }
-    ASSERT_EQ(mosaic.covered(lattice), covered);
-    ASSERT_EQ(hole.has_value(), covered < lattice.volume());
+    ASSERT_EQ(overlay.covered(hyperslab), covered);
+    ASSERT_EQ(hole.has_value(), covered < hyperslab.volume());
     ASSERT_EQ(hole.has_value(), in_hole > 0);
   }
 }
@@ -217,11 +217,11 @@ TEST(Decomposition, PiecesAreEvenAndTileTheArray) {
     const Dims shape = random.shape(1 + round % 5, round % 2 ? 5 : 4000);
     const auto parts = random.between(1, 40);
     const Dims grid = process_grid(shape, parts);
-    Mosaic mosaic;
+    BoxOverlay overlay;
     std::int64_t volume = 0;
     for (std::int64_t index = 0; index < parts; ++index) {
       const Box piece = decompose(shape, parts, index);
-      ASSERT_TRUE(Box::whole(shape).contains(piece) && mosaic.lay({piece}).empty());
+      ASSERT_TRUE(Box::whole(shape).contains(piece) && overlay.lay({piece}).empty());
       for (std::size_t axis = 0; axis < shape.size(); ++axis) {
         ASSERT_LT(std::abs(piece.shape()[axis] * grid[axis] - shape[axis]), grid[axis]);
       }

@@ -6,13 +6,13 @@ namespace hetstage::server {
 namespace {
 
 struct Habits : testing::Test {
-  using Result = Patterns::Result;
+  using Result = AccessPatterns::Result;
   using Boxes = std::vector<Box>;
 
   const Box whole{{0, 0}, {100, 100}};
   const Box corner{{0, 0}, {10, 10}};
-  const Recipe transposed{{{1, 0}}};
-  Patterns patterns;
+  const Transform transposed{{{1, 0}}};
+  AccessPatterns patterns;
   StepId step = 1;
 
   void ask(const std::string& task, const Box& box, Result result = Result::miss) {
@@ -60,7 +60,7 @@ TEST_F(Habits, RecipesAndVariablesAreKeptApart) {
   ASSERT_EQ(jobs.size(), 2u);
   for (const auto& job : jobs) {
     EXPECT_EQ(job.box,
-              job.recipe.arrangement.order == transposed.arrangement.order ? corner : whole);
+              job.transform.arrangement.order == transposed.arrangement.order ? corner : whole);
   }
 }
 
@@ -73,7 +73,7 @@ TEST_F(Habits, ABlockGetsOnlyItsOwnPart) {
 
 TEST_F(Habits, ABoxExpiresUnlessItIsAskedForAgain) {
   ask("ana", whole);
-  for (int idle = 0; idle < Patterns::lifetime_steps; ++idle) {
+  for (int idle = 0; idle < AccessPatterns::lifetime_steps; ++idle) {
     ask("ana", corner);
     next_step();
     EXPECT_EQ(planned(whole), Boxes{whole});
@@ -94,7 +94,7 @@ TEST_F(Habits, LatenessIsForgivenOnceAndThenEarnsLongerRestsUpToALimit) {
   EXPECT_EQ(rests[0], 0);
   EXPECT_GT(rests[2], rests[1]);
   EXPECT_TRUE(std::ranges::is_sorted(rests));
-  EXPECT_NEAR(rests.back(), Patterns::max_rest_steps, 1);
+  EXPECT_NEAR(rests.back(), AccessPatterns::max_rest_steps, 1);
 
   for (int hits = 0; hits < 12; ++hits) {
     ask("ana", corner, Result::hit);
@@ -120,8 +120,8 @@ TEST_F(Habits, OneTasksRestIsNotAnothers) {
 
 TEST_F(Habits, ARestlessReaderIsRememberedOnlyUpToABoundAndForAWhile) {
   for (std::int64_t x = 0; x < 5000; ++x) ask("ana", {{x, 0}, {x + 1, 1}});
-  EXPECT_EQ(planned({{0, 0}, {5000, 1}}).size(), Patterns::max_boxes);
-  for (int idle = 0; idle <= Patterns::lifetime_steps; ++idle) next_step();
+  EXPECT_EQ(planned({{0, 0}, {5000, 1}}).size(), AccessPatterns::max_boxes);
+  for (int idle = 0; idle <= AccessPatterns::lifetime_steps; ++idle) next_step();
   ask("viz", corner);
   EXPECT_EQ(planned(whole), Boxes{corner});
 }

@@ -36,18 +36,18 @@ class Random {
   }
 
   /// Within `shape`, and never empty.
-  Lattice lattice(const Dims& shape) {
-    Lattice lattice;
+  Hyperslab hyperslab(const Dims& shape) {
+    Hyperslab hyperslab;
     for (const auto extent : shape) {
       const auto first = between(0, extent - 1);
       const auto pace = between(1, 3);
       const bool forward = between(0, 2) > 0;
-      lattice.first.push_back(first);
-      lattice.step.push_back(forward ? pace : -pace);
-      lattice.count.push_back(between(1, 1 + (forward ? extent - 1 - first : first) / pace));
-      lattice.at.push_back(between(0, 5));
+      hyperslab.first.push_back(first);
+      hyperslab.step.push_back(forward ? pace : -pace);
+      hyperslab.count.push_back(between(1, 1 + (forward ? extent - 1 - first : first) / pace));
+      hyperslab.at.push_back(between(0, 5));
     }
-    return lattice;
+    return hyperslab;
   }
 
  private:

@@ -7,8 +7,8 @@
 namespace hetstage::server {
 namespace {
 
-struct NoHost final : Host {
-  void reply(Ticket, const wire::Reply&) override {}
+struct NoHost final : Runtime {
+  void reply(RequestKey, const wire::Reply&) override {}
   void forward(NodeId, std::string_view) override {}
   void transfer(const Transfer&) override {}
   void set_alarm(const Alarm&) override {}
@@ -24,14 +24,14 @@ void expect_reused_or_poisoned(const volatile std::uint64_t* stale, const std::u
 #endif
 }
 
-TEST(Recycling, EntryOfAMap) {
-  ByTicket<std::uint64_t> entries;
+TEST(RecyclingAllocator, EntryOfAMap) {
+  ByRequest<std::uint64_t> entries;
   const std::uint64_t* stale = &entries[{1, 1}];
   entries.clear();
   expect_reused_or_poisoned(stale, &entries[{1, 2}]);
 }
 
-TEST(Recycling, MessageThatHasBeenHandled) {
+TEST(RecyclingAllocator, MessageThatHasBeenHandled) {
   NoHost host;
   Mailbox mail({}, host);
   mail.post(FreeStep{1});

@@ -53,7 +53,8 @@ TEST(Digest, PartsAddUpAndEveryBitCounts) {
     for (auto& byte : bytes) byte = std::byte(random.between(0, 1));
     const Dims strides = dense_strides(shape, c_order(shape.size()), type.size_bytes);
     const auto digest_of = [&](const Box& box) {
-      return digest_elements({bytes.data() + dot(box.lo, strides), strides}, lattice_of(box), type);
+      return digest_elements({bytes.data() + dot(box.lo, strides), strides}, hyperslab_of(box),
+                             type);
     };
     const Box whole = Box::whole(shape);
     const Box part = random.box(shape);

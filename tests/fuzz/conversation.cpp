@@ -6,7 +6,7 @@ namespace {
 using namespace wire;
 
 enum : unsigned { launcher, left, right, reader, outsider, connector };
-using Verb = FileOrder::Verb;
+using Verb = FileCall::Verb;
 
 const ElementType number{"<i2", 2};
 const ElementType record{"{}", 4, {{"x", 0, 2}, {"y", 2, 2}}};
@@ -52,44 +52,44 @@ std::vector<Line> conversation(const std::string& run) {
       {left, 9, half(0, 0)},
       {right, 10, half(0, 1)},
       {left, 11, half(1, 0)},
-      {reader, 12, Next{{"u"}}},
+      {reader, 12, NextStep{{"u"}}},
       {reader, 13, Get{"u", 0, backwards, {.field = "y"}}},
       {outsider, 14, shapeless},
       {outsider, 15, large},
       {outsider, 15, Commit{}},
-      {outsider, 16, Keep{"w", 0}},
+      {outsider, 16, PinStep{"w", 0}},
       {outsider, 17, Finish{"v"}},
       {connector, 50, Hello{.run = run, .self = 3}},
       {connector, 51,
-       FileOrder{.verb = Verb::create, .task = "sim", .path = "/run/a.h5", .write = 7}},
+       FileCall{.verb = Verb::create, .task = "sim", .path = "/run/a.h5", .write = 7}},
       {connector, 52, Put{{"a.h5", 0, number, Dims{1}}, {{0}, {1}}, {0}, "", "ab"}},
       {connector, 53,
-       FileOrder{.verb = Verb::publish, .task = "sim", .write = 7, .parts = {{"a.h5"}}}},
-      {connector, 54, FileOrder{Verb::open, "ana", 0, "/run/a.h5"}},
+       FileCall{.verb = Verb::publish, .task = "sim", .write = 7, .parts = {{"a.h5"}}}},
+      {connector, 54, FileCall{Verb::open, "ana", 0, "/run/a.h5"}},
 
       {reader, 18, Get{"u", 0, wrapped, {.layout = {true}, .soa = true}}},
       {outsider, 19, Get{.name = "w", .form = {.layout = {true}}, .view = true}},
-      {outsider, 20, Read{19, {}, {2}, {4}, 2}},
-      {outsider, 19, Drop{}},
+      {outsider, 20, ReadLease{19, {}, {2}, {4}, 2}},
+      {outsider, 19, EndRequest{}},
       {outsider, 40, Lend{}},
       {outsider, 41, lent},
       {outsider, 40, Reclaim{}},
-      {outsider, 42, Write{40, {0, 32768}, "ab"}},
+      {outsider, 42, WriteLease{40, {0, 32768}, "ab"}},
       {outsider, 40, Commit{}},
       {launcher, 55, WatchFiles{}},
-      {connector, 56, FileOrder{.verb = Verb::close, .task = "ana", .write = 7}},
+      {connector, 56, FileCall{.verb = Verb::close, .task = "ana", .write = 7}},
       {reader, 21, Describe{"u", 2}},
-      {reader, 21, Expire{}},
+      {reader, 21, ExpireRequest{}},
       {reader, 22, Release{"u", 0}},
-      {outsider, 23, Latest{{"v"}}},
+      {outsider, 23, LatestStep{{"v"}}},
       {outsider, 24, List{}},
-      {launcher, 25, Inspect{.details = true}},
+      {launcher, 25, GetStatus{.details = true}},
       {outsider, 26, Delete{"w", 0}},
       {launcher, 27, TaskPaused{"ana", true}},
       {left, 28, Goodbye{}},
       {launcher, 29, RankEnded{"sim", 0}},
       {launcher, 30, RankEnded{"sim", 1, "was killed"}},
-      {launcher, 31, Forget{run}},
+      {launcher, 31, ForgetRun{run}},
   };
 }
 

@@ -7,7 +7,7 @@
 namespace hetstage::fuzz {
 namespace {
 
-void check_plane(const server::Node& node, const wire::Plane& plane, const Dims& shape) {
+void check_plane(const server::Node& node, const wire::StridedArray& plane, const Dims& shape) {
   require(plane.strides.size() == shape.size(), "a plane has a stride for each axis");
   std::int64_t first = plane.place.offset, last = first;
   for (std::size_t axis = 0; axis < shape.size(); ++axis) {
@@ -36,29 +36,29 @@ std::optional<wire::Reply> Rig::say(Line line, int patience_ms) {
     hang_up(line.client);
     return {};
   }
-  if (hello) clients_[line.client] = {++last_session_, server::who_is(*hello)};
-  const auto& [session, who] = clients_.at(line.client);
-  const server::Ticket ticket{session, line.id};
+  if (hello) clients_[line.client] = {++last_session_, server::client_id_of(*hello)};
+  const auto& [session, client] = clients_.at(line.client);
+  const server::RequestKey key{session, line.id};
   const bool needs_workers = std::holds_alternative<wire::Put>(line.request) ||
                              std::holds_alternative<wire::Get>(line.request) ||
                              std::holds_alternative<wire::Save>(line.request);
   replies_.clear();
   try {
-    node_.receive(ticket, who, std::move(line.request));
+    node_.receive(key, client, std::move(line.request));
   } catch (const Error&) {
     hang_up(line.client);
   }
   pollfd workers{node_.workers_fd(), POLLIN};
-  while (::poll(&workers, 1, needs_workers && !replies_.contains(ticket) ? patience_ms : 0) > 0) {
+  while (::poll(&workers, 1, needs_workers && !replies_.contains(key) ? patience_ms : 0) > 0) {
     node_.collect();
   }
-  const auto reply = replies_.extract(ticket);
+  const auto reply = replies_.extract(key);
   return reply ? std::optional(reply.mapped()) : std::nullopt;
 }
 
 void Rig::hang_up(unsigned client) {
   if (const auto gone = clients_.extract(client)) {
-    node_.disconnect(gone.mapped().session, gone.mapped().who);
+    node_.disconnect(gone.mapped().session, gone.mapped().client);
   }
 }
 
@@ -72,7 +72,7 @@ void Rig::look_around() {
   constexpr unsigned newcomer = 1000;
   wire::RequestId id = 0;
   say({newcomer, ++id, wire::Hello{.self = newcomer}});
-  const auto reply = say({newcomer, ++id, wire::Inspect{.details = true}});
+  const auto reply = say({newcomer, ++id, wire::GetStatus{.details = true}});
   const auto* status = reply ? std::get_if<wire::Status>(&*reply) : nullptr;
   if (!status) return;
   for (const auto& variable : status->variables) {
@@ -84,9 +84,9 @@ void Rig::look_around() {
   hang_up(newcomer);
 }
 
-void Rig::reply(server::Ticket ticket, const wire::Reply& reply) {
-  replies_[ticket] = reply;
-  if (const auto* delivery = std::get_if<wire::Delivery>(&reply)) {
+void Rig::reply(server::RequestKey key, const wire::Reply& reply) {
+  replies_[key] = reply;
+  if (const auto* delivery = std::get_if<wire::GetReply>(&reply)) {
     for (const auto& piece : delivery->pieces) {
       for (const auto& plane : piece.planes) check_plane(node_, plane, piece.shape);
     }

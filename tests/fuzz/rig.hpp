@@ -31,7 +31,7 @@ server::Config private_config();
 server::Config persistent_config();
 
 /// One real server, with calls in place of its sockets.
-class Rig final : server::Host {
+class Rig final : server::Runtime {
  public:
   explicit Rig(server::Config config) : node_(std::move(config), *this) {}
 
@@ -46,10 +46,10 @@ class Rig final : server::Host {
  private:
   struct Client {
     server::SessionId session = 0;
-    server::Who who;
+    server::ClientId client;
   };
 
-  void reply(server::Ticket ticket, const wire::Reply& reply) override;
+  void reply(server::RequestKey key, const wire::Reply& reply) override;
   void forward(server::NodeId, std::string_view) override { require(false, "there is one server"); }
   void transfer(const server::Transfer&) override { require(false, "there is one server"); }
   void set_alarm(const server::Alarm& alarm) override { alarms_.push_back(alarm); }
@@ -57,7 +57,7 @@ class Rig final : server::Host {
 
   std::map<unsigned, Client> clients_;
   server::SessionId last_session_ = 0;
-  std::map<server::Ticket, wire::Reply> replies_;
+  std::map<server::RequestKey, wire::Reply> replies_;
   std::vector<server::Alarm> alarms_;
   server::Node node_;
 };

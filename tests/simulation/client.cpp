@@ -18,14 +18,14 @@ Value value_in(std::string_view element) {
 }
 
 /// Those that no piece has are 0, which no put has.
-std::vector<Value> values_of(const wire::Delivery& delivery, const Segments& segments) {
+std::vector<Value> values_of(const wire::GetReply& delivery, const Segments& segments) {
   const auto size = delivery.type.size_bytes;
   std::vector<Value> values(product(delivery.shape));
   for (std::size_t index = 0; delivery.data && index < values.size(); ++index)
     values[index] = value_in(std::string_view(*delivery.data).substr(index * size, size));
   std::string element(size, '\0');
   for (const wire::Piece& piece : delivery.pieces) {
-    const wire::Plane& plane = piece.planes.at(0);
+    const wire::StridedArray& plane = piece.planes.at(0);
     for_each_position(Box::whole(piece.shape), [&](std::int64_t row, std::int64_t column) {
       const auto offset = plane.place.offset + dot({row, column}, plane.strides);
       checked(::pread(segments.at(plane.place.segment)->get(), element.data(), size, offset),
@@ -44,7 +44,7 @@ void Client::open(std::function<void()> done) {
 }
 
 void Client::connect() {
-  connection_ = cluster_.connect(gateway_, server::who_is(hello_));
+  connection_ = cluster_.connect(gateway_, server::client_id_of(hello_));
   if (!connection_) return after(cluster_.delay() + 100, [this] { connect(); });
   connection_->on_loss = [this] { lose(); };
   connection_->on_reply = [this](wire::RequestId id, const wire::Reply& reply) {
@@ -109,12 +109,12 @@ void Client::put(wire::Put put, std::string data, Put::Way way, Timeout timeout,
 }
 
 void Client::await_put() {
-  const wire::Patience patience{.alone = true};
+  const wire::WaitMode wait_mode{.alone = true};
   for (Pending& pending : pending_) {
     auto* put = std::get_if<wire::Put>(&pending.request);
     if (!put || (pending.id != 0 && pending.id == answered_)) continue;
-    if (!std::exchange(put->patience, patience).alone && pending.id != 0)
-      send(pending.id, wire::Await{patience});
+    if (!std::exchange(put->wait_mode, wait_mode).alone && pending.id != 0)
+      send(pending.id, wire::AwaitPut{wait_mode});
     return;
   }
 }
@@ -126,7 +126,7 @@ void Client::lend(wire::Put put, std::string data, Timeout timeout, Done done) {
   const auto end = [=, this](const Result& result) {
     const bool is_over = std::holds_alternative<wire::Failure>(result.reply) || find(id)->is_placed;
     if (is_over && pending_.remove_if([&](const Pending& other) { return other.id == loan; }))
-      send(loan, wire::Drop{});
+      send(loan, wire::EndRequest{});
     done(result);
   };
   enter({std::move(put), timeout, end, std::move(data)});
@@ -134,15 +134,15 @@ void Client::lend(wire::Put put, std::string data, Timeout timeout, Done done) {
 
 void Client::get(wire::Get get, Timeout timeout, Done done, Read read) {
   const auto take = [=, this, is_view = get.view](const Result& result) {
-    const auto* delivery = std::get_if<wire::Delivery>(&result.reply);
+    const auto* delivery = std::get_if<wire::GetReply>(&result.reply);
     if (delivery && delivery->data) read(values_of(*delivery, {}));
     if (!delivery || delivery->data) return done(result);
     // The elements are read at the lease's last moment, which shows if its space has been reused.
     ++leases_;
     after(is_view ? leisure() : cluster_.delay(),
           [=, this, id = answered_, lessor = connection_, segments = connection_->segments] {
-            read(values_of(std::get<wire::Delivery>(result.reply), segments));
-            if (lessor == connection_) send(id, wire::Drop{});
+            read(values_of(std::get<wire::GetReply>(result.reply), segments));
+            if (lessor == connection_) send(id, wire::EndRequest{});
             --leases_;
             is_view ? leave_if_free() : done(result);
           });
@@ -164,7 +164,7 @@ void Client::send(Pending& pending) {
   send(pending.id = ++last_id_, pending.request);
   if (!pending.timeout) return;
   after(*pending.timeout, [this, id = pending.id] {
-    if (const Pending* late = find(id); late && !late->is_placed) send(id, wire::Expire{});
+    if (const Pending* late = find(id); late && !late->is_placed) send(id, wire::ExpireRequest{});
   });
 }
 
@@ -184,7 +184,7 @@ void Client::hear(wire::RequestId id, const wire::Reply& reply) {
   // The server ends the lease of a plain put that succeeds. A get's lasts until it has been read.
   const auto* put = std::get_if<wire::Put>(&pending->request);
   const bool ends_itself = put && !put->reserve && std::holds_alternative<wire::Done>(reply);
-  if (pending->is_placed && !ends_itself) send(id, wire::Drop{});
+  if (pending->is_placed && !ends_itself) send(id, wire::EndRequest{});
   answered_ = id;
   pending->done({reply, pending->resent});
   pending_.remove_if([&](const Pending& other) { return &other == pending; });

@@ -13,7 +13,7 @@ namespace hetstage::simulation {
 extern "C" int __wrap_posix_fallocate(int, off_t, off_t) { return 0; }
 extern "C" int __wrap_madvise(void*, std::size_t, int) { return 0; }
 
-struct Cluster::Server final : server::Host {
+struct Cluster::Server final : server::Runtime {
   struct Link {
     std::deque<std::pair<Time, std::string>> messages;
     Time last = 0;
@@ -21,18 +21,18 @@ struct Cluster::Server final : server::Host {
 
   Server(Cluster& cluster, NodeId id) : cluster(cluster), world(cluster.world_), id(id) {}
 
-  void reply(server::Ticket ticket, const wire::Reply& reply) override {
-    const auto found = sessions.find(ticket.session);
+  void reply(server::RequestKey key, const wire::Reply& reply) override {
+    const auto found = sessions.find(key.session);
     if (found == sessions.end()) return;
     Connection& connection = *found->second;
     if (const auto* placed = std::get_if<wire::Placed>(&reply))
       introduce(connection, placed->place);
-    if (const auto* delivery = std::get_if<wire::Delivery>(&reply)) {
+    if (const auto* delivery = std::get_if<wire::GetReply>(&reply)) {
       for (const auto& piece : delivery->pieces) introduce(connection, piece.planes.at(0).place);
     }
-    if (world.prints) world.note("    server ", id, " answers ", name(ticket), " ", show(reply));
-    world.at(cluster.arrival(connection.last_reply), [&connection, ticket, reply] {
-      if (connection.is_open) connection.on_reply(ticket.request, reply);
+    if (world.prints) world.note("    server ", id, " answers ", name(key), " ", show(reply));
+    world.at(cluster.arrival(connection.last_reply), [&connection, key, reply] {
+      if (connection.is_open) connection.on_reply(key.request, reply);
     });
   }
 
@@ -48,7 +48,7 @@ struct Cluster::Server final : server::Host {
         if (world.prints) world.note("      server ", to, " from ", id, " ", show_message(bytes));
         receiver.receive(bytes);
       }
-      receiver.settle();
+      receiver.drain();
     });
   }
 
@@ -78,8 +78,8 @@ struct Cluster::Server final : server::Host {
     file = std::make_shared<Descriptor>(checked(::dup(node->segment(place.segment).fd()), "dup"));
   }
 
-  std::string name(server::Ticket ticket) const {
-    return text(id, '.', ticket.session - server::own_session(id), '#', ticket.request);
+  std::string name(server::RequestKey key) const {
+    return text(id, '.', key.session - server::own_session(id), '#', key.request);
   }
 
   Cluster& cluster;
@@ -136,7 +136,7 @@ void Cluster::start() {
     config.schedule_job = [server](std::function<void()> job) { server->schedule(std::move(job)); };
     server->node.emplace(std::move(config), *server);
     server->files.emplace(*server->node, 1000);
-    server->node->settle();
+    server->node->drain();
   }
   const int most_events = world_.random.one_of({30, 150, 150, 600});
   events_to_crash_ = world_.random.between(1, most_events);
@@ -195,24 +195,24 @@ void Cluster::match(Server& server, const server::Transfer& transfer) {
   });
 }
 
-Cluster::Connection* Cluster::connect(NodeId gateway, server::Who who) {
+Cluster::Connection* Cluster::connect(NodeId gateway, server::ClientId client) {
   Server& server = *current_.at(gateway);
   if (!server.node) return nullptr;
   Connection& connection = connections_.emplace_back(
-      Connection{.server = &server, .session = ++server.last_session, .who = std::move(who)});
+      Connection{.server = &server, .session = ++server.last_session, .client = std::move(client)});
   return server.sessions[connection.session] = &connection;
 }
 
 void Cluster::send(Connection& connection, wire::RequestId id, wire::Request request) {
   auto receive = [this, &connection, id, request = std::move(request)](server::Node& node) mutable {
-    const server::Ticket ticket{connection.session, id};
+    const server::RequestKey key{connection.session, id};
     Server& server = *connection.server;
     if (world_.prints) {
-      world_.note("    server ", server.id, " gets ", server.name(ticket), " from ",
-                  connection.who.task, '/', connection.who.rank, " ", show(request));
+      world_.note("    server ", server.id, " gets ", server.name(key), " from ",
+                  connection.client.task, '/', connection.client.rank, " ", show(request));
     }
     server.files->prepare_for(request);
-    node.receive(ticket, connection.who, std::move(request));
+    node.receive(key, connection.client, std::move(request));
   };
   at(arrival(connection.last_request), *connection.server, std::move(receive));
 }
@@ -222,10 +222,11 @@ void Cluster::close(Connection& connection) {
   connection.segments.clear();
   at(arrival(connection.last_request), *connection.server, [this, &connection](server::Node& node) {
     Server& server = *connection.server;
-    world_.note("    server ", server.id, " loses ", connection.who.task, '/', connection.who.rank);
+    world_.note("    server ", server.id, " loses ", connection.client.task, '/',
+                connection.client.rank);
     server.sessions.erase(connection.session);
     server.files->check_newest();
-    node.disconnect(connection.session, connection.who);
+    node.disconnect(connection.session, connection.client);
   });
 }
 

@@ -4,9 +4,9 @@
 
 #include <deque>
 
+#include "base/descriptor.hpp"
 #include "scenario.hpp"
 #include "server/node.hpp"
-#include "base/descriptor.hpp"
 
 namespace hetstage::simulation {
 
@@ -25,7 +25,7 @@ class Cluster {
 
     Server* server = nullptr;
     server::SessionId session = 0;
-    server::Who who;
+    server::ClientId client;
     bool is_open = true;
     Time last_request = 0;
     Time last_reply = 0;
@@ -36,7 +36,7 @@ class Cluster {
   ~Cluster();
 
   /// Null while that server is down.
-  Connection* connect(NodeId gateway, server::Who who);
+  Connection* connect(NodeId gateway, server::ClientId client);
   void send(Connection& connection, wire::RequestId id, wire::Request request);
   void close(Connection& connection);
 

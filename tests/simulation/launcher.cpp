@@ -30,7 +30,7 @@ void Launcher::clean_up() {
   Client visitor(world_, setting_.cluster, 0, setting_.hello());
   visitor.open([] {});
   world_.run();
-  if (!setting_.run().empty()) ask(visitor, wire::Forget{setting_.run()});
+  if (!setting_.run().empty()) ask(visitor, wire::ForgetRun{setting_.run()});
   for (const Variable& variable : scenario_.variables)
     ask(visitor, wire::Delete{variable.plan.name});
   const wire::Status left = status(visitor);
@@ -184,7 +184,7 @@ wire::Reply Launcher::ask(Client& client, wire::Request request) {
 }
 
 wire::Status Launcher::status(Client& client) {
-  return std::get<wire::Status>(ask(client, wire::Inspect{}));
+  return std::get<wire::Status>(ask(client, wire::GetStatus{}));
 }
 
 }  // namespace hetstage::simulation

@@ -65,7 +65,7 @@ FAULTS = [
     Fault(
         "A hole is not reported",
         "flow/streams/next_step.cpp",
-        "if («outlook.minds_holes» && is_closed",
+        "if («options.minds_holes» && is_closed",
         "false",
     ),
     Fault(

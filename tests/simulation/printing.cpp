@@ -33,10 +33,10 @@ void print(std::ostream& out, const T& value) {
     out << (is_text ? in_quotes(value) : text('<', value.size(), " bytes>"));
   } else if constexpr (std::is_same_v<T, Box> || std::is_same_v<T, Dims>) {
     out << to_string(value);
-  } else if constexpr (std::is_same_v<T, server::Ticket>) {
+  } else if constexpr (std::is_same_v<T, server::RequestKey>) {
     out << value.gateway() << '.' << value.session - server::own_session(value.gateway()) << '#'
         << value.request;
-  } else if constexpr (std::is_same_v<T, server::Who>) {
+  } else if constexpr (std::is_same_v<T, server::ClientId>) {
     out << value.task << '/' << value.rank;
   } else if constexpr (wire::is_a<T, std::optional>) {
     value ? print(out, *value) : void(out << "none");

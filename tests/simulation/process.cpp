@@ -128,7 +128,7 @@ void Process::make(const Put& call) {
                 call.fortran ? f_order(2) : c_order(2),
                 call.attrs};
   if (variable.gives_shape) put.header.shape = variable.shape;
-  put.patience = patience(record);
+  put.wait_mode = wait_mode(record);
   if (call.in_transaction) {
     if (!transaction_) transaction_ = world_.random.bits() >> 1 | 1;
     put.transaction = transaction_;
@@ -172,14 +172,15 @@ void Process::make(const Get& call) {
     get.selection.items.push_back({.start = call.box.lo[axis], .stop = call.box.hi[axis]});
   get.form.layout.fortran = world_.random.percent(30);
   get.view = world_.random.percent(20);
-  get.patience = patience(record);
+  get.wait_mode = wait_mode(record);
   client_.get(std::move(get), timeout, end(record),
               [&record](std::vector<Value> values) { record.values = std::move(values); });
 }
 
 void Process::make(const Info& call) {
   Record& record = begin(call);
-  client_.ask(wire::Describe{name_of(call.variable), call.step, patience(record)}, {}, end(record));
+  client_.ask(wire::Describe{name_of(call.variable), call.step, wait_mode(record)}, {},
+              end(record));
 }
 
 void Process::make(const Release& call) {
@@ -190,12 +191,12 @@ void Process::make(const Next& call) {
   Record& record = begin(call);
   const auto timeout = limit(record);
   const bool latest = task_.outside && task_.reader.latest;
-  client_.ask(wire::Next{names_of(task_.reads), call.after, latest, patience(record)}, timeout,
+  client_.ask(wire::NextStep{names_of(task_.reads), call.after, latest, wait_mode(record)}, timeout,
               end(record));
 }
 
 void Process::make(const Latest& call) {
-  client_.ask(wire::Latest{names_of(task_.reads)}, {}, end(begin(call)));
+  client_.ask(wire::LatestStep{names_of(task_.reads)}, {}, end(begin(call)));
 }
 
 void Process::make(const Exit& call) {
@@ -222,7 +223,7 @@ Client::Timeout Process::limit(Record& record) {
   return messages * cluster_.delay();
 }
 
-wire::Patience Process::patience(const Record& record) const {
+wire::WaitMode Process::wait_mode(const Record& record) const {
   const bool blocking = !is_async(record.call);
   return {blocking, blocking, record.timed};
 }
@@ -233,10 +234,11 @@ Client::Done Process::end(Record& record) {
     record.end_time = world_.now();
     record.resent = result.resent;
     if (const auto* failure = std::get_if<wire::Failure>(&result.reply)) record.failure = *failure;
-    if (const auto* offer = std::get_if<wire::Offer>(&result.reply)) record.offered = offer->step;
+    if (const auto* offer = std::get_if<wire::StepOffer>(&result.reply))
+      record.offered = offer->step;
     if (const auto* info = std::get_if<wire::Description>(&result.reply))
       record.attrs = info->attrs;
-    if (const auto* delivery = std::get_if<wire::Delivery>(&result.reply))
+    if (const auto* delivery = std::get_if<wire::GetReply>(&result.reply))
       record.shape = delivery->shape;
     if (world_.prints) world_.note(show(scenario_, record));
     react(record);

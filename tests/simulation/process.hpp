@@ -35,7 +35,7 @@ class Process final : public Program {
   Record& begin(Call call);
   /// Gives the call a time limit, or none.
   Client::Timeout limit(Record& record);
-  wire::Patience patience(const Record& record) const;
+  wire::WaitMode wait_mode(const Record& record) const;
   /// Records the end of a call, and lets the program go on.
   Client::Done end(Record& record);
   /// What the program does about a call's result.

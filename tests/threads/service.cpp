@@ -12,16 +12,16 @@ TemporaryFolder::TemporaryFolder() {
 
 Service::Service(const std::filesystem::path& folder, const server::Config& config) {
   const std::string endpoint = text('@', folder.filename().string());
-  server::Doors doors(endpoint, "127.0.0.1");
+  server::Listeners listeners(endpoint, "127.0.0.1");
   const wire::Directory directory{
-      "token", {{wire::host_name(), endpoint, "127.0.0.1", wire::port_of(doors.tcp)}}};
-  server_.emplace(config, directory, std::move(doors), carrier_);
+      "token", {{wire::host_name(), endpoint, "127.0.0.1", wire::port_of(listeners.tcp)}}};
+  server_.emplace(config, directory, std::move(listeners), transfers_);
   wire::publish(folder, directory);
   loop_ = std::async(std::launch::async, [this] { server_->run(-1, false); });
 }
 
 Service::~Service() {
-  carrier_.fail("the test has ended it");
+  transfers_.fail("the test has ended it");
   loop_.get();
 }
 

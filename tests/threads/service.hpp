@@ -24,7 +24,7 @@ class Service {
   ~Service();
 
  private:
-  server::Carrier carrier_;
+  server::TransferQueue transfers_;
   std::optional<server::Server> server_;
   std::future<void> loop_;
 };

@@ -96,7 +96,7 @@ TEST_P(Staging, ThreadsPutLendAndReadEachOthersSteps) {
       if (step % 4 == 1) client.ask(wire::Delete{neighbours.put.header.name, step}, {});
     }
   });
-  const auto status = std::get<wire::Status>(clients[0].ask(wire::Inspect{}, {}));
+  const auto status = std::get<wire::Status>(clients[0].ask(wire::GetStatus{}, {}));
   EXPECT_GT(status.stats.peak_spilled_bytes, 0);
 }
 
@@ -126,7 +126,7 @@ TEST_P(Lasting, ThreadsGoOnThroughBackupsAndCrashes) {
       const Square own(text("u", thread), step, side_at(step));
       const auto get_async = [&](const std::string& name) {
         const auto reading = std::make_shared<client::GetOperation>(
-            client.get({.name = name, .step = step, .patience = {.blocking = false}}));
+            client.get({.name = name, .step = step, .wait_mode = {.blocking = false}}));
         return client.await_async(reading, {patiently().deadline});
       };
       const auto wanted = get_async(own.put.header.name), unwanted = get_async("never");

@@ -51,9 +51,9 @@ void AsyncCall::cancel() {
   if (awaited_) dispatcher_->set_timer(shared_from_this(), cancelled_at_);
 }
 
-void AsyncCall::announce(wire::Patience patience) {
+void AsyncCall::announce(wire::WaitMode patience) {
   const std::lock_guard lock(dispatcher_->mutex_);
-  if (awaited_) awaited_->follow_up(wire::Await{patience});
+  if (awaited_) awaited_->follow_up(wire::AwaitPut{patience});
 }
 
 std::exception_ptr AsyncCall::failure() {
@@ -219,7 +219,7 @@ void Dispatcher::make_ready(CallPtr call, std::exception_ptr refusal) {
 void Dispatcher::time_out(const CallPtr& call) {
   const auto now = Clock::now();
   if (!std::exchange(call->expired_, true)) {
-    call->awaited_->follow_up(wire::Expire{});
+    call->awaited_->follow_up(wire::ExpireRequest{});
   } else if (!call->cancelled_at_ || now >= *call->cancelled_at_ + cancel_grace) {
     return make_ready(call, std::make_exception_ptr(stalled()));
   }

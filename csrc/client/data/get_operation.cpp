@@ -8,7 +8,7 @@ void GetOperation::await(const Wait& wait) {
 
 void GetOperation::receive(Call& call, const Wait& wait) {
   downloads_.clear();
-  delivery_ = expect<wire::Delivery>(call.await(wait));
+  delivery_ = expect<wire::GetReply>(call.await(wait));
   fields_ = form_.fields_of(delivery_.type);
   if (delivery_.data) {
     call.mark_finished();
@@ -17,7 +17,7 @@ void GetOperation::receive(Call& call, const Wait& wait) {
     delivery_.pieces = {{Dims(ndim), delivery_.shape, false, {{.strides = strides}}}};
   } else if (call.connection()->over_tcp()) {
     download_planes(call, wait);
-    call.follow_up(wire::Drop{});
+    call.follow_up(wire::EndRequest{});
     call.mark_finished();
   } else if (is_view_) {
     call.share_with_children();
@@ -30,7 +30,7 @@ void GetOperation::download_planes(const Call& call, const Wait& wait) {
       const auto element_bytes = plane_element_bytes(piece, index);
       const wire::Place here{static_cast<wire::SegmentId>(downloads_.size())};
       std::byte* data = downloads_.emplace_back(product(piece.shape) * element_bytes).data();
-      wire::Plane& plane = piece.planes[index];
+      wire::StridedArray& plane = piece.planes[index];
       plane = {here, download(call, plane, piece.shape, element_bytes, data, wait)};
     }
   }

@@ -18,7 +18,7 @@ class GetOperation {
 
   /// To be called before the others, and not again if it has failed.
   void await(const Wait& wait);
-  const wire::Delivery& delivery() const { return delivery_; }
+  const wire::GetReply& delivery() const { return delivery_; }
 
   /// Each target has the delivery's shape. With a `transfer`, they are on its device.
   void copy_to(std::span<const kernels::Target> targets,
@@ -44,7 +44,7 @@ class GetOperation {
   std::optional<Call> call_;  ///< Once it is answered.
   wire::Form form_;
   bool is_view_;
-  wire::Delivery delivery_;
+  wire::GetReply delivery_;
   std::vector<wire::FieldSpan> fields_;
   std::vector<ScratchBuffer>
       downloads_;  ///< Over TCP, each plane's segment is an index into these.

@@ -9,7 +9,7 @@ constexpr int habit_steps = 8;
 }  // namespace
 
 std::unique_ptr<GetOperation> ReadAhead::take(const wire::Get& get) {
-  if (get.view || !get.patience.blocking) return nullptr;
+  if (get.view || !get.wait_mode.blocking) return nullptr;
   const std::lock_guard lock(mutex_);
   const auto found = loops_.find(get.name);
   if (found == loops_.end()) return nullptr;
@@ -20,7 +20,7 @@ std::unique_ptr<GetOperation> ReadAhead::take(const wire::Get& get) {
   if (loop.signature != signature_) {
     loop.signature = signature_;
     loop.habit = get;
-    loop.habit.patience = {.blocking = false};
+    loop.habit.wait_mode = {.blocking = false};
     loop.streak = 0;
     loop.sent.reset();
   }
@@ -28,7 +28,7 @@ std::unique_ptr<GetOperation> ReadAhead::take(const wire::Get& get) {
   return loop.habit.step == get.step ? std::move(loop.sent) : nullptr;
 }
 
-void ReadAhead::move_on(const std::shared_ptr<Session>& session, const wire::Next& next) {
+void ReadAhead::move_on(const std::shared_ptr<Session>& session, const wire::NextStep& next) {
   const std::lock_guard lock(mutex_);
   Loop& loop = loops_[next.names.front()];
   const bool in_turn = loop.names == next.names && loop.offer.step == next.after;
@@ -40,7 +40,7 @@ void ReadAhead::move_on(const std::shared_ptr<Session>& session, const wire::Nex
   loop.sent = std::make_unique<GetOperation>(session, loop.habit);
 }
 
-void ReadAhead::offered(const wire::Next& next, const wire::Offer& offer) {
+void ReadAhead::offered(const wire::NextStep& next, const wire::StepOffer& offer) {
   if (!offer.step) return forget(next.names.front());
   const std::lock_guard lock(mutex_);
   Loop& loop = loops_[next.names.front()];

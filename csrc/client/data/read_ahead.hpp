@@ -13,9 +13,9 @@ class ReadAhead {
   std::unique_ptr<GetOperation> take(const wire::Get& get);
 
   /// Before `next` is sent.
-  void move_on(const std::shared_ptr<Session>& session, const wire::Next& next);
+  void move_on(const std::shared_ptr<Session>& session, const wire::NextStep& next);
   /// When it has been answered.
-  void offered(const wire::Next& next, const wire::Offer& offer);
+  void offered(const wire::NextStep& next, const wire::StepOffer& offer);
   /// The variable's steps may be released or deleted now.
   void forget(const std::string& name);
   void forget_all();
@@ -23,7 +23,7 @@ class ReadAhead {
  private:
   struct Loop {
     std::vector<std::string> names;
-    wire::Offer offer;
+    wire::StepOffer offer;
     wire::Get habit;        ///< Its step is that of `sent`.
     std::string signature;  ///< What the habit asks of a step.
     bool kept = false;      ///< Whether the habit has been kept at the step on offer.

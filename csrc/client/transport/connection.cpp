@@ -73,7 +73,7 @@ wire::Reply Connection::await(wire::RequestId id, const Wait& wait) {
     if (!first && wait.check_interrupt) wait.check_interrupt();
     if (deadline && Clock::now() >= *deadline) {
       if (std::exchange(expired, true)) throw stalled();
-      send(id, wire::Expire{});
+      send(id, wire::ExpireRequest{});
       deadline = Clock::now() + expiry_grace;
     }
     lock.lock();
@@ -89,7 +89,7 @@ wire::Reply Connection::await(wire::RequestId id, const Wait& wait) {
 
 void Connection::forget(wire::RequestId id, bool drop) noexcept {
   if (inherited()) return;
-  if (drop) send(id, wire::Drop{});
+  if (drop) send(id, wire::EndRequest{});
   const std::lock_guard lock(mutex_);
   inboxes_.erase(id);
   watched_with_replies_.erase(id);

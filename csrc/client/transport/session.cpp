@@ -55,7 +55,7 @@ std::shared_ptr<Session> Session::open(const ConnectOptions& options, wire::Hell
   return session;
 }
 
-void Session::remember(const wire::Keep& keep) {
+void Session::remember(const wire::PinStep& keep) {
   if (!is_persistent()) return;
   const auto locked = lock();
   keep.on ? void(keeps_.emplace(keep.name, keep.step))
@@ -142,7 +142,8 @@ void Session::reconnect(Connection& lost) {
                     "the service has been started again without all its data. Connect again.");
       }
       lost.drop_unsent();
-      for (const auto& [name, step] : keeps_) Call(fresh, wire::Keep{name, step}).mark_finished();
+      for (const auto& [name, step] : keeps_)
+        Call(fresh, wire::PinStep{name, step}).mark_finished();
       std::vector<Call> calls;
       for (Pending& pending : pending_) calls.push_back(pending.send(fresh));
       auto call = calls.begin();

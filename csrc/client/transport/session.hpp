@@ -25,7 +25,7 @@ class Session {
   }
 
   /// The service has answered this, and so the next one is told too.
-  void remember(const wire::Keep& keep);
+  void remember(const wire::PinStep& keep);
 
   /// It may have failed. Throws Error if the session is closed.
   std::shared_ptr<Connection> connection();

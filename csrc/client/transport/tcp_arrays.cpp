@@ -33,15 +33,15 @@ void upload(const Call& lease, const wire::Place& to, const std::byte* data,
             std::int64_t size_bytes, const Wait& wait) {
   const auto make = [&](std::int64_t index) {
     const auto done = index * message_bytes;
-    return wire::Write{lease.id(),
-                       {to.segment, to.offset + done},
-                       std::string(reinterpret_cast<const char*>(data + done),
-                                   std::min(message_bytes, size_bytes - done))};
+    return wire::WriteLease{lease.id(),
+                            {to.segment, to.offset + done},
+                            std::string(reinterpret_cast<const char*>(data + done),
+                                        std::min(message_bytes, size_bytes - done))};
   };
   pipeline(lease, (size_bytes + message_bytes - 1) / message_bytes, wait, make, expect<wire::Done>);
 }
 
-Dims download(const Call& lease, const wire::Plane& from, const Dims& shape,
+Dims download(const Call& lease, const wire::StridedArray& from, const Dims& shape,
               std::int64_t element_bytes, std::byte* data, const Wait& wait) {
   Dims order = c_order(shape.size());
   std::ranges::stable_sort(order, std::greater{},
@@ -57,7 +57,7 @@ Dims download(const Call& lease, const wire::Plane& from, const Dims& shape,
                         : std::vector<Box>{};
   const auto make = [&](std::size_t index) {
     const wire::Place start{from.place.segment, from.place.offset + dot(runs[index].lo, strides)};
-    return wire::Read{lease.id(), start, strides, runs[index].shape(), element_bytes};
+    return wire::ReadLease{lease.id(), start, strides, runs[index].shape(), element_bytes};
   };
   auto run = runs.begin();
   const auto take = [&](wire::Reply reply) {

@@ -31,7 +31,7 @@ void upload(const Call& lease, const wire::Place& to, const std::byte* data,
             std::int64_t size_bytes, const Wait& wait);
 
 /// Fetches the plane's elements, and only those, as a dense array. Returns its strides.
-Dims download(const Call& lease, const wire::Plane& from, const Dims& shape,
+Dims download(const Call& lease, const wire::StridedArray& from, const Dims& shape,
               std::int64_t element_bytes, std::byte* data, const Wait& wait);
 
 }  // namespace hetstage::client

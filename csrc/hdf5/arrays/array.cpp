@@ -62,19 +62,19 @@ bool Array::is_partly_on_disk() const {
   });
 }
 
-std::vector<Mosaic::Tile> Array::tiles() const {
-  std::vector<Mosaic::Tile> all;
+std::vector<BoxOverlay::Tile> Array::tiles() const {
+  std::vector<BoxOverlay::Tile> all;
   if (empty()) return all;
-  tiles_.find(bounds_, [&](const Mosaic::Tile& tile) { all.push_back(tile); });
+  tiles_.find(bounds_, [&](const BoxOverlay::Tile& tile) { all.push_back(tile); });
   const Key first = all.front().owner;
   if (layers_.at(first).shown == bounds_.volume()) return {{bounds_, first}};
   return all;
 }
 
-void Array::read(const Lattice& what, const StridedView& to) const {
-  std::vector<std::pair<Lattice, Key>> parts;
+void Array::read(const Hyperslab& what, const StridedView& to) const {
+  std::vector<std::pair<Hyperslab, Key>> parts;
   std::int64_t of_first_owner = 0;
-  tiles_.find(what.bounds(), [&](const Mosaic::Tile& tile) {
+  tiles_.find(what.bounds(), [&](const BoxOverlay::Tile& tile) {
     const auto part = what.within(tile.box);
     if (!part) return;
     parts.emplace_back(*part, tile.owner);
@@ -96,7 +96,7 @@ void Array::write(const Box& box, const StridedView& from, bool shared, Borrowed
   if (!shape || (*shape && !Box::whole(**shape).contains(box))) {
     return put_into(overlay_, box, from, borrowed);
   }
-  if (published_.covered(lattice_of(box)) == 0) return put_into(*base_, box, from, borrowed);
+  if (published_.covered(hyperslab_of(box)) == 0) return put_into(*base_, box, from, borrowed);
   if (!shared) return put_into(overlay_, box, from, borrowed);
   // Only within one source do the writes of several ranks have an order.
   const auto put_part = [&](Key layer, const Box& part) {
@@ -120,11 +120,11 @@ void Array::put_into(Key key, const Box& box, const StridedView& from, BorrowedP
 }
 
 std::vector<Box> Array::unpublished_in(const Box& box) const {
-  Mosaic rest;
+  BoxOverlay rest;
   rest.lay({box, true});
-  published_.find(box, [&](const Mosaic::Tile& tile) { rest.lay({tile.box, false}); });
+  published_.find(box, [&](const BoxOverlay::Tile& tile) { rest.lay({tile.box, false}); });
   std::vector<Box> parts;
-  rest.find(box, [&](const Mosaic::Tile& tile) {
+  rest.find(box, [&](const BoxOverlay::Tile& tile) {
     if (tile.owner) parts.push_back(tile.box);
   });
   return parts;
@@ -151,7 +151,7 @@ void Array::each_slab(std::vector<Box> left, const SlabVisitor& visit) const {
     }
     left.pop_back();
     slab.resize(box.volume() * size_bytes);
-    read(lattice_of(box), dense(slab.data(), box.shape(), size_bytes));
+    read(hyperslab_of(box), dense(slab.data(), box.shape(), size_bytes));
     visit(box, slab.data());
   }
 }
@@ -212,7 +212,7 @@ void Array::finish() {
 }
 
 std::vector<StoredArray> Array::grouped(std::uint64_t address,
-                                        const std::vector<Mosaic::Tile>& tiles) const {
+                                        const std::vector<BoxOverlay::Tile>& tiles) const {
   std::vector<StoredArray> all;
   for (const auto& [box, owner] : tiles) {
     const ElementSource& source = layers_.at(owner).source;
@@ -224,7 +224,7 @@ std::vector<StoredArray> Array::grouped(std::uint64_t address,
 
 std::vector<StoredArray> Array::layers(std::uint64_t address) const {
   auto all = tiles();
-  std::ranges::sort(all, {}, &Mosaic::Tile::owner);
+  std::ranges::sort(all, {}, &BoxOverlay::Tile::owner);
   return grouped(address, all);
 }
 

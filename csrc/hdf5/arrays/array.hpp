@@ -46,19 +46,19 @@ class Array {
   const std::string& dtype() const { return dtype_; }
   /// Those that have not been given up.
   std::vector<ElementSource> sources() const;
-  const ElementSource& source_of(const Mosaic::Tile& tile) const {
+  const ElementSource& source_of(const BoxOverlay::Tile& tile) const {
     return layers_.at(tile.owner).source;
   }
   std::int64_t element_bytes() const { return size_of_dtype(dtype_); }
   bool empty() const { return volume_ == 0; }
   bool is_partly_on_disk() const;
-  bool covers(const Lattice& what) const { return tiles_.covered(what) == what.volume(); }
+  bool covers(const Hyperslab& what) const { return tiles_.covered(what) == what.volume(); }
   /// What has been written, in as few boxes as is easy.
-  std::vector<Mosaic::Tile> tiles() const;
+  std::vector<BoxOverlay::Tile> tiles() const;
   std::vector<Box> boxes() const;
 
   /// Leaves alone the elements of `to` that have not been written.
-  void read(const Lattice& what, const StridedView& to) const;
+  void read(const Hyperslab& what, const StridedView& to) const;
   /// With `borrowed`, the write is shallow. If it is `shared`, other ranks write too.
   void write(const Box& box, const StridedView& from, bool shared = false,
              BorrowedPuts* borrowed = nullptr);
@@ -105,7 +105,7 @@ class Array {
   /// The parts of the box that have not been published.
   std::vector<Box> unpublished_in(const Box& box) const;
   std::vector<StoredArray> grouped(std::uint64_t address,
-                                   const std::vector<Mosaic::Tile>& tiles) const;
+                                   const std::vector<BoxOverlay::Tile>& tiles) const;
 
   std::string dtype_;
   std::map<Key, Layer> layers_;
@@ -114,9 +114,9 @@ class Array {
   Key overlay_ = 0;             ///< It takes the writes,
   std::optional<Key> base_;     ///< but for those that overwrite nothing `published_`.
   std::set<Key> maybe_hidden_;  ///< Those that may no longer show.
-  Mosaic tiles_, published_;
-  std::vector<Mosaic::Tile> unflushed_;  ///< This process' writes, in order.
-  std::vector<Box> unpublished_;         ///< Those of all ranks, once there is a base.
+  BoxOverlay tiles_, published_;
+  std::vector<BoxOverlay::Tile> unflushed_;  ///< This process' writes, in order.
+  std::vector<Box> unpublished_;             ///< Those of all ranks, once there is a base.
   std::int64_t volume_ = 0;
   Box bounds_;
 };

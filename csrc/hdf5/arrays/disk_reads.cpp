@@ -14,7 +14,7 @@ std::string identity_of(const std::string& path) {
               to_string(status.st_mtim.tv_sec), ' ', to_string(status.st_mtim.tv_nsec));
 }
 
-void read_from_disk(const OnDisk& from, const Lattice& what, const StridedView& to) {
+void read_from_disk(const OnDisk& from, const Hyperslab& what, const StridedView& to) {
   const auto check = [&] {
     if (identity_of(from.path) == from.identity) return;
     refuse("the dataset is in the mode `file`, and ", in_quotes(from.path), " has been replaced, ",

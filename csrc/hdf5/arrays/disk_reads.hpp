@@ -10,6 +10,6 @@ namespace hetstage::hdf5 {
 std::string identity_of(const std::string& path);
 
 /// Throws if the file has been replaced or changed.
-void read_from_disk(const OnDisk& from, const Lattice& what, const StridedView& to);
+void read_from_disk(const OnDisk& from, const Hyperslab& what, const StridedView& to);
 
 }  // namespace hetstage::hdf5

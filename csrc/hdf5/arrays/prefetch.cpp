@@ -80,7 +80,7 @@ std::shared_ptr<const void> prefetch(const std::vector<StoredArray>& arrays) {
           }};
 }
 
-bool take_prefetched(const ElementSource& from, const Lattice& what, const StridedView& to) {
+bool take_prefetched(const ElementSource& from, const Hyperslab& what, const StridedView& to) {
   State& state = prefetch_state;
   const std::lock_guard lock(state.mutex);
   if (!state.current) return false;
@@ -96,7 +96,7 @@ bool take_prefetched(const ElementSource& from, const Lattice& what, const Strid
   } catch (const Error&) {  // The get that is made instead will tell the cause.
     return false;
   }
-  const wire::Delivery& found_there = reading->delivery();
+  const wire::GetReply& found_there = reading->delivery();
   if (found_there.type.size_bytes != element_bytes || found_there.shape != what.count) return false;
   reading->copy_to(kernels::Target{to.data, to.strides_bytes});
   return true;

@@ -14,6 +14,6 @@ namespace hetstage::hdf5 {
 std::shared_ptr<const void> prefetch(const std::vector<StoredArray>& arrays);
 
 /// Returns false if these elements have yet to be got.
-bool take_prefetched(const ElementSource& from, const Lattice& what, const StridedView& to);
+bool take_prefetched(const ElementSource& from, const Hyperslab& what, const StridedView& to);
 
 }  // namespace hetstage::hdf5

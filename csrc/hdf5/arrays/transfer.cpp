@@ -70,7 +70,7 @@ StridedView Transfer::memory() const {
 void Transfer::read() {
   const auto count = in_file_.count();
   if (count == 0) return;
-  const auto what = converts_ ? std::nullopt : in_file_.lattice();
+  const auto what = converts_ ? std::nullopt : in_file_.hyperslab();
   if (what && array_.covers(*what)) {
     const auto to = in_memory_.as_array(request_.buffer, what->count, file_bytes_);
     if (to) return array_.read(*what, *to);
@@ -90,7 +90,7 @@ void Transfer::read() {
 void Transfer::write(bool shared, BorrowedPuts* borrowed) {
   const auto count = in_file_.count();
   if (count == 0) return;
-  if (const auto what = converts_ ? std::nullopt : in_file_.lattice(); what && what->dense()) {
+  if (const auto what = converts_ ? std::nullopt : in_file_.hyperslab(); what && what->dense()) {
     const auto from = in_memory_.as_array(request_.buffer, what->count, file_bytes_);
     const bool is_large = count * file_bytes_ >= min_borrow_bytes;
     if (from) return array_.write(in_file_.bounds(), *from, shared, is_large ? borrowed : nullptr);
@@ -130,7 +130,7 @@ void Transfer::convert(bool writes, std::byte* packed, std::byte* background) co
   ok(h5().H5Dread(dataset, to, space_all, space_all, writes ? default_list : transforming, packed));
 }
 
-void Transfer::fetch(const Lattice& what, std::byte* packed) {
+void Transfer::fetch(const Hyperslab& what, std::byte* packed) {
   if (!array_.covers(what)) read_skeleton_(type_, what, packed);
   array_.read(what, dense(packed, what.count, file_bytes_));
 }
@@ -151,30 +151,30 @@ bool Transfer::should_copy_bounds() const {
 }
 
 void Transfer::fetch_selected(std::byte* packed) {
-  if (const auto what = in_file_.lattice()) return fetch(*what, packed);
+  if (const auto what = in_file_.hyperslab()) return fetch(*what, packed);
   if (!should_copy_bounds()) {
     return in_file_.each_row([&](const Box& row, std::int64_t before) {
-      fetch(lattice_of(row), packed + before * file_bytes_);
+      fetch(hyperslab_of(row), packed + before * file_bytes_);
     });
   }
   const Box& bounds = in_file_.bounds();
   const Buffer copy(bounds.volume() * file_bytes_);
   const StridedView all = dense(copy, bounds.shape(), file_bytes_);
   const auto boxes = in_file_.boxes(most_boxes());
-  const auto is_written = [&](const Box& box) { return array_.covers(lattice_of(box)); };
+  const auto is_written = [&](const Box& box) { return array_.covers(hyperslab_of(box)); };
   if (boxes && std::ranges::all_of(*boxes, is_written)) {
     for (const Box& box : *boxes) {
-      array_.read(lattice_of(box), offset_view(all, relative_to(box.lo, bounds.lo)));
+      array_.read(hyperslab_of(box), offset_view(all, relative_to(box.lo, bounds.lo)));
     }
   } else {
-    fetch(lattice_of(bounds), copy);
+    fetch(hyperslab_of(bounds), copy);
   }
   in_file_.pack(all, bounds.lo, packed, file_bytes_);
 }
 
 void Transfer::store_selected(std::byte* packed, bool shared) {
   const Box& bounds = in_file_.bounds();
-  if (const auto what = in_file_.lattice(); what && what->dense()) {
+  if (const auto what = in_file_.hyperslab(); what && what->dense()) {
     return array_.write(bounds, dense(packed, what->count, file_bytes_), shared);
   }
   const bool copies = should_copy_bounds();
@@ -186,7 +186,7 @@ void Transfer::store_selected(std::byte* packed, bool shared) {
   }
   const Buffer copy(bounds.volume() * file_bytes_);
   const StridedView all = dense(copy, bounds.shape(), file_bytes_);
-  if (!boxes) fetch(lattice_of(bounds), copy);
+  if (!boxes) fetch(hyperslab_of(bounds), copy);
   in_file_.unpack(packed, all, bounds.lo, file_bytes_);
   for (const Box& box : boxes.value_or(std::vector{bounds})) {
     array_.write(box, offset_view(all, relative_to(box.lo, bounds.lo)), shared);

@@ -22,7 +22,7 @@ void check_counts(std::int64_t in_file, std::int64_t in_memory);
 class Transfer {
  public:
   /// Reads what the skeleton has of some elements.
-  using ReadSkeleton = std::function<void(Hid type, const Lattice&, void* packed)>;
+  using ReadSkeleton = std::function<void(Hid type, const Hyperslab&, void* packed)>;
 
   /// Throws unless the request fits a dataset of this shape.
   Transfer(Array& array, Id type, const Dims& shape, ReadSkeleton read_skeleton,
@@ -34,7 +34,7 @@ class Transfer {
   void write(bool shared, BorrowedPuts* borrowed);
 
  private:
-  void fetch(const Lattice& what, std::byte* packed);
+  void fetch(const Hyperslab& what, std::byte* packed);
   void fetch_selected(std::byte* packed);
   void store_selected(std::byte* packed, bool shared);
   double bounds_bytes() const;

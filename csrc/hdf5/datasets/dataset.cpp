@@ -209,7 +209,7 @@ void Dataset::write_addresses(Array& array, const IoRequest& request) const {
 
 Transfer Dataset::transfer_for(Array& array, const IoRequest& request) const {
   const Dims shape = Extent(get(dataset_get::space)).shape();
-  const auto read_skeleton = [this, shape](Hid type, const Lattice& what, void* packed) {
+  const auto read_skeleton = [this, shape](Hid type, const Hyperslab& what, void* packed) {
     try {
       natively(h5().native.dataset.read,
                {type, space_for(what.count), space_for(shape, what), default_transfer(), packed});
@@ -307,7 +307,7 @@ void Dataset::unstage() const {
   const Dims shape = Extent(get(dataset_get::space)).shape();
   array->each_slab([&](const Box& box, void* elements) {
     natively(h5().native.dataset.write,
-             {type, space_for(box.shape()), space_for(shape, lattice_of(box)), default_transfer(),
+             {type, space_for(box.shape()), space_for(shape, hyperslab_of(box)), default_transfer(),
               elements});
   });
   array->truncate(std::nullopt, file()->private_source());

@@ -112,7 +112,7 @@ void write_elements(const Array& array, std::vector<Box> boxes, Hid dataset) {
   for (Box& box : boxes) box = intersection(box, Box::whole(shape));
   std::erase_if(boxes, [](const Box& box) { return box.empty(); });
   array.each_slab(std::move(boxes), [&](const Box& box, void* elements) {
-    const Id in_file = space_for(shape, lattice_of(box));
+    const Id in_file = space_for(shape, hyperslab_of(box));
     if (is_standard_reference(type)) {
       write_references(dataset, in_file, std::span(static_cast<Size*>(elements), box.volume()));
     } else {

@@ -223,7 +223,7 @@ void transfer_points(const Dataset& dataset, const IoRequest& request, bool writ
   in_file.each_row([&](const Box& row, std::int64_t before) {
     transfer_nested(
         dataset,
-        {request.memory_type, space_for(row.shape()), space_for(in_file.shape(), lattice_of(row)),
+        {request.memory_type, space_for(row.shape()), space_for(in_file.shape(), hyperslab_of(row)),
          request.transfer, packed.data() + before * element_bytes},
         writes, depth + 1);
   });

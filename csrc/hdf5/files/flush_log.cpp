@@ -44,7 +44,7 @@ std::vector<FlushRecord> read_log(const wire::FileLog& from, const wire::FileLog
   const Box box{{from.variable == to.variable ? from.size_bytes : 0}, {to.size_bytes}};
   if (box.empty()) return {};
   std::string bytes(box.volume(), 0);
-  get({to.variable.name, to.variable.step}, "u1", lattice_of(box),
+  get({to.variable.name, to.variable.step}, "u1", hyperslab_of(box),
       dense(bytes.data(), box.shape(), 1));
   std::string_view rest = bytes;
   if (box.lo[0] == 0 && wire::take(rest, log_start.size()) != log_start) {

@@ -71,7 +71,7 @@ bool lacks_datasets_on_disk(const wire::StepName& version, const wire::FileLog& 
 
 bool load_newer(File& file) {
   for (wire::FileLog tried = file.log; file.followed != 0;) {
-    const wire::FileGrant grant = *send({.verb = Verb::join, .write = file.followed});
+    const wire::FileReply grant = *send({.verb = Verb::join, .write = file.followed});
     if (!grant.is_open) file.followed = 0;
     if (grant.log.size_bytes == 0) return load_closed(file, grant.version);
     if (std::exchange(tried, grant.log).tied() == grant.log.tied()) break;

@@ -17,7 +17,7 @@ constexpr double say_after_seconds = 10;
 bool adopt(const StagedPath& name, const wire::StepName& version) {
   const auto manifest = fetch_version(version.name, version.step, nullptr);
   if (!manifest || manifest->kind != Manifest::Kind::in_memory) return false;
-  wire::FileOrder order = order_for(Verb::adopt, name);
+  wire::FileCall order = order_for(Verb::adopt, name);
   if (!order.found.is_placeholder() && stamp_of(name.path).tied() != manifest->left.tied()) {
     return false;
   }
@@ -31,20 +31,20 @@ void adopt_placeholder(const StagedPath& name) {
   if (!left || !left->version) return;
   // The data goes with the original, not with a copy.
   StagedPath original = name;
-  if (wire::mark_at(left->path).id == left->write) original.path = left->path;
+  if (wire::path_state_at(left->path).id == left->write) original.path = left->path;
   adopt(original, *left->version);
 }
 
-wire::FileGrant peek_version(const StagedPath& name) {
-  wire::FileOrder order = order_for(Verb::look, name);
+wire::FileReply peek_version(const StagedPath& name) {
+  wire::FileCall order = order_for(Verb::look, name);
   order.patient = false;
   return *send(std::move(order));
 }
 
 /// An answer that only says what is at the path holds only if that has not changed meanwhile.
-std::optional<wire::FileGrant> ask_about_path(const wire::FileOrder& order,
+std::optional<wire::FileReply> ask_about_path(const wire::FileCall& order,
                                               const std::function<bool()>& gives_up) {
-  const auto has_changed = [&] { return wire::mark_at(order.path) != order.found; };
+  const auto has_changed = [&] { return wire::path_state_at(order.path) != order.found; };
   try {
     auto grant = send(order, [&] { return gives_up() || has_changed(); });
     return grant && grant->write == 0 && has_changed() ? std::nullopt : grant;
@@ -56,21 +56,21 @@ std::optional<wire::FileGrant> ask_about_path(const wire::FileOrder& order,
 }
 
 /// The service knows whether there is hope, and reports a long wait.
-wire::FileGrant find_in_workflow(const StagedPath& name, Verb verb, bool live) {
+wire::FileReply find_in_workflow(const StagedPath& name, Verb verb, bool live) {
   for (const InterruptWatch interrupts; !interrupts.interrupted();) {
-    wire::FileOrder order = order_for(verb, name);
+    wire::FileCall order = order_for(verb, name);
     order.live = live;
     if (auto grant = ask_about_path(order, [&] { return interrupts.interrupted(); })) return *grant;
   }
   refuse("interrupted while waiting.");
 }
 
-wire::FileGrant find_under_exec(const StagedPath& name, Verb verb, bool live) {
+wire::FileReply find_under_exec(const StagedPath& name, Verb verb, bool live) {
   const auto start = std::chrono::steady_clock::now();
   const InterruptWatch interrupts;
   for (bool said = false, has_tried_steps = false;;) {
     adopt_placeholder(name);
-    wire::FileOrder order = order_for(verb, name);
+    wire::FileCall order = order_for(verb, name);
     order.live = live;
     order.patient = false;
     const auto grant = ask_about_path(order, [] { return false; });
@@ -102,7 +102,7 @@ wire::FileGrant find_under_exec(const StagedPath& name, Verb verb, bool live) {
 
 }  // namespace
 
-wire::FileGrant find_version(const StagedPath& name, bool expected, bool live) {
+wire::FileReply find_version(const StagedPath& name, bool expected, bool live) {
   const Verb verb = expected ? Verb::open : Verb::follow;
   return in_workflow() ? find_in_workflow(name, verb, live) : find_under_exec(name, verb, live);
 }

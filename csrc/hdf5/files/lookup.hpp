@@ -10,7 +10,7 @@ namespace hetstage::hdf5 {
 /// Waits while a writer has the file open, unless that is for SWMR and the reader is `live`. Waits
 /// for a file that is not there only if it is `expected`. With neither a write nor variables, the
 /// path is to be treated as any other. Throws if a writer fails or the time runs out.
-wire::FileGrant find_version(const StagedPath& name, bool expected, bool live);
+wire::FileReply find_version(const StagedPath& name, bool expected, bool live);
 
 /// Whether an open would get a version at once, even if nothing is at the path.
 bool has_version(const StagedPath& name);

@@ -3,10 +3,10 @@
 #include <map>
 #include <mutex>
 
+#include "base/random.hpp"
 #include "hdf5/library/library.hpp"
 #include "hdf5/service/file_requests.hpp"
 #include "hdf5/service/interrupts.hpp"
-#include "base/random.hpp"
 
 namespace hetstage::hdf5 {
 namespace {
@@ -32,19 +32,19 @@ OwnWrite& own_write(const wire::StepName& version) {
 }
 
 /// An order about a claimed version, with what its writer has left at the path.
-wire::FileOrder order_about(Verb verb, const wire::StepName& version,
-                            wire::FileChanges changes = {}) {
+wire::FileCall order_about(Verb verb, const wire::StepName& version,
+                           wire::FileChanges changes = {}) {
   OwnWrite& write = own_write(version);
   changes.serial = ++write.changes;
-  const wire::FileMark own{wire::FileMark::Kind::placeholder, write.id};
+  const wire::PathState own{wire::PathState::Kind::placeholder, write.id};
   return {.verb = verb,
           .path = write.path,
-          .found = write.placeholder ? own : wire::mark_at(write.path),
+          .found = write.placeholder ? own : wire::path_state_at(write.path),
           .write = write.id,
           .changes = std::move(changes)};
 }
 
-void end_write(const wire::StepName& version, wire::FileOrder order) {
+void end_write(const wire::StepName& version, wire::FileCall order) {
   send(std::move(order));
   const std::lock_guard lock(writes_mutex);
   own_writes.erase(version);
@@ -82,17 +82,17 @@ std::vector<wire::StepName> parts_of(const wire::StepName& version, const Manife
   return parts;
 }
 
-wire::FileGrant claim_version(const StagedPath& name, bool continues, bool exclusive,
+wire::FileReply claim_version(const StagedPath& name, bool continues, bool exclusive,
                               bool on_disk) {
   for (const InterruptWatch interrupts;;) {
-    wire::FileOrder order = order_for(continues ? Verb::change : Verb::create, name);
+    wire::FileCall order = order_for(continues ? Verb::change : Verb::create, name);
     order.exclusive = exclusive;
     order.on_disk = on_disk;
     order.write = random_bits() | 1;
     // What is at the path is certain only once the claim keeps other writers off.
-    const auto has_changed = [&] { return wire::mark_at(name.path) != order.found; };
+    const auto has_changed = [&] { return wire::path_state_at(name.path) != order.found; };
     const auto abandon = [&] { send({.verb = Verb::abandon, .write = order.write}); };
-    std::optional<wire::FileGrant> grant;
+    std::optional<wire::FileReply> grant;
     try {
       grant = send(order, [&] { return interrupts.interrupted(); });
     } catch (const Error&) {
@@ -130,7 +130,7 @@ void move_claim(const std::string& key, std::int64_t version, const std::string&
 
 bool flush_version(const std::string& key, std::int64_t version, bool live,
                    wire::FileChanges changes) {
-  wire::FileOrder order = order_about(Verb::flush, {key, version}, std::move(changes));
+  wire::FileCall order = order_about(Verb::flush, {key, version}, std::move(changes));
   order.live = live;
   // An interrupt ends only the wait for followers.
   const InterruptWatch interrupts;
@@ -153,7 +153,7 @@ void publish_version(const std::string& key, std::int64_t version, const Manifes
   const std::int64_t size = bytes.size();
   const hetstage_array block{HETSTAGE_ABI, 1, "u1", bytes.data(), &size};
   check_status(hetstage_put(stage(), key.c_str(), version, &block, nullptr, HETSTAGE_FOREVER));
-  wire::FileOrder order = order_about(Verb::publish, {key, version}, std::move(changes));
+  wire::FileCall order = order_about(Verb::publish, {key, version}, std::move(changes));
   order.parts = parts_of({key, version}, manifest);
   end_write({key, version}, std::move(order));
 }

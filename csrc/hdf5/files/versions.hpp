@@ -4,10 +4,10 @@
 // the variable FILE, which holds the manifest and the skeleton. From its open until then, the
 // writer has a claim on that version.
 
+#include "base/descriptor.hpp"
 #include "hdf5/arrays/array.hpp"
 #include "hdf5/library/skeleton.hpp"
 #include "hdf5/service/placeholder.hpp"
-#include "base/descriptor.hpp"
 #include "wire/files.hpp"
 
 namespace hetstage::hdf5 {
@@ -33,7 +33,7 @@ std::vector<wire::StepName> parts_of(const wire::StepName& version, const Manife
 
 /// Claims the next version, once the readers let it. Throws if another writer has. With no write,
 /// there is no file to continue from.
-wire::FileGrant claim_version(const StagedPath& name, bool continues, bool exclusive, bool on_disk);
+wire::FileReply claim_version(const StagedPath& name, bool continues, bool exclusive, bool on_disk);
 /// Has a placeholder stand for the claimed version, wherever the program may have moved that since.
 /// Returns its descriptor, which lasts as long as the claim.
 int write_placeholder(const StagedPath& name, std::int64_t version, std::int64_t state,

@@ -27,7 +27,7 @@ Id space_for(const Dims& shape) {
   return Id(h5().H5Screate_simple(shape.size(), sizes(shape), nullptr));
 }
 
-Id space_for(const Dims& shape, const Lattice& what) {
+Id space_for(const Dims& shape, const Hyperslab& what) {
   Id space = space_for(shape);
   if (shape.empty()) return space;
   ok(h5().H5Sselect_hyperslab(space, select_set, sizes(what.first), sizes(what.step),
@@ -63,8 +63,8 @@ SpaceSelection::SpaceSelection(Hid space)
   }
 }
 
-std::optional<Lattice> SpaceSelection::lattice() const {
-  Lattice all = lattice_of(bounds_);
+std::optional<Hyperslab> SpaceSelection::hyperslab() const {
+  Hyperslab all = hyperslab_of(bounds_);
   if (count_ == 1 || (kind_ != SelectionType::points && count_ == bounds_.volume())) return all;
   if (kind_ == SelectionType::points || !ok(h5().H5Sis_regular_hyperslab(space_)))
     return std::nullopt;
@@ -132,7 +132,7 @@ void SpaceSelection::each_row(const std::function<void(const Box&, std::int64_t)
 
 std::optional<StridedView> SpaceSelection::as_array(void* buffer, const Dims& shape,
                                                     std::int64_t size_bytes) const {
-  const auto mine = lattice();
+  const auto mine = hyperslab();
   if (!mine) return std::nullopt;
   const StridedView start = offset_view(dense(buffer, shape_, size_bytes), mine->first);
   StridedView array = dense(start.data, shape, size_bytes);

@@ -22,7 +22,7 @@ struct Extent {
 
 Id space_for(const Dims& shape);
 /// A dataspace of `shape` in which the elements of `what` are selected.
-Id space_for(const Dims& shape, const Lattice& what);
+Id space_for(const Dims& shape, const Hyperslab& what);
 StridedView dense(void* data, const Dims& shape, std::int64_t element_bytes);
 StridedView offset_view(const StridedView& elements, const Dims& by);
 Dims relative_to(Dims position, const Dims& corner);
@@ -38,7 +38,7 @@ class SpaceSelection {
   /// The rest need a count above 0.
   const Box& bounds() const { return bounds_; }
   /// If the elements are evenly spaced, and in C order.
-  std::optional<Lattice> lattice() const;
+  std::optional<Hyperslab> hyperslab() const;
   /// The boxes of a hyperslab selection, if there are no more than `limit`.
   std::optional<std::vector<Box>> boxes(std::int64_t limit) const;
   /// Visits the runs along the last axis, in order, with the number of elements before each.

@@ -4,11 +4,11 @@
 #include <map>
 #include <mutex>
 
+#include "base/random.hpp"
 #include "client/transport/session.hpp"
 #include "hdf5/service/errors.hpp"
 #include "hdf5/service/placeholder.hpp"
 #include "wire/proxy.hpp"
-#include "base/random.hpp"
 
 namespace hetstage::hdf5 {
 namespace {
@@ -59,17 +59,17 @@ std::shared_ptr<client::Session> open_link(const std::string& group) {
 
 std::string group_for_task() { return wire::proxy_group(own_rank(), random_bits()); }
 
-wire::FileOrder order_for(Verb verb, const StagedPath& name) {
-  wire::FileOrder order{.verb = verb,
-                        .path = name.path,
-                        .alias = name.key,
-                        .found = wire::mark_at(name.path),
-                        .site = site_of(name.path)};
+wire::FileCall order_for(Verb verb, const StagedPath& name) {
+  wire::FileCall order{.verb = verb,
+                       .path = name.path,
+                       .alias = name.key,
+                       .found = wire::path_state_at(name.path),
+                       .site = site_of(name.path)};
   if (!in_workflow()) order.program = this_program(order.site.host);
   return order;
 }
 
-std::optional<wire::FileGrant> send(wire::FileOrder order, const std::function<bool()>& gives_up) {
+std::optional<wire::FileReply> send(wire::FileCall order, const std::function<bool()>& gives_up) {
   struct GivenUp {};
   if (in_workflow()) {
     const auto [task, rank] = own_rank();
@@ -90,7 +90,7 @@ std::optional<wire::FileGrant> send(wire::FileOrder order, const std::function<b
   } catch (const GivenUp&) {
     return std::nullopt;
   }
-  return client::expect<wire::FileGrant>(std::move(reply));
+  return client::expect<wire::FileReply>(std::move(reply));
 }
 
 std::shared_ptr<const void> keep_open(wire::WriteId write) {

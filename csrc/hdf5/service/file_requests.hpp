@@ -15,7 +15,7 @@ class Link;
 
 namespace hetstage::hdf5 {
 
-using Verb = wire::FileOrder::Verb;
+using Verb = wire::FileCall::Verb;
 
 /// A new session from outside.
 std::shared_ptr<client::Session> open_link(const std::string& group);
@@ -23,9 +23,9 @@ std::shared_ptr<client::Session> open_link(const std::string& group);
 std::string group_for_task();
 
 /// An order about the file at this path, with what is there now.
-wire::FileOrder order_for(Verb verb, const StagedPath& name);
+wire::FileCall order_for(Verb verb, const StagedPath& name);
 /// While it waits, `gives_up` is called a few times a second. None if that has returned true.
-std::optional<wire::FileGrant> send(wire::FileOrder order,
+std::optional<wire::FileReply> send(wire::FileCall order,
                                     const std::function<bool()>& gives_up = {});
 
 /// A version that has been granted is open until the last of these has gone.

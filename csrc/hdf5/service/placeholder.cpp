@@ -74,7 +74,7 @@ void check_state(const std::string& path, std::optional<wire::WriteId> write, st
          "is kept. Copy it after its close, or use the mode `both`.");
 }
 
-bool is_ordinary_file(const std::string& path) { return wire::mark_at(path).is_ordinary(); }
+bool is_ordinary_file(const std::string& path) { return wire::path_state_at(path).is_ordinary(); }
 
 std::string host_name() {
   char host[256] = {};

@@ -80,7 +80,7 @@ std::optional<StagedPath> name_for(const std::string& given, bool takes_placehol
       return StagedPath{key, whole, mode, datasets};
     }
   }
-  if (!takes_placeholders || !wire::mark_at(whole).is_placeholder()) return std::nullopt;
+  if (!takes_placeholders || !wire::path_state_at(whole).is_placeholder()) return std::nullopt;
   return StagedPath{key, whole, Mode::memory, {{"*", Mode::memory}}};
 }
 

@@ -26,7 +26,7 @@ hetstage_array describe(const std::string& dtype, const Dims& shape, const Strid
           .strides_bytes = elements.strides_bytes.begin()};
 }
 
-hetstage_selection describe(const Lattice& what) {
+hetstage_selection describe(const Hyperslab& what) {
   if (what.count.empty()) return {.version = HETSTAGE_ABI};
   return {.version = HETSTAGE_ABI,
           .ndim = static_cast<std::int32_t>(what.count.size()),
@@ -147,7 +147,7 @@ void put(const ElementSource& to, const std::string& dtype, const Box& box, cons
            : hetstage_put(stage(), name, to.step, &block, &where, HETSTAGE_FOREVER));
 }
 
-void get(const ElementSource& from, const std::string& dtype, const Lattice& what,
+void get(const ElementSource& from, const std::string& dtype, const Hyperslab& what,
          const StridedView& to) {
   const hetstage_array out = describe(dtype, what.count, to);
   const hetstage_selection selection = describe(what);
@@ -157,7 +157,7 @@ void get(const ElementSource& from, const std::string& dtype, const Lattice& wha
 }
 
 Lease lease_box(const ElementSource& from, const Box& box) {
-  const Lattice all = lattice_of(box);
+  const Hyperslab all = hyperslab_of(box);
   const hetstage_selection selection = describe(all);
   hetstage_lease* lease = nullptr;
   check_found(hetstage_read(stage(), from.name.c_str(), from.step, nullptr, &selection,

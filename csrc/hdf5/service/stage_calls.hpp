@@ -68,7 +68,7 @@ std::int64_t size_of_dtype(const std::string& dtype);
 void put(const ElementSource& to, const std::string& dtype, const Box& box, const StridedView& from,
          hetstage_request** loan = nullptr);
 /// These are for elements that have been put, so they do not wait for a writer.
-void get(const ElementSource& from, const std::string& dtype, const Lattice& what,
+void get(const ElementSource& from, const std::string& dtype, const Hyperslab& what,
          const StridedView& to);
 /// The box in pieces, which outlive the step.
 Lease lease_box(const ElementSource& from, const Box& box);

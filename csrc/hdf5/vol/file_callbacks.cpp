@@ -28,7 +28,7 @@ Value computed_on_root(const Communicator& comm, const std::function<Value()>& c
 
 /// A grant, or why there is no such file.
 struct LookupResult {
-  wire::FileGrant grant;
+  wire::FileReply grant;
   std::string absence;
   HETSTAGE_FIELDS(grant, absence)
 };
@@ -78,7 +78,7 @@ bool prepare_to_read(File& file, unsigned flags, bool expected) {
 }
 
 /// With no write, HDF5 is to find for itself what is wrong with the path.
-wire::FileGrant claim_to_create(const StagedPath& name, unsigned flags) {
+wire::FileReply claim_to_create(const StagedPath& name, unsigned flags) {
   const std::filesystem::path path = name.path;
   const bool exclusive = flags & access_exclusive;
   const bool in_the_way = exclusive ? exists(path) : is_directory(path);
@@ -86,7 +86,7 @@ wire::FileGrant claim_to_create(const StagedPath& name, unsigned flags) {
   return claim_version(name, false, exclusive, name.mode == Mode::file);
 }
 
-wire::FileGrant claim_to_change(const StagedPath& name, bool is_parallel) {
+wire::FileReply claim_to_change(const StagedPath& name, bool is_parallel) {
   adopt_old_file(name);
   const auto grant = claim_version(name, true, false, false);
   if (in_workflow() || is_parallel || grant.before.step < 0 || !is_ordinary_file(name.path)) {
@@ -100,7 +100,7 @@ wire::FileGrant claim_to_change(const StagedPath& name, bool is_parallel) {
 }
 
 bool prepare_to_write(File& file, unsigned flags) {
-  const auto grant = computed_on_root<wire::FileGrant>(file.comm, [&] {
+  const auto grant = computed_on_root<wire::FileReply>(file.comm, [&] {
     return flags & access_create ? claim_to_create(file.name, flags)
                                  : claim_to_change(file.name, file.comm.is_parallel());
   });

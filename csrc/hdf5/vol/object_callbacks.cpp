@@ -220,7 +220,7 @@ Status copy_object(void* from, const Location* from_location, const char* from_n
     const Dims shape = Extent(copy.get(dataset_get::space)).shape();
     array->each_slab([&](const Box& box, void* elements) {
       copy.write(
-          {type, space_for(box.shape()), space_for(shape, lattice_of(box)), transfer, elements},
+          {type, space_for(box.shape()), space_for(shape, hyperslab_of(box)), transfer, elements},
           false);
     });
   }

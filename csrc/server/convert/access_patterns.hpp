@@ -8,7 +8,7 @@
 namespace hetstage::server {
 
 /// What a reader has asked to be done to a variable's elements.
-struct Recipe {
+struct Transform {
   Arrangement arrangement;
   std::string plugin;  ///< Instead of an arrangement, with its exact selection.
   Selection selection;
@@ -17,7 +17,7 @@ struct Recipe {
 
 /// The access patterns of SAHR: which boxes of each variable each task has asked for, with which
 /// recipe, and whether working ahead on them has been in time.
-class Patterns {
+class AccessPatterns {
  public:
   /// A box is forgotten when its task has had this many steps without asking for it.
   static constexpr int lifetime_steps = 8;
@@ -25,7 +25,7 @@ class Patterns {
   static constexpr int max_rest_steps = 64;
 
   struct Job {
-    Recipe recipe;
+    Transform transform;
     Box box;  ///< Unused for a plugin.
     std::set<std::string> tasks;
   };
@@ -36,7 +36,7 @@ class Patterns {
     hit,
   };
 
-  void note(const std::string& variable, const std::string& task, const Recipe& recipe,
+  void note(const std::string& variable, const std::string& task, const Transform& transform,
             const Box& box, StepId step, Result result);
 
   bool knows(const std::string& variable) const { return variables_.contains(variable); }
@@ -49,7 +49,7 @@ class Patterns {
                         const std::vector<std::string>& uninterested) const;
 
  private:
-  struct Habit {
+  struct TaskHistory {
     std::vector<std::pair<Box, int>> boxes;  ///< Each with the steps since it was asked for.
     int rest = 0;                            ///< Steps to sit out.
     int penalty = 0;                         ///< The rest that the next lateness earns.
@@ -58,15 +58,15 @@ class Patterns {
     StepId last_late = 0;
   };
   struct Pattern {
-    Recipe recipe;
-    std::map<std::string, Habit> habits;  ///< By task.
+    Transform transform;
+    std::map<std::string, TaskHistory> histories;  ///< By task.
   };
-  struct Known {
+  struct VariablePatterns {
     std::map<std::string, Pattern> patterns;  ///< By encoded recipe.
     std::size_t boxes = 0;
   };
 
-  std::map<std::string, Known> variables_;
+  std::map<std::string, VariablePatterns> variables_;
 };
 
 }  // namespace hetstage::server

@@ -33,7 +33,7 @@ std::vector<Box> cut(const Box& box, std::int64_t element_bytes, const Dims& fro
 
 /// All that the workers of one conversion share. Nothing in it changes but how far they are.
 struct Conversion {
-  Part whole;
+  BlockPart whole;
   ReplicaPtr replica;
   SpacePtr to;
   std::vector<Box> parts;
@@ -56,15 +56,15 @@ struct Conversion {
   void check_source() {
     if (!whole.space->on_disk()) return;
     const std::lock_guard lock(checking);
-    if (!is_checked && wanted()) whole.block->check(*whole.space, replica->image.box);
+    if (!is_checked && wanted()) whole.block->check(*whole.space, replica->layout.box);
     is_checked = true;
   }
 
   void run(const kernels::Backend& kernels) {
     for (std::size_t index; wanted() && (index = next_part++) < parts.size();) {
-      const Lattice lattice = lattice_of(parts[index]);
-      copy_part(kernels, {lattice, whole.block, nullptr, whole.space}, whole.block->type.size_bytes,
-                to->extent.data(), replica->image, lattice);
+      const Hyperslab hyperslab = hyperslab_of(parts[index]);
+      copy_part(kernels, {hyperslab, whole.block, nullptr, whole.space},
+                whole.block->type.size_bytes, to->extent.data(), replica->layout, hyperslab);
     }
   }
 };
@@ -74,36 +74,36 @@ struct Conversion {
 ReplicaPtr Converter::find(const Block& block, const Box& box, const Arrangement& as) {
   ReplicaPtr best;
   for (const auto& replica : block.replicas) {
-    if (!replica->dropped() && replica->image.serves(box, as) && !(best && best->ready()))
+    if (!replica->dropped() && replica->layout.serves(box, as) && !(best && best->ready()))
       best = replica;
   }
   return best;
 }
 
 ReplicaPtr Converter::start(const BlockPtr& block, const Box& box, const Arrangement& as,
-                            std::set<std::string> askers) {
+                            std::set<std::string> prefetched_for) {
   const auto replica = std::make_shared<Replica>();
-  replica->image = {box, as, block->type.size_bytes};
-  replica->askers = std::move(askers);
-  const bool ahead = !replica->askers.empty();
-  const SpacePtr space = shelf_.house(replica, replica->image.size_bytes, !ahead);
+  replica->layout = {box, as, block->type.size_bytes};
+  replica->prefetched_for = std::move(prefetched_for);
+  const bool ahead = !replica->prefetched_for.empty();
+  const SpacePtr space = store_.allocate_derived(replica, replica->layout.size_bytes, !ahead);
   if (!space) return nullptr;
   std::erase_if(block->replicas, [](const auto& old) { return !old->space; });
   block->replicas.push_front(replica);
 
   const auto conversion = std::make_shared<Conversion>(
-      Part{{}, block, nullptr, block->space}, replica, space,
-      cut(box, block->type.size_bytes, block->image.arrangement.order, as.order));
+      BlockPart{{}, block, nullptr, block->space}, replica, space,
+      cut(box, block->type.size_bytes, block->layout.arrangement.order, as.order));
   conversion->workers_left = std::min<int>(context_.config.threads, conversion->parts.size());
   const auto id = reinterpret_cast<std::uintptr_t>(conversion.get());
-  context_.mail.post(Converting{id, block->step_id, lattice_of(box), as, "", ahead});
+  context_.mail.post(Converting{id, block->step_id, hyperslab_of(box), as, "", ahead});
   const auto done = [this, conversion, id](const Workers::Outcome& error) {
     if (!error.empty()) conversion->replica->drop();
     if (--conversion->workers_left > 0) return;
     context_.mail.post(Converted{id, conversion->to->size_bytes(), conversion->stopwatch.seconds(),
                                  conversion->wanted()});
     if (!conversion->wanted()) return;
-    conversion->replica->state = Derived::State::ready;
+    conversion->replica->state = DerivedData::State::ready;
     ++context_.memory.stats().reorgs;
   };
   for (int worker = conversion->workers_left; worker > 0; --worker) {
@@ -114,7 +114,7 @@ ReplicaPtr Converter::start(const BlockPtr& block, const Box& box, const Arrange
         conversion->run(context_.config.kernels);
       });
     };
-    context_.workers.submit(ahead ? Lane::ahead : Lane::convert, work, done);
+    context_.workers.submit(ahead ? WorkKind::ahead : WorkKind::convert, work, done);
   }
   return replica;
 }

@@ -17,52 +17,53 @@ Arrangement opposite(Dims order) {
 
 }  // namespace
 
-void abandon(Derived& derived, const std::string& task) {
-  if (derived.askers.erase(task) > 0 && derived.askers.empty()) derived.drop();
+void abandon(DerivedData& derived, const std::string& task) {
+  if (derived.prefetched_for.erase(task) > 0 && derived.prefetched_for.empty()) derived.drop();
 }
 
-void Reorganizer::arrive(const BlockPtr& block, const std::string& variable,
-                         const Admitted& admitted) {
+void LayoutPolicy::on_arrival(const BlockPtr& block, const std::string& variable,
+                              const PutAdmitted& admitted) {
   if (admitted.policy != Policy::sahr && admitted.policy != Policy::rasia) return;
   if (patterns_.knows(variable) && begun_.insert(block->step_id).second) {
     patterns_.age(variable, admitted.uninterested);
   }
-  const auto convert = [&](const Box& box, const Arrangement& as, std::set<std::string> askers) {
-    if (suits(as, *block) && !block->image.serves(box, as) && !Converter::find(*block, box, as)) {
-      converter_.start(block, box, as, std::move(askers));
+  const auto convert = [&](const Box& box, const Arrangement& as,
+                           std::set<std::string> prefetched_for) {
+    if (suits(as, *block) && !block->layout.serves(box, as) && !Converter::find(*block, box, as)) {
+      converter_.start(block, box, as, std::move(prefetched_for));
     }
   };
-  const Box& whole = block->image.box;
+  const Box& whole = block->layout.box;
   if (admitted.policy == Policy::rasia)
-    convert(whole, opposite(block->image.arrangement.order), {});
+    convert(whole, opposite(block->layout.arrangement.order), {});
   for (auto& job : patterns_.jobs(variable, whole, admitted.uninterested)) {
     if (admitted.policy == Policy::rasia) {
-      convert(whole, job.recipe.arrangement, {});
+      convert(whole, job.transform.arrangement, {});
     } else {
-      convert(job.box, job.recipe.arrangement, std::move(job.tasks));
+      convert(job.box, job.transform.arrangement, std::move(job.tasks));
     }
   }
 }
 
-void Reorganizer::assign(const Demand& demand, Part& part, const Arrangement& wanted) {
-  if (demand.policy == Policy::rad) return;
+void LayoutPolicy::assign(const Access& access, BlockPart& part, const Arrangement& wanted) {
+  if (access.policy == Policy::rad) return;
   const Block& block = *part.block;
-  const Box box = part.lattice.bounds();
+  const Box box = part.hyperslab.bounds();
   // For scattered elements, a replica of their bounds would be more work than it saves.
-  if (block.image.serves(box, wanted) || !part.lattice.dense()) return;
+  if (block.layout.serves(box, wanted) || !part.hyperslab.dense()) return;
   part.replica = Converter::find(block, box, wanted);
-  auto result = Patterns::Result::miss;
-  if (demand.policy != Policy::sahr) {
-    const Box& to_convert = demand.policy == Policy::rasia ? block.image.box : box;
+  auto result = AccessPatterns::Result::miss;
+  if (access.policy != Policy::sahr) {
+    const Box& to_convert = access.policy == Policy::rasia ? block.layout.box : box;
     if (!part.replica) part.replica = converter_.start(part.block, to_convert, wanted);
   } else if (part.replica && part.replica->pending()) {
-    abandon(*std::exchange(part.replica, nullptr), demand.task);
-    result = Patterns::Result::late;
+    abandon(*std::exchange(part.replica, nullptr), access.task);
+    result = AccessPatterns::Result::late;
   } else if (part.replica) {
-    result = Patterns::Result::hit;
+    result = AccessPatterns::Result::hit;
   }
-  if (demand.policy == Policy::rasar) return;
-  patterns_.note(demand.variable, demand.task, {wanted}, box, demand.step_id, result);
+  if (access.policy == Policy::rasar) return;
+  patterns_.note(access.variable, access.task, {wanted}, box, access.step_id, result);
 }
 
 }  // namespace hetstage::server

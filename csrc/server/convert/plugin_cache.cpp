@@ -9,7 +9,7 @@ namespace {
 
 /// A reader that waits for a result gets it, as it would have got the blocks at the time it asked.
 void retire(PluginResult& result) {
-  if (!result.pending() || !result.askers.empty()) result.drop();
+  if (!result.pending() || !result.prefetched_for.empty()) result.drop();
 }
 
 }  // namespace
@@ -17,7 +17,7 @@ void retire(PluginResult& result) {
 struct PluginCache::Run {
   PluginResultPtr result;
   PluginInput input;
-  std::vector<Part> parts;
+  std::vector<BlockPart> parts;
   PluginOutput output;
   Checksums checksums;
   Stopwatch stopwatch;
@@ -30,7 +30,7 @@ struct PluginCache::Run {
   }
 };
 
-PluginResultPtr PluginCache::find(const std::string& plugin, const Found& found) const {
+PluginResultPtr PluginCache::find(const std::string& plugin, const QueryResult& found) const {
   const auto step = steps_.find(found.query.step_id);
   if (step == steps_.end()) return nullptr;
   for (const auto& result : step->second) {
@@ -42,15 +42,16 @@ PluginResultPtr PluginCache::find(const std::string& plugin, const Found& found)
   return nullptr;
 }
 
-PluginResultPtr PluginCache::start(const std::string& plugin, const Found& found,
-                                   std::vector<Part> parts, std::set<std::string> askers) {
+PluginResultPtr PluginCache::start(const std::string& plugin, const QueryResult& found,
+                                   std::vector<BlockPart> parts,
+                                   std::set<std::string> prefetched_for) {
   const Query& query = found.query;
   const auto result = std::make_shared<PluginResult>();
   result->plugin = plugin;
   result->region = query.region;
   result->fragments = found.fragments;
   result->array_shape = query.shape;
-  result->askers = std::move(askers);
+  result->prefetched_for = std::move(prefetched_for);
   auto& results = steps_[query.step_id];
   std::erase_if(results, [](const auto& old) { return old->dropped(); });
   results.push_back(result);
@@ -61,7 +62,7 @@ PluginResultPtr PluginCache::start(const std::string& plugin, const Found& found
                 nullptr, query.region.whole, query.shape};
   run->parts = std::move(parts);
   context_.mail.post(Converting{
-      run->id(), query.step_id, query.region.whole, {}, plugin, !result->askers.empty()});
+      run->id(), query.step_id, query.region.whole, {}, plugin, !result->prefetched_for.empty()});
   const auto work = [this, run] {
     if (!run->result->pending()) return;
     PluginInput input = run->input;
@@ -71,7 +72,7 @@ PluginResultPtr PluginCache::start(const std::string& plugin, const Found& found
       run->output = context_.config.run_plugin(input);
     });
   };
-  context_.workers.submit(Lane::plugin, work, [this, run](const Workers::Outcome& error) {
+  context_.workers.submit(WorkKind::plugin, work, [this, run](const Workers::Outcome& error) {
     run->parts.clear();
     if (error.empty()) return keep(run);
     run->result->failure = {ErrorCode::plugin, error};
@@ -86,11 +87,13 @@ void PluginCache::keep(const std::shared_ptr<Run>& run) {
   result.type = run->output.type;
   result.shape = run->output.shape;
   const auto bytes = product(result.shape) * result.type.size_bytes;
-  const bool is_awaited = result.askers.empty();
-  SpacePtr space = result.pending() ? shelf_.house(run->result, bytes, is_awaited) : nullptr;
-  if (result.pending() && !space && is_awaited) space = shelf_.house_on_disk(run->result, bytes);
+  const bool is_awaited = result.prefetched_for.empty();
+  SpacePtr space =
+      result.pending() ? store_.allocate_derived(run->result, bytes, is_awaited) : nullptr;
+  if (result.pending() && !space && is_awaited)
+    space = store_.allocate_derived_on_disk(run->result, bytes);
   if (result.pending() && !space) {
-    result.failure = {ErrorCode::full, context_.memory.complaint(bytes)};
+    result.failure = {ErrorCode::full, context_.memory.explain_no_room(bytes)};
     result.drop();
   }
   const auto work = [run, space] {
@@ -100,33 +103,36 @@ void PluginCache::keep(const std::shared_ptr<Run>& run) {
     if (space->on_disk()) return void(run->checksums = space->write(data.get()));
     std::memcpy(space->extent.data(), data.get(), space->size_bytes());
   };
-  context_.workers.submit(Lane::plugin, work, [this, run, space](const Workers::Outcome& error) {
-    if (error.empty() && space && space->on_disk()) space->set_checksums(std::move(run->checksums));
-    if (!error.empty()) {
-      run->result->failure = {ErrorCode::full, text("there is no room for the plugin's result (",
-                                                    error, "). Free some memory or disk.")};
-      run->result->drop();
-    }
-    if (run->result->pending()) {
-      run->result->state = Derived::State::ready;
-      ++context_.memory.stats().reorgs;
-    }
-    context_.mail.post(run->outcome());
-  });
+  context_.workers.submit(
+      WorkKind::plugin, work, [this, run, space](const Workers::Outcome& error) {
+        if (error.empty() && space && space->on_disk())
+          space->set_checksums(std::move(run->checksums));
+        if (!error.empty()) {
+          run->result->failure = {ErrorCode::full,
+                                  text("there is no room for the plugin's result (", error,
+                                       "). Free some memory or disk.")};
+          run->result->drop();
+        }
+        if (run->result->pending()) {
+          run->result->state = DerivedData::State::ready;
+          ++context_.memory.stats().reorgs;
+        }
+        context_.mail.post(run->outcome());
+      });
 }
 
 void PluginCache::check_if_spilled(const PluginResultPtr& result) {
   if (!result->ready() || !result->space->on_disk()) return;
-  result->state = Derived::State::pending;
+  result->state = DerivedData::State::pending;
   context_.workers.submit(
-      Lane::check, [space = result->space] { space->check(0, space->size_bytes()); },
+      WorkKind::check, [space = result->space] { space->check(0, space->size_bytes()); },
       [result](const Workers::Outcome& damage) {
         if (!damage.empty()) result->drop();
-        if (result->pending()) result->state = Derived::State::ready;
+        if (result->pending()) result->state = DerivedData::State::ready;
       });
 }
 
-void PluginCache::handle(const Stale& notice) {
+void PluginCache::handle(const InvalidateCopies& notice) {
   const auto step = steps_.find(notice.step_id);
   if (step == steps_.end()) return;
   const auto is_hit = [&](const Fragment& fragment) {
@@ -137,8 +143,8 @@ void PluginCache::handle(const Stale& notice) {
   }
 }
 
-void PluginCache::handle(const FreeStep& order) {
-  const auto step = steps_.extract(order.step_id);
+void PluginCache::handle(const FreeStep& message) {
+  const auto step = steps_.extract(message.step_id);
   if (!step) return;
   for (const auto& result : step.mapped()) retire(*result);
 }

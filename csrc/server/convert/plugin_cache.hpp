@@ -5,7 +5,7 @@
 namespace hetstage::server {
 
 /// What a plugin made of one exact selection of given blocks.
-struct PluginResult : Derived {
+struct PluginResult : DerivedData {
   std::string plugin;
   Region region;
   std::vector<Fragment> fragments;
@@ -20,28 +20,29 @@ using PluginResultPtr = std::shared_ptr<PluginResult>;
 /// Runs plugins on workers, and keeps their results.
 class PluginCache {
  public:
-  PluginCache(const Context& context, Shelf& shelf) : context_(context), shelf_(shelf) {}
+  PluginCache(const StoreContext& context, BlockStore& store) : context_(context), store_(store) {}
 
   /// Made or in the making; null if there is none.
-  PluginResultPtr find(const std::string& plugin, const Found& found) const;
+  PluginResultPtr find(const std::string& plugin, const QueryResult& found) const;
 
-  /// The parts have been chosen. A result for `askers` is made ahead, and takes free memory only.
-  PluginResultPtr start(const std::string& plugin, const Found& found, std::vector<Part> parts,
-                        std::set<std::string> askers = {});
+  /// The parts have been chosen. A result for `prefetched_for` is made ahead, and takes free memory
+  /// only.
+  PluginResultPtr start(const std::string& plugin, const QueryResult& found,
+                        std::vector<BlockPart> parts, std::set<std::string> prefetched_for = {});
 
   /// A result on disk is pending again until it has been checked, and is dropped if it is damaged.
   void check_if_spilled(const PluginResultPtr& result);
 
-  void handle(const Stale& notice);
-  void handle(const FreeStep& order);
+  void handle(const InvalidateCopies& notice);
+  void handle(const FreeStep& message);
 
  private:
   struct Run;
 
   void keep(const std::shared_ptr<Run>& run);
 
-  const Context& context_;
-  Shelf& shelf_;
+  const StoreContext& context_;
+  BlockStore& store_;
   std::unordered_map<StepId, std::vector<PluginResultPtr>> steps_;
 };
 

@@ -4,8 +4,8 @@
 
 namespace hetstage::server {
 
-PluginPolicy::Choice PluginPolicy::choose(const Locate& request, const Found& found) {
-  using Result = Patterns::Result;
+PluginPolicy::Choice PluginPolicy::choose(const LocateGet& request, const QueryResult& found) {
+  using Result = AccessPatterns::Result;
   const wire::Form& form = request.get.form;
   const Query& query = found.query;
   const wire::PluginInfo* ours = definition(form.plugin);
@@ -18,7 +18,7 @@ PluginPolicy::Choice PluginPolicy::choose(const Locate& request, const Found& fo
   const bool ahead = query.policy == Policy::sahr || query.policy == Policy::rasia;
   if (ahead && !query.region.windows.empty()) {
     const auto outcome = !result ? Result::miss : result->ready() ? Result::hit : Result::late;
-    patterns_.note(found.query.header.name, request.who.task,
+    patterns_.note(found.query.header.name, request.client.task,
                    {.plugin = form.plugin, .selection = request.get.selection},
                    query.region.windows.front().bounds(), query.step_id, outcome);
   }
@@ -27,26 +27,26 @@ PluginPolicy::Choice PluginPolicy::choose(const Locate& request, const Found& fo
     return {result};
   }
   if (ahead && reader_can) {
-    if (result) abandon(*result, request.who.task);
+    if (result) abandon(*result, request.client.task);
     return {};
   }
-  if (result) result->askers.clear();
+  if (result) result->prefetched_for.clear();
   return {result, !result};
 }
 
-std::vector<PluginPolicy::Errand> PluginPolicy::errands(const StepBegun& step) {
+std::vector<PluginPolicy::PrefetchJob> PluginPolicy::prefetch_jobs(const StepBegun& step) {
   const auto& [name, number, type, shape] = step.header;
   patterns_.age(name, step.uninterested);
-  std::vector<Errand> errands;
-  if (!shape) return errands;
+  std::vector<PrefetchJob> prefetch_jobs;
+  if (!shape) return prefetch_jobs;
   for (auto& job : patterns_.jobs(name, Box::whole(*shape), step.uninterested)) {
     try {
-      errands.push_back(
-          {job.recipe.plugin, resolve(job.recipe.selection, *shape), std::move(job.tasks)});
+      prefetch_jobs.push_back(
+          {job.transform.plugin, resolve(job.transform.selection, *shape), std::move(job.tasks)});
     } catch (const std::logic_error&) {  // This step has another shape, which it does not fit.
     }
   }
-  return errands;
+  return prefetch_jobs;
 }
 
 const wire::PluginInfo* PluginPolicy::definition(const std::string& plugin) const {

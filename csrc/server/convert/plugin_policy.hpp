@@ -9,7 +9,7 @@ namespace hetstage::server {
 class PluginPolicy {
  public:
   /// A plugin that is to run as soon as its selection is all there.
-  struct Errand {
+  struct PrefetchJob {
     std::string plugin;
     Region region;
     std::set<std::string> tasks;
@@ -20,18 +20,18 @@ class PluginPolicy {
     bool run_here = false;   ///< With neither, the reader runs it.
   };
 
-  PluginPolicy(const Context& context, Shelf& shelf)
-      : config_(context.config), cache(context, shelf) {}
+  PluginPolicy(const StoreContext& context, BlockStore& store)
+      : config_(context.config), cache(context, store) {}
 
   bool has(const std::string& plugin) const { return definition(plugin); }
-  Choice choose(const Locate& request, const Found& found);
-  std::vector<Errand> errands(const StepBegun& step);
+  Choice choose(const LocateGet& request, const QueryResult& found);
+  std::vector<PrefetchJob> prefetch_jobs(const StepBegun& step);
 
  private:
   const wire::PluginInfo* definition(const std::string& plugin) const;
 
   const Config& config_;
-  Patterns patterns_;
+  AccessPatterns patterns_;
 
  public:
   PluginCache cache;

@@ -15,7 +15,7 @@ struct PluginInput {
   wire::ElementType type;
   Dims shape;
   std::shared_ptr<std::byte[]> data;
-  Lattice selected;
+  Hyperslab selected;
   Dims array_shape;
 };
 

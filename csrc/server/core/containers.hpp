@@ -24,12 +24,12 @@ inline constexpr bool recycles = true;
 /// frees a dozen, too large for malloc's quick path, which would take a quarter of a small step's
 /// time. New ones are cut from slabs, so that those of thousands of ranks lie side by side.
 template <class T>
-struct Recycling {
+struct RecyclingAllocator {
   using value_type = T;
 
-  Recycling() = default;
+  RecyclingAllocator() = default;
   template <class Other>
-  Recycling(const Recycling<Other>&) {}
+  RecyclingAllocator(const RecyclingAllocator<Other>&) {}
 
   T* allocate(std::size_t count) {
     if (count != 1 || !recycles) return std::allocator<T>().allocate(count);
@@ -42,7 +42,7 @@ struct Recycling {
     spare_ = new (object) Spare{spare_};
   }
 
-  bool operator==(const Recycling&) const = default;
+  bool operator==(const RecyclingAllocator&) const = default;
 
  private:
   struct Spare {
@@ -59,33 +59,34 @@ struct Recycling {
 };
 
 /// Ranks that keep in step get neighbouring buckets, which spares the caches.
-struct TicketHash {
-  std::size_t operator()(Ticket ticket) const noexcept {
-    return ticket.session + ticket.request * 0x9e3779b1;
+struct RequestKeyHash {
+  std::size_t operator()(RequestKey key) const noexcept {
+    return key.session + key.request * 0x9e3779b1;
   }
 };
 
 /// A session's tickets are adjacent in these.
 template <class T>
-using ByTicket = std::map<Ticket, T, std::less<>, Recycling<std::pair<const Ticket, T>>>;
-using TicketSet = std::set<Ticket, std::less<>, Recycling<Ticket>>;
+using ByRequest =
+    std::map<RequestKey, T, std::less<>, RecyclingAllocator<std::pair<const RequestKey, T>>>;
+using RequestSet = std::set<RequestKey, std::less<>, RecyclingAllocator<RequestKey>>;
 
 /// For those of all ranks of a workflow.
 template <class T>
-using ByTicketUnordered = std::unordered_map<Ticket, T, TicketHash, std::equal_to<>,
-                                             Recycling<std::pair<const Ticket, T>>>;
+using ByRequestUnordered = std::unordered_map<RequestKey, T, RequestKeyHash, std::equal_to<>,
+                                              RecyclingAllocator<std::pair<const RequestKey, T>>>;
 
 template <class T>
-using ByRank =
-    std::unordered_map<int, T, std::hash<int>, std::equal_to<>, Recycling<std::pair<const int, T>>>;
+using ByRank = std::unordered_map<int, T, std::hash<int>, std::equal_to<>,
+                                  RecyclingAllocator<std::pair<const int, T>>>;
 
 /// A new entry, made in place, instead of any that the ticket has.
 template <class T>
-T& renew(ByTicketUnordered<T>& entries, Ticket ticket) {
-  const auto [entry, is_new] = entries.try_emplace(ticket);
+T& renew(ByRequestUnordered<T>& entries, RequestKey key) {
+  const auto [entry, is_new] = entries.try_emplace(key);
   if (is_new) return entry->second;
   entries.erase(entry);
-  return entries[ticket];
+  return entries[key];
 }
 
 }  // namespace hetstage::server

@@ -58,7 +58,7 @@ constexpr auto hash_fixed =
 
 }  // namespace
 
-Digest digest_elements(const kernels::Source& elements, const Lattice& positions,
+Digest digest_elements(const kernels::Source& elements, const Hyperslab& positions,
                        const wire::ElementType& type) {
   std::uint64_t key = key_weights[0];
   std::vector<Axis> axes;

@@ -12,7 +12,7 @@ using Digest = std::uint64_t;
 
 /// The sum of a hash of each element and its position. So the digests of disjoint parts add up to
 /// that of the whole, whatever their layouts. The padding of records is left out.
-Digest digest_elements(const kernels::Source& elements, const Lattice& positions,
+Digest digest_elements(const kernels::Source& elements, const Hyperslab& positions,
                        const wire::ElementType& type);
 
 /// One for each member of the object that these JSON objects give when they are merged, sorted.

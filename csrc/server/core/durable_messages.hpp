@@ -2,15 +2,17 @@
 
 // What the parts of a persistent service say to each other, besides server/core/messages.hpp.
 //
-//   start   Recovery -RollCall-> Restocker -CommitRecord-> Index -Recorded-> Restocker -Restocked->
-//   backup  Keeper -Pin-> Packer -Pinned-> Keeper -Pack-> Packer -Packed-> Keeper
+//   start   FlowRecovery -RecoverBlocks-> StoreRecovery -InsertBlock-> Index -BlockInserted->
+//   StoreRecovery -BlocksRecovered-> backup  BackupCoordinator -PinBlocks-> BackupWriter
+//   -BlocksPinned-> BackupCoordinator -WriteBackup-> BackupWriter -BackupWritten->
+//   BackupCoordinator
 
 #include "server/core/ids.hpp"
 
 namespace hetstage::server {
 
 /// To the stores: index the blocks of these steps, which are sorted, and drop all others.
-struct RollCall {
+struct RecoverBlocks {
   std::vector<StepId> steps;
   std::vector<BlockId>
       withheld;  ///< Of open transactions: keep them, but out of the index. Sorted.
@@ -18,15 +20,15 @@ struct RollCall {
 };
 
 /// What some blocks of one step amount to.
-struct Tally {
+struct BlockTotals {
   StepId step_id = 0;
-  std::int64_t fresh = 0;
+  std::int64_t new_elements = 0;
   std::optional<wire::ElementType> type;  ///< None if there is no block.
   std::optional<Dims> shape;
   Dims reach;
   std::vector<std::string> attrs;
   std::string damage;
-  HETSTAGE_FIELDS(step_id, fresh, type, shape, reach, attrs, damage)
+  HETSTAGE_FIELDS(step_id, new_elements, type, shape, reach, attrs, damage)
 
   /// Takes it for damage if its blocks are not of such an array.
   void expect(const wire::ElementType& their_type, const std::optional<Dims>& their_shape,
@@ -35,8 +37,8 @@ struct Tally {
     damage = "its blocks are of different arrays";
   }
 
-  void add(Tally more) {
-    fresh += more.fresh;
+  void add(BlockTotals more) {
+    new_elements += more.new_elements;
     if (!type) std::tie(type, shape, reach) = std::tie(more.type, more.shape, more.reach);
     if (more.type) expect(*more.type, more.shape, more.reach.size());
     for (std::size_t axis = 0; axis < std::min(reach.size(), more.reach.size()); ++axis) {
@@ -49,45 +51,45 @@ struct Tally {
   }
 };
 
-struct Restocked {
-  std::vector<Tally> tallies;
+struct BlocksRecovered {
+  std::vector<BlockTotals> totals_by_step;
   BlockId last_block = 0;
-  HETSTAGE_FIELDS(tallies, last_block)
+  HETSTAGE_FIELDS(totals_by_step, last_block)
 };
 
 /// To the stores: keep the blocks that there are and that come, even if they are overwritten.
-struct Pin {};
+struct PinBlocks {};
 
-struct Pinned {};
+struct BlocksPinned {};
 
 /// The blocks of a backup: those of these steps, which are sorted, whose puts had begun by a time
 /// when all stores were pinning. With any block, that has all whose puts had returned before its
 /// own began.
-struct Cut {
+struct BackupCut {
   std::vector<StepId> steps;
   BlockId last_block = 0;
   std::vector<BlockId> withheld;  ///< Those of open transactions are left out. Sorted.
   HETSTAGE_FIELDS(steps, last_block, withheld)
 };
 
-struct Pack {
+struct WriteBackup {
   std::string folder;
-  Cut cut;
+  BackupCut cut;
   HETSTAGE_FIELDS(folder, cut)
 };
 
 /// A block whose bytes on disk are not those that were put.
-struct Damaged {
+struct DamagedBlock {
   StepId step_id = 0;
   std::string description;
   HETSTAGE_FIELDS(step_id, description)
 };
 
-struct Packed {
+struct BackupWritten {
   std::string blocks;  ///< As they are stored in a manifest.
   std::int64_t new_bytes = 0;
   std::string failure;
-  std::vector<Damaged> damaged;  ///< These have been left out.
+  std::vector<DamagedBlock> damaged;  ///< These have been left out.
   HETSTAGE_FIELDS(blocks, new_bytes, failure, damaged)
 };
 

@@ -4,8 +4,8 @@
 
 #include <compare>
 
-#include "wire/messages.hpp"
 #include "base/text.hpp"
+#include "wire/messages.hpp"
 
 namespace hetstage::server {
 
@@ -31,7 +31,7 @@ inline SessionId digest_session(NodeId node) { return own_session(node + 1) - 1;
 inline SessionId transaction_session(NodeId node) { return own_session(node + 1) - 2; }
 
 /// Names one request.
-struct Ticket {
+struct RequestKey {
   SessionId session = 0;
   wire::RequestId request = 0;
   HETSTAGE_FIELDS(session, request)
@@ -39,7 +39,7 @@ struct Ticket {
   /// The server that the client is connected to.
   NodeId gateway() const { return session >> session_bits; }
 
-  auto operator<=>(const Ticket&) const = default;
+  auto operator<=>(const RequestKey&) const = default;
 };
 
 /// The name of a run's task or variable on a persistent service, "RUN:NAME", and back.
@@ -51,7 +51,7 @@ inline std::string unqualified(const std::string& run, const std::string& name) 
 }
 
 /// The rank that a session speaks for.
-struct Who {
+struct ClientId {
   std::string task;  ///< Qualified.
   int rank = 0;
   int ranks = 1;
@@ -60,7 +60,7 @@ struct Who {
   HETSTAGE_FIELDS(task, rank, ranks, outside, pid)
 };
 
-inline Who who_is(const wire::Hello& hello) {
+inline ClientId client_id_of(const wire::Hello& hello) {
   // No task's name has a space.
   const auto outsider = hello.group.empty() ? text("client ", hello.self) : "group " + hello.group;
   const bool outside = hello.task.empty();
@@ -68,9 +68,9 @@ inline Who who_is(const wire::Hello& hello) {
           hello.pid};
 }
 
-inline std::string describe(const Who& who) {
-  if (who.outside) return text("process ", who.pid);
-  return text("task ", in_quotes(who.task), " rank ", who.rank);
+inline std::string describe(const ClientId& client) {
+  if (client.outside) return text("process ", client.pid);
+  return text("task ", in_quotes(client.task), " rank ", client.rank);
 }
 
 /// A block, and where to find it.
@@ -98,7 +98,9 @@ struct Group {
   std::vector<NodeId> nearest{0};  ///< The stores that this server's clients put to.
   std::vector<std::string> hosts;
 
-  NodeId store_for(const Who& who) const { return nearest[(self + who.rank) % nearest.size()]; }
+  NodeId store_for(const ClientId& client) const {
+    return nearest[(self + client.rank) % nearest.size()];
+  }
 };
 
 }  // namespace hetstage::server

@@ -2,12 +2,12 @@
 
 namespace hetstage::server {
 
-void Mailbox::answer(Ticket ticket, wire::Reply reply) {
-  to_gateway(Answer{ticket, std::move(reply)});
+void Mailbox::answer(RequestKey key, wire::Reply reply) {
+  to_gateway(Answer{key, std::move(reply)});
 }
 
-void Mailbox::fail(Ticket ticket, ErrorCode code, std::string message) {
-  to_gateway(Fail{ticket, {code, std::move(message)}});
+void Mailbox::fail(RequestKey key, ErrorCode code, std::string message) {
+  to_gateway(Fail{key, {code, std::move(message)}});
 }
 
 void Mailbox::receive(std::string_view bytes) {
@@ -19,18 +19,18 @@ void Mailbox::receive(std::string_view bytes) {
 void Mailbox::forward(NodeId node, const Message& message) {
   encoded_.clear();
   wire::encode(encoded_, message);
-  host.forward(node, encoded_);
+  runtime.forward(node, encoded_);
 }
 
-void Mailbox::fail_with_current_exception(Ticket ticket) {
+void Mailbox::fail_with_current_exception(RequestKey key) {
   try {
     throw;
   } catch (const Error& error) {
-    fail(ticket, error.code(), error.what());
+    fail(key, error.code(), error.what());
   } catch (const std::out_of_range& error) {
-    fail(ticket, ErrorCode::bad_index, error.what() + std::string("."));
+    fail(key, ErrorCode::bad_index, error.what() + std::string("."));
   } catch (const std::invalid_argument& error) {
-    fail(ticket, ErrorCode::invalid, error.what() + std::string("."));
+    fail(key, ErrorCode::invalid, error.what() + std::string("."));
   }
 }
 

@@ -19,9 +19,9 @@ struct Transfer {
 };
 
 /// What a server's logic needs from the world.
-class Host {
+class Runtime {
  public:
-  virtual void reply(Ticket ticket, const wire::Reply& reply) = 0;
+  virtual void reply(RequestKey key, const wire::Reply& reply) = 0;
   /// The other server is to pass these bytes to Node::receive.
   virtual void forward(NodeId node, std::string_view message) = 0;
   /// Calls Node::transferred when it is done.
@@ -32,16 +32,16 @@ class Host {
   virtual void stop() = 0;
 
  protected:
-  ~Host() = default;
+  ~Runtime() = default;
 };
 
 /// Takes messages to the parts of this server and of others, in the order in which they are sent.
 class Mailbox {
  public:
-  Mailbox(Group group, Host& host) : group(std::move(group)), host(host) {}
+  Mailbox(Group group, Runtime& runtime) : group(std::move(group)), runtime(runtime) {}
 
   const Group group;
-  Host& host;
+  Runtime& runtime;
 
   template <class Body>
   void send(NodeId node, Body&& body) {
@@ -60,24 +60,24 @@ class Mailbox {
   }
   template <class Body>
   void to_gateway(Body&& body) {
-    send(body.ticket.gateway(), std::forward<Body>(body));
+    send(body.key.gateway(), std::forward<Body>(body));
   }
   template <class Body>
   void to_all(const Body& body) {
     for (NodeId node = 0; node < group.size; ++node) send(node, body);
   }
 
-  void answer(Ticket ticket, wire::Reply reply);
-  void fail(Ticket ticket, ErrorCode code, std::string message);
+  void answer(RequestKey key, wire::Reply reply);
+  void fail(RequestKey key, ErrorCode code, std::string message);
 
   /// Runs `work`, and fails the request if that throws. Returns whether all went well.
   template <class Work>
-  bool attempt(Ticket ticket, const Work& work) {
+  bool attempt(RequestKey key, const Work& work) {
     try {
       work();
       return true;
     } catch (...) {
-      fail_with_current_exception(ticket);
+      fail_with_current_exception(key);
       return false;
     }
   }
@@ -94,7 +94,7 @@ class Mailbox {
 
  private:
   void forward(NodeId node, const Message& message);
-  void fail_with_current_exception(Ticket ticket);
+  void fail_with_current_exception(RequestKey key);
 
   std::list<Message> queue_;
   std::list<Message> spare_;  ///< Messages are large, and so their memory is used again.

@@ -6,18 +6,18 @@
 namespace hetstage::server {
 
 /// A record's share in a sum of bytes, for as long as the record lasts. A copy has none.
-class Charge {
+class MemoryCharge {
  public:
-  Charge() = default;
-  Charge(const Charge&) {}
-  Charge(Charge&& other) noexcept { *this = std::move(other); }
-  Charge& operator=(const Charge&) { return *this; }
-  Charge& operator=(Charge&& other) noexcept {
+  MemoryCharge() = default;
+  MemoryCharge(const MemoryCharge&) {}
+  MemoryCharge(MemoryCharge&& other) noexcept { *this = std::move(other); }
+  MemoryCharge& operator=(const MemoryCharge&) { return *this; }
+  MemoryCharge& operator=(MemoryCharge&& other) noexcept {
     std::swap(sum_, other.sum_);
     std::swap(bytes_, other.bytes_);
     return *this;
   }
-  ~Charge() {
+  ~MemoryCharge() {
     if (sum_) *sum_ -= bytes_;
   }
 

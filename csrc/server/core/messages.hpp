@@ -4,10 +4,12 @@
 // each has a `handle` overload for the messages that concern it, and on its server a message goes
 // to all that have one. Messages from one server to another arrive in order.
 //
-//   put  Gate -Admit-> Flow -Admitted-> Gate -Lodge-> Intake -CommitRecord-> Index -Recorded->
-//        Registrar -Indexed-> Flow -Accepted-> Gate
-//   get  Outlet -Locate-> Flow -Query-> Seeker -Probe-> Index -Sighting-> Seeker -Found-> Outlet,
-//        and for blocks on other servers: Importer -Fetch-> Exporter -Shipped-> Importer
+//   put  PutHandler -AdmitPut-> FlowControl -PutAdmitted-> PutHandler -StorePut-> BlockWriter
+//   -InsertBlock-> Index -BlockInserted->
+//        Registrar -PutIndexed-> FlowControl -PutDone-> PutHandler
+//   get  GetHandler -LocateGet-> FlowControl -Query-> IndexQuery -Probe-> Index -ProbeReply->
+//   IndexQuery -QueryResult-> GetHandler,
+//        and for blocks on other servers: Importer -Fetch-> Exporter -FetchReply-> Importer
 
 #include "server/core/containers.hpp"
 #include "server/core/digest.hpp"
@@ -19,28 +21,28 @@ namespace hetstage::server {
 /// A client's request, on its gateway.
 template <class Body>
 struct From {
-  Ticket ticket;
-  const Who& who;
+  RequestKey key;
+  const ClientId& client;
   Body body;
 };
 
 // To a request's gateway.
 
 struct Answer {
-  Ticket ticket;
+  RequestKey key;
   wire::Reply reply;
-  HETSTAGE_FIELDS(ticket, reply)
+  HETSTAGE_FIELDS(key, reply)
 };
 
 /// Answer with this failure, and Cancel.
 struct Fail {
-  Ticket ticket;
+  RequestKey key;
   wire::Failure failure;
-  HETSTAGE_FIELDS(ticket, failure)
+  HETSTAGE_FIELDS(key, failure)
 };
 
 /// Why a request is given up.
-enum class Cause : std::uint8_t {
+enum class CancelCause : std::uint8_t {
   dropped,    ///< By its client, or for its time limit.
   refused,    ///< It has failed otherwise.
   cut_short,  ///< Its client has failed.
@@ -48,10 +50,10 @@ enum class Cause : std::uint8_t {
 
 /// The request is over: forget it. What it has leased stays leased.
 struct Cancel {
-  Ticket ticket;
-  Cause cause = Cause::dropped;
+  RequestKey key;
+  CancelCause cause = CancelCause::dropped;
   bool was_open = true;  ///< Otherwise flow control has been told already.
-  HETSTAGE_FIELDS(ticket, cause, was_open)
+  HETSTAGE_FIELDS(key, cause, was_open)
 };
 
 /// The session's socket has closed, and its leases end.
@@ -63,26 +65,26 @@ struct Disconnected {
 // To flow control.
 
 /// A request that only flow control can answer.
-struct Referral {
-  Ticket ticket;
-  Who who;
+struct FlowRequest {
+  RequestKey key;
+  ClientId client;
   wire::Request request;
-  HETSTAGE_FIELDS(ticket, who, request)
+  HETSTAGE_FIELDS(key, client, request)
 };
 
 /// The request has been cancelled, and nothing of it is under way.
-struct Withdraw {
-  Ticket ticket;
-  Cause cause = Cause::dropped;
-  HETSTAGE_FIELDS(ticket, cause)
+struct RequestCancelled {
+  RequestKey key;
+  CancelCause cause = CancelCause::dropped;
+  HETSTAGE_FIELDS(key, cause)
 };
 
 /// The session asks for nothing more. The ticket is that of its Goodbye, if it has said one.
-struct Left {
-  Ticket ticket;
-  Who who;
+struct ClientLeft {
+  RequestKey key;
+  ClientId client;
   std::string failure;  ///< Empty if it has done its work.
-  HETSTAGE_FIELDS(ticket, who, failure)
+  HETSTAGE_FIELDS(key, client, failure)
 };
 
 /// What stood for a staged file at `from` has been moved, or is no more.
@@ -95,23 +97,23 @@ struct FileMoved {
 
 // A put.
 
-struct Admit {
-  Ticket ticket;
-  Who who;
+struct AdmitPut {
+  RequestKey key;
+  ClientId client;
   wire::StepHeader header;
   Box box;
   NodeId store = 0;
   bool reserve = false;
-  wire::Patience patience;
+  wire::WaitMode wait_mode;
   wire::TransactionId transaction = 0;
   bool resent = false;
   Labels labels;
-  HETSTAGE_FIELDS(ticket, who, header, box, store, reserve, patience, transaction, resent, labels)
+  HETSTAGE_FIELDS(key, client, header, box, store, reserve, wait_mode, transaction, resent, labels)
 };
 
 /// What a put must have, as readers have already been given it.
-struct Expected {
-  std::vector<Lattice> parts;
+struct ExpectedContents {
+  std::vector<Hyperslab> parts;
   Digest digest = 0;                         ///< Of those.
   std::optional<std::vector<Digest>> attrs;  ///< Its own must be among these.
   bool is_redundant = false;                 ///< If it agrees, it adds nothing that anyone needs.
@@ -126,8 +128,8 @@ inline Error late_put_error(const std::string& how) {
                "whatever is there at the time, give it `latest: true`.")};
 }
 
-struct Admitted {
-  Ticket ticket;
+struct PutAdmitted {
+  RequestKey key;
   StepId step_id = 0;
   BlockId block = 0;
   Policy policy = Policy::rad;
@@ -135,29 +137,29 @@ struct Admitted {
   std::vector<std::string> uninterested;  ///< Readers of the variable that skip this step.
   std::uint32_t writer = 0;               ///< The number of its task.
   std::string name;                       ///< The variable's, if that is not what the put calls it.
-  std::optional<Expected> expected;
-  bool is_withheld = false;  ///< From the index, until Resolve.
-  HETSTAGE_FIELDS(ticket, step_id, block, policy, in_order, uninterested, writer, name, expected,
+  std::optional<ExpectedContents> expected;
+  bool is_withheld = false;  ///< From the index, until ResolveWithheld.
+  HETSTAGE_FIELDS(key, step_id, block, policy, in_order, uninterested, writer, name, expected,
                   is_withheld)
 };
 
 /// Find an admitted put a place, and keep its block.
-struct Lodge {
-  Who who;
+struct StorePut {
+  ClientId client;
   wire::Put put;
-  Admitted admitted;
-  HETSTAGE_FIELDS(who, put, admitted)
+  PutAdmitted admitted;
+  HETSTAGE_FIELDS(client, put, admitted)
 };
 
 /// To a gateway that relays: the store has a place, so take the client's bytes and send them.
-struct Lodged {
-  Ticket ticket;
+struct PutPlaced {
+  RequestKey key;
   std::int64_t bytes = 0;
-  HETSTAGE_FIELDS(ticket, bytes)
+  HETSTAGE_FIELDS(key, bytes)
 };
 
 /// Bytes on their way to another server: here if they are few, and otherwise under this tag.
-struct Consignment {
+struct BulkHandle {
   NodeId sender = 0;
   std::int64_t bytes = 0;
   std::uint64_t tag = 0;
@@ -165,104 +167,104 @@ struct Consignment {
   HETSTAGE_FIELDS(sender, bytes, tag, data)
 };
 
-struct Cargo {
-  Ticket ticket;
-  Consignment consignment;
-  HETSTAGE_FIELDS(ticket, consignment)
+struct PutData {
+  RequestKey key;
+  BulkHandle bulk;
+  HETSTAGE_FIELDS(key, bulk)
 };
 
 /// To the store: the put or the loan has been cancelled. It is too late for one that is committed.
-struct Retract {
-  Ticket ticket;
-  Cause cause = Cause::dropped;
-  HETSTAGE_FIELDS(ticket, cause)
+struct AbortPut {
+  RequestKey key;
+  CancelCause cause = CancelCause::dropped;
+  HETSTAGE_FIELDS(key, cause)
 };
 
 /// To the store: copy the lent block.
-struct Recall {
-  Ticket ticket;
-  HETSTAGE_FIELDS(ticket)
+struct RecallLoan {
+  RequestKey key;
+  HETSTAGE_FIELDS(key)
 };
 
 /// Within the store: the lent block has been freed.
-struct Returned {
-  Ticket ticket;
-  HETSTAGE_FIELDS(ticket)
+struct LoanReturned {
+  RequestKey key;
+  HETSTAGE_FIELDS(key)
 };
 
 /// There is no room for the put. Sent again, with the next serial number, when any of this changes.
-struct Starved {
-  Ticket ticket;
+struct OutOfSpace {
+  RequestKey key;
   std::uint64_t serial = 0;
-  bool fits = false;         ///< But for the room that is set aside for earlier steps.
-  bool busy = false;         ///< Copies are under way, after which there may be room.
-  std::vector<Who> viewers;  ///< Of memory that only their views keep.
-  HETSTAGE_FIELDS(ticket, serial, fits, busy, viewers)
+  bool fits = false;              ///< But for the room that is set aside for earlier steps.
+  bool busy = false;              ///< Copies are under way, after which there may be room.
+  std::vector<ClientId> viewers;  ///< Of memory that only their views keep.
+  HETSTAGE_FIELDS(key, serial, fits, busy, viewers)
 };
 
 /// What is to become of a starved put, if it still is.
-struct Verdict {
+struct SpaceDecision {
   enum class Kind : std::uint8_t {
     proceed,   ///< It may take the room that is set aside for earlier steps.
     hopeless,  ///< Unless things have changed since this serial number.
     late,
   };
 
-  Ticket ticket;
+  RequestKey key;
   Kind kind = Kind::proceed;
   std::uint64_t serial = 0;
   std::string reason;
-  HETSTAGE_FIELDS(ticket, kind, serial, reason)
+  HETSTAGE_FIELDS(key, kind, serial, reason)
 };
 
 /// A starved put has found room.
-struct Fed {
-  Ticket ticket;
-  HETSTAGE_FIELDS(ticket)
+struct SpaceGranted {
+  RequestKey key;
+  HETSTAGE_FIELDS(key)
 };
 
 /// The block is whole, and readers may be sent to it.
-struct CommitRecord {
-  Ticket ticket;
+struct InsertBlock {
+  RequestKey key;
   StepId step_id = 0;
   BlockRef block;
   Box cut;  ///< The part of it in the receiver's cell.
   std::uint32_t writer = 0;
-  HETSTAGE_FIELDS(ticket, step_id, block, cut, writer)
+  HETSTAGE_FIELDS(key, step_id, block, cut, writer)
 };
 
-struct Recorded {
-  Ticket ticket;
-  std::int64_t fresh = 0;  ///< Elements that no block had covered.
-  HETSTAGE_FIELDS(ticket, fresh)
+struct BlockInserted {
+  RequestKey key;
+  std::int64_t new_elements = 0;  ///< Elements that no block had covered.
+  HETSTAGE_FIELDS(key, new_elements)
 };
 
 /// The store is done with the put. Its block is indexed, unless it is withheld or redundant.
-struct Indexed {
-  Ticket ticket;
-  std::int64_t fresh = 0;
+struct PutIndexed {
+  RequestKey key;
+  std::int64_t new_elements = 0;
   std::string attrs;
-  HETSTAGE_FIELDS(ticket, fresh, attrs)
+  HETSTAGE_FIELDS(key, new_elements, attrs)
 };
 
 /// The put is done: its block is indexed, or nobody will ever want it.
-struct Accepted {
-  Ticket ticket;
-  HETSTAGE_FIELDS(ticket)
+struct PutDone {
+  RequestKey key;
+  HETSTAGE_FIELDS(key)
 };
 
 /// To the store of a block that has been withheld: have it indexed, or else drop it. Answered by
 /// Indexed.
-struct Resolve {
-  Ticket ticket;  ///< Its request is the block's id.
+struct ResolveWithheld {
+  RequestKey key;  ///< Its request is the block's id.
   StepId step_id = 0;
   std::uint32_t writer = 0;
   std::optional<wire::StepHeader> publish_in;
-  HETSTAGE_FIELDS(ticket, step_id, writer, publish_in)
+  HETSTAGE_FIELDS(key, step_id, writer, publish_in)
 };
 
 /// To the index: hide the blocks of one task in a step, and leave holes.
-struct Discard {
+struct DiscardBlocks {
   std::uint64_t variable = 0;
   Step step = 0;
   StepId step_id = 0;
@@ -270,21 +272,21 @@ struct Discard {
   HETSTAGE_FIELDS(variable, step, step_id, writer)
 };
 
-struct Uncovered {
-  Discard order;
+struct BlocksDiscarded {
+  DiscardBlocks request;
   std::int64_t elements = 0;
-  HETSTAGE_FIELDS(order, elements)
+  HETSTAGE_FIELDS(request, elements)
 };
 
 /// To a block's home. The boxes of all such messages are disjoint.
-struct Overwritten {
+struct BlockOverwritten {
   BlockId block = 0;
   Box box;
   HETSTAGE_FIELDS(block, box)
 };
 
 /// From a block's home, to itself and to the servers that have fetched from it.
-struct Stale {
+struct InvalidateCopies {
   StepId step_id = 0;
   BlockId block = 0;
   Box box;  ///< The whole block, once nothing of it shows.
@@ -308,41 +310,41 @@ struct StepBegun {
 
 // A comparison.
 //
-//   Flow -DigestStep-> Digester -Query-> Seeker -Found-> Digester -DigestFragment-> Digester
-//   -FragmentDigested-> Digester -StepDigested-> Flow
+//   Flow -DigestStep-> Digester -Query-> IndexQuery -QueryResult-> Digester -DigestFragment->
+//   Digester -FragmentDigested-> Digester -StepDigested-> FlowControl
 
 struct DigestPurpose {
   std::uint64_t variable = 0;
   Step step = 0;
   StepId step_id = 0;
-  std::optional<Ticket> put;  ///< That is to be compared. Otherwise the blocks are to be freed.
+  std::optional<RequestKey> put;  ///< That is to be compared. Otherwise the blocks are to be freed.
   HETSTAGE_FIELDS(variable, step, step_id, put)
 };
 
 struct DigestStep {
   DigestPurpose purpose;
   wire::StepHeader header;
-  std::vector<Lattice> parts;
+  std::vector<Hyperslab> parts;
   HETSTAGE_FIELDS(purpose, header, parts)
 };
 
 struct DigestFragment {
-  Ticket ticket;
+  RequestKey key;
   BlockId block = 0;
-  Lattice part;
-  HETSTAGE_FIELDS(ticket, block, part)
+  Hyperslab part;
+  HETSTAGE_FIELDS(key, block, part)
 };
 
 struct DigestedTile {
-  Lattice elements;
+  Hyperslab elements;
   Digest digest = 0;
   HETSTAGE_FIELDS(elements, digest)
 };
 
 struct FragmentDigested {
-  Ticket ticket;
+  RequestKey key;
   std::optional<DigestedTile> tile;  ///< None if the block has been overwritten or freed.
-  HETSTAGE_FIELDS(ticket, tile)
+  HETSTAGE_FIELDS(key, tile)
 };
 
 struct StepDigested {
@@ -354,82 +356,82 @@ struct StepDigested {
 
 // A get.
 
-struct Locate {
-  Ticket ticket;
-  Who who;
+struct LocateGet {
+  RequestKey key;
+  ClientId client;
   wire::Get get;
-  HETSTAGE_FIELDS(ticket, who, get)
+  HETSTAGE_FIELDS(key, client, get)
 };
 
 /// Replaces any earlier query with this ticket.
 struct Query {
-  Ticket ticket;
+  RequestKey key;
   StepId step_id = 0;
   wire::StepHeader header;
   Dims shape;  ///< The header's, or else as far as the blocks reach.
   Region region;
   Policy policy = Policy::rad;
-  /// If not 0, the answer is Covered, with this number, in place of Found.
-  std::uint64_t inquiry = 0;
-  HETSTAGE_FIELDS(ticket, step_id, header, shape, region, policy, inquiry)
+  /// If not 0, the answer is RegionCovered, with this number, in place of QueryResult.
+  std::uint64_t coverage_query = 0;
+  HETSTAGE_FIELDS(key, step_id, header, shape, region, policy, coverage_query)
 };
 
 /// Blocks cover the region of a get.
-struct Covered {
-  Ticket ticket;
-  std::uint64_t inquiry = 0;
-  HETSTAGE_FIELDS(ticket, inquiry)
+struct RegionCovered {
+  RequestKey key;
+  std::uint64_t coverage_query = 0;
+  HETSTAGE_FIELDS(key, coverage_query)
 };
 
 /// Which blocks show in these windows of a cell, once they are covered? With none: anywhere, now?
 struct Probe {
-  Ticket ticket;
+  RequestKey key;
   std::uint64_t round = 0;
   StepId step_id = 0;
-  std::vector<Lattice> windows;
-  HETSTAGE_FIELDS(ticket, round, step_id, windows)
+  std::vector<Hyperslab> windows;
+  HETSTAGE_FIELDS(key, round, step_id, windows)
 };
 
 /// A probe has to wait.
-struct Stalled {
-  Ticket ticket;
+struct ProbeBlocked {
+  RequestKey key;
   std::uint64_t round = 0;
-  HETSTAGE_FIELDS(ticket, round)
+  HETSTAGE_FIELDS(key, round)
 };
 
-struct Sighting {
-  Ticket ticket;
+struct ProbeReply {
+  RequestKey key;
   std::uint64_t round = 0;
   NodeId cell_owner = 0;
   std::vector<BlockRef> blocks;
-  HETSTAGE_FIELDS(ticket, round, cell_owner, blocks)
+  HETSTAGE_FIELDS(key, round, cell_owner, blocks)
 };
 
 /// Forget a probe that waits. With a failure, fail its request with the hole and then that reason.
-struct Unprobe {
-  Ticket ticket;
+struct CancelProbe {
+  RequestKey key;
   std::optional<wire::Failure> failure;
-  HETSTAGE_FIELDS(ticket, failure)
+  HETSTAGE_FIELDS(key, failure)
 };
 
 /// The query waits for blocks, or no longer does.
-struct Parked {
-  Ticket ticket;
+struct QueryBlocked {
+  RequestKey key;
   bool waiting = true;
-  HETSTAGE_FIELDS(ticket, waiting)
+  HETSTAGE_FIELDS(key, waiting)
 };
 
 /// Fail the query if it waits, now or later.
-struct GiveUp {
-  Ticket ticket;
+struct FailQuery {
+  RequestKey key;
   wire::Failure failure;
-  HETSTAGE_FIELDS(ticket, failure)
+  HETSTAGE_FIELDS(key, failure)
 };
 
 /// Elements of one block.
 struct Fragment {
   BlockRef block;
-  Lattice part;
+  Hyperslab part;
   HETSTAGE_FIELDS(block, part)
 
   bool operator==(const Fragment& other) const {
@@ -437,21 +439,21 @@ struct Fragment {
   }
 };
 
-struct Found {
-  Ticket ticket;
+struct QueryResult {
+  RequestKey key;
   Query query;
   std::vector<Fragment> fragments;  ///< They fill the region.
-  HETSTAGE_FIELDS(ticket, query, fragments)
+  HETSTAGE_FIELDS(key, query, fragments)
 };
 
 /// The get has leased its elements, and no longer needs its step.
-struct Delivered {
-  Ticket ticket;
-  HETSTAGE_FIELDS(ticket)
+struct GetDone {
+  RequestKey key;
+  HETSTAGE_FIELDS(key)
 };
 
 /// Who wants elements of which step, for the policies.
-struct Demand {
+struct Access {
   std::string variable;
   std::string task;
   StepId step_id = 0;
@@ -463,59 +465,59 @@ struct Demand {
 struct Fetch {
   NodeId importer = 0;
   std::uint64_t serial = 0;
-  Demand demand;
+  Access access;
   BlockId block = 0;
-  Lattice part;
+  Hyperslab part;
   Arrangement arrangement;
-  HETSTAGE_FIELDS(importer, serial, demand, block, part, arrangement)
+  HETSTAGE_FIELDS(importer, serial, access, block, part, arrangement)
 };
 
 /// With neither a consignment nor a failure, the block has been overwritten or freed.
-struct Shipped {
+struct FetchReply {
   std::uint64_t serial = 0;
-  std::optional<Consignment> consignment;
+  std::optional<BulkHandle> bulk;
   std::optional<wire::Failure> failure;
-  HETSTAGE_FIELDS(serial, consignment, failure)
+  HETSTAGE_FIELDS(serial, bulk, failure)
 };
 
 // To the server's own trace.
 
 /// A task has puts of a step that wait for room in a reader's queue or, with no reader, in memory.
-struct Hold {
+struct Stall {
   std::string variable;
   Step step = 0;
   std::string writer;
   std::string reader;
   HETSTAGE_FIELDS(variable, step, writer, reader)
-  auto operator<=>(const Hold&) const = default;
+  auto operator<=>(const Stall&) const = default;
 };
 
-struct Held {
-  Hold hold;
+struct StallChanged {
+  Stall stall;
   bool begins = true;
-  HETSTAGE_FIELDS(hold, begins)
+  HETSTAGE_FIELDS(stall, begins)
 };
 
 /// The get's elements are here, and it waits for a replica or a plugin.
 struct AwaitsConversion {
-  Ticket ticket;
-  HETSTAGE_FIELDS(ticket)
+  RequestKey key;
+  HETSTAGE_FIELDS(key)
 };
 
 /// Who changes the layout of a get's elements. Where its parts differ, the last of these.
-struct Served {
+struct GetServed {
   enum class By : std::uint8_t { nobody, sender, server, reader };
 
-  Ticket ticket;
+  RequestKey key;
   By converter = By::nobody;
-  HETSTAGE_FIELDS(ticket, converter)
+  HETSTAGE_FIELDS(key, converter)
 };
 
 /// A replica, or a plugin's result, is to be made.
 struct Converting {
   std::uint64_t id = 0;
   StepId step_id = 0;
-  Lattice elements;
+  Hyperslab elements;
   Arrangement arrangement;
   std::string plugin;
   bool ahead = false;
@@ -543,45 +545,45 @@ struct TraceRun {
 
 /// Answer with this description, once it lists the blocks.
 struct ListBlocks {
-  Ticket ticket;
+  RequestKey key;
   StepId step_id = 0;
   wire::StepHeader header;
   wire::Description description;
-  HETSTAGE_FIELDS(ticket, step_id, header, description)
+  HETSTAGE_FIELDS(key, step_id, header, description)
 };
 
-/// To every server, before a status is taken. Its Echo follows all that it has told flow control,
-/// so the status shows the effects of every request that had been answered.
-struct Hail {
-  Ticket ticket;
-  HETSTAGE_FIELDS(ticket)
+/// To every server, before a status is taken. Its BarrierAck follows all that it has told flow
+/// control, so the status shows the effects of every request that had been answered.
+struct Barrier {
+  RequestKey key;
+  HETSTAGE_FIELDS(key)
 };
 
-struct Echo {
-  Ticket ticket;
-  HETSTAGE_FIELDS(ticket)
+struct BarrierAck {
+  RequestKey key;
+  HETSTAGE_FIELDS(key)
 };
 
 /// Answer with this status, once it has every server's figures.
-struct Report {
-  Ticket ticket;
+struct CollectStats {
+  RequestKey key;
   std::string run;
   wire::Status status;
-  HETSTAGE_FIELDS(ticket, run, status)
+  HETSTAGE_FIELDS(key, run, status)
 };
 
-struct Poll {
-  Ticket ticket;
+struct StatsRequest {
+  RequestKey key;
   std::string run;
-  HETSTAGE_FIELDS(ticket, run)
+  HETSTAGE_FIELDS(key, run)
 };
 
-struct Figures {
-  Ticket ticket;
+struct StatsReply {
+  RequestKey key;
   NodeId node = 0;
   wire::Stats stats;
   std::vector<wire::TaskStatus> tasks;
-  HETSTAGE_FIELDS(ticket, node, stats, tasks)
+  HETSTAGE_FIELDS(key, node, stats, tasks)
 };
 
 /// Send Alarm in about a second.
@@ -596,13 +598,16 @@ struct Alarm {
 };
 
 using Message =
-    std::variant<Answer, Fail, Cancel, Disconnected, Referral, Withdraw, Left, Admit, Admitted,
-                 Lodge, Lodged, Cargo, Retract, Recall, Returned, Starved, Verdict, Fed,
-                 CommitRecord, Recorded, Indexed, Accepted, Overwritten, Stale, FreeStep, StepBegun,
-                 Locate, Query, Probe, Stalled, Sighting, Unprobe, Parked, GiveUp, Found, Delivered,
-                 Fetch, Shipped, Held, AwaitsConversion, Served, Converting, Converted, ListBlocks,
-                 Report, Poll, Figures, SetAlarm, Alarm, Discard, Uncovered, TraceRun, RollCall,
-                 Restocked, Pin, Pinned, Pack, Packed, Hail, Echo, Resolve, DigestStep,
-                 DigestFragment, FragmentDigested, StepDigested, Covered, FileMoved>;
+    std::variant<Answer, Fail, Cancel, Disconnected, FlowRequest, RequestCancelled, ClientLeft,
+                 AdmitPut, PutAdmitted, StorePut, PutPlaced, PutData, AbortPut, RecallLoan,
+                 LoanReturned, OutOfSpace, SpaceDecision, SpaceGranted, InsertBlock, BlockInserted,
+                 PutIndexed, PutDone, BlockOverwritten, InvalidateCopies, FreeStep, StepBegun,
+                 LocateGet, Query, Probe, ProbeBlocked, ProbeReply, CancelProbe, QueryBlocked,
+                 FailQuery, QueryResult, GetDone, Fetch, FetchReply, StallChanged, AwaitsConversion,
+                 GetServed, Converting, Converted, ListBlocks, CollectStats, StatsRequest,
+                 StatsReply, SetAlarm, Alarm, DiscardBlocks, BlocksDiscarded, TraceRun,
+                 RecoverBlocks, BlocksRecovered, PinBlocks, BlocksPinned, WriteBackup,
+                 BackupWritten, Barrier, BarrierAck, ResolveWithheld, DigestStep, DigestFragment,
+                 FragmentDigested, StepDigested, RegionCovered, FileMoved>;
 
 }  // namespace hetstage::server

@@ -7,40 +7,40 @@
 
 namespace hetstage::server {
 
-Workers::Workers(int threads_per_lane, Scheduler scheduler)
-    : threads_per_lane_(threads_per_lane),
+Workers::Workers(int threads_per_kind, Scheduler scheduler)
+    : threads_per_kind_(threads_per_kind),
       scheduler_(std::move(scheduler)),
       signal_(checked(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd")) {}
 
 void Workers::stop() {
-  for (Crew& crew : crews_) {
+  for (ThreadPool& pool : pools_) {
     {
-      const std::lock_guard lock(crew.mutex);
-      crew.stopping = true;
+      const std::lock_guard lock(pool.mutex);
+      pool.stopping = true;
     }
-    crew.wake.notify_all();
-    for (auto& thread : std::exchange(crew.threads, {})) thread.join();
+    pool.wake.notify_all();
+    for (auto& thread : std::exchange(pool.threads, {})) thread.join();
   }
 }
 
-void Workers::submit(Lane lane, std::function<void()> work,
+void Workers::submit(WorkKind kind, std::function<void()> work,
                      std::function<void(const Outcome&)> done) {
-  Crew& crew = crews_[static_cast<int>(lane)];
-  ++crew.outstanding;
+  ThreadPool& pool = pools_[static_cast<int>(kind)];
+  ++pool.outstanding;
   {
-    const std::lock_guard lock(crew.mutex);
-    crew.jobs.push_back(std::make_unique<Job>(Job{lane, std::move(work), std::move(done)}));
+    const std::lock_guard lock(pool.mutex);
+    pool.jobs.push_back(std::make_unique<Job>(Job{kind, std::move(work), std::move(done)}));
     if (scheduler_) {
-      scheduler_([this, &jobs = crew.jobs, job = crew.jobs.back().get()] {
+      scheduler_([this, &jobs = pool.jobs, job = pool.jobs.back().get()] {
         const auto queued = std::ranges::find(jobs, job, &std::unique_ptr<Job>::get);
         run(std::move(*queued));
         jobs.erase(queued);
       });
-    } else if (crew.jobs.size() > crew.idle && crew.threads.size() < threads_per_lane_) {
-      crew.threads.emplace_back(&Workers::serve, this, lane);
+    } else if (pool.jobs.size() > pool.idle && pool.threads.size() < threads_per_kind_) {
+      pool.threads.emplace_back(&Workers::serve, this, kind);
     }
   }
-  crew.wake.notify_one();
+  pool.wake.notify_one();
 }
 
 void Workers::collect() {
@@ -52,26 +52,26 @@ void Workers::collect() {
     jobs.swap(finished_);
   }
   for (auto& job : jobs) {
-    --crews_[static_cast<int>(job->lane)].outstanding;
+    --pools_[static_cast<int>(job->kind)].outstanding;
     job->done(job->outcome);
     job.reset();
   }
 }
 
-void Workers::serve(Lane lane) {
-  if (lane == Lane::ahead) {
+void Workers::serve(WorkKind kind) {
+  if (kind == WorkKind::ahead) {
     const sched_param none{};
     ::sched_setscheduler(0, SCHED_IDLE, &none);
   }
-  Crew& crew = crews_[static_cast<int>(lane)];
+  ThreadPool& pool = pools_[static_cast<int>(kind)];
   while (true) {
-    std::unique_lock lock(crew.mutex);
-    ++crew.idle;
-    crew.wake.wait(lock, [&] { return crew.stopping || !crew.jobs.empty(); });
-    --crew.idle;
-    if (crew.stopping) return;
-    auto job = std::move(crew.jobs.front());
-    crew.jobs.pop_front();
+    std::unique_lock lock(pool.mutex);
+    ++pool.idle;
+    pool.wake.wait(lock, [&] { return pool.stopping || !pool.jobs.empty(); });
+    --pool.idle;
+    if (pool.stopping) return;
+    auto job = std::move(pool.jobs.front());
+    pool.jobs.pop_front();
     lock.unlock();
     run(std::move(job));
   }

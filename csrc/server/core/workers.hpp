@@ -13,7 +13,7 @@
 namespace hetstage::server {
 
 /// Each kind of work has threads of its own, so that none queues behind another.
-enum class Lane {
+enum class WorkKind {
   io,       ///< Gives memory to the pool, and writes spill files.
   convert,  ///< Conversions that a reader waits for, or soon will.
   ahead,    ///< Conversions that may never be used. Runs only on cores that are idle.
@@ -31,14 +31,14 @@ class Workers {
   /// Takes the place of the threads. It calls what it is given once, while the workers last.
   using Scheduler = std::function<void(std::function<void()>)>;
 
-  Workers(int threads_per_lane, Scheduler scheduler);
+  Workers(int threads_per_kind, Scheduler scheduler);
   ~Workers() { stop(); }
 
   /// Waits for the work that has begun, and drops the rest.
   void stop();
 
   /// Runs `work` on a worker, and then `done` in the loop. Both are destroyed in the loop.
-  void submit(Lane lane, std::function<void()> work, std::function<void(const Outcome&)> done);
+  void submit(WorkKind kind, std::function<void()> work, std::function<void(const Outcome&)> done);
 
   /// Readable while there is finished work.
   int fd() const { return signal_.get(); }
@@ -46,16 +46,16 @@ class Workers {
   void collect();
 
   /// Whether work has been submitted and not collected.
-  bool busy(Lane lane) const { return crews_[static_cast<int>(lane)].outstanding > 0; }
+  bool busy(WorkKind kind) const { return pools_[static_cast<int>(kind)].outstanding > 0; }
 
  private:
   struct Job {
-    Lane lane;
+    WorkKind kind;
     std::function<void()> work;
     std::function<void(const Outcome&)> done;
     Outcome outcome;
   };
-  struct Crew {
+  struct ThreadPool {
     std::mutex mutex;
     std::condition_variable wake;
     std::deque<std::unique_ptr<Job>> jobs;
@@ -65,13 +65,13 @@ class Workers {
     int outstanding = 0;  ///< Used in the loop only.
   };
 
-  void serve(Lane lane);
+  void serve(WorkKind kind);
   void run(std::unique_ptr<Job> job);
 
-  std::size_t threads_per_lane_;
+  std::size_t threads_per_kind_;
   Scheduler scheduler_;
   Descriptor signal_;
-  std::array<Crew, 6> crews_;
+  std::array<ThreadPool, 6> pools_;
   std::mutex finished_mutex_;
   std::vector<std::unique_ptr<Job>> finished_;
 };

@@ -7,7 +7,7 @@ namespace {
 
 constexpr std::size_t most_blocks_named = 20;
 
-std::string list_damage(const std::vector<Damaged>& damaged) {
+std::string list_damage(const std::vector<DamagedBlock>& damaged) {
   std::string list;
   for (std::size_t next = 0; next < std::min(damaged.size(), most_blocks_named); ++next) {
     list += damaged[next].description + ".\n";
@@ -16,9 +16,9 @@ std::string list_damage(const std::vector<Damaged>& damaged) {
   return text(list, "So are ", damaged.size() - most_blocks_named, " more blocks.\n");
 }
 
-void leave_out(Manifest& manifest, const std::vector<Damaged>& damaged) {
+void leave_out(Manifest& manifest, const std::vector<DamagedBlock>& damaged) {
   std::set<std::string> keys;
-  for (const Damaged& block : damaged) keys.insert(key_of('s', block.step_id));
+  for (const DamagedBlock& block : damaged) keys.insert(key_of('s', block.step_id));
   std::erase_if(manifest.catalog, [&](const auto& entry) { return keys.contains(entry.key); });
   std::erase_if(manifest.blocks, [&](const PackedBlock& one) {
     return keys.contains(key_of('s', one.block.step_id));
@@ -27,51 +27,51 @@ void leave_out(Manifest& manifest, const std::vector<Damaged>& damaged) {
 
 }  // namespace
 
-void Keeper::handle(const From<wire::Save>& request) {
+void BackupCoordinator::handle(const From<wire::Save>& request) {
   if (!config_.is_persistent()) {
     throw Error(ErrorCode::invalid, "the service is a private one. Use `hetstage serve`.");
   }
-  queue_.emplace_back(request.ticket, request.body);
+  queue_.emplace_back(request.key, request.body);
   if (!job_) begin();
 }
 
-void Keeper::begin() {
+void BackupCoordinator::begin() {
   job_ = std::make_shared<Job>(queue_.front().first, queue_.front().second);
   queue_.pop_front();
   if (job_->save.folder.empty()) {
     return workers_.submit(
-        Lane::backup, [job = job_] { std::filesystem::remove(job->save.marker); },
+        WorkKind::backup, [job = job_] { std::filesystem::remove(job->save.marker); },
         [this](const Workers::Outcome& failure) { end(failure); });
   }
   workers_.submit(
-      Lane::backup, [job = job_] { job->lock = claim_backup(job->save.folder); },
+      WorkKind::backup, [job = job_] { job->lock = claim_backup(job->save.folder); },
       [this](const Workers::Outcome& failure) {
         if (!failure.empty()) return end(failure);
         job_->stores_left = mail_.group.stores.size();
-        for (const NodeId node : mail_.group.stores) mail_.send(node, Pin{});
+        for (const NodeId node : mail_.group.stores) mail_.send(node, PinBlocks{});
       });
 }
 
-void Keeper::handle(const Pinned&) {
+void BackupCoordinator::handle(const BlocksPinned&) {
   if (--job_->stores_left > 0) return;
-  Pack order{job_->save.folder};
-  std::tie(job_->manifest.catalog, order.cut) = flow_.snapshot();
+  WriteBackup message{job_->save.folder};
+  std::tie(job_->manifest.catalog, message.cut) = flow_.snapshot();
   job_->stores_left = job_->manifest.stores = mail_.group.stores.size();
-  for (const NodeId node : mail_.group.stores) mail_.send(node, order);
+  for (const NodeId node : mail_.group.stores) mail_.send(node, message);
 }
 
-void Keeper::handle(Packed& packed) {
+void BackupCoordinator::handle(BackupWritten& packed) {
   job_->packed.push_back(std::move(packed.blocks));
   job_->saved.new_bytes += packed.new_bytes;
   if (job_->failure.empty()) job_->failure = packed.failure;
   std::ranges::move(packed.damaged, std::back_inserter(job_->damaged));
   if (--job_->stores_left > 0) return;
   workers_.submit(
-      Lane::backup, [job = job_] { job->commit(); },
+      WorkKind::backup, [job = job_] { job->commit(); },
       [this](const Workers::Outcome&) { end(job_->failure); });
 }
 
-void Keeper::Job::commit() {
+void BackupCoordinator::Job::commit() {
   try {
     if (!failure.empty()) throw std::runtime_error(failure);
     if (is_refused()) throw std::runtime_error(list_damage(damaged));
@@ -95,19 +95,19 @@ void Keeper::Job::commit() {
   sweep_packs(save.folder, manifest);
 }
 
-void Keeper::end(const std::string& failure) {
+void BackupCoordinator::end(const std::string& failure) {
   job_->lock = {};
-  if (failure.empty() && is_last()) return mail_.host.stop();
+  if (failure.empty() && is_last()) return mail_.runtime.stop();
   if (failure.empty()) {
-    mail_.answer(job_->ticket, job_->saved);
+    mail_.answer(job_->key, job_->saved);
   } else if (job_->is_refused()) {
     mail_.fail(
-        job_->ticket, ErrorCode::missing,
+        job_->key, ErrorCode::missing,
         text(list_damage(job_->damaged), "The service goes on, and what was saved before is ",
              "whole. Put those blocks again, delete their steps, or leave them out with ",
              "`hetstage stop --salvage`."));
   } else {
-    mail_.fail(job_->ticket, ErrorCode::full,
+    mail_.fail(job_->key, ErrorCode::full,
                text("cannot write to ", job_->save.folder, " (", failure, "). The service goes on ",
                     "with all its data, and what was saved there before is whole. Make room or ",
                     "mend the cause, and try again."));

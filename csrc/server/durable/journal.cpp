@@ -4,13 +4,13 @@
 
 #include <atomic>
 
-#include "pool/free_list.hpp"
 #include "base/checksum.hpp"
-#include "server/core/heap_bytes.hpp"
 #include "base/descriptor.hpp"
 #include "base/disk_space.hpp"
 #include "base/invariant.hpp"
 #include "base/text.hpp"
+#include "pool/free_list.hpp"
+#include "server/core/heap_bytes.hpp"
 
 namespace hetstage::server {
 namespace {
@@ -77,11 +77,11 @@ void Journal::write(const std::vector<Entry>& entries) {
   auto end = start;
   for (const auto& [key, value] : entries) {
     if (value.empty() || value == find(key)) continue;
-    Slot& fresh =
+    Slot& new_elements =
         slot(end) = {live_mark, 0, std::uint32_t(key.size()), std::uint32_t(value.size())};
-    std::ranges::copy(value, std::ranges::copy(key, fresh.text()).out);
-    fresh.sum = fresh.true_sum();
-    end += fresh.size_bytes();
+    std::ranges::copy(value, std::ranges::copy(key, new_elements.text()).out);
+    new_elements.sum = new_elements.true_sum();
+    end += new_elements.size_bytes();
   }
   publish(header().end, end);
   for (auto at = start; at < end; at += slot(at).size_bytes())
@@ -194,19 +194,19 @@ void Journal::rewrite(std::int64_t needed_bytes) {
     }
   }
   fit(file);
-  auto fresh = std::make_unique<pool::Mapping>(file.get(), capacity_bytes, true);
-  auto& [title, end] = *reinterpret_cast<Header*>(fresh->data());
+  auto new_elements = std::make_unique<pool::Mapping>(file.get(), capacity_bytes, true);
+  auto& [title, end] = *reinterpret_cast<Header*>(new_elements->data());
   std::ranges::copy(journal_title, title);
   end = sizeof(Header);
   for (auto& [key, offset] : offsets_) {
     const auto bytes = slot(offset).size_bytes();
-    std::memcpy(fresh->data() + end, &slot(offset), bytes);
+    std::memcpy(new_elements->data() + end, &slot(offset), bytes);
     offset = std::exchange(end, end + bytes);
   }
   checked(::renameat2(AT_FDCWD, spare_name.c_str(), AT_FDCWD, own_name.c_str(), RENAME_EXCHANGE),
           "renameat2");
   std::filesystem::rename(own_name, file_);
-  mapping_ = std::move(fresh);
+  mapping_ = std::move(new_elements);
   capacity_bytes_ = capacity_bytes;
   fit(own);
 }

@@ -76,7 +76,7 @@ std::string stored(const Record& record) {
 }
 
 /// For a record that matches its checksum, but that no server can have written.
-[[noreturn]] inline void throw_senseless() {
+[[noreturn]] inline void throw_inconsistent() {
   throw Error(ErrorCode::unavailable,
               "a stored record makes no sense, though it matches its checksum. Restore a backup.");
 }

@@ -1,53 +1,53 @@
 #pragma once
 
-#include "server/flow/streams/read_control.hpp"
 #include "server/flow/flow_recovery.hpp"
+#include "server/flow/streams/read_control.hpp"
 
 namespace hetstage::server {
 
 /// Flow control: which steps exist, who may put and get them when, and when they go. It has no
 /// socket, thread or clock. This class answers for the whole; its members follow the requests.
-class Flow {
+class FlowControl {
  public:
   /// With a journal, it goes on from what that has.
-  Flow(const Config& config, Mailbox& mail, Journal* journal, AttrStore& attrs);
+  FlowControl(const Config& config, Mailbox& mail, Journal* journal, AttrStore& attrs);
 
   void handle(const From<wire::Delete>& request);
   void handle(const From<wire::List>& request);
-  void handle(const From<wire::Inspect>& request);
-  void handle(const Echo& echo);
+  void handle(const From<wire::GetStatus>& request);
+  void handle(const BarrierAck& ack);
 
   /// Lets waiting requests go on. To be called whenever the mailbox has run empty.
-  void revisit();
+  void wake_waiters();
   /// Brings the journal up to date. To be called before answers leave the server.
   void commit();
 
-  std::int64_t metadata_bytes() const { return ledger_.metadata_bytes(); }
-  void check_invariants() { ledger_.check_invariants(); }
+  std::int64_t metadata_bytes() const { return flow_.metadata_bytes(); }
+  void check_invariants() { flow_.check_invariants(); }
 
   /// For a backup: the journal's entries, and which blocks go with them.
-  std::pair<std::vector<Journal::Entry>, Cut> snapshot();
+  std::pair<std::vector<Journal::Entry>, BackupCut> snapshot();
 
  private:
-  struct Inspection {
-    Who who;
-    wire::Inspect request;
-    NodeId echoes_left = 0;
+  struct StatusRequest {
+    ClientId client;
+    wire::GetStatus request;
+    NodeId acks_left = 0;
   };
 
-  wire::Status status(const Who& who, const wire::Inspect& request);
+  wire::Status status(const ClientId& client, const wire::GetStatus& request);
 
-  Ledger ledger_;
-  ByTicket<Inspection> inspections_;
-  std::vector<Ticket> echoed_;  ///< The inspections that are due.
+  FlowState flow_;
+  ByRequest<StatusRequest> status_requests_;
+  std::vector<RequestKey> acknowledged_;  ///< The inspections that are due.
 
  public:
-  Files files{ledger_};
-  Transactions transactions{ledger_};
-  Tasks tasks{ledger_, files, transactions};
-  Admission admission{ledger_, transactions};
-  Reads reads{ledger_, files};
-  Recovery recovery;
+  FileControl files{flow_};
+  TransactionControl transactions{flow_};
+  TaskControl tasks{flow_, files, transactions};
+  PutControl puts{flow_, transactions};
+  ReadControl reads{flow_, files};
+  FlowRecovery recovery;
 };
 
 }  // namespace hetstage::server

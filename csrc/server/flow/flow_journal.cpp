@@ -3,13 +3,13 @@
 namespace hetstage::server {
 namespace {
 
-struct Meaning {
+struct NameBinding {
   std::string name;
   std::uint64_t variable = 0;
   HETSTAGE_FIELDS(name, variable)
 };
 
-struct RankMeaning {
+struct RankBinding {
   std::string name;
   std::uint64_t variable = 0;
   std::optional<int> rank;  ///< None for all.
@@ -18,22 +18,22 @@ struct RankMeaning {
 
 struct RunRecord {
   Run::State state;
-  std::vector<Meaning> external;
+  std::vector<NameBinding> external;
   HETSTAGE_FIELDS(state, external)
 };
 
 struct TaskRecord {
   Task::State state;
   std::vector<int> ended;
-  std::vector<RankMeaning> meanings;
-  HETSTAGE_FIELDS(state, ended, meanings)
+  std::vector<RankBinding> followed;
+  HETSTAGE_FIELDS(state, ended, followed)
 };
 
 struct StepRecord {
   std::uint64_t variable = 0;
   Step step = 0;
   StepState state;
-  std::vector<Lattice> given_parts;
+  std::vector<Hyperslab> given_parts;
   HETSTAGE_FIELDS(variable, step, state, given_parts)
 };
 
@@ -60,8 +60,8 @@ struct RankRecord {
   std::uint64_t variable = 0;
   std::string task;
   int rank = 0;
-  std::optional<Reader::Mark> reading;
-  std::optional<Writers::Mark> writing;
+  std::optional<Reader::Cursor> reading;
+  std::optional<Writers::Cursor> writing;
   HETSTAGE_FIELDS(variable, task, rank, reading, writing)
 };
 
@@ -76,7 +76,7 @@ struct FileRecord {
 
 /// Null if it has gone.
 template <class Part, class... Key>
-void note_part(Changes& changes, const FileStream& stream, char kind, const Part* part,
+void note_part(JournalChanges& changes, const FileStream& stream, char kind, const Part* part,
                const Key&... key) {
   changes.entries[key_of(kind, stream.run, stream.plan.name, key...)] =
       part ? stored(FileRecord<Part>{stream.run, stream.plan.name, *part}) : "";
@@ -99,8 +99,8 @@ std::string run_record(const Run* run) {
 std::string task_record(const Task* task) {
   if (!task) return {};
   TaskRecord record{task->state};
-  for (const auto& [key, meant] : task->meanings)
-    record.meanings.push_back({key.first, meant->id, key.second});
+  for (const auto& [key, meant] : task->followed)
+    record.followed.push_back({key.first, meant->id, key.second});
   for (int rank = 0; task->live.size() + record.ended.size() < std::size_t(task->plan().ranks);
        ++rank) {
     if (!task->live.contains(rank)) record.ended.push_back(rank);
@@ -115,8 +115,8 @@ const Reader* declared_reader(Variable& variable, const std::string& task) {
 
 std::string rank_record(Variable& variable, const std::string& task, int rank) {
   const Reader* reader = declared_reader(variable, task);
-  const RankRecord record{variable.id, task, rank, reader ? reader->mark(rank) : std::nullopt,
-                          variable.writers.mark(task, rank)};
+  const RankRecord record{variable.id, task, rank, reader ? reader->cursor(rank) : std::nullopt,
+                          variable.writers.cursor(task, rank)};
   return record.reading || record.writing ? stored(record) : "";
 }
 
@@ -138,7 +138,7 @@ bool is_in_range(const T& value) {
 }
 
 /// Whether all its elements are inside an array of this shape.
-bool is_inside(const Lattice& part, const Dims& shape) {
+bool is_inside(const Hyperslab& part, const Dims& shape) {
   const auto ndim = shape.size();
   if (part.first.size() != ndim || part.step.size() != ndim || part.count.size() != ndim ||
       part.at.size() != ndim) {
@@ -160,7 +160,7 @@ void check_record(const StepRecord& record) {
       state.type.size_bytes < 1 || !fits(corner, state.type.size_bytes) ||
       state.given > StepState::Given::all || (state.complete && !state.has_blocks) ||
       (state.given == StepState::Given::all && !state.complete)) {
-    throw_senseless();
+    throw_inconsistent();
   }
 }
 
@@ -172,53 +172,52 @@ void replay(Journal& journal, char kind, const Visit& visit) {
   journal.for_each([&](const std::string& key, std::string_view value) {
     if (!key.starts_with(kind)) return;
     auto record = loaded<Record>(value);
-    if (!is_in_range(record)) throw_senseless();
+    if (!is_in_range(record)) throw_inconsistent();
     if (!visit(std::move(record))) strays.push_back({key});
   });
   journal.write(strays);
 }
 
 template <class Part, class Visit>
-void replay_files(Ledger& ledger, char kind, const Visit& visit) {
-  replay<FileRecord<Part>>(*ledger.changes.journal, kind, [&](FileRecord<Part> record) {
-    if (record.pattern.empty()) ledger.undeclared_files(record.run);
-    const auto stream = std::ranges::find_if(ledger.streams, [&](const FileStream& one) {
+void replay_files(FlowState& flow, char kind, const Visit& visit) {
+  replay<FileRecord<Part>>(*flow.changes.journal, kind, [&](FileRecord<Part> record) {
+    if (record.pattern.empty()) flow.undeclared_files(record.run);
+    const auto stream = std::ranges::find_if(flow.file_streams, [&](const FileStream& one) {
       return one.run == record.run && one.plan.name == record.pattern;
     });
-    if (stream != ledger.streams.end()) visit(*stream, std::move(record.part));
-    return stream != ledger.streams.end();
+    if (stream != flow.file_streams.end()) visit(*stream, std::move(record.part));
+    return stream != flow.file_streams.end();
   });
 }
 
-void recall_files(Ledger& ledger) {
+void load_files(FlowState& flow) {
   using Stream = FileStream;
-  for (const auto& [name, run] : ledger.catalog.runs) ledger.add_streams(run.state);
-  replay_files<Stream::State>(ledger, 'p', [](Stream& to, auto state) { to.state = state; });
-  replay_files<Stream::Name>(ledger, 'n', [](Stream& to, auto one) { to.names[one.name] = one; });
-  replay_files<Stream::Author>(ledger, 'a',
-                               [](Stream& to, auto one) { to.authors[one.key] = one; });
-  replay_files<FileVersion>(ledger, 'f', [](Stream& to, auto one) { to.versions[one.id] = one; });
-  for (Stream& stream : ledger.streams) stream.relink();
+  for (const auto& [name, run] : flow.catalog.runs) flow.add_streams(run.state);
+  replay_files<Stream::State>(flow, 'p', [](Stream& to, auto state) { to.state = state; });
+  replay_files<Stream::Name>(flow, 'n', [](Stream& to, auto one) { to.names[one.name] = one; });
+  replay_files<Stream::Author>(flow, 'a', [](Stream& to, auto one) { to.authors[one.key] = one; });
+  replay_files<FileVersion>(flow, 'f', [](Stream& to, auto one) { to.versions[one.id] = one; });
+  for (Stream& stream : flow.file_streams) stream.relink();
 }
 
 }  // namespace
 
-void note(Changes& changes, const FileStream& stream, FileId id) {
+void note_changed(JournalChanges& changes, const FileStream& stream, FileId id) {
   if (!changes.journal) return;
   const FileVersion* version = entry_of(stream.versions, id);
   note_part(changes, stream, 'f', version, id);
   note_part(changes, stream, 'p', &stream.state);
   if (!version) return;
-  const std::string author = author_of(version->writer.who);
+  const std::string author = author_of(version->writer.client);
   note_part(changes, stream, 'a', entry_of(stream.authors, author), author);
-  note(changes, stream, version->name);
+  note_changed(changes, stream, version->name);
 }
 
-void note(Changes& changes, const FileStream& stream, const std::string& name) {
+void note_changed(JournalChanges& changes, const FileStream& stream, const std::string& name) {
   if (changes.journal) note_part(changes, stream, 'n', entry_of(stream.names, name), name);
 }
 
-void forget(Changes& changes, const FileStream& stream) {
+void note_erased(JournalChanges& changes, const FileStream& stream) {
   if (!changes.journal) return;
   const FileVersion* gone = nullptr;
   note_part(changes, stream, 'p', gone);
@@ -227,18 +226,18 @@ void forget(Changes& changes, const FileStream& stream) {
   for (const auto& [id, version] : stream.versions) note_part(changes, stream, 'f', gone, id);
 }
 
-void record(Ledger& ledger) {
-  Changes& changes = ledger.changes;
+void write_journal(FlowState& flow) {
+  JournalChanges& changes = flow.changes;
   if (changes.runs.empty() && changes.tasks.empty() && changes.variables.empty() &&
       changes.entries.empty())
     return;
   std::vector<Journal::Entry> entries;
   std::set<std::pair<Variable*, std::string>> readers;
   for (const auto& name : changes.runs) {
-    entries.push_back({key_of('w', name), run_record(ledger.catalog.find_run(name))});
+    entries.push_back({key_of('w', name), run_record(flow.catalog.find_run(name))});
   }
   for (const auto& name : changes.tasks) {
-    entries.push_back({key_of('t', name), task_record(ledger.roster.find(name))});
+    entries.push_back({key_of('t', name), task_record(flow.task_table.find(name))});
   }
   for (Variable* variable : changes.variables) {
     entries.push_back({key_of('v', variable->id), stored(variable->state())});
@@ -269,36 +268,36 @@ void record(Ledger& ledger) {
   changes = {changes.journal};
 }
 
-void recall(Ledger& ledger) {
-  Journal& journal = *ledger.changes.journal;
-  Catalog& catalog = ledger.catalog;
+void load_journal(FlowState& flow) {
+  Journal& journal = *flow.changes.journal;
+  Catalog& catalog = flow.catalog;
   const auto role = [&](std::uint64_t id, const std::string& task) {
-    Variable* variable = ledger.roster.find(task) ? catalog.find(id) : nullptr;
-    if (variable) ledger.roster.at(task).roles.insert(variable);
+    Variable* variable = flow.task_table.find(task) ? catalog.find(id) : nullptr;
+    if (variable) flow.task_table.at(task).roles.insert(variable);
     return variable;
   };
   replay<Variable::State>(journal, 'v', [&](const Variable::State& state) {
     if (!state.put_steps.is_valid() || !std::ranges::is_sorted(state.empty_steps.lost))
-      throw_senseless();
+      throw_inconsistent();
     catalog.add(state);
     return true;
   });
   replay<RunRecord>(journal, 'w', [&](const RunRecord& record) {
     Run& run = catalog.runs[record.state.name] = {record.state};
     for (const auto& [name, id] : record.external) {
-      if (!(run.external[name] = catalog.find(id))) throw_senseless();
+      if (!(run.external[name] = catalog.find(id))) throw_inconsistent();
     }
     return true;
   });
   replay<TaskRecord>(journal, 't', [&](const TaskRecord& record) {
     if (!record.state.outside && !catalog.find_run(record.state.run)) return false;
-    Task& task = ledger.roster.add(record.state);
+    Task& task = flow.task_table.add(record.state);
     for (const int rank : record.ended) task.live.erase(rank);
-    for (const auto& [name, id, only] : record.meanings) {
+    for (const auto& [name, id, only] : record.followed) {
       Variable* variable = catalog.find(id);
       for (int rank = only.value_or(0); variable && rank <= only.value_or(task.plan().ranks - 1);
            ++rank) {
-        task.meanings[{name, rank}] = variable;
+        task.followed[{name, rank}] = variable;
       }
     }
     return true;
@@ -308,7 +307,7 @@ void recall(Ledger& ledger) {
     Variable* variable = catalog.find(record.variable);
     if (!variable) return false;
     StepState& state = variable->steps[record.step] = std::move(record.state);
-    for (const Lattice& part : record.given_parts) {
+    for (const Hyperslab& part : record.given_parts) {
       // The reach of a step with no shape is stored only when a put has been answered.
       if (is_inside(part, state.shape.value_or(state.reach))) state.give(part);
     }
@@ -318,7 +317,7 @@ void recall(Ledger& ledger) {
   replay<ReleasedSteps::Digests>(journal, 'd', [&](const ReleasedSteps::Digests& record) {
     for (const auto& [tile, digest] : record.tiles.value_or(std::vector<DigestedTile>{})) {
       if (!is_inside(tile, Dims(tile.first.size(), max_extent)) || !fits(tile.bounds().shape())) {
-        throw_senseless();
+        throw_inconsistent();
       }
     }
     Variable* variable = catalog.find(record.variable);
@@ -326,18 +325,18 @@ void recall(Ledger& ledger) {
     return variable != nullptr;
   });
   replay<Transaction::State>(journal, 'y', [&](const Transaction::State& state) {
-    ledger.transactions[state.key()] = {state};
+    flow.transactions[state.key()] = {state};
     return true;
   });
   replay<Transaction::Put>(journal, 'x', [&](Transaction::Put put) {
-    const auto& stores = ledger.mail.group.stores;
+    const auto& stores = flow.mail.group.stores;
     if (put.box.hi.size() != put.box.ndim() || !fits(put.box.lo) || !fits(put.box.hi) ||
         !fits(put.box.shape())) {
-      throw_senseless();
+      throw_inconsistent();
     }
     if (std::ranges::count(stores, put.store) == 0) put.store = stores.front();  // Of a backup.
-    if (!put.is_stored || !ledger.transactions.contains(put.of.key())) put.of.id = 0;
-    ledger.transactions.try_emplace(put.of.key(), put.of).first->second.puts[put.block] = put;
+    if (!put.is_stored || !flow.transactions.contains(put.of.key())) put.of.id = 0;
+    flow.transactions.try_emplace(put.of.key(), put.of).first->second.puts[put.block] = put;
     return true;
   });
   replay<ReaderRecord>(journal, 'r', [&](const ReaderRecord& record) {
@@ -345,7 +344,7 @@ void recall(Ledger& ledger) {
     Variable* variable = role(record.variable, record.state.plan.task);
     if (!variable) return false;
     const std::string& task = record.state.plan.task;
-    variable->readers.try_emplace(task, record.state, ledger.roster.at(task).state.number);
+    variable->readers.try_emplace(task, record.state, flow.task_table.at(task).state.number);
     return true;
   });
   replay<RankRecord>(journal, 'm', [&](const RankRecord& record) {
@@ -356,7 +355,7 @@ void recall(Ledger& ledger) {
     if (record.writing) variable->writers.restore(record.task, record.rank, *record.writing);
     return true;
   });
-  recall_files(ledger);
+  load_files(flow);
 }
 
 }  // namespace hetstage::server

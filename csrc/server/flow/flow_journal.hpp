@@ -8,14 +8,14 @@
 namespace hetstage::server {
 
 /// Writes what has changed. To be called before any answer that rests on it leaves the server.
-void record(Ledger& ledger);
+void write_journal(FlowState& flow);
 
 /// These note what `record` is to write of a stream: a version, a name, or that all of it has gone.
-void note(Changes& changes, const FileStream& stream, FileId version);
-void note(Changes& changes, const FileStream& stream, const std::string& name);
-void forget(Changes& changes, const FileStream& stream);
+void note_changed(JournalChanges& changes, const FileStream& stream, FileId version);
+void note_changed(JournalChanges& changes, const FileStream& stream, const std::string& name);
+void note_erased(JournalChanges& changes, const FileStream& stream);
 
 /// Fills an empty ledger. Its steps have yet to be counted.
-void recall(Ledger& ledger);
+void load_journal(FlowState& flow);
 
 }  // namespace hetstage::server

@@ -8,39 +8,35 @@ namespace hetstage::server {
 
 /// Starts a persistent service's flow control from its journal: tells the stores which steps there
 /// are, counts the blocks that they have, and waits a while for the clients of the last service.
-class Recovery {
+class FlowRecovery {
  public:
-  Recovery(const Config& config, Ledger& ledger, Tasks& tasks, Admission& admission,
-           Transactions& transactions)
-      : config_(config),
-        ledger_(ledger),
-        tasks_(tasks),
-        admission_(admission),
-        transactions_(transactions) {}
+  FlowRecovery(const Config& config, FlowState& flow, TaskControl& tasks, PutControl& puts,
+               TransactionControl& transactions)
+      : config_(config), flow_(flow), tasks_(tasks), puts_(puts), transactions_(transactions) {}
 
   void begin();
   bool is_under_way() const { return stores_left_ > 0; }
 
   /// Throws Error if blocks are missing, unless the rest is to be salvaged.
-  void handle(Restocked& report);
+  void handle(BlocksRecovered& report);
   void handle(const Alarm& alarm);
 
  private:
   void conclude();
 
   const Config& config_;
-  Ledger& ledger_;
-  Tasks& tasks_;
-  Admission& admission_;
-  Transactions& transactions_;
+  FlowState& flow_;
+  TaskControl& tasks_;
+  PutControl& puts_;
+  TransactionControl& transactions_;
   std::size_t stores_left_ = 0;
-  std::unordered_map<StepId, Tally> tallies_;
+  std::unordered_map<StepId, BlockTotals> totals_;
   double seconds_left_ = 0;
   /// Steps that are pinned until those who may have kept them are back.
   std::vector<std::tuple<std::uint64_t, Step, StepId>> pinned_;
 };
 
 /// The steps that the ledger has, sorted.
-std::vector<StepId> step_ids(const Ledger& ledger);
+std::vector<StepId> step_ids(const FlowState& flow);
 
 }  // namespace hetstage::server

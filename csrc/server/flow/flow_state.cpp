@@ -1,39 +1,39 @@
 #include "server/flow/flow_state.hpp"
 
-#include "server/core/heap_bytes.hpp"
 #include "base/text.hpp"
+#include "server/core/heap_bytes.hpp"
 
 namespace hetstage::server {
 
-Task& Ledger::running_task(const Who& who) {
-  Task& task = roster.at(who.task);
-  if (task.live.contains(who.rank)) return task;
+Task& FlowState::running_task(const ClientId& client) {
+  Task& task = task_table.at(client.task);
+  if (task.live.contains(client.rank)) return task;
   throw Error(ErrorCode::workflow,
-              text(describe(who), " has ended. Make it wait for the processes that it starts."));
+              text(describe(client), " has ended. Make it wait for the processes that it starts."));
 }
 
-Task& Ledger::running_task(Ticket ticket, const Who& who) {
-  if (!stale_sessions.contains(ticket.session)) return running_task(who);
+Task& FlowState::running_task(RequestKey key, const ClientId& client) {
+  if (!stale_sessions.contains(key.session)) return running_task(client);
   throw Error(ErrorCode::workflow,
-              text("the job of ", describe(who), " has ended. Connect again."));
+              text("the job of ", describe(client), " has ended. Connect again."));
 }
 
-void Ledger::set_state(Ticket ticket, OpenPut& put, OpenPut::State state) {
+void FlowState::set_state(RequestKey key, OpenPut& put, OpenPut::State state) {
   put.state = state;
-  if (state == OpenPut::State::admitted) return put.seat.leave();
-  put.seat.take(waiting_puts, {state, put.variable->id, put.writer, put.step}, ticket);
+  if (state == OpenPut::State::admitted) return put.membership.leave();
+  put.membership.take(waiting_puts, {state, put.variable->id, put.writer, put.step}, key);
 }
 
-void Ledger::seat(Ticket ticket, OpenRead& read) {
+void FlowState::requeue(RequestKey key, OpenRead& read) {
   const auto id = read.variable->id;
   const bool has_several = read.streams().size() > 1;
-  read.seat.take(open_reads,
-                 {has_several ? 0 : id, id, read.task, !read.is_steps(), read.step, read.waiting,
-                  read.queried.has_value(), read.delay},
-                 ticket);
+  read.membership.take(open_reads,
+                       {has_several ? 0 : id, id, read.task, !read.is_steps(), read.step,
+                        read.waiting, read.queried.has_value(), read.delay},
+                       key);
 }
 
-bool Ledger::is_being_got(const Variable& variable, Step step) const {
+bool FlowState::is_being_got(const Variable& variable, Step step) const {
   for (auto next = open_reads.lower_bound({variable.id, variable.id});
        next != open_reads.end() && next->first.watched == variable.id;) {
     const OpenRead::Wait& wait = next->first;
@@ -48,86 +48,88 @@ bool Ledger::is_being_got(const Variable& variable, Step step) const {
   return false;
 }
 
-void Ledger::enlist(Variable& variable, Task& task, const Who& who) {
+void FlowState::add_writer(Variable& variable, Task& task, const ClientId& client) {
   if (variable.plan) return;
   if (variable.writers.ended()) variable.begin_anew();
-  if (!variable.writers.knows(who.task)) {
+  if (!variable.writers.knows(client.task)) {
     for (const auto& [rank, sessions] : task.live) {
-      variable.writers.enlist(who.task, rank);
+      variable.writers.add_writer(client.task, rank);
       const auto closed = task.closed.find(rank);
-      if (closed == task.closed.end() || rank == who.rank) continue;
-      variable.writers.close({who.task, rank}, closed->second, true);
+      if (closed == task.closed.end() || rank == client.rank) continue;
+      variable.writers.close({client.task, rank}, closed->second, true);
     }
     note_role(task, variable);
   }
-  variable.writers.enlist(who.task, who.rank);
+  variable.writers.add_writer(client.task, client.rank);
 }
 
-void Ledger::close_step(Variable& variable, Task& task, const Who& who, Step step) {
+void FlowState::close_step(Variable& variable, Task& task, const ClientId& client, Step step) {
   move_writer(variable, [&] {
-    enlist(variable, task, who);
-    variable.writers.close(who, step, !variable.plan);
+    add_writer(variable, task, client);
+    variable.writers.close(client, step, !variable.plan);
   });
-  if (variable.writers.only(who)) variable.empty_steps.fill(step);
-  changes.rank(variable, who.task, who.rank);
+  if (variable.writers.only(client)) variable.empty_steps.fill(step);
+  changes.rank(variable, client.task, client.rank);
 }
 
-void Ledger::note_input_released(const Who& who, const Reader& reader) {
-  const Task& task = roster.at(who.task);
+void FlowState::note_input_released(const ClientId& client, const Reader& reader) {
+  const Task& task = task_table.at(client.task);
   if (!reader.declared() || reader.follows_latest()) return;
   if (!task.plan().restarts && !is_persistent()) return;
   for (Variable* variable : task.roles) {
-    if (!variable->plan || !variable->writers.find(who)) continue;
-    variable->writers.note_input_released(who);
-    changes.rank(*variable, who.task, who.rank);
+    if (!variable->plan || !variable->writers.find(client)) continue;
+    variable->writers.note_input_released(client);
+    changes.rank(*variable, client.task, client.rank);
   }
 }
 
-void Ledger::stir(Variable& variable) {
-  variable.settle();
+void FlowState::note_put_progress(Variable& variable) {
+  variable.complete_closed_steps();
   // The end of one stream ends a `steps` of several, and files are made of several variables.
-  news = news || variable.writers.ended() || has_file_patterns();
-  if (stirred.empty() || stirred.back() != &variable) stirred.push_back(&variable);
+  must_recheck_reads = must_recheck_reads || variable.writers.ended() || has_file_patterns();
+  if (progressed.empty() || progressed.back() != &variable) progressed.push_back(&variable);
 }
 
-void Ledger::note_role(Task& task, Variable& variable) {
+void FlowState::note_role(Task& task, Variable& variable) {
   task.roles.insert(&variable);
   changes.all_ranks(variable, task.plan().name, task.plan().ranks);
 }
 
-void Ledger::add_streams(const Run::State& run) {
+void FlowState::add_streams(const Run::State& run) {
   for (wire::FilePlan plan : run.files) {
-    for (auto& writer : plan.writers) roster.at(writer = qualified(run.name, writer));
+    for (auto& writer : plan.writers) task_table.at(writer = qualified(run.name, writer));
     for (auto& [reader, newest, keeps, datasets] : plan.readers) {
-      reader.ranks = roster.at(reader.task = qualified(run.name, reader.task)).chosen(reader.ranks);
+      reader.ranks =
+          task_table.at(reader.task = qualified(run.name, reader.task)).chosen(reader.ranks);
       check_reader(reader);
     }
-    streams.emplace_back(run.name, std::move(plan), roster, is_persistent());
+    file_streams.emplace_back(run.name, std::move(plan), task_table, is_persistent());
   }
 }
 
-FileStream& Ledger::undeclared_files(const std::string& run) {
-  for (FileStream& stream : streams) {
+FileStream& FlowState::undeclared_files(const std::string& run) {
+  for (FileStream& stream : file_streams) {
     if (stream.run == run && !stream.is_declared()) return stream;
   }
-  return streams.emplace_back(run, wire::FilePlan{}, roster, is_persistent());
+  return file_streams.emplace_back(run, wire::FilePlan{}, task_table, is_persistent());
 }
 
-void Ledger::warn(const std::string& task, const std::string& topic, const std::string& warning) {
-  Run* run = catalog.find_run(roster.at(task).state.run);
+void FlowState::warn(const std::string& task, const std::string& topic,
+                     const std::string& warning) {
+  Run* run = catalog.find_run(task_table.at(task).state.run);
   if (run && run->topics.insert(topic).second) run->warnings.push_back(warning);
 }
 
-std::int64_t Ledger::metadata_bytes() const {
+std::int64_t FlowState::metadata_bytes() const {
   return storage.heap_bytes + catalog.variables.size() * tree_node_bytes<Variable> +
          (changes.journal ? changes.journal->memory_bytes() : 0);
 }
 
-void Ledger::sweep() {
-  std::set<const Variable*> used(stirred.begin(), stirred.end());
-  for (const auto& [name, task] : roster.tasks()) {
+void FlowState::sweep() {
+  std::set<const Variable*> used(progressed.begin(), progressed.end());
+  for (const auto& [name, task] : task_table.tasks()) {
     // The connector's session would otherwise stay the writer of all its files' datasets.
-    std::erase_if(roster.at(name).roles, [&, &name = name, &task = task](Variable* variable) {
+    std::erase_if(task_table.at(name).roles, [&, &name = name, &task = task](Variable* variable) {
       if (!task.state.outside || task.plan().ranks > 1 || !variable->is_spent() ||
           variable->reader(name)) {
         return false;
@@ -138,17 +140,17 @@ void Ledger::sweep() {
       return true;
     });
     used.insert(task.roles.begin(), task.roles.end());
-    for (const auto& [label, variable] : task.meanings) used.insert(variable);
+    for (const auto& [label, variable] : task.followed) used.insert(variable);
   }
   for (const auto& [name, run] : catalog.runs) {
     for (const auto& [label, variable] : run.external) used.insert(variable);
   }
-  for (const auto& [ticket, put] : puts) used.insert(put.variable);
-  for (const auto& [ticket, read] : reads) {
+  for (const auto& [key, put] : puts) used.insert(put.variable);
+  for (const auto& [key, read] : reads) {
     used.insert(read.variable);
     used.insert(read.streams().begin(), read.streams().end());
   }
-  for (const auto& [key, step] : keeps) used.insert(step.first);
+  for (const auto& [key, step] : client_pins) used.insert(step.first);
   catalog.sweep(used);
 }
 
@@ -156,17 +158,17 @@ bool VariableOrder::operator()(const Variable* one, const Variable* other) const
   return one->id < other->id;
 }
 
-void Ledger::check_invariants() {
+void FlowState::check_invariants() {
   struct Counts {
     int puts = 0;
     int gets = 0;
-    int keeps = 0;
+    int client_pins = 0;
     int publishing = 0;
   };
   std::map<StepId, Counts> counted;
   std::map<Transaction::Key, int> under_way;
-  for (const auto& [ticket, put] : puts) {
-    if (put.transaction != 0) ++under_way[{put.who.task, put.who.rank, put.transaction}];
+  for (const auto& [key, put] : puts) {
+    if (put.transaction != 0) ++under_way[{put.client.task, put.client.rank, put.transaction}];
     if (put.transaction == 0) ++counted[put.step_id].puts;
   }
   for (const auto& [key, transaction] : transactions) {
@@ -176,19 +178,19 @@ void Ledger::check_invariants() {
       counted[put.step_id].publishing += transaction.state.committed;
     }
   }
-  for (const auto& [ticket, read] : reads) {
+  for (const auto& [key, read] : reads) {
     if (read.queried) ++counted[*read.queried].gets;
   }
-  for (const auto& [key, step] : keeps) ++counted[key.second].keeps;
+  for (const auto& [key, step] : client_pins) ++counted[key.second].client_pins;
   for (Variable& variable : variables()) {
     variable.check_invariants();
     for (const auto& [step, state] : variable.steps) {
       const Counts& counts = counted[state.id];
       HETSTAGE_INVARIANT(state.open_puts == counts.puts + state.discards);
       HETSTAGE_INVARIANT(state.publishing == counts.publishing);
-      HETSTAGE_INVARIANT(state.keeps == counts.keeps);
+      HETSTAGE_INVARIANT(state.client_pins == counts.client_pins);
       // Comparisons pin steps too, and so does a recovery.
-      HETSTAGE_INVARIANT(state.open_gets >= counts.gets + counts.keeps);
+      HETSTAGE_INVARIANT(state.open_gets >= counts.gets + counts.client_pins);
     }
   }
 }

@@ -4,28 +4,28 @@
 #include <ranges>
 
 #include "server/core/config.hpp"
-#include "server/flow/steps/catalog.hpp"
-#include "server/flow/waits/wait_queues.hpp"
 #include "server/flow/files/file_stream.hpp"
+#include "server/flow/steps/catalog.hpp"
 #include "server/flow/streams/transaction.hpp"
 #include "server/flow/waits/wait_graph.hpp"
+#include "server/flow/waits/wait_queues.hpp"
 
 namespace hetstage::server {
 
 /// A put, from when it asks to be admitted until its block is indexed.
 struct OpenPut {
-  enum class State { held, starved, admitted };
+  enum class State { throttled, out_of_space, admitted };
   /// What puts that wait together have in common.
   struct Wait {
-    State state = State::held;
+    State state = State::throttled;
     std::uint64_t variable = 0;
     std::uint32_t writer = 0;
     Step step = 0;
     auto operator<=>(const Wait&) const = default;
   };
 
-  Who who;
-  wire::Patience patience;
+  ClientId client;
+  wire::WaitMode wait_mode;
   Variable* variable = nullptr;
   Step step = 0;
   StepId step_id = 0;
@@ -35,12 +35,12 @@ struct OpenPut {
   std::uint32_t writer = 0;
   Box box;
   wire::TransactionId transaction = 0;
-  std::int64_t earlier_puts = 0;       ///< Those that its rank has made of the step.
-  bool is_counted = false;             ///< Among these, for later ones.
-  std::unique_ptr<Expected> expected;  ///< If it is late.
-  State state = State::held;
+  std::int64_t earlier_puts = 0;               ///< Those that its rank has made of the step.
+  bool is_counted = false;                     ///< Among these, for later ones.
+  std::unique_ptr<ExpectedContents> expected;  ///< If it is late.
+  State state = State::throttled;
   bool expired = false;
-  Crowds<Wait>::Seat seat;  ///< Unless it is admitted.
+  WaitQueues<Wait>::Membership membership;  ///< Unless it is admitted.
 
   /// Null if the step has been freed meanwhile.
   StepState* step_state() const { return variable->find(step, step_id); }
@@ -52,15 +52,15 @@ struct FileWait {
 };
 
 /// An order for a file that has not been answered.
-struct OpenOrder {
-  Who who;  ///< The rank that its process is of; under `exec`, the process itself.
+struct OpenFileCall {
+  ClientId client;  ///< The rank that its process is of; under `exec`, the process itself.
   std::string process;
-  wire::FileOrder request;
+  wire::FileCall request;
   FileStream* stream = nullptr;
   std::string name;
   std::optional<FileWait> wait;
   /// No other thread gets into HDF5 meanwhile.
-  static constexpr wire::Patience patience{.alone = true};
+  static constexpr wire::WaitMode wait_mode{.alone = true};
 };
 
 /// A get, `steps` or `info` that has not been answered.
@@ -86,25 +86,25 @@ struct OpenRead {
 
   /// The ranks of a task share that of their `steps`.
   struct Request {
-    std::variant<wire::Get, wire::Next, wire::Describe> body;
+    std::variant<wire::Get, wire::NextStep, wire::Describe> body;
     std::vector<Variable*> streams;  ///< Of `steps`.
   };
 
-  Who who;
+  ClientId client;
   std::uint32_t task = 0;  ///< Its number.
-  wire::Patience patience;
+  wire::WaitMode wait_mode;
   bool waiting = false;          ///< Otherwise the index may be about to answer it.
   Variable* variable = nullptr;  ///< With `step`, what it waits for.
   Step step = 0;
   std::shared_ptr<Request> request;
-  Crowds<Wait>::Seat seat;
+  WaitQueues<Wait>::Membership membership;
   std::optional<Delay> delay;
   /// The step that the index has been asked about. That step counts it as an open get.
   std::optional<StepId> queried;
   std::unique_ptr<Dims> queried_reach;  ///< If that has stood in for the step's shape.
   /// A get of an incomplete step first asks only whether blocks cover its region, and has them
   /// fetched once no open put may change it. This is the number of that inquiry, until then.
-  std::uint64_t inquiry = 0;
+  std::uint64_t coverage_query = 0;
   int rewinds = 0;  ///< The step's, at the time of the inquiry.
   bool is_covered = false;
   bool is_fetching = false;
@@ -119,9 +119,9 @@ struct OpenRead {
 };
 
 /// Everything that flow control knows.
-class Ledger {
+class FlowState {
  public:
-  Ledger(const Config& config, Mailbox& mail, Journal* journal, AttrStore& attrs)
+  FlowState(const Config& config, Mailbox& mail, Journal* journal, AttrStore& attrs)
       : mail(mail),
         changes{journal},
         storage{attrs},
@@ -130,16 +130,16 @@ class Ledger {
         most_metadata_bytes(config.memory_bytes + 2 * config.metadata_allowance_bytes) {}
 
   Mailbox& mail;
-  Changes changes;
+  JournalChanges changes;
   StepStorage storage;
-  Roster roster;
+  TaskTable task_table;
   Catalog catalog;
-  Crowds<OpenPut::Wait> waiting_puts;
-  Crowds<OpenRead::Wait> open_reads;
-  ByTicketUnordered<OpenPut> puts;
-  ByTicketUnordered<OpenRead> reads;
-  std::list<FileStream> streams;
-  ByTicket<OpenOrder> file_orders;
+  WaitQueues<OpenPut::Wait> waiting_puts;
+  WaitQueues<OpenRead::Wait> open_reads;
+  ByRequestUnordered<OpenPut> puts;
+  ByRequestUnordered<OpenRead> reads;
+  std::list<FileStream> file_streams;
+  ByRequest<OpenFileCall> file_calls;
   std::map<Transaction::Key, Transaction> transactions;
   /// Those of jobs that have gone, whose last requests may still be on their way.
   std::set<SessionId> stale_sessions;
@@ -148,12 +148,12 @@ class Ledger {
   const std::int64_t most_metadata_bytes;
 
   /// By the session's number and the step's, with what the step is.
-  std::multimap<std::pair<SessionId, StepId>, std::pair<Variable*, Step>> keeps;
+  std::multimap<std::pair<SessionId, StepId>, std::pair<Variable*, Step>> client_pins;
 
   /// Set by whatever may let a waiting read go on, or end its hope.
-  bool news = false;
+  bool must_recheck_reads = false;
   /// Where puts have begun or ended. That is news only to the reads of their `touched` steps.
-  std::vector<Variable*> stirred;
+  std::vector<Variable*> progressed;
 
   /// Of variables, steps and transactions, and of the journal; not of the AttrStore.
   std::int64_t metadata_bytes() const;
@@ -162,29 +162,30 @@ class Ledger {
   auto variables() const { return catalog.variables | std::views::values; }
 
   /// Throws Error if the rank has ended.
-  Task& running_task(const Who& who);
+  Task& running_task(const ClientId& client);
   /// Also if the request is of an earlier job.
-  Task& running_task(Ticket ticket, const Who& who);
-  void set_state(Ticket ticket, OpenPut& put, OpenPut::State state);
+  Task& running_task(RequestKey key, const ClientId& client);
+  void set_state(RequestKey key, OpenPut& put, OpenPut::State state);
   /// To be called when what the read waits for may have changed.
-  void seat(Ticket ticket, OpenRead& read);
+  void requeue(RequestKey key, OpenRead& read);
   /// Whether a get of the step is fetching its elements, or may be about to.
   bool is_being_got(const Variable& variable, Step step) const;
 
   /// Makes the rank a writer of a variable that no workflow declares.
-  void enlist(Variable& variable, Task& task, const Who& who);
+  void add_writer(Variable& variable, Task& task, const ClientId& client);
   /// The rank puts no more of this step.
-  void close_step(Variable& variable, Task& task, const Who& who, Step step);
+  void close_step(Variable& variable, Task& task, const ClientId& client, Step step);
   /// Applies a change to a reader, by a call of this rank.
   template <class Change>
-  void move_reader(Variable& variable, Reader& reader, const Who& who, const Change& change) {
-    const Step passed = reader.passed(who.rank);
+  void move_reader(Variable& variable, Reader& reader, const ClientId& client,
+                   const Change& change) {
+    const Step passed = reader.passed(client.rank);
     variable.update(reader, change);
-    if (reader.passed(who.rank) > passed) note_input_released(who, reader);
-    if (reader.declared()) changes.rank(variable, who.task, who.rank);
+    if (reader.passed(client.rank) > passed) note_input_released(client, reader);
+    if (reader.declared()) changes.rank(variable, client.task, client.rank);
   }
   /// A restart will not go back to that input, nor then to the steps that the rank has put so far.
-  void note_input_released(const Who& who, const Reader& reader);
+  void note_input_released(const ClientId& client, const Reader& reader);
   /// Applies a move of some writer, and stirs the variable if readers can tell.
   template <class Move>
   void move_writer(Variable& variable, const Move& move) {
@@ -195,10 +196,10 @@ class Ledger {
     if (variable.plan || variable.writers.state.failure) {
       variable.touched.extend({floors.first, variable.writers.floor() - 1});
     }
-    stir(variable);
+    note_put_progress(variable);
   }
   /// Draws the consequences of puts having begun or ended.
-  void stir(Variable& variable);
+  void note_put_progress(Variable& variable);
 
   /// The task has become a reader or a writer of the variable, or all its ranks have moved.
   void note_role(Task& task, Variable& variable);
@@ -207,7 +208,9 @@ class Ledger {
   void add_streams(const Run::State& run);
   /// The stream of the files that are written under `exec`, with the names of this run.
   FileStream& undeclared_files(const std::string& run);
-  bool has_file_patterns() const { return std::ranges::any_of(streams, &FileStream::is_declared); }
+  bool has_file_patterns() const {
+    return std::ranges::any_of(file_streams, &FileStream::is_declared);
+  }
 
   /// Keeps the first warning on each topic, for the run of this task.
   void warn(const std::string& task, const std::string& topic, const std::string& warning);

@@ -3,15 +3,15 @@
 #include <map>
 #include <set>
 
-#include "server/durable/journal.hpp"
 #include "server/core/ids.hpp"
+#include "server/durable/journal.hpp"
 
 namespace hetstage::server {
 
 class Variable;
 
 /// What has changed since flow control's journal was last brought up to date.
-struct Changes {
+struct JournalChanges {
   /// Null for a private service, which notes nothing.
   Journal* journal = nullptr;
 

@@ -21,7 +21,7 @@ inline bool holds_writers_back(const wire::ReaderPlan& plan, bool is_running) {
 }
 
 /// Whether a full queue loses its oldest entries. With `drop`, all is kept until the reader starts.
-inline bool sheds(const wire::ReaderPlan& plan, bool is_running) {
+inline bool drops_oldest(const wire::ReaderPlan& plan, bool is_running) {
   return plan.latest || (plan.drop && is_running);
 }
 
@@ -30,7 +30,8 @@ inline bool is_full(const wire::ReaderPlan& plan, std::int64_t queued) {
 }
 
 /// Whether the reader holds more than its queue and its window can explain.
-inline bool is_pile(const wire::ReaderPlan& plan, std::int64_t held, std::int64_t writers = 1) {
+inline bool is_over_limit(const wire::ReaderPlan& plan, std::int64_t held,
+                          std::int64_t writers = 1) {
   return held > 2 * plan.queue + plan.window + 2 * writers;
 }
 

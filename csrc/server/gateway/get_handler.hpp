@@ -1,74 +1,76 @@
 #pragma once
 
-#include "server/transfer/importer.hpp"
-#include "server/store/block_writer.hpp"
 #include "server/convert/plugin_policy.hpp"
+#include "server/store/block_writer.hpp"
+#include "server/transfer/importer.hpp"
 
 namespace hetstage::server {
 
 /// The gateway's side of a get: brings its elements to this server, tells the reader where they
 /// are, and leases them. A plugin that runs ahead is a get of the server's own.
-class Outlet {
+class GetHandler {
  public:
-  Outlet(const Context& context, Shelf& shelf, Leases& leases, Intake& intake, Importer& importer,
-         Reorganizer& reorganizer, PluginPolicy& plugins)
+  GetHandler(const StoreContext& context, BlockStore& store, Leases& leases, BlockWriter& writer,
+             Importer& importer, LayoutPolicy& layouts, PluginPolicy& plugins)
       : context_(context),
         mail_(context.mail),
-        shelf_(shelf),
+        store_(store),
         leases_(leases),
-        intake_(intake),
+        writer_(writer),
         importer_(importer),
-        reorganizer_(reorganizer),
+        layouts_(layouts),
         plugins_(plugins) {}
 
   void handle(From<wire::Get>& request);
   void handle(const StepBegun& step);
-  void handle(Found& found);
-  void handle(const From<wire::Expire>& request);
-  void handle(const FreeStep& order);
+  void handle(QueryResult& found);
+  void handle(const From<wire::ExpireRequest>& request);
+  void handle(const FreeStep& message);
   void handle(const Cancel& cancel);
 
   /// Goes on with the gets that wait for a transfer, a lent block or a conversion.
-  void settle();
+  void resume_waiting();
 
  private:
-  struct Serving {
+  struct PendingGet {
     enum class Phase { locating, collecting, converting };
 
-    Locate request;
-    std::set<std::string> askers;  ///< The tasks that it runs a plugin ahead for, if it does.
+    LocateGet request;
+    std::set<std::string>
+        prefetched_for;  ///< The tasks that it runs a plugin ahead for, if it does.
     Phase phase = Phase::locating;
     bool expired = false;
-    Found found;
+    QueryResult found;
     Arrangement wanted;
-    std::vector<Part> parts;
+    std::vector<BlockPart> parts;
     std::size_t collected = 0;  ///< So many of the parts are known to be here.
     PluginPolicy::Choice plugin;
 
-    Demand demand() const {
-      return {found.query.header.name, request.who.task, found.query.step_id, found.query.policy};
+    Access access() const {
+      return {found.query.header.name, request.client.task, found.query.step_id,
+              found.query.policy};
     }
     bool reader_can_run_plugin() const { return !request.get.form.plugin_digest.empty(); }
   };
 
-  void advance(Serving& get);
-  bool collect(Serving& get);
-  void convert(Serving& get);
-  void locate_again(Serving& get);
-  void deliver(Serving& get);
-  void answer(const Serving& get, wire::Delivery delivery, std::vector<SpacePtr> spaces);
+  void advance(PendingGet& get);
+  bool collect(PendingGet& get);
+  void convert(PendingGet& get);
+  void locate_again(PendingGet& get);
+  void deliver(PendingGet& get);
+  void answer(const PendingGet& get, wire::GetReply reply, std::vector<SpacePtr> spaces);
 
-  const Context& context_;
+  const StoreContext& context_;
   Mailbox& mail_;
-  Shelf& shelf_;
+  BlockStore& store_;
   Leases& leases_;
-  Intake& intake_;
+  BlockWriter& writer_;
   Importer& importer_;
-  Reorganizer& reorganizer_;
+  LayoutPolicy& layouts_;
   PluginPolicy& plugins_;
-  ByTicket<Serving> gets_;
-  TicketSet under_way_;
-  wire::RequestId last_errand_ = 0;
+  ByRequest<PendingGet> gets_;
+  RequestSet under_way_;
+  wire::RequestId last_prefetch_ = 0;
 };
 
 }  // namespace hetstage::server

@@ -7,9 +7,9 @@
 namespace hetstage::server {
 
 /// With `may_inline`, a small result comes with its data, and needs no lease.
-wire::Delivery deliver_parts(const Query& query, const std::vector<Part>& parts,
-                             const std::vector<wire::FieldSpan>& fields, bool may_inline);
+wire::GetReply reply_with_parts(const Query& query, const std::vector<BlockPart>& parts,
+                                const std::vector<wire::FieldSpan>& fields, bool may_inline);
 
-wire::Delivery deliver_result(const PluginResult& result);
+wire::GetReply reply_with_result(const PluginResult& result);
 
 }  // namespace hetstage::server

@@ -2,85 +2,88 @@
 
 namespace hetstage::server {
 
-void Gate::handle(From<wire::Put>& request) {
+void PutHandler::handle(From<wire::Put>& request) {
   wire::Put& put = request.body;
   check_block(put.header, put.box, put.order);
   if (put.data && (put.reserve || put.loan || std::ssize(*put.data) != put.size_bytes())) {
     throw Error(ErrorCode::invalid, "the data does not fill the box.");
   }
-  const NodeId store = mail_.group.store_for(request.who);
-  mail_.to_flow(Admit{request.ticket, request.who, put.header, put.box, store, put.reserve,
-                      put.patience, put.transaction, put.resent, labels_of(put.attrs)});
-  Passing& passing = passing_[request.ticket] = {request.who, store, {}, put.reserve};
-  passing.put = std::move(put);
+  const NodeId store = mail_.group.store_for(request.client);
+  mail_.to_flow(AdmitPut{request.key, request.client, put.header, put.box, store, put.reserve,
+                         put.wait_mode, put.transaction, put.resent, labels_of(put.attrs)});
+  PendingPut& pending = puts_[request.key] = {request.client, store, {}, put.reserve};
+  pending.put = std::move(put);
 }
 
-void Gate::handle(const From<wire::Lend>& request) {
-  passing_[request.ticket] = {request.who, mail_.group.store_for(request.who), {}, false, true};
+void PutHandler::handle(const From<wire::Lend>& request) {
+  puts_[request.key] = {request.client, mail_.group.store_for(request.client), {}, false, true};
 }
 
-void Gate::handle(const From<wire::Reclaim>& request) {
-  const auto found = passing_.find(request.ticket);
-  if (found != passing_.end()) mail_.send(found->second.store, Recall{request.ticket});
+void PutHandler::handle(const From<wire::Reclaim>& request) {
+  const auto found = puts_.find(request.key);
+  if (found != puts_.end()) mail_.send(found->second.store, RecallLoan{request.key});
 }
 
-void Gate::handle(Admitted& admitted) {
-  const auto found = passing_.find(admitted.ticket);
-  if (found == passing_.end()) return;
-  Passing& passing = found->second;
-  if (passing.put->data && passing.store != mail_.group.self) {
-    context_.memory.stats().network_bytes += std::ssize(*passing.put->data);
+void PutHandler::handle(PutAdmitted& admitted) {
+  const auto found = puts_.find(admitted.key);
+  if (found == puts_.end()) return;
+  PendingPut& pending = found->second;
+  if (pending.put->data && pending.store != mail_.group.self) {
+    context_.memory.stats().network_bytes += std::ssize(*pending.put->data);
   }
-  if (!admitted.name.empty()) passing.put->header.name = std::move(admitted.name);
-  mail_.send(passing.store, Lodge{passing.who, std::move(*passing.put), std::move(admitted)});
-  passing.put.reset();
+  if (!admitted.name.empty()) pending.put->header.name = std::move(admitted.name);
+  mail_.send(pending.store, StorePut{pending.client, std::move(*pending.put), std::move(admitted)});
+  pending.put.reset();
 }
 
-void Gate::handle(const Lodged& notice) {
-  if (!passing_.contains(notice.ticket)) return;
-  const SpacePtr buffer = shelf_.take_for_transit(notice.bytes);
-  context_.back(buffer, [this, buffer, ticket = notice.ticket](const Workers::Outcome& error) {
-    const auto found = passing_.find(ticket);
-    if (found == passing_.end()) return;
-    if (!error.empty()) return mail_.fail(ticket, ErrorCode::full, Memory::refusal(*buffer, error));
+void PutHandler::handle(const PutPlaced& notice) {
+  if (!puts_.contains(notice.key)) return;
+  const SpacePtr buffer = store_.take_for_transit(notice.bytes);
+  context_.back(buffer, [this, buffer, key = notice.key](const Workers::Outcome& error) {
+    const auto found = puts_.find(key);
+    if (found == puts_.end()) return;
+    if (!error.empty())
+      return mail_.fail(key, ErrorCode::full, MemoryBudget::refusal(*buffer, error));
     found->second.buffer = buffer;
-    leases_.grant(ticket, found->second.who, {buffer}, !found->second.reserve);
-    mail_.answer(ticket, wire::Placed{buffer->place()});
+    leases_.grant(key, found->second.client, {buffer}, !found->second.reserve);
+    mail_.answer(key, wire::Placed{buffer->place()});
   });
 }
 
-void Gate::handle(const From<wire::Commit>& request) {
-  const Ticket ticket = request.ticket;
-  if (request.body.abandon) return mail_.post(Cancel{ticket});
-  const auto found = passing_.find(ticket);
-  if (found == passing_.end() || !found->second.buffer) return;
+void PutHandler::handle(const From<wire::Commit>& request) {
+  const RequestKey key = request.key;
+  if (request.body.abandon) return mail_.post(Cancel{key});
+  const auto found = puts_.find(key);
+  if (found == puts_.end() || !found->second.buffer) return;
   const NodeId store = found->second.store;
   const SpacePtr buffer = std::move(found->second.buffer);
-  mail_.send(store, Cargo{ticket, freight_.send(store, buffer, 0, buffer->size_bytes())});
+  mail_.send(store, PutData{key, transfer_.send(store, buffer, 0, buffer->size_bytes())});
 }
 
-void Gate::handle(const Accepted& notice) {
-  const auto found = passing_.find(notice.ticket);
-  if (found == passing_.end()) return;
+void PutHandler::handle(const PutDone& notice) {
+  const auto found = puts_.find(notice.key);
+  if (found == puts_.end()) return;
   if (const auto& put = found->second.put; put && put->loan) {  // Nobody wants it.
-    mail_.answer({notice.ticket.session, put->loan}, wire::Done{});
+    mail_.answer({notice.key.session, put->loan}, wire::Done{});
   }
-  mail_.answer(notice.ticket, wire::Done{});
+  mail_.answer(notice.key, wire::Done{});
 }
 
-void Gate::handle(const Answer& answer) {
+void PutHandler::handle(const Answer& answer) {
   if (!std::holds_alternative<wire::Done>(answer.reply)) return;
-  const auto entry = passing_.extract(answer.ticket);
+  const auto entry = puts_.extract(answer.key);
   // A lender may be in the middle of a copy that nobody needs any more. It ends its lease itself.
-  if (entry && !entry.mapped().reserve && !entry.mapped().is_loan) leases_.end(answer.ticket);
+  if (entry && !entry.mapped().reserve && !entry.mapped().is_loan) leases_.end(answer.key);
 }
 
-void Gate::handle(const Cancel& cancel) {
-  const auto entry = passing_.extract(cancel.ticket);
-  // A second Withdraw could overtake the store's word that it has committed the block after all.
+void PutHandler::handle(const Cancel& cancel) {
+  const auto entry = puts_.extract(cancel.key);
+  // A second RequestCancelled could overtake the store's word that it has committed the block after
+  // all.
   if (!entry && !cancel.was_open) return;
-  if (!entry || entry.mapped().put) return mail_.to_flow(Withdraw{cancel.ticket, cancel.cause});
-  mail_.send(entry.mapped().store, Retract{cancel.ticket, cancel.cause});
+  if (!entry || entry.mapped().put)
+    return mail_.to_flow(RequestCancelled{cancel.key, cancel.cause});
+  mail_.send(entry.mapped().store, AbortPut{cancel.key, cancel.cause});
 }
 
 }  // namespace hetstage::server

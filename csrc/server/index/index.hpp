@@ -16,32 +16,32 @@ class Index {
  public:
   explicit Index(Mailbox& mail) : mail_(mail) {}
 
-  void handle(const CommitRecord& record);
+  void handle(const InsertBlock& record);
   void handle(const Probe& probe);
-  void handle(const Unprobe& order);
-  void handle(const Discard& order);
-  void handle(const FreeStep& order);
+  void handle(const CancelProbe& message);
+  void handle(const DiscardBlocks& message);
+  void handle(const FreeStep& message);
 
-  std::int64_t metadata_bytes() const { return entry_bytes_ + outlines_.heap_bytes(); }
+  std::int64_t metadata_bytes() const { return entry_bytes_ + geometries_.heap_bytes(); }
   void check_invariants() const;
 
  private:
-  struct Outline {
+  struct Geometry {
     Box box;
     Dims order;
 
     std::int64_t heap_bytes() const { return 3 * server::heap_bytes(order); }
   };
   struct Listed {
-    Interner<Outline>::Handle outline;
+    Interner<Geometry>::Handle geometry;
     std::int64_t visible = 0;  ///< Elements in this cell that no later block hides.
     NodeId home = 0;
     std::uint32_t writer = 0;
 
-    BlockRef ref(BlockId id) const { return {id, home, outline->box, outline->order}; }
+    BlockRef ref(BlockId id) const { return {id, home, geometry->box, geometry->order}; }
   };
   struct Entry {
-    Mosaic mosaic;
+    BoxOverlay overlay;
     std::map<BlockId, Listed> blocks;
 
     /// None until it has a block.
@@ -52,20 +52,21 @@ class Index {
     std::int64_t missing = 0;  ///< Elements.
   };
 
-  using Parking = std::pair<StepId, Ticket>;
+  using BlockedProbe = std::pair<StepId, RequestKey>;
 
-  std::vector<Ticket> parked(StepId step_id) const;
-  const Mosaic& mosaic_of(StepId step_id) const;
+  std::vector<RequestKey> blocked_probes(StepId step_id) const;
+  const BoxOverlay& overlay_of(StepId step_id) const;
   void hide(Entry& entry, BlockId block, const Box& box);
   void answer(const Entry& entry, const Probe& probe);
-  void unpark(Ticket ticket);
+  void remove_blocked(RequestKey key);
 
   Mailbox& mail_;
-  Interner<Outline> outlines_;
+  Interner<Geometry> geometries_;
   std::int64_t entry_bytes_ = 0;
   std::unordered_map<StepId, Entry> steps_;
-  ByTicket<Waiting> waiting_;
-  std::set<Parking, std::less<>, Recycling<Parking>> parked_;  ///< The same, by their steps.
+  ByRequest<Waiting> waiting_;
+  std::set<BlockedProbe, std::less<>, RecyclingAllocator<BlockedProbe>>
+      blocked_;  ///< The same, by their steps.
 };
 
 }  // namespace hetstage::server

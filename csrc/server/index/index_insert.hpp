@@ -2,29 +2,29 @@
 
 #include <map>
 
-#include "server/index/cells.hpp"
 #include "server/core/mailbox.hpp"
+#include "server/index/cells.hpp"
 
 namespace hetstage::server {
 
 /// Enters this server's new blocks in every cell that they touch, and then tells flow control.
-class Registrar {
+class IndexInsert {
  public:
-  explicit Registrar(Mailbox& mail) : mail_(mail), cells_(mail.group) {}
+  explicit IndexInsert(Mailbox& mail) : mail_(mail), cells_(mail.group) {}
 
-  void enter(const Admitted& admitted, const wire::StepHeader& header, const BlockRef& block,
+  void enter(const PutAdmitted& admitted, const wire::StepHeader& header, const BlockRef& block,
              std::string attrs);
-  void handle(const Recorded& receipt);
+  void handle(const BlockInserted& receipt);
 
  private:
-  struct Entering {
-    Indexed result;
+  struct PendingInsert {
+    PutIndexed result;
     std::size_t cells_left = 0;
   };
 
   Mailbox& mail_;
   Cells cells_;
-  ByTicket<Entering> entering_;
+  ByRequest<PendingInsert> inserts_;
 };
 
 }  // namespace hetstage::server

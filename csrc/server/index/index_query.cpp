@@ -8,15 +8,15 @@ namespace {
 /// A block that one cell has seen counts everywhere, though its record may be on its way to others.
 /// So a reader gets all of a block or none of it.
 std::vector<Fragment> overlay(const std::map<BlockId, BlockRef>& blocks, const Region& region) {
-  Mosaic mosaic;
+  BoxOverlay overlay;
   if (blocks.size() > 1) {
-    for (const auto& [id, block] : blocks) mosaic.lay({block.box, id});
+    for (const auto& [id, block] : blocks) overlay.lay({block.box, id});
   }
   std::vector<Fragment> fragments;
-  for (const Lattice& window : region.windows) {
+  for (const Hyperslab& window : region.windows) {
     const auto first = fragments.size();
     bool one_block = true;
-    mosaic.find(window.bounds(), [&](const Mosaic::Tile& tile) {
+    overlay.find(window.bounds(), [&](const BoxOverlay::Tile& tile) {
       const auto part = window.within(tile.box);
       if (!part) return;
       fragments.push_back({blocks.at(tile.owner), *part});
@@ -34,55 +34,55 @@ std::vector<Fragment> overlay(const std::map<BlockId, BlockRef>& blocks, const R
 
 }  // namespace
 
-void Seeker::handle(Query& query) {
-  Search& search = searches_[query.ticket];
-  call_off(search, std::nullopt);
+void IndexQuery::handle(Query& query) {
+  Search& search = searches_[query.key];
+  cancel_probes(search, std::nullopt);
   search.query = std::move(query);
   begin_round(search);
 }
 
-void Seeker::handle(ListBlocks& request) {
-  Search& search = searches_[request.ticket] = {{request.ticket}, std::move(request.description)};
+void IndexQuery::handle(ListBlocks& request) {
+  Search& search = searches_[request.key] = {{request.key}, std::move(request.description)};
   search.round = ++last_round_;
   for (const auto& cell : cells_.meeting(request.header, Box::whole(search.description->shape))) {
     search.awaited.insert(cell.owner);
-    mail_.send(cell.owner, Probe{request.ticket, search.round, request.step_id});
+    mail_.send(cell.owner, Probe{request.key, search.round, request.step_id});
   }
   if (search.awaited.empty()) end_round(search);
 }
 
-void Seeker::handle(const Stalled& notice) {
-  const auto found = searches_.find(notice.ticket);
+void IndexQuery::handle(const ProbeBlocked& notice) {
+  const auto found = searches_.find(notice.key);
   if (found == searches_.end() || found->second.round != notice.round) return;
   Search& search = found->second;
-  if (!std::exchange(search.stalled, true)) mail_.to_flow(Parked{notice.ticket});
-  if (search.give_up) call_off(search, search.give_up);
+  if (!std::exchange(search.stalled, true)) mail_.to_flow(QueryBlocked{notice.key});
+  if (search.give_up) cancel_probes(search, search.give_up);
 }
 
-void Seeker::handle(const Sighting& sighting) {
-  const auto found = searches_.find(sighting.ticket);
-  if (found == searches_.end() || found->second.round != sighting.round) return;
+void IndexQuery::handle(const ProbeReply& reply) {
+  const auto found = searches_.find(reply.key);
+  if (found == searches_.end() || found->second.round != reply.round) return;
   Search& search = found->second;
-  for (const BlockRef& block : sighting.blocks) search.blocks.emplace(block.id, block);
-  search.awaited.erase(sighting.cell_owner);
+  for (const BlockRef& block : reply.blocks) search.blocks.emplace(block.id, block);
+  search.awaited.erase(reply.cell_owner);
   if (search.awaited.empty()) end_round(search);
 }
 
-void Seeker::handle(const GiveUp& order) {
-  const auto found = searches_.find(order.ticket);
+void IndexQuery::handle(const FailQuery& message) {
+  const auto found = searches_.find(message.key);
   if (found == searches_.end()) return;
-  found->second.give_up = order.failure;
-  if (found->second.stalled) call_off(found->second, order.failure);
+  found->second.give_up = message.failure;
+  if (found->second.stalled) cancel_probes(found->second, message.failure);
 }
 
-void Seeker::handle(const Cancel& cancel) {
-  if (const auto entry = searches_.extract(cancel.ticket)) call_off(entry.mapped(), std::nullopt);
+void IndexQuery::handle(const Cancel& cancel) {
+  if (const auto entry = searches_.extract(cancel.key)) cancel_probes(entry.mapped(), std::nullopt);
 }
 
-void Seeker::begin_round(Search& search) {
+void IndexQuery::begin_round(Search& search) {
   const Query& query = search.query;
-  std::map<NodeId, std::vector<Lattice>> probes;
-  for (const Lattice& window : query.region.windows) {
+  std::map<NodeId, std::vector<Hyperslab>> probes;
+  for (const Hyperslab& window : query.region.windows) {
     for (const auto& [owner, box] : cells_.meeting(query.header, window.bounds())) {
       if (const auto part = window.within(box)) probes[owner].push_back(*part);
     }
@@ -94,18 +94,18 @@ void Seeker::begin_round(Search& search) {
   search.awaited.clear();
   for (auto& [owner, windows] : probes) {
     search.awaited.insert(owner);
-    mail_.send(owner, Probe{query.ticket, search.round, query.step_id, std::move(windows)});
+    mail_.send(owner, Probe{query.key, search.round, query.step_id, std::move(windows)});
   }
   if (probes.empty()) end_round(search);
 }
 
-void Seeker::end_round(Search& search) {
-  const Ticket ticket = search.query.ticket;
-  if (search.query.inquiry != 0) {
-    mail_.to_flow(Covered{ticket, search.query.inquiry});
-    return void(searches_.erase(ticket));
+void IndexQuery::end_round(Search& search) {
+  const RequestKey key = search.query.key;
+  if (search.query.coverage_query != 0) {
+    mail_.to_flow(RegionCovered{key, search.query.coverage_query});
+    return void(searches_.erase(key));
   }
-  if (search.stalled) mail_.to_flow(Parked{ticket, false});
+  if (search.stalled) mail_.to_flow(QueryBlocked{key, false});
   // What the first cells said may be older than the block that the last one waited for.
   if (search.stalled && search.several_cells) return begin_round(search);
   if (search.description) {
@@ -113,17 +113,17 @@ void Seeker::end_round(Search& search) {
       search.description->blocks.push_back(block.box);
       search.description->hosts.push_back(mail_.group.hosts.at(block.home));
     }
-    mail_.answer(ticket, std::move(*search.description));
+    mail_.answer(key, std::move(*search.description));
   } else {
     auto fragments = overlay(search.blocks, search.query.region);
-    mail_.post(Found{ticket, std::move(search.query), std::move(fragments)});
+    mail_.post(QueryResult{key, std::move(search.query), std::move(fragments)});
   }
-  searches_.erase(ticket);
+  searches_.erase(key);
 }
 
-void Seeker::call_off(const Search& search, const std::optional<wire::Failure>& failure) {
+void IndexQuery::cancel_probes(const Search& search, const std::optional<wire::Failure>& failure) {
   for (const NodeId owner : search.awaited)
-    mail_.send(owner, Unprobe{search.query.ticket, failure});
+    mail_.send(owner, CancelProbe{search.query.key, failure});
 }
 
 }  // namespace hetstage::server

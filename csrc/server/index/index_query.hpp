@@ -3,21 +3,21 @@
 #include <map>
 #include <set>
 
-#include "server/index/cells.hpp"
 #include "server/core/mailbox.hpp"
+#include "server/index/cells.hpp"
 
 namespace hetstage::server {
 
 /// Puts this server's clients' queries to the cells that they touch, and joins the answers.
-class Seeker {
+class IndexQuery {
  public:
-  explicit Seeker(Mailbox& mail) : mail_(mail), cells_(mail.group) {}
+  explicit IndexQuery(Mailbox& mail) : mail_(mail), cells_(mail.group) {}
 
   void handle(Query& query);
   void handle(ListBlocks& request);
-  void handle(const Stalled& notice);
-  void handle(const Sighting& sighting);
-  void handle(const GiveUp& order);
+  void handle(const ProbeBlocked& notice);
+  void handle(const ProbeReply& reply);
+  void handle(const FailQuery& message);
   void handle(const Cancel& cancel);
 
  private:
@@ -34,11 +34,11 @@ class Seeker {
 
   void begin_round(Search& search);
   void end_round(Search& search);
-  void call_off(const Search& search, const std::optional<wire::Failure>& failure);
+  void cancel_probes(const Search& search, const std::optional<wire::Failure>& failure);
 
   Mailbox& mail_;
   Cells cells_;
-  ByTicket<Search> searches_;
+  ByRequest<Search> searches_;
   std::uint64_t last_round_ = 0;
 };
 

@@ -25,15 +25,15 @@ void FileTracker::prepare_for(const wire::Request& request) {
       std::holds_alternative<wire::TaskPaused>(request)) {
     return check_newest();
   }
-  const auto* order = std::get_if<wire::FileOrder>(&request);
-  if (!order || order->path.empty()) return;
+  const auto* call = std::get_if<wire::FileCall>(&request);
+  if (!call || call->path.empty()) return;
   check_newest();
-  check(order->found.id);
-  check(order->path);
-  using Verb = wire::FileOrder::Verb;
+  check(call->found.id);
+  check(call->path);
+  using Verb = wire::FileCall::Verb;
   // A placeholder that is only opened may be from before this server's start.
-  const bool is_written = order->verb == Verb::publish || order->verb == Verb::flush;
-  if (is_written || order->found.is_placeholder()) follow(order->path, order->found);
+  const bool is_written = call->verb == Verb::publish || call->verb == Verb::flush;
+  if (is_written || call->found.is_placeholder()) follow(call->path, call->found);
 }
 
 void FileTracker::check_newest() {
@@ -50,18 +50,19 @@ void FileTracker::tick() {
   next_round_ = Clock::now() + std::chrono::seconds(1);
 }
 
-void FileTracker::follow(const std::string& path, const wire::FileMark& mark) {
+void FileTracker::follow(const std::string& path, const wire::PathState& at_path) {
   if (files_.contains(path) || files_.size() >= most_files_) return;
   Descriptor file = wire::open_to_look(path);
-  if (!file || wire::mark_of(file.get()) != mark) return;
+  if (!file || wire::path_state_of(file.get()) != at_path) return;
   // Its writer's host may be about to say the same, or may have had another server then.
   const auto placeholder = wire::read_placeholder(file.get());
-  if (placeholder && placeholder->path != path && wire::mark_at(placeholder->path) != mark) {
-    node_.file_moved({mark.id, placeholder->path, path});
+  if (placeholder && placeholder->path != path &&
+      wire::path_state_at(placeholder->path) != at_path) {
+    node_.file_moved({at_path.id, placeholder->path, path});
   }
-  files_[path] = {std::move(file), mark};
-  paths_.emplace(mark.id, path);
-  newest_.push_back(mark.id);
+  files_[path] = {std::move(file), at_path};
+  paths_.emplace(at_path.id, path);
+  newest_.push_back(at_path.id);
   if (newest_.size() > newest_files) newest_.pop_front();
 }
 
@@ -77,11 +78,11 @@ void FileTracker::check(std::string path) {
   const auto known = files_.find(path);
   if (known == files_.end()) return;
   const int fd = known->second.file.get();
-  const wire::FileMark mark = known->second.mark;
+  const wire::PathState at_path = known->second.at_path;
   std::error_code failed;
   std::string now = std::filesystem::read_symlink("/proc/self/fd/" + std::to_string(fd), failed);
   if (failed) return;
-  const bool is_unchanged = wire::mark_of(fd) == mark;
+  const bool is_unchanged = wire::path_state_of(fd) == at_path;
   if (now == path && is_unchanged) return;
 
   constexpr std::string_view unlinked_suffix = " (deleted)";
@@ -94,15 +95,15 @@ void FileTracker::check(std::string path) {
   const bool is_removed = !has_links || !is_unchanged || is_set_aside;
 
   auto entry = files_.extract(known);
-  auto listed = paths_.lower_bound(mark.id);
+  auto listed = paths_.lower_bound(at_path.id);
   while (listed->second != path) ++listed;
   paths_.erase(listed);
   if (has_name_starting(now, wire::hidden_prefix)) return;
   check(now);  // What was there has made way first.
-  node_.file_moved({mark.id, path, is_set_aside ? path : now, is_removed});
+  node_.file_moved({at_path.id, path, is_set_aside ? path : now, is_removed});
   if (is_removed || is_unlinked) return;
   entry.key() = now;
-  if (files_.insert(std::move(entry)).inserted) paths_.emplace(mark.id, now);
+  if (files_.insert(std::move(entry)).inserted) paths_.emplace(at_path.id, now);
 }
 
 void FileTracker::check_some(std::size_t count) {

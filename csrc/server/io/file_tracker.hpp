@@ -4,8 +4,8 @@
 #include <deque>
 #include <map>
 
-#include "server/node.hpp"
 #include "base/descriptor.hpp"
+#include "server/node.hpp"
 
 namespace hetstage::server {
 
@@ -33,10 +33,10 @@ class FileTracker {
  private:
   struct Followed {
     Descriptor file;
-    wire::FileMark mark;
+    wire::PathState at_path;
   };
 
-  void follow(const std::string& path, const wire::FileMark& mark);
+  void follow(const std::string& path, const wire::PathState& at_path);
   void check(std::string path);
   void check(wire::WriteId id);
   /// From `cursor_` on.

@@ -9,19 +9,19 @@ constexpr wire::RequestId end_id = 1;
 
 }  // namespace
 
-void Links::send(NodeId node, std::string_view message) {
+void PeerLinks::send(NodeId node, std::string_view message) {
   Link& link = open(node);
   if (!link.out) return;
   link.out->queue_encoded(message);
   unflushed_.insert(node);
 }
 
-void Links::adopt(NodeId node, wire::Channel channel) {
+void PeerLinks::adopt(NodeId node, wire::Channel channel) {
   poller_.change(channel.fd(), {Poller::Kind::inbound, node});
   open(node).in = std::move(channel);
 }
 
-void Links::read(NodeId node, Node& into) {
+void PeerLinks::read(NodeId node, Node& into) {
   wire::Channel& channel = *links_.at(node).in;
   const bool connected = channel.fill();
   while (auto frame = channel.next_encoded()) {
@@ -32,10 +32,10 @@ void Links::read(NodeId node, Node& into) {
     }
   }
   if (!connected) lose(node, "has died");
-  if (!end_) into.settle();
+  if (!end_) into.drain();
 }
 
-void Links::poll_outbound(NodeId node, bool input) {
+void PeerLinks::poll_outbound(NodeId node, bool input) {
   Link& link = links_.at(node);
   if (!link.out) return;
   unflushed_.insert(node);
@@ -43,22 +43,22 @@ void Links::poll_outbound(NodeId node, bool input) {
   poller_.remove(link.out->fd());
   link.out.reset();
   // If it has ended in good order, the word is on its way in, or with the servers that it told.
-  link.silent_ticks = std::max(link.silent_ticks, patience_ticks - 2);
+  link.silent_ticks = std::max(link.silent_ticks, max_silent_ticks - 2);
 }
 
-void Links::flush() {
+void PeerLinks::flush() {
   for (const NodeId node : std::exchange(unflushed_, {})) {
     Link& link = links_.at(node);
     if (link.out) poller_.flush(*link.out, {Poller::Kind::outbound, node}, link.watching);
   }
 }
 
-void Links::tick() {
+void PeerLinks::tick() {
   for (auto& [node, link] : links_) {
     const auto heard_bytes = link.in ? link.in->received_bytes() : 0;
     if (std::exchange(link.heard_bytes, heard_bytes) != heard_bytes && link.out) {
       link.silent_ticks = 0;
-    } else if (++link.silent_ticks >= patience_ticks) {
+    } else if (++link.silent_ticks >= max_silent_ticks) {
       lose(node, link.out ? "has gone silent: its host is down or stalled, or the link is cut"
                           : "cannot be reached: it has died, or a firewall is in the way");
     }
@@ -66,7 +66,7 @@ void Links::tick() {
   }
 }
 
-void Links::announce(const wire::Failure& end) {
+void PeerLinks::announce(const wire::Failure& end) {
   for (auto& [node, link] : links_) {
     if (!link.out) continue;
     link.out->queue(end_id, wire::Reply(end));
@@ -74,11 +74,11 @@ void Links::announce(const wire::Failure& end) {
   }
 }
 
-std::string Links::name(NodeId node) const {
+std::string PeerLinks::name(NodeId node) const {
   return text("staging server ", node, " on ", directory_.servers.at(node).host);
 }
 
-Links::Link& Links::open(NodeId node) {
+PeerLinks::Link& PeerLinks::open(NodeId node) {
   const auto [entry, created] = links_.try_emplace(node);
   Link& link = entry->second;
   if (!created) return link;
@@ -88,12 +88,12 @@ Links::Link& Links::open(NodeId node) {
     link.out.emplace(std::move(socket))
         .queue(0, wire::Hello{.token = directory_.token, .server = self_});
   } else {
-    link.silent_ticks = patience_ticks - 2;
+    link.silent_ticks = max_silent_ticks - 2;
   }
   return link;
 }
 
-void Links::lose(NodeId node, const std::string& how) {
+void PeerLinks::lose(NodeId node, const std::string& how) {
   if (end_) return;
   end_ = {ErrorCode::server_failed,
           text(name(node), " ", how, ". (Seen by ", name(self_), ".) The staged data is ",

@@ -14,13 +14,13 @@ namespace hetstage::server {
 ///
 /// A frame with id 0 is a message, or if empty a heartbeat. One with id 1 is a Failure, and ends
 /// the service: `unavailable` if it has been stopped.
-class Links {
+class PeerLinks {
  public:
   /// A silent server is given up after so many ticks. Ticks, and not time, so that a job that is
   /// suspended as a whole does not take itself for dead when it goes on.
-  static constexpr int patience_ticks = 10;
+  static constexpr int max_silent_ticks = 10;
 
-  Links(NodeId self, wire::Directory directory, Poller& poller, bool is_persistent)
+  PeerLinks(NodeId self, wire::Directory directory, Poller& poller, bool is_persistent)
       : self_(self),
         directory_(std::move(directory)),
         poller_(poller),

@@ -17,30 +17,30 @@ wire::Failure stopped() {
 }
 
 std::chrono::steady_clock::duration tick_period(double silence_seconds) {
-  const std::chrono::duration<double> period(silence_seconds / Links::patience_ticks);
+  const std::chrono::duration<double> period(silence_seconds / PeerLinks::max_silent_ticks);
   return silence_seconds > 0 ? std::chrono::ceil<std::chrono::milliseconds>(period) : 1s;
 }
 
 }  // namespace
 
-Doors::Doors(const std::string& endpoint, const std::string& interface)
+Listeners::Listeners(const std::string& endpoint, const std::string& interface)
     : local(wire::listen_on(endpoint)),
       tcp(interface.empty() ? Descriptor() : wire::listen_on_tcp(interface)) {}
 
-Server::Server(const Config& config, const wire::Directory& directory, Doors doors,
-               Carrier& carrier)
+Server::Server(const Config& config, const wire::Directory& directory, Listeners listeners,
+               TransferQueue& transfers)
     : group_(config.group),
       is_persistent_(config.is_persistent()),
       tick_period_(tick_period(config.silence_seconds)),
-      doors_(std::move(doors)),
-      carrier_(carrier),
+      listeners_(std::move(listeners)),
+      transfers_(transfers),
       links_(group_.self, directory, poller_, config.is_persistent()),
       node_(config, *this),
       sessions_(config, directory.token, poller_, links_, node_) {
-  poller_.add(doors_.local.get(), {Source::listener, 0});
-  if (doors_.tcp) poller_.add(doors_.tcp.get(), {Source::listener, 1});
+  poller_.add(listeners_.local.get(), {Source::listener, 0});
+  if (listeners_.tcp) poller_.add(listeners_.tcp.get(), {Source::listener, 1});
   poller_.add(node_.workers_fd(), {Source::workers});
-  poller_.add(carrier_.fd(), {Source::carrier});
+  poller_.add(transfers_.fd(), {Source::transfers});
 }
 
 std::optional<std::string> Server::run(int stop_fd, bool awaits_owner) {
@@ -52,7 +52,7 @@ std::optional<std::string> Server::run(int stop_fd, bool awaits_owner) {
   }
   const auto start = next_tick_ = Clock::now();
   try {
-    node_.settle();
+    node_.drain();
     links_.flush();
     while (!end_) {
       turn();
@@ -85,7 +85,7 @@ void Server::turn() {
     node_.alarm(alarms_.front().second);
   }
   sessions_.files().tick();
-  if (doors_.tcp && Clock::now() >= next_tick_) {
+  if (listeners_.tcp && Clock::now() >= next_tick_) {
     next_tick_ = Clock::now() + tick_period_;
     links_.tick();
     sessions_.tick();
@@ -102,14 +102,14 @@ void Server::handle(Poller::Key key, bool input) {
       return;
     case Source::workers:
       return node_.collect();
-    case Source::carrier: {
-      const auto [finished, failure] = carrier_.collect();
+    case Source::transfers: {
+      const auto [finished, failure] = transfers_.collect();
       if (!failure.empty()) throw std::runtime_error(failure);
       for (const auto id : finished) node_.transferred(id);
       return;
     }
     case Source::listener:
-      return sessions_.accept(key.number ? doors_.tcp : doors_.local, key.number);
+      return sessions_.accept(key.number ? listeners_.tcp : listeners_.local, key.number);
     case Source::session:
       return sessions_.poll(key.number, input);
     case Source::inbound:
@@ -122,7 +122,7 @@ void Server::handle(Poller::Key key, bool input) {
 int Server::timeout_ms() const {
   auto until = sessions_.files().next_round();
   if (!alarms_.empty()) until = std::min(until, alarms_.front().first);
-  if (group_.size > 1 || sessions_.has_strangers()) until = std::min(until, next_tick_);
+  if (group_.size > 1 || sessions_.has_ungreeted()) until = std::min(until, next_tick_);
   if (until == Clock::time_point::max()) return -1;
   return std::max<int>(std::chrono::ceil<std::chrono::milliseconds>(until - Clock::now()).count(),
                        0);

@@ -3,24 +3,25 @@
 #include <chrono>
 #include <deque>
 
-#include "server/io/transfer_queue.hpp"
 #include "server/io/sessions.hpp"
+#include "server/io/transfer_queue.hpp"
 
 namespace hetstage::server {
 
 /// A server's sockets, which exist before it does so that the group can learn of them.
-struct Doors {
+struct Listeners {
   /// With no `interface`, it is for its own host only. Throws Error or std::system_error.
-  Doors(const std::string& endpoint, const std::string& interface);
+  Listeners(const std::string& endpoint, const std::string& interface);
 
   Descriptor local;
   Descriptor tcp;
 };
 
 /// The event loop: moves messages between sockets and a Node, and sleeps otherwise.
-class Server final : Host {
+class Server final : Runtime {
  public:
-  Server(const Config& config, const wire::Directory& directory, Doors doors, Carrier& carrier);
+  Server(const Config& config, const wire::Directory& directory, Listeners listeners,
+         TransferQueue& transfers);
 
   /// Serves until the service is stopped or fails, and returns the failure if it does.
   ///
@@ -31,9 +32,9 @@ class Server final : Host {
  private:
   using Clock = std::chrono::steady_clock;
 
-  void reply(Ticket ticket, const wire::Reply& reply) override { sessions_.reply(ticket, reply); }
+  void reply(RequestKey key, const wire::Reply& reply) override { sessions_.reply(key, reply); }
   void forward(NodeId node, std::string_view message) override { links_.send(node, message); }
-  void transfer(const Transfer& transfer) override { carrier_.order(transfer); }
+  void transfer(const Transfer& transfer) override { transfers_.submit(transfer); }
   void set_alarm(const Alarm& alarm) override;
   void stop() override;
 
@@ -44,10 +45,10 @@ class Server final : Host {
   const Group group_;
   const bool is_persistent_;
   const Clock::duration tick_period_;
-  Doors doors_;
-  Carrier& carrier_;
+  Listeners listeners_;
+  TransferQueue& transfers_;
   Poller poller_;
-  Links links_;
+  PeerLinks links_;
   Node node_;
   Sessions sessions_;
   std::deque<std::pair<Clock::time_point, Alarm>> alarms_;

@@ -34,7 +34,7 @@ bool same_secret(const std::string& shown, const std::string& secret) {
 
 }  // namespace
 
-Sessions::Sessions(const Config& config, std::string token, Poller& poller, Links& links,
+Sessions::Sessions(const Config& config, std::string token, Poller& poller, PeerLinks& links,
                    Node& node)
     : base_(own_session(config.group.self)),
       token_(std::move(token)),
@@ -51,9 +51,9 @@ void Sessions::accept(const Descriptor& listener, bool tcp) {
   if (!socket || (!tcp && !wire::trusted_peer(socket))) return;
   if (tcp) wire::set_no_delay(socket);
   // Connections that say nothing must not keep out those that have the token.
-  if (!strangers_.empty() &&
-      (strangers_.size() >= max_strangers || sessions_.size() >= max_sessions_)) {
-    close(strangers_.begin()->first);
+  if (!ungreeted_.empty() &&
+      (ungreeted_.size() >= max_strangers || sessions_.size() >= max_sessions_)) {
+    close(ungreeted_.begin()->first);
   }
   wire::Channel channel(std::move(socket));
   if (sessions_.size() + files_.descriptors() >= max_sessions_) {
@@ -66,7 +66,7 @@ void Sessions::accept(const Descriptor& listener, bool tcp) {
   }
   poller_.add(channel.fd(), {Poller::Kind::session, ++last_number_});
   sessions_.emplace(last_number_, Session{std::move(channel), tcp});
-  if (tcp) strangers_[last_number_];
+  if (tcp) ungreeted_[last_number_];
 }
 
 void Sessions::poll(std::uint32_t number, bool input) {
@@ -89,7 +89,7 @@ void Sessions::poll(std::uint32_t number, bool input) {
         add_child(number, session.channel.take_descriptor());
       } else {
         if (!session.tcp) files_.prepare_for(frame->body);
-        node_.receive({base_ + number, frame->id}, session.who, std::move(frame->body));
+        node_.receive({base_ + number, frame->id}, session.client, std::move(frame->body));
       }
     }
     if (connected) return;
@@ -101,19 +101,19 @@ void Sessions::poll(std::uint32_t number, bool input) {
   close(number);
 }
 
-void Sessions::reply(Ticket ticket, const wire::Reply& reply) {
-  const auto found = sessions_.find(ticket.session - base_);
+void Sessions::reply(RequestKey key, const wire::Reply& reply) {
+  const auto found = sessions_.find(key.session - base_);
   if (found == sessions_.end()) return;
   Session& session = found->second;
   if (!session.channel.has_output()) unflushed_.push_back(found->first);
   if (const auto* placed = std::get_if<wire::Placed>(&reply)) {
-    introduce(session, placed->place.segment);
-  } else if (const auto* delivery = std::get_if<wire::Delivery>(&reply)) {
+    send_segment(session, placed->place.segment);
+  } else if (const auto* delivery = std::get_if<wire::GetReply>(&reply)) {
     for (const auto& piece : delivery->pieces) {
-      for (const auto& plane : piece.planes) introduce(session, plane.place.segment);
+      for (const auto& plane : piece.planes) send_segment(session, plane.place.segment);
     }
   }
-  session.channel.queue(ticket.request, reply);
+  session.channel.queue(key.request, reply);
 }
 
 void Sessions::flush() {
@@ -126,9 +126,9 @@ void Sessions::flush() {
 }
 
 void Sessions::tick() {
-  for (auto next = strangers_.begin(); next != strangers_.end();) {
+  for (auto next = ungreeted_.begin(); next != ungreeted_.end();) {
     auto& [number, age] = *next++;
-    if (++age > Links::patience_ticks) close(number);
+    if (++age > PeerLinks::max_silent_ticks) close(number);
   }
 }
 
@@ -151,7 +151,7 @@ bool Sessions::greet(std::uint32_t number, Session& session, wire::RequestId id,
     throw Error(ErrorCode::unavailable,
                 "the service refuses the token. Connect through the folder of the run that is up.");
   }
-  strangers_.erase(number);
+  ungreeted_.erase(number);
   if (hello.server) {
     if (*hello.server >= servers_) wire::throw_malformed();
     links_.adopt(*hello.server, std::move(sessions_.extract(number).mapped().channel));
@@ -160,11 +160,11 @@ bool Sessions::greet(std::uint32_t number, Session& session, wire::RequestId id,
   }
   if (session.tcp) wire::set_keep_alive(session.channel.fd(), silence_seconds_);
   const SessionId session_id = base_ + number;
-  session.who = who_is(hello);
+  session.client = client_id_of(hello);
   session.greeted = true;
   session.owner = hello.owner;
   owner_came_ = owner_came_ || hello.owner;
-  node_.receive({session_id, id}, session.who, hello);
+  node_.receive({session_id, id}, session.client, hello);
   return true;
 }
 
@@ -176,7 +176,7 @@ void Sessions::add_child(std::uint32_t parent, Descriptor socket) {
   node_.share_leases(base_ + parent, base_ + last_number_);
 }
 
-void Sessions::introduce(Session& session, wire::SegmentId id) {
+void Sessions::send_segment(Session& session, wire::SegmentId id) {
   if (session.has_segment.size() <= id) session.has_segment.resize(id + 1);
   if (session.tcp || session.has_segment[id]) return;
   session.has_segment[id] = true;
@@ -188,11 +188,11 @@ void Sessions::introduce(Session& session, wire::SegmentId id) {
 void Sessions::close(std::uint32_t number) {
   const auto entry = sessions_.extract(number);
   const Session& session = entry.mapped();
-  strangers_.erase(number);
+  ungreeted_.erase(number);
   poller_.remove(session.channel.fd());
   owner_left_ = owner_left_ || session.owner;
   files_.check_newest();
-  if (session.greeted || session.forked) node_.disconnect(base_ + number, session.who);
+  if (session.greeted || session.forked) node_.disconnect(base_ + number, session.client);
 }
 
 }  // namespace hetstage::server

@@ -8,17 +8,17 @@ namespace hetstage::server {
 /// The connections of this server's clients.
 class Sessions {
  public:
-  Sessions(const Config& config, std::string token, Poller& poller, Links& links, Node& node);
+  Sessions(const Config& config, std::string token, Poller& poller, PeerLinks& links, Node& node);
 
   /// Over TCP, a client must show the token. On this host, it must be the same user's.
   void accept(const Descriptor& listener, bool tcp);
   void poll(std::uint32_t number, bool input);
-  void reply(Ticket ticket, const wire::Reply& reply);
+  void reply(RequestKey key, const wire::Reply& reply);
   void flush();
 
   /// Closes the connections that have said nothing for too long since they were made.
   void tick();
-  bool has_strangers() const { return !strangers_.empty(); }
+  bool has_ungreeted() const { return !ungreeted_.empty(); }
 
   FileTracker& files() { return files_; }
   const FileTracker& files() const { return files_; }
@@ -33,7 +33,7 @@ class Sessions {
   struct Session {
     wire::Channel channel;
     bool tcp = false;
-    Who who;
+    ClientId client;
     bool greeted = false;
     bool owner = false;
     bool forked = false;  ///< Of a client's child. It says nothing, and only holds leases.
@@ -44,7 +44,7 @@ class Sessions {
   /// Returns false if the session has become a link.
   bool greet(std::uint32_t number, Session& session, wire::RequestId id, const wire::Hello& hello);
   void add_child(std::uint32_t parent, Descriptor socket);
-  void introduce(Session& session, wire::SegmentId id);
+  void send_segment(Session& session, wire::SegmentId id);
   void close(std::uint32_t number);
 
   SessionId base_;
@@ -52,12 +52,12 @@ class Sessions {
   std::size_t servers_;
   double silence_seconds_;
   Poller& poller_;
-  Links& links_;
+  PeerLinks& links_;
   Node& node_;
   std::size_t max_sessions_;
   FileTracker files_;
   std::map<std::uint32_t, Session> sessions_;
-  std::map<std::uint32_t, int> strangers_;  ///< Over TCP and yet to greet, with their age in ticks.
+  std::map<std::uint32_t, int> ungreeted_;  ///< Over TCP and yet to greet, with their age in ticks.
   std::vector<std::uint32_t> unflushed_;
   std::uint32_t last_number_ = 0;
   bool owner_came_ = false;

@@ -6,27 +6,27 @@
 #include <condition_variable>
 #include <mutex>
 
-#include "server/core/mailbox.hpp"
 #include "base/descriptor.hpp"
+#include "server/core/mailbox.hpp"
 
 namespace hetstage::server {
 
 /// The queues between the loop and the thread that drives MPI, which belongs to whoever hosts the
 /// server. Thread-safe.
-class Carrier {
+class TransferQueue {
  public:
-  struct News {
+  struct Completions {
     std::vector<std::uint64_t> finished;
     std::string failure;
   };
 
-  Carrier() : signal_(checked(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd")) {}
+  TransferQueue() : signal_(checked(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "eventfd")) {}
 
   // For the loop.
 
-  void order(const Transfer& transfer) {
+  void submit(const Transfer& transfer) {
     const std::lock_guard lock(mutex_);
-    orders_.push_back(transfer);
+    submitted_.push_back(transfer);
     wake_.notify_one();
   }
   void close() {
@@ -36,32 +36,33 @@ class Carrier {
   }
   /// Readable while there is news.
   int fd() const { return signal_.get(); }
-  News collect() {
+  Completions collect() {
     eventfd_t count = 0;
     ::eventfd_read(fd(), &count);
     const std::lock_guard lock(mutex_);
-    return std::exchange(news_, {});
+    return std::exchange(completions_, {});
   }
 
   // For the other thread.
 
-  /// The transfers to begin, which it awaits for up to `patience`; nothing once the loop has ended.
-  std::optional<std::vector<Transfer>> take(std::chrono::duration<double> patience) {
+  /// The transfers to begin, which it awaits for up to `longest_wait`; nothing once the loop has
+  /// ended.
+  std::optional<std::vector<Transfer>> take(std::chrono::duration<double> longest_wait) {
     std::unique_lock lock(mutex_);
-    if (patience.count() > 0) {
-      wake_.wait_for(lock, patience, [&] { return closed_ || !orders_.empty(); });
+    if (longest_wait.count() > 0) {
+      wake_.wait_for(lock, longest_wait, [&] { return closed_ || !submitted_.empty(); });
     }
     if (closed_) return std::nullopt;
-    return std::exchange(orders_, {});
+    return std::exchange(submitted_, {});
   }
   void finish(std::uint64_t id) {
     const std::lock_guard lock(mutex_);
-    news_.finished.push_back(id);
+    completions_.finished.push_back(id);
     ::eventfd_write(fd(), 1);
   }
   void fail(const std::string& failure) {
     const std::lock_guard lock(mutex_);
-    news_.failure = failure;
+    completions_.failure = failure;
     ::eventfd_write(fd(), 1);
   }
 
@@ -69,8 +70,8 @@ class Carrier {
   Descriptor signal_;
   std::mutex mutex_;
   std::condition_variable wake_;
-  std::vector<Transfer> orders_;
-  News news_;
+  std::vector<Transfer> submitted_;
+  Completions completions_;
   bool closed_ = false;
 };
 

@@ -12,7 +12,7 @@ constexpr std::size_t least_kept_bytes = 4096;
 
 AttrStore::Text::Text(AttrStore& store, std::string text, std::size_t hash)
     : store_(store), serial_(++store.last_serial_), hash_(hash), text_(std::move(text)) {
-  recharge();
+  update_charge();
 }
 
 AttrStore::Text::~Text() {
@@ -20,7 +20,7 @@ AttrStore::Text::~Text() {
   store_.spillable_.erase(serial_);
 }
 
-void AttrStore::Text::recharge() {
+void AttrStore::Text::update_charge() {
   constexpr auto listing_bytes = 2 * tree_node_bytes<decltype(texts_)::value_type>;
   charge_.set(store_.heap_bytes_, shared_bytes<Text> + listing_bytes + heap_bytes(text_));
 }
@@ -47,14 +47,14 @@ std::shared_ptr<const AttrStore::Text> AttrStore::keep(const std::string& text) 
        ++next) {
     if (const auto known = next->second.lock(); known->equals(text)) return known;
   }
-  const auto fresh = std::make_shared<Text>(*this, text, hash);
-  texts_[{hash, fresh->serial_}] = spillable_[fresh->serial_] = fresh;
+  const auto new_elements = std::make_shared<Text>(*this, text, hash);
+  texts_[{hash, new_elements->serial_}] = spillable_[new_elements->serial_] = new_elements;
   has_failed_ = false;
-  return fresh;
+  return new_elements;
 }
 
-void AttrStore::spill_overhang() {
-  while (!spillable_.empty() && !has_failed_ && memory_.overhang() > spilling_bytes_) {
+void AttrStore::spill_excess() {
+  while (!spillable_.empty() && !has_failed_ && memory_.excess_bytes() > spilling_bytes_) {
     const auto oldest = spillable_.begin()->second.lock();
     if (std::ssize(oldest->text_) > memory_.disk_room()) return;
     try {
@@ -71,7 +71,7 @@ void AttrStore::spill(const std::shared_ptr<Text>& text) {
   spillable_.erase(text->serial_);
   spilling_bytes_ += space->size_bytes();
   workers_.submit(
-      Lane::io,
+      WorkKind::io,
       [text, space, sums] {
         *sums = space->write(reinterpret_cast<const std::byte*>(text->text_.data()));
       },
@@ -85,7 +85,7 @@ void AttrStore::spill(const std::shared_ptr<Text>& text) {
         space->set_checksums(std::move(*sums));
         text->space_ = space;
         std::string().swap(text->text_);
-        text->recharge();
+        text->update_charge();
       });
 }
 

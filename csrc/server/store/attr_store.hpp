@@ -3,8 +3,8 @@
 #include <map>
 
 #include "server/core/memory_charge.hpp"
-#include "server/store/memory_budget.hpp"
 #include "server/core/workers.hpp"
+#include "server/store/memory_budget.hpp"
 
 namespace hetstage::server {
 
@@ -27,17 +27,17 @@ class AttrStore {
     friend class AttrStore;
 
     bool equals(const std::string& other) const;
-    void recharge();
+    void update_charge();
 
     AttrStore& store_;
     const std::uint64_t serial_;
     const std::size_t hash_;
     std::string text_;  ///< Empty once it is on disk.
     SpacePtr space_;
-    Charge charge_;
+    MemoryCharge charge_;
   };
 
-  AttrStore(const Config& config, Memory& memory, Workers& workers)
+  AttrStore(const Config& config, MemoryBudget& memory, Workers& workers)
       : spills_(!config.is_persistent()), memory_(memory), workers_(workers) {}
 
   /// Null if it is too small to be worth it, and in a persistent service, whose journals would keep
@@ -45,7 +45,7 @@ class AttrStore {
   std::shared_ptr<const Text> keep(const std::string& text);
 
   /// Starts moving the oldest to disk, as far as the server holds more than its `memory`.
-  void spill_overhang();
+  void spill_excess();
 
   std::int64_t metadata_bytes() const { return heap_bytes_; }
   void check_invariants() const;
@@ -54,7 +54,7 @@ class AttrStore {
   void spill(const std::shared_ptr<Text>& text);
 
   const bool spills_;
-  Memory& memory_;
+  MemoryBudget& memory_;
   Workers& workers_;
   std::map<std::pair<std::size_t, std::uint64_t>, std::weak_ptr<Text>> texts_;  ///< By hash.
   std::map<std::uint64_t, std::weak_ptr<Text>> spillable_;                      ///< By age.

@@ -7,7 +7,7 @@ constexpr std::int64_t batch_bytes = 256 << 20;
 
 }  // namespace
 
-struct Packer::Job {
+struct BackupWriter::Job {
   // The loop's:
   std::deque<BlockPtr> blocks;
 
@@ -17,7 +17,7 @@ struct Packer::Job {
   Packs packs{folder};
   std::optional<std::map<std::pair<std::uint64_t, BlockId>, PackedBlock>> known;
   std::vector<PackedBlock> packed;
-  Packed result;
+  BackupWritten result;
   std::string buffer;
 
   void pack(const Block& block, const Space& space) {
@@ -55,24 +55,24 @@ struct Packer::Job {
   }
 };
 
-void Packer::handle(const Pin&) {
-  shelf_.begin_pinning();
-  context_.mail.to_flow(Pinned{});
+void BackupWriter::handle(const PinBlocks&) {
+  store_.begin_pinning();
+  context_.mail.to_flow(BlocksPinned{});
 }
 
-void Packer::handle(const Pack& order) {
+void BackupWriter::handle(const WriteBackup& message) {
   const Group& group = context_.mail.group;
-  auto blocks = shelf_.end_pinning();
+  auto blocks = store_.end_pinning();
   std::erase_if(blocks, [&](const BlockPtr& block) {
-    return block->id > order.cut.last_block ||
-           std::ranges::binary_search(order.cut.withheld, block->id) ||
-           !std::ranges::binary_search(order.cut.steps, block->step_id);
+    return block->id > message.cut.last_block ||
+           std::ranges::binary_search(message.cut.withheld, block->id) ||
+           !std::ranges::binary_search(message.cut.steps, block->step_id);
   });
   const std::uint32_t store = std::ranges::find(group.stores, group.self) - group.stores.begin();
-  go_on(std::make_shared<Job>(std::move(blocks), order.folder, store));
+  write_next_batch(std::make_shared<Job>(std::move(blocks), message.folder, store));
 }
 
-void Packer::go_on(const std::shared_ptr<Job>& job) {
+void BackupWriter::write_next_batch(const std::shared_ptr<Job>& job) {
   std::vector<std::pair<BlockPtr, SpacePtr>> batch;
   for (std::int64_t bytes = 0; bytes < batch_bytes && !job->blocks.empty();
        job->blocks.pop_front()) {
@@ -86,9 +86,9 @@ void Packer::go_on(const std::shared_ptr<Job>& job) {
     job->packs.sync();
     job->result.blocks = stored(job->packed);
   };
-  context_.workers.submit(Lane::backup, work,
+  context_.workers.submit(WorkKind::backup, work,
                           [this, job, is_last](const Workers::Outcome& failure) {
-                            if (failure.empty() && !is_last) return go_on(job);
+                            if (failure.empty() && !is_last) return write_next_batch(job);
                             job->result.failure = failure;
                             context_.mail.to_flow(std::move(job->result));
                           });

@@ -5,21 +5,21 @@
 namespace hetstage::server {
 
 /// Writes this store's blocks to a backup, but for those that it has already and that are sound.
-class Packer {
+class BackupWriter {
  public:
-  Packer(const Context& context, Shelf& shelf) : context_(context), shelf_(shelf) {}
+  BackupWriter(const StoreContext& context, BlockStore& store) : context_(context), store_(store) {}
 
-  void handle(const Pin&);
-  void handle(const Pack& order);
+  void handle(const PinBlocks&);
+  void handle(const WriteBackup& message);
 
  private:
   struct Job;
 
   /// A batch at a time, so that the others can be spilled or freed meanwhile.
-  void go_on(const std::shared_ptr<Job>& job);
+  void write_next_batch(const std::shared_ptr<Job>& job);
 
-  const Context& context_;
-  Shelf& shelf_;
+  const StoreContext& context_;
+  BlockStore& store_;
 };
 
 }  // namespace hetstage::server

@@ -1,13 +1,13 @@
 #pragma once
 
+#include "base/random.hpp"
 #include "server/durable/backup.hpp"
 #include "server/store/block.hpp"
-#include "base/random.hpp"
 
 namespace hetstage::server {
 
 /// A persistent store's journal: which blocks it has, and where. Does nothing in a private one.
-class Inventory {
+class BlockJournal {
  public:
   struct Entry {
     std::string block;  ///< Its BlockRecord, stored.
@@ -18,12 +18,12 @@ class Inventory {
   };
 
   /// Throws Error if the journal is damaged.
-  explicit Inventory(const Config& config) {
+  explicit BlockJournal(const Config& config) {
     if (config.is_persistent()) journal_.emplace(config.keep_folder / "blocks.journal");
   }
 
   /// The block's record, to keep with it; empty in a private service.
-  std::string describe(const wire::Put& put, const Admitted& admitted) const {
+  std::string describe(const wire::Put& put, const PutAdmitted& admitted) const {
     if (!journal_) return {};
     return stored(BlockRecord{admitted.block, origin_, admitted.step_id, put.header, put.box,
                               put.order, put.attrs, admitted.writer});

@@ -5,7 +5,7 @@ namespace {
 
 bool is_unused(const SpacePtr& space) { return space.use_count() == 1; }
 
-bool is_gone(const std::weak_ptr<Derived>& entry) {
+bool is_gone(const std::weak_ptr<DerivedData>& entry) {
   const auto derived = entry.lock();
   return !derived || !derived->space;
 }
@@ -20,46 +20,50 @@ std::int64_t record_bytes(const Block& block) {
 
 }  // namespace
 
-BlockPtr Shelf::make_block(BlockId id, StepId step_id, const wire::ElementType& type,
-                           const Box& box, const Dims& order, SpacePtr space, std::string record) {
-  const auto matches = [&](const BlockForm& form) {
-    return form.image.box == box && form.image.arrangement.order == order && form.type == type;
+BlockPtr BlockStore::make_block(BlockId id, StepId step_id, const wire::ElementType& type,
+                                const Box& box, const Dims& order, SpacePtr space,
+                                std::string record) {
+  const auto matches = [&](const BlockMetadata& form) {
+    return form.layout.box == box && form.layout.arrangement.order == order && form.type == type;
   };
-  const auto make = [&] { return BlockForm{type, Image(box, {order}, type.size_bytes)}; };
-  auto form =
-      context_.forms.intern(hash_of(box, std::hash<std::string>()(type.text)), matches, make);
+  const auto make = [&] { return BlockMetadata{type, BoxLayout(box, {order}, type.size_bytes)}; };
+  auto form = context_.block_metadata.intern(hash_of(box, std::hash<std::string>()(type.text)),
+                                             matches, make);
   const auto block = std::make_shared<Block>(id, step_id, std::move(form), std::move(space));
   if (!record.empty()) block->record = std::make_unique<std::string>(std::move(record));
   return block;
 }
 
-void Shelf::add(const BlockPtr& block) {
+void BlockStore::add(const BlockPtr& block) {
   if (blocks_.try_emplace(block->id, block).second) record_bytes_ += record_bytes(*block);
   if (block->id != block->step_id) by_step_.emplace(block->step_id, block->id);
   if (block->id < unexamined_ && is_in_memory(*block)) spillable_.insert(block->id);
   if (pinned_) pinned_->push_back(block);
 }
 
-void Shelf::begin_pinning() {
+void BlockStore::begin_pinning() {
   pinned_.emplace();
   for (const auto& [id, block] : blocks_) pinned_->push_back(block);
 }
 
-BlockPtr Shelf::find(BlockId id) const {
+BlockPtr BlockStore::find(BlockId id) const {
   const auto found = blocks_.find(id);
   return found == blocks_.end() ? nullptr : found->second;
 }
 
-SpacePtr Shelf::house(const std::shared_ptr<Derived>& derived, std::int64_t bytes, bool evict) {
+SpacePtr BlockStore::allocate_derived(const std::shared_ptr<DerivedData>& derived,
+                                      std::int64_t bytes, bool evict) {
   if (evict) evict_for(bytes);
   return memory_.shortfall(bytes) > 0 ? nullptr : give_space(derived, bytes, Use::replica);
 }
 
-SpacePtr Shelf::house_on_disk(const std::shared_ptr<Derived>& derived, std::int64_t bytes) {
+SpacePtr BlockStore::allocate_derived_on_disk(const std::shared_ptr<DerivedData>& derived,
+                                              std::int64_t bytes) {
   return memory_.disk_room() < bytes ? nullptr : give_space(derived, bytes, Use::spill);
 }
 
-SpacePtr Shelf::give_space(const std::shared_ptr<Derived>& derived, std::int64_t bytes, Use use) {
+SpacePtr BlockStore::give_space(const std::shared_ptr<DerivedData>& derived, std::int64_t bytes,
+                                Use use) {
   try {
     derived->space = memory_.take(bytes, use);
   } catch (const Error&) {
@@ -69,12 +73,12 @@ SpacePtr Shelf::give_space(const std::shared_ptr<Derived>& derived, std::int64_t
   return derived->space;
 }
 
-SpacePtr Shelf::take_for_transit(std::int64_t bytes) {
+SpacePtr BlockStore::take_for_transit(std::int64_t bytes) {
   evict_for(bytes);
   return memory_.take(bytes, Use::transit);
 }
 
-void Shelf::track(const std::shared_ptr<Derived>& derived) {
+void BlockStore::track(const std::shared_ptr<DerivedData>& derived) {
   if (derived_.size() > 2 * derived_after_sweep_ + 16) {
     derived_.remove_if(is_gone);
     derived_after_sweep_ = derived_.size();
@@ -82,15 +86,15 @@ void Shelf::track(const std::shared_ptr<Derived>& derived) {
   derived_.push_back(derived);
 }
 
-void Shelf::evict_for(std::int64_t bytes) {
+void BlockStore::evict_for(std::int64_t bytes) {
   auto shortfall = memory_.shortfall(bytes);
   for (auto next = derived_.begin(); shortfall > 0 && next != derived_.end();) {
     const auto derived = next->lock();
     const bool is_leased = !is_gone(*next) && derived->space->is_leased();
     if (is_leased) {
       memory_.after_leases(*derived->space, [this, entry = *next] { derived_.push_front(entry); });
-    } else if (!is_gone(*next) &&
-               (derived->pending() ? !derived->askers.empty() : is_unused(derived->space))) {
+    } else if (!is_gone(*next) && (derived->pending() ? !derived->prefetched_for.empty()
+                                                      : is_unused(derived->space))) {
       if (!derived->space->on_disk()) shortfall -= derived->space->size_bytes();
       derived->drop();
     }
@@ -98,7 +102,7 @@ void Shelf::evict_for(std::int64_t bytes) {
   }
 }
 
-BlockPtr Shelf::next_spillable(BlockId from) {
+BlockPtr BlockStore::next_spillable(BlockId from) {
   if (const auto found = spillable_.lower_bound(from); found != spillable_.end()) {
     return blocks_.at(*found);
   }
@@ -111,7 +115,7 @@ BlockPtr Shelf::next_spillable(BlockId from) {
   return nullptr;
 }
 
-bool Shelf::spill_for(std::int64_t bytes) {
+bool BlockStore::spill_for(std::int64_t bytes) {
   auto shortfall = memory_.shortfall(bytes) - spilling_bytes_;
   auto room = memory_.disk_room();
   if (shortfall > std::min(room, memory_.unleased_bytes())) return false;
@@ -139,19 +143,19 @@ bool Shelf::spill_for(std::int64_t bytes) {
   try {
     for (const BlockPtr& block : victims) spill(block);
   } catch (const Error& error) {
-    memory_.blame_disk(error.what());
+    memory_.note_disk_error(error.what());
   }
   return spilling_bytes_ > 0;
 }
 
-void Shelf::spill(const BlockPtr& block) {
+void BlockStore::spill(const BlockPtr& block) {
   const SpacePtr from = block->space;
   const SpacePtr to = memory_.take(from->size_bytes(), Use::spill);
   const auto sums = std::make_shared<Checksums>();
   spilling_bytes_ += from->size_bytes();
   spilling_.insert(spillable_.extract(block->id));
   context_.workers.submit(
-      Lane::io, [from, to, sums] { *sums = to->write(from->extent.data()); },
+      WorkKind::io, [from, to, sums] { *sums = to->write(from->extent.data()); },
       [this, block, from, to, sums](const Workers::Outcome& error) {
         spilling_bytes_ -= from->size_bytes();
         spilling_.erase(block->id);
@@ -159,32 +163,32 @@ void Shelf::spill(const BlockPtr& block) {
         try {
           if (!error.empty()) throw Error(ErrorCode::full, error);
           to->set_checksums(std::move(*sums));
-          if (is_held && block->record) context_.inventory.enter(block->id, *block->record, *to);
+          if (is_held && block->record) context_.journal.enter(block->id, *block->record, *to);
         } catch (const Error& lack) {
           if (is_held) spillable_.insert(block->id);
-          return memory_.blame_disk(lack.what());
+          return memory_.note_disk_error(lack.what());
         }
         from->orphan();
         block->space = to;
       });
 }
 
-void Shelf::handle(const Overwritten& notice) {
+void BlockStore::handle(const BlockOverwritten& notice) {
   const BlockPtr block = find(notice.block);
   if (!block) return;
   const bool wholly = (block->visible -= notice.box.volume()) == 0;
-  const Stale stale{block->step_id, block->id, wholly ? block->image.box : notice.box};
+  const InvalidateCopies stale{block->step_id, block->id, wholly ? block->layout.box : notice.box};
   context_.mail.post(stale);
   for (const NodeId importer : block->importers) context_.mail.send(importer, stale);
   HETSTAGE_INVARIANT(block->visible >= 0);
   if (wholly) return remove(block->id);
   for (const auto& replica : block->replicas) {
-    if (replica->image.box.intersects(notice.box)) replica->drop();
+    if (replica->layout.box.intersects(notice.box)) replica->drop();
   }
 }
 
-void Shelf::handle(const FreeStep& order) {
-  const StepId step_id = order.step_id;
+void BlockStore::handle(const FreeStep& message) {
+  const StepId step_id = message.step_id;
   if (const BlockPtr first = find(step_id); first && first->step_id == step_id) remove(first->id);
   for (auto next = by_step_.lower_bound({step_id, 0});
        next != by_step_.end() && next->first == step_id;) {
@@ -192,29 +196,29 @@ void Shelf::handle(const FreeStep& order) {
   }
 }
 
-void Shelf::remove(BlockId id) {
+void BlockStore::remove(BlockId id) {
   const auto entry = blocks_.extract(id);
   const Block& block = *entry.mapped();
-  context_.inventory.erase(id);
+  context_.journal.erase(id);
   if (block.space) block.space->orphan();
-  if (block.loan) context_.mail.post(Returned{*block.loan});
+  if (block.loan) context_.mail.post(LoanReturned{*block.loan});
   for (const auto& replica : block.replicas) replica->drop();
   by_step_.erase({block.step_id, id});
   spillable_.erase(id);
   record_bytes_ -= record_bytes(block);
 }
 
-void Shelf::check_invariants() const {
+void BlockStore::check_invariants() const {
   std::int64_t bytes = 0, spilling_bytes = 0;
   std::size_t listed = 0, spillable = 0;
   for (const auto& [id, block] : blocks_) {
     bytes += record_bytes(*block);
     listed += by_step_.count({block->step_id, id});
     HETSTAGE_INVARIANT(by_step_.contains({block->step_id, id}) == (id != block->step_id));
-    HETSTAGE_INVARIANT(0 < block->visible && block->visible <= block->image.box.volume());
+    HETSTAGE_INVARIANT(0 < block->visible && block->visible <= block->layout.box.volume());
     if (!block->space) continue;
     const Space& space = *block->space;
-    HETSTAGE_INVARIANT(!space.is_orphan() && space.size_bytes() == block->image.size_bytes);
+    HETSTAGE_INVARIANT(!space.is_orphan() && space.size_bytes() == block->layout.size_bytes);
     if (space.on_disk()) {
       HETSTAGE_INVARIANT(space.checksums().size() == checksum_count(space.size_bytes()));
       continue;

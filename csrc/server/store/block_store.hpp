@@ -9,9 +9,9 @@
 namespace hetstage::server {
 
 /// This server's blocks and what it has derived from any, and how they make room for others.
-class Shelf {
+class BlockStore {
  public:
-  explicit Shelf(const Context& context) : context_(context), memory_(context.memory) {}
+  explicit BlockStore(const StoreContext& context) : context_(context), memory_(context.memory) {}
 
   /// A block that is not on the shelf yet.
   BlockPtr make_block(BlockId id, StepId step_id, const wire::ElementType& type, const Box& box,
@@ -23,9 +23,11 @@ class Shelf {
 
   /// Space for something derived, which is from then on among the first to go; null if there is no
   /// room. With `evict`, older ones make room for it.
-  SpacePtr house(const std::shared_ptr<Derived>& derived, std::int64_t bytes, bool evict);
+  SpacePtr allocate_derived(const std::shared_ptr<DerivedData>& derived, std::int64_t bytes,
+                            bool evict);
   /// The same in the spill folder, for what a reader cannot make itself.
-  SpacePtr house_on_disk(const std::shared_ptr<Derived>& derived, std::int64_t bytes);
+  SpacePtr allocate_derived_on_disk(const std::shared_ptr<DerivedData>& derived,
+                                    std::int64_t bytes);
 
   /// Drops derived data that nobody uses, oldest first, and stops conversions ahead, if that helps
   /// `bytes` to fit.
@@ -38,28 +40,30 @@ class Shelf {
   /// Space for what is on its way to or from another server. Throws Error if the system refuses.
   SpacePtr take_for_transit(std::int64_t bytes);
   /// Makes it one of the first to go.
-  void track(const std::shared_ptr<Derived>& derived);
+  void track(const std::shared_ptr<DerivedData>& derived);
 
   /// Gives all blocks that are on the shelf at any time between these two.
   void begin_pinning();
   std::deque<BlockPtr> end_pinning() { return *std::exchange(pinned_, std::nullopt); }
 
-  void handle(const Overwritten& notice);
-  void handle(const FreeStep& order);
+  void handle(const BlockOverwritten& notice);
+  void handle(const FreeStep& message);
 
   /// Of the records of its blocks.
-  std::int64_t metadata_bytes() const { return record_bytes_ + context_.forms.heap_bytes(); }
+  std::int64_t metadata_bytes() const {
+    return record_bytes_ + context_.block_metadata.heap_bytes();
+  }
   void check_invariants() const;
 
  private:
-  SpacePtr give_space(const std::shared_ptr<Derived>& derived, std::int64_t bytes, Use use);
+  SpacePtr give_space(const std::shared_ptr<DerivedData>& derived, std::int64_t bytes, Use use);
   void remove(BlockId id);
   /// The next block in `spillable_` from this id on, after moving one there if need be.
   BlockPtr next_spillable(BlockId from);
   void spill(const BlockPtr& block);
 
-  const Context& context_;
-  Memory& memory_;
+  const StoreContext& context_;
+  MemoryBudget& memory_;
   std::map<BlockId, BlockPtr> blocks_;
   /// But for the block after which a step is named, which is often its only one.
   std::set<std::pair<StepId, BlockId>> by_step_;
@@ -72,7 +76,7 @@ class Shelf {
   BlockId unexamined_ = 0;
 
   /// Oldest first. Those in view leave it likewise.
-  std::list<std::weak_ptr<Derived>> derived_;
+  std::list<std::weak_ptr<DerivedData>> derived_;
   std::size_t derived_after_sweep_ = 0;
   std::int64_t spilling_bytes_ = 0;
   std::optional<std::deque<BlockPtr>> pinned_;

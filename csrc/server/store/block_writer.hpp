@@ -1,69 +1,69 @@
 #pragma once
 
-#include "server/index/index_insert.hpp"
 #include "server/convert/layout_policy.hpp"
+#include "server/index/index_insert.hpp"
 #include "server/store/space_allocator.hpp"
 
 namespace hetstage::server {
 
 /// The store's side of a put: has its place filled, shelves its block and has that indexed. A lent
 /// block is shelved empty, and goes the same way when it is recalled.
-class Intake {
+class BlockWriter {
  public:
-  Intake(const Context& context, Shelf& shelf, Leases& leases, Freight& freight,
-         Reorganizer& reorganizer)
+  BlockWriter(const StoreContext& context, BlockStore& store, Leases& leases,
+              BulkTransfer& transfer, LayoutPolicy& layouts)
       : context_(context),
         mail_(context.mail),
-        inventory_(context.inventory),
-        shelf_(shelf),
+        journal_(context.journal),
+        store_(store),
         leases_(leases),
-        freight_(freight),
-        reorganizer_(reorganizer),
-        registrar(context.mail),
-        rooms(context, shelf, leases, freight,
-              [this](Ticket ticket, SpacePtr space) { hand_over(ticket, std::move(space)); }) {}
+        transfer_(transfer),
+        layouts_(layouts),
+        index_insert(context.mail),
+        allocator(context, store, leases, transfer,
+                  [this](RequestKey key, SpacePtr space) { hand_over(key, std::move(space)); }) {}
 
-  void handle(Lodge& request);
+  void handle(StorePut& request);
   void handle(const From<wire::Commit>& request);
-  void handle(const Cargo& cargo);
-  void handle(const Retract& order);
-  void handle(const Recall& order) { recall(order.ticket); }
-  void handle(const Returned& notice);
-  void handle(const Resolve& order);
+  void handle(const PutData& message);
+  void handle(const AbortPut& message);
+  void handle(const RecallLoan& message) { recall(message.key); }
+  void handle(const LoanReturned& notice);
+  void handle(const ResolveWithheld& message);
 
   /// Whether the part's elements are here, and sound; if not, ask again after the next event.
   /// Throws Error if they are lost or damaged.
-  bool summon(Part& part);
+  bool ensure_readable(BlockPart& part);
 
  private:
-  struct Arriving {
-    Lodge lodge;
+  struct PendingWrite {
+    StorePut to_store;
     BlockPtr lent;  ///< If this is the ticket of a loan.
     bool recalled = false;
     SpacePtr space;  ///< Once the client may write to it.
   };
 
-  void find_room(const Lodge& lodge);
-  void recall(Ticket loan);
-  void hand_over(Ticket ticket, SpacePtr space);
-  void commit(Ticket ticket);
+  void find_room(const StorePut& to_store);
+  void recall(RequestKey loan);
+  void hand_over(RequestKey key, SpacePtr space);
+  void commit(RequestKey key);
   /// Commits the put, or fails it, by whether it has what is expected of it.
-  void compare(Arriving& arriving);
-  void refuse(Ticket ticket, const std::string& how);
-  BlockPtr shelve(Lodge& lodge, SpacePtr space, std::string record = {});
+  void compare(PendingWrite& write);
+  void refuse(RequestKey key, const std::string& how);
+  BlockPtr store_block(StorePut& to_store, SpacePtr space, std::string record = {});
 
-  const Context& context_;
+  const StoreContext& context_;
   Mailbox& mail_;
-  Inventory& inventory_;
-  Shelf& shelf_;
+  BlockJournal& journal_;
+  BlockStore& store_;
   Leases& leases_;
-  Freight& freight_;
-  Reorganizer& reorganizer_;
-  ByTicket<Arriving> arriving_;
+  BulkTransfer& transfer_;
+  LayoutPolicy& layouts_;
+  ByRequest<PendingWrite> writes_;
 
  public:
-  Registrar registrar;
-  Rooms rooms;
+  IndexInsert index_insert;
+  SpaceAllocator allocator;
 };
 
 }  // namespace hetstage::server

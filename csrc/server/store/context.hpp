@@ -1,23 +1,23 @@
 #pragma once
 
 #include "server/core/mailbox.hpp"
-#include "server/store/block_journal.hpp"
 #include "server/core/workers.hpp"
+#include "server/store/block_journal.hpp"
 
 namespace hetstage::server {
 
 /// What all parts of the store work with.
-struct Context {
+struct StoreContext {
   const Config& config;
   Mailbox& mail;
-  Memory& memory;
+  MemoryBudget& memory;
   Workers& workers;
-  Inventory& inventory;
-  Interner<BlockForm>& forms;
+  BlockJournal& journal;
+  Interner<BlockMetadata>& block_metadata;
 
   /// Gives the space its memory or disk, on a worker if that is slow, and then calls `done`.
   void back(const SpacePtr& space, std::function<void(const Workers::Outcome&)> done) const {
-    if (Memory::is_quick_to_back(*space)) {
+    if (MemoryBudget::is_quick_to_back(*space)) {
       try {
         space->back();
         return done({});
@@ -25,12 +25,12 @@ struct Context {
         return done(error.what());
       }
     }
-    workers.submit(Lane::io, [space] { space->back(); }, std::move(done));
+    workers.submit(WorkKind::io, [space] { space->back(); }, std::move(done));
   }
 
   /// Whether the part's block, which has its space, can be read. If not, a worker is checking its
   /// bytes on disk. Throws Error if they are damaged.
-  bool is_readable(Part& part) const;
+  bool is_readable(BlockPart& part) const;
 
   /// Whether a space on disk that has been filled has its checksums. If not, a worker takes
   /// them, and then the loop calls `done`.

@@ -8,18 +8,18 @@ namespace hetstage::server {
 /// up in the index, as for a get, and each block's store digests its own, so no element moves.
 class Digester {
  public:
-  Digester(const Context& context, Shelf& shelf, Intake& intake)
-      : context_(context), mail_(context.mail), shelf_(shelf), intake_(intake) {}
+  Digester(const StoreContext& context, BlockStore& store, BlockWriter& writer)
+      : context_(context), mail_(context.mail), store_(store), writer_(writer) {}
 
   void handle(const DigestStep& request);
-  void handle(const Found& found);
+  void handle(const QueryResult& found);
   void handle(const DigestFragment& request);
   void handle(const FragmentDigested& answer);
-  void handle(const Fail& fail) { finish(fail.ticket, fail.failure); }
-  void handle(const FreeStep& order);
+  void handle(const Fail& fail) { finish(fail.key, fail.failure); }
+  void handle(const FreeStep& message);
 
   /// Goes on with the fragments whose blocks were only lent, or are on disk.
-  void settle();
+  void resume_waiting();
 
  private:
   struct Job {
@@ -30,17 +30,17 @@ class Digester {
   };
 
   void look_up(const Job& job);
-  void finish(Ticket ticket, std::optional<wire::Failure> failure = {});
+  void finish(RequestKey key, std::optional<wire::Failure> failure = {});
   /// Returns false if it has to wait for a lender, or for a check.
-  bool start(const DigestFragment& request, Part& part);
+  bool start(const DigestFragment& request, BlockPart& part);
 
-  const Context& context_;
+  const StoreContext& context_;
   Mailbox& mail_;
-  Shelf& shelf_;
-  Intake& intake_;
-  ByTicket<Job> jobs_;
+  BlockStore& store_;
+  BlockWriter& writer_;
+  ByRequest<Job> jobs_;
   wire::RequestId last_job_ = 0;
-  std::list<std::pair<DigestFragment, Part>> waiting_;
+  std::list<std::pair<DigestFragment, BlockPart>> waiting_;
 };
 
 }  // namespace hetstage::server

@@ -1,7 +1,7 @@
 #include "server/store/memory_budget.hpp"
 
-#include "server/core/heap_bytes.hpp"
 #include "base/text.hpp"
+#include "server/core/heap_bytes.hpp"
 
 namespace hetstage::server {
 namespace {
@@ -37,17 +37,17 @@ void count_space(wire::Stats& stats, const Space& space, int sign) {
 
 }  // namespace
 
-Memory::Memory(const Config& config)
+MemoryBudget::MemoryBudget(const Config& config)
     : config_(config),
       pool_(config.memory_bytes, config.spill_folder, config.keep_folder),
       stats_{.memory_bytes = config.memory_bytes} {}
 
-std::int64_t Memory::disk_room() const {
+std::int64_t MemoryBudget::disk_room() const {
   if (config_.spill_folder.empty() || !disk_error_.empty()) return 0;
   return config_.spill_bytes - stats_.spilled_bytes;
 }
 
-SpacePtr Memory::take(std::int64_t bytes, Use use) {
+SpacePtr MemoryBudget::take(std::int64_t bytes, Use use) {
   pool::Extent extent;
   try {
     extent = pool_.allocate(bytes, use == Use::spill);
@@ -58,61 +58,61 @@ SpacePtr Memory::take(std::int64_t bytes, Use use) {
   return std::make_shared<Space>(*this, extent, use);
 }
 
-SpacePtr Memory::inherit(const wire::Place& place, bool on_disk, std::int64_t bytes) {
+SpacePtr MemoryBudget::inherit(const wire::Place& place, bool on_disk, std::int64_t bytes) {
   return std::make_shared<Space>(*this, pool_.inherit(place.segment, on_disk, place.offset, bytes),
                                  on_disk ? Use::spill : Use::block);
 }
 
-void Memory::add(const Space& space) {
+void MemoryBudget::add(const Space& space) {
   count_space(stats_, space, 1);
   if (checks_invariants) spaces_.insert(&space);
 }
 
-void Memory::remove(const Space& space) {
+void MemoryBudget::remove(const Space& space) {
   count_space(stats_, space, -1);
   if (checks_invariants) spaces_.erase(&space);
   const bool is_punched = space.on_disk() && !pool_.is_sealed(space.extent);
   is_punched ? discarded_.push_back(space.extent) : pool_.free(space.extent);
 }
 
-void Memory::set_metadata(std::int64_t bytes) {
+void MemoryBudget::set_metadata(std::int64_t bytes) {
   stats_.metadata_bytes += bytes - std::exchange(parts_metadata_bytes_, bytes);
   peak_metadata_bytes_ = std::max(peak_metadata_bytes_, stats_.metadata_bytes);
   pool_.keep_warm(room_for_blocks());
 }
 
-bool Memory::has_shed_metadata() {
+bool MemoryBudget::has_shed_metadata() {
   const auto now = stats_.metadata_bytes;
   if (peak_metadata_bytes_ - now < std::max(now / 2, least_shed_bytes)) return false;
   peak_metadata_bytes_ = now;
   return true;
 }
 
-void Memory::lease(Space& space) {
+void MemoryBudget::lease(Space& space) {
   if (space.leases_++ == 0 && space.use == Use::block) leased_bytes_ += space.size_bytes();
 }
 
-void Memory::end_lease(Space& space) {
+void MemoryBudget::end_lease(Space& space) {
   HETSTAGE_INVARIANT(space.is_leased());
   if (--space.leases_ > 0) return;
   if (space.use == Use::block) leased_bytes_ -= space.size_bytes();
   if (std::exchange(space.is_watched_, false)) watchers_.extract(&space).mapped()();
 }
 
-void Memory::after_leases(Space& space, std::function<void()> done) {
+void MemoryBudget::after_leases(Space& space, std::function<void()> done) {
   HETSTAGE_INVARIANT(space.is_leased() && !space.is_watched_);
   space.is_watched_ = true;
   watchers_[&space] = std::move(done);
 }
 
-bool Memory::is_quick_to_back(const Space& space) {
+bool MemoryBudget::is_quick_to_back(const Space& space) {
   const auto& [segment, offset, size_bytes] = space.extent;
   return space.use != Use::spill &&
          segment->unbacked_bytes(offset, size_bytes) <= pool::chunk_bytes;
 }
 
-std::string Memory::complaint(std::int64_t bytes) const {
-  if (is_crowded()) return metadata_complaint(stats_.metadata_bytes, stats_.memory_bytes);
+std::string MemoryBudget::explain_no_room(std::int64_t bytes) const {
+  if (has_too_much_metadata()) return explain_metadata(stats_.metadata_bytes, stats_.memory_bytes);
   const auto records = excess_metadata_bytes() > 0
                            ? text(size_text(excess_metadata_bytes()), " of that for records, ")
                            : "";
@@ -128,19 +128,19 @@ std::string Memory::complaint(std::int64_t bytes) const {
               "delete steps and drop their views.");
 }
 
-std::string Memory::metadata_complaint(std::int64_t metadata_bytes, std::int64_t memory_bytes) {
+std::string MemoryBudget::explain_metadata(std::int64_t metadata_bytes, std::int64_t memory_bytes) {
   return text("no room for more metadata: attrs, and the records of steps and blocks, take ",
               size_text(metadata_bytes), " on a server with ", size_text(memory_bytes),
               " of memory. Raise `memory`, release or delete steps, or put fewer blocks or ",
               "smaller attrs.");
 }
 
-std::string Memory::refusal(const Space& space, const std::string& error) {
+std::string MemoryBudget::refusal(const Space& space, const std::string& error) {
   return text("the host has no memory for ", size_text(space.size_bytes()), " (", error,
               "). Lower `memory`, so that blocks spill before the host runs out.");
 }
 
-void Memory::check_invariants() const {
+void MemoryBudget::check_invariants() const {
   wire::Stats found{.metadata_bytes = parts_metadata_bytes_};
   std::int64_t leased_bytes = 0;
   for (const Space* space : spaces_) {

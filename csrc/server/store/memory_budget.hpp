@@ -4,25 +4,25 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "base/invariant.hpp"
 #include "server/core/config.hpp"
 #include "server/store/space.hpp"
-#include "base/invariant.hpp"
 
 namespace hetstage::server {
 
 /// Counts what is in the pool, and the server's metadata, against `memory` and `spill_limit`.
-class Memory {
+class MemoryBudget {
  public:
-  explicit Memory(const Config& config);
+  explicit MemoryBudget(const Config& config);
 
   /// How much more there must be before `bytes` fit in memory: 0 or less if they do.
   std::int64_t shortfall(std::int64_t bytes) const {
     return used_bytes() + bytes - stats_.memory_bytes;
   }
   /// Whether metadata has outgrown its allowance, and what the rest leaves of the memory.
-  bool is_crowded() const { return excess_metadata_bytes() > 0 && shortfall(0) > 0; }
+  bool has_too_much_metadata() const { return excess_metadata_bytes() > 0 && shortfall(0) > 0; }
   /// By how much all that the server holds, with no allowance, is more than the memory.
-  std::int64_t overhang() const {
+  std::int64_t excess_bytes() const {
     return shortfall(0) + stats_.metadata_bytes - excess_metadata_bytes();
   }
   /// What blocks may take, once all replicas are gone.
@@ -53,17 +53,17 @@ class Memory {
   void after_leases(Space& space, std::function<void()> done);
   bool is_watched(const Space& space) const { return space.is_watched_; }
 
-  /// Takes the disk to be full, until `forgive_disk`.
-  void blame_disk(std::string error) { disk_error_ = std::move(error); }
-  void forgive_disk() { disk_error_.clear(); }
+  /// Takes the disk to be full, until `clear_disk_error`.
+  void note_disk_error(std::string error) { disk_error_ = std::move(error); }
+  void clear_disk_error() { disk_error_.clear(); }
 
   /// Spill space that is no longer used, to be punched out of its file and then recycled.
   std::vector<pool::Extent> take_discarded() { return std::exchange(discarded_, {}); }
   void recycle(const pool::Extent& extent) { pool_.free(extent); }
 
   /// Why `bytes` find no room, and what to do about it.
-  std::string complaint(std::int64_t bytes) const;
-  static std::string metadata_complaint(std::int64_t metadata_bytes, std::int64_t memory_bytes);
+  std::string explain_no_room(std::int64_t bytes) const;
+  static std::string explain_metadata(std::int64_t metadata_bytes, std::int64_t memory_bytes);
   /// The same for a space that could not be backed.
   static std::string refusal(const Space& space, const std::string& error);
 

@@ -6,23 +6,24 @@
 namespace hetstage::server {
 
 /// Calls `done` with the digest of parts of blocks: at once, or after a worker has taken it.
-inline void digest_parts(const Context& context, std::vector<Part> parts,
+inline void digest_parts(const StoreContext& context, std::vector<BlockPart> parts,
                          std::function<void(Digest)> done) {
   constexpr std::int64_t max_bytes_in_loop = 64 << 10;
   std::int64_t bytes = 0;
   bool is_on_disk = false;
-  for (const Part& part : parts) {
-    bytes += part.lattice.volume() * part.block->type.size_bytes;
+  for (const BlockPart& part : parts) {
+    bytes += part.hyperslab.volume() * part.block->type.size_bytes;
     is_on_disk = is_on_disk || part.space->use == Use::spill;
   }
   const auto sum = std::make_shared<Digest>();
   auto work = [sum, parts = std::move(parts)] {
-    for (const Part& part : parts) {
-      *sum += digest_elements(part.source(part.image().slabs[0]), part.lattice, part.block->type);
+    for (const BlockPart& part : parts) {
+      *sum +=
+          digest_elements(part.source(part.layout().arrays[0]), part.hyperslab, part.block->type);
     }
   };
   if (bytes > max_bytes_in_loop || is_on_disk) {
-    return context.workers.submit(Lane::convert, std::move(work),
+    return context.workers.submit(WorkKind::convert, std::move(work),
                                   [sum, done](const Workers::Outcome&) { done(*sum); });
   }
   work();

@@ -7,7 +7,7 @@
 
 namespace hetstage::server {
 
-Space::Space(Memory& memory, const pool::Extent& extent, Use use)
+Space::Space(MemoryBudget& memory, const pool::Extent& extent, Use use)
     : extent(extent), use(use), memory_(memory) {
   memory_.add(*this);
 }
@@ -50,7 +50,7 @@ Checksums Space::compute_checksums() const {
 std::string_view Space::read(std::int64_t offset, std::string& buffer) const {
   const auto bytes = read_unchecked(offset, buffer);
   if (checksum(bytes) != checksums().at(offset / checked_bytes)) {
-    blame_file("does not match its checksum");
+    throw_damaged("does not match its checksum");
   }
   return bytes;
 }
@@ -68,14 +68,15 @@ std::string_view Space::read_unchecked(std::int64_t offset, std::string& buffer)
   for (std::size_t done = 0; done < bytes;) {
     const auto got =
         ::pread(extent.segment->fd(), &buffer[done], bytes - done, extent.offset + offset + done);
-    if (got < 0) blame_file(text("cannot be read (", std::generic_category().message(errno), ")"));
-    if (got == 0) blame_file("has been cut short");
+    if (got < 0)
+      throw_damaged(text("cannot be read (", std::generic_category().message(errno), ")"));
+    if (got == 0) throw_damaged("has been cut short");
     done += got;
   }
   return {buffer.data(), bytes};
 }
 
-void Space::blame_file(const std::string& how) const {
+void Space::throw_damaged(const std::string& how) const {
   std::error_code ignored;
   const auto file =
       std::filesystem::read_symlink(text("/proc/self/fd/", extent.segment->fd()), ignored);

@@ -7,7 +7,7 @@
 
 namespace hetstage::server {
 
-class Memory;
+class MemoryBudget;
 
 enum class Use : std::uint8_t {
   block,
@@ -38,7 +38,7 @@ struct SpillDamage : std::runtime_error {
 /// each use.
 class Space {
  public:
-  Space(Memory& memory, const pool::Extent& extent, Use use);
+  Space(MemoryBudget& memory, const pool::Extent& extent, Use use);
   Space(const Space&) = delete;
   Space& operator=(const Space&) = delete;
   ~Space();
@@ -61,7 +61,7 @@ class Space {
   const Checksums& checksums() const;
   void set_checksums(Checksums sums);
 
-  // These are slow, and so for workers; but see `Memory::is_quick_to_back`.
+  // These are slow, and so for workers; but see `MemoryBudget::is_quick_to_back`.
 
   void back() const { extent.segment->back(extent.offset, extent.size_bytes); }
 
@@ -78,15 +78,15 @@ class Space {
   void check(std::int64_t first, std::int64_t end) const;
 
  private:
-  friend class Memory;
+  friend class MemoryBudget;
 
   std::string_view read_unchecked(std::int64_t offset, std::string& buffer) const;
-  [[noreturn]] void blame_file(const std::string& how) const;
+  [[noreturn]] void throw_damaged(const std::string& how) const;
 
   bool is_orphan_ = false;
   bool is_watched_ = false;  ///< Something waits for its leases to end.
   int leases_ = 0;
-  Memory& memory_;
+  MemoryBudget& memory_;
   std::unique_ptr<const Checksums> checksums_;
 };
 

@@ -5,8 +5,8 @@
 namespace hetstage::server {
 namespace {
 
-bool same_lack(const Starved& a, const Starved& b) {
-  const auto same_rank = [](const Who& x, const Who& y) {
+bool same_lack(const OutOfSpace& a, const OutOfSpace& b) {
+  const auto same_rank = [](const ClientId& x, const ClientId& y) {
     return x.task == y.task && x.rank == y.rank;
   };
   return a.fits == b.fits && a.busy == b.busy &&
@@ -17,179 +17,186 @@ int size_class(std::int64_t bytes) { return std::bit_width(std::uint64_t(bytes))
 
 }  // namespace
 
-void Rooms::ask(const wire::StepHeader& header, const Admitted& admitted, std::int64_t bytes) {
+void SpaceAllocator::ask(const wire::StepHeader& header, const PutAdmitted& admitted,
+                         std::int64_t bytes) {
   const auto& [name, step, type, shape] = header;
-  requests_[admitted.ticket] = {name, step, bytes};
-  due_.emplace(step, admitted.ticket);
+  requests_[admitted.key] = {name, step, bytes};
+  due_.emplace(step, admitted.key);
   if (!admitted.in_order || !shape) return;
   const auto share = product(*shape) * type.size_bytes / std::ssize(context_.mail.group.stores);
-  if (bytes < share) debts_.incur(admitted.step_id, name, step, share);
+  if (bytes < share) headroom_.begin_step(admitted.step_id, name, step, share);
 }
 
-void Rooms::insist(Ticket ticket, std::int64_t bytes) {
-  requests_[ticket] = {.bytes = bytes, .insistent = true};
-  due_.emplace(0, ticket);
+void SpaceAllocator::force(RequestKey key, std::int64_t bytes) {
+  requests_[key] = {.bytes = bytes, .is_forced = true};
+  due_.emplace(0, key);
 }
 
-void Rooms::take_back(Ticket ticket) {
-  const auto entry = requests_.extract(ticket);
-  if (entry) dequeue({entry.mapped().step, ticket}, entry.mapped().bytes);
+void SpaceAllocator::cancel(RequestKey key) {
+  const auto entry = requests_.extract(key);
+  if (entry) dequeue({entry.mapped().step, key}, entry.mapped().bytes);
 }
 
-void Rooms::dequeue(Turn turn, std::int64_t bytes) {
-  due_.erase(turn);
+void SpaceAllocator::dequeue(Priority priority, std::int64_t bytes) {
+  due_.erase(priority);
   const auto queue = queues_.find(size_class(bytes));
   if (queue == queues_.end()) return;
-  for (Turns* turns :
-       {&queue->second.all, &queue->second.untold, &told_of_copies_, &told_of_views_})
-    turns->erase(turn);
+  for (Priorities* priorities :
+       {&queue->second.all, &queue->second.unreported, &reported_busy_, &reported_views_})
+    priorities->erase(priority);
   if (queue->second.all.empty()) queues_.erase(queue);
 }
 
-void Rooms::handle(const Verdict& verdict) {
-  const auto found = requests_.find(verdict.ticket);
+void SpaceAllocator::handle(const SpaceDecision& decision) {
+  const auto found = requests_.find(decision.key);
   if (found == requests_.end()) return;
   Request& request = found->second;
-  if (verdict.kind == Verdict::Kind::proceed) {
-    request.privileged = true;
-  } else if (!request.verdict || request.verdict->kind != Verdict::Kind::late) {
-    request.verdict = verdict;
+  if (decision.kind == SpaceDecision::Kind::proceed) {
+    request.may_use_headroom = true;
+  } else if (!request.decision || request.decision->kind != SpaceDecision::Kind::late) {
+    request.decision = decision;
   }
-  if (request.starved) due_.emplace(request.step, verdict.ticket);
+  if (request.out_of_space) due_.emplace(request.step, decision.key);
 }
 
-void Rooms::settle() {
-  if (requests_.empty()) return memory_.forgive_disk();
+void SpaceAllocator::resume_waiting() {
+  if (requests_.empty()) return memory_.clear_disk_error();
   if (!queues_.empty()) serve_queues();
   while (!due_.empty()) attempt(*due_.begin());
 }
 
-void Rooms::serve_queues() {
-  Turns heads;
+void SpaceAllocator::serve_queues() {
+  Priorities heads;
   for (const auto& [bits, queue] : queues_) heads.insert(*queue.all.begin());
   while (!heads.empty()) {
-    const Turn head = *heads.begin();
+    const Priority head = *heads.begin();
     heads.erase(heads.begin());
     const int bits = size_class(requests_.at(head.second).bytes);
     const Outcome outcome = attempt(head);
     const auto queue = queues_.find(bits);
     if (queue == queues_.end()) continue;
     if (outcome == Outcome::over) heads.insert(*queue->second.all.begin());
-    if (outcome == Outcome::starved) make_due(queue->second.untold);
+    if (outcome == Outcome::out_of_space) make_due(queue->second.unreported);
   }
-  if (!is_busy()) make_due(told_of_copies_);
-  if (viewers_lost_ != leases_.viewers_lost()) make_due(told_of_views_);
+  if (!is_busy()) make_due(reported_busy_);
+  if (viewers_lost_ != leases_.viewers_lost()) make_due(reported_views_);
   viewers_lost_ = leases_.viewers_lost();
 }
 
-void Rooms::make_due(Turns& turns) {
-  due_.insert(turns.begin(), turns.end());
-  turns.clear();
+void SpaceAllocator::make_due(Priorities& priorities) {
+  due_.insert(priorities.begin(), priorities.end());
+  priorities.clear();
 }
 
-Rooms::Outcome Rooms::attempt(Turn turn) {
-  const Ticket ticket = turn.second;
-  due_.erase(turn);
+SpaceAllocator::Outcome SpaceAllocator::attempt(Priority priority) {
+  const RequestKey key = priority.second;
+  due_.erase(priority);
   Outcome outcome = Outcome::over;
-  if (!context_.mail.attempt(ticket, [&] { outcome = seek(ticket, requests_.at(ticket)); }))
-    take_back(ticket);
+  if (!context_.mail.attempt(key, [&] { outcome = find_space(key, requests_.at(key)); }))
+    cancel(key);
   if (outcome == Outcome::over) return outcome;
-  Queue& queue = queues_[size_class(requests_.at(ticket).bytes)];
-  queue.all.insert(turn);
-  outcome == Outcome::later ? void(queue.untold.insert(turn)) : void(queue.untold.erase(turn));
+  Queue& queue = queues_[size_class(requests_.at(key).bytes)];
+  queue.all.insert(priority);
+  outcome == Outcome::later ? void(queue.unreported.insert(priority))
+                            : void(queue.unreported.erase(priority));
   return outcome;
 }
 
-Rooms::Outcome Rooms::seek(Ticket ticket, Request& request) {
+SpaceAllocator::Outcome SpaceAllocator::find_space(RequestKey key, Request& request) {
   const auto bytes = request.bytes;
   const wire::Stats& stats = memory_.stats();
   const bool can_spill = memory_.disk_room() >= bytes;
   if (bytes <= stats.memory_bytes) {
-    shelf_.evict_for(bytes);
-  } else if (!can_spill && stats.spilled_bytes == 0 && !request.insistent) {
-    throw Error(ErrorCode::full, memory_.complaint(bytes));
+    store_.evict_for(bytes);
+  } else if (!can_spill && stats.spilled_bytes == 0 && !request.is_forced) {
+    throw Error(ErrorCode::full, memory_.explain_no_room(bytes));
   }
   // Wherever its elements go, and even if it has none, a put leaves records in memory.
-  const bool crowded = memory_.is_crowded();
+  const bool crowded = memory_.has_too_much_metadata();
   if ((bytes == 0 && !crowded) || memory_.shortfall(bytes) <= 0) {
     const auto spare_bytes = memory_.room_for_blocks() - stats.resident_bytes - bytes;
-    const bool modest = can_spill || request.privileged || bytes == 0 ||
-                        !debts_.exceed(spare_bytes, request.variable, request.step);
-    return modest ? place(ticket, request, Use::block) : starve(ticket, request, true);
+    const bool modest =
+        can_spill || request.may_use_headroom || bytes == 0 ||
+        !headroom_.earlier_steps_need_more_than(spare_bytes, request.variable, request.step);
+    return modest ? place(key, request, Use::block) : report_out_of_space(key, request, true);
   }
   // Replicas go before any block does, and those in the making can go in a moment.
-  if (context_.workers.busy(Lane::ahead) || context_.workers.busy(Lane::convert) ||
-      shelf_.spill_for(bytes) || (crowded && shelf_.spill_for(0))) {
+  if (context_.workers.busy(WorkKind::ahead) || context_.workers.busy(WorkKind::convert) ||
+      store_.spill_for(bytes) || (crowded && store_.spill_for(0))) {
     return Outcome::later;
   }
-  if (memory_.disk_room() >= bytes && (!crowded || request.insistent)) {
-    return place(ticket, request, Use::spill);
+  if (memory_.disk_room() >= bytes && (!crowded || request.is_forced)) {
+    return place(key, request, Use::spill);
   }
-  return request.insistent ? place(ticket, request, Use::block) : starve(ticket, request, false);
+  return request.is_forced ? place(key, request, Use::block)
+                           : report_out_of_space(key, request, false);
 }
 
-bool Rooms::is_busy() const {
-  const auto has_work = [this](Lane lane) { return context_.workers.busy(lane); };
-  return std::ranges::any_of(std::array{Lane::io, Lane::check, Lane::plugin, Lane::backup},
-                             has_work) ||
-         leases_.any_brief() || freight_.busy();
+bool SpaceAllocator::is_busy() const {
+  const auto has_work = [this](WorkKind kind) { return context_.workers.busy(kind); };
+  return std::ranges::any_of(
+             std::array{WorkKind::io, WorkKind::check, WorkKind::plugin, WorkKind::backup},
+             has_work) ||
+         leases_.any_brief() || transfer_.busy();
 }
 
-Rooms::Outcome Rooms::starve(Ticket ticket, Request& request, bool fits) {
-  const auto& verdict = request.verdict;
-  if (verdict && verdict->kind == Verdict::Kind::late)
-    throw Error(ErrorCode::timeout, verdict->reason);
-  const Starved lack{ticket, ++last_serial_, fits, is_busy(), leases_.viewers()};
-  if (!request.starved || !same_lack(*request.starved, lack)) {
-    context_.mail.to_flow(*(request.starved = lack));
-  } else if (verdict && verdict->serial == request.starved->serial) {
-    throw Error(ErrorCode::full, memory_.complaint(request.bytes));
+SpaceAllocator::Outcome SpaceAllocator::report_out_of_space(RequestKey key, Request& request,
+                                                            bool fits) {
+  const auto& decision = request.decision;
+  if (decision && decision->kind == SpaceDecision::Kind::late)
+    throw Error(ErrorCode::timeout, decision->reason);
+  const OutOfSpace lack{key, ++last_serial_, fits, is_busy(), leases_.viewers()};
+  if (!request.out_of_space || !same_lack(*request.out_of_space, lack)) {
+    context_.mail.to_flow(*(request.out_of_space = lack));
+  } else if (decision && decision->serial == request.out_of_space->serial) {
+    throw Error(ErrorCode::full, memory_.explain_no_room(request.bytes));
   }
-  if (lack.busy) told_of_copies_.emplace(request.step, ticket);
-  if (!lack.viewers.empty()) told_of_views_.emplace(request.step, ticket);
-  return Outcome::starved;
+  if (lack.busy) reported_busy_.emplace(request.step, key);
+  if (!lack.viewers.empty()) reported_views_.emplace(request.step, key);
+  return Outcome::out_of_space;
 }
 
-Rooms::Outcome Rooms::place(Ticket ticket, Request& request, Use use) {
-  dequeue({request.step, ticket}, request.bytes);
+SpaceAllocator::Outcome SpaceAllocator::place(RequestKey key, Request& request, Use use) {
+  dequeue({request.step, key}, request.bytes);
   const SpacePtr space = memory_.take(request.bytes, use);
-  debts_.pay(request.variable, request.step, request.bytes);
-  if (std::exchange(request.starved, std::nullopt)) context_.mail.to_flow(Fed{ticket});
-  context_.back(space, [this, ticket, space](const Workers::Outcome& error) {
-    const auto found = requests_.find(ticket);
+  headroom_.note_put(request.variable, request.step, request.bytes);
+  if (std::exchange(request.out_of_space, std::nullopt)) context_.mail.to_flow(SpaceGranted{key});
+  context_.back(space, [this, key, space](const Workers::Outcome& error) {
+    const auto found = requests_.find(key);
     if (found == requests_.end()) return;
     if (!error.empty() && space->use == Use::spill) {
-      memory_.blame_disk(error);
-      due_.emplace(found->second.step, ticket);
+      memory_.note_disk_error(error);
+      due_.emplace(found->second.step, key);
       return;
     }
     requests_.erase(found);
-    if (error.empty()) return grant_(ticket, space);
-    context_.mail.fail(ticket, ErrorCode::full, Memory::refusal(*space, error));
+    if (error.empty()) return grant_(key, space);
+    context_.mail.fail(key, ErrorCode::full, MemoryBudget::refusal(*space, error));
   });
   return Outcome::over;
 }
 
-void Rooms::check_invariants() const {
-  Turns waiting;
+void SpaceAllocator::check_invariants() const {
+  Priorities waiting;
   for (const auto& [bits, queue] : queues_) {
-    HETSTAGE_INVARIANT(!queue.all.empty() && std::ranges::includes(queue.all, queue.untold));
-    for (const Turn& turn : queue.all) {
-      const Request& request = requests_.at(turn.second);
-      HETSTAGE_INVARIANT(request.step == turn.first && size_class(request.bytes) == bits);
-      waiting.insert(turn);
-      if (due_.contains(turn) || queue.untold.contains(turn)) continue;
-      HETSTAGE_INVARIANT(request.starved.has_value());
-      HETSTAGE_INVARIANT(!request.starved->busy || told_of_copies_.contains(turn));
-      HETSTAGE_INVARIANT(request.starved->viewers.empty() || told_of_views_.contains(turn));
+    HETSTAGE_INVARIANT(!queue.all.empty() && std::ranges::includes(queue.all, queue.unreported));
+    for (const Priority& priority : queue.all) {
+      const Request& request = requests_.at(priority.second);
+      HETSTAGE_INVARIANT(request.step == priority.first && size_class(request.bytes) == bits);
+      waiting.insert(priority);
+      if (due_.contains(priority) || queue.unreported.contains(priority)) continue;
+      HETSTAGE_INVARIANT(request.out_of_space.has_value());
+      HETSTAGE_INVARIANT(!request.out_of_space->busy || reported_busy_.contains(priority));
+      HETSTAGE_INVARIANT(request.out_of_space->viewers.empty() ||
+                         reported_views_.contains(priority));
     }
   }
-  HETSTAGE_INVARIANT(std::ranges::includes(waiting, told_of_copies_));
-  HETSTAGE_INVARIANT(std::ranges::includes(waiting, told_of_views_));
-  for (const auto& [ticket, request] : requests_) {
-    HETSTAGE_INVARIANT(!request.starved || waiting.contains(Turn{request.step, ticket}));
+  HETSTAGE_INVARIANT(std::ranges::includes(waiting, reported_busy_));
+  HETSTAGE_INVARIANT(std::ranges::includes(waiting, reported_views_));
+  for (const auto& [key, request] : requests_) {
+    HETSTAGE_INVARIANT(!request.out_of_space || waiting.contains(Priority{request.step, key}));
   }
-  debts_.check_invariants();
+  headroom_.check_invariants();
 }
 
 }  // namespace hetstage::server

@@ -4,13 +4,14 @@
 
 namespace hetstage::server {
 
-void Debts::incur(StepId id, const std::string& variable, Step step, std::int64_t bytes) {
+void StepHeadroom::begin_step(StepId id, const std::string& variable, Step step,
+                              std::int64_t bytes) {
   if (!begun_.try_emplace(id, variable, step).second) return;
   Owed& owed = owed_[variable];
   owed.total += bytes - std::exchange(owed.steps[step], bytes);
 }
 
-void Debts::pay(const std::string& variable, Step step, std::int64_t bytes) {
+void StepHeadroom::note_put(const std::string& variable, Step step, std::int64_t bytes) {
   const auto owed = owed_.find(variable);
   if (owed == owed_.end()) return;
   auto& [steps, total] = owed->second;
@@ -21,12 +22,13 @@ void Debts::pay(const std::string& variable, Step step, std::int64_t bytes) {
   if (steps.empty()) owed_.erase(owed);
 }
 
-void Debts::forget(StepId id) {
+void StepHeadroom::forget(StepId id) {
   const auto entry = begun_.extract(id);
-  if (entry) pay(entry.mapped().first, entry.mapped().second, max_extent);
+  if (entry) note_put(entry.mapped().first, entry.mapped().second, max_extent);
 }
 
-bool Debts::exceed(std::int64_t bytes, const std::string& variable, Step step) const {
+bool StepHeadroom::earlier_steps_need_more_than(std::int64_t bytes, const std::string& variable,
+                                                Step step) const {
   const auto owed = owed_.find(variable);
   if (owed == owed_.end()) return bytes < 0;
   const auto& [steps, total] = owed->second;
@@ -43,7 +45,7 @@ bool Debts::exceed(std::int64_t bytes, const std::string& variable, Step step) c
   return at_least > bytes;
 }
 
-void Debts::check_invariants() const {
+void StepHeadroom::check_invariants() const {
   for (const auto& [variable, owed] : owed_) {
     Sum total = 0;
     for (const auto& [step, bytes] : owed.steps) total += bytes;

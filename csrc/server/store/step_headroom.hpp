@@ -9,15 +9,16 @@ namespace hetstage::server {
 
 /// The bytes that steps have yet to be given. Fast ranks must leave them, or they could fill the
 /// memory with steps of which none is complete.
-class Debts {
+class StepHeadroom {
  public:
   /// Only the first call for a step counts.
-  void incur(StepId id, const std::string& variable, Step step, std::int64_t bytes);
-  void pay(const std::string& variable, Step step, std::int64_t bytes);
+  void begin_step(StepId id, const std::string& variable, Step step, std::int64_t bytes);
+  void note_put(const std::string& variable, Step step, std::int64_t bytes);
   void forget(StepId id);
 
   /// Whether the variable's steps before this one are owed more than `bytes`.
-  bool exceed(std::int64_t bytes, const std::string& variable, Step step) const;
+  bool earlier_steps_need_more_than(std::int64_t bytes, const std::string& variable,
+                                    Step step) const;
 
   void check_invariants() const;
 

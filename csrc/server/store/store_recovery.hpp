@@ -7,14 +7,14 @@ namespace hetstage::server {
 
 /// Fills a persistent store at its start, with the blocks that the last one has left or with its
 /// share of a backup, and has them indexed.
-class Restocker {
+class StoreRecovery {
  public:
   /// Throws Error if some of that is damaged, unless the rest is to be salvaged.
-  Restocker(const Context& context, Shelf& shelf);
+  StoreRecovery(const StoreContext& context, BlockStore& store);
 
-  void handle(const RollCall& call);
-  void handle(const Recorded& receipt);
-  void handle(const FreeStep& order);
+  void handle(const RecoverBlocks& call);
+  void handle(const BlockInserted& receipt);
+  void handle(const FreeStep& message);
 
  private:
   struct Item {
@@ -25,12 +25,12 @@ class Restocker {
 
   void inherit();
   void restore();
-  SpacePtr house(const BlockRecord& block);
+  SpacePtr allocate(const BlockRecord& block);
   void lose(const BlockRecord& block, const std::string& cause);
-  void go_on();
+  void index_next_batch();
 
-  const Context& context_;
-  Shelf& shelf_;
+  const StoreContext& context_;
+  BlockStore& store_;
   Cells cells_;
   std::deque<Item> items_;
   std::multimap<StepId, BlockId> lost_;
@@ -38,7 +38,7 @@ class Restocker {
   std::vector<StepId> steps_;
   std::vector<BlockId> withheld_;
   std::size_t receipts_left_ = 0;
-  std::unordered_map<StepId, Tally> tallies_;
+  std::unordered_map<StepId, BlockTotals> totals_;
   BlockId last_block_ = 0;
 };
 

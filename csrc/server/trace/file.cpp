@@ -12,9 +12,9 @@
 namespace hetstage::server {
 
 /// What the loop and the thread share. It lasts as long as either needs it.
-class TraceFile::Scribe {
+class TraceFile::WriterThread {
  public:
-  explicit Scribe(TraceSettings settings) : settings_(std::move(settings)) {}
+  explicit WriterThread(TraceSettings settings) : settings_(std::move(settings)) {}
 
   std::promise<void> opened;
   std::promise<void> closed;
@@ -129,16 +129,16 @@ class TraceFile::Scribe {
 };
 
 TraceFile::TraceFile(TraceSettings settings)
-    : scribe_(std::make_shared<Scribe>(std::move(settings))),
-      opened_(scribe_->opened.get_future()),
-      closed_(scribe_->closed.get_future()) {
-  std::thread([scribe = scribe_] { scribe->run(); }).detach();
+    : writer_(std::make_shared<WriterThread>(std::move(settings))),
+      opened_(writer_->opened.get_future()),
+      closed_(writer_->closed.get_future()) {
+  std::thread([writer = writer_] { writer->run(); }).detach();
 }
 
-void TraceFile::write(const TraceRow& row) { scribe_->take(row); }
+void TraceFile::write(const TraceRow& row) { writer_->take(row); }
 
 std::shared_future<void> TraceFile::close() {
-  scribe_->finish();
+  writer_->finish();
   return closed_;
 }
 

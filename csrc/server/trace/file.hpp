@@ -32,9 +32,9 @@ class TraceFile {
   std::shared_future<void> close();
 
  private:
-  class Scribe;
+  class WriterThread;
 
-  std::shared_ptr<Scribe> scribe_;
+  std::shared_ptr<WriterThread> writer_;
   std::shared_future<void> opened_;
   std::shared_future<void> closed_;
 };

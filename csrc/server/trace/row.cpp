@@ -63,11 +63,12 @@ std::string trace_heading(double epoch) {
               "error,server\n");
 }
 
-std::string elements_text(const Lattice& lattice) {
-  if (lattice.first.size() == 0) return "[()]";
+std::string elements_text(const Hyperslab& hyperslab) {
+  if (hyperslab.first.size() == 0) return "[()]";
   std::string slices = "[";
-  for (std::size_t axis = 0; axis < lattice.first.size(); ++axis) {
-    const auto first = lattice.first[axis], step = lattice.step[axis], count = lattice.count[axis];
+  for (std::size_t axis = 0; axis < hyperslab.first.size(); ++axis) {
+    const auto first = hyperslab.first[axis], step = hyperslab.step[axis],
+               count = hyperslab.count[axis];
     const auto last = first + std::max<std::int64_t>(count - 1, 0) * step;
     if (axis > 0) slices += ", ";
     append_number(slices, std::min(first, last));

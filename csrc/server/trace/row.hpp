@@ -31,7 +31,7 @@ struct TraceRow {
 std::string trace_heading(double epoch);
 
 /// "[0:8, 0:16:2]": which elements, in whatever direction they are taken.
-std::string elements_text(const Lattice& lattice);
+std::string elements_text(const Hyperslab& hyperslab);
 std::string layout_text(const Arrangement& as);
 std::string layout_text(const wire::Form& form);
 std::string_view error_text(ErrorCode code);

@@ -18,22 +18,22 @@ void add_numbers(Record& total, const Record& more) {
 
 }  // namespace
 
-void Pollster::handle(Report& report) {
+void StatsCollector::handle(CollectStats& report) {
   report.status.servers.resize(mail_.group.size);
-  polls_[report.ticket] = {std::move(report.status), mail_.group.size};
-  mail_.to_all(Poll{report.ticket, report.run});
+  collections_[report.key] = {std::move(report.status), mail_.group.size};
+  mail_.to_all(StatsRequest{report.key, report.run});
 }
 
-void Pollster::handle(const Figures& figures) {
-  auto& [status, servers_left] = polls_.at(figures.ticket);
-  add_numbers(status.stats, status.servers.at(figures.node) = figures.stats);
-  for (const wire::TaskStatus& task : figures.tasks) {
+void StatsCollector::handle(const StatsReply& reply) {
+  auto& [status, servers_left] = collections_.at(reply.key);
+  add_numbers(status.stats, status.servers.at(reply.node) = reply.stats);
+  for (const wire::TaskStatus& task : reply.tasks) {
     const auto known = std::ranges::find(status.tasks, task.name, &wire::TaskStatus::name);
     known == status.tasks.end() ? status.tasks.push_back(task) : add_numbers(*known, task);
   }
   if (--servers_left > 0) return;
-  mail_.answer(figures.ticket, std::move(status));
-  polls_.erase(figures.ticket);
+  mail_.answer(reply.key, std::move(status));
+  collections_.erase(reply.key);
 }
 
 }  // namespace hetstage::server

@@ -7,21 +7,21 @@
 namespace hetstage::server {
 
 /// Completes a status with the figures of every server, and answers with it.
-class Pollster {
+class StatsCollector {
  public:
-  explicit Pollster(Mailbox& mail) : mail_(mail) {}
+  explicit StatsCollector(Mailbox& mail) : mail_(mail) {}
 
-  void handle(Report& report);
-  void handle(const Figures& figures);
+  void handle(CollectStats& report);
+  void handle(const StatsReply& reply);
 
  private:
-  struct Polling {
+  struct Collection {
     wire::Status status;
     NodeId servers_left = 0;
   };
 
   Mailbox& mail_;
-  ByTicket<Polling> polls_;
+  ByRequest<Collection> collections_;
 };
 
 }  // namespace hetstage::server

@@ -22,7 +22,8 @@ std::shared_future<void> Tracer::close() {
     return done.get_future();
   }
   while (!calls_.empty()) end(calls_.begin()->first, "unfinished");
-  for (const auto& [hold, start] : std::exchange(holds_, {})) write_hold(hold, start, "unfinished");
+  for (const auto& [stall, start] : std::exchange(stalls_, {}))
+    write_stall(stall, start, "unfinished");
   for (Gauge& gauge : gauges_) gauge.flush(*file_);
   return file_->close();
 }
@@ -30,7 +31,7 @@ std::shared_future<void> Tracer::close() {
 void Tracer::handle(const From<wire::Put>& request) {
   const wire::Put& put = request.body;
   const auto& [name, step, type, shape] = put.header;
-  Call* call = begin(request.ticket, request.who, put.reserve ? "reserve" : "put", name, step);
+  Call* call = begin(request.key, request.client, put.reserve ? "reserve" : "put", name, step);
   // The request is yet to be checked, and may be refused.
   const auto bytes = call ? put.size_bytes() : std::nullopt;
   if (!bytes) return;
@@ -43,84 +44,82 @@ void Tracer::handle(const From<wire::Put>& request) {
 
 void Tracer::handle(const From<wire::Get>& request) {
   const wire::Get& get = request.body;
-  Call* call = begin(request.ticket, request.who, get.view ? "view" : "get", get.name, get.step);
+  Call* call = begin(request.key, request.client, get.view ? "view" : "get", get.name, get.step);
   if (!call) return;
   call->field = get.form.field;
   if (file_) call->row.layout = layout_text(get.form);
 }
 
-void Tracer::handle(const From<wire::Next>& request) {
+void Tracer::handle(const From<wire::NextStep>& request) {
   std::string names;
   for (const auto& name : request.body.names) names += (names.empty() ? "" : " ") + name;
-  begin(request.ticket, request.who, "steps", std::move(names), -1);
+  begin(request.key, request.client, "steps", std::move(names), -1);
 }
 
 void Tracer::handle(const From<wire::Describe>& request) {
-  begin(request.ticket, request.who, "info", request.body.name, request.body.step);
+  begin(request.key, request.client, "info", request.body.name, request.body.step);
 }
 
-void Tracer::handle(const From<wire::FileOrder>& request) {
-  using Verb = wire::FileOrder::Verb;
-  const wire::FileOrder& order = request.body;
+void Tracer::handle(const From<wire::FileCall>& request) {
+  using Verb = wire::FileCall::Verb;
+  const wire::FileCall& order = request.body;
   if (order.task.empty() || (order.verb != Verb::open && order.verb != Verb::look)) return;
-  begin(request.ticket, {order.task, order.rank}, "info", order.path, -1);
+  begin(request.key, {order.task, order.rank}, "info", order.path, -1);
 }
 
-void Tracer::handle(const Admitted& admitted) {
-  Call* call = file_ ? find(admitted.ticket) : nullptr;
+void Tracer::handle(const PutAdmitted& admitted) {
+  Call* call = file_ ? find(admitted.key) : nullptr;
   if (call && call->row.detail == "unwanted") call->row.detail.clear();
 }
 
-void Tracer::handle(const Found& found) {
+void Tracer::handle(const QueryResult& found) {
   name(found.query.step_id, found.query.header);
-  Call* call = file_ ? find(found.ticket) : nullptr;
+  Call* call = file_ ? find(found.key) : nullptr;
   if (!call) return;
   call->row.box = elements_text(found.query.region.whole);
   const wire::ElementType& type = found.query.header.type;
   const auto* field = type.member(call->field);
   call->row.fetched = 0;
   for (const auto& [block, part] : found.fragments) {
-    if (block.home == found.ticket.gateway()) continue;
+    if (block.home == found.key.gateway()) continue;
     call->row.fetched += part.volume() * (field ? field->size_bytes : type.size_bytes);
   }
 }
 
 void Tracer::handle(const AwaitsConversion& notice) {
-  if (Call* call = find(notice.ticket)) call->converting = now();
+  if (Call* call = find(notice.key)) call->converting = now();
 }
 
-void Tracer::handle(const Served& notice) {
+void Tracer::handle(const GetServed& notice) {
   static constexpr const char* names[] = {"", "sender", "server", "reader"};
-  if (Call* call = find(notice.ticket))
-    call->row.detail = names[static_cast<int>(notice.converter)];
+  if (Call* call = find(notice.key)) call->row.detail = names[static_cast<int>(notice.converter)];
 }
 
 void Tracer::handle(const Answer& answer) {
-  Call* call = find(answer.ticket);
+  Call* call = find(answer.key);
   if (!call) return;
-  if (const auto* delivery = std::get_if<wire::Delivery>(&answer.reply)) {
+  if (const auto* delivery = std::get_if<wire::GetReply>(&answer.reply)) {
     const auto* field = delivery->type.member(call->field);
     call->row.bytes =
         product(delivery->shape) * (field ? field->size_bytes : delivery->type.size_bytes);
     const bool in_place = delivery->pieces.size() == 1 && call->row.detail != "reader";
-    if (delivery->data || (call->row.op == "view" && in_place)) return end(answer.ticket);
+    if (delivery->data || (call->row.op == "view" && in_place)) return end(answer.key);
     call->answered = now();
   } else if (std::holds_alternative<wire::Placed>(answer.reply)) {
     call->answered = now();
   } else {
-    const auto* offer = std::get_if<wire::Offer>(&answer.reply);
+    const auto* offer = std::get_if<wire::StepOffer>(&answer.reply);
     if (offer) call->row.step = offer->step.value_or(-1);
-    const auto* grant = std::get_if<wire::FileGrant>(&answer.reply);
+    const auto* grant = std::get_if<wire::FileReply>(&answer.reply);
     if (grant && grant->version.step >= 0)
       std::tie(call->row.variable, call->row.step) = grant->version.tied();
-    end(answer.ticket);
+    end(answer.key);
   }
 }
 
-void Tracer::handle(const From<wire::Drop>& request) {
-  const Call* call = find(request.ticket);
-  if (call && call->answered && (call->row.op == "get" || call->row.op == "view"))
-    end(request.ticket);
+void Tracer::handle(const From<wire::EndRequest>& request) {
+  const Call* call = find(request.key);
+  if (call && call->answered && (call->row.op == "get" || call->row.op == "view")) end(request.key);
 }
 
 void Tracer::handle(const Disconnected& notice) {
@@ -128,12 +127,12 @@ void Tracer::handle(const Disconnected& notice) {
   while (next != calls_.end() && next->first.session == notice.session) end(next++->first, "died");
 }
 
-void Tracer::handle(const Held& notice) {
-  if (!file_ || !is_own(notice.hold.writer)) return;
+void Tracer::handle(const StallChanged& notice) {
+  if (!file_ || !is_own(notice.stall.writer)) return;
   if (notice.begins) {
-    holds_[notice.hold] = now();
-  } else if (const auto entry = holds_.extract(notice.hold)) {
-    write_hold(entry.key(), entry.mapped());
+    stalls_[notice.stall] = now();
+  } else if (const auto entry = stalls_.extract(notice.stall)) {
+    write_stall(entry.key(), entry.mapped());
   }
 }
 
@@ -187,21 +186,21 @@ double Tracer::now() const {
   return std::chrono::duration<double>(std::chrono::steady_clock::now() - origin_).count();
 }
 
-Tracer::Call* Tracer::find(Ticket ticket) {
-  const auto found = calls_.find(ticket);
+Tracer::Call* Tracer::find(RequestKey key) {
+  const auto found = calls_.find(key);
   return found == calls_.end() ? nullptr : &found->second;
 }
 
-Tracer::Call* Tracer::begin(Ticket ticket, const Who& who, std::string_view op,
+Tracer::Call* Tracer::begin(RequestKey key, const ClientId& client, std::string_view op,
                             std::string variable, Step step) {
-  if (const auto principal = who.outside ? wire::principal_of(who.task) : std::nullopt) {
-    return begin(ticket, {principal->task, principal->rank}, op, std::move(variable), step);
+  if (const auto principal = client.outside ? wire::principal_of(client.task) : std::nullopt) {
+    return begin(key, {principal->task, principal->rank}, op, std::move(variable), step);
   }
-  if (who.outside && !file_) return nullptr;
-  Call& call = calls_[ticket];
-  call.outside = who.outside;
-  if (!who.outside) call.row.task = unqualified(run_, who.task);
-  call.row.rank = who.outside ? who.pid : who.rank;
+  if (client.outside && !file_) return nullptr;
+  Call& call = calls_[key];
+  call.outside = client.outside;
+  if (!client.outside) call.row.task = unqualified(run_, client.task);
+  call.row.rank = client.outside ? client.pid : client.rank;
   call.row.op = op;
   call.row.variable = std::move(variable);
   call.row.step = step;
@@ -209,8 +208,8 @@ Tracer::Call* Tracer::begin(Ticket ticket, const Who& who, std::string_view op,
   return &call;
 }
 
-void Tracer::end(Ticket ticket, std::string_view error) {
-  const auto entry = calls_.extract(ticket);
+void Tracer::end(RequestKey key, std::string_view error) {
+  const auto entry = calls_.extract(key);
   if (!entry) return;
   auto& [row, outside, field, converting, answered] = entry.mapped();
   const double ended = now();
@@ -244,14 +243,14 @@ void Tracer::name(StepId step_id, const wire::StepHeader& header) {
   }
 }
 
-void Tracer::write_hold(const Hold& hold, double start, std::string_view error) {
-  file_->write({.task = unqualified(run_, hold.writer),
+void Tracer::write_stall(const Stall& stall, double start, std::string_view error) {
+  file_->write({.task = unqualified(run_, stall.writer),
                 .op = "hold",
-                .variable = unqualified(run_, hold.variable),
-                .step = hold.step,
+                .variable = unqualified(run_, stall.variable),
+                .step = stall.step,
                 .start = start,
                 .wait = now() - start,
-                .detail = unqualified(run_, hold.reader),
+                .detail = unqualified(run_, stall.reader),
                 .error = error});
 }
 

@@ -26,25 +26,25 @@ class Tracer {
 
   void handle(const From<wire::Put>& request);
   void handle(const From<wire::Get>& request);
-  void handle(const From<wire::Next>& request);
+  void handle(const From<wire::NextStep>& request);
   void handle(const From<wire::Describe>& request);
-  void handle(const From<wire::FileOrder>& request);
-  void handle(const Admitted& admitted);
-  void handle(const Found& found);
+  void handle(const From<wire::FileCall>& request);
+  void handle(const PutAdmitted& admitted);
+  void handle(const QueryResult& found);
   void handle(const AwaitsConversion& notice);
-  void handle(const Served& notice);
+  void handle(const GetServed& notice);
   void handle(const Answer& answer);
-  void handle(const From<wire::Drop>& request);
-  void handle(const Fail& fail) { end(fail.ticket, error_text(fail.failure.code)); }
+  void handle(const From<wire::EndRequest>& request);
+  void handle(const Fail& fail) { end(fail.key, error_text(fail.failure.code)); }
   void handle(const Cancel& cancel) {
-    end(cancel.ticket, cancel.cause == Cause::cut_short ? "died" : "cancelled");
+    end(cancel.key, cancel.cause == CancelCause::cut_short ? "died" : "cancelled");
   }
   void handle(const Disconnected& notice);
 
-  void handle(const Held& notice);
+  void handle(const StallChanged& notice);
 
-  void handle(const Lodge& request) { name(request.admitted.step_id, request.put.header); }
-  void handle(const FreeStep& order) { steps_.erase(order.step_id); }
+  void handle(const StorePut& request) { name(request.admitted.step_id, request.put.header); }
+  void handle(const FreeStep& message) { steps_.erase(message.step_id); }
   void handle(const Converting& notice);
   void handle(const Converted& notice);
 
@@ -65,19 +65,20 @@ class Tracer {
 
   double now() const;
   bool is_own(const std::string& name) const { return name.starts_with(qualified(run_, {})); }
-  Call* find(Ticket ticket);
+  Call* find(RequestKey key);
   /// Null if the call is of no interest.
-  Call* begin(Ticket ticket, const Who& who, std::string_view op, std::string variable, Step step);
-  void end(Ticket ticket, std::string_view error = {});
+  Call* begin(RequestKey key, const ClientId& client, std::string_view op, std::string variable,
+              Step step);
+  void end(RequestKey key, std::string_view error = {});
   void count(const TraceRow& row);
   void name(StepId step_id, const wire::StepHeader& header);
-  void write_hold(const Hold& hold, double start, std::string_view error = {});
+  void write_stall(const Stall& stall, double start, std::string_view error = {});
 
   std::string run_;
   std::chrono::steady_clock::time_point origin_;
   std::optional<TraceFile> file_;
-  ByTicket<Call> calls_;
-  std::map<Hold, double> holds_;
+  ByRequest<Call> calls_;
+  std::map<Stall, double> stalls_;
   std::unordered_map<StepId, std::pair<std::string, Step>> steps_;
   std::unordered_map<std::uint64_t, TraceRow> conversions_;
   std::array<Gauge, 5> gauges_{Gauge("used"), Gauge("resident"), Gauge("replica"), Gauge("transit"),

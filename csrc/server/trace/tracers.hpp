@@ -19,16 +19,17 @@ class Tracers {
   }
 
   void handle(const From<wire::Hello>& request) {
-    if (!request.body.run.empty()) runs_[request.ticket.session] = request.body.run;
+    if (!request.body.run.empty()) runs_[request.key.session] = request.body.run;
   }
 
   /// A run's file is continued after a crash, and when the run is resumed.
-  void handle(const TraceRun& order) {
-    by_run_.erase(order.run);
-    if (!order.file) return;
+  void handle(const TraceRun& message) {
+    by_run_.erase(message.run);
+    if (!message.file) return;
     const auto file =
-        server_ == 0 || order.file->empty() ? *order.file : text(*order.file, '.', server_);
-    by_run_.try_emplace(order.run, TraceSettings{file, order.epoch, server_, true}, order.run);
+        server_ == 0 || message.file->empty() ? *message.file : text(*message.file, '.', server_);
+    by_run_.try_emplace(message.run, TraceSettings{file, message.epoch, server_, true},
+                        message.run);
   }
 
   template <class Message>
@@ -36,7 +37,7 @@ class Tracers {
   void handle(const Message& message) {
     for (auto& [run, tracer] : by_run_) {
       if constexpr (wire::is_a<Message, From>) {
-        if (!run.empty() && !is_of(message.ticket.session, run)) continue;
+        if (!run.empty() && !is_of(message.key.session, run)) continue;
       }
       tracer.handle(message);
     }

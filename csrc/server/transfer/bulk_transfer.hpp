@@ -10,17 +10,17 @@ namespace hetstage::server {
 ///
 /// The receiver learns of a consignment only after it has been sent, and always takes it, so no
 /// transfer ever has to be cancelled.
-class Freight {
+class BulkTransfer {
  public:
   /// So many ride in the message, which saves waking the thread that drives MPI.
   static constexpr std::int64_t max_inline_bytes = 64 << 10;
 
-  explicit Freight(const Context& context) : context_(context) {}
+  explicit BulkTransfer(const StoreContext& context) : context_(context) {}
 
-  Consignment send(NodeId peer, SpacePtr space, std::int64_t offset, std::int64_t bytes);
+  BulkHandle send(NodeId peer, SpacePtr space, std::int64_t offset, std::int64_t bytes);
 
   /// `space` has been backed, and is of the consignment's size.
-  void receive(const Consignment& consignment, SpacePtr space, std::function<void()> done);
+  void receive(const BulkHandle& bulk, SpacePtr space, std::function<void()> done);
 
   void transferred(std::uint64_t id);
   bool busy() const { return !moving_.empty(); }
@@ -31,7 +31,7 @@ class Freight {
     std::function<void()> done;
   };
 
-  const Context& context_;
+  const StoreContext& context_;
   std::map<std::uint64_t, Moving> moving_;
   std::uint64_t last_id_ = 0;
 };

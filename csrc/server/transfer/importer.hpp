@@ -1,7 +1,7 @@
 #pragma once
 
-#include "server/transfer/bulk_transfer.hpp"
 #include "server/store/block_store.hpp"
+#include "server/transfer/bulk_transfer.hpp"
 
 namespace hetstage::server {
 
@@ -9,39 +9,40 @@ namespace hetstage::server {
 /// these *mirrors* until they are overwritten or freed, or their memory is needed.
 class Importer {
  public:
-  Importer(const Context& context, Shelf& shelf, Freight& freight)
-      : context_(context), shelf_(shelf), freight_(freight) {}
+  Importer(const StoreContext& context, BlockStore& store, BulkTransfer& transfer)
+      : context_(context), store_(store), transfer_(transfer) {}
 
   /// Appends the parts that make up the fragment. Their replicas may be pending; one that is then
   /// dropped with no failure was of a block that is gone.
-  void obtain(const Demand& demand, const Fragment& fragment, const Arrangement& wanted,
-              std::int64_t element_bytes, std::vector<Part>& parts);
+  void obtain(const Access& access, const Fragment& fragment, const Arrangement& wanted,
+              std::int64_t element_bytes, std::vector<BlockPart>& parts);
 
-  void handle(Shipped& notice);
-  void handle(const Stale& notice);
-  void handle(const FreeStep& order) { steps_.erase(order.step_id); }
+  void handle(FetchReply& notice);
+  void handle(const InvalidateCopies& notice);
+  void handle(const FreeStep& message) { steps_.erase(message.step_id); }
 
  private:
   struct Mirror {
     ReplicaPtr replica;
     /// If it holds scattered elements, these, side by side. Otherwise its box is the array's.
-    std::optional<Lattice> packed;
+    std::optional<Hyperslab> packed;
   };
-  struct Expected {
+  struct PendingFetch {
     ReplicaPtr replica;
     SpacePtr space;
     std::optional<Workers::Outcome> backed;
-    std::optional<Consignment> consignment;
+    std::optional<BulkHandle> bulk;
   };
 
-  ReplicaPtr fetch(const Demand& demand, const BlockRef& block, const Lattice& part, Image image);
+  ReplicaPtr fetch(const Access& access, const BlockRef& block, const Hyperslab& part,
+                   BoxLayout layout);
   void receive_when_ready(std::uint64_t serial);
 
-  const Context& context_;
-  Shelf& shelf_;
-  Freight& freight_;
+  const StoreContext& context_;
+  BlockStore& store_;
+  BulkTransfer& transfer_;
   std::unordered_map<StepId, std::map<BlockId, std::vector<Mirror>>> steps_;
-  std::map<std::uint64_t, Expected> expected_;
+  std::map<std::uint64_t, PendingFetch> fetches_;
   std::uint64_t last_serial_ = 0;
 };
 

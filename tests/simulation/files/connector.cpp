@@ -42,27 +42,28 @@ void Connector::call(Then then) {
 void Connector::order(Verb verb, const std::string& name, wire::WriteId write, Answered then,
                       std::vector<wire::StepName> parts) {
   call([=, this] {
-    wire::FileOrder request{.verb = verb,
-                            .task = setting_.scenario.tasks[actor_.task].name(),
-                            .rank = actor_.rank,
-                            .write = write,
-                            .parts = parts};
+    wire::FileCall request{.verb = verb,
+                           .task = setting_.scenario.tasks[actor_.task].name(),
+                           .rank = actor_.rank,
+                           .write = write,
+                           .parts = parts};
     if (verb == Verb::flush || verb == Verb::publish) {
       request.changes.serial = ++changes_;
-      if (setting_.folder.mark_of(name).id != write) setting_.folder.leave_placeholder(name, write);
+      if (setting_.folder.path_state_of(name).id != write)
+        setting_.folder.leave_placeholder(name, write);
     }
     if (!name.empty()) {
       request.path = setting_.folder.path_of(name);
       request.alias = name;
-      request.found = setting_.folder.mark_of(name);
+      request.found = setting_.folder.path_state_of(name);
       request.site = {text("host", setting_.gateway(actor_)), 1};
     }
     setting_.world.note(show(setting_.scenario, actor_), " orders ", show(request));
     orders_.ask(request, {}, [=, this, found = request.found](const Client::Result& result) {
       setting_.world.note(show(setting_.scenario, actor_), " is told ", show(result.reply));
-      const auto* grant = std::get_if<wire::FileGrant>(&result.reply);
+      const auto* grant = std::get_if<wire::FileReply>(&result.reply);
       const bool is_about_path = verb < Verb::join && !(grant && grant->write != 0);
-      if (is_about_path && setting_.folder.mark_of(name) != found) {
+      if (is_about_path && setting_.folder.path_state_of(name) != found) {
         return order(verb, name, write, then);
       }
       then(result.reply);
@@ -95,7 +96,7 @@ void Connector::verify(std::vector<Dataset> datasets, Then then) {
                          dataset.part.step, " of ", dataset.part.name, " gives ", what));
   };
   const auto answered = [=, this](const Client::Result& result) {
-    if (!std::holds_alternative<wire::Delivery>(result.reply)) complain(show(result.reply));
+    if (!std::holds_alternative<wire::GetReply>(result.reply)) complain(show(result.reply));
     verify(datasets, then);
   };
   const auto compare = [=](const std::vector<Value>& values) {

@@ -17,7 +17,7 @@ struct FileSetting : Setting {
 class Connector : public Program {
  public:
   using Then = std::function<void()>;
-  using Verb = wire::FileOrder::Verb;
+  using Verb = wire::FileCall::Verb;
 
   void doom(int call) override { calls_to_live_ = 3 * call; }
   void kill() override { end(true); }

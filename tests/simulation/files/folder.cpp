@@ -14,8 +14,8 @@ Folder::Folder(const Setting& setting, std::filesystem::path path)
   std::filesystem::create_directory(path_);
 }
 
-wire::FileMark Folder::mark_of(const std::string& name) const {
-  return wire::mark_at(path_of(name));
+wire::PathState Folder::path_state_of(const std::string& name) const {
+  return wire::path_state_at(path_of(name));
 }
 
 void Folder::leave_placeholder(const std::string& name, wire::WriteId write) {
@@ -42,7 +42,7 @@ void Folder::follow_news() {
     const auto* news = std::get_if<wire::FileNews>(&result.reply);
     if (!news) return;  // The run has ended.
     for (const auto& entry : news->entries) {
-      if (entry.shown || entry.write == 0 || mark_of(entry.name).id != entry.write) continue;
+      if (entry.shown || entry.write == 0 || path_state_of(entry.name).id != entry.write) continue;
       setting_.world.note("the placeholder of ", entry.name, " is removed");
       std::filesystem::rename(path_of(entry.name), hidden_);
       std::filesystem::remove(hidden_);

@@ -14,7 +14,7 @@ class Folder {
   ~Folder() { std::filesystem::remove_all(path_); }
 
   std::string path_of(const std::string& name) const { return path_ / name; }
-  wire::FileMark mark_of(const std::string& name) const;
+  wire::PathState path_state_of(const std::string& name) const;
   /// Puts a placeholder there, in one step.
   void leave_placeholder(const std::string& name, wire::WriteId write);
   void rename(const std::string& from, const std::string& to);

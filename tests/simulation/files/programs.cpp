@@ -29,19 +29,19 @@ class Writer final : public Connector {
   }
 
   const Write* at_path() const {
-    const auto found = setting_.files.writes.find(setting_.folder.mark_of(name()).id);
+    const auto found = setting_.files.writes.find(setting_.folder.path_state_of(name()).id);
     return found == setting_.files.writes.end() ? nullptr : &found->second;
   }
 
-  const wire::FileGrant& granted(const wire::Reply& reply) const {
-    if (const auto* grant = std::get_if<wire::FileGrant>(&reply)) return *grant;
+  const wire::FileReply& granted(const wire::Reply& reply) const {
+    if (const auto* grant = std::get_if<wire::FileReply>(&reply)) return *grant;
     throw Violation(text(show(setting_.scenario, actor_), " is refused: ", show(reply)));
   }
 
   void begin(Verb verb, const Write* before) {
     const wire::WriteId id = setting_.world.random.bits() | 1;
     order(verb, name(), id, [=, this](const wire::Reply& reply) {
-      const wire::FileGrant& grant = granted(reply);
+      const wire::FileReply& grant = granted(reply);
       if (grant.write != id || grant.before != (before ? before->version : wire::StepName{"", -1}))
         throw Violation(text(show(setting_.scenario, actor_), " is given another file to write"));
       write_ = &(setting_.files.writes[id] = {id, actor_, round_ - 1, grant.version});
@@ -125,7 +125,7 @@ class Reader final : public Connector {
       if (plot_.has_one_name()) finished_.insert(open.writer);
       return failure->code == ErrorCode::missing ? main() : exit(true);
     }
-    const auto& grant = std::get<wire::FileGrant>(reply);
+    const auto& grant = std::get<wire::FileReply>(reply);
     if (grant.write == 0) {  // HDF5 finds nothing at the path.
       return read(open, wire::Failure{ErrorCode::missing, "no such file"});
     }

@@ -5,44 +5,44 @@
 namespace hetstage::server {
 namespace {
 
-using FileVerb = wire::FileOrder::Verb;
+using FileVerb = wire::FileCall::Verb;
 
 /// Whether the task can do anything before the job of `asker` has ended.
-bool runs_beside(const Roster& roster, const std::string& task, const std::string& asker) {
-  return !roster.find(task)->ended() && (task == asker || !roster.comes_after(task, asker));
+bool runs_beside(const TaskTable& task_table, const std::string& task, const std::string& asker) {
+  return !task_table.find(task)->ended() && (task == asker || !task_table.comes_after(task, asker));
 }
 
-bool has_waits(const Ledger& ledger, const std::string& task) {
+bool has_waits(const FlowState& flow, const std::string& task) {
   bool any = false;
-  for_each_wait(ledger, [&](Ticket, const auto& wait) { any = any || wait.who.task == task; });
+  for_each_wait(flow, [&](RequestKey, const auto& wait) { any = any || wait.client.task == task; });
   return any;
 }
 
 /// Whether none of the tasks can go on before this rank does. Of a task with several, they may well
 /// be waiting for another.
-bool all_wait_for(const Ledger& ledger, const TaskSet& tasks, const std::string& waiter) {
-  if (ledger.roster.find(waiter)->plan().ranks > 1) return false;
-  const WaitGraph graph = wait_graph(ledger);
+bool all_wait_for(const FlowState& flow, const TaskSet& tasks, const std::string& waiter) {
+  if (flow.task_table.find(waiter)->plan().ranks > 1) return false;
+  const WaitGraph graph = wait_graph(flow);
   return std::ranges::all_of(tasks, [&](const std::string& task) {
-    return task == waiter || (is_blocked(ledger, task) && graph.waits_for(task, waiter));
+    return task == waiter || (is_blocked(flow, task) && graph.waits_for(task, waiter));
   });
 }
 
 /// A reader that waits for a file may be waiting for any of its writers. It is taken to wait for
 /// this one only when the others are not getting on either.
-bool needs(const Ledger& ledger, const std::string& reader, const std::string& writer) {
-  if (!wait_graph(ledger).waits_for(reader, writer)) return false;
-  return std::ranges::none_of(ledger.file_orders | std::views::values, [&](const OpenOrder& order) {
-    return order.who.task == reader && order.wait && order.wait->providers.contains(writer) &&
-           std::ranges::any_of(order.wait->providers, [&](const std::string& other) {
-             return other != writer && other != reader && !has_waits(ledger, other) &&
-                    ledger.roster.find(other)->state.started;
+bool needs(const FlowState& flow, const std::string& reader, const std::string& writer) {
+  if (!wait_graph(flow).waits_for(reader, writer)) return false;
+  return std::ranges::none_of(flow.file_calls | std::views::values, [&](const OpenFileCall& call) {
+    return call.client.task == reader && call.wait && call.wait->providers.contains(writer) &&
+           std::ranges::any_of(call.wait->providers, [&](const std::string& other) {
+             return other != writer && other != reader && !has_waits(flow, other) &&
+                    flow.task_table.find(other)->state.started;
            });
   });
 }
 
 std::string writer_of(const FileVersion& version) {
-  return version.program.empty() ? describe(version.writer.who) : version.program;
+  return version.program.empty() ? describe(version.writer.client) : version.program;
 }
 
 [[noreturn]] void refuse_stale(ErrorCode code) {
@@ -53,13 +53,13 @@ std::string writer_of(const FileVersion& version) {
               "`both`.");
 }
 
-bool have_writers_ended(const Ledger& ledger, const FileStream& stream) {
+bool have_writers_ended(const FlowState& flow, const FileStream& stream) {
   return std::ranges::all_of(stream.plan.writers, [&](const std::string& task) {
-    return ledger.roster.find(task)->ended();
+    return flow.task_table.find(task)->ended();
   });
 }
 
-[[noreturn]] void refuse_absent(const Ledger& ledger, const FileStream& stream,
+[[noreturn]] void refuse_absent(const FlowState& flow, const FileStream& stream,
                                 const std::string& name) {
   if (stream.names.contains(name)) {
     throw Error(ErrorCode::missing,
@@ -69,30 +69,30 @@ bool have_writers_ended(const Ledger& ledger, const FileStream& stream) {
   }
   throw Error(ErrorCode::missing,
               text(listed(stream.plan.writers),
-                   have_writers_ended(ledger, stream)
+                   have_writers_ended(flow, stream)
                        ? " ended without creating it."
                        : " has not created it, and cannot before this job ends.",
                    " Check the name, and the folder."));
 }
 
 /// What is at the path now, once nobody is writing it.
-FileChoice choose_as_on_disk(Ledger& ledger, const OpenOrder& order, const std::string& name) {
-  FileStream& stream = *order.stream;
-  const wire::FileOrder& request = order.request;
+FileChoice choose_as_on_disk(FlowState& flow, const OpenFileCall& call, const std::string& name) {
+  FileStream& stream = *call.stream;
+  const wire::FileCall& request = call.request;
   // A placeholder shows a file that has been moved or copied while it is open, too.
-  const auto [its_stream, shown] = find_file(ledger, stream.run, request.found.id);
+  const auto [its_stream, shown] = find_file(flow, stream.run, request.found.id);
   FileVersion* pending = stream.pending(name);
-  if (pending && pending->is_lost() && !is_spoilt(order, name)) pending = nullptr;
+  if (pending && pending->is_lost() && !has_failed_write(call, name)) pending = nullptr;
   if (!pending && shown && !shown->is_closed() && !shown->is_lost()) pending = shown;
   if (pending) {
     FileStream& owner = pending == shown ? *its_stream : stream;
     if (request.live && pending->is_live && pending->is_writing()) return {&owner, pending};
-    if (pending->writer.process == order.process && pending->is_writing()) {
+    if (pending->writer.process == call.process && pending->is_writing()) {
       throw Error(ErrorCode::invalid, "this process is still writing it. Close it first.");
     }
-    return {.wait = await_writers(ledger, owner, pending->name, order.who)};
+    return {.wait = await_writers(flow, owner, pending->name, call.client)};
   }
-  const auto [owner, version] = file_at_path(ledger, order, name);
+  const auto [owner, version] = file_at_path(flow, call, name);
   if (!version && request.found.is_placeholder()) {
     refuse_stale(stream.is_declared() ? ErrorCode::missing : ErrorCode::invalid);
   }
@@ -100,33 +100,33 @@ FileChoice choose_as_on_disk(Ledger& ledger, const OpenOrder& order, const std::
 }
 
 /// For a task that declares that it reads the files.
-FileChoice choose_from_stream(Ledger& ledger, const OpenOrder& order, const std::string& name,
+FileChoice choose_from_stream(FlowState& flow, const OpenFileCall& call, const std::string& name,
                               std::size_t reader) {
-  FileStream& stream = *order.stream;
-  const Who& who = order.who;
-  const wire::FileOrder& request = order.request;
+  FileStream& stream = *call.stream;
+  const ClientId& client = call.client;
+  const wire::FileCall& request = call.request;
   const bool is_known = stream.names.contains(name);
   const bool sees_disk = stream.plan.readers[reader].newest;
   FileVersion* pending = stream.pending(name);
   FileVersion* newest = stream.newest(name);
 
   const bool is_being_overwritten = pending && (pending->on_disk || stream.plan.needs_disk);
-  FileVersion* next = stream.next_for(reader, who.rank, name);
+  FileVersion* next = stream.next_for(reader, client.rank, name);
   if (next && !is_being_overwritten && !(pending && sees_disk)) return {&stream, next};
   if (request.live && pending && pending->is_live && pending->is_writing()) {
     return {&stream, pending};
   }
   // A copy, or a file that this task knows by the name that it had before.
-  const auto [owner, there] = file_at_path(ledger, order, name);
+  const auto [owner, there] = file_at_path(flow, call, name);
   if (there && !pending &&
       (owner != &stream || there->name != name ||
        (there->is.name != name && !stream.names.at(name).opened[reader] &&
         !there->readings[reader].skipped))) {
     return {owner, there};
   }
-  FileVersion* held = stream.held_by(reader, who.rank, name);
+  FileVersion* held = stream.held_by(reader, client.rank, name);
   if (held && held == newest && !pending && request.live && held->is_live) return {&stream, held};
-  auto wait = await_writers(ledger, stream, name, who);
+  auto wait = await_writers(flow, stream, name, client);
   if (wait && !is_known && request.found.is_ordinary()) {
     wait->text += ", as the one on disk may be old (if it is an input, narrow the pattern)";
   }
@@ -140,10 +140,9 @@ FileChoice choose_from_stream(Ledger& ledger, const OpenOrder& order, const std:
   if (held && (held == newest || is_single) && !(sees_disk && held->is_gone)) {
     if (sees_disk || request.verb == FileVerb::follow) return {&stream, held};
     // The news of a writer's last rename can come after that of its end.
-    if (is_single && !wait)
-      return {&stream, held, std::nullopt, have_writers_ended(ledger, stream)};
-    if (is_single && (stream.is_settled(reader, who.rank, *held) ||
-                      all_wait_for(ledger, wait->providers, who.task))) {
+    if (is_single && !wait) return {&stream, held, std::nullopt, have_writers_ended(flow, stream)};
+    if (is_single && (stream.is_settled(reader, client.rank, *held) ||
+                      all_wait_for(flow, wait->providers, client.task))) {
       return {&stream, held, std::nullopt, true};
     }
   }
@@ -155,13 +154,13 @@ FileChoice choose_from_stream(Ledger& ledger, const OpenOrder& order, const std:
   const bool is_its_last = stream.plan.leaves_files && is_known && !is_single && !sees_disk;
   if (request.found.is_ordinary() && !is_its_last) return {};
   if (request.found.is_placeholder() && !is_known) refuse_stale(ErrorCode::missing);
-  refuse_absent(ledger, stream, name);
+  refuse_absent(flow, stream, name);
 }
 
 }  // namespace
 
-FoundFile find_file(Ledger& ledger, const std::string& run, wire::WriteId id) {
-  for (FileStream& stream : ledger.streams) {
+FoundFile find_file(FlowState& flow, const std::string& run, wire::WriteId id) {
+  for (FileStream& stream : flow.file_streams) {
     if (FileVersion* version = stream.run == run ? stream.find(id) : nullptr) {
       return {&stream, version};
     }
@@ -169,30 +168,31 @@ FoundFile find_file(Ledger& ledger, const std::string& run, wire::WriteId id) {
   return {};
 }
 
-FoundFile file_at_path(Ledger& ledger, const OpenOrder& order, const std::string& name) {
-  const wire::FileOrder& request = order.request;
-  FoundFile found = find_file(ledger, order.stream->run, request.found.id);
+FoundFile file_at_path(FlowState& flow, const OpenFileCall& call, const std::string& name) {
+  const wire::FileCall& request = call.request;
+  FoundFile found = find_file(flow, call.stream->run, request.found.id);
   // Nothing of a file shows on a host that does not share its folder.
-  FileVersion* newest = order.stream->newest(name);
+  FileVersion* newest = call.stream->newest(name);
   if (newest && request.found.is_nothing() && !newest->site.shares(request.site)) {
-    found = {order.stream, newest};
+    found = {call.stream, newest};
   }
   return found.version && found.version->is_closed() && !found.version->is_gone ? found
                                                                                 : FoundFile{};
 }
 
-bool is_spoilt(const OpenOrder& order, const std::string& name) {
-  const FileVersion* pending = order.stream->pending(name);
+bool has_failed_write(const OpenFileCall& call, const std::string& name) {
+  const FileVersion* pending = call.stream->pending(name);
   return pending && pending->is_lost() &&
-         (pending->on_disk || pending->mark == order.request.found);
+         (pending->on_disk || pending->at_path == call.request.found);
 }
 
-std::optional<FileWait> await_readiness(const Ledger& ledger, const FileStream& stream,
-                                        const std::string& name, const Who& who) {
+std::optional<FileWait> await_readiness(const FlowState& flow, const FileStream& stream,
+                                        const std::string& name, const ClientId& client) {
   const auto known = stream.names.find(name);
   if (!stream.plan.ready_at_end || known == stream.names.end()) return std::nullopt;
   const std::string& writer = known->second.task;
-  if (writer.empty() || writer == who.task || !runs_beside(ledger.roster, writer, who.task)) {
+  if (writer.empty() || writer == client.task ||
+      !runs_beside(flow.task_table, writer, client.task)) {
     return std::nullopt;
   }
   return FileWait{
@@ -200,19 +200,19 @@ std::optional<FileWait> await_readiness(const Ledger& ledger, const FileStream& 
       text("waits for ", in_quotes(writer), " to end, as ", in_quotes(name), " has `ready: end`")};
 }
 
-std::optional<FileWait> await_writers(const Ledger& ledger, FileStream& stream,
-                                      const std::string& name, const Who& who) {
-  const Roster& roster = ledger.roster;
+std::optional<FileWait> await_writers(const FlowState& flow, FileStream& stream,
+                                      const std::string& name, const ClientId& client) {
+  const TaskTable& task_table = flow.task_table;
   if (const FileVersion* version = stream.pending(name)) {
-    const Who& writer = version->writer.who;
+    const ClientId& writer = version->writer.client;
     if (!version->is_lost()) {
       return FileWait{stream.is_declared() ? TaskSet{writer.task} : TaskSet{},
                       text("waits for ", writer_of(*version), " to close ", in_quotes(name))};
     }
     // The launcher is to hear of the writer's end first, and may start it again.
-    if (stream.is_declared() && writer.task != who.task &&
-        runs_beside(roster, writer.task, who.task) &&
-        roster.find(writer.task)->live.contains(writer.rank)) {
+    if (stream.is_declared() && writer.task != client.task &&
+        runs_beside(task_table, writer.task, client.task) &&
+        task_table.find(writer.task)->live.contains(writer.rank)) {
       return FileWait{{writer.task},
                       text("waits for ", in_quotes(name), ", which a process of ", describe(writer),
                            " has left unfinished")};
@@ -224,51 +224,51 @@ std::optional<FileWait> await_writers(const Ledger& ledger, FileStream& stream,
   }
   TaskSet writers;
   for (const std::string& task : stream.plan.writers) {
-    const bool is_own_rank = task == who.task && roster.find(task)->live.size() == 1;
-    if (!is_own_rank && runs_beside(roster, task, who.task)) writers.insert(task);
+    const bool is_own_rank = task == client.task && task_table.find(task)->live.size() == 1;
+    if (!is_own_rank && runs_beside(task_table, task, client.task)) writers.insert(task);
   }
   if (!writers.empty()) {
     const char* which = stream.names.contains(name) ? "a new version of " : "the file ";
     return FileWait{writers, text("waits for ", which, in_quotes(name), " from ", listed(writers))};
   }
   for (const std::string& task : stream.plan.writers) {
-    if (!roster.find(task)->state.failed) continue;
+    if (!task_table.find(task)->state.failed) continue;
     throw Error(ErrorCode::peer_failed, text("its writer, task ", in_quotes(task),
                                              ", has failed. See its output for the cause."));
   }
   return std::nullopt;
 }
 
-FileChoice choose_file(Ledger& ledger, const OpenOrder& order, const std::string& name) {
-  FileStream& stream = *order.stream;
-  const Who& who = order.who;
-  const wire::FileOrder& request = order.request;
+FileChoice choose_file(FlowState& flow, const OpenFileCall& call, const std::string& name) {
+  FileStream& stream = *call.stream;
+  const ClientId& client = call.client;
+  const wire::FileCall& request = call.request;
   const bool is_link = request.verb == FileVerb::follow;
   if (!stream.is_declared()) {
-    FileChoice choice = choose_as_on_disk(ledger, order, name);
+    FileChoice choice = choose_as_on_disk(flow, call, name);
     if (!choice.version && !choice.wait && request.found.is_nothing() && !is_link) {
       choice.wait = {{}, text("waits for a program to write ", in_quotes(name))};
     }
     return choice;
   }
-  if (auto wait = await_readiness(ledger, stream, name, who)) return {.wait = wait};
-  const auto reader = stream.reader(who);
+  if (auto wait = await_readiness(flow, stream, name, client)) return {.wait = wait};
+  const auto reader = stream.reader(client);
   const bool is_known = stream.names.contains(name);
-  if (!reader && !stream.is_written_by(who.task) && !is_known && !is_link &&
+  if (!reader && !stream.is_written_by(client.task) && !is_known && !is_link &&
       !request.found.is_placeholder()) {
-    return {.wait = await_writers(ledger, stream, name, who)};
+    return {.wait = await_writers(flow, stream, name, client)};
   }
   const FileVersion* newest = stream.newest(name);
-  const bool is_own = newest && newest->writer.who.task == who.task && !stream.pending(name);
-  if (!reader || is_own || (!is_known && is_link)) return choose_as_on_disk(ledger, order, name);
-  return choose_from_stream(ledger, order, name, *reader);
+  const bool is_own = newest && newest->writer.client.task == client.task && !stream.pending(name);
+  if (!reader || is_own || (!is_known && is_link)) return choose_as_on_disk(flow, call, name);
+  return choose_from_stream(flow, call, name, *reader);
 }
 
-void check_changeable(const OpenOrder& order, const FileVersion* old) {
-  const wire::FileMark& found = order.request.found;
-  const auto known = order.stream->names.find(order.name);
-  const bool is_freed = known != order.stream->names.end() && known->second.freed != 0 &&
-                        !order.stream->plan.leaves_files;
+void check_changeable(const OpenFileCall& call, const FileVersion* old) {
+  const wire::PathState& found = call.request.found;
+  const auto known = call.stream->names.find(call.name);
+  const bool is_freed = known != call.stream->names.end() && known->second.freed != 0 &&
+                        !call.stream->plan.leaves_files;
   if (old ? old->native : is_freed && !found.is_ordinary()) {
     throw Error(ErrorCode::invalid,
                 "it has been freed, or was put without HDF5, and so cannot be changed. Set "
@@ -277,18 +277,19 @@ void check_changeable(const OpenOrder& order, const FileVersion* old) {
   if (!old && found.is_placeholder()) refuse_stale(ErrorCode::invalid);
 }
 
-std::optional<FileWait> delay_writing(const Ledger& ledger, const OpenOrder& order, bool on_disk) {
-  FileStream& stream = *order.stream;
-  const std::string& name = order.name;
-  const Who& who = order.who;
-  if (stream.is_declared() && !stream.is_written_by(who.task)) {
+std::optional<FileWait> delay_writing(const FlowState& flow, const OpenFileCall& call,
+                                      bool on_disk) {
+  FileStream& stream = *call.stream;
+  const std::string& name = call.name;
+  const ClientId& client = call.client;
+  if (stream.is_declared() && !stream.is_written_by(client.task)) {
     throw Error(ErrorCode::workflow,
-                text("task ", in_quotes(who.task), " opens it for writing. Add ",
+                text("task ", in_quotes(client.task), " opens it for writing. Add ",
                      in_quotes(stream.plan.name), " to its `writes`, or open the file to read."));
   }
   const FileVersion* pending = stream.pending(name);
   if (pending && pending->state == FileVersion::State::closing) {
-    return await_writers(ledger, stream, name, who);
+    return await_writers(flow, stream, name, client);
   }
   if (pending && pending->is_writing()) {
     throw Error(ErrorCode::invalid,
@@ -302,21 +303,21 @@ std::optional<FileWait> delay_writing(const Ledger& ledger, const OpenOrder& ord
   if (const FileVersion* old = stream.newest(name);
       old && (on_disk || old->on_disk || stream.plan.needs_disk)) {
     for (const auto& open : old->opens) {
-      if (open.who.task != who.task) tasks.insert(open.who.task);
+      if (open.client.task != client.task) tasks.insert(open.client.task);
     }
     for (std::size_t reader = 0; reader < stream.plan.readers.size(); ++reader) {
       const auto& [one, sees_disk, keeps, datasets] = stream.plan.readers[reader];
-      if (!queue_rules::is_lossy(one) && !sees_disk && one.task != who.task &&
+      if (!queue_rules::is_lossy(one) && !sees_disk && one.task != client.task &&
           stream.awaits(reader, *old) &&
-          !(is_blocked(ledger, one.task) && needs(ledger, one.task, who.task))) {
+          !(is_blocked(flow, one.task) && needs(flow, one.task, client.task))) {
         tasks.insert(one.task);
       }
     }
     if (!tasks.empty())
       return FileWait{tasks, what + listed(tasks) + " has yet to read and close it"};
   }
-  for (const std::string& reader : stream.full_queues(who)) {
-    if (!needs(ledger, reader, who.task)) tasks.insert(reader);
+  for (const std::string& reader : stream.full_queues(client)) {
+    if (!needs(flow, reader, client.task)) tasks.insert(reader);
   }
   if (tasks.empty()) return std::nullopt;
   return FileWait{tasks, text(what, "the queue of ", listed(tasks), " is full")};

@@ -20,27 +20,28 @@ struct FileChoice {
 };
 
 /// By its write, or by its mark.
-FoundFile find_file(Ledger& ledger, const std::string& run, wire::WriteId id);
+FoundFile find_file(FlowState& flow, const std::string& run, wire::WriteId id);
 /// The closed version that a disk would have at the order's path.
-FoundFile file_at_path(Ledger& ledger, const OpenOrder& order, const std::string& name);
+FoundFile file_at_path(FlowState& flow, const OpenFileCall& call, const std::string& name);
 /// Whether a writer has failed to write the name, and its path has not changed since.
-bool is_spoilt(const OpenOrder& order, const std::string& name);
+bool has_failed_write(const OpenFileCall& call, const std::string& name);
 
 /// Which version the order is to read. Throws Error if there will be none.
-FileChoice choose_file(Ledger& ledger, const OpenOrder& order, const std::string& name);
+FileChoice choose_file(FlowState& flow, const OpenFileCall& call, const std::string& name);
 
 /// Throws Error if the file that is to be changed is no longer there. `old` is at its path.
-void check_changeable(const OpenOrder& order, const FileVersion* old);
+void check_changeable(const OpenFileCall& call, const FileVersion* old);
 /// Why the order may not begin the next version yet. Throws Error if it never may.
-std::optional<FileWait> delay_writing(const Ledger& ledger, const OpenOrder& order, bool on_disk);
+std::optional<FileWait> delay_writing(const FlowState& flow, const OpenFileCall& call,
+                                      bool on_disk);
 
 /// With `ready: end`, the wait for the end of the writer's job.
-std::optional<FileWait> await_readiness(const Ledger& ledger, const FileStream& stream,
-                                        const std::string& name, const Who& who);
+std::optional<FileWait> await_readiness(const FlowState& flow, const FileStream& stream,
+                                        const std::string& name, const ClientId& client);
 
 /// The wait for a version that is to come. None if the writers can close no more during the rank's
 /// job. Throws Error if that is because one has failed.
-std::optional<FileWait> await_writers(const Ledger& ledger, FileStream& stream,
-                                      const std::string& name, const Who& who);
+std::optional<FileWait> await_writers(const FlowState& flow, FileStream& stream,
+                                      const std::string& name, const ClientId& client);
 
 }  // namespace hetstage::server

@@ -6,36 +6,37 @@ namespace hetstage::server {
 
 /// Follows the opens and closes of staged files, frees their steps, and has their names
 /// shown. A process may send any order twice, if the service was replaced before its answer came.
-class Files {
+class FileControl {
  public:
-  explicit Files(Ledger& ledger) : ledger_(ledger) {}
+  explicit FileControl(FlowState& flow) : flow_(flow) {}
 
-  void handle(const From<wire::FileOrder>& request);
+  void handle(const From<wire::FileCall>& request);
   void handle(const From<wire::WatchFiles>& request);
   void handle(const From<wire::ReviewFiles>& request);
   void handle(const FileMoved& notice);
-  void handle(const Withdraw& notice);
+  void handle(const RequestCancelled& notice);
 
   /// The task's job has ended, or a rank of it. If it is to `start_over`, it has failed.
   void task_moved(const Task& task, bool starts_over = false);
   /// A client from outside has gone.
   void process_left(const std::string& process);
-  void dissolve(const std::string& run);
+  void end_run(const std::string& run);
 
   /// For a task's get or `info` of `FILE/PATH`, which counts as an open of the file. Returns false
   /// while it has to wait, and throws Error if it is in vain.
   bool admit(OpenRead& read);
   /// For its `steps`. Returns false if the variables are no file's. With no offer, it has to wait.
-  bool offer(OpenRead& read, const wire::Next& next, std::optional<wire::Offer>& offer);
+  bool offer(OpenRead& read, const wire::NextStep& next, std::optional<wire::StepOffer>& offer);
   /// The same for the steps that flushes have made.
-  bool offer_flush(OpenRead& read, const wire::Next& next, std::optional<wire::Offer>& offer);
+  bool offer_flush(OpenRead& read, const wire::NextStep& next,
+                   std::optional<wire::StepOffer>& offer);
   /// Gives a get or an `info` its snapshot, if its step is a flush's.
   bool find_snapshot(OpenRead& read);
   /// A read that `admit` has let through is over.
   void dismiss(const OpenRead& read);
 
   /// Lets waiting orders go on, and frees what is no longer needed.
-  void revisit();
+  void wake_calls();
   bool has_news() const { return news_; }
   /// Frees the files that stay only in case they are opened again.
   void make_room();
@@ -48,36 +49,36 @@ class Files {
 
   struct Watcher {
     std::string run;
-    std::optional<Ticket> ticket;
+    std::optional<RequestKey> key;
     bool is_ready = false;
     /// The names whose news it has yet to be sent, and to act on.
     std::set<std::pair<FileStream*, std::string>> unsent, sent;
   };
 
   /// Each returns whether the order is over, and throws Error if it fails.
-  bool pursue(Ticket ticket, OpenOrder& order);
-  bool open(Ticket ticket, OpenOrder& order);
-  bool begin(Ticket ticket, OpenOrder& order);
-  bool end(Ticket ticket, OpenOrder& order);
-  bool flush(Ticket ticket, OpenOrder& order);
-  bool adopt(Ticket ticket, OpenOrder& order);
+  bool try_answer(RequestKey key, OpenFileCall& call);
+  bool open(RequestKey key, OpenFileCall& call);
+  bool begin(RequestKey key, OpenFileCall& call);
+  bool end(RequestKey key, OpenFileCall& call);
+  bool flush(RequestKey key, OpenFileCall& call);
+  bool adopt(RequestKey key, OpenFileCall& call);
 
   // Of flushes:
   void apply(FileStream& stream, FileVersion& version, const wire::FileChanges& changes);
   void add_steps(FileStream& stream, FileVersion& version,
                  const std::vector<wire::FlushedDataset>& datasets);
   /// Why the writer may not go on yet.
-  std::optional<FileWait> await_followers(FileVersion& version, const Who& writer);
+  std::optional<FileWait> await_followers(FileVersion& version, const ClientId& writer);
   /// Forgets the followers that have ended, and the steps that nobody is going to ask for.
   void trim_flushes();
   /// Frees the blocks of freed steps that no snapshot has any more.
   void free_lingering_steps();
 
   /// Finds the stream and the name that an order is about. Returns false if there is none.
-  bool address(OpenOrder& order, const std::string& run);
+  bool address(OpenFileCall& call, const std::string& run);
   /// The name in staging and the step of a new version.
-  wire::StepName choose_key(const OpenOrder& order, const FileVersion* before);
-  void publish(FileStream& stream, FileVersion& version, const wire::FileMark& mark);
+  wire::StepName choose_key(const OpenFileCall& call, const FileVersion* before);
+  void publish(FileStream& stream, FileVersion& version, const wire::PathState& at_path);
   /// Has it closed, once its name is shown.
   void conclude(FileStream& stream, FileVersion& version);
   /// Its writer has failed. What that has flushed stays.
@@ -88,7 +89,7 @@ class Files {
   void count_parts(const FileStream& stream, FileVersion& version,
                    std::vector<wire::StepName> parts);
   /// The newest steps of the variables `FILE/PATH`, if a program has put them without HDF5.
-  std::vector<wire::StepName> variables_as_file(const OpenOrder& order) const;
+  std::vector<wire::StepName> variables_as_file(const OpenFileCall& call) const;
   bool has_steps(const std::string& label) const;
 
   void take(FileStream& stream, FileVersion& version, const FileVersion::Open& by);
@@ -97,12 +98,12 @@ class Files {
   void send_news();
   void gather_variables(FileStream& stream);
   /// Closes and frees what it can. Returns whether any version has changed.
-  bool settle(FileStream& stream);
+  bool close_and_free(FileStream& stream);
   void free(FileStream& stream, FileVersion& version);
   Variable* variable(const FileStream& stream, const std::string& name);
   FileStream* stream_of(const OpenRead& read, std::string& name);
 
-  Ledger& ledger_;
+  FlowState& flow_;
   std::map<std::string, Watcher> watchers_;  ///< By process.
   /// How many versions have each part, by run. A change keeps what it does not overwrite.
   std::map<std::string, std::map<wire::StepName, int>> users_;

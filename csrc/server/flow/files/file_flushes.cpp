@@ -18,26 +18,27 @@ FlushedSteps::Follower follower_for(const wire::ReaderPlan& plan, bool latest) {
 
 }  // namespace
 
-bool Files::flush(Ticket ticket, OpenOrder& order) {
-  FileStream& stream = *order.stream;
-  const wire::FileOrder& request = order.request;
-  wire::FileGrant grant;
+bool FileControl::flush(RequestKey key, OpenFileCall& call) {
+  FileStream& stream = *call.stream;
+  const wire::FileCall& request = call.request;
+  wire::FileReply grant;
   if (FileVersion* version = stream.find(request.write); version && version->is_writing()) {
     if (request.changes.serial > version->changes) {
       apply(stream, *version, request.changes);
       version->is_live = version->is_live || request.live;
       publish(stream, *version, request.found);
     }
-    if ((order.wait = await_followers(*version, order.who))) return false;
+    if ((call.wait = await_followers(*version, call.client))) return false;
     // Loops that have been waiting for the first flush have yet to see it.
     grant.is_followed =
         request.changes.serial == 1 || (version->flushes && !version->flushes->followers.empty());
   }
-  ledger_.mail.answer(ticket, std::move(grant));
+  flow_.mail.answer(key, std::move(grant));
   return true;
 }
 
-void Files::apply(FileStream& stream, FileVersion& version, const wire::FileChanges& changes) {
+void FileControl::apply(FileStream& stream, FileVersion& version,
+                        const wire::FileChanges& changes) {
   if (changes.serial <= version.changes) return;
   version.changes = changes.serial;
   const Step step = version.is.step;
@@ -45,13 +46,13 @@ void Files::apply(FileStream& stream, FileVersion& version, const wire::FileChan
     Variable* found = name.starts_with(version.is.name + "/") ? variable(stream, name) : nullptr;
     const StepState* state = found && !found->plan ? found->find(step) : nullptr;
     if (!state || !state->admitted) return static_cast<Variable*>(nullptr);
-    found->of_freed_file = ledger_.news = true;
+    found->of_freed_file = flow_.must_recheck_reads = true;
     return found;
   };
   // All are taken out first, as two may swap their names.
   std::vector<std::pair<Variable*, StepState>> moved;
   for (const auto& [from, to] : changes.renamed) {
-    Variable& target = ledger_.catalog.to_write(ledger_.roster.at(version.writer.process), 0, to);
+    Variable& target = flow_.catalog.to_write(flow_.task_table.at(version.writer.process), 0, to);
     Variable* source = own(from);
     if (!source || target.plan || source->find(step)->open_puts > 0) continue;
     moved.emplace_back(&target, source->hand_over(step));
@@ -68,8 +69,8 @@ void Files::apply(FileStream& stream, FileVersion& version, const wire::FileChan
     add_steps(stream, version, changes.datasets);
 }
 
-void Files::add_steps(FileStream& stream, FileVersion& version,
-                      const std::vector<wire::FlushedDataset>& datasets) {
+void FileControl::add_steps(FileStream& stream, FileVersion& version,
+                            const std::vector<wire::FlushedDataset>& datasets) {
   std::map<std::string, Snapshot> states;
   for (const auto& [name, source, shape] : datasets) {
     Variable* owner = variable(stream, source.name);
@@ -97,13 +98,13 @@ void Files::add_steps(FileStream& stream, FileVersion& version,
   if (!version.flushes->followers.empty()) version.last_step = version.flushes->last();
 }
 
-std::optional<FileWait> Files::await_followers(FileVersion& version, const Who& writer) {
+std::optional<FileWait> FileControl::await_followers(FileVersion& version, const ClientId& writer) {
   if (!version.flushes) return std::nullopt;
   TaskSet tasks;
   for (const std::string& task : version.flushes->full_queues()) {
-    const Task* reader = ledger_.roster.find(task);
+    const Task* reader = flow_.task_table.find(task);
     if (!reader || reader->ended() || task == writer.task) continue;
-    if (!is_blocked(ledger_, task) || !wait_graph(ledger_).waits_for(task, writer.task)) {
+    if (!is_blocked(flow_, task) || !wait_graph(flow_).waits_for(task, writer.task)) {
       tasks.insert(task);
     } else if (!version.flushes->has_offered_to(task)) {
       version.flushes->forget(task);  // It wants the closed file.
@@ -114,13 +115,13 @@ std::optional<FileWait> Files::await_followers(FileVersion& version, const Who& 
                               ": the queue of ", listed(tasks), " is full")};
 }
 
-void Files::trim_flushes() {
+void FileControl::trim_flushes() {
   std::erase_if(flushed_, [&](const auto& entry) {
     const auto found = entry.first->versions.find(entry.second);
     if (found == entry.first->versions.end() || !found->second.flushes) return true;
     FlushedSteps& flushes = *found->second.flushes;
     std::erase_if(flushes.followers, [&](const auto& follower) {
-      const Task* task = ledger_.roster.find(follower.first.first);
+      const Task* task = flow_.task_table.find(follower.first.first);
       return !task || task->ended();
     });
     flushes.trim();
@@ -129,17 +130,18 @@ void Files::trim_flushes() {
   });
 }
 
-void Files::free_lingering_steps() {
-  std::erase_if(ledger_.storage.lingering, [&](const auto& step) {
+void FileControl::free_lingering_steps() {
+  std::erase_if(flow_.storage.lingering, [&](const auto& step) {
     if (step.use_count() > 1) return false;
-    return ledger_.mail.to_all(FreeStep{step->id}), true;
+    return flow_.mail.to_all(FreeStep{step->id}), true;
   });
 }
 
-bool Files::offer_flush(OpenRead& read, const wire::Next& next, std::optional<wire::Offer>& offer) {
+bool FileControl::offer_flush(OpenRead& read, const wire::NextStep& next,
+                              std::optional<wire::StepOffer>& offer) {
   if (flushed_.empty()) return false;
-  const Who& who = read.who;
-  FlushedSteps::Loop loop{who.task, {}};
+  const ClientId& client = read.client;
+  FlushedSteps::Loop loop{client.task, {}};
   for (const Variable* variable : read.streams()) loop.second.push_back(variable->label);
   bool is_open = false;
   for (const auto& [stream, id] : flushed_) {
@@ -151,36 +153,37 @@ bool Files::offer_flush(OpenRead& read, const wire::Next& next, std::optional<wi
       return name.starts_with(version.is.name + "/");
     };
     if (!flushes || !std::ranges::all_of(loop.second, is_its)) continue;
-    const auto reader = stream->reader(who);
+    const auto reader = stream->reader(client);
     const auto* plan = reader ? &stream->plan.readers[*reader] : nullptr;
     const bool latest = next.latest || (plan && plan->plan.latest);
     if (reader &&
         (version.readings[*reader].skipped || plan->newest || stream->plan.ready_at_end)) {
       continue;
     }
-    const FileVersion* closed = who.outside ? nullptr : stream->with_steps(next, version.name, who);
+    const FileVersion* closed =
+        client.outside ? nullptr : stream->with_steps(next, version.name, client);
     if (closed && (closed->id < id || (latest && closed->id > id))) continue;
 
     // The loop takes the place of those that were expected of the task.
-    if (!flushes->has_offered_to(who.task)) flushes->forget(who.task);
+    if (!flushes->has_offered_to(client.task)) flushes->forget(client.task);
     flushes->followers.try_emplace(loop, plan ? follower_for(plan->plan, latest)
                                               : FlushedSteps::Follower{.queue = undeclared_queue});
     const auto step = flushes->peek(loop, next.after, latest);
     is_open = is_open || version.is_writing();
     if (!step) continue;
-    flushes->offer(loop, who.rank, *step);
+    flushes->offer(loop, client.rank, *step);
     version.last_step = flushes->last();
-    if (reader) stream->open(*reader, who.rank, version);
+    if (reader) stream->open(*reader, client.rank, version);
     stream->touched.insert(id);
     read.file_wait.reset();
     offer = {step};
     return news_ = true;
   }
   // To a client from outside, the variable's own writer may seem to have ended before the file has.
-  return is_open && who.outside;
+  return is_open && client.outside;
 }
 
-bool Files::find_snapshot(OpenRead& read) {
+bool FileControl::find_snapshot(OpenRead& read) {
   if (read.snapshot || read.queried || read.file.first) return read.snapshot != nullptr;
   for (const auto& [stream, id] : flushed_) {
     const auto found = stream->versions.find(id);
@@ -188,9 +191,9 @@ bool Files::find_snapshot(OpenRead& read) {
     const FlushedSteps* flushes = found->second.flushes.get();
     if (!flushes || !flushes->has(read.variable->label)) continue;
     // To all but its followers, the version's own step is the closed file's.
-    const bool follows = flushes->has_offered_to(read.who.task);
+    const bool follows = flushes->has_offered_to(read.client.task);
     if (read.step < flushes->first + !follows || read.step > flushes->last()) continue;
-    if (const Snapshot* state = flushes->find(read.who.task, read.variable->label, read.step)) {
+    if (const Snapshot* state = flushes->find(read.client.task, read.variable->label, read.step)) {
       read.snapshot = std::make_unique<Snapshot>(*state);
       read.file_wait.reset();
       return true;

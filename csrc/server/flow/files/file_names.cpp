@@ -1,8 +1,8 @@
 // Where files are: their moves, the processes that show their names on each host, and what is left
 // when a run ends.
 
-#include "server/flow/flow_journal.hpp"
 #include "server/flow/files/file_control.hpp"
+#include "server/flow/flow_journal.hpp"
 
 namespace hetstage::server {
 namespace {
@@ -16,24 +16,24 @@ wire::FileNews::Entry news_of(FileStream& stream, const std::string& name) {
 }
 
 /// What is wrong, if a reader that has ended well was left with an early state of the file.
-std::optional<std::string> early_state(const Roster& roster, const FileStream& stream,
+std::optional<std::string> early_state(const TaskTable& task_table, const FileStream& stream,
                                        std::size_t reader, const FileStream::Name& name) {
   const auto& [plan, sees_disk, keeps, datasets] = stream.plan.readers[reader];
-  const Task& task = *roster.find(plan.task);
+  const Task& task = *task_table.find(plan.task);
   const auto& given = name.given[reader];
   if (plan.latest || sees_disk || plan.task == name.task || !task.ended() || task.state.failed) {
     return std::nullopt;
   }
-  const std::string who = text("task ", in_quotes(unqualified(stream.run, plan.task)));
+  const std::string client = text("task ", in_quotes(unqualified(stream.run, plan.task)));
   const std::string writer = in_quotes(unqualified(stream.run, name.task));
   if (given.is_early) {
-    return text(who, " has read an early state of ", in_quotes(name.name), ", which ", writer,
+    return text(client, " has read an early state of ", in_quotes(name.name), ", which ", writer,
                 " went on to change. Set `ready: end` for ", in_quotes(stream.plan.name),
                 " in `data`, so that opens wait for the final state; or `latest: true` in the ",
                 "task's `reads`, if any state will do.");
   }
   if (given.was_repeated && name.closes > 1 && given.id != name.newest) {
-    return text(who, " was given the first version of ", in_quotes(name.name), " again, as ",
+    return text(client, " was given the first version of ", in_quotes(name.name), " again, as ",
                 writer, " seemed to be done with that name, and has missed later ones. Raise the ",
                 "`queue` of ", in_quotes(stream.plan.name), " to the number of files that ", writer,
                 " writes in one round, or give the name a pattern of its own.");
@@ -43,29 +43,29 @@ std::optional<std::string> early_state(const Roster& roster, const FileStream& s
 
 }  // namespace
 
-void Files::handle(const FileMoved& notice) {
-  for (FileStream& stream : ledger_.streams) {
+void FileControl::handle(const FileMoved& notice) {
+  for (FileStream& stream : flow_.file_streams) {
     FileVersion* version = stream.find(notice.id);
     if (!version || version->path != notice.from || !version->is_published()) continue;
     news_ = true;
     if (notice.to != notice.from) {
       const std::string name = version->name;
       stream.move(*version, notice.to);
-      note(ledger_.changes, stream, name);
+      note_changed(flow_.changes, stream, name);
       announce(stream, name);
       announce(stream, version->name);
     }
     // An ordinary file changes for as long as it is written.
-    if (notice.is_removed && (version->is_closed() || version->mark.is_placeholder())) {
+    if (notice.is_removed && (version->is_closed() || version->at_path.is_placeholder())) {
       stream.remove(*version);
     }
   }
 }
 
-void Files::handle(const From<wire::ReviewFiles>& request) {
-  const std::string& run = ledger_.roster.at(request.who.task).state.run;
+void FileControl::handle(const From<wire::ReviewFiles>& request) {
+  const std::string& run = flow_.task_table.at(request.client.task).state.run;
   wire::FileNews news;
-  for (FileStream& stream : ledger_.streams) {
+  for (FileStream& stream : flow_.file_streams) {
     if (stream.run != run) continue;
     for (const FileVersion& version : stream.versions | std::views::values) {
       if (!stream.is_unread_output(version)) continue;
@@ -73,35 +73,35 @@ void Files::handle(const From<wire::ReviewFiles>& request) {
     }
     for (std::size_t reader = 0; reader < stream.plan.readers.size(); ++reader) {
       for (const FileStream::Name& name : stream.names | std::views::values) {
-        const auto fault = early_state(ledger_.roster, stream, reader, name);
+        const auto fault = early_state(flow_.task_table, stream, reader, name);
         if (!fault) continue;
         news.faults.push_back(*fault);
         break;
       }
     }
   }
-  ledger_.mail.answer(request.ticket, std::move(news));
+  flow_.mail.answer(request.key, std::move(news));
 }
 
-void Files::handle(const From<wire::WatchFiles>& request) {
-  const std::string& run = ledger_.roster.at(request.who.task).state.run;
+void FileControl::handle(const From<wire::WatchFiles>& request) {
+  const std::string& run = flow_.task_table.at(request.client.task).state.run;
   wire::FileNews news{.whole = true};
   if (request.body.count_only) {
     news.watchers = std::ranges::count_if(watchers_ | std::views::values, [&](const Watcher& one) {
       return one.run == run && one.is_ready;
     });
-    return ledger_.mail.answer(request.ticket, news);
+    return flow_.mail.answer(request.key, news);
   }
-  const auto [entry, is_new] = watchers_.try_emplace(request.who.task, Watcher{run});
+  const auto [entry, is_new] = watchers_.try_emplace(request.client.task, Watcher{run});
   Watcher& watcher = entry->second;
   news_ = true;
   watcher.sent.clear();
   if (!is_new) {
-    watcher.ticket = request.ticket;
+    watcher.key = request.key;
     watcher.is_ready = true;
     return;
   }
-  for (FileStream& stream : ledger_.streams) {
+  for (FileStream& stream : flow_.file_streams) {
     if (stream.run != run || !stream.is_declared()) continue;
     for (const std::string& name : stream.names | std::views::keys) {
       const FileVersion* version = stream.shown(name);
@@ -110,28 +110,28 @@ void Files::handle(const From<wire::WatchFiles>& request) {
       watcher.sent.emplace(&stream, name);
     }
   }
-  ledger_.mail.answer(request.ticket, std::move(news));
+  flow_.mail.answer(request.key, std::move(news));
 }
 
-void Files::announce(FileStream& stream, const std::string& name) {
+void FileControl::announce(FileStream& stream, const std::string& name) {
   for (auto& [process, watcher] : watchers_) {
     if (watcher.run == stream.run && stream.is_declared()) watcher.unsent.emplace(&stream, name);
   }
 }
 
-bool Files::is_announced(FileStream& stream, const std::string& name) const {
+bool FileControl::is_announced(FileStream& stream, const std::string& name) const {
   return std::ranges::none_of(watchers_ | std::views::values, [&](const Watcher& watcher) {
     return watcher.unsent.contains({&stream, name}) || watcher.sent.contains({&stream, name});
   });
 }
 
-void Files::send_news() {
+void FileControl::send_news() {
   for (auto& [process, watcher] : watchers_) {
-    if (!watcher.ticket || watcher.unsent.empty()) continue;
+    if (!watcher.key || watcher.unsent.empty()) continue;
     wire::FileNews news;
     watcher.sent = std::exchange(watcher.unsent, {});
     for (const auto& [stream, name] : watcher.sent) news.entries.push_back(news_of(*stream, name));
-    ledger_.mail.answer(*std::exchange(watcher.ticket, {}), std::move(news));
+    flow_.mail.answer(*std::exchange(watcher.key, {}), std::move(news));
   }
 }
 

@@ -18,20 +18,20 @@ bool FileVersion::Reading::is_untouched() const {
   return !skipped && std::ranges::count(ranks, FileUse::fresh) == std::ssize(ranks);
 }
 
-bool FileVersion::is_open_in(const Who& who) const {
+bool FileVersion::is_open_in(const ClientId& client) const {
   return std::ranges::any_of(opens, [&](const Open& open) {
-    return open.who.task == who.task && open.who.rank == who.rank;
+    return open.client.task == client.task && open.client.rank == client.rank;
   });
 }
 
-FileStream::FileStream(std::string run, wire::FilePlan given, const Roster& roster,
+FileStream::FileStream(std::string run, wire::FilePlan given, const TaskTable& task_table,
                        bool is_persistent)
     : run(std::move(run)),
       plan(std::move(given)),
-      roster_(roster),
+      task_table_(task_table),
       is_persistent_(is_persistent),
       cursors_(plan.readers.size()) {
-  state.tallies.resize(plan.readers.size());
+  state.reader_totals.resize(plan.readers.size());
 }
 
 bool FileStream::matches(const std::string& path) const {
@@ -59,10 +59,11 @@ bool FileStream::is_written_by(const std::string& task) const {
   return std::ranges::count(plan.writers, task) > 0;
 }
 
-std::optional<std::size_t> FileStream::reader(const Who& who) const {
+std::optional<std::size_t> FileStream::reader(const ClientId& client) const {
   for (std::size_t reader = 0; reader < plan.readers.size(); ++reader) {
     const wire::ReaderPlan& one = plan.readers[reader].plan;
-    if (one.task == who.task && std::ranges::binary_search(one.ranks, who.rank)) return reader;
+    if (one.task == client.task && std::ranges::binary_search(one.ranks, client.rank))
+      return reader;
   }
   return std::nullopt;
 }
@@ -98,15 +99,15 @@ FileVersion* FileStream::open_in(const std::string& process, const std::string& 
 }
 
 FileVersion* FileStream::with_part(const wire::StepName& part, const std::string& name,
-                                   const Who& who) {
+                                   const ClientId& client) {
   return first_of(name, [&](const FileVersion& version) {
-    return may_get(version, who) && std::ranges::binary_search(version.parts, part);
+    return may_get(version, client) && std::ranges::binary_search(version.parts, part);
   });
 }
 
-FileVersion* FileStream::with_steps(const wire::Next& next, const std::string& name,
-                                    const Who& who) {
-  const std::size_t which = reader(who).value_or(plan.readers.size());
+FileVersion* FileStream::with_steps(const wire::NextStep& next, const std::string& name,
+                                    const ClientId& client) {
+  const std::size_t which = reader(client).value_or(plan.readers.size());
   const bool is_declared = which < plan.readers.size();
   const bool latest = next.latest || (is_declared && plan.readers[which].plan.latest);
   FileVersion* chosen = nullptr;
@@ -114,7 +115,7 @@ FileVersion* FileStream::with_steps(const wire::Next& next, const std::string& n
     const auto has = [&](const std::string& variable) {
       return std::ranges::binary_search(version.parts, wire::StepName{variable, version.is.step});
     };
-    if (version.is.step <= next.after || !may_get(version, who) ||
+    if (version.is.step <= next.after || !may_get(version, client) ||
         !std::ranges::all_of(next.names, has)) {
       return false;
     }
@@ -154,14 +155,14 @@ void FileStream::index(const FileVersion& version) {
   key.path = version.first_path;
   key.versions.insert(version.id);
   ids_[version.write] = version.id;
-  if (version.is_published()) ids_[version.mark.id] = version.id;
+  if (version.is_published()) ids_[version.at_path.id] = version.id;
   ids_.erase(0);
   has_repeats_ = has_repeats_ || version.repeats;
   touched.insert(version.id);
 }
 
 FileVersion& FileStream::begin(FileVersion given) {
-  const std::string key = author_of(given.writer.who);
+  const std::string key = author_of(given.writer.client);
   Author& author = authors[key];
   author.key = key;
   const bool changes = given.before >= 0;
@@ -169,7 +170,7 @@ FileVersion& FileStream::begin(FileVersion given) {
   // than once may be the checkpoint for its restart.
   const auto last = versions.find(author.last);
   if (last != versions.end() && !changes && last->second.before < 0 && has_wildcard() &&
-      !(roster_.find(given.writer.who.task)->plan().restarts &&
+      !(task_table_.find(given.writer.client.task)->plan().restarts &&
         names.at(last->second.name).closes > 1)) {
     last->second.reserved = false;
     touched.insert(author.last);
@@ -181,7 +182,7 @@ FileVersion& FileStream::begin(FileVersion given) {
   Name& known = entry_for(given.name);
   const bool starts_over = known.is_of_failed_job && known.closes == 1 && !changes &&
                            has_wildcard() &&
-                           known.iteration == roster_.find(known.task)->state.iteration;
+                           known.iteration == task_table_.find(known.task)->state.iteration;
   given.repeats = starts_over && author.has_several;
   if (starts_over) author.files = known.index;
   author.has_several = author.has_several || (author.files > 0 && known.closes == 0);
@@ -201,9 +202,9 @@ FileVersion& FileStream::begin(FileVersion given) {
   return version;
 }
 
-void FileStream::publish(FileVersion& version, const wire::FileMark& mark) {
-  if (version.is_published() && version.mark.id != version.write) ids_.erase(version.mark.id);
-  version.mark = mark;
+void FileStream::publish(FileVersion& version, const wire::PathState& at_path) {
+  if (version.is_published() && version.at_path.id != version.write) ids_.erase(version.at_path.id);
+  version.at_path = at_path;
   version.is_flushed = true;
   index(version);
 }
@@ -219,11 +220,11 @@ void FileStream::show(FileVersion& version) {
         old->readings[reader].skipped = true;
     }
   }
-  const Task* task = roster_.find(version.writer.who.task);
+  const Task* task = task_table_.find(version.writer.client.task);
   name.newest = version.id;
   name.freed = 0;
-  name.task = version.writer.who.task;
-  name.author = author_of(version.writer.who);
+  name.task = version.writer.client.task;
+  name.author = author_of(version.writer.client);
   name.iteration = task ? task->state.iteration : 0;
   name.index = version.index;
   name.is_of_failed_job = false;
@@ -233,26 +234,26 @@ void FileStream::show(FileVersion& version) {
 
 void FileStream::finish(FileVersion& version) {
   Name& name = names.at(version.name);
-  const bool is_same_writer = name.task == version.writer.who.task;
+  const bool is_same_writer = name.task == version.writer.client.task;
   if (version.continues && is_same_writer) {
     if (FileVersion* old = newest(name.name)) old->was_changed = true;
     for (Given& given : name.given) given.is_early = given.is_early || given.id == name.newest;
   }
   version.is_consumed |= std::ranges::any_of(version.opens, [&](const auto& open) {
-    return reader(open.who) && open.who.task != version.writer.who.task;
+    return reader(open.client) && open.client.task != version.writer.client.task;
   });
   version.state = FileVersion::State::closed;
   closing.erase(version.id);
   show(version);
   if (is_declared()) name.next = std::max(name.next, version.next_step());
   state.closes += !version.repeats;
-  if (is_declared()) shed(author_of(version.writer.who));
+  if (is_declared()) drop_oldest(author_of(version.writer.client));
 }
 
-void FileStream::shed(const std::string& author) {
+void FileStream::drop_oldest(const std::string& author) {
   for (std::size_t reader = 0; reader < plan.readers.size(); ++reader) {
     const wire::ReaderPlan& one = plan.readers[reader].plan;
-    if (!queue_rules::sheds(one, roster_.find(one.task)->state.started)) continue;
+    if (!queue_rules::drops_oldest(one, task_table_.find(one.task)->state.started)) continue;
     auto queued = backlog(reader, author);
     std::erase_if(queued, [&](FileId id) {
       return !versions.at(id).is_closed() || !versions.at(id).readings[reader].is_untouched();
@@ -264,7 +265,7 @@ void FileStream::shed(const std::string& author) {
   if (!plan.readers.empty() || plan.keep_all) return;
   std::int64_t newer = 0;
   for (const auto& [id, version] : versions | std::views::reverse) {
-    if (author_of(version.writer.who) != author) continue;
+    if (author_of(version.writer.client) != author) continue;
     touched.insert(id);
     if (newer++ > plan.queue) break;
   }
@@ -284,7 +285,7 @@ void FileStream::move(FileVersion& version, const std::string& path) {
   leave_name(version);
   version.path = path;
   version.name = name_of(path);
-  Author& author = authors.at(author_of(version.writer.who));
+  Author& author = authors.at(author_of(version.writer.client));
   author.has_several = author.has_several || (version.index > 0 && !names.contains(version.name));
   index(version);
   if (version.is_closed()) show(version);
@@ -312,14 +313,14 @@ void FileStream::erase(FileId id) {
   if (name.newest == id && !version.is_gone) name.freed = version.write;
   leave_name(version);
   closing.erase(id);
-  for (const wire::WriteId mark : {version.write, version.mark.id}) {
-    if (const auto known = ids_.find(mark); known != ids_.end() && known->second == id) {
+  for (const wire::WriteId at_path : {version.write, version.at_path.id}) {
+    if (const auto known = ids_.find(at_path); known != ids_.end() && known->second == id) {
       ids_.erase(known);
     }
   }
   keys.at(version.is.name).versions.erase(id);
   if (keys.at(version.is.name).versions.empty()) keys.erase(version.is.name);
-  Author& author = authors.at(author_of(version.writer.who));
+  Author& author = authors.at(author_of(version.writer.client));
   if (!version.is_closed() && author.last == id) --author.files;
   touched.insert(id);
 }
@@ -331,7 +332,7 @@ void FileStream::relink() {
       version.write = wire::id_from(run, version.is.name, version.is.step);
       version.name = version.is.name;
       version.path = version.first_path = path_of(version.name);
-      if (!plan.leaves_files) version.mark = {wire::FileMark::Kind::placeholder, version.write};
+      if (!plan.leaves_files) version.at_path = {wire::PathState::Kind::placeholder, version.write};
     }
     index(version);
     if (version.state == FileVersion::State::closing) closing.insert(id);
@@ -339,7 +340,7 @@ void FileStream::relink() {
       for (const int rank : plan.readers[reader].plan.ranks) {
         const FileUse use = version.readings[reader].ranks[rank];
         if (use == FileUse::fresh) continue;
-        cursors_[reader][rank].reached[author_of(version.writer.who)] = id;
+        cursors_[reader][rank].reached[author_of(version.writer.client)] = id;
         if (use == FileUse::opened) cursors_[reader][rank].recent.push_back(id);
       }
     }
@@ -375,7 +376,7 @@ FileVersion* FileStream::held_by(std::size_t reader, int rank, const std::string
 }
 
 bool FileStream::is_settled(std::size_t reader, int rank, const FileVersion& version) {
-  const std::string author = author_of(version.writer.who);
+  const std::string author = author_of(version.writer.client);
   const auto reached = versions.find(cursors_[reader][rank].reached[author]);
   const FileVersion& last = reached == versions.end() ? version : reached->second;
   const std::int64_t begun_since = authors.at(author).files - 1 - last.index;
@@ -397,18 +398,18 @@ void FileStream::open(std::size_t reader, int rank, FileVersion& version) {
   }
   version.readings[reader].ranks[rank] = FileUse::opened;
   // One that is still being written counts as read only if a reader has it open at its close.
-  version.is_consumed |= one.task != version.writer.who.task && !version.is_writing();
+  version.is_consumed |= one.task != version.writer.client.task && !version.is_writing();
   Name& name = names.at(version.name);
-  name.opened[reader] = state.tallies[reader].opened_any = true;
+  name.opened[reader] = state.reader_totals[reader].opened_any = true;
   if (Given& given = name.given[reader]; version.id >= given.id) {
     given.id = version.id;
     given.is_early = version.was_changed;
   }
-  state.tallies[reader].reached = version.index;
+  state.reader_totals[reader].reached = version.index;
   touched.insert(version.id);
 
   auto& [recent, reached] = cursors_[reader][rank];
-  FileId& last = reached[author_of(version.writer.who)];
+  FileId& last = reached[author_of(version.writer.client)];
   // It does not come back for a file that it has read before its writer's restart.
   for (auto passed = versions.begin();
        has_repeats_ && !version.repeats && passed->first < version.id; ++passed) {
@@ -424,8 +425,8 @@ void FileStream::open(std::size_t reader, int rank, FileVersion& version) {
   recent.push_back(version.id);
   auto excess = std::ssize(recent) - std::max<std::int64_t>(one.window, 1);
   const bool has_full_window = one.window > 0 && excess >= 0;
-  std::erase_if(recent, [&, who = Who{one.task, rank}](FileId id) {
-    if (excess-- <= 0 || versions.at(id).is_open_in(who)) return false;
+  std::erase_if(recent, [&, client = ClientId{one.task, rank}](FileId id) {
+    if (excess-- <= 0 || versions.at(id).is_open_in(client)) return false;
     release(reader, rank, versions.at(id));
     return true;
   });
@@ -438,17 +439,17 @@ void FileStream::open(std::size_t reader, int rank, FileVersion& version) {
   }
 }
 
-bool FileStream::let_go() {
+bool FileStream::release_closed() {
   bool any = false;
   for (std::size_t reader = 0; reader < plan.readers.size() && !plan.keep_all; ++reader) {
     const auto& [one, is_newest, keeps, datasets] = plan.readers[reader];
     if (keeps || one.window > 0) continue;
     for (auto& [rank, cursor] : cursors_[reader]) {
-      any |= 0 < std::erase_if(cursor.recent, [&, who = Who{one.task, rank}](FileId id) {
+      any |= 0 < std::erase_if(cursor.recent, [&, client = ClientId{one.task, rank}](FileId id) {
                const auto version = versions.find(id);
                if (version == versions.end()) return true;
-               if (version->second.is_open_in(who)) return false;
-               release(reader, who.rank, version->second);
+               if (version->second.is_open_in(client)) return false;
+               release(reader, client.rank, version->second);
                return true;
              });
     }
@@ -478,12 +479,12 @@ std::vector<std::string> FileStream::rewind(const Task& task) {
   return written;
 }
 
-std::vector<std::string> FileStream::full_queues(const Who& writer) const {
+std::vector<std::string> FileStream::full_queues(const ClientId& writer) const {
   const auto author = authors.find(author_of(writer));
   std::vector<std::string> tasks;
   for (std::size_t reader = 0; reader < plan.readers.size() && author != authors.end(); ++reader) {
     const wire::ReaderPlan& one = plan.readers[reader].plan;
-    const Task& task = *roster_.find(one.task);
+    const Task& task = *task_table_.find(one.task);
     if (!queue_rules::holds_writers_back(one, task.state.started && !task.ended()) ||
         one.task == writer.task || plan.ready_at_end ||
         !queue_rules::is_due(one, author->second.files)) {
@@ -518,7 +519,7 @@ bool FileStream::is_held(const FileVersion& version) const {
 }
 
 bool FileStream::is_unread_output(const FileVersion& version) const {
-  return is_declared() && !is_over && version.is_published() && version.mark.is_placeholder() &&
+  return is_declared() && !is_over && version.is_published() && version.at_path.is_placeholder() &&
          !version.native && !version.is_gone && !version.is_consumed;
 }
 
@@ -526,36 +527,39 @@ bool FileStream::needed(const FileVersion& version) const {
   if (!version.is_closed() || !version.opens.empty() || plan.keep_all) return true;
   if (!is_declared()) return !version.is_gone;
   const auto may_write = [&](const std::string& task) {
-    return !roster_.find(task)->ended() || (is_persistent_ && roster_.find(task)->state.failed);
+    return !task_table_.find(task)->ended() ||
+           (is_persistent_ && task_table_.find(task)->state.failed);
   };
   if (version.reserved && !version.is_gone && std::ranges::any_of(plan.writers, may_write)) {
     return true;
   }
   if (is_unread_output(version)) return true;
   if (!plan.readers.empty()) return is_held(version);
-  return version.index + plan.queue >= authors.at(author_of(version.writer.who)).files;
+  return version.index + plan.queue >= authors.at(author_of(version.writer.client)).files;
 }
 
 bool FileStream::piles_up(std::size_t reader) const {
   const auto& [one, is_newest, keeps, datasets] = plan.readers[reader];
-  const auto is_pile = [&, &one = one](std::int64_t held) {
-    return queue_rules::is_pile(one, held, std::ssize(authors));
+  const auto is_over_limit = [&, &one = one](std::int64_t held) {
+    return queue_rules::is_over_limit(one, held, std::ssize(authors));
   };
-  if (keeps || plan.keep_all || !is_pile(std::ssize(versions))) return false;
-  return is_pile(std::ranges::count_if(versions | std::views::values, [&](const auto& version) {
-    return version.id < reached(reader, author_of(version.writer.who)) && holds(reader, version);
-  }));
+  if (keeps || plan.keep_all || !is_over_limit(std::ssize(versions))) return false;
+  return is_over_limit(
+      std::ranges::count_if(versions | std::views::values, [&](const auto& version) {
+        return version.id < reached(reader, author_of(version.writer.client)) &&
+               holds(reader, version);
+      }));
 }
 
-bool FileStream::may_get(const FileVersion& version, const Who& who) const {
-  const auto which = reader(who);
+bool FileStream::may_get(const FileVersion& version, const ClientId& client) const {
+  const auto which = reader(client);
   if (!version.is_closed() || !which || plan.keep_all) return version.is_closed();
   const auto& [skipped, ranks] = version.readings[*which];
-  return !skipped && ranks[who.rank] != FileUse::released;
+  return !skipped && ranks[client.rank] != FileUse::released;
 }
 
 bool FileStream::may_read(std::size_t reader, int rank) const {
-  const Task& task = *roster_.find(plan.readers[reader].plan.task);
+  const Task& task = *task_table_.find(plan.readers[reader].plan.task);
   return task.live.contains(rank) || (task.plan().restarts && !task.ended()) ||
          (is_persistent_ && task.state.failed);
 }
@@ -568,12 +572,12 @@ void FileStream::release(std::size_t reader, int rank, FileVersion& version) {
 
 void FileStream::skip(std::size_t reader, FileVersion& version) {
   version.readings[reader].skipped = version.is_consumed = true;
-  ++state.tallies[reader].skipped;
+  ++state.reader_totals[reader].skipped;
   touched.insert(version.id);
 }
 
 FileId FileStream::reached(std::size_t reader, const std::string& author) const {
-  const Task& task = *roster_.find(plan.readers[reader].plan.task);
+  const Task& task = *task_table_.find(plan.readers[reader].plan.task);
   std::optional<FileId> slowest;
   for (const auto& [rank, cursor] : cursors_[reader]) {
     const auto last = cursor.reached.find(author);
@@ -589,7 +593,7 @@ std::vector<FileId> FileStream::backlog(std::size_t reader, const std::string& a
   const FileId after = plan.readers[reader].plan.latest ? 0 : reached(reader, author);
   for (auto next = versions.upper_bound(after); next != versions.end(); ++next) {
     const auto& [id, version] = *next;
-    if (awaits(reader, version) && author_of(version.writer.who) == author) ids.push_back(id);
+    if (awaits(reader, version) && author_of(version.writer.client) == author) ids.push_back(id);
   }
   return ids;
 }

@@ -12,7 +12,7 @@ namespace hetstage::server {
 using FileId = std::uint64_t;
 
 /// Each rank writes its own sequence of files.
-inline std::string author_of(const Who& who) { return text(who.task, ' ', who.rank); }
+inline std::string author_of(const ClientId& client) { return text(client.task, ' ', client.rank); }
 
 /// One write of one file. It has the name of the path at which it is now, and its steps keep that
 /// under which it was written.
@@ -34,9 +34,9 @@ struct FileVersion {
     bool is_untouched() const;
   };
   struct Open {
-    Who who;
+    ClientId client;
     std::string process;
-    HETSTAGE_FIELDS(who, process)
+    HETSTAGE_FIELDS(client, process)
   };
 
   FileId id = 0;
@@ -55,7 +55,8 @@ struct FileVersion {
   wire::WriteId write = 0;
   std::string name;
   std::string path, first_path;
-  wire::FileMark mark;  ///< What its writer has left at the path; before that, what it has found.
+  wire::PathState
+      at_path;  ///< What its writer has left at the path; before that, what it has found.
   wire::FileSite site;
   std::string program;         ///< Its writer, if that is no task's.
   wire::WriteId replaces = 0;  ///< The version that was at the path.
@@ -69,7 +70,7 @@ struct FileVersion {
   std::int64_t changes = 0;    ///< The serial of the last that its writer has sent.
   Step last_step = -1;         ///< Of those that its flushes have taken, for followers.
   HETSTAGE_FIELDS(id, is, state, writer, index, before, on_disk, native, reserved, parts, readings,
-                  opens, repeats, write, name, path, first_path, mark, site, program, replaces,
+                  opens, repeats, write, name, path, first_path, at_path, site, program, replaces,
                   continues, is_live, is_flushed, is_gone, is_consumed, was_changed, log, changes,
                   last_step)
 
@@ -80,9 +81,9 @@ struct FileVersion {
   bool is_closed() const { return state == State::closed; }
   bool is_writing() const { return state == State::writing; }
   bool is_lost() const { return state == State::lost; }
-  /// Whether its `mark` is its own.
+  /// Whether its `at_path` is its own.
   bool is_published() const { return is_flushed || !(is_writing() || is_lost()); }
-  bool is_open_in(const Who& who) const;
+  bool is_open_in(const ClientId& client) const;
   /// The first step that a later version of its name may have.
   Step next_step() const { return std::max(is.step, last_step) + 1; }
 };
@@ -126,7 +127,7 @@ class FileStream {
     bool has_several = false;  ///< Names.
     HETSTAGE_FIELDS(key, files, last, has_several)
   };
-  struct Tally {
+  struct ReaderTotals {
     bool opened_any = false;
     std::int64_t skipped = 0;
     std::int64_t reached = 0;
@@ -137,8 +138,8 @@ class FileStream {
     FileId last_id = 0;
     std::int64_t closes = 0;
     std::int64_t bytes = 0;
-    std::vector<Tally> tallies;  ///< By reader.
-    HETSTAGE_FIELDS(last_id, closes, bytes, tallies)
+    std::vector<ReaderTotals> reader_totals;  ///< By reader.
+    HETSTAGE_FIELDS(last_id, closes, bytes, reader_totals)
   };
 
   /// The versions that have one name in staging.
@@ -148,7 +149,7 @@ class FileStream {
   };
 
   /// The tasks of `plan` have their qualified names, and its readers list all their ranks.
-  FileStream(std::string run, wire::FilePlan plan, const Roster& roster, bool is_persistent);
+  FileStream(std::string run, wire::FilePlan plan, const TaskTable& task_table, bool is_persistent);
 
   const std::string run;
   const wire::FilePlan plan;
@@ -174,7 +175,7 @@ class FileStream {
   bool has_wildcard() const { return plan.glob.find_first_of("*?[") != std::string::npos; }
   bool is_written_by(const std::string& task) const;
   /// Its place among the plan's readers.
-  std::optional<std::size_t> reader(const Who& who) const;
+  std::optional<std::size_t> reader(const ClientId& client) const;
 
   FileVersion* find(const wire::StepName& version);
   /// By its write, or by its mark.
@@ -184,9 +185,11 @@ class FileStream {
   FileVersion* newest(const std::string& name);
   FileVersion* open_in(const std::string& process, const std::string& name);
   /// A version that has this step of a variable, and that the rank has not given up.
-  FileVersion* with_part(const wire::StepName& part, const std::string& name, const Who& who);
+  FileVersion* with_part(const wire::StepName& part, const std::string& name,
+                         const ClientId& client);
   /// The same for the next step that a version has written of all these variables.
-  FileVersion* with_steps(const wire::Next& next, const std::string& name, const Who& who);
+  FileVersion* with_steps(const wire::NextStep& next, const std::string& name,
+                          const ClientId& client);
   /// The version for which a placeholder is to stand, if any.
   FileVersion* shown(const std::string& name);
   /// Whether the name has been written once, by a rank that also writes others.
@@ -195,7 +198,7 @@ class FileStream {
   /// `given` has its name, its write, its writer and `is`; for a change, `before`; and its path.
   FileVersion& begin(FileVersion given);
   /// Its writer has flushed it, and has left this at its path.
-  void publish(FileVersion& version, const wire::FileMark& mark);
+  void publish(FileVersion& version, const wire::PathState& at_path);
   void finish(FileVersion& version);
   void move(FileVersion& version, const std::string& path);
   /// It has been removed from its path, or written over.
@@ -214,12 +217,12 @@ class FileStream {
   /// The rank moves on to this version.
   void open(std::size_t reader, int rank, FileVersion& version);
   /// Releases what the readers have read and closed. Returns whether there was any such.
-  bool let_go();
+  bool release_closed();
   /// The task is going to start over. Returns the names that its failed job has written.
   std::vector<std::string> rewind(const Task& task);
 
   /// The running readers whose queue has no room for the rank's next file.
-  std::vector<std::string> full_queues(const Who& writer) const;
+  std::vector<std::string> full_queues(const ClientId& writer) const;
   bool holds(std::size_t reader, const FileVersion& version) const;
   /// Whether some rank of the reader that may still do so has yet to open it.
   bool awaits(std::size_t reader, const FileVersion& version) const;
@@ -253,8 +256,8 @@ class FileStream {
   /// Makes it the newest of its name.
   void show(FileVersion& version);
   /// Skips the oldest files of this author for the readers that do not hold it back.
-  void shed(const std::string& author);
-  bool may_get(const FileVersion& version, const Who& who) const;
+  void drop_oldest(const std::string& author);
+  bool may_get(const FileVersion& version, const ClientId& client) const;
   bool may_read(std::size_t reader, int rank) const;
   void release(std::size_t reader, int rank, FileVersion& version);
   void skip(std::size_t reader, FileVersion& version);
@@ -263,7 +266,7 @@ class FileStream {
   /// The author's versions that the reader wants and has not reached, oldest first.
   std::vector<FileId> backlog(std::size_t reader, const std::string& author) const;
 
-  const Roster& roster_;
+  const TaskTable& task_table_;
   bool is_persistent_;
   bool has_repeats_ = false;
   std::map<wire::WriteId, FileId> ids_;         ///< By write, and by mark.

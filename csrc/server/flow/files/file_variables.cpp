@@ -6,10 +6,11 @@
 
 namespace hetstage::server {
 
-FileStream* Files::stream_of(const OpenRead& read, std::string& name) {
+FileStream* FileControl::stream_of(const OpenRead& read, std::string& name) {
   const Variable& variable = *read.variable;
-  if (read.who.outside || variable.plan || variable.writers.knows(read.who.task)) return nullptr;
-  for (FileStream& stream : ledger_.streams) {
+  if (read.client.outside || variable.plan || variable.writers.knows(read.client.task))
+    return nullptr;
+  for (FileStream& stream : flow_.file_streams) {
     const auto file = stream.run == variable.run ? stream.file_of(variable.label) : std::nullopt;
     if (!file) continue;
     name = *file;
@@ -18,24 +19,24 @@ FileStream* Files::stream_of(const OpenRead& read, std::string& name) {
   return nullptr;
 }
 
-bool Files::admit(OpenRead& read) {
+bool FileControl::admit(OpenRead& read) {
   std::string name;
   FileStream* stream = read.file.first ? nullptr : stream_of(read, name);
   if (!stream) return true;
   const bool waited = std::exchange(read.file_wait, std::nullopt).has_value();
   news_ = news_ || !waited;
-  if ((read.file_wait = await_readiness(ledger_, *stream, name, read.who))) {
+  if ((read.file_wait = await_readiness(flow_, *stream, name, read.client))) {
     read.waiting = true;
     return false;
   }
   const wire::StepName part{read.variable->label, read.step};
-  if (FileVersion* version = stream->with_part(part, name, read.who)) {
-    take(*stream, *version, {read.who, by_get});
+  if (FileVersion* version = stream->with_part(part, name, read.client)) {
+    take(*stream, *version, {read.client, by_get});
     read.file = {stream, version->id};
     return true;
   }
   const bool is_past = stream->names.contains(name) && read.step < stream->names.at(name).next;
-  if (!is_past) read.file_wait = await_writers(ledger_, *stream, name, read.who);
+  if (!is_past) read.file_wait = await_writers(flow_, *stream, name, read.client);
   read.waiting = true;
   if (read.file_wait) return false;
   if (!is_past) {
@@ -56,39 +57,41 @@ bool Files::admit(OpenRead& read) {
                    " to this task's `reads`, or set `window` or `keep: all`."));
 }
 
-bool Files::offer(OpenRead& read, const wire::Next& next, std::optional<wire::Offer>& offer) {
+bool FileControl::offer(OpenRead& read, const wire::NextStep& next,
+                        std::optional<wire::StepOffer>& offer) {
   std::string name;
   read.variable = read.streams().front();
   FileStream* stream = stream_of(read, name);
   if (!stream) return false;
   const bool waited = std::exchange(read.file_wait, std::nullopt).has_value();
   news_ = news_ || !waited;
-  if ((read.file_wait = await_readiness(ledger_, *stream, name, read.who))) return true;
-  if (FileVersion* version = stream->with_steps(next, name, read.who)) {
-    if (const auto reader = stream->reader(read.who))
-      stream->open(*reader, read.who.rank, *version);
+  if ((read.file_wait = await_readiness(flow_, *stream, name, read.client))) return true;
+  if (FileVersion* version = stream->with_steps(next, name, read.client)) {
+    if (const auto reader = stream->reader(read.client))
+      stream->open(*reader, read.client.rank, *version);
     offer = {version->is.step};
-  } else if (!(read.file_wait = await_writers(ledger_, *stream, name, read.who))) {
+  } else if (!(read.file_wait = await_writers(flow_, *stream, name, read.client))) {
     offer.emplace();
   }
   news_ = news_ || offer;
   return true;
 }
 
-void Files::dismiss(const OpenRead& read) {
+void FileControl::dismiss(const OpenRead& read) {
   const auto [stream, id] = read.file;
   if (!stream || !stream->versions.contains(id)) return;
   auto& opens = stream->versions.at(id).opens;
   const auto open = std::ranges::find_if(opens, [&](const auto& one) {
-    return one.process == by_get && one.who.task == read.who.task && one.who.rank == read.who.rank;
+    return one.process == by_get && one.client.task == read.client.task &&
+           one.client.rank == read.client.rank;
   });
   if (open != opens.end()) opens.erase(open);
   stream->touched.insert(id);
   news_ = true;
 }
 
-bool Files::has_steps(const std::string& label) const {
-  const auto& all = ledger_.catalog.variables;
+bool FileControl::has_steps(const std::string& label) const {
+  const auto& all = flow_.catalog.variables;
   for (auto next = all.lower_bound({label, {}}); next != all.end() && next->first.first == label;
        ++next) {
     if (!next->second.steps.empty()) return true;
@@ -96,16 +99,16 @@ bool Files::has_steps(const std::string& label) const {
   return false;
 }
 
-std::vector<wire::StepName> Files::variables_as_file(const OpenOrder& order) const {
-  const std::string& name = order.request.alias;
-  if (order.stream->keys.contains(name) || has_steps(name)) return {};
-  const Task& asker = ledger_.roster.at(order.process);
-  const auto& all = ledger_.catalog.variables;
+std::vector<wire::StepName> FileControl::variables_as_file(const OpenFileCall& call) const {
+  const std::string& name = call.request.alias;
+  if (call.stream->keys.contains(name) || has_steps(name)) return {};
+  const Task& asker = flow_.task_table.at(call.process);
+  const auto& all = flow_.catalog.variables;
   std::vector<wire::StepName> found;
   for (auto next = all.lower_bound({name + "/", {}});
        next != all.end() && next->first.first.starts_with(name + "/"); ++next) {
     const Variable& one = next->second;
-    if (one.steps.empty() || ledger_.catalog.name_for(asker, one) != one.label) continue;
+    if (one.steps.empty() || flow_.catalog.name_for(asker, one) != one.label) continue;
     const auto steps = one.steps | std::views::reverse;
     const auto newest =
         std::ranges::find_if(steps, [](auto& step) { return step.second.complete; });
@@ -116,11 +119,11 @@ std::vector<wire::StepName> Files::variables_as_file(const OpenOrder& order) con
 }
 
 // A step that is complete in all of them is a version, once no other variable is to be expected.
-void Files::gather_variables(FileStream& stream) {
+void FileControl::gather_variables(FileStream& stream) {
   std::map<std::string, std::set<Variable*>> files;
   std::map<std::string, std::string> writers;
   for (const std::string& task : stream.plan.writers) {
-    for (Variable* variable : ledger_.roster.at(task).roles) {
+    for (Variable* variable : flow_.task_table.at(task).roles) {
       if (!variable->writers.knows(task)) continue;
       if (const auto name = stream.file_of(variable->label)) {
         files[*name].insert(variable);
@@ -130,7 +133,7 @@ void Files::gather_variables(FileStream& stream) {
   }
   for (const auto& [name, variables] : files) {
     if (stream.pending(name)) continue;
-    const Task& writer = ledger_.roster.at(writers[name]);
+    const Task& writer = flow_.task_table.at(writers[name]);
     auto& steps = (*variables.begin())->steps;
     const Step first = stream.names.contains(name) ? stream.names.at(name).next : 0;
     for (auto next = steps.lower_bound(first); next != steps.end(); ++next) {
@@ -140,8 +143,7 @@ void Files::gather_variables(FileStream& stream) {
       };
       const auto is_done = [&](Variable* one) { return one->plan || one->closed(step); };
       if (!std::ranges::all_of(variables, is_complete)) continue;
-      if (!std::ranges::all_of(variables, is_done) && !is_blocked(ledger_, writer.plan().name))
-        break;
+      if (!std::ranges::all_of(variables, is_done) && !is_blocked(flow_, writer.plan().name)) break;
       const wire::WriteId write = wire::id_from(stream.run, name, step);
       FileVersion& version = stream.begin({.is = {name, step},
                                            .writer = {{writer.plan().name}},
@@ -149,7 +151,7 @@ void Files::gather_variables(FileStream& stream) {
                                            .write = write,
                                            .name = name,
                                            .path = stream.path_of(name),
-                                           .mark = {wire::FileMark::Kind::placeholder, write}});
+                                           .at_path = {wire::PathState::Kind::placeholder, write}});
       version.reserved = false;
       for (const Variable* variable : variables) version.parts.push_back({variable->label, step});
       conclude(stream, version);

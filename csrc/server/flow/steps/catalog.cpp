@@ -20,15 +20,15 @@ Variable* Catalog::find(std::uint64_t id) {
 
 Variable& Catalog::to_read(Task& task, int rank, const std::string& name) {
   if (!changes_.journal || !task.state.run.empty()) return to_write(task, rank, name);
-  const auto meant = task.meanings.find({name, rank});
-  return meant != task.meanings.end() ? *meant->second : shared(name);
+  const auto meant = task.followed.find({name, rank});
+  return meant != task.followed.end() ? *meant->second : shared(name);
 }
 
 Variable& Catalog::to_follow(Task& task, int rank, const std::string& name, bool begins) {
   if (begins) end_pass(task, rank, name);
   Variable& variable = to_read(task, rank, name);
   if (changes_.journal && task.state.run.empty() &&
-      task.meanings.emplace(std::pair(name, rank), &variable).second) {
+      task.followed.emplace(std::pair(name, rank), &variable).second) {
     changes_.task(task.plan().name);
     changes_.variable(variable);
   }
@@ -36,7 +36,7 @@ Variable& Catalog::to_follow(Task& task, int rank, const std::string& name, bool
 }
 
 void Catalog::end_pass(Task& task, int rank, const std::string& name) {
-  if (task.meanings.erase({name, rank}) > 0) changes_.task(task.plan().name);
+  if (task.followed.erase({name, rank}) > 0) changes_.task(task.plan().name);
 }
 
 Variable& Catalog::to_write(Task& task, int rank, const std::string& name) {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "server/flow/tasks/task_table.hpp"
 #include "server/flow/steps/variable.hpp"
+#include "server/flow/tasks/task_table.hpp"
 
 namespace hetstage::server {
 
@@ -36,7 +36,7 @@ class Catalog {
  public:
   using Key = std::pair<std::string, std::string>;  ///< A variable's label, and its run.
 
-  Catalog(Policy policy, Mailbox& mail, Changes& changes, StepStorage& storage)
+  Catalog(Policy policy, Mailbox& mail, JournalChanges& changes, StepStorage& storage)
       : policy_(policy), mail_(mail), changes_(changes), storage_(storage) {}
 
   std::map<Key, Variable> variables;
@@ -63,7 +63,7 @@ class Catalog {
 
   Variable& add(const Variable::State& state);
   /// Whether there are many more variables than the last sweep has left.
-  bool is_cluttered() const { return variables.size() > 2 * swept_size_ + 64; }
+  bool needs_sweep() const { return variables.size() > 2 * swept_size_ + 64; }
   /// Forgets those that have nothing to remember, but for these.
   void sweep(const std::set<const Variable*>& referred_to);
 
@@ -74,7 +74,7 @@ class Catalog {
 
   Policy policy_;
   Mailbox& mail_;
-  Changes& changes_;
+  JournalChanges& changes_;
   StepStorage& storage_;
   Variable::ById by_id_;
   std::uint64_t last_id_ = 0;

@@ -36,15 +36,15 @@ Reader::State Reader::state() const {
   return state;
 }
 
-std::optional<Reader::Mark> Reader::mark(int rank) const {
-  return has(rank) ? std::optional<Mark>({released(rank), resumed(rank), passed(rank)})
+std::optional<Reader::Cursor> Reader::cursor(int rank) const {
+  return has(rank) ? std::optional<Cursor>({released(rank), resumed(rank), passed(rank)})
                    : std::nullopt;
 }
 
-void Reader::restore(int rank, const Mark& mark) {
-  const Step at = mark.released;
-  const Step passed = std::max(at, mark.passed);
-  if (!ranks_.try_emplace(rank, Rank{at, passed, at, mark.resumed, passed}).second) return;
+void Reader::restore(int rank, const Cursor& cursor) {
+  const Step at = cursor.released;
+  const Step passed = std::max(at, cursor.passed);
+  if (!ranks_.try_emplace(rank, Rank{at, passed, at, cursor.resumed, passed}).second) return;
   asks_.add(at);
   releases_.add(at);
 }
@@ -78,7 +78,7 @@ void Reader::rewind() {
   for (const int rank : plan_.ranks) restore(rank, {left_at_, left_after_, left_after_});
 }
 
-void Reader::stand_aside() {
+void Reader::suspend() {
   note_leaving();
   for (const int rank : plan_.ranks) end(rank);
 }
@@ -208,7 +208,7 @@ void Reader::release(int number, Step step) {
   prune();
 }
 
-void Reader::let_go() {
+void Reader::release_requested() {
   for (const auto& [number, rank] : ranks_) release(number, frontier_);
 }
 

@@ -3,8 +3,8 @@
 #include <set>
 
 #include "server/core/containers.hpp"
-#include "server/flow/steps/step_watermark.hpp"
 #include "server/flow/queue_rules.hpp"
+#include "server/flow/steps/step_watermark.hpp"
 
 namespace hetstage::server {
 
@@ -31,7 +31,7 @@ class Reader {
                     missed, latest_by_call, read_before_restart)
   };
   /// What is stored of a rank that has not ended.
-  struct Mark {
+  struct Cursor {
     Step released = before_all_steps;
     Step resumed = before_all_steps;  ///< What it was done with when its job began.
     Step passed = before_all_steps;
@@ -48,7 +48,7 @@ class Reader {
   /// The steps after `from` that it wants and that are admitted. It is kept by the variable.
   struct Queue {
     Step from = after_all_steps;
-    std::set<Step, std::less<>, Recycling<Step>> steps;
+    std::set<Step, std::less<>, RecyclingAllocator<Step>> steps;
   };
   using Reason = std::int64_t wire::MissedSteps::*;
 
@@ -106,8 +106,8 @@ class Reader {
   bool is_free() const { return busy_ranks_ == 0; }
 
   /// Whether ever more steps are asked for and not released.
-  bool piling_up() const { return is_pile(std::ssize(asked_)); }
-  bool is_pile(std::int64_t steps) const { return queue_rules::is_pile(plan_, steps); }
+  bool piling_up() const { return is_over_limit(std::ssize(asked_)); }
+  bool is_over_limit(std::int64_t steps) const { return queue_rules::is_over_limit(plan_, steps); }
 
   void ask(int rank, Step step);
   void offer(int rank, Step step);
@@ -120,18 +120,18 @@ class Reader {
   void release(int rank, Step step);
   void end(int rank);
   /// Releases, for all ranks, what any has asked for.
-  void let_go();
+  void release_requested();
 
   /// The next job's ranks go on where those of this one have left off.
   void end_iteration();
   /// All ranks come back, at the first step that any is not done with.
   void rewind();
   /// Ends all ranks, until `rewind`.
-  void stand_aside();
+  void suspend();
 
   State state() const;
-  std::optional<Mark> mark(int rank) const;
-  void restore(int rank, const Mark& mark);
+  std::optional<Cursor> cursor(int rank) const;
+  void restore(int rank, const Cursor& cursor);
 
   void skip(Step step) {
     dropped_.insert(step);
@@ -177,8 +177,8 @@ class Reader {
   Step read_before_restart_ = after_all_steps;
   ByRank<Rank> ranks_;  ///< Those that have not ended.
   int busy_ranks_ = 0;
-  Census asks_;
-  Census releases_;
+  StepWatermark asks_;
+  StepWatermark releases_;
   Step frontier_ = before_all_steps;
   Step left_at_ = before_all_steps;     ///< What it had released when it stood aside,
   Step left_after_ = before_all_steps;  ///< and what it was done with.

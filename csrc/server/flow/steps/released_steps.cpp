@@ -48,7 +48,7 @@ void ReleasedSteps::close_below(Step step) {
   while (!digests_.empty() && digests_.begin()->first < step) erase_oldest_digests();
 }
 
-bool ReleasedSteps::shed() {
+bool ReleasedSteps::reduce_to_digests() {
   for (auto& [step, whole] : whole_) digest(whole);
   return !whole_.empty();
 }

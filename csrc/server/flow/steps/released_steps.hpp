@@ -1,9 +1,9 @@
 #pragma once
 
-#include "server/flow/steps/step_watermark.hpp"
+#include "server/core/mailbox.hpp"
 #include "server/flow/journal_changes.hpp"
 #include "server/flow/steps/step_state.hpp"
-#include "server/core/mailbox.hpp"
+#include "server/flow/steps/step_watermark.hpp"
 
 namespace hetstage::server {
 
@@ -24,7 +24,7 @@ class ReleasedSteps {
     HETSTAGE_FIELDS(variable, header, attrs, tiles)
   };
 
-  ReleasedSteps(std::uint64_t variable, Mailbox& mail, Changes& changes)
+  ReleasedSteps(std::uint64_t variable, Mailbox& mail, JournalChanges& changes)
       : variable_(variable), mail_(mail), changes_(changes) {}
 
   /// Up to this one, steps may have been given and have left no digests.
@@ -42,7 +42,7 @@ class ReleasedSteps {
   /// No put of an earlier step can come any more.
   void close_below(Step step);
   /// Has all steps digested, to free their blocks. Returns false if none has any.
-  bool shed();
+  bool reduce_to_digests();
   void digested(StepDigested& result);
   /// A comparison with the step's blocks is over.
   void unpin(Step step, StepId id);
@@ -62,7 +62,7 @@ class ReleasedSteps {
 
   std::uint64_t variable_;
   Mailbox& mail_;
-  Changes& changes_;
+  JournalChanges& changes_;
   std::map<Step, Whole> whole_;
   std::map<Step, std::string> digests_;  ///< As they are stored, which is compact.
 };

@@ -4,32 +4,32 @@
 
 namespace hetstage::server {
 
-void GivenParts::add(const Lattice& part) {
+void GivenParts::add(const Hyperslab& part) {
   if (dense_.covered(part) == part.volume() || std::ranges::count(strided_, part) > 0) return;
   parts_.push_back(part);
   part.dense() ? void(dense_.lay({part.bounds()})) : strided_.push_back(part);
 }
 
-std::vector<Lattice> GivenParts::within(const Box& box) const {
-  std::vector<Lattice> found;
-  dense_.find(box, [&](const Mosaic::Tile& tile) {
-    found.push_back(lattice_of(intersection(tile.box, box)));
+std::vector<Hyperslab> GivenParts::within(const Box& box) const {
+  std::vector<Hyperslab> found;
+  dense_.find(box, [&](const BoxOverlay::Tile& tile) {
+    found.push_back(hyperslab_of(intersection(tile.box, box)));
   });
-  for (const Lattice& part : strided_) {
+  for (const Hyperslab& part : strided_) {
     if (const auto inside = part.within(box)) found.push_back(*inside);
   }
   return found;
 }
 
-void StepState::give(const Lattice& part) {
+void StepState::give(const Hyperslab& part) {
   if (!given_parts) given_parts = std::make_shared<GivenParts>();
   given_parts->add(part);
 }
 
-std::vector<Lattice> StepState::given_within(const Box& box) const {
+std::vector<Hyperslab> StepState::given_within(const Box& box) const {
   if (box.empty()) return {};
-  if (given == Given::all) return {lattice_of(box)};
-  return given_parts ? given_parts->within(box) : std::vector<Lattice>{};
+  if (given == Given::all) return {hyperslab_of(box)};
+  return given_parts ? given_parts->within(box) : std::vector<Hyperslab>{};
 }
 
 std::int64_t StepState::heap_bytes() const {

@@ -3,23 +3,23 @@
 #include <memory>
 
 #include "geometry/box_overlay.hpp"
-#include "server/flow/steps/step_attrs.hpp"
 #include "server/core/ids.hpp"
 #include "server/core/labels.hpp"
+#include "server/flow/steps/step_attrs.hpp"
 
 namespace hetstage::server {
 
 /// The elements of an incomplete step that readers have been given.
 class GivenParts {
  public:
-  void add(const Lattice& part);
-  const std::vector<Lattice>& all() const { return parts_; }
-  std::vector<Lattice> within(const Box& box) const;
+  void add(const Hyperslab& part);
+  const std::vector<Hyperslab>& all() const { return parts_; }
+  std::vector<Hyperslab> within(const Box& box) const;
 
  private:
-  std::vector<Lattice> parts_;
-  Mosaic dense_;
-  std::vector<Lattice> strided_;
+  std::vector<Hyperslab> parts_;
+  BoxOverlay dense_;
+  std::vector<Hyperslab> strided_;
 };
 
 /// Keeps a step's blocks, even if the step is freed. It is not stored.
@@ -52,27 +52,27 @@ struct StepState {
   bool complete = false;
   std::vector<std::uint32_t> writers;  ///< The numbers of the tasks that have asked to put it.
   bool cut_short = false;              ///< It had to be closed, and its last writer failed first.
-  bool was_kept = false;
+  bool was_pinned = false;
   bool transactional = false;  ///< It has a put of a `stage.step`, so being covered is not enough.
   Given given = Given::nothing;
   /// The numbers of the reading tasks that have got it, or are counted as having missed it. Sorted.
   std::vector<std::uint32_t> accounted;
   std::string put_as;  ///< If it has been renamed: the name under which its blocks are indexed.
   HETSTAGE_FIELDS(id, type, shape, reach, attrs, has_blocks, has_elements, complete, writers,
-                  cut_short, was_kept, transactional, given, accounted, put_as)
+                  cut_short, was_pinned, transactional, given, accounted, put_as)
 
   // Not stored:
-  Charge charge;
+  MemoryCharge charge;
   std::shared_ptr<GivenParts> given_parts;
   Labels labels;
   std::int64_t covered = 0;  ///< Elements.
-  /// With the puts of open transactions, and the answers to Discard that are awaited.
+  /// With the puts of open transactions, and the answers to DiscardBlocks that are awaited.
   int open_puts = 0;
-  int open_gets = 0;   ///< Gets, keeps and comparisons. It is not freed, unless it is deleted.
-  int keeps = 0;       ///< Those of the open gets that are a Keep.
-  int discards = 0;    ///< Answers to Discard that are awaited.
-  int rewinds = 0;     ///< How often blocks have been discarded.
-  int publishing = 0;  ///< Puts of committed transactions that the index does not show yet.
+  int open_gets = 0;    ///< Gets, keeps and comparisons. It is not freed, unless it is deleted.
+  int client_pins = 0;  ///< Those of the open gets that are a Keep.
+  int discards = 0;     ///< Answers to DiscardBlocks that are awaited.
+  int rewinds = 0;      ///< How often blocks have been discarded.
+  int publishing = 0;   ///< Puts of committed transactions that the index does not show yet.
   bool admitted = false;
   bool is_awaited = false;  ///< A get waits for one of its open puts.
 
@@ -83,9 +83,9 @@ struct StepState {
   bool needs_closing() const { return !shape || transactional; }
   bool has_given_elements() const { return given == Given::all || given_parts; }
   /// Notes that a reader has been given these elements.
-  void give(const Lattice& part);
+  void give(const Hyperslab& part);
   /// The elements in `box` that readers have been given.
-  std::vector<Lattice> given_within(const Box& box) const;
+  std::vector<Hyperslab> given_within(const Box& box) const;
   /// With its entry in a map.
   std::int64_t heap_bytes() const;
   /// Returns false if the reader was accounted for already.

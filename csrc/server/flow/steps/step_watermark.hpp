@@ -11,7 +11,7 @@ inline constexpr Step before_all_steps = -1;
 inline constexpr Step after_all_steps = max_extent + 1;
 
 /// How many ranks stand at each step, so that the slowest is known without looking at them all.
-class Census {
+class StepWatermark {
  public:
   void add(Step step) { ++counts_[step]; }
   void remove(Step step) {

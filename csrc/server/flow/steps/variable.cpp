@@ -14,7 +14,7 @@ constexpr std::size_t max_taken_back = 1024;
 
 }  // namespace
 
-Variable::Variable(const State& state, Policy policy, Mailbox& mail, Changes& changes,
+Variable::Variable(const State& state, Policy policy, Mailbox& mail, JournalChanges& changes,
                    StepStorage& storage, const ById& all)
     : id(state.id),
       run(state.run),
@@ -27,7 +27,7 @@ Variable::Variable(const State& state, Policy policy, Mailbox& mail, Changes& ch
       put_steps(state.put_steps),
       empty_steps(state.empty_steps),
       was_read_to_the_end(state.was_read_to_the_end),
-      passed_in_silence(state.passed_in_silence),
+      passed_idle_ranks(state.passed_idle_ranks),
       presumed_absent(state.presumed_absent),
       lags(state.lags),
       mail_(mail),
@@ -57,7 +57,7 @@ Variable::State Variable::state() const {
           totals_.latest_step,
           totals_.bytes_put,
           put_steps,
-          passed_in_silence,
+          passed_idle_ranks,
           presumed_absent,
           lags,
           released.forgotten_to,
@@ -127,14 +127,16 @@ bool Variable::is_due_to_any(Step step) const {
   });
 }
 
-bool Variable::is_mailbox() const { return plan && !plan->readers.empty() && !is_due_to_any(0); }
+bool Variable::has_only_latest_readers() const {
+  return plan && !plan->readers.empty() && !is_due_to_any(0);
+}
 
 // A client from outside must not fail the run, and a writer may revise what it has put.
-bool Variable::is_fixed_by(const Who& who) const {
-  if (!plan || who.outside || writers.only(who)) return false;
-  const auto reader = readers.find(who.task);
+bool Variable::is_fixed_by(const ClientId& client) const {
+  if (!plan || client.outside || writers.only(client)) return false;
+  const auto reader = readers.find(client.task);
   if (reader != readers.end() && reader->second.follows_latest()) return false;
-  return (reader != readers.end() && reader->second.declared()) || !writers.knows(who.task);
+  return (reader != readers.end() && reader->second.declared()) || !writers.knows(client.task);
 }
 
 const Reader::Queue& Variable::queue_of(Reader& reader) {
@@ -177,7 +179,7 @@ StepState* Variable::open(const wire::StepHeader& header, std::size_t ndim, Step
   ++state->open_puts;
   if (std::ranges::count(state->writers, writer) == 0) {
     state->writers.push_back(writer);
-    recharge(*state);
+    update_charge(*state);
     changes_.step(*this, step);
   }
   return state;
@@ -207,43 +209,45 @@ void Variable::lose_put(Step step) {
   if (plan && state && !state->has_blocks) empty_steps.lose(step);
 }
 
-void Variable::commit(Step step, const Box& box, std::int64_t fresh, const std::string& attrs) {
+void Variable::commit(Step step, const Box& box, std::int64_t new_elements,
+                      const std::string& attrs) {
   StepState& state = steps.at(step);
   HETSTAGE_INVARIANT(state.open_puts > 0);
   --state.open_puts;
-  const bool is_news = !state.has_blocks || std::exchange(state.is_awaited, false) ||
-                       (state.open_puts == 0 && (state.complete || closed(step)));
-  if (is_news) touched.extend({step, step});
+  const bool wakes_readers = !state.has_blocks || std::exchange(state.is_awaited, false) ||
+                             (state.open_puts == 0 && (state.complete || closed(step)));
+  if (wakes_readers) touched.extend({step, step});
   totals_.bytes_put += box.volume() * state.type.size_bytes;
   const auto tombstone = std::ranges::equal_range(deleted_, step);
   deleted_.erase(tombstone.begin(), tombstone.end());
   add_attrs(step, box, attrs);
   empty_steps.fill(step);
   state.cut_short = false;
-  state.covered += fresh;
-  review(step, state);
+  state.covered += new_elements;
+  update_completion(step, state);
 }
 
 void Variable::add_attrs(Step step, const Box& box, const std::string& attrs) {
   StepState& state = steps.at(step);
-  if (box.ndim() == state.reach.size()) absorb(state, box.hi, !box.empty());
+  if (box.ndim() == state.reach.size()) extend_reach(state, box.hi, !box.empty());
   state.attrs.add(attrs, storage_.attrs);
-  if (!attrs.empty()) recharge(state);
+  if (!attrs.empty()) update_charge(state);
   changes_.step(*this, step);
 }
 
-void Variable::give(Step step, StepState& state, const Who& who,
-                    const std::vector<Lattice>& parts) {
-  if (Reader* taker = reader(who.task); taker && taker->declared() && state.account(taker->task)) {
+void Variable::give(Step step, StepState& state, const ClientId& client,
+                    const std::vector<Hyperslab>& parts) {
+  if (Reader* taker = reader(client.task);
+      taker && taker->declared() && state.account(taker->task)) {
     changes_.step(*this, step);
   }
-  if (state.given == StepState::Given::all || !is_fixed_by(who)) return;
+  if (state.given == StepState::Given::all || !is_fixed_by(client)) return;
   changes_.step(*this, step);
   if (state.complete) {
     state.given = StepState::Given::all;
     return state.given_parts.reset();
   }
-  for (const Lattice& part : parts) state.give(part);
+  for (const Hyperslab& part : parts) state.give(part);
 }
 
 void Variable::miss(Step step, StepState& state, Reader& reader, Reader::Reason reason) {
@@ -260,22 +264,22 @@ void Variable::miss(Step step, StepState& state, Reader& reader, Reader::Reason 
   changes_.rank(*this, reader.plan().task, 0);
 }
 
-bool Variable::recount(Step step, const Tally& found) {
+bool Variable::recount(Step step, const BlockTotals& found) {
   StepState& state = steps.at(step);
   state.admitted = true;
-  state.covered = found.fresh;
-  if (found.fresh > 0) absorb(state, found.reach, true);
+  state.covered = found.new_elements;
+  if (found.new_elements > 0) extend_reach(state, found.reach, true);
   for (const auto& attrs : found.attrs) {
     if (std::ranges::count(state.attrs, attrs) == 0) state.attrs.add(attrs, storage_.attrs);
   }
-  recharge(state);
+  update_charge(state);
   if (state.complete && state.shape && state.covered != product(*state.shape)) return false;
-  if (state.has_blocks) review(step, state);
+  if (state.has_blocks) update_completion(step, state);
   if (!state.has_blocks && state.open_puts == 0) take_back(step);
   return true;
 }
 
-void Variable::absorb(StepState& state, const Dims& corner, bool has_elements) {
+void Variable::extend_reach(StepState& state, const Dims& corner, bool has_elements) {
   state.has_blocks = ever_put_ = true;
   // Empty blocks give the shape only for want of others.
   if (!state.shape && has_elements && !state.has_elements) state.reach = corner;
@@ -285,7 +289,7 @@ void Variable::absorb(StepState& state, const Dims& corner, bool has_elements) {
   state.has_elements = state.has_elements || has_elements;
 }
 
-void Variable::review(Step step, StepState& state) {
+void Variable::update_completion(Step step, StepState& state) {
   changes_.step(*this, step);
   if (state.complete) return;
   if (!state.is_covered() || state.cut_short) return void(unclosed_.erase(step));
@@ -309,7 +313,7 @@ void Variable::rewind_writer(const std::string& task, std::uint32_t number) {
     unclosed_.erase(step);
     ++state.rewinds;
     for (const NodeId node : mail_.group.stores) {
-      mail_.send(node, Discard{id, step, state.id, number});
+      mail_.send(node, DiscardBlocks{id, step, state.id, number});
       ++state.discards;
       ++state.open_puts;
     }
@@ -317,20 +321,20 @@ void Variable::rewind_writer(const std::string& task, std::uint32_t number) {
   writers.rewind(task, discarded, true);
 }
 
-void Variable::uncover(const Uncovered& answer) {
-  StepState* state = find(answer.order.step, answer.order.step_id);
+void Variable::apply_discard(const BlocksDiscarded& answer) {
+  StepState* state = find(answer.request.step, answer.request.step_id);
   if (!state) return;
   state->covered -= answer.elements;
   --state->discards;
-  if (state->has_blocks) review(answer.order.step, *state);
-  withdraw(answer.order.step);
+  if (state->has_blocks) update_completion(answer.request.step, *state);
+  withdraw(answer.request.step);
 }
 
 void Variable::unpin(Step step, StepId id) {
   StepState* state = find(step, id);
   if (!state) return released.unpin(step, id);
   HETSTAGE_INVARIANT(state->open_gets > 0);
-  if (--state->open_gets == 0) collect(step, step);
+  if (--state->open_gets == 0) free_unneeded(step, step);
 }
 
 void Variable::begin_anew() {
@@ -342,7 +346,7 @@ void Variable::begin_anew() {
   changes_.variable(*this);
 }
 
-void Variable::settle() {
+void Variable::complete_closed_steps() {
   for (auto next = unclosed_.begin(); next != unclosed_.end() && *next < writers.floor();) {
     const Step step = *next++;
     if (!closed(step) || writers.failure(step)) continue;
@@ -350,8 +354,8 @@ void Variable::settle() {
   }
   released.close_below(first_open());
   for (auto& [task, reader] : readers) {
-    if (reader.declared() && queue_rules::sheds(reader.plan(), reader.running)) {
-      shed(reader, reader.plan().queue);
+    if (reader.declared() && queue_rules::drops_oldest(reader.plan(), reader.running)) {
+      drop_oldest(reader, reader.plan().queue);
     }
   }
   if (!kept() && plan->readers.empty()) trim();
@@ -363,7 +367,7 @@ Step Variable::first_open() const {
   return failure && changes_.journal ? std::min(writers.floor(), failure->from) : writers.floor();
 }
 
-void Variable::shed(Reader& reader, std::int64_t keep) {
+void Variable::drop_oldest(Reader& reader, std::int64_t keep) {
   if (std::ssize(steps) <= keep) return;
   std::vector<Step> queued;
   for (const Step step : queue_of(reader).steps) {
@@ -382,7 +386,7 @@ void Variable::shed(Reader& reader, std::int64_t keep) {
     if (newest_match != queued.rend() && step == *newest_match) continue;
     reader.skip(step);
     miss(step, steps.at(step), reader, reason);
-    collect(step, step);
+    free_unneeded(step, step);
   }
 }
 
@@ -416,7 +420,7 @@ StepState Variable::hand_over(Step step) {
   note_deleted(step);
   StepState state = remove(step);
   if (state.put_as.empty()) state.put_as = name;
-  state.open_gets = state.keeps = 0;
+  state.open_gets = state.client_pins = 0;
   return state;
 }
 
@@ -445,13 +449,13 @@ void Variable::complete(Step step, StepState& state) {
   note_complete(step);
 }
 
-void Variable::let_go(Reader& reader, StepRange range) {
+void Variable::free_released_steps(Reader& reader, StepRange range) {
   if (kept() && !reader.ended()) return;
   for (auto next = steps.lower_bound(kept() ? 0 : range.first);
        reader.declared() && next != steps.end() && next->first <= range.last; ++next) {
     miss(next->first, next->second, reader, reader.reason_to_miss(next->first));
   }
-  collect(range.first, range.last);
+  free_unneeded(range.first, range.last);
 }
 
 void Variable::pass_over(Reader& reader, Step old_frontier) {
@@ -459,23 +463,23 @@ void Variable::pass_over(Reader& reader, Step old_frontier) {
        next != steps.end() && next->first < reader.frontier(); ++next) {
     miss(next->first, next->second, reader, &wire::MissedSteps::latest);
   }
-  collect(old_frontier + 1, reader.frontier());
+  free_unneeded(old_frontier + 1, reader.frontier());
 }
 
 // Later steps may be held back or incomplete, and are not counted.
 void Variable::trim() {
   if (std::ssize(steps) <= plan->queue) return;
   const auto oldest = steps.upper_bound(trimmed_);
-  const auto end =
-      steps.upper_bound(std::max({trimmed_, newest_complete(), writers.speaking_floor() - 1}));
+  const auto end = steps.upper_bound(
+      std::max({trimmed_, newest_complete(), writers.floor_of_active_ranks() - 1}));
   const auto excess = std::ssize(steps) - std::distance(steps.begin(), oldest) -
                       std::distance(end, steps.end()) - plan->queue;
   if (excess <= 0) return;
   trimmed_ = std::next(oldest, excess - 1)->first;
-  collect(0, trimmed_);
+  free_unneeded(0, trimmed_);
 }
 
-void Variable::collect(Step first, Step last) {
+void Variable::free_unneeded(Step first, Step last) {
   if (kept()) return;
   for (auto next = steps.lower_bound(first); next != steps.end() && next->first <= last;) {
     const auto& [step, state] = *next++;

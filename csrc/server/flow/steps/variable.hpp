@@ -39,20 +39,20 @@ class Variable {
     std::optional<Step> latest_step;
     std::int64_t bytes_put = 0;
     StepSet put_steps;
-    Step passed_in_silence = before_all_steps;
+    Step passed_idle_ranks = before_all_steps;
     Step presumed_absent = before_all_steps;
     bool lags = false;
     Step forgotten_to = before_all_steps;
     EmptySteps empty_steps;
     bool was_read_to_the_end = false;
     HETSTAGE_FIELDS(id, run, label, policy, plan, external, writers, trimmed, ever_put,
-                    steps_complete, latest_step, bytes_put, put_steps, passed_in_silence,
+                    steps_complete, latest_step, bytes_put, put_steps, passed_idle_ranks,
                     presumed_absent, lags, forgotten_to, empty_steps, was_read_to_the_end)
   };
 
   /// The policy is for want of one of its own.
-  Variable(const State& state, Policy policy, Mailbox& mail, Changes& changes, StepStorage& storage,
-           const ById& all);
+  Variable(const State& state, Policy policy, Mailbox& mail, JournalChanges& changes,
+           StepStorage& storage, const ById& all);
   State state() const;
 
   const std::uint64_t id;
@@ -77,9 +77,9 @@ class Variable {
   bool of_freed_file = false;  ///< Then, with no steps, it is not worth remembering.
 
   /// Ranks that have put nothing are waited for once, and then taken to have nothing to put.
-  bool silence_noticed = false;
-  bool silence_accepted = false;
-  Step passed_in_silence = before_all_steps;
+  bool idle_ranks_noticed = false;
+  bool idle_ranks_accepted = false;
+  Step passed_idle_ranks = before_all_steps;
   /// `steps` of several names has taken it to lack the steps before this one that it does not have.
   Step presumed_absent = before_all_steps;
   /// A rank has put it well behind another variable, and so nothing is presumed of it.
@@ -113,9 +113,9 @@ class Variable {
   /// Whether a reader that is to get each of its steps has this one among them.
   bool is_due_to_any(Step step) const;
   /// Whether all its readers take whatever is there at the time.
-  bool is_mailbox() const;
+  bool has_only_latest_readers() const;
   /// Whether no later put may change what this rank is given.
-  bool is_fixed_by(const Who& who) const;
+  bool is_fixed_by(const ClientId& client) const;
   /// The admitted steps that the reader wants and has not reached.
   const Reader::Queue& queue_of(Reader& reader);
   /// Whether a new step would be one too many for this reader.
@@ -128,15 +128,16 @@ class Variable {
   void withdraw(Step step);
   /// A put has gone with a job that may be started again.
   void lose_put(Step step);
-  /// `fresh` is how many of the block's elements no other had covered.
-  void commit(Step step, const Box& box, std::int64_t fresh, const std::string& attrs);
+  /// `new_elements` is how many of the block's elements no other had covered.
+  void commit(Step step, const Box& box, std::int64_t new_elements, const std::string& attrs);
   /// The part of `commit` that `recount` cannot do for an empty block.
   void add_attrs(Step step, const Box& box, const std::string& attrs);
   /// Takes a stored step to have the blocks that have been found. Returns false if some are
   /// missing.
-  bool recount(Step step, const Tally& found);
+  bool recount(Step step, const BlockTotals& found);
   /// The rank is given these parts of a step; of a complete one, that stands for all.
-  void give(Step step, StepState& state, const Who& who, const std::vector<Lattice>& parts = {});
+  void give(Step step, StepState& state, const ClientId& client,
+            const std::vector<Hyperslab>& parts = {});
   /// Counts a step that is due to the reader as missed, unless it has got it or another copy can.
   void miss(Step step, StepState& state, Reader& reader, Reader::Reason reason);
   /// A get that has kept this incarnation of the step is over.
@@ -147,23 +148,24 @@ class Variable {
 
   /// Takes a task back to where its next job can begin, and discards what it has left incomplete.
   void rewind_writer(const std::string& task, std::uint32_t number);
-  void uncover(const Uncovered& answer);
+  void apply_discard(const BlocksDiscarded& answer);
 
   /// Forgets that writers have ended, or failed, as others are to come.
   void begin_anew();
 
   /// Draws the consequences of writers having moved on.
-  void settle();
+  void complete_closed_steps();
   /// Skips the oldest complete steps that `reader` has not been offered, until `keep` are left, or
   /// only the newest.
-  void shed(Reader& reader, std::int64_t keep);
+  void drop_oldest(Reader& reader, std::int64_t keep);
   /// Applies a change to a reader, and frees what that lets go.
   template <class Change>
   void update(Reader& reader, const Change& change) {
     const auto released = reader.released();
     const auto frontier = reader.frontier();
     change();
-    if (reader.released() > released) let_go(reader, {released + 1, reader.released()});
+    if (reader.released() > released)
+      free_released_steps(reader, {released + 1, reader.released()});
     if (reader.plan().latest) pass_over(reader, frontier);
   }
   /// Takes a step out, and gives it to a variable that does not have it. No block moves.
@@ -177,21 +179,23 @@ class Variable {
   /// with.
   void free_stray(Step step, StepId id);
   /// Frees those of these steps that nobody needs.
-  void collect(Step first, Step last);
+  void free_unneeded(Step first, Step last);
 
   void check_invariants();
 
  private:
-  void recharge(StepState& state) { state.charge.set(storage_.heap_bytes, state.heap_bytes()); }
-  void absorb(StepState& state, const Dims& corner, bool has_elements);
-  void let_go(Reader& reader, StepRange range);
+  void update_charge(StepState& state) {
+    state.charge.set(storage_.heap_bytes, state.heap_bytes());
+  }
+  void extend_reach(StepState& state, const Dims& corner, bool has_elements);
+  void free_released_steps(Reader& reader, StepRange range);
   void note_deleted(Step step);
   /// Takes it out of `steps`.
   StepState remove(Step step);
   /// Writers may still put the steps from this one on, in this job or a later one.
   Step first_open() const;
   bool is_complete_in_partners(const Reader& reader, Step step) const;
-  void review(Step step, StepState& state);
+  void update_completion(Step step, StepState& state);
   /// Frees a step whose puts have all been taken back, and may come again.
   void take_back(Step step);
   void complete(Step step, StepState& state);
@@ -199,7 +203,7 @@ class Variable {
   void trim();
 
   Mailbox& mail_;
-  Changes& changes_;
+  JournalChanges& changes_;
   StepStorage& storage_;
   const ById& all_;
   std::set<Step> unclosed_;    ///< Steps that will be complete when they are closed.

@@ -2,41 +2,43 @@
 
 #include <utility>
 
-#include "server/core/interner.hpp"
 #include "base/invariant.hpp"
+#include "server/core/interner.hpp"
 
 namespace hetstage::server {
 
-using Life = Writers::Mark::Life;
+using Life = Writers::Cursor::Life;
 
 namespace {
 
 constexpr std::size_t max_boxes = 64;
 
 /// Notes the boxes that all attempts so far have put of the step that the rank was at.
-void keep_boxes(const Writers::Mark& old, Writers::Mark& mark, std::map<Step, std::int64_t>& made) {
+void keep_boxes(const Writers::Cursor& old, Writers::Cursor& cursor,
+                std::map<Step, std::int64_t>& made) {
   const auto puts = made.find(old.position);
   if (puts == made.end() || old.made == 0) {
-    std::tie(mark.old_boxes, mark.old_boxes_step) = std::tie(old.old_boxes, old.old_boxes_step);
+    std::tie(cursor.old_boxes, cursor.old_boxes_step) = std::tie(old.old_boxes, old.old_boxes_step);
     return;
   }
   auto now = old.boxes;
   auto before = old.old_boxes_step == old.position ? old.old_boxes : decltype(now){};
   std::ranges::sort(now);
-  std::ranges::set_union(before, now, std::back_inserter(mark.old_boxes));
-  mark.old_boxes_step = old.position;
+  std::ranges::set_union(before, now, std::back_inserter(cursor.old_boxes));
+  cursor.old_boxes_step = old.position;
   const bool knows_all = std::max(std::ssize(before), std::ssize(now)) == puts->second;
-  if (knows_all) puts->second = std::ssize(mark.old_boxes);
+  if (knows_all) puts->second = std::ssize(cursor.old_boxes);
 }
 
 /// A rank that closes its steps goes back to `unclosed`, the first that another had not.
-Writers::Mark rewound(const Writers::Mark& old, const std::vector<Step>& discarded, Step unclosed) {
+Writers::Cursor rewound(const Writers::Cursor& old, const std::vector<Step>& discarded,
+                        Step unclosed) {
   const Step first_discarded = std::min(discarded.empty() ? after_all_steps : discarded.front(),
                                         old.has_closed ? unclosed : after_all_steps);
-  Writers::Mark mark{Life::live, std::max(std::min(old.position, first_discarded), old.base),
-                     old.base};
-  mark.reach = std::min(old.reach, mark.position);
-  mark.redo_below = std::max(old.redo_below, old.position);
+  Writers::Cursor cursor{Life::live, std::max(std::min(old.position, first_discarded), old.base),
+                         old.base};
+  cursor.reach = std::min(old.reach, cursor.position);
+  cursor.redo_below = std::max(old.redo_below, old.position);
   std::map<Step, std::int64_t> made;
   for (const auto& [step, puts] : old.unfinished) {
     if (step >= old.position) made[step] = puts;
@@ -44,9 +46,9 @@ Writers::Mark rewound(const Writers::Mark& old, const std::vector<Step>& discard
   if (made.contains(old.position) || old.position >= old.redo_below) {
     made[old.position] = std::max(made[old.position], old.made);
   }
-  keep_boxes(old, mark, made);
-  if (const auto& [step, puts] = old.farthest; step > old.position && step >= mark.redo_below) {
-    mark.redo_below = step;
+  keep_boxes(old, cursor, made);
+  if (const auto& [step, puts] = old.farthest; step > old.position && step >= cursor.redo_below) {
+    cursor.redo_below = step;
     made[step] = std::max(made[step], puts);
   }
   for (const auto& [step, puts] : old.cut_short) {
@@ -54,167 +56,171 @@ Writers::Mark rewound(const Writers::Mark& old, const std::vector<Step>& discard
     const auto known = made.try_emplace(step, puts).first;
     known->second = std::min(known->second, puts);
   }
-  mark.is_done_with_step = old.is_done_with_step && mark.position == old.position;
+  cursor.is_done_with_step = old.is_done_with_step && cursor.position == old.position;
   if (const auto& refused = old.refused; refused && made.contains(refused->step)) {
     made[refused->step] = std::min(made[refused->step], refused->puts);
-  } else if (refused && refused->step < mark.redo_below &&
+  } else if (refused && refused->step < cursor.redo_below &&
              !std::ranges::binary_search(discarded, refused->step)) {
-    mark.refused = refused;
+    cursor.refused = refused;
   }
   for (const Step step : discarded) made[step] = 0;
   for (const auto& [step, puts] : made) {
-    if (puts > 0 || step < mark.redo_below) mark.unfinished.push_back({step, puts});
+    if (puts > 0 || step < cursor.redo_below) cursor.unfinished.push_back({step, puts});
   }
-  return mark;
+  return cursor;
 }
 
 }  // namespace
 
-void Writers::enlist(const std::string& task, int rank) {
+void Writers::add_writer(const std::string& task, int rank) {
   state.any = true;
-  if (!crews_[task].live.contains(rank)) restore(task, rank, {});
+  if (!tasks_[task].live.contains(rank)) restore(task, rank, {});
 }
 
-const Writers::Rank* Writers::find(const Who& who) const {
-  const auto crew = crews_.find(who.task);
-  if (crew == crews_.end()) return nullptr;
-  const auto rank = crew->second.live.find(who.rank);
-  return rank == crew->second.live.end() ? nullptr : &rank->second;
+const Writers::Rank* Writers::find(const ClientId& client) const {
+  const auto members = tasks_.find(client.task);
+  if (members == tasks_.end()) return nullptr;
+  const auto rank = members->second.live.find(client.rank);
+  return rank == members->second.live.end() ? nullptr : &rank->second;
 }
 
 std::int64_t Writers::Rank::repeats_left(Step step) const {
-  if (step < mark.position) return all_puts;
-  const auto progress = std::ranges::find(mark.unfinished, step, &Progress::step);
-  if (progress == mark.unfinished.end()) return step < mark.redo_below ? all_puts : 0;
-  return std::max<std::int64_t>(progress->puts - (step == mark.position ? mark.made : 0), 0);
+  if (step < cursor.position) return all_puts;
+  const auto progress = std::ranges::find(cursor.unfinished, step, &Progress::step);
+  if (progress == cursor.unfinished.end()) return step < cursor.redo_below ? all_puts : 0;
+  return std::max<std::int64_t>(progress->puts - (step == cursor.position ? cursor.made : 0), 0);
 }
 
 bool Writers::Rank::repeats(Step step, const Box& box) const {
-  const auto progress = std::ranges::find(mark.unfinished, step, &Progress::step);
-  const bool is_here = step == mark.position;
-  const bool knows_boxes = progress != mark.unfinished.end() && step == mark.old_boxes_step &&
-                           progress->puts == std::ssize(mark.old_boxes) &&
-                           (!is_here || mark.made == std::ssize(mark.boxes));
+  const auto progress = std::ranges::find(cursor.unfinished, step, &Progress::step);
+  const bool is_here = step == cursor.position;
+  const bool knows_boxes = progress != cursor.unfinished.end() && step == cursor.old_boxes_step &&
+                           progress->puts == std::ssize(cursor.old_boxes) &&
+                           (!is_here || cursor.made == std::ssize(cursor.boxes));
   // A rank's only put is the same whatever its box, which may depend on what it has computed.
   if (!knows_boxes || progress->puts == 1) return repeats_left(step) > 0;
   const auto hash = hash_of(box);
-  return std::ranges::count(mark.old_boxes, hash) > is_here * std::ranges::count(mark.boxes, hash);
+  return std::ranges::count(cursor.old_boxes, hash) >
+         is_here * std::ranges::count(cursor.boxes, hash);
 }
 
 bool Writers::Rank::overwrites(Step step) const {
-  const auto& boxes = mark.old_boxes;
-  return step == mark.old_boxes_step && boxes.size() > 1 && boxes.front() == boxes.back();
+  const auto& boxes = cursor.old_boxes;
+  return step == cursor.old_boxes_step && boxes.size() > 1 && boxes.front() == boxes.back();
 }
 
-void Writers::begin_put(const Who& who, Step step, bool may_go_back) {
-  Rank& rank = *find_live(who);
-  Mark& mark = rank.mark;
+void Writers::begin_put(const ClientId& client, Step step, bool may_go_back) {
+  Rank& rank = *find_live(client);
+  Cursor& cursor = rank.cursor;
   ++rank.open_puts;
-  if (step >= mark.last) std::tie(mark.last, mark.has_closed) = std::pair(step, false);
-  mark.reach = std::max(mark.reach, step);
-  mark.is_done_with_step = mark.is_done_with_step && step < mark.position;
-  if (may_go_back || step > mark.position) move(rank, step);
+  if (step >= cursor.last) std::tie(cursor.last, cursor.has_closed) = std::pair(step, false);
+  cursor.reach = std::max(cursor.reach, step);
+  cursor.is_done_with_step = cursor.is_done_with_step && step < cursor.position;
+  if (may_go_back || step > cursor.position) move(rank, step);
 }
 
-std::int64_t Writers::count_put(const Who& who, Step step, const Box& box, bool counts) {
-  Mark& mark = find_live(who)->mark;
-  if (mark.position != step) return 0;
-  if (counts && mark.boxes.size() < max_boxes) mark.boxes.push_back(hash_of(box));
-  return std::exchange(mark.made, mark.made + counts);
+std::int64_t Writers::count_put(const ClientId& client, Step step, const Box& box, bool counts) {
+  Cursor& cursor = find_live(client)->cursor;
+  if (cursor.position != step) return 0;
+  if (counts && cursor.boxes.size() < max_boxes) cursor.boxes.push_back(hash_of(box));
+  return std::exchange(cursor.made, cursor.made + counts);
 }
 
-void Writers::uncount_put(const Who& who, Step step, const Box& box) {
-  Rank* rank = find_live(who);
-  if (!rank || rank->mark.position != step || rank->mark.made == 0) return;
-  --rank->mark.made;
-  auto& boxes = rank->mark.boxes;
+void Writers::uncount_put(const ClientId& client, Step step, const Box& box) {
+  Rank* rank = find_live(client);
+  if (!rank || rank->cursor.position != step || rank->cursor.made == 0) return;
+  --rank->cursor.made;
+  auto& boxes = rank->cursor.boxes;
   const auto last = std::find(boxes.rbegin(), boxes.rend(), hash_of(box));
   if (last != boxes.rend()) boxes.erase(std::prev(last.base()));
 }
 
-void Writers::note_input_released(const Who& who) {
-  Rank* rank = find_live(who);
-  if (!rank || rank->mark.position < 0) return;
-  rank->mark.is_done_with_step = rank->mark.reach == rank->mark.position && !rank->mark.has_closed;
+void Writers::note_input_released(const ClientId& client) {
+  Rank* rank = find_live(client);
+  if (!rank || rank->cursor.position < 0) return;
+  rank->cursor.is_done_with_step =
+      rank->cursor.reach == rank->cursor.position && !rank->cursor.has_closed;
 }
 
 void Writers::reopen(Step step) {
   if (step >= redo_below_) return;
-  for (auto& [task, crew] : crews_) {
-    for (auto& [number, rank] : crew.live) {
-      Mark& mark = rank.mark;
-      std::erase_if(mark.unfinished, [&](const Progress& one) { return one.step == step; });
-      if (step >= mark.position && step < mark.redo_below) mark.unfinished.push_back({step, 0});
+  for (auto& [task, members] : tasks_) {
+    for (auto& [number, rank] : members.live) {
+      Cursor& cursor = rank.cursor;
+      std::erase_if(cursor.unfinished, [&](const Progress& one) { return one.step == step; });
+      if (step >= cursor.position && step < cursor.redo_below)
+        cursor.unfinished.push_back({step, 0});
     }
   }
 }
 
-void Writers::spend_repeat(const Who& who, Step step) {
-  for (Progress& progress : find_live(who)->mark.unfinished) {
+void Writers::spend_repeat(const ClientId& client, Step step) {
+  for (Progress& progress : find_live(client)->cursor.unfinished) {
     if (progress.step == step && progress.puts > 0) --progress.puts;
   }
 }
 
-void Writers::go_back(const Who& who, Progress point) {
-  Rank* rank = find_live(who);
+void Writers::go_back(const ClientId& client, Progress point) {
+  Rank* rank = find_live(client);
   if (!rank) return;
-  const Progress now{rank->mark.position, rank->mark.made};
-  rank->mark.farthest = std::max(rank->mark.farthest, now);
-  rank->mark.cut_short.push_back(point);
+  const Progress now{rank->cursor.position, rank->cursor.made};
+  rank->cursor.farthest = std::max(rank->cursor.farthest, now);
+  rank->cursor.cut_short.push_back(point);
   if (now <= point) return;
   move(*rank, point.step);
-  rank->mark.made = point.puts;
-  rank->mark.boxes.resize(std::min<std::size_t>(rank->mark.boxes.size(), point.puts));
-  rank->mark.is_done_with_step = false;
+  rank->cursor.made = point.puts;
+  rank->cursor.boxes.resize(std::min<std::size_t>(rank->cursor.boxes.size(), point.puts));
+  rank->cursor.is_done_with_step = false;
   rank->settled = std::min(rank->settled, point);
 }
 
-void Writers::note_refusal(const Who& who, Progress point) {
-  Rank* rank = find_live(who);
-  if (rank) rank->mark.refused = std::min(rank->mark.refused.value_or(point), point);
+void Writers::note_refusal(const ClientId& client, Progress point) {
+  Rank* rank = find_live(client);
+  if (rank) rank->cursor.refused = std::min(rank->cursor.refused.value_or(point), point);
 }
 
-void Writers::end_put(const Who& who) {
-  Rank* rank = find_live(who);
+void Writers::end_put(const ClientId& client) {
+  Rank* rank = find_live(client);
   if (!rank || rank->open_puts == 0 || --rank->open_puts > 0) return;
-  rank->settled = {rank->mark.position, rank->mark.made};
+  rank->settled = {rank->cursor.position, rank->cursor.made};
 }
 
-void Writers::close(const Who& who, Step step, bool may_go_back) {
-  Mark& mark = find_live(who)->mark;
-  if (step >= mark.last) std::tie(mark.last, mark.has_closed) = std::pair(step + 1, true);
-  if (may_go_back || step >= mark.position) move(who, step + 1);
+void Writers::close(const ClientId& client, Step step, bool may_go_back) {
+  Cursor& cursor = find_live(client)->cursor;
+  if (step >= cursor.last) std::tie(cursor.last, cursor.has_closed) = std::pair(step + 1, true);
+  if (may_go_back || step >= cursor.position) move(client, step + 1);
 }
 
-void Writers::move(const Who& who, Step step) {
-  Rank& rank = *find_live(who);
+void Writers::move(const ClientId& client, Step step) {
+  Rank& rank = *find_live(client);
   move(rank, step);
-  if (rank.open_puts == 0 || step < rank.settled.step) rank.settled = {step, rank.mark.made};
+  if (rank.open_puts == 0 || step < rank.settled.step) rank.settled = {step, rank.cursor.made};
 }
 
 void Writers::move(Rank& rank, Step step) {
-  if (rank.mark.position == step) return;
-  census_.remove(rank.mark.position);
-  census_.add(rank.mark.position = step);
-  rank.mark.made = 0;
-  rank.mark.boxes.clear();
-  rank.mark.is_done_with_step = false;
+  if (rank.cursor.position == step) return;
+  watermark_.remove(rank.cursor.position);
+  watermark_.add(rank.cursor.position = step);
+  rank.cursor.made = 0;
+  rank.cursor.boxes.clear();
+  rank.cursor.is_done_with_step = false;
 }
 
 bool Writers::retire(const std::string& task, int rank, const std::string& failure) {
-  const auto crew = crews_.find(task);
-  if (crew == crews_.end()) return false;
-  const auto retired = crew->second.live.extract(rank);
+  const auto members = tasks_.find(task);
+  if (members == tasks_.end()) return false;
+  const auto retired = members->second.live.extract(rank);
   if (!retired) return false;
   const auto old_floors = floors();
-  Mark& mark = crew->second.gone[rank] = retired.mapped().mark;
-  mark.life = failure.empty() ? Life::done : Life::failed;
-  census_.remove(mark.position);
+  Cursor& cursor = members->second.gone[rank] = retired.mapped().cursor;
+  cursor.life = failure.empty() ? Life::done : Life::failed;
+  watermark_.remove(cursor.position);
   --ranks_;
   if (failure.empty()) {
-    return floors() != old_floors || crew->second.gone.size() == 1 || crew->second.live.size() <= 1;
+    return floors() != old_floors || members->second.gone.size() == 1 ||
+           members->second.live.size() <= 1;
   }
-  lose(mark.position, failure);
+  lose(cursor.position, failure);
   // The first to fail is the cause; the others were usually taken down with it.
   if (!std::exchange(state.failure->final, true)) state.failure->text = failure;
   return true;
@@ -225,16 +231,17 @@ void Writers::lose(Step step, const std::string& failure) {
   state.failure->from = std::min(state.failure->from, step);
 }
 
-bool Writers::finish(const Who& who) {
+bool Writers::finish(const ClientId& client) {
   const bool is_first = !std::exchange(state.by_hand, true);
-  return retire(who.task, who.rank) || is_first;
+  return retire(client.task, client.rank) || is_first;
 }
 
 void Writers::close_iteration(const std::string& task) {
-  auto& live = crews_.at(task).live;
+  auto& live = tasks_.at(task).live;
   Step next = before_all_steps;
   for (const auto& [number, rank] : live) {
-    if (rank.mark.position >= 0) next = std::max({next, rank.mark.position, rank.mark.reach + 1});
+    if (rank.cursor.position >= 0)
+      next = std::max({next, rank.cursor.position, rank.cursor.reach + 1});
   }
   for (auto& [number, rank] : live) {
     move(rank, next);
@@ -243,89 +250,89 @@ void Writers::close_iteration(const std::string& task) {
 }
 
 Step Writers::unfinished(const std::string& task) const {
-  const auto& [live, gone] = crews_.at(task);
+  const auto& [live, gone] = tasks_.at(task);
   Step first = after_all_steps;
-  for (const auto& [number, rank] : live) first = std::min(first, rank.mark.position);
-  for (const auto& [number, mark] : gone) {
-    if (mark.life == Life::failed) first = std::min(first, mark.position);
+  for (const auto& [number, rank] : live) first = std::min(first, rank.cursor.position);
+  for (const auto& [number, cursor] : gone) {
+    if (cursor.life == Life::failed) first = std::min(first, cursor.position);
   }
   return first;
 }
 
 bool Writers::is_done_with(const std::string& task, Step step) const {
-  const auto is_done = [&](const Mark& mark) {
-    return mark.life == Life::done || mark.position + mark.is_done_with_step > step;
+  const auto is_done = [&](const Cursor& cursor) {
+    return cursor.life == Life::done || cursor.position + cursor.is_done_with_step > step;
   };
-  const auto& [live, gone] = crews_.at(task);
-  return std::ranges::all_of(live, [&](const auto& rank) { return is_done(rank.second.mark); }) &&
+  const auto& [live, gone] = tasks_.at(task);
+  return std::ranges::all_of(live, [&](const auto& rank) { return is_done(rank.second.cursor); }) &&
          std::ranges::all_of(gone, [&](const auto& rank) { return is_done(rank.second); });
 }
 
 void Writers::rewind(const std::string& task, const std::vector<Step>& discarded, bool has_failed) {
   const Step unclosed = has_failed ? std::max<Step>(unfinished(task), 0) : after_all_steps;
-  auto [live, marks] = std::exchange(crews_.at(task), {});
+  auto [live, marks] = std::exchange(tasks_.at(task), {});
   for (const auto& [number, rank] : live) {
-    census_.remove((marks[number] = rank.mark).position);
+    watermark_.remove((marks[number] = rank.cursor).position);
     --ranks_;
   }
-  for (const auto& [number, mark] : marks) {
-    restore(task, number, rewound(mark, discarded, unclosed));
+  for (const auto& [number, cursor] : marks) {
+    restore(task, number, rewound(cursor, discarded, unclosed));
   }
-  const auto has_failure = [](const auto& crew) {
-    return std::ranges::any_of(crew.second.gone,
+  const auto has_failure = [](const auto& members) {
+    return std::ranges::any_of(members.second.gone,
                                [](auto& rank) { return rank.second.life == Life::failed; });
   };
-  if (std::ranges::none_of(crews_, has_failure)) state = {.any = true};
+  if (std::ranges::none_of(tasks_, has_failure)) state = {.any = true};
 }
 
 void Writers::forget(const std::string& task) {
-  const auto crew = crews_.extract(task);
-  if (!crew) return;
-  for (const auto& [number, rank] : crew.mapped().live) {
-    census_.remove(rank.mark.position);
+  const auto members = tasks_.extract(task);
+  if (!members) return;
+  for (const auto& [number, rank] : members.mapped().live) {
+    watermark_.remove(rank.cursor.position);
     --ranks_;
   }
 }
 
-std::optional<Writers::Mark> Writers::mark(const std::string& task, int rank) const {
-  const auto crew = crews_.find(task);
-  if (crew == crews_.end()) return std::nullopt;
-  const auto& [live, gone] = crew->second;
+std::optional<Writers::Cursor> Writers::cursor(const std::string& task, int rank) const {
+  const auto members = tasks_.find(task);
+  if (members == tasks_.end()) return std::nullopt;
+  const auto& [live, gone] = members->second;
   if (const auto found = live.find(rank); found != live.end()) {
-    Mark mark = found->second.mark;
-    std::tie(mark.position, mark.made) = found->second.settled.tied();
-    const bool is_there = mark.position == found->second.mark.position;
-    mark.boxes.resize(is_there ? std::min<std::size_t>(mark.boxes.size(), mark.made) : 0);
-    mark.is_done_with_step = mark.is_done_with_step && found->second.open_puts == 0;
-    return mark;
+    Cursor cursor = found->second.cursor;
+    std::tie(cursor.position, cursor.made) = found->second.settled.tied();
+    const bool is_there = cursor.position == found->second.cursor.position;
+    cursor.boxes.resize(is_there ? std::min<std::size_t>(cursor.boxes.size(), cursor.made) : 0);
+    cursor.is_done_with_step = cursor.is_done_with_step && found->second.open_puts == 0;
+    return cursor;
   }
   return gone.contains(rank) ? std::optional(gone.at(rank)) : std::nullopt;
 }
 
-void Writers::restore(const std::string& task, int rank, const Mark& mark) {
-  Crew& crew = crews_[task];
-  if (const auto replaced = crew.live.extract(rank)) {
-    census_.remove(replaced.mapped().mark.position);
+void Writers::restore(const std::string& task, int rank, const Cursor& cursor) {
+  TaskRanks& members = tasks_[task];
+  if (const auto replaced = members.live.extract(rank)) {
+    watermark_.remove(replaced.mapped().cursor.position);
     --ranks_;
   }
-  if (mark.life != Life::live) {
-    crew.gone[rank] = mark;
+  if (cursor.life != Life::live) {
+    members.gone[rank] = cursor;
     return;
   }
-  crew.gone.erase(rank);
-  redo_below_ = std::max(redo_below_, mark.redo_below);
-  crew.live[rank] = {mark, {mark.position, mark.made}};
-  census_.add(mark.position);
+  members.gone.erase(rank);
+  redo_below_ = std::max(redo_below_, cursor.redo_below);
+  members.live[rank] = {cursor, {cursor.position, cursor.made}};
+  watermark_.add(cursor.position);
   ++ranks_;
 }
 
 Step Writers::floor_in(const Writers& other) const {
   Step lowest = after_all_steps;
-  for (const auto& [task, crew] : crews_) {
-    for (const auto& [number, rank] : crew.live) {
+  for (const auto& [task, members] : tasks_) {
+    for (const auto& [number, rank] : members.live) {
       const Rank* there = other.find({task, number});
-      if (rank.mark.position < 0 && (!there || there->mark.position < 0)) continue;
-      lowest = std::min(lowest, there ? there->mark.position : before_all_steps);
+      if (rank.cursor.position < 0 && (!there || there->cursor.position < 0)) continue;
+      lowest = std::min(lowest, there ? there->cursor.position : before_all_steps);
     }
   }
   return lowest == after_all_steps ? before_all_steps : lowest;
@@ -334,23 +341,23 @@ Step Writers::floor_in(const Writers& other) const {
 void Writers::check_invariants() const {
   std::map<Step, int> ranks_at;
   int ranks = 0;
-  for (const auto& [task, crew] : crews_) {
-    for (const auto& [number, rank] : crew.live) {
-      HETSTAGE_INVARIANT(!crew.gone.contains(number));
-      ++ranks_at[rank.mark.position];
+  for (const auto& [task, members] : tasks_) {
+    for (const auto& [number, rank] : members.live) {
+      HETSTAGE_INVARIANT(!members.gone.contains(number));
+      ++ranks_at[rank.cursor.position];
       ++ranks;
     }
   }
   HETSTAGE_INVARIANT(ranks == ranks_);
-  HETSTAGE_INVARIANT(census_.counts() == ranks_at);
+  HETSTAGE_INVARIANT(watermark_.counts() == ranks_at);
 }
 
-bool Writers::has_silent_task() const {
-  const auto has_spoken = [](const auto& rank) { return rank.second.mark.position >= 0; };
+bool Writers::has_idle_task() const {
+  const auto has_spoken = [](const auto& rank) { return rank.second.cursor.position >= 0; };
   return floor() < 0 && std::ranges::any_of(
-                            crews_,
-                            [&](const auto& crew) {
-                              const auto& [live, gone] = crew.second;
+                            tasks_,
+                            [&](const auto& members) {
+                              const auto& [live, gone] = members.second;
                               return !live.empty() && gone.empty() &&
                                      std::ranges::none_of(live, has_spoken);
                             });
@@ -358,23 +365,24 @@ bool Writers::has_silent_task() const {
 
 std::set<std::string> Writers::tasks() const {
   std::set<std::string> names;
-  for (const auto& [task, crew] : crews_) {
-    if (!crew.live.empty()) names.insert(task);
+  for (const auto& [task, members] : tasks_) {
+    if (!members.live.empty()) names.insert(task);
   }
   return names;
 }
 
 bool Writers::has_one_task() const {
-  return std::ranges::count_if(crews_, [](auto& crew) { return !crew.second.live.empty(); }) == 1;
+  return std::ranges::count_if(tasks_,
+                               [](auto& members) { return !members.second.live.empty(); }) == 1;
 }
 
-std::string Writers::laggard(Step step) const {
+std::string Writers::describe_slow_rank(Step step) const {
   const Step lowest = floor();
   if (lowest > step) return {};
-  for (const auto& [task, crew] : crews_) {
+  for (const auto& [task, members] : tasks_) {
     std::optional<int> first;
-    for (const auto& [number, rank] : crew.live) {
-      if (rank.mark.position == lowest) first = std::min(first.value_or(number), number);
+    for (const auto& [number, rank] : members.live) {
+      if (rank.cursor.position == lowest) first = std::min(first.value_or(number), number);
     }
     if (!first) continue;
     return text(in_quotes(task), " rank ", *first,

@@ -34,7 +34,7 @@ class Writers {
   };
 
   /// What is stored of one rank.
-  struct Mark {
+  struct Cursor {
     enum class Life : std::uint8_t { live, done, failed };
 
     Life life = Life::live;
@@ -67,7 +67,7 @@ class Writers {
   };
 
   struct Rank {
-    Mark mark;
+    Cursor cursor;
     /// The position when it last had no put under way. No put that is sent again precedes it.
     Progress settled;
     std::int64_t open_puts = 0;
@@ -84,37 +84,37 @@ class Writers {
 
   State state;
 
-  void enlist(const std::string& task, int rank);
+  void add_writer(const std::string& task, int rank);
   /// Null unless it is live.
-  const Rank* find(const Who& who) const;
+  const Rank* find(const ClientId& client) const;
   /// The rank moves to the step. Unless it `may_go_back`, that is only forward.
-  void begin_put(const Who& who, Step step, bool may_go_back);
+  void begin_put(const ClientId& client, Step step, bool may_go_back);
   /// The rank has made a put of the step that it is at, or has not after all. The first returns how
   /// many it had made before, and counts this one only if `counts`.
-  std::int64_t count_put(const Who& who, Step step, const Box& box, bool counts);
-  void uncount_put(const Who& who, Step step, const Box& box);
+  std::int64_t count_put(const ClientId& client, Step step, const Box& box, bool counts);
+  void uncount_put(const ClientId& client, Step step, const Box& box);
   /// The rank has released a step that it has read.
-  void note_input_released(const Who& who);
+  void note_input_released(const ClientId& client);
   /// No earlier attempt of any rank has left a put of this step.
   void reopen(Step step);
   /// A put that is sent again has been taken for a repeat. It may have been counted already, so it
   /// must not add to the puts that are made, and yet no further put may be taken for it.
-  void spend_repeat(const Who& who, Step step);
+  void spend_repeat(const ClientId& client, Step step);
   /// The rank has made only the puts before this point, though it may have sent later ones.
-  void go_back(const Who& who, Progress point);
-  void note_refusal(const Who& who, Progress point);
+  void go_back(const ClientId& client, Progress point);
+  void note_refusal(const ClientId& client, Progress point);
   /// Only a persistent service needs this.
-  void end_put(const Who& who);
+  void end_put(const ClientId& client);
   /// The rank moves past the step, as in `begin_put`.
-  void close(const Who& who, Step step, bool may_go_back);
+  void close(const ClientId& client, Step step, bool may_go_back);
   /// Forward or back.
-  void move(const Who& who, Step step);
+  void move(const ClientId& client, Step step);
 
   /// The rank puts no more. `failure` says why, if that is not by its own choice. Returns
   /// false if readers cannot tell, as the rank was one of many and they had not been waiting for
   /// it.
   bool retire(const std::string& task, int rank, const std::string& failure = {});
-  bool finish(const Who& who);
+  bool finish(const ClientId& client);
   /// A put of this step has been cut short. `failure` stands until a rank retires with its own.
   void lose(Step step, const std::string& failure);
 
@@ -131,16 +131,16 @@ class Writers {
   /// Drops what is known of a task that has ended and cannot return.
   void forget(const std::string& task);
 
-  std::optional<Mark> mark(const std::string& task, int rank) const;
-  void restore(const std::string& task, int rank, const Mark& mark);
+  std::optional<Cursor> cursor(const std::string& task, int rank) const;
+  void restore(const std::string& task, int rank, const Cursor& cursor);
 
-  bool knows(const std::string& task) const { return crews_.contains(task); }
+  bool knows(const std::string& task) const { return tasks_.contains(task); }
 
   /// No rank will put a step below this one.
-  Step floor() const { return census_.lowest(); }
+  Step floor() const { return watermark_.lowest(); }
   /// The same, were it not for ranks that have put nothing so far.
-  Step speaking_floor() const { return census_.lowest(0); }
-  std::pair<Step, Step> floors() const { return {floor(), speaking_floor()}; }
+  Step floor_of_active_ranks() const { return watermark_.lowest(0); }
+  std::pair<Step, Step> floors() const { return {floor(), floor_of_active_ranks()}; }
 
   /// Where the slowest of the ranks that have put either variable stands in the other. Before all
   /// steps if there is no such rank, or if one has not put the other.
@@ -149,21 +149,21 @@ class Writers {
   /// Whether some rank that has not moved past the step meets a condition on its task and number.
   template <class Condition>
   bool any_at_or_before(Step step, const Condition& condition) const {
-    for (const auto& [task, crew] : crews_) {
-      for (const auto& [number, rank] : crew.live) {
-        if (rank.mark.position <= step && condition(task, number)) return true;
+    for (const auto& [task, members] : tasks_) {
+      for (const auto& [number, rank] : members.live) {
+        if (rank.cursor.position <= step && condition(task, number)) return true;
       }
     }
     return false;
   }
 
   /// Whether no rank of some task has put anything yet.
-  bool has_silent_task() const;
+  bool has_idle_task() const;
   bool any_live() const { return ranks_ > 0; }
   /// Whether there have been writers, and none is left.
   bool ended() const { return state.any && ranks_ == 0; }
   bool finished_by_hand() const { return ended() && state.by_hand; }
-  bool only(const Who& who) const { return ranks_ == 1 && find(who); }
+  bool only(const ClientId& client) const { return ranks_ == 1 && find(client); }
   /// Those with a live rank.
   std::set<std::string> tasks() const;
   bool has_one_task() const;
@@ -176,19 +176,19 @@ class Writers {
   void check_invariants() const;
 
   /// Names a rank that has not moved past `step`, if there is one.
-  std::string laggard(Step step) const;
+  std::string describe_slow_rank(Step step) const;
 
  private:
-  struct Crew {
+  struct TaskRanks {
     ByRank<Rank> live;
-    ByRank<Mark> gone;
+    ByRank<Cursor> gone;
   };
 
   void move(Rank& rank, Step step);
-  Rank* find_live(const Who& who) { return const_cast<Rank*>(find(who)); }
+  Rank* find_live(const ClientId& client) { return const_cast<Rank*>(find(client)); }
 
-  std::map<std::string, Crew> crews_;
-  Census census_;
+  std::map<std::string, TaskRanks> tasks_;
+  StepWatermark watermark_;
   int ranks_ = 0;
   Step redo_below_ = before_all_steps;  ///< The highest of any rank.
 };

@@ -1,7 +1,7 @@
 #include "server/flow/streams/get_checks.hpp"
 
-#include "server/flow/streams/offers.hpp"
 #include "base/text.hpp"
+#include "server/flow/streams/offers.hpp"
 
 namespace hetstage::server {
 namespace {
@@ -37,7 +37,7 @@ void check_form(const wire::Form& form, const wire::ElementType& type, const Reg
   }
 }
 
-std::optional<wire::Failure> sealed(const Ledger& ledger, const OpenRead& read) {
+std::optional<wire::Failure> why_no_more_blocks(const FlowState& flow, const OpenRead& read) {
   const Variable& variable = *read.variable;
   const Writers& writers = variable.writers;
   if (variable.closed(read.step)) {
@@ -51,20 +51,20 @@ std::optional<wire::Failure> sealed(const Ledger& ledger, const OpenRead& read) 
                     ". Ask only for what they put; `steps` yields the complete steps.")}};
     }
   }
-  if (is_between_turns(ledger, read)) {
+  if (is_between_iterations(flow, read)) {
     return {{ErrorCode::missing,
              "its writer is of this task's own loop, and so is not running. Ask for a step of an "
              "earlier turn; `latest` gives the newest."}};
   }
-  if (is_deserted(ledger, read)) {
+  if (has_no_writer_left(flow, read)) {
     return {{ErrorCode::missing,
              text("no task is left that could put it. Check the name and the step",
-                  ledger.is_persistent() ? "; what others put needs `external: true`." : ".")}};
+                  flow.is_persistent() ? "; what others put needs `external: true`." : ".")}};
   }
   return std::nullopt;
 }
 
-void check_hope(const Ledger& ledger, const OpenRead& read) {
+void check_step_may_come(const FlowState& flow, const OpenRead& read) {
   if (read.variable->deleted(read.step)) {
     throw Error(ErrorCode::missing, "the step has been deleted. Put it again first.");
   }
@@ -73,14 +73,14 @@ void check_hope(const Ledger& ledger, const OpenRead& read) {
                 "the step is not kept, as no declared reader holds it. Add the variable to this "
                 "task's `reads`, or set `keep: all`.");
   }
-  if (const auto end = sealed(ledger, read)) {
+  if (const auto end = why_no_more_blocks(flow, read)) {
     throw Error(end->code, "the step was never put, and " + end->message);
   }
 }
 
 wire::Failure timeout_of(const OpenRead& read) {
   const Variable& variable = *read.variable;
-  auto state = variable.plan ? variable.writers.laggard(read.step) : "";
+  auto state = variable.plan ? variable.writers.describe_slow_rank(read.step) : "";
   if (read.file_wait) state = "it " + read.file_wait->text;
   if (state.empty() && !variable.ever_put()) state = "nobody has put this variable yet";
   return {ErrorCode::timeout, text("the time ran out", state.empty() ? "" : ": " + state,
@@ -96,22 +96,24 @@ bool awaits_closing(const Variable& variable, Step step, const StepState& state)
                                            ". See that writer's output for the cause."));
 }
 
-bool may_change(const Ledger& ledger, const OpenRead& read, StepState& state,
+bool may_change(const FlowState& flow, const OpenRead& read, StepState& state,
                 const Region& region) {
   if (state.open_puts == 0 || state.given == StepState::Given::all) return false;
   if (state.publishing > 0 || state.discards > 0) return state.is_awaited = true;
   const Variable& variable = *read.variable;
-  if (!variable.is_fixed_by(read.who)) return false;
+  if (!variable.is_fixed_by(read.client)) return false;
   // The end of its last open put stirs the readers of a complete step anyway.
-  if (state.complete && (state.transactional || !variable.writers.find(read.who))) return true;
+  if (state.complete && (state.transactional || !variable.writers.find(read.client))) return true;
   const auto is_in_the_way = [&](const OpenPut& put) {
-    const auto overlaps = [&](const Lattice& window) { return window.within(put.box).has_value(); };
+    const auto overlaps = [&](const Hyperslab& window) {
+      return window.within(put.box).has_value();
+    };
     // A rank may read a step while it fills a reservation of the same.
-    const bool is_own = put.who.task == read.who.task && put.who.rank == read.who.rank;
+    const bool is_own = put.client.task == read.client.task && put.client.rank == read.client.rank;
     return put.step_id == state.id && !is_own &&
            (state.complete || std::ranges::any_of(region.windows, overlaps));
   };
-  if (std::ranges::none_of(ledger.puts | std::views::values, is_in_the_way)) return false;
+  if (std::ranges::none_of(flow.puts | std::views::values, is_in_the_way)) return false;
   return state.is_awaited = true;
 }
 

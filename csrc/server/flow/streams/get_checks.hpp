@@ -14,10 +14,10 @@ void check_held(const Variable& variable, const Reader& reader, int rank, Step s
 void check_form(const wire::Form& form, const wire::ElementType& type, const Region& region);
 
 /// Why no more blocks will come for the step that `read` waits for, if that is certain.
-std::optional<wire::Failure> sealed(const Ledger& ledger, const OpenRead& read);
+std::optional<wire::Failure> why_no_more_blocks(const FlowState& flow, const OpenRead& read);
 
 /// Throws Error if the step, which has no blocks, will never have any.
-void check_hope(const Ledger& ledger, const OpenRead& read);
+void check_step_may_come(const FlowState& flow, const OpenRead& read);
 
 wire::Failure timeout_of(const OpenRead& read);
 
@@ -26,6 +26,7 @@ wire::Failure timeout_of(const OpenRead& read);
 bool awaits_closing(const Variable& variable, Step step, const StepState& state);
 
 /// Whether the get has to wait for a put that is under way, and that it would otherwise miss.
-bool may_change(const Ledger& ledger, const OpenRead& read, StepState& state, const Region& region);
+bool may_change(const FlowState& flow, const OpenRead& read, StepState& state,
+                const Region& region);
 
 }  // namespace hetstage::server

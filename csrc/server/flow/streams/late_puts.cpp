@@ -19,8 +19,8 @@ void check_same_array(const wire::StepHeader& put, const wire::StepHeader& given
 }
 
 /// The digests of tiles add up, so the box may be any union of them.
-Expected from_digests(const ReleasedSteps::Digests& given, const Box& box) {
-  Expected expected{.attrs = given.attrs, .is_redundant = true};
+ExpectedContents from_digests(const ReleasedSteps::Digests& given, const Box& box) {
+  ExpectedContents expected{.attrs = given.attrs, .is_redundant = true};
   if (box.empty()) return expected;
   if (!given.tiles) throw_uncheckable();
   for (const auto& [tile, digest] : *given.tiles) {
@@ -36,8 +36,8 @@ Expected from_digests(const ReleasedSteps::Digests& given, const Box& box) {
 
 }  // namespace
 
-std::optional<Precedent> find_precedent(Variable& variable, const wire::StepHeader& header,
-                                        const Box& box) {
+std::optional<LatePutCheck> plan_late_put_check(Variable& variable, const wire::StepHeader& header,
+                                                const Box& box) {
   using Given = StepState::Given;
   ReleasedSteps& released = variable.released;
   StepState* held = variable.find(header.step);
@@ -45,7 +45,7 @@ std::optional<Precedent> find_precedent(Variable& variable, const wire::StepHead
   if (!state) {
     if (const auto given = released.digests(header.step)) {
       check_same_array(header, given->header);
-      return Precedent{from_digests(*given, box)};
+      return LatePutCheck{from_digests(*given, box)};
     }
     if (header.step <= released.forgotten_to && variable.is_due_to_any(header.step)) {
       throw_uncheckable();
@@ -56,11 +56,11 @@ std::optional<Precedent> find_precedent(Variable& variable, const wire::StepHead
   const bool is_redundant = !held || state->given == Given::all;
   if (is_redundant) check_same_array(header, variable.header(header.step, *state));
   check_agreement(*state, header, box);
-  Precedent precedent{{.parts = state->given_within(box), .is_redundant = is_redundant}};
-  if (state->given != Given::nothing) precedent.expected.attrs = state->attrs.digests();
-  if (!precedent.expected.parts.empty()) precedent.undigested = state;
-  if (!precedent.undigested && !precedent.expected.attrs && !is_redundant) return std::nullopt;
-  return precedent;
+  LatePutCheck late{{.parts = state->given_within(box), .is_redundant = is_redundant}};
+  if (state->given != Given::nothing) late.expected.attrs = state->attrs.digests();
+  if (!late.expected.parts.empty()) late.undigested = state;
+  if (!late.undigested && !late.expected.attrs && !is_redundant) return std::nullopt;
+  return late;
 }
 
 }  // namespace hetstage::server

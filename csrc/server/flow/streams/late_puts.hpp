@@ -8,15 +8,15 @@
 namespace hetstage::server {
 
 /// What a late put has to agree with.
-struct Precedent {
-  Expected expected;
+struct LatePutCheck {
+  ExpectedContents expected;
   /// The step whose blocks have yet to be digested for `expected.digest`, if any.
   StepState* undigested = nullptr;
 };
 
 /// None if the put touches nothing that readers have been given. Throws Error if it is plain
 /// without its elements that it changes some, or if that cannot be checked.
-std::optional<Precedent> find_precedent(Variable& variable, const wire::StepHeader& header,
-                                        const Box& box);
+std::optional<LatePutCheck> plan_late_put_check(Variable& variable, const wire::StepHeader& header,
+                                                const Box& box);
 
 }  // namespace hetstage::server

@@ -19,11 +19,12 @@ std::optional<Step> first_put(const Variable& variable, const Reader& reader, St
 
 }  // namespace
 
-void check_loop(const Variable& variable, Reader& reader, const Who& who, const wire::Next& next) {
+void check_loop(const Variable& variable, Reader& reader, const ClientId& client,
+                const wire::NextStep& next) {
   if (!reader.declared() || variable.kept() || reader.follows_latest()) return;
-  Reader::Loop& loop = reader.loop(who.rank);
+  Reader::Loop& loop = reader.loop(client.rank);
   const auto name = in_quotes(variable.label);
-  if (loop.after >= 0 && loop.pid != who.pid) {
+  if (loop.after >= 0 && loop.pid != client.pid) {
     refuse_loop("another process of this rank (", loop.pid, ") has read and released steps of ",
                 name, ", up to ", loop.after, ". Follow `steps` in one process of each rank, or ",
                 "set `keep: all`.");
@@ -43,7 +44,7 @@ void check_loop(const Variable& variable, Reader& reader, const Who& who, const 
                 "`window` before the loop came to it. Widen the window.");
   }
   loop.outrun = before_all_steps;
-  if (next.after >= 0) std::tie(loop.pid, loop.after) = std::pair(who.pid, next.after);
+  if (next.after >= 0) std::tie(loop.pid, loop.after) = std::pair(client.pid, next.after);
 }
 
 void check_nothing_freed(const Variable& variable, const Reader& reader, Step after) {

@@ -8,7 +8,8 @@
 namespace hetstage::server {
 
 /// For each of the request's names, before the rank moves on. Notes that it does.
-void check_loop(const Variable& variable, Reader& reader, const Who& who, const wire::Next& next);
+void check_loop(const Variable& variable, Reader& reader, const ClientId& client,
+                const wire::NextStep& next);
 
 /// For a task that reads the variable without declaring it, and so holds nothing back.
 void check_nothing_freed(const Variable& variable, const Reader& reader, Step after);

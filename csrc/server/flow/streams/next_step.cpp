@@ -3,7 +3,7 @@
 namespace hetstage::server {
 namespace {
 
-using Kind = Prospect::Kind;
+using Kind = StepForecast::Kind;
 
 /// Why a reader cannot pass the gap before `step` yet, if it cannot.
 std::optional<Kind> gap_obstacle(const Variable& variable, Step step) {
@@ -11,8 +11,8 @@ std::optional<Kind> gap_obstacle(const Variable& variable, Step step) {
   // Programs that know nothing of each other have no common order of steps to wait for.
   if (!variable.plan && !writers.has_one_task()) return std::nullopt;
   if (writers.floor() >= step) return std::nullopt;
-  if (writers.speaking_floor() < step || writers.has_silent_task()) return Kind::pending;
-  return variable.silence_accepted ? std::nullopt : std::optional(Kind::silent);
+  if (writers.floor_of_active_ranks() < step || writers.has_idle_task()) return Kind::pending;
+  return variable.idle_ranks_accepted ? std::nullopt : std::optional(Kind::idle_ranks);
 }
 
 /// The first step from `from` on that the reader wants, and whose puts have gone with a failed job.
@@ -26,8 +26,8 @@ Step first_lost(const Variable& variable, const Reader& reader, Step from) {
 
 }  // namespace
 
-Prospect first_complete(const Variable& variable, const Reader& reader, Step from,
-                        Outlook outlook) {
+StepForecast first_complete(const Variable& variable, const Reader& reader, Step from,
+                            FollowOptions options) {
   Step first = reader.round_up(from);
   for (auto next = variable.first_wanted(reader, from);;
        next = variable.first_wanted(reader, first)) {
@@ -36,25 +36,25 @@ Prospect first_complete(const Variable& variable, const Reader& reader, Step fro
     if (lost < (has_more ? next->first : after_all_steps) && !variable.writers.failure(lost)) {
       const auto obstacle = gap_obstacle(variable, lost + 1);
       if (!obstacle) return {Kind::hole, lost};
-      if (!outlook.writing_over) return {*obstacle, first};
+      if (!options.writing_over) return {*obstacle, first};
     }
     if (!has_more) break;
     const auto& [step, state] = *next;
-    if (step > first && !outlook.writing_over) {
+    if (step > first && !options.writing_over) {
       if (const auto obstacle = gap_obstacle(variable, step)) return {*obstacle, first};
     }
     if (state.complete) {
       const bool may_change = state.open_puts > 0 && state.given != StepState::Given::all;
-      return {may_change && outlook.fixes_steps ? Kind::pending : Kind::ready, step};
+      return {may_change && options.fixes_steps ? Kind::pending : Kind::ready, step};
     }
     const bool is_closed = variable.closed(step);
-    if (!is_closed && (!outlook.writing_over || state.open_puts > 0)) return {Kind::pending, step};
+    if (!is_closed && (!options.writing_over || state.open_puts > 0)) return {Kind::pending, step};
     first = step;
     if (variable.writers.failure(step) || (!is_closed && variable.plan)) break;
-    if (outlook.minds_holes && is_closed && !state.is_covered()) return {Kind::hole, step};
+    if (options.minds_holes && is_closed && !state.is_covered()) return {Kind::hole, step};
     first = reader.round_up(step + 1);
   }
-  return {outlook.writing_over || variable.writers.ended() ? Kind::ended : Kind::pending, first};
+  return {options.writing_over || variable.writers.ended() ? Kind::ended : Kind::pending, first};
 }
 
 Step first_possible(const Variable& variable, const Reader& reader, Step from) {

@@ -5,12 +5,12 @@
 namespace hetstage::server {
 
 /// What `steps` may expect of one variable.
-struct Prospect {
+struct StepForecast {
   enum class Kind {
     ready,
     pending,
-    silent,  ///< Ready, unless a rank that has put nothing yet puts an earlier step.
-    hole,    ///< The step has closed, and its blocks do not cover it, or are lost.
+    idle_ranks,  ///< Ready, unless a rank that has put nothing yet puts an earlier step.
+    hole,        ///< The step has closed, and its blocks do not cover it, or are lost.
     ended,
   };
 
@@ -19,14 +19,15 @@ struct Prospect {
 };
 
 /// How one rank follows a variable.
-struct Outlook {
+struct FollowOptions {
   bool writing_over = false;  ///< Take the writers to have ended.
   bool fixes_steps = false;   ///< A step is not ready while a put may still change it.
   bool minds_holes = true;    ///< Otherwise it passes over them.
 };
 
 /// The first complete step from `from` on, such that no other can come before it.
-Prospect first_complete(const Variable& variable, const Reader& reader, Step from, Outlook outlook);
+StepForecast first_complete(const Variable& variable, const Reader& reader, Step from,
+                            FollowOptions options);
 
 /// The first step from `from` on that the variable has, or that a writer may still put.
 Step first_possible(const Variable& variable, const Reader& reader, Step from);

@@ -1,14 +1,14 @@
 #include "server/flow/streams/offers.hpp"
 
+#include "base/text.hpp"
 #include "server/flow/streams/loop_checks.hpp"
 #include "server/flow/streams/next_step.hpp"
 #include "server/flow/waits/waits.hpp"
-#include "base/text.hpp"
 
 namespace hetstage::server {
 namespace {
 
-using Kind = Prospect::Kind;
+using Kind = StepForecast::Kind;
 
 /// So much of one name may wait for another before that one is presumed to lack those steps.
 constexpr std::int64_t max_unmatched_bytes = 32 << 20;
@@ -56,65 +56,65 @@ std::optional<Step> choose_latest(const Streams& streams, int rank, Step after) 
 }
 
 /// Nothing can come if the only writer left is the one who waits, with no other thread to put.
-bool writing_over(const Ledger& ledger, const OpenRead& read) {
-  return (read.patience.stuck() && read.variable->writers.only(read.who)) ||
-         is_deserted(ledger, read) || is_between_turns(ledger, read);
+bool writing_over(const FlowState& flow, const OpenRead& read) {
+  return (read.wait_mode.stuck() && read.variable->writers.only(read.client)) ||
+         has_no_writer_left(flow, read) || is_between_iterations(flow, read);
 }
 
 /// Whether far more of the stream waits for its reader than its queue allows.
-bool is_overflowing(const Ledger& ledger, const Stream& stream, Step step) {
+bool is_overflowing(const FlowState& flow, const Stream& stream, Step step) {
   const auto& [variable, reader] = stream;
   const StepState* state = variable.find(step);
   if (variable.kept() || !reader.declared() || !state || !variable.queue_full(reader)) return false;
   const auto steps = std::ssize(variable.queue_of(reader).steps);
   const auto step_bytes = state->covered * state->type.size_bytes + step_record_bytes;
   return steps > reader.plan().queue + 1 &&
-         steps > std::min(max_unmatched_bytes, ledger.memory_bytes / 2) / step_bytes;
+         steps > std::min(max_unmatched_bytes, flow.memory_bytes / 2) / step_bytes;
 }
 
 /// Plain puts never say that a step will not come. Rather than have `ahead` fill the memory,
 /// `behind` is taken to lack the steps that its own ranks have left well behind in `ahead`. Returns
 /// whether that has changed anything. A put that proves it wrong fails.
-bool presume_absent(Ledger& ledger, const Stream& ahead, Variable& behind, Step from) {
-  if (!behind.plan || behind.lags || behind.writers.has_silent_task()) return false;
-  if (!is_overflowing(ledger, ahead, from) || !ahead.variable.find(from)->complete) return false;
+bool presume_absent(FlowState& flow, const Stream& ahead, Variable& behind, Step from) {
+  if (!behind.plan || behind.lags || behind.writers.has_idle_task()) return false;
+  if (!is_overflowing(flow, ahead, from) || !ahead.variable.find(from)->complete) return false;
   const auto& queued = ahead.variable.queue_of(ahead.reader).steps;
   const Step bound = std::min(*std::prev(queued.end(), ahead.reader.plan().queue + 1),
                               behind.writers.floor_in(ahead.variable.writers));
   if (bound <= std::max(from, behind.presumed_absent)) return false;
   behind.presumed_absent = bound;
-  ledger.changes.variable(behind);
+  flow.changes.variable(behind);
   return true;
 }
 
 /// Leapfrogs to the first step from `from` on that is complete in all streams. If that is not
 /// ready, `read` names the stream that is in the way. No common step is left before `from`.
-Prospect first_common(Ledger& ledger, OpenRead& read, const Streams& streams, Step& from) {
-  Prospect delay;
+StepForecast first_common(FlowState& flow, OpenRead& read, const Streams& streams, Step& from) {
+  StepForecast delay;
   const auto none = streams.size();
   auto obstacle = none;
   bool is_any_over = false;
   for (std::size_t next = 0; next < streams.size();) {
     const auto& [variable, reader] = streams[next++];
     read.variable = &variable;
-    const Outlook outlook{writing_over(ledger, read), variable.is_fixed_by(read.who),
-                          variable.plan || !read.who.outside};
-    is_any_over = is_any_over || outlook.writing_over;
-    const Prospect prospect = first_complete(variable, reader, from, outlook);
-    if (prospect.kind == Kind::ended || prospect.kind == Kind::hole) return prospect;
-    Step possible = prospect.step;
-    if (prospect.kind != Kind::ready) {
-      if (obstacle == none) std::tie(delay, obstacle) = std::pair(prospect, next - 1);
+    const FollowOptions options{writing_over(flow, read), variable.is_fixed_by(read.client),
+                                variable.plan || !read.client.outside};
+    is_any_over = is_any_over || options.writing_over;
+    const StepForecast forecast = first_complete(variable, reader, from, options);
+    if (forecast.kind == Kind::ended || forecast.kind == Kind::hole) return forecast;
+    Step possible = forecast.step;
+    if (forecast.kind != Kind::ready) {
+      if (obstacle == none) std::tie(delay, obstacle) = std::pair(forecast, next - 1);
       if (streams.size() == 1) break;
       for (const Stream& other : streams) {
         if (&other.variable != &variable)
-          presume_absent(ledger, other, streams[next - 1].variable, from);
+          presume_absent(flow, other, streams[next - 1].variable, from);
       }
       possible = first_possible(variable, reader, from);
     }
     if (possible <= from) continue;
     from = possible;
-    if (next > 1 || prospect.kind != Kind::ready) next = 0;
+    if (next > 1 || forecast.kind != Kind::ready) next = 0;
     obstacle = none;
   }
   if (obstacle == none) return {Kind::ready, from};
@@ -130,19 +130,19 @@ std::optional<Step> awaited(const Stream& stream, const OpenRead& read) {
   if (variable.newest_complete() >= from) return std::nullopt;
   if (read.streams().size() > 1 && first_possible(variable, reader, from) > from)
     return std::nullopt;
-  const Prospect prospect = first_complete(variable, reader, from, {});
-  return prospect.kind == Kind::pending ? std::optional(prospect.step) : std::nullopt;
+  const StepForecast forecast = first_complete(variable, reader, from, {});
+  return forecast.kind == Kind::pending ? std::optional(forecast.step) : std::nullopt;
 }
 
 /// Whether it has just the step ready that the others are asked for, and can wait for them.
-bool is_in_line(const Ledger& ledger, const Stream& stream, Step from) {
-  const Prospect prospect = first_complete(stream.variable, stream.reader, from, {});
-  return prospect.kind == Kind::ready && prospect.step == from &&
-         !is_overflowing(ledger, stream, from);
+bool is_in_line(const FlowState& flow, const Stream& stream, Step from) {
+  const StepForecast forecast = first_complete(stream.variable, stream.reader, from, {});
+  return forecast.kind == Kind::ready && forecast.step == from &&
+         !is_overflowing(flow, stream, from);
 }
 
 /// The rank is done with the steps up to `last`. Those that it has not got, another name lacks.
-void pass_unmatched(Ledger& ledger, const Stream& stream, int rank, Step last) {
+void pass_unmatched(FlowState& flow, const Stream& stream, int rank, Step last) {
   auto& [variable, reader] = stream;
   // Kept steps that a reader has dropped are on offer again once it has moved past them.
   const bool stays = variable.kept() && reader.lossy();
@@ -154,7 +154,7 @@ void pass_unmatched(Ledger& ledger, const Stream& stream, int rank, Step last) {
   }
   reader.unmatched_to = std::max(reader.unmatched_to, last);
   if (!stays) variable.update(reader, [&] { stream.reader.move_on(rank, last); });
-  ledger.changes.rank(variable, reader.plan().task, rank);
+  flow.changes.rank(variable, reader.plan().task, rank);
 }
 
 /// A copy takes a shared step only when all its ranks are done with the one before.
@@ -179,7 +179,7 @@ void take_from_other_copies(const Stream& stream, Step step) {
 std::optional<Step> following(const Streams& streams, Step step) {
   const auto& [variable, reader] = streams.front();
   if (streams.size() > 1 || !reader.declared() || reader.selective()) return std::nullopt;
-  const Prospect next = first_complete(variable, reader, step + 1, {});
+  const StepForecast next = first_complete(variable, reader, step + 1, {});
   if (next.kind != Kind::ready || !variable.closed(next.step)) return std::nullopt;
   const StepState& state = *variable.find(next.step);
   if (product(*state.final_shape()) > wire::max_inline_bytes / state.type.size_bytes)
@@ -187,35 +187,35 @@ std::optional<Step> following(const Streams& streams, Step step) {
   return next.step;
 }
 
-wire::Offer offer(Ledger& ledger, const Streams& streams, const Who& who, Step step) {
-  const int rank = who.rank;
+wire::StepOffer offer(FlowState& flow, const Streams& streams, const ClientId& client, Step step) {
+  const int rank = client.rank;
   for (const Stream& stream : streams) {
     auto& [variable, reader] = stream;
-    variable.give(step, *variable.find(step), who);
+    variable.give(step, *variable.find(step), client);
     take_from_other_copies(stream, step);
     variable.update(reader, [&] { stream.reader.offer(rank, step); });
-    ledger.changes.rank(variable, reader.plan().task, rank);
-    if (variable.silence_accepted && !reader.follows_latest()) {
-      variable.passed_in_silence = std::max(variable.passed_in_silence, step);
+    flow.changes.rank(variable, reader.plan().task, rank);
+    if (variable.idle_ranks_accepted && !reader.follows_latest()) {
+      variable.passed_idle_ranks = std::max(variable.passed_idle_ranks, step);
     }
     // What the reader's own loop has put was there before it began, however its ranks drift apart.
     const auto is_of_own_loop = [&](const std::string& writer) {
-      return ledger.roster.take_turns(stream.reader.plan().task, writer);
+      return flow.task_table.take_turns(stream.reader.plan().task, writer);
     };
     if (reader.piling_up() && std::ranges::none_of(variable.writers.tasks(), is_of_own_loop)) {
-      warn_of_pile_up(ledger, variable, reader);
+      warn_of_pile_up(flow, variable, reader);
     }
   }
   return {step, following(streams, step)};
 }
 
 /// Has the index name the hole, and fail the request. If the rank asks again, it goes on past it.
-void report_hole(Ledger& ledger, Ticket ticket, OpenRead& read) {
+void report_hole(FlowState& flow, RequestKey key, OpenRead& read) {
   Variable& variable = *read.variable;
-  Reader& reader = *variable.reader(read.who.task);
-  reader.loop(read.who.rank).hole = read.step;
+  Reader& reader = *variable.reader(read.client.task);
+  reader.loop(read.client.rank).hole = read.step;
   if (!variable.find(read.step)) {
-    if (reader.declared() && read.who.rank == reader.plan().ranks.front()) {
+    if (reader.declared() && read.client.rank == reader.plan().ranks.front()) {
       reader.count_miss(&wire::MissedSteps::holes);
     }
     throw Error(
@@ -229,53 +229,54 @@ void report_hole(Ledger& ledger, Ticket ticket, OpenRead& read) {
   ++state.open_gets;
   read.queried = state.id;
   read.waiting = false;
-  ledger.mail.to_gateway(Query{.ticket = ticket,
-                               .step_id = state.id,
-                               .header = variable.header(read.step, state),
-                               .region = resolve({}, *state.shape),
-                               .inquiry = 1});
-  ledger.mail.to_gateway(GiveUp{
-      ticket,
+  flow.mail.to_gateway(Query{.key = key,
+                             .step_id = state.id,
+                             .header = variable.header(read.step, state),
+                             .region = resolve({}, *state.shape),
+                             .coverage_query = 1});
+  flow.mail.to_gateway(FailQuery{
+      key,
       {ErrorCode::missing,
        text("step ", read.step, " of ", in_quotes(variable.label), " has closed with it. Make the ",
             "writers' boxes cover the shape ", to_string(*state.shape), ".")}});
 }
 
-wire::Offer end_loop(Ledger& ledger, const OpenRead& read, const Streams& streams,
-                     const wire::Next& next) {
+wire::StepOffer end_loop(FlowState& flow, const OpenRead& read, const Streams& streams,
+                         const wire::NextStep& next) {
   Variable& ended = *read.variable;
   if (const auto* failure = ended.writers.failure(after_all_steps)) {
     throw Error(ErrorCode::peer_failed,
                 text(in_quotes(ended.name), " has no more steps, because ", failure->text,
                      ". See that writer's output for the cause."));
   }
-  if (!ended.ever_put() && !read.who.outside && !is_between_turns(ledger, read)) {
-    ledger.warn(
-        read.who.task, "never put " + ended.name,
-        text("task ", in_quotes(read.who.task), " waited for steps of ", in_quotes(ended.name),
+  if (!ended.ever_put() && !read.client.outside && !is_between_iterations(flow, read)) {
+    flow.warn(
+        read.client.task, "never put " + ended.name,
+        text("task ", in_quotes(read.client.task), " waited for steps of ", in_quotes(ended.name),
              " and got none, as none was put for it. Check the name on both sides."));
   }
   if (ended.writers.ended()) {
-    ended.was_read_to_the_end = ended.was_read_to_the_end || ended.is_fixed_by(read.who);
-    ledger.changes.variable(ended);
+    ended.was_read_to_the_end = ended.was_read_to_the_end || ended.is_fixed_by(read.client);
+    flow.changes.variable(ended);
     for (const auto& [variable, reader] : streams) {
       if (&variable != &ended) reader.unmatched_to = after_all_steps;
     }
   }
   // A task may go on to put more of its own variable, and then read that.
-  if (!ended.writers.ended() && ended.writers.knows(read.who.task)) return {};
+  if (!ended.writers.ended() && ended.writers.knows(read.client.task)) return {};
   for (const auto& [variable, reader] : streams) {
-    Reader::Loop& loop = reader.loop(read.who.rank);
+    Reader::Loop& loop = reader.loop(read.client.rank);
     if (loop.after >= 0) loop.ended_names = next.names;
   }
   return {};
 }
 
-Streams streams_of(Ledger& ledger, const std::vector<Variable*>& variables, const Who& who) {
+Streams streams_of(FlowState& flow, const std::vector<Variable*>& variables,
+                   const ClientId& client) {
   Streams streams;
   streams.reserve(variables.size());
   for (Variable* variable : variables) {
-    Reader& reader = reader_of(ledger, *variable, who);
+    Reader& reader = reader_of(flow, *variable, client);
     streams.push_back({*variable, reader});
     if (!reader.lossy() || variables.size() == 1) continue;
     reader.partners.clear();
@@ -288,107 +289,109 @@ Streams streams_of(Ledger& ledger, const std::vector<Variable*>& variables, cons
 
 }  // namespace
 
-Reader& reader_of(Ledger& ledger, Variable& variable, const Who& who) {
-  Task& task = ledger.running_task(who);
-  Reader* reader = variable.reader(who.task);
+Reader& reader_of(FlowState& flow, Variable& variable, const ClientId& client) {
+  Task& task = flow.running_task(client);
+  Reader* reader = variable.reader(client.task);
   if (!reader) {
-    wire::ReaderPlan plan{.task = who.task};
+    wire::ReaderPlan plan{.task = client.task};
     for (const auto& [rank, sessions] : task.live) plan.ranks.push_back(rank);
-    reader = &variable.readers.try_emplace(who.task, std::move(plan), task.state.number, false)
+    reader = &variable.readers.try_emplace(client.task, std::move(plan), task.state.number, false)
                   .first->second;
     task.roles.insert(&variable);
   }
-  if (reader->has(who.rank)) return *reader;
+  if (reader->has(client.rank)) return *reader;
   throw Error(ErrorCode::workflow,
-              text(describe(who), " is not among the `ranks` that read ", in_quotes(variable.name),
-                   ". Add it there, or read only on those."));
+              text(describe(client), " is not among the `ranks` that read ",
+                   in_quotes(variable.name), ". Add it there, or read only on those."));
 }
 
-bool is_deserted(const Ledger& ledger, const OpenRead& read) {
+bool has_no_writer_left(const FlowState& flow, const OpenRead& read) {
   const Variable& variable = *read.variable;
   if (variable.plan || variable.external) return false;
-  if (variable.run.empty() && !ledger.catalog.find_run({})) return false;
-  for (const auto& [name, task] : ledger.roster.tasks()) {
-    if (task.ended() || name == read.who.task) continue;
-    if (task.state.outside
-            ? variable.writers.knows(name)
-            : task.state.run == variable.run && !ledger.roster.comes_after(name, read.who.task)) {
+  if (variable.run.empty() && !flow.catalog.find_run({})) return false;
+  for (const auto& [name, task] : flow.task_table.tasks()) {
+    if (task.ended() || name == read.client.task) continue;
+    if (task.state.outside ? variable.writers.knows(name)
+                           : task.state.run == variable.run &&
+                                 !flow.task_table.comes_after(name, read.client.task)) {
       return false;
     }
   }
-  return read.patience.stuck() && (read.who.outside || is_blocked(ledger, read.who.task));
+  return read.wait_mode.stuck() && (read.client.outside || is_blocked(flow, read.client.task));
 }
 
-bool is_between_turns(const Ledger& ledger, const OpenRead& read) {
-  const std::string& reader = read.who.task;
-  if (!ledger.roster.take_turns(reader, reader)) return false;
+bool is_between_iterations(const FlowState& flow, const OpenRead& read) {
+  const std::string& reader = read.client.task;
+  if (!flow.task_table.take_turns(reader, reader)) return false;
   const TaskSet writers = read.variable->writers.tasks();
   // What a task puts itself may still come from its other ranks.
   return !writers.empty() && std::ranges::all_of(writers, [&](const std::string& writer) {
-    return ledger.roster.take_turns(reader, writer) &&
-           (writer == reader ? read.is_steps() : !ledger.roster.find(writer)->state.started);
+    return flow.task_table.take_turns(reader, writer) &&
+           (writer == reader ? read.is_steps() : !flow.task_table.find(writer)->state.started);
   });
 }
 
-void move_on(Ledger& ledger, const std::vector<Variable*>& variables, const Who& who,
-             const wire::Next& next) {
-  const Streams streams = streams_of(ledger, variables, who);
+void move_on(FlowState& flow, const std::vector<Variable*>& variables, const ClientId& client,
+             const wire::NextStep& next) {
+  const Streams streams = streams_of(flow, variables, client);
   Step after = next.after;
   for (const auto& [variable, reader] : streams) {
     reader.follow_latest(next.latest, variable.kept());
-    check_loop(variable, reader, who, next);
-    if (!variable.kept()) after = std::max(after, reader.loop(who.rank).hole);
+    check_loop(variable, reader, client, next);
+    if (!variable.kept()) after = std::max(after, reader.loop(client.rank).hole);
   }
   for (const Stream& stream : streams) {
     auto& [variable, reader] = stream;
-    ledger.move_reader(variable, reader, who, [&] { stream.reader.move_on(who.rank, after); });
-    ledger.news = ledger.news || (!reader.plan().share.empty() && reader.is_free());
+    flow.move_reader(variable, reader, client, [&] { stream.reader.move_on(client.rank, after); });
+    flow.must_recheck_reads =
+        flow.must_recheck_reads || (!reader.plan().share.empty() && reader.is_free());
   }
 }
 
-std::optional<wire::Offer> offer_next(Ledger& ledger, Ticket ticket, OpenRead& read,
-                                      const wire::Next& next) {
-  const Who& who = read.who;
-  const Streams streams = streams_of(ledger, read.streams(), who);
+std::optional<wire::StepOffer> offer_next(FlowState& flow, RequestKey key, OpenRead& read,
+                                          const wire::NextStep& next) {
+  const ClientId& client = read.client;
+  const Streams streams = streams_of(flow, read.streams(), client);
   Step after = next.after;
   bool latest = next.latest;
   for (const auto& [variable, reader] : streams) {
-    after = std::max(after, reader.loop(who.rank).hole);
+    after = std::max(after, reader.loop(client.rank).hole);
     if (reader.declared()) {
-      after = std::max(after, variable.kept() ? reader.resumed(who.rank) : reader.passed(who.rank));
+      after = std::max(after,
+                       variable.kept() ? reader.resumed(client.rank) : reader.passed(client.rank));
     }
     latest = latest || reader.plan().latest;
   }
   for (const auto& [variable, reader] : streams) {
-    if (reader.declared() || variable.kept() || who.outside) continue;
-    ledger.warn(who.task, text("undeclared ", variable.label, " in ", who.task),
-                text("task ", in_quotes(who.task), " reads ", in_quotes(variable.label),
-                     " without naming it in `reads`, so no step waits for it. Add it there."));
-    if (!latest) check_nothing_freed(variable, reader, std::max(after, reader.passed(who.rank)));
+    if (reader.declared() || variable.kept() || client.outside) continue;
+    flow.warn(client.task, text("undeclared ", variable.label, " in ", client.task),
+              text("task ", in_quotes(client.task), " reads ", in_quotes(variable.label),
+                   " without naming it in `reads`, so no step waits for it. Add it there."));
+    if (!latest) check_nothing_freed(variable, reader, std::max(after, reader.passed(client.rank)));
   }
   if (latest) {
-    if (const auto step = choose_latest(streams, who.rank, after)) {
-      return offer(ledger, streams, who, *step);
+    if (const auto step = choose_latest(streams, client.rank, after)) {
+      return offer(flow, streams, client, *step);
     }
   }
   Step from = after + 1;
-  const Prospect prospect = first_common(ledger, read, streams, from);
+  const StepForecast forecast = first_common(flow, read, streams, from);
   if (streams.size() > 1) {
-    for (const Stream& stream : streams) pass_unmatched(ledger, stream, who.rank, from - 1);
+    for (const Stream& stream : streams) pass_unmatched(flow, stream, client.rank, from - 1);
   }
   Variable& variable = *read.variable;
-  read.step = prospect.step;
-  switch (prospect.kind) {
+  read.step = forecast.step;
+  switch (forecast.kind) {
     case Kind::ready:
-      if (must_wait_for_own_ranks(streams, prospect.step)) break;
-      return offer(ledger, streams, who, prospect.step);
+      if (must_wait_for_own_ranks(streams, forecast.step)) break;
+      return offer(flow, streams, client, forecast.step);
     case Kind::hole:
-      report_hole(ledger, ticket, read);
+      report_hole(flow, key, read);
       break;
     case Kind::ended:
-      return end_loop(ledger, read, streams, next);
-    case Kind::silent:
-      if (!std::exchange(variable.silence_noticed, true)) ledger.mail.post(SetAlarm{variable.id});
+      return end_loop(flow, read, streams, next);
+    case Kind::idle_ranks:
+      if (!std::exchange(variable.idle_ranks_noticed, true)) flow.mail.post(SetAlarm{variable.id});
       break;
     case Kind::pending:
       break;
@@ -396,50 +399,52 @@ std::optional<wire::Offer> offer_next(Ledger& ledger, Ticket ticket, OpenRead& r
   return std::nullopt;
 }
 
-bool is_still_delayed(const Ledger& ledger, OpenRead& read) {
+bool is_still_delayed(const FlowState& flow, OpenRead& read) {
   if (!read.delay) return false;
   OpenRead::Delay& delay = *read.delay;
-  for (Variable* variable : ledger.stirred) {
-    Reader* reader = variable == read.variable ? nullptr : variable->reader(read.who.task);
+  for (Variable* variable : flow.progressed) {
+    Reader* reader = variable == read.variable ? nullptr : variable->reader(read.client.task);
     if (!reader || read.streams().size() == 1) continue;
     const Stream other{*variable, *reader};
-    if (!awaited(other, read) && !is_in_line(ledger, other, delay.from)) return false;
+    if (!awaited(other, read) && !is_in_line(flow, other, delay.from)) return false;
   }
   for (auto index = delay.obstacle; index < read.streams().size(); ++index) {
     Variable& variable = *read.streams()[index];
-    Reader* reader = variable.reader(read.who.task);
+    Reader* reader = variable.reader(read.client.task);
     if (!reader) return false;
     if (const auto step = awaited({variable, *reader}, read)) {
       if (read.streams().size() == 1) return *step == read.step;
       std::tie(read.variable, read.step, delay.obstacle) = std::tuple(&variable, *step, index);
       return true;
     }
-    if (!is_in_line(ledger, {variable, *reader}, delay.from)) return false;
+    if (!is_in_line(flow, {variable, *reader}, delay.from)) return false;
   }
   return false;
 }
 
-wire::Offer offer_latest(Ledger& ledger, const std::vector<Variable*>& variables, const Who& who) {
-  const Streams streams = streams_of(ledger, variables, who);
+wire::StepOffer offer_latest(FlowState& flow, const std::vector<Variable*>& variables,
+                             const ClientId& client) {
+  const Streams streams = streams_of(flow, variables, client);
   Step after = before_all_steps;
   for (const auto& [variable, reader] : streams) {
-    if (reader.declared() && !variable.kept()) after = std::max(after, reader.released(who.rank));
+    if (reader.declared() && !variable.kept())
+      after = std::max(after, reader.released(client.rank));
   }
   const auto step = newest(streams, after);
   if (!step) return {};
   for (const Stream& stream : streams) {
     auto& [variable, reader] = stream;
-    variable.update(reader, [&] { stream.reader.take_latest(who.rank, *step); });
-    ledger.changes.rank(variable, who.task, who.rank);
-    warn_of_pile_up(ledger, variable, reader);
+    variable.update(reader, [&] { stream.reader.take_latest(client.rank, *step); });
+    flow.changes.rank(variable, client.task, client.rank);
+    warn_of_pile_up(flow, variable, reader);
   }
   return {step};
 }
 
-void warn_of_pile_up(Ledger& ledger, const Variable& variable, const Reader& reader) {
+void warn_of_pile_up(FlowState& flow, const Variable& variable, const Reader& reader) {
   if (variable.kept() || !reader.declared() || !reader.piling_up()) return;
   const std::string& task = reader.plan().task;
-  ledger.warn(
+  flow.warn(
       task, text("pile-up of ", variable.name, " in ", task),
       text("steps of ", in_quotes(variable.name), " pile up, because not every rank of ",
            in_quotes(task), " releases them. Read them through `steps`, or set `window` in ",

@@ -1,8 +1,8 @@
 #include "server/flow/streams/read_control.hpp"
 
+#include "base/text.hpp"
 #include "server/flow/streams/get_checks.hpp"
 #include "server/flow/streams/offers.hpp"
-#include "base/text.hpp"
 
 namespace hetstage::server {
 namespace {
@@ -12,254 +12,255 @@ bool wait(OpenRead& read) {
   if (read.expired) throw Error(ErrorCode::timeout, timeout_of(read).message);
   read.waiting = true;
   read.is_fetching = false;
-  if (!read.is_covered) read.inquiry = 0;
+  if (!read.is_covered) read.coverage_query = 0;
   return false;
 }
 
 }  // namespace
 
-OpenRead& Reads::open(Ticket ticket, const Who& who, const Task& task, Variable& variable,
-                      wire::Patience patience) {
-  OpenRead& read = renew(ledger_.reads, ticket);
-  read.who = who;
+OpenRead& ReadControl::open(RequestKey key, const ClientId& client, const Task& task,
+                            Variable& variable, wire::WaitMode wait_mode) {
+  OpenRead& read = renew(flow_.reads, key);
+  read.client = client;
   read.task = task.state.number;
-  read.patience = patience;
+  read.wait_mode = wait_mode;
   read.variable = &variable;
   return read;
 }
 
 template <class Body>
-Reads::RequestPtr Reads::keep(const Body& body) {
+ReadControl::RequestPtr ReadControl::store_request(const Body& body) {
   if (spare_.empty())
-    spare_.push_back(std::allocate_shared<OpenRead::Request>(Recycling<OpenRead::Request>()));
+    spare_.push_back(
+        std::allocate_shared<OpenRead::Request>(RecyclingAllocator<OpenRead::Request>()));
   RequestPtr request = std::move(spare_.back());
   spare_.pop_back();
   request->body = body;
   return request;
 }
 
-Reads::RequestPtr Reads::share(const wire::Next& next, std::vector<Variable*> streams) {
-  const auto terms = [](const wire::Next& one) {
-    return std::tuple_cat(std::tie(one.names, one.after, one.latest), one.patience.tied());
+ReadControl::RequestPtr ReadControl::shared_request(const wire::NextStep& next,
+                                                    std::vector<Variable*> streams) {
+  const auto terms = [](const wire::NextStep& one) {
+    return std::tuple_cat(std::tie(one.names, one.after, one.latest), one.wait_mode.tied());
   };
   if (!last_steps_ || last_steps_->streams != streams ||
-      terms(std::get<wire::Next>(last_steps_->body)) != terms(next)) {
+      terms(std::get<wire::NextStep>(last_steps_->body)) != terms(next)) {
     last_steps_ = std::make_shared<OpenRead::Request>(OpenRead::Request{next, std::move(streams)});
   }
   return last_steps_;
 }
 
-void Reads::handle(const Locate& request) {
-  const auto& [ticket, who, get] = request;
+void ReadControl::handle(const LocateGet& request) {
+  const auto& [key, client, get] = request;
   check_step(get.step);
-  Task& task = ledger_.running_task(ticket, who);
-  Variable& variable = ledger_.catalog.to_read(task, who.rank, get.name);
-  if (const Reader* known = variable.reader(who.task); known && known->declared()) {
-    Reader& reader = reader_of(ledger_, variable, who);
-    check_held(variable, reader, who.rank, get.step);
+  Task& task = flow_.running_task(key, client);
+  Variable& variable = flow_.catalog.to_read(task, client.rank, get.name);
+  if (const Reader* known = variable.reader(client.task); known && known->declared()) {
+    Reader& reader = reader_of(flow_, variable, client);
+    check_held(variable, reader, client.rank, get.step);
     if (StepState* state = variable.find(get.step); state && state->account(reader.task)) {
-      ledger_.changes.step(variable, get.step);
+      flow_.changes.step(variable, get.step);
     }
     // One that loses steps must not lose them for a step that it only hopes for.
     if (!reader.lossy())
-      variable.update(reader, [&] { reader.ask(request.who.rank, request.get.step); });
-    warn_of_pile_up(ledger_, variable, reader);
+      variable.update(reader, [&] { reader.ask(request.client.rank, request.get.step); });
+    warn_of_pile_up(flow_, variable, reader);
   }
-  if (!get.form.plugin.empty()) variable.plugin_gateways.insert(ticket.gateway());
-  OpenRead& read = open(ticket, who, task, variable, get.patience);
-  read.request = keep(get);
+  if (!get.form.plugin.empty()) variable.plugin_gateways.insert(key.gateway());
+  OpenRead& read = open(key, client, task, variable, get.wait_mode);
+  read.request = store_request(get);
   read.step = get.step;
-  pursue(ticket, read);
+  try_answer(key, read);
 }
 
-void Reads::handle(const Parked& notice) {
-  const auto found = ledger_.reads.find(notice.ticket);
-  if (found == ledger_.reads.end() || found->second.is_steps()) return;
+void ReadControl::handle(const QueryBlocked& notice) {
+  const auto found = flow_.reads.find(notice.key);
+  if (found == flow_.reads.end() || found->second.is_steps()) return;
   found->second.waiting = notice.waiting;
-  notice.waiting ? pursue(notice.ticket, found->second)
-                 : ledger_.seat(notice.ticket, found->second);
+  notice.waiting ? try_answer(notice.key, found->second) : flow_.requeue(notice.key, found->second);
 }
 
-void Reads::handle(const Covered& notice) {
-  const auto found = ledger_.reads.find(notice.ticket);
-  if (found == ledger_.reads.end()) return;
+void ReadControl::handle(const RegionCovered& notice) {
+  const auto found = flow_.reads.find(notice.key);
+  if (found == flow_.reads.end()) return;
   OpenRead& read = found->second;
   if (read.is_steps()) {  // Outside a workflow, another writer may fill a hole.
-    read.variable->reader(read.who.task)->loop(read.who.rank).hole = before_all_steps;
+    read.variable->reader(read.client.task)->loop(read.client.rank).hole = before_all_steps;
     read.variable->unpin(read.step, *std::exchange(read.queried, std::nullopt));
   }
-  read.is_covered = read.is_covered || read.inquiry == notice.inquiry;
-  pursue(notice.ticket, read);
+  read.is_covered = read.is_covered || read.coverage_query == notice.coverage_query;
+  try_answer(notice.key, read);
 }
 
-void Reads::handle(const Delivered& notice) {
-  const auto found = ledger_.reads.find(notice.ticket);
-  if (found == ledger_.reads.end()) return;
+void ReadControl::handle(const GetDone& notice) {
+  const auto found = flow_.reads.find(notice.key);
+  if (found == flow_.reads.end()) return;
   const OpenRead& read = found->second;
-  Reader* reader = read.variable->reader(read.who.task);
-  if (reader && reader->declared() && reader->has(read.who.rank)) {
-    ledger_.move_reader(*read.variable, *reader, read.who, [&] {
-      reader->ask(read.who.rank, read.step);
-      if (read.patience.blocking) reader->read(read.who.rank, read.step);
+  Reader* reader = read.variable->reader(read.client.task);
+  if (reader && reader->declared() && reader->has(read.client.rank)) {
+    flow_.move_reader(*read.variable, *reader, read.client, [&] {
+      reader->ask(read.client.rank, read.step);
+      if (read.wait_mode.blocking) reader->read(read.client.rank, read.step);
     });
   }
-  close(notice.ticket);
+  close(notice.key);
 }
 
-void Reads::handle(const From<wire::Next>& request) {
-  const wire::Next& next = request.body;
+void ReadControl::handle(const From<wire::NextStep>& request) {
+  const wire::NextStep& next = request.body;
   if (next.names.empty()) throw Error(ErrorCode::invalid, "name at least one variable.");
   if (next.after != before_all_steps) check_step(next.after);
-  Task& task = ledger_.running_task(request.ticket, request.who);
+  Task& task = flow_.running_task(request.key, request.client);
   std::vector<Variable*> streams;
   for (const auto& name : next.names) {
-    streams.push_back(&ledger_.catalog.to_follow(task, request.who.rank, name, next.after < 0));
+    streams.push_back(&flow_.catalog.to_follow(task, request.client.rank, name, next.after < 0));
   }
-  move_on(ledger_, streams, request.who, next);
-  OpenRead& read = open(request.ticket, request.who, task, *streams[0], next.patience);
-  read.request = share(next, std::move(streams));
-  pursue(request.ticket, read);
+  move_on(flow_, streams, request.client, next);
+  OpenRead& read = open(request.key, request.client, task, *streams[0], next.wait_mode);
+  read.request = shared_request(next, std::move(streams));
+  try_answer(request.key, read);
 }
 
-void Reads::handle(const From<wire::Latest>& request) {
-  const auto& [ticket, who, latest] = request;
+void ReadControl::handle(const From<wire::LatestStep>& request) {
+  const auto& [key, client, latest] = request;
   if (latest.names.empty()) throw Error(ErrorCode::invalid, "name at least one variable.");
   std::vector<Variable*> variables;
-  for (const auto& name : latest.names) variables.push_back(&named(ticket, who, name));
-  ledger_.mail.answer(ticket, offer_latest(ledger_, variables, who));
+  for (const auto& name : latest.names) variables.push_back(&named(key, client, name));
+  flow_.mail.answer(key, offer_latest(flow_, variables, client));
 }
 
-void Reads::handle(const From<wire::Describe>& request) {
+void ReadControl::handle(const From<wire::Describe>& request) {
   const wire::Describe& describe = request.body;
   check_step(describe.step);
-  Task& task = ledger_.running_task(request.ticket, request.who);
-  Variable& variable = ledger_.catalog.to_read(task, request.who.rank, describe.name);
-  OpenRead& read = open(request.ticket, request.who, task, variable, describe.patience);
-  read.request = keep(describe);
+  Task& task = flow_.running_task(request.key, request.client);
+  Variable& variable = flow_.catalog.to_read(task, request.client.rank, describe.name);
+  OpenRead& read = open(request.key, request.client, task, variable, describe.wait_mode);
+  read.request = store_request(describe);
   read.step = describe.step;
-  pursue(request.ticket, read);
+  try_answer(request.key, read);
 }
 
-void Reads::handle(const From<wire::Release>& request) {
+void ReadControl::handle(const From<wire::Release>& request) {
   check_step(request.body.step);
-  Variable& variable = named(request.ticket, request.who, request.body.name);
-  Reader* reader = variable.reader(request.who.task);
-  if (reader && reader->has(request.who.rank)) {
-    ledger_.move_reader(variable, *reader, request.who,
-                        [&] { reader->release(request.who.rank, request.body.step); });
+  Variable& variable = named(request.key, request.client, request.body.name);
+  Reader* reader = variable.reader(request.client.task);
+  if (reader && reader->has(request.client.rank)) {
+    flow_.move_reader(variable, *reader, request.client,
+                      [&] { reader->release(request.client.rank, request.body.step); });
   }
-  ledger_.mail.answer(request.ticket, wire::Done{});
+  flow_.mail.answer(request.key, wire::Done{});
 }
 
-void Reads::handle(const From<wire::Keep>& request) {
+void ReadControl::handle(const From<wire::PinStep>& request) {
   const auto& [name, step, on] = request.body;
-  Variable& variable = named(request.ticket, request.who, name);
+  Variable& variable = named(request.key, request.client, name);
   StepState* state = variable.find(step);
   if (on && (!state || !state->has_blocks)) {
     throw Error(ErrorCode::missing,
                 "the step is not in staging: it has not been put, or has been "
                 "freed or deleted. Ask for one that `steps` yields.");
   }
-  const std::pair key(request.ticket.session, state ? state->id : 0);
+  const std::pair key(request.key.session, state ? state->id : 0);
   if (on) {
-    ledger_.keeps.emplace(key, std::pair(&variable, step));
+    flow_.client_pins.emplace(key, std::pair(&variable, step));
     ++state->open_gets;
-    ++state->keeps;
-    state->was_kept = true;
-    ledger_.changes.step(variable, step);
-  } else if (const auto keep = ledger_.keeps.find(key); keep != ledger_.keeps.end()) {
-    unkeep(keep);
+    ++state->client_pins;
+    state->was_pinned = true;
+    flow_.changes.step(variable, step);
+  } else if (const auto pin = flow_.client_pins.find(key); pin != flow_.client_pins.end()) {
+    unpin(pin);
   }
-  ledger_.mail.answer(request.ticket, wire::Done{});
+  flow_.mail.answer(request.key, wire::Done{});
 }
 
-void Reads::handle(const Left& notice) {
-  const SessionId session = notice.ticket.session;
-  for (auto next = ledger_.keeps.lower_bound({session, 0});
-       next != ledger_.keeps.end() && next->first.first == session;) {
-    unkeep(next++);
+void ReadControl::handle(const ClientLeft& notice) {
+  const SessionId session = notice.key.session;
+  for (auto next = flow_.client_pins.lower_bound({session, 0});
+       next != flow_.client_pins.end() && next->first.first == session;) {
+    unpin(next++);
   }
 }
 
-void Reads::unkeep(decltype(Ledger::keeps)::iterator keep) {
-  const StepId id = keep->first.second;
-  const auto [variable, step] = keep->second;
-  ledger_.keeps.erase(keep);
-  if (StepState* state = variable->find(step); state && state->id == id) --state->keeps;
+void ReadControl::unpin(decltype(FlowState::client_pins)::iterator pin) {
+  const StepId id = pin->first.second;
+  const auto [variable, step] = pin->second;
+  flow_.client_pins.erase(pin);
+  if (StepState* state = variable->find(step); state && state->id == id) --state->client_pins;
   variable->unpin(step, id);
 }
 
-Variable& Reads::named(Ticket ticket, const Who& who, const std::string& name) {
-  return ledger_.catalog.to_read(ledger_.running_task(ticket, who), who.rank, name);
+Variable& ReadControl::named(RequestKey key, const ClientId& client, const std::string& name) {
+  return flow_.catalog.to_read(flow_.running_task(key, client), client.rank, name);
 }
 
-void Reads::handle(const From<wire::Expire>& request) {
-  const auto found = ledger_.reads.find(request.ticket);
-  if (found == ledger_.reads.end()) return;
+void ReadControl::handle(const From<wire::ExpireRequest>& request) {
+  const auto found = flow_.reads.find(request.key);
+  if (found == flow_.reads.end()) return;
   OpenRead& read = found->second;
   read.expired = true;
   if (read.queried && read.is_steps()) return;  // It is about to fail for a hole.
-  if (read.is_fetching || (read.inquiry != 0 && !read.is_covered)) {
-    return ledger_.mail.to_gateway(GiveUp{request.ticket, timeout_of(read)});
+  if (read.is_fetching || (read.coverage_query != 0 && !read.is_covered)) {
+    return flow_.mail.to_gateway(FailQuery{request.key, timeout_of(read)});
   }
-  ledger_.mail.to_gateway(Fail{request.ticket, timeout_of(read)});
-  close(request.ticket);
+  flow_.mail.to_gateway(Fail{request.key, timeout_of(read)});
+  close(request.key);
 }
 
-void Reads::handle(const Alarm& alarm) {
-  if (Variable* variable = ledger_.catalog.find(alarm.variable)) variable->silence_accepted = true;
-  ledger_.news = true;
+void ReadControl::handle(const Alarm& alarm) {
+  if (Variable* variable = flow_.catalog.find(alarm.variable)) variable->idle_ranks_accepted = true;
+  flow_.must_recheck_reads = true;
 }
 
-void Reads::revisit() {
-  auto& stirred = ledger_.stirred;
-  if (!ledger_.news && stirred.empty()) return;
-  const bool is_news = std::exchange(ledger_.news, false);
-  std::vector<Ticket> due;
-  if (is_news) {
-    for (const auto& [wait, crowd] : ledger_.open_reads) {
-      due.insert(due.end(), crowd.begin(), crowd.end());
+void ReadControl::wake_readers() {
+  auto& progressed = flow_.progressed;
+  if (!flow_.must_recheck_reads && progressed.empty()) return;
+  const bool wakes_readers = std::exchange(flow_.must_recheck_reads, false);
+  std::vector<RequestKey> due;
+  if (wakes_readers) {
+    for (const auto& [wait, waiters] : flow_.open_reads) {
+      due.insert(due.end(), waiters.begin(), waiters.end());
     }
   } else {
     std::map<std::uint64_t, StepRange> watched{{0, {}}};
-    for (const Variable* variable : stirred) watched[variable->id] = variable->touched;
+    for (const Variable* variable : progressed) watched[variable->id] = variable->touched;
     for (const auto& [id, touched] : watched) add_due(id, touched, due);
   }
-  for (Variable* variable : stirred) variable->touched = {};
-  for (const Ticket ticket : due) {
-    OpenRead& read = ledger_.reads.at(ticket);
-    const bool stays = !is_news && read.streams().size() > 1 && is_still_delayed(ledger_, read);
-    stays ? ledger_.seat(ticket, read) : pursue(ticket, read);
+  for (Variable* variable : progressed) variable->touched = {};
+  for (const RequestKey key : due) {
+    OpenRead& read = flow_.reads.at(key);
+    const bool stays = !wakes_readers && read.streams().size() > 1 && is_still_delayed(flow_, read);
+    stays ? flow_.requeue(key, read) : try_answer(key, read);
   }
-  stirred.clear();
+  progressed.clear();
 }
 
-void Reads::add_due(std::uint64_t watched, StepRange touched, std::vector<Ticket>& due) {
-  const auto& crowds = ledger_.open_reads;
-  for (auto next = crowds.lower_bound({watched});
-       next != crowds.end() && next->first.watched == watched;) {
-    const auto& [wait, crowd] = *next++;
+void ReadControl::add_due(std::uint64_t watched, StepRange touched, std::vector<RequestKey>& due) {
+  const auto& queues = flow_.open_reads;
+  for (auto next = queues.lower_bound({watched});
+       next != queues.end() && next->first.watched == watched;) {
+    const auto& [wait, waiters] = *next++;
     if (wait.is_for_one_step && wait.step < touched.first) {
-      next = crowds.lower_bound({watched, watched, wait.task, true, touched.first});
+      next = queues.lower_bound({watched, watched, wait.task, true, touched.first});
     } else if (wait.is_for_one_step && wait.step > touched.last) {
-      next = crowds.lower_bound({watched, watched, wait.task + 1});
-    } else if (watched == 0 || !is_still_delayed(ledger_, ledger_.reads.at(crowd.front()))) {
-      due.insert(due.end(), crowd.begin(), crowd.end());
+      next = queues.lower_bound({watched, watched, wait.task + 1});
+    } else if (watched == 0 || !is_still_delayed(flow_, flow_.reads.at(waiters.front()))) {
+      due.insert(due.end(), waiters.begin(), waiters.end());
     }
   }
 }
 
-void Reads::pursue(Ticket ticket, OpenRead& read) {
+void ReadControl::try_answer(RequestKey key, OpenRead& read) {
   bool over = true;
-  ledger_.mail.attempt(ticket, [&] {
-    over = std::visit([&](const auto& body) { return pursue(ticket, read, body); },
+  flow_.mail.attempt(key, [&] {
+    over = std::visit([&](const auto& body) { return try_answer(key, read, body); },
                       read.request->body);
   });
-  over ? close(ticket) : ledger_.seat(ticket, read);
+  over ? close(key) : flow_.requeue(key, read);
 }
 
-void Reads::close(Ticket ticket) {
-  const auto entry = ledger_.reads.extract(ticket);
+void ReadControl::close(RequestKey key) {
+  const auto entry = flow_.reads.extract(key);
   if (!entry) return;
   OpenRead& read = entry.mapped();
   files_.dismiss(read);
@@ -267,8 +268,8 @@ void Reads::close(Ticket ticket) {
   if (read.queried) read.variable->unpin(read.step, *read.queried);
 }
 
-bool Reads::pursue(Ticket ticket, OpenRead& read, const wire::Get& get) {
-  if (files_.find_snapshot(read)) return fetch_snapshot(ticket, read, get), false;
+bool ReadControl::try_answer(RequestKey key, OpenRead& read, const wire::Get& get) {
+  if (files_.find_snapshot(read)) return fetch_snapshot(key, read, get), false;
   if (!files_.admit(read)) return false;
   Variable& variable = *read.variable;
   StepState* state = variable.find(get.step);
@@ -279,11 +280,11 @@ bool Reads::pursue(Ticket ticket, OpenRead& read, const wire::Get& get) {
     }
     read.queried.reset();  // It has been discarded, and its writer begins again.
     read.is_fetching = read.is_covered = false;
-    read.inquiry = 0;
+    read.coverage_query = 0;
   }
   if (read.is_fetching && !read.waiting) return false;
   if (!state || !state->has_blocks) {
-    check_hope(ledger_, read);
+    check_step_may_come(flow_, read);
     return wait(read);
   }
   if (awaits_closing(variable, get.step, *state)) return wait(read);
@@ -292,10 +293,10 @@ bool Reads::pursue(Ticket ticket, OpenRead& read, const wire::Get& get) {
   const Dims* shape = state->shape ? &*state->shape : reach;
   const auto& old_reach = read.queried_reach;
   const bool is_asking =
-      read.is_fetching || (read.inquiry != 0 && !read.is_covered && !state->complete);
+      read.is_fetching || (read.coverage_query != 0 && !read.is_covered && !state->complete);
   if (is_asking && (reach ? old_reach && *old_reach == *reach : !old_reach)) {
-    if (const auto end = read.waiting ? sealed(ledger_, read) : std::nullopt) {
-      ledger_.mail.to_gateway(GiveUp{ticket, *end});
+    if (const auto end = read.waiting ? why_no_more_blocks(flow_, read) : std::nullopt) {
+      flow_.mail.to_gateway(FailQuery{key, *end});
     }
     return false;
   }
@@ -304,7 +305,7 @@ bool Reads::pursue(Ticket ticket, OpenRead& read, const wire::Get& get) {
                 : get.form.plugin.empty() ? resolve_unbounded(get.selection, state->reach.size())
                                           : std::nullopt;
   if (!region) {
-    const auto end = sealed(ledger_, read);
+    const auto end = why_no_more_blocks(flow_, read);
     if (end) throw Error(end->code, "the step has no shape, and " + end->message);
     return wait(read);
   }
@@ -312,37 +313,37 @@ bool Reads::pursue(Ticket ticket, OpenRead& read, const wire::Get& get) {
   if (!std::exchange(read.queried, state->id)) ++state->open_gets;
   read.is_covered = state->complete || region->windows.empty() ||
                     (read.is_covered && read.rewinds == state->rewinds);
-  if (read.is_covered && may_change(ledger_, read, *state, *region)) return wait(read);
+  if (read.is_covered && may_change(flow_, read, *state, *region)) return wait(read);
 
   read.is_fetching = read.is_covered;
-  read.inquiry = read.is_covered ? 0 : ++last_inquiry_;
+  read.coverage_query = read.is_covered ? 0 : ++last_coverage_query_;
   read.rewinds = state->rewinds;
   read.waiting = false;
   read.queried_reach = reach ? std::make_unique<Dims>(*reach) : nullptr;
-  if (read.is_fetching) variable.give(get.step, *state, read.who, region->windows);
-  ledger_.mail.to_gateway(Query{ticket, state->id, variable.header(get.step, *state),
-                                shape ? *shape : state->reach, std::move(*region), variable.policy,
-                                read.inquiry});
-  if (read.expired) ledger_.mail.to_gateway(GiveUp{ticket, timeout_of(read)});
+  if (read.is_fetching) variable.give(get.step, *state, read.client, region->windows);
+  flow_.mail.to_gateway(Query{key, state->id, variable.header(get.step, *state),
+                              shape ? *shape : state->reach, std::move(*region), variable.policy,
+                              read.coverage_query});
+  if (read.expired) flow_.mail.to_gateway(FailQuery{key, timeout_of(read)});
   return false;
 }
 
-void Reads::fetch_snapshot(Ticket ticket, OpenRead& read, const wire::Get& get) {
+void ReadControl::fetch_snapshot(RequestKey key, OpenRead& read, const wire::Get& get) {
   if (read.is_fetching && read.waiting) {
     const wire::Failure hole{ErrorCode::missing,
                              "the flush has left some of these elements unwritten. Ask only for "
                              "what had been written."};
-    ledger_.mail.to_gateway(GiveUp{ticket, hole});
+    flow_.mail.to_gateway(FailQuery{key, hole});
   }
   if (std::exchange(read.is_fetching, true)) return;
   const auto& [step, source, shape] = *read.snapshot;
   auto region = resolve(get.selection, shape);
   check_form(get.form, source->header.type, region);
   read.waiting = false;
-  ledger_.mail.to_gateway(Query{ticket, source->id, source->header, shape, std::move(region)});
+  flow_.mail.to_gateway(Query{key, source->id, source->header, shape, std::move(region)});
 }
 
-bool Reads::pursue(Ticket ticket, OpenRead& read, const wire::Next& next) {
+bool ReadControl::try_answer(RequestKey key, OpenRead& read, const wire::NextStep& next) {
   if (read.queried) {
     if (read.variable->find(read.step, *read.queried)) return false;
     throw Error(ErrorCode::missing,
@@ -351,47 +352,48 @@ bool Reads::pursue(Ticket ticket, OpenRead& read, const wire::Next& next) {
   }
   read.waiting = true;
   read.delay.reset();
-  std::optional<wire::Offer> offer;
+  std::optional<wire::StepOffer> offer;
   if (!files_.offer_flush(read, next, offer) && !files_.offer(read, next, offer))
-    offer = offer_next(ledger_, ticket, read, next);
+    offer = offer_next(flow_, key, read, next);
   if (!offer) return false;
   for (std::size_t index = 0; !offer->step && index < next.names.size(); ++index) {
-    ledger_.catalog.end_pass(ledger_.roster.at(read.who.task), read.who.rank, next.names[index]);
+    flow_.catalog.end_pass(flow_.task_table.at(read.client.task), read.client.rank,
+                           next.names[index]);
   }
-  ledger_.mail.answer(ticket, *offer);
+  flow_.mail.answer(key, *offer);
   return true;
 }
 
-bool Reads::pursue(Ticket ticket, OpenRead& read, const wire::Describe& describe) {
+bool ReadControl::try_answer(RequestKey key, OpenRead& read, const wire::Describe& describe) {
   if (files_.find_snapshot(read)) {
     const auto& [step, source, shape] = *read.snapshot;
     const wire::StepHeader& header = source->header;
-    ledger_.mail.to_gateway(ListBlocks{ticket, source->id, header, {header.type, shape, true}});
+    flow_.mail.to_gateway(ListBlocks{key, source->id, header, {header.type, shape, true}});
     return true;
   }
   if (!files_.admit(read)) return false;
   // A task may ask before its writer has begun. Anyone else is looking at what is there.
   const bool patient =
-      read.patience.timed || (!read.who.outside && !read.variable->writers.find(read.who));
+      read.wait_mode.timed || (!read.client.outside && !read.variable->writers.find(read.client));
   StepState* state = read.variable->find(describe.step);
   read.waiting = true;
   if (!state || !state->has_blocks) {
-    check_hope(ledger_, read);
+    check_step_may_come(flow_, read);
     if (patient) return false;
     throw Error(ErrorCode::missing,
                 "no block of it has been put. See `variables()`, or give a timeout to wait.");
   }
   const bool awaits_close =
       !state->complete && (!state->shape || (state->transactional && read.variable->plan));
-  if (awaits_close && patient && !sealed(ledger_, read)) return false;
+  if (awaits_close && patient && !why_no_more_blocks(flow_, read)) return false;
   if (state->complete && state->given == StepState::Given::nothing &&
-      read.variable->is_fixed_by(read.who)) {
+      read.variable->is_fixed_by(read.client)) {
     if (state->open_puts > 0 && patient) return false;
     state->given = StepState::Given::attrs;
-    ledger_.changes.step(*read.variable, describe.step);
+    flow_.changes.step(*read.variable, describe.step);
   }
-  ledger_.mail.to_gateway(ListBlocks{
-      ticket,
+  flow_.mail.to_gateway(ListBlocks{
+      key,
       state->id,
       read.variable->header(describe.step, *state),
       {state->type, state->shape.value_or(state->reach), state->complete, state->attrs.objects()}});

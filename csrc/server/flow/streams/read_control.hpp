@@ -6,54 +6,54 @@ namespace hetstage::server {
 
 /// Holds gets, `steps` and `info` until they can be answered or never will be, and follows what
 /// readers release.
-class Reads {
+class ReadControl {
  public:
-  Reads(Ledger& ledger, Files& files) : ledger_(ledger), files_(files) {}
+  ReadControl(FlowState& flow, FileControl& files) : flow_(flow), files_(files) {}
 
-  void handle(const Locate& request);
-  void handle(const Parked& notice);
-  void handle(const Covered& notice);
-  void handle(const Delivered& notice);
-  void handle(const From<wire::Next>& request);
-  void handle(const From<wire::Latest>& request);
+  void handle(const LocateGet& request);
+  void handle(const QueryBlocked& notice);
+  void handle(const RegionCovered& notice);
+  void handle(const GetDone& notice);
+  void handle(const From<wire::NextStep>& request);
+  void handle(const From<wire::LatestStep>& request);
   void handle(const From<wire::Describe>& request);
   void handle(const From<wire::Release>& request);
-  void handle(const From<wire::Keep>& request);
-  void handle(const From<wire::Expire>& request);
-  void handle(const Left& notice);
+  void handle(const From<wire::PinStep>& request);
+  void handle(const From<wire::ExpireRequest>& request);
+  void handle(const ClientLeft& notice);
   void handle(const Alarm& alarm);
-  void handle(const Withdraw& notice) { close(notice.ticket); }
+  void handle(const RequestCancelled& notice) { close(notice.key); }
 
   /// Looks again at the reads for which the ledger has news.
-  void revisit();
+  void wake_readers();
 
  private:
   using RequestPtr = std::shared_ptr<OpenRead::Request>;
 
-  OpenRead& open(Ticket ticket, const Who& who, const Task& task, Variable& variable,
-                 wire::Patience patience);
+  OpenRead& open(RequestKey key, const ClientId& client, const Task& task, Variable& variable,
+                 wire::WaitMode wait_mode);
   template <class Body>
-  RequestPtr keep(const Body& body);
-  RequestPtr share(const wire::Next& next, std::vector<Variable*> streams);
+  RequestPtr store_request(const Body& body);
+  RequestPtr shared_request(const wire::NextStep& next, std::vector<Variable*> streams);
 
   /// Each returns whether the read is over, and throws Error if it fails.
-  bool pursue(Ticket ticket, OpenRead& read, const wire::Get& get);
-  void fetch_snapshot(Ticket ticket, OpenRead& read, const wire::Get& get);
-  bool pursue(Ticket ticket, OpenRead& read, const wire::Next& next);
-  bool pursue(Ticket ticket, OpenRead& read, const wire::Describe& describe);
-  void pursue(Ticket ticket, OpenRead& read);
-  void close(Ticket ticket);
+  bool try_answer(RequestKey key, OpenRead& read, const wire::Get& get);
+  void fetch_snapshot(RequestKey key, OpenRead& read, const wire::Get& get);
+  bool try_answer(RequestKey key, OpenRead& read, const wire::NextStep& next);
+  bool try_answer(RequestKey key, OpenRead& read, const wire::Describe& describe);
+  void try_answer(RequestKey key, OpenRead& read);
+  void close(RequestKey key);
   /// The reads that watch this variable, or several, and that puts of these steps may concern.
-  void add_due(std::uint64_t watched, StepRange touched, std::vector<Ticket>& due);
-  Variable& named(Ticket ticket, const Who& who, const std::string& name);
-  void unkeep(decltype(Ledger::keeps)::iterator keep);
+  void add_due(std::uint64_t watched, StepRange touched, std::vector<RequestKey>& due);
+  Variable& named(RequestKey key, const ClientId& client, const std::string& name);
+  void unpin(decltype(FlowState::client_pins)::iterator pin);
 
-  Ledger& ledger_;
-  Files& files_;
+  FlowState& flow_;
+  FileControl& files_;
   // With thousands open, what each allocated for itself would be most of their cost.
   std::vector<RequestPtr> spare_;
   RequestPtr last_steps_;
-  std::uint64_t last_inquiry_ = 0;
+  std::uint64_t last_coverage_query_ = 0;
 };
 
 }  // namespace hetstage::server

@@ -36,8 +36,8 @@ struct Transaction {
     std::string attrs;
     HETSTAGE_FIELDS(of, block, variable, step, step_id, store, writer, box, is_stored, attrs)
 
-    std::int64_t fresh = 0;  ///< Once it is indexed: the elements that no block had covered.
-    Charge charge;
+    std::int64_t new_elements = 0;  ///< Once it is indexed: the elements that no block had covered.
+    MemoryCharge charge;
   };
 
   enum class Phase {
@@ -53,9 +53,9 @@ struct Transaction {
   std::optional<SessionId> session;  ///< None after a crash of the service, until it is heard of.
   std::map<BlockId, Put> puts;
   int puts_under_way = 0;
-  bool is_cut_short = false;     ///< Its program has gone without ending it.
-  std::size_t unresolved = 0;    ///< Puts whose stores have yet to answer Resolve.
-  std::optional<Ticket> ending;  ///< The EndStep that waits for that.
+  bool is_cut_short = false;         ///< Its program has gone without ending it.
+  std::size_t unresolved = 0;        ///< Puts whose stores have yet to answer ResolveWithheld.
+  std::optional<RequestKey> ending;  ///< The EndStep that waits for that.
 };
 
 }  // namespace hetstage::server

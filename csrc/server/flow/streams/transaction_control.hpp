@@ -8,18 +8,18 @@ namespace hetstage::server {
 ///
 /// A persistent service journals a put before its store has it, and the commit before any store
 /// indexes a block. So after a crash, each stored block is known to be withheld or to show.
-class Transactions {
+class TransactionControl {
  public:
-  explicit Transactions(Ledger& ledger) : ledger_(ledger) {}
+  explicit TransactionControl(FlowState& flow) : flow_(flow) {}
 
   void handle(const From<wire::EndStep>& request);
-  void handle(const Indexed& answer);
-  void handle(const Left& notice);
+  void handle(const PutIndexed& answer);
+  void handle(const ClientLeft& notice);
 
   /// Throws Error if the put's transaction has ended.
-  void check_open(const Who& who, wire::TransactionId id) const;
+  void check_open(const ClientId& client, wire::TransactionId id) const;
   /// These follow a put that has a transaction: from its admission to one of the other two.
-  void add(Ticket ticket, const OpenPut& put);
+  void add(RequestKey key, const OpenPut& put);
   void acknowledge(const OpenPut& put, std::string attrs);
   void withdraw(const OpenPut& put);
 
@@ -27,7 +27,7 @@ class Transactions {
   void abort_all(const std::string& task, std::optional<int> rank = {});
 
   /// Publishes the committed ones that may now go on.
-  void revisit();
+  void publish_committed();
 
   /// After the journal has been read.
   void recover();
@@ -53,7 +53,7 @@ class Transactions {
   bool is_live(const Transaction::State& state) const;
   std::pair<Variable*, StepState*> step_of(const Transaction::Put& put) const;
 
-  Ledger& ledger_;
+  FlowState& flow_;
   std::vector<Transaction::Key> committed_;
   std::unordered_map<BlockId, Entry> resolving_;
 };

@@ -25,7 +25,7 @@ std::vector<int> Task::chosen(std::vector<int> ranks) const {
   throw Error(ErrorCode::invalid, text("task ", in_quotes(plan().name), " has no such rank."));
 }
 
-Task& Roster::add(Task::State state) {
+Task& TaskTable::add(Task::State state) {
   if (const int ranks = state.plan.ranks; ranks < 1 || ranks > max_ranks) {
     throw Error(ErrorCode::invalid,
                 text("a task has 1 to ", max_ranks, " ranks, not ", ranks, "."));
@@ -38,52 +38,52 @@ Task& Roster::add(Task::State state) {
   return task;
 }
 
-Task& Roster::join(const Who& who, const std::string& run) {
-  if (who.outside && !tasks_.contains(who.task)) {
-    add({.plan = {who.task, who.ranks}, .run = run, .outside = true});
+Task& TaskTable::join(const ClientId& client, const std::string& run) {
+  if (client.outside && !tasks_.contains(client.task)) {
+    add({.plan = {client.task, client.ranks}, .run = run, .outside = true});
   }
-  Task& task = at(who.task);
+  Task& task = at(client.task);
   const int ranks = task.plan().ranks;
   // An outside rank may come back after it was given up.
   const bool is_member =
-      who.outside ? who.rank >= 0 && who.rank < ranks : task.live.contains(who.rank);
-  if (who.ranks != ranks || !is_member) {
+      client.outside ? client.rank >= 0 && client.rank < ranks : task.live.contains(client.rank);
+  if (client.ranks != ranks || !is_member) {
     throw Error(
         ErrorCode::workflow,
-        text(describe(who), " of ", who.ranks, " is not a running rank of that task, which ",
+        text(describe(client), " of ", client.ranks, " is not a running rank of that task, which ",
              "has ", ranks, ". Connect from the processes that the workflow starts."));
   }
   task.state.started = true;
-  ++task.live[who.rank];
+  ++task.live[client.rank];
   return task;
 }
 
-bool Roster::leave(const Who& who) {
-  const auto task = tasks_.find(who.task);
+bool TaskTable::leave(const ClientId& client) {
+  const auto task = tasks_.find(client.task);
   if (task == tasks_.end()) return false;
-  const auto rank = task->second.live.find(who.rank);
+  const auto rank = task->second.live.find(client.rank);
   return rank != task->second.live.end() && rank->second > 0 && --rank->second == 0;
 }
 
-void Roster::forget_process(const std::string& process) {
+void TaskTable::forget_process(const std::string& process) {
   for (auto& [name, task] : tasks_) {
     for (auto& [rank, processes] : task.processes) processes.erase(process);
   }
 }
 
-Task& Roster::at(const std::string& name) {
+Task& TaskTable::at(const std::string& name) {
   const auto task = tasks_.find(name);
   if (task != tasks_.end()) return task->second;
   throw Error(ErrorCode::workflow, text("the service knows no task ", in_quotes(name),
                                         ". Unset HETSTAGE_TASK to connect from outside."));
 }
 
-const Task* Roster::find(const std::string& name) const {
+const Task* TaskTable::find(const std::string& name) const {
   const auto task = tasks_.find(name);
   return task == tasks_.end() ? nullptr : &task->second;
 }
 
-std::vector<std::string> Roster::of_run(const std::string& run) const {
+std::vector<std::string> TaskTable::of_run(const std::string& run) const {
   std::vector<std::string> names;
   for (const auto& [name, task] : tasks_) {
     if (!task.state.outside && task.state.run == run) names.push_back(name);
@@ -91,14 +91,14 @@ std::vector<std::string> Roster::of_run(const std::string& run) const {
   return names;
 }
 
-bool Roster::take_turns(const std::string& name, const std::string& other) const {
+bool TaskTable::take_turns(const std::string& name, const std::string& other) const {
   const Task* one = find(name);
   if (!one || one->plan().loop.empty()) return false;
   const Task* two = find(other);
   return two && two->plan().loop == one->plan().loop;
 }
 
-bool Roster::comes_after(const std::string& name, const std::string& other) const {
+bool TaskTable::comes_after(const std::string& name, const std::string& other) const {
   std::vector<std::string> reached{name};
   for (std::size_t next = 0; next < reached.size(); ++next) {
     const Task* task = find(reached[next]);

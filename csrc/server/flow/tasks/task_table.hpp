@@ -34,7 +34,7 @@ struct Task {
   ByRank<int> live;  ///< How many sessions each rank has that has not ended.
   std::set<Variable*, VariableOrder> roles;  ///< Those that it reads or writes.
   /// By name and rank, the variables whose `steps` a client from outside is following.
-  std::map<std::pair<std::string, int>, Variable*> meanings;
+  std::map<std::pair<std::string, int>, Variable*> followed;
   ByRank<Step> front;   ///< The highest step that each rank has put of any variable.
   ByRank<Step> closed;  ///< The last that each has closed in all variables, also those to come.
   std::set<SessionId> sessions;  ///< Of its present job.
@@ -53,16 +53,16 @@ struct Task {
 
 /// Who takes part. A workflow's rank lives until the launcher says that it has ended, however often
 /// it connects; an outside rank lives until it leaves.
-class Roster {
+class TaskTable {
  public:
   /// Gives it a number, unless it has one.
   Task& add(Task::State state);
   void remove(const std::string& task) { tasks_.erase(task); }
 
   /// Throws Error if the workflow has no such rank.
-  Task& join(const Who& who, const std::string& run);
+  Task& join(const ClientId& client, const std::string& run);
   /// Returns whether the rank has no session left.
-  bool leave(const Who& who);
+  bool leave(const ClientId& client);
   void forget_process(const std::string& process);
 
   /// Throws Error if there is none.

@@ -9,19 +9,19 @@ namespace hetstage::server {
 /// Whether slower ranks have yet to complete an earlier step, which readers could then free.
 bool awaits_earlier_blocks(const OpenPut& put);
 /// Whether all starved puts do, and those slower ranks are starved too, or have left.
-bool all_await_each_other(const Ledger& ledger);
+bool all_await_each_other(const FlowState& flow);
 
 /// Takes steps from the readers that hold no writer back, and has released steps digested. Returns
 /// whether that has freed any, or soon will.
-bool shed_for_room(Ledger& ledger);
+bool drop_for_room(FlowState& flow);
 
 /// Tells starved puts whether room will come. It remembers, and so is for one state of the ledger.
-class Relief {
+class SpaceForecast {
  public:
-  explicit Relief(const Ledger& ledger) : ledger_(ledger) {}
+  explicit SpaceForecast(const FlowState& flow) : flow_(flow) {}
 
   /// Whether some step or view is held only by ranks that can go on without this put.
-  bool can_feed(const OpenPut& put, const std::vector<Who>& viewers);
+  bool may_get_space(const OpenPut& put, const std::vector<ClientId>& viewers);
 
  private:
   using Ranks = std::set<std::pair<std::string, int>>;
@@ -30,7 +30,7 @@ class Relief {
   bool can_go_on(const std::string& task, int rank, const std::string& writer);
   bool will_free(const OpenPut& put);
 
-  const Ledger& ledger_;
+  const FlowState& flow_;
   std::map<std::string, Ranks> stuck_;  ///< By the task that they wait for.
   std::map<std::pair<std::string, StepId>, bool> will_free_;
 };

@@ -20,13 +20,13 @@ bool WaitGraph::waits_for(const std::string& waiter, const std::string& provider
 }
 
 TaskSet WaitGraph::deadlocked(TaskSet blocked) const {
-  const auto has_hope = [&](const std::string& task) {
+  const auto can_proceed = [&](const std::string& task) {
     const auto edges = edges_.find(task);
     return edges == edges_.end() || edges->second.empty() ||
            !std::ranges::includes(blocked, edges->second);
   };
   for (auto hopeful = blocked.end();
-       (hopeful = std::ranges::find_if(blocked, has_hope)) != blocked.end();) {
+       (hopeful = std::ranges::find_if(blocked, can_proceed)) != blocked.end();) {
     blocked.erase(hopeful);
   }
   std::erase_if(blocked, [&](const std::string& task) { return !waits_for(task, task); });

@@ -9,36 +9,37 @@ namespace hetstage::server {
 /// Open requests, grouped by what they wait for. The ranks of a task mostly wait for the same, so
 /// that one look does for thousands. No crowd is empty, and each is in the order of arrival.
 template <class Key>
-class Crowds {
+class WaitQueues {
  public:
-  using Crowd = std::list<Ticket, Recycling<Ticket>>;
-  using Map = std::map<Key, Crowd, std::less<>, Recycling<std::pair<const Key, Crowd>>>;
+  using Waiters = std::list<RequestKey, RecyclingAllocator<RequestKey>>;
+  using Map =
+      std::map<Key, Waiters, std::less<>, RecyclingAllocator<std::pair<const Key, Waiters>>>;
 
   /// A request's place in a crowd, if it has one. It must not outlive the crowds.
-  class Seat {
+  class Membership {
    public:
-    Seat() = default;
-    Seat(const Seat&) = delete;
-    ~Seat() { leave(); }
+    Membership() = default;
+    Membership(const Membership&) = delete;
+    ~Membership() { leave(); }
 
-    void take(Crowds& crowds, const Key& key, Ticket ticket) {
-      if (map_ && crowd_->first == key) return;
+    void take(WaitQueues& queues, const Key& key, RequestKey request) {
+      if (map_ && waiters_->first == key) return;
       leave();
-      map_ = &crowds.map_;
-      crowd_ = map_->try_emplace(key).first;
-      member_ = crowd_->second.insert(crowd_->second.end(), ticket);
+      map_ = &queues.map_;
+      waiters_ = map_->try_emplace(key).first;
+      member_ = waiters_->second.insert(waiters_->second.end(), request);
     }
     void leave() {
       if (!map_) return;
-      crowd_->second.erase(member_);
-      if (crowd_->second.empty()) map_->erase(crowd_);
+      waiters_->second.erase(member_);
+      if (waiters_->second.empty()) map_->erase(waiters_);
       map_ = nullptr;
     }
 
    private:
     Map* map_ = nullptr;
-    typename Map::iterator crowd_;
-    typename Crowd::iterator member_;
+    typename Map::iterator waiters_;
+    typename Waiters::iterator member_;
   };
 
   auto begin() const { return map_.begin(); }

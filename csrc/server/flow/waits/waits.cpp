@@ -6,21 +6,21 @@ namespace hetstage::server {
 namespace {
 
 /// A wait that an alarm will end proves nothing.
-bool is_stuck(const OpenPut& put) { return put.patience.stuck(); }
-bool is_stuck(const OpenOrder& order) { return order.patience.stuck(); }
+bool is_stuck(const OpenPut& put) { return put.wait_mode.stuck(); }
+bool is_stuck(const OpenFileCall& call) { return call.wait_mode.stuck(); }
 bool is_stuck(const OpenRead& read) {
   const Variable& variable = *read.variable;
-  return read.patience.stuck() && variable.silence_noticed == variable.silence_accepted;
+  return read.wait_mode.stuck() && variable.idle_ranks_noticed == variable.idle_ranks_accepted;
 }
 
-bool is_stuck_but_for(const Ledger& ledger, const std::string& name,
+bool is_stuck_but_for(const FlowState& flow, const std::string& name,
                       bool (*is_exempt)(const Task&, int rank)) {
-  const Task* task = ledger.roster.find(name);
+  const Task* task = flow.task_table.find(name);
   if (!task || task->ended()) return false;
   if (!task->state.started) return true;
   std::map<int, int> waits;
-  for_each_wait(ledger, [&](Ticket, const auto& wait) {
-    if (wait.who.task == name && is_stuck(wait)) ++waits[wait.who.rank];
+  for_each_wait(flow, [&](RequestKey, const auto& wait) {
+    if (wait.client.task == name && is_stuck(wait)) ++waits[wait.client.rank];
   });
   return std::ranges::all_of(task->live, [&](const auto& entry) {
     const auto [rank, sessions] = entry;
@@ -31,14 +31,14 @@ bool is_stuck_but_for(const Ledger& ledger, const std::string& name,
 }
 
 /// The tasks that keep one from starting.
-TaskSet predecessors(const Ledger& ledger, const Task& task) {
+TaskSet predecessors(const FlowState& flow, const Task& task) {
   TaskSet tasks;
   for (const auto& earlier : task.plan().after) {
-    const Task* other = ledger.roster.find(earlier);
+    const Task* other = flow.task_table.find(earlier);
     if (other && !other->ended()) tasks.insert(earlier);
   }
   if (task.plan().loop.empty()) return tasks;
-  for (const auto& [name, other] : ledger.roster.tasks()) {
+  for (const auto& [name, other] : flow.task_table.tasks()) {
     // One that has had a turn also waits for those that have yet to have their first.
     const bool is_due = !task.state.last && other.state.last && !other.state.started;
     if ((other.state.in_job || is_due) && !other.ended() && other.plan().loop == task.plan().loop) {
@@ -50,12 +50,12 @@ TaskSet predecessors(const Ledger& ledger, const Task& task) {
 
 /// Calls `visit` with one waiting read for each task and variable that has any.
 template <class Visit>
-void for_each_waiting_group(const Ledger& ledger, const Visit& visit) {
-  const auto& crowds = ledger.open_reads;
-  for (auto next = crowds.begin(); next != crowds.end();) {
+void for_each_waiting_group(const FlowState& flow, const Visit& visit) {
+  const auto& queues = flow.open_reads;
+  for (auto next = queues.begin(); next != queues.end();) {
     const OpenRead::Wait& wait = next->first;
-    if (wait.waiting) visit(ledger.reads.at(next->second.front()));
-    next = wait.waiting ? crowds.lower_bound({wait.watched, wait.variable, wait.task + 1})
+    if (wait.waiting) visit(flow.reads.at(next->second.front()));
+    next = wait.waiting ? queues.lower_bound({wait.watched, wait.variable, wait.task + 1})
                         : std::next(next);
   }
 }
@@ -73,88 +73,89 @@ Readers full_queues(const OpenPut& put) {
   return full;
 }
 
-bool is_waiting(const Ledger& ledger, const Reader& reader) {
-  bool waits =
-      !ledger.file_orders.empty() || !ledger.roster.find(reader.plan().task)->state.started;
-  for (const auto& [wait, crowd] : QueueHeads(ledger)) waits = waits || wait.writer == reader.task;
-  for_each_waiting_group(ledger,
+bool is_waiting(const FlowState& flow, const Reader& reader) {
+  bool waits = !flow.file_calls.empty() || !flow.task_table.find(reader.plan().task)->state.started;
+  for (const auto& [wait, waiters] : QueueHeads(flow)) waits = waits || wait.writer == reader.task;
+  for_each_waiting_group(flow,
                          [&](const OpenRead& read) { waits = waits || read.task == reader.task; });
   return waits;
 }
 
-TaskSet providers(const Ledger& ledger, const OpenPut& put) {
+TaskSet providers(const FlowState& flow, const OpenPut& put) {
   TaskSet tasks;
-  if (put.state == OpenPut::State::held) {
+  if (put.state == OpenPut::State::throttled) {
     for (const Reader* reader : full_queues(put)) tasks.insert(reader->plan().task);
     return tasks;
   }
-  for (const Variable& variable : ledger.variables()) {
+  for (const Variable& variable : flow.variables()) {
     if (variable.kept() || variable.steps.empty()) continue;
     for (const auto& [task, reader] : variable.readers) {
-      if (!reader.ended() && !ledger.roster.find(task)->ended()) tasks.insert(task);
+      if (!reader.ended() && !flow.task_table.find(task)->ended()) tasks.insert(task);
     }
   }
   return tasks;
 }
 
-TaskSet providers(const Ledger& ledger, const OpenRead& read) {
+TaskSet providers(const FlowState& flow, const OpenRead& read) {
   if (read.file_wait) return read.file_wait->providers;
   TaskSet tasks = read.variable->writers.tasks();
   if (read.variable->plan || read.variable->external || !tasks.empty()) return tasks;
-  for (const auto& name : ledger.roster.of_run(read.variable->run)) {
-    if (!ledger.roster.find(name)->ended()) tasks.insert(name);
+  for (const auto& name : flow.task_table.of_run(read.variable->run)) {
+    if (!flow.task_table.find(name)->ended()) tasks.insert(name);
   }
   return tasks;
 }
 
-WaitGraph wait_graph(const Ledger& ledger) {
+WaitGraph wait_graph(const FlowState& flow) {
   WaitGraph graph;
-  for (const auto& [wait, crowd] : QueueHeads(ledger)) {
-    const OpenPut& put = ledger.puts.at(crowd.front());
-    graph.add(put.who.task, providers(ledger, put));
+  for (const auto& [wait, waiters] : QueueHeads(flow)) {
+    const OpenPut& put = flow.puts.at(waiters.front());
+    graph.add(put.client.task, providers(flow, put));
   }
   for_each_waiting_group(
-      ledger, [&](const OpenRead& read) { graph.add(read.who.task, providers(ledger, read)); });
-  for (const auto& [ticket, order] : ledger.file_orders) {
-    if (order.wait) graph.add(order.who.task, providers(ledger, order));
+      flow, [&](const OpenRead& read) { graph.add(read.client.task, providers(flow, read)); });
+  for (const auto& [key, call] : flow.file_calls) {
+    if (call.wait) graph.add(call.client.task, providers(flow, call));
   }
-  for (const auto& [name, task] : ledger.roster.tasks()) {
-    if (!task.state.started) graph.add(name, predecessors(ledger, task));
+  for (const auto& [name, task] : flow.task_table.tasks()) {
+    if (!task.state.started) graph.add(name, predecessors(flow, task));
   }
   return graph;
 }
 
-void warn_of_overflow(Ledger& ledger, Variable& variable, Reader& reader) {
+void warn_of_overflow(FlowState& flow, Variable& variable, Reader& reader) {
   const std::string& task = reader.plan().task;
-  if (variable.kept() || !reader.is_pile(std::ssize(variable.queue_of(reader).steps))) return;
+  if (variable.kept() || !reader.is_over_limit(std::ssize(variable.queue_of(reader).steps))) return;
   const Variable* awaited = nullptr;
   bool awaits_this = false;
-  for_each_waiting_group(ledger, [&](const OpenRead& read) {
+  for_each_waiting_group(flow, [&](const OpenRead& read) {
     if (read.task != reader.task) return;
     awaited = read.variable;
     awaits_this = awaits_this || awaited == &variable;
   });
   const auto warn = [&](const auto&... cause_and_remedy) {
-    ledger.warn(task, text("pile-up of ", variable.name, " in ", task),
-                text("steps of ", in_quotes(variable.name), " pile up past its `queue`, because ",
-                     cause_and_remedy...));
+    flow.warn(task, text("pile-up of ", variable.name, " in ", task),
+              text("steps of ", in_quotes(variable.name), " pile up past its `queue`, because ",
+                   cause_and_remedy...));
   };
   const auto& [oldest, state] = *variable.steps.find(*reader.queue.steps.begin());
   if (awaited && !awaits_this) {
     warn(in_quotes(task), " waits for ", in_quotes(awaited->name), " instead of reading them. If ",
          "it does not need them, take the name out of its `reads`; if it does, follow both names ",
          "in one `steps`, and write them in `stage.step` blocks.");
-  } else if (awaited && state.complete && variable.writers.has_silent_task()) {
-    warn(variable.writers.laggard(oldest), ", and may still put an earlier step. Number the steps ",
+  } else if (awaited && state.complete && variable.writers.has_idle_task()) {
+    warn(variable.writers.describe_slow_rank(oldest),
+         ", and may still put an earlier step. Number the steps ",
          "without gaps, or have that task call `finish`.");
   } else if (awaited && state.transactional && state.is_covered() && !variable.closed(oldest)) {
-    warn("not all its writers have closed step ", oldest, ": ", variable.writers.laggard(oldest),
+    warn("not all its writers have closed step ", oldest, ": ",
+         variable.writers.describe_slow_rank(oldest),
          ". Let every rank enter each `stage.step` block, or name the `ranks` in `writes`.");
   }
 }
 
-bool is_blocked(const Ledger& ledger, const std::string& name) {
-  return is_stuck_but_for(ledger, name, [](const Task&, int) { return false; });
+bool is_blocked(const FlowState& flow, const std::string& name) {
+  return is_stuck_but_for(flow, name, [](const Task&, int) { return false; });
 }
 
 bool has_left(const Task& task, int rank) {
@@ -162,50 +163,51 @@ bool has_left(const Task& task, int rank) {
          task.has_connected.contains(rank);
 }
 
-bool is_blocked_or_gone(const Ledger& ledger, const std::string& name) {
-  return is_stuck_but_for(ledger, name, has_left);
+bool is_blocked_or_gone(const FlowState& flow, const std::string& name) {
+  return is_stuck_but_for(flow, name, has_left);
 }
 
-std::string describe(const Ledger& ledger, const OpenPut& put) {
+std::string describe(const FlowState& flow, const OpenPut& put) {
   const auto what = text("waits to put step ", put.step, " of ", in_quotes(put.variable->name));
-  const auto tasks = listed(providers(ledger, put));
-  if (put.state == OpenPut::State::held) return text(what, ": the queue of ", tasks, " is full");
+  const auto tasks = listed(providers(flow, put));
+  if (put.state == OpenPut::State::throttled)
+    return text(what, ": the queue of ", tasks, " is full");
   return text(what, ": staging is full", tasks.empty() ? "" : " of steps held by " + tasks);
 }
 
-std::string describe(const Ledger& ledger, const OpenRead& read) {
+std::string describe(const FlowState& flow, const OpenRead& read) {
   if (read.file_wait) return read.file_wait->text;
   const Variable& variable = *read.variable;
   const auto what = text("waits for ", read.is_steps() ? "the next step" : text("step ", read.step),
                          " of ", in_quotes(variable.name));
-  if (variable.plan) return text(what, " from ", listed(providers(ledger, read)));
+  if (variable.plan) return text(what, " from ", listed(providers(flow, read)));
   if (variable.external) return what + " from outside the workflow";
-  return what + (ledger.catalog.find_run(variable.run) ? ", which no task declares" : "");
+  return what + (flow.catalog.find_run(variable.run) ? ", which no task declares" : "");
 }
 
-void report_waits(const Ledger& ledger, const std::string& run, wire::Status& status) {
-  for_each_wait(ledger, [&](Ticket ticket, const auto& wait) {
-    const Task* task = ledger.roster.find(wait.who.task);
+void report_waits(const FlowState& flow, const std::string& run, wire::Status& status) {
+  for_each_wait(flow, [&](RequestKey key, const auto& wait) {
+    const Task* task = flow.task_table.find(wait.client.task);
     if (!run.empty() && (!task || task->state.run != run)) return;
-    status.waits.push_back({ticket.session * 0x9e3779b97f4a7c15 + ticket.request,
-                            unqualified(run, wait.who.task), wait.who.rank,
-                            describe(ledger, wait)});
+    status.waits.push_back({key.session * 0x9e3779b97f4a7c15 + key.request,
+                            unqualified(run, wait.client.task), wait.client.rank,
+                            describe(flow, wait)});
   });
   std::ranges::sort(status.waits, {},
                     [](auto& wait) { return std::tie(wait.task, wait.rank, wait.id); });
   TaskSet blocked;
-  for (const auto& [name, task] : ledger.roster.tasks()) {
-    if (!task.state.outside && is_blocked(ledger, name)) blocked.insert(name);
+  for (const auto& [name, task] : flow.task_table.tasks()) {
+    if (!task.state.outside && is_blocked(flow, name)) blocked.insert(name);
   }
-  for (const auto& key : wait_graph(ledger).deadlocked(blocked)) {
-    const Task& task = *ledger.roster.find(key);
+  for (const auto& key : wait_graph(flow).deadlocked(blocked)) {
+    const Task& task = *flow.task_table.find(key);
     if (!run.empty() && task.state.run != run) continue;
     const std::string name = unqualified(run, key);
     const auto wait = std::ranges::find(status.waits, name, &wire::WaitStatus::task);
     status.deadlock.push_back(text("task ", in_quotes(name), " ",
                                    wait != status.waits.end()
                                        ? wait->text
-                                       : "starts after " + listed(predecessors(ledger, task))));
+                                       : "starts after " + listed(predecessors(flow, task))));
   }
 }
 
