@@ -49,11 +49,11 @@ struct ElementType {
   }
 };
 
-/// What a wait for this request says about the process that sent it.
+/// How the sender waits for a request. Flow control needs this to prove deadlocks.
 struct WaitMode {
   bool blocking = true;  ///< The calling thread waits for the answer.
   bool alone = false;    ///< The process does nothing else meanwhile.
-  bool timed = false;    ///< It gives up by itself.
+  bool timed = false;    ///< The call has a timeout.
   HETSTAGE_FIELDS(blocking, alone, timed)
 
   /// Whether only an answer can make the process go on.
@@ -78,9 +78,9 @@ struct Form {
   }
 };
 
-// Requests, each with the reply that it gets unless that is a Failure.
+// Requests. `->` names the reply, which can always be a Failure instead.
 
-/// Welcome. Must come first.
+/// -> Welcome. The first request of a session.
 struct Hello {
   std::uint32_t version = protocol_version;
   std::string token;                    ///< The service's; needed over TCP.
@@ -92,11 +92,11 @@ struct Hello {
   int rank = 0;
   int ranks = 1;
   std::string run;         ///< On a persistent service, the run whose names the client uses.
-  std::uint64_t self = 0;  ///< Random. With it, a client without a group is known when it returns.
+  std::uint64_t self = 0;  ///< Random. Identifies a client without a group when it reconnects.
   HETSTAGE_FIELDS(version, token, server, owner, pid, task, group, rank, ranks, run, self)
 };
 
-/// Which array a block is a part of. It is stored too, as is its type.
+/// The array that a block is part of. This and ElementType are also stored formats.
 struct StepHeader {
   std::string name;
   Step step = 0;
@@ -105,22 +105,23 @@ struct StepHeader {
   HETSTAGE_FIELDS(name, step, type, shape)
 };
 
-/// Done if it carries its data; otherwise Placed, to be filled and then committed. One with a
-/// `loan` gets Placed only if the server needs the elements at once, and its loan is then over.
+/// -> Done if it carries its data; otherwise Placed, after which the client fills the place and
+/// sends Commit. With a `loan`, Placed comes only if the server needs a copy now, and ends the
+/// loan.
 struct Put {
   StepHeader header;
   Box box;
   Dims order;
   std::string attrs;
   std::optional<std::string> data;
-  bool reserve = false;  ///< The program fills the place at its leisure, and keeps it leased.
-  RequestId loan = 0;    ///< If not 0, the data stays with the client, under this Lend.
+  bool reserve = false;  ///< For `stage.reserve`: the program fills the place, which stays leased.
+  RequestId loan = 0;    ///< If not 0, the data stays in the client's buffer, under this Lend.
   WaitMode wait_mode;
-  TransactionId transaction = 0;  ///< If not 0, readers do not see it before that one's EndStep.
-  bool resent = false;            ///< A service that has crashed may have taken it already.
+  TransactionId transaction = 0;  ///< If not 0, the put is hidden until that transaction's EndStep.
+  bool resent = false;  ///< Sent again after a crash of the service, so maybe a duplicate.
   HETSTAGE_FIELDS(header, box, order, attrs, data, reserve, loan, wait_mode, transaction, resent)
 
-  /// None if its extents or its type's size make no sense.
+  /// None if the box or the element size is out of range.
   std::optional<std::int64_t> size_bytes() const {
     const auto element_bytes = header.type.size_bytes;
     const bool sound = box.hi.size() == box.ndim() && element_bytes > 0 && fits(box.lo) &&
@@ -129,14 +130,15 @@ struct Put {
   }
 };
 
-/// Precedes a Put of borrowed data. Placed if the data is wanted after all, to be filled and then
-/// committed; Done when the client may have its buffer back.
+/// Precedes a Put whose data stays with the client. -> Placed if the server needs a copy after all,
+/// to be filled and committed; Done when the client may reuse its buffer.
 struct Lend {};
 
 /// Has the id of its Lend: the client wants its buffer back.
 struct Reclaim {};
 
-/// Bytes: the elements of a leased array, in C order. For a client that cannot map segments.
+/// -> Bytes: the elements of a leased array, in C order. For TCP clients, which cannot map
+/// segments.
 struct ReadLease {
   RequestId lease = 0;
   Place place;
@@ -146,7 +148,7 @@ struct ReadLease {
   HETSTAGE_FIELDS(lease, place, strides, shape, element_bytes)
 };
 
-/// Done. Likewise.
+/// -> Done. Fills a leased place, for TCP clients.
 struct WriteLease {
   RequestId lease = 0;
   Place place;
@@ -154,28 +156,27 @@ struct WriteLease {
   HETSTAGE_FIELDS(lease, place, data)
 };
 
-/// Done, with id 0, at once. Shows that the server and the way to it are alive.
+/// -> Done, with id 0, at once. Shows that the server and the connection are alive.
 struct Ping {};
 
-/// Done. Has the id of its Put.
+/// -> Done. Has the id of its Put.
 struct Commit {
-  bool abandon = false;  ///< Take the put back instead. A reserved place stays leased.
+  bool abandon = false;  ///< Cancel the put instead. A reserved place stays leased.
   HETSTAGE_FIELDS(abandon)
 };
 
-/// Done. Shows readers all puts of the transaction at once, and closes the step for this rank. To
-/// be sent when all those puts have been answered. The transaction is over even if this fails.
+/// -> Done. Publishes all puts of the transaction at once, and closes the step for this rank. Send
+/// it when all those puts have been answered. The transaction ends even if this fails.
 struct EndStep {
   TransactionId transaction = 0;
   Step step = 0;
-  std::optional<std::vector<std::string>>
-      names;              ///< To close; by default, all that the task writes.
-  std::int64_t puts = 0;  ///< How many have succeeded.
-  bool abort = false;     ///< Take the puts back instead, and close nothing.
+  std::optional<std::vector<std::string>> names;  ///< To close. Default: all that the task writes.
+  std::int64_t puts = 0;                          ///< How many puts were acknowledged.
+  bool abort = false;                             ///< Discard the puts instead, and close nothing.
   HETSTAGE_FIELDS(transaction, step, names, puts, abort)
 };
 
-/// Delivery.
+/// -> GetReply.
 struct Get {
   std::string name;
   Step step = 0;
@@ -186,7 +187,7 @@ struct Get {
   HETSTAGE_FIELDS(name, step, selection, form, view, wait_mode)
 };
 
-/// Offer: the next step after `after` that is complete in all `names`; none when there is no more.
+/// -> StepOffer: the first step after `after` that is complete in all `names`; none at the end.
 struct NextStep {
   std::vector<std::string> names;
   Step after = -1;
@@ -195,13 +196,13 @@ struct NextStep {
   HETSTAGE_FIELDS(names, after, latest, wait_mode)
 };
 
-/// Offer: the newest step that is complete in all `names`, if any.
+/// -> StepOffer: the newest step that is complete in all `names`, if any.
 struct LatestStep {
   std::vector<std::string> names;
   HETSTAGE_FIELDS(names)
 };
 
-/// Description.
+/// -> Description.
 struct Describe {
   std::string name;
   Step step = 0;
@@ -209,27 +210,27 @@ struct Describe {
   HETSTAGE_FIELDS(name, step, wait_mode)
 };
 
-/// Done.
+/// -> Done.
 struct Release {
   std::string name;
   Step step = 0;
   HETSTAGE_FIELDS(name, step)
 };
 
-/// Done.
+/// -> Done.
 struct Finish {
   std::string name;
   HETSTAGE_FIELDS(name)
 };
 
-/// Done.
+/// -> Done.
 struct Delete {
   std::string name;
   std::optional<Step> step;
   HETSTAGE_FIELDS(name, step)
 };
 
-/// Done. The step is not freed, unless it is deleted, until this is undone or the session leaves.
+/// -> Done. Until it is unpinned or the session ends, only Delete can free the step.
 struct PinStep {
   std::string name;
   Step step = 0;
@@ -237,53 +238,54 @@ struct PinStep {
   HETSTAGE_FIELDS(name, step, on)
 };
 
-/// Names.
+/// -> Names.
 struct List {};
 
-/// Status.
+/// -> Status.
 struct GetStatus {
   bool stats_only = false;
-  bool details = false;                 ///< What takes a look at every step.
+  bool details = false;                 ///< Include the fields that need a scan of every step.
   std::optional<std::string> steps_of;  ///< Only this variable, with its details.
   HETSTAGE_FIELDS(stats_only, details, steps_of)
 };
 
-/// The time of the request with this id is up: the server answers that one now.
+/// Has the id of a request whose timeout has run out. The server answers that request now.
 struct ExpireRequest {};
 
-/// No reply. Has the id of an asynchronous Put, for which the program now waits in this way.
+/// No reply. Has the id of an asynchronous Put, and updates how the program waits for it.
 struct AwaitPut {
   WaitMode wait_mode;
   HETSTAGE_FIELDS(wait_mode)
 };
 
-/// No reply. Comes with a socket, whose other end a forked child has. What is leased for views and
-/// reservations just now stays leased until that closes.
+/// No reply. Carries a socket whose other end a forked child holds. The session's present leases
+/// for views and reservations last until that socket closes.
 struct Fork {};
 
-/// No reply. The client is done with the request of this id, whatever state that is in.
+/// No reply. Cancels the request with this id if it is still open, and ends its lease.
 struct EndRequest {};
 
-/// Done. The client leaves; its leases last until the socket closes.
+/// -> Done. The client leaves; its leases last until the socket closes.
 struct Goodbye {
   std::string failure;  ///< Such as "raised KeyError", if it leaves before its work is done.
   HETSTAGE_FIELDS(failure)
 };
 
-/// Done. From the launcher, as are the next three.
+/// -> Done. Declares a workflow. This and the next three come from the launcher.
 struct Declare {
   std::vector<TaskPlan> tasks;
   std::vector<VariablePlan> variables;
   std::string trace;  ///< With `epoch`, for a run on a persistent service.
   double epoch = 0;
-  /// Given if a suspended run is to go on: the tasks that are not run again.
+  /// Set to resume a suspended run: the tasks that have finished and are not run again.
   std::optional<std::vector<std::string>> finished;
-  std::vector<std::int64_t> iterations;  ///< Then also how many each task has finished.
+  /// On resuming, how many iterations each task has finished.
+  std::vector<std::int64_t> iterations;
   std::vector<FilePlan> files;
   HETSTAGE_FIELDS(tasks, variables, trace, epoch, finished, iterations, files)
 };
 
-/// Before each of its jobs.
+/// Sent before each job of the task.
 struct TaskStarted {
   std::string task;
   bool last = true;  ///< No iteration follows this one.
@@ -291,7 +293,7 @@ struct TaskStarted {
   HETSTAGE_FIELDS(task, last, iteration)
 };
 
-/// Its job has gone, and another will follow: the same again, or the next iteration.
+/// The task's job has ended, and another follows: a restart, or the next iteration.
 struct TaskPaused {
   std::string task;
   bool failed = false;
@@ -305,18 +307,19 @@ struct RankEnded {
   HETSTAGE_FIELDS(task, rank, failure)
 };
 
-/// Done. Deletes all that a run has left on a persistent service.
+/// -> Done. Deletes all that a run has left on a persistent service.
 struct ForgetRun {
   std::string run;
   HETSTAGE_FIELDS(run)
 };
 
-/// Saved. Copies a persistent service's data to a folder that all its servers see.
+/// -> Saved. Backs a persistent service up to a folder that all its servers see.
 struct Save {
   std::string folder;  ///< Empty to stop and save nothing.
-  /// If not empty, clients wait meanwhile; then this file is removed, and the service stops.
+  /// Set to stop the service: clients are held during the backup, and this file is removed at its
+  /// end.
   std::string marker;
-  bool salvage = false;  ///< Steps that are damaged on disk are left out, rather than refused.
+  bool salvage = false;  ///< Leave out steps that are damaged on disk, instead of failing.
   HETSTAGE_FIELDS(folder, marker, salvage)
 };
 
@@ -346,16 +349,16 @@ struct PluginInfo {
 struct Welcome {
   std::vector<PluginInfo> plugins;
   std::uint32_t server = 0;
-  /// After so long without a sign of life, the server is to be given up; 0 for never.
+  /// The client takes the server for dead after this long without a message; 0 for never.
   double silence_seconds = 0;
-  /// How long a call waits for a service that has failed to come back; 0 if none can.
+  /// How long a call waits for a crashed service to be restarted; 0 if it is not persistent.
   double patience_seconds = 0;
-  bool takes_loans = true;  ///< Otherwise blocks must outlast this client.
+  bool takes_loans = true;  ///< False if blocks must outlive this client.
   bool has_window = false;  ///< The task's blocking gets may release steps.
   HETSTAGE_FIELDS(plugins, server, silence_seconds, patience_seconds, takes_loans, has_window)
 };
 
-/// Comes with a descriptor, before the first reply that names the segment.
+/// Carries the segment's descriptor. Precedes the first reply that names the segment.
 struct NewSegment {
   SegmentId id = 0;
   std::int64_t size_bytes = 0;
@@ -379,7 +382,7 @@ struct StridedArray {
 struct Piece {
   Dims at;
   Dims shape;
-  bool split = false;  ///< A plane for each field asked for; otherwise one of whole elements.
+  bool split = false;  ///< One array for each requested field, instead of one of whole elements.
   std::vector<StridedArray> planes;
   HETSTAGE_FIELDS(at, shape, split, planes)
 };
@@ -389,7 +392,7 @@ struct GetReply {
   Dims shape;
   std::vector<Piece> pieces;
   std::optional<std::string> data;  ///< Instead of pieces: whole elements in C order; no lease.
-  bool plugin_applied = false;      ///< Otherwise that is left to the reader, which needs these:
+  bool plugin_applied = false;      ///< If not, the reader runs the plugin, with the next two.
   Hyperslab selected;
   Dims array_shape;
   HETSTAGE_FIELDS(type, shape, pieces, data, plugin_applied, selected, array_shape)

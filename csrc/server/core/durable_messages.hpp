@@ -1,25 +1,25 @@
 #pragma once
 
-// What the parts of a persistent service say to each other, besides server/core/messages.hpp.
+// The further messages of a persistent service.
 //
 //   start   FlowRecovery -RecoverBlocks-> StoreRecovery -InsertBlock-> Index -BlockInserted->
-//   StoreRecovery -BlocksRecovered-> backup  BackupCoordinator -PinBlocks-> BackupWriter
-//   -BlocksPinned-> BackupCoordinator -WriteBackup-> BackupWriter -BackupWritten->
-//   BackupCoordinator
+//           StoreRecovery -BlocksRecovered-> FlowRecovery
+//   backup  BackupCoordinator -PinBlocks-> BackupWriter -BlocksPinned-> BackupCoordinator
+//           -WriteBackup-> BackupWriter -BackupWritten-> BackupCoordinator
 
 #include "server/core/ids.hpp"
 
 namespace hetstage::server {
 
-/// To the stores: index the blocks of these steps, which are sorted, and drop all others.
+/// To the stores: index the blocks of these steps (sorted), and drop all other blocks.
 struct RecoverBlocks {
   std::vector<StepId> steps;
   std::vector<BlockId>
-      withheld;  ///< Of open transactions: keep them, but out of the index. Sorted.
+      withheld;  ///< Blocks of open transactions, to keep but not to index. Sorted.
   HETSTAGE_FIELDS(steps, withheld)
 };
 
-/// What some blocks of one step amount to.
+/// A summary of the blocks that were found for one step.
 struct BlockTotals {
   StepId step_id = 0;
   std::int64_t new_elements = 0;
@@ -30,7 +30,7 @@ struct BlockTotals {
   std::string damage;
   HETSTAGE_FIELDS(step_id, new_elements, type, shape, reach, attrs, damage)
 
-  /// Takes it for damage if its blocks are not of such an array.
+  /// Records damage if the blocks do not have this dtype, shape and number of axes.
   void expect(const wire::ElementType& their_type, const std::optional<Dims>& their_shape,
               std::size_t ndim) {
     if (!type || (type == their_type && shape == their_shape && reach.size() == ndim)) return;
@@ -57,14 +57,13 @@ struct BlocksRecovered {
   HETSTAGE_FIELDS(totals_by_step, last_block)
 };
 
-/// To the stores: keep the blocks that there are and that come, even if they are overwritten.
+/// To the stores: keep all present and future blocks for a backup, even if they are overwritten.
 struct PinBlocks {};
 
 struct BlocksPinned {};
 
-/// The blocks of a backup: those of these steps, which are sorted, whose puts had begun by a time
-/// when all stores were pinning. With any block, that has all whose puts had returned before its
-/// own began.
+/// Selects a backup's blocks: those of `steps` (sorted) up to `last_block`. All stores were pinning
+/// by then, so with any block the backup has every put that returned before that one began.
 struct BackupCut {
   std::vector<StepId> steps;
   BlockId last_block = 0;
@@ -86,7 +85,7 @@ struct DamagedBlock {
 };
 
 struct BackupWritten {
-  std::string blocks;  ///< As they are stored in a manifest.
+  std::string blocks;  ///< The stored PackedBlock records, for the manifest.
   std::int64_t new_bytes = 0;
   std::string failure;
   std::vector<DamagedBlock> damaged;  ///< These have been left out.

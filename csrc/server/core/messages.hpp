@@ -1,15 +1,14 @@
 #pragma once
 
-// What the parts of a service say to each other, on one server or between two. They share no state:
-// each has a `handle` overload for the messages that concern it, and on its server a message goes
-// to all that have one. Messages from one server to another arrive in order.
+// The messages between the parts of a service, on one server or between two. Parts share no state.
+// On its server, a message goes to every part that has a `handle` overload for it. Messages from
+// one server to another arrive in order.
 //
-//   put  PutHandler -AdmitPut-> FlowControl -PutAdmitted-> PutHandler -StorePut-> BlockWriter
-//   -InsertBlock-> Index -BlockInserted->
-//        Registrar -PutIndexed-> FlowControl -PutDone-> PutHandler
-//   get  GetHandler -LocateGet-> FlowControl -Query-> IndexQuery -Probe-> Index -ProbeReply->
-//   IndexQuery -QueryResult-> GetHandler,
-//        and for blocks on other servers: Importer -Fetch-> Exporter -FetchReply-> Importer
+//   put  PutHandler -AdmitPut-> PutControl -PutAdmitted-> PutHandler -StorePut-> BlockWriter
+//        -InsertBlock-> Index -BlockInserted-> IndexInsert -PutIndexed-> PutControl -PutDone->
+//   get  GetHandler -LocateGet-> ReadControl -Query-> IndexQuery -Probe-> Index -ProbeReply->
+//        IndexQuery -QueryResult-> GetHandler; and for blocks on other servers:
+//        Importer -Fetch-> Exporter -FetchReply-> Importer
 
 #include "server/core/containers.hpp"
 #include "server/core/digest.hpp"
@@ -18,7 +17,7 @@
 
 namespace hetstage::server {
 
-/// A client's request, on its gateway.
+/// A client's request, as its gateway dispatches it.
 template <class Body>
 struct From {
   RequestKey key;
@@ -34,25 +33,25 @@ struct Answer {
   HETSTAGE_FIELDS(key, reply)
 };
 
-/// Answer with this failure, and Cancel.
+/// Answers the request with this failure, and cancels it.
 struct Fail {
   RequestKey key;
   wire::Failure failure;
   HETSTAGE_FIELDS(key, failure)
 };
 
-/// Why a request is given up.
+/// Why a request is cancelled.
 enum class CancelCause : std::uint8_t {
-  dropped,    ///< By its client, or for its time limit.
-  refused,    ///< It has failed otherwise.
-  cut_short,  ///< Its client has failed.
+  dropped,    ///< Its client ended it, or it timed out.
+  refused,    ///< It failed with any other error.
+  cut_short,  ///< Its client died.
 };
 
-/// The request is over: forget it. What it has leased stays leased.
+/// To the gateway's own parts: forget the request. Its leases stay.
 struct Cancel {
   RequestKey key;
   CancelCause cause = CancelCause::dropped;
-  bool was_open = true;  ///< Otherwise flow control has been told already.
+  bool was_open = true;  ///< If false, the request was already answered or cancelled.
   HETSTAGE_FIELDS(key, cause, was_open)
 };
 
@@ -72,26 +71,26 @@ struct FlowRequest {
   HETSTAGE_FIELDS(key, client, request)
 };
 
-/// The request has been cancelled, and nothing of it is under way.
+/// The request is cancelled, and no store is working on it any more.
 struct RequestCancelled {
   RequestKey key;
   CancelCause cause = CancelCause::dropped;
   HETSTAGE_FIELDS(key, cause)
 };
 
-/// The session asks for nothing more. The ticket is that of its Goodbye, if it has said one.
+/// The session sends no more requests. `key` is that of its Goodbye, if it sent one.
 struct ClientLeft {
   RequestKey key;
   ClientId client;
-  std::string failure;  ///< Empty if it has done its work.
+  std::string failure;  ///< Empty if it ended normally.
   HETSTAGE_FIELDS(key, client, failure)
 };
 
-/// What stood for a staged file at `from` has been moved, or is no more.
+/// The placeholder or file at `from` has been renamed or removed.
 struct FileMoved {
-  wire::WriteId id = 0;  ///< Of its mark.
+  wire::WriteId id = 0;  ///< The PathState's id.
   std::string from, to;
-  bool is_removed = false;  ///< After it was at `to`.
+  bool is_removed = false;  ///< It was removed; `to` is its last path.
   HETSTAGE_FIELDS(id, from, to, is_removed)
 };
 
@@ -111,16 +110,16 @@ struct AdmitPut {
   HETSTAGE_FIELDS(key, client, header, box, store, reserve, wait_mode, transaction, resent, labels)
 };
 
-/// What a put must have, as readers have already been given it.
+/// What a late put must contain, because readers have already been given these parts.
 struct ExpectedContents {
   std::vector<Hyperslab> parts;
-  Digest digest = 0;                         ///< Of those.
-  std::optional<std::vector<Digest>> attrs;  ///< Its own must be among these.
-  bool is_redundant = false;                 ///< If it agrees, it adds nothing that anyone needs.
+  Digest digest = 0;                         ///< Of the elements in `parts`.
+  std::optional<std::vector<Digest>> attrs;  ///< The put's attrs must be a subset.
+  bool is_redundant = false;  ///< The put adds nothing new, so it is compared but not kept.
   HETSTAGE_FIELDS(parts, digest, attrs, is_redundant)
 };
 
-/// `how` is such as "would change its attrs".
+/// `how` completes "the put ...", as in "would change its attrs".
 inline Error late_put_error(const std::string& how) {
   return {ErrorCode::workflow,
           text("a reader has already been given this step, and the put ", how, ". Make the step's ",
@@ -135,15 +134,15 @@ struct PutAdmitted {
   Policy policy = Policy::rad;
   bool in_order = false;                  ///< The variable's steps are put in increasing order.
   std::vector<std::string> uninterested;  ///< Readers of the variable that skip this step.
-  std::uint32_t writer = 0;               ///< The number of its task.
-  std::string name;                       ///< The variable's, if that is not what the put calls it.
+  std::uint32_t writer = 0;               ///< The writing task's number.
+  std::string name;  ///< The name to store it under, if that differs from the put's.
   std::optional<ExpectedContents> expected;
-  bool is_withheld = false;  ///< From the index, until ResolveWithheld.
+  bool is_withheld = false;  ///< Part of a transaction: not indexed until ResolveWithheld.
   HETSTAGE_FIELDS(key, step_id, block, policy, in_order, uninterested, writer, name, expected,
                   is_withheld)
 };
 
-/// Find an admitted put a place, and keep its block.
+/// To the store: allocate space for an admitted put, and keep its block.
 struct StorePut {
   ClientId client;
   wire::Put put;
@@ -151,14 +150,14 @@ struct StorePut {
   HETSTAGE_FIELDS(client, put, admitted)
 };
 
-/// To a gateway that relays: the store has a place, so take the client's bytes and send them.
+/// To a relaying gateway: the store has space, so take the client's bytes and send PutData.
 struct PutPlaced {
   RequestKey key;
   std::int64_t bytes = 0;
   HETSTAGE_FIELDS(key, bytes)
 };
 
-/// Bytes on their way to another server: here if they are few, and otherwise under this tag.
+/// Bytes for another server: in `data` if they are few, otherwise sent over MPI with `tag`.
 struct BulkHandle {
   NodeId sender = 0;
   std::int64_t bytes = 0;
@@ -173,14 +172,14 @@ struct PutData {
   HETSTAGE_FIELDS(key, bulk)
 };
 
-/// To the store: the put or the loan has been cancelled. It is too late for one that is committed.
+/// To the store: cancel the put or loan. It has no effect on one that is already committed.
 struct AbortPut {
   RequestKey key;
   CancelCause cause = CancelCause::dropped;
   HETSTAGE_FIELDS(key, cause)
 };
 
-/// To the store: copy the lent block.
+/// To the store: copy the lent block out of its writer's buffer.
 struct RecallLoan {
   RequestKey key;
   HETSTAGE_FIELDS(key)
@@ -192,22 +191,23 @@ struct LoanReturned {
   HETSTAGE_FIELDS(key)
 };
 
-/// There is no room for the put. Sent again, with the next serial number, when any of this changes.
+/// To flow control: the put does not fit. Sent again, with a new `serial`, whenever a field
+/// changes.
 struct OutOfSpace {
   RequestKey key;
   std::uint64_t serial = 0;
-  bool fits = false;              ///< But for the room that is set aside for earlier steps.
-  bool busy = false;              ///< Copies are under way, after which there may be room.
-  std::vector<ClientId> viewers;  ///< Of memory that only their views keep.
+  bool fits = false;  ///< It would fit, were no headroom kept for earlier, incomplete steps.
+  bool busy = false;  ///< Copies are under way, which may free space when they end.
+  std::vector<ClientId> viewers;  ///< Clients whose views alone keep memory in use.
   HETSTAGE_FIELDS(key, serial, fits, busy, viewers)
 };
 
-/// What is to become of a starved put, if it still is.
+/// Flow control's answer to OutOfSpace. Ignored if the put has found space meanwhile.
 struct SpaceDecision {
   enum class Kind : std::uint8_t {
-    proceed,   ///< It may take the room that is set aside for earlier steps.
-    hopeless,  ///< Unless things have changed since this serial number.
-    late,
+    proceed,   ///< It may use the headroom of earlier steps.
+    hopeless,  ///< It fails as `full`, unless the store has sent a newer `serial`.
+    late,      ///< It fails as `timeout`.
   };
 
   RequestKey key;
@@ -217,25 +217,25 @@ struct SpaceDecision {
   HETSTAGE_FIELDS(key, kind, serial, reason)
 };
 
-/// A starved put has found room.
+/// To flow control: a put that was out of space has now got some.
 struct SpaceGranted {
   RequestKey key;
   HETSTAGE_FIELDS(key)
 };
 
-/// The block is whole, and readers may be sent to it.
+/// To the owner of each cell that the block touches: readers may now be sent to it.
 struct InsertBlock {
   RequestKey key;
   StepId step_id = 0;
   BlockRef block;
-  Box cut;  ///< The part of it in the receiver's cell.
+  Box cut;  ///< The block's intersection with the receiver's cell.
   std::uint32_t writer = 0;
   HETSTAGE_FIELDS(key, step_id, block, cut, writer)
 };
 
 struct BlockInserted {
   RequestKey key;
-  std::int64_t new_elements = 0;  ///< Elements that no block had covered.
+  std::int64_t new_elements = 0;  ///< Elements that no earlier block covered.
   HETSTAGE_FIELDS(key, new_elements)
 };
 
@@ -247,23 +247,23 @@ struct PutIndexed {
   HETSTAGE_FIELDS(key, new_elements, attrs)
 };
 
-/// The put is done: its block is indexed, or nobody will ever want it.
+/// To the gateway: acknowledge the put. Its block is indexed, or no reader needs it.
 struct PutDone {
   RequestKey key;
   HETSTAGE_FIELDS(key)
 };
 
-/// To the store of a block that has been withheld: have it indexed, or else drop it. Answered by
-/// Indexed.
+/// To the store of a withheld block: index it if `publish_in` is set, otherwise drop it. Answered
+/// by PutIndexed.
 struct ResolveWithheld {
-  RequestKey key;  ///< Its request is the block's id.
+  RequestKey key;  ///< `key.request` is the block's id.
   StepId step_id = 0;
   std::uint32_t writer = 0;
   std::optional<wire::StepHeader> publish_in;
   HETSTAGE_FIELDS(key, step_id, writer, publish_in)
 };
 
-/// To the index: hide the blocks of one task in a step, and leave holes.
+/// To the index: remove one task's blocks from a step, which leaves holes.
 struct DiscardBlocks {
   std::uint64_t variable = 0;
   Step step = 0;
@@ -278,18 +278,19 @@ struct BlocksDiscarded {
   HETSTAGE_FIELDS(request, elements)
 };
 
-/// To a block's home. The boxes of all such messages are disjoint.
+/// To the block's store: a later block hides this box. No element is reported twice.
 struct BlockOverwritten {
   BlockId block = 0;
   Box box;
   HETSTAGE_FIELDS(block, box)
 };
 
-/// From a block's home, to itself and to the servers that have fetched from it.
+/// From a block's store, to itself and to all servers that fetched from it: drop copies of this
+/// box.
 struct InvalidateCopies {
   StepId step_id = 0;
   BlockId block = 0;
-  Box box;  ///< The whole block, once nothing of it shows.
+  Box box;  ///< The whole block, once it is entirely hidden.
   HETSTAGE_FIELDS(step_id, block, box)
 };
 
@@ -308,16 +309,17 @@ struct StepBegun {
   HETSTAGE_FIELDS(header, step_id, policy, uninterested)
 };
 
-// A comparison.
+// The check of a late put.
 //
-//   Flow -DigestStep-> Digester -Query-> IndexQuery -QueryResult-> Digester -DigestFragment->
-//   Digester -FragmentDigested-> Digester -StepDigested-> FlowControl
+//   PutControl -DigestStep-> Digester -Query-> IndexQuery -QueryResult-> Digester
+//   -DigestFragment-> Digester -FragmentDigested-> Digester -StepDigested-> PutControl
 
 struct DigestPurpose {
   std::uint64_t variable = 0;
   Step step = 0;
   StepId step_id = 0;
-  std::optional<RequestKey> put;  ///< That is to be compared. Otherwise the blocks are to be freed.
+  /// The late put to check. With none, the digests replace the blocks.
+  std::optional<RequestKey> put;
   HETSTAGE_FIELDS(variable, step, step_id, put)
 };
 
@@ -349,7 +351,7 @@ struct FragmentDigested {
 
 struct StepDigested {
   DigestPurpose purpose;
-  std::vector<DigestedTile> tiles;  ///< They fill the parts.
+  std::vector<DigestedTile> tiles;  ///< Together they cover the parts.
   std::optional<wire::Failure> failure;
   HETSTAGE_FIELDS(purpose, tiles, failure)
 };
@@ -363,15 +365,16 @@ struct LocateGet {
   HETSTAGE_FIELDS(key, client, get)
 };
 
-/// Replaces any earlier query with this ticket.
+/// Asks the index for the blocks of a region. Replaces any earlier query with this key.
 struct Query {
   RequestKey key;
   StepId step_id = 0;
   wire::StepHeader header;
-  Dims shape;  ///< The header's, or else as far as the blocks reach.
+  Dims shape;  ///< The step's shape or, if it has none, the extent of its blocks.
   Region region;
   Policy policy = Policy::rad;
-  /// If not 0, the answer is RegionCovered, with this number, in place of QueryResult.
+  /// If not 0, only wait for coverage: the answer is RegionCovered with this number, not
+  /// QueryResult.
   std::uint64_t coverage_query = 0;
   HETSTAGE_FIELDS(key, step_id, header, shape, region, policy, coverage_query)
 };
@@ -383,7 +386,8 @@ struct RegionCovered {
   HETSTAGE_FIELDS(key, coverage_query)
 };
 
-/// Which blocks show in these windows of a cell, once they are covered? With none: anywhere, now?
+/// Asks a cell's owner for the blocks visible in `windows`, as soon as they are covered. With no
+/// windows, it asks for all the cell's blocks at once.
 struct Probe {
   RequestKey key;
   std::uint64_t round = 0;
@@ -392,7 +396,7 @@ struct Probe {
   HETSTAGE_FIELDS(key, round, step_id, windows)
 };
 
-/// A probe has to wait.
+/// The probe's windows are not covered yet.
 struct ProbeBlocked {
   RequestKey key;
   std::uint64_t round = 0;
@@ -407,21 +411,21 @@ struct ProbeReply {
   HETSTAGE_FIELDS(key, round, cell_owner, blocks)
 };
 
-/// Forget a probe that waits. With a failure, fail its request with the hole and then that reason.
+/// Drops a blocked probe. With `failure`, its request fails with a message that names the hole.
 struct CancelProbe {
   RequestKey key;
   std::optional<wire::Failure> failure;
   HETSTAGE_FIELDS(key, failure)
 };
 
-/// The query waits for blocks, or no longer does.
+/// To flow control: the query has begun or stopped waiting for blocks.
 struct QueryBlocked {
   RequestKey key;
   bool waiting = true;
   HETSTAGE_FIELDS(key, waiting)
 };
 
-/// Fail the query if it waits, now or later.
+/// Fails the query if it is blocked, now or later.
 struct FailQuery {
   RequestKey key;
   wire::Failure failure;
@@ -442,7 +446,7 @@ struct Fragment {
 struct QueryResult {
   RequestKey key;
   Query query;
-  std::vector<Fragment> fragments;  ///< They fill the region.
+  std::vector<Fragment> fragments;  ///< Together they cover the region.
   HETSTAGE_FIELDS(key, query, fragments)
 };
 
@@ -452,7 +456,7 @@ struct GetDone {
   HETSTAGE_FIELDS(key)
 };
 
-/// Who wants elements of which step, for the policies.
+/// Which task reads which step, as input to the layout policies.
 struct Access {
   std::string variable;
   std::string task;
@@ -472,7 +476,7 @@ struct Fetch {
   HETSTAGE_FIELDS(importer, serial, access, block, part, arrangement)
 };
 
-/// With neither a consignment nor a failure, the block has been overwritten or freed.
+/// With neither `bulk` nor `failure`, the block has been overwritten or freed.
 struct FetchReply {
   std::uint64_t serial = 0;
   std::optional<BulkHandle> bulk;
@@ -482,7 +486,8 @@ struct FetchReply {
 
 // To the server's own trace.
 
-/// A task has puts of a step that wait for room in a reader's queue or, with no reader, in memory.
+/// Back-pressure: a task's puts of a step wait for `reader`'s queue or, if that is empty, for
+/// memory.
 struct Stall {
   std::string variable;
   Step step = 0;
@@ -498,13 +503,13 @@ struct StallChanged {
   HETSTAGE_FIELDS(stall, begins)
 };
 
-/// The get's elements are here, and it waits for a replica or a plugin.
+/// The get's elements are on this server, and it now waits for a replica or a plugin.
 struct AwaitsConversion {
   RequestKey key;
   HETSTAGE_FIELDS(key)
 };
 
-/// Who changes the layout of a get's elements. Where its parts differ, the last of these.
+/// Who converted the layout for a get. If its parts differ, the highest value counts.
 struct GetServed {
   enum class By : std::uint8_t { nobody, sender, server, reader };
 
@@ -533,7 +538,7 @@ struct Converted {
   HETSTAGE_FIELDS(id, bytes, seconds, kept, failure)
 };
 
-/// To all servers: trace this run from now on, or with no file, no longer.
+/// To all servers: start tracing this run or, with no `file`, stop.
 struct TraceRun {
   std::string run;
   std::optional<std::string> file;
@@ -543,7 +548,7 @@ struct TraceRun {
 
 // The rest.
 
-/// Answer with this description, once it lists the blocks.
+/// To the gateway: add the step's blocks to this description, and answer with it.
 struct ListBlocks {
   RequestKey key;
   StepId step_id = 0;
@@ -552,8 +557,8 @@ struct ListBlocks {
   HETSTAGE_FIELDS(key, step_id, header, description)
 };
 
-/// To every server, before a status is taken. Its BarrierAck follows all that it has told flow
-/// control, so the status shows the effects of every request that had been answered.
+/// To every server, before a status is taken. Its BarrierAck arrives after all its earlier messages
+/// to flow control, so the status includes the effects of every answered request.
 struct Barrier {
   RequestKey key;
   HETSTAGE_FIELDS(key)
@@ -564,7 +569,7 @@ struct BarrierAck {
   HETSTAGE_FIELDS(key)
 };
 
-/// Answer with this status, once it has every server's figures.
+/// Adds every server's statistics to this status, and answers with it.
 struct CollectStats {
   RequestKey key;
   std::string run;
@@ -588,7 +593,7 @@ struct StatsReply {
 
 /// Send Alarm in about a second.
 struct SetAlarm {
-  std::uint64_t variable = 0;  ///< Its id, or 0 for the service.
+  std::uint64_t variable = 0;  ///< The variable's id, or 0 for the whole service.
   HETSTAGE_FIELDS(variable)
 };
 

@@ -13,7 +13,7 @@ bool is_converting(const PluginResultPtr& result, const std::vector<BlockPart>& 
   return (result && result->pending()) || std::ranges::any_of(parts, is_pending);
 }
 
-/// Of parts that have been chosen.
+/// Who converts the layout. `choose` must have been called on the parts.
 GetServed::By converter_of(const QueryResult& found, const std::vector<BlockPart>& parts,
                            const Arrangement& as) {
   auto by = GetServed::By::nobody;
@@ -63,7 +63,7 @@ void GetHandler::handle(QueryResult& found) {
   if (!form.plugin.empty() && get.prefetched_for.empty())
     get.plugin = plugins_.choose(get.request, get.found);
   get.phase = PendingGet::Phase::collecting;
-  // Otherwise the elements are needed after all: a result in the making may find no room.
+  // A result that is still pending may find no room, so the elements are collected anyway.
   if (get.plugin.result && get.plugin.result->ready()) return deliver(get);
 
   get.wanted = {query.region.array_order(form.layout.order(query.region.axes.size())),

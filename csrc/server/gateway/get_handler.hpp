@@ -6,8 +6,8 @@
 
 namespace hetstage::server {
 
-/// The gateway's side of a get: brings its elements to this server, tells the reader where they
-/// are, and leases them. A plugin that runs ahead is a get of the server's own.
+/// The gateway's side of a get: brings the elements to this server, leases them, and tells the
+/// reader where they are. A plugin's prefetch is a get that the server itself makes.
 class GetHandler {
  public:
   GetHandler(const StoreContext& context, BlockStore& store, Leases& leases, BlockWriter& writer,
@@ -28,7 +28,7 @@ class GetHandler {
   void handle(const FreeStep& message);
   void handle(const Cancel& cancel);
 
-  /// Goes on with the gets that wait for a transfer, a lent block or a conversion.
+  /// Continues the gets that wait for a transfer, a lent block or a conversion.
   void resume_waiting();
 
  private:
@@ -37,13 +37,13 @@ class GetHandler {
 
     LocateGet request;
     std::set<std::string>
-        prefetched_for;  ///< The tasks that it runs a plugin ahead for, if it does.
+        prefetched_for;  ///< Empty for a client's get; else the tasks that it serves.
     Phase phase = Phase::locating;
     bool expired = false;
     QueryResult found;
     Arrangement wanted;
     std::vector<BlockPart> parts;
-    std::size_t collected = 0;  ///< So many of the parts are known to be here.
+    std::size_t collected = 0;  ///< The first so many parts are on this server.
     PluginPolicy::Choice plugin;
 
     Access access() const {

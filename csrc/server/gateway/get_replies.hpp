@@ -1,6 +1,6 @@
 #pragma once
 
-// Chosen parts and plugin results as what a reader is told.
+// Builds the reply to a get, from parts of blocks or from a plugin's result.
 
 #include "server/convert/plugin_cache.hpp"
 

@@ -7,21 +7,22 @@
 
 namespace hetstage::server {
 
-/// The spaces that this server's clients may be using, which stay as they are until they let go.
+/// Tracks the spaces that this server's clients may be using. Leased space is not reused or
+/// spilled.
 class Leases {
  public:
   explicit Leases(const StoreContext& context);
 
-  /// `brief` if the client only copies.
+  /// A lease is `brief` if the client only copies, and is not for a view or a reservation.
   void grant(RequestKey key, const ClientId& client, std::vector<SpacePtr> spaces, bool brief);
-  /// All of a session's that are not brief.
+  /// Gives session `to`, a forked child's, a copy of each lease of `from` that is not brief.
   void share(SessionId from, SessionId to);
   void end(RequestKey key);
 
   bool any_brief() const { return brief_count_ > 0; }
-  /// Those whose leases alone keep some memory in use.
+  /// The clients that lease memory which could otherwise be freed.
   std::vector<ClientId> viewers() const;
-  /// How often a session has ceased to be one of those.
+  /// Counts up whenever a client leaves `viewers`.
   std::uint64_t viewers_lost() const { return viewers_lost_; }
 
   void handle(const From<wire::ReadLease>& request);
@@ -40,9 +41,9 @@ class Leases {
 
   using Holding = std::pair<const Space*, RequestKey>;
 
-  /// A space has become, or ceased to be, one that this lease keeps in use for nothing else.
+  /// Adds to the session's count of spaces that only leases keep in use.
   void count_view(RequestKey lease, int change);
-  /// Throws Error unless the lease has the bytes from `first` to `last` around the place.
+  /// Throws Error unless the lease covers the bytes from `place + first` to `place + last`.
   std::byte* locate(RequestKey lease, const wire::Place& place, std::int64_t first,
                     std::int64_t last) const;
 
@@ -50,8 +51,7 @@ class Leases {
   ByRequest<Lease> leases_;
   std::set<Holding, std::less<>, RecyclingAllocator<Holding>> holdings_;
   std::int64_t brief_count_ = 0;
-  ByRequest<std::int64_t>
-      view_counts_;  ///< Of the sessions that have any, each under its request 0.
+  ByRequest<std::int64_t> view_counts_;  ///< By session, under request 0. No count is 0.
   std::uint64_t viewers_lost_ = 0;
 };
 

@@ -63,7 +63,7 @@ void PutHandler::handle(const From<wire::Commit>& request) {
 void PutHandler::handle(const PutDone& notice) {
   const auto found = puts_.find(notice.key);
   if (found == puts_.end()) return;
-  if (const auto& put = found->second.put; put && put->loan) {  // Nobody wants it.
+  if (const auto& put = found->second.put; put && put->loan) {  // No reader needs it.
     mail_.answer({notice.key.session, put->loan}, wire::Done{});
   }
   mail_.answer(notice.key, wire::Done{});
@@ -72,14 +72,14 @@ void PutHandler::handle(const PutDone& notice) {
 void PutHandler::handle(const Answer& answer) {
   if (!std::holds_alternative<wire::Done>(answer.reply)) return;
   const auto entry = puts_.extract(answer.key);
-  // A lender may be in the middle of a copy that nobody needs any more. It ends its lease itself.
+  // A lender may still be copying into its place, so it ends that lease itself.
   if (entry && !entry.mapped().reserve && !entry.mapped().is_loan) leases_.end(answer.key);
 }
 
 void PutHandler::handle(const Cancel& cancel) {
   const auto entry = puts_.extract(cancel.key);
-  // A second RequestCancelled could overtake the store's word that it has committed the block after
-  // all.
+  // A second RequestCancelled could overtake the store's PutIndexed, if that has committed the
+  // block.
   if (!entry && !cancel.was_open) return;
   if (!entry || entry.mapped().put)
     return mail_.to_flow(RequestCancelled{cancel.key, cancel.cause});

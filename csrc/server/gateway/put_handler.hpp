@@ -6,8 +6,8 @@
 
 namespace hetstage::server {
 
-/// The gateway's side of a put: has it admitted, and passes it to its store. If that is another
-/// server, it takes the client's bytes and sends them on.
+/// The gateway's side of a put: asks flow control to admit it, and passes it to its store. If the
+/// store is another server, this takes the client's bytes and relays them.
 class PutHandler {
  public:
   PutHandler(const StoreContext& context, BlockStore& store, Leases& leases, BulkTransfer& transfer)
@@ -26,7 +26,7 @@ class PutHandler {
   void handle(const PutDone& notice);
   void handle(const Answer& answer);
 
-  /// Tells whoever has the cancelled request in hand: its store, or else flow control.
+  /// Passes the cancellation to the put's store or, if no store has it yet, to flow control.
   void handle(const Cancel& cancel);
 
  private:

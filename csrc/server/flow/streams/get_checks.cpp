@@ -102,7 +102,7 @@ bool may_change(const FlowState& flow, const OpenRead& read, StepState& state,
   if (state.publishing > 0 || state.discards > 0) return state.is_awaited = true;
   const Variable& variable = *read.variable;
   if (!variable.is_fixed_by(read.client)) return false;
-  // The end of its last open put stirs the readers of a complete step anyway.
+  // The get needs no mark here: the last open put of a complete step wakes its readers anyway.
   if (state.complete && (state.transactional || !variable.writers.find(read.client))) return true;
   const auto is_in_the_way = [&](const OpenPut& put) {
     const auto overlaps = [&](const Hyperslab& window) {

@@ -6,8 +6,8 @@
 
 namespace hetstage::server {
 
-/// Throws Error unless the rank holds the step. What it has given up is gone for it, whether or not
-/// others still hold it. Otherwise the same program would work or fail by the timing of another.
+/// Throws Error unless the rank holds the step. A step that it has released is gone for it even if
+/// others still hold it; otherwise a program's success would depend on their timing.
 void check_held(const Variable& variable, const Reader& reader, int rank, Step step);
 
 /// Throws Error if the elements cannot be had in that form.
@@ -21,11 +21,11 @@ void check_step_may_come(const FlowState& flow, const OpenRead& read);
 
 wire::Failure timeout_of(const OpenRead& read);
 
-/// Whether the step is written in `stage.step` blocks, and some rank's are still to come. Throws
-/// Error if they never will.
+/// Whether the step is written in `stage.step` blocks, and some rank has yet to close it. Throws
+/// Error if that rank has failed.
 bool awaits_closing(const Variable& variable, Step step, const StepState& state);
 
-/// Whether the get has to wait for a put that is under way, and that it would otherwise miss.
+/// Whether the get must wait for an open put that could still change its region.
 bool may_change(const FlowState& flow, const OpenRead& read, StepState& state,
                 const Region& region);
 

@@ -1,7 +1,8 @@
 #pragma once
 
-// Puts into what a reader has already been given. Such a put succeeds if it changes nothing, as
-// when every rank puts the same array, and fails otherwise, since the reader would never see it.
+// A late put writes elements that a reader has already been given. It succeeds if it changes
+// nothing, as when every rank puts the same array. Otherwise it fails: the reader would never see
+// it.
 
 #include "server/flow/steps/variable.hpp"
 
@@ -14,8 +15,8 @@ struct LatePutCheck {
   StepState* undigested = nullptr;
 };
 
-/// None if the put touches nothing that readers have been given. Throws Error if it is plain
-/// without its elements that it changes some, or if that cannot be checked.
+/// None if the put is not late. Throws Error if its dtype or shape already shows a change, or if
+/// nothing is left to compare it with.
 std::optional<LatePutCheck> plan_late_put_check(Variable& variable, const wire::StepHeader& header,
                                                 const Box& box);
 

@@ -5,10 +5,10 @@ namespace {
 
 using Kind = StepForecast::Kind;
 
-/// Why a reader cannot pass the gap before `step` yet, if it cannot.
+/// What keeps a reader from skipping the unwritten steps before `step`, if anything.
 std::optional<Kind> gap_obstacle(const Variable& variable, Step step) {
   const Writers& writers = variable.writers;
-  // Programs that know nothing of each other have no common order of steps to wait for.
+  // Unrelated programs have no common order of steps to wait for.
   if (!variable.plan && !writers.has_one_task()) return std::nullopt;
   if (writers.floor() >= step) return std::nullopt;
   if (writers.floor_of_active_ranks() < step || writers.has_idle_task()) return Kind::pending;

@@ -4,7 +4,7 @@
 
 namespace hetstage::server {
 
-/// What `steps` may expect of one variable.
+/// The next step that `steps` can expect of one variable, and whether it is ready.
 struct StepForecast {
   enum class Kind {
     ready,
@@ -20,12 +20,12 @@ struct StepForecast {
 
 /// How one rank follows a variable.
 struct FollowOptions {
-  bool writing_over = false;  ///< Take the writers to have ended.
+  bool writing_over = false;  ///< Assume that the writers have ended.
   bool fixes_steps = false;   ///< A step is not ready while a put may still change it.
-  bool minds_holes = true;    ///< Otherwise it passes over them.
+  bool minds_holes = true;    ///< Report steps with holes, instead of skipping them.
 };
 
-/// The first complete step from `from` on, such that no other can come before it.
+/// The first complete step from `from` on, provided that no earlier one can still come.
 StepForecast first_complete(const Variable& variable, const Reader& reader, Step from,
                             FollowOptions options);
 

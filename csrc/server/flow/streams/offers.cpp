@@ -10,7 +10,7 @@ namespace {
 
 using Kind = StepForecast::Kind;
 
-/// So much of one name may wait for another before that one is presumed to lack those steps.
+/// The backlog of one name at which another is presumed to lack those steps: see `presume_absent`.
 constexpr std::int64_t max_unmatched_bytes = 32 << 20;
 constexpr std::int64_t step_record_bytes = 1 << 10;
 
@@ -30,7 +30,7 @@ bool complete_in_all(const Streams& streams, Step step) {
   return std::ranges::all_of(streams, [&](const Stream& one) { return one.has_complete(step); });
 }
 
-/// Leapfrogs back to the newest step after `after` that is complete in all streams.
+/// The newest step after `after` that is complete in all streams.
 std::optional<Step> newest(const Streams& streams, Step after) {
   Step step = after_all_steps;
   for (std::size_t next = 0; next < streams.size();) {
@@ -45,7 +45,7 @@ std::optional<Step> newest(const Streams& streams, Step after) {
   return step;
 }
 
-/// The newest step, unless the task's faster ranks have already chosen for this one.
+/// The newest step, unless faster ranks of the task were given an earlier one: all get the same.
 std::optional<Step> choose_latest(const Streams& streams, int rank, Step after) {
   const Reader& reader = streams.front().reader;
   for (auto step = reader.offered_to_others(rank, after); step;
@@ -55,13 +55,13 @@ std::optional<Step> choose_latest(const Streams& streams, int rank, Step after) 
   return newest(streams, after);
 }
 
-/// Nothing can come if the only writer left is the one who waits, with no other thread to put.
+/// Whether no more puts can come, as when the only writer left is the blocked reader itself.
 bool writing_over(const FlowState& flow, const OpenRead& read) {
   return (read.wait_mode.stuck() && read.variable->writers.only(read.client)) ||
          has_no_writer_left(flow, read) || is_between_iterations(flow, read);
 }
 
-/// Whether far more of the stream waits for its reader than its queue allows.
+/// Whether the stream's backlog far exceeds the reader's `queue`.
 bool is_overflowing(const FlowState& flow, const Stream& stream, Step step) {
   const auto& [variable, reader] = stream;
   const StepState* state = variable.find(step);
@@ -72,9 +72,9 @@ bool is_overflowing(const FlowState& flow, const Stream& stream, Step step) {
          steps > std::min(max_unmatched_bytes, flow.memory_bytes / 2) / step_bytes;
 }
 
-/// Plain puts never say that a step will not come. Rather than have `ahead` fill the memory,
-/// `behind` is taken to lack the steps that its own ranks have left well behind in `ahead`. Returns
-/// whether that has changed anything. A put that proves it wrong fails.
+/// Plain puts never say that a step will not come, so `ahead` could fill the memory while the
+/// reader waits for `behind`. Steps that the writers of `behind` have long passed in `ahead` are
+/// therefore presumed absent, and a later put of one fails. Returns whether any were added.
 bool presume_absent(FlowState& flow, const Stream& ahead, Variable& behind, Step from) {
   if (!behind.plan || behind.lags || behind.writers.has_idle_task()) return false;
   if (!is_overflowing(flow, ahead, from) || !ahead.variable.find(from)->complete) return false;
@@ -87,8 +87,8 @@ bool presume_absent(FlowState& flow, const Stream& ahead, Variable& behind, Step
   return true;
 }
 
-/// Leapfrogs to the first step from `from` on that is complete in all streams. If that is not
-/// ready, `read` names the stream that is in the way. No common step is left before `from`.
+/// Finds the first step that is complete in all streams, and advances `from` past the steps that
+/// cannot be. If that step is not ready, `read` names the stream that it waits for.
 StepForecast first_common(FlowState& flow, OpenRead& read, const Streams& streams, Step& from) {
   StepForecast delay;
   const auto none = streams.size();
@@ -123,7 +123,7 @@ StepForecast first_common(FlowState& flow, OpenRead& read, const Streams& stream
   return delay;
 }
 
-/// The step that a stream waits for, if it has nothing at all to offer or to remark on.
+/// The step that a stream waits for, if it has no step, hole or end to report.
 std::optional<Step> awaited(const Stream& stream, const OpenRead& read) {
   const auto& [variable, reader] = stream;
   const Step from = read.delay->from;
@@ -134,17 +134,17 @@ std::optional<Step> awaited(const Stream& stream, const OpenRead& read) {
   return forecast.kind == Kind::pending ? std::optional(forecast.step) : std::nullopt;
 }
 
-/// Whether it has just the step ready that the others are asked for, and can wait for them.
+/// Whether the stream has step `from` ready, and can wait for the others without overflowing.
 bool is_in_line(const FlowState& flow, const Stream& stream, Step from) {
   const StepForecast forecast = first_complete(stream.variable, stream.reader, from, {});
   return forecast.kind == Kind::ready && forecast.step == from &&
          !is_overflowing(flow, stream, from);
 }
 
-/// The rank is done with the steps up to `last`. Those that it has not got, another name lacks.
+/// Moves the rank past the steps up to `last`, and counts as missed those that another name lacks.
 void pass_unmatched(FlowState& flow, const Stream& stream, int rank, Step last) {
   auto& [variable, reader] = stream;
-  // Kept steps that a reader has dropped are on offer again once it has moved past them.
+  // With `keep: all`, a dropped step is offered again once the reader has moved past it.
   const bool stays = variable.kept() && reader.lossy();
   const Step passed = std::max(reader.passed(rank), stays ? reader.unmatched_to : -1);
   if (!reader.declared() || last <= passed) return;
@@ -157,7 +157,7 @@ void pass_unmatched(FlowState& flow, const Stream& stream, int rank, Step last) 
   flow.changes.rank(variable, reader.plan().task, rank);
 }
 
-/// A copy takes a shared step only when all its ranks are done with the one before.
+/// With `share`, a task takes a new step only when all its ranks are done with the one before.
 bool must_wait_for_own_ranks(const Streams& streams, Step step) {
   return std::ranges::any_of(streams, [&](const Stream& one) {
     return !one.reader.plan().share.empty() && step > one.reader.frontier() &&
@@ -198,7 +198,7 @@ wire::StepOffer offer(FlowState& flow, const Streams& streams, const ClientId& c
     if (variable.idle_ranks_accepted && !reader.follows_latest()) {
       variable.passed_idle_ranks = std::max(variable.passed_idle_ranks, step);
     }
-    // What the reader's own loop has put was there before it began, however its ranks drift apart.
+    // No warning for steps that the reader's own loop put in earlier turns: they were all there.
     const auto is_of_own_loop = [&](const std::string& writer) {
       return flow.task_table.take_turns(stream.reader.plan().task, writer);
     };
@@ -209,7 +209,8 @@ wire::StepOffer offer(FlowState& flow, const Streams& streams, const ClientId& c
   return {step, following(streams, step)};
 }
 
-/// Has the index name the hole, and fail the request. If the rank asks again, it goes on past it.
+/// Fails the request with a message in which the index names the hole. If the rank asks again, it
+/// continues after that step.
 void report_hole(FlowState& flow, RequestKey key, OpenRead& read) {
   Variable& variable = *read.variable;
   Reader& reader = *variable.reader(read.client.task);
@@ -324,7 +325,7 @@ bool is_between_iterations(const FlowState& flow, const OpenRead& read) {
   const std::string& reader = read.client.task;
   if (!flow.task_table.take_turns(reader, reader)) return false;
   const TaskSet writers = read.variable->writers.tasks();
-  // What a task puts itself may still come from its other ranks.
+  // If the task is itself a writer, its other ranks may still put.
   return !writers.empty() && std::ranges::all_of(writers, [&](const std::string& writer) {
     return flow.task_table.take_turns(reader, writer) &&
            (writer == reader ? read.is_steps() : !flow.task_table.find(writer)->state.started);

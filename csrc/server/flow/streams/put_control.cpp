@@ -11,7 +11,7 @@ namespace {
 
 using State = OpenPut::State;
 
-/// So that steps can still be released and deleted when a put is refused for lack of room.
+/// Journal space kept free, so that releases and deletes still work when puts are refused.
 constexpr std::int64_t journal_margin_bytes = 512 << 10;
 
 }  // namespace
@@ -36,7 +36,7 @@ void PutControl::handle(const AdmitPut& request) {
                 MemoryBudget::explain_metadata(metadata_bytes, flow_.memory_bytes));
   }
 
-  const BlockId block = ++last_block_;  // A new step is named after its first.
+  const BlockId block = ++last_block_;  // A new step takes the id of its first block.
   OpenPut& put = renew(flow_.puts, key);
   put.client = client;
   put.wait_mode = wait_mode;
@@ -78,7 +78,8 @@ void PutControl::handle(const AdmitPut& request) {
     std::optional<WaitGraph> unused;
     try_admit(key, put, unused);
   } else {
-    // A reader that these news let go on no longer waits, so the queue is looked at after them.
+    // Tried in `wake_writers`, after the readers: one that this put unblocks no longer counts as
+    // waiting.
     flow_.set_state(key, put, State::throttled);
     untried_.push_back(key);
   }
@@ -129,7 +130,7 @@ void PutControl::handle(const SpaceGranted& notice) {
 
 void PutControl::handle(const PutIndexed& block) {
   const auto entry = flow_.puts.extract(block.key);
-  if (!entry) return;  // It is a transaction's.
+  if (!entry) return;  // TransactionControl handles this one.
   const OpenPut& put = entry.mapped();
   accept(block.key, put, block.attrs);
   if (!put.step_state()) {
@@ -185,7 +186,7 @@ void PutControl::handle(const RequestCancelled& notice) {
   const auto entry = flow_.puts.extract(notice.key);
   if (!entry) return;
   const OpenPut& put = entry.mapped();
-  if (put.reserve) flow_.mail.answer(notice.key, wire::Done{});  // If it has been abandoned.
+  if (put.reserve) flow_.mail.answer(notice.key, wire::Done{});  // Answers an abandoning Commit.
   undecided_.erase(notice.key);
   note_failed_put(put, notice.cause);
   if (put.transaction != 0) transactions_.withdraw(put);
@@ -242,7 +243,8 @@ void PutControl::wake_writers() {
   stalls_.end_others();
 }
 
-// A task's later steps of a variable wait behind its earliest, and the earliest of all go first.
+// Admits throttled puts, lowest step first. A task's later steps of a variable wait behind its
+// earliest.
 void PutControl::admit_throttled(std::optional<WaitGraph>& graph) {
   const auto& queues = flow_.waiting_puts;
   const auto add_head = [&](const OpenPut::Wait& wait) {
@@ -290,7 +292,7 @@ void PutControl::decide_out_of_space() {
 void PutControl::time_out(RequestKey key, const OpenPut& put) {
   const auto reason = text("the time ran out while it ", describe(flow_, put),
                            ". Allow it longer, or raise `queue` or `memory`.");
-  // Only the store can tell whether a starved put has just found room after all.
+  // Only the store knows whether the put has just found space after all.
   if (put.state == State::out_of_space) {
     return flow_.mail.send(put.store, SpaceDecision{key, SpaceDecision::Kind::late, 0, reason});
   }
@@ -334,7 +336,7 @@ void PutControl::send_admitted(RequestKey key, const OpenPut& put, bool first) {
   const StepState* state = put.step_state();
   const Variable& variable = *put.variable;
   const Policy policy = state ? variable.policy : Policy::rad;
-  PutAdmitted admitted;  // Braces would clear all its bytes first, which takes as long as the rest.
+  PutAdmitted admitted;  // No braces: zeroing it first would double this function's time.
   admitted.key = key;
   admitted.step_id = put.step_id;
   admitted.block = put.block;

@@ -6,7 +6,7 @@
 
 namespace hetstage::server {
 
-/// Decides when a put may take memory, and keeps the books of its block.
+/// Flow control for puts: applies back-pressure, and records each block in its step.
 class PutControl {
  public:
   PutControl(FlowState& flow, TransactionControl& transactions)
@@ -26,25 +26,25 @@ class PutControl {
   BlockId last_block() const { return last_block_; }
   void skip_to(BlockId block) { last_block_ = std::max(last_block_, block); }
 
-  /// Admits the held puts that may now go on.
+  /// Admits the throttled puts that may now proceed.
   void wake_writers();
-  /// Whether a put finds no room, even on disk.
+  /// Whether some put fits neither in memory nor on disk.
   bool lacks_room() const {
     return !std::ranges::all_of(undecided_ | std::views::values, &OutOfSpace::fits);
   }
-  /// Tells the stores what to do with starved puts, if they are not just to wait.
+  /// Sends a SpaceDecision for each put that is out of space and should not simply wait.
   void decide_out_of_space();
 
  private:
-  /// Notes whether the rank keeps the variable in step with its others.
+  /// Sets `variable.lags` if the rank puts it far behind its other variables.
   void note_pace(Variable& variable, Task& task, const AdmitPut& request);
-  /// The readers whose full queues hold the put back. If there are none, it is admitted.
+  /// Admits the put, or returns the readers whose full queues prevent that.
   Readers try_admit(RequestKey key, OpenPut& put, std::optional<WaitGraph>& graph);
   /// `first` if it is the first put of its step.
   void send_admitted(RequestKey key, const OpenPut& put, bool first);
-  /// The put has been made, or has been found to do nothing.
+  /// Acknowledges a put that is indexed, or that needs no block.
   void accept(RequestKey key, const OpenPut& put, const std::string& attrs = {});
-  /// Keeps a restart from taking the put for one that has been made.
+  /// Records that the put was not made, so that a restarted writer's retry is no repeat.
   void note_failed_put(const OpenPut& put, CancelCause cause);
   void close(const OpenPut& put);
   void admit_throttled(std::optional<WaitGraph>& graph);
@@ -56,9 +56,8 @@ class PutControl {
   BlockId last_block_ = 0;
   ByRequest<OutOfSpace> undecided_;
   std::vector<RequestKey>
-      untried_;  ///< Held puts that are new, or have expired and get a last chance.
-  std::vector<std::pair<Step, OpenPut::Wait>>
-      heads_;  ///< Of `admit_throttled`; kept for its memory.
+      untried_;  ///< Throttled puts that are new, or timed out and get a last try.
+  std::vector<std::pair<Step, OpenPut::Wait>> heads_;  ///< Scratch space of `admit_throttled`.
   StallReports stalls_{flow_.mail};
 };
 

@@ -29,7 +29,7 @@ void check_increasing(const Writers::Cursor& cursor, Step step) {
                    "close."));
 }
 
-/// Of a step that no put has named so far.
+/// For a step that nobody has put yet: throws Error if readers have already passed it.
 void check_not_passed(const Variable& variable, const Writers::Rank& rank, Step step) {
   if (!variable.is_due_to_any(step)) return;
   if (step < rank.cursor.position && variable.put_steps.forgotten_to < step) {
@@ -53,7 +53,7 @@ void check_not_passed(const Variable& variable, const Writers::Rank& rank, Step 
   }
 }
 
-/// For a put of a step that earlier attempts had moved past, and that would do nothing.
+/// For a step that earlier attempts completed: throws Error if this put cannot be a repeat.
 void check_is_repeat(const Task& task, const Writers::Rank& rank, const AdmitPut& put) {
   if (put.resent) return;
   if (rank.cursor.refused && rank.cursor.refused->step == put.header.step) {
@@ -73,7 +73,7 @@ void check_is_repeat(const Task& task, const Writers::Rank& rank, const AdmitPut
   }
 }
 
-/// Whether the step is a state that its writer keeps up to date, and no part of a stream.
+/// Whether the writer uses the step as a state that it overwrites, and not as part of a stream.
 bool is_replaceable(const Variable& variable, const Writers::Rank& rank, Step step) {
   if (variable.has_only_latest_readers()) return true;
   const auto state = variable.steps.find(step);
@@ -88,7 +88,7 @@ bool check_order(const Variable& variable, const Task& task, const AdmitPut& put
   const Step step = put.header.step;
   const Writers::Rank* rank = variable.writers.find(put.client);
   if (!variable.plan) {
-    // Also after puts of steps that others have begun, until it has caught up with the readers.
+    // A rank that joins late stays behind until it has put a step that readers have yet to pass.
     const bool is_behind = rank && rank->cursor.reach < step && !variable.deleted(step);
     if (is_behind && step < variable.passed_idle_ranks && !variable.steps.contains(step)) {
       throw_passed_idle_rank(variable);

@@ -7,7 +7,7 @@
 namespace hetstage::server {
 namespace {
 
-/// Leaves a get waiting in flow control, and returns false. Throws Error if its time is up.
+/// Leaves a get waiting in flow control, and returns false. Throws Error if it has timed out.
 bool wait(OpenRead& read) {
   if (read.expired) throw Error(ErrorCode::timeout, timeout_of(read).message);
   read.waiting = true;
@@ -62,7 +62,7 @@ void ReadControl::handle(const LocateGet& request) {
     if (StepState* state = variable.find(get.step); state && state->account(reader.task)) {
       flow_.changes.step(variable, get.step);
     }
-    // One that loses steps must not lose them for a step that it only hopes for.
+    // A lossy reader must not skip steps for one that may never come.
     if (!reader.lossy())
       variable.update(reader, [&] { reader.ask(request.client.rank, request.get.step); });
     warn_of_pile_up(flow_, variable, reader);
@@ -278,7 +278,7 @@ bool ReadControl::try_answer(RequestKey key, OpenRead& read, const wire::Get& ge
     if (variable.deleted(get.step)) {
       throw Error(ErrorCode::missing, "the step has been deleted meanwhile. Put it again first.");
     }
-    read.queried.reset();  // It has been discarded, and its writer begins again.
+    read.queried.reset();  // The step was discarded, and its restarted writer puts it again.
     read.is_fetching = read.is_covered = false;
     read.coverage_query = 0;
   }
@@ -372,7 +372,8 @@ bool ReadControl::try_answer(RequestKey key, OpenRead& read, const wire::Describ
     return true;
   }
   if (!files_.admit(read)) return false;
-  // A task may ask before its writer has begun. Anyone else is looking at what is there.
+  // A task waits for its writer to begin. An outside client without a timeout gets an answer at
+  // once.
   const bool patient =
       read.wait_mode.timed || (!read.client.outside && !read.variable->writers.find(read.client));
   StepState* state = read.variable->find(describe.step);

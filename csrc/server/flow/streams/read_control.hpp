@@ -4,8 +4,8 @@
 
 namespace hetstage::server {
 
-/// Holds gets, `steps` and `info` until they can be answered or never will be, and follows what
-/// readers release.
+/// Flow control for reads: holds gets, `steps` and `info` until they can be answered or never will
+/// be, and tracks what readers release.
 class ReadControl {
  public:
   ReadControl(FlowState& flow, FileControl& files) : flow_(flow), files_(files) {}
@@ -24,7 +24,7 @@ class ReadControl {
   void handle(const Alarm& alarm);
   void handle(const RequestCancelled& notice) { close(notice.key); }
 
-  /// Looks again at the reads for which the ledger has news.
+  /// Retries the blocked reads that recent events may have unblocked.
   void wake_readers();
 
  private:
@@ -43,14 +43,14 @@ class ReadControl {
   bool try_answer(RequestKey key, OpenRead& read, const wire::Describe& describe);
   void try_answer(RequestKey key, OpenRead& read);
   void close(RequestKey key);
-  /// The reads that watch this variable, or several, and that puts of these steps may concern.
+  /// Appends the reads of variable `watched` (0: of several) that puts of these steps may unblock.
   void add_due(std::uint64_t watched, StepRange touched, std::vector<RequestKey>& due);
   Variable& named(RequestKey key, const ClientId& client, const std::string& name);
   void unpin(decltype(FlowState::client_pins)::iterator pin);
 
   FlowState& flow_;
   FileControl& files_;
-  // With thousands open, what each allocated for itself would be most of their cost.
+  // Reused, because with thousands of open reads allocation would be most of their cost.
   std::vector<RequestPtr> spare_;
   RequestPtr last_steps_;
   std::uint64_t last_coverage_query_ = 0;

@@ -10,21 +10,21 @@ struct Transaction {
   /// Its task, its rank and its id.
   using Key = std::tuple<std::string, int, wire::TransactionId>;
 
-  /// What is stored of it, apart from its puts.
+  /// The journal's record, apart from the puts.
   struct State {
     std::string task;
     int rank = 0;
-    wire::TransactionId id = 0;  ///< 0 for one that collects what a crash has left to be dropped.
-    std::int64_t acknowledged = 0;  ///< Puts, with those that nobody needed.
+    wire::TransactionId id = 0;     ///< 0 for the leftovers of a crash, which are to be dropped.
+    std::int64_t acknowledged = 0;  ///< Acknowledged puts, including those that nobody needed.
     bool committed = false;
     HETSTAGE_FIELDS(task, rank, id, acknowledged, committed)
 
     Key key() const { return {task, rank, id}; }
   };
 
-  /// One put, from its admission. It counts as an open put of its step. It is stored too.
+  /// One admitted put, also a journal record. It counts as an open put of its step.
   struct Put {
-    State of;  ///< Only its key counts.
+    State of;  ///< Only its key is used.
     BlockId block = 0;
     std::uint64_t variable = 0;
     Step step = 0;
@@ -45,17 +45,17 @@ struct Transaction {
     committed,  ///< It waits for gets that could otherwise see half of it.
     publishing,
     aborted,  ///< It waits for its stores to drop its blocks.
-    done,     ///< It is remembered in case its EndStep comes again.
+    done,     ///< Kept in case its EndStep is sent again after a crash.
   };
 
   State state;
   Phase phase = Phase::open;
-  std::optional<SessionId> session;  ///< None after a crash of the service, until it is heard of.
+  std::optional<SessionId> session;  ///< None after a crash, until its client reconnects.
   std::map<BlockId, Put> puts;
   int puts_under_way = 0;
-  bool is_cut_short = false;         ///< Its program has gone without ending it.
+  bool is_cut_short = false;         ///< Its client left without ending it.
   std::size_t unresolved = 0;        ///< Puts whose stores have yet to answer ResolveWithheld.
-  std::optional<RequestKey> ending;  ///< The EndStep that waits for that.
+  std::optional<RequestKey> ending;  ///< The EndStep that waits for those answers.
 };
 
 }  // namespace hetstage::server

@@ -17,7 +17,7 @@ std::string journal_key(const Transaction::Key& key) {
   return std::apply([](const auto&... part) { return key_of('y', part...); }, key);
 }
 
-/// Calls `visit` with the transactions of one rank, or of all. It may erase the one that it has.
+/// Visits the transactions of one rank, or of all. `visit` may erase the current one.
 template <class Map, class Visit>
 void for_each_of(Map& all, const std::string& task, std::optional<int> rank, const Visit& visit) {
   for (auto next = all.lower_bound({task, rank.value_or(0), 0}); next != all.end();) {

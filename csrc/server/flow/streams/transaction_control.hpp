@@ -18,7 +18,7 @@ class TransactionControl {
 
   /// Throws Error if the put's transaction has ended.
   void check_open(const ClientId& client, wire::TransactionId id) const;
-  /// These follow a put that has a transaction: from its admission to one of the other two.
+  /// A transaction's put is added on admission, and later either acknowledged or withdrawn.
   void add(RequestKey key, const OpenPut& put);
   void acknowledge(const OpenPut& put, std::string attrs);
   void withdraw(const OpenPut& put);
@@ -26,10 +26,10 @@ class TransactionControl {
   /// Aborts those of one rank, or of all, and forgets those that are done.
   void abort_all(const std::string& task, std::optional<int> rank = {});
 
-  /// Publishes the committed ones that may now go on.
+  /// Publishes the committed transactions whose steps no get is fetching.
   void publish_committed();
 
-  /// After the journal has been read.
+  /// Call after the journal has been loaded.
   void recover();
   /// Once the stores are ready: drops the puts that were under way, or being dropped, at the crash.
   /// A backup has no blocks of open transactions, and so those are aborted.
@@ -47,7 +47,7 @@ class TransactionControl {
   void abort(Entry entry);
   void resolve(Entry entry, const Transaction::Put& put);
   void forget_put(Transaction& transaction, BlockId block);
-  /// If nothing is awaited any more.
+  /// Ends a publishing or aborted transaction, once no answer from a store is outstanding.
   void conclude(Entry entry);
   void erase(Entry entry);
   bool is_live(const Transaction::State& state) const;
