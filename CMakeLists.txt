@@ -103,7 +103,7 @@ target_compile_options(_engine PRIVATE $<$<CONFIG:Release>:-O2>)
 
 add_subdirectory(csrc/capi)
 add_subdirectory(csrc/storage/paging)
-add_subdirectory(csrc/storage/pmpi)
+add_subdirectory(csrc/mpi)
 add_subdirectory(csrc/storage/windows)
 add_subdirectory(csrc/storage/coarrays)
 add_subdirectory(csrc/guard)

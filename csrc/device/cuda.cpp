@@ -12,9 +12,9 @@
 #include "device/gather_ptx.hpp"
 #include "geometry/decompose.hpp"
 #include "kernels/axes.hpp"
-#include "kernels/described.hpp"
-#include "base/error.hpp"
-#include "base/text.hpp"
+#include "kernels/device_copy.hpp"
+#include "wire/error.hpp"
+#include "wire/text.hpp"
 
 namespace hetstage::device {
 namespace {

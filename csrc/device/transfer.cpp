@@ -3,7 +3,7 @@
 #include <cstring>
 #include <utility>
 
-#include "device/lanes.hpp"
+#include "device/pipeline.hpp"
 #include "geometry/decompose.hpp"
 #include "geometry/order.hpp"
 #include "kernels/axes.hpp"

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "geometry/dims.hpp"
-#include "kernels/isa.hpp"
+#include "kernels/simd/isa.hpp"
 
 namespace hetstage::kernels {
 

@@ -2,7 +2,7 @@
 
 #include <bit>
 
-#include "kernels/isa.hpp"
+#include "kernels/simd/isa.hpp"
 
 namespace hetstage::kernels {
 namespace {

@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "kernels/axes.hpp"
-#include "kernels/direct.hpp"
-#include "kernels/panels.hpp"
-#include "kernels/tiles.hpp"
+#include "kernels/direct_copy.hpp"
+#include "kernels/panel_copy.hpp"
+#include "kernels/tiles/tile_copy.hpp"
 
 namespace hetstage::kernels {
 namespace {

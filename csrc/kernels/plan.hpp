@@ -2,9 +2,9 @@
 
 #include <memory>
 
-#include "kernels/isa.hpp"
 #include "kernels/job.hpp"
-#include "kernels/route.hpp"
+#include "kernels/simd/isa.hpp"
+#include "kernels/strategy.hpp"
 
 namespace hetstage::kernels {
 

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "include/hetstage/tiles.hpp"
-#include "kernels/described.hpp"
+#include "kernels/device_copy.hpp"
 #include "kernels/plan.hpp"
 
 namespace hetstage::kokkos {

@@ -2,7 +2,7 @@
 
 #include <pybind11/stl.h>
 
-#include "kernels/described.hpp"
+#include "kernels/device_copy.hpp"
 #include "python/arrays.hpp"
 #include "python/bindings.hpp"
 #include "python/unlocked.hpp"

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "kernels/buffers.hpp"
-#include "kernels/isa.hpp"
+#include "kernels/simd/isa.hpp"
 #include "python/arrays.hpp"
 #include "python/bindings.hpp"
 

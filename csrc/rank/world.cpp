@@ -6,8 +6,8 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include "mpi/library.hpp"
 #include "rank/notice.hpp"
-#include "storage/pmpi/mpi.hpp"
 
 namespace hetstage::rank {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "storage/coarrays/program.hpp"
+#include "storage/coarrays/introspection.hpp"
 
 namespace hetstage::coarrays {
 namespace {

@@ -3,8 +3,8 @@
 #include <map>
 #include <vector>
 
+#include "mpi/library.hpp"
 #include "storage/coarrays/coarray.hpp"
-#include "storage/pmpi/mpi.hpp"
 
 namespace hetstage::coarrays {
 

@@ -6,7 +6,7 @@
 #include <filesystem>
 #include <thread>
 
-#include "storage/pmpi/striping.hpp"
+#include "storage/striping.hpp"
 
 namespace hetstage::coarrays {
 namespace {

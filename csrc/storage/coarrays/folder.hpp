@@ -7,7 +7,7 @@
 #include "storage/coarrays/images.hpp"
 #include "storage/coarrays/record.hpp"
 #include "storage/coarrays/settings.hpp"
-#include "storage/mapping/extent.hpp"
+#include "storage/extent.hpp"
 
 namespace hetstage::coarrays {
 

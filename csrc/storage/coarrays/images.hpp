@@ -3,7 +3,7 @@
 #include <functional>
 #include <string>
 
-#include "storage/pmpi/mpi.hpp"
+#include "mpi/library.hpp"
 
 namespace hetstage::coarrays {
 

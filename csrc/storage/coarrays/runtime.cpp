@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <numeric>
 
-#include "storage/coarrays/checkpoints.hpp"
-#include "storage/coarrays/mapped.hpp"
-#include "storage/coarrays/program.hpp"
+#include "storage/coarrays/checkpoint_mode.hpp"
+#include "storage/coarrays/introspection.hpp"
+#include "storage/coarrays/mapped_mode.hpp"
 
 namespace hetstage::coarrays {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "storage/coarrays/components.hpp"
 #include "storage/coarrays/folder.hpp"
-#include "storage/coarrays/keeper.hpp"
+#include "storage/coarrays/mode.hpp"
 #include "storage/coarrays/schedule.hpp"
 
 namespace hetstage::coarrays {

@@ -1,5 +1,5 @@
 # libummap, beside libhetstage, through which it reaches staged variables.
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_library(ummap SHARED ${sources})
 target_include_directories(ummap PRIVATE ${PROJECT_SOURCE_DIR}/csrc ${PROJECT_SOURCE_DIR}/csrc/include)
 target_link_libraries(ummap PRIVATE hetstage Threads::Threads)

@@ -3,8 +3,8 @@
 #include <cstring>
 #include <deque>
 
-#include "storage/paging/merging.hpp"
-#include "storage/paging/work.hpp"
+#include "storage/paging/drivers/differences.hpp"
+#include "storage/paging/map_scopes.hpp"
 
 namespace hetstage::paging {
 namespace {

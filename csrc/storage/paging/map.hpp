@@ -4,11 +4,11 @@
 #include <map>
 #include <mutex>
 
-#include "storage/paging/driver.hpp"
-#include "storage/paging/ledger.hpp"
-#include "storage/paging/registry.hpp"
+#include "storage/paging/drivers/driver.hpp"
+#include "storage/paging/node/budget.hpp"
+#include "storage/paging/node/registry.hpp"
 #include "storage/paging/segments.hpp"
-#include "storage/paging/space.hpp"
+#include "storage/paging/traps/trap.hpp"
 
 namespace hetstage::paging {
 

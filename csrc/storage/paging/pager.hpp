@@ -1,7 +1,7 @@
 #pragma once
 
-#include "storage/paging/holds.hpp"
 #include "storage/paging/map.hpp"
+#include "storage/paging/working_sets.hpp"
 
 namespace hetstage::paging {
 

@@ -5,8 +5,8 @@
 #include <utility>
 #include <vector>
 
-#include "storage/mapping/extent.hpp"
-#include "storage/pmpi/mpi.hpp"
+#include "mpi/library.hpp"
+#include "storage/extent.hpp"
 
 namespace hetstage::windows {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "storage/pmpi/mpi.hpp"
+#include "mpi/library.hpp"
 
 /// Begins the definition of MPI_name, which is PMPI_name too: that is what the Fortran bindings
 /// call, and profilers.

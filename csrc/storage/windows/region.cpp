@@ -4,7 +4,7 @@
 
 #include <filesystem>
 
-#include "storage/pmpi/striping.hpp"
+#include "storage/striping.hpp"
 
 namespace hetstage::windows {
 namespace {

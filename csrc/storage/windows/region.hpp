@@ -6,7 +6,7 @@
 #include <memory>
 #include <optional>
 
-#include "storage/windows/note.hpp"
+#include "storage/windows/layout_stamp.hpp"
 
 namespace hetstage::windows {
 

@@ -3,7 +3,7 @@
 
 #include <cstdio>
 
-#include "storage/pmpi/mpi.hpp"
+#include "mpi/library.hpp"
 
 int main() {
   const hetstage::pmpi::Abi& abi = hetstage::pmpi::abi();

@@ -24,7 +24,7 @@ IN_FOLDER = ["--windows-dir", "kept here"]
 @pytest.fixture(scope="module")
 def finder(tmp_path_factory):
     path = tmp_path_factory.mktemp("finder") / "mpi.o"
-    sources = [CSRC / "storage/pmpi" / name for name in ("loaded.cpp", "mpi.cpp")]
+    sources = [CSRC / "mpi" / name for name in ("loaded.cpp", "library.cpp")]
     subprocess.run(
         ["c++", "-std=c++20", "-fPIC", f"-I{CSRC}", "-r", *sources, "-o", path], check=True
     )

@@ -1,3 +1,0 @@
-#include "kernels/loops.hpp"
-
-constinit const hetstage::kernels::Isa hetstage::kernels::portable_isa = make_isa<16>("portable");

@@ -1,0 +1,62 @@
+#pragma once
+
+#include "storage/coarrays/components.hpp"
+#include "storage/coarrays/double_buffer.hpp"
+#include "storage/coarrays/mode.hpp"
+
+namespace hetstage::coarrays {
+
+/// PCAF_MODE=checkpoint: coarrays stay in memory, and what has changed is written when all images
+/// meet.
+///
+/// An image records checkpoint n + 1 after its data is durable, and starts on n + 2, which
+/// overwrites n, only after all images have recorded n + 1. So one checkpoint is always whole.
+class Checkpoints final : public Keeper {
+ public:
+  Checkpoints(Folder& folder, Images& images, Coarrays& coarrays, Components& components);
+
+  void restore(const std::vector<Coarray*>& settled) override;
+  void release(const Coarray& coarray) override;
+  void meet(bool is_due) override;
+  void pass(bool is_due) override;
+  void end() override;
+
+ private:
+  /// What is to be saved of a coarray, or of all components.
+  struct Item {
+    std::uint64_t id;
+    Entry entry;
+    Bytes memory;
+    Digests digests;
+  };
+
+  void claim(const Coarray& coarray);
+  void refuse_stray_component(const Coarray& coarray) const;
+  /// The components' item lies in `packed`.
+  std::vector<Item> collect(std::vector<std::byte>& packed);
+  void save();
+  unsigned compare(std::vector<Item>& items);
+  void commit(std::vector<Item>& items);
+  void miss(const char* why);
+  std::string lack() const;
+
+  Folder& folder_;
+  Images& images_;
+  Coarrays& coarrays_;
+  Components& components_;
+  std::uint64_t run_, build_;
+  /// Of the current checkpoint: those that this run has yet to allocate, and the others by id.
+  std::list<Copies> unclaimed_;
+  std::map<std::uint64_t, Copies> kept_;
+  /// What those held as they were restored, with their pointers mended.
+  std::map<std::uint64_t, Digests> restored_;
+  /// Coarrays up to this id have lived through a meeting, or come from one.
+  std::uint64_t seasoned_ = 0;
+  /// Whether one of them has been deallocated since the last checkpoint.
+  bool is_dismantled_ = false;
+  /// Synchronizations in a row that could not be checkpoints.
+  std::uint64_t misses_ = 0;
+  bool has_warned_ = false;
+};
+
+}  // namespace hetstage::coarrays

@@ -1,0 +1,40 @@
+#pragma once
+
+#include "storage/coarrays/folder.hpp"
+#include "storage/coarrays/mode.hpp"
+
+namespace hetstage::coarrays {
+
+/// PCAF_MODE=mapped: a coarray's memory is its file, and coarrays are known by their order.
+class Mapped final : public Keeper {
+ public:
+  Mapped(Folder& folder, Images& images);
+
+  std::byte* provide(const Coarray& coarray, std::size_t size_bytes) override;
+  void restore(const std::vector<Coarray*>&) override;
+  void release(const Coarray& coarray) override;
+  void meet(bool is_due) override;
+  void pass(bool is_due) override;
+  void end() override;
+
+ private:
+  struct Place {
+    /// The id of the coarray that has it; 0 once that is deallocated.
+    std::uint64_t holder = 0;
+    std::unique_ptr<mapping::Extent> extent;
+  };
+
+  void sync();
+  void undo();
+
+  Folder& folder_;
+  Images& images_;
+  /// Those that this run has used, in the order of the record.
+  std::vector<Place> places_;
+  /// What the first places held, until the run has proved to have the sizes of the last: the
+  /// program initializes each coarray before it tells the size of the next.
+  std::vector<std::vector<std::byte>> originals_;
+  std::size_t original_bytes_ = 0;
+};
+
+}  // namespace hetstage::coarrays

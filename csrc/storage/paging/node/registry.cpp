@@ -1,0 +1,258 @@
+#include "storage/paging/node/registry.hpp"
+
+#include <vector>
+
+#include "storage/paging/futex.hpp"
+
+namespace hetstage::paging {
+namespace {
+
+constexpr int table_version = 1;
+constexpr std::size_t most_entries = 1 << 18;
+/// The locks: one for each entry, which shows that its process lives, the door, and then the turns.
+constexpr std::size_t table_door = most_entries;
+/// For a process to take note of a request. Writing its changes may then take any time.
+constexpr std::chrono::seconds answer_patience(30);
+
+[[noreturn]] void refuse_second_writer(const FilePlace& place, pid_t other, bool own_fault,
+                                       Obstacle obstacle) {
+  fail(EBUSY, "process ", other, " has a writable map of the same bytes of ", place.name,
+       ", and each would undo the other's changes: ", own_fault ? "this" : "that",
+       " map cannot be shared, as it ", words_for(obstacle),
+       ". Change that, map parts that do not overlap, or make one map read-only.");
+}
+
+}  // namespace
+
+enum class Standing : std::uint8_t { unused, alone, asked, answering, shared };
+
+const char* words_for(Obstacle obstacle) {
+  constexpr const char* words[] = {"is shared",
+                                   "was made not to be shared",
+                                   "is of a staged variable",
+                                   "uses direct I/O",
+                                   "has been remapped",
+                                   "skips the first read of a file that has other bytes than zeros",
+                                   "is pinned for writing",
+                                   "has failed to write or map its file"};
+  return words[static_cast<int>(obstacle)];
+}
+
+struct Registry::Entry {
+  std::atomic<std::uint64_t> serial;  ///< Tells it from those that had its place before.
+  std::uint64_t device, inode;
+  std::int64_t start, end;
+  pid_t process;
+  bool writes;
+  std::atomic<Standing> standing;
+  std::atomic<Obstacle> obstacle;  ///< Its last answer.
+
+  bool clashes_with(const Use& use) const {
+    return standing != Standing::unused && (writes || use.writes) && device == use.place.device &&
+           inode == use.place.inode && use.place.offset < end &&
+           start - use.place.offset < static_cast<std::int64_t>(use.size_bytes);
+  }
+};
+
+/// All zeros is an empty table.
+struct Registry::Table {
+  Futex bell;
+  std::uint32_t entries_used;
+  std::uint64_t last_serial;
+  Entry entries[most_entries];
+
+  static std::size_t bytes_for(std::size_t count) {
+    return offsetof(Table, entries) + count * sizeof(Entry);
+  }
+
+  void ring() {
+    ++bell;
+    wake_all(&bell);
+  }
+};
+
+/// While it lasts, the table is there, and no other thread of the host adds or removes an entry.
+class Registry::Door {
+ public:
+  explicit Door(Registry& registry) : registry_(registry), lock_(registry.mutex_) {
+    if (registry.file_) {
+      registry.file_->lock(table_door);
+    } else {
+      registry.file_ = std::make_shared<SharedFile>(
+          text("/dev/shm/ummap-files-", table_version, '-', ::geteuid()), sizeof(Table),
+          Table::bytes_for(0), table_door);
+    }
+  }
+
+  ~Door() {
+    SharedFile& file = *registry_.file_;
+    if (!registry_.mine_.empty()) {
+      file.unlock(table_door);
+      return;
+    }
+    if (!file.is_locked(0, most_entries)) file.remove();
+    file.close();
+    if (std::exchange(registry_.listening_, false)) registry_.table().ring();
+    registry_.file_.reset();
+  }
+
+ private:
+  Registry& registry_;
+  std::lock_guard<std::mutex> lock_;
+};
+
+Registry::Table& Registry::table() const { return *static_cast<Table*>(file_->data()); }
+
+bool Registry::is_alive(std::size_t index) const {
+  return mine_.contains(index) || file_->is_locked(index);
+}
+
+std::shared_ptr<Registration> Registry::add(const Use* use) {
+  std::size_t index = 0;
+  while (index < most_entries && (mine_.contains(index) || file_->is_locked(index))) ++index;
+  if (index == most_entries) {
+    fail(EMFILE, "a user can have ", most_entries, " maps on a host. Close some.");
+  }
+  if (index >= table().entries_used) {
+    file_->reserve(Table::bytes_for(index + 1));
+    table().entries_used = index + 1;
+  }
+  file_->lock(index);
+  mine_.insert(index);
+  Entry& entry = table().entries[index];
+  entry.serial = ++table().last_serial;
+  entry.standing = use ? Standing::alone : Standing::unused;
+  if (use) {
+    entry.device = use->place.device;
+    entry.inode = use->place.inode;
+    entry.start = use->place.offset;
+    entry.end = use->place.offset + use->size_bytes;
+    entry.process = ::getpid();
+    entry.writes = use->writes;
+  }
+  return std::make_shared<Registration>(*this, index, entry.serial);
+}
+
+std::shared_ptr<Registration> Registry::enter() {
+  const Door door(*this);
+  return add(nullptr);
+}
+
+std::shared_ptr<Registration> Registry::enter_shared(const Use& use) {
+  const Door door(*this);
+  auto own = add(&use);
+  own->entry().standing = Standing::shared;
+  return own;
+}
+
+std::shared_ptr<Registration> Registry::enter(const Use& use) {
+  std::shared_ptr<Registration> own;
+  std::vector<std::pair<std::size_t, std::uint64_t>> company;
+  {
+    const Door door(*this);
+    for (std::size_t index = 0; index < table().entries_used; ++index) {
+      const Entry& other = table().entries[index];
+      const bool is_replaced = use.replaces && use.replaces->index_ == index;
+      if (!other.clashes_with(use) || is_replaced || !is_alive(index)) continue;
+      if (use.obstacle == Obstacle::none) {
+        company.emplace_back(index, other.serial);
+      } else if (use.writes && other.writes) {
+        refuse_second_writer(use.place, other.process, true, use.obstacle);
+      }
+    }
+    own = add(&use);
+    if (company.empty()) return own;
+    own->has_company_ = true;
+    own->entry().standing = Standing::shared;
+    for (const auto& [index, serial] : company) {
+      Standing alone = Standing::alone;
+      table().entries[index].standing.compare_exchange_strong(alone, Standing::asked);
+    }
+    table().ring();
+  }
+  for (const auto& [index, serial] : company) await_answer(index, serial, use);
+  return own;
+}
+
+void Registry::await_answer(std::size_t index, std::uint64_t serial, const Use& use) {
+  const auto deadline = Clock::now() + answer_patience;
+  const timespec between_looks{.tv_nsec = 100'000'000};  // A death rings no bell.
+  for (std::unique_lock lock(mutex_);; lock.lock()) {
+    Table& shared = table();
+    const std::uint32_t heard = shared.bell;
+    const Entry& other = shared.entries[index];
+    const Standing standing = other.standing;
+    if (other.serial != serial || standing == Standing::shared || !is_alive(index)) return;
+    if (standing == Standing::alone) {
+      if (!use.writes || !other.writes) return;
+      refuse_second_writer(use.place, other.process, false, other.obstacle);
+    }
+    if (standing == Standing::asked && Clock::now() > deadline) {
+      fail(EBUSY, "process ", other.process, " has a map of the same bytes of ", use.place.name,
+           ", and does not answer when asked to share it. If it is stopped, continue or end it.");
+    }
+    lock.unlock();
+    sleep_while(shared.bell, heard, &between_looks);
+  }
+}
+
+void Registry::leave(const Registration& registration) {
+  const Door door(*this);
+  if (Entry& entry = registration.entry(); entry.serial == registration.serial_) {
+    entry.standing = Standing::unused;
+  }
+  file_->unlock(registration.index_);
+  mine_.erase(registration.index_);
+}
+
+void Registry::withdraw() {
+  if (const std::lock_guard lock(mutex_); !file_) return;
+  const Door door(*this);
+  file_->unlock(0, most_entries);
+  if (!file_->is_locked(0, most_entries)) file_->remove();
+}
+
+void Registry::listen(std::function<void()> answer) {
+  const std::lock_guard lock(mutex_);
+  if (listening_) return table().ring();
+  quiet_thread([this, file = file_, answer] {
+    const Futex& bell = static_cast<Table*>(file->data())->bell;
+    for (;;) {
+      const std::uint32_t heard = bell;
+      if (const std::lock_guard lock(mutex_); file_ != file) return;
+      answer();
+      sleep_while(bell, heard);
+    }
+  }).detach();
+  listening_ = true;
+}
+
+Registry::Entry& Registration::entry() const {
+  return static_cast<Registry::Table*>(file_->data())->entries[index_];
+}
+
+bool Registration::take_request() {
+  Standing asked = Standing::asked;
+  return entry().serial == serial_ &&
+         entry().standing.compare_exchange_strong(asked, Standing::answering);
+}
+
+void Registration::answer(Obstacle obstacle) {
+  if (entry().serial != serial_) return;
+  entry().obstacle = obstacle;
+  const Standing now = obstacle == Obstacle::none ? Standing::shared : Standing::alone;
+  if (entry().standing.exchange(now) != Standing::alone) {
+    static_cast<Registry::Table*>(file_->data())->ring();
+  }
+}
+
+void Registration::exclusively(const std::string& key, const std::function<void()>& work) {
+  const std::size_t hash = std::hash<std::string>()(key) >> 2;
+  const std::lock_guard lock(registry_.turns_[hash % registry_.turns_.size()]);
+  const std::size_t turn = table_door + 1 + hash;
+  file_->lock(turn);
+  const AtExit unlock([&] { file_->unlock(turn); });
+  work();
+}
+
+}  // namespace hetstage::paging

@@ -1,0 +1,204 @@
+// Trapping with mprotect and SIGSEGV. The handler only passes a fault to our threads and sleeps: it
+// takes no lock and little stack, and may itself be interrupted by a handler that touches a map.
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <ucontext.h>
+
+#include <array>
+#include <cstring>
+#include <optional>
+#include <utility>
+
+#include "storage/paging/futex.hpp"
+#include "storage/paging/pages.hpp"
+#include "storage/paging/traps/trap.hpp"
+
+namespace hetstage::paging {
+namespace {
+
+constexpr int populate_write = 23;  // MADV_POPULATE_WRITE, from Linux 5.14.
+
+enum Verdict : std::uint32_t { pending, resolved, refused };
+
+/// Lives on the stack of the thread that waits for it.
+struct Request {
+  Fault fault;
+  Futex verdict = pending;
+};
+
+std::atomic<int> requests_fd = -1;
+
+#if defined(__x86_64__) || defined(__aarch64__)
+constexpr bool processor_is_known = true;
+#else
+constexpr bool processor_is_known = false;
+#endif
+
+/// Whether the instruction was a store. Nothing if it was no access to data.
+std::optional<bool> was_store([[maybe_unused]] const ucontext_t& context) {
+#if defined(__x86_64__)
+  const auto error = context.uc_mcontext.gregs[REG_ERR];
+  if (!(error & 16)) return (error & 2) != 0;
+#elif defined(__aarch64__)
+  struct {
+    std::uint32_t magic, size;
+    std::uint64_t syndrome;
+  } record;
+  for (const auto* at = context.uc_mcontext.__reserved;; at += record.size) {
+    std::memcpy(&record, at, sizeof record);
+    if (record.size == 0) break;
+    if (record.magic == 0x45535201 && (record.syndrome >> 26 & 63) == 0x24) {
+      return (record.syndrome & 64) != 0;
+    }
+  }
+#endif
+  return std::nullopt;
+}
+
+bool resolve(const siginfo_t& info, const ucontext_t& context) {
+  if (info.si_code != SEGV_ACCERR || !Addresses::any_has(info.si_addr)) return false;
+  const auto store = was_store(context);
+  if (!store) return false;
+  Request request{
+      {static_cast<std::byte*>(info.si_addr), *store, static_cast<pid_t>(::syscall(SYS_gettid))}};
+  const Request* const address = &request;
+  while (::write(requests_fd, &address, sizeof address) < 0) {
+    if (errno != EINTR) return false;
+  }
+  while (request.verdict == pending) sleep_while(request.verdict, pending);
+  return request.verdict == resolved;
+}
+
+/// Handlers that displace ours pass on to it what is not theirs. So each time that ours goes on top
+/// again it is another function, with its own predecessor, or the chain would be a circle.
+constexpr std::size_t layers = 16;
+struct sigaction below[layers];
+
+void handle(const struct sigaction& next, int signal, siginfo_t* info, void* context) {
+  const int error = errno;
+  const bool ours = resolve(*info, *static_cast<ucontext_t*>(context));
+  errno = error;
+  if (ours) return;
+  if (next.sa_handler == SIG_DFL || next.sa_handler == SIG_IGN) {
+    ::signal(signal, SIG_DFL);
+    if (info->si_code <= 0) ::raise(signal);  // A real fault will happen again by itself.
+    return;
+  }
+  if (next.sa_flags & SA_RESETHAND) ::signal(signal, SIG_DFL);
+  next.sa_flags& SA_SIGINFO ? next.sa_sigaction(signal, info, context) : next.sa_handler(signal);
+}
+
+constexpr auto handlers = []<std::size_t... n>(std::index_sequence<n...>) {
+  return std::array{+[](int signal, siginfo_t* info, void* context) {
+    handle(below[n], signal, info, context);
+  }...};
+}(std::make_index_sequence<layers>());
+
+/// A segment is read where no thread can reach it, and then moved into place. Absent ones are fresh
+/// mappings that are not kept apart, so they merge with each other and never with a hidden one.
+class ProtectedSpace final : public Space {
+ public:
+  explicit ProtectedSpace(const Addresses& addresses) : Space(addresses) {}
+
+  void fill(Range range, const Contents* from, bool writable) override {
+    if (!from && writable) return fill_in_place(range);
+    Pages pages(range.size, MAP_POPULATE);
+    keep_apart(pages.data(), range.size);
+    if (from) from->read_whole(pages.data());
+    check(writable || ::mprotect(pages.data(), range.size, PROT_READ) == 0);
+    check(pages.move_to(data() + range.start));
+  }
+
+  void protect(Range range) override { allow(range, PROT_READ); }
+  void unprotect(Range range) override { allow(range, PROT_READ | PROT_WRITE); }
+  void hide(Range range) override { allow(range, PROT_NONE); }
+  void show(Range range) override { protect(range); }
+
+  void discard(Range range) override {
+    std::byte* const place = data() + range.start;
+    check(::mmap(place, range.size, PROT_NONE, anonymous | MAP_FIXED, -1, 0) == place);
+  }
+
+ private:
+  static void check(bool mapped) {
+    if (mapped) return;
+    fail(ENOMEM, "the process has more mappings than vm.max_map_count. Use larger segments.");
+  }
+
+  /// Absent pages are zeros already.
+  void fill_in_place(Range range) {
+    keep_apart(data() + range.start, range.size);
+    unprotect(range);
+    ::madvise(data() + range.start, range.size, populate_write);  // Spares a fault a page.
+  }
+
+  void allow(Range range, int access) {
+    check(::mprotect(data() + range.start, range.size, access) == 0);
+  }
+};
+
+class ProtectionTrap final : public Trap {
+ public:
+  explicit ProtectionTrap(Resolver resolver) : resolver_(std::move(resolver)) {
+    int ends[2];
+    checked(::pipe2(ends, O_CLOEXEC), "pipe2");
+    out_ = Descriptor(ends[0]);
+    in_ = Descriptor(ends[1]);
+    checked(::fcntl(out_.get(), F_SETFL, O_NONBLOCK), "fcntl");
+  }
+
+  void start() {
+    serve<Request*>(out_.get(), std::bind_front(&ProtectionTrap::serve_one, this));
+    requests_fd = in_.get();
+  }
+
+  std::unique_ptr<Space> make_space(const Addresses& addresses, bool) override {
+    return std::make_unique<ProtectedSpace>(addresses);
+  }
+
+  void rearm() override {
+    static std::size_t layer = 0;
+    struct sigaction now;
+    ::sigaction(SIGSEGV, nullptr, &now);
+    for (const auto handler : handlers) {
+      if (now.sa_sigaction == handler) return;
+    }
+    layer = (layer + 1) % layers;
+    below[layer] = now;
+    struct sigaction ours = {};
+    ours.sa_sigaction = handlers[layer];
+    ours.sa_flags = SA_SIGINFO | SA_NODEFER | SA_ONSTACK | SA_RESTART;
+    ::sigaction(SIGSEGV, &ours, nullptr);
+  }
+
+  void abandon() override {
+    Trap::abandon();
+    requests_fd = -1;
+    in_ = {};
+    out_ = {};
+  }
+
+ private:
+  void serve_one(Request* request) {
+    resolver_(Fault(request->fault), [verdict = &request->verdict](bool ours) {
+      *verdict = ours ? resolved : refused;
+      wake_all(verdict);
+    });
+  }
+
+  Descriptor in_;
+  Descriptor out_;
+  Resolver resolver_;
+};
+
+}  // namespace
+
+Trap* start_mprotect(Trap::Resolver resolver) {
+  if (!processor_is_known) fail(ENOTSUP, "maps by mprotect need an x86-64 or AArch64 processor.");
+  auto* trap = new ProtectionTrap(std::move(resolver));
+  trap->start();
+  return trap;
+}
+
+}  // namespace hetstage::paging

@@ -1,0 +1,43 @@
+#include "storage/windows/layout_stamp.hpp"
+
+namespace hetstage::windows {
+namespace {
+
+constexpr std::string_view note_format = "1 ";
+
+}  // namespace
+
+Note::Note(const Part& own, const std::vector<Part>& team) : start_(own.offset) {
+  std::size_t total = 0;
+  std::string layout;
+  for (const Part& part : team) {
+    if (part.file != own.file || !part.stored_size) continue;
+    start_ = std::min(start_, part.offset);
+    end_ = std::max(end_, part.offset + part.stored_size);
+    total += part.stored_size;
+    layout += text(part.offset, ' ', part.size, ' ', part.stored_start, ';');
+  }
+  sizes_ = text(total, " bytes of a job of ", team.size(), " ranks");
+  value_ = text(note_format, sizes_, ", layout ", std::hex, digest(layout));
+}
+
+std::string Note::name() const { return text("window.", start_); }
+
+bool Note::is_on(const mapping::Extent& file) const {
+  const std::string found = file.note(name());
+  if (found.empty() || found == value_) return !found.empty();
+  const mapping::Target& target = file.target();
+  if (!found.starts_with(note_format)) {
+    fail(ERANGE, in_quotes(target.path), " has its sizes noted in a format that this hetstage ",
+         "does not know. Use the hetstage that wrote it, or another file.");
+  }
+  const std::string sizes = found.substr(0, found.find(',')).substr(note_format.size());
+  fail(ERANGE, in_quotes(target.path), " is from a run with other sizes: ", sizes, ", not ",
+       sizes == sizes_ ? "divided as now" : sizes_, ". ", target.remedy);
+}
+
+void Note::put_on(mapping::Extent& file) const {
+  if (file.note(name()) != value_) file.set_note(name(), value_);
+}
+
+}  // namespace hetstage::windows
