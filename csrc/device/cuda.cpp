@@ -8,13 +8,13 @@
 #include <map>
 #include <mutex>
 
+#include "base/error.hpp"
+#include "base/text.hpp"
 #include "device/driver.hpp"
 #include "device/gather_ptx.hpp"
 #include "geometry/decompose.hpp"
 #include "kernels/axes.hpp"
 #include "kernels/device_copy.hpp"
-#include "wire/error.hpp"
-#include "wire/text.hpp"
 
 namespace hetstage::device {
 namespace {
@@ -126,9 +126,9 @@ std::optional<Context> context_of(const void* address) {
   return context;
 }
 
-Current::Current(const Context& context) { call("cuCtxPushCurrent_v2", context.handle); }
+ContextScope::ContextScope(const Context& context) { call("cuCtxPushCurrent_v2", context.handle); }
 
-Current::~Current() {
+ContextScope::~ContextScope() {
   void* popped = nullptr;
   attempt("cuCtxPopCurrent_v2", &popped);
 }
@@ -155,15 +155,15 @@ void await(Stream stream) { call("cuStreamSynchronize", stream); }
 
 void await_device() { call("cuCtxSynchronize"); }
 
-Mark::Mark(Stream stream)
+Event::Event(Stream stream)
     : event_(result_of<void*>("cuEventCreate", without_timing),
              [](void* event) { attempt("cuEventDestroy_v2", event); }) {
   call("cuEventRecord", event_.get(), stream);
 }
 
-void Mark::await() const { call("cuEventSynchronize", event_.get()); }
+void Event::await() const { call("cuEventSynchronize", event_.get()); }
 
-void Mark::precede(Stream stream) const { call("cuStreamWaitEvent", stream, event_.get(), 0u); }
+void Event::make_wait(Stream stream) const { call("cuStreamWaitEvent", stream, event_.get(), 0u); }
 
 bool pin(std::byte* data, std::int64_t size_bytes) {
   return attempt("cuMemHostRegister_v2", data, size_bytes, portable_and_mapped) == success;
@@ -177,7 +177,7 @@ bool is_pinned(const std::byte* data) {
 
 void unpin(const Context& context, std::byte* data) noexcept {
   try {
-    const Current current(context);
+    const ContextScope current(context);
     call("cuMemHostUnregister", data);
   } catch (const Error&) {  // The context has gone, and its pins with it.
   }
@@ -198,15 +198,15 @@ void queue_rows(std::byte* to, const std::byte* from, std::int64_t row_bytes,
 
 void queue_elements(const kernels::SimpleCopy& copy, Stream stream) {
   const auto& [to, from, shape, element_bytes] = copy;
-  const std::uint32_t word_bytes = detail::widest_word(kernels::described(copy));
+  const std::uint32_t word_bytes = detail::widest_word(kernels::to_device_copy(copy));
   const std::int64_t words = element_bytes / word_bytes;
-  constexpr std::int64_t most_words = 1 << 30;  // The kernel counts in 32 bits.
-  if (from.data && (product(shape) == 1 || words > most_words)) {
+  constexpr std::int64_t max_words = 1 << 30;  // The kernel counts in 32 bits.
+  if (from.data && (product(shape) == 1 || words > max_words)) {
     return kernels::for_each_offset(shape, to.strides, from.strides, 0, [&](auto here, auto there) {
       queue_bytes(copy.to.data + here, copy.from.data + there, copy.element_bytes, stream);
     });
   }
-  for (const Box& run : runs_of(shape, std::max<std::int64_t>(most_words / words, 1))) {
+  for (const Box& run : runs_of(shape, std::max<std::int64_t>(max_words / words, 1))) {
     Gather gather{to.data + dot(run.lo, to.strides), from.data + dot(run.lo, from.strides),
                   static_cast<std::uint32_t>(run.volume() * words), word_bytes};
     Gather::Axis* next = gather.axes;

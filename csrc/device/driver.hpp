@@ -26,11 +26,11 @@ struct Context {
 std::optional<Context> context_of(const void* address);
 
 /// Makes a context the calling thread's for a while. All that follows acts on that one.
-class Current {
+class ContextScope {
  public:
-  explicit Current(const Context& context);
-  Current(const Current&) = delete;
-  ~Current();
+  explicit ContextScope(const Context& context);
+  ContextScope(const ContextScope&) = delete;
+  ~ContextScope();
 };
 
 /// Never used twice, not even after a reset of the device, unlike a handle.
@@ -47,13 +47,13 @@ void await(Stream stream);
 void await_device();
 
 /// The work that was in a stream when this was made.
-class Mark {
+class Event {
  public:
-  explicit Mark(Stream stream);
+  explicit Event(Stream stream);
 
   void await() const;
   /// Keeps what is queued on `stream` from now on behind that work.
-  void precede(Stream stream) const;
+  void make_wait(Stream stream) const;
 
  private:
   std::shared_ptr<void> event_;

@@ -34,7 +34,7 @@ bool PinnedSegment::pin(std::int64_t begin, std::int64_t end, const Context& con
   return true;
 }
 
-std::int64_t PinnedSegment::reach(const std::byte* address) const {
+std::int64_t PinnedSegment::pinned_bytes_from(const std::byte* address) const {
   const std::int64_t offset = address - data();
   return pins_.upper_bound(offset)->first - offset;
 }

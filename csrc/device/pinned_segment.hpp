@@ -32,7 +32,7 @@ class PinnedSegment {
   bool pin(std::int64_t begin, std::int64_t end, const Context& context);
 
   /// How many bytes from `address` on were pinned together. A DMA transfer cannot go further.
-  std::int64_t reach(const std::byte* address) const;
+  std::int64_t pinned_bytes_from(const std::byte* address) const;
 
  private:
   struct Pin {

@@ -7,40 +7,40 @@
 
 namespace hetstage::device {
 
-void Lane::finish() {
-  const auto then = std::exchange(sequel, nullptr);
+void Slot::finish() {
+  const auto then = std::exchange(on_completion, nullptr);
   if (stream_) await(stream_);
   if (then) then();
 }
 
-Lanes::Shared& Lanes::of_context() {
+Pipeline::Shared& Pipeline::of_context() {
   static std::mutex mutex;
   static auto& all = *new std::map<std::uint64_t, Shared>;  // Threads may outlast `main`.
   const std::lock_guard lock(mutex);
   return all[context_id()];
 }
 
-Lanes::Lanes() : shared_(of_context()), lock_(shared_.mutex) {}
+Pipeline::Pipeline() : shared_(of_context()), lock_(shared_.mutex) {}
 
-Lanes::~Lanes() {
+Pipeline::~Pipeline() {
   if (finished_) return;
-  for (Lane& lane : shared_.lanes) {
-    lane.sequel = nullptr;
+  for (Slot& slot : shared_.slots) {
+    slot.on_completion = nullptr;
     try {
-      lane.finish();
+      slot.finish();
     } catch (const Error&) {  // The first failure is on its way to the caller.
     }
   }
 }
 
-Lane& Lanes::next() {
-  Lane& lane = shared_.lanes[turn_++ % shared_.lanes.size()];
-  lane.finish();
-  return lane;
+Slot& Pipeline::next() {
+  Slot& slot = shared_.slots[turn_++ % shared_.slots.size()];
+  slot.finish();
+  return slot;
 }
 
-void Lanes::finish() {
-  for (std::size_t count = 0; count < shared_.lanes.size(); ++count) next();
+void Pipeline::finish() {
+  for (std::size_t count = 0; count < shared_.slots.size(); ++count) next();
   finished_ = true;
 }
 

@@ -12,7 +12,7 @@ namespace hetstage::device {
 inline constexpr std::int64_t slab_bytes = 32 << 20;
 
 /// A stream with buffers for one slab of an array, which are allocated when they are first needed.
-class Lane {
+class Slot {
  public:
   Stream stream() { return stream_ ? stream_ : stream_ = make_stream(); }
   std::byte* scratch() { return scratch_ ? scratch_ : scratch_ = allocate(slab_bytes); }
@@ -20,7 +20,7 @@ class Lane {
   std::byte* bounce() { return bounce_ ? bounce_ : bounce_ = allocate_pinned(slab_bytes); }
 
   /// What the CPU has to do when the stream is done.
-  std::function<void()> sequel;
+  std::function<void()> on_completion;
 
   void finish();
 
@@ -32,19 +32,19 @@ class Lane {
 
 /// The use of the current context's two lanes: while one moves a slab, the other rearranges one.
 /// Other threads wait meanwhile. When this goes, the device has stopped, even after a failure.
-class Lanes {
+class Pipeline {
  public:
-  Lanes();
-  ~Lanes();
+  Pipeline();
+  ~Pipeline();
 
   /// Waits for the lane whose turn it is.
-  Lane& next();
+  Slot& next();
   void finish();
 
  private:
   struct Shared {
     std::mutex mutex;
-    std::array<Lane, 2> lanes;
+    std::array<Slot, 2> slots;
   };
   static Shared& of_context();
 

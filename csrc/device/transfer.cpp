@@ -19,13 +19,13 @@ using kernels::Source;
 using kernels::Target;
 
 /// Less than this is not worth pinning a chunk for; nor is less than this part of a range.
-constexpr std::int64_t least_pinned_bytes = 32 << 10;
-constexpr std::int64_t most_sparseness = 64;
+constexpr std::int64_t min_pinned_bytes = 32 << 10;
+constexpr std::int64_t max_sparseness = 64;
 
 /// The planes of rows that a DMA engine does well with. Others are read by a kernel.
-constexpr std::int64_t least_row_bytes = 128;
-constexpr std::int64_t least_plane_bytes = 128 << 10;
-constexpr std::int64_t most_pitch_bytes = 1 << 30;
+constexpr std::int64_t min_row_bytes = 128;
+constexpr std::int64_t min_plane_bytes = 128 << 10;
+constexpr std::int64_t max_pitch_bytes = 1 << 30;
 
 /// Records on the host and their fields on the device, on the fewest axes, in the order in which
 /// the records lie: forwards, slowest axis first.
@@ -61,7 +61,7 @@ struct Arrays {
   }
 
   /// Whether both sides are the same run of bytes.
-  bool are_alike() const {
+  bool is_contiguous_copy() const {
     return fields.size() == 1 && std::cmp_equal(fields[0].size_bytes, record_bytes) &&
            fields[0].array.strides == records.strides && span_bytes(shape) == size_bytes();
   }
@@ -93,7 +93,7 @@ class Pinned {
   Pinned(const Arrays& arrays, const std::byte* given, InSegment place, const Context& context) {
     const auto span_bytes = arrays.span_bytes(arrays.shape);
     if (!place.segment ||
-        arrays.size_bytes() < std::max(least_pinned_bytes, span_bytes / most_sparseness)) {
+        arrays.size_bytes() < std::max(min_pinned_bytes, span_bytes / max_sparseness)) {
       return;
     }
     lock_ = std::unique_lock(place.segment->mutex());
@@ -119,8 +119,8 @@ class Pinned {
     const SimpleCopy copy(to, {at(slab), records_.strides}, slab.shape(), record_bytes);
     const auto row_bytes = copy.element_bytes, rows = copy.shape[0], pitch = copy.from.strides[0];
     if (product(copy.shape) == 1) return queue_out(to.data, copy.from.data, row_bytes, stream);
-    if (row_bytes < least_row_bytes || row_bytes * rows < least_plane_bytes ||
-        pitch > most_pitch_bytes) {
+    if (row_bytes < min_row_bytes || row_bytes * rows < min_plane_bytes ||
+        pitch > max_pitch_bytes) {
       return queue_elements(copy, stream);
     }
     kernels::for_each_offset(
@@ -129,7 +129,7 @@ class Pinned {
                row += std::max<std::int64_t>(count, 1)) {
             std::byte* const packed = to.data + here + row * row_bytes;
             const std::byte* const from = copy.from.data + there + row * pitch;
-            count = std::min(rows - row, segment_->reach(from) / pitch);
+            count = std::min(rows - row, segment_->pinned_bytes_from(from) / pitch);
             count > 0 ? queue_rows(packed, from, row_bytes, pitch, count, stream)
                       : queue_out(packed, from, row_bytes, stream);
           }
@@ -140,7 +140,7 @@ class Pinned {
   void queue(std::byte* to, const std::byte* from, const std::byte* pinned, std::int64_t size_bytes,
              Stream stream) const {
     for (std::int64_t done = 0, bytes = 0; done < size_bytes; done += bytes) {
-      bytes = std::min(size_bytes - done, segment_->reach(pinned + done));
+      bytes = std::min(size_bytes - done, segment_->pinned_bytes_from(pinned + done));
       queue_bytes(to + done, from + done, bytes, stream);
     }
   }
@@ -154,8 +154,8 @@ class Pinned {
 
 Transfer::Transfer(const Context& context, Access access)
     : context_(context), access_(std::move(access)) {
-  const Current current(context_);
-  for (const Stream stream : access_.streams) marks_.emplace_back(stream);
+  const ContextScope current(context_);
+  for (const Stream stream : access_.streams) events_.emplace_back(stream);
 }
 
 void Transfer::check_holds(const void* address) const {
@@ -165,88 +165,89 @@ void Transfer::check_holds(const void* address) const {
 }
 
 template <class Host, class Device, class Queue>
-void Transfer::cross(const Host& records, InSegment place, std::span<const Field<Device>> fields,
-                     const Dims& shape, std::int64_t record_bytes, const Queue& queue) const {
+void Transfer::run_pipeline(const Host& records, InSegment place,
+                            std::span<const Field<Device>> fields, const Dims& shape,
+                            std::int64_t record_bytes, const Queue& queue) const {
   if (product(shape) * record_bytes == 0) return;
   const Arrays arrays(records, fields, shape, record_bytes);
-  const Current current(context_);
-  if (marks_.empty()) await_device();
-  for (const Mark& mark : marks_) mark.await();
+  const ContextScope current(context_);
+  if (events_.empty()) await_device();
+  for (const Event& event : events_) event.await();
   const Pinned pinned(arrays, records.data, place, context_);
-  Lanes lanes;
-  queue(arrays, pinned, lanes);
-  lanes.finish();
+  Pipeline slots;
+  queue(arrays, pinned, slots);
+  slots.finish();
 }
 
 void Transfer::download(const Target& records, InSegment place, std::span<const Field<Source>> from,
                         const Dims& shape, std::int64_t record_bytes) const {
-  const auto queue = [&](const auto& arrays, const Pinned& pinned, Lanes& lanes) {
-    if (pinned && arrays.are_alike()) {
+  const auto queue = [&](const auto& arrays, const Pinned& pinned, Pipeline& slots) {
+    if (pinned && arrays.is_contiguous_copy()) {
       return pinned.queue_in(pinned.at(Box::whole(arrays.shape)), arrays.fields[0].array.data,
-                             arrays.size_bytes(), lanes.next().stream());
+                             arrays.size_bytes(), slots.next().stream());
     }
     for (const Box& slab : arrays.slabs()) {
-      Lane& lane = lanes.next();
+      Slot& slot = slots.next();
       for (const auto& [offset_bytes, size_bytes, array] : arrays.fields) {
-        const SimpleCopy copy({lane.scratch() + offset_bytes, arrays.packed_strides(slab)},
+        const SimpleCopy copy({slot.scratch() + offset_bytes, arrays.packed_strides(slab)},
                               from_corner(array, slab), slab.shape(), size_bytes);
-        access_.kernel ? access_.kernel(copy) : queue_elements(copy, lane.stream());
+        access_.kernel ? access_.kernel(copy) : queue_elements(copy, slot.stream());
       }
       const auto size_bytes = slab.volume() * record_bytes;
       if (pinned) {
-        pinned.queue_in(pinned.at(slab), lane.scratch(), size_bytes, lane.stream());
+        pinned.queue_in(pinned.at(slab), slot.scratch(), size_bytes, slot.stream());
       } else {
-        queue_bytes(lane.bounce(), lane.scratch(), size_bytes, lane.stream());
-        lane.sequel = [to = from_corner(arrays.records, slab).data, &lane, size_bytes] {
-          std::memcpy(to, lane.bounce(), size_bytes);
+        queue_bytes(slot.bounce(), slot.scratch(), size_bytes, slot.stream());
+        slot.on_completion = [to = from_corner(arrays.records, slab).data, &slot, size_bytes] {
+          std::memcpy(to, slot.bounce(), size_bytes);
         };
       }
     }
   };
-  cross(records, place, from, shape, record_bytes, queue);
+  run_pipeline(records, place, from, shape, record_bytes, queue);
 }
 
 void Transfer::upload(std::span<const Field<Target>> to, const Source& records, InSegment place,
                       const Dims& shape, std::int64_t record_bytes) const {
-  const auto queue = [&](const auto& arrays, const Pinned& pinned, Lanes& lanes) {
-    if (pinned && arrays.are_alike()) {
+  const auto queue = [&](const auto& arrays, const Pinned& pinned, Pipeline& slots) {
+    if (pinned && arrays.is_contiguous_copy()) {
       return pinned.queue_out(arrays.fields[0].array.data, pinned.at(Box::whole(arrays.shape)),
-                              arrays.size_bytes(), lanes.next().stream());
+                              arrays.size_bytes(), slots.next().stream());
     }
     for (const Box& slab : arrays.slabs()) {
-      Lane& lane = lanes.next();
+      Slot& slot = slots.next();
       const Dims extents = slab.shape(), packed = arrays.packed_strides(slab);
       const auto size_bytes = slab.volume() * record_bytes;
       if (!pinned) {
-        kernels::copy({lane.bounce(), packed}, from_corner(arrays.records, slab), extents,
+        kernels::copy({slot.bounce(), packed}, from_corner(arrays.records, slab), extents,
                       record_bytes);
-        queue_bytes(lane.scratch(), lane.bounce(), size_bytes, lane.stream());
+        queue_bytes(slot.scratch(), slot.bounce(), size_bytes, slot.stream());
       } else {
-        pinned.queue_packing({lane.scratch(), packed}, slab, record_bytes, lane.stream());
+        pinned.queue_packing({slot.scratch(), packed}, slab, record_bytes, slot.stream());
       }
       std::vector<SimpleCopy> copies;
       for (const auto& [offset_bytes, field_bytes, array] : arrays.fields) {
-        copies.emplace_back(from_corner(array, slab), Source{lane.scratch() + offset_bytes, packed},
+        copies.emplace_back(from_corner(array, slab), Source{slot.scratch() + offset_bytes, packed},
                             extents, field_bytes);
       }
       if (access_.kernel) {
-        lane.sequel = [this, copies] { std::ranges::for_each(copies, access_.kernel); };
+        slot.on_completion = [this, copies] { std::ranges::for_each(copies, access_.kernel); };
       } else {
-        for (const SimpleCopy& copy : copies) queue_elements(copy, lane.stream());
+        for (const SimpleCopy& copy : copies) queue_elements(copy, slot.stream());
       }
     }
   };
-  cross(records, place, to, shape, record_bytes, queue);
+  run_pipeline(records, place, to, shape, record_bytes, queue);
 }
 
-void Transfer::interpose(Stream stream, const std::function<void()>& work) const {
-  const Current current(context_);
-  if (marks_.empty()) await_device();
-  for (const Mark& mark : marks_) mark.precede(stream);
+void Transfer::run_in_stream_order(Stream stream, const std::function<void()>& work) const {
+  const ContextScope current(context_);
+  if (events_.empty()) await_device();
+  for (const Event& event : events_) event.make_wait(stream);
   work();
-  const Mark done(stream);
-  if (marks_.empty()) done.await();
-  for (const Stream own : access_.streams) done.precede(own);
+  const Event done(stream);
+  if (events_.empty()) done.await();
+  for (const Stream own : access_.streams) done.make_wait(own);
 }
 
 }  // namespace hetstage::device

@@ -39,17 +39,18 @@ class Transfer {
 
   /// Has what `work` queues on `stream` take its turn in the arrays' own streams. If those are not
   /// known, it is waited for.
-  void interpose(Stream stream, const std::function<void()>& work) const;
+  void run_in_stream_order(Stream stream, const std::function<void()>& work) const;
 
  private:
   /// What both directions do around `queue`: waits for earlier work, pins, and waits for the lanes.
   template <class Host, class Device, class Queue>
-  void cross(const Host& records, InSegment place, std::span<const kernels::Field<Device>> fields,
-             const Dims& shape, std::int64_t record_bytes, const Queue& queue) const;
+  void run_pipeline(const Host& records, InSegment place,
+                    std::span<const kernels::Field<Device>> fields, const Dims& shape,
+                    std::int64_t record_bytes, const Queue& queue) const;
 
   Context context_;
   Access access_;
-  std::vector<Mark> marks_;
+  std::vector<Event> events_;
 };
 
 }  // namespace hetstage::device

@@ -37,21 +37,21 @@ Descriptor take_signals() {
   return Descriptor(checked(::signalfd(-1, &taken, SFD_CLOEXEC | SFD_NONBLOCK), "signalfd"));
 }
 
-Guard::Guard(Link link, Role role, Fields order, Descriptor signals, Descriptor stand_in)
+Guard::Guard(Link link, Role role, Fields spec, Descriptor signals, Descriptor parent_pipe)
     : link_(std::move(link)),
       role_(role),
-      order_(std::move(order)),
+      spec_(std::move(spec)),
       signals_(std::move(signals)),
-      stand_in_(std::move(stand_in)),
-      notices_(std::stoi(order_.one("ranks"))) {}
+      parent_pipe_(std::move(parent_pipe)),
+      notices_(std::stoi(spec_.one("ranks"))) {}
 
 bool Guard::run() {
   ::prctl(PR_SET_CHILD_SUBREAPER, 1);
   {
-    Leftovers leftovers;
+    Cleanup cleanup;
     try {
-      start(leftovers);
-      follow();
+      start(cleanup);
+      wait_for_program();
     } catch (const std::exception& error) {
       report(Fields().add("error", error.what()));
     }
@@ -62,31 +62,31 @@ bool Guard::run() {
   return has_succeeded();
 }
 
-void Guard::start(Leftovers& leftovers) {
-  for (const std::string& name : order_.all("scratch")) {
-    order_.add("default", name + "=" + leftovers.scratch());
+void Guard::start(Cleanup& cleanup) {
+  for (const std::string& name : spec_.all("scratch")) {
+    spec_.add("default", name + "=" + cleanup.scratch());
   }
   if (role_ != Role::mpiexec) {
     // A path, since wrappers may close the descriptors that they inherit.
-    order_.add("env", "HETSTAGE_NOTICES=/proc/" + std::to_string(::getpid()) + "/fd/" +
-                          std::to_string(notice_pipe_.writing.get()));
+    spec_.add("env", "HETSTAGE_NOTICES=/proc/" + std::to_string(::getpid()) + "/fd/" +
+                         std::to_string(notice_pipe_.writing.get()));
   }
   Pipe output;
-  program_ = start_program(order_, output.writing.get());
+  program_ = start_program(spec_, output.writing.get());
   output_ = std::move(output.reading);
   has_children_ = true;
   link_.send(Kind::started, Fields().add("pid", std::to_string(program_)).bytes());
   on_messages();  // Those that came with the order.
 }
 
-void Guard::follow() {
+void Guard::wait_for_program() {
   const auto has_exited = [&] { return status_.has_value(); };
   wait([&] { return has_exited() || !ended_by_.empty(); });
   // Its ranks are being stopped too.
   if (role_ == Role::mpiexec) wait(has_exited, Clock::now() + job_term_time);
   const bool was_ended = !has_exited();
   if (was_ended) end_descendants();
-  serve(Clock::now());
+  poll_once(Clock::now());
   if (status_ == 0 && !was_ended) notices_.on_success(program_);
   if (const auto& failure = notices_.failure()) report(failure->result);
   report(was_ended ? Fields().add("ended_by", ended_by_)
@@ -108,7 +108,7 @@ void Guard::end_descendants() {
     for (const pid_t pid : descendants()) ::kill(pid, number);
     wait([&] { return !has_children_; }, Clock::now() + time);
   }
-  serve(Clock::now());
+  poll_once(Clock::now());
 }
 
 void Guard::report(const Fields& result) {
@@ -120,17 +120,17 @@ void Guard::end(const char* asker) {
 }
 
 void Guard::wait(const std::function<bool()>& is_over, Deadline deadline) {
-  while (!is_over() && Clock::now() < deadline) serve(deadline);
+  while (!is_over() && Clock::now() < deadline) poll_once(deadline);
 }
 
-void Guard::serve(Deadline deadline) {
+void Guard::poll_once(Deadline deadline) {
   pollfd events[]{{output_.get(), POLLIN},
                   {notice_pipe_.reading.get(), POLLIN},
                   {signals_.get(), POLLIN},
                   {is_linked_ ? link_.fd() : -1, POLLIN},
-                  {stand_in_.get(), POLLIN}};
-  ::poll(events, std::size(events), timeout_ms(std::min(deadline, link_.beat())));
-  const auto& [output, notices, signals, link, stand_in] = events;
+                  {parent_pipe_.get(), POLLIN}};
+  ::poll(events, std::size(events), timeout_ms(std::min(deadline, link_.heartbeat())));
+  const auto& [output, notices, signals, link, parent_pipe] = events;
   if (output.revents) {
     const std::string bytes = read_some(output_.get());
     bytes.empty() ? void(output_ = {}) : link_.send(Kind::output, bytes);
@@ -141,8 +141,8 @@ void Guard::serve(Deadline deadline) {
     is_linked_ = link_.receive();
     is_linked_ ? on_messages() : end("launcher");
   }
-  if (stand_in.revents) {
-    stand_in_ = {};
+  if (parent_pipe.revents) {
+    parent_pipe_ = {};
     end("mpiexec");
   }
 }
@@ -172,7 +172,7 @@ void Guard::on_notices() {
   const auto& failure = notices_.failure();
   if (!failure) return;
   // A debugger outlives its program's abort, and its user is not done.
-  if (failure->cause == Notices::Failure::abort && !order_.one("terminal").empty()) return;
+  if (failure->cause == Notices::Failure::abort && !spec_.one("terminal").empty()) return;
   report(failure->result);
   // Each rank takes itself for the whole job, and is about to write that job's results.
   if (failure->cause == Notices::Failure::split_world) {

@@ -20,17 +20,17 @@ Descriptor take_signals();
 /// Runs one program, sends its output and one result, and sees to it that nothing outlives it.
 class Guard {
  public:
-  /// Beside the fields of `start_program`, `order` has `ranks`, the size of the job, and `scratch`,
-  /// the variables to point at a private folder. `stand_in` reaches its end when mpiexec has killed
-  /// the process that it started.
-  Guard(Link link, Role role, Fields order, Descriptor signals, Descriptor stand_in);
+  /// Beside the fields of `start_program`, `spec` has `ranks`, the size of the job, and `scratch`,
+  /// the variables to point at a private folder. `parent_pipe` reaches its end when mpiexec has
+  /// killed the process that it started.
+  Guard(Link link, Role role, Fields spec, Descriptor signals, Descriptor parent_pipe);
 
   /// Whether the program has succeeded.
   bool run();
 
  private:
-  void start(Leftovers& leftovers);
-  void follow();
+  void start(Cleanup& cleanup);
+  void wait_for_program();
   void end_descendants();
   void report(const Fields& result);
   void end(const char* asker);
@@ -38,15 +38,15 @@ class Guard {
 
   /// Handles what happens until the condition holds.
   void wait(const std::function<bool()>& is_over, Deadline deadline = never);
-  void serve(Deadline deadline);
+  void poll_once(Deadline deadline);
   void on_signals();
   void on_messages();
   void on_notices();
 
   Link link_;
   Role role_;
-  Fields order_;
-  Descriptor signals_, stand_in_, output_;
+  Fields spec_;
+  Descriptor signals_, parent_pipe_, output_;
   Pipe notice_pipe_;
   Notices notices_;
   bool is_linked_ = true;

@@ -95,9 +95,9 @@ std::vector<pid_t> descendants() {
   return found;
 }
 
-Leftovers::Leftovers() : older_segments_(mpi_segments()) {}
+Cleanup::Cleanup() : older_segments_(mpi_segments()) {}
 
-Leftovers::~Leftovers() {
+Cleanup::~Cleanup() {
   const auto remove = [](const char* path, const struct stat*, int, FTW*) {
     std::remove(path);
     return 0;
@@ -108,7 +108,7 @@ Leftovers::~Leftovers() {
   }
 }
 
-const std::string& Leftovers::scratch() {
+const std::string& Cleanup::scratch() {
   // A job's TMPDIR need not exist on each of its hosts.
   for (const char* parent : {static_cast<const char*>(std::getenv("TMPDIR")), "/tmp"}) {
     if (!scratch_.empty() || !parent || *parent != '/') continue;

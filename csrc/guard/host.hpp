@@ -28,11 +28,11 @@ int cpu_count();
 std::vector<pid_t> descendants();
 
 /// Removes, at its end, what an MPI job leaves unless it reaches MPI_Finalize.
-class Leftovers {
+class Cleanup {
  public:
-  Leftovers();
-  Leftovers(const Leftovers&) = delete;
-  ~Leftovers();
+  Cleanup();
+  Cleanup(const Cleanup&) = delete;
+  ~Cleanup();
 
   /// A private folder in TMPDIR, which is removed too.
   const std::string& scratch();

@@ -18,7 +18,7 @@ namespace hetstage::guard {
 namespace {
 
 constexpr char contact_version[] = "2";
-constexpr int beats_of_patience = 8;
+constexpr int heartbeats_per_timeout = 8;
 /// The kind, and the body's size in network order.
 constexpr std::size_t header_bytes = 5;
 
@@ -59,7 +59,7 @@ void Link::connect_locally(const std::string& name) {
 }
 
 void Link::connect_by_tcp() {
-  const int patience_ms = std::stoi(contact_.one("patience_ms"));
+  const int silence_ms = std::stoi(contact_.one("patience_ms"));
   const std::string host = contact_.one("host");
   const addrinfo wanted{.ai_family = AF_INET, .ai_socktype = SOCK_STREAM};
   addrinfo* found = nullptr;
@@ -70,32 +70,32 @@ void Link::connect_by_tcp() {
   const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(found, ::freeaddrinfo);
   for (;; found = found->ai_next) {
     socket_ = Descriptor(checked(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0), "socket"));
-    set_option(fd(), IPPROTO_TCP, TCP_USER_TIMEOUT, patience_ms);
+    set_option(fd(), IPPROTO_TCP, TCP_USER_TIMEOUT, silence_ms);
     const int result = ::connect(fd(), found->ai_addr, found->ai_addrlen);
     if (!found->ai_next) checked(result, host.c_str());
     if (result == 0) break;
   }
   set_option(fd(), IPPROTO_TCP, TCP_NODELAY, 1);
   set_option(fd(), SOL_SOCKET, SO_KEEPALIVE, 1);  // Until the heartbeat starts.
-  set_option(fd(), IPPROTO_TCP, TCP_KEEPIDLE, std::clamp(patience_ms / 1000, 1, 60));
-  beat_period_ = std::chrono::milliseconds(patience_ms / beats_of_patience);
+  set_option(fd(), IPPROTO_TCP, TCP_KEEPIDLE, std::clamp(silence_ms / 1000, 1, 60));
+  beat_period_ = std::chrono::milliseconds(silence_ms / heartbeats_per_timeout);
 }
 
-std::optional<Fields> Link::greet(const Fields& hello) {
+std::optional<Fields> Link::handshake(const Fields& hello) {
   send(Kind::hello, contact_.one("knock") + hello.bytes());
-  std::optional<Message> order;
-  while (!(order = next())) {
+  std::optional<Message> spec;
+  while (!(spec = next())) {
     if (!receive()) return std::nullopt;
   }
-  if (order->kind != Kind::order) return std::nullopt;
+  if (spec->kind != Kind::spec) return std::nullopt;
   if (beat_period_.count()) {
     // The launcher may have gone, and another process have its port.
-    if (order->fields.one("answer") != contact_.one("answer")) return std::nullopt;
+    if (spec->fields.one("answer") != contact_.one("answer")) return std::nullopt;
     // It would also end the link when that host answers that its launcher is not reading.
     set_option(fd(), IPPROTO_TCP, TCP_USER_TIMEOUT, 0);
     next_beat_ = Clock::now();
   }
-  return order->fields;
+  return spec->fields;
 }
 
 void Link::send(Kind kind, std::string_view body) {
@@ -111,7 +111,7 @@ void Link::send(Kind kind, std::string_view body) {
     if (errno != EAGAIN) return;
     pollfd room{.fd = fd(), .events = POLLOUT};
     ::poll(&room, 1, timeout_ms(next_beat_));
-    if (is_beat_due()) close_if_cut();
+    if (is_beat_due()) close_if_unacknowledged();
   }
 }
 
@@ -132,9 +132,9 @@ std::optional<Message> Link::next() {
   return message;
 }
 
-Deadline Link::beat() {
+Deadline Link::heartbeat() {
   if (is_beat_due()) {
-    close_if_cut();
+    close_if_unacknowledged();
     send(Kind::heartbeat, "");
   }
   return next_beat_;
@@ -147,7 +147,7 @@ bool Link::is_beat_due() {
   return true;
 }
 
-void Link::close_if_cut() {
+void Link::close_if_unacknowledged() {
   tcp_info info{};
   socklen_t size = sizeof info;
   ::getsockopt(fd(), IPPROTO_TCP, TCP_INFO, &info, &size);
@@ -155,7 +155,7 @@ void Link::close_if_cut() {
   const bool is_owed = info.tcpi_probes > 1 || info.tcpi_last_data_sent < info.tcpi_last_ack_recv;
   const bool is_late = is_owed && info.tcpi_last_ack_recv > beat_period_.count();
   missed_beats_ = is_late ? missed_beats_ + 1 : 0;
-  if (missed_beats_ >= beats_of_patience - 1) ::shutdown(fd(), SHUT_RDWR);
+  if (missed_beats_ >= heartbeats_per_timeout - 1) ::shutdown(fd(), SHUT_RDWR);
 }
 
 }  // namespace hetstage::guard

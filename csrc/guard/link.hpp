@@ -19,7 +19,7 @@ inline constexpr Deadline never = Deadline::max();
 /// As `poll` takes it.
 int timeout_ms(Deadline deadline);
 
-enum class Kind : std::uint8_t { hello, order, output, result, heartbeat, started, signal };
+enum class Kind : std::uint8_t { hello, spec, output, result, heartbeat, started, signal };
 
 struct Message {
   Kind kind;
@@ -35,7 +35,7 @@ class Link {
   explicit Link(const std::string& address);
 
   /// Returns the launcher's order, if it gives one.
-  std::optional<Fields> greet(const Fields& hello);
+  std::optional<Fields> handshake(const Fields& hello);
 
   int fd() const { return socket_.get(); }
   /// Waits for as long as the launcher's host answers. `receive` notices a launcher that has gone.
@@ -44,13 +44,13 @@ class Link {
   bool receive();
   std::optional<Message> next();
   /// Sends the heartbeat if it is due, and returns when the next is.
-  Deadline beat();
+  Deadline heartbeat();
 
  private:
   void connect_locally(const std::string& name);
   void connect_by_tcp();
   bool is_beat_due();
-  void close_if_cut();
+  void close_if_unacknowledged();
 
   Descriptor socket_;
   Fields contact_;

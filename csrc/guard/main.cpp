@@ -21,7 +21,7 @@ namespace {
 ///
 /// mpiexec ends a job with SIGKILL, after which a guard could not clean up. So the process that
 /// mpiexec knows only waits for the guard, which goes on in a session of its own.
-Descriptor leave_stand_in() {
+Descriptor detach_from_mpiexec() {
   Pipe lifeline;
   if (const pid_t guard = checked(::fork(), "fork")) {
     sigset_t warnings;
@@ -36,7 +36,7 @@ Descriptor leave_stand_in() {
   return std::move(lifeline.reading);
 }
 
-std::optional<Link> call(const std::string& address, Role role) {
+std::optional<Link> connect_to_launcher(const std::string& address, Role role) {
   try {
     return Link(address);
   } catch (const std::exception& error) {
@@ -55,17 +55,17 @@ bool guard(const std::vector<std::string>& arguments) {
                     : role_name == "alone" ? Role::alone
                                            : Role::mpiexec;
   Descriptor signals = take_signals();
-  Descriptor stand_in = role == Role::rank ? leave_stand_in() : Descriptor();
+  Descriptor parent_pipe = role == Role::rank ? detach_from_mpiexec() : Descriptor();
   Fields hello;
   hello.add("job", job).add("role", role_name).add("host", host_name());
   hello.add("cpus", std::to_string(cpu_count()));
   for (std::size_t i = 3; i < arguments.size(); ++i) {
     if (const char* value = std::getenv(arguments[i].c_str())) hello.add(arguments[i], value);
   }
-  std::optional<Link> link = call(address, role);
-  const std::optional<Fields> order = link ? link->greet(hello) : std::nullopt;
-  if (!order) return false;
-  return Guard(std::move(*link), role, *order, std::move(signals), std::move(stand_in)).run();
+  std::optional<Link> link = connect_to_launcher(address, role);
+  const std::optional<Fields> spec = link ? link->handshake(hello) : std::nullopt;
+  if (!spec) return false;
+  return Guard(std::move(*link), role, *spec, std::move(signals), std::move(parent_pipe)).run();
 }
 
 }  // namespace

@@ -13,9 +13,9 @@
 namespace hetstage::guard {
 namespace {
 
-void set_environment(const Fields& order) {
+void set_environment(const Fields& spec) {
   for (const std::string how : {"default", "env", "prepend"}) {
-    for (const std::string& setting : order.all(how)) {
+    for (const std::string& setting : spec.all(how)) {
       const std::string name = setting.substr(0, setting.find('='));
       std::string value = setting.substr(name.size() + 1);
       const char* old = std::getenv(name.c_str());
@@ -38,19 +38,19 @@ void set_streams(const std::string& terminal, int output) {
 }
 
 /// Descriptors that the guard has inherited stay open: MPICH's ranks reach mpiexec by one.
-void become_program(const Fields& order, int output) {
+void exec_program(const Fields& spec, int output) {
   ::prctl(PR_SET_PDEATHSIG, SIGKILL);
   ::setsid();
-  set_streams(order.one("terminal"), output);
-  set_environment(order);
-  const std::string folder = order.one("cwd");
+  set_streams(spec.one("terminal"), output);
+  set_environment(spec);
+  const std::string folder = spec.one("cwd");
   checked(::chdir(folder.c_str()), folder.c_str());
   for (int number = 1; number < NSIG; ++number) std::signal(number, SIG_DFL);
-  for (const std::string& number : order.all("ignore")) std::signal(std::stoi(number), SIG_IGN);
+  for (const std::string& number : spec.all("ignore")) std::signal(std::stoi(number), SIG_IGN);
   sigset_t none;
   ::sigemptyset(&none);
   ::sigprocmask(SIG_SETMASK, &none, nullptr);
-  std::vector<std::string> words = order.all("arg");
+  std::vector<std::string> words = spec.all("arg");
   std::vector<char*> argv;
   for (std::string& word : words) argv.push_back(word.data());
   argv.push_back(nullptr);
@@ -59,12 +59,12 @@ void become_program(const Fields& order, int output) {
 
 }  // namespace
 
-pid_t start_program(const Fields& order, int output) {
+pid_t start_program(const Fields& spec, int output) {
   Pipe errors;
   const pid_t pid = checked(::fork(), "fork");
   if (pid == 0) {
     try {
-      become_program(order, output);
+      exec_program(spec, output);
     } catch (const std::exception& error) {
       ::dprintf(errors.writing.get(), "%s", error.what());
     }

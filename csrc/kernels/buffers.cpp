@@ -17,7 +17,7 @@ namespace {
 
 using Mapping = std::span<std::byte>;
 
-constexpr std::size_t most_idle_buffers = 16;
+constexpr std::size_t max_idle_buffers = 16;
 
 /// Empty if there is no memory.
 Mapping map_aligned(std::size_t bytes) {
@@ -55,13 +55,12 @@ class IdleBuffers {
   }
 
   void keep(Mapping mapping) {
-    if (mapping.size() > most_bytes_) {
+    if (mapping.size() > max_bytes_) {
       munmap(mapping.data(), mapping.size());
       return;
     }
     const std::scoped_lock lock(mutex_);
-    while (idle_.size() == most_idle_buffers || bytes_ + mapping.size() > most_bytes_)
-      drop_oldest();
+    while (idle_.size() == max_idle_buffers || bytes_ + mapping.size() > max_bytes_) drop_oldest();
     idle_.push_back(mapping);
     bytes_ += mapping.size();
   }
@@ -78,7 +77,7 @@ class IdleBuffers {
 
  private:
   IdleBuffers() {
-    idle_.reserve(most_idle_buffers);
+    idle_.reserve(max_idle_buffers);
     // In a child the idle pages are not warm: each would be copied at its first store.
     pthread_atfork([] { instance().mutex_.lock(); }, [] { instance().mutex_.unlock(); },
                    [] {
@@ -93,7 +92,7 @@ class IdleBuffers {
     idle_.erase(idle_.begin());
   }
 
-  const std::size_t most_bytes_ = std::min<std::size_t>(
+  const std::size_t max_bytes_ = std::min<std::size_t>(
       std::size_t{2} << 30, sysconf(_SC_PHYS_PAGES) / 16 * sysconf(_SC_PAGESIZE));
   std::mutex mutex_;
   std::vector<Mapping> idle_;  ///< Oldest first.

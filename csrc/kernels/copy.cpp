@@ -11,7 +11,7 @@ namespace hetstage::kernels {
 namespace {
 
 /// Up to this size, planning would take longer than copying.
-constexpr std::int64_t most_unplanned_bytes = 4096;
+constexpr std::int64_t max_unplanned_bytes = 4096;
 
 void run(Job job, const Options& options) {
   const Plan plan(std::move(job), options);
@@ -32,7 +32,7 @@ void copy(const Target& to, const Source& from, const Dims& shape, std::size_t e
   const std::int64_t size_bytes = product(shape) * element_bytes;
   if (size_bytes == 0) return;
   const SimpleCopy simple(to, from, shape, element_bytes);
-  if (size_bytes > most_unplanned_bytes) return run(copy_job(simple), options);
+  if (size_bytes > max_unplanned_bytes) return run(copy_job(simple), options);
   if (simple.element_bytes == size_bytes)
     return void(std::memcpy(simple.to.data, simple.from.data, size_bytes));
   const ElementLoop loop(simple.shape, simple.to.strides, simple.from.strides,

@@ -10,7 +10,7 @@ namespace hetstage::kernels {
 static_assert(detail::max_dims == max_dims);
 
 /// The result points into `copy`.
-inline detail::Copy described(const SimpleCopy& copy) {
+inline detail::Copy to_device_copy(const SimpleCopy& copy) {
   return {copy.to.data,       copy.from.data,          static_cast<int>(copy.shape.size()),
           copy.shape.begin(), copy.to.strides.begin(), copy.from.strides.begin(),
           copy.element_bytes};

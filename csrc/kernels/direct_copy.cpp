@@ -7,7 +7,7 @@
 
 namespace hetstage::kernels {
 
-void Direct::run(std::int64_t first, std::int64_t last) const {
+void DirectCopy::run(std::int64_t first, std::int64_t last) const {
   std::int64_t start = 0;
   for (const auto& output : job_.outputs) {
     const auto bytes = product(job_.shape) * output.element_bytes;
@@ -16,7 +16,7 @@ void Direct::run(std::int64_t first, std::int64_t last) const {
   }
 }
 
-void Direct::copy_bytes(const Output& output, std::int64_t first, std::int64_t last) const {
+void DirectCopy::copy_bytes(const Output& output, std::int64_t first, std::int64_t last) const {
   const auto& [to, element_bytes, parts] = output;
   const bool whole = output.is_whole();
   auto position = position_at(first / element_bytes, job_.shape);

@@ -8,10 +8,10 @@ namespace hetstage::kernels {
 
 /// A job whose elements are long enough to go straight to the target. Its units are bytes, so
 /// that threads can share even a single element.
-class Direct : public Route {
+class DirectCopy : public Strategy {
  public:
   /// `job` and `isa` must outlive this.
-  Direct(const Job& job, const Isa& isa, bool streaming)
+  DirectCopy(const Job& job, const Isa& isa, bool streaming)
       : job_(job), isa_(isa), streaming_(streaming) {}
 
   std::int64_t count() const override { return job_.size_bytes(); }

@@ -25,10 +25,10 @@ void move_element(std::byte* to, const std::byte* from, std::int64_t bytes) {
   if (ahead.pace == 0) return void(std::memcpy(to, from, bytes));
   const auto last = bytes - line_bytes;
   for (std::int64_t done = 0; done < last; done += line_bytes) {
-    ahead.keep_up(line_bytes);
+    ahead.advance_by(line_bytes);
     std::memcpy(to + done, from + done, line_bytes);
   }
-  ahead.keep_up((bytes - 1) % line_bytes + 1);
+  ahead.advance_by((bytes - 1) % line_bytes + 1);
   std::memcpy(to + last, from + last, line_bytes);
 }
 
@@ -60,7 +60,7 @@ template <int Move, bool Exact>
   auto ahead = prefetcher;
 
   const auto move_strip = [&](std::byte* target, const std::byte* source, std::int64_t count) {
-    if constexpr (Move > 0) ahead.keep_up(count * bytes);
+    if constexpr (Move > 0) ahead.advance_by(count * bytes);
 #pragma GCC unroll 8
     for (std::int64_t i = 0; i < count; ++i, target += to_inner, source += from_inner) {
       if constexpr (Move > 0) {
@@ -74,7 +74,7 @@ template <int Move, bool Exact>
   const bool may_overshoot =
       !Exact && Move < lane_bytes && to_inner == bytes && from_outer >= bytes;
   const auto overshoot_strip = [&](std::byte* target, const std::byte* source) {
-    ahead.keep_up(strip * bytes);
+    ahead.advance_by(strip * bytes);
 #pragma GCC unroll 8
     for (std::int64_t i = 1; i < strip; ++i, target += to_inner, source += from_inner) {
       std::memcpy(target, source, 2 * Move);

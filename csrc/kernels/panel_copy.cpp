@@ -13,19 +13,19 @@ namespace {
 constexpr std::int64_t panel_columns = 1024;
 constexpr std::int64_t panel_rows = 8192;
 /// The ends of a column cost as much as several lines within it.
-constexpr std::int64_t least_column_bytes = 256;
+constexpr std::int64_t min_column_bytes = 256;
 constexpr std::int64_t good_column_bytes = 512;
 /// Rows this far apart compete for the same few places in the L2 cache.
 constexpr std::int64_t cache_way_bytes = 64 << 10;
 /// Prefetching starts anew with each panel.
-constexpr std::int64_t least_panel_bytes = 64 << 10;
+constexpr std::int64_t min_panel_bytes = 64 << 10;
 
 }  // namespace
 
-Panels::Panels(const Job& job, const Isa& isa, Matrix matrix)
+PanelCopy::PanelCopy(const Job& job, const Isa& isa, Matrix matrix)
     : job_(job), isa_(isa), matrix_(std::move(matrix)), grid_(job.shape) {}
 
-std::unique_ptr<Panels> Panels::plan(const Job& job, const Isa& isa, unsigned threads) {
+std::unique_ptr<PanelCopy> PanelCopy::plan(const Job& job, const Isa& isa, unsigned threads) {
   const auto matrix = Matrix::of(job.outputs);
   if (!matrix) return {};
   const auto element_bytes = matrix->element_bytes;
@@ -39,12 +39,12 @@ std::unique_ptr<Panels> Panels::plan(const Job& job, const Isa& isa, unsigned th
   };
   while ((row_is_short() && row.extend(rest)) || column.extend(rest) || row.extend(rest)) {
   }
-  if (row.bytes < line_bytes || column.bytes < least_column_bytes ||
-      row.bytes / element_bytes * column.bytes < least_panel_bytes) {
+  if (row.bytes < line_bytes || column.bytes < min_column_bytes ||
+      row.bytes / element_bytes * column.bytes < min_panel_bytes) {
     return {};
   }
 
-  std::unique_ptr<Panels> panels(new Panels(job, isa, *matrix));
+  std::unique_ptr<PanelCopy> panels(new PanelCopy(job, isa, *matrix));
   panels->columns_ = panels->cut(row.axes, column.strides, matrix->to_fields, panel_columns);
   const auto& columns = panels->columns_.offsets;
   panels->next_column_ = std::ranges::find(columns, column.bytes) - columns.begin();
@@ -56,8 +56,8 @@ std::unique_ptr<Panels> Panels::plan(const Job& job, const Isa& isa, unsigned th
   return panels;
 }
 
-Panels::Side Panels::cut(const Dims& axes, const Dims& strides,
-                         std::span<const std::int64_t> fields, std::int64_t wanted) {
+PanelCopy::Side PanelCopy::cut(const Dims& axes, const Dims& strides,
+                               std::span<const std::int64_t> fields, std::int64_t wanted) {
   Side side;
   Dims taken;
   Dims shape = job_.shape;
@@ -76,7 +76,7 @@ Panels::Side Panels::cut(const Dims& axes, const Dims& strides,
   return side;
 }
 
-std::int64_t Panels::locate(const Side& side, const Dims& index, Dims& corner) const {
+std::int64_t PanelCopy::locate(const Side& side, const Dims& index, Dims& corner) const {
   if (!side.cut_axis) return std::ssize(side.offsets);
   const auto axis = *side.cut_axis;
   const auto extent = job_.shape[axis];
@@ -85,7 +85,7 @@ std::int64_t Panels::locate(const Side& side, const Dims& index, Dims& corner) c
   return std::ssize(side.offsets) / divide_up(extent, grid_[axis]) * slices;
 }
 
-void Panels::run(std::int64_t first, std::int64_t last) const {
+void PanelCopy::run(std::int64_t first, std::int64_t last) const {
   const auto ends_bytes = columns_.offsets.size() * line_bytes;
   const Buffer ends(2 * ends_bytes);
   std::vector<std::int64_t> padded_rows(rows_.offsets.size() + 2 * Panel::spare_rows);
@@ -109,7 +109,7 @@ void Panels::run(std::int64_t first, std::int64_t last) const {
         .heads = ends.data(),
         .tails = ends.data() + ends_bytes,
         .next_column = next_column_,
-        .crowded = rows_.offsets[1] % cache_way_bytes == 0,
+        .rows_share_cache_sets = rows_.offsets[1] % cache_way_bytes == 0,
         .aligned_rows = rows_.aligned,
         .aligned_columns = columns_.aligned,
     });

@@ -12,10 +12,10 @@ namespace hetstage::kernels {
 
 /// A large job as transpositions of panels, straight from memory to memory. The fastest route, for
 /// the jobs whose matrix has rows and columns of some length.
-class Panels : public Route {
+class PanelCopy : public Strategy {
  public:
   /// Null if the job is not of that kind. `job` and `isa` must outlive the result.
-  static std::unique_ptr<Panels> plan(const Job& job, const Isa& isa, unsigned threads);
+  static std::unique_ptr<PanelCopy> plan(const Job& job, const Isa& isa, unsigned threads);
 
   std::int64_t count() const override { return product(grid_); }
   void run(std::int64_t first, std::int64_t last) const override;
@@ -28,7 +28,7 @@ class Panels : public Route {
     std::optional<std::size_t> cut_axis;  ///< The slowest, if several panels share it.
   };
 
-  Panels(const Job& job, const Isa& isa, Matrix matrix);
+  PanelCopy(const Job& job, const Isa& isa, Matrix matrix);
 
   /// A side of about `wanted` elements, from the first of `axes`.
   Side cut(const Dims& axes, const Dims& strides, std::span<const std::int64_t> fields,

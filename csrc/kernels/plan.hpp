@@ -25,7 +25,7 @@ class Plan {
   const Isa& isa_;
   bool streaming_ = false;
   unsigned pieces_ = 1;
-  std::unique_ptr<Route> route_;  ///< Null if there is nothing to write.
+  std::unique_ptr<Strategy> strategy_;  ///< Null if there is nothing to write.
 };
 
 }  // namespace hetstage::kernels

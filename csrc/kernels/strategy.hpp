@@ -5,9 +5,9 @@
 namespace hetstage::kernels {
 
 /// One way to do a job on the host, in units that write different bytes.
-class Route {
+class Strategy {
  public:
-  virtual ~Route() = default;
+  virtual ~Strategy() = default;
 
   virtual std::int64_t count() const = 0;
 

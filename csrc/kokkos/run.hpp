@@ -35,7 +35,7 @@ void run_plan(const Space& space, kernels::Job job, kernels::Options options) {
 template <class Space>
 void run_teams(const Space& space, const kernels::Job& job) {
   kernels::for_each_copy(job, [&](const kernels::SimpleCopy& copy) {
-    detail::copy_tiles(space, kernels::described(copy));
+    detail::copy_tiles(space, kernels::to_device_copy(copy));
   });
 }
 

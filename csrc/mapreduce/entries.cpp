@@ -10,7 +10,7 @@ namespace {
 constexpr std::size_t few = 24;
 
 bool before(const Entry& a, const Entry& b) {
-  if (a.head != b.head) return a.head.order() < b.head.order();
+  if (a.prefix != b.prefix) return a.prefix.order() < b.prefix.order();
   return a.is_long() && a.key() < b.key();
 }
 
@@ -27,9 +27,9 @@ void insert_all(const Entry* from, Entry* to, std::size_t count) {
 /// A radix sort from the head's byte `depth` on. The result is in `home`: `from` or `other`.
 void sort(Entry* from, Entry* other, Entry* home, std::size_t count, std::size_t depth) {
   if (count <= few) return insert_all(from, home, count);
-  for (; depth < sizeof(Head); ++depth) {
+  for (; depth < sizeof(KeyPrefix); ++depth) {
     const auto digit = [depth](const Entry& entry) {
-      return static_cast<std::uint8_t>(entry.head.bytes()[depth]);
+      return static_cast<std::uint8_t>(entry.prefix.bytes()[depth]);
     };
     std::array<std::size_t, 256> places{};
     std::uint8_t least = 0xff, most = 0;

@@ -57,14 +57,14 @@ void check_size(const char* what, std::uint32_t kind, Bytes bytes) {
 
 /// The start of a key, in ASCII.
 std::string quoted(Bytes key) {
-  constexpr std::size_t most_bytes = 40;
+  constexpr std::size_t max_bytes = 40;
   std::string text = "b'";
-  for (const unsigned char byte : key.substr(0, most_bytes)) {
+  for (const unsigned char byte : key.substr(0, max_bytes)) {
     char escape[] = {static_cast<char>(byte), 0, 0, 0, 0};
     if (byte < ' ' || byte > '~') std::snprintf(escape, sizeof escape, "\\x%02x", byte);
     text += escape;
   }
-  return text + (key.size() > most_bytes ? "...'" : "'");
+  return text + (key.size() > max_bytes ? "...'" : "'");
 }
 
 }  // namespace

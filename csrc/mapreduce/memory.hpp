@@ -58,7 +58,7 @@ class Arena {
     const std::size_t sizes[] = {pair.key.size(), pair.value.size()};
     const std::size_t size = sizeof sizes + sizes[0] + sizes[1];
     if (blocks_.empty() || size > blocks_.back().size() - used_) {
-      blocks_.emplace_back(std::max({size, least_block_bytes, size_bytes_ / 8}));
+      blocks_.emplace_back(std::max({size, min_block_bytes, size_bytes_ / 8}));
       used_ = 0;
     }
     char* const kept = blocks_.back().begin() + used_;
@@ -77,7 +77,7 @@ class Arena {
   std::size_t size_bytes() const { return size_bytes_; }
 
  private:
-  static constexpr std::size_t least_block_bytes = 256 << 10;
+  static constexpr std::size_t min_block_bytes = 256 << 10;
 
   std::vector<Pages<char>> blocks_;
   std::size_t used_ = 0, size_bytes_ = 0;

@@ -20,7 +20,7 @@ class Tournament {
   bool empty() const { return winner_.order() == ended; }
   const Pair& least() const { return pairs_[winner_.stream]; }
   /// Of the least key's head, so it is the same for equal keys, and for few others.
-  Order least_order() const { return winner_.order(); }
+  Order min_order() const { return winner_.order(); }
 
   void advance() {
     Player winner = fetch(winner_.stream);
@@ -51,12 +51,14 @@ class Tournament {
 
   Player fetch(std::size_t stream) {
     Pair& pair = pairs_[stream];
-    const Order order = readers_[stream].next(pair) ? Head::of_padded(pair.key).order() : ended;
+    const Order order =
+        readers_[stream].next(pair) ? KeyPrefix::of_padded(pair.key).order() : ended;
     return {static_cast<std::uint64_t>(order >> 64), static_cast<std::uint64_t>(order), stream};
   }
 
   bool beats(const Player& a, const Player& b) const {
-    if (static_cast<std::uint8_t>(a.low) == Head::long_tag && a.order() == b.order()) [[unlikely]] {
+    if (static_cast<std::uint8_t>(a.low) == KeyPrefix::long_tag && a.order() == b.order())
+        [[unlikely]] {
       return pairs_[a.stream].key < pairs_[b.stream].key;
     }
     return a.order() < b.order();
@@ -77,22 +79,22 @@ class Tournament {
 
 }  // namespace
 
-void merge(std::span<Reader> readers, const Reducer& reducer, Merging merging, Writer& writer) {
+void merge(std::span<Reader> readers, const Reducer& reducer, MergeMode mode, Writer& writer) {
   if (readers.empty()) return;
   Tournament pairs(readers);
-  if (merging == Merging::ordering || (merging == Merging::partial && !reducer.associative)) {
+  if (mode == MergeMode::ordering || (mode == MergeMode::partial && !reducer.associative)) {
     for (; !pairs.empty(); pairs.advance()) writer.write_padded(pairs.least());
     return;
   }
   Group group(reducer);
   for (std::string long_key; !pairs.empty();) {
-    const Head head = Head::of_padded(pairs.least().key);
-    const bool is_long = head.tag() == Head::long_tag;
+    const KeyPrefix prefix = KeyPrefix::of_padded(pairs.least().key);
+    const bool is_long = prefix.tag() == KeyPrefix::long_tag;
     if (is_long) long_key = pairs.least().key;
-    const Bytes key = is_long ? Bytes(long_key) : Bytes(head.bytes(), head.tag() - 1);
+    const Bytes key = is_long ? Bytes(long_key) : Bytes(prefix.bytes(), prefix.tag() - 1);
     const auto has_more = [&] {
       pairs.advance();
-      return pairs.least_order() == head.order() && (!is_long || pairs.least().key == key);
+      return pairs.min_order() == prefix.order() && (!is_long || pairs.least().key == key);
     };
     if (reducer.function) {
       do group.add(key, pairs.least().value);

@@ -195,7 +195,7 @@ void bind_collector(py::module_& module) {
            [](Collector& self, const py::iterable& chunks) {
              Reader reader = reader_of(chunks);
              const Unlocked unlocked;
-             self.table.absorb(reader);
+             self.table.insert_all(reader);
            })
       .def("copy_to",
            [](const Collector& self, const py::function& sink) {
@@ -203,7 +203,7 @@ void bind_collector(py::module_& module) {
            })
       .def("drain", [](Collector& self, const py::function& sink, std::size_t buckets) {
         std::vector<std::uint64_t> ends;
-        write_to(sink, [&](Writer& writer) { ends = self.table.drain(writer, buckets); });
+        write_to(sink, [&](Writer& writer) { ends = self.table.write_sorted(writer, buckets); });
         return ends;
       });
 }
@@ -215,12 +215,12 @@ struct Pairs {
 };
 
 void bind_streams(py::module_& module) {
-  module.def("merge", [](const py::iterable& streams, const Reducer& reducer, int merging,
+  module.def("merge", [](const py::iterable& streams, const Reducer& reducer, int mode,
                          const py::function& sink) {
     std::vector<Reader> readers;
     for (const py::handle chunks : streams) readers.push_back(reader_of(chunks));
     return write_to(sink, [&](Writer& writer) {
-      merge(readers, reducer, static_cast<Merging>(merging), writer);
+      merge(readers, reducer, static_cast<MergeMode>(mode), writer);
     });
   });
 

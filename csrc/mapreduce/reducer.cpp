@@ -8,12 +8,12 @@ namespace hetstage::mapreduce {
 namespace {
 
 /// Beyond this, an associative function is given a key's values in parts.
-constexpr std::size_t most_values = 1 << 14;
+constexpr std::size_t max_values = 1 << 14;
 
 }  // namespace
 
 void Group::add(Bytes key, Bytes value) {
-  if (reducer_.associative && ends_.size() == most_values) {
+  if (reducer_.associative && ends_.size() == max_values) {
     bytes_ = reduce(key);
     ends_.push_back(bytes_.size());
   }

@@ -7,7 +7,7 @@
 namespace hetstage::mapreduce {
 namespace {
 
-constexpr std::size_t least_slots = 4 * Table::most_room;
+constexpr std::size_t min_slots = 4 * Table::max_reserve;
 
 /// With the seeds of the table that wrote them, a copy's keys would arrive in one long cluster.
 Hasher random_seeds() { return {random_bits() | 1, random_bits() | 1}; }
@@ -19,7 +19,7 @@ void for_each_taken(const Pages<Entry>& slots, Visit visit) {
     std::uint64_t taken = 0;
     for (int i = 0; i < 64; ++i) {
       __builtin_prefetch(block + 128 + i);
-      taken |= std::uint64_t{block[i].head.high != 0} << i;
+      taken |= std::uint64_t{block[i].prefix.high != 0} << i;
     }
     for (; taken != 0; taken &= taken - 1) visit(block[std::countr_zero(taken)]);
   }
@@ -32,9 +32,9 @@ Table::Table(Reducer reducer, std::size_t limit_bytes, std::function<void()> spi
       limit_bytes_(limit_bytes),
       spill_(std::move(spill)),
       seeds_(random_seeds()),
-      slots_(least_slots) {}
+      slots_(min_slots) {}
 
-Table::Slots Table::make_room(std::size_t keys) {
+Table::Slots Table::reserve(std::size_t keys) {
   const bool is_full = size_ + keys > slots_.size() / 2;
   // While it grows, there are the old slots and twice as many new ones.
   const std::size_t needed_bytes = (is_full ? 3 : 1) * slots_.size_bytes() + arena_.size_bytes();
@@ -54,24 +54,24 @@ void Table::grow() {
   }
   const Slots grown = slots();
   for_each_taken(old, [&](const Entry& entry) {
-    Entry* slot = grown.home(entry.head, entry.is_long() ? entry.key() : Bytes());
-    while (slot->head.high != 0) slot = slot + 1 == slots_.end() ? slots_.begin() : slot + 1;
+    Entry* slot = grown.home(entry.prefix, entry.is_long() ? entry.key() : Bytes());
+    while (slot->prefix.high != 0) slot = slot + 1 == slots_.end() ? slots_.begin() : slot + 1;
     *slot = entry;
   });
 }
 
 void Table::fold(Bytes key, std::int64_t number) {
-  const Head head = Head::of(key);
-  fold_at(make_room(1).home(head, key), head, key, number);
+  const KeyPrefix prefix = KeyPrefix::of(key);
+  fold_at(reserve(1).home(prefix, key), prefix, key, number);
 }
 
 void Table::append(Pair pair) {
-  make_room(1);
+  reserve(1);
   const char* kept = arena_.keep(pair);
-  slots_[size_++] = {Head::of(pair.key), 0, kept};
+  slots_[size_++] = {KeyPrefix::of(pair.key), 0, kept};
 }
 
-void Table::absorb(Reader& reader) {
+void Table::insert_all(Reader& reader) {
   for (Pair pair; reader.next(pair);) {
     reducer_.function ? append(pair) : fold(pair.key, number_in(pair.value));
   }
@@ -83,7 +83,7 @@ void Table::write(Writer& writer, const Entry& entry) const {
   } else if (entry.is_long()) {
     writer.write_number(entry.key(), entry.number);
   } else {
-    writer.write_short(entry.head.bytes(), entry.head.tag() - 1, entry.number);
+    writer.write_short(entry.prefix.bytes(), entry.prefix.tag() - 1, entry.number);
   }
 }
 
@@ -91,7 +91,7 @@ void Table::copy_to(Writer& writer) const {
   for_each_taken(slots_, [&](const Entry& entry) { write(writer, entry); });
 }
 
-std::vector<std::uint64_t> Table::drain(Writer& writer, std::size_t buckets) {
+std::vector<std::uint64_t> Table::write_sorted(Writer& writer, std::size_t buckets) {
   const Pages<Entry> slots = std::exchange(slots_, Pages<Entry>(slots_.size()));
   const Arena arena = std::exchange(arena_, {});
   const std::size_t count = std::exchange(size_, 0);
@@ -120,7 +120,7 @@ std::vector<std::uint64_t> Table::drain(Writer& writer, std::size_t buckets) {
     ends_bytes.push_back(writer.size_bytes());
   }
   // Slots that once had room beside few long keys must not crowd out the long keys to come.
-  if (count < slots_.size() / 8 && slots_.size() > least_slots) {
+  if (count < slots_.size() / 8 && slots_.size() > min_slots) {
     slots_ = Pages<Entry>(slots_.size() / 2);
   }
   return ends_bytes;

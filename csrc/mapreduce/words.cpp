@@ -12,7 +12,7 @@
 namespace hetstage::mapreduce {
 namespace {
 
-constexpr std::size_t block_bytes = 2 * Table::most_room;
+constexpr std::size_t block_bytes = 2 * Table::max_reserve;
 constexpr std::size_t lookahead = 32;  ///< Words between the fetch of a slot and its use.
 
 /// Where words start and end, by turns, with room for a vector's surplus.
@@ -71,17 +71,17 @@ struct Block {
 // lists the words for which that was wrong or which are long. It takes whole groups of `lookahead`.
 
 [[gnu::always_inline]] inline std::uint16_t* guess(const Block block, std::uint16_t* missed) {
-  Head heads[lookahead];
+  KeyPrefix heads[lookahead];
   Entry* homes[lookahead];
   const auto announce = [&](std::size_t first, std::size_t i) {
-    heads[i] = Head::of_padded(block.word(first + i));
+    heads[i] = KeyPrefix::of_padded(block.word(first + i));
     __builtin_prefetch(homes[i] = block.slots.home(heads[i]), 1);
   };
   for (std::size_t i = 0; i < lookahead; ++i) announce(0, i);
   for (std::size_t next = lookahead; next <= block.words; next += lookahead) {
     std::uint32_t misses = 0;
     for (std::size_t i = 0; i < lookahead; ++i) {
-      misses |= ((homes[i]->head != heads[i]) | (heads[i].tag() == Head::long_tag)) << i;
+      misses |= ((homes[i]->prefix != heads[i]) | (heads[i].tag() == KeyPrefix::long_tag)) << i;
       ++homes[i]->number;
       announce(next, i);
     }
@@ -97,7 +97,9 @@ std::uint16_t* guess_portable(const Block& block, std::uint16_t* missed) {
 /// Takes back the wrong guesses, and counts those words properly.
 void correct(const Block block, std::span<const std::uint16_t> missed, Table& table) {
   constexpr std::size_t ahead = 8;
-  const auto home_of = [&](Bytes word) { return block.slots.home(Head::of_padded(word), word); };
+  const auto home_of = [&](Bytes word) {
+    return block.slots.home(KeyPrefix::of_padded(word), word);
+  };
   for (std::size_t i = 0; i < missed.size(); ++i) {
     if (i + ahead < missed.size()) {
       const Entry* const coming = home_of(block.word(missed[i + ahead]));
@@ -105,9 +107,9 @@ void correct(const Block block, std::span<const std::uint16_t> missed, Table& ta
       __builtin_prefetch(coming + 2, 1);
     }
     const Bytes word = block.word(missed[i]);
-    const Head head = Head::of_padded(word);
-    --block.slots.home(head)->number;
-    table.fold_at(block.slots.home(head, word), head, word, 1);
+    const KeyPrefix prefix = KeyPrefix::of_padded(word);
+    --block.slots.home(prefix)->number;
+    table.fold_at(block.slots.home(prefix, word), prefix, word, 1);
   }
 }
 
@@ -198,7 +200,7 @@ using Words = std::uint64_t __attribute__((vector_size(64)));
   return Words(_mm512_maskz_unpackhi_epi64(0xff, even, odd));
 }
 
-/// As `Head::of_padded`. Each lane's size is in all its bytes.
+/// As `KeyPrefix::of_padded`. Each lane's size is in all its bytes.
 [[WIDE, gnu::always_inline]] inline __m512i cut(__m512i bytes, __m512i sizes) {
   constexpr std::uint64_t low = 0x0706050403020100, high = 0x7f0e0d0c0b0a0908;
   const auto places = __m512i(Words{low, high, low, high, low, high, low, high});
@@ -208,7 +210,7 @@ using Words = std::uint64_t __attribute__((vector_size(64)));
 
 [[WIDE, gnu::always_inline]] inline void announce(const Block& block, std::size_t first,
                                                   Eight& heads, Entry** homes) {
-  static_assert(Head::long_tag == 16 + 1);
+  static_assert(KeyPrefix::long_tag == 16 + 1);
   const std::uint16_t* const edges = block.edges + 2 * first;
   const auto spans = Words(_mm512_maskz_cvtepu32_epi64(
       0xff, _mm256_loadu_si256(reinterpret_cast<const __m256i*>(edges))));
@@ -295,16 +297,16 @@ void count_words(Bytes text, Table& table, const std::string& isa) {
       (reducer.fold.operation == Fold::sum || reducer.fold.operation == Fold::count);
   const Loops loops = loops_for(isa);
   Edges edges;
-  std::array<std::uint16_t, Table::most_room + 64> missed;
+  std::array<std::uint16_t, Table::max_reserve + 64> missed;
   // The text never starts within a word, and a head's 16 bytes are read wherever a word starts.
-  while (adds_up && text.size() >= block_bytes + sizeof(Head)) {
+  while (adds_up && text.size() >= block_bytes + sizeof(KeyPrefix)) {
     const std::size_t count = loops.find_edges(text.data(), edges.data()) - edges.data();
     const std::size_t whole_bytes = count % 2 == 0 ? block_bytes : edges[count - 1];
     std::fill_n(edges.data() + count / 2 * 2, 4 * lookahead, 0);
-    const Block block{text.data(), edges.data(), count / 2, table.make_room(count / 2)};
+    const Block block{text.data(), edges.data(), count / 2, table.reserve(count / 2)};
     std::uint16_t* end = loops.guess(block, missed.data());
     for (std::size_t i = block.words / lookahead * lookahead; i < block.words; ++i) {
-      ++block.slots.home(Head::of_padded(block.word(*end++ = i)))->number;
+      ++block.slots.home(KeyPrefix::of_padded(block.word(*end++ = i)))->number;
     }
     correct(block, {missed.data(), end}, table);
     text.remove_prefix(whole_bytes);

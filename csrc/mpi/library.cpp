@@ -7,7 +7,7 @@
 
 #include "storage/extent.hpp"
 
-namespace hetstage::pmpi {
+namespace hetstage::mpi {
 namespace {
 
 struct Library {
@@ -72,7 +72,7 @@ std::string error_text(int code) {
 }
 
 void check(int code) {
-  if (code) mapping::fail(EIO, "MPI failed: ", error_text(code));
+  if (code) storage::fail(EIO, "MPI failed: ", error_text(code));
 }
 
 int rank(Handle comm) {
@@ -103,4 +103,4 @@ std::vector<std::string> gather(Handle comm, const std::string& mine) {
   return all;
 }
 
-}  // namespace hetstage::pmpi
+}  // namespace hetstage::mpi

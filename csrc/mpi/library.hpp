@@ -14,14 +14,14 @@
 #define HETSTAGE_EXPORT extern "C" __attribute__((visibility("default")))
 
 /// Calls MPI's own PMPI_name, past every library that stands in for it.
-#define PMPI(name, ...) ::hetstage::pmpi::call(PMPI_ADDRESS(name), __VA_ARGS__)
-#define PMPI_ADDRESS(name)                                                  \
-  [] {                                                                      \
-    static void* const address = ::hetstage::pmpi::function("PMPI_" #name); \
-    return address;                                                         \
+#define PMPI(name, ...) ::hetstage::mpi::call(PMPI_ADDRESS(name), __VA_ARGS__)
+#define PMPI_ADDRESS(name)                                                 \
+  [] {                                                                     \
+    static void* const address = ::hetstage::mpi::function("PMPI_" #name); \
+    return address;                                                        \
   }()
 
-namespace hetstage::pmpi {
+namespace hetstage::mpi {
 
 static_assert(sizeof(void*) == 8);
 
@@ -88,7 +88,7 @@ void complain(const std::string& message);
 
 /// MPI's words for one of its error codes.
 std::string error_text(int code);
-/// Throws a mapping::Failure unless `code` is MPI_SUCCESS.
+/// Throws a storage::Failure unless `code` is MPI_SUCCESS.
 void check(int code);
 
 int rank(Handle comm);
@@ -107,4 +107,4 @@ template <class Value>
   return all;
 }
 
-}  // namespace hetstage::pmpi
+}  // namespace hetstage::mpi

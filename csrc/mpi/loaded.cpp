@@ -7,7 +7,7 @@
 
 #include "mpi/library.hpp"
 
-namespace hetstage::pmpi {
+namespace hetstage::mpi {
 namespace {
 
 /// Null past the last. One at a time, since `dlopen` inside the iteration could deadlock.
@@ -108,4 +108,4 @@ void* foreign_definition(const char* name) {
       name, [](void* address) { return !std::strstr(home_of(address), "/libhetstage_"); });
 }
 
-}  // namespace hetstage::pmpi
+}  // namespace hetstage::mpi

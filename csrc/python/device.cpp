@@ -32,7 +32,7 @@ std::shared_ptr<Transfer> transfer_for(const std::vector<py::array>& arrays,
 
 void interpose(const Transfer& self, std::uintptr_t stream, const py::function& work) {
   unlocked([&] {
-    self.interpose(reinterpret_cast<void*>(stream), [&] {
+    self.run_in_stream_order(reinterpret_cast<void*>(stream), [&] {
       const py::gil_scoped_acquire locked;
       work();
     });

@@ -12,7 +12,7 @@
 namespace hetstage::rank {
 namespace {
 
-using pmpi::Handle;
+using mpi::Handle;
 
 /// For a program that has taken this library's definition as a sign that its MPI has the function.
 int absent(...) {
@@ -24,22 +24,22 @@ int absent(...) {
 /// several MPIs, as Python keeps each module's libraries out of the global scope.
 void* original(const char* name, void* caller) {
   if (void* global = ::dlsym(RTLD_NEXT, name)) return global;
-  void* scope = pmpi::library_at(caller);
+  void* scope = mpi::library_at(caller);
   void* own = scope ? ::dlsym(scope, name) : nullptr;
   // After a tail call, `caller` is in some other library.
-  if (!own || own == ::dlsym(RTLD_DEFAULT, name)) own = pmpi::foreign_definition(name);
+  if (!own || own == ::dlsym(RTLD_DEFAULT, name)) own = mpi::foreign_definition(name);
   return own ? own : reinterpret_cast<void*>(absent);
 }
 
 /// Of the MPI that `function` has started, by MPI_Init or else as `session`.
 void tell_world(void* function, const void* session) {
   // A profiler has no ABI, and its own call comes here too. Nor have serial stand-ins for MPI.
-  void* library = pmpi::library_at(function);
-  const auto abi = library ? pmpi::abi_of(library) : std::nullopt;
+  void* library = mpi::library_at(function);
+  const auto abi = library ? mpi::abi_of(library) : std::nullopt;
   if (!abi) return;
   const auto succeeds = [&](const char* name, auto... arguments) {
     void* address = ::dlsym(library, name);
-    return address && pmpi::call(address, arguments...) == 0;
+    return address && mpi::call(address, arguments...) == 0;
   };
   int size = 0;
   if (Handle group = 0; !session) {
@@ -48,12 +48,12 @@ void tell_world(void* function, const void* session) {
     succeeds("PMPI_Group_size", abi->load(&group), &size);
     succeeds("PMPI_Group_free", &group);
   }
-  if (size) give_notice("world", size, pmpi::home_of(::dlsym(library, "PMPI_Comm_size")));
+  if (size) give_notice("world", size, mpi::home_of(::dlsym(library, "PMPI_Comm_size")));
 }
 
 template <class... Argument>
 int start(void* function, const void* session, Argument... arguments) {
-  const int error = pmpi::call(function, arguments...);
+  const int error = mpi::call(function, arguments...);
   if (error) return error;
   tell_world(function, session);
   ::on_exit([](int status, void*) { status ? void() : give_notice("left", 0); }, nullptr);
@@ -63,13 +63,13 @@ int start(void* function, const void* session, Argument... arguments) {
 template <class... Argument>
 int finalize(void* function, Argument... arguments) {
   give_notice("left", 0);
-  return pmpi::call(function, arguments...);
+  return mpi::call(function, arguments...);
 }
 
 int abort(void* function, Handle comm, int code) {
   std::fflush(stdout);
   give_notice("abort", code);
-  return pmpi::call(function, comm, code);
+  return mpi::call(function, comm, code);
 }
 
 }  // namespace

@@ -18,27 +18,24 @@
 #include "storage/files.hpp"
 #include "base/disk_space.hpp"
 
-namespace hetstage::mapping {
+namespace hetstage::storage {
 namespace {
 
 using namespace std::chrono_literals;
-using storage::has_only_zeros;
-using storage::is_locked;
-using storage::set_lock;
 
 /// The ranks of a job that was just killed take a moment to let go.
-constexpr auto lock_patience = 2s;
+constexpr auto lock_timeout = 2s;
 /// Past every range. Its lock gives turns at opening a device exclusively.
-constexpr std::size_t turn_byte = std::size_t{1} << 62;
+constexpr std::size_t device_lock_byte = std::size_t{1} << 62;
 /// After it, each page has this many bytes, and a host that has part of the page locks one of them.
-constexpr std::size_t marks_a_page = 1 << 22;
-constexpr std::size_t most_marked_pages = turn_byte / marks_a_page - 1;
+constexpr std::size_t marks_per_page = 1 << 22;
+constexpr std::size_t max_marked_pages = device_lock_byte / marks_per_page - 1;
 
 /// Neither the first nor the last.
 std::size_t mark_of_this_host() {
   char name[HOST_NAME_MAX + 1] = {};
   ::gethostname(name, HOST_NAME_MAX);
-  return 1 + std::hash<std::string_view>()(name) % (marks_a_page - 2);
+  return 1 + std::hash<std::string_view>()(name) % (marks_per_page - 2);
 }
 
 std::string folder_of(const std::string& path) {
@@ -47,8 +44,8 @@ std::string folder_of(const std::string& path) {
 
 }  // namespace
 
-Extent::Extent(Target target) : target_(std::move(target)) {
-  if (target_.offset >= turn_byte || target_.size >= turn_byte - target_.offset) {
+Extent::Extent(ExtentSpec target) : target_(std::move(target)) {
+  if (target_.offset >= device_lock_byte || target_.size >= device_lock_byte - target_.offset) {
     fail(EFBIG, in_quotes(target_.path), " cannot hold ", target_.size, " bytes at offset ",
          target_.offset, ". Check both.");
   }
@@ -69,7 +66,7 @@ Extent::Extent(Target target) : target_(std::move(target)) {
 
 Extent::~Extent() {
   if (owns_mapping_) {
-    const Pages pages(base_, target_.size);
+    const PageRange pages(base_, target_.size);
     ::munmap(pages.start, pages.size);
   }
   // Closing would not do it, while a forked child has the file.
@@ -101,7 +98,7 @@ void Extent::open() {
 }
 
 void Extent::lock() {
-  const auto deadline = std::chrono::steady_clock::now() + lock_patience;
+  const auto deadline = std::chrono::steady_clock::now() + lock_timeout;
   while (target_.size) {
     const int code = set_lock(fd(), F_OFD_SETLK, F_WRLCK, target_.offset, target_.size);
     if (code != EAGAIN && code != EACCES) return;  // Or else the file system has no locks.
@@ -123,10 +120,10 @@ void Extent::check_device() {
     fail(ENOSPC, "the device ", name, " has ", length_before_, " bytes, and ",
          target_.offset + target_.size, " are needed. Lower the size or the offset.");
   }
-  set_lock(fd(), F_OFD_SETLKW, F_WRLCK, turn_byte, 1);
+  set_lock(fd(), F_OFD_SETLKW, F_WRLCK, device_lock_byte, 1);
   const bool is_held =
       !Descriptor(::open(target_.path.c_str(), O_RDONLY | O_EXCL | O_CLOEXEC)) && errno == EBUSY;
-  set_lock(fd(), F_OFD_SETLK, F_UNLCK, turn_byte, 1);
+  set_lock(fd(), F_OFD_SETLK, F_UNLCK, device_lock_byte, 1);
   if (is_held) fail(EBUSY, "the device ", name, " is mounted or in use. Use a file on it.");
 }
 
@@ -147,12 +144,12 @@ bool Extent::is_blank() const {
 void Extent::claim_page_at(std::size_t border) {
   if (border % page_bytes() == 0) return;
   const std::size_t marks =
-      turn_byte + (border / page_bytes() % most_marked_pages + 1) * marks_a_page;
+      device_lock_byte + (border / page_bytes() % max_marked_pages + 1) * marks_per_page;
   const std::size_t own = mark_of_this_host();
   if (set_lock(fd(), F_OFD_SETLK, F_RDLCK, marks + own, 1)) return;  // It has no locks.
-  const auto deadline = std::chrono::steady_clock::now() + lock_patience;
+  const auto deadline = std::chrono::steady_clock::now() + lock_timeout;
   while (is_locked(fd(), F_OFD_GETLK, marks, own) ||
-         is_locked(fd(), F_OFD_GETLK, marks + own + 1, marks_a_page - own - 1)) {
+         is_locked(fd(), F_OFD_GETLK, marks + own + 1, marks_per_page - own - 1)) {
     if (std::chrono::steady_clock::now() > deadline) refuse_shared_page(target_.path, border);
     std::this_thread::sleep_for(10ms);
   }
@@ -178,9 +175,9 @@ void Extent::reserve() {
   }
   // What cannot fit is not tried, as that would fill the disk for everyone meanwhile.
   struct statvfs disk{};
-  const bool is_hopeless = !existed() && !::fstatvfs(fd(), &disk) && disk.f_blocks &&
-                           target_.size / disk.f_frsize > disk.f_bfree + 1;
-  const int code = is_hopeless ? ENOSPC : reserve_blocks(fd(), target_.offset, target_.size);
+  const bool cannot_fit = !existed() && !::fstatvfs(fd(), &disk) && disk.f_blocks &&
+                          target_.size / disk.f_frsize > disk.f_bfree + 1;
+  const int code = cannot_fit ? ENOSPC : reserve_blocks(fd(), target_.offset, target_.size);
   if (code) fail(code, what, reason(code), ". Free some space, or use another disk.");
 }
 
@@ -207,7 +204,7 @@ void Extent::abandon() {
 void Extent::unlink() {
   struct stat named{};
   if (!::stat(target_.path.c_str(), &named) &&
-      Identity{named.st_dev, named.st_ino} == identity(fd())) {
+      FileId{named.st_dev, named.st_ino} == file_id(fd())) {
     ::unlink(target_.path.c_str());
   }
 }
@@ -220,7 +217,7 @@ std::byte* Extent::map(std::byte* at) {
 }
 
 void Extent::sync() {
-  const Pages pages(base_, target_.size);
+  const PageRange pages(base_, target_.size);
   if (base_ ? ::msync(pages.start, pages.size, MS_SYNC) : ::fdatasync(fd())) {
     const int code = errno;
     fail(code, "cannot write ", in_quotes(target_.path), " back: ", reason(code),
@@ -230,29 +227,29 @@ void Extent::sync() {
   is_named_durably_ = true;
 }
 
-std::string Extent::note(const std::string& name) const {
+std::string Extent::attribute(const std::string& name) const {
   char value[256];
   const auto length = ::fgetxattr(fd(), ("user.hetstage." + name).c_str(), value, sizeof value);
   return length > 0 ? std::string(value, length) : "";
 }
 
-void Extent::set_note(const std::string& name, const std::string& value) {
+void Extent::set_attribute(const std::string& name, const std::string& value) {
   ::fsetxattr(fd(), ("user.hetstage." + name).c_str(), value.data(), value.size(), 0);
 }
 
-Pages::Pages(std::byte* first_byte, std::size_t bytes) {
+PageRange::PageRange(std::byte* first_byte, std::size_t bytes) {
   const std::size_t lead = reinterpret_cast<std::uintptr_t>(first_byte) % page_bytes();
   start = first_byte - lead;
   size = round_up(lead + bytes, page_bytes());
 }
 
-Identity identity(int fd) {
+FileId file_id(int fd) {
   struct stat status{};
   ::fstat(fd, &status);
   return {status.st_dev, status.st_ino};
 }
 
-std::byte* map_range(int fd, const Target& target, std::byte* at) {
+std::byte* map_range(int fd, const ExtentSpec& target, std::byte* at) {
   const std::size_t lead = target.offset % page_bytes();
   void* start = ::mmap(at ? at - lead : nullptr, lead + target.size, PROT_READ | PROT_WRITE,
                        MAP_SHARED | (at ? MAP_FIXED : 0), fd, target.offset - lead);
@@ -272,4 +269,4 @@ void sync_folder_of(const std::string& path) {
        ". Its contents are not safe; check the disk.");
 }
 
-}  // namespace hetstage::mapping
+}  // namespace hetstage::storage

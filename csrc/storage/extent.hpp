@@ -12,15 +12,9 @@
 #include "storage/page_size.hpp"
 #include "base/descriptor.hpp"
 
-namespace hetstage::mapping {
+namespace hetstage::storage {
 
-using storage::fail;
-using storage::Failure;
-using storage::page_bytes;
-using storage::reason;
-using storage::round_up;
-
-struct Target {
+struct ExtentSpec {
   std::string path;
   std::size_t offset = 0;
   std::size_t size = 0;
@@ -39,7 +33,7 @@ struct Target {
 class Extent {
  public:
   /// Opens, locks and checks. It changes nothing, but that a missing file is made, empty.
-  explicit Extent(Target target);
+  explicit Extent(ExtentSpec target);
   Extent(const Extent&) = delete;
   /// Unmaps what `map()` mapped at an address of its own choice. It does not sync.
   ~Extent();
@@ -50,7 +44,7 @@ class Extent {
   bool is_blank() const;
   std::size_t length_before() const { return length_before_; }
   bool is_device() const { return is_device_; }
-  const Target& target() const { return target_; }
+  const ExtentSpec& target() const { return target_; }
   int fd() const { return file_.get(); }
 
   /// Claims the blocks, so that no store into the mapping meets a full disk, and for this host
@@ -68,8 +62,8 @@ class Extent {
   void sync();
 
   /// A short text that is kept with the file, if its file system has extended attributes.
-  std::string note(const std::string& name) const;
-  void set_note(const std::string& name, const std::string& value);
+  std::string attribute(const std::string& name) const;
+  void set_attribute(const std::string& name, const std::string& value);
 
  private:
   void open();
@@ -78,7 +72,7 @@ class Extent {
   void check_device();
   void check_file();
 
-  Target target_;
+  ExtentSpec target_;
   Descriptor file_;
   std::size_t length_before_ = 0;
   bool made_file_ = false;
@@ -89,22 +83,22 @@ class Extent {
 };
 
 /// The whole pages that hold some bytes.
-struct Pages {
-  Pages(std::byte* first_byte, std::size_t bytes);
+struct PageRange {
+  PageRange(std::byte* first_byte, std::size_t bytes);
   std::byte* start;
   std::size_t size;
 };
 
 /// What tells one file from another, on one host.
-struct Identity {
+struct FileId {
   dev_t device;
   ino_t inode;
-  bool operator==(const Identity&) const = default;
+  bool operator==(const FileId&) const = default;
 };
-Identity identity(int fd);
+FileId file_id(int fd);
 
 /// As Extent::map(), of a range that another process holds.
-std::byte* map_range(int fd, const Target& target, std::byte* at);
+std::byte* map_range(int fd, const ExtentSpec& target, std::byte* at);
 
 /// Hosts write whole pages back, each from a cache of its own.
 [[noreturn]] void refuse_shared_page(const std::string& path, std::size_t byte);
@@ -112,4 +106,4 @@ std::byte* map_range(int fd, const Target& target, std::byte* at);
 /// Makes the entries of the folder that holds `path` durable, where its file system can.
 void sync_folder_of(const std::string& path);
 
-}  // namespace hetstage::mapping
+}  // namespace hetstage::storage

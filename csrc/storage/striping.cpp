@@ -4,7 +4,7 @@
 
 #include "mpi/library.hpp"
 
-namespace hetstage::pmpi {
+namespace hetstage::mpi {
 
 bool create_striped(const std::string& path,
                     const std::vector<std::pair<std::string, std::string>>& hints) {
@@ -20,4 +20,4 @@ bool create_striped(const std::string& path,
   return !code;
 }
 
-}  // namespace hetstage::pmpi
+}  // namespace hetstage::mpi

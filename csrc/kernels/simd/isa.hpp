@@ -27,7 +27,7 @@ struct Prefetcher {
   std::int64_t pace = 0;  ///< For each byte that the loop writes, in fractions of `one_line`.
   std::int64_t owed = 0;
 
-  [[gnu::always_inline]] void keep_up(std::int64_t bytes_written) {
+  [[gnu::always_inline]] void advance_by(std::int64_t bytes_written) {
     for (owed += pace * bytes_written; owed > 0 && next != end; owed -= one_line, ++next) {
       __builtin_prefetch(starts[next->start] + next->offset, 0, 2);
     }
@@ -96,8 +96,8 @@ struct Panel {
   const std::int64_t* columns;  ///< Where each column starts in the target.
   std::int64_t column_count;    ///< At least a cache line's worth.
   std::byte *heads, *tails;     ///< Scratch: a cache line for each column.
-  std::int64_t next_column;  ///< How many columns later the target may go on from the end of one.
-  bool crowded;              ///< The rows all fall into the same sets of the L2 cache.
+  std::int64_t next_column;    ///< How many columns later the target may go on from the end of one.
+  bool rows_share_cache_sets;  ///< The rows all fall into the same sets of the L2 cache.
   bool aligned_rows, aligned_columns;  ///< They all start at the same place in a cache line.
 };
 

@@ -26,7 +26,7 @@ class RowFetcher {
         row_bytes_(lines * line_bytes),
         window_bytes_(((lines - 1) / ((lines - 1) / window_lines + 1) + 1) * line_bytes),
         end_(window_bytes_) {
-    const auto lead_lines = most(least_lead_lines, Height * window_bytes_ / line_bytes);
+    const auto lead_lines = most(min_lead_lines, Height * window_bytes_ / line_bytes);
     for (std::int64_t line = 0; line < lead_lines; line += rows_at_once) (*this)();
   }
 
@@ -44,7 +44,7 @@ class RowFetcher {
 
  private:
   static constexpr std::int64_t window_lines = 8;
-  static constexpr std::int64_t least_lead_lines = 128;
+  static constexpr std::int64_t min_lead_lines = 128;
 
   const std::byte* from_;
   const std::int64_t *row_, *strip_end_, *rows_end_;
@@ -210,7 +210,8 @@ template <int ElementBytes, int Width>
 void transpose_panel(const Panel& panel) {
   const bool wants_long_stores = Width == 32 && !is_intel();
   if constexpr (ElementBytes == 4) {
-    if (panel.crowded && !wants_long_stores) return transpose_strips<ElementBytes, Width, 1>(panel);
+    if (panel.rows_share_cache_sets && !wants_long_stores)
+      return transpose_strips<ElementBytes, Width, 1>(panel);
   } else if constexpr (ElementBytes > 4 && Width == 32) {
     if (panel.aligned_columns && wants_long_stores) {
       return transpose_strips<ElementBytes, Width, 4>(panel);

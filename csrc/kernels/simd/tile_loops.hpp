@@ -28,7 +28,7 @@ void transpose_tile(std::byte* to, const std::byte* from, const Transposition& m
     std::memcpy(rows, all_rows + first, sizeof rows);
     for (const auto* lane = lanes; lane != lanes + lane_count * (n + 1); lane += n + 1) {
       const auto* const source = from + lane[0];
-      ahead.keep_up(n * Strip);
+      ahead.advance_by(n * Strip);
 #pragma GCC unroll 8
       for (int byte = 0; byte < Strip; byte += width) {
         Vector<width> block[n];
@@ -64,7 +64,7 @@ void shuffle_tile(std::byte* to, const std::byte* const* sources, const Shuffle&
         vectors[i + 1] = pick_bytes(vectors[i + 1], from + step->period_bytes, picks);
       }
       if (!step->last) continue;
-      ahead.keep_up(unroll * Width);
+      ahead.advance_by(unroll * Width);
       auto* target = to + step->to_offset + position * to_stride;
 #pragma GCC unroll 8
       for (int i = 0; i < unroll; ++i, target += period * to_stride) {
@@ -84,7 +84,7 @@ template <int Width>
   auto done = least(bytes, (line_bytes - past_line(to)) % line_bytes);
   if (done > 0) std::memcpy(to, from, done);
   for (; done + line_bytes <= bytes; done += line_bytes) {
-    ahead.keep_up(line_bytes);
+    ahead.advance_by(line_bytes);
     stream_line<Width>(to + done, from + done);
   }
   return bytes - done;

@@ -9,21 +9,21 @@ namespace hetstage::kernels {
 namespace {
 
 /// A transposition costs about as much as a shuffle with this many steps for a cache line.
-constexpr std::int64_t most_steps = 6;
+constexpr std::int64_t max_steps = 6;
 
 }  // namespace
 
-Fill::Fill(const Output& output, const Dims& shape, const Dims& tile, const Dims& tile_strides,
-           const Isa& isa)
+TileReader::TileReader(const Output& output, const Dims& shape, const Dims& tile,
+                       const Dims& tile_strides, const Isa& isa)
     : output_(output), shuffler_(Shuffler::plan(output, shape, tile, tile_strides, isa)) {
-  const bool cheap_shuffle = shuffler_ && shuffler_->steps_per_line() <= most_steps;
+  const bool cheap_shuffle = shuffler_ && shuffler_->steps_per_line() <= max_steps;
   if (!cheap_shuffle && plan_transposition(tile, tile_strides, isa)) return;
   for (const auto& part : output.parts) {
     loops_.emplace_back(tile, tile_strides, part.from.strides, part.size_bytes);
   }
 }
 
-bool Fill::plan_transposition(const Dims& tile, const Dims& tile_strides, const Isa& isa) {
+bool TileReader::plan_transposition(const Dims& tile, const Dims& tile_strides, const Isa& isa) {
   const auto matrix = Matrix::of({&output_, 1});
   if (!matrix) return false;
   Dims rest = tile;
@@ -53,8 +53,8 @@ bool Fill::plan_transposition(const Dims& tile, const Dims& tile_strides, const 
   return true;
 }
 
-void Fill::operator()(std::byte* buffer, const std::byte* const* sources,
-                      Prefetcher& prefetcher) const {
+void TileReader::operator()(std::byte* buffer, const std::byte* const* sources,
+                            Prefetcher& prefetcher) const {
   if (transpose_ != nullptr) {
     const Transposition matrix{rows_.data(), std::ssize(rows_), lanes_.data(), lane_count_};
     return transpose_(buffer, sources[0], matrix, prefetcher);

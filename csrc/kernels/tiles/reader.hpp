@@ -12,11 +12,11 @@ namespace hetstage::kernels {
 
 /// The first half of a tile's journey: from an output's sources into a buffer in the target's
 /// order. All tiles have one shape, so the tables that steer the vector loops are made once.
-class Fill {
+class TileReader {
  public:
   /// `tile_strides` are the buffer's. `output` and `isa` must outlive this.
-  Fill(const Output& output, const Dims& shape, const Dims& tile, const Dims& tile_strides,
-       const Isa& isa);
+  TileReader(const Output& output, const Dims& shape, const Dims& tile, const Dims& tile_strides,
+             const Isa& isa);
 
   /// `sources` has the tile's first element in each part. Bytes that no part supplies are either
   /// left alone or zeroed.

@@ -13,16 +13,16 @@ constexpr std::int64_t target_run_bytes = 256;
 constexpr std::int64_t source_run_bytes = 2048;
 constexpr std::int64_t field_run_bytes = 2048;
 /// The elements of a target run may each come from a page of their own.
-constexpr std::int64_t most_rows = 64;
+constexpr std::int64_t max_rows = 64;
 /// The least pays for a tile's bookkeeping and fits the L1 cache twice; the most fits any L2.
-constexpr std::int64_t least_tile_bytes = 12 << 10;
-constexpr std::int64_t most_tile_bytes = 64 << 10;
+constexpr std::int64_t min_tile_bytes = 12 << 10;
+constexpr std::int64_t max_tile_bytes = 64 << 10;
 
-/// Widens `tile` along the axes of `order` until they hold `elements`, or the tile `most_elements`.
+/// Widens `tile` along the axes of `order` until they hold `elements`, or the tile `max_elements`.
 void grow(Dims& tile, const Dims& shape, const Dims& order, std::int64_t elements,
-          std::int64_t most_elements, std::int64_t line_elements) {
+          std::int64_t max_elements, std::int64_t line_elements) {
   for (const auto axis : order) {
-    const auto wanted = std::min(elements, most_elements / (product(tile) / tile[axis]));
+    const auto wanted = std::min(elements, max_elements / (product(tile) / tile[axis]));
     if (wanted > tile[axis]) {
       // Tiles of even size, and whole vectors along the fastest axis.
       const auto count = std::max<std::int64_t>(1, (shape[axis] + wanted / 2) / wanted);
@@ -54,11 +54,11 @@ Dims choose_tile(const Job& job) {
   const auto elements = [&](std::int64_t bytes) { return divide_up(bytes, job.element_bytes()); };
   const auto target_order = fastest_first(job.outputs.front().to.strides);
   const auto line_elements = elements(line_bytes / 2);
-  const auto most = elements(most_tile_bytes);
+  const auto most = elements(max_tile_bytes);
   const auto outputs = std::ssize(job.outputs);
 
   Dims tile(job.shape.size(), 1);
-  grow(tile, job.shape, target_order, std::min(most_rows, elements(target_run_bytes * outputs)),
+  grow(tile, job.shape, target_order, std::min(max_rows, elements(target_run_bytes * outputs)),
        most, line_elements);
   if (!job.inputs.empty()) {
     grow(tile, job.shape, fastest_first(job.inputs.front().from.strides),
@@ -66,7 +66,7 @@ Dims choose_tile(const Job& job) {
   }
   const auto arrays = std::max(outputs, std::ssize(job.inputs));
   const auto least =
-      elements(std::clamp(arrays * field_run_bytes, least_tile_bytes, most_tile_bytes / 2));
+      elements(std::clamp(arrays * field_run_bytes, min_tile_bytes, max_tile_bytes / 2));
   if (product(tile) < least) grow(tile, job.shape, target_order, least, least, line_elements);
 
   // A shuffle takes several of its periods at once, and does best if they fill the tile exactly.

@@ -9,8 +9,8 @@ namespace hetstage::kernels {
 namespace {
 
 /// A shuffle takes some microseconds to plan, and its steps must stay in the L1 cache.
-constexpr std::int64_t least_shuffled_bytes = 128 << 10;
-constexpr std::int64_t most_pattern_bytes = 4096;
+constexpr std::int64_t min_shuffled_bytes = 128 << 10;
+constexpr std::int64_t max_pattern_bytes = 4096;
 
 /// Where a byte of a target vector comes from.
 struct Origin {
@@ -97,8 +97,7 @@ std::int64_t period_of(std::int64_t stride, std::int64_t bytes) {
 std::optional<Shuffler> Shuffler::plan(const Output& output, const Dims& shape, const Dims& tile,
                                        const Dims& tile_strides, const Isa& isa) {
   const auto element_bytes = output.element_bytes;
-  if (isa.shuffle_tile == nullptr || product(shape) * element_bytes < least_shuffled_bytes)
-    return {};
+  if (isa.shuffle_tile == nullptr || product(shape) * element_bytes < min_shuffled_bytes) return {};
 
   // The pattern is the tile cut down, along its longest axis, to a whole number of vectors.
   const std::size_t axis = std::ranges::max_element(tile) - tile.begin();
@@ -107,7 +106,7 @@ std::optional<Shuffler> Shuffler::plan(const Output& output, const Dims& shape, 
     if (tile_strides[inner] != dense_bytes) return {};
   }
   const auto slice_bytes = product(tile) / tile[axis] * element_bytes;
-  const auto longest = std::min(tile[axis] / Shuffle::unroll, most_pattern_bytes / slice_bytes);
+  const auto longest = std::min(tile[axis] / Shuffle::unroll, max_pattern_bytes / slice_bytes);
   Dims pattern = tile;
   auto& period = pattern[axis] = period_of(tile_strides[axis], isa.shuffle_store_bytes);
   if (period > longest) return {};

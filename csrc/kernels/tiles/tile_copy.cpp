@@ -12,15 +12,15 @@
 namespace hetstage::kernels {
 
 /// One thread's buffers, and its place in every array.
-class Tiles::Walk {
+class TileCopy::Walk {
  public:
-  explicit Walk(const Tiles& tiles) : tiles_(tiles), memory_(scratch_bytes(tiles)) {
+  explicit Walk(const TileCopy& tiles) : tiles_(tiles), memory_(scratch_bytes(tiles)) {
     std::memset(memory_.data(), 0, scratch_bytes(tiles));
     starts_.resize(tiles.job_.inputs.size());
     auto* scratch = memory_.data();
-    for (std::size_t i = 0; i < tiles.drains_.size(); ++i) {
+    for (std::size_t i = 0; i < tiles.writers_.size(); ++i) {
       places_.push_back({scratch, nullptr, Sources(tiles.job_.outputs[i].parts.size())});
-      scratch += tiles.drains_[i].scratch_bytes();
+      scratch += tiles.writers_[i].scratch_bytes();
     }
   }
 
@@ -48,10 +48,10 @@ class Tiles::Walk {
     for (std::size_t i = 0; i < places_.size(); ++i) {
       auto& [scratch, target, sources] = places_[i];
       const auto& [to, element_bytes, parts] = tiles_.job_.outputs[i];
-      const auto& drain = tiles_.drains_[i];
-      prefetcher.pace = tiles_.fill_pace_;
-      tiles_.fills_[i](drain.buffer(scratch), sources.data(), prefetcher);
-      prefetcher.pace = tiles_.drain_pace_;
+      const auto& drain = tiles_.writers_[i];
+      prefetcher.pace = tiles_.read_pace_;
+      tiles_.readers_[i](drain.buffer(scratch), sources.data(), prefetcher);
+      prefetcher.pace = tiles_.write_pace_;
       box != nullptr ? drain(target, scratch, *box, prefetcher)
                      : drain(target, scratch, prefetcher);
       target += extent * to.strides[axis];
@@ -62,7 +62,7 @@ class Tiles::Walk {
   }
 
   void finish() {
-    for (std::size_t i = 0; i < places_.size(); ++i) tiles_.drains_[i].finish(places_[i].scratch);
+    for (std::size_t i = 0; i < places_.size(); ++i) tiles_.writers_[i].finish(places_[i].scratch);
   }
 
  private:
@@ -73,19 +73,20 @@ class Tiles::Walk {
     Sources sources;
   };
 
-  static std::int64_t scratch_bytes(const Tiles& tiles) {
+  static std::int64_t scratch_bytes(const TileCopy& tiles) {
     std::int64_t bytes = 0;
-    for (const auto& drain : tiles.drains_) bytes += drain.scratch_bytes();
+    for (const auto& drain : tiles.writers_) bytes += drain.scratch_bytes();
     return bytes;
   }
 
-  const Tiles& tiles_;
+  const TileCopy& tiles_;
   const Buffer memory_;
   std::vector<Place> places_;  ///< One for each output.
   Sources starts_;             ///< For each input, where the next tile starts.
 };
 
-Tiles::Tiles(const Job& job, const Isa& isa, bool streaming) : job_(job), tile_(choose_tile(job)) {
+TileCopy::TileCopy(const Job& job, const Isa& isa, bool streaming)
+    : job_(job), tile_(choose_tile(job)) {
   for (std::size_t axis = 0; axis < tile_.size(); ++axis) {
     grid_.push_back(divide_up(job.shape[axis], tile_[axis]));
   }
@@ -93,17 +94,17 @@ Tiles::Tiles(const Job& job, const Isa& isa, bool streaming) : job_(job), tile_(
   if (streaming) lines_ = lines_to_prefetch(job, tile_);
   const auto tile_bytes = product(tile_) * job.element_bytes();
   const auto pace = divide_up(std::ssize(lines_) * Prefetcher::one_line, tile_bytes);
-  drain_pace_ = pace * 3 / 8;  // Stores keep the memory system busy too.
-  fill_pace_ = pace - drain_pace_;
-  fills_.reserve(job.outputs.size());
-  drains_.reserve(job.outputs.size());
+  write_pace_ = pace * 3 / 8;  // Stores keep the memory system busy too.
+  read_pace_ = pace - write_pace_;
+  readers_.reserve(job.outputs.size());
+  writers_.reserve(job.outputs.size());
   for (const auto& output : job.outputs) {
-    const auto& drain = drains_.emplace_back(output, job.shape, tile_, isa, streaming);
-    fills_.emplace_back(output, job.shape, tile_, drain.tile_strides(), isa);
+    const auto& drain = writers_.emplace_back(output, job.shape, tile_, isa, streaming);
+    readers_.emplace_back(output, job.shape, tile_, drain.tile_strides(), isa);
   }
 }
 
-void Tiles::run(std::int64_t first, std::int64_t last) const {
+void TileCopy::run(std::int64_t first, std::int64_t last) const {
   // Tiles are counted back from the end of each axis. The first one may then overlap the second:
   // it is filled whole, and only its own box is drained.
   const auto locate = [&](const Dims& index, Dims& corner, Dims& box) {

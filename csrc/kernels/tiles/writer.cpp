@@ -7,8 +7,8 @@
 
 namespace hetstage::kernels {
 
-Drain::Drain(const Output& output, const Dims& shape, const Dims& tile, const Isa& isa,
-             bool streaming)
+TileWriter::TileWriter(const Output& output, const Dims& shape, const Dims& tile, const Isa& isa,
+                       bool streaming)
     : output_(output), isa_(isa), row_bytes_(output.element_bytes) {
   const auto& to_strides = output.to.strides;
   while (row_axes_ < tile.size() && to_strides[row_axes_] == row_bytes_) {
@@ -35,7 +35,7 @@ Drain::Drain(const Output& output, const Dims& shape, const Dims& tile, const Is
   }
 }
 
-ElementLoop Drain::plain_loop(Dims box) const {
+ElementLoop TileWriter::plain_loop(Dims box) const {
   auto row_bytes = output_.element_bytes;
   for (std::size_t axis = 0; axis < row_axes_; ++axis) row_bytes *= std::exchange(box[axis], 1);
   Dims to_strides = output_.to.strides;
@@ -44,15 +44,15 @@ ElementLoop Drain::plain_loop(Dims box) const {
   return {box, to_strides, from_strides, row_bytes};
 }
 
-void Drain::operator()(std::byte* to, std::byte* scratch, Prefetcher& prefetcher) const {
+void TileWriter::operator()(std::byte* to, std::byte* scratch, Prefetcher& prefetcher) const {
   if (plain_) return (*plain_)(to, buffer(scratch), prefetcher);
   isa_.stream_rows({to, rows_.data(), buffer(scratch), pitch_bytes_,
                     reinterpret_cast<Tail*>(scratch), std::ssize(rows_), row_bytes_},
                    prefetcher);
 }
 
-void Drain::operator()(std::byte* to, std::byte* scratch, const Dims& box,
-                       Prefetcher& prefetcher) const {
+void TileWriter::operator()(std::byte* to, std::byte* scratch, const Dims& box,
+                            Prefetcher& prefetcher) const {
   if (plain_) return plain_loop(box)(to, buffer(scratch), prefetcher);
   auto row_bytes = output_.element_bytes;
   for (std::size_t axis = 0; axis < row_axes_; ++axis) row_bytes *= box[axis];
@@ -65,7 +65,7 @@ void Drain::operator()(std::byte* to, std::byte* scratch, const Dims& box,
   });
 }
 
-void Drain::finish(std::byte* scratch) const {
+void TileWriter::finish(std::byte* scratch) const {
   for (std::int64_t row = 0; row < std::ssize(rows_); ++row) {
     const auto [end, bytes] = reinterpret_cast<const Tail*>(scratch)[row];
     if (bytes > 0) std::memcpy(end - bytes, buffer(scratch) + row * pitch_bytes_ - bytes, bytes);

@@ -12,10 +12,11 @@ namespace hetstage::kernels {
 /// The second half of a tile's journey, from its buffer to the target, and so the buffer's layout:
 /// rows that are contiguous in the target, an odd number of cache lines apart, so that a column
 /// spreads over all cache sets.
-class Drain {
+class TileWriter {
  public:
   /// `output` and `isa` must outlive this.
-  Drain(const Output& output, const Dims& shape, const Dims& tile, const Isa& isa, bool streaming);
+  TileWriter(const Output& output, const Dims& shape, const Dims& tile, const Isa& isa,
+             bool streaming);
 
   const Dims& tile_strides() const { return strides_; }
 

@@ -11,15 +11,15 @@ namespace hetstage::coarrays {
 ///
 /// An image records checkpoint n + 1 after its data is durable, and starts on n + 2, which
 /// overwrites n, only after all images have recorded n + 1. So one checkpoint is always whole.
-class Checkpoints final : public Keeper {
+class CheckpointMode final : public Mode {
  public:
-  Checkpoints(Folder& folder, Images& images, Coarrays& coarrays, Components& components);
+  CheckpointMode(Folder& folder, Images& images, Coarrays& coarrays, Components& components);
 
-  void restore(const std::vector<Coarray*>& settled) override;
+  void restore(const std::vector<Coarray*>& allocated) override;
   void release(const Coarray& coarray) override;
-  void meet(bool is_due) override;
-  void pass(bool is_due) override;
-  void end() override;
+  void on_barrier(bool is_due) override;
+  void on_partial_sync(bool is_due) override;
+  void on_end() override;
 
  private:
   /// What is to be saved of a coarray, or of all components.
@@ -30,15 +30,15 @@ class Checkpoints final : public Keeper {
     Digests digests;
   };
 
-  void claim(const Coarray& coarray);
-  void refuse_stray_component(const Coarray& coarray) const;
+  void restore_one(const Coarray& coarray);
+  void refuse_assigned_component(const Coarray& coarray) const;
   /// The components' item lies in `packed`.
   std::vector<Item> collect(std::vector<std::byte>& packed);
   void save();
   unsigned compare(std::vector<Item>& items);
   void commit(std::vector<Item>& items);
-  void miss(const char* why);
-  std::string lack() const;
+  void count_skipped(const char* why);
+  std::string describe_missing() const;
 
   Folder& folder_;
   Images& images_;
@@ -46,16 +46,16 @@ class Checkpoints final : public Keeper {
   Components& components_;
   std::uint64_t run_, build_;
   /// Of the current checkpoint: those that this run has yet to allocate, and the others by id.
-  std::list<Copies> unclaimed_;
-  std::map<std::uint64_t, Copies> kept_;
+  std::list<DoubleBuffer> unrestored_;
+  std::map<std::uint64_t, DoubleBuffer> stored_;
   /// What those held as they were restored, with their pointers mended.
   std::map<std::uint64_t, Digests> restored_;
   /// Coarrays up to this id have lived through a meeting, or come from one.
-  std::uint64_t seasoned_ = 0;
+  std::uint64_t last_synced_id_ = 0;
   /// Whether one of them has been deallocated since the last checkpoint.
-  bool is_dismantled_ = false;
+  bool has_deallocated_ = false;
   /// Synchronizations in a row that could not be checkpoints.
-  std::uint64_t misses_ = 0;
+  std::uint64_t skipped_ = 0;
   bool has_warned_ = false;
 };
 

@@ -54,16 +54,16 @@ void Coarrays::remove(const Coarray& coarray) {
   live_.remove_if([id = coarray.id](const Coarray& each) { return each.id == id; });
 }
 
-std::vector<Coarray*> Coarrays::settle() {
-  trace();
-  std::vector<Coarray*> settled;
+std::vector<Coarray*> Coarrays::finish_allocations() {
+  follow_moves();
+  std::vector<Coarray*> allocated;
   for (Coarray& coarray : live_) {
     if (!std::exchange(coarray.is_new, false)) continue;
     if (coarray.site) name(coarray);
     positions_.emplace(coarray.key, positions_.size());
-    if (coarray.is_data) settled.push_back(&coarray);
+    if (coarray.is_data) allocated.push_back(&coarray);
   }
-  return settled;
+  return allocated;
 }
 
 /// A saved variable is known by the place of its descriptor. One on the stack has no fixed place,
@@ -80,25 +80,25 @@ void Coarrays::name(Coarray& coarray) {
   keys_[descriptor] = coarray.key;
 }
 
-bool Coarrays::trace() {
-  std::vector<const Coarray*> strays;
+bool Coarrays::follow_moves() {
+  std::vector<const Coarray*> untraced;
   for (Coarray& coarray : live_) {
     if (!coarray.descriptor || holds(coarray.descriptor, coarray)) continue;
     const auto holder =
         std::ranges::find_if(keys_, [&](const auto& known) { return holds(known.first, coarray); });
     if (holder == keys_.end())
-      strays.push_back(&coarray);
+      untraced.push_back(&coarray);
     else
       std::tie(coarray.descriptor, coarray.key) = *holder;
   }
-  for (; unfreed_ > 0 && !strays.empty(); --unfreed_) {
-    remove(*strays.back());
-    strays.pop_back();
+  for (; unfreed_ > 0 && !untraced.empty(); --unfreed_) {
+    remove(*untraced.back());
+    untraced.pop_back();
   }
   unfreed_ = 0;
   // One that has moved to a variable that was never allocated keeps the name of the last.
-  return std::ranges::none_of(strays, [&](const Coarray* stray) {
-    return std::ranges::count(live_, stray->descriptor, &Coarray::descriptor) > 1;
+  return std::ranges::none_of(untraced, [&](const Coarray* each) {
+    return std::ranges::count(live_, each->descriptor, &Coarray::descriptor) > 1;
   });
 }
 

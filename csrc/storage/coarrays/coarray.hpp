@@ -39,18 +39,20 @@ class Coarrays {
   Coarray* find(std::uintptr_t window);
   void remove(const Coarray& coarray);
   /// The newest, if the statement that makes it is not yet over.
-  Coarray* newborn() { return !live_.empty() && live_.back().is_new ? &live_.back() : nullptr; }
+  Coarray* being_allocated() {
+    return !live_.empty() && live_.back().is_new ? &live_.back() : nullptr;
+  }
   std::uint64_t last_id() const { return made_; }
   bool has_allocatables() const { return !live_.empty() && live_.back().site; }
 
   /// Ends the making of the new ones, and names them. Returns those that hold data.
-  std::vector<Coarray*> settle();
+  std::vector<Coarray*> finish_allocations();
 
   /// OpenCoarrays 2.10 can lose track of a window, and then deallocates without freeing it.
   void note_unfreed_deallocation() { ++unfreed_; }
 
   /// Follows `move_alloc`. False while two coarrays would pass for the same variable.
-  bool trace();
+  bool follow_moves();
   /// Those that hold data, in the order in which their variables were first allocated.
   std::vector<Coarray*> data();
 

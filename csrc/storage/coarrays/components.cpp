@@ -66,22 +66,22 @@ void Components::unpack(std::vector<std::byte> packed) {
   }
 }
 
-bool Components::revive(Bytes memory, const Pointers& initial) {
+bool Components::restore_pointers(Bytes memory, const Pointers& initial) {
   bool has_any = false;
   std::set<const std::byte*> reused;
-  std::vector<std::pair<Bytes, Pointers>> unmended{{memory, initial}};
-  while (!unmended.empty()) {
-    const auto [holder, before] = std::move(unmended.back());
-    unmended.pop_back();
+  std::vector<std::pair<Bytes, Pointers>> pending{{memory, initial}};
+  while (!pending.empty()) {
+    const auto [holder, before] = std::move(pending.back());
+    pending.pop_back();
     for (const auto& [offset, stored] : pointers_to(stored_, holder)) {
-      Bytes& block = revived_[word_at(&holder[offset])];
+      Bytes& block = relocated_[word_at(&holder[offset])];
       if (!block.data()) {
         // OpenCoarrays frees a component only through a token that it has made itself.
         const auto spare = before.find(offset);
         const bool fits = spare != before.end() && spare->second.size() == stored.size() &&
                           reused.insert(spare->second.data()).second;
         block = fits ? spare->second : allocate(stored.size());
-        unmended.emplace_back(block, fits ? pointers(block) : Pointers());
+        pending.emplace_back(block, fits ? pointers(block) : Pointers());
         std::ranges::copy(stored, block.begin());
       }
       const std::byte* start = block.data();
@@ -94,14 +94,14 @@ bool Components::revive(Bytes memory, const Pointers& initial) {
 
 void Components::drop_packed() {
   stored_.clear();
-  revived_.clear();
+  relocated_.clear();
   packed_ = std::vector<std::byte>();
 }
 
 Bytes Components::allocate(std::size_t size_bytes) {
   std::byte* start = nullptr;
-  pmpi::check(PMPI(Alloc_mem, pmpi::Aint(size_bytes), pmpi::abi().info_null, &start));
-  pmpi::check(PMPI(Win_attach, window_, start, pmpi::Aint(size_bytes)));
+  mpi::check(PMPI(Alloc_mem, mpi::Aint(size_bytes), mpi::abi().info_null, &start));
+  mpi::check(PMPI(Win_attach, window_, start, mpi::Aint(size_bytes)));
   attached({start, size_bytes});
   return {start, size_bytes};
 }

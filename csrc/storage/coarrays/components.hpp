@@ -15,9 +15,9 @@ namespace hetstage::coarrays {
 /// pointer to it, as a conservative garbage collector does.
 class Components {
  public:
-  explicit Components(pmpi::Handle window) : window_(window) {}
+  explicit Components(mpi::Handle window) : window_(window) {}
 
-  pmpi::Handle window() const { return window_; }
+  mpi::Handle window() const { return window_; }
   void attached(Bytes block) { live_[address(block.data())] = block; }
   void detached(const void* start) { live_.erase(address(start)); }
   bool contains(const void* byte) const;
@@ -33,7 +33,7 @@ class Components {
   /// `memory` has just got an earlier run's contents: brings back the blocks that those point to,
   /// and points there. `initial` are the pointers that it had before, whose blocks are used again.
   /// Returns whether there were any.
-  bool revive(Bytes memory, const Pointers& initial);
+  bool restore_pointers(Bytes memory, const Pointers& initial);
   /// Once every coarray is restored.
   void drop_packed();
 
@@ -41,9 +41,9 @@ class Components {
   static std::uint64_t address(const void* byte) { return reinterpret_cast<std::uintptr_t>(byte); }
   Bytes allocate(std::size_t size_bytes);
 
-  const pmpi::Handle window_;
+  const mpi::Handle window_;
   /// These are by address; the last two by that in the earlier run.
-  std::map<std::uint64_t, Bytes> live_, stored_, revived_;
+  std::map<std::uint64_t, Bytes> live_, stored_, relocated_;
   std::vector<std::byte> packed_;
 };
 

@@ -20,16 +20,16 @@ Digests digests(Bytes memory, std::size_t segment_bytes) {
   return found;
 }
 
-void Copies::load(Bytes memory) {
+void DoubleBuffer::load(Bytes memory) {
   const std::string& path = extent->target().path;
   read_at(extent->fd(), memory, entry.offset + entry.copy * entry.stride(), path);
   held.at(entry.copy) = digests(memory, entry.segment_bytes);
   if (total(held[entry.copy]) != entry.digest)
-    mapping::fail(EIO, path, " is damaged: it does not hold what was written to it. Put a good ",
+    storage::fail(EIO, path, " is damaged: it does not hold what was written to it. Put a good ",
                   "copy of the folder back, ", start_anew);
 }
 
-bool Copies::store(Bytes memory, Digests now) {
+bool DoubleBuffer::store(Bytes memory, Digests now) {
   if (now == held[entry.copy]) return false;
   entry.copy = 1 - entry.copy;
   const Digests& old = held[entry.copy];

@@ -13,9 +13,9 @@ using Digests = std::vector<std::uint64_t>;
 Digests digests(Bytes memory, std::size_t segment_bytes);
 
 /// A coarray's two copies on storage. The checkpoint's is never written to.
-struct Copies {
+struct DoubleBuffer {
   Entry entry;
-  std::unique_ptr<mapping::Extent> extent;
+  std::unique_ptr<storage::Extent> extent;
   /// What each copy holds; empty where that is not known.
   std::array<Digests, 2> held;
 

@@ -12,13 +12,13 @@ namespace hetstage::coarrays {
 namespace {
 
 namespace fs = std::filesystem;
-using mapping::fail;
-using mapping::reason;
+using storage::fail;
+using storage::reason;
 
 constexpr off_t longest_record = 1 << 28;
 /// A killed image keeps its lock until its last write is over and its memory is freed, and a
 /// launcher does not wait for that.
-constexpr std::chrono::seconds lock_patience{5};
+constexpr std::chrono::seconds lock_timeout{5};
 
 [[noreturn]] void fail_to(const char* verb, const std::string& path, int code = errno) {
   fail(code, "cannot ", verb, " ", path, ": ", reason(code), ". ",
@@ -27,7 +27,7 @@ constexpr std::chrono::seconds lock_patience{5};
 }
 
 /// What the other images need to know of a record.
-struct Offer {
+struct RecordSummary {
   struct Name {
     std::uint64_t number = 0, run = 0;
     bool operator==(const Name&) const = default;
@@ -37,7 +37,9 @@ struct Offer {
   bool has(Name name) const { return newest == name || before == name; }
 };
 
-Offer::Name name_of(const Checkpoint& checkpoint) { return {checkpoint.number, checkpoint.run}; }
+RecordSummary::Name name_of(const Checkpoint& checkpoint) {
+  return {checkpoint.number, checkpoint.run};
+}
 
 }  // namespace
 
@@ -45,17 +47,17 @@ Folder::Folder(const Settings& settings, Images& images)
     : settings_(settings),
       images_(images),
       stem_(fs::path(settings.folder) / text(settings.prefix, images.mine(), ".")) {
-  images.all_do([&] { read(); });  // So that a run that does not fit leaves not even a lock.
+  images.run_or_exit([&] { read(); });  // So that a run that does not fit leaves not even a lock.
   std::optional<Record> record;
-  images.all_do([&] {
+  images.run_or_exit([&] {
     lock();
     record = read();
   });
   choose(record);
-  images.all_do([&] {
+  images.run_or_exit([&] {
     if (!record) write({current_});
     // The last run may have ended between naming its record and making the name durable.
-    mapping::sync_folder_of(stem_);
+    storage::sync_folder_of(stem_);
   });
 }
 
@@ -67,12 +69,12 @@ void Folder::lock() {
     missing.push_back(path);
   fs::create_directories(settings_.folder, error);
   if (error) fail_to("create the folder", settings_.folder, error.value());
-  for (const fs::path& made : missing) mapping::sync_folder_of(made);
-  const auto deadline = std::chrono::steady_clock::now() + lock_patience;
+  for (const fs::path& made : missing) storage::sync_folder_of(made);
+  const auto deadline = std::chrono::steady_clock::now() + lock_timeout;
   while (!lock_) try {
-      lock_ = std::make_unique<mapping::Extent>(
-          mapping::Target{.path = stem_ + "lock", .size = 1, .may_grow = true});
-    } catch (const mapping::Failure& failure) {
+      lock_ = std::make_unique<storage::Extent>(
+          storage::ExtentSpec{.path = stem_ + "lock", .size = 1, .may_grow = true});
+    } catch (const storage::Failure& failure) {
       if (failure.code() != EBUSY) throw;
       if (std::chrono::steady_clock::now() > deadline)
         fail(EBUSY, "another run is using ", settings_.folder,
@@ -82,25 +84,27 @@ void Folder::lock() {
 }
 
 void Folder::choose(const std::optional<Record>& record) {
-  Offer mine;
+  RecordSummary mine;
   if (record) mine = {name_of(record->checkpoints.front()), name_of(record->checkpoints.back())};
-  const std::vector<Offer> offers = pmpi::gather(images_.comm(), mine);
-  const auto all_have = [&](Offer::Name name) {
-    return std::ranges::all_of(offers, [&](const Offer& offer) { return offer.has(name); });
+  const std::vector<RecordSummary> summaries = mpi::gather(images_.comm(), mine);
+  const auto all_have = [&](RecordSummary::Name name) {
+    return std::ranges::all_of(summaries,
+                               [&](const RecordSummary& summary) { return summary.has(name); });
   };
-  images_.all_do([&] {
+  images_.run_or_exit([&] {
     if (record) return;
-    if (std::ranges::any_of(offers, [](const Offer& offer) { return offer.newest.number; }))
+    if (std::ranges::any_of(summaries,
+                            [](const RecordSummary& summary) { return summary.newest.number; }))
       fail(ENOENT, stem_, "record is missing, though other images have theirs. Put it back, run ",
            "each image on the host that has its files, ", start_anew);
     if (const auto files = data_files(); !files.empty())
       fail(EEXIST, files.front(), " is there, but not ", stem_, "record. Put that back, ",
            start_anew);
   });
-  images_.all_do([&] {
+  images_.run_or_exit([&] {
     if (!record) return;
     // The first image's order decides: after an interrupted removal, others may have the reverse.
-    for (const Offer::Name name : {offers.front().newest, offers.front().before}) {
+    for (const RecordSummary::Name name : {summaries.front().newest, summaries.front().before}) {
       if (!all_have(name)) continue;
       current_ = *std::ranges::find(record->checkpoints, name, name_of);
       return;
@@ -137,7 +141,7 @@ void Folder::write(std::vector<Checkpoint> checkpoints) const {
   if (!file) fail_to("write", draft);
   write_at(file.get(), std::as_bytes(std::span(contents)), 0, draft);
   if (::fdatasync(file.get()) || ::rename(draft.c_str(), path.c_str())) fail_to("write", path);
-  mapping::sync_folder_of(path);
+  storage::sync_folder_of(path);
 }
 
 void Folder::record(Checkpoint next) {
@@ -146,11 +150,11 @@ void Folder::record(Checkpoint next) {
 }
 
 void Folder::remove_all() {
-  images_.all_do([&] { record({}); });
-  images_.all_do([&] {
+  images_.run_or_exit([&] { record({}); });
+  images_.run_or_exit([&] {
     write({current_});
     for (const std::string& path : data_files()) ::unlink(path.c_str());
-    mapping::sync_folder_of(stem_);
+    storage::sync_folder_of(stem_);
   });
   for (const char* name : {"record", "lock"}) ::unlink((stem_ + name).c_str());
 }
@@ -167,11 +171,11 @@ std::vector<std::string> Folder::data_files() const {
   return found;
 }
 
-std::uint64_t Folder::room_bytes(const Entry& entry) const {
+std::uint64_t Folder::stored_bytes(const Entry& entry) const {
   return settings_.is_mapped() ? entry.size_bytes : entry.stride() + entry.size_bytes;
 }
 
-std::unique_ptr<mapping::Extent> Folder::create(Entry& entry, std::span<const Entry> taken) {
+std::unique_ptr<storage::Extent> Folder::create(Entry& entry, std::span<const Entry> taken) {
   entry.file = settings_.shared_file ? 0 : 1;
   entry.offset = 0;
   std::vector<Entry> others(taken.begin(), taken.end());
@@ -180,28 +184,28 @@ std::unique_ptr<mapping::Extent> Folder::create(Entry& entry, std::span<const En
     if (other.file != entry.file) continue;
     if (entry.file)
       ++entry.file;
-    else if (other.offset < entry.offset + room_bytes(entry))
-      entry.offset = mapping::round_up(other.offset + room_bytes(other), mapping::page_bytes());
+    else if (other.offset < entry.offset + stored_bytes(entry))
+      entry.offset = storage::round_up(other.offset + stored_bytes(other), storage::page_bytes());
   }
   release(entry);  // What an unfinished checkpoint may have left.
   const std::string path = data_path(entry.file);
-  pmpi::create_striped(path, settings_.striping);
-  auto extent = std::make_unique<mapping::Extent>(mapping::Target{
-      .path = path, .offset = entry.offset, .size = room_bytes(entry), .may_grow = true});
+  mpi::create_striped(path, settings_.striping);
+  auto extent = std::make_unique<storage::Extent>(storage::ExtentSpec{
+      .path = path, .offset = entry.offset, .size = stored_bytes(entry), .may_grow = true});
   try {
     extent->reserve();
-  } catch (const mapping::Failure&) {
+  } catch (const storage::Failure&) {
     extent->abandon();
     throw;
   }
   return extent;
 }
 
-std::unique_ptr<mapping::Extent> Folder::open(const Entry& entry) const {
+std::unique_ptr<storage::Extent> Folder::open(const Entry& entry) const {
   const std::string path = data_path(entry.file);
   const std::string remedy = text("Put a good copy of the folder back, ", start_anew);
-  auto extent = std::make_unique<mapping::Extent>(mapping::Target{
-      .path = path, .offset = entry.offset, .size = room_bytes(entry), .remedy = remedy});
+  auto extent = std::make_unique<storage::Extent>(storage::ExtentSpec{
+      .path = path, .offset = entry.offset, .size = stored_bytes(entry), .remedy = remedy});
   if (!extent->existed()) {
     extent->abandon();
     fail(ENOENT, path, " is missing or cut short. ", remedy);

@@ -24,8 +24,8 @@ class Folder {
   const Checkpoint& current() const { return current_; }
 
   /// Gives `entry` room that none of `taken` has, and claims its blocks.
-  std::unique_ptr<mapping::Extent> create(Entry& entry, std::span<const Entry> taken);
-  std::unique_ptr<mapping::Extent> open(const Entry& entry) const;
+  std::unique_ptr<storage::Extent> create(Entry& entry, std::span<const Entry> taken);
+  std::unique_ptr<storage::Extent> open(const Entry& entry) const;
   /// Of an entry that no image will want again.
   void release(const Entry& entry) const;
 
@@ -37,7 +37,7 @@ class Folder {
  private:
   std::string data_path(std::uint64_t file) const;
   std::vector<std::string> data_files() const;
-  std::uint64_t room_bytes(const Entry& entry) const;
+  std::uint64_t stored_bytes(const Entry& entry) const;
   std::optional<Record> read() const;
   void write(std::vector<Checkpoint> checkpoints) const;
   void lock();
@@ -47,7 +47,7 @@ class Folder {
   Images& images_;
   /// What the paths of this image's files start with.
   const std::string stem_;
-  std::unique_ptr<mapping::Extent> lock_;
+  std::unique_ptr<storage::Extent> lock_;
   Checkpoint current_;
 };
 

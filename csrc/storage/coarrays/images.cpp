@@ -12,21 +12,21 @@ void unite(const unsigned char* in, unsigned char* out, const int* count, void*)
 
 }  // namespace
 
-Images::Images(pmpi::Handle comm)
-    : comm_(comm), mine_(pmpi::rank(comm) + 1), count_(pmpi::size(comm)) {
+Images::Images(mpi::Handle comm)
+    : comm_(comm), mine_(mpi::rank(comm) + 1), count_(mpi::size(comm)) {
   PMPI(Op_create, unite, 1, &union_);
-  union_ = pmpi::abi().load(&union_);
+  union_ = mpi::abi().load(&union_);
 }
 
 unsigned Images::any(unsigned bits) {
   unsigned all = 0;
   if (const int code =
-          PMPI(Allreduce, &bits, &all, int{sizeof all}, pmpi::abi().byte, union_, comm_))
-    pmpi::die("the images could not meet: " + pmpi::error_text(code));
+          PMPI(Allreduce, &bits, &all, int{sizeof all}, mpi::abi().byte, union_, comm_))
+    mpi::die("the images could not meet: " + mpi::error_text(code));
   return all;
 }
 
-void Images::all_do(const std::function<void()>& work) {
+void Images::run_or_exit(const std::function<void()>& work) {
   std::string cause;
   try {
     work();
@@ -34,15 +34,15 @@ void Images::all_do(const std::function<void()>& work) {
     cause = error.what();
   }
   if (!any(!cause.empty())) return;
-  const auto failed = pmpi::gather(comm_, int{!cause.empty()});
+  const auto failed = mpi::gather(comm_, int{!cause.empty()});
   if (std::ranges::find(failed, 1) - failed.begin() + 1 == mine_)
-    pmpi::complain("coarrays of image " + std::to_string(mine_) + ": " + cause);
+    mpi::complain("coarrays of image " + std::to_string(mine_) + ": " + cause);
   any(0);  // The launcher ends all images as soon as one exits.
   std::exit(1);
 }
 
 void Images::announce(const std::string& message) const {
-  if (mine_ == 1) pmpi::complain(message);
+  if (mine_ == 1) mpi::complain(message);
 }
 
 }  // namespace hetstage::coarrays

@@ -10,9 +10,9 @@ namespace hetstage::coarrays {
 /// The images of the initial team. What is not const is collective.
 class Images {
  public:
-  explicit Images(pmpi::Handle comm);
+  explicit Images(mpi::Handle comm);
 
-  pmpi::Handle comm() const { return comm_; }
+  mpi::Handle comm() const { return comm_; }
   /// From 1.
   int mine() const { return mine_; }
   int count() const { return count_; }
@@ -22,13 +22,13 @@ class Images {
 
   /// Returns once `work` has succeeded on every image. If it throws on any, the first such image
   /// says why and all end with status 1.
-  void all_do(const std::function<void()>& work);
+  void run_or_exit(const std::function<void()>& work);
 
   /// A line from the first image alone.
   void announce(const std::string& message) const;
 
  private:
-  pmpi::Handle comm_, union_ = 0;
+  mpi::Handle comm_, union_ = 0;
   int mine_, count_;
 };
 

@@ -6,7 +6,7 @@
 
 /// The next preloaded library's function, or else MPI's.
 #define NEXT(name, ...)                                         \
-  hetstage::pmpi::call([] {                                     \
+  hetstage::mpi::call([] {                                      \
     static void* const next = ::dlsym(RTLD_NEXT, "MPI_" #name); \
     return next ? next : PMPI_ADDRESS(name);                    \
   }() __VA_OPT__(, ) __VA_ARGS__)
@@ -15,9 +15,9 @@ namespace {
 
 using hetstage::coarrays::Runtime;
 using hetstage::coarrays::Settings;
-using hetstage::pmpi::abi;
-using hetstage::pmpi::Aint;
-using hetstage::pmpi::Handle;
+using hetstage::mpi::abi;
+using hetstage::mpi::Aint;
+using hetstage::mpi::Handle;
 
 constexpr int sync_images_tag = 424242;
 
@@ -51,8 +51,8 @@ int main_after_restoring(int count, char** arguments, char** environment) {
 HETSTAGE_EXPORT int __libc_start_main(Main main, int count, char** arguments, void* init,
                                       void* fini, void* loader_fini, void* stack_end) {
   program_main = main;
-  return hetstage::pmpi::call(::dlsym(RTLD_NEXT, "__libc_start_main"), main_after_restoring, count,
-                              arguments, init, fini, loader_fini, stack_end);
+  return hetstage::mpi::call(::dlsym(RTLD_NEXT, "__libc_start_main"), main_after_restoring, count,
+                             arguments, init, fini, loader_fini, stack_end);
 }
 
 HETSTAGE_EXPORT int MPI_Win_create(void* base, Aint size, int unit, Handle info, Handle comm,
@@ -124,8 +124,8 @@ HETSTAGE_EXPORT int MPI_Waitany(int count, void* requests, int* index, void* out
 }
 
 HETSTAGE_EXPORT int MPI_Finalize() {
-  if (!runtime && Settings::are_wanted() && !hetstage::pmpi::rank(abi().comm_world))
-    hetstage::pmpi::complain("no coarrays were kept: this program does not use OpenCoarrays.");
+  if (!runtime && Settings::are_wanted() && !hetstage::mpi::rank(abi().comm_world))
+    hetstage::mpi::complain("no coarrays were kept: this program does not use OpenCoarrays.");
   runtime = nullptr;  // It is not destroyed, as the program may still use mapped coarrays.
   return NEXT(Finalize);
 }

@@ -5,17 +5,17 @@
 namespace hetstage::coarrays {
 namespace {
 
-constexpr std::size_t most_undone_bytes = 64 << 20;
+constexpr std::size_t max_undone_bytes = 64 << 20;
 
 }  // namespace
 
-Mapped::Mapped(Folder& folder, Images& images) : folder_(folder), images_(images) {
-  images.all_do([&] {
+MappedMode::MappedMode(Folder& folder, Images& images) : folder_(folder), images_(images) {
+  images.run_or_exit([&] {
     for (const Entry& entry : folder.current().entries) folder.open(entry);
   });
 }
 
-std::byte* Mapped::provide(const Coarray& coarray, std::size_t size_bytes) {
+std::byte* MappedMode::memory_for(const Coarray& coarray, std::size_t size_bytes) {
   Checkpoint listed = folder_.current();
   std::size_t index = 0;
   // A coarray that is allocated over and over takes one place.
@@ -28,7 +28,7 @@ std::byte* Mapped::provide(const Coarray& coarray, std::size_t size_bytes) {
   place.holder = coarray.id;
   const bool differs = images_.any(is_listed && listed.entries[index].size_bytes != size_bytes);
   std::byte* memory = nullptr;
-  images_.all_do([&] {
+  images_.run_or_exit([&] {
     if (differs) undo();
     if (is_listed) {
       place.extent = folder_.open(listed.entries[index]);
@@ -46,13 +46,13 @@ std::byte* Mapped::provide(const Coarray& coarray, std::size_t size_bytes) {
   });
   if (places_.size() == listed.entries.size()) {
     originals_.clear();
-  } else if (is_first_use && (original_bytes_ += size_bytes) <= most_undone_bytes) {
+  } else if (is_first_use && (original_bytes_ += size_bytes) <= max_undone_bytes) {
     originals_.emplace_back(memory, memory + size_bytes);
   }
   return memory;
 }
 
-void Mapped::undo() {
+void MappedMode::undo() {
   for (std::size_t index = 0; index < originals_.size(); ++index) {
     auto& extent = places_[index].extent;
     if (!extent) extent = folder_.open(folder_.current().entries[index]);
@@ -61,31 +61,31 @@ void Mapped::undo() {
   }
 }
 
-void Mapped::restore(const std::vector<Coarray*>&) { images_.any(0); }
+void MappedMode::restore(const std::vector<Coarray*>&) { images_.any(0); }
 
-void Mapped::release(const Coarray& coarray) {
+void MappedMode::release(const Coarray& coarray) {
   Place& place = *std::ranges::find(places_, coarray.id, &Place::holder);
-  images_.all_do([&] {
+  images_.run_or_exit([&] {
     if (!folder_.settings().unlink) place.extent->sync();
   });
   place = {};
 }
 
-void Mapped::sync() {
+void MappedMode::sync() {
   for (Place& place : places_)
     if (place.extent) place.extent->sync();
 }
 
-void Mapped::meet(bool is_due) {
-  if (is_due) images_.all_do([&] { sync(); });
+void MappedMode::on_barrier(bool is_due) {
+  if (is_due) images_.run_or_exit([&] { sync(); });
 }
 
-void Mapped::pass(bool is_due) try {
+void MappedMode::on_partial_sync(bool is_due) try {
   if (is_due) sync();
 } catch (const std::exception& error) {
-  pmpi::die(text("coarrays of image ", images_.mine(), ": ", error.what()));
+  mpi::die(text("coarrays of image ", images_.mine(), ": ", error.what()));
 }
 
-void Mapped::end() { meet(!folder_.settings().unlink); }
+void MappedMode::on_end() { on_barrier(!folder_.settings().unlink); }
 
 }  // namespace hetstage::coarrays

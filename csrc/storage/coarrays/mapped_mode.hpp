@@ -6,22 +6,22 @@
 namespace hetstage::coarrays {
 
 /// PCAF_MODE=mapped: a coarray's memory is its file, and coarrays are known by their order.
-class Mapped final : public Keeper {
+class MappedMode final : public Mode {
  public:
-  Mapped(Folder& folder, Images& images);
+  MappedMode(Folder& folder, Images& images);
 
-  std::byte* provide(const Coarray& coarray, std::size_t size_bytes) override;
+  std::byte* memory_for(const Coarray& coarray, std::size_t size_bytes) override;
   void restore(const std::vector<Coarray*>&) override;
   void release(const Coarray& coarray) override;
-  void meet(bool is_due) override;
-  void pass(bool is_due) override;
-  void end() override;
+  void on_barrier(bool is_due) override;
+  void on_partial_sync(bool is_due) override;
+  void on_end() override;
 
  private:
   struct Place {
     /// The id of the coarray that has it; 0 once that is deallocated.
     std::uint64_t holder = 0;
-    std::unique_ptr<mapping::Extent> extent;
+    std::unique_ptr<storage::Extent> extent;
   };
 
   void sync();

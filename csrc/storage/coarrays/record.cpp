@@ -11,7 +11,7 @@ namespace {
 constexpr std::string_view title = "hetstage coarrays ";
 constexpr std::string_view version = "1";
 
-std::string sealed(const std::string& body) {
+std::string with_checksum(const std::string& body) {
   return body + "end " + std::to_string(digest(std::as_bytes(std::span(body)))) + "\n";
 }
 
@@ -28,7 +28,7 @@ std::string Record::text() const {
       out << "coarray " << e.key << ' ' << e.shape << ' ' << e.size_bytes << ' ' << e.file << ' '
           << e.offset << ' ' << e.segment_bytes << ' ' << e.copy << ' ' << e.digest << '\n';
   }
-  return sealed(out.str());
+  return with_checksum(out.str());
 }
 
 Record Record::parse(const std::string& text, const std::string& path) {

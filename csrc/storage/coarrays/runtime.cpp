@@ -28,19 +28,19 @@ constexpr int in_step = 0x68657473;
 
 Settings agreed_settings(Images& images) {
   Settings settings;
-  images.all_do([&] {
+  images.run_or_exit([&] {
     settings = Settings::from_environment();
     const char* started = std::getenv("PMI_SIZE");
     if (images.count() == 1 && started && std::atoi(started) > 1)
-      mapping::fail(EINVAL, started, " processes were started, but each is alone: the launcher ",
+      storage::fail(EINVAL, started, " processes were started, but each is alone: the launcher ",
                     "is not that of the program's MPI. Use cafrun, or mpiexec.openmpi.");
   });
   const unsigned mine =
       1u << (int(settings.sync_images) * 4 + settings.is_mapped() * 2 + settings.unlink);
   const bool are_alike = images.any(mine) == mine;
-  images.all_do([&] {
+  images.run_or_exit([&] {
     if (!are_alike)
-      mapping::fail(EINVAL,
+      storage::fail(EINVAL,
                     "PCAF_MODE, PCAF_SYNCIMAGES or PCAF_UNLINK differs. Give all the same.");
   });
   return settings;
@@ -48,8 +48,7 @@ Settings agreed_settings(Images& images) {
 
 }  // namespace
 
-Runtime::Runtime(pmpi::Handle comm, pmpi::Handle dynamic, pmpi::Handle status,
-                 bool has_main_started)
+Runtime::Runtime(mpi::Handle comm, mpi::Handle dynamic, mpi::Handle status, bool has_main_started)
     : images_(comm),
       folder_(agreed_settings(images_), images_),
       schedule_(folder_.settings().interval, images_),
@@ -57,43 +56,44 @@ Runtime::Runtime(pmpi::Handle comm, pmpi::Handle dynamic, pmpi::Handle status,
       status_window_(status),
       has_main_started_(has_main_started) {
   if (folder_.settings().is_mapped())
-    keeper_ = std::make_unique<Mapped>(folder_, images_);
+    mode_ = std::make_unique<MappedMode>(folder_, images_);
   else
-    keeper_ = std::make_unique<Checkpoints>(folder_, images_, coarrays_, components_);
+    mode_ = std::make_unique<CheckpointMode>(folder_, images_, coarrays_, components_);
 }
 
 void Runtime::start_main() {
   has_main_started_ = true;
-  keeper_->restore(coarrays_.settle());
+  mode_->restore(coarrays_.finish_allocations());
 }
 
-int Runtime::allocate(pmpi::Aint size_bytes, void** base, void* window, const void* caller) {
+int Runtime::allocate(mpi::Aint size_bytes, void** base, void* window, const void* caller) {
   if (std::exchange(is_deallocating_, false)) coarrays_.note_unfreed_deallocation();
   if (wants(SyncImages::paired)) await_all(at_allocate);
   Coarray& coarray =
       coarrays_.add({.window_field = static_cast<std::byte*>(window),
                      .site = has_main_started_ ? next_return_address(caller) : nullptr});
-  const pmpi::Handle no_hints = pmpi::abi().info_null;
-  *base = keeper_->provide(coarray, size_bytes);
+  const mpi::Handle no_hints = mpi::abi().info_null;
+  *base = mode_->memory_for(coarray, size_bytes);
   const int code = *base ? PMPI(Win_create, *base, size_bytes, 1, no_hints, comm(), window)
                          : PMPI(Win_allocate, size_bytes, 1, no_hints, comm(), base, window);
   coarray.memory = {static_cast<std::byte*>(*base), std::size_t(size_bytes)};
-  coarray.window = pmpi::abi().load(window);
+  coarray.window = mpi::abi().load(window);
   return code;
 }
 
 /// OpenCoarrays zeroes a new lock or event under a lock, and sets its status so as an image ends.
-void Runtime::locking(pmpi::Handle window) {
+void Runtime::locking(mpi::Handle window) {
   is_ending_ |= window == status_window_;
-  if (Coarray* newborn = coarrays_.newborn(); newborn && pmpi::Handle(newborn->window) == window)
-    newborn->is_data = false;
+  if (Coarray* being_allocated = coarrays_.being_allocated();
+      being_allocated && mpi::Handle(being_allocated->window) == window)
+    being_allocated->is_data = false;
 }
 
-void Runtime::freed(pmpi::Handle window) {
+void Runtime::freed(mpi::Handle window) {
   const Coarray* coarray = is_ending_ ? nullptr : coarrays_.find(window);
   if (!coarray) return;
   is_deallocating_ = false;
-  keeper_->release(*coarray);
+  mode_->release(*coarray);
   coarrays_.remove(*coarray);
 }
 
@@ -105,26 +105,26 @@ bool Runtime::is_deallocation(const void* caller) const {
 
 void Runtime::barrier(const void* caller) {
   if (std::exchange(is_deallocating_, false)) coarrays_.note_unfreed_deallocation();
-  const unsigned mine = is_ending_                ? at_end
-                        : coarrays_.newborn()     ? at_allocate
-                        : is_deallocation(caller) ? at_deallocate
-                                                  : at_sync_all;
+  const unsigned mine = is_ending_                    ? at_end
+                        : coarrays_.being_allocated() ? at_allocate
+                        : is_deallocation(caller)     ? at_deallocate
+                                                      : at_sync_all;
   const unsigned all = await_all(mine | (schedule_.is_due() ? due : 0u));
   are_in_step_ = true;
   if (all & at_allocate) {
-    keeper_->restore(coarrays_.settle());
+    mode_->restore(coarrays_.finish_allocations());
   } else if ((all & ~due) == at_deallocate) {
-    coarrays_.trace();
+    coarrays_.follow_moves();
     is_deallocating_ = true;
   } else if ((all & ~due) == at_sync_all) {
-    meet(all & due);
+    on_barrier(all & due);
   } else if ((all & ~due) == at_end) {
-    keeper_->end();
+    mode_->on_end();
     if (folder_.settings().unlink) folder_.remove_all();
   }
 }
 
-/// Images that are in `meet_in_pairs` meanwhile give that up, and come here in their own time.
+/// Images that are in `sync_in_pairs` meanwhile give that up, and come here in their own time.
 unsigned Runtime::await_all(unsigned mine) {
   const unsigned all = images_.any(mine);
   if (!(all & at_sync_images)) return all;
@@ -134,15 +134,15 @@ unsigned Runtime::await_all(unsigned mine) {
 
 /// If each image is named by all that it names, none needs another to go further first. So all
 /// can wait here, as in a `sync all`.
-void Runtime::meet_in_pairs() {
+void Runtime::sync_in_pairs() {
   const unsigned all = images_.any(at_sync_images | (schedule_.is_due() ? due : 0u));
   are_in_step_ = (all & ~due) == at_sync_images;
   if (are_in_step_) {
-    const auto pairs = pmpi::gather(comm(), pairs_);
+    const auto pairs = mpi::gather(comm(), pairs_);
     are_in_step_ = !std::reduce(pairs.begin(), pairs.end(), std::uint64_t{0}, std::bit_xor());
   }
   if (are_in_step_)
-    meet(all & due);
+    on_barrier(all & due);
   else
     warn_of_unpaired();
 }
@@ -154,9 +154,9 @@ void Runtime::warn_of_unpaired() {
         "`sync all`. Let each image name all its neighbours in one statement.");
 }
 
-void Runtime::meet(bool is_due) {
-  if (!is_due) return keeper_->meet(false);
-  schedule_.save([&] { keeper_->meet(true); });
+void Runtime::on_barrier(bool is_due) {
+  if (!is_due) return mode_->on_barrier(false);
+  schedule_.save([&] { mode_->on_barrier(true); });
 }
 
 void Runtime::awaiting(const int* word, int rank) {
@@ -179,7 +179,7 @@ bool Runtime::names_all() const {
 
 const int* Runtime::sending(const int* word) {
   if (!is_awaiting()) return word;
-  if (!std::exchange(has_sent_, true) && wants(SyncImages::paired) && are_in_step_) meet_in_pairs();
+  if (!std::exchange(has_sent_, true) && wants(SyncImages::paired) && are_in_step_) sync_in_pairs();
   return names_all() ? &in_step : word;
 }
 
@@ -192,9 +192,9 @@ void Runtime::arrived(int index) {
   if (--awaited_ || (wants(SyncImages::paired) && are_in_step_)) return;
   are_in_step_ =
       names_all() && std::ranges::all_of(words_, [](const int* word) { return *word == in_step; });
-  if (are_in_step_) return meet(images_.any(schedule_.is_due()));
-  if (!schedule_.is_due() || !folder_.settings().is_mapped()) return keeper_->pass(false);
-  schedule_.save([&] { keeper_->pass(true); });
+  if (are_in_step_) return on_barrier(images_.any(schedule_.is_due()));
+  if (!schedule_.is_due() || !folder_.settings().is_mapped()) return mode_->on_partial_sync(false);
+  schedule_.save([&] { mode_->on_partial_sync(true); });
 }
 
 }  // namespace hetstage::coarrays

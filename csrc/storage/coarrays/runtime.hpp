@@ -13,21 +13,21 @@ namespace hetstage::coarrays {
 class Runtime {
  public:
   /// Collective. `dynamic` and `status` are the windows that OpenCoarrays makes as it starts.
-  Runtime(pmpi::Handle comm, pmpi::Handle dynamic, pmpi::Handle status, bool has_main_started);
+  Runtime(mpi::Handle comm, mpi::Handle dynamic, mpi::Handle status, bool has_main_started);
 
-  pmpi::Handle comm() const { return images_.comm(); }
+  mpi::Handle comm() const { return images_.comm(); }
   Components& components() { return components_; }
 
   /// Static coarrays have their initial values, and the main program is next.
   void start_main();
 
   /// These stand in for the MPI calls. `caller` is the address in OpenCoarrays that they return to.
-  int allocate(pmpi::Aint size_bytes, void** base, void* window, const void* caller);
+  int allocate(mpi::Aint size_bytes, void** base, void* window, const void* caller);
   void barrier(const void* caller);
 
   /// These are told of them.
-  void locking(pmpi::Handle window);
-  void freed(pmpi::Handle window);
+  void locking(mpi::Handle window);
+  void freed(mpi::Handle window);
 
   /// `sync images` awaits a word from each partner, sends each one, and then takes those in.
   void awaiting(const int* word, int rank);
@@ -40,17 +40,17 @@ class Runtime {
   bool wants(SyncImages which) const { return folder_.settings().sync_images == which; }
   bool names_all() const;
   unsigned await_all(unsigned mine);
-  void meet_in_pairs();
+  void sync_in_pairs();
   void warn_of_unpaired();
-  void meet(bool is_due);
+  void on_barrier(bool is_due);
 
   Images images_;
   Folder folder_;
   Schedule schedule_;
   Coarrays coarrays_;
   Components components_;
-  std::unique_ptr<Keeper> keeper_;
-  const pmpi::Handle status_window_;
+  std::unique_ptr<Mode> mode_;
+  const mpi::Handle status_window_;
   bool has_main_started_;
   bool is_ending_ = false;
   /// Whether a `deallocate` has had its barrier, and not yet freed its window.

@@ -8,8 +8,8 @@ namespace hetstage::coarrays {
 namespace {
 
 /// Less is not worth a message, and the first checkpoint, which writes everything, is no measure.
-constexpr std::chrono::seconds least_told_cost(2);
-constexpr long least_told_saves = 5;
+constexpr std::chrono::seconds min_reported_cost(2);
+constexpr long min_reported_saves = 5;
 /// The advice leaves the program this many times a checkpoint's duration between two.
 constexpr int advised_spacing = 20;
 
@@ -22,8 +22,8 @@ void Schedule::save(const std::function<void()>& checkpoint) {
   spent_ += last_save_ - begun;
   const auto elapsed = last_save_ - start_;
   const bool dominate =
-      ++saves_ >= least_told_saves && spent_ >= least_told_cost && 2 * spent_ > elapsed;
-  if (!dominate || std::exchange(has_told_, true)) return;
+      ++saves_ >= min_reported_saves && spent_ >= min_reported_cost && 2 * spent_ > elapsed;
+  if (!dominate || std::exchange(has_warned_, true)) return;
   const auto advised = std::chrono::ceil<std::chrono::seconds>(advised_spacing * spent_ / saves_);
   images_.announce(text("checkpoints of the coarrays have taken ", 100 * spent_ / elapsed,
                         "% of the run's time so far, in ", saves_,

@@ -26,7 +26,7 @@ class Schedule {
   Clock::time_point last_save_ = start_;
   Clock::duration spent_{};
   long saves_ = 0;
-  bool has_told_ = false;
+  bool has_warned_ = false;
 };
 
 }  // namespace hetstage::coarrays

@@ -8,16 +8,16 @@ namespace hetstage::paging {
 namespace {
 
 constexpr std::size_t default_segment_bytes = 1 << 20;
-constexpr std::size_t most_bytes = std::size_t{1} << 56;
-constexpr std::size_t most_segments = std::size_t{1} << 30;
+constexpr std::size_t max_bytes = std::size_t{1} << 56;
+constexpr std::size_t max_segments = std::size_t{1} << 30;
 
 // Never destroyed, as exit handlers may still fail.
 thread_local std::string& last_error = *new std::string;
 
 /// The work is done on a thread of its own, so that a signal handler that interrupts the caller and
 /// touches a map never finds the caller holding what its fault needs.
-template <class Work>
-int guarded(const Work& work) noexcept {
+template <class BusyScope>
+int guarded(const BusyScope& work) noexcept {
   int code = 0;
   const auto attempt = [&code, &message = last_error](const auto& action) {
     try {
@@ -33,17 +33,17 @@ int guarded(const Work& work) noexcept {
       message = "out of memory";
     }
   };
-  attempt([&] { quiet_thread([&] { attempt(work); }).join(); });
+  attempt([&] { signal_free_thread([&] { attempt(work); }).join(); });
   return code;
 }
 
 /// `work` gets the claim on the address' map. It must not touch the caller's memory, which may be
 /// part of a map.
-template <class Work>
-int on_map(const void* address, const Work& work) noexcept {
+template <class BusyScope>
+int on_map(const void* address, const BusyScope& work) noexcept {
   return guarded([&] {
-    auto claim = Pager::instance().claim(address);
-    work(claim);
+    auto locked = Pager::instance().lock_map(address);
+    work(locked);
   });
 }
 
@@ -61,13 +61,13 @@ Struct versioned(const Struct& given, const char* name) {
 }
 
 void check_size(std::size_t size, const ummap_options& options) {
-  if (size == 0 || size > most_bytes) {
+  if (size == 0 || size > max_bytes) {
     fail(EINVAL, "a map cannot have ", size, " bytes. Use 1 byte to 64 PiB.");
   }
-  if (size / options.seg_size > most_segments) {
+  if (size / options.seg_size > max_segments) {
     fail(EINVAL, "the map would have more than 2**30 segments. Use larger ones.");
   }
-  const auto least = std::min(segments_an_instruction * options.seg_size, size);
+  const auto least = std::min(segments_per_instruction * options.seg_size, size);
   if (options.limit < least) {
     fail(EINVAL, "the limit of ", size_text(options.limit), " is less than four segments of ",
          size_text(options.seg_size), ". Raise it, or use smaller segments.");
@@ -76,9 +76,9 @@ void check_size(std::size_t size, const ummap_options& options) {
 
 ummap_options completed(ummap_options options, const Settings& settings) {
   if (options.seg_size == 0) options.seg_size = default_segment_bytes;
-  options.limit = options.limit ? options.limit : most_bytes;
+  options.limit = options.limit ? options.limit : max_bytes;
   if (options.mechanism == 0) options.mechanism = settings.mechanism;
-  if (options.seg_size % page_bytes() != 0 || options.seg_size > most_bytes) {
+  if (options.seg_size % page_bytes() != 0 || options.seg_size > max_bytes) {
     fail(EINVAL, "a segment cannot have ", options.seg_size, " bytes. Use a multiple of the page ",
          "size, ", page_bytes(), ".");
   }
@@ -126,16 +126,16 @@ void* open_map(std::size_t size, const ummap_storage* storage, const ummap_optio
   check_size(size, options);
   auto driver =
       open_driver(storage, {size, options.seg_size, !options.skip_read, !options.read_only});
-  driver->make_room();
+  driver->reserve_space();
   return Pager::instance().open(size, std::move(driver), options, storage->flags, settings);
 }
 
 /// With no `carry`, what umremap does.
 void* retarget(void* address, std::size_t size, const ummap_storage* storage,
                std::optional<int> carry, bool sync) {
-  auto claim = Pager::instance().claim(address);
-  const auto& options = claim.map->options;
-  if (size == 0) size = claim.map->size_bytes();
+  auto locked = Pager::instance().lock_map(address);
+  const auto& options = locked.map->options;
+  if (size == 0) size = locked.map->size_bytes();
   check_size(size, options);
   if (!carry) carry = options.read_only ? UMMAP_CARRY_NONE : UMMAP_CARRY_CHANGES;
   if (carry < UMMAP_CARRY_ALL || carry > UMMAP_CARRY_NONE) {
@@ -144,32 +144,33 @@ void* retarget(void* address, std::size_t size, const ummap_storage* storage,
   if (options.read_only && carry != UMMAP_CARRY_NONE) {
     fail(EACCES, "a read-only map cannot write to its new storage. Carry none of it over.");
   }
-  claim.lock.unlock();
+  locked.lock.unlock();
   auto driver =
       open_driver(storage, {size, options.seg_size, carry == UMMAP_CARRY_NONE, !options.read_only});
-  claim.lock.lock();
-  Pager::instance().retarget(claim, size, std::move(driver), *carry, sync);
-  return claim.map->data();
+  locked.lock.lock();
+  Pager::instance().retarget(locked, size, std::move(driver), *carry, sync);
+  return locked.map->data();
 }
 
-std::int64_t figure(const Map& map, const std::string& name) {
+std::int64_t statistic(const Map& map, const std::string& name) {
   if (name == "share_bytes") return Pager::instance().share_bytes();
   const Map::Counts& counts = map.counts;
-  const std::map<std::string, std::size_t> figures{{"size_bytes", map.size_bytes()},
-                                                   {"segment_bytes", map.options.seg_size},
-                                                   {"mechanism", map.options.mechanism},
-                                                   {"shared", map.is_shared()},
-                                                   {"resident_bytes", counts.resident_bytes},
-                                                   {"peak_bytes", counts.peak_bytes},
-                                                   {"pinned_bytes", counts.pinned_bytes},
-                                                   {"dirty_segments", map.segments().dirty_count()},
-                                                   {"read_bytes", counts.read_bytes},
-                                                   {"written_bytes", counts.written_bytes},
-                                                   {"writes", counts.writes},
-                                                   {"faults", counts.faults},
-                                                   {"evictions", counts.evictions}};
-  if (!figures.contains(name)) fail(EINVAL, "a map has no figure '", name.substr(0, 80), "'.");
-  return figures.at(name);
+  const std::map<std::string, std::size_t> statistics{
+      {"size_bytes", map.size_bytes()},
+      {"segment_bytes", map.options.seg_size},
+      {"mechanism", map.options.mechanism},
+      {"shared", map.is_shared()},
+      {"resident_bytes", counts.resident_bytes},
+      {"peak_bytes", counts.peak_bytes},
+      {"pinned_bytes", counts.pinned_bytes},
+      {"dirty_segments", map.segments().dirty_count()},
+      {"read_bytes", counts.read_bytes},
+      {"written_bytes", counts.written_bytes},
+      {"writes", counts.writes},
+      {"faults", counts.faults},
+      {"evictions", counts.evictions}};
+  if (!statistics.contains(name)) fail(EINVAL, "a map has no figure '", name.substr(0, 80), "'.");
+  return statistics.at(name);
 }
 
 /// From the start, as a forked child counts as a worker even if its parent has no map.
@@ -208,15 +209,16 @@ int ummap_open(size_t size, const ummap_storage* storage, const ummap_options* o
 }
 
 int umsync(void* addr, int evict) {
-  return on_map(addr, [&](auto& claim) { claim.map->sync(claim.lock, claim.all(), evict); });
+  return on_map(addr, [&](auto& locked) { locked.map->sync(locked.lock, locked.all(), evict); });
 }
 
 int ummap_sync_range(void* addr, size_t size, int evict) {
-  return on_map(addr, [&](auto& claim) { claim.map->sync(claim.lock, claim.range(size), evict); });
+  return on_map(addr,
+                [&](auto& locked) { locked.map->sync(locked.lock, locked.range(size), evict); });
 }
 
 int ummap_discard(void* addr) {
-  return on_map(addr, [](auto& claim) { claim.map->discard(claim.lock); });
+  return on_map(addr, [](auto& locked) { locked.map->discard(locked.lock); });
 }
 
 int umremap(void* old_addr, size_t size, int fd, off_t offset, int sync, void** new_addr) {
@@ -234,16 +236,16 @@ int ummap_retarget(void* old_addr, size_t size, const ummap_storage* storage, in
 int ummap_next_written(void* addr, size_t* start, size_t* size) {
   if (!start || !size) return refuse("start or size is NULL.");
   Range run{*start, 0};
-  const int code = on_map(addr, [&](auto& claim) { run = claim.map->next_written(run.start); });
+  const int code = on_map(addr, [&](auto& locked) { run = locked.map->next_written(run.start); });
   *start = run.start;
   *size = run.size;
   return code;
 }
 
 int umunmap(void* addr, int sync) {
-  return on_map(addr, [&](auto& claim) {
-    if (sync) claim.map->sync(claim.lock, claim.all(), false);
-    Pager::instance().close(claim);
+  return on_map(addr, [&](auto& locked) {
+    if (sync) locked.map->sync(locked.lock, locked.all(), false);
+    Pager::instance().close(locked);
   });
 }
 
@@ -252,14 +254,14 @@ int ummap_finish() {
 }
 
 int ummap_pin(void* addr, size_t size, int prot) {
-  return on_map(addr, [&](auto& claim) {
-    Pager::instance().pin(claim, claim.range(size), allows_writing(prot));
+  return on_map(addr, [&](auto& locked) {
+    Pager::instance().pin(locked, locked.range(size), allows_writing(prot));
   });
 }
 
 int ummap_unpin(void* addr, size_t size, int prot) {
-  return on_map(addr, [&](auto& claim) {
-    Pager::instance().unpin(claim, claim.range(size), allows_writing(prot));
+  return on_map(addr, [&](auto& locked) {
+    Pager::instance().unpin(locked, locked.range(size), allows_writing(prot));
   });
 }
 
@@ -267,7 +269,7 @@ int ummap_stat(void* addr, const char* name, int64_t* value) {
   if (!name || !value) return refuse("name or value is NULL.");
   return guarded([&] {
     const std::string wanted = name;
-    const auto found = figure(*Pager::instance().claim(addr).map, wanted);
+    const auto found = statistic(*Pager::instance().lock_map(addr).map, wanted);
     *value = found;
   });
 }

@@ -32,11 +32,11 @@ struct Range {
 
 /// Runs an action when its scope ends.
 template <class Action>
-class AtExit {
+class ScopeExit {
  public:
-  explicit AtExit(Action action) : action_(std::move(action)) {}
-  AtExit(const AtExit&) = delete;
-  ~AtExit() { action_(); }
+  explicit ScopeExit(Action action) : action_(std::move(action)) {}
+  ScopeExit(const ScopeExit&) = delete;
+  ~ScopeExit() { action_(); }
 
  private:
   Action action_;
@@ -44,14 +44,14 @@ class AtExit {
 
 /// For what happens where there is no caller to tell. It takes no lock of stdio's, which a thread
 /// that is stopped in a fault may hold.
-inline void complain(const std::string& message) {
+inline void print_warning(const std::string& message) {
   const std::string line = "ummap: " + message + "\n";
   [[maybe_unused]] const auto written = ::write(STDERR_FILENO, line.data(), line.size());
 }
 
 /// A thread that runs none of the program's signal handlers, which might touch a map.
-template <class Work>
-std::thread quiet_thread(Work work) {
+template <class BusyScope>
+std::thread signal_free_thread(BusyScope work) {
   struct Masked {
     sigset_t before;
     Masked() {

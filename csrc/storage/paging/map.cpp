@@ -9,45 +9,46 @@
 namespace hetstage::paging {
 namespace {
 
-constexpr std::size_t most_bulk_bytes = 8 << 20;
+constexpr std::size_t max_bulk_bytes = 8 << 20;
 /// The map keeps what a sync writes, so a second copy in the page cache would only double its use
 /// of memory. Of long writes, this much is left there, for the disk to work on.
-constexpr std::size_t most_cached_bytes = 24 << 20;
+constexpr std::size_t max_cached_bytes = 24 << 20;
 constexpr std::size_t long_write_bytes = 1 << 20;
 
 }  // namespace
 
-Map::Map(Commons& commons, Trap& trap, std::size_t size_bytes, std::shared_ptr<Driver> driver,
+Map::Map(ProcessState& process, Trap& trap, std::size_t size_bytes, std::shared_ptr<Driver> driver,
          const ummap_options& options, Sharing sharing, bool bulk_sync)
     : options(options),
       sharing(sharing),
-      commons_(commons),
+      process_(process),
       trap_(&trap),
       size_bytes_(size_bytes),
-      lead_(driver->is_file() && sharing != Sharing::never ? driver->place()->offset % page_bytes()
-                                                           : 0),
+      page_offset_(driver->is_file() && sharing != Sharing::never
+                       ? driver->place()->offset % page_bytes()
+                       : 0),
       bulk_sync_(bulk_sync),
       reads_(!options.skip_read),
-      addresses_(std::make_unique<Addresses>(lead_ + size_bytes)),
-      space_(trap.make_space(*addresses_, !options.read_only)),
+      addresses_(std::make_unique<Addresses>(page_offset_ + size_bytes)),
+      trapped_(trap.trap_pages(*addresses_, !options.read_only)),
       segments_(std::make_unique<Segments>(end_of({0, size_bytes}), options.ptype)),
       carry_all_(!reads_ && !driver->is_file()) {
-  start_over(std::move(driver));
+  reset_backings(std::move(driver));
 }
 
-void Map::start_over(std::shared_ptr<Driver> driver) {
-  homes_ = {{0, {reads_ ? driver : nullptr, segments().size()}}, {1, {driver}}};
+void Map::reset_backings(std::shared_ptr<Driver> driver) {
+  backings_ = {{0, {reads_ ? driver : nullptr, segments().size()}}, {1, {driver}}};
   target_ = 1;
 }
 
 Range Map::bytes(std::size_t first, std::size_t count) const {
-  const auto start = std::max(first * options.seg_size, lead_) - lead_;
-  return {start, std::min((first + count) * options.seg_size - lead_, size_bytes_) - start};
+  const auto start = std::max(first * options.seg_size, page_offset_) - page_offset_;
+  return {start, std::min((first + count) * options.seg_size - page_offset_, size_bytes_) - start};
 }
 
 Range Map::pages(std::size_t first, std::size_t count) const {
   const auto start = first * options.seg_size;
-  return {start, round_up(lead_ + bytes(first, count).end(), page_bytes()) - start};
+  return {start, round_up(page_offset_ + bytes(first, count).end(), page_bytes()) - start};
 }
 
 void Map::set_state(std::size_t index, State state, bool touched) {
@@ -56,20 +57,20 @@ void Map::set_state(std::size_t index, State state, bool touched) {
   if (state != State::dirty && originals_.erase(index)) count_resident(-pages(index).size);
   if (change == 0) return;
   count_resident(change * pages(index).size);
-  if (options.mechanism == UMMAP_MPROTECT) commons_.protected_segments += change;
+  if (options.mechanism == UMMAP_MPROTECT) process_.protected_segments += change;
 }
 
 void Map::count_resident(std::ptrdiff_t change_bytes) {
   counts.resident_bytes += change_bytes;
   counts.peak_bytes = std::max(counts.peak_bytes, counts.resident_bytes);
-  commons_.resident_bytes += change_bytes;
-  commons_.ledger->publish(commons_.resident_bytes);
+  process_.resident_bytes += change_bytes;
+  process_.budget->publish(process_.resident_bytes);
 }
 
 /// Maps on other hosts cannot share memory with this one, so it writes only what it has changed.
 bool Map::merges(std::size_t index) const {
   return driver().is_remote() && sharing != Sharing::never &&
-         homes_.at(segments()[index].home).driver.get() == &driver();
+         backings_.at(segments()[index].backing).driver.get() == &driver();
 }
 
 std::size_t Map::growth_bytes(std::size_t index, bool write) const {
@@ -87,8 +88,8 @@ void Map::open(Lock& lock, std::size_t index, bool write) {
   }
   if (segment.state == State::hidden) {
     {
-      const Work work(*this, lock, index, 1);
-      space_->show(pages(index));
+      const BusyScope work(*this, lock, index, 1);
+      trapped_->show(pages(index));
     }
     set_state(index, State::clean, true);
   }
@@ -100,30 +101,31 @@ void Map::open(Lock& lock, std::size_t index, bool write) {
   }
   // Even if it is dirty: a write-back that failed has left it protected.
   set_state(index, State::dirty, true);
-  const Work work(*this, lock, index, 1);
+  const BusyScope work(*this, lock, index, 1);
   if (original) std::memcpy(original, data() + bytes(index).start, bytes(index).size);
-  space_->unprotect(pages(index));
+  trapped_->unprotect(pages(index));
 }
 
 void Map::load(Lock& lock, std::size_t index, bool write) {
-  const auto driver = homes_.at(segments()[index].home).driver;
+  const auto driver = backings_.at(segments()[index].backing).driver;
   const Range range = bytes(index);
-  const auto lead = index == 0 ? lead_ : 0;
+  const auto page_offset = index == 0 ? page_offset_ : 0;
   if (!unreadable_.empty()) fail(EIO, unreadable_);
 
   set_state(index, write ? State::dirty : State::clean);
   try {
-    Work work(*this, lock, index, 1);
-    if (!driver) return space_->fill(pages(index), nullptr, write);
+    BusyScope work(*this, lock, index, 1);
+    if (!driver) return trapped_->fill(pages(index), nullptr, write);
     const auto read_pieces = [&](const Contents::Take& take) {
       const auto take_pages = [&](Range piece, const std::byte* data) {
-        const auto before = piece.start == 0 ? lead_ : 0;
-        take({lead_ + piece.start - before, before + piece.size}, data - before);
+        const auto before = piece.start == 0 ? page_offset_ : 0;
+        take({page_offset_ + piece.start - before, before + piece.size}, data - before);
       };
-      work.read(driver.get(), range, 1, take_pages, lead);
+      work.read(driver.get(), range, 1, take_pages, page_offset);
     };
-    const Contents contents{[&](std::byte* to) { driver->read(range, to + lead); }, read_pieces};
-    space_->fill(pages(index), &contents, write);
+    const Contents contents{[&](std::byte* to) { driver->read(range, to + page_offset); },
+                            read_pieces};
+    trapped_->fill(pages(index), &contents, write);
   } catch (...) {
     free(lock, index);
     throw;
@@ -138,7 +140,7 @@ void Map::pin(std::size_t index, bool write, int change) {
   if (write) segment.write_pins += change;
   const std::size_t difference = ((segment.pins > 0) - was_pinned) * pages(index).size;
   counts.pinned_bytes += difference;
-  commons_.pinned_bytes += difference;
+  process_.pinned_bytes += difference;
 }
 
 /// The segments are in place and not busy. One that has an original comes alone, and so does one
@@ -146,16 +148,16 @@ void Map::pin(std::size_t index, bool write, int change) {
 /// never protected, and stays dirty.
 void Map::write_back(Lock& lock, std::size_t first, std::size_t count) {
   check_own();
-  const auto driver = homes_.at(target_).driver;
+  const auto driver = backings_.at(target_).driver;
   const bool cleans = segments()[first].write_pins == 0;
   std::byte* const original =
       originals_.contains(first) && merges(first) ? originals_.at(first).data() : nullptr;
   if (!original && originals_.erase(first)) count_resident(-pages(first).size);
   {
-    const Work work(*this, lock, first, count);
+    const BusyScope work(*this, lock, first, count);
     const Range range = bytes(first, count);
     const std::byte* const now = data() + range.start;
-    if (cleans) space_->protect(pages(first, count));
+    if (cleans) trapped_->protect(pages(first, count));
     if (!original) {
       driver->write(range, now);
     } else if (cleans) {
@@ -172,20 +174,20 @@ void Map::write_back(Lock& lock, std::size_t first, std::size_t count) {
 
 /// The segment is neither dirty nor busy, so its home has what it should.
 void Map::copy_over(Lock& lock, std::size_t index, Driver& to) {
-  const auto from = homes_.at(segments()[index].home).driver;
+  const auto from = backings_.at(segments()[index].backing).driver;
   if (from) counts.read_bytes += bytes(index).size;
-  Work(*this, lock, index, 1)
+  BusyScope(*this, lock, index, 1)
       .read(from.get(), bytes(index), to.unit_bytes(),
             [&](Range piece, const std::byte* data) { to.write(piece, data); });
 }
 
 void Map::note_written(std::size_t first, std::size_t count) {
-  Home& target = homes_.at(target_);
+  Backing& target = backings_.at(target_);
   target.unflushed = true;
   target.segments += count;
   for (auto index = first; index < first + count; ++index) {
-    const auto old = homes_.find(std::exchange(segments()[index].home, target_));
-    if (--old->second.segments == 0) homes_.erase(old);
+    const auto old = backings_.find(std::exchange(segments()[index].backing, target_));
+    if (--old->second.segments == 0) backings_.erase(old);
   }
   counts.written_bytes += bytes(first, count).size;
   ++counts.writes;
@@ -193,13 +195,13 @@ void Map::note_written(std::size_t first, std::size_t count) {
 
 void Map::free(Lock& lock, std::size_t index) {
   {
-    const Work work(*this, lock, index, 1);
-    space_->discard(pages(index));
+    const BusyScope work(*this, lock, index, 1);
+    trapped_->discard(pages(index));
   }
   set_state(index, State::absent);
 }
 
-std::optional<std::size_t> Map::victim(const Segments::Held& held) const {
+std::optional<std::size_t> Map::victim(const Segments::InUse& held) const {
   if (frozen_) return std::nullopt;
   return segments().victim(held, Clock::now() < next_write_);
 }
@@ -214,7 +216,7 @@ void Map::evict(Lock& lock, std::size_t index) {
   ++counts.evictions;
 }
 
-bool Map::prepare(Lock& lock, const Segments::Held& held) {
+bool Map::prepare_eviction(Lock& lock, const Segments::InUse& held) {
   if (closed() || frozen_ || Clock::now() < next_write_) return false;
   const auto index = segments().next_to_prepare(held);
   if (!index) return false;
@@ -226,8 +228,8 @@ bool Map::prepare(Lock& lock, const Segments::Held& held) {
   }
   if (options.ptype != UMMAP_PTYPE_LRU) return true;
   {
-    const Work work(*this, lock, *index, 1);
-    space_->hide(pages(*index));
+    const BusyScope work(*this, lock, *index, 1);
+    trapped_->hide(pages(*index));
   }
   set_state(*index, State::hidden);
   return true;
@@ -236,11 +238,11 @@ bool Map::prepare(Lock& lock, const Segments::Held& held) {
 void Map::warn(const std::exception& error) {
   next_write_ = Clock::now() + std::chrono::seconds(1);
   if (std::exchange(warned_, true)) return;
-  complain(text(error.what(), " Until then, changes stay in memory, beyond any limit."));
+  print_warning(text(error.what(), " Until then, changes stay in memory, beyond any limit."));
 }
 
 void Map::await(Lock& lock, std::size_t index) {
-  commons_.changed.wait(lock, [&] { return !segments()[index].busy; });
+  process_.changed.wait(lock, [&] { return !segments()[index].busy; });
 }
 
 /// With `carries`, also the clean segments that the target lacks: memory is their quickest source,
@@ -249,14 +251,14 @@ void Map::write_changes(Lock& lock, std::size_t first, std::size_t end, bool car
   const auto is_due = [&](std::size_t index) {
     const Segment& segment = segments()[index];
     return segment.state == State::dirty ||
-           (carries && segment.state == State::clean && segment.home != target_);
+           (carries && segment.state == State::clean && segment.backing != target_);
   };
   const auto joins = [&](std::size_t index) {
     return is_due(index) && !segments()[index].busy && segments()[index].write_pins == 0 &&
            !originals_.contains(index);
   };
-  const std::size_t most = bulk_sync_ ? most_bulk_bytes / options.seg_size : 1;
-  const auto driver = homes_.at(target_).driver;
+  const std::size_t most = bulk_sync_ ? max_bulk_bytes / options.seg_size : 1;
+  const auto driver = backings_.at(target_).driver;
   std::deque<Range> cached;
   std::size_t cached_bytes = 0;
   std::size_t done = 0;
@@ -269,8 +271,8 @@ void Map::write_changes(Lock& lock, std::size_t first, std::size_t end, bool car
     write_back(lock, index, done - index);
     if (bytes(index, done - index).size < long_write_bytes) continue;
     cached_bytes += cached.emplace_back(bytes(index, done - index)).size;
-    for (; cached_bytes > most_cached_bytes && cached.size() > 1; cached.pop_front()) {
-      const Work work(*this, lock, 0, 0);
+    for (; cached_bytes > max_cached_bytes && cached.size() > 1; cached.pop_front()) {
+      const BusyScope work(*this, lock, 0, 0);
       driver->uncache(cached.front());
       cached_bytes -= cached.front().size;
     }
@@ -278,13 +280,13 @@ void Map::write_changes(Lock& lock, std::size_t first, std::size_t end, bool car
 }
 
 void Map::carry_over(Lock& lock, std::size_t first, std::size_t end) {
-  for (auto index = first; carry_all_ && homes_.size() > 1 && index < end; ++index) {
+  for (auto index = first; carry_all_ && backings_.size() > 1 && index < end; ++index) {
     await(lock, index);
-    if (segments()[index].home == target_) continue;
+    if (segments()[index].backing == target_) continue;
     if (segments()[index].state == State::dirty) {
       write_back(lock, index, 1);
     } else {
-      copy_over(lock, index, *homes_.at(target_).driver);
+      copy_over(lock, index, *backings_.at(target_).driver);
       note_written(index, 1);
     }
   }
@@ -292,26 +294,26 @@ void Map::carry_over(Lock& lock, std::size_t first, std::size_t end) {
 
 void Map::flush(Lock& lock, bool completes) {
   // Evictions may have left changes in earlier homes too, and may empty those meanwhile.
-  for (auto home = homes_.begin(); home != homes_.end();) {
-    const auto id = home->first;
-    if (home->second.unflushed && (completes || home->second.driver->is_file())) {
-      home->second.unflushed = false;
+  for (auto backing = backings_.begin(); backing != backings_.end();) {
+    const auto id = backing->first;
+    if (backing->second.unflushed && (completes || backing->second.driver->is_file())) {
+      backing->second.unflushed = false;
       try {
-        const auto driver = home->second.driver;
-        const Work work(*this, lock, 0, 0);
+        const auto driver = backing->second.driver;
+        const BusyScope work(*this, lock, 0, 0);
         driver->flush();
       } catch (...) {
-        if (homes_.contains(id)) homes_.at(id).unflushed = true;
+        if (backings_.contains(id)) backings_.at(id).unflushed = true;
         throw;
       }
     }
-    home = homes_.upper_bound(id);
+    backing = backings_.upper_bound(id);
   }
   warned_ = false;
   next_write_ = {};
 }
 
-void Map::sync_behind(Lock& lock) {
+void Map::sync_in_background(Lock& lock) {
   if (is_shared()) return sync_shared(lock, {0, size_bytes_}, false);
   write_changes(lock, 0, segments().size(), carry_all_ && on_file());
   if (on_file()) carry_over(lock, 0, segments().size());
@@ -334,10 +336,11 @@ void Map::sync(Lock& lock, Range range, bool evict) {
 }
 
 void Map::discard(Lock& lock) {
-  const Freeze freeze(*this, lock);
+  const FreezeScope freeze(*this, lock);
   carry_all_ = false;
   // What evictions have put of a new step is no reason for a later sync to complete it.
-  for (auto& [id, home] : homes_) home.unflushed = home.unflushed && home.driver->is_file();
+  for (auto& [id, backing] : backings_)
+    backing.unflushed = backing.unflushed && backing.driver->is_file();
   for (const auto index : segments().resident(0, segments().size())) {
     if (segments()[index].pins == 0) free(lock, index);
   }
@@ -351,15 +354,15 @@ void Map::forget_resident() {
 }
 
 void Map::close(Lock& lock) {
-  const Freeze freeze(*this, lock);
+  const FreezeScope freeze(*this, lock);
   {
     // Now, as a thread that has served a fault may keep the map a little longer.
-    const Work work(*this, lock, 0, 0);
-    homes_.clear();
+    const BusyScope work(*this, lock, 0, 0);
+    backings_.clear();
   }
   forget_resident();
-  commons_.pinned_bytes -= std::exchange(counts.pinned_bytes, 0);
-  space_.reset();
+  process_.pinned_bytes -= std::exchange(counts.pinned_bytes, 0);
+  trapped_.reset();
   addresses_.reset();
   registration.reset();
   closing.notify_all();

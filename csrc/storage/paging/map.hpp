@@ -16,11 +16,11 @@ using Lock = std::unique_lock<std::mutex>;
 
 /// What the maps of a process have in common. One mutex guards all of it, and all of them. It is
 /// never held during I/O.
-struct Commons {
+struct ProcessState {
   std::mutex mutex;
   std::condition_variable changed;  ///< A segment is no longer busy, or a map no longer frozen.
-  std::shared_ptr<Ledger>
-      ledger;  ///< While there is a map, inherited ones aside until they are used.
+  std::shared_ptr<NodeBudget>
+      budget;  ///< While there is a map, inherited ones aside until they are used.
   std::size_t resident_bytes = 0;
   std::size_t pinned_bytes = 0;
   std::size_t protected_segments = 0;  ///< Resident ones, of maps by mprotect.
@@ -54,14 +54,14 @@ class Map {
   struct Run {
     std::size_t first;
     std::size_t count;
-    std::uint32_t home;
+    std::uint32_t backing;
   };
 
   /// All that a forked child needs to make the map again.
-  struct Inheritance {
+  struct ForkState {
     std::byte* base;
     std::size_t size_bytes;
-    std::size_t lead;
+    std::size_t page_offset;
     ummap_options options;
     bool is_shared;
     std::string failure;  ///< Why the storage lacks changes that the child should see.
@@ -71,37 +71,41 @@ class Map {
   };
 
   /// `options` are checked, and have no default left in them.
-  Map(Commons& commons, Trap& trap, std::size_t size_bytes, std::shared_ptr<Driver> driver,
+  Map(ProcessState& process, Trap& trap, std::size_t size_bytes, std::shared_ptr<Driver> driver,
       const ummap_options& options, Sharing sharing, bool bulk_sync);
   /// One that is shared needs no trap until it is remapped. Any other can only be read.
-  Map(Commons& commons, Trap* trap, const Inheritance& left);
+  Map(ProcessState& process, Trap* trap, const ForkState& left);
 
   const ummap_options options;
   const Sharing sharing;
   std::shared_ptr<Registration> registration;  ///< Of a local file.
   Counts counts;
-  bool crowded = false;  ///< It has lost a segment for lack of room since its last fault.
+  bool has_evicted = false;  ///< It has lost a segment for lack of room since its last fault.
   /// Held, before the lock, throughout whatever the program or the flusher asks for.
   std::mutex calls;
   std::condition_variable closing;
 
   const Addresses& addresses() const { return *addresses_; }
-  std::byte* data() const { return addresses_->data() + lead_; }
+  std::byte* data() const { return addresses_->data() + page_offset_; }
   std::size_t size_bytes() const { return size_bytes_; }
   bool closed() const { return !addresses_; }
-  bool is_shared() const { return addresses_ && !space_; }
+  bool is_shared() const { return addresses_ && !trapped_; }
   /// Whether it is a forked child's view of a map that is not shared.
   bool is_inherited() const { return is_inherited_; }
   /// Throws if it is.
   void check_own() const;
   /// Of the storage that gets the changes.
-  Driver& driver() const { return *homes_.at(target_).driver; }
+  Driver& driver() const { return *backings_.at(target_).driver; }
   bool on_file() const { return driver().is_file(); }
   const Segments& segments() const { return *segments_; }
   /// The whole pages of `count` segments, counted from the first of its addresses.
   Range pages(std::size_t first, std::size_t count = 1) const;
-  std::size_t first_of(Range range) const { return (lead_ + range.start) / options.seg_size; }
-  std::size_t end_of(Range range) const { return (lead_ + range.end() - 1) / options.seg_size + 1; }
+  std::size_t first_of(Range range) const {
+    return (page_offset_ + range.start) / options.seg_size;
+  }
+  std::size_t end_of(Range range) const {
+    return (page_offset_ + range.end() - 1) / options.seg_size + 1;
+  }
 
   bool must_wait_for(std::size_t index) const { return frozen_ || segments()[index].busy; }
   /// Whether a victim may turn up by waiting.
@@ -114,15 +118,15 @@ class Map {
   /// Counts a pin on a segment that has just been opened, or takes one off.
   void pin(std::size_t index, bool write, int change);
 
-  std::optional<std::size_t> victim(const Segments::Held& held) const;
+  std::optional<std::size_t> victim(const Segments::InUse& held) const;
   /// A segment that cannot be written stays, and the next sync tries again.
   void evict(Lock& lock, std::size_t index);
   /// Does work that would hold up the next eviction. False if there was none.
-  bool prepare(Lock& lock, const Segments::Held& held);
+  bool prepare_eviction(Lock& lock, const Segments::InUse& held);
 
   void sync(Lock& lock, Range range, bool evict);
   /// A sync that the program has not asked for, which never completes a new step.
-  void sync_behind(Lock& lock);
+  void sync_in_background(Lock& lock);
   /// Tells of trouble that has no caller, once until a sync succeeds.
   void warn(const std::exception& error);
   void discard(Lock& lock);
@@ -138,20 +142,20 @@ class Map {
   /// The same for a map that nobody has touched, even if it was to skip the first read.
   void map_file();
   /// Before a fork: shares it, or else writes its changes to where the child will read them.
-  Inheritance bequeath(Lock& lock);
+  ForkState prepare_fork(Lock& lock);
 
   /// Frees everything. The map must not be used again.
   void close(Lock& lock);
 
  private:
   /// Storage that has the contents of some segments. With no driver, they are zeros.
-  struct Home {
+  struct Backing {
     std::shared_ptr<Driver> driver;
     std::size_t segments = 0;
     bool unflushed = false;
   };
-  class Work;
-  class Freeze;
+  class BusyScope;
+  class FreezeScope;
 
   Range bytes(std::size_t first, std::size_t count = 1) const;
   void set_state(std::size_t index, State state, bool touched = false);
@@ -166,29 +170,29 @@ class Map {
   void write_changes(Lock& lock, std::size_t first, std::size_t end, bool carries);
   void carry_over(Lock& lock, std::size_t first, std::size_t end);
   void flush(Lock& lock, bool completes);
-  void start_over(std::shared_ptr<Driver> driver);
+  void reset_backings(std::shared_ptr<Driver> driver);
   void forget_resident();
   void unshare();
   void sync_shared(Lock& lock, Range range, bool evict);
   Obstacle obstacle() const;
-  bool hides_old_bytes(Lock& lock);
+  bool masks_file_data(Lock& lock);
   std::vector<Run> runs() const;
   void resize(Lock& lock, std::size_t size_bytes, std::shared_ptr<Driver> driver, bool keep);
 
-  Commons& commons_;
+  ProcessState& process_;
   Trap* trap_;
   std::size_t size_bytes_;
-  std::size_t lead_;  ///< The bytes of its first page that lie before it.
+  std::size_t page_offset_;  ///< The bytes of its first page that lie before it.
   bool bulk_sync_ = true;
   bool reads_ = true;  ///< Whether new segments start as what the storage has.
   bool is_inherited_ = false;
   std::string unreadable_;  ///< Why no segment may be loaded.
   std::unique_ptr<Addresses> addresses_;
-  std::unique_ptr<Space> space_;
+  std::unique_ptr<TrappedPages> trapped_;
   std::unique_ptr<Segments> segments_;
   /// What the dirty segments that are to be merged held before they changed.
   std::map<std::size_t, Pages> originals_;
-  std::map<std::uint32_t, Home> homes_;
+  std::map<std::uint32_t, Backing> backings_;
   std::uint32_t target_ = 0;  ///< The home of whatever is written now.
   bool carry_all_ = false;    ///< A sync moves every segment to the target.
   std::size_t busy_ = 0;

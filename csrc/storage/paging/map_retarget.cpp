@@ -6,7 +6,7 @@ namespace hetstage::paging {
 
 void Map::retarget(Lock& lock, Trap& trap, std::size_t size_bytes, std::shared_ptr<Driver> driver,
                    int carry, bool sync) {
-  const Freeze freeze(*this, lock);
+  const FreezeScope freeze(*this, lock);
   const bool keep = carry != UMMAP_CARRY_NONE;
   if (counts.pinned_bytes > 0 && (!keep || size_bytes != size_bytes_)) {
     fail(EBUSY, "the map's size or contents cannot change while it is pinned. Unpin it first.");
@@ -14,21 +14,21 @@ void Map::retarget(Lock& lock, Trap& trap, std::size_t size_bytes, std::shared_p
   if (counts.pinned_bytes > 0 && is_shared()) {
     fail(EBUSY, "a shared map cannot be remapped while it is pinned. Unpin it first.");
   }
-  if (lead_ % driver->unit_bytes() != 0) {
+  if (page_offset_ % driver->unit_bytes() != 0) {
     fail(EINVAL, "the map's first offset is no multiple of the ", driver->unit_bytes(),
          " bytes in which the new storage is written. Start at one that is, or make a map that is "
          "never shared.");
   }
   if (sync) this->sync(lock, {0, size_bytes_}, false);
-  for (const auto& [id, home] : homes_) {
-    if (keep && home.driver && driver->collides_with(*home.driver)) {
+  for (const auto& [id, backing] : backings_) {
+    if (keep && backing.driver && driver->collides_with(*backing.driver)) {
       fail(EINVAL, "the new place overlaps one that the map still uses, and would overwrite it. ",
            "Use the same place, or one apart from it.");
     }
   }
   {
-    const Work work(*this, lock, 0, 0);
-    driver->make_room();
+    const BusyScope work(*this, lock, 0, 0);
+    driver->reserve_space();
   }
   trap_ = &trap;
   if (is_shared() && size_bytes == size_bytes_) unshare();
@@ -39,12 +39,12 @@ void Map::retarget(Lock& lock, Trap& trap, std::size_t size_bytes, std::shared_p
     for (const auto index : segments().resident(0, segments().size())) free(lock, index);
     segments_ = std::move(fresh);
   } else {
-    if (homes_.at(target_).segments == 0) homes_.erase(target_);
-    homes_[++target_] = {driver};
+    if (backings_.at(target_).segments == 0) backings_.erase(target_);
+    backings_[++target_] = {driver};
   }
   if (!keep) {
     reads_ = true;
-    start_over(driver);
+    reset_backings(driver);
   }
   carry_all_ = carry == UMMAP_CARRY_ALL;
   warned_ = false;
@@ -53,28 +53,29 @@ void Map::retarget(Lock& lock, Trap& trap, std::size_t size_bytes, std::shared_p
 
 /// The map moves to new addresses with nothing in memory. It changes only when nothing can fail.
 void Map::resize(Lock& lock, std::size_t size_bytes, std::shared_ptr<Driver> driver, bool keep) {
-  auto addresses = std::make_unique<Addresses>(lead_ + size_bytes);
-  auto space = trap_->make_space(*addresses, !options.read_only);
+  auto addresses = std::make_unique<Addresses>(page_offset_ + size_bytes);
+  auto trapped = trap_->trap_pages(*addresses, !options.read_only);
   auto fresh = std::make_unique<Segments>(end_of({0, size_bytes}), options.ptype);
   const std::uint32_t beyond = target_ + 1;
   const std::uint32_t target = target_ + 2;
-  std::map<std::uint32_t, Home> homes{{target, {driver, 0, true}}};
+  std::map<std::uint32_t, Backing> backings{{target, {driver, 0, true}}};
 
-  const auto new_home = [&](std::size_t index) {
+  const auto new_backing = [&](std::size_t index) {
     if (index >= segments().size()) return beyond;
     const Segment& segment = segments()[index];
     const Range was = bytes(index);
-    const auto size = std::min((index + 1) * options.seg_size - lead_, size_bytes) - was.start;
+    const auto size =
+        std::min((index + 1) * options.seg_size - page_offset_, size_bytes) - was.start;
     const Range kept{was.start, std::min(was.size, size)};
     const bool dirty = segment.state == State::dirty;
-    const bool grows = size > was.size && (dirty || homes_.at(segment.home).driver);
-    if (!dirty && !grows) return segment.home;
+    const bool grows = size > was.size && (dirty || backings_.at(segment.backing).driver);
+    if (!dirty && !grows) return segment.backing;
     if (kept.size % driver->unit_bytes() != 0) {
       fail(EINVAL, "the map's present size is no whole number of the new storage's elements.");
     }
     if (!dirty) copy_over(lock, index, *driver);
     counts.written_bytes += kept.size;
-    Work work(*this, lock, index, 1);
+    BusyScope work(*this, lock, index, 1);
     if (dirty) driver->write(kept, data() + kept.start);
     if (grows && (!reads_ || !driver->is_file())) {
       work.read(nullptr, {kept.end(), size - kept.size}, driver->unit_bytes(),
@@ -83,26 +84,26 @@ void Map::resize(Lock& lock, std::size_t size_bytes, std::shared_ptr<Driver> dri
     return target;
   };
   for (std::size_t index = 0; keep && index < fresh->size(); ++index) {
-    const auto id = (*fresh)[index].home = new_home(index);
-    if (!homes.contains(id)) {
-      homes[id] =
-          id != beyond ? homes_.at(id) : Home{reads_ && driver->is_file() ? driver : nullptr};
-      homes[id].segments = 0;
+    const auto id = (*fresh)[index].backing = new_backing(index);
+    if (!backings.contains(id)) {
+      backings[id] =
+          id != beyond ? backings_.at(id) : Backing{reads_ && driver->is_file() ? driver : nullptr};
+      backings[id].segments = 0;
     }
-    ++homes[id].segments;
+    ++backings[id].segments;
   }
 
   forget_resident();
-  space_ = std::move(space);
+  trapped_ = std::move(trapped);
   addresses_ = std::move(addresses);
   segments_ = std::move(fresh);
   size_bytes_ = size_bytes;
-  homes_ = std::move(homes);
+  backings_ = std::move(backings);
   target_ = target;
 }
 
 Range Map::next_written(std::size_t from) const {
-  const auto written = [&](std::size_t index) { return segments()[index].home == target_; };
+  const auto written = [&](std::size_t index) { return segments()[index].backing == target_; };
   if (from >= size_bytes_) return {size_bytes_, 0};
   if (is_shared()) return {from, options.read_only ? 0 : size_bytes_ - from};
   auto first = first_of({from, 1});

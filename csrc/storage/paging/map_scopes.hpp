@@ -9,42 +9,42 @@
 namespace hetstage::paging {
 
 /// While it lasts, the lock is free and some segments are busy.
-class Map::Work {
+class Map::BusyScope {
  public:
-  Work(Map& map, Lock& lock, std::size_t first, std::size_t count)
+  BusyScope(Map& map, Lock& lock, std::size_t first, std::size_t count)
       : map_(map), lock_(lock), first_(first), count_(count) {
     mark(true);
     ++map_.busy_;
     lock_.unlock();
   }
-  Work(const Work&) = delete;
+  BusyScope(const BusyScope&) = delete;
 
-  ~Work() {
+  ~BusyScope() {
     lock_.lock();
     --map_.busy_;
     mark(false);
     if (buffer_ && buffer_->size() == buffer_bytes) {
-      map_.commons_.buffers.push_back(std::move(*buffer_));
+      map_.process_.buffers.push_back(std::move(*buffer_));
     }
-    map_.commons_.changed.notify_all();
+    map_.process_.changed.notify_all();
   }
 
   /// Reads a range piece by piece, so that a large segment never takes its size twice. Each piece
   /// is padded with zeros to whole pages; without a driver, it is all zeros. The first has
-  /// `lead` zeros before it.
+  /// `page_offset` zeros before it.
   template <class Take>
   void read(Driver* from, Range range, std::size_t unit_bytes, const Take& take,
-            std::size_t lead = 0) {
+            std::size_t page_offset = 0) {
     const auto step = std::lcm(std::lcm(page_bytes(), unit_bytes), from ? from->unit_bytes() : 1);
     const auto most = std::max(buffer_bytes / step, std::size_t{1}) * step;
     std::byte* const data = buffer(most);
-    for (auto start = range.start; start < range.end(); lead = 0) {
-      const Range piece{start, std::min(most - lead, range.end() - start)};
-      std::fill(data, data + lead, std::byte{});
-      if (from) from->read(piece, data + lead);
-      std::fill(data + lead + (from ? piece.size : 0),
-                data + round_up(lead + piece.size, page_bytes()), std::byte{});
-      take(piece, data + lead);
+    for (auto start = range.start; start < range.end(); page_offset = 0) {
+      const Range piece{start, std::min(most - page_offset, range.end() - start)};
+      std::fill(data, data + page_offset, std::byte{});
+      if (from) from->read(piece, data + page_offset);
+      std::fill(data + page_offset + (from ? piece.size : 0),
+                data + round_up(page_offset + piece.size, page_bytes()), std::byte{});
+      take(piece, data + page_offset);
       start = piece.end();
     }
   }
@@ -57,8 +57,8 @@ class Map::Work {
   }
 
   std::byte* buffer(std::size_t size_bytes) {
-    const std::lock_guard lock(map_.commons_.mutex);
-    auto& spare = map_.commons_.buffers;
+    const std::lock_guard lock(map_.process_.mutex);
+    auto& spare = map_.process_.buffers;
     if (spare.empty() || size_bytes > buffer_bytes) {
       return buffer_.emplace(std::max(size_bytes, buffer_bytes)).data();
     }
@@ -75,17 +75,17 @@ class Map::Work {
 };
 
 /// While it lasts, only this thread works on the map: faults wait, and evictions pass it by.
-class Map::Freeze {
+class Map::FreezeScope {
  public:
-  Freeze(Map& map, Lock& lock) : map_(map) {
+  FreezeScope(Map& map, Lock& lock) : map_(map) {
     map_.frozen_ = true;
-    map_.commons_.changed.wait(lock, [&] { return map_.busy_ == 0; });
+    map_.process_.changed.wait(lock, [&] { return map_.busy_ == 0; });
   }
-  Freeze(const Freeze&) = delete;
+  FreezeScope(const FreezeScope&) = delete;
 
-  ~Freeze() {
+  ~FreezeScope() {
     map_.frozen_ = false;
-    map_.commons_.changed.notify_all();
+    map_.process_.changed.notify_all();
   }
 
  private:

@@ -10,7 +10,7 @@ namespace hetstage::paging {
 class Pager {
  public:
   /// A map that nobody else is making a call on, and the lock.
-  struct Claim {
+  struct LockedMap {
     std::shared_ptr<Map> map;
     Lock calls;
     Lock lock;
@@ -34,12 +34,12 @@ class Pager {
   /// `flags` are the storage's.
   std::byte* open(std::size_t size_bytes, std::shared_ptr<Driver> driver, ummap_options options,
                   std::uint32_t flags, const Settings& settings);
-  Claim claim(const void* address);
-  void retarget(Claim& claim, std::size_t size_bytes, std::shared_ptr<Driver> driver, int carry,
-                bool sync);
-  void pin(Claim& claim, Range range, bool write);
-  void unpin(Claim& claim, Range range, bool write);
-  void close(Claim& claim);
+  LockedMap lock_map(const void* address);
+  void retarget(LockedMap& locked, std::size_t size_bytes, std::shared_ptr<Driver> driver,
+                int carry, bool sync);
+  void pin(LockedMap& locked, Range range, bool write);
+  void unpin(LockedMap& locked, Range range, bool write);
+  void close(LockedMap& locked);
   std::size_t share_bytes();
 
   /// Syncs the open maps, whose changes the kernel would have kept too. It completes no new step.
@@ -50,9 +50,9 @@ class Pager {
 
   Trap& trap_for(int& mechanism);
   std::shared_ptr<Map> find(const void* address) const;
-  Segments::Held held_in(const Map& map) const;
+  Segments::InUse in_use_test(const Map& map) const;
   void join(const Settings& settings);
-  Ledger& ledger();
+  NodeBudget& budget();
   void leave_if_idle();
   /// Each with its `calls` and the lock.
   void for_each_map(const std::function<void(Lock&, Map&)>& visit);
@@ -62,23 +62,23 @@ class Pager {
   Obstacle share(Lock& lock, Map& map);
   void await_requests(const Map& map);
   void answer_requests();
-  void inherit(const Map::Inheritance& left);
-  static void abandon();
+  void inherit(const Map::ForkState& left);
+  static void reset_after_fork();
 
   void resolve(const Fault& fault, const std::function<void(bool)>& resume);
   bool try_open(Lock& lock, Map& map, std::size_t index, bool write);
   bool evict_one(Lock& lock, const std::function<bool(const Map&)>& from);
 
-  void flush_now_and_then(std::shared_ptr<Map> map);
-  void yield_to_others(std::shared_ptr<Ledger> ledger);
+  void flush_periodically(std::shared_ptr<Map> map);
+  void shrink_on_request(std::shared_ptr<NodeBudget> budget);
 
   Registry registry_;
-  Commons commons_;
+  ProcessState process_;
   std::map<const std::byte*, std::shared_ptr<Map>> maps_;
-  Holds holds_;
+  WorkingSets working_sets_;
   Trap* userfaultfd_ = nullptr;
   Trap* mprotect_ = nullptr;
-  std::size_t most_protected_segments_;
+  std::size_t max_protected_segments_;
 };
 
 }  // namespace hetstage::paging

@@ -9,7 +9,7 @@ namespace hetstage::paging {
 namespace {
 
 /// From before a fork until after it, in the thread that forks.
-thread_local std::vector<Map::Inheritance>* inheritances = nullptr;
+thread_local std::vector<Map::ForkState>* fork_states = nullptr;
 
 }  // namespace
 
@@ -31,13 +31,13 @@ void Pager::await_requests(const Map& map) {
 }
 
 void Pager::answer_requests() {
-  const Lock lock(commons_.mutex);
+  const Lock lock(process_.mutex);
   for (const auto& [base, map] : maps_) {
     if (!map->registration || !map->registration->take_request()) continue;
     // On a thread of its own, as the map may be in a long call, or have much to write.
-    quiet_thread([this, map = map, asked = map->registration] {
+    signal_free_thread([this, map = map, asked = map->registration] {
       const Lock calls(map->calls);
-      Lock lock(commons_.mutex);
+      Lock lock(process_.mutex);
       try {
         asked->answer(map->registration == asked ? map->share(lock) : Obstacle::none);
       } catch (const std::exception&) {
@@ -48,45 +48,45 @@ void Pager::answer_requests() {
 }
 
 void Pager::before_fork() {
-  if (inheritances || !exists()) return;
-  auto* const all = inheritances = new std::vector<Map::Inheritance>;
-  quiet_thread([all] {
+  if (fork_states || !exists()) return;
+  auto* const all = fork_states = new std::vector<Map::ForkState>;
+  signal_free_thread([all] {
     instance().for_each_map([&](Lock& lock, Map& map) {
       try {
-        all->push_back(map.bequeath(lock));
+        all->push_back(map.prepare_fork(lock));
       } catch (const std::exception& error) {
-        complain(text(error.what(), " A forked child that touches the map will crash."));
+        print_warning(text(error.what(), " A forked child that touches the map will crash."));
       }
       if (map.registration && map.is_shared()) map.registration->answer(Obstacle::none);
     });
   }).join();
 }
 
-void Pager::after_fork_in_parent() { delete std::exchange(inheritances, nullptr); }
+void Pager::after_fork_in_parent() { delete std::exchange(fork_states, nullptr); }
 
 void Pager::after_fork_in_child() {
-  const std::unique_ptr<std::vector<Map::Inheritance>> all(std::exchange(inheritances, nullptr));
+  const std::unique_ptr<std::vector<Map::ForkState>> all(std::exchange(fork_states, nullptr));
   // Another thread may have ended a map at the last moment.
-  if (all) std::erase_if(*all, [](const auto& left) { return !Addresses::any_has(left.base); });
+  if (all) std::erase_if(*all, [](const auto& left) { return !Addresses::contains(left.base); });
   Addresses::seal_all();
   forget_termination();
-  abandon();
+  reset_after_fork();
   if (!all) return;
   for (const auto& left : *all) {
     try {
       instance().inherit(left);
     } catch (const std::exception& error) {
-      complain(text(error.what(), " This forked child will crash if it touches the map."));
+      print_warning(text(error.what(), " This forked child will crash if it touches the map."));
     }
   }
 }
 
 /// A shared map needs no thread, so a child that only has those stays fit for `exec` or `unshare`.
-void Pager::inherit(const Map::Inheritance& left) {
-  const Lock lock(commons_.mutex);
+void Pager::inherit(const Map::ForkState& left) {
+  const Lock lock(process_.mutex);
   int mechanism = left.options.mechanism;
   const auto map =
-      std::make_shared<Map>(commons_, left.is_shared ? nullptr : &trap_for(mechanism), left);
+      std::make_shared<Map>(process_, left.is_shared ? nullptr : &trap_for(mechanism), left);
   maps_[left.base] = map;
   if (map->is_shared() && !map->driver().is_remote()) {
     map->registration = registry_.enter_shared(

@@ -9,8 +9,8 @@ namespace {
 
 /// The newest segments go last under any policy. A loop over several streams needs one for each,
 /// and `lifo` and `wiro` would otherwise have it fault on every element.
-constexpr std::size_t most_young = 16;
-constexpr std::size_t most_written_ahead = 8;
+constexpr std::size_t max_young = 16;
+constexpr std::size_t max_written_ahead = 8;
 
 }  // namespace
 
@@ -52,14 +52,14 @@ std::vector<std::size_t> Segments::resident(std::size_t first, std::size_t end) 
   return found;
 }
 
-bool Segments::is_free(std::size_t index, const Held& held) const {
+bool Segments::is_free(std::size_t index, const InUse& held) const {
   const Segment& segment = (*this)[index];
   return !segment.busy && segment.pins == 0 && !held(index);
 }
 
-std::optional<std::size_t> Segments::victim(const Held& held, bool only_clean) const {
+std::optional<std::size_t> Segments::victim(const InUse& held, bool only_clean) const {
   if (only_clean && dirty_ == order_.size()) return std::nullopt;
-  const std::int64_t young = std::min(most_young, order_.size() / 2);
+  const std::int64_t young = std::min(max_young, order_.size() / 2);
   std::optional<std::size_t> oldest;
   for (const auto& [later, rank, index] : order_) {
     const Segment& segment = (*this)[index];
@@ -70,11 +70,11 @@ std::optional<std::size_t> Segments::victim(const Held& held, bool only_clean) c
   return oldest;
 }
 
-std::optional<std::size_t> Segments::next_to_prepare(const Held& held) const {
+std::optional<std::size_t> Segments::next_to_prepare(const InUse& held) const {
   const bool lru = policy_ == UMMAP_PTYPE_LRU;
   const std::size_t quarter = order_.size() / 4;
   if (lru ? hidden_ >= quarter : policy_ != UMMAP_PTYPE_FIFO) return std::nullopt;
-  std::size_t left = lru ? order_.size() : std::min(most_written_ahead, quarter);
+  std::size_t left = lru ? order_.size() : std::min(max_written_ahead, quarter);
   for (auto at = order_.lower_bound({lru, 0, 0}); at != order_.end() && left > 0; ++at, --left) {
     const std::size_t index = std::get<2>(*at);
     if ((lru || (*this)[index].state == State::dirty) && is_free(index, held)) return index;

@@ -20,8 +20,8 @@ enum class State : std::uint8_t {
 
 /// All zeros is how one starts.
 struct Segment {
-  std::int64_t stamp;  ///< When it was loaded; under `lru`, last seen to be touched.
-  std::uint32_t home;  ///< Which storage has its contents.
+  std::int64_t stamp;     ///< When it was loaded; under `lru`, last seen to be touched.
+  std::uint32_t backing;  ///< Which storage has its contents.
   std::uint32_t pins;
   std::uint32_t write_pins;  ///< Among `pins`.
   State state;
@@ -32,7 +32,7 @@ struct Segment {
 class Segments {
  public:
   /// Whether a thread cannot do without a segment.
-  using Held = std::function<bool(std::size_t index)>;
+  using InUse = std::function<bool(std::size_t index)>;
 
   Segments(std::size_t count, int policy);
 
@@ -48,16 +48,16 @@ class Segments {
   std::vector<std::size_t> resident(std::size_t first, std::size_t end) const;
 
   /// The next to evict, of those that are not pinned, busy or held.
-  std::optional<std::size_t> victim(const Held& held, bool only_clean) const;
+  std::optional<std::size_t> victim(const InUse& held, bool only_clean) const;
   /// One that should be made ready for eviction: written under `fifo`, and hidden under `lru`.
-  std::optional<std::size_t> next_to_prepare(const Held& held) const;
+  std::optional<std::size_t> next_to_prepare(const InUse& held) const;
 
  private:
   /// Its class, its rank in that, and its index. The lowest goes first.
   using Key = std::tuple<bool, std::int64_t, std::size_t>;
 
   Key key(std::size_t index) const;
-  bool is_free(std::size_t index, const Held& held) const;
+  bool is_free(std::size_t index, const InUse& held) const;
 
   std::size_t count_;
   int policy_;

@@ -9,7 +9,7 @@ namespace hetstage::paging {
 namespace {
 
 /// A put may wait for room for ever, and a pool for its worker.
-constexpr std::chrono::minutes termination_patience(5);
+constexpr std::chrono::minutes termination_timeout(5);
 
 Futex terminated = 0;
 bool awaits_termination = false;
@@ -30,11 +30,11 @@ bool handles_termination(void (*handler)(int)) {
 
 void before_termination(void (*last_work)()) {
   if (awaits_termination || !handles_termination(SIG_DFL)) return;
-  quiet_thread([last_work] {
+  signal_free_thread([last_work] {
     while (!terminated) sleep_while(terminated, 0);
     const auto work = std::async(std::launch::async, last_work);
-    if (work.wait_for(termination_patience) == std::future_status::timeout) {
-      complain(
+    if (work.wait_for(termination_timeout) == std::future_status::timeout) {
+      print_warning(
           "the process was told to end, and cannot write its maps. Their last changes are lost.");
     }
     ::signal(SIGTERM, SIG_DFL);

@@ -11,11 +11,11 @@
 namespace hetstage::paging {
 
 /// One instruction can need this many segments at once: a move whose ends both cross a border.
-constexpr std::size_t segments_an_instruction = 4;
+constexpr std::size_t segments_per_instruction = 4;
 
 /// What keeps every thread moving, however tight memory is. A thread holds the segment of its last
 /// fault. If that was one of the few before it too, it may be going in circles, and holds them all.
-class Holds {
+class WorkingSets {
  public:
   struct Place {
     const void* map = nullptr;
@@ -51,7 +51,7 @@ class Holds {
 
  private:
   struct Thread {
-    std::array<Place, segments_an_instruction> recent;
+    std::array<Place, segments_per_instruction> recent;
     std::size_t held = 0;
     Clock::time_point until;
   };

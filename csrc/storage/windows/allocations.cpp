@@ -38,11 +38,11 @@ int error_class(int code) {
 int error_code(int code, const std::string& message) {
   static std::mutex mutex;
   static auto& known = *new std::map<std::string, int>;
-  constexpr std::size_t most_codes = 100;  // MPI has only so many.
+  constexpr std::size_t max_codes = 100;  // MPI has only so many.
   const std::lock_guard lock(mutex);
   if (const auto found = known.find(message); found != known.end()) return found->second;
   int made = 0;
-  if (known.size() == most_codes || PMPI(Add_error_code, error_class(code), &made)) {
+  if (known.size() == max_codes || PMPI(Add_error_code, error_class(code), &made)) {
     return error_class(code);
   }
   PMPI(Add_error_string, made, message.substr(0, abi().max_error_string - 1).c_str());
@@ -51,7 +51,7 @@ int error_code(int code, const std::string& message) {
 
 /// Runs `work`, and turns what it throws into an error of MPI's, for the handler of `object`.
 template <class Work>
-int reported(void* call_errhandler, Handle object, Work work) {
+int with_error_handler(void* call_errhandler, Handle object, Work work) {
   int code = EIO;
   std::string message;
   try {
@@ -60,23 +60,23 @@ int reported(void* call_errhandler, Handle object, Work work) {
     message = error.what();
     if (const auto* failure = dynamic_cast<const Failure*>(&error)) code = failure->code();
     const auto* shared = dynamic_cast<const SharedFailure*>(&error);
-    if (!shared || shared->is_own) pmpi::complain("storage window: " + message);
+    if (!shared || shared->is_own) mpi::complain("storage window: " + message);
     // Or another rank's abort may come before the cause is out.
     if (shared && object != abi().comm_self) PMPI(Barrier, object);
   }
   const int result = error_code(code, message);
-  pmpi::call(call_errhandler, object, result);
+  mpi::call(call_errhandler, object, result);
   return result;
 }
 
 template <class Work>
 int for_comm(Handle comm, Work work) {
-  return reported(PMPI_ADDRESS(Comm_call_errhandler), comm, work);
+  return with_error_handler(PMPI_ADDRESS(Comm_call_errhandler), comm, work);
 }
 
 template <class Work>
 int for_window(Handle win, Work work) {
-  return reported(PMPI_ADDRESS(Win_call_errhandler), win, work);
+  return with_error_handler(PMPI_ADDRESS(Win_call_errhandler), win, work);
 }
 
 int close(Handle comm, Region& region) {
@@ -87,7 +87,7 @@ int close(Handle comm, Region& region) {
 }
 
 /// What the program never frees is written back in MPI_Finalize, which deletes this attribute.
-void watch_for_the_end() {
+void flush_at_finalize() {
   static std::atomic_flag is_watching;
   int has_world = 0, key = 0;
   PMPI(Initialized, &has_world);
@@ -116,10 +116,10 @@ int allocate(void* in_memory, bool is_shared, Aint size, Aint unit, Handle info,
   return for_comm(comm, [&] {
     Window* window =
         is_inter ? nullptr : Window::allocate(size, unit, info, comm, is_shared).release();
-    if (!window) return pmpi::call(in_memory, size, unit, info, comm, base, win);
+    if (!window) return mpi::call(in_memory, size, unit, info, comm, base, win);
     allocated.add(window);
     if (window->own().size) add_memory(window->region());
-    watch_for_the_end();
+    flush_at_finalize();
     *base = window->own().base;
     abi().store(win, window->handle());
     return 0;
@@ -127,11 +127,11 @@ int allocate(void* in_memory, bool is_shared, Aint size, Aint unit, Handle info,
 }
 
 /// Memory that the program has from elsewhere cannot be moved to storage.
-void note_exposure(Handle win, const void* base, Aint size, bool is_wanted) {
+void track_exposed_memory(Handle win, const void* base, Aint size, bool is_wanted) {
   if (std::shared_ptr<Region> region = memory_at(base)) {
     attach(win, base, std::move(region));
-  } else if (static std::atomic_flag said; is_wanted && size && !said.test_and_set()) {
-    pmpi::complain(
+  } else if (static std::atomic_flag has_warned; is_wanted && size && !has_warned.test_and_set()) {
+    mpi::complain(
         "a window over the program's own memory stays in memory. For storage, get it from "
         "MPI_Win_allocate, or from MPI_Alloc_mem with the hints.");
   }
@@ -139,10 +139,10 @@ void note_exposure(Handle win, const void* base, Aint size, bool is_wanted) {
 
 int create(void* real, void* base, Aint size, Aint unit, Handle info, Handle comm, void* win) {
   return for_comm(abi().handle(comm), [&] {
-    const int code = pmpi::call(real, base, size, unit, info, comm, win);
+    const int code = mpi::call(real, base, size, unit, info, comm, win);
     if (code) return code;
     const bool is_wanted = read_hints(abi().handle(info)).on_storage.value_or(!folder().empty());
-    note_exposure(abi().load(win), base, size, is_wanted);
+    track_exposed_memory(abi().load(win), base, size, is_wanted);
     return 0;
   });
 }
@@ -174,7 +174,7 @@ INTERPOSE(Alloc_mem, Aint size, Handle info, void** base) {
     if (!*request.on_storage) return PMPI(Alloc_mem, size, info, base);
     const std::shared_ptr<Region> region = allocate_alone(request, size);
     add_memory(region);
-    watch_for_the_end();
+    flush_at_finalize();
     *base = region->base();
     return 0;
   });
@@ -196,7 +196,7 @@ INTERPOSE(Win_create_c, void* base, Aint size, Aint unit, Handle info, Handle co
 INTERPOSE(Win_attach, Handle win, void* base, Aint size) {
   if (const int code = PMPI(Win_attach, win, base, size)) return code;
   return for_window(win, [&] {
-    note_exposure(abi().handle(win), base, size, !folder().empty());
+    track_exposed_memory(abi().handle(win), base, size, !folder().empty());
     return 0;
   });
 }

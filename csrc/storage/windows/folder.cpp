@@ -14,7 +14,7 @@ constexpr const char* folder_format = "hetstage-windows 1";
 /// Makes the folder, or checks that it is from a job of this size.
 void claim_folder() {
   const std::string stamp = folder() + "/job";
-  const int ranks = pmpi::size(abi().comm_world);
+  const int ranks = mpi::size(abi().comm_world);
   if (std::ifstream file(stamp); file) {
     std::string format, word;
     int found = 0;
@@ -34,16 +34,16 @@ void claim_folder() {
   }
   // Every rank may do this at once, each to the same effect.
   const std::string line = text(folder_format, "\nranks ", ranks, "\n");
-  const std::string draft = text(stamp, ".", pmpi::rank(abi().comm_world));
+  const std::string draft = text(stamp, ".", mpi::rank(abi().comm_world));
   const Descriptor file(::creat(draft.c_str(), 0666));
   if (!file || ::write(file.get(), line.data(), line.size()) != std::ssize(line) ||
       ::fsync(file.get()) || ::rename(draft.c_str(), stamp.c_str())) {
     const int code = errno;
     ::unlink(draft.c_str());
-    fail(code, "cannot write to the folder ", in_quotes(folder()), ": ", mapping::reason(code),
+    fail(code, "cannot write to the folder ", in_quotes(folder()), ": ", storage::reason(code),
          ". Make it writable, free some space, or name another.");
   }
-  mapping::sync_folder_of(folder());
+  storage::sync_folder_of(folder());
 }
 
 std::string next_file(Kind kind) {
@@ -51,7 +51,7 @@ std::string next_file(Kind kind) {
   const long number = counts[static_cast<int>(kind)]++;
   claim_folder();
   return text(folder(), kind == Kind::window ? "/window-" : "/memory-", number, ".rank-",
-              pmpi::rank(abi().comm_world));
+              mpi::rank(abi().comm_world));
 }
 
 }  // namespace
@@ -68,10 +68,10 @@ Request read_request(Handle info, Kind kind) {
   Request request{read_hints(info)};
   if (!request.on_storage) {
     request.on_storage = !folder().empty();
-    if (static std::atomic_flag said;
-        folder().empty() && !request.filename.empty() && !said.test_and_set()) {
-      pmpi::complain(in_quotes(request.filename) +
-                     " is not used, as the hint alloc_type is missing. Set it to storage.");
+    if (static std::atomic_flag has_warned;
+        folder().empty() && !request.filename.empty() && !has_warned.test_and_set()) {
+      mpi::complain(in_quotes(request.filename) +
+                    " is not used, as the hint alloc_type is missing. Set it to storage.");
     }
   }
   if (*request.on_storage && request.filename.empty()) {

@@ -10,14 +10,14 @@
 
 namespace hetstage::windows {
 
-using mapping::fail;
-using mapping::Failure;
-using mapping::page_bytes;
-using mapping::round_up;
-using pmpi::abi;
-using pmpi::Aint;
-using pmpi::check;
-using pmpi::Handle;
+using mpi::abi;
+using mpi::Aint;
+using mpi::check;
+using mpi::Handle;
+using storage::fail;
+using storage::Failure;
+using storage::page_bytes;
+using storage::round_up;
 
 using Pairs = std::vector<std::pair<std::string, std::string>>;
 

@@ -3,11 +3,11 @@
 namespace hetstage::windows {
 namespace {
 
-constexpr std::string_view note_format = "1 ";
+constexpr std::string_view stamp_format = "1 ";
 
 }  // namespace
 
-Note::Note(const Part& own, const std::vector<Part>& team) : start_(own.offset) {
+LayoutStamp::LayoutStamp(const Part& own, const std::vector<Part>& team) : start_(own.offset) {
   std::size_t total = 0;
   std::string layout;
   for (const Part& part : team) {
@@ -18,26 +18,26 @@ Note::Note(const Part& own, const std::vector<Part>& team) : start_(own.offset) 
     layout += text(part.offset, ' ', part.size, ' ', part.stored_start, ';');
   }
   sizes_ = text(total, " bytes of a job of ", team.size(), " ranks");
-  value_ = text(note_format, sizes_, ", layout ", std::hex, digest(layout));
+  value_ = text(stamp_format, sizes_, ", layout ", std::hex, fnv1a(layout));
 }
 
-std::string Note::name() const { return text("window.", start_); }
+std::string LayoutStamp::name() const { return text("window.", start_); }
 
-bool Note::is_on(const mapping::Extent& file) const {
-  const std::string found = file.note(name());
+bool LayoutStamp::matches(const storage::Extent& file) const {
+  const std::string found = file.attribute(name());
   if (found.empty() || found == value_) return !found.empty();
-  const mapping::Target& target = file.target();
-  if (!found.starts_with(note_format)) {
+  const storage::ExtentSpec& target = file.target();
+  if (!found.starts_with(stamp_format)) {
     fail(ERANGE, in_quotes(target.path), " has its sizes noted in a format that this hetstage ",
          "does not know. Use the hetstage that wrote it, or another file.");
   }
-  const std::string sizes = found.substr(0, found.find(',')).substr(note_format.size());
+  const std::string sizes = found.substr(0, found.find(',')).substr(stamp_format.size());
   fail(ERANGE, in_quotes(target.path), " is from a run with other sizes: ", sizes, ", not ",
        sizes == sizes_ ? "divided as now" : sizes_, ". ", target.remedy);
 }
 
-void Note::put_on(mapping::Extent& file) const {
-  if (file.note(name()) != value_) file.set_note(name(), value_);
+void LayoutStamp::write_to(storage::Extent& file) const {
+  if (file.attribute(name()) != value_) file.set_attribute(name(), value_);
 }
 
 }  // namespace hetstage::windows

@@ -10,18 +10,18 @@
 
 namespace hetstage::windows {
 
-class Note {
+class LayoutStamp {
  public:
   /// For the file of `own`, which has some bytes on storage and is one of `team`.
-  Note(const Part& own, const std::vector<Part>& team);
+  LayoutStamp(const Part& own, const std::vector<Part>& team);
 
   /// Of the team's first byte in that file, and past its last.
   std::size_t start() const { return start_; }
   std::size_t end() const { return end_; }
 
   /// Whether the file has this very note. Throws if it has another in its place.
-  bool is_on(const mapping::Extent& file) const;
-  void put_on(mapping::Extent& file) const;
+  bool matches(const storage::Extent& file) const;
+  void write_to(storage::Extent& file) const;
 
  private:
   std::string name() const;

@@ -15,14 +15,14 @@ void* remap(void* from, std::size_t old_size, std::size_t size, void* to) {
 
 }  // namespace
 
-void Layout::check_seams() const {
+void Layout::check_boundaries() const {
   const Part* before = nullptr;
   std::size_t position = 0;
   for (std::size_t rank = 0; rank < parts.size() && is_consecutive; ++rank) {
     const Part& part = parts[rank];
     if (!part.size) continue;
-    if (!before) position = part.phase();
-    const bool is_apart = position % page_bytes() == 0 && part.phase() == 0;
+    if (!before) position = part.page_offset();
+    const bool is_apart = position % page_bytes() == 0 && part.page_offset() == 0;
     const bool is_joined =
         !before || (!before->stored_size && !part.stored_size) ||
         (before->stored_size == before->size && part.stored_size == part.size &&
@@ -37,7 +37,7 @@ void Layout::check_seams() const {
   }
 }
 
-std::vector<std::size_t> Layout::room(bool slack) const {
+std::vector<std::size_t> Layout::allocation_sizes(bool slack) const {
   const std::size_t page = page_bytes(), extra = slack ? 2 * page : 0;
   std::vector<std::size_t> sizes;
   std::size_t total = 0, last = 0;
@@ -56,7 +56,7 @@ std::vector<std::byte*> Layout::bases(const std::vector<std::byte*>& starts) con
   for (std::size_t rank = 0; rank < parts.size(); ++rank) {
     if (parts[rank].size && !(is_consecutive && next)) {
       const auto start = reinterpret_cast<std::uintptr_t>(starts[rank]);
-      next = starts[rank] + (round_up(start, page_bytes()) - start) + parts[rank].phase();
+      next = starts[rank] + (round_up(start, page_bytes()) - start) + parts[rank].page_offset();
     }
     if (parts[rank].size) bases[rank] = std::exchange(next, next + parts[rank].size);
   }
@@ -71,14 +71,14 @@ Overlay::Overlay(const Team& team, const Layout& layout, Region& own)
     : rank_(team.rank),
       parts_(layout.parts),
       own_(own),
-      paths_(pmpi::gather(team.comm(), own.path())),
-      identities_(pmpi::gather(team.comm(), mapping::identity(own.fd()))) {}
+      paths_(mpi::gather(team.comm(), own.path())),
+      identities_(mpi::gather(team.comm(), storage::file_id(own.fd()))) {}
 
-void Overlay::lay(const std::vector<std::byte*>& bases) {
+void Overlay::map_files(const std::vector<std::byte*>& bases) {
   // All are set aside first, as neighbours may share a page.
   for (std::size_t rank = 0; rank < parts_.size(); ++rank) {
     if (const Part& part = parts_[rank]; part.stored_size) {
-      const mapping::Pages pages(bases[rank] + part.stored_start, part.stored_size);
+      const storage::PageRange pages(bases[rank] + part.stored_start, part.stored_size);
       covered_.push_back({pages, remap(pages.start, 0, pages.size, nullptr)});
     }
   }
@@ -86,17 +86,17 @@ void Overlay::lay(const std::vector<std::byte*>& bases) {
     const Part& part = parts_[rank];
     if (rank == rank_ || !part.stored_size) continue;
     const Descriptor file(::open(paths_[rank].c_str(), O_RDWR | O_CLOEXEC | O_NOCTTY));
-    if (!file || mapping::identity(file.get()) != identities_[rank]) {
+    if (!file || storage::file_id(file.get()) != identities_[rank]) {
       fail(EACCES, "cannot reach rank ", rank, "'s ", in_quotes(paths_[rank]),
            ". For a shared window, use files that all its ranks can write.");
     }
-    mapping::map_range(file.get(), {paths_[rank], part.offset, part.stored_size},
+    storage::map_range(file.get(), {paths_[rank], part.offset, part.stored_size},
                        bases[rank] + part.stored_start);
   }
   own_.map(bases[rank_]);
 }
 
-void Overlay::lift() {
+void Overlay::unmap_files() {
   for (const auto& [pages, aside] : std::exchange(covered_, {})) {
     // This shows those hooks that the file has gone.
     void* back = ::mmap(pages.start, pages.size, PROT_NONE,
@@ -104,7 +104,7 @@ void Overlay::lift() {
     if (back == MAP_FAILED ||
         (aside == MAP_FAILED ? ::mprotect(back, pages.size, PROT_READ | PROT_WRITE) != 0
                              : remap(aside, pages.size, pages.size, back) == MAP_FAILED)) {
-      pmpi::die(text("cannot unmap a window: ", mapping::reason(errno), "."));
+      mpi::die(text("cannot unmap a window: ", storage::reason(errno), "."));
     }
   }
 }

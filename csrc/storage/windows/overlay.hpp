@@ -16,10 +16,10 @@ struct Layout {
   bool is_consecutive = false;
 
   /// Throws if two consecutive parts would need one page for different things.
-  void check_seams() const;
+  void check_boundaries() const;
 
   /// How much memory to ask for, for each rank. With `slack`, it may start anywhere in a page.
-  std::vector<std::size_t> room(bool slack) const;
+  std::vector<std::size_t> allocation_sizes(bool slack) const;
   /// Where each part begins, if the rooms begin at `starts`.
   std::vector<std::byte*> bases(const std::vector<std::byte*>& starts) const;
 };
@@ -30,15 +30,15 @@ class Overlay {
   /// Collective.
   Overlay(const Team& team, const Layout& layout, Region& own);
   Overlay(const Overlay&) = delete;
-  ~Overlay() { lift(); }
+  ~Overlay() { unmap_files(); }
 
   /// Throws if a file cannot be mapped, or is another one here than for its rank.
-  void lay(const std::vector<std::byte*>& bases);
-  void lift();
+  void map_files(const std::vector<std::byte*>& bases);
+  void unmap_files();
 
  private:
   struct Covered {
-    mapping::Pages pages;
+    storage::PageRange pages;
     /// A second mapping of what was there. Private memory can have none, and needs none.
     void* aside;
   };
@@ -47,7 +47,7 @@ class Overlay {
   std::vector<Part> parts_;
   Region& own_;
   std::vector<std::string> paths_;
-  std::vector<mapping::Identity> identities_;
+  std::vector<storage::FileId> identities_;
   std::vector<Covered> covered_;
 };
 

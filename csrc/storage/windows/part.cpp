@@ -5,7 +5,7 @@
 
 namespace hetstage::windows {
 
-std::uint64_t digest(std::string_view bytes) {
+std::uint64_t fnv1a(std::string_view bytes) {
   std::uint64_t hash = 0xcbf29ce484222325;
   for (const unsigned char byte : bytes) hash = (hash ^ byte) * 0x100000001b3;
   return hash;
@@ -23,7 +23,7 @@ Part::Part(const Request& request, std::size_t bytes) : size(bytes), offset(requ
     stored_start = (size - share) / page * page;
     stored_size = size - stored_start;
   }
-  file = digest(std::filesystem::absolute(request.filename).lexically_normal().native());
+  file = fnv1a(std::filesystem::absolute(request.filename).lexically_normal().native());
 }
 
 }  // namespace hetstage::windows

@@ -5,7 +5,7 @@
 namespace hetstage::windows {
 
 /// 64-bit FNV-1a. Its values are stored with files.
-std::uint64_t digest(std::string_view bytes);
+std::uint64_t fnv1a(std::string_view bytes);
 
 /// Which bytes of an allocation are on storage.
 struct Part {
@@ -21,7 +21,7 @@ struct Part {
   Part(const Request& request, std::size_t size);
 
   /// How far into a page its first byte must lie.
-  std::size_t phase() const { return stored_size ? offset % page_bytes() : 0; }
+  std::size_t page_offset() const { return stored_size ? offset % page_bytes() : 0; }
 };
 
 }  // namespace hetstage::windows

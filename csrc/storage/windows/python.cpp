@@ -84,7 +84,7 @@ HETSTAGE_EXPORT int hetstage_windows_sync(Region* region) {
 
 HETSTAGE_EXPORT int hetstage_windows_evict(Region* region) {
   const Part& part = region->part();
-  const mapping::Pages pages(region->base() + part.stored_start, part.stored_size);
+  const storage::PageRange pages(region->base() + part.stored_start, part.stored_size);
   if (part.stored_size) ::madvise(pages.start, pages.size, MADV_DONTNEED);
   return 0;
 }

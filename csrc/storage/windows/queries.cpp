@@ -12,7 +12,7 @@ template <class Unit>
 int query(void* real, Handle win, int rank, Aint* size, Unit* unit, void** base) {
   const Window* window = allocated.find(win);
   if (!window || !window->has_peers_mapped() || rank >= std::ssize(window->peers())) {
-    return pmpi::call(real, win, rank, size, unit, base);
+    return mpi::call(real, win, rank, size, unit, base);
   }
   const std::vector<Peer>& peers = window->peers();
   // MPI_PROC_NULL asks for the first part that is not empty.
@@ -26,13 +26,13 @@ int query(void* real, Handle win, int rank, Aint* size, Unit* unit, void** base)
 
 /// As Fortran gets it. MPICH's keys for Fortran are one above those for C, which are odd.
 void amend_attribute(const int* win, int key, Aint* value) {
-  const pmpi::Abi& mpi = abi();
+  const mpi::Abi& mpi = abi();
   const Window* window = nullptr;
   if (mpi.has_int_handles) {
     window = allocated.find(*win);
     key -= key % 2 == 0;
   } else {
-    void* convert = pmpi::optional_function("PMPI_Win_f2c");
+    void* convert = mpi::optional_function("PMPI_Win_f2c");
     if (!convert) convert = PMPI_ADDRESS(Win_fromint);
     window = allocated.find(reinterpret_cast<Handle (*)(int)>(convert)(*win));
   }
@@ -50,7 +50,7 @@ INTERPOSE(Win_shared_query, Handle win, int rank, Aint* size, int* unit, void** 
 }
 
 INTERPOSE(Win_shared_query_c, Handle win, int rank, Aint* size, Aint* unit, void** base) {
-  static void* const real = pmpi::optional_function("PMPI_Win_shared_query_c");
+  static void* const real = mpi::optional_function("PMPI_Win_shared_query_c");
   if (real) return query(real, win, rank, size, unit, base);
   int narrow = 0;
   const int code = MPI_Win_shared_query(win, rank, size, &narrow, base);
@@ -73,7 +73,7 @@ INTERPOSE(Win_get_attr, Handle win, int key, const void** value, int* is_set) {
 #define FORTRAN_ATTRIBUTE(name)                                                       \
   HETSTAGE_EXPORT void name(const int* win, const int* key, Aint* value, int* is_set, \
                             int* error) {                                             \
-    static void* const real = pmpi::next_function(#name);                             \
+    static void* const real = mpi::next_function(#name);                              \
     reinterpret_cast<decltype(&name)>(real)(win, key, value, is_set, error);          \
     amend_attribute(win, *key, value);                                                \
   }

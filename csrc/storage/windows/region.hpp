@@ -11,11 +11,11 @@
 namespace hetstage::windows {
 
 /// Private memory, which takes none until it is touched.
-class Area {
+class AnonymousMapping {
  public:
-  explicit Area(std::size_t size);
-  Area(const Area&) = delete;
-  ~Area();
+  explicit AnonymousMapping(std::size_t size);
+  AnonymousMapping(const AnonymousMapping&) = delete;
+  ~AnonymousMapping();
   std::byte* start() const { return start_; }
 
  private:
@@ -48,9 +48,9 @@ class Region {
   bool is_restored() const { return is_restored_; }
   /// Whether anything shows that the range has been used. A file's length does not: whoever has a
   /// later range may have come first.
-  bool has_traces() const;
+  bool was_used() const;
   /// Says that no rank has found any.
-  void start_afresh() { is_restored_ = false; }
+  void mark_fresh() { is_restored_ = false; }
   /// Whether an allocation of these very sizes has succeeded with this file before.
   bool was_committed() const { return was_committed_; }
   int fd() const { return extent_ ? extent_->fd() : -1; }
@@ -68,11 +68,11 @@ class Region {
   Request request_;
   Part part_;
   std::string path_;
-  std::optional<Note> note_;
+  std::optional<LayoutStamp> stamp_;
   bool was_committed_ = false;
   bool is_restored_ = false;
-  std::optional<mapping::Extent> extent_;
-  std::optional<Area> area_;
+  std::optional<storage::Extent> extent_;
+  std::optional<AnonymousMapping> anonymous_;
   std::byte* base_ = nullptr;
 };
 

@@ -13,16 +13,17 @@ void together(Handle comm, const std::function<void()>& work) {
   } catch (const std::exception& error) {
     mine = text(EIO, ' ', error.what());
   }
-  const std::vector<std::string> all = pmpi::gather(comm, mine);
+  const std::vector<std::string> all = mpi::gather(comm, mine);
   for (int rank = 0; rank < std::ssize(all); ++rank) {
-    if (const std::string& said = all[rank]; !said.empty()) {
-      throw SharedFailure(std::stoi(said), text("rank ", rank, ":", said.substr(said.find(' '))),
-                          rank == pmpi::rank(comm));
+    if (const std::string& has_warned = all[rank]; !has_warned.empty()) {
+      throw SharedFailure(std::stoi(has_warned),
+                          text("rank ", rank, ":", has_warned.substr(has_warned.find(' '))),
+                          rank == mpi::rank(comm));
     }
   }
 }
 
-Team::Team(Handle original) : rank(pmpi::rank(original)), size(pmpi::size(original)) {
+Team::Team(Handle original) : rank(mpi::rank(original)), size(mpi::size(original)) {
   // Unlike a duplicate, it does not run the program's attribute callbacks.
   check(PMPI(Comm_split, original, 0, rank, &stored_));
   check(PMPI(Comm_set_errhandler, comm(), abi().errors_return));
@@ -31,13 +32,13 @@ Team::Team(Handle original) : rank(pmpi::rank(original)), size(pmpi::size(origin
 std::vector<int> Team::hosts() const {
   Handle host = 0;
   check(PMPI(Comm_split_type, comm(), abi().comm_type_shared, 0, abi().info_null, &host));
-  const int lowest = pmpi::gather(abi().load(&host), rank).front();
+  const int lowest = mpi::gather(abi().load(&host), rank).front();
   PMPI(Comm_free, &host);
-  return pmpi::gather(comm(), lowest);
+  return mpi::gather(comm(), lowest);
 }
 
 bool Team::all(bool mine) const {
-  return std::ranges::count(pmpi::gather<char>(comm(), mine), 0) == 0;
+  return std::ranges::count(mpi::gather<char>(comm(), mine), 0) == 0;
 }
 
 }  // namespace hetstage::windows

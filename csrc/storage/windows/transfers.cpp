@@ -16,7 +16,7 @@ struct Next;
 template <const char* name, class... Parameter>
 struct Next<name, int(Parameter...)> {
   static int find(Parameter... arguments) {
-    call = reinterpret_cast<int (*)(Parameter...)>(pmpi::function(name));
+    call = reinterpret_cast<int (*)(Parameter...)>(mpi::function(name));
     return call.load()(arguments...);
   }
   static inline constinit std::atomic<int (*)(Parameter...)> call = find;
@@ -25,7 +25,7 @@ struct Next<name, int(Parameter...)> {
 /// For programs that look for MPI_name_c, and find ours where their MPI has none.
 template <class... Count>
 void* narrowed(void* plain, const char* large, Count... counts) {
-  return ((counts == static_cast<int>(counts)) && ...) ? plain : pmpi::function(large);
+  return ((counts == static_cast<int>(counts)) && ...) ? plain : mpi::function(large);
 }
 
 }  // namespace
@@ -37,12 +37,12 @@ void* narrowed(void* plain, const char* large, Count... counts) {
     at = allocated.translated(win, rank, at);                          \
     return Next<name##_symbol, int parameters>::call.load() arguments; \
   }
-#define BOTH_TRANSFERS(name, parameters, arguments, ...)                             \
-  TRANSFER(name, parameters, arguments)                                              \
-  INTERPOSE(name##_c, LIST parameters) {                                             \
-    at = allocated.translated(win, rank, at);                                        \
-    return pmpi::call(narrowed(PMPI_ADDRESS(name), "PMPI_" #name "_c", __VA_ARGS__), \
-                      LIST arguments);                                               \
+#define BOTH_TRANSFERS(name, parameters, arguments, ...)                            \
+  TRANSFER(name, parameters, arguments)                                             \
+  INTERPOSE(name##_c, LIST parameters) {                                            \
+    at = allocated.translated(win, rank, at);                                       \
+    return mpi::call(narrowed(PMPI_ADDRESS(name), "PMPI_" #name "_c", __VA_ARGS__), \
+                     LIST arguments);                                               \
   }
 
 // A buffer, or a target, with its count and datatype.

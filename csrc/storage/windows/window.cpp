@@ -13,7 +13,7 @@ namespace {
 
 constexpr char marker[] = "\x9d\x3b\xe1\x57\xc4\x6a\xf8\x2e";
 
-struct Wish {
+struct RankRequest {
   Part part;
   Aint unit;
   bool on_storage, is_automatic, is_new, noncontig;
@@ -39,7 +39,7 @@ bool has_shared_memory_for(const Layout& layout) {
 }
 
 /// The ranks of a shared window that name one place get one range after another from there.
-void line_up(std::vector<Part>& parts) {
+void place_consecutively(std::vector<Part>& parts) {
   const auto is_elsewhere = [&](const Part& part) {
     return part.file != parts[0].file || part.offset != parts[0].offset;
   };
@@ -54,7 +54,7 @@ void line_up(std::vector<Part>& parts) {
 std::unique_ptr<Window> Window::allocate(Aint size, Aint unit, Handle info, Handle comm,
                                          bool is_shared) {
   Request request;
-  Wish mine{};
+  RankRequest mine{};
   together(comm, [&] {
     request = read_request(info, Kind::window);
     if (size < 0 || unit < 1 || unit > INT32_MAX) {
@@ -63,22 +63,22 @@ std::unique_ptr<Window> Window::allocate(Aint size, Aint unit, Handle info, Hand
     mine = {Part(request, size),  unit,           *request.on_storage,
             request.is_automatic, request.is_new, request.noncontig};
   });
-  const std::vector<Wish> wishes = pmpi::gather(comm, mine);
-  if (std::ranges::none_of(wishes, &Wish::on_storage)) return nullptr;
+  const std::vector<RankRequest> requests = mpi::gather(comm, mine);
+  if (std::ranges::none_of(requests, &RankRequest::on_storage)) return nullptr;
 
   std::unique_ptr<Window> window(new Window(comm, unit, is_shared));
   Layout& layout = window->layout_;
-  layout.is_consecutive = is_shared && !std::ranges::all_of(wishes, &Wish::noncontig);
-  for (const Wish& wish : wishes) {
-    layout.parts.push_back(wish.part);
-    window->peers_.push_back({.size = static_cast<Aint>(wish.part.size), .unit = wish.unit});
+  layout.is_consecutive = is_shared && !std::ranges::all_of(requests, &RankRequest::noncontig);
+  for (const RankRequest& each : requests) {
+    layout.parts.push_back(each.part);
+    window->peers_.push_back({.size = static_cast<Aint>(each.part.size), .unit = each.unit});
   }
-  if (layout.is_consecutive && std::ranges::all_of(wishes, &Wish::is_automatic)) {
-    request.filename = pmpi::gather(comm, request.filename).front();
-    request.is_new = wishes.front().is_new;
-    for (Part& part : layout.parts) part.file = wishes.front().part.file;
+  if (layout.is_consecutive && std::ranges::all_of(requests, &RankRequest::is_automatic)) {
+    request.filename = mpi::gather(comm, request.filename).front();
+    request.is_new = requests.front().is_new;
+    for (Part& part : layout.parts) part.file = requests.front().part.file;
   }
-  if (is_shared) line_up(layout.parts);
+  if (is_shared) place_consecutively(layout.parts);
 
   try {
     const std::vector<int> hosts = window->team_.hosts();
@@ -98,7 +98,7 @@ std::unique_ptr<Window> Window::allocate(Aint size, Aint unit, Handle info, Hand
 void Window::open(const Request& request, const std::vector<int>& hosts) {
   // No file grows until every rank has found its own to be right.
   together(team_.comm(), [&] {
-    layout_.check_seams();
+    layout_.check_boundaries();
     region_ = std::make_shared<Region>(request, layout_.parts[team_.rank], layout_.parts);
     check_pages(hosts);
   });
@@ -111,7 +111,7 @@ void Window::open(const Request& request, const std::vector<int>& hosts) {
            "Restore it, or use another folder.");
     }
   });
-  if (team_.all(!region_->has_traces())) region_->start_afresh();
+  if (team_.all(!region_->was_used())) region_->mark_fresh();
   together(team_.comm(), [&] { region_->reserve(); });
 }
 
@@ -120,7 +120,7 @@ void Window::expose(Handle info, const std::vector<int>& hosts) {
   if (is_on_one_host) {
     overlay_.emplace(team_, layout_, *region_);
     if (team_.all(has_shared_memory_for(layout_)) &&
-        (borrow_memory(info, false) || borrow_memory(info, true))) {
+        (try_overlay(info, false) || try_overlay(info, true))) {
       return;
     }
   }
@@ -142,23 +142,23 @@ void Window::expose(Handle info, const std::vector<int>& hosts) {
 /// An extent finds the same by its locks, but a network file system may keep those to each host.
 void Window::check_pages(const std::vector<int>& hosts) const {
   const Part& own = layout_.parts[team_.rank];
-  if (!own.phase() || !storage::is_on_network(region_->fd())) return;
+  if (!own.page_offset() || !storage::is_on_network(region_->fd())) return;
   for (int rank = 0; rank < team_.size; ++rank) {
     const Part& part = layout_.parts[rank];
     const bool is_in_my_page = part.file == own.file && part.stored_size &&
                                part.offset < own.offset &&
-                               part.offset + part.stored_size > own.offset - own.phase();
+                               part.offset + part.stored_size > own.offset - own.page_offset();
     if (is_in_my_page && hosts[rank] != hosts[team_.rank]) {
-      mapping::refuse_shared_page(region_->path(), own.offset);
+      storage::refuse_shared_page(region_->path(), own.offset);
     }
   }
 }
 
-bool Window::borrow_memory(Handle info, bool shifted) {
+bool Window::try_overlay(Handle info, bool shifted) {
   const Info hints(info, {{"alloc_shared_noncontig", layout_.is_consecutive ? "false" : "true"},
                           {"mpi_minimum_memory_alignment", std::to_string(page_bytes())},
                           {"same_size", "false"}});
-  const Aint size = layout_.room(shifted)[team_.rank];
+  const Aint size = layout_.allocation_sizes(shifted)[team_.rank];
   const int unit = shifted ? 1 : unit_;
   void* ignored = nullptr;
   if (!team_.all(
@@ -172,11 +172,11 @@ bool Window::borrow_memory(Handle info, bool shifted) {
     check(PMPI(Win_shared_query, handle(), rank, &its_size, &its_unit, &starts[rank]));
   }
   const std::vector<std::byte*> bases = layout_.bases(starts);
-  bool is_laid = true;
+  bool is_mapped = true;
   for (int rank = 0; rank < team_.size && !shifted; ++rank) {
-    is_laid &= !layout_.parts[rank].size || bases[rank] == starts[rank];
+    is_mapped &= !layout_.parts[rank].size || bases[rank] == starts[rank];
   }
-  for (int rank = 0; rank < team_.size && is_laid; ++rank) {
+  for (int rank = 0; rank < team_.size && is_mapped; ++rank) {
     const Part& part = layout_.parts[rank];
     peers_[rank].base = bases[rank];
     peers_[rank].shift = bases[rank] - starts[rank];
@@ -185,14 +185,14 @@ bool Window::borrow_memory(Handle info, bool shifted) {
     }
   }
   try {
-    if (is_laid) overlay_->lay(bases);
+    if (is_mapped) overlay_->map_files(bases);
   } catch (const Failure&) {
-    is_laid = false;
+    is_mapped = false;
   }
   is_shifted_ = shifted;
-  if (team_.all(is_laid) && team_.all(is_seen_by_mpi())) return true;
+  if (team_.all(is_mapped) && team_.all(is_seen_by_mpi())) return true;
   is_shifted_ = false;
-  overlay_->lift();
+  overlay_->unmap_files();
   check(PMPI(Win_free, &stored_));
   return false;
 }
@@ -221,19 +221,20 @@ void Window::map_all() {
            "Put all of it on storage, or enlarge /dev/shm.");
     }
   }
-  const std::vector<std::size_t> room = layout_.room(true);
-  area_.emplace(std::accumulate(room.begin(), room.end(), std::size_t{0}));
-  std::vector<std::byte*> starts{area_->start()};
-  for (const std::size_t size : room) starts.push_back(starts.back() + size);
+  const std::vector<std::size_t> allocation_sizes = layout_.allocation_sizes(true);
+  anonymous_.emplace(
+      std::accumulate(allocation_sizes.begin(), allocation_sizes.end(), std::size_t{0}));
+  std::vector<std::byte*> starts{anonymous_->start()};
+  for (const std::size_t size : allocation_sizes) starts.push_back(starts.back() + size);
   const std::vector<std::byte*> bases = layout_.bases(starts);
-  overlay_->lay(bases);
+  overlay_->map_files(bases);
   for (int rank = 0; rank < team_.size; ++rank) peers_[rank].base = bases[rank];
 }
 
 void Window::create(Handle info) {
   if (const int code =
           PMPI(Win_create, own().base, own().size, unit_, info, team_.comm(), &stored_)) {
-    fail(ENOTSUP, "MPI_Win_create failed: ", pmpi::error_text(code),
+    fail(ENOTSUP, "MPI_Win_create failed: ", mpi::error_text(code),
          ". With Open MPI 4, set OMPI_MCA_osc=sm,pt2pt and do without MPI_THREAD_MULTIPLE ",
          "(MPI4PY_RC_THREAD_LEVEL=serialized).");
   }

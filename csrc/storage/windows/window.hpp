@@ -49,7 +49,7 @@ class Window {
   void open(const Request& request, const std::vector<int>& hosts);
   void expose(Handle info, const std::vector<int>& hosts);
   void check_pages(const std::vector<int>& hosts) const;
-  bool borrow_memory(Handle info, bool shifted);
+  bool try_overlay(Handle info, bool shifted);
   bool is_seen_by_mpi();
   void map_all();
   void create(Handle info);
@@ -61,7 +61,7 @@ class Window {
   Layout layout_;
   std::vector<Peer> peers_;
   std::shared_ptr<Region> region_;
-  std::optional<Area> area_;
+  std::optional<AnonymousMapping> anonymous_;
   std::optional<Overlay> overlay_;
   Handle stored_ = 0;
 };

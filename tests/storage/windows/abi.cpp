@@ -6,9 +6,9 @@
 #include "mpi/library.hpp"
 
 int main() {
-  const hetstage::pmpi::Abi& abi = hetstage::pmpi::abi();
+  const hetstage::mpi::Abi& abi = hetstage::mpi::abi();
 #define SAME(ours, theirs) \
-  if (abi.ours != (hetstage::pmpi::Handle)(theirs)) std::printf("%s differs\n", #theirs)
+  if (abi.ours != (hetstage::mpi::Handle)(theirs)) std::printf("%s differs\n", #theirs)
   static_assert(sizeof(MPI_Aint) == 8 && sizeof(MPI_Count) == 8 && MPI_PROC_NULL < 0);
   static_assert(sizeof(MPI_Win) == sizeof(MPI_Comm) && sizeof(MPI_Info) == sizeof(MPI_Comm));
   static_assert(MPI_SUCCESS == 0 && MPI_MAX_INFO_KEY < 512 && MPI_MAX_ERROR_STRING <= 1024);

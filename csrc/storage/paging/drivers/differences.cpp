@@ -9,7 +9,7 @@ namespace hetstage::paging {
 namespace {
 
 /// More runs than this are laid over what the storage has, and written as one.
-constexpr std::size_t most_runs = 256;
+constexpr std::size_t max_runs = 256;
 
 struct Comparison {
   const std::byte* original;
@@ -39,13 +39,13 @@ void write_differences(Driver& driver, Range range, const std::byte* original,
                        const std::byte* now) {
   const Comparison changes{original, now, range.size, driver.unit_bytes()};
   std::vector<Range> runs;
-  for (Range run = changes.next_run(0); run.size > 0 && runs.size() <= most_runs;
+  for (Range run = changes.next_run(0); run.size > 0 && runs.size() <= max_runs;
        run = changes.next_run(run.end())) {
     runs.push_back(run);
   }
   if (runs.empty()) return;
-  driver.exclusively(range, [&] {
-    if (runs.size() <= most_runs) {
+  driver.with_lock(range, [&] {
+    if (runs.size() <= max_runs) {
       for (const Range run : runs)
         driver.write({range.start + run.start, run.size}, now + run.start);
       return;

@@ -34,10 +34,10 @@ class Driver {
   /// Frees what a cache has of bytes that have been written. Not at once with `flush`.
   virtual void uncache(Range) {}
   /// Comes before all those calls, and is the first to change the storage.
-  virtual void make_room() {}
+  virtual void reserve_space() {}
 
   /// Runs `work`, which reads and writes the range, while no other map that can be held off does.
-  virtual void exclusively(Range range, const std::function<void()>& work) = 0;
+  virtual void with_lock(Range range, const std::function<void()>& work) = 0;
   /// One for a forked child, which takes none of this one's threads, locks or connections.
   virtual std::shared_ptr<Driver> copy() = 0;
   /// Whether a file has nothing but zeros there.

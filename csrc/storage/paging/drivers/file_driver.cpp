@@ -10,9 +10,9 @@
 #include <climits>
 #include <mutex>
 
+#include "base/descriptor.hpp"
 #include "storage/files.hpp"
 #include "storage/paging/drivers/driver.hpp"
-#include "wire/descriptor.hpp"
 
 namespace hetstage::paging {
 namespace {
@@ -20,7 +20,7 @@ namespace {
 /// The disk is set to work after this much, so that a sync finds little left to wait for.
 constexpr std::size_t write_behind_bytes = 8 << 20;
 /// A lock that lasts longer is the program's own, which may be waiting for this very write.
-constexpr std::chrono::seconds lock_patience(10);
+constexpr std::chrono::seconds lock_timeout(10);
 
 std::string name_of(int fd) {
   char path[PATH_MAX];
@@ -73,7 +73,7 @@ class FileDriver final : public Driver {
     if (flusher_.joinable()) flusher_.join();
   }
 
-  void make_room() override {
+  void reserve_space() override {
     if (reserves_) reserve();
     // ftruncate could undo the work of a process that maps a later part of the same file.
     if (grows_ && ::fallocate(fd_.get(), 0, end_ - 1, 1) < 0 &&
@@ -112,16 +112,16 @@ class FileDriver final : public Driver {
   }
 
   /// NFS also drops its cache when it grants a lock, and writes back before it lets go of one.
-  void exclusively(Range range, const std::function<void()>& work) override {
+  void with_lock(Range range, const std::function<void()>& work) override {
     const auto lock = [&](short type) {
       return storage::set_lock(fd_.get(), F_OFD_SETLK, type, offset_ + range.start, range.size);
     };
-    const auto deadline = Clock::now() + lock_patience;
-    for (int code; !is_held_off_ && ((code = lock(F_WRLCK)) == EAGAIN || code == EACCES);) {
-      if (Clock::now() > deadline) is_held_off_ = true;
+    const auto deadline = Clock::now() + lock_timeout;
+    for (int code; !lock_timed_out_ && ((code = lock(F_WRLCK)) == EAGAIN || code == EACCES);) {
+      if (Clock::now() > deadline) lock_timed_out_ = true;
       std::this_thread::sleep_for(std::chrono::milliseconds(2));
     }
-    const AtExit unlock([&] { lock(F_UNLCK); });
+    const ScopeExit unlock([&] { lock(F_UNLCK); });
     work();
   }
 
@@ -129,7 +129,7 @@ class FileDriver final : public Driver {
 
   bool is_blank(Range range) const override {
     const off_t position = ::lseek(fd_.get(), 0, SEEK_CUR);  // The caller's descriptor has it too.
-    const AtExit restore([&] { ::lseek(fd_.get(), position, SEEK_SET); });
+    const ScopeExit restore([&] { ::lseek(fd_.get(), position, SEEK_SET); });
     return storage::has_only_zeros(fd_.get(), offset_ + range.start, offset_ + range.end());
   }
 
@@ -162,7 +162,7 @@ class FileDriver final : public Driver {
     if (behind_) return;
     if (flusher_.joinable()) flusher_.join();
     behind_ = true;
-    flusher_ = quiet_thread([this] {
+    flusher_ = signal_free_thread([this] {
       do flush_cache();
       while (unflushed_bytes_ >= write_behind_bytes);
       behind_ = false;
@@ -246,7 +246,7 @@ class FileDriver final : public Driver {
   off_t offset_;
   off_t end_ = 0;
   bool is_remote_ = false;
-  std::atomic<bool> is_held_off_ = false;
+  std::atomic<bool> lock_timed_out_ = false;
   bool reserves_ = false;
   bool grows_ = false;
   std::atomic<std::size_t> unflushed_bytes_ = 0;

@@ -78,12 +78,12 @@ class StagedDriver final : public Driver {
   void write(Range range, const std::byte* from) override {
     if (!is_first_write(range)) return write_withholding(range, from);
     // The key is that of any map of the same box. Others must not wait while this waits for room.
-    registration_->exclusively(text(key(), ' ', listed_start(), ' ', range.start / segment_bytes_),
-                               [&] {
-                                 check_unmade(range);
-                                 note_made(range);
-                                 write_withholding(range, from);
-                               });
+    registration_->with_lock(text(key(), ' ', listed_start(), ' ', range.start / segment_bytes_),
+                             [&] {
+                               check_unmade(range);
+                               note_made(range);
+                               write_withholding(range, from);
+                             });
   }
 
   void flush() override {
@@ -94,8 +94,8 @@ class StagedDriver final : public Driver {
     withholding_ = false;
   }
 
-  void exclusively(Range, const std::function<void()>& work) override {
-    registration_->exclusively(key(), work);
+  void with_lock(Range, const std::function<void()>& work) override {
+    registration_->with_lock(key(), work);
   }
 
   std::shared_ptr<Driver> copy() override {

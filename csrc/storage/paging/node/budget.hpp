@@ -12,15 +12,15 @@ namespace hetstage::paging {
 /// A member holds a record lock on its account, which shows that it lives. No member waits for
 /// another to make room, as that one may be stopped.
 ///
-/// Not thread-safe, but for `await_bell`.
-class Ledger {
+/// Not thread-safe, but for `wait_for_change`.
+class NodeBudget {
  public:
-  explicit Ledger(const Settings& settings);
+  explicit NodeBudget(const Settings& settings);
   /// The last to leave removes the file. One who has left can go on, but no longer counts.
   void leave();
 
   /// Takes back the shares of members who have died. It costs a system call for each member.
-  void forget_the_dead();
+  void drop_dead_members();
 
   void publish(std::size_t resident_bytes);
   /// What this process is entitled to.
@@ -33,23 +33,23 @@ class Ledger {
   std::size_t goal_bytes(std::size_t resident_bytes);
 
   /// Changes whenever goals may have.
-  std::uint32_t bell() const;
-  void await_bell(std::uint32_t heard, bool briefly) const;
+  std::uint32_t generation() const;
+  void wait_for_change(std::uint32_t seen, bool briefly) const;
 
  private:
-  struct Book;
+  struct Table;
 
   std::size_t allowance_bytes() const;
-  void ring();
+  void notify();
 
   std::size_t limit_bytes_;
   bool dynamic_;
   SharedFile file_;
-  Book* book_;
+  Table* table_;
   std::size_t mine_ = 0;
-  std::uint32_t calls_answered_ = 0;
-  Clock::time_point next_call_;
-  Clock::time_point next_census_;
+  std::uint32_t reclaims_seen_ = 0;
+  Clock::time_point next_reclaim_;
+  Clock::time_point next_liveness_check_;
 };
 
 }  // namespace hetstage::paging

@@ -8,25 +8,25 @@ namespace hetstage::paging {
 namespace {
 
 constexpr int table_version = 1;
-constexpr std::size_t most_entries = 1 << 18;
+constexpr std::size_t max_entries = 1 << 18;
 /// The locks: one for each entry, which shows that its process lives, the door, and then the turns.
-constexpr std::size_t table_door = most_entries;
+constexpr std::size_t table_lock_byte = max_entries;
 /// For a process to take note of a request. Writing its changes may then take any time.
-constexpr std::chrono::seconds answer_patience(30);
+constexpr std::chrono::seconds answer_timeout(30);
 
 [[noreturn]] void refuse_second_writer(const FilePlace& place, pid_t other, bool own_fault,
                                        Obstacle obstacle) {
   fail(EBUSY, "process ", other, " has a writable map of the same bytes of ", place.name,
        ", and each would undo the other's changes: ", own_fault ? "this" : "that",
-       " map cannot be shared, as it ", words_for(obstacle),
+       " map cannot be shared, as it ", describe(obstacle),
        ". Change that, map parts that do not overlap, or make one map read-only.");
 }
 
 }  // namespace
 
-enum class Standing : std::uint8_t { unused, alone, asked, answering, shared };
+enum class ShareState : std::uint8_t { unused, alone, asked, answering, shared };
 
-const char* words_for(Obstacle obstacle) {
+const char* describe(Obstacle obstacle) {
   constexpr const char* words[] = {"is shared",
                                    "was made not to be shared",
                                    "is of a staged variable",
@@ -44,55 +44,55 @@ struct Registry::Entry {
   std::int64_t start, end;
   pid_t process;
   bool writes;
-  std::atomic<Standing> standing;
+  std::atomic<ShareState> share_state;
   std::atomic<Obstacle> obstacle;  ///< Its last answer.
 
   bool clashes_with(const Use& use) const {
-    return standing != Standing::unused && (writes || use.writes) && device == use.place.device &&
-           inode == use.place.inode && use.place.offset < end &&
+    return share_state != ShareState::unused && (writes || use.writes) &&
+           device == use.place.device && inode == use.place.inode && use.place.offset < end &&
            start - use.place.offset < static_cast<std::int64_t>(use.size_bytes);
   }
 };
 
 /// All zeros is an empty table.
 struct Registry::Table {
-  Futex bell;
+  Futex generation;
   std::uint32_t entries_used;
   std::uint64_t last_serial;
-  Entry entries[most_entries];
+  Entry entries[max_entries];
 
   static std::size_t bytes_for(std::size_t count) {
     return offsetof(Table, entries) + count * sizeof(Entry);
   }
 
-  void ring() {
-    ++bell;
-    wake_all(&bell);
+  void notify() {
+    ++generation;
+    wake_all(&generation);
   }
 };
 
 /// While it lasts, the table is there, and no other thread of the host adds or removes an entry.
-class Registry::Door {
+class Registry::TableLock {
  public:
-  explicit Door(Registry& registry) : registry_(registry), lock_(registry.mutex_) {
+  explicit TableLock(Registry& registry) : registry_(registry), lock_(registry.mutex_) {
     if (registry.file_) {
-      registry.file_->lock(table_door);
+      registry.file_->lock(table_lock_byte);
     } else {
       registry.file_ = std::make_shared<SharedFile>(
           text("/dev/shm/ummap-files-", table_version, '-', ::geteuid()), sizeof(Table),
-          Table::bytes_for(0), table_door);
+          Table::bytes_for(0), table_lock_byte);
     }
   }
 
-  ~Door() {
+  ~TableLock() {
     SharedFile& file = *registry_.file_;
     if (!registry_.mine_.empty()) {
-      file.unlock(table_door);
+      file.unlock(table_lock_byte);
       return;
     }
-    if (!file.is_locked(0, most_entries)) file.remove();
+    if (!file.is_locked(0, max_entries)) file.remove();
     file.close();
-    if (std::exchange(registry_.listening_, false)) registry_.table().ring();
+    if (std::exchange(registry_.listening_, false)) registry_.table().notify();
     registry_.file_.reset();
   }
 
@@ -109,9 +109,9 @@ bool Registry::is_alive(std::size_t index) const {
 
 std::shared_ptr<Registration> Registry::add(const Use* use) {
   std::size_t index = 0;
-  while (index < most_entries && (mine_.contains(index) || file_->is_locked(index))) ++index;
-  if (index == most_entries) {
-    fail(EMFILE, "a user can have ", most_entries, " maps on a host. Close some.");
+  while (index < max_entries && (mine_.contains(index) || file_->is_locked(index))) ++index;
+  if (index == max_entries) {
+    fail(EMFILE, "a user can have ", max_entries, " maps on a host. Close some.");
   }
   if (index >= table().entries_used) {
     file_->reserve(Table::bytes_for(index + 1));
@@ -121,7 +121,7 @@ std::shared_ptr<Registration> Registry::add(const Use* use) {
   mine_.insert(index);
   Entry& entry = table().entries[index];
   entry.serial = ++table().last_serial;
-  entry.standing = use ? Standing::alone : Standing::unused;
+  entry.share_state = use ? ShareState::alone : ShareState::unused;
   if (use) {
     entry.device = use->place.device;
     entry.inode = use->place.inode;
@@ -134,72 +134,72 @@ std::shared_ptr<Registration> Registry::add(const Use* use) {
 }
 
 std::shared_ptr<Registration> Registry::enter() {
-  const Door door(*this);
+  const TableLock join_lock(*this);
   return add(nullptr);
 }
 
 std::shared_ptr<Registration> Registry::enter_shared(const Use& use) {
-  const Door door(*this);
+  const TableLock join_lock(*this);
   auto own = add(&use);
-  own->entry().standing = Standing::shared;
+  own->entry().share_state = ShareState::shared;
   return own;
 }
 
 std::shared_ptr<Registration> Registry::enter(const Use& use) {
   std::shared_ptr<Registration> own;
-  std::vector<std::pair<std::size_t, std::uint64_t>> company;
+  std::vector<std::pair<std::size_t, std::uint64_t>> overlapping;
   {
-    const Door door(*this);
+    const TableLock join_lock(*this);
     for (std::size_t index = 0; index < table().entries_used; ++index) {
       const Entry& other = table().entries[index];
       const bool is_replaced = use.replaces && use.replaces->index_ == index;
       if (!other.clashes_with(use) || is_replaced || !is_alive(index)) continue;
       if (use.obstacle == Obstacle::none) {
-        company.emplace_back(index, other.serial);
+        overlapping.emplace_back(index, other.serial);
       } else if (use.writes && other.writes) {
         refuse_second_writer(use.place, other.process, true, use.obstacle);
       }
     }
     own = add(&use);
-    if (company.empty()) return own;
-    own->has_company_ = true;
-    own->entry().standing = Standing::shared;
-    for (const auto& [index, serial] : company) {
-      Standing alone = Standing::alone;
-      table().entries[index].standing.compare_exchange_strong(alone, Standing::asked);
+    if (overlapping.empty()) return own;
+    own->starts_shared_ = true;
+    own->entry().share_state = ShareState::shared;
+    for (const auto& [index, serial] : overlapping) {
+      ShareState alone = ShareState::alone;
+      table().entries[index].share_state.compare_exchange_strong(alone, ShareState::asked);
     }
-    table().ring();
+    table().notify();
   }
-  for (const auto& [index, serial] : company) await_answer(index, serial, use);
+  for (const auto& [index, serial] : overlapping) await_answer(index, serial, use);
   return own;
 }
 
 void Registry::await_answer(std::size_t index, std::uint64_t serial, const Use& use) {
-  const auto deadline = Clock::now() + answer_patience;
-  const timespec between_looks{.tv_nsec = 100'000'000};  // A death rings no bell.
+  const auto deadline = Clock::now() + answer_timeout;
+  const timespec poll_interval{.tv_nsec = 100'000'000};  // A death rings no bell.
   for (std::unique_lock lock(mutex_);; lock.lock()) {
     Table& shared = table();
-    const std::uint32_t heard = shared.bell;
+    const std::uint32_t seen = shared.generation;
     const Entry& other = shared.entries[index];
-    const Standing standing = other.standing;
-    if (other.serial != serial || standing == Standing::shared || !is_alive(index)) return;
-    if (standing == Standing::alone) {
+    const ShareState share_state = other.share_state;
+    if (other.serial != serial || share_state == ShareState::shared || !is_alive(index)) return;
+    if (share_state == ShareState::alone) {
       if (!use.writes || !other.writes) return;
       refuse_second_writer(use.place, other.process, false, other.obstacle);
     }
-    if (standing == Standing::asked && Clock::now() > deadline) {
+    if (share_state == ShareState::asked && Clock::now() > deadline) {
       fail(EBUSY, "process ", other.process, " has a map of the same bytes of ", use.place.name,
            ", and does not answer when asked to share it. If it is stopped, continue or end it.");
     }
     lock.unlock();
-    sleep_while(shared.bell, heard, &between_looks);
+    sleep_while(shared.generation, seen, &poll_interval);
   }
 }
 
 void Registry::leave(const Registration& registration) {
-  const Door door(*this);
+  const TableLock join_lock(*this);
   if (Entry& entry = registration.entry(); entry.serial == registration.serial_) {
-    entry.standing = Standing::unused;
+    entry.share_state = ShareState::unused;
   }
   file_->unlock(registration.index_);
   mine_.erase(registration.index_);
@@ -207,21 +207,21 @@ void Registry::leave(const Registration& registration) {
 
 void Registry::withdraw() {
   if (const std::lock_guard lock(mutex_); !file_) return;
-  const Door door(*this);
-  file_->unlock(0, most_entries);
-  if (!file_->is_locked(0, most_entries)) file_->remove();
+  const TableLock join_lock(*this);
+  file_->unlock(0, max_entries);
+  if (!file_->is_locked(0, max_entries)) file_->remove();
 }
 
 void Registry::listen(std::function<void()> answer) {
   const std::lock_guard lock(mutex_);
-  if (listening_) return table().ring();
-  quiet_thread([this, file = file_, answer] {
-    const Futex& bell = static_cast<Table*>(file->data())->bell;
+  if (listening_) return table().notify();
+  signal_free_thread([this, file = file_, answer] {
+    const Futex& generation = static_cast<Table*>(file->data())->generation;
     for (;;) {
-      const std::uint32_t heard = bell;
+      const std::uint32_t seen = generation;
       if (const std::lock_guard lock(mutex_); file_ != file) return;
       answer();
-      sleep_while(bell, heard);
+      sleep_while(generation, seen);
     }
   }).detach();
   listening_ = true;
@@ -232,26 +232,26 @@ Registry::Entry& Registration::entry() const {
 }
 
 bool Registration::take_request() {
-  Standing asked = Standing::asked;
+  ShareState asked = ShareState::asked;
   return entry().serial == serial_ &&
-         entry().standing.compare_exchange_strong(asked, Standing::answering);
+         entry().share_state.compare_exchange_strong(asked, ShareState::answering);
 }
 
 void Registration::answer(Obstacle obstacle) {
   if (entry().serial != serial_) return;
   entry().obstacle = obstacle;
-  const Standing now = obstacle == Obstacle::none ? Standing::shared : Standing::alone;
-  if (entry().standing.exchange(now) != Standing::alone) {
-    static_cast<Registry::Table*>(file_->data())->ring();
+  const ShareState now = obstacle == Obstacle::none ? ShareState::shared : ShareState::alone;
+  if (entry().share_state.exchange(now) != ShareState::alone) {
+    static_cast<Registry::Table*>(file_->data())->notify();
   }
 }
 
-void Registration::exclusively(const std::string& key, const std::function<void()>& work) {
+void Registration::with_lock(const std::string& key, const std::function<void()>& work) {
   const std::size_t hash = std::hash<std::string>()(key) >> 2;
-  const std::lock_guard lock(registry_.turns_[hash % registry_.turns_.size()]);
-  const std::size_t turn = table_door + 1 + hash;
-  file_->lock(turn);
-  const AtExit unlock([&] { file_->unlock(turn); });
+  const std::lock_guard lock(registry_.key_mutexes_[hash % registry_.key_mutexes_.size()]);
+  const std::size_t lock_byte = table_lock_byte + 1 + hash;
+  file_->lock(lock_byte);
+  const ScopeExit unlock([&] { file_->unlock(lock_byte); });
   work();
 }
 

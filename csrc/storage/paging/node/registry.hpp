@@ -18,13 +18,13 @@ enum class Obstacle : std::uint8_t {
   staged,
   direct,
   remapped,
-  hides_old_bytes,
+  masks_file_data,
   pinned,
   failed,
 };
 
 /// As what follows "it".
-const char* words_for(Obstacle obstacle);
+const char* describe(Obstacle obstacle);
 
 class Registration;
 
@@ -48,7 +48,7 @@ class Registry {
   std::shared_ptr<Registration> enter(const Use& use);
   /// For a map that is shared already, and so asks nobody.
   std::shared_ptr<Registration> enter_shared(const Use& use);
-  /// With no bytes, for `Registration::exclusively`.
+  /// With no bytes, for `Registration::with_lock`.
   std::shared_ptr<Registration> enter();
 
   /// Has a thread call `answer` whenever an entry may have been asked, starting now.
@@ -60,7 +60,7 @@ class Registry {
   friend Registration;
   struct Entry;
   struct Table;
-  class Door;
+  class TableLock;
 
   Table& table() const;
   std::shared_ptr<Registration> add(const Use* use);
@@ -72,7 +72,7 @@ class Registry {
   std::shared_ptr<SharedFile> file_;  ///< While there is an entry.
   std::set<std::size_t> mine_;
   bool listening_ = false;
-  std::array<std::mutex, 64> turns_;
+  std::array<std::mutex, 64> key_mutexes_;
 };
 
 /// One map's entry.
@@ -84,13 +84,13 @@ class Registration {
   ~Registration() { registry_.leave(*this); }
 
   /// Whether the others count on it to be shared from the start.
-  bool has_company() const { return has_company_; }
+  bool starts_shared() const { return starts_shared_; }
   /// Whether another map waits for it to be shared. If so, `answer` must follow.
   bool take_request();
   void answer(Obstacle obstacle);
 
   /// No two threads of the host run `work` for the same key at once.
-  void exclusively(const std::string& key, const std::function<void()>& work);
+  void with_lock(const std::string& key, const std::function<void()>& work);
 
  private:
   friend Registry;
@@ -101,7 +101,7 @@ class Registration {
   std::shared_ptr<SharedFile> file_;
   std::size_t index_;
   std::uint64_t serial_;
-  bool has_company_ = false;
+  bool starts_shared_ = false;
 };
 
 }  // namespace hetstage::paging

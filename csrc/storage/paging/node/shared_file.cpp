@@ -11,7 +11,7 @@
 namespace hetstage::paging {
 
 SharedFile::SharedFile(std::string path, std::size_t size_bytes, std::size_t reserved_bytes,
-                       std::size_t door)
+                       std::size_t join_lock)
     : path_(std::move(path)), size_bytes_(size_bytes) {
   do {  // Its last member may just be leaving.
     close();
@@ -20,7 +20,7 @@ SharedFile::SharedFile(std::string path, std::size_t size_bytes, std::size_t res
     const bool fine = file_ && ::fstat(file_.get(), &status) == 0;
     check(fine, errno);
     check(status.st_uid == ::geteuid(), EACCES);
-    lock(door);
+    lock(join_lock);
   } while (!has_name());
   reserve(reserved_bytes);
   data_ = ::mmap(nullptr, size_bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file_.get(), 0);

@@ -11,10 +11,10 @@ namespace hetstage::paging {
 /// child inherits them.
 class SharedFile {
  public:
-  /// Opens or makes it, and returns with the lock on the byte `door`, under which members join and
-  /// leave. Only `reserved_bytes` may be touched at first.
+  /// Opens or makes it, and returns with the lock on the byte `join_lock`, under which members join
+  /// and leave. Only `reserved_bytes` may be touched at first.
   SharedFile(std::string path, std::size_t size_bytes, std::size_t reserved_bytes,
-             std::size_t door);
+             std::size_t join_lock);
   SharedFile(const SharedFile&) = delete;
   ~SharedFile();
 

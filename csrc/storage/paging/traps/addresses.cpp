@@ -20,7 +20,7 @@ std::byte* without_access(std::byte* at, std::size_t size_bytes) {
   return data == MAP_FAILED ? nullptr : static_cast<std::byte*>(data);
 }
 
-[[noreturn]] void lack_addresses(std::size_t size_bytes) {
+[[noreturn]] void fail_for_addresses(std::size_t size_bytes) {
   fail(ENOMEM, "there are no addresses for ", size_bytes, " bytes. Map less, or see ulimit -v.");
 }
 
@@ -28,7 +28,7 @@ std::byte* without_access(std::byte* at, std::size_t size_bytes) {
 
 Addresses::Addresses(std::size_t size_bytes, std::byte* at)
     : size_bytes_(round_up(size_bytes, page_bytes())) {
-  if (!(data_ = without_access(at, size_bytes_))) lack_addresses(size_bytes_);
+  if (!(data_ = without_access(at, size_bytes_))) fail_for_addresses(size_bytes_);
   for (; slot_ < std::size(slots); ++slot_) {
     if (std::byte* none = nullptr; slots[slot_].data.compare_exchange_strong(none, data_)) {
       slots[slot_].size_bytes = size_bytes_;
@@ -46,10 +46,10 @@ Addresses::~Addresses() {
 }
 
 void Addresses::seal() const {
-  if (!without_access(data_, size_bytes_)) lack_addresses(size_bytes_);
+  if (!without_access(data_, size_bytes_)) fail_for_addresses(size_bytes_);
 }
 
-bool Addresses::any_has(const void* address) {
+bool Addresses::contains(const void* address) {
   return std::ranges::any_of(slots, [&](const Slot& slot) {
     const std::byte* data = slot.data;
     return data && address >= data && address < data + slot.size_bytes;

@@ -18,7 +18,7 @@ class Addresses {
   void seal() const;
 
   /// Safe in a signal handler.
-  static bool any_has(const void* address);
+  static bool contains(const void* address);
   /// In the child of a fork, where they have holes: keeps other memory from moving into those.
   static void seal_all();
 

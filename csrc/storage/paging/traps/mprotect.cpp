@@ -19,12 +19,12 @@ namespace {
 
 constexpr int populate_write = 23;  // MADV_POPULATE_WRITE, from Linux 5.14.
 
-enum Verdict : std::uint32_t { pending, resolved, refused };
+enum Outcome : std::uint32_t { pending, resolved, refused };
 
 /// Lives on the stack of the thread that waits for it.
 struct Request {
   Fault fault;
-  Futex verdict = pending;
+  Futex outcome = pending;
 };
 
 std::atomic<int> requests_fd = -1;
@@ -57,7 +57,7 @@ std::optional<bool> was_store([[maybe_unused]] const ucontext_t& context) {
 }
 
 bool resolve(const siginfo_t& info, const ucontext_t& context) {
-  if (info.si_code != SEGV_ACCERR || !Addresses::any_has(info.si_addr)) return false;
+  if (info.si_code != SEGV_ACCERR || !Addresses::contains(info.si_addr)) return false;
   const auto store = was_store(context);
   if (!store) return false;
   Request request{
@@ -66,8 +66,8 @@ bool resolve(const siginfo_t& info, const ucontext_t& context) {
   while (::write(requests_fd, &address, sizeof address) < 0) {
     if (errno != EINTR) return false;
   }
-  while (request.verdict == pending) sleep_while(request.verdict, pending);
-  return request.verdict == resolved;
+  while (request.outcome == pending) sleep_while(request.outcome, pending);
+  return request.outcome == resolved;
 }
 
 /// Handlers that displace ours pass on to it what is not theirs. So each time that ours goes on top
@@ -97,14 +97,14 @@ constexpr auto handlers = []<std::size_t... n>(std::index_sequence<n...>) {
 
 /// A segment is read where no thread can reach it, and then moved into place. Absent ones are fresh
 /// mappings that are not kept apart, so they merge with each other and never with a hidden one.
-class ProtectedSpace final : public Space {
+class MprotectPages final : public TrappedPages {
  public:
-  explicit ProtectedSpace(const Addresses& addresses) : Space(addresses) {}
+  explicit MprotectPages(const Addresses& addresses) : TrappedPages(addresses) {}
 
   void fill(Range range, const Contents* from, bool writable) override {
     if (!from && writable) return fill_in_place(range);
     Pages pages(range.size, MAP_POPULATE);
-    keep_apart(pages.data(), range.size);
+    exclude_from_fork_and_dump(pages.data(), range.size);
     if (from) from->read_whole(pages.data());
     check(writable || ::mprotect(pages.data(), range.size, PROT_READ) == 0);
     check(pages.move_to(data() + range.start));
@@ -128,7 +128,7 @@ class ProtectedSpace final : public Space {
 
   /// Absent pages are zeros already.
   void fill_in_place(Range range) {
-    keep_apart(data() + range.start, range.size);
+    exclude_from_fork_and_dump(data() + range.start, range.size);
     unprotect(range);
     ::madvise(data() + range.start, range.size, populate_write);  // Spares a fault a page.
   }
@@ -138,9 +138,9 @@ class ProtectedSpace final : public Space {
   }
 };
 
-class ProtectionTrap final : public Trap {
+class MprotectTrap final : public Trap {
  public:
-  explicit ProtectionTrap(Resolver resolver) : resolver_(std::move(resolver)) {
+  explicit MprotectTrap(Resolver resolver) : resolver_(std::move(resolver)) {
     int ends[2];
     checked(::pipe2(ends, O_CLOEXEC), "pipe2");
     out_ = Descriptor(ends[0]);
@@ -149,12 +149,12 @@ class ProtectionTrap final : public Trap {
   }
 
   void start() {
-    serve<Request*>(out_.get(), std::bind_front(&ProtectionTrap::serve_one, this));
+    serve<Request*>(out_.get(), std::bind_front(&MprotectTrap::serve_one, this));
     requests_fd = in_.get();
   }
 
-  std::unique_ptr<Space> make_space(const Addresses& addresses, bool) override {
-    return std::make_unique<ProtectedSpace>(addresses);
+  std::unique_ptr<TrappedPages> trap_pages(const Addresses& addresses, bool) override {
+    return std::make_unique<MprotectPages>(addresses);
   }
 
   void rearm() override {
@@ -172,8 +172,8 @@ class ProtectionTrap final : public Trap {
     ::sigaction(SIGSEGV, &ours, nullptr);
   }
 
-  void abandon() override {
-    Trap::abandon();
+  void reset_after_fork() override {
+    Trap::reset_after_fork();
     requests_fd = -1;
     in_ = {};
     out_ = {};
@@ -181,9 +181,9 @@ class ProtectionTrap final : public Trap {
 
  private:
   void serve_one(Request* request) {
-    resolver_(Fault(request->fault), [verdict = &request->verdict](bool ours) {
-      *verdict = ours ? resolved : refused;
-      wake_all(verdict);
+    resolver_(Fault(request->fault), [outcome = &request->outcome](bool ours) {
+      *outcome = ours ? resolved : refused;
+      wake_all(outcome);
     });
   }
 
@@ -196,7 +196,7 @@ class ProtectionTrap final : public Trap {
 
 Trap* start_mprotect(Trap::Resolver resolver) {
   if (!processor_is_known) fail(ENOTSUP, "maps by mprotect need an x86-64 or AArch64 processor.");
-  auto* trap = new ProtectionTrap(std::move(resolver));
+  auto* trap = new MprotectTrap(std::move(resolver));
   trap->start();
   return trap;
 }

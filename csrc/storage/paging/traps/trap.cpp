@@ -6,7 +6,7 @@
 
 namespace hetstage::paging {
 
-void Space::keep_apart(std::byte* pages, std::size_t size_bytes) {
+void TrappedPages::exclude_from_fork_and_dump(std::byte* pages, std::size_t size_bytes) {
   for (const int advice : {MADV_DONTFORK, MADV_DONTDUMP, MADV_NOHUGEPAGE}) {
     ::madvise(pages, size_bytes, advice);
   }
@@ -25,7 +25,7 @@ void Trap::listen(int fd, std::function<void()> on_input) {
     for (epoll_event event; ::epoll_wait(poller, &event, 1, -1) >= 0 || errno == EINTR;) on_input();
   };
   const auto threads = std::clamp(std::thread::hardware_concurrency(), 4u, 8u);
-  for (unsigned n = 0; n < threads; ++n) quiet_thread(work).detach();
+  for (unsigned n = 0; n < threads; ++n) signal_free_thread(work).detach();
 }
 
 }  // namespace hetstage::paging

@@ -6,9 +6,9 @@
 #include <functional>
 #include <memory>
 
+#include "base/descriptor.hpp"
 #include "storage/paging/basics.hpp"
 #include "storage/paging/traps/addresses.hpp"
-#include "wire/descriptor.hpp"
 
 namespace hetstage::paging {
 
@@ -23,10 +23,10 @@ struct Contents {
 
 /// The addresses of one map, while their touches are trapped. Ranges are whole pages. Any threads
 /// may call at once, for ranges that do not overlap.
-class Space {
+class TrappedPages {
  public:
-  Space(const Space&) = delete;
-  virtual ~Space() = default;
+  TrappedPages(const TrappedPages&) = delete;
+  virtual ~TrappedPages() = default;
 
   std::byte* data() const { return data_; }
 
@@ -44,9 +44,9 @@ class Space {
 
  protected:
   /// They are sealed.
-  explicit Space(const Addresses& addresses) : data_(addresses.data()) {}
+  explicit TrappedPages(const Addresses& addresses) : data_(addresses.data()) {}
   /// Keeps pages out of forked children, core dumps and huge pages.
-  static void keep_apart(std::byte* pages, std::size_t size_bytes);
+  static void exclude_from_fork_and_dump(std::byte* pages, std::size_t size_bytes);
 
  private:
   std::byte* data_;
@@ -66,11 +66,11 @@ class Trap {
   using Resolver = std::function<void(const Fault&, const std::function<void(bool)>& resume)>;
 
   virtual ~Trap() = default;
-  virtual std::unique_ptr<Space> make_space(const Addresses& addresses, bool writable) = 0;
+  virtual std::unique_ptr<TrappedPages> trap_pages(const Addresses& addresses, bool writable) = 0;
   /// Takes the trap back, if other code can have displaced it.
   virtual void rearm() {}
   /// In the child of a fork, which has none of its threads.
-  virtual void abandon() { poller_ = {}; }
+  virtual void reset_after_fork() { poller_ = {}; }
 
  protected:
   /// Starts threads that read messages from `fd`, which does not block, and handle one each.

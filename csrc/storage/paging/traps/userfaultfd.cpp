@@ -20,12 +20,12 @@ namespace {
 
 constexpr int user_mode_only = 1;  // UFFD_USER_MODE_ONLY, from Linux 5.11.
 
-class UserfaultSpace final : public Space {
+class UserfaultPages final : public TrappedPages {
  public:
-  UserfaultSpace(int fd, const Addresses& all, bool writable) : Space(all), fd_(fd) {
+  UserfaultPages(int fd, const Addresses& all, bool writable) : TrappedPages(all), fd_(fd) {
     const std::size_t size_bytes = all.size_bytes();
     ::munlock(data(), size_bytes);  // Under mlockall, every page would be made present.
-    keep_apart(data(), size_bytes);
+    exclude_from_fork_and_dump(data(), size_bytes);
     uffdio_register request{addresses({0, size_bytes}),
                             UFFDIO_REGISTER_MODE_MISSING | UFFDIO_REGISTER_MODE_WP};
     checked(::ioctl(fd_, UFFDIO_REGISTER, &request), "UFFDIO_REGISTER");
@@ -120,12 +120,12 @@ class UserfaultTrap final : public Trap {
 
   void start() { serve<uffd_msg>(fd_.get(), std::bind_front(&UserfaultTrap::serve_one, this)); }
 
-  std::unique_ptr<Space> make_space(const Addresses& addresses, bool writable) override {
-    return std::make_unique<UserfaultSpace>(fd_.get(), addresses, writable);
+  std::unique_ptr<TrappedPages> trap_pages(const Addresses& addresses, bool writable) override {
+    return std::make_unique<UserfaultPages>(fd_.get(), addresses, writable);
   }
 
-  void abandon() override {
-    Trap::abandon();
+  void reset_after_fork() override {
+    Trap::reset_after_fork();
     fd_ = {};
   }
 
