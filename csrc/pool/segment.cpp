@@ -3,8 +3,8 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 
+#include "base/files.hpp"
 #include "pool/free_list.hpp"
-#include "base/disk_space.hpp"
 
 namespace hetstage::pool {
 namespace {

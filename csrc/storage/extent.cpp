@@ -15,8 +15,8 @@
 #include <filesystem>
 #include <thread>
 
+#include "base/files.hpp"
 #include "storage/files.hpp"
-#include "base/disk_space.hpp"
 
 namespace hetstage::storage {
 namespace {

@@ -6,7 +6,8 @@
 #include <fstream>
 #include <sstream>
 
-#include "base/descriptor.hpp"
+#include "base/files.hpp"
+#include "base/random.hpp"
 
 namespace hetstage::wire {
 namespace {
@@ -15,13 +16,9 @@ constexpr const char* file_name = "address";
 constexpr const char* first_line = "hetstage-address 1";
 constexpr std::string_view link_line = "hetstage-link 1\n";
 
-void replace_file(const std::filesystem::path& folder, const std::string& text) {
-  std::string draft = folder / "address.XXXXXX";
-  const Descriptor only_ours(checked(::mkstemp(draft.data()), draft.c_str()));
-  if (!(std::ofstream(draft) << text << std::flush)) {
-    throw std::system_error(errno, std::generic_category(), "cannot write in " + folder.string());
-  }
-  std::filesystem::rename(draft, folder / file_name);
+void write_file(const std::filesystem::path& folder, const std::string& contents) {
+  replace_file(folder / file_name, {contents},
+               {.mode = 0600, .suffix = '.' + std::to_string(random_bits()), .sync = false});
 }
 
 std::string read_file(const std::filesystem::path& folder) {
@@ -55,12 +52,12 @@ void publish(const std::filesystem::path& folder, const Directory& directory) {
     for (const auto id : servers) file << ' ' << id;
     file << '\n';
   }
-  replace_file(folder, file.str());
+  write_file(folder, file.str());
 }
 
 void link(const std::filesystem::path& folder, const std::filesystem::path& service,
           const std::string& run) {
-  replace_file(folder, std::string(link_line) + run + '\n' + service.string());
+  write_file(folder, std::string(link_line) + run + '\n' + service.string());
 }
 
 std::string read_address_file(const std::filesystem::path& folder) {

@@ -7,6 +7,7 @@
 #include <set>
 
 #include "base/checksum.hpp"
+#include "base/files.hpp"
 #include "base/random.hpp"
 
 namespace hetstage::server {
@@ -25,20 +26,6 @@ constexpr std::int64_t stride_bytes = 512 << 10;
 
 fs::path pack_path(const fs::path& folder, std::uint64_t pack) {
   return folder / "packs" / text(std::hex, std::setfill('0'), std::setw(16), pack);
-}
-
-Descriptor open_file(const fs::path& path, int flags) {
-  return Descriptor(checked(::open(path.c_str(), flags | O_CLOEXEC, 0600), path.c_str()));
-}
-
-void write_all(const Descriptor& file, std::string_view bytes) {
-  while (!bytes.empty()) {
-    bytes.remove_prefix(checked(::write(file.get(), bytes.data(), bytes.size()), "write"));
-  }
-}
-
-void sync_folder(const fs::path& folder) {
-  checked(::fsync(open_file(folder, O_RDONLY).get()), folder.c_str());
 }
 
 }  // namespace
@@ -84,12 +71,7 @@ void write_manifest(const fs::path& folder, const Manifest& manifest) {
   if (body.size() >> 32) throw Error(ErrorCode::full, "the manifest would be over 4 GiB");
   std::string head(backup_title);
   wire::encode(head, checksum(body));
-  const Descriptor file = open_file(folder / "manifest.new", O_WRONLY | O_CREAT | O_TRUNC);
-  write_all(file, head);
-  write_all(file, body);
-  checked(::fsync(file.get()), "fsync");
-  fs::rename(folder / "manifest.new", folder / "manifest");
-  sync_folder(folder);
+  replace_file(folder / "manifest", {head, body}, {.mode = 0600});
   sync_folder(folder.parent_path());
 }
 
@@ -150,7 +132,7 @@ void Packs::append(PackedBlock& packed, const Source& source) {
   for (std::int64_t done = 0; done < packed.block.size_bytes();) {
     const auto stride = source(done).substr(0, stride_bytes);
     packed.sum = checksum(stride, packed.sum);
-    write_all(writing_, stride);
+    write_all(writing_, stride, folder_);
     done += stride.size();
     written_bytes_ += stride.size();
   }

@@ -6,7 +6,7 @@
 
 #include "base/checksum.hpp"
 #include "base/descriptor.hpp"
-#include "base/disk_space.hpp"
+#include "base/files.hpp"
 #include "base/invariant.hpp"
 #include "base/text.hpp"
 #include "pool/free_list.hpp"

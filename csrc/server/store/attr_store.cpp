@@ -47,10 +47,10 @@ std::shared_ptr<const AttrStore::Text> AttrStore::keep(const std::string& text) 
        ++next) {
     if (const auto known = next->second.lock(); known->equals(text)) return known;
   }
-  const auto new_elements = std::make_shared<Text>(*this, text, hash);
-  texts_[{hash, new_elements->serial_}] = spillable_[new_elements->serial_] = new_elements;
+  const auto kept = std::make_shared<Text>(*this, text, hash);
+  texts_[{hash, kept->serial_}] = spillable_[kept->serial_] = kept;
   has_failed_ = false;
-  return new_elements;
+  return kept;
 }
 
 void AttrStore::spill_excess() {

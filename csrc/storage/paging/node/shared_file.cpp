@@ -4,9 +4,9 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
+#include "base/files.hpp"
 #include "storage/files.hpp"
 #include "storage/paging/basics.hpp"
-#include "base/disk_space.hpp"
 
 namespace hetstage::paging {
 
