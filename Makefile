@@ -45,6 +45,7 @@ soak: build .venv/dev.stamp
 	HETSTAGE_SOAK_ROUNDS=300 $(BIN)/pytest tests/stage/server/test_soak.py -rP
 
 bench: build .venv/bench.stamp
+	scripts/adios2-environment build/adios2
 	$(BIN)/python -m benchmarks $(BENCH)
 
 lint: .venv/dev.stamp

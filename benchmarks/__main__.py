@@ -13,7 +13,7 @@ from pathlib import Path
 from benchmarks import harness, scoreboard
 
 ROOT = Path(__file__).parents[1]
-LIMIT_SECONDS = 600
+LIMIT_SECONDS = 1200
 CLEAN_UP_SECONDS = 20
 
 

@@ -1,5 +1,4 @@
-"""The exchange benchmark. `report` says what is measured, and `burst` how."""
+"""The exchange benchmark: `cases` says what is moved, `contenders` by whom, and `burst` how.
 
-from benchmarks.exchange.report import main
-
-__all__ = ["main"]
+The workers of ADIOS2 run in an environment that has only NumPy and mpi4py, so this imports nothing.
+"""

@@ -1,5 +1,5 @@
 import sys
 
-from benchmarks.exchange import main
+from benchmarks.exchange.cli import main
 
 main(sys.argv[1:])

@@ -1,26 +1,36 @@
-"""What a waiting client and an idle server cost."""
+"""What a waiting client and an idle server cost, straight after a quick stream of steps."""
 
 import time
+from functools import partial
+from pathlib import Path
 
-import numpy as np
-
-import hetstage as hs
+from benchmarks.exchange.rig import Job
 from benchmarks.harness import cpu_seconds
 
+SERVER = "an idle server"
 
-def core_shares(seconds: float) -> dict[str, float]:
-    """The share of a core that each uses while a get waits, after some traffic."""
-    array = np.arange(2.0**20).reshape(1024, 1024)
-    with hs.serve() as service, hs.connect(service.address) as stage:
-        for step in range(3):
-            stage.put("u", array, step)
-            np.testing.assert_array_equal(stage.get("u", step, layout="F"), array)
-        client, server = time.process_time(), cpu_seconds(service.pid)
-        try:
-            stage.get("u", 3, timeout=seconds)
-        except hs.StageTimeout:
-            return {
-                "a waiting client": (time.process_time() - client) / seconds,
-                "an idle server": (cpu_seconds(service.pid) - server) / seconds,
-            }
-    raise ValueError("a step arrived that was never put")
+
+def _server_pid(job: Job) -> int:
+    lists = Path(f"/proc/{job.process.pid}/task").glob("*/children")
+    children = (Path("/proc", pid) for file in lists for pid in file.read_text().split())
+    return next(
+        int(p.name) for p in children if b"hetstage.service" in (p / "cmdline").read_bytes()
+    )
+
+
+def core_shares(job: Job, steps: int, seconds: float) -> dict[str, float]:
+    """The share of a core that each uses while the other side pauses, as it would to compute."""
+    shares: dict[str, float] = {}
+
+    def pause(pids: dict[str, int]) -> None:
+        before = {who: cpu_seconds(pid) for who, pid in pids.items()}
+        time.sleep(seconds)
+        for who, pid in pids.items():
+            shares[who] = max(shares.get(who, 0), (cpu_seconds(pid) - before[who]) / seconds)
+
+    job.step_seconds(steps)
+    for who, ranks in ("a waiting reader", job.readers), ("a waiting writer", job.writers):
+        job.step_seconds(
+            steps, ranks, partial(pause, {who: ranks[0].pid, SERVER: _server_pid(job)})
+        )
+    return shares

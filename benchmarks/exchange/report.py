@@ -1,104 +1,135 @@
-"""One writer hands arrays to one reader: hetstage beside MPI, ADIOS2 SST and HDF5 files."""
+"""The tables of the exchange benchmark, and its targets."""
 
-import functools
-import math
+import statistics
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from importlib.metadata import version
 
 from benchmarks import harness
-from benchmarks.exchange import idle, rig
-from benchmarks.exchange.burst import Case
-from benchmarks.harness import at_least, at_most, duration
+from benchmarks.exchange.cases import GROUPS, Case
+from benchmarks.harness import Target, at_least, at_most, duration
 
-Shape = tuple[int, ...]
-Seconds = Mapping[Case, float]
+MEMCPY = "memcpy"
+BESIDE_MEMCPY = ("blocks", "layouts")
+#: What two runs of the same code can differ by.
+NOISE = 1.05
 
-SHAPES = ((256, 512, 256), (250, 501, 263))
-QUICK_SHAPES = ((25, 51, 27),)
-SMALL = (128,)
-PEERS = ("mpi", "sst", "h5py")
-LABELS = {
-    "copy": "hetstage `put` + `get(out=)`",
-    "view": "hetstage `reserve` + `view`",
-    "mpi": "mpi4py `Send`/`Recv`",
-    "sst": "ADIOS2 SST",
-    "h5py": "h5py files",
-    "memcpy": "one `memcpy`",
+#: For each group, the heading of its table, and whose best time hetstage's is compared with.
+_TABLES = {
+    "one-to-one": ("one to one", "ADIOS2", ("ssc", "sst")),
+    "sweep": ("one to one, other sizes", "ADIOS2", ("ssc", "sst")),
+    "round-trip": ("there and back", "MPI", ("mpi",)),
+    "crossing": ("8 writers to 4 readers", "MPI", ("mpi",)),
+    "crowded": ("4 writers to 2 readers on 2 cores", "MPI", ("mpi",)),
+    "blocks": ("one get", harness.MEMCPY, (MEMCPY,)),
+    "layouts": ("layouts and views", "", ()),
+    "sums": ("a sum", "", ()),
 }
 
 
-def name(shape: Shape) -> str:
-    return "1 KiB" if shape == SMALL else "x".join(map(str, shape))
+@dataclass(frozen=True)
+class Row:
+    group: str
+    case: Case
+    language: str
+    #: The seconds of a step, by the contender's name. In the group `idle`, shares of a core.
+    figures: Mapping[str, float]
+    labels: Mapping[str, str]
+
+    def ratio(self, over: Sequence[str], under: Sequence[str] = ("hetstage",)) -> float | None:
+        """The best time of some contenders over that of others, if all of them have run."""
+        if not over or not {*over, *under} <= self.figures.keys():
+            return None
+        return min(map(self.figures.get, over)) / min(map(self.figures.get, under))
+
+    @property
+    def speed(self) -> float | None:
+        """hetstage's, over its group's peers'."""
+        return self.ratio(_TABLES[self.group][2])
 
 
-def timed_steps(case: Case) -> int:
-    """Enough for about a second."""
-    if case.shape == SMALL:
-        return 1000 if case.transport == "h5py" else 10_000
-    if case.transport in PEERS:
-        return 3 if case.layout == "F" else 8
-    return 1000 if case.transport == "view" else 24
+def has_cores(case: Case, cores: int) -> bool:
+    """Whether each rank has one, unless the case is about their lack. Two ranks always run."""
+    return bool(case.cores) or case.writers + case.readers <= max(cores, 2)
 
 
-def targets(
-    shapes: Sequence[Shape], step: Seconds, sums: Mapping[tuple[Shape, bool], float]
-) -> Iterator[harness.Target]:
-    for shape in shapes:
-        copy, view, mpi, sst = (step[Case(t, shape)] for t in ("copy", "view", "mpi", "sst"))
-        converted = step[Case("copy", shape, "F")]
-        best_peer = min(step[Case(peer, shape, "F")] for peer in PEERS)
-        on = name(shape)
-        yield at_most(f"{on}, same layout: time over MPI's", copy / mpi, 1.5)
-        yield at_least(f"{on}, same layout: speed over SST's", sst / copy, 5)
-        yield at_most(f"{on}, C to F: time over our same layout's", converted / copy, 1.5)
-        yield at_least(f"{on}, C to F: speed over the best peer's", best_peer / converted, 3)
-        yield at_least(f"{on}, `reserve` + `view`: speed over MPI's", mpi / view, 10)
-        ratio = sums[shape, False] / sums[shape, True]
-        yield at_most(f"{on}, sum over a view: time over a private array's", ratio, 1.2)
-    ratio = min(step[Case(peer, SMALL)] for peer in ("sst", "h5py")) / step[Case("copy", SMALL)]
-    yield at_least("1 KiB: speed over the better of SST and h5py", ratio, 3)
-
-
-def print_steps(columns: Sequence[tuple[Shape, str]], step: Seconds) -> None:
-    header = [name(shape) + (", C to F" if layout == "F" else "") for shape, layout in columns]
-    rows = []
-    for transport, label in LABELS.items():
-        cases = [Case(transport, *column) for column in columns]
-        rows.append([label, *(duration(step[case]) if case in step else "" for case in cases)])
-    harness.print_table(["time a step", *header], rows)
-
-
-def main(argv: Sequence[str]) -> None:
-    quick = harness.argument_parser(__doc__).parse_args(argv).quick
-    shapes, rounds = (QUICK_SHAPES, 1) if quick else (SHAPES, 3)
-    columns = [*((shape, layout) for shape in shapes for layout in "CF"), (SMALL, "C")]
-    cases = [Case(transport, *column) for column in columns for transport in ("copy", *PEERS)]
-    cases += [Case("view", shape) for shape in shapes]
-
-    with rig.start(cases) as workers:
-        bursts = {
-            case: functools.partial(workers.step_seconds, case, 2 if quick else timed_steps(case))
-            for case in cases
-        }
-        copies = {
-            Case("memcpy", shape): harness.timed(harness.memcpy(8 * math.prod(shape)))
-            for shape in shapes
-        }
-        step = harness.interleaved_medians(bursts | copies, rounds, warmup=0)
-        summing = {
-            (shape, private): functools.partial(workers.sum_seconds, Case("view", shape), private)
-            for shape in shapes
-            for private in (False, True)
-        }
-        sums = harness.interleaved_medians(summing, 2 * rounds - 1, warmup=0)
-    shares = idle.core_shares(0.1 if quick else 5)
-
-    packages = ", ".join(f"{p} {version(p)}" for p in ("numpy", "mpi4py", "adios2", "h5py"))
+def print_all(rows: Sequence[Row], notes: Sequence[str], cores: int) -> None:
+    packages = ", ".join(f"{name} {version(name)}" for name in ("numpy", "mpi4py", "h5py"))
     print(f"{harness.hardware()}; {packages}\n")
-    print_steps(columns, step)
-    harness.print_targets(
-        [
-            *targets(shapes, step, sums),
-            *(at_most(f"{who}: use of a core", 100 * s, 1, "%") for who, s in shares.items()),
-        ]
-    )
+    for group in _TABLES:
+        if of_group := [row for row in rows if row.group == group]:
+            _print_table(sorted(of_group, key=lambda row: row.language == "C"))
+    for note in notes:
+        print(f"{note}\n")
+    each = (target for row in rows if has_cores(row.case, cores) for target in _targets(row))
+    if targets := [*_one_to_one_targets(rows), *filter(None, each)]:
+        harness.print_targets(targets)
+
+
+def _print_table(rows: Sequence[Row]) -> None:
+    heading, peer, _ = _TABLES[rows[0].group]
+    labels = {name: label for row in rows for name, label in row.labels.items()}
+    if MEMCPY in rows[0].figures:
+        labels[MEMCPY] = harness.MEMCPY
+    columns = {
+        heading: [row.case.title for row in rows],
+        "from": [row.language for row in rows],
+        **{label: [duration(r.figures[name]) for r in rows] for name, label in labels.items()},
+    }
+    speeds = {
+        f"speed over {peer}": [row.speed for row in rows],
+        "over the other checkout": [row.ratio(["baseline"]) for row in rows],
+    }
+    columns |= {what: [f"{x:.3g}x" for x in each] for what, each in speeds.items() if all(each)}
+    harness.print_table(list(columns), zip(*columns.values(), strict=True))
+
+
+def _one_to_one_targets(rows: Sequence[Row]) -> Iterator[Target]:
+    """Only for a whole group."""
+    for group in "one-to-one", "sweep":
+        for language in "Python", "C":
+            speeds = {r.case: r.speed for r in rows if (r.group, r.language) == (group, language)}
+            if speeds.keys() == set(GROUPS[group]) and all(speeds.values()):
+                what = f"{_TABLES[group][0]}, from {language}: speed over ADIOS2's"
+                mean = statistics.geometric_mean(speeds.values())
+                yield at_least(f"{what}, geometric mean", mean, 2)
+                yield at_least(f"{what}, at worst", min(speeds.values()), 1)
+
+
+def _targets(row: Row) -> Iterator[Target | None]:
+    """None for those whose contenders have not run."""
+
+    def time_over(whose: str, others: str, bound: float, ours: str = "hetstage") -> Target | None:
+        ratio = row.ratio([ours], others.split())
+        return ratio and at_most(f"{on}: time over {whose}", ratio, bound)
+
+    def speed_over(whose: str, others: str, bound: float, ours: str = "hetstage") -> Target | None:
+        ratio = row.ratio(others.split(), [ours])
+        return ratio and at_least(f"{on}: speed over {whose}", ratio, bound)
+
+    title, language = row.case.title, f"from {row.language}"
+    if row.group == "idle":
+        for who, share in row.figures.items():
+            yield at_most(f"{who}, {language}: use of a core", 100 * share, 1, "%")
+    elif row.group == "layouts":
+        on = f"{title}, same layout"
+        yield time_over("MPI's", "mpi", 1.5)
+        on = f"{title}, C to F"
+        yield time_over("our same layout's", "hetstage", 1.5, "hetstage-to-f")
+        yield speed_over("the best peer's", "mpi-to-f h5py-to-f", 3, "hetstage-to-f")
+        on = f"{title}, `reserve` + `view`"
+        yield speed_over("MPI's", "mpi", 10, "view")
+    elif row.group == "sums":
+        on = f"{title}, sum over a view"
+        yield time_over("a private array's", "sum-private", 1.2, "sum-view")
+    else:
+        on = f"{_TABLES[row.group][0]}, {title}, {language}"
+        if row.group == "round-trip":
+            yield time_over("MPI's", "mpi", 2)
+        elif row.group == "crossing":
+            smallest = row.case == GROUPS["crossing"][0]
+            yield time_over("MPI's", "mpi", 1.5) if smallest else speed_over("MPI's", "mpi", 2)
+        elif row.group == "blocks":
+            yield time_over("memcpy's", MEMCPY, 2)
+        elif row.group == "crowded":
+            yield time_over("the other checkout's", "baseline", NOISE)

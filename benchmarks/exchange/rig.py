@@ -1,86 +1,147 @@
-"""Keeps four workers alive as one workflow, so that transports can take turns without a restart."""
+"""Keeps each contender's job alive and asleep, so that they can take turns without a restart."""
 
-import collections
 import os
 import socket
 import subprocess
-import sys
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
-from multiprocessing.connection import Connection
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from multiprocessing.connection import Connection, wait
 from pathlib import Path
+from typing import Any
 
-import yaml
+from benchmarks.exchange.burst import Burst
+from benchmarks.exchange.cases import Case, Pattern
+from benchmarks.exchange.contenders import Contender
+from benchmarks.exchange.programs import ROOT, Programs
 
-from benchmarks.exchange.burst import Burst, Case
-
-STAGED = ("copy", "view")
-WORKERS = 4
-START_SECONDS = 60
-
-
-class Rig:
-    def __init__(self, workers: Mapping[str, Connection], folder: Path) -> None:
-        self._workers = workers
-        self._folder = folder
-        self._next_step: dict[Case, int] = collections.defaultdict(int)
-
-    def step_seconds(self, case: Case, timed_steps: int) -> float:
-        """Run one burst. Returns the time between the reader's steps."""
-        burst = Burst(case, self._next_step[case], timed_steps, self._folder)
-        self._next_step[case] = burst.steps.stop
-        side = "staged" if case.transport in STAGED else "peers"
-        writer, reader = self._workers[f"{side}.writer"], self._workers[f"{side}.reader"]
-        writer.send(("write", burst))
-        reader.send(("read", burst))
-        writer.recv()
-        return float(reader.recv())
-
-    def sum_seconds(self, case: Case, private: bool) -> float:
-        """Stage one step. Returns the time of a sum over its view, or over a private copy."""
-        burst = Burst(case, self._next_step[case], 0, self._folder)
-        self._next_step[case] += 1
-        writer, reader = self._workers["staged.writer"], self._workers["staged.reader"]
-        writer.send(("fill", burst))
-        writer.recv()
-        reader.send(("sum_private" if private else "sum_view", burst))
-        return float(reader.recv())
+#: A job that has not answered or ended after so long is taken to hang.
+LIMIT_SECONDS = 120
 
 
-def describe_workflow(address: str, cases: Sequence[Case]) -> str:
-    """Everything about staging is left at its default."""
-    names = [case.variable for case in cases if case.transport in STAGED]
+@dataclass(frozen=True)
+class Rank:
+    connection: Connection
+    pid: int
 
-    def task(*roles: str) -> dict[str, object]:
-        command = ["python", "-m", "benchmarks.exchange.worker", address, *roles]
-        return {"command": command, "ranks": len(roles), "cwd": str(Path(__file__).parents[2])}
 
-    tasks = {
-        "writer": task("staged.writer") | {"writes": list(names)},
-        "reader": task("staged.reader") | {"reads": list(names)},
-        # Given no empty host, SST tries to register its names with a public server.
-        "peers": task("peers.writer", "peers.reader") | {"env": {"ATOM_SERVER_HOST": ""}},
-    }
-    return yaml.safe_dump({"name": "exchange", "tasks": tasks}).replace("$", "$$")
+class Job:
+    """The writers and readers of one case, through one contender, from Python or from C."""
+
+    def __init__(self, stack: ExitStack, programs: Programs, case: Case, contender: Contender):
+        """Starts it, for as long as the `stack` lasts. `connect` waits until it is ready."""
+        self.case, self.contender = case, contender
+        self.writers: list[Rank] = []
+        self.readers: list[Rank] = []
+        self._next_step = 0
+        self._folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="exchange-")))
+        address = self._folder / "driver"
+        self._listener = socket.create_server(str(address), family=socket.AF_UNIX)
+        self._connections: list[Connection] = []
+        cores = sorted(os.sched_getaffinity(0))[: case.cores]
+        with (self._folder / "log").open("w") as log:
+            self.process = subprocess.Popen(
+                programs.command(case, contender, address),
+                cwd=ROOT,
+                env=programs.environment(contender),
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                preexec_fn=lambda: os.sched_setaffinity(0, cores),
+            )
+        self._ended = os.pidfd_open(self.process.pid)
+        stack.push(self._end)
+
+    def connect(self, library: str) -> None:
+        for _ in range(self.case.writers + self.case.readers):
+            self._await([self._listener])
+            self._connections.append(Connection(self._listener.accept()[0].detach()))
+            self._connections[-1].send((self.case, self.contender, library))
+        for connection in self._connections:
+            writes, pid = self._answer(connection)
+            (self.writers if writes else self.readers).append(Rank(connection, pid))
+
+    def step_seconds(
+        self, timed_steps: int, early: Sequence[Rank] = (), pause: Callable[[], None] = lambda: None
+    ) -> float:
+        """Runs one burst, in which the `early` ranks start before the `pause`, and the rest after.
+
+        Returns the mean time of the timed steps, until the last reader has them. The mean, because
+        steps leave a queue in bunches, which a median would flatter.
+        """
+        burst, ranks = self._next_burst(timed_steps), [*self.writers, *self.readers]
+        self._ask(ranks, "prepare", burst)
+        if self.case.pattern is Pattern.READ_ONLY:
+            self._ask(self.writers, "run", burst)
+            clocks = self._ask(self.readers, "run", burst)
+        else:
+            self._tell(early, "run", burst)
+            pause()
+            self._tell([rank for rank in ranks if rank not in early], "run", burst)
+            clocks = [self._answer(rank.connection) for rank in ranks][len(self.writers) :]
+        self._ask(ranks, "check", burst)
+        starts, ends = zip(*clocks, strict=True)
+        return (max(ends) - max(starts)) / len(burst.timed)
+
+    def _next_burst(self, timed_steps: int) -> Burst:
+        after = self.contender.queue + 1
+        before = max(after, timed_steps // 8)
+        if self.case.pattern is Pattern.READ_ONLY:
+            before, timed_steps, after = 0, 1, 0
+        timed = range(self._next_step + before, self._next_step + before + timed_steps)
+        steps = range(self._next_step, timed.stop + after)
+        self._next_step = steps.stop
+        return Burst(self.case, self.contender, steps, timed, self._folder)
+
+    def _tell(self, ranks: Sequence[Rank], method: str, burst: Burst) -> None:
+        for rank in ranks:
+            rank.connection.send((method, burst))
+
+    def _ask(self, ranks: Sequence[Rank], method: str, burst: Burst) -> list[Any]:
+        self._tell(ranks, method, burst)
+        return [self._answer(rank.connection) for rank in ranks]
+
+    def _answer(self, connection: Connection) -> Any:
+        self._await([connection])
+        try:
+            return connection.recv()
+        except (EOFError, ConnectionError):
+            wait([self._ended], 10)  # For its last words.
+            raise self._failure() from None
+
+    def _await(self, sources: list[Any]) -> None:
+        if wait([*sources, self._ended], LIMIT_SECONDS) != sources:
+            raise self._failure()
+
+    def _failure(self) -> RuntimeError:
+        output = (self._folder / "log").read_text()
+        return RuntimeError(f"{self.case.name}, {self.contender.name}: failed or hung.\n{output}")
+
+    def dismiss(self) -> None:
+        for connection in self._connections:
+            with suppress(OSError), connection:
+                connection.send(None)
+
+    def _end(self, error: type[BaseException] | None, *_: object) -> None:
+        self.dismiss()
+        if error or not wait([self._ended], LIMIT_SECONDS):
+            self.process.terminate()
+        self._listener.close()
+        os.close(self._ended)
+        if self.process.wait() and not error:
+            raise self._failure()
 
 
 @contextmanager
-def start(cases: Sequence[Case]) -> Iterator[Rig]:
-    """The launcher reports on standard error, which is where a worker's failure shows."""
+def start(
+    programs: Programs, case: Case, contenders: Sequence[Contender], language: str
+) -> Iterator[list[Job]]:
+    """A job for each contender. They start and end side by side."""
     with ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="exchange-")))
-        address, file = str(folder / "driver"), folder / "workflow.yaml"
-        file.write_text(describe_workflow(address, cases))
-        for pipe in "full", "free":
-            os.mkfifo(folder / pipe)
-        listener = stack.enter_context(socket.create_server(address, family=socket.AF_UNIX))
-        listener.settimeout(START_SECONDS)
-
-        command = [sys.executable, "-m", "hetstage", "run", file, "--run-dir", folder / "run"]
-        stack.enter_context(subprocess.Popen(command, stdout=2))
-        workers = {}
-        for _ in range(WORKERS):  # A worker ends when its connection closes.
-            worker = stack.enter_context(Connection(listener.accept()[0].detach()))
-            workers[worker.recv()] = worker
-        yield Rig(workers, folder)
+        jobs = [Job(stack, programs, case, contender) for contender in contenders]
+        for job in jobs:
+            job.connect(str(programs.library(job.contender)) if language == "C" else "")
+        yield jobs
+        for job in jobs:
+            job.dismiss()

@@ -1,75 +1,103 @@
-"""hetstage's side: a writer and a reader, which are two tasks of a workflow."""
+"""hetstage's side, as the tasks of a workflow would write it."""
 
 import functools
 import itertools
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
 import hetstage as hs
-from benchmarks.exchange.burst import Burst
+from benchmarks.exchange.burst import Burst, Part
+from benchmarks.exchange.cases import Pattern
 
-stage = functools.cache(hs.connect)
+_stage = functools.cache(hs.connect)
 
 
 @functools.cache
-def steps(variable: str) -> Iterator[int]:
+def _steps(*names: str) -> Iterator[int]:
     """One iteration for the whole run, which each burst takes further."""
-    return iter(stage().steps(variable))
+    return iter(_stage().steps(list(names)))
 
 
-def write(burst: Burst) -> None:
-    case, stamps = burst.case, burst.stamps()
-    if case.transport == "copy":
-        for step, array in burst.produce():
-            stage().put(case.variable, array, step)
-        return
-    # Computing the values is timed for no transport, so only the last step gets them all.
-    content = burst.content()
-    for step in burst.steps:
-        with stage().reserve(case.variable, step, dtype="f8", shape=case.shape) as array:
+def send(burst: Burst, part: Part) -> Iterator[None]:
+    if burst.case.block:
+        return _put_blocks(burst, part)
+    return {"plain": _put, "step": _put_in_steps}.get(burst.contender.mode, _reserve)(burst, part)
+
+
+def receive(burst: Burst, part: Part) -> Iterator[np.ndarray | None]:
+    offered = itertools.islice(_steps(*part.names), len(burst.steps))
+    read = {"view": _view, "sum_view": _sum, "sum_private": _sum}.get(burst.contender.mode, _get)
+    yield from read(burst, part, offered)
+    if burst.case.pattern is Pattern.READ_ONLY:  # Or the next burst would be timed freeing it.
+        _stage().release(part.names[0], burst.steps[-1])
+
+
+def _put(burst: Burst, part: Part) -> Iterator[None]:
+    stage, shape, whole = _stage(), burst.case.shape, burst.case.writers == 1
+    for step, arrays in part.produce(burst.steps):
+        for name, array in arrays:
+            if whole:
+                stage.put(name, array, step)
+            else:
+                stage.put(name, array, step, box=part.box, shape=shape)
+        yield
+
+
+def _put_in_steps(burst: Burst, part: Part) -> Iterator[None]:
+    stage, shape, whole = _stage(), burst.case.shape, burst.case.writers == 1
+    for number, arrays in part.produce(burst.steps):
+        with stage.step(number) as step:
+            for name, array in arrays:
+                if whole:
+                    step.put(name, array)
+                else:
+                    step.put(name, array, box=part.box, shape=shape)
+        yield
+
+
+def _put_blocks(burst: Burst, part: Part) -> Iterator[None]:
+    spans = [
+        [slice(at, at + size) for at in range(0, extent, size)]
+        for extent, size in zip(part.shape, burst.case.block, strict=True)
+    ]
+    for step, ((name, array),) in part.produce(burst.steps):
+        for box in itertools.product(*spans):
+            _stage().put(name, array[box], step, box=box, shape=part.shape)
+        yield
+
+
+def _reserve(burst: Burst, part: Part) -> Iterator[None]:
+    """Computing the values is timed for no transport, so only the last step gets them all."""
+    for step, ((name, array),) in part.produce(burst.steps):
+        with _stage().reserve(name, step, dtype="f8", shape=part.shape) as reserved:
             if step == burst.steps[-1]:
-                array[...] = content
-            array[stamps] = step
+                reserved[...] = array
+            reserved.flat[part.stamps] = step
+        yield
 
 
-def read(burst: Burst) -> float:
-    case, name = burst.case, burst.case.variable
-    if case.transport == "copy":
-        buffer = np.full(case.shape, np.nan, order=case.layout)
-        fetch = functools.partial(stage().get, out=buffer)
-    else:
-        fetch = stage().view
-    offered = itertools.islice(steps(name), len(burst.steps))
-    seconds = burst.consume(fetch(name, step) for step in offered)
-    stage().release(name, burst.steps[-1])
-    return seconds
+def _get(burst: Burst, part: Part, offered: Iterator[int]) -> Iterator[np.ndarray | None]:
+    stage, whole = _stage(), burst.case.readers == 1
+    arrays = list(zip(part.names, part.arrays, strict=True))
+    if part.changing:
+        yield from (stage.get(part.names[0], step) for step in offered)
+        return
+    for step in offered:
+        for name, array in arrays:
+            if whole:
+                stage.get(name, step, out=array)
+            else:
+                stage.get(name, step, box=part.box, out=array)
+        yield None
 
 
-def fill(burst: Burst) -> None:
-    case = burst.case
-    with stage().reserve(case.variable, burst.first_step, dtype="f8", shape=case.shape) as array:
-        array[...] = burst.content()
+def _view(burst: Burst, part: Part, offered: Iterator[int]) -> Iterator[np.ndarray]:
+    return (_stage().view(part.names[0], step) for step in offered)
 
 
-def time_sum(burst: Burst, array_of: Callable[[int], np.ndarray]) -> float:
-    """The seconds that it takes to have the step that `fill` wrote, and to sum it once."""
-    name, step = burst.case.variable, next(steps(burst.case.variable))
-    expected = burst.content().sum()  # Also pushes the array out of the caches.
-    start = time.perf_counter()
-    total = array_of(step).sum()
-    seconds = time.perf_counter() - start
-    if total != expected:
-        raise ValueError(f"{burst.case} delivered wrong data at step {step}")
-    stage().release(name, step)
-    return seconds
-
-
-def sum_view(burst: Burst) -> float:
-    return time_sum(burst, functools.partial(stage().view, burst.case.variable))
-
-
-def sum_private(burst: Burst) -> float:
-    private = burst.content()
-    return time_sum(burst, lambda _: private)
+def _sum(burst: Burst, part: Part, offered: Iterator[int]) -> Iterator[np.ndarray]:
+    """One pass over a view of a newly filled step, or over the reader's own array of that size."""
+    for view in _view(burst, part, offered):
+        (view if burst.contender.mode == "sum_view" else part.data).sum()
+        yield view

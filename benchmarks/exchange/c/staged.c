@@ -1,0 +1,73 @@
+/* As staged.py. One connection and one iteration last for the whole run. */
+#include <hetstage.h>
+#include <string.h>
+
+#include "transport.h"
+
+static hetstage_stage* stage;
+static int64_t offered = -1;
+static int in_steps;
+static int64_t steps_received;
+
+static const char* cause(hetstage_status status) {
+  return status == HETSTAGE_OK ? NULL : status < 0 ? hetstage_last_error() : "an early end";
+}
+
+static hetstage_array array_of(const Part* part, int64_t variable) {
+  return (hetstage_array){HETSTAGE_ABI, part->ndim, "f8", part->data + variable * part->elements,
+                          part->length_count ? &part->length : part->shape};
+}
+
+static int is_whole(const Part* part) {
+  return !memcmp(part->shape, part->global_shape, part->ndim * sizeof *part->shape);
+}
+
+const char* begin_burst(Part* part) {
+  in_steps = !strcmp(part->mode, "step");
+  steps_received = 0;
+  return stage ? NULL : cause(hetstage_connect(NULL, NULL, 10, &stage));
+}
+
+const char* send_step(Part* part, int64_t step) {
+  const hetstage_placement slab = {HETSTAGE_ABI, part->start, part->global_shape};
+  const hetstage_placement* where = is_whole(part) ? NULL : &slab;
+  hetstage_status status = in_steps ? hetstage_begin_step(stage, step, NULL, 0) : HETSTAGE_OK;
+  for (int64_t i = 0; i < part->variables && !status; ++i) {
+    const hetstage_array block = array_of(part, i);
+    status = hetstage_put(stage, part->names[i], step, &block, where, HETSTAGE_FOREVER);
+  }
+  return cause(in_steps && !status ? hetstage_end_step(stage) : status);
+}
+
+static hetstage_status get_any_length(Part* part) {
+  hetstage_lease* lease;
+  hetstage_status status =
+      hetstage_read(stage, part->names[0], offered, NULL, NULL, HETSTAGE_FOREVER, &lease);
+  if (status) return status;
+  part->length = hetstage_lease_array(lease)->shape[0];
+  const hetstage_array out = array_of(part, 0);
+  if (part->length <= part->elements) status = hetstage_lease_copy(lease, &out);
+  hetstage_lease_free(lease);
+  return status;
+}
+
+const char* receive_step(Part* part, int64_t step) {
+  const hetstage_selection slab = {HETSTAGE_ABI, .start = part->start};
+  const hetstage_selection* what = is_whole(part) ? NULL : &slab;
+  hetstage_status status =
+      hetstage_next_step(stage, part->names, part->variables, 0, HETSTAGE_FOREVER, &offered);
+  ++steps_received;
+  if (part->length_count) return cause(status ? status : get_any_length(part));
+  for (int64_t i = 0; i < part->variables && !status; ++i) {
+    const hetstage_array out = array_of(part, i);
+    status = hetstage_get(stage, part->names[i], offered, &out, what, HETSTAGE_FOREVER);
+  }
+  return cause(status);
+}
+
+/* A burst of one step is timed from its start, where it would otherwise free the one before. */
+const char* end_burst(Part* part, int64_t last_step) {
+  return steps_received == 1 ? cause(hetstage_release(stage, part->names[0], last_step)) : NULL;
+}
+
+void finish(void) { hetstage_close(stage); }
