@@ -41,14 +41,16 @@ def with_results(page: str, name: str, output: str) -> str:
 
 
 def with_headlines(readme: str, page: str) -> str:
-    """The README, with the exchange of the first shape and of 1 KiB, and the kernels' mean."""
+    """The README, with the exchange's first table as it is from Python, and the kernels' mean."""
     exchange, board = _region(page, "exchange"), _rows(_region(page, _BOARD))[1:]
     hardware = re.findall(r"^(.+), Linux, ", exchange, re.MULTILINE)[0]
-    steps = [[*row[:3], row[-1]] for row in _rows(exchange)[1:]]
+    rows = [row for row in _rows(re.findall(r"(?:^\|.*\n)+", exchange, re.M)[0]) if row[1] != "C"]
+    columns = [c for c in zip(*rows, strict=True) if c[0] not in ("from", "in `stage.step`")]
+    header, *steps = zip(*columns, strict=True)
     mean = next(row[2] for row in board if "copies over memcpy, geometric mean" in row[1])
     text = (
-        f"One writer and one reader, on {hardware}:\n\n"
-        + table(("time a step", "256 MiB", "256 MiB, C to Fortran order", "1 KiB"), steps)
+        f"The time of a step from one Python writer to one reader, on {hardware}:\n\n"
+        + table(header, steps)
         + f"\nOver 40 changes of layout, the copy kernels take {mean} the time of `memcpy`.\n"
         f"{_tally(board)}: [the scoreboard]({PAGE}) has them all, with their methods."
     )

@@ -11,7 +11,7 @@ import yaml
 import hetstage
 from benchmarks.exchange.cases import Case
 from benchmarks.exchange.contenders import Contender
-from hetstage._program import base_environment
+from hetstage.programs.program import base_environment
 
 ROOT = Path(__file__).parents[2]
 _SOURCES = Path(__file__).parent / "c"
