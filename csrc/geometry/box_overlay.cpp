@@ -47,7 +47,8 @@ struct Nodes {
     return true;
   }
 
-  /// Visits the nodes whose tiles intersect `wanted`. If it may, it marks what that leaves bare.
+  /// Visits the nodes whose tiles intersect `wanted`. If the nodes are mutable, it marks bare
+  /// subtrees.
   template <class Visit>
   void search(const Box& wanted, const Visit& visit) const {
     if (wanted.ndim() != ndim) return;

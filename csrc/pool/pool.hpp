@@ -38,8 +38,8 @@ class Pool {
   Extent inherit(std::uint32_t segment, bool on_disk, std::int64_t offset, std::int64_t size_bytes);
   /// Removes the segments of which nothing has been inherited. To be called before `allocate`.
   void drop_the_rest();
-  /// Opens the inherited segments that no client of the earlier pool has any more. Until then,
-  /// their free space may be in its views, and is neither used nor given back.
+  /// Unseals the inherited segments that no client of the earlier pool still has. Until then their
+  /// free space may be in such a client's views, and is neither reused nor given back.
   void unseal();
   bool is_sealed(const Extent& extent) const { return arenas_.at(extent.segment->id()).sealed; }
 

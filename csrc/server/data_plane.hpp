@@ -10,7 +10,7 @@
 
 namespace hetstage::server {
 
-/// The bytes on this server: their memory, their replicas, and the ways in and out.
+/// All parts of a server that handle array data: gateway/, store/, convert/ and transfer/.
 struct DataPlane {
   DataPlane(const Config& config, Mailbox& mail)
       : memory(config),
@@ -19,12 +19,12 @@ struct DataPlane {
         journal(config),
         context{config, mail, memory, workers, journal, block_metadata} {}
 
-  /// A worker may be in any of the members.
+  /// A worker may be using any of the members.
   ~DataPlane() { workers.stop(); }
 
   /// Lets waiting requests go on.
   void resume_waiting() {
-    // These two first, or a put could evict a replica that a get has waited for.
+    // Readers first, or a put could evict a replica that a get has waited for.
     get_handler.resume_waiting();
     exporter.resume_waiting();
     digester.resume_waiting();
@@ -43,7 +43,7 @@ struct DataPlane {
     }
   }
 
-  /// Takes the server's other parts to have so much metadata now.
+  /// Sets how much metadata the server's other parts have.
   void count_metadata(std::int64_t others_bytes) {
     others_bytes_ = others_bytes;
     memory.set_metadata(others_bytes + attrs.metadata_bytes() + store.metadata_bytes() +
@@ -90,7 +90,7 @@ struct DataPlane {
 
  private:
   std::int64_t others_bytes_ = 0;
-  std::int64_t last_others_bytes_ = 0;  ///< What `others_bytes_` was at the last `resume_waiting`.
+  std::int64_t last_others_bytes_ = 0;  ///< `others_bytes_` at the last `resume_waiting`.
 };
 
 }  // namespace hetstage::server

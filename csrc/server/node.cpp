@@ -51,7 +51,7 @@ void check_invariants_of(const Parts& parts) {
   std::apply([&](auto&... part) { (check(part), ...); }, parts);
 }
 
-/// Whether it has to wait while a persistent service starts, or saves its data to stop.
+/// Whether the message must wait while a persistent service starts, or makes its final backup.
 template <class Message>
 constexpr bool is_deferred_when_paused =
     std::is_same_v<Message, FlowRequest> ||
@@ -67,7 +67,7 @@ std::unique_ptr<Journal> open_journal(const Config& config) {
 
 }  // namespace
 
-/// The parts, and the books of this server's own clients: who is there, and what they await.
+/// The parts, and this server's own sessions with their open requests.
 class Node::Parts {
  public:
   Parts(Config settings, Runtime& runtime)
@@ -177,7 +177,7 @@ class Node::Parts {
     return {index_, index_query_, stats_collector_, *this};
   }
 
-  /// Is only compiled.
+  /// Never called: it only has static checks.
   void check_dispatch() {
     using std::type_identity;
     using Local = decltype(std::tuple_cat(std::tie(tracer_), data.parts(), other_parts()));

@@ -78,7 +78,7 @@ bool Channel::flush() {
     }
     const auto sent = ::sendmsg(fd(), &envelope.header, MSG_NOSIGNAL);
     if (sent < 0 && errno == EINTR) continue;
-    // The latter if too many descriptors are in flight to peers that have yet to read them.
+    // ETOOMANYREFS: too many descriptors are in flight to peers that have yet to read them.
     if (sent < 0 && (errno == EAGAIN || errno == ETOOMANYREFS)) return true;
     if (sent < 0) {
       output_.clear();

@@ -56,7 +56,7 @@ struct VariablePlan {
   bool keep_all = false;
   std::optional<Policy> policy;
   bool external = false;  ///< Its writers are not the workflow's.
-  bool reserved = false;  ///< Stored, and without meaning.
+  bool reserved = false;  ///< Unused, but part of the stored format.
   HETSTAGE_FIELDS(name, writers, readers, queue, keep_all, policy, external, reserved)
 };
 

@@ -7,8 +7,8 @@
 
 namespace hetstage::wire {
 
-/// Stays awake for a moment before it sleeps, for as long as messages follow each other closely.
-/// Falling asleep and being woken costs more than all else in a small request.
+/// Spins briefly before it sleeps, for as long as messages follow each other closely. Sleeping and
+/// being woken costs more than all the rest of a small request.
 class Spinner {
  public:
   /// Calls `look`, which must not block, until it returns true; or gives up and calls `sleep`.

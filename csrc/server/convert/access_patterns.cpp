@@ -32,7 +32,7 @@ void AccessPatterns::note(const std::string& variable, const std::string& task,
       std::exchange(history.last_hit, step) != step) {
     history.penalty /= 2;
   } else if (result == Result::late && std::exchange(history.last_late, step) != step) {
-    // The first lateness is forgiven: it is often only the first touch of the replica's memory.
+    // Exponential back-off. The first late one is free: it is often just a first touch of memory.
     history.rest = history.penalty;
     history.penalty = std::clamp(2 * history.penalty, 4, max_rest_steps);
   }

@@ -16,7 +16,7 @@ struct Transform {
 };
 
 /// The access patterns of SAHR: which boxes of each variable each task has asked for, with which
-/// recipe, and whether working ahead on them has been in time.
+/// transform, and whether prefetching them has been in time.
 class AccessPatterns {
  public:
   /// A box is forgotten when its task has had this many steps without asking for it.
@@ -31,8 +31,8 @@ class AccessPatterns {
   };
 
   enum class Result {
-    miss,  ///< Nothing had been done ahead.
-    late,  ///< It had been begun.
+    miss,  ///< Nothing was prefetched.
+    late,  ///< The prefetch had not finished.
     hit,
   };
 
@@ -44,15 +44,15 @@ class AccessPatterns {
   /// Counts a new step of the variable, which the tasks in `uninterested` do not read.
   void age(const std::string& variable, const std::vector<std::string>& uninterested);
 
-  /// What to make of a block: the boxes of each recipe within it, merged where they intersect.
+  /// What to prefetch of a block: each transform's boxes within it, merged where they intersect.
   std::vector<Job> jobs(const std::string& variable, const Box& block,
                         const std::vector<std::string>& uninterested) const;
 
  private:
   struct TaskHistory {
     std::vector<std::pair<Box, int>> boxes;  ///< Each with the steps since it was asked for.
-    int rest = 0;                            ///< Steps to sit out.
-    int penalty = 0;                         ///< The rest that the next lateness earns.
+    int rest = 0;                            ///< Steps for which prefetching is suspended.
+    int penalty = 0;                         ///< `rest` after the next late prefetch.
     // A step counts once, however many ranks read it from however many blocks.
     StepId last_hit = 0;
     StepId last_late = 0;
@@ -62,7 +62,7 @@ class AccessPatterns {
     std::map<std::string, TaskHistory> histories;  ///< By task.
   };
   struct VariablePatterns {
-    std::map<std::string, Pattern> patterns;  ///< By encoded recipe.
+    std::map<std::string, Pattern> patterns;  ///< By encoded Transform.
     std::size_t boxes = 0;
   };
 

@@ -5,7 +5,7 @@
 namespace hetstage::server {
 namespace {
 
-/// A conversion looks this often whether it is still wanted, and workers share it in such parts.
+/// Workers share a conversion in parts of this size, and check for cancellation between them.
 constexpr std::int64_t part_bytes = 8 << 20;
 
 /// Cuts a box into parts of about `part_bytes`. Halving the longest side first would shorten the

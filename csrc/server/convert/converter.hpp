@@ -9,11 +9,11 @@ class Converter {
  public:
   Converter(const StoreContext& context, BlockStore& store) : context_(context), store_(store) {}
 
-  /// A replica that serves, made or in the making; null if there is none.
+  /// A ready or pending replica with these elements in this arrangement; null if there is none.
   static ReplicaPtr find(const Block& block, const Box& box, const Arrangement& as);
 
-  /// Starts on a replica; null if there is no room. One for `prefetched_for` is made ahead: on idle
-  /// cores and in free memory only.
+  /// Starts a conversion; null if there is no room. A prefetch uses only idle cores and free
+  /// memory.
   ReplicaPtr start(const BlockPtr& block, const Box& box, const Arrangement& as,
                    std::set<std::string> prefetched_for = {});
 

@@ -5,16 +5,15 @@
 
 namespace hetstage::server {
 
-/// The four policies, for this server's blocks: what is converted when one arrives, and what a
-/// reader, here or on another server, is served from.
+/// Applies the four layout policies to this server's blocks: what is converted on arrival, and
+/// which copy serves a reader.
 class LayoutPolicy {
  public:
   LayoutPolicy(const StoreContext& context, BlockStore& store) : converter_(context, store) {}
 
   void on_arrival(const BlockPtr& block, const std::string& variable, const PutAdmitted& admitted);
 
-  /// Gives a part that has a block the replica to serve it from, if there is to be one. The reader
-  /// waits while that is pending.
+  /// Sets the replica that is to serve the part, if any. The reader waits while that is pending.
   void assign(const Access& access, BlockPart& part, const Arrangement& wanted);
 
   void handle(const FreeStep& message) { begun_.erase(message.step_id); }
@@ -25,7 +24,7 @@ class LayoutPolicy {
   std::set<StepId> begun_;
 };
 
-/// The reader will do the work itself, so work ahead that only its task wanted is stopped.
+/// The task will convert for itself, so cancels a prefetch that only it wanted.
 void abandon(DerivedData& derived, const std::string& task);
 
 }  // namespace hetstage::server

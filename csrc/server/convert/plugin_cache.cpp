@@ -7,7 +7,7 @@
 namespace hetstage::server {
 namespace {
 
-/// A reader that waits for a result gets it, as it would have got the blocks at the time it asked.
+/// Drops a result, unless a reader waits for it: that one asked before its blocks changed.
 void retire(PluginResult& result) {
   if (!result.pending() || !result.prefetched_for.empty()) result.drop();
 }

@@ -22,11 +22,10 @@ class PluginCache {
  public:
   PluginCache(const StoreContext& context, BlockStore& store) : context_(context), store_(store) {}
 
-  /// Made or in the making; null if there is none.
+  /// A ready or pending result; null if there is none.
   PluginResultPtr find(const std::string& plugin, const QueryResult& found) const;
 
-  /// The parts have been chosen. A result for `prefetched_for` is made ahead, and takes free memory
-  /// only.
+  /// `choose` must have been called on the parts. A prefetch uses only free memory.
   PluginResultPtr start(const std::string& plugin, const QueryResult& found,
                         std::vector<BlockPart> parts, std::set<std::string> prefetched_for = {});
 

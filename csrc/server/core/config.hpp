@@ -19,7 +19,7 @@ struct PluginInput {
   Dims array_shape;
 };
 
-/// What it returns, dense and in C order. `data` is let go on a worker, never in the loop.
+/// What it returns, dense and in C order. `data` is destroyed on a worker, never in the event loop.
 struct PluginOutput {
   wire::ElementType type;
   Dims shape;
@@ -29,7 +29,7 @@ struct PluginOutput {
 struct Config {
   Group group;
   std::int64_t memory_bytes = 0;
-  /// So much metadata does not count against the memory, which may then be just the blocks' size.
+  /// Metadata up to this size does not count against `memory`, which blocks alone can then fill.
   std::int64_t metadata_allowance_bytes = 48 << 20;
   std::filesystem::path spill_folder;  ///< Empty for no spilling.
   std::int64_t spill_bytes = max_extent;

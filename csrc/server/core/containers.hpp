@@ -1,6 +1,6 @@
 #pragma once
 
-// Containers for what is known of ranks, and of the requests that are under way.
+// Containers keyed by rank or by request.
 
 #include <map>
 #include <set>
@@ -20,9 +20,9 @@ inline constexpr bool recycles = !__has_feature(address_sanitizer);
 inline constexpr bool recycles = true;
 #endif
 
-/// Keeps single objects that are freed for the next that is allocated. Every request makes and
-/// frees a dozen, too large for malloc's quick path, which would take a quarter of a small step's
-/// time. New ones are cut from slabs, so that those of thousands of ranks lie side by side.
+/// A free list of single objects. Each request allocates a dozen that are too large for malloc's
+/// fast path, which would take a quarter of a small step's time. New ones are cut from slabs, so
+/// that those of thousands of ranks are adjacent.
 template <class T>
 struct RecyclingAllocator {
   using value_type = T;
@@ -65,13 +65,13 @@ struct RequestKeyHash {
   }
 };
 
-/// A session's tickets are adjacent in these.
+/// A session's requests are adjacent in these.
 template <class T>
 using ByRequest =
     std::map<RequestKey, T, std::less<>, RecyclingAllocator<std::pair<const RequestKey, T>>>;
 using RequestSet = std::set<RequestKey, std::less<>, RecyclingAllocator<RequestKey>>;
 
-/// For those of all ranks of a workflow.
+/// For tables with the requests of all ranks of a workflow.
 template <class T>
 using ByRequestUnordered = std::unordered_map<RequestKey, T, RequestKeyHash, std::equal_to<>,
                                               RecyclingAllocator<std::pair<const RequestKey, T>>>;
@@ -80,7 +80,7 @@ template <class T>
 using ByRank = std::unordered_map<int, T, std::hash<int>, std::equal_to<>,
                                   RecyclingAllocator<std::pair<const int, T>>>;
 
-/// A new entry, made in place, instead of any that the ticket has.
+/// Replaces the key's entry, if any, by a new one that is constructed in place.
 template <class T>
 T& renew(ByRequestUnordered<T>& entries, RequestKey key) {
   const auto [entry, is_new] = entries.try_emplace(key);

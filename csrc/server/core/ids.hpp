@@ -15,7 +15,8 @@ using NodeId = std::uint32_t;
 /// Has the server's number in its high bits.
 using SessionId = std::uint64_t;
 
-/// Counts up in the order in which puts ask to be admitted. Where blocks overlap, the higher shows.
+/// Counts up in the order in which puts reach flow control. Where blocks overlap, the higher id
+/// wins.
 using BlockId = std::uint64_t;
 
 /// Names one step of one variable. A step that is deleted and put again gets another.
@@ -26,7 +27,7 @@ inline constexpr int session_bits = 40;
 /// The session under which a server makes requests of its own. Its clients' sessions follow.
 inline SessionId own_session(NodeId node) { return SessionId{node} << session_bits; }
 
-/// Two more of its own, which no client's will ever reach.
+/// Two more internal sessions, from the top of its range.
 inline SessionId digest_session(NodeId node) { return own_session(node + 1) - 1; }
 inline SessionId transaction_session(NodeId node) { return own_session(node + 1) - 2; }
 
@@ -50,12 +51,12 @@ inline std::string unqualified(const std::string& run, const std::string& name) 
   return !run.empty() && name.starts_with(run + ":") ? name.substr(run.size() + 1) : name;
 }
 
-/// The rank that a session speaks for.
+/// The task and rank that a session belongs to.
 struct ClientId {
-  std::string task;  ///< Qualified.
+  std::string task;  ///< As "RUN:TASK" on a persistent service.
   int rank = 0;
   int ranks = 1;
-  bool outside = false;  ///< Of the workflow, if there is one.
+  bool outside = false;  ///< It is no rank of a workflow's task.
   int pid = 0;
   HETSTAGE_FIELDS(task, rank, ranks, outside, pid)
 };
@@ -82,7 +83,7 @@ struct BlockRef {
   HETSTAGE_FIELDS(id, home, box, order)
 };
 
-/// How elements lie in memory: in which order of axes, and whole or with some fields apart.
+/// How elements lie in memory: the order of the axes, and whether fields are stored apart.
 struct Arrangement {
   Dims order;
   std::vector<wire::FieldSpan> fields;  ///< Each in an array of its own; none for whole elements.

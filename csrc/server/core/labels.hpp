@@ -4,11 +4,11 @@
 
 namespace hetstage::server {
 
-/// What a put's attrs say that its numbers mean: their units, those of a field, or an axis' name.
-/// The blocks of a step must agree in these.
+/// An attr that gives the numbers their meaning: units, a field's units, or an axis' name. All
+/// blocks of a step must agree on these.
 struct Label {
   std::string subject;  ///< Such as "units", "x.units" or "dims[0]".
-  std::string value;    ///< JSON. "null" takes back what earlier puts have said.
+  std::string value;    ///< JSON. "null" removes the label.
   HETSTAGE_FIELDS(subject, value)
 };
 

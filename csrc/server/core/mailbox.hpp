@@ -18,7 +18,7 @@ struct Transfer {
   bool on_disk = false;  ///< `data` is a spill file's mapping, which MPI must not be given.
 };
 
-/// What a server's logic needs from the world.
+/// What a server's logic needs from outside. Server implements it, and so does the simulation.
 class Runtime {
  public:
   virtual void reply(RequestKey key, const wire::Reply& reply) = 0;
@@ -97,7 +97,7 @@ class Mailbox {
   void fail_with_current_exception(RequestKey key);
 
   std::list<Message> queue_;
-  std::list<Message> spare_;  ///< Messages are large, and so their memory is used again.
+  std::list<Message> spare_;  ///< Messages are large, so their nodes are reused.
   std::string encoded_;
 };
 

@@ -5,7 +5,7 @@
 
 namespace hetstage::server {
 
-/// A record's share in a sum of bytes, for as long as the record lasts. A copy has none.
+/// Adds a record's size to a total for as long as the record lives. A copy adds nothing.
 class MemoryCharge {
  public:
   MemoryCharge() = default;
@@ -21,7 +21,7 @@ class MemoryCharge {
     if (sum_) *sum_ -= bytes_;
   }
 
-  /// Always of the same sum.
+  /// `sum` must be the same in every call.
   void set(std::int64_t& sum, std::int64_t bytes) {
     sum_ = &sum;
     sum += bytes - std::exchange(bytes_, bytes);

@@ -16,8 +16,8 @@ namespace hetstage::server {
 enum class WorkKind {
   io,       ///< Gives memory to the pool, and writes spill files.
   convert,  ///< Conversions that a reader waits for, or soon will.
-  ahead,    ///< Conversions that may never be used. Runs only on cores that are idle.
-  plugin,   ///< Not on idle cores only: a plugin holds the GIL, which the next one needs.
+  ahead,    ///< Prefetches, which may never be used. They run only on idle cores.
+  plugin,   ///< At normal priority, since a plugin holds the GIL that the next one needs.
   backup,
   check,  ///< Reads spill files, to check them.
 };
@@ -28,7 +28,7 @@ class Workers {
   /// The message of what `work` threw; empty if it returned.
   using Outcome = std::string;
 
-  /// Takes the place of the threads. It calls what it is given once, while the workers last.
+  /// Replaces the threads, in the simulation. It must call each job once, while the Workers exist.
   using Scheduler = std::function<void(std::function<void()>)>;
 
   Workers(int threads_per_kind, Scheduler scheduler);

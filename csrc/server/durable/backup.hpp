@@ -5,16 +5,16 @@
 
 #include <map>
 
-#include "server/durable/journal.hpp"
-#include "server/core/ids.hpp"
 #include "base/descriptor.hpp"
+#include "server/core/ids.hpp"
+#include "server/durable/journal.hpp"
 
 namespace hetstage::server {
 
 /// What is stored of a block, wherever its bytes are.
 struct BlockRecord {
   BlockId id = 0;
-  std::uint64_t origin = 0;  ///< Random. With the id, it names these bytes in any service.
+  std::uint64_t origin = 0;  ///< Random. With `id`, it identifies these bytes in any service.
   StepId step_id = 0;
   wire::StepHeader header;
   Box box;
@@ -31,7 +31,7 @@ std::string describe(const BlockRecord& block);
 
 struct PackedBlock {
   BlockRecord block;
-  std::uint32_t store = 0;  ///< Which of the service's had it.
+  std::uint32_t store = 0;  ///< The index of the store that had it.
   std::uint64_t pack = 0;
   std::int64_t offset = 0;
   std::uint32_t sum = 0;

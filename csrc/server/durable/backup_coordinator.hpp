@@ -6,7 +6,7 @@
 
 namespace hetstage::server {
 
-/// Beside flow control: has the stores write a backup, and then commits it with its manifest.
+/// Runs on flow control's server: has the stores write a backup, and commits it with its manifest.
 class BackupCoordinator {
  public:
   BackupCoordinator(const Config& config, Mailbox& mail, Workers& workers, FlowControl& flow)
@@ -16,7 +16,7 @@ class BackupCoordinator {
   void handle(const BlocksPinned&);
   void handle(BackupWritten& packed);
 
-  /// Whether flow control must stand still, as the service is to stop with this backup.
+  /// Whether this is the final backup of a stop, during which flow control handles no messages.
   bool is_last() const { return job_ && !job_->save.marker.empty(); }
 
  private:

@@ -20,7 +20,7 @@ constexpr char first_journal_title[24] = "hetstage-journal 1\n";
 constexpr std::uint32_t live_mark = 0x4556494c;  // "LIVE"
 constexpr std::uint32_t dead_mark = 0x44414544;  // "DEAD"
 
-/// One store, which all earlier ones precede.
+/// A single store, ordered after all earlier ones.
 template <class T>
 void publish(T& target, T value) {
   std::atomic_ref(target).store(value, std::memory_order_release);

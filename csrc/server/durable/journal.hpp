@@ -10,7 +10,7 @@
 
 namespace hetstage::server {
 
-/// Values by key, in a mapped file that is whole at whatever instant its process is killed. A
+/// A key-value store in a mapped file, consistent at whatever instant its process is killed. A
 /// change costs no system call. docs/service.md has the format. For one thread.
 class Journal {
  public:

@@ -7,7 +7,7 @@ namespace hetstage::server {
 
 FlowControl::FlowControl(const Config& config, Mailbox& mail, Journal* journal, AttrStore& attrs)
     : flow_(config, mail, journal, attrs), recovery(config, flow_, tasks, puts, transactions) {
-  // A collision is a miss of the cache.
+  // Sparse tables, because each collision costs a cache miss.
   flow_.puts.max_load_factor(0.25);
   flow_.reads.max_load_factor(0.25);
   if (journal) recovery.begin();
@@ -49,7 +49,8 @@ void FlowControl::handle(const From<wire::GetStatus>& request) {
   flow_.mail.to_all(Barrier{request.key});
 }
 
-// Answered last, as a put that has only just come may not have to wait at all.
+// The status is built in `wake_waiters`, so that a put which is admitted at once is not shown as
+// waiting.
 void FlowControl::handle(const BarrierAck& ack) {
   if (--status_requests_.at(ack.key).acks_left == 0) acknowledged_.push_back(ack.key);
 }
@@ -85,7 +86,7 @@ wire::Status FlowControl::status(const ClientId& client, const wire::GetStatus& 
 }
 
 void FlowControl::wake_waiters() {
-  // Reads come first: one that can go on no longer lets a writer past its queue.
+  // Readers first: a reader that is unblocked no longer lets a writer past its full queue.
   do {
     transactions.publish_committed();
     tasks.complete_pauses();
@@ -93,7 +94,7 @@ void FlowControl::wake_waiters() {
     reads.wake_readers();
   } while (files.has_news());
   puts.wake_writers();
-  // A verdict must rest on all that is known.
+  // Decisions about space need all messages to have been handled.
   if (flow_.mail.empty() && puts.lacks_room()) files.make_room();
   if (flow_.mail.empty()) puts.decide_out_of_space();
   for (const RequestKey key : std::exchange(acknowledged_, {})) {

@@ -5,11 +5,12 @@
 
 namespace hetstage::server {
 
-/// Flow control: which steps exist, who may put and get them when, and when they go. It has no
-/// socket, thread or clock. This class answers for the whole; its members follow the requests.
+/// Flow control: which steps exist, who may put and get them when, and when they are freed. It has
+/// no socket, thread or clock. Its public members each handle one kind of request, on one
+/// FlowState.
 class FlowControl {
  public:
-  /// With a journal, it goes on from what that has.
+  /// With a journal, it recovers the state that is in it.
   FlowControl(const Config& config, Mailbox& mail, Journal* journal, AttrStore& attrs);
 
   void handle(const From<wire::Delete>& request);
@@ -17,9 +18,9 @@ class FlowControl {
   void handle(const From<wire::GetStatus>& request);
   void handle(const BarrierAck& ack);
 
-  /// Lets waiting requests go on. To be called whenever the mailbox has run empty.
+  /// Retries the requests that wait. Call whenever the mailbox has run empty.
   void wake_waiters();
-  /// Brings the journal up to date. To be called before answers leave the server.
+  /// Writes the journal. Call before any answer leaves the server.
   void commit();
 
   std::int64_t metadata_bytes() const { return flow_.metadata_bytes(); }
@@ -39,7 +40,7 @@ class FlowControl {
 
   FlowState flow_;
   ByRequest<StatusRequest> status_requests_;
-  std::vector<RequestKey> acknowledged_;  ///< The inspections that are due.
+  std::vector<RequestKey> acknowledged_;  ///< Status requests whose barrier is complete.
 
  public:
   FileControl files{flow_};

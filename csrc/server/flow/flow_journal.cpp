@@ -37,7 +37,7 @@ struct StepRecord {
   HETSTAGE_FIELDS(variable, step, state, given_parts)
 };
 
-/// Of an incomplete step, whose record is written again at each put.
+/// The most given parts that are stored of an incomplete step, whose record each put rewrites.
 constexpr std::size_t max_stored_parts = 256;
 
 std::string step_record(const Variable& variable, Step step, const StepState& state) {
@@ -74,7 +74,7 @@ struct FileRecord {
   HETSTAGE_FIELDS(run, pattern, part)
 };
 
-/// Null if it has gone.
+/// A null `part` erases the entry.
 template <class Part, class... Key>
 void note_part(JournalChanges& changes, const FileStream& stream, char kind, const Part* part,
                const Key&... key) {
@@ -164,8 +164,8 @@ void check_record(const StepRecord& record) {
   }
 }
 
-/// Calls `visit` with each record of one kind, and erases those for which it returns false. They
-/// were about to go with what they belong to.
+/// Visits each record of one kind. Those for which `visit` returns false are erased: their owner
+/// was erased just before the crash.
 template <class Record, class Visit>
 void replay(Journal& journal, char kind, const Visit& visit) {
   std::vector<Journal::Entry> strays;
@@ -242,7 +242,7 @@ void write_journal(FlowState& flow) {
   for (Variable* variable : changes.variables) {
     entries.push_back({key_of('v', variable->id), stored(variable->state())});
     for (const auto& [task, reader] : variable->readers) {
-      if (reader.selective()) readers.emplace(variable, task);  // Others' moves cost it steps.
+      if (reader.selective()) readers.emplace(variable, task);  // Others' moves can skip its steps.
     }
   }
   for (const auto& [variable, step] : changes.steps) {
@@ -262,7 +262,7 @@ void write_journal(FlowState& flow) {
   for (const auto& [key, value] : changes.entries) entries.push_back({key, value});
   try {
     changes.journal->write(entries);
-  } catch (const Error& error) {  // No one request's failure, but the server's.
+  } catch (const Error& error) {  // Ends the server, not just one request.
     throw std::runtime_error(error.what());
   }
   changes = {changes.journal};
@@ -334,7 +334,8 @@ void load_journal(FlowState& flow) {
         !fits(put.box.shape())) {
       throw_inconsistent();
     }
-    if (std::ranges::count(stores, put.store) == 0) put.store = stores.front();  // Of a backup.
+    // A backup may have had other stores.
+    if (std::ranges::count(stores, put.store) == 0) put.store = stores.front();
     if (!put.is_stored || !flow.transactions.contains(put.of.key())) put.of.id = 0;
     flow.transactions.try_emplace(put.of.key(), put.of).first->second.puts[put.block] = put;
     return true;

@@ -57,7 +57,7 @@ void FlowRecovery::conclude() {
     variable.free_unneeded(0, after_all_steps);
   }
   totals_ = {};
-  flow_.changes.steps.clear();  // A count gives the same again.
+  flow_.changes.steps.clear();  // The next recovery would recount the same.
   transactions_.abort_lost(!config_.restore_folder.empty());
   for (const auto& [name, task] : flow_.task_table.tasks()) {
     if (task.state.outside) tasks_.expected.insert(name);

@@ -32,11 +32,11 @@ class FlowRecovery {
   std::size_t stores_left_ = 0;
   std::unordered_map<StepId, BlockTotals> totals_;
   double seconds_left_ = 0;
-  /// Steps that are pinned until those who may have kept them are back.
+  /// Steps that clients had pinned, which stay until those have had time to reconnect.
   std::vector<std::tuple<std::uint64_t, Step, StepId>> pinned_;
 };
 
-/// The steps that the ledger has, sorted.
+/// The ids of all steps that have blocks or open puts, sorted.
 std::vector<StepId> step_ids(const FlowState& flow);
 
 }  // namespace hetstage::server

@@ -85,7 +85,7 @@ void FlowState::note_input_released(const ClientId& client, const Reader& reader
 
 void FlowState::note_put_progress(Variable& variable) {
   variable.complete_closed_steps();
-  // The end of one stream ends a `steps` of several, and files are made of several variables.
+  // `progressed` does not cover a `steps` of several names that this one ends, nor staged files.
   must_recheck_reads = must_recheck_reads || variable.writers.ended() || has_file_patterns();
   if (progressed.empty() || progressed.back() != &variable) progressed.push_back(&variable);
 }
@@ -128,7 +128,7 @@ std::int64_t FlowState::metadata_bytes() const {
 void FlowState::sweep() {
   std::set<const Variable*> used(progressed.begin(), progressed.end());
   for (const auto& [name, task] : task_table.tasks()) {
-    // The connector's session would otherwise stay the writer of all its files' datasets.
+    // The HDF5 connector's session would otherwise stay a writer of every dataset that it has put.
     std::erase_if(task_table.at(name).roles, [&, &name = name, &task = task](Variable* variable) {
       if (!task.state.outside || task.plan().ranks > 1 || !variable->is_spent() ||
           variable->reader(name)) {

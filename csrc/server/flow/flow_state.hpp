@@ -15,7 +15,7 @@ namespace hetstage::server {
 /// A put, from when it asks to be admitted until its block is indexed.
 struct OpenPut {
   enum class State { throttled, out_of_space, admitted };
-  /// What puts that wait together have in common.
+  /// The key of a wait queue of puts.
   struct Wait {
     State state = State::throttled;
     std::uint64_t variable = 0;
@@ -35,12 +35,12 @@ struct OpenPut {
   std::uint32_t writer = 0;
   Box box;
   wire::TransactionId transaction = 0;
-  std::int64_t earlier_puts = 0;               ///< Those that its rank has made of the step.
-  bool is_counted = false;                     ///< Among these, for later ones.
-  std::unique_ptr<ExpectedContents> expected;  ///< If it is late.
+  std::int64_t earlier_puts = 0;  ///< How many puts of this step its rank made before it.
+  bool is_counted = false;        ///< Whether it counts among the `earlier_puts` of later ones.
+  std::unique_ptr<ExpectedContents> expected;  ///< Set for a late put.
   State state = State::throttled;
   bool expired = false;
-  WaitQueues<Wait>::Membership membership;  ///< Unless it is admitted.
+  WaitQueues<Wait>::Membership membership;  ///< In no queue once it is admitted.
 
   /// Null if the step has been freed meanwhile.
   StepState* step_state() const { return variable->find(step, step_id); }
@@ -51,29 +51,29 @@ struct FileWait {
   std::string text;
 };
 
-/// An order for a file that has not been answered.
+/// An open, create or close of a staged file that has not been answered.
 struct OpenFileCall {
-  ClientId client;  ///< The rank that its process is of; under `exec`, the process itself.
+  ClientId client;  ///< The rank that the process belongs to; under `exec`, the process itself.
   std::string process;
   wire::FileCall request;
   FileStream* stream = nullptr;
   std::string name;
   std::optional<FileWait> wait;
-  /// No other thread gets into HDF5 meanwhile.
+  /// HDF5's global lock keeps the process' other threads out meanwhile.
   static constexpr wire::WaitMode wait_mode{.alone = true};
 };
 
 /// A get, `steps` or `info` that has not been answered.
 struct OpenRead {
-  /// Of `steps`, if nothing can end its wait but blocks of the stream that is in its way, or news.
+  /// Why a `steps` waits. Until `must_recheck_reads`, only puts to that one stream can unblock it.
   struct Delay {
-    Step from = 0;             ///< The step that the streams before that one have ready.
-    std::size_t obstacle = 0;  ///< Among the streams.
+    Step from = 0;             ///< The step that the streams before `obstacle` have ready.
+    std::size_t obstacle = 0;  ///< The index in `streams` of the one that it waits for.
     auto operator<=>(const Delay&) const = default;
   };
-  /// What reads that wait together have in common.
+  /// The key of a wait queue of reads.
   struct Wait {
-    std::uint64_t watched = 0;  ///< The only variable whose puts concern them; 0 for several.
+    std::uint64_t watched = 0;  ///< The variable whose puts can unblock them; 0 for several.
     std::uint64_t variable = 0;
     std::uint32_t task = 0;
     bool is_for_one_step = false;
@@ -84,32 +84,32 @@ struct OpenRead {
     auto operator<=>(const Wait&) const = default;
   };
 
-  /// The ranks of a task share that of their `steps`.
+  /// Ranks that send the same `steps` request share one.
   struct Request {
     std::variant<wire::Get, wire::NextStep, wire::Describe> body;
-    std::vector<Variable*> streams;  ///< Of `steps`.
+    std::vector<Variable*> streams;  ///< For `steps`: the variables that it follows.
   };
 
   ClientId client;
-  std::uint32_t task = 0;  ///< Its number.
+  std::uint32_t task = 0;  ///< The task's number.
   wire::WaitMode wait_mode;
-  bool waiting = false;          ///< Otherwise the index may be about to answer it.
+  bool waiting = false;          ///< False while the index may be about to answer it.
   Variable* variable = nullptr;  ///< With `step`, what it waits for.
   Step step = 0;
   std::shared_ptr<Request> request;
   WaitQueues<Wait>::Membership membership;
   std::optional<Delay> delay;
-  /// The step that the index has been asked about. That step counts it as an open get.
+  /// The step that the index has been asked about, which this read pins.
   std::optional<StepId> queried;
-  std::unique_ptr<Dims> queried_reach;  ///< If that has stood in for the step's shape.
-  /// A get of an incomplete step first asks only whether blocks cover its region, and has them
-  /// fetched once no open put may change it. This is the number of that inquiry, until then.
+  std::unique_ptr<Dims> queried_reach;  ///< The extent that was used for a step with no shape.
+  /// A get of an incomplete step first asks only whether blocks cover its region, and fetches them
+  /// once no open put can change it. This is that first query's number, or 0.
   std::uint64_t coverage_query = 0;
-  int rewinds = 0;  ///< The step's, at the time of the inquiry.
+  int rewinds = 0;  ///< The step's `rewinds` at the time of that query.
   bool is_covered = false;
   bool is_fetching = false;
   bool expired = false;
-  /// If the variable is a file's: the version, and before that the wait for its close.
+  /// For a dataset of a staged file: the version that it reads and, before that, what it waits for.
   std::pair<FileStream*, FileId> file;
   std::optional<FileWait> file_wait;
   std::unique_ptr<Snapshot> snapshot;  ///< If its step is a flush's.
@@ -141,18 +141,19 @@ class FlowState {
   std::list<FileStream> file_streams;
   ByRequest<OpenFileCall> file_calls;
   std::map<Transaction::Key, Transaction> transactions;
-  /// Those of jobs that have gone, whose last requests may still be on their way.
+  /// Sessions of jobs that have ended. Their last requests may still arrive, and are refused.
   std::set<SessionId> stale_sessions;
-  const std::int64_t memory_bytes;  ///< This server's.
-  /// This server's store holds its puts back well before that, but does not see all puts.
+  const std::int64_t memory_bytes;  ///< This server's `memory`.
+  /// A hard limit. The local store stops puts well before it, but does not see those to other
+  /// stores.
   const std::int64_t most_metadata_bytes;
 
-  /// By the session's number and the step's, with what the step is.
+  /// The steps that sessions have pinned with PinStep.
   std::multimap<std::pair<SessionId, StepId>, std::pair<Variable*, Step>> client_pins;
 
-  /// Set by whatever may let a waiting read go on, or end its hope.
+  /// Set by any event that may unblock or fail reads of any variable. All are then retried.
   bool must_recheck_reads = false;
-  /// Where puts have begun or ended. That is news only to the reads of their `touched` steps.
+  /// Variables in which puts have begun or ended. Only reads of their `touched` steps are retried.
   std::vector<Variable*> progressed;
 
   /// Of variables, steps and transactions, and of the journal; not of the AttrStore.
@@ -163,10 +164,10 @@ class FlowState {
 
   /// Throws Error if the rank has ended.
   Task& running_task(const ClientId& client);
-  /// Also if the request is of an earlier job.
+  /// Also throws if the request is from an earlier job of the task.
   Task& running_task(RequestKey key, const ClientId& client);
   void set_state(RequestKey key, OpenPut& put, OpenPut::State state);
-  /// To be called when what the read waits for may have changed.
+  /// Moves the read to the right wait queue. Call when what it waits for may have changed.
   void requeue(RequestKey key, OpenRead& read);
   /// Whether a get of the step is fetching its elements, or may be about to.
   bool is_being_got(const Variable& variable, Step step) const;
@@ -175,7 +176,7 @@ class FlowState {
   void add_writer(Variable& variable, Task& task, const ClientId& client);
   /// The rank puts no more of this step.
   void close_step(Variable& variable, Task& task, const ClientId& client, Step step);
-  /// Applies a change to a reader, by a call of this rank.
+  /// Applies a change that this rank has made to its task's Reader, and journals it.
   template <class Change>
   void move_reader(Variable& variable, Reader& reader, const ClientId& client,
                    const Change& change) {
@@ -184,27 +185,28 @@ class FlowState {
     if (reader.passed(client.rank) > passed) note_input_released(client, reader);
     if (reader.declared()) changes.rank(variable, client.task, client.rank);
   }
-  /// A restart will not go back to that input, nor then to the steps that the rank has put so far.
+  /// The rank has released input. A restart will not read that again, and so will not repeat the
+  /// puts that the rank has made so far.
   void note_input_released(const ClientId& client, const Reader& reader);
-  /// Applies a move of some writer, and stirs the variable if readers can tell.
+  /// Applies a change to a writer's position, and wakes readers if the watermark has moved.
   template <class Move>
   void move_writer(Variable& variable, const Move& move) {
     const auto floors = variable.writers.floors();
     move();
     if (floors == variable.writers.floors()) return;
-    // Without a plan or a failure, a closed step may still be put, and so gets of it wait on.
+    // An undeclared writer may still put a closed step, so gets of it keep waiting.
     if (variable.plan || variable.writers.state.failure) {
       variable.touched.extend({floors.first, variable.writers.floor() - 1});
     }
     note_put_progress(variable);
   }
-  /// Draws the consequences of puts having begun or ended.
+  /// Completes the steps that are now closed, and schedules the variable's readers to be retried.
   void note_put_progress(Variable& variable);
 
-  /// The task has become a reader or a writer of the variable, or all its ranks have moved.
+  /// Records that the task reads or writes the variable, and journals all its ranks' positions.
   void note_role(Task& task, Variable& variable);
 
-  /// Makes the streams of a run whose tasks are known.
+  /// Creates the file streams of a run. Its tasks must be in the task table.
   void add_streams(const Run::State& run);
   /// The stream of the files that are written under `exec`, with the names of this run.
   FileStream& undeclared_files(const std::string& run);
@@ -215,14 +217,14 @@ class FlowState {
   /// Keeps the first warning on each topic, for the run of this task.
   void warn(const std::string& task, const std::string& topic, const std::string& warning);
 
-  /// Forgets the variables that nothing refers to, and that have nothing to remember.
+  /// Forgets the variables that nothing refers to and that have no state worth keeping.
   void sweep();
 
-  /// Recounts what steps count by hand.
+  /// Recounts the counters of all steps.
   void check_invariants();
 };
 
-/// Throws Error if its numbers make no sense.
+/// Throws Error if `every`, `queue` or `window` is out of range.
 void check_reader(const wire::ReaderPlan& plan);
 /// Throws Error unless the step is from 0 to 2**60.
 void check_step(Step step);

@@ -12,7 +12,7 @@ class Variable;
 
 /// What has changed since flow control's journal was last brought up to date.
 struct JournalChanges {
-  /// Null for a private service, which notes nothing.
+  /// Null in a private service, where all methods do nothing.
   Journal* journal = nullptr;
 
   std::set<std::string> runs;
@@ -20,7 +20,7 @@ struct JournalChanges {
   std::set<Variable*> variables;
   std::set<std::pair<Variable*, Step>> steps;
   std::set<std::tuple<Variable*, std::string, int>> ranks;
-  std::map<std::string, std::string> entries;  ///< Others, as they are to be written.
+  std::map<std::string, std::string> entries;  ///< Other entries, encoded. An empty value erases.
 
   void run(const std::string& name) {
     if (journal) runs.insert(name);
@@ -34,7 +34,7 @@ struct JournalChanges {
   void step(Variable& variable, Step step) {
     if (journal) variables.insert(steps.emplace(&variable, step).first->first);
   }
-  /// How far the rank has come in the variable, as its reader or writer.
+  /// The rank's position in the variable, as a reader or a writer.
   void rank(Variable& variable, const std::string& task, int rank) {
     if (!journal) return;
     variables.insert(&variable);
@@ -51,7 +51,7 @@ struct JournalChanges {
   void erase_later(const std::string& key) {
     if (journal) entries[key].clear();
   }
-  /// For what a store must not get ahead of.
+  /// For an entry that must be in the journal before a store acts on it.
   void write_now(const std::string& key, const std::string& value) {
     if (!journal) return;
     entries.erase(key);
@@ -59,7 +59,7 @@ struct JournalChanges {
   }
   void erase_now(const std::string& key) { write_now(key, {}); }
 
-  /// At once, before any store lets go of the step's blocks.
+  /// Erases the step at once, before any store drops its blocks.
   void freed(StepId id) {
     if (journal) journal->erase(key_of('s', id));
   }

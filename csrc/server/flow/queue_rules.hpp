@@ -29,13 +29,13 @@ inline bool is_full(const wire::ReaderPlan& plan, std::int64_t queued) {
   return queued >= plan.queue;
 }
 
-/// Whether the reader holds more than its queue and its window can explain.
+/// Whether the reader holds more than its `queue` and `window` allow for, which earns a warning.
 inline bool is_over_limit(const wire::ReaderPlan& plan, std::int64_t held,
                           std::int64_t writers = 1) {
   return held > 2 * plan.queue + plan.window + 2 * writers;
 }
 
-/// Whether what one of them gets, the other does not.
+/// Whether the two readers divide the steps between them.
 inline bool are_sharing(const wire::ReaderPlan& one, const wire::ReaderPlan& other) {
   return !one.share.empty() && one.share == other.share;
 }

@@ -10,8 +10,8 @@
 
 namespace hetstage::server {
 
-/// Knows which block shows at each position of this server's cell of each step, and holds probes
-/// until it can answer them.
+/// Knows which block is visible at each position of this server's cell of each step, and holds
+/// probes until their windows are covered.
 class Index {
  public:
   explicit Index(Mailbox& mail) : mail_(mail) {}
@@ -44,7 +44,7 @@ class Index {
     BoxOverlay overlay;
     std::map<BlockId, Listed> blocks;
 
-    /// None until it has a block.
+    /// 0 until it has a block.
     std::int64_t heap_bytes() const;
   };
   struct Waiting {

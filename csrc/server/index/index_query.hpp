@@ -8,7 +8,7 @@
 
 namespace hetstage::server {
 
-/// Puts this server's clients' queries to the cells that they touch, and joins the answers.
+/// Sends this server's queries to the owners of the cells that they touch, and merges the replies.
 class IndexQuery {
  public:
   explicit IndexQuery(Mailbox& mail) : mail_(mail), cells_(mail.group) {}

@@ -42,7 +42,7 @@ void PeerLinks::poll_outbound(NodeId node, bool input) {
   if (!input) return;
   poller_.remove(link.out->fd());
   link.out.reset();
-  // If it has ended in good order, the word is on its way in, or with the servers that it told.
+  // If it stopped normally, its notice is still on its way, directly or through another server.
   link.silent_ticks = std::max(link.silent_ticks, max_silent_ticks - 2);
 }
 

@@ -45,7 +45,7 @@ Server::Server(const Config& config, const wire::Directory& directory, Listeners
 
 std::optional<std::string> Server::run(int stop_fd, bool awaits_owner) {
   if (stop_fd >= 0) poller_.add(stop_fd, {Source::stop});
-  // Every server is linked to this one, which so hears of any end and passes it on.
+  // Every server is linked to this one, so that it hears of any server's end and can pass that on.
   for (NodeId node = 0; node < group_.size; ++node) {
     if (node != group_.self && (node == group_.flow || group_.self == group_.flow))
       links_.send(node, {});

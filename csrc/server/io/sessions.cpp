@@ -23,7 +23,7 @@ std::size_t session_limit(std::size_t servers) {
   return std::max<std::size_t>(limit.rlim_cur, reserved + 8) - reserved;
 }
 
-/// Takes as long wherever they differ.
+/// Compares in constant time.
 bool same_secret(const std::string& shown, const std::string& secret) {
   unsigned difference = shown.size() != secret.size();
   for (std::size_t at = 0; at < std::min(shown.size(), secret.size()); ++at) {

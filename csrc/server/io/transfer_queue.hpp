@@ -34,7 +34,7 @@ class TransferQueue {
     closed_ = true;
     wake_.notify_one();
   }
-  /// Readable while there is news.
+  /// Readable while there are completions to collect.
   int fd() const { return signal_.get(); }
   Completions collect() {
     eventfd_t count = 0;

@@ -5,7 +5,7 @@
 namespace hetstage::server {
 namespace {
 
-/// What anything takes on disk.
+/// One page, the least that anything takes on disk.
 constexpr std::size_t least_kept_bytes = 4096;
 
 }  // namespace

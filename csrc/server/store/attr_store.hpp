@@ -12,7 +12,7 @@ namespace hetstage::server {
 /// while there is room and otherwise on disk.
 class AttrStore {
  public:
-  /// One put's attrs. Only the loop may let go of one.
+  /// One put's attrs. Only the event loop may destroy one.
   class Text {
    public:
     Text(AttrStore& store, std::string text, std::size_t hash);
@@ -20,7 +20,7 @@ class AttrStore {
     Text& operator=(const Text&) = delete;
     ~Text();
 
-    /// From disk if need be, which at 1 MiB or less is done in the loop. Throws SpillDamage.
+    /// Reads from disk if need be, in the event loop: attrs have at most 1 MiB. Throws SpillDamage.
     std::string read() const;
 
    private:
@@ -44,7 +44,7 @@ class AttrStore {
   /// it in memory anyway.
   std::shared_ptr<const Text> keep(const std::string& text);
 
-  /// Starts moving the oldest to disk, as far as the server holds more than its `memory`.
+  /// Starts spilling the oldest texts, while the server holds more than its `memory`.
   void spill_excess();
 
   std::int64_t metadata_bytes() const { return heap_bytes_; }

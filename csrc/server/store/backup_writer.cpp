@@ -50,7 +50,7 @@ struct BackupWriter::Job {
     try {
       for (auto& old : read_manifest(folder).blocks)
         (*known)[{old.block.origin, old.block.id}] = old;
-    } catch (const std::runtime_error&) {  // There is none, or it is of no use.
+    } catch (const std::runtime_error&) {  // There is no earlier backup, or it is unreadable.
     }
   }
 };

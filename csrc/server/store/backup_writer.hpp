@@ -4,7 +4,7 @@
 
 namespace hetstage::server {
 
-/// Writes this store's blocks to a backup, but for those that it has already and that are sound.
+/// Writes this store's blocks to a backup, except those that it already has intact.
 class BackupWriter {
  public:
   BackupWriter(const StoreContext& context, BlockStore& store) : context_(context), store_(store) {}

@@ -69,7 +69,7 @@ void DerivedData::drop() {
 }
 
 std::int64_t BlockMetadata::heap_bytes() const {
-  const int dims_count = 6;  // Of the image and its slab.
+  const int dims_count = 6;  // In the layout and its array.
   return server::heap_bytes(type) + allocation_bytes(sizeof(DenseArray)) +
          dims_count * server::heap_bytes(layout.box.lo);
 }
@@ -79,7 +79,7 @@ void Block::check(const Space& on_disk, const Box& elements) const {
   const Dims& order = layout.arrangement.order;
   const Dims count = elements.shape();
   std::int64_t checked_end = 0;
-  // Axes whose elements lie far apart are walked along. The span of the others is checked whole.
+  // Iterates over axes whose stride exceeds a checksum's span; the rest is checked as one range.
   const auto walk = [&](const auto& again, std::size_t depth, std::int64_t first) -> void {
     if (depth < order.size() && array.strides[order[depth]] > checked_bytes) {
       for (std::int64_t index = 0; index < count[order[depth]]; ++index) {

@@ -10,7 +10,7 @@
 
 namespace hetstage::server {
 
-/// Throws Error unless there can be such a block.
+/// Throws Error if the dtype, the box or the order is invalid.
 void check_block(const wire::StepHeader& header, const Box& box, const Dims& order);
 
 /// A dense array of `box`, somewhere in a Space.
@@ -24,7 +24,8 @@ struct DenseArray {
   Dims strides_of(const Hyperslab& part) const;
 };
 
-/// The arrays that hold a box in one arrangement, one after another.
+/// How a box lies in a Space: as one array of whole elements, or as one array for each of some
+/// fields.
 struct BoxLayout {
   BoxLayout() = default;
   BoxLayout(const Box& box, Arrangement arrangement, std::int64_t element_bytes);
@@ -35,21 +36,21 @@ struct BoxLayout {
   std::int64_t size_bytes = 0;
 
   bool split() const { return !arrangement.fields.empty(); }
-  /// Whether it has what `as` needs, in whatever order.
+  /// Whether it has the fields that `as` needs, in any order of axes.
   bool has(const Arrangement& as) const;
-  /// Whether it holds these elements in just that way.
+  /// Whether it holds these elements in exactly that arrangement.
   bool serves(const Box& wanted, const Arrangement& as) const;
-  /// Of a field that it has apart.
+  /// The field must be one of the arrangement's.
   const DenseArray& array(const wire::FieldSpan& field) const;
 };
 
-/// Something that the server has made from blocks, and can drop at any time.
+/// Data that the server has computed from blocks, and can evict at any time.
 struct DerivedData {
   enum class State { pending, ready, dropped };
 
   std::atomic<State> state = State::pending;  ///< A worker stops when it sees `dropped`.
   SpacePtr space;
-  std::set<std::string> prefetched_for;  ///< The tasks for which it was made ahead, if it was.
+  std::set<std::string> prefetched_for;  ///< The tasks that it is prefetched for, if any.
   std::optional<wire::Failure> failure;  ///< Why it was dropped before it was ready, if it failed.
 
   bool pending() const { return state == State::pending; }
@@ -58,14 +59,14 @@ struct DerivedData {
   void drop();
 };
 
-/// Elements of one block in another arrangement, or on another server.
+/// A copy of elements of one block, in another arrangement or on another server.
 struct Replica : DerivedData {
   BoxLayout layout;
 };
 
 using ReplicaPtr = std::shared_ptr<Replica>;
 
-/// What blocks of the same box in different steps have in common.
+/// Shared by all blocks with the same box, order and dtype.
 struct BlockMetadata {
   wire::ElementType type;
   BoxLayout layout;
@@ -73,7 +74,7 @@ struct BlockMetadata {
   std::int64_t heap_bytes() const;
 };
 
-/// What one put left. Its elements never change, though it can move to disk.
+/// The data of one put. Its elements never change, though it can be spilled to disk.
 struct Block {
   Block(BlockId id, StepId step_id, Interner<BlockMetadata>::Handle its_metadata, SpacePtr space)
       : id(id), step_id(step_id), metadata(std::move(its_metadata)), space(std::move(space)) {}
@@ -89,7 +90,7 @@ struct Block {
   std::unique_ptr<wire::Failure> loss;
   std::forward_list<ReplicaPtr> replicas;
   std::forward_list<NodeId> importers;
-  std::unique_ptr<const std::string> record;  ///< What a persistent service stores of it.
+  std::unique_ptr<const std::string> record;  ///< Its encoded BlockRecord, if persistent.
 
   /// For a block on disk, on a worker: checks the bytes of these elements. Throws SpillDamage.
   void check(const Space& on_disk, const Box& elements) const;
@@ -99,11 +100,11 @@ using BlockPtr = std::shared_ptr<Block>;
 
 /// Elements that a request needs, and where on this server it gets them.
 struct BlockPart {
-  Hyperslab hyperslab;  ///< In the image's box.
+  Hyperslab hyperslab;  ///< Within the box of `layout()`.
   BlockPtr block;       ///< Null if that is on another server.
   ReplicaPtr replica;
-  SpacePtr space;  ///< Keeps the image's memory from being evicted or reused, once it is chosen.
-  /// If its block is on disk: once that has been checked, what is wrong with it, if anything.
+  SpacePtr space;  ///< Set by `choose`. Keeps the memory from being evicted or reused.
+  /// For a block on disk: empty until it has been checked, and then the damage found, or "".
   std::shared_ptr<const std::optional<std::string>> damage;
 
   const BoxLayout& layout() const { return replica ? replica->layout : block->layout; }

@@ -29,13 +29,13 @@ class BlockJournal {
                               put.order, put.attrs, admitted.writer});
   }
 
-  /// From then on, the block outlasts this process. Throws Error if there is no room.
+  /// Once this returns, the block survives a crash. Throws Error if the journal has no room.
   void enter(BlockId id, const std::string& record, const Space& space) {
     if (!journal_) return;
     journal_->write({{key_of('b', id),
                       stored(Entry{record, space.place(), space.on_disk(), space.checksums()})}});
   }
-  /// Before its space is used for anything else.
+  /// Call before the block's space is reused.
   void erase(BlockId id) {
     if (journal_) journal_->erase(key_of('b', id));
   }

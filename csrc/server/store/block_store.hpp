@@ -8,41 +8,40 @@
 
 namespace hetstage::server {
 
-/// This server's blocks and what it has derived from any, and how they make room for others.
+/// This server's blocks and derived data, with their eviction and spilling.
 class BlockStore {
  public:
   explicit BlockStore(const StoreContext& context) : context_(context), memory_(context.memory) {}
 
-  /// A block that is not on the shelf yet.
+  /// The block is not in the store until `add`.
   BlockPtr make_block(BlockId id, StepId step_id, const wire::ElementType& type, const Box& box,
                       const Dims& order, SpacePtr space, std::string record = {});
-  /// Again for a lent block when it gets its space.
+  /// Call again for a lent block when it gets its space.
   void add(const BlockPtr& block);
   /// Null if it has been overwritten or freed.
   BlockPtr find(BlockId id) const;
 
-  /// Space for something derived, which is from then on among the first to go; null if there is no
-  /// room. With `evict`, older ones make room for it.
+  /// Allocates evictable space; null if there is no room. With `evict`, older derived data makes
+  /// room.
   SpacePtr allocate_derived(const std::shared_ptr<DerivedData>& derived, std::int64_t bytes,
                             bool evict);
-  /// The same in the spill folder, for what a reader cannot make itself.
+  /// The same in the spill folder, for a result that the reader cannot compute itself.
   SpacePtr allocate_derived_on_disk(const std::shared_ptr<DerivedData>& derived,
                                     std::int64_t bytes);
 
-  /// Drops derived data that nobody uses, oldest first, and stops conversions ahead, if that helps
-  /// `bytes` to fit.
+  /// Evicts unused derived data, oldest first, and cancels prefetches, until `bytes` fit.
   void evict_for(std::int64_t bytes);
 
-  /// Starts moving the oldest blocks that nobody uses to disk, if that can make `bytes` fit.
-  /// Returns whether enough is on its way.
+  /// Starts spilling the oldest unused blocks, if that can make `bytes` fit. Returns whether the
+  /// caller should wait for it.
   bool spill_for(std::int64_t bytes);
 
   /// Space for what is on its way to or from another server. Throws Error if the system refuses.
   SpacePtr take_for_transit(std::int64_t bytes);
-  /// Makes it one of the first to go.
+  /// Makes it evictable.
   void track(const std::shared_ptr<DerivedData>& derived);
 
-  /// Gives all blocks that are on the shelf at any time between these two.
+  /// For a backup: `end_pinning` returns every block that was in the store between the two calls.
   void begin_pinning();
   std::deque<BlockPtr> end_pinning() { return *std::exchange(pinned_, std::nullopt); }
 
@@ -65,17 +64,17 @@ class BlockStore {
   const StoreContext& context_;
   MemoryBudget& memory_;
   std::map<BlockId, BlockPtr> blocks_;
-  /// But for the block after which a step is named, which is often its only one.
+  /// Omits each step's first block, which has the step's id and is often its only one.
   std::set<std::pair<StepId, BlockId>> by_step_;
   std::int64_t record_bytes_ = 0;
 
-  /// A block in memory that is older than `unexamined_` is in one of these sets, or
-  /// comes back when its leases end. So no search passes a block in view twice.
+  /// A block in memory with an id below `unexamined_` is in one of these two sets, or is leased and
+  /// re-enters `spillable_` when its leases end. So no search examines a leased block twice.
   std::set<BlockId> spillable_;
   std::set<BlockId> spilling_;
   BlockId unexamined_ = 0;
 
-  /// Oldest first. Those in view leave it likewise.
+  /// Oldest first. Leased entries are taken out, and re-enter when their leases end.
   std::list<std::weak_ptr<DerivedData>> derived_;
   std::size_t derived_after_sweep_ = 0;
   std::int64_t spilling_bytes_ = 0;

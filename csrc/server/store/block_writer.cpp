@@ -98,7 +98,7 @@ void BlockWriter::hand_over(RequestKey key, SpacePtr space) {
 
 void BlockWriter::commit(RequestKey key) {
   const auto found = writes_.find(key);
-  if (found == writes_.end()) return;  // Retracted while its bytes were on their way.
+  if (found == writes_.end()) return;  // Aborted while its bytes were on their way.
   auto& [to_store, lent, recalled, space] = found->second;
   if (to_store.admitted.expected) return compare(found->second);
   const auto go_on = [this, key](const Workers::Outcome& damage) {
@@ -117,7 +117,7 @@ void BlockWriter::commit(RequestKey key) {
     if (store_.find(lent->id)) store_.add(lent);
     return mail_.answer(key, wire::Done{});
   }
-  // Before the index tells a waiting reader, so that the reader can call off what comes too late.
+  // Prefetches start before the index wakes a reader, so that the reader can cancel a late one.
   if (const BlockPtr block = store_block(to_store, std::move(space), std::move(record))) {
     layouts_.on_arrival(block, to_store.put.header.name, to_store.admitted);
   }
@@ -125,7 +125,7 @@ void BlockWriter::commit(RequestKey key) {
 
 void BlockWriter::compare(PendingWrite& write) {
   const auto& [client, put, admitted] = write.to_store;
-  // With no space meanwhile, it cannot be committed twice.
+  // Taking the space away keeps a second Commit from doing anything.
   const SpacePtr space = std::move(write.space);
   const auto block =
       store_.make_block(admitted.block, admitted.step_id, put.header.type, put.box, put.order, {});

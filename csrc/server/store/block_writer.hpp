@@ -6,8 +6,8 @@
 
 namespace hetstage::server {
 
-/// The store's side of a put: has its place filled, shelves its block and has that indexed. A lent
-/// block is shelved empty, and goes the same way when it is recalled.
+/// The store's side of a put: gets it space, has that filled, stores the block and has it indexed.
+/// A lent block is stored without space, and goes through the same steps if it is recalled.
 class BlockWriter {
  public:
   BlockWriter(const StoreContext& context, BlockStore& store, Leases& leases,
@@ -31,14 +31,14 @@ class BlockWriter {
   void handle(const LoanReturned& notice);
   void handle(const ResolveWithheld& message);
 
-  /// Whether the part's elements are here, and sound; if not, ask again after the next event.
-  /// Throws Error if they are lost or damaged.
+  /// Whether the part's elements are here and checked. If not, it starts on that; ask again after
+  /// the next event. Throws Error if they are lost or damaged.
   bool ensure_readable(BlockPart& part);
 
  private:
   struct PendingWrite {
     StorePut to_store;
-    BlockPtr lent;  ///< If this is the ticket of a loan.
+    BlockPtr lent;  ///< Set if the key is that of a loan.
     bool recalled = false;
     SpacePtr space;  ///< Once the client may write to it.
   };
@@ -47,7 +47,7 @@ class BlockWriter {
   void recall(RequestKey loan);
   void hand_over(RequestKey key, SpacePtr space);
   void commit(RequestKey key);
-  /// Commits the put, or fails it, by whether it has what is expected of it.
+  /// Commits a late put if its digest is the expected one, and fails it otherwise.
   void compare(PendingWrite& write);
   void refuse(RequestKey key, const std::string& how);
   BlockPtr store_block(StorePut& to_store, SpacePtr space, std::string record = {});

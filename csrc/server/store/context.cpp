@@ -3,7 +3,7 @@
 namespace hetstage::server {
 
 bool StoreContext::is_readable(BlockPart& part) const {
-  part.space = part.block->space;  // From now on it stays where it is.
+  part.space = part.block->space;  // Keeps the block from being spilled meanwhile.
   if (!part.space->on_disk()) return true;
   if (!part.damage) {
     const auto damage = std::make_shared<std::optional<std::string>>();

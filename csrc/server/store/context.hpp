@@ -6,7 +6,7 @@
 
 namespace hetstage::server {
 
-/// What all parts of the store work with.
+/// What all parts of the data plane share.
 struct StoreContext {
   const Config& config;
   Mailbox& mail;
@@ -15,7 +15,7 @@ struct StoreContext {
   BlockJournal& journal;
   Interner<BlockMetadata>& block_metadata;
 
-  /// Gives the space its memory or disk, on a worker if that is slow, and then calls `done`.
+  /// Backs the space with memory or disk, on a worker if that is slow, and then calls `done`.
   void back(const SpacePtr& space, std::function<void(const Workers::Outcome&)> done) const {
     if (MemoryBudget::is_quick_to_back(*space)) {
       try {

@@ -4,8 +4,8 @@
 
 namespace hetstage::server {
 
-/// Takes the digests of parts of a step for flow control. The server that is asked looks the parts
-/// up in the index, as for a get, and each block's store digests its own, so no element moves.
+/// Computes digests of parts of a step, for late puts. The server that is asked looks the parts up
+/// in the index, as for a get, and each block's store digests its own, so no element moves.
 class Digester {
  public:
   Digester(const StoreContext& context, BlockStore& store, BlockWriter& writer)
@@ -18,7 +18,7 @@ class Digester {
   void handle(const Fail& fail) { finish(fail.key, fail.failure); }
   void handle(const FreeStep& message);
 
-  /// Goes on with the fragments whose blocks were only lent, or are on disk.
+  /// Continues with the fragments that wait for a lent block or a check of the disk.
   void resume_waiting();
 
  private:

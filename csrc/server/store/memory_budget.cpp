@@ -6,10 +6,10 @@
 namespace hetstage::server {
 namespace {
 
-/// Of a replica, a plugin's result or a copy in transit, with their places in lists.
+/// The metadata of one replica, plugin result or copy in transit.
 constexpr std::int64_t derived_record_bytes = 640;
 
-/// Less is not worth a walk through the heap.
+/// Less than this is not worth a malloc_trim.
 constexpr std::int64_t least_shed_bytes = 4 << 20;
 
 std::int64_t record_bytes(const Space& space) {
@@ -19,7 +19,7 @@ std::int64_t record_bytes(const Space& space) {
          allocation_bytes(checksum_count(space.size_bytes()) * sizeof(std::uint32_t));
 }
 
-/// With a `sign` of -1, takes it out.
+/// Adds the space to the statistics or, with a `sign` of -1, removes it.
 void count_space(wire::Stats& stats, const Space& space, int sign) {
   const auto bytes = sign * space.size_bytes();
   stats.metadata_bytes += sign * record_bytes(space);

@@ -15,45 +15,45 @@ class MemoryBudget {
  public:
   explicit MemoryBudget(const Config& config);
 
-  /// How much more there must be before `bytes` fit in memory: 0 or less if they do.
+  /// How many bytes must be freed before `bytes` fit in memory; 0 or less if they fit.
   std::int64_t shortfall(std::int64_t bytes) const {
     return used_bytes() + bytes - stats_.memory_bytes;
   }
-  /// Whether metadata has outgrown its allowance, and what the rest leaves of the memory.
+  /// Whether metadata exceeds its allowance, and has pushed the total over `memory`.
   bool has_too_much_metadata() const { return excess_metadata_bytes() > 0 && shortfall(0) > 0; }
-  /// By how much all that the server holds, with no allowance, is more than the memory.
+  /// By how much data and all metadata, ignoring the allowance, exceed `memory`.
   std::int64_t excess_bytes() const {
     return shortfall(0) + stats_.metadata_bytes - excess_metadata_bytes();
   }
   /// What blocks may take, once all replicas are gone.
   std::int64_t room_for_blocks() const { return stats_.memory_bytes - excess_metadata_bytes(); }
-  /// Of blocks in memory. No others can go to disk.
+  /// Bytes of blocks in memory that are not leased. Only these can be spilled.
   std::int64_t unleased_bytes() const { return stats_.resident_bytes - leased_bytes_; }
   /// How much more may go to disk.
   std::int64_t disk_room() const;
 
-  /// Whether it fits is the caller's business. Throws Error if the system refuses.
+  /// Does not check the budget. Throws Error if the system refuses.
   SpacePtr take(std::int64_t bytes, Use use);
-  /// What an earlier server has left. Throws std::runtime_error if it is not there.
+  /// Takes over a space of a crashed server. Throws std::runtime_error if it is not there.
   SpacePtr inherit(const wire::Place& place, bool on_disk, std::int64_t bytes);
   void drop_the_rest() { pool_.drop_the_rest(); }
   void unseal() { pool_.unseal(); }
   static bool is_quick_to_back(const Space& space);
 
-  /// Takes all parts of the server to have so much metadata now, besides the records of spaces.
+  /// Sets how much metadata all parts of the server have, not counting the records of spaces.
   void set_metadata(std::int64_t bytes);
-  /// True once each time that much metadata has gone, so that the heap is worth trimming.
+  /// True once after each large drop in metadata, when the heap is worth trimming.
   bool has_shed_metadata();
 
   /// Leases calls these.
   void lease(Space& space);
   void end_lease(Space& space);
   std::function<void(const Space&)> on_leased_orphan;
-  /// Calls `done` when the space, which is leased and has no such caller yet, no longer is.
+  /// Calls `done` when the space's last lease ends. It must be leased, and have no other watcher.
   void after_leases(Space& space, std::function<void()> done);
   bool is_watched(const Space& space) const { return space.is_watched_; }
 
-  /// Takes the disk to be full, until `clear_disk_error`.
+  /// Treats the disk as full, until `clear_disk_error`.
   void note_disk_error(std::string error) { disk_error_ = std::move(error); }
   void clear_disk_error() { disk_error_.clear(); }
 

@@ -13,8 +13,8 @@ enum class Use : std::uint8_t {
   block,
   replica,
   spill,
-  /// On its way to or from another server. What is in use may exceed the bound, or a reader could
-  /// be kept from the very step whose release would make room.
+  /// On its way to or from another server. This may exceed `memory`, or a reader could be denied
+  /// the very step whose release would free some.
   transit,
 };
 
@@ -31,11 +31,11 @@ struct SpillDamage : std::runtime_error {
   using runtime_error::runtime_error;
 };
 
-/// An extent that counts against the bounds for as long as anything points to it: its block or
-/// replica, leases, and copies under way. Only the loop may let go of one, or change it.
+/// An extent that counts against the budget for as long as anything points to it: its block or
+/// replica, leases, and copies under way. Only the event loop may change or destroy one.
 ///
-/// Bytes on disk are given their checksums before anything is told of them, and are checked before
-/// each use.
+/// Bytes on disk get their checksums before any client hears of them, and are checked before each
+/// use.
 class Space {
  public:
   Space(MemoryBudget& memory, const pool::Extent& extent, Use use);

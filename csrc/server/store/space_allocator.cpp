@@ -111,7 +111,7 @@ SpaceAllocator::Outcome SpaceAllocator::find_space(RequestKey key, Request& requ
   } else if (!can_spill && stats.spilled_bytes == 0 && !request.is_forced) {
     throw Error(ErrorCode::full, memory_.explain_no_room(bytes));
   }
-  // Wherever its elements go, and even if it has none, a put leaves records in memory.
+  // Every put adds metadata in memory, even if it is empty or goes to disk.
   const bool crowded = memory_.has_too_much_metadata();
   if ((bytes == 0 && !crowded) || memory_.shortfall(bytes) <= 0) {
     const auto spare_bytes = memory_.room_for_blocks() - stats.resident_bytes - bytes;
@@ -120,7 +120,7 @@ SpaceAllocator::Outcome SpaceAllocator::find_space(RequestKey key, Request& requ
         !headroom_.earlier_steps_need_more_than(spare_bytes, request.variable, request.step);
     return modest ? place(key, request, Use::block) : report_out_of_space(key, request, true);
   }
-  // Replicas go before any block does, and those in the making can go in a moment.
+  // Replicas are evicted before any block is spilled, so wait for those that are being made.
   if (context_.workers.busy(WorkKind::ahead) || context_.workers.busy(WorkKind::convert) ||
       store_.spill_for(bytes) || (crowded && store_.spill_for(0))) {
     return Outcome::later;

@@ -7,12 +7,12 @@
 
 namespace hetstage::server {
 
-/// Finds admitted puts their space: in memory, by evicting and spilling if need be, or on disk.
+/// Allocates space for admitted puts: in memory, evicting and spilling if need be, or on disk.
 class SpaceAllocator {
  public:
   using Grant = std::function<void(RequestKey, SpacePtr)>;
 
-  /// `grant` is called with backed space, unless the request has been taken back.
+  /// `grant` is called with backed space, unless the request has been cancelled.
   SpaceAllocator(const StoreContext& context, BlockStore& store, const Leases& leases,
                  const BulkTransfer& transfer, Grant grant)
       : context_(context),
@@ -23,14 +23,14 @@ class SpaceAllocator {
         grant_(std::move(grant)) {}
 
   void ask(const wire::StepHeader& header, const PutAdmitted& admitted, std::int64_t bytes);
-  /// For a block that exists already in its writer's memory. It gets space even past the bound.
+  /// Allocates even beyond `memory`: for a recalled loan, or a late put that is only compared.
   void force(RequestKey key, std::int64_t bytes);
   void cancel(RequestKey key);
 
   void handle(const SpaceDecision& decision);
   void handle(const FreeStep& message) { headroom_.forget(message.step_id); }
 
-  /// Places what it can, and tells flow control of the puts that only a reader can help.
+  /// Allocates what it can, and sends OutOfSpace for the puts that only a reader can help.
   void resume_waiting();
 
   void check_invariants() const;
@@ -56,11 +56,11 @@ class SpaceAllocator {
     std::optional<SpaceDecision> decision;
   };
 
-  /// Requests that have found no room, and whose sizes are within a factor of two. Only the first
-  /// tries again at every event, so an event costs the same however many wait.
+  /// Waiting requests whose sizes are within a factor of two. Only the first is retried at each
+  /// event, so an event costs the same however many wait.
   struct Queue {
     Priorities all;
-    Priorities unreported;  ///< Those that have been waiting for workers, and not for a reader.
+    Priorities unreported;  ///< Those that wait for workers, so flow control has not been told.
   };
 
   void serve_queues();
@@ -79,9 +79,9 @@ class SpaceAllocator {
   const BulkTransfer& transfer_;
   Grant grant_;
   ByRequest<Request> requests_;
-  std::map<int, Queue> queues_;  ///< By the bits of their sizes. None is empty.
-  Priorities due_;               ///< New, or with news: each is to try once.
-  /// Flow control lets these wait for copies, or for views, and must hear when those have ended.
+  std::map<int, Queue> queues_;  ///< By the bit width of the size. None is empty.
+  Priorities due_;               ///< New or changed requests, each to be tried once.
+  /// Requests reported as `busy` or with `viewers`. Flow control must be told when that changes.
   Priorities reported_busy_, reported_views_;
   std::uint64_t viewers_lost_ = 0;
   std::uint64_t last_serial_ = 0;

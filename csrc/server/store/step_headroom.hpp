@@ -7,8 +7,8 @@
 
 namespace hetstage::server {
 
-/// The bytes that steps have yet to be given. Fast ranks must leave them, or they could fill the
-/// memory with steps of which none is complete.
+/// The memory that incomplete steps still need. Puts of later steps must leave this headroom, or
+/// fast ranks could fill the memory with steps of which none is complete.
 class StepHeadroom {
  public:
   /// Only the first call for a step counts.
@@ -16,7 +16,6 @@ class StepHeadroom {
   void note_put(const std::string& variable, Step step, std::int64_t bytes);
   void forget(StepId id);
 
-  /// Whether the variable's steps before this one are owed more than `bytes`.
   bool earlier_steps_need_more_than(std::int64_t bytes, const std::string& variable,
                                     Step step) const;
 

@@ -5,7 +5,7 @@
 namespace hetstage::server {
 namespace {
 
-/// Messages are large, so not those of all blocks are made at once.
+/// Messages are large, so blocks are indexed in batches.
 constexpr std::size_t max_receipts_awaited = 1024;
 
 void check_record(const BlockRecord& block) {
@@ -122,7 +122,7 @@ void StoreRecovery::handle(const BlockInserted& receipt) {
   if (--receipts_left_ == 0) index_next_batch();
 }
 
-// Only now, or a crash could leave the step with a part of its blocks, and nobody the wiser.
+// Damaged blocks are erased only with their step, or another crash could hide the loss.
 void StoreRecovery::handle(const FreeStep& message) {
   while (const auto entry = lost_.extract(message.step_id)) context_.journal.erase(entry.mapped());
   if (lost_.empty()) lost_spaces_.clear();

@@ -5,8 +5,8 @@
 
 namespace hetstage::server {
 
-/// Fills a persistent store at its start, with the blocks that the last one has left or with its
-/// share of a backup, and has them indexed.
+/// At the start of a persistent store, loads the blocks that the last one left, or its share of a
+/// backup, and has them indexed.
 class StoreRecovery {
  public:
   /// Throws Error if some of that is damaged, unless the rest is to be salvaged.

@@ -4,7 +4,7 @@
 
 namespace hetstage::server {
 
-/// Follows one count of bytes. Of the changes in a short while it writes the highest and the last.
+/// Traces one count of bytes. Of the changes within 20 ms, it writes the highest and the last.
 class Gauge {
  public:
   explicit Gauge(std::string_view name) : name_(name) {}

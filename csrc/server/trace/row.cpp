@@ -6,7 +6,7 @@
 namespace hetstage::server {
 namespace {
 
-// Streams take longer over a line than the server does over a small put.
+// Not a stream, which would take longer for one line than the server does for a small put.
 void append_number(std::string& line, std::int64_t value) {
   char digits[24];
   line.append(digits, std::to_chars(digits, std::end(digits), value).ptr - digits);

@@ -6,7 +6,7 @@
 
 namespace hetstage::server {
 
-/// Completes a status with the figures of every server, and answers with it.
+/// Adds every server's statistics to a status, and answers with it.
 class StatsCollector {
  public:
   explicit StatsCollector(Mailbox& mail) : mail_(mail) {}

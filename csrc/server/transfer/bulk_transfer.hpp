@@ -8,18 +8,18 @@ namespace hetstage::server {
 
 /// Moves bytes of the pool between servers, and keeps their space while they move.
 ///
-/// The receiver learns of a consignment only after it has been sent, and always takes it, so no
-/// transfer ever has to be cancelled.
+/// The receiver learns of a BulkHandle only after the send has begun, and always receives it, so no
+/// transfer is ever cancelled.
 class BulkTransfer {
  public:
-  /// So many ride in the message, which saves waking the thread that drives MPI.
+  /// Up to this size, bytes travel in the message, which saves waking the thread that drives MPI.
   static constexpr std::int64_t max_inline_bytes = 64 << 10;
 
   explicit BulkTransfer(const StoreContext& context) : context_(context) {}
 
   BulkHandle send(NodeId peer, SpacePtr space, std::int64_t offset, std::int64_t bytes);
 
-  /// `space` has been backed, and is of the consignment's size.
+  /// `space` must be backed, and have the handle's size.
   void receive(const BulkHandle& bulk, SpacePtr space, std::function<void()> done);
 
   void transferred(std::uint64_t id);

@@ -27,7 +27,7 @@ class Exporter {
     bool assigned = false;
   };
 
-  /// Returns whether it waits no longer.
+  /// Returns false if it has to wait.
   bool advance(Export& one);
   void pack_and_send(Export one);
   void send(const Fetch& fetch, SpacePtr space, std::int64_t offset, std::int64_t bytes);

@@ -10,7 +10,7 @@ void Importer::obtain(const Access& access, const Fragment& fragment, const Arra
   const auto add = [&](const ReplicaPtr& replica, const Hyperslab& part) {
     parts.push_back({part, nullptr, replica, replica->space});
   };
-  // The sender has to pack the elements anyway, so it converts them for nothing. Not under `rad`.
+  // The sender has to pack the elements anyway, so it converts them for free, except under `rad`.
   const Arrangement as{access.policy == Policy::rad ? block.order : wanted.order, wanted.fields};
 
   std::vector<Box> missing{hyperslab.bounds()};

@@ -12,8 +12,8 @@ class Importer {
   Importer(const StoreContext& context, BlockStore& store, BulkTransfer& transfer)
       : context_(context), store_(store), transfer_(transfer) {}
 
-  /// Appends the parts that make up the fragment. Their replicas may be pending; one that is then
-  /// dropped with no failure was of a block that is gone.
+  /// Appends the parts that make up the fragment. Their replicas may be pending; if one is then
+  /// dropped without a failure, its block has been overwritten or freed.
   void obtain(const Access& access, const Fragment& fragment, const Arrangement& wanted,
               std::int64_t element_bytes, std::vector<BlockPart>& parts);
 
@@ -24,7 +24,7 @@ class Importer {
  private:
   struct Mirror {
     ReplicaPtr replica;
-    /// If it holds scattered elements, these, side by side. Otherwise its box is the array's.
+    /// For strided elements, which it holds packed: their place in the array.
     std::optional<Hyperslab> packed;
   };
   struct PendingFetch {

@@ -125,7 +125,7 @@ Variable* Catalog::find_qualified(const std::string& name) {
                                                               : nullptr;
 }
 
-/// The service's own, if that is in use, and otherwise those of runs.
+/// The variables in use with this label: the service's own or, failing that, those of runs.
 std::vector<const Variable*> Catalog::in_use(const std::string& label) const {
   std::vector<const Variable*> found;
   for (auto next = variables.lower_bound({label, {}});

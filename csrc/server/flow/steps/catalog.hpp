@@ -7,20 +7,20 @@ namespace hetstage::server {
 
 /// A workflow that has been declared.
 struct Run {
-  /// What is stored of it.
+  /// The journal's record.
   struct State {
     std::string name;  ///< Empty on a private service.
     std::vector<wire::TaskPlan> tasks;
     std::vector<wire::VariablePlan> variables;
     std::string trace;
     double epoch = 0;
-    std::string launcher;  ///< Its task; empty while the run is suspended.
+    std::string launcher;  ///< The launcher's task; empty while the run is suspended.
     std::vector<wire::FilePlan> files;
     HETSTAGE_FIELDS(name, tasks, variables, trace, epoch, launcher, files)
   };
 
   State state;
-  std::map<std::string, Variable*> external;  ///< By the run's names for them.
+  std::map<std::string, Variable*> external;  ///< Variables that others write, by the run's names.
   std::set<std::string> topics;
   std::vector<std::string> warnings;
 
@@ -44,18 +44,19 @@ class Catalog {
 
   Run* find_run(const std::string& name);
   const Run* find_run(const std::string& name) const;
-  /// Null if it has been swept away.
+  /// Null if `sweep` has removed it.
   Variable* find(std::uint64_t id);
 
   /// These create the variable if need be. Throws Error if several runs have that name.
   Variable& to_read(Task& task, int rank, const std::string& name);
-  /// For `steps`: the name means the same to this rank from the pass' beginning to its end.
+  /// For `steps`: binds the name to one variable for this rank, until `end_pass`.
   Variable& to_follow(Task& task, int rank, const std::string& name, bool begins);
   void end_pass(Task& task, int rank, const std::string& name);
   Variable& to_write(Task& task, int rank, const std::string& name);
   /// What the name stands for outside all runs.
   Variable& shared(const std::string& name);
-  /// A run's own. It is the service's of that name, if that is only being waited for.
+  /// A run's own variable. It takes over the service's of that name if that has only waiting
+  /// readers.
   Variable& declare(const std::string& run, const std::string& label);
 
   /// What the task calls the variable; none if it cannot see it.
@@ -64,7 +65,7 @@ class Catalog {
   Variable& add(const Variable::State& state);
   /// Whether there are many more variables than the last sweep has left.
   bool needs_sweep() const { return variables.size() > 2 * swept_size_ + 64; }
-  /// Forgets those that have nothing to remember, but for these.
+  /// Removes the variables that have no state worth keeping, except these.
   void sweep(const std::set<const Variable*>& referred_to);
 
  private:

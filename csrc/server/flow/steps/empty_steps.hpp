@@ -4,11 +4,11 @@
 
 namespace hetstage::server {
 
-/// The steps that puts have named, and that have been left with no block.
+/// Steps for which a put began, but that have no block.
 struct EmptySteps {
-  /// Those whose puts were taken back by their own writers. Only the latest are remembered.
+  /// Their writers cancelled the puts. Only the newest are remembered.
   std::vector<Step> withdrawn;
-  /// Those whose puts have gone with a failed job. Readers must not pass them as gaps.
+  /// Their puts were lost with a failed job. Readers must not skip them as gaps.
   std::vector<Step> lost;
   HETSTAGE_FIELDS(withdrawn, lost)
 

@@ -111,7 +111,7 @@ Step Reader::reached() const {
 
 Step Reader::released() const {
   if (declared_) return releases_.lowest();
-  // Nothing says that all ranks of such a task read, so only those count that have.
+  // An undeclared reader may read on only some ranks, so ranks that never read are ignored.
   const bool all_have_released = releases_.at(before_all_steps) == asks_.at(before_all_steps);
   return all_have_released ? releases_.lowest(0) : before_all_steps;
 }

@@ -8,12 +8,13 @@
 
 namespace hetstage::server {
 
-/// How far one task has come in one variable, and which steps it still holds.
+/// One task's position in one variable, and the steps that it still holds.
 ///
-/// A task that the workflow does not declare as a reader holds only what it has been offered.
+/// A declared reader holds every step that is due to it until all its ranks have released it. An
+/// undeclared one holds only the steps that it has asked for.
 class Reader {
  public:
-  /// What is stored of the task.
+  /// The journal's record of the task.
   struct State {
     wire::ReaderPlan plan;
     bool running = false;
@@ -30,22 +31,22 @@ class Reader {
     HETSTAGE_FIELDS(plan, running, skipped, frontier, left_at, asked, offered, dropped, left_after,
                     missed, latest_by_call, read_before_restart)
   };
-  /// What is stored of a rank that has not ended.
+  /// The journal's record of a live rank.
   struct Cursor {
     Step released = before_all_steps;
-    Step resumed = before_all_steps;  ///< What it was done with when its job began.
+    Step resumed = before_all_steps;  ///< `passed` when its job began.
     Step passed = before_all_steps;
     HETSTAGE_FIELDS(released, resumed, passed)
   };
-  /// What shows whether a rank's `steps` would leave some out. It lasts for one job.
+  /// What loop_checks.hpp needs to see that a rank's `steps` would miss some. It lasts for one job.
   struct Loop {
-    int pid = 0;                           ///< Of the process that has last moved on.
+    int pid = 0;                           ///< The process that last moved on.
     Step after = before_all_steps;         ///< The last step that it has moved on from.
-    Step hole = before_all_steps;          ///< The last that it has been told has a hole.
-    Step outrun = before_all_steps;        ///< The last that gets have released ahead of `steps`.
-    std::vector<std::string> ended_names;  ///< Those of a loop that has reached its end.
+    Step hole = before_all_steps;          ///< The last step that was reported to have a hole.
+    Step outrun = before_all_steps;        ///< The last step that gets pushed out of the window.
+    std::vector<std::string> ended_names;  ///< The names of a loop that has reached its end.
   };
-  /// The steps after `from` that it wants and that are admitted. It is kept by the variable.
+  /// The backlog: the admitted steps after `from` that it wants. Variable maintains it.
   struct Queue {
     Step from = after_all_steps;
     std::set<Step, std::less<>, RecyclingAllocator<Step>> steps;
@@ -57,7 +58,7 @@ class Reader {
   /// `plan.ranks` lists every rank that reads.
   Reader(wire::ReaderPlan plan, std::uint32_t task, bool declared);
 
-  const std::uint32_t task;  ///< Its number.
+  const std::uint32_t task;  ///< The task's number.
 
   const wire::ReaderPlan& plan() const { return plan_; }
   bool declared() const { return declared_; }
@@ -67,23 +68,25 @@ class Reader {
 
   /// Whether the task loses steps rather than hold a writer back.
   bool lossy() const { return queue_rules::is_lossy(plan_); }
-  /// Whether it is not simply offered every step.
+  /// Whether it may be offered only some of the steps that are due to it.
   bool selective() const { return lossy() || !plan_.share.empty(); }
-  /// What its `steps` has last asked for. If steps are kept anyway, it loses none by `latest`.
+  /// Applies the `latest` argument of its last `steps` call. That drops no step that is kept
+  /// anyway.
   void follow_latest(bool latest, bool steps_are_kept);
   bool follows_latest() const { return follows_latest_ || plan_.latest; }
 
   bool is_due(Step step) const { return declared_ && queue_rules::is_due(plan_, step); }
   /// Whether the step is one of the task's, and has not been skipped for it.
   bool wants(Step step) const;
-  /// The first of the task's steps from `step` on, skipped or not.
+  /// The first step from `step` on that `every` selects.
   Step round_up(Step step) const { return (step + plan_.every - 1) / plan_.every * plan_.every; }
   bool holds(Step step) const;
   bool holds(Step step, int rank) const {
     return has(rank) && holds(step) && step > released(rank);
   }
 
-  /// What the slowest rank that reads at all has asked for, and what the fastest has.
+  /// The task's position is the last step that its slowest rank has asked for; ranks that never
+  /// read the variable are ignored. The frontier is the position of its fastest rank.
   Step reached() const;
   Step frontier() const { return frontier_; }
 
@@ -94,7 +97,7 @@ class Reader {
   Loop& loop(int rank) { return ranks_.at(rank).loop; }
   /// The step that the rank has been offered and has not moved on from, if any.
   std::optional<Step> current(int rank) const;
-  /// Whether the rank, in a restarted job, is at a step that no earlier attempt has come to.
+  /// Whether the rank, in a restarted job, is at a step that no earlier attempt reached.
   bool is_past_earlier_attempts(int rank) const;
   /// No step up to this one is held.
   Step released() const;
@@ -105,7 +108,7 @@ class Reader {
   /// Whether its ranks are done with all that they have been offered.
   bool is_free() const { return busy_ranks_ == 0; }
 
-  /// Whether ever more steps are asked for and not released.
+  /// Whether it has asked for far more steps than it has released.
   bool piling_up() const { return is_over_limit(std::ssize(asked_)); }
   bool is_over_limit(std::int64_t steps) const { return queue_rules::is_over_limit(plan_, steps); }
 
@@ -113,20 +116,20 @@ class Reader {
   void offer(int rank, Step step);
   /// The rank is done with `step` in `steps`.
   void move_on(int rank, Step step);
-  /// `latest` has named this step, and so the rank is done with those that it named before.
+  /// `latest` has returned this step, so the rank is done with those that it returned before.
   void take_latest(int rank, Step step);
-  /// A blocking get has finished.
+  /// A blocking get has finished, which may slide the window.
   void read(int rank, Step step);
   void release(int rank, Step step);
   void end(int rank);
   /// Releases, for all ranks, what any has asked for.
   void release_requested();
 
-  /// The next job's ranks go on where those of this one have left off.
+  /// The next iteration's ranks continue where these stopped.
   void end_iteration();
-  /// All ranks come back, at the first step that any is not done with.
+  /// For a restart: revives all ranks, at the first step that any is not done with.
   void rewind();
-  /// Ends all ranks, until `rewind`.
+  /// Ends all ranks, and remembers their position for `rewind`.
   void suspend();
 
   State state() const;
@@ -146,10 +149,11 @@ class Reader {
 
   std::int64_t skipped = 0;  ///< Steps that `steps` has passed over.
   wire::MissedSteps missed;
-  Step unmatched_to = before_all_steps;  ///< Up to here, another name of its `steps` has no more.
-  std::vector<std::uint64_t> partners;   ///< The ids of those other names.
+  /// Another name in its `steps` has no more steps up to this one.
+  Step unmatched_to = before_all_steps;
+  std::vector<std::uint64_t> partners;  ///< The ids of those other names.
   Queue queue;
-  bool running = false;  ///< Whether it has been launched, and so holds writers back.
+  bool running = false;  ///< Its job has started, so it applies back-pressure.
 
  private:
   struct Rank {
@@ -166,22 +170,22 @@ class Reader {
   };
 
   void note_in_window(Rank& rank, Step step) const;
-  /// Releases what the window has no room for, if it is to end with a step after this one.
+  /// Releases the steps that must leave the window to make room for one after `step`.
   void slide_window(int rank, Step step);
   void note_leaving();
   void prune();
 
   wire::ReaderPlan plan_;
   bool declared_;
-  bool follows_latest_ = false;  ///< By its calls, and not by its declaration.
+  bool follows_latest_ = false;  ///< By a call's argument, not by its declaration.
   Step read_before_restart_ = after_all_steps;
   ByRank<Rank> ranks_;  ///< Those that have not ended.
   int busy_ranks_ = 0;
   StepWatermark asks_;
   StepWatermark releases_;
   Step frontier_ = before_all_steps;
-  Step left_at_ = before_all_steps;     ///< What it had released when it stood aside,
-  Step left_after_ = before_all_steps;  ///< and what it was done with.
+  Step left_at_ = before_all_steps;     ///< `released()` when it was suspended.
+  Step left_after_ = before_all_steps;  ///< The slowest rank's `passed` at that time.
   // Of the steps that some rank has yet to release:
   std::set<Step> asked_;
   std::set<Step> offered_;

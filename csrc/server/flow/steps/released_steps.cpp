@@ -5,7 +5,7 @@
 namespace hetstage::server {
 namespace {
 
-/// Besides the newest, so many steps keep their blocks, if they take no more than so many bytes.
+/// Besides the newest, up to this many steps and bytes keep their blocks.
 constexpr std::size_t max_whole_steps = 64;
 constexpr std::int64_t max_whole_bytes = 1 << 20;
 
@@ -19,7 +19,7 @@ void ReleasedSteps::add(const wire::StepHeader& header, StepState state) {
   std::int64_t bytes = 0;
   for (auto older = std::next(whole_.rbegin()); older != whole_.rend(); ++older) {
     Whole& whole = older->second;
-    // The rest of an incomplete step is sure to come, and may overlap any part of it.
+    // An incomplete step is kept longer: its remaining puts may overlap any part of it.
     if (whole.state.complete)
       bytes += std::min(whole.state.covered * whole.state.type.size_bytes, max_whole_bytes + 1);
     if (++count > max_whole_steps || (whole.state.complete && bytes > max_whole_bytes))

@@ -7,19 +7,19 @@
 
 namespace hetstage::server {
 
-/// The steps of a variable that readers have been given and have released, while a writer rank may
-/// still put into them. Such a put has to be compared with what they were given.
+/// Steps that readers have been given and have released, but that some writer rank may still put.
+/// Such a late put must be compared with what the readers got.
 ///
-/// Usually that is just the newest step, until its writers' next put, and it keeps its blocks. More
-/// collect only if some rank lags or never puts, and then the older ones are reduced to digests.
+/// Usually that is only the newest step, which keeps its blocks until its writers' next put. More
+/// collect if a rank lags or never puts, and the older ones are then reduced to digests.
 class ReleasedSteps {
  public:
-  /// What outlasts a step's blocks. It is stored too.
+  /// What replaces a step's blocks. Also a journal record.
   struct Digests {
     std::uint64_t variable = 0;
     wire::StepHeader header;
     std::optional<std::vector<Digest>> attrs;  ///< If readers have been given them.
-    /// Of all that they have been given. None if that was lost with a writer that had only lent it.
+    /// Of all elements that they were given. None if a lent block was lost with its writer.
     std::optional<std::vector<DigestedTile>> tiles;
     HETSTAGE_FIELDS(variable, header, attrs, tiles)
   };
@@ -27,7 +27,7 @@ class ReleasedSteps {
   ReleasedSteps(std::uint64_t variable, Mailbox& mail, JournalChanges& changes)
       : variable_(variable), mail_(mail), changes_(changes) {}
 
-  /// Up to this one, steps may have been given and have left no digests.
+  /// Digests of the steps up to this one may have been dropped.
   Step forgotten_to = before_all_steps;
 
   void add(const wire::StepHeader& header, StepState state);
@@ -39,9 +39,9 @@ class ReleasedSteps {
   /// The ids of those that still have their blocks.
   std::vector<StepId> ids() const;
 
-  /// No put of an earlier step can come any more.
+  /// Drops the steps before this one, as no put of them can come any more.
   void close_below(Step step);
-  /// Has all steps digested, to free their blocks. Returns false if none has any.
+  /// Starts digesting all steps, to free their blocks. Returns false if none has blocks.
   bool reduce_to_digests();
   void digested(StepDigested& result);
   /// A comparison with the step's blocks is over.
@@ -52,7 +52,7 @@ class ReleasedSteps {
     wire::StepHeader header;
     StepState state;
     bool is_digesting = false;
-    bool is_spent = false;  ///< Only comparisons that are under way still need it.
+    bool is_spent = false;  ///< It is freed when the comparisons under way end.
   };
   using Entry = std::map<Step, Whole>::iterator;
 
@@ -64,7 +64,7 @@ class ReleasedSteps {
   Mailbox& mail_;
   JournalChanges& changes_;
   std::map<Step, Whole> whole_;
-  std::map<Step, std::string> digests_;  ///< As they are stored, which is compact.
+  std::map<Step, std::string> digests_;  ///< Encoded, which is compact.
 };
 
 }  // namespace hetstage::server

@@ -17,7 +17,7 @@ class StepAttrs : public std::vector<std::string> {
 
   /// Oldest first. Throws Error if one is damaged on disk.
   std::vector<std::string> objects() const;
-  /// None if one is damaged, so that all attrs count as changes.
+  /// Empty if an object is damaged, so that any attr of a late put counts as a change.
   std::vector<Digest> digests() const;
 
   std::int64_t heap_bytes() const;

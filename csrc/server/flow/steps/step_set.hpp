@@ -27,7 +27,7 @@ struct StepSet {
   bool contains(Step step) const { return first_from(step) == step; }
   bool may_contain(Step step) const { return step <= forgotten_to || contains(step); }
 
-  /// False for one that `insert` cannot have made.
+  /// Checks a set that was loaded from a journal.
   bool is_valid() const;
 };
 

@@ -22,14 +22,14 @@ class GivenParts {
   std::vector<Hyperslab> strided_;
 };
 
-/// Keeps a step's blocks, even if the step is freed. It is not stored.
+/// Keeps a step's blocks after the step is freed, for snapshots of flushed files. Not journaled.
 struct RetainedStep {
   StepId id = 0;
   wire::StepHeader header;
   bool is_freed = false;
 };
 
-/// Where the steps of all variables count what they take of the heap, and keep their large attrs.
+/// What the steps of all variables share: their heap count, and the store for large attrs.
 struct StepStorage {
   AttrStore& attrs;
   std::int64_t heap_bytes = 0;
@@ -39,7 +39,7 @@ struct StepStorage {
 
 /// What is known of one step, from the first put that asks to be admitted.
 struct StepState {
-  /// What readers have been given of the complete step, and so no put may change.
+  /// What readers have been given of the complete step, which no put may then change.
   enum class Given : std::uint8_t { nothing, attrs, all };
 
   StepId id = 0;
@@ -51,13 +51,13 @@ struct StepState {
   bool has_elements = false;
   bool complete = false;
   std::vector<std::uint32_t> writers;  ///< The numbers of the tasks that have asked to put it.
-  bool cut_short = false;              ///< It had to be closed, and its last writer failed first.
+  bool cut_short = false;              ///< Its writer failed before closing it.
   bool was_pinned = false;
-  bool transactional = false;  ///< It has a put of a `stage.step`, so being covered is not enough.
+  bool transactional = false;  ///< Put in a `stage.step`, so it is complete only when closed.
   Given given = Given::nothing;
-  /// The numbers of the reading tasks that have got it, or are counted as having missed it. Sorted.
+  /// The numbers of the reader tasks that have got it or are counted as missing it. Sorted.
   std::vector<std::uint32_t> accounted;
-  std::string put_as;  ///< If it has been renamed: the name under which its blocks are indexed.
+  std::string put_as;  ///< After a rename: the name under which its blocks are indexed.
   HETSTAGE_FIELDS(id, type, shape, reach, attrs, has_blocks, has_elements, complete, writers,
                   cut_short, was_pinned, transactional, given, accounted, put_as)
 
@@ -65,14 +65,14 @@ struct StepState {
   MemoryCharge charge;
   std::shared_ptr<GivenParts> given_parts;
   Labels labels;
-  std::int64_t covered = 0;  ///< Elements.
-  /// With the puts of open transactions, and the answers to DiscardBlocks that are awaited.
+  std::int64_t covered = 0;  ///< Elements that its blocks cover.
+  /// Includes the puts of open transactions, and `discards`.
   int open_puts = 0;
-  int open_gets = 0;    ///< Gets, keeps and comparisons. It is not freed, unless it is deleted.
-  int client_pins = 0;  ///< Those of the open gets that are a Keep.
-  int discards = 0;     ///< Answers to DiscardBlocks that are awaited.
+  int open_gets = 0;    ///< Pins by gets, clients and comparisons. Only a delete frees it then.
+  int client_pins = 0;  ///< Those of `open_gets` that come from PinStep.
+  int discards = 0;     ///< Outstanding answers to DiscardBlocks.
   int rewinds = 0;      ///< How often blocks have been discarded.
-  int publishing = 0;   ///< Puts of committed transactions that the index does not show yet.
+  int publishing = 0;   ///< Puts of committed transactions that are not indexed yet.
   bool admitted = false;
   bool is_awaited = false;  ///< A get waits for one of its open puts.
 
@@ -88,7 +88,7 @@ struct StepState {
   std::vector<Hyperslab> given_within(const Box& box) const;
   /// With its entry in a map.
   std::int64_t heap_bytes() const;
-  /// Returns false if the reader was accounted for already.
+  /// Adds a task to `accounted`. Returns false if it was there already.
   bool account(std::uint32_t reader);
 };
 

@@ -10,7 +10,7 @@ namespace hetstage::server {
 inline constexpr Step before_all_steps = -1;
 inline constexpr Step after_all_steps = max_extent + 1;
 
-/// How many ranks stand at each step, so that the slowest is known without looking at them all.
+/// Counts the ranks at each step, so that the slowest one's step is known without a scan.
 class StepWatermark {
  public:
   void add(Step step) { ++counts_[step]; }

@@ -9,7 +9,8 @@ namespace {
 
 /// How many deleted steps are remembered, so that a get of one raises instead of waiting.
 constexpr std::size_t max_tombstones = 4096;
-/// Beyond so many, a step that is put again may be left out of the count of missed steps.
+/// Past this many cancelled steps, one that is put again may be missing from the missed-step
+/// counts.
 constexpr std::size_t max_taken_back = 1024;
 
 }  // namespace
@@ -131,7 +132,7 @@ bool Variable::has_only_latest_readers() const {
   return plan && !plan->readers.empty() && !is_due_to_any(0);
 }
 
-// A client from outside must not fail the run, and a writer may revise what it has put.
+// An outside reader must not make the run's puts fail, and a writer may revise its own data.
 bool Variable::is_fixed_by(const ClientId& client) const {
   if (!plan || client.outside || writers.only(client)) return false;
   const auto reader = readers.find(client.task);
@@ -281,7 +282,7 @@ bool Variable::recount(Step step, const BlockTotals& found) {
 
 void Variable::extend_reach(StepState& state, const Dims& corner, bool has_elements) {
   state.has_blocks = ever_put_ = true;
-  // Empty blocks give the shape only for want of others.
+  // Empty blocks set the extent only if there are no others.
   if (!state.shape && has_elements && !state.has_elements) state.reach = corner;
   if (!state.shape && (has_elements || !state.has_elements)) {
     state.reach = farther(state.reach, corner);
@@ -466,7 +467,7 @@ void Variable::pass_over(Reader& reader, Step old_frontier) {
   free_unneeded(old_frontier + 1, reader.frontier());
 }
 
-// Later steps may be held back or incomplete, and are not counted.
+// With no readers, keeps the newest `queue` steps. Throttled or incomplete later ones do not count.
 void Variable::trim() {
   if (std::ssize(steps) <= plan->queue) return;
   const auto oldest = steps.upper_bound(trimmed_);

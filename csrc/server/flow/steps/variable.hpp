@@ -8,7 +8,7 @@
 
 namespace hetstage::server {
 
-/// From `first` to `last`, with both.
+/// From `first` to `last`, inclusive.
 struct StepRange {
   Step first = after_all_steps;
   Step last = before_all_steps;
@@ -19,12 +19,12 @@ struct StepRange {
   }
 };
 
-/// The steps of one variable, who writes and reads them, and when each may go.
+/// The steps of one variable, its writers and readers, and the rules for when each step is freed.
 class Variable {
  public:
   using ById = std::unordered_map<std::uint64_t, Variable*>;
 
-  /// What is stored of it, apart from its steps and its tasks.
+  /// The journal's record, apart from steps and tasks.
   struct State {
     std::uint64_t id = 0;
     std::string run;
@@ -50,39 +50,41 @@ class Variable {
                     presumed_absent, lags, forgotten_to, empty_steps, was_read_to_the_end)
   };
 
-  /// The policy is for want of one of its own.
+  /// `policy` is the default, if the state has none.
   Variable(const State& state, Policy policy, Mailbox& mail, JournalChanges& changes,
            StepStorage& storage, const ById& all);
   State state() const;
 
   const std::uint64_t id;
-  std::string run;    ///< The one that it belongs to, on a persistent service.
-  std::string label;  ///< Its name there.
-  std::string name;   ///< Both.
+  std::string run;    ///< Its run, on a persistent service.
+  std::string label;  ///< Its name within the run.
+  std::string name;   ///< "RUN:LABEL", or just the label.
   Policy policy;
-  std::optional<wire::VariablePlan> plan;  ///< If a workflow declares that it writes it.
-  bool external = false;                   ///< If one declares that others do.
+  std::optional<wire::VariablePlan> plan;  ///< Set if a workflow declares its writers.
+  bool external = false;                   ///< A workflow declares that outside clients write it.
   Writers writers;
   std::map<std::string, Reader> readers;  ///< By task.
   std::map<Step, StepState> steps;
   ReleasedSteps released;
-  StepSet put_steps;  ///< Those that a put has ever named, if a workflow declares the variable.
-  EmptySteps empty_steps;  ///< Of those.
+  StepSet put_steps;       ///< Every step that a put has ever named. Only with a plan.
+  EmptySteps empty_steps;  ///< Those of `put_steps` that have no block.
   bool was_read_to_the_end =
       false;  ///< A reader's `steps` has been told that its writers have ended.
-  /// Where puts have begun or ended, or writers have moved past, since reads were last revisited.
+  /// The steps that puts or writers' moves have affected since blocked reads were last retried.
   StepRange touched;
   std::set<NodeId> plugin_gateways;  ///< The servers on which readers have asked for a plugin.
 
-  bool of_freed_file = false;  ///< Then, with no steps, it is not worth remembering.
+  bool of_freed_file = false;  ///< A dataset of a freed file, to forget once it has no steps.
 
-  /// Ranks that have put nothing are waited for once, and then taken to have nothing to put.
+  /// A reader waits once, for about a second, for ranks that have put nothing. After that, they are
+  /// taken to have nothing to put.
   bool idle_ranks_noticed = false;
   bool idle_ranks_accepted = false;
   Step passed_idle_ranks = before_all_steps;
-  /// `steps` of several names has taken it to lack the steps before this one that it does not have.
+  /// A `steps` of several names has presumed that the missing steps before this one will never
+  /// come.
   Step presumed_absent = before_all_steps;
-  /// A rank has put it well behind another variable, and so nothing is presumed of it.
+  /// Some rank puts it far behind another variable, so none of its steps is presumed absent.
   bool lags = false;
 
   wire::VariableStatus status(bool details) const;
@@ -106,59 +108,61 @@ class Variable {
   std::map<Step, StepState>::const_iterator first_wanted(const Reader& reader, Step step) const;
   Reader* reader(const std::string& task);
 
-  /// Whether no more blocks are expected from the writers that are known.
+  /// Whether all known writers have moved past the step, and it has no open put.
   bool closed(Step step) const;
-  /// Whether the step is, or would be, worth keeping.
+  /// Whether the step must be kept, if it exists or were put.
   bool needed(Step step) const;
-  /// Whether a reader that is to get each of its steps has this one among them.
+  /// Whether the step is due to a reader that does not follow `latest`.
   bool is_due_to_any(Step step) const;
   /// Whether all its readers take whatever is there at the time.
   bool has_only_latest_readers() const;
-  /// Whether no later put may change what this rank is given.
+  /// Whether the elements that this client reads become immutable, so that late puts are checked.
   bool is_fixed_by(const ClientId& client) const;
   /// The admitted steps that the reader wants and has not reached.
   const Reader::Queue& queue_of(Reader& reader);
   /// Whether a new step would be one too many for this reader.
   bool queue_full(Reader& reader);
 
-  /// A put has named the step. Returns its state, unless nobody needs it.
+  /// Begins a put of the step. Returns its state, or null if nobody needs it.
   StepState* open(const wire::StepHeader& header, std::size_t ndim, StepId new_id,
                   std::uint32_t writer);
   void admit(Step step, StepState& state);
   void withdraw(Step step);
-  /// A put has gone with a job that may be started again.
+  /// A put was lost with a job that may be restarted.
   void lose_put(Step step);
   /// `new_elements` is how many of the block's elements no other had covered.
   void commit(Step step, const Box& box, std::int64_t new_elements, const std::string& attrs);
-  /// The part of `commit` that `recount` cannot do for an empty block.
+  /// The part of `commit` that recovery must repeat, as no store has a record of an empty block.
   void add_attrs(Step step, const Box& box, const std::string& attrs);
-  /// Takes a stored step to have the blocks that have been found. Returns false if some are
+  /// After a restart, sets a step's counts from the blocks found. Returns false if some are
   /// missing.
   bool recount(Step step, const BlockTotals& found);
-  /// The rank is given these parts of a step; of a complete one, that stands for all.
+  /// Records that the rank is given these parts of the step or, if that is complete, all of it.
   void give(Step step, StepState& state, const ClientId& client,
             const std::vector<Hyperslab>& parts = {});
-  /// Counts a step that is due to the reader as missed, unless it has got it or another copy can.
+  /// Counts the step as missed by the reader, unless it has got it or a task that shares it still
+  /// can.
   void miss(Step step, StepState& state, Reader& reader, Reader::Reason reason);
-  /// A get that has kept this incarnation of the step is over.
+  /// Undoes one of the step's `open_gets`, and frees the step if nobody needs it.
   void unpin(Step step, StepId id);
   wire::StepHeader header(Step step, const StepState& state) const {
     return {state.put_as.empty() ? name : state.put_as, step, state.type, state.shape};
   }
 
-  /// Takes a task back to where its next job can begin, and discards what it has left incomplete.
+  /// For a restart: moves a writer task back, and discards its blocks of incomplete steps.
   void rewind_writer(const std::string& task, std::uint32_t number);
   void apply_discard(const BlocksDiscarded& answer);
 
-  /// Forgets that writers have ended, or failed, as others are to come.
+  /// Forgets that writers have ended or failed, because new ones have come.
   void begin_anew();
 
-  /// Draws the consequences of writers having moved on.
+  /// Call when writers have moved on: completes closed steps, and drops what lossy queues must
+  /// lose.
   void complete_closed_steps();
   /// Skips the oldest complete steps that `reader` has not been offered, until `keep` are left, or
   /// only the newest.
   void drop_oldest(Reader& reader, std::int64_t keep);
-  /// Applies a change to a reader, and frees what that lets go.
+  /// Applies a change to a reader, and frees the steps that it releases.
   template <class Change>
   void update(Reader& reader, const Change& change) {
     const auto released = reader.released();
@@ -168,15 +172,15 @@ class Variable {
       free_released_steps(reader, {released + 1, reader.released()});
     if (reader.plan().latest) pass_over(reader, frontier);
   }
-  /// Takes a step out, and gives it to a variable that does not have it. No block moves.
+  /// For a rename: `hand_over` removes a step, and another variable's `take_over` adds it. No block
+  /// moves.
   StepState hand_over(Step step);
   void take_over(Step step, StepState state);
-  /// Of a step that exists.
+  /// The step must exist.
   std::shared_ptr<const RetainedStep> retain(Step step);
   void erase(std::optional<Step> step);
   void free(Step step);
-  /// Frees a block that has come after its step has gone, unless that is still kept to compare
-  /// with.
+  /// Frees a block that arrived after its step was freed, unless ReleasedSteps still has that step.
   void free_stray(Step step, StepId id);
   /// Frees those of these steps that nobody needs.
   void free_unneeded(Step first, Step last);
@@ -196,7 +200,7 @@ class Variable {
   Step first_open() const;
   bool is_complete_in_partners(const Reader& reader, Step step) const;
   void update_completion(Step step, StepState& state);
-  /// Frees a step whose puts have all been taken back, and may come again.
+  /// Frees a step whose puts were all cancelled or discarded, and which may be put again.
   void take_back(Step step);
   void complete(Step step, StepState& state);
   void pass_over(Reader& reader, Step old_frontier);
@@ -206,10 +210,12 @@ class Variable {
   JournalChanges& changes_;
   StepStorage& storage_;
   const ById& all_;
-  std::set<Step> unclosed_;    ///< Steps that will be complete when they are closed.
-  std::vector<Step> deleted_;  ///< In order. They last, and as nodes would keep the heap in pieces.
-  Step trimmed_ = before_all_steps;  ///< With no readers, the steps up to this one are too old.
-  /// Of the steps that have been taken back: `StepState::accounted`.
+  std::set<Step> unclosed_;  ///< Steps that will be complete when they are closed.
+  /// Sorted. Not a set, whose long-lived nodes would fragment the heap.
+  std::vector<Step> deleted_;
+  /// With no readers, the steps up to this one have been dropped.
+  Step trimmed_ = before_all_steps;
+  /// `StepState::accounted` of the steps that `take_back` has freed.
   std::map<Step, std::vector<std::uint32_t>> taken_back_;
   bool ever_put_ = false;
   wire::VariableStatus totals_;

@@ -13,7 +13,7 @@ namespace {
 
 constexpr std::size_t max_boxes = 64;
 
-/// Notes the boxes that all attempts so far have put of the step that the rank was at.
+/// Merges into `cursor` the boxes that all attempts so far have put of the rank's last step.
 void keep_boxes(const Writers::Cursor& old, Writers::Cursor& cursor,
                 std::map<Step, std::int64_t>& made) {
   const auto puts = made.find(old.position);
@@ -30,7 +30,8 @@ void keep_boxes(const Writers::Cursor& old, Writers::Cursor& cursor,
   if (knows_all) puts->second = std::ssize(cursor.old_boxes);
 }
 
-/// A rank that closes its steps goes back to `unclosed`, the first that another had not.
+/// The cursor with which a restarted rank begins. One that closes its steps goes back to
+/// `unclosed`, the first step that some other rank had not closed.
 Writers::Cursor rewound(const Writers::Cursor& old, const std::vector<Step>& discarded,
                         Step unclosed) {
   const Step first_discarded = std::min(discarded.empty() ? after_all_steps : discarded.front(),
@@ -97,7 +98,7 @@ bool Writers::Rank::repeats(Step step, const Box& box) const {
   const bool knows_boxes = progress != cursor.unfinished.end() && step == cursor.old_boxes_step &&
                            progress->puts == std::ssize(cursor.old_boxes) &&
                            (!is_here || cursor.made == std::ssize(cursor.boxes));
-  // A rank's only put is the same whatever its box, which may depend on what it has computed.
+  // A rank's only put of a step is a repeat whatever its box, which may depend on computed data.
   if (!knows_boxes || progress->puts == 1) return repeats_left(step) > 0;
   const auto hash = hash_of(box);
   return std::ranges::count(cursor.old_boxes, hash) >

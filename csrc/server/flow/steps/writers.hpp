@@ -7,7 +7,10 @@
 
 namespace hetstage::server {
 
-/// The ranks that may still put blocks of one variable, and the step that each has come to.
+/// The ranks that may still put blocks of one variable, and each one's position.
+///
+/// A restarted job is a new *attempt*. It runs its code again, so its puts that earlier attempts
+/// already made are *repeats*, which are acknowledged and ignored.
 class Writers {
  public:
   struct Failure {
@@ -17,7 +20,7 @@ class Writers {
     HETSTAGE_FIELDS(from, text, final)
   };
 
-  /// What is stored of them all.
+  /// The journal's record of all writers.
   struct State {
     bool any = false;
     bool by_hand = false;
@@ -25,7 +28,7 @@ class Writers {
     HETSTAGE_FIELDS(any, by_hand, failure)
   };
 
-  /// How many puts of a step earlier attempts have left in staging.
+  /// A point in a rank's sequence of puts: a step, and how many puts of it.
   struct Progress {
     Step step = before_all_steps;
     std::int64_t puts = 0;
@@ -33,32 +36,32 @@ class Writers {
     auto operator<=>(const Progress&) const = default;
   };
 
-  /// What is stored of one rank.
+  /// One rank's position, and the journal's record of it.
   struct Cursor {
     enum class Life : std::uint8_t { live, done, failed };
 
     Life life = Life::live;
     Step position = before_all_steps;
-    Step base = before_all_steps;   ///< Earlier steps are those of earlier iterations.
-    Step reach = before_all_steps;  ///< The last step that it has ever put.
+    Step base = before_all_steps;   ///< The first step of this iteration.
+    Step reach = before_all_steps;  ///< The highest step that it has ever put.
     std::int64_t made = 0;          ///< Its puts of the step at `position`, in this attempt.
-    /// Earlier attempts have made all their puts of the steps before this one, but for
+    /// Earlier attempts made all their puts of the steps before this one, except as in
     /// `unfinished`.
     Step redo_below = before_all_steps;
     std::vector<Progress> unfinished;
-    /// It may put no earlier step in this job. This is behind the position while it repeats puts.
+    /// The lowest step that it may put in this job. Behind `position` while it repeats puts.
     Step last = before_all_steps;
     bool has_closed = false;  ///< `last` follows a step that `stage.step` has closed.
-    /// The first put that has been refused. A restart must not take it for a repeat.
+    /// The first put that was refused. A restart must not take it for a repeat.
     std::optional<Progress> refused;
-    /// Hashes of the boxes of the first puts that `made` counts, and the same of earlier attempts
-    /// for one step. With these, a restart may make its puts in another order.
+    /// Hashes of the boxes of the first puts that `made` counts; `old_boxes` has those of earlier
+    /// attempts, for one step. With these, a restart may repeat its puts in another order.
     std::vector<std::uint64_t> boxes;
     std::vector<std::uint64_t> old_boxes;
     Step old_boxes_step = before_all_steps;
-    /// Since its last put it has moved on in a variable that it reads, so it will not come back.
+    /// It has released input since its last put, so a restart will not come back to this step.
     bool is_done_with_step = false;
-    /// If it has gone back for puts that were cut short: how far it had come, and those puts.
+    /// After `go_back`: how far it had come, and the puts that were cut short.
     Progress farthest;
     std::vector<Progress> cut_short;
     HETSTAGE_FIELDS(life, position, base, reach, made, redo_below, unfinished, last, has_closed,
@@ -68,15 +71,16 @@ class Writers {
 
   struct Rank {
     Cursor cursor;
-    /// The position when it last had no put under way. No put that is sent again precedes it.
+    /// Its position when it last had no open put. This is journaled, as open puts will be sent
+    /// again.
     Progress settled;
     std::int64_t open_puts = 0;
 
     /// How many puts of this step would repeat those of earlier attempts.
     std::int64_t repeats_left(Step step) const;
-    /// Whether this is one of those, if they have not made all.
+    /// Whether this put is a repeat, for a step that earlier attempts left unfinished.
     bool repeats(Step step, const Box& box) const;
-    /// Whether they have put one box of the step over and over, as its latest state.
+    /// Whether earlier attempts put one box of the step over and over, as a state to overwrite.
     bool overwrites(Step step) const;
   };
 
@@ -89,18 +93,18 @@ class Writers {
   const Rank* find(const ClientId& client) const;
   /// The rank moves to the step. Unless it `may_go_back`, that is only forward.
   void begin_put(const ClientId& client, Step step, bool may_go_back);
-  /// The rank has made a put of the step that it is at, or has not after all. The first returns how
-  /// many it had made before, and counts this one only if `counts`.
+  /// Counts a put of the rank's current step, if `counts`, and returns how many it had made before.
+  /// `uncount_put` undoes that.
   std::int64_t count_put(const ClientId& client, Step step, const Box& box, bool counts);
   void uncount_put(const ClientId& client, Step step, const Box& box);
   /// The rank has released a step that it has read.
   void note_input_released(const ClientId& client);
-  /// No earlier attempt of any rank has left a put of this step.
+  /// Records that nothing of the step is left from earlier attempts, so no put of it is a repeat.
   void reopen(Step step);
-  /// A put that is sent again has been taken for a repeat. It may have been counted already, so it
-  /// must not add to the puts that are made, and yet no further put may be taken for it.
+  /// A put that was sent again has been taken for a repeat. It may be counted already, so it does
+  /// not add to `made`, but it uses up one of the expected repeats.
   void spend_repeat(const ClientId& client, Step step);
-  /// The rank has made only the puts before this point, though it may have sent later ones.
+  /// Moves the rank back to a put that was cut short, although it may have sent later ones.
   void go_back(const ClientId& client, Progress point);
   void note_refusal(const ClientId& client, Progress point);
   /// Only a persistent service needs this.
@@ -110,12 +114,11 @@ class Writers {
   /// Forward or back.
   void move(const ClientId& client, Step step);
 
-  /// The rank puts no more. `failure` says why, if that is not by its own choice. Returns
-  /// false if readers cannot tell, as the rank was one of many and they had not been waiting for
-  /// it.
+  /// The rank puts no more; `failure` says why, if it failed. Returns false if no reader can be
+  /// affected, as when it was one of many and not the slowest.
   bool retire(const std::string& task, int rank, const std::string& failure = {});
   bool finish(const ClientId& client);
-  /// A put of this step has been cut short. `failure` stands until a rank retires with its own.
+  /// A put of this step was cut short. A rank that retires with a failure replaces this text.
   void lose(Step step, const std::string& failure);
 
   /// Moves all ranks of the task past all that any has put.
@@ -124,7 +127,7 @@ class Writers {
   Step unfinished(const std::string& task) const;
   /// Whether every rank of the task has moved past the step, or is done with it.
   bool is_done_with(const std::string& task, Step step) const;
-  /// Brings all ranks of the task back. They have to put the `discarded` steps, which are sorted,
+  /// For a restart: revives all ranks of the task. They must put the `discarded` steps (sorted)
   /// again, and their other puts will be repeats.
   void rewind(const std::string& task, const std::vector<Step>& discarded, bool has_failed);
 
@@ -136,14 +139,14 @@ class Writers {
 
   bool knows(const std::string& task) const { return tasks_.contains(task); }
 
-  /// No rank will put a step below this one.
+  /// The low watermark: no rank will put an earlier step.
   Step floor() const { return watermark_.lowest(); }
-  /// The same, were it not for ranks that have put nothing so far.
+  /// The same, ignoring ranks that have put nothing yet.
   Step floor_of_active_ranks() const { return watermark_.lowest(0); }
   std::pair<Step, Step> floors() const { return {floor(), floor_of_active_ranks()}; }
 
-  /// Where the slowest of the ranks that have put either variable stands in the other. Before all
-  /// steps if there is no such rank, or if one has not put the other.
+  /// The watermark in `other` of this variable's writers that have put either of the two.
+  /// `before_all_steps` if there are none, or if one has not put `other`.
   Step floor_in(const Writers& other) const;
 
   /// Whether some rank that has not moved past the step meets a condition on its task and number.
@@ -157,18 +160,18 @@ class Writers {
     return false;
   }
 
-  /// Whether no rank of some task has put anything yet.
+  /// Whether some task has put nothing yet, on any rank.
   bool has_idle_task() const;
   bool any_live() const { return ranks_ > 0; }
   /// Whether there have been writers, and none is left.
   bool ended() const { return state.any && ranks_ == 0; }
   bool finished_by_hand() const { return ended() && state.by_hand; }
   bool only(const ClientId& client) const { return ranks_ == 1 && find(client); }
-  /// Those with a live rank.
+  /// The tasks that have a live rank.
   std::set<std::string> tasks() const;
   bool has_one_task() const;
 
-  /// The failure that `step` may have suffered from, if any.
+  /// The failure that may have cost `step` a block, if any.
   const Failure* failure(Step step) const {
     return state.failure && state.failure->from <= step ? &*state.failure : nullptr;
   }

@@ -130,7 +130,7 @@ void TaskControl::resume(Run& run, const wire::Declare& plans) {
                 "the tasks, their ranks or what they read and write have changed since the run "
                 "began. Change them back, or run the workflow anew.");
   }
-  // The launcher may have died between noting a job's end and telling of it.
+  // The last launcher may have died after recording a job's end, but before reporting it.
   std::vector<Task*> to_end;
   std::vector<Task*> to_pause;
   for (std::size_t index = 0; index < plans.tasks.size(); ++index) {
@@ -180,7 +180,7 @@ void TaskControl::handle(const RequestCancelled& notice) {
     flow_.task_table.at(pause.mapped().task).is_pausing = false;
 }
 
-// What is left of a job is known only when each of its puts has been either indexed or withdrawn.
+// A job's results are known only when each of its puts has been indexed or cancelled.
 void TaskControl::complete_pauses() {
   std::erase_if(pauses_, [&](const auto& entry) {
     const auto& [key, pause] = entry;
@@ -285,8 +285,8 @@ Task& TaskControl::task_of(const ClientId& launcher, const std::string& name) {
   return task;
 }
 
-// A process that the rank has started may still be connected, and the launcher's word may come
-// before that of the rank's own server.
+// A child of the rank may still be connected, and the launcher's report may overtake that of the
+// rank's own server.
 bool TaskControl::abort_requests(const Task& task, std::optional<int> rank,
                                  const std::string& cause) {
   const auto abort = [&](RequestKey key, const ClientId& client) {
@@ -310,9 +310,8 @@ bool TaskControl::abort_requests(const Task& task, std::optional<int> rank,
 void TaskControl::end_rank(Task& task, const ClientId& client, const std::string& failure) {
   if (task.live.erase(client.rank) == 0) return;
   auto cause = failure.empty() ? "" : text(describe(client), " ", failure);
-  if (cause.ends_with('.')) cause.pop_back();  // Readers find it inside a sentence.
-  // Thousands of ranks may end while thousands wait, and most of those ends change nothing for
-  // them.
+  if (cause.ends_with('.')) cause.pop_back();  // It is quoted inside a sentence.
+  // Thousands of ranks may end while thousands wait, so readers are woken only if it matters.
   bool wakes_readers =
       abort_requests(task, client.rank, cause) || !failure.empty() || task.live.size() <= 1;
   task.state.failed = task.state.failed || !failure.empty();

@@ -5,8 +5,8 @@
 
 namespace hetstage::server {
 
-/// Follows who comes and goes: clients, runs, and the jobs of their tasks. A client may send any of
-/// these requests twice, if the service was replaced before its answer came.
+/// Tracks clients, runs and the jobs of their tasks as they begin and end. Any of these requests
+/// may come twice, if the service crashed before it answered.
 class TaskControl {
  public:
   TaskControl(FlowState& flow, FileControl& files, TransactionControl& transactions)
@@ -21,15 +21,15 @@ class TaskControl {
   void handle(const ClientLeft& notice);
   void handle(const RequestCancelled& notice);
 
-  /// Carries out the pauses whose jobs have nothing under way any more.
+  /// Answers each TaskPaused whose job has no more requests under way.
   void complete_pauses();
 
   std::int64_t clients() const { return std::ssize(joined_); }
 
-  /// Ends the outside ranks that an earlier service knew, and that have not come to this one.
-  /// Without a `failure`, their streams end well, unless that would pass a part for a whole.
+  /// After a restart, ends the outside ranks that have not reconnected. Without a `failure`, their
+  /// streams end normally, unless that would complete an unclosed step.
   void give_up_absent(const std::string& failure);
-  /// The tasks of the earlier service.
+  /// The outside tasks that were connected before the restart.
   std::set<std::string> expected;
 
  private:
@@ -43,11 +43,11 @@ class TaskControl {
   /// The task of the requester's run that has this name there.
   Task& task_of(const ClientId& launcher, const std::string& name);
 
-  /// Returns whether any rank of the task has an open request.
+  /// Fails the open requests of one rank, or of all. Returns whether the task has any open request.
   bool abort_requests(const Task& task, std::optional<int> rank, const std::string& cause);
   bool has_work_under_way(const Task& task) const;
   void end_rank(Task& task, const ClientId& client, const std::string& failure);
-  /// Brings all its ranks back. With `discard`, without what they have left incomplete.
+  /// Revives all its ranks for a new job. With `discard`, drops their blocks of incomplete steps.
   void rewind(Task& task, bool discard);
   void end_iteration(Task& task);
   void end_reading(Task& task, Variable& variable, const ClientId& client, bool failed);

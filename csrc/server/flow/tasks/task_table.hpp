@@ -9,20 +9,20 @@ namespace hetstage::server {
 
 class Variable;
 
-/// An order that does not depend on addresses, so that the same events have the same effects.
+/// By id and not by address, so that a simulated history replays exactly.
 struct VariableOrder {
   bool operator()(const Variable* one, const Variable* other) const;
 };
 
 /// A task of a workflow, or the ranks of one program outside any.
 struct Task {
-  /// What is stored of it.
+  /// The journal's record.
   struct State {
     wire::TaskPlan plan;
     std::uint32_t number = 0;
     std::string run;  ///< Whose names it uses; empty on a private service.
     bool outside = false;
-    bool started = false;  ///< Not between the iterations of a loop.
+    bool started = false;  ///< False before its first job, and between iterations.
     bool in_job = false;
     bool last = true;  ///< No iteration follows this one.
     bool failed = false;
@@ -31,16 +31,17 @@ struct Task {
   };
 
   State state;
-  ByRank<int> live;  ///< How many sessions each rank has that has not ended.
-  std::set<Variable*, VariableOrder> roles;  ///< Those that it reads or writes.
-  /// By name and rank, the variables whose `steps` a client from outside is following.
+  ByRank<int> live;  ///< The ranks that have not ended, each with its number of sessions.
+  std::set<Variable*, VariableOrder> roles;  ///< The variables that it reads or writes.
+  /// By name and rank, the variables whose `steps` an outside client is following.
   std::map<std::pair<std::string, int>, Variable*> followed;
-  ByRank<Step> front;   ///< The highest step that each rank has put of any variable.
-  ByRank<Step> closed;  ///< The last that each has closed in all variables, also those to come.
+  ByRank<Step> front;  ///< The highest step that each rank has put of any variable.
+  /// The last step that each rank has closed in all variables, present or future.
+  ByRank<Step> closed;
   std::set<SessionId> sessions;  ///< Of its present job.
   std::set<int> has_connected;   ///< The ranks of its present job that have, if it is in a loop.
-  bool is_pausing = false;  ///< Its job has gone, and that one's requests are being called off.
-  /// Of each rank, the clients from outside that open files for it.
+  bool is_pausing = false;       ///< Its job has ended, and its open requests are being cancelled.
+  /// By rank, the outside clients that open files for it.
   std::map<int, std::set<std::string>> processes;
 
   const wire::TaskPlan& plan() const { return state.plan; }
@@ -51,8 +52,8 @@ struct Task {
   std::vector<int> chosen(std::vector<int> ranks) const;
 };
 
-/// Who takes part. A workflow's rank lives until the launcher says that it has ended, however often
-/// it connects; an outside rank lives until it leaves.
+/// All tasks. A workflow's rank lives until the launcher reports its end, however often it
+/// connects. An outside rank lives until it disconnects.
 class TaskTable {
  public:
   /// Gives it a number, unless it has one.
@@ -74,7 +75,7 @@ class TaskTable {
 
   /// Whether they are of one loop, and so never run together.
   bool take_turns(const std::string& task, const std::string& other) const;
-  /// Whether `task` cannot start before the job of `other` has ended.
+  /// Whether `task` cannot start until the job of `other` has ended.
   bool comes_after(const std::string& task, const std::string& other) const;
 
  private:

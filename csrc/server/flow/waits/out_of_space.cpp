@@ -68,7 +68,7 @@ bool SpaceForecast::may_get_space(const OpenPut& put, const std::vector<ClientId
   const std::string& writer = put.client.task;
   const auto [known, is_new] = will_free_.try_emplace({writer, put.step_id});
   if (is_new) known->second = will_free(put);
-  // A client from outside holds nobody back, and may keep a view for ever.
+  // An outside client may keep a view for ever, so nobody waits for it.
   return known->second || std::ranges::any_of(viewers, [&](const ClientId& client) {
            return !client.outside && can_go_on(client.task, client.rank, writer);
          });

@@ -1,6 +1,6 @@
 #pragma once
 
-// Whether a put that finds no room should wait for some.
+// Whether a put that is out of space should wait, or fail because no space will come.
 
 #include "server/flow/flow_state.hpp"
 
@@ -8,19 +8,20 @@ namespace hetstage::server {
 
 /// Whether slower ranks have yet to complete an earlier step, which readers could then free.
 bool awaits_earlier_blocks(const OpenPut& put);
-/// Whether all starved puts do, and those slower ranks are starved too, or have left.
+/// Whether that holds for all puts that are out of space, and the slower ranks are themselves out
+/// of space or have exited.
 bool all_await_each_other(const FlowState& flow);
 
-/// Takes steps from the readers that hold no writer back, and has released steps digested. Returns
-/// whether that has freed any, or soon will.
+/// Drops steps that only lossy or undeclared readers hold, and reduces released steps to digests.
+/// Returns whether that frees any memory, now or soon.
 bool drop_for_room(FlowState& flow);
 
-/// Tells starved puts whether room will come. It remembers, and so is for one state of the ledger.
+/// Predicts whether space will come. It caches its results, so it is valid for one state only.
 class SpaceForecast {
  public:
   explicit SpaceForecast(const FlowState& flow) : flow_(flow) {}
 
-  /// Whether some step or view is held only by ranks that can go on without this put.
+  /// Whether some step or view is held only by ranks that can proceed without this put.
   bool may_get_space(const OpenPut& put, const std::vector<ClientId>& viewers);
 
  private:

@@ -20,7 +20,7 @@ class StallReports {
     mail_.post(StallChanged{entry->second.stall, true});
   }
 
-  /// Those that have not been noted since the last call are over.
+  /// Ends the stalls that have not been noted since the last call.
   void end_others() {
     for (auto next = stalls_.begin(); next != stalls_.end();) {
       const auto entry = next++;

@@ -18,8 +18,8 @@ class WaitGraph {
   /// Whether `waiter` waits for `provider`, directly or not.
   bool waits_for(const std::string& waiter, const std::string& provider) const;
 
-  /// The tasks on cycles that nothing can break, given the tasks that do nothing but wait. Any one
-  /// provider that is able to go on is taken to be enough for its waiter.
+  /// The tasks on cycles that nothing can break, among those that are `blocked`. A waiter is not
+  /// deadlocked if any one of its providers can proceed.
   TaskSet deadlocked(TaskSet blocked) const;
 
  private:

@@ -6,8 +6,8 @@
 
 namespace hetstage::server {
 
-/// Open requests, grouped by what they wait for. The ranks of a task mostly wait for the same, so
-/// that one look does for thousands. No crowd is empty, and each is in the order of arrival.
+/// Open requests, grouped by what they wait for, so that an event tests each group once, however
+/// many ranks wait. No queue is empty, and each is in order of arrival.
 template <class Key>
 class WaitQueues {
  public:
@@ -15,7 +15,7 @@ class WaitQueues {
   using Map =
       std::map<Key, Waiters, std::less<>, RecyclingAllocator<std::pair<const Key, Waiters>>>;
 
-  /// A request's place in a crowd, if it has one. It must not outlive the crowds.
+  /// A request's place in a queue, if it has one. It must not outlive the queues.
   class Membership {
    public:
     Membership() = default;

@@ -5,7 +5,7 @@
 namespace hetstage::server {
 namespace {
 
-/// A wait that an alarm will end proves nothing.
+/// Whether only an answer can end the wait. A read that an alarm will retry is not stuck.
 bool is_stuck(const OpenPut& put) { return put.wait_mode.stuck(); }
 bool is_stuck(const OpenFileCall& call) { return call.wait_mode.stuck(); }
 bool is_stuck(const OpenRead& read) {
@@ -39,7 +39,7 @@ TaskSet predecessors(const FlowState& flow, const Task& task) {
   }
   if (task.plan().loop.empty()) return tasks;
   for (const auto& [name, other] : flow.task_table.tasks()) {
-    // One that has had a turn also waits for those that have yet to have their first.
+    // In a loop, a task also waits for those that have not had their first turn.
     const bool is_due = !task.state.last && other.state.last && !other.state.started;
     if ((other.state.in_job || is_due) && !other.ended() && other.plan().loop == task.plan().loop) {
       tasks.insert(name);

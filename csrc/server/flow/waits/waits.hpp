@@ -1,6 +1,6 @@
 #pragma once
 
-// Who waits for whom, as far as the ledger shows it.
+// Who waits for whom, for back-pressure, deadlock proofs and the status.
 
 #include "server/flow/flow_state.hpp"
 
@@ -10,7 +10,7 @@ using Readers = std::vector<Reader*, RecyclingAllocator<Reader*>>;
 
 /// The running readers whose queue has no room for this put's step.
 Readers full_queues(const OpenPut& put);
-/// False if the reader's task waits for no other. That is much quicker than a `wait_graph`.
+/// A quick test before building a `wait_graph`: false if the reader's task waits for nothing.
 bool is_waiting(const FlowState& flow, const Reader& reader);
 
 /// The tasks that could end a wait.
@@ -22,8 +22,8 @@ inline TaskSet providers(const FlowState&, const OpenFileCall& call) {
 
 WaitGraph wait_graph(const FlowState& flow);
 
-/// For each task and variable, the crowd of its earliest step that waits: later steps have their
-/// turn only after that. Held puts come before starved ones, and `from` skips to either.
+/// Iterates over the wait queue of the earliest step of each task and variable; later steps wait
+/// behind it. Throttled puts come before those that are out of space, and `from` skips to either.
 class QueueHeads {
  public:
   using Puts = WaitQueues<OpenPut::Wait>;
@@ -45,7 +45,7 @@ class QueueHeads {
   Puts::Map::const_iterator waiters_;
 };
 
-/// A step has been let through the task's full queue, as the task waits for the step's writer.
+/// Call when a put was let past a reader's full queue because that reader waits for its writer.
 void warn_of_overflow(FlowState& flow, Variable& variable, Reader& reader);
 
 /// Whether every rank of the task is in a wait that it cannot leave by itself.
@@ -66,7 +66,7 @@ inline std::string describe(const FlowState&, const OpenFileCall& call) { return
 /// Fills in `waits` and `deadlock`, for the tasks of one run, or else for all.
 void report_waits(const FlowState& flow, const std::string& run, wire::Status& status);
 
-/// Calls `visit` with the ticket and the record of every request that waits.
+/// Calls `visit` with the key and the record of every request that waits.
 template <class Visit>
 void for_each_wait(const FlowState& flow, const Visit& visit) {
   for (const auto& [key, put] : flow.puts) {
