@@ -136,7 +136,7 @@ Dims Query::offset_in(const Dims& out_shape, const Dims& found) const {
          ". Give it the box's shape, ", to_string(roomy), ".");
 }
 
-void Query::fill(const Array& out, const client::GetOperation& reading) const {
+void Query::fill(const Array& out, const client::GetResult& reading) const {
   const wire::GetReply& delivery = reading.delivery();
   const Dtype& staged = dtype(delivery);
   if (!form_.soa && (out.planes.size() > 1 || out.planes.front().field != form_.field)) {

@@ -23,7 +23,7 @@ class Query {
   /// The dtype of what was asked for: the step's, or its one field's.
   const Dtype& dtype(const wire::GetReply& delivery) const;
   /// Throws Failure, having written nothing, if the array does not fit.
-  void fill(const Array& out, const client::GetOperation& reading) const;
+  void fill(const Array& out, const client::GetResult& reading) const;
 
  private:
   Selection selection() const;

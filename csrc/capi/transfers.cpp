@@ -34,7 +34,7 @@ struct Getting {
     subject.box = query.box_text();
   }
 
-  void finish(const client::GetOperation& reading) const {
+  void finish(const client::GetResult& reading) const {
     query.check_bounds(reading.delivery());
     query.fill(out, reading);
   }
@@ -100,7 +100,7 @@ hetstage_status hetstage_get(hetstage_stage* stage, const char* name, int64_t st
     const auto wait = wait_for(timeout);
     Getting call(subject, out, what);
     session.client.get(call.query.request(subject, false, session.patience(wait)), wait,
-                       [&](const client::GetOperation& answered) { call.finish(answered); });
+                       [&](const client::GetResult& answered) { call.finish(answered); });
   });
 }
 
@@ -118,7 +118,7 @@ hetstage_status hetstage_get_async(hetstage_stage* stage, const char* name, int6
         session->client.get(call->query.request(subject, false, session->patience(wait, false))));
     made->call = session->client.await_async(
         std::move(reading), {wait.deadline},
-        [call = std::move(call)](const client::GetOperation& answered) { call->finish(answered); });
+        [call = std::move(call)](const client::GetResult& answered) { call->finish(answered); });
     *request = made.release();
   });
 }

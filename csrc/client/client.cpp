@@ -83,7 +83,7 @@ void Client::end_step(bool abort, const Wait& wait) {
 }
 
 void Client::get(const wire::Get& request, const Wait& wait,
-                 FunctionRef<void(const GetOperation&)> use) {
+                 FunctionRef<void(const GetResult&)> use) {
   GetOperation operation = get(wire::Get(request), wait);
   operation.await(wait);
   use(operation);
@@ -93,7 +93,6 @@ GetOperation Client::get(wire::Get&& get, const Wait& wait) {
   if (get.wait_mode.blocking && welcome().has_window && await_puts_before_release(wait)) {
     get.wait_mode.alone = async_puts.is_alone();
   }
-  if (const auto sent = read_ahead_.take(get)) return std::move(*sent);
   return {session_, get};
 }
 
@@ -111,30 +110,16 @@ std::shared_ptr<AsyncCall> Client::await_async(std::shared_ptr<GetOperation> rea
 std::optional<Step> Client::next(const wire::NextStep& next, const Wait& wait) {
   wire::NextStep request = next;
   if (await_puts_before_release(wait)) request.wait_mode.alone = async_puts.is_alone();
-  const auto send = [&] {
-    const SendBatch batch(session_->connection_if_any());
-    read_ahead_.move_on(session_, request);
-    return RetryableCall(session_, request);
-  };
-  wire::StepOffer offer;
-  send()
-      .run(wait, [&](Call& call) { offer = expect<wire::StepOffer>(call.await(wait)); })
-      .mark_finished();
-  read_ahead_.offered(request, offer);
-  return offer.step;
+  return expect<wire::StepOffer>(ask(request, wait)).step;
 }
 
 wire::Reply Client::ask(const wire::Request& request, const Wait& wait) {
-  if (const auto* release = std::get_if<wire::Release>(&request)) {
-    await_puts_before_release(wait);
-    read_ahead_.forget(release->name);
-  } else if (std::holds_alternative<wire::LatestStep>(request)) {
+  if (std::holds_alternative<wire::Release>(request) ||
+      std::holds_alternative<wire::LatestStep>(request)) {
     await_puts_before_release(wait);
   } else if (const auto* finish = std::get_if<wire::Finish>(&request)) {
     async_puts.await([&](const AsyncPuts::Put& put) { return put.name == finish->name; }, wait);
     loans_->throw_unseen_failure(finish->name);
-  } else if (const auto* removal = std::get_if<wire::Delete>(&request)) {
-    read_ahead_.forget(removal->name);
   }
   RetryableCall retryable(session_, request);
   return await_reply(retryable, request, wait);
@@ -204,7 +189,6 @@ bool Client::await_puts_before_release(const Wait& wait) {
 void Client::leave(const wire::Goodbye& goodbye, const Wait& wait) {
   const auto connection = session_->close(Wait::for_seconds(goodbye_seconds));
   if (!connection) return;
-  read_ahead_.forget_all();
   const wire::Failure closed{ErrorCode::unavailable, closed_text};
   const auto cut_off = [&] {  // The loans are lost, but their buffers must be left alone.
     connection->shut(closed);

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "client/async/async_puts.hpp"
+#include "client/data/get_operation.hpp"
 #include "client/data/loan_table.hpp"
-#include "client/data/read_ahead.hpp"
 #include "client/data/reservation.hpp"
 #include "client/function_ref.hpp"
 
@@ -29,7 +29,7 @@ class Client {
 
   /// A blocking get that is no view. `use` checks the delivery and copies it. It may be called
   /// again, and then its last call counts.
-  void get(const wire::Get& get, const Wait& wait, FunctionRef<void(const GetOperation&)> use);
+  void get(const wire::Get& get, const Wait& wait, FunctionRef<void(const GetResult&)> use);
   /// Sends a get. `wait` is for the puts that must arrive first.
   GetOperation get(wire::Get&& get, const Wait& wait = {});
   /// Awaits the answer to a get that is not blocking, and calls `then`, on another thread.
@@ -82,7 +82,6 @@ class Client {
   std::atomic<bool> is_closed_ = false;
   std::shared_ptr<LoanTable> loans_ = std::make_shared<LoanTable>();
   std::shared_ptr<Dispatcher> dispatcher_ = std::make_shared<Dispatcher>();
-  ReadAhead read_ahead_;
   OpenStep open_step_;
 };
 

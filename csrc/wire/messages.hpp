@@ -400,9 +400,7 @@ struct GetReply {
 
 struct StepOffer {
   std::optional<Step> step;
-  /// The step that this rank will be offered next, if that is certain, and it is small and closed.
-  std::optional<Step> following;
-  HETSTAGE_FIELDS(step, following)
+  HETSTAGE_FIELDS(step)
 };
 
 struct Description {

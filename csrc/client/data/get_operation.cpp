@@ -36,19 +36,6 @@ void GetOperation::download_planes(const Call& call, const Wait& wait) {
   }
 }
 
-std::int64_t GetOperation::plane_element_bytes(const wire::Piece& piece, std::size_t plane) const {
-  return piece.split ? fields_.at(plane).size_bytes : delivery_.type.size_bytes;
-}
-
-void GetOperation::copy_to(std::span<const kernels::Target> targets,
-                           const device::Transfer* transfer) const {
-  if (targets.size() != std::max<std::size_t>(fields_.size(), 1)) {
-    throw Error(ErrorCode::invalid, "give one array for each field.");
-  }
-  if (product(delivery_.shape) == 0) return;
-  for (const auto& piece : delivery_.pieces) copy_piece(piece, targets, transfer);
-}
-
 std::optional<std::vector<kernels::Source>> GetOperation::in_place() const {
   if (delivery_.data || delivery_.pieces.size() != 1) return std::nullopt;
   const wire::Piece& piece = delivery_.pieces.front();
@@ -76,45 +63,9 @@ kernels::Source GetOperation::source(const wire::Piece& piece, std::size_t index
   return {call_->connection()->map(place, first, last, false), strides};
 }
 
-void GetOperation::copy_piece(const wire::Piece& piece, std::span<const kernels::Target> targets,
-                              const device::Transfer* transfer) const {
-  const std::size_t element_bytes = delivery_.type.size_bytes;
-  const kernels::Options options{.transfer_bytes = product(delivery_.shape) * element_bytes};
-  const auto target = [&](std::size_t index) {
-    const auto& [data, strides] = targets[index];
-    return kernels::Target{data + dot(piece.at, strides), strides};
-  };
-  if (fields_.empty()) {
-    if (transfer) return upload_piece(piece, {{{0, element_bytes, target(0)}}}, *transfer);
-    return kernels::copy(target(0), source(piece, 0), piece.shape, element_bytes, options);
-  }
-  std::vector<kernels::Field<kernels::Target>> fields;
-  for (std::size_t index = 0; index < fields_.size(); ++index) {
-    fields.push_back({static_cast<std::size_t>(fields_[index].offset_bytes),
-                      static_cast<std::size_t>(fields_[index].size_bytes), target(index)});
-  }
-  if (transfer) return upload_piece(piece, fields, *transfer);
-  if (!piece.split) {
-    return kernels::split_fields(fields, source(piece, 0), piece.shape, element_bytes, options);
-  }
-  for (std::size_t index = 0; index < fields.size(); ++index) {
-    kernels::copy(fields[index].array, source(piece, index), piece.shape, fields[index].size_bytes,
-                  options);
-  }
-}
-
-void GetOperation::upload_piece(const wire::Piece& piece,
-                                std::span<const kernels::Field<kernels::Target>> to,
-                                const device::Transfer& transfer) const {
-  for (std::size_t plane = 0; plane < piece.planes.size(); ++plane) {
-    const kernels::Source from = source(piece, plane);
-    const bool in_pool = !delivery_.data && downloads_.empty();
-    const auto place =
-        in_pool ? call_->connection()->pinned(piece.planes[plane].place) : device::InSegment{};
-    const kernels::Field<kernels::Target> alone{0, to[plane].size_bytes, to[plane].array};
-    transfer.upload(piece.split ? std::span(&alone, 1) : to, from, place, piece.shape,
-                    plane_element_bytes(piece, plane));
-  }
+device::InSegment GetOperation::pinned(const wire::Place& place) const {
+  const bool in_pool = !delivery_.data && downloads_.empty();
+  return in_pool ? call_->connection()->pinned(place) : device::InSegment{};
 }
 
 }  // namespace hetstage::client

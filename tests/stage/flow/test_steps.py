@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from stage.arrays import assert_same, ramp
-from stage.harness import until, until_waits
+from stage.harness import until_waits
 from stage.plans import offered, put_half, put_steps, stream, value
 
 import hetstage as hs
@@ -365,19 +365,12 @@ def test_a_forgotten_read_and_a_misspelt_name_are_warned_of(workflow):
     assert "steps of 'v' and got none" in misspelt
 
 
-def test_a_loop_that_is_read_ahead_gets_what_it_asks_for(workflow):
+def test_a_steady_loop_gets_what_it_asks_for_when_that_changes(workflow):
     run = workflow(PAIR, VariablePlan("u", [WriterPlan("sim")], [ReaderPlan("ana", queue=99)]))
     writer, reader = run.start("sim"), run.start("ana")
     for step in range(60):
         writer.put("u", ramp(4, 5, start=step), step)
     for step in reader.steps("u"):
-        if step == 12:
-            until(
-                lambda: (
-                    [task["gets"] for task in run.status()["tasks"] if task["name"] == "ana"]
-                    == [13]
-                )
-            )
         if step == 25:
             reader.release("u", step)
             with pytest.raises(hs.MissingData, match="already released"):

@@ -3,8 +3,8 @@
 #include <deque>
 
 #include "server/flow/files/flushed_steps.hpp"
-#include "server/flow/queue_rules.hpp"
 #include "server/flow/tasks/task_table.hpp"
+#include "wire/queue_rules.hpp"
 
 namespace hetstage::server {
 

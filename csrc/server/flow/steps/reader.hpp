@@ -3,8 +3,8 @@
 #include <set>
 
 #include "server/core/containers.hpp"
-#include "server/flow/queue_rules.hpp"
 #include "server/flow/steps/step_watermark.hpp"
+#include "wire/queue_rules.hpp"
 
 namespace hetstage::server {
 

@@ -176,17 +176,6 @@ void take_from_other_copies(const Stream& stream, Step step) {
   }
 }
 
-std::optional<Step> following(const Streams& streams, Step step) {
-  const auto& [variable, reader] = streams.front();
-  if (streams.size() > 1 || !reader.declared() || reader.selective()) return std::nullopt;
-  const StepForecast next = first_complete(variable, reader, step + 1, {});
-  if (next.kind != Kind::ready || !variable.closed(next.step)) return std::nullopt;
-  const StepState& state = *variable.find(next.step);
-  if (product(*state.final_shape()) > wire::max_inline_bytes / state.type.size_bytes)
-    return std::nullopt;
-  return next.step;
-}
-
 wire::StepOffer offer(FlowState& flow, const Streams& streams, const ClientId& client, Step step) {
   const int rank = client.rank;
   for (const Stream& stream : streams) {
@@ -206,7 +195,7 @@ wire::StepOffer offer(FlowState& flow, const Streams& streams, const ClientId& c
       warn_of_pile_up(flow, variable, reader);
     }
   }
-  return {step, following(streams, step)};
+  return {step};
 }
 
 /// Fails the request with a message in which the index names the hole. If the rank asks again, it

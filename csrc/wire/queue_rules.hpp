@@ -5,7 +5,7 @@
 
 #include "wire/plan.hpp"
 
-namespace hetstage::server::queue_rules {
+namespace hetstage::queue_rules {
 
 /// Whether `every` gives the reader this position.
 inline bool is_due(const wire::ReaderPlan& plan, std::int64_t position) {
@@ -40,4 +40,4 @@ inline bool are_sharing(const wire::ReaderPlan& one, const wire::ReaderPlan& oth
   return !one.share.empty() && one.share == other.share;
 }
 
-}  // namespace hetstage::server::queue_rules
+}  // namespace hetstage::queue_rules
