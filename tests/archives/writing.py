@@ -8,8 +8,8 @@ from numpy.testing import assert_array_equal
 from hetstage.archives import read_archive
 from hetstage.archives.formats import format_of
 from hetstage.archives.model import ArchivedStep, ArchiveTarget, NewStep
-from hetstage.archives.ranks import Team
 from hetstage.archives.writing import open_writer
+from hetstage.base.collective import SingleRank
 from hetstage.workflow.jobs.archiver import LoadedElements
 
 SUFFIXES = [".h5", ".zarr", ".vtkhdf"]
@@ -18,7 +18,7 @@ SUFFIXES = [".h5", ".zarr", ".vtkhdf"]
 def writer_of(path, name="u", names=None, compression=None, lock=None):
     compression = compression or format_of(path).compressions[0]
     lock = lock or path.with_name(".turn")
-    return open_writer(ArchiveTarget(path, name, names or [name], lock, compression), Team())
+    return open_writer(ArchiveTarget(path, name, names or [name], lock, compression), SingleRank())
 
 
 def new_step(number, array, attrs=None):

@@ -68,6 +68,15 @@ def anonymous(entry):
     return entry
 
 
+def pack(root, file):
+    """Writes all that the folder has, but for logs, as a tar file."""
+    for log in root.rglob("*.log"):
+        log.unlink()
+    with tarfile.open(file, "w:xz") as archive:
+        for path in sorted(root.iterdir()):
+            archive.add(path, path.name, filter=anonymous)
+
+
 def main(file):
     with tempfile.TemporaryDirectory() as scratch, ExitStack() as cleanup:
         root = Path(scratch)
@@ -81,11 +90,7 @@ def main(file):
         service.stop()
         replace_in_files(root, scratch, ROOT)
         replace_in_files(root, f'"{socket.gethostname()}"', '"host"')
-        for log in root.rglob("*.log"):
-            log.unlink()
-        with tarfile.open(file, "w:xz") as archive:
-            for path in sorted(root.iterdir()):
-                archive.add(path, path.name, filter=anonymous)
+        pack(root, file)
 
 
 if __name__ == "__main__":

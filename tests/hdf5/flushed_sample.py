@@ -5,12 +5,11 @@ It is a tar file of a stopped service, and of the placeholder of a file whose wr
 
 import signal
 import sys
-import tarfile
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
-from formats.sample import anonymous
+from formats.sample import pack
 from hdf5.programs import Site
 from persistent.services import Service
 
@@ -43,11 +42,7 @@ def main(file):
             site.run(WRITE, status=-signal.SIGKILL)
             site.run(CHECK)
         service.stop()
-        for log in root.rglob("*.log"):
-            log.unlink()
-        with tarfile.open(file, "w:xz") as archive:
-            for path in sorted(root.iterdir()):
-                archive.add(path, path.name, filter=anonymous)
+        pack(root, file)
 
 
 if __name__ == "__main__":

@@ -35,7 +35,7 @@ from hetstage.archives.model import (
 )
 from hetstage.archives.path_lock import is_same_file, make_writable
 from hetstage.archives.slabs import slab_shape, tiles
-from hetstage.base.durable import sync
+from hetstage.base.durable import replacing, sync
 from hetstage.base.locks import locked
 from hetstage.errors import StorageError
 
@@ -60,7 +60,9 @@ class Hdf5Writer:
     def __init__(self, target: ArchiveTarget) -> None:
         self._target, self._group = target, self._group_of(target.name)
         with locked(target.lock):
-            self._fd = self._open() if target.path.exists() else self._create()
+            if not target.path.exists():
+                self._create()
+            self._fd = self._open()
         self._index = b""  # That of the variable's group, as this writer has left it.
         with self._transaction() as changes:
             check_version(target.path, changes.file.attrs.get(VERSION_KEY))
@@ -102,21 +104,11 @@ class Hdf5Writer:
     def _before_commit(self, changes: Transaction, shadow: Any) -> None:
         """`shadow` is about to become the variable's group."""
 
-    def _create(self) -> int:
+    def _create(self) -> None:
         with h5py.File(image := io.BytesIO(), "w", **safe.CREATION) as file:
             self._lay_out(file)
-        path = self._target.path
-        draft = path.with_name(f".{uuid.uuid4().hex}.new")
-        fd = os.open(draft, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o666)
-        try:
-            self._exclude_writers(fd)
-            safe.write_all(fd, image.getbuffer(), 0)
-            draft.rename(path)
-        except OSError:
-            os.close(fd)
-            draft.unlink()
-            raise
-        return fd
+        with replacing(self._target.path, is_durable=False) as draft:
+            draft.write_bytes(image.getbuffer())
 
     def _open(self) -> int:
         path = self._target.path

@@ -9,7 +9,7 @@ import math
 import shutil
 import uuid
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from hetstage.archives import _zarr_arrays as arrays
 from hetstage.archives._zarr_arrays import Metadata
 from hetstage.archives._zarr_log import METADATA, STEP, Log, array_name, root_of
 from hetstage.archives.model import FORMAT_VERSION, ID_KEY, VERSION_KEY, is_number
+from hetstage.base.durable import replacing
 
 _COORDINATE_CHUNK = 4096
 _TIME = "time"
@@ -186,13 +187,8 @@ def _root(attrs: dict[str, Any], members: dict[str, Metadata]) -> Metadata:
 
 def _replace(documents: dict[Path, Metadata]) -> None:
     """By folder. All are written before any is renamed, so that a full disk changes none."""
-    drafts = [folder / f".{METADATA}.new" for folder in documents]
-    try:
-        for draft, document in zip(drafts, documents.values(), strict=True):
+    with ExitStack() as renames:  # It renames the last first.
+        for folder, document in reversed(documents.items()):
+            draft = folder / f".{METADATA}.new"
+            renames.enter_context(replacing(folder / METADATA, draft, is_durable=False))
             draft.write_text(json.dumps(document))
-        for draft in drafts:
-            draft.replace(draft.with_name(METADATA))
-    except OSError:
-        for draft in drafts:
-            draft.unlink(missing_ok=True)
-        raise

@@ -20,13 +20,13 @@ from hetstage.archives.model import (
     changed_error,
     check_version,
 )
-from hetstage.archives.ranks import Team
 from hetstage.archives.slabs import slab_shape, tiles
 from hetstage.arrays.dtypes import text_of
 from hetstage.arrays.labels import is_meaning_key
+from hetstage.base.collective import Communicator, failing_together
 from hetstage.base.durable import sync_all
 from hetstage.base.locks import locked
-from hetstage.errors import WorkflowError
+from hetstage.errors import PeerFailed, WorkflowError
 
 _LARGEST_CHUNK_BYTES = 4 << 20
 _SMALLEST_CHUNK_BYTES = 256 << 10
@@ -35,35 +35,39 @@ _SMALLEST_CHUNK_BYTES = 256 << 10
 class ZarrWriter:
     """The ranks share out each step's chunks. Rank 0 lists the step once all have written."""
 
-    def __init__(self, target: ArchiveTarget, team: Team) -> None:
-        self._target, self._team = target, team
+    def __init__(self, target: ArchiveTarget, comm: Communicator) -> None:
+        self._target, self._comm = target, comm
         self._folder = target.path / array_name(target.name)
         self._listing = listing.MetadataPublisher(target.path, target.names)
         self._history = self._listing.histories[target.name]
-        if team.rank == 0:
+        if comm.rank == 0:
             with locked(target.lock):
                 listing.create(target.path)
                 check_version(target.path, root_of(target.path).attrs.get(VERSION_KEY))
                 self._folder.mkdir(exist_ok=True)
                 self._listing.publish()  # A kill may have come between a step's line and this.
         history = self._history
-        self._header, numbers = team.gather((history.header, history.numbers))[0]
+        self._header, numbers = comm.allgather((history.header, history.numbers))[0]
         self.id = root_of(target.path).attrs[ID_KEY]
         self.archived, self._count = set(numbers), len(numbers)
 
     def append(self, steps: Sequence[NewStep]) -> None:
         header = self._header or self._describe(steps[0].step)
-        self._team.together([new.step.number for new in steps], lambda: self._write(header, steps))
+        self._check_agreement([new.step.number for new in steps])
+        with failing_together(self._comm):
+            self._write(header, steps)
         lines = [{"step": new.step.number, "attrs": new.step.attrs} for new in steps]
         self._append_to_log(lines if self._header else [header, *lines])
         self._header = header
         self._count += len(steps)
 
     def finish(self) -> None:
+        self._check_agreement("the end")
         self._append_to_log([{"end": True}])
 
     def sync(self) -> None:
-        if self._team.rank:
+        self._check_agreement("no more")
+        if self._comm.rank:
             return
         store, variables = self._target.path, set(map(array_name, self._target.names))
         sync_all(self._folder.glob("c/**/*"))
@@ -75,9 +79,14 @@ class ZarrWriter:
     def close(self) -> None:
         pass
 
+    def _check_agreement(self, next_steps: object) -> None:
+        offered = self._comm.allgather(next_steps)
+        if any(other != next_steps for other in offered):
+            raise PeerFailed(f"the archiver's ranks were offered different steps: {offered}.")
+
     def _describe(self, step: ArchivedStep) -> dict[str, Any]:
         """The first line of the log."""
-        pieces = 4 * self._team.size - 3  # With several chunks each, the ranks end together.
+        pieces = 4 * self._comm.size - 3  # With several chunks each, the ranks end together.
         share_bytes = math.prod(step.shape) * step.dtype.itemsize // pieces
         limit_bytes = min(max(share_bytes, _SMALLEST_CHUNK_BYTES), _LARGEST_CHUNK_BYTES)
         largest = slab_shape(step.shape, step.dtype.itemsize, limit_bytes)
@@ -105,12 +114,12 @@ class ZarrWriter:
                     cause = f"its {key} is {form[key]}, but the first step's is {first[key]}"
                     raise self._does_not_fit(step, cause)
             boxes = tiles(step.shape, array.chunks[1:])
-            for box in itertools.islice(boxes, self._team.rank, None, self._team.size):
+            for box in itertools.islice(boxes, self._comm.rank, None, self._comm.size):
                 slab = np.asarray(elements[box], array.dtype)
                 array[(slice(position, position + 1), *box)] = slab[np.newaxis]
 
     def _append_to_log(self, lines: list[dict[str, Any]]) -> None:
-        if self._team.rank:
+        if self._comm.rank:
             return
         path, log = self._target.path, self._history.log
         with locked(self._target.lock):

@@ -2,16 +2,16 @@
 
 from hetstage.archives.formats import VTKHDF, ZARR, format_of
 from hetstage.archives.model import ArchiveTarget, Writer
-from hetstage.archives.ranks import Team
+from hetstage.base.collective import Communicator
 
 
-def open_writer(target: ArchiveTarget, team: Team) -> Writer:
+def open_writer(target: ArchiveTarget, comm: Communicator) -> Writer:
     """Creates the archive, or goes on with one that a sibling or an earlier attempt has begun."""
     kind = format_of(target.path)
     if kind is ZARR:
         from hetstage.archives._zarr_writer import ZarrWriter
 
-        return ZarrWriter(target, team)
+        return ZarrWriter(target, comm)
     if kind is VTKHDF:
         from hetstage.archives._vtkhdf_writer import VtkHdfWriter
 

@@ -13,6 +13,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from hetstage.base.sizes import format_size
+from hetstage.base.text import counted
 from hetstage.cli import workflows
 from hetstage.workflow.launch import outcome
 from hetstage.workflow.launch.missed_steps import missed_steps
@@ -112,7 +113,7 @@ class Display:
             past = past[:-1] if past and past[-1]["status"] == "running" else past
             self._printed_events[name] = 2 * len(past)
             if finished := sum(job["status"] == "done" for job in past):
-                what = workflows.counted(finished, "iteration") + " of " if task["loop"] else ""
+                what = counted(finished, "iteration") + " of " if task["loop"] else ""
                 self._print(f"Skipping {what}{name}, done before")
 
     def _print(self, text: str, style: str = "", is_error: bool = False) -> None:
@@ -128,7 +129,7 @@ class Display:
                 job = task["jobs"][event // 2]
                 subject = f"{stamp} {name}{outcome.job_counts(task, job)}"
                 if event % 2 == 0:
-                    starts.append(f"{subject} started, {workflows.counted(task['ranks'], 'rank')}")
+                    starts.append(f"{subject} started, {counted(task['ranks'], 'rank')}")
                 elif job["status"] != "running":
                     why = f": {outcome.failure_text(job['failure'])}" if job["failure"] else ""
                     is_new = event > self._printed_events[name]
@@ -142,7 +143,7 @@ class Display:
         if _elapsed(summary) >= self._heartbeat:
             self._heartbeat += min(self._heartbeat, _LONGEST_HEARTBEAT_SECONDS)
             steps = [
-                f"{name}: {workflows.counted(variable['steps_complete'], 'step')}"
+                f"{name}: {counted(variable['steps_complete'], 'step')}"
                 for name, variable in list(summary["variables"].items())[:_MOST_VARIABLES]
             ]
             self._print(f"{stamp} {', '.join([*steps, _memory(summary['stats'])])}")

@@ -14,6 +14,7 @@ import yaml
 
 from hetstage import _engine
 from hetstage.arrays import kernels
+from hetstage.base.text import counted
 from hetstage.cli import workflows
 from hetstage.errors import HetstageError, WorkflowError
 from hetstage.programs import find_mpi as mpi
@@ -117,7 +118,7 @@ def _launch() -> str:
     is_cray = _library() == CRAY_MPICH or any(m.family == PALS for m in mpi.mpiexecs())
     ranks = 2 if any(mpi.mpiexecs()) and not is_cray else 1
     seconds = _try_workflow(ranks, 1, None)
-    writers = workflows.counted(ranks, "writer rank")
+    writers = counted(ranks, "writer rank")
     return f"{writers} fed a reader, C to F order, in {workflows.duration(seconds)}"
 
 
@@ -126,14 +127,14 @@ def _launch_in(allocation: Allocation, scheduler: Scheduler) -> str:
     cpus = sum(host.cpus or 1 for host in allocation.hosts)
     gpus = sum(len(host.gpus) for host in allocation.hosts)
     counts = {"host": len(allocation.hosts), "CPU": cpus, "GPU": gpus}
-    found = f"{scheduler.name}: {', '.join(workflows.counted(n, x) for x, n in counts.items())}"
+    found = f"{scheduler.name}: {', '.join(counted(n, x) for x, n in counts.items())}"
     ranks, nodes = min(2, cpus), min(2, len(allocation.hosts))
     try:
         seconds = _try_workflow(ranks, nodes, Path.cwd())
     except HetstageError as error:
         advice = _better_pmi(scheduler, ranks, nodes) if isinstance(scheduler, Slurm) else []
         raise HetstageError("\n".join([found, str(error), *advice])) from None
-    writers = f"{workflows.counted(ranks, 'writer rank')} on {workflows.counted(nodes, 'host')}"
+    writers = f"{counted(ranks, 'writer rank')} on {counted(nodes, 'host')}"
     return (
         f"{found}\n{writers} formed one MPI job and fed a reader, in {workflows.duration(seconds)}"
     )

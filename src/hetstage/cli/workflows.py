@@ -6,15 +6,12 @@ from collections.abc import Iterable
 from typing import Any
 
 from hetstage.base.sizes import format_size
+from hetstage.base.text import counted
 from hetstage.workflow.plan.allocation import find_allocation, is_here
 from hetstage.workflow.plan.placement import place
 from hetstage.workflow.plan.planner import first_launcher, group_launcher
 from hetstage.workflow.spec.params import unexpanded
 from hetstage.workflow.spec.schema import Workflow
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
 
 
 def duration(seconds: float) -> str:

@@ -24,9 +24,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hetstage import _mapreduce
-from hetstage.base.durable import sync
+from hetstage.base.durable import replacing, sync
 from hetstage.errors import MapReduceError
-from hetstage.mapreduce._ranks import on_root, together
+from hetstage.mapreduce._ranks import on_all, on_root
 from hetstage.mapreduce._sorted_runs import RunStore, SortedRun, writing_in
 
 _FORMAT, _VERSION = "hetstage-mapreduce", 1
@@ -71,7 +71,7 @@ class Checkpoint:
                 self._join()
             return [self._is_sound(commit) for commit in commits[comm.rank :: comm.size]]
 
-        verdicts = together(comm, check_mine)
+        verdicts = on_all(comm, check_mine)
         sound = [c for n, c in enumerate(commits) if verdicts[n % comm.size][n // comm.size]]
         self.finished, chosen = np.zeros(task_count, bool), []
         for commit in sorted(sound, key=lambda commit: -len(_expand(commit["tasks"]))):
@@ -225,12 +225,9 @@ class Checkpoint:
             self._syncs.append(self._syncer.submit(self._sync_newest))
 
     def _publish(self, name: str, content: bytes, is_durable: bool = False) -> None:
-        partial = self._folder / self._new_name("partial")
-        with writing_in(self._folder):
-            partial.write_bytes(content)
-            if is_durable:
-                sync(partial)
-            partial.rename(self._folder / name)
+        path, draft = self._folder / name, self._folder / self._new_name("partial")
+        with writing_in(self._folder), replacing(path, draft, is_durable=is_durable):
+            draft.write_bytes(content)
 
     def _sync_newest(self) -> None:
         with self._mutex:

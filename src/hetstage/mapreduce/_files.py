@@ -16,7 +16,7 @@ from numpy.typing import DTypeLike, NDArray
 from hetstage import _mapreduce
 from hetstage.errors import MapReduceError
 from hetstage.mapreduce._inputs import Input, InputTasks, Position, TaskData, choose_task_bytes
-from hetstage.mapreduce._ranks import on_root, together
+from hetstage.mapreduce._ranks import on_all, on_root
 
 Path = str | bytes | os.PathLike[str]
 Paths = Path | Iterable[Path]
@@ -35,7 +35,7 @@ class _Files(Input):
         self._separators, self._dtype = separators, dtype
 
     def _cut(self, comm: Any, task_bytes: int | None) -> InputTasks:
-        if len(set(together(comm, lambda: _digest(repr(self._names).encode())))) > 1:
+        if len(set(on_all(comm, lambda: _digest(repr(self._names).encode())))) > 1:
             raise MapReduceError("the ranks name different files. Give every rank the whole list.")
         files = on_root(comm, lambda: [self._examine(name) for name in self._names])
         return _FileTasks(files, self._separators, self._dtype, task_bytes)

@@ -20,10 +20,10 @@ from hetstage.mapreduce._files import Paths, Text
 from hetstage.mapreduce._functions import Functions, Library, counting_words, functions_of
 from hetstage.mapreduce._inputs import Input, InputTasks
 from hetstage.mapreduce._mapping import MapPhase
-from hetstage.mapreduce._ranks import on_root, share_outcomes, together, world
+from hetstage.mapreduce._ranks import job_step, on_root, world
 from hetstage.mapreduce._reducing import combine, reduce_buckets
 from hetstage.mapreduce._result import Result
-from hetstage.mapreduce._sorted_runs import RunStore, SortedRun, writing_in
+from hetstage.mapreduce._sorted_runs import RunStore, writing_in
 from hetstage.mapreduce._windows import PeerHasFailed, Windows
 
 Size = int | str
@@ -135,14 +135,10 @@ def store_for(comm: Any, settings: Settings) -> RunStore:
     neighbours = comm.allgather(here := socket.gethostname()).count(here)
     memory = settings.memory or max(memory_limit() // 4 // neighbours, _LEAST_MEMORY_BYTES)
     scratch = Path(settings.scratch or settings.checkpoint or tempfile.gettempdir()).absolute()
-
-    def try_scratch() -> None:
-        with writing_in(scratch):
-            if settings.scratch is not None:
-                scratch.mkdir(parents=True, exist_ok=True)
-                tempfile.TemporaryFile(dir=scratch).close()
-
-    together(comm, try_scratch)
+    with job_step(comm), writing_in(scratch):
+        if settings.scratch is not None:
+            scratch.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=scratch).close()
     return RunStore(parse_size(memory), parse_size(settings.chunk_size), scratch)
 
 
@@ -157,28 +153,26 @@ def _work(
     """From here until the windows close, no rank waits for another but for its pairs."""
     pending = np.flatnonzero(~checkpoint.finished) if checkpoint else np.arange(tasks.count)
     windows = Windows(comm, store.chunk_bytes, store.depth)
-    result: SortedRun | None = None
-    failure, mapped = None, 0
-    try:
-        mapping = MapPhase(
-            functions, store, comm.size, checkpoint, commit_seconds, windows.background_progress
-        )
-        mapping.resume()
-        mapping.map(tasks, windows.claims(pending, tasks.hosts))
-        buckets, mapped = mapping.finish(), mapping.mapped
-        del mapping
-        reduced = reduce_buckets(comm, windows, store, functions.reducer, buckets)
-        result = combine(comm, windows, store, functions.reducer, reduced)
-        if checkpoint:
-            with windows.background_progress():
-                checkpoint.wait()
-    except PeerHasFailed:
-        pass
-    except BaseException as error:
-        failure = error
-        windows.fail()
-    windows.close()
-    counts = share_outcomes(comm, (mapped, store.spilled_bytes), failure)
+    with job_step(comm), closing(windows):
+        try:
+            mapping = MapPhase(
+                functions, store, comm.size, checkpoint, commit_seconds, windows.background_progress
+            )
+            mapping.resume()
+            mapping.map(tasks, windows.claims(pending, tasks.hosts))
+            buckets, mapped = mapping.finish(), mapping.mapped
+            del mapping
+            reduced = reduce_buckets(comm, windows, store, functions.reducer, buckets)
+            result = combine(comm, windows, store, functions.reducer, reduced)
+            if checkpoint:
+                with windows.background_progress():
+                    checkpoint.wait()
+        except PeerHasFailed:
+            pass
+        except BaseException:
+            windows.fail()
+            raise
+    counts = comm.allgather((mapped, store.spilled_bytes))
     assert sum(mapped for mapped, _ in counts) == len(pending), "every task is mapped once"
     if result is None:
         return None

@@ -3,9 +3,11 @@
 import os
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar, cast
 
+from hetstage.base.collective import failing_together
 from hetstage.errors import HetstageError, MapReduceError
 
 Value = TypeVar("Value")
@@ -45,36 +47,36 @@ def _check_launcher(size: int) -> None:
         )
 
 
-def together(comm: Any, action: Callable[[], Value]) -> list[Value]:
-    """What `action` returns on each rank. If it raises on any, all raise: none is left waiting."""
-    try:
-        outcome, failure = action(), None
-    except BaseException as error:
-        outcome, failure = None, error
-    return share_outcomes(comm, outcome, failure)
+@contextmanager
+def job_step(comm: Any) -> Iterator[None]:
+    """If the block raises on any rank, the others raise `MapReduceError`."""
+
+    def as_job_error(error: BaseException) -> MapReduceError:
+        if isinstance(error, HetstageError):
+            return MapReduceError(str(error))
+        return MapReduceError(f"rank {comm.rank} failed:\n{trace_of(error)}")
+
+    with failing_together(comm, as_job_error):
+        try:
+            yield
+        except HetstageError:
+            raise
+        except Exception as error:
+            raise as_job_error(error) from error
+
+
+def on_all(comm: Any, action: Callable[[], Value]) -> list[Value]:
+    """What `action` returns on each rank."""
+    with job_step(comm):
+        value = action()
+    return list(comm.allgather(value))
 
 
 def on_root(comm: Any, action: Callable[[], Value]) -> Value:
-    """What `action` returns on rank 0, where alone it runs."""
-    return cast(Value, together(comm, lambda: action() if comm.rank == 0 else None)[0])
-
-
-def share_outcomes(comm: Any, outcome: Any, failure: BaseException | None) -> list[Any]:
-    everyone = comm.allgather((outcome, None if failure is None else _account(failure, comm.rank)))
-    if failure is not None and (
-        isinstance(failure, HetstageError) or not isinstance(failure, Exception)
-    ):
-        raise failure
-    for _, account in everyone:
-        if account is not None:
-            raise MapReduceError(account) from failure
-    return [outcome for outcome, _ in everyone]
-
-
-def _account(error: BaseException, rank: int) -> str:
-    if isinstance(error, HetstageError):
-        return str(error)
-    return f"rank {rank} failed:\n{trace_of(error)}"
+    """Runs `action` on rank 0, and returns its result on all ranks."""
+    with job_step(comm):
+        value = action() if comm.rank == 0 else None
+    return cast(Value, comm.bcast(value))
 
 
 def trace_of(error: BaseException) -> str:

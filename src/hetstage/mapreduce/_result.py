@@ -1,7 +1,6 @@
 """What a job gives its first rank."""
 
 import os
-import secrets
 import shutil
 import weakref
 from collections.abc import Iterator
@@ -12,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hetstage import _mapreduce
+from hetstage.base.durable import replacing
 from hetstage.mapreduce._functions import Functions
 from hetstage.mapreduce._sorted_runs import SortedRun
 
@@ -72,18 +72,10 @@ class Result:
         if is_stream(path := Path(file)):
             with path.open("ab") as stream:
                 return self.write(stream)
-        path = path.resolve()
-        partial = path.with_name(f".hetstage-{secrets.token_hex(8)}.partial")
-        try:
-            with partial.open("xb") as stream:
-                self.write(stream)
-                stream.flush()
-                os.fsync(stream.fileno())  # Some file systems tell only now that they are full.
+        with replacing(path.resolve()) as draft, draft.open("wb") as stream:
             if path.exists():
-                shutil.copymode(path, partial)
-            partial.rename(path)
-        finally:
-            partial.unlink(missing_ok=True)
+                shutil.copymode(path, draft)
+            self.write(stream)
 
 
 def is_stream(path: Path) -> bool:

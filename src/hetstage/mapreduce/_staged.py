@@ -12,7 +12,7 @@ from hetstage.arrays.arguments import check_count, check_name, check_timeout
 from hetstage.client.coverage import bounds_of, uncovered, when_complete
 from hetstage.errors import MapReduceError
 from hetstage.mapreduce._inputs import Input, InputTasks, Position, TaskData, choose_task_bytes
-from hetstage.mapreduce._ranks import on_root, together
+from hetstage.mapreduce._ranks import on_all, on_root
 from hetstage.stage import Stage, StepInfo
 
 Box = tuple[tuple[int, int], ...]
@@ -28,7 +28,7 @@ class Staged(Input):
         self._step, self._timeout = check_count("step", step), check_timeout(timeout)
 
     def _cut(self, comm: Any, task_bytes: int | None) -> InputTasks:
-        if len(set(together(comm, lambda: (self._name, self._step)))) > 1:
+        if len(set(on_all(comm, lambda: (self._name, self._step)))) > 1:
             raise MapReduceError("the ranks name different steps. Give every rank the same one.")
         return _StagedTasks(self, on_root(comm, self._await), task_bytes)
 
@@ -77,7 +77,7 @@ class _StagedTasks(InputTasks):
             "variable": self._source._name,
             "step": self._source._step,
             "dtype": str(self._info.dtype.descr),
-            "elements": f"{np.bitwise_xor.reduce(np.array(together(comm, digest_mine), object)):x}",
+            "elements": f"{np.bitwise_xor.reduce(np.array(on_all(comm, digest_mine), object)):x}",
         }
         return {"input": step, "changed_ns": {}}
 

@@ -6,16 +6,16 @@ import socket
 import struct
 import sys
 import threading
-from collections.abc import Callable
-from typing import Any, NoReturn, Protocol, TypeVar
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NoReturn
 
 from hetstage import _engine
+from hetstage.base.collective import Communicator, failing_together
 from hetstage.base.host import address_towards
 from hetstage.programs.mpiexec import HOST_MEMORY_ONLY
 from hetstage.service import _server_setup
 from hetstage.service._settings import Settings
-
-T = TypeVar("T")
 
 # How long work that is under way, and other ranks, may delay the end. After a failure this also
 # lets the other servers tell their clients of it, before mpiexec ends them all.
@@ -24,26 +24,7 @@ _GRACE_SECONDS = 1
 _SIOCGIFADDR = 0x8915
 
 
-class World(Protocol):
-    """What the start needs of MPI_COMM_WORLD."""
-
-    @property
-    def rank(self) -> int: ...
-    @property
-    def size(self) -> int: ...
-    def allgather(self, value: Any, /) -> list[Any]: ...
-
-
-class Alone:
-    """The world of a server that needs no MPI."""
-
-    rank, size = 0, 1
-
-    def allgather(self, value: Any, /) -> list[Any]:
-        return [value]
-
-
-def start_mpi() -> World:
+def start_mpi() -> Communicator:
     """Call it in the main thread, before anything else imports mpi4py's MPI."""
     # Only this thread calls MPI. Asked for more, Open MPI gives up a UCX that lacks threads.
     os.environ.update(HOST_MEMORY_ONLY, MPI4PY_RC_THREAD_LEVEL="funneled")
@@ -56,20 +37,19 @@ class StartError(Exception):
     """Raised on all ranks alike."""
 
 
-def together(world: World, step: Callable[[], T]) -> T:
-    """Takes a step on every rank, and raises `StartError` on all if it fails on any."""
-    problem = ""
-    try:
-        result = step()
-    except _server_setup.START_ERRORS as error:
-        problem = _server_setup.problem_text(error)
-    for rank, found in enumerate(world.allgather(problem)):
-        if found:
-            raise StartError(f"server {rank}: {found}" if world.size > 1 else found)
-    return result
+@contextmanager
+def start_step(world: Communicator) -> Iterator[None]:
+    """Raises `StartError` on all ranks if the block fails on any."""
+    with failing_together(world):
+        try:
+            yield
+        except _server_setup.START_ERRORS as error:
+            problem = _server_setup.problem_text(error)
+            text = f"server {world.rank}: {problem}" if world.size > 1 else problem
+            raise StartError(text) from None
 
 
-def hosts_of(world: World, servers: int) -> list[str]:
+def hosts_of(world: Communicator, servers: int) -> list[str]:
     if world.size != servers:
         raise StartError(
             f"its MPI_COMM_WORLD has {world.size} ranks, not {servers}: the launcher does "
@@ -79,7 +59,7 @@ def hosts_of(world: World, servers: int) -> list[str]:
 
 
 def start(
-    world: World, settings: Settings, hosts: list[str], transfers: _engine.Carrier
+    world: Communicator, settings: Settings, hosts: list[str], transfers: _engine.Carrier
 ) -> tuple[_engine.Server, dict[str, Any]]:
     """This rank's server, and the directory of all, which is yet to be published."""
     unracked = sorted({host for host in hosts if _server_setup.rack_of(settings, host) is None})
@@ -87,14 +67,12 @@ def start(
         remedy = "Name hosts there as `hostname` does."
         print(f"`topology` has no rack for {', '.join(unracked)}. {remedy}", file=sys.stderr)
     stores = world.rank in settings.stores
-    listeners, contact = together(
-        world, lambda: _server_setup.open_listeners(_own_ip(settings, hosts), stores)
-    )
+    with start_step(world):
+        listeners, contact = _server_setup.open_listeners(_own_ip(settings, hosts), stores)
     directory = _server_setup.directory_of(settings, world.allgather(contact))
-    return together(
-        world,
-        lambda: _server_setup.make_server(settings, directory, world.rank, listeners, transfers),
-    ), directory
+    with start_step(world):
+        server = _server_setup.make_server(settings, directory, world.rank, listeners, transfers)
+    return server, directory
 
 
 def run_in_group(

@@ -15,9 +15,10 @@ from typing import Any
 
 from hetstage import _engine
 from hetstage.base import locks
+from hetstage.base.collective import Communicator, SingleRank
 from hetstage.base.signals import ignore_forwarded_signals, stop_signals
 from hetstage.service import _group_member, _server_setup, admin
-from hetstage.service._group_member import StartError, World, together
+from hetstage.service._group_member import StartError, start_step
 from hetstage.service._settings import Settings, make_settings
 from hetstage.service.service_folder import ServiceFolder, read_record, write_record
 from hetstage.service.start_options import StartOptions
@@ -29,7 +30,7 @@ _MPI_NOTE = "mpi-files"
 
 
 class _Server:
-    def __init__(self, world: World, service: ServiceFolder, launch: StartOptions) -> None:
+    def __init__(self, world: Communicator, service: ServiceFolder, launch: StartOptions) -> None:
         self._world, self._service, self._launch = world, service, launch
         self._held = ExitStack()  # Until the process ends.
         self._folders: list[Path] = []
@@ -38,9 +39,12 @@ class _Server:
     def start(self) -> _engine.Server:
         world, service = self._world, self._service
         hosts = _group_member.hosts_of(world, self._launch.servers)
-        decided = together(world, lambda: self._choose_settings(hosts) if world.rank == 0 else None)
+        with start_step(world):
+            decided = self._choose_settings(hosts) if world.rank == 0 else None
         settings, takes_over = world.allgather(decided)[0]
-        has_data = world.allgather(together(world, lambda: self._lock_folders(settings)))
+        with start_step(world):
+            has_own_data = self._lock_folders(settings)
+        has_data = world.allgather(has_own_data)
         if takes_over and any(has_data) and not all(has_data):
             bare = ", ".join(sorted({h for h, has in zip(hosts, has_data, strict=True) if not has}))
             raise StartError(
@@ -50,16 +54,19 @@ class _Server:
         self._replace_mpi_files()
         is_fresh = not (takes_over and all(has_data))
         if is_fresh:
-            together(world, self._reset_history)
+            with start_step(world):
+                self._reset_history()
             token = world.allgather(read_record(service.identity)["token"])[0]
             settings = dataclasses.replace(settings, token=token)
             if not settings.restore_folder and world.allgather(service.has_saved())[0]:
                 settings = dataclasses.replace(settings, restore_folder=str(service.saved))
-            together(world, lambda: self._clear(hosts))
+            with start_step(world):
+                self._clear(hosts)
         try:
             server, directory = _group_member.start(world, settings, hosts, self.transfers)
             pids = world.allgather(os.getpid())
-            together(world, lambda: self._publish(settings, hosts, pids, directory))
+            with start_step(world):
+                self._publish(settings, hosts, pids, directory)
         except StartError:
             if is_fresh:
                 self.remove_folders()
@@ -196,7 +203,7 @@ def main(service: ServiceFolder, launch: StartOptions) -> int:
     ignore_forwarded_signals()
     signals = stop_signals()
     signal.pthread_sigmask(signal.SIG_BLOCK, signals)  # Before MPI starts its threads.
-    world = _group_member.start_mpi() if launch.servers > 1 else _group_member.Alone()
+    world = _group_member.start_mpi() if launch.servers > 1 else SingleRank()
     threading.Thread(target=_stop_on_signal, args=[service, signals], daemon=True).start()
     own = _Server(world, service, launch)
     try:

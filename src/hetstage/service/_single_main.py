@@ -11,6 +11,7 @@ import threading
 import time
 
 from hetstage import _engine
+from hetstage.base.collective import SingleRank
 from hetstage.base.signals import ignore_forwarded_signals
 from hetstage.service import _group_member, _server_setup
 from hetstage.service._settings import Settings
@@ -41,7 +42,7 @@ def main(lifeline: socket.socket) -> str | None:
         try:
             hosts = [socket.gethostname()]
             server, directory = _group_member.start(
-                _group_member.Alone(), settings, hosts, _engine.Carrier()
+                SingleRank(), settings, hosts, _engine.Carrier()
             )
             if settings.directory:
                 _engine.publish(os.fsencode(settings.directory), directory)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from hetstage.base import locks, paths
-from hetstage.base.durable import sync
+from hetstage.base.durable import replacing
 from hetstage.errors import ServiceUnavailable, WorkflowError
 
 _VERSION = 1
@@ -120,16 +120,5 @@ def read_record(file: Path) -> dict[str, Any]:
 
 def write_record(file: Path, record: dict[str, Any], replace: bool = True) -> None:
     """Durably, in one step, and for its owner's eyes only."""
-    draft = file.with_name(f"{file.name}.{secrets.token_hex(4)}")
-    try:
-        draft.touch(0o600)
-        with draft.open("w") as stream:
-            json.dump({"version": _VERSION} | record, stream, indent=2)
-            stream.flush()
-            os.fsync(stream.fileno())
-        draft.replace(file) if replace else file.hardlink_to(draft)
-    except FileExistsError:
-        pass
-    finally:
-        draft.unlink(missing_ok=True)
-    sync(file.parent)
+    with suppress(FileExistsError), replacing(file, mode=0o600, overwrites=replace) as draft:
+        draft.write_text(json.dumps({"version": _VERSION} | record, indent=2))

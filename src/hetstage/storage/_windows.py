@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from hetstage.base.collective import failing_together
 from hetstage.storage._windows_library import Allocation, call
 
 if TYPE_CHECKING:
@@ -243,14 +244,13 @@ def _as_info(hints: Hints, comm: MPI.Intracomm) -> Iterator[MPI.Info]:
     from mpi4py import MPI
 
     pairs = {key: _text(value) for key, value in (hints or {}).items()}
-    faults = [
-        f"the hint {key} is {text!r}. In this MPI it must be UTF-8, of 1 to "
-        f"{MPI.MAX_INFO_VAL - 1} bytes; a relative path may be shorter."
-        for key, text in pairs.items()
-        if not (text.isprintable() and 0 < len(text.encode()) < MPI.MAX_INFO_VAL)
-    ]
-    if faults := comm.allreduce(faults[:1]):
-        raise ValueError(faults[0])
+    with failing_together(comm):
+        for key, text in pairs.items():
+            if not (text.isprintable() and 0 < len(text.encode()) < MPI.MAX_INFO_VAL):
+                raise ValueError(
+                    f"the hint {key} is {text!r}. In this MPI it must be UTF-8, of 1 to "
+                    f"{MPI.MAX_INFO_VAL - 1} bytes; a relative path may be shorter."
+                )
     info = MPI.Info.Create(pairs)
     try:
         yield info

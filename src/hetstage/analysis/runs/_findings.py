@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 import yaml
 
-from hetstage.analysis.runs._formatting import counted, duration, listed, percent
+from hetstage.analysis.runs._formatting import duration, percent
 from hetstage.analysis.runs._tables import Tables
 from hetstage.analysis.runs._trace import OUTSIDE
 from hetstage.base.sizes import format_size
+from hetstage.base.text import counted, listed
 from hetstage.workflow.spec.values import ARCHIVER_PREFIX, SOURCE_PREFIX
 
 # The share of a task's time from which something is worth a word; and for what is a normal cost.

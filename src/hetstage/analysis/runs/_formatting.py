@@ -1,7 +1,5 @@
 """Figures as people read them."""
 
-from collections.abc import Iterable
-
 
 def duration(seconds: float) -> str:
     for unit, size, least in (
@@ -17,15 +15,3 @@ def duration(seconds: float) -> str:
 
 def percent(share: float) -> str:
     return "under 1%" if 0 < share < 0.005 else f"{share:.0%}"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def listed(names: Iterable[str], most: int = 4) -> str:
-    """ "'a', 'b' and 'c'"."""
-    words = [repr(name) for name in names]
-    if len(words) > most:
-        words[most - 1 :] = [f"{len(words) - most + 1} more"]
-    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))

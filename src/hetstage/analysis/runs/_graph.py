@@ -4,9 +4,9 @@ import itertools
 import statistics
 from dataclasses import dataclass
 
-from hetstage.analysis.runs._formatting import counted
 from hetstage.analysis.runs._tables import Tables
 from hetstage.base.sizes import format_size
+from hetstage.base.text import counted
 
 MOST_NODES = 200
 

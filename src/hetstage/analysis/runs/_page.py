@@ -13,6 +13,7 @@ from hetstage.analysis.runs import _charts, _formatting, _graph
 from hetstage.analysis.runs._findings import Finding
 from hetstage.analysis.runs._tables import Tables
 from hetstage.base.sizes import format_size
+from hetstage.base.text import counted
 from hetstage.workflow.launch.missed_steps import missed_steps
 
 _MOST_LINES = 50
@@ -32,7 +33,7 @@ def _templates() -> jinja2.Environment:
         "size": format_size,
         "duration": _formatting.duration,
         "percent": _formatting.percent,
-        "counted": _formatting.counted,
+        "counted": counted,
         "cut_at_code": re.compile("`").split,
     }
     return environment

@@ -22,8 +22,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hetstage.archives.model import ArchivedStep, ArchiveTarget, Box, NewStep, Writer
-from hetstage.archives.ranks import Team
 from hetstage.archives.writing import open_writer
+from hetstage.base.collective import Communicator, SingleRank
 from hetstage.client.steps import Steps
 from hetstage.errors import (
     HetstageError,
@@ -94,10 +94,12 @@ class LoadedElements:
 class Archiver:
     """With `batches`, a step may be released before it is written, and no restart gets it again."""
 
-    def __init__(self, stage: Stage, name: str, writer: Writer, team: Team, batches: bool) -> None:
+    def __init__(
+        self, stage: Stage, name: str, writer: Writer, comm: Communicator, batches: bool
+    ) -> None:
         self.losses: list[Exception] = []
-        self._stage, self._name, self._writer, self._team = stage, name, writer, team
-        self._batches = batches and team.size == 1
+        self._stage, self._name, self._writer, self._comm = stage, name, writer, comm
+        self._batches = batches and comm.size == 1
         self._slabs = _StagedElements(stage, name)
         self._batch: list[NewStep] = []
         self._batch_bytes, self._due = 0, 0.0
@@ -108,12 +110,11 @@ class Archiver:
             has_ended = self._follow()
         finally:
             self._flush()
-        self._team.together("the end", lambda: None)
         with self._writing():
             if has_ended:
                 self._writer.finish()
             self._writer.sync()
-        if self._team.rank == 0 and not (self._has_written or self._writer.archived):
+        if self._comm.rank == 0 and not (self._has_written or self._writer.archived):
             print("the archive has no step of it: none was put, or none that `every` divides")
 
     def stop(self, number: int, _: FrameType | None) -> None:
@@ -182,7 +183,7 @@ class Archiver:
         with self._writing():
             self._writer.append(steps)
             self._has_written = True
-            if self._team.rank == 0:
+            if self._comm.rank == 0:
                 print("\n".join(f"step {new.step.number}" for new in steps))
 
     @contextmanager
@@ -196,7 +197,7 @@ class Archiver:
             sys.exit(128 + signal.SIGTERM)
 
     def _lose(self, what: str, error: Exception) -> None:
-        if self._team.rank == 0:
+        if self._comm.rank == 0:
             print(f"{what} is lost: {error}")
         self.losses.append(error)
 
@@ -220,11 +221,15 @@ def main(
     path: str, name: str, names: list[str], lock: str, id_file: str, compression: str, batches: bool
 ) -> None:
     target = ArchiveTarget(Path(path), name, names, Path(lock), compression)
-    team = Team(int(os.environ["HETSTAGE_RANKS"]))
-    with _explained(target.path), closing(open_writer(target, team)) as writer, connect() as stage:
-        if team.rank == 0 and not ((note := Path(id_file)).exists() and note.read_text()):
+    comm: Communicator = SingleRank()
+    if int(os.environ["HETSTAGE_RANKS"]) > 1:
+        from mpi4py import MPI
+
+        comm = MPI.COMM_WORLD
+    with _explained(target.path), closing(open_writer(target, comm)) as writer, connect() as stage:
+        if comm.rank == 0 and not ((note := Path(id_file)).exists() and note.read_text()):
             note.write_text(writer.id)
-        archiver = Archiver(stage, name, writer, team, batches)
+        archiver = Archiver(stage, name, writer, comm, batches)
         signal.signal(signal.SIGTERM, archiver.stop)
         archiver.run()
     if archiver.losses:

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from hetstage.base.text import listed
 from hetstage.errors import WorkflowError
 from hetstage.hdf5 import _settings
 from hetstage.programs.program import Program, base_environment
@@ -60,9 +61,10 @@ def lost_copy_errors(folder: RunFolder) -> Iterator[str]:
     """Once the names are no longer shown."""
     if folder.lost_copies.exists():
         paths = set(os.fsdecode(folder.lost_copies.read_bytes()).split("\0")[:-1])
+        lost = listed(sorted(paths), _MOST_NAMES)
         yield (
-            f"copies of files in memory have no data of their own, and these are lost: "
-            f"{_listed(sorted(paths))}. Set `hdf5: both` for files that are copied, or rename them."
+            f"copies of files in memory have no data of their own, and these are lost: {lost}. "
+            "Set `hdf5: both` for files that are copied, or rename them."
         )
 
 
@@ -82,13 +84,8 @@ def unread_warnings(state: RunState, entries: list[dict[str, Any]]) -> Iterator[
     for stream in state.plan.files:
         names = [entry["name"] for entry in entries if entry["pattern"] == stream.name]
         if names and {reader.plan.task for reader in stream.readers} - set(stream.writers):
-            listed = _listed(names)
-            yield f"no reader of {stream.name!r} has opened {listed} as last written, now on disk."
-
-
-def _listed(names: list[str]) -> str:
-    more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
-    return ", ".join(map(repr, names[:_MOST_NAMES])) + more
+            files = listed(names, _MOST_NAMES)
+            yield f"no reader of {stream.name!r} has opened {files} as last written, now on disk."
 
 
 def _start(

@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
+from hetstage.base.text import abridged, counted
 from hetstage.workflow.launch.outcome import Summary
 
 #: By the keys of a reader's `missed`. Those that its options have not asked for come first.
@@ -41,13 +42,10 @@ def missed_steps(summary: Summary, most_lines: int) -> list[str]:
                 loss.counts.update(counts)
     ranked = sorted(losses, key=lambda key: list(_REASONS).index(losses[key].reasons[0]))
     lines = [_line(*key, losses[key]) for key in ranked]
-    if len(lines) > most_lines:
-        lines[most_lines - 1 :] = [f"and {len(lines) - most_lines + 1:,} more: see summary.json"]
-    return lines
+    return abridged(lines, most_lines, "and {:,} more: see summary.json")
 
 
 def _line(declared: str, name: str, loss: _Loss) -> str:
     who = f"{len(loss.tasks):,} copies of {declared!r}" if loss.tasks[1:] else repr(loss.tasks[0])
-    total = loss.counts.total()
     why = ", ".join(f"{loss.counts[reason]:,} {_REASONS[reason]}" for reason in loss.reasons)
-    return f"{who} missed {total:,} step{'s' * (total != 1)} of {name!r}: {why}"
+    return f"{who} missed {counted(loss.counts.total(), 'step')} of {name!r}: {why}"

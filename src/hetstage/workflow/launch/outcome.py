@@ -4,6 +4,8 @@ import shlex
 from pathlib import Path
 from typing import Any
 
+from hetstage.base.text import abridged
+
 _MOST_UNFINISHED = 16
 
 Summary = dict[str, Any]
@@ -26,8 +28,7 @@ def unfinished_tasks(summary: Summary) -> list[str]:
         for name, task in summary["tasks"].items()
         if task["status"] != "done" and name != summary["cause"]["task"]
     ]
-    if len(lines) > _MOST_UNFINISHED:
-        lines[_MOST_UNFINISHED - 1 :] = [f"  and {len(lines) - _MOST_UNFINISHED + 1} more"]
+    lines = abridged(lines, _MOST_UNFINISHED, "  and {:,} more")
     return ["Taken down with the run:", *lines] if lines else []
 
 

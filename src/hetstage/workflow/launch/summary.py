@@ -7,6 +7,7 @@ from datetime import datetime
 from typing import Any
 
 from hetstage._version import __version__
+from hetstage.base.durable import replacing
 from hetstage.service.control import ReaderPlan, VariablePlan, WriterPlan
 from hetstage.workflow.launch.logs import TAIL_LINES, TaskLog
 from hetstage.workflow.launch.outcome import Summary as Summary
@@ -133,9 +134,9 @@ class RunState:
         }
 
     def save(self, summary: Summary) -> None:
-        partial = self.folder.logs / ".summary.partial"
-        partial.write_text(json.dumps(summary, indent=2) + "\n")
-        partial.replace(self.folder.summary)
+        draft = self.folder.logs / ".summary.partial"
+        with replacing(self.folder.summary, draft, is_durable=False):
+            draft.write_text(json.dumps(summary, indent=2) + "\n")
 
     def _log_name(self, task: str) -> str:
         return str(self.folder.log(task).relative_to(self.folder.path))

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from hetstage.base.text import abridged
 from hetstage.service._settings import MAX_SERVERS
 from hetstage.workflow.plan.allocation import Allocation
 from hetstage.workflow.plan.schedulers import Host
@@ -223,8 +224,7 @@ class _Placer:
         occupants = list(
             dict.fromkeys(repr(occupant) for v in candidates for occupant in v.occupants)
         )
-        if len(occupants) > 6:
-            occupants[5:] = [f"{len(occupants) - 5} more"]
+        occupants = abridged(occupants, 6, "{:,} more")
         beside = f"beside {', '.join(occupants)}, " if occupants else ""
         cause = f"task {name!r} needs {needs}, but {beside}{', '.join(left)}"
         cause += ", ..." * (len(candidates) > len(left))
