@@ -13,7 +13,7 @@ Contents = dict[str, tuple[Reader, list[StepLayout]]]
 
 
 def archives_of(folder: Path) -> dict[str, Path]:
-    """By variable, the paths at which there is something. None if it is no run's."""
+    """The existing archives of the run in `folder`, by variable. Empty if it is no run's folder."""
     run = RunFolder(folder)
     try:
         given = run.archives() if run.resolved.is_file() else {}

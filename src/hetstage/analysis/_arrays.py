@@ -33,13 +33,13 @@ _BASIC = (slice, int, np.integer, type(...))
 
 
 class _Chunks(BlockwiseDep):
-    """The chunk for each cell of the grid. As such an input, reads fuse with what follows them."""
+    """Maps each cell of the grid to its chunk. Dask fuses such an input with the tasks after it."""
 
     produces_tasks = False
 
     def __init__(self, by_cell: dict[Shape, Chunk], numblocks: Shape) -> None:
         self._by_cell, self.numblocks = by_cell, numblocks
-        # A step can be put again, so no two arrays may pass for the same in Dask's caches.
+        # A step can be put again, so each array needs its own name in Dask's caches.
         self.name = f"hetstage-{uuid.uuid4().hex}"
 
     def __getitem__(self, cell: Shape) -> Chunk:
@@ -50,7 +50,7 @@ class _Chunks(BlockwiseDep):
 
 
 class StagedArray(da.Array):
-    """Its slices read only their own elements, where Dask's would cut them from whole chunks."""
+    """A Dask array whose slices read only their own elements, and not whole chunks."""
 
     __slots__ = ()
 
@@ -86,7 +86,7 @@ def to_dask(stage: Stage, name: str, steps: Steps, timeout: float | None) -> da.
 
 
 def edges_of(stack: Stack, steps: Sequence[StepLayout]) -> _grids.Edges:
-    """For each of the stack's axes."""
+    """The chunk boundaries along each of the stack's axes."""
     largest_bytes = dask.utils.parse_bytes(dask.config.get("array.chunk-size"))
     edges = _grids.edges_of(steps, largest_bytes)
     return [_grids.step_cuts(steps, edges, largest_bytes), *edges] if stack.has_step_axis else edges
@@ -112,7 +112,7 @@ def lazy(stack: Stack, steps: Sequence[StepLayout]) -> da.Array:
 
 
 def _checked_values(name: str, chunk: Any, units: Any) -> Any:
-    """Workers cannot compare their chunks, so each is held to the `units` of the step."""
+    """A chunk's bare values, after checking that its unit is the step's."""
     values, labels = unwrap("a chunk", chunk)
     if labels.unit is not None and not labels.has_units(units):
         raise ValueError(
@@ -137,7 +137,7 @@ class _PutTarget(_NullTarget):
     def __init__(self, stage: Stage, name: str, step: int, units: Any, **options: Any) -> None:
         self._stage, self._pid = stage, os.getpid()
         self._service = companion_of(stage)[0]
-        # Only a task's own ranks may put its variables, so workers stand in for this one.
+        # Only a task's ranks may put its variables, so workers connect as this rank.
         self._identity = stage._identity if "task" in stage._identity else None
         self._name, self._step, self._units, self._options = name, step, units, options
 
@@ -146,7 +146,7 @@ class _PutTarget(_NullTarget):
         if self._pid == os.getpid():
             self._stage.put(self._name, chunk, self._step, box=box, **self._options)
             return
-        # A worker that stayed connected would be a writer that readers of `steps` wait for.
+        # Disconnect at once: readers of `steps` wait for every connected writer.
         with closing(self._service.connect(self._identity)) as stage:
             stage.put(self._name, chunk, self._step, box=box, **self._options)
 
@@ -191,7 +191,7 @@ def store(
     if not is_gathered:
         da.store(array, target, lock=False)
         return
-    # Only the puts of this stage belong to its open step, so the workers' chunks come through it.
+    # Only this stage's puts belong to its open step, so it puts the workers' chunks itself.
     for box, chunk in zip(slices_from_chunks(array.chunks), array.to_delayed().flat, strict=True):
         target[box] = chunk.compute()
 

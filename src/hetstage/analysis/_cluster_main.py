@@ -28,7 +28,7 @@ _DASHBOARD = "127.0.0.1:0"
 
 
 def _interface(hosts: list[str]) -> str:
-    """The name of the one by which this host reaches the others; loopback if there are none."""
+    """The network interface that leads to the other hosts, or loopback if there are none."""
     other = next((host for host in hosts if host != socket.gethostname()), "127.0.0.1")
     ip = distributed.utils.get_ip(other)
     for name, addresses in psutil.net_if_addrs().items():
@@ -38,10 +38,11 @@ def _interface(hosts: list[str]) -> str:
 
 
 def _shut_down(scheduler: tuple[str, int]) -> None:
-    with suppress(ValueError):  # Clients that are left open would report the scheduler's loss.
+    with suppress(ValueError):  # An open client would log an error when the scheduler stops.
         while True:
             distributed.default_client().close()
-    with suppress(ConnectionError):  # The program may have done it, and Dask would try for long.
+    # The program may have shut it down already, and Dask would retry for a long time.
+    with suppress(ConnectionError):
         security.connect(scheduler).close()
         dask_mpi.send_close_signal()
 
@@ -53,7 +54,7 @@ def main(threads: str, interface: str, target: str, *arguments: str) -> None:
     hosts = world.allgather(socket.gethostname())
     if not target.startswith("-") and not sys.flags.isolated:
         sys.path.insert(1, str(Path(target).resolve().parent))  # Workers need its modules too.
-    if not dask.config.get("logging", None):  # Or its chatter would bury the program's output.
+    if not dask.config.get("logging", None):  # Keep Dask's log from burying the program's output.
         logging.getLogger("distributed").setLevel(logging.WARNING)
     credentials = world.bcast(security.new_credentials() if world.rank == 0 else None)
     security.require_tls(credentials)

@@ -47,7 +47,7 @@ def require_tls(credentials: str | None) -> None:
     """For every scheduler, worker and client of this process. Each end checks the other."""
     settings: dict[str, object] = {
         "distributed.comm.require-encryption": True,
-        "distributed.scheduler.dashboard.tls.cert": None,  # That would ask nothing of callers.
+        "distributed.scheduler.dashboard.tls.cert": None,  # It would need no certificate.
     }
     if credentials:
         end = "-----END CERTIFICATE-----\n"
@@ -76,7 +76,7 @@ def connect(address: tuple[str, int]) -> ssl.SSLSocket:
 
 @contextmanager
 def shown_to_owner(credentials: str | None, file: Path) -> Iterator[None]:
-    """For a notebook or a browser that is to join."""
+    """Keeps the credentials in a private file, so that a notebook or a browser can join."""
     file.unlink(missing_ok=True)
     if credentials:
         file.touch(0o600, exist_ok=False)

@@ -50,7 +50,7 @@ def listed(names: str | Iterable[str]) -> list[str]:
 def staged(
     stage: Stage, names: Names, steps: Steps, timeout: float | None, dropped: Sequence[str] = ()
 ) -> Found:
-    """Variables that are named have the same steps. Otherwise each has all of its own."""
+    """Named variables get the same steps. Without names, each variable gets all of its own."""
     chosen = [
         n for n in (stage.variables() if names is None else listed(names)) if n not in dropped
     ]
@@ -60,7 +60,7 @@ def staged(
 
 
 def dataset(found: Found, steps: Steps, make: Maker, is_choice: bool) -> xr.Dataset:
-    """Unless the variables are the user's choice, those that cannot be stacked are left out."""
+    """Variables that cannot be stacked are left out, unless the user has named them."""
     stacks = []
     for source, kept in found:
         try:
@@ -82,7 +82,7 @@ def dataset(found: Found, steps: Steps, make: Maker, is_choice: bool) -> xr.Data
     usual_steps = max(counts, key=lambda numbers: (counts[numbers], len(numbers)), default=None)
     attrs: dict[Stack, dict[str, Any]] = {}
     step_dims: dict[Stack, list[str]] = {}
-    # Those with the usual steps have the first choice of the coordinates' names.
+    # Variables with the most common steps get the plain coordinate names.
     for stack, kept in sorted(stacks, key=lambda item: item[0].steps != usual_steps):
         name = stack.source.name
         along = "step" if stack.steps == usual_steps else f"{name}_step"
@@ -106,7 +106,7 @@ def dataset(found: Found, steps: Steps, make: Maker, is_choice: bool) -> xr.Data
 
 
 def _axis(stack: Stack, steps: Sequence[StepLayout], dims: list[str]) -> xr.Variable | None:
-    """A variable that is named like its one dimension labels that, if all its steps are equal."""
+    """A 1-D variable named like its dimension is its coordinate, if all its steps are equal."""
     if dims != [stack.source.name] or stack.dtype.names or not stack.has_step_axis:
         return None
     first = stack[0, slice(None)]
@@ -119,7 +119,7 @@ def _axis(stack: Stack, steps: Sequence[StepLayout], dims: list[str]) -> xr.Vari
 
 
 def _dims(stack: Stack, steps: Sequence[StepLayout], lengths: dict[str, int]) -> list[str]:
-    """`lengths` has those of all dimensions so far. Unnamed ones are shared if they are alike."""
+    """Dimension names. Unnamed ones of equal length are shared; `lengths` has all so far."""
     name = stack.source.name
     given = (step.attrs.get("dims") for step in steps)
     numbered = [f"dim_{axis}" for axis in range(len(stack.step_shape))]
@@ -140,7 +140,7 @@ def _dims(stack: Stack, steps: Sequence[StepLayout], lengths: dict[str, int]) ->
 
 
 def _field_attrs(attrs: dict[str, Any], field: str | None, fields: Sequence[str]) -> dict[str, Any]:
-    """Those of the records, and the field's own, which are stored as `FIELD.KEY`."""
+    """The attrs of the records, with the field's own, which are stored as `FIELD.KEY`."""
     prefixes = tuple(f"{name}." for name in fields)
     shared = {key: value for key, value in attrs.items() if not key.startswith(prefixes)}
     return shared | _attrs_under(attrs, field) if field else shared

@@ -1,4 +1,4 @@
-"""What lazy arrays need of a `dask.distributed` cluster: tasks near their data, and time."""
+"""Support for `dask.distributed`: running tasks near their data, and keeping that data staged."""
 
 import socket
 import weakref
@@ -25,7 +25,7 @@ class _Locality(distributed.SchedulerPlugin):
     idempotent = True
 
     async def start(self, scheduler: Any) -> None:
-        self._addresses: dict[str, str] = {}  # Dask's for each host, by its own name.
+        self._addresses: dict[str, str] = {}  # From a host's name to Dask's address for it.
         scheduler.handlers["hetstage_host"] = self._note_host
 
     def _note_host(self, name: str, ip: str) -> None:
@@ -74,7 +74,7 @@ def install_locality(client: Any = None) -> None:
 
 
 class FutureWatch:
-    """Futures do not refer to the arrays that they are computed from, but need their steps."""
+    """Keeps an array's steps staged until the futures that are computed from it are done."""
 
     def __init__(self) -> None:
         self._unrelated = set(_pending(_default_client()))

@@ -24,7 +24,7 @@ _CHUNKS_PER_BLOCK = 4
 
 
 def edges_of(steps: Sequence[StepLayout], largest_bytes: int) -> Edges:
-    """For steps of one shape and dtype. No chunk of several elements is over `largest_bytes`."""
+    """Boundaries for steps of one shape and dtype, with chunks of up to `largest_bytes`."""
     shape, itemsize = steps[0].shape, steps[0].dtype.itemsize
     if 0 in shape:
         return [[0, length] for length in shape]
@@ -43,7 +43,7 @@ def edges_of(steps: Sequence[StepLayout], largest_bytes: int) -> Edges:
 
 
 def step_cuts(steps: Sequence[StepLayout], edges: Edges, largest_bytes: int) -> list[int]:
-    """The edges on the axis along which they are stacked. Many small steps share their chunks."""
+    """The chunk boundaries along the axis of steps. Small steps share a chunk."""
     count = len(steps)
     if count * math.prod(len(cuts) - 1 for cuts in edges) <= FEW_CHUNKS:
         return list(range(count + 1))

@@ -36,12 +36,15 @@ class _Array(xr.backends.BackendArray):
         array = self._stack[index[:ndim]]
         if self._field:
             array = array[self._field][(..., *index[ndim:])]
-        # xarray's users change what they have loaded, and keep it for long.
+        # Copy a view: xarray's users change loaded arrays, and keep them for a long time.
         return array if array.flags.writeable else array.copy("K")
 
 
 class _Variable(xr.Variable):
-    """xarray names chunks after the address alone, so Dask would take new steps for old ones."""
+    """Names its Dask chunks uniquely.
+
+    xarray's names would let Dask mistake new steps for old ones.
+    """
 
     __slots__ = ()
 
@@ -79,7 +82,7 @@ def open_dataset(
 
 
 def _decoded(raw: xr.Dataset, decoding: dict[str, Any]) -> xr.Dataset:
-    """Attrs are anything that a program has put, but xarray takes some for text of its own."""
+    """Decodes CF conventions, although a program may have put anything in their attrs."""
     odd = {
         name: {key: x.attrs.pop(key) for key in _TEXTS if not isinstance(x.attrs.get(key, ""), str)}
         for name, x in raw.variables.items()
@@ -91,7 +94,7 @@ def _decoded(raw: xr.Dataset, decoding: dict[str, Any]) -> xr.Dataset:
 
 
 def _check_packing(found: Found, raw: xr.Dataset, mask_and_scale: Any) -> None:
-    """An attribute that changes from step to step is a coordinate, which xarray would not apply."""
+    """Refuses packing attributes that differ between steps, which xarray would not apply."""
     for source, steps in found:
         name = source.name
         if name not in raw or raw[name].dtype.kind not in "iu":
@@ -131,7 +134,7 @@ def _found(
 
 
 def _archived(paths: list[Path], names: Names, steps: Steps, dropped: list[str]) -> Found:
-    """Chooses as `_datasets.staged` does."""
+    """Selects variables and steps of archives by the rules of `_datasets.staged`."""
     contents = {name: x for path in paths for name, x in _archives.contents_of(path).items()}
     chosen = [
         n for n in (contents if names is None else _datasets.listed(names)) if n not in dropped

@@ -16,7 +16,7 @@ Index = tuple[int | slice, ...]
 
 
 class Source(Protocol):
-    """One variable of a service or an archive. It travels with every task, so it pickles small."""
+    """One variable of a service or an archive. It is pickled with every task, so keep it small."""
 
     @property
     def name(self) -> str: ...
@@ -32,12 +32,12 @@ class StepLayout(NamedTuple):
     shape: Shape
     dtype: np.dtype[Any]
     attrs: dict[str, Any]
-    bounds: NDArray[np.int64]  # By block, oldest first, and by axis: its start and its stop.
+    bounds: NDArray[np.int64]  # By block (oldest first) and axis: start and stop.
     hosts: Sequence[str]  # By block.
 
 
 def keys_of(steps: Sequence[StepLayout]) -> list[str]:
-    """Of their attrs, in the order in which they first come."""
+    """The keys of the steps' attrs, in order of first appearance."""
     return list(dict.fromkeys(itertools.chain.from_iterable(step.attrs for step in steps)))
 
 
@@ -61,7 +61,7 @@ def _unequal_error(name: str, key: str, one: StepLayout, other: StepLayout) -> U
 
 
 def _orders(name: str, steps: Sequence[StepLayout]) -> dict[int, Shape]:
-    """The first step decides. One that names no axes agrees, if all the others have one order."""
+    """The transposition of each step whose `dims` are in another order than the first step's."""
     named = [step for step in steps if isinstance(step.attrs.get("dims"), list)]
     orders = {}
     for step in named:
@@ -88,7 +88,7 @@ class Stack:
     has_step_axis: bool  # Otherwise there is one step.
     step_shape: Shape
     dtype: np.dtype[Any]
-    #: By step number, if its axes were put in another order: which of them each of the stack's is.
+    #: For each step that must be transposed, by number: the argument of `transpose`.
     orders: Mapping[int, Shape]
 
     @classmethod
@@ -124,7 +124,7 @@ class Stack:
         return (len(self.steps),) * self.has_step_axis + self.step_shape
 
     def only(self, start: int, stop: int) -> "Stack":
-        """Its steps at those positions."""
+        """The stack of the steps at positions `start` to `stop`."""
         steps = self.steps[start:stop]
         orders = {step: self.orders[step] for step in steps if step in self.orders}
         return replace(self, steps=steps, orders=orders)

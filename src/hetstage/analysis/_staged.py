@@ -27,7 +27,7 @@ from hetstage.stage import Stage
 
 Steps = int | Iterable[int] | None
 
-# Dask does not care for the layout, so no block need be copied, and no server converts for it.
+# Dask accepts any layout, so ask for the stored one and save a conversion.
 _AS_STORED = Form("C", False, None, None, _engine.Form(False, (), False, "", "", "", True))
 
 _GETS_AHEAD = 32
@@ -37,13 +37,13 @@ _alive: "weakref.WeakValueDictionary[int, StagedSource]" = weakref.WeakValueDict
 
 
 def companion_of(stage: Stage) -> tuple[ServiceId, Stage]:
-    """Where its service is, and the connection of its lazy arrays.
+    """The stage's service, and a second connection to it for lazy arrays.
 
-    That one is no rank of a task, so it can read what the task has released, and it stays open for
-    as long as an array needs it.
+    That connection is no rank of a task, so it can read steps that the task has released. It stays
+    open for as long as an array needs it.
     """
     if stage._companion is None:
-        stage.stats()  # If it is closed or its service is gone, the folder may hold another's.
+        stage.stats()  # Raises if the service has ended. Its folder may hold another by now.
         service = ServiceId.at(stage._absolute_address)
         stage._companion = service, service.connect()
     return stage._companion
@@ -55,7 +55,7 @@ def is_read_lazily(name: str, step: int) -> bool:
 
 
 class StagedSource:
-    """The steps are kept by the original. A pickled or forked copy only reads them."""
+    """Keeps its steps staged while it lives. A pickled or forked copy only reads them."""
 
     def __init__(self, stage: Stage, name: str) -> None:
         self.name = check_name(name)
@@ -72,7 +72,10 @@ class StagedSource:
         _alive[id(self)] = self
 
     def keep(self, stage: Stage, step: int, timeout: float | None) -> StepLayout:
-        """Waits until it is complete. `stage` does that, so that its task is seen to wait."""
+        """Keeps a step, and waits until it is complete.
+
+        `stage` waits, so that its task shows as waiting.
+        """
 
         def hold() -> None:
             with translating("keep", self.name, step):
@@ -83,7 +86,7 @@ class StagedSource:
         return StepLayout(step, info.shape, info.dtype, info.attrs, bounds_of(info), info.hosts)
 
     def keep_complete(self, stage: Stage, steps: Sequence[int]) -> dict[int, StepLayout]:
-        """Like `keep` for those that need no wait, without a round trip for each."""
+        """Like `keep` for steps that are complete already, in two round trips for all."""
         with translating("keep", self.name):
             kept = self._stage._client.keep_all(self.name, steps, True)
             self._kept += kept
@@ -106,7 +109,7 @@ class StagedSource:
         return array
 
     def read_steps(self, steps: Sequence[int], box: Index) -> NDArray[Any]:
-        """Each get is sent well before its answer is awaited."""
+        """Pipelines the gets, up to `2 * _GETS_AHEAD` at a time."""
         client, form, waiting = self._client(), _AS_STORED.request, patience(None)
         readings = (
             client.start_get(self.name, step, box, (), (), False, form, False, waiting, None)
@@ -157,12 +160,12 @@ def is_one(steps: Steps) -> bool:
 
 
 def _is_listed(steps: Steps) -> bool:
-    """A range may be meant to go on for as long as there are steps."""
+    """Whether all numbers can be read at once. A huge range stands for "until the last step"."""
     return isinstance(steps, Sized) and not is_one(steps) and len(steps) <= _MOST_LISTED
 
 
 def numbers(steps: Any) -> Iterator[int]:
-    """One by one: `stage.steps` releases each step when it is asked for the next."""
+    """Yields lazily, as `stage.steps` releases each step when it is asked for the next."""
     return (check_count("step", step) for step in ([steps] if is_one(steps) else steps))
 
 
@@ -200,7 +203,7 @@ def _keep_all(
     for number in wanted:
         try:
             row = [own.get(number) or source.keep(stage, number, timeout) for source, own in ready]
-            if "task" in stage._identity:  # For queues and windows, it has now read the step.
+            if "task" in stage._identity:  # An empty get advances the task's queue and window.
                 for (source, _), step in zip(found, row, strict=True):
                     stage.get(source.name, number, box=(slice(0, 0),) * len(step.shape))
         except MissingData:

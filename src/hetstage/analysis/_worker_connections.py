@@ -15,12 +15,12 @@ from hetstage.errors import ServiceUnavailable
 from hetstage.stage import Stage
 
 _CONNECT_SECONDS = 10
-#: A connection keeps the service's memory mapped, even after that has ended.
+#: Connections are closed after this, as each keeps its service's memory mapped.
 _KEEP_OPEN_SECONDS = 30
 
 
 class ServiceId(NamedTuple):
-    """One service, and not a later one in the same folder, whose steps have the same names."""
+    """Identifies a service, so that a later one in the same folder is not mistaken for it."""
 
     address: str
     fingerprint: str
@@ -52,9 +52,9 @@ class _WorkerConnection:
         self._least_shared_bytes = math.inf
 
     def has_mapped_too_much(self) -> bool:
-        """Shared pages count as a worker's own until they are unmapped, with their connection.
+        """Whether to reconnect, which unmaps the shared pages that this worker has read.
 
-        Dask would pause or kill a worker that has merely looked at more than its limit.
+        Dask counts them as the worker's memory, and would pause or kill it.
         """
         try:
             worker = sys.modules["distributed"].get_worker()
@@ -71,7 +71,7 @@ os.register_at_fork(after_in_child=_connections.clear)
 
 
 def worker_stage(service: ServiceId) -> Stage:
-    """The connection that this process' threads share. One that is dropped closes after its use."""
+    """The connection that this process' threads share. A replaced one closes after its last use."""
     current = _connections.get(service)
     if current is None:
         timer = threading.Timer(_KEEP_OPEN_SECONDS, _connections.pop, [service, None])

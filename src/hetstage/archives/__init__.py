@@ -13,17 +13,17 @@ __all__ = ["ArchivedStep", "ArchivedVariable", "Reader", "id_of", "is_archive", 
 
 
 def is_archive(path: Path) -> bool:
-    """By its content, whatever its name."""
+    """Decides by its contents, not by its name."""
     return VERSION_KEY in _root_attrs(path)
 
 
 def id_of(path: Path) -> str:
-    """Empty if it is no archive, or one of version 1."""
+    """The archive's id. Empty if it is no archive, or one of version 1."""
     return str(_root_attrs(path).get(ID_KEY, ""))
 
 
 def _root_attrs(path: Path) -> dict[str, Any]:
-    """The root's attributes; but none if xarray has only copied them to a file of its own."""
+    """The root's attributes. Empty for a file to which xarray has merely copied them."""
     if path.is_dir():
         return _zarr_log.root_attrs(path)
     from hetstage.archives import _hdf5_reader

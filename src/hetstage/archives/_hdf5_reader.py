@@ -35,7 +35,7 @@ _OPEN_AT_ONCE = 256
 
 
 class _File:
-    """Datasets never change, but a lookup is sound only if no commit has come since the opening."""
+    """An open archive. A lookup is valid only if no commit has happened since it was opened."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -43,7 +43,7 @@ class _File:
         self._raw = path.open("rb", buffering=0)
         self._file: Any = None
         self._superblock = b""
-        self._at_once = _OPEN_AT_ONCE  # Fewer, if so many do not fit between two commits.
+        self._at_once = _OPEN_AT_ONCE  # Halved whenever a commit interrupts a lookup.
 
     def close(self) -> None:
         self._forget()
@@ -79,7 +79,7 @@ class _File:
         )
 
     def datasets(self, group: str, steps: Sequence[int]) -> Iterator[Any]:
-        """Each is valid until the next. It is None if the step is not there."""
+        """Yields each step's dataset, valid until the next, or None for a step that is missing."""
 
         def find(first: int, file: Any) -> list[Any]:
             opened, found = file[group].id, list[Any]()
@@ -172,7 +172,7 @@ def read_archive(path: Path) -> dict[str, ArchivedVariable]:
         check_version(path, root.get(VERSION_KEY))
         identity, is_grid = file.identity(), grids.MARK in root
         variables, groups = {}, [grids.ROOT if is_grid else ""]
-        for group in groups:  # They grow as the search goes down.
+        for group in groups:  # The loop appends subgroups as it finds them.
             name = grids.name_of(group) if is_grid else group[1:]
             reader, steps = Hdf5Reader(name, path, identity, is_grid), []
             links = file.look_up(partial(links_of, where=f"{group}/"))

@@ -36,7 +36,7 @@ CREATION = {"libver": "earliest", "alignment_threshold": 1, "alignment_interval"
 
 
 class ForeignChange(Exception):
-    """The file is not as an archiver has left it."""
+    """Another program has changed the file."""
 
 
 def write_all(fd: int, data: Any, offset: int) -> None:
@@ -137,7 +137,7 @@ class Transaction:
         return shadow
 
     def replace(self, group: Any, shadow: Any) -> None:
-        """At the commit, after those that were replaced before it."""
+        """Makes `shadow` take the group's place at the commit. Replacements keep their order."""
         self.replacements.append((address_of(group), address_of(shadow)))
 
 
@@ -157,7 +157,7 @@ def transaction(fd: int) -> Iterator[Transaction]:
         _flush_to_server(fd)
     except BaseException:
         with suppress(OSError):
-            os.ftruncate(fd, end)  # The run needs the room for its own last words.
+            os.ftruncate(fd, end)  # On a full disk, the run needs the room for its logs.
         raise
     for offset, page in sorted(overlay.pages.items()):
         write_all(fd, page[: overlay.size_bytes - offset], offset)

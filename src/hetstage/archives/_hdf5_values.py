@@ -50,7 +50,7 @@ def type_of(dtype: np.dtype[Any]) -> Any:
 
 @lru_cache(maxsize=64)
 def space_of(shape: tuple[int, ...]) -> Any:
-    """It is shared, so select nothing in it."""
+    """A cached dataspace. Do not select in it."""
     return h5py.h5s.create_simple(shape)
 
 
@@ -85,7 +85,7 @@ def _as_array(value: Any) -> NDArray[Any] | None:
 
 
 def write_attrs(dataset: Any, attrs: dict[str, Any]) -> None:
-    """By h5py's low-level calls, which take a third of the time."""
+    """Uses h5py's low-level calls, which take a third of the time."""
     if others := {key: value for key, value in attrs.items() if not _is_name(key)}:
         attrs = {key: value for key, value in attrs.items() if key not in others}
         attrs[_OTHERS] = others

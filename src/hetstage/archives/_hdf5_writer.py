@@ -55,7 +55,7 @@ class _Shadow(NamedTuple):
 
 
 class Hdf5Writer:
-    """Two shadows take turns as the variable's group, so each step is linked twice."""
+    """Two shadow groups alternate as the variable's group, so each step is linked into both."""
 
     def __init__(self, target: ArchiveTarget) -> None:
         self._target, self._group = target, self._group_of(target.name)
@@ -63,7 +63,7 @@ class Hdf5Writer:
             if not target.path.exists():
                 self._create()
             self._fd = self._open()
-        self._index = b""  # That of the variable's group, as this writer has left it.
+        self._index = b""  # The index of the variable's group after our last commit.
         with self._transaction() as changes:
             check_version(target.path, changes.file.attrs.get(VERSION_KEY))
             group = changes.file.require_group(self._group)  # Version 1 made them one by one.
@@ -117,7 +117,7 @@ class Hdf5Writer:
         return fd
 
     def _exclude_writers(self, fd: int) -> None:
-        """With the lock that HDF5 takes for a reader, so that other readers are let in."""
+        """Takes HDF5's lock for readers, which keeps writers out and lets other readers in."""
         try:
             fcntl.flock(fd, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -127,7 +127,7 @@ class Hdf5Writer:
             pass
 
     def _allow(self, write_bits: int) -> None:
-        """A live archive is read-only, which also stops the programs that take no lock."""
+        """Sets the write bits. A live archive is read-only, for programs that take no lock."""
         with suppress(OSError):
             os.fchmod(self._fd, stat.S_IMODE(os.fstat(self._fd).st_mode) & ~_WRITABLE | write_bits)
 

@@ -30,7 +30,7 @@ def name_of(group: str) -> str:
 
 
 def _directions(ndim: int, attrs: dict[str, Any]) -> list[int]:
-    """For each axis in space, 0 for x and so on. An axis after those has components."""
+    """The direction of each spatial axis: 0 for x, and so on. A further axis holds components."""
     count = min(ndim, 3)
     lengths = [len(x) for key in ("spacing", "origin") if isinstance(x := attrs.get(key), list)]
     if ndim == 3 and lengths and set(lengths) == {2}:

@@ -35,7 +35,7 @@ class _FrameFormat(NamedTuple):
     """What all the steps of a variable share."""
 
     grid: grids.Grid
-    #: Of its axes, from slowest to fastest, and their lengths in that order.
+    #: The step's axes from slowest to fastest, and their lengths in that order.
     order: Shape
     stored: Shape
     components: Shape
@@ -55,7 +55,7 @@ class _FrameFormat(NamedTuple):
 
     @property
     def shape(self) -> Shape:
-        """As VTK reads it, which is without a z, or a z and y, that are one point thick."""
+        """The shape that VTK reads. It omits a z, or a z and y, of length 1."""
         x, y, z = self.grid.points
         return (*((z, y, x) if z > 1 else (y, x) if y > 1 else (x,)), *self.components)
 
@@ -125,12 +125,12 @@ class VtkHdfWriter(Hdf5Writer):
         file.create_group(_VIEW)
 
     def _groups(self, file: Any, own: Any) -> dict[str, Any]:
-        """Of all the archive's variables."""
+        """The groups of all the archive's variables."""
         groups = {name: file[grids.group_of(name)] for name in self._target.names}
         return groups | {self._target.name: own}
 
     def _add_frame(self, group: Any, position: int, step: ArchivedStep) -> list[bytes]:
-        """All but its elements. Gives the new links. Raises `ValueError`."""
+        """Records a step's time and format, and returns the new links. Raises `ValueError`."""
         form, time, links = _FrameFormat.of(step), grids.time_of(step), []
         if position == 0:
             group["form"] = json.dumps(form)
@@ -188,7 +188,7 @@ class VtkHdfWriter(Hdf5Writer):
 
 
 def _count(group: Any) -> int:
-    """Of a variable's frames."""
+    """How many frames a variable has."""
     return bisect.bisect(range(1 << 32), False, key=lambda n: f"frame{n}" not in group)
 
 

@@ -21,7 +21,7 @@ Metadata = dict[str, Any]
 
 
 def describe(chunks: Shape, shape: Shape, dtype: np.dtype[Any], compression: str) -> Metadata:
-    """Of an array that has no steps yet. For a dtype that Zarr lacks, raises."""
+    """The metadata of an array with no steps. Raises for a dtype that Zarr lacks."""
     documents: dict[str, Any] = {}
     compressors: Any = {
         # Shuffling the bytes of numbers makes them compress better, and faster.
@@ -47,7 +47,7 @@ def describe(chunks: Shape, shape: Shape, dtype: np.dtype[Any], compression: str
 
 
 def open_array(folder: Path, metadata: Metadata, count: int, read_only: bool = False) -> Any:
-    """With this metadata and so many steps, whatever the store says just now."""
+    """Opens the array with this metadata and `count` steps, ignoring the stored metadata."""
     sized: Any = metadata | {"shape": [count, *metadata["shape"][1:]]}
     where = StorePath(LocalStore(folder, read_only=read_only))
     return zarr.Array(AsyncArray(sized, where, {"write_empty_chunks": True}))

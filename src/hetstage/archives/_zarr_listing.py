@@ -26,15 +26,15 @@ _TIME = "time"
 
 
 class LogContents:
-    """What a variable's log has said so far."""
+    """The part of a variable's log that has been read."""
 
     def __init__(self, folder: Path) -> None:
         self.name, self.log = folder.name, Log(folder)
         self.header: dict[str, Any] = {}
         self.numbers: list[int] = []
-        #: By step, the attrs that place it: `time`, and any other number that has `KEY.units`.
+        #: For `time`, and any other number that has `KEY.units`: its value at each step.
         self.coordinates: dict[str, list[float]] = {}
-        #: Those that all steps agree on.
+        #: The attrs that are the same in all steps.
         self.attrs: dict[str, Any] = {}
         self.has_ended = False
 
@@ -55,7 +55,7 @@ class LogContents:
                     values.append(attrs[key] if is_number(attrs.get(key)) else math.nan)
 
     def agrees_with(self, other: "LogContents", key: str) -> bool:
-        """On that of its `coordinates`, as far as both have come."""
+        """Whether both have the same coordinate `key`, in the steps that both have."""
         count, units = min(len(self.numbers), len(other.numbers)), f"{key}.units"
         is_alike = self.attrs.get(units) in (None, other.attrs.get(units))
         return is_alike and self.coordinates[key][:count] == other.coordinates.get(key, [])[:count]
@@ -69,7 +69,7 @@ class LogContents:
 
 
 def create(store: Path) -> None:
-    """Unless it is there."""
+    """Creates an empty archive, unless there is one."""
     if not (store / METADATA).exists():
         store.mkdir(exist_ok=True)
         _replace({store: _root({VERSION_KEY: FORMAT_VERSION, ID_KEY: uuid.uuid4().hex}, {})})
@@ -86,7 +86,7 @@ class MetadataPublisher:
         }
 
     def publish(self) -> None:
-        """Under the archive's lock."""
+        """Updates the metadata from the logs. The caller holds the archive's lock."""
         for history in self.histories.values():
             history.update()
         root_attrs, before = root_of(self._store)
@@ -109,7 +109,7 @@ class MetadataPublisher:
                 attrs |= {"coordinates": " ".join(names)} if names else {}
                 dims = [along, *_dims(each, lengths, set(documents) - self._names)]
                 documents[each.name] = _sized(each.header["array"], count, dims, attrs)
-        # Those of a variable that was ahead of the first, and has since come to share its steps.
+        # A variable that was ahead of the first had its own coordinates. Drop them once it shares.
         possible = {
             self._unused_name(f"{each.name}_{key}")
             for each in self.histories.values()
@@ -123,13 +123,13 @@ class MetadataPublisher:
             shutil.rmtree(self._store / name)
 
     def _unused_name(self, name: str) -> str:
-        """For a coordinate, as a variable may have that name."""
+        """A name for a coordinate that no variable has."""
         return self._unused_name(f"{name}_") if name in self._names else name
 
     def _coordinate(
         self, name: str, kind: str, values: Sequence[float], count: int, before: dict[str, Metadata]
     ) -> Metadata:
-        """Writes those of its first values that the store does not show yet."""
+        """Appends to a coordinate's array up to `count` values, and returns its metadata."""
         metadata, shown = self._coordinates[kind], before[name]["shape"][0] if name in before else 0
         if shown < count:
             array = arrays.open_array(self._store / name, metadata, count)
@@ -146,14 +146,14 @@ class MetadataPublisher:
 
 
 def _split(attrs: dict[str, Any], name: str) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Those of the coordinate, such as `units` from `time.units`; and those of the variable."""
+    """Splits attrs into the coordinate's, such as `units` from `time.units`, and the rest."""
     prefix = f"{name}."
     own = {key.removeprefix(prefix): x for key, x in attrs.items() if key.startswith(prefix)}
     return own, {key: x for key, x in attrs.items() if not f"{key}.".startswith(prefix)}
 
 
 def _dims(history: LogContents, lengths: dict[str, int], coordinates: set[str]) -> Iterator[str]:
-    """`lengths` has those of all dimensions so far. A name that is taken gets the variable's."""
+    """Dimension names, prefixed with the variable's on a clash. `lengths` has all so far."""
     shape, used = history.header["array"]["shape"][1:], {STEP, *coordinates}
     given = history.header["form"].get("dims") or [f"dim_{axis}" for axis in range(len(shape))]
     for dim, length in zip(given, shape, strict=True):
@@ -164,7 +164,7 @@ def _dims(history: LogContents, lengths: dict[str, int], coordinates: set[str]) 
 
 
 def _json_attrs(attrs: dict[str, Any]) -> dict[str, Any]:
-    """Those that strict JSON can hold. xarray keeps `_FillValue` in a form of its own."""
+    """The attrs that strict JSON can hold. `_FillValue` is renamed, as xarray encodes its own."""
     shown = {}
     for key, value in attrs.items():
         with suppress(ValueError):
@@ -186,7 +186,7 @@ def _root(attrs: dict[str, Any], members: dict[str, Metadata]) -> Metadata:
 
 
 def _replace(documents: dict[Path, Metadata]) -> None:
-    """By folder. All are written before any is renamed, so that a full disk changes none."""
+    """Replaces each folder's metadata. All are written first, so that a full disk changes none."""
     with ExitStack() as renames:  # It renames the last first.
         for folder, document in reversed(documents.items()):
             draft = folder / f".{METADATA}.new"

@@ -48,15 +48,15 @@ def root_attrs(store: Path) -> dict[str, Any]:
 
 
 class Log:
-    """Reads one as it grows."""
+    """Reads a log incrementally."""
 
     def __init__(self, folder: Path) -> None:
         self.path = folder / LOG
-        #: Of the lines that have been read.
+        #: The size of the lines that have been read.
         self.size_bytes = 0
 
     def new_lines(self) -> Iterator[dict[str, Any]]:
-        """One that has no end is being written, or was when its writer died."""
+        """Yields the lines added since the last call. An unfinished last line is left out."""
         with suppress(FileNotFoundError), self.path.open("rb") as file:
             file.seek(self.size_bytes)
             for line in file:

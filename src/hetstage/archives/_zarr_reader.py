@@ -32,7 +32,7 @@ class ZarrReader:
     name: str
     folder: Path
     identity: str
-    count: int  # Of the steps that it had when it was opened.
+    count: int  # How many steps it had when it was opened.
 
     def read(self, step: int, box: Index) -> NDArray[Any]:
         return self.read_steps([step], box)[0, ...]
@@ -48,7 +48,7 @@ class ZarrReader:
         return np.asarray(array.oindex[(picked, *box)], dtype)
 
     def _check_chunks(self, array: Any, positions: NDArray[Any]) -> None:
-        """Zarr would read one that is gone as zeros."""
+        """Raises if a chunk is missing, which Zarr would read as zeros."""
         due = sum(1 for _ in tiles(array.shape[1:], array.chunks[1:]))
         for position in positions:
             top = self.folder / "c" / str(position)
@@ -81,7 +81,7 @@ def _read_log(folder: Path) -> tuple[dict[str, Any], list[ArchivedStep]]:
 
 
 def read_archive(path: Path) -> dict[str, ArchivedVariable]:
-    root, shown = root_of(path)  # It is read first, so it shows no step that the logs lack.
+    root, shown = root_of(path)  # Read before the logs, so that it shows no step that they lack.
     check_version(path, root.get(VERSION_KEY))
     variables = {}
     for log in path.glob(f"*/{LOG}"):

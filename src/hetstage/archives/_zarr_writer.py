@@ -45,7 +45,8 @@ class ZarrWriter:
                 listing.create(target.path)
                 check_version(target.path, root_of(target.path).attrs.get(VERSION_KEY))
                 self._folder.mkdir(exist_ok=True)
-                self._listing.publish()  # A kill may have come between a step's line and this.
+                # An earlier archiver may have died between logging and publishing.
+                self._listing.publish()
         history = self._history
         self._header, numbers = comm.allgather((history.header, history.numbers))[0]
         self.id = root_of(target.path).attrs[ID_KEY]
@@ -90,7 +91,7 @@ class ZarrWriter:
         share_bytes = math.prod(step.shape) * step.dtype.itemsize // pieces
         limit_bytes = min(max(share_bytes, _SMALLEST_CHUNK_BYTES), _LARGEST_CHUNK_BYTES)
         largest = slab_shape(step.shape, step.dtype.itemsize, limit_bytes)
-        # Zarr stores a chunk whole, so that at an axis's end should be nearly full too.
+        # Even the chunks out: Zarr stores a partial one at its full size.
         chunks = [
             math.ceil(length / math.ceil(length / extent)) if length else 1
             for length, extent in zip(step.shape, largest, strict=True)
@@ -133,6 +134,6 @@ class ZarrWriter:
 
 
 def _form(step: ArchivedStep) -> dict[str, Any]:
-    """What must be the same in all steps that have it."""
+    """The properties that all steps of a variable must share."""
     meaning = {key: value for key, value in step.attrs.items() if is_meaning_key(key)}
     return meaning | {"shape": list(step.shape), "dtype": text_of(step.dtype)}

@@ -45,7 +45,7 @@ class ArchivedVariable(NamedTuple):
 
 
 class Elements(Protocol):
-    """Those of a step. Each array that it gives is C-ordered, and valid until the next."""
+    """The elements of a step. Indexing gives a C-ordered array, valid until the next is taken."""
 
     def __getitem__(self, box: Box, /) -> NDArray[Any]: ...
 
@@ -63,7 +63,7 @@ class ArchiveTarget:
     name: str
     #: All the variables of this archive, in the workflow's order.
     names: Sequence[str]
-    #: Their archivers take turns by this file.
+    #: The lock that the archivers of these variables share.
     lock: Path
     compression: str
 
@@ -77,7 +77,7 @@ class Writer(Protocol):
     id: str
 
     def append(self, steps: Sequence[NewStep]) -> None:
-        """Whatever is raised, also by the steps' elements, no step is listed unless it is whole."""
+        """Appends the steps. Whatever is raised, no step is listed unless it is whole."""
 
     def finish(self) -> None:
         """The variable has no more steps."""
@@ -105,12 +105,12 @@ def no_step_error(name: str, step: int) -> MissingData:
 
 
 def replaced_error(path: Path) -> MissingData:
-    """For a reader."""
+    """For a reader whose archive is no longer the one that it opened."""
     return MissingData(f"another run has replaced {path}. Open it again.")
 
 
 def changed_error(path: Path) -> StorageError:
-    """For a writer."""
+    """For a writer whose archive another program has touched."""
     return StorageError(
         f"another program has moved, removed or rewritten the archive {path}. "
         "Only read an archive until its run has ended."

@@ -1,4 +1,4 @@
-"""A run's hold on the path of an archive."""
+"""Locks that keep two runs from writing the same archive."""
 
 import os
 import stat
@@ -41,7 +41,7 @@ def _locked_path(archive: Path) -> Iterator[None]:
 
 
 def make_writable(archives: Iterable[Path]) -> None:
-    """An archiver that is killed leaves its file read-only."""
+    """Restores write permission, which a killed archiver has left off."""
     for archive in archives:
         with suppress(OSError):
             archive.chmod(archive.stat().st_mode | stat.S_IWUSR)

@@ -10,7 +10,7 @@ SLAB_BYTES = 32 << 20
 
 
 def slab_shape(shape: Shape, itemsize: int, limit_bytes: int) -> Shape:
-    """Of the largest contiguous pieces of a C-ordered array: `limit_bytes`, or one element."""
+    """The shape of the largest contiguous part of a C-ordered array that fits `limit_bytes`."""
     extents, room = [], limit_bytes // itemsize
     for length in reversed(shape):
         extents.append(max(1, min(length, room)))
@@ -19,7 +19,7 @@ def slab_shape(shape: Shape, itemsize: int, limit_bytes: int) -> Shape:
 
 
 def tiles(shape: Shape, extents: Shape) -> Iterator[Box]:
-    """In C order. Those at the array's ends may be smaller."""
+    """Boxes of these extents that cover `shape`, in C order. Those at its ends may be smaller."""
     axes = [
         [slice(start, min(start + extent, length)) for start in range(0, length, extent)]
         for length, extent in zip(shape, extents, strict=True)

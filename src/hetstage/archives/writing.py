@@ -6,7 +6,7 @@ from hetstage.base.collective import Communicator
 
 
 def open_writer(target: ArchiveTarget, comm: Communicator) -> Writer:
-    """Creates the archive, or goes on with one that a sibling or an earlier attempt has begun."""
+    """Creates the archive, or opens one that another archiver or an earlier attempt has begun."""
     kind = format_of(target.path)
     if kind is ZARR:
         from hetstage.archives._zarr_writer import ZarrWriter

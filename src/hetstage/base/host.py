@@ -17,7 +17,7 @@ def memory_limit(root: Path = Path("/")) -> int:
 
 
 def usable_cpus(root: Path = Path("/")) -> int:
-    """Those that this process may run on, or as many as the quotas of its control groups fill."""
+    """The CPUs in this process' affinity mask, capped by the quotas of its control groups."""
     return min([len(os.sched_getaffinity(0)), *_cpu_quotas(root)])
 
 
@@ -31,7 +31,7 @@ def _cpu_quotas(root: Path) -> list[int]:
 
 
 def _control_groups(root: Path, controller: str) -> Iterator[Path]:
-    """The folders of this process' own and of all above them, in versions 1 and 2."""
+    """The folders of this process' control group and its ancestors, in cgroup v1 and v2."""
     for line in (root / "proc/self/cgroup").read_text().splitlines():
         _, controllers, group = line.split(":", 2)
         if not controllers or controller in controllers.split(","):
@@ -41,7 +41,7 @@ def _control_groups(root: Path, controller: str) -> Iterator[Path]:
 
 
 def _numbers(*files: Path) -> list[int]:
-    """Of those that exist. No limit is written as `max` or -1, which are left out."""
+    """The numbers in those of the files that exist. `max` and -1 mean no limit, and are skipped."""
     texts = (file.read_text() for file in files if os.access(file, os.R_OK))
     return [int(word) for text in texts for word in text.split() if word.isdigit()]
 

@@ -21,7 +21,7 @@ LEASE_SECONDS = 60
 
 _RENEWAL_SECONDS = 5
 _RETRY_SECONDS = 0.05
-_ENOTSUPP = 524  # The kernel's own, which DVS lets out.
+_ENOTSUPP = 524  # An internal errno of the kernel, which DVS passes on.
 _NO_FLOCK = (_ENOTSUPP, errno.EOPNOTSUPP, errno.ENOSYS, errno.ENOLCK)
 
 
@@ -52,7 +52,10 @@ def is_locked(path: Path) -> bool:
 
 @contextmanager
 def inspected(path: Path) -> Iterator[bool]:
-    """Gives whether it is locked. If not, whoever wants the `flock` waits, so be brief."""
+    """Gives whether it is locked.
+
+    If not, nobody can take the lock during the block: keep it short.
+    """
     with ExitStack() as stack:
         has_holder = False
         try:
@@ -63,7 +66,7 @@ def inspected(path: Path) -> Iterator[bool]:
 
 
 def _flock_unless_held(file: IO[str]) -> None:
-    """Outlasts those that only inspect it."""
+    """Takes the lock or raises `BlockingIOError`. A shared lock of `inspected` is waited out."""
     while True:
         with suppress(BlockingIOError):
             return fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -77,7 +80,7 @@ def _pause() -> None:
 
 
 def _acquire(path: Path, wait: bool, stack: ExitStack) -> None:
-    """Whoever has made a lease looks for others afterwards. So of two, at least one gives way."""
+    """Each contender creates its lease before it looks for others, so at most one wins."""
     file, own = stack.enter_context(path.open("w+")), None
     try:
         if wait:
@@ -88,7 +91,7 @@ def _acquire(path: Path, wait: bool, stack: ExitStack) -> None:
         if error.errno not in _NO_FLOCK:
             raise
         own = stack.enter_context(_lease(path))
-    # Also with an flock: login nodes may have it for the very folder where compute nodes do not.
+    # Check leases even with an flock: login nodes may support it where compute nodes do not.
     for lease in _leases(path):
         if lease == own:
             continue
@@ -131,7 +134,7 @@ def _leases(path: Path) -> list[Path]:
 
 
 def _pid_space() -> str:
-    """The same for all processes that know each other by their ids."""
+    """Identifies this boot and PID namespace, within which process ids can be checked."""
     boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
     return f"{boot}-{Path('/proc/self/ns/pid').stat().st_ino}"
 

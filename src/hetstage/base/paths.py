@@ -9,10 +9,10 @@ PYTHON_NAME = re.compile(r"python[\d.]*t?")
 
 
 def expanded(path: str | os.PathLike[str]) -> Path:
-    """With `~` replaced as a shell does: one that is of no user stays."""
+    """Expands `~` as a shell does: `~name` stays if there is no such user."""
     return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
 def real(path: str | os.PathLike[str]) -> Path:
-    """Expanded, absolute and without links. What is wrong with it shows when it is used."""
+    """Expanded, absolute and without links. Never raises; errors show when it is used."""
     return Path(os.path.realpath(expanded(path)))

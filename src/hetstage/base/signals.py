@@ -14,6 +14,6 @@ def ignore_forwarded_signals() -> None:
 
 
 def stop_signals() -> list[signal.Signals]:
-    """Without SIGHUP under `nohup`. Call it before handlers are set."""
+    """The signals that stop a run: not SIGHUP under `nohup`. Call it before handlers are set."""
     has_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
     return [signal.SIGINT, signal.SIGTERM, *(() if has_nohup else (signal.SIGHUP,))]

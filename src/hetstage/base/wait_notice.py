@@ -1,4 +1,4 @@
-"""A word on standard error when a wait with no limit takes long."""
+"""A message on standard error when an unlimited wait takes long."""
 
 import sys
 import time
@@ -12,7 +12,7 @@ class WaitNotice:
         self._due = time.monotonic() + _SECONDS
 
     def print_if_due(self) -> None:
-        """At most once."""
+        """Prints at most once."""
         if time.monotonic() >= self._due:
             self._due = float("inf")
             print(self._text, file=sys.stderr, flush=True)

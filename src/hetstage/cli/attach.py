@@ -94,7 +94,7 @@ def _follow(launcher: Link, relay: "_Relay", waiting: WaitNotice | None) -> dict
 
 
 class _Relay:
-    """Between this process' input and output and a pseudo-terminal, while a program has that."""
+    """Relays standard input and output to a pseudo-terminal, while a program uses it."""
 
     def __init__(self, cleanup: ExitStack) -> None:
         self._master, self._slave = os.openpty()
@@ -138,11 +138,11 @@ class _Relay:
         if self._master in readable:
             self._show()
         if not (readable or self._has_input or self._typed):
-            self._typed = self._end_of_file  # It ends only one read, so it is typed at every tick.
+            self._typed = self._end_of_file  # End of file ends only one read, so repeat it.
         return other in readable
 
     def _show(self) -> bool:
-        """Whether there was any output."""
+        """Copies the program's output to ours. Returns whether there was any."""
         try:
             output = os.read(self._master, _CHUNK_BYTES)
         except BlockingIOError:

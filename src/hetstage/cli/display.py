@@ -30,9 +30,9 @@ _LONGEST_HEARTBEAT_SECONDS = 600.0
 
 class _Console(Console):
     def on_broken_pipe(self) -> None:
-        """The run matters more than its commentary."""
+        """Lets the run go on when nobody reads its output."""
         self.quiet = True
-        # Python flushes what is left as it exits, and a failure there would be the run's status.
+        # Python flushes at exit, and a failure there would become the exit status.
         with Path(os.devnull).open("wb") as sink:
             os.dup2(sink.fileno(), self.file.fileno())
 
@@ -48,7 +48,7 @@ class Display:
             self._live = Live(
                 console=self._out, auto_refresh=False, transient=True, redirect_stderr=False
             )
-        #: For each task, how many starts and ends of its jobs have been told.
+        #: For each task, how many starts and ends of its jobs have been printed.
         self._printed_events: dict[str, int] = {}
         self._unstarted: set[str] = set()
         self._has_cause = False

@@ -123,7 +123,7 @@ def _launch() -> str:
 
 
 def _launch_in(allocation: Allocation, scheduler: Scheduler) -> str:
-    """Real steps, on two hosts if there are two."""
+    """Runs a real workflow, on two hosts if there are two."""
     cpus = sum(host.cpus or 1 for host in allocation.hosts)
     gpus = sum(len(host.gpus) for host in allocation.hosts)
     counts = {"host": len(allocation.hosts), "CPU": cpus, "GPU": gpus}
@@ -150,7 +150,7 @@ def _better_pmi(slurm: Slurm, ranks: int, nodes: int) -> list[str]:
 
 
 def _try_workflow(ranks: int, nodes: int, parent: Path | None) -> float:
-    """Returns its seconds. Its hosts must see `parent`, which by default is the temporary one."""
+    """Returns the run's seconds. It runs in `parent`, by default the temporary folder."""
     writer = {"command": ["python", "-c", _WRITER], "ranks": ranks, "nodes": nodes, "writes": "u"}
     # One after the other, they fit any allocation.
     reader = {"command": ["python", "-c", _READER], "reads": "u", "after": "writer"}

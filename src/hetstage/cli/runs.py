@@ -15,12 +15,12 @@ from hetstage.workflow.plan.run_folder import RunFolder
 LIVE = ("starting", "running")
 
 _MOST_PIDS = 8
-#: For the servers to answer. `status` has much to say without them.
+#: How long the servers may take to answer. `status` is useful without them.
 _LS_SECONDS, _STATUS_SECONDS = 10, 2
 
 
 def variables(folder: RunFolder, name: str | None) -> list[dict[str, Any]]:
-    """A run on a persistent service may have left some."""
+    """The run's staged variables. On a persistent service, they may outlast it."""
     summary = _summary(folder)
     state = _state(folder, summary)
     if state not in LIVE and not (summary and summary["service"]):

@@ -126,7 +126,7 @@ def _spill(text: str | None) -> bool | str | None:
 
 
 def _places(hosts: str | None, servers: int | None) -> list[str] | None:
-    """The host of each server, if the user has said anything of that."""
+    """The host of each server, or None if neither option is given."""
     from hetstage.workflow.plan.allocation import is_here
     from hetstage.workflow.spec import hostlist
 
@@ -142,7 +142,7 @@ def _places(hosts: str | None, servers: int | None) -> list[str] | None:
 
 
 def _supervise(service: ServiceFolder, job: Any) -> int:
-    """Waits for the servers' job. A launcher would give them no time to save their data."""
+    """Waits for the servers' job, and turns a signal into a stop that saves their data."""
 
     def on_signal(*_: object) -> None:
         job.terminate() if stopping.ident else stopping.start()

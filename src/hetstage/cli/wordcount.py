@@ -100,7 +100,7 @@ def _wordcount(
 
 
 def _check(output: Path | None, files: list[str]) -> None:
-    """Before the work, and not after it."""
+    """Checks the output path before any work is done."""
     from hetstage.mapreduce._result import is_stream
 
     if output is None:

@@ -56,8 +56,10 @@ class Checkpoint:
         self._adopted: list[Commit] = []
         #: The tasks that earlier jobs have finished.
         self.finished: NDArray[np.bool_] = np.zeros(0, bool)
-        self._files: set[str] = set()  # Those that this rank answers for.
-        self._newest: tuple[set[str], set[str]] | None = None  # To be synced; then to be deleted.
+        # The files that this rank must delete once they are superseded.
+        self._files: set[str] = set()
+        # Of the newest commit: the files to sync, and those to delete afterwards.
+        self._newest: tuple[set[str], set[str]] | None = None
         self._mutex = threading.Lock()
         self._syncer = ThreadPoolExecutor(1)
         self._syncs: list[Future[None]] = []
@@ -162,7 +164,7 @@ class Checkpoint:
         return {path.name for path in self._folder.iterdir() if _OURS.fullmatch(path.name)}
 
     def _read_commit(self, name: str) -> Commit:
-        """One that is damaged has only its name."""
+        """A commit's contents and name. For a damaged one, only its name."""
         digest, _, body = (self._folder / name).read_bytes().partition(b"\n")
         is_whole = hashlib.sha256(body).hexdigest().encode() == digest
         return {**(json.loads(body) if is_whole else {}), "name": name}
@@ -206,7 +208,7 @@ class Checkpoint:
             return self._store.new_run((self._folder / name).open("x+b", buffering=0), name)
 
     def commit(self, tasks: Sequence[int], runs: Sequence[SortedRun]) -> None:
-        """It takes the place of this rank's earlier ones, which go once it is on the disk."""
+        """Writes a commit. This rank's earlier ones are deleted once it is on disk."""
         entries = [
             {"name": run.name, "size": run.size_bytes, "crc32c": run.checksum, "ends": run.ends}
             for run in runs
@@ -244,7 +246,7 @@ class Checkpoint:
                 (self._folder / name).unlink(missing_ok=True)
 
     def wait(self) -> None:
-        """Until the last commit is on the disk."""
+        """Waits until the last commit is on disk."""
         while self._syncs:
             self._syncs.pop(0).result()
 

@@ -95,7 +95,7 @@ class _Open:
 
         self.file = file
         with _opened(file.name) as fd:
-            # To MPI-IO, a colon in a name would follow the name of a file system.
+            # MPI-IO takes a colon in a name for a file system prefix.
             self.handle = MPI.File.Open(MPI.COMM_SELF, f"/proc/self/fd/{fd}", MPI.MODE_RDONLY)
             self.fd = os.dup(fd)
         self.reads: list[Any] = []
@@ -235,7 +235,7 @@ def _opened(name: str) -> Iterator[int]:
 
 
 def _is_utf16(head: bytes) -> bool:
-    """A mark alone does not say so: it is also what any invalid UTF-8 may start with."""
+    """A byte order mark is not enough, as invalid UTF-8 may start with the same bytes."""
     if not head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return False
     text = head.decode("utf-16", "ignore")

@@ -1,4 +1,4 @@
-"""What a checkpoint knows Python functions by. It is the same in every run of the same program."""
+"""Fingerprints of Python functions for checkpoints, which are the same in every run."""
 
 import argparse
 import dataclasses
@@ -104,7 +104,7 @@ class _Describer:
         return self.describe([type(thing), getattr(thing, "__dict__", None), slots])
 
     def _class(self, kind: type) -> str:
-        """Apart, so that it does not matter which object of a set comes first."""
+        """Describes a class once, separately, so that the order of a set does not matter."""
         if kind.__module__ in self._modules and kind not in self.classes:
             self.classes[kind] = None
             members = [m for m in vars(kind).items() if m[0][:2] != "__" or callable(m[1])]

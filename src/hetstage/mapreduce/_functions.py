@@ -68,7 +68,7 @@ class Functions:
     reducing: str = "sum"
     #: Whether `Collector.record_at` counts bytes, and not elements.
     is_compiled: bool = True
-    #: What a checkpoint knows the two by.
+    #: Identifies the mapper and the reducer in a checkpoint.
     fingerprint: Callable[[], str] = lambda: "wordcount"
 
 
@@ -220,7 +220,7 @@ def _shape(keys: Any) -> tuple[int, ...]:
 
 
 def _fit(array: Any, type_name: str) -> bool:
-    """Whether the kernels can take it whole, and lose nothing."""
+    """Whether the kernels can take the array as it is, without loss."""
     if type(array) is not np.ndarray:
         return False
     if type_name == "bytes":

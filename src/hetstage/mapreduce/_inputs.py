@@ -1,4 +1,4 @@
-"""What every kind of input has in common: it is cut into tasks, and a task is read as a piece."""
+"""The interface of all inputs: each is cut into tasks, which are read one by one."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -34,7 +34,7 @@ class TaskData(NamedTuple):
     separators: bytes = b""
 
     def position(self, element: int) -> Position:
-        """Of that element, in C order."""
+        """The position of that element, counted in C order."""
         source, offset = self.start
         if isinstance(offset, int):
             return Position(source, offset + element * self.data.itemsize)
@@ -52,7 +52,10 @@ class InputTasks(ABC):
 
     @abstractmethod
     def start_reading(self, task: int) -> Callable[[], TaskData]:
-        """Returns what waits for the piece, which lasts until the second read from now starts."""
+        """Starts a read, and returns a function that waits for it.
+
+        The data stays valid until two more reads have been started.
+        """
 
     @abstractmethod
     def identify(self, comm: Any) -> dict[str, Any]:
@@ -69,7 +72,7 @@ class Input(ABC):
 
 
 def choose_task_bytes(wanted: int | None, total_bytes: int) -> int:
-    """By default enough tasks to even out the ranks, each long beside the cost of claiming it."""
+    """The task size. By default small enough to balance ranks, and large beside a claim's cost."""
     least = -(-total_bytes // MOST_TASKS)
     if wanted is not None and wanted < least:
         raise MapReduceError(

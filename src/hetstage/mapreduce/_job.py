@@ -150,7 +150,7 @@ def _work(
     checkpoint: Checkpoint | None,
     commit_seconds: float | None,
 ) -> Result | None:
-    """From here until the windows close, no rank waits for another but for its pairs."""
+    """Runs the phases. Ranks wait for each other only to get pairs, until the windows close."""
     pending = np.flatnonzero(~checkpoint.finished) if checkpoint else np.arange(tasks.count)
     windows = Windows(comm, store.chunk_bytes, store.depth)
     with job_step(comm), closing(windows):

@@ -29,7 +29,7 @@ class MapPhase:
         commit_seconds: float | None = None,
         background_progress: Callable[[], AbstractContextManager[object]] = nullcontext,
     ) -> None:
-        """`background_progress` is around all long work that makes no call of MPI."""
+        """`background_progress` wraps all long work that does not call MPI."""
         self._functions, self._store, self._buckets = functions, store, buckets
         self._checkpoint, self._commit_seconds = checkpoint, commit_seconds
         self._background_progress = background_progress
@@ -64,7 +64,7 @@ class MapPhase:
                     run.close()
 
     def map(self, tasks: InputTasks, claims: Iterable[int | None]) -> None:
-        """While a task is mapped, the next is claimed and being read, unless `None` is between."""
+        """Maps the claimed tasks, and prefetches each next one unless `None` precedes it."""
         reads = (None if task is None else (task, tasks.start_reading(task)) for task in claims)
         coming = next(reads, None)
         while coming is not None:
@@ -139,7 +139,7 @@ class MapPhase:
                 self._spill()
             self.commit()
             while len(self._runs) > 1:
-                # The first merge takes just so many that every later one is full.
+                # Size the first merge so that all later ones take `FAN_IN` runs.
                 count = (len(self._runs) - 2) % (FAN_IN - 1) + 2
                 self._merge_smallest(count, self._store.new_run())
         return self._runs[0]

@@ -47,7 +47,7 @@ class Result:
         return f"<Result: {len(self)} pairs of {self._keys.name} and {self._values.name}>"
 
     def _pairs(self) -> _mapreduce.Pairs:
-        def chunks() -> Iterator[Any]:  # Which keeps this result alive.
+        def chunks() -> Iterator[Any]:  # The generator keeps this result alive.
             yield from self._run.chunks()
 
         return _mapreduce.Pairs(chunks(), self._keys.codec, self._values.codec)
@@ -79,7 +79,7 @@ class Result:
 
 
 def is_stream(path: Path) -> bool:
-    """Such as a pipe or /dev/stdout, which must not be replaced."""
+    """Whether it is a pipe or a device such as /dev/stdout, which must not be replaced."""
     return path.exists() and (not path.is_file() or str(path.parent) in ("/dev", "/dev/fd"))
 
 

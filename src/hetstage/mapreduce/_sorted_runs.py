@@ -1,4 +1,4 @@
-"""Runs: streams of pairs that are written once, to memory while there is room, or to a file."""
+"""Sorted runs: streams of pairs that are written once, to memory or else to a file."""
 
 import enum
 import mmap
@@ -31,7 +31,7 @@ class SortedRun:
         self._store, self._file = store, file
         self._memory: mmap.mmap | None = None
         self._mapping: Any = None
-        #: Its file's, if it is part of a checkpoint. Only then does it have a checksum.
+        #: A run in a checkpoint has the name of its file, and a checksum.
         self.name, self.checksum = name, 0
         self.size_bytes = self.pairs = 0
         #: Where each of its buckets ends, if they are sorted.
@@ -168,7 +168,7 @@ class RunStore:
 def merge_buckets(
     runs: Sequence[SortedRun], reducer: _mapreduce.Reducer, merged: SortedRun
 ) -> SortedRun:
-    """Bucket by bucket. Closes the runs."""
+    """Merges the runs bucket by bucket into `merged`, and closes them."""
     merged.ends = []
     for bucket in range(len(runs[0].ends or ())):
         _mapreduce.merge(

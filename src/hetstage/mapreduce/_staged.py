@@ -59,7 +59,7 @@ class _StagedTasks(InputTasks):
         return lambda: self._source._read(self._boxes[task])
 
     def identify(self, comm: Any) -> dict[str, Any]:
-        """Another run's step has the same name and number, so every element is looked at."""
+        """Digests every element, as another run's step has the same name and number."""
         hosts = comm.allgather(socket.gethostname())
         ranks_of = {host: [r for r, h in enumerate(hosts) if h == host] for host in set(hosts)}
 

@@ -1,4 +1,4 @@
-"""All that ranks do to one another while a job runs. It is one-sided, with passive targets.
+"""The one-sided communication of a job, with passive targets.
 
 Each rank has a small status window, and a dynamic one to which it attaches its runs. To announce a
 part of a run, it writes the address and the size into the status window of the rank that needs it.
@@ -25,7 +25,7 @@ from hetstage.mapreduce._sorted_runs import SortedRun
 # The words of a status window. Announcements follow: by phase and source, an address and a size.
 _FAILED, _HOST_COUNTER, _COMMON_COUNTER, _ANNOUNCEMENTS = range(4)
 
-#: How often a busy rank enters MPI for the others' sake: while they claim, and while they pull.
+#: How often the progress thread calls MPI: while ranks claim tasks, and while they pull pairs.
 _CLAIM_TICK_SECONDS, _PULL_TICK_SECONDS = 0.002, 0.0005
 #: A rank that waits spins for this long, and then sleeps between its looks.
 _SPIN_SECONDS, _NAP_SECONDS = 0.05, 0.0002
@@ -43,7 +43,7 @@ class RemoteSpan(NamedTuple):
 
 
 class PeerHasFailed(Exception):
-    """Why it has is told when the ranks next meet."""
+    """Another rank has failed. Its error follows once the windows are closed."""
 
 
 class Windows:
@@ -57,9 +57,7 @@ class Windows:
         self.hosts: list[str] = comm.allgather(socket.gethostname())
         self._attached: list[tuple[SortedRun, Any]] = []
         self._pulls: dict[int, tuple[Any, Any]] = {}
-        self._mpi_lock = (
-            threading.Lock()
-        )  # To call MPI. The job's thread has it unless it lends it.
+        self._mpi_lock = threading.Lock()  # Held while calling MPI.
         self._mpi_lock.acquire()
         self._closing = threading.Event()
         self._progress_thread: threading.Thread | None = None
@@ -109,7 +107,7 @@ class Windows:
                     self._mpi_lock.release()
 
     def _make_progress(self) -> None:
-        """Without RDMA, a one-sided call ends only when its target enters MPI."""
+        """Calls MPI. Without RDMA, a one-sided call completes only when its target does so."""
         self._comm.Iprobe()
         # Only when it frees something: UCX keeps a record of every madvise.
         if any(run.is_mapped for run, _ in self._attached):
@@ -121,7 +119,10 @@ class Windows:
 
     @contextmanager
     def background_progress(self) -> Iterator[None]:
-        """Around long work. Within it, only the chunks of `pull` may call MPI."""
+        """Lets the progress thread run during long work.
+
+        Inside, only `pull`'s chunks may call MPI.
+        """
         self._mpi_lock.release()
         try:
             yield
@@ -129,9 +130,9 @@ class Windows:
             self._mpi_lock.acquire()
 
     def claims(self, tasks: NDArray[np.intp], hosts: Sequence[str]) -> Iterator[int | None]:
-        """Those of `tasks` that this rank wins: first its host's, then those of no rank's host.
+        """Claims tasks and yields them: first those of this host, then those of no rank's host.
 
-        `None` follows a task if too few are left for every rank to claim ahead.
+        Yields `None` after a task if too few are left for every rank to prefetch one.
         """
         if self._comm.size == 1:
             yield from tasks.tolist()
@@ -201,7 +202,10 @@ class Windows:
         return int(_ANNOUNCEMENTS + 2 * (phase * self._comm.size + source))
 
     def arrivals(self, phase: Phase, awaited: set[int], seconds: float) -> list[RemoteSpan]:
-        """What any of those ranks announce within that time. They are taken out of `awaited`."""
+        """The spans that `awaited` ranks announce within `seconds`.
+
+        Removes those ranks from the set.
+        """
         found: list[RemoteSpan] = []
 
         def look() -> bool:
@@ -264,7 +268,7 @@ class Windows:
             self._write_status(dict.fromkeys(range(self._comm.size), (1,)), _FAILED)
 
     def close(self) -> None:
-        """Serves the others until all have come this far."""
+        """Collective. Keeps MPI progressing until all ranks have called it."""
         self._closing.set()
         if self._progress_thread is not None:
             self._progress_thread.join()

@@ -1,4 +1,4 @@
-"""Asking other programs, without `subprocess`, which `hetstage exec` has no time to load."""
+"""Reads a program's output without `subprocess`, which is too slow to import for `exec`."""
 
 import os
 from collections.abc import Mapping

@@ -59,7 +59,10 @@ def choose_mpiexec(program: Program | None) -> Mpiexec:
 
 
 def mpiexecs(first: Sequence[str] = ()) -> Iterator[Mpiexec]:
-    """The override alone; or else those in the folders `first`, beside the interpreter, on PATH."""
+    """`$HETSTAGE_MPIEXEC` alone if set.
+
+    Else those in `first`, beside the interpreter, and on PATH.
+    """
     if override := os.environ.get(OVERRIDE):
         if not (path := shutil.which(override)):
             raise WorkflowError(
@@ -84,7 +87,7 @@ def library_family(program: Program) -> str | None:
 
 
 def _named_programs(wrapper: Program) -> Iterator[Program]:
-    """Those among its arguments, as after `env`, `valgrind` or `sh -c`."""
+    """The programs among a wrapper's arguments, as after `env`, `valgrind` or `sh -c`."""
     words = [] if wrapper.python else re.findall(r"[^\s;&|()<>'\"]+", " ".join(wrapper.argv[1:]))
     for word in dict.fromkeys(words[:_MOST_WORDS]):
         if path := which(word, wrapper.cwd, wrapper.env):
@@ -106,7 +109,7 @@ def _own_family(program: Program) -> str | None:
 
 
 def is_built_for_pmix(program: Program) -> bool:
-    """Of a program whose MPI is MPICH, which by default speaks PMI."""
+    """Whether the program's MPICH speaks PMIx, and not its default, PMI."""
     return bool(re.search(r"--with-pmi(x|=pmix)\b(?!=no)|\blibpmix\.so", _description(program)))
 
 
@@ -146,7 +149,7 @@ def _identify(path: str) -> Mpiexec:
 def _description(program: Program) -> str:
     """What mpi4py's MPI says of itself, or else the libraries that the program links."""
     probe = (program.python, "-c", _MPI4PY_PROBE) if program.python else ("ldd", program.argv[0])
-    # Only what bears on loading, so that a loop whose variables count its turns is probed once.
+    # Pass only variables that affect loading, so that the cache serves all iterations of a loop.
     return _output(probe, tuple(item for item in program.env.items() if _LOADING.search(item[0])))
 
 

@@ -30,7 +30,7 @@ class Mpiexec:
     family: str | None
 
     def suits(self, library: str | None) -> bool:
-        """Whether a program of that family would form one world under it, for all that is known."""
+        """False if programs of that MPI family are known not to form one world under it."""
         suited = (CRAY_MPICH, MPICH) if self.family == PALS else (self.family,)
         return None in (library, self.family) or library in suited
 
@@ -62,7 +62,7 @@ def _open_mpi(hosts: Slots, extra: Sequence[str]) -> list[str]:
 
 
 def _pals(hosts: Slots, extra: Sequence[str]) -> list[str]:
-    # It would run a copy of the interpreter, which then misses its environment.
+    # By default PALS runs a copy of the interpreter, which cannot find its environment.
     options = ["--no-transfer"]
     if hosts:
         *counts, last = hosts.values()

@@ -1,4 +1,4 @@
-"""Putting one of our libraries in front of a program's MPI or HDF5."""
+"""Preloading one of hetstage's libraries in front of a program's MPI or HDF5."""
 
 import mmap
 import re
@@ -29,7 +29,7 @@ def preloading(name: str, inherited: Mapping[str, str]) -> dict[str, str]:
     entry = str(path)
     if re.search("[:;]", entry):
         raise WorkflowError(f"{path} has a ':' or ';'. Install hetstage in another folder.")
-    if " " in entry:  # It would end an entry of LD_PRELOAD, but not one of the search path.
+    if " " in entry:  # A space separates entries in LD_PRELOAD, but not in LD_LIBRARY_PATH.
         entry = path.name
         added["LD_LIBRARY_PATH"] = _appended(inherited.get("LD_LIBRARY_PATH"), str(path.parent))
     return added | {"LD_PRELOAD": _appended(inherited.get("LD_PRELOAD"), entry)}
@@ -40,7 +40,7 @@ def _appended(entries: str | None, entry: str) -> str:
 
 
 def check_program(program: str, inherited: Mapping[str, str]) -> None:
-    """Refuses one that has its MPI built in, whose calls no preloaded library would see."""
+    """Refuses a program that links MPI statically, whose calls no preloaded library would see."""
     path = shutil.which(program, path=inherited.get("PATH"))
     try:
         with (
@@ -50,7 +50,7 @@ def check_program(program: str, inherited: Mapping[str, str]) -> None:
             if image[:4] != b"\x7fELF" or image.find(b"MPI_Win_allocate") < 0:
                 return
         linked = output_of(["ldd", path or program], inherited)
-    except (OSError, ValueError):  # Whoever starts it says what is wrong with it.
+    except (OSError, ValueError):  # Starting the program will report the error.
         return
     if not re.search(rb"\blib\w*mpi", linked):
         raise WorkflowError(

@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-# Who an enclosing MPI job says that we are, and how its launcher is reached. That would mislead the
-# jobs that we start. A site's own settings, such as PMI_NO_PREINITIALIZE or PMIX_MCA_*, stay.
+# The variables that an enclosing MPI job sets for its ranks. They would mislead the jobs that we
+# start. A site's own settings, such as PMI_NO_PREINITIALIZE or PMIX_MCA_*, stay.
 _RANK_VARIABLES = re.compile(
     r"PMI_(RANK|SIZE|ID|FD|PORT|JOBID|KVSNAME|SPAWNED|APPNUM|HOSTNAME|PROCESS_MAPPING|SHARED_SECRET"
     r"|CONTROL_(FD|PORT)|LOCAL_(RANK|SIZE)|UNIVERSE_SIZE)$"
@@ -21,7 +21,7 @@ _RANK_VARIABLES = re.compile(
 
 
 def base_environment() -> dict[str, str]:
-    """Ours, as if the interpreter's environment were activated and no MPI job enclosed us."""
+    """Our environment, with Python's folder on PATH and no enclosing MPI job's variables."""
     environ = {k: value for k, value in os.environ.items() if not _RANK_VARIABLES.match(k)}
     path = os.get_exec_path()
     if (beside := str(Path(sys.executable).parent)) not in path:
@@ -31,7 +31,7 @@ def base_environment() -> dict[str, str]:
 
 
 def own_folders(cwd: Path, env: Mapping[str, str]) -> list[str]:
-    """Those that a task's `env` puts on PATH ahead of the inherited ones, or in their place."""
+    """The folders that a task's `env` puts on PATH ahead of or instead of the inherited ones."""
     ahead = f":{env.get('PATH', '')}:".partition(f":{os.environ.get('PATH')}:")[0]
     return [str(cwd / folder) for folder in ahead.split(":") if folder]
 

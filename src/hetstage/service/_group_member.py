@@ -26,7 +26,7 @@ _SIOCGIFADDR = 0x8915
 
 def start_mpi() -> Communicator:
     """Call it in the main thread, before anything else imports mpi4py's MPI."""
-    # Only this thread calls MPI. Asked for more, Open MPI gives up a UCX that lacks threads.
+    # Only this thread calls MPI. At a higher level, Open MPI drops a UCX that lacks thread support.
     os.environ.update(HOST_MEMORY_ONLY, MPI4PY_RC_THREAD_LEVEL="funneled")
     from mpi4py import MPI
 
@@ -107,13 +107,16 @@ def run_in_group(
     if not (is_stopped.is_set() and is_quiet):
         # MPI may still write into the pool, and cannot be finalized.
         threading.Event().wait()
-    MPI.Finalize()  # Here, where the timer can still end it.
+    MPI.Finalize()  # Not at exit, where the timer could no longer end a hang.
     sys.exit(0)
 
 
 def _own_ip(settings: Settings, hosts: list[str]) -> str:
-    """By default, the address by which this host reaches the others, as its own name may stand for
-    loopback. Empty if nobody is to come over TCP."""
+    """The address to listen on for TCP, or empty for none.
+
+    By default it is that of the route to the other hosts, as the host's name may resolve to
+    loopback.
+    """
     if settings.interface:
         return _address_of(settings.interface)
     other = next((host for host in hosts if host != socket.gethostname()), None)

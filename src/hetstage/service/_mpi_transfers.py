@@ -12,16 +12,15 @@ from hetstage import _engine
 # Open MPI 4 refuses messages over 2 GiB, and each one that ends shows that the link is alive.
 _MESSAGE_BYTES = 16 << 20
 
-# MPI moves data only while it is called. Naps are too short to empty a socket's buffer. They give
-# way to pauses when no message has ended for a while: a slow peer must not cost a core.
+# MPI moves data only while it is called. While messages complete, sleep too briefly for a socket's
+# buffer to run empty. After that sleep longer, so that a slow peer does not cost a core.
 _NAP_SECONDS = 50e-6
 _ACTIVE_SECONDS = 0.1
 _PAUSE_SECONDS = 0.001
 _LONGEST_REST_SECONDS = 1
 
-# MPI does not say whether a test has moved anything, but such a test takes several times as long
-# as the quickest, beyond its cost for each request. It earns as much time again with no nap, up to
-# a limit.
+# MPI does not say whether a test has moved data, but one that has takes several times as long as
+# the quickest. After such a test, poll without sleeping for as long again, up to a limit.
 _WORK_FACTOR = 3
 _REQUEST_SECONDS = 50e-9
 _SPIN_SECONDS = 100e-6
@@ -36,7 +35,7 @@ class _PollingBackoff:
     def __init__(self) -> None:
         self._last_activity = self._awake_until = time.perf_counter()
         self._quickest_test = math.inf
-        #: Counted, not timed, so that a job that was suspended has not stalled.
+        #: A sum of sleeps and not a clock, so that a suspended job does not count as stalled.
         self.paused_seconds = 0.0
 
     def note_activity(self) -> None:
@@ -107,10 +106,10 @@ def _cut(memory: memoryview) -> list[memoryview]:
 
 
 def run_transfers(transfers: _engine.Carrier, comm: MPI.Comm) -> bool:
-    """Returns when the server's loop has ended: whether no transfer was under way."""
+    """Runs until the server's loop ends. Returns whether all transfers had finished."""
     tags = (comm.Get_attr(MPI.TAG_UB) or 32767) + 1
     requests: list[MPI.Request] = []
-    owners: list[_Transfer] = []  # Of each request.
+    owners: list[_Transfer] = []  # The transfer of each request.
 
     def advance(transfer: _Transfer) -> None:
         requests.extend(begun := transfer.advance(comm))
@@ -124,8 +123,9 @@ def run_transfers(transfers: _engine.Carrier, comm: MPI.Comm) -> bool:
             for number, peer, tag, sending, memory, on_disk in orders:
                 advance(_Transfer(number, peer, tag % tags, sending, memory, on_disk))
             if not requests:
-                # A request can end while MPI still owes the peer its last word, as Open MPI's does
-                # when the socket is full. So MPI is called on, by a probe that nothing matches.
+                # A request can complete before MPI has sent the peer its final message, as in Open
+                # MPI with a full socket. So keep MPI progressing, with a probe that matches
+                # nothing.
                 comm.Iprobe(comm.rank)
                 seconds = backoff.when_idle()
                 continue

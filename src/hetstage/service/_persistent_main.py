@@ -23,7 +23,7 @@ from hetstage.service._settings import Settings, make_settings
 from hetstage.service.service_folder import ServiceFolder, read_record, write_record
 from hetstage.service.start_options import StartOptions
 
-# The other servers of a group outlive one that is killed by a moment.
+# How long to wait for the surviving servers of a killed group to exit.
 _PREDECESSOR_SECONDS = 20
 _POLL_SECONDS = 0.01
 _MPI_NOTE = "mpi-files"
@@ -77,7 +77,7 @@ class _Server:
         """Gives up its shared memory and its spill files."""
         for folder in self._folders:
             shutil.rmtree(folder, ignore_errors=True)
-            with suppress(OSError):  # Others may still be at it.
+            with suppress(OSError):  # Other servers may still have folders in it.
                 folder.parent.rmdir()
 
     def _choose_settings(self, hosts: list[str]) -> tuple[Settings, bool]:
@@ -127,7 +127,10 @@ class _Server:
         return True
 
     def _lock_folders(self, settings: Settings) -> bool:
-        """Whether an earlier server has left data in this one's place."""
+        """Creates and locks this server's folders.
+
+        Returns whether they hold an earlier one's data.
+        """
         self._folders = [
             Path(f) for f in _server_setup.own_folders(settings, self._world.rank) if f
         ]
@@ -144,7 +147,7 @@ class _Server:
         return (self._folders[0] / "blocks.journal").exists()
 
     def _replace_mpi_files(self) -> None:
-        """An MPI job that is killed leaves its own shared memory, so each notes what that is."""
+        """Removes the files that a killed MPI job has left in /dev/shm, and records this job's."""
         maps = Path("/proc/self/maps").read_text()
         own = set(re.findall(r" (/dev/shm/[^/\s]+)$", maps, re.MULTILINE))
         in_use = set().union(*self._world.allgather(own))
@@ -166,7 +169,7 @@ class _Server:
             print(f"{cause}. It starts {start}; what was put since is lost.", file=sys.stderr)
 
     def _clear(self, hosts: list[str]) -> None:
-        """Its own folders, and those of an earlier group's servers that have no successor."""
+        """Empties this server's folders, and removes those of earlier servers with no successor."""
         here = [rank for rank, host in enumerate(hosts) if host == hosts[self._world.rank]]
         for folder, successors in zip(self._folders, (here, range(len(hosts))), strict=False):
             for file in folder.iterdir():

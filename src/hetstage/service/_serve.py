@@ -194,7 +194,7 @@ def _start_group(
 
 
 def _reap(process: "subprocess.Popen[bytes]") -> None:
-    # mpiexec takes its ranks with it only if it is asked politely.
+    # mpiexec ends its ranks on SIGTERM, but not on SIGKILL.
     for insist in (process.terminate, process.kill):
         try:
             process.wait(_STOP_SECONDS)

@@ -18,7 +18,7 @@ from hetstage.arrays.plugins import Plugin, installed, load_file
 from hetstage.errors import HetstageError
 from hetstage.service._settings import Settings, for_this_host
 
-#: What can go wrong at the start that is not a fault of ours.
+#: The errors at the start that are no bugs, and are reported as messages.
 START_ERRORS = (OSError, ValueError, HetstageError, _engine.Error)
 
 Contact = dict[str, Any]
@@ -60,7 +60,7 @@ def directory_of(settings: Settings, contacts: list[Contact]) -> dict[str, Any]:
 
 
 def trace_file(settings: Settings, number: int) -> str:
-    """Each server writes its own. The first has the name that was asked for."""
+    """The trace file of a server. The first has the name that was asked for."""
     return (
         f"{settings.trace_file}.{number}" if number and settings.trace_file else settings.trace_file
     )

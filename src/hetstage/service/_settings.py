@@ -31,12 +31,12 @@ PathLike = str | os.PathLike[str]
 
 @dataclass(frozen=True)
 class Settings:
-    """Paths are absolute, or empty for none. A 0 is for each server to fill in from its host."""
+    """Paths are absolute, or empty for none. Each server replaces a 0 with its host's default."""
 
     servers: int
     stores: list[int]  # The servers that keep blocks. The others relay.
     topology: dict[str, str]  # The rack or switch of each host.
-    listen: str  # The address for TCP; empty for the least that the group needs.
+    listen: str  # The address for TCP. If empty, only what the group itself needs.
     interface: str  # The network interface that the group uses; empty for that of the route.
     token: str
     silence_seconds: float
@@ -48,11 +48,12 @@ class Settings:
     kernels: str
     threads: int
     directory: str
-    is_temporary: bool  # The directory, which then goes with the service.
+    is_temporary: bool  # Whether `directory` is removed when the service ends.
     trace_file: str
     epoch: float
     working_folder: str
-    # Of a persistent service. Each server has a folder of its own in this and in the spill folder.
+    # The rest is for a persistent service. Each server has a subfolder in this and in
+    # `spill_folder`.
     keep_folder: str = ""
     restore_folder: str = ""
     salvage: bool = False

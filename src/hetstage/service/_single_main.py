@@ -1,4 +1,4 @@
-"""The process of a lone server, which needs no MPI and ends with its parent."""
+"""The process of a single server, which needs no MPI and ends with its parent."""
 
 import json
 import os
@@ -30,8 +30,8 @@ def _exit_after(lifeline: socket.socket) -> None:
 
 
 def main(lifeline: socket.socket) -> str | None:
-    # Out of the terminal's reach, so that Ctrl-C leaves it to its parent when the service ends. Not
-    # in a session of its own, where the scheduler's autogroups would lift its idle threads.
+    # A process group of its own keeps Ctrl-C away. A session of its own would also make an
+    # autogroup, in which its idle threads would compete with the user's programs.
     os.setpgid(0, 0)
     signal.signal(signal.SIGTTOU, signal.SIG_IGN)
     ignore_forwarded_signals()

@@ -17,11 +17,11 @@ _ORIGIN_FILE = "origin.json"
 _BACKUP_FILES = {_ORIGIN_FILE, "manifest", "manifest.new", "packs", "lock"}
 _POLL_SECONDS = 0.01
 _END_SECONDS = 30
-_TRIES = 60  # For one that is in its last moments, or out of this host's reach.
+_TRIES = 60  # Connection attempts, for a service that is exiting or cannot be reached from here.
 
 
 class AdminClient:
-    """Waits for a service that is starting, and does not outlast it."""
+    """A connection that waits for a starting service, and fails if that service ends."""
 
     def __init__(self, service: ServiceFolder, waits: bool = True) -> None:
         self.service = service
@@ -74,7 +74,7 @@ class AdminClient:
                     salvage=salvage,
                 )
         except ServiceUnavailable:
-            # This is also how it says that it is done.
+            # A service that has stopped just closes the connection.
             deadline = time.monotonic() + _END_SECONDS
             while service.state() == "live" and time.monotonic() < deadline:
                 if service.marker.exists() and read_record(service.marker)["launch"] != started:
@@ -94,7 +94,7 @@ def connected(service: ServiceFolder, waits: bool = True) -> closing[AdminClient
 
 
 def stop_and_print_errors(service: ServiceFolder) -> None:
-    """Saves the data and ends the service, for a thread that has nobody to raise to."""
+    """Saves the data and stops the service. For a thread, which has no caller to raise to."""
     try:
         with connected(service) as opened:
             opened.stop()
@@ -127,7 +127,7 @@ def _origin_of(backup: Path) -> str | None:
 
 
 def _adopt_backup(folder: Path, service: ServiceFolder, replace: bool) -> None:
-    """Nothing but an earlier backup of the same service is overwritten unasked."""
+    """Prepares the folder. Without `replace`, only a backup of the same service is overwritten."""
     own = service.history()
     if folder == service.saved:
         raise WorkflowError(f"{folder} is where the service saves itself. Choose another folder.")

@@ -51,7 +51,7 @@ class VariablePlan:
 class FileReaderPlan:
     plan: ReaderPlan
     newest: bool = False  # It never runs beside a writer, and sees what a disk would show.
-    keeps: bool = False  # It gives up no file before it ends.
+    keeps: bool = False  # It releases no file before it ends.
     datasets: Sequence[str] = ()  # The variables `FILE/PATH` that its `reads` name.
 
 
@@ -75,7 +75,9 @@ class Control:
     """A connection that speaks for the launcher."""
 
     def __init__(self, address: str, seconds: float = 10, is_brief: bool = False) -> None:
-        """One that `is_brief` fails with a persistent service, and does not wait for the next."""
+        """With `is_brief`, calls fail when a persistent service dies, and do not wait for a
+        restart.
+        """
         self._client = open_client(address, seconds, {}, is_brief=is_brief)
 
     def declare(
@@ -107,11 +109,11 @@ class Control:
         )
 
     def task_started(self, name: str, last: bool = True, iteration: int = 0) -> None:
-        """Before each job; `last` unless more iterations follow. Its queues hold writers back."""
+        """Call it before each job; `last` unless iterations follow. From now its queues apply."""
         _ask(self._client.task_started, task=name, last=last, iteration=iteration)
 
     def task_paused(self, name: str, failed: bool) -> None:
-        """Its job has gone, and a restart follows if it has `failed`, or else an iteration."""
+        """The task's job has ended, and another follows: a restart if `failed`, else an iteration."""
         _ask(self._client.task_paused, task=name, failed=failed)
 
     def rank_ended(self, task: str, rank: int, failure: str = "") -> None:
@@ -128,7 +130,7 @@ class Control:
         return status
 
     def file_watchers(self) -> int:
-        """How many processes are showing the names of the run's files."""
+        """How many processes are keeping placeholders for the run's files."""
         count: int = _ask(self._client.watch_files, count_only=True)["watchers"]
         return count
 

@@ -13,7 +13,7 @@ from hetstage.service._settings import Settings
 SETTINGS_FILE = "servers.json"
 PROBLEM_FILE = "servers.problem"
 
-# Python imports from its working folder first: let that be this very package's.
+# Python imports from its working folder first, so servers run beside this package.
 WORKING_FOLDER = Path(__file__).parents[2]
 
 _CONNECT_SECONDS = 10
@@ -33,12 +33,12 @@ class GroupOwner:
         self._owner: _engine.Client | None = None
         for name in (SETTINGS_FILE, PROBLEM_FILE):
             (self._folder / name).unlink(missing_ok=True)
-        # It has the token.
+        # Private, as it holds the token.
         (self._folder / SETTINGS_FILE).touch(0o600)
         (self._folder / SETTINGS_FILE).write_bytes(settings.to_json())
 
     def try_connect(self) -> bool:
-        """Whether the servers are up. From then on they end with this process, however it ends."""
+        """Returns whether the servers are up. From then on they end when this process does."""
         token = self._settings.token.encode()
         self._refresh_listing()
         if not self._owner and token in _engine.read_address_file(os.fsencode(self.address)):
@@ -47,7 +47,7 @@ class GroupOwner:
         return self._owner is not None
 
     def start_failure(self, otherwise: str) -> ServiceUnavailable:
-        """For when the job has ended before `try_connect` was true."""
+        """The error for a job that has ended before `try_connect` was true."""
         self._refresh_listing()
         file = self._folder / PROBLEM_FILE
         problem = file.read_text(errors="replace") if file.exists() else otherwise
@@ -66,7 +66,7 @@ class GroupOwner:
             if part.exists():
                 _cut_unfinished_line(Path(trace))
                 with part.open("rb") as lines, Path(trace).open("ab") as whole:
-                    # But for the two at the top, and one that a killed server left unfinished.
+                    # Skip the two header lines, and a line that a killed server left unfinished.
                     whole.writelines(x for n, x in enumerate(lines) if n > 1 and x.endswith(b"\n"))
                 part.unlink()
         for name in (SETTINGS_FILE, PROBLEM_FILE):
@@ -75,7 +75,7 @@ class GroupOwner:
             shutil.rmtree(self._folder, ignore_errors=True)
 
     def _refresh_listing(self) -> None:
-        """NFS remembers that a file was not there, until its folder is opened."""
+        """Opens the folder, which makes NFS forget that a file in it was missing."""
         os.scandir(self._folder).close()
 
 

@@ -1,4 +1,4 @@
-"""The folder of a persistent service, and what it says of that. Not a public interface."""
+"""The folder of a persistent service, and the state that it records. Not a public interface."""
 
 import hashlib
 import json
@@ -24,9 +24,9 @@ State = Literal["live", "dead", "stopped", "absent"]
 class ServiceFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = paths.real(path)
-        #: Lasts from the first start on, and has the token.
+        #: Written at the first start. It holds the service's id and token.
         self.identity = self.path / "service.json"
-        #: Lasts while shared memory has the data, and says where, and how the servers were started.
+        #: Exists while the data is in shared memory. It records where, and the servers' options.
         self.marker = self.path / "running.json"
         self.saved = self.path / "saved"
         self.log = self.path / "service.log"
@@ -62,7 +62,10 @@ class ServiceFolder:
             return "dead" if self.running() else "stopped"
 
     def running(self) -> dict[str, Any] | None:
-        """The marker, unless it has been copied from a folder whose service it still is."""
+        """The marker's contents.
+
+        None if there is none, or it is a copy of another folder's live one.
+        """
         if not self.marker.exists():
             return None
         marker = read_record(self.marker)
@@ -75,15 +78,18 @@ class ServiceFolder:
         )
 
     def history(self) -> str:
-        """The same for as long as the service has lost nothing."""
+        """An id that changes whenever the service loses or discards data."""
         return hashlib.sha256(read_record(self.identity)["token"].encode()).hexdigest()[:16]
 
     def break_history(self) -> None:
-        """Its clients, runs and backups are not to take what comes for what they have known."""
+        """Changes the token, so that earlier clients, runs and backups see a different service."""
         write_record(self.identity, read_record(self.identity) | {"token": secrets.token_hex(16)})
 
     def private_name(self) -> str:
-        """For its folders elsewhere. A copy of this folder has another."""
+        """The name of its folders in shared memory and for spill.
+
+        It depends on this folder's path.
+        """
         key = read_record(self.identity)["id"].encode() + bytes(self.path)
         return f"hetstage-service-{hashlib.sha256(key).hexdigest()[:16]}"
 
@@ -91,11 +97,11 @@ class ServiceFolder:
         return Path(os.environ.get(MEMORY_VARIABLE) or "/dev/shm").absolute() / self.private_name()
 
     def has_saved(self) -> bool:
-        # A stop that was cut short can leave packs alone; a manifest never goes.
+        # An interrupted stop can leave packs with no manifest. A manifest is never removed alone.
         return (self.saved / "manifest").exists()
 
     def drop_leftovers(self) -> None:
-        """Of a start that was killed before it wrote its marker."""
+        """Removes the folders of a start that was killed before it wrote its marker."""
         with suppress(BlockingIOError), locks.locked(self.lock, wait=False):
             if not self.running():
                 for folder in self.keep_folder(), self.path / self.private_name():
@@ -119,6 +125,6 @@ def read_record(file: Path) -> dict[str, Any]:
 
 
 def write_record(file: Path, record: dict[str, Any], replace: bool = True) -> None:
-    """Durably, in one step, and for its owner's eyes only."""
+    """Writes the file atomically and durably, readable only by its owner."""
     with suppress(FileExistsError), replacing(file, mode=0o600, overwrites=replace) as draft:
         draft.write_text(json.dumps({"version": _VERSION} | record, indent=2))

@@ -15,7 +15,7 @@ DEFAULT_PATIENCE_SECONDS = 60
 @dataclass(frozen=True)
 class StartOptions:
     servers: int
-    #: Arguments of `settle`, with absolute paths, and `patience`. A takeover has them again.
+    #: Arguments of `make_settings`, with absolute paths, and `patience`. A takeover reuses them.
     options: dict[str, Any]
     restore: str = ""
     salvage: bool = False

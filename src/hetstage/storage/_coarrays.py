@@ -25,7 +25,7 @@ def check_program(program: str, inherited: Mapping[str, str]) -> None:
     preload.check_program(program, inherited)
     path = Path(shutil.which(program, path=inherited.get("PATH")) or program)
     with (
-        suppress(OSError, ValueError),  # Whoever starts it says what is wrong with it.
+        suppress(OSError, ValueError),  # Starting the program will report the error.
         path.open("rb") as file,
         mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as image,
     ):
@@ -38,7 +38,7 @@ def check_program(program: str, inherited: Mapping[str, str]) -> None:
 
 
 def _one_sided(inherited: Mapping[str, str]) -> dict[str, str]:
-    """Debian bans the only part of Open MPI 4 with which one image, or TCP alone, has windows."""
+    """Enables Open MPI 4's `pt2pt`, which Debian disables and which one image or plain TCP needs."""
     if "OMPI_MCA_osc" in inherited or not _DEBIANS_SETTINGS.is_file():
         return {}
     ban = re.search(rb"^osc = \^ucx,pt2pt$", _DEBIANS_SETTINGS.read_bytes(), re.MULTILINE)

@@ -283,7 +283,7 @@ def _describe(
     if shape is None or dtype is None:
         raise TypeError("give the array's shape and dtype. Only a step that is read knows its own.")
     whole, dtype = check_counts("shape", shape), np.dtype(dtype)
-    element_type(dtype)  # Refuses what is more than its bytes.
+    element_type(dtype)  # Refuses dtypes that hold Python objects.
     if dtype.shape:
         raise TypeError(f"dtype {dtype} has axes of its own. Put them in the shape.")
     own = blocks.place(target.box, whole, None).block_shape if isinstance(target, Staged) else whole

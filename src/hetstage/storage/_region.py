@@ -17,7 +17,7 @@ from hetstage.storage._library import call
 
 @dataclass
 class MapHandle:
-    """What it takes to end a map once its arrays have gone."""
+    """What is needed to unmap a map once its arrays have gone."""
 
     address: int
     # The step that the map is making, until the program syncs or drops it.
@@ -25,7 +25,7 @@ class MapHandle:
     process: int = field(default_factory=os.getpid)
 
     def sync_abandoned(self) -> None:
-        """Sync a map that the program has left, unless that would hand readers half a step."""
+        """Syncs a map that was never closed. A new step is discarded, as it may be incomplete."""
         if os.getpid() != self.process:
             return
         try:
@@ -73,7 +73,7 @@ def _sync_abandoned_maps() -> None:
 
 @functools.cache
 def _watch_exits() -> None:
-    """Workers end by `os._exit`, which runs no exit handler."""
+    """Also syncs at `os._exit`, by which workers end without running exit handlers."""
     exit_at_once = os._exit
 
     @functools.wraps(exit_at_once)
@@ -89,7 +89,10 @@ def _watch_exits() -> None:
 
 
 def _watch_stores() -> None:
-    """The library answers a child's store into a map that is not shared with SIGIO."""
+    """In a forked child, a store into an unshared map causes SIGIO.
+
+    Turns that into an exception.
+    """
     inherits = any(region.writable for region in _regions)
     if inherits and signal.getsignal(signal.SIGIO) == signal.SIG_DFL:
         signal.signal(signal.SIGIO, _refuse_store)

@@ -228,7 +228,7 @@ def _translating(
 
 
 def _word(number: int) -> int:
-    """What does not fit is still refused, and on every rank."""
+    """Clamps to a machine word, so that the library refuses a bad value on every rank."""
     return max(-1, min(operator.index(number), 2**63 - 1))
 
 

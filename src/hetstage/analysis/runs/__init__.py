@@ -1,6 +1,6 @@
 """Runs as tables, findings and a page. Importing this loads nothing heavy; its functions do.
 
-`_trace` and `_record` read a run's folder, `_tables` and `_lanes` arrange what is there,
+`_trace` and `_record` read a run's folder, `_tables` and `_timeline` arrange what is there,
 `_findings` draws conclusions, and `_page` and `_perfetto` write it out. `_run` joins them.
 """
 
@@ -64,7 +64,7 @@ def run(
         quiet: Print no progress. Warnings are still printed.
         check: Raise `RunFailed` if the run fails.
     """
-    _runs()  # A missing package is better found before the run than after it.
+    _runs()  # Report a missing package before the run, not after it.
     from hetstage.analysis.runs._launch import launch
 
     workflow = file if isinstance(file, Mapping) else Path(file)

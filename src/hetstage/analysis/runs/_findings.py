@@ -16,12 +16,12 @@ from hetstage.base.sizes import format_size
 from hetstage.base.text import counted, listed
 from hetstage.workflow.spec.values import ARCHIVER_PREFIX, SOURCE_PREFIX
 
-# The share of a task's time from which something is worth a word; and for what is a normal cost.
+# A cost is reported from this share of a task's time on, and an expected cost from `_LARGE`.
 _NOTABLE = 0.05
 _LARGE = 0.2
 _LONGEST_BACKLOG = 32
 _MOST_OF_A_KIND = 4
-# Users can change nothing in these.
+# The launcher's own tasks, which users cannot tune.
 _OWN_TASKS = (ARCHIVER_PREFIX, SOURCE_PREFIX)
 
 
@@ -42,7 +42,7 @@ class Finding:
 
 
 def find(tables: Tables) -> list[Finding]:
-    """The costliest first."""
+    """All findings, the costliest first."""
 
     def costliest(findings: Iterator[Finding] | list[Finding]) -> list[Finding]:
         return sorted(findings, key=lambda finding: -finding.seconds)
@@ -51,7 +51,7 @@ def find(tables: Tables) -> list[Finding]:
 
 
 def _setting(*path: object) -> str:
-    """The last item is the value, and the others are the keys above it."""
+    """A line of a workflow file: `_setting("data", "u", "queue", 8)` is `data: {u: {queue: 8}}`."""
     *keys, tree = [item.replace("$", "$$") if isinstance(item, str) else item for item in path]
     for key in reversed(keys[1:]):
         tree = {key: tree}
@@ -75,7 +75,7 @@ def _read_setting(tables: Tables, task: str, variable: str, key: str, value: obj
 
 
 def _union_seconds(spans: pd.DataFrame) -> float:
-    """Of spans in the order of their starts."""
+    """The time that at least one of these spans covers. They are sorted by their starts."""
     ends = (spans["start"] + spans["seconds"]).cummax()
     return float((ends - np.maximum(spans["start"], ends.shift(fill_value=-np.inf))).sum())
 
@@ -88,8 +88,10 @@ def _share(tables: Tables, task: str, seconds: float) -> float:
 def _costs(
     tables: Tables, calls: pd.DataFrame, column: str, least: float, *keys: str
 ) -> Iterator[tuple[tuple[str, ...], float, str]]:
-    """For each task and values of `keys`: a rank's time in `column`, if that is a share of at least
-    `least`; and both in words."""
+    """Mean seconds per rank in `column`, by task and `keys`, if at least the share `least`.
+
+    Yields the group's keys, the seconds, and both seconds and share as text.
+    """
     sums = calls.groupby(["task", *keys, "rank"], observed=True)[column].sum()
     for names, seconds in sums.groupby(["task", *keys], observed=True).mean().items():
         share = _share(tables, names[0], seconds)
@@ -295,7 +297,7 @@ def _stragglers(tables: Tables) -> Iterator[Finding]:
         lags = own["lag"][own["rank"] == rank]
         period = np.ptp(own["start"].to_numpy()) / max(len(own) - 1, 1)
         is_late = len(lags) > max(0.75 * len(own), 3) and lags.median() > _LARGE * period
-        # Where no step waits for all ranks, the lag adds up by itself.
+        # Without a barrier the lag accumulates, so count at most one period for each step.
         seconds = float(np.minimum(lags, period).sum())
         if is_late and _share(tables, task, seconds) >= _NOTABLE:
             yield Finding(

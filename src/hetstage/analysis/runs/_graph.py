@@ -17,7 +17,7 @@ _WORST_FIRST = ("failed", "killed", "stopped", "running", "not started", "waitin
 
 @dataclass(eq=False)
 class Node:
-    """Without a name, a place through which an edge passes."""
+    """A task or variable. One without a name is a waypoint of an edge."""
 
     name: str = ""
     note: str = ""
@@ -97,7 +97,7 @@ def _connect(tables: Tables, hot: set[tuple[str, str]]) -> tuple[list[Node], Edg
         of_task |= dict.fromkeys(members, Node(name, note, f"task {state}"))
     nodes = list(dict.fromkeys(of_task.values()))
 
-    # Variables that go the same way share a node.
+    # Variables with the same writers and readers share a node.
     ways: dict[tuple[tuple[Node, ...], ...], list[str]] = {}
     for name in tables.variables.index:
         ends = (side.get(name, []) for side in (tables.writers, tables.readers))

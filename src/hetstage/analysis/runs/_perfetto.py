@@ -57,7 +57,7 @@ class _Events:
     def _apart(
         self, pid: int, category: str, name: str, start: float, seconds: float, args: Event
     ) -> Iterator[Event]:
-        """A span that may overlap others, as those of a thread may not."""
+        """An asynchronous span. Unlike a thread's spans, it may overlap others."""
         span = {"cat": category, "name": name, "pid": pid, "tid": pid, "id": hex(next(self._ids))}
         yield {"ph": "b", "ts": _microseconds(start), **span, "args": args}
         yield {"ph": "e", "ts": _microseconds(start + seconds), **span}

@@ -1,4 +1,4 @@
-"""What a run's folder says, on one clock, with what a killed or running launcher has left open."""
+"""Reads a run's folder, including that of a run that is still going on or was killed."""
 
 import os
 import time
@@ -83,7 +83,7 @@ def read_record(path: Path) -> RunRecord:
     if not is_run and not path.is_file():
         raise WorkflowError(f"{path} is not a run's folder. {_NAME_A_RUN}")
     try:
-        # In this order, a run that ends meanwhile is not taken for killed.
+        # Check the lock first, so that a run that ends meanwhile is not taken for killed.
         is_running = is_run and is_locked(folder.lock)
         summary = read_summary(folder) if is_run else None
         settings = folder.settings() if is_run else None

@@ -14,7 +14,7 @@ GAUGES = ("used", "resident", "replica", "transit", "spilled")
 
 
 def with_plain_text(table: pd.DataFrame) -> pd.DataFrame:
-    """Categories are quick, but surprise whoever groups or assigns."""
+    """Turns categorical columns into strings, which users can group by and assign to as usual."""
     return table.astype(dict.fromkeys(table.select_dtypes("category"), str))
 
 
@@ -24,8 +24,10 @@ class Tables:
 
     @cached_property
     def calls(self) -> pd.DataFrame:
-        """With each call's time in three parts, in this order. The rest of `seconds` is the
-        program's own, in which it fills a reservation."""
+        """All calls, with their time split into waiting, converting and copying.
+
+        The rest of `seconds` is the time in which the program fills a reservation.
+        """
         rows = self.record.of(*CALLS).reset_index(drop=True)
         is_get = rows["op"].isin(GETS)
         converts = is_get & (rows["detail"] == "reader")
@@ -121,7 +123,7 @@ class Tables:
         )
 
     def _writers_of(self, names: str) -> str:
-        """A wait for the steps of several variables has all their names."""
+        """The writers of a variable, or of several whose names are joined by spaces."""
         variables = [names] if names in self.writers else names.split(" ")
         return ", ".join(dict.fromkeys(t for v in variables for t in self.writers.get(v, [])))
 
@@ -158,7 +160,7 @@ class Tables:
     @cached_property
     def memory(self) -> pd.DataFrame:
         rows = self.record.of("memory")
-        # Of two samples in one microsecond, each needs its own line.
+        # Keeps two samples of the same microsecond apart.
         tie = rows.groupby(["server", "start", "detail"], observed=True).cumcount()
         table = (
             rows.assign(time=rows["start"], tie=tie, detail=rows["detail"].astype(str))

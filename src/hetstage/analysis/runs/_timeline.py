@@ -58,7 +58,9 @@ class Lanes:
     def shares(
         self, row_of_lane: NDArray[np.int64], seconds: float, bins: int
     ) -> NDArray[np.uint8]:
-        """By row, bin of time and kind: how much of the bin the row's ranks spent so, in 255ths."""
+        """By row, time bin and kind: the share of the bin that the row's ranks spent on it, in
+        255ths.
+        """
         ranks = np.bincount(row_of_lane)
         at = (self.edges * (bins / seconds)).clip(0, bins)
         whole = at.astype(np.int64)

@@ -36,7 +36,7 @@ from hetstage.errors import (
 )
 from hetstage.stage import Stage, connect
 
-#: A commit takes as long as many small steps, so those wait in memory for each other.
+#: A commit takes as long as many small steps, so those are written in batches.
 _SMALL_BYTES = 1 << 20
 _BATCH_BYTES = 8 << 20
 _BATCH_STEPS = 512
@@ -92,7 +92,7 @@ class LoadedElements:
 
 
 class Archiver:
-    """With `batches`, a step may be released before it is written, and no restart gets it again."""
+    """Copies steps to a writer. With `batches`, a step may be released before it is written."""
 
     def __init__(
         self, stage: Stage, name: str, writer: Writer, comm: Communicator, batches: bool
@@ -124,7 +124,7 @@ class Archiver:
             sys.exit(128 + number)
 
     def _follow(self) -> bool:
-        """Goes on past a step that has a hole. False if a writer has failed."""
+        """Archives all steps, and skips incomplete ones. Returns False if a writer has failed."""
         steps = self._stage.steps(self._name)
         assert isinstance(steps, Steps)
         while True:
@@ -137,7 +137,7 @@ class Archiver:
                 continue
             except MissingData as error:
                 if self.losses and str(error) == str(self.losses[-1]):
-                    raise  # It is no hole, as it cannot be passed.
+                    raise  # The same error again: the stream cannot be advanced past it.
                 self._lose("a step", error)
                 continue
             except ServiceUnavailable:
@@ -147,7 +147,8 @@ class Archiver:
             if number is None:
                 return True
             try:
-                if number not in self._writer.archived:  # Before the run was resumed.
+                # It may have been archived before the run was resumed.
+                if number not in self._writer.archived:
                     self._take(number)
             except _UnreadableStep as lost:
                 self._lose(f"the step {number}", lost.args[0])
@@ -175,7 +176,7 @@ class Archiver:
             return
         try:
             self._write(batch)
-        except WorkflowError:  # The steps before the one that does not fit are sound.
+        except WorkflowError:  # Write the steps before the one that does not fit.
             for new in batch:
                 self._write([new])
 

@@ -36,7 +36,7 @@ class AttachedService:
         self._watcher.start()
 
     def explain(self, error: ServiceUnavailable) -> str:
-        """What follows "the staging server" in a report."""
+        """Completes the sentence "the staging server ..." for a report."""
         how = "was stopped" if self._service.state() == "stopped" else "has failed"
         return f"in {self._service.path} {how}; its log is {self._service.log}"
 
@@ -73,7 +73,7 @@ class AttachedService:
 
 
 def _check_history(service: ServiceFolder, folder: RunFolder, run_id: str) -> None:
-    """A run is resumed only on a service that has all that it has done."""
+    """Refuses to resume on a service that has lost data since the run began."""
     note, own = folder.service_note, {"run": run_id, "history": service.history()}
     known = read_record(note) if note.exists() else own
     if known["run"] == run_id and known["history"] != own["history"]:

@@ -1,4 +1,4 @@
-"""The jobs that show the names of a run's HDF5 files and write unread ones out, on each host."""
+"""The per-host jobs that keep placeholders of a run's HDF5 files, and save the unread ones."""
 
 import json
 import os
@@ -30,7 +30,7 @@ _MOST_NAMES = 5
 def running_placeholders(
     state: RunState, address: str, control: Control, processes: Processes
 ) -> Iterator[None]:
-    """Begins when every host shows the names that the service has. Raises `WorkflowError`."""
+    """Enters once every host has its placeholders. Raises `WorkflowError`."""
     plan = state.plan
     if not plan.files:
         yield
@@ -58,7 +58,7 @@ def stop_placeholders(processes: Processes) -> None:
 
 
 def lost_copy_errors(folder: RunFolder) -> Iterator[str]:
-    """Once the names are no longer shown."""
+    """Reports placeholders that were copied as if they were files. Call it after their job ends."""
     if folder.lost_copies.exists():
         paths = set(os.fsdecode(folder.lost_copies.read_bytes()).split("\0")[:-1])
         lost = listed(sorted(paths), _MOST_NAMES)
@@ -111,13 +111,13 @@ def _start(
 
 
 def placeholders_failure(event: Event, folder: RunFolder) -> str:
-    """What follows "the staging server" in a report."""
+    """Completes the sentence "the staging server ..." for a report."""
     cause = event.failure.text if event.failure else "ended early"
     return f"job that shows the names of files {cause}. See {folder.log(PLACEHOLDERS_JOB)}"
 
 
 def _places(state: RunState, stream: FilePlan) -> dict[str, object]:
-    """A reader also finds the files of a pattern with no folder in its own."""
+    """Where placeholders go. A pattern with no folder also has them in each reader's `cwd`."""
     cwds = {state.plan.tasks[reader.plan.task].cwd for reader in stream.readers}
     folders = {Path(cwd).resolve() for cwd in cwds if ITERATION not in cwd} - {Path(stream.root)}
     others = [] if stream.glob.startswith("/") else sorted(map(str, folders))

@@ -1,4 +1,4 @@
-"""The messages between the launcher and those who call it. csrc/guard/link.cpp is a guard's end.
+"""The protocol between the launcher and guards. csrc/guard/link.cpp is the guard's end.
 
 A guard says `HELLO`, and is given an `ORDER`. It says when its program has `STARTED`, and sends its
 `OUTPUT` and one `RESULT`. The launcher may send a `SIGNAL`, and stops it by closing its own side.
@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 HELLO, ORDER, OUTPUT, RESULT, HEARTBEAT, STARTED, SIGNAL = range(7)
-#: Who calls: the guard of a rank below mpiexec, of a task's only rank, or of mpiexec itself; or
+#: The roles: the guard of a rank below mpiexec, of a task's only rank, or of mpiexec itself; and
 #: `hetstage attach`.
 RANK, ALONE, MPIEXEC, TERMINAL = "rank", "alone", "mpiexec", "terminal"
 CONTACT_VERSION = "2"
@@ -38,7 +38,7 @@ class Link:
 
     @property
     def waiting_bytes(self) -> int:
-        """Of a message that is not complete."""
+        """How much of an incomplete message has been received."""
         return len(self._received)
 
     def is_own_user(self) -> bool:

@@ -35,7 +35,7 @@ _BEHIND_PRELOAD = {"ASAN_OPTIONS": "verify_asan_link_order=0"}
 
 @dataclass(frozen=True)
 class Terminal:
-    """Of `hetstage attach`. One rank runs its own program on it."""
+    """The terminal of `hetstage attach`, on which one rank runs its own program."""
 
     connection: Connection
     rank: int
@@ -54,9 +54,9 @@ class JobLaunch:
     #: Added to each rank's environment, with its rank.
     env: Mapping[str, str]
     log: TaskLog
-    #: The `CUDA_VISIBLE_DEVICES` of each rank, if that is for us to say.
+    #: The `CUDA_VISIBLE_DEVICES` of each rank. Empty if Slurm sets it, or no GPUs are wanted.
     gpus: Sequence[str] = ()
-    #: A user's program is watched for aborts and split worlds, and gets the signals that warn.
+    #: A user's task is watched for MPI aborts and mismatches, and gets the forwarded signals.
     is_user_task: bool = False
     #: The `OMP_NUM_THREADS` of a rank whose environment has none, from its host and CPU count.
     threads: Callable[[str, int], int] | None = None
@@ -74,13 +74,16 @@ def guard_command(address: str, job: str, role: str) -> list[str]:
 
 
 def rank_of(hello: Mapping[str, str]) -> int | None:
-    """Of the guard that has said this, if its mpiexec has told it."""
+    """The rank of the guard that sent this hello, or None if its mpiexec has not set one."""
     told = (int(hello[name]) for name in _RANK_VARIABLES if hello.get(name, "").isdecimal())
     return 0 if hello["role"] == guard_link.ALONE else next(told, None)
 
 
 def rank_instructions(launch: JobLaunch, rank: int, hello: Mapping[str, str]) -> dict[str, object]:
-    """csrc/guard/program.hpp has the fields. Raises `WorkflowError`."""
+    """What a rank's guard is to run.
+
+    csrc/guard/program.hpp has the fields. Raises `WorkflowError`.
+    """
     instructions: dict[str, object] = {}
     program = launch.program
     env = {**launch.launcher.forwarded, "PWD": str(program.cwd), **launch.env}
@@ -98,7 +101,7 @@ def rank_instructions(launch: JobLaunch, rank: int, hello: Mapping[str, str]) ->
         threads = launch.threads(launch.hosts[rank], int(hello.get("cpus", 0)))
         instructions["default"] = f"OMP_NUM_THREADS={threads}"
     if launch.is_user_task:
-        # First, so that it hears of the calls that another preloaded library passes straight on.
+        # Preloaded first, to see the calls that another preloaded library sends straight to MPI.
         instructions["prepend"] = _settings(preload.preloading("rank", {}) | _BEHIND_PRELOAD)
     else:
         instructions["ignore"] = [number.value for number in FORWARDED_SIGNALS]

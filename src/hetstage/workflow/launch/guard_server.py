@@ -1,4 +1,4 @@
-"""The launcher's end of the guards' links: who gets in, and who has fallen silent."""
+"""The launcher's server for guards: it authenticates them, and times out silent ones."""
 
 import resource
 import secrets
@@ -15,7 +15,7 @@ from hetstage.errors import WorkflowError
 from hetstage.workflow.launch.guard_link import CONTACT_VERSION, ORDER, Link, decode, encode
 from hetstage.workflow.spec.values import MAX_RANKS
 
-#: Kinds of news beside the guards' own messages. Each is the last of its line.
+#: Events beside the guards' own messages. Each is the last of its connection.
 CLOSED, SILENT = -1, -2
 
 _LONGEST_HELLO_BYTES = 4096
@@ -27,8 +27,7 @@ _SPARE_DESCRIPTORS = 64
 @dataclass(eq=False)
 class Connection:
     link: Link
-    #: From when, by the switchboard's clock, it counts as silent.
-    #: A guard on this host never does.
+    #: When it times out, by `GuardServer.clock`. None for a guard on this host.
     deadline: float | None
     #: Empty until it has come.
     hello: dict[str, str] = field(default_factory=dict)
@@ -39,15 +38,18 @@ class Connection:
 
 
 class GuardServer:
-    """Guards on this host call `local_address`, and the kernel vouches for them. Others read
-    `remote_address`, a private file with a TCP address and a secret for each side to show."""
+    """Local guards connect to `local_address`, and are checked by their user id.
+
+    Remote guards read `remote_address`, a private file with a TCP address and a secret for each
+    side.
+    """
 
     def __init__(self, timeout_seconds: float) -> None:
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         self._most_descriptors = max(soft, min(hard, 4 * MAX_RANKS))
         resource.setrlimit(resource.RLIMIT_NOFILE, (self._most_descriptors, hard))
-        #: The seconds for which the launcher has listened. Deadlines go by it, since those that are
-        #: waited for may have been suspended together with the launcher.
+        #: Seconds spent listening. Unlike wall time, it stands still while the whole job is
+        #: suspended.
         self.clock = 0.0
         self._clock_read_at = time.monotonic()
         self.local_address = f"@hetstage-launcher-{secrets.token_hex(12)}"  # It leaves no file.
@@ -57,13 +59,13 @@ class GuardServer:
         self._selector = selectors.DefaultSelector()
         self._unauthenticated: dict[
             Connection, None
-        ] = {}  # Over TCP and yet to knock, oldest first.
-        self._paused_listeners: list[socket.socket] = []  # Listeners that the system has failed.
+        ] = {}  # TCP connections that have not yet sent the secret, oldest first.
+        self._paused_listeners: list[socket.socket] = []  # Listeners on which `accept` has failed.
         self._next_timeout_check = 0.0
         self._listen(socket.AF_UNIX, "\0" + self.local_address[1:])
 
     def open(self, file: Path, other_host: str | None) -> None:
-        """Writes down how it is reached, and listens on the network that leads to `other_host`."""
+        """Writes the contact file, and listens on the network that leads to `other_host`."""
         contact: dict[str, object] = {
             "version": CONTACT_VERSION,
             "launcher_host": socket.gethostname(),
@@ -95,7 +97,7 @@ class GuardServer:
             )
 
     def receive(self, seconds: float) -> Iterator[tuple[Connection, int, bytes]]:
-        """Of guards only, and `HELLO` first. Waits for up to `seconds` for any."""
+        """Yields guards' messages, each guard's `HELLO` first. Waits up to `seconds` for any."""
         ready = self._selector.select(seconds)
         before, self._clock_read_at = self._clock_read_at, time.monotonic()
         self.clock += min(self._clock_read_at - before, seconds + _TIMEOUT_CHECK_SECONDS)
@@ -183,7 +185,7 @@ class GuardServer:
             connection.deadline = self.clock + self.timeout_seconds
 
     def _authenticate(self, connection: Connection, body: bytes) -> None:
-        """A hello over TCP starts with the secret, so nothing of a stranger's is ever parsed."""
+        """A hello over TCP starts with the secret, which is checked before anything is parsed."""
         secret = self._client_secret.encode() if connection in self._unauthenticated else b""
         if secrets.compare_digest(body[: len(secret)], secret):
             self._unauthenticated.pop(connection, None)

@@ -1,7 +1,7 @@
-"""The journal from which a run is resumed: JSON lines, each on disk before anything rests on it.
+"""The journal from which a run is resumed: JSON lines, each synced before the run goes on.
 
-The first line describes the run. Each later one is a launcher's start, or a job's start or end.
-A last line that a crash has cut short counts as not written.
+The first line describes the run. Each later one is a launcher's start, or a job's start or end. A
+last line that a crash has cut short counts as not written.
 """
 
 import json
@@ -89,7 +89,7 @@ def structure(plan: Plan) -> dict[str, dict[str, Any]]:
 
 
 class JournalContents:
-    """What a journal says. Raises `WorkflowError` if there is no sound one in the folder."""
+    """Reads a journal. Raises `WorkflowError` if it is missing or damaged."""
 
     def __init__(self, folder: RunFolder) -> None:
         self._path = folder.progress
@@ -111,7 +111,7 @@ class JournalContents:
 
     @property
     def seconds(self) -> float:
-        """The latest time that it knows of."""
+        """The latest time in the journal."""
         jobs = [job for jobs in self._jobs.values() for job in jobs.values()]
         return max([self.last.seconds, *(job.ended or job.started for job in jobs)])
 
@@ -126,7 +126,7 @@ class JournalContents:
         return WorkflowFile(path if given is None else given, hosts or self.last.hosts)
 
     def check(self, workflow: Workflow, plan: Plan) -> None:
-        """That the service's account of the run still fits the workflow."""
+        """Raises `WorkflowError` if the workflow's structure has changed since the run began."""
         before, now = self.header.structure, structure(plan)
         changes = [f"{part} is gone" for part in before if part not in now]
         for part, properties in now.items():
@@ -177,7 +177,7 @@ class Journal:
     """Its methods raise `OSError`."""
 
     def __init__(self, path: Path, size_bytes: int = 0) -> None:
-        """Goes on after the first `size_bytes`."""
+        """Appends after the first `size_bytes`, and overwrites the rest."""
         self._path = path
         self._size_bytes = size_bytes
         self._unwritten = b""

@@ -33,7 +33,7 @@ class TaskLog:
         self._append(b"")
 
     def head(self, text: str) -> None:
-        """Sets a job's output apart from that of the task's earlier jobs."""
+        """Writes a heading that separates this job's output from earlier jobs'."""
         self._append(f"[hetstage] {text}\n".encode())
 
     def write(self, rank: int | None, data: bytes) -> None:

@@ -29,7 +29,7 @@ class ManualStarts:
     def __init__(self, state: RunState, disconnect: Callable[[Connection], None]) -> None:
         self._state = state
         self._disconnect = disconnect
-        #: For each task, the caller that waits for its next job or has its present one.
+        #: For each task, the `hetstage attach` that waits for its next job or has the current one.
         self._terminals: dict[str, Connection] = {}
 
     def receive(self, connections: Sequence[Connection]) -> None:
@@ -41,7 +41,7 @@ class ManualStarts:
                 self._send_result(connection, refusal=str(error))
 
     def take(self, name: str, task: Task) -> tuple[Task, Terminal] | None:
-        """What the other ranks run, and the terminal, if one has come for a job that is due."""
+        """The other ranks' task and the terminal, if `hetstage attach` has connected."""
         connection = self._terminals.get(name)
         if not connection or not connection.is_open:
             return None
@@ -49,7 +49,7 @@ class ManualStarts:
         typed = task.model_copy(update={"command": json.loads(hello["command"]) or task.command})
         try:
             program = self._program(typed)
-        except WorkflowError as error:  # A slip in typing is not the run's failure.
+        except WorkflowError as error:  # A typo must not fail the run.
             self._send_result(self._terminals.pop(name), refusal=str(error))
             return None
         terminal = Terminal(connection, int(hello["rank"]), hello["path"], hello["term"], program)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from hetstage.base.text import abridged, counted
 from hetstage.workflow.launch.outcome import Summary
 
-#: By the keys of a reader's `missed`. Those that its options have not asked for come first.
+#: By the keys of a reader's `missed`. Losses that no option has asked for come first.
 _REASONS = {
     "holes": "had a hole",
     "unmatched": "not in all the variables of its `steps`",
@@ -20,7 +20,7 @@ _REASONS = {
 
 @dataclass
 class _Loss:
-    """Of one variable, by a task or by the copies of an ensemble."""
+    """The steps of one variable that a task, or the copies of an ensemble, have missed."""
 
     tasks: list[str] = field(default_factory=list)
     counts: Counter[str] = field(default_factory=Counter)
@@ -35,7 +35,8 @@ def missed_steps(summary: Summary, most_lines: int) -> list[str]:
     losses: dict[tuple[str, str], _Loss] = {}
     for name, variable in summary["variables"].items():
         for task, reader in variable["readers"].items():
-            if any((counts := reader.get("missed", {})).values()):  # Release 0.1 has not counted.
+            # Summaries of release 0.1 lack it.
+            if any((counts := reader.get("missed", {})).values()):
                 declared = summary["tasks"].get(task, {}).get("ensemble") or task
                 loss = losses.setdefault((declared, name), _Loss())
                 loss.tasks.append(task)

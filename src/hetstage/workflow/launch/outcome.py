@@ -16,7 +16,7 @@ def short_path(path: Path) -> Path:
 
 
 def failure_text(failure: dict[str, Any]) -> str:
-    """Of a failure in a summary: "rank 2 exited with status 3"."""
+    """A summary's failure as text: "rank 2 exited with status 3"."""
     rank, host, text = (failure[key] for key in ("rank", "host", "text"))
     return str(text) if rank is None else f"rank {rank}{f' on {host}' if host else ''} {text}"
 

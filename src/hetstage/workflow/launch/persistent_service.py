@@ -31,10 +31,10 @@ _EXIT_SECONDS = 3
 
 @dataclass(frozen=True)
 class StartRequest:
-    """What is asked for. A dead service's own hosts and options fill in what is not."""
+    """The options for a start. Those that are not given are taken from the dead service, if any."""
 
     options: dict[str, Any] = field(default_factory=dict)
-    hosts: Sequence[str] | None = None  # Of each server.
+    hosts: Sequence[str] | None = None  # The host of each server.
     allocation: Allocation | None = None
     restore: Path | None = None
     salvage: bool = False
@@ -101,7 +101,7 @@ def spawn(
 
 
 def start_detached(service: ServiceFolder, request: StartRequest) -> str:
-    """Returns when the service is ready, with what it has warned of."""
+    """Starts the service and waits until it is ready. Returns its warnings."""
     command = prepare(service, request)
     with service.log.open("ab") as log:
         began, process = log.tell(), spawn(service, command, log)
@@ -127,12 +127,12 @@ def start_detached(service: ServiceFolder, request: StartRequest) -> str:
 
 
 def _is_needed(variable: str) -> bool:
-    """On the other hosts. Any user can read a command line, so the rest is not passed."""
+    """Whether remote servers need it. Others are not passed, as any user can read command lines."""
     return variable.startswith(("HETSTAGE_", "MPI4PY_", "PYTHON")) or variable.endswith("PATH")
 
 
 def stays_live(service: ServiceFolder) -> bool:
-    """The first server of a group outlives another that has been killed, but does not answer."""
+    """Whether the service is live, and not a group's first server that is about to exit."""
     deadline = time.monotonic() + _EXIT_SECONDS
     while service.state() == "live":
         if time.monotonic() > deadline or admin.is_answering(service):

@@ -22,9 +22,9 @@ from hetstage.workflow.plan.supervisor import Failure
 
 _SECONDARY_ERRORS = ("PeerFailed:", "ServiceUnavailable:", "ServerFailed:")
 _CLOSE_SECONDS = 15
-#: How long the guards of ranks may outlast that of their mpiexec. They give SIGTERM 2 s.
+#: How long the ranks' guards may outlive mpiexec's. They allow 2 s after SIGTERM.
 _STRAGGLER_SECONDS = 3
-#: Beyond twice the switchboard's patience, for ssh or Slurm to start all ranks of a job.
+#: Added to twice the guards' timeout, for ssh or Slurm to start all ranks of a job.
 _START_SECONDS = 15
 
 
@@ -54,7 +54,7 @@ class _Guard:
     job: "_RunningJob"
     rank: int | None
     has_result: bool = False
-    #: Its program's.
+    #: The process id of its program.
     pid: int | None = None
 
 
@@ -64,15 +64,15 @@ class _RunningJob:
     launch: JobLaunch
     #: The outermost guard, which outlives all else of the job on this host.
     process: subprocess.Popen[bytes]
-    #: When all its ranks must have called, if they start through ssh or Slurm.
+    #: The deadline for all its ranks to connect, if they start through ssh or Slurm.
     start_by: float | None
-    #: When the ranks are given up that have outlasted `process`.
+    #: The deadline for ranks that outlive `process`.
     end_by: float | None = None
     guards: set[_Guard] = field(default_factory=set)
     ranks_seen: set[int] = field(default_factory=set)
     is_stopping: bool = False
     failure: Failure | None = None
-    #: What MPI said in its output. It only explains a failure, and never is one.
+    #: A cause found in MPI's output. It explains a failure, but never counts as one.
     diagnosis: Failure | None = None
 
     def explained(self, failure: Failure | None) -> Failure | None:
@@ -80,7 +80,7 @@ class _RunningJob:
 
 
 def describe_status(status: int) -> str:
-    """Of a status that is negative for a signal, as in `subprocess`."""
+    """An exit status in words. It is negative for a signal, as in `subprocess`."""
     if status >= 0:
         return f"exited with status {status}"
     with suppress(ValueError):
@@ -94,7 +94,7 @@ class Processes:
         self._jobs: dict[str, _RunningJob] = {}
         self._guards: dict[Connection, _Guard] = {}
         self._terminals: list[Connection] = []
-        #: Of ranks, so far.
+        #: How many programs have started so far.
         self.starts = 0
 
     @property
@@ -128,18 +128,18 @@ class Processes:
                 guard.connection.link.socket.shutdown(socket.SHUT_WR)
 
     def send_signal(self, number: int) -> None:
-        """To every running rank of the user's programs."""
+        """Sends it to every running rank of the user's tasks."""
         for guard in self._guards.values():
             if guard.rank is not None and guard.job.launch.is_user_task:
                 guard.connection.link.send(guard_link.SIGNAL, {"number": number})
 
     def pids(self, name: str) -> dict[int, int]:
-        """Of a job's running ranks, in their order."""
+        """The process ids of a job's running ranks, by rank."""
         guards = self._jobs[name].guards if name in self._jobs else ()
         return dict(sorted((p.rank, p.pid) for p in guards if p.rank is not None and p.pid))
 
     def take_terminals(self) -> list[Connection]:
-        """The lines of `hetstage attach` that have called since."""
+        """The connections of `hetstage attach` that have come since the last call."""
         connections, self._terminals = self._terminals, []
         return connections
 
@@ -177,7 +177,7 @@ class Processes:
                 )
 
     def await_end(self, name: str, seconds: float) -> None:
-        """For when no other job's events matter, as they are dropped."""
+        """Waits for one job to end, and drops all events meanwhile."""
         deadline = time.monotonic() + seconds
         while name in self._jobs and time.monotonic() < deadline:
             list(self.events(0.1))
@@ -204,7 +204,7 @@ class Processes:
     def _fail_start(self, job: _RunningJob, cause: str) -> None:
         job.failure = Failure(f"could not be started: {cause}")
         for guard in job.guards:
-            guard.has_result = True  # That they were stopped would hide the cause.
+            guard.has_result = True  # Suppress "was stopped", which would hide the cause.
         self.stop(job.name)
 
     def _on_message(self, guard: _Guard, kind: int, body: bytes) -> Iterator[Event]:
@@ -222,7 +222,7 @@ class Processes:
 
     def _on_output(self, job: _RunningJob, rank: int | None, data: bytes) -> None:
         if job.is_stopping and rank is None:
-            return  # Once we stop its ranks, mpiexec has only complaints about that.
+            return  # mpiexec only complains that we have stopped its ranks.
         job.launch.log.write(rank, data)
         if not job.diagnosis and (found := mpi.diagnose(data)):
             job.diagnosis = Failure(*found)

@@ -126,7 +126,7 @@ def _with(section: Part, **changes: Any) -> Part:
 def _without_outside_links(
     workflow: Workflow, chosen: list[str], order: TaskOrder
 ) -> dict[str, Task]:
-    """The chosen tasks without their ties to others. Among themselves they keep their order."""
+    """The chosen tasks, without `after` and `near` of other tasks, and in the same order."""
     tasks, predecessors = {}, order.predecessors()
     for name in chosen:
         task = workflow.tasks[name]

@@ -1,4 +1,4 @@
-"""The loop of a run, between the supervisor, the processes and the staging servers."""
+"""The event loop of a run. It connects the supervisor, the processes and the staging servers."""
 
 import shlex
 import signal
@@ -59,7 +59,7 @@ class Servers(Protocol):
     address: str
 
     def explain(self, error: ServiceUnavailable) -> str:
-        """What follows "the staging server" in a report."""
+        """Completes the sentence "the staging server ..." for a report."""
 
 
 class RunLoop:
@@ -95,14 +95,14 @@ class RunLoop:
         self._is_interrupted = False
         #: The CPU time that the last status took to read.
         self._status_seconds = 0.0
-        #: The jobs that are to be launched, each with whether the server knows of it yet.
+        #: The jobs about to be launched, each with whether the server has registered it.
         self._starting: dict[str, bool] = {}
-        #: For each job, the rank whose success the server has not been told of.
+        #: For each job, its last successful rank. The server is told of it when the job has ended.
         self._unreported_rank: dict[str, int] = {}
         self._origin = time.monotonic() - max([time.time() - state.epoch, *state.resumed])
 
     def run(self, signals: list[int], stop: threading.Event | None = None) -> Summary:
-        """`signals` is where handlers put those that they catch."""
+        """Signal handlers append to `signals`."""
         try:
             self._run_jobs(signals, stop)
             if self._plan.files:
@@ -132,7 +132,7 @@ class RunLoop:
                 self._save()
                 is_saved, next_save = True, began + (self._now() - began) / _SAVING_SHARE
             self._has_checked_server, starts = False, self._processes.starts
-            # Signals and time-outs are looked for that often, however rare the polls are.
+            # Look for signals and timeouts this often, however rare the polls are.
             pause = 0 if actions else min(max(0, next_poll - self._now()), _POLL_SECONDS)
             for event in self._processes.events(pause):
                 self._handle(event)
@@ -147,7 +147,7 @@ class RunLoop:
             self._collect_answers()
 
     def _finish_files(self, signals: list[int], stop: threading.Event | None) -> None:
-        """Writes out what nobody has read. An early state or a lost copy fails the run."""
+        """Saves unread HDF5 files. A read of an outdated file or a lost copy fails the run."""
         state, cause = self._state, self._supervisor.cause
         if cause and cause.task and (failure := self._supervisor.records[cause.task].failure):
             output = state.logs[cause.task].tail(failure.rank)
@@ -233,13 +233,14 @@ class RunLoop:
             if self._starting.pop(action.job.name, None) is not None:
                 self._handle(JobEnded(action.job.name, None))
             self._processes.stop(action.job.name)
-            if not self._has_server:  # If a host is silent, each job takes its time to end.
+            # Stop the servers now too: with a silent host, each job takes long to end.
+            if not self._has_server:
                 self._processes.stop(SERVER_JOB)
         else:
             self._end_all_ranks(record)
 
     def _register_start(self, record: JobRecord) -> None:
-        """The server must know of a job before any of its ranks calls."""
+        """Tells the server of a job, which must happen before any of its ranks connects."""
         name, attempt = record.job.name, record.attempts[-1]
         if record.restarts_used:
             self._warn(self._state.restart_text(record))
@@ -344,7 +345,9 @@ class RunLoop:
             self._rank_ended(record, event)
 
     def _rank_ended(self, record: JobRecord, event: RankEnded) -> None:
-        """The server takes a rank's end as final, and frees what only that rank held."""
+        """Reports a rank's end if it is final, since the server then frees what only that rank
+        held.
+        """
         name = event.job
         may_restart = self._supervisor.will_restart(name)
         if event.failure:
@@ -373,7 +376,9 @@ class RunLoop:
             self._end_rank(name, unreported)
 
     def _has_more_to_archive(self, job: Job) -> bool:
-        """An archiver ends with a failed writer's last step, and must go on if that writer does."""
+        """Whether an archiver has ended early with a failed writer, and so must run again on
+        resume.
+        """
         if not (job.is_archiver and self._journal and self._supervisor.cause):
             return False
         return any(self._supervisor.records[writer].state != "done" for writer in job.sources)
@@ -388,12 +393,12 @@ class RunLoop:
 
     def _handle_server(self, event: Event) -> None:
         if isinstance(self._servers, ServerGroup) and (text := self._servers.failure(event)):
-            self._check_server()  # One that merely exits may be following another.
+            self._check_server()  # A server that exits may only be following another that has died.
             was_killed = isinstance(event, RankEnded) and event.was_killed
             self._supervisor.server_failed(text, self._now(), is_confirmed=was_killed)
 
     def _poll(self, is_last: bool = False) -> float:
-        """Returns the CPU time that it took, without the observer's."""
+        """Updates the status and the observer. Returns the CPU time, without the observer's."""
         self._collect_answers(waits=True)
         if is_last or not self._calls.are_open:
             self._call_server(self._read_status, self._take_status)
@@ -405,7 +410,7 @@ class RunLoop:
         return cost
 
     def _read_status(self) -> dict[str, Any]:
-        """In the thread that calls the server."""
+        """Runs in the thread of `ServerCalls`."""
         began = time.thread_time()
         status = self._control.status()
         self._status_seconds = time.thread_time() - began
@@ -427,7 +432,7 @@ class RunLoop:
     def _call_server(
         self, call: Callable[[], Answer], then: Callable[[Answer], None] | None = None
     ) -> None:
-        """Has a call made to the server, unless it is gone."""
+        """Queues a call to the server, unless it is gone."""
         if self._has_server:
             self._calls.make(call, then)
 
@@ -442,7 +447,8 @@ class RunLoop:
             limit = min(limit, _SHUTDOWN_SECONDS)
         if self._calls.silent_seconds <= limit:
             return
-        # Servers of a group name the one that is silent, and a persistent one may be recovering.
+        # Only a single server is killed: a group names its silent one, and a service may be
+        # recovering.
         text = f"has not answered for {limit:g} s"
         if isinstance(self._servers, SingleServer):
             self._servers.kill()

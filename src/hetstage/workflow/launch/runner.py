@@ -134,7 +134,8 @@ def resume(
         try:
             _declare(control, state)
         except WorkflowError:
-            # The service forgets a run that has ended well. Its launcher may have died just then.
+            # The service forgets a finished run, whose launcher may have died before it wrote the
+            # summary.
             if not state.supervisor.is_finished:
                 raise
         journal = Journal(folder.progress, past.size_bytes)
@@ -159,7 +160,7 @@ def _preparing(remedy: str) -> Iterator[None]:
 
 def _state(workflow: Workflow, folder: RunFolder, manual: Collection[str]) -> RunState:
     plan, names = make_plan(workflow, folder), manual_tasks(workflow, manual)
-    # Someone at a debugger takes their time.
+    # A task under a debugger has no timeout.
     jobs = [replace(job, timeout=None) if job.name in names else job for job in plan.jobs]
     return RunState(workflow, folder, plan, Supervisor(jobs), manual=names)
 
@@ -216,7 +217,7 @@ def _restore(state: RunState, past: JournalContents) -> None:
 
 @contextmanager
 def _processes(state: RunState) -> Iterator[Processes]:
-    # The servers know more of a silent host, so they get the first word.
+    # The servers time out first, as they report a silent host in more detail.
     guard_server = GuardServer(timeout_seconds=2 * state.workflow.staging.silence)
     with closing(Processes(guard_server)) as processes:
         other = next((h for h in state.plan.placement.servers if not is_here(h)), None)
@@ -245,7 +246,7 @@ def _staging(
 
 
 def _await_suspension(control: Control, state: RunState) -> None:
-    """A service that has been started again waits a while for the earlier launcher."""
+    """Waits until a restarted service has given up on the earlier launcher."""
     deadline = time.monotonic() + state.workflow.staging.silence + 5
     going_on = {"name": state.run_name, "suspended": False}
     while going_on in control.status()["runs"] and time.monotonic() < deadline:

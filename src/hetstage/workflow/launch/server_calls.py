@@ -7,12 +7,12 @@ from typing import Any, TypeVar
 
 Answer = TypeVar("Answer")
 
-#: Answers mostly come within a millisecond, and are worth waiting for until one is this late.
+#: How long `collect` waits. Answers usually come within a millisecond.
 _LATE_SECONDS = 1.0
 
 
 class ServerCalls:
-    """Calls are made in order, and their answers are taken up in the caller's thread."""
+    """Makes calls in order. Their callbacks run in the thread that calls `collect`."""
 
     def __init__(self, clock: Callable[[], float]) -> None:
         self._clock = clock
@@ -27,7 +27,7 @@ class ServerCalls:
 
     @property
     def silent_seconds(self) -> float:
-        """For how long an answer has been due."""
+        """How long the oldest open call has been waiting."""
         return self._clock() - self._answered_at if self._open else 0.0
 
     def make(self, call: Callable[[], Answer], then: Callable[[Answer], None] | None) -> None:
@@ -36,7 +36,7 @@ class ServerCalls:
         self._open.append((self._thread.submit(call), then))
 
     def collect(self, waits: bool) -> None:
-        """Passes on the answers that have come, and raises what a call has raised."""
+        """Runs the callbacks of finished calls, and raises what a call has raised."""
         if waits and self._open and not self._is_late:
             self._is_late = not futures.wait([self._open[-1][0]], _LATE_SECONDS).done
         while self._open and self._open[0][0].done():

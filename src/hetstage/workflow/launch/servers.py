@@ -34,14 +34,14 @@ class SingleServer:
         self.address = self._service.address
 
     def explain(self, error: ServiceUnavailable) -> str:
-        """What follows "the staging server" in a report."""
+        """Completes the sentence "the staging server ..." for a report."""
         deadline = time.monotonic() + 1  # Its sockets close a moment before it can be waited for.
         while (status := self._service.poll()) is None and time.monotonic() < deadline:
             time.sleep(_POLL_SECONDS)
         return "stopped answering" if status is None else describe_status(status)
 
     def kill(self) -> None:
-        """Which ends the calls that wait for it."""
+        """Kills the server, which also fails the calls that wait for it."""
         if self._service.poll() is None:
             os.kill(self._service.pid, signal.SIGKILL)
 
@@ -73,7 +73,7 @@ class ServerGroup:
                 )
             for event in self._processes.events(_POLL_SECONDS):
                 if text := self.failure(event):
-                    # The first server may be writing down why.
+                    # Give the first server time to record the cause.
                     self._processes.await_end(SERVER_JOB, 1)
                     output = [f"  | {line}" for line in log.tail()]
                     lines = [f"the staging server {text}.", *output, f"Its log: {log.path}"]
@@ -81,7 +81,7 @@ class ServerGroup:
         self._has_failed = False
 
     def failure(self, event: Event) -> str | None:
-        """What follows "the staging server" in a report, if this event of its job is bad news."""
+        """If the event is a failure, completes the sentence "the staging server ..." for a report."""
         if isinstance(event, JobEnded):
             return f"job {event.failure.text if event.failure else 'ended early'}"
         if not event.failure:

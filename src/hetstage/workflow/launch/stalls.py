@@ -1,4 +1,4 @@
-"""Notices when ranks wait and nothing moves. That proves nothing: waits in MPI are invisible."""
+"""Detects stalls and deadlocks. A stall is no error, as ranks may be waiting inside MPI."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ _MOST_LINES = 12
 
 
 class DeadlockWatch:
-    """While a message is on its way between two servers, their waits can look like a cycle."""
+    """Confirms a deadlock, as waits can look like a cycle while a message is between servers."""
 
     def __init__(self) -> None:
         self._deadlocked_waits: object = None
@@ -48,7 +48,7 @@ class StallWatch:
 
 
 def wait_lines(waits: list[dict[str, Any]]) -> list[str]:
-    """Who waits for what, with the ranks that wait alike on one line."""
+    """Who waits for what, with one line for all ranks of a task that wait for the same."""
     ranks: dict[tuple[str, str], set[int]] = {}
     for wait in waits:
         ranks.setdefault((wait["task"], wait["text"]), set()).add(wait["rank"])

@@ -66,7 +66,7 @@ class RunState:
     started: datetime = field(default_factory=lambda: datetime.now().astimezone())
     #: Its name on a persistent service, if it uses one.
     run_name: str | None = None
-    #: When it was resumed.
+    #: The time of each resume.
     resumed: list[float] = field(default_factory=list)
     #: Its start, by `time.time`.
     epoch: float = 0.0
@@ -88,7 +88,7 @@ class RunState:
         self._past_jobs: dict[str, list[dict[str, Any]]] = {}
 
     def restart_text(self, record: JobRecord) -> str:
-        """For a task that has just been started again."""
+        """The warning for a task that has just been restarted."""
         job, failed = record.job, record.attempts[-2]
         assert failed.failure
         where = f" in iteration {failed.iteration}" if job.loop else ""
@@ -96,7 +96,7 @@ class RunState:
         return f"{cause.rstrip('.')}. Restart {record.restarts_used} of {job.restarts}."
 
     def ending_text(self, record: JobRecord) -> str:
-        """How its last job has ended; nothing if well."""
+        """How the task's last job has ended. Empty if it succeeded."""
         attempt = record.attempts[-1]
         if attempt.failure:
             return failure_text(self._failure(record.job.name, attempt.failure))
@@ -189,7 +189,8 @@ class RunState:
 
     def _servers(self) -> list[dict[str, Any]]:
         stats, stores = self.status.get("servers"), set(self._placement.stores)
-        if stats and len(stats) != len(self._placement.servers):  # The service is not its own.
+        # A persistent service may have other servers than the plan.
+        if stats and len(stats) != len(self._placement.servers):
             return [{"host": None, "stores": True, "stats": figures} for figures in stats]
         return [
             {"host": host, "stores": number in stores, "stats": stats[number] if stats else {}}

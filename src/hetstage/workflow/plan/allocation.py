@@ -45,12 +45,13 @@ def find_allocation(workflow: Workflow) -> Allocation:
 
 
 def whole_allocation() -> Allocation:
-    """The one that this process is in; outside any, it has no hosts. Raises `WorkflowError`."""
+    """The allocation that this process is in, or one with no hosts. Raises `WorkflowError`."""
     if not (scheduler := active_scheduler()):
         return Allocation(())
     try:
         hosts = scheduler.hosts()
-        hostlist.expand(host.name for host in hosts)  # They go on command lines.
+        # Validate the names, as they go on command lines.
+        hostlist.expand(host.name for host in hosts)
     except (OSError, LookupError, ValueError) as error:
         cause = f"{scheduler.name}'s variables do not describe an allocation ({error})"
         raise WorkflowError(f"{cause}. Unset {scheduler.variable} to do without.") from None
@@ -91,6 +92,6 @@ def _with_counts(host: Host, item: str) -> Host:
 
 
 def _for_mpiexec(hosts: Iterable[Host]) -> tuple[Host, ...]:
-    """It does not bind ranks to cores. Open MPI's gives its own host the first ranks."""
+    """Ranks are not bound to cores, and this host comes first, as Open MPI fills it first."""
     unbound = (replace(host, cpus_per_core=1) for host in hosts)
     return tuple(sorted(unbound, key=lambda host: not is_here(host.name)))

@@ -1,4 +1,4 @@
-"""Faults in a workflow's archives: their paths, their options, and the variables that share one."""
+"""Errors in a workflow's archives: their paths, their options, and variables that share one."""
 
 import os
 import re

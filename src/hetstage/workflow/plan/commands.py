@@ -36,7 +36,7 @@ def find_program(command: Sequence[str], cwd: Path, env: Mapping[str, str]) -> P
 
 def _executable(name: str, cwd: Path, env: Mapping[str, str]) -> str:
     if name in ("python", "python3"):
-        # Ours stands in for the inherited PATH, which need not have it first.
+        # Use this interpreter, unless the task's own PATH has another.
         return shutil.which(name, path=":".join(own_folders(cwd, env))) or sys.executable
     if "/" not in name:
         if found := which(name, cwd, env):

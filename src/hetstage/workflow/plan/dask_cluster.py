@@ -36,6 +36,6 @@ def wrap(
     return dataclasses.replace(
         program,
         argv=[*program.argv[:target], *cluster, *program.argv[target:]],
-        # A worker's threads are Dask's, and each of them would start as many again.
+        # Dask runs the worker's threads, and OpenMP would multiply them.
         env={"OMP_NUM_THREADS": "1", **program.env},
     )

@@ -11,7 +11,7 @@ from hetstage.workflow.spec.schema import Task, Workflow
 
 
 def environment(task: Task, workflow: Workflow, program: Program) -> dict[str, str]:
-    """What to add to the program's. Raises `WorkflowError`."""
+    """The variables to add to the program's environment. Raises `WorkflowError`."""
     patterns = [p for p in workflow.patterns() if p in task.reads or p in task.writes]
     if not patterns:
         return {}

@@ -28,7 +28,7 @@ Select = Callable[[Workflow, Path], Workflow]
 
 
 class WorkflowFile:
-    """A parsed file. Every fault is raised as a `WorkflowError` of `file:line: ...` lines.
+    """A parsed workflow file. Errors are raised as a `WorkflowError` of `file:line: ...` lines.
 
     A dict stands for a file of the default name in the current folder.
     """
@@ -137,7 +137,7 @@ class WorkflowFile:
 
 
 def _once_per_ensemble(errors: Iterable[Diagnostic], root: Node) -> Iterator[Diagnostic]:
-    """Copies mostly share their faults, so the first that has any in a key speaks for all."""
+    """Copies mostly have the same errors, so each key's are reported for one copy only."""
     tasks = root.entries.get("tasks", Node("", 0)).entries
     first: dict[object, str] = {}
     for error in errors:

@@ -1,4 +1,4 @@
-"""Faults that lie between a workflow and this machine.
+"""Checks a workflow against this machine: its programs, files, hosts and MPI.
 
 The workflow has absolute paths, but for those of archives.
 """
@@ -22,7 +22,7 @@ from hetstage.workflow.spec.task_order import TaskOrder
 
 
 def file_errors(workflow: Workflow, run_dir: Path) -> Iterator[Diagnostic]:
-    """In the programs, files and folders that it names, whatever its structure."""
+    """Errors in the programs, files and folders that the workflow names."""
     order = TaskOrder(workflow)
     for name, task in workflow.tasks.items():
         if task.command and task.command[0] and not is_launcher(task.command[0]):
@@ -52,7 +52,7 @@ def file_errors(workflow: Workflow, run_dir: Path) -> Iterator[Diagnostic]:
 
 
 def launch_errors(workflow: Workflow) -> Iterator[Diagnostic]:
-    """In finding hosts and an MPI for its jobs. For a workflow with no other faults."""
+    """Errors in finding hosts and an MPI for its jobs. The workflow must have no others."""
     placement = place(workflow, find_allocation(workflow))
     errors = []
     for name, task in workflow.tasks.items():

@@ -41,9 +41,9 @@ def place(workflow: Workflow, allocation: Allocation) -> Placement:
         raise DiagnosticError(*errors)
     dedicated = _dedicated(workflow, names)
     placer = _Placer(workflow, [host for host in allocation.hosts if host.name not in dedicated])
-    # The hardest to please go first.
+    # Place the most constrained tasks first.
     for name in sorted(workflow.tasks, key=lambda name: _placement_order(workflow.tasks[name])):
-        placer.slot(name)
+        placer.place(name)
     busy = {slot.host for slots in placer.slots.values() for slot in slots}
     store_hosts = dedicated or busy
     counts = {n: workflow.staging.servers if n in store_hosts else int(n in busy) for n in names}
@@ -96,7 +96,7 @@ class _Assignment:
 
 
 class _FreeResources:
-    """What is left of a host beside some claims."""
+    """The CPUs and GPUs of a host that these assignments leave free."""
 
     def __init__(self, host: Host, assignments: list[_Assignment]) -> None:
         self.host = host
@@ -110,7 +110,7 @@ class _FreeResources:
         ]
 
     def capacity(self, task: Task) -> int:
-        """For how many ranks."""
+        """How many of the task's ranks fit."""
         by_cpus = task.ranks if self.cpus is None else self.cpus // task.cpus
         return min(by_cpus, len(self.gpus) // task.gpus) if task.gpus else by_cpus
 
@@ -122,7 +122,7 @@ class _FreeResources:
 
 
 class _Placer:
-    """Seats tasks one by one. Two share a CPU or GPU only if they never run together."""
+    """Places tasks one by one. Two share a CPU or GPU only if they never run together."""
 
     def __init__(self, workflow: Workflow, hosts: list[Host]) -> None:
         self.slots: dict[str, list[Slot]] = {}
@@ -137,12 +137,12 @@ class _Placer:
         self._hosts = {host.name: host for host in hosts}
         self._assignments: dict[str, list[_Assignment]] = {host.name: [] for host in hosts}
 
-    def slot(self, name: str) -> None:
-        """With the tasks that are near it, before others take their room."""
+    def place(self, name: str) -> None:
+        """Places a task, and then those that are `near` it, before others take the room."""
         task = self._tasks[name]
         for other in self._near[name]:
             if other not in self.slots:
-                self.slot(other)
+                self.place(other)
         if name in self.slots:
             return
         candidates = [self._free_resources(name, host) for host in self._candidates(name)]
@@ -155,7 +155,7 @@ class _Placer:
                 for n in range(ranks)
             ]
         for follower in self._followers[name]:
-            self.slot(follower)
+            self.place(follower)
 
     def _with_followers(self, name: str) -> list[str]:
         return [
@@ -177,7 +177,7 @@ class _Placer:
         return _FreeResources(self._hosts[host], assignments)
 
     def _choose(self, name: str, candidates: list[_FreeResources]) -> list[_FreeResources]:
-        """The emptiest that will do, in the order given."""
+        """The emptiest hosts that can hold the task, in their given order."""
         task = self._tasks[name]
         if task.nodes and task.nodes > len(candidates):
             cause = f"task {name!r} wants {task.nodes} nodes, and can have {len(candidates)}"
@@ -192,7 +192,7 @@ class _Placer:
         return sorted(best, key=candidates.index)
 
     def _spread(self, name: str, usable: list[_FreeResources]) -> int:
-        """Over how many hosts, for a task that does not say."""
+        """The number of hosts for a task that has neither `nodes` nor `hosts`."""
         task = self._tasks[name]
         if task.near:
             return len(usable)
@@ -201,7 +201,8 @@ class _Placer:
         cpus = sum(member.ranks * member.cpus for member in group)
         gpus = sum(member.ranks * member.gpus for member in group)
         least = 1
-        if any(free.cpus is None for free in usable):  # Its share, then.
+        # Without CPU counts, use its share of the hosts.
+        if any(free.cpus is None for free in usable):
             least = round(len(usable) * cpus / sum(t.ranks * t.cpus for t in beside.values()))
         ranks = task.ranks
         for count, free in enumerate(usable, 1):

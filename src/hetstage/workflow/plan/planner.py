@@ -46,7 +46,7 @@ class Plan:
     variables: list[VariablePlan]
     #: The file of each archived variable.
     archives: dict[str, Path]
-    #: It has seats for all of `tasks`.
+    #: It has slots for all of `tasks`.
     placement: Placement
     files: list[FilePlan]
 
@@ -77,7 +77,7 @@ def make_plan(workflow: Workflow, folder: RunFolder) -> Plan:
 
 
 def task_program(task: Task, workflow: Workflow) -> Program:
-    """Of a task as it is run in one iteration. Raises `WorkflowError`."""
+    """The program of a task in one iteration. Raises `WorkflowError`."""
     program = find_program(task.command, Path(task.cwd), task.env)
     program = replace(program, env=task_environment(task, program))
     program = replace(
@@ -98,7 +98,7 @@ def task_request(name: str, task: Task, placement: Placement) -> JobRequest:
 
 
 def first_launcher(name: str, task: Task, placement: Placement) -> MpiLauncher:
-    """As far as it is known before the run. Raises `WorkflowError`."""
+    """The launcher of a task's first job, as known before the run. Raises `WorkflowError`."""
     task = task.at(0)
     program: Program | None
     try:
@@ -109,7 +109,7 @@ def first_launcher(name: str, task: Task, placement: Placement) -> MpiLauncher:
 
 
 def group_launcher(placement: Placement) -> MpiLauncher | None:
-    """`None` for a lone server on this host. Raises `WorkflowError`."""
+    """The servers' launcher, or `None` for a single server here. Raises `WorkflowError`."""
     if len(placement.servers) == 1 and is_here(placement.servers[0]):
         return None
     python = Program([sys.executable], WORKING_FOLDER, {}, sys.executable)
@@ -130,7 +130,7 @@ def _builtin_task(folder: RunFolder, command: list[str], **uses: Any) -> Task:
 
 
 def _archivers(workflow: Workflow, folder: RunFolder, paths: dict[str, Path]) -> dict[str, Task]:
-    """By variable."""
+    """The archiver of each variable."""
     sharers = defaultdict(list)
     for name, path in paths.items():
         sharers[path.parent.resolve() / path.name].append(name)

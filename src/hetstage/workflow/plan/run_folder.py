@@ -32,7 +32,7 @@ def _numbered(path: Path, separator: str) -> Iterator[Path]:
 
 
 def _stem(name: str) -> str:
-    """Variables, and the archivers that are named after them, may have any text as their name."""
+    """A safe file name, as variables and their archivers may have any name."""
     stem = re.sub(r"[^\w.+-]", lambda match: quote(match[0], safe=""), name)
     return stem.encode()[:240].decode(errors="ignore")
 
@@ -74,7 +74,10 @@ class RunFolder:
         return self.logs / f".archive.{number}.lock"
 
     def archives(self) -> dict[str, Path]:
-        """By variable, whether they exist or not. Raises `OSError` or `ValueError`."""
+        """The archive of each variable, whether it exists or not.
+
+        Raises `OSError` or `ValueError`.
+        """
         given = {name: x.get("archive") for name, x in self.settings().get("data", {}).items()}
         paths = {name: x["path"] if isinstance(x, dict) else x for name, x in given.items()}
         return {name: self.path / path for name, path in paths.items() if path}

@@ -14,7 +14,7 @@ State = Literal["waiting", "running", "done", "failed", "stopped", "not started"
 
 @dataclass(frozen=True)
 class Job:
-    """What is launched for a task: once for each iteration, and again for each restart."""
+    """The schedule of one task, which is launched once for each iteration and for each restart."""
 
     name: str
     ranks: int = 1
@@ -30,7 +30,7 @@ class Job:
     copy: tuple[int, int] = (0, 1)
     loop: str | None = None
     iterations: int = 1
-    #: The jobs of the turn before its own. If it `leads`, they are of the iteration before.
+    #: In a loop, the jobs before it. If it `leads`, those that end the previous iteration.
     follows: tuple[str, ...] = ()
     leads: bool = False
 
@@ -40,7 +40,7 @@ class Failure:
     #: What the rank or job did: "exited with status 3".
     text: str
     rank: int | None = None
-    #: It only echoes the failure of a peer or of the server.
+    #: It is a consequence of another failure, of a peer or of the server.
     is_echo: bool = False
 
     def explains_more_than(self, other: "Failure") -> bool:
@@ -101,7 +101,7 @@ class Action:
 
 
 class Supervisor:
-    """Is told what happened, and says what to do. Times are seconds on any one clock."""
+    """Takes events and returns actions. Times are seconds on any one clock."""
 
     def __init__(self, jobs: Iterable[Job]) -> None:
         self.records = {job.name: JobRecord(job) for job in jobs}
@@ -113,7 +113,7 @@ class Supervisor:
         return not self._in_state("waiting") and not self._in_state("running")
 
     def restore(self, name: str, attempts: list[Attempt]) -> None:
-        """Takes over what an earlier launcher has run of a job."""
+        """Restores the attempts that an earlier launcher has made."""
         record = self.records[name]
         record.attempts = attempts
         record.iteration = max((a.iteration + 1 for a in attempts if a.state == "done"), default=0)
@@ -121,7 +121,10 @@ class Supervisor:
             record.state = "done"
 
     def will_restart(self, name: str) -> bool:
-        """If its running attempt fails. Nothing is restarted once the run is ending."""
+        """Whether a failure of its running attempt would be retried.
+
+        None is once the run is ending.
+        """
         return self.cause is None and self.records[name].has_restarts
 
     def decide(self, now: float) -> list[Action]:
@@ -174,7 +177,8 @@ class Supervisor:
         elif record.failure and self.will_restart(job):
             record.state = "waiting"
             record.restarts_used += 1
-            if record.failure.is_echo:  # What it echoes may yet be heard, and end the run.
+            # The original failure may still be reported, and end the run.
+            if record.failure.is_echo:
                 record.not_before = now + GRACE_SECONDS
 
     def interrupted(self, signal_name: str, now: float) -> None:
@@ -189,7 +193,9 @@ class Supervisor:
             self._stop_all(now, archivers=False)
 
     def server_failed(self, text: str, now: float, is_confirmed: bool = False) -> None:
-        """What the guard of a dead server has witnessed says more than its peers can."""
+        """A failure that the server's guard has confirmed replaces one that its peers have
+        reported.
+        """
         is_unconfirmed = self.cause and self.cause.kind == "server" and not self._is_confirmed
         if self._cause_is_open() or (is_unconfirmed and is_confirmed):
             self.cause = StopCause("server", lines=(text,))
@@ -215,7 +221,7 @@ class Supervisor:
         record.is_stopping, record.ranks_done = False, set()
 
     def _cause_is_open(self) -> bool:
-        """An echo may be heard before the failure that it echoes."""
+        """Whether there is no cause yet, or only a secondary failure that was reported first."""
         if self.cause is None or self.cause.task is None:
             return self.cause is None
         failure = self.records[self.cause.task].failure
@@ -230,7 +236,7 @@ class Supervisor:
             return
         if self.cause is None or (self._cause_is_open() and not failure.is_echo):
             self.cause = StopCause("task", task=record.job.name)
-        # A reader that follows its writer down does not cut the other readers' time short.
+        # A reader that fails because of its writer does not shorten the other readers' grace.
         others = [
             r for r in self._in_state("running") if r.stop_at is None and not r.job.is_archiver
         ]

@@ -23,7 +23,10 @@ class DefaultThreads:
                 self._ranks[slot.host][name] += 1
 
     def threads(self, task: str, host: str, seen_cpus: int) -> int:
-        """For a rank whose guard may use `seen_cpus`, which count if no more is known."""
+        """For a rank on `host`.
+
+        `seen_cpus` is what its guard sees, used if nothing else is known.
+        """
         if self._placement.allocation.uses_srun:  # Its step has just the CPUs that it asks for.
             return self._tasks[task].cpus
         known = [self._cpus.get(host), usable_cpus() if is_here(host) else None]

@@ -11,13 +11,16 @@ from hetstage.workflow.spec.params import MAX_TEXT, misplaced_text
 from hetstage.workflow.spec.values import COPY, ITERATION, MAX_TASKS, CopyCount
 
 _COUNT = TypeAdapter(CopyCount)
-#: What a value weighs beside its text, towards `MAX_TEXT`.
+#: The bytes that each value counts towards `MAX_TEXT`, beside its text.
 _VALUE_WEIGHT = 16
 
 
 def expand(root: Node) -> Node:
-    """Outside an ensemble, a variable's name with `$copy` in it stands for all those of that form
-    that copies read or write. Raises `DiagnosticError`."""
+    """Expands ensembles. Raises `DiagnosticError`.
+
+    Outside an ensemble, a name such as `u$copy` stands for all of `u0`, `u1` and so on that copies
+    read or write.
+    """
     top = dict(root.entries)
     if "tasks" in top and top["tasks"].entries:
         counts = _counts(top["tasks"])
@@ -92,7 +95,7 @@ def _with_copy(node: Node, copy: int) -> Node:
         return replace(node, value=node.value.replace(COPY, str(copy)))
     if isinstance(node.value, list):
         return replace(node, value=[_with_copy(item, copy) for item in node.value])
-    # A key that is spelt out wins over one that only becomes the same.
+    # A literal key overrides one that `$copy` makes equal to it.
     entries = sorted(node.value.items(), key=lambda entry: COPY not in entry[0])
     return replace(
         node, value={k.replace(COPY, str(copy)): _with_copy(n, copy) for k, n in entries}
@@ -100,14 +103,14 @@ def _with_copy(node: Node, copy: int) -> Node:
 
 
 def _names(uses: Node) -> list[str]:
-    """Of a `reads` or `writes`, in any of its forms."""
+    """The variables of a `reads` or `writes`, in any of its forms."""
     if isinstance(uses.value, list):
         return [name for item in uses.value for name in _names(item)]
     return [uses.value] if isinstance(uses.value, str) else list(uses.value)
 
 
 class _CopyNames:
-    """Spreads the names with `$copy` that stand outside an ensemble."""
+    """Expands the names with `$copy` that stand outside an ensemble."""
 
     def __init__(self, copies: list[Node], most: int) -> None:
         self._most = most
@@ -142,7 +145,7 @@ class _CopyNames:
         return replace(uses, value=items)
 
     def _copies(self, name: str) -> list[int]:
-        """If no copy has such a variable, the first stands for all, and the checks name it."""
+        """The copies that have this variable. If none does, [0], so that the checks report it."""
         if COPY not in name:
             return []
         return [n for n in range(self._most) if name.replace(COPY, str(n)) in self._known] or [0]

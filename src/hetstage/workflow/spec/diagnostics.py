@@ -1,4 +1,4 @@
-"""What is wrong with a workflow file, and where."""
+"""Errors in a workflow file, and where they are."""
 
 import difflib
 from collections.abc import Callable, Iterable
@@ -22,7 +22,7 @@ class Diagnostic:
 
 
 class DiagnosticError(Exception):
-    """Raised by a stage of reading that the later stages cannot follow."""
+    """Raised when errors prevent the later stages of reading a file."""
 
     def __init__(self, *errors: Diagnostic) -> None:
         super().__init__(*errors)
@@ -32,7 +32,7 @@ class DiagnosticError(Exception):
 def as_workflow_error(
     errors: Iterable[tuple[int, str]], place: Callable[[int], str]
 ) -> WorkflowError:
-    """One `place: text` line for each distinct fault, in the order of their lines."""
+    """One `place: text` line for each distinct error, in the order of their lines."""
     lines = [f"{place(line)}: {text}" for line, text in sorted(set(errors))]
     if len(lines) > _MOST_ERRORS_SHOWN:
         lines[_MOST_ERRORS_SHOWN:] = [f"and {len(lines) - _MOST_ERRORS_SHOWN} more."]

@@ -1,4 +1,4 @@
-"""A workflow's patterns of HDF5 files: who names them, and what is wrong with them."""
+"""A workflow's patterns of HDF5 files: their writers and readers, and errors in them."""
 
 import fnmatch
 import os
@@ -24,9 +24,9 @@ _NOT_FOR_FILES = {
 
 
 def folder_for(workflow: Workflow, pattern: str) -> str:
-    """The default of its `folder`, from the workflow file's."""
+    """The default of a pattern's `folder`, relative to the workflow file's."""
     if pattern.startswith("/"):
-        # Those that differ only in their folders must not give their files the same names.
+        # Patterns that differ only in their folders must not give their files the same names.
         ending = pattern[pattern.rindex("/") :]
         alike = [p for p in workflow.patterns() if p.startswith("/") and p.endswith(ending)]
         return os.path.commonpath([_WILDCARD.split(p)[0].rpartition("/")[0] + "/" for p in alike])
@@ -84,7 +84,7 @@ def datasets_read(workflow: Workflow, task: Task, pattern: str) -> list[str]:
 
 
 def implicitly_written(workflow: Workflow) -> set[str]:
-    """The names that are written though no task has them in `writes`, and those with own faults."""
+    """Names that need no "no task writes it": patterns and their datasets, or misspelt patterns."""
     written = workflow.variables()
     patterns = {pattern_of(workflow, name) for name in written} | set(written)
     names = {name for task in workflow.tasks.values() for name in task.reads}
@@ -108,7 +108,7 @@ def rule(workflow: Workflow, pattern: str) -> _settings.Rule:
 
 
 def advice_for(workflow: Workflow, task: str, output: Sequence[str]) -> str | None:
-    """For a failed task whose last output says that a file which it reads is not there."""
+    """Advice for a failed task whose last output says that a file which it reads is missing."""
     reads = workflow.tasks[task].reads if task in workflow.tasks else {}
     for line in filter(_NOT_THERE.search, output):
         if "hetstage" in line.partition("/")[0]:  # The connector has given its own reason.

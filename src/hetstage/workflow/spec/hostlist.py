@@ -38,7 +38,7 @@ def expand(texts: Iterable[str], with_counts: bool = False) -> list[str]:
 
 
 def names(text: str) -> list[str]:
-    """Unchecked, and with any repeats. Raises `ValueError`."""
+    """The names in a host list, unchecked and with any repeats. Raises `ValueError`."""
     return [name for item in _ITEM.findall(text) for name in _names(item)]
 
 

@@ -23,7 +23,7 @@ _QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\"""", re.DOTALL)
 #: YAML has often made a space of the line break after a backslash.
 _CONTINUED_OR_QUOTED = re.compile(rf"((?<!\S)\\\s)|{_QUOTED.pattern}", re.DOTALL)
 _SHELL_SYNTAX = re.compile(r"[<>|`]+|&&|\$\(|(?<!\S)[&;#]|;(?!\S)")
-#: One that is neither indented nor an option.
+#: A further line that is neither indented nor an option.
 _NEXT_COMMAND = re.compile(r"\n([^\s-]\S*)")
 _COUNTER_SCOPES = {
     "copy": "in a task with `copies`",
@@ -37,7 +37,7 @@ def escape(text: str) -> str:
 
 
 def unexpanded(text: str) -> str:
-    """With the counters that have no value yet as they are written."""
+    """The text with `COPY` and `ITERATION` written as `${copy}` and `${iteration}`."""
     return text.replace(COPY, "${copy}").replace(ITERATION, "${iteration}")
 
 
@@ -72,7 +72,7 @@ def substitute(root: Node, overrides: Mapping[str, str], environ: Mapping[str, s
 
 
 def _counters(top: dict[str, Node]) -> dict[str, str]:
-    """Those that the file has a use for. In others, a parameter may have such a name."""
+    """The counters that this file can use. A parameter may have the name of any other."""
     counters = {"iteration": ITERATION} if "loops" in top and top["loops"].entries else {}
     tasks = top["tasks"].entries.values() if "tasks" in top else ()
     return counters | ({"copy": COPY} if any("copies" in task.entries for task in tasks) else {})

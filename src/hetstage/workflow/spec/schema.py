@@ -103,11 +103,11 @@ class Task(Section):
 
     @property
     def cpus(self) -> int:
-        """For each rank."""
+        """The CPUs of each rank."""
         return self.threads or 1
 
     def at(self, iteration: int) -> "Task":
-        """As it is run in that iteration."""
+        """The task with `$iteration` filled in."""
 
         def filled(text: str) -> str:
             return text.replace(v.ITERATION, str(iteration))
@@ -289,18 +289,18 @@ class Workflow(Section):
         return [name for name, task in self.tasks.items() if variable in task.writes]
 
     def patterns(self) -> list[str]:
-        """Of HDF5 files."""
+        """The names in `data` that are patterns of HDF5 files."""
         return [name for name, data in self.data.items() if data.hdf5]
 
     def variables(self) -> list[str]:
-        """Those that a task, a source or an outside program writes."""
+        """The variables that a task, a source or an outside program writes."""
         written = [name for task in self.tasks.values() for name in task.writes]
         given = [name for name, data in self.data.items() if data.source or data.external]
         return list(dict.fromkeys([*given, *written]))
 
 
 def check_version(root: Node) -> None:
-    """Before all else, which a later format may spell differently. Raises `DiagnosticError`."""
+    """Call it first, as a later format may have other keys. Raises `DiagnosticError`."""
     given = root.entries.get("version")
     if given and re.fullmatch(r"[2-9]|[1-9]\d+", str(given.value)):
         cause = f"the file is of format {given.value!s:.20}, and this hetstage reads format 1"
@@ -365,7 +365,7 @@ def _dotted(location: Location) -> str:
 
 
 def _diagnostics(errors: list[ErrorDetails]) -> Iterator[Diagnostic]:
-    # A misspelt key is one fault, though it also leaves the right key missing.
+    # A misspelt key is one error, though it also leaves the right key missing.
     misspelt = {
         (*e["loc"][:-1], closest_match(str(e["loc"][-1]), _section_at(e["loc"][:-1]).model_fields))
         for e in errors

@@ -9,7 +9,7 @@ def sources_of(workflow: Workflow) -> dict[str, Source]:
 
 
 def by_job(workflow: Workflow) -> list[dict[str, Source]]:
-    """One for each job. A live writer waits for one reader, so its variables share theirs."""
+    """The sources of each job. A live writer accepts one reader, so its variables share a job."""
     found: dict[tuple[bool, str], dict[str, Source]] = {}
     for name, source in sources_of(workflow).items():
         key = (source.is_live, str(source.split()[0]) if source.is_live else name)
@@ -25,7 +25,7 @@ def preloaded(workflow: Workflow, task: Task) -> list[str]:
 
 
 def producers(order: TaskOrder, source: Source) -> list[str]:
-    """The tasks that its `after` stands for."""
+    """The tasks that the source's `after` stands for."""
     return [task for name in source.after for task in order.members(name)]
 
 

@@ -1,4 +1,4 @@
-"""Faults that lie between the parts of a workflow."""
+"""Errors in how the parts of a workflow refer to each other."""
 
 import graphlib
 from collections.abc import Iterable, Iterator, Mapping
@@ -42,7 +42,7 @@ def is_launcher(program: str) -> bool:
 
 
 def _declared_names(workflow: Workflow, but: str = "") -> list[str]:
-    """Of the tasks, as the file has them."""
+    """The names of tasks and ensembles as written in the file."""
     names = (task.ensemble or name for name, task in workflow.tasks.items() if name != but)
     return list(dict.fromkeys(names))
 
@@ -50,7 +50,8 @@ def _declared_names(workflow: Workflow, but: str = "") -> list[str]:
 def _data_errors(workflow: Workflow) -> Iterator[Diagnostic]:
     written = workflow.variables()
     known = set(written) | file_patterns.implicitly_written(workflow)
-    named: dict[str, str] = {}  # One copy speaks for its ensemble, as close names are slow to find.
+    # Report one copy of each ensemble, as close matches are slow to find.
+    named: dict[str, str] = {}
     for name, task in workflow.tasks.items():
         for variable in [v for v in task.reads if v not in known][:_MOST_UNWRITTEN]:
             if named.setdefault(task.ensemble or name, name) == name:

@@ -16,7 +16,7 @@ class Turn:
 
 
 class TaskOrder:
-    """Names that stand for nothing are passed over, so a faulty workflow has an order too."""
+    """Ignores unknown names, so that it also works on a workflow with errors."""
 
     def __init__(self, workflow: Workflow) -> None:
         self._tasks = workflow.tasks
@@ -41,7 +41,7 @@ class TaskOrder:
         return [name] if name in self._tasks else self.ensembles.get(name, [])
 
     def members(self, name: str) -> list[str]:
-        """Likewise, or that of a loop."""
+        """The tasks that the name of a task, an ensemble or a loop stands for."""
         return self.copies(name) or [task for turn in self.loops.get(name, []) for task in turn]
 
     def copy_of(self, task: str) -> tuple[int, int]:
@@ -77,7 +77,7 @@ class TaskOrder:
         return [other for other in found if loop is None or self.loop_of(other) != loop]
 
     def predecessors(self) -> dict[str, set[str]]:
-        """For each task, the tasks that it awaits, directly or not."""
+        """For each task, its direct and indirect dependencies."""
         dependencies = {name: frozenset(self.dependencies(name)) for name in self._tasks}
         alike: dict[frozenset[str], list[str]] = defaultdict(list)
         for name in self._tasks:

@@ -27,7 +27,7 @@ COPY, ITERATION = "\0copy\0", "\0iteration\0"
 
 SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _SECONDS = {"": 1, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
-#: A smaller number is more likely to be of megabytes, as in Slurm, than of bytes.
+#: A smaller number with no unit was probably meant as megabytes, as in Slurm.
 _LEAST_WITHOUT_UNIT = 1 << 20
 
 
@@ -102,7 +102,7 @@ def _spill(value: Any) -> Any:
 
 
 def _by_host(racks: dict[str, str]) -> dict[str, str]:
-    hostlist.expand(racks)  # No host is in two.
+    hostlist.expand(racks)  # Raises if a host is in two racks.
     return {host: rack for hosts, rack in racks.items() for host in hostlist.expand([hosts])}
 
 

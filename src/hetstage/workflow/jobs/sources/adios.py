@@ -77,7 +77,7 @@ def _connect(path: Path, parameters: Mapping[str, str], timeout: float) -> Any:
 
 
 def _rows(stream: Any, names: Mapping[str, str], timeout: float) -> Iterator[dict[str, StoredStep]]:
-    """A step can be read until the next is asked for."""
+    """Yields the variables of each step. They can be read until the next is asked for."""
     unseen, available = dict(names), dict[str, None]()
     while (status := stream.begin_step(timeout=timeout)) == adios2.StepStatus.OK:
         own = list(stream.available_variables())
@@ -152,7 +152,7 @@ def _local_array(stream: Any, variable: Any, dtype: np.dtype[Any]) -> StoredStep
 
 
 def _global_array(stream: Any, variable: Any, dtype: np.dtype[Any]) -> StoredStep:
-    """ADIOS2 leaves a buffer as it is where nothing has been written, so only blocks are read."""
+    """Reads only the written blocks, as ADIOS2 leaves the rest of a buffer unchanged."""
 
     def read(box: Box, make: Callable[..., NDArray[Any]] = np.empty) -> NDArray[Any]:
         extents = [span.stop - span.start for span in box]

@@ -59,7 +59,7 @@ def _ragged() -> ValueError:
 
 
 def _decoded(raw: xr.Dataset, name: str, **options: Any) -> xr.Variable:
-    """The others are left alone, so that a fault in one of them does no harm."""
+    """Decodes only this variable, so that an error in another does no harm."""
     others = [str(other) for other in raw.variables if other != name]
     try:
         return xr.decode_cf(raw, drop_variables=others, **options).variables[name]

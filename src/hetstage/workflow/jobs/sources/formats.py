@@ -19,7 +19,7 @@ from hetstage.workflow.spec.schema import Source
 
 _FORMATS = "A source is netCDF, Zarr, HDF5, .npy, ADIOS2's BP, or an archive of hetstage."
 _COLOURS = re.compile(r"\x1b\[[\d;]*m")
-#: By their first bytes: the files that pass for sources most often, and what to do with them.
+#: Files that are often mistaken for sources, by their first bytes, with the remedy for each.
 _IMPOSTORS = {
     b"\x89HDF\r\n\x1a\nhetstage-": "the placeholder of a staged file. Write it with `hdf5: both`.",
     b"version https://git-lfs": "a Git LFS pointer. Run `git lfs pull`.",
@@ -32,7 +32,7 @@ _IMPOSTORS = {
 
 
 def opened(source: Source) -> AbstractContextManager[Iterator[StoredStep]]:
-    """Of a source that is stored. Here and in reading, each library raises its own errors."""
+    """Opens a source that is not live. Each format's library raises its own errors."""
     path, name = source.split()
     if not path.exists():
         raise ValueError(f"there is no file {str(path)!r}. Give its path from the workflow file's.")
@@ -62,7 +62,7 @@ def opened(source: Source) -> AbstractContextManager[Iterator[StoredStep]]:
 def _unchanged(
     path: Path, opening: AbstractContextManager[Iterator[StoredStep]]
 ) -> Iterator[Iterator[StoredStep]]:
-    """Of a file that is saved again meanwhile, its library would give new values, or zeros."""
+    """Raises if the file changes while it is read, which would give a mix of values, or zeros."""
 
     def stamp() -> tuple[int, int]:
         status = os.fstat(file.fileno())

@@ -32,7 +32,7 @@ def _open(path: Path) -> Any:
 
 
 def is_netcdf(path: Path) -> bool:
-    """Old versions of netCDF have marked only the datasets of its dimensions."""
+    """Also recognizes files of old netCDF versions, which mark only their dimensions' datasets."""
     with _open(path) as file:
         scales = (x for x in map(file.get, file) if isinstance(x, h5py.Dataset) and x.is_scale)
         return any(mark in item.attrs for item in (file, *scales) for mark in _NETCDF_MARKS)
@@ -72,7 +72,10 @@ def _lacks(part: str) -> ValueError:
 
 
 def _check_parts(dataset: Any, seen: set[tuple[Path, str]]) -> None:
-    """Where another file is missing or short, HDF5 gives the fill value without a word."""
+    """Raises if a file that the dataset refers to is missing or short.
+
+    HDF5 would give fill values.
+    """
     properties = dataset.id.get_create_plist()
     filters = (properties.get_filter(n)[0] for n in range(properties.get_nfilters()))
     if not all(map(h5py.h5z.filter_avail, filters)):

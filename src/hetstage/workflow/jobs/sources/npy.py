@@ -29,7 +29,7 @@ def opened(path: Path, name: str, steps: str | None) -> Iterator[Iterator[Stored
     is_fortran = np.isfortran(array)
 
     def read(box: Box) -> NDArray[Any]:
-        """Each piece has a map of its own, so its pages go with it."""
+        """Maps each piece separately, so that its pages are released with it."""
         order: Any = "F" if is_fortran else "C"
         return cut(np.memmap(file, array.dtype, "r", array.offset, array.shape, order), box)
 

@@ -1,4 +1,4 @@
-"""What every reader gives: steps that are described at once, and read a piece at a time."""
+"""The steps that every format's reader gives: described at once, and read piece by piece."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -41,7 +41,7 @@ class StoredStep:
         check_counts("the array", self.shape)
 
     def pieces(self, limit_bytes: int) -> Iterator[tuple[Box, NDArray[Any]]]:
-        """In the file's order, each of at most `limit_bytes` or one element; never none."""
+        """Yields at least one piece, in file order, each of at most `limit_bytes` or one element."""
         if not (blocks := self._written()):
             yield _whole((0,) * len(self.shape)), np.empty((0,) * len(self.shape), self.dtype)
             return
@@ -71,7 +71,7 @@ class StoredStep:
 
 
 def cut(array: Any, box: Box) -> NDArray[Any]:
-    """Unlike `array[()]`, it leaves an array with no axes an array, in its own byte order."""
+    """`array[box]`, but a 0-d result stays an array and keeps its byte order."""
     return np.asarray(array[(*box, ...)])
 
 

@@ -1,6 +1,6 @@
-"""The command that puts a job's ranks on their hosts.
+"""The command that starts a job's ranks on their hosts.
 
-Each launcher is a function from a `JobRequest`, its program and the allocation to a `MpiLauncher`.
+The modules `mpiexec` and `srun` each turn a `JobRequest` into an `MpiLauncher`.
 """
 
 from hetstage.programs.program import Program, base_environment
@@ -22,6 +22,6 @@ def choose_launcher(
 
 
 def needs_launcher(request: JobRequest, allocation: Allocation) -> bool:
-    """A lone rank on this host does not, unless Slurm is to give it its CPUs."""
+    """False for a single rank on this host, unless Slurm must assign its CPUs."""
     is_plain = len(request.hosts) == 1 and is_here(request.hosts[0]) and not request.arguments
     return not is_plain or (allocation.uses_srun and request.cpus > 0)

@@ -9,9 +9,9 @@ class JobRequest:
     name: str
     #: By rank.
     hosts: Sequence[str]
-    #: For each rank. No CPUs means that it runs beside the tasks, and holds none.
+    #: For each rank. With 0, the job shares the tasks' CPUs.
     cpus: int = 0
-    #: By rank, those of its host's that it has been given. Empty if the job wants none.
+    #: For each rank, the GPUs that it has on its host. Empty if the job wants none.
     gpus: Sequence[Sequence[str]] = ()
     arguments: Sequence[str] = ()
     uses_mpi: bool = True

@@ -29,7 +29,7 @@ def launcher(request: JobRequest, program: Program | None, allocation: Allocatio
     assert isinstance(slurm, Slurm)
     if not (srun := shutil.which("srun")):
         raise WorkflowError("srun is not on PATH. Load Slurm, or write `launcher: mpiexec`.")
-    # A step cannot have for itself what the step that we are in holds.
+    # A step cannot get exclusive use of what an enclosing step holds.
     overlaps = not request.cpus or slurm.is_in_step()
     gpu_options, gpu_indices = _gpus(request, overlaps, slurm)
     # Without these a step takes all of the job's CPUs, memory and GPUs on its nodes.

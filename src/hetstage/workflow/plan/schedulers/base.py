@@ -13,7 +13,7 @@ _QUERY_SECONDS = 30
 @dataclass(frozen=True)
 class Host:
     name: str
-    #: Unknown means no limit.
+    #: None if unknown, which means no limit.
     cpus: int | None = None
     #: As `CUDA_VISIBLE_DEVICES` names them.
     gpus: tuple[str, ...] = ()
@@ -25,7 +25,7 @@ class Host:
 
 class Scheduler(ABC):
     name: str
-    #: It is set inside an allocation.
+    #: An environment variable that is set inside an allocation.
     variable: str
     #: Whether it enforces the counts of its hosts, so that `--hosts` cannot correct them.
     enforces_counts = False
@@ -35,7 +35,7 @@ class Scheduler(ABC):
 
     @abstractmethod
     def hosts(self) -> list[Host]:
-        """Of the allocation, in its order. Raises `OSError`, `LookupError` or `ValueError`."""
+        """The allocation's hosts, in order. Raises `OSError`, `LookupError` or `ValueError`."""
 
     def launch_environment(self, environment: Mapping[str, str]) -> dict[str, str]:
         """What srun or mpiexec needs, to start one job among others in the allocation."""

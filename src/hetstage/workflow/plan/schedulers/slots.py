@@ -11,8 +11,7 @@ from hetstage.workflow.plan.schedulers.base import Host, Scheduler, numbered
 
 
 class _SlotScheduler(Scheduler):
-    """It runs the job's script on the first host. It says nothing of the others' GPUs, so each is
-    taken to have as many."""
+    """The job's script runs on the first host. The others are assumed to have as many GPUs."""
 
     @abstractmethod
     def _slots(self, value: str) -> Iterator[tuple[str, int]]:

@@ -9,12 +9,12 @@ from hetstage.workflow.spec import hostlist
 
 DEFAULT_MAX_STEPS = 40_000
 
-# What sbatch and salloc say of the whole job, and srun would take to be said of one step.
+# Variables that describe the whole job, and that srun would apply to each step.
 _JOB_SHAPE = re.compile(
     r"SLURM_(NTASKS|NPROCS|CPUS_PER_|TRES_(PER_|BIND)|GPU_BIND|GPUS($|_PER_|_HET_|_PACK_)|MEM_PER_"
     r"|DISTRIBUTION)|SRUN_CPUS_PER_"
 )
-# What srun says of the step that it has started. Outside a step, these are the user's wishes.
+# Set by srun for its own step. Outside a step they are the user's, and are kept.
 _STEP_BINDING = re.compile(r"SLURM_(CPU|MEM)_BIND")
 # The batch script and salloc's shell have ids above this one, and hold no CPUs.
 _LAST_ORDINARY_STEP = 0xFFFFFFF0
@@ -47,12 +47,15 @@ class Slurm(Scheduler):
         return kept
 
     def is_in_step(self) -> bool:
-        """As under `srun --pty bash`, where the shell holds the CPUs and GPUs of its nodes."""
+        """Whether an enclosing step holds the CPUs and GPUs, as under `srun --pty bash`."""
         step = os.environ.get("SLURM_STEP_ID", "")
         return step.isdecimal() and int(step) <= _LAST_ORDINARY_STEP
 
     def chosen_pmi(self) -> str | None:
-        """srun sets the variable too, and to "none" for the shell of salloc."""
+        """The user's `SLURM_MPI_TYPE`.
+
+        srun sets it to "none" for salloc's shell, which is no choice.
+        """
         chosen = os.environ.get("SLURM_MPI_TYPE")
         return chosen if chosen and chosen != "none" else None
 
@@ -67,7 +70,7 @@ class Slurm(Scheduler):
         return "slingshot" in _setting("SwitchType")
 
     def max_steps(self) -> int:
-        """In one job."""
+        """The most steps that one job may have."""
         return int(_setting("MaxStepCount") or DEFAULT_MAX_STEPS)
 
 
@@ -98,14 +101,14 @@ def _component_hosts(component: int | None) -> list[Host]:
 
 
 def _threads_per_core(nodes: str) -> dict[str, int]:
-    """By node, as far as Slurm counts them as CPUs."""
+    """The hardware threads per core that Slurm counts as CPUs, by node."""
     table = query("sinfo", "--noheader", "--Node", f"--nodes={nodes}", "--format=%N %c %X %Y")
     rows = re.findall(r"^(\S+) (\d+) ([1-9]\d*) ([1-9]\d*)$", table, re.MULTILINE)
     return {name: max(1, int(cpus) // int(x) // int(y)) for name, cpus, x, y in rows}
 
 
 def _granted_gpus(job: str) -> dict[str, int]:
-    """By node, from lines such as `Nodes=n[1-2] CPU_IDs=0-7 Mem=0 GRES=gpu:a100:4(IDX:0-3)`."""
+    """The GPUs by node, from lines such as `Nodes=n[1-2] CPU_IDs=0-7 GRES=gpu:a100:4(IDX:0-3)`."""
     details = query("scontrol", "--details", "show", "job", job)
     granted: dict[str, int] = {}
     for nodes, gres in re.findall(r"^\s+Nodes=(\S+) CPU_IDs=.* GRES=(\S*)$", details, re.MULTILINE):
@@ -115,7 +118,7 @@ def _granted_gpus(job: str) -> dict[str, int]:
 
 
 def _asked_gpus(nodes: int, suffix: str) -> int:
-    """On each node. The variables tell only of the first, or of a request such as "a100:4"."""
+    """The GPUs per node, from variables that describe the first node or the request ("a100:4")."""
     for name, share in (
         ("SLURM_GPUS_ON_NODE", 1),
         ("SLURM_GPUS_PER_NODE", 1),
