@@ -64,8 +64,9 @@ def generate(folder: Path, ranks: int, events: int) -> int:
     texts = dict.fromkeys(("layout", "box", "detail"), "")
     rows = rows.fillna(texts).fillna(0).astype({"bytes": "int64"})
     rows = rows.assign(variable="u", convert=0, fetched=0, error="", server=0).sort_values("start")
+    rows = rows.assign(count=1, steps=1, span=0)
     with (folder / "trace.csv").open("w") as file:
-        file.write("# hetstage trace 1 epoch 0\n")
+        file.write("# hetstage trace 2 epoch 0\n")
         rows.round(6).to_csv(file, index=False)
 
     seconds = float(opens.max()) + 0.1

@@ -203,6 +203,18 @@ def test_a_browser_draws_explains_and_zooms_four_ranks(page, tmp_path):
 
 
 @pytest.mark.full
+def test_a_browser_draws_and_explains_summed_rows(page, tmp_path):
+    sums = {"count": 500, "steps": 500, "step": 499, "span": 4}
+    page.open(
+        written(tmp_path, [put(2, copy=3, **sums), put(2, wait=1, variable="v", **sums)]).report()
+    )
+    assert [colour_at(page, *at) for at in [(0.1, 5), (0.4, 5), (0.4, 16)]] == [COMPUTE, COPY, WAIT]
+    said = point(page, "Moved", 0.4, 8).splitlines()
+    assert said[1:3] == ["500 \N{MULTIPLICATION SIGN} put u, up to step 499, 1 MiB, C", "copy 3 s"]
+    assert len(said) == 5 and page.problems() == []
+
+
+@pytest.mark.full
 @pytest.mark.parametrize(("ranks", "last"), [(1000, "rank 749"), (4096, "rank 3070 and 1 more")])
 def test_a_browser_shows_each_of_very_many_ranks(page, tmp_path, ranks, last):
     generate(tmp_path, ranks, 100_000)

@@ -231,7 +231,7 @@ def test_files_that_an_editor_has_saved(run, copy):
 @pytest.mark.parametrize(
     ("name", "old", "new", "words"),
     [
-        ("trace.csv", "trace 1", "trace 2", "of format 2"),
+        ("trace.csv", "trace 2", "trace 3", "of format 3"),
         ("trace.csv", "# hetstage", "time,value", "not a trace"),
         ("trace.csv", "sim,0,", "sim,zero,", "trace.csv is damaged"),
         ("summary.json", '"format_version": 1', '"format_version": 2', "not of format 1"),

@@ -10,7 +10,7 @@ import hetstage as hs
 BLANK = {
     **{"task": "", "rank": 0, "op": "", "variable": "u", "step": 0, "bytes": 0, "layout": "C"},
     **{"start": 0, "wait": 0, "copy": 0, "convert": 0, "fetched": 0, "box": "[0:8]"},
-    **{"detail": "", "error": "", "server": 0},
+    **{"detail": "", "error": "", "server": 0, "count": 1, "steps": 1, "span": 0},
 }
 MIB = 1 << 20
 
@@ -27,9 +27,20 @@ def get(start, step=0, **columns):
     return event("ana", "get", start, step, bytes=MIB) | columns
 
 
+def summed(calls):
+    """One row for these calls of a rank."""
+    first, last = calls[0], calls[-1]
+    return first | {
+        **{key: sum(call[key] for call in calls) for key in ("bytes", "wait", "copy", "count")},
+        "step": last["step"],
+        "steps": len({call["step"] for call in calls}),
+        "span": last["start"] + last["wait"] + last["copy"] - first["start"],
+    }
+
+
 def write_trace(file, events, epoch=1000.0):
     with file.open("w", newline="") as stream:
-        stream.write(f"# hetstage trace 1 epoch {epoch}\n")
+        stream.write(f"# hetstage trace 2 epoch {epoch}\n")
         writer = csv.DictWriter(stream, list(BLANK), lineterminator="\n")
         writer.writeheader()
         writer.writerows(events)

@@ -58,6 +58,8 @@ def test_its_archive_opens(root):
 def test_its_run_is_resumed_and_its_staged_file_opens(root, service, cleanup):
     run = hs.run(root, {"last": 4}, run_dir=root / "run", resume=True, quiet=True)
     assert run.tasks["jobs"][["sim", "sums"]].tolist() == [1, 2]
+    assert run.tasks.loc["sim", "puts"] == 5
+    assert run.transfers.query("task == 'sums'")["step"].tolist() == [0, 2, 4]
     assert (root / "run/logs/sums.log").read_text().splitlines()[1:] == ["2 12.0", "4 24.0"]
     (root / "model.h5").rename(root / "moved.h5")  # Now only the placeholder has its name.
     Site(root, service.path, cleanup).run(

@@ -53,14 +53,14 @@ std::string order_text(const Dims& order) {
 void TraceRow::append_to(std::string& lines, NodeId server) const {
   const auto append = [&](const auto&... cells) { (append_cell(lines, cells), ...); };
   append(task, std::int64_t{rank}, op, variable, step, bytes, layout, start, wait, copy, convert,
-         fetched, box, detail, error, std::int64_t{server});
+         fetched, box, detail, error, std::int64_t{server}, count, steps.value_or(count), span);
   lines.back() = '\n';
 }
 
 std::string trace_heading(double epoch) {
-  return text("# hetstage trace 1 epoch ", std::fixed, epoch, "\n",
+  return text("# hetstage trace 2 epoch ", std::fixed, epoch, "\n",
               "task,rank,op,variable,step,bytes,layout,start,wait,copy,convert,fetched,box,detail,"
-              "error,server\n");
+              "error,server,count,steps,span\n");
 }
 
 std::string elements_text(const Hyperslab& hyperslab) {

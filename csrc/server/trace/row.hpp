@@ -7,6 +7,10 @@
 namespace hetstage::server {
 
 /// One line. Times are in seconds.
+///
+/// A line may sum up several calls of one rank, op and variable. Then `bytes`, `fetched`, `wait`,
+/// `copy` and `convert` are sums, `start` is the first call's and `step` the last's. Its `wait` is
+/// only that for data, or for a put that for a queue, which then has no line "hold".
 struct TraceRow {
   std::string task;
   int rank = -1;
@@ -23,6 +27,9 @@ struct TraceRow {
   std::string box;
   std::string detail;
   std::string_view error;
+  std::int64_t count = 1;             ///< Of calls.
+  std::optional<std::int64_t> steps;  ///< The calls that went on to a new step, if not all did.
+  double span = 0;                    ///< Of several calls, from `start` until the last had ended.
 
   void append_to(std::string& lines, NodeId server) const;
 };

@@ -229,10 +229,10 @@ void Tracer::count(const TraceRow& row) {
   if (!row.error.empty()) return;
   if (row.op != "reserve") totals.copy_seconds += row.copy;  // That is the program's own time.
   if (row.op == "put" || row.op == "reserve") {
-    ++totals.puts;
+    totals.puts += row.count;
     totals.put_bytes += row.bytes;
   } else if (row.op == "get" || row.op == "view") {
-    ++totals.gets;
+    totals.gets += row.count;
     totals.get_bytes += row.bytes;
   }
 }

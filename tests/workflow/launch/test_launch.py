@@ -60,7 +60,7 @@ def test_each_task_is_its_own_mpi_job(project, mpi):
     assert summary["variables"]["u"]["steps_complete"] == 3
 
     version, header, *rows = (run.folder / "trace.csv").read_text().splitlines()
-    assert version.startswith("# hetstage trace 1 ")
+    assert version.startswith("# hetstage trace 2 ")
     assert header.startswith("task,rank,op,variable,step,bytes,layout,start,wait,copy,")
     assert sorted(row[:5] for row in csv.reader(rows) if row[2] in ("put", "get")) == sorted(
         [task, str(rank), op, "u", str(step)]

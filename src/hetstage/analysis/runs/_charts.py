@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from hetstage.analysis.runs._graph import groups
 from hetstage.analysis.runs._tables import Tables
+from hetstage.analysis.runs._timeline import binned_rates
 from hetstage.analysis.runs._trace import OUTSIDE
 
 # Up to this many calls, the page has each of them. Past it, it has each row's shares of time in
@@ -57,24 +58,28 @@ def timeline(tables: Tables, seconds: float) -> dict[str, Any]:
             for name, members in grouped
         ],
     }
-    if len(lanes.order) <= MOST_CALLS and together == 1:
+    if len(tables.calls) <= MOST_CALLS and together == 1:
         return data | {"calls": _calls(tables)}
     bins = min(_MOST_CELLS // len(rows), _MOST_BINS)
     return data | {"bins": bins, "shares": _packed(lanes.shares(row_of_lane, seconds, bins), "u1")}
 
 
 def _calls(tables: Tables) -> dict[str, Any]:
-    lanes = tables.lanes
+    lanes, summed = tables.lanes, tables.lanes.summed
     about = tables.waits[["op", "variable", "cause", "waited_for", "error"]].assign(
         layout=tables.calls["layout"], detail=tables.calls["detail"]
     )
-    kinds = about.groupby(list(about), observed=True, sort=False).ngroup()
+    kinds = about.groupby(list(about), observed=True, sort=False).ngroup().to_numpy()
+    order = np.concatenate([lanes.order, summed.rows])
     return {
         "first": np.searchsorted(lanes.lane, np.arange(len(lanes) + 1)).tolist(),
         "kinds": about.drop_duplicates().to_numpy().tolist(),
-        "kind": _packed(kinds.to_numpy()[lanes.order], "<u4"),
+        # These two have the single calls, and then the summed rows.
+        "kind": _packed(kinds[order], "<u4"),
+        "figures": _packed(tables.calls[["step", "bytes", "count"]].to_numpy()[order], "<f8"),
         "edges": _packed(np.rint(lanes.edges * 1e6), "<f8"),
-        "figures": _packed(tables.calls[["step", "bytes"]].to_numpy()[lanes.order], "<f8"),
+        "firstSum": np.searchsorted(summed.lane, np.arange(len(lanes) + 1)).tolist(),
+        "sums": _packed(np.rint(np.c_[summed.start, summed.span, summed.seconds] * 1e6), "<f8"),
     }
 
 
@@ -95,6 +100,11 @@ def memory(tables: Tables, seconds: float) -> dict[str, list[list[float]]]:
 
 def traffic(moves: pd.DataFrame, seconds: float) -> NDArray[np.float64]:
     """The bytes a second that these calls moved, in equal bins of the run's time."""
-    ends = moves["start"] + moves["seconds"]
-    sums, _ = np.histogram(ends, _TRAFFIC_BINS, (0, seconds), weights=moves["bytes"].astype(float))
-    return np.asarray(sums * (_TRAFFIC_BINS / seconds), dtype=np.float64)
+    start, span, size = moves[["start", "span", "bytes"]].to_numpy(np.float64).T
+    end, width = start + span, seconds / _TRAFFIC_BINS
+    # A single call counts where it ends, and a summed row all along.
+    along = moves["is_summed"].to_numpy() & (span > 0)
+    sums, _ = np.histogram(end[~along], _TRAFFIC_BINS, (0, seconds), weights=size[~along])
+    spans = start[along] / seconds, end[along] / seconds, size[along] / span[along]
+    (rates,) = binned_rates(*spans, np.zeros(along.sum(), np.int64), (1, _TRAFFIC_BINS))
+    return np.asarray(np.rint(sums + rates * width) / width, dtype=np.float64)

@@ -10,7 +10,7 @@ import pandas as pd
 import yaml
 
 from hetstage.analysis.runs._formatting import duration, percent
-from hetstage.analysis.runs._tables import Tables
+from hetstage.analysis.runs._tables import Tables, count_steps
 from hetstage.analysis.runs._trace import OUTSIDE
 from hetstage.base.sizes import format_size
 from hetstage.base.text import counted, listed
@@ -75,9 +75,14 @@ def _read_setting(tables: Tables, task: str, variable: str, key: str, value: obj
 
 
 def _union_seconds(spans: pd.DataFrame) -> float:
-    """The time that at least one of these spans covers. They are sorted by their starts."""
-    ends = (spans["start"] + spans["seconds"]).cummax()
-    return float((ends - np.maximum(spans["start"], ends.shift(fill_value=-np.inf))).sum())
+    """The time that at least one of these spans covers. They are sorted by their starts.
+
+    The waits within summed spans come one after another, so they add up.
+    """
+    single, summed = spans[spans["count"] == 1], spans[spans["count"] > 1]
+    ends = (single["start"] + single["seconds"]).cummax()
+    added = ends - np.maximum(single["start"], ends.shift(fill_value=-np.inf))
+    return float(added.sum() + summed["seconds"].sum())
 
 
 def _share(tables: Tables, task: str, seconds: float) -> float:
@@ -102,19 +107,21 @@ def _costs(
 def _holds(tables: Tables) -> Iterator[Finding]:
     holds = tables.holds[tables.holds["reader"] != ""]
     holds = holds.assign(whom=holds["reader"].map(partial(_declared, tables)))
-    puts = tables.puts.assign(end=tables.puts["start"] + tables.puts["seconds"])
+    puts = tables.puts.assign(end=tables.puts["start"] + tables.puts["span"])
     streams = puts.groupby(["task", "variable"], observed=True).agg(
-        first=("start", "min"), last=("end", "max"), steps=("step", "nunique")
+        first=("start", "min"), last=("end", "max")
     )
+    streams["steps"] = count_steps(puts, "task", "variable")
     for (writer, whom, variable), own in holds.groupby(["writer", "whom", "variable"]):
         seconds = _union_seconds(own)
         share = _share(tables, writer, seconds)
         if share < _NOTABLE or (writer, variable) not in streams.index:
             continue
         first, last, steps = streams.loc[(writer, variable)]
+        when = "in the course" if (own["count"] > 1).any() else f"at {own['step'].nunique():,}"
         text = (
             f"{whom!r} held {writer!r} back for {duration(seconds)}, {percent(share)} of that "
-            f"task's time: its queue of {variable!r} was full at {own['step'].nunique():,} of "
+            f"task's time: its queue of {variable!r} was full {when} of "
             f"{counted(int(steps), 'step')}."
         )
         yield Finding("held", text, *_hold_advice(tables, own, last - first, steps), seconds)
@@ -137,7 +144,8 @@ def _hold_advice(tables: Tables, holds: pd.DataFrame, span: float, steps: float)
     backlog = math.ceil(min(stretches.max() / free, 1) * wanted)
     # A reader that starts late has one long hold, and then short ones while it catches up.
     lengths = np.sort(firsts["seconds"])[::-1].cumsum()
-    long_holds = np.searchsorted(lengths, 0.8 * lengths[-1]) + 1
+    counts = firsts.sort_values("seconds", ascending=False)["count"].cumsum()
+    long_holds = counts.iloc[np.searchsorted(lengths, 0.8 * lengths[-1])]
     if 2 * long_holds <= wanted - queue and backlog <= _LONGEST_BACKLOG:
         advice = "It keeps up most of the time, so a longer queue would bridge the delays."
         return advice, _read_setting(tables, reader, variable, "queue", queue + backlog)
@@ -187,16 +195,30 @@ def _memory(tables: Tables) -> Iterator[Finding]:
         )
 
 
+def _times_converted(done: pd.DataFrame, puts: pd.DataFrame) -> pd.DataFrame:
+    """By variable, layout and step: the `seconds` of conversions, and how many `times` an element
+    had one. A variable with summed rows has one line, for all its `steps`."""
+    summed = {*puts["variable"][puts["is_summed"]], *done["variable"][done["count"] > 1]}
+    lengths = count_steps(puts, "variable").to_dict()
+    done, puts = (
+        x.assign(step=x["step"].mask(x["variable"].isin(summed), -1)) for x in (done, puts)
+    )
+    step = ["variable", "layout", "step"]
+    lines = done.groupby(step, observed=True)[["bytes", "seconds"]].sum()
+    names = lines.index.get_level_values("variable")
+    lines["steps"] = [lengths.get(name, 1) if name in summed else 1 for name in names]
+    # Readers may ask for the same box, or cut the same array in different ways.
+    boxed = done[done["box"] != ""].groupby([*step, "server", "box"], observed=True)
+    same = boxed["count"].sum().groupby(step, observed=True).max().reindex(lines.index)
+    sizes = puts.groupby(["variable", "step"], observed=True)["bytes"].sum()
+    whole = sizes.reindex(lines.index.droplevel("layout")).to_numpy()
+    return lines.assign(times=np.fmax(same // lines["steps"], lines["bytes"] // whole))
+
+
 def _repeats(tables: Tables) -> Iterator[Finding]:
     done = tables.conversions
     done = done[(done["outcome"] == "used") & (done["seconds"] > 0)]
-    step = ["variable", "layout", "step"]
-    # Readers may ask for the same box, or cut the same array in different ways.
-    same = done.groupby([*step, "server", "box"], observed=True).size()
-    steps = done.groupby(step, observed=True)[["bytes", "seconds"]].sum()
-    sizes = tables.puts.groupby(["variable", "step"], observed=True)["bytes"].sum()
-    whole = sizes.reindex(steps.index.droplevel("layout")).to_numpy()
-    steps["times"] = np.fmax(same.groupby(step, observed=True).max(), steps["bytes"] // whole)
+    steps = _times_converted(done, tables.puts)
     by_whom = done.groupby(["variable", "layout"], observed=True)["task"].unique()
     for (variable, layout), own in steps.groupby(["variable", "layout"], observed=True):
         repeated = own[own["times"] >= 2]
@@ -212,8 +234,8 @@ def _repeats(tables: Tables) -> Iterator[Finding]:
         yield Finding(
             "repeated",
             f"The same elements of {variable!r} were converted to {layout} "
-            f"{'twice' if times == 2 else f'{times} times'} at {len(repeated):,} of "
-            f"{counted(len(own), 'step')}, by {listed(tasks) or 'the servers'}. "
+            f"{'twice' if times == 2 else f'{times} times'} at {repeated['steps'].sum():,} of "
+            f"{counted(own['steps'].sum(), 'step')}, by {listed(tasks) or 'the servers'}. "
             f"The repeats took {duration(seconds)} in all.",
             advice,
             _policy(variable, policy),
@@ -289,7 +311,10 @@ def _waiting(tables: Tables) -> Iterator[Finding]:
 
 def _stragglers(tables: Tables) -> Iterator[Finding]:
     keys = ["task", "variable", "step"]
-    firsts = tables.puts[tables.puts["op"] == "put"].drop_duplicates([*keys, "rank"])
+    puts = tables.puts[tables.puts["op"] == "put"]
+    # Summed rows do not say when each step was put.
+    timed = ~puts.groupby(keys[:2], observed=True)["is_summed"].transform("any").astype(bool)
+    firsts = puts[timed].drop_duplicates([*keys, "rank"])
     median = firsts.groupby(keys, observed=True)["start"].transform("median")
     lasts = firsts.assign(lag=firsts["start"] - median).drop_duplicates(keys, keep="last")
     for (task, variable), own in lasts[lasts["lag"] > 0].groupby(keys[:2], observed=True):

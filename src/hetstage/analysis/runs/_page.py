@@ -74,7 +74,7 @@ def report(tables: Tables, findings: list[Finding]) -> str:
         rates = [
             _charts.traffic(moves[moves["variable"] == variable["variable"]], seconds)
             for moves in (
-                side[["variable", "start", "seconds", "bytes"]]
+                side[["variable", "start", "span", "bytes", "is_summed"]]
                 for side in (tables.puts, tables.gets)
             )
         ]
@@ -109,7 +109,7 @@ def _conversions(conversions: pd.DataFrame) -> list[dict[Any, Any]]:
         conversions.assign(wasted=conversions["outcome"] != "used")
         .groupby(["variable", "layout", "by"], observed=True)
         .agg(
-            count=("bytes", "size"),
+            count=("count", "sum"),
             bytes=("bytes", "sum"),
             seconds=("seconds", "sum"),
             wasted=("wasted", "sum"),

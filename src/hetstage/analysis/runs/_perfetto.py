@@ -37,7 +37,8 @@ class _Events:
         self._ids = itertools.count(1)
 
     def __iter__(self) -> Iterator[Event]:
-        return itertools.chain(self._names(), self._jobs(), self._calls(), self._servers())
+        parts = self._names(), self._jobs(), self._calls(), self._sums(), self._servers()
+        return itertools.chain(*parts)
 
     def _names(self) -> Iterator[Event]:
         lanes, tasks = self._tables.lanes, list(self._pids)
@@ -66,10 +67,12 @@ class _Events:
         for task, pid in self._pids.items():
             for start, end in self._tables.record.jobs(task):
                 yield from self._apart(pid, "job", "job", start, end - start, {})
-        for writer, reader, variable, step, start, seconds in self._tables.holds.to_numpy():
-            name = f"held by {reader}" if reader else "held for memory"
-            pid, args = self._pids.get(writer, self._staging), {"variable": variable, "step": step}
-            yield from self._apart(pid, "hold", name, start, seconds, args)
+        for hold in self._tables.holds.to_dict("records"):
+            name = f"held by {hold['reader']}" if hold["reader"] else "held for memory"
+            pid = self._pids.get(hold["writer"], self._staging)
+            keys = ["variable", "step", *(["count", "seconds"] if hold["count"] > 1 else [])]
+            args = {key: hold[key] for key in keys}
+            yield from self._apart(pid, "hold", name, hold["start"], hold["span"], args)
 
     def _calls(self) -> Iterator[Event]:
         lanes = self._tables.lanes
@@ -93,6 +96,14 @@ class _Events:
             for kind, (begin, until) in zip(KINDS, itertools.pairwise(times), strict=True):
                 if until > begin:
                     yield {**on, "name": kind, "ts": begin, "dur": until - begin}
+
+    def _sums(self) -> Iterator[Event]:
+        keys = ("rank", "count", "step", "bytes", "layout", "box", "detail")
+        keys_and_times = (*keys, *(f"{kind}_seconds" for kind in KINDS))
+        for row in self._tables.calls.iloc[self._tables.lanes.summed.rows].to_dict("records"):
+            pid, name = self._pids[row["task"]], f"{row['op']} {row['variable']}, summed"
+            args = {key: row[key] for key in keys_and_times if row[key] != ""}
+            yield from self._apart(pid, row["op"], name, row["start"], row["span"], args)
 
     def _servers(self) -> Iterator[Event]:
         conversions = self._tables.conversions

@@ -98,7 +98,7 @@ def read_record(path: Path) -> RunRecord:
     if status == "running" and not is_running:
         status = "killed"
     work = rows[rows["op"].isin(CALLS)]
-    ends = [summary["seconds"], *(work["start"] + work["wait"] + work["copy"]).nlargest(1)]
+    ends = [summary["seconds"], *(work["start"] + work["span"]).nlargest(1)]
     if status == "running" and "epoch" in summary:
         ends.append(time.time() - summary["epoch"])
     summary["tasks"] |= _undeclared_tasks(work[~work["task"].isin(summary["tasks"])])
@@ -125,7 +125,7 @@ def _undeclared_tasks(calls: pd.DataFrame) -> dict[str, dict[str, Any]]:
     """The tasks that only the trace knows, as running from their first call to the last."""
     tasks = {}
     for task, own in calls.groupby("task", observed=True):
-        start, end = own["start"].min(), (own["start"] + own["wait"] + own["copy"]).max()
+        start, end = own["start"].min(), (own["start"] + own["span"]).max()
         tasks[task] = {
             "status": "",
             "ranks": own["rank"].nunique() if task == OUTSIDE else int(own["rank"].max()) + 1,

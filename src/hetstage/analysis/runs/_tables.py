@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,8 @@ from hetstage.analysis.runs._timeline import KINDS, Lanes
 from hetstage.analysis.runs._trace import CALLS, GETS, PUTS
 
 GAUGES = ("used", "resident", "replica", "transit", "spilled")
+#: How many events a line stands for, and the time from the first's start to the last's end.
+_EXTENT = ["count", "span"]
 
 
 def with_plain_text(table: pd.DataFrame) -> pd.DataFrame:
@@ -68,15 +71,41 @@ class Tables:
             converted_by=moves["detail"].astype(str).where(moves["is_get"], ""),
             server=moves["server"],
             **moves[["start", "seconds", "wait_seconds", "convert_seconds", "copy_seconds"]],
+            **moves[_EXTENT],
         ).reset_index(drop=True)
 
     @cached_property
     def holds(self) -> pd.DataFrame:
-        rows = with_plain_text(self.record.of("hold")).reset_index(drop=True)
+        """Summed puts have no holds in the trace: those of the rank that waited most stand in."""
+        puts = self._throttled_puts
+        waited = puts.groupby(["task", "rank"])["wait"].transform("sum")
+        rank = puts.assign(waited=waited).sort_values("waited").groupby("task")["rank"].last()
+        puts = puts[puts["rank"] == puts["task"].map(rank)]
+        holds = with_plain_text(self.record.of("hold"))
+        rows = pd.concat([holds, puts[holds.columns]])
         names = {"task": "writer", "detail": "reader", "wait": "seconds"}
-        return rows.rename(columns=names)[
-            ["writer", "reader", "variable", "step", "start", "seconds"]
+        return rows.sort_values("start", kind="stable", ignore_index=True).rename(columns=names)[
+            ["writer", "reader", "variable", "step", "start", "seconds", *_EXTENT]
         ]
+
+    @cached_property
+    def _throttled_puts(self) -> pd.DataFrame:
+        """The summed puts that waited, with the reader whose queue was full as their `detail`.
+
+        Of a variable's readers that can hold a writer back, that is the one that waits least.
+        """
+        puts = with_plain_text(self.puts[self.puts["is_summed"] & (self.puts["wait"] > 0)])
+        waited = self.calls.groupby(["task", "rank"], observed=True)["wait"].sum()
+        idle = waited.groupby("task", observed=True).min().to_dict()
+
+        def slowest(variable: str) -> str:
+            declared = self.record.summary["variables"].get(variable, {}).get("readers", {})
+            blocking = [task for task, options in declared.items() if _blocks(options)]
+            readers = blocking or self.readers.get(variable, [])
+            return min(readers, key=lambda task: idle.get(task, 0.0), default="")
+
+        readers = {name: slowest(name) for name in puts["variable"].unique()}
+        return puts.assign(detail=puts["variable"].map(readers).astype(str))
 
     @cached_property
     def writers(self) -> dict[str, list[str]]:
@@ -95,12 +124,10 @@ class Tables:
         cause = np.full(len(calls), "service", dtype=object)
         whom = np.full(len(calls), "", dtype=object)
 
-        last_put = (self.puts["start"] + self.puts["seconds"]).groupby(
-            [self.puts["variable"], self.puts["step"]], observed=True
-        )
-        put_by = _look_up(last_put.max(), calls, ["variable", "step"])
         cause[calls["fetched"] > 0] = "network"
-        lacks = (~calls["is_put"] & ~(put_by <= calls["start"])).to_numpy()
+        was_put = self._put_times() <= calls["start"]
+        was_there = was_put.where(~calls["is_summed"], calls["fetched"] > 0)
+        lacks = (~calls["is_put"] & ~was_there).to_numpy()
         cause[lacks] = "data"
         names = calls["variable"].cat
         writers = np.array([self._writers_of(name) for name in names.categories], dtype=object)
@@ -108,19 +135,37 @@ class Tables:
 
         # The longest of a step's holds is the one that ended the wait.
         keys = ["writer", "variable", "step"]
-        holds = self.holds.sort_values("seconds").drop_duplicates(keys, keep="last").set_index(keys)
+        holds = self.holds[self.holds["count"] == 1].sort_values("seconds")
+        holds = holds.drop_duplicates(keys, keep="last").set_index(keys)
         at = ["task", "variable", "step"]
         until = _look_up(holds["start"] + holds["seconds"], calls, at)
         held = (calls["is_put"] & (calls["start"] < until)).to_numpy()
         whom[held] = _look_up(holds["reader"], calls[held], at)
         cause[held] = np.where(whom[held] == "", "memory", "queue")
+        cause[self._throttled_puts.index] = "queue"
+        whom[self._throttled_puts.index] = self._throttled_puts["detail"]
 
         return calls[["task", "rank", "op", "variable", "step", "start"]].assign(
             seconds=calls["wait_seconds"],
             cause=pd.Categorical(cause),
             waited_for=pd.Categorical(whom),
             error=calls["error"],
+            **calls[_EXTENT],
         )
+
+    def _put_times(self) -> pd.Series:
+        """For each call, when its step's last put ended. Inside a summed row it is interpolated."""
+        calls, puts = self.calls, self.puts
+        keys = [puts["variable"], puts["step"]]
+        ends = (puts["start"] + puts["span"]).groupby(keys, observed=True).max()
+        times = _look_up(ends, calls, ["variable", "step"])
+        unknown = calls[times.isna() & ~calls["is_summed"]].groupby("variable", observed=True)
+        summed = set(puts["variable"][puts["is_summed"]].unique())
+        for name, own in unknown:
+            if name in summed:
+                known = ends[name]
+                times[own.index] = np.interp(own["step"], known.index, known, right=np.nan)
+        return times
 
     def _writers_of(self, names: str) -> str:
         """The writers of a variable, or of several whose names are joined by spaces."""
@@ -134,19 +179,25 @@ class Tables:
         readers = gets[gets["detail"] == "reader"]
         by_readers = readers[["task", "rank", *what]].assign(
             by="reader",
-            start=readers["start"] + readers["wait"],
+            start=readers["start"] + readers["wait"].where(~readers["is_summed"], 0.0),
             seconds=readers["copy"],
+            count=readers["count"],
+            span=readers["span"].where(readers["is_summed"], readers["copy"]),
             ahead=False,
             outcome="used",
         )
         rows = self.record.of("convert", "plugin")
-        served = gets[gets["detail"] != "reader"].groupby(["variable", "step"], observed=True)
-        is_used = _look_up(served.size(), rows, ["variable", "step"]) > 0
+        served = gets[gets["detail"] != "reader"]
+        keys = ["variable", "step"]
+        is_used = _look_up(served.groupby(keys, observed=True).size(), rows, keys) > 0
+        is_used |= rows["variable"].isin(served["variable"][served["is_summed"]])
         by_servers = rows[["rank", *what]].assign(
             task="",
             by="server",
             start=rows["start"] + rows["wait"],
             seconds=rows["copy"],
+            count=1,
+            span=rows["copy"],
             ahead=rows["detail"] == "ahead",
             outcome=np.select(
                 [rows["error"] == "cancelled", rows["error"] != "", is_used],
@@ -155,7 +206,8 @@ class Tables:
             ),
         )
         table = pd.concat([by_readers, by_servers]).sort_values("start", ignore_index=True)
-        return table[["by", "task", "rank", *what, "start", "seconds", "ahead", "outcome"]]
+        when = ["start", "seconds", "ahead", "outcome", *_EXTENT]
+        return table[["by", "task", "rank", *what, *when]]
 
     @cached_property
     def memory(self) -> pd.DataFrame:
@@ -197,7 +249,7 @@ class Tables:
     @cached_property
     def variables(self) -> pd.DataFrame:
         names = pd.Index(list(self.writers | self.readers), name="variable")
-        steps = self.puts.groupby("variable", observed=True)["step"].nunique()
+        steps = count_steps(self.puts, "variable")
         table = pd.DataFrame(
             {
                 "writers": [", ".join(self.writers.get(name, [])) for name in names],
@@ -217,10 +269,29 @@ class Tables:
     def _counts(self, key: str, names: pd.Index) -> dict[str, pd.Series]:
         counts = {}
         for side, moves in ("put", self.puts), ("get", self.gets):
-            sizes = moves.groupby(key, observed=True)["bytes"]
-            counts[f"{side}s"] = _reindexed(sizes.size(), names, 0)
-            counts[f"{side}_bytes"] = _reindexed(sizes.sum(), names, 0)
+            sums = moves.groupby(key, observed=True)[["count", "bytes"]].sum()
+            counts[f"{side}s"] = _reindexed(sums["count"], names, 0)
+            counts[f"{side}_bytes"] = _reindexed(sums["bytes"], names, 0)
         return counts
+
+
+def count_steps(calls: pd.DataFrame, *keys: str) -> pd.Series:
+    """For each value of `keys`, the different steps that these calls are for.
+
+    A summed row does not list its steps. So its rank's are counted, and the highest count holds.
+    """
+    named = calls.groupby(list(keys), observed=True)["step"].nunique()
+    if not calls["is_summed"].any():
+        return named
+    rank = list(dict.fromkeys([*keys, "task", "rank"]))
+    is_new = ~calls.duplicated([*rank, "step"])
+    steps = calls["steps"].where(calls["is_summed"], is_new.astype("int64"))
+    by_rank = steps.groupby([calls[key] for key in rank], observed=True).sum()
+    return by_rank.groupby(list(keys), observed=True).max().clip(lower=named)
+
+
+def _blocks(reader: dict[str, Any]) -> bool:
+    return reader.get("when_full") != "drop" and not reader.get("latest")
 
 
 def _by_variable(declared: Iterable[tuple[str, str]], moves: pd.DataFrame) -> dict[str, list[str]]:

@@ -126,6 +126,7 @@ def resume(
             check_resumable(folder, state.plan.archives)
             stack.callback(make_writable, state.plan.archives.values())
             _restore(state, past)
+            folder.upgrade_trace()
             for text in state.warnings:
                 observer.warn(text)
             processes = stack.enter_context(_processes(state))

@@ -1,5 +1,6 @@
 """A run's folder."""
 
+import csv
 import itertools
 import re
 import time
@@ -12,6 +13,7 @@ from urllib.parse import quote
 import yaml
 
 from hetstage.base import locks
+from hetstage.base.durable import replacing
 from hetstage.errors import WorkflowError
 from hetstage.service.group import PROBLEM_FILE, SETTINGS_FILE
 from hetstage.workflow.spec.document import with_texts
@@ -113,14 +115,36 @@ class RunFolder:
                 raise WorkflowError(f"another run is using {self.path}{holder}. {remedy}") from None
             yield
 
+    def upgrade_trace(self) -> None:
+        """Brings a trace of version 1 up to date, so that a resumed run can go on with it."""
+        for file in self._trace_files():
+            with file.open(encoding="latin-1", newline="") as old:
+                first = old.readline()
+                if not first.startswith("# hetstage trace 1 "):
+                    continue
+                # A crash can leave a torn line, or zeros, at the end.
+                rows = csv.reader(line for line in old if "\0" not in line)
+                header = next(rows, [])
+                with (
+                    replacing(file) as draft,
+                    draft.open("w", encoding="latin-1", newline="") as new,
+                ):
+                    new.write(first.replace("trace 1", "trace 2"))
+                    writer = csv.writer(new, lineterminator="\n")
+                    writer.writerow([*header, "count", "steps", "span"])
+                    whole = (row for row in rows if len(row) == len(header) and row[-1])
+                    writer.writerows([*row, 1, 1, 0] for row in whole)
+
+    def _trace_files(self) -> list[Path]:
+        return [*self.path.glob(_TRACE), *self.path.glob(f"{_TRACE}.[0-9]*")]
+
     def clear(self, archives: Iterable[Path]) -> dict[Path, Path]:
         """Removes an earlier run's records, and renames the files that are in an archive's way.
 
         Returns those, with their new names.
         """
-        parts = self.path.glob(f"{self.trace.name}.[0-9]*")
         notes = (*self.logs.glob("*.log"), *self.logs.glob(".*.id"))
-        for record in (self.progress, self.summary, self.trace, *parts, *notes):
+        for record in (self.progress, self.summary, *self._trace_files(), *notes):
             record.unlink(missing_ok=True)
         for kind in ("data", "record"):  # Only a resumed run goes on from its tasks' coarrays.
             for kept in self.path.glob(f"coarrays/*/[0-9]*/*[0-9].{kind}"):

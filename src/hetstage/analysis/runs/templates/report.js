@@ -4,6 +4,7 @@ const data = JSON.parse(document.getElementById("data").textContent);
 const timeline = data.timeline;
 const KINDS = ["wait", "convert", "copy"];
 const FEW_ROWS = 16;
+const FEW_SUMS = 3;
 
 const charts = [];
 let [from, to] = [0, data.seconds];
@@ -44,35 +45,55 @@ async function unpack(text, Type) {
 // A row's time comes as single calls or as bins. Either way, `spans` visits what is in view, and
 // `describe` tells what is at a time, give or take `slack`.
 
-async function fromCalls({ first, kinds, ...packed }) {
-  const edges = (await unpack(packed.edges, Float64Array)).map((microseconds) => microseconds / 1e6);
+async function fromCalls({ first, firstSum, kinds, ...packed }) {
+  const times = async (text) => (await unpack(text, Float64Array)).map((microseconds) => microseconds / 1e6);
+  const [edges, sums] = [await times(packed.edges), await times(packed.sums)];
   const figures = await unpack(packed.figures, Float64Array);
   const kindOf = await unpack(packed.kind, Uint32Array);
   const after = (row, time) => search(first[row], first[row + 1], (c) => edges[4 * c + 3] > time);
+
+  /** The summed rows that reach into this time. A rank's may overlap. */
+  function* sumsIn(row, left, right) {
+    for (let sum = firstSum[row]; sum < firstSum[row + 1] && sums[5 * sum] < right; ++sum) {
+      const [start, span, ...seconds] = sums.subarray(5 * sum, 5 * sum + 5);
+      if (start + span > left) yield { call: first.at(-1) + sum, start, span, seconds };
+    }
+  }
+
+  function linesOf({ call, seconds }) {
+    const [op, variable, cause, whom, error, layout, detail] = kinds[kindOf[call]];
+    const [step, bytes, count] = figures.subarray(3 * call, 3 * call + 3);
+    const reasons = {
+      queue: ` for the queue of ${whom}`,
+      data: ` for ${whom || "a writer"}`,
+      memory: " for memory",
+      network: " for other servers",
+    };
+    const notes = [reasons[cause] ?? "", detail && ` by the ${detail}`, ""];
+    const parts = KINDS.map((kind, k) => seconds[k] > 0 && `${kind} ${duration(seconds[k])}${notes[k]}`);
+    const [calls, steps] = count > 1 ? [`${count} × ${op}`, "up to step"] : [op, "step"];
+    const what = [`${calls} ${variable}`, step >= 0 && `${steps} ${step}`, bytes && size(bytes), layout];
+    return [what.filter(Boolean).join(", "), ...parts, error];
+  }
+
   return {
     spans(row, visit) {
       for (let call = after(row, from); call < first[row + 1] && edges[4 * call] < to; ++call) {
         for (let k = 0; k < 3; ++k) visit(k, edges[4 * call + k], edges[4 * call + k + 1], 1);
       }
+      for (const { start, span, seconds } of sumsIn(row, from, to)) {
+        for (let k = 0; k < 3; ++k) visit(k, start, start + span, seconds[k] / span);
+      }
     },
     describe(row, time, slack) {
       const call = after(row, time - slack);
-      if (call === first[row + 1] || edges[4 * call] > time + slack) return [];
-      const [op, variable, cause, whom, error, layout, detail] = kinds[kindOf[call]];
-      const [step, bytes] = figures.subarray(2 * call, 2 * call + 2);
-      const reasons = {
-        queue: ` for the queue of ${whom}`,
-        data: ` for ${whom || "a writer"}`,
-        memory: " for memory",
-        network: " for other servers",
-      };
-      const notes = [reasons[cause] ?? "", detail && ` by the ${detail}`, ""];
-      const parts = KINDS.map((kind, k) => {
-        const seconds = edges[4 * call + k + 1] - edges[4 * call + k];
-        return seconds > 0 && `${kind} ${duration(seconds)}${notes[k]}`;
-      });
-      const what = [`${op} ${variable}`, step >= 0 && `step ${step}`, bytes && size(bytes), layout];
-      return [what.filter(Boolean).join(", "), ...parts, error];
+      if (call < first[row + 1] && edges[4 * call] <= time + slack) {
+        return linesOf({ call, seconds: KINDS.map((_, k) => edges[4 * call + k + 1] - edges[4 * call + k]) });
+      }
+      const share = ({ seconds, span }) => (seconds[0] + seconds[1] + seconds[2]) / span;
+      const found = [...sumsIn(row, time - slack, time + slack)].sort((a, b) => share(b) - share(a));
+      const more = found.length - FEW_SUMS;
+      return [...found.slice(0, FEW_SUMS).flatMap(linesOf), more > 0 && `and ${more} more`];
     },
   };
 }
