@@ -113,7 +113,7 @@ class Control:
         _ask(self._client.task_started, task=name, last=last, iteration=iteration)
 
     def task_paused(self, name: str, failed: bool) -> None:
-        """The task's job has ended, and another follows: a restart if `failed`, else an iteration."""
+        """Its job has ended, and another follows: a restart if `failed`, else an iteration."""
         _ask(self._client.task_paused, task=name, failed=failed)
 
     def rank_ended(self, task: str, rank: int, failure: str = "") -> None:

@@ -38,7 +38,7 @@ def check_program(program: str, inherited: Mapping[str, str]) -> None:
 
 
 def _one_sided(inherited: Mapping[str, str]) -> dict[str, str]:
-    """Enables Open MPI 4's `pt2pt`, which Debian disables and which one image or plain TCP needs."""
+    """Enables Open MPI 4's `pt2pt`, which Debian disables and one image or plain TCP needs."""
     if "OMPI_MCA_osc" in inherited or not _DEBIANS_SETTINGS.is_file():
         return {}
     ban = re.search(rb"^osc = \^ucx,pt2pt$", _DEBIANS_SETTINGS.read_bytes(), re.MULTILINE)

@@ -34,7 +34,7 @@ class SingleServer:
         self.address = self._service.address
 
     def explain(self, error: ServiceUnavailable) -> str:
-        """Completes the sentence "the staging server ..." for a report."""
+        """Completes the sentence "the staging server ..."."""
         deadline = time.monotonic() + 1  # Its sockets close a moment before it can be waited for.
         while (status := self._service.poll()) is None and time.monotonic() < deadline:
             time.sleep(_POLL_SECONDS)
@@ -81,7 +81,7 @@ class ServerGroup:
         self._has_failed = False
 
     def failure(self, event: Event) -> str | None:
-        """If the event is a failure, completes the sentence "the staging server ..." for a report."""
+        """If the event is a failure, completes the sentence "the staging server ..."."""
         if isinstance(event, JobEnded):
             return f"job {event.failure.text if event.failure else 'ended early'}"
         if not event.failure:

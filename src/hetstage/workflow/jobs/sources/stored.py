@@ -41,7 +41,7 @@ class StoredStep:
         check_counts("the array", self.shape)
 
     def pieces(self, limit_bytes: int) -> Iterator[tuple[Box, NDArray[Any]]]:
-        """Yields at least one piece, in file order, each of at most `limit_bytes` or one element."""
+        """At least one piece, in file order, each of at most `limit_bytes` or one element."""
         if not (blocks := self._written()):
             yield _whole((0,) * len(self.shape)), np.empty((0,) * len(self.shape), self.dtype)
             return
