@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from multiprocessing.connection import Connection, wait
+from multiprocessing.connection import Connection, Pipe, wait
 from pathlib import Path
 from typing import Any
 
@@ -39,8 +39,10 @@ class Job:
         address = self._folder / "driver"
         self._listener = socket.create_server(str(address), family=socket.AF_UNIX)
         self._connections: list[Connection] = []
+        #: Reads as ended once the job's processes, which hold the other end, have.
+        self._ended, alive = Pipe(duplex=False)
         cores = sorted(os.sched_getaffinity(0))[: case.cores]
-        with (self._folder / "log").open("w") as log:
+        with alive, (self._folder / "log").open("w") as log:
             self.process = subprocess.Popen(
                 programs.command(case, contender, address),
                 cwd=ROOT,
@@ -48,9 +50,9 @@ class Job:
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
+                pass_fds=[alive.fileno()],
                 preexec_fn=lambda: os.sched_setaffinity(0, cores),
             )
-        self._ended = os.pidfd_open(self.process.pid)
         stack.push(self._end)
 
     def connect(self, library: str) -> None:
@@ -128,7 +130,7 @@ class Job:
         if error or not wait([self._ended], LIMIT_SECONDS):
             self.process.terminate()
         self._listener.close()
-        os.close(self._ended)
+        self._ended.close()
         if self.process.wait() and not error:
             raise self._failure()
 
