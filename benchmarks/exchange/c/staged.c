@@ -39,15 +39,12 @@ const char* send_step(Part* part, int64_t step) {
   return cause(in_steps && !status ? hetstage_end_step(stage) : status);
 }
 
-static hetstage_status get_any_length(Part* part) {
-  hetstage_lease* lease;
-  hetstage_status status =
-      hetstage_read(stage, part->names[0], offered, NULL, NULL, HETSTAGE_FOREVER, &lease);
-  if (status) return status;
-  part->length = hetstage_lease_array(lease)->shape[0];
-  const hetstage_array out = array_of(part, 0);
-  if (part->length <= part->elements) status = hetstage_lease_copy(lease, &out);
-  hetstage_lease_free(lease);
+static hetstage_status learn_length(Part* part) {
+  const hetstage_step_info* info;
+  const hetstage_status status =
+      hetstage_info(stage, part->names[0], offered, HETSTAGE_FOREVER, &info);
+  if (!status) part->length = info->shape[0];
+  hetstage_info_free(info);
   return status;
 }
 
@@ -57,7 +54,7 @@ const char* receive_step(Part* part, int64_t step) {
   hetstage_status status =
       hetstage_next_step(stage, part->names, part->variables, 0, HETSTAGE_FOREVER, &offered);
   ++steps_received;
-  if (part->length_count) return cause(status ? status : get_any_length(part));
+  if (part->length_count && !status) status = learn_length(part);
   for (int64_t i = 0; i < part->variables && !status; ++i) {
     const hetstage_array out = array_of(part, i);
     status = hetstage_get(stage, part->names[i], offered, &out, what, HETSTAGE_FOREVER);
