@@ -5,7 +5,7 @@
 #include "base/invariant.hpp"
 #include "server/core/dispatch.hpp"
 #include "server/data_plane.hpp"
-#include "server/durable/backup_coordinator.hpp"
+#include "server/flow/backup_coordinator.hpp"
 #include "server/index/index.hpp"
 #include "server/index/index_query.hpp"
 #include "server/trace/stats_collector.hpp"

@@ -1,4 +1,4 @@
-#include "server/durable/backup_coordinator.hpp"
+#include "server/flow/backup_coordinator.hpp"
 
 #include <set>
 
