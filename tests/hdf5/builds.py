@@ -1,13 +1,9 @@
 """Builds of HDF5 from conda-forge, with headers. Each is fetched once, into build/hdf5."""
 
-import fcntl
-import shutil
 import subprocess
-from pathlib import Path
 
-import pytest
+from conda import fetched
 
-ROOT = Path(__file__).parents[2]
 PACKAGES = {
     "2-mpich": "hdf5>=2=mpi_mpich*",
     "1.14-openmpi": "hdf5=1.14=mpi_openmpi*",
@@ -20,19 +16,7 @@ PACKAGES = {
 
 class Build:
     def __init__(self, name):
-        self.prefix = ROOT / "build" / "hdf5" / name
-        self.prefix.parent.mkdir(parents=True, exist_ok=True)
-        # One at a time, as they share micromamba's cache.
-        with self.prefix.with_name("lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            if (done := self.prefix / "complete").exists():
-                return
-            if not shutil.which("micromamba"):
-                pytest.skip("there is no micromamba to install HDF5 with")
-            shutil.rmtree(self.prefix, ignore_errors=True)
-            create = ["micromamba", "create", "-qy", "-p", self.prefix, "-c", "conda-forge"]
-            subprocess.run([*create, *PACKAGES[name].split()], check=True)
-            done.touch()
+        self.prefix = fetched(f"hdf5/{name}", *PACKAGES[name].split())
 
     def compile(self, source, program):
         lib = self.prefix / "lib"

@@ -8,8 +8,9 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
-from hdf5.builds import ROOT, Build
+from hdf5.builds import Build
 from hdf5.programs import finish
+from manual import ROOT
 
 import hetstage as hs
 from hetstage.hdf5 import _releases

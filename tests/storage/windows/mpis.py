@@ -1,6 +1,5 @@
 """The MPIs that storage windows are tested with. Those from conda-forge go to build/mpi, once."""
 
-import fcntl
 import os
 import shutil
 import subprocess
@@ -10,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import pytest
+from conda import fetched
 
 from hetstage.programs.find_mpi import SCRATCH_VARIABLES
 from hetstage.programs.mpiexec import OPEN_MPI, Mpiexec
@@ -72,23 +72,8 @@ def find(name):
         # Debian turns pt2pt off, which leaves nothing for MPI_Win_create.
         env = {"MPI4PY_MPIABI": "openmpi", "OMPI_MCA_osc": "^ucx"}
         return Mpi(Mpiexec(tools[0], OPEN_MPI), *tools[1:], env)
-    prefix = _fetched(name)
+    prefix = fetched(f"mpi/{name}", FETCHED[name])
     is_open = name.startswith("openmpi")
     env = {"MPI4PY_LIBMPI": str(prefix / "lib" / f"libmpi.so.{40 if is_open else 12}")}
     mpiexec = Mpiexec(prefix / "bin/mpiexec", OPEN_MPI if is_open else None)
     return Mpi(mpiexec, prefix / "bin/mpicc", prefix / "bin/mpifort", env)
-
-
-def _fetched(name):
-    prefix = HERE.parents[2] / "build" / "mpi" / name
-    prefix.parent.mkdir(parents=True, exist_ok=True)
-    with prefix.with_suffix(".lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (done := prefix / "complete").exists():
-            if not shutil.which("micromamba"):
-                pytest.skip("there is no micromamba to install an MPI with")
-            shutil.rmtree(prefix, ignore_errors=True)
-            create = ["micromamba", "create", "-qy", "-p", prefix, "-c", "conda-forge"]
-            subprocess.run([*create, FETCHED[name]], check=True)
-            done.touch()
-    return prefix
