@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "capi/errors.hpp"
-#include "capi/utf8.hpp"
+#include "client/frontend/utf8.hpp"
 #include "client/wait.hpp"
 #include "geometry/order.hpp"
 

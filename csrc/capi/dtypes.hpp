@@ -2,7 +2,7 @@
 
 // NumPy's dtypes, in the very text that src/hetstage/arrays/dtypes.py gives them.
 
-#include "capi/json.hpp"
+#include "client/frontend/json.hpp"
 #include "include/hetstage.h"
 #include "wire/messages.hpp"
 

@@ -1,9 +1,9 @@
-#include "capi/json.hpp"
+#include "client/frontend/json.hpp"
 
 #include <charconv>
 #include <cstdio>
 
-#include "capi/utf8.hpp"
+#include "client/frontend/utf8.hpp"
 #include "base/text.hpp"
 
 namespace hetstage::capi {
