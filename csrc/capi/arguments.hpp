@@ -1,19 +1,14 @@
 #pragma once
 
-// Checks of the plain arguments that calls share. All throw Failure.
-
-#include <optional>
+// C's pointers, structs and strings as the front end's arguments.
 
 #include "capi/errors.hpp"
-#include "client/frontend/utf8.hpp"
-#include "client/wait.hpp"
-#include "geometry/order.hpp"
 
 namespace hetstage::capi {
 
 template <class T>
 T* given(T* pointer, const char* what) {
-  if (!pointer) refuse(HETSTAGE_ERR_ARGUMENT, what, " is NULL.");
+  if (!pointer) refuse(BadArgument::value, what, " is NULL.");
   return pointer;
 }
 
@@ -35,24 +30,16 @@ const Struct& versioned(const Struct* pointer, const char* what) {
   return *pointer;
 }
 
-std::string check_name(const char* name, const char* what = "a variable");
-std::int64_t check_count(std::int64_t value, const char* what);
+/// A string that is to name something. It may still be unfit for that.
+std::string_view non_null_name(const char* name, const char* what = "a variable");
+std::string_view name_of(const char* name, const char* what = "a variable");
+/// Checks the variable and its step, and makes them the subject of the call.
+void set_subject(Subject& subject, const char* name, std::int64_t step);
+
 std::size_t check_ndim(std::int32_t ndim);
 void check_flags(std::uint32_t flags, std::uint32_t known);
-/// Makes the variable and its step the subject of the call.
-void check_step(Subject& subject, const char* name, std::int64_t step);
-
 /// `ndim` integers from 0 to 2**60.
 Dims counts(const std::int64_t* values, std::size_t ndim, const char* what);
-
-/// The wait for a timeout in seconds.
-client::Wait wait_for(double timeout);
-
 Layout parse_layout(const char* layout);
-
-/// Removes the digits that start a text. Nothing if there are none.
-std::optional<std::int64_t> take_count(std::string_view& text);
-/// "2, 0, 1", with or without a last comma.
-std::optional<Dims> parse_counts(std::string_view text);
 
 }  // namespace hetstage::capi

@@ -1,38 +1,29 @@
 #pragma once
 
-// A caller's hetstage_array, checked.
+// hetstage_array and hetstage_placement as the front end's types. All of these throw BadArgument.
 
 #include "capi/dtypes.hpp"
-#include "device/transfer.hpp"
+#include "capi/errors.hpp"
+#include "client/frontend/block.hpp"
 
 namespace hetstage::capi {
 
-/// An array of whole elements, or of one field of records.
-struct Plane {
-  const Dtype* dtype;
-  std::string field;
-  kernels::Target elements;
-};
-
-struct Array {
-  Dims shape;
-  Dims order;                 ///< The layout that the caller has named, or else that it lies in.
-  std::vector<Plane> planes;  ///< At least one. If there are several, each has a field.
-  std::shared_ptr<const device::Transfer> transfer;  ///< If the elements are a GPU's.
-
-  bool has_fields() const { return !planes.front().field.empty(); }
-};
-
 enum class Access { none, read, write };
 
-/// Throws Failure. Never touches the elements, which may be a GPU's.
+/// Never touches the elements, which may be a GPU's.
 Array check_array(const hetstage_array* array, Access access);
 
-/// An array that the library hands out. `described` points into it, so it stays where it is.
-class Shown {
+/// Overwrites `put` with a writer's arguments, for the subject's variable and step.
+void describe_put(wire::Put& put, const Subject& subject, const Array& block,
+                  const hetstage_placement* where, wire::WaitMode wait_mode);
+/// For messages; empty for the whole array.
+std::string box_text(const wire::Put& put);
+
+/// An array that the library hands out. `described` points into it, so it cannot be moved.
+class ExportedArray {
  public:
-  Shown(const Dtype& dtype, const Dims& shape, const kernels::Source& elements = {});
-  Shown(const Shown&) = delete;
+  ExportedArray(const Dtype& dtype, const Dims& shape, const kernels::Source& elements = {});
+  ExportedArray(const ExportedArray&) = delete;
 
   const hetstage_array* described() const { return &described_; }
 

@@ -42,6 +42,10 @@ Failure in_flight() {
     throw;
   } catch (const Failure& failure) {
     return failure;
+  } catch (const BadArgument& error) {
+    constexpr hetstage_status statuses[] = {HETSTAGE_ERR_ARGUMENT, HETSTAGE_ERR_BOUNDS,
+                                            HETSTAGE_ERR_TYPE};
+    return {statuses[error.kind], error.what()};
   } catch (const Error& error) {
     return {status_of(error.code()), error.what()};
   } catch (const std::invalid_argument& error) {
@@ -59,14 +63,17 @@ Failure in_flight() {
 
 }  // namespace
 
+std::string Subject::describe() const {
+  std::string about = name.empty() ? "" : " " + in_quotes(std::string(name));
+  if (!names.empty()) about += " " + listed(std::vector<std::string>(names.begin(), names.end()));
+  if (step >= 0) about += " step " + std::to_string(step);
+  return about + detail;
+}
+
 Failure caught(const Subject& subject) {
   try {
     Failure failure = in_flight();
-    std::string about = subject.call;
-    if (!subject.name.empty()) about += " " + in_quotes(subject.name);
-    if (subject.step >= 0) about += " step " + std::to_string(subject.step);
-    if (!subject.box.empty()) about += " box " + subject.box;
-    return {failure.status, about + ": " + failure.message};
+    return {failure.status, subject.call + subject.describe() + ": " + failure.message};
   } catch (const std::bad_alloc&) {
     return {HETSTAGE_ERR_SYSTEM, "out of memory."};  // Short enough to need none.
   }

@@ -2,29 +2,45 @@
 
 // Exceptions end here: outside, an error is a status and a message.
 
+#include "client/frontend/arguments.hpp"
 #include "include/hetstage.h"
-#include "base/text.hpp"
 
 namespace hetstage::capi {
 
-/// An error that the C API finds itself, or one that is kept for another thread to report.
+using namespace client;
+
+/// An error whose status only C has, or one that is about to be reported.
 struct Failure {
   hetstage_status status = HETSTAGE_OK;
   std::string message;
 };
 
-template <class... Part>
-[[noreturn]] void refuse(hetstage_status status, const Part&... parts) {
-  throw Failure{status, text(parts...)};
-}
-
-/// What a call is about. It fills this in as its arguments pass their checks.
+/// What a call is about, for its error message. It fills this in as its arguments pass their
+/// checks. It only points to them, so a call that succeeds formats nothing.
 struct Subject {
   const char* call;
-  std::string name;
+  std::string_view name;
+  std::span<const char* const> names;  ///< In place of `name`.
   std::int64_t step = -1;
-  std::string box;
+  std::string detail;  ///< Whatever follows, such as " box [0:4]".
+
+  /// All but the call, such as " 'u' step 3 box [0:4]".
+  std::string describe() const;
+  /// A copy that can outlast the arguments.
+  Subject detached() const { return {.call = call, .detail = describe()}; }
+  void set_box(const std::string& box) { detail = box.empty() ? box : " box " + box; }
 };
+
+/// Runs `body`, and gives the subject its box only if that throws.
+template <class BoxText, class Body>
+void with_box(Subject& subject, const BoxText& box_text, const Body& body) {
+  try {
+    body();
+  } catch (...) {
+    subject.set_box(box_text());
+    throw;
+  }
+}
 
 /// The exception in flight, with the subject before its message. Rethrows a thread's cancellation.
 Failure caught(const Subject& subject);

@@ -2,24 +2,23 @@
 
 #include <deque>
 
-#include "capi/blocks.hpp"
-#include "capi/session.hpp"
+#include "capi/stage.hpp"
 
 using namespace hetstage;
 using namespace hetstage::capi;
 
 struct hetstage_lease {
   Subject subject;
-  std::optional<Shown> array;
+  std::optional<ExportedArray> array;
 
-  std::optional<client::Reservation> reservation;
+  std::optional<Reservation> reservation;
   bool open = false;  ///< Reserved, and not committed yet.
 
   std::optional<Query> query;
-  std::optional<client::GetOperation> reading;
-  std::optional<client::ScratchBuffer> copy;  ///< Of a view that could not stay where it lay.
+  std::optional<GetOperation> reading;
+  std::optional<ScratchBuffer> copy;  ///< Of a view that could not stay where it lay.
   bool in_pieces = false;
-  std::deque<Shown> pieces;
+  std::deque<ExportedArray> pieces;
 };
 
 namespace {
@@ -28,20 +27,22 @@ namespace {
 std::unique_ptr<hetstage_lease> lease_box(Subject& subject, hetstage_stage* stage, const char* name,
                                           Step step, const hetstage_array& like,
                                           const hetstage_selection* what, double timeout) {
-  Session& session = *session_of(stage);
-  check_step(subject, name, step);
+  StageState& state = *state_of(stage);
+  set_subject(subject, name, step);
   const auto wait = wait_for(timeout);
-  if (like.next) refuse(HETSTAGE_ERR_ARGUMENT, "a lease has one array. Take one for each field.");
+  if (like.next) refuse(BadArgument::value, "a lease has one array. Take one for each field.");
   const Dtype* wanted = like.dtype ? &dtype_of(like.dtype) : nullptr;
   auto lease = std::make_unique<hetstage_lease>();
   const Query& query = lease->query.emplace(
       what, nullptr,
       wire::Form{.layout = parse_layout(like.layout),
-                 .field = like.field ? check_name(like.field, "a field") : ""});
-  subject.box = query.box_text();
-  lease->subject = subject;
-  auto& reading = lease->reading.emplace(
-      session.client.get(query.request(subject, true, session.patience(wait)), wait));
+                 .field = like.field ? std::string(check_field_name(like.field)) : ""});
+  subject.set_box(query.box_text());
+  lease->subject = subject.detached();
+  wire::Get get;
+  query.describe(get, subject, state.wait_mode(wait));
+  get.view = true;
+  auto& reading = lease->reading.emplace(state.client.get(std::move(get), wait));
   reading.await(wait);
   query.check_bounds(reading.delivery());
   if (wanted) check_dtype(*wanted, query.dtype(reading.delivery()));
@@ -50,7 +51,7 @@ std::unique_ptr<hetstage_lease> lease_box(Subject& subject, hetstage_stage* stag
 
 const hetstage_lease& in_pieces(const hetstage_lease* lease) {
   if (given(lease, "the lease")->in_pieces) return *lease;
-  refuse(HETSTAGE_ERR_ARGUMENT, "the lease is not of hetstage_read. Use hetstage_lease_array.");
+  refuse(BadArgument::value, "the lease is not of hetstage_read. Use hetstage_lease_array.");
 }
 
 }  // namespace
@@ -60,19 +61,21 @@ hetstage_status hetstage_reserve(hetstage_stage* stage, const char* name, int64_
                                  double timeout, hetstage_lease** lease) {
   return guarded("reserve", [&](Subject& subject) {
     result(lease, "lease") = nullptr;
-    Session& session = *session_of(stage);
-    check_step(subject, name, step);
+    StageState& state = *state_of(stage);
+    set_subject(subject, name, step);
     const auto wait = wait_for(timeout);
     const Array block = check_array(like, Access::none);
-    if (block.has_fields()) {
-      refuse(HETSTAGE_ERR_ARGUMENT, "a reserved block has whole records. Leave out `field`.");
+    if (!block.fields.empty()) {
+      refuse(BadArgument::value, "a reserved block has whole records. Leave out `field`.");
     }
-    auto put = describe_put(subject, block, where, session.patience(wait));
+    wire::Put put;
+    describe_put(put, subject, block, where, state.wait_mode(wait));
+    subject.set_box(box_text(put));
     auto made = std::make_unique<hetstage_lease>();
-    made->subject = subject;
+    made->subject = subject.detached();
     const auto& [data, strides] =
-        made->reservation.emplace(session.client.reserve(std::move(put), wait)).target();
-    made->array.emplace(*block.planes.front().dtype, block.shape, kernels::Source{data, strides});
+        made->reservation.emplace(state.client.reserve(std::move(put), wait)).target();
+    made->array.emplace(*block.whole.dtype, block.shape, kernels::Source{data, strides});
     made->open = true;
     *lease = made.release();
   });
@@ -83,7 +86,7 @@ hetstage_status hetstage_commit(hetstage_lease* lease) {
     subject = given(lease, "the lease")->subject;
     subject.call = "commit";
     if (!std::exchange(lease->open, false)) {
-      refuse(HETSTAGE_ERR_ARGUMENT, "only a reserved block can be committed, and only once.");
+      refuse(BadArgument::value, "only a reserved block can be committed, and only once.");
     }
     lease->reservation->commit(true, {});
   });
@@ -103,8 +106,8 @@ hetstage_status hetstage_view(hetstage_stage* stage, const char* name, int64_t s
     if (in_place && follows_order(shape, in_place->front().strides, order)) {
       made->array.emplace(dtype, shape, in_place->front());
     } else {
-      std::byte* data = made->copy.emplace(product(shape) * dtype.type.size_bytes).data();
-      const Dims strides = dense_strides(shape, order, dtype.type.size_bytes);
+      std::byte* data = made->copy.emplace(product(shape) * dtype.size_bytes()).data();
+      const Dims strides = dense_strides(shape, order, dtype.size_bytes());
       made->reading->copy_to(kernels::Target{data, strides});
       made->reading.reset();
       made->array.emplace(dtype, shape, kernels::Source{data, strides});

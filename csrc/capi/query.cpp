@@ -1,31 +1,41 @@
 #include "capi/query.hpp"
 
 #include "capi/arguments.hpp"
+#include "client/frontend/recycled.hpp"
 
 namespace hetstage::capi {
 namespace {
 
-std::vector<const Plane*> in_record_order(const Array& out, const Dtype& record) {
-  std::vector<const Plane*> planes;
+/// In the order of the record's members.
+std::vector<const Array::Field*> all_fields(const Array& out, const Dtype& record) {
+  std::vector<const Array::Field*> fields;
   std::vector<std::string> names;
-  for (const auto& member : record.type.members) {
-    const auto plane = std::ranges::find(out.planes, member.name, &Plane::field);
-    if (plane != out.planes.end()) planes.push_back(&*plane);
+  for (const auto& member : record.type().members) {
+    const auto field = std::ranges::find(out.fields, member.name, &Array::Field::name);
+    if (field != out.fields.end()) fields.push_back(&*field);
     names.push_back(member.name);
   }
-  if (planes.size() != names.size() || planes.size() != out.planes.size()) {
-    refuse(HETSTAGE_ERR_ARGUMENT, "the records have the fields ", listed(names),
+  if (fields.size() != names.size() || fields.size() != out.fields.size()) {
+    refuse(BadArgument::value, "the records have the fields ", listed(names),
            ". Give an array for each, or get one field at a time.");
   }
-  return planes;
+  return fields;
 }
 
 }  // namespace
 
+wire::Form form_for(const Array& out) {
+  wire::Form form{.layout = layout_of(out.order),
+                  .soa = out.fields.size() > 1,
+                  .as_stored = out.transfer != nullptr};
+  if (out.fields.size() == 1) form.field = out.fields.front().name;
+  return form;
+}
+
 void check_dtype(const Dtype& given, const Dtype& staged) {
-  if (&given == &staged) return;
-  refuse(HETSTAGE_ERR_TYPE, "the array has dtype ", given.c_str(),
-         ", and nothing is cast. Give it ", staged.c_str(), ".");
+  if (given == staged) return;
+  refuse(BadArgument::type, "the array has dtype ", given.text(), ", and nothing is cast. Give it ",
+         staged.text(), ".");
 }
 
 Query::Query(const hetstage_selection* selection, const Array* out, wire::Form form)
@@ -33,16 +43,16 @@ Query::Query(const hetstage_selection* selection, const Array* out, wire::Form f
   const auto& what = versioned(selection, "the selection");
   if (what.plugin) {
     if (form_.soa || !form_.field.empty()) {
-      refuse(HETSTAGE_ERR_ARGUMENT, "a plugin gets whole records. Leave out `field`.");
+      refuse(BadArgument::value, "a plugin gets whole records. Leave out `field`.");
     }
-    form_.plugin = check_name(what.plugin, "a plugin");
+    form_.plugin = name_of(what.plugin, "a plugin");
     form_.layout = {};
   }
   if (!what.start && !what.count && !what.every && !what.halo) return;
   const auto ndim = what.ndim == 0 && out ? out->shape.size() : check_ndim(what.ndim);
-  if (!out && ndim == 0) refuse(HETSTAGE_ERR_BOUNDS, "the selection has a box. Set its ndim.");
+  if (!out && ndim == 0) refuse(BadArgument::bounds, "the selection has a box. Set its ndim.");
   if (out && !what.plugin && ndim != out->shape.size()) {
-    refuse(HETSTAGE_ERR_BOUNDS, "the selection has ", ndim, " axes, and the array ",
+    refuse(BadArgument::bounds, "the selection has ", ndim, " axes, and the array ",
            out->shape.size(), ". Give both as many as the step has.");
   }
   start_ = what.start ? counts(what.start, ndim, "start") : Dims(ndim);
@@ -56,20 +66,18 @@ Query::Query(const hetstage_selection* selection, const Array* out, wire::Form f
     for (std::size_t axis = 0; axis < ndim; ++axis) (*count_)[axis] -= 2 * halo_[axis];
   }
   for (std::size_t axis = 0; axis < ndim; ++axis) {
-    if (every_[axis] == 0) refuse(HETSTAGE_ERR_BOUNDS, "`every` is 0. Use 1 or more.");
+    if (every_[axis] == 0) refuse(BadArgument::bounds, "`every` is 0. Use 1 or more.");
     if (count_ && (*count_)[axis] < 0) {
-      refuse(HETSTAGE_ERR_BOUNDS, "an array of shape ", to_string(out->shape), " has no room for ",
+      refuse(BadArgument::bounds, "an array of shape ", to_string(out->shape), " has no room for ",
              "a halo of ", to_string(halo_), " on both sides.");
     }
     if (count_ && (*count_)[axis] > (max_extent - start_[axis]) / every_[axis]) {
-      refuse(HETSTAGE_ERR_BOUNDS, "the box ends past 2**60. Check `start` and `count`.");
+      refuse(BadArgument::bounds, "the box ends past 2**60. Check `start` and `count`.");
     }
   }
 }
 
-Selection Query::selection() const {
-  Selection selection;
-  selection.items.reserve(start_.size());
+void Query::select(Selection& selection) const {
   for (std::size_t axis = 0; axis < start_.size(); ++axis) {
     IndexItem& item = selection.items.emplace_back();
     item.start = start_[axis];
@@ -81,16 +89,21 @@ Selection Query::selection() const {
     if (periodic_ >> axis & 1) selection.periodic.push_back(axis);
   }
   if (halo_ != Dims(halo_.size())) selection.halo = halo_;
-  return selection;
 }
 
-wire::Get Query::request(const Subject& subject, bool view, wire::WaitMode patience) const {
-  return {.name = subject.name,
-          .step = subject.step,
-          .selection = selection(),
-          .form = form_,
-          .view = view,
-          .wait_mode = patience};
+void Query::describe(wire::Get& get, const Subject& subject, wire::WaitMode wait_mode) const {
+  reset_keeping_memory(get);
+  get.name = subject.name;
+  get.step = subject.step;
+  select(get.selection);
+  get.form = form_;
+  get.wait_mode = wait_mode;
+}
+
+std::string Query::box_text() const {
+  Selection selection;
+  select(selection);
+  return to_string(selection);
 }
 
 std::int64_t Query::halo_before(std::size_t axis) const {
@@ -100,14 +113,14 @@ std::int64_t Query::halo_before(std::size_t axis) const {
 void Query::check_bounds(const wire::GetReply& delivery) const {
   if (start_.empty() || !form_.plugin.empty()) return;
   if (delivery.shape.size() != start_.size()) {
-    refuse(HETSTAGE_ERR_BOUNDS, "the box has ", start_.size(), " axes, but the step has ",
+    refuse(BadArgument::bounds, "the box has ", start_.size(), " axes, but the step has ",
            delivery.shape.size(), ". Give it as many.");
   }
   for (std::size_t axis = 0; count_ && axis < start_.size(); ++axis) {
     const auto count = (*count_)[axis];
     const auto sure_after = periodic_ >> axis & 1 ? halo_[axis] : 0;
     if (count > 0 && delivery.shape[axis] < halo_before(axis) + count + sure_after) {
-      refuse(HETSTAGE_ERR_BOUNDS, "the box reaches past the end of axis ", axis,
+      refuse(BadArgument::bounds, "the box reaches past the end of axis ", axis,
              ". Ask hetstage_info for the step's shape.");
     }
   }
@@ -132,28 +145,30 @@ Dims Query::offset_in(const Dims& out_shape, const Dims& found) const {
     }
   }
   if (out_shape == roomy) return offset;
-  refuse(HETSTAGE_ERR_BOUNDS, "the array has shape ", to_string(out_shape),
+  refuse(BadArgument::bounds, "the array has shape ", to_string(out_shape),
          ". Give it the box's shape, ", to_string(roomy), ".");
 }
 
-void Query::fill(const Array& out, const client::GetResult& reading) const {
+void Query::fill(const Array& out, const GetResult& reading) const {
   const wire::GetReply& delivery = reading.delivery();
   const Dtype& staged = dtype(delivery);
-  if (!form_.soa && (out.planes.size() > 1 || out.planes.front().field != form_.field)) {
-    refuse(HETSTAGE_ERR_ARGUMENT, "the array's `field` is not the one that was read.");
+  const auto field = out.fields.empty() ? std::string_view() : out.fields.front().name;
+  if (!form_.soa && (out.fields.size() > 1 || field != form_.field)) {
+    refuse(BadArgument::value, "the array's `field` is not the one that was read.");
   }
   const Dims offset = offset_in(out.shape, delivery.shape);
-  std::vector<kernels::Target> targets;
-  const auto add = [&](const Plane& plane, const Dtype& format) {
-    check_dtype(*plane.dtype, format);
-    const auto& [data, strides] = plane.elements;
-    targets.push_back({data + dot(offset, strides), strides});
+  const auto target = [&](const Elements& elements, const Dtype& format) {
+    check_dtype(*elements.dtype, format);
+    const auto& [data, strides] = elements.memory;
+    return kernels::Target{data + dot(offset, strides), strides};
   };
   if (!form_.soa) {
-    add(out.planes.front(), staged);
-  } else {
-    for (const Plane* plane : in_record_order(out, staged))
-      add(*plane, staged.format(plane->field));
+    const auto only = target(out.first(), staged);
+    return reading.copy_to({&only, 1}, out.transfer.get());
+  }
+  std::vector<kernels::Target> targets;
+  for (const auto* each : all_fields(out, staged)) {
+    targets.push_back(target(each->elements, staged.format(each->name)));
   }
   reading.copy_to(targets, out.transfer.get());
 }

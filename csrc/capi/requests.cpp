@@ -4,7 +4,7 @@ namespace hetstage::capi {
 namespace {
 
 bool is_over(hetstage_request& request) {
-  if (request.loan) return request.session->client.loans().is_over(*request.loan);
+  if (request.loan) return request.state->client.loans().is_over(*request.loan);
   return request.call->is_over();
 }
 
@@ -14,22 +14,23 @@ hetstage_status conclude(const char* call, hetstage_request** handle, Ending end
   return guarded(call, [&](Subject& subject) -> hetstage_status {
     hetstage_request* request = result(handle, "request");
     if (!request) return HETSTAGE_OK;
-    if (request->session->inherited()) {
+    if (request->state->inherited()) {
       *handle = nullptr;  // It cannot be destroyed without its thread.
-      refuse(HETSTAGE_ERR_UNAVAILABLE, "the request belongs to the parent process.");
+      throw Error(ErrorCode::unavailable, "the request belongs to the parent process.");
     }
     if (ending == Ending::test && !is_over(*request)) return HETSTAGE_PENDING;
     const std::unique_ptr<hetstage_request> owned(std::exchange(*handle, nullptr));
     subject = request->subject;
     if (request->loan) {
-      request->session->client.loans().reclaim(*request->loan, {});
+      request->state->client.loans().reclaim(*request->loan, {});
       return HETSTAGE_OK;
     }
-    client::AsyncCall& pending = *request->call;
+    AsyncCall& pending = *request->call;
     if (ending == Ending::cancel) pending.cancel();
     pending.await({});
     pending.mark_seen();
-    if (pending.was_cancelled()) refuse(HETSTAGE_ERR_CANCELLED, "the request was cancelled.");
+    if (pending.was_cancelled())
+      throw Failure{HETSTAGE_ERR_CANCELLED, "the request was cancelled."};
     if (const auto failure = pending.failure()) std::rethrow_exception(failure);
     return HETSTAGE_OK;
   });

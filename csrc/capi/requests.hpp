@@ -2,10 +2,10 @@
 
 // Puts and gets that have returned while they still use the caller's elements.
 
-#include "capi/session.hpp"
+#include "capi/stage.hpp"
 
 struct hetstage_request {
-  std::shared_ptr<hetstage::capi::Session> session;
+  std::shared_ptr<hetstage::capi::StageState> state;
   hetstage::capi::Subject subject;
 
   // Either a borrowed put,

@@ -1,7 +1,7 @@
 // Puts and gets of the caller's own arrays.
 
-#include "capi/blocks.hpp"
 #include "capi/requests.hpp"
+#include "client/frontend/recycled.hpp"
 
 using namespace hetstage;
 using namespace hetstage::capi;
@@ -9,32 +9,35 @@ using namespace hetstage::capi;
 namespace {
 
 /// The checked arguments of a put.
-struct Putting {
-  Putting(Subject& subject, hetstage_stage* stage, const char* name, Step step,
+struct PutCall {
+  PutCall(Subject& subject, hetstage_stage* stage, const char* name, Step step,
           const hetstage_array* block, const hetstage_placement* where, double timeout,
           bool blocking)
-      : session(session_of(stage)) {
-    check_step(subject, name, step);
-    wait = wait_for(timeout);
+      : state(state_of(stage)), wait(wait_for(timeout)) {
+    set_subject(subject, name, step);
     const Array array = check_array(block, Access::read);
-    put = describe_put(subject, array, where, session->patience(wait, blocking));
-    contents = contents_of(array, put.header.type);
+    describe_put(*put, subject, array, where, state->wait_mode(wait, blocking));
+    source = source_of(array, put->header.type);
   }
 
-  const std::shared_ptr<Session>& session;
-  client::Wait wait;
-  wire::Put put;
-  client::BlockSource contents;
+  /// Gives the subject its box.
+  std::unique_ptr<hetstage_request> make_request(Subject& subject) const {
+    subject.set_box(box_text(*put));
+    return std::make_unique<hetstage_request>(state, subject.detached());
+  }
+
+  const std::shared_ptr<StageState>& state;
+  const Wait wait;
+  const Recycled<wire::Put> put;
+  BlockSource source;
 };
 
 /// The checked arguments of a get.
-struct Getting {
-  Getting(Subject& subject, const hetstage_array* array, const hetstage_selection* what)
-      : out(check_array(array, Access::write)), query(what, &out, form_for(out)) {
-    subject.box = query.box_text();
-  }
+struct GetCall {
+  GetCall(const hetstage_array* array, const hetstage_selection* what)
+      : out(check_array(array, Access::write)), query(what, &out, form_for(out)) {}
 
-  void finish(const client::GetResult& reading) const {
+  void finish(const GetResult& reading) const {
     query.check_bounds(reading.delivery());
     query.fill(out, reading);
   }
@@ -43,15 +46,15 @@ struct Getting {
   Query query;
 };
 
-/// Its session counts it for as long as it lives.
-struct AsyncGetting : Getting {
-  AsyncGetting(std::shared_ptr<Session> owner, Getting getting)
-      : Getting(std::move(getting)), session(std::move(owner)) {
-    ++session->async_gets;
+/// Its state counts it for as long as it lives.
+struct AsyncGetCall : GetCall {
+  AsyncGetCall(std::shared_ptr<StageState> owner, GetCall call)
+      : GetCall(std::move(call)), state(std::move(owner)) {
+    ++state->async_gets;
   }
-  ~AsyncGetting() { --session->async_gets; }
+  ~AsyncGetCall() { --state->async_gets; }
 
-  std::shared_ptr<Session> session;
+  std::shared_ptr<StageState> state;
 };
 
 }  // namespace
@@ -60,8 +63,10 @@ hetstage_status hetstage_put(hetstage_stage* stage, const char* name, int64_t st
                              const hetstage_array* block, const hetstage_placement* where,
                              double timeout) {
   return guarded("put", [&](Subject& subject) {
-    Putting call(subject, stage, name, step, block, where, timeout, true);
-    call.session->client.put(call.put, call.contents, call.wait);
+    const PutCall call(subject, stage, name, step, block, where, timeout, true);
+    with_box(
+        subject, [&] { return box_text(*call.put); },
+        [&] { call.state->client.put(*call.put, call.source, call.wait); });
   });
 }
 
@@ -70,10 +75,9 @@ hetstage_status hetstage_put_async(hetstage_stage* stage, const char* name, int6
                                    double timeout, hetstage_request** request) {
   return guarded("put", [&](Subject& subject) {
     result(request, "request") = nullptr;
-    Putting call(subject, stage, name, step, block, where, timeout, false);
-    std::unique_ptr<hetstage_request> made(new hetstage_request{call.session, subject});
-    made->call = call.session->client.put_async(std::move(call.put), std::move(call.contents),
-                                                {call.wait.deadline});
+    const PutCall call(subject, stage, name, step, block, where, timeout, false);
+    auto made = call.make_request(subject);
+    made->call = call.state->client.put_async(*call.put, call.source, {call.wait.deadline});
     *request = made.release();
   });
 }
@@ -83,10 +87,9 @@ hetstage_status hetstage_put_borrowed(hetstage_stage* stage, const char* name, i
                                       double timeout, hetstage_request** request) {
   return guarded("put", [&](Subject& subject) {
     result(request, "request") = nullptr;
-    Putting call(subject, stage, name, step, block, where, timeout, true);
-    std::unique_ptr<hetstage_request> made(new hetstage_request{call.session, subject});
-    made->loan =
-        call.session->client.lend(std::move(call.put), std::move(call.contents), call.wait);
+    const PutCall call(subject, stage, name, step, block, where, timeout, true);
+    auto made = call.make_request(subject);
+    made->loan = call.state->client.lend(*call.put, call.source, call.wait);
     *request = made.release();
   });
 }
@@ -95,12 +98,16 @@ hetstage_status hetstage_get(hetstage_stage* stage, const char* name, int64_t st
                              const hetstage_array* out, const hetstage_selection* what,
                              double timeout) {
   return guarded("get", [&](Subject& subject) {
-    Session& session = *session_of(stage);
-    check_step(subject, name, step);
+    StageState& state = *state_of(stage);
+    set_subject(subject, name, step);
     const auto wait = wait_for(timeout);
-    Getting call(subject, out, what);
-    session.client.get(call.query.request(subject, false, session.patience(wait)), wait,
-                       [&](const client::GetResult& answered) { call.finish(answered); });
+    const GetCall call(out, what);
+    const Recycled<wire::Get> get;
+    call.query.describe(*get, subject, state.wait_mode(wait));
+    const auto finish = [&](const GetResult& answered) { call.finish(answered); };
+    with_box(
+        subject, [&] { return call.query.box_text(); },
+        [&] { state.client.get(*get, wait, finish); });
   });
 }
 
@@ -109,16 +116,18 @@ hetstage_status hetstage_get_async(hetstage_stage* stage, const char* name, int6
                                    double timeout, hetstage_request** request) {
   return guarded("get", [&](Subject& subject) {
     result(request, "request") = nullptr;
-    const auto& session = session_of(stage);
-    check_step(subject, name, step);
+    const auto& state = state_of(stage);
+    set_subject(subject, name, step);
     const auto wait = wait_for(timeout);
-    auto call = std::make_shared<AsyncGetting>(session, Getting(subject, out, what));
-    std::unique_ptr<hetstage_request> made(new hetstage_request{session, subject});
-    auto reading = std::make_shared<client::GetOperation>(
-        session->client.get(call->query.request(subject, false, session->patience(wait, false))));
-    made->call = session->client.await_async(
+    auto call = std::make_shared<AsyncGetCall>(state, GetCall(out, what));
+    subject.set_box(call->query.box_text());
+    auto made = std::make_unique<hetstage_request>(state, subject.detached());
+    wire::Get get;
+    call->query.describe(get, subject, state->wait_mode(wait, false));
+    auto reading = std::make_shared<GetOperation>(state->client.get(std::move(get)));
+    made->call = state->client.await_async(
         std::move(reading), {wait.deadline},
-        [call = std::move(call)](const client::GetResult& answered) { call->finish(answered); });
+        [call = std::move(call)](const GetResult& answered) { call->finish(answered); });
     *request = made.release();
   });
 }

@@ -1,11 +1,13 @@
 #include "client/client.hpp"
 
-#include <sys/syscall.h>
-
+#include "client/frontend/identity.hpp"
+#include "python/arguments.hpp"
 #include "python/bindings.hpp"
-#include "python/device.hpp"
+#include "python/dtypes.hpp"
+#include "python/gil.hpp"
 #include "python/records.hpp"
 #include "python/selections.hpp"
+#include "python/transfers.hpp"
 #include "python/unlocked.hpp"
 #include "wire/address.hpp"
 
@@ -13,81 +15,6 @@ namespace hetstage::python {
 namespace {
 
 using namespace client;
-using Seconds = std::optional<double>;
-
-bool is_main_thread() { return ::syscall(SYS_gettid) == ::getpid(); }
-
-void check_signals() {
-  if (!is_main_thread()) return;  // Python runs handlers in the main thread only.
-  const py::gil_scoped_acquire locked;
-  if (PyErr_CheckSignals() != 0) throw py::error_already_set();
-}
-
-Wait wait_for(Seconds timeout) {
-  Wait wait = timeout ? Wait::for_seconds(*timeout) : Wait{};
-  wait.check_interrupt = check_signals;
-  return wait;
-}
-
-/// From the bits of hetstage.arrays.arguments.patience.
-wire::WaitMode patience_of(int bits) { return {bool(bits & 1), bool(bits & 2), bool(bits & 4)}; }
-
-/// The order in which an array lies in memory, so that a put need not convert it.
-Dims order_of(const py::array& array) {
-  Dims order = c_order(array.ndim());
-  const auto pace = [&](std::int64_t axis) { return std::abs(array.strides(axis)); };
-  const auto repeats = [&](std::int64_t axis) { return array.shape(axis) > 1 && pace(axis) == 0; };
-  if (array.flags() & py::array::c_style || std::ranges::any_of(order, repeats)) return order;
-  if (array.flags() & py::array::f_style) return f_order(array.ndim());
-  std::ranges::stable_sort(order, std::greater{}, pace);
-  return order;
-}
-
-Box box_at(const Dims& corner, const Dims& extents) {
-  Box box{corner, extents};
-  for (std::size_t axis = 0; axis < std::min(corner.size(), extents.size()); ++axis) {
-    box.hi[axis] += corner[axis];
-  }
-  return box;
-}
-
-/// `arrays` is one array, or a list of one for each member of the type; or a pair of that, if
-/// it only stands in for a device's, and the Transfer.
-std::pair<wire::Put, BlockSource> describe_put(std::string name, Step step,
-                                               const wire::ElementType& type,
-                                               std::optional<Dims> shape, const Dims& corner,
-                                               py::handle arrays, std::string attrs, int patience) {
-  const auto transfer = take_transfer(arrays);
-  BlockSource contents;
-  py::handle first = arrays;
-  if (py::isinstance<py::list>(arrays)) {
-    auto& fields = contents.emplace<1>();
-    for (const auto array : arrays) {
-      const wire::FieldSpan& member = type.members.at(fields.size());
-      fields.push_back({std::size_t(member.offset_bytes), std::size_t(member.size_bytes),
-                        source_of(py::reinterpret_borrow<py::array>(array))});
-    }
-    first = PyList_GET_ITEM(arrays.ptr(), 0);
-  } else {
-    contents = source_of(py::reinterpret_borrow<py::array>(arrays));
-  }
-  if (transfer) contents = on_device(transfer, contents, type.size_bytes);
-  const auto array = py::reinterpret_borrow<py::array>(first);
-  return {{.header = {std::move(name), step, type, shape},
-           .box = box_at(corner, shape_of(array)),
-           .order = order_of(array),
-           .attrs = std::move(attrs),
-           .wait_mode = patience_of(patience)},
-          std::move(contents)};
-}
-
-void put(Client& self, std::string name, Step step, const wire::ElementType& type,
-         std::optional<Dims> shape, const Dims& corner, py::handle arrays, std::string attrs,
-         int patience, Seconds timeout) {
-  const auto block =
-      describe_put(std::move(name), step, type, shape, corner, arrays, std::move(attrs), patience);
-  unlocked([&] { self.put(block.first, block.second, wait_for(timeout)); });
-}
 
 /// `future` is a hetstage.client.futures.AsyncFuture. It gets its call here, as Ctrl-C could lose a
 /// result on its way back.
@@ -98,13 +25,10 @@ void start_for(py::handle future, const Wait& wait, const Start& start) {
   future.attr("_call") = start(std::move(options));
 }
 
-void put_async(Client& self, std::string name, Step step, const wire::ElementType& type,
-               std::optional<Dims> shape, const Dims& corner, py::handle arrays, std::string attrs,
-               int patience, Seconds timeout, py::handle future) {
-  auto block =
-      describe_put(std::move(name), step, type, shape, corner, arrays, std::move(attrs), patience);
-  start_for(future, wait_for(timeout), [&](AsyncOptions options) {
-    return self.put_async(std::move(block.first), std::move(block.second), std::move(options));
+void put_async(Client& self, const py::tuple& block, py::handle timeout, py::handle future) {
+  const PutCall call(Block::from(block), timeout, false);
+  start_for(future, call.wait, [&](AsyncOptions options) {
+    return self.put_async(*call.put, call.source, std::move(options));
   });
 }
 
@@ -126,32 +50,28 @@ struct OwnedLoan {
   std::shared_ptr<LoanTable::Loan> loan;
 };
 
-std::unique_ptr<OwnedLoan> lend(Client& self, std::string name, Step step,
-                                const wire::ElementType& type, std::optional<Dims> shape,
-                                const Dims& corner, py::handle arrays, std::string attrs,
-                                int patience, Seconds timeout) {
-  auto block =
-      describe_put(std::move(name), step, type, shape, corner, arrays, std::move(attrs), patience);
+std::unique_ptr<OwnedLoan> lend(Client& self, const py::tuple& members, py::handle timeout) {
+  const Block block = Block::from(members);
+  const PutCall call(block, timeout, true);
   std::shared_ptr<LoanTable::Loan> loan;
-  unlocked([&] {
-    loan = self.lend(std::move(block.first), std::move(block.second), wait_for(timeout));
-  });
-  return std::make_unique<OwnedLoan>(py::reinterpret_borrow<py::object>(arrays),
+  unlocked([&] { loan = self.lend(*call.put, call.source, call.wait); });
+  return std::make_unique<OwnedLoan>(py::reinterpret_borrow<py::object>(block.arrays),
                                      self.loans().shared_from_this(), std::move(loan));
 }
 
-Reservation reserve(Client& self, std::string name, Step step, const wire::ElementType& type,
-                    std::optional<Dims> shape, const Dims& corner, const Dims& extents,
-                    const Dims& order, std::string attrs, int patience, Seconds timeout) {
+/// `order` is of the block's axes.
+Reservation reserve(Client& self, py::handle name, py::handle step, const py::dtype& dtype,
+                    const Placement& placement, const Dims& order,
+                    const std::optional<std::string>& attrs, py::handle timeout) {
+  const Wait wait = wait_from(timeout);
+  const HeldDtype held = dtype_from(dtype);
+  Array block{placement.block_shape(), order, {held.dtype, {nullptr, Dims(order.size())}}};
+  add_indexed_axes(block, placement.indexed);
+  wire::Put put;
+  describe_put(put, name_from(name), count_from(step, "step"), block, placement, attrs,
+               wait_mode_for(wait));
   std::optional<Reservation> reservation;
-  unlocked([&] {
-    reservation.emplace(self.reserve({.header = {std::move(name), step, type, shape},
-                                      .box = box_at(corner, extents),
-                                      .order = order,
-                                      .attrs = std::move(attrs),
-                                      .wait_mode = patience_of(patience)},
-                                     wait_for(timeout)));
-  });
+  unlocked([&] { reservation.emplace(self.reserve(std::move(put), wait)); });
   return std::move(*reservation);
 }
 
@@ -166,42 +86,22 @@ struct SharedReading {
   }
 };
 
-/// Without the GIL if it may have to wait for puts, whose futures need that.
-GetOperation send_get(Client& self, wire::Get&& get, const Wait& wait) {
-  if (!get.wait_mode.blocking || self.async_puts.empty()) return self.get(std::move(get), wait);
-  std::optional<GetOperation> sent;
-  unlocked([&] { sent.emplace(self.get(std::move(get), wait)); });
-  return std::move(*sent);
-}
-
-SharedReading start_get(Client& self, std::string name, Step step, py::handle box, const Dims& halo,
-                        const Dims& periodic, bool all_periodic, const wire::Form& form, bool view,
-                        int patience, Seconds timeout) {
-  const Selection selection{index_items(box), halo, periodic, all_periodic};
-  const Wait wait = wait_for(timeout);
-  return {std::make_shared<GetOperation>(send_get(
-              self, {std::move(name), step, selection, form, view, patience_of(patience)}, wait)),
-          wait};
-}
-
-/// The usual get in one call: whole elements in C order. `target_for` takes the type's text, the
-/// shape and `out`, and returns an array that fits them.
-py::array get(Client& self, std::string name, Step step, py::handle box, int patience,
-              Seconds timeout, const py::function& target_for, py::handle out) {
-  const Wait wait = wait_for(timeout);
-  GetOperation reading = send_get(self,
-                                  {.name = std::move(name),
-                                   .step = step,
-                                   .selection = {index_items(box)},
-                                   .wait_mode = patience_of(patience)},
-                                  wait);
-  unlocked([&] { reading.await(wait); });
-  const wire::GetReply& delivery = reading.delivery();
-  auto array = py::reinterpret_steal<py::array>(
-      target_for(delivery.type.text, delivery.shape, out).release());
-  const std::vector targets{target_of(array)};
-  unlocked([&] { reading.copy_to(targets); });
-  return array;
+SharedReading start_get(Client& self, py::handle name, py::handle step, py::handle box,
+                        const Dims& halo, const Dims& periodic, bool all_periodic,
+                        const wire::Form& form, bool view, bool blocking, py::handle timeout) {
+  const Wait wait = wait_from(timeout);
+  wire::Get get;
+  describe_get(get, name, step, box, wait);
+  get.selection.halo = halo;
+  get.selection.periodic = periodic;
+  get.selection.all_periodic = all_periodic;
+  get.form = form;
+  get.view = view;
+  get.wait_mode = wait_mode_for(wait, blocking);
+  std::shared_ptr<GetOperation> sent;
+  LazyUnlock::during(
+      [&](LazyUnlock&) { sent = std::make_shared<GetOperation>(self.get(std::move(get), wait)); });
+  return {sent, wait};
 }
 
 /// An array over leased memory, which keeps `owner` alive. A sub-array dtype adds its axes.
@@ -250,9 +150,9 @@ void copy_to(const SharedReading& self, std::vector<py::array> arrays,
 }
 
 template <class Reply>
-Reply ask(Client& self, const wire::Request& request, Seconds timeout) {
+Reply ask(Client& self, const wire::Request& request) {
   wire::Reply reply;
-  unlocked([&] { reply = self.ask(request, wait_for(timeout)); });
+  unlocked([&] { reply = self.ask(request, interruptible()); });
   return expect<Reply>(std::move(reply));
 }
 
@@ -262,7 +162,7 @@ std::vector<wire::Reply> ask_all(Client& self, const std::vector<Step>& steps, c
   std::vector<wire::Request> requests;
   for (const Step step : steps) requests.push_back(make(step));
   std::vector<wire::Reply> replies;
-  unlocked([&] { replies = self.ask_all(requests, wait_for({})); });
+  unlocked([&] { replies = self.ask_all(requests, interruptible()); });
   return replies;
 }
 
@@ -298,39 +198,40 @@ py::list describe_all(Client& self, const std::string& name, const std::vector<S
 template <class Request, class Reply = wire::Done>
 void bind_request(py::class_<Client>& client, const char* name) {
   client.def(name, [](Client& self, const py::kwargs& members) {
-    return to_python(ask<Reply>(self, from_python<Request>(members), std::nullopt));
+    return to_python(ask<Reply>(self, from_python<Request>(members)));
   });
 }
 
-void bind_error(py::module_ module) {
-  static const py::handle type = py::exception<Error>(module, "Error").release();
-  py::register_local_exception_translator([](std::exception_ptr thrown) {
-    try {
-      std::rethrow_exception(thrown);
-    } catch (const Error& error) {
-      const auto message =
-          py::reinterpret_steal<py::object>(PyUnicode_DecodeFSDefault(error.what()));
-      PyErr_SetObject(type.ptr(), py::make_tuple(static_cast<int>(error.code()), message).ptr());
-    } catch (const std::system_error& error) {
-      const auto message =
-          py::reinterpret_steal<py::object>(PyUnicode_DecodeFSDefault(error.what()));
-      PyErr_SetObject(PyExc_OSError, py::make_tuple(error.code().value(), message).ptr());
-    }
-  });
+/// Returns the address, the text of its address file if rank 0 has read that, and the identity.
+py::tuple identify_process(const std::string& address, bool outside, int world_size,
+                           py::handle comm) {
+  ConnectArguments arguments{address, outside, world_size};
+  if (!comm.is_none()) {
+    arguments.rank = comm.attr("rank").cast<int>();
+    arguments.ranks = comm.attr("size").cast<int>();
+    arguments.broadcast = [comm](std::string mine) {
+      return comm.attr("bcast")(py::bytes(mine)).cast<std::string>();
+    };
+  }
+  const auto [options, hello] = identify(arguments);
+  py::dict identity(py::arg("rank") = hello.rank, py::arg("ranks") = hello.ranks);
+  if (!hello.task.empty()) identity["task"] = hello.task;
+  if (!hello.group.empty()) identity["group"] = hello.group;
+  return py::make_tuple(py::bytes(options.address), py::bytes(options.directory), identity);
 }
 
 void bind_calls(py::module_ module) {
   py::class_<OwnedLoan>(module, "Loan")
       .def("is_over", &OwnedLoan::is_over)
       .def("reclaim", [](OwnedLoan& self) {
-        unlocked([&] { self.loans->reclaim(*self.loan, wait_for({})); });
+        unlocked([&] { self.loans->reclaim(*self.loan, interruptible()); });
         self.is_over();
       });
 
   py::class_<Reservation>(module, "Reservation")
       .def("array", reserved_array)
       .def("commit", [](Reservation& self,
-                        bool protect) { unlocked([&] { self.commit(protect, wait_for({})); }); })
+                        bool protect) { unlocked([&] { self.commit(protect, interruptible()); }); })
       .def("abandon", [](Reservation& self) { unlocked([&] { self.abandon(); }); });
 
   py::class_<SharedReading>(module, "Reading")
@@ -354,11 +255,7 @@ void bind_calls(py::module_ module) {
 }  // namespace
 
 void bind_client(py::module_ module) {
-  bind_error(module);
   bind_calls(module);
-  py::class_<wire::ElementType>(module, "ElementType").def(py::init([](const py::kwargs& members) {
-    return from_python<wire::ElementType>(members);
-  }));
   py::class_<wire::Form>(module, "Form")
       .def(py::init([](bool fortran, const Dims& axes, bool soa, std::string field,
                        std::string plugin, std::string digest, bool as_stored) {
@@ -367,17 +264,20 @@ void bind_client(py::module_ module) {
            py::arg("fortran"), py::arg("axes"), py::arg("soa"), py::arg("field"), py::arg("plugin"),
            py::arg("digest"), py::arg("as_stored") = false);
 
+  module.def("identify", identify_process);
   module.def("read_address_file",
              [](const std::string& folder) { return py::bytes(wire::read_address_file(folder)); });
 
   py::class_<Client> client(module, "Client");
   client
       .def(py::init([](const std::string& address, const std::string& directory, bool tcp,
-                       bool brief, Seconds timeout, const py::kwargs& members) {
-        const ConnectOptions route{address, directory, tcp, brief};
+                       bool brief, py::handle timeout, const py::kwargs& members) {
+        const ConnectOptions options{address, directory, tcp, brief};
         const auto hello = from_python<wire::Hello>(members);
         std::unique_ptr<Client> connected;
-        unlocked([&] { connected = std::make_unique<Client>(route, hello, wait_for(timeout)); });
+        const Wait wait = wait_from(timeout);
+        unlocked([&] { connected = std::make_unique<Client>(options, hello, wait); });
+        connected->async_puts.is_alone = is_alone_but_for_puts;
         return connected;
       }))
       .def("plugins",
@@ -388,7 +288,8 @@ void bind_client(py::module_ module) {
              }
              return paths;
            })
-      .def("put", put)
+      .def("put", [](Client& self, const py::tuple& block,
+                     py::handle timeout) { put(self, Block::from(block), timeout); })
       .def("put_async", put_async)
       .def("await_async",
            [](Client& self, const SharedReading& started, py::handle future) {
@@ -396,44 +297,30 @@ void bind_client(py::module_ module) {
                return self.await_async(started.reading, std::move(options));
              });
            })
-      .def("set_alone_probe",
-           [](Client& self, py::function probe) {
-             self.async_puts.is_alone = [probe = std::move(probe)] {
-               if (!is_main_thread()) return false;
-               const py::gil_scoped_acquire locked;
-               return probe().cast<bool>();
-             };
-           })
       .def("lend", lend)
       .def("server", [](const Client& self) { return self.welcome().server; })
       .def("reserve", reserve)
-      .def("begin_step", &Client::begin_step)
-      .def("end_step",
-           [](Client& self, bool abort) { unlocked([&] { self.end_step(abort, wait_for({})); }); })
-      .def("get", get)
       .def("start_get", start_get)
-      .def("next",
-           [](Client& self, std::vector<std::string> names, Step after, bool latest, int patience,
-              Seconds timeout) {
-             wire::NextStep next{std::move(names), after, latest, patience_of(patience)};
-             std::optional<Step> step;
-             unlocked([&] { step = self.next(next, wait_for(timeout)); });
-             return step;
-           })
       .def("describe",
-           [](Client& self, std::string name, Step step, int patience, Seconds timeout) {
-             const wire::Describe describe{std::move(name), step, patience_of(patience)};
+           [](Client& self, py::handle name, py::handle step, py::handle timeout) {
+             const Wait wait = wait_from(timeout);
+             const wire::Describe describe{std::string(name_from(name)), count_from(step, "step"),
+                                           wait_mode_for(wait)};
              wire::Description found;
-             unlocked([&] { found = self.describe(describe, wait_for(timeout)); });
+             LazyUnlock::during([&](LazyUnlock&) { found = self.describe(describe, wait); });
              return to_python(found);
+           })
+      .def("release",
+           [](Client& self, std::string name, Step step) {
+             const wire::Release release{std::move(name), step};
+             LazyUnlock::during([&](LazyUnlock&) { self.release(release, interruptible()); });
            })
       .def("describe_all", describe_all)
       .def("keep_all", keep_all)
       .def("close", [](Client& self, const std::string& failure) {
-        unlocked([&] { self.close({failure}, wait_for({})); });
+        unlocked([&] { self.close({failure}, interruptible()); });
       });
   bind_request<wire::LatestStep, wire::StepOffer>(client, "latest");
-  bind_request<wire::Release>(client, "release");
   bind_request<wire::Finish>(client, "finish");
   bind_request<wire::Delete>(client, "delete");
   bind_request<wire::List, wire::Names>(client, "variables");

@@ -1,7 +1,7 @@
-#include "python/device.hpp"
-
 #include <pybind11/stl.h>
 
+#include "base/error.hpp"
+#include "device/transfer.hpp"
 #include "kernels/device_copy.hpp"
 #include "python/arrays.hpp"
 #include "python/bindings.hpp"
@@ -53,20 +53,6 @@ void gather(kernels::Job job, kernels::Options) {
 }
 
 }  // namespace
-
-std::shared_ptr<const Transfer> take_transfer(py::handle& arrays) {
-  if (!PyTuple_Check(arrays.ptr())) return nullptr;
-  const auto pair = py::reinterpret_borrow<py::tuple>(arrays);
-  arrays = pair[0];
-  return pair[1].cast<std::shared_ptr<Transfer>>();
-}
-
-client::DeviceSource on_device(std::shared_ptr<const Transfer> transfer,
-                               const client::BlockSource& contents, std::size_t element_bytes) {
-  const auto* whole = std::get_if<kernels::Source>(&contents);
-  if (whole) return {std::move(transfer), {{0, element_bytes, *whole}}};
-  return {std::move(transfer), std::get<1>(contents)};
-}
 
 void bind_device(py::module_ module) {
   py::class_<Transfer, std::shared_ptr<Transfer>>(module, "Transfer")

@@ -1,6 +1,9 @@
-#include "geometry/decompose.hpp"
+#include <pybind11/stl.h>
+
+#include "python/arguments.hpp"
 #include "python/bindings.hpp"
 #include "python/selections.hpp"
+#include "python/transfers.hpp"
 
 namespace hetstage::python {
 namespace {
@@ -35,12 +38,11 @@ IndexItem index_item(py::handle item) {
 
 }  // namespace
 
-std::vector<IndexItem> index_items(py::handle box) {
-  if (box.is_none()) return {};
-  if (!py::isinstance<py::tuple>(box)) return {index_item(box)};
-  std::vector<IndexItem> items;
-  for (const auto item : box) items.push_back(index_item(item));
-  return items;
+void read_index(std::vector<IndexItem>& items, py::handle box) {
+  items.clear();
+  if (box.is_none()) return;
+  if (!PyTuple_Check(box.ptr())) return items.push_back(index_item(box));
+  for (const auto item : py::reinterpret_borrow<py::tuple>(box)) items.push_back(index_item(item));
 }
 
 py::tuple slices_of(const Hyperslab& hyperslab) {
@@ -57,11 +59,31 @@ py::tuple slices_of(const Hyperslab& hyperslab) {
 }
 
 void bind_geometry(py::module_ module) {
-  module.def("decompose", [](const Dims& shape, std::int64_t parts, std::int64_t index) {
-    const Box box = decompose(shape, parts, index);
+  module.def("decompose", [](py::handle shape, py::handle parts, py::handle index) {
+    const Box box = client::part_of(counts_from(shape, "shape"), count_from(parts, "parts"),
+                                    count_from(index, "index"));
     return slices_of({box.lo, Dims(box.ndim(), 1), box.shape()});
   });
-  module.def("index_text", [](py::handle box) { return to_string(Selection{index_items(box)}); });
+  module.def("index_text", [](py::handle box) {
+    Selection selection;
+    read_index(selection.items, box);
+    return to_string(selection);
+  });
+  module.def("layout_of", [](const py::array& array) -> py::object {
+    const Layout layout =
+        client::layout_of(client::order_in_memory(shape_of(array), strides_of(array)));
+    return layout.axes.empty() ? py::str(layout.fortran ? "F" : "C") : py::cast(layout.axes);
+  });
+
+  using client::Placement;
+  py::class_<Placement>(module, "Placement")
+      .def(py::init([](py::handle box, py::handle shape, const std::optional<Dims>& block_shape) {
+        return placement_from(block_shape ? &*block_shape : nullptr, box, shape);
+      }))
+      .def_property_readonly("corner", [](const Placement& self) { return self.box.lo; })
+      .def_property_readonly("extents", [](const Placement& self) { return self.box.shape(); })
+      .def_property_readonly("block_shape", &Placement::block_shape)
+      .def_readonly("indexed", &Placement::indexed);
 }
 
 }  // namespace hetstage::python

@@ -5,8 +5,9 @@
 
 namespace hetstage::python {
 
-/// A NumPy basic index; None is the whole array. Raises TypeError for any other index.
-std::vector<IndexItem> index_items(py::handle box);
+/// Overwrites `items` with a NumPy basic index; None is the whole array. Raises TypeError for any
+/// other index.
+void read_index(std::vector<IndexItem>& items, py::handle box);
 
 /// A slice for each axis, which picks the lattice's elements unless a halo wraps.
 py::tuple slices_of(const Hyperslab& hyperslab);

@@ -1,5 +1,6 @@
 #include "server/io/server.hpp"
 
+#include "client/frontend/dtype.hpp"
 #include "python/bindings.hpp"
 #include "python/records.hpp"
 #include "python/selections.hpp"
@@ -11,7 +12,7 @@ namespace {
 
 using namespace server;
 
-/// Calls `runner(name, bytes, dtype text, shape, box, array shape)`, which returns an ElementType
+/// Calls `runner(name, bytes, dtype text, shape, box, array shape)`, which returns a Dtype
 /// and a C-ordered array, or raises with the text that the reader is to see.
 PluginOutput run_plugin(py::handle runner, const PluginInput& input) {
   const py::gil_scoped_acquire locked;
@@ -24,7 +25,7 @@ PluginOutput run_plugin(py::handle runner, const PluginInput& input) {
     const py::tuple result = runner(input.plugin, bytes, input.type.text, input.shape,
                                     slices_of(input.selected), input.array_shape);
     py::array array = result[1];
-    PluginOutput output{result[0].cast<wire::ElementType>(), shape_of(array)};
+    PluginOutput output{result[0].cast<client::Dtype>().type(), shape_of(array)};
     const auto* data = static_cast<const std::byte*>(array.data());
     output.data = {data, [held = array.release()](const std::byte*) {
                      const py::gil_scoped_acquire locked;

@@ -4,7 +4,7 @@ import sys
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -16,20 +16,19 @@ from numpy.typing import DTypeLike, NDArray
 
 from hetstage import _engine
 from hetstage.arrays import labels
-from hetstage.arrays.arguments import check_count, check_name, check_timeout, encode_attrs, patience
+from hetstage.arrays.arguments import check_count, check_name, check_timeout, encode_attrs
 from hetstage.arrays.dtypes import dtype_of, element_type
-from hetstage.arrays.layout import OrderLike, axis_order
+from hetstage.arrays.layout import OrderLike, axis_order, empty, fitting
 from hetstage.arrays.plugins import Catalog
 from hetstage.arrays.records import Data
 from hetstage.client import blocks as _blocks
 from hetstage.client import results, tables
 from hetstage.client.aliasing import may_be_aliased
 from hetstage.client.engine_errors import translated, translating
-from hetstage.client.futures import AsyncFuture, is_alone_but_for_puts
+from hetstage.client.futures import AsyncFuture
 from hetstage.client.identity import Address, Joined, join
 from hetstage.client.pending_puts import Loan, Outstanding
 from hetstage.client.results import Request
-from hetstage.client.steps import Steps, listed, quoted
 from hetstage.client.tables import VariableInfo
 from hetstage.errors import HetstageError, MissingData
 
@@ -88,28 +87,30 @@ def _is_clean_exit(error: BaseException | None) -> bool:
     return isinstance(error, SystemExit) and not error.code
 
 
-class Stage:
+class Stage(_engine.StageBase):
     """A connection to a staging service, from `connect`. Thread-safe.
 
     Calls that wait take a `timeout` in seconds: None waits for as long as there is hope, and 0
     polls. Waits release the GIL, use no CPU and yield to Ctrl-C.
     """
 
+    # A method under `fast_path` runs in the engine, without a Python frame, when its arguments are
+    # plain. Its body here takes all others.
+
     def __init__(self, joined: Joined, comm: Any) -> None:
+        super().__init__(joined.client)
         self.address = joined.address
-        self._client = joined.client
         self._ranks = joined.ranks
         self._identity = joined.identity
         self._comm = comm
         is_endpoint = self.address.startswith("@")
         self._absolute_address = self.address if is_endpoint else str(Path(self.address).absolute())
         self._companion: tuple[ServiceId, Stage] | None = None  # For lazy arrays.
-        self._open_step: tuple[int, list[str] | None] | None = None  # Its number and names.
         self._plugins = Catalog(joined.client.plugins())
         self._outstanding = Outstanding(joined.client)
         self._finalizer = weakref.finalize(self, self._outstanding.close_unasked)
-        joined.client.set_alone_probe(is_alone_but_for_puts)
 
+    @_engine.fast_path
     def put(
         self,
         name: str,
@@ -133,12 +134,11 @@ class Stage:
             borrow: Copy nothing until a reader asks. The data dies with this process, and must
                 stay as it is until the returned loan is reclaimed or dropped, or until `close`.
         """
-        timeout = check_timeout(timeout)
         block = _blocks.describe(name, data, step, box, shape, attrs)
         try:
             if borrow:
-                return self._outstanding.lend(block, patience(timeout), timeout)
-            self._client.put(*block, patience(timeout), timeout)
+                return self._outstanding.lend(block, timeout)
+            self._client.put(block, timeout)
         except _engine.Error as error:
             raise translated(error, "put", name, step, box) from None
         return None
@@ -158,12 +158,11 @@ class Stage:
 
         `close` waits for it, and raises its failure if nobody has looked at that.
         """
-        timeout = check_timeout(timeout)
         block = _blocks.describe(name, data, step, box, shape, attrs)
 
         def begin(future: AsyncFuture[None]) -> None:
             with translating("put", name, step, box):
-                self._client.put_async(*block, patience(timeout, blocking=False), timeout, future)
+                self._client.put_async(block, timeout, future)
 
         def finish(call: _engine.AsyncCall) -> None:
             with translating("put", name, step, box):
@@ -204,16 +203,13 @@ class Stage:
         A clean exit from the `with` commits it, and an exception takes it back. Either way the
         array is then read-only, and a write to an earlier slice of it changes nothing in staging.
         """
-        name, step, timeout = check_name(name), check_count("step", step), check_timeout(timeout)
         dtype = np.dtype(dtype)
         if dtype.shape:
             raise TypeError(f"dtype {dtype} has axes of its own. Put them in the shape.")
-        at = _blocks.place(box, shape, None)
-        order = at.array_order(axis_order(layout, len(at.block_shape)))
-        described = (element_type(dtype), at.shape, at.corner, at.extents, order)
-        text = encode_attrs(attrs, len(at.corner))
+        at = _engine.Placement(box, shape, None)
+        order = axis_order(layout, len(at.block_shape))
         try:
-            place = self._client.reserve(name, step, *described, text, patience(timeout), timeout)
+            place = self._client.reserve(name, step, dtype, at, order, encode_attrs(attrs), timeout)
         except _engine.Error as error:
             raise translated(error, "reserve", name, step, box) from None
         array = place.array(dtype, at.block_shape, at.indexed)
@@ -232,29 +228,15 @@ class Stage:
         except _engine.Error as error:
             raise translated(error, "reserve", name, step, box) from None
 
-    @contextmanager
-    def step(self, step: int, names: str | Iterable[str] | None = None) -> Iterator["Step"]:
+    @_engine.fast_path
+    def step(self, step: int, names: str | Iterable[str] | None = None) -> "Step":
         """A `with` block whose puts of this step appear together at its clean exit, or not at all.
 
         The exit closes the step for this rank: in `names`, or in all that its task writes.
         """
-        opened = Step(self, check_count("step", step), None if names is None else listed(names))
-        with translating("begin", step=step):
-            self._client.begin_step(opened.number, opened._names)
-        self._open_step, is_kept = (opened.number, opened._names), True
-        try:
-            yield opened
-        except BaseException as error:
-            is_kept = _is_clean_exit(error)
-            if isinstance(error, GeneratorExit):  # Nobody sees this one, or why it has come.
-                self._outstanding.abandoned_step = opened.number
-            raise
-        finally:
-            opened._is_open, self._open_step = False, None
-            # A service that is gone has taken the puts back too.
-            with translating("end of", step=step) if is_kept else suppress(_engine.Error):
-                self._client.end_step(not is_kept)
+        return Step(self, step, names)
 
+    @_engine.fast_path
     def get(
         self,
         name: str,
@@ -281,9 +263,6 @@ class Stage:
             periodic: The axes on which the halo wraps around, or True for all. On others it stops
                 at the array's ends.
         """
-        timeout = check_timeout(timeout)
-        if layout is field is None and periodic is False and results.is_usual(out, halo):
-            return results.get_usual(self._client, name, step, box, out, timeout)
         form = results.form_of(layout, field, out, self._plugins)
         request = Request("get", name, step, box, form, out, timeout)
         return request.collect(request.send(self._client, halo, periodic))
@@ -302,7 +281,6 @@ class Stage:
         timeout: float | None = None,
     ) -> Future[Any]:
         """Start a `get`. If the box is there already, releasing the step cannot take it away."""
-        timeout = check_timeout(timeout)
         form = results.form_of(layout, field, out, self._plugins)
         request = Request("get_async", name, step, box, form, out, timeout)
         reading = request.send(self._client, halo, periodic)
@@ -326,7 +304,6 @@ class Stage:
 
         It stays valid, and counts against `memory`, for as long as the array lives.
         """
-        timeout = check_timeout(timeout)
         form = results.form_of(layout, field, None, self._plugins)
         request = Request("view", name, step, box, form, None, timeout)
         return request.collect(request.send(self._client, halo, periodic))
@@ -340,22 +317,26 @@ class Stage:
         between are skipped. `timeout` is for each step; after it, the iterator can be used again.
         """
         if isinstance(latest, str):
-            raise TypeError(f"give several names as a list: steps({[*listed(names), latest]}).")
-        return Steps(self._client, listed(names), bool(latest), check_timeout(timeout), self)
+            meant = [*_engine.check_names(names), latest]
+            raise TypeError(f"give several names as a list: steps({meant}).")
+        return _engine.Steps(self, names, bool(latest), check_timeout(timeout))
 
     def latest(self, name: str | Iterable[str]) -> int | None:
         """The newest step that is complete in one variable, or in all of several; or None.
 
         It waits for no writer. The step is held until the next call.
         """
-        names = listed(name)
-        with translating(f"latest {quoted(names)}"):
+        names = _engine.check_names(name)
+        with translating(f"latest {', '.join(map(repr, names))}"):
             step: int | None = self._client.latest(names=names)["step"]
         return step
 
     def release(self, name: str, step: int) -> None:
         """Give up this step and all earlier ones, for this rank."""
-        self._ask(self._client.release, "release", name, step=check_count("step", step))
+        try:
+            self._client.release(check_name(name), check_count("step", step))
+        except _engine.Error as error:
+            raise translated(error, "release", name, step) from None
 
     def finish(self, name: str) -> None:
         """Say that this rank puts no more of the variable, once its asynchronous puts are in."""
@@ -380,9 +361,8 @@ class Stage:
 
     def info(self, name: str, step: int = 0, *, timeout: float | None = None) -> StepInfo:
         """Describe a step. A task waits for its first block; others do only with a `timeout`."""
-        name, step, timeout = check_name(name), check_count("step", step), check_timeout(timeout)
         with translating("info on", name, step):
-            found = self._client.describe(name, step, patience(timeout), timeout)
+            found = self._client.describe(name, step, timeout)
         return StepInfo(
             found["shape"],
             dtype_of(found["type"]["text"]),
@@ -480,35 +460,45 @@ class Stage:
             return request(**members)
 
 
-class Step:
+class Step(_engine.StepBase):
     """An open step, from `Stage.step`. Its calls are the stage's, without their `step`."""
 
-    def __init__(self, stage: Stage, number: int, names: list[str] | None) -> None:
-        self.number = number
-        self._stage, self._names, self._is_open = stage, names, True
+    _stage: Stage
 
+    @_engine.fast_path
     def put(self, name: str, data: Data, **options: Any) -> Loan | None:
         """See `Stage.put`. A borrowed block is copied at once."""
-        return self._stage.put(self._own(name), data, self.number, **options)
+        return self._stage.put(self._included(name), data, self.number, **options)
 
     def put_async(self, name: str, data: Data, **options: Any) -> Future[None]:
         """See `Stage.put_async`. The step's end waits for it."""
-        return self._stage.put_async(self._own(name), data, self.number, **options)
+        return self._stage.put_async(self._included(name), data, self.number, **options)
 
     def put_rows(self, name: str, rows: Data, **options: Any) -> None:
         """See `Stage.put_rows`."""
-        self._stage.put_rows(self._own(name), rows, self.number, **options)
+        self._stage.put_rows(self._included(name), rows, self.number, **options)
 
     def reserve(self, name: str, **options: Any) -> AbstractContextManager[NDArray[Any]]:
         """See `Stage.reserve`. Its `with` block must end before the step's does."""
-        return self._stage.reserve(self._own(name), self.number, **options)
+        return self._stage.reserve(self._included(name), self.number, **options)
 
-    def _own(self, name: str) -> str:
-        if not self._is_open:
-            raise ValueError(f"step {self.number} has ended. Put {name!r} inside its `with` block.")
-        if self._names is not None and check_name(name) not in self._names:
-            raise ValueError(
-                f"step {self.number} is open only for {quoted(self._names)}. "
-                f"Add {name!r} to its names."
-            )
-        return name
+    @_engine.fast_path
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        if isinstance(error, GeneratorExit):  # Nobody sees this one, or why it has come.
+            self._stage._outstanding.abandoned_step = self.number
+        self._end(kind is not None and not _is_clean_exit(error))
+
+
+_engine.use_helpers(
+    Step=Step,
+    dtype_of=dtype_of,
+    element_type=element_type,
+    empty=empty,
+    fitting=fitting,
+    translated=translated,
+)

@@ -295,6 +295,33 @@ contains
     call ok
   end subroutine
 
+  !> The cases of inputs.py, from the file `table`. Prints the status of each put.
+  subroutine table()
+    character(:), allocatable :: name, dtype, attrs
+    integer(int64) :: step, start, count, whole, lengths(3)
+    integer(int8), target :: bytes(256), got(256)
+    real(real64) :: timeout
+    integer :: unit, k, status
+    bytes = [(int(merge(k, k - 256, k < 128), int8), k=0, 255)]
+    open (newunit=unit, file="table", access="stream", action="read")
+    do
+      read (unit, iostat=status) step, start, count, whole, timeout, lengths
+      if (status /= 0) exit
+      name = repeat(" ", lengths(1))
+      dtype = repeat(" ", lengths(2))
+      attrs = repeat(" ", lengths(3))
+      read (unit) name, dtype, attrs
+      call hetstage_put(stage, name, hetstage_array(dtype, c_loc(bytes), [count]), step, stat, &
+                        start=[start + 1], global_shape=[whole], attrs=attrs, timeout=timeout)
+      print *, stat
+      if (stat /= HETSTAGE_OK) cycle
+      got = 0
+      call hetstage_get(stage, name, hetstage_array(dtype, c_loc(got), [count]), step, stat, &
+                        start=[start + 1], timeout=timeout); call ok
+      call check("got", all(got(:count) == bytes(:count)))
+    end do
+  end subroutine
+
 end module
 
 program main
@@ -314,6 +341,7 @@ program main
   case ("unwatched"); call unwatched
   case ("errors"); call errors
   case ("group"); call group
+  case ("table"); call table
   case default; error stop "no such case"
   end select
   call hetstage_close(stage, stat); call ok

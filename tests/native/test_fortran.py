@@ -2,10 +2,13 @@
 
 import re
 import shutil
+import struct
 
 import numpy as np
 import pytest
+from native.abi import ERRORS
 from native.conftest import serve_in
+from native.inputs import check_outcomes, encoded
 from native.toolchain import ROOT, shell, write_examples
 from numpy.testing import assert_array_equal
 
@@ -45,6 +48,19 @@ def service(folder):
 def run(folder, stage):
     stage.put("cube", CUBE)
     return lambda command: shell(f"./{command}", folder, HETSTAGE_ADDRESS=stage.address)
+
+
+def test_the_table_of_inputs(folder, stage):
+    def in_fortran(cases):
+        with (folder / "table").open("wb") as table:
+            for case in cases:
+                texts = [encoded(text) for text in (case.name, case.dtype, case.attrs)]
+                numbers = case.step, case.start, case.count, case.shape, case.timeout
+                table.writelines([struct.pack("4qd3q", *numbers, *map(len, texts)), *texts])
+        statuses = shell("./cases table", folder, HETSTAGE_ADDRESS=stage.address).split()
+        return [ERRORS[-1 - status] if status else None for status in map(int, statuses)]
+
+    check_outcomes(stage, in_fortran)
 
 
 def test_every_type_and_rank(run, stage):

@@ -1,5 +1,7 @@
 """Runs on a persistent service, with the test in the launcher's place."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -9,7 +11,6 @@ from stage.plans import is_held_back, offered, put_half, put_steps, stream, valu
 
 import hetstage as hs
 from hetstage import _engine
-from hetstage.client import identity as _joining
 from hetstage.service.control import Control, ReaderPlan, TaskPlan, VariablePlan, WriterPlan
 
 
@@ -171,15 +172,15 @@ def test_an_outsider_follows_one_run_and_cannot_delete_its_steps_by_mistake(serv
 
 
 @pytest.mark.parametrize("crashes", [False, True])
-def test_each_rank_of_an_outside_group_follows_a_run_to_its_end(service, run, monkeypatch, crashes):
+def test_each_rank_of_an_outside_group_follows_a_run_to_its_end(service, run, crashes):
     ours = run("a", ["sim", "ana"], stream())
     put_steps(ours.start("sim"), range(2))
     ours.end("sim")
     loops = []
     for rank in range(2):
-        identity = {"group": "viewer", "rank": rank, "ranks": 2}
-        monkeypatch.setattr(_joining, "_from_outside", lambda _, identity=identity: identity)
-        loops.append(service.connect().steps("u", timeout=PATIENCE))
+        from_rank_0 = [b"", b"viewer"]  # No address file, and before it the group's name.
+        comm = SimpleNamespace(rank=rank, size=2, bcast=lambda _, rest=from_rank_0: rest.pop())
+        loops.append(service.connect(comm=comm).steps("u", timeout=PATIENCE))
         assert next(loops[rank]) == 0
     assert list(loops[0]) == [1]
     run("b", ["sim", "ana"], stream()).start("sim").put("u", value(9), 1)

@@ -38,12 +38,16 @@ def parameters(function):
     ]
 
 
+def is_method(member):
+    return inspect.isfunction(inspect.unwrap(member))
+
+
 def of_object(name, thing):
     if not inspect.isclass(thing):
         yield name, parameters(thing)
         return
     members = {key: member for key, member in vars(thing).items() if not key.startswith("_")}
-    methods = {key: member for key, member in members.items() if inspect.isfunction(member)}
+    methods = {key: member for key, member in members.items() if is_method(member)}
     fields = sorted({*members, *inspect.get_annotations(thing)} - {*methods})
     bases = [
         f"<{base.__name__}"

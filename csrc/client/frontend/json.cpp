@@ -1,20 +1,29 @@
 #include "client/frontend/json.hpp"
 
+#include <algorithm>
 #include <charconv>
 #include <cstdio>
 
-#include "client/frontend/utf8.hpp"
 #include "base/text.hpp"
+#include "client/frontend/utf8.hpp"
 
-namespace hetstage::capi {
+namespace hetstage::client {
 namespace {
 
-// Both are well within what Python can read.
+// Python must be able to read whatever is accepted.
 constexpr int max_depth = 200;
-constexpr std::size_t max_digits = 4000;
+constexpr std::size_t max_digits = 4300;
 
 constexpr std::string_view escaped = "\"\\\b\f\n\r\t/";
 constexpr std::string_view escape_letters = "\"\\bfnrt/";
+
+/// Moves the characters that start `from`, and need neither an escape nor decoding, to `to`.
+void take_plain(std::string_view& from, std::string& to) {
+  const auto is_plain = [](char c) { return c >= ' ' && c <= '~' && c != '"' && c != '\\'; };
+  const auto count = std::ranges::find_if_not(from, is_plain) - from.begin();
+  to += from.substr(0, count);
+  from.remove_prefix(count);
+}
 
 class Parser {
  public:
@@ -96,7 +105,7 @@ class Parser {
 
   std::string string() {
     std::string characters;
-    while (!skip("\"")) {
+    while (take_plain(rest_, characters), !skip("\"")) {
       if (rest_.empty()) fail("a closing quote");
       const auto code = skip("\\") ? escape() : take_character(rest_);
       if (!code) fail("UTF-8");
@@ -143,13 +152,11 @@ void dump_string(std::string& out, std::string_view characters) {
     out += digits;
   };
   out += '"';
-  while (!characters.empty()) {
+  while (take_plain(characters, out), !characters.empty()) {
     const char32_t code = take_character(characters).value_or(0xFFFD);
-    const auto letter = code < 0x80 && code != '/' ? escaped.find(char(code)) : escaped.npos;
+    const auto letter = code < 0x80 ? escaped.find(char(code)) : escaped.npos;
     if (letter != escaped.npos) {
       out.append(1, '\\').append(1, escape_letters[letter]);
-    } else if (code >= ' ' && code <= '~') {
-      out += char(code);
     } else if (code < 0x10000) {
       unit(code);
     } else {
@@ -192,4 +199,4 @@ std::string Json::dump() const {
   return out;
 }
 
-}  // namespace hetstage::capi
+}  // namespace hetstage::client

@@ -4,10 +4,10 @@
 #include <string_view>
 #include <vector>
 
-namespace hetstage::capi {
+namespace hetstage::client {
 
-/// JSON as Python's `json` reads and writes it, NaN and Infinity included. Records' dtypes and
-/// attrs travel in it, and the server compares dtypes by their text.
+/// JSON as Python's `json` module reads and writes it, which is how attrs and record dtypes are
+/// stored. Unlike standard JSON it has NaN, Infinity, integers of any size and lone surrogates.
 struct Json {
   enum class Kind { word, number, string, list, object };
 
@@ -18,11 +18,10 @@ struct Json {
 
   /// Throws std::invalid_argument, whose message starts with `what`.
   static Json parse(std::string_view source, const char* what);
-  static Json of(std::int64_t value) { return {Kind::number, std::to_string(value)}; }
   static Json of(std::string value) { return {Kind::string, std::move(value)}; }
 
   const Json* find(std::string_view key) const;
   std::string dump() const;
 };
 
-}  // namespace hetstage::capi
+}  // namespace hetstage::client

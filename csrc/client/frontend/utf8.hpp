@@ -1,10 +1,11 @@
 #pragma once
 
+#include <cstdio>
 #include <optional>
 #include <string>
 #include <string_view>
 
-namespace hetstage::capi {
+namespace hetstage::client {
 
 /// Removes the first character of a text that is not empty. Nothing if that is not UTF-8.
 inline std::optional<char32_t> take_character(std::string_view& text) {
@@ -29,27 +30,28 @@ inline void append_character(std::string& text, char32_t code) {
   while (more-- > 0) text += static_cast<char>(0x80 | (code >> 6 * more & 0x3F));
 }
 
+/// False for control characters, the no-break space and surrogates. It does not depend on a version
+/// of Unicode, so a name that one program could put, every other can get.
 inline bool is_printable(std::optional<char32_t> code) {
   return code >= U' ' && !(code >= 0x7Fu && code <= 0xA0u) && !(code >= 0xD800u && code < 0xE000u);
 }
 
-/// Whether it can name a variable or an attribute: 1 to 255 printable characters.
-inline bool is_name(std::string_view text) {
-  int length = 0;
-  for (; !text.empty(); ++length) {
-    if (length == 255 || !is_printable(take_character(text))) return false;
-  }
-  return length > 0;
-}
-
-/// The start of a caller's text, with '?' for what cannot be printed.
+/// The start of a caller's text, for a message. What cannot be printed is escaped.
 inline std::string excerpt(std::string_view text, std::size_t most_bytes = 60) {
   std::string shown;
   while (!text.empty() && shown.size() < most_bytes) {
+    const unsigned first_byte = static_cast<unsigned char>(text.front());
     const auto code = take_character(text);
-    append_character(shown, is_printable(code) ? *code : '?');
+    if (is_printable(code)) {
+      append_character(shown, *code);
+    } else {
+      char escape[16];
+      const unsigned value = code.value_or(first_byte);
+      std::snprintf(escape, sizeof escape, value < 0x100 ? "\\x%02x" : "\\u%04x", value);
+      shown += escape;
+    }
   }
   return text.empty() ? shown : shown + "...";
 }
 
-}  // namespace hetstage::capi
+}  // namespace hetstage::client

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from hetstage import _engine
 from hetstage.analysis._stacks import Index, StepLayout, replaced_error
 from hetstage.analysis._worker_connections import ServiceId, worker_stage
-from hetstage.arrays.arguments import check_count, check_name, check_timeout, patience
+from hetstage.arrays.arguments import check_count, check_name, check_timeout
 from hetstage.arrays.dtypes import dtype_of
 from hetstage.arrays.labels import merged
 from hetstage.client.coverage import bounds_of, when_complete
@@ -110,9 +110,9 @@ class StagedSource:
 
     def read_steps(self, steps: Sequence[int], box: Index) -> NDArray[Any]:
         """Pipelines the gets, up to `2 * _GETS_AHEAD` at a time."""
-        client, form, waiting = self._client(), _AS_STORED.request, patience(None)
+        client, form = self._client(), _AS_STORED.request
         readings = (
-            client.start_get(self.name, step, box, (), (), False, form, False, waiting, None)
+            client.start_get(self.name, step, box, (), (), False, form, False, True, None)
             for step in steps
         )
         sent: deque[_engine.Reading] = deque()

@@ -1,45 +1,42 @@
-"""NumPy dtypes as text, which is how they travel: the server sees only sizes and offsets."""
+"""NumPy's dtypes as the engine's, and back."""
 
 import json
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from hetstage import _engine
-from hetstage.arrays.records import find_field
 
 
-@lru_cache(maxsize=256)
-def element_type(dtype: np.dtype[Any]) -> _engine.ElementType:
+def element_type(dtype: np.dtype[Any]) -> _engine.Dtype:
     """Raises TypeError if the dtype's bytes are not all there is to an element."""
     if dtype.hasobject or dtype.itemsize == 0:
         raise TypeError(
             f"dtype {dtype} has no fixed size. Use numbers, fixed-width strings, or records of "
             "those; a ragged list needs an array for each row."
         )
-    text = text_of(dtype)
     try:
-        faithful = dtype_of(text) == dtype
+        converted = _engine.Dtype(_spell(dtype))
+        faithful = dtype_of(converted.text) == dtype
     except (TypeError, ValueError):
         faithful = False
     if not faithful:
         raise TypeError(
             f"dtype {dtype} is not one of NumPy's own. Put a view of it as one that is."
         )
-    members = []
-    for name in dtype.names or ():
-        field, offset = find_field(dtype, name)
-        members.append({"name": name, "offset_bytes": offset, "size_bytes": field.itemsize})
-    return _engine.ElementType(text=text, size_bytes=dtype.itemsize, members=members)
+    return converted
 
 
 def text_of(dtype: np.dtype[Any]) -> str:
+    """The canonical text, which is the same in every language."""
+    return element_type(dtype).text
+
+
+def _spell(dtype: np.dtype[Any]) -> str:
     described = _describe(dtype)
     return described if isinstance(described, str) else json.dumps(described)
 
 
-@lru_cache(maxsize=256)
 def dtype_of(text: str) -> np.dtype[Any]:
     return _build(json.loads(text) if text[0] in "[{" else text)
 

@@ -4,14 +4,15 @@ import datetime
 import json
 import re
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from hetstage.arrays.arguments import MAX_ATTRS_BYTES, check_attrs, encode_attrs, unit_of
+from hetstage import _engine
+from hetstage.arrays.arguments import MAX_ATTRS_BYTES, check_attrs, unit_of
 
 Dims = tuple[str | None, ...]
 
@@ -178,7 +179,7 @@ def _storable(attrs: Mapping[str, Any], ndim: int) -> dict[str, Any]:
     room_bytes = MAX_ATTRS_BYTES - 4096  # The rest is for dims and units.
     for key, value in attrs.items():
         try:
-            text = encode_attrs({key: _as_text(value)}, ndim)
+            text = _engine.check_attrs(json.dumps(check_attrs({key: _as_text(value)})), ndim)
             if len(text) > room_bytes and not is_units_key(key):
                 raise ValueError("attrs take more than 1 MiB as JSON. Put it as a variable.")
         except (TypeError, ValueError) as error:
@@ -209,13 +210,7 @@ def is_meaning_key(key: str) -> bool:
     return key == "dims" or is_units_key(key)
 
 
-def merged(texts: Iterable[str]) -> dict[str, Any]:
+def merged(texts: Sequence[str]) -> dict[str, Any]:
     """The attrs of a step, from those of its puts, oldest first."""
-    attrs: dict[str, Any] = {}
-    for text in texts:
-        old, new = attrs.get("dims"), json.loads(text)
-        attrs |= new
-        if old and new.get("dims"):  # A block that lacks an axis leaves its name to the others.
-            pairs = enumerate(zip(old, new["dims"], strict=True))
-            attrs["dims"] = [known if dim == f"dim_{n}" else dim for n, (known, dim) in pairs]
+    attrs: dict[str, Any] = json.loads(_engine.merge_attrs(texts)) if texts else {}
     return attrs

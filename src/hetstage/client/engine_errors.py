@@ -6,10 +6,6 @@ from contextlib import contextmanager
 from hetstage import _engine, errors
 
 
-class BadIndex(IndexError, ValueError):
-    """A box that does not fit: an IndexError as in NumPy, and a bad argument like any other."""
-
-
 class ServerFailed(errors.PeerFailed, errors.ServiceUnavailable):
     """A server has died or cannot be reached: a peer's failure, and the end of the service."""
 
@@ -17,7 +13,7 @@ class ServerFailed(errors.PeerFailed, errors.ServiceUnavailable):
 # In the order of the engine's ErrorCode.
 _TYPES = (
     ValueError,
-    BadIndex,
+    _engine.BadIndex,
     errors.StageTimeout,
     errors.MissingData,
     errors.PeerFailed,

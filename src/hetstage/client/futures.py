@@ -24,6 +24,8 @@ class _Completer:
         self.threads: set[int] = set()
         self.pending: dict[int, AsyncFuture[Any]] = {}  # By their ids.
         self.acting: set[int] = set()  # Those after which code runs: gets, and all with callbacks.
+        # From these the engine tells whether a wait leaves the process with nothing else to do.
+        _engine.watch_futures(self.threads, self.pending, self.acting)
 
     def add_thread_if_needed(self) -> None:
         if self.outcomes.lacks_thread():
@@ -55,19 +57,6 @@ def _start_afresh() -> None:
 
 _completer = _Completer()
 os.register_at_fork(after_in_child=_start_afresh)
-
-
-def is_alone() -> bool:
-    """Whether the process has one thread of its own, and no asynchronous call."""
-    return _has_one_thread() and not _completer.pending
-
-
-def is_alone_but_for_puts() -> bool:
-    return _has_one_thread() and not _completer.acting
-
-
-def _has_one_thread() -> bool:
-    return threading.active_count() - len(_completer.threads) == 1
 
 
 class AsyncFuture(Future[T]):

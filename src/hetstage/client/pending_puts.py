@@ -18,7 +18,7 @@ class Loan:
 
     def __init__(self, loan: _engine.Loan, block: Block) -> None:
         self._loan = loan
-        self._name, self._step = block[:2]
+        self._name, self._step = block.name, block.step
 
     @property
     def returned(self) -> bool:
@@ -48,14 +48,14 @@ class Outstanding:
         #: A step whose block was left in a generator that was then closed.
         self.abandoned_step: int | None = None
 
-    def lend(self, block: Block, patience: int, timeout: float | None) -> Loan:
+    def lend(self, block: Block, timeout: float | None) -> Loan:
         # While there are few, every time: their arrays may be large.
         if len(self._lent) >= self._next_sweep:
             self._sweep()
         made: list[_engine.Loan] = []
         try:
             # Python runs signal handlers as a call returns, where Ctrl-C would lose a plain result.
-            made.extend(starmap(self._client.lend, [(*block, patience, timeout)]))
+            made.extend(starmap(self._client.lend, [(block, timeout)]))
             with self._lock:
                 self._lent.add(made[0])
             return Loan(made[0], block)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from hetstage import _engine
 from hetstage.arrays import cuda, records
 from hetstage.arrays import layout as _layout
-from hetstage.arrays.arguments import MAX_DIMS, check_count, check_counts, check_name, patience
+from hetstage.arrays.arguments import MAX_DIMS, check_counts
 from hetstage.arrays.dtypes import dtype_of
 from hetstage.arrays.layout import Order, OrderLike, fitting
 from hetstage.arrays.plugins import RESERVED_NAMES, Catalog, Plugin
@@ -24,7 +24,7 @@ Result = NDArray[Any] | Fields
 Shape = tuple[int, ...]
 Widening = tuple[Shape, Shape, bool]
 
-_NO_HALO: Widening = ((), (), False)
+_BOOLS = (bool, np.bool_)
 
 
 @dataclass(frozen=True)
@@ -46,33 +46,6 @@ class OnDevice(NamedTuple):
     transfer: _engine.device.Transfer | None
 
 
-def is_usual(out: Any, halo: Any) -> bool:
-    """A small get takes longer in Python than anywhere else, so the usual one has a shortcut."""
-    if type(halo) is not int or halo:
-        return False
-    if type(out) is not np.ndarray:
-        return out is None
-    flags = out.flags
-    return flags.c_contiguous and flags.writeable and out.dtype.names is None
-
-
-def get_usual(
-    client: _engine.Client, name: str, step: int, box: Any, out: Any, timeout: float | None
-) -> NDArray[Any]:
-    name, step = check_name(name), check_count("step", step)
-    try:
-        return client.get(name, step, box, patience(timeout), timeout, _usual_target, out)
-    except _engine.Error as error:
-        raise translated(error, "get", name, step, box) from None
-
-
-def _usual_target(text: str, shape: Shape, out: NDArray[Any] | None) -> NDArray[Any]:
-    dtype = dtype_of(text)
-    if out is None:
-        return _layout.dense(shape, dtype)
-    return out if out.shape == shape and out.dtype is dtype else fitting("out", out, shape, dtype)
-
-
 def form_of(layout: OrderLike | None, field: str | None, out: Any, plugins: Catalog) -> Form:
     if layout is field is out is None:
         return _plain_form("C", False, None)
@@ -90,8 +63,8 @@ def form_of(layout: OrderLike | None, field: str | None, out: Any, plugins: Cata
         return Form("C", False, None, plugin, request)
     soa = isinstance(layout, str) and layout == "soa"
     order = "C" if soa else _layout.parse_order(layout)
-    if isinstance(out, np.ndarray) and field is None:
-        order = _order_of(out)  # The copy is quickest from a replica that lies as `out` does.
+    if isinstance(out, np.ndarray) and field is None and out.ndim <= MAX_DIMS:
+        order = _engine.layout_of(out)  # The copy is quickest from a replica that lies like it.
     return _plain_form(order, soa and field is None, field)
 
 
@@ -112,20 +85,6 @@ def _plain_form(order: Order, soa: bool, field: str | None) -> Form:
     return Form(order, soa, field, None, _engine.Form(order == "F", axes, soa, field or "", "", ""))
 
 
-def _order_of(array: NDArray[Any]) -> Order:
-    if array.flags.c_contiguous or array.ndim > MAX_DIMS:
-        return "C"
-    order = tuple(sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis])))
-    # A name suits any number of axes, so a wrong `out` is reported as that, not as a wrong layout.
-    return (
-        "C"
-        if order == tuple(range(array.ndim))
-        else "F"
-        if order[::-1] == tuple(range(array.ndim))
-        else order
-    )
-
-
 class Request(NamedTuple):
     """A get, in two halves, so that the second can run on another thread."""
 
@@ -143,16 +102,10 @@ class Request(NamedTuple):
             out = form.on_device.stand_in
         if out is not None and (form.soa or type(out) is not np.ndarray or not out.flags.writeable):
             _check_out(out, form)
-        around = (
-            _NO_HALO
-            if type(halo) is int and not halo and periodic is False
-            else _widening(halo, periodic)
-        )
-        waiting = patience(timeout, call != "get_async")
-        name, step = check_name(name), check_count("step", step)
+        around = _widening(halo, periodic)
         try:
             return client.start_get(
-                name, step, box, *around, form.request, call == "view", waiting, timeout
+                name, step, box, *around, form.request, call == "view", call != "get_async", timeout
             )
         except _engine.Error as error:
             raise translated(error, call, name, step, box) from None
@@ -178,10 +131,10 @@ class Request(NamedTuple):
 def _widening(halo: int | Sequence[int], periodic: bool | int | Sequence[int]) -> Widening:
     """The halo's widths, the axes on which it wraps, and whether it does on all."""
     widths = () if isinstance(halo, int) and halo == 0 else check_counts("halo", halo)
-    if isinstance(periodic, bool | np.bool_):
+    if isinstance(periodic, _BOOLS):
         return widths, (), bool(periodic)
     axes: Any = tuple(periodic) if isinstance(periodic, Sequence | np.ndarray) else (periodic,)
-    if any(isinstance(axis, bool | np.bool_) for axis in axes):
+    if any(isinstance(axis, _BOOLS) for axis in axes):
         raise TypeError(f"periodic is {periodic!r}. Give True, or the axes, such as (0, 2).")
     if len(axes) > MAX_DIMS or any(abs(operator.index(axis)) > MAX_DIMS for axis in axes):
         raise ValueError(f"periodic is {periodic!r}. Give True, or axes of the array.")

@@ -132,7 +132,7 @@ def _run_plugin(
     shape: tuple[int, ...],
     box: tuple[slice, ...],
     array_shape: tuple[int, ...],
-) -> tuple[_engine.ElementType, NDArray[Any]]:
+) -> tuple[_engine.Dtype, NDArray[Any]]:
     block = data.view(dtype_of(dtype)).reshape(shape)
     result = plugins[name][0].apply(block, box, array_shape)
     return element_type(result.dtype), result

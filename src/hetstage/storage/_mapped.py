@@ -17,7 +17,6 @@ from hetstage import _engine
 from hetstage.arrays.arguments import MAX_EXTENT, check_counts
 from hetstage.arrays.dtypes import element_type
 from hetstage.base.sizes import parse_size
-from hetstage.client import blocks
 from hetstage.storage import _library
 from hetstage.storage._library import call
 from hetstage.storage._region import MapHandle, Region
@@ -286,7 +285,11 @@ def _describe(
     element_type(dtype)  # Refuses dtypes that hold Python objects.
     if dtype.shape:
         raise TypeError(f"dtype {dtype} has axes of its own. Put them in the shape.")
-    own = blocks.place(target.box, whole, None).block_shape if isinstance(target, Staged) else whole
+    own = (
+        _engine.Placement(target.box, whole, None).block_shape
+        if isinstance(target, Staged)
+        else whole
+    )
     size_bytes = math.prod(own) * dtype.itemsize
     if not 0 < size_bytes <= MAX_EXTENT:
         raise ValueError(f"an array of shape {own} cannot be mapped. Use 1 byte to 64 PiB.")

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hetstage import _engine
 from hetstage.arrays.arguments import check_count, check_name
 from hetstage.arrays.dtypes import text_of
-from hetstage.client import blocks
 from hetstage.errors import StorageError
 from hetstage.stage import Stage
 from hetstage.storage import _library
@@ -82,7 +82,7 @@ def file_storage(
 
 
 def staged_storage(target: Staged, whole: Shape, elements: Elements) -> _library.Storage:
-    at = blocks.place(target.box, whole, elements.shape)
+    at = _engine.Placement(target.box, whole, elements.shape)
     vector = ctypes.c_int64 * len(whole)
     return _library.Storage(
         _library.ABI,

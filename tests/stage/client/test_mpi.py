@@ -83,7 +83,7 @@ def test_a_task_whose_world_has_another_size_is_told_of_the_wrong_mpiexec(workfl
     identity = {"ADDRESS": run.service.address, "TASK": "sim", "RANK": "0", "RANKS": "3"}
     job = mpiexec(1, "hs.connect()", **{f"HETSTAGE_{key}": text for key, text in identity.items()})
     assert job.returncode != 0
-    assert "started with 3 ranks, but its MPI_COMM_WORLD has 1" in job.stderr
+    assert "started with 3 ranks, but the program counts 1" in job.stderr
 
 
 def test_a_task_of_several_ranks_cannot_put_rows_without_a_communicator(workflow):

@@ -21,10 +21,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from hetstage._engine import Steps
 from hetstage.archives.model import ArchivedStep, ArchiveTarget, Box, NewStep, Writer
 from hetstage.archives.writing import open_writer
 from hetstage.base.collective import Communicator, SingleRank
-from hetstage.client.steps import Steps
 from hetstage.errors import (
     HetstageError,
     MissingData,

@@ -120,7 +120,8 @@ def _task_name(name: str) -> str:
 
 
 def _variable_name(name: str) -> str:
-    check_name(name)
+    if not check_name(name).isprintable():  # In a file that was typed, it is there by accident.
+        raise ValueError(f"{name!r} has an invisible character. Type the name again without it.")
     return name
 
 

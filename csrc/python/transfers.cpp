@@ -1,0 +1,150 @@
+#include "python/transfers.hpp"
+
+#include "python/arguments.hpp"
+#include "python/dtypes.hpp"
+#include "python/gil.hpp"
+#include "python/selections.hpp"
+
+namespace hetstage::python {
+namespace {
+
+/// hetstage.arrays.layout gives arrays of this size the memory of those that have died.
+constexpr std::int64_t least_recycled_bytes = 4 << 20;
+
+client::Elements elements_of(const py::array& array, const HeldDtype& held) {
+  auto* data = static_cast<std::byte*>(const_cast<void*>(array.data()));
+  return {held.dtype, {data, strides_of(array)}};
+}
+
+/// Uninitialized.
+py::array new_array(const py::dtype& dtype, const Dims& shape, const Dims& order) {
+  if (product(shape) * dtype.itemsize() >= least_recycled_bytes) {
+    return helper("empty")(shape, dtype, order);
+  }
+  static_assert(sizeof(Py_intptr_t) == sizeof shape[0]);
+  const Dims strides = dense_strides(shape, order, dtype.itemsize());
+  const auto& numpy = py::detail::npy_api::get();  // py::array's constructors fill vectors.
+  PyObject* made =
+      numpy.PyArray_NewFromDescr_(numpy.PyArray_Type_, dtype.inc_ref().ptr(), shape.size(),
+                                  shape.begin(), strides.begin(), nullptr, 0, nullptr);
+  if (!made) throw py::error_already_set();
+  return py::reinterpret_steal<py::array>(made);
+}
+
+std::int64_t size_bytes(const wire::GetReply& delivery) {
+  return product(delivery.shape) * delivery.type.size_bytes;
+}
+
+py::object get_new_array(client::Client& client, const wire::Get& get, const client::Wait& wait) {
+  py::object result;
+  LazyUnlock::during([&](LazyUnlock& unlock) {
+    client.get(get, wait, [&](const client::GetResult& answer) {
+      const wire::GetReply& delivery = answer.delivery();
+      kernels::Target target;
+      unlock.with_gil([&] {
+        const Dims order = get.form.layout.order(delivery.shape.size());
+        py::array array = new_array(to_numpy(delivery.type), delivery.shape, order);
+        target = target_of(array);
+        result = std::move(array);
+      });
+      before_copying(size_bytes(delivery));
+      answer.copy_to(target);
+    });
+  });
+  return result;
+}
+
+}  // namespace
+
+Block Block::from(const py::tuple& members) {
+  return {members[0], members[1], members[2], members[3], members[4], members[5], members[6]};
+}
+
+client::Placement placement_from(const Dims* block_shape, py::handle box, py::handle shape) {
+  if (box.is_none() && shape.is_none()) {
+    if (block_shape) return client::place_at(*block_shape, std::nullopt, std::nullopt);
+    throw py::type_error("give the array's shape, or a box with both bounds on each axis.");
+  }
+  const auto whole = shape.is_none() ? std::nullopt : std::optional(counts_from(shape, "shape"));
+  const client::Recycled<std::vector<IndexItem>> items;
+  read_index(*items, box);
+  return client::place_in(block_shape, *items, whole);
+}
+
+PutCall::PutCall(const Block& block, py::handle timeout, bool blocking) : wait(wait_from(timeout)) {
+  const std::string_view name = name_from(block.name);
+  const Step step = count_from(block.step, "step");
+
+  client::Array array;
+  HeldDtype whole_dtype;
+  std::vector<HeldDtype> field_dtypes;
+  if (PyDict_CheckExact(block.arrays.ptr())) {
+    for (const auto& [field, value] : py::reinterpret_borrow<py::dict>(block.arrays)) {
+      const auto one = py::reinterpret_borrow<py::array>(value);
+      array.shape = shape_of(one);
+      array.fields.push_back(
+          {field.attr("encode")("utf-8", "surrogatepass").cast<std::string>(),
+           elements_of(one, field_dtypes.emplace_back(dtype_from(one.dtype())))});
+    }
+  } else {
+    const auto one = py::reinterpret_borrow<py::array>(block.arrays);
+    array.shape = shape_of(one);
+    array.whole = elements_of(one, whole_dtype = dtype_from(one.dtype()));
+  }
+  array.order = client::order_in_memory(array.shape, array.first().memory.strides);
+  if (!block.transfer.is_none()) {
+    array.transfer = block.transfer.cast<std::shared_ptr<device::Transfer>>();
+  }
+
+  const client::Placement placement = placement_from(&array.shape, block.box, block.shape);
+  add_indexed_axes(array, placement.indexed);
+  std::optional<std::string_view> attrs;
+  if (!block.attrs.is_none()) attrs = block.attrs.cast<std::string_view>();
+  describe_put(*put, name, step, array, placement, attrs, wait_mode_for(wait, blocking));
+  source = source_of(array, put->header.type);
+}
+
+void put(client::Client& client, const Block& block, py::handle timeout) {
+  const PutCall call(block, timeout, true);
+  LazyUnlock::during([&](LazyUnlock&) {
+    if (!block.transfer.is_none()) client::before_blocking();  // It waits for the GPU's streams.
+    before_copying(call.put->box.volume() * call.put->header.type.size_bytes);
+    client.put(*call.put, call.source, call.wait);
+  });
+}
+
+void describe_get(wire::Get& get, py::handle name, py::handle step, py::handle box,
+                  const client::Wait& wait) {
+  client::reset_keeping_memory(get);
+  get.name = name_from(name);
+  get.step = count_from(step, "step");
+  read_index(get.selection.items, box);
+  get.wait_mode = wait_mode_for(wait);
+}
+
+py::object get_array(client::Client& client, wire::Get& get, const client::Wait& wait,
+                     py::handle out) {
+  if (out.is_none()) return get_new_array(client, get, wait);
+  auto array = py::reinterpret_borrow<py::array>(out);
+  const Dims shape = shape_of(array);
+  const kernels::Target target = target_of(array);
+  const HeldDtype held = dtype_from(array.dtype());
+  // The copy is quickest from a replica that lies as `out` does.
+  get.form.layout = client::layout_of(client::order_in_memory(shape, target.strides));
+  LazyUnlock::during([&](LazyUnlock& unlock) {
+    client.get(get, wait, [&](const client::GetResult& answer) {
+      const wire::GetReply& delivery = answer.delivery();
+      if (delivery.shape != shape || delivery.type.text != held.dtype->text()) {
+        unlock.with_gil([&] {
+          helper("fitting")("out", out, delivery.shape, to_numpy(delivery.type));  // It raises.
+          throw py::value_error("out was changed during the get. Leave it alone meanwhile.");
+        });
+      }
+      before_copying(size_bytes(delivery));
+      answer.copy_to(target);
+    });
+  });
+  return py::object(std::move(array));
+}
+
+}  // namespace hetstage::python

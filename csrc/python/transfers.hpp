@@ -1,0 +1,45 @@
+#pragma once
+
+// Puts and gets of NumPy arrays.
+
+#include "client/client.hpp"
+#include "client/frontend/block.hpp"
+#include "client/frontend/recycled.hpp"
+#include "python/arrays.hpp"
+
+namespace hetstage::python {
+
+/// The arguments of a put, as in hetstage.client.blocks.Block.
+struct Block {
+  py::handle name;
+  py::handle arrays;  ///< A NumPy array, or a dict with one for each field.
+  py::handle step, box, shape;
+  py::handle attrs = Py_None;     ///< JSON.
+  py::handle transfer = Py_None;  ///< Given if the arrays stand in for a GPU's.
+
+  static Block from(const py::tuple& members);
+};
+
+/// Where a block goes. With no `block_shape`, the block is as large as the box.
+client::Placement placement_from(const Dims* block_shape, py::handle box, py::handle shape);
+
+/// The checked arguments of a put.
+struct PutCall {
+  PutCall(const Block& block, py::handle timeout, bool blocking);
+
+  const client::Wait wait;
+  const client::Recycled<wire::Put> put;
+  client::BlockSource source;
+};
+
+void put(client::Client& client, const Block& block, py::handle timeout);
+
+/// Overwrites all of `get`, which may be recycled, with a blocking get of whole elements.
+void describe_get(wire::Get& get, py::handle name, py::handle step, py::handle box,
+                  const client::Wait& wait);
+
+/// Fills and returns `out`, a writable NumPy array; or for None, a new one in the get's layout.
+py::object get_array(client::Client& client, wire::Get& get, const client::Wait& wait,
+                     py::handle out);
+
+}  // namespace hetstage::python
