@@ -3,6 +3,7 @@
 #include <pybind11/stl.h>
 #include <sys/syscall.h>
 
+#include "base/sizes.hpp"
 #include "client/frontend/attrs.hpp"
 #include "python/bindings.hpp"
 
@@ -155,6 +156,7 @@ void bind_arguments(py::module_ module) {
     const double seconds = seconds_from(timeout);
     return client::wait_for(seconds).deadline ? std::optional(seconds) : std::nullopt;
   });
+  module.def("parse_size", parse_size);
   module.def("check_attrs", client::check_attrs);
   module.def("merge_attrs", [](const std::vector<std::string>& texts) {
     return client::MergedAttrs(texts).dump();

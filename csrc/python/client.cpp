@@ -302,10 +302,11 @@ void bind_client(py::module_ module) {
       .def("reserve", reserve)
       .def("start_get", start_get)
       .def("describe",
-           [](Client& self, py::handle name, py::handle step, py::handle timeout) {
+           [](Client& self, py::handle name, py::handle step, py::handle timeout,
+              bool until_complete) {
              const Wait wait = wait_from(timeout);
              const wire::Describe describe{std::string(name_from(name)), count_from(step, "step"),
-                                           wait_mode_for(wait)};
+                                           wait_mode_for(wait), until_complete};
              wire::Description found;
              LazyUnlock::during([&](LazyUnlock&) { found = self.describe(describe, wait); });
              return to_python(found);

@@ -207,7 +207,8 @@ struct Describe {
   std::string name;
   Step step = 0;
   WaitMode wait_mode;
-  HETSTAGE_FIELDS(name, step, wait_mode)
+  bool until_complete = false;  ///< Once the step has a block, the reply waits for all others.
+  HETSTAGE_FIELDS(name, step, wait_mode, until_complete)
 };
 
 /// -> Done.
@@ -410,7 +411,8 @@ struct Description {
   std::vector<std::string> attrs;  ///< Oldest first.
   std::vector<Box> blocks;
   std::vector<std::string> hosts;  ///< Of each block's server.
-  HETSTAGE_FIELDS(type, shape, complete, attrs, blocks, hosts)
+  std::int64_t covered = 0;        ///< The elements that are in at least one block.
+  HETSTAGE_FIELDS(type, shape, complete, attrs, blocks, hosts, covered)
 };
 
 struct Names {

@@ -361,16 +361,7 @@ class Stage(_engine.StageBase):
 
     def info(self, name: str, step: int = 0, *, timeout: float | None = None) -> StepInfo:
         """Describe a step. A task waits for its first block; others do only with a `timeout`."""
-        with translating("info on", name, step):
-            found = self._client.describe(name, step, timeout)
-        return StepInfo(
-            found["shape"],
-            dtype_of(found["type"]["text"]),
-            labels.merged(found["attrs"]),
-            [tuple(map(slice, *block)) for block in found["blocks"]],
-            found["complete"],
-            found["hosts"],
-        )
+        return self._describe(name, step, timeout, until_complete=False)[0]
 
     def stats(self) -> dict[str, int]:
         """The service's use of memory, disk and network, and its count of conversions."""
@@ -452,6 +443,22 @@ class Stage(_engine.StageBase):
 
     def __reduce__(self) -> str:
         raise TypeError("a Stage cannot be pickled. Pass its .address, and connect there.")
+
+    def _describe(
+        self, name: str, step: int, timeout: float | None, until_complete: bool
+    ) -> tuple[StepInfo, int]:
+        """Also the number of elements that are in at least one block."""
+        with translating("info on", name, step):
+            found = self._client.describe(name, step, timeout, until_complete)
+        info = StepInfo(
+            found["shape"],
+            dtype_of(found["type"]["text"]),
+            labels.merged(found["attrs"]),
+            [tuple(map(slice, *block)) for block in found["blocks"]],
+            found["complete"],
+            found["hosts"],
+        )
+        return info, found["covered"]
 
     def _ask(self, request: Callable[..., Any], call: str, *name: str, **members: Any) -> Any:
         if name:

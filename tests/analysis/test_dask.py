@@ -19,7 +19,6 @@ from numpy.testing import assert_array_equal
 
 import hetstage as hs
 from hetstage.analysis import _grids
-from hetstage.client.coverage import uncovered
 
 # ruff: noqa: F811 - fixtures are imported
 
@@ -158,16 +157,6 @@ def test_a_huge_block_is_cut_to_dasks_chunk_size(stage, limit, chunks):
         lazy = stage.to_dask("u", 0)
     assert lazy.chunks == chunks
     same(lazy, u)
-
-
-@given(st.lists(st.tuples(*[st.lists(st.integers(0, 4), min_size=2, max_size=2)] * 2), max_size=8))
-def test_a_hole_is_found_if_there_is_one(blocks):
-    bounds = np.sort(np.array(blocks, int).reshape(-1, 2, 2))
-    covered = np.zeros((4, 4), bool)
-    for rows, columns in bounds:
-        covered[slice(*rows), slice(*columns)] = True
-    hole = uncovered(bounds, covered.shape)
-    assert covered.all() if hole is None else not covered[hole]
 
 
 def test_steps_that_differ_are_not_stacked(stage):

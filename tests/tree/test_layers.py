@@ -34,7 +34,6 @@ LAYERS = [
 #: `to_dask`, `to_xarray` and `store` are methods of the stage, and load their layer when called.
 UPWARDS = {
     ("hetstage.stage", "analysis"),
-    ("hetstage.client.coverage", "stage"),
 }
 
 FILES = {

@@ -3,6 +3,7 @@
 import itertools
 import os
 import sys
+import time
 import uuid
 import weakref
 from collections import deque
@@ -19,7 +20,6 @@ from hetstage.analysis._worker_connections import ServiceId, worker_stage
 from hetstage.arrays.arguments import check_count, check_name, check_timeout
 from hetstage.arrays.dtypes import dtype_of
 from hetstage.arrays.labels import merged
-from hetstage.client.coverage import bounds_of, when_complete
 from hetstage.client.engine_errors import translated, translating
 from hetstage.client.results import Form, Request
 from hetstage.errors import MissingData
@@ -76,14 +76,17 @@ class StagedSource:
 
         `stage` waits, so that its task shows as waiting.
         """
-
-        def hold() -> None:
-            with translating("keep", self.name, step):
-                self._stage._client.keep(name=self.name, step=step, on=True)
-            self._kept.append(step)
-
-        info = when_complete(stage, self.name, step, timeout, begun=hold)
-        return StepLayout(step, info.shape, info.dtype, info.attrs, bounds_of(info), info.hosts)
+        began = time.monotonic()
+        info = stage.info(self.name, step, timeout=timeout)  # Only a step with a block can be kept.
+        with translating("keep", self.name, step):
+            self._stage._client.keep(name=self.name, step=step, on=True)
+        self._kept.append(step)
+        if not info.complete:
+            left = None if timeout is None else max(0, began + timeout - time.monotonic())
+            info, _ = stage._describe(self.name, step, left, until_complete=True)
+        spans = [[(span.start, span.stop) for span in box] for box in info.blocks]
+        bounds = np.array(spans, np.int64).reshape(len(spans), len(info.shape), 2)
+        return StepLayout(step, info.shape, info.dtype, info.attrs, bounds, info.hosts)
 
     def keep_complete(self, stage: Stage, steps: Sequence[int]) -> dict[int, StepLayout]:
         """Like `keep` for steps that are complete already, in two round trips for all."""

@@ -1,8 +1,8 @@
 """Sizes in bytes, as people write them."""
 
 import operator
-import re
-from fractions import Fraction
+
+from hetstage import _engine
 
 _MOST_BYTES = 1 << 60
 _PREFIXES = "KMGTP"
@@ -11,15 +11,11 @@ _PREFIXES = "KMGTP"
 def parse_size(size: int | float | str) -> int:
     """Bytes, from a number or text such as "2GiB". "GB" is 10**9; "G" is 2**30, as in Slurm."""
     if isinstance(size, str):
-        match = re.fullmatch(
-            r"\s*(\d{1,20}\.?\d{0,9}|\.\d{1,9})\s*(?:([KMGTP])(I)?)?(B)?\s*", size.upper()
-        )
-        if not match:
-            raise ValueError(f'{size!r} is not a size. Write it as "512MiB", "2GiB" or "1.5GB".')
-        number, prefix, binary, byte = match.groups()
-        base = 1000 if byte and not binary else 1024
-        power = _PREFIXES.index(prefix) + 1 if prefix else 0
-        size_bytes = int(Fraction(number) * base**power)
+        size_bytes = _engine.parse_size(" ".join(size.split()).encode(errors="replace"))
+        if size_bytes is None:
+            raise ValueError(
+                f'{size!r} is not a size. Write it as "512MiB", "2GiB" or "1.5GB", up to 1024 PiB.'
+            )
     elif isinstance(size, float) and size.is_integer():
         size_bytes = int(size)
     elif isinstance(size, bool) or not hasattr(size, "__index__"):

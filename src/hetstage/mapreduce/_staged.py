@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from hetstage.arrays.arguments import check_count, check_name, check_timeout
-from hetstage.client.coverage import bounds_of, uncovered, when_complete
 from hetstage.errors import MapReduceError
 from hetstage.mapreduce._inputs import Input, InputTasks, Position, TaskData, choose_task_bytes
 from hetstage.mapreduce._ranks import on_all, on_root
@@ -30,10 +29,10 @@ class Staged(Input):
     def _cut(self, comm: Any, task_bytes: int | None) -> InputTasks:
         if len(set(on_all(comm, lambda: (self._name, self._step)))) > 1:
             raise MapReduceError("the ranks name different steps. Give every rank the same one.")
-        return _StagedTasks(self, on_root(comm, self._await), task_bytes)
+        return _StagedTasks(self, *on_root(comm, self._await), task_bytes)
 
-    def _await(self) -> StepInfo:
-        return when_complete(self._stage, self._name, self._step, self._timeout)
+    def _await(self) -> tuple[StepInfo, int]:
+        return self._stage._describe(self._name, self._step, self._timeout, until_complete=True)
 
     def _read(self, box: Box) -> TaskData:
         index = tuple(slice(*span) for span in box)
@@ -42,14 +41,16 @@ class Staged(Input):
 
 
 class _StagedTasks(InputTasks):
-    def __init__(self, source: Staged, info: StepInfo, wanted_bytes: int | None) -> None:
+    def __init__(
+        self, source: Staged, info: StepInfo, covered: int, wanted_bytes: int | None
+    ) -> None:
         self._source, self._info = source, info
         itemsize = max(info.dtype.itemsize, 1)
         self.task_bytes = choose_task_bytes(wanted_bytes, math.prod(info.shape) * itemsize)
         # Sorted, as the order in which blocks arrived is not the same in a rerun.
         tasks = sorted(
             (part, host)
-            for box, host in _visible_boxes(info)
+            for box, host in _visible_boxes(info, covered)
             for part in _split(box, max(self.task_bytes // itemsize, 1))
         )
         self._boxes, self.hosts = [box for box, _ in tasks], [host for _, host in tasks]
@@ -90,13 +91,10 @@ def _size(box: Box) -> int:
     return math.prod(stop - start for start, stop in box)
 
 
-def _visible_boxes(info: StepInfo) -> Iterator[tuple[Box, str]]:
+def _visible_boxes(info: StepInfo, covered: int) -> Iterator[tuple[Box, str]]:
     """Disjoint boxes that cover the blocks, each with the host of the newest block there."""
     boxes = [_box(block) for block in info.blocks]
-    # A step with no shape may have holes, and they may be just as large as its overlaps.
-    may_overlap = sum(map(_size, boxes)) != math.prod(info.shape) or (
-        uncovered(bounds_of(info), info.shape) is not None
-    )
+    may_overlap = sum(map(_size, boxes)) != covered
     for index, (box, host) in enumerate(zip(boxes, info.hosts, strict=True)):
         parts = [box] if _size(box) else []
         for newer in boxes[index + 1 :] if may_overlap else ():

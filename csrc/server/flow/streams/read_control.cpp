@@ -384,6 +384,14 @@ bool ReadControl::try_answer(RequestKey key, OpenRead& read, const wire::Describ
     throw Error(ErrorCode::missing,
                 "no block of it has been put. See `variables()`, or give a timeout to wait.");
   }
+  if (describe.until_complete && !state->complete) {
+    state->is_awaited = true;
+    const auto end = state->open_puts > 0 ? std::nullopt : why_no_more_blocks(flow_, read);
+    if (!end) return false;
+    throw Error(end->code,
+                text(state->is_covered() ? "the step is incomplete" : "the step has a hole",
+                     ", and ", end->message));
+  }
   const bool awaits_close =
       !state->complete && (!state->shape || (state->transactional && read.variable->plan));
   if (awaits_close && patient && !why_no_more_blocks(flow_, read)) return false;
@@ -393,11 +401,13 @@ bool ReadControl::try_answer(RequestKey key, OpenRead& read, const wire::Describ
     state->given = StepState::Given::attrs;
     flow_.changes.step(*read.variable, describe.step);
   }
-  flow_.mail.to_gateway(ListBlocks{
-      key,
-      state->id,
-      read.variable->header(describe.step, *state),
-      {state->type, state->shape.value_or(state->reach), state->complete, state->attrs.objects()}});
+  wire::Description description{.type = state->type,
+                                .shape = state->shape.value_or(state->reach),
+                                .complete = state->complete,
+                                .attrs = state->attrs.objects(),
+                                .covered = state->covered};
+  flow_.mail.to_gateway(ListBlocks{key, state->id, read.variable->header(describe.step, *state),
+                                   std::move(description)});
   return true;
 }
 
