@@ -5,7 +5,7 @@
 #include "client/async/dispatcher.hpp"
 #include "client/frontend/exit_status.hpp"
 #include "python/bindings.hpp"
-#include "python/unlocked.hpp"
+#include "python/gil.hpp"
 
 namespace hetstage::python {
 namespace {

@@ -8,7 +8,6 @@
 #include "python/records.hpp"
 #include "python/selections.hpp"
 #include "python/transfers.hpp"
-#include "python/unlocked.hpp"
 #include "wire/address.hpp"
 
 namespace hetstage::python {

@@ -5,7 +5,7 @@
 #include "kernels/device_copy.hpp"
 #include "python/arrays.hpp"
 #include "python/bindings.hpp"
-#include "python/unlocked.hpp"
+#include "python/gil.hpp"
 
 namespace hetstage::python {
 namespace {

@@ -3,9 +3,26 @@
 #include <cxxabi.h>
 #include <pybind11/pybind11.h>
 
+#include <exception>
+
 #include "client/wait.hpp"
 
 namespace hetstage::python {
+
+/// Runs `work` without the GIL. Unlike with gil_scoped_release, no destructor takes the GIL back:
+/// Python ends a daemon thread there if it is exiting, and that would abort the process.
+template <class Work>
+void unlocked(const Work& work) {
+  std::exception_ptr failure;
+  PyThreadState* thread = PyEval_SaveThread();
+  try {
+    work();
+  } catch (...) {
+    failure = std::current_exception();
+  }
+  PyEval_RestoreThread(thread);
+  if (failure) std::rethrow_exception(failure);
+}
 
 /// Keeps the GIL through a call of the client, until that is about to block. Releasing it for a
 /// short call could cost a whole switch interval, if another thread takes it meanwhile.

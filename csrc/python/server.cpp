@@ -2,9 +2,9 @@
 
 #include "client/frontend/dtype.hpp"
 #include "python/bindings.hpp"
+#include "python/gil.hpp"
 #include "python/records.hpp"
 #include "python/selections.hpp"
-#include "python/unlocked.hpp"
 #include "wire/tcp.hpp"
 
 namespace hetstage::python {
