@@ -13,10 +13,14 @@ inline constexpr Step after_all_steps = max_extent + 1;
 /// Counts the ranks at each step, so that the slowest one's step is known without a scan.
 class StepWatermark {
  public:
-  void add(Step step) { ++counts_[step]; }
+  void add(Step step) {
+    ++counts_[step];
+    ++ranks_;
+  }
   void remove(Step step) {
     HETSTAGE_INVARIANT(at(step) > 0);
     if (--counts_.at(step) == 0) counts_.erase(step);
+    --ranks_;
   }
 
   /// Moves one rank, whose place is `at`, forward to `step`.
@@ -26,6 +30,7 @@ class StepWatermark {
     add(at = step);
   }
 
+  int ranks() const { return ranks_; }
   const std::map<Step, int>& counts() const { return counts_; }
   int at(Step step) const {
     const auto found = counts_.find(step);
@@ -40,6 +45,7 @@ class StepWatermark {
 
  private:
   std::map<Step, int> counts_;
+  int ranks_ = 0;
 };
 
 }  // namespace hetstage::server

@@ -210,13 +210,11 @@ void Writers::move(Rank& rank, Step step) {
 bool Writers::retire(const std::string& task, int rank, const std::string& failure) {
   const auto members = tasks_.find(task);
   if (members == tasks_.end()) return false;
-  const auto retired = members->second.live.extract(rank);
-  if (!retired) return false;
   const auto old_floors = floors();
-  Cursor& cursor = members->second.gone[rank] = retired.mapped().cursor;
+  const auto retired = remove_live(members->second, rank);
+  if (!retired) return false;
+  Cursor& cursor = members->second.gone[rank] = *retired;
   cursor.life = failure.empty() ? Life::done : Life::failed;
-  watermark_.remove(cursor.position);
-  --ranks_;
   if (failure.empty()) {
     return floors() != old_floors || members->second.gone.size() == 1 ||
            members->second.live.size() <= 1;
@@ -271,12 +269,7 @@ bool Writers::is_done_with(const std::string& task, Step step) const {
 
 void Writers::rewind(const std::string& task, const std::vector<Step>& discarded, bool has_failed) {
   const Step unclosed = has_failed ? std::max<Step>(unfinished(task), 0) : after_all_steps;
-  auto [live, marks] = std::exchange(tasks_.at(task), {});
-  for (const auto& [number, rank] : live) {
-    watermark_.remove((marks[number] = rank.cursor).position);
-    --ranks_;
-  }
-  for (const auto& [number, cursor] : marks) {
+  for (const auto& [number, cursor] : remove_task(task)) {
     restore(task, number, rewound(cursor, discarded, unclosed));
   }
   const auto has_failure = [](const auto& members) {
@@ -286,13 +279,20 @@ void Writers::rewind(const std::string& task, const std::vector<Step>& discarded
   if (std::ranges::none_of(tasks_, has_failure)) state = {.any = true};
 }
 
-void Writers::forget(const std::string& task) {
-  const auto members = tasks_.extract(task);
-  if (!members) return;
-  for (const auto& [number, rank] : members.mapped().live) {
-    watermark_.remove(rank.cursor.position);
-    --ranks_;
+std::optional<Writers::Cursor> Writers::remove_live(TaskRanks& members, int rank) {
+  const auto entry = members.live.extract(rank);
+  if (!entry) return std::nullopt;
+  watermark_.remove(entry.mapped().cursor.position);
+  return std::move(entry.mapped().cursor);
+}
+
+ByRank<Writers::Cursor> Writers::remove_task(const std::string& task) {
+  TaskRanks& members = tasks_[task];
+  while (!members.live.empty()) {
+    const int rank = members.live.begin()->first;
+    members.gone[rank] = *remove_live(members, rank);
   }
+  return std::move(tasks_.extract(task).mapped().gone);
 }
 
 std::optional<Writers::Cursor> Writers::cursor(const std::string& task, int rank) const {
@@ -312,10 +312,7 @@ std::optional<Writers::Cursor> Writers::cursor(const std::string& task, int rank
 
 void Writers::restore(const std::string& task, int rank, const Cursor& cursor) {
   TaskRanks& members = tasks_[task];
-  if (const auto replaced = members.live.extract(rank)) {
-    watermark_.remove(replaced.mapped().cursor.position);
-    --ranks_;
-  }
+  remove_live(members, rank);
   if (cursor.life != Life::live) {
     members.gone[rank] = cursor;
     return;
@@ -324,7 +321,6 @@ void Writers::restore(const std::string& task, int rank, const Cursor& cursor) {
   redo_below_ = std::max(redo_below_, cursor.redo_below);
   members.live[rank] = {cursor, {cursor.position, cursor.made}};
   watermark_.add(cursor.position);
-  ++ranks_;
 }
 
 Step Writers::floor_in(const Writers& other) const {
@@ -349,7 +345,7 @@ void Writers::check_invariants() const {
       ++ranks;
     }
   }
-  HETSTAGE_INVARIANT(ranks == ranks_);
+  HETSTAGE_INVARIANT(ranks == watermark_.ranks());
   HETSTAGE_INVARIANT(watermark_.counts() == ranks_at);
 }
 

@@ -132,7 +132,7 @@ class Writers {
   void rewind(const std::string& task, const std::vector<Step>& discarded, bool has_failed);
 
   /// Drops what is known of a task that has ended and cannot return.
-  void forget(const std::string& task);
+  void forget(const std::string& task) { remove_task(task); }
 
   std::optional<Cursor> cursor(const std::string& task, int rank) const;
   void restore(const std::string& task, int rank, const Cursor& cursor);
@@ -162,11 +162,11 @@ class Writers {
 
   /// Whether some task has put nothing yet, on any rank.
   bool has_idle_task() const;
-  bool any_live() const { return ranks_ > 0; }
+  bool any_live() const { return watermark_.ranks() > 0; }
   /// Whether there have been writers, and none is left.
-  bool ended() const { return state.any && ranks_ == 0; }
+  bool ended() const { return state.any && !any_live(); }
   bool finished_by_hand() const { return ended() && state.by_hand; }
-  bool only(const ClientId& client) const { return ranks_ == 1 && find(client); }
+  bool only(const ClientId& client) const { return watermark_.ranks() == 1 && find(client); }
   /// The tasks that have a live rank.
   std::set<std::string> tasks() const;
   bool has_one_task() const;
@@ -188,11 +188,15 @@ class Writers {
   };
 
   void move(Rank& rank, Step step);
+  /// Takes a rank out of `live` and out of the watermark. None if it is not live.
+  std::optional<Cursor> remove_live(TaskRanks& members, int rank);
+  /// Returns the cursors of all its ranks, live or not.
+  ByRank<Cursor> remove_task(const std::string& task);
   Rank* find_live(const ClientId& client) { return const_cast<Rank*>(find(client)); }
 
   std::map<std::string, TaskRanks> tasks_;
   StepWatermark watermark_;
-  int ranks_ = 0;
+
   Step redo_below_ = before_all_steps;  ///< The highest of any rank.
 };
 

@@ -280,7 +280,7 @@ void PutControl::decide_out_of_space() {
       if (found == undecided_.end()) continue;
       const OutOfSpace& notice = found->second;
       const OpenPut& put = flow_.puts.at(key);
-      if (!is_gridlocked && awaits_earlier_blocks(put)) continue;
+      if (!is_gridlocked && last_incomplete_before(put)) continue;
       if (!notice.fits && (notice.busy || forecast.may_get_space(put, notice.viewers))) continue;
       const auto kind = notice.fits ? SpaceDecision::Kind::proceed : SpaceDecision::Kind::hopeless;
       flow_.mail.send(put.store, SpaceDecision{key, kind, notice.serial});

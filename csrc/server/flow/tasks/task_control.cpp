@@ -27,7 +27,6 @@ Task& principal_task(TaskTable& task_table, Task& own) {
 void TaskControl::handle(const From<wire::Hello>& request) {
   Task& task = flow_.task_table.join(request.client, request.body.run);
   principal_task(flow_.task_table, task).sessions.insert(request.key.session);
-  if (!task.state.last) task.has_connected.insert(request.client.rank);
   flow_.changes.task(request.client.task);
   joined_.insert(request.key.session);
   const bool takes_loans = !flow_.is_persistent() && !task.plan().restarts;
@@ -156,7 +155,7 @@ void TaskControl::handle(const From<wire::TaskStarted>& request) {
   Task& task = task_of(request.client, request.body.task);
   task.state.started = task.state.in_job = true;
   task.state.last = request.body.last;
-  task.has_connected.clear();
+  task.connected.clear();
   task.state.iteration = request.body.iteration;
   for (Variable* variable : task.roles) {
     if (Reader* reader = variable->reader(task.plan().name)) reader->running = true;

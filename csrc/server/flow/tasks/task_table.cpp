@@ -55,6 +55,7 @@ Task& TaskTable::join(const ClientId& client, const std::string& run) {
   }
   task.state.started = true;
   ++task.live[client.rank];
+  task.connected.insert(client.rank);
   return task;
 }
 

@@ -39,13 +39,21 @@ struct Task {
   /// The last step that each rank has closed in all variables, present or future.
   ByRank<Step> closed;
   std::set<SessionId> sessions;  ///< Of its present job.
-  std::set<int> has_connected;   ///< The ranks of its present job that have, if it is in a loop.
+  std::set<int> connected;       ///< The ranks that have connected in its present job.
   bool is_pausing = false;       ///< Its job has ended, and its open requests are being cancelled.
   /// By rank, the outside clients that open files for it.
   std::map<int, std::set<std::string>> processes;
 
   const wire::TaskPlan& plan() const { return state.plan; }
   bool ended() const { return live.empty(); }
+  /// Whether a rank has connected and disconnected in an iteration that is not the last. The
+  /// launcher reports no end for such a rank, and it may be in MPI_Finalize, waiting for the
+  /// others.
+  bool has_left(int rank) const {
+    const auto found = live.find(rank);
+    return state.in_job && !state.last && connected.contains(rank) && found != live.end() &&
+           found->second == 0;
+  }
   /// Makes all its ranks live.
   void revive();
   /// These ranks in order, or all if there are none. Throws Error if it lacks one.

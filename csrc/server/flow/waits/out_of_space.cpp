@@ -6,30 +6,13 @@
 
 namespace hetstage::server {
 
-namespace {
-
-/// The last of the earlier steps that slower ranks have yet to complete.
-std::optional<Step> last_awaited(const OpenPut& put) {
-  const Variable& variable = *put.variable;
-  if (variable.kept() || variable.writers.only(put.client)) return std::nullopt;
-  const auto end = std::make_reverse_iterator(variable.steps.lower_bound(put.step));
-  const auto found = std::find_if(end, variable.steps.rend(), [&](const auto& entry) {
-    return !entry.second.complete && !variable.closed(entry.first);
-  });
-  return found == variable.steps.rend() ? std::nullopt : std::optional(found->first);
-}
-
-}  // namespace
-
-bool awaits_earlier_blocks(const OpenPut& put) { return last_awaited(put).has_value(); }
-
 bool all_await_each_other(const FlowState& flow) {
   const auto& queues = flow.waiting_puts;
   const auto first = queues.lower_bound({OpenPut::State::out_of_space});
   std::vector<std::pair<const Variable*, Step>> awaited;
   for (const auto& [wait, waiters] : QueueHeads(flow, OpenPut::State::out_of_space)) {
     const OpenPut& put = flow.puts.at(waiters.front());
-    const auto step = last_awaited(put);
+    const auto step = last_incomplete_before(put);
     if (!step) return false;
     awaited.emplace_back(put.variable, *step);
   }
@@ -39,7 +22,7 @@ bool all_await_each_other(const FlowState& flow) {
       const ClientId& client = flow.puts.at(key).client;
       return client.rank == rank && client.task == name;
     };
-    return !(task && has_left(*task, rank)) &&
+    return !(task && task->has_left(rank)) &&
            std::none_of(first, queues.end(), [&](const auto& waiters) {
              return std::ranges::any_of(waiters.second, is_its);
            });
@@ -75,15 +58,12 @@ bool SpaceForecast::may_get_space(const OpenPut& put, const std::vector<ClientId
 }
 
 SpaceForecast::Ranks SpaceForecast::stuck_on(const std::string& writer) const {
-  WaitGraph graph = wait_graph(flow_);
-  for (const auto& [wait, waiters] : QueueHeads(flow_, OpenPut::State::out_of_space)) {
-    const OpenPut& put = flow_.puts.at(waiters.front());
-    if (awaits_earlier_blocks(put)) graph.add(put.client.task, put.variable->writers.tasks());
-  }
+  const WaitGraph graph = wait_graph(flow_);
   std::map<std::string, bool> needs{{writer, true}};
   const auto needs_writer = [&](const std::string& task) {
     const auto [known, is_new] = needs.try_emplace(task);
-    if (is_new) known->second = graph.waits_for(task, writer) && is_blocked_or_gone(flow_, task);
+    if (is_new)
+      known->second = graph.waits_for(task, writer) && is_blocked(flow_, task, /*or_left=*/true);
     return known->second;
   };
   Ranks stuck;

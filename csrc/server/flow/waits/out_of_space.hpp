@@ -6,10 +6,8 @@
 
 namespace hetstage::server {
 
-/// Whether slower ranks have yet to complete an earlier step, which readers could then free.
-bool awaits_earlier_blocks(const OpenPut& put);
-/// Whether that holds for all puts that are out of space, and the slower ranks are themselves out
-/// of space or have exited.
+/// Whether each put that is out of space waits for slower ranks to complete an earlier step, and
+/// all those ranks are themselves out of space or have left.
 bool all_await_each_other(const FlowState& flow);
 
 /// Drops steps that only lossy or undeclared readers hold, and reduces released steps to digests.

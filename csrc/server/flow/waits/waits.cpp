@@ -13,23 +13,6 @@ bool is_stuck(const OpenRead& read) {
   return read.wait_mode.stuck() && variable.idle_ranks_noticed == variable.idle_ranks_accepted;
 }
 
-bool is_stuck_but_for(const FlowState& flow, const std::string& name,
-                      bool (*is_exempt)(const Task&, int rank)) {
-  const Task* task = flow.task_table.find(name);
-  if (!task || task->ended()) return false;
-  if (!task->state.started) return true;
-  std::map<int, int> waits;
-  for_each_wait(flow, [&](RequestKey, const auto& wait) {
-    if (wait.client.task == name && is_stuck(wait)) ++waits[wait.client.rank];
-  });
-  return std::ranges::all_of(task->live, [&](const auto& entry) {
-    const auto [rank, sessions] = entry;
-    const auto own = task->processes.find(rank);
-    const int processes = own == task->processes.end() ? 0 : std::ssize(own->second);
-    return waits[rank] >= std::max({sessions, processes, 1}) || is_exempt(*task, rank);
-  });
-}
-
 /// The tasks that keep one from starting.
 TaskSet predecessors(const FlowState& flow, const Task& task) {
   TaskSet tasks;
@@ -61,6 +44,16 @@ void for_each_waiting_group(const FlowState& flow, const Visit& visit) {
 }
 
 }  // namespace
+
+std::optional<Step> last_incomplete_before(const OpenPut& put) {
+  const Variable& variable = *put.variable;
+  if (variable.kept() || variable.writers.only(put.client)) return std::nullopt;
+  const auto end = std::make_reverse_iterator(variable.steps.lower_bound(put.step));
+  const auto found = std::find_if(end, variable.steps.rend(), [&](const auto& entry) {
+    return !entry.second.complete && !variable.closed(entry.first);
+  });
+  return found == variable.steps.rend() ? std::nullopt : std::optional(found->first);
+}
 
 Readers full_queues(const OpenPut& put) {
   Readers full;
@@ -111,6 +104,10 @@ WaitGraph wait_graph(const FlowState& flow) {
   for (const auto& [wait, waiters] : QueueHeads(flow)) {
     const OpenPut& put = flow.puts.at(waiters.front());
     graph.add(put.client.task, providers(flow, put));
+    if (put.state != OpenPut::State::out_of_space || !last_incomplete_before(put)) continue;
+    TaskSet slower = put.variable->writers.tasks();
+    slower.erase(put.client.task);
+    graph.add(put.client.task, slower);
   }
   for_each_waiting_group(
       flow, [&](const OpenRead& read) { graph.add(read.client.task, providers(flow, read)); });
@@ -154,17 +151,20 @@ void warn_of_overflow(FlowState& flow, Variable& variable, Reader& reader) {
   }
 }
 
-bool is_blocked(const FlowState& flow, const std::string& name) {
-  return is_stuck_but_for(flow, name, [](const Task&, int) { return false; });
-}
-
-bool has_left(const Task& task, int rank) {
-  return task.state.in_job && task.live.contains(rank) && task.live.at(rank) == 0 &&
-         task.has_connected.contains(rank);
-}
-
-bool is_blocked_or_gone(const FlowState& flow, const std::string& name) {
-  return is_stuck_but_for(flow, name, has_left);
+bool is_blocked(const FlowState& flow, const std::string& name, bool or_left) {
+  const Task* task = flow.task_table.find(name);
+  if (!task || task->ended()) return false;
+  if (!task->state.started) return true;
+  std::map<int, int> waits;
+  for_each_wait(flow, [&](RequestKey, const auto& wait) {
+    if (wait.client.task == name && is_stuck(wait)) ++waits[wait.client.rank];
+  });
+  return std::ranges::all_of(task->live, [&](const auto& entry) {
+    const auto [rank, sessions] = entry;
+    const auto own = task->processes.find(rank);
+    const int processes = own == task->processes.end() ? 0 : std::ssize(own->second);
+    return waits[rank] >= std::max({sessions, processes, 1}) || (or_left && task->has_left(rank));
+  });
 }
 
 std::string describe(const FlowState& flow, const OpenPut& put) {

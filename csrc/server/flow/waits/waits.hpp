@@ -8,6 +8,10 @@ namespace hetstage::server {
 
 using Readers = std::vector<Reader*, RecyclingAllocator<Reader*>>;
 
+/// The last step before the put's that slower ranks have yet to complete. Readers could free that
+/// one afterwards, so a put that is out of space waits for those ranks too.
+std::optional<Step> last_incomplete_before(const OpenPut& put);
+
 /// The running readers whose queue has no room for this put's step.
 Readers full_queues(const OpenPut& put);
 /// A quick test before building a `wait_graph`: false if the reader's task waits for nothing.
@@ -48,15 +52,10 @@ class QueueHeads {
 /// Call when a put was let past a reader's full queue because that reader waits for its writer.
 void warn_of_overflow(FlowState& flow, Variable& variable, Reader& reader);
 
-/// Whether every rank of the task is in a wait that it cannot leave by itself.
-bool is_blocked(const FlowState& flow, const std::string& task);
-
-/// Whether a rank of a task in a loop has come and gone. Flow control does not hear of its exit
-/// until the whole iteration is over.
-bool has_left(const Task& task, int rank);
-
-/// Whether every rank of the task is in such a wait, or has left.
-bool is_blocked_or_gone(const FlowState& flow, const std::string& task);
+/// Whether every rank of the task is in a wait that it cannot leave by itself. `or_left` also
+/// accepts ranks for which `Task::has_left`, which is a guess and so no ground for a deadlock
+/// report.
+bool is_blocked(const FlowState& flow, const std::string& task, bool or_left = false);
 
 /// "waits for step 3 of 'u' from 'sim'".
 std::string describe(const FlowState& flow, const OpenPut& put);
