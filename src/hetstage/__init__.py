@@ -46,11 +46,12 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from hetstage._version import __version__ as __version__
     from hetstage.analysis.runs import load_run, run
+    from hetstage.api import Stage, connect
     from hetstage.arrays.plugins import reorg
     from hetstage.arrays.reorganize import reorganize
     from hetstage.client.blocks import decompose
     from hetstage.service import Service, serve
-    from hetstage.stage import Loan, Stage, Step, StepInfo, VariableInfo, connect
+    from hetstage.stage import Loan, Step, StepInfo, VariableInfo
 else:
     __getattr__, __dir__ = lazy.exports(
         __name__,
@@ -59,8 +60,9 @@ else:
             "arrays.reorganize": ["reorganize"],
             "_version": ["__version__"],
             "analysis.runs": ["load_run", "run"],
+            "api": ["Stage", "connect"],
             "arrays.plugins": ["reorg"],
             "service": ["Service", "serve"],
-            "stage": ["Loan", "Stage", "Step", "StepInfo", "VariableInfo", "connect"],
+            "stage": ["Loan", "Step", "StepInfo", "VariableInfo"],
         },
     )

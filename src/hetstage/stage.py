@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from types import TracebackType
-from typing import TYPE_CHECKING, Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -32,14 +32,9 @@ from hetstage.client.results import Request
 from hetstage.client.tables import VariableInfo
 from hetstage.errors import HetstageError, MissingData
 
-if TYPE_CHECKING:
-    import dask.array
-    import xarray
-
-    from hetstage.analysis._worker_connections import ServiceId
-
 __all__ = ["Loan", "Stage", "Step", "StepInfo", "VariableInfo", "connect"]
 
+_AnyStage = TypeVar("_AnyStage", bound="Stage")
 Attrs = Mapping[str, Any]
 Shape = int | Sequence[int]
 
@@ -64,23 +59,9 @@ class StepInfo:
         return tables.table(caption, (), [*facts.items(), *attrs])
 
 
-def connect(
-    address: Address | None = None,
-    *,
-    comm: Any = None,
-    timeout: float | None = 10,
-    tcp: bool = False,
-) -> "Stage":
-    """Connect to the nearest server of a staging service.
-
-    Args:
-        address: A service's address, or the folder of a run. In a task, leave it out.
-        comm: An mpi4py communicator. The call is then collective: one rank reads where the servers
-            are, for all. Outside a workflow, it also makes the ranks one program to the service.
-        timeout: Seconds to wait for a service to appear in the folder.
-        tcp: Use TCP even if this host has a server. It is used anyway if it has none.
-    """
-    return Stage(join(address, comm, check_timeout(timeout), tcp), comm)
+def connect(address: Address | None = None, timeout: float | None = 10) -> "Stage":
+    """For the package's own programs. Users have `api.connect`."""
+    return Stage(join(address, None, check_timeout(timeout), False), None)
 
 
 def _is_clean_exit(error: BaseException | None) -> bool:
@@ -88,11 +69,7 @@ def _is_clean_exit(error: BaseException | None) -> bool:
 
 
 class Stage(_engine.StageBase):
-    """A connection to a staging service, from `connect`. Thread-safe.
-
-    Calls that wait take a `timeout` in seconds: None waits for as long as there is hope, and 0
-    polls. Waits release the GIL, use no CPU and yield to Ctrl-C.
-    """
+    """All calls of `hetstage.Stage` but those for Dask and xarray, which `api` adds."""
 
     # A method under `fast_path` runs in the engine, without a Python frame, when its arguments are
     # plain. Its body here takes all others.
@@ -105,7 +82,7 @@ class Stage(_engine.StageBase):
         self._comm = comm
         is_endpoint = self.address.startswith("@")
         self._absolute_address = self.address if is_endpoint else str(Path(self.address).absolute())
-        self._companion: tuple[ServiceId, Stage] | None = None  # For lazy arrays.
+        self._companion: tuple[Any, Stage] | None = None  # See `analysis._staged.companion_of`.
         self._plugins = Catalog(joined.client.plugins())
         self._outstanding = Outstanding(joined.client)
         self._finalizer = weakref.finalize(self, self._outstanding.close_unasked)
@@ -368,45 +345,6 @@ class Stage(_engine.StageBase):
         stats: dict[str, int] = self._ask(self._client.inspect, "stats", stats_only=True)["stats"]
         return stats
 
-    def to_dask(
-        self, name: str, step: int | Iterable[int] | None = None, *, timeout: float | None = None
-    ) -> "dask.array.Array":
-        """A lazy array whose chunks follow the blocks. Its steps stay for as long as it lives.
-
-        Args:
-            step: One; or several, which are stacked on a first axis. Each is awaited, for up to
-                `timeout`. By default, all that are complete just now.
-        """
-        from hetstage.analysis import _arrays
-
-        return _arrays.to_dask(self, name, step, timeout)
-
-    def to_xarray(
-        self,
-        names: str | Iterable[str] | None = None,
-        step: int | Iterable[int] | None = None,
-        *,
-        timeout: float | None = None,
-    ) -> "xarray.Dataset":
-        """Like `to_dask` for several variables, or all, with their dims, attrs and step numbers."""
-        from hetstage.analysis import _datasets
-
-        return _datasets.to_xarray(self, names, step, timeout)
-
-    def store(
-        self,
-        name: str,
-        dask_array: Any,
-        step: int = 0,
-        *,
-        attrs: Attrs | None = None,
-        timeout: float | None = None,
-    ) -> None:
-        """Compute a Dask array or a DataArray. Each chunk is put by the worker that has made it."""
-        from hetstage.analysis import _arrays
-
-        _arrays.store(self, name, dask_array, step, attrs, timeout)
-
     def close(self) -> None:
         """Finish asynchronous puts, reclaim all loans, and disconnect. Views stay valid.
 
@@ -416,7 +354,7 @@ class Stage(_engine.StageBase):
         if self._finalizer.detach():
             self._outstanding.close()
 
-    def __enter__(self) -> "Stage":
+    def __enter__(self: _AnyStage) -> _AnyStage:
         return self
 
     def __exit__(

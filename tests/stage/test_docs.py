@@ -33,7 +33,7 @@ def test_the_signatures_are_the_real_ones():
 
 
 def test_every_call_option_error_and_figure_is_there(stage):
-    calls = [name for name in vars(hs.Stage) if not name.startswith("_")]
+    calls = [name for name in dir(hs.Stage) if not name.startswith("_")]
     errors = [error.__name__ for error in hs.HetstageError.__subclasses__()]
     names = [*calls, *errors, *inspect.signature(hs.serve).parameters, *stage.stats()]
     assert unmentioned(names, PAGE) == []

@@ -46,7 +46,8 @@ def of_object(name, thing):
     if not inspect.isclass(thing):
         yield name, parameters(thing)
         return
-    members = {key: member for key, member in vars(thing).items() if not key.startswith("_")}
+    own = (base for base in reversed(thing.__mro__) if base.__module__.startswith("hetstage"))
+    members = {key: x for base in own for key, x in vars(base).items() if not key.startswith("_")}
     methods = {key: member for key, member in members.items() if is_method(member)}
     fields = sorted({*members, *inspect.get_annotations(thing)} - {*methods})
     bases = [

@@ -27,14 +27,11 @@ LAYERS = [
     "workflow.launch",
     "workflow",
     "analysis",
+    "api",
     "__init__",
     "cli",
     "__main__",
 ]
-#: `to_dask`, `to_xarray` and `store` are methods of the stage, and load their layer when called.
-UPWARDS = {
-    ("hetstage.stage", "analysis"),
-}
 
 FILES = {
     ".".join(file.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__"): file
@@ -62,10 +59,7 @@ def layer_of(module):
     return two if (two := ".".join(parts[:2])) in LAYERS else parts[0]
 
 
-GRAPH = {
-    module: {other for other in imports_of(module) if (module, layer_of(other)) not in UPWARDS}
-    for module in FILES
-}
+GRAPH = {module: set(imports_of(module)) for module in FILES}
 
 
 def test_no_layer_imports_from_a_later_one():
