@@ -13,7 +13,9 @@ constexpr double goodbye_seconds = 2;
 
 Client::Client(const ConnectOptions& options, const wire::Hello& hello, const Wait& wait)
     : session_(Session::open(options, hello, wait)),
-      may_run_again_(!hello.task.empty() && !welcome().takes_loans) {}
+      may_run_again_(!hello.task.empty() && !welcome().takes_loans),
+      takes_routes_(!hello.task.empty() && welcome().patience_seconds == 0 &&
+                    !session_->connection()->over_tcp()) {}
 
 Client::~Client() {
   try {
@@ -22,14 +24,40 @@ Client::~Client() {
   }
 }
 
+template <class OnRoute, class OnServer>
+void Client::route_or_ask(wire::WaitMode mode, const OnRoute& on_route, const OnServer& on_server) {
+  for (CallStart start; !on_route(start);) {
+    const auto now = start.mark();
+    mode.waited_ns = now - start.time();
+    mode.may_reroute = takes_routes_;
+    const auto departures = routes_.departures();
+    try {
+      return on_server(mode);
+    } catch (const Rerouted& rerouted) {
+      routes_.join(session_->connection(), rerouted, departures);
+    }
+  }
+}
+
 void Client::put(const wire::Put& request, const BlockSource& source, const Wait& wait) {
-  wire::Put put = request;
-  TransactionMember member = open_step_.join(put);
-  PutOperation(session_, std::move(put), source, std::move(member)).finish(wait);
+  const bool is_routable = !std::holds_alternative<DeviceSource>(source);
+  const auto on_route = [&](CallStart& start) {
+    return routes_.write(request.header.name, [&](RouteMember& member, route::LogWriter& writer) {
+      return is_routable &&
+             member.put(writer, request, open_step_.id_for(request.header), source, wait, start);
+    });
+  };
+  route_or_ask(request.wait_mode, on_route, [&](wire::WaitMode mode) {
+    wire::Put put = request;
+    (put.wait_mode = mode).may_reroute &= is_routable;
+    TransactionMember member = open_step_.join(put);
+    PutOperation(session_, std::move(put), source, std::move(member)).finish(wait);
+  });
 }
 
 std::shared_ptr<AsyncCall> Client::put_async(wire::Put put, BlockSource source,
                                              AsyncOptions options) {
+  routes_.leave(put.header.name);
   TransactionMember member = open_step_.join(put);
   AsyncPuts::Put noted{put.header.name, put.header.step, put.transaction};
   auto writing = std::make_shared<PutOperation>(session_, std::move(put), std::move(source),
@@ -79,20 +107,42 @@ void Client::end_step(bool abort, const Wait& wait) {
     }
     throw;
   }
-  ask(transaction->end_request(abort), wait);
+  wire::EndStep end = transaction->end_request(abort);
+  route_or_ask(
+      {}, [&](CallStart&) { return routes_.close_step(end); },
+      [&](wire::WaitMode mode) {
+        end.may_reroute = mode.may_reroute && !abort;
+        ask(end, wait);
+      });
 }
 
 void Client::get(const wire::Get& request, const Wait& wait,
                  FunctionRef<void(const GetResult&)> use) {
-  GetOperation operation = get(wire::Get(request), wait);
-  operation.await(wait);
-  use(operation);
+  const auto& form = request.form;
+  const bool is_routable =
+      !form.soa && !form.as_stored && form.field.empty() && form.plugin.empty();
+  const auto on_route = [&](CallStart& start) {
+    return routes_.read(request.name, [&](RouteMember& member, route::LogReader& reader) {
+      return is_routable && member.get(reader, request, wait, start, use);
+    });
+  };
+  wire::WaitMode first_mode = request.wait_mode;
+  if (welcome().has_window && await_puts_before_release(wait))
+    first_mode.alone = async_puts.is_alone();
+  route_or_ask(first_mode, on_route, [&](wire::WaitMode mode) {
+    wire::Get get = request;
+    (get.wait_mode = mode).may_reroute &= is_routable;
+    GetOperation operation(session_, get);
+    operation.await(wait);
+    use(operation);
+  });
 }
 
 GetOperation Client::get(wire::Get&& get, const Wait& wait) {
   if (get.wait_mode.blocking && welcome().has_window && await_puts_before_release(wait)) {
     get.wait_mode.alone = async_puts.is_alone();
   }
+  routes_.leave(get.name);
   return {session_, get};
 }
 
@@ -107,10 +157,50 @@ std::shared_ptr<AsyncCall> Client::await_async(std::shared_ptr<GetOperation> rea
   return dispatcher_->start(retryable, std::move(work), std::move(options));
 }
 
-std::optional<Step> Client::next(const wire::NextStep& next, const Wait& wait) {
-  wire::NextStep request = next;
-  if (await_puts_before_release(wait)) request.wait_mode.alone = async_puts.is_alone();
-  return expect<wire::StepOffer>(ask(request, wait)).step;
+std::optional<Step> Client::next(const wire::NextStep& request, const Wait& wait) {
+  std::optional<Step> step;
+  const auto on_route = [&](CallStart& start) {
+    step = routes_.read(request.names.front(), [&](RouteMember& member, route::LogReader&) {
+      return member.next(request, wait, start);
+    });
+    return step.has_value();
+  };
+  wire::WaitMode first_mode = request.wait_mode;
+  if (await_puts_before_release(wait)) first_mode.alone = async_puts.is_alone();
+  route_or_ask(first_mode, on_route, [&](wire::WaitMode mode) {
+    wire::NextStep next = request;
+    (next.wait_mode = mode).may_reroute &= !next.latest;
+    step = expect<wire::StepOffer>(ask(next, wait)).step;
+  });
+  return step;
+}
+
+wire::Description Client::describe(const wire::Describe& request, const Wait& wait) {
+  std::optional<wire::Description> description;
+  const auto on_route = [&](CallStart& start) {
+    description = routes_.read(request.name, [&](RouteMember& member, route::LogReader& reader) {
+      return member.describe(reader, request.step, start);
+    });
+    return description.has_value();
+  };
+  route_or_ask(request.wait_mode, on_route, [&](wire::WaitMode mode) {
+    wire::Describe describe = request;
+    describe.wait_mode = mode;
+    description = expect<wire::Description>(ask(describe, wait));
+  });
+  return std::move(*description);
+}
+
+void Client::release(const wire::Release& request, const Wait& wait) {
+  const auto on_route = [&](CallStart&) {
+    return routes_.read(request.name, [&](RouteMember&, route::LogReader& reader) {
+      return reader.release(request.step);
+    });
+  };
+  await_puts_before_release(wait);
+  route_or_ask({}, on_route, [&](wire::WaitMode mode) {
+    ask(wire::Release{request.name, request.step, mode.may_reroute}, wait);
+  });
 }
 
 wire::Reply Client::ask(const wire::Request& request, const Wait& wait) {
@@ -189,6 +279,7 @@ bool Client::await_puts_before_release(const Wait& wait) {
 void Client::leave(const wire::Goodbye& goodbye, const Wait& wait) {
   const auto connection = session_->close(Wait::for_seconds(goodbye_seconds));
   if (!connection) return;
+  routes_.leave_all();
   const wire::Failure closed{ErrorCode::unavailable, closed_text};
   const auto cut_off = [&] {  // The loans are lost, but their buffers must be left alone.
     connection->shut(closed);
@@ -202,7 +293,12 @@ void Client::leave(const wire::Goodbye& goodbye, const Wait& wait) {
   }
   try {
     exchange(connection, goodbye, Wait::for_seconds(goodbye_seconds));
-  } catch (const Error&) {  // The service has gone first, which leaves nothing to tell it.
+  } catch (const Error& error) {
+    // It says that a put was lost on a route. Otherwise the service has gone first.
+    if (error.code() == ErrorCode::workflow) {
+      cut_off();
+      throw;
+    }
   }
   cut_off();
 }

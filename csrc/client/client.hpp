@@ -4,7 +4,7 @@
 #include "client/data/get_operation.hpp"
 #include "client/data/loan_table.hpp"
 #include "client/data/reservation.hpp"
-#include "client/function_ref.hpp"
+#include "client/routes/route_table.hpp"
 
 namespace hetstage::client {
 
@@ -40,10 +40,8 @@ class Client {
 
   /// The request has at least one name. Nothing at the end of the steps.
   std::optional<Step> next(const wire::NextStep& request, const Wait& wait);
-  wire::Description describe(const wire::Describe& request, const Wait& wait) {
-    return expect<wire::Description>(ask(request, wait));
-  }
-  void release(const wire::Release& request, const Wait& wait) { ask(request, wait); }
+  wire::Description describe(const wire::Describe& request, const Wait& wait);
+  void release(const wire::Release& request, const Wait& wait);
 
   /// The loan is over at once if the block has to outlast this client, or is of an open step.
   std::shared_ptr<LoanTable::Loan> lend(wire::Put put, BlockSource source, const Wait& wait);
@@ -71,6 +69,10 @@ class Client {
   AsyncPuts async_puts;
 
  private:
+  /// Tries `on_route` until that returns true, or else `on_server`, which may be sent back to a
+  /// route. That is given the way in which its request is to wait.
+  template <class OnRoute, class OnServer>
+  void route_or_ask(wire::WaitMode mode, const OnRoute& on_route, const OnServer& on_server);
   wire::Reply await_reply(RetryableCall& retryable, const wire::Request& request, const Wait& wait);
   /// Returns whether there may have been any to wait for.
   bool await_puts_before_release(const Wait& wait);
@@ -82,6 +84,8 @@ class Client {
   std::atomic<bool> is_closed_ = false;
   std::shared_ptr<LoanTable> loans_ = std::make_shared<LoanTable>();
   std::shared_ptr<Dispatcher> dispatcher_ = std::make_shared<Dispatcher>();
+  const bool takes_routes_;
+  RouteTable routes_;
   OpenStep open_step_;
 };
 

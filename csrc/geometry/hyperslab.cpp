@@ -33,6 +33,15 @@ std::optional<Hyperslab> Hyperslab::within(const Box& box) const {
   return part;
 }
 
+std::int64_t Hyperslab::offset_in(const Box& box, const Dims& strides) const {
+  return dot(Box{box.lo, first}.shape(), strides);
+}
+
+Dims Hyperslab::strides_in(Dims strides) const {
+  for (std::size_t axis = 0; axis < strides.size(); ++axis) strides[axis] *= step[axis];
+  return strides;
+}
+
 Hyperslab hyperslab_of(const Box& box) {
   return {box.lo, Dims(box.ndim(), 1), box.shape(), Dims(box.ndim())};
 }

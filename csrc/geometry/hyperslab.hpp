@@ -25,6 +25,11 @@ struct Hyperslab {
   /// The elements inside `box`, if any.
   std::optional<Hyperslab> within(const Box& box) const;
 
+  /// In an array of `box` with these strides: the offset of the first element, and the strides from
+  /// each to the next.
+  std::int64_t offset_in(const Box& box, const Dims& strides) const;
+  Dims strides_in(Dims strides) const;
+
   bool operator==(const Hyperslab&) const = default;
 };
 

@@ -28,6 +28,8 @@ struct Layout {
 
   /// Throws std::invalid_argument if `axes` is no order of `ndim` axes.
   Dims order(std::size_t ndim) const;
+
+  bool operator==(const Layout&) const = default;
 };
 
 }  // namespace hetstage

@@ -18,6 +18,8 @@ struct IndexItem {
   std::optional<std::int64_t> start;  ///< Also the value of an integer.
   std::optional<std::int64_t> stop;
   std::int64_t step = 1;
+
+  bool operator==(const IndexItem&) const = default;
 };
 
 struct Selection {
@@ -25,6 +27,8 @@ struct Selection {
   Dims halo;                  ///< No width, one for all axes, or one an axis.
   Dims periodic;              ///< The axes on which the halo wraps around; on others it is clipped.
   bool all_periodic = false;  ///< As if `periodic` named every axis.
+
+  bool operator==(const Selection&) const = default;
 };
 
 /// The elements that a selection picks.

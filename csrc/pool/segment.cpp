@@ -40,7 +40,7 @@ Segment::Segment(std::uint32_t id, Descriptor file, std::int64_t size_bytes, boo
       on_disk_(on_disk),
       file_(std::move(file)),
       mapping_(file_.get(), size_bytes, true),
-      backed_(on_disk_ ? 0 : size_bytes / chunk_bytes) {
+      backed_(on_disk_ ? 0 : round_up(size_bytes, chunk_bytes) / chunk_bytes) {
   checked(::ftruncate(fd(), size_bytes), "ftruncate");
 }
 
@@ -71,7 +71,9 @@ void Segment::back(std::int64_t offset, std::int64_t size_bytes) {
     if (backed_[chunk]) continue;
     const auto start = chunk * chunk_bytes;
     reserve(start, 1);  // The kernel collapses no range that is empty.
-    if (::madvise(data() + start, chunk_bytes, collapse) < 0) reserve(start, chunk_bytes);
+    const auto bytes = std::min(chunk_bytes, size_bytes_ - start);
+    if (bytes < chunk_bytes || ::madvise(data() + start, bytes, collapse) < 0)
+      reserve(start, bytes);
     if (!backed_[chunk].exchange(true)) ++backed_chunks_;
   }
 }

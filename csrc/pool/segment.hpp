@@ -2,8 +2,8 @@
 
 #include <filesystem>
 
-#include "pool/mapping.hpp"
 #include "base/descriptor.hpp"
+#include "pool/mapping.hpp"
 
 namespace hetstage::pool {
 
@@ -19,7 +19,7 @@ Descriptor named_file(const std::filesystem::path& path, bool create);
 /// std::system_error.
 class Segment {
  public:
-  /// The file is given this size, a multiple of `chunk_bytes`.
+  /// The file is given this size, a multiple of the page size.
   Segment(std::uint32_t id, Descriptor file, std::int64_t size_bytes, bool on_disk);
 
   std::uint32_t id() const { return id_; }

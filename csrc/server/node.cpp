@@ -8,6 +8,7 @@
 #include "server/flow/backup_coordinator.hpp"
 #include "server/index/index.hpp"
 #include "server/index/index_query.hpp"
+#include "server/routes/router.hpp"
 #include "server/trace/stats_collector.hpp"
 #include "server/trace/tracers.hpp"
 
@@ -38,10 +39,10 @@ constexpr auto all_messages =
 
 template <class Body>
 using ForwardedToFlow = const From<Body>;
-/// Sessions handles Ping and Fork itself.
+/// Sessions handles Ping and Fork itself, and the router RouteWait.
 template <class Body>
-using Dispatched =
-    From<std::conditional_t<is_one_of<Body, wire::Ping, wire::Fork>, wire::Hello, Body>>;
+using Dispatched = From<std::conditional_t<is_one_of<Body, wire::Ping, wire::Fork, wire::RouteWait>,
+                                           wire::Hello, Body>>;
 
 template <class Parts>
 void check_invariants_of(const Parts& parts) {
@@ -57,6 +58,15 @@ constexpr bool is_deferred_when_paused =
     std::is_same_v<Message, FlowRequest> ||
     (is_for_flow<Message> && !is_one_of<Message, BlocksRecovered, BlocksPinned, BackupWritten>);
 
+/// Whether it has the id of an earlier request.
+template <class Body>
+constexpr bool is_sequel_type = is_one_of<Body, wire::ExpireRequest, wire::AwaitPut, wire::Commit,
+                                          wire::Reclaim, wire::EndRequest>;
+
+bool is_sequel(const wire::Request& request) {
+  return std::visit([]<class Body>(const Body&) { return is_sequel_type<Body>; }, request);
+}
+
 /// Flow control's, if this server does that for a persistent service.
 std::unique_ptr<Journal> open_journal(const Config& config) {
   if (!config.is_persistent() || config.group.self != config.group.flow) return nullptr;
@@ -68,18 +78,36 @@ std::unique_ptr<Journal> open_journal(const Config& config) {
 }  // namespace
 
 /// The parts, and this server's own sessions with their open requests.
-class Node::Parts {
+class Node::Parts : public Router::Server {
  public:
   Parts(Config settings, Runtime& runtime)
       : config(std::move(settings)), mail(config.group, runtime) {}
 
+  void receive(RequestKey key, const ClientId& client, wire::Request& request) {
+    if (key.is_replay() || (open_.contains(key) && !is_sequel(request))) wire::throw_malformed();
+    if (present_.contains(key.session) && router.intercept(key, client, request)) return;
+    std::visit([&](auto& body) { receive(key, client, body); }, request);
+  }
+
+  std::optional<wire::Failure> replay(SessionId session, const ClientId& client,
+                                      wire::Request request) override {
+    std::visit([&](auto& body) { receive({session, replay_request}, client, body); }, request);
+    drain();
+    HETSTAGE_INVARIANT(!open_.contains({session, replay_request}));
+    return std::exchange(replay_failure_, std::nullopt);
+  }
+
+  void withdraw(RequestKey key) override {
+    Cancel message{key, CancelCause::rerouted, open_.erase(key) > 0};
+    dispatch(message);
+  }
+
   template <class Body>
   void receive(RequestKey key, const ClientId& client, Body& body) {
-    if constexpr (is_one_of<Body, wire::ExpireRequest, wire::AwaitPut, wire::Commit,
-                            wire::Reclaim>) {
-      if (!open_.contains(key)) return;
-    } else if constexpr (!is_one_of<Body, wire::EndRequest>) {
-      if (!open_.insert(key).second) wire::throw_malformed();
+    if constexpr (is_sequel_type<Body>) {
+      if (!is_one_of<Body, wire::EndRequest> && !open_.contains(key)) return;
+    } else {
+      open_.insert(key);
       if (is_one_of<Body, wire::Hello>) present_.insert(key.session);
       if (!present_.contains(key.session)) {
         return mail.fail(key, ErrorCode::unavailable, "the stage is closed. Connect again.");
@@ -104,7 +132,7 @@ class Node::Parts {
     mail.to_flow(ClientLeft{goodbye, client, failure});
   }
 
-  void drain() {
+  void drain() override {
     do {
       while (take_next()) tracer_.sample(data.memory.stats());
       flow_.wake_waiters();
@@ -137,7 +165,7 @@ class Node::Parts {
       *welcome = {config.plugins,          config.group.self,    config.silence_seconds,
                   config.patience_seconds, welcome->takes_loans, welcome->has_window};
     }
-    mail.runtime.reply(answer.key, answer.reply);
+    if (!answer.key.is_replay()) mail.runtime.reply(answer.key, answer.reply);
   }
 
   void handle(const Fail& fail) {
@@ -180,7 +208,7 @@ class Node::Parts {
   /// Never called: it only has static checks.
   void check_dispatch() {
     using std::type_identity;
-    using Local = decltype(std::tuple_cat(std::tie(tracer_), data.parts(), other_parts()));
+    using Local = decltype(std::tuple_cat(std::tie(tracer_, router), data.parts(), other_parts()));
     using All = decltype(std::tuple_cat(std::declval<Local>(), flow_parts()));
     static_assert(check_handlers(type_identity<Local>(), all_messages<From>));
     static_assert(check_handlers(type_identity<std::tuple<Tracer&>>(), all_messages<From>));
@@ -188,7 +216,9 @@ class Node::Parts {
     static_assert(check_messages(type_identity<All>(), all_messages<Dispatched>));
   }
 
-  void count_metadata() { data.count_metadata(flow_.metadata_bytes() + index_.metadata_bytes()); }
+  void count_metadata() {
+    data.count_metadata(flow_.metadata_bytes() + index_.metadata_bytes() + router.metadata_bytes());
+  }
 
   void give_memory_back() {
     data.journal.shrink();
@@ -214,14 +244,18 @@ class Node::Parts {
 
   void cancel(Cancel message, const wire::Failure& failure) {
     message.was_open = open_.erase(message.key) > 0;
-    if (message.was_open) mail.runtime.reply(message.key, failure);
+    if (message.key.is_replay()) {
+      replay_failure_ = failure;
+    } else if (message.was_open) {
+      mail.runtime.reply(message.key, failure);
+    }
     dispatch(message);
   }
 
   template <class Message>
   void dispatch(Message& message) {
     const auto offer_to_all = [&] {
-      offer(std::tie(tracer_), message);  // Before the store takes a request's contents.
+      offer(std::tie(tracer_, router), message);  // Before the store takes a request's contents.
       offer(data.parts(), message);
       offer(other_parts(), message);
       if constexpr (!wire::is_a<Message, From>) offer(flow_parts(), message);
@@ -243,6 +277,10 @@ class Node::Parts {
   std::list<Message> deferred_;
   std::set<SessionId> present_;  ///< Greeted, and not yet left.
   RequestSet open_;              ///< Requests that lack their last answer.
+  std::optional<wire::Failure> replay_failure_;
+
+ public:
+  Router router{data.context, flow_.state(), data.store, tracer_, *this};
 };
 
 Node::Node(Config config, Runtime& runtime)
@@ -250,11 +288,12 @@ Node::Node(Config config, Runtime& runtime)
 Node::~Node() = default;
 
 void Node::receive(RequestKey key, const ClientId& client, wire::Request request) {
-  std::visit([&](auto& body) { parts_->receive(key, client, body); }, request);
+  parts_->receive(key, client, request);
   drain();
 }
 
 void Node::disconnect(SessionId session, const ClientId& client) {
+  parts_->router.on_leave(session, client);
   parts_->leave({session, 0}, client, "died before closing its stage");
   parts_->mail.post(Disconnected{session});
   drain();
@@ -264,7 +303,10 @@ void Node::share_leases(SessionId from, SessionId to) { parts_->data.leases.shar
 
 void Node::receive(std::string_view message) { parts_->mail.receive(message); }
 
-void Node::drain() { parts_->drain(); }
+void Node::drain() {
+  parts_->drain();
+  parts_->router.review();
+}
 
 void Node::transferred(std::uint64_t id) {
   parts_->data.transfer.transferred(id);
@@ -287,6 +329,8 @@ void Node::collect() {
   parts_->data.workers.collect();
   drain();
 }
+
+int Node::arena_fd(std::uint64_t route) const { return parts_->router.arena_fd(route); }
 
 const pool::Segment& Node::segment(wire::SegmentId id) const {
   return parts_->data.memory.segment(id);

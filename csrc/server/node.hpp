@@ -36,6 +36,8 @@ class Node {
   int workers_fd() const;
   void collect();
 
+  /// The descriptor that goes with a Reroute. It stays open until the rank has left that route.
+  int arena_fd(std::uint64_t route) const;
   const pool::Segment& segment(wire::SegmentId id) const;
 
  private:

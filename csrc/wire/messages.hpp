@@ -7,11 +7,12 @@
 // leases them under that id, until the client sends EndRequest or its socket closes.
 
 #include "wire/files.hpp"
+#include "wire/routes.hpp"
 
 namespace hetstage::wire {
 
 /// Changes with any change to a message. Hello's first field and Failure never change.
-inline constexpr std::uint32_t protocol_version = 3;
+inline constexpr std::uint32_t protocol_version = 4;
 
 /// Arrays up to this size travel in the message, which saves a round trip.
 inline constexpr std::int64_t max_inline_bytes = 16 << 10;
@@ -28,33 +29,14 @@ struct Place {
   HETSTAGE_FIELDS(segment, offset)
 };
 
-struct FieldSpan {
-  std::string name;
-  std::int64_t offset_bytes = 0;
-  std::int64_t size_bytes = 0;
-  HETSTAGE_FIELDS(name, offset_bytes, size_bytes)
-  bool operator==(const FieldSpan&) const = default;
-};
-
-struct ElementType {
-  std::string text;  ///< Opaque to the server: NumPy's type string, or JSON for a record.
-  std::int64_t size_bytes = 0;
-  std::vector<FieldSpan> members;
-  HETSTAGE_FIELDS(text, size_bytes, members)
-  bool operator==(const ElementType&) const = default;
-
-  const FieldSpan* member(const std::string& name) const {
-    const auto found = std::ranges::find(members, name, &FieldSpan::name);
-    return found == members.end() ? nullptr : &*found;
-  }
-};
-
 /// How the sender waits for a request. Flow control needs this to prove deadlocks.
 struct WaitMode {
-  bool blocking = true;  ///< The calling thread waits for the answer.
-  bool alone = false;    ///< The process does nothing else meanwhile.
-  bool timed = false;    ///< The call has a timeout.
-  HETSTAGE_FIELDS(blocking, alone, timed)
+  bool blocking = true;        ///< The calling thread waits for the answer.
+  bool alone = false;          ///< The process does nothing else meanwhile.
+  bool timed = false;          ///< The call has a timeout.
+  bool may_reroute = false;    ///< A route could take the call, so the reply may be Reroute.
+  std::int64_t waited_ns = 0;  ///< On a route, before it was sent. For the trace.
+  HETSTAGE_FIELDS(blocking, alone, timed, may_reroute, waited_ns)
 
   /// Whether only an answer can make the process go on.
   bool stuck() const { return alone && !timed; }
@@ -173,7 +155,8 @@ struct EndStep {
   std::optional<std::vector<std::string>> names;  ///< To close. Default: all that the task writes.
   std::int64_t puts = 0;                          ///< How many puts were acknowledged.
   bool abort = false;                             ///< Discard the puts instead, and close nothing.
-  HETSTAGE_FIELDS(transaction, step, names, puts, abort)
+  bool may_reroute = false;
+  HETSTAGE_FIELDS(transaction, step, names, puts, abort, may_reroute)
 };
 
 /// -> GetReply.
@@ -215,7 +198,8 @@ struct Describe {
 struct Release {
   std::string name;
   Step step = 0;
-  HETSTAGE_FIELDS(name, step)
+  bool may_reroute = false;
+  HETSTAGE_FIELDS(name, step, may_reroute)
 };
 
 /// -> Done.
@@ -324,11 +308,11 @@ struct Save {
   HETSTAGE_FIELDS(folder, marker, salvage)
 };
 
-using Request =
-    std::variant<Hello, Put, Commit, Get, NextStep, LatestStep, Describe, Release, Finish, Delete,
-                 List, GetStatus, ExpireRequest, EndRequest, Goodbye, Declare, TaskStarted,
-                 RankEnded, Lend, Reclaim, ReadLease, WriteLease, Ping, PinStep, TaskPaused,
-                 ForgetRun, Save, FileCall, WatchFiles, EndStep, AwaitPut, Fork, ReviewFiles>;
+using Request = std::variant<Hello, Put, Commit, Get, NextStep, LatestStep, Describe, Release,
+                             Finish, Delete, List, GetStatus, ExpireRequest, EndRequest, Goodbye,
+                             Declare, TaskStarted, RankEnded, Lend, Reclaim, ReadLease, WriteLease,
+                             Ping, PinStep, TaskPaused, ForgetRun, Save, FileCall, WatchFiles,
+                             EndStep, AwaitPut, Fork, ReviewFiles, RouteWait>;
 
 // Replies.
 
@@ -433,6 +417,6 @@ struct Saved {
 };
 
 using Reply = std::variant<Failure, Done, Welcome, NewSegment, Placed, GetReply, StepOffer,
-                           Description, Names, Status, Bytes, Saved, FileReply, FileNews>;
+                           Description, Names, Status, Bytes, Saved, FileReply, FileNews, Reroute>;
 
 }  // namespace hetstage::wire

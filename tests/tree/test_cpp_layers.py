@@ -24,8 +24,9 @@ USES = {
     "kokkos": ENGINE | {"device"},
     "wire": {"base", "geometry"},
     "pool": {"base"},
+    "route": {"base", "geometry", "wire", "pool"},
     "device": ENGINE,
-    "client": ENGINE | {"device"},
+    "client": ENGINE | {"device", "route"},
     "capi": ENGINE | {"device", "client"},
     "server/core": ENGINE,
     "server/durable": SERVER_BASE,
@@ -33,7 +34,10 @@ USES = {
     "server/trace": SERVER_BASE,
     **dict.fromkeys(DATA_PLANE, SERVER_BASE | DATA_PLANE | {"server/index", "server/trace"}),
     "server/flow": SERVER_BASE | {"server/store"},
-    "server": SERVER_BASE | DATA_PLANE | {"server/index", "server/trace", "server/flow"},
+    "server/routes": SERVER_BASE | {"route", "server/store", "server/trace", "server/flow"},
+    "server": SERVER_BASE
+    | DATA_PLANE
+    | {"server/index", "server/trace", "server/flow", "server/routes"},
     "server/io": SERVER_BASE | {"server"},
     "python": ENGINE | {"device", "client", "server/io"},
     "mpi": {"base", "storage"},

@@ -33,15 +33,19 @@ OutgoingBlock::OutgoingBlock(const wire::Put& put, BlockSource source)
       element_bytes_(put.header.type.size_bytes),
       source_(std::move(source)) {}
 
-void OutgoingBlock::copy_to(std::byte* data, device::InSegment place) const {
-  const kernels::Target block{data, strides_};
-  if (const auto* whole = std::get_if<kernels::Source>(&source_)) {
-    kernels::copy(block, *whole, shape_, element_bytes_);
-  } else if (const auto* held = std::get_if<DeviceSource>(&source_)) {
-    held->transfer->download(block, place, held->fields, shape_, element_bytes_);
+void copy_block(const kernels::Target& block, const BlockSource& source, const Dims& shape,
+                std::size_t element_bytes, device::InSegment place) {
+  if (const auto* whole = std::get_if<kernels::Source>(&source)) {
+    kernels::copy(block, *whole, shape, element_bytes);
+  } else if (const auto* held = std::get_if<DeviceSource>(&source)) {
+    held->transfer->download(block, place, held->fields, shape, element_bytes);
   } else {
-    kernels::join_fields(block, std::get<1>(source_), shape_, element_bytes_);
+    kernels::join_fields(block, std::get<1>(source), shape, element_bytes);
   }
+}
+
+void OutgoingBlock::copy_to(std::byte* data, device::InSegment place) const {
+  copy_block({data, strides_}, source_, shape_, element_bytes_, place);
 }
 
 void OutgoingBlock::deliver(Call& call, const wire::Place& place, const Wait& wait) const {

@@ -17,6 +17,9 @@ struct DeviceSource {
 using BlockSource =
     std::variant<kernels::Source, std::vector<kernels::Field<kernels::Source>>, DeviceSource>;
 
+void copy_block(const kernels::Target& block, const BlockSource& source, const Dims& shape,
+                std::size_t element_bytes, device::InSegment place = {});
+
 /// Throws Error if the put's sizes make no sense: they must not overflow before the server sees
 /// them.
 const wire::Put& sized(const wire::Put& put);

@@ -2,13 +2,13 @@
 
 #include <utility>
 
-#include "base/random.hpp"
 #include "base/text.hpp"
 
 namespace hetstage::client {
 
-Transaction::Transaction(Step step, std::optional<std::vector<std::string>> names)
-    : end_{.transaction = random_bits() | 1, .step = step, .names = std::move(names)} {}
+Transaction::Transaction(wire::TransactionId id, Step step,
+                         std::optional<std::vector<std::string>> names)
+    : end_{.transaction = id, .step = step, .names = std::move(names)} {}
 
 bool Transaction::includes(const wire::StepHeader& header) const {
   return header.step == end_.step && (!end_.names || std::ranges::count(*end_.names, header.name));
@@ -50,7 +50,7 @@ void OpenStep::begin(Step step, std::optional<std::vector<std::string>> names) {
                 text("step ", transaction_->step(),
                      " is still open, and a stage has one open step at a time. End it first."));
   }
-  transaction_ = std::make_shared<Transaction>(step, std::move(names));
+  transaction_ = std::make_shared<Transaction>(last_id_ += 2, step, std::move(names));
   is_open_ = true;
 }
 
@@ -60,6 +60,12 @@ TransactionMember OpenStep::join(wire::Put& put) {
   if (!transaction_ || !transaction_->includes(put.header)) return {};
   put.transaction = transaction_->id();
   return TransactionMember(transaction_);
+}
+
+wire::TransactionId OpenStep::id_for(const wire::StepHeader& header) {
+  if (!is_open_) return 0;
+  const std::lock_guard lock(mutex_);
+  return transaction_ && transaction_->includes(header) ? transaction_->id() : 0;
 }
 
 std::shared_ptr<Transaction> OpenStep::take() {

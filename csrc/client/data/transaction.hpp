@@ -5,6 +5,7 @@
 #include <memory>
 #include <mutex>
 
+#include "base/random.hpp"
 #include "client/wait.hpp"
 #include "wire/messages.hpp"
 
@@ -14,7 +15,7 @@ namespace hetstage::client {
 class Transaction {
  public:
   /// Without `names`, it is of all variables.
-  Transaction(Step step, std::optional<std::vector<std::string>> names);
+  Transaction(wire::TransactionId id, Step step, std::optional<std::vector<std::string>> names);
 
   wire::TransactionId id() const { return end_.transaction; }
   Step step() const { return end_.step; }
@@ -58,6 +59,8 @@ class OpenStep {
   void begin(Step step, std::optional<std::vector<std::string>> names);
   /// Marks the put as one of the open transaction's, if it is of its step and names.
   TransactionMember join(wire::Put& put);
+  /// The transaction that such a put would join, or 0.
+  wire::TransactionId id_for(const wire::StepHeader& header);
   /// Lets no more puts join. Null if none is open.
   std::shared_ptr<Transaction> take();
 
@@ -65,6 +68,7 @@ class OpenStep {
   std::atomic<bool> is_open_ = false;  ///< Spares other puts the lock.
   std::mutex mutex_;
   std::shared_ptr<Transaction> transaction_;
+  wire::TransactionId last_id_ = random_bits() | 1;
 };
 
 }  // namespace hetstage::client

@@ -84,7 +84,17 @@ wire::Reply Connection::await(wire::RequestId id, const Wait& wait) {
   if (replies.empty()) watched_with_replies_.erase(id);
   if (const auto* failure = std::get_if<wire::Failure>(&reply))
     throw Error(failure->code, failure->message);
+  if (auto* reroute = std::get_if<wire::Reroute>(&reply)) {
+    throw Rerouted{std::move(*reroute),
+                   std::make_shared<Descriptor>(std::move(inboxes_.at(id).arena))};
+  }
   return reply;
+}
+
+bool Connection::is_alive() {
+  std::unique_lock lock(mutex_);
+  listen(lock, {});
+  return !shut_;
 }
 
 void Connection::forget(wire::RequestId id, bool drop) noexcept {
@@ -334,9 +344,12 @@ bool Connection::read_socket(Clock::duration at_most, int alarm) {
 }
 
 void Connection::deliver_reply(wire::Frame<wire::Reply>& frame) {
+  const auto* reroute = std::get_if<wire::Reroute>(&frame.body);
+  Descriptor arena = reroute && reroute->role ? channel_.take_descriptor() : Descriptor();
   if (const auto* segment = std::get_if<wire::NewSegment>(&frame.body)) {
     segments_[segment->id] = {channel_.take_descriptor(), *segment};
   } else if (const auto inbox = inboxes_.find(frame.id); inbox != inboxes_.end()) {
+    if (arena) inbox->second.arena = std::move(arena);
     inbox->second.replies.push_back(std::move(frame.body));
     if (inbox->second.watchlist) inbox->second.watchlist->insert(frame.id);
   } else if (const auto* failure = std::get_if<wire::Failure>(&frame.body);

@@ -19,6 +19,12 @@ namespace hetstage::client {
 inline constexpr Clock::duration expiry_grace = std::chrono::seconds(5);
 Error stalled();
 
+/// Thrown in place of a reply: the request has done nothing, and is to be made again.
+struct Rerouted {
+  wire::Reroute reply;
+  std::shared_ptr<Descriptor> arena;
+};
+
 /// A socket to a server, and the segments that have come through it. Thread-safe, and without a
 /// thread of its own: one of the waiting callers reads the socket for all.
 ///
@@ -33,6 +39,9 @@ class Connection {
   bool inherited() const { return guard_.inherited(); }
   /// Gives the server up if it shows no sign of life for so long, while somebody waits for it.
   void limit_silence(double seconds);
+
+  /// Reads what has arrived, without waiting. Returns false if the server has gone.
+  bool is_alive();
 
   /// Sends a request. Its replies are kept until `forget`.
   wire::RequestId begin(const wire::Request& request);
@@ -90,6 +99,7 @@ class Connection {
   };
   struct Inbox {
     std::vector<wire::Reply> replies;
+    Descriptor arena;                                ///< That has come with a Reroute.
     std::set<wire::RequestId>* watchlist = nullptr;  ///< Has its id while it has replies.
   };
 

@@ -13,11 +13,15 @@ namespace {
 // Never destroyed, as a connection may outlive this file's statics.
 auto& guards_mutex = *new std::mutex;
 auto& guards = *new std::set<ForkGuard*>;
+int forks = 0;
 
 }  // namespace
 
+int fork_count() { return forks; }
+
 void ForkGuard::tell_all(Moment moment) {
   if (moment == Moment::before) guards_mutex.lock();
+  if (moment == Moment::in_child) ++forks;
   for (ForkGuard* guard : guards) {
     if (guard->inherited_) continue;
     guard->on_fork_(moment);

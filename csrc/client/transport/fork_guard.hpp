@@ -4,6 +4,9 @@
 
 namespace hetstage::client {
 
+/// How many forks have led to this process, since it first had a guard. Quicker than `getpid`.
+int fork_count();
+
 /// Keeps a socket from the children that this process forks. One that kept it open would hide this
 /// process' death from the server.
 class ForkGuard {

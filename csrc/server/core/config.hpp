@@ -33,6 +33,8 @@ struct Config {
   std::int64_t metadata_allowance_bytes = 48 << 20;
   std::filesystem::path spill_folder;  ///< Empty for no spilling.
   std::int64_t spill_bytes = max_extent;
+  /// A steady stream gets a route after so many puts, which cost about as much as setting one up.
+  std::int64_t puts_to_earn_route = 64;
   Policy policy = Policy::sahr;
   int threads = 1;  ///< For conversions.
   /// If set, workers have no threads: this is given each job, to call when it chooses.

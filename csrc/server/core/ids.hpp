@@ -31,6 +31,8 @@ inline SessionId own_session(NodeId node) { return SessionId{node} << session_bi
 inline SessionId digest_session(NodeId node) { return own_session(node + 1) - 1; }
 inline SessionId transaction_session(NodeId node) { return own_session(node + 1) - 2; }
 
+inline constexpr wire::RequestId replay_request = ~wire::RequestId{0};
+
 /// Names one request.
 struct RequestKey {
   SessionId session = 0;
@@ -39,6 +41,9 @@ struct RequestKey {
 
   /// The server that the client is connected to.
   NodeId gateway() const { return session >> session_bits; }
+
+  /// Whether the server makes it for the client, from the log of a route that it revokes.
+  bool is_replay() const { return request == replay_request; }
 
   auto operator<=>(const RequestKey&) const = default;
 };

@@ -45,6 +45,7 @@ enum class CancelCause : std::uint8_t {
   dropped,    ///< Its client ended it, or it timed out.
   refused,    ///< It failed with any other error.
   cut_short,  ///< Its client died.
+  rerouted,   ///< Its client is to make it again, on a route.
 };
 
 /// To the gateway's own parts: forget the request. Its leases stay.

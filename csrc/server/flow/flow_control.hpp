@@ -23,6 +23,8 @@ class FlowControl {
   /// Writes the journal. Call before any answer leaves the server.
   void commit();
 
+  /// For the router.
+  FlowState& state() { return flow_; }
   std::int64_t metadata_bytes() const { return flow_.metadata_bytes(); }
   void check_invariants() { flow_.check_invariants(); }
 

@@ -113,7 +113,9 @@ void Sessions::reply(RequestKey key, const wire::Reply& reply) {
       for (const auto& plane : piece.planes) send_segment(session, plane.place.segment);
     }
   }
-  session.channel.queue(key.request, reply);
+  const auto* reroute = std::get_if<wire::Reroute>(&reply);
+  session.channel.queue(key.request, reply,
+                        reroute && reroute->role ? node_.arena_fd(reroute->plan.id) : -1);
 }
 
 void Sessions::flush() {

@@ -25,16 +25,6 @@ void check_block(const wire::StepHeader& header, const Box& box, const Dims& ord
   }
 }
 
-std::int64_t DenseArray::offset_of(const Hyperslab& part) const {
-  return offset + dot(Box{box.lo, part.first}.shape(), strides);
-}
-
-Dims DenseArray::strides_of(const Hyperslab& part) const {
-  Dims result = strides;
-  for (std::size_t axis = 0; axis < result.size(); ++axis) result[axis] *= part.step[axis];
-  return result;
-}
-
 BoxLayout::BoxLayout(const Box& box, Arrangement as, std::int64_t element_bytes)
     : box(box), arrangement(std::move(as)) {
   const auto add = [&](std::int64_t item_bytes) {

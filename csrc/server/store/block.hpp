@@ -20,8 +20,10 @@ struct DenseArray {
   std::int64_t offset = 0;
 
   /// The offset of the first element of `part`, and the strides from each of them to the next.
-  std::int64_t offset_of(const Hyperslab& part) const;
-  Dims strides_of(const Hyperslab& part) const;
+  std::int64_t offset_of(const Hyperslab& part) const {
+    return offset + part.offset_in(box, strides);
+  }
+  Dims strides_of(const Hyperslab& part) const { return part.strides_in(strides); }
 };
 
 /// How a box lies in a Space: as one array of whole elements, or as one array for each of some

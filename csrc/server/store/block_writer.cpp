@@ -30,6 +30,11 @@ void BlockWriter::find_room(const StorePut& to_store) {
     return refuse(admitted.key, "would change its attrs");
   }
   const auto bytes = put.box.volume() * put.header.type.size_bytes;
+  if (admitted.key.is_replay()) {  // It has had its memory in a route's arena, and cannot wait.
+    const SpacePtr space = context_.memory.take(bytes, Use::block);
+    space->back();
+    return hand_over(admitted.key, space);
+  }
   expected && expected->is_redundant ? allocator.force(admitted.key, bytes)
                                      : allocator.ask(put.header, admitted, bytes);
 }

@@ -75,6 +75,11 @@ void MemoryBudget::remove(const Space& space) {
   is_punched ? discarded_.push_back(space.extent) : pool_.free(space.extent);
 }
 
+void MemoryBudget::add_route_bytes(std::int64_t bytes) {
+  route_bytes_ += bytes;
+  stats_.peak_resident_bytes = std::max(stats_.peak_resident_bytes, stats_.resident_bytes += bytes);
+}
+
 void MemoryBudget::set_metadata(std::int64_t bytes) {
   stats_.metadata_bytes += bytes - std::exchange(parts_metadata_bytes_, bytes);
   peak_metadata_bytes_ = std::max(peak_metadata_bytes_, stats_.metadata_bytes);
@@ -141,7 +146,7 @@ std::string MemoryBudget::refusal(const Space& space, const std::string& error) 
 }
 
 void MemoryBudget::check_invariants() const {
-  wire::Stats found{.metadata_bytes = parts_metadata_bytes_};
+  wire::Stats found{.resident_bytes = route_bytes_, .metadata_bytes = parts_metadata_bytes_};
   std::int64_t leased_bytes = 0;
   for (const Space* space : spaces_) {
     count_space(found, *space, 1);

@@ -28,7 +28,9 @@ class MemoryBudget {
   /// What blocks may take, once all replicas are gone.
   std::int64_t room_for_blocks() const { return stats_.memory_bytes - excess_metadata_bytes(); }
   /// Bytes of blocks in memory that are not leased. Only these can be spilled.
-  std::int64_t unleased_bytes() const { return stats_.resident_bytes - leased_bytes_; }
+  std::int64_t unleased_bytes() const {
+    return stats_.resident_bytes - leased_bytes_ - route_bytes_;
+  }
   /// How much more may go to disk.
   std::int64_t disk_room() const;
 
@@ -67,6 +69,12 @@ class MemoryBudget {
   /// The same for a space that could not be backed.
   static std::string refusal(const Space& space, const std::string& error);
 
+  /// The arenas of routes count as blocks.
+  void add_route_bytes(std::int64_t bytes);
+  std::int64_t route_bytes() const { return route_bytes_; }
+  bool needs_route_memory = false;  ///< A put waits until the routes have been revoked.
+  bool is_replaying = false;        ///< The blocks of a route are on their way into the pool.
+
   const pool::Segment& segment(wire::SegmentId id) const { return pool_.segment(id); }
   wire::Stats& stats() { return stats_; }
 
@@ -91,6 +99,7 @@ class MemoryBudget {
   std::string disk_error_;
   std::vector<pool::Extent> discarded_;
   std::int64_t leased_bytes_ = 0;
+  std::int64_t route_bytes_ = 0;
   std::int64_t parts_metadata_bytes_ = 0;
   std::int64_t peak_metadata_bytes_ = 0;  ///< Since `has_shed_metadata` was last true.
   std::unordered_map<const Space*, std::function<void()>> watchers_;

@@ -105,6 +105,8 @@ SpaceAllocator::Outcome SpaceAllocator::attempt(Priority priority) {
 SpaceAllocator::Outcome SpaceAllocator::find_space(RequestKey key, Request& request) {
   const auto bytes = request.bytes;
   const wire::Stats& stats = memory_.stats();
+  memory_.needs_route_memory |= memory_.route_bytes() > 0 && memory_.shortfall(bytes) > 0;
+  if (memory_.needs_route_memory || memory_.is_replaying) return Outcome::later;
   const bool can_spill = memory_.disk_room() >= bytes;
   if (bytes <= stats.memory_bytes) {
     store_.evict_for(bytes);

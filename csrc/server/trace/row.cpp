@@ -78,6 +78,12 @@ std::string elements_text(const Hyperslab& hyperslab) {
   return slices += ']';
 }
 
+std::string names_text(const std::vector<std::string>& names) {
+  std::string all;
+  for (const auto& name : names) (all += all.empty() ? "" : " ") += name;
+  return all;
+}
+
 std::string layout_text(const Arrangement& as) {
   if (as.fields.empty()) return order_text(as.order);
   return as.fields.size() == 1 ? "field " + as.fields[0].name : "soa";

@@ -39,6 +39,7 @@ std::string trace_heading(double epoch);
 
 /// "[0:8, 0:16:2]": which elements, in whatever direction they are taken.
 std::string elements_text(const Hyperslab& hyperslab);
+std::string names_text(const std::vector<std::string>& names);
 std::string layout_text(const Arrangement& as);
 std::string layout_text(const wire::Form& form);
 std::string_view error_text(ErrorCode code);

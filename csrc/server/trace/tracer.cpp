@@ -31,7 +31,7 @@ std::shared_future<void> Tracer::close() {
 void Tracer::handle(const From<wire::Put>& request) {
   const wire::Put& put = request.body;
   const auto& [name, step, type, shape] = put.header;
-  Call* call = begin(request.key, request.client, put.reserve ? "reserve" : "put", name, step);
+  Call* call = begin(request, put.reserve ? "reserve" : "put", name, step);
   // The request is yet to be checked, and may be refused.
   const auto bytes = call ? put.size_bytes() : std::nullopt;
   if (!bytes) return;
@@ -44,20 +44,18 @@ void Tracer::handle(const From<wire::Put>& request) {
 
 void Tracer::handle(const From<wire::Get>& request) {
   const wire::Get& get = request.body;
-  Call* call = begin(request.key, request.client, get.view ? "view" : "get", get.name, get.step);
+  Call* call = begin(request, get.view ? "view" : "get", get.name, get.step);
   if (!call) return;
   call->field = get.form.field;
   if (file_) call->row.layout = layout_text(get.form);
 }
 
 void Tracer::handle(const From<wire::NextStep>& request) {
-  std::string names;
-  for (const auto& name : request.body.names) names += (names.empty() ? "" : " ") + name;
-  begin(request.key, request.client, "steps", std::move(names), -1);
+  begin(request, "steps", names_text(request.body.names), -1);
 }
 
 void Tracer::handle(const From<wire::Describe>& request) {
-  begin(request.key, request.client, "info", request.body.name, request.body.step);
+  begin(request, "info", request.body.name, request.body.step);
 }
 
 void Tracer::handle(const From<wire::FileCall>& request) {
@@ -160,6 +158,17 @@ void Tracer::handle(const Converted& notice) {
   file_->write(row);
 }
 
+void Tracer::handle(const Cancel& cancel) {
+  if (cancel.cause == CancelCause::rerouted) return void(calls_.erase(cancel.key));
+  end(cancel.key, cancel.cause == CancelCause::cut_short ? "died" : "cancelled");
+}
+
+void Tracer::add(TraceRow row, std::chrono::nanoseconds start) {
+  row.start = std::chrono::duration<double>(start - origin_.time_since_epoch()).count();
+  if (file_) file_->write(row);
+  if (row.op != "hold") count(row);
+}
+
 void Tracer::sample(const wire::Stats& stats) {
   if (!file_) return;
   const std::array bytes{stats.resident_bytes + stats.replica_bytes + stats.transit_bytes,
@@ -189,6 +198,15 @@ double Tracer::now() const {
 Tracer::Call* Tracer::find(RequestKey key) {
   const auto found = calls_.find(key);
   return found == calls_.end() ? nullptr : &found->second;
+}
+
+template <class Body>
+Tracer::Call* Tracer::begin(const From<Body>& request, std::string_view op, std::string variable,
+                            Step step) {
+  if (request.key.is_replay()) return nullptr;
+  Call* call = begin(request.key, request.client, op, std::move(variable), step);
+  if (call) call->row.start -= 1e-9 * std::max<std::int64_t>(request.body.wait_mode.waited_ns, 0);
+  return call;
 }
 
 Tracer::Call* Tracer::begin(RequestKey key, const ClientId& client, std::string_view op,

@@ -36,9 +36,7 @@ class Tracer {
   void handle(const Answer& answer);
   void handle(const From<wire::EndRequest>& request);
   void handle(const Fail& fail) { end(fail.key, error_text(fail.failure.code)); }
-  void handle(const Cancel& cancel) {
-    end(cancel.key, cancel.cause == CancelCause::cut_short ? "died" : "cancelled");
-  }
+  void handle(const Cancel& cancel);
   void handle(const Disconnected& notice);
 
   void handle(const StallChanged& notice);
@@ -47,6 +45,9 @@ class Tracer {
   void handle(const FreeStep& message) { steps_.erase(message.step_id); }
   void handle(const Converting& notice);
   void handle(const Converted& notice);
+
+  /// For calls that a rank has timed itself, by the monotonic clock.
+  void add(TraceRow row, std::chrono::nanoseconds start);
 
   /// To be called whenever the memory in use may have changed.
   void sample(const wire::Stats& stats);
@@ -69,6 +70,8 @@ class Tracer {
   /// Null if the call is of no interest.
   Call* begin(RequestKey key, const ClientId& client, std::string_view op, std::string variable,
               Step step);
+  template <class Body>
+  Call* begin(const From<Body>& request, std::string_view op, std::string variable, Step step);
   void end(RequestKey key, std::string_view error = {});
   void count(const TraceRow& row);
   void name(StepId step_id, const wire::StepHeader& header);

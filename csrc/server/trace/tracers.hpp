@@ -44,6 +44,11 @@ class Tracers {
     if constexpr (std::is_same_v<Message, Disconnected>) runs_.erase(message.session);
   }
 
+  /// Only on a private service.
+  void add(TraceRow row, std::chrono::nanoseconds start) {
+    by_run_.at({}).add(std::move(row), start);
+  }
+
   void sample(const wire::Stats& stats) {
     for (auto& [run, tracer] : by_run_) tracer.sample(stats);
   }

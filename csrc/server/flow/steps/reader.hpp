@@ -90,6 +90,11 @@ class Reader {
   Step reached() const;
   Step frontier() const { return frontier_; }
 
+  Step asked(int rank) const { return ranks_.at(rank).asked; }
+  /// Of a step that it holds: false if its `window` shows that it has left that one out.
+  bool has_read(int rank, Step step) const {
+    return plan_.window == 0 || ranks_.at(rank).window.contains(step);
+  }
   Step released(int rank) const { return ranks_.at(rank).released; }
   Step resumed(int rank) const { return ranks_.at(rank).resumed; }
   /// The last step that it has moved on from in `steps`, or released. A `window` may still hold it.

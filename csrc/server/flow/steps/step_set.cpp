@@ -36,6 +36,13 @@ bool StepSet::insert(Step step) {
   return true;
 }
 
+void StepSet::forget_through(Step step) {
+  if (step <= forgotten_to) return;
+  std::erase_if(runs, [&](const Run& run) { return run.last <= step; });
+  if (!runs.empty()) runs.front().first = first_from(step + 1);
+  forgotten_to = step;
+}
+
 Step StepSet::first_from(Step step) const {
   const auto run = std::ranges::lower_bound(runs, step, {}, &Run::last);
   if (run == runs.end()) return after_all_steps;

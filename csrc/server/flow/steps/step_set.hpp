@@ -22,6 +22,7 @@ struct StepSet {
 
   /// Returns false if it is, or may have been, a member already.
   bool insert(Step step);
+  void forget_through(Step step);
   /// The lowest known member from `step` on, or `after_all_steps`.
   Step first_from(Step step) const;
   bool contains(Step step) const { return first_from(step) == step; }

@@ -399,6 +399,18 @@ bool Variable::is_complete_in_partners(const Reader& reader, Step step) const {
   });
 }
 
+void Variable::skip_through(Step last, std::int64_t count, std::int64_t bytes) {
+  totals_.steps_complete += count;
+  totals_.bytes_put += bytes;
+  while (!steps.empty() && steps.begin()->first <= last) {
+    const auto& [step, state] = *steps.begin();
+    totals_.steps_complete -= state.complete;
+    totals_.bytes_put -= state.covered * state.type.size_bytes;
+    free(step);
+  }
+  put_steps.forget_through(last);
+}
+
 void Variable::erase(std::optional<Step> only) {
   const Step last = only.value_or(after_all_steps);
   for (auto next = steps.lower_bound(only.value_or(0));

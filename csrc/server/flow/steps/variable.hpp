@@ -178,6 +178,9 @@ class Variable {
   void take_over(Step step, StepState state);
   /// The step must exist.
   std::shared_ptr<const RetainedStep> retain(Step step);
+  /// All readers have been given the steps up to this one, on a route, and have released them. Of
+  /// those that are not here and those that are, there were so many, with so many bytes.
+  void skip_through(Step last, std::int64_t count, std::int64_t bytes);
   void erase(std::optional<Step> step);
   void free(Step step);
   /// Frees a block that arrived after its step was freed, unless ReleasedSteps still has that step.

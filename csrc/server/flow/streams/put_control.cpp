@@ -86,7 +86,7 @@ void PutControl::handle(const AdmitPut& request) {
 }
 
 void PutControl::note_pace(Variable& variable, Task& task, const AdmitPut& request) {
-  if (!variable.plan || task.roles.size() == 1) return;
+  if (!variable.plan || task.roles.size() == 1 || request.key.is_replay()) return;
   Step& front = task.front[request.client.rank];
   front = std::max(front, request.header.step);
   variable.lags = variable.lags || request.header.step + variable.plan->queue < front;
@@ -309,7 +309,7 @@ Readers PutControl::try_admit(RequestKey key, OpenPut& put, std::optional<WaitGr
   }
   const bool first = state && !state->admitted;
   if (first) {
-    Readers full = full_queues(put);
+    Readers full = key.is_replay() ? Readers{} : full_queues(put);
     const auto is_holding = [&](const Reader* reader) {
       if (reader->task == put.writer) return false;
       if (!is_waiting(flow_, *reader)) return true;

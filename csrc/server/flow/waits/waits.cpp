@@ -167,34 +167,47 @@ bool is_blocked(const FlowState& flow, const std::string& name, bool or_left) {
   });
 }
 
-std::string describe(const FlowState& flow, const OpenPut& put) {
-  const auto what = text("waits to put step ", put.step, " of ", in_quotes(put.variable->name));
-  const auto tasks = listed(providers(flow, put));
-  if (put.state == OpenPut::State::throttled)
-    return text(what, ": the queue of ", tasks, " is full");
+std::string describe_put(const Variable& variable, Step step, OpenPut::State state,
+                         const TaskSet& providers) {
+  const auto what = text("waits to put step ", step, " of ", in_quotes(variable.name));
+  const auto tasks = listed(providers);
+  if (state == OpenPut::State::throttled) return text(what, ": the queue of ", tasks, " is full");
   return text(what, ": staging is full", tasks.empty() ? "" : " of steps held by " + tasks);
+}
+
+std::string describe_read(const Variable& variable, std::optional<Step> step,
+                          const TaskSet& providers) {
+  return text("waits for ", step ? text("step ", *step) : "the next step", " of ",
+              in_quotes(variable.name), variable.plan ? " from " + listed(providers) : "");
+}
+
+std::string describe(const FlowState& flow, const OpenPut& put) {
+  return describe_put(*put.variable, put.step, put.state, providers(flow, put));
 }
 
 std::string describe(const FlowState& flow, const OpenRead& read) {
   if (read.file_wait) return read.file_wait->text;
   const Variable& variable = *read.variable;
-  const auto what = text("waits for ", read.is_steps() ? "the next step" : text("step ", read.step),
-                         " of ", in_quotes(variable.name));
-  if (variable.plan) return text(what, " from ", listed(providers(flow, read)));
+  const auto what =
+      describe_read(variable, read.is_steps() ? std::nullopt : std::optional(read.step),
+                    variable.plan ? providers(flow, read) : TaskSet{});
+  if (variable.plan) return what;
   if (variable.external) return what + " from outside the workflow";
   return what + (flow.catalog.find_run(variable.run) ? ", which no task declares" : "");
+}
+
+void sort_waits(std::vector<wire::WaitStatus>& waits) {
+  std::ranges::sort(waits, {}, [](auto& wait) { return std::tie(wait.task, wait.rank, wait.id); });
 }
 
 void report_waits(const FlowState& flow, const std::string& run, wire::Status& status) {
   for_each_wait(flow, [&](RequestKey key, const auto& wait) {
     const Task* task = flow.task_table.find(wait.client.task);
     if (!run.empty() && (!task || task->state.run != run)) return;
-    status.waits.push_back({key.session * 0x9e3779b97f4a7c15 + key.request,
-                            unqualified(run, wait.client.task), wait.client.rank,
-                            describe(flow, wait)});
+    status.waits.push_back(
+        {wait_id(key), unqualified(run, wait.client.task), wait.client.rank, describe(flow, wait)});
   });
-  std::ranges::sort(status.waits, {},
-                    [](auto& wait) { return std::tie(wait.task, wait.rank, wait.id); });
+  sort_waits(status.waits);
   TaskSet blocked;
   for (const auto& [name, task] : flow.task_table.tasks()) {
     if (!task.state.outside && is_blocked(flow, name)) blocked.insert(name);

@@ -58,9 +58,18 @@ void warn_of_overflow(FlowState& flow, Variable& variable, Reader& reader);
 bool is_blocked(const FlowState& flow, const std::string& task, bool or_left = false);
 
 /// "waits for step 3 of 'u' from 'sim'".
+std::string describe_read(const Variable& variable, std::optional<Step> step,
+                          const TaskSet& providers);
+std::string describe_put(const Variable& variable, Step step, OpenPut::State state,
+                         const TaskSet& providers);
 std::string describe(const FlowState& flow, const OpenPut& put);
 std::string describe(const FlowState& flow, const OpenRead& read);
 inline std::string describe(const FlowState&, const OpenFileCall& call) { return call.wait->text; }
+
+inline std::uint64_t wait_id(RequestKey key) {
+  return key.session * 0x9e3779b97f4a7c15 + key.request;
+}
+void sort_waits(std::vector<wire::WaitStatus>& waits);
 
 /// Fills in `waits` and `deadlock`, for the tasks of one run, or else for all.
 void report_waits(const FlowState& flow, const std::string& run, wire::Status& status);
