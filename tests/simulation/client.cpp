@@ -36,6 +36,15 @@ std::vector<Value> values_of(const wire::GetReply& delivery, const Segments& seg
   return values;
 }
 
+bool may_reroute(const wire::Request& request) {
+  const auto flag = [](const auto& body) {
+    if constexpr (requires { body.wait_mode; }) return body.wait_mode.may_reroute;
+    if constexpr (requires { body.may_reroute; }) return body.may_reroute;
+    return false;
+  };
+  return std::visit(flag, request);
+}
+
 }  // namespace
 
 void Client::open(std::function<void()> done) {
@@ -86,6 +95,7 @@ void Client::leave_if_free() {
 
 void Client::kill() {
   is_alive_ = false;
+  routes_.kill();
   if (connection_) cluster_.close(*std::exchange(connection_, nullptr));
 }
 
@@ -104,6 +114,7 @@ void Client::put(wire::Put put, std::string data, Put::Way way, Timeout timeout,
   if (way == lent && takes_loans_)
     return lend(std::move(put), std::move(data), timeout, std::move(done));
   put.reserve = way == reserved || way == abandoned;
+  put.wait_mode.may_reroute &= !put.reserve;
   if (way == inlined && std::ssize(data) <= wire::max_inline_bytes) put.data = data;
   enter({std::move(put), timeout, std::move(done), std::move(data), way == abandoned});
 }
@@ -121,6 +132,7 @@ void Client::await_put() {
 
 void Client::lend(wire::Put put, std::string data, Timeout timeout, Done done) {
   world_.count("loans");
+  put.wait_mode.may_reroute = false;
   const auto loan = put.loan = enter({wire::Lend{}, {}, [](const Result&) {}, data});
   const auto id = last_id_ + 1;
   const auto end = [=, this](const Result& result) {
@@ -133,6 +145,7 @@ void Client::lend(wire::Put put, std::string data, Timeout timeout, Done done) {
 }
 
 void Client::get(wire::Get get, Timeout timeout, Done done, Read read) {
+  get.wait_mode.may_reroute &= !get.view;
   const auto take = [=, this, is_view = get.view](const Result& result) {
     const auto* delivery = std::get_if<wire::GetReply>(&result.reply);
     if (delivery && delivery->data) read(values_of(*delivery, {}));
@@ -153,8 +166,26 @@ void Client::get(wire::Get get, Timeout timeout, Done done, Read read) {
 
 wire::RequestId Client::enter(Pending pending) {
   Pending& entered = pending_.emplace_back(std::move(pending));
-  if (is_greeted_) send(entered);
+  if (is_greeted_) make(entered);
   return entered.id;
+}
+
+void Client::make(Pending& pending) {
+  if (!may_reroute(pending.request)) {
+    routes_.leave(pending.request);
+    return send(pending);
+  }
+  pending.id = 0;
+  if (pending.timeout && !pending.deadline) pending.deadline = world_.now() + *pending.timeout;
+  const auto done = [this, &pending](const std::optional<wire::Reply>& reply) {
+    reply ? complete(pending, *reply) : send(pending);
+  };
+  if (!routes_.make({pending.request, pending.data, pending.deadline, done})) send(pending);
+}
+
+std::function<void()> Client::report(const wire::RouteWait& wait) {
+  send(++last_id_, wait);
+  return [this, id = last_id_] { send(id, wire::EndRequest{}); };
 }
 
 void Client::send(Pending& pending) {
@@ -185,9 +216,18 @@ void Client::hear(wire::RequestId id, const wire::Reply& reply) {
   const auto* put = std::get_if<wire::Put>(&pending->request);
   const bool ends_itself = put && !put->reserve && std::holds_alternative<wire::Done>(reply);
   if (pending->is_placed && !ends_itself) send(id, wire::EndRequest{});
-  answered_ = id;
-  pending->done({reply, pending->resent});
-  pending_.remove_if([&](const Pending& other) { return &other == pending; });
+  if (const auto* reroute = std::get_if<wire::Reroute>(&reply)) {
+    if (reroute->role) routes_.join(*reroute, connection_->arenas.extract(id).mapped());
+    pending->was_sent = false;
+    return make(*pending);
+  }
+  complete(*pending, reply);
+}
+
+void Client::complete(Pending& pending, const wire::Reply& reply) {
+  answered_ = pending.id;
+  pending.done({reply, pending.resent, pending.id == 0});
+  pending_.remove_if([&](const Pending& other) { return &other == &pending; });
   if (is_alive_) leave_if_free();
 }
 

@@ -2,7 +2,7 @@
 
 #include <list>
 
-#include "cluster.hpp"
+#include "route_client.hpp"
 
 namespace hetstage::simulation {
 
@@ -13,6 +13,7 @@ class Client {
   struct Result {
     wire::Reply reply;
     bool resent = false;
+    bool routed = false;
   };
   using Done = std::function<void(const Result&)>;
   /// Is given a delivery's elements in C order, which may be long after that has come.
@@ -20,7 +21,11 @@ class Client {
   using Timeout = std::optional<Time>;
 
   Client(World& world, Cluster& cluster, NodeId gateway, wire::Hello hello)
-      : world_(world), cluster_(cluster), gateway_(gateway), hello_(std::move(hello)) {}
+      : world_(world),
+        cluster_(cluster),
+        gateway_(gateway),
+        hello_(std::move(hello)),
+        routes_(world, cluster, [this](wire::RouteWait wait) { return report(wait); }) {}
 
   void open(std::function<void()> done);
   /// Takes back the loans, ends the views, and leaves. `done` is told whether the service has
@@ -48,11 +53,16 @@ class Client {
     bool was_sent = false;
     bool resent = false;
     bool is_placed = false;
+    std::optional<Time> deadline;  ///< On a route.
   };
 
   void connect();
   void lose();
   wire::RequestId enter(Pending pending);
+  /// On its route if it has one, and otherwise to the server.
+  void make(Pending& pending);
+  void complete(Pending& pending, const wire::Reply& reply);
+  std::function<void()> report(const wire::RouteWait& wait);
   void send(Pending& pending);
   void send(wire::RequestId id, wire::Request request);
   Pending* find(wire::RequestId id);
@@ -67,6 +77,7 @@ class Client {
   Cluster& cluster_;
   const NodeId gateway_;
   const wire::Hello hello_;
+  RouteClient routes_;
   Cluster::Connection* connection_ = nullptr;
   bool is_greeted_ = false;
   bool is_alive_ = true;

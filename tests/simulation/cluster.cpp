@@ -1,5 +1,7 @@
 #include "cluster.hpp"
 
+#include <sys/mman.h>
+
 #include <cstring>
 
 #include "pool/segment.hpp"
@@ -11,7 +13,10 @@ namespace hetstage::simulation {
 // The linker sends the engine's calls here. Setting megabytes aside would take longer than all
 // else, and the few pages in use come when they are touched.
 extern "C" int __wrap_posix_fallocate(int, off_t, off_t) { return 0; }
-extern "C" int __wrap_madvise(void*, std::size_t, int) { return 0; }
+extern "C" int __real_madvise(void*, std::size_t, int);
+extern "C" int __wrap_madvise(void* address, std::size_t bytes, int advice) {
+  return advice == MADV_REMOVE ? __real_madvise(address, bytes, advice) : 0;
+}
 
 struct Cluster::Server final : server::Runtime {
   struct Link {
@@ -29,6 +34,10 @@ struct Cluster::Server final : server::Runtime {
       introduce(connection, placed->place);
     if (const auto* delivery = std::get_if<wire::GetReply>(&reply)) {
       for (const auto& piece : delivery->pieces) introduce(connection, piece.planes.at(0).place);
+    }
+    if (const auto* reroute = std::get_if<wire::Reroute>(&reply); reroute && reroute->role) {
+      connection.arenas[key.request] =
+          Descriptor(checked(::dup(node->arena_fd(reroute->plan.id)), "dup"));
     }
     if (world.prints) world.note("    server ", id, " answers ", name(key), " ", show(reply));
     world.at(cluster.arrival(connection.last_reply), [&connection, key, reply] {
@@ -118,6 +127,7 @@ server::Config Cluster::config_of(NodeId id) const {
   for (NodeId store = first_store; store < size; ++store) config.group.stores.push_back(store);
   config.group.nearest = id >= first_store ? std::vector{id} : config.group.stores;
   config.group.hosts.resize(size);
+  config.puts_to_earn_route = 0;
   if (service_.spills) config.spill_folder = folder_;
   if (service_.persistent) {
     config.keep_folder = folder_ / "service" / ("keep" + std::to_string(id));

@@ -22,6 +22,7 @@ class Cluster {
     std::function<void()> on_loss;
     /// Those that replies have named. Whoever shares one keeps it from the next server's use.
     std::map<wire::SegmentId, std::shared_ptr<Descriptor>> segments;
+    std::map<wire::RequestId, Descriptor> arenas;  ///< That come with replies.
 
     Server* server = nullptr;
     server::SessionId session = 0;

@@ -31,6 +31,7 @@ struct Record {
   Time begin_time = 0;
   Time end_time = 0;
   bool timed = false;
+  bool routed = false;
   bool resent = false;  ///< A service that has crashed may have acted on it too.
 
   std::optional<wire::Failure> failure;

@@ -1,4 +1,4 @@
-// Usage: hetstage_histories steps|files FIRST_SEED [COUNT]
+// Usage: hetstage_histories steps|routes|files FIRST_SEED [COUNT]
 //
 // Runs a history for each seed, and checks it against the model. With no COUNT, it prints that
 // history: the programs' calls, and indented, what the servers say.
@@ -7,13 +7,13 @@
 
 #include <csignal>
 
+#include "base/invariant.hpp"
 #include "files/model.hpp"
 #include "files/programs.hpp"
 #include "launcher.hpp"
 #include "model.hpp"
 #include "printing.hpp"
 #include "process.hpp"
-#include "base/invariant.hpp"
 
 namespace hetstage::simulation {
 namespace {
@@ -33,8 +33,9 @@ void report_signal(int signal) {
 
 using Kind = void(World&, const std::filesystem::path& folder, Counts&);
 
+template <Scenario generate(Random&)>
 void run_steps(World& world, const std::filesystem::path& folder, Counts& counts) {
-  const Scenario scenario = random_scenario(world.random);
+  const Scenario scenario = generate(world.random);
   if (world.prints) std::cout << show(scenario) << '\n';
   History history;
   Cluster cluster(world, scenario, folder);
@@ -98,9 +99,12 @@ int run_histories(Kind& run, std::uint64_t first, std::uint64_t count, bool prin
 
 int main(int argc, char** argv) {
   using namespace hetstage::simulation;
-  const std::map<std::string, Kind*> kinds{{"steps", run_steps}, {"files", run_files}};
+  const std::map<std::string, Kind*> kinds{{"steps", run_steps<random_scenario>},
+                                           {"routes", run_steps<steady_scenario>},
+                                           {"files", run_files}};
   if ((argc != 3 && argc != 4) || !kinds.contains(argv[1])) {
-    std::cerr << "arguments: steps|files FIRST_SEED COUNT, or no COUNT to print one history\n";
+    std::cerr
+        << "arguments: steps|routes|files FIRST_SEED COUNT, or no COUNT to print one history\n";
     return 2;
   }
   hetstage::checks_invariants = true;

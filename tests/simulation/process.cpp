@@ -69,7 +69,7 @@ void Process::plan_job() {
     for (Step step = 0; step < std::min(scenario_.steps, task_.quits_at);
          step += task_.reader.every) {
       append(reading_of(step, false));
-      if (task_.reader.window > 0 || world_.random.percent(30)) continue;
+      if (task_.reader.window > 0 || scenario_.is_odd(world_.random, 30)) continue;
       for (const int variable : task_.reads) append({Release{variable, step}});
     }
   }
@@ -148,7 +148,7 @@ void Process::make(EndStep call) {
   if (!request.transaction) request.transaction = world_.random.bits() >> 1 | 1;
   for (Record* put : std::exchange(transaction_puts_, {})) {
     put->end_step = &record;
-    request.puts += put->succeeded() && put->as<Put>()->way != Put::Way::abandoned;
+    request.puts += put->succeeded() && !put->routed && put->as<Put>()->way != Put::Way::abandoned;
   }
   if (call.names_variables) {
     request.names.emplace();
@@ -157,6 +157,7 @@ void Process::make(EndStep call) {
         request.names->push_back(name_of(variable));
     }
   }
+  request.may_reroute = takes_routes() && !call.abort;
   client_.ask(request, {}, end(record));
 }
 
@@ -171,7 +172,7 @@ void Process::make(const Get& call) {
   for (const int axis : {0, 1})
     get.selection.items.push_back({.start = call.box.lo[axis], .stop = call.box.hi[axis]});
   get.form.layout.fortran = world_.random.percent(30);
-  get.view = world_.random.percent(20);
+  get.view = scenario_.is_odd(world_.random, 20);
   get.wait_mode = wait_mode(record);
   client_.get(std::move(get), timeout, end(record),
               [&record](std::vector<Value> values) { record.values = std::move(values); });
@@ -184,7 +185,8 @@ void Process::make(const Info& call) {
 }
 
 void Process::make(const Release& call) {
-  client_.ask(wire::Release{name_of(call.variable), call.step}, {}, end(begin(call)));
+  client_.ask(wire::Release{name_of(call.variable), call.step, takes_routes()}, {},
+              end(begin(call)));
 }
 
 void Process::make(const Next& call) {
@@ -225,14 +227,14 @@ Client::Timeout Process::limit(Record& record) {
 
 wire::WaitMode Process::wait_mode(const Record& record) const {
   const bool blocking = !is_async(record.call);
-  return {blocking, blocking, record.timed};
+  return {blocking, blocking, record.timed, blocking && takes_routes()};
 }
 
 Client::Done Process::end(Record& record) {
   return [this, &record](const Client::Result& result) {
     record.end = ++history_.last_tick;
     record.end_time = world_.now();
-    record.resent = result.resent;
+    std::tie(record.resent, record.routed) = std::tie(result.resent, result.routed);
     if (const auto* failure = std::get_if<wire::Failure>(&result.reply)) record.failure = *failure;
     if (const auto* offer = std::get_if<wire::StepOffer>(&result.reply))
       record.offered = offer->step;

@@ -35,6 +35,7 @@ class Process final : public Program {
   Record& begin(Call call);
   /// Gives the call a time limit, or none.
   Client::Timeout limit(Record& record);
+  bool takes_routes() const { return !task_.outside && !scenario_.service.persistent; }
   wire::WaitMode wait_mode(const Record& record) const;
   /// Records the end of a call, and lets the program go on.
   Client::Done end(Record& record);

@@ -14,15 +14,24 @@ class Generator {
  public:
   explicit Generator(Random& random) : random_(random) {}
 
-  Scenario generate() {
+  Scenario generate(bool is_steady) {
     scenario_.steps = random_.between(1, 8);
     scenario_.has_workflow = random_.percent(88);
     scenario_.service = random_service(random_);
+    if (is_steady) {
+      scenario_.steps = random_.between(12, 60);
+      scenario_.oddity = random_.one_of({0, 0, 3, 10});
+      scenario_.has_workflow = true;
+      scenario_.service = {
+          .is_tight = random_.percent(15), .spills = random_.percent(60), .policy = Policy::sahr};
+      scenario_.service.spills &= scenario_.service.is_tight;
+    }
     scenario_.mishaps = random_mishaps(random_, scenario_.service);
+    if (scenario_.oddity == 0) scenario_.mishaps.timeouts /= 10;
     add_sources();
     if (scenario_.has_workflow && random_.percent(25)) add_filter();
     for (int left = random_.one_of({0, 1, 1, 1, 1, 2, 2, 3}); left > 0; --left) add_reader();
-    if (random_.percent(15)) add_outside_reader();
+    if (random_.percent(is_steady ? 4 : 15)) add_outside_reader();
     for (Task& task : scenario_.tasks) task.plan.restarts = task.restarts > 0;
     choose_memory();
     write_scripts(random_, scenario_);
@@ -36,12 +45,15 @@ class Generator {
       step_bytes += product(variable.shape) * variable.element_bytes;
     Service& service = scenario_.service;
     service.memory_bytes = service.is_tight ? step_bytes * random_.between(2, 12) / 4 : 1 << 30;
+    // Enough for a route, until a reader that starts late makes steps pile up.
+    if (service.is_tight && scenario_.oddity < 100) service.memory_bytes = 6 << 20;
   }
 
   void add_sources() {
     const int sources = scenario_.has_workflow ? random_.one_of({1, 1, 2}) : 1;
     for (int source = 0; source < sources; ++source) add_task("source");
-    if (scenario_.has_workflow && random_.percent(15)) join_loop(0, random_.between(2, 3));
+    if (scenario_.has_workflow && scenario_.is_odd(random_, 15))
+      join_loop(0, random_.between(2, 3));
     const int variables = random_.one_of({1, 1, 1, 2, 2, 3});
     for (int left = variables; left > 0; --left) {
       const int variable = add_variable();
@@ -85,7 +97,7 @@ class Generator {
     plan.queue = random_.between(1, 4);
     plan.every = random_.one_of({1, 1, 1, 2, 3});
     if (random_.percent(10)) plan.ranks = {random_.between(0, task.plan.ranks - 1)};
-    const int kind = random_.between(0, 9);
+    const int kind = random_.between(0, scenario_.oddity < 100 ? 40 : 9);
     plan.latest = task.reading == Reading::latest || (task.reading == Reading::steps && kind == 0);
     plan.drop = task.reading == Reading::steps && kind == 1;
     if (task.reading == Reading::steps && kind == 2) return share_with_copy(index);
@@ -132,6 +144,7 @@ class Generator {
     task.plan = {text(role, index), random_.between(1, 3)};
     task.outside = !scenario_.has_workflow;
     task.restarts = task.outside ? 0 : random_.one_of({0, 2, 3});
+    if (role != std::string("reader") && !scenario_.is_odd(random_, 100)) task.restarts = 0;
     task.catches = task.restarts == 0 && random_.percent(60);
     task.transactional = random_.percent(35);
     task.recomputes = random_.percent(50);
@@ -144,13 +157,16 @@ class Generator {
     Variable& variable = scenario_.variables.emplace_back();
     variable.plan.name = std::string(1, "uvwx"[index]);
     variable.plan.queue = random_.between(1, 3);
-    variable.plan.keep_all = random_.percent(10);
+    variable.plan.keep_all = scenario_.is_odd(random_, 10);
     variable.declared = scenario_.has_workflow;
     variable.shape = {random_.between(2, 8), random_.between(1, 6)};
     // Outside a workflow, a get of a hole in a step with no shape waits for another writer.
-    variable.gives_shape = !variable.declared || random_.percent(90);
+    variable.gives_shape = !variable.declared || !scenario_.is_odd(random_, 10);
     // Past 64 KiB, servers exchange blocks in bulk.
-    variable.element_bytes = random_.percent(6) ? 8192 : scenario_.service.is_tight ? 2048 : 8;
+    variable.element_bytes =
+        random_.percent(scenario_.service.is_tight && scenario_.oddity < 100 ? 40 : 6) ? 8192
+        : scenario_.service.is_tight                                                   ? 2048
+                                                                                       : 8;
     return index;
   }
 
@@ -231,7 +247,8 @@ Mishaps random_mishaps(Random& random, const Service& service) {
   };
 }
 
-Scenario random_scenario(Random& random) { return Generator(random).generate(); }
+Scenario random_scenario(Random& random) { return Generator(random).generate(false); }
+Scenario steady_scenario(Random& random) { return Generator(random).generate(true); }
 
 Box random_box(Random& random, const Box& bounds) {
   Box box = bounds;

@@ -141,6 +141,9 @@ struct Scenario {
   Mishaps mishaps;
   bool has_workflow = true;
   Step steps = 0;
+  /// The percentage of its usual irregular calls and options that it has. With few, and many steps,
+  /// streams get routes.
+  int oddity = 100;
   std::vector<Variable> variables;
   std::vector<wire::FilePlan> files;
   std::vector<Task> tasks;  ///< Those of the loop take turns in this order.
@@ -150,12 +153,17 @@ struct Scenario {
     return steps * iteration / task.iterations;
   }
   bool is_writer(const Task& task, int rank, int variable) const;
+  bool is_odd(Random& random, int percent) const {
+    return random.percent(percent) && (oddity == 100 || random.percent(oddity));
+  }
 };
 
 /// But for its memory.
 Service random_service(Random& random);
 Mishaps random_mishaps(Random& random, const Service& service);
 Scenario random_scenario(Random& random);
+/// Long and mostly steady streams on one private server.
+Scenario steady_scenario(Random& random);
 /// Within `bounds`, which is not empty, and not empty itself.
 Box random_box(Random& random, const Box& bounds);
 

@@ -23,7 +23,8 @@ class ScriptWriter {
       divisions_.push_back(
           random.one_of({Division::tiles, Division::tiles, Division::tiles, Division::ghosts,
                          Division::ghosts, Division::whole, odd}));
-      const int gap_percent = random.one_of({0, 0, 30});
+      if (scenario.oddity < 100 && random.percent(85)) divisions_.back() = Division::tiles;
+      const int gap_percent = scenario.oddity == 0 ? 0 : random.one_of({0, 0, 30});
       auto& gaps = gaps_.emplace_back();
       while (std::ssize(gaps) < scenario.steps) gaps.push_back(random.percent(gap_percent));
     }
@@ -35,7 +36,7 @@ class ScriptWriter {
       for (Step step = 0; step < scenario_.steps; ++step) {
         Calls& calls = script.emplace_back();
         if (task.writes.empty()) continue;
-        const bool aborts = task.transactional && random_.percent(8);
+        const bool aborts = task.transactional && is_odd(8);
         if (aborts) add_step(calls, task, rank, step, true);
         if (!aborts || !may_leave_holes(task) || random_.percent(50))
           add_step(calls, task, rank, step, false);
@@ -57,7 +58,9 @@ class ScriptWriter {
       if (aborts || divisions_[variable] == Division::rivals) field.content = ++last_content_;
       add_field(calls, task, field);
     }
-    if (task.transactional) calls.push_back(EndStep{step, aborts, random_.percent(20)});
+    if (task.transactional)
+      calls.push_back(
+          EndStep{step, aborts, is_odd(20) != (scenario_.oddity < 100 && task.finishes)});
   }
 
   void add_field(Calls& calls, const Task& task, Put field) {
@@ -66,27 +69,30 @@ class ScriptWriter {
         !is_well_formed_ || (field.in_transaction && is_all_in_transactions(variable));
     // No step of tiles is complete before a rank has put its own.
     const bool is_needed = divisions_[field.variable] == Division::tiles && !field.box.empty();
-    if ((may_change || is_needed) && random_.percent(25)) field.attrs = new_attrs();
-    if (may_leave_holes(task) && random_.percent(6)) {
+    if ((may_change || is_needed) &&
+        (is_odd(25) || (scenario_.oddity < 100 && field.box.lo[0] == 0 && task.catches)))
+      field.attrs = new_attrs();
+    if (may_leave_holes(task) && is_odd(6)) {
       if (field.box.empty() || random_.percent(50)) return;
       field.box = random_box(random_, field.box);
     }
-    if (random_.percent(4)) add_put(calls, changed(field), Put::Way::abandoned);
+    if (is_odd(4)) add_put(calls, changed(field), Put::Way::abandoned);
 
     Put first = field;
-    if (field.box.shape()[1] > 1 && random_.percent(20)) {
+    if (field.box.shape()[1] > 1 &&
+        (is_odd(20) || (scenario_.oddity < 100 && task.recomputes && task.catches))) {
       Put rest = field;
       rest.box.lo[1] = first.box.hi[1] = random_.between(field.box.lo[1] + 1, field.box.hi[1] - 1);
       add_put(calls, rest, some_way());
     }
     add_put(calls, first, some_way());
-    if (may_change && !field.box.empty() && random_.percent(20)) {
+    if (may_change && !field.box.empty() && is_odd(20)) {
       Put patch = changed(field);
       patch.box = random_box(random_, random_.percent(70) ? field.box : Box::whole(variable.shape));
       patch.attrs = random_.percent(30) ? new_attrs() : "";
       add_put(calls, patch, some_way());
     }
-    if (random_.percent(8)) add_put(calls, first, some_way());
+    if (is_odd(8)) add_put(calls, first, some_way());
   }
 
   void add_put(Calls& calls, Put put, Put::Way way) {
@@ -96,8 +102,8 @@ class ScriptWriter {
     };
     put.way = way;
     put.fortran = random_.percent(30);
-    put.async = way != Put::Way::lent && random_.percent(async_percent_) &&
-                std::ranges::none_of(calls, disagrees);
+    put.async =
+        way != Put::Way::lent && is_odd(async_percent_) && std::ranges::none_of(calls, disagrees);
     put.serial = ++last_serial_;
     calls.push_back(std::move(put));
   }
@@ -127,6 +133,7 @@ class ScriptWriter {
                                [&](int task) { return scenario_.tasks[task].transactional; });
   }
 
+  bool is_odd(int percent) { return scenario_.is_odd(random_, percent); }
   Put changed(Put put) {
     put.content = ++last_content_;
     return put;
@@ -134,6 +141,7 @@ class ScriptWriter {
   std::string new_attrs() { return text("{\"a", ++last_content_, "\": 1}"); }
   Put::Way some_way() {
     using enum Put::Way;
+    if (!is_odd(100)) return random_.one_of({inlined, placed});
     return random_.one_of({inlined, inlined, inlined, placed, placed, placed, reserved, lent});
   }
 

@@ -10,8 +10,8 @@ import pytest
 from simulation.planted_faults import FAULTS, SERVER
 
 PROGRAM = Path(__file__).parents[2] / "build/cmake/tests/simulation/hetstage_histories"
-QUICK = {"steps": 8000, "files": 2000}
-FULL = {"steps": 100_000, "files": 20_000}
+QUICK = {"steps": 5000, "routes": 1000, "files": 2000}
+FULL = {"steps": 80_000, "routes": 10_000, "files": 20_000}
 EVENTS = {
     "steps": [
         "bulk transfers",
@@ -29,6 +29,7 @@ EVENTS = {
         "transactions",
         "workers' jobs",
     ],
+    "routes": ["calls declined", "calls on routes", "grants", "restarts", "waits reported"],
     "files": [
         "crashes",
         "early states",
@@ -39,7 +40,7 @@ EVENTS = {
         "unread outputs",
     ],
 }
-of_each_kind = pytest.mark.parametrize("kind", ["steps", "files"])
+of_each_kind = pytest.mark.parametrize("kind", list(QUICK))
 
 
 def run(kind, *arguments):

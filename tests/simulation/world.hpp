@@ -62,6 +62,10 @@ class World {
   /// Events of one time happen in the order in which they were made.
   void at(Time time, std::function<void()> event) { events_.emplace(time, std::move(event)); }
   void after(Time delay, std::function<void()> event) { at(now_ + delay, std::move(event)); }
+  /// Right after the first event that makes the condition true.
+  void when(std::function<bool()> condition, std::function<void()> event) {
+    watches_.emplace_back(std::move(condition), std::move(event));
+  }
 
   /// Until nothing is left to happen.
   void run() {
@@ -70,6 +74,8 @@ class World {
       const auto next = events_.extract(events_.begin());
       now_ = next.key();
       next.mapped()();
+      std::erase_if(watches_,
+                    [](const auto& watch) { return watch.first() && (watch.second(), true); });
     }
   }
 
@@ -82,6 +88,7 @@ class World {
  private:
   Time now_ = 0;
   std::multimap<Time, std::function<void()>> events_;
+  std::vector<std::pair<std::function<bool()>, std::function<void()>>> watches_;
   Counts& counts_;
 };
 
