@@ -1,4 +1,4 @@
-"""Steady streams, which go through logs in shared memory, and what takes them back to the server."""
+"""Steady streams, which go through shared logs, and what takes them back to the server."""
 
 import csv
 import ctypes
