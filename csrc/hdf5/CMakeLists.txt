@@ -3,7 +3,7 @@
 file(GLOB sources CONFIGURE_DEPENDS */*.cpp)
 list(FILTER sources EXCLUDE REGEX "/preload/[^/]*$")
 add_library(hetstage_hdf5 MODULE ${sources})
-target_link_libraries(hetstage_hdf5 PRIVATE hetstage hetstage_client ${CMAKE_DL_LIBS})
+target_link_libraries(hetstage_hdf5 PRIVATE hetstage hetstage_client hetstage_mpi ${CMAKE_DL_LIBS})
 target_compile_options(hetstage_hdf5 PRIVATE -O1)
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 target_link_options(hetstage_hdf5 PRIVATE

@@ -1,10 +1,5 @@
-# What the libraries that are preloaded into MPI programs share. None of them links an MPI.
-file(GLOB sources CONFIGURE_DEPENDS *.cpp ../storage/*.cpp)
-add_library(hetstage_mpi STATIC ${sources})
-target_include_directories(hetstage_mpi PUBLIC ${PROJECT_SOURCE_DIR}/csrc)
-target_link_libraries(hetstage_mpi PUBLIC ${CMAKE_DL_LIBS} Threads::Threads)
+hetstage_layer(mpi hetstage_base ${CMAKE_DL_LIBS} Threads::Threads)
 target_compile_options(hetstage_mpi PRIVATE -O1)
-set_target_properties(hetstage_mpi PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 set_source_files_properties(loaded.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
                             COMPILE_OPTIONS -fno-exceptions)
 
@@ -12,11 +7,12 @@ set_source_files_properties(loaded.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
 include(CheckLinkerFlag)
 check_linker_flag(CXX -static-libstdc++ HETSTAGE_STATIC_RUNTIME)
 
-# lib/libNAME.so, from every source file in the current folder.
+# lib/libNAME.so, to be preloaded into MPI programs, from every source file in the current folder.
+# Further arguments are libraries to link.
 function(hetstage_preloaded name)
   file(GLOB sources CONFIGURE_DEPENDS *.cpp)
   add_library(${name} SHARED ${sources})
-  target_link_libraries(${name} PRIVATE hetstage_mpi)
+  target_link_libraries(${name} PRIVATE ${ARGN} hetstage_mpi)
   target_compile_options(${name} PRIVATE -O2)
   set(exports ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/exports.map)
   target_link_options(${name} PRIVATE LINKER:--version-script=${exports},--no-undefined,-z,nodelete

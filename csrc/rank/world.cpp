@@ -6,7 +6,7 @@
 #include <cstdio>
 #include <cstdlib>
 
-#include "mpi/library.hpp"
+#include "mpi/loaded.hpp"
 #include "rank/notice.hpp"
 
 namespace hetstage::rank {
@@ -48,7 +48,7 @@ void tell_world(void* function, const void* session) {
     succeeds("PMPI_Group_size", abi->load(&group), &size);
     succeeds("PMPI_Group_free", &group);
   }
-  if (size) give_notice("world", size, mpi::home_of(::dlsym(library, "PMPI_Comm_size")));
+  if (size) give_notice("world", size, mpi::library_path(::dlsym(library, "PMPI_Comm_size")));
 }
 
 template <class... Argument>

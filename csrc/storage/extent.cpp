@@ -38,10 +38,6 @@ std::size_t mark_of_this_host() {
   return 1 + std::hash<std::string_view>()(name) % (marks_per_page - 2);
 }
 
-std::string folder_of(const std::string& path) {
-  return std::filesystem::absolute(path).parent_path();
-}
-
 }  // namespace
 
 Extent::Extent(ExtentSpec target) : target_(std::move(target)) {
@@ -261,10 +257,10 @@ std::byte* map_range(int fd, const ExtentSpec& target, std::byte* at) {
   return static_cast<std::byte*>(start) + lead;
 }
 
-void sync_folder_of(const std::string& path) {
-  const Descriptor folder(::open(folder_of(path).c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  if (!folder || !::fsync(folder.get()) || errno == EINVAL || errno == ENOTSUP) return;
-  const int code = errno;
+void sync_folder_of(const std::string& path) try {
+  sync_folder(std::filesystem::path(path).parent_path());
+} catch (const std::system_error& error) {
+  const int code = errno_of(error);
   fail(code, "cannot write the folder of ", in_quotes(path), " back: ", reason(code),
        ". Its contents are not safe; check the disk.");
 }

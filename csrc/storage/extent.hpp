@@ -8,9 +8,9 @@
 #include <cstddef>
 #include <string>
 
-#include "storage/failure.hpp"
-#include "storage/page_size.hpp"
 #include "base/descriptor.hpp"
+#include "base/os_error.hpp"
+#include "storage/page_size.hpp"
 
 namespace hetstage::storage {
 
@@ -29,7 +29,7 @@ struct ExtentSpec {
   std::string remedy = "Use the sizes of the run that made it, or another file.";
 };
 
-/// Holds its range against every other Extent, in any process. Everything throws Failure.
+/// Holds its range against every other Extent, in any process. Everything throws OsError.
 class Extent {
  public:
   /// Opens, locks and checks. It changes nothing, but that a missing file is made, empty.

@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstdint>
+#include <span>
 #include <vector>
 
 namespace hetstage::storage {
@@ -54,6 +55,19 @@ inline int set_lock(int fd, int command, short type, std::size_t offset, std::si
 inline bool is_locked(int fd, int command, std::size_t offset, std::size_t size) {
   struct flock range = range_lock(F_WRLCK, offset, size);
   return !::fcntl(fd, command, &range) && range.l_type != F_UNLCK;
+}
+
+/// Repeats `pread` or `pwrite` until all bytes have moved. Returns 0 or an errno value, which is
+/// ENODATA at the end of the file.
+template <class Call, class Byte>
+int transfer_all(Call call, int fd, std::span<Byte> bytes, off_t offset) {
+  while (!bytes.empty()) {
+    const ssize_t count = TEMP_FAILURE_RETRY(call(fd, bytes.data(), bytes.size(), offset));
+    if (count <= 0) return count < 0 ? errno : ENODATA;
+    bytes = bytes.subspan(count);
+    offset += count;
+  }
+  return 0;
 }
 
 /// False if they cannot be read. Holes are skipped, which moves the descriptor's position.

@@ -1,10 +1,11 @@
 #pragma once
 
-#include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 
 #include "hdf5/library/abi.hpp"
+#include "mpi/communicator.hpp"
 
 namespace hetstage::hdf5 {
 
@@ -19,8 +20,8 @@ class Communicator {
   static bool is_mpio(Hid driver);
 
   bool uses_mpi() const { return uses_mpi_; }
-  bool is_parallel() const { return size_ > 1; }
-  bool is_root() const { return rank_ == 0; }
+  bool is_parallel() const { return ranks_ && ranks_->size() > 1; }
+  bool is_root() const { return is_root_; }
 
   void barrier() const;
   /// Runs `work` on rank 0. All ranks get its result, or throw its error.
@@ -33,15 +34,9 @@ class Communicator {
   void free();
 
  private:
-  /// Pointers in Open MPI and the standard ABI, and ints in MPICH. Either is passed in a register.
-  using Handle = std::uintptr_t;
-
-  void broadcast(void* bytes, std::size_t size_bytes) const;
-
+  std::optional<mpi::Communicator> ranks_;
   bool uses_mpi_ = false;
-  Handle communicator_ = 0;
-  int rank_ = 0;
-  int size_ = 1;
+  bool is_root_ = true;
 };
 
 }  // namespace hetstage::hdf5

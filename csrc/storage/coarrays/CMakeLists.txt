@@ -1,1 +1,1 @@
-hetstage_preloaded(hetstage_coarrays)
+hetstage_preloaded(hetstage_coarrays hetstage_storage)

@@ -8,8 +8,6 @@
 namespace hetstage::coarrays {
 namespace {
 
-using storage::fail;
-
 constexpr const char* components_key = "components";
 constexpr std::uint64_t components_id = 0;
 constexpr std::uint64_t skips_before_warning = 1000;
@@ -26,7 +24,7 @@ CheckpointMode::CheckpointMode(Folder& folder, Images& images, Coarrays& coarray
       coarrays_(coarrays),
       components_(components),
       build_(build_digest()) {
-  run_ = mpi::gather(images.comm(), random_bits()).front();
+  run_ = images.gather(random_bits()).front();
   const Checkpoint& last = folder.current();
   images.run_or_exit([&] {
     if (!last.entries.empty() && last.build != build_ && !folder.settings().by_order)

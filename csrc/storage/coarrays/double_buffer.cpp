@@ -25,8 +25,8 @@ void DoubleBuffer::load(Bytes memory) {
   read_at(extent->fd(), memory, entry.offset + entry.copy * entry.stride(), path);
   held.at(entry.copy) = digests(memory, entry.segment_bytes);
   if (total(held[entry.copy]) != entry.digest)
-    storage::fail(EIO, path, " is damaged: it does not hold what was written to it. Put a good ",
-                  "copy of the folder back, ", start_anew);
+    fail(EIO, path, " is damaged: it does not hold what was written to it. Put a good ",
+         "copy of the folder back, ", start_anew);
 }
 
 bool DoubleBuffer::store(Bytes memory, Digests now) {

@@ -6,14 +6,14 @@
 #include <filesystem>
 #include <thread>
 
+#include "base/files.hpp"
+#include "storage/files.hpp"
 #include "storage/striping.hpp"
 
 namespace hetstage::coarrays {
 namespace {
 
 namespace fs = std::filesystem;
-using storage::fail;
-using storage::reason;
 
 constexpr off_t longest_record = 1 << 28;
 /// A killed image keeps its lock until its last write is over and its memory is freed, and a
@@ -74,7 +74,7 @@ void Folder::lock() {
   while (!lock_) try {
       lock_ = std::make_unique<storage::Extent>(
           storage::ExtentSpec{.path = stem_ + "lock", .size = 1, .may_grow = true});
-    } catch (const storage::Failure& failure) {
+    } catch (const OsError& failure) {
       if (failure.code() != EBUSY) throw;
       if (std::chrono::steady_clock::now() > deadline)
         fail(EBUSY, "another run is using ", settings_.folder,
@@ -86,7 +86,7 @@ void Folder::lock() {
 void Folder::choose(const std::optional<Record>& record) {
   RecordSummary mine;
   if (record) mine = {name_of(record->checkpoints.front()), name_of(record->checkpoints.back())};
-  const std::vector<RecordSummary> summaries = mpi::gather(images_.comm(), mine);
+  const std::vector<RecordSummary> summaries = images_.gather(mine);
   const auto all_have = [&](RecordSummary::Name name) {
     return std::ranges::all_of(summaries,
                                [&](const RecordSummary& summary) { return summary.has(name); });
@@ -122,9 +122,9 @@ std::optional<Record> Folder::read() const {
   std::string contents(std::clamp<off_t>(::lseek(file.get(), 0, SEEK_END), 0, longest_record), 0);
   read_at(file.get(), std::as_writable_bytes(std::span(contents)), 0, path);
   Record record = Record::parse(contents, path);
-  if (record.images != images_.count())
+  if (record.images != images_.size())
     fail(EINVAL, path, " is from a run with ", record.images, " image",
-         record.images > 1 ? "s" : "", ", and this one has ", images_.count(),
+         record.images > 1 ? "s" : "", ", and this one has ", images_.size(),
          ". Run as many as then, ", start_anew);
   if (record.image != images_.mine())
     fail(EINVAL, path, " belongs to image ", record.image, ". Give it its name back, ", start_anew);
@@ -135,13 +135,12 @@ std::optional<Record> Folder::read() const {
 
 void Folder::write(std::vector<Checkpoint> checkpoints) const {
   const std::string contents =
-      Record{images_.mine(), images_.count(), settings_.mode, std::move(checkpoints)}.text();
-  const std::string path = stem_ + "record", draft = path + ".new";
-  const Descriptor file(::open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
-  if (!file) fail_to("write", draft);
-  write_at(file.get(), std::as_bytes(std::span(contents)), 0, draft);
-  if (::fdatasync(file.get()) || ::rename(draft.c_str(), path.c_str())) fail_to("write", path);
-  storage::sync_folder_of(path);
+      Record{images_.mine(), images_.size(), settings_.mode, std::move(checkpoints)}.text();
+  try {
+    replace_file(stem_ + "record", {contents});
+  } catch (const std::system_error& error) {
+    fail_to("write", stem_ + "record", errno_of(error));
+  }
 }
 
 void Folder::record(Checkpoint next) {
@@ -194,7 +193,7 @@ std::unique_ptr<storage::Extent> Folder::create(Entry& entry, std::span<const En
       .path = path, .offset = entry.offset, .size = stored_bytes(entry), .may_grow = true});
   try {
     extent->reserve();
-  } catch (const storage::Failure&) {
+  } catch (const OsError&) {
     extent->abandon();
     throw;
   }
@@ -229,24 +228,14 @@ void check_fit(const Entry& entry, std::size_t size_bytes, const std::string& sh
 }
 
 void read_at(int fd, std::span<std::byte> bytes, std::uint64_t offset, const std::string& path) {
-  for (std::size_t done = 0; done < bytes.size();) {
-    const auto count = ::pread(fd, &bytes[done], bytes.size() - done, offset + done);
-    if (count > 0)
-      done += count;
-    else if (count == 0 || errno != EINTR)
-      fail_to("read", path, count ? errno : ENODATA);
-  }
+  if (const int code = storage::transfer_all(::pread, fd, bytes, offset))
+    fail_to("read", path, code);
 }
 
 void write_at(int fd, std::span<const std::byte> bytes, std::uint64_t offset,
               const std::string& path) {
-  for (std::size_t done = 0; done < bytes.size();) {
-    const auto count = ::pwrite(fd, &bytes[done], bytes.size() - done, offset + done);
-    if (count >= 0)
-      done += count;
-    else if (errno != EINTR)
-      fail_to("write", path);
-  }
+  if (const int code = storage::transfer_all(::pwrite, fd, bytes, offset))
+    fail_to("write", path, code);
 }
 
 }  // namespace hetstage::coarrays

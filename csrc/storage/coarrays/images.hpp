@@ -1,35 +1,33 @@
 #pragma once
 
-#include <functional>
-#include <string>
-
-#include "mpi/library.hpp"
+#include "mpi/communicator.hpp"
 
 namespace hetstage::coarrays {
 
-/// The images of the initial team. What is not const is collective.
-class Images {
+/// The images of the initial team.
+class Images : public mpi::Communicator {
  public:
-  explicit Images(mpi::Handle comm);
+  using Communicator::Communicator;
 
-  mpi::Handle comm() const { return comm_; }
-  /// From 1.
-  int mine() const { return mine_; }
-  int count() const { return count_; }
+  /// `this_image()`, which counts from 1.
+  int mine() const { return rank() + 1; }
 
-  /// The bits that any image has set. It is a barrier too.
-  unsigned any(unsigned bits);
+  /// Like `run_on_all`, but a Fortran statement cannot be given an error: the first image that has
+  /// failed prints the cause, and all exit with status 1.
+  void run_or_exit(const std::function<void()>& work) const {
+    try {
+      run_on_all(work);
+    } catch (const mpi::CollectiveError& error) {
+      if (error.is_own) mpi::print_warning(text("coarrays of image ", mine(), ": ", error.cause));
+      barrier();  // The launcher ends all images as soon as one exits.
+      std::exit(1);
+    }
+  }
 
-  /// Returns once `work` has succeeded on every image. If it throws on any, the first such image
-  /// says why and all end with status 1.
-  void run_or_exit(const std::function<void()>& work);
-
-  /// A line from the first image alone.
-  void announce(const std::string& message) const;
-
- private:
-  mpi::Handle comm_, union_ = 0;
-  int mine_, count_;
+  /// Prints a line on the first image only.
+  void announce(const std::string& message) const {
+    if (rank() == 0) mpi::print_warning(message);
+  }
 };
 
 }  // namespace hetstage::coarrays

@@ -124,8 +124,8 @@ HETSTAGE_EXPORT int MPI_Waitany(int count, void* requests, int* index, void* out
 }
 
 HETSTAGE_EXPORT int MPI_Finalize() {
-  if (!runtime && Settings::are_wanted() && !hetstage::mpi::rank(abi().comm_world))
-    hetstage::mpi::complain("no coarrays were kept: this program does not use OpenCoarrays.");
+  if (!runtime && Settings::are_wanted() && !hetstage::mpi::Communicator(abi().comm_world).rank())
+    hetstage::mpi::print_warning("no coarrays were kept: this program does not use OpenCoarrays.");
   runtime = nullptr;  // It is not destroyed, as the program may still use mapped coarrays.
   return NEXT(Finalize);
 }

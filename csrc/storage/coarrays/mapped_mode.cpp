@@ -61,7 +61,7 @@ void MappedMode::undo() {
   }
 }
 
-void MappedMode::restore(const std::vector<Coarray*>&) { images_.any(0); }
+void MappedMode::restore(const std::vector<Coarray*>&) { images_.barrier(); }
 
 void MappedMode::release(const Coarray& coarray) {
   Place& place = *std::ranges::find(places_, coarray.id, &Place::holder);

@@ -31,17 +31,16 @@ Settings agreed_settings(Images& images) {
   images.run_or_exit([&] {
     settings = Settings::from_environment();
     const char* started = std::getenv("PMI_SIZE");
-    if (images.count() == 1 && started && std::atoi(started) > 1)
-      storage::fail(EINVAL, started, " processes were started, but each is alone: the launcher ",
-                    "is not that of the program's MPI. Use cafrun, or mpiexec.openmpi.");
+    if (images.size() == 1 && started && std::atoi(started) > 1)
+      fail(EINVAL, started, " processes were started, but each is alone: the launcher ",
+           "is not that of the program's MPI. Use cafrun, or mpiexec.openmpi.");
   });
   const unsigned mine =
       1u << (int(settings.sync_images) * 4 + settings.is_mapped() * 2 + settings.unlink);
   const bool are_alike = images.any(mine) == mine;
   images.run_or_exit([&] {
     if (!are_alike)
-      storage::fail(EINVAL,
-                    "PCAF_MODE, PCAF_SYNCIMAGES or PCAF_UNLINK differs. Give all the same.");
+      fail(EINVAL, "PCAF_MODE, PCAF_SYNCIMAGES or PCAF_UNLINK differs. Give all the same.");
   });
   return settings;
 }
@@ -138,7 +137,7 @@ void Runtime::sync_in_pairs() {
   const unsigned all = images_.any(at_sync_images | (schedule_.is_due() ? due : 0u));
   are_in_step_ = (all & ~due) == at_sync_images;
   if (are_in_step_) {
-    const auto pairs = mpi::gather(comm(), pairs_);
+    const auto pairs = images_.gather(pairs_);
     are_in_step_ = !std::reduce(pairs.begin(), pairs.end(), std::uint64_t{0}, std::bit_xor());
   }
   if (are_in_step_)
@@ -174,7 +173,7 @@ void Runtime::awaiting(const int* word, int rank) {
 }
 
 bool Runtime::names_all() const {
-  return wants(SyncImages::all) && are_in_step_ && partners_ == images_.count() - 1;
+  return wants(SyncImages::all) && are_in_step_ && partners_ == images_.size() - 1;
 }
 
 const int* Runtime::sending(const int* word) {

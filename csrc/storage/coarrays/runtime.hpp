@@ -15,7 +15,7 @@ class Runtime {
   /// Collective. `dynamic` and `status` are the windows that OpenCoarrays makes as it starts.
   Runtime(mpi::Handle comm, mpi::Handle dynamic, mpi::Handle status, bool has_main_started);
 
-  mpi::Handle comm() const { return images_.comm(); }
+  mpi::Handle comm() const { return images_.handle(); }
   Components& components() { return components_; }
 
   /// Static coarrays have their initial values, and the main program is next.

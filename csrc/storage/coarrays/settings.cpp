@@ -12,36 +12,7 @@
 namespace hetstage::coarrays {
 namespace {
 
-using environment::plain;
-using environment::raw;
-
-[[noreturn]] void refuse(const char* name, const std::string& remedy) {
-  throw std::runtime_error(name + (" is '" + raw(name) + "'. ") + remedy + ".");
-}
-
-bool is_among(const std::string& text, std::initializer_list<const char*> words) {
-  return std::ranges::find(words, text) != words.end();
-}
-
-bool is_off(const char* name) {
-  return is_among(plain(name), {"", "false", ".false.", "0", "no", "off"});
-}
-
-bool is_on(const char* name) {
-  if (is_off(name)) return false;
-  if (!is_among(plain(name), {"true", ".true.", "1", "yes", "on"}))
-    refuse(name, "Write true or false");
-  return true;
-}
-
-/// Which of `words` it is. The first is the default.
-int choice(const char* name, std::initializer_list<const char*> words) {
-  if (plain(name).empty()) return 0;
-  if (is_among(plain(name), words)) return std::ranges::find(words, plain(name)) - words.begin();
-  std::string listed;
-  for (const char* word : words) listed += (listed.empty() ? "" : " or ") + std::string(word);
-  refuse(name, "Write " + listed);
-}
+using namespace environment;
 
 using Units = std::initializer_list<std::pair<const char*, std::uint64_t>>;
 
@@ -59,10 +30,9 @@ std::uint64_t quantity(const char* name, Units units, std::uint64_t most, const 
 }
 
 std::uint64_t size(const char* name) {
-  constexpr std::uint64_t k = 1 << 10, m = 1 << 20, g = 1 << 30;
-  return quantity(name,
-                  {{"b", 1}, {"k", k}, {"kib", k}, {"m", m}, {"mib", m}, {"g", g}, {"gib", g}}, g,
-                  "Write a size of at most 1GiB, such as 65536, 64KiB or 4MiB");
+  const std::size_t bytes = size_bytes(name).value_or(0);
+  if (bytes > 1 << 30) refuse(name, "Write a size of at most 1GiB");
+  return bytes;
 }
 
 std::string chosen_folder() {
@@ -74,10 +44,13 @@ std::string chosen_folder() {
 
 }  // namespace
 
-bool Settings::are_wanted() { return !is_off("PCAF_ENABLED"); }
+bool Settings::are_wanted() {
+  const std::string value = plain("PCAF_ENABLED");
+  return !value.empty() && truth_of(value) != false;
+}
 
 Settings Settings::from_environment() {
-  is_on("PCAF_ENABLED");
+  flag("PCAF_ENABLED");
   Settings settings;
   settings.folder = chosen_folder();
   if (const std::string prefix = raw("PCAF_PREFIX"); !prefix.empty()) settings.prefix = prefix;
@@ -87,8 +60,8 @@ Settings Settings::from_environment() {
   settings.by_order = choice("PCAF_MATCH", {"variable", "order"});
   const auto sync_images = SyncImages(choice("PCAF_SYNCIMAGES", {"all", "paired", "none"}));
   if (!settings.is_mapped()) settings.sync_images = sync_images;
-  settings.shared_file = is_on("PCAF_SHAREDFILE");
-  settings.unlink = is_on("PCAF_UNLINK");
+  settings.shared_file = flag("PCAF_SHAREDFILE");
+  settings.unlink = flag("PCAF_UNLINK");
   settings.interval = std::chrono::milliseconds(
       quantity("PCAF_SYNCFREQ", {{"ms", 1}, {"s", 1000}, {"min", 60'000}, {"h", 3'600'000}},
                std::uint64_t{1} << 40, "Write whole milliseconds, or such as 30s, 15min or 2h"));

@@ -29,7 +29,7 @@ struct Settings {
 
   /// Whether PCAF_ENABLED is anything but off. A senseless value is refused with the others.
   static bool are_wanted();
-  /// Throws std::runtime_error for a value that makes no sense.
+  /// Throws OsError for a value that makes no sense.
   static Settings from_environment();
 };
 

@@ -2,7 +2,7 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_library(ummap SHARED ${sources})
 target_include_directories(ummap PRIVATE ${PROJECT_SOURCE_DIR}/csrc ${PROJECT_SOURCE_DIR}/csrc/include)
-target_link_libraries(ummap PRIVATE hetstage Threads::Threads)
+target_link_libraries(ummap PRIVATE hetstage hetstage_base Threads::Threads)
 target_compile_options(ummap PRIVATE -O2)
 # It is never unloaded, as its threads and its signal handler would be left without code.
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)

@@ -22,15 +22,12 @@ int guarded(const BusyScope& work) noexcept {
   const auto attempt = [&code, &message = last_error](const auto& action) {
     try {
       action();
-    } catch (const Failure& error) {
-      code = error.code();
-      message = error.what();
-    } catch (const std::system_error& error) {
-      code = error.code().value();
-      message = error.what();
-    } catch (const std::exception&) {
+    } catch (const std::bad_alloc&) {
       code = ENOMEM;
       message = "out of memory";
+    } catch (const std::exception& error) {
+      code = errno_of(error);
+      message = error.what();
     }
   };
   attempt([&] { signal_free_thread([&] { attempt(work); }).join(); });
@@ -106,8 +103,8 @@ std::shared_ptr<Driver> open_driver(const ummap_storage* given, const Needs& nee
   if ((storage.flags & UMMAP_SHARED) && (storage.flags & UMMAP_PRIVATE)) {
     fail(EINVAL, "the storage has both UMMAP_SHARED and UMMAP_PRIVATE. Leave one out.");
   }
-  if (!storage.variable) return open_file(storage, needs);
-  auto driver = open_staged(storage, needs, Pager::instance().registry());
+  if (!storage.variable) return open_file_driver(storage, needs);
+  auto driver = open_staged_driver(storage, needs, Pager::instance().registry());
   // Its puts must precede the handler that stops all connections, and the last to come runs first.
   [[maybe_unused]] static const int once = ::pthread_atfork(Pager::before_fork, nullptr, nullptr);
   return driver;

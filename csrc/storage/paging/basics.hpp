@@ -9,15 +9,12 @@
 #include <string>
 #include <thread>
 
-#include "storage/failure.hpp"
+#include "base/os_error.hpp"
 #include "storage/page_size.hpp"
 
 namespace hetstage::paging {
 
-using storage::fail;
-using storage::Failure;
 using storage::page_bytes;
-using storage::reason;
 using storage::round_up;
 
 using Clock = std::chrono::steady_clock;

@@ -209,7 +209,7 @@ std::optional<std::size_t> Map::victim(const Segments::InUse& held) const {
 void Map::evict(Lock& lock, std::size_t index) {
   try {
     if (segments()[index].state == State::dirty) write_back(lock, index, 1);
-  } catch (const Failure& error) {
+  } catch (const OsError& error) {
     return warn(error);
   }
   free(lock, index);
@@ -222,7 +222,7 @@ bool Map::prepare_eviction(Lock& lock, const Segments::InUse& held) {
   if (!index) return false;
   try {
     if (segments()[*index].state == State::dirty) write_back(lock, *index, 1);
-  } catch (const Failure& error) {
+  } catch (const OsError& error) {
     warn(error);
     return false;
   }

@@ -31,7 +31,7 @@ enum class Sharing { when_needed, at_once, never };
 
 /// One map: moves segments between memory and storage, and decides nothing about room.
 ///
-/// All calls need the lock. Those that take it let go of it meanwhile, and may throw Failure, which
+/// All calls need the lock. Those that take it let go of it meanwhile, and may throw OsError, which
 /// loses no change. No update is lost because a segment is always protected before it is written,
 /// and written before it is freed.
 ///

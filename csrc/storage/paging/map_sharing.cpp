@@ -105,7 +105,7 @@ Map::ForkState Map::prepare_fork(Lock& lock) {
     if (!is_inherited_ && share(lock) != Obstacle::none) {
       write_changes(lock, 0, segments().size(), false);
     }
-  } catch (const Failure& error) {
+  } catch (const OsError& error) {
     failure = text("the parent could not write its changes before it forked: ", error.what());
   }
   ForkState left{.base = addresses_->data(),

@@ -26,7 +26,7 @@ std::size_t max_protected_segments() {
 
 /// A store cannot fail, so it lands in the child's own memory. The signal ends a program that does
 /// not handle it. In Python it raises, since a pool would wait for ever for a worker that had died.
-void refuse_store(Map& map, pid_t thread) try { map.check_own(); } catch (const Failure& error) {
+void refuse_store(Map& map, pid_t thread) try { map.check_own(); } catch (const OsError& error) {
   print_warning(error.what());
   ::syscall(SYS_tgkill, ::getpid(), thread, SIGIO);
 }
@@ -62,7 +62,7 @@ Trap& Pager::trap_for(int& mechanism) {
       if (!userfaultfd_) userfaultfd_ = start_userfaultfd(resolver);
       mechanism = UMMAP_USERFAULTFD;
       return *userfaultfd_;
-    } catch (const Failure&) {
+    } catch (const OsError&) {
       if (mechanism == UMMAP_USERFAULTFD) throw;
     }
   }

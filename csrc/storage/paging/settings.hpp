@@ -13,7 +13,7 @@ struct Settings {
   bool bulk_sync = true;
   int mechanism = 0;
 
-  /// Throws Failure for a value that makes no sense.
+  /// Throws OsError for a value that makes no sense.
   static Settings from_environment();
 };
 

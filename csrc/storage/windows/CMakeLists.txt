@@ -1,1 +1,1 @@
-hetstage_preloaded(hetstage_windows)
+hetstage_preloaded(hetstage_windows hetstage_storage)

@@ -58,9 +58,9 @@ int with_error_handler(void* call_errhandler, Handle object, Work work) {
     return work();
   } catch (const std::exception& error) {
     message = error.what();
-    if (const auto* failure = dynamic_cast<const Failure*>(&error)) code = failure->code();
-    const auto* shared = dynamic_cast<const SharedFailure*>(&error);
-    if (!shared || shared->is_own) mpi::complain("storage window: " + message);
+    code = errno_of(error);
+    const auto* shared = dynamic_cast<const mpi::CollectiveError*>(&error);
+    if (!shared || shared->is_own) mpi::print_warning("storage window: " + message);
     // Or another rank's abort may come before the cause is out.
     if (shared && object != abi().comm_self) PMPI(Barrier, object);
   }
@@ -131,7 +131,7 @@ void track_exposed_memory(Handle win, const void* base, Aint size, bool is_wante
   if (std::shared_ptr<Region> region = memory_at(base)) {
     attach(win, base, std::move(region));
   } else if (static std::atomic_flag has_warned; is_wanted && size && !has_warned.test_and_set()) {
-    mpi::complain(
+    mpi::print_warning(
         "a window over the program's own memory stays in memory. For storage, get it from "
         "MPI_Win_allocate, or from MPI_Alloc_mem with the hints.");
   }

@@ -6,6 +6,8 @@
 #include <filesystem>
 #include <fstream>
 
+#include "base/files.hpp"
+
 namespace hetstage::windows {
 namespace {
 
@@ -14,7 +16,8 @@ constexpr const char* folder_format = "hetstage-windows 1";
 /// Makes the folder, or checks that it is from a job of this size.
 void claim_folder() {
   const std::string stamp = folder() + "/job";
-  const int ranks = mpi::size(abi().comm_world);
+  const mpi::Communicator world(abi().comm_world);
+  const int ranks = world.size();
   if (std::ifstream file(stamp); file) {
     std::string format, word;
     int found = 0;
@@ -33,15 +36,12 @@ void claim_folder() {
          ". Name another.");
   }
   // Every rank may do this at once, each to the same effect.
-  const std::string line = text(folder_format, "\nranks ", ranks, "\n");
-  const std::string draft = text(stamp, ".", mpi::rank(abi().comm_world));
-  const Descriptor file(::creat(draft.c_str(), 0666));
-  if (!file || ::write(file.get(), line.data(), line.size()) != std::ssize(line) ||
-      ::fsync(file.get()) || ::rename(draft.c_str(), stamp.c_str())) {
-    const int code = errno;
-    ::unlink(draft.c_str());
-    fail(code, "cannot write to the folder ", in_quotes(folder()), ": ", storage::reason(code),
-         ". Make it writable, free some space, or name another.");
+  try {
+    replace_file(stamp, {text(folder_format, "\nranks ", ranks, "\n")},
+                 {.suffix = text('.', world.rank())});
+  } catch (const std::system_error& failure) {
+    fail(errno_of(failure), "cannot write to the folder ", in_quotes(folder()), ": ",
+         failure.code().message(), ". Make it writable, free some space, or name another.");
   }
   storage::sync_folder_of(folder());
 }
@@ -51,7 +51,7 @@ std::string next_file(Kind kind) {
   const long number = counts[static_cast<int>(kind)]++;
   claim_folder();
   return text(folder(), kind == Kind::window ? "/window-" : "/memory-", number, ".rank-",
-              mpi::rank(abi().comm_world));
+              mpi::Communicator(abi().comm_world).rank());
 }
 
 }  // namespace
@@ -70,8 +70,8 @@ Request read_request(Handle info, Kind kind) {
     request.on_storage = !folder().empty();
     if (static std::atomic_flag has_warned;
         folder().empty() && !request.filename.empty() && !has_warned.test_and_set()) {
-      mpi::complain(in_quotes(request.filename) +
-                    " is not used, as the hint alloc_type is missing. Set it to storage.");
+      mpi::print_warning(in_quotes(request.filename) +
+                         " is not used, as the hint alloc_type is missing. Set it to storage.");
     }
   }
   if (*request.on_storage && request.filename.empty()) {

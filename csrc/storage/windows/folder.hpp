@@ -19,7 +19,7 @@ struct Request : Hints {
   bool is_new = false;
 };
 
-/// The hints, with what the folder adds to them. `on_storage` is set. Throws Failure.
+/// The hints, with what the folder adds to them. `on_storage` is set. Throws OsError.
 Request read_request(Handle info, Kind kind);
 
 }  // namespace hetstage::windows

@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "mpi/library.hpp"
+#include "mpi/communicator.hpp"
 #include "storage/extent.hpp"
 
 namespace hetstage::windows {
@@ -14,8 +14,6 @@ using mpi::abi;
 using mpi::Aint;
 using mpi::check;
 using mpi::Handle;
-using storage::fail;
-using storage::Failure;
 using storage::page_bytes;
 using storage::round_up;
 
@@ -41,7 +39,7 @@ struct Hints {
   Pairs for_files;
 };
 
-/// Throws Failure.
+/// Throws OsError.
 Hints read_hints(Handle info);
 
 /// As MPI_Win_get_info gives them.

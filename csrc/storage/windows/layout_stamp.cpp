@@ -7,17 +7,17 @@ constexpr std::string_view stamp_format = "1 ";
 
 }  // namespace
 
-LayoutStamp::LayoutStamp(const Part& own, const std::vector<Part>& team) : start_(own.offset) {
+LayoutStamp::LayoutStamp(const Part& own, const std::vector<Part>& all_parts) : start_(own.offset) {
   std::size_t total = 0;
   std::string layout;
-  for (const Part& part : team) {
+  for (const Part& part : all_parts) {
     if (part.file != own.file || !part.stored_size) continue;
     start_ = std::min(start_, part.offset);
     end_ = std::max(end_, part.offset + part.stored_size);
     total += part.stored_size;
     layout += text(part.offset, ' ', part.size, ' ', part.stored_start, ';');
   }
-  sizes_ = text(total, " bytes of a job of ", team.size(), " ranks");
+  sizes_ = text(total, " bytes of a job of ", all_parts.size(), " ranks");
   value_ = text(stamp_format, sizes_, ", layout ", std::hex, fnv1a(layout));
 }
 

@@ -12,8 +12,8 @@ namespace hetstage::windows {
 
 class LayoutStamp {
  public:
-  /// For the file of `own`, which has some bytes on storage and is one of `team`.
-  LayoutStamp(const Part& own, const std::vector<Part>& team);
+  /// For the file of `own`, which has some bytes on storage and is one of `all_parts`.
+  LayoutStamp(const Part& own, const std::vector<Part>& all_parts);
 
   /// Of the team's first byte in that file, and past its last.
   std::size_t start() const { return start_; }

@@ -67,12 +67,12 @@ std::vector<std::byte*> Layout::bases(const std::vector<std::byte*>& starts) con
   return bases;
 }
 
-Overlay::Overlay(const Team& team, const Layout& layout, Region& own)
-    : rank_(team.rank),
+Overlay::Overlay(const mpi::Communicator& comm, const Layout& layout, Region& own)
+    : rank_(comm.rank()),
       parts_(layout.parts),
       own_(own),
-      paths_(mpi::gather(team.comm(), own.path())),
-      identities_(mpi::gather(team.comm(), storage::file_id(own.fd()))) {}
+      paths_(comm.gather(own.path())),
+      identities_(comm.gather(storage::file_id(own.fd()))) {}
 
 void Overlay::map_files(const std::vector<std::byte*>& bases) {
   // All are set aside first, as neighbours may share a page.
@@ -104,7 +104,7 @@ void Overlay::unmap_files() {
     if (back == MAP_FAILED ||
         (aside == MAP_FAILED ? ::mprotect(back, pages.size, PROT_READ | PROT_WRITE) != 0
                              : remap(aside, pages.size, pages.size, back) == MAP_FAILED)) {
-      mpi::die(text("cannot unmap a window: ", storage::reason(errno), "."));
+      mpi::die(text("cannot unmap a window: ", reason(errno), "."));
     }
   }
 }

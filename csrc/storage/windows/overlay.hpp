@@ -4,8 +4,8 @@
 
 #include <optional>
 
+#include "storage/windows/private_communicator.hpp"
 #include "storage/windows/region.hpp"
-#include "storage/windows/team.hpp"
 
 namespace hetstage::windows {
 
@@ -28,7 +28,7 @@ struct Layout {
 class Overlay {
  public:
   /// Collective.
-  Overlay(const Team& team, const Layout& layout, Region& own);
+  Overlay(const mpi::Communicator& comm, const Layout& layout, Region& own);
   Overlay(const Overlay&) = delete;
   ~Overlay() { unmap_files(); }
 

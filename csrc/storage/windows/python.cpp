@@ -18,8 +18,7 @@ int attempt(Work work) {
     return 0;
   } catch (const std::exception& error) {
     last_error = error.what();
-    const auto* failure = dynamic_cast<const Failure*>(&error);
-    return failure ? failure->code() : EIO;
+    return errno_of(error);
   }
 }
 

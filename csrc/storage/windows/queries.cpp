@@ -32,7 +32,7 @@ void amend_attribute(const int* win, int key, Aint* value) {
     window = allocated.find(*win);
     key -= key % 2 == 0;
   } else {
-    void* convert = mpi::optional_function("PMPI_Win_f2c");
+    void* convert = mpi::program_library().find("PMPI_Win_f2c");
     if (!convert) convert = PMPI_ADDRESS(Win_fromint);
     window = allocated.find(reinterpret_cast<Handle (*)(int)>(convert)(*win));
   }
@@ -50,7 +50,7 @@ INTERPOSE(Win_shared_query, Handle win, int rank, Aint* size, int* unit, void** 
 }
 
 INTERPOSE(Win_shared_query_c, Handle win, int rank, Aint* size, Aint* unit, void** base) {
-  static void* const real = mpi::optional_function("PMPI_Win_shared_query_c");
+  static void* const real = mpi::program_library().find("PMPI_Win_shared_query_c");
   if (real) return query(real, win, rank, size, unit, base);
   int narrow = 0;
   const int code = MPI_Win_shared_query(win, rank, size, &narrow, base);

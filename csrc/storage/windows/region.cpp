@@ -32,7 +32,7 @@ AnonymousMapping::AnonymousMapping(std::size_t size) : size_(std::max<std::size_
 
 AnonymousMapping::~AnonymousMapping() { ::munmap(start_, size_); }
 
-Region::Region(const Request& request, const Part& part, const std::vector<Part>& team)
+Region::Region(const Request& request, const Part& part, const std::vector<Part>& all_parts)
     : request_(request), part_(part) {
   request_.offset = part.offset;
   if (!part.stored_size) return;
@@ -41,7 +41,7 @@ Region::Region(const Request& request, const Part& part, const std::vector<Part>
     fail(EINVAL, "the hint storage_alloc_offset is ", part.offset, ". With a storage_alloc_factor ",
          "below 1, it must be a multiple of ", page_bytes(), ".");
   }
-  const LayoutStamp& stamp = stamp_.emplace(part, team);
+  const LayoutStamp& stamp = stamp_.emplace(part, all_parts);
 
   const std::string remedy =
       request.is_automatic

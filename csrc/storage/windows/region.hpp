@@ -25,8 +25,9 @@ class AnonymousMapping {
 
 class Region {
  public:
-  /// Opens and checks the file. `team` is the parts of all who allocate together, this one too.
-  Region(const Request& request, const Part& part, const std::vector<Part>& team);
+  /// Opens and checks the file. `all_parts` is the parts of all who allocate together, this one
+  /// too.
+  Region(const Request& request, const Part& part, const std::vector<Part>& all_parts);
 
   void reserve();
   /// Once the allocation has succeeded: notes the sizes with the file.

@@ -16,7 +16,7 @@ struct Next;
 template <const char* name, class... Parameter>
 struct Next<name, int(Parameter...)> {
   static int find(Parameter... arguments) {
-    call = reinterpret_cast<int (*)(Parameter...)>(mpi::function(name));
+    call = reinterpret_cast<int (*)(Parameter...)>(mpi::program_library().function(name));
     return call.load()(arguments...);
   }
   static inline constinit std::atomic<int (*)(Parameter...)> call = find;
@@ -25,7 +25,8 @@ struct Next<name, int(Parameter...)> {
 /// For programs that look for MPI_name_c, and find ours where their MPI has none.
 template <class... Count>
 void* narrowed(void* plain, const char* large, Count... counts) {
-  return ((counts == static_cast<int>(counts)) && ...) ? plain : mpi::function(large);
+  return ((counts == static_cast<int>(counts)) && ...) ? plain
+                                                       : mpi::program_library().function(large);
 }
 
 }  // namespace

@@ -53,9 +53,10 @@ void place_consecutively(std::vector<Part>& parts) {
 
 std::unique_ptr<Window> Window::allocate(Aint size, Aint unit, Handle info, Handle comm,
                                          bool is_shared) {
+  const mpi::Communicator ranks(comm);
   Request request;
   RankRequest mine{};
-  together(comm, [&] {
+  ranks.run_on_all([&] {
     request = read_request(info, Kind::window);
     if (size < 0 || unit < 1 || unit > INT32_MAX) {
       fail(EINVAL, "a window cannot have ", size, " bytes in units of ", unit, ". Check both.");
@@ -63,7 +64,7 @@ std::unique_ptr<Window> Window::allocate(Aint size, Aint unit, Handle info, Hand
     mine = {Part(request, size),  unit,           *request.on_storage,
             request.is_automatic, request.is_new, request.noncontig};
   });
-  const std::vector<RankRequest> requests = mpi::gather(comm, mine);
+  const std::vector<RankRequest> requests = ranks.gather(mine);
   if (std::ranges::none_of(requests, &RankRequest::on_storage)) return nullptr;
 
   std::unique_ptr<Window> window(new Window(comm, unit, is_shared));
@@ -74,20 +75,20 @@ std::unique_ptr<Window> Window::allocate(Aint size, Aint unit, Handle info, Hand
     window->peers_.push_back({.size = static_cast<Aint>(each.part.size), .unit = each.unit});
   }
   if (layout.is_consecutive && std::ranges::all_of(requests, &RankRequest::is_automatic)) {
-    request.filename = mpi::gather(comm, request.filename).front();
+    request.filename = ranks.gather(request.filename).front();
     request.is_new = requests.front().is_new;
     for (Part& part : layout.parts) part.file = requests.front().part.file;
   }
   if (is_shared) place_consecutively(layout.parts);
 
   try {
-    const std::vector<int> hosts = window->team_.hosts();
+    const std::vector<int> hosts = window->comm_.hosts();
     window->open(request, hosts);
     window->expose(info, hosts);
-  } catch (const SharedFailure&) {
+  } catch (const mpi::CollectiveError&) {
     window->overlay_.reset();
     if (window->region_) window->region_->abandon();
-    window->team_.barrier();
+    window->comm_.barrier();
     throw;
   }
   window->region_->commit();
@@ -97,13 +98,13 @@ std::unique_ptr<Window> Window::allocate(Aint size, Aint unit, Handle info, Hand
 
 void Window::open(const Request& request, const std::vector<int>& hosts) {
   // No file grows until every rank has found its own to be right.
-  together(team_.comm(), [&] {
+  comm_.run_on_all([&] {
     layout_.check_boundaries();
-    region_ = std::make_shared<Region>(request, layout_.parts[team_.rank], layout_.parts);
+    region_ = std::make_shared<Region>(request, layout_.parts[comm_.rank()], layout_.parts);
     check_pages(hosts);
   });
-  const bool is_first_run = team_.all(!request.is_automatic || !region_->was_committed());
-  together(team_.comm(), [&] {
+  const bool is_first_run = comm_.all(!request.is_automatic || !region_->was_committed());
+  comm_.run_on_all([&] {
     if (!is_first_run && request.is_automatic && region_->part().stored_size &&
         !region_->is_restored() && !request.unlink) {
       fail(ERANGE, in_quotes(region_->path()),
@@ -111,44 +112,44 @@ void Window::open(const Request& request, const std::vector<int>& hosts) {
            "Restore it, or use another folder.");
     }
   });
-  if (team_.all(!region_->was_used())) region_->mark_fresh();
-  together(team_.comm(), [&] { region_->reserve(); });
+  if (comm_.all(!region_->was_used())) region_->mark_fresh();
+  comm_.run_on_all([&] { region_->reserve(); });
 }
 
 void Window::expose(Handle info, const std::vector<int>& hosts) {
   const bool is_on_one_host = std::ranges::max(hosts) == 0;
   if (is_on_one_host) {
-    overlay_.emplace(team_, layout_, *region_);
-    if (team_.all(has_shared_memory_for(layout_)) &&
+    overlay_.emplace(comm_, layout_, *region_);
+    if (comm_.all(has_shared_memory_for(layout_)) &&
         (try_overlay(info, false) || try_overlay(info, true))) {
       return;
     }
   }
   for (Peer& peer : peers_) peer = {.size = peer.size, .unit = peer.unit};
-  together(team_.comm(), [&] {
+  comm_.run_on_all([&] {
     if (!is_shared_) {
       overlay_.reset();
       region_->map_alone();
-      peers_[team_.rank].base = region_->base();
+      peers_[comm_.rank()].base = region_->base();
     } else if (is_on_one_host) {
       map_all();
     } else {
       fail(EINVAL, "a shared window's ranks are on several hosts. Use MPI_Comm_split_type.");
     }
   });
-  together(team_.comm(), [&] { create(info); });
+  comm_.run_on_all([&] { create(info); });
 }
 
 /// An extent finds the same by its locks, but a network file system may keep those to each host.
 void Window::check_pages(const std::vector<int>& hosts) const {
-  const Part& own = layout_.parts[team_.rank];
+  const Part& own = layout_.parts[comm_.rank()];
   if (!own.page_offset() || !storage::is_on_network(region_->fd())) return;
-  for (int rank = 0; rank < team_.size; ++rank) {
+  for (int rank = 0; rank < comm_.size(); ++rank) {
     const Part& part = layout_.parts[rank];
     const bool is_in_my_page = part.file == own.file && part.stored_size &&
                                part.offset < own.offset &&
                                part.offset + part.stored_size > own.offset - own.page_offset();
-    if (is_in_my_page && hosts[rank] != hosts[team_.rank]) {
+    if (is_in_my_page && hosts[rank] != hosts[comm_.rank()]) {
       storage::refuse_shared_page(region_->path(), own.offset);
     }
   }
@@ -158,39 +159,39 @@ bool Window::try_overlay(Handle info, bool shifted) {
   const Info hints(info, {{"alloc_shared_noncontig", layout_.is_consecutive ? "false" : "true"},
                           {"mpi_minimum_memory_alignment", std::to_string(page_bytes())},
                           {"same_size", "false"}});
-  const Aint size = layout_.allocation_sizes(shifted)[team_.rank];
+  const Aint size = layout_.allocation_sizes(shifted)[comm_.rank()];
   const int unit = shifted ? 1 : unit_;
   void* ignored = nullptr;
-  if (!team_.all(
-          !PMPI(Win_allocate_shared, size, unit, hints.get(), team_.comm(), &ignored, &stored_))) {
+  if (!comm_.all(!PMPI(Win_allocate_shared, size, unit, hints.get(), comm_.handle(), &ignored,
+                       &stored_))) {
     return false;
   }
-  std::vector<std::byte*> starts(team_.size);
-  for (int rank = 0; rank < team_.size; ++rank) {
+  std::vector<std::byte*> starts(comm_.size());
+  for (int rank = 0; rank < comm_.size(); ++rank) {
     Aint its_size = 0;
     int its_unit = 0;
     check(PMPI(Win_shared_query, handle(), rank, &its_size, &its_unit, &starts[rank]));
   }
   const std::vector<std::byte*> bases = layout_.bases(starts);
   bool is_mapped = true;
-  for (int rank = 0; rank < team_.size && !shifted; ++rank) {
+  for (int rank = 0; rank < comm_.size() && !shifted; ++rank) {
     is_mapped &= !layout_.parts[rank].size || bases[rank] == starts[rank];
   }
-  for (int rank = 0; rank < team_.size && is_mapped; ++rank) {
+  for (int rank = 0; rank < comm_.size() && is_mapped; ++rank) {
     const Part& part = layout_.parts[rank];
     peers_[rank].base = bases[rank];
     peers_[rank].shift = bases[rank] - starts[rank];
-    if (rank == (team_.rank + 1) % team_.size && part.stored_size) {
+    if (rank == (comm_.rank() + 1) % comm_.size() && part.stored_size) {
       std::memcpy(bases[rank] + part.stored_start, marker, std::min<Aint>(part.stored_size, 8));
     }
   }
   try {
     if (is_mapped) overlay_->map_files(bases);
-  } catch (const Failure&) {
+  } catch (const OsError&) {
     is_mapped = false;
   }
   is_shifted_ = shifted;
-  if (team_.all(is_mapped) && team_.all(is_seen_by_mpi())) return true;
+  if (comm_.all(is_mapped) && comm_.all(is_seen_by_mpi())) return true;
   is_shifted_ = false;
   overlay_->unmap_files();
   check(PMPI(Win_free, &stored_));
@@ -199,7 +200,7 @@ bool Window::try_overlay(Handle info, bool shifted) {
 
 /// An MPI that has registered its memory with a network card still reads the marker there.
 bool Window::is_seen_by_mpi() {
-  const int target = (team_.rank + 1) % team_.size;
+  const int target = (comm_.rank() + 1) % comm_.size();
   const Part& part = layout_.parts[target];
   const Peer& peer = peers_[target];
   const Aint unit = is_shifted_ ? 1 : peer.unit;
@@ -228,32 +229,32 @@ void Window::map_all() {
   for (const std::size_t size : allocation_sizes) starts.push_back(starts.back() + size);
   const std::vector<std::byte*> bases = layout_.bases(starts);
   overlay_->map_files(bases);
-  for (int rank = 0; rank < team_.size; ++rank) peers_[rank].base = bases[rank];
+  for (int rank = 0; rank < comm_.size(); ++rank) peers_[rank].base = bases[rank];
 }
 
 void Window::create(Handle info) {
   if (const int code =
-          PMPI(Win_create, own().base, own().size, unit_, info, team_.comm(), &stored_)) {
-    fail(ENOTSUP, "MPI_Win_create failed: ", mpi::error_text(code),
+          PMPI(Win_create, own().base, own().size, unit_, info, comm_.handle(), &stored_)) {
+    fail(ENOTSUP, "MPI_Win_create failed: ", mpi::program_library().error_text(code),
          ". With Open MPI 4, set OMPI_MCA_osc=sm,pt2pt and do without MPI_THREAD_MULTIPLE ",
          "(MPI4PY_RC_THREAD_LEVEL=serialized).");
   }
 }
 
 void Window::free() {
-  team_.barrier();  // Until then, others may still write here.
-  std::optional<Failure> failure;
+  comm_.barrier();  // Until then, others may still write here.
+  std::exception_ptr failure;
   try {
     region_->close();
-  } catch (const Failure& caught) {
-    failure = caught;
+  } catch (const OsError&) {
+    failure = std::current_exception();
   }
   overlay_.reset();
   check(PMPI(Win_free, &stored_));
   region_.reset();
   // Now every file is durable, or gone, and free for the next window.
-  together(team_.comm(), [&] {
-    if (failure) throw *failure;
+  comm_.run_on_all([&] {
+    if (failure) std::rethrow_exception(failure);
   });
 }
 

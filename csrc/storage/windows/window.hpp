@@ -23,7 +23,7 @@ struct Peer {
 
 class Window {
  public:
-  /// Collective. Null if no rank asks for storage. A Failure is thrown on every rank.
+  /// Collective. Null if no rank asks for storage. A OsError is thrown on every rank.
   static std::unique_ptr<Window> allocate(Aint size, Aint unit, Handle info, Handle comm,
                                           bool is_shared);
 
@@ -33,7 +33,7 @@ class Window {
   Handle handle() const { return abi().load(&stored_); }
   const std::shared_ptr<Region>& region() const { return region_; }
   const std::vector<Peer>& peers() const { return peers_; }
-  const Peer& own() const { return peers_[team_.rank]; }
+  const Peer& own() const { return peers_[comm_.rank()]; }
   /// As MPI_Win_get_attr points to them.
   const int& unit() const { return unit_; }
   const int& flavor() const {
@@ -44,7 +44,7 @@ class Window {
   bool has_peers_mapped() const { return overlay_.has_value(); }
 
  private:
-  Window(Handle comm, int unit, bool is_shared) : team_(comm), unit_(unit), is_shared_(is_shared) {}
+  Window(Handle comm, int unit, bool is_shared) : comm_(comm), unit_(unit), is_shared_(is_shared) {}
 
   void open(const Request& request, const std::vector<int>& hosts);
   void expose(Handle info, const std::vector<int>& hosts);
@@ -54,7 +54,7 @@ class Window {
   void map_all();
   void create(Handle info);
 
-  Team team_;
+  PrivateCommunicator comm_;
   int unit_;
   bool is_shared_;
   bool is_shifted_ = false;

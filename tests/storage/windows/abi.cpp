@@ -18,6 +18,9 @@ int main() {
   SAME(info_null, MPI_INFO_NULL);
   SAME(win_null, MPI_WIN_NULL);
   SAME(byte, MPI_BYTE);
+  SAME(int_type, MPI_INT);
+  SAME(op_min, MPI_MIN);
+  SAME(op_bor, MPI_BOR);
   SAME(errors_return, MPI_ERRORS_RETURN);
   SAME(comm_type_shared, MPI_COMM_TYPE_SHARED);
   SAME(mode_nosucceed, MPI_MODE_NOSUCCEED);

@@ -22,7 +22,7 @@ struct FilePlace {
 };
 
 /// The storage behind a map. Any threads may call it at once, for ranges that do not overlap. Every
-/// call does all that was asked or throws Failure.
+/// call does all that was asked or throws OsError.
 class Driver {
  public:
   virtual ~Driver() = default;
@@ -63,8 +63,8 @@ struct Needs {
   bool writes = false;
 };
 
-std::shared_ptr<Driver> open_file(const ummap_storage& storage, const Needs& needs);
-std::shared_ptr<Driver> open_staged(const ummap_storage& storage, const Needs& needs,
-                                    Registry& registry);
+std::shared_ptr<Driver> open_file_driver(const ummap_storage& storage, const Needs& needs);
+std::shared_ptr<Driver> open_staged_driver(const ummap_storage& storage, const Needs& needs,
+                                           Registry& registry);
 
 }  // namespace hetstage::paging

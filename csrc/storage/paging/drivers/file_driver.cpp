@@ -231,13 +231,10 @@ class FileDriver final : public Driver {
 
   template <class Call, class Byte>
   void transfer(Call call, const char* verb, Range range, Byte* data) const {
-    for (std::size_t done = 0; done < range.size;) {
-      const auto moved =
-          call(fd_.get(), data + done, range.size - done, offset_ + range.start + done);
-      if (moved == 0) cut_short();
-      if (moved < 0 && errno != EINTR) cannot(verb, errno);
-      if (moved > 0) done += moved;
-    }
+    const int code =
+        storage::transfer_all(call, fd_.get(), std::span(data, range.size), offset_ + range.start);
+    if (code == ENODATA) cut_short();
+    if (code) cannot(verb, code);
   }
 
   Descriptor fd_;
@@ -260,7 +257,7 @@ class FileDriver final : public Driver {
 
 }  // namespace
 
-std::shared_ptr<Driver> open_file(const ummap_storage& storage, const Needs& needs) {
+std::shared_ptr<Driver> open_file_driver(const ummap_storage& storage, const Needs& needs) {
   return std::make_shared<FileDriver>(storage, needs);
 }
 

@@ -157,7 +157,7 @@ class StagedDriver final : public Driver {
     std::vector<std::byte> element(element_bytes_);
     try {
       get({range.start, element.size()}, element.data());
-    } catch (const Failure&) {
+    } catch (const OsError&) {
       return;
     }
     fail(EBUSY, "another writer has put the same elements of step ", step_, " of '", name_,
@@ -300,8 +300,8 @@ class StagedDriver final : public Driver {
 
 }  // namespace
 
-std::shared_ptr<Driver> open_staged(const ummap_storage& storage, const Needs& needs,
-                                    Registry& registry) {
+std::shared_ptr<Driver> open_staged_driver(const ummap_storage& storage, const Needs& needs,
+                                           Registry& registry) {
   return std::make_shared<StagedDriver>(storage, needs, registry);
 }
 

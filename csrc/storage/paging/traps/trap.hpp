@@ -12,7 +12,7 @@
 
 namespace hetstage::paging {
 
-/// What a segment is to hold, to be had in either way. Each may throw Failure.
+/// What a segment is to hold, to be had in either way. Each may throw OsError.
 struct Contents {
   using Take = std::function<void(Range piece, const std::byte* data)>;
 
@@ -92,7 +92,7 @@ class Trap {
   Descriptor poller_;
 };
 
-/// Each throws Failure where its mechanism is refused.
+/// Each throws OsError where its mechanism is refused.
 Trap* start_userfaultfd(Trap::Resolver resolver);
 Trap* start_mprotect(Trap::Resolver resolver);
 
