@@ -78,7 +78,9 @@ typedef struct ummap_storage {
   const char* address; /**< As for hetstage_connect. */
   const char* variable;
   int64_t step;
-  const char* dtype;    /**< As in hetstage.h. Its size must divide the segment's. */
+  /** As in hetstage.h. A variable's must divide the segment's size. A file's is optional: it
+   *  makes the map write back whole changed elements, and not single changed bytes. */
+  const char* dtype;
   const int64_t* shape; /**< Of the whole array. */
   const int64_t* start; /**< NULL: the origin. */
   const int64_t* count; /**< NULL: to the array's end. */

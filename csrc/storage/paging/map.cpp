@@ -54,7 +54,7 @@ Range Map::pages(std::size_t first, std::size_t count) const {
 void Map::set_state(std::size_t index, State state, bool touched) {
   const int change = (state != State::absent) - (segments()[index].state != State::absent);
   segments_->set_state(index, state, touched);
-  if (state != State::dirty && originals_.erase(index)) count_resident(-pages(index).size);
+  if (state != State::dirty) drop_original(index);
   if (change == 0) return;
   count_resident(change * pages(index).size);
   if (options.mechanism == UMMAP_MPROTECT) process_.protected_segments += change;
@@ -67,10 +67,33 @@ void Map::count_resident(std::ptrdiff_t change_bytes) {
   process_.budget->publish(process_.resident_bytes);
 }
 
-/// Maps on other hosts cannot share memory with this one, so it writes only what it has changed.
+/// Whether only the changed elements of a segment are written back. Any other process may write
+/// the rest meanwhile: one on another host, or one that uses `mmap` or `write` and so is not in
+/// the registry.
 bool Map::merges(std::size_t index) const {
-  return driver().is_remote() && sharing != Sharing::never &&
+  return sharing != Sharing::never &&
          backings_.at(segments()[index].backing).driver.get() == &driver();
+}
+
+/// The segment is clean, and so write-protected.
+void Map::keep_original(Lock& lock, std::size_t index) {
+  const std::byte* const now = data() + bytes(index).start;
+  const std::size_t size = bytes(index).size;
+  std::optional<Pages> copy;
+  {
+    const BusyScope busy(*this, lock, index, 1);
+    if (*now != std::byte{} || std::memcmp(now, now + 1, size - 1) != 0) {
+      std::memcpy(copy.emplace(pages(index).size, MAP_POPULATE).data(), now, size);
+    }
+  }
+  if (!copy && !zeros_) zeros_.emplace(options.seg_size);
+  if (copy) count_resident(copy->size());
+  originals_.emplace(index, std::move(copy));
+}
+
+void Map::drop_original(std::size_t index) {
+  const auto entry = originals_.extract(index);
+  if (entry && entry.mapped()) count_resident(-entry.mapped()->size());
 }
 
 std::size_t Map::growth_bytes(std::size_t index, bool write) const {
@@ -88,21 +111,17 @@ void Map::open(Lock& lock, std::size_t index, bool write) {
   }
   if (segment.state == State::hidden) {
     {
-      const BusyScope work(*this, lock, index, 1);
+      const BusyScope busy(*this, lock, index, 1);
       trapped_->show(pages(index));
     }
     set_state(index, State::clean, true);
   }
   if (!write) return;
-  std::byte* original = nullptr;
-  if (keeps_original) {
-    original = originals_.emplace(index, pages(index).size).first->second.data();
-    count_resident(pages(index).size);
-  }
+  if (keeps_original) keep_original(lock, index);
   // Even if it is dirty: a write-back that failed has left it protected.
   set_state(index, State::dirty, true);
-  const BusyScope work(*this, lock, index, 1);
-  if (original) std::memcpy(original, data() + bytes(index).start, bytes(index).size);
+  const BusyScope busy(*this, lock, index, 1);
+
   trapped_->unprotect(pages(index));
 }
 
@@ -114,14 +133,14 @@ void Map::load(Lock& lock, std::size_t index, bool write) {
 
   set_state(index, write ? State::dirty : State::clean);
   try {
-    BusyScope work(*this, lock, index, 1);
+    BusyScope busy(*this, lock, index, 1);
     if (!driver) return trapped_->fill(pages(index), nullptr, write);
     const auto read_pieces = [&](const Contents::Take& take) {
       const auto take_pages = [&](Range piece, const std::byte* data) {
         const auto before = piece.start == 0 ? page_offset_ : 0;
         take({page_offset_ + piece.start - before, before + piece.size}, data - before);
       };
-      work.read(driver.get(), range, 1, take_pages, page_offset);
+      busy.read(driver.get(), range, 1, take_pages, page_offset);
     };
     const Contents contents{[&](std::byte* to) { driver->read(range, to + page_offset); },
                             read_pieces};
@@ -143,30 +162,41 @@ void Map::pin(std::size_t index, bool write, int change) {
   process_.pinned_bytes += difference;
 }
 
-/// The segments are in place and not busy. One that has an original comes alone, and so does one
-/// that is pinned for writing: the kernel or a network card may be storing into that, so it is
-/// never protected, and stays dirty.
+/// The segments are resident and not busy, and either all merge or none does. One that is pinned
+/// for writing comes alone: the kernel or a network card may be storing into it, so it is never
+/// protected, and stays dirty.
 void Map::write_back(Lock& lock, std::size_t first, std::size_t count) {
   check_own();
   const auto driver = backings_.at(target_).driver;
   const bool cleans = segments()[first].write_pins == 0;
-  std::byte* const original =
-      originals_.contains(first) && merges(first) ? originals_.at(first).data() : nullptr;
-  if (!original && originals_.erase(first)) count_resident(-pages(first).size);
+  Differences differences{.element_bytes = driver->element_bytes()};
+  for (auto index = first; index < first + count; ++index) {
+    if (!merges(index)) drop_original(index);
+    if (!originals_.contains(index)) continue;
+    const auto& original = originals_.at(index);
+    differences.segments.push_back(
+        {bytes(index), (original ? original : zeros_)->data(), data() + bytes(index).start});
+  }
+  std::optional<Pages> snapshot;  // Of a pinned segment. It is the original from now on.
   {
-    const BusyScope work(*this, lock, first, count);
+    const BusyScope busy(*this, lock, first, count);
     const Range range = bytes(first, count);
-    const std::byte* const now = data() + range.start;
-    if (cleans) trapped_->protect(pages(first, count));
-    if (!original) {
-      driver->write(range, now);
-    } else if (cleans) {
-      write_differences(*driver, range, original, now);
-    } else {
-      const std::vector<std::byte> snapshot(now, now + range.size);
-      write_differences(*driver, range, original, snapshot.data());
-      std::ranges::copy(snapshot, original);
+    if (cleans) {
+      trapped_->protect(pages(first, count));
+    } else if (sharing != Sharing::never) {
+      std::memcpy(snapshot.emplace(pages(first).size).data(), data() + range.start, range.size);
+      for (auto& segment : differences.segments) segment.now = snapshot->data();
     }
+    if (differences.segments.empty()) {
+      driver->write(range, snapshot ? snapshot->data() : data() + range.start);
+    } else {
+      write_differences(*driver, differences);
+    }
+  }
+  if (snapshot) {
+    drop_original(first);
+    count_resident(snapshot->size());
+    originals_.emplace(first, std::move(snapshot));
   }
   note_written(first, count);
   for (auto index = first; cleans && index < first + count; ++index) set_state(index, State::clean);
@@ -195,7 +225,7 @@ void Map::note_written(std::size_t first, std::size_t count) {
 
 void Map::free(Lock& lock, std::size_t index) {
   {
-    const BusyScope work(*this, lock, index, 1);
+    const BusyScope busy(*this, lock, index, 1);
     trapped_->discard(pages(index));
   }
   set_state(index, State::absent);
@@ -228,7 +258,7 @@ bool Map::prepare_eviction(Lock& lock, const Segments::InUse& held) {
   }
   if (options.ptype != UMMAP_PTYPE_LRU) return true;
   {
-    const BusyScope work(*this, lock, *index, 1);
+    const BusyScope busy(*this, lock, *index, 1);
     trapped_->hide(pages(*index));
   }
   set_state(*index, State::hidden);
@@ -253,9 +283,13 @@ void Map::write_changes(Lock& lock, std::size_t first, std::size_t end, bool car
     return segment.state == State::dirty ||
            (carries && segment.state == State::clean && segment.backing != target_);
   };
-  const auto joins = [&](std::size_t index) {
+  // Segments of remote storage merge one by one, so that more of them need no `update`.
+  const auto merging = [&](std::size_t index) {
+    return originals_.contains(index) && merges(index);
+  };
+  const auto joins = [&](std::size_t index, std::size_t leader) {
     return is_due(index) && !segments()[index].busy && segments()[index].write_pins == 0 &&
-           !originals_.contains(index);
+           merging(index) == merging(leader) && !(merging(index) && this->driver().is_remote());
   };
   const std::size_t most = bulk_sync_ ? max_bulk_bytes / options.seg_size : 1;
   const auto driver = backings_.at(target_).driver;
@@ -267,12 +301,12 @@ void Map::write_changes(Lock& lock, std::size_t first, std::size_t end, bool car
     await(lock, index);
     if (!is_due(index)) continue;
     done = index + 1;
-    while (joins(index) && done < end && done - index < most && joins(done)) ++done;
+    while (joins(index, index) && done < end && done - index < most && joins(done, index)) ++done;
     write_back(lock, index, done - index);
     if (bytes(index, done - index).size < long_write_bytes) continue;
     cached_bytes += cached.emplace_back(bytes(index, done - index)).size;
     for (; cached_bytes > max_cached_bytes && cached.size() > 1; cached.pop_front()) {
-      const BusyScope work(*this, lock, 0, 0);
+      const BusyScope busy(*this, lock, 0, 0);
       driver->uncache(cached.front());
       cached_bytes -= cached.front().size;
     }
@@ -300,7 +334,7 @@ void Map::flush(Lock& lock, bool completes) {
       backing->second.unflushed = false;
       try {
         const auto driver = backing->second.driver;
-        const BusyScope work(*this, lock, 0, 0);
+        const BusyScope busy(*this, lock, 0, 0);
         driver->flush();
       } catch (...) {
         if (backings_.contains(id)) backings_.at(id).unflushed = true;
@@ -357,7 +391,7 @@ void Map::close(Lock& lock) {
   const FreezeScope freeze(*this, lock);
   {
     // Now, as a thread that has served a fault may keep the map a little longer.
-    const BusyScope work(*this, lock, 0, 0);
+    const BusyScope busy(*this, lock, 0, 0);
     backings_.clear();
   }
   forget_resident();

@@ -161,6 +161,8 @@ class Map {
   void set_state(std::size_t index, State state, bool touched = false);
   void count_resident(std::ptrdiff_t change_bytes);
   bool merges(std::size_t index) const;
+  void keep_original(Lock& lock, std::size_t index);
+  void drop_original(std::size_t index);
   void load(Lock& lock, std::size_t index, bool write);
   void write_back(Lock& lock, std::size_t first, std::size_t count);
   void copy_over(Lock& lock, std::size_t index, Driver& to);
@@ -190,8 +192,10 @@ class Map {
   std::unique_ptr<Addresses> addresses_;
   std::unique_ptr<TrappedPages> trapped_;
   std::unique_ptr<Segments> segments_;
-  /// What the dirty segments that are to be merged held before they changed.
-  std::map<std::size_t, Pages> originals_;
+  /// What the dirty segments that are to be merged held before they changed. Zeros, as in a new
+  /// file, take no copy: `zeros_` stands for them.
+  std::map<std::size_t, std::optional<Pages>> originals_;
+  std::optional<Pages> zeros_;
   std::map<std::uint32_t, Backing> backings_;
   std::uint32_t target_ = 0;  ///< The home of whatever is written now.
   bool carry_all_ = false;    ///< A sync moves every segment to the target.

@@ -27,7 +27,7 @@ void Map::retarget(Lock& lock, Trap& trap, std::size_t size_bytes, std::shared_p
     }
   }
   {
-    const BusyScope work(*this, lock, 0, 0);
+    const BusyScope busy(*this, lock, 0, 0);
     driver->reserve_space();
   }
   trap_ = &trap;
@@ -75,10 +75,10 @@ void Map::resize(Lock& lock, std::size_t size_bytes, std::shared_ptr<Driver> dri
     }
     if (!dirty) copy_over(lock, index, *driver);
     counts.written_bytes += kept.size;
-    BusyScope work(*this, lock, index, 1);
+    BusyScope busy(*this, lock, index, 1);
     if (dirty) driver->write(kept, data() + kept.start);
     if (grows && (!reads_ || !driver->is_file())) {
-      work.read(nullptr, {kept.end(), size - kept.size}, driver->unit_bytes(),
+      busy.read(nullptr, {kept.end(), size - kept.size}, driver->unit_bytes(),
                 [&](Range piece, const std::byte* zeros) { driver->write(piece, zeros); });
     }
     return target;

@@ -44,7 +44,7 @@ bool Map::masks_file_data(Lock& lock) {
   }
   return std::ranges::any_of(runs(), [&](const Run& run) {
     if (backings_.at(run.backing).driver) return false;
-    const BusyScope work(*this, lock, 0, 0);
+    const BusyScope busy(*this, lock, 0, 0);
     return !driver().is_blank(bytes(run.first, run.count));
   });
 }
@@ -94,7 +94,7 @@ void Map::unshare() {
 
 void Map::sync_shared(Lock& lock, Range range, bool evict) {
   const Range part = pages(first_of(range), end_of(range) - first_of(range));
-  const BusyScope work(*this, lock, 0, 0);
+  const BusyScope busy(*this, lock, 0, 0);
   if (!options.read_only) driver().flush();
   if (evict) ::madvise(addresses_->data() + part.start, part.size, MADV_DONTNEED);
 }
@@ -117,7 +117,7 @@ Map::ForkState Map::prepare_fork(Lock& lock) {
                  .target = target_};
   if (!is_shared()) left.runs = runs();
   const auto backings = backings_;
-  const BusyScope work(*this, lock, 0, 0);
+  const BusyScope busy(*this, lock, 0, 0);
   for (const auto& [id, backing] : backings) {
     if (!left.is_shared || id == target_)
       left.drivers[id] = backing.driver ? backing.driver->copy() : nullptr;

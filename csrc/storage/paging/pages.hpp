@@ -10,6 +10,7 @@
 namespace hetstage::paging {
 
 constexpr int anonymous = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+constexpr int populate_write = 23;  // MADV_POPULATE_WRITE, from Linux 5.14.
 
 /// Zeroed, page-aligned memory that goes straight back to the system. Unless `flags` has
 /// MAP_POPULATE, it costs nothing until it is touched.

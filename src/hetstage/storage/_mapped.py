@@ -306,7 +306,7 @@ def _storage(
     direct: bool,
 ) -> AbstractContextManager[_library.Storage]:
     if not isinstance(target, Staged):
-        return file_storage(target, offset, elements.size_bytes, mode, sparse, direct)
+        return file_storage(target, offset, elements, mode, sparse, direct)
     if offset is not None:
         raise ValueError("a staged variable has no offset. Give Staged a box.")
     return nullcontext(staged_storage(target, whole, elements))

@@ -2,6 +2,7 @@
 
 import ctypes
 import errno
+import math
 import os
 import stat
 from collections.abc import Iterator
@@ -49,10 +50,11 @@ class Elements(NamedTuple):
 
 @contextmanager
 def file_storage(
-    path: Any, offset: int | None, size_bytes: int, mode: str, sparse: bool, direct: bool
+    path: Any, offset: int | None, elements: Elements, mode: str, sparse: bool, direct: bool
 ) -> Iterator[_library.Storage]:
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"a map needs a path or a Staged, not {type(path).__name__}.")
+    size_bytes = elements.size_bytes
     start = 0 if offset is None else check_count("offset", offset)
     access = {"r": os.O_RDONLY, "r+": os.O_RDWR, "a": os.O_RDWR | os.O_CREAT}[mode]
     access |= os.O_DIRECT if direct else 0
@@ -76,9 +78,18 @@ def file_storage(
                 "Check the shape and dtype, or give an offset to map a part of the file."
             )
         flags = (_library.CREATE if mode == "a" else 0) | (_library.SPARSE if sparse else 0)
-        yield _library.Storage(_library.ABI, flags, fd, offset=start)
+        scalar = f"S{_scalar_bytes(elements.dtype)}".encode()
+        yield _library.Storage(_library.ABI, flags, fd, offset=start, dtype=scalar)
     finally:
         os.close(fd)
+
+
+def _scalar_bytes(dtype: np.dtype[Any]) -> int:
+    """The unit of a merge. Writers may share a record or a complex number, but not a scalar."""
+    if dtype.base.fields:
+        fields = dtype.base.fields.values()
+        return math.gcd(dtype.base.itemsize, *(math.gcd(_scalar_bytes(f[0]), f[1]) for f in fields))
+    return dtype.base.itemsize // (2 if dtype.base.kind == "c" else 1)
 
 
 def staged_storage(target: Staged, whole: Shape, elements: Elements) -> _library.Storage:

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import threading
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -64,6 +65,62 @@ def test_two_writers_of_one_segment_see_each_other(ummap, other, path, offset, r
         other("assert m.shared and m.array.sum() == 1502; m.close()")
         assert m.shared and m.array.sum() == 1502
     assert np.fromfile(path, offset=offset).sum() == 1502
+
+
+@pytest.mark.parametrize("start", [0, 3], ids=["new", "filled"])
+@pytest.mark.parametrize(
+    "mine", [np.s_[:4000], np.s_[::2], np.s_[5::700]], ids=["half", "alternate", "few"]
+)
+def test_a_map_undoes_no_write_of_memmap_or_write(ummap, other, path, start, mine):
+    expected = np.full(9000, start, "f8")
+    expected.tofile(path)
+    theirs = np.ones(9000, bool)
+    theirs[mine] = False
+    with ummap(path, 9000, "f8", segment=4 * PAGE) as m:
+        m.array[mine] = expected[mine] = 1
+        other(f"import numpy as np; theirs = np.ones(9000, bool); theirs[{mine}] = False")
+        other(f"m = np.memmap({str(path)!r}, 'f8'); m[theirs] = 0.1; m = None")
+        expected[theirs] = 0.1
+        m.sync()
+        other(f"m = open({str(path)!r}, 'r+b', 0); m.seek(8 * 7); m.write(np.float64(0.7))")
+        m.array[5] = expected[5] = 5
+        expected[7] = 0.7
+        assert not m.shared
+    assert_array_equal(np.fromfile(path), expected)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i2", "f4", "f8", "c16", "S10", "f4,i8"])
+def test_a_merge_keeps_neighbours_and_splits_no_element(path, dtype):
+    size = np.dtype(dtype).itemsize
+    old, mine, theirs = np.random.default_rng(0).integers(0, 3, (3, 3000, size), "u1")
+    # The map changes the first byte of every scalar, and the other process any.
+    step = {"c16": 8, "f4,i8": 4}.get(dtype, size)
+    mine[:, ::step] = 9
+    path.write_bytes(bytes(24) + old.tobytes())
+    stored = np.memmap(path, "u1", offset=24, shape=old.shape)
+    with storage.ummap(path, 3000, dtype, offset=24, segment=16 * PAGE) as m:
+        m.array.view("u1").reshape(old.shape)[::2] = mine[::2]
+        stored[...] = theirs
+    theirs[::2] = mine[::2]
+    assert_array_equal(stored, theirs)
+
+
+@pytest.mark.parametrize("pinned", [False, True])
+def test_no_write_is_undone_that_is_made_during_a_sync(path, pinned):
+    with storage.ummap(path, (1 << 15, 2), "i8") as m, m.pin() if pinned else nullcontext():
+        theirs = np.memmap(path, "i8", shape=m.array.shape)[:, 1]
+
+        def count():
+            for _ in range(1000):
+                theirs[...] += 1
+
+        counter = threading.Thread(target=count)
+        counter.start()
+        rounds = 0
+        while counter.is_alive() or not rounds:
+            m.array[:, 0] = rounds = rounds + 1
+            m.sync()
+    assert (np.fromfile(path, "i8").reshape(-1, 2) == (rounds, 1000)).all()
 
 
 def test_maps_that_do_not_overlap_or_only_read_stay_their_own(ummap, path):

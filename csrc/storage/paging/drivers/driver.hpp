@@ -36,7 +36,10 @@ class Driver {
   /// Comes before all those calls, and is the first to change the storage.
   virtual void reserve_space() {}
 
-  /// Runs `work`, which reads and writes the range, while no other map that can be held off does.
+  /// Has `change` edit the stored bytes of a range. By default they are read and written back,
+  /// which is safe only against those who take the same lock.
+  virtual void update(Range range, const std::function<void(std::byte* stored)>& change);
+  /// Runs `work` under a lock that keeps other maps from updating the range.
   virtual void with_lock(Range range, const std::function<void()>& work) = 0;
   /// One for a forked child, which takes none of this one's threads, locks or connections.
   virtual std::shared_ptr<Driver> copy() = 0;
@@ -45,6 +48,8 @@ class Driver {
 
   /// Ranges start and end at multiples of this.
   virtual std::size_t unit_bytes() const = 0;
+  /// A multiple of that: the size of the values that a merge must not split.
+  virtual std::size_t element_bytes() const { return unit_bytes(); }
   /// Whether a write to one could change bytes that the other has at another position.
   virtual bool collides_with(const Driver& other) const = 0;
   /// Whether maps on other hosts may change it.

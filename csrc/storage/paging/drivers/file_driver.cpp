@@ -1,6 +1,7 @@
 // A range of a file or block device.
 
 #include <fcntl.h>
+#include <hetstage.h>
 #include <linux/fs.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
@@ -13,6 +14,7 @@
 #include "base/descriptor.hpp"
 #include "storage/files.hpp"
 #include "storage/paging/drivers/driver.hpp"
+#include "storage/paging/pages.hpp"
 
 namespace hetstage::paging {
 namespace {
@@ -21,6 +23,8 @@ namespace {
 constexpr std::size_t write_behind_bytes = 8 << 20;
 /// A lock that lasts longer is the program's own, which may be waiting for this very write.
 constexpr std::chrono::seconds lock_timeout(10);
+
+bool is_full(int code) { return code == ENOSPC || code == EDQUOT; }
 
 std::string name_of(int fd) {
   char path[PATH_MAX];
@@ -47,6 +51,10 @@ class FileDriver final : public Driver {
       fail(EINVAL, "the offset ", offset_, " is out of range. Use one from 0.");
     }
     check_access(needs);
+    const char* canonical = nullptr;
+    if (storage.dtype && hetstage_dtype_resolve(storage.dtype, &canonical, &element_bytes_) < 0) {
+      fail(EINVAL, hetstage_last_error());
+    }
     const off_t size = file_size();
     const bool may_grow = needs.writes && S_ISREG(identity_.st_mode) &&
                           (!needs.reads || ((storage.flags & UMMAP_CREATE) && size <= offset_));
@@ -62,6 +70,7 @@ class FileDriver final : public Driver {
       : fd_(checked(::fcntl(other.fd_.get(), F_DUPFD_CLOEXEC, 3), "dup")),
         place_(other.place_),
         identity_(other.identity_),
+        element_bytes_(other.element_bytes_),
         offset_(other.offset_),
         end_(other.end_),
         is_remote_(other.is_remote_),
@@ -111,8 +120,30 @@ class FileDriver final : public Driver {
     ::posix_fadvise(fd_.get(), start, range.size, POSIX_FADV_DONTNEED);
   }
 
-  /// NFS also drops its cache when it grants a lock, and writes back before it lets go of one.
+  /// A local file is edited in the page cache, so that no write of another process is undone, not
+  /// even one that is made meanwhile and without a lock.
+  void update(Range range, const std::function<void(std::byte*)>& change) override {
+    if (is_remote_) return Driver::update(range, change);
+    check_intact();
+    check_length();
+    const off_t start = offset_ + range.start;
+    const std::size_t skipped = start % page_bytes(), size = skipped + range.size;
+    // fallocate and madvise report the failures for which a store would raise SIGBUS.
+    if (::fallocate(fd_.get(), FALLOC_FL_KEEP_SIZE, start, range.size) < 0 && is_full(errno)) {
+      cannot("write", errno);
+    }
+    void* pages =
+        ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd_.get(), start - skipped);
+    if (pages == MAP_FAILED) cannot("map", errno);
+    const ScopeExit unmap([&] { ::munmap(pages, size); });
+    if (::madvise(pages, size, populate_write) < 0 && errno == EFAULT) cannot("write", EIO);
+    change(static_cast<std::byte*>(pages) + skipped);
+  }
+
+  /// Only a network file needs it. NFS drops its cache when it grants a lock, and writes back
+  /// before it releases one.
   void with_lock(Range range, const std::function<void()>& work) override {
+    if (!is_remote_) return work();
     const auto lock = [&](short type) {
       return storage::set_lock(fd_.get(), F_OFD_SETLK, type, offset_ + range.start, range.size);
     };
@@ -140,14 +171,17 @@ class FileDriver final : public Driver {
   }
 
   std::size_t unit_bytes() const override { return place_.is_direct ? page_bytes() : 1; }
+  std::size_t element_bytes() const override {
+    return place_.is_direct ? page_bytes() : element_bytes_;
+  }
   bool is_remote() const override { return is_remote_; }
   const FilePlace* place() const override { return &place_; }
 
  private:
   [[noreturn]] void cannot(const char* verb, int code) const {
-    const bool full = code == ENOSPC || code == EDQUOT;
     fail(code, "cannot ", verb, " ", place_.name, ": ", reason(code), ". ",
-         full ? "Make room there, or use another file system." : "Check the file and its device.");
+         is_full(code) ? "Make room there, or use another file system."
+                       : "Check the file and its device.");
   }
 
   void flush_cache() {
@@ -240,6 +274,7 @@ class FileDriver final : public Driver {
   Descriptor fd_;
   FilePlace place_;
   struct stat identity_;
+  std::int64_t element_bytes_ = 1;
   off_t offset_;
   off_t end_ = 0;
   bool is_remote_ = false;

@@ -17,8 +17,6 @@
 namespace hetstage::paging {
 namespace {
 
-constexpr int populate_write = 23;  // MADV_POPULATE_WRITE, from Linux 5.14.
-
 enum Outcome : std::uint32_t { pending, resolved, refused };
 
 /// Lives on the stack of the thread that waits for it.
