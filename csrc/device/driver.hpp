@@ -46,13 +46,13 @@ std::byte* allocate_pinned(std::int64_t size_bytes);
 void await(Stream stream);
 void await_device();
 
-/// The work that was in a stream when this was made.
+/// Stands for the work that was queued in a stream when it was made.
 class Event {
  public:
   explicit Event(Stream stream);
 
   void await() const;
-  /// Keeps what is queued on `stream` from now on behind that work.
+  /// Makes whatever is queued on `stream` from now on wait for that work.
   void make_wait(Stream stream) const;
 
  private:

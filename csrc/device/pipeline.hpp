@@ -8,7 +8,7 @@
 
 namespace hetstage::device {
 
-/// The most that is under way in one lane.
+/// The most that one slot of the pipeline holds.
 inline constexpr std::int64_t slab_bytes = 32 << 20;
 
 /// A stream with buffers for one slab of an array, which are allocated when they are first needed.
@@ -30,14 +30,15 @@ class Slot {
   std::byte* bounce_ = nullptr;
 };
 
-/// The use of the current context's two lanes: while one moves a slab, the other rearranges one.
-/// Other threads wait meanwhile. When this goes, the device has stopped, even after a failure.
+/// Exclusive use of the current context's two slots: while one transfers a slab, the other
+/// rearranges the next. On destruction the device has stopped working on them, even after a
+/// failure.
 class Pipeline {
  public:
   Pipeline();
   ~Pipeline();
 
-  /// Waits for the lane whose turn it is.
+  /// Waits until the next slot is free.
   Slot& next();
   void finish();
 

@@ -3,12 +3,12 @@
 #include <cstring>
 #include <utility>
 
+#include "base/error.hpp"
+#include "base/text.hpp"
 #include "device/pipeline.hpp"
 #include "geometry/decompose.hpp"
 #include "geometry/order.hpp"
 #include "kernels/axes.hpp"
-#include "base/error.hpp"
-#include "base/text.hpp"
 
 namespace hetstage::device {
 namespace {
@@ -74,7 +74,7 @@ struct Arrays {
     return runs_of(shape, slab_bytes / record_bytes);
   }
 
-  /// Of a slab in a lane's buffers.
+  /// Of a slab in a slot's buffers.
   Dims packed_strides(const Box& slab) const {
     return dense_strides(slab.shape(), c_order(shape.size()), record_bytes);
   }

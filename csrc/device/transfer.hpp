@@ -42,7 +42,8 @@ class Transfer {
   void run_in_stream_order(Stream stream, const std::function<void()>& work) const;
 
  private:
-  /// What both directions do around `queue`: waits for earlier work, pins, and waits for the lanes.
+  /// What both directions do around `queue`: waits for earlier work, pins, and waits for the
+  /// pipeline.
   template <class Host, class Device, class Queue>
   void run_pipeline(const Host& records, InSegment place,
                     std::span<const kernels::Field<Device>> fields, const Dims& shape,

@@ -76,7 +76,7 @@ void Guard::start(Cleanup& cleanup) {
   output_ = std::move(output.reading);
   has_children_ = true;
   link_.send(Kind::started, Fields().add("pid", std::to_string(program_)).bytes());
-  on_messages();  // Those that came with the order.
+  on_messages();  // Those that arrived with the spec.
 }
 
 void Guard::wait_for_program() {
@@ -174,7 +174,7 @@ void Guard::on_notices() {
   // A debugger outlives its program's abort, and its user is not done.
   if (failure->cause == Notices::Failure::abort && !spec_.one("terminal").empty()) return;
   report(failure->result);
-  // Each rank takes itself for the whole job, and is about to write that job's results.
+  // Every rank has a world of size 1, and would write results as if it were the whole job.
   if (failure->cause == Notices::Failure::split_world) {
     for (const pid_t pid : descendants()) ::kill(pid, SIGKILL);
   }

@@ -21,7 +21,7 @@ Descriptor take_signals();
 class Guard {
  public:
   /// Beside the fields of `start_program`, `spec` has `ranks`, the size of the job, and `scratch`,
-  /// the variables to point at a private folder. `parent_pipe` reaches its end when mpiexec has
+  /// the variables to point at a private folder. `parent_pipe` reaches end of file when mpiexec has
   /// killed the process that it started.
   Guard(Link link, Role role, Fields spec, Descriptor signals, Descriptor parent_pipe);
 

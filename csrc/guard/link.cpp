@@ -91,7 +91,8 @@ std::optional<Fields> Link::handshake(const Fields& hello) {
   if (beat_period_.count()) {
     // The launcher may have gone, and another process have its port.
     if (spec->fields.one("answer") != contact_.one("answer")) return std::nullopt;
-    // It would also end the link when that host answers that its launcher is not reading.
+    // The timeout would also close the link while the launcher is merely not reading. The heartbeat
+    // takes over.
     set_option(fd(), IPPROTO_TCP, TCP_USER_TIMEOUT, 0);
     next_beat_ = Clock::now();
   }

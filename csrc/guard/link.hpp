@@ -1,14 +1,15 @@
 #pragma once
 
-// A guard's connection to the launcher. src/hetstage/workflow/launch/guard_link.py is the other end.
+// A guard's connection to the launcher. src/hetstage/workflow/launch/guard_link.py is the other
+// end.
 
 #include <chrono>
 #include <cstdint>
 #include <optional>
 #include <string>
 
-#include "guard/fields.hpp"
 #include "base/descriptor.hpp"
+#include "guard/fields.hpp"
 
 namespace hetstage::guard {
 
@@ -34,7 +35,7 @@ class Link {
   /// reach the launcher over TCP. Throws if it cannot be reached.
   explicit Link(const std::string& address);
 
-  /// Returns the launcher's order, if it gives one.
+  /// Returns the spec of the program to start, if the launcher sends one.
   std::optional<Fields> handshake(const Fields& hello);
 
   int fd() const { return socket_.get(); }

@@ -2,9 +2,9 @@
 //
 // Usage: hetstage-guard ADDRESS JOB ROLE [VARIABLE]...
 //
-// It calls the launcher, tells it the values of those environment variables, and is given an order.
-// When the launcher's side of the connection closes, to stop the job or because the launcher is
-// dead, the guard ends every process below it and removes what MPI has left.
+// It connects to the launcher, sends the values of those environment variables, and is told what to
+// start. When the launcher's side of the connection closes, to stop the job or because the launcher
+// is dead, the guard ends every process below it and removes what MPI has left.
 
 #include <sys/wait.h>
 

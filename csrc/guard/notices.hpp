@@ -16,8 +16,8 @@
 
 namespace hetstage::guard {
 
-/// A rank's own MPI process is the one whose world has the task's size. Those that start while it
-/// lives are its helpers, and their worlds and aborts are its to judge.
+/// A rank's own MPI process, its member, is the one whose world has the task's size. MPI processes
+/// that start while it lives are its helpers, and their world sizes and aborts are ignored.
 class Notices {
  public:
   struct Failure {
@@ -28,8 +28,8 @@ class Notices {
   explicit Notices(int ranks) : ranks_(ranks) {}
 
   void read(const std::string& lines);
-  /// A wrapper's success does not count if it has left the other ranks without this one. mpiexec
-  /// notices that only if they are still running.
+  /// A wrapper that exits with status 0 has still failed if its MPI process died before
+  /// MPI_Finalize. mpiexec notices that only if other ranks are still running.
   void on_success(pid_t program);
   const std::optional<Failure>& failure() const { return failure_; }
 

@@ -10,8 +10,8 @@
 
 namespace hetstage::kernels {
 
-/// A large job as transpositions of panels, straight from memory to memory. The fastest route, for
-/// the jobs whose matrix has rows and columns of some length.
+/// A large job as transpositions of panels, straight from memory to memory. The fastest strategy,
+/// if the job's matrix has rows and columns of some length.
 class PanelCopy : public Strategy {
  public:
   /// Null if the job is not of that kind. `job` and `isa` must outlive the result.

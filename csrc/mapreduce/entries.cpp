@@ -24,7 +24,8 @@ void insert_all(const Entry* from, Entry* to, std::size_t count) {
   }
 }
 
-/// A radix sort from the head's byte `depth` on. The result is in `home`: `from` or `other`.
+/// A radix sort from the prefix's byte `depth` on. The result is in `home`, which is `from` or
+/// `other`.
 void sort(Entry* from, Entry* other, Entry* home, std::size_t count, std::size_t depth) {
   if (count <= few) return insert_all(from, home, count);
   for (; depth < sizeof(KeyPrefix); ++depth) {

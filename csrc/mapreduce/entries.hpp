@@ -13,8 +13,8 @@
 
 namespace hetstage::mapreduce {
 
-/// A key's first 15 bytes, padded with zeros, and its size plus one; or `long_tag` for a longer
-/// key. So heads compare as their keys do, and only an empty slot has a tag of 0.
+/// A key's first 15 bytes, padded with zeros, and a tag: its size plus one, or `long_tag` for a
+/// longer key. So prefixes compare as their keys do, and only an empty slot has a tag of 0.
 struct KeyPrefix {
   static constexpr std::size_t max_bytes = 15;
   static constexpr std::uint8_t long_tag = 17;
@@ -41,7 +41,8 @@ struct KeyPrefix {
   }
 };
 
-/// By a key's size, up to 16: what makes its head of the 16 bytes at its start.
+/// For each size of key up to 16: the masks and tag that turn the 16 bytes at its start into its
+/// prefix.
 struct alignas(32) PrefixMask {
   std::uint64_t low, high, tag;
 };

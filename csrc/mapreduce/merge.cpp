@@ -19,7 +19,7 @@ class Tournament {
 
   bool empty() const { return winner_.order() == ended; }
   const Pair& least() const { return pairs_[winner_.stream]; }
-  /// Of the least key's head, so it is the same for equal keys, and for few others.
+  /// Of the least key's prefix: equal for equal keys, and for few others.
   Order min_order() const { return winner_.order(); }
 
   void advance() {
@@ -40,7 +40,7 @@ class Tournament {
   }
 
  private:
-  /// After every head.
+  /// Sorts after every prefix.
   static constexpr Order ended = ~Order{0};
 
   struct Player {

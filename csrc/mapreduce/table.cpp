@@ -9,10 +9,11 @@ namespace {
 
 constexpr std::size_t min_slots = 4 * Table::max_reserve;
 
-/// With the seeds of the table that wrote them, a copy's keys would arrive in one long cluster.
+/// Random seeds. If a table had those of the one that it is copied from, the keys would arrive in
+/// one long cluster.
 Hasher random_seeds() { return {random_bits() | 1, random_bits() | 1}; }
 
-/// Whether a slot is taken cannot be predicted, so those that are get listed first.
+/// Lists the occupied slots first, without a branch, because that branch could not be predicted.
 template <class Visit>
 void for_each_taken(const Pages<Entry>& slots, Visit visit) {
   for (const Entry* block = slots.begin(); block != slots.end(); block += 64) {
@@ -119,7 +120,7 @@ std::vector<std::uint64_t> Table::write_sorted(Writer& writer, std::size_t bucke
     }
     ends_bytes.push_back(writer.size_bytes());
   }
-  // Slots that once had room beside few long keys must not crowd out the long keys to come.
+  // Slots that were sized for few long keys must leave memory for the long keys to come.
   if (count < slots_.size() / 8 && slots_.size() > min_slots) {
     slots_ = Pages<Entry>(slots_.size() / 2);
   }

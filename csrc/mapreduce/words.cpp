@@ -67,8 +67,9 @@ struct Block {
   Bytes word(std::size_t i) const { return {text + edges[2 * i], text + edges[2 * i + 1]}; }
 };
 
-// Most words are in their home slots. So a guess adds 1 to every word's home, with no branch, and
-// lists the words for which that was wrong or which are long. It takes whole groups of `lookahead`.
+// Most words are in their home slots. So this speculates: it adds 1 to every word's home without a
+// branch, and lists the words for which that was wrong or which are long. It takes whole groups of
+// `lookahead`.
 
 [[gnu::always_inline]] inline std::uint16_t* guess(const Block block, std::uint16_t* missed) {
   KeyPrefix heads[lookahead];
@@ -171,7 +172,7 @@ __m128i spaces_by_nibble() {
 
 #define WIDE gnu::target("avx512f,avx512bw,avx512dq,avx512vbmi,avx512vbmi2,bmi,bmi2")
 
-/// The heads of eight words, one in each 16-byte lane of two vectors.
+/// The prefixes of eight words, one in each 16-byte lane of two vectors.
 struct Eight {
   __m512i even, odd;
   std::uint8_t are_long;
@@ -191,7 +192,7 @@ template <class Address>
 
 using Words = std::uint64_t __attribute__((vector_size(64)));
 
-/// Of the eight heads, the first halves or the second, in order.
+/// The first or the second halves of the eight prefixes, in order.
 [[WIDE, gnu::always_inline]] inline Words lows(__m512i even, __m512i odd) {
   return Words(_mm512_maskz_unpacklo_epi64(0xff, even, odd));
 }
@@ -298,7 +299,7 @@ void count_words(Bytes text, Table& table, const std::string& isa) {
   const Loops loops = loops_for(isa);
   Edges edges;
   std::array<std::uint16_t, Table::max_reserve + 64> missed;
-  // The text never starts within a word, and a head's 16 bytes are read wherever a word starts.
+  // The text never starts within a word, and 16 bytes are read wherever a word starts.
   while (adds_up && text.size() >= block_bytes + sizeof(KeyPrefix)) {
     const std::size_t count = loops.find_edges(text.data(), edges.data()) - edges.data();
     const std::size_t whole_bytes = count % 2 == 0 ? block_bytes : edges[count - 1];

@@ -34,7 +34,8 @@ pid_t parent_within_job(pid_t pid) {
   return is_launcher(name) ? 0 : parent;
 }
 
-/// Not so in a job of the rank's own. On that job's other hosts, the guard's id is a stranger's.
+/// False within an MPI job that the rank has launched. On that job's other hosts, the guard's pid
+/// is an unrelated process.
 bool is_below(pid_t guard) {
   pid_t ancestor = ::getppid();
   while (ancestor && ancestor != guard) ancestor = parent_within_job(ancestor);

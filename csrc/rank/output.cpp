@@ -8,7 +8,8 @@
 namespace hetstage::rank {
 namespace {
 
-/// As on a terminal. Output that a script sends elsewhere than its errors is data, and is left be.
+/// Makes stdout line-buffered, as on a terminal, if it is the guard's pipe. Output that a script
+/// redirects apart from stderr is data, and keeps its buffering.
 __attribute__((constructor)) void flush_each_line() {
   struct stat output{}, errors{};
   if (::fstat(STDOUT_FILENO, &output) == 0 && ::fstat(STDERR_FILENO, &errors) == 0 &&

@@ -33,7 +33,8 @@ void* original(const char* name, void* caller) {
 
 /// Of the MPI that `function` has started, by MPI_Init or else as `session`.
 void tell_world(void* function, const void* session) {
-  // A profiler has no ABI, and its own call comes here too. Nor have serial stand-ins for MPI.
+  // Skips profilers, whose own PMPI call comes here too, and serial stand-ins for MPI: neither has
+  // a known ABI.
   void* library = mpi::library_at(function);
   const auto abi = library ? mpi::abi_of(library) : std::nullopt;
   if (!abi) return;

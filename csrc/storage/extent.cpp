@@ -25,13 +25,14 @@ using namespace std::chrono_literals;
 
 /// The ranks of a job that was just killed take a moment to let go.
 constexpr auto lock_timeout = 2s;
-/// Past every range. Its lock gives turns at opening a device exclusively.
+/// A byte past every range. Its lock serializes the test of whether a device is in use.
 constexpr std::size_t device_lock_byte = std::size_t{1} << 62;
-/// After it, each page has this many bytes, and a host that has part of the page locks one of them.
+/// The bytes after that one mark which hosts use part of a page. Each page has this many, and a
+/// host locks the one that its name hashes to.
 constexpr std::size_t marks_per_page = 1 << 22;
 constexpr std::size_t max_marked_pages = device_lock_byte / marks_per_page - 1;
 
-/// Neither the first nor the last.
+/// Never the first or last mark, so that there is a range on each side to test.
 std::size_t mark_of_this_host() {
   char name[HOST_NAME_MAX + 1] = {};
   ::gethostname(name, HOST_NAME_MAX);
@@ -46,7 +47,8 @@ Extent::Extent(ExtentSpec target) : target_(std::move(target)) {
          target_.offset, ". Check both.");
   }
   struct stat status{};
-  for (int tries = 0; tries < 2 && !status.st_nlink; ++tries) {  // Its last holder may remove it.
+  for (int tries = 0; tries < 2 && !status.st_nlink;
+       ++tries) {  // Its last user may just be removing it.
     open();
     lock();
     ::fstat(fd(), &status);
@@ -65,7 +67,7 @@ Extent::~Extent() {
     const PageRange pages(base_, target_.size);
     ::munmap(pages.start, pages.size);
   }
-  // Closing would not do it, while a forked child has the file.
+  // Closing would not release the lock while a forked child has the descriptor.
   if (file_) set_lock(fd(), F_OFD_SETLK, F_UNLCK, 0, 0);
 }
 
@@ -184,7 +186,7 @@ void Extent::abandon() {
     [[maybe_unused]] const bool failed = !is_device_ && length() > kept && ::ftruncate(fd(), kept);
   };
   if (length() <= target_.offset + target_.size) cut_to(std::max(length_before_, target_.offset));
-  // The last to let go also takes away what the others have added, and the gaps between them.
+  // The last rank to unlock also removes what the others have added, and the gaps between.
   set_lock(fd(), F_OFD_SETLK, F_UNLCK, 0, 0);
   if (!set_lock(fd(), F_OFD_SETLK, F_WRLCK, 0, 0)) {
     if (made_file_) {

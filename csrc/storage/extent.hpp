@@ -22,17 +22,18 @@ struct ExtentSpec {
   bool exact = false;
   /// A file that ends within the range is lengthened. Otherwise it is refused as cut short.
   bool may_grow = false;
-  /// It was missing a moment ago, so whoever has made it since did so for the same purpose.
+  /// The file was missing when the job looked, so another of its ranks has created it if it is
+  /// there now.
   bool is_new = false;
   mode_t permissions = 0666;
   /// What to do about a file of the wrong length.
   std::string remedy = "Use the sizes of the run that made it, or another file.";
 };
 
-/// Holds its range against every other Extent, in any process. Everything throws OsError.
+/// Locks its range against every other Extent, in any process. Failures throw OsError.
 class Extent {
  public:
-  /// Opens, locks and checks. It changes nothing, but that a missing file is made, empty.
+  /// Opens, locks and checks the file. It changes nothing, except that it creates a missing one.
   explicit Extent(ExtentSpec target);
   Extent(const Extent&) = delete;
   /// Unmaps what `map()` mapped at an address of its own choice. It does not sync.
@@ -47,21 +48,21 @@ class Extent {
   const ExtentSpec& target() const { return target_; }
   int fd() const { return file_.get(); }
 
-  /// Claims the blocks, so that no store into the mapping meets a full disk, and for this host
-  /// the pages that the range has only a part of.
+  /// Allocates the blocks, so that no store into the mapping meets a full disk. Refuses if another
+  /// host uses part of the first or last page.
   void reserve();
   /// Gives back what the constructor and `reserve()` added, and the lock. Never throws.
   void abandon();
   /// Removes the file's name, unless that has gone to another file.
   void unlink();
 
-  /// The range's first byte. `at` takes the place of what is there, in whole pages, and must lie
-  /// as far into its page as the offset does.
+  /// Maps the range and returns its first byte. With `at`, it replaces the pages there; `at` must
+  /// have the same offset within a page as the range has in the file.
   std::byte* map(std::byte* at = nullptr);
   /// Makes the range durable, whichever processes of this host wrote it, and the file's name too.
   void sync();
 
-  /// A short text that is kept with the file, if its file system has extended attributes.
+  /// An extended attribute. Empty, and never set, on a file system that has none.
   std::string attribute(const std::string& name) const;
   void set_attribute(const std::string& name, const std::string& value);
 
@@ -100,7 +101,8 @@ FileId file_id(int fd);
 /// As Extent::map(), of a range that another process holds.
 std::byte* map_range(int fd, const ExtentSpec& target, std::byte* at);
 
-/// Hosts write whole pages back, each from a cache of its own.
+/// Two hosts cannot share a page of a file, because each writes whole pages back from its own
+/// cache.
 [[noreturn]] void refuse_shared_page(const std::string& path, std::size_t byte);
 
 /// Makes the entries of the folder that holds `path` durable, where its file system can.

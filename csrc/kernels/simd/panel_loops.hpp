@@ -165,7 +165,7 @@ template <int ElementBytes, int Width, int StripLines>
   const Panel panel = shared;  // A store through std::byte could change anything shared.
   const auto column_bytes = panel.row_count * ElementBytes;
 
-  // Where one early start puts all strips, or all blocks, on cache lines, they start that early.
+  // If starting a little early aligns all strips, or all blocks, with cache lines, they do.
   const bool on_target_lines = panel.aligned_columns && past_line(panel.to) % ElementBytes == 0;
   const bool on_source_lines = panel.aligned_rows && past_line(panel.from) % ElementBytes == 0;
   const auto first_row = on_target_lines ? -past_line(panel.to) / ElementBytes : 0;

@@ -1,6 +1,6 @@
 #pragma once
 
-// The loops that fill and drain tiles, for vectors of `Width` bytes. See vectors.hpp for the rules.
+// The loops that read and write tiles, for vectors of `Width` bytes. See vectors.hpp for the rules.
 
 #include "kernels/simd/vectors.hpp"
 

@@ -29,7 +29,8 @@ bool TileReader::plan_transposition(const Dims& tile, const Dims& tile_strides, 
   Dims rest = tile;
   auto row = matrix->row();
   auto column = matrix->column(tile_strides);
-  // Columns need only fill vectors. Rows get the other axes, as long reads are what memory likes.
+  // Columns need only be long enough to fill vectors. Rows get the other axes, as long reads are
+  // fastest.
   const auto column_is_short = [&] { return column.bytes < std::min(row.bytes, 2 * line_bytes); };
   while ((column_is_short() && column.extend(rest)) || row.extend(rest) || column.extend(rest)) {
   }

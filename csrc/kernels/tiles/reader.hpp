@@ -10,8 +10,8 @@
 
 namespace hetstage::kernels {
 
-/// The first half of a tile's journey: from an output's sources into a buffer in the target's
-/// order. All tiles have one shape, so the tables that steer the vector loops are made once.
+/// Reads a tile from an output's sources into a buffer, in the target's order. All tiles have one
+/// shape, so the vector loops' tables are made once.
 class TileReader {
  public:
   /// `tile_strides` are the buffer's. `output` and `isa` must outlive this.

@@ -14,7 +14,8 @@ constexpr std::int64_t source_run_bytes = 2048;
 constexpr std::int64_t field_run_bytes = 2048;
 /// The elements of a target run may each come from a page of their own.
 constexpr std::int64_t max_rows = 64;
-/// The least pays for a tile's bookkeeping and fits the L1 cache twice; the most fits any L2.
+/// The smallest tile amortizes its overhead and fits twice in the L1 cache; the largest fits any
+/// L2.
 constexpr std::int64_t min_tile_bytes = 12 << 10;
 constexpr std::int64_t max_tile_bytes = 64 << 10;
 

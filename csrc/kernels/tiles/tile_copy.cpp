@@ -105,8 +105,8 @@ TileCopy::TileCopy(const Job& job, const Isa& isa, bool streaming)
 }
 
 void TileCopy::run(std::int64_t first, std::int64_t last) const {
-  // Tiles are counted back from the end of each axis. The first one may then overlap the second:
-  // it is filled whole, and only its own box is drained.
+  // Tiles are counted back from the end of each axis. The first may then overlap the second: it is
+  // read whole, and only its own box is written.
   const auto locate = [&](const Dims& index, Dims& corner, Dims& box) {
     for (std::size_t axis = 0; axis < tile_.size(); ++axis) {
       const auto end = job_.shape[axis] - (grid_[axis] - 1 - index[axis]) * tile_[axis];

@@ -9,9 +9,9 @@
 
 namespace hetstage::kernels {
 
-/// The second half of a tile's journey, from its buffer to the target, and so the buffer's layout:
-/// rows that are contiguous in the target, an odd number of cache lines apart, so that a column
-/// spreads over all cache sets.
+/// Writes a tile from its buffer to the target. It also chooses the buffer's layout: rows that are
+/// contiguous in the target, an odd number of cache lines apart, so that a column spreads over all
+/// cache sets.
 class TileWriter {
  public:
   /// `output` and `isa` must outlive this.

@@ -12,7 +12,7 @@ constexpr const char* components_key = "components";
 constexpr std::uint64_t components_id = 0;
 constexpr std::uint64_t skips_before_warning = 1000;
 
-/// What an image finds at a meeting.
+/// What an image finds at a checkpoint. The images combine these bits.
 enum : unsigned { changed = 1, incomplete = 2, advanced = 4, untraceable = 8 };
 
 }  // namespace
@@ -114,7 +114,7 @@ void CheckpointMode::on_end() {
       if (compare(items) & changed) fail(EINVAL, "the program has ended, and ", describe_missing());
     });
   }
-  // Its progress must not be saved without the arrays that it has cleared away.
+  // A last checkpoint is saved only if no coarray has been deallocated: it would lack those arrays.
   if (!images_.any(has_deallocated_) && !folder_.settings().unlink) save();
 }
 
@@ -189,7 +189,7 @@ void CheckpointMode::commit(std::vector<Item>& items) {
         copies.entry.key = item.entry.key;
       } else {
         copies.entry = item.entry;
-        copies.entry.copy = 1;  // The first to be written is the other.
+        copies.entry.copy = 1;  // So that copy 0 is written first.
         copies.extent = folder_.create(copies.entry, taken);
         taken.push_back(copies.entry);
       }

@@ -6,8 +6,8 @@
 
 namespace hetstage::coarrays {
 
-/// PCAF_MODE=checkpoint: coarrays stay in memory, and what has changed is written when all images
-/// meet.
+/// PCAF_MODE=checkpoint: coarrays stay in memory, and what has changed is written at each barrier
+/// of all images.
 ///
 /// An image records checkpoint n + 1 after its data is durable, and starts on n + 2, which
 /// overwrites n, only after all images have recorded n + 1. So one checkpoint is always whole.
@@ -45,12 +45,13 @@ class CheckpointMode final : public Mode {
   Coarrays& coarrays_;
   Components& components_;
   std::uint64_t run_, build_;
-  /// Of the current checkpoint: those that this run has yet to allocate, and the others by id.
+  /// The current checkpoint's coarrays: those that this run has yet to allocate, and the others by
+  /// id.
   std::list<DoubleBuffer> unrestored_;
   std::map<std::uint64_t, DoubleBuffer> stored_;
-  /// What those held as they were restored, with their pointers mended.
+  /// Their digests right after they were restored and their pointers were relocated.
   std::map<std::uint64_t, Digests> restored_;
-  /// Coarrays up to this id have lived through a meeting, or come from one.
+  /// Coarrays up to this id have been restored, or have existed at a barrier.
   std::uint64_t last_synced_id_ = 0;
   /// Whether one of them has been deallocated since the last checkpoint.
   bool has_deallocated_ = false;

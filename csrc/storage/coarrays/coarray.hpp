@@ -15,7 +15,7 @@ namespace hetstage::coarrays {
 inline constexpr const char* static_key = "static";
 
 struct Coarray {
-  /// No other of this run has it.
+  /// Unique within the run.
   std::uint64_t id = 0;
   Bytes memory;
   std::uintptr_t window = 0;
@@ -45,13 +45,14 @@ class Coarrays {
   std::uint64_t last_id() const { return made_; }
   bool has_allocatables() const { return !live_.empty() && live_.back().site; }
 
-  /// Ends the making of the new ones, and names them. Returns those that hold data.
+  /// Gives the new ones their keys, once their statement is over. Returns those that hold data.
   std::vector<Coarray*> finish_allocations();
 
   /// OpenCoarrays 2.10 can lose track of a window, and then deallocates without freeing it.
   void note_unfreed_deallocation() { ++unfreed_; }
 
-  /// Follows `move_alloc`. False while two coarrays would pass for the same variable.
+  /// Updates the keys after `move_alloc`. False while two coarrays seem to belong to the same
+  /// variable.
   bool follow_moves();
   /// Those that hold data, in the order in which their variables were first allocated.
   std::vector<Coarray*> data();

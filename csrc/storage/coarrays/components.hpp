@@ -30,9 +30,9 @@ class Components {
   /// Live blocks, by the offset of the word that points to them.
   using Pointers = std::map<std::size_t, Bytes>;
   Pointers pointers(Bytes memory) const;
-  /// `memory` has just got an earlier run's contents: brings back the blocks that those point to,
-  /// and points there. `initial` are the pointers that it had before, whose blocks are used again.
-  /// Returns whether there were any.
+  /// `memory` has just been loaded from an earlier run. Restores the blocks that it points to, and
+  /// relocates the pointers. `initial` are its pointers from before the load, whose blocks are
+  /// reused. Returns whether it has any pointers.
   bool restore_pointers(Bytes memory, const Pointers& initial);
   /// Once every coarray is restored.
   void drop_packed();

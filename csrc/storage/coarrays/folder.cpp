@@ -103,7 +103,8 @@ void Folder::choose(const std::optional<Record>& record) {
   });
   images_.run_or_exit([&] {
     if (!record) return;
-    // The first image's order decides: after an interrupted removal, others may have the reverse.
+    // The first image's order decides: after an interrupted removal, the others may list the same
+    // checkpoints in reverse.
     for (const RecordSummary::Name name : {summaries.front().newest, summaries.front().before}) {
       if (!all_have(name)) continue;
       current_ = *std::ranges::find(record->checkpoints, name, name_of);

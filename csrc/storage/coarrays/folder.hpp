@@ -23,13 +23,14 @@ class Folder {
   const Settings& settings() const { return settings_; }
   const Checkpoint& current() const { return current_; }
 
-  /// Gives `entry` room that none of `taken` has, and claims its blocks.
+  /// Places `entry` where it overlaps none of `taken`, and allocates its blocks.
   std::unique_ptr<storage::Extent> create(Entry& entry, std::span<const Entry> taken);
   std::unique_ptr<storage::Extent> open(const Entry& entry) const;
-  /// Of an entry that no image will want again.
+  /// Removes the file of an entry that no image will need again.
   void release(const Entry& entry) const;
 
-  /// Durably, and at a stroke. The current checkpoint stays on record behind it.
+  /// Records a checkpoint, atomically and durably. The current one stays in the record as the
+  /// fallback.
   void record(Checkpoint next);
   /// Collective. Whenever it is interrupted, the next run finds all or nothing.
   void remove_all();

@@ -1,4 +1,4 @@
-/// The calls that this library stands in for. All but those of OpenCoarrays go straight on.
+/// The interposed calls. Those that do not come from OpenCoarrays are passed on unchanged.
 
 #include <dlfcn.h>
 

@@ -31,8 +31,9 @@ class MappedMode final : public Mode {
   Images& images_;
   /// Those that this run has used, in the order of the record.
   std::vector<Place> places_;
-  /// What the first places held, until the run has proved to have the sizes of the last: the
-  /// program initializes each coarray before it tells the size of the next.
+  /// What the first files held, to restore if a later coarray turns out to have another size than
+  /// in the last run. The program overwrites each coarray with initial values before it allocates
+  /// the next.
   std::vector<std::vector<std::byte>> originals_;
   std::size_t original_bytes_ = 0;
 };

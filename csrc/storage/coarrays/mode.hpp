@@ -4,8 +4,9 @@
 
 namespace hetstage::coarrays {
 
-/// A way to keep coarrays on storage: one for each PCAF_MODE. It is told what the program does.
-/// Calls are collective unless they say otherwise, and a failure ends the program.
+/// A way to keep coarrays on storage, one for each PCAF_MODE. Runtime calls it as the program's
+/// statements execute. Calls are collective unless they say otherwise, and a failure ends the
+/// program.
 class Mode {
  public:
   virtual ~Mode() = default;

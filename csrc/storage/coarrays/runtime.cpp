@@ -10,7 +10,7 @@
 namespace hetstage::coarrays {
 namespace {
 
-/// What an image brings to a barrier.
+/// Why an image is at a barrier. The images combine these bits.
 enum : unsigned {
   at_sync_all = 1,
   at_allocate = 2,
@@ -20,9 +20,9 @@ enum : unsigned {
   due = 32
 };
 
-/// OpenCoarrays sends 0 in `sync images`, and heeds only STAT_STOPPED_IMAGE. An image sends
-/// `in_step` if this statement, and each of its kind since the last `sync all`, names all images.
-/// Whoever sends that and gets it from all knows that all do, in one and the same statement.
+/// OpenCoarrays sends 0 in `sync images`, and ignores every value but STAT_STOPPED_IMAGE. So an
+/// image sends `in_step` instead if this `sync images`, and each since the last `sync all`, names
+/// all images. One that sends it and receives it from all knows that all are in the same statement.
 constexpr int stopped = 6000;
 constexpr int in_step = 0x68657473;
 
@@ -123,7 +123,7 @@ void Runtime::barrier(const void* caller) {
   }
 }
 
-/// Images that are in `sync_in_pairs` meanwhile give that up, and come here in their own time.
+/// Images that are in `sync_in_pairs` at this point give up, and reach this barrier later.
 unsigned Runtime::await_all(unsigned mine) {
   const unsigned all = images_.any(mine);
   if (!(all & at_sync_images)) return all;
@@ -131,8 +131,8 @@ unsigned Runtime::await_all(unsigned mine) {
   return images_.any(mine);
 }
 
-/// If each image is named by all that it names, none needs another to go further first. So all
-/// can wait here, as in a `sync all`.
+/// If every image is named by all those that it names, none depends on another going further first.
+/// Then all can wait here, as in a `sync all`.
 void Runtime::sync_in_pairs() {
   const unsigned all = images_.any(at_sync_images | (schedule_.is_due() ? due : 0u));
   are_in_step_ = (all & ~due) == at_sync_images;

@@ -7,9 +7,9 @@
 
 namespace hetstage::coarrays {
 
-/// Tells from OpenCoarrays' MPI calls which statement the program is in, and tells the keeper.
+/// Infers from OpenCoarrays' MPI calls which statement the program is in, and tells the Mode.
 ///
-/// OpenCoarrays is usually linked statically, so its own functions cannot be stood in for.
+/// OpenCoarrays is usually linked statically, so its own functions cannot be interposed.
 class Runtime {
  public:
   /// Collective. `dynamic` and `status` are the windows that OpenCoarrays makes as it starts.
@@ -21,11 +21,11 @@ class Runtime {
   /// Static coarrays have their initial values, and the main program is next.
   void start_main();
 
-  /// These stand in for the MPI calls. `caller` is the address in OpenCoarrays that they return to.
+  /// These replace the MPI calls. `caller` is the return address in OpenCoarrays.
   int allocate(mpi::Aint size_bytes, void** base, void* window, const void* caller);
   void barrier(const void* caller);
 
-  /// These are told of them.
+  /// These only observe the MPI calls.
   void locking(mpi::Handle window);
   void freed(mpi::Handle window);
 

@@ -7,10 +7,10 @@
 namespace hetstage::coarrays {
 namespace {
 
-/// Less is not worth a message, and the first checkpoint, which writes everything, is no measure.
+/// Below these no warning is given. The first checkpoint writes everything, and so is not typical.
 constexpr std::chrono::seconds min_reported_cost(2);
 constexpr long min_reported_saves = 5;
-/// The advice leaves the program this many times a checkpoint's duration between two.
+/// The advised interval, in durations of a checkpoint.
 constexpr int advised_spacing = 20;
 
 }  // namespace

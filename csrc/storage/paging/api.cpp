@@ -34,8 +34,8 @@ int guarded(const BusyScope& work) noexcept {
   return code;
 }
 
-/// `work` gets the claim on the address' map. It must not touch the caller's memory, which may be
-/// part of a map.
+/// Runs `work` on the locked map that contains `address`. `work` must not touch the caller's
+/// memory, which may be part of a map.
 template <class BusyScope>
 int on_map(const void* address, const BusyScope& work) noexcept {
   return guarded([&] {
@@ -105,7 +105,8 @@ std::shared_ptr<Driver> open_driver(const ummap_storage* given, const Needs& nee
   }
   if (!storage.variable) return open_file_driver(storage, needs);
   auto driver = open_staged_driver(storage, needs, Pager::instance().registry());
-  // Its puts must precede the handler that stops all connections, and the last to come runs first.
+  // Handlers run in reverse order before a fork. Registering ours again, after the client
+  // library's, lets it put a map's changes before the connections are paused.
   [[maybe_unused]] static const int once = ::pthread_atfork(Pager::before_fork, nullptr, nullptr);
   return driver;
 }
@@ -127,7 +128,7 @@ void* open_map(std::size_t size, const ummap_storage* storage, const ummap_optio
   return Pager::instance().open(size, std::move(driver), options, storage->flags, settings);
 }
 
-/// With no `carry`, what umremap does.
+/// Without `carry`, it behaves as umremap.
 void* retarget(void* address, std::size_t size, const ummap_storage* storage,
                std::optional<int> carry, bool sync) {
   auto locked = Pager::instance().lock_map(address);
@@ -170,7 +171,8 @@ std::int64_t statistic(const Map& map, const std::string& name) {
   return statistics.at(name);
 }
 
-/// From the start, as a forked child counts as a worker even if its parent has no map.
+/// Registered at load time, because a forked child counts as a worker even if its parent has no
+/// map.
 [[gnu::constructor]] void at_load() {
   ::pthread_atfork(Pager::before_fork, Pager::after_fork_in_parent, Pager::after_fork_in_child);
 }

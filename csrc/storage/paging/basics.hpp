@@ -39,8 +39,8 @@ class ScopeExit {
   Action action_;
 };
 
-/// For what happens where there is no caller to tell. It takes no lock of stdio's, which a thread
-/// that is stopped in a fault may hold.
+/// Reports a problem that has no caller to return to. It avoids stdio, whose lock may be held by a
+/// thread that is stopped in a fault.
 inline void print_warning(const std::string& message) {
   const std::string line = "ummap: " + message + "\n";
   [[maybe_unused]] const auto written = ::write(STDERR_FILENO, line.data(), line.size());

@@ -10,8 +10,8 @@ namespace hetstage::paging {
 namespace {
 
 constexpr std::size_t max_bulk_bytes = 8 << 20;
-/// The map keeps what a sync writes, so a second copy in the page cache would only double its use
-/// of memory. Of long writes, this much is left there, for the disk to work on.
+/// The map keeps what a sync writes, so a second copy in the page cache would double its memory.
+/// Long writes are dropped from the cache, except for this much, which keeps the disk busy.
 constexpr std::size_t max_cached_bytes = 24 << 20;
 constexpr std::size_t long_write_bytes = 1 << 20;
 
@@ -202,7 +202,8 @@ void Map::write_back(Lock& lock, std::size_t first, std::size_t count) {
   for (auto index = first; cleans && index < first + count; ++index) set_state(index, State::clean);
 }
 
-/// The segment is neither dirty nor busy, so its home has what it should.
+/// Copies a segment from its backing to `to`. It is neither dirty nor busy, so the backing is up to
+/// date.
 void Map::copy_over(Lock& lock, std::size_t index, Driver& to) {
   const auto from = backings_.at(segments()[index].backing).driver;
   if (from) counts.read_bytes += bytes(index).size;
@@ -275,8 +276,8 @@ void Map::await(Lock& lock, std::size_t index) {
   process_.changed.wait(lock, [&] { return !segments()[index].busy; });
 }
 
-/// With `carries`, also the clean segments that the target lacks: memory is their quickest source,
-/// and the only one if their home has failed.
+/// Writes the dirty segments. With `carries`, also the clean ones that the target lacks: memory is
+/// their fastest source, and the only one if their backing has failed.
 void Map::write_changes(Lock& lock, std::size_t first, std::size_t end, bool carries) {
   const auto is_due = [&](std::size_t index) {
     const Segment& segment = segments()[index];
@@ -327,7 +328,8 @@ void Map::carry_over(Lock& lock, std::size_t first, std::size_t end) {
 }
 
 void Map::flush(Lock& lock, bool completes) {
-  // Evictions may have left changes in earlier homes too, and may empty those meanwhile.
+  // Earlier backings may have unflushed evictions too. An eviction may erase one while the lock is
+  // released, hence the lookups by id.
   for (auto backing = backings_.begin(); backing != backings_.end();) {
     const auto id = backing->first;
     if (backing->second.unflushed && (completes || backing->second.driver->is_file())) {
@@ -372,7 +374,7 @@ void Map::sync(Lock& lock, Range range, bool evict) {
 void Map::discard(Lock& lock) {
   const FreezeScope freeze(*this, lock);
   carry_all_ = false;
-  // What evictions have put of a new step is no reason for a later sync to complete it.
+  // A new step that evictions have partly put must not be completed by a later sync.
   for (auto& [id, backing] : backings_)
     backing.unflushed = backing.unflushed && backing.driver->is_file();
   for (const auto index : segments().resident(0, segments().size())) {
@@ -380,7 +382,7 @@ void Map::discard(Lock& lock) {
   }
 }
 
-/// For when the space goes as a whole.
+/// Only updates the states, for when the pages are unmapped all at once.
 void Map::forget_resident() {
   for (const auto index : segments().resident(0, segments().size())) {
     set_state(index, State::absent);
@@ -390,7 +392,8 @@ void Map::forget_resident() {
 void Map::close(Lock& lock) {
   const FreezeScope freeze(*this, lock);
   {
-    // Now, as a thread that has served a fault may keep the map a little longer.
+    // Closes the drivers now: a thread that has served a fault may keep the map alive a little
+    // longer.
     const BusyScope busy(*this, lock, 0, 0);
     backings_.clear();
   }

@@ -14,29 +14,29 @@ namespace hetstage::paging {
 
 using Lock = std::unique_lock<std::mutex>;
 
-/// What the maps of a process have in common. One mutex guards all of it, and all of them. It is
-/// never held during I/O.
+/// The state that the maps of a process share. One mutex guards it and every map, and is never held
+/// during I/O.
 struct ProcessState {
   std::mutex mutex;
-  std::condition_variable changed;  ///< A segment is no longer busy, or a map no longer frozen.
-  std::shared_ptr<NodeBudget>
-      budget;  ///< While there is a map, inherited ones aside until they are used.
+  std::condition_variable changed;     ///< A segment is no longer busy, or a map no longer frozen.
+  std::shared_ptr<NodeBudget> budget;  ///< Null until a map needs memory.
   std::size_t resident_bytes = 0;
   std::size_t pinned_bytes = 0;
   std::size_t protected_segments = 0;  ///< Resident ones, of maps by mprotect.
-  std::vector<Pages> buffers;          ///< That nobody is using.
+  std::vector<Pages> buffers;          ///< Idle, for the next read.
 };
 
 enum class Sharing { when_needed, at_once, never };
 
-/// One map: moves segments between memory and storage, and decides nothing about room.
+/// One map. It moves segments between memory and storage; the pager decides when to evict.
 ///
-/// All calls need the lock. Those that take it let go of it meanwhile, and may throw OsError, which
-/// loses no change. No update is lost because a segment is always protected before it is written,
-/// and written before it is freed.
+/// All calls need the process' lock. Those that take it as an argument release it during I/O, and
+/// may throw OsError, which loses no change. No store is lost, because a segment is write-protected
+/// before it is written back, and written back before it is freed.
 ///
-/// A shared map is the kernel's mapping of its file, and all its segments count as absent. So that
-/// it can become one in place, a map starts as far into a page as its offset does.
+/// A shared map is the kernel's mapping of its file, and all its segments count as absent. To be
+/// replaced by that mapping in place, a map starts at the same offset within a page as it does in
+/// its file.
 class Map {
  public:
   struct Counts {
@@ -50,7 +50,7 @@ class Map {
     std::size_t evictions = 0;
   };
 
-  /// Segments in a row that have one home.
+  /// Consecutive segments with the same backing.
   struct Run {
     std::size_t first;
     std::size_t count;
@@ -73,15 +73,16 @@ class Map {
   /// `options` are checked, and have no default left in them.
   Map(ProcessState& process, Trap& trap, std::size_t size_bytes, std::shared_ptr<Driver> driver,
       const ummap_options& options, Sharing sharing, bool bulk_sync);
-  /// One that is shared needs no trap until it is remapped. Any other can only be read.
+  /// The map of a forked child. If it is shared, `trap` is null until it is remapped. If not, it
+  /// can only be read.
   Map(ProcessState& process, Trap* trap, const ForkState& left);
 
   const ummap_options options;
   const Sharing sharing;
   std::shared_ptr<Registration> registration;  ///< Of a local file.
   Counts counts;
-  bool has_evicted = false;  ///< It has lost a segment for lack of room since its last fault.
-  /// Held, before the lock, throughout whatever the program or the flusher asks for.
+  bool has_evicted = false;  ///< Since its last fault, for lack of memory.
+  /// Serializes the program's calls and the periodic flush. Taken before the process' lock.
   std::mutex calls;
   std::condition_variable closing;
 
@@ -92,9 +93,9 @@ class Map {
   bool is_shared() const { return addresses_ && !trapped_; }
   /// Whether it is a forked child's view of a map that is not shared.
   bool is_inherited() const { return is_inherited_; }
-  /// Throws if it is.
+  /// Throws if it `is_inherited`.
   void check_own() const;
-  /// Of the storage that gets the changes.
+  /// The driver of the target, which is where changes are written.
   Driver& driver() const { return *backings_.at(target_).driver; }
   bool on_file() const { return driver().is_file(); }
   const Segments& segments() const { return *segments_; }
@@ -108,12 +109,12 @@ class Map {
   }
 
   bool must_wait_for(std::size_t index) const { return frozen_ || segments()[index].busy; }
-  /// Whether a victim may turn up by waiting.
+  /// Whether a segment may become evictable if the caller waits.
   bool is_working() const { return frozen_ || busy_ > 0; }
 
   /// The memory that `open` would take.
   std::size_t growth_bytes(std::size_t index, bool write) const;
-  /// Makes a segment readable, or writable. It must not have to be waited for.
+  /// Makes a segment readable or writable. Requires that `must_wait_for(index)` is false.
   void open(Lock& lock, std::size_t index, bool write);
   /// Counts a pin on a segment that has just been opened, or takes one off.
   void pin(std::size_t index, bool write, int change);
@@ -121,25 +122,25 @@ class Map {
   std::optional<std::size_t> victim(const Segments::InUse& held) const;
   /// A segment that cannot be written stays, and the next sync tries again.
   void evict(Lock& lock, std::size_t index);
-  /// Does work that would hold up the next eviction. False if there was none.
+  /// Writes back or hides the next victim ahead of time. False if there was nothing to do.
   bool prepare_eviction(Lock& lock, const Segments::InUse& held);
 
   void sync(Lock& lock, Range range, bool evict);
   /// A sync that the program has not asked for, which never completes a new step.
   void sync_in_background(Lock& lock);
-  /// Tells of trouble that has no caller, once until a sync succeeds.
+  /// Prints a failure of a background write, at most once until a sync succeeds.
   void warn(const std::exception& error);
   void discard(Lock& lock);
-  /// A shared map becomes one of `trap`'s.
+  /// Puts other storage behind the map. A shared map stops being shared, and uses `trap` again.
   void retarget(Lock& lock, Trap& trap, std::size_t size_bytes, std::shared_ptr<Driver> driver,
                 int carry, bool sync);
   Range next_written(std::size_t from) const;
 
-  /// What would keep it from being shared, whatever its state, if it had this storage.
+  /// Why the map could never be shared with this storage, whatever its present state.
   Obstacle obstacle_to(const Driver& driver) const;
   /// Writes its changes, and has the kernel map the file in its place, unless there is an obstacle.
   Obstacle share(Lock& lock);
-  /// The same for a map that nobody has touched, even if it was to skip the first read.
+  /// Shares a map that has not been touched yet, even one that was to skip the first read.
   void map_file();
   /// Before a fork: shares it, or else writes its changes to where the child will read them.
   ForkState prepare_fork(Lock& lock);
@@ -197,12 +198,12 @@ class Map {
   std::map<std::size_t, std::optional<Pages>> originals_;
   std::optional<Pages> zeros_;
   std::map<std::uint32_t, Backing> backings_;
-  std::uint32_t target_ = 0;  ///< The home of whatever is written now.
+  std::uint32_t target_ = 0;  ///< The backing that changes are written to.
   bool carry_all_ = false;    ///< A sync moves every segment to the target.
   std::size_t busy_ = 0;
   bool frozen_ = false;
   bool warned_ = false;
-  Clock::time_point next_write_;  ///< By an eviction, after one has failed.
+  Clock::time_point next_write_;  ///< Evictions pause after a failed write.
 };
 
 }  // namespace hetstage::paging

@@ -1,4 +1,4 @@
-// Giving a map other storage. Every segment knows its home, so nothing has to move at once.
+// Giving a map other storage. Every segment records its backing, so no data has to move at once.
 
 #include "storage/paging/map_scopes.hpp"
 

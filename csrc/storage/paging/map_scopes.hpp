@@ -1,6 +1,6 @@
 #pragma once
 
-// The two ways in which a map lets go of the lock.
+// The two ways in which a map keeps other threads off while the process' lock is released.
 
 #include <numeric>
 
@@ -8,7 +8,7 @@
 
 namespace hetstage::paging {
 
-/// While it lasts, the lock is free and some segments are busy.
+/// Marks some segments as busy and releases the lock, for the length of a scope.
 class Map::BusyScope {
  public:
   BusyScope(Map& map, Lock& lock, std::size_t first, std::size_t count)
@@ -74,7 +74,7 @@ class Map::BusyScope {
   std::optional<Pages> buffer_;
 };
 
-/// While it lasts, only this thread works on the map: faults wait, and evictions pass it by.
+/// Reserves the whole map for this thread: faults wait, and evictions skip it.
 class Map::FreezeScope {
  public:
   FreezeScope(Map& map, Lock& lock) : map_(map) {

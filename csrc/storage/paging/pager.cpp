@@ -24,8 +24,8 @@ std::size_t max_protected_segments() {
   ::_exit(EX_IOERR);
 }
 
-/// A store cannot fail, so it lands in the child's own memory. The signal ends a program that does
-/// not handle it. In Python it raises, since a pool would wait for ever for a worker that had died.
+/// A store cannot fail, so it lands in the child's private memory. SIGIO ends a program that has no
+/// handler. Python's handler raises, because a pool would wait for ever for a dead worker.
 void refuse_store(Map& map, pid_t thread) try { map.check_own(); } catch (const OsError& error) {
   print_warning(error.what());
   ::syscall(SYS_tgkill, ::getpid(), thread, SIGIO);
@@ -37,7 +37,7 @@ Pager::Pager() : max_protected_segments_(max_protected_segments()) {}
 
 bool Pager::exists() { return current != nullptr; }
 
-/// The parent's pager may be halfway through anything, so it is left to lie.
+/// The fork may have interrupted the parent's pager anywhere, so it is leaked and not destroyed.
 void Pager::reset_after_fork() {
   is_forked = true;
   if (const Pager* parents = current.exchange(nullptr)) {
@@ -74,7 +74,8 @@ Trap& Pager::trap_for(int& mechanism) {
 
 std::byte* Pager::open(std::size_t size_bytes, std::shared_ptr<Driver> driver,
                        ummap_options options, std::uint32_t flags, const Settings& settings) {
-  // A worker may end without a word, and what it has reported done should be there to read.
+  // A worker may be killed without notice, and the results that it has reported must be in the
+  // file.
   const bool is_writing_worker = (is_forked || (flags & UMMAP_WORKER)) && !options.read_only;
   const bool fits = size_bytes <= std::min(options.limit, settings.node_limit_bytes);
   const bool at_once =
@@ -164,7 +165,7 @@ void Pager::retarget(LockedMap& locked, std::size_t size_bytes, std::shared_ptr<
   const Obstacle obstacle =
       carry == UMMAP_CARRY_CHANGES ? Obstacle::remapped : map.obstacle_to(*driver);
   const auto old = map.registration;
-  // Those whom it waits for may be waiting for this map.
+  // The processes that it waits for may themselves be waiting for this map.
   locked.lock.unlock();
   locked.calls.unlock();
   const auto registration = enter(map, *driver, size_bytes, obstacle, old.get());
@@ -172,7 +173,8 @@ void Pager::retarget(LockedMap& locked, std::size_t size_bytes, std::shared_ptr<
   locked.lock.lock();
   if (map.closed()) fail(EINVAL, "the map has been unmapped meanwhile.");
 
-  // While userfaultfd takes a shared map's addresses back, only SIGSEGV can hold up their touches.
+  // Until userfaultfd has registered a shared map's addresses again, only SIGSEGV can block touches
+  // of them.
   int mechanism = UMMAP_MPROTECT;
   if (map.is_shared()) trap_for(mechanism);
   mechanism = map.options.mechanism;
@@ -312,8 +314,8 @@ void Pager::resolve(const Fault& fault, const std::function<void(bool)>& resume)
   exit_on_fault_error(error);
 }
 
-/// False if it has only come closer, and has let go of the lock for that. If nothing can be
-/// evicted, it goes past the limit.
+/// False if it had to wait or evict, which releases the lock, so the caller must try again. If
+/// nothing can be evicted, it exceeds the limit.
 bool Pager::try_open(Lock& lock, Map& map, std::size_t index, bool write) {
   if (map.must_wait_for(index)) {
     process_.changed.wait(lock);
@@ -337,7 +339,8 @@ bool Pager::try_open(Lock& lock, Map& map, std::size_t index, bool write) {
   return true;
 }
 
-/// From the map that has most in memory. False if there is no hope; the lock was then kept.
+/// Evicts from the map with the most resident bytes, or waits for a victim. False, without having
+/// released the lock, if there can be none.
 bool Pager::evict_one(Lock& lock, const std::function<bool(const Map&)>& from) {
   std::shared_ptr<Map> victim_map;
   std::size_t index = 0;

@@ -9,12 +9,12 @@ namespace hetstage::paging {
 /// for threads that run no signal handlers.
 class Pager {
  public:
-  /// A map that nobody else is making a call on, and the lock.
+  /// A map, with its `calls` mutex and the process' lock held.
   struct LockedMap {
     std::shared_ptr<Map> map;
     Lock calls;
     Lock lock;
-    std::size_t position;  ///< Of the address that named it.
+    std::size_t position;  ///< Of the caller's address in the map.
 
     /// The bytes from there on. Throws if the map has fewer.
     Range range(std::size_t size_bytes) const;
@@ -54,7 +54,7 @@ class Pager {
   void join(const Settings& settings);
   NodeBudget& budget();
   void leave_if_idle();
-  /// Each with its `calls` and the lock.
+  /// Visits each map with its `calls` mutex and the process' lock held.
   void for_each_map(const std::function<void(Lock&, Map&)>& visit);
 
   std::shared_ptr<Registration> enter(const Map& map, const Driver& driver, std::size_t size_bytes,

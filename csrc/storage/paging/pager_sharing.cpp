@@ -1,4 +1,5 @@
-// The pager and other processes: those that map the same bytes, and forked children.
+// How the pager shares maps with other processes: those that map the same bytes, and forked
+// children.
 
 #include <optional>
 
@@ -81,7 +82,8 @@ void Pager::after_fork_in_child() {
   }
 }
 
-/// A shared map needs no thread, so a child that only has those stays fit for `exec` or `unshare`.
+/// A shared map starts no thread, so a child that has only shared maps can still call `exec` or
+/// `unshare`.
 void Pager::inherit(const Map::ForkState& left) {
   const Lock lock(process_.mutex);
   int mechanism = left.options.mechanism;

@@ -30,7 +30,7 @@ class Pages {
   std::byte* data() const { return static_cast<std::byte*>(data_); }
   std::size_t size() const { return size_bytes_; }
 
-  /// In one step for all threads, they take the place of what was there, and are no longer these.
+  /// Atomically replaces the pages at `place` with these, and gives up their ownership.
   bool move_to(std::byte* place) {
     if (::mremap(data_, size_bytes_, size_bytes_, MREMAP_MAYMOVE | MREMAP_FIXED, place) != place) {
       return false;

@@ -8,7 +8,7 @@
 namespace hetstage::paging {
 namespace {
 
-/// A put may wait for room for ever, and a pool for its worker.
+/// Without a limit, a put could wait for room for ever, and a pool for its worker.
 constexpr std::chrono::minutes termination_timeout(5);
 
 Futex terminated = 0;

@@ -13,8 +13,9 @@ namespace hetstage::paging {
 /// One instruction can need this many segments at once: a move whose ends both cross a border.
 constexpr std::size_t segments_per_instruction = 4;
 
-/// What keeps every thread moving, however tight memory is. A thread holds the segment of its last
-/// fault. If that was one of the few before it too, it may be going in circles, and holds them all.
+/// The segments that must stay resident for each thread to make progress, however tight memory is.
+/// Normally that is the segment of its last fault. If it faults again on a recent one, a single
+/// instruction may need several, so all its recent ones stay.
 class WorkingSets {
  public:
   struct Place {

@@ -61,7 +61,7 @@ int with_error_handler(void* call_errhandler, Handle object, Work work) {
     code = errno_of(error);
     const auto* shared = dynamic_cast<const mpi::CollectiveError*>(&error);
     if (!shared || shared->is_own) mpi::print_warning("storage window: " + message);
-    // Or another rank's abort may come before the cause is out.
+    // Otherwise another rank's abort could come before the cause is printed.
     if (shared && object != abi().comm_self) PMPI(Barrier, object);
   }
   const int result = error_code(code, message);
@@ -103,7 +103,8 @@ void flush_at_finalize() {
   PMPI(Comm_set_attr, abi().comm_self, key, nullptr);
 }
 
-/// MPI_name_c. Programs may ask for it in an MPI that has none, because they find ours.
+/// Chooses MPI_name_c only if it must: a program may call it on an MPI that has none, because it
+/// finds this library's.
 #define LARGE(name, unit) \
   ((unit) == static_cast<int>(unit) ? PMPI_ADDRESS(name) : PMPI_ADDRESS(name##_c))
 
@@ -220,7 +221,8 @@ INTERPOSE(Win_sync, Handle win) {
 
 INTERPOSE(Win_free, void* win) {
   const Handle handle = win ? abi().load(win) : abi().win_null;
-  // The window is gone by the time that its data is found not to be safe.
+  // An error goes to MPI_COMM_SELF's handler, as the window is freed before a failed write is
+  // reported.
   return for_comm(abi().comm_self, [&] {
     if (const std::unique_ptr<Window> window{allocated.find(handle)}) {
       allocated.remove(handle);

@@ -1,7 +1,7 @@
 #pragma once
 
-// What a file remembers of the ranges that were allocated in it together, so that a run with other
-// sizes is not given their bytes. docs/windows.md has the format.
+// An extended attribute that records how a file was divided among the ranks, so that a run with
+// other sizes is refused. docs/windows.md has the format.
 
 #include <vector>
 
@@ -12,14 +12,14 @@ namespace hetstage::windows {
 
 class LayoutStamp {
  public:
-  /// For the file of `own`, which has some bytes on storage and is one of `all_parts`.
+  /// The stamp for the file of `own`, which has some bytes on storage and is one of `all_parts`.
   LayoutStamp(const Part& own, const std::vector<Part>& all_parts);
 
-  /// Of the team's first byte in that file, and past its last.
+  /// The offsets of the first byte of all parts in that file, and past the last.
   std::size_t start() const { return start_; }
   std::size_t end() const { return end_; }
 
-  /// Whether the file has this very note. Throws if it has another in its place.
+  /// False if the file has no stamp for this range. Throws if it has a different one.
   bool matches(const storage::Extent& file) const;
   void write_to(storage::Extent& file) const;
 

@@ -60,7 +60,7 @@ std::vector<std::byte*> Layout::bases(const std::vector<std::byte*>& starts) con
     }
     if (parts[rank].size) bases[rank] = std::exchange(next, next + parts[rank].size);
   }
-  // Programs reckon from any rank's base, even that of an empty part.
+  // Programs compute addresses from any rank's base, even that of an empty part.
   for (std::size_t rank = parts.size(); is_consecutive && next && rank--;) {
     next = bases[rank] = next - parts[rank].size;
   }
@@ -98,7 +98,7 @@ void Overlay::map_files(const std::vector<std::byte*>& bases) {
 
 void Overlay::unmap_files() {
   for (const auto& [pages, aside] : std::exchange(covered_, {})) {
-    // This shows those hooks that the file has gone.
+    // An ordinary mmap first, so that MPI's memory hooks learn that the file's mapping is gone.
     void* back = ::mmap(pages.start, pages.size, PROT_NONE,
                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED | MAP_NORESERVE, -1, 0);
     if (back == MAP_FAILED ||

@@ -20,11 +20,11 @@ struct Layout {
 
   /// How much memory to ask for, for each rank. With `slack`, it may start anywhere in a page.
   std::vector<std::size_t> allocation_sizes(bool slack) const;
-  /// Where each part begins, if the rooms begin at `starts`.
+  /// Where each part begins, if the ranks' allocations begin at `starts`.
   std::vector<std::byte*> bases(const std::vector<std::byte*>& starts) const;
 };
 
-/// Maps the ranks' files over memory that belongs to another, and gives that back in the end.
+/// Maps the ranks' files over memory that MPI has allocated, and restores that memory in the end.
 class Overlay {
  public:
   /// Collective.

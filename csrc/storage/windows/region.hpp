@@ -30,14 +30,14 @@ class Region {
   Region(const Request& request, const Part& part, const std::vector<Part>& all_parts);
 
   void reserve();
-  /// Once the allocation has succeeded: notes the sizes with the file.
+  /// After the allocation has succeeded: stamps the file with its layout.
   void commit();
-  /// Once it has failed.
+  /// After it has failed: undoes what was added to the file.
   void abandon();
 
   /// Puts the stored bytes in their place, in an allocation that starts at `base`.
   void map(std::byte* base);
-  /// In memory of its own.
+  /// The same, at addresses of its own.
   void map_alone();
 
   void sync();
@@ -47,10 +47,10 @@ class Region {
   void close();
 
   bool is_restored() const { return is_restored_; }
-  /// Whether anything shows that the range has been used. A file's length does not: whoever has a
-  /// later range may have come first.
+  /// Whether an earlier run has used the range. The file's length is no evidence: a rank with a
+  /// later range may just have extended it.
   bool was_used() const;
-  /// Says that no rank has found any.
+  /// Called if `was_used` is false on every rank.
   void mark_fresh() { is_restored_ = false; }
   /// Whether an allocation of these very sizes has succeeded with this file before.
   bool was_committed() const { return was_committed_; }

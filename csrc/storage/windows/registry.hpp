@@ -32,7 +32,7 @@ class WindowTable {
   void remove(Handle win);
 
  private:
-  /// Never freed, but used again. No handle is 0.
+  /// Entries are reused and never freed, so that a search needs no lock. A free one has handle 0.
   struct Entry {
     Entry* next;
     std::atomic<Handle> handle = 0;

@@ -9,7 +9,8 @@ namespace {
 /// Any argument that is only passed on.
 using Word = std::intptr_t;
 
-/// Where a transfer goes on to. Until its first call that is `find`, so no call checks for it.
+/// The MPI function that a transfer calls. It starts as `find`, which replaces itself, so that
+/// later calls need no test.
 template <const char* name, class Function>
 struct Next;
 

@@ -27,7 +27,8 @@ bool takes_shared_memory_lazily() {
   return version.starts_with("MPICH Version:");
 }
 
-/// The memory below the files is not used, but an MPI that finds no room for it may hang.
+/// The memory under the files' mappings is never touched, but an MPI that finds no room for it may
+/// hang.
 bool has_shared_memory_for(const Layout& layout) {
   const bool is_lazy = takes_shared_memory_lazily();
   std::size_t total = 1 << 20;
@@ -38,7 +39,8 @@ bool has_shared_memory_for(const Layout& layout) {
   return !::statvfs("/dev/shm", &space) && (total + total / 8) / space.f_frsize < space.f_bavail;
 }
 
-/// The ranks of a shared window that name one place get one range after another from there.
+/// If all ranks of a shared window name the same file and offset, they get consecutive ranges from
+/// there.
 void place_consecutively(std::vector<Part>& parts) {
   const auto is_elsewhere = [&](const Part& part) {
     return part.file != parts[0].file || part.offset != parts[0].offset;
@@ -140,7 +142,8 @@ void Window::expose(Handle info, const std::vector<int>& hosts) {
   comm_.run_on_all([&] { create(info); });
 }
 
-/// An extent finds the same by its locks, but a network file system may keep those to each host.
+/// Refuses a page that two hosts would share. Extent checks this too, by locks, but on some network
+/// file systems those are local to each host.
 void Window::check_pages(const std::vector<int>& hosts) const {
   const Part& own = layout_.parts[comm_.rank()];
   if (!own.page_offset() || !storage::is_on_network(region_->fd())) return;
@@ -198,7 +201,8 @@ bool Window::try_overlay(Handle info, bool shifted) {
   return false;
 }
 
-/// An MPI that has registered its memory with a network card still reads the marker there.
+/// Whether MPI sees the files' mappings. If it has registered the memory with a network card, it
+/// still reads the marker in the old pages.
 bool Window::is_seen_by_mpi() {
   const int target = (comm_.rank() + 1) % comm_.size();
   const Part& part = layout_.parts[target];

@@ -29,11 +29,11 @@ class Driver {
 
   virtual void read(Range range, std::byte* to) = 0;
   virtual void write(Range range, const std::byte* from) = 0;
-  /// Makes what has been written durable. A new step can be complete only after this.
+  /// Makes what has been written durable. Only this can complete a new step.
   virtual void flush() = 0;
-  /// Frees what a cache has of bytes that have been written. Not at once with `flush`.
+  /// Drops written bytes from the page cache. Must not run at the same time as `flush`.
   virtual void uncache(Range) {}
-  /// Comes before all those calls, and is the first to change the storage.
+  /// Called once, before any read or write. Nothing before it changes the storage.
   virtual void reserve_space() {}
 
   /// Has `change` edit the stored bytes of a range. By default they are read and written back,
@@ -41,7 +41,7 @@ class Driver {
   virtual void update(Range range, const std::function<void(std::byte* stored)>& change);
   /// Runs `work` under a lock that keeps other maps from updating the range.
   virtual void with_lock(Range range, const std::function<void()>& work) = 0;
-  /// One for a forked child, which takes none of this one's threads, locks or connections.
+  /// A driver for a forked child, which shares no thread, lock or connection with this one.
   virtual std::shared_ptr<Driver> copy() = 0;
   /// Whether a file has nothing but zeros there.
   virtual bool is_blank(Range) const { return false; }
@@ -50,13 +50,14 @@ class Driver {
   virtual std::size_t unit_bytes() const = 0;
   /// A multiple of that: the size of the values that a merge must not split.
   virtual std::size_t element_bytes() const { return unit_bytes(); }
-  /// Whether a write to one could change bytes that the other has at another position.
+  /// Whether the two overlap at different positions, so that a write to one could corrupt the
+  /// other.
   virtual bool collides_with(const Driver& other) const = 0;
   /// Whether maps on other hosts may change it.
   virtual bool is_remote() const = 0;
   /// Null for a staged variable.
   virtual const FilePlace* place() const { return nullptr; }
-  /// A file's bytes are there without ever having been written.
+  /// Unlike a step, a file can be read where it has never been written.
   bool is_file() const { return place() != nullptr; }
 };
 

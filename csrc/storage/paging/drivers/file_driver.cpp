@@ -19,9 +19,10 @@
 namespace hetstage::paging {
 namespace {
 
-/// The disk is set to work after this much, so that a sync finds little left to wait for.
+/// A background flush starts after this many bytes, so that a sync has little left to wait for.
 constexpr std::size_t write_behind_bytes = 8 << 20;
-/// A lock that lasts longer is the program's own, which may be waiting for this very write.
+/// A lock that is held for longer is taken to be the program's own, which may be waiting for this
+/// very write. It is ignored from then on.
 constexpr std::chrono::seconds lock_timeout(10);
 
 bool is_full(int code) { return code == ENOSPC || code == EDQUOT; }
@@ -190,7 +191,8 @@ class FileDriver final : public Driver {
     if (!lost_ && ::fdatasync(fd_.get()) < 0) lost_ = errno;
   }
 
-  /// Only starting the writes would leave the last sync all that the device itself has cached.
+  /// A full `fdatasync`, not just `sync_file_range`, so that the device's own cache is flushed
+  /// early too.
   void flush_behind() {
     const std::lock_guard lock(starting_);
     if (behind_) return;
@@ -285,7 +287,7 @@ class FileDriver final : public Driver {
   std::mutex flushing_;
   std::mutex starting_;
   std::thread flusher_;
-  std::atomic<bool> behind_ = false;  ///< It is flushing behind the writes.
+  std::atomic<bool> behind_ = false;  ///< `flusher_` is running.
   /// The kernel reports a lost write once, to one caller, and then forgets the pages.
   std::atomic<int> lost_ = 0;
 };

@@ -53,7 +53,7 @@ class StagedDriver final : public Driver {
     }
   }
 
-  /// It only reads, from outside the workflow, and connects when it first does.
+  /// For a forked child, which only reads, from outside the workflow, and connects on first use.
   StagedDriver(const StagedDriver& other)
       : name_(other.name_),
         step_(other.step_),
@@ -77,7 +77,8 @@ class StagedDriver final : public Driver {
 
   void write(Range range, const std::byte* from) override {
     if (!is_first_write(range)) return write_withholding(range, from);
-    // The key is that of any map of the same box. Others must not wait while this waits for room.
+    // All maps of the same box lock the same key. It names the segment, so that other writes go on
+    // while this put waits for room.
     registration_->with_lock(text(key(), ' ', listed_start(), ' ', range.start / segment_bytes_),
                              [&] {
                                check_unmade(range);
@@ -279,22 +280,22 @@ class StagedDriver final : public Driver {
   Vector shape_;
   Vector start_;
   Vector count_;
-  /// A new box's last element waits here for a flush. Evictions alone would otherwise complete the
-  /// step, and hand readers an array that is half computed.
+  /// The last element of a new box is withheld until a flush. Otherwise evictions alone could
+  /// complete the step, and readers would get an array that is half computed.
   Range last_;
   std::mutex last_mutex_;
   bool withholding_ = false;
   std::vector<std::byte> withheld_;
-  /// Of a step that had not begun: the segments that this map has put.
+  /// If the step had not begun when it was mapped: which segments this map has put.
   std::vector<bool> made_;
   std::size_t segment_bytes_ = 0;
   std::mutex made_mutex_;
   std::shared_ptr<Registration> registration_;
   std::mutex connecting_;
-  /// Its own, so that a fault inside a put or get never waits for that call's connection.
+  /// The map's own connection, so that a fault inside a put or get never waits for that call's.
   Connection stage_{nullptr, hetstage_close};
-  /// A new box gets back what it has evicted from outside the workflow. Otherwise that would count
-  /// as given to a reader, and could not be written again.
+  /// Evicted segments of a new box are read back from outside the workflow. Otherwise they would
+  /// count as delivered to a reader, and could not be written again.
   Connection read_back_{nullptr, hetstage_close};
 };
 

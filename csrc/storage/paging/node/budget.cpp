@@ -17,7 +17,7 @@ constexpr std::size_t join_lock = max_members;
 
 }  // namespace
 
-/// All zeros is an empty book.
+/// All zeros is an empty table.
 struct NodeBudget::Table {
   struct alignas(64) Account {
     std::atomic<bool> open;
@@ -25,7 +25,7 @@ struct NodeBudget::Table {
   };
 
   Futex generation;
-  std::atomic<std::uint32_t> reclaims;  ///< For help, by members who cannot get their share.
+  std::atomic<std::uint32_t> reclaims;  ///< Counts requests to give memory back.
   std::atomic<std::uint32_t> accounts_used;
   Account accounts[max_members];
 

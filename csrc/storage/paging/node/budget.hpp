@@ -6,33 +6,35 @@
 
 namespace hetstage::paging {
 
-/// This process' part in the node's limit. All who have the same user, limit and group keep their
-/// accounts in one file of shared memory.
+/// This process' share of the node's memory limit. All processes with the same user, limit and
+/// group record their usage in one file in shared memory.
 ///
-/// A member holds a record lock on its account, which shows that it lives. No member waits for
-/// another to make room, as that one may be stopped.
+/// Each member holds a record lock on its account, which shows that it is alive. No member waits
+/// for another to free memory, because that one may be stopped.
 ///
-/// Not thread-safe, but for `wait_for_change`.
+/// Only `wait_for_change` is thread-safe.
 class NodeBudget {
  public:
   explicit NodeBudget(const Settings& settings);
-  /// The last to leave removes the file. One who has left can go on, but no longer counts.
+  /// The last member to leave removes the file. The other calls still work afterwards, but this
+  /// process is no longer counted.
   void leave();
 
   /// Takes back the shares of members who have died. It costs a system call for each member.
   void drop_dead_members();
 
   void publish(std::size_t resident_bytes);
-  /// What this process is entitled to.
+  /// This process' equal share of the limit.
   std::size_t share_bytes() const;
-  /// What it may have if nobody else needs any.
+  /// The most that it may use while no other member needs any.
   std::size_t ceiling_bytes() const;
-  /// Whether it may have this much now. If not, those who have more than their share are told.
+  /// Whether it may use this much now. If it is denied its own share, the members above theirs are
+  /// asked to shrink.
   bool admits(std::size_t resident_bytes);
-  /// What it should shrink to, for the sake of others. Each call for help is answered once.
+  /// The size that it should shrink to. Each request from another member halves its excess once.
   std::size_t goal_bytes(std::size_t resident_bytes);
 
-  /// Changes whenever goals may have.
+  /// Changes whenever `goal_bytes` may have changed.
   std::uint32_t generation() const;
   void wait_for_change(std::uint32_t seen, bool briefly) const;
 

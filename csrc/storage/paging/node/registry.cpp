@@ -9,9 +9,10 @@ namespace {
 
 constexpr int table_version = 1;
 constexpr std::size_t max_entries = 1 << 18;
-/// The locks: one for each entry, which shows that its process lives, the door, and then the turns.
+/// The file's record locks: a byte for each entry, which shows that its process is alive, then this
+/// one for the table, and then those of `with_lock`.
 constexpr std::size_t table_lock_byte = max_entries;
-/// For a process to take note of a request. Writing its changes may then take any time.
+/// For a process to acknowledge a request. Writing its changes may then take any time.
 constexpr std::chrono::seconds answer_timeout(30);
 
 [[noreturn]] void refuse_second_writer(const FilePlace& place, pid_t other, bool own_fault,
@@ -39,7 +40,7 @@ const char* describe(Obstacle obstacle) {
 }
 
 struct Registry::Entry {
-  std::atomic<std::uint64_t> serial;  ///< Tells it from those that had its place before.
+  std::atomic<std::uint64_t> serial;  ///< Tells it from earlier users of the slot.
   std::uint64_t device, inode;
   std::int64_t start, end;
   pid_t process;
@@ -71,7 +72,8 @@ struct Registry::Table {
   }
 };
 
-/// While it lasts, the table is there, and no other thread of the host adds or removes an entry.
+/// Opens the table if need be, and keeps all other threads of the host from adding or removing
+/// entries.
 class Registry::TableLock {
  public:
   explicit TableLock(Registry& registry) : registry_(registry), lock_(registry.mutex_) {
@@ -176,7 +178,7 @@ std::shared_ptr<Registration> Registry::enter(const Use& use) {
 
 void Registry::await_answer(std::size_t index, std::uint64_t serial, const Use& use) {
   const auto deadline = Clock::now() + answer_timeout;
-  const timespec poll_interval{.tv_nsec = 100'000'000};  // A death rings no bell.
+  const timespec poll_interval{.tv_nsec = 100'000'000};  // A death wakes nobody.
   for (std::unique_lock lock(mutex_);; lock.lock()) {
     Table& shared = table();
     const std::uint32_t seen = shared.generation;

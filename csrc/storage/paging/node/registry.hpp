@@ -23,7 +23,7 @@ enum class Obstacle : std::uint8_t {
   failed,
 };
 
-/// As what follows "it".
+/// Completes the sentence "it ...".
 const char* describe(Obstacle obstacle);
 
 class Registration;
@@ -39,19 +39,19 @@ class Registry {
     std::size_t size_bytes;
     bool writes;
     Obstacle obstacle;
-    /// That of the same map, which it is to replace.
+    /// The same map's old entry, which is no conflict.
     const Registration* replaces = nullptr;
   };
 
-  /// Unless there is an obstacle, returns when all other maps of these bytes are shared, if they or
-  /// this one write. Throws if two would write and one of them cannot share.
+  /// Adds an entry. If it overlaps others and either side writes, waits until those are shared,
+  /// unless this map cannot be. Throws if both write and one cannot be shared.
   std::shared_ptr<Registration> enter(const Use& use);
   /// For a map that is shared already, and so asks nobody.
   std::shared_ptr<Registration> enter_shared(const Use& use);
-  /// With no bytes, for `Registration::with_lock`.
+  /// An entry without bytes, only for `Registration::with_lock`.
   std::shared_ptr<Registration> enter();
 
-  /// Has a thread call `answer` whenever an entry may have been asked, starting now.
+  /// Starts a thread that calls `answer` now, and whenever an entry may have been asked to share.
   void listen(std::function<void()> answer);
   /// For a process that is about to end: its entries no longer count.
   void withdraw();
@@ -83,7 +83,7 @@ class Registration {
   Registration(const Registration&) = delete;
   ~Registration() { registry_.leave(*this); }
 
-  /// Whether the others count on it to be shared from the start.
+  /// Whether it overlaps another map, and so must be shared from the start.
   bool starts_shared() const { return starts_shared_; }
   /// Whether another map waits for it to be shared. If so, `answer` must follow.
   bool take_request();

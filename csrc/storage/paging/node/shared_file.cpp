@@ -13,7 +13,7 @@ namespace hetstage::paging {
 SharedFile::SharedFile(std::string path, std::size_t size_bytes, std::size_t reserved_bytes,
                        std::size_t join_lock)
     : path_(std::move(path)), size_bytes_(size_bytes) {
-  do {  // Its last member may just be leaving.
+  do {  // The last member may be removing it.
     close();
     file_ = Descriptor(::open(path_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600));
     struct stat status{};

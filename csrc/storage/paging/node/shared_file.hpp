@@ -11,7 +11,7 @@ namespace hetstage::paging {
 /// child inherits them.
 class SharedFile {
  public:
-  /// Opens or makes it, and returns with the lock on the byte `join_lock`, under which members join
+  /// Opens or creates it, and returns with the byte `join_lock` locked, under which members join
   /// and leave. Only `reserved_bytes` may be touched at first.
   SharedFile(std::string path, std::size_t size_bytes, std::size_t reserved_bytes,
              std::size_t join_lock);
@@ -27,7 +27,7 @@ class SharedFile {
   /// Whether another process has a lock on any of these bytes.
   bool is_locked(std::size_t byte, std::size_t count = 1) const;
 
-  /// For the last member, who has the door's lock.
+  /// For the last member to call, under the join lock.
   void remove() const;
   /// Drops all locks. The memory stays.
   void close() { file_ = {}; }

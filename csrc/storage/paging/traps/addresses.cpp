@@ -8,7 +8,8 @@
 namespace hetstage::paging {
 namespace {
 
-/// Where the maps are, for those who can take no lock. A slot counts while its size is not 0.
+/// The address ranges of all maps, readable without a lock, as in a signal handler. A slot is in
+/// use while its size is not 0.
 struct Slot {
   std::atomic<std::byte*> data;
   std::atomic<std::size_t> size_bytes;

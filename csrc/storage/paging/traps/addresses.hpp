@@ -7,19 +7,20 @@ namespace hetstage::paging {
 /// Owns the whole pages at which one map lies, whatever is mapped there. They start without access.
 class Addresses {
  public:
-  /// `at`: ones that `seal_all` has left.
+  /// In a forked child, `at` takes over the addresses that `seal_all` has reserved.
   explicit Addresses(std::size_t size_bytes, std::byte* at = nullptr);
   Addresses(const Addresses&) = delete;
   ~Addresses();
 
   std::byte* data() const { return data_; }
   std::size_t size_bytes() const { return size_bytes_; }
-  /// In one step for all threads, takes away their contents and all access.
+  /// Atomically drops the pages' contents and all access to them.
   void seal() const;
 
   /// Safe in a signal handler.
   static bool contains(const void* address);
-  /// In the child of a fork, where they have holes: keeps other memory from moving into those.
+  /// A forked child inherits none of the maps' pages. This reserves their addresses, so that no
+  /// other memory is placed there.
   static void seal_all();
 
  private:

@@ -68,8 +68,9 @@ bool resolve(const siginfo_t& info, const ucontext_t& context) {
   return request.outcome == resolved;
 }
 
-/// Handlers that displace ours pass on to it what is not theirs. So each time that ours goes on top
-/// again it is another function, with its own predecessor, or the chain would be a circle.
+/// A handler that replaces ours chains to it. If the same function were then installed on top
+/// again, the chain would be a loop. So each installation uses another function, with its own
+/// predecessor.
 constexpr std::size_t layers = 16;
 struct sigaction below[layers];
 
@@ -93,8 +94,9 @@ constexpr auto handlers = []<std::size_t... n>(std::index_sequence<n...>) {
   }...};
 }(std::make_index_sequence<layers>());
 
-/// A segment is read where no thread can reach it, and then moved into place. Absent ones are fresh
-/// mappings that are not kept apart, so they merge with each other and never with a hidden one.
+/// A segment is read into private pages, and then moved into place. Absent segments are fresh
+/// mappings without madvise flags, so the kernel merges them with each other, but never with a
+/// hidden one.
 class MprotectPages final : public TrappedPages {
  public:
   explicit MprotectPages(const Addresses& addresses) : TrappedPages(addresses) {}

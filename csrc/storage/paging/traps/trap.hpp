@@ -12,7 +12,7 @@
 
 namespace hetstage::paging {
 
-/// What a segment is to hold, to be had in either way. Each may throw OsError.
+/// Two ways to read a segment, of which a trap takes the one that suits it. Each may throw OsError.
 struct Contents {
   using Take = std::function<void(Range piece, const std::byte* data)>;
 
@@ -43,7 +43,7 @@ class TrappedPages {
   virtual void show(Range range) = 0;
 
  protected:
-  /// They are sealed.
+  /// The addresses must have no access yet.
   explicit TrappedPages(const Addresses& addresses) : data_(addresses.data()) {}
   /// Keeps pages out of forked children, core dumps and huge pages.
   static void exclude_from_fork_and_dump(std::byte* pages, std::size_t size_bytes);
@@ -61,13 +61,13 @@ struct Fault {
 /// One way to trap touches. It lasts as long as the process.
 class Trap {
  public:
-  /// Is given a fault and what lets its thread go on, which it must call once: with false if the
-  /// touch is the program's mistake.
+  /// Serves a fault. It must call `resume` once to wake the faulting thread, with false if the
+  /// access is not allowed.
   using Resolver = std::function<void(const Fault&, const std::function<void(bool)>& resume)>;
 
   virtual ~Trap() = default;
   virtual std::unique_ptr<TrappedPages> trap_pages(const Addresses& addresses, bool writable) = 0;
-  /// Takes the trap back, if other code can have displaced it.
+  /// Installs the trap again, if other code may have replaced it.
   virtual void rearm() {}
   /// In the child of a fork, which has none of its threads.
   virtual void reset_after_fork() { poller_ = {}; }
@@ -86,7 +86,7 @@ class Trap {
 
  private:
   void listen(int fd, std::function<void()> on_input);
-  /// Has one thread woken, once, when there is input: the last to have slept, whose cache is warm.
+  /// Arms epoll to wake one thread, once. It picks the last to have slept, whose cache is warm.
   int watch(int fd, int operation) const;
 
   Descriptor poller_;

@@ -50,8 +50,8 @@ class UserfaultPages final : public TrappedPages {
     take_hidden(range);
   }
 
-  /// Only absent pages trap loads, so the contents wait elsewhere. They move piece by piece, and
-  /// never take their size twice.
+  /// Only absent pages trap loads, so the contents are moved elsewhere, piece by piece, so that
+  /// they never take twice their size.
   void hide(Range range) override {
     Pages aside(range.size);
     for (std::size_t done = 0; done < range.size; done += piece_bytes) {
@@ -147,7 +147,7 @@ class UserfaultTrap final : public Trap {
 }  // namespace
 
 Trap* start_userfaultfd(Trap::Resolver resolver) {
-  // Faults of user code need no privilege. Asking for no more makes root's maps behave like all.
+  // Trapping only user code needs no privilege, and makes root's maps behave like anyone's.
   Descriptor fd(::syscall(SYS_userfaultfd, O_CLOEXEC | O_NONBLOCK | user_mode_only));
   uffdio_api api{UFFD_API, UFFD_FEATURE_PAGEFAULT_FLAG_WP | UFFD_FEATURE_THREAD_ID};
   if (!fd || ::ioctl(fd.get(), UFFDIO_API, &api) < 0) {
