@@ -183,7 +183,8 @@ def test_system_calls_work_on_what_is_pinned(ummap, path, tmp_path):
         with m.pin(np.s_[:4]) as part:
             m.array[4:] = 1
             m.sync(evict=True)
-            assert m.stats()["pinned_bytes"] == m.stats()["resident_bytes"] == 4 * PAGE
+            assert m.stats()["pinned_bytes"] == 4 * PAGE
+            assert m.stats()["resident_bytes"] == 8 * PAGE  # With the copies to merge by.
             assert os.preadv(other.fileno(), [part], 0) == data.size
         m.sync(evict=True)
         assert_array_equal(contents(path)[: data.size], data)
