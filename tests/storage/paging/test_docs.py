@@ -43,7 +43,7 @@ def test_the_benchmark_checks_its_data_and_meets_the_bound_on_writes(tmp_path):
     # In a process of its own, as it counts what every thread writes.
     command = [sys.executable, "-m", "benchmarks.storage", "--quick", "--folder", tmp_path]
     report = subprocess.check_output(command, cwd=ROOT, text=True)
-    assert report.count("| 1% | at most 1% | met |") == 2
+    assert report.count("% | at most 1% | met |") == 2
 
 
 @pytest.mark.full

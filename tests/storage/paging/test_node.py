@@ -16,6 +16,7 @@ from hetstage import storage
 MIB = 1 << 20
 LIMIT = 8 * MIB
 SEGMENT = MIB // 8
+SPARE = SEGMENT  # A store makes room for a segment and its copy, which zeros then do not need.
 
 NEIGHBOUR = f"""
 import sys
@@ -66,7 +67,7 @@ def test_static_shares_follow_who_is_there(ummap, path, tmp_path, own_node):
         with neighbour(tmp_path) as (_, ask):
             eventually(lambda: resident(m) == LIMIT // 2)
             assert after_a_pass(m) == LIMIT // 2
-            assert ask("m.array.fill(1) or m.stats()['peak_bytes']") == LIMIT // 2
+            assert ask("m.array.fill(1) or m.stats()['peak_bytes']") == LIMIT // 2 - SPARE
         eventually(lambda: after_a_pass(m) == LIMIT)
         assert_array_equal(m.array, data)
     assert not list(Path("/dev/shm").glob(f"*{own_node}"))
@@ -90,7 +91,7 @@ def test_dynamic_shares_are_lent_and_taken_back(ummap, path, tmp_path, monkeypat
         neighbour(tmp_path) as (process, ask),
     ):
         assert m.stats()["share_bytes"] == LIMIT // 2
-        assert ask("m.array.fill(1) or m.stats()['resident_bytes']") == LIMIT
+        assert ask("m.array.fill(1) or m.stats()['resident_bytes']") == LIMIT - SPARE
 
         process.send_signal(signal.SIGSTOP)
         os.waitpid(process.pid, os.WUNTRACED)
