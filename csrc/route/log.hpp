@@ -5,6 +5,7 @@
 #include <span>
 
 #include "route/cursor.hpp"
+#include "route/prefetch.hpp"
 
 namespace hetstage::route {
 
@@ -80,9 +81,9 @@ class Log {
     std::memcpy(address(index), &entry, sizeof entry);
     std::ranges::copy(geometry, reinterpret_cast<std::int64_t*>(address(index) + sizeof entry));
   }
-  void prefetch(std::int64_t index) const {
-    __builtin_prefetch(address(index));
-    __builtin_prefetch(address(index) + sizeof(Entry));
+  void prefetch_entry(std::int64_t index, bool to_write) const {
+    (to_write ? prefetch_to_write : prefetch_to_read)(
+        address(index), sizeof(Entry) + words_ * sizeof(std::int64_t));
   }
 
   /// Whether it is an entry that was written for this index, with its bytes within the slots.

@@ -23,6 +23,10 @@ Outcome LogReader::next(std::span<LogReader* const> readers, Step after, Step& s
     const auto [last, state] = reader->position_;
     if (last != after || state == State::got || !reader->catch_up()) return Outcome::declined();
   }
+  for (LogReader* reader : readers) {
+    if (!reader->has_next_) reader->finder_.prefetch();
+    prefetch_to_write(&reader->cursor_);
+  }
   Outcome outcome;
   for (auto reader = readers.begin(); outcome.is_done() && reader != readers.end(); ++reader) {
     outcome = (*reader)->find_next();

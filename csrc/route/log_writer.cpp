@@ -38,7 +38,7 @@ Outcome LogWriter::reserve(const wire::Put& put, wire::TransactionId transaction
 
   const wire::LogPlan& plan = log_.plan();
   const bool begins_step = step != last_.step;
-  const auto slot = !begins_step ? slot_ : slot_ + 1 < plan.slots ? slot_ + 1 : 0;
+  const auto slot = begins_step ? next_slot() : slot_;
   const auto slot_start = plan.data + slot * plan.slot_bytes;
   const auto puts = begins_step ? 1 : step_puts_ + 1;
   const auto offset =
@@ -53,6 +53,7 @@ Outcome LogWriter::reserve(const wire::Put& put, wire::TransactionId transaction
     if (const Outcome outcome = await_queues(step); !outcome.is_done()) return outcome;
     if (!is_free(slot_steps_[slot])) return Outcome::declined();
   }
+  prefetch_to_write(&log_.head());
   next_.steps_before = count_ == 0 ? 0 : last_.steps_before + begins_step;
   next_.bytes_before = last_.bytes_before + last_.size_bytes;
   next_.offset = offset;
@@ -72,7 +73,15 @@ bool LogWriter::publish(const wire::Put& put, std::int64_t time) {
   log_.write(count_, next_, geometry_);
   if (!log_.head().advance(count_ + 1)) return false;
   note(next_);
+  if (step_puts_ == 1) prefetch_next_step();
   return true;
+}
+
+void LogWriter::prefetch_next_step() const {
+  const wire::LogPlan& plan = log_.plan();
+  log_.prefetch_entry(count_, true);
+  prefetch_to_write(log_.elements({.offset = plan.data + next_slot() * plan.slot_bytes}),
+                    plan.slot_bytes);
 }
 
 bool LogWriter::set_geometry(const wire::Put& put) {
@@ -128,7 +137,7 @@ bool LogWriter::is_free(Step slots_step) {
 
 void LogWriter::note(const Entry& entry) {
   if (entry.step != last_.step) {
-    if (++slot_ == std::ssize(slot_steps_)) slot_ = 0;
+    slot_ = next_slot();
     slot_steps_[slot_] = entry.step;
     floor_ = std::max(floor_, entry.step);
     step_puts_ = step_bytes_ = 0;

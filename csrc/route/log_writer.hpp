@@ -40,6 +40,8 @@ class LogWriter {
   Outcome await_queues(Step step);
   bool is_free(Step slots_step);
   void note(const Entry& entry);
+  std::int64_t next_slot() const { return slot_ + 1 < log_.plan().slots ? slot_ + 1 : 0; }
+  void prefetch_next_step() const;
 
   const wire::VariableRoute& variable_;
   const std::uint32_t variable_index_;

@@ -16,10 +16,17 @@ StepFinder::StepFinder(const Arena& arena, const wire::VariableRoute& variable,
 
 bool StepFinder::Source::has(std::int64_t index) {
   if (index >= head.value()) {
-    log.prefetch(index);
+    log.prefetch_entry(index, false);
     head = log.head().load();
   }
   return index < head.value();
+}
+
+void StepFinder::prefetch() const {
+  for (const Source& source : sources_) {
+    if (source.next >= source.head.value()) prefetch_to_read(&source.log.head());
+    source.log.prefetch_entry(source.next, false);
+  }
 }
 
 Outcome StepFinder::find(LoggedStep& found) {
@@ -79,7 +86,8 @@ Outcome StepFinder::collect(LoggedStep& found) {
       if (!source.log.is_intact(entry, source.end)) return Outcome::declined();
       is_sealed = entry.is_last || entry.step != found.step;
       if (entry.step != found.step) break;
-      __builtin_prefetch(source.log.elements(entry));
+      // Of many blocks, a get usually needs few.
+      if (sources_.size() == 1) prefetch_to_read(source.log.elements(entry), entry.size_bytes);
       // Only the server can merge attrs, and check that their labels agree.
       if (const auto attrs = source.log.attrs(entry); !attrs.empty()) {
         if (!found.attrs.empty() && attrs != found.attrs) return Outcome::declined();

@@ -22,6 +22,7 @@ class StepFinder {
  public:
   StepFinder(const Arena& arena, const wire::VariableRoute& variable, const wire::RoutePart& part);
 
+  void prefetch() const;
   /// Fills in the next step that is due to the reader, and moves past it.
   Outcome find(LoggedStep& found);
 
