@@ -125,6 +125,27 @@ FAULTS = [
         "false",
         "files",
     ),
+    Fault(
+        "A revocation skips a step that a reader still holds",
+        "routes/route_replay.cpp",
+        "frozen.skipped_to = «released - 1»;",
+        "released + 1",
+        "routes",
+    ),
+    Fault(
+        "A revocation commits a step that is still open",
+        "routes/route_replay.cpp",
+        "tenant.transaction == 0 || «tenant.transaction_step > closed_[role]») return;",
+        "false",
+        "routes",
+    ),
+    Fault(
+        "A cycle of waits on routes goes unnoticed",
+        "routes/route_waits.cpp",
+        "if («graph.waits_for(provider, wait.client.task)») return",
+        "false",
+        "routes",
+    ),
 ]
 
 
