@@ -20,7 +20,7 @@ Dims check_strides(const hetstage_array& array, const Dims& shape, Access access
   return strides;
 }
 
-/// Such strides are most likely counts of elements.
+/// Strides smaller than an element are most likely counts of elements, and not of bytes.
 void check_apart(const Dims& shape, const Dims& strides, std::int64_t element_bytes) {
   for (std::size_t axis = 0; axis < shape.size() && product(shape) > 0; ++axis) {
     if (shape[axis] < 2 || strides[axis] == 0 || std::abs(strides[axis]) >= element_bytes) continue;

@@ -15,8 +15,8 @@ struct hetstage_lease {
   bool open = false;  ///< Reserved, and not committed yet.
 
   std::optional<Query> query;
-  std::optional<GetOperation> reading;
-  std::optional<ScratchBuffer> copy;  ///< Of a view that could not stay where it lay.
+  std::optional<GetOperation> operation;
+  std::optional<ScratchBuffer> copy;  ///< For a view that no single block holds in its layout.
   bool in_pieces = false;
   std::deque<ExportedArray> pieces;
 };
@@ -42,10 +42,10 @@ std::unique_ptr<hetstage_lease> lease_box(Subject& subject, hetstage_stage* stag
   wire::Get get;
   query.describe(get, subject, state.wait_mode(wait));
   get.view = true;
-  auto& reading = lease->reading.emplace(state.client.get(std::move(get), wait));
-  reading.await(wait);
-  query.check_bounds(reading.delivery());
-  if (wanted) check_dtype(*wanted, query.dtype(reading.delivery()));
+  auto& operation = lease->operation.emplace(state.client.get(std::move(get), wait));
+  operation.await(wait);
+  query.check_bounds(operation.delivery());
+  if (wanted) check_dtype(*wanted, query.dtype(operation.delivery()));
   return lease;
 }
 
@@ -99,17 +99,17 @@ hetstage_status hetstage_view(hetstage_stage* stage, const char* name, int64_t s
     result(lease, "lease") = nullptr;
     const auto& like = versioned(given_like, "like");
     auto made = lease_box(subject, stage, name, step, like, what, timeout);
-    const Dims shape = made->reading->delivery().shape;
-    const Dtype& dtype = made->query->dtype(made->reading->delivery());
+    const Dims shape = made->operation->delivery().shape;
+    const Dtype& dtype = made->query->dtype(made->operation->delivery());
     const Dims order = parse_layout(like.layout).order(shape.size());
-    const auto in_place = made->reading->in_place();
+    const auto in_place = made->operation->in_place();
     if (in_place && follows_order(shape, in_place->front().strides, order)) {
       made->array.emplace(dtype, shape, in_place->front());
     } else {
       std::byte* data = made->copy.emplace(product(shape) * dtype.size_bytes()).data();
       const Dims strides = dense_strides(shape, order, dtype.size_bytes());
-      made->reading->copy_to(kernels::Target{data, strides});
-      made->reading.reset();
+      made->operation->copy_to(kernels::Target{data, strides});
+      made->operation.reset();
       made->array.emplace(dtype, shape, kernels::Source{data, strides});
     }
     *lease = made.release();
@@ -122,11 +122,11 @@ hetstage_status hetstage_read(hetstage_stage* stage, const char* name, int64_t s
   return guarded("read", [&](Subject& subject) {
     result(lease, "lease") = nullptr;
     auto made = lease_box(subject, stage, name, step, versioned(like, "like"), what, timeout);
-    const wire::GetReply& delivery = made->reading->delivery();
+    const wire::GetReply& delivery = made->operation->delivery();
     const Dtype& dtype = made->query->dtype(delivery);
     const auto field = made->query->form().fields_of(delivery.type);
     for (const wire::Piece& piece : delivery.pieces) {
-      auto elements = made->reading->source(piece, 0);
+      auto elements = made->operation->source(piece, 0);
       if (!field.empty() && !piece.split) elements.data += field.front().offset_bytes;
       made->pieces.emplace_back(dtype, piece.shape, elements);
     }
@@ -147,7 +147,7 @@ hetstage_status hetstage_lease_piece(const hetstage_lease* lease, int64_t index,
     result(position, "position") = nullptr;
     if (check_count(index, "index") >= std::ssize(in_pieces(lease).pieces)) return HETSTAGE_END;
     *piece = lease->pieces[index].described();
-    *position = lease->reading->delivery().pieces[index].at.begin();
+    *position = lease->operation->delivery().pieces[index].at.begin();
     return HETSTAGE_OK;
   });
 }
@@ -155,7 +155,7 @@ hetstage_status hetstage_lease_piece(const hetstage_lease* lease, int64_t index,
 hetstage_status hetstage_lease_copy(const hetstage_lease* lease, const hetstage_array* out) {
   return guarded("lease_copy", [&](Subject& subject) {
     subject = in_pieces(lease).subject;
-    lease->query->fill(check_array(out, Access::write), *lease->reading);
+    lease->query->fill(check_array(out, Access::write), *lease->operation);
   });
 }
 

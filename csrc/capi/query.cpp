@@ -149,8 +149,8 @@ Dims Query::offset_in(const Dims& out_shape, const Dims& found) const {
          ". Give it the box's shape, ", to_string(roomy), ".");
 }
 
-void Query::fill(const Array& out, const GetResult& reading) const {
-  const wire::GetReply& delivery = reading.delivery();
+void Query::fill(const Array& out, const GetResult& answer) const {
+  const wire::GetReply& delivery = answer.delivery();
   const Dtype& staged = dtype(delivery);
   const auto field = out.fields.empty() ? std::string_view() : out.fields.front().name;
   if (!form_.soa && (out.fields.size() > 1 || field != form_.field)) {
@@ -164,13 +164,13 @@ void Query::fill(const Array& out, const GetResult& reading) const {
   };
   if (!form_.soa) {
     const auto only = target(out.first(), staged);
-    return reading.copy_to({&only, 1}, out.transfer.get());
+    return answer.copy_to({&only, 1}, out.transfer.get());
   }
   std::vector<kernels::Target> targets;
   for (const auto* each : all_fields(out, staged)) {
     targets.push_back(target(each->elements, staged.format(each->name)));
   }
-  reading.copy_to(targets, out.transfer.get());
+  answer.copy_to(targets, out.transfer.get());
 }
 
 }  // namespace hetstage::capi

@@ -24,7 +24,7 @@ class Query {
   /// The dtype of what was asked for: the step's, or its one field's.
   const Dtype& dtype(const wire::GetReply& delivery) const;
   /// Throws BadArgument, having written nothing, if the array does not fit.
-  void fill(const Array& out, const GetResult& reading) const;
+  void fill(const Array& out, const GetResult& answer) const;
 
  private:
   void select(Selection& selection) const;

@@ -41,7 +41,8 @@ void check_options(const hetstage_connect_options& options) {
 auto& open_stages_mutex = *new std::mutex;
 auto& open_stages = *new std::set<hetstage_stage*>;
 
-/// A put's elements may be gone by the time of the exit, so it cannot be finished then.
+/// Reports the asynchronous puts that are unfinished at exit. They cannot be finished then, as
+/// their elements may have been freed.
 bool report_lost_puts() {
   const std::lock_guard lock(open_stages_mutex);
   return std::ranges::any_of(open_stages, [](hetstage_stage* stage) {
@@ -57,7 +58,8 @@ bool report_lost_puts() {
   });
 }
 
-// While the library loads, so that it runs after the exit handlers in which a program may close.
+// Registered as the library loads, so that it runs after the program's own exit handlers, which
+// may still close a stage.
 [[maybe_unused]] const bool checks_at_exit = [] {
   const auto unlock = [] { open_stages_mutex.unlock(); };
   ::pthread_atfork([] { open_stages_mutex.lock(); }, unlock, unlock);

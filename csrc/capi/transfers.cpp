@@ -37,9 +37,9 @@ struct GetCall {
   GetCall(const hetstage_array* array, const hetstage_selection* what)
       : out(check_array(array, Access::write)), query(what, &out, form_for(out)) {}
 
-  void finish(const GetResult& reading) const {
-    query.check_bounds(reading.delivery());
-    query.fill(out, reading);
+  void finish(const GetResult& answer) const {
+    query.check_bounds(answer.delivery());
+    query.fill(out, answer);
   }
 
   Array out;
@@ -124,9 +124,9 @@ hetstage_status hetstage_get_async(hetstage_stage* stage, const char* name, int6
     auto made = std::make_unique<hetstage_request>(state, subject.detached());
     wire::Get get;
     call->query.describe(get, subject, state->wait_mode(wait, false));
-    auto reading = std::make_shared<GetOperation>(state->client.get(std::move(get)));
+    auto operation = std::make_shared<GetOperation>(state->client.get(std::move(get)));
     made->call = state->client.await_async(
-        std::move(reading), {wait.deadline},
+        std::move(operation), {wait.deadline},
         [call = std::move(call)](const GetResult& answered) { call->finish(answered); });
     *request = made.release();
   });

@@ -54,7 +54,7 @@ inline hetstage_stage* stage() { return hetstage::detail::Session::get().stage()
 /// Waits for all non-blocking puts and gets, and throws the first of their failures.
 inline void fence() { hetstage::detail::Session::get().finish_all(); }
 
-/// The step that the view's copies put or get. At first it is 0.
+/// The step that the view's copies put or get. The default is 0.
 template <class View>
 void set_version(const View& view, std::int64_t version) {
   auto& variable = hetstage::detail::variable_of(view);
@@ -67,13 +67,14 @@ std::int64_t version(const View& view) {
   return hetstage::detail::variable_of(view).version;
 }
 
-/// The indices of the box's first element in the whole array. At first they are 0.
+/// The indices of the box's first element in the whole array. The default is the origin.
 template <class View, class... Index>
 void set_lower_bound(const View& view, Index... indices) {
   hetstage::detail::set_indices(view, &hetstage::detail::Variable::lower, 0, indices...);
 }
 
-/// Those of its last element. Until they are set, the box has the staging view's extents.
+/// The indices of the box's last element. Until they are set, the box has the staging view's
+/// extents.
 template <class View, class... Index>
 void set_upper_bound(const View& view, Index... indices) {
   hetstage::detail::set_indices(view, &hetstage::detail::Variable::upper, -1, indices...);
@@ -86,7 +87,7 @@ void set_global_shape(const View& view, Index... extents) {
   hetstage::detail::set_indices(view, &hetstage::detail::Variable::global_shape, 0, extents...);
 }
 
-/// How long the view's calls wait for data or for room. At first, for as long as there is hope.
+/// How long the view's calls wait for data or for room. By default there is no limit.
 template <class View>
 void set_timeout(const View& view, double seconds) {
   hetstage::detail::variable_of(view).timeout = seconds;
@@ -173,7 +174,7 @@ class StepGuard {
   const int exceptions_ = std::uncaught_exceptions();
 };
 
-/// Gives up the view's version and all earlier ones, for this rank.
+/// Releases the view's version and all earlier ones, for this rank.
 template <class View>
 void release(const View& view) {
   const auto& variable = hetstage::detail::variable_of(view);

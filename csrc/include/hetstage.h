@@ -15,7 +15,7 @@
  *
  * Indices count from 0, and a[i][j] here is a[i, j] in Python, whatever the layouts.
  *
- * Timeouts are in seconds: 0 polls, and HETSTAGE_FOREVER waits for as long as there is hope.
+ * Timeouts are in seconds: 0 polls, and HETSTAGE_FOREVER waits while the data can still come.
  */
 #ifndef HETSTAGE_H
 #define HETSTAGE_H
@@ -207,7 +207,7 @@ typedef struct hetstage_connect_options {
   /** Text that these ranks share with no other program, such as a job's id. */
   const char* group;
   /** Copies rank 0's bytes to all ranks, and returns 0. It makes connecting collective: rank 0
-   * alone reads where the servers are, and thinks of a `group`. */
+   * alone reads where the servers are, and makes up a `group`. */
   int (*broadcast)(void* bytes, size_t size_bytes, void* context);
   void* context;
 } hetstage_connect_options;
@@ -363,7 +363,7 @@ typedef struct hetstage_step_info {
   const int64_t* shape;
   const char* attrs; /**< A JSON object. */
   int32_t complete;
-  int64_t blocks;              /**< Those that show, oldest first. */
+  int64_t blocks;              /**< Those that are not wholly overwritten, oldest first. */
   const int64_t* block_starts; /**< `ndim` entries for each block. */
   const int64_t* block_counts;
   const char* const* block_hosts; /**< Where each is kept. */

@@ -18,7 +18,8 @@ pid_t failed_process = 0;
 
 bool has_failed() { return failed_process == ::getpid(); }
 
-/// The call's token. The queue is passed by value, so that it outlasts a daemon thread's wait.
+/// Returns the token of the next call that is over. The queue is passed by value, so that it
+/// outlasts a daemon thread's wait.
 std::optional<std::uint64_t> take(std::shared_ptr<WorkQueue> self, bool has_worked) {
   std::optional<std::uint64_t> token;
   if (!has_worked && !self->join()) return token;

@@ -15,8 +15,8 @@ namespace {
 
 using namespace client;
 
-/// `future` is a hetstage.client.futures.AsyncFuture. It gets its call here, as Ctrl-C could lose a
-/// result on its way back.
+/// `future` is a hetstage.client.futures.AsyncFuture. Its `_call` is set here and not returned,
+/// since a KeyboardInterrupt could drop a return value before Python has stored it.
 template <class Start>
 void start_for(py::handle future, const Wait& wait, const Start& start) {
   AsyncOptions options{wait.deadline, future.attr("_outcomes").cast<std::shared_ptr<WorkQueue>>(),
@@ -33,7 +33,8 @@ void put_async(Client& self, const py::tuple& block, py::handle timeout, py::han
 
 /// A loan that is reclaimed when Python drops it. Until it is over, it keeps its arrays alive.
 struct OwnedLoan {
-  // With the GIL, and so past any Ctrl-C: the program may write to the buffer right afterwards.
+  // It keeps the GIL and ignores Ctrl-C, since the program may write to the buffer right
+  // afterwards.
   ~OwnedLoan() {
     if (loan) loans->reclaim_unseen(*loan, {});
   }
@@ -74,20 +75,20 @@ Reservation reserve(Client& self, py::handle name, py::handle step, const py::dt
   return std::move(*reservation);
 }
 
-/// A reading whose lease Python can end at a known time, unless views have taken a share in it.
-struct SharedReading {
-  std::shared_ptr<GetOperation> reading;
+/// A get that has been sent. `end` frees its lease at once, unless a view still shares it.
+struct SentGet {
+  std::shared_ptr<GetOperation> operation;
   Wait wait;
 
   GetOperation& operator*() const {
-    if (!reading) throw py::value_error("the reading has ended");
-    return *reading;
+    if (!operation) throw py::value_error("the get has ended");
+    return *operation;
   }
 };
 
-SharedReading start_get(Client& self, py::handle name, py::handle step, py::handle box,
-                        const Dims& halo, const Dims& periodic, bool all_periodic,
-                        const wire::Form& form, bool view, bool blocking, py::handle timeout) {
+SentGet start_get(Client& self, py::handle name, py::handle step, py::handle box, const Dims& halo,
+                  const Dims& periodic, bool all_periodic, const wire::Form& form, bool view,
+                  bool blocking, py::handle timeout) {
   const Wait wait = wait_from(timeout);
   wire::Get get;
   describe_get(get, name, step, box, wait);
@@ -120,32 +121,31 @@ py::array reserved_array(py::handle owner, const py::dtype& dtype, const Dims& s
   return array_over(dtype, shape, strides, data, owner);
 }
 
-py::object arrays_in_place(const SharedReading& self, const std::vector<py::dtype>& dtypes) {
-  const GetOperation& reading = *self;
+py::object arrays_in_place(const SentGet& self, const std::vector<py::dtype>& dtypes) {
+  const GetOperation& operation = *self;
   std::optional<std::vector<kernels::Source>> sources;
-  unlocked([&] { sources = reading.in_place(); });
+  unlocked([&] { sources = operation.in_place(); });
   if (!sources) return py::none();
-  const py::object owner = py::cast(SharedReading(self));
+  const py::object owner = py::cast(SentGet(self));
   py::list arrays;
   for (const auto& [data, strides] : *sources) {
     arrays.append(
-        array_over(dtypes.at(arrays.size()), reading.delivery().shape, strides, data, owner));
+        array_over(dtypes.at(arrays.size()), operation.delivery().shape, strides, data, owner));
   }
   return arrays;
 }
 
-/// An array for a field with a sub-array has that one's axes too, which must be dense.
-void copy_to(const SharedReading& self, std::vector<py::array> arrays,
-             const device::Transfer* transfer) {
-  const GetOperation& reading = *self;
+/// The array for a sub-array field has further axes, which must be dense.
+void copy_to(const SentGet& self, std::vector<py::array> arrays, const device::Transfer* transfer) {
+  const GetOperation& operation = *self;
   std::vector<kernels::Target> targets;
   for (auto& array : arrays) {
     targets.push_back({static_cast<std::byte*>(array.mutable_data())});
-    for (std::size_t axis = 0; axis < reading.delivery().shape.size(); ++axis) {
+    for (std::size_t axis = 0; axis < operation.delivery().shape.size(); ++axis) {
       targets.back().strides.push_back(array.strides(axis));
     }
   }
-  unlocked([&] { reading.copy_to(targets, transfer); });
+  unlocked([&] { operation.copy_to(targets, transfer); });
 }
 
 template <class Reply>
@@ -165,7 +165,7 @@ std::vector<wire::Reply> ask_all(Client& self, const std::vector<Step>& steps, c
   return replies;
 }
 
-/// Returns the steps for which that has succeeded.
+/// Pins or unpins the steps, and returns those for which that has succeeded.
 std::vector<Step> keep_all(Client& self, const std::string& name, const std::vector<Step>& steps,
                            bool on) {
   const auto replies =
@@ -177,7 +177,7 @@ std::vector<Step> keep_all(Client& self, const std::string& name, const std::vec
   return done;
 }
 
-/// For each of these steps, which have begun: None unless it is complete.
+/// A description of each step, or None if it is not complete.
 py::list describe_all(Client& self, const std::string& name, const std::vector<Step>& steps) {
   const auto describe = [&](Step step) { return wire::Describe{name, step, {}}; };
   py::list descriptions;
@@ -233,20 +233,20 @@ void bind_calls(py::module_ module) {
                         bool protect) { unlocked([&] { self.commit(protect, interruptible()); }); })
       .def("abandon", [](Reservation& self) { unlocked([&] { self.abandon(); }); });
 
-  py::class_<SharedReading>(module, "Reading")
+  py::class_<SentGet>(module, "SentGet")
       .def("wait",
-           [](const SharedReading& self) {
-             GetOperation& reading = *self;
-             unlocked([&] { reading.await(self.wait); });
-             const wire::GetReply& delivery = reading.delivery();
+           [](const SentGet& self) {
+             GetOperation& operation = *self;
+             unlocked([&] { operation.await(self.wait); });
+             const wire::GetReply& delivery = operation.delivery();
              return py::make_tuple(delivery.type.text, delivery.shape, delivery.plugin_applied);
            })
       .def("origin",
-           [](const SharedReading& self) {
+           [](const SentGet& self) {
              const wire::GetReply& delivery = (*self).delivery();
              return py::make_tuple(slices_of(delivery.selected), delivery.array_shape);
            })
-      .def("end", [](SharedReading& self) { self.reading.reset(); })
+      .def("end", [](SentGet& self) { self.operation.reset(); })
       .def("copy_to", copy_to, py::arg("arrays"), py::arg("transfer") = py::none())
       .def("in_place", arrays_in_place);
 }
@@ -291,9 +291,9 @@ void bind_client(py::module_ module) {
                      py::handle timeout) { put(self, Block::from(block), timeout); })
       .def("put_async", put_async)
       .def("await_async",
-           [](Client& self, const SharedReading& started, py::handle future) {
+           [](Client& self, const SentGet& started, py::handle future) {
              start_for(future, started.wait, [&](AsyncOptions options) {
-               return self.await_async(started.reading, std::move(options));
+               return self.await_async(started.operation, std::move(options));
              });
            })
       .def("lend", lend)

@@ -82,7 +82,7 @@ struct Elements {
     return std::accumulate(shape.begin(), shape.end(), element_bytes, std::multiplies<>());
   }
 
-  /// From the first byte to the last, of which there must be some.
+  /// The range of addresses that the elements span. There must be at least one element.
   std::int64_t span_bytes() const {
     std::int64_t bytes = element_bytes;
     for (std::size_t axis = 0; axis < shape.size(); ++axis)
@@ -90,7 +90,7 @@ struct Elements {
     return bytes;
   }
 
-  /// Moves them to a region's axes, which are more if its view has dropped some.
+  /// Puts the elements on a region's axes, which include those that a subview has dropped.
   void widen(const Region& region) {
     Indices wide(region.count.size());
     for (std::size_t axis = 0; axis < strides.size(); ++axis)
@@ -99,7 +99,7 @@ struct Elements {
     shape = region.count;
   }
 
-  /// As many at another address, with no gaps.
+  /// A dense array of the same shape, at another address.
   Elements packed(void* address, const Indices& order) const {
     Elements result = *this;
     result.data = address;
@@ -221,7 +221,7 @@ class Exchange {
     return block;
   }
 
-  /// While a step is open, it takes all the puts of its variables.
+  /// While a step is open, puts of its variables go to that step, whatever the view's version.
   std::int64_t version_to_put() const {
     const auto open = session_.open_step(variable_.name);
     if (open && variable_.has_version && variable_.version != *open) {

@@ -84,7 +84,7 @@ class Session {
     Kokkos::push_finalize_hook([this] { close_without_throwing(); });
   }
 
-  /// Readers must not take a stream that an exception has cut short for a whole one.
+  /// During an exception it leaves as failed, so that readers see that the stream was cut short.
   void close() {
     std::unique_lock<std::mutex> lock(mutex_);
     hetstage_stage* const stage = std::exchange(stage_, nullptr);
@@ -107,7 +107,7 @@ class Session {
     checked(hetstage_close(stage));
   }
 
-  /// With no `names`, it is of all variables.
+  /// With no `names`, the step covers all variables.
   void begin_step(std::int64_t step, const std::vector<const char*>& names) {
     hetstage_stage* const stage = this->stage();
     const std::lock_guard<std::mutex> lock(mutex_);
@@ -116,14 +116,14 @@ class Session {
     open_step_ = OpenStep{step, {names.begin(), names.end()}};
   }
 
-  /// The open step, if it is of this variable.
+  /// The open step, if it covers this variable.
   std::optional<std::int64_t> open_step(const std::string& name) {
     const std::lock_guard<std::mutex> lock(mutex_);
     if (open_step_ && open_step_->includes(name)) return open_step_->number;
     return std::nullopt;
   }
 
-  /// A step of which a non-blocking put has failed is taken back.
+  /// Aborts the step instead, if one of its non-blocking puts has failed.
   void end_step() {
     try {
       finish(leave_step());
@@ -222,7 +222,7 @@ class Session {
     return taken;
   }
 
-  /// Waits for all of them, and then throws the first failure.
+  /// Waits for all the requests, and then throws the first failure.
   static void finish(std::list<Pending> pending) {
     std::exception_ptr failure;
     for (Pending& each : pending) {

@@ -39,7 +39,7 @@ struct Variable {
   std::string label;
   std::string name;
   Indices extents;
-  Indices order;  ///< In which its puts are stored, slowest axis first.
+  Indices order;  ///< The layout in which its puts are stored, slowest axis first.
   std::int64_t version = 0;
   bool has_version = false;
   Indices lower, upper, global_shape;  ///< Empty until they are set.
@@ -50,7 +50,7 @@ struct Variable {
     throw Error(HETSTAGE_ERR_BOUNDS, sentence('\'', name, "' version ", version, ": ", cause...));
   }
 
-  /// Of the box between the bounds.
+  /// The extents of the box between the bounds.
   Indices box_extents() const {
     if (upper.empty()) return extents;
     Indices box = upper;
@@ -67,7 +67,7 @@ struct Variable {
 /// A box of a variable's array, on that array's axes.
 struct Region {
   Indices start, count;
-  Indices axes;  ///< For each axis of the view, the array's.
+  Indices axes;  ///< For each axis of the view, the axis of the array that it runs along.
 };
 
 /// The box between a variable's bounds, or for a subview a part of that.

@@ -114,16 +114,16 @@ class StagedSource:
     def read_steps(self, steps: Sequence[int], box: Index) -> NDArray[Any]:
         """Pipelines the gets, up to `2 * _GETS_AHEAD` at a time."""
         client, form = self._client(), _AS_STORED.request
-        readings = (
+        gets = (
             client.start_get(self.name, step, box, (), (), False, form, False, True, None)
             for step in steps
         )
-        sent: deque[_engine.Reading] = deque()
+        sent: deque[_engine.SentGet] = deque()
         first, result, step = None, np.empty(0), steps[0]
         try:
             for position, step in enumerate(steps):
                 if position % _GETS_AHEAD == 0:
-                    sent += itertools.islice(readings, 2 * _GETS_AHEAD - len(sent))
+                    sent += itertools.islice(gets, 2 * _GETS_AHEAD - len(sent))
                 kind = sent[0].wait()
                 if first is None:
                     first, result = kind, np.empty((len(steps), *kind[1]), dtype_of(kind[0]))

@@ -17,13 +17,13 @@ T = TypeVar("T")
 
 
 class _Completer:
-    """One for the process."""
+    """The threads that complete futures. A process has one of these."""
 
     def __init__(self) -> None:
         self.outcomes = _engine.WorkQueue()
         self.threads: set[int] = set()
         self.pending: dict[int, AsyncFuture[Any]] = {}  # By their ids.
-        self.acting: set[int] = set()  # Those after which code runs: gets, and all with callbacks.
+        self.acting: set[int] = set()  # Ids of gets, and of all calls that have callbacks.
         # From these the engine tells whether a wait leaves the process with nothing else to do.
         _engine.watch_futures(self.threads, self.pending, self.acting)
 
@@ -78,7 +78,7 @@ class AsyncFuture(Future[T]):
             begin(self)
             _completer.add_thread_if_needed()
             return self
-        except BaseException:  # The caller gets no future, and so takes its arrays for its own.
+        except BaseException:  # The caller gets no future, and will reuse its arrays at once.
             if not hasattr(self, "_call"):
                 _completer.forget(id(self))
                 raise
@@ -115,7 +115,7 @@ class AsyncFuture(Future[T]):
         super().add_done_callback(fn)
 
     def _report_success(self) -> None:
-        """Before the program's callbacks, for which only a failure waits: one may look at it."""
+        """Runs first. A failure is reported only after the other callbacks, which may see it."""
         if self.cancelled() or super().exception() is None:
             self._call.mark_reported()
 

@@ -49,7 +49,7 @@ class Outstanding:
         self.abandoned_step: int | None = None
 
     def lend(self, block: Block, timeout: float | None) -> Loan:
-        # While there are few, every time: their arrays may be large.
+        # A few loans are swept at every call, as their arrays may be large; many, less often.
         if len(self._lent) >= self._next_sweep:
             self._sweep()
         made: list[_engine.Loan] = []
@@ -60,7 +60,7 @@ class Outstanding:
                 self._lent.add(made[0])
             return Loan(made[0], block)
         except BaseException:
-            if made:  # The caller gets no loan, and so takes the buffer for its own.
+            if made:  # The caller gets no loan, and will reuse the buffer at once.
                 with suppress(HetstageError):
                     Loan(made[0], block).reclaim()
             raise
@@ -71,7 +71,7 @@ class Outstanding:
             self._next_sweep = len(self._lent) + len(self._lent) // 16
 
     def close(self) -> None:
-        # Readers must not take the stream of a program that has died for a whole one.
+        # After an uncaught exception it leaves as failed, so that readers see a cut stream.
         uncaught = getattr(sys, "last_type", None)
         is_dying = not threading.main_thread().is_alive() and not hasattr(sys, "ps1")
         failure = f"raised {uncaught.__name__}" if uncaught and is_dying else ""

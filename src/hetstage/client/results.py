@@ -1,5 +1,7 @@
 """A reader's arguments as a request, and the server's answer as the arrays that it gets."""
 
+from __future__ import annotations
+
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -96,7 +98,7 @@ class Request(NamedTuple):
     out: Any
     timeout: float | None
 
-    def send(self, client: _engine.Client, halo: Any, periodic: Any) -> _engine.Reading:
+    def send(self, client: _engine.Client, halo: Any, periodic: Any) -> _engine.SentGet:
         call, name, step, box, form, out, timeout = self
         if form.on_device:
             out = form.on_device.stand_in
@@ -110,22 +112,22 @@ class Request(NamedTuple):
         except _engine.Error as error:
             raise translated(error, call, name, step, box) from None
 
-    def collect(self, reading: _engine.Reading, awaited: _engine.AsyncCall | None = None) -> Any:
+    def collect(self, sent: _engine.SentGet, awaited: _engine.AsyncCall | None = None) -> Any:
         """`awaited` is the call that has waited for the answer, if any has."""
         call, name, step, box, form, out, _ = self
         try:
             if awaited:
                 awaited.check()
             if form.on_device:
-                _collect(reading, form, form.on_device.stand_in, False)
+                _collect(sent, form, form.on_device.stand_in, False)
                 return out
-            return _collect(reading, form, out, call == "view")
+            return _collect(sent, form, out, call == "view")
         except _engine.Error as error:
             raise translated(error, call, name, step, box) from None
         except PluginError as error:
             raise PluginError(f"{subject(call, name, step, box)}: {error}") from error.__cause__
         finally:
-            reading.end()
+            sent.end()
 
 
 def _widening(halo: int | Sequence[int], periodic: bool | int | Sequence[int]) -> Widening:
@@ -149,16 +151,16 @@ def _check_out(out: Any, form: Form) -> None:
         _layout.writable("out", array)
 
 
-def _collect(reading: _engine.Reading, form: Form, out: Any, view: bool) -> Result:
+def _collect(sent: _engine.SentGet, form: Form, out: Any, view: bool) -> Result:
     """Wait for the answer to a get, and make its result."""
-    text, shape, plugin_applied = reading.wait()
+    text, shape, plugin_applied = sent.wait()
     dtype = dtype_of(text)
     transfer = form.on_device.transfer if form.on_device else None
     if form.plugin and not plugin_applied:
         block = _layout.empty(shape, dtype)
-        reading.copy_to([block])
-        origin = reading.origin()
-        reading.end()
+        sent.copy_to([block])
+        origin = sent.origin()
+        sent.end()
         result = form.plugin.apply(block, *origin)
         if out is None:
             result.flags.writeable = not view
@@ -173,12 +175,12 @@ def _collect(reading: _engine.Reading, form: Form, out: Any, view: bool) -> Resu
     names = dtype.names if form.soa else (form.field,) if form.field else None
     dtypes = [dtype[name] for name in names] if names else [dtype]
     if out is not None:
-        _fill(reading, _targets(out, names, shape, dtypes), len(shape), transfer)
+        _fill(sent, _targets(out, names, shape, dtypes), len(shape), transfer)
         return out  # type: ignore[no-any-return]
-    arrays = reading.in_place(dtypes) if view else None
+    arrays = sent.in_place(dtypes) if view else None
     if arrays is None:
         arrays = [records.empty_field(shape, each, form.order) for each in dtypes]
-        reading.copy_to(arrays)
+        sent.copy_to(arrays)
     if view:
         for array in arrays:
             array.flags.writeable = False
@@ -199,12 +201,12 @@ def _targets(
 
 
 def _fill(
-    reading: _engine.Reading,
+    sent: _engine.SentGet,
     targets: list[NDArray[Any]],
     ndim: int,
     transfer: _engine.device.Transfer | None,
 ) -> None:
-    """The kernels write whole elements, so a target with other data inside those takes a detour."""
+    """The kernels write whole elements. A target with other data inside them gets a second copy."""
 
     def is_scattered(array: NDArray[Any]) -> bool:
         return array.ndim > ndim and not array[(slice(1),) * ndim].flags.c_contiguous
@@ -215,9 +217,9 @@ def _fill(
     if transfer:
         if any(map(is_scattered, targets)):
             raise ValueError("on a device, a field's own axes must be out's fastest, in C order.")
-        return reading.copy_to(targets, transfer)
+        return sent.copy_to(targets, transfer)
     plain = [a if is_plain(a) else _layout.empty(a.shape, a.dtype) for a in targets]
-    reading.copy_to(plain)
+    sent.copy_to(plain)
     for target, detour in zip(targets, plain, strict=True):
         if target is not detour:
             target[...] = detour
