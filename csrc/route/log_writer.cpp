@@ -50,6 +50,8 @@ Outcome LogWriter::reserve(const wire::Put& put, wire::TransactionId transaction
     return Outcome::declined();
   }
   if (begins_step) {
+    if (plan.stride > 0 && count_ > 0 && step != last_.step + plan.stride)
+      return Outcome::declined();
     if (const Outcome outcome = await_queues(step); !outcome.is_done()) return outcome;
     if (!is_free(slot_steps_[slot])) return Outcome::declined();
   }

@@ -16,7 +16,9 @@ struct LogPlan {
   std::int64_t slots = 0;  ///< Each holds the blocks of one step.
   std::int64_t slot_bytes = 0;
   std::int64_t puts_per_step = 0;
-  HETSTAGE_FIELDS(header, closed, data, slots, slot_bytes, puts_per_step)
+  /// If not 0, its steps are this far apart, so the server knows them without their entries.
+  Step stride = 0;
+  HETSTAGE_FIELDS(header, closed, data, slots, slot_bytes, puts_per_step, stride)
 };
 
 /// One reading task of a variable.

@@ -144,7 +144,7 @@ class Generator {
     task.plan = {text(role, index), random_.between(1, 3)};
     task.outside = !scenario_.has_workflow;
     task.restarts = task.outside ? 0 : random_.one_of({0, 2, 3});
-    if (role != std::string("reader") && !scenario_.is_odd(random_, 100)) task.restarts = 0;
+    if (role == std::string("filter") && !scenario_.is_odd(random_, 100)) task.restarts = 0;
     task.catches = task.restarts == 0 && random_.percent(60);
     task.transactional = random_.percent(35);
     task.recomputes = random_.percent(50);

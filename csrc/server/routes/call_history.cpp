@@ -176,6 +176,10 @@ void CallHistory::handle(const StorePut& message) {
   while (!writer.puts.empty() && !variable.find(writer.puts.front().request.header.step)) {
     writer.puts.pop_front();
   }
+  if (const Step step = put.header.step; step > history.stored_step) {
+    history.stride = history.stored_step < 0 ? 0 : step - history.stored_step;
+    history.stored_step = step;
+  }
   const auto size_bytes = *put.size_bytes();
   if (!writer.puts.empty()) writer.varies |= writer.puts.back().request.box != put.box;
   writer.puts.push_back(

@@ -48,8 +48,10 @@ struct VariableHistory {
   bool is_transactional = false;
   bool is_closed_by_name = false;
   Step newest_step = before_all_steps;
-  Step recorded_from = 0;   ///< `writers` has all puts from this step on.
-  std::string followed_as;  ///< The names of the last `steps` that began with it.
+  Step stored_step = before_all_steps;  ///< The newest that a reader has wanted,
+  Step stride = 0;                      ///< and how far that was from the one before.
+  Step recorded_from = 0;               ///< `writers` has all puts from this step on.
+  std::string followed_as;              ///< The names of the last `steps` that began with it.
 
   void forget_puts();
 };

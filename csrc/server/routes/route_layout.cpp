@@ -36,12 +36,24 @@ std::int64_t slot_bytes_for(const WriterHistory& writer) {
   return writer.most_bytes * (writer.varies ? 2 : 1);
 }
 
-/// A restart must know which puts were made, and which outputs came of which inputs. Routes skip
-/// over that.
-bool restarts_as_writer(const Task& task) {
-  return task.plan().restarts && std::ranges::any_of(task.roles, [&](const Variable* variable) {
-           return variable->writers.knows(task.plan().name);
-         });
+/// Its restart must know which outputs came of which inputs, and no log shows that.
+bool restarts_as_filter(const Task& task) {
+  const auto writes = [&](Variable* variable) { return variable->writers.knows(task.plan().name); };
+  const auto reads = [&](Variable* variable) {
+    return variable->reader(task.plan().name) != nullptr;
+  };
+  return task.plan().restarts && std::ranges::any_of(task.roles, writes) &&
+         std::ranges::any_of(task.roles, reads);
+}
+
+/// Whether it may yet repeat a put of an earlier attempt, or has had one cut short.
+bool is_redoing(const Writers::Cursor& cursor) {
+  const auto is_ahead = [&](const Writers::Progress& progress) {
+    return progress.step >= std::max<Step>(cursor.position, 0);
+  };
+  return (cursor.redo_below >= 0 && cursor.position <= cursor.redo_below) ||
+         cursor.last < cursor.position || is_ahead(cursor.farthest) ||
+         std::ranges::any_of(cursor.unfinished, is_ahead);
 }
 
 class LayoutBuilder {
@@ -84,7 +96,7 @@ class LayoutBuilder {
   /// Gives the rank a part in the last variable. Returns its role, unless it cannot have one.
   std::optional<std::size_t> add_part(const RankKey& rank, bool writes, wire::RoutePart part) {
     const Task& task = flow_.task_table.at(rank.first);
-    if (restarts_as_writer(task) || task.is_pausing) return std::nullopt;
+    if (restarts_as_filter(task) || task.is_pausing) return std::nullopt;
     const auto [entry, is_new] = roles_.try_emplace({rank, writes}, layout_.roles.size());
     if (is_new) {
       layout_.roles.push_back({{rank.first, rank.second, task.plan().ranks},
@@ -131,6 +143,16 @@ class LayoutBuilder {
         .slots = slots_for(history.variable),
         .slot_bytes = slot_bytes_for(writer),
         .puts_per_step = writer.most_puts * (history.is_transactional && writer.varies ? 2 : 1)};
+    if (flow_.task_table.at(rank.first).plan().restarts) {
+      // A restart needs the numbers of all steps that are due to any reader, also one that has
+      // ended.
+      if (is_redoing(history.variable.writers.find(role.client)->cursor) ||
+          (history.stride == 0 && writer.most_puts > 0) ||
+          std::ranges::any_of(history.variable.readers | std::views::values, &Reader::ended)) {
+        return false;
+      }
+      (variable.logs.empty() ? log : variable.logs.front()).stride = history.stride;
+    }
     log.header = take_control(route::Log::size_bytes(log, variable.ndim));
     data_bytes_ += log.slots * log.slot_bytes;
     variable.logs.push_back(log);

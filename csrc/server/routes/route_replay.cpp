@@ -111,7 +111,28 @@ class RouteReplay {
       result_.steps = std::max(result_.steps, totals_before(log, count, count).steps);
       collect_puts(index, number, std::max(first, known), count);
     }
-    if (skips_unknown_steps) variable.skip_through(frozen.skipped_to, skipped.steps, skipped.bytes);
+    if (!skips_unknown_steps) return;
+    variable.skip_through(frozen.skipped_to, skipped.steps, skipped.bytes);
+    note_put_steps(index, skipped.steps);
+  }
+
+  /// So that a restarted writer's repeats of the skipped steps are known for what they are.
+  void note_put_steps(std::size_t index, std::int64_t skipped) {
+    StepSet& steps = variable_at(index).put_steps;
+    const Step floor = std::ranges::min(route_.starts[index].floors);
+    // Puts that were called off at the route's start have been made on it.
+    std::erase_if(variable_at(index).empty_steps.withdrawn,
+                  [&](Step step) { return floor <= step && step <= frozen_[index].skipped_to; });
+    const route::Log log = route_.log(index, 0);
+    const Step stride = log.plan().stride;
+    const auto count = frozen_[index].logs[0].entries;
+    if (stride == 0 || count == 0) return steps.forget_through(frozen_[index].skipped_to);
+    const route::Entry newest = log.entry(count - 1);
+    if (!log.is_intact(newest, count - 1) || newest.steps_before > newest.step / stride) return;
+    const Step first = newest.step - newest.steps_before * stride;
+    const auto known = std::max<Step>(floor - first, 0) / stride;
+    steps.insert({first + known * stride,
+                  first + (std::min(skipped, newest.steps_before + 1) - 1) * stride, stride});
   }
 
   void collect_puts(std::size_t variable, std::size_t number, std::int64_t first,

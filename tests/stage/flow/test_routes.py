@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from stage.arrays import assert_same, ramp
 from stage.harness import KIB, MIB, die, until
-from stage.plans import is_held_back, stream, value
+from stage.plans import is_held_back, restart, stream, value
 
 import hetstage as hs
 from hetstage.service.control import ReaderPlan, TaskPlan, VariablePlan, WriterPlan
@@ -177,6 +177,23 @@ def test_what_a_killed_writer_has_put_is_safe(workflow):
         assert_same(ana.get("u", step), value(step))
     with pytest.raises(hs.PeerFailed, match="was killed"):
         next(steps)
+
+
+def test_a_restarted_writer_repeats_the_steps_of_its_route(workflow):
+    run = workflow([TaskPlan("sim", restarts=True), "ana"], stream())
+    sim, ana = run.start("sim"), run.start("ana")
+    steps = ana.steps("u")
+    for step in range(0, 600, 3):
+        sim.put("u", value(step), step)
+        assert next(steps) == step
+    assert len(arenas()) == 2
+    sim = restart(run, "sim", sim)
+    with pytest.raises(hs.WorkflowError, match="without putting this one"):
+        sim.put("u", value(0), 301)
+    for step in range(303, 603, 3):
+        sim.put("u", value(-step), step)
+    assert_same(ana.get("u", 597), value(597))
+    assert_same(ana.get("u", next(steps)), value(-600))
 
 
 def test_a_late_put_is_compared_with_what_was_given(pair):

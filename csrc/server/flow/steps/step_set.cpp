@@ -27,13 +27,27 @@ bool StepSet::insert(Step step) {
     next = runs.insert(next, lower) + 1;
   }
   runs.insert(next, {step, step});
+  compact();
+  return true;
+}
+
+void StepSet::insert(Run run) {
+  for (; run.first <= run.last && run.first <= (runs.empty() ? forgotten_to : runs.back().last);
+       run.first += run.stride) {
+    insert(run.first);
+  }
+  if (run.first > run.last) return;
+  runs.push_back(run);
+  compact();
+}
+
+void StepSet::compact() {
   auto last = runs.begin();
   for (auto run = last + 1; run != runs.end(); ++run) {
     if (!join_runs(*last, *run)) *++last = *run;
   }
   runs.erase(last + 1, runs.end());
   for (; runs.size() > max_runs; runs.erase(runs.begin())) forgotten_to = runs.front().last;
-  return true;
 }
 
 void StepSet::forget_through(Step step) {

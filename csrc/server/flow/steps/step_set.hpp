@@ -22,6 +22,8 @@ struct StepSet {
 
   /// Returns false if it is, or may have been, a member already.
   bool insert(Step step);
+  /// Takes a moment for each of its steps that is not above all members.
+  void insert(Run run);
   void forget_through(Step step);
   /// The lowest known member from `step` on, or `after_all_steps`.
   Step first_from(Step step) const;
@@ -30,6 +32,10 @@ struct StepSet {
 
   /// Checks a set that was loaded from a journal.
   bool is_valid() const;
+
+ private:
+  /// Joins neighbouring runs, and forgets the lowest if there are too many.
+  void compact();
 };
 
 }  // namespace hetstage::server

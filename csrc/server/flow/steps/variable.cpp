@@ -408,7 +408,6 @@ void Variable::skip_through(Step last, std::int64_t count, std::int64_t bytes) {
     totals_.bytes_put -= state.covered * state.type.size_bytes;
     free(step);
   }
-  put_steps.forget_through(last);
 }
 
 void Variable::erase(std::optional<Step> only) {
