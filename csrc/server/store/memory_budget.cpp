@@ -83,7 +83,7 @@ void MemoryBudget::add_route_bytes(std::int64_t bytes) {
 void MemoryBudget::set_metadata(std::int64_t bytes) {
   stats_.metadata_bytes += bytes - std::exchange(parts_metadata_bytes_, bytes);
   peak_metadata_bytes_ = std::max(peak_metadata_bytes_, stats_.metadata_bytes);
-  pool_.keep_warm(room_for_blocks());
+  pool_.keep_warm(room_for_blocks() - route_bytes_);
 }
 
 bool MemoryBudget::has_shed_metadata() {
