@@ -40,7 +40,7 @@ USES = {
     | {"server/index", "server/trace", "server/flow", "server/routes"},
     "server/io": SERVER_BASE | {"server"},
     "python": ENGINE | {"device", "client", "server/io"},
-    "mpi": {"base", "storage"},
+    "mpi": {"base"},
     "hdf5": ENGINE | {"client", "mpi"},
     "storage": {"base", "include", "mpi"},
     "mapreduce": {"base", "include"},
