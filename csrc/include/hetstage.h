@@ -71,8 +71,9 @@ HETSTAGE_API const char* hetstage_status_name(hetstage_status status);
 /* ---- Element types ----
  *
  * A dtype is text: any of NumPy's fixed-size type strings, such as "f8", ">i4", "S12" or "M8[ns]",
- * or what hetstage_dtype_record makes. Elements are never cast. Every dtype that the library hands
- * out is canonical, and lasts as long as the process; canonical dtypes are equal if strcmp says so.
+ * "bfloat16" or a float8 (docs/c.md), or what hetstage_dtype_record makes. Elements are never cast.
+ * Every dtype that the library hands out is canonical, and lasts as long as the process; canonical
+ * dtypes are equal if strcmp says so.
  */
 
 #define HETSTAGE_BOOL "b1"

@@ -11,9 +11,16 @@ namespace {
 /// hetstage.arrays.layout gives arrays of this size the memory of those that have died.
 constexpr std::int64_t least_recycled_bytes = 4 << 20;
 
-client::Elements elements_of(const py::array& array, const HeldDtype& held) {
+/// An array has the axes of a sub-array dtype after those of its elements.
+Dims without_own_axes(const Dims& values, const client::Dtype& dtype) {
+  Dims leading(values.size() - dtype.shape().size());
+  std::copy_n(values.begin(), leading.size(), leading.begin());
+  return leading;
+}
+
+client::Elements elements_of(const py::array& array, const client::Dtype& dtype) {
   auto* data = static_cast<std::byte*>(const_cast<void*>(array.data()));
-  return {held.dtype, {data, strides_of(array)}};
+  return {&dtype, {data, without_own_axes(strides_of(array), dtype)}};
 }
 
 /// Uninitialized.
@@ -57,7 +64,8 @@ py::object get_new_array(client::Client& client, const wire::Get& get, const cli
 }  // namespace
 
 Block Block::from(const py::tuple& members) {
-  return {members[0], members[1], members[2], members[3], members[4], members[5], members[6]};
+  return {members[0], members[1], members[2], members[3],
+          members[4], members[5], members[6], members[7]};
 }
 
 client::Placement placement_from(const Dims* block_shape, py::handle box, py::handle shape) {
@@ -76,20 +84,21 @@ PutCall::PutCall(const Block& block, py::handle timeout, bool blocking) : wait(w
   const Step step = count_from(block.step, "step");
 
   client::Array array;
-  HeldDtype whole_dtype;
-  std::vector<HeldDtype> field_dtypes;
+  HeldDtype held;
   if (PyDict_CheckExact(block.arrays.ptr())) {
+    held = dtype_from(py::reinterpret_borrow<py::dtype>(block.dtype));
     for (const auto& [field, value] : py::reinterpret_borrow<py::dict>(block.arrays)) {
       const auto one = py::reinterpret_borrow<py::array>(value);
-      array.shape = shape_of(one);
-      array.fields.push_back(
-          {field.attr("encode")("utf-8", "surrogatepass").cast<std::string>(),
-           elements_of(one, field_dtypes.emplace_back(dtype_from(one.dtype())))});
+      const auto member = field.attr("encode")("utf-8", "surrogatepass").cast<std::string>();
+      const client::Dtype& format = held.dtype->format(member);
+      array.shape = without_own_axes(shape_of(one), format);
+      array.fields.push_back({member, elements_of(one, format)});
     }
   } else {
     const auto one = py::reinterpret_borrow<py::array>(block.arrays);
     array.shape = shape_of(one);
-    array.whole = elements_of(one, whole_dtype = dtype_from(one.dtype()));
+    held = dtype_from(one.dtype());
+    array.whole = elements_of(one, *held.dtype);
   }
   array.order = client::order_in_memory(array.shape, array.first().memory.strides);
   if (!block.transfer.is_none()) {

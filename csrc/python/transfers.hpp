@@ -16,6 +16,7 @@ struct Block {
   py::handle step, box, shape;
   py::handle attrs = Py_None;     ///< JSON.
   py::handle transfer = Py_None;  ///< Given if the arrays stand in for a GPU's.
+  py::handle dtype = Py_None;     ///< Of the records that a dict makes up.
 
   static Block from(const py::tuple& members);
 };

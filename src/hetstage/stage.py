@@ -103,8 +103,8 @@ class Stage(_engine.StageBase):
         """Copy a block into staging. When this returns, the block is there whatever happens to you.
 
         Args:
-            data: Any array-like with any strides, or a dict of equal-shaped arrays, for records.
-                They may be CUDA arrays.
+            data: Any array-like with any strides, or a dict of arrays, for records. They may be
+                tensors or CUDA arrays.
             box: Where the block goes, as slices. Without it, the block is the whole array.
             shape: Of the whole array. Without it, that ends where its farthest block does.
             attrs: JSON-like metadata for the step, merged with that of its other blocks.
@@ -234,7 +234,7 @@ class Stage(_engine.StageBase):
             layout: "C" (the default), "F", a tuple of axes from slowest to fastest, "soa" for a
                 dict with an array for each field, or the name of a plugin.
             out: The array to fill and return, with any strides; a dict of them for "soa". It may
-                be a CUDA array.
+                be a tensor or a CUDA array.
             field: The one field of the records to get.
             halo: Elements to add on both sides of each slice: one width, or one for each axis.
             periodic: The axes on which the halo wraps around, or True for all. On others it stops

@@ -8,6 +8,7 @@ from contextlib import closing
 from math import inf, nan
 
 import h5py
+import ml_dtypes
 import numpy as np
 import pytest
 import xarray as xr
@@ -226,6 +227,22 @@ def test_a_step_that_does_not_fit_is_refused(tmp_path, suffix, array, attrs, cau
             writer.append([new_step(1, array, attrs)])
         writer.append([new_step(2, pattern(2))])
     assert whole_steps(path) == [0, 2]
+
+
+@pytest.mark.parametrize("dtype", [ml_dtypes.bfloat16, ml_dtypes.float8_e5m2])
+def test_hdf5_keeps_small_floats_and_the_others_refuse_them(tmp_path, dtype):
+    grid = np.arange(12).reshape(3, 4).astype(dtype)
+    records = np.array([(row, 7) for row in grid], [("v", dtype, 4), ("id", "i4")])
+    arrays = {0: grid, 1: records, 2: grid[1, 1, ...]}
+    reader, steps = read_archive(write(tmp_path / "a.h5", arrays))["u"]
+    for step, array in zip(steps, arrays.values(), strict=True):
+        found = reader.read(step.number, ())
+        assert step.dtype == found.dtype == array.dtype and found.tobytes() == array.tobytes()
+    with h5py.File(tmp_path / "a.h5") as file:
+        assert_array_equal(file["u/0"][f"{grid.dtype} bits"].view(dtype), grid)
+    for suffix, array in (".zarr", grid), (".zarr", records[["id", "v"]]), (".vtkhdf", grid):
+        with pytest.raises(hs.WorkflowError, match="has no dtype"):
+            write(tmp_path / f"{array.ndim}{suffix}", {0: array})
 
 
 def test_zarr_refuses_a_dtype_that_it_lacks(tmp_path):

@@ -164,7 +164,6 @@ PAIRS = np.ones(3, "f8,i4")
         (PAIRS, "soa", {"out": np.empty(3)}, TypeError, "dict of arrays"),
         (PAIRS, "soa", {"out": {"y": np.empty(3)}}, ValueError, "no field 'y'"),
         ({"f0": np.ones(3)}, "C", {"out": PAIRS}, ValueError, "has the fields"),
-        ({"x": np.ones(3), "y": np.ones(4)}, "C", {}, ValueError, "differ in shape"),
         ({}, "C", {}, ValueError, "no fields"),
     ],
 )

@@ -2,6 +2,7 @@
 
 import ctypes as ct
 
+import ml_dtypes  # noqa: F401  It tells NumPy the names of its dtypes.
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -11,6 +12,7 @@ from native.abi import Array, Client, Field, Refused, Selection, as_numpy, call,
 from numpy.testing import assert_array_equal
 
 import hetstage as hs
+from hetstage.arrays.dtypes import SMALL_FLOATS
 
 CUBE = np.arange(3 * 5 * 7.0).reshape(3, 5, 7)
 PARTICLE = np.dtype([("id", "i2"), ("v", "f4", (3,)), ("mé/\U0001d465", "f8")], align=True)
@@ -95,6 +97,7 @@ def test_dense_arrays_need_only_a_layout(service, stage, layout, flags):
         "uint16",
         "complex64",
         "bool",
+        *sorted(SMALL_FLOATS),
     ],
 )
 def test_dtypes_are_numpys(c, stage, text):

@@ -9,6 +9,9 @@ namespace hetstage::client {
 namespace {
 
 constexpr std::int64_t max_element_bytes = 0x7FFFFFFF;  // NumPy's.
+/// These and "bfloat16" have no type string. They are named as in PyTorch and ml_dtypes.
+constexpr std::string_view float8_names[] = {"float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2",
+                                             "float8_e5m2fnuz", "float8_e8m0fnu"};
 
 [[noreturn]] void refuse_dtype(std::string_view dtype) {
   refuse(BadArgument::type, in_quotes(excerpt(dtype)), " is no dtype. Use a NumPy type string ",
@@ -72,6 +75,8 @@ Dtype Dtype::parse(const std::string_view spelling) {
 }
 
 Dtype Dtype::scalar(const std::string_view spelling) {
+  if (spelling == "bfloat16") return {std::string(spelling), 2};
+  if (std::ranges::count(float8_names, spelling) > 0) return {std::string(spelling), 1};
   const std::string type_string = as_type_string(spelling);
   std::string_view rest = type_string;
   char order = std::endian::native == std::endian::little ? '<' : '>';

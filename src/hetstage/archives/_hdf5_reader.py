@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from hetstage.archives import _vtkhdf_grid as grids
 from hetstage.archives._hdf5_transaction import SUPERBLOCK_BYTES
-from hetstage.archives._hdf5_values import ZSTD_FILTER, links_of, load_zstd, read_attrs
+from hetstage.archives._hdf5_values import ZSTD_FILTER, dtype_put, links_of, load_zstd, read_attrs
 from hetstage.archives.model import (
     ID_KEY,
     VERSION_KEY,
@@ -138,7 +138,7 @@ class Hdf5Reader:
             load_zstd(f"the archive {self.path}")
         stored = h5py.Dataset(dataset, readonly=True)
         if not self.is_grid:
-            return np.asarray(stored[box], stored.dtype)
+            return np.asarray(stored[box], stored.dtype).view(dtype_put(stored.dtype))
         order = grids.stored_order(dataset.rank, read_attrs(dataset))
         box = (*box, *[slice(None)] * (len(order) - len(box)))
         left = [axis for axis in order if isinstance(box[axis], slice)]
@@ -149,7 +149,7 @@ class Hdf5Reader:
         shape, attrs = dataset.shape, read_attrs(dataset)
         if self.is_grid:
             shape = tuple(shape[at] for at in np.argsort(grids.stored_order(len(shape), attrs)))
-        return ArchivedStep(number, shape, dataset.dtype, attrs)
+        return ArchivedStep(number, shape, dtype_put(dataset.dtype), attrs)
 
 
 def root_attrs(path: Path) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Dtypes, attrs, names and filters in HDF5, and back."""
 
 import json
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
@@ -8,11 +9,14 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
+from hetstage.arrays.dtypes import SMALL_FLOATS, dtype_of
 from hetstage.base.extras import needs
 
 ZSTD_FILTER = 32015
 
 _LARGEST_ATTRIBUTE_BYTES = 60_000
+#: bfloat16 is stored as a record of one unsigned integer, "bfloat16 bits"; the float8s likewise.
+_BITS = " bits"
 #: The attribute that has, as JSON, the attrs whose keys HDF5 cannot take as names.
 _OTHERS = "hetstage_attrs"
 #: h5py reads both as `str`. Their character sets tell JSON from text that merely looks like it.
@@ -26,26 +30,46 @@ def load_zstd(what: str) -> None:
         import hdf5plugin  # noqa: F401  It registers its filters.
 
 
-def _storable(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """`dtype`, with the kinds that HDF5 lacks marked as opaque. h5py reads those back unchanged."""
+def _mapped(dtype: np.dtype[Any], change: Callable[[np.dtype[Any]], Any]) -> np.dtype[Any]:
+    """`dtype`, with each part for which `change` gives another dtype replaced by that."""
+    if (changed := change(dtype)) is not None:
+        return np.dtype(changed)
     if dtype.subdtype:
-        return np.dtype((_storable(dtype.subdtype[0]), dtype.subdtype[1]))
+        return np.dtype((_mapped(dtype.subdtype[0], change), dtype.subdtype[1]))
     if dtype.names and dtype.fields:
         fields = [dtype.fields[name] for name in dtype.names]
         return np.dtype(
             {
                 "names": dtype.names,
-                "formats": [_storable(field[0]) for field in fields],
+                "formats": [_mapped(field[0], change) for field in fields],
                 "offsets": [field[1] for field in fields],
                 "itemsize": dtype.itemsize,
             }
         )
-    return np.dtype(h5py.opaque_dtype(dtype)) if dtype.kind in "MmU" else dtype
+    return dtype
+
+
+def _storable(dtype: np.dtype[Any]) -> Any:
+    """For the kinds that HDF5 lacks. h5py reads opaque ones back unchanged, if NumPy has them."""
+    if dtype.name in SMALL_FLOATS:
+        return [(dtype.name + _BITS, f"u{dtype.itemsize}")]
+    return h5py.opaque_dtype(dtype) if dtype.kind in "MmU" else None
+
+
+def _small_float(stored: np.dtype[Any]) -> np.dtype[Any] | None:
+    name = next((name for name in SMALL_FLOATS if stored.names == (name + _BITS,)), None)
+    return None if name is None else dtype_of(name)
+
+
+@lru_cache(maxsize=64)
+def dtype_put(stored: np.dtype[Any]) -> np.dtype[Any]:
+    """The dtype of the step that h5py reads as `stored`."""
+    return _mapped(stored, _small_float)
 
 
 @lru_cache(maxsize=64)
 def type_of(dtype: np.dtype[Any]) -> Any:
-    return h5py.h5t.py_create(_storable(dtype), logical=True)
+    return h5py.h5t.py_create(_mapped(dtype, _storable), logical=True)
 
 
 @lru_cache(maxsize=64)

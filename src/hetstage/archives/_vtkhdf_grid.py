@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
 
 from hetstage.archives.model import ArchivedStep, Shape, is_number
+from hetstage.arrays.dtypes import SMALL_FLOATS
 
 #: The root's attribute that tells a VTKHDF archive, and the group that has its variables.
 MARK, ROOT = "hetstage_grids", "/steps"
@@ -60,7 +61,7 @@ def grid_of(step: ArchivedStep) -> Grid:
             f"it has the shape {step.shape}, and a grid has 2 or 3 axes, and may have one more for "
             "components. Archive it to a .h5 or a .zarr"
         )
-    if step.dtype.kind not in "biuf" or step.dtype.itemsize > 8:
+    if step.dtype.kind not in "biuf" or step.dtype.itemsize > 8 or step.dtype.name in SMALL_FLOATS:
         raise ValueError(f"VTK has no dtype {step.dtype}. Put real numbers, or archive it to a .h5")
     directions = _directions(len(step.shape), step.attrs)
     if any(x is not None for x in _named(len(step.shape), step.attrs)[len(directions) :]):

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from hetstage._engine.device import Transfer
+from hetstage.arrays.tensors import exportable, is_tensor
 
 
 class StandIn(np.ndarray[Any, Any]):
@@ -30,10 +31,13 @@ class Arrays:
         """A stand-in for a CUDA array, or a dict of them for a dict. They keep `data` alive."""
         if isinstance(data, Mapping):
             return {name: self.adopt(f"{what}[{name!r}]", array) for name, array in data.items()}
+        data, dtype = exportable(data) if is_tensor(data) else (data, None)
         interface = getattr(data, "__cuda_array_interface__", None)
         if interface is None:
             raise TypeError(f"{what} is not a CUDA array. Keep a call's arrays all on one device.")
         array = _stand_in(what, data, interface)
+        if dtype is not None:
+            array = array.view(dtype)  # type: ignore[assignment]
         if array.nbytes:
             self._arrays.append(array)
             self._streams.add(_stream_of(what, data, interface))
@@ -53,6 +57,8 @@ def holds_any(data: object) -> bool:
         return False
     if isinstance(data, Mapping):
         return any(map(holds_any, data.values()))
+    if is_tensor(data):  # Asking for its interface raises if that has no name for its dtype.
+        return bool(data.is_cuda)  # type: ignore[attr-defined]
     return hasattr(data, "__cuda_array_interface__")
 
 
@@ -60,7 +66,7 @@ def empty_like(array: Any, shape: tuple[int, ...], order: tuple[int, ...]) -> An
     """A new array of the same library, device, shape and dtype, with this order of axes."""
     extents = [shape[axis] for axis in order]
     axes = [order.index(axis) for axis in range(len(order))]
-    if is_of(array, "torch", "Tensor"):
+    if is_tensor(array):
         return array.new_empty(extents).permute(axes)
     if is_of(array, "cupy", "ndarray"):
         with array.device:
@@ -85,7 +91,7 @@ def _stand_in(what: str, data: object, interface: dict[str, Any]) -> StandIn:
 
 def _stream_of(what: str, data: Any, interface: dict[str, Any]) -> int | None:
     """None if the array does not say, and then the whole device is waited for."""
-    if not is_of(data, "torch", "Tensor"):
+    if not is_tensor(data):
         return interface.get("stream")
     # PyTorch's interface leaves out its stream, and these two flags on the values.
     if data.is_conj() or data.is_neg():

@@ -7,6 +7,12 @@ import numpy as np
 
 from hetstage import _engine
 
+#: NumPy has these through ml_dtypes. They have no type string, so they go by their names.
+SMALL_FLOATS = frozenset(
+    {"bfloat16"}
+    | {f"float8_{kind}" for kind in ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")}
+)
+
 
 def element_type(dtype: np.dtype[Any]) -> _engine.Dtype:
     """Raises TypeError if the dtype's bytes are not all there is to an element."""
@@ -22,7 +28,8 @@ def element_type(dtype: np.dtype[Any]) -> _engine.Dtype:
         faithful = False
     if not faithful:
         raise TypeError(
-            f"dtype {dtype} is not one of NumPy's own. Put a view of it as one that is."
+            f"dtype {dtype} is not one of NumPy's own, bfloat16 or a float8 that PyTorch has. "
+            "Put a view of it as one that is."
         )
     return converted
 
@@ -45,7 +52,7 @@ def _describe(dtype: np.dtype[Any]) -> Any:
     if dtype.subdtype:
         return [_describe(dtype.base), dtype.shape]
     if dtype.names is None or dtype.fields is None:
-        return dtype.str
+        return dtype.name if dtype.name in SMALL_FLOATS else dtype.str
     fields = [dtype.fields[name] for name in dtype.names]
     record = {
         "names": dtype.names,
@@ -63,6 +70,10 @@ def _build(described: Any) -> np.dtype[Any]:
         return np.dtype((_build(described[0]), tuple(described[1])))
     if isinstance(described, dict):
         described = {**described, "formats": [_build(field) for field in described["formats"]]}
+    elif described in SMALL_FLOATS:
+        import ml_dtypes
+
+        described = getattr(ml_dtypes, described)
     dtype: np.dtype[Any] = np.dtype(described)
     if dtype.hasobject:
         raise TypeError(f"dtype {dtype} holds Python objects, which cannot be staged.")

@@ -1,6 +1,8 @@
 """Records in their two forms: one structured array, or a dict with an array for each field."""
 
+import math
 from collections.abc import Mapping, Sequence
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,8 @@ from hetstage.arrays.layout import OrderLike, axis_order, empty
 
 Data = ArrayLike | Mapping[str, ArrayLike]
 Fields = dict[str, NDArray[Any]]
+
+MAX_RECORD_BYTES = 2**31 - 1  # NumPy's.
 
 
 def as_array(data: Any) -> NDArray[Any]:
@@ -29,12 +33,27 @@ def as_fields(arrays: Mapping[str, ArrayLike]) -> Fields:
 
 
 def record_type(fields: Fields) -> tuple[tuple[int, ...], np.dtype[Any]]:
-    """The shape and the packed structured dtype of the records that these arrays make up."""
-    shapes = {array.shape for array in fields.values()}
-    if len(shapes) > 1:
-        found = ", ".join(f"{name!r} has {array.shape}" for name, array in fields.items())
-        raise ValueError(f"fields differ in shape: {found}. Give them all the same shape.")
-    return shapes.pop(), np.dtype([(name, array.dtype) for name, array in fields.items()])
+    """The shape and the packed structured dtype of the records that these arrays make up.
+
+    The records have the first axes on which all arrays agree. Further ones are a field's own.
+    """
+    axes = zip(*(array.shape for array in fields.values()), strict=False)
+    shape = tuple(each[0] for each in takewhile(lambda extents: len(set(extents)) == 1, axes))
+    members = [(name, array.dtype, array.shape[len(shape) :]) for name, array in fields.items()]
+    if (size_bytes := sum(t.itemsize * math.prod(own) for _, t, own in members)) > MAX_RECORD_BYTES:
+        raise ValueError(
+            f"the dict's arrays agree only in the axes {shape}, which makes records of "
+            f"{size_bytes} bytes, and the most is 2 GiB. Put them as several variables."
+        )
+    return shape, np.dtype(members)
+
+
+def is_scattered(array: NDArray[Any], ndim: int) -> bool:
+    """Whether a field's own axes, those after the first `ndim`, have gaps or are not in C order.
+
+    The kernels move the field of a record as one run of bytes.
+    """
+    return array.ndim > ndim and not array[(slice(1),) * ndim].flags.c_contiguous
 
 
 def field_names(dtype: np.dtype[Any]) -> tuple[str, ...]:

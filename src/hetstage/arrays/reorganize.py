@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hetstage._engine import kernels as engine
-from hetstage.arrays import cuda, plugins
+from hetstage.arrays import cuda, plugins, tensors
 from hetstage.arrays import kernels as _kernels
 from hetstage.arrays import layout as _layout
 from hetstage.arrays import records as _records
@@ -48,7 +48,7 @@ def reorganize(
     """Copy an array into another memory layout, at close to the speed of `memcpy`.
 
     Args:
-        array: Any array-like of up to 16 dimensions, or a dict of equal-shaped arrays, which
+        array: Any array-like of up to 16 dimensions, or a dict of arrays, which
             stands for records with those fields. With CUDA arrays, `out` is on the device too, and
             the copy is queued in their streams.
         layout: "C", "F", or a tuple of axes from slowest to fastest, for one array of the same
@@ -73,9 +73,12 @@ def reorganize(
     copier = _Copier(
         _thread_count(threads), _kernels.load("native" if kernels is None else kernels).backend()
     )
+    target = tensors.targets_of("out", out) if tensors.holds_any(out) else out
     if is_plugin:
-        return _apply_plugin(array, str(layout), out, copier)
-    return _rearrange(array, layout, out, copier)
+        result: NDArray[Any] | Fields = _apply_plugin(array, str(layout), target, copier)
+    else:
+        result = _rearrange(array, layout, target, copier)
+    return result if out is None else out
 
 
 class _Copier(NamedTuple):
@@ -114,7 +117,7 @@ def _with_offsets(fields: Fields, records: NDArray[Any]) -> dict[str, tuple[int,
     return {
         name: (_records.find_field(records.dtype, name)[1], array)
         for name, array in fields.items()
-        if array.size == 0 or array[(slice(1),) * records.ndim].flags.c_contiguous
+        if not _records.is_scattered(array, records.ndim)
     }
 
 

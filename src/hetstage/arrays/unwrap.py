@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from hetstage.arrays import labels as _labels
+from hetstage.arrays import tensors
 from hetstage.arrays.arguments import check_unmasked, unit_of
 from hetstage.arrays.cuda import StandIn, is_of
 from hetstage.arrays.labels import NO_LABELS, Labels
@@ -38,6 +39,8 @@ def unwrap(what: str, data: Any, lazy: bool = False) -> Unwrapped:
         return _items(what, data)
     if isinstance(data, Mapping):
         return _fields(what, data)
+    if tensors.is_tensor(data):
+        return tensors.values_of(what, data), NO_LABELS
     if is_of(data, "xarray", "DataArray") or is_of(data, "xarray", "Variable"):
         array, inner = unwrap(what, data.data, lazy)
         indexes = {d: i for d, i in getattr(data, "indexes", {}).items() if d in data.dims}

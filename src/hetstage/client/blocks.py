@@ -34,6 +34,7 @@ class Block(NamedTuple):
     shape: Any
     attrs: str | None  # JSON.
     transfer: _engine.device.Transfer | None
+    dtype: np.dtype[Any]
 
 
 def decompose(shape: Any, parts: int, index: int) -> tuple[slice, ...]:
@@ -53,7 +54,16 @@ def elements(data: Data) -> Elements:
         data, transfer = on_device.adopt("data", data), on_device.transfer()
     if isinstance(data, Mapping):
         fields = records.as_fields({name: _as_array(array) for name, array in data.items()})
-        return Elements(fields, *records.record_type(fields), labels, transfer)
+        shape, dtype = records.record_type(fields)
+        for name, field in fields.items():
+            if records.is_scattered(field, len(shape)):
+                if transfer:
+                    raise ValueError(
+                        f"on a device, the own axes of field {name!r} must be its fastest, in C "
+                        "order. Pass a contiguous copy."
+                    )
+                fields[name] = np.ascontiguousarray(field)
+        return Elements(fields, shape, dtype, labels, transfer)
     array = _as_array(data)
     return Elements(array, array.shape, array.dtype, labels, transfer)
 
@@ -72,7 +82,8 @@ def describe(name: str, data: Data, step: int, box: Any, shape: Any, attrs: Any)
     if block.labels is not NO_LABELS:
         at = _engine.Placement(box, shape, block.shape)
         attrs = step_attrs(block.labels, attrs, len(at.corner), at.indexed)
-    return Block(name, block.arrays, step, box, shape, encode_attrs(attrs), block.transfer)
+    text = encode_attrs(attrs)
+    return Block(name, block.arrays, step, box, shape, text, block.transfer, block.dtype)
 
 
 def stack_rows(rows: Data, comm: Any) -> tuple[slice, Shape]:

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hetstage import _engine
-from hetstage.arrays import cuda, records
+from hetstage.arrays import cuda, records, tensors
 from hetstage.arrays import layout as _layout
 from hetstage.arrays.arguments import MAX_DIMS, check_counts
 from hetstage.arrays.dtypes import dtype_of
@@ -38,11 +38,11 @@ class Form:
     field: str | None
     plugin: Plugin | None
     request: _engine.Form
-    on_device: "OnDevice | None" = None
+    adopted: "Adopted | None" = None
 
 
-class OnDevice(NamedTuple):
-    """An `out` of CUDA arrays."""
+class Adopted(NamedTuple):
+    """An `out` of CUDA arrays or of tensors, as NumPy arrays at the same addresses."""
 
     stand_in: Any
     transfer: _engine.device.Transfer | None
@@ -53,6 +53,9 @@ def form_of(layout: OrderLike | None, field: str | None, out: Any, plugins: Cata
         return _plain_form("C", False, None)
     if cuda.holds_any(out):
         return _device_form(layout, field, out, plugins)
+    if tensors.holds_any(out):
+        arrays = tensors.targets_of("out", out)
+        return replace(form_of(layout, field, arrays, plugins), adopted=Adopted(arrays, None))
     if field is not None and not (isinstance(field, str) and field):
         raise TypeError(f"field must be the name of one field, not {field!r}.")
     if layout is None:
@@ -78,7 +81,7 @@ def _device_form(layout: OrderLike | None, field: str | None, out: Any, plugins:
     if not isinstance(layout, str) or layout in RESERVED_NAMES:
         # The device converts many times faster than a server.
         request = _engine.Form(False, (), form.soa, field or "", "", "", as_stored=True)
-    return replace(form, request=request, on_device=OnDevice(stand_in, arrays.transfer()))
+    return replace(form, request=request, adopted=Adopted(stand_in, arrays.transfer()))
 
 
 @lru_cache(maxsize=256)
@@ -100,8 +103,8 @@ class Request(NamedTuple):
 
     def send(self, client: _engine.Client, halo: Any, periodic: Any) -> _engine.SentGet:
         call, name, step, box, form, out, timeout = self
-        if form.on_device:
-            out = form.on_device.stand_in
+        if form.adopted:
+            out = form.adopted.stand_in
         if out is not None and (form.soa or type(out) is not np.ndarray or not out.flags.writeable):
             _check_out(out, form)
         around = _widening(halo, periodic)
@@ -118,8 +121,8 @@ class Request(NamedTuple):
         try:
             if awaited:
                 awaited.check()
-            if form.on_device:
-                _collect(sent, form, form.on_device.stand_in, False)
+            if form.adopted:
+                _collect(sent, form, form.adopted.stand_in, False)
                 return out
             return _collect(sent, form, out, call == "view")
         except _engine.Error as error:
@@ -155,7 +158,7 @@ def _collect(sent: _engine.SentGet, form: Form, out: Any, view: bool) -> Result:
     """Wait for the answer to a get, and make its result."""
     text, shape, plugin_applied = sent.wait()
     dtype = dtype_of(text)
-    transfer = form.on_device.transfer if form.on_device else None
+    transfer = form.adopted.transfer if form.adopted else None
     if form.plugin and not plugin_applied:
         block = _layout.empty(shape, dtype)
         sent.copy_to([block])
@@ -208,14 +211,11 @@ def _fill(
 ) -> None:
     """The kernels write whole elements. A target with other data inside them gets a second copy."""
 
-    def is_scattered(array: NDArray[Any]) -> bool:
-        return array.ndim > ndim and not array[(slice(1),) * ndim].flags.c_contiguous
-
     def is_plain(array: NDArray[Any]) -> bool:
-        return not is_scattered(array) and not records.hides_fields(array)
+        return not records.is_scattered(array, ndim) and not records.hides_fields(array)
 
     if transfer:
-        if any(map(is_scattered, targets)):
+        if any(records.is_scattered(target, ndim) for target in targets):
             raise ValueError("on a device, a field's own axes must be out's fastest, in C order.")
         return sent.copy_to(targets, transfer)
     plain = [a if is_plain(a) else _layout.empty(a.shape, a.dtype) for a in targets]

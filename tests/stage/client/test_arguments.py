@@ -31,7 +31,7 @@ PUTS = [
     ({"data": np.zeros((1,) * 17)}, ValueError, "16"),
     ({"data": {}}, ValueError, "no fields"),
     ({"data": {1: BLOCK}}, TypeError, "cannot name a field"),
-    ({"data": {"x": BLOCK, "y": BLOCK.T}}, ValueError, "differ in shape"),
+    ({"data": {"x": BLOCK, "y": np.broadcast_to(0.0, 2**28)}}, ValueError, "most is 2 GiB"),
     ({"data": BLOCK.T}, ValueError, r"block has shape \(4, 2\)"),
     ({"data": 0.0}, ValueError, "block has shape"),
     ({"box": None}, ValueError, "block has shape"),

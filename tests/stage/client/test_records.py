@@ -1,5 +1,8 @@
 """Arrays of structs, structs of arrays and single fields."""
 
+import itertools
+
+import ml_dtypes
 import numpy as np
 import pytest
 from stage.arrays import (
@@ -20,6 +23,9 @@ from stage.arrays import (
     restrided,
     scattered,
 )
+
+import hetstage as hs
+from hetstage.arrays.dtypes import SMALL_FLOATS
 
 TITLED = np.dtype([(("Mass in kg", "m"), "f8"), ("größe \"'", "i1")])
 UNION = np.dtype({"names": ["word", "low"], "formats": ["u4", "u2"], "offsets": [0, 0]})
@@ -76,6 +82,38 @@ def test_a_dict_of_arrays_is_put_as_packed_records(shared, any_isa):
                 block = {field: restrided(rng, block[field]) for field in dtype.names}
             shared.put(name, block, box=tile, shape=array.shape)
         assert_same(shared.get(name), array)
+
+
+def test_further_axes_of_a_dicts_arrays_are_their_fields_own(any_policy):
+    rng = np.random.default_rng(4)
+    for dtype, ndim in itertools.product([SUBARRAY, WITH_EMPTY_FIELD], range(3)):
+        name, array = fresh_name(), noise(rng, random_shape(rng, ndim, 5000), dtype)
+        for tile in random_tiling(rng, array.shape):
+            block = {field: restrided(rng, indexed(array, tile)[field]) for field in dtype.names}
+            any_policy.put(name, block, box=tile, shape=array.shape)
+        assert_same(any_policy.get(name), array)
+
+
+def test_arrays_that_share_no_axis_are_one_record(any_policy):
+    rng = np.random.default_rng(5)
+    shapes = {"w": (700, 900), "b": (900,), "count": ()}
+    arrays = {key: noise(rng, shape, ml_dtypes.bfloat16) for key, shape in shapes.items()}
+    for step in range(3):  # So that a policy makes replicas.
+        any_policy.put(name := "one record", arrays, step)
+        assert any_policy.info(name, step).shape == ()
+        for found in any_policy.get(name, step, layout="soa"), hs.reorganize(arrays, "C"):
+            for key, array in arrays.items():
+                assert_same(found[key], array)
+    any_policy.delete(name)
+
+
+def test_small_floats_are_not_taken_for_each_other_or_for_bytes(shared):
+    dtypes = [*(np.dtype(name) for name in sorted(SMALL_FLOATS)), np.dtype("V1"), np.dtype("V2")]
+    for put, other in itertools.permutations(dtypes, 2):
+        shared.put(name := fresh_name(), np.zeros(2, put))
+        assert shared.get(name).dtype.name == put.name
+        with pytest.raises(TypeError, match="nothing is cast"):
+            shared.get(name, out=np.zeros(2, other))
 
 
 def test_a_dict_may_hold_lists_and_fill_one_row(shared):
