@@ -20,6 +20,7 @@ LAYERS = [
     "hdf5",
     "storage",
     "mapreduce",
+    "torch",
     "archives",
     "workflow.spec",
     "workflow.jobs",
