@@ -23,7 +23,7 @@ class Pattern(enum.Enum):
 
 @dataclass(frozen=True)
 class Case:
-    """Writers have slabs across the first axis, and readers across the last."""
+    """Writers have slabs across the first axis, and readers across `reader_axis`."""
 
     name: str
     title: str
@@ -31,6 +31,7 @@ class Case:
     variables: int = 1
     writers: int = 1
     readers: int = 1
+    reader_axis: int = 0
     pattern: Pattern = Pattern.STREAM
     #: The writer puts its array as blocks of this shape.
     block: Shape | None = None
@@ -50,7 +51,7 @@ class Case:
         return [f"re_{name}" for name in self.names] if self.pattern is Pattern.ROUND_TRIP else []
 
     def slabs(self, of_writers: bool) -> list[Box]:
-        axis, ranks = (0, self.writers) if of_writers else (len(self.shape) - 1, self.readers)
+        axis, ranks = (0, self.writers) if of_writers else (self.reader_axis, self.readers)
         cuts = [self.shape[axis] * rank // ranks for rank in range(ranks + 1)]
         whole = [slice(0, extent) for extent in self.shape]
         return [(*whole[:axis], slice(*cuts[r : r + 2]), *whole[axis + 1 :]) for r in range(ranks)]
@@ -78,7 +79,7 @@ def _sizes(names: str) -> list[Case]:
 
 def _cubes(variables: int, edge: int, writers: int = 8, readers: int = 4) -> Case:
     name, title = f"{variables}x{edge}cubed", f"{variables} of {edge}³"
-    return Case(name, title, (edge,) * 3, variables, writers, readers)
+    return Case(name, title, (edge,) * 3, variables, writers, readers, reader_axis=1)
 
 
 def _blocks(name: str, title: str, block: Shape) -> Case:
@@ -98,6 +99,10 @@ GROUPS = {
     "sweep": _sizes("8B 6KiB 24KiB 200KiB 3MiB 70MiB 4x300B 12x10KiB 7x700KiB 400x2KiB"),
     "round-trip": [Case("1KiB-and-back", "1 KiB", (128,), pattern=Pattern.ROUND_TRIP)],
     "crossing": [_cubes(1, 32), _cubes(20, 64), _cubes(10, 128), _cubes(1, 512)],
+    "short-runs": [
+        replace(case, name=f"short-{case.name}", reader_axis=2)
+        for case in (_cubes(1, 32), _cubes(10, 128))
+    ],
     "crowded": [
         replace(case, name=f"crowded-{case.name}", cores=2)
         for case in (_cubes(1, 32, 4, 2), _cubes(2, 96, 4, 2))

@@ -1,12 +1,13 @@
 """Writers hand arrays to readers on one host: hetstage beside ADIOS2, MPI and HDF5 files."""
 
 import argparse
-import functools
+import itertools
 import math
 import os
+import statistics
 import sys
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from benchmarks import harness
@@ -65,29 +66,42 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     return options
 
 
-def _bursts(job: rig.Job, seconds: float) -> Callable[[], float]:
-    """A trial of as many steps as take about `seconds`. Finding that number warms the job up."""
-    steps = job.contender.queue + 2
-    step_seconds = job.step_seconds(steps)
-    if job.case.pattern is not Pattern.READ_ONLY:
-        while steps * step_seconds < seconds / 4:
-            steps = min(32 * steps, math.ceil(seconds / 2 / step_seconds))
-            step_seconds = job.step_seconds(steps)
-        steps = max(job.contender.queue + 2, round(seconds / step_seconds))
-    return functools.partial(job.step_seconds, steps)
+def _bursts(job: rig.Job, seconds: float) -> Iterator[float]:
+    """The step times of bursts that take about `seconds`. Finding their length warms the job up.
+
+    A peer that fails is reported, and from then on takes for ever.
+    """
+    try:
+        steps = job.contender.queue + 2
+        step_seconds = job.step_seconds(steps)
+        if job.case.pattern is not Pattern.READ_ONLY:
+            while steps * step_seconds < seconds / 4:
+                steps = min(32 * steps, math.ceil(seconds / 2 / step_seconds))
+                step_seconds = job.step_seconds(steps)
+            steps = max(job.contender.queue + 2, round(seconds / step_seconds))
+        yield step_seconds
+        while True:
+            yield job.step_seconds(steps)
+    except rig.JobFailed as failure:
+        if not job.contender.is_peer:
+            raise
+        print(f"\n{failure}", file=sys.stderr)
+        yield from itertools.repeat(math.inf)
 
 
 def _measure(group: str, jobs: Sequence[rig.Job], options: argparse.Namespace) -> dict[str, float]:
     if group == "idle":
         steps, seconds = (10, 0.05) if options.quick else (5000, 2)
         return idle.core_shares(jobs[0], steps, seconds)
-    trials = {(job.contender.name, job): _bursts(job, options.seconds) for job in jobs}
+    trials = {(job.contender.name, job): _bursts(job, options.seconds).__next__ for job in jobs}
     if group in report.BESIDE_MEMCPY:
         trials[report.MEMCPY, None] = harness.timed(harness.memcpy(jobs[0].case.size_bytes))
     best: dict[str, float] = {}
-    for (name, _), seconds in harness.interleaved_medians(trials, options.rounds, 0).items():
-        best[name] = min(seconds, best.get(name, math.inf))
-        print(f" {name} {harness.duration(seconds)};", end="", file=sys.stderr)
+    for (name, _), (_, *times) in harness.interleaved(trials, 1 + options.rounds).items():
+        if times := list(filter(math.isfinite, times)):
+            seconds = statistics.median(times)
+            best[name] = min(seconds, best.get(name, math.inf))
+            print(f" {name} {harness.duration(seconds)};", end="", file=sys.stderr)
     return best
 
 

@@ -25,6 +25,10 @@ class Contender:
     #: Whose hetstage, if not the one that is installed.
     checkout: Path | None = None
 
+    @property
+    def is_peer(self) -> bool:
+        return self.transport != "staged"
+
 
 def _to_fortran(contender: Contender) -> Contender:
     name, label = f"{contender.name}-to-f", f"{contender.label}, C to F"
@@ -44,6 +48,7 @@ PLAIN_TO_F, MPI_TO_F, H5PY_TO_F = map(_to_fortran, (PLAIN, MPI, H5PY))
 _ADIOS2_ENVIRONMENT = {
     "ATOM_SERVER_HOST": "",  # Or SST tries to register its names with a public server.
     "UCX_TLS": "self,shm",
+    "UCX_RCACHE_ENABLE": "n",  # Shared memory needs no registration, and SST's threads race in it.
     # ADIOS2 allocates a buffer for each step. These keep its pages, where glibc would unmap them.
     "MALLOC_MMAP_MAX_": "0",
     "MALLOC_TRIM_THRESHOLD_": str(1 << 40),
@@ -62,12 +67,19 @@ def _adios2(engine: str, queue: int, settings: dict[str, str], **environment: st
     )
 
 
+def _with_and_without_cma(contender: Contender, case: Case) -> list[Contender]:
+    """MPICH moves a message of 8 KiB or more with one copy between processes, or if told to, with
+    two through shared memory. Which is faster depends on the size and on the type's gaps."""
+    return [
+        replace(contender, environment=(*contender.environment, ("MPIR_CVAR_CH4_CMA_ENABLE", on)))
+        for on in (["1", "0"] if case.size_bytes >= 8192 else ["1"])
+    ]
+
+
 def _ssc(case: Case) -> list[Contender]:
-    """With MPICH's one copy between processes, and with its two through shared memory. Where
-    nothing can be locked, the naive mode saves making an MPI window for each step."""
+    """Where nothing can be locked, the naive mode saves making an MPI window for each step."""
     settings = {"EngineMode": "naive"} if case.pattern is Pattern.CHANGING else {}
-    single_copy = "10" if case.size_bytes >= 8192 else "1"  # It has no say in smaller messages.
-    return [_adios2("SSC", 1, settings, MPIR_CVAR_CH4_CMA_ENABLE=on) for on in single_copy]
+    return _with_and_without_cma(_adios2("SSC", 1, settings), case)
 
 
 def _sst(case: Case) -> list[Contender]:
@@ -89,11 +101,12 @@ def baseline(checkout: Path) -> Contender:
 
 
 def of(group: str, case: Case) -> list[Contender]:
+    mpi = _with_and_without_cma(MPI, case)
     if group in ("one-to-one", "sweep"):
-        return [PLAIN, STEP, *_ssc(case), *_sst(case), MPI]
+        return [PLAIN, STEP, *_ssc(case), *_sst(case), *mpi]
     return {
         "blocks": [PLAIN],
         "idle": [PLAIN],
         "layouts": [PLAIN, PLAIN_TO_F, VIEW, MPI, MPI_TO_F, H5PY, H5PY_TO_F],
         "sums": [SUM_VIEW, SUM_PRIVATE],
-    }.get(group, [PLAIN, STEP, MPI])
+    }.get(group, [PLAIN, STEP, *mpi])

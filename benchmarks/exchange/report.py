@@ -20,6 +20,7 @@ _TABLES = {
     "sweep": ("one to one, other sizes", "ADIOS2", ("ssc", "sst")),
     "round-trip": ("there and back", "MPI", ("mpi",)),
     "crossing": ("8 writers to 4 readers", "MPI", ("mpi",)),
+    "short-runs": ("the same, across the last axis", "MPI", ("mpi",)),
     "crowded": ("4 writers to 2 readers on 2 cores", "MPI", ("mpi",)),
     "blocks": ("one get", harness.MEMCPY, (MEMCPY,)),
     "layouts": ("layouts and views", "", ()),
@@ -35,6 +36,9 @@ class Row:
     #: The seconds of a step, by the contender's name. In the group `idle`, shares of a core.
     figures: Mapping[str, float]
     labels: Mapping[str, str]
+
+    def time_of(self, name: str) -> str:
+        return duration(self.figures[name]) if name in self.figures else "failed"
 
     def ratio(self, over: Sequence[str], under: Sequence[str] = ("hetstage",)) -> float | None:
         """The best time of some contenders over that of others, if all of them have run."""
@@ -74,13 +78,15 @@ def _print_table(rows: Sequence[Row]) -> None:
     columns = {
         heading: [row.case.title for row in rows],
         "from": [row.language for row in rows],
-        **{label: [duration(r.figures[name]) for r in rows] for name, label in labels.items()},
+        **{label: [row.time_of(name) for row in rows] for name, label in labels.items()},
     }
     speeds = {
         f"speed over {peer}": [row.speed for row in rows],
         "over the other checkout": [row.ratio(["baseline"]) for row in rows],
     }
-    columns |= {what: [f"{x:.3g}x" for x in each] for what, each in speeds.items() if all(each)}
+    for what, ratios in speeds.items():
+        if any(ratios):
+            columns[what] = [f"{ratio:.3g}x" if ratio else "" for ratio in ratios]
     harness.print_table(list(columns), zip(*columns.values(), strict=True))
 
 

@@ -20,6 +20,10 @@ from benchmarks.exchange.programs import ROOT, Programs
 LIMIT_SECONDS = 120
 
 
+class JobFailed(RuntimeError):
+    pass
+
+
 @dataclass(frozen=True)
 class Rank:
     connection: Connection
@@ -98,7 +102,8 @@ class Job:
 
     def _tell(self, ranks: Sequence[Rank], method: str, burst: Burst) -> None:
         for rank in ranks:
-            rank.connection.send((method, burst))
+            with suppress(ConnectionError):  # The wait for its answer says why it has gone.
+                rank.connection.send((method, burst))
 
     def _ask(self, ranks: Sequence[Rank], method: str, burst: Burst) -> list[Any]:
         self._tell(ranks, method, burst)
@@ -116,9 +121,10 @@ class Job:
         if wait([*sources, self._ended], LIMIT_SECONDS) != sources:
             raise self._failure()
 
-    def _failure(self) -> RuntimeError:
+    def _failure(self) -> JobFailed:
+        self.process.terminate()  # Or its other ranks might spin beside the next contender.
         output = (self._folder / "log").read_text()
-        return RuntimeError(f"{self.case.name}, {self.contender.name}: failed or hung.\n{output}")
+        return JobFailed(f"{self.case.name}, {self.contender.name}: failed or hung.\n{output}")
 
     def dismiss(self) -> None:
         for connection in self._connections:
@@ -131,7 +137,8 @@ class Job:
             self.process.terminate()
         self._listener.close()
         self._ended.close()
-        if self.process.wait() and not error:
+        # A peer's data has been checked by now, so its figures hold even if it ends badly.
+        if self.process.wait() and not error and not self.contender.is_peer:
             raise self._failure()
 
 

@@ -1,16 +1,19 @@
+import os
 import re
+import signal
 import subprocess
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from benchmarks.exchange import burst, cli, contenders, report
+from benchmarks.exchange import burst, cli, contenders, report, rig
 from benchmarks.exchange.burst import Burst, Part
 from benchmarks.exchange.cases import GROUPS, Case, Pattern
 from benchmarks.exchange.programs import ROOT
 
-GRID = Case("grid", "a grid", (12, 13), variables=2, writers=3, readers=2)
+GRID = Case("grid", "a grid", (12, 13), variables=2, writers=3, readers=2, reader_axis=1)
 CHANGING = Case("changing", "a row", (40,), pattern=Pattern.CHANGING)
 
 
@@ -48,6 +51,22 @@ def test_a_quick_run_times_both_engines_of_adios2(capsys):
     subprocess.run(["scripts/adios2-environment", "build/adios2"], cwd=ROOT, check=True)
     rows = timed_rows(capsys, "50x1KiB", "changing", "--only", "ssc,sst")
     assert rows == [("Python", 2)] * 2 + [("C", 2)] * 2
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("name", ["mpi", "hetstage"])
+def test_a_crash_costs_a_peer_its_cell_and_hetstage_the_run(capsys, monkeypatch, name):
+    connect = rig.Job.connect
+
+    def connect_and_crash(job, library):
+        connect(job, library)
+        if job.contender.name == name:
+            os.kill(job.readers[0].pid, signal.SIGKILL)
+
+    monkeypatch.setattr(rig.Job, "connect", connect_and_crash)
+    with pytest.raises(rig.JobFailed) if name == "hetstage" else nullcontext():
+        cli.main(["--quick", "1KiB", "--only", "hetstage,mpi", "--language", "python"])
+    assert ("s | failed |" in capsys.readouterr().out) == (name == "mpi")
 
 
 @pytest.mark.full

@@ -38,7 +38,7 @@ class Form:
     field: str | None
     plugin: Plugin | None
     request: _engine.Form
-    adopted: "Adopted | None" = None
+    adopted: Adopted | None = None
 
 
 class Adopted(NamedTuple):
