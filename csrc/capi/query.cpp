@@ -1,7 +1,6 @@
 #include "capi/query.hpp"
 
 #include "capi/arguments.hpp"
-#include "client/frontend/recycled.hpp"
 
 namespace hetstage::capi {
 namespace {
@@ -78,6 +77,8 @@ Query::Query(const hetstage_selection* selection, const Array* out, wire::Form f
 }
 
 void Query::select(Selection& selection) const {
+  selection.items.clear();
+  selection.periodic = {};
   for (std::size_t axis = 0; axis < start_.size(); ++axis) {
     IndexItem& item = selection.items.emplace_back();
     item.start = start_[axis];
@@ -88,11 +89,10 @@ void Query::select(Selection& selection) const {
     }
     if (periodic_ >> axis & 1) selection.periodic.push_back(axis);
   }
-  if (halo_ != Dims(halo_.size())) selection.halo = halo_;
+  selection.halo = halo_ == Dims(halo_.size()) ? Dims() : halo_;
 }
 
 void Query::describe(wire::Get& get, const Subject& subject, wire::WaitMode wait_mode) const {
-  reset_keeping_memory(get);
   get.name = subject.name;
   get.step = subject.step;
   select(get.selection);

@@ -13,7 +13,7 @@ class Query {
   /// `out`, if not null, supplies what the selection leaves out.
   Query(const hetstage_selection* what, const Array* out, wire::Form form);
 
-  /// Overwrites all of `get`, which may be recycled.
+  /// Sets all of `get` but `view`. It may be recycled.
   void describe(wire::Get& get, const Subject& subject, wire::WaitMode wait_mode) const;
   /// For messages; empty for the whole array.
   std::string box_text() const;

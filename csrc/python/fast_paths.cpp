@@ -118,8 +118,8 @@ py::object stage_get(const CallArguments& call) {
   const client::Wait wait = wait_from(or_none(timeout));
   const client::Recycled<wire::Get> get;
   describe_get(*get, name, or_zero(step), or_none(box), wait);
-  get->form.layout.fortran = fortran;
-  if (halo && PyObject_IsTrue(halo.ptr())) get->selection.halo = counts_from(halo, "halo");
+  get->form.layout = {.fortran = fortran};
+  get->selection.halo = halo && PyObject_IsTrue(halo.ptr()) ? counts_from(halo, "halo") : Dims();
   get->selection.all_periodic = periodic.ptr() == Py_True;
   py::object result;
   translating([&] { result = get_array(*client, *get, wait, target); }, "get", name, or_zero(step),

@@ -124,7 +124,6 @@ void put(client::Client& client, const Block& block, py::handle timeout) {
 
 void describe_get(wire::Get& get, py::handle name, py::handle step, py::handle box,
                   const client::Wait& wait) {
-  client::reset_keeping_memory(get);
   get.name = name_from(name);
   get.step = count_from(step, "step");
   read_index(get.selection.items, box);

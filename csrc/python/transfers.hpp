@@ -35,7 +35,7 @@ struct PutCall {
 
 void put(client::Client& client, const Block& block, py::handle timeout);
 
-/// Overwrites all of `get`, which may be recycled, with a blocking get of whole elements.
+/// Makes `get`, which may be recycled, a blocking one of this box. Its halo and form are left.
 void describe_get(wire::Get& get, py::handle name, py::handle step, py::handle box,
                   const client::Wait& wait);
 

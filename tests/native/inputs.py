@@ -84,6 +84,9 @@ CASES = [
     *(Case(ARGUMENT, timeout=timeout) for timeout in [-1, math.nan]),
 ]
 
+#: Python's options, UMMAP_MEM_LIMIT in C and PCAF_SEGSIZE in Fortran all have one parser.
+SIZES = [("5000000", 5_000_000), ("4MB", 4 * 10**6), ("1.5g", 3 << 29), (" 9 kiB\r", 9216)]
+
 
 def encoded(text):
     return text.encode(errors="surrogatepass")

@@ -2,7 +2,6 @@
 
 #include "client/frontend/arguments.hpp"
 #include "client/frontend/attrs.hpp"
-#include "client/frontend/recycled.hpp"
 #include "geometry/decompose.hpp"
 
 namespace hetstage::client {
@@ -139,7 +138,6 @@ void add_indexed_axes(Array& block, const Dims& indexed) {
 void describe_put(wire::Put& put, std::string_view name, Step step, const Array& block,
                   const Placement& placement, std::optional<std::string_view> attrs,
                   wire::WaitMode wait_mode) {
-  reset_keeping_memory(put);
   put.header.name = name;
   put.header.step = step;
   if (block.fields.empty()) {
@@ -150,6 +148,7 @@ void describe_put(wire::Put& put, std::string_view name, Step step, const Array&
   put.header.shape = placement.shape;
   put.box = placement.box;
   put.order = block.order;
+  put.attrs.clear();
   if (attrs) put.attrs = check_attrs(*attrs, placement.box.ndim());
   put.wait_mode = wait_mode;
 }

@@ -30,7 +30,7 @@ Box part_of(const Dims& shape, std::int64_t parts, std::int64_t index);
 /// Gives the array an axis of one element for each that it lacks.
 void add_indexed_axes(Array& block, const Dims& indexed);
 
-/// Overwrites all of `put`, which may be recycled. `attrs` is JSON.
+/// Sets all that a caller decides of `put`, which may be recycled. `attrs` is JSON.
 void describe_put(wire::Put& put, std::string_view name, Step step, const Array& block,
                   const Placement& placement, std::optional<std::string_view> attrs,
                   wire::WaitMode wait_mode);

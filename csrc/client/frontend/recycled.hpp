@@ -24,11 +24,4 @@ class Recycled {
   T* object_;
 };
 
-/// Gives all members their defaults. It copies, where a move would free their memory.
-template <class T>
-void reset_keeping_memory(T& object) {
-  const T blank{};
-  object = blank;
-}
-
 }  // namespace hetstage::client

@@ -58,6 +58,18 @@ def test_a_loop_runs_no_python_frame(shared):
     assert widened.flags.f_contiguous
 
 
+def test_a_call_inherits_nothing_from_the_one_before(shared):
+    cube = np.arange(24).reshape(2, 3, 4)
+    shared.put("noted", GRID, attrs={"t": 1})
+    shared.put("u", cube)
+    assert shared.info("u").attrs == {}
+    shared.get("u", out=np.zeros((3, 2, 4), int).transpose(1, 0, 2))
+    assert shared.get("u").flags.c_contiguous
+    assert shared.get("u", box=np.s_[:1], halo=1, periodic=True).shape == (3, 5, 6)
+    assert_array_equal(shared.get("u", box=np.s_[:1]), cube[:1])
+    assert_array_equal(shared.get("u"), cube)
+
+
 def test_they_have_signatures_and_help(shared):
     assert list(inspect.signature(shared.get).parameters)[:2] == ["name", "step"]
     assert inspect.signature(hs.Stage.put).parameters["borrow"].default is False

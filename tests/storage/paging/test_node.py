@@ -8,10 +8,12 @@ import sys
 from pathlib import Path
 
 import pytest
+from native.inputs import SIZES
 from numpy.testing import assert_array_equal
 from storage.paging.sizes import eventually, noise
 
 from hetstage import storage
+from hetstage.base.sizes import parse_size
 
 MIB = 1 << 20
 LIMIT = 8 * MIB
@@ -119,14 +121,11 @@ def test_the_maps_of_a_process_share_its_part(ummap, tmp_path):
             pass
 
 
-@pytest.mark.parametrize(
-    ("text", "size"),
-    [("5000000", 5_000_000), ("1.5g", 3 << 29), ("2GB", 2 * 10**9), ("9kiB", 9216)],
-)
+@pytest.mark.parametrize(("text", "size"), SIZES)
 def test_sizes_mean_what_they_do_elsewhere(path, monkeypatch, text, size):
     monkeypatch.setenv("UMMAP_MEM_LIMIT", text)
     with storage.ummap(path, 1, "u1") as m:
-        assert m.stats()["share_bytes"] == size
+        assert m.stats()["share_bytes"] == parse_size(text) == size
 
 
 @pytest.mark.full
