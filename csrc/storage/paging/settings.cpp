@@ -35,8 +35,8 @@ std::size_t capacity_bytes() {
 }  // namespace
 
 Settings Settings::from_environment() {
-  using namespace environment;
-  const auto limit = size_bytes("UMMAP_MEM_LIMIT");
+  using environment::choice, environment::flag, environment::raw, environment::refuse;
+  const auto limit = environment::size_bytes("UMMAP_MEM_LIMIT");
   if (limit == 0) refuse("UMMAP_MEM_LIMIT", "Write a size above 0");
   const std::string group = raw("UMMAP_MEM_GROUP");
   if (group.size() > 128 || group.find('/') != group.npos) {
