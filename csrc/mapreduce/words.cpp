@@ -72,17 +72,18 @@ struct Block {
 // `lookahead`.
 
 [[gnu::always_inline]] inline std::uint16_t* guess(const Block block, std::uint16_t* missed) {
-  KeyPrefix heads[lookahead];
+  KeyPrefix prefixes[lookahead];
   Entry* homes[lookahead];
   const auto announce = [&](std::size_t first, std::size_t i) {
-    heads[i] = KeyPrefix::of_padded(block.word(first + i));
-    __builtin_prefetch(homes[i] = block.slots.home(heads[i]), 1);
+    prefixes[i] = KeyPrefix::of_padded(block.word(first + i));
+    __builtin_prefetch(homes[i] = block.slots.home(prefixes[i]), 1);
   };
   for (std::size_t i = 0; i < lookahead; ++i) announce(0, i);
   for (std::size_t next = lookahead; next <= block.words; next += lookahead) {
     std::uint32_t misses = 0;
     for (std::size_t i = 0; i < lookahead; ++i) {
-      misses |= ((homes[i]->prefix != heads[i]) | (heads[i].tag() == KeyPrefix::long_tag)) << i;
+      misses |= ((homes[i]->prefix != prefixes[i]) | (prefixes[i].tag() == KeyPrefix::long_tag))
+                << i;
       ++homes[i]->number;
       announce(next, i);
     }
@@ -210,7 +211,7 @@ using Words = std::uint64_t __attribute__((vector_size(64)));
 }
 
 [[WIDE, gnu::always_inline]] inline void announce(const Block& block, std::size_t first,
-                                                  Eight& heads, Entry** homes) {
+                                                  Eight& prefixes, Entry** homes) {
   static_assert(KeyPrefix::long_tag == 16 + 1);
   const std::uint16_t* const edges = block.edges + 2 * first;
   const auto spans = Words(_mm512_maskz_cvtepu32_epi64(
@@ -218,13 +219,13 @@ using Words = std::uint64_t __attribute__((vector_size(64)));
   const __m512i most = _mm512_set1_epi64(16);
   const __m512i sizes = _mm512_min_epu16(__m512i((spans >> 16) - (spans & 0xffff)), most);
   const auto start = [&](std::size_t i) { return block.text + edges[2 * i]; };
-  heads.even = cut(load_lanes(0, start), _mm512_shuffle_epi8(sizes, _mm512_set1_epi8(0)));
-  heads.odd = cut(load_lanes(1, start), _mm512_shuffle_epi8(sizes, _mm512_set1_epi8(8)));
-  heads.are_long = _mm512_cmpeq_epi64_mask(sizes, most);
+  prefixes.even = cut(load_lanes(0, start), _mm512_shuffle_epi8(sizes, _mm512_set1_epi8(0)));
+  prefixes.odd = cut(load_lanes(1, start), _mm512_shuffle_epi8(sizes, _mm512_set1_epi8(8)));
+  prefixes.are_long = _mm512_cmpeq_epi64_mask(sizes, most);
 
   const Table::Slots& slots = block.slots;
-  const Words sums = lows(heads.even, heads.odd) * slots.seeds.first +
-                     highs(heads.even, heads.odd) * slots.seeds.second;
+  const Words sums = lows(prefixes.even, prefixes.odd) * slots.seeds.first +
+                     highs(prefixes.even, prefixes.odd) * slots.seeds.second;
   const Words indices = (sums ^ sums >> 32) * slots.mixer >> slots.shift;
   _mm512_store_si512(homes, __m512i(indices * sizeof(Entry) + std::uintptr_t(slots.entries)));
 }
@@ -233,15 +234,15 @@ using Words = std::uint64_t __attribute__((vector_size(64)));
   // Homes are computed a group before they are fetched, as a vector's lanes are slow to read back.
   constexpr std::size_t ring = 2 * lookahead;
   const Block block = given;
-  Eight heads[ring / 8];
+  Eight prefixes[ring / 8];
   alignas(64) Entry* homes[ring];
-  for (std::size_t i = 0; i < ring; i += 8) announce(block, i, heads[i / 8], homes + i);
+  for (std::size_t i = 0; i < ring; i += 8) announce(block, i, prefixes[i / 8], homes + i);
   for (std::size_t i = 0; i < lookahead; ++i) __builtin_prefetch(homes[i], 1);
   for (std::size_t first = 0; first + lookahead <= block.words; first += lookahead) {
     std::uint32_t misses = 0;
     for (std::size_t i = 0; i < lookahead; i += 8) {
       const std::size_t at = (first + i) % ring;
-      Eight& eight = heads[at / 8];
+      Eight& eight = prefixes[at / 8];
       Entry* now[8];
 #pragma GCC unroll 8
       for (std::size_t j = 0; j < 8; ++j) {

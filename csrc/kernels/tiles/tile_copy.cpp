@@ -48,12 +48,12 @@ class TileCopy::Walk {
     for (std::size_t i = 0; i < places_.size(); ++i) {
       auto& [scratch, target, sources] = places_[i];
       const auto& [to, element_bytes, parts] = tiles_.job_.outputs[i];
-      const auto& drain = tiles_.writers_[i];
+      const auto& writer = tiles_.writers_[i];
       prefetcher.pace = tiles_.read_pace_;
-      tiles_.readers_[i](drain.buffer(scratch), sources.data(), prefetcher);
+      tiles_.readers_[i](writer.buffer(scratch), sources.data(), prefetcher);
       prefetcher.pace = tiles_.write_pace_;
-      box != nullptr ? drain(target, scratch, *box, prefetcher)
-                     : drain(target, scratch, prefetcher);
+      box != nullptr ? writer(target, scratch, *box, prefetcher)
+                     : writer(target, scratch, prefetcher);
       target += extent * to.strides[axis];
       for (std::size_t part = 0; part < parts.size(); ++part) {
         sources[part] += extent * parts[part].from.strides[axis];
@@ -75,7 +75,7 @@ class TileCopy::Walk {
 
   static std::int64_t scratch_bytes(const TileCopy& tiles) {
     std::int64_t bytes = 0;
-    for (const auto& drain : tiles.writers_) bytes += drain.scratch_bytes();
+    for (const auto& writer : tiles.writers_) bytes += writer.scratch_bytes();
     return bytes;
   }
 
@@ -99,8 +99,8 @@ TileCopy::TileCopy(const Job& job, const Isa& isa, bool streaming)
   readers_.reserve(job.outputs.size());
   writers_.reserve(job.outputs.size());
   for (const auto& output : job.outputs) {
-    const auto& drain = writers_.emplace_back(output, job.shape, tile_, isa, streaming);
-    readers_.emplace_back(output, job.shape, tile_, drain.tile_strides(), isa);
+    const auto& writer = writers_.emplace_back(output, job.shape, tile_, isa, streaming);
+    readers_.emplace_back(output, job.shape, tile_, writer.tile_strides(), isa);
   }
 }
 
