@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from hetstage._engine.device import Transfer
-from hetstage.arrays.tensors import exportable, is_tensor
+from hetstage.arrays import dlpack
+from hetstage.arrays.tensors import check_no_grad, exportable, is_tensor
 
 
 class StandIn(np.ndarray[Any, Any]):
@@ -31,7 +32,7 @@ class Arrays:
         """A stand-in for a CUDA array, or a dict of them for a dict. They keep `data` alive."""
         if isinstance(data, Mapping):
             return {name: self.adopt(f"{what}[{name!r}]", array) for name, array in data.items()}
-        data, dtype = exportable(data) if is_tensor(data) else (data, None)
+        data, dtype = _exported(what, data)
         interface = getattr(data, "__cuda_array_interface__", None)
         if interface is None:
             raise TypeError(f"{what} is not a CUDA array. Keep a call's arrays all on one device.")
@@ -59,7 +60,7 @@ def holds_any(data: object) -> bool:
         return any(map(holds_any, data.values()))
     if is_tensor(data):  # Asking for its interface raises if that has no name for its dtype.
         return bool(data.is_cuda)  # type: ignore[attr-defined]
-    return hasattr(data, "__cuda_array_interface__")
+    return hasattr(data, "__cuda_array_interface__") or dlpack.is_on_gpu(data)
 
 
 def empty_like(array: Any, shape: tuple[int, ...], order: tuple[int, ...]) -> Any:
@@ -77,6 +78,16 @@ def empty_like(array: Any, shape: tuple[int, ...], order: tuple[int, ...]) -> An
 def is_of(array: object, module: str, kind: str) -> bool:
     """Imports nothing: there is no such array unless its library has been imported."""
     return isinstance(array, getattr(sys.modules.get(module), kind, ()))
+
+
+def _exported(what: str, data: Any) -> tuple[Any, np.dtype[Any] | None]:
+    """An object with CUDA's array interface, and the dtype if that interface does not give it."""
+    if is_tensor(data):
+        check_no_grad(what, data)  # A source has been detached by now.
+        return exportable(data)
+    if not hasattr(data, "__cuda_array_interface__") and dlpack.is_on_gpu(data):
+        return dlpack.exported(what, data)
+    return data, None
 
 
 def _stand_in(what: str, data: object, interface: dict[str, Any]) -> StandIn:

@@ -40,13 +40,17 @@ def targets_of(what: str, out: Any) -> Any:
         return {name: targets_of(f"{what}[{name!r}]", each) for name, each in out.items()}
     if not is_tensor(out):
         return out
-    if out.requires_grad:
-        raise TypeError(f"{what} requires grad, and autograd would miss the write. Use .detach().")
+    check_no_grad(what, out)
     array = _as_array(what, out)
     steps = (stride for n, stride in zip(array.shape, array.strides, strict=True) if n > 1)
     if array.size and not all(steps):
         raise ValueError(f"{what} is expanded, so its elements share memory. Use .contiguous().")
     return array
+
+
+def check_no_grad(what: str, out: Any) -> None:
+    if out.requires_grad:
+        raise TypeError(f"{what} requires grad, and autograd would miss the write. Use .detach().")
 
 
 def _as_array(what: str, tensor: Any) -> NDArray[Any]:

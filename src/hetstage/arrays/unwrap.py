@@ -14,7 +14,7 @@ import numpy as np
 from hetstage.arrays import labels as _labels
 from hetstage.arrays import tensors
 from hetstage.arrays.arguments import check_unmasked, unit_of
-from hetstage.arrays.cuda import StandIn, is_of
+from hetstage.arrays.cuda import StandIn, holds_any, is_of
 from hetstage.arrays.labels import NO_LABELS, Labels
 
 Unwrapped = tuple[Any, Labels]
@@ -168,7 +168,7 @@ def _generic(what: str, data: Any, lazy: bool) -> Unwrapped:
         return np.asarray(data), labels
     if labels.unit is not None and hasattr(data, "magnitude"):
         return unwrap(what, data.magnitude, lazy)[0], labels
-    if hasattr(data, "__cuda_array_interface__"):
+    if holds_any(data):
         return data, labels
     if hasattr(data, "__dlpack__") and not hasattr(data, "__array__"):
         return np.from_dlpack(data), labels
