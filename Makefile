@@ -11,7 +11,7 @@ PYTEST = $(BIN)/pytest --numprocesses $(shell expr $(JOBS) + 1) --maxprocesses 8
 COMPILE_AND = $(MAKE) --no-print-directory --jobs=2 compile
 TEST_PACKAGES = .venv/dev.stamp .venv/bench.stamp
 CPP_TESTS = ON
-CPP_SOURCES = $(shell find csrc tests benchmarks workflows/heat/*.cpp -name '*.cpp' -o -name '*.hpp' -o -name '*.[ch]')
+CPP_SOURCES = $(shell find csrc tests benchmarks workflows/heat/*.cpp -name '*.cpp' -o -name '*.hpp' -o -name '*.cu' -o -name '*.[ch]')
 
 .PHONY: demo test test-full test-jitter sanitize fuzz soak bench lint format build clean
 .PHONY: wheels wheel-check install-check planted-faults compile test-build

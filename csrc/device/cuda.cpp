@@ -11,9 +11,7 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "device/driver.hpp"
-#include "device/gather_ptx.hpp"
-#include "geometry/decompose.hpp"
-#include "kernels/axes.hpp"
+
 #include "kernels/device_copy.hpp"
 
 namespace hetstage::device {
@@ -86,24 +84,29 @@ Result result_of(const char* name, Argument... arguments) {
   return result;
 }
 
-void* gather_function() {
+/// Each kernel is a module of its own, so that the driver compiles only those that are used.
+void* tile_function(const detail::TilePlan& plan) {
+  struct Module {
+    int unit_bytes, word_bytes;
+    const char* ptx;
+  };
+  using detail::Word16, detail::Word8;
+  static constexpr Module modules[] = {
+#include "device/tile_kernels.inc"
+  };
+  const Module* const module = std::ranges::find_if(modules, [&](const Module& each) {
+    return each.unit_bytes == plan.unit_bytes && each.word_bytes == plan.word_bytes;
+  });
   static std::mutex mutex;
-  static auto& functions = *new std::map<std::uint64_t, void*>;  // Threads may outlast `main`.
+  // Never destroyed, as threads may outlast `main`.
+  static auto& functions = *new std::map<std::pair<std::uint64_t, const Module*>, void*>;
   const std::lock_guard lock(mutex);
-  void*& function = functions[context_id()];
+  void*& function = functions[{context_id(), module}];
   if (!function) {
-    void* const compiled = result_of<void*>("cuModuleLoadData", gather_ptx);
-    function = result_of<void*>("cuModuleGetFunction", compiled, "gather");
+    void* const compiled = result_of<void*>("cuModuleLoadData", module->ptx);
+    function = result_of<void*>("cuModuleGetFunction", compiled, "copy_tile");
   }
   return function;
-}
-
-void launch(Gather gather, Stream stream) {
-  constexpr unsigned threads = 256;
-  const unsigned blocks = kernels::divide_up(gather.count, threads);
-  void* parameters[] = {&gather};
-  call("cuLaunchKernel", gather_function(), blocks, 1u, 1u, threads, 1u, 1u, 0u, stream, parameters,
-       nullptr);
 }
 
 }  // namespace
@@ -197,26 +200,13 @@ void queue_rows(std::byte* to, const std::byte* from, std::int64_t row_bytes,
 }
 
 void queue_elements(const kernels::SimpleCopy& copy, Stream stream) {
-  const auto& [to, from, shape, element_bytes] = copy;
-  const std::uint32_t word_bytes = detail::widest_word(kernels::to_device_copy(copy));
-  const std::int64_t words = element_bytes / word_bytes;
-  constexpr std::int64_t max_words = 1 << 30;  // The kernel counts in 32 bits.
-  if (from.data && (product(shape) == 1 || words > max_words)) {
-    return kernels::for_each_offset(shape, to.strides, from.strides, 0, [&](auto here, auto there) {
-      queue_bytes(copy.to.data + here, copy.from.data + there, copy.element_bytes, stream);
-    });
+  if (copy.from.data && product(copy.shape) == 1) {
+    return queue_bytes(copy.to.data, copy.from.data, copy.element_bytes, stream);
   }
-  for (const Box& run : runs_of(shape, std::max<std::int64_t>(max_words / words, 1))) {
-    Gather gather{to.data + dot(run.lo, to.strides), from.data + dot(run.lo, from.strides),
-                  static_cast<std::uint32_t>(run.volume() * words), word_bytes};
-    Gather::Axis* next = gather.axes;
-    if (words > 1) *next++ = {word_bytes, word_bytes, static_cast<std::uint32_t>(words)};
-    for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-      const std::uint32_t extent = run.hi[axis] - run.lo[axis];
-      *next++ = {to.strides[axis], from.strides[axis], extent};
-    }
-    launch(gather, stream);
-  }
+  detail::TilePlan plan = detail::Tiling(kernels::to_device_copy(copy)).plan();
+  void* parameters[] = {&plan};
+  call("cuLaunchKernel", tile_function(plan), plan.tiles, 1u, 1u, detail::team_size, 1u, 1u,
+       plan.scratch_bytes, stream, parameters, nullptr);
 }
 
 }  // namespace hetstage::device

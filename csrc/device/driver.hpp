@@ -72,8 +72,7 @@ void queue_bytes(std::byte* to, const std::byte* from, std::int64_t size_bytes, 
 void queue_rows(std::byte* to, const std::byte* from, std::int64_t row_bytes,
                 std::int64_t pitch_bytes, std::int64_t count, Stream stream);
 
-/// Queues a kernel with a thread for each word of the target. Where that transposes, it takes a few
-/// times as long as a tiled one, which is still a small part of a trip to the host.
+/// Queues the tile kernel, which takes any strides.
 void queue_elements(const kernels::SimpleCopy& copy, Stream stream);
 
 }  // namespace hetstage::device

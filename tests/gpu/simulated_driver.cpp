@@ -9,12 +9,13 @@
 #include <functional>
 #include <map>
 #include <mutex>
+#include <vector>
 
-#include "device/gather_ptx.hpp"
+#include "include/hetstage/tiling.hpp"
 
 namespace {
 
-using hetstage::device::Gather;
+using namespace hetstage::detail;
 constexpr int invalid_value = 1, out_of_memory = 2, invalid_context = 201;
 
 struct Stream {
@@ -63,21 +64,20 @@ std::byte* map(std::size_t size, int protection) {
       mmap(nullptr, size, protection, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
 }
 
-void gather(const Gather& job) {
-  for (std::uint32_t thread = 0; thread < job.count; ++thread) {
-    std::byte* to = job.to;
-    const std::byte* from = job.from;
-    const Gather::Axis* axis = job.axes;
-    for (auto index = thread; index > 0; index /= axis++->extent) {
-      to += index % axis->extent * axis->to_stride;
-      from += index % axis->extent * axis->from_stride;
-    }
-    if ((reinterpret_cast<std::size_t>(to) | reinterpret_cast<std::size_t>(from)) % job.word_bytes)
+/// The source that the PTX is made of, one thread after another.
+void copy_tiles(TilePlan plan) {
+  for (char** data : {&plan.load.data, &plan.store.data}) {
+    if (*data && !(*data = reinterpret_cast<char*>(reach(reinterpret_cast<std::byte*>(*data), 1))))
       abort();
-    const std::byte zeros[16] = {};
-    std::memcpy(reach(to, job.word_bytes), from ? reach(from, job.word_bytes) : zeros,
-                job.word_bytes);
   }
+  std::vector<Word16> scratch(plan.scratch_bytes / sizeof(Word16) + 1, {~0ull, ~0ull});
+  with_kernel(plan, [&](auto kernel) {
+    for (unsigned tile = 0; tile < plan.tiles; ++tile) {
+      typename decltype(kernel)::type(plan, tile, scratch.data()).run([](const auto& step) {
+        for (int thread = 0; thread < team_size; ++thread) step(thread);
+      });
+    }
+  });
 }
 
 int in_context(const std::function<int()>& call) {
@@ -207,10 +207,12 @@ int cuMemcpy2DAsync_v2(const std::size_t* members, Stream* stream) {
 }
 
 int cuLaunchKernel(void*, unsigned blocks, unsigned, unsigned, unsigned threads, unsigned, unsigned,
-                   unsigned, Stream* stream, void** parameters, void**) {
-  const Gather job = *static_cast<Gather*>(parameters[0]);
-  if (blocks == 0 || blocks * threads < job.count) return invalid_value;
-  return in_context([=] { return named(stream).add([=] { gather(job); }), 0; });
+                   unsigned shared_bytes, Stream* stream, void** parameters, void**) {
+  const TilePlan plan = *static_cast<TilePlan*>(parameters[0]);
+  if (blocks == 0 || blocks != plan.tiles || threads != team_size || shared_bytes > 48 << 10) {
+    return invalid_value;
+  }
+  return in_context([=] { return named(stream).add([=] { copy_tiles(plan); }), 0; });
 }
 
 int cuMemcpyHtoD_v2(std::byte* to, const void* from, std::size_t size) {

@@ -1,16 +1,20 @@
-"""CuPy and PyTorch. Collected only where there is a GPU."""
+"""CuPy, PyTorch and JAX. Collected only where there is a GPU."""
 
+import os
 import re
 
 import cupy
+import jax
 import numpy as np
 import pytest
 import torch
 from gpu.driver import HERE
+from gpu.test_reorganize import either_kernels
 from numpy.testing import assert_array_equal
 
 import hetstage as hs
 
+os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
 SPIN_CYCLES = 500_000_000
 spin = cupy.RawKernel(
     'extern "C" __global__ void spin(long long cycles) {'
@@ -98,7 +102,7 @@ def test_other_streams_are_not_waited_for(stage, library):
         assert library.is_busy()
 
 
-@pytest.mark.parametrize("kernels", ["native", None])
+@either_kernels
 def test_reorganize_is_queued(library, kernels):
     with library.stream():
         array = library.zeros((300, 200))
@@ -127,11 +131,34 @@ def test_views_of_pinned_blocks_can_be_copied_by_others(stage):
 
 
 def test_tensors_with_more_than_their_bytes(stage):
-    tensor = torch.ones(3, dtype=torch.complex64, device="cuda")
+    tensor = torch.full((3,), 1 + 2j, device="cuda", requires_grad=True)
+    stage.put("u", (2 * tensor).conj())
+    assert_array_equal(stage.get("u"), 2 - 4j)
+    assert (hs.reorganize(tensor, "F") == tensor).all()
     with pytest.raises(TypeError, match="conjugated"):
-        stage.put("u", tensor.conj())
-    with pytest.raises(RuntimeError, match="detach"):
-        stage.put("u", tensor.requires_grad_())
+        stage.get("u", out=tensor.detach().conj())
+    with pytest.raises(TypeError, match="detach"):
+        stage.get("u", out=tensor)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float8_e4m3fn])
+def test_small_floats_and_a_models_weights(stage, dtype):
+    weights, others = (torch.nn.Linear(5, 7).to("cuda", dtype).state_dict() for _ in range(2))
+    stage.put("model", weights)
+    stage.get("model", out=others)
+    stage.put("u", weights["weight"].T)
+    assert_array_equal(stage.get("u").astype("f4").T, others["weight"].float().cpu())
+    assert (others["bias"].float() == weights["bias"].float()).all()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int8", "bfloat16", "float8_e4m3fn"])
+def test_jax_arrays_are_read_and_never_written(stage, dtype):
+    array = (jax.numpy.arange(60_000).reshape(200, 300) % 13).astype(dtype)
+    stage.put("u", array)
+    got = stage.get("u")
+    assert got.dtype == array.dtype and got.tobytes() == np.asarray(array).tobytes()
+    with pytest.raises(ValueError, match="read-only"):
+        stage.get("u", out=array)
 
 
 def test_the_manuals_example():
@@ -142,10 +169,10 @@ def test_the_manuals_example():
 
 
 @pytest.mark.full
-def test_more_than_four_gibibytes():
+@either_kernels
+def test_more_than_four_gibibytes(kernels):
     array = cupy.random.randint(0, 256, (2049, 2049, 1025), "u1")
-    for kernels in ("native", None):
-        assert (hs.reorganize(array, "F", kernels=kernels) == array).all()
+    assert (hs.reorganize(array, "F", kernels=kernels) == array).all()
     with hs.serve(memory="8GiB") as service, hs.connect(service.address) as stage:
         stage.put("u", array)
         assert (stage.get("u", out=cupy.empty_like(array, order="F")) == array).all()

@@ -1,5 +1,9 @@
 """`reorganize` of CUDA arrays. On a GPU, with Kokkos' kernels too if they were built for it."""
 
+import subprocess
+import sys
+from contextlib import suppress
+
 import numpy as np
 import pytest
 from gpu import driver
@@ -7,9 +11,16 @@ from kernels.strided import SIZES, Strided, random_shape
 from numpy.testing import assert_array_equal
 
 import hetstage as hs
+from hetstage.arrays.kernels import for_device
+
+
+def has_kokkos_for_cuda():
+    with suppress(ValueError):
+        return driver.has_gpu() and bool(for_device("kokkos", 0))
+
 
 either_kernels = pytest.mark.parametrize(
-    "kernels", ["native", None] if driver.has_gpu() else ["native"]
+    "kernels", ["native", "kokkos"] if has_kokkos_for_cuda() else ["native"]
 )
 
 
@@ -35,13 +46,42 @@ def test_any_strides(gpu, size_bytes, kernels):
 
 
 @either_kernels
-@pytest.mark.parametrize("dtype", ["u1", "u2", "f4", "f8", "c16"])
-@pytest.mark.parametrize("shape", [(256, 512), (517, 2, 131), (3, 5000), (5000, 7)])
-def test_tiles_on_and_off_lines(gpu, shape, dtype, kernels):
-    array = np.random.default_rng(0).integers(256, size=shape).astype(dtype)
-    out = gpu.array(np.zeros_like(array, order="F"))
-    hs.reorganize(gpu.array(array), "F", out=out, kernels=kernels)
-    assert_array_equal(out.fetch(), array)
+@pytest.mark.parametrize("size", [1, 2, 3, 4, 6, 8, 12, 16])
+@pytest.mark.parametrize("shape", [(256, 512), (517, 2, 131), (3, 12000), (9000, 4), (3000, 16)])
+def test_tiles_on_and_off_lines(gpu, shape, size, kernels):
+    rng = np.random.default_rng(0)
+    count = np.prod(shape)
+    memory = rng.integers(1, 256, (count + 9) * size, "u1").view(f"S{size}")
+    for start in 0, 5:
+        source, around = memory[start:][:count].reshape(shape), np.zeros_like(memory)
+        target = around[start // 2 :][:count].reshape(shape, order="F")
+        out = gpu.array(target, around)
+        hs.reorganize(gpu.array(source, memory), "F", out=out, kernels=kernels)
+        target[...] = source
+        assert out.fetch().tobytes() == around.tobytes()
+
+
+def test_the_ptx_is_made_from_the_present_source(tmp_path):
+    root, made = driver.HERE.parents[1], tmp_path / "made.inc"
+    subprocess.run([sys.executable, root / "scripts/generate-ptx", made], check=True)
+    is_current = made.read_text() == (root / "csrc/device/tile_kernels.inc").read_text()
+    assert is_current, "run scripts/generate-ptx"
+
+
+def test_a_kokkos_module_that_cannot_load_is_not_missed(gpu, monkeypatch):
+    class Broken:
+        def find_spec(self, name, *_):
+            if name == "hetstage._kokkos":
+                raise ImportError("libkokkoscore.so: cannot open shared object file")
+
+    monkeypatch.delitem(sys.modules, "hetstage._kokkos", raising=False)
+    monkeypatch.setattr(sys, "meta_path", [Broken(), *sys.meta_path])
+    for_device.cache_clear()
+    array = np.arange(12.0).reshape(3, 4)
+    source, out = gpu.array(array), gpu.array(np.zeros_like(array, order="F"))
+    assert_array_equal(hs.reorganize(source, "F", out=out).fetch(), array)
+    with pytest.raises(ValueError, match=r'libkokkoscore.*or use "native"'):
+        hs.reorganize(source, "F", out=out, kernels="kokkos")
 
 
 @either_kernels

@@ -1,7 +1,6 @@
 """The sets of copy kernels, by name."""
 
 import importlib
-from contextlib import suppress
 from functools import cache
 from types import ModuleType
 
@@ -23,15 +22,17 @@ def load(name: str) -> ModuleType:
             "Kokkos. Install it (on Debian: libtrilinos-kokkos-dev) or set Kokkos_ROOT, and "
             'install hetstage from source; or use "native".'
         ) from None
+    except ImportError as error:
+        raise ValueError(
+            f'the "kokkos" kernels cannot be loaded: {error}. Install the Kokkos that hetstage was '
+            'built with, or use "native".'
+        ) from None
 
 
 @cache
-def for_device(name: str | None, number: int) -> tuple[object, int]:
+def for_device(name: str, number: int) -> tuple[object, int]:
     """A capsule with kernels for this CUDA device, and the stream that they queue on."""
-    if name is None:
-        with suppress(ValueError):
-            return for_device("kokkos", number)
-    module = load(name or "native")
+    module = load(name)
     if module is native:
         return device.backend(), 0
     queue = module.device_queue(number)

@@ -58,21 +58,19 @@ def reorganize(
             may have gaps. For "soa" it is a dict, and only the fields that it names are copied.
         threads: The most threads to use. By default one for each core that this process may run
             on, up to 16. Small arrays take fewer.
-        kernels: "native" or "kokkos". By default native ones, except for CUDA arrays if hetstage
-            was built with a Kokkos for CUDA.
+        kernels: "native" or "kokkos". By default native ones.
 
     Returns:
         `out`, or else new memory: never a view of `array`.
     """
     array = bare("the array", array)
+    kernels = "native" if kernels is None else kernels
     is_plugin = isinstance(layout, str) and layout not in plugins.RESERVED_NAMES
     if cuda.holds_any(array) or cuda.holds_any(out):
         if is_plugin:
             raise ValueError(f'CUDA arrays cannot take layout {layout!r}. Use an order, or "soa".')
         return _on_device(array, layout, out, kernels)  # type: ignore[no-any-return]
-    copier = _Copier(
-        _thread_count(threads), _kernels.load("native" if kernels is None else kernels).backend()
-    )
+    copier = _Copier(_thread_count(threads), _kernels.load(kernels).backend())
     target = tensors.targets_of("out", out) if tensors.holds_any(out) else out
     if is_plugin:
         result: NDArray[Any] | Fields = _apply_plugin(array, str(layout), target, copier)
@@ -121,7 +119,7 @@ def _with_offsets(fields: Fields, records: NDArray[Any]) -> dict[str, tuple[int,
     }
 
 
-def _on_device(array: Any, layout: OrderLike, out: Any, kernels: str | None) -> Any:
+def _on_device(array: Any, layout: OrderLike, out: Any, kernels: str) -> Any:
     arrays = cuda.Arrays()
     source = arrays.adopt("array", array)
     if out is None:
@@ -134,7 +132,7 @@ def _on_device(array: Any, layout: OrderLike, out: Any, kernels: str | None) -> 
         copier = _Copier(1, backend, on_device=True)
         transfer.interpose(stream, lambda: _rearrange(source, layout, target, copier))
     else:  # They are empty, and only to be checked.
-        _rearrange(source, layout, target, _Copier(1, _kernels.load(kernels or "native").backend()))
+        _rearrange(source, layout, target, _Copier(1, _kernels.load(kernels).backend()))
     return out
 
 
