@@ -61,7 +61,7 @@ void CallHistory::add_closed(const ClientId& client, const wire::EndStep& end) {
     for (const std::string& name : *end.names) add_name(name);
   } else if (const Task* task = flow_.task_table.find(client.task)) {
     for (const Variable* variable : task->roles) {
-      if (variable->writers.find(client)) add_name(variable->name);
+      if (variable->plan && variable->writers.find(client)) add_name(variable->name);
     }
   }
 }
@@ -100,10 +100,13 @@ VariableGroup* CallHistory::note(const ClientId& client, const wire::Request& re
   if (call_.variables.empty()) return nullptr;
   VariableHistory& first = *call_.variables.front();
   const auto* put = std::get_if<wire::Put>(&request);
-  if (put) first.newest_step = std::max(first.newest_step, std::min(put->header.step, max_extent));
+  if (put) {
+    first.newest_step = std::max(first.newest_step, std::min(put->header.step, max_extent));
+    first.most_idle_steps = std::max(first.most_idle_steps, std::exchange(first.idle_steps, 0));
+  }
   if (!call_.is_steady) {
     for (VariableHistory* history : call_.variables) {
-      history->group->steady_steps = 0;
+      if (call_.writes || !history->is_dormant()) history->group->steady_steps = 0;
       if (call_.writes) history->forget_puts();
     }
     return nullptr;
@@ -113,10 +116,13 @@ VariableGroup* CallHistory::note(const ClientId& client, const wire::Request& re
     for (VariableHistory* history : call_.variables) {
       set_transactional(*history, true);
       history->is_closed_by_name = end->names.has_value();
+      history->idle_steps += end->step > history->closed_step;
+      history->closed_step = std::max(history->closed_step, end->step);
     }
   } else if (const auto* next = std::get_if<wire::NextStep>(&request);
              next && next->names.size() > 1) {
     first.followed_as = names_text(next->names);
+    for (VariableHistory* history : call_.variables) history->is_followed_with_others = true;
   }
   return put ? note_put(first, client, *put) : nullptr;
 }
@@ -137,7 +143,7 @@ void CallHistory::join_groups() {
 void CallHistory::set_transactional(VariableHistory& history, bool is_transactional) {
   if (std::exchange(history.is_transactional, is_transactional) == is_transactional) return;
   history.group->steady_steps = 0;
-  history.forget_puts();
+  if (!history.writers.empty()) history.forget_puts();
 }
 
 VariableGroup* CallHistory::note_put(VariableHistory& history, const ClientId& client,

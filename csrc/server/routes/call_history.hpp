@@ -52,7 +52,18 @@ struct VariableHistory {
   Step stride = 0;                      ///< and how far that was from the one before.
   Step recorded_from = 0;               ///< `writers` has all puts from this step on.
   std::string followed_as;              ///< The names of the last `steps` that began with it.
+  bool is_followed_with_others = false;
+  bool is_routed = false;
+  Step closed_step = before_all_steps;
+  std::int64_t idle_steps = 0;       ///< That `stage.step` blocks have closed since its last put.
+  std::int64_t most_idle_steps = 0;  ///< Between two puts.
 
+  /// Whether it is only closed these days, as a mesh that was put once. It then stays with the
+  /// server while its group has a route, and is closed when that is revoked.
+  bool is_dormant() const {
+    return is_transactional && !is_closed_by_name && !is_followed_with_others &&
+           idle_steps >= 8 + 4 * most_idle_steps;
+  }
   void forget_puts();
 };
 

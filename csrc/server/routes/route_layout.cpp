@@ -56,6 +56,18 @@ bool is_redoing(const Writers::Cursor& cursor) {
          std::ranges::any_of(cursor.unfinished, is_ahead);
 }
 
+/// Whether each reader that has ended misses just the steps that the logs have.
+bool can_count_misses(const Variable& variable) {
+  const auto readers = variable.readers | std::views::values;
+  return std::ranges::all_of(readers, [&](const Reader& ended) {
+    const auto is_alike = [&](const Reader& other) {
+      return other.ended() || other.plan().every == ended.plan().every;
+    };
+    return !ended.ended() || !ended.declared() ||
+           (!ended.selective() && std::ranges::all_of(readers, is_alike));
+  });
+}
+
 class LayoutBuilder {
  public:
   LayoutBuilder(FlowState& flow, std::int64_t max_bytes) : flow_(flow), max_bytes_(max_bytes) {}
@@ -72,11 +84,12 @@ class LayoutBuilder {
                                       static_cast<std::uint8_t>(history.ndim),
                                       history.is_transactional});
     layout_.variables.push_back({&history});
-    return add_writers(history) && add_readers(variable);
+    return add_writers(history) && add_readers(variable) && can_count_misses(variable);
   }
 
   std::optional<RouteLayout> finish() {
     wire::RoutePlan& plan = layout_.plan;
+    if (plan.variables.empty()) return std::nullopt;
     for (auto& role : layout_.roles) {
       role.plan.call_log = take_control(route::CallLog::size_bytes(plan.variables.size()));
     }
@@ -118,6 +131,14 @@ class LayoutBuilder {
     std::ranges::stable_partition(ranks, [&](const RankKey& rank) {
       return history.writers[rank].step >= history.variable.newest_complete();
     });
+    // The blocks of a rank that has ended would be in no log.
+    for (const auto& [rank, writer] : history.writers) {
+      const auto is_staged = [&](const auto& put) {
+        return history.variable.find(put.request.header.step) != nullptr;
+      };
+      if (std::ranges::count(ranks, rank) == 0 && std::ranges::any_of(writer.puts, is_staged))
+        return false;
+    }
     return !ranks.empty() &&
            std::ranges::all_of(ranks, [&](const RankKey& rank) { return add_log(history, rank); });
   }
@@ -144,11 +165,8 @@ class LayoutBuilder {
         .slot_bytes = slot_bytes_for(writer),
         .puts_per_step = writer.most_puts * (history.is_transactional && writer.varies ? 2 : 1)};
     if (flow_.task_table.at(rank.first).plan().restarts) {
-      // A restart needs the numbers of all steps that are due to any reader, also one that has
-      // ended.
       if (is_redoing(history.variable.writers.find(role.client)->cursor) ||
-          (history.stride == 0 && writer.most_puts > 0) ||
-          std::ranges::any_of(history.variable.readers | std::views::values, &Reader::ended)) {
+          (history.stride == 0 && writer.most_puts > 0)) {
         return false;
       }
       (variable.logs.empty() ? log : variable.logs.front()).stride = history.stride;
@@ -196,7 +214,7 @@ std::optional<RouteLayout> lay_out_route(const VariableGroup& group, FlowState& 
                                          std::int64_t max_bytes) {
   LayoutBuilder builder(flow, max_bytes);
   for (VariableHistory* history : group.variables) {
-    if (!builder.add(*history)) return std::nullopt;
+    if (!history->is_dormant() && !builder.add(*history)) return std::nullopt;
   }
   return builder.finish();
 }
@@ -205,6 +223,7 @@ std::int64_t steps_to_earn_route(const VariableGroup& group, std::int64_t min_pu
   std::int64_t bytes = 0;
   std::int64_t puts = 0;
   for (const VariableHistory* history : group.variables) {
+    if (history->is_dormant()) continue;
     const auto slots = slots_for(history->variable);
     for (const auto& [rank, writer] : history->writers) {
       bytes += slots * slot_bytes_for(writer);

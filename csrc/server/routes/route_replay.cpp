@@ -112,17 +112,14 @@ class RouteReplay {
       collect_puts(index, number, std::max(first, known), count);
     }
     if (!skips_unknown_steps) return;
-    variable.skip_through(frozen.skipped_to, skipped.steps, skipped.bytes);
-    note_put_steps(index, skipped.steps);
+    const Step floor = std::ranges::min(route_.starts[index].floors);
+    variable.skip({floor, frozen.skipped_to}, skipped.steps, skipped.bytes);
+    note_put_steps(index, floor, skipped.steps);
   }
 
   /// So that a restarted writer's repeats of the skipped steps are known for what they are.
-  void note_put_steps(std::size_t index, std::int64_t skipped) {
+  void note_put_steps(std::size_t index, Step floor, std::int64_t skipped) {
     StepSet& steps = variable_at(index).put_steps;
-    const Step floor = std::ranges::min(route_.starts[index].floors);
-    // Puts that were called off at the route's start have been made on it.
-    std::erase_if(variable_at(index).empty_steps.withdrawn,
-                  [&](Step step) { return floor <= step && step <= frozen_[index].skipped_to; });
     const route::Log log = route_.log(index, 0);
     const Step stride = log.plan().stride;
     const auto count = frozen_[index].logs[0].entries;

@@ -125,6 +125,39 @@ class RouteStart {
   Step released_ = before_all_steps;  ///< By any rank.
 };
 
+/// Whether the rank's `stage.step` blocks may close the variable late, when the route is revoked.
+bool can_close_late(const Variable& variable) {
+  const auto is_settled = [](const StepState& state) {
+    return state.complete && state.open_puts == 0;
+  };
+  return variable.writers.has_one_task() &&
+         std::ranges::all_of(variable.steps | std::views::values, is_settled);
+}
+
+/// Whether all that the rank's blocks do beside the route can wait until that is revoked.
+bool covers_blocks(const Route& route, std::size_t index, const FlowState& flow) {
+  const ClientId& client = route.roles[index].client;
+  const auto is_routed = [&](std::uint64_t id) {
+    return std::ranges::any_of(
+        route.variables, [&](const auto& members) { return members.history->variable.id == id; });
+  };
+  for (const auto& [key, transaction] : flow.transactions) {
+    if (transaction.state.task != client.task || transaction.state.rank != client.rank) continue;
+    if (transaction.state.id != route.tenants[index].transaction ||
+        transaction.puts_under_way > 0 ||
+        !std::ranges::all_of(transaction.puts | std::views::values, is_routed,
+                             &Transaction::Put::variable)) {
+      return false;
+    }
+  }
+  return !route.roles[index].plan.closes_all ||
+         std::ranges::all_of(flow.task_table.find(client.task)->roles,
+                             [&](const Variable* variable) {
+                               return !variable->writers.find(client) || is_routed(variable->id) ||
+                                      can_close_late(*variable);
+                             });
+}
+
 /// Notes how far the rank has closed its steps, and which one it has open.
 bool start_transactions(Route& route, std::size_t index, const FlowState& flow) {
   const auto& [client, plan, closed] = route.roles[index];
@@ -141,7 +174,8 @@ bool start_transactions(Route& route, std::size_t index, const FlowState& flow) 
     std::tie(tenant.transaction, tenant.transaction_step) =
         std::tie(writer.transaction, writer.step);
   }
-  return route.arena.at<route::Watermark>(closed).advance(tenant.closed);
+  return covers_blocks(route, index, flow) &&
+         route.arena.at<route::Watermark>(closed).advance(tenant.closed);
 }
 
 }  // namespace

@@ -1,5 +1,7 @@
 #include "server/routes/router.hpp"
 
+#include <sys/resource.h>
+
 #include "server/core/dispatch.hpp"
 #include "server/routes/route_layout.hpp"
 #include "server/routes/route_reports.hpp"
@@ -15,6 +17,13 @@ constexpr std::int64_t paying_factor = 8;
 /// A group is looked at after so many steps.
 constexpr std::int64_t review_steps = 4;
 constexpr std::int64_t max_backoff = 1 << 12;
+
+/// Each takes a descriptor, and clients must not run short of those.
+std::size_t max_routes() {
+  rlimit limit{};
+  checked(::getrlimit(RLIMIT_NOFILE, &limit), "getrlimit");
+  return std::min<rlim_t>(limit.rlim_max / 16, 1024);
+}
 
 void back_off(VariableGroup& group) { group.backoff = std::min(2 * group.backoff, max_backoff); }
 
@@ -52,8 +61,9 @@ bool Router::intercept(RequestKey key, const ClientId& client, const wire::Reque
   const RouteCall& call = history_.classify(key, client, request);
   for (const VariableHistory* history : call.variables) {
     Route* route = history->group->route;
-    if (route && call.is_steady && hand_over(*route, key, client, call.writes)) return true;
-    if (route) revoke(*route);
+    if (!route || !(history->is_routed || call.writes || call.variables.size() > 1)) continue;
+    if (call.is_steady && hand_over(*route, key, client, call.writes)) return true;
+    revoke(*route);
   }
   if (!routes_.empty()) revoke_for(client, request, call);
   const auto* goodbye = std::get_if<wire::Goodbye>(&request);
@@ -82,14 +92,19 @@ void Router::revoke_for(const ClientId& client, const wire::Request& request,
       collect_calls();
       must_check_waits_ = true;
     } else if constexpr (is_one_of<Body, wire::Put, wire::EndStep>) {
-      // The task's `stage.step` blocks are now to close a variable that is not on their route.
-      const auto closes_all = [&](const Route::Role& role) {
-        return role.plan.closes_all && role.client.task == client.task;
+      // The route's `stage.step` blocks are now to close something that is not on it.
+      const Variable* undeclared = nullptr;
+      if constexpr (is_one_of<Body, wire::Put>) {
+        if (!call.variables.empty()) return;
+        const auto found = flow_.catalog.variables.find({body.header.name, {}});
+        if (found != flow_.catalog.variables.end()) undeclared = &found->second;
+      }
+      const auto closes_it = [&](const Route::Role& role) {
+        const std::string& task = role.client.task;
+        return role.plan.closes_all &&
+               (task == client.task || (undeclared && undeclared->writers.knows(task)));
       };
-      revoke_if([&](const Route& route) {
-        return (call.variables.empty() || std::is_same_v<Body, wire::EndStep>) &&
-               std::ranges::any_of(route.roles, closes_all);
-      });
+      revoke_if([&](const Route& route) { return std::ranges::any_of(route.roles, closes_it); });
     }
   };
   std::visit(visit, request);
@@ -142,10 +157,10 @@ bool Router::hand_over(Route& route, RequestKey key, const ClientId& client, boo
   return true;
 }
 
-auto Router::open_requests(const VariableGroup& group) const
+auto Router::open_requests(const RouteLayout& layout) const
     -> std::optional<std::vector<std::pair<RequestKey, bool>>> {
   std::set<const Variable*> variables;
-  for (const VariableHistory* history : group.variables) variables.insert(&history->variable);
+  for (const auto& members : layout.variables) variables.insert(&members.history->variable);
   const auto is_member = [&](const Variable* variable) { return variables.contains(variable); };
   std::vector<std::pair<RequestKey, bool>> requests;
   for (const auto& [key, put] : flow_.puts) {
@@ -167,11 +182,12 @@ auto Router::open_requests(const VariableGroup& group) const
 }
 
 void Router::begin(VariableGroup& group) {
+  if (routes_.size() >= max_routes()) return;
   const auto max_bytes =
       std::min(memory_.stats().memory_bytes / memory_per_route_byte - memory_.route_bytes(),
                -memory_.shortfall(0) / 2);
   auto layout = lay_out_route(group, flow_, max_bytes);
-  const auto requests = layout ? open_requests(group) : std::nullopt;
+  const auto requests = layout ? open_requests(*layout) : std::nullopt;
   if (!requests) return;
   layout->plan.id = ++last_id_;
   layout->plan.host = mail_.group.hosts.at(0);
@@ -201,6 +217,7 @@ void Router::begin(VariableGroup& group) {
     return back_off(group);
   }
   group.route = &route;
+  for (const auto& members : route.variables) members.history->is_routed = true;
   control_bytes_ += route.plan.data_offset;
   memory_.add_route_bytes(route.data_bytes());
   server_.drain();
@@ -209,6 +226,7 @@ void Router::begin(VariableGroup& group) {
 void Router::revoke(Route& route) {
   VariableGroup& group = *std::exchange(route.group, nullptr);
   group.route = nullptr;
+  for (const auto& members : route.variables) members.history->is_routed = false;
   waits_.remove(route);
   // The blocks that are made again take the place of the arena, so waiting puts get only the rest.
   memory_.add_route_bytes(-route.data_bytes());

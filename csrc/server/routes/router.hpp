@@ -51,9 +51,9 @@ class Router {
   void revoke_for(const ClientId& client, const wire::Request& request, const RouteCall& call);
   /// Returns false if the rank has no role, or has been given it already.
   bool hand_over(Route& route, RequestKey key, const ClientId& client, bool writes);
-  /// The open requests on the group's variables, unless one of them cannot be rerouted.
+  /// The open requests on its variables, unless one of them cannot be rerouted.
   std::optional<std::vector<std::pair<RequestKey, bool>>> open_requests(
-      const VariableGroup& group) const;
+      const RouteLayout& layout) const;
   void begin(VariableGroup& group);
   void revoke(Route& route);
   template <class Condition>

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from stage.arrays import assert_same, ramp
 from stage.harness import KIB, MIB, die, until
-from stage.plans import is_held_back, restart, stream, value
+from stage.plans import is_held_back, put_half, put_steps, restart, stream, value
 
 import hetstage as hs
 from hetstage.service.control import ReaderPlan, TaskPlan, VariablePlan, WriterPlan
@@ -194,6 +194,70 @@ def test_a_restarted_writer_repeats_the_steps_of_its_route(workflow):
         sim.put("u", value(-step), step)
     assert_same(ana.get("u", 597), value(597))
     assert_same(ana.get("u", next(steps)), value(-600))
+
+
+def test_the_steps_of_a_writer_that_has_ended_are_not_passed_over(workflow):
+    writers = [WriterPlan("spinup"), WriterPlan("sim")]
+    run = workflow(["spinup", *PAIR], VariablePlan("u", writers, [ReaderPlan("ana", queue=200)]))
+    spinup, sim, ana = run.start("spinup"), run.start("sim"), run.start("ana")
+    put_steps(spinup, range(30))
+    run.end("spinup")
+    put_steps(sim, range(30, 150))
+    steps = ana.steps("u")
+    for step in range(400):
+        put_steps(sim, [step + 150])
+        assert_same(ana.get("u", next(steps)), value(step))
+    assert len(arenas()) == 2
+
+
+@pytest.mark.parametrize("first", range(30, 36))
+def test_a_block_commits_its_put_of_an_undeclared_variable(workflow, first):
+    run = workflow([TaskPlan("sim", 2), "ana"], stream())
+    writers, ana = run.start("sim"), run.start("ana")
+    steps = ana.steps("u")
+    for step in range(first + 2):
+        with writers[0].step(step) as lagging:
+            if step == first:
+                lagging.put("extra", value(step))
+            with writers[1].step(step):
+                put_half(writers[1], step, 1)
+            put_half(writers[0], step, 0)
+        assert next(steps) == step
+    assert_same(ana.get("extra", first, timeout=0), value(first))
+
+
+def test_a_mesh_that_is_put_once_does_not_keep_blocks_from_their_route(workflow):
+    run = workflow(PAIR, stream(), stream("mesh"))
+    sim, ana = run.start("sim"), run.start("ana")
+    steps = ana.steps("u")
+    sim.put("config", value(0))
+
+    def exchange(numbers):
+        for step in numbers:
+            with sim.step(step) as block:
+                block.put("u", value(step))
+                if step % 500 == 0:
+                    block.put("mesh", value(step, MIB))
+            assert next(steps) == step
+
+    exchange(range(WARM))
+    assert_same(ana.view("mesh", 0), value(0, MIB))
+    with stopped(run.service):
+        exchange(range(WARM, 500))
+    exchange([500])
+    assert_same(ana.get("mesh", 500), value(500, MIB))
+    with pytest.raises(hs.MissingData, match="never put"):
+        ana.get("mesh", 499)
+
+
+def test_a_reader_that_has_ended_misses_the_steps_of_a_route(workflow):
+    plan = VariablePlan("u", [WriterPlan("sim")], [ReaderPlan("ana"), ReaderPlan("brief")])
+    run = workflow([*PAIR, "brief"], plan)
+    run.start("brief").close()
+    run.end("brief")
+    Pair(run).exchange(range(WARM, 300))
+    run.end("sim")
+    assert run.missed("u", 1) == {"ended": 300}
 
 
 def test_a_late_put_is_compared_with_what_was_given(pair):

@@ -126,10 +126,11 @@ std::optional<Step> Reader::current(int number) const {
   return rank.is_busy() ? std::optional(rank.offered) : std::nullopt;
 }
 
-void Reader::count_miss(Reason reason) {
+void Reader::count_miss(Reason reason, std::int64_t steps) {
   using Missed = wire::MissedSteps;
-  ++(missed.*reason);
-  skipped += reason != &Missed::released && reason != &Missed::deleted && reason != &Missed::ended;
+  missed.*reason += steps;
+  if (reason != &Missed::released && reason != &Missed::deleted && reason != &Missed::ended)
+    skipped += steps;
 }
 
 Reader::Reason Reader::reason_to_miss(Step step) const {

@@ -146,7 +146,7 @@ class Reader {
     queue.steps.erase(step);
   }
 
-  void count_miss(Reason reason);
+  void count_miss(Reason reason, std::int64_t steps = 1);
   /// Why it would miss a step that it does not hold.
   Reason reason_to_miss(Step step) const;
 

@@ -399,14 +399,22 @@ bool Variable::is_complete_in_partners(const Reader& reader, Step step) const {
   });
 }
 
-void Variable::skip_through(Step last, std::int64_t count, std::int64_t bytes) {
+void Variable::skip(StepRange routed, std::int64_t count, std::int64_t bytes) {
   totals_.steps_complete += count;
   totals_.bytes_put += bytes;
-  while (!steps.empty() && steps.begin()->first <= last) {
+  for (; !steps.empty() && steps.begin()->first <= routed.last; --count) {
     const auto& [step, state] = *steps.begin();
     totals_.steps_complete -= state.complete;
     totals_.bytes_put -= state.covered * state.type.size_bytes;
     free(step);
+  }
+  // Puts that were called off at the route's start have been made on it.
+  const auto is_routed = [&](Step step) { return routed.first <= step && step <= routed.last; };
+  count -= std::erase_if(taken_back_, [&](const auto& entry) { return is_routed(entry.first); });
+  std::erase_if(empty_steps.withdrawn, is_routed);
+  for (auto& [task, reader] : readers) {
+    if (!reader.declared() || !reader.ended()) continue;
+    reader.count_miss(reader.reason_to_miss(routed.last), std::max<std::int64_t>(count, 0));
   }
 }
 

@@ -178,9 +178,10 @@ class Variable {
   void take_over(Step step, StepState state);
   /// The step must exist.
   std::shared_ptr<const RetainedStep> retain(Step step);
-  /// All readers have been given the steps up to this one, on a route, and have released them. Of
-  /// those that are not here and those that are, there were so many, with so many bytes.
-  void skip_through(Step last, std::int64_t count, std::int64_t bytes);
+  /// On a route, whose puts began at `routed.first`, all live readers have got and released the
+  /// steps up to `routed.last`. With those that are still here, they were so many, of so many
+  /// bytes.
+  void skip(StepRange routed, std::int64_t count, std::int64_t bytes);
   void erase(std::optional<Step> step);
   void free(Step step);
   /// Frees a block that arrived after its step was freed, unless ReleasedSteps still has that step.
