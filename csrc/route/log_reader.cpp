@@ -52,7 +52,10 @@ Outcome LogReader::get(const wire::Get& get, const wire::GetReply*& reply) {
         !queue_rules::is_due(reader_, get.step)) {
       return Outcome::declined();
     }
-    if (const Outcome outcome = find_next(); !outcome.is_done()) return outcome;
+    if (const Outcome outcome = find_next(); !outcome.is_done()) {
+      const bool is_absent = variable_.transactional && outcome.seen.value() >= get.step;
+      return is_absent ? Outcome::declined() : outcome;
+    }
     step = &at(held_);
   }
   if (step->step != get.step || !plan_.prepare(get, *step->tiling, variable_.type)) {

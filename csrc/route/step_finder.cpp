@@ -120,7 +120,7 @@ bool StepFinder::is_overdue(std::optional<Step> step, const Selection& selection
   Step first = max_step + 1;
   for (Source& source : sources_) first = std::min(first, peek(source).value_or(first));
   const auto is_past = [&](const Source& source) {
-    return source.log.floor().load().value() > step || source.log.closed().load().value() >= step;
+    return source.log.floor().load().value() > step;
   };
   if (step && (first <= max_step ? first != step : std::ranges::all_of(sources_, is_past)))
     return true;

@@ -27,6 +27,10 @@ class ScriptWriter {
       const int gap_percent = scenario.oddity == 0 ? 0 : random.one_of({0, 0, 30});
       auto& gaps = gaps_.emplace_back();
       while (std::ssize(gaps) < scenario.steps) gaps.push_back(random.percent(gap_percent));
+      // As a mesh is put once, or now and then.
+      if (scenario.oddity < 100 && gaps_.size() > 1 && random.percent(40)) {
+        for (Step step = 1; step < scenario.steps; ++step) gaps[step] = !random.percent(4);
+      }
     }
   }
 

@@ -2,6 +2,7 @@
 
 import csv
 import ctypes
+import itertools
 import os
 import signal
 import threading
@@ -248,6 +249,23 @@ def test_a_mesh_that_is_put_once_does_not_keep_blocks_from_their_route(workflow)
     assert_same(ana.get("mesh", 500), value(500, MIB))
     with pytest.raises(hs.MissingData, match="never put"):
         ana.get("mesh", 499)
+
+
+def test_a_get_of_a_step_that_was_closed_empty_fails_while_the_writer_goes_on(workflow):
+    run = workflow(PAIR, stream(window=1))
+    ana = run.start("ana")
+
+    def program(sim):
+        for step in itertools.count():
+            with sim.step(step) as block:
+                if step < 200:
+                    block.put("u", value(step))
+
+    run.run("sim", program)
+    for step in range(200):
+        assert_same(ana.get("u", step), value(step))
+    with pytest.raises(hs.MissingData, match="never put"):
+        ana.get("u", 200)
 
 
 def test_a_reader_that_has_ended_misses_the_steps_of_a_route(workflow):
