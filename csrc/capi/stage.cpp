@@ -29,7 +29,8 @@ std::string from_rank_0(const hetstage_connect_options& options, std::string min
 }
 
 void check_options(const hetstage_connect_options& options) {
-  check_flags(options.flags, HETSTAGE_TCP | HETSTAGE_OUTSIDE | HETSTAGE_ONE_THREAD);
+  check_flags(options.flags,
+              HETSTAGE_TCP | HETSTAGE_OUTSIDE | HETSTAGE_ONE_THREAD | HETSTAGE_PROXY);
   const bool has_ranks = options.ranks || options.rank || options.group || options.broadcast;
   if (has_ranks && (options.rank < 0 || options.rank >= options.ranks)) {
     refuse(BadArgument::value, "there is no rank ", options.rank, " of ", options.ranks,
@@ -105,6 +106,7 @@ hetstage_status hetstage_connect(const char* address, const hetstage_connect_opt
     ConnectArguments arguments{.address = resolve_address(address ? address : ""),
                                .outside = (options.flags & HETSTAGE_OUTSIDE) != 0,
                                .world_size = options.ranks,
+                               .proxy = (options.flags & HETSTAGE_PROXY) != 0,
                                .rank = options.rank,
                                .ranks = options.ranks};
     subject = Subject{"connect to", arguments.address}.detached();

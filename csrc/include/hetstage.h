@@ -194,7 +194,10 @@ enum {
   HETSTAGE_OUTSIDE = 2,
   /** A promise that no other thread calls hetstage while one waits in it. The service can then
    * prove deadlocks, as it can anyway for a process that has started no thread. */
-  HETSTAGE_ONE_THREAD = 4
+  HETSTAGE_ONE_THREAD = 4,
+  /** With HETSTAGE_OUTSIDE, for a library inside a task: the trace counts the calls as the rank's,
+   * and the connection is refused further calls once the task's job has ended. */
+  HETSTAGE_PROXY = 8
 };
 
 typedef struct hetstage_connect_options {

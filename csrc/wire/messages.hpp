@@ -60,6 +60,12 @@ struct Form {
   }
 };
 
+struct TaskRank {
+  std::string task;
+  int rank = 0;
+  HETSTAGE_FIELDS(task, rank)
+};
+
 // Requests. `->` names the reply, which can always be a Failure instead.
 
 /// -> Welcome. The first request of a session.
@@ -75,7 +81,11 @@ struct Hello {
   int ranks = 1;
   std::string run;         ///< On a persistent service, the run whose names the client uses.
   std::uint64_t self = 0;  ///< Random. Identifies a client without a group when it reconnects.
-  HETSTAGE_FIELDS(version, token, server, owner, pid, task, group, rank, ranks, run, self)
+  /// The rank that an outside client works for, as the HDF5 connector does. The trace counts its
+  /// calls as that rank's, and its session ends with that task's job.
+  std::optional<TaskRank> proxy_for;
+  HETSTAGE_FIELDS(version, token, server, owner, pid, task, group, rank, ranks, run, self,
+                  proxy_for)
 };
 
 /// The array that a block is part of. This and ElementType are also stored formats.

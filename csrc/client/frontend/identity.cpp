@@ -80,6 +80,9 @@ std::pair<ConnectOptions, wire::Hello> identify(const ConnectArguments& argument
   const std::string address = resolve_address(arguments.address);
   const bool in_task = !arguments.outside && is_own_service(address);
   wire::Hello hello = in_task ? as_task(arguments.world_size) : as_outsider(arguments);
+  if (arguments.proxy && arguments.outside && is_own_service(address)) {
+    hello.proxy_for = {environment_text("HETSTAGE_TASK"), environment_count("HETSTAGE_RANK")};
+  }
   return {{address, share_address_file(address, arguments)}, std::move(hello)};
 }
 

@@ -11,6 +11,7 @@ struct ConnectArguments {
   std::string address;   ///< Empty for the service of this process' workflow.
   bool outside = false;  ///< Even in a task, it does not speak for the task's rank.
   int world_size = 0;    ///< Of MPI_COMM_WORLD, if known. It must be the size of the task.
+  bool proxy = false;    ///< With `outside`, in a task: see wire::Hello::proxy_for.
 
   // Outside a task, these make ranks one program to the service. There are none if `ranks` is 0.
   int rank = 0;

@@ -42,7 +42,7 @@ struct State {
 State& prefetch_state = *new State;
 
 void send_gets(Prefetch& file, std::shared_ptr<client::Session>& link) {
-  if (!link || link->inherited()) link = open_link(in_workflow() ? group_for_task() : "");
+  if (!link || link->inherited()) link = open_link();
   file.link = link;
   const client::SendBatch batch(link->connection_if_any());
   for (auto& [name, dataset] : file.datasets) {

@@ -8,7 +8,6 @@
 #include "client/transport/session.hpp"
 #include "hdf5/service/errors.hpp"
 #include "hdf5/service/placeholder.hpp"
-#include "wire/proxy.hpp"
 
 namespace hetstage::hdf5 {
 namespace {
@@ -27,7 +26,7 @@ std::string from_environment(const char* name) {
   return value;
 }
 
-wire::Principal own_rank() {
+wire::TaskRank own_rank() {
   return {from_environment("HETSTAGE_TASK"), std::atoi(from_environment("HETSTAGE_RANK").c_str())};
 }
 
@@ -35,7 +34,7 @@ wire::Principal own_rank() {
 Session& session() {
   static Session* current = nullptr;
   if (current && current->process == ::getpid()) return *current;
-  return *(current = new Session{::getpid(), open_link(in_workflow() ? group_for_task() : "")});
+  return *(current = new Session{::getpid(), open_link()});
 }
 
 wire::FileSite site_of(const std::string& path) {
@@ -52,12 +51,12 @@ std::string this_program(const std::string& host) {
 
 }  // namespace
 
-std::shared_ptr<client::Session> open_link(const std::string& group) {
+std::shared_ptr<client::Session> open_link() {
   const client::ConnectOptions route{from_environment("HETSTAGE_ADDRESS")};
-  return client::Session::open(route, {.group = group}, client::Wait::for_seconds(10));
+  wire::Hello hello;
+  if (in_workflow()) hello.proxy_for = own_rank();
+  return client::Session::open(route, std::move(hello), client::Wait::for_seconds(10));
 }
-
-std::string group_for_task() { return wire::proxy_group(own_rank(), random_bits()); }
 
 wire::FileCall order_for(Verb verb, const StagedPath& name) {
   wire::FileCall order{.verb = verb,

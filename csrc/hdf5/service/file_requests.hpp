@@ -10,17 +10,15 @@
 #include "wire/files.hpp"
 
 namespace hetstage::client {
-class Link;
+class Session;
 }
 
 namespace hetstage::hdf5 {
 
 using Verb = wire::FileCall::Verb;
 
-/// A new session from outside.
-std::shared_ptr<client::Session> open_link(const std::string& group);
-/// With this group, the trace counts a session's transfers as the rank's.
-std::string group_for_task();
+/// A new outside session. In a workflow it is a proxy for the process' rank.
+std::shared_ptr<client::Session> open_link();
 
 /// An order about the file at this path, with what is there now.
 wire::FileCall order_for(Verb verb, const StagedPath& name);

@@ -51,8 +51,7 @@ hetstage_stage* stage() {
   if (connected_process != ::getpid()) {
     // A file's ranks are those of its communicator, and any of a task's may be without one.
     hetstage_connect_options options{.version = HETSTAGE_ABI, .flags = HETSTAGE_OUTSIDE};
-    const std::string group = in_workflow() ? group_for_task() : "";
-    if (!group.empty()) options.ranks = 1, options.group = group.c_str();
+    if (in_workflow()) options.flags |= HETSTAGE_PROXY;
     check_status(hetstage_connect(nullptr, &options, 10, &connection));
     connected_process = ::getpid();
   }

@@ -3,6 +3,7 @@
 // The names that servers give to things.
 
 #include <compare>
+#include <memory>
 
 #include "base/text.hpp"
 #include "wire/messages.hpp"
@@ -64,14 +65,20 @@ struct ClientId {
   bool outside = false;  ///< It is no rank of a workflow's task.
   int pid = 0;
   HETSTAGE_FIELDS(task, rank, ranks, outside, pid)
+  /// Hello::proxy_for, which is known only on the client's gateway.
+  std::shared_ptr<const wire::TaskRank> proxy_for;
 };
 
 inline ClientId client_id_of(const wire::Hello& hello) {
   // No task's name has a space.
   const auto outsider = hello.group.empty() ? text("client ", hello.self) : "group " + hello.group;
   const bool outside = hello.task.empty();
-  return {outside ? outsider : qualified(hello.run, hello.task), hello.rank, hello.ranks, outside,
-          hello.pid};
+  return {outside ? outsider : qualified(hello.run, hello.task),
+          hello.rank,
+          hello.ranks,
+          outside,
+          hello.pid,
+          hello.proxy_for ? std::make_shared<wire::TaskRank>(*hello.proxy_for) : nullptr};
 }
 
 inline std::string describe(const ClientId& client) {

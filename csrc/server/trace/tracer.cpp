@@ -1,7 +1,5 @@
 #include "server/trace/tracer.hpp"
 
-#include "wire/proxy.hpp"
-
 namespace hetstage::server {
 
 Tracer::Tracer(const TraceSettings& settings, std::string run) : run_(std::move(run)) {
@@ -211,8 +209,8 @@ Tracer::Call* Tracer::begin(const From<Body>& request, std::string_view op, std:
 
 Tracer::Call* Tracer::begin(RequestKey key, const ClientId& client, std::string_view op,
                             std::string variable, Step step) {
-  if (const auto principal = client.outside ? wire::principal_of(client.task) : std::nullopt) {
-    return begin(key, {principal->task, principal->rank}, op, std::move(variable), step);
+  if (const auto& served = client.proxy_for) {
+    return begin(key, {served->task, served->rank}, op, std::move(variable), step);
   }
   if (client.outside && !file_) return nullptr;
   Call& call = calls_[key];

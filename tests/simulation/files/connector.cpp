@@ -1,7 +1,6 @@
 #include "connector.hpp"
 
 #include "../printing.hpp"
-#include "wire/proxy.hpp"
 
 namespace hetstage::simulation::files {
 namespace {
@@ -10,8 +9,7 @@ const Dims dataset_shape{2, 3};
 
 wire::Hello proxy_hello(const Setting& setting, const Actor& actor) {
   wire::Hello hello = setting.hello_to_run();
-  hello.group =
-      wire::proxy_group({setting.scenario.tasks[actor.task].name(), actor.rank}, hello.self);
+  hello.proxy_for = {setting.scenario.tasks[actor.task].name(), actor.rank};
   return hello;
 }
 

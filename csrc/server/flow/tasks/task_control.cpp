@@ -1,7 +1,6 @@
 #include "server/flow/tasks/task_control.hpp"
 
 #include "base/text.hpp"
-#include "wire/proxy.hpp"
 
 namespace hetstage::server {
 namespace {
@@ -15,20 +14,16 @@ ClientId rank_of(const Task& task, int rank) {
   return {task.plan().name, rank, task.plan().ranks, task.state.outside};
 }
 
-/// The task with whose job a client's session ends: its own, or the one that it is a proxy of.
-Task& principal_task(TaskTable& task_table, Task& own) {
-  const auto principal = wire::principal_of(own.plan().name);
-  const std::string name = principal ? qualified(own.state.run, principal->task) : "";
-  return principal && task_table.find(name) ? task_table.at(name) : own;
-}
-
 }  // namespace
 
 void TaskControl::handle(const From<wire::Hello>& request) {
   Task& task = flow_.task_table.join(request.client, request.body.run);
-  principal_task(flow_.task_table, task).sessions.insert(request.key.session);
+  const auto& served = request.body.proxy_for;
+  std::string owner = served ? qualified(task.state.run, served->task) : "";
+  if (!flow_.task_table.find(owner)) owner = request.client.task;
+  flow_.task_table.at(owner).sessions.insert(request.key.session);
   flow_.changes.task(request.client.task);
-  joined_.insert(request.key.session);
+  joined_[request.key.session] = std::move(owner);
   const bool takes_loans = !flow_.is_persistent() && !task.plan().restarts;
   const bool has_window = std::ranges::any_of(task.roles, [&](Variable* variable) {
     const Reader* reader = variable->reader(request.client.task);
@@ -248,12 +243,11 @@ void TaskControl::handle(const From<wire::ForgetRun>& request) {
 
 void TaskControl::handle(const ClientLeft& notice) {
   flow_.mail.answer(notice.key, wire::Done{});
-  if (joined_.erase(notice.key.session) == 0) return;
-  if (flow_.stale_sessions.erase(notice.key.session) == 0 &&
-      flow_.task_table.find(notice.client.task)) {
-    principal_task(flow_.task_table, flow_.task_table.at(notice.client.task))
-        .sessions.erase(notice.key.session);
-  }
+  const auto owner = joined_.extract(notice.key.session);
+  if (!owner) return;
+  flow_.stale_sessions.erase(owner.key());
+  if (flow_.task_table.find(owner.mapped()))
+    flow_.task_table.at(owner.mapped()).sessions.erase(owner.key());
   if (flow_.task_table.leave(notice.client) && notice.client.outside) {
     end_rank(flow_.task_table.at(notice.client.task), notice.client, notice.failure);
   }

@@ -59,7 +59,8 @@ class TaskControl {
   FlowState& flow_;
   FileControl& files_;
   TransactionControl& transactions_;
-  std::set<SessionId> joined_;
+  /// Each session, and the task with whose job it ends: its own, or the one that it is a proxy for.
+  std::map<SessionId, std::string> joined_;
   ByRequest<Pause> pauses_;
 };
 
