@@ -66,7 +66,7 @@ def time_steps(
     return {call: seconds[UNTIMED_STEPS:] for call, seconds in times.items()}
 
 
-def replica_share(policy: str, shape: Shape, pause: float) -> float:
+def replica_share(policy: str, shape: Shape, pause: float, copying: bool = False) -> float:
     """The most replica bytes, over the variable's, while a reader follows the central eighth."""
     array = numbered(shape)
     centre = tuple(slice(extent // 4, extent // 4 + extent // 2) for extent in shape)
@@ -75,7 +75,8 @@ def replica_share(policy: str, shape: Shape, pause: float) -> float:
             array += 1
             writer.put("u", array, step)
             time.sleep(pause)
-            same = np.array_equal(reader.view("u", step, box=centre, layout="F"), array[centre])
+            read = reader.get if copying else reader.view
+            same = np.array_equal(read("u", step, box=centre, layout="F"), array[centre])
             require(same, policy, step)
             reader.delete("u", step)
         return reader.stats()["peak_replica_bytes"] / array.nbytes
@@ -94,6 +95,7 @@ def main(argv: Sequence[str]) -> None:
     copy = harness.timed(harness.memcpy(8 * math.prod(shape)))
     results = harness.interleaved(trials | {"memcpy": copy}, rounds)
     replicas = {policy: replica_share(policy, shape, pause) for policy in POLICIES}
+    replicas_for_gets = replica_share("sahr", shape, pause, copying=True)
 
     def median(policy: str, call: str, copying: bool = False) -> float:
         return statistics.median(s for times in results[policy, copying] for s in times[call])
@@ -115,6 +117,7 @@ def main(argv: Sequence[str]) -> None:
             at_most(
                 "central eighth under `sahr`: replicas over the variable", replicas["sahr"], 0.15
             ),
+            at_most("`get` under `sahr`: replicas over the variable", replicas_for_gets, 0),
         ]
     )
 

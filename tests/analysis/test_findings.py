@@ -174,6 +174,13 @@ CASES = {
         "'ana' spent 1 s, 10% of its time",
         "data: {u: {policy: sahr}}",
     ),
+    "gets that change the order": (
+        PUTS + [row | {"copy": 0.1, "layout": "F", "detail": "reader"} for row in GETS],
+        {},
+        "converting",
+        "take a `view`",
+        "",
+    ),
     "copies": (PUTS + [row | {"copy": 0.3} for row in GETS], {}, "copying", "stage.view", ""),
     "an idle reader": (
         PUTS + [get(step - 0.75, step, wait=0.75) for step in STEPS[1:]],

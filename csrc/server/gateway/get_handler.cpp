@@ -31,6 +31,15 @@ GetServed::By converter_of(const QueryResult& found, const std::vector<BlockPart
 
 }  // namespace
 
+Access GetHandler::PendingGet::access() const {
+  const Query& query = found.query;
+  // A reader that copies anyway can change the order of the axes at little further cost.
+  const bool copies = !request.get.view || found.fragments.size() > 1;
+  const bool converts_itself = query.policy == Policy::sahr && copies && wanted.fields.empty();
+  return {query.header.name, request.client.task, query.step_id,
+          converts_itself ? Policy::rad : query.policy};
+}
+
 void GetHandler::handle(From<wire::Get>& request) {
   const wire::Form& form = request.body.form;
   if (!form.plugin.empty() && form.plugin_digest.empty() && !plugins_.has(form.plugin)) {
@@ -70,6 +79,7 @@ void GetHandler::handle(QueryResult& found) {
                 form.fields_of(query.header.type)};
   Access access = get.access();
   if (!form.plugin.empty() || form.as_stored) access.policy = Policy::rad;
+  get.parts.reserve(get.found.fragments.size());
   for (const Fragment& fragment : get.found.fragments) {
     if (fragment.block.home != mail_.group.self) {
       importer_.obtain(access, fragment, get.wanted, query.header.type.size_bytes, get.parts);

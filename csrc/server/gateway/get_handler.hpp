@@ -46,10 +46,7 @@ class GetHandler {
     std::size_t collected = 0;  ///< The first so many parts are on this server.
     PluginPolicy::Choice plugin;
 
-    Access access() const {
-      return {found.query.header.name, request.client.task, found.query.step_id,
-              found.query.policy};
-    }
+    Access access() const;
     bool reader_can_run_plugin() const { return !request.get.form.plugin_digest.empty(); }
   };
 

@@ -20,6 +20,10 @@ def read(stage, step=0, box=..., layout="F", name="u"):
     assert_same(stage.get(name, step, box=box, layout=layout), field(step)[box])
 
 
+def view(stage, step=0, box=...):
+    assert_same(stage.view("u", step, box=box, layout="F"), field(step)[box])
+
+
 def replicas(stage):
     return stage.stats()["replica_bytes"]
 
@@ -75,13 +79,13 @@ def test_rasia_converts_the_whole_block_as_it_arrives(under):
 def test_sahr_misses_once_and_then_converts_only_what_was_asked_for(under):
     stage = under("sahr")
     stage.put("u", field())
-    read(stage, box=EIGHTH)
+    view(stage, box=EIGHTH)
     assert stage.stats()["peak_replica_bytes"] == 0
     stage.put("other", field())
     for step in range(1, 4):
         stage.put("u", field(step), step)
         until_stats(stage, reorgs=step)
-        read(stage, step, EIGHTH)
+        view(stage, step, EIGHTH)
         assert stage.stats()["replica_hits"] == step
         assert replicas(stage) <= 0.15 * SIZE
         stage.delete("u", step)
@@ -89,7 +93,7 @@ def test_sahr_misses_once_and_then_converts_only_what_was_asked_for(under):
 
 def test_sahr_is_the_default(stage):
     stage.put("u", field())
-    read(stage)
+    view(stage)
     assert replicas(stage) == 0
     stage.put("u", field(1), 1)
     until_stats(stage, reorgs=1)
@@ -102,11 +106,11 @@ def test_sahr_merges_the_boxes_that_intersect(serve, connect):
     readers = [connect(service) for _ in boxes]
     stage.put("u", field())
     for reader, box in zip(readers, boxes, strict=True):
-        read(reader, box=box)
+        view(reader, box=box)
     stage.put("u", field(1), 1)
     until_stats(stage, reorgs=2, replica_bytes=SIZE // 4 + SIZE // 4)
     for reader, box in zip(readers, boxes, strict=True):
-        read(reader, 1, box)
+        view(reader, 1, box)
     assert stage.stats()["replica_hits"] == 3
 
 
@@ -116,13 +120,24 @@ def test_sahr_converts_the_part_of_each_block_that_is_asked_for(under):
         for box in np.s_[:8], np.s_[8:30], np.s_[30:]:
             stage.put("u", field(step)[box], step, box=box, shape=SHAPE)
         until_stats(stage, reorgs=2 * step, replica_bytes=step * SIZE // 8)
-        read(stage, step, EIGHTH)
+        for box in np.s_[16:30, 16:48, 16:48], np.s_[30:48, 16:48, 16:48]:
+            view(stage, step, box)
+
+
+@pytest.mark.parametrize("how", ["get", "view of two blocks"])
+def test_sahr_makes_no_replica_for_a_reader_that_copies_anyway(under, how):
+    stage = under("sahr")
+    for step in range(3):
+        for box in [...] if how == "get" else [np.s_[:30], np.s_[30:]]:
+            stage.put("u", field(step)[box], step, box=box, shape=SHAPE)
+        (read if how == "get" else view)(stage, step)
+    assert stage.stats().items() >= {"reorgs": 0, "peak_replica_bytes": 0}.items()
 
 
 def test_sahr_forgets_a_pattern_that_nobody_uses(under):
     stage = under("sahr")
     stage.put("u", field())
-    read(stage, box=EIGHTH)
+    view(stage, box=EIGHTH)
     for step in range(1, 40):
         stage.delete("u")
         stage.put("u", field(step), step)
@@ -130,12 +145,13 @@ def test_sahr_forgets_a_pattern_that_nobody_uses(under):
     assert stage.stats()["peak_replica_bytes"] > 0
 
 
-def test_sahr_learns_fields(under):
+@pytest.mark.parametrize("how", ["view", "get"])
+def test_sahr_learns_fields(under, how):
     stage, array = under("sahr"), noise(np.random.default_rng(0), (20_000,), NESTED)
     for step in range(2):
         stage.put("p", array, step)
         until_stats(stage, reorgs=step, replica_bytes=step * array["m"].nbytes)
-        assert_same(stage.view("p", step, field="m"), array["m"])
+        assert_same(getattr(stage, how)("p", step, field="m"), array["m"])
     assert stage.stats()["replica_hits"] == 1
 
 
@@ -170,7 +186,7 @@ def test_work_ahead_never_costs_a_put_its_room(under, policy):
     stage = under(policy, memory=3 * SIZE)
     for step in range(20):
         stage.put("u", field(step), step)
-        read(stage, step)
+        view(stage, step)
         if step >= 2:
             stage.delete("u", step - 2)
     assert stage.stats()["peak_replica_bytes"] > 0

@@ -166,7 +166,7 @@ def test_the_briefest_peak_of_memory_is_there(serve, connect, trace):
 
 @pytest.mark.deployments("group")
 def test_a_get_tells_what_came_from_other_servers(serve, connect, trace):
-    service = serve(trace=trace)
+    service = serve(trace=trace, policy="rasar")
     with connect(service) as writer, connect(service) as reader:
         servers = [str(stage._client.server()) for stage in (writer, reader)]
         writer.put("u", ramp(50, 10), box=slice(50), shape=(100, 10))

@@ -264,10 +264,16 @@ def _unused_conversions(tables: Tables) -> Iterator[Finding]:
 
 
 def _converting(tables: Tables) -> Iterator[Finding]:
-    costs = _costs(tables, tables.gets, "convert_seconds", _NOTABLE, "variable", "layout")
-    for (task, variable, layout), seconds, cost in costs:
+    costs = _costs(tables, tables.gets, "convert_seconds", _NOTABLE, "variable", "layout", "op")
+    for (task, variable, layout, op), seconds, cost in costs:
         text = f"{task!r} spent {cost}, on conversions of {variable!r} to {layout}."
-        if tables.record.policy(variable) == "sahr":
+        is_sahr = tables.record.policy(variable) == "sahr"
+        if op == "get" and (layout in ("C", "F") or layout.startswith("(")):
+            advice = "Write in that layout, or take a `view`, which the server can convert ahead."
+            yield Finding(
+                "converting", text, advice, "" if is_sahr else _policy(variable, "sahr"), seconds
+            )
+        elif is_sahr:
             advice = "They were not ready ahead: leave the server a core, or write in that layout."
             yield Finding("converting", text, advice, seconds=seconds)
         else:
