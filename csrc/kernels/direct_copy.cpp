@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "kernels/axes.hpp"
+#include "kernels/copy_bytes.hpp"
 
 namespace hetstage::kernels {
 
@@ -32,7 +33,7 @@ void DirectCopy::copy_bytes(const Output& output, std::int64_t first, std::int64
       if (streaming_ && whole) {
         isa_.stream(target + byte, source, bytes);
       } else {
-        std::memcpy(target + byte, source, bytes);
+        kernels::copy_bytes(target + byte, source, bytes);
       }
     }
     first += end - begin;

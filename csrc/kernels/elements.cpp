@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "kernels/axes.hpp"
+#include "kernels/copy_bytes.hpp"
 
 namespace hetstage::kernels {
 namespace {
@@ -22,7 +23,7 @@ void move_element(std::byte* to, const std::byte* from, std::int64_t bytes) {
 /// An element of at least a cache line.
 [[gnu::always_inline]] inline void move_long_element(std::byte* to, const std::byte* from,
                                                      std::int64_t bytes, Prefetcher& ahead) {
-  if (ahead.pace == 0) return void(std::memcpy(to, from, bytes));
+  if (ahead.pace == 0) return copy_bytes(to, from, bytes);
   const auto last = bytes - line_bytes;
   for (std::int64_t done = 0; done < last; done += line_bytes) {
     ahead.advance_by(line_bytes);
@@ -121,6 +122,12 @@ void ElementLoop::operator()(std::byte* to, const std::byte* from, Prefetcher& p
   if (bytes <= 32) return run<16, false>(to, from, prefetcher);
   if (bytes <= 64) return run<32, false>(to, from, prefetcher);
   run<0, true>(to, from, prefetcher);
+}
+
+void copy_unplanned(const SimpleCopy& copy) {
+  const auto& [to, from, shape, element_bytes] = copy;
+  Prefetcher none;
+  ElementLoop(shape, to.strides, from.strides, element_bytes)(to.data, from.data, none);
 }
 
 }  // namespace hetstage::kernels

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "geometry/dims.hpp"
+#include "kernels/job.hpp"
 #include "kernels/simd/isa.hpp"
 
 namespace hetstage::kernels {
@@ -21,5 +21,8 @@ class ElementLoop {
   Dims shape_, to_strides_, from_strides_;  ///< At least two axes, innermost loop first.
   std::int64_t element_bytes_;
 };
+
+/// Does all of a copy with an ElementLoop, which needs no plan and allocates nothing.
+void copy_unplanned(const SimpleCopy& copy);
 
 }  // namespace hetstage::kernels

@@ -57,6 +57,8 @@ void reverse_axis(Array& array, std::size_t axis, std::int64_t extent) {
 struct SimpleCopy {
   SimpleCopy(const Target& to, const Source& from, const Dims& shape, std::size_t element_bytes);
 
+  std::int64_t size_bytes() const { return product(shape) * element_bytes; }
+
   Target to;
   Source from;
   Dims shape;

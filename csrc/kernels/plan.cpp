@@ -32,13 +32,20 @@ std::unique_ptr<Strategy> choose_route(const Job& job, const Isa& isa, bool stre
 
 }  // namespace
 
+bool is_streamed(std::int64_t size_bytes, bool is_contiguous, const Options& options) {
+  return std::max<std::int64_t>(size_bytes, options.transfer_bytes) >=
+         (is_contiguous ? min_streamed_block_bytes : min_streamed_bytes);
+}
+
+unsigned piece_count(std::int64_t size_bytes, const Options& options) {
+  return std::clamp<std::int64_t>(size_bytes / min_piece_bytes, 1, std::max(options.threads, 1U));
+}
+
 Plan::Plan(Job job, const Options& options) : job_(std::move(job)), isa_(active_isa()) {
   const auto size_bytes = job_.size_bytes();
   if (size_bytes == 0) return;
-  streaming_ = std::max<std::int64_t>(size_bytes, options.transfer_bytes) >=
-               (product(job_.shape) == 1 ? min_streamed_block_bytes : min_streamed_bytes);
-  pieces_ =
-      std::clamp<std::int64_t>(size_bytes / min_piece_bytes, 1, std::max(options.threads, 1U));
+  streaming_ = is_streamed(size_bytes, product(job_.shape) == 1, options);
+  pieces_ = piece_count(size_bytes, options);
   strategy_ = choose_route(job_, isa_, streaming_, pieces_);
   pieces_ = std::min<std::int64_t>(pieces_, strategy_->count());
 }

@@ -8,6 +8,11 @@
 
 namespace hetstage::kernels {
 
+/// Whether a copy's stores should bypass the cache. It `is_contiguous` if they are in long runs.
+bool is_streamed(std::int64_t size_bytes, bool is_contiguous, const Options& options);
+/// How many of the threads a copy of this size can keep busy.
+unsigned piece_count(std::int64_t size_bytes, const Options& options);
+
 /// How a job is done on the host, in pieces that any threads may run at the same time.
 class Plan {
  public:

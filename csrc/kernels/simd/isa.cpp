@@ -29,6 +29,8 @@ const Isa* find_supported(std::string_view name) {
 
 }  // namespace
 
+const std::int64_t min_isa_copy_bytes = 2048;
+
 const Isa& active_isa() {
   if (active.load() == nullptr) {
     const char* cap = std::getenv("HETSTAGE_ISA");

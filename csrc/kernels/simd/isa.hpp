@@ -11,6 +11,9 @@ namespace hetstage::kernels {
 
 inline constexpr std::int64_t line_bytes = 64;  ///< A cache line.
 inline constexpr std::int64_t lane_bytes = 16;  ///< What every vector unit can shuffle freely.
+/// From about this size on, the C library copies with a string instruction. Its value is hidden, or
+/// GCC would use that instruction for the shorter copies, at several times the cost.
+extern const std::int64_t min_isa_copy_bytes;
 
 /// Fetches a list of cache lines at the pace of a loop. Loops work on a copy, in registers.
 struct Prefetcher {
@@ -115,6 +118,8 @@ struct Isa {
   /// Null where the instruction set cannot shuffle bytes.
   void (*shuffle_tile)(std::byte* to, const std::byte* const* sources, const Shuffle&, Prefetcher&);
   std::int64_t shuffle_load_bytes, shuffle_store_bytes;
+  /// Through the cache, of at least `min_isa_copy_bytes`.
+  void (*copy)(std::byte* to, const std::byte* from, std::int64_t bytes);
   void (*stream)(std::byte* to, const std::byte* from, std::int64_t bytes);
   void (*stream_rows)(const TileRows&, Prefetcher&);
   /// Panels and streams are stored past the cache. This must follow before another thread looks.

@@ -1,6 +1,6 @@
 #pragma once
 
-// The plain streaming copy, and an Isa of all the loops, for vectors of `Width` bytes. See
+// The plain copies, and an Isa of all the loops, for vectors of `Width` bytes. See
 // vectors.hpp for the rules.
 
 #include "kernels/simd/panel_loops.hpp"
@@ -65,6 +65,26 @@ void stream(std::byte* to, const std::byte* from, std::int64_t bytes) {
   if (tail > 0) std::memcpy(to + bytes - tail, from + bytes - tail, tail);
 }
 
+/// AMD's string instruction is slow unless both arrays are aligned alike. On Zen 3 it takes 14 to
+/// 27 times as long if the target starts 16 bytes further into its page than the source, as when a
+/// large array from malloc is filled from the pool.
+template <int Width>
+void copy_cached(std::byte* to, const std::byte* from, std::int64_t bytes) {
+  if (!is_amd() || past_line(to) == past_line(from)) return void(std::memcpy(to, from, bytes));
+  constexpr int burst_bytes = 4 * line_bytes;
+  constexpr int count = burst_bytes / Width;
+  copy_line<Width>(to, from);
+  auto done = line_bytes - past_line(to);
+  for (; done + burst_bytes <= bytes; done += burst_bytes) {
+    Vector<Width> burst[count];
+#pragma GCC unroll 16
+    for (int i = 0; i < count; ++i) burst[i] = load<Width>(from + done + i * Width);
+#pragma GCC unroll 16
+    for (int i = 0; i < count; ++i) store(to + done + i * Width, burst[i]);
+  }
+  std::memcpy(to + done, from + done, bytes - done);
+}
+
 template <int Width>
 constexpr Isa make_isa(const char* name) {
   return {
@@ -80,6 +100,7 @@ constexpr Isa make_isa(const char* name) {
       .shuffle_load_bytes = picked_bytes,
       .shuffle_store_bytes = Width,
 #endif
+      .copy = copy_cached<Width>,
       .stream = stream<Width>,
       .stream_rows = stream_rows<Width>,
       .fence = fence_streaming,

@@ -137,6 +137,14 @@ inline bool is_intel() {
 #endif
 }
 
+inline bool is_amd() {
+#if defined(__x86_64__)
+  return __builtin_cpu_is("amd");
+#else
+  return false;
+#endif
+}
+
 /// Asks for a cache line, as far as the L2 cache. Any address will do.
 [[gnu::always_inline]] inline void prefetch(const std::byte* address) {
   __builtin_prefetch(address, 0, 2);
