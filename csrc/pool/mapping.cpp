@@ -47,7 +47,8 @@ Mapping::~Mapping() { ::munmap(data_, size_bytes_); }
 
 void Mapping::populate(std::int64_t offset, std::int64_t size_bytes) {
   for (auto chunk = offset / chunk_bytes; chunk * chunk_bytes < offset + size_bytes; ++chunk) {
-    if (populated_[chunk].exchange(true, std::memory_order_relaxed)) continue;
+    if (populated_[chunk].load(std::memory_order_relaxed)) continue;
+    populated_[chunk].store(true, std::memory_order_relaxed);
     ::madvise(data_ + chunk * chunk_bytes, chunk_bytes, writable_ ? populate_write : populate_read);
   }
 }

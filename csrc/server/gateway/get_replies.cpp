@@ -16,6 +16,7 @@ wire::GetReply reply_with_parts(const Query& query, const std::vector<BlockPart>
     gather(reinterpret_cast<std::byte*>(data.data()), region, type.size_bytes, parts);
     return reply;
   }
+  reply.pieces.reserve(parts.size());
   for (const BlockPart& part : parts) {
     const BoxLayout& layout = part.layout();
     wire::Piece& piece =

@@ -151,12 +151,16 @@ void Index::answer(const Entry& entry, const Probe& probe) {
   if (probe.windows.empty() || entry.blocks.size() == 1) {
     for (const auto& [id, listed] : entry.blocks) reply.blocks.push_back(listed.ref(id));
   } else {
-    std::set<BlockId> seen;
+    std::vector<BlockId> seen;
     for (const Hyperslab& window : probe.windows) {
+      const bool is_dense = window.dense();
       entry.overlay.find(window.bounds(), [&](const BoxOverlay::Tile& tile) {
-        if (window.within(tile.box)) seen.insert(tile.owner);
+        if (is_dense || window.within(tile.box)) seen.push_back(tile.owner);
       });
     }
+    std::ranges::sort(seen);
+    seen.erase(std::unique(seen.begin(), seen.end()), seen.end());
+    reply.blocks.reserve(seen.size());
     for (const BlockId id : seen) reply.blocks.push_back(entry.blocks.at(id).ref(id));
   }
   mail_.to_gateway(std::move(reply));

@@ -5,31 +5,65 @@
 namespace hetstage::server {
 namespace {
 
+/// Adds each block's part of a window that they cover. If any overlap in it, adds nothing and
+/// returns false.
+bool add_disjoint(const std::vector<BlockRef>& blocks, const Hyperslab& window,
+                  std::vector<Fragment>& fragments) {
+  const auto first = fragments.size();
+  std::int64_t left = window.volume();
+  for (const BlockRef& block : blocks) {
+    const auto part = window.within(block.box);
+    if (!part) continue;
+    if ((left -= part->volume()) < 0) break;
+    fragments.push_back({block, *part});
+  }
+  if (left != 0) fragments.resize(first);
+  return left == 0;
+}
+
+void add_visible(const std::vector<BlockRef>& blocks, const BoxOverlay& overlay,
+                 const Hyperslab& window, std::vector<Fragment>& fragments) {
+  const auto first = fragments.size();
+  bool one_block = true;
+  overlay.find(window.bounds(), [&](const BoxOverlay::Tile& tile) {
+    const auto part = window.within(tile.box);
+    if (!part) return;
+    fragments.push_back({blocks[tile.owner], *part});
+    one_block = one_block && fragments.back().block.id == fragments[first].block.id;
+  });
+  // A block that is partly overwritten is several tiles, but a reader can still view it as one.
+  if (one_block) {
+    fragments.resize(first + 1);
+    fragments.back().part = window;
+  }
+}
+
+/// Says which of `blocks`, sorted by id, shows where in the region.
+///
 /// A block that one cell has seen counts everywhere, though its record may be on its way to others.
 /// So a reader gets all of a block or none of it.
-std::vector<Fragment> overlay(const std::map<BlockId, BlockRef>& blocks, const Region& region) {
-  BoxOverlay overlay;
-  if (blocks.size() > 1) {
-    for (const auto& [id, block] : blocks) overlay.lay({block.box, id});
-  }
+std::vector<Fragment> fragments_of(const std::vector<BlockRef>& blocks, const Region& region) {
   std::vector<Fragment> fragments;
+  fragments.reserve(blocks.size());
+  std::optional<BoxOverlay> overlay;
   for (const Hyperslab& window : region.windows) {
-    const auto first = fragments.size();
-    bool one_block = true;
-    overlay.find(window.bounds(), [&](const BoxOverlay::Tile& tile) {
-      const auto part = window.within(tile.box);
-      if (!part) return;
-      fragments.push_back({blocks.at(tile.owner), *part});
-      one_block = one_block && tile.owner == fragments[first].block.id;
-    });
-    if (blocks.size() == 1) fragments.push_back({blocks.begin()->second});
-    // A block that is partly overwritten is several tiles, but a reader can still view it as one.
-    if (one_block) {
-      fragments.resize(first + 1);
-      fragments.back().part = window;
+    if (!overlay && add_disjoint(blocks, window, fragments)) continue;
+    if (!overlay) {
+      overlay.emplace();
+      for (std::size_t at = 0; at < blocks.size(); ++at) overlay->lay({blocks[at].box, at});
     }
+    add_visible(blocks, *overlay, window, fragments);
   }
   return fragments;
+}
+
+/// Both lists are sorted by id, and so is the result.
+void merge_blocks(std::vector<BlockRef>& blocks, std::vector<BlockRef> more) {
+  if (blocks.empty()) return blocks.swap(more);
+  std::vector<BlockRef> all;
+  all.reserve(blocks.size() + more.size());
+  std::ranges::set_union(blocks, more, std::back_inserter(all), {}, &BlockRef::id, &BlockRef::id);
+  blocks.swap(all);
 }
 
 }  // namespace
@@ -59,11 +93,11 @@ void IndexQuery::handle(const ProbeBlocked& notice) {
   if (search.give_up) cancel_probes(search, search.give_up);
 }
 
-void IndexQuery::handle(const ProbeReply& reply) {
+void IndexQuery::handle(ProbeReply& reply) {
   const auto found = searches_.find(reply.key);
   if (found == searches_.end() || found->second.round != reply.round) return;
   Search& search = found->second;
-  for (const BlockRef& block : reply.blocks) search.blocks.emplace(block.id, block);
+  merge_blocks(search.blocks, std::move(reply.blocks));
   search.awaited.erase(reply.cell_owner);
   if (search.awaited.empty()) end_round(search);
 }
@@ -109,13 +143,13 @@ void IndexQuery::end_round(Search& search) {
   // What the first cells said may be older than the block that the last one waited for.
   if (search.stalled && search.several_cells) return begin_round(search);
   if (search.description) {
-    for (const auto& [id, block] : search.blocks) {
+    for (const BlockRef& block : search.blocks) {
       search.description->blocks.push_back(block.box);
       search.description->hosts.push_back(mail_.group.hosts.at(block.home));
     }
     mail_.answer(key, std::move(*search.description));
   } else {
-    auto fragments = overlay(search.blocks, search.query.region);
+    auto fragments = fragments_of(search.blocks, search.query.region);
     mail_.post(QueryResult{key, std::move(search.query), std::move(fragments)});
   }
   searches_.erase(key);

@@ -16,7 +16,7 @@ class IndexQuery {
   void handle(Query& query);
   void handle(ListBlocks& request);
   void handle(const ProbeBlocked& notice);
-  void handle(const ProbeReply& reply);
+  void handle(ProbeReply& reply);
   void handle(const FailQuery& message);
   void handle(const Cancel& cancel);
 
@@ -28,7 +28,7 @@ class IndexQuery {
     std::set<NodeId> awaited;
     bool several_cells = false;
     bool stalled = false;
-    std::map<BlockId, BlockRef> blocks;
+    std::vector<BlockRef> blocks;  ///< Sorted by id.
     std::optional<wire::Failure> give_up;
   };
 
