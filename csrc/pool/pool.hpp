@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <filesystem>
 
 #include "pool/free_list.hpp"
@@ -34,6 +35,19 @@ class Pool {
   /// Changes `warm_bytes`, in whole chunks.
   void keep_warm(std::int64_t warm_bytes);
 
+  /// The memory that it holds, used or not.
+  std::int64_t backed_bytes() const;
+
+  /// Counts the calls of `allocate` for which no freed memory would do.
+  std::int64_t growth_count() const { return growth_count_; }
+  /// Sets spare extents of `size_bytes` aside for later such calls, until all spares add up to
+  /// `total_bytes` or `warm_bytes` has no more room.
+  void add_spares(std::int64_t size_bytes, std::int64_t total_bytes);
+  /// A part of the spares that lacks memory, which the caller is to back on any thread. None until
+  /// the last one has been ended; after a failure, the spares are given up.
+  std::optional<Extent> begin_backing();
+  void end_backing(bool has_failed);
+
   /// Takes over an extent of an earlier pool. Throws std::runtime_error if it is not there.
   Extent inherit(std::uint32_t segment, bool on_disk, std::int64_t offset, std::int64_t size_bytes);
   /// Removes the segments of which nothing has been inherited. To be called before `allocate`.
@@ -58,11 +72,20 @@ class Pool {
 
   std::filesystem::path path_of(std::uint32_t id, bool on_disk) const;
   Extent place(std::int64_t size_bytes, bool on_disk);
+  Extent count_taken(const Extent& extent);
+  /// Frees enough of the oldest spares for an extent of this size.
+  void free_spares(std::int64_t size_bytes);
   void trim(std::int64_t incoming_bytes);
 
   std::int64_t warm_bytes_;
   std::filesystem::path folders_[2];  ///< For segments in memory, and on disk.
   std::map<std::uint32_t, Arena> arenas_;
+  std::int64_t growth_count_ = 0;
+  std::int64_t taken_bytes_ = 0;  ///< Of the extents in memory, spares included.
+  std::deque<Extent> spares_;     ///< Oldest first, which is also the order of their backing.
+  std::int64_t spare_bytes_ = 0;
+  std::size_t backed_spares_ = 0;
+  std::optional<Extent> backing_;  ///< It may have been freed meanwhile, but is not discarded.
 };
 
 }  // namespace hetstage::pool

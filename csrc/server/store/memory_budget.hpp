@@ -76,6 +76,7 @@ class MemoryBudget {
   bool is_replaying = false;        ///< The blocks of a route are on their way into the pool.
 
   const pool::Segment& segment(wire::SegmentId id) const { return pool_.segment(id); }
+  pool::Pool& pool() { return pool_; }
   wire::Stats& stats() { return stats_; }
 
   void check_invariants() const;

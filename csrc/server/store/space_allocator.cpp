@@ -160,7 +160,8 @@ SpaceAllocator::Outcome SpaceAllocator::report_out_of_space(RequestKey key, Requ
 
 SpaceAllocator::Outcome SpaceAllocator::place(RequestKey key, Request& request, Use use) {
   dequeue({request.step, key}, request.bytes);
-  const SpacePtr space = memory_.take(request.bytes, use);
+  const SpacePtr space = growth_.observe(request.variable, request.step, request.bytes,
+                                         [&] { return memory_.take(request.bytes, use); });
   headroom_.note_put(request.variable, request.step, request.bytes);
   if (std::exchange(request.out_of_space, std::nullopt)) context_.mail.to_flow(SpaceGranted{key});
   context_.back(space, [this, key, space](const Workers::Outcome& error) {
@@ -175,6 +176,7 @@ SpaceAllocator::Outcome SpaceAllocator::place(RequestKey key, Request& request, 
     if (error.empty()) return grant_(key, space);
     context_.mail.fail(key, ErrorCode::full, MemoryBudget::refusal(*space, error));
   });
+  growth_.resume();
   return Outcome::over;
 }
 

@@ -2,6 +2,7 @@
 
 #include "server/gateway/leases.hpp"
 #include "server/store/block_store.hpp"
+#include "server/store/pool_growth.hpp"
 #include "server/store/step_headroom.hpp"
 #include "server/transfer/bulk_transfer.hpp"
 
@@ -86,6 +87,7 @@ class SpaceAllocator {
   std::uint64_t viewers_lost_ = 0;
   std::uint64_t last_serial_ = 0;
   StepHeadroom headroom_;
+  PoolGrowth growth_{memory_.pool(), context_.workers};
 };
 
 }  // namespace hetstage::server
