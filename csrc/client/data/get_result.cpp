@@ -1,5 +1,8 @@
 #include "client/data/get_result.hpp"
 
+#include "client/data/copy_threads.hpp"
+#include "kernels/gather.hpp"
+
 namespace hetstage::client {
 
 std::int64_t GetResult::plane_element_bytes(const wire::Piece& piece, std::size_t plane) const {
@@ -11,14 +14,27 @@ void GetResult::copy_to(std::span<const kernels::Target> targets,
   if (targets.size() != std::max<std::size_t>(fields_.size(), 1)) {
     throw Error(ErrorCode::invalid, "give one array for each field.");
   }
-  if (product(delivery().shape) == 0) return;
-  for (const auto& piece : delivery().pieces) copy_piece(piece, targets, transfer);
+  const wire::GetReply& reply = delivery();
+  const std::size_t size_bytes = product(reply.shape) * reply.type.size_bytes;
+  if (size_bytes == 0) return;
+  const kernels::Options options{copy_threads(size_bytes), size_bytes};
+  // While the target stays in the cache, the order of the writes does not matter.
+  constexpr std::size_t min_gathered_bytes = 1 << 20;
+  if (reply.pieces.size() == 1 || size_bytes < min_gathered_bytes || transfer || !fields_.empty()) {
+    for (const auto& piece : reply.pieces) copy_piece(piece, targets, transfer, options);
+    return;
+  }
+  std::vector<kernels::Block> blocks;
+  blocks.reserve(reply.pieces.size());
+  for (const auto& piece : reply.pieces)
+    blocks.push_back({source(piece, 0), piece.at, piece.shape});
+  kernels::gather(targets[0], blocks, reply.type.size_bytes, options);
 }
 
 void GetResult::copy_piece(const wire::Piece& piece, std::span<const kernels::Target> targets,
-                           const device::Transfer* transfer) const {
+                           const device::Transfer* transfer,
+                           const kernels::Options& options) const {
   const std::size_t element_bytes = delivery().type.size_bytes;
-  const kernels::Options options{.transfer_bytes = product(delivery().shape) * element_bytes};
   const auto target = [&](std::size_t index) {
     const auto& [data, strides] = targets[index];
     return kernels::Target{data + dot(piece.at, strides), strides};

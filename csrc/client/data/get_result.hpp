@@ -31,7 +31,7 @@ class GetResult {
 
  private:
   void copy_piece(const wire::Piece& piece, std::span<const kernels::Target> targets,
-                  const device::Transfer* transfer) const;
+                  const device::Transfer* transfer, const kernels::Options& options) const;
   void upload_piece(const wire::Piece& piece, std::span<const kernels::Field<kernels::Target>> to,
                     const device::Transfer& transfer) const;
 };

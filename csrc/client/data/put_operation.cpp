@@ -1,5 +1,7 @@
 #include "client/data/put_operation.hpp"
 
+#include "client/data/copy_threads.hpp"
+
 namespace hetstage::client {
 namespace {
 
@@ -35,12 +37,13 @@ OutgoingBlock::OutgoingBlock(const wire::Put& put, BlockSource source)
 
 void copy_block(const kernels::Target& block, const BlockSource& source, const Dims& shape,
                 std::size_t element_bytes, device::InSegment place) {
+  const kernels::Options options{.threads = copy_threads(product(shape) * element_bytes)};
   if (const auto* whole = std::get_if<kernels::Source>(&source)) {
-    kernels::copy(block, *whole, shape, element_bytes);
+    kernels::copy(block, *whole, shape, element_bytes, options);
   } else if (const auto* held = std::get_if<DeviceSource>(&source)) {
     held->transfer->download(block, place, held->fields, shape, element_bytes);
   } else {
-    kernels::join_fields(block, std::get<1>(source), shape, element_bytes);
+    kernels::join_fields(block, std::get<1>(source), shape, element_bytes, options);
   }
 }
 

@@ -92,7 +92,9 @@ def test_a_rank_has_its_share_its_folder_and_its_own_preloads(project):
             launcher_args: -genv OMP_NUM_THREADS 7 -genv LD_PRELOAD libm.so.6
             cwd: sub
             after: shared
+          claimed: {command: printenv OMP_NUM_THREADS HETSTAGE_THREADS, threads: 2, after: told}
         """)
+    assert run.lines("claimed") == ["2", "2"]
     share = max(1, usable_cpus() // 2)
     assert sorted(run.lines("shared")) == [f"[0] {share}", f"[1] {share}"]
     threads, folder, preloads = run.lines("told")

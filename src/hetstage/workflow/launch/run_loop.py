@@ -283,7 +283,7 @@ class RunLoop:
             "HETSTAGE_ATTEMPT": str(attempt.number),
         }
         if task.threads:
-            env["OMP_NUM_THREADS"] = str(task.threads)
+            env["OMP_NUM_THREADS"] = env["HETSTAGE_THREADS"] = str(task.threads)
         try:
             program = task_program(task, self._state.workflow)
             request = task_request(job.name, task, placement)
