@@ -14,7 +14,7 @@ WORKFLOW = """
 def give_up_after(site, seconds):
     site.write(
         "impatient.py",
-        f"from hetstage.service import _carrier\n_carrier._STALL_SECONDS = {seconds}",
+        f"from hetstage.service import _mpi_transfers\n_mpi_transfers._STALL_SECONDS = {seconds}",
     )
 
 
@@ -48,10 +48,10 @@ def test_blocks_go_to_a_spill_file_on_another_host_and_back(site, mpi):
         f"""
         import ctypes, pathlib
         from mpi4py import MPI
-        from hetstage.service import _mpi_transfers as _carrier
+        from hetstage.service import _mpi_transfers
 
         assert MPI.Query_thread() == MPI.THREAD_FUNNELED
-        advance = _carrier._Transfer.advance
+        advance = _mpi_transfers._Transfer.advance
 
         class Watchful(MPI.Intracomm):
             def Isend(self, message, *rest):
@@ -69,7 +69,7 @@ def test_blocks_go_to_a_spill_file_on_another_host_and_back(site, mpi):
                     assert not start <= address < end
             return message
 
-        _carrier._Transfer.advance = lambda self, comm: advance(self, Watchful(comm))
+        _mpi_transfers._Transfer.advance = lambda self, comm: advance(self, Watchful(comm))
         """,
     )
     site.run("""

@@ -8,7 +8,7 @@ from hetstage.workflow.plan.allocation import Allocation, is_here
 from hetstage.workflow.plan.mpi_launcher import mpiexec, srun
 from hetstage.workflow.plan.mpi_launcher.request import JobRequest, MpiLauncher
 
-__all__ = ["JobRequest", "MpiLauncher", "choose_starter", "needs_launcher"]
+__all__ = ["JobRequest", "MpiLauncher", "choose_launcher", "needs_launcher"]
 
 
 def choose_launcher(
