@@ -13,6 +13,8 @@ namespace {
 
 /// Up to this size, planning would take longer than any copy.
 constexpr std::int64_t max_unplanned_bytes = 4096;
+/// Below this size, waiting for streamed stores costs more than it saves on a shared target.
+constexpr std::int64_t min_shared_bytes = 8 << 10;
 /// Rows of this length fill a vector, so a plan cannot move them with fewer instructions.
 constexpr std::int64_t min_row_bytes = lane_bytes;
 /// Streaming a shorter row into a target with gaps would mostly write parts of cache lines.
@@ -55,7 +57,9 @@ void copy(const Target& to, const Source& from, const Dims& shape, std::size_t e
   const bool is_serial = piece_count(size_bytes, options) == 1;
   if (is_serial && to.strides == from.strides && is_dense(shape, to.strides, element_bytes) &&
       !is_streamed(size_bytes, true, options)) {
-    return copy_bytes(to.data, from.data, size_bytes);
+    return options.is_shared && size_bytes >= min_shared_bytes
+               ? active_isa().copy_shared(to.data, from.data, size_bytes)
+               : copy_bytes(to.data, from.data, size_bytes);
   }
   const SimpleCopy simple(to, from, shape, element_bytes);
   if (size_bytes <= max_unplanned_bytes || (is_serial && is_plain_loop(simple, options))) {

@@ -31,6 +31,8 @@ struct Options {
   /// The size of the whole transfer that this copy is a piece of, if that is larger. It decides
   /// whether stores bypass the cache.
   std::size_t transfer_bytes = 0;
+  /// Whether the target is a buffer that another process reads, again and again.
+  bool is_shared = false;
 };
 
 // In all of these, sources and targets must not overlap, no byte outside the elements is written,

@@ -37,7 +37,8 @@ OutgoingBlock::OutgoingBlock(const wire::Put& put, BlockSource source)
 
 void copy_block(const kernels::Target& block, const BlockSource& source, const Dims& shape,
                 std::size_t element_bytes, device::InSegment place) {
-  const kernels::Options options{.threads = copy_threads(product(shape) * element_bytes)};
+  const kernels::Options options{.threads = copy_threads(product(shape) * element_bytes),
+                                 .is_shared = true};
   if (const auto* whole = std::get_if<kernels::Source>(&source)) {
     kernels::copy(block, *whole, shape, element_bytes, options);
   } else if (const auto* held = std::get_if<DeviceSource>(&source)) {

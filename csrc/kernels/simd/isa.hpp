@@ -120,6 +120,8 @@ struct Isa {
   std::int64_t shuffle_load_bytes, shuffle_store_bytes;
   /// Through the cache, of at least `min_isa_copy_bytes`.
   void (*copy)(std::byte* to, const std::byte* from, std::int64_t bytes);
+  /// To lines that are in another core's cache.
+  void (*copy_shared)(std::byte* to, const std::byte* from, std::int64_t bytes);
   void (*stream)(std::byte* to, const std::byte* from, std::int64_t bytes);
   void (*stream_rows)(const TileRows&, Prefetcher&);
   /// Panels and streams are stored past the cache. This must follow before another thread looks.

@@ -85,6 +85,15 @@ void copy_cached(std::byte* to, const std::byte* from, std::int64_t bytes) {
   std::memcpy(to + done, from + done, bytes - done);
 }
 
+/// An ordinary store first fetches its line from the core that has it, which between AMD's core
+/// complexes takes three times as long as the copy. Intel's string instruction skips that fetch.
+template <int Width>
+void copy_shared(std::byte* to, const std::byte* from, std::int64_t bytes) {
+  if (!is_amd()) return void(std::memcpy(to, from, bytes));
+  stream<Width>(to, from, bytes);
+  fence_streaming();
+}
+
 template <int Width>
 constexpr Isa make_isa(const char* name) {
   return {
@@ -101,6 +110,7 @@ constexpr Isa make_isa(const char* name) {
       .shuffle_store_bytes = Width,
 #endif
       .copy = copy_cached<Width>,
+      .copy_shared = copy_shared<Width>,
       .stream = stream<Width>,
       .stream_rows = stream_rows<Width>,
       .fence = fence_streaming,
