@@ -73,7 +73,7 @@ struct Reroute {
   HETSTAGE_FIELDS(plan, role)
 };
 
-/// A request with no reply, which lasts until Drop: the rank has waited long in a route.
+/// A request with no reply, which lasts until EndRequest: the rank has waited long in a route.
 struct RouteWait {
   std::uint64_t route = 0;
   std::int64_t watermark = 0;  ///< The wait is over once this has other bits.

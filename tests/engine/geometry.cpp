@@ -115,7 +115,7 @@ TEST(Boxes, ThoseThatOnlyTouchAreNotMerged) {
   EXPECT_EQ(merge_intersecting({{{0, 0}, {2, 2}}, {{2, 0}, {4, 2}}}).size(), 2u);
 }
 
-TEST(Lattices, ThePartWithinABoxKeepsItsPlacesInTheResult) {
+TEST(Hyperslabs, ThePartWithinABoxKeepsItsPlacesInTheResult) {
   Random random;
   for (int round = 0; round < 3000; ++round) {
     const Dims shape = random.shape(round % 4, 12);
@@ -129,7 +129,7 @@ TEST(Lattices, ThePartWithinABoxKeepsItsPlacesInTheResult) {
   }
 }
 
-TEST(Mosaics, ShowTheLastBoxAtEachPositionAndReportWhatItHides) {
+TEST(BoxOverlays, ShowTheLastBoxAtEachPositionAndReportWhatItHides) {
   Random random;
   for (int round = 0; round < 60; ++round) {
     const Dims shape = random.shape(round % 4, 9);
@@ -161,7 +161,7 @@ TEST(Mosaics, ShowTheLastBoxAtEachPositionAndReportWhatItHides) {
   }
 }
 
-TEST(Mosaics, CountWhatIsCoveredAndNameOnlyTrueHoles) {
+TEST(BoxOverlays, CountWhatIsCoveredAndNameOnlyTrueHoles) {
   Random random;
   for (int round = 0; round < 2000; ++round) {
     const Dims shape = random.shape(round % 4, 9);

@@ -30,7 +30,7 @@ server::Config persistent_config() {
   return config;
 }
 
-std::optional<wire::Reply> Rig::say(Line line, int patience_ms) {
+std::optional<wire::Reply> Rig::say(Line line, int timeout_ms) {
   const auto* hello = std::get_if<wire::Hello>(&line.request);
   if (clients_.contains(line.client) == (hello != nullptr)) {
     hang_up(line.client);
@@ -49,7 +49,7 @@ std::optional<wire::Reply> Rig::say(Line line, int patience_ms) {
     hang_up(line.client);
   }
   pollfd workers{node_.workers_fd(), POLLIN};
-  while (::poll(&workers, 1, needs_workers && !replies_.contains(key) ? patience_ms : 0) > 0) {
+  while (::poll(&workers, 1, needs_workers && !replies_.contains(key) ? timeout_ms : 0) > 0) {
     node_.collect();
   }
   const auto reply = replies_.extract(key);

@@ -36,7 +36,7 @@ class Rig final : server::Runtime {
   explicit Rig(server::Config config) : node_(std::move(config), *this) {}
 
   /// As a connection would. Returns the reply, if that comes soon.
-  std::optional<wire::Reply> say(Line line, int patience_ms = 1);
+  std::optional<wire::Reply> say(Line line, int timeout_ms = 1);
   void hang_up(unsigned client);
   /// Lets a few seconds pass.
   void ring_alarms();

@@ -51,9 +51,9 @@ void AsyncCall::cancel() {
   if (awaited_) dispatcher_->set_timer(shared_from_this(), cancelled_at_);
 }
 
-void AsyncCall::announce(wire::WaitMode patience) {
+void AsyncCall::announce(wire::WaitMode mode) {
   const std::lock_guard lock(dispatcher_->mutex_);
-  if (awaited_) awaited_->follow_up(wire::AwaitPut{patience});
+  if (awaited_) awaited_->follow_up(wire::AwaitPut{mode});
 }
 
 std::exception_ptr AsyncCall::failure() {

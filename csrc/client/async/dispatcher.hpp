@@ -36,7 +36,7 @@ class AsyncCall : public std::enable_shared_from_this<AsyncCall> {
   /// Gives the call up, if it is waiting for data or for room. It is over soon afterwards.
   void cancel();
   /// Tells the server how the program waits for this put.
-  void announce(wire::WaitMode patience);
+  void announce(wire::WaitMode mode);
 
   /// Null while it is under way.
   std::exception_ptr failure();

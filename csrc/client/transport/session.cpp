@@ -74,10 +74,10 @@ std::shared_ptr<Connection> Session::connection_if_any() {
   return connection_;
 }
 
-std::shared_ptr<Connection> Session::close(const Wait& patience) {
+std::shared_ptr<Connection> Session::close(const Wait& wait) {
   if (inherited()) return nullptr;
   auto locked = lock();
-  changed_.wait_until(locked, *patience.deadline, [&] { return end_ || connection_; });
+  changed_.wait_until(locked, *wait.deadline, [&] { return end_ || connection_; });
   end_ = {ErrorCode::unavailable, closed_text};
   if (alarm_) ::eventfd_write(alarm_.get(), 1);
   changed_.notify_all();

@@ -33,7 +33,7 @@ class Session {
   std::shared_ptr<Connection> connection_if_any();
   /// Ends the session. Returns its connection: null if an outage lasts past the deadline, or if it
   /// is another process'.
-  std::shared_ptr<Connection> close(const Wait& patience);
+  std::shared_ptr<Connection> close(const Wait& wait);
 
  private:
   friend class RetryableCall;

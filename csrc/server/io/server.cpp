@@ -9,7 +9,7 @@ namespace {
 using namespace std::chrono_literals;
 using Source = Poller::Kind;
 
-constexpr auto owner_patience = 60s;
+constexpr auto owner_timeout = 60s;
 
 wire::Failure stopped() {
   return {ErrorCode::unavailable,
@@ -57,7 +57,7 @@ std::optional<std::string> Server::run(int stop_fd, bool awaits_owner) {
     while (!end_) {
       turn();
       const bool forlorn =
-          awaits_owner && !sessions_.owner_came() && Clock::now() > start + owner_patience;
+          awaits_owner && !sessions_.owner_came() && Clock::now() > start + owner_timeout;
       if (sessions_.owner_left() || forlorn) end_ = stopped();
       if (!end_) end_ = links_.end();
     }

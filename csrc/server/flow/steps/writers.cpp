@@ -172,7 +172,7 @@ void Writers::go_back(const ClientId& client, Progress point) {
   rank->cursor.made = point.puts;
   rank->cursor.boxes.resize(std::min<std::size_t>(rank->cursor.boxes.size(), point.puts));
   rank->cursor.is_done_with_step = false;
-  rank->settled = std::min(rank->settled, point);
+  rank->committed = std::min(rank->committed, point);
 }
 
 void Writers::note_refusal(const ClientId& client, Progress point) {
@@ -183,7 +183,7 @@ void Writers::note_refusal(const ClientId& client, Progress point) {
 void Writers::end_put(const ClientId& client) {
   Rank* rank = find_live(client);
   if (!rank || rank->open_puts == 0 || --rank->open_puts > 0) return;
-  rank->settled = {rank->cursor.position, rank->cursor.made};
+  rank->committed = {rank->cursor.position, rank->cursor.made};
 }
 
 void Writers::close(const ClientId& client, Step step, bool may_go_back) {
@@ -195,7 +195,7 @@ void Writers::close(const ClientId& client, Step step, bool may_go_back) {
 void Writers::move(const ClientId& client, Step step) {
   Rank& rank = *find_live(client);
   move(rank, step);
-  if (rank.open_puts == 0 || step < rank.settled.step) rank.settled = {step, rank.cursor.made};
+  if (rank.open_puts == 0 || step < rank.committed.step) rank.committed = {step, rank.cursor.made};
 }
 
 void Writers::move(Rank& rank, Step step) {
@@ -301,7 +301,7 @@ std::optional<Writers::Cursor> Writers::cursor(const std::string& task, int rank
   const auto& [live, gone] = members->second;
   if (const auto found = live.find(rank); found != live.end()) {
     Cursor cursor = found->second.cursor;
-    std::tie(cursor.position, cursor.made) = found->second.settled.tied();
+    std::tie(cursor.position, cursor.made) = found->second.committed.tied();
     const bool is_there = cursor.position == found->second.cursor.position;
     cursor.boxes.resize(is_there ? std::min<std::size_t>(cursor.boxes.size(), cursor.made) : 0);
     cursor.is_done_with_step = cursor.is_done_with_step && found->second.open_puts == 0;

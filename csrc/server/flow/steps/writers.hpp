@@ -73,7 +73,7 @@ class Writers {
     Cursor cursor;
     /// Its position when it last had no open put. This is journaled, as open puts will be sent
     /// again.
-    Progress settled;
+    Progress committed;
     std::int64_t open_puts = 0;
 
     /// How many puts of this step would repeat those of earlier attempts.
