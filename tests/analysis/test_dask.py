@@ -245,6 +245,19 @@ def test_forked_workers_connect_for_themselves(stage):
     same(lazy, u)
 
 
+def test_a_read_outlives_the_replacement_of_its_connection(stage, monkeypatch):
+    class ReplacedAtOnce(dict):
+        def __setitem__(self, service, connection):
+            pass
+
+    monkeypatch.setattr("hetstage.analysis._worker_connections._connections", ReplacedAtOnce())
+    for step in range(3):
+        stage.put("u", np.full(4, step), step)
+    for steps, wanted in (1, [1] * 4), (range(3), [[step] * 4 for step in range(3)]):
+        lazy = stage.to_dask("u", steps)
+        assert pickle.loads(pickle.dumps(lazy)).compute().tolist() == wanted
+
+
 def test_store_puts_a_block_for_each_chunk(stage):
     u = field(6, 8)
     stage.store("u", da.from_array(u, (4, 4)), 3, attrs={"t": 0.5})

@@ -108,14 +108,15 @@ class StagedSource:
 
     def read(self, step: int, box: Index) -> NDArray[Any]:
         request = Request("view", self.name, step, box, _AS_STORED, None, None)
-        array: NDArray[Any] = request.collect(request.send(self._client(), 0, False))
+        stage = self._connection()
+        array: NDArray[Any] = request.collect(request.send(stage._client, 0, False))
         return array
 
     def read_steps(self, steps: Sequence[int], box: Index) -> NDArray[Any]:
         """Pipelines the gets, up to `2 * _GETS_AHEAD` at a time."""
-        client, form = self._client(), _AS_STORED.request
+        stage, form = self._connection(), _AS_STORED.request
         gets = (
-            client.start_get(self.name, step, box, (), (), False, form, False, True, None)
+            stage._client.start_get(self.name, step, box, (), (), False, form, False, True, None)
             for step in steps
         )
         sent: deque[_engine.SentGet] = deque()
@@ -137,8 +138,9 @@ class StagedSource:
             sent.clear()  # A traceback would hold their leases.
         return result
 
-    def _client(self) -> _engine.Client:
-        return (self._stage if self._pid == os.getpid() else worker_stage(self._service))._client
+    def _connection(self) -> Stage:
+        """Hold it for as long as its client is used: another thread may replace a worker's."""
+        return self._stage if self._pid == os.getpid() else worker_stage(self._service)
 
     def __getstate__(self) -> dict[str, Any]:
         if self._watch and self._pid == os.getpid():
