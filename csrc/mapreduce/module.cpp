@@ -7,11 +7,11 @@
 #include <memory>
 #include <optional>
 
+#include "base/checksum.hpp"
 #include "mapreduce/library.hpp"
 #include "mapreduce/merge.hpp"
 #include "mapreduce/objects.hpp"
 #include "mapreduce/words.hpp"
-#include "base/checksum.hpp"
 
 namespace hetstage::mapreduce {
 namespace {

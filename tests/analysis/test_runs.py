@@ -204,7 +204,7 @@ def test_a_killed_run_has_what_was_traced(tmp_path):
 def test_a_trace_may_end_anywhere(copy):
     whole = (copy / "trace.csv").read_bytes()
     quote = whole.rindex(b'"[')
-    for end in 0, 5, 30, 60, whole.index(b"server\n") + 7, quote + 4, len(whole) - 1:
+    for end in 0, 5, 30, 60, whole.index(b"span\n") + 5, quote + 4, len(whole) - 1:
         (copy / "trace.csv").write_bytes(whole[:end] + b"\0" * (end == quote + 4))
         run = hs.load_run(copy)
         lines = whole[:end].split(b"\n")[:-1]

@@ -11,7 +11,7 @@ def test_a_quick_run_measures_every_policy_and_target(capsys):
     assert re.findall(r"^\| `(\w+)` \|(?: [\d.]+ [µm]?s \|){4}", printed, re.MULTILINE) == list(
         policies.POLICIES
     )
-    assert len(re.findall(r"\| (met|\*\*missed\*\*) \|$", printed, re.MULTILINE)) == 3
+    assert len(re.findall(r"\| (met|\*\*missed\*\*) \|$", printed, re.MULTILINE)) == 4
 
 
 @pytest.mark.parametrize(("policy", "share"), [("rad", 0), ("rasar", 1 / 8)])

@@ -1,10 +1,10 @@
 // A server starts from what an input says. Unless its first byte is odd, its checksums are set
 // right first, or the fuzzer would never get past them. Its second bit asks for --salvage.
 
+#include "base/checksum.hpp"
 #include "pool/mapping.hpp"
 #include "rig.hpp"
 #include "server/durable/backup.hpp"
-#include "base/checksum.hpp"
 #include "targets.hpp"
 
 namespace hetstage::fuzz {

@@ -33,6 +33,13 @@ def until_waits(control, count=1):
     return until(lambda: len(waits := control.status()["waits"]) == count and waits)
 
 
+def suspend(pid):
+    """Returns once all its threads have stopped, which the signal alone does not wait for."""
+    os.kill(pid, signal.SIGSTOP)
+    threads = Path(f"/proc/{pid}/task")
+    until(lambda: all(") T " in stat.read_text() for stat in threads.glob("*/stat")))
+
+
 def abort(stage):
     """Close it as an exception does, which waits for no put."""
     with suppress(InterruptedError), stage:

@@ -7,10 +7,10 @@
 #include <atomic>
 #include <thread>
 
+#include "base/text.hpp"
 #include "wire/address.hpp"
 #include "wire/socket.hpp"
 #include "wire/tcp.hpp"
-#include "base/text.hpp"
 
 namespace hetstage::client {
 namespace {

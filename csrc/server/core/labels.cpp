@@ -1,7 +1,7 @@
 #include "server/core/labels.hpp"
 
-#include "server/core/json_items.hpp"
 #include "base/text.hpp"
+#include "server/core/json_items.hpp"
 
 namespace hetstage::server {
 namespace {

@@ -33,7 +33,8 @@ def load_zstd(what: str) -> None:
 def _mapped(dtype: np.dtype[Any], change: Callable[[np.dtype[Any]], Any]) -> np.dtype[Any]:
     """`dtype`, with each part for which `change` gives another dtype replaced by that."""
     if (changed := change(dtype)) is not None:
-        return np.dtype(changed)
+        replacement: np.dtype[Any] = np.dtype(changed)
+        return replacement
     if dtype.subdtype:
         return np.dtype((_mapped(dtype.subdtype[0], change), dtype.subdtype[1]))
     if dtype.names and dtype.fields:

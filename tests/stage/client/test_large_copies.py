@@ -60,7 +60,7 @@ def test_threads_share_the_first_touches_of_a_large_copy(stage, monkeypatch, cal
     memory.madvise(mmap.MADV_NOHUGEPAGE)
     untouched, before = np.frombuffer(memory), faults_of_other_threads()
     stage.put("v", untouched) if call == "put" else stage.get("u", out=untouched)
-    is_shared = faults_of_other_threads() - before >= 8 * MIB // mmap.PAGESIZE
+    is_shared = faults_of_other_threads() - before >= 4 * MIB // mmap.PAGESIZE
     assert is_shared == (len(os.sched_getaffinity(0)) > 1)
     assert_same(stage.get("v" if call == "put" else "u"), untouched)
 

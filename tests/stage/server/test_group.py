@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from stage.arrays import assert_same, fresh_name, noise, ramp, random_index, random_tiling
-from stage.harness import MIB, until, until_stats, until_waits
+from stage.harness import MIB, suspend, until, until_stats, until_waits
 
 import hetstage as hs
 from hetstage.service._server_setup import directory_of
@@ -162,7 +162,7 @@ def test_a_silent_server_is_named_to_every_client(serve, at, tmp_path):
     stages = [at(service, number) for number in range(3)]
     stages[1].put("u", ramp(MIB))
     stalled = servers_of(service)[1]
-    os.kill(stalled, signal.SIGSTOP)
+    suspend(stalled)
     for future in [stage.get_async("u") for stage in stages]:
         with pytest.raises(hs.PeerFailed, match=r"staging server 1 on \S+ has (gone silent|died)"):
             future.result()

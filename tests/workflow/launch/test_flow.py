@@ -73,7 +73,8 @@ def test_a_slow_reader_loses_nothing_and_memory_stays_bounded(project):
           analysis: {command: python analysis.py, ranks: 2, reads: [u]}
         """)
     assert printed(run, "analysis") == [list(range(100))] * 2
-    assert run.summary["stats"]["peak_resident_bytes"] <= 7 * 4096 * 8
+    most_steps = 7 + 7 + 2  # In the queue, in the slots of a route, and the size of its logs.
+    assert run.summary["stats"]["peak_resident_bytes"] <= most_steps * 4096 * 8
     assert run.summary["variables"]["u"]["steps_held"] == 0
     assert run.summary["warnings"] == []
 

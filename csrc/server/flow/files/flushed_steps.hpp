@@ -2,8 +2,8 @@
 
 #include <deque>
 
-#include "server/flow/steps/step_watermark.hpp"
 #include "server/flow/steps/step_state.hpp"
+#include "server/flow/steps/step_watermark.hpp"
 #include "wire/files.hpp"
 
 namespace hetstage::server {
