@@ -132,9 +132,7 @@ void Client::get(const wire::Get& request, const Wait& wait,
   route_or_ask(first_mode, on_route, [&](wire::WaitMode mode) {
     wire::Get get = request;
     (get.wait_mode = mode).may_reroute &= is_routable;
-    GetOperation operation(session_, get);
-    operation.await(wait);
-    use(operation);
+    GetOperation(session_, get).finish(wait, use);
   });
 }
 

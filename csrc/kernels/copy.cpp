@@ -14,7 +14,7 @@ namespace {
 /// Up to this size, planning would take longer than any copy.
 constexpr std::int64_t max_unplanned_bytes = 4096;
 /// Below this size, waiting for streamed stores costs more than it saves on a shared target.
-constexpr std::int64_t min_shared_bytes = 8 << 10;
+constexpr std::int64_t min_shared_bytes = 4 << 10;
 /// Rows of this length fill a vector, so a plan cannot move them with fewer instructions.
 constexpr std::int64_t min_row_bytes = lane_bytes;
 /// Streaming a shorter row into a target with gaps would mostly write parts of cache lines.

@@ -301,6 +301,16 @@ void Node::disconnect(SessionId session, const ClientId& client) {
 
 void Node::share_leases(SessionId from, SessionId to) { parts_->data.leases.share(from, to); }
 
+std::vector<std::byte*> Node::begin_transfer(SessionId client, const wire::LeaseTransfer& transfer,
+                                             SessionId link) {
+  return parts_->data.leases.begin_transfer(client, transfer, {link, 0});
+}
+
+void Node::end_transfer(SessionId link) {
+  parts_->data.leases.end({link, 0});
+  drain();
+}
+
 void Node::receive(std::string_view message) { parts_->mail.receive(message); }
 
 void Node::drain() {

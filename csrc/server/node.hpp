@@ -2,6 +2,7 @@
 
 #include "server/core/config.hpp"
 #include "server/core/mailbox.hpp"
+#include "wire/data_link.hpp"
 
 namespace hetstage::pool {
 class Segment;
@@ -22,6 +23,11 @@ class Node {
   void disconnect(SessionId session, const ClientId& client);
   /// Gives a new session, which never speaks, the lasting leases that another has now.
   void share_leases(SessionId from, SessionId to);
+  /// The addresses of the arrays of a client's transfer over a data link. They stay valid until
+  /// `end_transfer`. Throws Error unless the client has leased them.
+  std::vector<std::byte*> begin_transfer(SessionId client, const wire::LeaseTransfer& transfer,
+                                         SessionId link);
+  void end_transfer(SessionId link);
 
   /// Queues what another server has forwarded. Throws Error if that is no message.
   void receive(std::string_view message);

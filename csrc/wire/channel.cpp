@@ -140,6 +140,11 @@ std::optional<Frame<Request>> Channel::next_request(std::size_t max_bytes) {
 
 std::optional<Frame<Reply>> Channel::next_reply() { return next<Reply>(max_reply_bytes); }
 
+std::string_view Channel::take_input() {
+  const auto start = std::exchange(consumed_, filled_);
+  return std::string_view(input_).substr(start, filled_ - start);
+}
+
 Descriptor Channel::take_descriptor() {
   if (descriptors_.empty()) return {};
   Descriptor oldest = std::move(descriptors_.front());

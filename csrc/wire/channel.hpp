@@ -19,6 +19,17 @@ struct Frame {
   Body body;
 };
 
+/// A message as a Channel sends it, with id 0.
+template <class Body>
+std::string frame_of(const Body& body) {
+  std::string encoded;
+  encode(encoded, RequestId{0});
+  encode(encoded, body);
+  std::string frame;
+  encode(frame, static_cast<std::uint32_t>(encoded.size()));
+  return frame + encoded;
+}
+
 /// Messages over a stream socket, each as its length, its request id and its body.
 ///
 /// The sending half and the receiving half may be used by two threads at once.
@@ -49,6 +60,9 @@ class Channel {
   std::optional<Frame<Reply>> next_reply();
   /// Undecoded, and valid until the next `fill`.
   std::optional<Frame<std::string_view>> next_encoded(std::size_t max_bytes = max_reply_bytes);
+
+  /// Takes what `fill` has read beyond those messages. Valid until the next `fill`.
+  std::string_view take_input();
 
   /// The oldest descriptor received and not yet taken; none if the process could open no more.
   Descriptor take_descriptor();

@@ -84,8 +84,9 @@ struct Hello {
   /// The rank that an outside client works for, as the HDF5 connector does. The trace counts its
   /// calls as that rank's, and its session ends with that task's job.
   std::optional<TaskRank> proxy_for;
+  bool is_data_link = false;  ///< Of the TCP session with the same `self`. See data_link.hpp.
   HETSTAGE_FIELDS(version, token, server, owner, pid, task, group, rank, ranks, run, self,
-                  proxy_for)
+                  proxy_for, is_data_link)
 };
 
 /// The array that a block is part of. This and ElementType are also stored formats.
@@ -128,25 +129,6 @@ struct Lend {};
 
 /// Has the id of its Lend: the client wants its buffer back.
 struct Reclaim {};
-
-/// -> Bytes: the elements of a leased array, in C order. For TCP clients, which cannot map
-/// segments.
-struct ReadLease {
-  RequestId lease = 0;
-  Place place;
-  Dims strides;
-  Dims shape;
-  std::int64_t element_bytes = 0;
-  HETSTAGE_FIELDS(lease, place, strides, shape, element_bytes)
-};
-
-/// -> Done. Fills a leased place, for TCP clients.
-struct WriteLease {
-  RequestId lease = 0;
-  Place place;
-  std::string data;
-  HETSTAGE_FIELDS(lease, place, data)
-};
 
 /// -> Done, with id 0, at once. Shows that the server and the connection are alive.
 struct Ping {};
@@ -318,11 +300,11 @@ struct Save {
   HETSTAGE_FIELDS(folder, marker, salvage)
 };
 
-using Request = std::variant<Hello, Put, Commit, Get, NextStep, LatestStep, Describe, Release,
-                             Finish, Delete, List, GetStatus, ExpireRequest, EndRequest, Goodbye,
-                             Declare, TaskStarted, RankEnded, Lend, Reclaim, ReadLease, WriteLease,
-                             Ping, PinStep, TaskPaused, ForgetRun, Save, FileCall, WatchFiles,
-                             EndStep, AwaitPut, Fork, ReviewFiles, RouteWait>;
+using Request =
+    std::variant<Hello, Put, Commit, Get, NextStep, LatestStep, Describe, Release, Finish, Delete,
+                 List, GetStatus, ExpireRequest, EndRequest, Goodbye, Declare, TaskStarted,
+                 RankEnded, Lend, Reclaim, Ping, PinStep, TaskPaused, ForgetRun, Save, FileCall,
+                 WatchFiles, EndStep, AwaitPut, Fork, ReviewFiles, RouteWait>;
 
 // Replies.
 
@@ -414,11 +396,6 @@ struct Names {
   HETSTAGE_FIELDS(names)
 };
 
-struct Bytes {
-  std::string data;
-  HETSTAGE_FIELDS(data)
-};
-
 struct Saved {
   std::int64_t blocks = 0;
   std::int64_t bytes = 0;
@@ -427,6 +404,6 @@ struct Saved {
 };
 
 using Reply = std::variant<Failure, Done, Welcome, NewSegment, Placed, GetReply, StepOffer,
-                           Description, Names, Status, Bytes, Saved, FileReply, FileNews, Reroute>;
+                           Description, Names, Status, Saved, FileReply, FileNews, Reroute>;
 
 }  // namespace hetstage::wire

@@ -29,6 +29,13 @@ Descriptor new_tcp_socket() {
       checked(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "socket"));
 }
 
+Descriptor dial(const sockaddr* address, socklen_t size) {
+  Descriptor socket = new_tcp_socket();
+  set_no_delay(socket);
+  if (::connect(socket.get(), address, size) < 0 && errno != EINPROGRESS) return {};
+  return socket;
+}
+
 }  // namespace
 
 Descriptor listen_on_tcp(const std::string& host) {
@@ -48,12 +55,13 @@ int port_of(const Descriptor& socket) {
 
 Descriptor dial(const std::string& host, int port) {
   const auto address = look_up(host, port);
-  Descriptor socket = new_tcp_socket();
-  set_no_delay(socket);
-  if (::connect(socket.get(), address->ai_addr, address->ai_addrlen) < 0 && errno != EINPROGRESS) {
-    return {};
-  }
-  return socket;
+  return dial(address->ai_addr, address->ai_addrlen);
+}
+
+Descriptor dial_again(int socket) {
+  sockaddr address{};
+  socklen_t size = sizeof address;
+  return ::getpeername(socket, &address, &size) == 0 ? dial(&address, size) : Descriptor();
 }
 
 void set_keep_alive(int socket, double seconds) {

@@ -15,6 +15,8 @@ int port_of(const Descriptor& socket);
 /// Begins to connect, without blocking; none if that fails at once. The socket is writable when it
 /// has succeeded or failed. Throws Error if the host's name is unknown.
 Descriptor dial(const std::string& host, int port);
+/// The same, to the other end of a connection.
+Descriptor dial_again(int socket);
 
 /// Sends small messages at once.
 void set_no_delay(const Descriptor& socket);

@@ -69,12 +69,10 @@ std::vector<Line> conversation(const std::string& run) {
 
       {reader, 18, Get{"u", 0, wrapped, {.layout = {true}, .soa = true}}},
       {outsider, 19, Get{.name = "w", .form = {.layout = {true}}, .view = true}},
-      {outsider, 20, ReadLease{19, {}, {2}, {4}, 2}},
       {outsider, 19, EndRequest{}},
       {outsider, 40, Lend{}},
       {outsider, 41, lent},
       {outsider, 40, Reclaim{}},
-      {outsider, 42, WriteLease{40, {0, 32768}, "ab"}},
       {outsider, 40, Commit{}},
       {launcher, 55, WatchFiles{}},
       {connector, 56, FileCall{.verb = Verb::close, .task = "ana", .write = 7}},

@@ -1,12 +1,28 @@
 #include "client/data/get_operation.hpp"
 
+#include "client/data/streamed_result.hpp"
+
 namespace hetstage::client {
 
-void GetOperation::await(const Wait& wait) {
-  if (!call_) call_.emplace(retryable_.run(wait, [&](Call& call) { receive(call, wait); }));
+void GetOperation::finish(const Wait& wait, FunctionRef<void(const GetResult&)> use) {
+  bool is_streamed = false;
+  call_.emplace(retryable_.run(wait, [&](Call& call) {
+    if ((is_streamed = receive(call, wait))) use(StreamedResult(call, delivery_, fields_, wait));
+  }));
+  if (!is_streamed) use(*this);
 }
 
-void GetOperation::receive(Call& call, const Wait& wait) {
+void GetOperation::await(const Wait& wait) {
+  if (call_) return;
+  call_.emplace(retryable_.run(wait, [&](Call& call) {
+    if (!receive(call, wait)) return;
+    download_planes(call, wait);
+    call.follow_up(wire::EndRequest{});
+    call.mark_finished();
+  }));
+}
+
+bool GetOperation::receive(Call& call, const Wait& wait) {
   downloads_.clear();
   delivery_ = expect<wire::GetReply>(call.await(wait));
   fields_ = form_.fields_of(delivery_.type);
@@ -16,24 +32,31 @@ void GetOperation::receive(Call& call, const Wait& wait) {
     const Dims strides = dense_strides(delivery_.shape, c_order(ndim), delivery_.type.size_bytes);
     delivery_.pieces = {{Dims(ndim), delivery_.shape, false, {{.strides = strides}}}};
   } else if (call.connection()->over_tcp()) {
-    download_planes(call, wait);
-    call.follow_up(wire::EndRequest{});
-    call.mark_finished();
+    return true;
   } else if (is_view_) {
     call.share_with_children();
   }
+  return false;
 }
 
 void GetOperation::download_planes(const Call& call, const Wait& wait) {
-  for (wire::Piece& piece : delivery_.pieces) {
-    for (std::size_t index = 0; index < piece.planes.size(); ++index) {
-      const auto element_bytes = plane_element_bytes(piece, index);
-      const wire::Place here{static_cast<wire::SegmentId>(downloads_.size())};
-      std::byte* data = downloads_.emplace_back(product(piece.shape) * element_bytes).data();
-      wire::StridedArray& plane = piece.planes[index];
-      plane = {here, download(call, plane, piece.shape, element_bytes, data, wait)};
+  const auto element_bytes = [&](const wire::Piece& piece, std::size_t plane) {
+    return plane_element_bytes(piece, plane);
+  };
+  std::vector<wire::Piece> local = delivery_.pieces;
+  for (wire::Piece& piece : local) {
+    piece.planes = downloaded_planes(piece, element_bytes);
+    for (std::size_t plane = 0; plane < piece.planes.size(); ++plane) {
+      piece.planes[plane].place.segment = downloads_.size();
+      downloads_.emplace_back(product(piece.shape) * element_bytes(piece, plane));
     }
   }
+  const auto place = [&](const DownloadRun& run, std::size_t plane) {
+    const auto& [place, strides] = local[run.piece].planes[plane];
+    return downloads_[place.segment].data() + dot(run.box.lo, strides);
+  };
+  download(call, delivery_.pieces, {element_bytes, place, [](const DownloadRun&) {}}, wait);
+  delivery_.pieces = std::move(local);
 }
 
 std::optional<std::vector<kernels::Source>> GetOperation::in_place() const {

@@ -14,6 +14,8 @@ class GetOperation final : public GetResult {
 
   RetryableCall& retryable() { return retryable_; }
 
+  /// In place of `await`, for a caller that only copies. `use` may be called again.
+  void finish(const Wait& wait, FunctionRef<void(const GetResult&)> use);
   /// To be called before the others, and not again if it has failed.
   void await(const Wait& wait);
   const wire::GetReply& delivery() const override { return delivery_; }
@@ -24,7 +26,8 @@ class GetOperation final : public GetResult {
   std::optional<std::vector<kernels::Source>> in_place() const;
 
  private:
-  void receive(Call& call, const Wait& wait);
+  /// Returns whether the elements have yet to be downloaded.
+  bool receive(Call& call, const Wait& wait);
   void download_planes(const Call& call, const Wait& wait);
   device::InSegment pinned(const wire::Place& place) const override;
 
@@ -33,8 +36,8 @@ class GetOperation final : public GetResult {
   wire::Form form_;
   bool is_view_;
   wire::GetReply delivery_;
-  std::vector<ScratchBuffer>
-      downloads_;  ///< Over TCP, each plane's segment is an index into these.
+  /// Over TCP, each plane's segment is an index into these.
+  std::vector<ScratchBuffer> downloads_;
 };
 
 }  // namespace hetstage::client

@@ -16,8 +16,14 @@ void GetResult::copy_to(std::span<const kernels::Target> targets,
   }
   const wire::GetReply& reply = delivery();
   const std::size_t size_bytes = product(reply.shape) * reply.type.size_bytes;
-  if (size_bytes == 0) return;
-  const kernels::Options options{copy_threads(size_bytes), size_bytes};
+  if (size_bytes > 0) copy_pieces(targets, transfer, {copy_threads(size_bytes), size_bytes});
+}
+
+void GetResult::copy_pieces(std::span<const kernels::Target> targets,
+                            const device::Transfer* transfer,
+                            const kernels::Options& options) const {
+  const wire::GetReply& reply = delivery();
+  const std::size_t size_bytes = options.transfer_bytes;
   // While the target stays in the cache, the order of the writes does not matter.
   constexpr std::size_t min_gathered_bytes = 1 << 20;
   if (reply.pieces.size() == 1 || size_bytes < min_gathered_bytes || transfer || !fields_.empty()) {

@@ -27,11 +27,14 @@ class GetResult {
   virtual device::InSegment pinned(const wire::Place&) const { return {}; }
   std::int64_t plane_element_bytes(const wire::Piece& piece, std::size_t plane) const;
 
+  virtual void copy_pieces(std::span<const kernels::Target> targets,
+                           const device::Transfer* transfer, const kernels::Options& options) const;
+  void copy_piece(const wire::Piece& piece, std::span<const kernels::Target> targets,
+                  const device::Transfer* transfer, const kernels::Options& options) const;
+
   std::vector<wire::FieldSpan> fields_;
 
  private:
-  void copy_piece(const wire::Piece& piece, std::span<const kernels::Target> targets,
-                  const device::Transfer* transfer, const kernels::Options& options) const;
   void upload_piece(const wire::Piece& piece, std::span<const kernels::Field<kernels::Target>> to,
                     const device::Transfer& transfer) const;
 };

@@ -39,6 +39,24 @@ void Connection::limit_silence(double seconds) {
   checked(::setsockopt(channel_.fd(), SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof limit), "setsockopt");
 }
 
+void Connection::prepare_data_links(const wire::Hello& hello) {
+  data_link_hello_ = {.token = hello.token, .self = hello.self, .is_data_link = true};
+}
+
+Descriptor Connection::take_data_link() {
+  const std::lock_guard lock(mutex_);
+  check_usable();
+  if (idle_data_links_.empty()) return {};
+  Descriptor socket = std::move(idle_data_links_.back());
+  idle_data_links_.pop_back();
+  return socket;
+}
+
+void Connection::give_back_data_link(Descriptor socket) {
+  const std::lock_guard lock(mutex_);
+  idle_data_links_.push_back(std::move(socket));
+}
+
 wire::RequestId Connection::begin(const wire::Request& request) {
   if (inherited()) throw_inherited();
   std::unique_lock lock(mutex_);

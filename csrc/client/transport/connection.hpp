@@ -34,11 +34,13 @@ class Connection {
   /// `server` names the other end in errors.
   Connection(Descriptor socket, bool over_tcp, std::string server);
 
-  /// Then there are no segments, and arrays travel in messages.
+  /// Then there are no segments, and arrays travel over data links.
   bool over_tcp() const { return over_tcp_; }
   bool inherited() const { return guard_.inherited(); }
   /// Gives the server up if it shows no sign of life for so long, while somebody waits for it.
   void limit_silence(double seconds);
+  /// `hello` is this connection's greeting, from which that of its data links is made.
+  void prepare_data_links(const wire::Hello& hello);
 
   /// Reads what has arrived, without waiting. Returns false if the server has gone.
   bool is_alive();
@@ -88,6 +90,7 @@ class Connection {
   void count_lasting_leases(int change);
 
  private:
+  friend class DataTransfer;
   friend class SendBatch;
 
   struct Segment {
@@ -117,10 +120,14 @@ class Connection {
   wire::Failure lost(const char* how) const;
   void on_fork(ForkGuard::Moment moment);
   void share_leases();
+  /// An idle one, if there is any.
+  Descriptor take_data_link();
+  void give_back_data_link(Descriptor socket);
 
   wire::Channel channel_;
   const bool over_tcp_;
   const std::string server_;
+  wire::Hello data_link_hello_;
 
   std::mutex send_mutex_;  ///< For the next two.
   int batches_ = 0;
@@ -141,6 +148,7 @@ class Connection {
   Descriptor alarm_;  ///< An eventfd that wakes whoever reads the socket, once that is needed.
   bool is_woken_ = false;
   std::map<wire::SegmentId, Segment> segments_;
+  std::vector<Descriptor> idle_data_links_;
   std::optional<wire::Failure> shut_;
 
   std::atomic<int> lasting_leases_ = 0;

@@ -94,6 +94,7 @@ std::shared_ptr<Connection> Session::handshake(const Wait& wait, wire::Welcome& 
   const auto connection = connect_to_service(options_, hello_, wait);
   const double least_limit = connection->over_tcp() ? tcp_silence_seconds : 0;
   connection->limit_silence(least_limit);
+  connection->prepare_data_links(hello_);
   welcome = expect<wire::Welcome>(exchange(connection, hello_, wait));
   connection->limit_silence(welcome.silence_seconds > 0 ? welcome.silence_seconds : least_limit);
   return connection;

@@ -1,73 +1,88 @@
 #include "client/transport/tcp_arrays.hpp"
 
-#include <cstring>
-
+#include "client/transport/data_link.hpp"
 #include "geometry/decompose.hpp"
 
 namespace hetstage::client {
 namespace {
 
-/// The server copies a message's bytes in its loop, so they are few.
-constexpr std::int64_t message_bytes = 512 << 10;
-constexpr std::size_t messages_in_flight = 8;
+/// Keeps a LeaseTransfer well below the largest request.
+constexpr std::size_t max_arrays_at_once = 4096;
 
-/// Sends `count` requests, a few ahead of their replies, and passes those to `take` in order.
-template <class Make, class Take>
-void pipeline(const Call& lease, std::size_t count, const Wait& wait, const Make& make,
-              const Take& take) {
-  std::deque<Call> calls;
-  for (std::size_t sent = 0; sent < count || !calls.empty();) {
-    if (sent < count && calls.size() < messages_in_flight) {
-      calls.emplace_back(lease.connection(), make(sent++)).mark_finished();
-      continue;
-    }
-    if (wait.check_interrupt) wait.check_interrupt();
-    take(calls.front().await({.check_interrupt = wait.check_interrupt}));
-    calls.pop_front();
-  }
+/// The axes, from the one with the longest stride.
+Dims order_of(const Dims& strides) {
+  Dims order = c_order(strides.size());
+  std::ranges::stable_sort(order, std::greater{},
+                           [&](auto axis) { return std::abs(strides[axis]); });
+  return order;
+}
+
+Dims in_order(const Dims& values, const Dims& order) {
+  Dims ordered;
+  for (const auto axis : order) ordered.push_back(values[axis]);
+  return ordered;
 }
 
 }  // namespace
 
 void upload(const Call& lease, const wire::Place& to, const std::byte* data,
             std::int64_t size_bytes, const Wait& wait) {
-  const auto make = [&](std::int64_t index) {
-    const auto done = index * message_bytes;
-    return wire::WriteLease{lease.id(),
-                            {to.segment, to.offset + done},
-                            std::string(reinterpret_cast<const char*>(data + done),
-                                        std::min(message_bytes, size_bytes - done))};
-  };
-  pipeline(lease, (size_bytes + message_bytes - 1) / message_bytes, wait, make, expect<wire::Done>);
+  if (size_bytes == 0) return;
+  DataTransfer transfer(lease, true, {{{to, {1}}, {size_bytes}, 1}}, wait);
+  transfer.send(std::span(data, size_bytes));
+  transfer.finish();
 }
 
-Dims download(const Call& lease, const wire::StridedArray& from, const Dims& shape,
-              std::int64_t element_bytes, std::byte* data, const Wait& wait) {
-  Dims order = c_order(shape.size());
-  std::ranges::stable_sort(order, std::greater{},
-                           [&](auto axis) { return std::abs(from.strides[axis]); });
-  Dims extents;
-  Dims strides;
-  for (const auto axis : order) {
-    extents.push_back(shape[axis]);
-    strides.push_back(from.strides[axis]);
+std::vector<wire::StridedArray> downloaded_planes(const wire::Piece& piece,
+                                                  PlaneElementBytes element_bytes) {
+  const Dims order = order_of(piece.planes.front().strides);
+  std::vector<wire::StridedArray> planes;
+  for (std::size_t plane = 0; plane < piece.planes.size(); ++plane)
+    planes.push_back({{}, dense_strides(piece.shape, order, element_bytes(piece, plane))});
+  return planes;
+}
+
+void download(const Call& lease, const std::vector<wire::Piece>& pieces,
+              const DownloadTarget& target, const Wait& wait) {
+  std::vector<DownloadRun> runs;
+  std::vector<wire::LeasedArray> arrays;
+  const auto fetch = [&] {
+    if (runs.empty()) return;
+    DataTransfer transfer(lease, false, std::exchange(arrays, {}), wait);
+    for (const DownloadRun& run : std::exchange(runs, {})) {
+      const wire::Piece& piece = pieces[run.piece];
+      for (std::size_t plane = 0; plane < piece.planes.size(); ++plane) {
+        const auto size_bytes = run.box.volume() * target.element_bytes(piece, plane);
+        transfer.receive(std::span(target.place(run, plane), size_bytes));
+      }
+      target.arrived(run);
+    }
+    transfer.finish();
+  };
+  for (std::size_t index = 0; index < pieces.size(); ++index) {
+    const wire::Piece& piece = pieces[index];
+    std::int64_t bytes = 0;
+    for (std::size_t plane = 0; plane < piece.planes.size(); ++plane)
+      bytes += target.element_bytes(piece, plane);
+    if (bytes == 0 || product(piece.shape) == 0) continue;
+    const Dims order = order_of(piece.planes.front().strides);
+    const auto most = std::max<std::int64_t>(wire::max_packed_bytes / bytes, 1);
+    for (const Box& ordered : runs_of(in_order(piece.shape, order), most)) {
+      Box& box = runs.emplace_back(index, ordered).box;
+      for (std::size_t depth = 0; depth < order.size(); ++depth) {
+        box.lo[order[depth]] = ordered.lo[depth];
+        box.hi[order[depth]] = ordered.hi[depth];
+      }
+      for (std::size_t plane = 0; plane < piece.planes.size(); ++plane) {
+        const auto& [place, strides] = piece.planes[plane];
+        const wire::Place start{place.segment, place.offset + dot(box.lo, strides)};
+        if (const auto element_bytes = target.element_bytes(piece, plane))
+          arrays.push_back({{start, in_order(strides, order)}, ordered.shape(), element_bytes});
+      }
+      if (arrays.size() >= max_arrays_at_once) fetch();
+    }
   }
-  const auto runs = element_bytes > 0
-                        ? runs_of(extents, std::max<std::int64_t>(message_bytes / element_bytes, 1))
-                        : std::vector<Box>{};
-  const auto make = [&](std::size_t index) {
-    const wire::Place start{from.place.segment, from.place.offset + dot(runs[index].lo, strides)};
-    return wire::ReadLease{lease.id(), start, strides, runs[index].shape(), element_bytes};
-  };
-  auto run = runs.begin();
-  const auto take = [&](wire::Reply reply) {
-    const auto bytes = expect<wire::Bytes>(std::move(reply)).data;
-    if (std::ssize(bytes) != run++->volume() * element_bytes) wire::throw_malformed();
-    std::memcpy(data, bytes.data(), bytes.size());
-    data += bytes.size();
-  };
-  pipeline(lease, runs.size(), wait, make, take);
-  return dense_strides(shape, order, element_bytes);
+  fetch();
 }
 
 }  // namespace hetstage::client

@@ -1,7 +1,8 @@
 #pragma once
 
-// Leased arrays through messages, for a client that shares no memory with its server.
+// Leased arrays over data links, for a client that shares no memory with its server.
 
+#include "client/function_ref.hpp"
 #include "client/transport/connection.hpp"
 #include "kernels/buffers.hpp"
 
@@ -30,8 +31,28 @@ class ScratchBuffer {
 void upload(const Call& lease, const wire::Place& to, const std::byte* data,
             std::int64_t size_bytes, const Wait& wait);
 
-/// Fetches the plane's elements, and only those, as a dense array. Returns its strides.
-Dims download(const Call& lease, const wire::StridedArray& from, const Dims& shape,
-              std::int64_t element_bytes, std::byte* data, const Wait& wait);
+using PlaneElementBytes = FunctionRef<std::int64_t(const wire::Piece&, std::size_t plane)>;
+
+/// A box of a piece that is contiguous in its `downloaded_planes`.
+struct DownloadRun {
+  std::size_t piece = 0;
+  Box box;
+};
+
+struct DownloadTarget {
+  PlaneElementBytes element_bytes;
+  /// Where a plane of the run is to be received.
+  FunctionRef<std::byte*(const DownloadRun&, std::size_t plane)> place;
+  /// All its planes have been.
+  FunctionRef<void(const DownloadRun&)> arrived;
+};
+
+/// The strides with which a piece arrives: dense, in the order that it has at the server.
+std::vector<wire::StridedArray> downloaded_planes(const wire::Piece& piece,
+                                                  PlaneElementBytes element_bytes);
+
+/// Fetches the pieces' elements, and only those, in runs of up to `wire::max_packed_bytes`.
+void download(const Call& lease, const std::vector<wire::Piece>& pieces,
+              const DownloadTarget& target, const Wait& wait);
 
 }  // namespace hetstage::client

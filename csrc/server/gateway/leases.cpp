@@ -1,13 +1,23 @@
 #include "server/gateway/leases.hpp"
 
-#include <cstring>
-
 namespace hetstage::server {
 namespace {
 
 [[noreturn]] void refuse() { throw Error(ErrorCode::invalid, "that place is not leased."); }
 
-bool is_in_range(std::int64_t value) { return -max_extent <= value && value <= max_extent; }
+std::byte* address_in(const std::vector<SpacePtr>& spaces, const wire::LeasedArray& leased) {
+  const auto reach = leased.reach();
+  if (!reach) refuse();
+  const wire::Place& place = leased.array.place;
+  for (const SpacePtr& space : spaces) {
+    const auto& [segment, offset, size_bytes] = space->extent;
+    if (segment->id() == place.segment && offset <= place.offset + reach->first &&
+        place.offset + reach->second <= offset + size_bytes) {
+      return segment->data() + place.offset;
+    }
+  }
+  refuse();
+}
 
 bool is_copy(const Space& space) { return space.use == Use::replica || space.use == Use::transit; }
 
@@ -91,36 +101,24 @@ void Leases::check_invariants() const {
   HETSTAGE_INVARIANT(view_counts == view_counts_);
 }
 
-void Leases::handle(const From<wire::ReadLease>& request) {
-  const auto& [lease, place, strides, shape, element_bytes] = request.body;
-  if (strides.size() != shape.size() || element_bytes < 1 || !fits(shape, element_bytes) ||
-      product(shape) == 0 || product(shape) * element_bytes > std::int64_t{1} << 30) {
-    refuse();
+std::vector<std::byte*> Leases::begin_transfer(SessionId client,
+                                               const wire::LeaseTransfer& transfer,
+                                               RequestKey link) {
+  const auto found = leases_.find({client, transfer.lease});
+  if (found == leases_.end()) refuse();
+  const Lease lease = found->second;
+  std::vector<std::byte*> addresses;
+  for (const wire::LeasedArray& leased : transfer.arrays) {
+    addresses.push_back(address_in(lease.spaces, leased));
+    const bool can_be_packed =
+        !transfer.is_write &&
+        leased.size_bytes() <= std::max(wire::max_packed_bytes, leased.element_bytes);
+    if (!can_be_packed && !leased.is_dense()) refuse();
   }
-  std::int64_t first = 0;
-  std::int64_t last = element_bytes;
-  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-    std::int64_t reach = 0;
-    if (__builtin_mul_overflow(shape[axis] - 1, strides[axis], &reach) || !is_in_range(reach) ||
-        !is_in_range((reach < 0 ? first : last) += reach)) {
-      refuse();
-    }
-  }
-  const std::byte* from = locate({request.key.session, lease}, place, first, last);
-  wire::Bytes reply{std::string(product(shape) * element_bytes, '\0')};
-  kernels::copy({reinterpret_cast<std::byte*>(reply.data.data()),
-                 dense_strides(shape, c_order(shape.size()), element_bytes)},
-                {from, strides}, shape, element_bytes);
-  context_.memory.stats().network_bytes += std::ssize(reply.data);
-  context_.mail.answer(request.key, std::move(reply));
-}
-
-void Leases::handle(const From<wire::WriteLease>& request) {
-  const auto& [lease, place, data] = request.body;
-  std::memcpy(locate({request.key.session, lease}, place, 0, std::ssize(data)), data.data(),
-              data.size());
-  context_.memory.stats().network_bytes += std::ssize(data);
-  context_.mail.answer(request.key, wire::Done{});
+  for (const wire::LeasedArray& leased : transfer.arrays)
+    context_.memory.stats().network_bytes += leased.size_bytes();
+  grant(link, lease.client, lease.spaces, true);
+  return addresses;
 }
 
 void Leases::handle(const Disconnected& notice) {
@@ -128,20 +126,6 @@ void Leases::handle(const Disconnected& notice) {
        next != leases_.end() && next->first.session == notice.session;) {
     end(next++->first);
   }
-}
-
-std::byte* Leases::locate(RequestKey key, const wire::Place& place, std::int64_t first,
-                          std::int64_t last) const {
-  const auto lease = leases_.find(key);
-  if (lease == leases_.end() || !is_in_range(place.offset)) refuse();
-  for (const SpacePtr& space : lease->second.spaces) {
-    const auto& [segment, offset, size_bytes] = space->extent;
-    if (segment->id() == place.segment && offset <= place.offset + first &&
-        place.offset + last <= offset + size_bytes) {
-      return segment->data() + place.offset;
-    }
-  }
-  refuse();
 }
 
 }  // namespace hetstage::server

@@ -4,6 +4,7 @@
 
 #include "server/core/messages.hpp"
 #include "server/store/context.hpp"
+#include "wire/data_link.hpp"
 
 namespace hetstage::server {
 
@@ -18,6 +19,10 @@ class Leases {
   /// Gives session `to`, a forked child's, a copy of each lease of `from` that is not brief.
   void share(SessionId from, SessionId to);
   void end(RequestKey key);
+  /// The addresses of a transfer's arrays, which stay leased until `end(link)`. Throws Error
+  /// unless they lie in the client's lease.
+  std::vector<std::byte*> begin_transfer(SessionId client, const wire::LeaseTransfer& transfer,
+                                         RequestKey link);
 
   bool any_brief() const { return brief_count_ > 0; }
   /// The clients that lease memory which could otherwise be freed.
@@ -25,8 +30,6 @@ class Leases {
   /// Counts up whenever a client leaves `viewers`.
   std::uint64_t viewers_lost() const { return viewers_lost_; }
 
-  void handle(const From<wire::ReadLease>& request);
-  void handle(const From<wire::WriteLease>& request);
   void handle(const From<wire::EndRequest>& request) { end(request.key); }
   void handle(const Disconnected& notice);
 
@@ -43,9 +46,6 @@ class Leases {
 
   /// Adds to the session's count of spaces that only leases keep in use.
   void count_view(RequestKey lease, int change);
-  /// Throws Error unless the lease covers the bytes from `place + first` to `place + last`.
-  std::byte* locate(RequestKey lease, const wire::Place& place, std::int64_t first,
-                    std::int64_t last) const;
 
   const StoreContext& context_;
   ByRequest<Lease> leases_;

@@ -12,7 +12,17 @@ namespace hetstage::server {
 /// An epoll instance, whose events carry a kind and a number.
 class Poller {
  public:
-  enum class Kind : std::uint8_t { stop, workers, transfers, listener, session, inbound, outbound };
+  enum class Kind : std::uint8_t {
+    stop,
+    workers,
+    transfers,
+    listener,
+    session,
+    inbound,
+    outbound,
+    data_link,
+    data_moved,
+  };
 
   struct Key {
     Kind kind = Kind::stop;

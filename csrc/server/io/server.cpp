@@ -112,6 +112,10 @@ void Server::handle(Poller::Key key, bool input) {
       return sessions_.accept(key.number ? listeners_.tcp : listeners_.local, key.number);
     case Source::session:
       return sessions_.poll(key.number, input);
+    case Source::data_link:
+      return sessions_.data_links().poll(key.number);
+    case Source::data_moved:
+      return sessions_.data_links().collect();
     case Source::inbound:
       return links_.read(key.number, node_);
     case Source::outbound:

@@ -44,7 +44,8 @@ Sessions::Sessions(const Config& config, std::string token, Poller& poller, Peer
       links_(links),
       node_(node),
       max_sessions_(session_limit(servers_)),
-      files_(node, max_sessions_ / 2) {}
+      files_(node, max_sessions_ / 2),
+      data_links_(poller, node) {}
 
 void Sessions::accept(const Descriptor& listener, bool tcp) {
   Descriptor socket(::accept4(listener.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
@@ -56,7 +57,7 @@ void Sessions::accept(const Descriptor& listener, bool tcp) {
     close(ungreeted_.begin()->first);
   }
   wire::Channel channel(std::move(socket));
-  if (sessions_.size() + files_.descriptors() >= max_sessions_) {
+  if (sessions_.size() + files_.descriptors() + data_links_.size() >= max_sessions_) {
     channel.queue(0,
                   wire::Failure{ErrorCode::unavailable,
                                 text("the server has ", max_sessions_, " clients, which is all ",
@@ -161,13 +162,30 @@ bool Sessions::greet(std::uint32_t number, Session& session, wire::RequestId id,
     return false;
   }
   if (session.tcp) wire::set_keep_alive(session.channel.fd(), silence_seconds_);
+  if (session.tcp && hello.is_data_link) {
+    add_data_link(number, hello.self);
+    return false;
+  }
   const SessionId session_id = base_ + number;
   session.client = client_id_of(hello);
+  session.self = hello.self;
   session.greeted = true;
   session.owner = hello.owner;
   owner_came_ = owner_came_ || hello.owner;
   node_.receive({session_id, id}, session.client, hello);
   return true;
+}
+
+void Sessions::add_data_link(std::uint32_t number, std::uint64_t self) {
+  // The newest, as a client that has reconnected may have left another behind.
+  const auto client = std::find_if(sessions_.rbegin(), sessions_.rend(), [&](const auto& entry) {
+    return entry.second.greeted && entry.second.self == self;
+  });
+  if (client == sessions_.rend())
+    throw Error(ErrorCode::unavailable, "the stage is closed. Connect again.");
+  const SessionId client_id = base_ + client->first;
+  data_links_.adopt(base_ + number, client_id,
+                    std::move(sessions_.extract(number).mapped().channel));
 }
 
 void Sessions::add_child(std::uint32_t parent, Descriptor socket) {
@@ -193,6 +211,7 @@ void Sessions::close(std::uint32_t number) {
   ungreeted_.erase(number);
   poller_.remove(session.channel.fd());
   owner_left_ = owner_left_ || session.owner;
+  if (session.tcp) data_links_.close_all_of(base_ + number);
   files_.check_newest();
   if (session.greeted || session.forked) node_.disconnect(base_ + number, session.client);
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "server/io/data_links.hpp"
 #include "server/io/file_tracker.hpp"
 #include "server/io/peer_links.hpp"
 
@@ -20,6 +21,7 @@ class Sessions {
   void tick();
   bool has_ungreeted() const { return !ungreeted_.empty(); }
 
+  DataLinks& data_links() { return data_links_; }
   FileTracker& files() { return files_; }
   const FileTracker& files() const { return files_; }
 
@@ -34,6 +36,7 @@ class Sessions {
     wire::Channel channel;
     bool tcp = false;
     ClientId client;
+    std::uint64_t self = 0;  ///< From its Hello.
     bool greeted = false;
     bool owner = false;
     bool forked = false;  ///< Of a client's child. It says nothing, and only holds leases.
@@ -43,6 +46,7 @@ class Sessions {
 
   /// Returns false if the session has become a link.
   bool greet(std::uint32_t number, Session& session, wire::RequestId id, const wire::Hello& hello);
+  void add_data_link(std::uint32_t number, std::uint64_t self);
   void add_child(std::uint32_t parent, Descriptor socket);
   void send_segment(Session& session, wire::SegmentId id);
   void close(std::uint32_t number);
@@ -56,6 +60,7 @@ class Sessions {
   Node& node_;
   std::size_t max_sessions_;
   FileTracker files_;
+  DataLinks data_links_;
   std::map<std::uint32_t, Session> sessions_;
   std::map<std::uint32_t, int> ungreeted_;  ///< Over TCP and yet to greet, with their age in ticks.
   std::vector<std::uint32_t> unflushed_;

@@ -21,14 +21,19 @@ COUNT = MIB // 8
 
 
 def die_in_put(stage, step):
-    """The second half of the array has no memory behind it, so the copy ends the process."""
+    """The second half of the array has no memory behind it, so the copy ends the process.
+
+    Over TCP the kernel makes that copy, and the put fails.
+    """
     faulthandler.disable()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     with tempfile.TemporaryFile() as file:
         file.truncate(MIB)
         data = np.frombuffer(mmap.mmap(file.fileno(), MIB))
         file.truncate(MIB // 2)
-        stage.put("u", data, step)
+        with pytest.raises(ValueError, match="no memory behind it"):
+            stage.put("u", data, step)
+        die()
 
 
 def die_in_reserve(stage, step):
