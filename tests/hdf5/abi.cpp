@@ -43,6 +43,8 @@ CONNECTOR(file.close, file_cls.close);
 CONNECTOR(group.open, group_cls.open);
 CONNECTOR(group.specific, group_cls.specific);
 CONNECTOR(group.close, group_cls.close);
+CONNECTOR(link.create, link_cls.create);
+CONNECTOR(link.move, link_cls.move);
 CONNECTOR(link.get, link_cls.get);
 CONNECTOR(object.open, object_cls.open);
 CONNECTOR(object.copy, object_cls.copy);
@@ -116,6 +118,7 @@ SAME(dataset_refresh, H5VL_DATASET_REFRESH);
 SAME(group_refresh, H5VL_GROUP_REFRESH);
 SAME(object_refresh, H5VL_OBJECT_REFRESH);
 SAME(link_delete, H5VL_LINK_DELETE);
+SAME(link_create_hard, H5VL_LINK_CREATE_HARD);
 SAME(file_optional::start_swmr, H5VL_NATIVE_FILE_START_SWMR_WRITE);
 MEMBER(Operation<FlushFile>, arguments.scope, H5VL_file_specific_args_t, args.flush.scope);
 #ifdef H5_HAVE_PARALLEL

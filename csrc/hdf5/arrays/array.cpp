@@ -91,28 +91,25 @@ void Array::read(const Hyperslab& what, const StridedView& to) const {
   }
 }
 
-void Array::write(const Box& box, const StridedView& from, bool shared, BorrowedPuts* borrowed) {
+void Array::write(const Box& box, const StridedView& from, bool shared,
+                  const PutFunction& put_box) {
   const auto* shape = base_ ? &layers_.at(*base_).source.shape : nullptr;
   if (!shape || (*shape && !Box::whole(**shape).contains(box))) {
-    return put_into(overlay_, box, from, borrowed);
+    return put_into(overlay_, box, from, put_box);
   }
-  if (published_.covered(hyperslab_of(box)) == 0) return put_into(*base_, box, from, borrowed);
-  if (!shared) return put_into(overlay_, box, from, borrowed);
+  if (published_.covered(hyperslab_of(box)) == 0) return put_into(*base_, box, from, put_box);
+  if (!shared) return put_into(overlay_, box, from, put_box);
   // Only within one source do the writes of several ranks have an order.
   const auto put_part = [&](Key layer, const Box& part) {
-    put_into(layer, part, offset_view(from, relative_to(part.lo, box.lo)), borrowed);
+    put_into(layer, part, offset_view(from, relative_to(part.lo, box.lo)), put_box);
   };
   for (const Box& part : unpublished_in(box)) put_part(*base_, part);
   published_.find(box, [&](const auto& tile) { put_part(overlay_, intersection(tile.box, box)); });
 }
 
-void Array::put_into(Key key, const Box& box, const StridedView& from, BorrowedPuts* borrowed) {
+void Array::put_into(Key key, const Box& box, const StridedView& from, const PutFunction& put_box) {
   Layer& layer = layers_.at(key);
-  if (borrowed) {
-    borrowed->lend(layer.source, dtype_, box, from);
-  } else {
-    put(layer.source, dtype_, box, from);
-  }
+  put_box(layer.source, dtype_, box, from);
   layer.is_put_to = true;
   lay(box, key);
   const bool goes_on = !unflushed_.empty() && unflushed_.back().owner == key;

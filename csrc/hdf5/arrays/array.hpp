@@ -5,7 +5,7 @@
 #include <set>
 
 #include "geometry/box_overlay.hpp"
-#include "hdf5/arrays/borrowed_puts.hpp"
+#include "hdf5/service/stage_calls.hpp"
 
 namespace hetstage::hdf5 {
 
@@ -59,9 +59,9 @@ class Array {
 
   /// Leaves alone the elements of `to` that have not been written.
   void read(const Hyperslab& what, const StridedView& to) const;
-  /// With `borrowed`, the write is shallow. If it is `shared`, other ranks write too.
+  /// If it is `shared`, other ranks write too.
   void write(const Box& box, const StridedView& from, bool shared = false,
-             BorrowedPuts* borrowed = nullptr);
+             const PutFunction& put_box = put);
   /// Visits all that has been written, or these boxes of it, in dense copies of a modest size.
   using SlabVisitor = std::function<void(const Box&, void*)>;
   void each_slab(const SlabVisitor& visit) const { each_slab(boxes(), visit); }
@@ -101,7 +101,7 @@ class Array {
 
   Key add_layer(ElementSource source);
   void lay(const Box& box, Key layer);
-  void put_into(Key layer, const Box& box, const StridedView& from, BorrowedPuts* borrowed);
+  void put_into(Key layer, const Box& box, const StridedView& from, const PutFunction& put_box);
   /// The parts of the box that have not been published.
   std::vector<Box> unpublished_in(const Box& box) const;
   std::vector<StoredArray> grouped(std::uint64_t address,

@@ -10,9 +10,11 @@ namespace hetstage::hdf5 {
 
 void BorrowedPuts::lend(const ElementSource& to, const std::string& dtype, const Box& box,
                         const StridedView& from) {
+  constexpr std::int64_t min_bytes = 64 << 10;  // Less is quicker to copy than to lend.
   BorrowedPut loan{to.name, from, box.shape(), size_of_dtype(dtype)};
+  if (box.volume() * loan.element_bytes < min_bytes) return put(to, dtype, box, from);
   loan.sample = sample_of(loan);
-  put(to, dtype, box, from, &loan.request);
+  loan.request = start_put(hetstage_put_borrowed, to, dtype, box, from);
   puts_.push_back(std::move(loan));
 }
 

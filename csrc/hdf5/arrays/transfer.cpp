@@ -9,8 +9,6 @@ namespace {
 constexpr double request_bytes = 256 << 10;
 constexpr double modest_bytes = 1 << 30;
 constexpr std::int64_t few_boxes = 64;
-/// Less is quicker to copy than to lend.
-constexpr std::int64_t min_borrow_bytes = 64 << 10;
 
 /// Zeros. Pages that are not touched cost nothing.
 class Buffer {
@@ -87,13 +85,12 @@ void Transfer::read() {
   in_memory_.unpack(packed, memory(), origin, memory_bytes_);
 }
 
-void Transfer::write(bool shared, BorrowedPuts* borrowed) {
+void Transfer::write(bool shared, const PutFunction& put_directly) {
   const auto count = in_file_.count();
   if (count == 0) return;
   if (const auto what = converts_ ? std::nullopt : in_file_.hyperslab(); what && what->dense()) {
     const auto from = in_memory_.as_array(request_.buffer, what->count, file_bytes_);
-    const bool is_large = count * file_bytes_ >= min_borrow_bytes;
-    if (from) return array_.write(in_file_.bounds(), *from, shared, is_large ? borrowed : nullptr);
+    if (from) return array_.write(in_file_.bounds(), *from, shared, put_directly);
   }
   const Buffer packed(count * std::max(file_bytes_, memory_bytes_));
   in_memory_.pack(memory(), Dims(in_memory_.shape().size()), packed, memory_bytes_);

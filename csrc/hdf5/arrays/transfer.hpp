@@ -30,8 +30,8 @@ class Transfer {
 
   void read();
   /// If other ranks write to the dataset too, no element but those selected may be put.
-  /// With `borrowed`, elements that need no packing are lent.
-  void write(bool shared, BorrowedPuts* borrowed);
+  /// Elements that need no packing are given to `put_directly`, in the request's buffer.
+  void write(bool shared, const PutFunction& put_directly);
 
  private:
   void fetch(const Hyperslab& what, std::byte* packed);

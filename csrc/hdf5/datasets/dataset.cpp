@@ -158,6 +158,7 @@ Array* Dataset::staged() const {
     refuse("the dataset's elements were freed, as no path led to it when its file was closed. ",
            "Give it a link, or use the mode `file` for the file.");
   }
+  file()->write_behind.wait_all();
   const auto found = file()->arrays.find(binding_->address);
   Array* array = is_shared()                     ? array_to_write()
                  : found == file()->arrays.end() ? nullptr
@@ -204,7 +205,7 @@ void Dataset::write_addresses(Array& array, const IoRequest& request) const {
   const Id all = space_for({std::ssize(addresses)});
   Transfer(array, Id(h5().H5Tcopy(type)), Extent(get(dataset_get::space)).shape(), nullptr,
            {type, all, request.file_space, default_transfer(), addresses.data()})
-      .write(true, nullptr);
+      .write(true, put);
 }
 
 Transfer Dataset::transfer_for(Array& array, const IoRequest& request) const {
@@ -243,14 +244,19 @@ void Dataset::read(const IoRequest& request) const {
 
 void Dataset::note_write() const {
   const auto [entry, is_new] = file()->flushes.unflushed.try_emplace(binding_->address);
-  if (is_new) entry->second = {path(), Extent(get(dataset_get::space)).shape(), stages_addresses()};
+  if (!is_new) return;
+  const Extent extent(get(dataset_get::space));
+  entry->second = {path(), extent.shape(), stages_addresses(), extent.is_fixed()};
 }
 
 void Dataset::note_extent() const {
   if (!file()) return;
   for (auto* written : {&file()->flushes.unflushed, &file()->flushes.pending_steps}) {
     const auto entry = written->find(binding_->address);
-    if (entry != written->end()) entry->second.shape = Extent(get(dataset_get::space)).shape();
+    if (entry == written->end()) continue;
+    const Extent extent(get(dataset_get::space));
+    entry->second.shape = extent.shape();
+    entry->second.is_fixed = extent.is_fixed();
   }
 }
 
@@ -271,8 +277,14 @@ void Dataset::write(const IoRequest& request, bool is_programs) const {
   if (array) note_write();
   if (array && stages_addresses()) return write_addresses(*array, request);
   if (array) {
-    BorrowedPuts* borrowed = is_programs && is_shallow() ? &file()->borrowed : nullptr;
-    return transfer_for(*array, request).write(is_shared(), borrowed);
+    PutFunction put_box = put;
+    if (!array->empty()) file()->write_behind.wait_all();
+    if (is_programs && is_shallow()) {
+      put_box = std::bind_front(&BorrowedPuts::lend, &file()->borrowed);
+    } else if (array->empty() && !is_shared()) {
+      put_box = std::bind_front(&WriteBehind::start, &file()->write_behind);
+    }
+    return transfer_for(*array, request).write(is_shared(), put_box);
   }
   if (is_shared() && h5().H5Sget_select_npoints(request.file_space) != 0 &&
       h5().H5Pget_external_count(get(dataset_get::creation_list)) == 0) {

@@ -45,6 +45,23 @@ void describe(ListedDataset& listed, const File& file, Hid dataset) {
   listed.is_fixed = extent.is_fixed();
 }
 
+/// From the writer's own notes, if those are complete. That spares opening the skeleton again.
+std::optional<std::vector<ListedDataset>> noted_datasets(File& file) {
+  if (!file.has_known_paths || file.comm.is_parallel() || file.flushes.count > 0 ||
+      file.flushes.has_removed) {
+    return std::nullopt;
+  }
+  std::vector<ListedDataset> staged;
+  for (const auto& [address, written] : file.flushes.unflushed) {
+    if (!written.path.starts_with('/')) return std::nullopt;
+    Array& array = file.arrays.at(address);
+    if (array.empty()) continue;
+    staged.push_back({address, written.path, &array, file.name.rule_for(written.path).mode,
+                      written.shape, written.is_fixed});
+  }
+  return staged;
+}
+
 }  // namespace
 
 std::vector<ListedDataset> datasets_below(Hid top) {
@@ -60,6 +77,7 @@ std::vector<ListedDataset> datasets_below(Hid top) {
 }
 
 std::vector<ListedDataset> staged_datasets(File& file) {
+  if (auto noted = noted_datasets(file)) return std::move(*noted);
   std::vector<ListedDataset> staged;
   if (file.arrays.empty() && !file.comm.is_parallel()) return staged;
   const DriverTarget opening(file);

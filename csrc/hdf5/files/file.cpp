@@ -37,6 +37,7 @@ void File::drop_array(Size address) {
   std::erase(unlinked.lost, address);
   const auto gone = arrays.extract(address);
   if (!gone) return;
+  write_behind.wait_all();
   flushes.unflushed.erase(address);
   flushes.pending_steps.erase(address);
   flushes.unreadable.erase(address);

@@ -10,6 +10,8 @@
 #include <set>
 #include <unordered_map>
 
+#include "hdf5/arrays/borrowed_puts.hpp"
+#include "hdf5/arrays/write_behind.hpp"
 #include "hdf5/files/versions.hpp"
 #include "hdf5/library/communicator.hpp"
 #include "hdf5/library/library.hpp"
@@ -25,7 +27,8 @@ struct WrittenDataset {
   std::string path;  ///< Empty if it has none.
   Dims shape;
   bool holds_addresses = false;  ///< They stand for references until the close.
-  HETSTAGE_FIELDS(path, shape, holds_addresses)
+  bool is_fixed = true;
+  HETSTAGE_FIELDS(path, shape, holds_addresses, is_fixed)
 };
 
 /// What a writer notes for its flushes. Datasets go by their addresses.
@@ -96,6 +99,7 @@ struct File {
   int placeholder = -1;           ///< Or that which its flushes have left, which its claim owns.
   Descriptor handle;              ///< For a program that asks for the file's descriptor.
   UnlinkedObjects unlinked;
+  WriteBehind write_behind;
   BorrowedPuts borrowed;
   /// Whether writes may be shallow: until the program closes it, even if objects in it stay open.
   bool may_borrow = std::ranges::any_of(name.datasets, &DatasetRule::shallow);
@@ -103,6 +107,8 @@ struct File {
 
   bool writing = false;
   bool opened = false;  ///< HDF5 has opened or created it with success.
+  /// It was created by this open, and each dataset still has the path under which it was written.
+  bool has_known_paths = false;
   bool atomic = false;
   pid_t process = ::getpid();
   std::vector<DriverFile*> drivers;

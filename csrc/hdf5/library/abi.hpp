@@ -105,6 +105,7 @@ inline constexpr int object_change_count = 0, object_get_file = 0, file_get_inte
 
 inline constexpr int file_flush = 0, dataset_flush = 1, group_flush = 2, object_flush = 4;
 inline constexpr int dataset_refresh = 2, group_refresh = 3, object_refresh = 5, link_delete = 0;
+inline constexpr int link_create_hard = 0;
 
 struct FlushFile {
   int id_type;
@@ -179,7 +180,9 @@ struct ConnectorClass {
     Close close;
   } group;
   struct {
-    Slot changes[3];
+    Status (*create)(AnyOperation*, void*, const Location*, Hid, Hid, Hid, void**);
+    Slot copy;
+    Status (*move)(void*, const Location*, void*, const Location*, Hid, Hid, Hid, void**);
     OperateAt get, specific, optional;
   } link;
   struct {

@@ -45,6 +45,7 @@ void finish_writes(File& file) {
   try {
     file.comm.run_on_all([&] {
       if (!file.failure.empty()) refuse(file.failure);
+      file.write_behind.wait_all();
       file.borrowed.check();
       for (auto& [address, array] : file.arrays) array.finish();
     });

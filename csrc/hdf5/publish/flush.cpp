@@ -162,6 +162,7 @@ void publish_flush(File& file, std::optional<Size> only) {
   }
   file.comm.run_on_all([&] {
     if (!file.failure.empty()) refuse(file.failure);
+    file.write_behind.wait_all();
     file.borrowed.check();
     file.borrowed.wait_all();
   });

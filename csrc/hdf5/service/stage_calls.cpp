@@ -35,6 +35,19 @@ hetstage_selection describe(const Hyperslab& what) {
           .every = what.step.begin()};
 }
 
+template <class Call, class... Request>
+void call_put(Call call, const ElementSource& to, const std::string& dtype, const Box& box,
+              const StridedView& from, Request... request) {
+  const Dims shape = box.shape();
+  hetstage_array block = describe(dtype, shape, from);
+  block.layout = "C";
+  const hetstage_placement where{.version = HETSTAGE_ABI,
+                                 .start = box.lo.begin(),
+                                 .global_shape = to.shape ? to.shape->begin() : nullptr};
+  check_status(
+      call(stage(), to.name.c_str(), to.step, &block, &where, HETSTAGE_FOREVER, request...));
+}
+
 void check_found(hetstage_status status, const ElementSource& source) {
   if (status == HETSTAGE_ERR_MISSING) {
     throw StepFreed(text(
@@ -132,18 +145,16 @@ std::int64_t size_of_dtype(const std::string& dtype) {
   return size_bytes;
 }
 
-void put(const ElementSource& to, const std::string& dtype, const Box& box, const StridedView& from,
-         hetstage_request** loan) {
-  const Dims shape = box.shape();
-  hetstage_array block = describe(dtype, shape, from);
-  block.layout = "C";
-  const hetstage_placement where{.version = HETSTAGE_ABI,
-                                 .start = box.lo.begin(),
-                                 .global_shape = to.shape ? to.shape->begin() : nullptr};
-  const char* name = to.name.c_str();
-  check_status(
-      loan ? hetstage_put_borrowed(stage(), name, to.step, &block, &where, HETSTAGE_FOREVER, loan)
-           : hetstage_put(stage(), name, to.step, &block, &where, HETSTAGE_FOREVER));
+void put(const ElementSource& to, const std::string& dtype, const Box& box,
+         const StridedView& from) {
+  call_put(hetstage_put, to, dtype, box, from);
+}
+
+hetstage_request* start_put(decltype(&hetstage_put_async) call, const ElementSource& to,
+                            const std::string& dtype, const Box& box, const StridedView& from) {
+  hetstage_request* request = nullptr;
+  call_put(call, to, dtype, box, from, &request);
+  return request;
 }
 
 void get(const ElementSource& from, const std::string& dtype, const Hyperslab& what,

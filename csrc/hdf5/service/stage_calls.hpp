@@ -2,6 +2,7 @@
 
 // The process' connection to the service, and the few forms in which the connector uses the C API.
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -64,9 +65,13 @@ void discard(const ElementSource& source);
 
 std::int64_t size_of_dtype(const std::string& dtype);
 
-/// With `loan`, it is a borrowed put.
-void put(const ElementSource& to, const std::string& dtype, const Box& box, const StridedView& from,
-         hetstage_request** loan = nullptr);
+void put(const ElementSource& to, const std::string& dtype, const Box& box,
+         const StridedView& from);
+/// `put`, or something that puts later.
+using PutFunction = std::function<decltype(put)>;
+/// `call` is hetstage_put_async or hetstage_put_borrowed.
+hetstage_request* start_put(decltype(&hetstage_put_async) call, const ElementSource& to,
+                            const std::string& dtype, const Box& box, const StridedView& from);
 /// These are for elements that have been put, so they do not wait for a writer.
 void get(const ElementSource& from, const std::string& dtype, const Hyperslab& what,
          const StridedView& to);

@@ -112,6 +112,7 @@ bool prepare_to_write(File& file, unsigned flags) {
   if (file.comm.is_root()) file.replaced = wire::open_to_look(file.name.path);
   if (grant.before.step < 0) {
     file.skeleton.emplace();
+    file.has_known_paths = true;
   } else if (!load(file, grant.before, grant.log)) {
     refuse("the service no longer has it in memory. Write it anew.");
   }

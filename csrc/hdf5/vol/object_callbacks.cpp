@@ -58,6 +58,12 @@ Status transfer_all(bool writes, std::size_t count, void** datasets, Hid* memory
   return 0;
 }
 
+/// After a call by which a dataset's path may change, or become an alias. It may lead into any
+/// file.
+void forget_paths() {
+  for (File& file : connector().files) file.has_known_paths = false;
+}
+
 /// From the object at `name`; "." is that object itself.
 std::vector<std::string> datasets_under(void* object, int id_type, const char* name, Hid transfer) {
   std::vector<std::string> names;
@@ -155,7 +161,21 @@ Status on_group_specific(void* object, AnyOperation* operation, Hid transfer, vo
   };
   if (operation->which == group_flush) return flush({object, group_id}, true, natively);
   if (operation->which == group_refresh) return refresh({object, group_id}, natively);
+  forget_paths();  // It mounts or unmounts a file.
   return natively();
+}
+
+Status create_link(AnyOperation* operation, void* at, const Location* location, Hid creation,
+                   Hid access, Hid transfer, void**) {
+  if (operation->which != link_create_hard) forget_paths();
+  return h5().native.link.create(operation, at, location, creation, access, transfer, nullptr);
+}
+
+Status move_link(void* from, const Location* from_location, void* to, const Location* to_location,
+                 Hid creation, Hid access, Hid transfer, void**) {
+  forget_paths();
+  return h5().native.link.move(from, from_location, to, to_location, creation, access, transfer,
+                               nullptr);
 }
 
 Status on_link_specific(void* from, const Location* location, AnyOperation* operation, Hid transfer,
@@ -186,6 +206,7 @@ Status copy_object(void* from, const Location* from_location, const char* from_n
                    const Location* to_location, const char* to_name, Hid copying, Hid linking,
                    Hid transfer, void**) {
   auto& files = connector().files;
+  forget_paths();
   unsigned flags = 0;
   ok(h5().H5Pget_copy_object(copying, &flags));
   File* target = file_of_object(to, to_location, transfer);

@@ -17,6 +17,10 @@ Status on_dataset_specific(void* dataset, AnyOperation* operation, Hid transfer,
 Status on_dataset_optional(void* dataset, AnyOperation* operation, Hid transfer, void**);
 
 Status on_group_specific(void* group, AnyOperation* operation, Hid transfer, void**);
+Status create_link(AnyOperation* operation, void* at, const Location* location, Hid creation,
+                   Hid access, Hid transfer, void**);
+Status move_link(void* from, const Location* from_location, void* to, const Location* to_location,
+                 Hid creation, Hid access, Hid transfer, void**);
 Status on_link_specific(void* from, const Location* location, AnyOperation* operation, Hid transfer,
                         void**);
 Status on_object_specific(void* from, const Location* location, AnyOperation* operation,

@@ -144,6 +144,8 @@ ConnectorClass callbacks_for(ConnectorClass all) {
   using Links = decltype(all.link);
   all.link.get = Entry<slot, operate_at<&ConnectorClass::link, &Links::get>>::call;
   all.object.get = Entry<slot, operate_at<&ConnectorClass::object, &Objects::get>>::call;
+  all.link.create = Entry<slot, create_link>::call;
+  all.link.move = Entry<slot, move_link>::call;
   all.link.specific = Entry<slot, on_link_specific>::call;
   all.object.specific = Entry<slot, on_object_specific>::call;
   all.object.optional = Entry<slot, operate_at<&ConnectorClass::object, &Objects::optional>>::call;
