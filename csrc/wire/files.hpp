@@ -104,7 +104,8 @@ struct FileCall {
     create,   ///< Waits until the rank may write the next version.
     change,   ///< Likewise, for one that starts as the one at the path.
     adopt,    ///< Takes the variables that version 1 has left for the file at the path.
-    join,     ///< Opens a version that another rank has been granted.
+    rename,   ///< Says that the file at the path was at `renamed_from`.
+    join,     ///< Opens the version `write`. If `live`, its newest change instead.
     close,    ///< Ends an open.
     flush,    ///< What has been written is to outlast its writer, who goes on.
     arrange,  ///< Makes the `changes` alone.
@@ -128,8 +129,9 @@ struct FileCall {
   WriteId write = 0;            ///< A writer chooses it. From `join` on, it names the version.
   std::vector<StepName> parts;  ///< What is published, or adopted. The first is the metadata.
   FileChanges changes;          ///< For `flush`, `arrange` and `publish`.
+  std::string renamed_from;
   HETSTAGE_FIELDS(verb, task, rank, path, alias, found, site, program, exclusive, on_disk, live,
-                  patient, write, parts, changes)
+                  patient, write, parts, changes, renamed_from)
 };
 
 struct FileReply {
@@ -142,7 +144,8 @@ struct FileReply {
   std::string awaited;              ///< For an order that is not `patient`.
   bool is_unlisted = false;         ///< Its name has steps that belong to no version.
   FileLog log;                      ///< If what is read, or changed, is a flushed state.
-  bool is_followed = false;         ///< After a flush: somebody wants the steps of its datasets.
+  /// After a flush: somebody wants the steps of its datasets. For a change: a reader has it open.
+  bool is_followed = false;
   HETSTAGE_FIELDS(write, version, before, on_disk, is_open, variables, awaited, is_unlisted, log,
                   is_followed)
 };
@@ -162,9 +165,10 @@ struct FileNews {
     std::string pattern;
     std::string name;
     bool shown = false;
-    WriteId write = 0;  ///< Of the placeholder to show, or of the one that has been freed.
-    FileSite site;      ///< Where its writer has left that.
-    HETSTAGE_FIELDS(pattern, name, shown, write, site)
+    WriteId write = 0;       ///< Of the placeholder to show, or of the one that has been freed.
+    FileSite site;           ///< Where its writer has left that.
+    bool is_copied = false;  ///< Of a review: its placeholder was copied, and then removed.
+    HETSTAGE_FIELDS(pattern, name, shown, write, site, is_copied)
   };
 
   bool whole = false;  ///< No other name is shown.

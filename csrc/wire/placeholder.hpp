@@ -52,9 +52,18 @@ inline std::optional<Placeholder> read_placeholder(int fd) {
   return Placeholder{id_from(key, number), path, StepName{key, static_cast<Step>(number)}};
 }
 
-/// Only an open makes NFS look afresh.
+/// Only an open makes NFS look afresh. Reads do not change the access time, if the file is ours.
 inline Descriptor open_to_look(const std::string& path) {
-  return Descriptor(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY));
+  constexpr int flags = O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY;
+  const int fd = ::open(path.c_str(), flags | O_NOATIME);
+  return Descriptor(fd < 0 && errno == EPERM ? ::open(path.c_str(), flags) : fd);
+}
+
+/// Whether a program may have copied the placeholder, as `tar` does, or `mv` to another file
+/// system: something has read it since it was written or last opened through HDF5.
+inline bool may_be_copied(const struct stat& placeholder) {
+  return std::pair(placeholder.st_atim.tv_sec, placeholder.st_atim.tv_nsec) >
+         std::pair(placeholder.st_mtim.tv_sec, placeholder.st_mtim.tv_nsec);
 }
 
 inline PathState path_state_of(int fd) {

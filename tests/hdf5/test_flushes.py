@@ -124,6 +124,55 @@ def test_a_swmr_reader_follows_the_flushes(site, mode):
     finish(reader)
 
 
+@pytest.mark.parametrize("mode", ["memory", pytest.param("both", marks=pytest.mark.full)])
+def test_a_swmr_reader_follows_a_writer_that_restarts_and_reopens(site, mode):
+    patterns = [f"*.h5={mode}"]
+    first = program("""
+        file = h5py.File("a.h5", "w", libver="latest")
+        u = growing(file)
+        file.swmr_mode = True
+        append(u, 1)
+        file.flush()
+        os._exit(3)
+    """)
+    site.run(first, status=3, patterns=patterns)
+    source = program("""
+        with h5py.File("a.h5", swmr=True) as file:
+            u = file["u"]
+            for rows in [1, 2, 2, 5, 5]:
+                pause()
+                u.refresh()
+                assert u[:, 0].tolist() == list(range(1, rows + 1))
+    """)
+    reader = site.start(source, patterns=patterns)
+    reach_pause(reader)
+    source = program("""
+        with h5py.File("a.h5", "r+", libver="latest") as file:
+            pause()
+            u = file["u"]
+            file.swmr_mode = True
+            append(u, 2)
+            file.flush()
+            pause()
+        pause()
+        for row in [3, 4, 5]:
+            with h5py.File("a.h5", "r+") as file:
+                append(file["u"], row)
+        pause()
+        with h5py.File("a.h5", "w") as file:
+            append(growing(file), 9)
+    """)
+    writer = site.start(source, patterns=patterns)
+    reach_pause(writer)
+    for _ in range(3):
+        advance(reader)
+        advance(writer)
+    advance(reader)
+    for process in (writer, reader):
+        go_on(process)
+        finish(process)
+
+
 def test_datasets_that_are_flushed_one_by_one_reach_the_disk(site):
     source = program("""
         file = h5py.File("a.h5", "w", libver="latest")

@@ -209,7 +209,41 @@ with raises(PermissionError):
     shutil.move("a.h5", {other!r})
 assert read("a.h5") == [1]
 os.remove("a.h5")
+with raises(FileNotFoundError):  # It does not wait for a file that it has written itself.
+    read("a.h5")
 write("a.ordinary", 2)
 assert read(shutil.move("a.ordinary", {other!r})) == [2]
 """
     )
+
+
+def test_the_data_of_a_placeholder_that_is_copied_and_removed_stays_for_the_copy(site, cleanup):
+    other = cleanup.enter_context(tempfile.TemporaryDirectory(dir="/dev/shm"))
+    site.run(
+        HELPERS
+        + """
+os.mkdir("d")
+for value, name in enumerate(["packed.h5", "moved.h5", "d/a.h5", "sniffed.h5", "touched.h5"]):
+    write(name, value)
+open("sniffed.h5", "rb").read(8)
+read("sniffed.h5")
+"""
+    )
+    # None of these programs is under `exec`.
+    away = f"tar cf all.tar packed.h5; mv moved.h5 d {other}; touch touched.h5; rm *.h5"
+    subprocess.run(away, shell=True, cwd=site.path, check=True)
+    until(lambda: {"sniffed.h5", "touched.h5"}.isdisjoint(site.stage.variables()))
+    site.run(
+        HELPERS
+        + f"""
+with raises(FileNotFoundError):
+    read("packed.h5")
+write("moved.h5", 9)
+assert os.system("tar xf all.tar") == 0
+append("{other}/moved.h5", 5)
+assert [*map(read, ["packed.h5", "{other}/moved.h5", "{other}/d/a.h5"])] == [[0], [1, 5], [2]]
+""",
+        wait=0,
+    )
+    subprocess.run(f"rm -r *.h5 {other}/*", shell=True, cwd=site.path, check=True)
+    until(lambda: site.stage.variables() == [])

@@ -34,6 +34,8 @@ EVENTS = {
         "crashes",
         "early states",
         "files not found",
+        "followed flushes",
+        "renamed datasets",
         "renames",
         "restarts",
         "restarts from a flush",

@@ -42,7 +42,7 @@ struct State {
 State& prefetch_state = *new State;
 
 void send_gets(Prefetch& file, std::shared_ptr<client::Session>& link) {
-  if (!link || link->inherited()) link = open_link();
+  if (!link || link->inherited()) link = open_session();
   file.link = link;
   const client::SendBatch batch(link->connection_if_any());
   for (auto& [name, dataset] : file.datasets) {

@@ -93,7 +93,7 @@ struct File {
   FlushState flushes;
   wire::FileLog log;              ///< As far as this process has written or read it.
   std::int64_t loaded_state = 0;  ///< Its number among its version's.
-  wire::WriteId followed = 0;     ///< For a SWMR reader, while its writer has the file open.
+  wire::WriteId followed = 0;     ///< For a SWMR reader: the write that it has loaded.
   Descriptor replaced;            ///< What was at the path, until its writer puts something there.
   Descriptor ordinary;            ///< The file that its writer has on disk, wherever that is now.
   int placeholder = -1;           ///< Or that which its flushes have left, which its claim owns.

@@ -21,6 +21,7 @@ bool load_closed(File& file, const wire::StepName& version) {
   if (!manifest || manifest->kind != Manifest::Kind::in_memory) return false;
   if (!file.writing && !file.comm.is_parallel()) file.prefetched = prefetch(manifest->arrays);
   file.skeleton = std::move(skeleton);
+  file.log = {};
   file.unlinked = manifest->unlinked;
   file.loaded_state = manifest->state;
   if (manifest->is_partly_on_disk) keep_on_disk(file.name);
@@ -71,9 +72,17 @@ bool lacks_datasets_on_disk(const wire::StepName& version, const wire::FileLog& 
 
 bool load_newer(File& file) {
   for (wire::FileLog tried = file.log; file.followed != 0;) {
-    const wire::FileReply grant = *send({.verb = Verb::join, .write = file.followed});
-    if (!grant.is_open) file.followed = 0;
-    if (grant.log.size_bytes == 0) return load_closed(file, grant.version);
+    const wire::FileReply grant = *send({.verb = Verb::join, .live = true, .write = file.followed});
+    const bool is_other_version = std::exchange(file.followed, grant.write) != grant.write;
+    if (is_other_version) {
+      file.grant = keep_open(grant.write);
+      file.name.key = grant.version.name;
+      file.version = grant.version.step;
+    }
+    if (grant.log.size_bytes == 0) {
+      const bool is_loaded = !is_other_version && file.skeleton && file.log.size_bytes == 0;
+      return !is_loaded && load_closed(file, grant.version);
+    }
     if (std::exchange(tried, grant.log).tied() == grant.log.tied()) break;
     try {
       return replay(file, grant.log), true;

@@ -11,7 +11,8 @@ bool load(File& file, const wire::StepName& version, const wire::FileLog& log);
 /// Whether the ordinary file that such a version has left has only some of its datasets.
 bool lacks_datasets_on_disk(const wire::StepName& version, const wire::FileLog& log);
 
-/// For a file that was opened while its writer had it. Returns whether there was a newer state.
+/// For a SWMR reader, also after its writer has opened the file again. Returns whether there was a
+/// newer state.
 bool load_newer(File& file);
 
 }  // namespace hetstage::hdf5

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <mutex>
+#include <set>
 
 #include "base/random.hpp"
 #include "hdf5/library/library.hpp"
@@ -25,6 +26,7 @@ struct OwnWrite {
 std::mutex writes_mutex;
 /// Never destroyed, as files are closed in exit handlers.
 auto& own_writes = *new std::map<wire::StepName, OwnWrite>;
+auto& written_paths = *new std::set<wire::WriteId>;  ///< Hashed, with the process' id.
 
 OwnWrite& own_write(const wire::StepName& version) {
   const std::lock_guard lock(writes_mutex);
@@ -111,6 +113,7 @@ wire::FileReply claim_version(const StagedPath& name, bool continues, bool exclu
       refuse("a staged file's name is at most ", max_key_bytes, " printable bytes. Rename it.");
     }
     const std::lock_guard lock(writes_mutex);
+    written_paths.insert(wire::id_from(name.path, ::getpid()));
     own_writes[grant->version] = {grant->write, name.path};
     return *grant;
   }
@@ -160,6 +163,11 @@ void publish_version(const std::string& key, std::int64_t version, const Manifes
 
 void drop_claim(const std::string& key, std::int64_t version, bool unchanged) {
   end_write({key, version}, order_about(unchanged ? Verb::abandon : Verb::lose, {key, version}));
+}
+
+bool has_written(const std::string& path) {
+  const std::lock_guard lock(writes_mutex);
+  return written_paths.contains(wire::id_from(path, ::getpid()));
 }
 
 bool has_claims() {

@@ -51,5 +51,7 @@ void publish_version(const std::string& key, std::int64_t version, const Manifes
 void drop_claim(const std::string& key, std::int64_t version, bool unchanged);
 /// Whether this process has a claim.
 bool has_claims();
+/// Whether it has ever had one at this path.
+bool has_written(const std::string& path);
 
 }  // namespace hetstage::hdf5

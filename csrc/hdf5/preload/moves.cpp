@@ -1,6 +1,10 @@
-// Preloaded wherever the connector is on. A move to another file system is a copy and a removal,
-// and of a placeholder it would copy no data and free it all. So that rename fails for good, which
-// stops `mv`. Python's shutil.move goes on whatever the error, and so its removal fails too.
+// Preloaded wherever the connector is on, to see a program's renames.
+//
+// Under a persistent service a task reports them, since no server may be there to notice.
+//
+// A move to another file system is a copy and a removal, and a placeholder's copy has no data. So
+// that rename fails with EPERM, which stops `mv`. Python's shutil.move goes on whatever the error,
+// and so its removal fails too.
 
 #include <dlfcn.h>
 #include <fcntl.h>
@@ -10,6 +14,8 @@
 #include <cerrno>
 #include <cstdio>
 #include <cstring>
+
+#include "connector_call.hpp"
 
 namespace {
 
@@ -36,24 +42,49 @@ auto next(const char* name) {
   next<::rename>("rename");
 }
 
-/// Passes on the result of a rename.
-int check_move(int result, int folder, const char* path) {
-  if (result == 0 || errno != EXDEV) return result;
+bool starts_like_placeholder(int folder, const char* path, std::size_t size_bytes) {
   const int file = ::openat(folder, path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOFOLLOW);
+  if (file < 0) return false;
+  ::fcntl(file, F_SETFL, O_NOATIME);
   char start[sizeof placeholder_start] = {};
+  const bool is_read = ::pread(file, start, size_bytes, 0) > 0;
+  ::close(file);
+  return is_read && !std::memcmp(start, placeholder_start, size_bytes);
+}
+
+void report_rename(int from_folder, const char* from, int to_folder, const char* to) {
+  constexpr char variable[] = "HETSTAGE_HDF5_RENAMES";
+  constexpr std::size_t signature_bytes = 8;  // Ordinary HDF5 files have these too.
   struct stat status;
-  const bool is_placeholder = file >= 0 && ::fstat(file, &status) == 0 &&
-                              ::pread(file, start, sizeof start - 1, 0) > 0 &&
-                              !std::strcmp(start, placeholder_start);
-  if (file >= 0) ::close(file);
-  if (is_placeholder) {
-    unmoved = {status.st_dev, status.st_ino};
-    std::fprintf(stderr,
-                 "hetstage: '%s' is in memory, and cannot be moved to another file system. Write "
-                 "it there, or use the mode `both`.\n",
-                 path);
+  if (!std::getenv(variable) || ::fstatat(to_folder, to, &status, AT_SYMLINK_NOFOLLOW) != 0) return;
+  if (S_ISDIR(status.st_mode) ||
+      (S_ISREG(status.st_mode) && starts_like_placeholder(to_folder, to, signature_bytes))) {
+    hetstage::hdf5::call_connector(variable, "hetstage_report_rename", from_folder, from, to_folder,
+                                   to);
   }
-  errno = is_placeholder ? EPERM : EXDEV;
+}
+
+/// The error for a rename that has failed with EXDEV.
+int cross_device_error(int folder, const char* path) {
+  struct stat status;
+  if (!starts_like_placeholder(folder, path, sizeof placeholder_start - 1) ||
+      ::fstatat(folder, path, &status, 0) != 0) {
+    return EXDEV;
+  }
+  unmoved = {status.st_dev, status.st_ino};
+  std::fprintf(stderr,
+               "hetstage: '%s' is in memory, and cannot be moved to another file system. Write "
+               "it there, or use the mode `both`.\n",
+               path);
+  return EPERM;
+}
+
+int after_rename(int result, int from_folder, const char* from, int to_folder, const char* to) {
+  if (result == 0) {
+    report_rename(from_folder, from, to_folder, to);
+  } else if (errno == EXDEV) {
+    errno = cross_device_error(from_folder, from);
+  }
   return result;
 }
 
@@ -72,20 +103,20 @@ bool refuses_removal(int folder, const char* path) {
 extern "C" {
 
 __attribute__((visibility("default"))) int rename(const char* from, const char* to) noexcept {
-  return check_move(next<::rename>("rename")(from, to), AT_FDCWD, from);
+  return after_rename(next<::rename>("rename")(from, to), AT_FDCWD, from, AT_FDCWD, to);
 }
 
 __attribute__((visibility("default"))) int renameat(int from_folder, const char* from,
                                                     int to_folder, const char* to) noexcept {
-  return check_move(next<::renameat>("renameat")(from_folder, from, to_folder, to), from_folder,
-                    from);
+  return after_rename(next<::renameat>("renameat")(from_folder, from, to_folder, to), from_folder,
+                      from, to_folder, to);
 }
 
 __attribute__((visibility("default"))) int renameat2(int from_folder, const char* from,
                                                      int to_folder, const char* to,
                                                      unsigned flags) noexcept {
-  return check_move(next<::renameat2>("renameat2")(from_folder, from, to_folder, to, flags),
-                    from_folder, from);
+  return after_rename(next<::renameat2>("renameat2")(from_folder, from, to_folder, to, flags),
+                      from_folder, from, to_folder, to);
 }
 
 __attribute__((visibility("default"))) int unlink(const char* path) noexcept {

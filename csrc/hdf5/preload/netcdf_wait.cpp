@@ -4,8 +4,9 @@
 
 #include <dlfcn.h>
 
-#include <cstdlib>
 #include <cstring>
+
+#include "connector_call.hpp"
 
 namespace {
 
@@ -16,17 +17,12 @@ bool is_netcdf(const void* caller) {
   return std::strstr(last ? last : info.dli_fname, "libnetcdf");
 }
 
-void await(const char* path) {
-  const char* library = std::getenv("HETSTAGE_HDF5_LIBRARY");
-  void* connector = library ? ::dlopen(library, RTLD_LAZY) : nullptr;
-  void* function = connector ? ::dlsym(connector, "hetstage_await_file") : nullptr;
-  if (function) reinterpret_cast<void (*)(const char*)>(function)(path);
-}
-
 void* open_with(const char* function, const char* path, const char* mode, const void* caller) {
   const auto next =
       reinterpret_cast<void* (*)(const char*, const char*)>(::dlsym(RTLD_NEXT, function));
-  if (*mode == 'r' && !std::strchr(mode, '+') && is_netcdf(caller)) await(path);
+  if (*mode == 'r' && !std::strchr(mode, '+') && is_netcdf(caller)) {
+    hetstage::hdf5::call_connector("HETSTAGE_HDF5_LIBRARY", "hetstage_await_file", path);
+  }
   return next(path, mode);
 }
 

@@ -8,6 +8,7 @@
 #include "client/transport/session.hpp"
 #include "hdf5/service/errors.hpp"
 #include "hdf5/service/placeholder.hpp"
+#include "include/hetstage.h"
 
 namespace hetstage::hdf5 {
 namespace {
@@ -34,7 +35,7 @@ wire::TaskRank own_rank() {
 Session& session() {
   static Session* current = nullptr;
   if (current && current->process == ::getpid()) return *current;
-  return *(current = new Session{::getpid(), open_link()});
+  return *(current = new Session{::getpid(), open_session()});
 }
 
 wire::FileSite site_of(const std::string& path) {
@@ -51,7 +52,7 @@ std::string this_program(const std::string& host) {
 
 }  // namespace
 
-std::shared_ptr<client::Session> open_link() {
+std::shared_ptr<client::Session> open_session() {
   const client::ConnectOptions route{from_environment("HETSTAGE_ADDRESS")};
   wire::Hello hello;
   if (in_workflow()) hello.proxy_for = own_rank();
@@ -62,7 +63,7 @@ wire::FileCall order_for(Verb verb, const StagedPath& name) {
   wire::FileCall order{.verb = verb,
                        .path = name.path,
                        .alias = name.key,
-                       .found = wire::path_state_at(name.path),
+                       .found = inspect_path(name.path),
                        .site = site_of(name.path)};
   if (!in_workflow()) order.program = this_program(order.site.host);
   return order;
@@ -92,6 +93,22 @@ std::optional<wire::FileReply> send(wire::FileCall order, const std::function<bo
   return client::expect<wire::FileReply>(std::move(reply));
 }
 
+void report_rename(const std::filesystem::path& from, const std::filesystem::path& to) {
+  const auto report = [](const std::string& old_path, const std::string& path) {
+    send({.verb = Verb::rename,
+          .path = path,
+          .found = wire::path_state_at(path),
+          .renamed_from = old_path});
+  };
+  if (from.filename().native().starts_with(wire::hidden_prefix)) return;
+  if (!is_directory(to)) return report(from, to);
+  for (const auto& entry : std::filesystem::recursive_directory_iterator(
+           to, std::filesystem::directory_options::skip_permission_denied)) {
+    const auto old_path = from / entry.path().lexically_relative(to);
+    if (entry.is_regular_file() && staged_name(old_path)) report(old_path, entry.path());
+  }
+}
+
 std::shared_ptr<const void> keep_open(wire::WriteId write) {
   const std::lock_guard lock(session_mutex);
   auto& open = session().open;
@@ -108,3 +125,22 @@ std::shared_ptr<const void> keep_open(wire::WriteId write) {
 }
 
 }  // namespace hetstage::hdf5
+
+/// For the preloaded library, with the arguments of a `renameat` that has succeeded.
+extern "C" HETSTAGE_API void hetstage_report_rename(int from_folder, const char* from,
+                                                    int to_folder, const char* to) {
+  namespace fs = std::filesystem;
+  const auto resolved = [](int folder, fs::path path) {
+    path = (folder == AT_FDCWD ? fs::current_path()
+                               : "/proc/self/fd" / fs::path(std::to_string(folder))) /
+           path;
+    if (!path.has_filename()) path = path.parent_path();
+    return fs::weakly_canonical(path.parent_path()) / path.filename();
+  };
+  try {
+    hetstage::hdf5::report_rename(resolved(from_folder, from), resolved(to_folder, to));
+  } catch (const std::exception& error) {
+    hetstage::hdf5::print_warning(
+        hetstage::text("readers may miss ", hetstage::in_quotes(to), ": ", error.what()));
+  }
+}

@@ -1,8 +1,9 @@
 #pragma once
 
-// The service decides which version an open gets, holds writers back and frees versions. These are
-// the connector's words with it.
+// Calls to flow control, which chooses the version for each open, holds writers back and frees
+// versions. They have a session of their own.
 
+#include <filesystem>
 #include <functional>
 #include <memory>
 
@@ -18,13 +19,16 @@ namespace hetstage::hdf5 {
 using Verb = wire::FileCall::Verb;
 
 /// A new outside session. In a workflow it is a proxy for the process' rank.
-std::shared_ptr<client::Session> open_link();
+std::shared_ptr<client::Session> open_session();
 
 /// An order about the file at this path, with what is there now.
 wire::FileCall order_for(Verb verb, const StagedPath& name);
 /// While it waits, `gives_up` is called a few times a second. None if that has returned true.
 std::optional<wire::FileReply> send(wire::FileCall order,
                                     const std::function<bool()>& gives_up = {});
+
+/// Tells a workflow's service that the program has renamed a file or a folder.
+void report_rename(const std::filesystem::path& from, const std::filesystem::path& to);
 
 /// A version that has been granted is open until the last of these has gone.
 std::shared_ptr<const void> keep_open(wire::WriteId write);

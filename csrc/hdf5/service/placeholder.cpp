@@ -24,6 +24,16 @@ void set_aside(const std::string& path) {
   print_warning(text(path, " is in the way of a file in memory, and is kept as ", kept, "."));
 }
 
+/// Sets both its times back by a nanosecond, so that a read in the same tick of the clock shows.
+void watch_for_reads(int placeholder) {
+  struct stat status;
+  checked(::fstat(placeholder, &status), "fstat");
+  const auto [seconds, nanoseconds] = status.st_mtim;
+  const timespec earlier = nanoseconds ? timespec{seconds, nanoseconds - 1} : timespec{seconds - 1};
+  const timespec times[] = {earlier, earlier};
+  ::futimens(placeholder, times);
+}
+
 }  // namespace
 
 FileStamp stamp_of(const std::string& path) {
@@ -50,6 +60,7 @@ Descriptor make_placeholder(const StagedPath& name, wire::WriteId write) {
         ::close(::dup(file.get())) != 0) {
       refuse("its folder takes no file. Check its permissions and its space.");
     }
+    watch_for_reads(file.get());
     if (in_workflow()) set_aside(name.path);
   });
   return file;
@@ -59,7 +70,9 @@ void note_state(int placeholder, std::int64_t state, bool is_last) {
   const std::string line = text(state_start, std::to_string(state), '\n');
   write_at(placeholder, checked(::lseek(placeholder, 0, SEEK_CUR), "lseek"), line.data(),
            line.size());
-  if (is_last) checked(::close(::dup(placeholder)), "close");
+  if (!is_last) return;
+  checked(::close(::dup(placeholder)), "close");
+  watch_for_reads(placeholder);
 }
 
 void check_state(const std::string& path, std::optional<wire::WriteId> write, std::int64_t state) {
@@ -72,6 +85,17 @@ void check_state(const std::string& path, std::optional<wire::WriteId> write, st
   if (line == bytes.npos || std::atoll(&bytes[line + 1 + state_start.size()]) >= state) return;
   refuse("it is a copy of a file that was open, and has been changed since. Only the newest state ",
          "is kept. Copy it after its close, or use the mode `both`.");
+}
+
+wire::PathState inspect_path(const std::string& path) {
+  const Descriptor file = wire::open_to_look(path);
+  const wire::PathState found = wire::path_state_of(file.get());
+  struct stat status;
+  if (found.is_placeholder() && ::fstat(file.get(), &status) == 0 && wire::may_be_copied(status)) {
+    const timespec times[] = {status.st_mtim, {.tv_nsec = UTIME_OMIT}};
+    ::futimens(file.get(), times);
+  }
+  return found;
 }
 
 bool is_ordinary_file(const std::string& path) { return wire::path_state_at(path).is_ordinary(); }

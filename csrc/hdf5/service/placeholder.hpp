@@ -31,6 +31,10 @@ void note_state(int placeholder, std::int64_t state, bool is_last);
 /// Throws if the placeholder at the path was copied from an earlier state of that write, or of any.
 void check_state(const std::string& path, std::optional<wire::WriteId> write, std::int64_t state);
 
+/// What is at the path, for an open. Since libraries read a file's signature before they open it,
+/// a placeholder there no longer counts as one that may have been copied.
+wire::PathState inspect_path(const std::string& path);
+
 /// Whether there is something at the path that is no placeholder.
 bool is_ordinary_file(const std::string& path);
 

@@ -43,6 +43,8 @@ void write_out(File& file) {
 /// False if it is to be opened as an ordinary file.
 bool prepare_to_read(File& file, unsigned flags, bool expected) {
   for (const File& open : connector().files) expected &= !open.linked.contains(file.name.path);
+  // A program that has removed its own file is not waiting for somebody else's.
+  expected &= in_workflow() || !has_written(file.name.path);
   const auto [grant, absence] = computed_on_root<LookupResult>(file.comm, [&]() -> LookupResult {
     try {
       return {find_version(file.name, expected, flags & access_swmr_read)};
@@ -57,7 +59,8 @@ bool prepare_to_read(File& file, unsigned flags, bool expected) {
     file.comm.barrier();
     file.name.key = grant.version.name;
     file.version = grant.version.step;
-    if (grant.is_open && !grant.on_disk) file.followed = grant.write;
+    if (flags & access_swmr_read && !grant.on_disk && grant.variables.empty())
+      file.followed = grant.write;
   } else if (grant.variables.empty()) {
     if (!read_placeholder(file.name.path)) return false;
     throw NoSuchFile("the run has nothing of it, and only a placeholder is left.");
@@ -89,11 +92,13 @@ wire::FileReply claim_to_create(const StagedPath& name, unsigned flags) {
 wire::FileReply claim_to_change(const StagedPath& name, bool is_parallel) {
   adopt_old_file(name);
   const auto grant = claim_version(name, true, false, false);
-  if (in_workflow() || is_parallel || grant.before.step < 0 || !is_ordinary_file(name.path)) {
+  if (in_workflow() || is_parallel || grant.is_followed || grant.before.step < 0 ||
+      !is_ordinary_file(name.path)) {
     return grant;
   }
   // The ordinary file is quicker to change than to write anew, unless it lacks datasets. Ranks also
-  // need early allocation, which it lacks if one process wrote it.
+  // need early allocation, which it lacks if one process wrote it, and SWMR readers follow only
+  // changes in memory.
   if (lacks_datasets_on_disk(grant.before, grant.log)) return grant;
   drop_claim(grant.version.name, grant.version.step, true);
   return claim_version(name, true, false, true);

@@ -92,7 +92,8 @@ struct FileMoved {
   wire::WriteId id = 0;  ///< The PathState's id.
   std::string from, to;
   bool is_removed = false;  ///< It was removed; `to` is its last path.
-  HETSTAGE_FIELDS(id, from, to, is_removed)
+  bool is_copied = false;   ///< Before its removal, perhaps.
+  HETSTAGE_FIELDS(id, from, to, is_removed, is_copied)
 };
 
 // A put.

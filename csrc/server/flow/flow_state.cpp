@@ -13,7 +13,12 @@ Task& FlowState::running_task(const ClientId& client) {
 }
 
 Task& FlowState::running_task(RequestKey key, const ClientId& client) {
-  if (!stale_sessions.contains(key.session)) return running_task(client);
+  check_session(key, client);
+  return running_task(client);
+}
+
+void FlowState::check_session(RequestKey key, const ClientId& client) const {
+  if (!stale_sessions.contains(key.session)) return;
   throw Error(ErrorCode::workflow,
               text("the job of ", describe(client), " has ended. Connect again."));
 }

@@ -166,6 +166,8 @@ class FlowState {
   Task& running_task(const ClientId& client);
   /// Also throws if the request is from an earlier job of the task.
   Task& running_task(RequestKey key, const ClientId& client);
+  /// Throws Error if the request comes from a job that has ended.
+  void check_session(RequestKey key, const ClientId& client) const;
   void set_state(RequestKey key, OpenPut& put, OpenPut::State state);
   /// Moves the read to the right wait queue. Call when what it waits for may have changed.
   void requeue(RequestKey key, OpenRead& read);

@@ -88,7 +88,7 @@ void FileTracker::check(std::string path) {
   constexpr std::string_view unlinked_suffix = " (deleted)";
   const bool is_unlinked = now.ends_with(unlinked_suffix) && ::access(now.c_str(), F_OK) != 0;
   if (is_unlinked) now.resize(now.size() - unlinked_suffix.size());
-  struct stat status;
+  struct stat status = {};
   const bool has_links = ::fstat(fd, &status) == 0 && status.st_nlink > 0;
   // NFS renames an open file instead of removing it.
   const bool is_set_aside = has_name_starting(now, ".nfs");
@@ -100,7 +100,11 @@ void FileTracker::check(std::string path) {
   paths_.erase(listed);
   if (has_name_starting(now, wire::hidden_prefix)) return;
   check(now);  // What was there has made way first.
-  node_.file_moved({at_path.id, path, is_set_aside ? path : now, is_removed});
+  const std::string last = is_set_aside ? path : now;
+  // A reader may be looking at a placeholder while another replaces it, so only removals count.
+  const bool is_copied = is_removed && at_path.is_placeholder() && wire::may_be_copied(status) &&
+                         ::access(last.c_str(), F_OK) != 0;
+  node_.file_moved({at_path.id, path, last, is_removed, is_copied});
   if (is_removed || is_unlinked) return;
   entry.key() = now;
   if (files_.insert(std::move(entry)).inserted) paths_.emplace(at_path.id, now);

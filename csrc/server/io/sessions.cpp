@@ -89,6 +89,7 @@ void Sessions::poll(std::uint32_t number, bool input) {
       } else if (std::holds_alternative<wire::Fork>(frame->body)) {
         add_child(number, session.channel.take_descriptor());
       } else {
+        session.uses_files |= std::holds_alternative<wire::FileCall>(frame->body);
         if (!session.tcp) files_.prepare_for(frame->body);
         node_.receive({base_ + number, frame->id}, session.client, std::move(frame->body));
       }
@@ -212,7 +213,7 @@ void Sessions::close(std::uint32_t number) {
   poller_.remove(session.channel.fd());
   owner_left_ = owner_left_ || session.owner;
   if (session.tcp) data_links_.close_all_of(base_ + number);
-  files_.check_newest();
+  if (session.uses_files) files_.check_newest();
   if (session.greeted || session.forked) node_.disconnect(base_ + number, session.client);
 }
 

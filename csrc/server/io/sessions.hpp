@@ -38,6 +38,7 @@ class Sessions {
     ClientId client;
     std::uint64_t self = 0;  ///< From its Hello.
     bool greeted = false;
+    bool uses_files = false;
     bool owner = false;
     bool forked = false;  ///< Of a client's child. It says nothing, and only holds leases.
     bool watching = false;

@@ -6,6 +6,7 @@ import h5py
 import netCDF4
 import pytest
 from hdf5.workflows.pairs import pair, warnings
+from persistent.services import Service
 
 
 def on_disk(path):
@@ -275,3 +276,59 @@ def test_a_rename_that_a_persistent_service_has_missed_stands(flow, request, pro
     run = flow.hetstage("run", "--resume", "run")
     assert run.status == 0, run.err
     assert {path.name: on_disk(path) for path in flow.path.glob("*.h5")} == {"chk.h5": 2}
+
+
+def test_a_file_that_is_packed_and_removed_is_recovered_and_fails_the_run(flow):
+    flow.programs(
+        sim="""
+        for value, name in enumerate(["a.h5", "b.h5", "c.h5"]):
+            write(name, value)
+        assert os.system("tar cf a.tar a.h5; cp b.h5 b.bak; rm a.h5 b.h5 c.h5") == 0
+        """
+    )
+    workflow = """
+        tasks: {sim: {command: python sim.py, writes: ["*.h5"]}}
+        data: {"*.h5": {hdf5: memory}}
+        """
+    assert "a.h5.recovered1'. Set `hdf5: both`" in flow.run(workflow, status=1).err
+    left = {path.name: on_disk(path) for path in flow.path.glob("?.[hb]*")}
+    assert left == {"a.h5.recovered1": 0, "b.bak": 1}
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("path", "rename"),
+    [
+        ("out.h5", "os.replace('new/out.h5', 'out.h5')"),
+        ("out.h5", "assert os.system('mv new/out.h5 .') == 0"),
+        ("d/out.h5", "n and os.rename('d', 'old'); os.rename('new/', 'd')"),
+    ],
+    ids=["python", "mv", "folder"],
+)
+def test_readers_get_a_file_that_is_renamed_while_the_service_is_down(flow, request, path, rename):
+    service = Service(flow.path / "s")
+    request.addfinalizer(service.destroy)
+    service.start()
+    flow.is_distributed = True  # The service stays.
+    last = "old/out.h5" if path.startswith("d/") else path
+    flow.programs(
+        sim=f"""
+        for n in range(2):
+            os.makedirs("new", exist_ok=True)
+            write("new/out.h5", n)
+            mark("written")
+            until("down")
+            {rename}
+        mark("done")
+        """,
+        ana=f"until('done'); assert [read({last!r}), read({path!r})] == [0, 1]",
+    )
+    launcher = flow.launch(pair("*.h5") + "staging: {service: s}")
+    flow.marked("written")
+    launcher.send_signal(signal.SIGSTOP)  # It would start the service again.
+    service.kill()
+    flow.write("down", "")
+    flow.until((flow.path / path).exists)
+    launcher.send_signal(signal.SIGCONT)
+    run = flow.finish(launcher)
+    assert run.status == 0 and "now on disk" not in run.err, run.err

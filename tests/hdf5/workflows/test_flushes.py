@@ -22,14 +22,17 @@ def test_a_task_gets_every_flush_and_holds_back_a_writer_that_overwrites(flow):
                     append(u, n)
                     state[:] = 10 * version + n
                     file.flush()
+                while version and not os.path.exists("followed"):
+                    time.sleep(0.01)
         """),
         ana="""
         while not waits("waits to go on from a flush of 'a.h5'"):
             time.sleep(0.01)
-        seen = [
-            (step, len(stage.get("a.h5/u", step)), stage.get("a.h5/state", step)[0])
-            for step in stage.steps(["a.h5/u", "a.h5/state"])
-        ]
+        seen = []
+        for step in stage.steps(["a.h5/u", "a.h5/state"]):
+            seen.append((step, len(stage.get("a.h5/u", step)), stage.get("a.h5/state", step)[0]))
+            if step == 11:
+                mark("followed")
         assert seen == [(6 * v + n, n + 1, 10 * v + n) for v in range(2) for n in range(6)], seen
         """,
     )
@@ -39,9 +42,7 @@ tasks:
   ana: {command: python ana.py, reads: [a.h5/u, a.h5/state]}
 data: {a.h5: {hdf5: memory, queue: 2}}
 """
-    # If the task has had the last flush before the close, the closed file is written out.
-    written_out = "no reader of 'a.h5' has opened 'a.h5' as last written, now on disk."
-    assert warnings(flow.run(workflow).summary) in ([], [written_out])
+    assert warnings(flow.run(workflow).summary) == []
 
 
 @pytest.mark.full

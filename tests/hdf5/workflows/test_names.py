@@ -70,7 +70,7 @@ def test_a_name_with_a_digit_is_no_series_and_an_unclosed_file_is_reported(flow)
         assert file["g/u"][0] == read("u2d.h5") == 1
         """,
     )
-    reopened, unread = warnings(flow.run(pair("*.h5")).summary)
+    unread, reopened = sorted(warnings(flow.run(pair("*.h5")).summary))
     assert "'ana' opens 'u2d.h5' while it still has it open" in reopened
     assert "has opened 'u2d.h5' as last written, now on disk" in unread
 

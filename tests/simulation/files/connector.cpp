@@ -5,7 +5,13 @@
 namespace hetstage::simulation::files {
 namespace {
 
-const Dims dataset_shape{2, 3};
+wire::Hello task_hello(const Setting& setting, const Actor& actor) {
+  wire::Hello hello = setting.hello_to_run();
+  hello.task = setting.scenario.tasks[actor.task].name();
+  hello.rank = actor.rank;
+  hello.ranks = setting.scenario.tasks[actor.task].plan.ranks;
+  return hello;
+}
 
 wire::Hello proxy_hello(const Setting& setting, const Actor& actor) {
   wire::Hello hello = setting.hello_to_run();
@@ -15,13 +21,14 @@ wire::Hello proxy_hello(const Setting& setting, const Actor& actor) {
 
 }  // namespace
 
-Connector::Connector(const FileSetting& setting, Actor actor, OnExit on_exit)
+Connector::Connector(const FileSetting& setting, Actor actor, OnExit on_exit, bool is_task)
     : setting_(setting),
       plot_(setting.plot),
       actor_(actor),
       on_exit_(std::move(on_exit)),
       orders_(setting.world, setting.cluster, setting.gateway(actor), proxy_hello(setting, actor)),
-      data_(setting.world, setting.cluster, setting.gateway(actor), proxy_hello(setting, actor)) {
+      data_(setting.world, setting.cluster, setting.gateway(actor),
+            (is_task ? task_hello : proxy_hello)(setting, actor)) {
   orders_.after(setting.pause(),
                 [this] { orders_.open([this] { data_.open([this] { main(); }); }); });
 }
@@ -38,15 +45,15 @@ void Connector::call(Then then) {
 }
 
 void Connector::order(Verb verb, const std::string& name, wire::WriteId write, Answered then,
-                      std::vector<wire::StepName> parts) {
+                      wire::FileCall details) {
   call([=, this] {
-    wire::FileCall request{.verb = verb,
-                           .task = setting_.scenario.tasks[actor_.task].name(),
-                           .rank = actor_.rank,
-                           .write = write,
-                           .parts = parts};
+    wire::FileCall request = details;
+    request.verb = verb;
+    request.task = setting_.scenario.tasks[actor_.task].name();
+    request.rank = actor_.rank;
+    request.write = write;
+    request.changes.serial = ++changes_;
     if (verb == Verb::flush || verb == Verb::publish) {
-      request.changes.serial = ++changes_;
       if (setting_.folder.path_state_of(name).id != write)
         setting_.folder.leave_placeholder(name, write);
     }
@@ -60,7 +67,7 @@ void Connector::order(Verb verb, const std::string& name, wire::WriteId write, A
     orders_.ask(request, {}, [=, this, found = request.found](const Client::Result& result) {
       setting_.world.note(show(setting_.scenario, actor_), " is told ", show(result.reply));
       const auto* grant = std::get_if<wire::FileReply>(&result.reply);
-      const bool is_about_path = verb < Verb::join && !(grant && grant->write != 0);
+      const bool is_about_path = verb < Verb::rename && !(grant && grant->write != 0);
       if (is_about_path && setting_.folder.path_state_of(name) != found) {
         return order(verb, name, write, then);
       }
@@ -89,18 +96,31 @@ void Connector::verify(std::vector<Dataset> datasets, Then then) {
   if (datasets.empty()) return then();
   const Dataset dataset = datasets.back();
   datasets.pop_back();
-  const auto complain = [=, this](const std::string& what) {
+  get(dataset.part, [=, this](std::optional<Value> value, const wire::Reply& reply) {
+    if (value == dataset.value) return verify(datasets, then);
     throw Violation(text(show(setting_.scenario, actor_), " has a file open, and step ",
-                         dataset.part.step, " of ", dataset.part.name, " gives ", what));
+                         dataset.part.step, " of ", dataset.part.name, " gives ",
+                         value ? "other data" : show(reply)));
+  });
+}
+
+void Connector::get(const wire::StepName& part,
+                    std::function<void(std::optional<Value>, const wire::Reply&)> then) {
+  const auto answered = [=](const Client::Result& result) {
+    if (std::holds_alternative<wire::Failure>(result.reply)) then(std::nullopt, result.reply);
   };
-  const auto answered = [=, this](const Client::Result& result) {
-    if (!std::holds_alternative<wire::GetReply>(result.reply)) complain(show(result.reply));
-    verify(datasets, then);
+  const auto read = [=](const std::vector<Value>& values) {
+    if (values != std::vector(product(dataset_shape), values.at(0)))
+      throw Violation(part.name + " is a mix of two writes");
+    then(values.front(), wire::Done{});
   };
-  const auto compare = [=](const std::vector<Value>& values) {
-    if (values != std::vector(product(dataset_shape), dataset.value)) complain("other data");
-  };
-  call([=, this] { data_.get({dataset.part.name, dataset.part.step}, {}, answered, compare); });
+  call([=, this] { data_.get({part.name, part.step}, {}, answered, read); });
+}
+
+void Connector::ask(wire::Request request, Answered then) {
+  call([=, this] {
+    data_.ask(request, {}, [=](const Client::Result& result) { then(result.reply); });
+  });
 }
 
 void Connector::exit(bool failed) {

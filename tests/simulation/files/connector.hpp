@@ -6,6 +6,8 @@
 
 namespace hetstage::simulation::files {
 
+inline const Dims dataset_shape{2, 3};
+
 struct FileSetting : Setting {
   const Plot& plot;
   Folder& folder;
@@ -25,17 +27,23 @@ class Connector : public Program {
  protected:
   using Answered = std::function<void(const wire::Reply&)>;
 
-  Connector(const FileSetting& setting, Actor actor, OnExit on_exit);
+  /// With `is_task`, its data session is the rank's own, as for a program that calls hetstage.
+  Connector(const FileSetting& setting, Actor actor, OnExit on_exit, bool is_task = false);
   virtual void main() = 0;
   void exit(bool failed);
 
   /// With `name`, it is asked again if it is refused and the path has changed meanwhile.
   void order(Verb verb, const std::string& name, wire::WriteId write, Answered then,
-             std::vector<wire::StepName> parts = {});
+             wire::FileCall details = {});
   /// Throws Violation if it is refused.
   void put(const Dataset& dataset, Then then);
   /// Throws Violation unless each is there, with its value.
   void verify(std::vector<Dataset> datasets, Then then);
+  /// Gives the value of all its elements, or else the failure.
+  void get(const wire::StepName& part,
+           std::function<void(std::optional<Value>, const wire::Reply&)> then);
+  /// Any other request of the data session.
+  void ask(wire::Request request, Answered then);
   /// Has the program go on after a pause, which may be its last.
   void call(Then then);
 

@@ -27,6 +27,7 @@ class Model {
     for (const auto& [reader, opens] : by_reader_) {
       plot_.has_one_name() ? check_versions(opens) : check_series(opens);
     }
+    check_followers();
     check_outputs();
     check_early_states();
     check_leftovers();
@@ -67,10 +68,8 @@ class Model {
   void check_versions(const Opens& opens) const {
     const Open& last = *opens.back();
     const auto& [plan, sees_disk, keeps, datasets] = plot_.reader(last.actor.task);
-    // As the manual says, nobody sees a file that is renamed while the service is down.
-    const bool may_miss_renames = plot_.renames() && history_.has_crashed;
-    const bool gets_each = !may_miss_renames && is_owed_all(last.actor) && !sees_disk &&
-                           !has_restarted_ && plot_.style != Style::flushing;
+    const bool gets_each =
+        is_owed_all(last.actor) && !sees_disk && !has_restarted_ && plot_.style != Style::flushing;
     const Write* before = nullptr;
     for (const Open* open : opens) {
       const Write* write = open->given;
@@ -90,6 +89,22 @@ class Model {
                                 (plan.window == 0 || plot_.writers() == 1);
     if (must_reach_end && (!before || before->round + 1 != plot_.rounds()))
       complain(last, "never gets the last version");
+  }
+
+  /// A persistent service keeps a flushed file through a crash, but not the steps that are unread.
+  void check_followers() const {
+    for (const auto& [follower, rounds] : files_.followed) {
+      const auto& [task, attempt, rank] = follower;
+      const auto& [plan, sees_disk, keeps, datasets] = plot_.reader(task);
+      if (has_restarted_ || history_.has_crashed || attempt > 0) continue;
+      if (std::ranges::count(rounds, -1) > 0) throw Violation("a follower's step is gone");
+      if (std::ranges::adjacent_find(rounds, std::greater_equal()) != rounds.end())
+        throw Violation("a follower goes back to an earlier flush");
+      const Step due = std::min<Step>(plot_.rounds(), plot_.scenario.tasks[task].quits_at);
+      if (!plan.latest && !plan.drop && !sees_disk && history_.attempts.at(task) == 0 &&
+          std::ssize(rounds) != due)
+        throw Violation("a follower misses a flush");
+    }
   }
 
   bool is_last_attempt(const Actor& actor) const {
@@ -116,7 +131,8 @@ class Model {
     }
     const bool may_skip = std::ranges::any_of(plot_.plan().readers, [](const auto& reader) {
       const wire::ReaderPlan& plan = reader.plan;
-      return plan.every > 1 || plan.window > 0 || plan.latest || plan.drop;
+      return plan.every > 1 || plan.window > 0 || plan.latest || plan.drop ||
+             !reader.datasets.empty();
     });
     for (const auto& [name, write] : on_disk) {
       const auto is_of_its_name = [&, &name = name](const Open& open) {
@@ -126,7 +142,7 @@ class Model {
                                   ? std::ranges::any_of(files_.opens, is_of_its_name)
                                   : std::ranges::count(files_.opens, write, &Open::given) > 0;
       const bool is_listed = std::ranges::any_of(files_.review.entries, [&](const auto& entry) {
-        return entry.write == write->id && (entry.name == name || history_.has_crashed);
+        return entry.write == write->id && entry.name == name;
       });
       if (!is_listed && !was_opened && !may_skip && !has_killed_readers())
         throw Violation(name + " is lost, though nobody has read it");

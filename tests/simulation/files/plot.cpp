@@ -62,6 +62,9 @@ Plot random_plot(Random& random, const std::string& folder) {
       add_reader(scenario, random, plan, comes_after);
     }
     add_reader(scenario, random, plan, comes_after);
+    if (plot.style == flushing && random.percent(50)) {
+      scenario.files.front().readers.back().datasets = {plot.name(0, 0) + "/state"};
+    }
   }
   return plot;
 }

@@ -10,12 +10,14 @@ namespace hetstage::simulation::files {
 struct Plot {
   /// What each rank of the writer does in each round.
   enum class Style {
-    series,    ///< Creates a file with a new name.
-    rewrite,   ///< Creates its one name anew.
-    append,    ///< Opens its one file to add a dataset.
-    rename,    ///< Creates a file under a temporary name, and moves it to a new one.
-    rotate,    ///< Likewise, but moves it over its one name.
-    flushing,  ///< Adds a dataset to its one open file, and flushes. A restart goes on from there.
+    series,   ///< Creates a file with a new name.
+    rewrite,  ///< Creates its one name anew.
+    append,   ///< Opens its one file to add a dataset.
+    rename,   ///< Creates a file under a temporary name, and moves it to a new one.
+    rotate,   ///< Likewise, but moves it over its one name.
+    /// Adds a dataset to its one open file, overwrites `state`, and flushes. A restart goes on from
+    /// there.
+    flushing,
   };
   static constexpr int writer = 0;  ///< Among the tasks. All others read.
 
@@ -27,6 +29,8 @@ struct Plot {
   int writers() const { return scenario.tasks[writer].plan.ranks; }
   int rounds() const { return scenario.steps; }
   bool has_one_name() const { return style != Style::series && style != Style::rename; }
+  /// Whether the task loops over the steps of the first file's `state`, and opens nothing.
+  bool follows(int task) const { return !reader(task).datasets.empty(); }
   bool renames() const { return style == Style::rename || style == Style::rotate; }
   /// Where readers find what that rank has written in that round.
   std::string name(int rank, int round) const {

@@ -10,6 +10,11 @@ using Style = Plot::Style;
 /// The step that has a file's metadata.
 Dataset metadata_of(const Write& write) { return {write.version, write.id}; }
 
+/// What a close makes of the last flush's `state`.
+Dataset final_state_of(const Write& write) {
+  return {{write.version.name + "/state", write.version.step}, write.flushes.back().state.value};
+}
+
 class Writer final : public Connector {
  public:
   Writer(const FileSetting& setting, Actor actor, OnExit on_exit)
@@ -61,34 +66,70 @@ class Writer final : public Connector {
     });
   }
 
+  Dataset private_part(const char* kind) const {
+    const auto& [key, step] = write_->version;
+    return {{text(key, "/./", kind, round_), step}, setting_.world.random.bits() | 1};
+  }
+
   void flush() {
-    order(Verb::flush, name(), write_->id, [this](const wire::Reply& reply) {
+    const Flush next{round_, private_part("log"), private_part("state")};
+    wire::FileChanges changes{.log = {next.log.part, 1}};
+    changes.datasets = {{write_->version.name + "/state", next.state.part, dataset_shape}};
+    if (!write_->flushes.empty()) {
+      const Flush& last = write_->flushes.back();
+      changes.retired = {last.log.part.name, last.state.part.name};
+    }
+    write_->flushes.push_back(next);
+    const auto flushed = [this](const wire::Reply& reply) {
       granted(reply);
       write_->flushed = write_->datasets.size();
-      ++round_ < plot_.rounds() ? add_dataset() : close();
+      ++round_ < plot_.rounds() ? add_dataset() : name_state();
+    };
+    put(next.state, [=, this] {
+      put(next.log,
+          [=, this] { order(Verb::flush, name(), write_->id, flushed, {.changes = changes}); });
     });
+  }
+
+  void name_state() {
+    const std::string variable = final_state_of(*write_).part.name;
+    const wire::FileChanges changes{
+        .renamed = {{write_->flushes.back().state.part.name, variable}}};
+    const auto arranged = [=, this](const wire::Reply& reply) {
+      granted(reply);
+      setting_.world.count("renamed datasets");
+      ask(wire::Finish{variable}, [this](const wire::Reply&) { close(); });
+    };
+    write_->is_closing = true;
+    order(Verb::arrange, name(), write_->id, arranged, {.changes = changes});
   }
 
   void close() {
     std::vector parts{write_->version};
     for (const Dataset& dataset : write_->datasets) parts.push_back(dataset.part);
+    if (!write_->flushes.empty()) parts.push_back(final_state_of(*write_).part);
     const auto closed = [this](const wire::Reply& reply) {
       granted(reply);
       write_->is_closed = true;
-      call([this] { next_round(); });
+      call([this] { plot_.renames() ? rename() : next_round(); });
     };
     put(metadata_of(*write_), [=, this] {
       write_->is_closing = true;
-      order(Verb::publish, name(), write_->id, closed, parts);
+      order(Verb::publish, name(), write_->id, closed, {.parts = parts});
     });
   }
 
+  void rename() {
+    if (at_path() != write_) throw Violation("a file has gone before its writer renames it");
+    const std::string to = plot_.name(actor_.rank, round_);
+    setting_.world.count("renames");
+    setting_.folder.rename(name(), to);
+    if (!setting_.scenario.service.persistent) return next_round();
+    order(Verb::rename, to, 0, [this](const wire::Reply&) { next_round(); },
+          {.renamed_from = setting_.folder.path_of(name())});
+  }
+
   void next_round() {
-    if (plot_.renames()) {
-      if (at_path() != write_) throw Violation("a file has gone before its writer renames it");
-      setting_.world.count("renames");
-      setting_.folder.rename(name(), plot_.name(actor_.rank, round_));
-    }
     if (++round_ >= plot_.rounds()) return exit(false);
     plot_.style == Style::append ? begin(Verb::change, write_) : begin(Verb::create, nullptr);
   }
@@ -137,6 +178,12 @@ class Reader final : public Connector {
     std::vector datasets = write.datasets;
     write.is_closed ? datasets.push_back(metadata_of(write))
                     : datasets.resize(write.is_closing ? datasets.size() : write.flushed);
+    if (write.is_closed && !write.flushes.empty()) datasets.push_back(final_state_of(write));
+    for (const Flush& flush : write.flushes) {
+      if (flush.log.part != grant.log.variable) continue;
+      datasets.push_back(flush.log);
+      if (!write.is_closing) datasets.push_back(flush.state);
+    }
     verify(std::move(datasets), [this, id = write.id] {
       order(Verb::close, "", id, [this](const wire::Reply&) { main(); });
     });
@@ -147,10 +194,48 @@ class Reader final : public Connector {
   std::map<int, const Write*> last_;  ///< By writer.
 };
 
+/// Loops over the steps of the first file's `state`.
+class Follower final : public Connector {
+ public:
+  Follower(const FileSetting& setting, Actor actor, OnExit on_exit)
+      : Connector(setting, actor, std::move(on_exit), true),
+        variable_(plot_.reader(actor.task).datasets.front()),
+        rounds_(setting.files.followed[{actor.task, actor.attempt, actor.rank}]) {}
+
+ private:
+  void main() override {
+    if (std::ssize(rounds_) >= setting_.scenario.tasks[actor_.task].quits_at) return exit(false);
+    ask(wire::NextStep{{variable_}, step_}, [this](const wire::Reply& reply) {
+      const auto* offer = std::get_if<wire::StepOffer>(&reply);
+      if (!offer || !offer->step) return exit(!offer);
+      get({variable_, step_ = *offer->step},
+          [this](std::optional<Value> value, const wire::Reply&) {
+            setting_.world.count("followed flushes");
+            rounds_.push_back(value ? round_of(*value) : -1);
+            main();
+          });
+    });
+  }
+
+  int round_of(Value state) const {
+    for (const auto& [id, write] : setting_.files.writes) {
+      for (const Flush& flush : write.flushes) {
+        if (flush.state.value == state) return flush.round;
+      }
+    }
+    throw Violation("a follower gets what no flush has written");
+  }
+
+  const std::string variable_;
+  std::vector<int>& rounds_;
+  Step step_ = -1;
+};
+
 }  // namespace
 
 std::unique_ptr<Program> spawn(const FileSetting& setting, Actor actor, Program::OnExit on_exit) {
   if (actor.task == Plot::writer) return std::make_unique<Writer>(setting, actor, on_exit);
+  if (setting.plot.follows(actor.task)) return std::make_unique<Follower>(setting, actor, on_exit);
   return std::make_unique<Reader>(setting, actor, on_exit);
 }
 

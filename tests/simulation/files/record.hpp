@@ -13,6 +13,12 @@ struct Dataset {
   Value value = 0;  ///< Of all its elements.
 };
 
+/// What one flush adds: a log of its own, and new elements for the dataset `state`.
+struct Flush {
+  int round = 0;
+  Dataset log, state;
+};
+
 /// From a create or a change to its close.
 struct Write {
   wire::WriteId id = 0;
@@ -21,8 +27,9 @@ struct Write {
   wire::StepName version;
   std::vector<Dataset> datasets;  ///< Also those of the file that it has changed.
   std::size_t flushed = 0;        ///< How many of these a flush has acknowledged.
-  bool is_closing = false;        ///< Its close has begun,
-  bool is_closed = false;         ///< and has returned.
+  std::vector<Flush> flushes;
+  bool is_closing = false;  ///< Its close has begun,
+  bool is_closed = false;   ///< and has returned.
 };
 
 struct Open {
@@ -36,7 +43,9 @@ struct Open {
 struct FileHistory {
   std::map<wire::WriteId, Write> writes;
   std::list<Open> opens;  ///< In the order of their answers.
-  wire::FileNews review;  ///< When all tasks have ended.
+  /// The rounds whose `state` each follower has got. -1 for a step that was gone.
+  std::map<std::array<int, 3>, std::vector<int>> followed;  ///< By task, attempt and rank.
+  wire::FileNews review;                                    ///< When all tasks have ended.
 };
 
 }  // namespace hetstage::simulation::files

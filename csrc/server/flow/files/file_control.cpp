@@ -19,7 +19,8 @@ void FileControl::handle(const From<wire::FileCall>& request) {
     call.client = {qualified(run, body.task), body.rank};
     flow_.running_task(request.key, call.client).processes[body.rank].insert(call.process);
   }
-  if (!address(call, run) && body.verb != Verb::join) {
+  track_path(body, run);
+  if (body.verb == Verb::rename || (!address(call, run) && body.verb != Verb::join)) {
     return flow_.mail.answer(request.key, wire::FileReply{});
   }
   if (!call.stream) throw Error(ErrorCode::missing, "it has been freed meanwhile.");
@@ -174,9 +175,7 @@ void FileControl::wake_calls() {
 
 bool FileControl::try_answer(RequestKey key, OpenFileCall& call) {
   const Verb verb = call.request.verb;
-  if (flow_.stale_sessions.contains(key.session)) {
-    throw Error(ErrorCode::workflow, text("the job of ", describe(call.client), " has ended."));
-  }
+  flow_.check_session(key, call.client);
   if (verb == Verb::create || verb == Verb::change) return begin(key, call);
   if (verb == Verb::adopt) return adopt(key, call);
   if (verb == Verb::flush) return flush(key, call);
@@ -194,6 +193,7 @@ bool FileControl::open(RequestKey key, OpenFileCall& call) {
   if (request.verb == Verb::join) {
     choice.version = stream.find(request.write);
     if (!choice.version) throw Error(ErrorCode::missing, "it has been freed meanwhile.");
+    if (request.live) choice.version = &stream.newest_change_of(*choice.version);
   } else if (!stream.is_declared() || !(choice.version = stream.open_in(call.process, name))) {
     choice = choose_file(flow_, call, name);
   } else if (request.verb == Verb::open && choice.version->id < stream.names.at(name).newest) {
@@ -235,6 +235,7 @@ bool FileControl::begin(RequestKey key, OpenFileCall& call) {
     if (old && version.before >= 0) {
       granted.before = {old->is.name, version.before};
       granted.log = old->log;
+      granted.is_followed = stream.is_lineage_open(version);
     }
     return flow_.mail.answer(key, std::move(granted)), true;
   };
@@ -278,6 +279,7 @@ bool FileControl::begin(RequestKey key, OpenFileCall& call) {
                     .program = request.program,
                     .replaces = old ? old->write : 0};
   if (before) given.parts = before->parts;
+  if (before && before->path == request.path) given.first_write = before->lineage();
   given.continues = changes && old;
   return grant(stream.begin(std::move(given)));
 }

@@ -74,6 +74,10 @@ class FileControl {
   /// Frees the blocks of freed steps that no snapshot has any more.
   void free_lingering_steps();
 
+  /// Learns from a call where a file is now: it reports a rename, or has found a removed file's
+  /// copy.
+  void track_path(const wire::FileCall& call, const std::string& run);
+  void move(FileStream& stream, FileVersion& version, const std::string& path);
   /// Finds the stream and the name that an order is about. Returns false if there is none.
   bool address(OpenFileCall& call, const std::string& run);
   /// The name in staging and the step of a new version.

@@ -6,15 +6,8 @@
 namespace hetstage::server {
 namespace {
 
-/// How many overwritten states wait for a follower that no workflow declares.
-constexpr std::int64_t undeclared_queue = 4;
-
-FlushedSteps::Follower follower_for(const wire::ReaderPlan& plan, bool latest) {
-  return {.ranks = plan.ranks,
-          .window = std::max<std::int64_t>(plan.window, 1),
-          .queue = latest ? 0 : plan.queue,
-          .is_lossy = queue_rules::is_lossy(plan) || latest};
-}
+/// For a follower that no workflow declares.
+const wire::ReaderPlan undeclared_follower{.queue = 4, .drop = true};
 
 }  // namespace
 
@@ -89,8 +82,7 @@ void FileControl::add_steps(FileStream& stream, FileVersion& version,
       if (one.newest || stream.plan.ready_at_end || version.readings[reader].skipped) continue;
       for (const std::string& name : one.datasets) {
         if (!name.starts_with(version.is.name + "/")) continue;
-        version.flushes->followers[{one.plan.task, {name}}] =
-            follower_for(one.plan, one.plan.latest);
+        version.flushes->followers.try_emplace({one.plan.task, {name}}, one.plan, false);
       }
     }
   }
@@ -166,12 +158,13 @@ bool FileControl::offer_flush(OpenRead& read, const wire::NextStep& next,
 
     // The loop takes the place of those that were expected of the task.
     if (!flushes->has_offered_to(client.task)) flushes->forget(client.task);
-    flushes->followers.try_emplace(loop, plan ? follower_for(plan->plan, latest)
-                                              : FlushedSteps::Follower{.queue = undeclared_queue});
+    const auto follower =
+        flushes->followers.try_emplace(loop, plan ? plan->plan : undeclared_follower, latest).first;
+    follower->second.reader.restore(client.rank, {});  // Undeclared ranks become known as they ask.
     const auto step = flushes->peek(loop, next.after, latest);
     is_open = is_open || version.is_writing();
     if (!step) continue;
-    flushes->offer(loop, client.rank, *step);
+    flushes->offer(loop, client.rank, next.after, *step);
     version.last_step = flushes->last();
     if (reader) stream->open(*reader, client.rank, version);
     stream->touched.insert(id);

@@ -48,18 +48,35 @@ void FileControl::handle(const FileMoved& notice) {
     FileVersion* version = stream.find(notice.id);
     if (!version || version->path != notice.from || !version->is_published()) continue;
     news_ = true;
-    if (notice.to != notice.from) {
-      const std::string name = version->name;
-      stream.move(*version, notice.to);
-      note_changed(flow_.changes, stream, name);
-      announce(stream, name);
-      announce(stream, version->name);
-    }
+    move(stream, *version, notice.to);
     // An ordinary file changes for as long as it is written.
     if (notice.is_removed && (version->is_closed() || version->at_path.is_placeholder())) {
-      stream.remove(*version);
+      stream.remove(*version, notice.is_copied);
     }
   }
+}
+
+void FileControl::track_path(const wire::FileCall& call, const std::string& run) {
+  const auto [stream, version] = find_file(flow_, run, call.found.id);
+  if (!version || !version->is_published() || call.verb >= wire::FileCall::Verb::join) return;
+  if (version->is_copied) {
+    stream->restore(*version);
+  } else if (call.verb != wire::FileCall::Verb::rename || version->path != call.renamed_from) {
+    return;
+  }
+  FileVersion* replaced = stream->newest(stream->name_of(call.path));
+  if (replaced && replaced != version && !replaced->is_gone) stream->remove(*replaced);
+  move(*stream, *version, call.path);
+  news_ = true;
+}
+
+void FileControl::move(FileStream& stream, FileVersion& version, const std::string& path) {
+  if (path == version.path) return;
+  const std::string name = version.name;
+  stream.move(version, path);
+  note_changed(flow_.changes, stream, name);
+  announce(stream, name);
+  announce(stream, version.name);
 }
 
 void FileControl::handle(const From<wire::ReviewFiles>& request) {
@@ -69,7 +86,8 @@ void FileControl::handle(const From<wire::ReviewFiles>& request) {
     if (stream.run != run) continue;
     for (const FileVersion& version : stream.versions | std::views::values) {
       if (!stream.is_unread_output(version)) continue;
-      news.entries.push_back({stream.plan.name, version.name, true, version.write, version.site});
+      news.entries.push_back(
+          {stream.plan.name, version.name, true, version.write, version.site, version.is_copied});
     }
     for (std::size_t reader = 0; reader < stream.plan.readers.size(); ++reader) {
       for (const FileStream::Name& name : stream.names | std::views::values) {

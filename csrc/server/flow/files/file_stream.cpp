@@ -125,10 +125,25 @@ FileVersion* FileStream::with_steps(const wire::NextStep& next, const std::strin
   return chosen;
 }
 
+FileVersion& FileStream::newest_change_of(FileVersion& version) {
+  for (auto later = versions.rbegin(); version.is_gone && later->first > version.id; ++later) {
+    FileVersion& change = later->second;
+    const bool is_readable = change.is_published() && (change.is_live || !change.is_writing());
+    if (change.lineage() == version.lineage() && is_readable) return change;
+  }
+  return version;
+}
+
+bool FileStream::is_lineage_open(const FileVersion& version) {
+  return first_of(version.name, [&](const FileVersion& other) {
+    return other.lineage() == version.lineage() && !other.opens.empty();
+  });
+}
+
 FileVersion* FileStream::shown(const std::string& name) {
   FileVersion* last = nullptr;
   first_of(name, [&](FileVersion& version) {
-    if (!version.on_disk && version.is_published()) last = &version;
+    if (!version.on_disk && version.is_published() && !version.is_copied) last = &version;
     return false;
   });
   return last;
@@ -242,6 +257,10 @@ void FileStream::finish(FileVersion& version) {
   version.is_consumed |= std::ranges::any_of(version.opens, [&](const auto& open) {
     return reader(open.client) && open.client.task != version.writer.client.task;
   });
+  for (const wire::FileReaderPlan& one : plan.readers) {
+    version.is_consumed |= version.flushes && one.plan.task != version.writer.client.task &&
+                           version.flushes->has_offered_all_to(one.plan.task);
+  }
   version.state = FileVersion::State::closed;
   closing.erase(version.id);
   show(version);
@@ -291,11 +310,21 @@ void FileStream::move(FileVersion& version, const std::string& path) {
   if (version.is_closed()) show(version);
 }
 
-void FileStream::remove(FileVersion& version) {
-  version.is_gone = true;
+void FileStream::remove(FileVersion& version, bool is_copied) {
+  version.is_copied |= is_copied && !version.is_gone && !version.native;
+  set_gone(version, true);
+}
+
+void FileStream::restore(FileVersion& version) {
+  version.is_copied = false;
+  set_gone(version, false);
+}
+
+void FileStream::set_gone(FileVersion& version, bool is_gone) {
+  version.is_gone = is_gone;
   for (std::size_t reader = 0; reader < plan.readers.size(); ++reader) {
     if (plan.readers[reader].newest && plan.readers[reader].plan.every == 1) {
-      version.readings[reader].skipped = true;
+      version.readings[reader].skipped = is_gone;
     }
   }
   touched.insert(version.id);
@@ -520,12 +549,12 @@ bool FileStream::is_held(const FileVersion& version) const {
 
 bool FileStream::is_unread_output(const FileVersion& version) const {
   return is_declared() && !is_over && version.is_published() && version.at_path.is_placeholder() &&
-         !version.native && !version.is_gone && !version.is_consumed;
+         !version.native && (version.is_copied || (!version.is_gone && !version.is_consumed));
 }
 
 bool FileStream::needed(const FileVersion& version) const {
   if (!version.is_closed() || !version.opens.empty() || plan.keep_all) return true;
-  if (!is_declared()) return !version.is_gone;
+  if (!is_declared()) return !version.is_gone || version.is_copied;
   const auto may_write = [&](const std::string& task) {
     return !task_table_.find(task)->ended() ||
            (is_persistent_ && task_table_.find(task)->state.failed);

@@ -69,10 +69,13 @@ struct FileVersion {
   wire::FileLog log;           ///< While it `is_flushed`.
   std::int64_t changes = 0;    ///< The serial of the last that its writer has sent.
   Step last_step = -1;         ///< Of those that its flushes have taken, for followers.
+  /// It `is_gone`, but its placeholder may have been copied, so it is kept for that copy.
+  bool is_copied = false;
+  wire::WriteId first_write = 0;  ///< The write that created the file, if this one changes it.
   HETSTAGE_FIELDS(id, is, state, writer, index, before, on_disk, native, reserved, parts, readings,
                   opens, repeats, write, name, path, first_path, at_path, site, program, replaces,
                   continues, is_live, is_flushed, is_gone, is_consumed, was_changed, log, changes,
-                  last_step)
+                  last_step, is_copied, first_write)
 
   /// The parts that it has been counted as using.
   std::vector<wire::StepName> counted;
@@ -84,6 +87,8 @@ struct FileVersion {
   /// Whether its `at_path` is its own.
   bool is_published() const { return is_flushed || !(is_writing() || is_lost()); }
   bool is_open_in(const ClientId& client) const;
+  /// The same for all versions that would have one inode on a disk.
+  wire::WriteId lineage() const { return first_write ? first_write : write; }
   /// The first step that a later version of its name may have.
   Step next_step() const { return std::max(is.step, last_step) + 1; }
 };
@@ -190,6 +195,10 @@ class FileStream {
   /// The same for the next step that a version has written of all these variables.
   FileVersion* with_steps(const wire::NextStep& next, const std::string& name,
                           const ClientId& client);
+  /// The last version that has changed this file and is open to SWMR readers, or else itself.
+  FileVersion& newest_change_of(FileVersion& version);
+  /// Whether a reader has open this version, or one from which it has been changed.
+  bool is_lineage_open(const FileVersion& version);
   /// The version for which a placeholder is to stand, if any.
   FileVersion* shown(const std::string& name);
   /// Whether the name has been written once, by a rank that also writes others.
@@ -202,7 +211,9 @@ class FileStream {
   void finish(FileVersion& version);
   void move(FileVersion& version, const std::string& path);
   /// It has been removed from its path, or written over.
-  void remove(FileVersion& version);
+  void remove(FileVersion& version, bool is_copied = false);
+  /// A copy has turned up, and takes the place of the removed placeholder.
+  void restore(FileVersion& version);
   void erase(FileId id);
   /// Works out what is not stored from what is.
   void relink();
@@ -253,6 +264,7 @@ class FileStream {
   Name& entry_for(const std::string& name);
   void index(const FileVersion& version);
   void leave_name(const FileVersion& version);
+  void set_gone(FileVersion& version, bool is_gone);
   /// Makes it the newest of its name.
   void show(FileVersion& version);
   /// Skips the oldest files of this author for the readers that do not hold it back.

@@ -15,7 +15,19 @@ std::int64_t count_overwritten(const std::deque<Snapshot>& history, Step step) {
   return std::partition_point(next, history.end(), is_freed) - next;
 }
 
+/// `every` and `share` count files, not flushes.
+wire::ReaderPlan for_flushes(wire::ReaderPlan plan, bool latest) {
+  plan.every = 1;
+  plan.share.clear();
+  plan.latest = plan.latest || latest;
+  if (plan.latest) plan.queue = 0;
+  return plan;
+}
+
 }  // namespace
+
+FlushedSteps::Follower::Follower(wire::ReaderPlan plan, bool latest)
+    : reader(for_flushes(std::move(plan), latest), 0, true) {}
 
 void FlushedSteps::add(std::map<std::string, Snapshot> datasets) {
   last_ += std::ranges::any_of(datasets | std::views::keys, [&](const std::string& name) {
@@ -53,21 +65,15 @@ std::optional<Step> FlushedSteps::peek(const Loop& loop, Step after, bool latest
   return latest ? first_of(rest | std::views::reverse) : first_of(rest);
 }
 
-void FlushedSteps::offer(const Loop& loop, int rank, Step step) {
+void FlushedSteps::offer(const Loop& loop, int rank, Step after, Step step) {
   Follower& follower = followers.at(loop);
   if (const auto [entry, is_new] = follower.offered.try_emplace(step); is_new) {
     for (const auto& name : loop.second) entry->second[name] = *at(history_.at(name), step);
   }
-  follower.positions[rank] = step;
-  follower.reached = step;
-  for (const int other : follower.ranks) follower.positions.try_emplace(other, before_all_steps);
-  for (const auto& [other, position] : follower.positions) {
-    follower.reached = std::min(follower.reached, position);
-  }
-  auto& offered = follower.offered;
-  const auto passed = std::distance(offered.begin(), offered.upper_bound(follower.reached));
-  const auto excess = std::max<std::int64_t>(passed - follower.window, 0);
-  offered.erase(offered.begin(), std::next(offered.begin(), excess));
+  auto& [reader, offered] = follower;
+  reader.move_on(rank, after);
+  reader.offer(rank, step);
+  offered.erase(offered.begin(), offered.upper_bound(reader.released()));
 }
 
 const Snapshot* FlushedSteps::find(const std::string& task, const std::string& name,
@@ -86,6 +92,14 @@ bool FlushedSteps::has_offered_to(const std::string& task) const {
   });
 }
 
+bool FlushedSteps::has_offered_all_to(const std::string& task) const {
+  return std::ranges::any_of(followers, [&](const auto& entry) {
+    const auto& [loop, follower] = entry;
+    return loop.first == task && !follower.offered.empty() &&
+           !peek(loop, follower.reader.frontier(), false);
+  });
+}
+
 void FlushedSteps::forget(const std::string& task) {
   std::erase_if(followers, [&](const auto& entry) { return entry.first.first == task; });
 }
@@ -93,11 +107,12 @@ void FlushedSteps::forget(const std::string& task) {
 std::vector<std::string> FlushedSteps::full_queues() const {
   std::vector<std::string> tasks;
   for (const auto& [loop, follower] : followers) {
-    const auto is_full = [&, &follower = follower](const std::string& name) {
-      return has(name) && count_overwritten(history_.at(name), follower.reached) >= follower.queue;
+    const Reader& reader = follower.reader;
+    const auto is_full = [&](const std::string& name) {
+      return has(name) && queue_rules::is_full(reader.plan(), count_overwritten(history_.at(name),
+                                                                                reader.reached()));
     };
-    if (!follower.is_lossy && std::ranges::any_of(loop.second, is_full))
-      tasks.push_back(loop.first);
+    if (!reader.lossy() && std::ranges::any_of(loop.second, is_full)) tasks.push_back(loop.first);
   }
   return tasks;
 }
@@ -105,8 +120,9 @@ std::vector<std::string> FlushedSteps::full_queues() const {
 bool FlushedSteps::is_awaited(const std::string& name, const History& history) const {
   return std::ranges::any_of(followers, [&](const auto& entry) {
     const auto& [loop, follower] = entry;
-    return history.front().step > follower.reached && std::ranges::count(loop.second, name) > 0 &&
-           (!follower.is_lossy || count_overwritten(history, follower.reached) <= follower.queue);
+    const Reader& reader = follower.reader;
+    return history.front().step > reader.reached() && std::ranges::count(loop.second, name) > 0 &&
+           (!reader.lossy() || count_overwritten(history, reader.reached()) <= reader.plan().queue);
   });
 }
 

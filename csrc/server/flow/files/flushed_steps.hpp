@@ -2,6 +2,7 @@
 
 #include <deque>
 
+#include "server/flow/steps/reader.hpp"
 #include "server/flow/steps/step_state.hpp"
 #include "server/flow/steps/step_watermark.hpp"
 #include "wire/files.hpp"
@@ -23,13 +24,11 @@ class FlushedSteps {
  public:
   /// A task's loop over the steps of some datasets.
   struct Follower {
-    std::vector<int> ranks;   ///< Those that have to pass a step before it goes.
-    std::int64_t window = 1;  ///< How many steps a rank holds.
-    std::int64_t queue = 0;   ///< How many overwritten states wait for it.
-    bool is_lossy = true;     ///< Otherwise more wait, and so does the writer.
-    std::map<int, Step> positions;
-    std::map<Step, std::map<std::string, Snapshot>> offered;
-    Step reached = before_all_steps;
+    /// The plan's `queue` counts overwritten states, as the others take no further memory.
+    Follower(wire::ReaderPlan plan, bool latest);
+
+    Reader reader;
+    std::map<Step, std::map<std::string, Snapshot>> offered;  ///< Until all ranks release them.
   };
   using Loop = std::pair<std::string, std::vector<std::string>>;  ///< The task, and the names.
 
@@ -44,11 +43,13 @@ class FlushedSteps {
 
   /// The rank's next step after `after`, in all of the loop's datasets.
   std::optional<Step> peek(const Loop& loop, Step after, bool latest) const;
-  /// The rank moves on to that step.
-  void offer(const Loop& loop, int rank, Step step);
+  /// The rank moves on from `after` to that step.
+  void offer(const Loop& loop, int rank, Step after, Step step);
   /// Null if it is no flush's, or no longer kept.
   const Snapshot* find(const std::string& task, const std::string& name, Step step) const;
   bool has_offered_to(const std::string& task) const;
+  /// Whether one of the task's loops has come to the last step of its datasets.
+  bool has_offered_all_to(const std::string& task) const;
   void forget(const std::string& task);
 
   /// The tasks that have not kept up with a writer that overwrites its datasets.

@@ -61,6 +61,17 @@ def load_places(file: str) -> dict[str, Places]:
     return {name: Places(**own) for name, own in json.loads(Path(file).read_text()).items()}
 
 
+def append_paths(file: Path, paths: list[Path]) -> None:
+    """For the launcher, which has `read_paths`."""
+    if paths:
+        with file.open("ab") as listing:
+            listing.write(b"".join(os.fsencode(path) + b"\0" for path in paths))
+
+
+def read_paths(file: Path) -> list[str]:
+    return sorted(set(os.fsdecode(file.read_bytes()).split("\0")[:-1])) if file.exists() else []
+
+
 class Placeholder(NamedTuple):
     #: The id of the write that it stands for. Version 1 has none.
     write: int | None
@@ -69,11 +80,19 @@ class Placeholder(NamedTuple):
     inode: int
 
 
+def _open_unnoticed(path: str, flags: int) -> int:
+    """A placeholder's access time tells whether a program may have copied it."""
+    try:
+        return os.open(path, flags | os.O_NOATIME)
+    except PermissionError:  # Only a file's owner may ask for that.
+        return os.open(path, flags)
+
+
 def placeholder_at(path: Path) -> Placeholder | None:
     try:
         if not path.is_file() or path.is_symlink():
             return None
-        with path.open("rb") as file:
+        with open(path, "rb", opener=_open_unnoticed) as file:
             if file.read(len(_START)) != _START:
                 return None
             version, *lines = file.read(_MOST_BYTES).splitlines(keepends=True) or [b""]
@@ -280,9 +299,8 @@ def main(address: str, places: str, epoch: str, lost: str) -> None:
         sys.exit(str(error))
     finally:
         signal.pthread_sigmask(signal.SIG_BLOCK, _ENDING)
-        if copies := placeholders.clear(placeholders_near(patterns.values(), float(epoch))):
-            with Path(lost).open("ab") as file:
-                file.write(b"".join(os.fsencode(path) + b"\0" for path in copies))
+        near = placeholders_near(patterns.values(), float(epoch))
+        append_paths(Path(lost), placeholders.clear(near))
 
 
 if __name__ == "__main__":

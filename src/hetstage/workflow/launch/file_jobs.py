@@ -1,7 +1,6 @@
 """The per-host jobs that keep placeholders of a run's HDF5 files, and save the unread ones."""
 
 import json
-import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +12,7 @@ from hetstage.errors import WorkflowError
 from hetstage.hdf5 import _settings
 from hetstage.programs.program import Program, base_environment
 from hetstage.service.control import Control, FilePlan
+from hetstage.workflow.jobs.placeholders import read_paths
 from hetstage.workflow.launch.guard_orders import JobLaunch
 from hetstage.workflow.launch.logs import TaskLog
 from hetstage.workflow.launch.processes import Event, Processes
@@ -38,6 +38,7 @@ def running_placeholders(
     places = {stream.name: _places(state, stream) for stream in plan.files}
     state.folder.names.write_text(json.dumps(places))
     state.folder.lost_copies.unlink(missing_ok=True)
+    state.folder.recovered_files.unlink(missing_ok=True)
     command = ["placeholders", address, str(state.folder.names), repr(state.epoch)]
     hosts = _start(state, processes, PLACEHOLDERS_JOB, [*command, str(state.folder.lost_copies)])
     try:
@@ -59,12 +60,17 @@ def stop_placeholders(processes: Processes) -> None:
 
 def lost_copy_errors(folder: RunFolder) -> Iterator[str]:
     """Reports placeholders that were copied as if they were files. Call it after their job ends."""
-    if folder.lost_copies.exists():
-        paths = set(os.fsdecode(folder.lost_copies.read_bytes()).split("\0")[:-1])
-        lost = listed(sorted(paths), _MOST_NAMES)
+    if paths := read_paths(folder.lost_copies):
         yield (
-            f"copies of files in memory have no data of their own, and these are lost: {lost}. "
+            f"copies of files in memory have no data of their own, and these are lost: "
+            f"{listed(paths, _MOST_NAMES)}. "
             "Set `hdf5: both` for files that are copied, or rename them."
+        )
+    if paths := read_paths(folder.recovered_files):
+        yield (
+            "files in memory were read without HDF5 and then removed, as by `tar` and `rm`, or by "
+            "`mv` to another file system. Such a copy has no data. The data is now in "
+            f"{listed(paths, _MOST_NAMES)}. Set `hdf5: both` for these files."
         )
 
 
@@ -75,14 +81,15 @@ def start_saving_unread(state: RunState, address: str, processes: Processes) -> 
         rules, state.folder.logs, base_environment(), _END_SECONDS, role="outputs"
     )
     command = ["unread_files", address, str(state.folder.names), repr(state.epoch)]
-    command += ["resumed"] if state.resumed else []
+    command += [str(state.folder.recovered_files), *(["resumed"] if state.resumed else [])]
     _start(state, processes, UNREAD_FILES_JOB, command, env | {"HETSTAGE_ADDRESS": address})
 
 
 def unread_warnings(state: RunState, entries: list[dict[str, Any]]) -> Iterator[str]:
     """For the files that have been written out although a task was to read them."""
     for stream in state.plan.files:
-        names = [entry["name"] for entry in entries if entry["pattern"] == stream.name]
+        own = [entry for entry in entries if entry["pattern"] == stream.name]
+        names = [entry["name"] for entry in own if not entry["is_copied"]]
         if names and {reader.plan.task for reader in stream.readers} - set(stream.writers):
             files = listed(names, _MOST_NAMES)
             yield f"no reader of {stream.name!r} has opened {files} as last written, now on disk."

@@ -26,6 +26,8 @@ def environment(task: Task, workflow: Workflow, program: Program) -> dict[str, s
     if task.reads.keys() & patterns:
         added |= preloading("netcdf", inherited | added)
         added["HETSTAGE_HDF5_LIBRARY"] = str(_settings.CONNECTOR)
+    if workflow.staging.service:
+        added["HETSTAGE_HDF5_RENAMES"] = str(_settings.CONNECTOR)
     return added
 
 

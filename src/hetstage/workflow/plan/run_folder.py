@@ -63,6 +63,7 @@ class RunFolder:
         self.service_note = self.logs / ".service"
         self.names = self.logs / ".names"
         self.lost_copies = self.logs / ".lost-copies"
+        self.recovered_files = self.logs / ".recovered-files"
         self.launcher_contact = self.logs / ".launcher"
 
     def log(self, task: str) -> Path:
