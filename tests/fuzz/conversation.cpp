@@ -40,6 +40,17 @@ std::vector<Line> conversation(const std::string& run) {
   Put lent = large;
   lent.header.step = 1;
   lent.loan = 40;
+  const PathState placeholder{PathState::Kind::placeholder, 9};
+  FileCall flush{
+      .verb = Verb::flush, .task = "sim", .found = placeholder, .live = true, .write = 9};
+  FileCall arrange = flush, rename = flush;
+  flush.changes = {
+      .serial = 1, .log = {{"b.h5/./log0"}, 1}, .datasets = {{"b.h5/u", {"b.h5/./0"}, {1}}}};
+  arrange.verb = Verb::arrange;
+  arrange.changes = {.serial = 2, .retired = {"b.h5/./log0"}, .renamed = {{"b.h5/./0", "b.h5/u"}}};
+  rename.verb = Verb::rename;
+  rename.renamed_from = "/run/b.h5";
+  rename.path = "/run/c.h5";
   return {
       {launcher, 1, Hello{.run = run, .self = 1}},
       {launcher, 2, workflow},
@@ -76,6 +87,16 @@ std::vector<Line> conversation(const std::string& run) {
       {outsider, 40, Commit{}},
       {launcher, 55, WatchFiles{}},
       {connector, 56, FileCall{.verb = Verb::close, .task = "ana", .write = 7}},
+      {connector, 57,
+       FileCall{.verb = Verb::create, .task = "sim", .path = "/run/b.h5", .write = 9}},
+      {connector, 58, Put{{"b.h5/./0", 0, number}, {{0}, {1}}, {0}, "", "ab"}},
+      {connector, 59, flush},
+      {reader, 60, NextStep{{"b.h5/u"}}},
+      {reader, 61, Get{"b.h5/u", 0}},
+      {connector, 62, FileCall{.verb = Verb::join, .task = "ana", .live = true, .write = 9}},
+      {connector, 63, arrange},
+      {connector, 64, rename},
+      {connector, 65, FileCall{.verb = Verb::lose, .task = "sim", .write = 9}},
       {reader, 21, Describe{"u", 2}},
       {reader, 21, ExpireRequest{}},
       {reader, 22, Release{"u", 0}},
