@@ -10,7 +10,7 @@ namespace hetstage::wire {
 struct FileReaderPlan {
   ReaderPlan plan;
   bool newest = false;  ///< It never runs beside a writer, and sees what a disk would show.
-  bool keeps = false;   ///< It gives up no file before it ends.
+  bool keeps = false;   ///< It releases no file before it ends.
   std::vector<std::string> datasets;  ///< The variables `FILE/PATH` that its `reads` name.
   HETSTAGE_FIELDS(plan, newest, keeps, datasets)
 };
@@ -80,14 +80,15 @@ struct FlushedDataset {
   HETSTAGE_FIELDS(name, source, shape)
 };
 
-/// What a writer has the service do at once. The names are of variables, at the version's step.
+/// Changes that the service makes atomically. The names are of variables, at the version's step.
 struct FileChanges {
   struct Renaming {
     std::string from, to;
     HETSTAGE_FIELDS(from, to)
   };
 
-  std::int64_t serial = 0;           ///< Counts up, so that an order that comes twice acts once.
+  /// Counts up, so that a call that arrives twice acts once.
+  std::int64_t serial = 0;
   std::vector<std::string> retired;  ///< To be freed.
   std::vector<Renaming> renamed;
   FileLog log;
@@ -95,7 +96,7 @@ struct FileChanges {
   HETSTAGE_FIELDS(serial, retired, renamed, log, datasets)
 };
 
-/// FileReply. On a session from outside that lasts as long as its process does.
+/// Answered by FileReply. It comes on a session from outside that lasts as long as its process.
 struct FileCall {
   enum class Verb : std::uint8_t {
     open,     ///< Waits for the version that is this rank's to read.
@@ -107,8 +108,8 @@ struct FileCall {
     rename,   ///< Says that the file at the path was at `renamed_from`.
     join,     ///< Opens the version `write`. If `live`, its newest change instead.
     close,    ///< Ends an open.
-    flush,    ///< What has been written is to outlast its writer, who goes on.
-    arrange,  ///< Makes the `changes` alone.
+    flush,    ///< Commits what has been written, so that it outlasts the writer.
+    arrange,  ///< Applies the `changes`, and nothing else.
     publish,  ///< Ends the writing. Waits until all hosts show the name.
     abandon,  ///< Ends the writing, which has changed nothing.
     lose,     ///< Ends the writing, which has failed.
@@ -135,13 +136,13 @@ struct FileCall {
 };
 
 struct FileReply {
-  WriteId write = 0;  ///< With none, and no `variables`, the path is to be treated as any other.
+  WriteId write = 0;  ///< With none, and no `variables`, HDF5 is to open the path itself.
   StepName version{.step = -1};  ///< Its name in staging, and the step that its writer puts.
   StepName before{.step = -1};   ///< The version that is changed.
   bool on_disk = false;
   bool is_open = false;             ///< Its writer is still at work.
   std::vector<StepName> variables;  ///< If it consists of what was put without HDF5.
-  std::string awaited;              ///< For an order that is not `patient`.
+  std::string awaited;              ///< What a call that is not `blocking` would wait for.
   bool is_unlisted = false;         ///< Its name has steps that belong to no version.
   FileLog log;                      ///< If what is read, or changed, is a flushed state.
   /// After a flush: somebody wants the steps of its datasets. For a change: a reader has it open.
@@ -150,14 +151,14 @@ struct FileReply {
                   is_followed)
 };
 
-/// FileNews, once there is any. From the process that shows the names on a host. It also says that
-/// the last news have been acted on.
+/// Answered by FileUpdates when there are any. It comes from the process that keeps a host's
+/// placeholders, and confirms that the last updates have been made.
 struct WatchFiles {
   bool count_only = false;  ///< From the launcher, which is answered at once.
   HETSTAGE_FIELDS(count_only)
 };
 
-/// FileNews, with the files that are in memory only, and that no reader has opened or skipped.
+/// Answered by FileUpdates, with the files that must be written to disk as the run ends.
 struct ReviewFiles {};
 
 struct FileNews {
@@ -171,9 +172,9 @@ struct FileNews {
     HETSTAGE_FIELDS(pattern, name, shown, write, site, is_copied)
   };
 
-  bool whole = false;  ///< No other name is shown.
+  bool whole = false;  ///< The entries are all the names that there are.
   std::vector<Entry> entries;
-  std::int64_t watchers = 0;        ///< Those that have acted on their first news.
+  std::int64_t watchers = 0;        ///< How many watchers have made their first updates.
   std::vector<std::string> faults;  ///< Of a review: who was left with an early state of a file.
   HETSTAGE_FIELDS(whole, entries, watchers, faults)
 };

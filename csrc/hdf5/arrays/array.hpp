@@ -28,23 +28,25 @@ struct UnlinkedObjects {
   };
 
   std::vector<Pin> pins;
-  /// Staged datasets that a close has taken for deleted. Only a circle of groups can keep one.
+  /// Staged datasets that a close has freed, as no path led to them. A circle of groups may still
+  /// hold one.
   std::vector<std::uint64_t> lost;
   HETSTAGE_FIELDS(pins, lost)
 };
 
-/// The staged elements of one dataset, which lie over whatever its skeleton holds: the fill value,
-/// as a rule. Elements that a flush or a close has published never change, so what overwrites them
-/// goes to a new source, and closing brings all into one again.
+/// The staged elements of one dataset. Where there are none, the skeleton's show: usually the fill
+/// value. Published elements never change, so what overwrites them goes to a new layer, and the
+/// close merges the layers.
 class Array {
  public:
   /// Writes go to `source`.
   Array(std::string dtype, ElementSource source);
-  /// Writes go to `overlay`; but if this is the only writer, those that only add go to the stored.
+  /// For a file that has been loaded. Writes go to `overlay`, but a sole writer adds new elements
+  /// to the stored step.
   Array(const StoredArray& stored, ElementSource overlay, bool only_writer);
 
   const std::string& dtype() const { return dtype_; }
-  /// Those that have not been given up.
+  /// The sources of all its layers.
   std::vector<ElementSource> sources() const;
   const ElementSource& source_of(const BoxOverlay::Tile& tile) const {
     return layers_.at(tile.owner).source;
@@ -59,7 +61,7 @@ class Array {
 
   /// Leaves alone the elements of `to` that have not been written.
   void read(const Hyperslab& what, const StridedView& to) const;
-  /// If it is `shared`, other ranks write too.
+  /// `shared` says that other ranks write to the dataset too.
   void write(const Box& box, const StridedView& from, bool shared = false,
              const PutFunction& put_box = put);
   /// Visits all that has been written, or these boxes of it, in dense copies of a modest size.
@@ -68,20 +70,21 @@ class Array {
   void each_slab(std::vector<Box> boxes, const SlabVisitor& visit) const;
   /// Learns what other ranks have written.
   void merge_other_ranks();
-  /// Lays what another process has written on top.
+  /// Adds a layer that another process has written, on top of the others.
   void add(const StoredArray& layer);
-  /// Forgets all that is outside `kept`, which may be nothing. Writes go on in `next`.
+  /// Forgets all elements outside `kept`, or all if that is none. Later writes go to `next`.
   void truncate(const std::optional<Box>& kept, ElementSource next);
   /// Copies all elements to `next`, where writes go on.
   void consolidate(ElementSource next);
   /// Completes the steps that this process has put with no shape.
   void finish();
 
-  /// All its elements, and those that this process has written since the last `publish`.
+  /// The layers of all its elements; and those that this process has written since the last
+  /// `publish`.
   std::vector<StoredArray> layers(std::uint64_t address) const;
   std::vector<StoredArray> take_unflushed(std::uint64_t address);
-  /// From now on, what overwrites its elements goes to `overlay`. Gives up the sources of which
-  /// nothing shows, and returns them.
+  /// Makes its elements immutable: what overwrites them now goes to `overlay`. Removes the layers
+  /// that are wholly hidden, and returns their sources.
   std::vector<ElementSource> publish(ElementSource overlay);
 
   /// The source, if one has all its elements and no others.
@@ -93,7 +96,7 @@ class Array {
  private:
   struct Layer {
     ElementSource source;
-    std::int64_t shown = 0;  ///< Elements.
+    std::int64_t shown = 0;  ///< How many of its elements no later layer hides.
     bool is_put_to = false;
     bool is_exact = true;  ///< It has no elements that the dataset lacks.
   };
@@ -111,12 +114,13 @@ class Array {
   std::map<Key, Layer> layers_;
   std::map<std::pair<std::string, std::int64_t>, Key> keys_;  ///< By the source's name and step.
   Key next_key_ = 0;
-  Key overlay_ = 0;             ///< It takes the writes,
-  std::optional<Key> base_;     ///< but for those that overwrite nothing `published_`.
-  std::set<Key> maybe_hidden_;  ///< Those that may no longer show.
+  Key overlay_ = 0;             ///< The layer for writes over published elements.
+  std::optional<Key> base_;     ///< The layer for other writes, if there is one.
+  std::set<Key> maybe_hidden_;  ///< Layers that may be wholly hidden.
   BoxOverlay tiles_, published_;
   std::vector<BoxOverlay::Tile> unflushed_;  ///< This process' writes, in order.
-  std::vector<Box> unpublished_;             ///< Those of all ranks, once there is a base.
+  /// All ranks' writes since the last `publish`, once there is a base.
+  std::vector<Box> unpublished_;
   std::int64_t volume_ = 0;
   Box bounds_;
 };

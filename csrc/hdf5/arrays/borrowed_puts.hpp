@@ -13,7 +13,7 @@ class BorrowedPuts {
             const StridedView& from);
   /// Throws if a sample of some buffer shows that the program has changed or freed it.
   void check() const;
-  /// Copies what is still wanted.
+  /// Ends the loans. Staging copies the elements that it still needs.
   void wait_all();
   /// The same for a file that is lost, of which no further failure matters.
   void drop();

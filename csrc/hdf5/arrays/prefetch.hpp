@@ -9,11 +9,11 @@
 
 namespace hetstage::hdf5 {
 
-/// For a file that has been opened for reading. It lasts as long as the result does, or until the
-/// next call.
+/// Sends the gets for a file that has been opened for reading. They last as long as the result, or
+/// until the next call.
 std::shared_ptr<const void> prefetch(const std::vector<StoredArray>& arrays);
 
-/// Returns false if these elements have yet to be got.
+/// Returns false if these elements have not been prefetched.
 bool take_prefetched(const ElementSource& from, const Hyperslab& what, const StridedView& to);
 
 }  // namespace hetstage::hdf5

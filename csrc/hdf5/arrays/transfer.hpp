@@ -38,7 +38,7 @@ class Transfer {
   void fetch_selected(std::byte* packed);
   void store_selected(std::byte* packed, bool shared);
   double bounds_bytes() const;
-  /// Past so many, one request for the bounds is quicker than one for each box.
+  /// With more boxes than this, one get of the bounding box is quicker than one for each.
   std::int64_t most_boxes() const;
   /// Whether to work in a copy of the selection's bounds, and not run by run.
   bool should_copy_bounds() const;

@@ -8,7 +8,7 @@ namespace hetstage::hdf5 {
 /// One of HDF5's own dataset objects, for the length of a callback.
 class Dataset {
  public:
-  /// `is_virtual` saves finding that out.
+  /// Pass `is_virtual` if it is known, as finding it out is slow.
   explicit Dataset(void* object, std::optional<bool> is_virtual = {});
   /// For one that has just been made. Collective.
   static Dataset begin(void* object, Hid space, Hid creation);
@@ -34,9 +34,9 @@ class Dataset {
   /// Throws if the staged ones are not yet of the dataset's type.
   void check_elements_are_readable() const;
   void read(const IoRequest& request) const;
-  /// Only a buffer that `is_programs` may be lent.
+  /// `is_programs` says that the buffer is the program's own, which a shallow write may borrow.
   void write(const IoRequest& request, bool is_programs) const;
-  /// For the next flush, if it has been written: its extent has changed, or it may have a name.
+  /// These update what the next flush knows of a written dataset: its extent, and its path.
   void note_extent() const;
   void note_name() const;
   /// After its extent has shrunk on some axis. Collective.

@@ -18,8 +18,8 @@ struct ListedDataset {
 /// The datasets that links lead to from `top`, each by one path from there, after a "/".
 std::vector<ListedDataset> datasets_below(Hid top);
 
-/// Those with elements that any rank has staged. Notes in `file` which others are lost, and moves
-/// references into the skeleton, where alone they have a meaning.
+/// The datasets in which any rank has staged elements. Lists unreachable ones in `file` as lost,
+/// and moves references into the skeleton, since they have no meaning outside it.
 std::vector<ListedDataset> staged_datasets(File& file);
 
 /// The same for a flush, from a `copy` of the skeleton. It changes nothing, and visits each.

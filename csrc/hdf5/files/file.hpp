@@ -35,9 +35,11 @@ struct WrittenDataset {
 struct FlushState {
   std::int64_t count = 0;
   std::map<Size, WrittenDataset> unflushed;
-  std::map<Size, WrittenDataset> pending_steps;  ///< Flushed, but no step of their variables yet.
-  std::set<Size> cleared;                        ///< They have lost elements since the last flush.
-  std::set<Size> unreadable;                     ///< Those that hold addresses.
+  /// Flushed, but not yet offered as a step of `FILE/PATH`.
+  std::map<Size, WrittenDataset> pending_steps;
+  std::set<Size> cleared;  ///< They have lost elements since the last flush.
+  /// Datasets whose references are still addresses.
+  std::set<Size> unreadable;
   bool has_removed = false;      ///< Since the last flush, an object may have been deleted.
   bool has_late_writes = false;  ///< Between the last flush and the close.
   bool is_swmr = false;
@@ -55,24 +57,26 @@ struct File {
                    std::optional<Dims> fixed_shape);
   /// The array that a layer belongs to. It is made if there is none.
   Array& array_at(const StoredArray& layer);
-  /// For the dataset that had this address, if any: HDF5 gives it to the next.
+  /// Frees the array of a deleted dataset, since HDF5 reuses its address.
   void drop_array(Size address);
-  /// When the program closes it while objects in it stay open.
+  /// For when the program closes the file while objects in it stay open.
   void end_borrowing();
   /// Whether an open of the path means this file, which the program may have moved.
   bool is_at(const std::string& path) const;
-  /// For a writer whose ordinary file the program may have renamed. Returns false if it is gone.
+  /// Updates the path, if the program has renamed the ordinary file. Returns false if it has
+  /// removed it.
   bool follow_moves();
-  /// Where the program has moved what was at the path, if it has done so before the first flush or
-  /// the close. On a disk that is the file that is being written.
+  /// The new path, if the program has renamed the old file at the path before the first flush or
+  /// the close. On a disk, that would have moved the file that is being written.
   std::optional<std::string> take_rename_target();
   /// Follows H5Oincr_refcount and H5Odecr_refcount.
   void pin(Size address, int change);
-  /// Where writes go to a dataset that was there at the open. Ranks need not agree on when.
+  /// The source for writes to a dataset that existed at the open. All ranks get the same without
+  /// communicating.
   ElementSource overlay_for(Size address) const;
   /// A source that is no dataset's variable. Collective.
   ElementSource private_source();
-  /// Whether it is this version's, and not the one's that it was changed from.
+  /// Whether this version has put the source, rather than inherited it.
   bool has_put(const ElementSource& source) const {
     return source.step == version && !source.on_disk;
   }
@@ -83,21 +87,23 @@ struct File {
   Communicator comm;
   Id mpio_access_list;
   std::int64_t version = -1;
-  std::shared_ptr<const void> grant;  ///< Keeps a workflow's version open.
+  std::shared_ptr<const void> grant;  ///< Keeps the version open in the service.
   std::shared_ptr<const void> prefetched;
-  /// By path, the grants of the files to which its links and virtual datasets have led.
+  /// By path, the same for the files to which its links and virtual datasets have led.
   std::map<std::string, std::shared_ptr<const void>> linked;
   std::optional<Skeleton> skeleton;  ///< None for a file that is being written on disk.
   std::map<Size, Array> arrays;
   std::vector<ElementSource> dropped;  ///< Those of deleted datasets that cannot be freed yet.
   FlushState flushes;
   wire::FileLog log;              ///< As far as this process has written or read it.
-  std::int64_t loaded_state = 0;  ///< Its number among its version's.
+  std::int64_t loaded_state = 0;  ///< Counts the version's flushes, and its close.
   wire::WriteId followed = 0;     ///< For a SWMR reader: the write that it has loaded.
-  Descriptor replaced;            ///< What was at the path, until its writer puts something there.
-  Descriptor ordinary;            ///< The file that its writer has on disk, wherever that is now.
-  int placeholder = -1;           ///< Or that which its flushes have left, which its claim owns.
-  Descriptor handle;              ///< For a program that asks for the file's descriptor.
+  /// The old file at the path, until the first flush or the close replaces it.
+  Descriptor replaced;
+  Descriptor ordinary;  ///< The file that its writer has on disk, wherever that is now.
+  /// The placeholder that its flushes have left. Its claim owns the descriptor.
+  int placeholder = -1;
+  Descriptor handle;  ///< For a program that asks for the file's descriptor.
   UnlinkedObjects unlinked;
   WriteBehind write_behind;
   BorrowedPuts borrowed;
@@ -143,8 +149,8 @@ struct Connector : Library {
   decltype(DriverClass::open) open_for_driver = nullptr;
   bool awaits_end = false;
   std::list<File> files;
-  File* opening = nullptr;  ///< What the driver is about to be asked for.
-  NativeObject origin;      ///< From where a path is being followed.
+  File* opening = nullptr;  ///< The file that the driver is about to open.
+  NativeObject origin;      ///< The object from which HDF5 is following a path.
   std::unordered_map<void*, DatasetState> bindings;
 };
 

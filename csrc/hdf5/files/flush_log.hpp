@@ -1,8 +1,8 @@
 #pragma once
 
-// What a file's flushes have published: the changes of each, one after the other in a variable of
-// bytes. The service knows how many of those count. When they outweigh the state that they add up
-// to, a new log begins with that.
+// The log of a file's flushes: a variable of bytes, with one record of changes for each flush. Flow
+// control knows how many bytes are committed. When the log has grown to well over the size of the
+// whole state, a new one begins with that state.
 
 #include "hdf5/arrays/array.hpp"
 #include "hdf5/library/skeleton.hpp"
@@ -24,13 +24,13 @@ struct FlushRecord {
   HETSTAGE_FIELDS(patches, size_bytes, cleared, layers, unlinked, is_partly_on_disk, state)
 };
 
-/// Adds the record to the file's log, or else begins a new log with `whole`. Returns the change for
-/// the service, without which readers see nothing of it.
+/// Appends the record to the file's log, or else begins a new log with `whole`. Readers see it once
+/// the returned changes have been sent to the service.
 wire::FileChanges append_to_log(File& file, const FlushRecord& record,
                                 const std::function<FlushRecord()>& whole);
 
-/// The records from where `from` ends to where `to` does; all of `to`, if that is another log.
-/// Throws Freed if it has been replaced meanwhile.
+/// The records after `from` up to `to`; all of `to`, if that is another log. Throws StepFreed if it
+/// has been replaced meanwhile.
 std::vector<FlushRecord> read_log(const wire::FileLog& from, const wire::FileLog& to);
 
 }  // namespace hetstage::hdf5

@@ -7,15 +7,15 @@
 
 namespace hetstage::hdf5 {
 
-/// Waits while a writer has the file open, unless that is for SWMR and the reader is `live`. Waits
-/// for a file that is not there only if it is `expected`. With neither a write nor variables, the
-/// path is to be treated as any other. Throws if a writer fails or the time runs out.
+/// Waits while a writer has the file open, unless both use SWMR (`live`). Waits for a missing file
+/// only if it is `expected`. A reply with no write and no variables means that HDF5 is to open the
+/// path itself. Throws if a writer fails or the time runs out.
 wire::FileReply find_version(const StagedPath& name, bool expected, bool live);
 
 /// Whether an open would get a version at once, even if nothing is at the path.
 bool has_version(const StagedPath& name);
 
-/// Has the service list the file at the path, if version 1 of the formats has staged that.
+/// Registers the file at the path with the service, if it was staged in version 1 of the formats.
 void adopt_old_file(const StagedPath& name);
 
 }  // namespace hetstage::hdf5

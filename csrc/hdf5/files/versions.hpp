@@ -31,8 +31,8 @@ std::optional<Manifest> fetch_version(const std::string& key, std::int64_t versi
 /// The steps that a version consists of.
 std::vector<wire::StepName> parts_of(const wire::StepName& version, const Manifest& manifest);
 
-/// Claims the next version, once the readers let it. Throws if another writer has. With no write,
-/// there is no file to continue from.
+/// Waits until the readers' queues have room, and claims the next version. Throws if another writer
+/// has the file. A reply with no write means that there is no file to change.
 wire::FileReply claim_version(const StagedPath& name, bool continues, bool exclusive, bool on_disk);
 /// Has a placeholder stand for the claimed version, wherever the program may have moved that since.
 /// Returns its descriptor, which lasts as long as the claim.

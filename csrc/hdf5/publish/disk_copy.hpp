@@ -44,7 +44,7 @@ class DiskCopy {
   bool has_gap_ = false;
   std::map<Size, Stored> storage_;  ///< By dataset.
   std::map<Size, Size> datasets_;   ///< By the offset of their layout messages.
-  Boxes ahead_;  ///< Beyond their datasets' extents, as those have yet to be flushed.
+  Boxes ahead_;                     ///< Written beyond the extents that have been flushed so far.
   std::int64_t element_bytes_ = 0;  ///< Written so far.
 };
 

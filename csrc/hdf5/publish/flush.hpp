@@ -18,8 +18,9 @@ Status refresh(const NativeObject& at, const NativeCall& natively);
 
 /// Collective, as a file that has been flushed is closed.
 void gather_last_writes(File& file);
-/// For the close of a file that has been flushed, whose datasets are now `stored`: adds the last
-/// step for followers, and what a writer that dies before its close is over has to leave.
+/// For the close of a flushed file, whose datasets are now `stored`. Adds a last step for
+/// followers. If variables are renamed, also logs the final state, in case the writer dies before
+/// it has published that.
 void log_close(File& file, const std::vector<ListedDataset>& datasets,
                const std::vector<StoredArray>& stored, wire::FileChanges& changes);
 

@@ -21,16 +21,17 @@ using Verb = wire::FileCall::Verb;
 /// A new outside session. In a workflow it is a proxy for the process' rank.
 std::shared_ptr<client::Session> open_session();
 
-/// An order about the file at this path, with what is there now.
+/// A call about the file at this path, with what is there now.
 wire::FileCall order_for(Verb verb, const StagedPath& name);
-/// While it waits, `gives_up` is called a few times a second. None if that has returned true.
+/// While it waits, `gives_up` is called a few times a second. Returns none if that has returned
+/// true.
 std::optional<wire::FileReply> send(wire::FileCall order,
                                     const std::function<bool()>& gives_up = {});
 
 /// Tells a workflow's service that the program has renamed a file or a folder.
 void report_rename(const std::filesystem::path& from, const std::filesystem::path& to);
 
-/// A version that has been granted is open until the last of these has gone.
+/// The version stays open in the service until the last such token is destroyed.
 std::shared_ptr<const void> keep_open(wire::WriteId write);
 
 }  // namespace hetstage::hdf5

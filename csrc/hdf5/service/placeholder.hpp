@@ -26,9 +26,10 @@ std::optional<wire::Placeholder> read_placeholder(const std::string& path);
 /// Returns it, open.
 Descriptor make_placeholder(const StagedPath& name, wire::WriteId write);
 
-/// A file that is flushed has one placeholder for all its states, which therefore counts them.
+/// Writes the number of the flush into the placeholder, so that an outdated copy can be told.
 void note_state(int placeholder, std::int64_t state, bool is_last);
-/// Throws if the placeholder at the path was copied from an earlier state of that write, or of any.
+/// Throws if the placeholder at the path is a copy that was made before that flush. With `write`,
+/// only a placeholder of that write is checked.
 void check_state(const std::string& path, std::optional<wire::WriteId> write, std::int64_t state);
 
 /// What is at the path, for an open. Since libraries read a file's signature before they open it,

@@ -29,7 +29,7 @@ struct StagedPath {
 };
 
 std::optional<StagedPath> staged_name(const std::string& given);
-/// Also of a placeholder that has been given a name which no pattern matches.
+/// Also accepts a placeholder that has been renamed to a name which no pattern matches.
 std::optional<StagedPath> name_to_open(const std::string& given);
 
 /// Whether a workflow, and not `hetstage exec`, has turned the connector on.

@@ -75,7 +75,7 @@ hetstage_request* start_put(decltype(&hetstage_put_async) call, const ElementSou
 /// These are for elements that have been put, so they do not wait for a writer.
 void get(const ElementSource& from, const std::string& dtype, const Hyperslab& what,
          const StridedView& to);
-/// The box in pieces, which outlive the step.
+/// Leases the pieces of a box. They stay valid even if the step is freed.
 Lease lease_box(const ElementSource& from, const Box& box);
 
 }  // namespace hetstage::hdf5

@@ -54,7 +54,8 @@ void FileTracker::follow(const std::string& path, const wire::PathState& at_path
   if (files_.contains(path) || files_.size() >= most_files_) return;
   Descriptor file = wire::open_to_look(path);
   if (!file || wire::path_state_of(file.get()) != at_path) return;
-  // Its writer's host may be about to say the same, or may have had another server then.
+  // It may have been renamed while no server followed it, or its writer's host may not have
+  // reported that yet.
   const auto placeholder = wire::read_placeholder(file.get());
   if (placeholder && placeholder->path != path &&
       wire::path_state_at(placeholder->path) != at_path) {
@@ -99,7 +100,7 @@ void FileTracker::check(std::string path) {
   while (listed->second != path) ++listed;
   paths_.erase(listed);
   if (has_name_starting(now, wire::hidden_prefix)) return;
-  check(now);  // What was there has made way first.
+  check(now);  // The file that it has replaced is reported first.
   const std::string last = is_set_aside ? path : now;
   // A reader may be looking at a placeholder while another replaces it, so only removals count.
   const bool is_copied = is_removed && at_path.is_placeholder() && wire::may_be_copied(status) &&

@@ -12,8 +12,8 @@ namespace hetstage::server {
 /// Tells flow control when this host's staged files are moved or removed. It holds a descriptor of
 /// each, for which Linux knows the present path, or the last one.
 ///
-/// All are looked at about once a second. Before an order is passed on, so are those that it
-/// concerns and the newest, so that a program's renames keep their place among its opens.
+/// All are checked about once a second. Before a call is passed on, so are the files that it
+/// concerns and the newest, so that flow control sees a program's renames and opens in order.
 class FileTracker {
  public:
   using Clock = std::chrono::steady_clock;

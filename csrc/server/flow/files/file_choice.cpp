@@ -18,8 +18,8 @@ bool has_waits(const FlowState& flow, const std::string& task) {
   return any;
 }
 
-/// Whether none of the tasks can go on before this rank does. Of a task with several, they may well
-/// be waiting for another.
+/// Whether all the tasks are blocked, directly or not, by `waiter`. False if that has several
+/// ranks, since they may be waiting for another of those.
 bool all_wait_for(const FlowState& flow, const TaskSet& tasks, const std::string& waiter) {
   if (flow.task_table.find(waiter)->plan().ranks > 1) return false;
   const WaitGraph graph = wait_graph(flow);
@@ -28,8 +28,8 @@ bool all_wait_for(const FlowState& flow, const TaskSet& tasks, const std::string
   });
 }
 
-/// A reader that waits for a file may be waiting for any of its writers. It is taken to wait for
-/// this one only when the others are not getting on either.
+/// Whether the reader is blocked by this writer. Any writer of the pattern could end a wait for a
+/// file, so that counts only if the other writers are waiting too.
 bool needs(const FlowState& flow, const std::string& reader, const std::string& writer) {
   if (!wait_graph(flow).waits_for(reader, writer)) return false;
   return std::ranges::none_of(flow.file_calls | std::views::values, [&](const OpenFileCall& call) {
@@ -79,7 +79,7 @@ bool have_writers_ended(const FlowState& flow, const FileStream& stream) {
 FileChoice choose_as_on_disk(FlowState& flow, const OpenFileCall& call, const std::string& name) {
   FileStream& stream = *call.stream;
   const wire::FileCall& request = call.request;
-  // A placeholder shows a file that has been moved or copied while it is open, too.
+  // The placeholder may be of a file that has been moved or copied while it is open.
   const auto [its_stream, shown] = find_file(flow, stream.run, request.found.id);
   FileVersion* pending = stream.pending(name);
   if (pending && pending->is_lost() && !has_failed_write(call, name)) pending = nullptr;
@@ -135,11 +135,11 @@ FileChoice choose_from_stream(FlowState& flow, const OpenFileCall& call, const s
     return {&stream, newest};
   }
 
-  // It is opened again, unless the name is a stream of its own.
+  // A second open gets the same version, unless the writer rewrites this name.
   const bool is_single = is_known && stream.names.at(name).closes == 1;
   if (held && (held == newest || is_single) && !(sees_disk && held->is_gone)) {
     if (sees_disk || request.verb == FileVerb::follow) return {&stream, held};
-    // The news of a writer's last rename can come after that of its end.
+    // The report of a writer's last rename can arrive after that of its end.
     if (is_single && !wait) return {&stream, held, std::nullopt, have_writers_ended(flow, stream)};
     if (is_single && (stream.is_settled(reader, client.rank, *held) ||
                       all_wait_for(flow, wait->providers, client.task))) {
@@ -150,7 +150,7 @@ FileChoice choose_from_stream(FlowState& flow, const OpenFileCall& call, const s
       stream.is_of_series(name) && (!newest || newest->readings[reader].skipped);
   const bool may_come = !was_skipped || (!newest && stream.names.at(name).opened[reader]);
   if (wait && may_come) return {.wait = wait};
-  // A stream that is on disk ends all the same.
+  // The stream ends after its last version, although that is still on disk.
   const bool is_its_last = stream.plan.leaves_files && is_known && !is_single && !sees_disk;
   if (request.found.is_ordinary() && !is_its_last) return {};
   if (request.found.is_placeholder() && !is_known) refuse_stale(ErrorCode::missing);
@@ -171,7 +171,7 @@ FoundFile find_file(FlowState& flow, const std::string& run, wire::WriteId id) {
 FoundFile file_at_path(FlowState& flow, const OpenFileCall& call, const std::string& name) {
   const wire::FileCall& request = call.request;
   FoundFile found = find_file(flow, call.stream->run, request.found.id);
-  // Nothing of a file shows on a host that does not share its folder.
+  // A host that does not share the writer's folder has no placeholder.
   FileVersion* newest = call.stream->newest(name);
   if (newest && request.found.is_nothing() && !newest->site.shares(request.site)) {
     found = {call.stream, newest};
@@ -209,7 +209,7 @@ std::optional<FileWait> await_writers(const FlowState& flow, FileStream& stream,
       return FileWait{stream.is_declared() ? TaskSet{writer.task} : TaskSet{},
                       text("waits for ", writer_of(*version), " to close ", in_quotes(name))};
     }
-    // The launcher is to hear of the writer's end first, and may start it again.
+    // Wait until the launcher has seen the writer's end, as it may restart it.
     if (stream.is_declared() && writer.task != client.task &&
         runs_beside(task_table, writer.task, client.task) &&
         task_table.find(writer.task)->live.contains(writer.rank)) {

@@ -1,6 +1,6 @@
 #pragma once
 
-// What an open or a create of a staged file comes to, as things stand.
+// Which version an open of a staged file gets, and when a create may begin.
 
 #include "server/flow/flow_state.hpp"
 
@@ -11,27 +11,28 @@ struct FoundFile {
   FileVersion* version = nullptr;
 };
 
-/// A version, a wait, or neither: then the path is to be treated as any other.
+/// A version, a wait, or neither: then HDF5 is to open the path itself.
 struct FileChoice {
   FileStream* stream = nullptr;  ///< The version's.
   FileVersion* version = nullptr;
   std::optional<FileWait> wait;
-  bool is_guess = false;  ///< The reader has had it before, and its writer may yet write another.
+  /// The reader gets this version again, though the writer may yet write another.
+  bool is_guess = false;
 };
 
-/// By its write, or by its mark.
+/// By the id of its write, or of what is at its path.
 FoundFile find_file(FlowState& flow, const std::string& run, wire::WriteId id);
-/// The closed version that a disk would have at the order's path.
+/// The closed version that a disk would have at the call's path.
 FoundFile file_at_path(FlowState& flow, const OpenFileCall& call, const std::string& name);
 /// Whether a writer has failed to write the name, and its path has not changed since.
 bool has_failed_write(const OpenFileCall& call, const std::string& name);
 
-/// Which version the order is to read. Throws Error if there will be none.
+/// Which version the call is to read. Throws Error if there will be none.
 FileChoice choose_file(FlowState& flow, const OpenFileCall& call, const std::string& name);
 
 /// Throws Error if the file that is to be changed is no longer there. `old` is at its path.
 void check_changeable(const OpenFileCall& call, const FileVersion* old);
-/// Why the order may not begin the next version yet. Throws Error if it never may.
+/// Why the call may not begin the next version yet. Throws Error if it never may.
 std::optional<FileWait> delay_writing(const FlowState& flow, const OpenFileCall& call,
                                       bool on_disk);
 

@@ -147,7 +147,7 @@ void FileControl::wake_calls() {
     }
     if (changed) trim_flushes();
     flow_.must_recheck_reads = flow_.must_recheck_reads || changed;
-    // Opens come first: one that can go on no longer lets a writer past its queue.
+    // Opens come first: a full queue lets a writer pass only while its reader is blocked.
     for (const bool writers : {false, true}) {
       for (auto next = flow_.file_calls.begin(); next != flow_.file_calls.end();) {
         const auto entry = next++;
@@ -155,7 +155,7 @@ void FileControl::wake_calls() {
         const Verb verb = call.request.verb;
         const bool writes = verb == Verb::create || verb == Verb::change || verb == Verb::flush;
         if (writers != writes) continue;
-        // Most wait for a name's first close, and the writers' puts are nothing to them.
+        // An open that waits for a name's first close need not be tried again after each put.
         const bool is_known =
             call.stream->newest(call.name) || call.stream->newest(call.request.alias);
         if (call.wait && !changed && !writers && !is_known) {
@@ -429,7 +429,7 @@ bool FileControl::close_and_free(FileStream& stream) {
       if (state) stream.state.bytes += state->covered * state->type.size_bytes;
     }
     stream.finish(version);
-    // Under `exec`, those that wait for it are to look at the path again.
+    // Under `exec`, waiting readers are woken to look at the path again.
     std::erase_if(flow_.file_calls, [&](const auto& entry) {
       const auto& [key, call] = entry;
       const bool is_due = !stream.is_declared() && call.stream == &stream &&

@@ -4,8 +4,9 @@
 
 namespace hetstage::server {
 
-/// Follows the opens and closes of staged files, frees their steps, and has their names
-/// shown. A process may send any order twice, if the service was replaced before its answer came.
+/// Follows the opens and closes of staged files, frees their steps, and keeps the hosts'
+/// placeholders up to date. Any call may arrive twice, if the service was replaced before it had
+/// answered.
 class FileControl {
  public:
   explicit FileControl(FlowState& flow) : flow_(flow) {}
@@ -16,14 +17,15 @@ class FileControl {
   void handle(const FileMoved& notice);
   void handle(const RequestCancelled& notice);
 
-  /// The task's job has ended, or a rank of it. If it is to `start_over`, it has failed.
+  /// The task's job has ended, or one of its ranks. With `starts_over`, it has failed and is
+  /// restarted.
   void task_moved(const Task& task, bool starts_over = false);
   /// A client from outside has gone.
   void process_left(const std::string& process);
   void end_run(const std::string& run);
 
   /// For a task's get or `info` of `FILE/PATH`, which counts as an open of the file. Returns false
-  /// while it has to wait, and throws Error if it is in vain.
+  /// while it has to wait, and throws Error if that version will never come.
   bool admit(OpenRead& read);
   /// For its `steps`. Returns false if the variables are no file's. With no offer, it has to wait.
   bool offer(OpenRead& read, const wire::NextStep& next, std::optional<wire::StepOffer>& offer);
@@ -32,30 +34,30 @@ class FileControl {
                    std::optional<wire::StepOffer>& offer);
   /// Gives a get or an `info` its snapshot, if its step is a flush's.
   bool find_snapshot(OpenRead& read);
-  /// A read that `admit` has let through is over.
+  /// Ends the open that `admit_read` has made.
   void dismiss(const OpenRead& read);
 
-  /// Lets waiting orders go on, and frees what is no longer needed.
+  /// Answers the waiting calls that can go on, and frees what is no longer needed.
   void wake_calls();
   bool has_news() const { return news_; }
   /// Frees the files that stay only in case they are opened again.
   void make_room();
-  /// Puts each pattern in place of the variables of its files.
+  /// In the status, replaces the variables of a pattern's files by one entry for the pattern.
   void report(const std::string& run, wire::Status& status);
 
  private:
-  /// Stands for a process in an open that lasts as long as one get.
+  /// The process of an open that lasts for one get.
   static constexpr const char* by_get = "get";
 
   struct Watcher {
     std::string run;
     std::optional<RequestKey> key;
     bool is_ready = false;
-    /// The names whose news it has yet to be sent, and to act on.
+    /// The changed names that it has yet to be told of, and those that it has yet to confirm.
     std::set<std::pair<FileStream*, std::string>> unsent, sent;
   };
 
-  /// Each returns whether the order is over, and throws Error if it fails.
+  /// Each returns whether the call has been answered, and throws Error if it fails.
   bool try_answer(RequestKey key, OpenFileCall& call);
   bool open(RequestKey key, OpenFileCall& call);
   bool begin(RequestKey key, OpenFileCall& call);
@@ -63,7 +65,7 @@ class FileControl {
   bool flush(RequestKey key, OpenFileCall& call);
   bool adopt(RequestKey key, OpenFileCall& call);
 
-  // Of flushes:
+  // Flushes:
   void apply(FileStream& stream, FileVersion& version, const wire::FileChanges& changes);
   void add_steps(FileStream& stream, FileVersion& version,
                  const std::vector<wire::FlushedDataset>& datasets);
@@ -78,18 +80,18 @@ class FileControl {
   /// copy.
   void track_path(const wire::FileCall& call, const std::string& run);
   void move(FileStream& stream, FileVersion& version, const std::string& path);
-  /// Finds the stream and the name that an order is about. Returns false if there is none.
+  /// Finds the stream and the name that a call is about. Returns false if there is none.
   bool address(OpenFileCall& call, const std::string& run);
   /// The name in staging and the step of a new version.
   wire::StepName choose_key(const OpenFileCall& call, const FileVersion* before);
   void publish(FileStream& stream, FileVersion& version, const wire::PathState& at_path);
-  /// Has it closed, once its name is shown.
+  /// The version is closed once all hosts have its placeholder.
   void conclude(FileStream& stream, FileVersion& version);
-  /// Its writer has failed. What that has flushed stays.
+  /// Its writer has failed. What it has flushed stays.
   void lose(FileStream& stream, FileVersion& version);
   /// What its writer has put so far.
   std::vector<wire::StepName> steps_put(const FileStream& stream, const FileVersion& version) const;
-  /// Counts it as the user of these parts, and no others. A part with no user is freed.
+  /// Sets the steps that the version refers to. A step to which no version refers is freed.
   void count_parts(const FileStream& stream, FileVersion& version,
                    std::vector<wire::StepName> parts);
   /// The newest steps of the variables `FILE/PATH`, if a program has put them without HDF5.
@@ -109,7 +111,8 @@ class FileControl {
 
   FlowState& flow_;
   std::map<std::string, Watcher> watchers_;  ///< By process.
-  /// How many versions have each part, by run. A change keeps what it does not overwrite.
+  /// By run, how many versions refer to each step. A change shares the steps that it does not
+  /// overwrite.
   std::map<std::string, std::map<wire::StepName, int>> users_;
   std::set<std::pair<FileStream*, FileId>> flushed_;  ///< The versions that have `flushes`.
   bool news_ = false;

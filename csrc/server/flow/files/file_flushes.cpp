@@ -22,7 +22,7 @@ bool FileControl::flush(RequestKey key, OpenFileCall& call) {
       publish(stream, *version, request.found);
     }
     if ((call.wait = await_followers(*version, call.client))) return false;
-    // Loops that have been waiting for the first flush have yet to see it.
+    // After the first flush, loops that have been waiting are not yet known as followers.
     grant.is_followed =
         request.changes.serial == 1 || (version->flushes && !version->flushes->followers.empty());
   }
@@ -156,7 +156,7 @@ bool FileControl::offer_flush(OpenRead& read, const wire::NextStep& next,
         client.outside ? nullptr : stream->with_steps(next, version.name, client);
     if (closed && (closed->id < id || (latest && closed->id > id))) continue;
 
-    // The loop takes the place of those that were expected of the task.
+    // The actual loop replaces those that were expected from the task's `reads`.
     if (!flushes->has_offered_to(client.task)) flushes->forget(client.task);
     const auto follower =
         flushes->followers.try_emplace(loop, plan ? plan->plan : undeclared_follower, latest).first;
@@ -172,7 +172,8 @@ bool FileControl::offer_flush(OpenRead& read, const wire::NextStep& next,
     offer = {step};
     return news_ = true;
   }
-  // To a client from outside, the variable's own writer may seem to have ended before the file has.
+  // Keep a client from outside waiting: the variable's writer may have ended before the file is
+  // closed.
   return is_open && client.outside;
 }
 

@@ -1,5 +1,5 @@
-// Where files are: their moves, the processes that show their names on each host, and what is left
-// when a run ends.
+// The paths of files: renames and removals, the watchers that keep each host's placeholders, and
+// what is left when a run ends.
 
 #include "server/flow/files/file_control.hpp"
 #include "server/flow/flow_journal.hpp"

@@ -181,8 +181,8 @@ FileVersion& FileStream::begin(FileVersion given) {
   Author& author = authors[key];
   author.key = key;
   const bool changes = given.before >= 0;
-  // A file of a series is done with when its writer begins the next. One that it has written more
-  // than once may be the checkpoint for its restart.
+  // A writer that begins a new file is taken to be done with its last. One that it has written more
+  // than once stays, as it may be the checkpoint for a restart.
   const auto last = versions.find(author.last);
   if (last != versions.end() && !changes && last->second.before < 0 && has_wildcard() &&
       !(task_table_.find(given.writer.client.task)->plan().restarts &&
@@ -292,7 +292,7 @@ void FileStream::drop_oldest(const std::string& author) {
 
 void FileStream::move(FileVersion& version, const std::string& path) {
   const std::string from = version.name;
-  // Earlier states under a temporary name were only on their way to this one.
+  // Earlier versions under a temporary name that no reader has opened are skipped.
   for (const FileId id : names.at(from).versions) {
     for (std::size_t reader = 0; id < version.id && reader < plan.readers.size(); ++reader) {
       if (names.at(from).opened[reader] || !versions.at(id).is_gone) continue;
@@ -382,7 +382,7 @@ FileVersion* FileStream::next_for(std::size_t reader, int rank, const std::strin
     const auto& reading = version.readings[reader];
     if (!version.is_closed() || reading.skipped || reading.ranks[rank] != FileUse::fresh)
       return false;
-    // What a failed writer has left is no part of the stream.
+    // The flushed state of a failed writer is only for readers that see what a disk would.
     if (version.is_flushed && !plan.readers[reader].newest) return false;
     chosen = &version;
     // The newest, unless the task's faster ranks have already chosen.
@@ -426,7 +426,7 @@ void FileStream::open(std::size_t reader, int rank, FileVersion& version) {
     release(reader, rank, earlier);
   }
   version.readings[reader].ranks[rank] = FileUse::opened;
-  // One that is still being written counts as read only if a reader has it open at its close.
+  // An open before the close counts only if it lasts until then; see `finish`.
   version.is_consumed |= one.task != version.writer.client.task && !version.is_writing();
   Name& name = names.at(version.name);
   name.opened[reader] = state.reader_totals[reader].opened_any = true;
@@ -439,7 +439,7 @@ void FileStream::open(std::size_t reader, int rank, FileVersion& version) {
 
   auto& [recent, reached] = cursors_[reader][rank];
   FileId& last = reached[author_of(version.writer.client)];
-  // It does not come back for a file that it has read before its writer's restart.
+  // A restarted writer repeats files. The rank releases those that it has read before.
   for (auto passed = versions.begin();
        has_repeats_ && !version.repeats && passed->first < version.id; ++passed) {
     FileVersion& repeat = passed->second;
@@ -618,7 +618,7 @@ FileId FileStream::reached(std::size_t reader, const std::string& author) const 
 
 std::vector<FileId> FileStream::backlog(std::size_t reader, const std::string& author) const {
   std::vector<FileId> ids;
-  // One that follows the latest does not come back for what it has passed.
+  // A reader with `latest` holds all that it has not skipped, also behind its position.
   const FileId after = plan.readers[reader].plan.latest ? 0 : reached(reader, author);
   for (auto next = versions.upper_bound(after); next != versions.end(); ++next) {
     const auto& [id, version] = *next;

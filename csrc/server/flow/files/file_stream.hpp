@@ -14,12 +14,12 @@ using FileId = std::uint64_t;
 /// Each rank writes its own sequence of files.
 inline std::string author_of(const ClientId& client) { return text(client.task, ' ', client.rank); }
 
-/// One write of one file. It has the name of the path at which it is now, and its steps keep that
-/// under which it was written.
+/// One write of one file. Its `name` follows renames, while its steps keep the name under which it
+/// was written.
 struct FileVersion {
   enum class State : std::uint8_t {
     writing,
-    closing,  ///< Whole, and its name is being shown.
+    closing,  ///< Complete, but some host has yet to show its placeholder.
     closed,
     lost,  ///< Its writer has failed, or has gone.
   };
@@ -40,15 +40,17 @@ struct FileVersion {
   };
 
   FileId id = 0;
-  wire::StepName is;  ///< Its name in staging, and the step that its writer puts.
+  /// The variable and step that hold its metadata. Its datasets are variables below that name.
+  wire::StepName is;
   State state = State::writing;
   Open writer;
   std::int64_t index = 0;  ///< Among the files of its writer's rank.
   Step before = -1;        ///< The version that it was changed from.
   bool on_disk = false;
-  bool native = false;                ///< Its parts were put without HDF5.
-  bool reserved = false;              ///< A writer may yet want to change it.
-  std::vector<wire::StepName> parts;  ///< In order. Until its close, those that it starts from.
+  bool native = false;    ///< It consists of variables that were put without HDF5.
+  bool reserved = false;  ///< A writer may yet want to change it.
+  /// Its steps, sorted. Until its close, those of the version that it changes.
+  std::vector<wire::StepName> parts;
   std::vector<Reading> readings;
   std::vector<Open> opens;
   bool repeats = false;  ///< A restarted writer has made a file of its series again.
@@ -60,15 +62,18 @@ struct FileVersion {
   wire::FileSite site;
   std::string program;         ///< Its writer, if that is no task's.
   wire::WriteId replaces = 0;  ///< The version that was at the path.
-  bool continues = false;      ///< From that, be it in memory or on disk.
-  bool is_live = false;        ///< SWMR readers may open it before its close.
-  bool is_flushed = false;     ///< And not closed since, not even if its writer has gone.
-  bool is_gone = false;        ///< A disk would no longer have it.
-  bool is_consumed = false;    ///< A reader has opened it, or its options have skipped it.
-  bool was_changed = false;    ///< Its writer has gone on to change it.
-  wire::FileLog log;           ///< While it `is_flushed`.
-  std::int64_t changes = 0;    ///< The serial of the last that its writer has sent.
-  Step last_step = -1;         ///< Of those that its flushes have taken, for followers.
+  /// It changes that version, in memory or on disk, instead of creating the file anew.
+  bool continues = false;
+  bool is_live = false;  ///< SWMR readers may open it before its close.
+  /// It has been flushed but not closed. That stays so if its writer dies.
+  bool is_flushed = false;
+  bool is_gone = false;      ///< A disk would no longer have it.
+  bool is_consumed = false;  ///< A reader has opened it, or its options have skipped it.
+  bool was_changed = false;  ///< Its writer has gone on to change it.
+  wire::FileLog log;         ///< While it `is_flushed`.
+  /// The serial number of the last FileChanges that has been applied.
+  std::int64_t changes = 0;
+  Step last_step = -1;  ///< The last step that followers of its flushes may have got.
   /// It `is_gone`, but its placeholder may have been copied, so it is kept for that copy.
   bool is_copied = false;
   wire::WriteId first_write = 0;  ///< The write that created the file, if this one changes it.
@@ -77,14 +82,14 @@ struct FileVersion {
                   continues, is_live, is_flushed, is_gone, is_consumed, was_changed, log, changes,
                   last_step, is_copied, first_write)
 
-  /// The parts that it has been counted as using.
+  /// The steps whose reference counts include it.
   std::vector<wire::StepName> counted;
   std::shared_ptr<FlushedSteps> flushes;
 
   bool is_closed() const { return state == State::closed; }
   bool is_writing() const { return state == State::writing; }
   bool is_lost() const { return state == State::lost; }
-  /// Whether its `at_path` is its own.
+  /// Whether its writer has left something at the path.
   bool is_published() const { return is_flushed || !(is_writing() || is_lost()); }
   bool is_open_in(const ClientId& client) const;
   /// The same for all versions that would have one inode on a disk.
@@ -93,30 +98,31 @@ struct FileVersion {
   Step next_step() const { return std::max(is.step, last_step) + 1; }
 };
 
-/// The files of one pattern: who has read which, what a rank is to get next, and what may go.
-/// Those that are written under `exec` form a stream with no plan, in which names are paths.
+/// The files of one pattern: who has read which, which version a rank gets next, and which may be
+/// freed. Files that are written under `exec` form a stream with no plan, whose names are paths.
 class FileStream {
  public:
-  /// What a reader has last been given of a name.
+  /// The version of a name that a reader has last opened.
   struct Given {
     FileId id = 0;
-    bool is_early = false;      ///< Its writer has gone on to change it.
-    bool was_repeated = false;  ///< It has got one version twice, as no other seemed to be coming.
+    bool is_early = false;  ///< Its writer has gone on to change it.
+    /// It was given one version twice, as no other seemed to be coming.
+    bool was_repeated = false;
     HETSTAGE_FIELDS(id, is_early, was_repeated)
   };
-  /// In a workflow, it outlasts its versions.
+  /// One file name. In a workflow the record outlasts its versions.
   struct Name {
     std::string name;
     Step next = 0;                     ///< The number of its next version.
-    std::int64_t closes = 0;           ///< Of its versions so far.
-    FileId newest = 0;                 ///< Of those.
+    std::int64_t closes = 0;           ///< How many of its versions have been closed.
+    FileId newest = 0;                 ///< The last that has been closed.
     std::vector<std::uint8_t> opened;  ///< By reader: whether it has ever opened one.
     // Of the newest version:
     std::string task;
     std::int64_t iteration = 0;
     std::int64_t index = 0;
     bool is_of_failed_job = false;
-    std::string author;        ///< Who began it last.
+    std::string author;        ///< The rank that began it last.
     std::vector<Given> given;  ///< By reader.
     wire::WriteId freed = 0;   ///< The newest version, if that was freed while it was at its path.
     HETSTAGE_FIELDS(name, next, closes, newest, opened, task, iteration, index, is_of_failed_job,
@@ -129,7 +135,7 @@ class FileStream {
     std::string key;
     std::int64_t files = 0;
     FileId last = 0;
-    bool has_several = false;  ///< Names.
+    bool has_several = false;  ///< It has written more than one name.
     HETSTAGE_FIELDS(key, files, last, has_several)
   };
   struct ReaderTotals {
@@ -164,7 +170,7 @@ class FileStream {
   std::map<FileId, FileVersion> versions;
   std::map<std::string, Key> keys;
   bool is_over = false;  ///< Its run has ended.
-  /// The versions that have changed, or gone, since this was last emptied.
+  /// The versions that have yet to be journaled, and freed if they are not needed.
   std::set<FileId> touched;
   std::set<FileId> closing;
 
@@ -183,9 +189,9 @@ class FileStream {
   std::optional<std::size_t> reader(const ClientId& client) const;
 
   FileVersion* find(const wire::StepName& version);
-  /// By its write, or by its mark.
+  /// By the id of its write, or of what is at its path.
   FileVersion* find(wire::WriteId id);
-  /// The version that is begun and not closed, or else the newest that is closed.
+  /// The version that is begun and not closed; and the newest that is closed.
   FileVersion* pending(const std::string& name);
   FileVersion* newest(const std::string& name);
   FileVersion* open_in(const std::string& process, const std::string& name);
@@ -204,7 +210,7 @@ class FileStream {
   /// Whether the name has been written once, by a rank that also writes others.
   bool is_of_series(const std::string& name) const;
 
-  /// `given` has its name, its write, its writer and `is`; for a change, `before`; and its path.
+  /// `given` needs its name, path, write, writer and `metadata`; and for a change, `before`.
   FileVersion& begin(FileVersion given);
   /// Its writer has flushed it, and has left this at its path.
   void publish(FileVersion& version, const wire::PathState& at_path);
@@ -215,15 +221,15 @@ class FileStream {
   /// A copy has turned up, and takes the place of the removed placeholder.
   void restore(FileVersion& version);
   void erase(FileId id);
-  /// Works out what is not stored from what is.
+  /// Rebuilds the lookup tables and the cursors from the stored records.
   void relink();
 
   /// The version of this name that the rank has yet to read; and the one that it has read and
   /// holds.
   FileVersion* next_for(std::size_t reader, int rank, const std::string& name);
   FileVersion* held_by(std::size_t reader, int rank, const std::string& name);
-  /// Whether its writer has gone on to more other files than the rank's queue has room for, and so
-  /// does not seem to come back to it.
+  /// Whether its writer is more than a full queue of other files ahead of the rank, and so is
+  /// unlikely to write this name again.
   bool is_settled(std::size_t reader, int rank, const FileVersion& version);
   /// The rank moves on to this version.
   void open(std::size_t reader, int rank, FileVersion& version);
@@ -238,7 +244,8 @@ class FileStream {
   /// Whether some rank of the reader that may still do so has yet to open it.
   bool awaits(std::size_t reader, const FileVersion& version) const;
   bool is_held(const FileVersion& version) const;
-  /// Whether a disk would have it, and nobody has had a use for it yet.
+  /// Whether it must be written to disk when the run ends: a disk would have it, and no reader has
+  /// opened or skipped it; or it is kept for a copy.
   bool is_unread_output(const FileVersion& version) const;
   bool needed(const FileVersion& version) const;
   /// Whether a reader goes on to later files, and holds ever more earlier ones.
@@ -246,8 +253,10 @@ class FileStream {
 
  private:
   struct Cursor {
-    std::deque<FileId> recent;              ///< What it has opened and holds, in that order.
-    std::map<std::string, FileId> reached;  ///< The last that it has opened, by author.
+    /// The versions that the rank holds, in the order of its opens.
+    std::deque<FileId> recent;
+    /// By writing rank, the last version that it has opened.
+    std::map<std::string, FileId> reached;
   };
 
   /// The oldest of the name's versions for which `is_wanted` returns true.
@@ -267,21 +276,23 @@ class FileStream {
   void set_gone(FileVersion& version, bool is_gone);
   /// Makes it the newest of its name.
   void show(FileVersion& version);
-  /// Skips the oldest files of this author for the readers that do not hold it back.
+  /// Skips this writing rank's oldest files for the lossy readers whose queue is full.
   void drop_oldest(const std::string& author);
   bool may_get(const FileVersion& version, const ClientId& client) const;
   bool may_read(std::size_t reader, int rank) const;
   void release(std::size_t reader, int rank, FileVersion& version);
   void skip(std::size_t reader, FileVersion& version);
-  /// What the reader's slowest rank that reads at all has opened of this author's.
+  /// The reader's position in this writing rank's files: that of its slowest rank. Ranks that have
+  /// opened none are ignored.
   FileId reached(std::size_t reader, const std::string& author) const;
-  /// The author's versions that the reader wants and has not reached, oldest first.
+  /// This writing rank's versions that the reader wants and has not reached, oldest first.
   std::vector<FileId> backlog(std::size_t reader, const std::string& author) const;
 
   const TaskTable& task_table_;
   bool is_persistent_;
   bool has_repeats_ = false;
-  std::map<wire::WriteId, FileId> ids_;         ///< By write, and by mark.
+  /// By the id of its write, and of what is at its path.
+  std::map<wire::WriteId, FileId> ids_;
   std::vector<std::map<int, Cursor>> cursors_;  ///< By reader, of the ranks that have read.
 };
 

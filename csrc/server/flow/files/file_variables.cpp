@@ -118,7 +118,8 @@ std::vector<wire::StepName> FileControl::variables_as_file(const OpenFileCall& c
   return found;
 }
 
-// A step that is complete in all of them is a version, once no other variable is to be expected.
+// A step becomes a version when it is complete in all variables of the file, and no further
+// variable is expected.
 void FileControl::gather_variables(FileStream& stream) {
   std::map<std::string, std::set<Variable*>> files;
   std::map<std::string, std::string> writers;

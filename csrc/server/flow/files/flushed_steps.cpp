@@ -5,10 +5,10 @@
 namespace hetstage::server {
 namespace {
 
-/// The states of a dataset that only grows share their elements. So many stay for a late reader.
+/// How many states of a growing dataset stay for a late reader. They share their elements.
 constexpr std::size_t max_unawaited_states = 1024;
 
-/// Those after `step` whose elements are kept only for followers. They are the oldest.
+/// How many states after `step` have been overwritten, and so take memory only for followers.
 std::int64_t count_overwritten(const std::deque<Snapshot>& history, Step step) {
   const auto next = std::ranges::upper_bound(history, step, {}, &Snapshot::step);
   const auto is_freed = [](const Snapshot& state) { return state.source->is_freed; };

@@ -9,7 +9,8 @@
 
 namespace hetstage::server {
 
-/// A dataset as one flush has left it: so much of a step that may since have grown, or been freed.
+/// A dataset as one flush has left it: the first `shape` elements of a step, which may since have
+/// grown or been freed.
 struct Snapshot {
   Step step = 0;
   std::shared_ptr<const RetainedStep> source;
