@@ -330,8 +330,8 @@ void bind_client(py::module_ module) {
   bind_request<wire::TaskPaused>(client, "task_paused");
   bind_request<wire::RankEnded>(client, "rank_ended");
   bind_request<wire::PinStep>(client, "keep");
-  bind_request<wire::WatchFiles, wire::FileNews>(client, "watch_files");
-  bind_request<wire::ReviewFiles, wire::FileNews>(client, "review_files");
+  bind_request<wire::WatchFiles, wire::FileUpdates>(client, "watch_files");
+  bind_request<wire::ReviewFiles, wire::FileUpdates>(client, "review_files");
   bind_request<wire::ForgetRun>(client, "forget");
   bind_request<wire::Save, wire::Saved>(client, "save");
 }

@@ -57,12 +57,12 @@ struct PathState {
 };
 
 /// The folder of a path, as one host sees it.
-struct FileSite {
+struct FolderId {
   std::string host;
   std::uint64_t inode = 0;
   HETSTAGE_FIELDS(host, inode)
 
-  bool shares(const FileSite& other) const { return host == other.host || inode == other.inode; }
+  bool shares(const FolderId& other) const { return host == other.host || inode == other.inode; }
 };
 
 /// Where the metadata of a flushed state is: in the first bytes of a step.
@@ -99,20 +99,20 @@ struct FileChanges {
 /// Answered by FileReply. It comes on a session from outside that lasts as long as its process.
 struct FileCall {
   enum class Verb : std::uint8_t {
-    open,     ///< Waits for the version that is this rank's to read.
-    follow,   ///< Likewise for the target of a link, which may be any file.
-    look,     ///< Waits as `open` does, and opens nothing.
-    create,   ///< Waits until the rank may write the next version.
-    change,   ///< Likewise, for one that starts as the one at the path.
-    adopt,    ///< Takes the variables that version 1 has left for the file at the path.
-    rename,   ///< Says that the file at the path was at `renamed_from`.
-    join,     ///< Opens the version `write`. If `live`, its newest change instead.
-    close,    ///< Ends an open.
-    flush,    ///< Commits what has been written, so that it outlasts the writer.
-    arrange,  ///< Applies the `changes`, and nothing else.
-    publish,  ///< Ends the writing. Waits until all hosts show the name.
-    abandon,  ///< Ends the writing, which has changed nothing.
-    lose,     ///< Ends the writing, which has failed.
+    open,         ///< Waits for the version that is this rank's to read.
+    open_target,  ///< Likewise for the target of a link, which may be any file.
+    probe,        ///< Waits as `open` does, and opens nothing.
+    create,       ///< Waits until the rank may write the next version.
+    change,       ///< Likewise, for one that starts as the one at the path.
+    import_v1,    ///< Takes the variables that version 1 has left for the file at the path.
+    rename,       ///< Says that the file at the path was at `renamed_from`.
+    join,         ///< Opens the version `write`. If `live`, its newest change instead.
+    close,        ///< Ends an open.
+    flush,        ///< Commits what has been written, so that it outlasts the writer.
+    apply,        ///< Applies the `changes`, and nothing else.
+    publish,      ///< Ends the writing. Waits until all hosts show the name.
+    abandon,      ///< Ends the writing, which has changed nothing.
+    fail,         ///< Ends the writing, which has failed.
   };
 
   Verb verb = Verb::open;
@@ -121,18 +121,18 @@ struct FileCall {
   std::string path;   ///< Absolute.
   std::string alias;  ///< From the folder in which the program started, if it is below that.
   PathState found;    ///< At the path.
-  FileSite site;
+  FolderId site;
   std::string program;          ///< What to call a writer that is no task's.
   bool exclusive = false;       ///< Only a name that does not exist is to be created.
   bool on_disk = false;         ///< What is written is an ordinary file.
   bool live = false;            ///< SWMR: the file is read while it is written.
-  bool patient = true;          ///< Otherwise the answer says what it would wait for.
+  bool blocking = true;         ///< Otherwise the answer says what it would wait for.
   WriteId write = 0;            ///< A writer chooses it. From `join` on, it names the version.
   std::vector<StepName> parts;  ///< What is published, or adopted. The first is the metadata.
-  FileChanges changes;          ///< For `flush`, `arrange` and `publish`.
+  FileChanges changes;          ///< For `flush`, `apply` and `publish`.
   std::string renamed_from;
   HETSTAGE_FIELDS(verb, task, rank, path, alias, found, site, program, exclusive, on_disk, live,
-                  patient, write, parts, changes, renamed_from)
+                  blocking, write, parts, changes, renamed_from)
 };
 
 struct FileReply {
@@ -161,13 +161,13 @@ struct WatchFiles {
 /// Answered by FileUpdates, with the files that must be written to disk as the run ends.
 struct ReviewFiles {};
 
-struct FileNews {
+struct FileUpdates {
   struct Entry {
     std::string pattern;
     std::string name;
     bool shown = false;
     WriteId write = 0;       ///< Of the placeholder to show, or of the one that has been freed.
-    FileSite site;           ///< Where its writer has left that.
+    FolderId site;           ///< Where its writer has left that.
     bool is_copied = false;  ///< Of a review: its placeholder was copied, and then removed.
     HETSTAGE_FIELDS(pattern, name, shown, write, site, is_copied)
   };

@@ -404,6 +404,6 @@ struct Saved {
 };
 
 using Reply = std::variant<Failure, Done, Welcome, NewSegment, Placed, GetReply, StepOffer,
-                           Description, Names, Status, Saved, FileReply, FileNews, Reroute>;
+                           Description, Names, Status, Saved, FileReply, FileUpdates, Reroute>;
 
 }  // namespace hetstage::wire

@@ -46,7 +46,7 @@ std::vector<Line> conversation(const std::string& run) {
   FileCall arrange = flush, rename = flush;
   flush.changes = {
       .serial = 1, .log = {{"b.h5/./log0"}, 1}, .datasets = {{"b.h5/u", {"b.h5/./0"}, {1}}}};
-  arrange.verb = Verb::arrange;
+  arrange.verb = Verb::apply;
   arrange.changes = {.serial = 2, .retired = {"b.h5/./log0"}, .renamed = {{"b.h5/./0", "b.h5/u"}}};
   rename.verb = Verb::rename;
   rename.renamed_from = "/run/b.h5";
@@ -96,7 +96,7 @@ std::vector<Line> conversation(const std::string& run) {
       {connector, 62, FileCall{.verb = Verb::join, .task = "ana", .live = true, .write = 9}},
       {connector, 63, arrange},
       {connector, 64, rename},
-      {connector, 65, FileCall{.verb = Verb::lose, .task = "sim", .write = 9}},
+      {connector, 65, FileCall{.verb = Verb::fail, .task = "sim", .write = 9}},
       {reader, 21, Describe{"u", 2}},
       {reader, 21, ExpireRequest{}},
       {reader, 22, Release{"u", 0}},

@@ -62,7 +62,7 @@ void run_files(World& world, const std::filesystem::path& folder, Counts& counts
   });
   shared.watch();
   launcher.run();
-  files.review = std::get<wire::FileNews>(launcher.ask(wire::ReviewFiles{}));
+  files.review = std::get<wire::FileUpdates>(launcher.ask(wire::ReviewFiles{}));
   files::check(plot, history, files, counts);
 }
 

@@ -121,7 +121,7 @@ FAULTS = [
     Fault(
         "What was flushed goes with its writer",
         "flow/files/file_control.cpp",
-        "if («version.is_flushed») return conclude(stream, version);",
+        "if («version.is_flushed») return begin_closing(stream, version);",
         "false",
         "files",
     ),
@@ -145,6 +145,13 @@ FAULTS = [
         "if («graph.waits_for(provider, wait.client.task)») return",
         "false",
         "routes",
+    ),
+    Fault(
+        "A rename that no server has seen is missed",
+        "flow/files/file_names.cpp",
+        "«version->path != call.renamed_from»",
+        "true",
+        "files",
     ),
 ]
 

@@ -145,13 +145,13 @@ File* file_of_object(void* object, const Location* location, Hid transfer) {
 
 void keep_link_target_open(const NativeObject& origin, const File& target) {
   const Location self{origin.id_type};
-  const File* from = target.grant && origin.object
+  const File* from = target.open_token && origin.object
                          ? file_of_object(origin.object, &self, default_transfer())
                          : nullptr;
   if (!from) return;
   for (File& file : connector().files) {
     if (&file == from || file.linked.contains(from->name.path)) {
-      file.linked.try_emplace(target.name.path, target.grant);
+      file.linked.try_emplace(target.name.path, target.open_token);
     }
   }
 }

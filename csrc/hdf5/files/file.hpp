@@ -87,7 +87,7 @@ struct File {
   Communicator comm;
   Id mpio_access_list;
   std::int64_t version = -1;
-  std::shared_ptr<const void> grant;  ///< Keeps the version open in the service.
+  std::shared_ptr<const void> open_token;  ///< Keeps the version open in the service.
   std::shared_ptr<const void> prefetched;
   /// By path, the same for the files to which its links and virtual datasets have led.
   std::map<std::string, std::shared_ptr<const void>> linked;

@@ -72,20 +72,20 @@ bool lacks_datasets_on_disk(const wire::StepName& version, const wire::FileLog& 
 
 bool load_newer(File& file) {
   for (wire::FileLog tried = file.log; file.followed != 0;) {
-    const wire::FileReply grant = *send({.verb = Verb::join, .live = true, .write = file.followed});
-    const bool is_other_version = std::exchange(file.followed, grant.write) != grant.write;
+    const wire::FileReply reply = *send({.verb = Verb::join, .live = true, .write = file.followed});
+    const bool is_other_version = std::exchange(file.followed, reply.write) != reply.write;
     if (is_other_version) {
-      file.grant = keep_open(grant.write);
-      file.name.key = grant.version.name;
-      file.version = grant.version.step;
+      file.open_token = keep_open(reply.write);
+      file.name.key = reply.version.name;
+      file.version = reply.version.step;
     }
-    if (grant.log.size_bytes == 0) {
+    if (reply.log.size_bytes == 0) {
       const bool is_loaded = !is_other_version && file.skeleton && file.log.size_bytes == 0;
-      return !is_loaded && load_closed(file, grant.version);
+      return !is_loaded && load_closed(file, reply.version);
     }
-    if (std::exchange(tried, grant.log).tied() == grant.log.tied()) break;
+    if (std::exchange(tried, reply.log).tied() == reply.log.tied()) break;
     try {
-      return replay(file, grant.log), true;
+      return replay(file, reply.log), true;
     } catch (const StepFreed&) {  // Its writer has just begun a new log, or has closed the file.
     }
   }

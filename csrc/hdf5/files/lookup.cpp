@@ -14,40 +14,40 @@ namespace {
 constexpr double say_after_seconds = 10;
 
 /// Returns whether the service has such a version.
-bool adopt(const StagedPath& name, const wire::StepName& version) {
+bool import_v1(const StagedPath& name, const wire::StepName& version) {
   const auto manifest = fetch_version(version.name, version.step, nullptr);
   if (!manifest || manifest->kind != Manifest::Kind::in_memory) return false;
-  wire::FileCall order = order_for(Verb::adopt, name);
-  if (!order.found.is_placeholder() && stamp_of(name.path).tied() != manifest->left.tied()) {
+  wire::FileCall call = call_for(Verb::import_v1, name);
+  if (!call.found.is_placeholder() && stamp_of(name.path).tied() != manifest->left.tied()) {
     return false;
   }
-  order.parts = parts_of(version, *manifest);
-  send(std::move(order));
+  call.parts = parts_of(version, *manifest);
+  send(std::move(call));
   return true;
 }
 
-void adopt_placeholder(const StagedPath& name) {
+void import_v1_placeholder(const StagedPath& name) {
   const auto left = in_workflow() ? std::nullopt : read_placeholder(name.path);
   if (!left || !left->version) return;
   // The data goes with the original, not with a copy.
   StagedPath original = name;
   if (wire::path_state_at(left->path).id == left->write) original.path = left->path;
-  adopt(original, *left->version);
+  import_v1(original, *left->version);
 }
 
 wire::FileReply peek_version(const StagedPath& name) {
-  wire::FileCall order = order_for(Verb::look, name);
-  order.patient = false;
-  return *send(std::move(order));
+  wire::FileCall call = call_for(Verb::probe, name);
+  call.blocking = false;
+  return *send(std::move(call));
 }
 
 /// An answer that only says what is at the path holds only if that has not changed meanwhile.
-std::optional<wire::FileReply> ask_about_path(const wire::FileCall& order,
+std::optional<wire::FileReply> ask_about_path(const wire::FileCall& call,
                                               const std::function<bool()>& gives_up) {
-  const auto has_changed = [&] { return wire::path_state_at(order.path) != order.found; };
+  const auto has_changed = [&] { return wire::path_state_at(call.path) != call.found; };
   try {
-    auto grant = send(order, [&] { return gives_up() || has_changed(); });
-    return grant && grant->write == 0 && has_changed() ? std::nullopt : grant;
+    auto reply = send(call, [&] { return gives_up() || has_changed(); });
+    return reply && reply->write == 0 && has_changed() ? std::nullopt : reply;
   } catch (const Error& error) {
     if (has_changed()) return std::nullopt;
     if (error.code() == ErrorCode::missing) throw NoSuchFile(error.what());
@@ -58,9 +58,9 @@ std::optional<wire::FileReply> ask_about_path(const wire::FileCall& order,
 /// The service knows whether there is hope, and reports a long wait.
 wire::FileReply find_in_workflow(const StagedPath& name, Verb verb, bool live) {
   for (const InterruptWatch interrupts; !interrupts.interrupted();) {
-    wire::FileCall order = order_for(verb, name);
-    order.live = live;
-    if (auto grant = ask_about_path(order, [&] { return interrupts.interrupted(); })) return *grant;
+    wire::FileCall call = call_for(verb, name);
+    call.live = live;
+    if (auto reply = ask_about_path(call, [&] { return interrupts.interrupted(); })) return *reply;
   }
   refuse("interrupted while waiting.");
 }
@@ -69,19 +69,19 @@ wire::FileReply find_under_exec(const StagedPath& name, Verb verb, bool live) {
   const auto start = std::chrono::steady_clock::now();
   const InterruptWatch interrupts;
   for (bool said = false, has_tried_steps = false;;) {
-    adopt_placeholder(name);
-    wire::FileCall order = order_for(verb, name);
-    order.live = live;
-    order.patient = false;
-    const auto grant = ask_about_path(order, [] { return false; });
-    if (!grant) continue;
-    if (grant->is_unlisted && !std::exchange(has_tried_steps, true) &&
-        adopt(name, {name.key, latest_step(name.key)})) {
+    import_v1_placeholder(name);
+    wire::FileCall call = call_for(verb, name);
+    call.live = live;
+    call.blocking = false;
+    const auto reply = ask_about_path(call, [] { return false; });
+    if (!reply) continue;
+    if (reply->is_unlisted && !std::exchange(has_tried_steps, true) &&
+        import_v1(name, {name.key, latest_step(name.key)})) {
       continue;
     }
-    if (grant->awaited.empty() || (!grant->is_open && wait_seconds() == 0)) return *grant;
+    if (reply->awaited.empty() || (!reply->is_open && wait_seconds() == 0)) return *reply;
 
-    const std::string awaited = grant->awaited.substr(std::string_view("waits ").size());
+    const std::string awaited = reply->awaited.substr(std::string_view("waits ").size());
     const std::chrono::duration<double> waited = std::chrono::steady_clock::now() - start;
     if (interrupts.interrupted()) refuse("interrupted while waiting ", awaited, ".");
     if (waited.count() >= wait_seconds()) {
@@ -91,10 +91,10 @@ wire::FileReply find_under_exec(const StagedPath& name, Verb verb, bool live) {
       print_warning(text("an open is waiting ", awaited, "."));
     }
     // A close ends this at once. What else happens to the path is noticed a moment later.
-    order.verb = Verb::look;
-    order.patient = true;
+    call.verb = Verb::probe;
+    call.blocking = true;
     try {
-      send(order, [] { return true; });
+      send(call, [] { return true; });
     } catch (const Error&) {  // It is about the path as it was, and the next round will tell.
     }
   }
@@ -103,7 +103,7 @@ wire::FileReply find_under_exec(const StagedPath& name, Verb verb, bool live) {
 }  // namespace
 
 wire::FileReply find_version(const StagedPath& name, bool expected, bool live) {
-  const Verb verb = expected ? Verb::open : Verb::follow;
+  const Verb verb = expected ? Verb::open : Verb::open_target;
   return in_workflow() ? find_in_workflow(name, verb, live) : find_under_exec(name, verb, live);
 }
 
@@ -115,10 +115,10 @@ bool has_version(const StagedPath& name) {
   }
 }
 
-void adopt_old_file(const StagedPath& name) {
-  adopt_placeholder(name);
+void import_v1_file(const StagedPath& name) {
+  import_v1_placeholder(name);
   if (in_workflow() || !is_ordinary_file(name.path)) return;
-  if (peek_version(name).is_unlisted) adopt(name, {name.key, latest_step(name.key)});
+  if (peek_version(name).is_unlisted) import_v1(name, {name.key, latest_step(name.key)});
 }
 
 }  // namespace hetstage::hdf5
@@ -128,7 +128,7 @@ extern "C" HETSTAGE_API void hetstage_await_file(const char* path) {
   using namespace hetstage::hdf5;
   try {
     const auto name = in_workflow() ? staged_name(path) : std::nullopt;
-    if (name && !read_placeholder(name->path)) find_in_workflow(*name, Verb::look, false);
+    if (name && !read_placeholder(name->path)) find_in_workflow(*name, Verb::probe, false);
   } catch (const std::exception& error) {
     print_warning(hetstage::text("cannot open ", hetstage::in_quotes(path), ": ", error.what()));
   }

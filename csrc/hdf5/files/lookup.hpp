@@ -16,6 +16,6 @@ wire::FileReply find_version(const StagedPath& name, bool expected, bool live);
 bool has_version(const StagedPath& name);
 
 /// Registers the file at the path with the service, if it was staged in version 1 of the formats.
-void adopt_old_file(const StagedPath& name);
+void import_v1_file(const StagedPath& name);
 
 }  // namespace hetstage::hdf5

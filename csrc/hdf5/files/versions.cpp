@@ -34,8 +34,8 @@ OwnWrite& own_write(const wire::StepName& version) {
 }
 
 /// An order about a claimed version, with what its writer has left at the path.
-wire::FileCall order_about(Verb verb, const wire::StepName& version,
-                           wire::FileChanges changes = {}) {
+wire::FileCall call_about(Verb verb, const wire::StepName& version,
+                          wire::FileChanges changes = {}) {
   OwnWrite& write = own_write(version);
   changes.serial = ++write.changes;
   const wire::PathState own{wire::PathState::Kind::placeholder, write.id};
@@ -46,8 +46,8 @@ wire::FileCall order_about(Verb verb, const wire::StepName& version,
           .changes = std::move(changes)};
 }
 
-void end_write(const wire::StepName& version, wire::FileCall order) {
-  send(std::move(order));
+void end_write(const wire::StepName& version, wire::FileCall call) {
+  send(std::move(call));
   const std::lock_guard lock(writes_mutex);
   own_writes.erase(version);
 }
@@ -87,35 +87,35 @@ std::vector<wire::StepName> parts_of(const wire::StepName& version, const Manife
 wire::FileReply claim_version(const StagedPath& name, bool continues, bool exclusive,
                               bool on_disk) {
   for (const InterruptWatch interrupts;;) {
-    wire::FileCall order = order_for(continues ? Verb::change : Verb::create, name);
-    order.exclusive = exclusive;
-    order.on_disk = on_disk;
-    order.write = random_bits() | 1;
+    wire::FileCall call = call_for(continues ? Verb::change : Verb::create, name);
+    call.exclusive = exclusive;
+    call.on_disk = on_disk;
+    call.write = random_bits() | 1;
     // What is at the path is certain only once the claim keeps other writers off.
-    const auto has_changed = [&] { return wire::path_state_at(name.path) != order.found; };
-    const auto abandon = [&] { send({.verb = Verb::abandon, .write = order.write}); };
-    std::optional<wire::FileReply> grant;
+    const auto has_changed = [&] { return wire::path_state_at(name.path) != call.found; };
+    const auto abandon = [&] { send({.verb = Verb::abandon, .write = call.write}); };
+    std::optional<wire::FileReply> reply;
     try {
-      grant = send(order, [&] { return interrupts.interrupted(); });
+      reply = send(call, [&] { return interrupts.interrupted(); });
     } catch (const Error&) {
       if (has_changed()) continue;
       throw;
     }
-    if (!grant || has_changed()) {
+    if (!reply || has_changed()) {
       abandon();
-      if (!grant) refuse("interrupted while waiting.");
+      if (!reply) refuse("interrupted while waiting.");
       continue;
     }
-    if (grant->write == 0) return *grant;
-    const std::string& key = grant->version.name;
+    if (reply->write == 0) return *reply;
+    const std::string& key = reply->version.name;
     if (key.size() > max_key_bytes || !is_variable_name(key)) {
       abandon();
       refuse("a staged file's name is at most ", max_key_bytes, " printable bytes. Rename it.");
     }
     const std::lock_guard lock(writes_mutex);
     written_paths.insert(wire::id_from(name.path, ::getpid()));
-    own_writes[grant->version] = {grant->write, name.path};
-    return *grant;
+    own_writes[reply->version] = {reply->write, name.path};
+    return *reply;
   }
 }
 
@@ -133,19 +133,19 @@ void move_claim(const std::string& key, std::int64_t version, const std::string&
 
 bool flush_version(const std::string& key, std::int64_t version, bool live,
                    wire::FileChanges changes) {
-  wire::FileCall order = order_about(Verb::flush, {key, version}, std::move(changes));
-  order.live = live;
+  wire::FileCall call = call_about(Verb::flush, {key, version}, std::move(changes));
+  call.live = live;
   // An interrupt ends only the wait for followers.
   const InterruptWatch interrupts;
-  const auto grant = send(std::move(order), [&] { return interrupts.interrupted(); });
-  return !grant || grant->is_followed;
+  const auto reply = send(std::move(call), [&] { return interrupts.interrupted(); });
+  return !reply || reply->is_followed;
 }
 
 void publish_version(const std::string& key, std::int64_t version, const Manifest& manifest,
                      std::string_view skeleton, wire::FileChanges changes) {
   // Whoever sees the new step of FILE finds the datasets under their names.
   if (!changes.renamed.empty()) {
-    send(order_about(Verb::arrange, {key, version}, changes));
+    send(call_about(Verb::apply, {key, version}, changes));
     for (const auto& [from, to] : changes.renamed)
       check_status(hetstage_finish(stage(), to.c_str()));
     changes = {};
@@ -156,13 +156,13 @@ void publish_version(const std::string& key, std::int64_t version, const Manifes
   const std::int64_t size = bytes.size();
   const hetstage_array block{HETSTAGE_ABI, 1, "u1", bytes.data(), &size};
   check_status(hetstage_put(stage(), key.c_str(), version, &block, nullptr, HETSTAGE_FOREVER));
-  wire::FileCall order = order_about(Verb::publish, {key, version}, std::move(changes));
-  order.parts = parts_of({key, version}, manifest);
-  end_write({key, version}, std::move(order));
+  wire::FileCall call = call_about(Verb::publish, {key, version}, std::move(changes));
+  call.parts = parts_of({key, version}, manifest);
+  end_write({key, version}, std::move(call));
 }
 
 void drop_claim(const std::string& key, std::int64_t version, bool unchanged) {
-  end_write({key, version}, order_about(unchanged ? Verb::abandon : Verb::lose, {key, version}));
+  end_write({key, version}, call_about(unchanged ? Verb::abandon : Verb::fail, {key, version}));
 }
 
 bool has_written(const std::string& path) {

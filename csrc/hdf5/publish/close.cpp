@@ -27,7 +27,7 @@ void publish(File& file) {
   if (name.mode == Mode::memory) {
     write_placeholder(name, file.version, state, true);
   } else if (!is_on_disk && !is_removed) {
-    replace_file(name.path, [&](const auto& path) { write_ordinary_file(file, datasets, path); });
+    swap_in_file(name.path, [&](const auto& path) { write_ordinary_file(file, datasets, path); });
   }
   const bool is_partly_on_disk =
       name.mode != Mode::memory &&

@@ -1,9 +1,8 @@
 #include "hdf5/publish/disk_copy.hpp"
 
-#include <fcntl.h>
-
 #include <ranges>
 
+#include "base/files.hpp"
 #include "hdf5/arrays/disk_reads.hpp"
 #include "hdf5/library/dataspace.hpp"
 #include "hdf5/publish/disk_file.hpp"
@@ -92,7 +91,7 @@ void DiskCopy::rewrite(File& file, bool leaves_room) {
   front_ = *file.skeleton;
   std::vector<Size> addresses;
   Descriptor written;
-  replace_file(file.name.path, [&](const std::string& hidden) {
+  swap_in_file(file.name.path, [&](const std::string& hidden) {
     write_skeleton(front_, std::max(size_bytes, room_bytes_), hidden);
     const auto note = [&](const ListedDataset& listed, Hid dataset) {
       if (listed.mode == Mode::memory || has_storage(dataset)) room_bytes_ = 0;
@@ -102,7 +101,7 @@ void DiskCopy::rewrite(File& file, bool leaves_room) {
     };
     const auto datasets = arrays_in(file, open_unlocked(hidden, 0), note);
     fill_ordinary_file(file, datasets, hidden);
-    written = Descriptor(checked(::open(hidden.c_str(), O_RDWR | O_CLOEXEC), "open"));
+    written = open_file(hidden, O_RDWR);
   });
   file.ordinary = std::move(written);
   // The elements of a dataset that is open and has no name are missing, should it get one.

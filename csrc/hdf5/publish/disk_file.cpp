@@ -1,9 +1,8 @@
 #include "hdf5/publish/disk_file.hpp"
 
-#include <fcntl.h>
-
 #include <filesystem>
 
+#include "base/files.hpp"
 #include "hdf5/library/dataspace.hpp"
 #include "hdf5/library/file_format.hpp"
 #include "hdf5/service/file_io.hpp"
@@ -44,8 +43,7 @@ void write_ordinary_file(const File& file, const std::vector<ListedDataset>& dat
 }
 
 void write_skeleton(Skeleton& image, Size size_bytes, const std::string& path) {
-  const Descriptor copy(
-      checked(::open(path.c_str(), O_RDWR | O_CREAT | O_TRUNC | O_CLOEXEC, 0666), "open"));
+  const Descriptor copy = open_file(path, O_RDWR | O_CREAT | O_TRUNC, 0666);
   mark_as_closed(image, size_bytes);
   write_at(copy.get(), 0, image.bytes().data(), image.size());
   checked(::ftruncate(copy.get(), size_bytes), "ftruncate");
@@ -53,7 +51,7 @@ void write_skeleton(Skeleton& image, Size size_bytes, const std::string& path) {
 
 void fill_ordinary_file(const File& file, const std::vector<ListedDataset>& datasets,
                         const std::string& path) {
-  const Descriptor copy(checked(::open(path.c_str(), O_RDWR | O_CLOEXEC), "open"));
+  const Descriptor copy = open_file(path, O_RDWR);
   if (file.comm.uses_mpi()) {
     Skeleton image = *file.skeleton;
     image.take_changes();

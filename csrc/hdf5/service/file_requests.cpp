@@ -38,7 +38,7 @@ Session& session() {
   return *(current = new Session{::getpid(), open_session()});
 }
 
-wire::FileSite site_of(const std::string& path) {
+wire::FolderId site_of(const std::string& path) {
   struct stat folder = {};
   ::stat(std::filesystem::path(path).parent_path().c_str(), &folder);
   return {host_name(), folder.st_ino};
@@ -59,34 +59,34 @@ std::shared_ptr<client::Session> open_session() {
   return client::Session::open(route, std::move(hello), client::Wait::for_seconds(10));
 }
 
-wire::FileCall order_for(Verb verb, const StagedPath& name) {
-  wire::FileCall order{.verb = verb,
-                       .path = name.path,
-                       .alias = name.key,
-                       .found = inspect_path(name.path),
-                       .site = site_of(name.path)};
-  if (!in_workflow()) order.program = this_program(order.site.host);
-  return order;
+wire::FileCall call_for(Verb verb, const StagedPath& name) {
+  wire::FileCall call{.verb = verb,
+                      .path = name.path,
+                      .alias = name.key,
+                      .found = inspect_path(name.path),
+                      .site = site_of(name.path)};
+  if (!in_workflow()) call.program = this_program(call.site.host);
+  return call;
 }
 
-std::optional<wire::FileReply> send(wire::FileCall order, const std::function<bool()>& gives_up) {
+std::optional<wire::FileReply> send(wire::FileCall call, const std::function<bool()>& gives_up) {
   struct GivenUp {};
   if (in_workflow()) {
     const auto [task, rank] = own_rank();
-    order.task = task;
-    order.rank = rank;
+    call.task = task;
+    call.rank = rank;
   }
   // What is answered at once must not be given up: it may have taken effect.
-  const bool may_give_up = gives_up && order.patient;
+  const bool may_give_up = gives_up && call.blocking;
   const client::Wait wait{.check_interrupt = [&] {
     if (may_give_up && gives_up()) throw GivenUp{};
   }};
   std::unique_lock lock(session_mutex);
-  client::RetryableCall errand(session().link, std::move(order));
+  client::RetryableCall retryable(session().link, std::move(call));
   lock.unlock();
   wire::Reply reply;
   try {
-    errand.run(wait, [&](client::Call& call) { reply = call.await(wait); }).mark_finished();
+    retryable.run(wait, [&](client::Call& call) { reply = call.await(wait); }).mark_finished();
   } catch (const GivenUp&) {
     return std::nullopt;
   }

@@ -22,10 +22,10 @@ using Verb = wire::FileCall::Verb;
 std::shared_ptr<client::Session> open_session();
 
 /// A call about the file at this path, with what is there now.
-wire::FileCall order_for(Verb verb, const StagedPath& name);
+wire::FileCall call_for(Verb verb, const StagedPath& name);
 /// While it waits, `gives_up` is called a few times a second. Returns none if that has returned
 /// true.
-std::optional<wire::FileReply> send(wire::FileCall order,
+std::optional<wire::FileReply> send(wire::FileCall call,
                                     const std::function<bool()>& gives_up = {});
 
 /// Tells a workflow's service that the program has renamed a file or a folder.

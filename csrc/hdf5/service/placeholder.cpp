@@ -53,7 +53,7 @@ Descriptor make_placeholder(const StagedPath& name, wire::WriteId write) {
           ? "This file's data is in a hetstage run. Name it in a task's `reads` to open it.\n"
           : "This file's data is in a hetstage service. Open it under `hetstage exec --hdf5`.\n");
   Descriptor file;
-  replace_file(name.path, [&](const std::string& hidden) {
+  swap_in_file(name.path, [&](const std::string& hidden) {
     file = Descriptor(::open(hidden.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
     // Closing a duplicate makes a network file system show the bytes to other hosts.
     if (!file || ::write(file.get(), content.data(), content.size()) != std::ssize(content) ||
@@ -111,7 +111,7 @@ void move_over(const std::string& from, const std::string& to) {
   std::filesystem::rename(from, to);
 }
 
-void replace_file(const std::string& path, const std::function<void(const std::string&)>& write) {
+void swap_in_file(const std::string& path, const std::function<void(const std::string&)>& write) {
   const std::filesystem::path final = path;
   const std::string hidden =
       final.parent_path() /

@@ -47,7 +47,7 @@ struct NoSuchFile : std::runtime_error {
 std::string host_name();
 
 /// Has `write` make a hidden file, which then takes the place of `path` at once.
-void replace_file(const std::string& path, const std::function<void(const std::string&)>& write);
+void swap_in_file(const std::string& path, const std::function<void(const std::string&)>& write);
 /// Renames a file onto another, whose permissions it takes.
 void move_over(const std::string& from, const std::string& to);
 

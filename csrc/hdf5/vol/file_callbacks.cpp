@@ -28,15 +28,15 @@ Value computed_on_root(const Communicator& comm, const std::function<Value()>& c
 
 /// A grant, or why there is no such file.
 struct LookupResult {
-  wire::FileReply grant;
+  wire::FileReply reply;
   std::string absence;
-  HETSTAGE_FIELDS(grant, absence)
+  HETSTAGE_FIELDS(reply, absence)
 };
 
 /// Puts an ordinary file in the place of the placeholder of one that has been loaded.
 void write_out(File& file) {
   const auto datasets = staged_datasets(file);
-  replace_file(file.name.path,
+  swap_in_file(file.name.path,
                [&](const auto& path) { write_ordinary_file(file, datasets, path); });
 }
 
@@ -45,7 +45,7 @@ bool prepare_to_read(File& file, unsigned flags, bool expected) {
   for (const File& open : connector().files) expected &= !open.linked.contains(file.name.path);
   // A program that has removed its own file is not waiting for somebody else's.
   expected &= in_workflow() || !has_written(file.name.path);
-  const auto [grant, absence] = computed_on_root<LookupResult>(file.comm, [&]() -> LookupResult {
+  const auto [reply, absence] = computed_on_root<LookupResult>(file.comm, [&]() -> LookupResult {
     try {
       return {find_version(file.name, expected, flags & access_swmr_read)};
     } catch (const NoSuchFile& error) {
@@ -53,28 +53,28 @@ bool prepare_to_read(File& file, unsigned flags, bool expected) {
     }
   });
   if (!absence.empty()) throw NoSuchFile(absence);
-  if (grant.write != 0) {
-    if (!file.comm.is_root()) send({.verb = Verb::join, .write = grant.write});
-    file.grant = keep_open(grant.write);
+  if (reply.write != 0) {
+    if (!file.comm.is_root()) send({.verb = Verb::join, .write = reply.write});
+    file.open_token = keep_open(reply.write);
     file.comm.barrier();
-    file.name.key = grant.version.name;
-    file.version = grant.version.step;
-    if (flags & access_swmr_read && !grant.on_disk && grant.variables.empty())
-      file.followed = grant.write;
-  } else if (grant.variables.empty()) {
+    file.name.key = reply.version.name;
+    file.version = reply.version.step;
+    if (flags & access_swmr_read && !reply.on_disk && reply.variables.empty())
+      file.followed = reply.write;
+  } else if (reply.variables.empty()) {
     if (!read_placeholder(file.name.path)) return false;
     throw NoSuchFile("the run has nothing of it, and only a placeholder is left.");
   }
-  if (!grant.variables.empty()) {
+  if (!reply.variables.empty()) {
     std::vector<ElementSource> variables;
-    for (const auto& [name, step] : grant.variables) variables.push_back({name, step});
+    for (const auto& [name, step] : reply.variables) variables.push_back({name, step});
     file.skeleton.emplace();
     build_variable_file(file, variables);
-  } else if (!grant.on_disk && !load(file, grant.version, grant.log)) {
+  } else if (!reply.on_disk && !load(file, reply.version, reply.log)) {
     refuse("its variables have been deleted. Write it anew.");
   }
-  if (!grant.is_open && !(flags & access_swmr_read))
-    check_state(file.name.path, grant.write, file.loaded_state);
+  if (!reply.is_open && !(flags & access_swmr_read))
+    check_state(file.name.path, reply.write, file.loaded_state);
   if (writes_out() && file.skeleton && read_placeholder(file.name.path)) write_out(file);
   // A workflow's writer waits for those that have its file open on disk.
   return file.skeleton || in_workflow();
@@ -90,35 +90,35 @@ wire::FileReply claim_to_create(const StagedPath& name, unsigned flags) {
 }
 
 wire::FileReply claim_to_change(const StagedPath& name, bool is_parallel) {
-  adopt_old_file(name);
-  const auto grant = claim_version(name, true, false, false);
-  if (in_workflow() || is_parallel || grant.is_followed || grant.before.step < 0 ||
+  import_v1_file(name);
+  const auto reply = claim_version(name, true, false, false);
+  if (in_workflow() || is_parallel || reply.is_followed || reply.before.step < 0 ||
       !is_ordinary_file(name.path)) {
-    return grant;
+    return reply;
   }
   // The ordinary file is quicker to change than to write anew, unless it lacks datasets. Ranks also
   // need early allocation, which it lacks if one process wrote it, and SWMR readers follow only
   // changes in memory.
-  if (lacks_datasets_on_disk(grant.before, grant.log)) return grant;
-  drop_claim(grant.version.name, grant.version.step, true);
+  if (lacks_datasets_on_disk(reply.before, reply.log)) return reply;
+  drop_claim(reply.version.name, reply.version.step, true);
   return claim_version(name, true, false, true);
 }
 
 bool prepare_to_write(File& file, unsigned flags) {
-  const auto grant = computed_on_root<wire::FileReply>(file.comm, [&] {
+  const auto reply = computed_on_root<wire::FileReply>(file.comm, [&] {
     return flags & access_create ? claim_to_create(file.name, flags)
                                  : claim_to_change(file.name, file.comm.is_parallel());
   });
-  if (grant.write == 0) return false;
-  file.name.key = grant.version.name;
-  file.version = grant.version.step;
+  if (reply.write == 0) return false;
+  file.name.key = reply.version.name;
+  file.version = reply.version.step;
   file.writing = true;
-  if (grant.on_disk) return true;
+  if (reply.on_disk) return true;
   if (file.comm.is_root()) file.replaced = wire::open_to_look(file.name.path);
-  if (grant.before.step < 0) {
+  if (reply.before.step < 0) {
     file.skeleton.emplace();
     file.has_known_paths = true;
-  } else if (!load(file, grant.before, grant.log)) {
+  } else if (!load(file, reply.before, reply.log)) {
     refuse("the service no longer has it in memory. Write it anew.");
   }
   check_state(file.name.path, std::nullopt, file.loaded_state);
@@ -153,7 +153,7 @@ File* prepare(const StagedPath& name, unsigned flags, Hid mpio, bool expected) {
   }
   for (File& open : files) {
     if (!file.writing && !mpio && !is_closed(open) && open.name.path == name.path &&
-        open.grant == file.grant && open.version == file.version && file.version >= 0) {
+        open.open_token == file.open_token && open.version == file.version && file.version >= 0) {
       return &open;
     }
   }
@@ -215,8 +215,8 @@ void delete_file(const StagedPath& name) {
 
 }  // namespace
 
-void* create_file(const char* name, unsigned flags, Hid creation, Hid access, Hid transfer,
-                  void**) {
+void* on_file_create(const char* name, unsigned flags, Hid creation, Hid access, Hid transfer,
+                     void**) {
   auto staged = staged_name(name);
   Size user_block = 0;
   if (staged) ok(h5().H5Pget_userblock(creation, &user_block));
@@ -226,7 +226,7 @@ void* create_file(const char* name, unsigned flags, Hid creation, Hid access, Hi
   });
 }
 
-void* open_file(const char* name, unsigned flags, Hid access, Hid transfer, void**) {
+void* on_file_open(const char* name, unsigned flags, Hid access, Hid transfer, void**) {
   return open_with(name_to_open(name), flags, access, [&](Hid list) {
     return h5().native.file.open(name, flags, list, transfer, nullptr);
   });

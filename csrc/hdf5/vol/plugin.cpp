@@ -134,8 +134,8 @@ ConnectorClass callbacks_for(ConnectorClass all) {
   all.dataset.specific = Entry<slot, on_dataset_specific>::call;
   all.dataset.optional = Entry<slot, on_dataset_optional>::call;
   all.dataset.close = Entry<slot, close_dataset>::call;
-  all.file.create = Entry<slot, create_file>::call;
-  all.file.open = Entry<slot, open_file>::call;
+  all.file.create = Entry<slot, on_file_create>::call;
+  all.file.open = Entry<slot, on_file_open>::call;
   all.file.get = Entry<slot, on_file_get>::call;
   all.file.specific = Entry<slot, on_file_specific>::call;
   all.file.optional = Entry<slot, on_file_optional>::call;

@@ -92,10 +92,10 @@ void FlowControl::wake_waiters() {
     tasks.complete_pauses();
     files.wake_calls();
     reads.wake_readers();
-  } while (files.has_news());
+  } while (files.has_changes());
   puts.wake_writers();
   // Decisions about space need all messages to have been handled.
-  if (flow_.mail.empty() && puts.lacks_room()) files.make_room();
+  if (flow_.mail.empty() && puts.lacks_room()) files.release_closed_files();
   if (flow_.mail.empty()) puts.decide_out_of_space();
   for (const RequestKey key : std::exchange(acknowledged_, {})) {
     const auto due = status_requests_.extract(key);

@@ -195,9 +195,10 @@ void load_files(FlowState& flow) {
   for (const auto& [name, run] : flow.catalog.runs) flow.add_streams(run.state);
   replay_files<Stream::State>(flow, 'p', [](Stream& to, auto state) { to.state = state; });
   replay_files<Stream::Name>(flow, 'n', [](Stream& to, auto one) { to.names[one.name] = one; });
-  replay_files<Stream::Author>(flow, 'a', [](Stream& to, auto one) { to.authors[one.key] = one; });
+  replay_files<Stream::WriterRank>(flow, 'a',
+                                   [](Stream& to, auto one) { to.writer_ranks[one.key] = one; });
   replay_files<FileVersion>(flow, 'f', [](Stream& to, auto one) { to.versions[one.id] = one; });
-  for (Stream& stream : flow.file_streams) stream.relink();
+  for (Stream& stream : flow.file_streams) stream.rebuild_indexes();
 }
 
 }  // namespace
@@ -208,8 +209,8 @@ void note_changed(JournalChanges& changes, const FileStream& stream, FileId id) 
   note_part(changes, stream, 'f', version, id);
   note_part(changes, stream, 'p', &stream.state);
   if (!version) return;
-  const std::string author = author_of(version->writer.client);
-  note_part(changes, stream, 'a', entry_of(stream.authors, author), author);
+  const std::string author = writer_rank_of(version->writer.client);
+  note_part(changes, stream, 'a', entry_of(stream.writer_ranks, author), author);
   note_changed(changes, stream, version->name);
 }
 
@@ -222,7 +223,7 @@ void note_erased(JournalChanges& changes, const FileStream& stream) {
   const FileVersion* gone = nullptr;
   note_part(changes, stream, 'p', gone);
   for (const auto& [name, known] : stream.names) note_part(changes, stream, 'n', gone, name);
-  for (const auto& [key, author] : stream.authors) note_part(changes, stream, 'a', gone, key);
+  for (const auto& [key, author] : stream.writer_ranks) note_part(changes, stream, 'a', gone, key);
   for (const auto& [id, version] : stream.versions) note_part(changes, stream, 'f', gone, id);
 }
 

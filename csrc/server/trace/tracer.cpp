@@ -59,7 +59,7 @@ void Tracer::handle(const From<wire::Describe>& request) {
 void Tracer::handle(const From<wire::FileCall>& request) {
   using Verb = wire::FileCall::Verb;
   const wire::FileCall& order = request.body;
-  if (order.task.empty() || (order.verb != Verb::open && order.verb != Verb::look)) return;
+  if (order.task.empty() || (order.verb != Verb::open && order.verb != Verb::probe)) return;
   begin(request.key, {order.task, order.rank}, "info", order.path, -1);
 }
 

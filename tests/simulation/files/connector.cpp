@@ -26,26 +26,26 @@ Connector::Connector(const FileSetting& setting, Actor actor, OnExit on_exit, bo
       plot_(setting.plot),
       actor_(actor),
       on_exit_(std::move(on_exit)),
-      orders_(setting.world, setting.cluster, setting.gateway(actor), proxy_hello(setting, actor)),
+      calls_(setting.world, setting.cluster, setting.gateway(actor), proxy_hello(setting, actor)),
       data_(setting.world, setting.cluster, setting.gateway(actor),
             (is_task ? task_hello : proxy_hello)(setting, actor)) {
-  orders_.after(setting.pause(),
-                [this] { orders_.open([this] { data_.open([this] { main(); }); }); });
+  calls_.after(setting.pause(),
+               [this] { calls_.open([this] { data_.open([this] { main(); }); }); });
 }
 
 void Connector::call(Then then) {
-  orders_.after(setting_.pause(), [=, this] {
+  calls_.after(setting_.pause(), [=, this] {
     if (calls_to_live_ && --*calls_to_live_ < 0) {
       calls_to_live_.reset();
-      orders_.after(setting_.world.random.between(0, 3) * setting_.cluster.delay(),
-                    [this] { kill(); });
+      calls_.after(setting_.world.random.between(0, 3) * setting_.cluster.delay(),
+                   [this] { kill(); });
     }
     then();
   });
 }
 
-void Connector::order(Verb verb, const std::string& name, wire::WriteId write, Answered then,
-                      wire::FileCall details) {
+void Connector::send_call(Verb verb, const std::string& name, wire::WriteId write, Answered then,
+                          wire::FileCall details) {
   call([=, this] {
     wire::FileCall request = details;
     request.verb = verb;
@@ -64,12 +64,12 @@ void Connector::order(Verb verb, const std::string& name, wire::WriteId write, A
       request.site = {text("host", setting_.gateway(actor_)), 1};
     }
     setting_.world.note(show(setting_.scenario, actor_), " orders ", show(request));
-    orders_.ask(request, {}, [=, this, found = request.found](const Client::Result& result) {
+    calls_.ask(request, {}, [=, this, found = request.found](const Client::Result& result) {
       setting_.world.note(show(setting_.scenario, actor_), " is told ", show(result.reply));
-      const auto* grant = std::get_if<wire::FileReply>(&result.reply);
-      const bool is_about_path = verb < Verb::rename && !(grant && grant->write != 0);
+      const auto* answer = std::get_if<wire::FileReply>(&result.reply);
+      const bool is_about_path = verb < Verb::rename && !(answer && answer->write != 0);
       if (is_about_path && setting_.folder.path_state_of(name) != found) {
-        return order(verb, name, write, then);
+        return send_call(verb, name, write, then);
       }
       then(result.reply);
     });
@@ -131,7 +131,7 @@ void Connector::exit(bool failed) {
 void Connector::end(bool failed) {
   if (!on_exit_) return;
   setting_.world.note(show(setting_.scenario, actor_), failed ? " fails" : " ends");
-  orders_.kill();
+  calls_.kill();
   data_.kill();
   std::exchange(on_exit_, {})(failed);
 }

@@ -33,8 +33,8 @@ class Connector : public Program {
   void exit(bool failed);
 
   /// With `name`, it is asked again if it is refused and the path has changed meanwhile.
-  void order(Verb verb, const std::string& name, wire::WriteId write, Answered then,
-             wire::FileCall details = {});
+  void send_call(Verb verb, const std::string& name, wire::WriteId write, Answered then,
+                 wire::FileCall details = {});
   /// Throws Violation if it is refused.
   void put(const Dataset& dataset, Then then);
   /// Throws Violation unless each is there, with its value.
@@ -55,7 +55,7 @@ class Connector : public Program {
   void end(bool failed);
 
   OnExit on_exit_;
-  Client orders_;
+  Client calls_;
   Client data_;
   std::optional<int> calls_to_live_;
   std::int64_t changes_ = 0;

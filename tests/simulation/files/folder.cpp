@@ -39,7 +39,7 @@ void Folder::watch() {
 
 void Folder::follow_news() {
   watcher_.ask(wire::WatchFiles{}, {}, [this](const Client::Result& result) {
-    const auto* news = std::get_if<wire::FileNews>(&result.reply);
+    const auto* news = std::get_if<wire::FileUpdates>(&result.reply);
     if (!news) return;  // The run has ended.
     for (const auto& entry : news->entries) {
       if (entry.shown || entry.write == 0 || path_state_of(entry.name).id != entry.write) continue;

@@ -39,17 +39,18 @@ class Writer final : public Connector {
   }
 
   const wire::FileReply& granted(const wire::Reply& reply) const {
-    if (const auto* grant = std::get_if<wire::FileReply>(&reply)) return *grant;
+    if (const auto* answer = std::get_if<wire::FileReply>(&reply)) return *answer;
     throw Violation(text(show(setting_.scenario, actor_), " is refused: ", show(reply)));
   }
 
   void begin(Verb verb, const Write* before) {
     const wire::WriteId id = setting_.world.random.bits() | 1;
-    order(verb, name(), id, [=, this](const wire::Reply& reply) {
-      const wire::FileReply& grant = granted(reply);
-      if (grant.write != id || grant.before != (before ? before->version : wire::StepName{"", -1}))
+    send_call(verb, name(), id, [=, this](const wire::Reply& reply) {
+      const wire::FileReply& answer = granted(reply);
+      if (answer.write != id ||
+          answer.before != (before ? before->version : wire::StepName{"", -1}))
         throw Violation(text(show(setting_.scenario, actor_), " is given another file to write"));
-      write_ = &(setting_.files.writes[id] = {id, actor_, round_ - 1, grant.version});
+      write_ = &(setting_.files.writes[id] = {id, actor_, round_ - 1, answer.version});
       if (before)
         write_->datasets.assign(before->datasets.begin(), before->datasets.begin() + round_);
       verify(write_->datasets, [this] { round_ < plot_.rounds() ? add_dataset() : close(); });
@@ -87,7 +88,7 @@ class Writer final : public Connector {
     };
     put(next.state, [=, this] {
       put(next.log,
-          [=, this] { order(Verb::flush, name(), write_->id, flushed, {.changes = changes}); });
+          [=, this] { send_call(Verb::flush, name(), write_->id, flushed, {.changes = changes}); });
     });
   }
 
@@ -101,7 +102,7 @@ class Writer final : public Connector {
       ask(wire::Finish{variable}, [this](const wire::Reply&) { close(); });
     };
     write_->is_closing = true;
-    order(Verb::arrange, name(), write_->id, arranged, {.changes = changes});
+    send_call(Verb::apply, name(), write_->id, arranged, {.changes = changes});
   }
 
   void close() {
@@ -115,7 +116,7 @@ class Writer final : public Connector {
     };
     put(metadata_of(*write_), [=, this] {
       write_->is_closing = true;
-      order(Verb::publish, name(), write_->id, closed, {.parts = parts});
+      send_call(Verb::publish, name(), write_->id, closed, {.parts = parts});
     });
   }
 
@@ -125,8 +126,8 @@ class Writer final : public Connector {
     setting_.world.count("renames");
     setting_.folder.rename(name(), to);
     if (!setting_.scenario.service.persistent) return next_round();
-    order(Verb::rename, to, 0, [this](const wire::Reply&) { next_round(); },
-          {.renamed_from = setting_.folder.path_of(name())});
+    send_call(Verb::rename, to, 0, [this](const wire::Reply&) { next_round(); },
+              {.renamed_from = setting_.folder.path_of(name())});
   }
 
   void next_round() {
@@ -155,7 +156,7 @@ class Reader final : public Connector {
       return exit(false);
     }
     if (finished_.contains(writer)) return main();
-    order(Verb::open, plot_.name(writer, round), 0, [=, this](const wire::Reply& reply) {
+    send_call(Verb::open, plot_.name(writer, round), 0, [=, this](const wire::Reply& reply) {
       read(setting_.files.opens.emplace_back(Open{actor_, writer, round}), reply);
     });
   }
@@ -166,12 +167,12 @@ class Reader final : public Connector {
       if (plot_.has_one_name()) finished_.insert(open.writer);
       return failure->code == ErrorCode::missing ? main() : exit(true);
     }
-    const auto& grant = std::get<wire::FileReply>(reply);
-    if (grant.write == 0) {  // HDF5 finds nothing at the path.
+    const auto& answer = std::get<wire::FileReply>(reply);
+    if (answer.write == 0) {  // HDF5 finds nothing at the path.
       return read(open, wire::Failure{ErrorCode::missing, "no such file"});
     }
-    const Write& write = *(open.given = &setting_.files.writes.at(grant.write));
-    if (grant.version != write.version) throw Violation("a grant names another write's steps");
+    const Write& write = *(open.given = &setting_.files.writes.at(answer.write));
+    if (answer.version != write.version) throw Violation("a grant names another write's steps");
     const bool is_again = std::exchange(last_[open.writer], &write) == &write;
     if (plot_.has_one_name() && (write.round + 1 == plot_.rounds() || is_again))
       finished_.insert(open.writer);
@@ -180,12 +181,12 @@ class Reader final : public Connector {
                     : datasets.resize(write.is_closing ? datasets.size() : write.flushed);
     if (write.is_closed && !write.flushes.empty()) datasets.push_back(final_state_of(write));
     for (const Flush& flush : write.flushes) {
-      if (flush.log.part != grant.log.variable) continue;
+      if (flush.log.part != answer.log.variable) continue;
       datasets.push_back(flush.log);
       if (!write.is_closing) datasets.push_back(flush.state);
     }
     verify(std::move(datasets), [this, id = write.id] {
-      order(Verb::close, "", id, [this](const wire::Reply&) { main(); });
+      send_call(Verb::close, "", id, [this](const wire::Reply&) { main(); });
     });
   }
 

@@ -45,7 +45,7 @@ struct FileHistory {
   std::list<Open> opens;  ///< In the order of their answers.
   /// The rounds whose `state` each follower has got. -1 for a step that was gone.
   std::map<std::array<int, 3>, std::vector<int>> followed;  ///< By task, attempt and rank.
-  wire::FileNews review;                                    ///< When all tasks have ended.
+  wire::FileUpdates review;                                 ///< When all tasks have ended.
 };
 
 }  // namespace hetstage::simulation::files

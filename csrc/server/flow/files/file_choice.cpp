@@ -30,7 +30,7 @@ bool all_wait_for(const FlowState& flow, const TaskSet& tasks, const std::string
 
 /// Whether the reader is blocked by this writer. Any writer of the pattern could end a wait for a
 /// file, so that counts only if the other writers are waiting too.
-bool needs(const FlowState& flow, const std::string& reader, const std::string& writer) {
+bool is_blocked_by(const FlowState& flow, const std::string& reader, const std::string& writer) {
   if (!wait_graph(flow).waits_for(reader, writer)) return false;
   return std::ranges::none_of(flow.file_calls | std::views::values, [&](const OpenFileCall& call) {
     return call.client.task == reader && call.wait && call.wait->providers.contains(writer) &&
@@ -120,8 +120,8 @@ FileChoice choose_from_stream(FlowState& flow, const OpenFileCall& call, const s
   const auto [owner, there] = file_at_path(flow, call, name);
   if (there && !pending &&
       (owner != &stream || there->name != name ||
-       (there->is.name != name && !stream.names.at(name).opened[reader] &&
-        !there->readings[reader].skipped))) {
+       (there->metadata.name != name && !stream.names.at(name).opened[reader] &&
+        !there->reader_uses[reader].skipped))) {
     return {owner, there};
   }
   FileVersion* held = stream.held_by(reader, client.rank, name);
@@ -131,23 +131,23 @@ FileChoice choose_from_stream(FlowState& flow, const OpenFileCall& call, const s
     wait->text += ", as the one on disk may be old (if it is an input, narrow the pattern)";
   }
   if (pending) return {.wait = wait};
-  if (newest && newest->is_flushed && !wait && !newest->readings[reader].skipped) {
+  if (newest && newest->is_flushed && !wait && !newest->reader_uses[reader].skipped) {
     return {&stream, newest};
   }
 
   // A second open gets the same version, unless the writer rewrites this name.
   const bool is_single = is_known && stream.names.at(name).closes == 1;
   if (held && (held == newest || is_single) && !(sees_disk && held->is_gone)) {
-    if (sees_disk || request.verb == FileVerb::follow) return {&stream, held};
+    if (sees_disk || request.verb == FileVerb::open_target) return {&stream, held};
     // The report of a writer's last rename can arrive after that of its end.
     if (is_single && !wait) return {&stream, held, std::nullopt, have_writers_ended(flow, stream)};
-    if (is_single && (stream.is_settled(reader, client.rank, *held) ||
+    if (is_single && (stream.has_writer_moved_on(reader, client.rank, *held) ||
                       all_wait_for(flow, wait->providers, client.task))) {
       return {&stream, held, std::nullopt, true};
     }
   }
   const bool was_skipped =
-      stream.is_of_series(name) && (!newest || newest->readings[reader].skipped);
+      stream.is_of_series(name) && (!newest || newest->reader_uses[reader].skipped);
   const bool may_come = !was_skipped || (!newest && stream.names.at(name).opened[reader]);
   if (wait && may_come) return {.wait = wait};
   // The stream ends after its last version, although that is still on disk.
@@ -243,7 +243,7 @@ FileChoice choose_file(FlowState& flow, const OpenFileCall& call, const std::str
   FileStream& stream = *call.stream;
   const ClientId& client = call.client;
   const wire::FileCall& request = call.request;
-  const bool is_link = request.verb == FileVerb::follow;
+  const bool is_link = request.verb == FileVerb::open_target;
   if (!stream.is_declared()) {
     FileChoice choice = choose_as_on_disk(flow, call, name);
     if (!choice.version && !choice.wait && request.found.is_nothing() && !is_link) {
@@ -269,7 +269,7 @@ void check_changeable(const OpenFileCall& call, const FileVersion* old) {
   const auto known = call.stream->names.find(call.name);
   const bool is_freed = known != call.stream->names.end() && known->second.freed != 0 &&
                         !call.stream->plan.leaves_files;
-  if (old ? old->native : is_freed && !found.is_ordinary()) {
+  if (old ? old->is_from_variables : is_freed && !found.is_ordinary()) {
     throw Error(ErrorCode::invalid,
                 "it has been freed, or was put without HDF5, and so cannot be changed. Set "
                 "`keep: all` or `ready: end`, or create it anew.");
@@ -309,7 +309,7 @@ std::optional<FileWait> delay_writing(const FlowState& flow, const OpenFileCall&
       const auto& [one, sees_disk, keeps, datasets] = stream.plan.readers[reader];
       if (!queue_rules::is_lossy(one) && !sees_disk && one.task != client.task &&
           stream.awaits(reader, *old) &&
-          !(is_blocked(flow, one.task) && needs(flow, one.task, client.task))) {
+          !(is_blocked(flow, one.task) && is_blocked_by(flow, one.task, client.task))) {
         tasks.insert(one.task);
       }
     }
@@ -317,7 +317,7 @@ std::optional<FileWait> delay_writing(const FlowState& flow, const OpenFileCall&
       return FileWait{tasks, what + listed(tasks) + " has yet to read and close it"};
   }
   for (const std::string& reader : stream.full_queues(client)) {
-    if (!needs(flow, reader, client.task)) tasks.insert(reader);
+    if (!is_blocked_by(flow, reader, client.task)) tasks.insert(reader);
   }
   if (tasks.empty()) return std::nullopt;
   return FileWait{tasks, text(what, "the queue of ", listed(tasks), " is full")};

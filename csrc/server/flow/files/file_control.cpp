@@ -20,15 +20,15 @@ void FileControl::handle(const From<wire::FileCall>& request) {
     flow_.running_task(request.key, call.client).processes[body.rank].insert(call.process);
   }
   track_path(body, run);
-  if (body.verb == Verb::rename || (!address(call, run) && body.verb != Verb::join)) {
+  if (body.verb == Verb::rename || (!find_stream(call, run) && body.verb != Verb::join)) {
     return flow_.mail.answer(request.key, wire::FileReply{});
   }
   if (!call.stream) throw Error(ErrorCode::missing, "it has been freed meanwhile.");
   flow_.file_calls[request.key] = std::move(call);
-  news_ = true;
+  has_changes_ = true;
 }
 
-bool FileControl::address(OpenFileCall& call, const std::string& run) {
+bool FileControl::find_stream(OpenFileCall& call, const std::string& run) {
   const wire::FileCall& request = call.request;
   if (request.verb >= Verb::join) {
     const auto [stream, version] = find_file(flow_, run, request.write);
@@ -52,14 +52,14 @@ bool FileControl::address(OpenFileCall& call, const std::string& run) {
 }
 
 void FileControl::handle(const RequestCancelled& notice) {
-  news_ |= flow_.file_calls.erase(notice.key) > 0;
+  has_changes_ |= flow_.file_calls.erase(notice.key) > 0;
 }
 
-void FileControl::task_moved(const Task& task, bool starts_over) {
+void FileControl::task_changed(const Task& task, bool starts_over) {
   const std::string& name = task.plan().name;
   for (FileStream& stream : flow_.file_streams) {
     if (stream.run != task.state.run || !stream.is_declared()) continue;
-    news_ = tasks_moved_ = true;
+    has_changes_ = tasks_changed_ = true;
     if (starts_over) {
       for (const std::string& file : stream.rewind(task)) note_changed(flow_.changes, stream, file);
     }
@@ -69,11 +69,11 @@ void FileControl::task_moved(const Task& task, bool starts_over) {
         std::erase_if(version.opens, [&](const auto& open) { return open.client.task == name; });
       }
       const bool is_its_own = starts_over && version.writer.client.task == name;
-      if (is_its_own && version.is_writing()) lose(stream, version);
+      if (is_its_own && version.is_writing()) abort_write(stream, version);
       if (is_its_own && version.is_lost()) {
         free(stream, version);
-      } else if (task.ended() || !task.state.in_job || !stream.needed(version)) {
-        stream.touched.insert(version.id);
+      } else if (task.ended() || !task.state.in_job || !stream.is_needed(version)) {
+        stream.dirty.insert(version.id);
       }
     }
     for (std::size_t reader = 0; reader < stream.plan.readers.size(); ++reader) {
@@ -94,15 +94,15 @@ void FileControl::task_moved(const Task& task, bool starts_over) {
 
 void FileControl::process_left(const std::string& process) {
   if (flow_.file_streams.empty()) return;
-  news_ = true;
+  has_changes_ = true;
   watchers_.erase(process);
   flow_.task_table.forget_process(process);
   for (FileStream& stream : flow_.file_streams) {
     for (auto next = stream.versions.begin(); next != stream.versions.end();) {
       auto& [id, version] = *next++;
       const auto is_its = [&](const auto& open) { return open.process == process; };
-      if (std::erase_if(version.opens, is_its) > 0) stream.touched.insert(id);
-      if (version.is_writing() && version.writer.process == process) lose(stream, version);
+      if (std::erase_if(version.opens, is_its) > 0) stream.dirty.insert(id);
+      if (version.is_writing() && version.writer.process == process) abort_write(stream, version);
     }
   }
 }
@@ -121,28 +121,29 @@ void FileControl::end_run(const std::string& run) {
   flow_.file_streams.remove_if([&](FileStream& stream) {
     if (stream.run != run) return false;
     stream.is_over = true;
-    for (const FileId id : stream.versions | std::views::keys) stream.touched.insert(id);
+    for (const FileId id : stream.versions | std::views::keys) stream.dirty.insert(id);
     close_and_free(stream);
     std::erase_if(flushed_, [&](const auto& entry) { return entry.first == &stream; });
     note_erased(flow_.changes, stream);
     return true;
   });
-  users_.erase(run);
+  reference_counts_.erase(run);
 }
 
 void FileControl::wake_calls() {
-  news_ = news_ || flow_.must_recheck_reads || !flow_.file_calls.empty();
-  while (std::exchange(news_, false)) {
-    bool changed = std::exchange(tasks_moved_, false);
+  has_changes_ = has_changes_ || flow_.must_recheck_reads || !flow_.file_calls.empty();
+  while (std::exchange(has_changes_, false)) {
+    bool changed = std::exchange(tasks_changed_, false);
     // All are counted before any is freed, as they may share parts.
     for (FileStream& stream : flow_.file_streams) {
-      for (const FileId id : stream.touched) {
+      for (const FileId id : stream.dirty) {
         const auto found = stream.versions.find(id);
-        if (found != stream.versions.end()) count_parts(stream, found->second, found->second.parts);
+        if (found != stream.versions.end())
+          set_referenced_steps(stream, found->second, found->second.parts);
       }
     }
     for (FileStream& stream : flow_.file_streams) {
-      gather_variables(stream);
+      version_variables(stream);
       changed = close_and_free(stream) || changed;
     }
     if (changed) trim_flushes();
@@ -164,20 +165,20 @@ void FileControl::wake_calls() {
         const bool waited = std::exchange(call.wait, std::nullopt).has_value();
         bool over = true;
         flow_.mail.attempt(entry->first, [&] { over = try_answer(entry->first, call); });
-        news_ = news_ || over || waited != call.wait.has_value();
+        has_changes_ = has_changes_ || over || waited != call.wait.has_value();
         if (over) flow_.file_calls.erase(entry);
       }
     }
   }
   free_lingering_steps();
-  send_news();
+  answer_watchers();
 }
 
 bool FileControl::try_answer(RequestKey key, OpenFileCall& call) {
   const Verb verb = call.request.verb;
   flow_.check_session(key, call.client);
   if (verb == Verb::create || verb == Verb::change) return begin(key, call);
-  if (verb == Verb::adopt) return adopt(key, call);
+  if (verb == Verb::import_v1) return import_v1(key, call);
   if (verb == Verb::flush) return flush(key, call);
   return verb <= Verb::join ? open(key, call) : end(key, call);
 }
@@ -202,26 +203,28 @@ bool FileControl::open(RequestKey key, OpenFileCall& call) {
                text("task ", task, " opens ", in_quotes(name), " while it still has it open, ",
                     "and so gets the same version again. For the next, close the file first."));
   }
-  if (choice.wait && request.patient) return call.wait = std::move(choice.wait), false;
+  if (choice.wait && request.blocking) return call.wait = std::move(choice.wait), false;
 
-  wire::FileReply grant;
+  wire::FileReply reply;
   if (FileVersion* version = choice.version) {
-    if (request.verb != Verb::look) take(*choice.stream, *version, {call.client, call.process});
-    if (request.verb != Verb::look && choice.is_guess) {
+    if (request.verb != Verb::probe)
+      add_open(*choice.stream, *version, {call.client, call.process});
+    if (request.verb != Verb::probe && choice.is_guess) {
       stream.names.at(name).given[*stream.reader(call.client)].was_repeated = true;
     }
-    grant = {version->write, version->is, {.step = -1}, version->on_disk, version->is_writing()};
-    grant.log = version->log;
-    if (version->native) grant.variables = version->parts;
+    reply = {
+        version->write, version->metadata, {.step = -1}, version->on_disk, version->is_writing()};
+    reply.log = version->log;
+    if (version->is_from_variables) reply.variables = version->parts;
   } else if (!stream.is_declared() && !stream.pending(name)) {
-    grant.is_unlisted = !stream.keys.contains(request.alias) && has_steps(request.alias);
-    if (request.found.is_nothing()) grant.variables = variables_as_file(call);
+    reply.is_unlisted = !stream.keys.contains(request.alias) && has_steps(request.alias);
+    if (request.found.is_nothing()) reply.variables = variables_as_file(call);
   }
-  if (choice.wait && grant.variables.empty()) {
-    grant.awaited = choice.wait->text;
-    grant.is_open = stream.pending(name) || !request.found.is_nothing();
+  if (choice.wait && reply.variables.empty()) {
+    reply.awaited = choice.wait->text;
+    reply.is_open = stream.pending(name) || !request.found.is_nothing();
   }
-  flow_.mail.answer(key, std::move(grant));
+  flow_.mail.answer(key, std::move(reply));
   return true;
 }
 
@@ -229,17 +232,17 @@ bool FileControl::begin(RequestKey key, OpenFileCall& call) {
   FileStream& stream = *call.stream;
   const wire::FileCall& request = call.request;
   const bool changes = request.verb == Verb::change;
-  const auto grant = [&](const FileVersion& version) {
+  const auto reply = [&](const FileVersion& version) {
     const FileVersion* old = find_file(flow_, stream.run, version.replaces).version;
-    wire::FileReply granted{version.write, version.is, {.step = -1}, version.on_disk};
+    wire::FileReply answer{version.write, version.metadata, {.step = -1}, version.on_disk};
     if (old && version.before >= 0) {
-      granted.before = {old->is.name, version.before};
-      granted.log = old->log;
-      granted.is_followed = stream.is_lineage_open(version);
+      answer.before = {old->metadata.name, version.before};
+      answer.log = old->log;
+      answer.is_followed = stream.is_lineage_open(version);
     }
-    return flow_.mail.answer(key, std::move(granted)), true;
+    return flow_.mail.answer(key, std::move(answer)), true;
   };
-  if (const FileVersion* begun = stream.find(request.write)) return grant(*begun);
+  if (const FileVersion* begun = stream.find(request.write)) return reply(*begun);
   if (request.write == 0) throw Error(ErrorCode::invalid, "a write needs an id.");
   for (const FileStream& other : flow_.file_streams) {
     if (&other == &stream || other.run != stream.run || !other.is_declared() ||
@@ -267,9 +270,9 @@ bool FileControl::begin(RequestKey key, OpenFileCall& call) {
 
   if (pending) free(stream, *pending);
   const FileVersion* before = changes && !on_disk ? old : nullptr;
-  FileVersion given{.is = choose_key(call, before),
+  FileVersion given{.metadata = choose_key(call, before),
                     .writer = {stream.is_declared() ? call.client : ClientId{}, call.process},
-                    .before = before ? before->is.step : -1,
+                    .before = before ? before->metadata.step : -1,
                     .on_disk = on_disk,
                     .write = request.write,
                     .name = call.name,
@@ -281,39 +284,40 @@ bool FileControl::begin(RequestKey key, OpenFileCall& call) {
   if (before) given.parts = before->parts;
   if (before && before->path == request.path) given.first_write = before->lineage();
   given.continues = changes && old;
-  return grant(stream.begin(std::move(given)));
+  return reply(stream.begin(std::move(given)));
 }
 
 wire::StepName FileControl::choose_key(const OpenFileCall& call, const FileVersion* before) {
   FileStream& stream = *call.stream;
   const wire::FileCall& request = call.request;
-  wire::StepName is{call.name, before ? before->is.step + 1 : 0};
-  const auto follow = [&](Step step) { is.step = std::max(is.step, step + 1); };
+  wire::StepName metadata{call.name, before ? before->metadata.step + 1 : 0};
+  const auto follow = [&](Step step) { metadata.step = std::max(metadata.step, step + 1); };
   if (stream.is_declared()) {
-    if (stream.names.contains(is.name)) follow(stream.names.at(is.name).next - 1);
+    if (stream.names.contains(metadata.name)) follow(stream.names.at(metadata.name).next - 1);
   } else {
     // Files of one name in two folders may be written at once, and must not share variables.
     const auto taken = stream.keys.find(request.alias);
-    if (taken == stream.keys.end() || taken->second.path == request.path) is.name = request.alias;
-    const Variable* metadata = variable(stream, is.name);
-    if (metadata && !metadata->steps.empty()) follow(metadata->steps.rbegin()->first);
+    if (taken == stream.keys.end() || taken->second.path == request.path)
+      metadata.name = request.alias;
+    const Variable* stored = variable(stream, metadata.name);
+    if (stored && !stored->steps.empty()) follow(stored->steps.rbegin()->first);
   }
-  if (const auto key = stream.keys.find(is.name); key != stream.keys.end()) {
+  if (const auto key = stream.keys.find(metadata.name); key != stream.keys.end()) {
     for (const FileId id : key->second.versions) follow(stream.versions.at(id).next_step() - 1);
   }
-  return is;
+  return metadata;
 }
 
-bool FileControl::adopt(RequestKey key, OpenFileCall& call) {
+bool FileControl::import_v1(RequestKey key, OpenFileCall& call) {
   FileStream& stream = *call.stream;
   const wire::FileCall& request = call.request;
   // A placeholder of version 1 has no id, and may name the steps of another file.
   const bool is_unlisted = !request.parts.empty() &&
-                           !users_[stream.run].contains(request.parts[0]) &&
+                           !reference_counts_[stream.run].contains(request.parts[0]) &&
                            !find_file(flow_, stream.run, request.found.id).version;
   if (!stream.is_declared() && is_unlisted && request.found.id != 0) {
     check_step(request.parts.front().step);
-    FileVersion& version = stream.begin({.is = request.parts.front(),
+    FileVersion& version = stream.begin({.metadata = request.parts.front(),
                                          .parts = request.parts,
                                          .write = request.found.id,
                                          .name = call.name,
@@ -321,7 +325,7 @@ bool FileControl::adopt(RequestKey key, OpenFileCall& call) {
                                          .site = request.site});
     stream.publish(version, request.found);
     version.is_flushed = false;
-    conclude(stream, version);
+    begin_closing(stream, version);
   }
   flow_.mail.answer(key, wire::FileReply{});
   return true;
@@ -333,23 +337,23 @@ bool FileControl::end(RequestKey key, OpenFileCall& call) {
   const Verb verb = request.verb;
   if (FileVersion* version = stream.find(request.write)) {
     if (verb == Verb::publish && version->state == FileState::closing) return false;
-    stream.touched.insert(version->id);
+    stream.dirty.insert(version->id);
     if (verb == Verb::close) {
       std::erase_if(version->opens, [&](auto& open) { return open.process == call.process; });
-    } else if (version->is_writing() && verb == Verb::arrange) {
-      apply(stream, *version, request.changes);
+    } else if (version->is_writing() && verb == Verb::apply) {
+      apply_changes(stream, *version, request.changes);
     } else if (version->is_writing() && verb == Verb::publish) {
       wire::FileChanges changes = request.changes;
       changes.retired.push_back(version->log.variable.name);
-      apply(stream, *version, changes);
+      apply_changes(stream, *version, changes);
       version->log = {};
       version->parts = request.parts;
       publish(stream, *version, request.found);
       version->is_flushed = false;
-      conclude(stream, *version);
+      begin_closing(stream, *version);
       return false;
     } else if (version->is_writing()) {
-      verb == Verb::lose ? lose(stream, *version) : free(stream, *version);
+      verb == Verb::fail ? abort_write(stream, *version) : free(stream, *version);
     }
   }
   flow_.mail.answer(key, wire::FileReply{});
@@ -361,52 +365,52 @@ void FileControl::publish(FileStream& stream, FileVersion& version,
   const auto [old_stream, old] = find_file(flow_, stream.run, version.replaces);
   // One that has been moved away meanwhile lives on, as does the original of a copy.
   if (old && !version.is_flushed && old->path == version.path) old_stream->remove(*old);
-  if (!version.is_flushed) announce(stream, version.name);
+  if (!version.is_flushed) notify_watchers(stream, version.name);
   stream.publish(version, at_path);
 }
 
-void FileControl::conclude(FileStream& stream, FileVersion& version) {
+void FileControl::begin_closing(FileStream& stream, FileVersion& version) {
   std::ranges::sort(version.parts);
   version.state = FileState::closing;
   stream.closing.insert(version.id);
-  stream.touched.insert(version.id);
-  announce(stream, version.name);
-  news_ = true;
+  stream.dirty.insert(version.id);
+  notify_watchers(stream, version.name);
+  has_changes_ = true;
 }
 
-void FileControl::lose(FileStream& stream, FileVersion& version) {
+void FileControl::abort_write(FileStream& stream, FileVersion& version) {
   std::ranges::copy(steps_put(stream, version), std::back_inserter(version.parts));
-  if (version.is_flushed) return conclude(stream, version);
+  if (version.is_flushed) return begin_closing(stream, version);
   // Under `exec` the path then shows what a disk would have: the file as it was, or as it is.
   if (!stream.is_declared() && (version.before >= 0 || version.on_disk)) {
     return free(stream, version);
   }
-  count_parts(stream, version, std::exchange(version.parts, {}));
+  set_referenced_steps(stream, version, std::exchange(version.parts, {}));
   version.state = FileState::lost;
-  stream.touched.insert(version.id);
+  stream.dirty.insert(version.id);
 }
 
 std::vector<wire::StepName> FileControl::steps_put(const FileStream& stream,
                                                    const FileVersion& version) const {
-  std::vector<wire::StepName> parts{version.is};
-  const std::string prefix = version.is.name + "/";
+  std::vector<wire::StepName> parts{version.metadata};
+  const std::string prefix = version.metadata.name + "/";
   const auto& all = flow_.catalog.variables;
   for (auto next = all.lower_bound({prefix, {}});
        next != all.end() && next->first.first.starts_with(prefix); ++next) {
-    if (next->second.run == stream.run && next->second.steps.contains(version.is.step)) {
-      parts.push_back({next->first.first, version.is.step});
+    if (next->second.run == stream.run && next->second.steps.contains(version.metadata.step)) {
+      parts.push_back({next->first.first, version.metadata.step});
     }
   }
   return parts;
 }
 
-void FileControl::take(FileStream& stream, FileVersion& version, const FileVersion::Open& by) {
+void FileControl::add_open(FileStream& stream, FileVersion& version, const FileVersion::Open& by) {
   const bool is_again = by.process != by_get && std::ranges::any_of(version.opens, [&](auto& open) {
                           return open.process == by.process;
                         });
   if (!is_again) version.opens.push_back(by);
-  stream.touched.insert(version.id);
-  news_ = true;
+  stream.dirty.insert(version.id);
+  has_changes_ = true;
   const auto reader = stream.reader(by.client);
   if (!reader) return;
   stream.open(*reader, by.client.rank, version);
@@ -422,9 +426,9 @@ void FileControl::take(FileStream& stream, FileVersion& version, const FileVersi
 bool FileControl::close_and_free(FileStream& stream) {
   for (const FileId id : std::set(stream.closing)) {
     FileVersion& version = stream.versions.at(id);
-    if (!is_announced(stream, version.name)) continue;
+    if (!have_watchers_confirmed(stream, version.name)) continue;
     for (const auto& [name, step] : version.parts) {
-      Variable* part = step == version.is.step ? variable(stream, name) : nullptr;
+      Variable* part = step == version.metadata.step ? variable(stream, name) : nullptr;
       const StepState* state = part ? part->find(step) : nullptr;
       if (state) stream.state.bytes += state->covered * state->type.size_bytes;
     }
@@ -433,17 +437,18 @@ bool FileControl::close_and_free(FileStream& stream) {
     std::erase_if(flow_.file_calls, [&](const auto& entry) {
       const auto& [key, call] = entry;
       const bool is_due = !stream.is_declared() && call.stream == &stream &&
-                          call.name == version.name && call.request.verb == Verb::look && call.wait;
+                          call.name == version.name && call.request.verb == Verb::probe &&
+                          call.wait;
       if (is_due) flow_.mail.answer(key, wire::FileReply{});
       return is_due;
     });
-    news_ = true;
+    has_changes_ = true;
   }
-  const bool changed = !stream.touched.empty();
-  while (!stream.touched.empty()) {
-    for (const FileId id : std::exchange(stream.touched, {})) {
+  const bool changed = !stream.dirty.empty();
+  while (!stream.dirty.empty()) {
+    for (const FileId id : std::exchange(stream.dirty, {})) {
       const auto found = stream.versions.find(id);
-      if (found != stream.versions.end() && !stream.needed(found->second))
+      if (found != stream.versions.end() && !stream.is_needed(found->second))
         free(stream, found->second);
       note_changed(flow_.changes, stream, id);
     }
@@ -451,14 +456,14 @@ bool FileControl::close_and_free(FileStream& stream) {
   return changed;
 }
 
-void FileControl::count_parts(const FileStream& stream, FileVersion& version,
-                              std::vector<wire::StepName> parts) {
-  if (parts == version.counted) return;
-  auto& users = users_[stream.run];
-  for (const wire::StepName& part : parts) ++users[part];
-  for (const wire::StepName& part : std::exchange(version.counted, std::move(parts))) {
-    if (--users.at(part) > 0) continue;
-    users.erase(part);
+void FileControl::set_referenced_steps(const FileStream& stream, FileVersion& version,
+                                       std::vector<wire::StepName> parts) {
+  if (parts == version.referenced) return;
+  auto& counts = reference_counts_[stream.run];
+  for (const wire::StepName& part : parts) ++counts[part];
+  for (const wire::StepName& part : std::exchange(version.referenced, std::move(parts))) {
+    if (--counts.at(part) > 0) continue;
+    counts.erase(part);
     Variable* owner = variable(stream, part.name);
     if (!owner || (owner->plan && !owner->plan->readers.empty())) continue;
     owner->erase(part.step);
@@ -471,18 +476,19 @@ void FileControl::free(FileStream& stream, FileVersion& version) {
   const std::string name = version.name;
   // A writer's last put can arrive after the news of its death.
   if (!version.is_closed() || version.is_flushed) {
-    count_parts(stream, version, steps_put(stream, version));
+    set_referenced_steps(stream, version, steps_put(stream, version));
   }
-  count_parts(stream, version, {});
+  set_referenced_steps(stream, version, {});
   stream.erase(version.id);
   note_changed(flow_.changes, stream, name);
-  if (!stream.shown(name)) announce(stream, name);
+  if (!stream.with_placeholder(name)) notify_watchers(stream, name);
   flow_.must_recheck_reads = true;
 }
 
-void FileControl::make_room() {
-  for (FileStream& stream : flow_.file_streams) news_ = stream.release_closed() || news_;
-  if (news_) wake_calls();
+void FileControl::release_closed_files() {
+  for (FileStream& stream : flow_.file_streams)
+    has_changes_ = stream.release_closed() || has_changes_;
+  if (has_changes_) wake_calls();
 }
 
 Variable* FileControl::variable(const FileStream& stream, const std::string& name) {

@@ -19,14 +19,14 @@ class FileControl {
 
   /// The task's job has ended, or one of its ranks. With `starts_over`, it has failed and is
   /// restarted.
-  void task_moved(const Task& task, bool starts_over = false);
+  void task_changed(const Task& task, bool starts_over = false);
   /// A client from outside has gone.
   void process_left(const std::string& process);
   void end_run(const std::string& run);
 
   /// For a task's get or `info` of `FILE/PATH`, which counts as an open of the file. Returns false
   /// while it has to wait, and throws Error if that version will never come.
-  bool admit(OpenRead& read);
+  bool admit_read(OpenRead& read);
   /// For its `steps`. Returns false if the variables are no file's. With no offer, it has to wait.
   bool offer(OpenRead& read, const wire::NextStep& next, std::optional<wire::StepOffer>& offer);
   /// The same for the steps that flushes have made.
@@ -35,13 +35,13 @@ class FileControl {
   /// Gives a get or an `info` its snapshot, if its step is a flush's.
   bool find_snapshot(OpenRead& read);
   /// Ends the open that `admit_read` has made.
-  void dismiss(const OpenRead& read);
+  void end_read(const OpenRead& read);
 
   /// Answers the waiting calls that can go on, and frees what is no longer needed.
   void wake_calls();
-  bool has_news() const { return news_; }
+  bool has_changes() const { return has_changes_; }
   /// Frees the files that stay only in case they are opened again.
-  void make_room();
+  void release_closed_files();
   /// In the status, replaces the variables of a pattern's files by one entry for the pattern.
   void report(const std::string& run, wire::Status& status);
 
@@ -63,10 +63,10 @@ class FileControl {
   bool begin(RequestKey key, OpenFileCall& call);
   bool end(RequestKey key, OpenFileCall& call);
   bool flush(RequestKey key, OpenFileCall& call);
-  bool adopt(RequestKey key, OpenFileCall& call);
+  bool import_v1(RequestKey key, OpenFileCall& call);
 
   // Flushes:
-  void apply(FileStream& stream, FileVersion& version, const wire::FileChanges& changes);
+  void apply_changes(FileStream& stream, FileVersion& version, const wire::FileChanges& changes);
   void add_steps(FileStream& stream, FileVersion& version,
                  const std::vector<wire::FlushedDataset>& datasets);
   /// Why the writer may not go on yet.
@@ -81,28 +81,28 @@ class FileControl {
   void track_path(const wire::FileCall& call, const std::string& run);
   void move(FileStream& stream, FileVersion& version, const std::string& path);
   /// Finds the stream and the name that a call is about. Returns false if there is none.
-  bool address(OpenFileCall& call, const std::string& run);
+  bool find_stream(OpenFileCall& call, const std::string& run);
   /// The name in staging and the step of a new version.
   wire::StepName choose_key(const OpenFileCall& call, const FileVersion* before);
   void publish(FileStream& stream, FileVersion& version, const wire::PathState& at_path);
   /// The version is closed once all hosts have its placeholder.
-  void conclude(FileStream& stream, FileVersion& version);
+  void begin_closing(FileStream& stream, FileVersion& version);
   /// Its writer has failed. What it has flushed stays.
-  void lose(FileStream& stream, FileVersion& version);
+  void abort_write(FileStream& stream, FileVersion& version);
   /// What its writer has put so far.
   std::vector<wire::StepName> steps_put(const FileStream& stream, const FileVersion& version) const;
   /// Sets the steps that the version refers to. A step to which no version refers is freed.
-  void count_parts(const FileStream& stream, FileVersion& version,
-                   std::vector<wire::StepName> parts);
+  void set_referenced_steps(const FileStream& stream, FileVersion& version,
+                            std::vector<wire::StepName> parts);
   /// The newest steps of the variables `FILE/PATH`, if a program has put them without HDF5.
   std::vector<wire::StepName> variables_as_file(const OpenFileCall& call) const;
   bool has_steps(const std::string& label) const;
 
-  void take(FileStream& stream, FileVersion& version, const FileVersion::Open& by);
-  void announce(FileStream& stream, const std::string& name);
-  bool is_announced(FileStream& stream, const std::string& name) const;
-  void send_news();
-  void gather_variables(FileStream& stream);
+  void add_open(FileStream& stream, FileVersion& version, const FileVersion::Open& by);
+  void notify_watchers(FileStream& stream, const std::string& name);
+  bool have_watchers_confirmed(FileStream& stream, const std::string& name) const;
+  void answer_watchers();
+  void version_variables(FileStream& stream);
   /// Closes and frees what it can. Returns whether any version has changed.
   bool close_and_free(FileStream& stream);
   void free(FileStream& stream, FileVersion& version);
@@ -113,10 +113,10 @@ class FileControl {
   std::map<std::string, Watcher> watchers_;  ///< By process.
   /// By run, how many versions refer to each step. A change shares the steps that it does not
   /// overwrite.
-  std::map<std::string, std::map<wire::StepName, int>> users_;
+  std::map<std::string, std::map<wire::StepName, int>> reference_counts_;
   std::set<std::pair<FileStream*, FileId>> flushed_;  ///< The versions that have `flushes`.
-  bool news_ = false;
-  bool tasks_moved_ = false;
+  bool has_changes_ = false;
+  bool tasks_changed_ = false;
 };
 
 }  // namespace hetstage::server

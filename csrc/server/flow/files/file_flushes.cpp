@@ -14,29 +14,30 @@ const wire::ReaderPlan undeclared_follower{.queue = 4, .drop = true};
 bool FileControl::flush(RequestKey key, OpenFileCall& call) {
   FileStream& stream = *call.stream;
   const wire::FileCall& request = call.request;
-  wire::FileReply grant;
+  wire::FileReply reply;
   if (FileVersion* version = stream.find(request.write); version && version->is_writing()) {
     if (request.changes.serial > version->changes) {
-      apply(stream, *version, request.changes);
+      apply_changes(stream, *version, request.changes);
       version->is_live = version->is_live || request.live;
       publish(stream, *version, request.found);
     }
     if ((call.wait = await_followers(*version, call.client))) return false;
     // After the first flush, loops that have been waiting are not yet known as followers.
-    grant.is_followed =
+    reply.is_followed =
         request.changes.serial == 1 || (version->flushes && !version->flushes->followers.empty());
   }
-  flow_.mail.answer(key, std::move(grant));
+  flow_.mail.answer(key, std::move(reply));
   return true;
 }
 
-void FileControl::apply(FileStream& stream, FileVersion& version,
-                        const wire::FileChanges& changes) {
+void FileControl::apply_changes(FileStream& stream, FileVersion& version,
+                                const wire::FileChanges& changes) {
   if (changes.serial <= version.changes) return;
   version.changes = changes.serial;
-  const Step step = version.is.step;
+  const Step step = version.metadata.step;
   const auto own = [&](const std::string& name) {
-    Variable* found = name.starts_with(version.is.name + "/") ? variable(stream, name) : nullptr;
+    Variable* found =
+        name.starts_with(version.metadata.name + "/") ? variable(stream, name) : nullptr;
     const StepState* state = found && !found->plan ? found->find(step) : nullptr;
     if (!state || !state->admitted) return static_cast<Variable*>(nullptr);
     found->of_freed_file = flow_.must_recheck_reads = true;
@@ -74,14 +75,14 @@ void FileControl::add_steps(FileStream& stream, FileVersion& version,
     }
   }
   if (!version.flushes) {
-    version.flushes = std::make_shared<FlushedSteps>(version.is.step);
+    version.flushes = std::make_shared<FlushedSteps>(version.metadata.step);
     flushed_.emplace(&stream, version.id);
     // A task that names datasets is due their first flush too, however late it asks.
     for (std::size_t reader = 0; reader < stream.plan.readers.size(); ++reader) {
       const wire::FileReaderPlan& one = stream.plan.readers[reader];
-      if (one.newest || stream.plan.ready_at_end || version.readings[reader].skipped) continue;
+      if (one.newest || stream.plan.ready_at_end || version.reader_uses[reader].skipped) continue;
       for (const std::string& name : one.datasets) {
-        if (!name.starts_with(version.is.name + "/")) continue;
+        if (!name.starts_with(version.metadata.name + "/")) continue;
         version.flushes->followers.try_emplace({one.plan.task, {name}}, one.plan, false);
       }
     }
@@ -142,14 +143,14 @@ bool FileControl::offer_flush(OpenRead& read, const wire::NextStep& next,
     FileVersion& version = found->second;
     FlushedSteps* flushes = version.flushes.get();
     const auto is_its = [&](const std::string& name) {
-      return name.starts_with(version.is.name + "/");
+      return name.starts_with(version.metadata.name + "/");
     };
     if (!flushes || !std::ranges::all_of(loop.second, is_its)) continue;
     const auto reader = stream->reader(client);
     const auto* plan = reader ? &stream->plan.readers[*reader] : nullptr;
     const bool latest = next.latest || (plan && plan->plan.latest);
     if (reader &&
-        (version.readings[*reader].skipped || plan->newest || stream->plan.ready_at_end)) {
+        (version.reader_uses[*reader].skipped || plan->newest || stream->plan.ready_at_end)) {
       continue;
     }
     const FileVersion* closed =
@@ -167,10 +168,10 @@ bool FileControl::offer_flush(OpenRead& read, const wire::NextStep& next,
     flushes->offer(loop, client.rank, next.after, *step);
     version.last_step = flushes->last();
     if (reader) stream->open(*reader, client.rank, version);
-    stream->touched.insert(id);
+    stream->dirty.insert(id);
     read.file_wait.reset();
     offer = {step};
-    return news_ = true;
+    return has_changes_ = true;
   }
   // Keep a client from outside waiting: the variable's writer may have ended before the file is
   // closed.

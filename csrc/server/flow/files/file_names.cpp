@@ -7,8 +7,8 @@
 namespace hetstage::server {
 namespace {
 
-wire::FileNews::Entry news_of(FileStream& stream, const std::string& name) {
-  if (const FileVersion* version = stream.shown(name)) {
+wire::FileUpdates::Entry update_for(FileStream& stream, const std::string& name) {
+  if (const FileVersion* version = stream.with_placeholder(name)) {
     return {stream.plan.name, name, true, version->write, version->site};
   }
   const auto known = stream.names.find(name);
@@ -47,7 +47,7 @@ void FileControl::handle(const FileMoved& notice) {
   for (FileStream& stream : flow_.file_streams) {
     FileVersion* version = stream.find(notice.id);
     if (!version || version->path != notice.from || !version->is_published()) continue;
-    news_ = true;
+    has_changes_ = true;
     move(stream, *version, notice.to);
     // An ordinary file changes for as long as it is written.
     if (notice.is_removed && (version->is_closed() || version->at_path.is_placeholder())) {
@@ -67,7 +67,7 @@ void FileControl::track_path(const wire::FileCall& call, const std::string& run)
   FileVersion* replaced = stream->newest(stream->name_of(call.path));
   if (replaced && replaced != version && !replaced->is_gone) stream->remove(*replaced);
   move(*stream, *version, call.path);
-  news_ = true;
+  has_changes_ = true;
 }
 
 void FileControl::move(FileStream& stream, FileVersion& version, const std::string& path) {
@@ -75,44 +75,44 @@ void FileControl::move(FileStream& stream, FileVersion& version, const std::stri
   const std::string name = version.name;
   stream.move(version, path);
   note_changed(flow_.changes, stream, name);
-  announce(stream, name);
-  announce(stream, version.name);
+  notify_watchers(stream, name);
+  notify_watchers(stream, version.name);
 }
 
 void FileControl::handle(const From<wire::ReviewFiles>& request) {
   const std::string& run = flow_.task_table.at(request.client.task).state.run;
-  wire::FileNews news;
+  wire::FileUpdates updates;
   for (FileStream& stream : flow_.file_streams) {
     if (stream.run != run) continue;
     for (const FileVersion& version : stream.versions | std::views::values) {
       if (!stream.is_unread_output(version)) continue;
-      news.entries.push_back(
+      updates.entries.push_back(
           {stream.plan.name, version.name, true, version.write, version.site, version.is_copied});
     }
     for (std::size_t reader = 0; reader < stream.plan.readers.size(); ++reader) {
       for (const FileStream::Name& name : stream.names | std::views::values) {
         const auto fault = early_state(flow_.task_table, stream, reader, name);
         if (!fault) continue;
-        news.faults.push_back(*fault);
+        updates.faults.push_back(*fault);
         break;
       }
     }
   }
-  flow_.mail.answer(request.key, std::move(news));
+  flow_.mail.answer(request.key, std::move(updates));
 }
 
 void FileControl::handle(const From<wire::WatchFiles>& request) {
   const std::string& run = flow_.task_table.at(request.client.task).state.run;
-  wire::FileNews news{.whole = true};
+  wire::FileUpdates updates{.whole = true};
   if (request.body.count_only) {
-    news.watchers = std::ranges::count_if(watchers_ | std::views::values, [&](const Watcher& one) {
-      return one.run == run && one.is_ready;
-    });
-    return flow_.mail.answer(request.key, news);
+    updates.watchers =
+        std::ranges::count_if(watchers_ | std::views::values,
+                              [&](const Watcher& one) { return one.run == run && one.is_ready; });
+    return flow_.mail.answer(request.key, updates);
   }
   const auto [entry, is_new] = watchers_.try_emplace(request.client.task, Watcher{run});
   Watcher& watcher = entry->second;
-  news_ = true;
+  has_changes_ = true;
   watcher.sent.clear();
   if (!is_new) {
     watcher.key = request.key;
@@ -122,34 +122,35 @@ void FileControl::handle(const From<wire::WatchFiles>& request) {
   for (FileStream& stream : flow_.file_streams) {
     if (stream.run != run || !stream.is_declared()) continue;
     for (const std::string& name : stream.names | std::views::keys) {
-      const FileVersion* version = stream.shown(name);
+      const FileVersion* version = stream.with_placeholder(name);
       if (!version || version->is_gone) continue;
-      news.entries.push_back(news_of(stream, name));
+      updates.entries.push_back(update_for(stream, name));
       watcher.sent.emplace(&stream, name);
     }
   }
-  flow_.mail.answer(request.key, std::move(news));
+  flow_.mail.answer(request.key, std::move(updates));
 }
 
-void FileControl::announce(FileStream& stream, const std::string& name) {
+void FileControl::notify_watchers(FileStream& stream, const std::string& name) {
   for (auto& [process, watcher] : watchers_) {
     if (watcher.run == stream.run && stream.is_declared()) watcher.unsent.emplace(&stream, name);
   }
 }
 
-bool FileControl::is_announced(FileStream& stream, const std::string& name) const {
+bool FileControl::have_watchers_confirmed(FileStream& stream, const std::string& name) const {
   return std::ranges::none_of(watchers_ | std::views::values, [&](const Watcher& watcher) {
     return watcher.unsent.contains({&stream, name}) || watcher.sent.contains({&stream, name});
   });
 }
 
-void FileControl::send_news() {
+void FileControl::answer_watchers() {
   for (auto& [process, watcher] : watchers_) {
     if (!watcher.key || watcher.unsent.empty()) continue;
-    wire::FileNews news;
+    wire::FileUpdates updates;
     watcher.sent = std::exchange(watcher.unsent, {});
-    for (const auto& [stream, name] : watcher.sent) news.entries.push_back(news_of(*stream, name));
-    flow_.mail.answer(*std::exchange(watcher.key, {}), std::move(news));
+    for (const auto& [stream, name] : watcher.sent)
+      updates.entries.push_back(update_for(*stream, name));
+    flow_.mail.answer(*std::exchange(watcher.key, {}), std::move(updates));
   }
 }
 

@@ -14,7 +14,7 @@ using FileUse = FileVersion::Use;
 
 }  // namespace
 
-bool FileVersion::Reading::is_untouched() const {
+bool FileVersion::ReaderUse::is_untouched() const {
   return !skipped && std::ranges::count(ranks, FileUse::fresh) == std::ssize(ranks);
 }
 
@@ -72,7 +72,7 @@ FileVersion* FileStream::find(const wire::StepName& version) {
   const auto name = names.find(version.name);
   if (name == names.end()) return nullptr;
   for (const FileId id : name->second.versions | std::views::reverse) {
-    if (versions.at(id).is == version) return &versions.at(id);
+    if (versions.at(id).metadata == version) return &versions.at(id);
   }
   return nullptr;
 }
@@ -113,14 +113,15 @@ FileVersion* FileStream::with_steps(const wire::NextStep& next, const std::strin
   FileVersion* chosen = nullptr;
   first_of(name, [&](FileVersion& version) {
     const auto has = [&](const std::string& variable) {
-      return std::ranges::binary_search(version.parts, wire::StepName{variable, version.is.step});
+      return std::ranges::binary_search(version.parts,
+                                        wire::StepName{variable, version.metadata.step});
     };
-    if (version.is.step <= next.after || !may_get(version, client) ||
+    if (version.metadata.step <= next.after || !may_get(version, client) ||
         !std::ranges::all_of(next.names, has)) {
       return false;
     }
     chosen = &version;
-    return !latest || (is_declared && !version.readings[which].is_untouched());
+    return !latest || (is_declared && !version.reader_uses[which].is_untouched());
   });
   return chosen;
 }
@@ -140,7 +141,7 @@ bool FileStream::is_lineage_open(const FileVersion& version) {
   });
 }
 
-FileVersion* FileStream::shown(const std::string& name) {
+FileVersion* FileStream::with_placeholder(const std::string& name) {
   FileVersion* last = nullptr;
   first_of(name, [&](FileVersion& version) {
     if (!version.on_disk && version.is_published() && !version.is_copied) last = &version;
@@ -152,8 +153,8 @@ FileVersion* FileStream::shown(const std::string& name) {
 bool FileStream::is_of_series(const std::string& name) const {
   const auto known = names.find(name);
   if (known == names.end() || known->second.closes != 1) return false;
-  const auto author = authors.find(known->second.author);
-  return author != authors.end() && author->second.has_several;
+  const auto writer_rank = writer_ranks.find(known->second.writer_rank);
+  return writer_rank != writer_ranks.end() && writer_rank->second.has_several;
 }
 
 FileStream::Name& FileStream::entry_for(const std::string& name) {
@@ -166,50 +167,50 @@ FileStream::Name& FileStream::entry_for(const std::string& name) {
 
 void FileStream::index(const FileVersion& version) {
   entry_for(version.name).versions.insert(version.id);
-  Key& key = keys[version.is.name];
+  Key& key = keys[version.metadata.name];
   key.path = version.first_path;
   key.versions.insert(version.id);
   ids_[version.write] = version.id;
   if (version.is_published()) ids_[version.at_path.id] = version.id;
   ids_.erase(0);
   has_repeats_ = has_repeats_ || version.repeats;
-  touched.insert(version.id);
+  dirty.insert(version.id);
 }
 
 FileVersion& FileStream::begin(FileVersion given) {
-  const std::string key = author_of(given.writer.client);
-  Author& author = authors[key];
-  author.key = key;
+  const std::string key = writer_rank_of(given.writer.client);
+  WriterRank& writer_rank = writer_ranks[key];
+  writer_rank.key = key;
   const bool changes = given.before >= 0;
   // A writer that begins a new file is taken to be done with its last. One that it has written more
   // than once stays, as it may be the checkpoint for a restart.
-  const auto last = versions.find(author.last);
+  const auto last = versions.find(writer_rank.last);
   if (last != versions.end() && !changes && last->second.before < 0 && has_wildcard() &&
       !(task_table_.find(given.writer.client.task)->plan().restarts &&
         names.at(last->second.name).closes > 1)) {
     last->second.reserved = false;
-    touched.insert(author.last);
+    dirty.insert(writer_rank.last);
   }
   if (FileVersion* old = newest(given.name)) {
     old->reserved = changes;
-    touched.insert(old->id);
+    dirty.insert(old->id);
   }
   Name& known = entry_for(given.name);
   const bool starts_over = known.is_of_failed_job && known.closes == 1 && !changes &&
                            has_wildcard() &&
                            known.iteration == task_table_.find(known.task)->state.iteration;
-  given.repeats = starts_over && author.has_several;
-  if (starts_over) author.files = known.index;
-  author.has_several = author.has_several || (author.files > 0 && known.closes == 0);
-  known.author = key;
-  const FileId id = given.id = author.last = ++state.last_id;
+  given.repeats = starts_over && writer_rank.has_several;
+  if (starts_over) writer_rank.files = known.index;
+  writer_rank.has_several = writer_rank.has_several || (writer_rank.files > 0 && known.closes == 0);
+  known.writer_rank = key;
+  const FileId id = given.id = writer_rank.last = ++state.last_id;
   FileVersion& version = versions[id] = std::move(given);
-  version.index = author.files++;
+  version.index = writer_rank.files++;
   version.reserved = true;
   version.first_path = version.path;
   for (const auto& reader : plan.readers) {
     const bool skipped = !queue_rules::is_due(reader.plan, version.index);
-    version.readings.push_back(
+    version.reader_uses.push_back(
         {skipped, std::vector(reader.plan.ranks.back() + 1, FileUse::fresh)});
     version.is_consumed = version.is_consumed || skipped;
   }
@@ -224,27 +225,27 @@ void FileStream::publish(FileVersion& version, const wire::PathState& at_path) {
   index(version);
 }
 
-void FileStream::show(FileVersion& version) {
+void FileStream::make_newest(FileVersion& version) {
   Name& name = names.at(version.name);
   if (FileVersion* old = newest(name.name); old && old != &version) {
     old->reserved = false;
-    touched.insert(old->id);
+    dirty.insert(old->id);
     for (std::size_t reader = 0; reader < plan.readers.size(); ++reader) {
-      const bool is_replaced = plan.readers[reader].newest && !version.readings[reader].skipped;
+      const bool is_replaced = plan.readers[reader].newest && !version.reader_uses[reader].skipped;
       if (is_replaced || old->is_flushed || old->on_disk || version.on_disk || plan.needs_disk)
-        old->readings[reader].skipped = true;
+        old->reader_uses[reader].skipped = true;
     }
   }
   const Task* task = task_table_.find(version.writer.client.task);
   name.newest = version.id;
   name.freed = 0;
   name.task = version.writer.client.task;
-  name.author = author_of(version.writer.client);
+  name.writer_rank = writer_rank_of(version.writer.client);
   name.iteration = task ? task->state.iteration : 0;
   name.index = version.index;
   name.is_of_failed_job = false;
   name.closes += !version.repeats;
-  touched.insert(version.id);
+  dirty.insert(version.id);
 }
 
 void FileStream::finish(FileVersion& version) {
@@ -252,7 +253,7 @@ void FileStream::finish(FileVersion& version) {
   const bool is_same_writer = name.task == version.writer.client.task;
   if (version.continues && is_same_writer) {
     if (FileVersion* old = newest(name.name)) old->was_changed = true;
-    for (Given& given : name.given) given.is_early = given.is_early || given.id == name.newest;
+    for (LastOpen& given : name.given) given.is_early = given.is_early || given.id == name.newest;
   }
   version.is_consumed |= std::ranges::any_of(version.opens, [&](const auto& open) {
     return reader(open.client) && open.client.task != version.writer.client.task;
@@ -263,19 +264,19 @@ void FileStream::finish(FileVersion& version) {
   }
   version.state = FileVersion::State::closed;
   closing.erase(version.id);
-  show(version);
+  make_newest(version);
   if (is_declared()) name.next = std::max(name.next, version.next_step());
   state.closes += !version.repeats;
-  if (is_declared()) drop_oldest(author_of(version.writer.client));
+  if (is_declared()) drop_oldest(writer_rank_of(version.writer.client));
 }
 
-void FileStream::drop_oldest(const std::string& author) {
+void FileStream::drop_oldest(const std::string& writer_rank) {
   for (std::size_t reader = 0; reader < plan.readers.size(); ++reader) {
     const wire::ReaderPlan& one = plan.readers[reader].plan;
     if (!queue_rules::drops_oldest(one, task_table_.find(one.task)->state.started)) continue;
-    auto queued = backlog(reader, author);
+    auto queued = backlog(reader, writer_rank);
     std::erase_if(queued, [&](FileId id) {
-      return !versions.at(id).is_closed() || !versions.at(id).readings[reader].is_untouched();
+      return !versions.at(id).is_closed() || !versions.at(id).reader_uses[reader].is_untouched();
     });
     for (std::int64_t oldest = 0; oldest < std::ssize(queued) - one.queue; ++oldest) {
       skip(reader, versions.at(queued[oldest]));
@@ -284,8 +285,8 @@ void FileStream::drop_oldest(const std::string& author) {
   if (!plan.readers.empty() || plan.keep_all) return;
   std::int64_t newer = 0;
   for (const auto& [id, version] : versions | std::views::reverse) {
-    if (author_of(version.writer.client) != author) continue;
-    touched.insert(id);
+    if (writer_rank_of(version.writer.client) != writer_rank) continue;
+    dirty.insert(id);
     if (newer++ > plan.queue) break;
   }
 }
@@ -296,22 +297,23 @@ void FileStream::move(FileVersion& version, const std::string& path) {
   for (const FileId id : names.at(from).versions) {
     for (std::size_t reader = 0; id < version.id && reader < plan.readers.size(); ++reader) {
       if (names.at(from).opened[reader] || !versions.at(id).is_gone) continue;
-      versions.at(id).readings[reader].skipped = true;
-      touched.insert(id);
+      versions.at(id).reader_uses[reader].skipped = true;
+      dirty.insert(id);
     }
   }
   if (names.at(from).newest == version.id) names.at(from).newest = 0;
   leave_name(version);
   version.path = path;
   version.name = name_of(path);
-  Author& author = authors.at(author_of(version.writer.client));
-  author.has_several = author.has_several || (version.index > 0 && !names.contains(version.name));
+  WriterRank& writer_rank = writer_ranks.at(writer_rank_of(version.writer.client));
+  writer_rank.has_several =
+      writer_rank.has_several || (version.index > 0 && !names.contains(version.name));
   index(version);
-  if (version.is_closed()) show(version);
+  if (version.is_closed()) make_newest(version);
 }
 
 void FileStream::remove(FileVersion& version, bool is_copied) {
-  version.is_copied |= is_copied && !version.is_gone && !version.native;
+  version.is_copied |= is_copied && !version.is_gone && !version.is_from_variables;
   set_gone(version, true);
 }
 
@@ -324,10 +326,10 @@ void FileStream::set_gone(FileVersion& version, bool is_gone) {
   version.is_gone = is_gone;
   for (std::size_t reader = 0; reader < plan.readers.size(); ++reader) {
     if (plan.readers[reader].newest && plan.readers[reader].plan.every == 1) {
-      version.readings[reader].skipped = is_gone;
+      version.reader_uses[reader].skipped = is_gone;
     }
   }
-  touched.insert(version.id);
+  dirty.insert(version.id);
 }
 
 void FileStream::leave_name(const FileVersion& version) {
@@ -347,29 +349,29 @@ void FileStream::erase(FileId id) {
       ids_.erase(known);
     }
   }
-  keys.at(version.is.name).versions.erase(id);
-  if (keys.at(version.is.name).versions.empty()) keys.erase(version.is.name);
-  Author& author = authors.at(author_of(version.writer.client));
-  if (!version.is_closed() && author.last == id) --author.files;
-  touched.insert(id);
+  keys.at(version.metadata.name).versions.erase(id);
+  if (keys.at(version.metadata.name).versions.empty()) keys.erase(version.metadata.name);
+  WriterRank& writer_rank = writer_ranks.at(writer_rank_of(version.writer.client));
+  if (!version.is_closed() && writer_rank.last == id) --writer_rank.files;
+  dirty.insert(id);
 }
 
-void FileStream::relink() {
+void FileStream::rebuild_indexes() {
   for (const std::string& name : names | std::views::keys) entry_for(name);
   for (auto& [id, version] : versions) {
     if (version.write == 0) {  // Version 1 knows a file by its name alone.
-      version.write = wire::id_from(run, version.is.name, version.is.step);
-      version.name = version.is.name;
+      version.write = wire::id_from(run, version.metadata.name, version.metadata.step);
+      version.name = version.metadata.name;
       version.path = version.first_path = path_of(version.name);
       if (!plan.leaves_files) version.at_path = {wire::PathState::Kind::placeholder, version.write};
     }
     index(version);
     if (version.state == FileVersion::State::closing) closing.insert(id);
-    for (std::size_t reader = 0; reader < version.readings.size(); ++reader) {
+    for (std::size_t reader = 0; reader < version.reader_uses.size(); ++reader) {
       for (const int rank : plan.readers[reader].plan.ranks) {
-        const FileUse use = version.readings[reader].ranks[rank];
+        const FileUse use = version.reader_uses[reader].ranks[rank];
         if (use == FileUse::fresh) continue;
-        cursors_[reader][rank].reached[author_of(version.writer.client)] = id;
+        cursors_[reader][rank].reached[writer_rank_of(version.writer.client)] = id;
         if (use == FileUse::opened) cursors_[reader][rank].recent.push_back(id);
       }
     }
@@ -379,14 +381,13 @@ void FileStream::relink() {
 FileVersion* FileStream::next_for(std::size_t reader, int rank, const std::string& name) {
   FileVersion* chosen = nullptr;
   first_of(name, [&](FileVersion& version) {
-    const auto& reading = version.readings[reader];
-    if (!version.is_closed() || reading.skipped || reading.ranks[rank] != FileUse::fresh)
-      return false;
+    const auto& use = version.reader_uses[reader];
+    if (!version.is_closed() || use.skipped || use.ranks[rank] != FileUse::fresh) return false;
     // The flushed state of a failed writer is only for readers that see what a disk would.
     if (version.is_flushed && !plan.readers[reader].newest) return false;
     chosen = &version;
     // The newest, unless the task's faster ranks have already chosen.
-    return !plan.readers[reader].plan.latest || !reading.is_untouched();
+    return !plan.readers[reader].plan.latest || !use.is_untouched();
   });
   return chosen;
 }
@@ -396,7 +397,7 @@ FileVersion* FileStream::held_by(std::size_t reader, int rank, const std::string
   if (known == names.end()) return nullptr;
   for (const FileId id : known->second.versions | std::views::reverse) {
     FileVersion& version = versions.at(id);
-    const auto& [skipped, ranks] = version.readings[reader];
+    const auto& [skipped, ranks] = version.reader_uses[reader];
     // A window also releases the files that were skipped for it.
     const bool is_kept = ranks[rank] == FileUse::released && plan.keep_all && !skipped;
     if (ranks[rank] == FileUse::opened || is_kept) return &version;
@@ -404,11 +405,11 @@ FileVersion* FileStream::held_by(std::size_t reader, int rank, const std::string
   return nullptr;
 }
 
-bool FileStream::is_settled(std::size_t reader, int rank, const FileVersion& version) {
-  const std::string author = author_of(version.writer.client);
-  const auto reached = versions.find(cursors_[reader][rank].reached[author]);
+bool FileStream::has_writer_moved_on(std::size_t reader, int rank, const FileVersion& version) {
+  const std::string writer_rank = writer_rank_of(version.writer.client);
+  const auto reached = versions.find(cursors_[reader][rank].reached[writer_rank]);
   const FileVersion& last = reached == versions.end() ? version : reached->second;
-  const std::int64_t begun_since = authors.at(author).files - 1 - last.index;
+  const std::int64_t begun_since = writer_ranks.at(writer_rank).files - 1 - last.index;
   return queue_rules::is_full(plan.readers[reader].plan, begun_since - 1);
 }
 
@@ -416,35 +417,35 @@ void FileStream::open(std::size_t reader, int rank, FileVersion& version) {
   const auto& [one, is_newest, keeps, datasets] = plan.readers[reader];
   for (std::size_t other = 0; other < plan.readers.size(); ++other) {
     if (other != reader && queue_rules::are_sharing(one, plan.readers[other].plan)) {
-      version.readings[other].skipped = true;
+      version.reader_uses[other].skipped = true;
     }
   }
   for (const FileId id : names.at(version.name).versions) {
     FileVersion& earlier = versions.at(id);
-    if (id >= version.id || earlier.readings[reader].ranks[rank] != FileUse::fresh) continue;
-    if (one.latest && earlier.readings[reader].is_untouched()) skip(reader, earlier);
+    if (id >= version.id || earlier.reader_uses[reader].ranks[rank] != FileUse::fresh) continue;
+    if (one.latest && earlier.reader_uses[reader].is_untouched()) skip(reader, earlier);
     release(reader, rank, earlier);
   }
-  version.readings[reader].ranks[rank] = FileUse::opened;
+  version.reader_uses[reader].ranks[rank] = FileUse::opened;
   // An open before the close counts only if it lasts until then; see `finish`.
   version.is_consumed |= one.task != version.writer.client.task && !version.is_writing();
   Name& name = names.at(version.name);
   name.opened[reader] = state.reader_totals[reader].opened_any = true;
-  if (Given& given = name.given[reader]; version.id >= given.id) {
+  if (LastOpen& given = name.given[reader]; version.id >= given.id) {
     given.id = version.id;
     given.is_early = version.was_changed;
   }
   state.reader_totals[reader].reached = version.index;
-  touched.insert(version.id);
+  dirty.insert(version.id);
 
   auto& [recent, reached] = cursors_[reader][rank];
-  FileId& last = reached[author_of(version.writer.client)];
+  FileId& last = reached[writer_rank_of(version.writer.client)];
   // A restarted writer repeats files. The rank releases those that it has read before.
   for (auto passed = versions.begin();
        has_repeats_ && !version.repeats && passed->first < version.id; ++passed) {
     FileVersion& repeat = passed->second;
     if (!repeat.repeats || is_newest || !names.at(repeat.name).opened[reader]) continue;
-    if (repeat.readings[reader].ranks[rank] != FileUse::fresh) continue;
+    if (repeat.reader_uses[reader].ranks[rank] != FileUse::fresh) continue;
     repeat.is_consumed = true;
     release(reader, rank, repeat);
   }
@@ -493,10 +494,10 @@ std::vector<std::string> FileStream::rewind(const Task& task) {
     cursors_[reader].clear();
     for (Name& name : names | std::views::values) name.given[reader] = {};
     for (auto& [id, version] : versions) {
-      auto& ranks = version.readings[reader].ranks;
+      auto& ranks = version.reader_uses[reader].ranks;
       const auto has_released = [&](int rank) { return ranks[rank] == FileUse::released; };
       if (!std::ranges::all_of(one.ranks, has_released)) std::ranges::fill(ranks, FileUse::fresh);
-      touched.insert(id);
+      dirty.insert(id);
     }
   }
   std::vector<std::string> written;
@@ -509,17 +510,18 @@ std::vector<std::string> FileStream::rewind(const Task& task) {
 }
 
 std::vector<std::string> FileStream::full_queues(const ClientId& writer) const {
-  const auto author = authors.find(author_of(writer));
+  const auto writer_rank = writer_ranks.find(writer_rank_of(writer));
   std::vector<std::string> tasks;
-  for (std::size_t reader = 0; reader < plan.readers.size() && author != authors.end(); ++reader) {
+  for (std::size_t reader = 0; reader < plan.readers.size() && writer_rank != writer_ranks.end();
+       ++reader) {
     const wire::ReaderPlan& one = plan.readers[reader].plan;
     const Task& task = *task_table_.find(one.task);
     if (!queue_rules::holds_writers_back(one, task.state.started && !task.ended()) ||
         one.task == writer.task || plan.ready_at_end ||
-        !queue_rules::is_due(one, author->second.files)) {
+        !queue_rules::is_due(one, writer_rank->second.files)) {
       continue;
     }
-    if (queue_rules::is_full(one, std::ssize(backlog(reader, author->first)))) {
+    if (queue_rules::is_full(one, std::ssize(backlog(reader, writer_rank->first)))) {
       tasks.push_back(one.task);
     }
   }
@@ -527,7 +529,7 @@ std::vector<std::string> FileStream::full_queues(const ClientId& writer) const {
 }
 
 bool FileStream::holds(std::size_t reader, const FileVersion& version) const {
-  const auto& [skipped, ranks] = version.readings[reader];
+  const auto& [skipped, ranks] = version.reader_uses[reader];
   return !skipped &&
          std::ranges::any_of(plan.readers[reader].plan.ranks, [&, &ranks = ranks](int rank) {
            return ranks[rank] != FileUse::released && may_read(reader, rank);
@@ -535,7 +537,7 @@ bool FileStream::holds(std::size_t reader, const FileVersion& version) const {
 }
 
 bool FileStream::awaits(std::size_t reader, const FileVersion& version) const {
-  const auto& [skipped, ranks] = version.readings[reader];
+  const auto& [skipped, ranks] = version.reader_uses[reader];
   return !skipped &&
          std::ranges::any_of(plan.readers[reader].plan.ranks, [&, &ranks = ranks](int rank) {
            return ranks[rank] == FileUse::fresh && may_read(reader, rank);
@@ -549,10 +551,11 @@ bool FileStream::is_held(const FileVersion& version) const {
 
 bool FileStream::is_unread_output(const FileVersion& version) const {
   return is_declared() && !is_over && version.is_published() && version.at_path.is_placeholder() &&
-         !version.native && (version.is_copied || (!version.is_gone && !version.is_consumed));
+         !version.is_from_variables &&
+         (version.is_copied || (!version.is_gone && !version.is_consumed));
 }
 
-bool FileStream::needed(const FileVersion& version) const {
+bool FileStream::is_needed(const FileVersion& version) const {
   if (!version.is_closed() || !version.opens.empty() || plan.keep_all) return true;
   if (!is_declared()) return !version.is_gone || version.is_copied;
   const auto may_write = [&](const std::string& task) {
@@ -564,18 +567,18 @@ bool FileStream::needed(const FileVersion& version) const {
   }
   if (is_unread_output(version)) return true;
   if (!plan.readers.empty()) return is_held(version);
-  return version.index + plan.queue >= authors.at(author_of(version.writer.client)).files;
+  return version.index + plan.queue >= writer_ranks.at(writer_rank_of(version.writer.client)).files;
 }
 
 bool FileStream::piles_up(std::size_t reader) const {
   const auto& [one, is_newest, keeps, datasets] = plan.readers[reader];
   const auto is_over_limit = [&, &one = one](std::int64_t held) {
-    return queue_rules::is_over_limit(one, held, std::ssize(authors));
+    return queue_rules::is_over_limit(one, held, std::ssize(writer_ranks));
   };
   if (keeps || plan.keep_all || !is_over_limit(std::ssize(versions))) return false;
   return is_over_limit(
       std::ranges::count_if(versions | std::views::values, [&](const auto& version) {
-        return version.id < reached(reader, author_of(version.writer.client)) &&
+        return version.id < reached(reader, writer_rank_of(version.writer.client)) &&
                holds(reader, version);
       }));
 }
@@ -583,7 +586,7 @@ bool FileStream::piles_up(std::size_t reader) const {
 bool FileStream::may_get(const FileVersion& version, const ClientId& client) const {
   const auto which = reader(client);
   if (!version.is_closed() || !which || plan.keep_all) return version.is_closed();
-  const auto& [skipped, ranks] = version.readings[*which];
+  const auto& [skipped, ranks] = version.reader_uses[*which];
   return !skipped && ranks[client.rank] != FileUse::released;
 }
 
@@ -594,35 +597,37 @@ bool FileStream::may_read(std::size_t reader, int rank) const {
 }
 
 void FileStream::release(std::size_t reader, int rank, FileVersion& version) {
-  if (std::exchange(version.readings[reader].ranks[rank], FileUse::released) != FileUse::released) {
-    touched.insert(version.id);
+  if (std::exchange(version.reader_uses[reader].ranks[rank], FileUse::released) !=
+      FileUse::released) {
+    dirty.insert(version.id);
   }
 }
 
 void FileStream::skip(std::size_t reader, FileVersion& version) {
-  version.readings[reader].skipped = version.is_consumed = true;
+  version.reader_uses[reader].skipped = version.is_consumed = true;
   ++state.reader_totals[reader].skipped;
-  touched.insert(version.id);
+  dirty.insert(version.id);
 }
 
-FileId FileStream::reached(std::size_t reader, const std::string& author) const {
+FileId FileStream::reached(std::size_t reader, const std::string& writer_rank) const {
   const Task& task = *task_table_.find(plan.readers[reader].plan.task);
   std::optional<FileId> slowest;
   for (const auto& [rank, cursor] : cursors_[reader]) {
-    const auto last = cursor.reached.find(author);
+    const auto last = cursor.reached.find(writer_rank);
     if (last == cursor.reached.end() || !task.live.contains(rank)) continue;
     slowest = std::min(slowest.value_or(last->second), last->second);
   }
   return slowest.value_or(0);
 }
 
-std::vector<FileId> FileStream::backlog(std::size_t reader, const std::string& author) const {
+std::vector<FileId> FileStream::backlog(std::size_t reader, const std::string& writer_rank) const {
   std::vector<FileId> ids;
   // A reader with `latest` holds all that it has not skipped, also behind its position.
-  const FileId after = plan.readers[reader].plan.latest ? 0 : reached(reader, author);
+  const FileId after = plan.readers[reader].plan.latest ? 0 : reached(reader, writer_rank);
   for (auto next = versions.upper_bound(after); next != versions.end(); ++next) {
     const auto& [id, version] = *next;
-    if (awaits(reader, version) && author_of(version.writer.client) == author) ids.push_back(id);
+    if (awaits(reader, version) && writer_rank_of(version.writer.client) == writer_rank)
+      ids.push_back(id);
   }
   return ids;
 }

@@ -12,7 +12,9 @@ namespace hetstage::server {
 using FileId = std::uint64_t;
 
 /// Each rank writes its own sequence of files.
-inline std::string author_of(const ClientId& client) { return text(client.task, ' ', client.rank); }
+inline std::string writer_rank_of(const ClientId& client) {
+  return text(client.task, ' ', client.rank);
+}
 
 /// One write of one file. Its `name` follows renames, while its steps keep the name under which it
 /// was written.
@@ -26,7 +28,7 @@ struct FileVersion {
   enum class Use : std::uint8_t { fresh, opened, released };
 
   /// What a declared reader has done with it.
-  struct Reading {
+  struct ReaderUse {
     bool skipped = false;
     std::vector<Use> ranks;
     HETSTAGE_FIELDS(skipped, ranks)
@@ -41,17 +43,17 @@ struct FileVersion {
 
   FileId id = 0;
   /// The variable and step that hold its metadata. Its datasets are variables below that name.
-  wire::StepName is;
+  wire::StepName metadata;
   State state = State::writing;
   Open writer;
   std::int64_t index = 0;  ///< Among the files of its writer's rank.
   Step before = -1;        ///< The version that it was changed from.
   bool on_disk = false;
-  bool native = false;    ///< It consists of variables that were put without HDF5.
-  bool reserved = false;  ///< A writer may yet want to change it.
+  bool is_from_variables = false;  ///< It consists of variables that were put without HDF5.
+  bool reserved = false;           ///< A writer may yet want to change it.
   /// Its steps, sorted. Until its close, those of the version that it changes.
   std::vector<wire::StepName> parts;
-  std::vector<Reading> readings;
+  std::vector<ReaderUse> reader_uses;
   std::vector<Open> opens;
   bool repeats = false;  ///< A restarted writer has made a file of its series again.
   wire::WriteId write = 0;
@@ -59,7 +61,7 @@ struct FileVersion {
   std::string path, first_path;
   wire::PathState
       at_path;  ///< What its writer has left at the path; before that, what it has found.
-  wire::FileSite site;
+  wire::FolderId site;
   std::string program;         ///< Its writer, if that is no task's.
   wire::WriteId replaces = 0;  ///< The version that was at the path.
   /// It changes that version, in memory or on disk, instead of creating the file anew.
@@ -77,13 +79,13 @@ struct FileVersion {
   /// It `is_gone`, but its placeholder may have been copied, so it is kept for that copy.
   bool is_copied = false;
   wire::WriteId first_write = 0;  ///< The write that created the file, if this one changes it.
-  HETSTAGE_FIELDS(id, is, state, writer, index, before, on_disk, native, reserved, parts, readings,
-                  opens, repeats, write, name, path, first_path, at_path, site, program, replaces,
-                  continues, is_live, is_flushed, is_gone, is_consumed, was_changed, log, changes,
-                  last_step, is_copied, first_write)
+  HETSTAGE_FIELDS(id, metadata, state, writer, index, before, on_disk, is_from_variables, reserved,
+                  parts, reader_uses, opens, repeats, write, name, path, first_path, at_path, site,
+                  program, replaces, continues, is_live, is_flushed, is_gone, is_consumed,
+                  was_changed, log, changes, last_step, is_copied, first_write)
 
   /// The steps whose reference counts include it.
-  std::vector<wire::StepName> counted;
+  std::vector<wire::StepName> referenced;
   std::shared_ptr<FlushedSteps> flushes;
 
   bool is_closed() const { return state == State::closed; }
@@ -95,7 +97,7 @@ struct FileVersion {
   /// The same for all versions that would have one inode on a disk.
   wire::WriteId lineage() const { return first_write ? first_write : write; }
   /// The first step that a later version of its name may have.
-  Step next_step() const { return std::max(is.step, last_step) + 1; }
+  Step next_step() const { return std::max(metadata.step, last_step) + 1; }
 };
 
 /// The files of one pattern: who has read which, which version a rank gets next, and which may be
@@ -103,7 +105,7 @@ struct FileVersion {
 class FileStream {
  public:
   /// The version of a name that a reader has last opened.
-  struct Given {
+  struct LastOpen {
     FileId id = 0;
     bool is_early = false;  ///< Its writer has gone on to change it.
     /// It was given one version twice, as no other seemed to be coming.
@@ -122,16 +124,16 @@ class FileStream {
     std::int64_t iteration = 0;
     std::int64_t index = 0;
     bool is_of_failed_job = false;
-    std::string author;        ///< The rank that began it last.
-    std::vector<Given> given;  ///< By reader.
-    wire::WriteId freed = 0;   ///< The newest version, if that was freed while it was at its path.
+    std::string writer_rank;      ///< The rank that began it last.
+    std::vector<LastOpen> given;  ///< By reader.
+    wire::WriteId freed = 0;  ///< The newest version, if that was freed while it was at its path.
     HETSTAGE_FIELDS(name, next, closes, newest, opened, task, iteration, index, is_of_failed_job,
-                    author, given, freed)
+                    writer_rank, given, freed)
 
     std::set<FileId> versions;
   };
   /// How far a rank has come as a writer.
-  struct Author {
+  struct WriterRank {
     std::string key;
     std::int64_t files = 0;
     FileId last = 0;
@@ -166,12 +168,12 @@ class FileStream {
   const wire::FilePlan plan;
   State state;
   std::map<std::string, Name> names;
-  std::map<std::string, Author> authors;
+  std::map<std::string, WriterRank> writer_ranks;
   std::map<FileId, FileVersion> versions;
   std::map<std::string, Key> keys;
   bool is_over = false;  ///< Its run has ended.
   /// The versions that have yet to be journaled, and freed if they are not needed.
-  std::set<FileId> touched;
+  std::set<FileId> dirty;
   std::set<FileId> closing;
 
   bool is_declared() const { return !plan.name.empty(); }
@@ -206,7 +208,7 @@ class FileStream {
   /// Whether a reader has open this version, or one from which it has been changed.
   bool is_lineage_open(const FileVersion& version);
   /// The version for which a placeholder is to stand, if any.
-  FileVersion* shown(const std::string& name);
+  FileVersion* with_placeholder(const std::string& name);
   /// Whether the name has been written once, by a rank that also writes others.
   bool is_of_series(const std::string& name) const;
 
@@ -222,7 +224,7 @@ class FileStream {
   void restore(FileVersion& version);
   void erase(FileId id);
   /// Rebuilds the lookup tables and the cursors from the stored records.
-  void relink();
+  void rebuild_indexes();
 
   /// The version of this name that the rank has yet to read; and the one that it has read and
   /// holds.
@@ -230,7 +232,7 @@ class FileStream {
   FileVersion* held_by(std::size_t reader, int rank, const std::string& name);
   /// Whether its writer is more than a full queue of other files ahead of the rank, and so is
   /// unlikely to write this name again.
-  bool is_settled(std::size_t reader, int rank, const FileVersion& version);
+  bool has_writer_moved_on(std::size_t reader, int rank, const FileVersion& version);
   /// The rank moves on to this version.
   void open(std::size_t reader, int rank, FileVersion& version);
   /// Releases what the readers have read and closed. Returns whether there was any such.
@@ -247,7 +249,7 @@ class FileStream {
   /// Whether it must be written to disk when the run ends: a disk would have it, and no reader has
   /// opened or skipped it; or it is kept for a copy.
   bool is_unread_output(const FileVersion& version) const;
-  bool needed(const FileVersion& version) const;
+  bool is_needed(const FileVersion& version) const;
   /// Whether a reader goes on to later files, and holds ever more earlier ones.
   bool piles_up(std::size_t reader) const;
 
@@ -275,18 +277,18 @@ class FileStream {
   void leave_name(const FileVersion& version);
   void set_gone(FileVersion& version, bool is_gone);
   /// Makes it the newest of its name.
-  void show(FileVersion& version);
+  void make_newest(FileVersion& version);
   /// Skips this writing rank's oldest files for the lossy readers whose queue is full.
-  void drop_oldest(const std::string& author);
+  void drop_oldest(const std::string& writer_rank);
   bool may_get(const FileVersion& version, const ClientId& client) const;
   bool may_read(std::size_t reader, int rank) const;
   void release(std::size_t reader, int rank, FileVersion& version);
   void skip(std::size_t reader, FileVersion& version);
   /// The reader's position in this writing rank's files: that of its slowest rank. Ranks that have
   /// opened none are ignored.
-  FileId reached(std::size_t reader, const std::string& author) const;
+  FileId reached(std::size_t reader, const std::string& writer_rank) const;
   /// This writing rank's versions that the reader wants and has not reached, oldest first.
-  std::vector<FileId> backlog(std::size_t reader, const std::string& author) const;
+  std::vector<FileId> backlog(std::size_t reader, const std::string& writer_rank) const;
 
   const TaskTable& task_table_;
   bool is_persistent_;

@@ -19,19 +19,19 @@ FileStream* FileControl::stream_of(const OpenRead& read, std::string& name) {
   return nullptr;
 }
 
-bool FileControl::admit(OpenRead& read) {
+bool FileControl::admit_read(OpenRead& read) {
   std::string name;
   FileStream* stream = read.file.first ? nullptr : stream_of(read, name);
   if (!stream) return true;
   const bool waited = std::exchange(read.file_wait, std::nullopt).has_value();
-  news_ = news_ || !waited;
+  has_changes_ = has_changes_ || !waited;
   if ((read.file_wait = await_readiness(flow_, *stream, name, read.client))) {
     read.waiting = true;
     return false;
   }
   const wire::StepName part{read.variable->label, read.step};
   if (FileVersion* version = stream->with_part(part, name, read.client)) {
-    take(*stream, *version, {read.client, by_get});
+    add_open(*stream, *version, {read.client, by_get});
     read.file = {stream, version->id};
     return true;
   }
@@ -64,20 +64,20 @@ bool FileControl::offer(OpenRead& read, const wire::NextStep& next,
   FileStream* stream = stream_of(read, name);
   if (!stream) return false;
   const bool waited = std::exchange(read.file_wait, std::nullopt).has_value();
-  news_ = news_ || !waited;
+  has_changes_ = has_changes_ || !waited;
   if ((read.file_wait = await_readiness(flow_, *stream, name, read.client))) return true;
   if (FileVersion* version = stream->with_steps(next, name, read.client)) {
     if (const auto reader = stream->reader(read.client))
       stream->open(*reader, read.client.rank, *version);
-    offer = {version->is.step};
+    offer = {version->metadata.step};
   } else if (!(read.file_wait = await_writers(flow_, *stream, name, read.client))) {
     offer.emplace();
   }
-  news_ = news_ || offer;
+  has_changes_ = has_changes_ || offer;
   return true;
 }
 
-void FileControl::dismiss(const OpenRead& read) {
+void FileControl::end_read(const OpenRead& read) {
   const auto [stream, id] = read.file;
   if (!stream || !stream->versions.contains(id)) return;
   auto& opens = stream->versions.at(id).opens;
@@ -86,8 +86,8 @@ void FileControl::dismiss(const OpenRead& read) {
            one.client.rank == read.client.rank;
   });
   if (open != opens.end()) opens.erase(open);
-  stream->touched.insert(id);
-  news_ = true;
+  stream->dirty.insert(id);
+  has_changes_ = true;
 }
 
 bool FileControl::has_steps(const std::string& label) const {
@@ -120,7 +120,7 @@ std::vector<wire::StepName> FileControl::variables_as_file(const OpenFileCall& c
 
 // A step becomes a version when it is complete in all variables of the file, and no further
 // variable is expected.
-void FileControl::gather_variables(FileStream& stream) {
+void FileControl::version_variables(FileStream& stream) {
   std::map<std::string, std::set<Variable*>> files;
   std::map<std::string, std::string> writers;
   for (const std::string& task : stream.plan.writers) {
@@ -146,17 +146,17 @@ void FileControl::gather_variables(FileStream& stream) {
       if (!std::ranges::all_of(variables, is_complete)) continue;
       if (!std::ranges::all_of(variables, is_done) && !is_blocked(flow_, writer.plan().name)) break;
       const wire::WriteId write = wire::id_from(stream.run, name, step);
-      FileVersion& version = stream.begin({.is = {name, step},
+      FileVersion& version = stream.begin({.metadata = {name, step},
                                            .writer = {{writer.plan().name}},
-                                           .native = true,
+                                           .is_from_variables = true,
                                            .write = write,
                                            .name = name,
                                            .path = stream.path_of(name),
                                            .at_path = {wire::PathState::Kind::placeholder, write}});
       version.reserved = false;
       for (const Variable* variable : variables) version.parts.push_back({variable->label, step});
-      conclude(stream, version);
-      count_parts(stream, version, version.parts);
+      begin_closing(stream, version);
+      set_referenced_steps(stream, version, version.parts);
       break;
     }
   }

@@ -263,14 +263,14 @@ void ReadControl::close(RequestKey key) {
   const auto entry = flow_.reads.extract(key);
   if (!entry) return;
   OpenRead& read = entry.mapped();
-  files_.dismiss(read);
+  files_.end_read(read);
   if (recycles && !read.is_steps()) spare_.push_back(std::move(read.request));
   if (read.queried) read.variable->unpin(read.step, *read.queried);
 }
 
 bool ReadControl::try_answer(RequestKey key, OpenRead& read, const wire::Get& get) {
   if (files_.find_snapshot(read)) return fetch_snapshot(key, read, get), false;
-  if (!files_.admit(read)) return false;
+  if (!files_.admit_read(read)) return false;
   Variable& variable = *read.variable;
   StepState* state = variable.find(get.step);
   if (read.queried && (!state || state->id != *read.queried)) {
@@ -371,7 +371,7 @@ bool ReadControl::try_answer(RequestKey key, OpenRead& read, const wire::Describ
     flow_.mail.to_gateway(ListBlocks{key, source->id, header, {header.type, shape, true}});
     return true;
   }
-  if (!files_.admit(read)) return false;
+  if (!files_.admit_read(read)) return false;
   // A task waits for its writer to begin. An outside client without a timeout gets an answer at
   // once.
   const bool patient =

@@ -213,7 +213,7 @@ void TaskControl::end_iteration(Task& task) {
     variable->complete_closed_steps();
     flow_.note_role(task, *variable);
   }
-  files_.task_moved(task);
+  files_.task_changed(task);
   flow_.must_recheck_reads = true;
 }
 
@@ -320,7 +320,7 @@ void TaskControl::end_rank(Task& task, const ClientId& client, const std::string
   }
   flow_.changes.task(client.task);
   flow_.must_recheck_reads = flow_.must_recheck_reads || wakes_readers || flow_.has_file_patterns();
-  if (!client.outside) return files_.task_moved(task);
+  if (!client.outside) return files_.task_changed(task);
   if (!task.ended()) return;
   files_.process_left(client.task);
   const std::string run = task.state.run;
@@ -365,7 +365,7 @@ void TaskControl::rewind(Task& task, bool discard) {
     }
     flow_.note_role(task, *variable);
   }
-  files_.task_moved(task, discard);
+  files_.task_changed(task, discard);
   flow_.changes.task(name);
   flow_.must_recheck_reads = true;
 }
