@@ -17,7 +17,7 @@ set_target_properties(hetstage_hdf5 PROPERTIES
 # Preloaded beside it, and so without the C++ runtime.
 add_library(hetstage_netcdf MODULE preload/netcdf_wait.cpp)
 add_library(hetstage_plugin_path MODULE preload/plugin_path.cpp preload/old_release.cpp
-            preload/moves.cpp)
+            preload/moves.cpp preload/reads.cpp preload/copies.cpp)
 foreach(preloaded hetstage_netcdf hetstage_plugin_path)
   target_compile_options(${preloaded} PRIVATE -fno-exceptions)
   target_link_libraries(${preloaded} PRIVATE ${CMAKE_DL_LIBS})

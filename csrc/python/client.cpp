@@ -9,6 +9,7 @@
 #include "python/selections.hpp"
 #include "python/transfers.hpp"
 #include "wire/address.hpp"
+#include "wire/placeholder.hpp"
 
 namespace hetstage::python {
 namespace {
@@ -332,6 +333,7 @@ void bind_client(py::module_ module) {
   bind_request<wire::PinStep>(client, "keep");
   bind_request<wire::WatchFiles, wire::FileUpdates>(client, "watch_files");
   bind_request<wire::ReviewFiles, wire::FileUpdates>(client, "review_files");
+  module.def("file_id", [](const py::bytes& path) { return wire::path_state_at(path).id; });
   bind_request<wire::ForgetRun>(client, "forget");
   bind_request<wire::Save, wire::Saved>(client, "save");
 }

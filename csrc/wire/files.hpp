@@ -131,8 +131,14 @@ struct FileCall {
   std::vector<StepName> parts;  ///< What is published, or adopted. The first is the metadata.
   FileChanges changes;          ///< For `flush`, `apply` and `publish`.
   std::string renamed_from;
+  std::int64_t started_ns = 0;  ///< When the process has started, by its host's clock.
   HETSTAGE_FIELDS(verb, task, rank, path, alias, found, site, program, exclusive, on_disk, live,
-                  blocking, write, parts, changes, renamed_from)
+                  blocking, write, parts, changes, renamed_from, started_ns)
+
+  /// Whether a reader's full queue can hold it back.
+  bool writes() const {
+    return verb == Verb::create || verb == Verb::change || verb == Verb::flush;
+  }
 };
 
 struct FileReply {
@@ -172,11 +178,21 @@ struct FileUpdates {
     HETSTAGE_FIELDS(pattern, name, shown, write, site, is_copied)
   };
 
+  /// An ordinary file that a reader has been given while writers ran.
+  struct Input {
+    std::string path;
+    WriteId id = 0;
+    FolderId site;
+    std::string fault;  ///< What is wrong, if another file is at the path by now.
+    HETSTAGE_FIELDS(path, id, site, fault)
+  };
+
   bool whole = false;  ///< The entries are all the names that there are.
   std::vector<Entry> entries;
   std::int64_t watchers = 0;        ///< How many watchers have made their first updates.
   std::vector<std::string> faults;  ///< Of a review: who was left with an early state of a file.
-  HETSTAGE_FIELDS(whole, entries, watchers, faults)
+  std::vector<Input> inputs;        ///< Of a review.
+  HETSTAGE_FIELDS(whole, entries, watchers, faults, inputs)
 };
 
 }  // namespace hetstage::wire

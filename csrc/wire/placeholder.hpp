@@ -59,11 +59,14 @@ inline Descriptor open_to_look(const std::string& path) {
   return Descriptor(fd < 0 && errno == EPERM ? ::open(path.c_str(), flags) : fd);
 }
 
+inline std::int64_t nanoseconds_of(const timespec& time) {
+  return time.tv_sec * 1'000'000'000 + time.tv_nsec;
+}
+
 /// Whether a program may have copied the placeholder, as `tar` does, or `mv` to another file
 /// system: something has read it since it was written or last opened through HDF5.
 inline bool may_be_copied(const struct stat& placeholder) {
-  return std::pair(placeholder.st_atim.tv_sec, placeholder.st_atim.tv_nsec) >
-         std::pair(placeholder.st_mtim.tv_sec, placeholder.st_mtim.tv_nsec);
+  return nanoseconds_of(placeholder.st_atim) > nanoseconds_of(placeholder.st_mtim);
 }
 
 inline PathState path_state_of(int fd) {

@@ -259,6 +259,7 @@ with h5py.File("r.h5", "w") as f:
     for _ in range(20):
         del f["u"]
         f.create_dataset("u", data=field)
+    f["u"][0]  # The read waits for the last write to be staged.
     assert len([name for name in stage.variables() if name != "r.h5/."]) == 1
 with h5py.File("r.h5", "r+") as f:
     f["u"][0] = 0

@@ -225,6 +225,8 @@ def test_the_data_of_a_placeholder_that_is_copied_and_removed_stays_for_the_copy
 os.mkdir("d")
 for value, name in enumerate(["packed.h5", "moved.h5", "d/a.h5", "sniffed.h5", "touched.h5"]):
     write(name, value)
+write("overwritten.h5", 5)
+assert os.system("echo text >overwritten.h5; cat overwritten.h5; rm overwritten.h5") == 0
 open("sniffed.h5", "rb").read(8)
 read("sniffed.h5")
 """
@@ -232,7 +234,7 @@ read("sniffed.h5")
     # None of these programs is under `exec`.
     away = f"tar cf all.tar packed.h5; mv moved.h5 d {other}; touch touched.h5; rm *.h5"
     subprocess.run(away, shell=True, cwd=site.path, check=True)
-    until(lambda: {"sniffed.h5", "touched.h5"}.isdisjoint(site.stage.variables()))
+    until(lambda: {"sniffed.h5", "touched.h5", "overwritten.h5"}.isdisjoint(site.stage.variables()))
     site.run(
         HELPERS
         + f"""
@@ -247,3 +249,63 @@ assert [*map(read, ["packed.h5", "{other}/moved.h5", "{other}/d/a.h5"])] == [[0]
     )
     subprocess.run(f"rm -r *.h5 {other}/*", shell=True, cwd=site.path, check=True)
     until(lambda: site.stage.variables() == [])
+
+
+@pytest.mark.parametrize("mode", ["memory", pytest.param("both", marks=pytest.mark.full)])
+def test_a_file_is_created_at_the_target_of_a_link(site, mode):
+    (site.path / "scratch").mkdir()
+    (site.path / "out.h5").symlink_to("scratch/real.h5")
+    program = "write('out.h5', 1); assert read('scratch/real.h5') == read('out.h5') == [1]"
+    site.run(HELPERS + program, patterns=[f"*.h5={mode}"], wait=0)
+    assert (site.path / "out.h5").is_symlink()
+
+
+def test_a_placeholder_tells_its_format_and_cannot_be_packed(site, cleanup):
+    other = cleanup.enter_context(tempfile.TemporaryDirectory(dir="/dev/shm"))
+    site.run(
+        HELPERS
+        + f"""
+import subprocess, tarfile
+os.mkdir("d")
+write("d/a.h5", 1)
+write("b.ordinary", 2)
+assert open("d/a.h5", "rb").read(8) == open("b.ordinary", "rb").read()[:8]
+for command in ["tar cf all.tar d", "gzip d/a.h5", "mv d {other}"]:
+    done = subprocess.run(command.split(), capture_output=True, text=True)
+    assert done.returncode and "use the mode `both`" in done.stderr, command
+with raises(PermissionError), tarfile.open("all.tar", "w") as archive:
+    archive.add("d")
+assert read("d/a.h5") == [1]
+"""
+    )
+
+
+def test_an_open_waits_for_a_removed_file_only_while_its_writer_runs(site):
+    site.run(HELPERS + "write('old.h5', 0); os.remove('old.h5'); write('a.h5', 1)")
+    reader = site.start(
+        HELPERS
+        + """
+os.system("rm a.h5")
+with raises(FileNotFoundError):
+    read("a.h5")
+print(flush=True)
+for value in range(3):  # This one was removed before the process started.
+    assert read("old.h5") == [value]
+    os.remove("old.h5")
+with raises(FileNotFoundError):
+    read("old.h5")
+"""
+    )
+    assert reader.stdout.readline() == "\n"
+    site.run(
+        HELPERS
+        + """
+import time
+for value in range(3):
+    write("old.h5", value)
+    while os.path.exists("old.h5"):
+        time.sleep(0.01)
+    time.sleep(0.05)
+"""
+    )
+    finish(reader)

@@ -4,6 +4,7 @@
 
 #include <filesystem>
 
+#include "client/frontend/arguments.hpp"
 #include "hdf5/library/library.hpp"
 #include "wire/placeholder.hpp"
 
@@ -118,7 +119,7 @@ ElementSource File::private_source() {
 }
 
 std::optional<std::string> File::variable_for(const std::string& path) const {
-  if (!path.starts_with('/') || !is_variable_name(name.key + path)) return std::nullopt;
+  if (!path.starts_with('/') || !client::is_name(name.key + path)) return std::nullopt;
   return name.key + path;
 }
 

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "base/random.hpp"
+#include "client/frontend/arguments.hpp"
 #include "hdf5/library/library.hpp"
 #include "hdf5/service/file_requests.hpp"
 #include "hdf5/service/interrupts.hpp"
@@ -33,7 +34,7 @@ OwnWrite& own_write(const wire::StepName& version) {
   return own_writes.at(version);
 }
 
-/// An order about a claimed version, with what its writer has left at the path.
+/// A call about a claimed version, with what its writer has left at the path.
 wire::FileCall call_about(Verb verb, const wire::StepName& version,
                           wire::FileChanges changes = {}) {
   OwnWrite& write = own_write(version);
@@ -108,7 +109,7 @@ wire::FileReply claim_version(const StagedPath& name, bool continues, bool exclu
     }
     if (reply->write == 0) return *reply;
     const std::string& key = reply->version.name;
-    if (key.size() > max_key_bytes || !is_variable_name(key)) {
+    if (key.size() > max_key_bytes || !client::is_name(key)) {
       abandon();
       refuse("a staged file's name is at most ", max_key_bytes, " printable bytes. Rename it.");
     }

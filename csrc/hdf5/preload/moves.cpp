@@ -1,4 +1,4 @@
-// Preloaded wherever the connector is on, to see a program's renames.
+// Preloaded under `exec` and in tasks, to see a program's renames.
 //
 // Under a persistent service a task reports them, since no server may be there to notice.
 //
@@ -6,21 +6,20 @@
 // that rename fails with EPERM, which stops `mv`. Python's shutil.move goes on whatever the error,
 // and so its removal fails too.
 
-#include <dlfcn.h>
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
 #include <cstdio>
-#include <cstring>
 
 #include "connector_call.hpp"
+#include "next.hpp"
+#include "placeholders.hpp"
 
 namespace {
 
-/// As in wire/placeholder.hpp, which needs the C++ runtime.
-constexpr char placeholder_start[] = "\x89HDF\r\n\x1a\nhetstage-placeholder ";
+using namespace hetstage::hdf5;
 
 /// The placeholder that this thread has last failed to move.
 [[gnu::tls_model("initial-exec")]] thread_local struct {
@@ -28,14 +27,7 @@ constexpr char placeholder_start[] = "\x89HDF\r\n\x1a\nhetstage-placeholder ";
   ino_t inode;
 } unmoved;
 
-/// Looked up once, as signal handlers remove files.
-template <auto& function>
-auto next(const char* name) {
-  static void* found = nullptr;
-  if (!found) found = ::dlsym(RTLD_NEXT, name);
-  return reinterpret_cast<decltype(&function)>(found);
-}
-
+/// Signal handlers remove files.
 [[gnu::constructor]] void look_up() {
   next<::unlink>("unlink");
   next<::unlinkat>("unlinkat");
@@ -46,28 +38,25 @@ bool starts_like_placeholder(int folder, const char* path, std::size_t size_byte
   const int file = ::openat(folder, path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOFOLLOW);
   if (file < 0) return false;
   ::fcntl(file, F_SETFL, O_NOATIME);
-  char start[sizeof placeholder_start] = {};
-  const bool is_read = ::pread(file, start, size_bytes, 0) > 0;
+  const bool is_alike = hetstage::hdf5::starts_like_placeholder(file, size_bytes);
   ::close(file);
-  return is_read && !std::memcmp(start, placeholder_start, size_bytes);
+  return is_alike;
 }
 
 void report_rename(int from_folder, const char* from, int to_folder, const char* to) {
   constexpr char variable[] = "HETSTAGE_HDF5_RENAMES";
-  constexpr std::size_t signature_bytes = 8;  // Ordinary HDF5 files have these too.
   struct stat status;
   if (!std::getenv(variable) || ::fstatat(to_folder, to, &status, AT_SYMLINK_NOFOLLOW) != 0) return;
   if (S_ISDIR(status.st_mode) ||
       (S_ISREG(status.st_mode) && starts_like_placeholder(to_folder, to, signature_bytes))) {
-    hetstage::hdf5::call_connector(variable, "hetstage_report_rename", from_folder, from, to_folder,
-                                   to);
+    call_connector(variable, "hetstage_report_rename", from_folder, from, to_folder, to);
   }
 }
 
 /// The error for a rename that has failed with EXDEV.
 int cross_device_error(int folder, const char* path) {
   struct stat status;
-  if (!starts_like_placeholder(folder, path, sizeof placeholder_start - 1) ||
+  if (!starts_like_placeholder(folder, path, placeholder_start_bytes) ||
       ::fstatat(folder, path, &status, 0) != 0) {
     return EXDEV;
   }

@@ -1,8 +1,10 @@
 #include "hdf5/service/file_requests.hpp"
 
 #include <filesystem>
+#include <fstream>
 #include <map>
 #include <mutex>
+#include <sstream>
 
 #include "base/random.hpp"
 #include "client/transport/session.hpp"
@@ -50,6 +52,23 @@ std::string this_program(const std::string& host) {
               " (process ", std::to_string(::getpid()), " on ", host, ")");
 }
 
+/// Linux counts it in ticks since the boot. This is rounded up, so that what happened before the
+/// start never seems to be later.
+std::int64_t process_start_ns() {
+  constexpr int start_field = 22;
+  std::string line;
+  std::getline(std::ifstream("/proc/self/stat"), line, '\0');
+  std::istringstream fields(line.substr(line.rfind(')') + 1));  // The name is the second.
+  std::int64_t ticks = 0;
+  for (int field = 3; field < start_field; ++field) fields >> line;
+  fields >> ticks;
+  timespec since_boot, now;
+  ::clock_gettime(CLOCK_BOOTTIME, &since_boot);
+  ::clock_gettime(CLOCK_REALTIME, &now);
+  return wire::nanoseconds_of(now) - wire::nanoseconds_of(since_boot) +
+         (ticks + 1) * (1'000'000'000 / ::sysconf(_SC_CLK_TCK));
+}
+
 }  // namespace
 
 std::shared_ptr<client::Session> open_session() {
@@ -65,7 +84,10 @@ wire::FileCall call_for(Verb verb, const StagedPath& name) {
                       .alias = name.key,
                       .found = inspect_path(name.path),
                       .site = site_of(name.path)};
-  if (!in_workflow()) call.program = this_program(call.site.host);
+  if (in_workflow()) return call;
+  static const std::int64_t started_ns = process_start_ns();
+  call.started_ns = started_ns;
+  call.program = this_program(call.site.host);
   return call;
 }
 

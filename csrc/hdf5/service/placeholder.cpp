@@ -39,7 +39,7 @@ void watch_for_reads(int placeholder) {
 FileStamp stamp_of(const std::string& path) {
   struct stat status;
   if (::stat(path.c_str(), &status) != 0) return {};
-  return {status.st_mtim.tv_sec * 1'000'000'000 + status.st_mtim.tv_nsec, status.st_size};
+  return {wire::nanoseconds_of(status.st_mtim), status.st_size};
 }
 
 std::optional<wire::Placeholder> read_placeholder(const std::string& path) {

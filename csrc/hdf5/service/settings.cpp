@@ -1,6 +1,7 @@
 #include "hdf5/service/settings.hpp"
 
 #include <fnmatch.h>
+#include <sys/param.h>
 
 #include <algorithm>
 #include <charconv>
@@ -71,7 +72,13 @@ bool matches(const std::string& pattern, const std::string& name) {
 std::optional<StagedPath> name_for(const std::string& given, bool takes_placeholders) {
   namespace fs = std::filesystem;
   std::error_code failed;
-  const fs::path path = fs::weakly_canonical(fs::absolute(given, failed), failed);
+  fs::path path = fs::weakly_canonical(fs::absolute(given, failed), failed);
+  // That leaves a link whose target is yet to be created.
+  std::error_code is_missing;
+  for (int links = 0; !failed && fs::is_symlink(path, is_missing); ++links) {
+    if (links == MAXSYMLINKS) return std::nullopt;
+    path = fs::weakly_canonical(path.parent_path() / fs::read_symlink(path, failed), failed);
+  }
   if (failed) return std::nullopt;
   const std::string &whole = path.native(), &root = settings().root;
   const std::string key = whole.starts_with(root) ? whole.substr(root.size()) : whole;

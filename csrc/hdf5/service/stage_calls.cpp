@@ -81,15 +81,6 @@ hetstage_status check_status(hetstage_status status) {
   return status;
 }
 
-bool is_variable_name(const std::string& name) {
-  // The library has the rule, and applies it to the name of a field as well.
-  const hetstage_field field{.version = HETSTAGE_ABI, .name = name.c_str(), .dtype = "u1"};
-  const auto is_plain = [](char c) { return c >= ' ' && c <= '~'; };
-  const char* unused = nullptr;
-  return name.size() <= 255 &&
-         (std::ranges::all_of(name, is_plain) || hetstage_dtype_record(&field, 1, 1, &unused) == 0);
-}
-
 std::vector<std::string> variables_under(const std::string& prefix) {
   const char* const* names = nullptr;
   check_status(hetstage_variables(stage(), &names));

@@ -52,7 +52,6 @@ struct StridedView {
 using Lease = std::unique_ptr<hetstage_lease, void (*)(hetstage_lease*)>;
 using StepInfo = std::unique_ptr<const hetstage_step_info, void (*)(const hetstage_step_info*)>;
 
-bool is_variable_name(const std::string& name);
 std::vector<std::string> variables_under(const std::string& prefix);
 /// The newest complete step, or -1.
 std::int64_t latest_step(const std::string& name);

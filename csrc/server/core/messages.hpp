@@ -91,9 +91,10 @@ struct ClientLeft {
 struct FileMoved {
   wire::WriteId id = 0;  ///< The PathState's id.
   std::string from, to;
-  bool is_removed = false;  ///< It was removed; `to` is its last path.
-  bool is_copied = false;   ///< Before its removal, perhaps.
-  HETSTAGE_FIELDS(id, from, to, is_removed, is_copied)
+  bool is_removed = false;   ///< It was removed; `to` is its last path.
+  bool is_copied = false;    ///< Before its removal, perhaps.
+  std::int64_t time_ns = 0;  ///< By its file system's clock.
+  HETSTAGE_FIELDS(id, from, to, is_removed, is_copied, time_ns)
 };
 
 // A put.

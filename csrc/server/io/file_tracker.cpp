@@ -103,9 +103,10 @@ void FileTracker::check(std::string path) {
   check(now);  // The file that it has replaced is reported first.
   const std::string last = is_set_aside ? path : now;
   // A reader may be looking at a placeholder while another replaces it, so only removals count.
-  const bool is_copied = is_removed && at_path.is_placeholder() && wire::may_be_copied(status) &&
-                         ::access(last.c_str(), F_OK) != 0;
-  node_.file_moved({at_path.id, path, last, is_removed, is_copied});
+  const bool is_copied = is_removed && is_unchanged && at_path.is_placeholder() &&
+                         wire::may_be_copied(status) && ::access(last.c_str(), F_OK) != 0;
+  node_.file_moved(
+      {at_path.id, path, last, is_removed, is_copied, wire::nanoseconds_of(status.st_ctim)});
   if (is_removed || is_unlinked) return;
   entry.key() = now;
   if (files_.insert(std::move(entry)).inserted) paths_.emplace(at_path.id, now);

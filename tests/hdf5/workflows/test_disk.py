@@ -36,10 +36,70 @@ def test_a_series_that_is_renamed_into_place_is_a_stream(flow, mode, reader):
         assert read("mesh.h5") == 9
         """,
     )
-    with h5py.File(flow.path / "mesh.h5", "w") as file:
-        file["g/u"] = [9]
+    leave_on_disk(flow.path / "mesh.h5", 9)
     assert warnings(flow.run(pair("*.h5", mode, reader=reader, data="queue: 2")).summary) == []
     assert (flow.path / "out0.h5").exists() == (mode == "both")
+
+
+def leave_on_disk(path, value):
+    with h5py.File(path, "w") as file:
+        file["g/u"] = [value]
+
+
+@pytest.mark.parametrize("ranks", [1, pytest.param(2, marks=pytest.mark.full)])
+def test_an_input_in_the_pattern_is_read_while_the_writer_runs(flow, ranks):
+    flow.programs(
+        sim="""
+        for n in range(6):
+            write(f"plt{n}.h5", n)
+        until("read")
+        """,
+        ana="""
+        assert [read("mesh.h5") for _ in range(2)] == [9, 9]
+        assert [read(f"plt{n}.h5") for n in range(6)] == list(range(6))
+        mark("read")
+        """,
+    )
+    leave_on_disk(flow.path / "mesh.h5", 9)
+    flow.run(pair("*.h5", reader=f"ranks: {ranks}", data="queue: 2"))
+
+
+@pytest.mark.full
+def test_a_cycle_starts_from_the_file_on_disk(flow):
+    flow.programs(
+        sim="for step in stage.steps('x'): write('state.h5', stage.get('x', step))",
+        ana="""
+        for step in range(3):
+            stage.put("x", np.array(read("state.h5") + 1), step)
+        assert read("state.h5") == 13
+        """,
+    )
+    leave_on_disk(flow.path / "state.h5", 10)
+    flow.run(pair("state.h5", writer="reads: [x]", reader="writes: [x]"))
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    "rewrite", ["write('last.h5', 1)", "write('tmp', 1); os.replace('tmp', 'last.h5')"]
+)
+def test_an_old_output_that_was_taken_for_an_input_fails_the_run(flow, rewrite):
+    flow.programs(
+        sim=f"[write(f'plt{{n}}.h5', n) for n in range(3)]; until('read'); {rewrite}",
+        ana="read('last.h5'); mark('read')",
+    )
+    leave_on_disk(flow.path / "last.h5", 0)
+    assert "given the old 'last.h5'" in flow.run(pair("*.h5", data="queue: 1"), status=1).err
+
+
+@pytest.mark.full
+def test_a_second_run_takes_no_old_output_for_an_input(flow):
+    flow.programs(
+        sim="for n in range(6): write(f'plt{n}.h5', 1)",
+        ana="until(lambda: waits('is full')); assert read('plt5.h5') == 1",
+    )
+    for n in range(6):
+        leave_on_disk(flow.path / f"plt{n}.h5", 0)
+    flow.run(pair(mode="both", data="queue: 1"))
 
 
 @pytest.mark.full
@@ -256,7 +316,7 @@ def test_a_rename_that_a_persistent_service_has_missed_stands(flow, request, pro
             write("chk.h5", 1)
             write("tmp.h5", 2)
             with open("tmp.h5", "rb") as placeholder, open("hex", "w") as saved:
-                saved.write(placeholder.read().hex())
+                saved.write(os.pread(placeholder.fileno(), 9999, 0).hex())
             sys.exit(1)
         assert glob.glob("*.h5") == ["chk.h5"]
         {program}
@@ -276,6 +336,37 @@ def test_a_rename_that_a_persistent_service_has_missed_stands(flow, request, pro
     run = flow.hetstage("run", "--resume", "run")
     assert run.status == 0, run.err
     assert {path.name: on_disk(path) for path in flow.path.glob("*.h5")} == {"chk.h5": 2}
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("copy", ["shutil.copy(name, far)", "os.system(f'cp {name} {far}')"])
+def test_a_copy_in_a_far_folder_reaches_the_disk_or_fails_the_run(flow, tmp_path_factory, copy):
+    far = tmp_path_factory.mktemp("far")
+    flow.programs(
+        sim=f"""
+        import shutil
+        far = {str(far)!r}
+        for value, name in enumerate(["read.h5", "unread.h5"]):
+            write(name, value)
+            {copy}
+        """,
+        ana="read('read.h5')",
+    )
+    assert f"lost: '{far}/read.h5'" in flow.run(pair("*.h5"), status=1).err
+    assert {path.name: on_disk(path) for path in far.iterdir()} == {"unread.h5": 1}
+
+
+@pytest.mark.full
+def test_a_task_that_names_no_pattern_cannot_pack_a_placeholder(flow):
+    flow.programs(sim="write('a.h5', 1)")
+    workflow = """
+        tasks:
+          sim: {command: python sim.py, writes: [a.h5]}
+          pack: {command: tar cf all.tar a.h5, after: sim}
+        data: {a.h5: {hdf5: memory}}
+        """
+    assert "use the mode `both`" in flow.run(workflow, status=1).err
+    assert on_disk(flow.path / "a.h5") == 1
 
 
 def test_a_file_that_is_packed_and_removed_is_recovered_and_fails_the_run(flow):

@@ -41,6 +41,20 @@ bool is_blocked_by(const FlowState& flow, const std::string& reader, const std::
   });
 }
 
+/// Whether the tasks can do nothing until the reader has gone on. A wait for a full queue does not
+/// count, as that lets a writer pass whose reader is blocked.
+bool need_reader_to_go_on(const FlowState& flow, const TaskSet& tasks, const std::string& reader) {
+  const auto is_held_back = [](const OpenFileCall& call) {
+    return call.wait && call.request.writes();
+  };
+  return flow.waiting_puts.begin() == flow.waiting_puts.end() &&
+         std::ranges::none_of(flow.file_calls | std::views::values, is_held_back) &&
+         all_wait_for(flow, tasks, reader) &&
+         std::ranges::all_of(tasks, [&](const std::string& task) {
+           return task == reader || is_blocked_by(flow, task, reader);
+         });
+}
+
 std::string writer_of(const FileVersion& version) {
   return version.program.empty() ? describe(version.writer.client) : version.program;
 }
@@ -128,6 +142,12 @@ FileChoice choose_from_stream(FlowState& flow, const OpenFileCall& call, const s
   if (held && held == newest && !pending && request.live && held->is_live) return {&stream, held};
   auto wait = await_writers(flow, stream, name, client);
   if (wait && !is_known && request.found.is_ordinary()) {
+    // It is an input, or is left from an earlier run. Only the writers can show which.
+    if (need_reader_to_go_on(flow, wait->providers, client.task)) return {};
+    const bool is_passed = std::ranges::all_of(
+        wait->providers, [&](const auto& task) { return stream.has_passed_inputs(reader, task); });
+    if (!sees_disk && (is_passed || stream.inputs.contains({name, reader})))
+      return {.is_guess = true};
     wait->text += ", as the one on disk may be old (if it is an input, narrow the pattern)";
   }
   if (pending) return {.wait = wait};
@@ -246,7 +266,8 @@ FileChoice choose_file(FlowState& flow, const OpenFileCall& call, const std::str
   const bool is_link = request.verb == FileVerb::open_target;
   if (!stream.is_declared()) {
     FileChoice choice = choose_as_on_disk(flow, call, name);
-    if (!choice.version && !choice.wait && request.found.is_nothing() && !is_link) {
+    if (!choice.version && !choice.wait && request.found.is_nothing() && !is_link &&
+        !stream.is_removed_for_good(request.path, request.started_ns)) {
       choice.wait = {{}, text("waits for a program to write ", in_quotes(name))};
     }
     return choice;

@@ -16,7 +16,7 @@ struct FileChoice {
   FileStream* stream = nullptr;  ///< The version's.
   FileVersion* version = nullptr;
   std::optional<FileWait> wait;
-  /// The reader gets this version again, though the writer may yet write another.
+  /// The reader gets this version again, or the ordinary file, though a writer may yet replace it.
   bool is_guess = false;
 };
 

@@ -153,12 +153,11 @@ void FileControl::wake_calls() {
       for (auto next = flow_.file_calls.begin(); next != flow_.file_calls.end();) {
         const auto entry = next++;
         OpenFileCall& call = entry->second;
-        const Verb verb = call.request.verb;
-        const bool writes = verb == Verb::create || verb == Verb::change || verb == Verb::flush;
-        if (writers != writes) continue;
+        if (writers != call.request.writes()) continue;
         // An open that waits for a name's first close need not be tried again after each put.
-        const bool is_known =
-            call.stream->newest(call.name) || call.stream->newest(call.request.alias);
+        const bool is_known = call.stream->newest(call.name) ||
+                              call.stream->newest(call.request.alias) ||
+                              call.request.found.is_ordinary();
         if (call.wait && !changed && !writers && !is_known) {
           continue;
         }
@@ -216,6 +215,9 @@ bool FileControl::open(RequestKey key, OpenFileCall& call) {
         version->write, version->metadata, {.step = -1}, version->on_disk, version->is_writing()};
     reply.log = version->log;
     if (version->is_from_variables) reply.variables = version->parts;
+  } else if (choice.is_guess) {
+    stream.inputs.insert(
+        {{name, *stream.reader(call.client)}, {request.path, request.found.id, request.site}});
   } else if (!stream.is_declared() && !stream.pending(name)) {
     reply.is_unlisted = !stream.keys.contains(request.alias) && has_steps(request.alias);
     if (request.found.is_nothing()) reply.variables = variables_as_file(call);

@@ -41,6 +41,13 @@ std::optional<std::string> early_state(const TaskTable& task_table, const FileSt
   return std::nullopt;
 }
 
+std::string stale_input(const FileStream& stream, const std::string& name, std::size_t reader) {
+  return text("task ", in_quotes(unqualified(stream.run, stream.plan.readers[reader].plan.task)),
+              " was given the old ", in_quotes(name), " from the disk, as the writers seemed to ",
+              "leave it alone, and it has been written since. Remove old files of ",
+              in_quotes(stream.plan.name), " before a run, or give the name a pattern of its own.");
+}
+
 }  // namespace
 
 void FileControl::handle(const FileMoved& notice) {
@@ -48,6 +55,7 @@ void FileControl::handle(const FileMoved& notice) {
     FileVersion* version = stream.find(notice.id);
     if (!version || version->path != notice.from || !version->is_published()) continue;
     has_changes_ = true;
+    stream.note_removal({notice.from, notice.time_ns, version->writer.process});
     move(stream, *version, notice.to);
     // An ordinary file changes for as long as it is written.
     if (notice.is_removed && (version->is_closed() || version->at_path.is_placeholder())) {
@@ -95,6 +103,16 @@ void FileControl::handle(const From<wire::ReviewFiles>& request) {
         if (!fault) continue;
         updates.faults.push_back(*fault);
         break;
+      }
+    }
+    for (const auto& [key, input] : stream.inputs) {
+      const auto& [name, reader] = key;
+      if (stream.plan.readers[reader].plan.latest) continue;
+      const std::string fault = stale_input(stream, name, reader);
+      if (stream.names.contains(name)) {
+        updates.faults.push_back(fault);
+      } else {
+        updates.inputs.push_back({input.path, input.id, input.site, fault});
       }
     }
   }

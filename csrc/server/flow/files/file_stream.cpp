@@ -12,6 +12,8 @@ namespace {
 
 using FileUse = FileVersion::Use;
 
+constexpr std::size_t max_removals = 4096;
+
 }  // namespace
 
 bool FileVersion::ReaderUse::is_untouched() const {
@@ -203,6 +205,7 @@ FileVersion& FileStream::begin(FileVersion given) {
   if (starts_over) writer_rank.files = known.index;
   writer_rank.has_several = writer_rank.has_several || (writer_rank.files > 0 && known.closes == 0);
   known.writer_rank = key;
+  has_replaced_old_files |= known.closes == 0 && given.at_path.is_ordinary();
   const FileId id = given.id = writer_rank.last = ++state.last_id;
   FileVersion& version = versions[id] = std::move(given);
   version.index = writer_rank.files++;
@@ -356,6 +359,17 @@ void FileStream::erase(FileId id) {
   dirty.insert(id);
 }
 
+void FileStream::note_removal(Removal removal) {
+  if (is_declared()) return;
+  removals.push_back(std::move(removal));
+  if (removals.size() > max_removals) removals.pop_front();
+}
+
+bool FileStream::is_removed_for_good(const std::string& path, std::int64_t since_ns) const {
+  const auto last = std::ranges::find(removals.rbegin(), removals.rend(), path, &Removal::path);
+  return last != removals.rend() && last->time_ns > since_ns && !task_table_.find(last->writer);
+}
+
 void FileStream::rebuild_indexes() {
   for (const std::string& name : names | std::views::keys) entry_for(name);
   for (auto& [id, version] : versions) {
@@ -411,6 +425,21 @@ bool FileStream::has_writer_moved_on(std::size_t reader, int rank, const FileVer
   const FileVersion& last = reached == versions.end() ? version : reached->second;
   const std::int64_t begun_since = writer_ranks.at(writer_rank).files - 1 - last.index;
   return queue_rules::is_full(plan.readers[reader].plan, begun_since - 1);
+}
+
+bool FileStream::has_passed_inputs(std::size_t reader, const std::string& task) const {
+  // The guess is checked when the run ends, and a persistent service would forget it in a crash.
+  if (has_replaced_old_files || is_persistent_) return false;
+  const wire::ReaderPlan& one = plan.readers[reader].plan;
+  const ReaderTotals& totals = state.reader_totals[reader];
+  const std::int64_t passed = totals.opened_any ? totals.reached + 1 : 0;
+  return std::ranges::any_of(task_table_.find(task)->live | std::views::keys, [&](int rank) {
+    const auto writer_rank = writer_ranks.find(writer_rank_of({task, rank}));
+    const std::int64_t ahead =
+        writer_rank == writer_ranks.end() ? 0 : writer_rank->second.files - passed;
+    // The reader's ranks may share out the files that `every` leaves.
+    return queue_rules::is_full(one, (ahead - 1) / (one.every * std::ssize(one.ranks)));
+  });
 }
 
 void FileStream::open(std::size_t reader, int rank, FileVersion& version) {

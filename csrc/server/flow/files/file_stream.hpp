@@ -161,6 +161,19 @@ class FileStream {
     std::set<FileId> versions;
   };
 
+  /// An ordinary file that has been taken for an input, as the writers seemed to have passed it by.
+  struct Input {
+    std::string path;
+    wire::WriteId id = 0;  ///< Of what was at the path.
+    wire::FolderId site;
+  };
+  /// A file has left this path.
+  struct Removal {
+    std::string path;
+    std::int64_t time_ns = 0;
+    std::string writer;  ///< Its process.
+  };
+
   /// The tasks of `plan` have their qualified names, and its readers list all their ranks.
   FileStream(std::string run, wire::FilePlan plan, const TaskTable& task_table, bool is_persistent);
 
@@ -175,6 +188,10 @@ class FileStream {
   /// The versions that have yet to be journaled, and freed if they are not needed.
   std::set<FileId> dirty;
   std::set<FileId> closing;
+  // These are not stored:
+  std::map<std::pair<std::string, std::size_t>, Input> inputs;  ///< By name and reader.
+  bool has_replaced_old_files = false;  ///< A writer has begun a name that had an ordinary file.
+  std::deque<Removal> removals;         ///< The most recent, under `exec`.
 
   bool is_declared() const { return !plan.name.empty(); }
   /// For an absolute path.
@@ -223,6 +240,9 @@ class FileStream {
   /// A copy has turned up, and takes the place of the removed placeholder.
   void restore(FileVersion& version);
   void erase(FileId id);
+  void note_removal(Removal removal);
+  /// Whether a file has left the path since that time, and its writer has ended.
+  bool is_removed_for_good(const std::string& path, std::int64_t since_ns) const;
   /// Rebuilds the lookup tables and the cursors from the stored records.
   void rebuild_indexes();
 
@@ -233,6 +253,9 @@ class FileStream {
   /// Whether its writer is more than a full queue of other files ahead of the rank, and so is
   /// unlikely to write this name again.
   bool has_writer_moved_on(std::size_t reader, int rank, const FileVersion& version);
+  /// Whether a rank of the task is as far ahead of the reader, and has come upon no file of an
+  /// earlier run. An ordinary file that the reader waits for is then unlikely to be written.
+  bool has_passed_inputs(std::size_t reader, const std::string& task) const;
   /// The rank moves on to this version.
   void open(std::size_t reader, int rank, FileVersion& version);
   /// Releases what the readers have read and closed. Returns whether there was any such.

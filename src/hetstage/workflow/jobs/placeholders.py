@@ -17,7 +17,7 @@ import signal
 import socket
 import sys
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -42,6 +42,8 @@ class Places:
     glob: str
     root: str
     others: list[str]
+    #: The file in which the tasks list the copies that they have made.
+    copies: str
 
     def of(self, name: str) -> list[Path]:
         others = [] if "/" in name else [Path(p) for p in self.others if os.access(p, os.W_OK)]
@@ -93,12 +95,13 @@ def placeholder_at(path: Path) -> Placeholder | None:
         if not path.is_file() or path.is_symlink():
             return None
         with open(path, "rb", opener=_open_unnoticed) as file:
-            if file.read(len(_START)) != _START:
-                return None
-            version, *lines = file.read(_MOST_BYTES).splitlines(keepends=True) or [b""]
+            content = os.pread(file.fileno(), _MOST_BYTES, 0)  # The connector refuses `read`.
             inode = os.fstat(file.fileno()).st_ino
     except OSError:
         return None
+    if not content.startswith(_START):
+        return None
+    version, *lines = content[len(_START) :].splitlines(keepends=True) or [b""]
     if version == b"2\n" and len(lines) >= 4 and lines[2].strip().isdigit():
         return Placeholder(int(lines[2]), lines[3] == _NOTE, inode)
     return Placeholder(None, True, inode) if version == b"1\n" else None
@@ -109,10 +112,14 @@ def stands_for(path: Path, write: int) -> bool:
     return found is not None and found.write == write
 
 
-def placeholders_near(patterns: Iterable[Places], epoch: float) -> dict[Path, Placeholder]:
-    """Of any name, in the patterns' folders and in those below that have changed since `epoch`."""
+def placeholders_near(patterns: Collection[Places], epoch: float) -> dict[Path, Placeholder]:
+    """Of any name, in the patterns' folders and those of copies, and in those below that have
+    changed since `epoch`."""
     near: dict[Path, Placeholder] = {}
     folders = {Path(folder) for own in patterns for folder in [own.root, *own.others]}
+    for listing in {own.copies for own in patterns}:
+        copies = map(Path, read_paths(Path(listing)))
+        folders |= {copy.parent for copy in copies if copy.is_absolute()}
     seen = set()
     while folders:
         seen.add(folder := folders.pop())
@@ -130,8 +137,8 @@ def placeholders_near(patterns: Iterable[Places], epoch: float) -> dict[Path, Pl
     return near
 
 
-def _is_writers(path: Path, site: dict[str, Any]) -> bool:
-    """Whether the writer of the file at this path has seen the folder that this host does."""
+def shares_folder(path: Path, site: dict[str, Any]) -> bool:
+    """Whether a program at `site` has seen the folder of this path that this host does."""
     with suppress(OSError):
         return bool(
             site["host"] == socket.gethostname() or site["inode"] == path.parent.stat().st_ino
@@ -277,7 +284,7 @@ def _follow(
         for path, (entry, is_own_path) in changes.items():
             if not entry["shown"]:
                 placeholders.hide(path, entry["write"])
-            elif is_own_path and not news["whole"] and _is_writers(path, entry["site"]):
+            elif is_own_path and not news["whole"] and shares_folder(path, entry["site"]):
                 placeholders.note(path, entry["write"])
             else:
                 placeholders.show(path, entry["name"], entry["write"])

@@ -1,18 +1,20 @@
 """The per-host jobs that keep placeholders of a run's HDF5 files, and save the unread ones."""
 
 import json
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from hetstage import _engine
 from hetstage.base.text import listed
 from hetstage.errors import WorkflowError
 from hetstage.hdf5 import _settings
 from hetstage.programs.program import Program, base_environment
 from hetstage.service.control import Control, FilePlan
-from hetstage.workflow.jobs.placeholders import read_paths
+from hetstage.workflow.jobs.placeholders import read_paths, shares_folder
 from hetstage.workflow.launch.guard_orders import JobLaunch
 from hetstage.workflow.launch.logs import TaskLog
 from hetstage.workflow.launch.processes import Event, Processes
@@ -74,6 +76,14 @@ def lost_copy_errors(folder: RunFolder) -> Iterator[str]:
         )
 
 
+def stale_input_errors(inputs: list[dict[str, Any]]) -> Iterator[str]:
+    """Reports the files that were taken for inputs, and then replaced past the connector."""
+    for given in inputs:
+        now = _engine.file_id(os.fsencode(given["path"]))
+        if now not in (0, given["id"]) and shares_folder(Path(given["path"]), given["site"]):
+            yield given["fault"]
+
+
 def start_saving_unread(state: RunState, address: str, processes: Processes) -> None:
     """Starts the job that writes the files which nobody has read to their paths."""
     rules = [_settings.Rule("*", "both")]
@@ -128,4 +138,5 @@ def _places(state: RunState, stream: FilePlan) -> dict[str, object]:
     cwds = {state.plan.tasks[reader.plan.task].cwd for reader in stream.readers}
     folders = {Path(cwd).resolve() for cwd in cwds if ITERATION not in cwd} - {Path(stream.root)}
     others = [] if stream.glob.startswith("/") else sorted(map(str, folders))
-    return {"glob": stream.glob, "root": stream.root, "others": others}
+    copies = str(state.folder.copies)
+    return {"glob": stream.glob, "root": stream.root, "others": others, "copies": copies}

@@ -14,6 +14,7 @@ from hetstage.service.control import Control
 from hetstage.workflow.launch.file_jobs import (
     lost_copy_errors,
     placeholders_failure,
+    stale_input_errors,
     start_saving_unread,
     stop_placeholders,
     unread_warnings,
@@ -157,7 +158,7 @@ class RunLoop:
         self._call_server(self._control.review_files, review.update)
         self._collect_answers(waits=True)
         self._await_server(signals, stop)
-        errors = review.get("faults", [])
+        errors = [*review.get("faults", []), *stale_input_errors(review.get("inputs", []))]
         if review.get("entries") and self._save_unread_files(signals):
             for text in unread_warnings(state, review["entries"]):
                 self._warn(text)
@@ -282,6 +283,8 @@ class RunLoop:
             "HETSTAGE_ITERATION": str(attempt.iteration),
             "HETSTAGE_ATTEMPT": str(attempt.number),
         }
+        if self._plan.files:
+            env["HETSTAGE_HDF5_COPIES"] = str(self._state.folder.copies)
         if task.threads:
             env["OMP_NUM_THREADS"] = env["HETSTAGE_THREADS"] = str(task.threads)
         try:

@@ -13,9 +13,9 @@ from hetstage.workflow.spec.schema import Task, Workflow
 def environment(task: Task, workflow: Workflow, program: Program) -> dict[str, str]:
     """The variables to add to the program's environment. Raises `WorkflowError`."""
     patterns = [p for p in workflow.patterns() if p in task.reads or p in task.writes]
-    if not patterns:
-        return {}
     inherited = base_environment() | dict(program.env)
+    if not patterns:  # It may still pack, copy or move placeholders.
+        return preloading("plugin_path", inherited) if workflow.patterns() else {}
     _check_release(_releases.programs_of(program.argv), tuple(inherited.items()))
     rules = [file_patterns.rule(workflow, pattern) for pattern in patterns]
     try:

@@ -62,6 +62,7 @@ class RunFolder:
         self.lock = self.logs / ".run.lock"
         self.service_note = self.logs / ".service"
         self.names = self.logs / ".names"
+        self.copies = self.logs / ".copies"
         self.lost_copies = self.logs / ".lost-copies"
         self.recovered_files = self.logs / ".recovered-files"
         self.launcher_contact = self.logs / ".launcher"
