@@ -112,13 +112,17 @@ bool LogReader::set(Position position) {
 }
 
 bool LogReader::keep_newest(std::size_t count) {
-  return held_ < count || at(held_ - count).step - 1 <= released_ ||
-         release(at(held_ - count).step - 1);
+  const auto step_at = [&](std::int64_t index) { return at(index).step; };
+  const auto held =
+      std::views::iota(std::int64_t{0}, std::int64_t(held_)) | std::views::transform(step_at);
+  const Step last = queue_rules::last_outside_window(held, count);
+  return last <= released_ || release(last);
 }
 
 bool LogReader::move_on() {
   if (position_.state != State::offered) return true;
-  return window_ <= 1 ? release(position_.step) : keep_newest(window_ - 1);
+  const auto kept = queue_rules::window_size(reader_) - 1;
+  return kept == 0 ? release(position_.step) : keep_newest(kept);
 }
 
 }  // namespace hetstage::route

@@ -1,7 +1,10 @@
 #pragma once
 
-// What a reader's options mean. Steps and files both go by these rules: a position is a step, or a
-// file's place among those of its writer.
+// What a reader's options mean. Steps, routes, files and flushes all go by these rules: a position
+// is a step, or a file's place among those of its writer.
+
+#include <algorithm>
+#include <ranges>
 
 #include "wire/plan.hpp"
 
@@ -27,6 +30,29 @@ inline bool drops_oldest(const wire::ReaderPlan& plan, bool is_running) {
 
 inline bool is_full(const wire::ReaderPlan& plan, std::int64_t queued) {
   return queued >= plan.queue;
+}
+
+/// How many entries a queue has too many, which a lossy reader loses.
+inline std::int64_t excess(const wire::ReaderPlan& plan, std::int64_t queued) {
+  return std::max<std::int64_t>(queued - plan.queue, 0);
+}
+
+/// How many positions a rank holds while it goes from one to the next, the current one included.
+inline std::int64_t window_size(const wire::ReaderPlan& plan) {
+  return std::max<std::int64_t>(plan.window, 1);
+}
+
+/// The position up to which a rank releases all, read or not, to keep only the last `count` of
+/// those that it holds. `held` ascends, and `count` is at least 1. It is -1 while the rank holds
+/// fewer.
+template <std::ranges::bidirectional_range Positions>
+std::int64_t last_outside_window(const Positions& held, std::int64_t count) {
+  if constexpr (std::ranges::sized_range<Positions>) {  // A wide window is not walked through.
+    if (std::ranges::ssize(held) <= count)
+      return std::ranges::ssize(held) == count ? *std::ranges::begin(held) - 1 : -1;
+  }
+  auto first = std::ranges::end(held);
+  return std::ranges::advance(first, -count, std::ranges::begin(held)) == 0 ? *first - 1 : -1;
 }
 
 /// Whether the reader holds more than its `queue` and `window` allow for, which earns a warning.

@@ -77,8 +77,8 @@ FAULTS = [
     Fault(
         "A window keeps one step too few",
         "flow/steps/reader.cpp",
-        "release(number, «*std::prev(end, plan_.window - 1) - 1»);",
-        "*std::prev(end, plan_.window - 1) + 0",
+        "release(number, «queue_rules::last_outside_window(passed, kept)»);",
+        "queue_rules::last_outside_window(passed, kept) + 1",
     ),
     Fault(
         "A covered step is complete before its transactions close it",

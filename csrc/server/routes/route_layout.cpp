@@ -26,7 +26,7 @@ std::int64_t slots_for(const Variable& variable) {
   std::int64_t slots = 0;
   for (const Reader& reader : live_readers(variable)) {
     const wire::ReaderPlan& plan = reader.plan();
-    const auto steps = plan.queue + std::max<std::int64_t>(plan.window, 1) + 2;
+    const auto steps = plan.queue + queue_rules::window_size(plan) + 2;
     slots = std::max(slots, std::min(steps, max_slots) * std::min(plan.every / spacing, max_slots));
   }
   return std::min(slots, max_slots);

@@ -55,6 +55,11 @@ void FileControl::handle(const RequestCancelled& notice) {
   has_changes_ |= flow_.file_calls.erase(notice.key) > 0;
 }
 
+void FileControl::rank_ended(const Task& task, const ClientId& client) {
+  for (FileStream& stream : flow_.file_streams) stream.end_rank(client);
+  task_changed(task);
+}
+
 void FileControl::task_changed(const Task& task, bool starts_over) {
   const std::string& name = task.plan().name;
   for (FileStream& stream : flow_.file_streams) {

@@ -17,9 +17,9 @@ class FileControl {
   void handle(const FileMoved& notice);
   void handle(const RequestCancelled& notice);
 
-  /// The task's job has ended, or one of its ranks. With `starts_over`, it has failed and is
-  /// restarted.
+  /// The task's job has ended. With `starts_over`, it has failed and is restarted.
   void task_changed(const Task& task, bool starts_over = false);
+  void rank_ended(const Task& task, const ClientId& client);
   /// A client from outside has gone.
   void process_left(const std::string& process);
   void end_run(const std::string& run);

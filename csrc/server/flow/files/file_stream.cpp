@@ -281,7 +281,7 @@ void FileStream::drop_oldest(const std::string& writer_rank) {
     std::erase_if(queued, [&](FileId id) {
       return !versions.at(id).is_closed() || !versions.at(id).reader_uses[reader].is_untouched();
     });
-    for (std::int64_t oldest = 0; oldest < std::ssize(queued) - one.queue; ++oldest) {
+    for (std::int64_t oldest = 0; oldest < queue_rules::excess(one, std::ssize(queued)); ++oldest) {
       skip(reader, versions.at(queued[oldest]));
     }
   }
@@ -385,8 +385,8 @@ void FileStream::rebuild_indexes() {
       for (const int rank : plan.readers[reader].plan.ranks) {
         const FileUse use = version.reader_uses[reader].ranks[rank];
         if (use == FileUse::fresh) continue;
-        cursors_[reader][rank].reached[writer_rank_of(version.writer.client)] = id;
-        if (use == FileUse::opened) cursors_[reader][rank].recent.push_back(id);
+        advance_cursor(reader, rank, version);
+        if (use == FileUse::opened) cursors_[reader].recent[rank].push_back(id);
       }
     }
   }
@@ -419,9 +419,12 @@ FileVersion* FileStream::held_by(std::size_t reader, int rank, const std::string
   return nullptr;
 }
 
-bool FileStream::has_writer_moved_on(std::size_t reader, int rank, const FileVersion& version) {
+bool FileStream::has_writer_moved_on(std::size_t reader, int rank,
+                                     const FileVersion& version) const {
   const std::string writer_rank = writer_rank_of(version.writer.client);
-  const auto reached = versions.find(cursors_[reader][rank].reached[writer_rank]);
+  const auto ranks = cursors_[reader].by_writer_rank.find(writer_rank);
+  const bool has_cursor = ranks != cursors_[reader].by_writer_rank.end() && ranks->second.has(rank);
+  const auto reached = has_cursor ? versions.find(ranks->second.asked(rank)) : versions.end();
   const FileVersion& last = reached == versions.end() ? version : reached->second;
   const std::int64_t begun_since = writer_ranks.at(writer_rank).files - 1 - last.index;
   return queue_rules::is_full(plan.readers[reader].plan, begun_since - 1);
@@ -467,8 +470,6 @@ void FileStream::open(std::size_t reader, int rank, FileVersion& version) {
   state.reader_totals[reader].reached = version.index;
   dirty.insert(version.id);
 
-  auto& [recent, reached] = cursors_[reader][rank];
-  FileId& last = reached[writer_rank_of(version.writer.client)];
   // A restarted writer repeats files. The rank releases those that it has read before.
   for (auto passed = versions.begin();
        has_repeats_ && !version.repeats && passed->first < version.id; ++passed) {
@@ -478,20 +479,29 @@ void FileStream::open(std::size_t reader, int rank, FileVersion& version) {
     repeat.is_consumed = true;
     release(reader, rank, repeat);
   }
-  last = std::max(last, version.id);
-  std::erase_if(recent,
-                [&](FileId id) { return keeps || id == version.id || !versions.contains(id); });
-  recent.push_back(version.id);
-  auto excess = std::ssize(recent) - std::max<std::int64_t>(one.window, 1);
-  const bool has_full_window = one.window > 0 && excess >= 0;
+  advance_cursor(reader, rank, version);
+  slide_window(reader, rank, version.id);
+}
+
+// A program may come back to a file, so files leave the window in the order of their last opens.
+void FileStream::slide_window(std::size_t reader, int rank, FileId opened) {
+  const wire::ReaderPlan& one = plan.readers[reader].plan;
+  auto& recent = cursors_[reader].recent[rank];
+  std::erase_if(recent, [&](FileId id) {
+    return plan.readers[reader].keeps || id == opened || !versions.contains(id);
+  });
+  recent.push_back(opened);
+  auto excess = std::ssize(recent) - queue_rules::window_size(one);
   std::erase_if(recent, [&, client = ClientId{one.task, rank}](FileId id) {
     if (excess-- <= 0 || versions.at(id).is_open_in(client)) return false;
     release(reader, rank, versions.at(id));
     return true;
   });
-  if (!has_full_window) return;
-  const auto end = versions.find(std::ranges::min(recent));
-  for (auto earlier = versions.begin(); earlier != end; ++earlier) {
+  if (one.window == 0) return;
+  // Those that are still open stay, even beyond the window.
+  const std::set<std::int64_t> held(recent.begin(), recent.end());
+  const auto last = queue_rules::last_outside_window(held, std::max(one.window, std::ssize(held)));
+  for (auto earlier = versions.begin(); std::cmp_less_equal(earlier->first, last); ++earlier) {
     if (!earlier->second.is_closed()) continue;
     earlier->second.is_consumed = true;
     release(reader, rank, earlier->second);
@@ -503,8 +513,8 @@ bool FileStream::release_closed() {
   for (std::size_t reader = 0; reader < plan.readers.size() && !plan.keep_all; ++reader) {
     const auto& [one, is_newest, keeps, datasets] = plan.readers[reader];
     if (keeps || one.window > 0) continue;
-    for (auto& [rank, cursor] : cursors_[reader]) {
-      any |= 0 < std::erase_if(cursor.recent, [&, client = ClientId{one.task, rank}](FileId id) {
+    for (auto& [rank, recent] : cursors_[reader].recent) {
+      any |= 0 < std::erase_if(recent, [&, client = ClientId{one.task, rank}](FileId id) {
                const auto version = versions.find(id);
                if (version == versions.end()) return true;
                if (version->second.is_open_in(client)) return false;
@@ -516,11 +526,17 @@ bool FileStream::release_closed() {
   return any;
 }
 
+void FileStream::end_rank(const ClientId& client) {
+  const auto which = reader(client);
+  if (!which) return;
+  for (Reader& ranks : cursors_[*which].by_writer_rank | std::views::values) ranks.end(client.rank);
+}
+
 std::vector<std::string> FileStream::rewind(const Task& task) {
   for (std::size_t reader = 0; reader < plan.readers.size(); ++reader) {
     const wire::ReaderPlan& one = plan.readers[reader].plan;
     if (one.task != task.plan().name) continue;
-    cursors_[reader].clear();
+    cursors_[reader] = Cursors();
     for (Name& name : names | std::views::values) name.given[reader] = {};
     for (auto& [id, version] : versions) {
       auto& ranks = version.reader_uses[reader].ranks;
@@ -638,15 +654,20 @@ void FileStream::skip(std::size_t reader, FileVersion& version) {
   dirty.insert(version.id);
 }
 
+void FileStream::advance_cursor(std::size_t reader, int rank, const FileVersion& version) {
+  if (!task_table_.find(plan.readers[reader].plan.task)->live.contains(rank)) return;
+  const std::string writer_rank = writer_rank_of(version.writer.client);
+  Reader& ranks = cursors_[reader]
+                      .by_writer_rank.try_emplace(writer_rank, wire::ReaderPlan{}, 0, true)
+                      .first->second;
+  ranks.restore(rank, {});
+  ranks.release(rank, version.id);  // Each version itself records who still holds it.
+}
+
 FileId FileStream::reached(std::size_t reader, const std::string& writer_rank) const {
-  const Task& task = *task_table_.find(plan.readers[reader].plan.task);
-  std::optional<FileId> slowest;
-  for (const auto& [rank, cursor] : cursors_[reader]) {
-    const auto last = cursor.reached.find(writer_rank);
-    if (last == cursor.reached.end() || !task.live.contains(rank)) continue;
-    slowest = std::min(slowest.value_or(last->second), last->second);
-  }
-  return slowest.value_or(0);
+  const auto ranks = cursors_[reader].by_writer_rank.find(writer_rank);
+  const bool has_any = ranks != cursors_[reader].by_writer_rank.end() && !ranks->second.ended();
+  return has_any ? ranks->second.reached() : 0;
 }
 
 std::vector<FileId> FileStream::backlog(std::size_t reader, const std::string& writer_rank) const {

@@ -252,7 +252,7 @@ class FileStream {
   FileVersion* held_by(std::size_t reader, int rank, const std::string& name);
   /// Whether its writer is more than a full queue of other files ahead of the rank, and so is
   /// unlikely to write this name again.
-  bool has_writer_moved_on(std::size_t reader, int rank, const FileVersion& version);
+  bool has_writer_moved_on(std::size_t reader, int rank, const FileVersion& version) const;
   /// Whether a rank of the task is as far ahead of the reader, and has come upon no file of an
   /// earlier run. An ordinary file that the reader waits for is then unlikely to be written.
   bool has_passed_inputs(std::size_t reader, const std::string& task) const;
@@ -260,6 +260,7 @@ class FileStream {
   void open(std::size_t reader, int rank, FileVersion& version);
   /// Releases what the readers have read and closed. Returns whether there was any such.
   bool release_closed();
+  void end_rank(const ClientId& client);
   /// The task is going to start over. Returns the names that its failed job has written.
   std::vector<std::string> rewind(const Task& task);
 
@@ -277,11 +278,13 @@ class FileStream {
   bool piles_up(std::size_t reader) const;
 
  private:
-  struct Cursor {
-    /// The versions that the rank holds, in the order of its opens.
-    std::deque<FileId> recent;
-    /// By writing rank, the last version that it has opened.
-    std::map<std::string, FileId> reached;
+  /// Where the ranks of one reader stand.
+  struct Cursors {
+    /// Each writing rank's files are a sequence like a variable's steps. It has the live ranks that
+    /// have opened one of them.
+    std::map<std::string, Reader> by_writer_rank;
+    /// By rank, the versions that it holds, in the order of its opens.
+    std::map<int, std::deque<FileId>> recent;
   };
 
   /// The oldest of the name's versions for which `is_wanted` returns true.
@@ -307,8 +310,9 @@ class FileStream {
   bool may_read(std::size_t reader, int rank) const;
   void release(std::size_t reader, int rank, FileVersion& version);
   void skip(std::size_t reader, FileVersion& version);
-  /// The reader's position in this writing rank's files: that of its slowest rank. Ranks that have
-  /// opened none are ignored.
+  void advance_cursor(std::size_t reader, int rank, const FileVersion& version);
+  void slide_window(std::size_t reader, int rank, FileId opened);
+  /// The reader's position in this writing rank's files, or 0.
   FileId reached(std::size_t reader, const std::string& writer_rank) const;
   /// This writing rank's versions that the reader wants and has not reached, oldest first.
   std::vector<FileId> backlog(std::size_t reader, const std::string& writer_rank) const;
@@ -318,7 +322,7 @@ class FileStream {
   bool has_repeats_ = false;
   /// By the id of its write, and of what is at its path.
   std::map<wire::WriteId, FileId> ids_;
-  std::vector<std::map<int, Cursor>> cursors_;  ///< By reader, of the ranks that have read.
+  std::vector<Cursors> cursors_;  ///< By reader.
 };
 
 }  // namespace hetstage::server

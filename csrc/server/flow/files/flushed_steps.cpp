@@ -122,7 +122,8 @@ bool FlushedSteps::is_awaited(const std::string& name, const History& history) c
     const auto& [loop, follower] = entry;
     const Reader& reader = follower.reader;
     return history.front().step > reader.reached() && std::ranges::count(loop.second, name) > 0 &&
-           (!reader.lossy() || count_overwritten(history, reader.reached()) <= reader.plan().queue);
+           (!reader.lossy() ||
+            queue_rules::excess(reader.plan(), count_overwritten(history, reader.reached())) == 0);
   });
 }
 

@@ -185,19 +185,18 @@ void Reader::take_latest(int number, Step step) {
 }
 
 void Reader::slide_window(int number, Step step) {
-  if (plan_.window <= 1) return release(number, step);
+  const auto kept = queue_rules::window_size(plan_) - 1;
+  if (kept == 0) return release(number, step);
   const auto& window = ranks_.at(number).window;
-  const auto end = window.upper_bound(step);
-  if (std::distance(window.begin(), end) < plan_.window - 1) return;
-  release(number, *std::prev(end, plan_.window - 1) - 1);
+  const std::ranges::subrange passed(window.begin(), window.upper_bound(step));
+  release(number, queue_rules::last_outside_window(passed, kept));
 }
 
 void Reader::read(int number, Step step) {
   if (plan_.window == 0) return;
   Rank& rank = ranks_.at(number);
   note_in_window(rank, step);
-  if (std::ssize(rank.window) < plan_.window) return;
-  const Step last = *rank.window.begin() - 1;
+  const Step last = queue_rules::last_outside_window(rank.window, plan_.window);
   if (rank.is_busy() && last > rank.released) rank.loop.outrun = last;
   release(number, last);
 }

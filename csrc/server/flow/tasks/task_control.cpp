@@ -320,7 +320,7 @@ void TaskControl::end_rank(Task& task, const ClientId& client, const std::string
   }
   flow_.changes.task(client.task);
   flow_.must_recheck_reads = flow_.must_recheck_reads || wakes_readers || flow_.has_file_patterns();
-  if (!client.outside) return files_.task_changed(task);
+  if (!client.outside) return files_.rank_ended(task, client);
   if (!task.ended()) return;
   files_.process_left(client.task);
   const std::string run = task.state.run;
