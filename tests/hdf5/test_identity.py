@@ -265,17 +265,20 @@ def test_a_placeholder_tells_its_format_and_cannot_be_packed(site, cleanup):
     site.run(
         HELPERS
         + f"""
-import subprocess, tarfile
+import ctypes, subprocess, tarfile
 os.mkdir("d")
 write("d/a.h5", 1)
 write("b.ordinary", 2)
 assert open("d/a.h5", "rb").read(8) == open("b.ordinary", "rb").read()[:8]
-for command in ["tar cf all.tar d", "gzip d/a.h5", "mv d {other}"]:
+for command in ["tar cf all.tar d", "gzip d/a.h5", "sha256sum d/a.h5", "mv d {other}"]:
     done = subprocess.run(command.split(), capture_output=True, text=True)
     assert done.returncode and "use the mode `both`" in done.stderr, command
 with raises(PermissionError), tarfile.open("all.tar", "w") as archive:
     archive.add("d")
 assert read("d/a.h5") == [1]
+# CDO is linked with HDF5, and reads a small file whole to test its format.
+ctypes.CDLL(h5py.h5.__file__, ctypes.RTLD_GLOBAL)
+assert os.read(os.open("d/a.h5", os.O_RDONLY), os.path.getsize("d/a.h5"))[1:4] == b"HDF"
 """
     )
 
