@@ -1,5 +1,6 @@
 #include "server/flow/steps/writers.hpp"
 
+#include <ranges>
 #include <utility>
 
 #include "base/invariant.hpp"
@@ -117,7 +118,7 @@ void Writers::begin_put(const ClientId& client, Step step, bool may_go_back) {
   if (step >= cursor.last) std::tie(cursor.last, cursor.has_closed) = std::pair(step, false);
   cursor.reach = std::max(cursor.reach, step);
   cursor.is_done_with_step = cursor.is_done_with_step && step < cursor.position;
-  if (may_go_back || step > cursor.position) move(rank, step);
+  if (may_go_back || step > cursor.position) move(client.task, rank, step);
 }
 
 std::int64_t Writers::count_put(const ClientId& client, Step step, const Box& box, bool counts) {
@@ -168,7 +169,7 @@ void Writers::go_back(const ClientId& client, Progress point) {
   rank->cursor.farthest = std::max(rank->cursor.farthest, now);
   rank->cursor.cut_short.push_back(point);
   if (now <= point) return;
-  move(*rank, point.step);
+  move(client.task, *rank, point.step);
   rank->cursor.made = point.puts;
   rank->cursor.boxes.resize(std::min<std::size_t>(rank->cursor.boxes.size(), point.puts));
   rank->cursor.is_done_with_step = false;
@@ -194,12 +195,13 @@ void Writers::close(const ClientId& client, Step step, bool may_go_back) {
 
 void Writers::move(const ClientId& client, Step step) {
   Rank& rank = *find_live(client);
-  move(rank, step);
+  move(client.task, rank, step);
   if (rank.open_puts == 0 || step < rank.committed.step) rank.committed = {step, rank.cursor.made};
 }
 
-void Writers::move(Rank& rank, Step step) {
+void Writers::move(const std::string& task, Rank& rank, Step step) {
   if (rank.cursor.position == step) return;
+  if (const int change = (step >= 0) - (rank.cursor.position >= 0)) tasks_[task].active += change;
   watermark_.remove(rank.cursor.position);
   watermark_.add(rank.cursor.position = step);
   rank.cursor.made = 0;
@@ -243,13 +245,13 @@ void Writers::close_iteration(const std::string& task) {
       next = std::max({next, rank.cursor.position, rank.cursor.reach + 1});
   }
   for (auto& [number, rank] : live) {
-    move(rank, next);
+    move(task, rank, next);
     rank = {{Life::live, next, next}, {next}};
   }
 }
 
 Step Writers::unfinished(const std::string& task) const {
-  const auto& [live, gone] = tasks_.at(task);
+  const auto& [live, gone, active] = tasks_.at(task);
   Step first = after_all_steps;
   for (const auto& [number, rank] : live) first = std::min(first, rank.cursor.position);
   for (const auto& [number, cursor] : gone) {
@@ -262,7 +264,7 @@ bool Writers::is_done_with(const std::string& task, Step step) const {
   const auto is_done = [&](const Cursor& cursor) {
     return cursor.life == Life::done || cursor.position + cursor.is_done_with_step > step;
   };
-  const auto& [live, gone] = tasks_.at(task);
+  const auto& [live, gone, active] = tasks_.at(task);
   return std::ranges::all_of(live, [&](const auto& rank) { return is_done(rank.second.cursor); }) &&
          std::ranges::all_of(gone, [&](const auto& rank) { return is_done(rank.second); });
 }
@@ -283,6 +285,7 @@ std::optional<Writers::Cursor> Writers::remove_live(TaskRanks& members, int rank
   const auto entry = members.live.extract(rank);
   if (!entry) return std::nullopt;
   watermark_.remove(entry.mapped().cursor.position);
+  members.active -= entry.mapped().cursor.position >= 0;
   return std::move(entry.mapped().cursor);
 }
 
@@ -298,7 +301,7 @@ ByRank<Writers::Cursor> Writers::remove_task(const std::string& task) {
 std::optional<Writers::Cursor> Writers::cursor(const std::string& task, int rank) const {
   const auto members = tasks_.find(task);
   if (members == tasks_.end()) return std::nullopt;
-  const auto& [live, gone] = members->second;
+  const auto& [live, gone, active] = members->second;
   if (const auto found = live.find(rank); found != live.end()) {
     Cursor cursor = found->second.cursor;
     std::tie(cursor.position, cursor.made) = found->second.committed.tied();
@@ -321,6 +324,7 @@ void Writers::restore(const std::string& task, int rank, const Cursor& cursor) {
   redo_below_ = std::max(redo_below_, cursor.redo_below);
   members.live[rank] = {cursor, {cursor.position, cursor.made}};
   watermark_.add(cursor.position);
+  members.active += cursor.position >= 0;
 }
 
 Step Writers::floor_in(const Writers& other) const {
@@ -339,25 +343,23 @@ void Writers::check_invariants() const {
   std::map<Step, int> ranks_at;
   int ranks = 0;
   for (const auto& [task, members] : tasks_) {
+    int active = 0;
     for (const auto& [number, rank] : members.live) {
       HETSTAGE_INVARIANT(!members.gone.contains(number));
       ++ranks_at[rank.cursor.position];
       ++ranks;
+      active += rank.cursor.position >= 0;
     }
+    HETSTAGE_INVARIANT(active == members.active);
   }
   HETSTAGE_INVARIANT(ranks == watermark_.ranks());
   HETSTAGE_INVARIANT(watermark_.counts() == ranks_at);
 }
 
 bool Writers::has_idle_task() const {
-  const auto has_spoken = [](const auto& rank) { return rank.second.cursor.position >= 0; };
-  return floor() < 0 && std::ranges::any_of(
-                            tasks_,
-                            [&](const auto& members) {
-                              const auto& [live, gone] = members.second;
-                              return !live.empty() && gone.empty() &&
-                                     std::ranges::none_of(live, has_spoken);
-                            });
+  return std::ranges::any_of(tasks_ | std::views::values, [](const TaskRanks& members) {
+    return !members.live.empty() && members.gone.empty() && members.active == 0;
+  });
 }
 
 std::set<std::string> Writers::tasks() const {

@@ -185,9 +185,10 @@ class Writers {
   struct TaskRanks {
     ByRank<Rank> live;
     ByRank<Cursor> gone;
+    int active = 0;  ///< The live ranks that have put something.
   };
 
-  void move(Rank& rank, Step step);
+  void move(const std::string& task, Rank& rank, Step step);
   /// Takes a rank out of `live` and out of the watermark. None if it is not live.
   std::optional<Cursor> remove_live(TaskRanks& members, int rank);
   /// Returns the cursors of all its ranks, live or not.
