@@ -115,3 +115,5 @@ GROUPS = {
     "sums": _grids("sum-", Pattern.READ_ONLY),
     "idle": [Case("waiting", "1 KiB", (128,))],
 }
+#: These run only if they are named. `benchmarks.crossing` records the first.
+MANY_RANKS = ("crossing", "short-runs")

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from benchmarks import harness
 from benchmarks.exchange import contenders, idle, report, rig
-from benchmarks.exchange.cases import GROUPS, Pattern, one_to_one
+from benchmarks.exchange.cases import GROUPS, MANY_RANKS, Pattern, one_to_one
 from benchmarks.exchange.programs import ROOT, Programs
 
 LANGUAGES = ("Python", "C")
@@ -47,7 +47,7 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     taken = slice(-1 if options.quick else 0, None)
     known |= {group: [(group, case) for case in cases[taken]] for group, cases in GROUPS.items()}
     options.cases = []
-    for name in options.rows or GROUPS:
+    for name in options.rows or [group for group in GROUPS if group not in MANY_RANKS]:
         if name not in known and not one_to_one(name):
             parser.error(f"there is no row {name!r}. --help lists them.")
         options.cases += known.get(name) or [("sweep", one_to_one(name))]
@@ -120,9 +120,6 @@ def main(argv: Sequence[str]) -> None:
                 chosen = [c for c in chosen if c.transport != "adios"]
             if options.against and contenders.PLAIN in chosen:
                 chosen.append(contenders.baseline(options.against.absolute()))
-            if not options.rows and not report.has_cores(case, cores):
-                notes[f"{case.writers} writers to {case.readers} readers need more cores."] = None
-                continue
             for language in [options.language] if options.language else LANGUAGES:
                 if not chosen or (language == "C" and group in PYTHON_ONLY):
                     continue

@@ -56,11 +56,12 @@ def run(job: Job) -> Cost:
 
 
 def simulate(writers: int) -> Cost:
-    """The time of flow control and of all other servers, and the memory of them all."""
-    servers = max(writers // 48, 1)
-    command = [simulation.PROGRAM, *map(str, (writers, writers // 3, servers, 1, 3)), "lagging"]
+    """The time of the server with flow control and of all others, and the memory of them all."""
+    servers = max(writers // 48, 2)
+    command = [simulation.PROGRAM, *map(str, (writers, writers // 3, servers, 1, 1, 3)), "lagging"]
     found = json.loads(subprocess.check_output(command))
-    return Cost([found["flow_seconds"], sum(found["seconds"])], [found["peak_bytes"]])
+    first, *others = found["seconds"]
+    return Cost([first, sum(others)], [found["peak_bytes"]])
 
 
 def compare(
@@ -114,7 +115,7 @@ def main(argv: Sequence[str]) -> None:
         rounds,
     )
     targets += compare(
-        ("flow control", "all other servers", "memory"),
+        ("the server with flow control", "all other servers", "memory"),
         {
             ("simulated ranks", n + n // 3): partial(simulate, n)
             for n in ((48, 480) if quick else (1200, 12_000))

@@ -4,92 +4,90 @@ import json
 import statistics
 import subprocess
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from benchmarks import harness
 
 PROGRAM = Path(__file__).parents[2] / "build" / "cmake" / "hetstage_simulation"
 
-# Writers, readers and servers.
-SIZES = ((1024, 128, 64), (4096, 512, 256), (12288, 4096, 256))
-QUICK_SIZES = ((16, 2, 1), (64, 8, 4), (192, 64, 4))
 
+class Size(NamedTuple):
+    writers: int
+    readers: int
+    servers: int
+    variables: int = 1
+
+
+class Load(NamedTuple):
+    """Of one server, in one step."""
+
+    messages: float
+    seconds: float
+
+
+SMALL, FOUR_TIMES = Size(1024, 128, 64), Size(4096, 512, 256)
+PAPERS = Size(12288, 4096, 256, variables=10)
+SIZES = (SMALL, FOUR_TIMES, PAPERS._replace(variables=1), PAPERS, Size(75_000, 25_000, 782))
 _WARM_UP_STEPS = 2
 
 
-@dataclass(frozen=True)
-class Load:
-    """For one step."""
-
-    messages: int
-    seconds: float
-    flow_messages: int
-    flow_seconds: float
-
-
-def simulate(size: tuple[int, int, int], copies: int, steps: int) -> Load:
-    """Each server's time is its median, so that the busiest is not just the unluckiest."""
+def simulate(size: Size, steps: int, copies: int = 1) -> list[Load]:
+    """The load of each server. It is a median, so that the busiest is not just the unluckiest."""
     command = [PROGRAM, *map(str, (*size, copies, _WARM_UP_STEPS + steps))]
     lines = subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout.splitlines()
-    found = [json.loads(line) for line in lines[_WARM_UP_STEPS:]]
-    by_server = zip(*(step["seconds"] for step in found), strict=True)
-    return Load(
-        max(step["messages"] for step in found),
-        max(map(statistics.median, by_server)),
-        max(step["flow_messages"] for step in found),
-        statistics.median(step["flow_seconds"] for step in found),
-    )
+    found = [zip(step["messages"], step["seconds"], strict=True) for step in map(json.loads, lines)]
+    return [_median(loads) for loads in zip(*found[_WARM_UP_STEPS:], strict=True)]
+
+
+def _median(loads: Sequence[tuple[float, float]]) -> Load:
+    return Load(*map(statistics.median, zip(*loads, strict=True)))
+
+
+def _first_and_busiest(size: Size, quick: bool) -> tuple[Load, Load]:
+    """The first server, which also does flow control, and the busiest of the others."""
+    # As many servers in both processes, so that each has the same share of the caches.
+    copies = FOUR_TIMES.servers // SMALL.servers if size == SMALL else 1
+    if quick:
+        size = Size(*(count // 32 for count in size[:3]), size.variables)
+    first, *others = simulate(size, 1 if quick else 5, copies)
+    return first, Load(*map(max, zip(*others, strict=True)))
 
 
 def main(argv: Sequence[str]) -> None:
     quick = harness.argument_parser(__doc__).parse_args(argv).quick
-    sizes, rounds, steps = (QUICK_SIZES, 1, 3) if quick else (SIZES, 3, 7)
-    # As many servers in every process, so that each has the same share of the caches.
-    trials = {size: partial(simulate, size, sizes[-1][2] // size[2], steps) for size in sizes}
-    runs = harness.interleaved(trials, rounds)
-    loads = [
-        Load(
-            trials[0].messages,
-            statistics.median(trial.seconds for trial in trials),
-            trials[0].flow_messages,
-            statistics.median(trial.flow_seconds for trial in trials),
-        )
-        for trials in runs.values()
-    ]
+    trials = {size: partial(_first_and_busiest, size, quick) for size in SIZES}
+    first, busiest = {}, {}
+    for size, runs in harness.interleaved(trials, 1 if quick else 3).items():
+        first[size], busiest[size] = map(_median, zip(*runs, strict=True))
+
+    def cells(load: Load) -> tuple[int, str]:
+        return round(load.messages), harness.duration(load.seconds)
+
     print(f"Simulated on {harness.hardware()}\n")
     harness.print_table(
         (
-            "writers",
-            "readers",
-            "servers",
-            "busiest server: messages",
+            *Size._fields,
+            "first server: messages",
             "CPU time",
-            "step bookkeeping: messages",
+            "busiest other: messages",
             "CPU time",
         ),
-        [
-            (
-                *size,
-                load.messages,
-                harness.duration(load.seconds),
-                load.flow_messages,
-                harness.duration(load.flow_seconds),
-            )
-            for size, load in zip(sizes, loads, strict=True)
-        ],
+        [(*size, *cells(first[size]), *cells(busiest[size])) for size in SIZES],
     )
-    growth = f"busiest server's growth from {sizes[0][0]} to {sizes[1][0]} writers"
+    growth = f"busiest other server's growth from {SMALL.writers} to {FOUR_TIMES.writers} writers"
+    small, large = busiest[SMALL], busiest[FOUR_TIMES]
+    bookkeeping_ms = 1e3 * (first[PAPERS].seconds - busiest[PAPERS].seconds)
     harness.print_targets(
         [
-            harness.at_most(f"{growth}: messages", loads[1].messages / loads[0].messages, 1.5),
-            harness.at_most(f"{growth}: CPU time", loads[1].seconds / loads[0].seconds, 1.5),
-            *(
-                harness.at_most(
-                    f"bookkeeping at {size[0]} writers", load.flow_seconds * 1e3, 10, " ms"
-                )
-                for size, load in zip(sizes[1:], loads[1:], strict=True)
+            harness.at_most(f"{growth}: messages", large.messages / small.messages, 1.5),
+            harness.at_most(f"{growth}: CPU time", large.seconds / small.seconds, 1.5),
+            harness.at_most(
+                f"flow control of {PAPERS.variables} variables at {PAPERS.writers} writers",
+                bookkeeping_ms,
+                5,
+                " ms",
             ),
         ]
     )

@@ -1,6 +1,6 @@
-// Usage: hetstage_simulation WRITERS READERS SERVERS COPIES STEPS [lagging]
+// Usage: hetstage_simulation WRITERS READERS SERVERS VARIABLES COPIES STEPS [lagging]
 //
-// Writers put a 3-D array in blocks of 8x8x8 doubles. Readers, on other servers, wait in `steps`,
+// Writers put 3-D arrays in blocks of 8x8x8 doubles. Readers, on other servers, wait in `steps`,
 // get the boxes of another decomposition and check every element. Prints a line of JSON a step.
 //
 // The servers share this process' caches, which real ones do not. COPIES separate services take
@@ -48,14 +48,17 @@ std::int64_t peak_bytes() {
 
 class Coupling {
  public:
-  Coupling(int writers, int readers, NodeId servers, std::int64_t queue)
+  Coupling(int writers, int readers, NodeId servers, int variables, std::int64_t queue)
       : servers_(servers),
         shape_(process_grid(Dims(3, 1 << 20), writers)),
         network_(servers, [this](RequestKey key, const wire::Reply& reply) { hear(key, reply); }) {
     for (auto& extent : shape_) extent *= block_edge;
-    ask(join({"launcher", 0, 1, true}, 0, {}),
-        wire::Declare{{{"writer", writers}, {"reader", readers}},
-                      {{"u", {{"writer"}}, {{.task = "reader", .queue = queue}}}}});
+    wire::Declare plan{{{"writer", writers}, {"reader", readers}}};
+    for (int index = 0; index < variables; ++index) {
+      names_.push_back(text("u", index));
+      plan.variables.push_back({names_.back(), {{"writer"}}, {{.task = "reader", .queue = queue}}});
+    }
+    ask(join({"launcher", 0, 1, true}, 0, {}), plan);
     while (turn()) continue;
     ask(launcher(), wire::TaskStarted{"reader"});
     const auto start_task = [&](const char* name, int ranks, NodeId shift,
@@ -64,19 +67,24 @@ class Coupling {
       for (int rank = 0; rank < ranks; ++rank) {
         const NodeId node = (std::int64_t{rank} * servers / ranks + shift) % servers;
         task.push_back(&join({name, rank, ranks}, node, piece_of(shape_, grid, rank)));
+        task.back()->writes = &task == &writers_;
       }
     };
     start_task("writer", writers, 0, writers_);
     start_task("reader", readers, servers / 2, readers_);
     while (turn()) continue;
-    for (NodeId node = 0; node <= servers_; ++node) network_.take_load(node);
+    for (NodeId node = 0; node < servers_; ++node) network_.take_load(node);
   }
 
   void read(Step step) {
-    for (Rank* reader : readers_) ask(*reader, wire::NextStep{{"u"}, step - 1});
+    for (Rank* reader : readers_) ask(*reader, wire::NextStep{names_, step - 1});
   }
   void write(Step step) {
-    for (Rank* writer : writers_) put(*writer, step);
+    for (Rank* writer : writers_) {
+      writer->step = step;
+      writer->calls = 0;
+      put(*writer);
+    }
   }
   /// As the launcher does, one at a time.
   void end_writers() {
@@ -91,20 +99,17 @@ class Coupling {
 
   /// A line of JSON, for the steps that have been read since the last.
   std::string report(int steps) {
-    if (std::exchange(checked_, 0) != steps * product(shape_))
+    if (std::exchange(checked_, 0) != steps * std::ssize(names_) * product(shape_))
       throw std::runtime_error("some elements are missing or wrong");
 
-    Load busiest;
-    std::ostringstream seconds;
+    std::ostringstream messages, seconds;
     for (NodeId node = 0; node < servers_; ++node) {
       const Load load = network_.take_load(node);
-      busiest.messages = std::max(busiest.messages, load.messages);
+      messages << (node ? ", " : "") << load.messages;
       seconds << (node ? ", " : "") << load.seconds;
     }
-    const Load flow = network_.take_load(servers_);
-    return text("{\"messages\": ", busiest.messages, ", \"seconds\": [", seconds.str(),
-                "], \"flow_messages\": ", flow.messages, ", \"flow_seconds\": ", flow.seconds,
-                ", \"peak_bytes\": ", peak_bytes(), "}");
+    return text("{\"messages\": [", messages.str(), "], \"seconds\": [", seconds.str(),
+                "], \"peak_bytes\": ", peak_bytes(), "}");
   }
 
  private:
@@ -112,7 +117,9 @@ class Coupling {
     server::ClientId client;
     Box box;
     RequestKey last;
-    Step step = 0;  ///< The last that it has been offered.
+    bool writes = false;
+    Step step = 0;
+    std::size_t calls = 0;  ///< Its puts or gets of that step, which wait for each other.
   };
 
   Rank& launcher() { return ranks_.begin()->second; }
@@ -129,23 +136,35 @@ class Coupling {
     network_.request(rank.last, rank.client, std::move(request));
   }
 
-  // An element's value is its place in the array, plus a fraction for the step.
+  // An element's value is its place in the array, plus a fraction for step and variable.
   Dims places() const { return dense_strides(shape_, c_order(3), 1); }
-  double value_at(const Dims& position, Step step) const {
-    return dot(position, places()) + step / 1024.0;
+  double value_at(const Dims& position, const Rank& rank) const {
+    return dot(position, places()) + (rank.step * names_.size() + rank.calls) / 4096.0;
   }
 
-  void put(Rank& writer, Step step) {
+  void put(Rank& writer) {
+    if (writer.calls == names_.size()) return;
+    const std::string& name = names_[writer.calls++];
     std::string data(writer.box.volume() * 8, '\0');
     const Dims shape = writer.box.shape();
-    const auto write = [&, first = value_at(writer.box.lo, step)](std::int64_t offset,
-                                                                  std::int64_t place) {
+    const auto write = [&, first = value_at(writer.box.lo, writer)](std::int64_t offset,
+                                                                    std::int64_t place) {
       const double value = first + place;
       std::memcpy(&data[offset], &value, sizeof value);
     };
     for_each_element(shape, dense_strides(shape, c_order(3), 8), places(), write);
     ask(writer,
-        wire::Put{{"u", step, {"<f8", 8}, shape_}, writer.box, c_order(3), "", std::move(data)});
+        wire::Put{
+            {name, writer.step, {"<f8", 8}, shape_}, writer.box, c_order(3), "", std::move(data)});
+  }
+
+  void get(Rank& reader) {
+    if (reader.calls == names_.size()) return;
+    wire::Get get{names_[reader.calls++], reader.step};
+    for (std::size_t axis = 0; axis < 3; ++axis) {
+      get.selection.items.push_back({.start = reader.box.lo[axis], .stop = reader.box.hi[axis]});
+    }
+    ask(reader, get);
   }
 
   void hear(RequestKey key, const wire::Reply& reply) {
@@ -155,14 +174,15 @@ class Coupling {
     if (const auto* offer = std::get_if<wire::StepOffer>(&reply); offer && !offer->step) {
       ++ended_;
     } else if (offer) {
-      wire::Get get{"u", rank.step = *offer->step};
-      for (std::size_t axis = 0; axis < 3; ++axis) {
-        get.selection.items.push_back({.start = rank.box.lo[axis], .stop = rank.box.hi[axis]});
-      }
-      ask(rank, get);
+      rank.step = *offer->step;
+      rank.calls = 0;
+      get(rank);
     } else if (const auto* delivery = std::get_if<wire::GetReply>(&reply)) {
       check(rank, *delivery);
       if (!delivery->data) network_.request(key, rank.client, wire::EndRequest{});
+      get(rank);
+    } else if (rank.writes && rank.calls > 0) {
+      put(rank);
     }
   }
 
@@ -171,8 +191,8 @@ class Coupling {
                                  const Dims& strides) {
       Dims corner = reader.box.lo;
       for (std::size_t axis = 0; axis < 3; ++axis) corner[axis] += at[axis];
-      const auto read = [&, first = value_at(corner, reader.step)](std::int64_t offset,
-                                                                   std::int64_t place) {
+      const auto read = [&, first = value_at(corner, reader)](std::int64_t offset,
+                                                              std::int64_t place) {
         double value = 0;
         std::memcpy(&value, static_cast<const char*>(data) + offset, sizeof value);
         checked_ += value == first + place;
@@ -192,6 +212,7 @@ class Coupling {
 
   NodeId servers_;
   Dims shape_;
+  std::vector<std::string> names_;
   Network network_;
   std::map<server::SessionId, Rank> ranks_;
   std::vector<Rank*> writers_;
@@ -234,17 +255,18 @@ void lag(std::deque<Coupling>& copies, int steps) {
 
 int main(int argc, char** argv) try {
   using namespace hetstage::simulation;
-  const bool lagging = argc == 7 && argv[6] == std::string_view("lagging");
-  if (argc != 6 + lagging)
-    throw std::invalid_argument("arguments: WRITERS READERS SERVERS COPIES STEPS [lagging]");
+  const bool lagging = argc == 8 && argv[7] == std::string_view("lagging");
+  if (argc != 7 + lagging)
+    throw std::invalid_argument(
+        "arguments: WRITERS READERS SERVERS VARIABLES COPIES STEPS [lagging]");
   // Otherwise one server pays for merging the small chunks that all the others have freed.
   ::mallopt(M_MXFAST, 0);
   std::deque<Coupling> copies;
-  while (std::ssize(copies) < std::stoi(argv[4])) {
+  while (std::ssize(copies) < std::stoi(argv[5])) {
     copies.emplace_back(std::stoi(argv[1]), std::stoi(argv[2]), std::stoi(argv[3]),
-                        lagging ? 1 : 4);
+                        std::stoi(argv[4]), lagging ? 1 : 4);
   }
-  (lagging ? lag : keep_up)(copies, std::stoi(argv[5]));
+  (lagging ? lag : keep_up)(copies, std::stoi(argv[6]));
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
   return 1;

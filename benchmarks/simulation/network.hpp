@@ -25,13 +25,12 @@ class Network {
  public:
   using OnReply = std::function<void(RequestKey, const wire::Reply&)>;
 
-  /// Servers 0 to `stores` - 1 keep and index blocks. One more does nothing but flow control, so
-  /// that its time can be told apart.
+  /// All keep and index blocks, and the first also does flow control, as in a real run.
   Network(NodeId stores, OnReply on_reply) : on_reply_(std::move(on_reply)) {
     server::Config config{.memory_bytes = 1 << 30};
-    config.group = {.size = stores + 1, .flow = stores, .stores = {}};
+    config.group = {.size = stores, .flow = 0, .stores = {}};
     for (NodeId node = 0; node < stores; ++node) config.group.stores.push_back(node);
-    for (NodeId node = 0; node <= stores; ++node) {
+    for (NodeId node = 0; node < stores; ++node) {
       config.group.self = node;
       config.group.nearest = {node};
       servers_.emplace_back(*this, config);

@@ -28,10 +28,11 @@ def test_a_wrong_element_gets_no_figure(name):
         piece.check_all(5)
 
 
-def test_the_busiest_server_gets_no_more_messages_as_all_grows_in_proportion():
-    small, large = (simulation.simulate((16 * n, 2 * n, n), 1, 1) for n in (8, 64))
-    assert 0 < large.messages <= small.messages
-    assert large.flow_messages == 8 * small.flow_messages
+def test_only_the_first_server_gets_more_messages_as_all_grows_in_proportion():
+    sizes = [simulation.Size(16 * n, 2 * n, n, variables=2) for n in (8, 64)]
+    small, large = ([load.messages for load in simulation.simulate(size, 1)] for size in sizes)
+    assert 0 < max(large[1:]) <= max(small[1:])
+    assert small[0] < large[0] <= 8 * small[0]
 
 
 def test_a_quick_measure_of_growth_has_a_real_workflow_and_a_simulated_one(capsys):
