@@ -28,8 +28,8 @@ struct Field {
 
 struct Options {
   unsigned threads = 1;
-  /// The size of the whole transfer that this copy is a piece of, if that is larger. It decides
-  /// whether stores bypass the cache.
+  /// How much is written before this target is written again, if that is more than this copy. It
+  /// decides whether stores bypass the cache.
   std::size_t transfer_bytes = 0;
   /// Whether the target is a buffer that another process reads, again and again.
   bool is_shared = false;

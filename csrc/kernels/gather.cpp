@@ -23,6 +23,8 @@ constexpr std::int64_t min_row_bytes = 32;
 constexpr std::int64_t max_unplanned_block_bytes = 64 << 10;
 /// A shorter row has too few whole cache lines to be streamed.
 constexpr std::int64_t min_streamed_row_bytes = 2048;
+/// Up to this length the next row is fetched meanwhile, as the hardware cannot know where it is.
+constexpr std::int64_t max_prefetched_row_bytes = 64 << 10;
 
 /// Blocks that lie side by side in the target, so that their rows join into longer ones.
 using Band = std::span<const SimpleCopy* const>;
@@ -65,8 +67,14 @@ void copy_rows(Band band, const Isa& isa, bool streaming) {
     for (std::int64_t row = 0; row < rows; ++row) {
       std::byte* to = corner + row * to_stride;
       for (const auto [from, stride, bytes] : cursors) {
-        streaming&& bytes >= min_streamed_row_bytes ? isa.stream(to, from + row * stride, bytes)
-                                                    : copy_bytes(to, from + row * stride, bytes);
+        const std::byte* const source = from + row * stride;
+        if (!streaming || bytes < min_streamed_row_bytes) {
+          copy_bytes(to, source, bytes);
+        } else if (bytes <= max_prefetched_row_bytes && row + 1 < rows) {
+          isa.stream_before(to, source, bytes, source + stride);
+        } else {
+          isa.stream(to, source, bytes);
+        }
         to += bytes;
       }
     }

@@ -1,6 +1,7 @@
 #include "client/data/get_result.hpp"
 
 #include "client/data/copy_threads.hpp"
+#include "client/data/reuse_distance.hpp"
 #include "kernels/gather.hpp"
 
 namespace hetstage::client {
@@ -16,17 +17,19 @@ void GetResult::copy_to(std::span<const kernels::Target> targets,
   }
   const wire::GetReply& reply = delivery();
   const std::size_t size_bytes = product(reply.shape) * reply.type.size_bytes;
-  if (size_bytes > 0) copy_pieces(targets, transfer, {copy_threads(size_bytes), size_bytes});
+  if (size_bytes == 0) return;
+  copy_pieces(targets, transfer,
+              {copy_threads(size_bytes), note_reuse_distance(targets[0].data, size_bytes)});
 }
 
 void GetResult::copy_pieces(std::span<const kernels::Target> targets,
                             const device::Transfer* transfer,
                             const kernels::Options& options) const {
   const wire::GetReply& reply = delivery();
-  const std::size_t size_bytes = options.transfer_bytes;
   // While the target stays in the cache, the order of the writes does not matter.
   constexpr std::size_t min_gathered_bytes = 1 << 20;
-  if (reply.pieces.size() == 1 || size_bytes < min_gathered_bytes || transfer || !fields_.empty()) {
+  if (reply.pieces.size() == 1 || options.transfer_bytes < min_gathered_bytes || transfer ||
+      !fields_.empty()) {
     for (const auto& piece : reply.pieces) copy_piece(piece, targets, transfer, options);
     return;
   }

@@ -123,6 +123,9 @@ struct Isa {
   /// To lines that are in another core's cache.
   void (*copy_shared)(std::byte* to, const std::byte* from, std::int64_t bytes);
   void (*stream)(std::byte* to, const std::byte* from, std::int64_t bytes);
+  /// Meanwhile fetches as many bytes at `next`.
+  void (*stream_before)(std::byte* to, const std::byte* from, std::int64_t bytes,
+                        const std::byte* next);
   void (*stream_rows)(const TileRows&, Prefetcher&);
   /// Panels and streams are stored past the cache. This must follow before another thread looks.
   void (*fence)();

@@ -65,6 +65,18 @@ void stream(std::byte* to, const std::byte* from, std::int64_t bytes) {
   if (tail > 0) std::memcpy(to + bytes - tail, from + bytes - tail, tail);
 }
 
+template <int Width>
+void stream_before(std::byte* to, const std::byte* from, std::int64_t bytes,
+                   const std::byte* next) {
+  auto done = least(bytes, (line_bytes - past_line(to)) % line_bytes);
+  std::memcpy(to, from, done);
+  for (; done + line_bytes <= bytes; done += line_bytes) {
+    __builtin_prefetch(next + done, 0, 2);
+    stream_line<Width>(to + done, from + done);
+  }
+  std::memcpy(to + done, from + done, bytes - done);
+}
+
 /// AMD's string instruction is slow unless both arrays are aligned alike. On Zen 3 it takes 14 to
 /// 27 times as long if the target starts 16 bytes further into its page than the source, as when a
 /// large array from malloc is filled from the pool.
@@ -112,6 +124,7 @@ constexpr Isa make_isa(const char* name) {
       .copy = copy_cached<Width>,
       .copy_shared = copy_shared<Width>,
       .stream = stream<Width>,
+      .stream_before = stream_before<Width>,
       .stream_rows = stream_rows<Width>,
       .fence = fence_streaming,
   };

@@ -265,3 +265,18 @@ def test_blocks_whose_size_does_not_fit_32_bits(serve, connect, size_bytes):
     for read, layout in (stage.view, "C"), (stage.get, "C"), (stage.get, "F"):
         assert np.array_equal(read("u", layout=layout), source)
     assert_same(stage.get("u", box=np.s_[-3:], layout="F"), source[-3:])
+
+
+@pytest.mark.parametrize("layout", ["C", "F"])
+def test_arrays_that_are_filled_in_turn_and_together_outgrow_the_cache(stage, layout):
+    """From the second turn on, each is written past the cache, in rows that start within lines."""
+    name, array = fresh_name(), ramp(24, 20, 301)
+    for first in range(0, 24, 8):
+        box = np.s_[first : first + 8, 0:20, 0:301]
+        stage.put(name, array[box], 0, box=box, shape=array.shape)
+    outs = [np.empty((24, 7, 301), order=layout) for _ in range(24)]
+    for first in 1, 12:
+        box = np.s_[:, first : first + 7]
+        for out in outs:
+            stage.get(name, 0, box=box, out=out)
+            assert_same(out, array[box])
