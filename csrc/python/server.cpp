@@ -1,10 +1,13 @@
 #include "server/io/server.hpp"
 
+#include <fcntl.h>
+
 #include "client/frontend/dtype.hpp"
 #include "python/bindings.hpp"
 #include "python/gil.hpp"
 #include "python/records.hpp"
 #include "python/selections.hpp"
+#include "server/mover/mover.hpp"
 #include "wire/tcp.hpp"
 
 namespace hetstage::python {
@@ -72,19 +75,7 @@ Config config_of(const py::dict& settings, const py::capsule& backend, py::handl
           .patience_seconds = settings["patience_seconds"].cast<double>()};
 }
 
-/// Each as its id, peer, tag, direction, memory, and whether that is on disk.
-py::object take_transfers(TransferQueue& queue, double seconds) {
-  std::optional<std::vector<Transfer>> transfers;
-  const auto take = [&] { transfers = queue.take(std::chrono::duration<double>(seconds)); };
-  seconds > 0 ? unlocked(take) : take();
-  if (!transfers) return py::none();
-  py::list orders;
-  for (const auto& [id, peer, tag, sending, data, bytes, on_disk] : *transfers) {
-    orders.append(
-        py::make_tuple(id, peer, tag, sending, py::memoryview::from_memory(data, bytes), on_disk));
-  }
-  return orders;
-}
+Descriptor duplicate(int fd) { return Descriptor(checked(::fcntl(fd, F_DUPFD_CLOEXEC, 0), "dup")); }
 
 }  // namespace
 
@@ -93,23 +84,27 @@ void bind_server(py::module_ module) {
       .def(py::init<const std::string&, const std::string&>())
       .def("port", [](const Listeners& self) { return self.tcp ? wire::port_of(self.tcp) : 0; });
 
-  py::class_<TransferQueue>(module, "Carrier")
-      .def(py::init())
-      .def("take", take_transfers)
-      .def("finish", &TransferQueue::finish)
-      .def("fail", &TransferQueue::fail)
-      .def("close", &TransferQueue::close);
+  module.def(
+      "run_mover",
+      [](int socket, mpi::Handle communicator, int max_tag, double stall_seconds,
+         double drain_seconds) {
+        return run_mover(duplicate(socket), communicator, max_tag, stall_seconds, drain_seconds);
+      },
+      py::call_guard<py::gil_scoped_release>());
 
   py::class_<Server>(module, "Server", py::release_gil_before_calling_cpp_dtor())
       .def(py::init([](const py::dict& settings, const py::dict& members, NodeId self,
-                       Listeners& listeners, TransferQueue& queue, const py::capsule& backend,
-                       py::handle plugins, py::handle runner) {
+                       Listeners& listeners, const std::vector<int>& movers,
+                       const py::capsule& backend, py::handle plugins, py::handle runner) {
              const auto directory = directory_of(members);
              Config config = config_of(settings, backend, plugins, runner);
              config.group = group_of(directory, self);
-             return std::make_unique<Server>(config, directory, std::move(listeners), queue);
+             std::vector<Descriptor> links;
+             for (const int socket : movers) links.push_back(duplicate(socket));
+             return std::make_unique<Server>(config, directory, std::move(listeners),
+                                             std::move(links));
            }),
-           py::keep_alive<1, 6>(), py::keep_alive<1, 9>())
+           py::keep_alive<1, 9>())
       .def("run", &Server::run, py::call_guard<py::gil_scoped_release>());
 
   module.def("publish", [](const std::string& folder, const py::dict& members) {

@@ -63,9 +63,9 @@ struct DataPlane {
 
   /// Those that handle messages.
   auto parts() {
-    return std::tie(put_handler, writer, writer.allocator, writer.index_insert, get_handler,
-                    importer, exporter, layouts, plugins.cache, store, leases, recovery,
-                    backup_writer, digester);
+    return std::tie(put_handler, writer, writer.allocator, writer.index_insert, writer.announcer,
+                    get_handler, importer, prefetcher, exporter, layouts, plugins.cache, store,
+                    leases, recovery, backup_writer, digester);
   }
 
   MemoryBudget memory;
@@ -85,8 +85,9 @@ struct DataPlane {
   BlockWriter writer{context, store, leases, transfer, layouts};
   Digester digester{context, store, writer};
   Importer importer{context, store, transfer};
+  Prefetcher prefetcher{context, importer, writer.allocator};
   Exporter exporter{context, store, transfer, layouts, writer};
-  GetHandler get_handler{context, store, leases, writer, importer, layouts, plugins};
+  GetHandler get_handler{context, store, leases, writer, importer, prefetcher, layouts, plugins};
 
  private:
   std::int64_t others_bytes_ = 0;

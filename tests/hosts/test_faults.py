@@ -5,13 +5,14 @@ import re
 import signal
 import time
 from contextlib import nullcontext
+from pathlib import Path
 
 import pytest
 from hosts.programs import set_constant
 from workflow.conftest import quick_under
 
 WORKFLOW = """
-    staging: {silence: 3s, plugins: note_pid.py}
+    staging: {silence: 3s, plugins: note_pid.py, movers: 2}
     tasks:
       sim: {command: python sim.py, ranks: 2, hosts: [a, b], writes: [u]}
       analysis: {command: python analysis.py, hosts: a, reads: [u]}
@@ -58,6 +59,21 @@ def running(site):
 def first_failure(run):
     assert run.status == 1
     return run.err.partition("First failure: ")[2].splitlines()[0]
+
+
+@pytest.mark.full
+def test_a_killed_mover(site, cluster, running, mpi):
+    process = running()
+    [mover] = [
+        pid
+        for pid in set(cluster.processes("b")) - {int(site.marked("server-b"))}
+        if b"_group_main" in Path(f"/proc/{pid}/cmdline").read_bytes()
+        and Path(f"/proc/{pid}/comm").read_text().startswith("python")
+    ]
+    os.kill(mover, signal.SIGKILL)
+    failure = first_failure(site.finish(process))
+    assert failure == "the staging server 1 on b has lost its mover 1, which was killed by SIGKILL"
+    assert "staging server 1 on b" in site.marked("peer-failed")
 
 
 @quick_under("MPICH")

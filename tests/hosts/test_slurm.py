@@ -249,6 +249,21 @@ def test_a_killed_server_is_named(site, allocate, mpi):
 
 
 @pytest.mark.full
+@pytest.mark.parametrize("staging", ["movers: 4", "movers: 2, servers: 2, hosts: b"])
+def test_servers_have_several_movers_in_a_full_allocation(site, allocate, staging):
+    allocate(*BOTH_NODES)
+    site.programs(sim=WRITER, analysis=READER)
+    ranks = 1 if "hosts" in staging else 3
+    run = site.run(f"""
+        staging: {{{staging}}}
+        tasks:
+          sim: {{command: python sim.py, ranks: {ranks}, writes: [u]}}
+          analysis: {{command: python analysis.py, ranks: {ranks}, reads: [u]}}
+        """)
+    assert run.summary["stats"]["network_bytes"] >= STEPS * STEP_BYTES
+
+
+@pytest.mark.full
 def test_mpiexec_inside_an_allocation(site, allocate, cluster, mpi):
     allocate(*BOTH_NODES)
     for name in cluster.env:  # It starts its daemons through Slurm, then.

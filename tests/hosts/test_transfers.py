@@ -4,7 +4,7 @@ import pytest
 from workflow.conftest import quick_under
 
 WORKFLOW = """
-    staging: {plugins: impatient.py}
+    staging: {plugins: impatient.py, movers: 1}
     tasks:
       sim: {command: python sim.py, hosts: a, writes: [u]}
       analysis: {command: python analysis.py, hosts: b, reads: [u]}
@@ -14,7 +14,7 @@ WORKFLOW = """
 def give_up_after(site, seconds):
     site.write(
         "impatient.py",
-        f"from hetstage.service import _mpi_transfers\n_mpi_transfers._STALL_SECONDS = {seconds}",
+        f"from hetstage.service import _movers\n_movers._STALL_SECONDS = {seconds}",
     )
 
 
@@ -42,43 +42,36 @@ def test_blocks_go_to_a_spill_file_on_another_host_and_back(site, mpi):
         assert np.array_equal(stage.get("u"), np.arange(5_000_000))
         """,
     )
-    # It runs in the servers, and has them refuse to give MPI a file's pages.
-    site.write(
-        "watchful.py",
-        f"""
-        import ctypes, pathlib
-        from mpi4py import MPI
-        from hetstage.service import _mpi_transfers
-
-        assert MPI.Query_thread() == MPI.THREAD_FUNNELED
-        advance = _mpi_transfers._Transfer.advance
-
-        class Watchful(MPI.Intracomm):
-            def Isend(self, message, *rest):
-                return super().Isend(checked(message), *rest)
-
-            def Irecv(self, message, *rest):
-                return super().Irecv(checked(message), *rest)
-
-        def checked(message):
-            address = ctypes.addressof(ctypes.c_char.from_buffer(message[0]))
-            for line in pathlib.Path("/proc/self/maps").read_text().splitlines():
-                if "hetstage-spill" in line:
-                    pathlib.Path({str(site.path / "spilled")!r}).touch()
-                    start, end = (int(x, 16) for x in line.split()[0].split("-"))
-                    assert not start <= address < end
-            return message
-
-        _mpi_transfers._Transfer.advance = lambda self, comm: advance(self, Watchful(comm))
-        """,
-    )
-    site.run("""
-        staging: {plugins: watchful.py, hosts: c, memory: 8MiB, spill: spill}
+    run = site.run("""
+        staging: {movers: 2, hosts: c, memory: 8MiB, spill: spill}
         tasks:
           sim: {command: python sim.py, hosts: a, writes: [u]}
           analysis: {command: python analysis.py, hosts: b, reads: [u], after: sim}
         """)
-    assert (site.path / "spilled").exists()
+    assert run.summary["stats"]["peak_spilled_bytes"] == 40_000_000
+
+
+@pytest.mark.full
+def test_several_movers_pack_transpose_and_split(site, mpi):
+    site.programs(
+        sim="""
+        for name in "uv":
+            stage.put(name, np.arange(3e6).reshape(100, 150, 200))
+        stage.put("p", np.arange(3e6).view("f8,f8,f8"))
+        """,
+        analysis="""
+        field = np.arange(3e6).reshape(100, 150, 200)
+        assert np.array_equal(stage.get("u", box=np.s_[:, 7:, ::2]), field[:, 7:, ::2])
+        assert np.array_equal(stage.view("v", layout="F"), field)
+        assert np.array_equal(stage.get("p", layout="soa")["f2"], np.arange(3e6)[2::3])
+        """,
+    )
+    site.run("""
+        staging: {movers: 3}
+        tasks:
+          sim: {command: python sim.py, hosts: a, writes: [u, v, p]}
+          analysis: {command: python analysis.py, hosts: b, reads: [u, v, p]}
+        """)
 
 
 def test_servers_start_mpi_for_their_own_needs(site):

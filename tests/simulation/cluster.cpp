@@ -18,6 +18,16 @@ extern "C" int __wrap_madvise(void* address, std::size_t bytes, int advice) {
   return advice == MADV_REMOVE ? __real_madvise(address, bytes, advice) : 0;
 }
 
+namespace {
+
+bool is_prefetch(std::string_view bytes) {
+  static const char kind = server::Message(server::Fetch{}).index();
+  return bytes.front() == kind &&
+         std::get<server::Fetch>(wire::decode<server::Message>(bytes)).is_prefetch;
+}
+
+}  // namespace
+
 struct Cluster::Server final : server::Runtime {
   struct Link {
     std::deque<std::pair<Time, std::string>> messages;
@@ -47,6 +57,7 @@ struct Cluster::Server final : server::Runtime {
 
   void forward(NodeId to, std::string_view message) override {
     Server& peer = *cluster.current_.at(to);
+    if (is_prefetch(message)) world.count("prefetches");
     Link& link = links[to];
     link.messages.emplace_back(cluster.arrival(link.last), message);
     // As in the event loop, all that has arrived is taken in one piece.
@@ -128,6 +139,7 @@ server::Config Cluster::config_of(NodeId id) const {
   config.group.nearest = id >= first_store ? std::vector{id} : config.group.stores;
   config.group.hosts.resize(size);
   config.puts_to_earn_route = 0;
+  config.max_inline_transfer_bytes = config.chunk_bytes = 10'000;
   if (service_.spills) config.spill_folder = folder_;
   if (service_.persistent) {
     config.keep_folder = folder_ / "service" / ("keep" + std::to_string(id));
@@ -194,12 +206,24 @@ void Cluster::match(Server& server, const server::Transfer& transfer) {
   if (transfer.sending) return void(server.sending[transfer.tag] = transfer);
   Server& sender = *current_.at(transfer.peer);
   const server::Transfer sent = sender.sending.at(transfer.tag);
-  if (sent.peer != server.id || sent.bytes != transfer.bytes)
+  const auto range_of = [](const server::Chunk& chunk) { return chunk.range.tied(); };
+  if (sent.peer != server.id ||
+      !std::ranges::equal(sent.chunks, transfer.chunks, {}, range_of, range_of))
     throw Violation("the two sides of a transfer disagree");
   at(world_.now() + delay(), server, [=, this, &server, &sender](server::Node&) {
     if (!sender.node) return;
     world_.count("bulk transfers");
-    std::memcpy(transfer.data, sent.data, sent.bytes);
+    const pool::Segment& from = sender.node->segment(sent.segment);
+    const pool::Segment& to = server.node->segment(transfer.segment);
+    for (std::size_t index = 0; index < sent.chunks.size(); ++index) {
+      const server::Chunk &out = sent.chunks[index], &in = transfer.chunks[index];
+      if ((from.on_disk() && !out.packing) || (to.on_disk() && !in.packing))
+        throw Violation("MPI is given a spill file's mapping");
+      world_.count(out.packing ? "packed chunks" : "chunks sent in place");
+      std::vector<std::byte> buffer(out.range.bytes);
+      out.pack(from.data(), buffer.data());
+      in.unpack(buffer.data(), to.data());
+    }
     for (const auto& [side, id] : {std::pair(&server, transfer.id), {&sender, sent.id}})
       at(world_.now() + delay(), *side, [id = id](server::Node& node) { node.transferred(id); });
   });

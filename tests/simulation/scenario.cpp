@@ -162,7 +162,7 @@ class Generator {
     variable.shape = {random_.between(2, 8), random_.between(1, 6)};
     // Outside a workflow, a get of a hole in a step with no shape waits for another writer.
     variable.gives_shape = !variable.declared || !scenario_.is_odd(random_, 10);
-    // Past 64 KiB, servers exchange blocks in bulk.
+    // Servers exchange the larger ones in bulk.
     variable.element_bytes =
         random_.percent(scenario_.service.is_tight && scenario_.oddity < 100 ? 40 : 6) ? 8192
         : scenario_.service.is_tight                                                   ? 2048

@@ -15,6 +15,7 @@ FULL = {"steps": 80_000, "routes": 10_000, "files": 20_000}
 EVENTS = {
     "steps": [
         "bulk transfers",
+        "chunks sent in place",
         "crashes",
         "failed peers",
         "full memories",
@@ -22,6 +23,8 @@ EVENTS = {
         "histories that spill",
         "holes and gaps",
         "loans",
+        "packed chunks",
+        "prefetches",
         "refused puts",
         "resent calls",
         "restarts",

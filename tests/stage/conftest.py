@@ -23,7 +23,7 @@ DEPLOYMENTS = {
     # Clients take turns at three servers, which all keep and index blocks.
     "group": {"servers": 3},
     # Clients are at a server that keeps nothing, so every byte crosses to the other and back.
-    "relay": {"servers": 2, "stores": [0]},
+    "relay": {"servers": 2, "stores": [0], "movers": 2},
     "tcp": {"listen": "127.0.0.1"},
 }
 OTHER_SEEDS = 8

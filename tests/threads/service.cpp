@@ -1,5 +1,7 @@
 #include "service.hpp"
 
+#include <sys/socket.h>
+
 #include "wire/tcp.hpp"
 
 namespace hetstage {
@@ -15,13 +17,18 @@ Service::Service(const std::filesystem::path& folder, const server::Config& conf
   server::Listeners listeners(endpoint, "127.0.0.1");
   const wire::Directory directory{
       "token", {{wire::host_name(), endpoint, "127.0.0.1", wire::port_of(listeners.tcp)}}};
-  server_.emplace(config, directory, std::move(listeners), transfers_);
+  int ends[2];
+  checked(::socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends), "socketpair");
+  mover_ = Descriptor(ends[0]);
+  std::vector<Descriptor> movers;
+  movers.emplace_back(ends[1]);
+  server_.emplace(config, directory, std::move(listeners), std::move(movers));
   wire::publish(folder, directory);
   loop_ = std::async(std::launch::async, [this] { server_->run(-1, false); });
 }
 
 Service::~Service() {
-  transfers_.fail("the test has ended it");
+  mover_ = {};
   loop_.get();
 }
 

@@ -24,7 +24,7 @@ class Service {
   ~Service();
 
  private:
-  server::TransferQueue transfers_;
+  Descriptor mover_;  ///< The server fails when this closes.
   std::optional<server::Server> server_;
   std::future<void> loop_;
 };

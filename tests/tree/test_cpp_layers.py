@@ -39,7 +39,8 @@ USES = {
     | DATA_PLANE
     | {"server/index", "server/trace", "server/flow", "server/routes"},
     "server/io": SERVER_BASE | {"server"},
-    "python": ENGINE | {"device", "client", "server/io"},
+    "server/mover": SERVER_BASE | {"mpi"},
+    "python": ENGINE | {"device", "client", "server/io", "server/mover"},
     "mpi": {"base"},
     "hdf5": ENGINE | {"client", "mpi"},
     "storage": {"base", "include", "mpi"},

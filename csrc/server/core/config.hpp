@@ -35,6 +35,10 @@ struct Config {
   std::int64_t spill_bytes = max_extent;
   /// A steady stream gets a route after so many puts, which cost about as much as setting one up.
   std::int64_t puts_to_earn_route = 64;
+  /// Up to this size, bytes for another server travel in the message, which saves waking a mover.
+  std::int64_t max_inline_transfer_bytes = 64 << 10;
+  /// Larger transfers are cut into MPI messages of this size, which fit a core's cache.
+  std::int64_t chunk_bytes = 1 << 20;
   Policy policy = Policy::sahr;
   int threads = 1;  ///< For conversions.
   /// If set, workers have no threads: this is given each job, to call when it chooses.

@@ -7,17 +7,6 @@
 
 namespace hetstage::server {
 
-/// Bytes that two servers exchange in bulk. Both sides name the same tag.
-struct Transfer {
-  std::uint64_t id = 0;
-  NodeId peer = 0;
-  std::uint64_t tag = 0;
-  bool sending = false;
-  std::byte* data = nullptr;
-  std::int64_t bytes = 0;
-  bool on_disk = false;  ///< `data` is a spill file's mapping, which MPI must not be given.
-};
-
 /// What a server's logic needs from outside. Server implements it, and so does the simulation.
 class Runtime {
  public:

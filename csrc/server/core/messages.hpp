@@ -9,11 +9,13 @@
 //   get  GetHandler -LocateGet-> ReadControl -Query-> IndexQuery -Probe-> Index -ProbeReply->
 //        IndexQuery -QueryResult-> GetHandler; and for blocks on other servers:
 //        Importer -Fetch-> Exporter -FetchReply-> Importer
+//   push Announcer -BlockAnnounced-> Prefetcher, and from there as for a get
 
 #include "server/core/containers.hpp"
 #include "server/core/digest.hpp"
 #include "server/core/durable_messages.hpp"
 #include "server/core/labels.hpp"
+#include "server/core/transfers.hpp"
 
 namespace hetstage::server {
 
@@ -141,8 +143,9 @@ struct PutAdmitted {
   std::string name;  ///< The name to store it under, if that differs from the put's.
   std::optional<ExpectedContents> expected;
   bool is_withheld = false;  ///< Part of a transaction: not indexed until ResolveWithheld.
+  std::vector<std::string> unpredictable;  ///< Readers that may or may not be given this step.
   HETSTAGE_FIELDS(key, step_id, block, policy, in_order, uninterested, writer, name, expected,
-                  is_withheld)
+                  is_withheld, unpredictable)
 };
 
 /// To the store: allocate space for an admitted put, and keep its block.
@@ -160,13 +163,13 @@ struct PutPlaced {
   HETSTAGE_FIELDS(key, bytes)
 };
 
-/// Bytes for another server: in `data` if they are few, otherwise sent over MPI with `tag`.
+/// Bytes for another server: in `data` if they are few, otherwise in `chunks` over MPI, with `tag`.
 struct BulkHandle {
   NodeId sender = 0;
-  std::int64_t bytes = 0;
   std::uint64_t tag = 0;
+  std::vector<ByteRange> chunks;
   std::optional<std::string> data;
-  HETSTAGE_FIELDS(sender, bytes, tag, data)
+  HETSTAGE_FIELDS(sender, tag, chunks, data)
 };
 
 struct PutData {
@@ -476,15 +479,40 @@ struct Fetch {
   BlockId block = 0;
   Hyperslab part;
   Arrangement arrangement;
-  HETSTAGE_FIELDS(importer, serial, access, block, part, arrangement)
+  bool is_prefetch = false;
+  HETSTAGE_FIELDS(importer, serial, access, block, part, arrangement, is_prefetch)
 };
 
-/// With neither `bulk` nor `failure`, the block has been overwritten or freed.
+/// With neither `bulk` nor `failure`, the block has been overwritten or freed, or a prefetch is
+/// declined.
 struct FetchReply {
   std::uint64_t serial = 0;
   std::optional<BulkHandle> bulk;
   std::optional<wire::Failure> failure;
   HETSTAGE_FIELDS(serial, bulk, failure)
+};
+
+/// From a store, to a server that has fetched such elements of earlier steps: this block is new.
+struct BlockAnnounced {
+  std::string variable;
+  StepId step_id = 0;
+  wire::ElementType type;
+  BlockRef block;
+  std::vector<std::string> not_for;  ///< Readers that will skip the step, or may.
+  HETSTAGE_FIELDS(variable, step_id, type, block, not_for)
+};
+
+/// Follows a store's announcements of the step, which flow control's FreeStep may have overtaken.
+struct AnnouncedStepFreed {
+  StepId step_id = 0;
+  HETSTAGE_FIELDS(step_id)
+};
+
+/// To a store: the variable has no reader on this server any more.
+struct StopAnnouncing {
+  std::string variable;
+  NodeId importer = 0;
+  HETSTAGE_FIELDS(variable, importer)
 };
 
 // To the server's own trace.
@@ -605,17 +633,16 @@ struct Alarm {
   HETSTAGE_FIELDS(variable)
 };
 
-using Message =
-    std::variant<Answer, Fail, Cancel, Disconnected, FlowRequest, RequestCancelled, ClientLeft,
-                 AdmitPut, PutAdmitted, StorePut, PutPlaced, PutData, AbortPut, RecallLoan,
-                 LoanReturned, OutOfSpace, SpaceDecision, SpaceGranted, InsertBlock, BlockInserted,
-                 PutIndexed, PutDone, BlockOverwritten, InvalidateCopies, FreeStep, StepBegun,
-                 LocateGet, Query, Probe, ProbeBlocked, ProbeReply, CancelProbe, QueryBlocked,
-                 FailQuery, QueryResult, GetDone, Fetch, FetchReply, StallChanged, AwaitsConversion,
-                 GetServed, Converting, Converted, ListBlocks, CollectStats, StatsRequest,
-                 StatsReply, SetAlarm, Alarm, DiscardBlocks, BlocksDiscarded, TraceRun,
-                 RecoverBlocks, BlocksRecovered, PinBlocks, BlocksPinned, WriteBackup,
-                 BackupWritten, Barrier, BarrierAck, ResolveWithheld, DigestStep, DigestFragment,
-                 FragmentDigested, StepDigested, RegionCovered, FileMoved>;
+using Message = std::variant<
+    Answer, Fail, Cancel, Disconnected, FlowRequest, RequestCancelled, ClientLeft, AdmitPut,
+    PutAdmitted, StorePut, PutPlaced, PutData, AbortPut, RecallLoan, LoanReturned, OutOfSpace,
+    SpaceDecision, SpaceGranted, InsertBlock, BlockInserted, PutIndexed, PutDone, BlockOverwritten,
+    InvalidateCopies, FreeStep, StepBegun, LocateGet, Query, Probe, ProbeBlocked, ProbeReply,
+    CancelProbe, QueryBlocked, FailQuery, QueryResult, GetDone, Fetch, FetchReply, BlockAnnounced,
+    AnnouncedStepFreed, StopAnnouncing, StallChanged, AwaitsConversion, GetServed, Converting,
+    Converted, ListBlocks, CollectStats, StatsRequest, StatsReply, SetAlarm, Alarm, DiscardBlocks,
+    BlocksDiscarded, TraceRun, RecoverBlocks, BlocksRecovered, PinBlocks, BlocksPinned, WriteBackup,
+    BackupWritten, Barrier, BarrierAck, ResolveWithheld, DigestStep, DigestFragment,
+    FragmentDigested, StepDigested, RegionCovered, FileMoved>;
 
 }  // namespace hetstage::server

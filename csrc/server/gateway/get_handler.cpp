@@ -89,6 +89,10 @@ void GetHandler::handle(QueryResult& found) {
       return locate_again(get);
     }
   }
+  const auto is_remote = [](const BlockPart& part) { return !part.block; };
+  if (get.prefetched_for.empty() && std::ranges::any_of(get.parts, is_remote)) {
+    prefetcher_.note(query, access, get.wanted);
+  }
   under_way_.insert(get.request.key);
   advance(get);
 }

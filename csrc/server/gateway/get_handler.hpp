@@ -2,7 +2,7 @@
 
 #include "server/convert/plugin_policy.hpp"
 #include "server/store/block_writer.hpp"
-#include "server/transfer/importer.hpp"
+#include "server/transfer/prefetcher.hpp"
 
 namespace hetstage::server {
 
@@ -11,13 +11,15 @@ namespace hetstage::server {
 class GetHandler {
  public:
   GetHandler(const StoreContext& context, BlockStore& store, Leases& leases, BlockWriter& writer,
-             Importer& importer, LayoutPolicy& layouts, PluginPolicy& plugins)
+             Importer& importer, Prefetcher& prefetcher, LayoutPolicy& layouts,
+             PluginPolicy& plugins)
       : context_(context),
         mail_(context.mail),
         store_(store),
         leases_(leases),
         writer_(writer),
         importer_(importer),
+        prefetcher_(prefetcher),
         layouts_(layouts),
         plugins_(plugins) {}
 
@@ -63,6 +65,7 @@ class GetHandler {
   Leases& leases_;
   BlockWriter& writer_;
   Importer& importer_;
+  Prefetcher& prefetcher_;
   LayoutPolicy& layouts_;
   PluginPolicy& plugins_;
   ByRequest<PendingGet> gets_;

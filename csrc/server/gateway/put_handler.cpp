@@ -57,7 +57,8 @@ void PutHandler::handle(const From<wire::Commit>& request) {
   if (found == puts_.end() || !found->second.buffer) return;
   const NodeId store = found->second.store;
   const SpacePtr buffer = std::move(found->second.buffer);
-  mail_.send(store, PutData{key, transfer_.send(store, buffer, 0, buffer->size_bytes())});
+  mail_.send(store,
+             PutData{key, transfer_.send(store, buffer, chunks_to_send(context_.config, *buffer))});
 }
 
 void PutHandler::handle(const PutDone& notice) {

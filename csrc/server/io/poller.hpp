@@ -15,7 +15,7 @@ class Poller {
   enum class Kind : std::uint8_t {
     stop,
     workers,
-    transfers,
+    mover,
     listener,
     session,
     inbound,

@@ -28,19 +28,18 @@ Listeners::Listeners(const std::string& endpoint, const std::string& interface)
       tcp(interface.empty() ? Descriptor() : wire::listen_on_tcp(interface)) {}
 
 Server::Server(const Config& config, const wire::Directory& directory, Listeners listeners,
-               TransferQueue& transfers)
+               std::vector<Descriptor> movers)
     : group_(config.group),
       is_persistent_(config.is_persistent()),
       tick_period_(tick_period(config.silence_seconds)),
       listeners_(std::move(listeners)),
-      transfers_(transfers),
+      movers_(std::move(movers), poller_),
       links_(group_.self, directory, poller_, config.is_persistent()),
       node_(config, *this),
       sessions_(config, directory.token, poller_, links_, node_) {
   poller_.add(listeners_.local.get(), {Source::listener, 0});
   if (listeners_.tcp) poller_.add(listeners_.tcp.get(), {Source::listener, 1});
   poller_.add(node_.workers_fd(), {Source::workers});
-  poller_.add(transfers_.fd(), {Source::transfers});
 }
 
 std::optional<std::string> Server::run(int stop_fd, bool awaits_owner) {
@@ -102,12 +101,8 @@ void Server::handle(Poller::Key key, bool input) {
       return;
     case Source::workers:
       return node_.collect();
-    case Source::transfers: {
-      const auto [finished, failure] = transfers_.collect();
-      if (!failure.empty()) throw std::runtime_error(failure);
-      for (const auto id : finished) node_.transferred(id);
-      return;
-    }
+    case Source::mover:
+      return movers_.poll(key.number, node_);
     case Source::listener:
       return sessions_.accept(key.number ? listeners_.tcp : listeners_.local, key.number);
     case Source::session:

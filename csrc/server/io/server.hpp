@@ -3,8 +3,8 @@
 #include <chrono>
 #include <deque>
 
+#include "server/io/mover_links.hpp"
 #include "server/io/sessions.hpp"
-#include "server/io/transfer_queue.hpp"
 
 namespace hetstage::server {
 
@@ -20,8 +20,9 @@ struct Listeners {
 /// The event loop: moves messages between sockets and a Node, and sleeps otherwise.
 class Server final : Runtime {
  public:
+  /// `movers` are sockets that do not block. A lone server needs none.
   Server(const Config& config, const wire::Directory& directory, Listeners listeners,
-         TransferQueue& transfers);
+         std::vector<Descriptor> movers);
 
   /// Serves until the service is stopped or fails, and returns the failure if it does.
   ///
@@ -34,7 +35,9 @@ class Server final : Runtime {
 
   void reply(RequestKey key, const wire::Reply& reply) override { sessions_.reply(key, reply); }
   void forward(NodeId node, std::string_view message) override { links_.send(node, message); }
-  void transfer(const Transfer& transfer) override { transfers_.submit(transfer); }
+  void transfer(const Transfer& transfer) override {
+    movers_.submit(transfer, node_.segment(transfer.segment));
+  }
   void set_alarm(const Alarm& alarm) override;
   void stop() override;
 
@@ -46,8 +49,8 @@ class Server final : Runtime {
   const bool is_persistent_;
   const Clock::duration tick_period_;
   Listeners listeners_;
-  TransferQueue& transfers_;
   Poller poller_;
+  MoverLinks movers_;
   PeerLinks links_;
   Node node_;
   Sessions sessions_;

@@ -125,6 +125,7 @@ void BlockWriter::commit(RequestKey key) {
   // Prefetches start before the index wakes a reader, so that the reader can cancel a late one.
   if (const BlockPtr block = store_block(to_store, std::move(space), std::move(record))) {
     layouts_.on_arrival(block, to_store.put.header.name, to_store.admitted);
+    announcer.on_arrival(*block, to_store.put.header.name, to_store.admitted);
   }
 }
 

@@ -3,6 +3,7 @@
 #include "server/convert/layout_policy.hpp"
 #include "server/index/index_insert.hpp"
 #include "server/store/space_allocator.hpp"
+#include "server/transfer/announcer.hpp"
 
 namespace hetstage::server {
 
@@ -20,6 +21,7 @@ class BlockWriter {
         transfer_(transfer),
         layouts_(layouts),
         index_insert(context.mail),
+        announcer(context.mail),
         allocator(context, store, leases, transfer,
                   [this](RequestKey key, SpacePtr space) { hand_over(key, std::move(space)); }) {}
 
@@ -63,6 +65,7 @@ class BlockWriter {
 
  public:
   IndexInsert index_insert;
+  Announcer announcer;
   SpaceAllocator allocator;
 };
 

@@ -74,6 +74,7 @@ class MemoryBudget {
   std::int64_t route_bytes() const { return route_bytes_; }
   bool needs_route_memory = false;  ///< A put waits until the routes have been revoked.
   bool is_replaying = false;        ///< The blocks of a route are on their way into the pool.
+  int pending_prefetches = 0;       ///< From other servers. Once here, they can be evicted.
 
   const pool::Segment& segment(wire::SegmentId id) const { return pool_.segment(id); }
   pool::Pool& pool() { return pool_; }

@@ -124,7 +124,8 @@ SpaceAllocator::Outcome SpaceAllocator::find_space(RequestKey key, Request& requ
   }
   // Replicas are evicted before any block is spilled, so wait for those that are being made.
   if (context_.workers.busy(WorkKind::ahead) || context_.workers.busy(WorkKind::convert) ||
-      store_.spill_for(bytes) || (crowded && store_.spill_for(0))) {
+      memory_.pending_prefetches > 0 || store_.spill_for(bytes) ||
+      (crowded && store_.spill_for(0))) {
     return Outcome::later;
   }
   if (memory_.disk_room() >= bytes && (!crowded || request.is_forced)) {

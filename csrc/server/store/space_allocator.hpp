@@ -33,6 +33,7 @@ class SpaceAllocator {
 
   /// Allocates what it can, and sends OutOfSpace for the puts that only a reader can help.
   void resume_waiting();
+  bool has_waiting_puts() const { return !queues_.empty(); }
 
   void check_invariants() const;
 

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "server/store/context.hpp"
+#include "server/transfer/chunks.hpp"
 
 namespace hetstage::server {
 
@@ -12,14 +13,12 @@ namespace hetstage::server {
 /// transfer is ever cancelled.
 class BulkTransfer {
  public:
-  /// Up to this size, bytes travel in the message, which saves waking the thread that drives MPI.
-  static constexpr std::int64_t max_inline_bytes = 64 << 10;
-
   explicit BulkTransfer(const StoreContext& context) : context_(context) {}
 
-  BulkHandle send(NodeId peer, SpacePtr space, std::int64_t offset, std::int64_t bytes);
+  /// The chunks are read from `space`, and their ranges ascend.
+  BulkHandle send(NodeId peer, SpacePtr space, std::vector<Chunk> chunks);
 
-  /// `space` must be backed, and have the handle's size.
+  /// `space` must be backed, and hold the handle's bytes.
   void receive(const BulkHandle& bulk, SpacePtr space, std::function<void()> done);
 
   void transferred(std::uint64_t id);

@@ -29,8 +29,7 @@ class Exporter {
 
   /// Returns false if it has to wait.
   bool advance(Export& one);
-  void pack_and_send(Export one);
-  void send(const Fetch& fetch, SpacePtr space, std::int64_t offset, std::int64_t bytes);
+  void send(Export& one);
 
   const StoreContext& context_;
   BlockStore& store_;

@@ -2,8 +2,17 @@
 
 namespace hetstage::server {
 
-void Importer::obtain(const Access& access, const Fragment& fragment, const Arrangement& wanted,
-                      std::int64_t element_bytes, std::vector<BlockPart>& parts) {
+void Importer::prefetch(const Access& access, const Fragment& fragment, const Arrangement& wanted,
+                        std::int64_t element_bytes) try {
+  std::vector<BlockPart> unused;
+  find_or_fetch(access, fragment, wanted, element_bytes, true, unused);
+} catch (const Error&) {
+  // The system has refused the memory. A get of these elements will report that.
+}
+
+void Importer::find_or_fetch(const Access& access, const Fragment& fragment,
+                             const Arrangement& wanted, std::int64_t element_bytes,
+                             bool is_prefetch, std::vector<BlockPart>& parts) {
   const auto& [block, hyperslab] = fragment;
   auto& mirrors = steps_[access.step_id][block.id];
   std::erase_if(mirrors, [](const Mirror& mirror) { return mirror.replica->dropped(); });
@@ -29,7 +38,8 @@ void Importer::obtain(const Access& access, const Fragment& fragment, const Arra
     if (!part) continue;
     if (part->dense()) {
       const Box bounds = part->bounds();
-      mirrors.push_back({fetch(access, block, hyperslab_of(bounds), {bounds, as, element_bytes})});
+      mirrors.push_back(
+          {fetch(access, block, hyperslab_of(bounds), {bounds, as, element_bytes}, is_prefetch)});
       add(mirrors.back().replica, *part);
       continue;
     }
@@ -40,39 +50,50 @@ void Importer::obtain(const Access& access, const Fragment& fragment, const Arra
     });
     if (same == mirrors.end()) {
       const BoxLayout layout(Box::whole(part->count), as, element_bytes);
-      same = mirrors.insert(same, {fetch(access, block, *part, layout), part});
+      same = mirrors.insert(same, {fetch(access, block, *part, layout, is_prefetch), part});
     }
     add(same->replica, side_by_side);
   }
 }
 
 ReplicaPtr Importer::fetch(const Access& access, const BlockRef& block, const Hyperslab& part,
-                           BoxLayout layout) {
+                           BoxLayout layout, bool is_prefetch) {
   const auto replica = std::make_shared<Replica>();
   replica->space = store_.take_for_transit(layout.size_bytes);
   replica->layout = std::move(layout);
   store_.track(replica);
   const auto serial = ++last_serial_;
-  fetches_[serial] = {replica, replica->space};
-  context_.mail.send(block.home, Fetch{context_.mail.group.self, serial, access, block.id, part,
-                                       replica->layout.arrangement});
-  context_.back(replica->space, [this, serial](const Workers::Outcome& error) {
-    if (!fetches_.contains(serial)) return;
-    fetches_[serial].backed = error;
-    receive_when_ready(serial);
+  fetches_[serial] = {replica, is_prefetch};
+  context_.memory.pending_prefetches += is_prefetch;
+  const Fetch request{context_.mail.group.self,    serial,     access, block.id, part,
+                      replica->layout.arrangement, is_prefetch};
+  // Memory first: once the bytes are on their way, they must be received.
+  const SpacePtr space = replica->space;
+  context_.back(space, [this, request, space, home = block.home](const Workers::Outcome& error) {
+    if (error.empty()) return context_.mail.send(home, request);
+    abandon_fetch(request.serial, {{ErrorCode::full, MemoryBudget::refusal(*space, error)}});
   });
   return replica;
 }
 
 void Importer::handle(FetchReply& notice) {
-  PendingFetch& expected = fetches_.at(notice.serial);
-  if (notice.bulk) {
-    expected.bulk = std::move(notice.bulk);
-    return receive_when_ready(notice.serial);
-  }
-  expected.replica->failure = notice.failure;
-  expected.replica->drop();
-  fetches_.erase(notice.serial);
+  if (!notice.bulk) return abandon_fetch(notice.serial, notice.failure);
+  transfer_.receive(
+      *notice.bulk, fetches_.at(notice.serial).replica->space,
+      [this, serial = notice.serial] { end_fetch(serial)->state = DerivedData::State::ready; });
+}
+
+ReplicaPtr Importer::end_fetch(std::uint64_t serial) {
+  const auto entry = fetches_.extract(serial);
+  context_.memory.pending_prefetches -= entry.mapped().is_prefetch;
+  return entry.mapped().replica;
+}
+
+void Importer::abandon_fetch(std::uint64_t serial, const std::optional<wire::Failure>& failure) {
+  const bool is_prefetch = fetches_.at(serial).is_prefetch;
+  const ReplicaPtr replica = end_fetch(serial);
+  if (!is_prefetch) replica->failure = failure;
+  replica->drop();
 }
 
 void Importer::handle(const InvalidateCopies& notice) {
@@ -84,16 +105,6 @@ void Importer::handle(const InvalidateCopies& notice) {
                                                : mirror.replica->layout.box);
   });
   if (mirrors.empty()) step->second.erase(notice.block);
-}
-
-void Importer::receive_when_ready(std::uint64_t serial) {
-  const auto& [replica, space, backed, bulk] = fetches_.at(serial);
-  if (!backed || !bulk) return;
-  // The bytes are on their way, and there is nowhere to put them.
-  if (!backed->empty()) throw std::runtime_error(MemoryBudget::refusal(*space, *backed));
-  transfer_.receive(*bulk, space,
-                    [replica = replica] { replica->state = DerivedData::State::ready; });
-  fetches_.erase(serial);
 }
 
 }  // namespace hetstage::server

@@ -15,11 +15,17 @@ class Importer {
   /// Appends the parts that make up the fragment. Their replicas may be pending; if one is then
   /// dropped without a failure, its block has been overwritten or freed.
   void obtain(const Access& access, const Fragment& fragment, const Arrangement& wanted,
-              std::int64_t element_bytes, std::vector<BlockPart>& parts);
+              std::int64_t element_bytes, std::vector<BlockPart>& parts) {
+    find_or_fetch(access, fragment, wanted, element_bytes, false, parts);
+  }
+  /// Makes the same mirrors for nobody yet. If that fails, whoever waits for them tries again.
+  void prefetch(const Access& access, const Fragment& fragment, const Arrangement& wanted,
+                std::int64_t element_bytes);
 
   void handle(FetchReply& notice);
   void handle(const InvalidateCopies& notice);
   void handle(const FreeStep& message) { steps_.erase(message.step_id); }
+  void handle(const AnnouncedStepFreed& notice) { steps_.erase(notice.step_id); }
 
  private:
   struct Mirror {
@@ -29,14 +35,16 @@ class Importer {
   };
   struct PendingFetch {
     ReplicaPtr replica;
-    SpacePtr space;
-    std::optional<Workers::Outcome> backed;
-    std::optional<BulkHandle> bulk;
+    bool is_prefetch = false;
   };
 
+  void find_or_fetch(const Access& access, const Fragment& fragment, const Arrangement& wanted,
+                     std::int64_t element_bytes, bool is_prefetch, std::vector<BlockPart>& parts);
   ReplicaPtr fetch(const Access& access, const BlockRef& block, const Hyperslab& part,
-                   BoxLayout layout);
-  void receive_when_ready(std::uint64_t serial);
+                   BoxLayout layout, bool is_prefetch);
+  /// Takes it off the list, and returns its replica.
+  ReplicaPtr end_fetch(std::uint64_t serial);
+  void abandon_fetch(std::uint64_t serial, const std::optional<wire::Failure>& failure);
 
   const StoreContext& context_;
   BlockStore& store_;

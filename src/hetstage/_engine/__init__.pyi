@@ -184,13 +184,9 @@ class Doors:
     def __init__(self, endpoint: str, interface: str, /) -> None: ...
     def port(self) -> int: ...
 
-class Carrier:
-    def take(
-        self, seconds: float, /
-    ) -> list[tuple[int, int, int, bool, memoryview, bool]] | None: ...
-    def finish(self, transfer: int, /) -> None: ...
-    def fail(self, failure: str, /) -> None: ...
-    def close(self) -> None: ...
+def run_mover(
+    socket: int, communicator: int, max_tag: int, stall_seconds: float, drain_seconds: float, /
+) -> bool: ...
 
 class Server:
     def __init__(
@@ -199,7 +195,7 @@ class Server:
         directory: dict[str, Any],
         number: int,
         doors: Doors,
-        carrier: Carrier,
+        movers: Sequence[int],
         backend: object,
         plugins: Sequence[dict[str, str | bytes]],
         runner: Callable[..., tuple[Dtype, NDArray[Any]]],

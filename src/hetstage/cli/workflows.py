@@ -62,7 +62,7 @@ def launch_plan(workflow: Workflow) -> str:
         key: format_size(staging[key]) for key in staging.keys() & {"memory", "spill_limit"}
     }
     lines += ["", f"staging: {' '.join(_options(staging))}"]
-    if not workflow.staging.service and (launcher := group_launcher(placement)):
+    if not workflow.staging.service and (launcher := group_launcher(workflow.staging, placement)):
         stores = [placement.servers[number] for number in placement.stores]
         relays = Counter(placement.servers) - Counter(stores)
         lines.append(f"  {counted(len(stores), 'server')}{_on(stores)}")

@@ -6,31 +6,18 @@ import socket
 import struct
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NoReturn
 
 from hetstage import _engine
 from hetstage.base.collective import Communicator, failing_together
 from hetstage.base.host import address_towards
-from hetstage.programs.mpiexec import HOST_MEMORY_ONLY
 from hetstage.service import _server_setup
+from hetstage.service._movers import GRACE_SECONDS, Mover, exit_after, leave_mpi
 from hetstage.service._settings import Settings
 
-# How long work that is under way, and other ranks, may delay the end. After a failure this also
-# lets the other servers tell their clients of it, before mpiexec ends them all.
-_GRACE_SECONDS = 1
-
 _SIOCGIFADDR = 0x8915
-
-
-def start_mpi() -> Communicator:
-    """Call it in the main thread, before anything else imports mpi4py's MPI."""
-    # Only this thread calls MPI. At a higher level, Open MPI drops a UCX that lacks thread support.
-    os.environ.update(HOST_MEMORY_ONLY, MPI4PY_RC_THREAD_LEVEL="funneled")
-    from mpi4py import MPI
-
-    return MPI.COMM_WORLD
 
 
 class StartError(Exception):
@@ -49,17 +36,26 @@ def start_step(world: Communicator) -> Iterator[None]:
             raise StartError(text) from None
 
 
-def hosts_of(world: Communicator, servers: int) -> list[str]:
-    if world.size != servers:
+def check_ranks(world: Communicator, servers: int, movers: int = 1) -> None:
+    if world.size != (ranks := servers * movers):
         raise StartError(
-            f"its MPI_COMM_WORLD has {world.size} ranks, not {servers}: the launcher does "
+            f"its MPI_COMM_WORLD has {world.size} ranks, not {ranks}: the launcher does "
             "not belong to mpi4py's MPI library. Run `hetstage doctor`."
         )
+    hosts = hosts_of(world)
+    if any(host != hosts[rank - rank % movers] for rank, host in enumerate(hosts)):
+        raise StartError(
+            "its launcher has not kept consecutive ranks on one host. Remove the site's setting "
+            "that spreads them, or set `staging.movers` to 1."
+        )
+
+
+def hosts_of(world: Communicator) -> list[str]:
     return world.allgather(socket.gethostname())
 
 
 def start(
-    world: Communicator, settings: Settings, hosts: list[str], transfers: _engine.Carrier
+    world: Communicator, settings: Settings, hosts: list[str], movers: Sequence[socket.socket] = ()
 ) -> tuple[_engine.Server, dict[str, Any]]:
     """This rank's server, and the directory of all, which is yet to be published."""
     unracked = sorted({host for host in hosts if _server_setup.rack_of(settings, host) is None})
@@ -71,44 +67,35 @@ def start(
         listeners, contact = _server_setup.open_listeners(_own_ip(settings, hosts), stores)
     directory = _server_setup.directory_of(settings, world.allgather(contact))
     with start_step(world):
-        server = _server_setup.make_server(settings, directory, world.rank, listeners, transfers)
+        server = _server_setup.make_server(settings, directory, world.rank, listeners, movers)
     return server, directory
 
 
 def run_in_group(
     server: _engine.Server,
-    transfers: _engine.Carrier,
+    mover: Mover,
     awaits_owner: bool,
     clean_up: Callable[[], None],
 ) -> NoReturn:
-    """Runs MPI in this thread and the server in another. Calls `clean_up` after a clean stop."""
-    from mpi4py import MPI
+    """Runs the mover in this thread, and the server in another.
 
-    from hetstage.service._mpi_transfers import run_transfers
-
-    is_stopped = threading.Event()
+    Calls `clean_up` after a clean stop.
+    """
 
     def serve() -> None:
         if failure := server.run(-1, awaits_owner):
             print(failure, file=sys.stderr, flush=True)
+            exit_after(GRACE_SECONDS, 1)
         else:
             clean_up()
-            is_stopped.set()
-        seconds = _GRACE_SECONDS * (1 if failure else 3)
-        last_resort = threading.Timer(seconds, os._exit, [bool(failure)])
-        last_resort.daemon = True
-        last_resort.start()
-        transfers.close()
+            exit_after(3 * GRACE_SECONDS, 0)
+            mover.stop_all()
 
     loop = threading.Thread(target=serve, name="hetstage-loop", daemon=True)
     loop.start()
-    is_quiet = run_transfers(transfers, MPI.COMM_WORLD)
+    is_quiet = mover.run()
     loop.join()
-    if not (is_stopped.is_set() and is_quiet):
-        # MPI may still write into the pool, and cannot be finalized.
-        threading.Event().wait()
-    MPI.Finalize()  # Not at exit, where the timer could no longer end a hang.
-    sys.exit(0)
+    leave_mpi(is_quiet)
 
 
 def _own_ip(settings: Settings, hosts: list[str]) -> str:

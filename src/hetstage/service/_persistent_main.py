@@ -6,9 +6,11 @@ import os
 import re
 import shutil
 import signal
+import socket
 import sys
 import threading
 import time
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
@@ -17,7 +19,7 @@ from hetstage import _engine
 from hetstage.base import locks
 from hetstage.base.collective import Communicator, SingleRank
 from hetstage.base.signals import ignore_forwarded_signals, stop_signals
-from hetstage.service import _group_member, _server_setup, admin
+from hetstage.service import _group_member, _movers, _server_setup, admin
 from hetstage.service._group_member import StartError, start_step
 from hetstage.service._settings import Settings, make_settings
 from hetstage.service.service_folder import ServiceFolder, read_record, write_record
@@ -34,11 +36,11 @@ class _Server:
         self._world, self._service, self._launch = world, service, launch
         self._held = ExitStack()  # Until the process ends.
         self._folders: list[Path] = []
-        self.transfers = _engine.Carrier()
 
-    def start(self) -> _engine.Server:
+    def start(self, movers: Sequence[socket.socket]) -> _engine.Server:
         world, service = self._world, self._service
-        hosts = _group_member.hosts_of(world, self._launch.servers)
+        _group_member.check_ranks(world, self._launch.servers)
+        hosts = _group_member.hosts_of(world)
         with start_step(world):
             decided = self._choose_settings(hosts) if world.rank == 0 else None
         settings, takes_over = world.allgather(decided)[0]
@@ -63,7 +65,7 @@ class _Server:
             with start_step(world):
                 self._clear(hosts)
         try:
-            server, directory = _group_member.start(world, settings, hosts, self.transfers)
+            server, directory = _group_member.start(world, settings, hosts, movers)
             pids = world.allgather(os.getpid())
             with start_step(world):
                 self._publish(settings, hosts, pids, directory)
@@ -206,19 +208,20 @@ def main(service: ServiceFolder, launch: StartOptions) -> int:
     ignore_forwarded_signals()
     signals = stop_signals()
     signal.pthread_sigmask(signal.SIG_BLOCK, signals)  # Before MPI starts its threads.
-    world = _group_member.start_mpi() if launch.servers > 1 else SingleRank()
+    mover = _movers.Mover(_movers.start_mpi(), 1) if launch.servers > 1 else None
+    world = mover.peers if mover else SingleRank()
     threading.Thread(target=_stop_on_signal, args=[service, signals], daemon=True).start()
     own = _Server(world, service, launch)
     try:
-        server = own.start()
+        server = own.start(mover.links if mover else ())
     except StartError as error:
         if world.rank == 0:
             print(f"The service did not start: {error}", file=sys.stderr)
         return 1
     if world.rank == 0:
         print(f"Serving at {service.path}", flush=True)
-    if launch.servers > 1:
-        _group_member.run_in_group(server, own.transfers, False, own.remove_folders)
+    if mover:
+        _group_member.run_in_group(server, mover, False, own.remove_folders)
     if failure := server.run(-1, False):
         print(failure, file=sys.stderr, flush=True)
     else:

@@ -170,7 +170,7 @@ def _start_group(
         else None
     )
     process = subprocess.Popen(
-        [*mpiexec.command(settings.servers, []), *group.argv],
+        [*mpiexec.command(settings.servers * settings.movers, []), *group.argv],
         stdin=subprocess.DEVNULL,
         stdout=output,
         stderr=output,

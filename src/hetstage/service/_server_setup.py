@@ -5,6 +5,7 @@ import os
 import socket
 import traceback
 import uuid
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -77,7 +78,7 @@ def make_server(
     directory: dict[str, Any],
     number: int,
     listeners: _engine.Doors,
-    transfers: _engine.Carrier,
+    movers: Sequence[socket.socket],
 ) -> _engine.Server:
     os.chdir(settings.working_folder)
     hosts = [contact["host"] for contact in directory["servers"]]
@@ -100,7 +101,7 @@ def make_server(
         directory,
         number,
         listeners,
-        transfers,
+        [link.fileno() for link in movers],
         backend,
         listed,
         partial(_run_plugin, plugins),

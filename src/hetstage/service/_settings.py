@@ -21,6 +21,7 @@ from hetstage.base.sizes import parse_size
 POLICIES = ("rad", "rasar", "rasia", "sahr")
 MAX_THREADS = 256
 MAX_SERVERS = 4096
+MAX_MOVERS = 16
 DEFAULT_SILENCE_SECONDS = 15
 
 # NumPy's BLAS would otherwise start a spinning thread for every core in every server.
@@ -47,6 +48,7 @@ class Settings:
     plugins: list[str]
     kernels: str
     threads: int
+    movers: int  # The ranks of each server, in a private group.
     directory: str
     is_temporary: bool  # Whether `directory` is removed when the service ends.
     trace_file: str
@@ -78,10 +80,11 @@ def make_settings(
     plugins: PathLike | Iterable[PathLike] = (),
     kernels: str = "native",
     threads: int | None = None,
+    movers: int = 1,
     directory: PathLike | None = None,
     trace: PathLike | None = None,
 ) -> Settings:
-    """Takes the arguments of `serve`, and `stores`, `topology` and `interface` as in `Settings`."""
+    """Takes the arguments of `serve`, and the others as in `Settings`."""
     if str(policy).lower() not in POLICIES:
         raise ValueError(f"there is no policy {policy!r}. Use one of: {', '.join(POLICIES)}.")
     _kernels.load(kernels)
@@ -118,6 +121,7 @@ def make_settings(
         plugins=plugin_files,
         kernels=kernels,
         threads=int(threads or 0),
+        movers=movers,
         directory=tempfile.mkdtemp(prefix="hetstage-") if is_temporary else service,
         is_temporary=is_temporary,
         trace_file="" if trace is None else str(paths.expanded(trace).absolute()),

@@ -41,9 +41,7 @@ def main(lifeline: socket.socket) -> str | None:
     try:
         try:
             hosts = [socket.gethostname()]
-            server, directory = _group_member.start(
-                SingleRank(), settings, hosts, _engine.Carrier()
-            )
+            server, directory = _group_member.start(SingleRank(), settings, hosts)
             if settings.directory:
                 _engine.publish(os.fsencode(settings.directory), directory)
         except (_group_member.StartError, OSError) as error:

@@ -21,9 +21,12 @@ _LONGEST_LINE_BYTES = 1 << 16
 
 
 class GroupOwner:
-    """Run `argv` in `WORKING_FOLDER` as an MPI job of `settings.servers` ranks, which all see
-    `settings.directory`. Call `try_connect` until it is true, `release` at the end, and
-    `clean_up` once the job is over."""
+    """Run `argv` in `WORKING_FOLDER` as an MPI job with `settings.movers` ranks in a row for each
+    server, on its host. All must see `settings.directory`.
+
+    Call `try_connect` until it is true, `release` at the end, and
+    `clean_up` once the job is over.
+    """
 
     def __init__(self, settings: Settings) -> None:
         self.address = settings.directory

@@ -73,6 +73,28 @@ def test_only_intersections_cross_and_only_once(service, at, control):
 
 
 @in_a_group
+def test_a_wrong_guess_costs_only_time_and_a_guess_takes_no_memory_from_a_put(serve, at):
+    service, field = serve(memory="8MiB"), ramp(256, 512)
+    writer, reader = at(service, 0), at(service, 1)
+    for step in (0, 1):
+        writer.put("u", field + step, step)
+        assert_same(reader.get("u", step, box=np.s_[:128]), field[:128] + step)
+        reader.delete("u", step)
+    writer.put("u", field + 2, 2)
+    until_stats(reader, network_bytes=3 * MIB // 2, transit_bytes=MIB // 2)
+    writer.put("u", -field[:8], 2, box=np.s_[100:108], shape=field.shape)
+    expected = field + 2
+    expected[100:108] = -field[:8]
+    assert_same(reader.get("u", 2, box=np.s_[64:]), expected[64:])
+
+    writer.put("u", np.ones((256, 3, 2), "f4"), 3)
+    writer.put("u", field, 4)
+    reader.put("own", ramp(MIB))
+    until_stats(reader, transit_bytes=0)
+    assert_same(reader.get("u", 3, box=np.s_[:128]), np.ones((128, 3, 2), "f4"))
+
+
+@in_a_group
 def test_one_field_crosses_without_the_others(service, at):
     records = noise(np.random.default_rng(0), (100, 1000), "f8,i2,f8")
     at(service, 0).put("p", records)

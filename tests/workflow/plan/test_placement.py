@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from hetstage.errors import WorkflowError
 from hetstage.workflow.plan.allocation import find_allocation
 from hetstage.workflow.plan.loader import WorkflowFile, dump
+from hetstage.workflow.plan.movers import mover_count
 from hetstage.workflow.plan.placement import place
 from hetstage.workflow.spec import hostlist, schema
 from hetstage.workflow.spec.diagnostics import DiagnosticError
@@ -32,6 +33,24 @@ def workflow_of(hosts, tasks, staging="{}"):
 def placed(*arguments):
     workflow = workflow_of(*arguments)
     return place(workflow, find_allocation(workflow))
+
+
+@pytest.mark.parametrize(
+    ("hosts", "ranks", "staging", "movers"),
+    [
+        ("a:64", 32, "{servers: 2}", 1),
+        ("n[1-2]:64", 6, "{}", 3),
+        ("n[1-2]:6", 12, "{}", 3),
+        ("n[1-2]:64", 128, "{}", 8),
+        ("n[1-2]:64", 128, "{servers: 2}", 4),
+        ("n[1-2]:64", 2, "{movers: 5}", 5),
+    ],
+)
+def test_movers_go_by_ranks_and_cores(hosts, ranks, staging, movers):
+    nodes = len(hostlist.expand([hosts], with_counts=True))
+    task = f"t: {{ranks: {ranks}, nodes: {nodes}}}"
+    workflow = workflow_of(hosts, task, staging)
+    assert mover_count(workflow.staging, placed(hosts, task, staging)) == movers
 
 
 @pytest.mark.parametrize(

@@ -109,6 +109,7 @@ def test_what_yaml_would_take_for_something_else(load, typed, memory):
         ("memory: 64MiB", "plugins: [layouts.py]", 4, "layouts.py' cannot be read"),
         ("memory: 64MiB", "spill: sim.py/x", 4, "cannot write in"),
         ("memory: 64MiB", "spill_limit: 1GiB\n  spill: no", 4, "spill is off"),
+        ("memory: 64MiB", "movers: 2\n  service: stage", 4, "has one mover in each server"),
         ("u: {every", "uu: {every", 13, "reads 'uu', but no task writes it. Did you mean 'u'?"),
         ("window: 2", "ranks: [1]", 13, "has no rank 1"),
         ("u: {queue", "w: {queue", 18, "options for 'w', but no task writes it"),

@@ -347,6 +347,9 @@ void PutControl::send_admitted(RequestKey key, const OpenPut& put, bool first) {
   if (state && !state->put_as.empty()) admitted.name = state->put_as;
   for (const auto& [task, reader] : variable.readers) {
     if (!reader.wants(put.step) || reader.ended()) admitted.uninterested.push_back(task);
+    if (queue_rules::is_lossy(reader.plan()) || !reader.plan().share.empty()) {
+      admitted.unpredictable.push_back(task);
+    }
   }
   if (first && (policy == Policy::sahr || policy == Policy::rasia)) {
     for (const NodeId node : variable.plugin_gateways) {

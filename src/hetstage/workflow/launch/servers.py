@@ -16,6 +16,7 @@ from hetstage.workflow.launch.guard_orders import JobLaunch
 from hetstage.workflow.launch.logs import TaskLog
 from hetstage.workflow.launch.processes import Event, JobEnded, Processes, describe_status
 from hetstage.workflow.plan.allocation import is_here
+from hetstage.workflow.plan.movers import mover_count, mover_hosts
 from hetstage.workflow.plan.mpi_launcher import MpiLauncher
 from hetstage.workflow.plan.placement import Placement
 from hetstage.workflow.plan.planner import group_launcher
@@ -53,7 +54,8 @@ class ServerGroup:
     def __init__(self, settings: Settings, hosts: list[str], processes: Processes) -> None:
         self._group = GroupOwner(settings)
         self.address = self._group.address
-        self._hosts = hosts
+        self._hosts = hosts  # By rank.
+        self._movers = settings.movers
         self._processes = processes
         self._has_failed = False
 
@@ -88,7 +90,9 @@ class ServerGroup:
             return None
         if event.failure.rank is None:
             return f"job {event.failure.text}"
-        return f"{event.failure.rank} on {self._hosts[event.failure.rank]} {event.failure.text}"
+        server, mover = divmod(event.failure.rank, self._movers)
+        which = f"has lost its mover {mover}, which " if mover else ""
+        return f"{server} on {self._hosts[event.failure.rank]} {which}{event.failure.text}"
 
     def explain(self, error: ServiceUnavailable) -> str:
         self._has_failed = True
@@ -110,12 +114,12 @@ class ServerGroup:
 def serving(
     staging: Staging, placement: Placement, folder: RunFolder, processes: Processes
 ) -> Iterator[SingleServer | ServerGroup]:
-    settings, launcher = _settings(staging, placement, folder), group_launcher(placement)
+    settings, launcher = _settings(staging, placement, folder), group_launcher(staging, placement)
     if launcher is None:
         with closing(SingleServer(settings, folder)) as server:
             yield server
     else:
-        with closing(ServerGroup(settings, placement.servers, processes)) as group:
+        with closing(ServerGroup(settings, mover_hosts(staging, placement), processes)) as group:
             group.start(launcher, folder)
             yield group
 
@@ -124,7 +128,7 @@ def server_options(staging: Staging, placement: Placement) -> dict[str, Any]:
     """The arguments of `make_settings` that a workflow decides, whoever starts its servers."""
     # Servers on several hosts find their own addresses; on one, they would stay on loopback.
     has_other_hosts = not all(is_here(host.name) for host in placement.allocation.hosts)
-    return staging.model_dump(exclude={"service", "servers", "nodes", "hosts"}) | {
+    return staging.model_dump(exclude={"service", "servers", "movers", "nodes", "hosts"}) | {
         "stores": placement.stores,
         "listen": "0.0.0.0" if has_other_hosts and len(set(placement.servers)) == 1 else None,
     }
@@ -133,6 +137,12 @@ def server_options(staging: Staging, placement: Placement) -> dict[str, Any]:
 def _settings(staging: Staging, placement: Placement, folder: RunFolder) -> Settings:
     options, servers = server_options(staging, placement), len(placement.servers)
     try:
-        return make_settings(**options, servers=servers, directory=folder.path, trace=folder.trace)
+        return make_settings(
+            **options,
+            servers=servers,
+            movers=mover_count(staging, placement),
+            directory=folder.path,
+            trace=folder.trace,
+        )
     except ValueError as error:
         raise WorkflowError(f"staging: {error}") from None

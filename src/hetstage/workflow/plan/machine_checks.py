@@ -63,7 +63,7 @@ def launch_errors(workflow: Workflow) -> Iterator[Diagnostic]:
     yield from errors
     try:
         if not workflow.staging.service:
-            group_launcher(placement)
+            group_launcher(workflow.staging, placement)
     except WorkflowError as error:
         if not errors:
             yield Diagnostic(("staging", "servers"), f"the group of staging servers: {error}")

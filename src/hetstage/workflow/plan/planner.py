@@ -26,6 +26,7 @@ from hetstage.service.group import WORKING_FOLDER
 from hetstage.workflow.plan import dask_cluster, hdf5_connector
 from hetstage.workflow.plan.allocation import find_allocation, is_here
 from hetstage.workflow.plan.commands import find_program
+from hetstage.workflow.plan.movers import mover_hosts
 from hetstage.workflow.plan.mpi_launcher import JobRequest, MpiLauncher, choose_launcher
 from hetstage.workflow.plan.placement import Placement, Slot, place
 from hetstage.workflow.plan.preloads import task_environment
@@ -33,7 +34,7 @@ from hetstage.workflow.plan.run_folder import RunFolder
 from hetstage.workflow.plan.supervisor import Job
 from hetstage.workflow.spec import file_patterns as files
 from hetstage.workflow.spec import source_order
-from hetstage.workflow.spec.schema import Data, Read, Task, Workflow, Write
+from hetstage.workflow.spec.schema import Data, Read, Staging, Task, Workflow, Write
 from hetstage.workflow.spec.task_order import TaskOrder
 from hetstage.workflow.spec.values import ARCHIVER_PREFIX, SERVER_JOB, SOURCE_PREFIX
 
@@ -108,12 +109,13 @@ def first_launcher(name: str, task: Task, placement: Placement) -> MpiLauncher:
     return choose_launcher(task_request(name, task, placement), program, placement.allocation)
 
 
-def group_launcher(placement: Placement) -> MpiLauncher | None:
+def group_launcher(staging: Staging, placement: Placement) -> MpiLauncher | None:
     """The servers' launcher, or `None` for a single server here. Raises `WorkflowError`."""
     if len(placement.servers) == 1 and is_here(placement.servers[0]):
         return None
     python = Program([sys.executable], WORKING_FOLDER, {}, sys.executable)
-    return choose_launcher(JobRequest(SERVER_JOB, placement.servers), python, placement.allocation)
+    request = JobRequest(SERVER_JOB, mover_hosts(staging, placement))
+    return choose_launcher(request, python, placement.allocation)
 
 
 def _builtin_name(prefix: str, variable: str) -> str:

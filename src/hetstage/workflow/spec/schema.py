@@ -247,6 +247,8 @@ class Staging(Section):
     """The copy kernels of the staging server."""
     threads: v.ThreadCount | None = None
     """How many threads the server converts with. Default: one for every four cores, up to 8."""
+    movers: v.MoverCount | None = None
+    """How many MPI ranks of a server move data between hosts. Default: by its ranks and cores."""
     servers: v.ThreadCount = 1
     """How many servers each host that keeps data has."""
     nodes: v.RankCount | None = None

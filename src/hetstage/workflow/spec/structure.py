@@ -35,6 +35,9 @@ def structure_errors(workflow: Workflow) -> Iterator[Diagnostic]:
         )
     if workflow.staging.nodes and workflow.staging.hosts:
         yield Diagnostic(("staging", "nodes"), "staging has both `nodes` and `hosts`. Remove one.")
+    if workflow.staging.service and (workflow.staging.movers or 1) > 1:
+        cause = "a persistent service has one mover in each server"
+        yield Diagnostic(("staging", "movers"), f"{cause}. Remove `movers`, and raise `servers`.")
 
 
 def is_launcher(program: str) -> bool:

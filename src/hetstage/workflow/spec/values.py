@@ -12,6 +12,7 @@ from pydantic_core import CoreSchema
 
 from hetstage.arrays.arguments import check_name
 from hetstage.base.sizes import parse_size
+from hetstage.service._settings import MAX_MOVERS
 from hetstage.workflow.spec import hostlist
 
 MAX_RANKS = 16384
@@ -149,6 +150,7 @@ CopyCount = Annotated[int, Field(ge=1, le=MAX_TASKS), _OR_TEXT]
 IterationCount = Annotated[int, Field(ge=1, le=100_000), _OR_TEXT]
 RestartCount = Annotated[int, Field(ge=0, le=1000), _OR_TEXT]
 ThreadCount = Annotated[int, Field(ge=1, le=256), _OR_TEXT]
+MoverCount = Annotated[int, Field(ge=1, le=MAX_MOVERS), _OR_TEXT]
 Rank = Annotated[int, Field(ge=0), _OR_TEXT]
 Ranks = Annotated[list[Rank], Field(min_length=1), ONE_OR_MANY, AlsoAccepts(("integer", "string"))]
 Size = Annotated[

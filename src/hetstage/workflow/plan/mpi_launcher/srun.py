@@ -34,6 +34,7 @@ def launcher(request: JobRequest, program: Program | None, allocation: Allocatio
     gpu_options, gpu_indices = _gpus(request, overlaps, slurm)
     # Without these a step takes all of the job's CPUs, memory and GPUs on its nodes.
     options = [*_cpus(request, overlaps), "--mem=0", *gpu_options]
+    options += ["--overcommit"] if _outnumbers_cpus(request, allocation) else []
     options += _communication(request, program, slurm)
     # The launcher decides when ranks stop, and they get its environment.
     options += ["--kill-on-bad-exit=0", "--wait=0", "--export=ALL", *request.arguments]
@@ -57,6 +58,12 @@ def _cpus(request: JobRequest, overlaps: bool) -> list[str]:
     if overlaps:
         return ["--overlap", "--whole", "--cpu-bind=none"]
     return ["--exact", f"--cpus-per-task={request.cpus}"]
+
+
+def _outnumbers_cpus(request: JobRequest, allocation: Allocation) -> bool:
+    """Only the servers' job can, as placement gives each rank of a task its CPUs."""
+    counts = Counter(request.hosts)
+    return any(host.cpus and counts[host.name] > host.cpus for host in allocation.hosts)
 
 
 def _gpus(request: JobRequest, overlaps: bool, slurm: Slurm) -> tuple[list[str], list[list[int]]]:
