@@ -1,132 +1,154 @@
-"""LowFive's grid and particles against a direct MPI redistribution, on one host and on two."""
+"""LowFive's grid and particles against direct MPI and ADIOS2's SST, on one host and on two."""
 
-import itertools
-import os
-import socket
 import statistics
-import subprocess
-import sys
-import tempfile
-import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
 from functools import partial
-from multiprocessing.connection import Connection
 from pathlib import Path
 
-import yaml
-
 from benchmarks import harness
-from benchmarks.redistribution.problem import DTYPES, Problem
-from tests.hosts.cluster import HEAD, Cluster, why_not
+from benchmarks.redistribution import rig
+from benchmarks.redistribution.cases import Case, grid_and_particles, kibibytes
+from tests.hosts.cluster import Cluster, why_not
 
-METHODS = ("hetstage", "types", "packed")
-START_SECONDS = 120
-
-# Seconds a step, and the bytes that the writers' host has sent.
-Trial = Callable[[str, int], tuple[float, int]]
-
-
-def describe_workflow(problem: Problem, address: str, spread: bool) -> str:
-    """With `spread`, writers are on host a and readers on b, under MPI as under hetstage."""
-
-    def task(role: str, ranks: int, hosts: list[str]) -> dict[str, object]:
-        sizes = map(str, (problem.writers, problem.readers, problem.points))
-        command = ["python", "-m", "benchmarks.redistribution.worker", address, role, *sizes]
-        placed = {"hosts": hosts} if spread else {}
-        return {"command": command, "ranks": ranks, "cwd": str(Path(__file__).parents[2])} | placed
-
-    tasks = {
-        "writer": task("write", problem.writers, ["a"]) | {"writes": list(DTYPES)},
-        "reader": task("read", problem.readers, ["b"]) | {"reads": list(DTYPES)},
-        # As many on each host; those that b has too many do nothing.
-        "direct": task("mpi", 2 * problem.writers, ["a", "b"]),
-    }
-    data = {name: {"queue": 1} for name in DTYPES}
-    return yaml.safe_dump({"tasks": tasks, "data": data}).replace("$", "$$")
+#: The computation between two steps lasts so many of MPI's exchanges.
+COMPUTE_FACTOR = 3
+GROUPS = ("one-host", "two-hosts", "small")
 
 
-@contextmanager
-def start(problem: Problem, cluster: Cluster | None) -> Iterator[Trial]:
-    with ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="redistribution-")))
-        address, file = str(folder / "driver"), folder / "workflow.yaml"
-        file.write_text(describe_workflow(problem, address, cluster is not None))
-        listener = stack.enter_context(socket.create_server(address, family=socket.AF_UNIX))
-        listener.settimeout(START_SECONDS)
-        command = [sys.executable, "-m", "hetstage", "run", file, "--run-dir", folder / "run"]
-        prefix, env = (cluster.on(HEAD), cluster.env) if cluster else ([], {})
-        stack.enter_context(subprocess.Popen([*prefix, *command], stdout=2, env=os.environ | env))
-        workers: dict[str, list[Connection]] = {method: [] for method in METHODS}
-        for _ in range(3 * problem.writers + problem.readers):
-            worker = stack.enter_context(Connection(listener.accept()[0].detach()))
-            stack.callback(worker.send, None)
-            for method in worker.recv():
-                workers[method].append(worker)
-        counters = {method: itertools.count() for method in METHODS}
+@dataclass(frozen=True)
+class Result:
+    case: Case
+    #: For each method, a step's time when streaming.
+    seconds: dict[str, float]
+    #: For hetstage and the better MPI, the time inside their calls when there is computation.
+    inside_seconds: dict[str, float]
+    most_sent: float  # Over the intersections.
 
-        def tell(method: str, order: object) -> None:
-            for worker in workers[method]:
-                worker.send(order)
-            for worker in workers[method]:
-                worker.recv()
+    @property
+    def over_mpi(self) -> float:
+        return self.seconds["hetstage"] / min(self.seconds["types"], self.seconds["packed"])
 
-        def sent_bytes() -> int:
-            return cluster.sent_bytes("a") if cluster else 0
+    @property
+    def over_sst(self) -> float:
+        return self.seconds["hetstage"] / self.seconds["sst"]
 
-        def trial(method: str, steps: int) -> tuple[float, int]:
-            sent, began = sent_bytes(), time.perf_counter()
-            tell(method, (method, list(itertools.islice(counters[method], steps))))
-            result = (time.perf_counter() - began) / steps, (sent_bytes() - sent) // steps
-            tell(method, "check")
-            return result
+    @property
+    def inside_over_mpi(self) -> float:
+        return self.inside_seconds["hetstage"] / self.inside_seconds["mpi"]
 
-        yield trial
+
+def measure(
+    case: Case, cluster: Cluster | None, adios2: Path | None, rounds: int, computes: bool
+) -> Result:
+    with rig.start(case, cluster, adios2) as jobs:
+        runs = harness.interleaved({m: partial(jobs.burst, m) for m in jobs.workers}, 1 + rounds)
+        seconds = {m: statistics.median(b.seconds for b in found[1:]) for m, found in runs.items()}
+        if of_sst := [seconds[m] for m in seconds if m.startswith("sst-")]:
+            seconds["sst"] = min(of_sst)
+        better = min(("types", "packed"), key=seconds.__getitem__)
+
+        def inside(method: str) -> float:
+            return jobs.burst(method, COMPUTE_FACTOR * seconds[better]).inside_seconds
+
+        trials = {"hetstage": partial(inside, "hetstage"), "mpi": partial(inside, better)}
+        inside_seconds = harness.interleaved_medians(trials, rounds, 0) if computes else {}
+    most_sent = max(burst.sent_bytes for burst in runs["hetstage"][1:]) / case.size_bytes
+    return Result(case, seconds, inside_seconds, most_sent)
+
+
+def _size(case: Case) -> str:
+    if case.size_bytes < 1 << 20 and case.writers == 1:
+        return f"{len(case.variables)} x 1 KiB"
+    return f"{case.size_bytes / case.writers / 2**20:.3g} MiB"
+
+
+def _print_tables(results: dict[str, list[Result]]) -> None:
+    labels = {"hetstage": "hetstage", "types": "MPI, subarray types", "packed": "MPI, packed"}
+    labels |= {"sst": "ADIOS2 SST"}
+    harness.print_table(
+        ("hosts", "ranks", "a writer", *labels.values(), "over the better MPI"),
+        [
+            (
+                1 if group == "one-host" else 2,
+                one.case.ranks,
+                _size(one.case),
+                *(harness.duration(one.seconds[m]) if m in one.seconds else "" for m in labels),
+                f"{one.over_mpi:.2f}x",
+            )
+            for group, found in results.items()
+            for one in found
+        ],
+    )
+    if computing := results.get("two-hosts"):
+        print("With computation between the steps, on two hosts:\n")
+        harness.print_table(
+            ("ranks", "a writer", "inside `put` and `get`", "inside MPI's exchange", "ratio"),
+            [
+                (
+                    one.case.ranks,
+                    _size(one.case),
+                    *map(harness.duration, one.inside_seconds.values()),
+                    f"{one.inside_over_mpi:.2f}x",
+                )
+                for one in computing
+            ],
+        )
+
+
+def _targets(results: dict[str, list[Result]], has_sst: bool) -> list[harness.Target]:
+    rows = [
+        ("one-host", "time over MPI's on one host, at worst", "over_mpi", 1.5),
+        ("two-hosts", "time over MPI's on two hosts, at worst", "over_mpi", 1.25),
+        ("two-hosts", "time over SST's on two hosts, at worst", "over_sst", 1),
+        ("two-hosts", "with computation: time inside over MPI's, at worst", "inside_over_mpi", 0.5),
+        ("two-hosts", "bytes on the wire over the intersections", "most_sent", 1.02),
+        ("small", "small steps on two hosts: time over SST's, at worst", "over_sst", 1),
+    ]
+    return [
+        harness.at_most(what, max(getattr(one, figure) for one in results[group]), bound)
+        for group, what, figure, bound in rows
+        if group in results and (has_sst or figure != "over_sst")
+    ]
 
 
 def main(argv: Sequence[str]) -> None:
-    quick = harness.argument_parser(__doc__).parse_args(argv).quick
-    # Writers, readers, and points a writer; then steps in a burst.
-    cases = [
-        (Problem(w, r, n), steps)
-        for w, r in ((3, 1), (6, 4))
-        for n, steps in ((10**6, 12), (10**7, 3))
+    parser = harness.argument_parser(__doc__)
+    parser.add_argument("--only", nargs="+", choices=GROUPS, default=GROUPS)
+    parser.add_argument(
+        "--adios2",
+        type=Path,
+        default=rig.ROOT / "build/adios2",
+        metavar="PREFIX",
+        help="its MPI build",
+    )
+    options = parser.parse_args(argv)
+    large = [
+        grid_and_particles(writers, readers, points, steps)
+        for writers, readers in ((3, 1), (6, 4))
+        for points, steps in ((10**6, 12), (10**7, 3))
     ]
-    rounds = 3
-    if quick:
-        cases, rounds = [(Problem(3, 2, 20_000), 2)], 1
-    rows, targets, most_sent = [], [], 0.0
+    small, rounds = [kibibytes(1, 1000), kibibytes(50, 50)], 3
+    if options.quick:
+        large, small, rounds = [grid_and_particles(3, 2, 20_000, 2)], [kibibytes(2, 4)], 1
+    adios2 = options.adios2.absolute()
+    if not (has_sst := (adios2 / "bin/mpiexec").exists()):
+        print("ADIOS2 is left out: `make bench` installs it.\n")
+    results = {}
+    if "one-host" in options.only:
+        results["one-host"] = [measure(case, None, None, rounds, False) for case in large]
     with ExitStack() as stack:
-        clusters: list[Cluster | None] = [None]
         if reason := why_not():
             print(f"Only on one host, as two cannot be made: {reason}\n")
         else:
-            clusters.append(stack.enter_context(Cluster(["a", "b"])))
-        for cluster, (problem, steps) in itertools.product(clusters, cases):
-            with start(problem, cluster) as trial:
-                copy = harness.timed(harness.memcpy(problem.size_bytes))
-                trials = {m: partial(trial, m, steps) for m in METHODS}
-                runs = harness.interleaved(trials | {"memcpy": copy}, 1 + rounds)
-            copied = statistics.median(runs.pop("memcpy")[1:])
-            seconds = {m: statistics.median(t for t, _ in found[1:]) for m, found in runs.items()}
-            most_sent = max(most_sent, *(n / problem.size_bytes for _, n in runs["hetstage"][1:]))
-            size = f"{problem.size_bytes / problem.writers / 2**20:.3g} MiB"
-            case = (2 if cluster else 1, f"{problem.writers} to {problem.readers}", size)
-            ratio = seconds["hetstage"] / min(seconds["types"], seconds["packed"])
-            times = map(harness.duration, (*(seconds[m] for m in METHODS), copied))
-            rows.append((*case, *times, f"{ratio:.2f}x"))
-            targets.append(ratio)
+            cluster = stack.enter_context(Cluster(["a", "b"]))
+            for group, cases in (("two-hosts", large), ("small", small)):
+                if group in options.only:
+                    results[group] = [
+                        measure(case, cluster, adios2 if has_sst else None, rounds, cases is large)
+                        for case in cases
+                    ]
     print(f"{harness.hardware()}\n")
-    methods = ("hetstage", "MPI, subarray types", "MPI, packed", harness.MEMCPY)
-    harness.print_table(("hosts", "ranks", "a writer", *methods, "over the better MPI"), rows)
-    found = [
-        harness.at_most("time over MPI's on one host, at worst", max(targets[: len(cases)]), 1.5)
-    ]
-    if most_sent:
-        found += [
-            harness.at_most(
-                "time over MPI's on two hosts, at worst", max(targets[len(cases) :]), 1.5
-            ),
-            harness.at_most("bytes on the wire over the intersections", most_sent, 1.02),
-        ]
-    harness.print_targets(found)
+    _print_tables(results)
+    harness.print_targets(_targets(results, has_sst))

@@ -4,21 +4,22 @@ import pytest
 from hosts.cluster import why_not
 
 from benchmarks import growth, redistribution, simulation
-from benchmarks.redistribution.problem import Piece, Problem
+from benchmarks.redistribution.cases import grid_and_particles
+from benchmarks.redistribution.pieces import Piece
 
 
 def test_a_quick_redistribution_runs_on_one_host_and_on_two(capsys):
     if reason := why_not():
         pytest.skip(f"cannot make hosts: {reason}")
-    redistribution.main(["--quick"])
+    redistribution.main(["--quick", "--only", "one-host", "two-hosts"])
     printed = capsys.readouterr().out
     assert re.findall(r"^\| (\d) \| 3 to 2 \|", printed, re.MULTILINE) == ["1", "2"]
     assert float(re.search(r"over the intersections \| ([\d.]+)x", printed)[1]) >= 1
 
 
-@pytest.mark.parametrize("name", ["grid", "particles"])
-def test_a_wrong_element_gets_no_figure(name):
-    piece = Piece(Problem(3, 2, 20_000), name, 2, 1)
+@pytest.mark.parametrize("variable", grid_and_particles(3, 2, 20_000, 1).variables)
+def test_a_wrong_element_gets_no_figure(variable):
+    piece = Piece(variable, False, 1)
     piece.stamp(5)
     piece.check_all(5)
     with pytest.raises(ValueError, match="wrong stamp"):

@@ -1,48 +1,43 @@
-"""A grid of 64-bit integers, and particles of three floats each, that encode their places."""
+"""Arrays that encode their places. It imports no hetstage, as ADIOS2's Python has none."""
 
 import math
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-import hetstage as hs
-
 Box = tuple[slice, ...]
-DTYPES = {"grid": np.dtype("u8"), "particles": np.dtype("f4")}
 
 
 @dataclass(frozen=True)
-class Problem:
-    writers: int
-    readers: int
-    points: int  # Of the grid, and as many particles, for each writer.
-
-    def shape(self, name: str) -> tuple[int, ...]:
-        total = self.points * self.writers
-        return (round(total ** (1 / 3)),) * 3 if name == "grid" else (total, 3)
+class Variable:
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    #: For each rank of the writers, and of the readers.
+    written: list[Box]
+    read: list[Box]
 
     @property
     def size_bytes(self) -> int:
-        return sum(math.prod(self.shape(name)) * dtype.itemsize for name, dtype in DTYPES.items())
-
-    def box(self, name: str, ranks: int, rank: int) -> Box:
-        shape = self.shape(name)
-        if name == "grid":
-            return hs.decompose(shape, ranks, rank)
-        return (*hs.decompose(shape[:1], ranks, rank), slice(0, 3))
+        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
 
 
 class Piece:
     """One rank's part of one array. A sparse lattice of the whole holds the step's number."""
 
-    def __init__(self, problem: Problem, name: str, ranks: int, rank: int) -> None:
-        self.name, self.shape, self.box = name, problem.shape(name), problem.box(name, ranks, rank)
+    def __init__(self, variable: Variable, writes: bool, rank: int) -> None:
+        self.name, self.shape, self._dtype = variable.name, variable.shape, variable.dtype
+        self.box = (variable.written if writes else variable.read)[rank]
+        self._peers = variable.read if writes else variable.written
         paces = [max(1, extent // 7) for extent in self.shape]
         self._stamps = tuple(
             slice(-s.start % p, None, p) for s, p in zip(self.box, paces, strict=True)
         )
         self.array = self._content()
+        self.stamp(0)
+        self._checksum = None if writes else zlib.crc32(self.array.data)
 
     def stamp(self, step: int) -> None:
         self.array[self._stamps] = step
@@ -55,15 +50,17 @@ class Piece:
             raise ValueError(f"{self.name} has a wrong stamp at step {step}")
 
     def check_all(self, step: int) -> None:
-        expected = self._content()
-        expected[self._stamps] = step
-        if not np.array_equal(self.array, expected):
+        self.check_stamps(step)
+        self.stamp(0)
+        checksum = zlib.crc32(self.array.data)
+        self.stamp(step)
+        if checksum != self._checksum:
             raise ValueError(f"{self.name} has wrong data at step {step}")
 
-    def overlaps(self, problem: Problem, ranks: int) -> Iterator[tuple[int, Box]]:
+    def overlaps(self) -> Iterator[tuple[int, Box]]:
         """Each rank of the other task that shares elements with this one, and those in `array`."""
-        for rank in range(ranks):
-            pairs = zip(self.box, problem.box(self.name, ranks, rank), strict=True)
+        for rank, box in enumerate(self._peers):
+            pairs = zip(self.box, box, strict=True)
             shared = tuple(
                 slice(max(a.start, b.start) - a.start, min(a.stop, b.stop) - a.start)
                 for a, b in pairs
@@ -75,4 +72,4 @@ class Piece:
         # As many places as a 32-bit float tells apart.
         paces = [math.prod(self.shape[axis + 1 :]) for axis in range(len(self.shape))]
         places = sum(at * pace for at, pace in zip(np.ogrid[self.box], paces, strict=True))
-        return np.asarray(places if self.name == "grid" else places & 0xFFFFFF, DTYPES[self.name])
+        return np.asarray(places & 0xFFFFFF if self._dtype == "f4" else places, self._dtype)
