@@ -274,7 +274,10 @@ struct TaskStarted {
 struct TaskPaused {
   std::string task;
   bool failed = false;
-  HETSTAGE_FIELDS(task, failed)
+  /// No job follows the failed one after all, and the run goes on without the task. Its ranks are
+  /// then reported to have ended well, so that its streams end at their last complete steps.
+  bool gives_up = false;
+  HETSTAGE_FIELDS(task, failed, gives_up)
 };
 
 struct RankEnded {

@@ -26,8 +26,10 @@ struct TaskPlan {
   int ranks = 1;
   std::vector<std::string> after;
   std::string loop;       ///< The tasks of one loop take turns.
-  bool restarts = false;  ///< A job that fails may be followed by another.
-  HETSTAGE_FIELDS(name, ranks, after, loop, restarts)
+  bool restarts = false;  ///< A job that fails may be rewound, to be restarted or given up.
+  /// Tasks that have this in common share a few seats, as with `at_once`, and queue for them.
+  std::string seat_group;
+  HETSTAGE_FIELDS(name, ranks, after, loop, restarts, seat_group)
 };
 
 struct WriterPlan {

@@ -50,9 +50,10 @@ struct Record {
 };
 
 struct History {
-  std::deque<Record> records;   ///< In the order of their beginnings.
-  std::set<int> failed_tasks;   ///< For good.
-  std::map<int, int> attempts;  ///< The last of each task.
+  std::deque<Record> records;     ///< In the order of their beginnings.
+  std::set<int> failed_tasks;     ///< For good.
+  std::set<int> tolerated_tasks;  ///< They have failed for good too, and the run has gone on.
+  std::map<int, int> attempts;    ///< The last of each task.
   bool has_crashed = false;
   bool hangs = false;   ///< Nothing is left to happen, and some task has not ended.
   wire::Status status;  ///< When all tasks have ended.

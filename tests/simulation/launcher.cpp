@@ -69,6 +69,11 @@ bool Launcher::can_start(int task) const {
   for (int other = 0; other < std::ssize(jobs_); ++other) {
     const wire::TaskPlan& theirs = scenario_.tasks[other].plan;
     if (jobs_[other].state == Job::State::done) continue;
+    // One at a time, which keeps its place while it restarts.
+    const bool has_begun = jobs_[other].state == Job::State::running || jobs_[other].attempt > 0;
+    if (!plan.seat_group.empty() && theirs.seat_group == plan.seat_group && other != task &&
+        has_begun)
+      return false;
     if (std::ranges::count(plan.after, theirs.name) > 0) return false;
     const bool is_earlier =
         std::pair(jobs_[other].iteration, other) < std::pair(jobs_[task].iteration, task);
@@ -100,7 +105,7 @@ void Launcher::spawn(int index) {
     job.ranks.push_back(programs_.back().get());
   }
   Random& random = world_.random;
-  if (!random.percent(scenario_.mishaps.deaths / (will_restart(index) ? 1 : 6))) return;
+  if (!random.percent(scenario_.mishaps.deaths / (will_rewind(index) ? 1 : 6))) return;
   Program& victim = *job.ranks[random.between(0, task.plan.ranks - 1)];
   victim.doom(random.between(0, 2 * scenario_.steps / task.iterations));
 }
@@ -113,13 +118,13 @@ void Launcher::rank_ended(int index, int rank, bool failed) {
   if (task.outside) {
     job.has_failed = job.has_failed || failed;
   } else if (failed) {
-    if (!will_restart(index)) tell(wire::RankEnded{task.name(), rank, "has failed"});
+    if (!will_rewind(index)) tell(wire::RankEnded{task.name(), rank, "has failed"});
     if (!std::exchange(job.has_failed, true)) {
       for (Program* other : job.ranks)
         world_.after(3 * setting_.cluster.delay(), [other] { other->kill(); });
     }
   } else if (job.iteration + 1 < task.iterations) {
-  } else if (is_last && !job.has_failed && (will_restart(index) || scenario_.service.persistent)) {
+  } else if (is_last && !job.has_failed && (will_rewind(index) || scenario_.service.persistent)) {
     job.withheld = rank;
   } else {
     tell(wire::RankEnded{task.name(), rank});
@@ -130,8 +135,16 @@ void Launcher::rank_ended(int index, int rank, bool failed) {
 void Launcher::job_ended(int index) {
   const Task& task = scenario_.tasks[index];
   Job& job = jobs_[index];
-  if (job.has_failed && !will_restart(index)) {
+  if (job.has_failed && !will_rewind(index)) {
     give_up(index);
+  } else if (job.has_failed && !will_restart(index)) {
+    world_.count("tolerated failures");
+    // To the model, this is a restart whose job ends at once.
+    setting_.history.attempts[index] = job.attempt + 1;
+    setting_.history.tolerated_tasks.insert(index);
+    tell(wire::TaskPaused{task.name(), true, true});
+    for (int rank = 0; rank < task.plan.ranks; ++rank) tell(wire::RankEnded{task.name(), rank});
+    job.state = Job::State::done;
   } else if (job.has_failed || job.iteration + 1 < task.iterations) {
     world_.count(job.has_failed ? "restarts" : "further iterations");
     tell(wire::TaskPaused{task.name(), job.has_failed});
@@ -157,6 +170,10 @@ void Launcher::give_up(int index) {
 
 bool Launcher::will_restart(int task) const {
   return !is_failing_ && jobs_[task].attempt < scenario_.tasks[task].restarts;
+}
+
+bool Launcher::will_rewind(int task) const {
+  return will_restart(task) || (!is_failing_ && scenario_.tasks[task].may_fail);
 }
 
 void Launcher::tell(wire::Request request, std::function<void()> done) {

@@ -41,6 +41,8 @@ class Launcher {
   void job_ended(int task);
   void give_up(int task);
   bool will_restart(int task) const;
+  /// Whether the run survives a failure of its job.
+  bool will_rewind(int task) const;
 
   /// One request after another.
   void tell(wire::Request request, std::function<void()> done = [] {});

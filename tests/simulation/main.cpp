@@ -100,11 +100,12 @@ int run_histories(Kind& run, std::uint64_t first, std::uint64_t count, bool prin
 int main(int argc, char** argv) {
   using namespace hetstage::simulation;
   const std::map<std::string, Kind*> kinds{{"steps", run_steps<random_scenario>},
+                                           {"ensembles", run_steps<ensemble_scenario>},
                                            {"routes", run_steps<steady_scenario>},
                                            {"files", run_files}};
   if ((argc != 3 && argc != 4) || !kinds.contains(argv[1])) {
-    std::cerr
-        << "arguments: steps|routes|files FIRST_SEED COUNT, or no COUNT to print one history\n";
+    std::cerr << "arguments: steps|ensembles|routes|files FIRST_SEED COUNT, "
+                 "or no COUNT to print one history\n";
     return 2;
   }
   hetstage::checks_invariants = true;

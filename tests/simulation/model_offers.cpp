@@ -40,7 +40,7 @@ class OffersCheck {
   }
   bool has_read_to_the_end() const {
     return !evidence_.history.hangs && !evidence_.history.failed_tasks.contains(index_) &&
-           task_.quits_at == max_extent;
+           !evidence_.history.tolerated_tasks.contains(index_) && task_.quits_at == max_extent;
   }
   bool is_due(Step step, Tick tick = never) const {
     return step % task_.reader.every == 0 &&

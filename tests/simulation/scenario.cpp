@@ -12,7 +12,8 @@ using Reading = Task::Reading;
 /// Makes workflows that cannot deadlock: data flows from sources, through a filter, to readers.
 class Generator {
  public:
-  explicit Generator(Random& random) : random_(random) {}
+  explicit Generator(Random& random, bool has_ensembles = false)
+      : random_(random), has_ensembles_(has_ensembles) {}
 
   Scenario generate(bool is_steady) {
     scenario_.steps = random_.between(1, 8);
@@ -33,12 +34,25 @@ class Generator {
     for (int left = random_.one_of({0, 1, 1, 1, 1, 2, 2, 3}); left > 0; --left) add_reader();
     if (random_.percent(is_steady ? 4 : 15)) add_outside_reader();
     for (Task& task : scenario_.tasks) task.plan.restarts = task.restarts > 0;
+    if (has_ensembles_) add_ensemble_options();
     choose_memory();
     write_scripts(random_, scenario_);
     return std::move(scenario_);
   }
 
  private:
+  /// Two sources share one seat, and the run goes on without some of the tasks that fail.
+  void add_ensemble_options() {
+    auto& tasks = scenario_.tasks;
+    if (tasks.size() > 1 && tasks[1].name().starts_with("source") && tasks[0].iterations == 1)
+      tasks[0].plan.seat_group = tasks[1].plan.seat_group = "sources";
+    for (Task& task : tasks) {
+      if (task.outside || random_.percent(40)) continue;
+      task.may_fail = task.plan.restarts = true;
+      task.catches = false;
+    }
+  }
+
   void choose_memory() {
     std::int64_t step_bytes = 0;
     for (const Variable& variable : scenario_.variables)
@@ -214,6 +228,7 @@ class Generator {
   }
 
   Random& random_;
+  const bool has_ensembles_;
   Scenario scenario_;
 };
 
@@ -248,6 +263,7 @@ Mishaps random_mishaps(Random& random, const Service& service) {
 }
 
 Scenario random_scenario(Random& random) { return Generator(random).generate(false); }
+Scenario ensemble_scenario(Random& random) { return Generator(random, true).generate(false); }
 Scenario steady_scenario(Random& random) { return Generator(random).generate(true); }
 
 Box random_box(Random& random, const Box& bounds) {

@@ -93,6 +93,7 @@ struct Task {
   wire::TaskPlan plan;
   bool outside = false;
   int restarts = 0;
+  bool may_fail = false;  ///< As with `max_failures`: the run goes on without it.
   int iterations = 1;
   bool catches = false;  ///< It goes on after a put has been refused.
 
@@ -162,6 +163,8 @@ struct Scenario {
 Service random_service(Random& random);
 Mishaps random_mishaps(Random& random, const Service& service);
 Scenario random_scenario(Random& random);
+/// With `at_once` and `max_failures`.
+Scenario ensemble_scenario(Random& random);
 /// Long and mostly steady streams on one private server.
 Scenario steady_scenario(Random& random);
 /// Within `bounds`, which is not empty, and not empty itself.

@@ -34,7 +34,8 @@ Writes::Writes(const Scenario& scenario, const History& history)
   // One that was to be restarted has lost as much, even if another's failure has prevented that.
   for (const Record& record : history.records) {
     const Exit* exit = record.as<Exit>();
-    if (exit && exit->failed && scenario.tasks[record.actor.task].restarts > record.actor.attempt)
+    const Task& task = scenario.tasks[record.actor.task];
+    if (exit && exit->failed && (task.restarts > record.actor.attempt || task.may_fail))
       restarted_.insert(record.actor.task);
   }
   for (auto& steps : steps_) {
@@ -66,7 +67,17 @@ void Writes::bind(std::vector<Write>& writes) const {
     // A task that reads resumes where its input does, and rightly relies on its earlier puts.
     const bool stands = has_failed ? is_last && !has_restarted(actor.task)
                                    : is_last || std::ranges::none_of(writes, repeats);
-    write.binds = write.acknowledged != never && stands;
+    // Of a task that the run goes on without, only the complete steps are sure to stay.
+    const Variable& variable = scenario_.variables[write.put.variable];
+    const auto is_of_same_job = [&](const Write& other) {
+      const Actor& theirs = other.record.actor;
+      return other.acknowledged != never && !other.put.in_transaction &&
+             theirs.task == actor.task && theirs.attempt == actor.attempt;
+    };
+    const bool is_kept = !history_.tolerated_tasks.contains(actor.task) ||
+                         (variable.gives_shape && variable.writers.size() == 1 &&
+                          is_covered(writes, extent_of(variable), is_of_same_job));
+    write.binds = write.acknowledged != never && stands && is_kept;
   }
 }
 
@@ -110,7 +121,9 @@ bool Writes::may_be_closed(int variable, Step step, Tick tick) const {
     for (int rank = 0; rank < scenario_.tasks[task].plan.ranks; ++rank) {
       if (scenario_.is_writer(scenario_.tasks[task], rank, variable) &&
           !closers.contains({task, rank}))
-        return history_.failed_tasks.contains(task);
+        return history_.failed_tasks.contains(task) ||
+               (history_.tolerated_tasks.contains(task) &&
+                scenario_.variables[variable].writers.size() > 1);
     }
     return true;
   });

@@ -260,6 +260,13 @@ Step Writers::unfinished(const std::string& task) const {
   return first;
 }
 
+Step Writers::farthest(const std::string& task) const {
+  Step last = before_all_steps;
+  for (const auto& [number, rank] : tasks_.at(task).live)
+    last = std::max(last, rank.cursor.redo_below);
+  return last;
+}
+
 bool Writers::is_done_with(const std::string& task, Step step) const {
   const auto is_done = [&](const Cursor& cursor) {
     return cursor.life == Life::done || cursor.position + cursor.is_done_with_step > step;

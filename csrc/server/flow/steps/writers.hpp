@@ -125,6 +125,8 @@ class Writers {
   void close_iteration(const std::string& task);
   /// The first step that some rank of the task has neither moved past nor finished.
   Step unfinished(const std::string& task) const;
+  /// After `rewind`: the highest step that any attempt of the task has begun.
+  Step farthest(const std::string& task) const;
   /// Whether every rank of the task has moved past the step, or is done with it.
   bool is_done_with(const std::string& task, Step step) const;
   /// For a restart: revives all ranks of the task. They must put the `discarded` steps (sorted)

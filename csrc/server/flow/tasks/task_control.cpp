@@ -66,6 +66,7 @@ void TaskControl::handle(const From<wire::Declare>& request) {
       plan.name = qualified(name, plan.name);
       for (auto& earlier : plan.after) earlier = qualified(name, earlier);
       if (!plan.loop.empty()) plan.loop = qualified(name, plan.loop);
+      if (!plan.seat_group.empty()) plan.seat_group = qualified(name, plan.seat_group);
       flow_.changes.task(flow_.task_table.add({.plan = plan, .run = name}).plan().name);
     }
     for (const auto& plan : plans.variables) declare(*run, plan);
@@ -124,13 +125,14 @@ void TaskControl::resume(Run& run, const wire::Declare& plans) {
                 "the tasks, their ranks or what they read and write have changed since the run "
                 "began. Change them back, or run the workflow anew.");
   }
+  const std::set<std::string> finished_tasks(plans.finished->begin(), plans.finished->end());
   // The last launcher may have died after recording a job's end, but before reporting it.
   std::vector<Task*> to_end;
   std::vector<Task*> to_pause;
   for (std::size_t index = 0; index < plans.tasks.size(); ++index) {
     const std::string& name = plans.tasks[index].name;
     Task& task = flow_.task_table.at(qualified(run.state.name, name));
-    const bool finished = std::ranges::count(*plans.finished, name) > 0;
+    const bool finished = finished_tasks.contains(name);
     if (finished && !task.state.failed) continue;
     const bool paused = task.state.in_job && index < plans.iterations.size() &&
                         task.state.iteration < plans.iterations[index];
@@ -165,7 +167,7 @@ void TaskControl::handle(const From<wire::TaskPaused>& request) {
   abort_requests(task, std::nullopt, {});
   flow_.stale_sessions.merge(task.sessions);
   task.is_pausing = true;
-  pauses_[request.key] = {task.plan().name, request.body.failed};
+  pauses_[request.key] = {task.plan().name, request.body.failed, request.body.gives_up};
 }
 
 void TaskControl::handle(const RequestCancelled& notice) {
@@ -184,7 +186,7 @@ void TaskControl::complete_pauses() {
       task.is_pausing = false;
       flow_.changes.task(pause.task);
       if (std::exchange(task.state.in_job, false))
-        pause.failed ? rewind(task, true) : end_iteration(task);
+        pause.gives_up ? give_up(task) : pause.failed ? rewind(task, true) : end_iteration(task);
     }
     flow_.mail.answer(key, wire::Done{});
     return true;
@@ -368,6 +370,31 @@ void TaskControl::rewind(Task& task, bool discard) {
   files_.task_changed(task, discard);
   flow_.changes.task(name);
   flow_.must_recheck_reads = true;
+}
+
+void TaskControl::give_up(Task& task) {
+  const std::string& name = task.plan().name;
+  rewind(task, true);
+  for (Variable* variable : task.roles) {
+    if (variable->writers.knows(name)) {
+      // Its streams end before the steps that it has left unfinished, which are then no holes.
+      const Step first = variable->writers.unfinished(name);
+      const Step last = variable->writers.farthest(name);
+      std::erase_if(variable->empty_steps.lost,
+                    [&](Step step) { return first <= step && step <= last; });
+      flow_.changes.variable(*variable);
+    }
+    Reader* reader = variable->reader(name);
+    if (!reader || reader->plan().share.empty() ||
+        reader->frontier() <= reader->passed(reader->plan().ranks.front())) {
+      continue;
+    }
+    reader->count_miss(&wire::MissedSteps::ended);
+    flow_.warn(name, text("given up ", variable->name, " in ", name),
+               text("task ", in_quotes(unqualified(task.state.run, name)), " has failed at step ",
+                    reader->frontier(), " of ", in_quotes(variable->label),
+                    ", which no other copy gets."));
+  }
 }
 
 void TaskControl::forget(Task& task) {

@@ -36,6 +36,7 @@ class TaskControl {
   struct Pause {
     std::string task;
     bool failed = false;
+    bool gives_up = false;
   };
 
   void declare(Run& run, wire::VariablePlan plan);
@@ -49,6 +50,8 @@ class TaskControl {
   void end_rank(Task& task, const ClientId& client, const std::string& failure);
   /// Revives all its ranks for a new job. With `discard`, drops their blocks of incomplete steps.
   void rewind(Task& task, bool discard);
+  /// Like `rewind`, for a failed task that is not restarted.
+  void give_up(Task& task);
   void end_iteration(Task& task);
   void end_reading(Task& task, Variable& variable, const ClientId& client, bool failed);
   void forget(Task& task);

@@ -73,11 +73,14 @@ SpaceForecast::Ranks SpaceForecast::stuck_on(const std::string& writer) const {
       stuck.emplace(wait.client.task, wait.client.rank);
     }
   });
+  std::vector<std::string> held_up;
+  std::ranges::copy_if(flow_.task_table.tasks() | std::views::keys, std::back_inserter(held_up),
+                       needs_writer);
   for (const auto& [name, task] : flow_.task_table.tasks()) {
     const auto must_end_first = [&, &name = name](const std::string& other) {
-      return flow_.task_table.comes_after(name, other) && needs_writer(other);
+      return flow_.task_table.comes_after(name, other);
     };
-    if (std::ranges::none_of(flow_.task_table.tasks() | std::views::keys, must_end_first)) continue;
+    if (std::ranges::none_of(held_up, must_end_first)) continue;
     for (const int rank : task.live | std::views::keys) stuck.emplace(name, rank);
   }
   return stuck;

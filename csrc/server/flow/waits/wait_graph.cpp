@@ -23,7 +23,8 @@ TaskSet WaitGraph::deadlocked(TaskSet blocked) const {
   const auto can_proceed = [&](const std::string& task) {
     const auto edges = edges_.find(task);
     return edges == edges_.end() || edges->second.empty() ||
-           !std::ranges::includes(blocked, edges->second);
+           !std::ranges::all_of(edges->second,
+                                [&](auto& other) { return blocked.contains(other); });
   };
   for (auto hopeful = blocked.end();
        (hopeful = std::ranges::find_if(blocked, can_proceed)) != blocked.end();) {

@@ -15,6 +15,8 @@ class WaitGraph {
     edges_[waiter].insert(providers.begin(), providers.end());
   }
 
+  bool has_waits(const std::string& waiter) const { return edges_.contains(waiter); }
+
   /// Whether `waiter` waits for `provider`, directly or not.
   bool waits_for(const std::string& waiter, const std::string& provider) const;
 

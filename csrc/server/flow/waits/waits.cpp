@@ -31,6 +31,42 @@ TaskSet predecessors(const FlowState& flow, const Task& task) {
   return tasks;
 }
 
+/// Their names, or the first few of a large ensemble's.
+std::string listed(const TaskSet& tasks) {
+  constexpr std::size_t most = 8;
+  if (tasks.size() <= most) return hetstage::listed(tasks);
+  const TaskSet first(tasks.begin(), std::next(tasks.begin(), most - 1));
+  return text(hetstage::listed(first), " and ", tasks.size() - first.size(), " more");
+}
+
+/// By seat group, the tasks that have a seat.
+std::map<std::string, TaskSet> seated_tasks(const FlowState& flow) {
+  std::map<std::string, TaskSet> seated;
+  for (const auto& [name, task] : flow.task_table.tasks()) {
+    if (!task.plan().seat_group.empty() && task.state.started && !task.ended())
+      seated[task.plan().seat_group].insert(name);
+  }
+  return seated;
+}
+
+/// Adds a wait to the graph, and those of the providers that have no seat yet. One that has no
+/// predecessor waits for the seated tasks of its group. Thousands may, so one stands for all.
+void add_wait(WaitGraph& graph, const FlowState& flow, std::map<std::string, TaskSet>& seated,
+              const std::string& waiter, TaskSet providers) {
+  std::set<std::string> queues;
+  std::erase_if(providers, [&](const std::string& name) {
+    const Task* task = flow.task_table.find(name);
+    if (!task || task->state.started || task->plan().seat_group.empty()) return false;
+    TaskSet earlier = predecessors(flow, *task);
+    if (earlier.empty() && !queues.insert(task->plan().seat_group).second) return true;
+    if (graph.has_waits(name)) return false;
+    graph.add(name, earlier.empty() ? seated[task->plan().seat_group] : TaskSet{});
+    add_wait(graph, flow, seated, name, std::move(earlier));
+    return false;
+  });
+  graph.add(waiter, providers);
+}
+
 /// Calls `visit` with one waiting read for each task and variable that has any.
 template <class Visit>
 void for_each_waiting_group(const FlowState& flow, const Visit& visit) {
@@ -101,21 +137,25 @@ TaskSet providers(const FlowState& flow, const OpenRead& read) {
 
 WaitGraph wait_graph(const FlowState& flow) {
   WaitGraph graph;
+  auto seated = seated_tasks(flow);
+  const auto add = [&](const auto& wait) {
+    add_wait(graph, flow, seated, wait.client.task, providers(flow, wait));
+  };
   for (const auto& [wait, waiters] : QueueHeads(flow)) {
     const OpenPut& put = flow.puts.at(waiters.front());
-    graph.add(put.client.task, providers(flow, put));
+    add(put);
     if (put.state != OpenPut::State::out_of_space || !last_incomplete_before(put)) continue;
     TaskSet slower = put.variable->writers.tasks();
     slower.erase(put.client.task);
-    graph.add(put.client.task, slower);
+    add_wait(graph, flow, seated, put.client.task, std::move(slower));
   }
-  for_each_waiting_group(
-      flow, [&](const OpenRead& read) { graph.add(read.client.task, providers(flow, read)); });
+  for_each_waiting_group(flow, add);
   for (const auto& [key, call] : flow.file_calls) {
-    if (call.wait) graph.add(call.client.task, providers(flow, call));
+    if (call.wait) add(call);
   }
   for (const auto& [name, task] : flow.task_table.tasks()) {
-    if (!task.state.started) graph.add(name, predecessors(flow, task));
+    if (!task.state.started && task.plan().seat_group.empty())
+      add_wait(graph, flow, seated, name, predecessors(flow, task));
   }
   return graph;
 }
@@ -217,10 +257,11 @@ void report_waits(const FlowState& flow, const std::string& run, wire::Status& s
     if (!run.empty() && task.state.run != run) continue;
     const std::string name = unqualified(run, key);
     const auto wait = std::ranges::find(status.waits, name, &wire::WaitStatus::task);
+    const TaskSet earlier = predecessors(flow, task);
     status.deadlock.push_back(text("task ", in_quotes(name), " ",
-                                   wait != status.waits.end()
-                                       ? wait->text
-                                       : "starts after " + listed(predecessors(flow, task))));
+                                   wait != status.waits.end() ? wait->text
+                                   : earlier.empty() ? "starts when a copy ends; raise `at_once`"
+                                                     : "starts after " + listed(earlier)));
   }
 }
 
