@@ -1,6 +1,7 @@
-"""Counts and lists in messages."""
+"""Counts and lists in messages, and large JSON files that people can read."""
 
-from collections.abc import Iterable
+import json
+from collections.abc import Iterable, Mapping
 
 
 def counted(count: int, noun: str) -> str:
@@ -20,3 +21,24 @@ def listed(names: Iterable[str], most: int = 4) -> str:
     """Such as `'a', 'b' and 'c'`."""
     words = abridged(map(repr, names), most, "{:,} more")
     return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def json_by_entry(tree: Mapping[str, object]) -> str:
+    """JSON with a line for each entry of the top two levels. It is valid YAML too."""
+
+    def compact(value: object) -> str:
+        text = json.dumps(value, ensure_ascii=False)
+        # YAML would take the escapes of a surrogate pair for two characters.
+        return text if text.isprintable() else "".join(map(_escaped, text))
+
+    def section(value: object) -> str:
+        if not (isinstance(value, dict) and value):
+            return compact(value)
+        lines = (f"    {compact(key)}: {compact(item)}" for key, item in value.items())
+        return "{\n" + ",\n".join(lines) + "\n  }"
+
+    return "{\n" + ",\n".join(f"  {compact(k)}: {section(x)}" for k, x in tree.items()) + "\n}\n"
+
+
+def _escaped(letter: str) -> str:
+    return letter if letter.isprintable() or letter > "\uffff" else f"\\u{ord(letter):04x}"

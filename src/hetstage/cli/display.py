@@ -1,8 +1,10 @@
 """A run's progress: live tables on a terminal, and plain lines anywhere else."""
 
+import itertools
 import os
 import sys
 from collections import Counter
+from collections.abc import Container
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -13,7 +15,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from hetstage.base.sizes import format_size
-from hetstage.base.text import counted
+from hetstage.base.text import abridged, counted
 from hetstage.cli import workflows
 from hetstage.workflow.launch import outcome
 from hetstage.workflow.launch.missed_steps import missed_steps
@@ -23,6 +25,7 @@ _STYLES = {"running": "cyan", "done": "green", "failed": "bold red", "stopped": 
 #: A larger ensemble has one row.
 _MOST_COPIES = 8
 _MOST_VARIABLES = 16
+_TOTALS = ("steps_complete", "steps_held", "bytes_put")
 _MOST_MISSED_LINES = 8
 _FIRST_HEARTBEAT_SECONDS = 30.0
 _LONGEST_HEARTBEAT_SECONDS = 600.0
@@ -51,6 +54,7 @@ class Display:
         #: For each task, how many starts and ends of its jobs have been printed.
         self._printed_events: dict[str, int] = {}
         self._unstarted: set[str] = set()
+        self._ensembles = outcome.EnsembleProgress()
         self._has_cause = False
         self._heartbeat = _FIRST_HEARTBEAT_SECONDS
 
@@ -89,7 +93,10 @@ class Display:
                 text = Text.assemble(*((part.text, part.style or "") for part in parts))
                 text.rstrip()
                 self._out.print(text)
-        for line in missed_steps(summary, _MOST_MISSED_LINES):
+        for line in (
+            *missed_steps(summary, _MOST_MISSED_LINES),
+            *outcome.tolerated_failures(summary),
+        ):
             self._print(line, "yellow")
         folder = outcome.short_path(Path(summary["run_dir"]))
         if not summary["cause"]:
@@ -108,13 +115,20 @@ class Display:
             max(summary["resumed"], default=-1),
         )
         self._print(f"{verb} {summary['name']} in {outcome.short_path(Path(summary['run_dir']))}")
+        large = outcome.large_ensembles(summary)
+        skipped: Counter[str] = Counter()
         for name, task in summary["tasks"].items():
             past = [job for job in task["jobs"] if job["start_seconds"] <= since]
             past = past[:-1] if past and past[-1]["status"] == "running" else past
             self._printed_events[name] = 2 * len(past)
-            if finished := sum(job["status"] == "done" for job in past):
+            finished = sum(job["status"] == "done" for job in past)
+            if finished and task["ensemble"] in large:
+                skipped[task["ensemble"]] += finished
+            elif finished:
                 what = counted(finished, "iteration") + " of " if task["loop"] else ""
                 self._print(f"Skipping {what}{name}, done before")
+        for name, count in skipped.items():
+            self._print(f"Skipping {counted(count, 'job')} of {name}, done before")
 
     def _print(self, text: str, style: str = "", is_error: bool = False) -> None:
         with suppress(OSError):
@@ -123,8 +137,11 @@ class Display:
     def _print_changes(self, summary: Summary) -> None:
         stamp = f"[{workflows.duration(_elapsed(summary)):>8}]"
         ends: list[str] = []
-        starts: list[str] = []
+        starts = [f"{stamp} {line}" for line in self._ensembles.lines(summary)]
+        large = outcome.large_ensembles(summary)
         for name, task in summary["tasks"].items():
+            if task["ensemble"] in large:
+                continue
             for event in range(self._printed_events[name], 2 * len(task["jobs"])):
                 job = task["jobs"][event // 2]
                 subject = f"{stamp} {name}{outcome.job_counts(task, job)}"
@@ -144,7 +161,7 @@ class Display:
             self._heartbeat += min(self._heartbeat, _LONGEST_HEARTBEAT_SECONDS)
             steps = [
                 f"{name}: {counted(variable['steps_complete'], 'step')}"
-                for name, variable in list(summary["variables"].items())[:_MOST_VARIABLES]
+                for name, variable in list(_variable_rows(summary).items())[:_MOST_VARIABLES]
             ]
             self._print(f"{stamp} {', '.join([*steps, _memory(summary['stats'])])}")
 
@@ -198,9 +215,33 @@ def _ensemble_row(copies: list[dict[str, Any]]) -> dict[str, Any]:
     # The one that most needs looking at.
     shown = min(copies, key=lambda task: (task["status"] != "failed", task["status"] != "running"))
     totals = {key: sum(task[key] for task in copies) for key in ("ranks", "put_bytes", "get_bytes")}
-    seconds = max((task["seconds"] for task in copies if task["seconds"] is not None), default=None)
-    label = ", ".join(f"{count} {state}" for state, count in states.items())
+    spans = [(t["start_seconds"], t["seconds"]) for t in copies if t["seconds"] is not None]
+    seconds = max(map(sum, spans)) - min(spans)[0] if spans else None
+    label = outcome.counts_text(states)
     return shown | totals | {"seconds": seconds, "label": label}
+
+
+def _variable_rows(summary: Summary) -> dict[str, dict[str, Any]]:
+    """The variables, with those that the copies of a large ensemble have one each of as one."""
+    large, rows = outcome.large_ensembles(summary), dict[str, dict[str, Any]]()
+    for name, variable in summary["variables"].items():
+        if not large or not (family := _family(name, variable, large)):
+            rows[name] = variable
+            continue
+        row = rows.setdefault(family, dict.fromkeys(_TOTALS, 0) | {"readers": {}})
+        for key in _TOTALS:
+            row[key] += variable[key]
+    return rows
+
+
+def _family(name: str, variable: dict[str, Any], ensembles: Container[str]) -> str | None:
+    """Such as `u*` for `u7`, if `sim.7` is its first writer or reader."""
+    for task in *variable["writers"][:1], *itertools.islice(variable["readers"], 1):
+        ensemble, _, number = task.rpartition(".")
+        if ensemble in ensembles and number in name:
+            before, _, after = name.rpartition(number)
+            return f"{before}*{after}"
+    return None
 
 
 def _tables(summary: Summary) -> Group:
@@ -216,15 +257,17 @@ def _tables(summary: Summary) -> Group:
             Text(_plain(task["last_line"]), "dim"),
         )
     variables = _table("variable", "steps", "held", "put", "readers at", right=range(1, 4))
-    for name, variable in list(summary["variables"].items())[:_MOST_VARIABLES]:
+    rows = _variable_rows(summary)
+    for name, variable in list(rows.items())[:_MOST_VARIABLES]:
+        readers = (_reader(*reader) for reader in variable["readers"].items())
         variables.add_row(
             Text(name),
             str(variable["steps_complete"]),
             str(variable["steps_held"]),
             _size(variable["bytes_put"]),
-            Text(", ".join(_reader(*reader) for reader in variable["readers"].items())),
+            Text(", ".join(abridged(readers, _MOST_COPIES))),
         )
-    if (more := len(summary["variables"]) - _MOST_VARIABLES) > 0:
+    if (more := len(rows) - _MOST_VARIABLES) > 0:
         variables.add_row(Text(f"and {more} more", "dim"))
     middle: list[str | Table] = ["", variables] if summary["variables"] else []
     return Group("", tasks, *middle, "", Text(_memory(summary["stats"]), "dim"))

@@ -5,6 +5,7 @@ from typing import Any
 
 from hetstage.base.locks import is_locked
 from hetstage.base.sizes import format_size
+from hetstage.base.text import abridged
 from hetstage.cli import listings
 from hetstage.errors import ServiceUnavailable, StageTimeout, WorkflowError
 from hetstage.service.control import Control
@@ -15,6 +16,7 @@ from hetstage.workflow.plan.run_folder import RunFolder
 LIVE = ("starting", "running")
 
 _MOST_PIDS = 8
+_MOST_FAILURES = 32
 #: How long the servers may take to answer. `status` is useful without them.
 _LS_SECONDS, _STATUS_SECONDS = 10, 2
 
@@ -38,7 +40,7 @@ def status(folder: RunFolder) -> dict[str, Any]:
     if state == "running":
         with suppress(ServiceUnavailable, StageTimeout):
             found = _ask(folder, _STATUS_SECONDS)
-    keys = ("status", "ranks", "hosts", "processes", "failure")
+    keys = ("status", "ranks", "hosts", "processes", "failure", "ensemble")
     tasks = {
         name: {key: task.get(key) for key in keys}
         for name, task in (summary["tasks"] if summary else {}).items()
@@ -46,6 +48,7 @@ def status(folder: RunFolder) -> dict[str, Any]:
     return {
         "state": state,
         "folder": str(folder.path),
+        "ensembles": (summary or {}).get("ensembles", {}),
         "tasks": tasks,
         "stats": found and found["stats"],
         "variables": found and listings.held_variables(found),
@@ -56,12 +59,20 @@ def status(folder: RunFolder) -> dict[str, Any]:
 def status_text(report: dict[str, Any]) -> str:
     state = {"killed": "has lost its launcher", "failed": "has failed"}.get(report["state"])
     lines = [f"The run in {report['folder']} {state or 'is ' + report['state']}."]
-    rows = [row for name, task in report["tasks"].items() for row in _rows(name, task)]
+    large = outcome.large_ensembles(report)
+    lines += [f"{name}: {outcome.counts_text(each['counts'])}" for name, each in large.items()]
+    rows = [
+        row
+        for name, task in report["tasks"].items()
+        if task["ensemble"] not in large or task["status"] == "running"
+        for row in _rows(name, task)
+    ]
     if rows:
         lines.append(listings.table(["TASK", "STATUS", "HOST", "RANKS", "PIDS"], rows))
-    for name, task in report["tasks"].items():
-        if task["failure"]:
-            lines.append(f"{name}: {outcome.failure_text(task['failure'])}")
+    failures = {name: task["failure"] for name, task in report["tasks"].items() if task["failure"]}
+    lines += abridged(
+        (f"{n}: {outcome.failure_text(x)}" for n, x in failures.items()), _MOST_FAILURES
+    )
     if stats := report["stats"]:
         used, bound = (format_size(stats[key]) for key in ("resident_bytes", "memory_bytes"))
         lines.append(f"Staged: {used} of {bound} in memory. Variables: {report['variables']}.")

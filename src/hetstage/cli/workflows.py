@@ -1,17 +1,20 @@
 """Workflows in words."""
 
 import shlex
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import Any
 
 from hetstage.base.sizes import format_size
-from hetstage.base.text import counted
+from hetstage.base.text import abridged, counted
 from hetstage.workflow.plan.allocation import find_allocation, is_here
 from hetstage.workflow.plan.placement import place
 from hetstage.workflow.plan.planner import first_launcher, group_launcher
 from hetstage.workflow.spec.params import unexpanded
 from hetstage.workflow.spec.schema import Workflow
+from hetstage.workflow.spec.task_order import TaskOrder
+
+_MOST_NAMES = 32
 
 
 def duration(seconds: float) -> str:
@@ -31,7 +34,8 @@ def size_of(workflow: Workflow) -> str:
 def launch_plan(workflow: Workflow) -> str:
     lines = [f"{workflow.name}: {size_of(workflow)}. Nothing is started."]
     placement = place(workflow, find_allocation(workflow))
-    for name, task in workflow.tasks.items():
+    for name in placement.slots:
+        task = workflow.tasks[name]
         after = f", after {', '.join(task.after)}" if task.after else ""
         ranks = counted(task.ranks, "rank") + _on(slot.host for slot in placement.slots[name])
         restarts = f", up to {counted(task.restarts, 'restart')}" if task.restarts else ""
@@ -39,18 +43,28 @@ def launch_plan(workflow: Workflow) -> str:
         command = [*first_launcher(name, task, placement).argv, *map(unexpanded, task.command)]
         env = [f"{key}={shlex.quote(unexpanded(value))}" for key, value in task.env.items()]
         lines.append("  " + " ".join([*env, shlex.join(command)]))
+    for name, copies in TaskOrder(workflow).ensembles.items():
+        if (seats := placement.seats.get(copies[0])) and (later := len(copies) - len(seats)):
+            lines += [
+                "",
+                f"ensemble {name}: {later:,} more, each in the place of one that has ended",
+            ]
     for name, loop in workflow.loops.items():
         lines += ["", f"loop {name}: {', then '.join(loop.tasks)}, {counted(loop.count, 'time')}"]
-    for variable in workflow.variables():
-        readers = [
-            " ".join([name, *_options(task.reads[variable].model_dump(exclude_defaults=True))])
-            for name, task in workflow.tasks.items()
-            if variable in task.reads
-        ]
+    readers_of = defaultdict(list)
+    for name, task in workflow.tasks.items():
+        for variable, read in task.reads.items():
+            options = read.model_dump(exclude_defaults=True)
+            readers_of[variable].append(" ".join([name, *_options(options)]))
+    # Those of the copies that are not listed would be more of the same.
+    left_out = _used_by(workflow, placement.seats)
+    left_out -= _used_by(workflow, placement.seats.keys() & placement.slots.keys())
+    for variable in (name for name in workflow.variables() if name not in left_out):
+        readers = abridged(readers_of[variable], _MOST_NAMES)
         data = workflow.data.get(variable)
         writers = [
             *([data.source.path] if data and data.source else []),
-            *workflow.writers(variable),
+            *abridged(workflow.writers(variable), _MOST_NAMES),
         ]
         route = f"{', '.join(writers) or 'outside'} -> {', '.join(readers) or 'nobody'}"
         lines += ["", f"variable {variable}: {route}"]
@@ -70,6 +84,11 @@ def launch_plan(workflow: Workflow) -> str:
             lines.append(f"  {counted(len(relays), 'relay')}{_on(relays)}")
         lines.append(f"  {shlex.join(launcher.argv)} SERVER")
     return "\n".join(lines)
+
+
+def _used_by(workflow: Workflow, names: Iterable[str]) -> set[str]:
+    tasks = (workflow.tasks[name] for name in names)
+    return {variable for task in tasks for variable in (*task.reads, *task.writes)}
 
 
 def _on(hosts: Iterable[str]) -> str:

@@ -15,7 +15,8 @@ class TaskPlan:
     ranks: int = 1
     after: Sequence[str] = ()
     loop: str = ""  # The tasks of one loop take turns.
-    restarts: bool = False
+    restarts: bool = False  # A job that fails may be rewound, to be restarted or given up.
+    seat_group: str = ""  # Tasks that have this in common share a few seats, and queue for them.
 
 
 @dataclass(frozen=True)
@@ -112,9 +113,13 @@ class Control:
         """Call it before each job; `last` unless iterations follow. From now its queues apply."""
         _ask(self._client.task_started, task=name, last=last, iteration=iteration)
 
-    def task_paused(self, name: str, failed: bool) -> None:
-        """Its job has ended, and another follows: a restart if `failed`, else an iteration."""
-        _ask(self._client.task_paused, task=name, failed=failed)
+    def task_paused(self, name: str, failed: bool, gives_up: bool = False) -> None:
+        """Its job has ended, and another follows: a restart if `failed`, else an iteration.
+
+        With `gives_up`, none follows the failed job. Report its ranks as having ended well, and
+        its streams end at their last complete steps.
+        """
+        _ask(self._client.task_paused, task=name, failed=failed, gives_up=gives_up)
 
     def rank_ended(self, task: str, rank: int, failure: str = "") -> None:
         """`failure` is such as "exited with status 3". Only the first call for a rank counts."""

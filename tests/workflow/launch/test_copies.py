@@ -75,7 +75,7 @@ def test_a_failed_copy_ends_the_run_and_is_named(project):
     )
     assert "First failure: task 'member.2' rank 0 exited with status 3" in run.err
     assert run.err.endswith("  | I am 2\nIts log: run/logs/member.2.log\n")
-    assert "9 stopped, 1 failed" in run.out
+    assert "1 failed, 9 stopped" in run.out
 
 
 ARRAYS = {

@@ -188,10 +188,10 @@ def test_tasks_that_may_run_together_never_share_a_cpu_or_gpu(tasks):
         assert [len(slot.gpus) for slot in slots[name]] == [task.gpus] * task.ranks
         assert len(hosts) == (task.nodes or len(hosts))
         assert hosts <= {slot.host for slot in slots[task.near or name]}
-    earlier = TaskOrder(workflow).predecessors()
+    order = TaskOrder(workflow)
     for size in range(1, 5):
         for group in itertools.combinations(slots, size):
-            if not any(earlier[name].intersection(group) for name in group):
+            if not any(itertools.starmap(order.precedes, itertools.permutations(group, 2))):
                 taken = [(slot, workflow.tasks[n].cpus) for n in group for slot in slots[n]]
                 cpus = Counter(slot.host for slot, count in taken for _ in range(count))
                 gpus = Counter((slot.host, gpu) for slot, _ in taken for gpu in slot.gpus)

@@ -177,3 +177,74 @@ def test_stalls_are_reported_ever_more_rarely_and_not_while_data_moves():
     reports = {now: text for now in range(100, 200) if (text := watch.report(status(0), now))}
     assert list(reports) == [110, 120, 140, 180]
     assert reports[110].endswith("\n  a (ranks 0, 1) waits for 'u'")
+
+
+def copies(count, at_once, **options):
+    shared = {"ensemble": "sim", "seat_group": "sim", "at_once": at_once}
+    return [Job(f"sim.{number}", **shared, **options) for number in range(count)]
+
+
+def seats(supervisor):
+    return {name: record.seat for name, record in supervisor.running.items()}
+
+
+def test_a_copy_takes_the_seat_that_is_free_and_keeps_it_for_a_restart():
+    supervisor = running(*copies(5, 2, restarts=1))
+    finish(supervisor, "sim.1", 1)
+    assert decided(supervisor, 1) == ["start sim.2"]
+    assert seats(supervisor) == {"sim.0": 0, "sim.2": 1}
+    crash(supervisor, "sim.2", 2)
+    finish(supervisor, "sim.0", 2)
+    assert decided(supervisor, 2) == ["start sim.2", "start sim.3"]
+    assert seats(supervisor) == {"sim.2": 1, "sim.3": 0}
+
+
+def test_a_tolerated_failure_skips_only_what_needs_that_copy():
+    supervisor = running(
+        *copies(2, 1, max_failures=1),
+        Job("post", after=("sim.0",), needs=("sim.0",)),
+        Job("plot", after=("post",), needs=("post",)),
+        Job("report", after=("sim.0", "sim.1")),
+    )
+    crash(supervisor, "sim.0", 1)
+    assert decided(supervisor, 1) == ["skip post", "skip plot", "start sim.1"]
+    finish(supervisor, "sim.1", 2)
+    assert decided(supervisor, 2) == ["start report"]
+    finish(supervisor, "report", 3)
+    assert (supervisor.is_finished, supervisor.cause) == (True, None)
+
+
+def test_of_two_copies_that_fail_together_past_the_limit_neither_is_given_up():
+    supervisor = running(*copies(3, 2, max_failures=1))
+    for name in "sim.0", "sim.1":
+        supervisor.rank_ended(name, 0, Failure("crashed", 0), 1)
+    for name in "sim.0", "sim.1":
+        supervisor.job_ended(name, None, 1)
+    assert supervisor.cause == StopCause("task", task="sim.1")
+    assert decided(supervisor, 1) == ["cancel sim.2"]
+    assert not any(record.is_over for record in supervisor.records.values())
+
+
+def test_a_loop_goes_on_without_a_copy_that_has_failed():
+    loop = {"loop": "l", "iterations": 2}
+    supervisor = running(
+        *copies(2, 1, max_failures=1, follows=("update",), leads=True, **loop),
+        Job("update", follows=("sim.0", "sim.1"), **loop),
+    )
+    crash(supervisor, "sim.0", 0)
+    for name in "sim.1", "update", "sim.1", "update":
+        assert decided(supervisor, 1) == [f"start {name}"]
+        finish(supervisor, name, 1)
+    assert (supervisor.is_finished, supervisor.cause) == (True, None)
+
+
+def test_a_failed_run_still_archives_the_copies_that_have_run():
+    archiver = {"is_archiver": True, "seat_group": "archivers", "at_once": 1}
+    supervisor = running(
+        *copies(3, 2), *(Job(f"archive.{n}", starts_with=f"sim.{n}", **archiver) for n in range(3))
+    )
+    assert decided(supervisor, 0) == ["start archive.0"]
+    crash(supervisor, "sim.1", 1)
+    assert decided(supervisor, 1) == ["cancel sim.2", "cancel archive.2"]
+    finish(supervisor, "archive.0", 1)
+    assert decided(supervisor, 1) == ["start archive.1"]

@@ -96,8 +96,8 @@ def test_what_the_servers_and_the_supervisor_are_told(plan_of):
 @pytest.mark.parametrize(
     ("old", "new", "line", "expected"),
     [
-        ("n: 3", "n: 0", 8, "copies is '0'. It must be a whole number from 1 to 1024"),
-        ("n: 3", "n: 1024", 2, "1029 tasks in all, over the limit of 1024"),
+        ("n: 3", "n: 0", 8, "copies is '0'. It must be a whole number from 1 to 10000"),
+        ("n: 3", "n: 1024", 2, "1029 tasks, over the limit of 1024"),
         ("n: 3", "n: 3, copy: 1", 1, "hetstage sets $copy itself"),
         ("copies: $n", "copies: $n\n    rnaks: 2", 9, "unknown key 'rnaks' in tasks.model.0."),
         ("copies: $n", "copies: $n\n    restarts: -1", 9, "greater than or equal to 0"),

@@ -28,6 +28,14 @@ def with_resource(key, count):
     return "hosts: n1:256:256\n" + TASK.replace("echo", f"echo, {key}: {count}")
 
 
+def member(name, copies, keys=""):
+    return f"  {name}: {{command: echo, copies: {copies}, at_once: 1, {keys}}}\n"
+
+
+def ensemble(copies, keys=""):
+    return "tasks:\n" + member("a", copies, keys)
+
+
 #: The file for a count, the highest count, and what is said of the next one.
 FILES = {
     "bytes": (lambda n: TASK.ljust(n, "#"), 1 << 20, "over 1 MiB"),
@@ -44,6 +52,35 @@ FILES = {
         1024,
         "limit of 1024",
     ),
+    "copies": (ensemble, 10_000, "1 to 10000"),
+    "tasks in all": (
+        lambda n: ensemble(10_000) + "".join(map(member, "bcd", (10_000, 10_000, n - 30_000))),
+        32768,
+        "limit of 32768",
+    ),
+    "ranks in all": (
+        lambda n: "hosts: n[1-2]:1024\n" + ensemble(1023, "ranks: 1024") + member("b", n - 1047552),
+        1 << 20,
+        "limit of 1048576",
+    ),
+    "copies in a loop": (
+        lambda n: ensemble(n) + "loops: {l: {tasks: a, count: 2}}",
+        1024,
+        "too many for a loop",
+    ),
+    "copies that share": (
+        lambda n: ensemble(n, "reads: {u: {share: true}}") + "data: {u: {external: true}}",
+        1024,
+        "too many to `share`",
+    ),
+    "archives": (
+        lambda n: (
+            ensemble(n, "writes: u$copy") + member("b", 1) + "data: {u$copy: {archive: u.h5}}"
+        ),
+        1024,
+        "with `archive`.* limit of 1024",
+    ),
+    "pairs": (lambda n: ensemble(n, "after: b") + member("b", 1024), 2048, "limit of 2097152"),
     "ranks": (
         lambda n: (
             f"hosts: n[1-200]:100\n"
@@ -70,7 +107,8 @@ FILES = {
     "window": (lambda n: reading("window", n), 10**9, "1000000000"),
     "queue": (lambda n: reading("queue", n), 10**9, "1000000000"),
 }
-SLOW = {"bytes", "values", "tasks"}
+SLOW = {"bytes", "values", "archives", "pairs", "ranks in all"}
+SLOW |= {name for name in FILES if name.startswith(("tasks", "copies"))}
 
 
 @pytest.mark.parametrize(

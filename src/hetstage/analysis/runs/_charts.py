@@ -10,9 +10,11 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from hetstage.analysis.runs._graph import groups
+from hetstage.analysis.runs._record import RunRecord
 from hetstage.analysis.runs._tables import Tables
 from hetstage.analysis.runs._timeline import binned_rates
 from hetstage.analysis.runs._trace import OUTSIDE
+from hetstage.workflow.launch.outcome import large_ensembles
 
 # Up to this many calls, the page has each of them. Past it, it has each row's shares of time in
 # bins. Neither can take more than 6 MB.
@@ -29,39 +31,60 @@ def _packed(values: Any, dtype: str) -> str:
     return base64.b64encode(zlib.compress(np.ascontiguousarray(values, dtype).data, 3)).decode()
 
 
+def _tracks(record: RunRecord) -> dict[str, list[str]]:
+    """The tasks that share rows: in a large ensemble, the copies that have run in one seat."""
+    large, tracks = large_ensembles(record.summary), dict[str, list[str]]()
+    for name, task in record.summary["tasks"].items():
+        has_seats = (ensemble := task.get("ensemble")) in large and large[ensemble]["at_once"]
+        track = f"{ensemble}.seat {task['seat'] or 0}" if has_seats else name
+        tracks.setdefault(track, []).append(name)
+    return tracks
+
+
 def timeline(tables: Tables, seconds: float) -> dict[str, Any]:
-    """A row is a rank or, when there are very many, some neighbouring ranks of a task."""
-    lanes, record = tables.lanes, tables.record
-    names = list(record.summary["tasks"])
-    together = math.ceil(len(lanes) / _MOST_ROWS) or 1
-    place = pd.Series(lanes.task).groupby(lanes.task).cumcount().to_numpy()
-    begins = place % together == 0
-    row_of_lane = np.cumsum(begins) - 1
-    rows_of: dict[str, list[int]] = {name: [] for name in names}
+    """A row is a rank of a track or, when there are very many, some neighbouring ranks."""
+    lanes, record, tracks = tables.lanes, tables.record, _tracks(tables.record)
+    numbers = {name: number for number, name in enumerate(record.summary["tasks"])}
+    first_lanes = np.searchsorted(lanes.task, np.arange(len(numbers) + 1))
+    lanes_of = {name: range(first_lanes[n], first_lanes[n + 1]) for name, n in numbers.items()}
+    together = (
+        math.ceil(sum(len(lanes_of[tasks[0]]) for tasks in tracks.values()) / _MOST_ROWS) or 1
+    )
+    row_of_lane = np.zeros(len(lanes), np.int64)
+    rows_of: dict[str, range] = dict.fromkeys(numbers, range(0))
     rows: list[tuple[int, str]] = []
-    for first, count in zip(np.flatnonzero(begins), np.bincount(row_of_lane), strict=True):
-        task, rank = int(lanes.task[first]), lanes.rank[first]
-        noun = "process" if names[task] == OUTSIDE else "rank"
-        more = f" and {count - 1} more" if count > 1 else ""
-        rows_of[names[task]].append(len(rows))
-        rows.append((task, f"{noun} {rank}{more}"))
+    ranks: list[int] = []  # Of each row.
+    for number, (track, tasks) in enumerate(tracks.items()):
+        own, first_row = lanes_of[tasks[0]], len(rows)
+        for task in tasks:
+            row_of_lane[lanes_of[task]] = first_row + np.arange(len(own)) // together
+        for start in range(0, len(own), together):
+            ranks.append(min(together, len(own) - start))
+            more = f" and {ranks[-1] - 1} more" if ranks[-1] > 1 else ""
+            noun = "process" if track == OUTSIDE else "rank"
+            rows.append((number, f"{noun} {lanes.rank[own[start]]}{more}"))
+        rows_of[tasks[0]] = range(first_row, len(rows))
 
     grouped = list(groups(tables).items())
     if len(grouped) > _MOST_GROUPS:
         rest = [task for _, members in grouped[_MOST_GROUPS - 1 :] for task in members]
         grouped[_MOST_GROUPS - 1 :] = [("the other tasks", rest)]
     data = {
-        "tasks": [{"name": name, "jobs": record.jobs(name)} for name in names],
+        "tasks": [
+            {"name": track, "jobs": sorted(job for task in tasks for job in record.jobs(task))}
+            for track, tasks in tracks.items()
+        ],
         "rows": rows,
         "groups": [
             {"name": name, "rows": [row for task in members for row in rows_of[task]]}
             for name, members in grouped
         ],
     }
-    if len(tables.calls) <= MOST_CALLS and together == 1:
+    if len(tables.calls) <= MOST_CALLS and len(rows) == len(lanes):
         return data | {"calls": _calls(tables)}
     bins = min(_MOST_CELLS // len(rows), _MOST_BINS)
-    return data | {"bins": bins, "shares": _packed(lanes.shares(row_of_lane, seconds, bins), "u1")}
+    shares = lanes.shares(row_of_lane, np.array(ranks), seconds, bins)
+    return data | {"bins": bins, "shares": _packed(shares, "u1")}
 
 
 def _calls(tables: Tables) -> dict[str, Any]:

@@ -1,9 +1,11 @@
 """What held a run up, in plain words, and which setting would change that."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,6 +16,7 @@ from hetstage.analysis.runs._tables import Tables, count_steps
 from hetstage.analysis.runs._trace import OUTSIDE
 from hetstage.base.sizes import format_size
 from hetstage.base.text import counted, listed
+from hetstage.workflow.launch.outcome import large_ensembles
 from hetstage.workflow.spec.values import ARCHIVER_PREFIX, SOURCE_PREFIX
 
 # A cost is reported from this share of a task's time on, and an expected cost from `_LARGE`.
@@ -21,6 +24,7 @@ _NOTABLE = 0.05
 _LARGE = 0.2
 _LONGEST_BACKLOG = 32
 _MOST_OF_A_KIND = 4
+_MOST_GROUPS = 100
 # The launcher's own tasks, which users cannot tune.
 _OWN_TASKS = (ARCHIVER_PREFIX, SOURCE_PREFIX)
 
@@ -90,6 +94,23 @@ def _share(tables: Tables, task: str, seconds: float) -> float:
     return min(seconds / whole, 1.0) if whole and task != OUTSIDE else 0.0
 
 
+def _largest_groups(
+    tables: Tables, rows: pd.DataFrame, keys: list[str], column: str
+) -> Iterator[tuple[Any, pd.DataFrame]]:
+    """The groups with the largest sums of `column`, as looking at thousands would take minutes.
+
+    If the first key is a task, the largest group of a large ensemble stands for all its copies.
+    """
+    grouped, large = rows.groupby(keys, observed=True), large_ensembles(tables.record.summary)
+    sums = grouped[column].sum().sort_values(ascending=False, kind="stable")
+    chosen: dict[object, tuple[str, ...]] = {}
+    for names in sums.index.to_frame().itertuples(index=False, name=None):
+        is_copy = keys[0] in ("task", "writer") and _declared(tables, names[0]) in large
+        chosen.setdefault(_declared(tables, names[0]) if is_copy else names, names)
+    for names in sorted(itertools.islice(chosen.values(), _MOST_GROUPS)):
+        yield names, grouped.get_group(names)
+
+
 def _costs(
     tables: Tables, calls: pd.DataFrame, column: str, least: float, *keys: str
 ) -> Iterator[tuple[tuple[str, ...], float, str]]:
@@ -98,7 +119,9 @@ def _costs(
     Yields the group's keys, the seconds, and both seconds and share as text.
     """
     sums = calls.groupby(["task", *keys, "rank"], observed=True)[column].sum()
-    for names, seconds in sums.groupby(["task", *keys], observed=True).mean().items():
+    means = sums.groupby(["task", *keys], observed=True).mean().reset_index()
+    for names, own in _largest_groups(tables, means, ["task", *keys], column):
+        seconds = float(own[column].iloc[0])
         share = _share(tables, names[0], seconds)
         if share >= least and not names[0].startswith(_OWN_TASKS):
             yield names, seconds, f"{duration(seconds)}, {percent(share)} of its time"
@@ -112,7 +135,8 @@ def _holds(tables: Tables) -> Iterator[Finding]:
         first=("start", "min"), last=("end", "max")
     )
     streams["steps"] = count_steps(puts, "task", "variable")
-    for (writer, whom, variable), own in holds.groupby(["writer", "whom", "variable"]):
+    keys = ["writer", "whom", "variable"]
+    for (writer, whom, variable), own in _largest_groups(tables, holds, keys, "seconds"):
         seconds = _union_seconds(own)
         share = _share(tables, writer, seconds)
         if share < _NOTABLE or (writer, variable) not in streams.index:
@@ -175,7 +199,8 @@ def _memory(tables: Tables) -> Iterator[Finding]:
     def raised(size_bytes: float) -> str:
         return _setting("staging", "memory", f"{math.ceil(size_bytes / 2**20)}MiB")
 
-    for writer, own in tables.holds[tables.holds["reader"] == ""].groupby("writer"):
+    for_memory = tables.holds[tables.holds["reader"] == ""]
+    for (writer,), own in _largest_groups(tables, for_memory, ["writer"], "seconds"):
         seconds = _union_seconds(own)
         if (share := _share(tables, writer, seconds)) >= _NOTABLE:
             yield Finding(
@@ -220,7 +245,9 @@ def _repeats(tables: Tables) -> Iterator[Finding]:
     done = done[(done["outcome"] == "used") & (done["seconds"] > 0)]
     steps = _times_converted(done, tables.puts)
     by_whom = done.groupby(["variable", "layout"], observed=True)["task"].unique()
-    for (variable, layout), own in steps.groupby(["variable", "layout"], observed=True):
+    for (variable, layout), own in _largest_groups(
+        tables, steps, ["variable", "layout"], "seconds"
+    ):
         repeated = own[own["times"] >= 2]
         if 2 * len(repeated) <= len(own):
             continue
@@ -245,7 +272,7 @@ def _repeats(tables: Tables) -> Iterator[Finding]:
 
 def _unused_conversions(tables: Tables) -> Iterator[Finding]:
     done = tables.conversions[tables.conversions["by"] == "server"]
-    for (variable, layout), own in done.groupby(["variable", "layout"], observed=True):
+    for (variable, layout), own in _largest_groups(tables, done, ["variable", "layout"], "seconds"):
         wasted = own[own["outcome"].isin(["unused", "cancelled"])]
         if 2 * len(wasted) <= len(own) or len(wasted) < 3:
             continue
@@ -323,7 +350,7 @@ def _stragglers(tables: Tables) -> Iterator[Finding]:
     firsts = puts[timed].drop_duplicates([*keys, "rank"])
     median = firsts.groupby(keys, observed=True)["start"].transform("median")
     lasts = firsts.assign(lag=firsts["start"] - median).drop_duplicates(keys, keep="last")
-    for (task, variable), own in lasts[lasts["lag"] > 0].groupby(keys[:2], observed=True):
+    for (task, variable), own in _largest_groups(tables, lasts[lasts["lag"] > 0], keys[:2], "lag"):
         rank = own["rank"].mode()[0]
         lags = own["lag"][own["rank"] == rank]
         period = np.ptp(own["start"].to_numpy()) / max(len(own) - 1, 1)

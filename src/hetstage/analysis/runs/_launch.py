@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from hetstage.workflow.launch import runner
+from hetstage.workflow.launch.outcome import EnsembleProgress, large_ensembles
 from hetstage.workflow.launch.summary import Summary
 from hetstage.workflow.plan.loader import WorkflowFile
 
@@ -14,15 +15,22 @@ class _Progress:
     def __init__(self, quiet: bool) -> None:
         self._quiet = quiet
         self._states: dict[str, str] = {}
+        self._ensembles = EnsembleProgress()
 
     def update(self, summary: Summary) -> None:
         if self._quiet:
             return
         if not self._states:
             _say(f"Running {summary['name']} in {summary['run_dir']}")
+        stamp, large = f"[{summary['seconds']:7.1f} s]", large_ensembles(summary)
+        for line in self._ensembles.lines(summary):
+            _say(f"{stamp} {line}")
         for name, task in summary["tasks"].items():
-            if task["status"] != self._states.get(name, "waiting"):
-                _say(f"[{summary['seconds']:7.1f} s] {name} {task['status']}")
+            if (
+                task["status"] != self._states.get(name, "waiting")
+                and task["ensemble"] not in large
+            ):
+                _say(f"{stamp} {name} {task['status']}")
             self._states[name] = task["status"]
 
     def warn(self, text: str) -> None:

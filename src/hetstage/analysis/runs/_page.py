@@ -15,6 +15,7 @@ from hetstage.analysis.runs._tables import Tables
 from hetstage.base.sizes import format_size
 from hetstage.base.text import counted
 from hetstage.workflow.launch.missed_steps import missed_steps
+from hetstage.workflow.launch.outcome import counts_text, large_ensembles, tolerated_failures
 
 _MOST_LINES = 50
 
@@ -41,14 +42,22 @@ def _templates() -> jinja2.Environment:
 
 def _outline(tables: Tables, findings: list[Finding]) -> dict[str, Any]:
     tasks, variables = tables.tasks, tables.variables
-    troubled_first = tasks.sort_values("status", key=lambda s: s != "failed", kind="stable")
-    shown = tasks[tasks.index.isin(troubled_first.index[:_MOST_LINES])]
+    summary = tables.record.summary
+    large = large_ensembles(summary)
+    # Of large ensembles, the lines that are left show the failed copies, and then the first.
+    ranking = sorted(
+        (summary["tasks"][name].get("ensemble") in large, status != "failed", position)
+        for position, (name, status) in enumerate(tasks["status"].items())
+    )
+    shown = tasks.iloc[sorted(position for *_, position in ranking[:_MOST_LINES])]
     return {
         "record": tables.record,
-        "summary": tables.record.summary,
+        "summary": summary,
         "cause": tables.record.cause(),
         "findings": findings,
-        "missed": missed_steps(tables.record.summary, _MOST_LINES),
+        "missed": missed_steps(summary, _MOST_LINES),
+        "ensembles": [f"{name}: {counts_text(each['counts'])}" for name, each in large.items()],
+        "tolerated": tolerated_failures(summary),
         "tasks": shown.reset_index().to_dict("records"),
         "more_tasks": len(tasks) - len(shown),
         "variables": variables.sort_values("put_bytes", ascending=False, kind="stable")

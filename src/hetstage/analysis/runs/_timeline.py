@@ -77,12 +77,10 @@ class Lanes:
         return np.stack(sums, axis=1).astype(np.float64)
 
     def shares(
-        self, row_of_lane: NDArray[np.int64], seconds: float, bins: int
+        self, row_of_lane: NDArray[np.int64], ranks: NDArray[np.int64], seconds: float, bins: int
     ) -> NDArray[np.uint8]:
-        """By row, time bin and kind: the share of the bin that the row's ranks spent on it, in
-        255ths.
-        """
-        ranks, summed = np.bincount(row_of_lane), self.summed
+        """By row, time bin and kind: the share of its `ranks`' time spent on it, in 255ths."""
+        summed = self.summed
         row = row_of_lane[np.concatenate([self.lane, summed.lane])]
 
         def spent(kind: int) -> NDArray[np.float64]:

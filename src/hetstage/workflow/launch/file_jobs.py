@@ -114,7 +114,7 @@ def _start(
 ) -> int:
     """Runs a module of this package on each host that has a task. Returns how many there are."""
     placement = state.plan.placement
-    slots = (slot for name in state.workflow.tasks for slot in placement.slots[name])
+    slots = (slot for name in state.workflow.tasks for slot in placement.slots.get(name, ()))
     hosts = list(dict.fromkeys(slot.host for slot in slots))
     argv = [sys.executable, "-m", f"hetstage.workflow.jobs.{command[0]}", *command[1:]]
     env = (env or {}) | {"HETSTAGE_RANKS": str(len(hosts))}

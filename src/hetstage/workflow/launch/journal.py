@@ -73,7 +73,8 @@ def structure(plan: Plan) -> dict[str, dict[str, Any]]:
             "loop": job.loop,
             "count": job.iterations,
             "turn": [job.leads, *job.follows],
-            "use of restarts": job.restarts > 0,
+            "use of restarts": job.is_rewound,
+            **({"use of at_once": True} if job.seat_group else {}),
         }
         for job in plan.jobs
     }
@@ -132,7 +133,7 @@ class JournalContents:
         for part, properties in now.items():
             if part not in before:
                 changes.append(f"{part} is new")
-            elif keys := [key for key, old in before[part].items() if properties.get(key) != old]:
+            elif keys := _differing(before[part], properties):
                 changes.append(f"{part} differs in: {', '.join(keys)}")
         service = workflow.staging.service
         if not service or Path(service).resolve() != Path(self.header.service):
@@ -155,6 +156,11 @@ class JournalContents:
         if line.job.state == "running":  # Unless a later line says how it ended.
             line.job.state = "stopped"
         self._jobs.setdefault(line.task, {})[line.job.iteration, line.job.number] = line.job
+
+
+def _differing(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
+    keys = dict.fromkeys([*before, *now.keys() & {"use of at_once"}])
+    return [key for key in keys if before.get(key) != now.get(key)]
 
 
 def _read(folder: RunFolder) -> bytes:

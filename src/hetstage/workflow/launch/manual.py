@@ -48,6 +48,7 @@ class ManualStarts:
         hello = connection.hello
         typed = task.model_copy(update={"command": json.loads(hello["command"]) or task.command})
         try:
+            self._check_host(hello)
             program = self._program(typed)
         except WorkflowError as error:  # A typo must not fail the run.
             self._send_result(self._terminals.pop(name), refusal=str(error))
@@ -77,9 +78,14 @@ class ManualStarts:
             raise WorkflowError(f"task {name!r} has no job to come: it is {status}.")
         if name in self._terminals and self._terminals[name].is_open:
             raise WorkflowError(f"another terminal is attached to task {name!r}. Use that one.")
-        if rank >= len(slots := state.plan.placement.slots[name]):
-            raise WorkflowError(f"task {name!r} has ranks 0 to {len(slots) - 1}. Fix --rank.")
-        host, caller = slots[rank].host, hello["host"]
+        if rank >= (ranks := state.plan.tasks[name].ranks):
+            raise WorkflowError(f"task {name!r} has ranks 0 to {ranks - 1}. Fix --rank.")
+        if name not in state.plan.placement.seats:  # Otherwise its host is not known yet.
+            self._check_host(hello)
+
+    def _check_host(self, hello: dict[str, str]) -> None:
+        name, rank = hello["job"], int(hello["rank"])
+        host, caller = self._state.slots(name)[rank].host, hello["host"]
         is_same = host.partition(".")[0] == caller.partition(".")[0]
         if not (is_same or (is_here(host) and is_here(caller))):
             raise WorkflowError(f"rank {rank} of task {name!r} runs on {host}. Attach from there.")

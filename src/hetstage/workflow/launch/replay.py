@@ -40,9 +40,12 @@ class Selection:
             filter(None, (file_patterns.pattern_of(workflow, v) for v in [*used]))
         )
         data = {name: workflow.data[name] for name in used if name in workflow.data}
-        for variable in used:
-            readers = {name: t.reads[variable] for name, t in tasks.items() if variable in t.reads}
-            if readers and self._comes_from_elsewhere(workflow, variable, chosen):
+        read_by: dict[str, dict[str, Read]] = {}
+        for name, task in tasks.items():
+            for variable, read in task.reads.items():
+                read_by.setdefault(variable, {})[name] = read
+        for variable, readers in read_by.items():
+            if self._comes_from_elsewhere(workflow, variable, chosen):
                 data[variable] = self._replayed(workflow, variable, readers)
                 for name, read in readers.items():  # An archive can wait, so nothing is dropped.
                     reads = tasks[name].reads | {variable: _with(read, when_full=None)}
@@ -55,26 +58,32 @@ class Selection:
                 self._warned.add(text)
                 self._warn(text)
 
-    def _chosen(self, workflow: Workflow, order: TaskOrder) -> list[str]:
+    def _chosen(self, workflow: Workflow, order: TaskOrder) -> set[str]:
         for name in self._names:
             if not order.members(name):
                 known = {task.ensemble or other for other, task in workflow.tasks.items()}
                 remedy = suggest(name, [*sorted(known), *workflow.loops])
                 raise WorkflowError(f"--only {name}: the workflow has no such task. {remedy}")
         named = {task for name in self._names for task in order.members(name)}
-        chosen = [name for name in workflow.tasks if name in named]
-        for name in chosen:
-            task = workflow.tasks[name]
-            for kind, group in ("loop", order.loop_of(name)), ("ensemble", task.ensemble):
-                if group and not named.issuperset(order.members(group)):
-                    cause = f"task {name!r} cannot run without the rest of its {kind}"
-                    raise WorkflowError(f"--only: {cause}. Write --only {group}.")
-        if self._old_run and not any(workflow.tasks[name].reads for name in chosen):
-            cause = f"task {chosen[0]!r} has no `reads`, so there is nothing to replay"
+        groups = {
+            (kind, group): name
+            for name in sorted(named, reverse=True)
+            for kind, group in [
+                ("loop", order.loop_of(name)),
+                ("ensemble", workflow.tasks[name].ensemble),
+            ]
+            if group
+        }
+        for (kind, group), name in groups.items():
+            if not named.issuperset(order.members(group)):
+                cause = f"task {name!r} cannot run without the rest of its {kind}"
+                raise WorkflowError(f"--only: {cause}. Write --only {group}.")
+        if self._old_run and not any(workflow.tasks[name].reads for name in named):
+            cause = f"task {min(named)!r} has no `reads`, so there is nothing to replay"
             raise WorkflowError(f"--replay: {cause}. List the variables that it gets there.")
-        return chosen
+        return named
 
-    def _comes_from_elsewhere(self, workflow: Workflow, variable: str, chosen: list[str]) -> bool:
+    def _comes_from_elsewhere(self, workflow: Workflow, variable: str, chosen: set[str]) -> bool:
         pattern = variable if variable in workflow.patterns() else None
         if pattern := pattern or file_patterns.pattern_of(workflow, variable):
             if absent := set(file_patterns.writers(workflow, workflow.tasks, pattern)).difference(
@@ -109,8 +118,10 @@ class Selection:
         data, writers = workflow.data.get(variable, Data()), set(workflow.writers(variable))
         is_constant = bool(data.source and not data.source.is_stream and not writers)
         # A task that ran after the writers may count on finding all steps there.
-        predecessors = TaskOrder(workflow).predecessors()
-        is_late = bool(writers) and any(writers <= predecessors[name] for name in readers)
+        order = TaskOrder(workflow)
+        is_late = bool(writers) and any(
+            all(order.precedes(writer, name) for writer in writers) for name in readers
+        )
         path = f"{self._old_run.archive(variable)}:/{variable}"
         source = Source(path=path, steps="step", preload=is_late or is_constant)
         keep = "all" if is_constant else data.keep
@@ -124,14 +135,16 @@ def _with(section: Part, **changes: Any) -> Part:
 
 
 def _without_outside_links(
-    workflow: Workflow, chosen: list[str], order: TaskOrder
+    workflow: Workflow, chosen: set[str], order: TaskOrder
 ) -> dict[str, Task]:
     """The chosen tasks, without `after` and `near` of other tasks, and in the same order."""
-    tasks, predecessors = {}, order.predecessors()
-    for name in chosen:
+    tasks, names = {}, [name for name in workflow.tasks if name in chosen]
+    for name in names:
         task = workflow.tasks[name]
-        near = task.near if set(order.near(name)) <= set(chosen) else None
-        after = [other for other in chosen if other in predecessors[name]]
+        near = task.near if chosen.issuperset(order.near(name)) else None
+        after = task.after
+        if not all(chosen.issuperset(order.members(other)) for other in after):
+            after = [other for other in names if order.precedes(other, name)]
         tasks[name] = _with(task, after=after, near=near)
     return tasks
 

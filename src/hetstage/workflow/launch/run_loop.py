@@ -1,10 +1,12 @@
 """The event loop of a run. It connects the supervisor, the processes and the staging servers."""
 
+import math
 import shlex
 import signal
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, Protocol
 
@@ -38,10 +40,13 @@ from hetstage.workflow.spec.schema import Task
 from hetstage.workflow.spec.values import PLACEHOLDERS_JOB, SERVER_JOB, UNREAD_FILES_JOB
 
 _POLL_SECONDS = 0.2
-#: The status of thousands of ranks or variables is large, and takes at most this share of the time.
-_POLLING_SHARE = 0.02
-#: The summary of a long loop is large, and saving it takes at most this share of the time.
-_SAVING_SHARE = 0.05
+#: The status and the summary of thousands of tasks or variables are large. Reading the one, and
+#: showing and saving the other, take at most these shares of the time.
+_POLLING_SHARE, _SHOWING_SHARE, _SAVING_SHARE = 0.02, 0.03, 0.03
+#: Those of a small run are brought up to date at every change, as this much is allowed at once.
+_BURST_SECONDS = 0.02
+#: For each ensemble. Further tolerated failures are only counted.
+_MOST_FAILURE_WARNINGS = 10
 #: How long an interrupted run, whose tasks have gone, waits for a silent server.
 _SHUTDOWN_SECONDS = 3.0
 
@@ -51,7 +56,7 @@ OutputHandler = Callable[[str, str], None]
 
 class Observer(Protocol):
     def update(self, summary: Summary) -> None:
-        """Called whenever a task starts or ends, and a few times a second."""
+        """Called when tasks start or end, and a few times a second; less in a large run."""
 
     def warn(self, text: str) -> None: ...
 
@@ -61,6 +66,24 @@ class Servers(Protocol):
 
     def explain(self, error: ServiceUnavailable) -> str:
         """Completes the sentence "the staging server ..." for a report."""
+
+
+class _Budget:
+    """A leaky bucket, which keeps some recurring work within a share of the time."""
+
+    def __init__(self, share: float) -> None:
+        self._share, self._due = share, -math.inf
+
+    def allows(self) -> bool:
+        return time.monotonic() >= self._due
+
+    @contextmanager
+    def spending(self) -> Iterator[None]:
+        """Charges the CPU time of the block. It may run in any thread."""
+        began = time.thread_time()
+        yield
+        earliest = time.monotonic() - _BURST_SECONDS / self._share
+        self._due = max(self._due, earliest) + (time.thread_time() - began) / self._share
 
 
 class RunLoop:
@@ -94,8 +117,8 @@ class RunLoop:
         self._has_server = True
         self._has_checked_server = False
         self._is_interrupted = False
-        #: The CPU time that the last status took to read.
-        self._status_seconds = 0.0
+        self._polling, self._showing = _Budget(_POLLING_SHARE), _Budget(_SHOWING_SHARE)
+        self._saving = _Budget(_SAVING_SHARE)
         #: The jobs about to be launched, each with whether the server has registered it.
         self._starting: dict[str, bool] = {}
         #: For each job, its last successful rank. The server is told of it when the job has ended.
@@ -109,6 +132,7 @@ class RunLoop:
             if self._plan.files:
                 self._finish_files(signals, stop)
             self._poll(is_last=True)
+            self._show()
             self._await_server(signals, stop)
         finally:
             self._calls.close()
@@ -118,7 +142,7 @@ class RunLoop:
         return self._save()
 
     def _run_jobs(self, signals: list[int], stop: threading.Event | None) -> None:
-        next_poll, next_save, is_saved = 0.0, 0.0, True
+        next_poll, is_saved = 0.0, True
         while not self._supervisor.is_finished:
             self._handle_signals(signals, stop)
             actions = self._supervisor.decide(self._now())
@@ -128,13 +152,17 @@ class RunLoop:
             self._launch_registered()
             is_saved = is_saved and not actions
             if actions or self._now() >= next_poll:
-                next_poll = self._now() + max(_POLL_SECONDS, self._poll() / _POLLING_SHARE)
-            if not is_saved and (began := self._now()) >= next_save:
-                self._save()
-                is_saved, next_save = True, began + (self._now() - began) / _SAVING_SHARE
+                next_poll = self._now() + _POLL_SECONDS
+                if self._polling.allows():
+                    self._poll()
+                if self._showing.allows():
+                    self._show()
+            if not is_saved and self._saving.allows():
+                with self._saving.spending():
+                    self._save()
+                is_saved = True
             self._has_checked_server, starts = False, self._processes.starts
-            # Look for signals and timeouts this often, however rare the polls are.
-            pause = 0 if actions else min(max(0, next_poll - self._now()), _POLL_SECONDS)
+            pause = 0 if actions else max(0, next_poll - self._now())
             for event in self._processes.events(pause):
                 self._handle(event)
                 if isinstance(event, JobEnded):
@@ -204,7 +232,7 @@ class RunLoop:
         return time.monotonic() - self._origin
 
     def _save(self) -> Summary:
-        self._state.pids = {name: self._processes.pids(name) for name in self._supervisor.records}
+        self._state.pids = {name: self._processes.pids(name) for name in self._supervisor.running}
         summary = self._state.summary(self._now())
         try:
             self._state.save(summary)
@@ -237,6 +265,8 @@ class RunLoop:
             # Stop the servers now too: with a silent host, each job takes long to end.
             if not self._has_server:
                 self._processes.stop(SERVER_JOB)
+        elif action.verb == "skip":
+            self._end_streams(record.job)
         else:
             self._end_all_ranks(record)
 
@@ -289,12 +319,13 @@ class RunLoop:
             env["OMP_NUM_THREADS"] = env["HETSTAGE_THREADS"] = str(task.threads)
         try:
             program = task_program(task, self._state.workflow)
-            request = task_request(job.name, task, placement)
+            request = task_request(job.name, task, placement, attempt.seat)
             launcher = choose_launcher(request, program, placement.allocation)
             gpus = []
             if task.gpus and not launcher.is_srun:  # Slurm hands out its own.
-                gpus = [",".join(slot.gpus) for slot in placement.slots[job.name]]
-            threads = partial(self._threads.threads, job.name) if is_user_task else None
+                gpus = [",".join(slot.gpus) for slot in self._state.slots(job.name)]
+            placed = placement.placed(job.name, attempt.seat)
+            threads = partial(self._threads.threads, placed) if is_user_task else None
             log = self._state.logs[job.name]
             self._processes.start(
                 job.name,
@@ -348,16 +379,14 @@ class RunLoop:
             self._rank_ended(record, event)
 
     def _rank_ended(self, record: JobRecord, event: RankEnded) -> None:
-        """Reports a rank's end if it is final, since the server then frees what only that rank
-        held.
-        """
+        """Reports a rank's end if it is final: the server then frees what only that rank held."""
         name = event.job
-        may_restart = self._supervisor.will_restart(name)
+        may_rewind = self._supervisor.survives_failure(name)
         if event.failure:
-            if not may_restart:
+            if not may_rewind:
                 self._end_rank(name, event.rank, event.failure.text)
         elif record.is_last_iteration:
-            if len(record.ranks_done) == record.job.ranks and (may_restart or self._journal):
+            if len(record.ranks_done) == record.job.ranks and (may_rewind or self._journal):
                 self._unreported_rank[name] = event.rank
             else:
                 self._end_rank(name, event.rank)
@@ -370,6 +399,9 @@ class RunLoop:
         if self._has_more_to_archive(record.job):
             self._end_all_ranks(record)
             return
+        if record.is_given_up:
+            self._give_up(record)
+            return
         self._journal_job(record)
         if record.state == "waiting":
             self._call_server(partial(self._control.task_paused, name, record.failure is not None))
@@ -378,13 +410,30 @@ class RunLoop:
         elif unreported is not None:
             self._end_rank(name, unreported)
 
+    def _give_up(self, record: JobRecord) -> None:
+        """Goes on without a copy that has failed within `max_failures`."""
+        job = record.job
+        if (count := self._supervisor.tolerated[job.ensemble]) <= _MOST_FAILURE_WARNINGS:
+            self._warn(self._state.tolerated_text(record))
+        if count >= _MOST_FAILURE_WARNINGS:
+            self._warn(f"further failures of {job.ensemble!r} are listed only in summary.json.")
+
+        # Not before its half steps are discarded, which a resumed run would otherwise keep.
+        def finish(_: None) -> None:
+            self._journal_job(record)
+            self._end_streams(job)
+
+        self._call_server(partial(self._control.task_paused, job.name, True, gives_up=True), finish)
+
+    def _end_streams(self, job: Job) -> None:
+        for rank in range(job.ranks):
+            self._end_rank(job.name, rank)
+
     def _has_more_to_archive(self, job: Job) -> bool:
-        """Whether an archiver has ended early with a failed writer, and so must run again on
-        resume.
-        """
+        """Whether an archiver has ended early with a failed writer, and so must be resumed."""
         if not (job.is_archiver and self._journal and self._supervisor.cause):
             return False
-        return any(self._supervisor.records[writer].state != "done" for writer in job.sources)
+        return not all(self._supervisor.records[writer].is_over for writer in job.sources)
 
     def _end_all_ranks(self, record: JobRecord) -> None:
         text = "was stopped" if record.attempts else "was never started"
@@ -400,27 +449,24 @@ class RunLoop:
             was_killed = isinstance(event, RankEnded) and event.was_killed
             self._supervisor.server_failed(text, self._now(), is_confirmed=was_killed)
 
-    def _poll(self, is_last: bool = False) -> float:
-        """Updates the status and the observer. Returns the CPU time, without the observer's."""
+    def _poll(self, is_last: bool = False) -> None:
         self._collect_answers(waits=True)
         if is_last or not self._calls.are_open:
             self._call_server(self._read_status, self._take_status)
             self._collect_answers(waits=True)
-        began = time.thread_time()
-        summary = self._state.summary(self._now())
-        cost = time.thread_time() - began + self._status_seconds
-        self._observer.update(summary)
-        return cost
+
+    def _show(self) -> None:
+        with self._showing.spending():
+            self._observer.update(self._state.summary(self._now()))
 
     def _read_status(self) -> dict[str, Any]:
         """Runs in the thread of `ServerCalls`."""
-        began = time.thread_time()
-        status = self._control.status()
-        self._status_seconds = time.thread_time() - began
-        return status
+        with self._polling.spending():
+            return self._control.status()
 
     def _take_status(self, status: dict[str, Any]) -> None:
-        self._state.status = status
+        with self._polling.spending():
+            self._state.take_status(status)
         for warning in status["warnings"]:
             self._warn(warning)
         if self._deadlocks.is_proven(status):

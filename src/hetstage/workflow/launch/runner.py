@@ -256,7 +256,7 @@ def _await_suspension(control: Control, state: RunState) -> None:
 
 def _declare(control: Control, state: RunState) -> None:
     records = state.supervisor.records
-    finished = [name for name in records if records[name].state == "done"]
+    finished = [name for name in records if records[name].is_over]
     plans = state.plan.task_plans()
     control.declare(
         plans,

@@ -8,20 +8,33 @@ from typing import Any
 
 from hetstage._version import __version__
 from hetstage.base.durable import replacing
+from hetstage.base.text import json_by_entry
 from hetstage.service.control import ReaderPlan, VariablePlan, WriterPlan
 from hetstage.workflow.launch.logs import TAIL_LINES, TaskLog
 from hetstage.workflow.launch.outcome import Summary as Summary
-from hetstage.workflow.launch.outcome import failure_text
+from hetstage.workflow.launch.outcome import failure_text, short_path
 from hetstage.workflow.plan.allocation import is_here
+from hetstage.workflow.plan.placement import Slot
 from hetstage.workflow.plan.planner import Plan
 from hetstage.workflow.plan.run_folder import RunFolder
-from hetstage.workflow.plan.supervisor import Attempt, Failure, JobRecord, StopCause, Supervisor
+from hetstage.workflow.plan.supervisor import (
+    Attempt,
+    Failure,
+    JobRecord,
+    State,
+    StopCause,
+    Supervisor,
+)
 from hetstage.workflow.spec.schema import Workflow
+from hetstage.workflow.spec.task_order import TaskOrder
 from hetstage.workflow.spec.values import SERVER_JOB
 
 FORMAT_VERSION = 1
 
 _COUNTERS = ("puts", "put_bytes", "gets", "get_bytes", "wait_seconds", "copy_seconds")
+_NO_COUNTS = dict.fromkeys(_COUNTERS, 0)
+#: With more tasks, the file has one line for each.
+_MOST_INDENTED = 100
 _EXIT_STATUS = {"running": None, "done": 0, "failed": 1, "interrupted": 130}
 
 
@@ -85,7 +98,27 @@ class RunState:
             )
         slots = self._placement.slots
         self._hosts = {name: dict(Counter(slot.host for slot in slots[name])) for name in slots}
+        self._ensembles = TaskOrder(self.workflow).ensembles
+        #: The entries of tasks that have not started or have ended, which no longer change.
+        self._idle_tasks: dict[tuple[str, State], dict[str, Any]] = {}
+        self._variable_entries: dict[str, dict[str, Any]] = {}
+        self._counters: dict[str, dict[str, Any]] = {}
         self._past_jobs: dict[str, list[dict[str, Any]]] = {}
+
+    def take_status(self, status: dict[str, Any]) -> None:
+        self.status = status
+        self._variable_entries = {v["name"]: self._variable(v) for v in status["variables"]}
+        self._counters = {t["name"]: {key: t[key] for key in _COUNTERS} for t in status["tasks"]}
+
+    def slots(self, task: str) -> list[Slot]:
+        """Where the task runs, or has last run."""
+        return self._placement.slots_of(task, self.supervisor.records[task].seat)
+
+    def tolerated_text(self, record: JobRecord) -> str:
+        """The warning for a copy that has failed for good within `max_failures`."""
+        job, log = record.job, short_path(self.folder.log(record.job.name))
+        count = f"Failure {self.supervisor.tolerated[job.ensemble]:,} of {job.max_failures:,}"
+        return f"task {job.name!r}: {self.ending_text(record).rstrip('.')}. {count}; see {log}"
 
     def restart_text(self, record: JobRecord) -> str:
         """The warning for a task that has just been restarted."""
@@ -107,7 +140,6 @@ class RunState:
         outcome = "done" if not cause else "interrupted" if cause.kind == "interrupt" else "failed"
         if not self.supervisor.is_finished:
             outcome = "running"
-        counters = {task["name"]: task for task in self.status.get("tasks", [])}
         return {
             "format_version": FORMAT_VERSION,
             "hetstage_version": __version__,
@@ -123,11 +155,12 @@ class RunState:
             "service": self.run_name
             and {"folder": self.workflow.staging.service, "run": self.run_name},
             "cause": cause and self._cause(cause),
+            "ensembles": {name: self._ensemble(name) for name in self._ensembles},
             "tasks": {
-                name: self._task(record, counters.get(name, {}), now)
+                name: self._entry(record, now) | self._counters.get(name, _NO_COUNTS)
                 for name, record in self.supervisor.records.items()
             },
-            "variables": {v["name"]: self._variable(v) for v in self.status.get("variables", [])},
+            "variables": self._variable_entries,
             "stats": self.status.get("stats", {}),
             "servers": self._servers(),
             "warnings": self.warnings,
@@ -136,23 +169,46 @@ class RunState:
     def save(self, summary: Summary) -> None:
         draft = self.folder.logs / ".summary.partial"
         with replacing(self.folder.summary, draft, is_durable=False):
-            draft.write_text(json.dumps(summary, indent=2) + "\n")
+            is_large = len(summary["tasks"]) > _MOST_INDENTED
+            text = json_by_entry(summary) if is_large else json.dumps(summary, indent=2) + "\n"
+            draft.write_text(text, encoding="utf-8")
 
     def _log_name(self, task: str) -> str:
         return str(self.folder.log(task).relative_to(self.folder.path))
 
-    def _task(self, record: JobRecord, counters: dict[str, Any], now: float) -> dict[str, Any]:
+    def _ensemble(self, name: str) -> dict[str, Any]:
+        records = [self.supervisor.records[copy] for copy in self._ensembles[name]]
+        return {
+            "copies": len(records),
+            "at_once": records[0].job.at_once or None,
+            "max_failures": records[0].job.max_failures,
+            "counts": dict(Counter(record.state for record in records)),
+            "tolerated": [r.job.name for r in records if r.is_given_up and r.state == "failed"],
+        }
+
+    def _entry(self, record: JobRecord, now: float) -> dict[str, Any]:
+        if record.attempts and record.state in ("running", "waiting"):
+            return self._task(record, now)
+        if (key := (record.job.name, record.state)) not in self._idle_tasks:
+            self._idle_tasks[key] = self._task(record, now)
+        return self._idle_tasks[key]
+
+    def _task(self, record: JobRecord, now: float) -> dict[str, Any]:
         job, name, attempts = record.job, record.job.name, record.attempts
+        has_seats = name in self._placement.seats
+        placed = self._placement.placed(name, record.seat)
+        pids = self.pids.get(name, {}) if record.state == "running" else {}
         started = attempts[0].started if attempts else None
         if attempts and record.state not in ("running", "waiting"):
             now = attempts[-1].ended or attempts[-1].started
         return {
             "status": record.state,
             "ranks": job.ranks,
-            "hosts": self._hosts[name],
+            "hosts": self._hosts[placed] if attempts or not has_seats else {},
+            "seat": record.seat if attempts and has_seats else None,
             "processes": [
-                {"rank": rank, "host": self._placement.slots[name][rank].host, "pid": pid}
-                for rank, pid in self.pids.get(name, {}).items()
+                {"rank": rank, "host": self.slots(name)[rank].host, "pid": pid}
+                for rank, pid in pids.items()
             ],
             "ensemble": self.plan.tasks[name].ensemble,
             "loop": job.loop,
@@ -163,7 +219,6 @@ class RunState:
             "jobs": self._jobs(name, attempts),
             "log": self._log_name(name) if attempts else None,
             "last_line": "".join(self.logs[name].tail()[-1:]) if name in self.logs else "",
-            **{key: counters.get(key, 0) for key in _COUNTERS},
         }
 
     def _jobs(self, task: str, attempts: list[Attempt]) -> list[dict[str, Any]]:
@@ -184,7 +239,7 @@ class RunState:
     def _failure(self, task: str, failure: Failure) -> dict[str, Any]:
         host = None
         if failure.rank is not None and not all(map(is_here, self._placement.servers)):
-            host = self._placement.slots[task][failure.rank].host
+            host = self.slots(task)[failure.rank].host
         return {"rank": failure.rank, "host": host, "text": failure.text}
 
     def _servers(self) -> list[dict[str, Any]]:

@@ -1,5 +1,7 @@
 """From a file to a checked workflow, and back."""
 
+import json
+import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -8,9 +10,11 @@ from pathlib import Path
 import yaml
 
 from hetstage.base import paths as _paths
+from hetstage.base.text import json_by_entry
 from hetstage.errors import WorkflowError
 from hetstage.workflow.plan import machine_checks
-from hetstage.workflow.spec import copies, document, file_patterns, params, schema
+from hetstage.workflow.plan.run_folder import JSON_START, RESOLVED
+from hetstage.workflow.spec import copies, document, ensembles, file_patterns, params, schema
 from hetstage.workflow.spec.diagnostics import (
     Diagnostic,
     DiagnosticError,
@@ -21,6 +25,8 @@ from hetstage.workflow.spec.document import Node
 from hetstage.workflow.spec.hostlist import expand
 from hetstage.workflow.spec.schema import Data, Task, Workflow
 from hetstage.workflow.spec.structure import structure_errors
+from hetstage.workflow.spec.task_order import TaskOrder
+from hetstage.workflow.spec.values import MAX_TASKS
 
 DEFAULT_FILE = "workflow.yaml"
 
@@ -49,23 +55,30 @@ class WorkflowFile:
         self._places: list[Location] = []
         with self._located(Node({}, 1)):
             if isinstance(path, Path):
-                self._root = document.parse(self._read(path))
+                self._root = self._parse(path)
             else:
                 self.path, self._root = Path(DEFAULT_FILE), document.from_data(path, self._places)
             schema.check_version(self._root)
         self._folder = self.path.parent.resolve()
 
-    def _read(self, path: Path) -> bytes:
+    def _parse(self, path: Path) -> Node:
         try:
             self.path = path / DEFAULT_FILE if path.is_dir() else path
             with self.path.open("rb") as file:
-                return file.read(document.MAX_BYTES + 1)
+                content = file.read(document.MAX_BYTES + 1)
+                if self.path.name != RESOLVED or not content.startswith(JSON_START):
+                    return document.parse(content)
+                # It has every copy spelt out, and so is exempt from the limits on a file's size.
+                tree = json.loads(content + file.read())
+                return document.from_data(tree, self._places, most=math.inf)
+        except ValueError as error:
+            raise WorkflowError(f"{self.path}: this is damaged ({error}). Mend it.") from None
         except OSError as error:
             remedy = "Name a workflow file; `hetstage init` makes one."
             raise WorkflowError(f"{error.filename}: {error.strerror}. {remedy}") from None
 
     def _place(self, line: int) -> str:
-        if self.is_on_disk:
+        if not self._places:
             return f"{self.path}:{line}"
         return "workflow" + "".join(f"[{key!r}]" for key in self._places[line])
 
@@ -78,6 +91,7 @@ class WorkflowFile:
             name = (self.path.stem == "workflow" and self._folder.name) or self.path.stem
             tree = root.plain() | self._hosts
             workflow = schema.validate(tree | {"name": tree.get("name") or name})
+            _raise_if_any(ensembles.size_errors(workflow, TaskOrder(workflow)))
             workflow = self._anchored(workflow)
             if self._select:
                 _raise_if_any(structure_errors(workflow))
@@ -161,8 +175,13 @@ class _Dumper(yaml.SafeDumper):
 
 
 def dump(workflow: Workflow) -> str:
-    """A workflow file with every default spelt out, which loads to the same workflow."""
-    tree = document.with_texts(workflow.model_dump(mode="json", exclude_none=True), params.escape)
+    """A file that loads to the same workflow. Unless that is large, it has every default."""
+    is_large = len(workflow.tasks) > MAX_TASKS
+    plain = workflow.model_dump(mode="json", exclude_none=True, exclude_defaults=is_large)
+    tree = document.with_texts(plain, params.escape)
+    if is_large:
+        staging = document.with_texts(workflow.staging.model_dump(mode="json"), params.escape)
+        return json_by_entry({"version": workflow.version, **tree, "staging": staging})
     return yaml.dump(
         tree, Dumper=_Dumper, sort_keys=False, default_flow_style=None, allow_unicode=True
     )

@@ -24,7 +24,13 @@ from hetstage.workflow.spec.task_order import TaskOrder
 def file_errors(workflow: Workflow, run_dir: Path) -> Iterator[Diagnostic]:
     """Errors in the programs, files and folders that the workflow names."""
     order = TaskOrder(workflow)
+    checked = set()
     for name, task in workflow.tasks.items():
+        # Thousands of copies mostly differ in their later arguments only.
+        program = (task.ensemble, task.cwd, *task.command[:2], task.env.get("PATH"))
+        if task.at_once and program in checked:
+            continue
+        checked.add(program)
         if task.command and task.command[0] and not is_launcher(task.command[0]):
             is_late = bool(task.after or order.earlier_turns(name))
             yield from _program_errors(name, task.at(0), workflow, run_dir, is_late)
@@ -55,9 +61,9 @@ def launch_errors(workflow: Workflow) -> Iterator[Diagnostic]:
     """Errors in finding hosts and an MPI for its jobs. The workflow must have no others."""
     placement = place(workflow, find_allocation(workflow))
     errors = []
-    for name, task in workflow.tasks.items():
+    for name in placement.slots:
         try:
-            first_launcher(name, task, placement)
+            first_launcher(name, workflow.tasks[name], placement)
         except WorkflowError as error:
             errors.append(Diagnostic(("tasks", name, "ranks"), f"task {name!r}: {error}"))
     yield from errors

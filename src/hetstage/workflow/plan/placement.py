@@ -10,6 +10,7 @@ from hetstage.base.text import abridged
 from hetstage.service._settings import MAX_SERVERS
 from hetstage.workflow.plan.allocation import Allocation
 from hetstage.workflow.plan.schedulers import Host
+from hetstage.workflow.spec import ensembles
 from hetstage.workflow.spec.diagnostics import Diagnostic, DiagnosticError, Location, suggest
 from hetstage.workflow.spec.schema import Task, Workflow
 from hetstage.workflow.spec.task_order import TaskOrder
@@ -32,11 +33,24 @@ class Placement:
     servers: list[str]
     #: The servers that keep blocks. The others relay.
     stores: list[int]
+    #: For each copy of an ensemble with `at_once`, its seats: the copies that have `slots`.
+    seats: dict[str, list[str]]
+
+    def placed(self, task: str, seat: int = 0) -> str:
+        """The task whose slots this one has, when it runs in that seat."""
+        # A run that is resumed with fewer seats still shows the copies that ran in the others.
+        return seats[seat % len(seats)] if (seats := self.seats.get(task)) else task
+
+    def slots_of(self, task: str, seat: int = 0) -> list[Slot]:
+        return self.slots[self.placed(task, seat)]
 
 
 def place(workflow: Workflow, allocation: Allocation) -> Placement:
     """For a workflow with a sound structure. Raises `DiagnosticError`."""
-    names = [host.name for host in allocation.hosts]
+    order = TaskOrder(workflow)
+    seated = ensembles.seats(workflow, order)
+    seats = {copy: seated[name] for name in seated for copy in order.ensembles[name]}
+    workflow, names = ensembles.with_seats(workflow), [host.name for host in allocation.hosts]
     if errors := list(_unknown_hosts(workflow, names)):
         raise DiagnosticError(*errors)
     dedicated = _dedicated(workflow, names)
@@ -52,7 +66,8 @@ def place(workflow: Workflow, allocation: Allocation) -> Placement:
         raise _error(("staging", "servers"), f"{cause}. Use fewer.")
     servers = list(Counter(counts).elements())
     stores = [number for number, host in enumerate(servers) if host in store_hosts]
-    return Placement(allocation, {n: placer.slots[n] for n in workflow.tasks}, servers, stores)
+    slots = {name: placer.slots[name] for name in workflow.tasks}
+    return Placement(allocation, slots, servers, stores, seats)
 
 
 def _error(where: Location, text: str) -> DiagnosticError:
@@ -233,6 +248,7 @@ class _Placer:
             cause += " (Slurm gives each task whole cores)"
         remedy = f"{_MORE_HOSTS} HOST:CPUS{':GPUS' * bool(task.gpus)}; or use fewer"
         remedy += ", or order the tasks with `after`" * bool(occupants)
+        remedy += ", or run fewer copies `at_once`" * bool(task.ensemble and occupants)
         key = next((k for k in ("gpus", "hosts", "near", "nodes") if getattr(task, k)), "ranks")
         return _error(("tasks", name, key), f"{cause}. {remedy}.")
 

@@ -1,5 +1,6 @@
 """A workflow as jobs to launch, and as what the staging server must know of them."""
 
+import functools
 import json
 import re
 import sys
@@ -53,7 +54,9 @@ class Plan:
 
     def task_plans(self) -> list[TaskPlan]:
         return [
-            TaskPlan(job.name, job.ranks, list(job.after), job.loop or "", job.restarts > 0)
+            TaskPlan(
+                job.name, job.ranks, list(job.after), job.loop or "", job.is_rewound, job.seat_group
+            )
             for job in self.jobs
         ]
 
@@ -91,9 +94,9 @@ def task_program(task: Task, workflow: Workflow) -> Program:
     return program
 
 
-def task_request(name: str, task: Task, placement: Placement) -> JobRequest:
-    hosts = [slot.host for slot in placement.slots[name]]
-    gpus = [slot.gpus for slot in placement.slots[name]] if task.gpus else []
+def task_request(name: str, task: Task, placement: Placement, seat: int = 0) -> JobRequest:
+    slots = placement.slots_of(name, seat)
+    hosts, gpus = [slot.host for slot in slots], [slot.gpus for slot in slots if task.gpus]
     cpus = 0 if name.startswith((ARCHIVER_PREFIX, SOURCE_PREFIX)) else task.cpus
     return JobRequest(name, hosts, cpus, gpus, task.launcher_args)
 
@@ -181,44 +184,84 @@ def _jobs(
     streams: list[FilePlan],
 ) -> list[Job]:
     order = TaskOrder(workflow)
-    predecessors = order.predecessors()
     writers = {variable.name: {w.task for w in variable.writers} for variable in variables}
     writers |= {stream.name: set(stream.writers) for stream in streams}
     archived = {
-        name: set(workflow.writers(name)) for name, data in workflow.data.items() if data.archive
+        name: workflow.writers(name) for name, data in workflow.data.items() if data.archive
     }
-    jobs = []
+    everything = frozenset(workflow.tasks)
+
+    @functools.cache
+    def sources_of(reads: tuple[str, ...]) -> frozenset[str]:
+        read = [v if v in writers else files.pattern_of(workflow, v) for v in reads]
+        return frozenset(writer for variable in read if variable for writer in writers[variable])
+
+    jobs = {}
     for name, task in tasks.items():
-        read = [v if v in writers else files.pattern_of(workflow, v) for v in task.reads]
-        sources = frozenset(writer for variable in read if variable for writer in writers[variable])
+        sources = sources_of(tuple(task.reads))
         if name not in workflow.tasks:
             # The end of an external variable may never come, so a failed run stops its archiver.
-            jobs.append(
-                Job(name, task.ranks, tuple(task.after), sources, is_archiver=bool(sources))
-            )
+            job = Job(name, task.ranks, tuple(task.after), sources, is_archiver=bool(sources))
+            made = (source for v in task.writes if (source := workflow.data[v].source))
+            needs = (other for source in made for other in source.after if other in workflow.tasks)
+            jobs[name] = replace(job, needs=tuple(needs))
             continue
-        if not task.reads and not task.writes:  # It declares nothing, so it may read anything.
-            sources = frozenset(workflow.tasks)
         after = order.dependencies(name)
-        after += [_builtin_name(SOURCE_PREFIX, v) for v in source_order.preloaded(workflow, task)]
         # A task that runs after a variable's writers finds its archive complete.
-        after += [
+        archives = [
             _builtin_name(ARCHIVER_PREFIX, variable)
-            for variable, its_writers in archived.items()
-            if its_writers and its_writers <= predecessors[name]
+            for variable, its_writers in (archived.items() if after else ())
+            if its_writers and all(order.precedes(writer, name) for writer in its_writers)
         ]
-        job = Job(name, task.ranks, tuple(dict.fromkeys(after)), sources, task.timeout)
-        job = replace(job, restarts=task.restarts, copy=order.copy_of(name))
-        if turn := order.turns.get(name):
-            job = replace(
-                job,
-                loop=turn.loop,
-                iterations=workflow.loops[turn.loop].count,
-                follows=tuple(order.loops[turn.loop][turn.position - 1]),
-                leads=turn.position == 0,
-            )
-        jobs.append(job)
-    return jobs
+        after += [_builtin_name(SOURCE_PREFIX, v) for v in source_order.preloaded(workflow, task)]
+        turn = order.turns.get(name)
+        jobs[name] = Job(
+            name,
+            task.ranks,
+            after=tuple(dict.fromkeys([*after, *archives])),
+            needs=tuple(other for other in task.after if other in workflow.tasks),
+            # One that declares nothing may read anything.
+            sources=sources if task.reads or task.writes else everything,
+            timeout=task.timeout,
+            restarts=task.restarts,
+            copy=order.copy_of(name),
+            ensemble=task.ensemble,
+            max_failures=task.max_failures,
+            seat_group=(task.at_once and task.ensemble) or "",
+            at_once=task.at_once or 0,
+            loop=order.loop_of(name),
+            iterations=workflow.loops[turn.loop].count if turn else 1,
+            follows=tuple(order.loops[turn.loop][turn.position - 1]) if turn else (),
+            leads=bool(turn and turn.position == 0),
+        )
+    return list((jobs | dict(_paced(jobs, tasks, variables, order))).values())
+
+
+def _paced(
+    jobs: dict[str, Job], tasks: dict[str, Task], variables: list[VariablePlan], order: TaskOrder
+) -> Iterator[tuple[str, Job]]:
+    """The archivers and sources of single copies with `at_once`, which must not all run at once."""
+    for variable in variables:
+        writers = [jobs[writer.task] for writer in variable.writers]
+        readers = [jobs[reader.task] for reader in variable.readers]
+        if len(writers) != 1:
+            continue
+        if (writer := writers[0]).seat_group:
+            # Twice the copies' seats, as an archiver ends after its writer.
+            seats = 2 * writer.at_once * len(tasks[writer.name].writes)
+            seat_group = ARCHIVER_PREFIX + writer.seat_group
+            for job in (reader for reader in readers if reader.is_archiver):
+                yield (
+                    job.name,
+                    replace(job, starts_with=writer.name, seat_group=seat_group, at_once=seats),
+                )
+        elif writer.name.startswith(SOURCE_PREFIX) and len(readers) == 1 and readers[0].seat_group:
+            # A source that its reader starts after is staged while the copies before it run.
+            reader = readers[0]
+            number = reader.copy[0] - reader.at_once * (writer.name in reader.after)
+            if number >= 0 and len(tasks[writer.name].writes) == 1:
+                first = order.ensembles[reader.seat_group][number]
+                yield writer.name, replace(writer, starts_with=first, seat_group=reader.seat_group)
 
 
 def _variables(workflow: Workflow, tasks: dict[str, Task]) -> list[VariablePlan]:
@@ -253,14 +296,13 @@ def _variables(workflow: Workflow, tasks: dict[str, Task]) -> list[VariablePlan]
 
 def _file_plans(workflow: Workflow, tasks: dict[str, Task]) -> Iterator[FilePlan]:
     order = TaskOrder(workflow)
-    predecessors = order.predecessors()
     for pattern in workflow.patterns():
         data, writers = workflow.data[pattern], files.writers(workflow, tasks, pattern)
         readers = []
         for name, task in tasks.items():
             if read := files.read_of(workflow, task, pattern):
                 is_late = data.ready == "end" or all(
-                    writer in predecessors.get(name, ())
+                    order.precedes(writer, name)
                     or order.take_turns(writer, name)
                     or (writer == name and name in order.turns)
                     for writer in writers

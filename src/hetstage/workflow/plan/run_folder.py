@@ -2,6 +2,7 @@
 
 import csv
 import itertools
+import json
 import re
 import time
 from collections.abc import Iterable, Iterator
@@ -18,10 +19,12 @@ from hetstage.errors import WorkflowError
 from hetstage.service.group import PROBLEM_FILE, SETTINGS_FILE
 from hetstage.workflow.spec.document import with_texts
 
-_RESOLVED, _SUMMARY, _TRACE, _LOGS = "workflow.resolved.yaml", "summary.json", "trace.csv", "logs"
+RESOLVED, _SUMMARY, _TRACE, _LOGS = "workflow.resolved.yaml", "summary.json", "trace.csv", "logs"
 _PROGRESS = "progress.jsonl"
+#: How the resolved file of a large workflow begins. It is JSON, which loads far faster than YAML.
+JSON_START = b'{\n  "version": "1",'
 #: What the launcher and the server write at the top of the folder.
-OWN_FILES = (_RESOLVED, _SUMMARY, _TRACE, _LOGS, _PROGRESS, "address", SETTINGS_FILE, PROBLEM_FILE)
+OWN_FILES = (RESOLVED, _SUMMARY, _TRACE, _LOGS, _PROGRESS, "address", SETTINGS_FILE, PROBLEM_FILE)
 
 
 def default_path(name: str) -> Path:
@@ -55,7 +58,7 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.logs = path / _LOGS
-        self.resolved = path / _RESOLVED
+        self.resolved = path / RESOLVED
         self.summary = path / _SUMMARY
         self.trace = path / _TRACE
         self.progress = path / _PROGRESS
@@ -89,11 +92,14 @@ class RunFolder:
     def settings(self) -> dict[str, Any]:
         """The resolved workflow as plain data. Raises `OSError` or `ValueError`."""
         try:
-            tree = yaml.safe_load(self.resolved.read_bytes()) or {}
-        except yaml.YAMLError as error:
-            raise ValueError(f"its {_RESOLVED} is damaged ({error}). Mend it.") from None
-        if not isinstance(tree, dict) or str(tree.get("version", 1)) != "1":
-            raise ValueError(f"its {_RESOLVED} is not of format 1. Use the hetstage that wrote it.")
+            content = self.resolved.read_bytes()
+            tree = (
+                json.loads(content) if content.startswith(JSON_START) else yaml.safe_load(content)
+            )
+        except (yaml.YAMLError, ValueError) as error:
+            raise ValueError(f"its {RESOLVED} is damaged ({error}). Mend it.") from None
+        if not isinstance(tree := tree or {}, dict) or str(tree.get("version", 1)) != "1":
+            raise ValueError(f"its {RESOLVED} is not of format 1. Use the hetstage that wrote it.")
         return dict(with_texts(tree, lambda text: text.replace("$$", "$")))
 
     @contextmanager

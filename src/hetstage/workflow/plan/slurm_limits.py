@@ -9,6 +9,7 @@ from hetstage.workflow.plan.mpi_launcher import needs_launcher
 from hetstage.workflow.plan.placement import Placement, place
 from hetstage.workflow.plan.planner import task_request
 from hetstage.workflow.plan.schedulers.slurm import DEFAULT_MAX_STEPS, Slurm
+from hetstage.workflow.spec.ensembles import with_seats
 from hetstage.workflow.spec.schema import Workflow
 from hetstage.workflow.spec.task_order import TaskOrder
 
@@ -23,7 +24,7 @@ def step_warnings(workflow: Workflow) -> Iterator[str]:
     if isinstance(scheduler, Slurm):
         yield from _in_all(workflow, placement, scheduler.max_steps())
         if placement.allocation.uses_srun and scheduler.has_slingshot():
-            yield from _on_one_node(workflow, placement)
+            yield from _on_one_node(with_seats(workflow), placement)
     elif scheduler is None and shutil.which("sbatch") and workflow.launcher != "mpiexec":
         starts = sum(_starts(workflow).values())  # Perhaps on a login node.
         if starts > DEFAULT_MAX_STEPS:

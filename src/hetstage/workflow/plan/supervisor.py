@@ -1,6 +1,8 @@
 """What starts and stops when, and what failed first. There is no process, file or clock here."""
 
-from collections.abc import Iterable
+import heapq
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -33,6 +35,21 @@ class Job:
     #: In a loop, the jobs before it. If it `leads`, those that end the previous iteration.
     follows: tuple[str, ...] = ()
     leads: bool = False
+    ensemble: str | None = None
+    #: How many jobs of its ensemble may fail for good without ending the run.
+    max_failures: int = 0
+    #: The jobs of `after` without whose success it is not started. Others need only have ended.
+    needs: tuple[str, ...] = ()
+    #: A job that must have started before it does.
+    starts_with: str | None = None
+    #: The jobs of one seat group that have `at_once` share so many seats.
+    seat_group: str = ""
+    at_once: int = 0
+
+    @property
+    def is_rewound(self) -> bool:
+        """Whether the run may survive its failure, so that its half steps must be undone."""
+        return self.restarts > 0 or self.max_failures > 0
 
 
 @dataclass(frozen=True)
@@ -58,6 +75,10 @@ class Attempt:
     state: State = "running"
     ended: float | None = None
     failure: Failure | None = None
+    #: Which of its group's seats it has run in.
+    seat: int = 0
+    #: It has failed for good within `max_failures`.
+    is_tolerated: bool = False
 
 
 @dataclass
@@ -70,11 +91,22 @@ class JobRecord:
     iteration: int = 0
     restarts_used: int = 0
     not_before: float = 0.0
+    #: The run goes on without it: its failure is tolerated, or it `needs` such a job.
+    is_given_up: bool = False
     # These are of the latest attempt.
     failure: Failure | None = None
     stop_at: float | None = None
     is_stopping: bool = False
     ranks_done: set[int] = field(default_factory=set)
+
+    @property
+    def is_over(self) -> bool:
+        """Whether no job of it is to come, not even in a resumed run."""
+        return self.state == "done" or (self.is_given_up and self.state != "running")
+
+    @property
+    def seat(self) -> int:
+        return self.attempts[-1].seat if self.attempts else 0
 
     @property
     def is_last_iteration(self) -> bool:
@@ -96,21 +128,52 @@ class StopCause:
 
 @dataclass(frozen=True)
 class Action:
-    verb: Literal["start", "stop", "cancel"]
+    verb: Literal["start", "stop", "cancel", "skip"]
     job: Job
 
 
+class _Queue:
+    """The jobs of a seat group that are ready, in the workflow's order, and its free seats."""
+
+    def __init__(self, seats: int) -> None:
+        self.ready: list[tuple[int, str]] = []
+        self._free = list(range(seats)) if seats else None
+
+    def take(self) -> Iterator[tuple[str, int]]:
+        """Yields each job that can start, with its seat."""
+        while self.ready and self._free != []:
+            yield heapq.heappop(self.ready)[1], heapq.heappop(self._free) if self._free else 0
+
+    def give_back(self, seat: int) -> None:
+        if self._free is not None:
+            heapq.heappush(self._free, seat)
+
+
 class Supervisor:
-    """Takes events and returns actions. Times are seconds on any one clock."""
+    """Takes events and returns actions. Times are seconds on any one clock.
+
+    No event costs more with more waiting jobs: each is looked at only when what it awaits changes.
+    """
 
     def __init__(self, jobs: Iterable[Job]) -> None:
         self.records = {job.name: JobRecord(job) for job in jobs}
         self.cause: StopCause | None = None
+        self.running: dict[str, JobRecord] = {}
+        #: By ensemble, the failures that count against `max_failures`.
+        self.tolerated: Counter[str | None] = Counter()
+        self._waiting = dict(self.records)
+        self._positions = {name: number for number, name in enumerate(self.records)}
+        #: Waiting jobs, each with the rest of its `_obstacles`: to look at, and by what they await.
+        self._to_check = deque((r, self._obstacles(r)) for r in self.records.values())
+        self._blocked: dict[str, list[tuple[JobRecord, Iterator[str]]]] = defaultdict(list)
+        self._queues: dict[tuple[str, int], _Queue] = {}
+        self._restarts: list[JobRecord] = []
         self._is_confirmed = False
+        self._spares_archivers = True
 
     @property
     def is_finished(self) -> bool:
-        return not self._in_state("waiting") and not self._in_state("running")
+        return not self._waiting and not self.running
 
     def restore(self, name: str, attempts: list[Attempt]) -> None:
         """Restores the attempts that an earlier launcher has made."""
@@ -118,39 +181,21 @@ class Supervisor:
         record.attempts = attempts
         record.iteration = max((a.iteration + 1 for a in attempts if a.state == "done"), default=0)
         if record.iteration >= record.job.iterations:
-            record.state = "done"
+            self._set_state(record, "done")
+        elif attempts and attempts[-1].is_tolerated:
+            record.failure, record.is_given_up = attempts[-1].failure, True
+            self.tolerated[record.job.ensemble] += 1
+            self._set_state(record, "failed")
 
-    def will_restart(self, name: str) -> bool:
-        """Whether a failure of its running attempt would be retried.
-
-        None is once the run is ending.
-        """
-        return self.cause is None and self.records[name].has_restarts
+    def survives_failure(self, name: str) -> bool:
+        """Whether the run would go on if the job's running attempt failed."""
+        record = self.records[name]
+        has_allowance = self.tolerated[record.job.ensemble] < record.job.max_failures
+        return self.cause is None and (record.has_restarts or record.is_given_up or has_allowance)
 
     def decide(self, now: float) -> list[Action]:
         """The actions that are due. Each is returned once, and taken as done."""
-        actions = []
-        for record in self._in_state("running"):
-            if record.is_stopping:
-                continue
-            timeout = record.job.timeout
-            if timeout and now >= record.attempts[-1].started + timeout:
-                self._fail(record, Failure(f"ran past its timeout of {timeout:g} s"), now)
-                record.stop_at = now
-            if record.stop_at is not None and now >= record.stop_at:
-                record.is_stopping = True
-                actions.append(Action("stop", record.job))
-        for record in self._in_state("waiting"):
-            if self.cause:
-                has_run = bool(record.attempts)
-                record.state = (
-                    "failed" if record.failure else "stopped" if has_run else "not started"
-                )
-                actions.append(Action("cancel", record.job))
-            elif now >= record.not_before and self._is_ready(record):
-                self._start(record, now)
-                actions.append(Action("start", record.job))
-        return actions
+        return [*self._stops(now), *self._cancellations(), *self._skips(), *self._starts(now)]
 
     def rank_ended(self, job: str, rank: int, failure: Failure | None, now: float) -> None:
         record = self.records[job]
@@ -171,19 +216,27 @@ class Supervisor:
         record.state = "failed" if record.failure else "done" if is_complete else "stopped"
         attempt = record.attempts[-1]
         attempt.state, attempt.ended, attempt.failure = record.state, now, record.failure
-        if record.state == "done":
-            record.state = "done" if record.is_last_iteration else "waiting"
+        state: State = record.state
+        if state == "done":
+            state = "done" if record.is_last_iteration else "waiting"
             record.iteration, record.restarts_used = record.iteration + 1, 0
-        elif record.failure and self.will_restart(job):
-            record.state = "waiting"
+            self._to_check.append((record, self._obstacles(record)))
+        elif record.failure and record.has_restarts and not self.cause:
             record.restarts_used += 1
-            # The original failure may still be reported, and end the run.
-            if record.failure.is_echo:
+            if record.failure.is_echo:  # The original failure may still be reported.
                 record.not_before = now + GRACE_SECONDS
+            self._restarts.append(record)  # It keeps its seat.
+            return self._set_state(record, "waiting")
+        elif record.is_given_up and self.cause:  # It may be a victim, so a resumed run repeats it.
+            record.is_given_up = False
+            self.tolerated[record.job.ensemble] -= 1
+        attempt.is_tolerated = record.is_given_up
+        self._queue_of(record.job).give_back(attempt.seat)
+        self._set_state(record, state)
 
     def interrupted(self, signal_name: str, now: float) -> None:
         """The first interruption spares the archivers; a second does not."""
-        is_repeated = all(r.is_stopping or r.job.is_archiver for r in self._in_state("running"))
+        is_repeated = all(r.is_stopping or r.job.is_archiver for r in self.running.values())
         self._stop_all(now, archivers=is_repeated and self.cause is not None)
         self.cause = self.cause or StopCause("interrupt", lines=(signal_name,))
 
@@ -202,23 +255,84 @@ class Supervisor:
             self._is_confirmed = is_confirmed
         self._stop_all(now + GRACE_SECONDS, archivers=True)
 
-    def _in_state(self, state: State) -> list[JobRecord]:
-        return [record for record in self.records.values() if record.state == state]
+    def _stops(self, now: float) -> Iterator[Action]:
+        for record in self.running.values():
+            if record.is_stopping:
+                continue
+            timeout = record.job.timeout
+            if timeout and now >= record.attempts[-1].started + timeout:
+                self._fail(record, Failure(f"ran past its timeout of {timeout:g} s"), now)
+                record.stop_at = now
+            if record.stop_at is not None and now >= record.stop_at:
+                record.is_stopping = True
+                yield Action("stop", record.job)
 
-    def _is_ready(self, record: JobRecord) -> bool:
+    def _cancellations(self) -> Iterator[Action]:
+        for record in list(self._waiting.values()) if self.cause else ():
+            job, has_run = record.job, bool(record.attempts)
+            has_steps = job.starts_with and self.records[job.starts_with].attempts
+            if not (job.is_archiver and has_steps and self._spares_archivers):
+                state: State = "stopped" if has_run else "not started"
+                self._set_state(record, "failed" if record.failure else state)
+                yield Action("cancel", job)
+
+    def _skips(self) -> Iterator[Action]:
+        """Queues the jobs that have become ready, but for those that lack what they need."""
+        while self._to_check:
+            record, obstacles = self._to_check.popleft()
+            job = record.job
+            if record.state != "waiting":
+                continue
+            if awaited := next(obstacles, None):
+                self._blocked[awaited].append((record, obstacles))
+            elif any(self.records[name].is_given_up for name in job.needs):
+                record.is_given_up = True
+                self._set_state(record, "not started")
+                yield Action("skip", job)
+            else:
+                heapq.heappush(self._queue_of(job).ready, (self._positions[job.name], job.name))
+
+    def _starts(self, now: float) -> Iterator[Action]:
+        due = [(r.job.name, r.seat) for r in self._restarts if now >= r.not_before]
+        self._restarts = [r for r in self._restarts if now < r.not_before]
+        due += [start for queue in self._queues.values() for start in queue.take()]
+        for name, seat in sorted(due, key=lambda start: self._positions[start[0]]):
+            if (record := self.records[name]).state != "waiting":
+                continue
+            last = record.attempts[-1] if record.attempts else None
+            number = last.number + 1 if last and last.iteration == record.iteration else 0
+            record.attempts.append(Attempt(record.iteration, number, now, seat=seat))
+            record.failure, record.stop_at = None, None
+            record.is_stopping, record.ranks_done = False, set()
+            self._set_state(record, "running")
+            yield Action("start", record.job)
+
+    def _obstacles(self, record: JobRecord) -> Iterator[str]:
+        """Yields a job that this one must wait for, again and again until there is none."""
         job, records = record.job, self.records
+        for name in job.after:
+            while not records[name].is_over:
+                yield name
         due = record.iteration + (not job.leads)
-        return all(records[name].state == "done" for name in job.after) and all(
-            records[name].iteration >= due for name in job.follows
-        )
+        for name in job.follows:
+            while not (records[name].is_over or records[name].iteration >= due):
+                yield name
+        for name in filter(None, [job.starts_with]):
+            while not (records[name].is_over or records[name].attempts):
+                yield name
 
-    @staticmethod
-    def _start(record: JobRecord, now: float) -> None:
-        last = record.attempts[-1] if record.attempts else None
-        number = last.number + 1 if last and last.iteration == record.iteration else 0
-        record.attempts.append(Attempt(record.iteration, number, now))
-        record.state, record.failure, record.stop_at = "running", None, None
-        record.is_stopping, record.ranks_done = False, set()
+    def _queue_of(self, job: Job) -> _Queue:
+        if (key := (job.seat_group, job.at_once)) not in self._queues:
+            self._queues[key] = _Queue(job.at_once)
+        return self._queues[key]
+
+    def _set_state(self, record: JobRecord, state: State) -> None:
+        name, record.state = record.job.name, state
+        for group, its_state in (self._waiting, "waiting"), (self.running, "running"):
+            group.pop(name, None)
+            if state == its_state:
+                group[name] = record
+        self._to_check += self._blocked.pop(name, ())
 
     def _cause_is_open(self) -> bool:
         """Whether there is no cause yet, or only a secondary failure that was reported first."""
@@ -232,14 +346,15 @@ class Supervisor:
             record.failure = failure
         failure = record.failure
         self._stop_by(record, now + GRACE_SECONDS)
-        if self.will_restart(record.job.name):
+        if self.survives_failure(record.job.name):
+            if not (record.has_restarts or record.is_given_up):
+                record.is_given_up = True
+                self.tolerated[record.job.ensemble] += 1
             return
         if self.cause is None or (self._cause_is_open() and not failure.is_echo):
             self.cause = StopCause("task", task=record.job.name)
         # A reader that fails because of its writer does not shorten the other readers' grace.
-        others = [
-            r for r in self._in_state("running") if r.stop_at is None and not r.job.is_archiver
-        ]
+        others = [r for r in self.running.values() if r.stop_at is None and not r.job.is_archiver]
         readers = self._downstream(record.job.name) if others else set()
         for other in others:
             is_reader = other.job.name in readers or failure.is_echo
@@ -250,13 +365,14 @@ class Supervisor:
         while more := {
             other
             for other, record in self.records.items()
-            if other not in found and record.job.sources & found
+            if other not in found and not record.job.sources.isdisjoint(found)
         }:
             found |= more
         return found - {name}
 
     def _stop_all(self, deadline: float, archivers: bool) -> None:
-        for record in self._in_state("running"):
+        self._spares_archivers = self._spares_archivers and not archivers
+        for record in self.running.values():
             if archivers or not record.job.is_archiver:
                 self._stop_by(record, deadline)
 

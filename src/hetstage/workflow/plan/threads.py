@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from hetstage.base.host import usable_cpus
 from hetstage.workflow.plan.allocation import is_here
 from hetstage.workflow.plan.placement import Placement
+from hetstage.workflow.spec.ensembles import with_seats
 from hetstage.workflow.spec.schema import Workflow
 from hetstage.workflow.spec.task_order import TaskOrder
 
@@ -13,6 +14,7 @@ class DefaultThreads:
     """The ranks that may run together on a host share the cores that no `threads` has claimed."""
 
     def __init__(self, workflow: Workflow, placement: Placement) -> None:
+        workflow = with_seats(workflow)
         self._tasks, self._order = workflow.tasks, TaskOrder(workflow)
         self._placement = placement
         self._cpus = {host.name: host.cpus for host in placement.allocation.hosts}

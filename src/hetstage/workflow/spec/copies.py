@@ -8,7 +8,7 @@ from pydantic import TypeAdapter, ValidationError
 from hetstage.workflow.spec.diagnostics import Diagnostic, DiagnosticError, Location
 from hetstage.workflow.spec.document import Node
 from hetstage.workflow.spec.params import MAX_TEXT, misplaced_text
-from hetstage.workflow.spec.values import COPY, ITERATION, MAX_TASKS, CopyCount
+from hetstage.workflow.spec.values import COPY, ITERATION, MAX_COPIES, MAX_TASKS_IN_ALL, CopyCount
 
 _COUNT = TypeAdapter(CopyCount)
 #: The bytes that each value counts towards `MAX_TEXT`, beside its text.
@@ -47,7 +47,7 @@ def _counts(tasks: Node) -> dict[str, int]:
             counts[name] = _COUNT.validate_python(count.plain())
         except ValidationError:
             cause = f"tasks.{name}.copies is {count.plain()!r:.80}"
-            remedy = f"It must be a whole number from 1 to {MAX_TASKS}."
+            remedy = f"It must be a whole number from 1 to {MAX_COPIES}."
             raise DiagnosticError(Diagnostic(count.line, f"{cause}. {remedy}")) from None
         if "ensemble" in task.entries:
             cause = f"task {name!r} has both `copies` and `ensemble`"
@@ -57,8 +57,8 @@ def _counts(tasks: Node) -> dict[str, int]:
 
 def _check_size(top: dict[str, Node], counts: dict[str, int]) -> None:
     tasks = top["tasks"]
-    if (total := sum(counts.get(name, 1) for name in tasks.entries)) > MAX_TASKS:
-        cause = f"that makes {total} tasks in all, over the limit of {MAX_TASKS}"
+    if (total := sum(counts.get(name, 1) for name in tasks.entries)) > MAX_TASKS_IN_ALL:
+        cause = f"that makes {total} tasks in all, over the limit of {MAX_TASKS_IN_ALL}"
         raise DiagnosticError(Diagnostic(tasks.line, f"{cause}. Use fewer."))
     most = max(counts.values(), default=1)
     entries = [(counts.get(name), name, task) for name, task in tasks.entries.items()]

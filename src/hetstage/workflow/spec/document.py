@@ -98,7 +98,9 @@ def scalar_text(value: object) -> str | None:
     return str(value) if isinstance(value, str | numbers.Number) else None
 
 
-def from_data(value: object, places: list[Location], place: Location = ()) -> Node:
+def from_data(
+    value: object, places: list[Location], place: Location = (), most: float = MAX_VALUES
+) -> Node:
     """Python's data, as if it were a file with a line for each value. Raises `DiagnosticError`.
 
     `places` gets the location of each, so that a line's number leads back to it.
@@ -107,7 +109,7 @@ def from_data(value: object, places: list[Location], place: Location = ()) -> No
     places.append(place)
     if len(place) > MAX_DEPTH:
         raise _too_deep(line)
-    if line > MAX_VALUES:
+    if line > most:
         raise DiagnosticError(
             Diagnostic(0, f"it holds over {MAX_VALUES:,} values. Use `copies`, or fewer.")
         )
@@ -121,10 +123,14 @@ def from_data(value: object, places: list[Location], place: Location = ()) -> No
             raise DiagnosticError(
                 Diagnostic(line, "its keys are not distinct names. Make each a string.")
             )
-        nodes = {str(k): from_data(item, places, (*place, str(k))) for k, item in entries.items()}
+        nodes = {
+            str(k): from_data(item, places, (*place, str(k)), most) for k, item in entries.items()
+        }
         return Node(nodes, line)
     if isinstance(value, list | tuple | range) or (isinstance(value, np.ndarray) and value.ndim):
-        return Node([from_data(item, places, (*place, i)) for i, item in enumerate(value)], line)
+        return Node(
+            [from_data(item, places, (*place, i), most) for i, item in enumerate(value)], line
+        )
     remedy = "Give text, a number, a path, a list or a dict."
     raise DiagnosticError(
         Diagnostic(line, f"a {type(value).__name__} means nothing here. {remedy}")

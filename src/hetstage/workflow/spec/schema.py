@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -90,6 +91,10 @@ class Task(Section):
     """How often a failed job is started again, in each iteration."""
     copies: v.CopyCount | None = None
     """Makes an ensemble of so many tasks, NAME.0 and so on, in which $copy counts from 0."""
+    at_once: v.CopyCount | None = None
+    """So many of the copies run at a time, and each passes its CPUs and GPUs to the next."""
+    max_failures: v.FailureCount = 0
+    """So many of the copies may fail for good, and the run goes on without them."""
     ensemble: v.TaskName | None = None
     """The ensemble that this task is one copy of. `copies` sets it."""
     coarrays: v.Spill = False
@@ -287,11 +292,31 @@ class Workflow(Section):
     data: dict[v.VariableName, Data] = {}
     """Options for variables."""
 
+    def model_copy(
+        self, *, update: Mapping[str, Any] | None = None, deep: bool = False
+    ) -> "Workflow":
+        copy = super().model_copy(update=update, deep=deep)
+        for cached in "_writers", "_patterns":
+            vars(copy).pop(cached, None)
+        return copy
+
     def writers(self, variable: str) -> list[str]:
-        return [name for name, task in self.tasks.items() if variable in task.writes]
+        return self._writers.get(variable, [])
 
     def patterns(self) -> list[str]:
         """The names in `data` that are patterns of HDF5 files."""
+        return self._patterns
+
+    @cached_property
+    def _writers(self) -> dict[str, list[str]]:
+        writers: dict[str, list[str]] = {}
+        for name, task in self.tasks.items():
+            for variable in task.writes:
+                writers.setdefault(variable, []).append(name)
+        return writers
+
+    @cached_property
+    def _patterns(self) -> list[str]:
         return [name for name, data in self.data.items() if data.hdf5]
 
     def variables(self) -> list[str]:

@@ -19,9 +19,9 @@ def by_job(workflow: Workflow) -> list[dict[str, Source]]:
 
 def preloaded(workflow: Workflow, task: Task) -> list[str]:
     """The variables that are staged in full before the task starts."""
-    sources = sources_of(workflow)
-    named = (name for name in (*task.reads, *task.writes) if name in sources)
-    return [name for name in named if sources[name].preload or not sources[name].is_stream]
+    names = (name for name in (*task.reads, *task.writes) if name in workflow.data)
+    sources = ((name, workflow.data[name].source) for name in names)
+    return [name for name, source in sources if source and (source.preload or not source.is_stream)]
 
 
 def producers(order: TaskOrder, source: Source) -> list[str]:
@@ -35,10 +35,10 @@ def dependencies(workflow: Workflow, order: TaskOrder, variable: str) -> list[st
     A reader that has not started holds no writer back, so a stream waits for what all its readers
     wait for. Otherwise the whole file would be staged meanwhile.
     """
-    source = sources_of(workflow)[variable]
+    source = workflow.data[variable].source
+    assert source
     readers = [name for name, task in workflow.tasks.items() if variable in task.reads]
     if source.is_live or source.preload or not source.is_stream or not readers:
         return producers(order, source)
-    predecessors = order.predecessors()
-    shared = set.intersection(*(predecessors[name] for name in readers))
+    shared = (t for t in workflow.tasks if all(order.precedes(t, name) for name in readers))
     return list(dict.fromkeys([*producers(order, source), *sorted(shared)]))

@@ -4,12 +4,11 @@ import graphlib
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-from hetstage.workflow.spec import file_patterns, source_order
+from hetstage.workflow.spec import ensembles, file_patterns, source_order
 from hetstage.workflow.spec.diagnostics import Diagnostic, Location, closest_match, suggest
 from hetstage.workflow.spec.params import misplaced_text
 from hetstage.workflow.spec.schema import Task, Workflow
 from hetstage.workflow.spec.task_order import TaskOrder
-from hetstage.workflow.spec.values import MAX_RANKS
 
 _LAUNCHERS = ("mpiexec", "mpirun", "srun")
 _MOST_UNWRITTEN = 20
@@ -17,6 +16,7 @@ _MOST_UNWRITTEN = 20
 
 def structure_errors(workflow: Workflow) -> Iterator[Diagnostic]:
     order = TaskOrder(workflow)
+    yield from ensembles.ensemble_errors(workflow, order)
     for name, task in workflow.tasks.items():
         yield from _task_errors(name, task)
         yield from _host_errors(name, task, workflow, order)
@@ -26,9 +26,6 @@ def structure_errors(workflow: Workflow) -> Iterator[Diagnostic]:
     yield from file_patterns.pattern_errors(workflow)
     yield from _loop_errors(workflow, order)
     yield from _cycle_errors(workflow, order)
-    if (ranks := sum(task.ranks for task in workflow.tasks.values())) > MAX_RANKS:
-        cause = f"the tasks have {ranks} ranks in all, over the limit of {MAX_RANKS}"
-        yield Diagnostic(("tasks",), f"{cause}. Use fewer.")
     if workflow.staging.spill_limit and not workflow.staging.spill:
         yield Diagnostic(
             ("staging", "spill_limit"), "spill_limit is set, but spill is off. Remove one."

@@ -1,7 +1,8 @@
 """Which tasks of a workflow run before which, by `after` and by their turns in loops."""
 
 import functools
-from collections import defaultdict
+import graphlib
+import operator
 from dataclasses import dataclass
 
 from hetstage.workflow.spec.schema import Workflow
@@ -21,8 +22,10 @@ class TaskOrder:
     def __init__(self, workflow: Workflow) -> None:
         self._tasks = workflow.tasks
         self.ensembles: dict[str, list[str]] = {}
+        self._numbers: dict[str, int] = {}
         for name, task in workflow.tasks.items():
             if task.ensemble:
+                self._numbers[name] = len(self.ensembles.get(task.ensemble, ()))
                 self.ensembles.setdefault(task.ensemble, []).append(name)
         #: For each loop, the tasks of each turn.
         self.loops = {
@@ -47,14 +50,16 @@ class TaskOrder:
     def copy_of(self, task: str) -> tuple[int, int]:
         """Which copy it is, and of how many."""
         copies = self.ensembles.get(self._tasks[task].ensemble or "", [task])
-        return copies.index(task), len(copies)
+        return self._numbers.get(task, 0), len(copies)
 
     def loop_of(self, task: str) -> str | None:
         return self.turns[task].loop if task in self.turns else None
 
     def near(self, task: str) -> list[str]:
-        """The tasks whose hosts it shares. Two ensembles are paired copy by copy."""
+        """The tasks whose hosts it shares. Two ensembles that run whole are paired."""
         others = self.copies(self._tasks[task].near or "")
+        if any(self._tasks[name].at_once for name in (task, *others[:1])):
+            return others
         if others and self._tasks[task].ensemble:
             return [others[self.copy_of(task)[0] % len(others)]]
         return others
@@ -76,29 +81,26 @@ class TaskOrder:
         loop = self.loop_of(task)
         return [other for other in found if loop is None or self.loop_of(other) != loop]
 
-    def predecessors(self) -> dict[str, set[str]]:
-        """For each task, its direct and indirect dependencies."""
-        dependencies = {name: frozenset(self.dependencies(name)) for name in self._tasks}
-        alike: dict[frozenset[str], list[str]] = defaultdict(list)
-        for name in self._tasks:
-            alike[dependencies[name]].append(name)
-        result: dict[str, set[str]] = {}
-        for first, names in alike.items():
-            found, frontier = set[str](), set(first)
-            while frontier := frontier - found:
-                found |= frontier
-                frontier = set[str]().union(*{dependencies[name] for name in frontier})
-            result |= dict.fromkeys(names, found)
-        return result
+    def precedes(self, earlier: str, later: str) -> bool:
+        """Whether `later` depends on `earlier`, directly or not. `after` must have no cycle."""
+        bits, ancestors = self._closure
+        return earlier in bits and bool(ancestors.get(later, 0) >> bits[earlier] & 1)
 
     def overlap(self, one: str, other: str) -> bool:
         """Whether the two may run at the same time."""
-        is_ordered = one in self._earlier[other] or other in self._earlier[one]
+        is_ordered = self.precedes(one, other) or self.precedes(other, one)
         return not is_ordered and not self.take_turns(one, other)
 
     @functools.cached_property
-    def _earlier(self) -> dict[str, set[str]]:
-        return self.predecessors()
+    def _closure(self) -> tuple[dict[str, int], dict[str, int]]:
+        """Each task's bit, and the mask of its ancestors. Sets of them would take gigabytes."""
+        bits = {name: number for number, name in enumerate(self._tasks)}
+        direct = {name: self.dependencies(name) for name in self._tasks}
+        ancestors: dict[str, int] = {}
+        for name in graphlib.TopologicalSorter(direct).static_order():
+            masks = (ancestors[other] | 1 << bits[other] for other in direct[name])
+            ancestors[name] = functools.reduce(operator.or_, masks, 0)
+        return bits, ancestors
 
     def take_turns(self, one: str, other: str) -> bool:
         turn, others = self.turns.get(one), self.turns.get(other)

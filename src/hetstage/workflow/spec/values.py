@@ -15,8 +15,10 @@ from hetstage.base.sizes import parse_size
 from hetstage.service._settings import MAX_MOVERS
 from hetstage.workflow.spec import hostlist
 
-MAX_RANKS = 16384
-MAX_TASKS = 1024
+#: Of an ensemble with `at_once`, only so many copies count towards these two.
+MAX_TASKS, MAX_RANKS = 1024, 16384
+MAX_COPIES = 10_000
+MAX_TASKS_IN_ALL, MAX_RANKS_IN_ALL = 32768, 1 << 20
 ARCHIVER_PREFIX = "archive."
 SOURCE_PREFIX = "source."
 SERVER_JOB = "staging.server"
@@ -146,7 +148,8 @@ NonEmptyText = Annotated[str, Field(min_length=1)]
 Switch = Annotated[bool, _OR_TEXT]
 Count = Annotated[int, Field(ge=1, le=10**9), _OR_TEXT]
 RankCount = Annotated[int, Field(ge=1, le=MAX_RANKS), _OR_TEXT]
-CopyCount = Annotated[int, Field(ge=1, le=MAX_TASKS), _OR_TEXT]
+CopyCount = Annotated[int, Field(ge=1, le=MAX_COPIES), _OR_TEXT]
+FailureCount = Annotated[int, Field(ge=0, le=MAX_COPIES), _OR_TEXT]
 IterationCount = Annotated[int, Field(ge=1, le=100_000), _OR_TEXT]
 RestartCount = Annotated[int, Field(ge=0, le=1000), _OR_TEXT]
 ThreadCount = Annotated[int, Field(ge=1, le=256), _OR_TEXT]
