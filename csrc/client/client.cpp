@@ -173,6 +173,11 @@ std::optional<Step> Client::next(const wire::NextStep& request, const Wait& wait
   return step;
 }
 
+wire::Arrivals Client::next(wire::NextArrivals request, const Wait& wait) {
+  if (await_puts_before_release(wait)) request.wait_mode.alone = async_puts.is_alone();
+  return expect<wire::Arrivals>(ask(std::move(request), wait));
+}
+
 wire::Description Client::describe(const wire::Describe& request, const Wait& wait) {
   std::optional<wire::Description> description;
   const auto on_route = [&](CallStart& start) {

@@ -40,6 +40,7 @@ class Client {
 
   /// The request has at least one name. Nothing at the end of the steps.
   std::optional<Step> next(const wire::NextStep& request, const Wait& wait);
+  wire::Arrivals next(wire::NextArrivals request, const Wait& wait);
   wire::Description describe(const wire::Describe& request, const Wait& wait);
   void release(const wire::Release& request, const Wait& wait);
 

@@ -194,6 +194,24 @@ py::list describe_all(Client& self, const std::string& name, const std::vector<S
   return descriptions;
 }
 
+using Arrived = std::vector<std::pair<std::string, Step>>;
+
+/// `streams` has each one's names and its last step. None if the server has forgotten the loop.
+std::optional<Arrived> next_arrivals(Client& self, std::uint64_t loop,
+                                     std::vector<std::pair<std::vector<std::string>, Step>> streams,
+                                     Arrived done, std::int64_t most, py::handle timeout) {
+  const Wait wait = wait_from(timeout);
+  wire::NextArrivals request{.loop = loop, .most = most, .wait_mode = wait_mode_for(wait)};
+  for (auto& [names, after] : streams) request.streams.push_back({std::move(names), after});
+  for (auto& [name, step] : done) request.done.push_back({std::move(name), step});
+  wire::Arrivals reply;
+  LazyUnlock::during([&](LazyUnlock&) { reply = self.next(std::move(request), wait); });
+  if (reply.is_forgotten) return std::nullopt;
+  Arrived ready;
+  for (auto& [name, step] : reply.ready) ready.emplace_back(std::move(name), step);
+  return ready;
+}
+
 /// A method that takes the request's members as keywords, and returns the reply as a dict.
 template <class Request, class Reply = wire::Done>
 void bind_request(py::class_<Client>& client, const char* name) {
@@ -316,6 +334,7 @@ void bind_client(py::module_ module) {
              const wire::Release release{std::move(name), step};
              LazyUnlock::during([&](LazyUnlock&) { self.release(release, interruptible()); });
            })
+      .def("next_arrivals", next_arrivals)
       .def("describe_all", describe_all)
       .def("keep_all", keep_all)
       .def("close", [](Client& self, const std::string& failure) {

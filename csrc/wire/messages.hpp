@@ -171,6 +171,23 @@ struct NextStep {
   HETSTAGE_FIELDS(names, after, latest, wait_mode)
 };
 
+/// A step of one of the streams of NextArrivals, which goes by its first name.
+struct Arrival {
+  std::string name;
+  Step step = 0;
+  HETSTAGE_FIELDS(name, step)
+};
+
+/// -> Arrivals: the next steps of whichever streams have one. The server remembers the streams.
+struct NextArrivals {
+  std::uint64_t loop = 0;         ///< The client counts its loops.
+  std::vector<NextStep> streams;  ///< Only to begin the loop, or if the server has forgotten it.
+  std::vector<Arrival> done;      ///< What the last reply had. The rank moves on from these.
+  std::int64_t most = 1;          ///< With 0, it only moves on.
+  WaitMode wait_mode;
+  HETSTAGE_FIELDS(loop, streams, done, most, wait_mode)
+};
+
 /// -> StepOffer: the newest step that is complete in all `names`, if any.
 struct LatestStep {
   std::vector<std::string> names;
@@ -307,7 +324,7 @@ using Request =
     std::variant<Hello, Put, Commit, Get, NextStep, LatestStep, Describe, Release, Finish, Delete,
                  List, GetStatus, ExpireRequest, EndRequest, Goodbye, Declare, TaskStarted,
                  RankEnded, Lend, Reclaim, Ping, PinStep, TaskPaused, ForgetRun, Save, FileCall,
-                 WatchFiles, EndStep, AwaitPut, Fork, ReviewFiles, RouteWait>;
+                 WatchFiles, EndStep, AwaitPut, Fork, ReviewFiles, RouteWait, NextArrivals>;
 
 // Replies.
 
@@ -383,6 +400,12 @@ struct StepOffer {
   HETSTAGE_FIELDS(step)
 };
 
+struct Arrivals {
+  std::vector<Arrival> ready;  ///< At most one of each stream. Empty at the end.
+  bool is_forgotten = false;   ///< Ask again, with the streams.
+  HETSTAGE_FIELDS(ready, is_forgotten)
+};
+
 struct Description {
   ElementType type;
   Dims shape;
@@ -406,7 +429,8 @@ struct Saved {
   HETSTAGE_FIELDS(blocks, bytes, new_bytes)
 };
 
-using Reply = std::variant<Failure, Done, Welcome, NewSegment, Placed, GetReply, StepOffer,
-                           Description, Names, Status, Saved, FileReply, FileUpdates, Reroute>;
+using Reply =
+    std::variant<Failure, Done, Welcome, NewSegment, Placed, GetReply, StepOffer, Description,
+                 Names, Status, Saved, FileReply, FileUpdates, Reroute, Arrivals>;
 
 }  // namespace hetstage::wire

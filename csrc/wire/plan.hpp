@@ -57,9 +57,10 @@ struct VariablePlan {
   std::int64_t queue = 4;  ///< How many steps stay if there are no readers.
   bool keep_all = false;
   std::optional<Policy> policy;
-  bool external = false;  ///< Its writers are not the workflow's.
-  bool reserved = false;  ///< Unused, but part of the stored format.
-  HETSTAGE_FIELDS(name, writers, readers, queue, keep_all, policy, external, reserved)
+  bool external = false;       ///< Its writers are not the workflow's.
+  bool reserved = false;       ///< Unused, but part of the stored format.
+  std::int64_t keep_last = 0;  ///< So many of the newest complete steps stay when released.
+  HETSTAGE_FIELDS(name, writers, readers, queue, keep_all, policy, external, reserved, keep_last)
 };
 
 struct Stats {
@@ -97,7 +98,8 @@ struct ReaderStatus {
   std::optional<Step> reached;
   std::int64_t skipped = 0;  ///< Those of `missed` that `steps` has passed over: the first four.
   MissedSteps missed;
-  HETSTAGE_FIELDS(task, reached, skipped, missed)
+  std::vector<int> ranks;  ///< Those that read. Only in a status with details.
+  HETSTAGE_FIELDS(task, reached, skipped, missed, ranks)
 };
 
 struct VariableStatus {

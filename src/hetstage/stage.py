@@ -24,6 +24,7 @@ from hetstage.arrays.records import Data
 from hetstage.client import blocks as _blocks
 from hetstage.client import results, tables
 from hetstage.client.aliasing import may_be_aliased
+from hetstage.client.arrivals import Arrivals, MemberLoop, groups_of
 from hetstage.client.engine_errors import translated, translating
 from hetstage.client.futures import AsyncFuture
 from hetstage.client.identity import Address, Joined, join
@@ -297,6 +298,38 @@ class Stage(_engine.StageBase):
             meant = [*_engine.check_names(names), latest]
             raise TypeError(f"give several names as a list: steps({meant}).")
         return _engine.Steps(self, names, bool(latest), check_timeout(timeout))
+
+    def arrivals(
+        self,
+        names: str | Iterable[str | Iterable[str]],
+        batch: int | None = None,
+        *,
+        collective: bool | None = None,
+        timeout: float | None = None,
+    ) -> Iterator[Any]:
+        """`(name, step)` of whichever variable has its next step, until all writers have ended.
+
+        Each variable is followed as by `steps`, and those that are ready take turns.
+
+        Args:
+            names: Names, or patterns with one `*`. An entry such as `("x*", "y*")` is followed
+                together, and gives `(("x7", "y7"), step)`.
+            batch: Yield lists of up to so many that are ready, at most one of each variable.
+            collective: Needed with several ranks. If true, all ranks of the stage's `comm` iterate
+                together and get the same. If false, each has its own order.
+        """
+        if batch is not None and not check_count("batch", batch):
+            raise ValueError("batch is 0. Give a number of steps, or None for one at a time.")
+        if collective and self._comm is None and self._ranks > 1:
+            raise ValueError("a collective `arrivals` needs comm=MPI.COMM_WORLD in `connect`.")
+        task, comm = str(self._identity.get("task", "")), self._comm if collective else None
+        loop = MemberLoop(self, task, groups_of(names), comm)
+        if collective is None and self._ranks > 1 and loop.has_choices:
+            raise ValueError(
+                "ranks can see arrivals in different orders. Pass collective=True if they work on "
+                "each step together, as in a reduction, and otherwise collective=False."
+            )
+        return Arrivals(loop, batch, check_timeout(timeout))
 
     def latest(self, name: str | Iterable[str]) -> int | None:
         """The newest step that is complete in one variable, or in all of several; or None.

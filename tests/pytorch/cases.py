@@ -190,7 +190,7 @@ def keys(samples):
     ],
 )
 def test_each_step_goes_to_one_worker_of_one_rank(stage, workers, context, reservoir):
-    names, steps, parts = simulate(stage, 3, range(0, 20, 2)), range(0, 20, 2), []
+    names, steps, parts = simulate(stage, 3, range(10)), range(10), []
     for rank in range(2):
         options = {"reservoir": reservoir, "shard": (rank, 2), "address": stage.address}
         dataset = StepDataset(names, with_step=True, **options)
@@ -201,13 +201,30 @@ def test_each_step_goes_to_one_worker_of_one_rank(stage, workers, context, reser
     assert sorted([*parts[0], *parts[1]]) == list(itertools.product(range(3), steps))
 
 
+def test_steps_with_a_stride_spread_over_the_ranks(stage):
+    names = simulate(stage, 1, range(0, 400, 4))
+    shards = [StepDataset(names, shard=(rank, 2), address=stage.address) for rank in range(2)]
+    counts = [len(list(shard)) for shard in shards]
+    assert sum(counts) == 100 and min(counts) > 35
+
+
 @pytest.mark.parametrize("reservoir", [None, 4])
 def test_a_later_loop_goes_on_and_loses_nothing(stage, reservoir):
     names = simulate(stage, 1, range(9))
     dataset = StepDataset(names, with_step=True, reservoir=reservoir, address=stage.address)
     found = keys(itertools.islice(dataset, 2)) + keys(dataset)
     assert (sorted(set(found)) if reservoir else found) == [(0, step) for step in range(9)]
-    assert list(dataset) == []
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"num_workers": 2}, {"num_workers": 2, "persistent_workers": True}]
+)
+def test_a_second_epoch_is_an_error_and_not_empty(stage, options):
+    dataset = StepDataset(simulate(stage, 1, range(3)), with_step=True, address=stage.address)
+    loader = DataLoader(dataset, None, **options)
+    assert len(keys(loader)) == 3
+    with pytest.raises(hs.WorkflowError, match="has no second epoch"):
+        list(loader)
 
 
 def test_a_slow_member_holds_up_no_other_and_a_failure_is_raised(stage):
@@ -238,7 +255,7 @@ def test_the_step_of_a_worker_that_dies_goes_to_another(stage):
     dataset = StepDataset(simulate(stage, 1, range(3)), with_step=True, address=stage.address)
     if not (pid := os.fork()):
         try:
-            Consumer(dataset._dispatcher_address).take(lambda _: signal.raise_signal(9), True)
+            Consumer(dataset._dispatcher_address).take(lambda *_: signal.raise_signal(9), True)
         finally:
             os._exit(1)
     assert os.waitpid(pid, 0)[1] == signal.SIGKILL
@@ -250,7 +267,12 @@ def test_the_step_of_a_worker_that_dies_goes_to_another(stage):
     [
         ([], {}, ValueError, "at least one name"),
         (["x*", "y"], {}, ValueError, r"one `\*` in each"),
-        ("z*", {}, hs.MissingData, "match none .*: x0, x1, y0"),
+        (
+            "z*",
+            {},
+            hs.MissingData,
+            "match none of the variables that are declared or have been put",
+        ),
         (["x*", "y*"], {}, hs.MissingData, "have 'x1', but not 'y1'"),
         ("x0", {"reservoir": 0}, ValueError, "reservoir is 0"),
         ("x0", {"min_fill": 1}, ValueError, "Give `reservoir` too"),
@@ -308,3 +330,31 @@ def test_ranks_in_lock_step_share_an_ensemble_with_short_queues(project, staging
         project.hetstage("stop", "service", "--discard")
     found = [json.loads((project.path / f"found{rank}").read_text()) for rank in range(3)]
     assert sorted(itertools.chain(*found)) == [*range(12), *range(100, 112)]
+
+
+@pytest.mark.full
+def test_ranks_that_stop_early_in_each_turn_and_a_rank_that_only_helps(project):  # noqa: F811
+    """Each job's ranks begin at different steps, and the shards are of the ranks that read."""
+    project.programs(
+        sim="""
+            for step in range(15):
+                stage.put(f"x{copy}", 100 * copy + step, step)
+            """,
+        train="""
+            import itertools, json
+            from hetstage.torch import StepDataset
+
+            samples = StepDataset("x*") if rank else []
+            found = [int(x) for x in itertools.islice(samples, 3 * rank if iteration < 1 else None)]
+            mark(f"found{rank}-{iteration}", json.dumps(found))
+            """,
+    )
+    project.run("""
+        tasks:
+          sim: {command: python sim.py, copies: 2, writes: [x$copy]}
+          train: {command: python train.py, ranks: 3, after: sim, reads: {x$copy: {ranks: [1, 2]}}}
+        loops:
+          epochs: {tasks: [train], count: 2}
+        """)
+    found = [json.loads(file.read_text()) for file in project.path.glob("found*")]
+    assert sorted(itertools.chain(*found)) == [*range(15), *range(100, 115)]

@@ -18,7 +18,15 @@ void check_no_hang(const Evidence& evidence) {
   if (!evidence.history.hangs || awaits_first_writer(evidence)) return;
   // Where memory is short, the launcher may end the run with the proof of a deadlock.
   const Service& service = evidence.scenario.service;
-  if (service.is_tight && !service.spills && !evidence.history.status.deadlock.empty()) return;
+  // There is none if it waits for a copy with no seat, while a reader from outside holds steps.
+  const auto& tasks = evidence.scenario.tasks;
+  const bool is_unprovable =
+      std::ranges::any_of(tasks, &Task::outside) &&
+      std::ranges::any_of(tasks, [](const Task& task) { return !task.plan.seat_group.empty(); });
+  if (service.is_tight && !service.spills &&
+      (is_unprovable || !evidence.history.status.deadlock.empty())) {
+    return;
+  }
   std::string waits;
   for (const auto& wait : evidence.history.status.waits)
     waits += text("; ", wait.task, '/', wait.rank, ' ', wait.text);
@@ -29,9 +37,18 @@ void check_steps_freed(const Evidence& evidence) {
   if (!evidence.history.failed_tasks.empty() || evidence.history.hangs) return;
   for (const Variable& variable : evidence.scenario.variables) {
     if (variable.plan.keep_all || variable.plan.readers.empty()) continue;
+    // With `keep: N`, steps with holes stay too if they are among the last.
+    const int index = &variable - evidence.scenario.variables.data();
+    std::int64_t whole = 0;
+    for (Step step = 0; step < evidence.scenario.steps; ++step)
+      whole += evidence.writes.must_be_whole(index, step);
+    const auto kept = variable.plan.keep_last;
     for (const auto& status : evidence.history.status.variables) {
-      if (status.name == variable.plan.name && status.steps_held > 0)
+      if (status.name != variable.plan.name) continue;
+      if (status.steps_held > (kept > 0 ? kept + evidence.scenario.steps - whole : 0))
         throw Violation(text("steps of '", status.name, "' are held after all have ended"));
+      if (status.steps_held < std::min(kept, whole))
+        throw Violation(text("the last steps of '", status.name, "' are not kept"));
     }
   }
 }

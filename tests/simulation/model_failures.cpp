@@ -69,6 +69,8 @@ class Excuses {
   }
 
   bool reads(const Record& other, int variable) const {
+    if (const auto* next = other.as<Next>(); next && next->variable)
+      return *next->variable == variable;
     return std::ranges::count(evidence_.task_of(other).reads, variable) > 0;
   }
 
@@ -171,15 +173,21 @@ class Excuses {
            any_record(is_impatient);
   }
 
-  /// An earlier attempt has moved past the step, and nobody has put that.
+  /// An earlier attempt has moved past the step, and nobody has put that. A crash has the same
+  /// effect on an asynchronous put that a later step's has overtaken.
   bool was_left_out_before(const Put& put) const {
     const auto has_moved_past = [&](const Record& other) {
       const Put* later = other.as<Put>();
       const EndStep* end = other.as<EndStep>();
-      return is_own_rank(other) && other.actor.attempt < record_.actor.attempt &&
+      const bool is_earlier =
+          other.actor.attempt < record_.actor.attempt || (record_.resent && put.async);
+      return is_own_rank(other) && is_earlier &&
              ((later && later->step > put.step) || (end && end->step >= put.step + end->abort));
     };
-    const auto is_there = [&](const Write& write) { return write.acknowledged < record_.begin; };
+    const auto is_there = [&](const Write& write) {
+      return write.acknowledged < record_.begin &&
+             !evidence_.history.tolerated_tasks.contains(write.record.actor.task);
+    };
     return any_record(has_moved_past) &&
            std::ranges::none_of(writes_.of(put.variable, put.step), is_there);
   }

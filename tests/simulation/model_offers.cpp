@@ -3,15 +3,16 @@
 namespace hetstage::simulation {
 namespace {
 
-/// Follows one task's `steps` and `latest` through its jobs.
+/// Follows one task's `steps` and `latest`, or one stream of its `arrivals`, through its jobs.
 class OffersCheck {
  public:
-  OffersCheck(const Evidence& evidence, int index)
+  OffersCheck(const Evidence& evidence, int index, std::vector<int> reads)
       : evidence_(evidence),
         scenario_(evidence.scenario),
         writes_(evidence.writes),
         index_(index),
         task_(scenario_.tasks[index]),
+        reads_(std::move(reads)),
         is_onlooker_(task_.outside && scenario_.has_workflow) {
     for (const int rank : task_.reader.ranks) ranks_[rank];
   }
@@ -22,7 +23,9 @@ class OffersCheck {
       if (record.actor.iteration != job_.iteration || record.actor.attempt != job_.attempt)
         begin_job(record.actor);
       Rank& rank = ranks_.at(record.actor.rank);
-      if (const auto* next = record.as<Next>()) follow(rank, record, *next);
+      const auto* next = record.as<Next>();
+      if (next && next->variable.value_or(reads_.front()) == reads_.front())
+        follow(rank, record, *next);
       if (record.as<Latest>() && record.succeeded()) check_latest(rank, record);
       if (const auto* exit = record.as<Exit>(); exit && !exit->failed && is_last_iteration())
         rank.may_have_passed = max_extent;
@@ -95,7 +98,7 @@ class OffersCheck {
   void check_complete(const Record& record, Step step) const {
     if (step >= scenario_.steps || step % task_.reader.every != 0)
       evidence_.blame(record, "a step is offered that the task does not read");
-    for (const int variable : task_.reads) {
+    for (const int variable : reads_) {
       if (!writes_.may_be_whole(variable, step, record.end))
         evidence_.blame(record, "a step is offered before it is covered");
       const Variable& known = scenario_.variables[variable];
@@ -110,7 +113,7 @@ class OffersCheck {
   void check_passed_over(const Rank& rank, const Record& record, Step end) const {
     int sure_holes = 0, possible_holes = 0;
     for (Step step = rank.has_passed + 1; step < end; ++step) {
-      for (const int variable : task_.reads) possible_holes += may_have_hole(variable, step);
+      for (const int variable : reads_) possible_holes += may_have_hole(variable, step);
       if (is_onlooker_ || task_.is_selective() || step <= rank.may_have_passed) continue;
       if (is_due(step)) evidence_.blame(record, text("a step is skipped in silence: ", step));
       sure_holes += must_tell_of_hole(step);
@@ -144,8 +147,8 @@ class OffersCheck {
   }
 
   void check_end(const Rank& rank, const Record& record) const {
-    if (is_onlooker_ || task_.reads.size() > 1) return;
-    const int variable = task_.reads.front();
+    if (is_onlooker_ || reads_.size() > 1) return;
+    const int variable = reads_.front();
     const auto& writers = scenario_.variables[variable].writers;
     const auto has_failed_at_work = [&](int writer) {
       const Task& task = scenario_.tasks[writer];
@@ -164,8 +167,8 @@ class OffersCheck {
 
   void check_latest(Rank& rank, const Record& record) const {
     if (record.offered) check_complete(record, *record.offered);
-    const int variable = task_.reads.front();
-    if (is_onlooker_ || task_.reads.size() > 1 || writes_.transactional_writers(variable) > 0 ||
+    const int variable = reads_.front();
+    if (is_onlooker_ || reads_.size() > 1 || writes_.transactional_writers(variable) > 0 ||
         !scenario_.variables[variable].gives_shape) {
       return;
     }
@@ -200,7 +203,7 @@ class OffersCheck {
       return;
     }
     const std::set<Step> given = offered();
-    for (const int variable : task_.reads) {
+    for (const int variable : reads_) {
       std::int64_t least = 0, most = 0;
       for (Step step = 0; step < scenario_.steps; step += task_.reader.every) {
         if (given.contains(step)) continue;
@@ -229,7 +232,7 @@ class OffersCheck {
 
   template <class Condition>
   bool all_reads(const Condition& condition) const {
-    return std::ranges::all_of(task_.reads, condition);
+    return std::ranges::all_of(reads_, condition);
   }
   bool is_last_iteration() const { return job_.iteration + 1 == task_.iterations; }
 
@@ -238,6 +241,7 @@ class OffersCheck {
   const Writes& writes_;
   const int index_;
   const Task& task_;
+  const std::vector<int> reads_;
   const bool is_onlooker_;
   Actor job_;
   std::map<int, Rank> ranks_;
@@ -261,7 +265,11 @@ void check_offers(const Evidence& evidence) {
   for (int index = 0; index < std::ssize(evidence.scenario.tasks); ++index) {
     const Task& task = evidence.scenario.tasks[index];
     if (task.reads.empty()) continue;
-    OffersCheck offers(evidence, index);
+    if (task.batch > 0 && task.reads.size() > 1) {
+      for (const int variable : task.reads) OffersCheck(evidence, index, {variable}).run();
+      continue;
+    }
+    OffersCheck offers(evidence, index, task.reads);
     offers.run();
     if (task.reader.share.empty()) continue;
     const auto [first, is_first] = first_copies.emplace(task.reader.share, offers);

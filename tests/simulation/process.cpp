@@ -62,13 +62,13 @@ void Process::plan_job() {
     }
   } else if (!task_.is_reader(actor_.rank)) {
   } else if (task_.reading == Task::Reading::steps) {
-    append({Next{}});
+    append({task_.batch > 0 ? Call(Arrive{}) : Call(Next{})});
   } else if (task_.reading == Task::Reading::latest) {
     append(Calls(scenario_.steps, Latest{}));
   } else {
     for (Step step = 0; step < std::min(scenario_.steps, task_.quits_at);
          step += task_.reader.every) {
-      append(reading_of(step, false));
+      append(reading_of(task_.reads, step, false));
       if (task_.reader.window > 0 || scenario_.is_odd(world_.random, 30)) continue;
       for (const int variable : task_.reads) append({Release{variable, step}});
     }
@@ -80,13 +80,13 @@ void Process::plan_job() {
   append({Exit{}});
 }
 
-Calls Process::reading_of(Step step, bool was_offered) {
+Calls Process::reading_of(const std::vector<int>& variables, Step step, bool was_offered) {
   Random& random = world_.random;
   // The oldest step of its window, which must still be there.
   auto oldest = window_.insert(step).first;
   for (auto left = task_.reader.window - 1; left > 0 && oldest != window_.begin(); --left) --oldest;
   Calls calls;
-  for (const int variable : task_.reads) {
+  for (const int variable : variables) {
     const Box whole = Box::whole(scenario_.variables[variable].shape);
     if (*oldest != step)
       calls.push_back(Get{variable, *oldest, random_box(random, whole), was_offered});
@@ -197,6 +197,67 @@ void Process::make(const Next& call) {
               end(record));
 }
 
+void Process::make(const Arrive&) {
+  std::vector<Record*> records;
+  for (const int variable : task_.reads)
+    records.push_back(
+        &begin(Next{last_arrivals_.try_emplace(variable, -1).first->second, variable}));
+  ask_for_arrivals(records, limit(*records.front()));
+}
+
+void Process::ask_for_arrivals(const std::vector<Record*>& records, Client::Timeout timeout) {
+  wire::NextArrivals request{1, {}, held_arrivals_, task_.batch, wait_mode(*records.front())};
+  request.wait_mode.may_reroute = false;
+  if (!std::exchange(has_sent_streams_, true)) {
+    for (const auto& [variable, step] : last_arrivals_)
+      request.streams.push_back({{name_of(variable)}, step});
+  }
+  client_.ask(request, timeout, [=, this](const Client::Result& result) {
+    for (Record* record : records) record->resent |= result.resent;
+    const auto* arrivals = std::get_if<wire::Arrivals>(&result.reply);
+    if (!arrivals || !arrivals->is_forgotten) return end_arrivals(records, result);
+    world_.count("forgotten loops");
+    has_sent_streams_ = false;
+    client_.after(0, [=, this] { ask_for_arrivals(records, timeout); });
+  });
+}
+
+void Process::end_arrivals(const std::vector<Record*>& records, const Client::Result& result) {
+  const auto* failure = std::get_if<wire::Failure>(&result.reply);
+  const bool is_late = failure && failure->code == ErrorCode::timeout;
+  const bool is_hole = failure && failure->code == ErrorCode::missing;
+  if (is_late && !records.front()->timed) throw Violation("`arrivals` times out with no timeout");
+  if (!failure) held_arrivals_ = std::get<wire::Arrivals>(result.reply).ready;
+  timeouts_left_ -= is_late;
+  if (failure ? is_late || (is_hole && ++holes_ < 100) : !held_arrivals_.empty()) {
+    insert({Arrive{}});
+  } else if (failure) {
+    calls_ = {Exit{true}};
+  }
+  bool is_explained = !failure || is_late;
+  for (Record* record : records) {
+    const int variable = *record->as<Next>()->variable;
+    const std::string& name = name_of(variable);
+    const auto arrival = std::ranges::find(held_arrivals_, name, &wire::Arrival::name);
+    std::tie(record->end, record->end_time) = std::pair(++history_.last_tick, world_.now());
+    if (!failure && arrival != held_arrivals_.end()) {
+      world_.count("arrivals");
+      record->offered = last_arrivals_[variable] = arrival->step;
+      insert(reading_of({variable}, arrival->step, true));
+    } else if (!is_explained && failure->message.find(name + "'") != std::string::npos) {
+      record->failure = *failure;
+      is_explained = true;
+    } else if (failure || !held_arrivals_.empty()) {
+      record->failure = {ErrorCode::timeout, "it has nothing yet"};
+      record->timed = true;
+      record->resent |= is_hole;  // It may have been offered a step before the hole was found.
+    }
+    if (world_.prints) world_.note(show(scenario_, *record));
+  }
+  if (!is_explained) throw Violation("`arrivals` fails and names no stream: " + failure->message);
+  proceed();
+}
+
 void Process::make(const Latest& call) {
   client_.ask(wire::LatestStep{names_of(task_.reads)}, {}, end(begin(call)));
 }
@@ -265,7 +326,7 @@ void Process::react(const Record& record) {
   } else if (const auto step = record.offered; step && *step < task_.quits_at) {
     if (const auto* next = record.as<Next>(); next && *step > next->after) insert({Next{*step}});
     insert(task_.script[actor_.rank].at(*step));
-    insert(reading_of(*step, true));
+    insert(reading_of(task_.reads, *step, true));
   }
 }
 

@@ -15,7 +15,7 @@ class Process final : public Program {
 
  private:
   void plan_job();
-  Calls reading_of(Step step, bool was_offered);
+  Calls reading_of(const std::vector<int>& variables, Step step, bool was_offered);
   /// Makes these the next calls.
   void insert(const Calls& calls) { calls_.insert(calls_.begin(), calls.begin(), calls.end()); }
   void proceed();
@@ -29,6 +29,7 @@ class Process final : public Program {
   void make(const Info& call);
   void make(const Release& call);
   void make(const Next& call);
+  void make(const Arrive& call);
   void make(const Latest& call);
   void make(const Exit& call);
 
@@ -39,6 +40,8 @@ class Process final : public Program {
   wire::WaitMode wait_mode(const Record& record) const;
   /// Records the end of a call, and lets the program go on.
   Client::Done end(Record& record);
+  void ask_for_arrivals(const std::vector<Record*>& records, Client::Timeout timeout);
+  void end_arrivals(const std::vector<Record*>& records, const Client::Result& result);
   /// What the program does about a call's result.
   void react(const Record& record);
   void exit(bool failed);
@@ -62,6 +65,9 @@ class Process final : public Program {
   bool awaits_async_ = false;
   int timeouts_left_ = 4;
   int holes_ = 0;
+  std::map<int, Step> last_arrivals_;  ///< By variable.
+  std::vector<wire::Arrival> held_arrivals_;
+  bool has_sent_streams_ = false;
   std::optional<int> calls_to_live_;
   wire::TransactionId transaction_ = 0;
   std::vector<Record*> transaction_puts_;

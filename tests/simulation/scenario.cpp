@@ -46,7 +46,15 @@ class Generator {
     auto& tasks = scenario_.tasks;
     if (tasks.size() > 1 && tasks[1].name().starts_with("source") && tasks[0].iterations == 1)
       tasks[0].plan.seat_group = tasks[1].plan.seat_group = "sources";
+    for (Variable& variable : scenario_.variables) {
+      if (variable.declared && !variable.plan.keep_all)
+        variable.plan.keep_last = random_.one_of({0, 0, 0, 1, 2});
+    }
     for (Task& task : tasks) {
+      if (task.reading == Reading::steps && task.writes.empty() && task.reader.window < 2 &&
+          task.quits_at == max_extent && !(task.outside && task.reader.latest)) {
+        task.batch = random_.one_of({0, 1, 1, 2, 3});
+      }
       if (task.outside || random_.percent(40)) continue;
       task.may_fail = task.plan.restarts = true;
       task.catches = false;
@@ -68,7 +76,7 @@ class Generator {
     for (int source = 0; source < sources; ++source) add_task("source");
     if (scenario_.has_workflow && scenario_.is_odd(random_, 15))
       join_loop(0, random_.between(2, 3));
-    const int variables = random_.one_of({1, 1, 1, 2, 2, 3});
+    const int variables = std::max(random_.one_of({1, 1, 1, 2, 2, 3}), 1 + has_ensembles_);
     for (int left = variables; left > 0; --left) {
       const int variable = add_variable();
       const bool is_joint = sources > 1 && (variables == 1 || random_.percent(40));
@@ -217,7 +225,7 @@ class Generator {
   std::vector<int> some_variables() {
     const int count = std::ssize(scenario_.variables);
     const int first = random_.between(0, count - 1);
-    if (count == 1 || random_.percent(55)) return {first};
+    if (count == 1 || random_.percent(has_ensembles_ ? 20 : 55)) return {first};
     return {first, (first + random_.between(1, count - 1)) % count};
   }
 

@@ -63,8 +63,13 @@ struct Release {
 /// A turn of `steps`, over all that the task reads.
 struct Next {
   Step after = -1;
-  HETSTAGE_FIELDS(after)
+  std::optional<int> variable;  ///< Set if it stands for one stream's part in an Arrive.
+  HETSTAGE_FIELDS(after, variable)
 };
+
+/// A turn of `arrivals`, in which each variable that the task reads is a stream. It is recorded as
+/// a Next for each. Those that give nothing in this turn are recorded as if they had timed out.
+struct Arrive {};
 
 struct Latest {};
 
@@ -74,7 +79,7 @@ struct Exit {
   HETSTAGE_FIELDS(failed)
 };
 
-using Call = std::variant<Put, EndStep, Finish, Get, Info, Release, Next, Latest, Exit>;
+using Call = std::variant<Put, EndStep, Finish, Get, Info, Release, Next, Arrive, Latest, Exit>;
 using Calls = std::vector<Call>;
 
 struct Variable {
@@ -101,6 +106,7 @@ struct Task {
   std::vector<int> reads;
   wire::ReaderPlan reader;  ///< For each of them.
   Step quits_at = max_extent;
+  int batch = 0;  ///< If not 0, it follows its steps with `arrivals`, so many at a time.
 
   std::vector<int> writes;
   bool transactional = false;
@@ -163,7 +169,7 @@ struct Scenario {
 Service random_service(Random& random);
 Mishaps random_mishaps(Random& random, const Service& service);
 Scenario random_scenario(Random& random);
-/// With `at_once` and `max_failures`.
+/// With `at_once`, `max_failures`, `arrivals` and `keep: N`.
 Scenario ensemble_scenario(Random& random);
 /// Long and mostly steady streams on one private server.
 Scenario steady_scenario(Random& random);

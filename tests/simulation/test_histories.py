@@ -11,7 +11,7 @@ from simulation.planted_faults import FAULTS, SERVER
 
 PROGRAM = Path(__file__).parents[2] / "build/cmake/tests/simulation/hetstage_histories"
 QUICK = {"steps": 5000, "ensembles": 500, "routes": 1000, "files": 2000}
-FULL = {"steps": 80_000, "ensembles": 2000, "routes": 10_000, "files": 20_000}
+FULL = {"steps": 80_000, "ensembles": 10_000, "routes": 10_000, "files": 20_000}
 EVENTS = {
     "steps": [
         "bulk transfers",
@@ -32,7 +32,14 @@ EVENTS = {
         "transactions",
         "workers' jobs",
     ],
-    "ensembles": ["crashes", "holes and gaps", "restarts", "tolerated failures"],
+    "ensembles": [
+        "arrivals",
+        "crashes",
+        "forgotten loops",
+        "holes and gaps",
+        "restarts",
+        "tolerated failures",
+    ],
     "routes": ["calls declined", "calls on routes", "grants", "restarts", "waits reported"],
     "files": [
         "crashes",

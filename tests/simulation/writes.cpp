@@ -77,7 +77,13 @@ void Writes::bind(std::vector<Write>& writes) const {
     const bool is_kept = !history_.tolerated_tasks.contains(actor.task) ||
                          (variable.gives_shape && variable.writers.size() == 1 &&
                           is_covered(writes, extent_of(variable), is_of_same_job));
-    write.binds = write.acknowledged != never && stands && is_kept;
+    // Its discarded blocks take with them what they hide of other tasks' blocks.
+    const bool may_be_hidden = std::ranges::any_of(writes, [&](const Write& other) {
+      const int task = other.record.actor.task;
+      return task != actor.task && history_.tolerated_tasks.contains(task) &&
+             other.put.box.intersects(write.put.box);
+    });
+    write.binds = write.acknowledged != never && stands && is_kept && !may_be_hidden;
   }
 }
 

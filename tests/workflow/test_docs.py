@@ -33,6 +33,12 @@ def test_the_examples_for_clusters_and_policies_are_sound(load, tmp_path):
         assert load(f"hosts: ['node[01-32]:64:4', io1, io2]\n{placed}{staging}").tasks
 
 
+def test_the_example_of_a_large_ensemble_is_sound(load, tmp_path):
+    for script in "sim.py", "collect.py":
+        (tmp_path / script).touch()
+    assert len(load(listings(page("ensembles"), "yaml")[0]).tasks) == 1001
+
+
 def test_the_batch_script_is_the_examples():
     script, *others = listings(page("clusters"), "bash")
     for other in others:

@@ -30,11 +30,13 @@ void FlowState::set_state(RequestKey key, OpenPut& put, OpenPut::State state) {
 }
 
 void FlowState::requeue(RequestKey key, OpenRead& read) {
-  const auto id = read.variable->id;
-  const bool has_several = read.streams().size() > 1;
+  const auto id = read.arrivals ? read.arrivals->serial : read.variable->id;
+  const auto watched = read.arrivals               ? OpenRead::Wait::by_its_loop
+                       : read.streams().size() > 1 ? 0
+                                                   : id;
   read.membership.take(open_reads,
-                       {has_several ? 0 : id, id, read.task, !read.is_steps(), read.step,
-                        read.waiting, read.queried.has_value(), read.delay},
+                       {watched, id, read.task, !read.is_steps(), read.step, read.waiting,
+                        read.queried.has_value(), read.delay},
                        key);
 }
 
@@ -93,6 +95,12 @@ void FlowState::note_put_progress(Variable& variable) {
   // `progressed` does not cover a `steps` of several names that this one ends, nor staged files.
   must_recheck_reads = must_recheck_reads || variable.writers.ended() || has_file_patterns();
   if (progressed.empty() || progressed.back() != &variable) progressed.push_back(&variable);
+}
+
+void FlowState::note_start_or_end(const Task& task) {
+  for (Variable* variable : task.roles) {
+    if (variable->writers.knows(task.plan().name)) progressed.push_back(variable);
+  }
 }
 
 void FlowState::note_role(Task& task, Variable& variable) {
@@ -154,6 +162,10 @@ void FlowState::sweep() {
   for (const auto& [key, read] : reads) {
     used.insert(read.variable);
     used.insert(read.streams().begin(), read.streams().end());
+  }
+  for (const auto& loop : arrivals.all()) {
+    for (const auto& stream : loop->streams())
+      used.insert(stream.variables.begin(), stream.variables.end());
   }
   for (const auto& [key, step] : client_pins) used.insert(step.first);
   catalog.sweep(used);

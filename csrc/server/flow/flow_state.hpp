@@ -6,6 +6,7 @@
 #include "server/core/config.hpp"
 #include "server/flow/files/file_stream.hpp"
 #include "server/flow/steps/catalog.hpp"
+#include "server/flow/streams/arrival_loops.hpp"
 #include "server/flow/streams/transaction.hpp"
 #include "server/flow/waits/wait_graph.hpp"
 #include "server/flow/waits/wait_queues.hpp"
@@ -63,7 +64,7 @@ struct OpenFileCall {
   static constexpr wire::WaitMode wait_mode{.alone = true};
 };
 
-/// A get, `steps` or `info` that has not been answered.
+/// A get, `steps`, `arrivals` or `info` that has not been answered.
 struct OpenRead {
   /// Why a `steps` waits. Until `must_recheck_reads`, only puts to that one stream can unblock it.
   struct Delay {
@@ -73,6 +74,9 @@ struct OpenRead {
   };
   /// The key of a wait queue of reads.
   struct Wait {
+    /// For `watched`. Each `arrivals` has its own queue, with its loop's serial as `variable`.
+    static constexpr std::uint64_t by_its_loop = ~std::uint64_t{0};
+
     std::uint64_t watched = 0;  ///< The variable whose puts can unblock them; 0 for several.
     std::uint64_t variable = 0;
     std::uint32_t task = 0;
@@ -86,7 +90,7 @@ struct OpenRead {
 
   /// Ranks that send the same `steps` request share one.
   struct Request {
-    std::variant<wire::Get, wire::NextStep, wire::Describe> body;
+    std::variant<wire::Get, wire::NextStep, wire::NextArrivals, wire::Describe> body;
     std::vector<Variable*> streams;  ///< For `steps`: the variables that it follows.
   };
 
@@ -114,8 +118,17 @@ struct OpenRead {
   std::optional<FileWait> file_wait;
   std::unique_ptr<Snapshot> snapshot;  ///< If its step is a flush's.
 
+  /// For `arrivals`. The other members then describe one of its streams, as if for `steps`.
+  ArrivalLoops::Pointer arrivals;
+
   const std::vector<Variable*>& streams() const { return request->streams; }
   bool is_steps() const { return !streams().empty(); }
+  /// Calls `visit` with each variable that could end its wait.
+  template <class Visit>
+  void for_each_awaited(const Visit& visit) const {
+    if (!arrivals) return visit(*variable);
+    arrivals->for_each_pending([&](const ArrivalLoop::Stream& stream) { visit(*stream.awaited); });
+  }
 };
 
 /// Everything that flow control knows.
@@ -138,6 +151,7 @@ class FlowState {
   WaitQueues<OpenRead::Wait> open_reads;
   ByRequestUnordered<OpenPut> puts;
   ByRequestUnordered<OpenRead> reads;
+  ArrivalLoops arrivals;
   std::list<FileStream> file_streams;
   ByRequest<OpenFileCall> file_calls;
   std::map<Transaction::Key, Transaction> transactions;
@@ -204,6 +218,10 @@ class FlowState {
   }
   /// Completes the steps that are now closed, and schedules the variable's readers to be retried.
   void note_put_progress(Variable& variable);
+
+  /// The task's job has begun, or the task has ended without one. Wakes the `arrivals` of its
+  /// outputs, which `must_recheck_reads` passes over until then.
+  void note_start_or_end(const Task& task);
 
   /// Records that the task reads or writes the variable, and journals all its ranks' positions.
   void note_role(Task& task, Variable& variable);

@@ -29,9 +29,11 @@ bool has_backlog(const Variable& variable) {
 
 bool has_routable_options(const Variable& variable) {
   const auto is_plain = [](const Reader& reader) {
-    return reader.ended() || (reader.declared() && !reader.selective() && !reader.follows_latest());
+    return reader.ended() || (reader.declared() && !reader.selective() &&
+                              !reader.follows_latest() && !reader.is_in_arrivals);
   };
-  return !variable.kept() && (variable.policy == Policy::sahr || variable.policy == Policy::rad) &&
+  return !variable.kept() && variable.plan->keep_last == 0 &&
+         (variable.policy == Policy::sahr || variable.policy == Policy::rad) &&
          std::ranges::all_of(variable.readers | std::views::values, is_plain);
 }
 
@@ -86,6 +88,11 @@ const RouteCall& CallHistory::classify(RequestKey key, const ClientId& client,
       add_closed(client, body);
     } else if constexpr (is_one_of<Body, wire::NextStep, wire::LatestStep>) {
       for (const std::string& name : body.names) add_name(name);
+    } else if constexpr (std::is_same_v<Body, wire::NextArrivals>) {
+      call_.is_steady = false;  // Once the loop has begun, its variables get no route.
+      for (const wire::NextStep& stream : body.streams) {
+        for (const std::string& name : stream.names) add_name(name);
+      }
     } else if constexpr (is_one_of<Body, wire::Get, wire::Describe, wire::Release, wire::Finish,
                                    wire::Delete, wire::PinStep>) {
       add_name(body.name);

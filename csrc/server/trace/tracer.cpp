@@ -52,6 +52,10 @@ void Tracer::handle(const From<wire::NextStep>& request) {
   begin(request, "steps", names_text(request.body.names), -1);
 }
 
+void Tracer::handle(const From<wire::NextArrivals>& request) {
+  if (request.body.most > 0) begin(request, "steps", {}, -1);
+}
+
 void Tracer::handle(const From<wire::Describe>& request) {
   begin(request, "info", request.body.name, request.body.step);
 }
@@ -106,6 +110,9 @@ void Tracer::handle(const Answer& answer) {
   } else {
     const auto* offer = std::get_if<wire::StepOffer>(&answer.reply);
     if (offer) call->row.step = offer->step.value_or(-1);
+    const auto* arrivals = std::get_if<wire::Arrivals>(&answer.reply);
+    if (arrivals && !arrivals->ready.empty())
+      std::tie(call->row.variable, call->row.step) = arrivals->ready.front().tied();
     const auto* grant = std::get_if<wire::FileReply>(&answer.reply);
     if (grant && grant->version.step >= 0)
       std::tie(call->row.variable, call->row.step) = grant->version.tied();

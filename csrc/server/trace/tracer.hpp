@@ -27,6 +27,7 @@ class Tracer {
   void handle(const From<wire::Put>& request);
   void handle(const From<wire::Get>& request);
   void handle(const From<wire::NextStep>& request);
+  void handle(const From<wire::NextArrivals>& request);
   void handle(const From<wire::Describe>& request);
   void handle(const From<wire::FileCall>& request);
   void handle(const PutAdmitted& admitted);

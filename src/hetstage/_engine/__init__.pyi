@@ -136,6 +136,15 @@ class Client:
         self, name: str, step: int, timeout: float | None, until_complete: bool, /
     ) -> dict[str, Any]: ...
     def release(self, name: str, step: int, /) -> None: ...
+    def next_arrivals(
+        self,
+        loop: int,
+        streams: Sequence[tuple[Sequence[str], int]],
+        done: Sequence[tuple[str, int]],
+        most: int,
+        timeout: float | None,
+        /,
+    ) -> list[tuple[str, int]] | None: ...
     def describe_all(
         self, name: str, steps: Sequence[int], /
     ) -> list[tuple[str, _Shape, list[str], list[tuple[_Shape, _Shape]], list[str]] | None]: ...

@@ -46,6 +46,7 @@ class VariablePlan:
     keep_all: bool = False
     policy: str | None = None
     external: bool = False
+    keep_last: int = 0  # So many of the newest complete steps stay when released.
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import math
 import os
 import weakref
 from collections.abc import Iterable, Iterator
-from contextlib import closing, suppress
+from contextlib import closing, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -13,11 +13,13 @@ import numpy as np
 import torch
 from torch.utils.data import IterableDataset, get_worker_info
 
-from hetstage.arrays.arguments import check_count, check_name
+from hetstage.arrays.arguments import check_count
+from hetstage.client import patterns
+from hetstage.client.arrivals import MemberLoop
 from hetstage.client.identity import Address
+from hetstage.client.patterns import Member
 from hetstage.stage import Stage, connect
-from hetstage.torch._dispatch import Consumer, Dispatcher, Offer
-from hetstage.torch._members import Member, has_patterns, matching
+from hetstage.torch._dispatch import Consumer, Dispatcher
 from hetstage.torch._reservoir import Reservoir
 from hetstage.torch._tensors import to_tensors
 
@@ -28,6 +30,7 @@ class _Local:
 
     pid: int
     stage: Stage
+    dispatcher: Dispatcher | None = None  # In the process that has made the dataset.
     reservoir: Reservoir[Any] | None = None
 
 
@@ -35,7 +38,7 @@ class StepDataset(IterableDataset):
     """Yields staged steps as tensors, while their writers run and until they have ended.
 
     Each step goes to one rank, and there to one worker of the DataLoader. Make the dataset in each
-    rank's own process; it starts to follow its variables at once.
+    rank's own process.
 
     Args:
         names: A variable, for samples that are tensors; or several, for tuples of the same step of
@@ -46,8 +49,8 @@ class StepDataset(IterableDataset):
         min_fill: Draw nothing until the reservoir has so many. By default, a tenth of it.
         seed: For the draws.
         with_step: Yield `(member, step, sample)`, where `member` is what the `*` stands for.
-        shard: `(index, count)`: which of how many readers this is. By default its task's rank, and
-            outside a workflow that of torch.distributed.
+        shard: `(index, count)`: which of how many readers this is. By default its place among the
+            ranks that read, and outside a workflow its rank in torch.distributed.
         address: As for `connect`.
     """
 
@@ -63,11 +66,7 @@ class StepDataset(IterableDataset):
         address: Address | None = None,
     ) -> None:
         several = isinstance(names, Iterable) and not isinstance(names, str)
-        given: Iterable[Any] = names if several else [names]
-        listed = [check_name(name) for name in given]
-        if not listed:
-            raise ValueError("give at least one name.")
-        patterned = has_patterns(listed)
+        listed = patterns.checked(names)
         self._sizes = _reservoir_sizes(reservoir, min_fill)
         self._seed = None if seed is None else check_count("seed", seed)
         self._several, self._with_step = several, with_step
@@ -75,30 +74,32 @@ class StepDataset(IterableDataset):
             raise ValueError(f"shard is {shard}. Give (index, count), with an index from 0.")
 
         stage = connect(address)
-        members = _members(stage, listed) if patterned else [Member("", tuple(listed))]
-        self._shard = shard or _own_shard(stage)
+        loop = MemberLoop(stage, str(stage._identity.get("task", "")), [listed])
+        self._shard = shard or _own_shard(stage, loop.members[0].names[0])
         self._service = stage._absolute_address if address is not None else None
-        self._local: _Local | None = _Local(os.getpid(), stage)
-        dispatcher = Dispatcher(stage, members, self._shard)
+        dispatcher = Dispatcher(stage, loop, self._shard)
+        self._local: _Local | None = _Local(os.getpid(), stage, dispatcher)
         self._dispatcher_address = dispatcher.address
         self._finalizer: weakref.finalize[Any, Any] | None = weakref.finalize(
             self, dispatcher.close
         )
 
     def __iter__(self) -> Iterator[Any]:
-        """A later loop goes on where the last one has stopped."""
-        with closing(Consumer(self._dispatcher_address)) as consumer:
-            if not self._local or self._local.pid != os.getpid():
-                self._local = _Local(os.getpid(), connect(self._service))
-            take = partial(consumer.take, partial(self._read, self._local.stage))
+        """A later loop goes on where the last one has stopped, and raises if that was the end."""
+        local = self._local if self._local and self._local.pid == os.getpid() else None
+        own = local.dispatcher if local else None
+        with nullcontext(own) if own else closing(Consumer(self._dispatcher_address)) as source:
+            self._local = local or _Local(os.getpid(), connect(self._service))
+            take = partial(source.take, partial(self._read, self._local.stage))
             if self._sizes is None:
                 with suppress(EOFError):
                     while True:
                         yield take(True)
-                return
-            if self._local.reservoir is None:
-                self._local.reservoir = self._new_reservoir(*self._sizes)
-            yield from map(_cloned, self._local.reservoir.draws(take))
+            else:
+                if self._local.reservoir is None:
+                    self._local.reservoir = self._new_reservoir(*self._sizes)
+                yield from map(_cloned, self._local.reservoir.draws(take))
+            source.end_loop(_own_worker()[0])
 
     def close(self) -> None:
         """Stop following the variables. Dropping the dataset does the same."""
@@ -109,15 +110,14 @@ class StepDataset(IterableDataset):
         """For workers that are spawned."""
         return vars(self) | {"_local": None, "_finalizer": None}
 
-    def _read(self, stage: Stage, offer: Offer) -> Any:
-        tensors = tuple(to_tensors(stage.get(name, offer.step)) for name in offer.member.names)
+    def _read(self, stage: Stage, member: Member, step: int) -> Any:
+        tensors = tuple([to_tensors(stage.get(name, step)) for name in member.names])
         sample = tensors if self._several else tensors[0]
-        return (offer.member.label, offer.step, sample) if self._with_step else sample
+        return (member.label, step, sample) if self._with_step else sample
 
     def _new_reservoir(self, capacity: int, min_fill: int) -> Reservoir[Any]:
         """A worker has its share of the rank's, rounded up."""
-        info = get_worker_info()
-        worker, workers = (info.id, info.num_workers) if info else (0, 1)
+        worker, workers = _own_worker()
         seed = None if self._seed is None else [self._seed, self._shard[0], worker]
         capacity, min_fill = (math.ceil(size / workers) for size in (capacity, min_fill))
         return Reservoir(capacity, min_fill, np.random.default_rng(seed))
@@ -135,17 +135,20 @@ def _reservoir_sizes(capacity: int | None, min_fill: int | None) -> tuple[int, i
     return capacity, max(1, capacity // 10 if min_fill is None else min_fill)
 
 
-def _members(stage: Stage, patterns: list[str]) -> list[Member]:
-    if not (task := stage._identity.get("task")):
-        return matching(patterns, stage.variables(), "that have data now")
-    variables = stage._ask(stage._client.inspect, "StepDataset")["variables"]
-    read = (v["name"] for v in variables if any(r["task"] == task for r in v["readers"]))
-    return matching(patterns, read, f"in the `reads` of task {task!r}")
+def _own_worker() -> tuple[int, int]:
+    """Which of how many."""
+    return (info.id, info.num_workers) if (info := get_worker_info()) else (0, 1)
 
 
-def _own_shard(stage: Stage) -> tuple[int, int]:
-    if stage._identity.get("task"):
-        return int(stage._identity["rank"]), int(stage._identity["ranks"])
+def _own_shard(stage: Stage, name: str) -> tuple[int, int]:
+    """In a task, its place among the ranks that read the variable."""
+    if task := stage._identity.get("task"):
+        rank, ranks = int(stage._identity["rank"]), list(range(stage._ranks))
+        if len(ranks) > 1:
+            status = stage._ask(stage._client.inspect, "StepDataset", steps_of=name)
+            [variable] = status["variables"]
+            ranks = next((r["ranks"] for r in variable["readers"] if r["task"] == task), ranks)
+        return (ranks.index(rank), len(ranks)) if rank in ranks else (0, 1)  # It will be refused.
     if torch.distributed.is_available() and torch.distributed.is_initialized():
         return torch.distributed.get_rank(), torch.distributed.get_world_size()
     return 0, 1

@@ -1,6 +1,6 @@
 """Hands each of a rank's steps to one of its consumers, which may be other processes.
 
-Only the rank's own process follows `steps`, as a rank has one position in a variable. It lends a
+Only the rank's own process follows the steps, as a rank has one position in a variable. It lends a
 step's number to a consumer, which gets the arrays itself, and it moves on when that is done. So the
 data is copied once, and a step whose consumer dies goes to another.
 """
@@ -10,94 +10,131 @@ import os
 import socket
 import threading
 import uuid
+import zlib
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from multiprocessing.connection import Client, Connection, answer_challenge, deliver_challenge
-from typing import Any, NamedTuple
+from typing import Any
 
-from hetstage.errors import HetstageError, ServiceUnavailable
+from hetstage.client.arrivals import MemberLoop
+from hetstage.client.patterns import Member
+from hetstage.errors import HetstageError, ServiceUnavailable, StageTimeout, WorkflowError
 from hetstage.stage import Stage
-from hetstage.torch._members import Member
 
 #: How long closing waits for a consumer that is in the midst of a get.
 _CLOSING_SECONDS = 5
+#: Of one request to the server. Each is of another member.
+_MOST_STEPS = 256
 
-
-class Offer(NamedTuple):
-    member: Member
-    step: int
-
-
-#: For each service and member, the step that this process was last offered, and how many came
-#: before it. Ranks stop at different steps, so a later dataset must not count from 0 again.
-_positions: dict[tuple[str, tuple[str, ...]], tuple[int, int]] = {}
+Offer = tuple[Member, int]
+Read = Callable[[Member, int], Any]
 
 
 class Dispatcher:
-    """Has a thread for each member and each consumer. It owns the `stage`."""
+    """Has a thread for each consumer in another process. It owns the `stage`.
 
-    def __init__(self, stage: Stage, members: Sequence[Member], shard: tuple[int, int]) -> None:
+    A consumer that finds no step left asks for the next ones itself, which releases those before.
+    """
+
+    def __init__(self, stage: Stage, loop: MemberLoop, shard: tuple[int, int]) -> None:
         self.address = f"\0hetstage-dataset-{uuid.uuid4().hex}"
-        self._stage, self._shard, self._pid = stage, shard, os.getpid()
-        self._changed = threading.Condition()
-        self._offers: deque[tuple[Offer, threading.Event]] = deque()
-        self._running, self._is_closed = len(members), False
-        self._lent = 0
-        self._read: dict[Member, int] = {}  # The last step of each.
-        self._failure: Exception | None = None
+        self._stage, self._loop, self._shard, self._pid = stage, loop, shard, os.getpid()
+        self._changed = threading.Condition(threading.Lock())
+        self._offers: deque[Offer] = deque()
+        self._held: list[Offer] = []  # All that the last request has given, also for other ranks.
+        self._lent: set[Offer] = set()
+        self._is_asking = False
+        self._end: Exception | None = None  # An EOFError if all is well.
+        self._workers_at_end: set[int] = set()
         self._listener = socket.create_server(self.address, family=socket.AF_UNIX)
         _start(self._accept)
-        self._followers = [_start(self._follow, *each) for each in enumerate(members)]
+
+    def take(self, read: Read, wait: bool) -> Any:
+        """What `read` makes of the next step. None if there is none yet; EOFError at the end."""
+        if (offer := self._borrow(wait)) is None:
+            return None
+        is_read = False
+        try:
+            sample, is_read = read(*offer), True
+        finally:
+            with self._changed:
+                self._lent.remove(offer)
+                if not is_read:
+                    self._offers.appendleft(offer)
+                self._changed.notify_all()
+        return sample
+
+    def end_loop(self, worker: int) -> None:
+        """Raises if that worker has reached the end before: later epochs must not be just empty."""
+        if worker in self._workers_at_end:
+            raise WorkflowError(
+                "an earlier loop has had all the steps of this StepDataset, so it has no second "
+                "epoch. Loop once: keep the samples in a list to go over them again, or give a "
+                "`reservoir` to have them repeated while the writers run."
+            )
+        self._workers_at_end.add(worker)
 
     def close(self) -> None:
         """Releases the steps that have been read and no others, so a later reader gets the rest."""
         if os.getpid() != self._pid:  # A fork has only a copy of it.
             return
-        self._fail(ServiceUnavailable("the StepDataset has been closed. Make a new one."))
         self._listener.shutdown(socket.SHUT_RDWR)
         with self._changed:
+            self._end = ServiceUnavailable("the StepDataset has been closed. Make a new one.")
+            self._changed.notify_all()
             self._changed.wait_for(lambda: not self._lent, _CLOSING_SECONDS)
-            read = [(name, step) for member, step in self._read.items() for name in member.names]
+            read = set(self._held) - self._lent - set(self._offers)
         with suppress(HetstageError):  # The service may have gone first.
-            for name, step in read:
-                self._stage.release(name, step)
+            for member, step in read:
+                for name in member.names:
+                    self._stage.release(name, step)
         self._stage.close()
-        with self._changed:  # Only now may the threads go on.
-            self._is_closed = True
-            while self._offers:
-                self._offers.pop()[1].set()
-        for follower in set(self._followers) - {threading.current_thread()}:
-            follower.join(_CLOSING_SECONDS)
 
-    def _fail(self, error: Exception) -> None:
+    def _borrow(self, wait: bool) -> Offer | None:
         with self._changed:
-            self._failure = self._failure or error
-            self._changed.notify_all()
+            while not self._end:
+                if self._offers:
+                    self._lent.add(offer := self._offers.popleft())
+                    return offer
+                if not (self._lent or self._is_asking):
+                    if not self._ask(wait):
+                        return None
+                elif wait:
+                    self._changed.wait()
+                else:
+                    return None
+            raise self._end
 
-    def _follow(self, first_owner: int, member: Member) -> None:
-        """The ranks take a member's steps in turn. Members start with different ranks."""
-        (rank, ranks), key = self._shard, (self._stage.address, member.names)
+    def _ask(self, wait: bool) -> bool:
+        """Returns whether there is any news. It lets go of the lock meanwhile."""
+        end: Exception | None = None
+        self._is_asking = True
+        self._changed.release()
         try:
-            for step in self._stage.steps(member.names):
-                last, index = _positions.get(key, (-1, -1))
-                index = 0 if step < last else index + (step > last)
-                _positions[key] = step, index
-                if (first_owner + index) % ranks == rank:
-                    self._offer(Offer(member, step), done := threading.Event())
-                    done.wait()
-        except Exception as error:
-            self._fail(error)
-        with self._changed:
-            self._running -= 1
+            ready = self._loop.next(_MOST_STEPS, None if wait else 0)
+            end = None if ready else EOFError()
+        except StageTimeout:
+            return False
+        except HetstageError as error:
+            ready, end = [], error
+        finally:
+            self._changed.acquire()
+            self._is_asking = False
             self._changed.notify_all()
+        if not self._end:
+            self._held, self._end = ready, end
+            self._offers.extend(filter(self._is_own, ready))
+        return True
 
-    def _offer(self, offer: Offer, done: threading.Event) -> None:
-        with self._changed:
-            if self._is_closed:
-                return done.set()
-            self._offers.append((offer, done))
-            self._changed.notify_all()
+    def _is_own(self, offer: Offer) -> bool:
+        """Each run of `ranks` step numbers is dealt out to all ranks, from a pseudo-random one, so
+        that steps with a stride spread too. Nothing is counted: ranks may begin at different steps.
+        """
+        (member, step), (rank, ranks) = offer, self._shard
+        first = zlib.crc32(f"{member.label} {step // ranks}".encode())
+        return (first + step) % ranks == rank
 
     def _accept(self) -> None:
         with self._listener, suppress(OSError):
@@ -105,39 +142,31 @@ class Dispatcher:
                 _start(self._serve, Connection(self._listener.accept()[0].detach()))
 
     def _serve(self, consumer: Connection) -> None:
+        def lend(member: Member, step: int) -> bool:
+            consumer.send((member, step))
+            try:
+                return consumer.recv_bytes() == b""
+            except EOFError:
+                raise ConnectionResetError from None
+
+        calls: dict[str, Callable[[Any], Any]] = {
+            "take": partial(self.take, lend),
+            "end_loop": self.end_loop,
+        }
         with consumer, suppress(EOFError, OSError, multiprocessing.AuthenticationError):
             deliver_challenge(consumer, _key())
             answer_challenge(consumer, _key())
             while True:
-                self._lend(consumer, wait=consumer.recv())
-
-    def _lend(self, consumer: Connection, wait: bool) -> None:
-        with self._changed:
-            self._changed.wait_for(
-                lambda: self._offers or self._failure or not (wait and self._running)
-            )
-            if self._failure or not self._offers:
-                return consumer.send(self._failure or (None if self._running else EOFError()))
-            offer, done = self._offers.popleft()
-            self._lent += 1
-        try:
-            consumer.send(offer)
-            consumer.recv_bytes()
-        except (EOFError, OSError):
-            self._offer(offer, done)
-            raise
-        else:
-            with self._changed:
-                self._read[offer.member] = offer.step
-            done.set()
-        finally:
-            with self._changed:
-                self._lent -= 1
-                self._changed.notify_all()
+                call, argument = consumer.recv()
+                try:
+                    if not calls[call](argument):
+                        consumer.send(None)
+                except (EOFError, HetstageError) as end:
+                    consumer.send(end)
 
 
 class Consumer:
-    """A connection to a `Dispatcher`, from its process or a child of that."""
+    """A connection to a `Dispatcher`, from a child of its process."""
 
     def __init__(self, address: str) -> None:
         with _reaching():
@@ -146,19 +175,25 @@ class Consumer:
     def close(self) -> None:
         self._connection.close()
 
-    def take(self, read: Callable[[Offer], Any], wait: bool) -> Any:
-        """What `read` makes of the next step. None if there is none yet; EOFError at the end."""
-        with _reaching():
-            self._connection.send(wait)
-            answer = self._connection.recv()
-        if isinstance(answer, Exception):
-            raise answer
-        if answer is None:
+    def take(self, read: Read, wait: bool) -> Any:
+        """See `Dispatcher.take`."""
+        if (answer := self._call("take", wait)) is None:
             return None
-        sample = read(answer)
+        sample = read(*answer)
         with _reaching():
             self._connection.send_bytes(b"")
         return sample
+
+    def end_loop(self, worker: int) -> None:
+        self._call("end_loop", worker)
+
+    def _call(self, name: str, argument: object) -> Any:
+        with _reaching():
+            self._connection.send((name, argument))
+            answer = self._connection.recv()
+        if isinstance(answer, Exception):
+            raise answer
+        return answer
 
 
 @contextmanager
@@ -177,7 +212,5 @@ def _key() -> bytes:
     return bytes(multiprocessing.current_process().authkey)
 
 
-def _start(target: Callable[..., None], *arguments: object) -> threading.Thread:
-    thread = threading.Thread(target=target, args=arguments, name="hetstage-dataset", daemon=True)
-    thread.start()
-    return thread
+def _start(target: Callable[..., None], *arguments: object) -> None:
+    threading.Thread(target=target, args=arguments, name="hetstage-dataset", daemon=True).start()

@@ -158,7 +158,8 @@ class Reader {
   Step unmatched_to = before_all_steps;
   std::vector<std::uint64_t> partners;  ///< The ids of those other names.
   Queue queue;
-  bool running = false;  ///< Its job has started, so it applies back-pressure.
+  bool running = false;         ///< Its job has started, so it applies back-pressure.
+  bool is_in_arrivals = false;  ///< A rank has followed the variable with `arrivals`.
 
  private:
   struct Rank {

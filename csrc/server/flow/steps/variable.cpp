@@ -84,6 +84,7 @@ wire::VariableStatus Variable::status(bool details) const {
     const Step reached = std::min(reader.reached(), reader.frontier());
     status.readers.push_back(
         {task, reached < 0 ? std::nullopt : std::optional(reached), reader.skipped, reader.missed});
+    if (details) status.readers.back().ranks = reader.plan().ranks;
   }
   return status;
 }
@@ -118,7 +119,7 @@ bool Variable::closed(Step step) const {
 }
 
 bool Variable::needed(Step step) const {
-  if (kept() || (plan->readers.empty() && step > trimmed_)) return true;
+  if (kept() || is_among_last(step)) return true;
   return std::ranges::any_of(readers, [&](const auto& entry) { return entry.second.holds(step); });
 }
 
@@ -359,7 +360,9 @@ void Variable::complete_closed_steps() {
       drop_oldest(reader, reader.plan().queue);
     }
   }
-  if (!kept() && plan->readers.empty()) trim();
+  if (kept()) return;
+  if (plan->keep_last > 0) return trim_to_keep_last();
+  if (plan->readers.empty()) trim_to_queue();
 }
 
 // A run on a persistent service may be resumed after a failure.
@@ -487,7 +490,7 @@ void Variable::pass_over(Reader& reader, Step old_frontier) {
 }
 
 // With no readers, keeps the newest `queue` steps. Throttled or incomplete later ones do not count.
-void Variable::trim() {
+void Variable::trim_to_queue() {
   if (std::ssize(steps) <= plan->queue) return;
   const auto oldest = steps.upper_bound(trimmed_);
   const auto end = steps.upper_bound(
@@ -497,6 +500,16 @@ void Variable::trim() {
   if (excess <= 0) return;
   trimmed_ = std::next(oldest, excess - 1)->first;
   free_unneeded(0, trimmed_);
+}
+
+void Variable::trim_to_keep_last() {
+  std::int64_t left = plan->keep_last;
+  for (auto next = steps.rbegin(); next != steps.rend() && next->first > trimmed_ + 1; ++next) {
+    if (!next->second.complete || --left > 0) continue;
+    const Step first = std::exchange(trimmed_, next->first - 1) + 1;
+    changes_.variable(*this);
+    return free_unneeded(first, trimmed_);
+  }
 }
 
 void Variable::free_unneeded(Step first, Step last) {

@@ -93,6 +93,10 @@ class Variable {
   bool is_spent() const { return of_freed_file && !plan && steps.empty(); }
   bool ever_put() const { return ever_put_; }
   bool kept() const { return !plan || plan->keep_all; }
+  /// Whether the step stays, if it exists or were put, because few enough are newer.
+  bool is_among_last(Step step) const {
+    return plan && (plan->keep_last > 0 || plan->readers.empty()) && step > trimmed_;
+  }
   bool deleted(Step step) const {
     return std::ranges::binary_search(deleted_, step) && !steps.contains(step);
   }
@@ -208,7 +212,8 @@ class Variable {
   void take_back(Step step);
   void complete(Step step, StepState& state);
   void pass_over(Reader& reader, Step old_frontier);
-  void trim();
+  void trim_to_queue();
+  void trim_to_keep_last();
 
   Mailbox& mail_;
   JournalChanges& changes_;
@@ -217,7 +222,7 @@ class Variable {
   std::set<Step> unclosed_;  ///< Steps that will be complete when they are closed.
   /// Sorted. Not a set, whose long-lived nodes would fragment the heap.
   std::vector<Step> deleted_;
-  /// With no readers, the steps up to this one have been dropped.
+  /// With `keep_last` or no readers, the steps up to this one stay only for readers.
   Step trimmed_ = before_all_steps;
   /// `StepState::accounted` of the steps that `take_back` has freed.
   std::map<Step, std::vector<std::uint32_t>> taken_back_;

@@ -11,7 +11,7 @@ constexpr const char* keep_remedy = "Set `window` or `keep: all` to have steps s
 }  // namespace
 
 void check_held(const Variable& variable, const Reader& reader, int rank, Step step) {
-  if (variable.kept() || reader.holds(step, rank)) return;
+  if (variable.kept() || variable.is_among_last(step) || reader.holds(step, rank)) return;
   if (step != reader.round_up(step)) {
     throw Error(ErrorCode::missing, text("this task reads only the steps divisible by ",
                                          reader.plan().every, ". Change `every` in its `reads`."));

@@ -231,19 +231,12 @@ void report_hole(FlowState& flow, RequestKey key, OpenRead& read) {
             "writers' boxes cover the shape ", to_string(*state.shape), ".")}});
 }
 
-wire::StepOffer end_loop(FlowState& flow, const OpenRead& read, const Streams& streams,
-                         const wire::NextStep& next) {
+wire::StepOffer end_stream(FlowState& flow, const OpenRead& read, const Streams& streams) {
   Variable& ended = *read.variable;
   if (const auto* failure = ended.writers.failure(after_all_steps)) {
     throw Error(ErrorCode::peer_failed,
                 text(in_quotes(ended.name), " has no more steps, because ", failure->text,
                      ". See that writer's output for the cause."));
-  }
-  if (!ended.ever_put() && !read.client.outside && !is_between_iterations(flow, read)) {
-    flow.warn(
-        read.client.task, "never put " + ended.name,
-        text("task ", in_quotes(read.client.task), " waited for steps of ", in_quotes(ended.name),
-             " and got none, as none was put for it. Check the name on both sides."));
   }
   if (ended.writers.ended()) {
     ended.was_read_to_the_end = ended.was_read_to_the_end || ended.is_fixed_by(read.client);
@@ -251,12 +244,6 @@ wire::StepOffer end_loop(FlowState& flow, const OpenRead& read, const Streams& s
     for (const auto& [variable, reader] : streams) {
       if (&variable != &ended) reader.unmatched_to = after_all_steps;
     }
-  }
-  // A task may go on to put more of its own variable, and then read that.
-  if (!ended.writers.ended() && ended.writers.knows(read.client.task)) return {};
-  for (const auto& [variable, reader] : streams) {
-    Reader::Loop& loop = reader.loop(read.client.rank);
-    if (loop.after >= 0) loop.ended_names = next.names;
   }
   return {};
 }
@@ -321,6 +308,11 @@ bool is_between_iterations(const FlowState& flow, const OpenRead& read) {
   });
 }
 
+void check_next(const wire::NextStep& next) {
+  if (next.names.empty()) throw Error(ErrorCode::invalid, "name at least one variable.");
+  if (next.after != before_all_steps) check_step(next.after);
+}
+
 void move_on(FlowState& flow, const std::vector<Variable*>& variables, const ClientId& client,
              const wire::NextStep& next) {
   const Streams streams = streams_of(flow, variables, client);
@@ -379,7 +371,7 @@ std::optional<wire::StepOffer> offer_next(FlowState& flow, RequestKey key, OpenR
       report_hole(flow, key, read);
       break;
     case Kind::ended:
-      return end_loop(flow, read, streams, next);
+      return end_stream(flow, read, streams);
     case Kind::idle_ranks:
       if (!std::exchange(variable.idle_ranks_noticed, true)) flow.mail.post(SetAlarm{variable.id});
       break;
@@ -387,6 +379,25 @@ std::optional<wire::StepOffer> offer_next(FlowState& flow, RequestKey key, OpenR
       break;
   }
   return std::nullopt;
+}
+
+void note_end_of_loop(FlowState& flow, const OpenRead& read, const wire::NextStep& next) {
+  // A task may go on to put more of its own variable, and then read that.
+  const Writers& writers = read.variable->writers;
+  if (!writers.ended() && writers.knows(read.client.task)) return;
+  for (Variable* variable : read.streams()) {
+    Reader::Loop& loop = reader_of(flow, *variable, read.client).loop(read.client.rank);
+    if (loop.after >= 0) loop.ended_names = next.names;
+  }
+}
+
+void warn_if_never_put(FlowState& flow, const OpenRead& read) {
+  const Variable& ended = *read.variable;
+  if (ended.ever_put() || read.client.outside || is_between_iterations(flow, read)) return;
+  flow.warn(
+      read.client.task, "never put " + ended.name,
+      text("task ", in_quotes(read.client.task), " waited for steps of ", in_quotes(ended.name),
+           " and got none, as none was put for it. Check the name on both sides."));
 }
 
 bool is_still_delayed(const FlowState& flow, OpenRead& read) {
@@ -417,7 +428,7 @@ wire::StepOffer offer_latest(FlowState& flow, const std::vector<Variable*>& vari
   const Streams streams = streams_of(flow, variables, client);
   Step after = before_all_steps;
   for (const auto& [variable, reader] : streams) {
-    if (reader.declared() && !variable.kept())
+    if (reader.declared() && !variable.kept() && variable.plan->keep_last == 0)
       after = std::max(after, reader.released(client.rank));
   }
   const auto step = newest(streams, after);

@@ -17,6 +17,9 @@ bool has_no_writer_left(const FlowState& flow, const OpenRead& read);
 /// job ends.
 bool is_between_iterations(const FlowState& flow, const OpenRead& read);
 
+/// Throws Error if it has no names, or a bad step.
+void check_next(const wire::NextStep& next);
+
 /// Marks the rank as done with step `next.after`. Throws Error if its loop would miss steps.
 void move_on(FlowState& flow, const std::vector<Variable*>& variables, const ClientId& client,
              const wire::NextStep& next);
@@ -26,6 +29,11 @@ void move_on(FlowState& flow, const std::vector<Variable*>& variables, const Cli
 /// offered.
 std::optional<wire::StepOffer> offer_next(FlowState& flow, RequestKey key, OpenRead& read,
                                           const wire::NextStep& next);
+
+/// For when `offer_next` has answered that there is no more of `read.variable`. A second pass over
+/// the names is then refused.
+void note_end_of_loop(FlowState& flow, const OpenRead& read, const wire::NextStep& next);
+void warn_if_never_put(FlowState& flow, const OpenRead& read);
 
 /// A quick test that the puts in `flow.progressed` cannot have given `offer_next` an answer. It
 /// also updates which stream `read` waits for.

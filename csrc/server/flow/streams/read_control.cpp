@@ -1,6 +1,7 @@
 #include "server/flow/streams/read_control.hpp"
 
 #include "base/text.hpp"
+#include "server/flow/streams/arrivals.hpp"
 #include "server/flow/streams/get_checks.hpp"
 #include "server/flow/streams/offers.hpp"
 
@@ -14,6 +15,15 @@ bool wait(OpenRead& read) {
   read.is_fetching = false;
   if (!read.is_covered) read.coverage_query = 0;
   return false;
+}
+
+/// Whether a loop waits for the index to name a hole. Throws Error if that step has gone meanwhile.
+bool is_reporting_hole(const OpenRead& read) {
+  if (!read.queried || read.variable->find(read.step, *read.queried))
+    return read.queried.has_value();
+  throw Error(ErrorCode::missing,
+              text("step ", read.step, " of ", in_quotes(read.variable->label),
+                   " has closed with a hole. Make the writers' boxes cover the shape."));
 }
 
 }  // namespace
@@ -109,8 +119,7 @@ void ReadControl::handle(const GetDone& notice) {
 
 void ReadControl::handle(const From<wire::NextStep>& request) {
   const wire::NextStep& next = request.body;
-  if (next.names.empty()) throw Error(ErrorCode::invalid, "name at least one variable.");
-  if (next.after != before_all_steps) check_step(next.after);
+  check_next(next);
   Task& task = flow_.running_task(request.key, request.client);
   std::vector<Variable*> streams;
   for (const auto& name : next.names) {
@@ -120,6 +129,20 @@ void ReadControl::handle(const From<wire::NextStep>& request) {
   OpenRead& read = open(request.key, request.client, task, *streams[0], next.wait_mode);
   read.request = shared_request(next, std::move(streams));
   try_answer(request.key, read);
+}
+
+void ReadControl::handle(const From<wire::NextArrivals>& request) {
+  const auto& [key, client, next] = request;
+  auto loop = move_on(flow_, request);
+  if (!loop) return flow_.mail.answer(key, wire::Arrivals{.is_forgotten = true});
+  const auto& variables = loop->streams().front().variables;
+  OpenRead& read =
+      open(key, client, flow_.task_table.at(client.task), *variables[0], next.wait_mode);
+  read.request = std::make_shared<OpenRead::Request>(
+      OpenRead::Request{wire::NextArrivals{.loop = next.loop, .most = next.most}, variables});
+  loop->request = key;
+  read.arrivals = std::move(loop);
+  try_answer(key, read);
 }
 
 void ReadControl::handle(const From<wire::LatestStep>& request) {
@@ -176,6 +199,7 @@ void ReadControl::handle(const From<wire::PinStep>& request) {
 
 void ReadControl::handle(const ClientLeft& notice) {
   const SessionId session = notice.key.session;
+  flow_.arrivals.forget(session);
   for (auto next = flow_.client_pins.lower_bound({session, 0});
        next != flow_.client_pins.end() && next->first.first == session;) {
     unpin(next++);
@@ -219,6 +243,7 @@ void ReadControl::wake_readers() {
   std::vector<RequestKey> due;
   if (wakes_readers) {
     for (const auto& [wait, waiters] : flow_.open_reads) {
+      if (wait.watched == OpenRead::Wait::by_its_loop && !wait.queried) continue;
       due.insert(due.end(), waiters.begin(), waiters.end());
     }
   } else {
@@ -226,6 +251,7 @@ void ReadControl::wake_readers() {
     for (const Variable* variable : progressed) watched[variable->id] = variable->touched;
     for (const auto& [id, touched] : watched) add_due(id, touched, due);
   }
+  flow_.arrivals.wake(progressed, wakes_readers, due);
   for (Variable* variable : progressed) variable->touched = {};
   for (const RequestKey key : due) {
     OpenRead& read = flow_.reads.at(key);
@@ -264,6 +290,7 @@ void ReadControl::close(RequestKey key) {
   if (!entry) return;
   OpenRead& read = entry.mapped();
   files_.end_read(read);
+  if (read.arrivals) read.arrivals->request.reset();
   if (recycles && !read.is_steps()) spare_.push_back(std::move(read.request));
   if (read.queried) read.variable->unpin(read.step, *read.queried);
 }
@@ -344,17 +371,17 @@ void ReadControl::fetch_snapshot(RequestKey key, OpenRead& read, const wire::Get
 }
 
 bool ReadControl::try_answer(RequestKey key, OpenRead& read, const wire::NextStep& next) {
-  if (read.queried) {
-    if (read.variable->find(read.step, *read.queried)) return false;
-    throw Error(ErrorCode::missing,
-                text("step ", read.step, " of ", in_quotes(read.variable->label),
-                     " has closed with a hole. Make the writers' boxes cover the shape."));
-  }
+  if (is_reporting_hole(read)) return false;
   read.waiting = true;
   read.delay.reset();
   std::optional<wire::StepOffer> offer;
-  if (!files_.offer_flush(read, next, offer) && !files_.offer(read, next, offer))
+  if (!files_.offer_flush(read, next, offer) && !files_.offer(read, next, offer)) {
     offer = offer_next(flow_, key, read, next);
+    if (offer && !offer->step) {
+      warn_if_never_put(flow_, read);
+      note_end_of_loop(flow_, read, next);
+    }
+  }
   if (!offer) return false;
   for (std::size_t index = 0; !offer->step && index < next.names.size(); ++index) {
     flow_.catalog.end_pass(flow_.task_table.at(read.client.task), read.client.rank,
@@ -362,6 +389,14 @@ bool ReadControl::try_answer(RequestKey key, OpenRead& read, const wire::NextSte
   }
   flow_.mail.answer(key, *offer);
   return true;
+}
+
+bool ReadControl::try_answer(RequestKey key, OpenRead& read, const wire::NextArrivals& next) {
+  if (is_reporting_hole(read)) return false;
+  read.waiting = true;
+  auto arrivals = offer_arrivals(flow_, key, read, next);
+  if (arrivals) flow_.mail.answer(key, std::move(*arrivals));
+  return arrivals.has_value();
 }
 
 bool ReadControl::try_answer(RequestKey key, OpenRead& read, const wire::Describe& describe) {

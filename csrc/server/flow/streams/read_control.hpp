@@ -4,8 +4,8 @@
 
 namespace hetstage::server {
 
-/// Flow control for reads: holds gets, `steps` and `info` until they can be answered or never will
-/// be, and tracks what readers release.
+/// Flow control for reads: holds gets, `steps`, `arrivals` and `info` until they can be answered or
+/// never will be, and tracks what readers release.
 class ReadControl {
  public:
   ReadControl(FlowState& flow, FileControl& files) : flow_(flow), files_(files) {}
@@ -15,6 +15,7 @@ class ReadControl {
   void handle(const RegionCovered& notice);
   void handle(const GetDone& notice);
   void handle(const From<wire::NextStep>& request);
+  void handle(const From<wire::NextArrivals>& request);
   void handle(const From<wire::LatestStep>& request);
   void handle(const From<wire::Describe>& request);
   void handle(const From<wire::Release>& request);
@@ -40,6 +41,7 @@ class ReadControl {
   bool try_answer(RequestKey key, OpenRead& read, const wire::Get& get);
   void fetch_snapshot(RequestKey key, OpenRead& read, const wire::Get& get);
   bool try_answer(RequestKey key, OpenRead& read, const wire::NextStep& next);
+  bool try_answer(RequestKey key, OpenRead& read, const wire::NextArrivals& next);
   bool try_answer(RequestKey key, OpenRead& read, const wire::Describe& describe);
   void try_answer(RequestKey key, OpenRead& read);
   void close(RequestKey key);

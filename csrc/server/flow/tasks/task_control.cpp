@@ -158,6 +158,7 @@ void TaskControl::handle(const From<wire::TaskStarted>& request) {
     if (Reader* reader = variable->reader(task.plan().name)) reader->running = true;
     flow_.changes.rank(*variable, task.plan().name, 0);
   }
+  flow_.note_start_or_end(task);
   flow_.mail.answer(request.key, wire::Done{});
 }
 
@@ -321,6 +322,7 @@ void TaskControl::end_rank(Task& task, const ClientId& client, const std::string
     flow_.changes.rank(*variable, client.task, client.rank);
   }
   flow_.changes.task(client.task);
+  if (task.ended() && !task.state.started) flow_.note_start_or_end(task);
   flow_.must_recheck_reads = flow_.must_recheck_reads || wakes_readers || flow_.has_file_patterns();
   if (!client.outside) return files_.rank_ended(task, client);
   if (!task.ended()) return;

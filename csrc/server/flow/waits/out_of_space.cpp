@@ -104,7 +104,7 @@ bool SpaceForecast::will_free(const OpenPut& put) {
   for (const Variable& variable : flow_.variables()) {
     if (variable.kept() || variable.plan->readers.empty()) continue;
     for (const auto& [step, state] : variable.steps) {
-      if (state.admitted && state.client_pins == 0 &&
+      if (state.admitted && state.client_pins == 0 && !variable.is_among_last(step) &&
           (state.has_blocks || state.id != put.step_id) &&
           std::ranges::all_of(variable.readers, [&, step = step](const auto& reader) {
             return will_release(reader, step);

@@ -9,8 +9,11 @@ namespace {
 bool is_stuck(const OpenPut& put) { return put.wait_mode.stuck(); }
 bool is_stuck(const OpenFileCall& call) { return call.wait_mode.stuck(); }
 bool is_stuck(const OpenRead& read) {
-  const Variable& variable = *read.variable;
-  return read.wait_mode.stuck() && variable.idle_ranks_noticed == variable.idle_ranks_accepted;
+  bool stuck = read.wait_mode.stuck();
+  read.for_each_awaited([&](const Variable& variable) {
+    stuck = stuck && variable.idle_ranks_noticed == variable.idle_ranks_accepted;
+  });
+  return stuck;
 }
 
 /// The tasks that keep one from starting.
@@ -127,9 +130,15 @@ TaskSet providers(const FlowState& flow, const OpenPut& put) {
 
 TaskSet providers(const FlowState& flow, const OpenRead& read) {
   if (read.file_wait) return read.file_wait->providers;
-  TaskSet tasks = read.variable->writers.tasks();
-  if (read.variable->plan || read.variable->external || !tasks.empty()) return tasks;
-  for (const auto& name : flow.task_table.of_run(read.variable->run)) {
+  TaskSet tasks;
+  const Variable* unclaimed = nullptr;  // Any task of its run may put it.
+  read.for_each_awaited([&](const Variable& variable) {
+    TaskSet writers = variable.writers.tasks();
+    if (!variable.plan && !variable.external && writers.empty()) unclaimed = &variable;
+    tasks.merge(writers);
+  });
+  if (!unclaimed) return tasks;
+  for (const auto& name : flow.task_table.of_run(unclaimed->run)) {
     if (!flow.task_table.find(name)->ended()) tasks.insert(name);
   }
   return tasks;
@@ -167,8 +176,10 @@ void warn_of_overflow(FlowState& flow, Variable& variable, Reader& reader) {
   bool awaits_this = false;
   for_each_waiting_group(flow, [&](const OpenRead& read) {
     if (read.task != reader.task) return;
-    awaited = read.variable;
-    awaits_this = awaits_this || awaited == &variable;
+    read.for_each_awaited([&](const Variable& one) {
+      awaited = &one;
+      awaits_this = awaits_this || awaited == &variable;
+    });
   });
   const auto warn = [&](const auto&... cause_and_remedy) {
     flow.warn(task, text("pile-up of ", variable.name, " in ", task),
@@ -227,6 +238,9 @@ std::string describe(const FlowState& flow, const OpenPut& put) {
 
 std::string describe(const FlowState& flow, const OpenRead& read) {
   if (read.file_wait) return read.file_wait->text;
+  std::set<std::string> names;
+  read.for_each_awaited([&](const Variable& one) { names.insert(one.name); });
+  if (names.size() > 1) return "waits for the next step of any of " + listed(names);
   const Variable& variable = *read.variable;
   const auto what =
       describe_read(variable, read.is_steps() ? std::nullopt : std::optional(read.step),

@@ -413,7 +413,7 @@ class RunLoop:
     def _give_up(self, record: JobRecord) -> None:
         """Goes on without a copy that has failed within `max_failures`."""
         job = record.job
-        if (count := self._supervisor.tolerated[job.ensemble]) <= _MOST_FAILURE_WARNINGS:
+        if (count := record.failure_number) <= _MOST_FAILURE_WARNINGS:
             self._warn(self._state.tolerated_text(record))
         if count >= _MOST_FAILURE_WARNINGS:
             self._warn(f"further failures of {job.ensemble!r} are listed only in summary.json.")

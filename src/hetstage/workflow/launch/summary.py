@@ -117,7 +117,7 @@ class RunState:
     def tolerated_text(self, record: JobRecord) -> str:
         """The warning for a copy that has failed for good within `max_failures`."""
         job, log = record.job, short_path(self.folder.log(record.job.name))
-        count = f"Failure {self.supervisor.tolerated[job.ensemble]:,} of {job.max_failures:,}"
+        count = f"Failure {record.failure_number:,} of {job.max_failures:,}"
         return f"task {job.name!r}: {self.ending_text(record).rstrip('.')}. {count}; see {log}"
 
     def restart_text(self, record: JobRecord) -> str:
@@ -259,7 +259,7 @@ class RunState:
             **{k: status[k] for k in ("steps_complete", "latest_step", "steps_held", "bytes_put")},
             "writers": [writer.task for writer in plan.writers] if plan else [],
             "queue": plan and plan.queue,
-            "keep": "all" if not plan or plan.keep_all else None,
+            "keep": "all" if not plan or plan.keep_all else plan.keep_last or None,
             "readers": {
                 reader["task"]: {key: reader[key] for key in ("reached", "skipped", "missed")}
                 | options.get(reader["task"], {})

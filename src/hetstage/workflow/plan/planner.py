@@ -289,6 +289,7 @@ def _variables(workflow: Workflow, tasks: dict[str, Task]) -> list[VariablePlan]
                 or bool(files.pattern_of(workflow, name)),
                 policy=data.policy,
                 external=data.external,
+                keep_last=data.keep if isinstance(data.keep, int) else 0,
             )
         )
     return plans

@@ -93,6 +93,8 @@ class JobRecord:
     not_before: float = 0.0
     #: The run goes on without it: its failure is tolerated, or it `needs` such a job.
     is_given_up: bool = False
+    #: Which of its ensemble's tolerated failures its own is, from 1.
+    failure_number: int = 0
     # These are of the latest attempt.
     failure: Failure | None = None
     stop_at: float | None = None
@@ -350,6 +352,7 @@ class Supervisor:
             if not (record.has_restarts or record.is_given_up):
                 record.is_given_up = True
                 self.tolerated[record.job.ensemble] += 1
+                record.failure_number = self.tolerated[record.job.ensemble]
             return
         if self.cause is None or (self._cause_is_open() and not failure.is_echo):
             self.cause = StopCause("task", task=record.job.name)

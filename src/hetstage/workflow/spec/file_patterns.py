@@ -165,6 +165,9 @@ def _option_errors(name: str, data: Data) -> Iterator[Diagnostic]:
             yield Diagnostic(
                 (*where, key), f"{name!r} is HDF5 files, which have no `{key}`. {remedy}"
             )
+    if data.hdf5 and isinstance(data.keep, int):
+        cause = f"{name!r} is HDF5 files, of which `keep` takes no number"
+        yield Diagnostic((*where, "keep"), f"{cause}. Write `all`, or give a reader a `window`.")
     for path in data.datasets or ():
         try:
             _settings.DatasetRule(path)

@@ -214,7 +214,7 @@ class Data(Section):
     when_full: v.WhenFull = "block"
     """Whether a full queue holds the writer back, or makes the reader skip a step."""
     keep: v.Keep | None = None
-    """`all` keeps released steps until the run ends."""
+    """`all` keeps released steps until the run ends; a number keeps so many of the newest."""
     archive: Annotated[Archive, v.PATH_ALONE, v.AlsoAccepts(("string",))] | None = None
     """Where the steps are saved: a path, or a mapping with `path` and options."""
     policy: v.Policy | None = None

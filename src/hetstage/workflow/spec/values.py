@@ -18,6 +18,7 @@ from hetstage.workflow.spec import hostlist
 #: Of an ensemble with `at_once`, only so many copies count towards these two.
 MAX_TASKS, MAX_RANKS = 1024, 16384
 MAX_COPIES = 10_000
+_MAX_KEPT_STEPS = 1024
 MAX_TASKS_IN_ALL, MAX_RANKS_IN_ALL = 32768, 1 << 20
 ARCHIVER_PREFIX = "archive."
 SOURCE_PREFIX = "source."
@@ -104,6 +105,14 @@ def _spill(value: Any) -> Any:
     return SWITCHES[value.lower()] if value.lower() in SWITCHES else _folder(value)
 
 
+def _keep(value: Any) -> int | str:
+    text = str(value).lower()
+    if text != "all" and not (re.fullmatch(r"[1-9]\d{0,8}", text) and int(text) <= _MAX_KEPT_STEPS):
+        remedy = f"Write `all`, or a number of steps from 1 to {_MAX_KEPT_STEPS}."
+        raise ValueError(f"{value!r:.80} does not say which steps to keep. {remedy}")
+    return text if text == "all" else int(text)
+
+
 def _by_host(racks: dict[str, str]) -> dict[str, str]:
     hostlist.expand(racks)  # Raises if a host is in two racks.
     return {host: rack for hosts, rack in racks.items() for host in hostlist.expand([hosts])}
@@ -177,7 +186,7 @@ SourceEngine = Annotated[
     Literal["netcdf", "zarr", "hdf5", "npy", "bp", "sst"], _LOWER_CASE, _OR_TEXT
 ]
 Ready = Annotated[Literal["close", "end"], _LOWER_CASE, _OR_TEXT]
-Keep = Annotated[Literal["all"], _LOWER_CASE, _OR_TEXT]
+Keep = Annotated[Literal["all"] | int, BeforeValidator(_keep), _OR_TEXT]
 Launcher = Annotated[Literal["auto", "mpiexec", "srun"], _LOWER_CASE, _OR_TEXT]
 GpuCount = Annotated[int, Field(ge=0, le=256), _OR_TEXT]
 Silence = Annotated[float, Field(ge=1, le=86400), _on_text(_duration), _OR_TEXT]
