@@ -38,3 +38,22 @@ def test_the_collector_measures_every_pendulum(run_example):
     angles = (np.arange(1000) + 0.5) * np.pi / 2000
     sines = np.outer(np.sin(np.radians(degrees / 2)), np.sin(angles))
     np.testing.assert_allclose(periods, 2 * np.pi * np.mean((1 - sines**2) ** -0.5, 1), rtol=1e-5)
+
+
+def test_the_surrogate_learns_from_every_sample_though_a_member_fails(run_example):
+    folder, summary = run_example("surrogate", members=5, reckless=1)
+    assert summary["ensembles"]["solver"]["tolerated"] == ["solver.1"]
+    assert summary["tasks"]["trainer"]["gets"] == 4 * 30 + 15
+    weights = np.load(folder / "weights.npy")
+    # The known maximum for the load 1, which is -1/3 in the polynomials' interval.
+    assert np.polynomial.chebyshev.chebval(-1 / 3, weights).max() == pytest.approx(
+        0.14054, abs=1e-4
+    )
+
+
+@pytest.mark.full
+def test_two_solvers_archive_only_converged_states(run_example):
+    _, summary = run_example("subcycling", windows=10)
+    steps = {name: variable["steps_complete"] for name, variable in summary["variables"].items()}
+    assert steps["ceramic"] == steps["metal"] == 10 and steps["flux"] > 50
+    assert summary["warnings"] == []
