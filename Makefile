@@ -46,6 +46,7 @@ soak: build .venv/dev.stamp
 
 bench: build .venv/bench.stamp
 	scripts/adios2-environment build/adios2
+	-test -e build/redis || micromamba create -qy -p "$$PWD/build/redis" --override-channels -c conda-forge redis-server
 	$(BIN)/python -m benchmarks $(BENCH)
 
 lint: .venv/dev.stamp

@@ -7,7 +7,6 @@ import sys
 import tempfile
 import time
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -53,8 +52,10 @@ def main(argv: Sequence[str]) -> None:
     quick = harness.argument_parser(__doc__).parse_args(argv).quick
     sizes = (4, 40) if quick else (100, 1000, 10_000)
     print(harness.hardware(), end="\n\n")
-    found = harness.interleaved({n: partial(per_member, n) for n in sizes}, 1 if quick else 3)
-    costs = {n: np.median(found[n], axis=0) for n in sizes}
+    # The largest is long enough to be its own average. The others run before it and after.
+    order = sizes if quick else (*sizes[:-1], *sizes, *sizes[:-1])
+    found = [(n, per_member(n)) for n in order]
+    costs = {n: np.median([cost for size, cost in found if size == n], axis=0) for n in sizes}
     harness.print_table(
         ("members", "launcher's CPU time", "elapsed time", "launcher's memory"),
         [

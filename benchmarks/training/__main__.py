@@ -1,0 +1,5 @@
+import sys
+
+from benchmarks.training import main
+
+main(sys.argv[1:])
