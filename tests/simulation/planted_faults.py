@@ -164,7 +164,7 @@ def compile_with_faults(folder: Path) -> list[str]:
         for number, fault in enumerate(FAULTS):
             if fault.file == file:
                 source = source.replace(fault.sound(), fault.planted(number))
-        copy = copies[str(SERVER / file)] = folder / file.replace("/", "-")
+        copy = copies[str((SERVER / file).relative_to(ROOT))] = folder / file.replace("/", "-")
         copy.write_text(source)
 
     commands = []
@@ -173,7 +173,8 @@ def compile_with_faults(folder: Path) -> list[str]:
             continue
         planted = sound = Path(entry["file"]).read_text()
         for original, copy in copies.items():
-            planted = planted.replace(original, str(copy))
+            for path in (ROOT / original, original):  # CMake can write either.
+                planted = planted.replace(f'"{path}"', f'"{copy}"')
         if planted != sound:
             unit = folder / Path(entry["file"]).name
             unit.write_text(SWITCH + planted)
