@@ -164,6 +164,10 @@ void Cluster::start() {
   events_to_crash_ = world_.random.between(1, most_events);
 }
 
+void Cluster::crash_now() {
+  if (std::exchange(events_to_crash_, 0) > 0 && crashes_left_-- > 0) crash();
+}
+
 void Cluster::crash() {
   world_.count("crashes");
   Time last = 0;

@@ -46,6 +46,8 @@ class Cluster {
 
   /// How long a message or a job takes, this time.
   Time delay();
+  /// Brings the next crash forward, if one is to come.
+  void crash_now();
   void end_crashes() { crashes_left_ = 0; }
   bool has_crashed() const { return servers_.size() > std::size_t(service_.servers); }
 

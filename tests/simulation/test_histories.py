@@ -44,6 +44,7 @@ EVENTS = {
     "files": [
         "crashes",
         "early states",
+        "files kept open",
         "files not found",
         "followed flushes",
         "renamed datasets",

@@ -65,9 +65,18 @@ class Model {
     }
   }
 
+  /// Whether a reader has had its first version twice, as the writer seemed to be done with the
+  /// name: it was killed among its renames, or the report of its last has come after that of its
+  /// end.
+  bool is_misled(const Opens& opens) const {
+    return plot_.style == Style::rotate && (has_restarted_ || plot_.scenario.service.servers > 1) &&
+           opens.size() > 1 && opens[0]->given && opens[0]->given == opens[1]->given;
+  }
+
   void check_versions(const Opens& opens) const {
     const Open& last = *opens.back();
     const auto& [plan, sees_disk, keeps, datasets] = plot_.reader(last.actor.task);
+    if (is_misled(opens) && (plan.latest || !files_.review.faults.empty())) return;
     const bool gets_each =
         is_owed_all(last.actor) && !sees_disk && !has_restarted_ && plot_.style != Style::flushing;
     const Write* before = nullptr;
@@ -157,18 +166,19 @@ class Model {
   }
 
   void check_early_states() const {
-    bool is_early = false;
+    bool is_early = false,
+         may_fail = plot_.style == Style::append || plot_.style == Style::flushing;
     for (const auto& [reader, opens] : by_reader_) {
       const Open& last = *opens.back();
       const auto& [plan, sees_disk, keeps, datasets] = plot_.reader(last.actor.task);
+      may_fail |= is_misled(opens);
       is_early |= plot_.style == Style::append && last.given && !plan.latest && !sees_disk &&
                   plan.every == 1 && !has_restarted_ && is_last_attempt(last.actor) &&
                   last.given->round + 1 < plot_.rounds();
     }
     const auto& faults = files_.review.faults;
     if (is_early && faults.empty()) throw Violation("a reader is left with an early state");
-    if (plot_.style != Style::append && plot_.style != Style::flushing && !faults.empty())
-      throw Violation("a sound run is failed: " + faults.front());
+    if (!may_fail && !faults.empty()) throw Violation("a sound run is failed: " + faults.front());
   }
 
   void check_leftovers() const {

@@ -112,7 +112,7 @@ class Writer final : public Connector {
     const auto closed = [this](const wire::Reply& reply) {
       granted(reply);
       write_->is_closed = true;
-      call([this] { plot_.renames() ? rename() : next_round(); });
+      call([this] { plot_.renames() ? move_into_place() : read_own_file(); });
     };
     put(metadata_of(*write_), [=, this] {
       write_->is_closing = true;
@@ -120,14 +120,42 @@ class Writer final : public Connector {
     });
   }
 
-  void rename() {
-    if (at_path() != write_) throw Violation("a file has gone before its writer renames it");
-    const std::string to = plot_.name(actor_.rank, round_);
-    setting_.world.count("renames");
-    setting_.folder.rename(name(), to);
-    if (!setting_.scenario.service.persistent) return next_round();
-    send_call(Verb::rename, to, 0, [this](const wire::Reply&) { next_round(); },
-              {.renamed_from = setting_.folder.path_of(name())});
+  /// A placeholder has only its first path, so some go by way of a second.
+  void move_into_place() {
+    const std::string to = plot_.name(actor_.rank, round_),
+                      between = text("checked", actor_.rank, ".h5");
+    const auto done = [this] { next_round(); };
+    if (!setting_.world.random.percent(30)) return rename(name(), to, done);
+    rename(name(), between, [=, this] { rename(between, to, done); });
+  }
+
+  void rename(const std::string& from, const std::string& to, Then then) {
+    if (setting_.world.random.percent(20)) setting_.cluster.crash_now();
+    call([=, this] {
+      if (setting_.folder.path_state_of(from).id != write_->id)
+        throw Violation("a file has gone before its writer renames it");
+      setting_.world.count("renames");
+      setting_.folder.rename(from, to);
+      if (!setting_.scenario.service.persistent) return then();
+      send_call(Verb::rename, to, 0, [=](const wire::Reply&) { then(); },
+                {.renamed_from = setting_.folder.path_of(from)});
+    });
+  }
+
+  /// Now and then it keeps a file open for reading, until it has written the next.
+  void read_own_file() {
+    if (const Write* kept = std::exchange(kept_open_, nullptr)) {
+      return verify(kept->datasets, [=, this] {
+        send_call(Verb::close, "", kept->id, [this](const wire::Reply&) { next_round(); });
+      });
+    }
+    if (round_ + 1 >= plot_.rounds() || !setting_.world.random.percent(20)) return next_round();
+    send_call(Verb::open, name(), 0, [this](const wire::Reply& reply) {
+      if (granted(reply).write != write_->id) throw Violation("a writer misses its own file");
+      setting_.world.count("files kept open");
+      kept_open_ = write_;
+      next_round();
+    });
   }
 
   void next_round() {
@@ -137,6 +165,7 @@ class Writer final : public Connector {
 
   int round_ = 0;
   Write* write_ = nullptr;
+  const Write* kept_open_ = nullptr;
 };
 
 /// Opens each writer's file of each round. One name it opens until that is not found, or until it
