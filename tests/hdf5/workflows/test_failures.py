@@ -88,6 +88,26 @@ def test_a_restarted_writer_starts_its_series_over(flow):
 
 
 @pytest.mark.full
+def test_a_restarted_writer_repeats_a_series_that_it_renames_into_place(flow):
+    flow.programs(
+        sim="""
+        for n in range(6):
+            write("tmp.h5", n)
+            os.replace("tmp.h5", f"plt{n}.h5")
+            if (n, attempt) == (3, 0):
+                until("twice")
+                os._exit(1)
+        """,
+        ana="""
+        assert read("plt0.h5") == read("plt0.h5") == 0
+        mark("twice")
+        assert [read(f"plt{n}.h5") for n in range(1, 6)] == [1, 2, 3, 4, 5]
+        """,
+    )
+    assert "now on disk" not in flow.run(pair("*.h5", writer="restarts: 1", data="queue: 2")).err
+
+
+@pytest.mark.full
 def test_a_stream_goes_on_after_the_service_is_killed(flow, request):
     service = Service(flow.path / "s")
     request.addfinalizer(service.destroy)

@@ -14,6 +14,12 @@ using FileUse = FileVersion::Use;
 
 constexpr std::size_t max_removals = 4096;
 
+/// Whether a job that is being restarted has written the name, and only once.
+bool is_left_by_failed_job(const FileStream::Name& name, const TaskTable& task_table) {
+  return name.is_of_failed_job && name.closes == 1 &&
+         name.iteration == task_table.find(name.task)->state.iteration;
+}
+
 }  // namespace
 
 bool FileVersion::ReaderUse::is_untouched() const {
@@ -198,9 +204,7 @@ FileVersion& FileStream::begin(FileVersion given) {
     dirty.insert(old->id);
   }
   Name& known = entry_for(given.name);
-  const bool starts_over = known.is_of_failed_job && known.closes == 1 && !changes &&
-                           has_wildcard() &&
-                           known.iteration == task_table_.find(known.task)->state.iteration;
+  const bool starts_over = !changes && has_wildcard() && is_left_by_failed_job(known, task_table_);
   given.repeats = starts_over && writer_rank.has_several;
   if (starts_over) writer_rank.files = known.index;
   writer_rank.has_several = writer_rank.has_several || (writer_rank.files > 0 && known.closes == 0);
@@ -311,6 +315,9 @@ void FileStream::move(FileVersion& version, const std::string& path) {
   WriterRank& writer_rank = writer_ranks.at(writer_rank_of(version.writer.client));
   writer_rank.has_several =
       writer_rank.has_several || (version.index > 0 && !names.contains(version.name));
+  // A series that is renamed into place shows only now whether a restarted writer repeats it.
+  version.repeats = version.before < 0 && has_wildcard() && writer_rank.has_several &&
+                    is_left_by_failed_job(entry_for(version.name), task_table_);
   index(version);
   if (version.is_closed()) make_newest(version);
 }
