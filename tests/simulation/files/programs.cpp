@@ -120,12 +120,14 @@ class Writer final : public Connector {
     });
   }
 
-  /// A placeholder has only its first path, so some go by way of a second.
+  /// A placeholder has only its first path, so some go by way of a second. Not with several
+  /// servers: a reader could get the file before its rename is known, and so despite `every`.
   void move_into_place() {
     const std::string to = plot_.name(actor_.rank, round_),
                       between = text("checked", actor_.rank, ".h5");
     const auto done = [this] { next_round(); };
-    if (!setting_.world.random.percent(30)) return rename(name(), to, done);
+    if (setting_.scenario.service.servers > 1 || !setting_.world.random.percent(30))
+      return rename(name(), to, done);
     rename(name(), between, [=, this] { rename(between, to, done); });
   }
 
