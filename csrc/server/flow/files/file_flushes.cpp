@@ -75,10 +75,14 @@ void FileControl::add_steps(FileStream& stream, FileVersion& version,
     }
   }
   if (!version.flushes) {
-    version.flushes = std::make_shared<FlushedSteps>(version.metadata.step);
+    // After a crash of the service, they go on from the last step that a follower may have had.
+    version.flushes =
+        std::make_shared<FlushedSteps>(std::max(version.metadata.step, version.last_step + 1));
     flushed_.emplace(&stream, version.id);
-    // A task that names datasets is due their first flush too, however late it asks.
-    for (std::size_t reader = 0; reader < stream.plan.readers.size(); ++reader) {
+    // A task that names datasets is due their first flush too, however late it asks. After a crash
+    // it may be waiting for the close instead.
+    for (std::size_t reader = 0; version.last_step < 0 && reader < stream.plan.readers.size();
+         ++reader) {
       const wire::FileReaderPlan& one = stream.plan.readers[reader];
       if (one.newest || stream.plan.ready_at_end || version.reader_uses[reader].skipped) continue;
       for (const std::string& name : one.datasets) {
