@@ -1,8 +1,8 @@
 // What the service holds.
 
-#include <charconv>
 #include <cstring>
 
+#include "capi/attributes.hpp"
 #include "capi/stage.hpp"
 #include "client/frontend/attrs.hpp"
 
@@ -75,21 +75,7 @@ hetstage_status hetstage_info_numbers(const hetstage_step_info* info, const char
                                       int64_t count, double* numbers) {
   return guarded("attribute", [&](Subject& subject) {
     const Json value = Json::parse(attribute(subject, info, key), "attrs");
-    const auto items =
-        value.kind == Json::Kind::list ? std::span(value.items) : std::span(&value, 1);
-    std::vector<double> found(items.size());
-    bool fits = std::ssize(items) == count;
-    for (std::size_t index = 0; fits && index < items.size(); ++index) {
-      const std::string& digits = items[index].text;
-      fits = items[index].kind == Json::Kind::number &&
-             std::from_chars(digits.data(), digits.data() + digits.size(), found[index]).ec ==
-                 std::errc();
-    }
-    if (!fits) {
-      refuse(BadArgument::type, "it is ", excerpt(value.dump()), ", not ", count,
-             count == 1 ? " number" : " numbers", ". Read it with hetstage_info_text.");
-    }
-    if (count > 0) std::ranges::copy(found, given(numbers, "numbers"));
+    read_numbers(value, count, numbers, "Read it with hetstage_info_text.");
   });
 }
 

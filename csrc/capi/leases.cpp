@@ -26,7 +26,8 @@ namespace {
 /// Waits for a box, and checks it. The lease has no array yet.
 std::unique_ptr<hetstage_lease> lease_box(Subject& subject, hetstage_stage* stage, const char* name,
                                           Step step, const hetstage_array& like,
-                                          const hetstage_selection* what, double timeout) {
+                                          const hetstage_selection* what, double timeout,
+                                          std::optional<std::int64_t> block = {}) {
   StageState& state = *state_of(stage);
   set_subject(subject, name, step);
   const auto wait = wait_for(timeout);
@@ -42,11 +43,30 @@ std::unique_ptr<hetstage_lease> lease_box(Subject& subject, hetstage_stage* stag
   wire::Get get;
   query.describe(get, subject, state.wait_mode(wait));
   get.view = true;
-  auto& operation = lease->operation.emplace(state.client.get(std::move(get), wait));
+  auto& operation =
+      lease->operation.emplace(block ? state.client.get_block(std::move(get), {*block}, wait)
+                                     : state.client.get(std::move(get), wait));
   operation.await(wait);
   query.check_bounds(operation.delivery());
   if (wanted) check_dtype(*wanted, query.dtype(operation.delivery()));
   return lease;
+}
+
+/// Gives a lease of a box its array.
+void make_view(hetstage_lease& lease, const hetstage_array& like) {
+  const Dims shape = lease.operation->delivery().shape;
+  const Dtype& dtype = lease.query->dtype(lease.operation->delivery());
+  const Dims order = parse_layout(like.layout).order(shape.size());
+  const auto in_place = lease.operation->in_place();
+  if (in_place && follows_order(shape, in_place->front().strides, order)) {
+    lease.array.emplace(dtype, shape, in_place->front());
+  } else {
+    std::byte* data = lease.copy.emplace(product(shape) * dtype.size_bytes()).data();
+    const Dims strides = dense_strides(shape, order, dtype.size_bytes());
+    lease.operation->copy_to(kernels::Target{data, strides});
+    lease.operation.reset();
+    lease.array.emplace(dtype, shape, kernels::Source{data, strides});
+  }
 }
 
 const hetstage_lease& in_pieces(const hetstage_lease* lease) {
@@ -99,19 +119,21 @@ hetstage_status hetstage_view(hetstage_stage* stage, const char* name, int64_t s
     result(lease, "lease") = nullptr;
     const auto& like = versioned(given_like, "like");
     auto made = lease_box(subject, stage, name, step, like, what, timeout);
-    const Dims shape = made->operation->delivery().shape;
-    const Dtype& dtype = made->query->dtype(made->operation->delivery());
-    const Dims order = parse_layout(like.layout).order(shape.size());
-    const auto in_place = made->operation->in_place();
-    if (in_place && follows_order(shape, in_place->front().strides, order)) {
-      made->array.emplace(dtype, shape, in_place->front());
-    } else {
-      std::byte* data = made->copy.emplace(product(shape) * dtype.size_bytes()).data();
-      const Dims strides = dense_strides(shape, order, dtype.size_bytes());
-      made->operation->copy_to(kernels::Target{data, strides});
-      made->operation.reset();
-      made->array.emplace(dtype, shape, kernels::Source{data, strides});
-    }
+    make_view(*made, like);
+    *lease = made.release();
+  });
+}
+
+hetstage_status hetstage_view_block(hetstage_stage* stage, const char* name, int64_t step,
+                                    int64_t position, const hetstage_array* given_like,
+                                    const hetstage_selection* what, double timeout,
+                                    hetstage_lease** lease) {
+  return guarded("view_block", [&](Subject& subject) {
+    result(lease, "lease") = nullptr;
+    const auto& like = versioned(given_like, "like");
+    auto made = lease_box(subject, stage, name, step, like, what, timeout,
+                          check_count(position, "position"));
+    make_view(*made, like);
     *lease = made.release();
   });
 }

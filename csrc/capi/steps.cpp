@@ -32,11 +32,14 @@ hetstage_status hetstage_begin_step(hetstage_stage* stage, int64_t step, const c
 }
 
 hetstage_status hetstage_end_step(hetstage_stage* stage) {
-  return guarded("end_step", [&](Subject&) { state_of(stage)->client.end_step(false, {}); });
+  return guarded("end_step", [&](Subject&) {
+    StageState& state = *state_of(stage);
+    state.client.end_step(false, state.wait_mode({}), {});
+  });
 }
 
 hetstage_status hetstage_abort_step(hetstage_stage* stage) {
-  return guarded("abort_step", [&](Subject&) { state_of(stage)->client.end_step(true, {}); });
+  return guarded("abort_step", [&](Subject&) { state_of(stage)->client.end_step(true, {}, {}); });
 }
 
 hetstage_status hetstage_next_step(hetstage_stage* stage, const char* const* names, int32_t count,

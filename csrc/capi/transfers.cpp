@@ -70,6 +70,15 @@ hetstage_status hetstage_put(hetstage_stage* stage, const char* name, int64_t st
   });
 }
 
+hetstage_status hetstage_put_block(hetstage_stage* stage, const char* name, int64_t step,
+                                   const hetstage_array* block, const char* attrs, double timeout) {
+  return guarded("put_block", [&](Subject& subject) {
+    const hetstage_placement whole{.version = HETSTAGE_ABI, .attrs = attrs};
+    const PutCall call(subject, stage, name, step, block, &whole, timeout, true);
+    call.state->client.put_block(*call.put, call.source, call.wait);
+  });
+}
+
 hetstage_status hetstage_put_async(hetstage_stage* stage, const char* name, int64_t step,
                                    const hetstage_array* block, const hetstage_placement* where,
                                    double timeout, hetstage_request** request) {
@@ -108,6 +117,24 @@ hetstage_status hetstage_get(hetstage_stage* stage, const char* name, int64_t st
     with_box(
         subject, [&] { return call.query.box_text(); },
         [&] { state.client.get(*get, wait, finish); });
+  });
+}
+
+hetstage_status hetstage_get_block(hetstage_stage* stage, const char* name, int64_t step,
+                                   int64_t position, const hetstage_array* out,
+                                   const hetstage_selection* what, double timeout) {
+  return guarded("get_block", [&](Subject& subject) {
+    StageState& state = *state_of(stage);
+    set_subject(subject, name, step);
+    const auto wait = wait_for(timeout);
+    const BlockChoice choice{check_count(position, "position")};
+    const GetCall call(out, what);
+    wire::Get get;
+    call.query.describe(get, subject, state.wait_mode(wait));
+    const auto finish = [&](const GetResult& answered) { call.finish(answered); };
+    with_box(
+        subject, [&] { return call.query.box_text(); },
+        [&] { state.client.get_block(std::move(get), choice, wait).finish(wait, finish); });
   });
 }
 

@@ -84,7 +84,7 @@ std::shared_ptr<LoanTable::Loan> Client::lend(wire::Put put, BlockSource source,
   return std::make_shared<LoanTable::Loan>(0, true);
 }
 
-void Client::end_step(bool abort, const Wait& wait) {
+void Client::end_step(bool abort, wire::WaitMode wait_mode, const Wait& wait) {
   const auto transaction = open_step_.take();
   if (!transaction) {
     throw is_closed_ ? Error(ErrorCode::unavailable, closed_text)
@@ -99,6 +99,7 @@ void Client::end_step(bool abort, const Wait& wait) {
   };
   try {
     abort ? async_puts.cancel(is_member, wait) : async_puts.await(is_member, wait);
+    abort ? void(transaction->take_batcher(wait)) : flush_blocks(transaction, wait_mode, wait);
     transaction->await_puts(wait);
   } catch (...) {
     try {
@@ -118,6 +119,7 @@ void Client::end_step(bool abort, const Wait& wait) {
 
 void Client::get(const wire::Get& request, const Wait& wait,
                  FunctionRef<void(const GetResult&)> use) {
+  block_cache_.expire();
   const auto& form = request.form;
   const bool is_routable =
       !form.soa && !form.as_stored && form.field.empty() && form.plugin.empty();
@@ -140,6 +142,7 @@ GetOperation Client::get(wire::Get&& get, const Wait& wait) {
   if (get.wait_mode.blocking && welcome().has_window && await_puts_before_release(wait)) {
     get.wait_mode.alone = async_puts.is_alone();
   }
+  if (!get.within) block_cache_.expire();
   routes_.leave(get.name);
   return {session_, get};
 }
@@ -156,6 +159,7 @@ std::shared_ptr<AsyncCall> Client::await_async(std::shared_ptr<GetOperation> rea
 }
 
 std::optional<Step> Client::next(const wire::NextStep& request, const Wait& wait) {
+  block_cache_.clear();
   std::optional<Step> step;
   const auto on_route = [&](CallStart& start) {
     step = routes_.read(request.names.front(), [&](RouteMember& member, route::LogReader&) {
@@ -174,11 +178,13 @@ std::optional<Step> Client::next(const wire::NextStep& request, const Wait& wait
 }
 
 wire::Arrivals Client::next(wire::NextArrivals request, const Wait& wait) {
+  block_cache_.clear();
   if (await_puts_before_release(wait)) request.wait_mode.alone = async_puts.is_alone();
   return expect<wire::Arrivals>(ask(std::move(request), wait));
 }
 
 wire::Description Client::describe(const wire::Describe& request, const Wait& wait) {
+  block_cache_.expire();
   std::optional<wire::Description> description;
   const auto on_route = [&](CallStart& start) {
     description = routes_.read(request.name, [&](RouteMember& member, route::LogReader& reader) {
@@ -200,6 +206,7 @@ void Client::release(const wire::Release& request, const Wait& wait) {
       return reader.release(request.step);
     });
   };
+  block_cache_.clear();
   await_puts_before_release(wait);
   route_or_ask({}, on_route, [&](wire::WaitMode mode) {
     ask(wire::Release{request.name, request.step, mode.may_reroute}, wait);
@@ -209,7 +216,10 @@ void Client::release(const wire::Release& request, const Wait& wait) {
 wire::Reply Client::ask(const wire::Request& request, const Wait& wait) {
   if (std::holds_alternative<wire::Release>(request) ||
       std::holds_alternative<wire::LatestStep>(request)) {
+    block_cache_.clear();
     await_puts_before_release(wait);
+  } else if (std::holds_alternative<wire::Delete>(request)) {
+    block_cache_.clear();
   } else if (const auto* finish = std::get_if<wire::Finish>(&request)) {
     async_puts.await([&](const AsyncPuts::Put& put) { return put.name == finish->name; }, wait);
     loans_->throw_unseen_failure(finish->name);
@@ -283,6 +293,7 @@ void Client::leave(const wire::Goodbye& goodbye, const Wait& wait) {
   const auto connection = session_->close(Wait::for_seconds(goodbye_seconds));
   if (!connection) return;
   routes_.leave_all();
+  block_cache_.clear();
   const wire::Failure closed{ErrorCode::unavailable, closed_text};
   const auto cut_off = [&] {  // The loans are lost, but their buffers must be left alone.
     connection->shut(closed);

@@ -1,6 +1,8 @@
 #pragma once
 
 #include "client/async/async_puts.hpp"
+#include "client/blocks/block_batcher.hpp"
+#include "client/blocks/block_cache.hpp"
 #include "client/data/get_operation.hpp"
 #include "client/data/loan_table.hpp"
 #include "client/data/reservation.hpp"
@@ -38,6 +40,15 @@ class Client {
                                          std::function<void(GetOperation&)> then = {});
   bool has_async_calls() const { return dispatcher_->pending() > 0; }
 
+  /// Adds a local block to the open step. `block` describes it as a whole array.
+  void put_block(const wire::Put& block, const BlockSource& source, const Wait& wait,
+                 std::optional<BlockOrigin> origin = {});
+  /// Waits until the step is complete.
+  BlockCache::List blocks(const std::string& name, Step step, wire::WaitMode mode,
+                          const Wait& wait);
+  /// Sends a blocking get or view, whose selection is of one block. It may be answered already.
+  GetOperation get_block(wire::Get&& get, const BlockChoice& choice, const Wait& wait);
+
   /// The request has at least one name. Nothing at the end of the steps.
   std::optional<Step> next(const wire::NextStep& request, const Wait& wait);
   wire::Arrivals next(wire::NextArrivals request, const Wait& wait);
@@ -52,8 +63,9 @@ class Client {
   void begin_step(Step step, std::optional<std::vector<std::string>> names) {
     open_step_.begin(step, std::move(names));
   }
-  /// Waits for its puts, and commits or aborts it. It is over even if this throws.
-  void end_step(bool abort, const Wait& wait);
+  /// Waits for its puts, and commits or aborts it. It is over even if this throws. `mode` is for
+  /// the local blocks that are still to be sent.
+  void end_step(bool abort, wire::WaitMode mode, const Wait& wait);
 
   /// Any request that has one reply and leases nothing.
   wire::Reply ask(const wire::Request& request, const Wait& wait);
@@ -75,6 +87,12 @@ class Client {
   template <class OnRoute, class OnServer>
   void route_or_ask(wire::WaitMode mode, const OnRoute& on_route, const OnServer& on_server);
   wire::Reply await_reply(RetryableCall& retryable, const wire::Request& request, const Wait& wait);
+  BlockCache::List fetch_list(const std::string& name, Step step, wire::WaitMode mode,
+                              const Wait& wait);
+  void put_in(const std::shared_ptr<Transaction>& transaction, wire::Put put, BlockSource source,
+              wire::WaitMode mode, const Wait& wait);
+  void flush_blocks(const std::shared_ptr<Transaction>& transaction, wire::WaitMode mode,
+                    const Wait& wait);
   /// Returns whether there may have been any to wait for.
   bool await_puts_before_release(const Wait& wait);
   /// With a deadline, it does not wait for loans to be copied.
@@ -88,6 +106,7 @@ class Client {
   const bool takes_routes_;
   RouteTable routes_;
   OpenStep open_step_;
+  BlockCache block_cache_;
 };
 
 }  // namespace hetstage::client

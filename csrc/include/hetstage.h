@@ -356,6 +356,58 @@ HETSTAGE_API hetstage_status hetstage_delete(hetstage_stage* stage, const char* 
 /** Frees all steps. */
 HETSTAGE_API hetstage_status hetstage_delete_all(hetstage_stage* stage, const char* name);
 
+/* ---- Local blocks ---- */
+
+/** Adds a block that has no place in a global array to the open step. A rank may put any number, of
+ *  one dtype and `ndim`. `attrs` is a JSON object for this block alone, or NULL. The elements are
+ *  yours again when it returns. A plain get joins a step's local blocks along axis 0. */
+HETSTAGE_API hetstage_status hetstage_put_block(hetstage_stage* stage, const char* name,
+                                                int64_t step, const hetstage_array* block,
+                                                const char* attrs, double timeout);
+
+/** One local block, or one ordinary put. Made by the library. */
+typedef struct hetstage_block_info {
+  uint32_t version;
+  int32_t ndim;
+  const char* dtype;
+  const int64_t* shape;
+  /** Its first element in the step's array. NULL if local blocks cannot be joined. */
+  const int64_t* start;
+  const char* attrs; /**< A JSON object: a local block's own, or else the step's. */
+  const char* task;
+  int32_t rank;
+  int64_t index; /**< Among the blocks that this rank has put of the step. */
+  const char* host;
+} hetstage_block_info;
+
+/** The blocks of a step, by task, rank and index. Released by hetstage_blocks_free. */
+typedef struct hetstage_block_list {
+  uint32_t version;
+  int64_t count;
+  const hetstage_block_info* const* blocks;
+} hetstage_block_list;
+
+/** Waits as hetstage_info does, and then until the step is complete. */
+HETSTAGE_API hetstage_status hetstage_blocks(hetstage_stage* stage, const char* name, int64_t step,
+                                             double timeout, const hetstage_block_list** list);
+/** Like hetstage_info_numbers, for an attribute of a block. */
+HETSTAGE_API hetstage_status hetstage_block_numbers(const hetstage_block_info* block,
+                                                    const char* key, int64_t count,
+                                                    double* numbers);
+HETSTAGE_API void hetstage_blocks_free(const hetstage_block_list* list);
+
+/** Like hetstage_get and hetstage_view, for the block at this position in the step's list. `what`
+ *  selects within that block, and has no `plugin`. */
+HETSTAGE_API hetstage_status hetstage_get_block(hetstage_stage* stage, const char* name,
+                                                int64_t step, int64_t position,
+                                                const hetstage_array* out,
+                                                const hetstage_selection* what, double timeout);
+HETSTAGE_API hetstage_status hetstage_view_block(hetstage_stage* stage, const char* name,
+                                                 int64_t step, int64_t position,
+                                                 const hetstage_array* like,
+                                                 const hetstage_selection* what, double timeout,
+                                                 hetstage_lease** lease);
+
 /* ---- Looking around ---- */
 
 /** What has been put of one step. Made by the library, and released by hetstage_info_free. */

@@ -3,6 +3,7 @@
 #include "client/frontend/identity.hpp"
 #include "python/arguments.hpp"
 #include "python/bindings.hpp"
+#include "python/blocks.hpp"
 #include "python/dtypes.hpp"
 #include "python/gil.hpp"
 #include "python/records.hpp"
@@ -89,7 +90,7 @@ struct SentGet {
 
 SentGet start_get(Client& self, py::handle name, py::handle step, py::handle box, const Dims& halo,
                   const Dims& periodic, bool all_periodic, const wire::Form& form, bool view,
-                  bool blocking, py::handle timeout) {
+                  bool blocking, py::handle timeout, py::handle block) {
   const Wait wait = wait_from(timeout);
   wire::Get get;
   describe_get(get, name, step, box, wait);
@@ -100,8 +101,11 @@ SentGet start_get(Client& self, py::handle name, py::handle step, py::handle box
   get.view = view;
   get.wait_mode = wait_mode_for(wait, blocking);
   std::shared_ptr<GetOperation> sent;
-  LazyUnlock::during(
-      [&](LazyUnlock&) { sent = std::make_shared<GetOperation>(self.get(std::move(get), wait)); });
+  const auto choice = block.is_none() ? std::nullopt : std::optional(block_choice_from(block));
+  LazyUnlock::during([&](LazyUnlock&) {
+    sent = std::make_shared<GetOperation>(choice ? self.get_block(std::move(get), *choice, wait)
+                                                 : self.get(std::move(get), wait));
+  });
   return {sent, wait};
 }
 
@@ -308,6 +312,11 @@ void bind_client(py::module_ module) {
            })
       .def("put", [](Client& self, const py::tuple& block,
                      py::handle timeout) { put(self, Block::from(block), timeout); })
+      .def("put_block",
+           [](Client& self, const py::tuple& block, py::handle timeout, py::handle origin) {
+             put_block(self, Block::from(block), timeout, origin);
+           })
+      .def("blocks", list_blocks)
       .def("put_async", put_async)
       .def("await_async",
            [](Client& self, const SentGet& started, py::handle future) {

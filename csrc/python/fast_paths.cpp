@@ -7,6 +7,7 @@
 #include <structmember.h>
 
 #include "python/bindings.hpp"
+#include "python/blocks.hpp"
 #include "python/dtypes.hpp"
 #include "python/errors.hpp"
 #include "python/stage.hpp"
@@ -100,12 +101,12 @@ py::object stage_put(const CallArguments& call) {
 }
 
 py::object stage_get(const CallArguments& call) {
-  static const Parameters parameters(
-      2, 3,
-      {"self", "name", "step", "box", "layout", "out", "field", "halo", "periodic", "timeout"});
+  static const Parameters parameters(2, 3,
+                                     {"self", "name", "step", "box", "layout", "out", "field",
+                                      "halo", "periodic", "timeout", "block"});
   const auto given = parameters.bind(call);
   if (!given) return {};
-  const auto& [self, name, step, box, layout, out, field, halo, periodic, timeout] = *given;
+  const auto& [self, name, step, box, layout, out, field, halo, periodic, timeout, block] = *given;
   client::Client* client = client_of(self);
   const py::handle target = or_none(out);
   const bool has_layout = !or_none(layout).is_none();
@@ -121,9 +122,11 @@ py::object stage_get(const CallArguments& call) {
   get->form.layout = {.fortran = fortran};
   get->selection.halo = halo && PyObject_IsTrue(halo.ptr()) ? counts_from(halo, "halo") : Dims();
   get->selection.all_periodic = periodic.ptr() == Py_True;
+  std::optional<client::BlockChoice> choice;
+  if (!or_none(block).is_none()) choice = block_choice_from(block);
   py::object result;
-  translating([&] { result = get_array(*client, *get, wait, target); }, "get", name, or_zero(step),
-              or_none(box));
+  translating([&] { result = get_array(*client, *get, wait, target, choice); }, "get", name,
+              or_zero(step), or_none(box));
   return result;
 }
 
@@ -154,6 +157,22 @@ py::object step_put(const CallArguments& call) {
   return py::reinterpret_steal<py::object>(result);
 }
 
+py::object step_put_block(const CallArguments& call) {
+  static const Parameters parameters(3, 3, {"self", "name", "data", "attrs", "timeout"});
+  const auto given = parameters.bind(call);
+  if (!given) return {};
+  const auto& [self, name, data, attrs, timeout] = *given;
+  if (!StepType::is_instance(self) || !is_plain_array(data) || !or_none(attrs).is_none()) return {};
+  const StepState& step = StepType::state_of(self);
+  step.check_includes(name);
+  const py::int_ number(step.scope.first);
+  const Block block{name, data, number, Py_None, Py_None};
+  const py::handle limit = or_none(timeout);
+  translating([&] { put_block(*client_of(step.stage), block, limit, Py_None); }, "put_block",
+              block.name, block.step);
+  return py::none();
+}
+
 py::object step_exit(const CallArguments& call) {
   if (call.positional != 4 || !StepType::is_instance(call.values[0]) || call.values[1] != Py_None) {
     return {};
@@ -162,11 +181,9 @@ py::object step_exit(const CallArguments& call) {
   return py::none();
 }
 
-const std::map<std::string, Shortcut> shortcuts{{"Stage.put", stage_put},
-                                                {"Stage.get", stage_get},
-                                                {"Stage.step", stage_step},
-                                                {"Step.put", step_put},
-                                                {"Step.__exit__", step_exit}};
+const std::map<std::string, Shortcut> shortcuts{
+    {"Stage.put", stage_put}, {"Stage.get", stage_get},           {"Stage.step", stage_step},
+    {"Step.put", step_put},   {"Step.put_block", step_put_block}, {"Step.__exit__", step_exit}};
 
 /// It lasts as long as the process.
 struct FastPath {

@@ -169,9 +169,10 @@ void StepState::end(bool abort) {
   is_open = false;
   owner.open_step.reset();
   const client::Wait wait = interruptible();
+  const wire::WaitMode mode = wait_mode_for(wait);
   const auto end_step = [&](LazyUnlock&) {
     try {
-      owner.client->end_step(abort, wait);
+      owner.client->end_step(abort, mode, wait);
     } catch (const Error&) {
       if (!abort) throw;  // A service that is gone has taken the puts back too.
     }

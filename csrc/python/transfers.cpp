@@ -42,10 +42,20 @@ std::int64_t size_bytes(const wire::GetReply& delivery) {
   return product(delivery.shape) * delivery.type.size_bytes;
 }
 
-py::object get_new_array(client::Client& client, const wire::Get& get, const client::Wait& wait) {
+using ChosenBlock = std::optional<client::BlockChoice>;
+
+void get_and_use(client::Client& client, const wire::Get& get, const ChosenBlock& block,
+                 const client::Wait& wait,
+                 client::FunctionRef<void(const client::GetResult&)> use) {
+  if (!block) return client.get(get, wait, use);
+  client.get_block(wire::Get(get), *block, wait).finish(wait, use);
+}
+
+py::object get_new_array(client::Client& client, const wire::Get& get, const ChosenBlock& block,
+                         const client::Wait& wait) {
   py::object result;
   LazyUnlock::during([&](LazyUnlock& unlock) {
-    client.get(get, wait, [&](const client::GetResult& answer) {
+    get_and_use(client, get, block, wait, [&](const client::GetResult& answer) {
       const wire::GetReply& delivery = answer.delivery();
       kernels::Target target;
       unlock.with_gil([&] {
@@ -131,8 +141,8 @@ void describe_get(wire::Get& get, py::handle name, py::handle step, py::handle b
 }
 
 py::object get_array(client::Client& client, wire::Get& get, const client::Wait& wait,
-                     py::handle out) {
-  if (out.is_none()) return get_new_array(client, get, wait);
+                     py::handle out, const ChosenBlock& block) {
+  if (out.is_none()) return get_new_array(client, get, block, wait);
   auto array = py::reinterpret_borrow<py::array>(out);
   const Dims shape = shape_of(array);
   const kernels::Target target = target_of(array);
@@ -140,7 +150,7 @@ py::object get_array(client::Client& client, wire::Get& get, const client::Wait&
   // The copy is quickest from a replica that lies as `out` does.
   get.form.layout = client::layout_of(client::order_in_memory(shape, target.strides));
   LazyUnlock::during([&](LazyUnlock& unlock) {
-    client.get(get, wait, [&](const client::GetResult& answer) {
+    get_and_use(client, get, block, wait, [&](const client::GetResult& answer) {
       const wire::GetReply& delivery = answer.delivery();
       if (delivery.shape != shape || delivery.type.text != held.dtype->text()) {
         unlock.with_gil([&] {

@@ -41,6 +41,6 @@ void describe_get(wire::Get& get, py::handle name, py::handle step, py::handle b
 
 /// Fills and returns `out`, a writable NumPy array; or for None, a new one in the get's layout.
 py::object get_array(client::Client& client, wire::Get& get, const client::Wait& wait,
-                     py::handle out);
+                     py::handle out, const std::optional<client::BlockChoice>& block);
 
 }  // namespace hetstage::python

@@ -6,13 +6,14 @@
 // id of its request; what the server says of its own accord has id 0. A reply that names places
 // leases them under that id, until the client sends EndRequest or its socket closes.
 
+#include "wire/blocks.hpp"
 #include "wire/files.hpp"
 #include "wire/routes.hpp"
 
 namespace hetstage::wire {
 
 /// Changes with any change to a message. Hello's first field and Failure never change.
-inline constexpr std::uint32_t protocol_version = 4;
+inline constexpr std::uint32_t protocol_version = 5;
 
 /// Arrays up to this size travel in the message, which saves a round trip.
 inline constexpr std::int64_t max_inline_bytes = 16 << 10;
@@ -112,7 +113,9 @@ struct Put {
   WaitMode wait_mode;
   TransactionId transaction = 0;  ///< If not 0, the put is hidden until that transaction's EndStep.
   bool resent = false;  ///< Sent again after a crash of the service, so maybe a duplicate.
-  HETSTAGE_FIELDS(header, box, order, attrs, data, reserve, loan, wait_mode, transaction, resent)
+  std::optional<LocalBlocks> local;  ///< Then it has a transaction, no shape, and starts at 0.
+  HETSTAGE_FIELDS(header, box, order, attrs, data, reserve, loan, wait_mode, transaction, resent,
+                  local)
 
   /// None if the box or the element size is out of range.
   std::optional<std::int64_t> size_bytes() const {
@@ -159,7 +162,8 @@ struct Get {
   Form form;
   bool view = false;  ///< The lease may be kept for long.
   WaitMode wait_mode;
-  HETSTAGE_FIELDS(name, step, selection, form, view, wait_mode)
+  std::optional<StoredBox> within;
+  HETSTAGE_FIELDS(name, step, selection, form, view, wait_mode, within)
 };
 
 /// -> StepOffer: the first step after `after` that is complete in all `names`; none at the end.
@@ -200,7 +204,9 @@ struct Describe {
   Step step = 0;
   WaitMode wait_mode;
   bool until_complete = false;  ///< Once the step has a block, the reply waits for all others.
-  HETSTAGE_FIELDS(name, step, wait_mode, until_complete)
+  /// Set to ask for the PutList: the revision that the client has already, or 0.
+  std::optional<std::uint64_t> known_list;
+  HETSTAGE_FIELDS(name, step, wait_mode, until_complete, known_list)
 };
 
 /// -> Done.
@@ -414,7 +420,9 @@ struct Description {
   std::vector<Box> blocks;
   std::vector<std::string> hosts;  ///< Of each block's server.
   std::int64_t covered = 0;        ///< The elements that are in at least one block.
-  HETSTAGE_FIELDS(type, shape, complete, attrs, blocks, hosts, covered)
+  bool is_local = false;           ///< It has local blocks, and is described as they are joined.
+  std::optional<PutList> list;     ///< If it was asked for, in place of `blocks` and `hosts`.
+  HETSTAGE_FIELDS(type, shape, complete, attrs, blocks, hosts, covered, is_local, list)
 };
 
 struct Names {

@@ -16,6 +16,7 @@ from hetstage.errors import (
 )
 
 __all__ = [
+    "BlockInfo",
     "HetstageError",
     "Loan",
     "MapReduceError",
@@ -51,7 +52,7 @@ if TYPE_CHECKING:
     from hetstage.arrays.reorganize import reorganize
     from hetstage.client.blocks import decompose
     from hetstage.service import Service, serve
-    from hetstage.stage import Loan, Step, StepInfo, VariableInfo
+    from hetstage.stage import BlockInfo, Loan, Step, StepInfo, VariableInfo
 else:
     __getattr__, __dir__ = lazy.exports(
         __name__,
@@ -63,6 +64,6 @@ else:
             "api": ["Stage", "connect"],
             "arrays.plugins": ["reorg"],
             "service": ["Service", "serve"],
-            "stage": ["Loan", "Step", "StepInfo", "VariableInfo"],
+            "stage": ["BlockInfo", "Loan", "Step", "StepInfo", "VariableInfo"],
         },
     )

@@ -25,6 +25,7 @@ from hetstage.client import blocks as _blocks
 from hetstage.client import results, tables
 from hetstage.client.aliasing import may_be_aliased
 from hetstage.client.arrivals import Arrivals, MemberLoop, groups_of
+from hetstage.client.block_lists import BlockInfo, list_blocks
 from hetstage.client.engine_errors import translated, translating
 from hetstage.client.futures import AsyncFuture
 from hetstage.client.identity import Address, Joined, join
@@ -33,7 +34,7 @@ from hetstage.client.results import Request
 from hetstage.client.tables import VariableInfo
 from hetstage.errors import HetstageError, MissingData
 
-__all__ = ["Loan", "Stage", "Step", "StepInfo", "VariableInfo", "connect"]
+__all__ = ["BlockInfo", "Loan", "Stage", "Step", "StepInfo", "VariableInfo", "connect"]
 
 _AnyStage = TypeVar("_AnyStage", bound="Stage")
 Attrs = Mapping[str, Any]
@@ -52,6 +53,8 @@ class StepInfo:
     complete: bool
     hosts: list[str]
     """Where each of the blocks is kept."""
+    local: bool = False
+    """Whether it has local blocks. They are described as joined, and `Stage.blocks` lists them."""
 
     def _repr_html_(self) -> str:
         facts = {"shape": self.shape, "dtype": self.dtype, "blocks": len(self.blocks)}
@@ -227,6 +230,7 @@ class Stage(_engine.StageBase):
         halo: int | Sequence[int] = 0,
         periodic: bool | int | Sequence[int] = False,
         timeout: float | None = None,
+        block: BlockInfo | int | None = None,
     ) -> Any:
         """Wait until a box of a step is there, and copy it into an array of your own.
 
@@ -240,9 +244,11 @@ class Stage(_engine.StageBase):
             halo: Elements to add on both sides of each slice: one width, or one for each axis.
             periodic: The axes on which the halo wraps around, or True for all. On others it stops
                 at the array's ends.
+            block: One that `blocks` has listed, or its position there. `box` then indexes that
+                block. Without it, local blocks are joined along axis 0.
         """
         form = results.form_of(layout, field, out, self._plugins)
-        request = Request("get", name, step, box, form, out, timeout)
+        request = Request("get", name, step, box, form, out, timeout, block)
         return request.collect(request.send(self._client, halo, periodic))
 
     def get_async(
@@ -276,6 +282,7 @@ class Stage(_engine.StageBase):
         halo: int | Sequence[int] = 0,
         periodic: bool | int | Sequence[int] = False,
         timeout: float | None = None,
+        block: BlockInfo | int | None = None,
     ) -> Any:
         """Like `get`, but read-only, and with no copy if one block or replica holds the box in that
         layout. Then, like a slice of a NumPy array, it may have gaps between its rows.
@@ -283,7 +290,7 @@ class Stage(_engine.StageBase):
         It stays valid, and counts against `memory`, for as long as the array lives.
         """
         form = results.form_of(layout, field, None, self._plugins)
-        request = Request("view", name, step, box, form, None, timeout)
+        request = Request("view", name, step, box, form, None, timeout, block)
         return request.collect(request.send(self._client, halo, periodic))
 
     def steps(
@@ -373,6 +380,14 @@ class Stage(_engine.StageBase):
         """Describe a step. A task waits for its first block; others do only with a `timeout`."""
         return self._describe(name, step, timeout, until_complete=False)[0]
 
+    def blocks(self, name: str, step: int = 0, *, timeout: float | None = None) -> list[BlockInfo]:
+        """The local blocks or ordinary puts of a step, by task, rank and index.
+
+        It waits as `info` does, and then until the step is complete.
+        """
+        with translating("blocks of", name, step):
+            return list_blocks(self._client, name, step, timeout)
+
     def stats(self) -> dict[str, int]:
         """The service's use of memory, disk and network, and its count of conversions."""
         stats: dict[str, int] = self._ask(self._client.inspect, "stats", stats_only=True)["stats"]
@@ -428,6 +443,7 @@ class Stage(_engine.StageBase):
             [tuple(map(slice, *block)) for block in found["blocks"]],
             found["complete"],
             found["hosts"],
+            found["is_local"],
         )
         return info, found["covered"]
 
@@ -456,6 +472,31 @@ class Step(_engine.StepBase):
         """See `Stage.put_rows`."""
         self._stage.put_rows(self._included(name), rows, self.number, **options)
 
+    @_engine.fast_path
+    def put_block(
+        self, name: str, data: Data, *, attrs: Attrs | None = None, timeout: float | None = None
+    ) -> None:
+        """Copy a local block: one with no place in a global array, such as a part of a mesh.
+
+        A rank may put any number, of one dtype and number of axes. Each has its own `attrs`.
+        """
+        self._put_block(name, data, attrs, timeout, None)
+
+    def _put_block(
+        self,
+        name: str,
+        data: Data,
+        attrs: Attrs | None,
+        timeout: float | None,
+        origin: tuple[str, int, int] | None,
+    ) -> None:
+        """`origin` is the task, rank and index to list it under, for a replay."""
+        block = _blocks.describe(self._included(name), data, self.number, None, None, attrs)
+        try:
+            self._stage._client.put_block(block, timeout, origin)
+        except _engine.Error as error:
+            raise translated(error, "put_block", name, self.number) from None
+
     def reserve(self, name: str, **options: Any) -> AbstractContextManager[NDArray[Any]]:
         """See `Stage.reserve`. Its `with` block must end before the step's does."""
         return self._stage.reserve(self._included(name), self.number, **options)
@@ -473,6 +514,7 @@ class Step(_engine.StepBase):
 
 
 _engine.use_helpers(
+    BlockInfo=BlockInfo,
     Step=Step,
     dtype_of=dtype_of,
     element_type=element_type,

@@ -74,6 +74,8 @@ Info = _struct(
     "ndim:i dtype:s element_bytes:l shape:v attrs:s complete:i blocks:l block_starts:v "
     "block_counts:v block_hosts:p"
 )
+BlockInfo = _struct("ndim:i dtype:s shape:v start:v attrs:s task:s rank:i index:l host:s")
+BlockList = _struct("count:l blocks:p")
 
 # The result, and then the arguments.
 SIGNATURES = {
@@ -111,6 +113,14 @@ SIGNATURES = {
     "stat": "ipsp",
 }
 ADDED_IN_2 = {"begin_step": "iplpi", "end_step": "ip", "abort_step": "ip", "latest_of": "ippip"}
+ADDED_IN_2 |= {
+    "put_block": "ipslpsd",
+    "blocks": "ipsldp",
+    "block_numbers": "ipslp",
+    "blocks_free": "-p",
+    "get_block": "ipsllppd",
+    "view_block": "ipsllppdp",
+}
 library = ct.CDLL(str(LIBRARY))
 
 

@@ -60,6 +60,32 @@ contains
     call check("types", f4 == 4 .and. all(c16 == [(2, 7), (1, 6)]))
   end subroutine
 
+  subroutine local_blocks()
+    type(hetstage_block_info), allocatable :: blocks(:)
+    type(hetstage_lease) :: lease
+    real(real64) :: a(3, 5, 7), back(3, 5, 4), level
+    real(real64), pointer :: seen(:, :, :)
+    a = cube()
+    call hetstage_begin_step(stage, 0, stat); call ok
+    call hetstage_put_block(stage, "rows", a(:1, :, :), 0, stat); call ok
+    call hetstage_put_block(stage, "rows", a(2:, :, :), 0, stat); call ok
+    call hetstage_put_block(stage, "slabs", a(:, :, :3), 0, stat); call ok
+    call hetstage_put_block(stage, "slabs", a(:, :, 4:), 0, stat, attrs='{"level": 2}'); call ok
+    call hetstage_end_step(stage, stat); call ok
+    call hetstage_blocks(stage, "rows", 0, blocks, stat); call ok
+    call check("start", size(blocks) == 2 .and. all(blocks(2)%start == [2, 1, 1]))
+    call hetstage_blocks(stage, "slabs", 0, blocks, stat); call ok
+    call check("shape", all(blocks(2)%shape == [3, 5, 4]) .and. .not. allocated(blocks(2)%start))
+    call hetstage_attribute(blocks(2), "level", level, stat); call ok
+    call check("level", level == 2 .and. blocks(2)%index == 2 .and. blocks(2)%rank == 0)
+    call hetstage_get(stage, "slabs", back, 0, stat, block=2); call ok
+    call hetstage_view(stage, "slabs", seen, 0, lease, stat, block=1); call ok
+    call check("elements", all(back == a(:, :, 4:)) .and. all(seen == a(:, :, :3)))
+    call hetstage_free(lease)
+    call hetstage_get(stage, "slabs", back, 0, stat, block=0)
+    call expect(HETSTAGE_ERR_BOUNDS, "Count from 1")
+  end subroutine
+
   subroutine sections()
     real(real64) :: a(3, 5, 7), ghosts(0:4, -1:5, 7), back(6, 5, 7)
     real(real64), allocatable :: shifted(:, :, :)
@@ -332,6 +358,7 @@ program main
   call hetstage_connect(stage, stat); call ok
   select case (name)
   case ("types"); call types
+  case ("local_blocks"); call local_blocks
   case ("sections"); call sections
   case ("components"); call components
   case ("requests"); call requests

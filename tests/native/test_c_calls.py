@@ -392,3 +392,37 @@ def test_whole_steps(service, stage):
     with pytest.raises(Refused, match=r"^ARGUMENT: close: step 1 was still open"):
         c.close()
     assert stage.latest("field") == 0
+
+
+def test_local_blocks(c, stage):
+    parts = [GRID[:2], np.asfortranarray(GRID[2:]), GRID[:0]]
+    with pytest.raises(Refused, match=r"^ARGUMENT: put_block 'u' step 3: .*is not open"):
+        call("put_block", c.handle, "u", 3, describe(GRID), None, abi.FOREVER)
+    call("begin_step", c.handle, 3, None, 0)
+    for part, attrs in zip(parts, ['{"level": 2}', None, None], strict=True):
+        call("put_block", c.handle, "u", 3, describe(part), attrs, abi.FOREVER)
+    call("end_step", c.handle)
+    assert_array_equal(stage.get("u", 3), GRID)
+
+    listed = made("blocks", c.handle, "u", 3, abi.FOREVER, kind=ct.POINTER(abi.BlockList))
+    blocks = ct.cast(listed[0].blocks, ct.POINTER(ct.POINTER(abi.BlockInfo)))[: listed[0].count]
+    found = [(b[0].index, b[0].start[0], tuple(b[0].shape[:2]), b[0].attrs) for b in blocks]
+    assert found == [
+        (0, 0, (2, 80), b'{"level": 2}'),
+        (1, 2, (58, 80), b"{}"),
+        (2, 60, (0, 80), b"{}"),
+    ]
+    assert made("block_numbers", blocks[0], "level", 1, kind=ct.c_double).value == 2
+    with pytest.raises(Refused, match=r"^MISSING: .*no such attribute"):
+        made("block_numbers", blocks[1], "level", 1, kind=ct.c_double)
+    call("blocks_free", listed)
+
+    out = np.zeros((3, 4))
+    call("get_block", c.handle, "u", 3, 1, describe(out), Selection(start=(1, 5)), abi.FOREVER)
+    assert_array_equal(out, GRID[3:6, 5:9])
+    lease = made("view_block", c.handle, "u", 3, 0, None, None, abi.FOREVER)
+    assert_array_equal(as_numpy(call("lease_array", lease)), GRID[:2])
+    call("lease_free", lease)
+    for position, what in (3, None), (0, Selection(start=(0, 0))), (0, None):
+        with pytest.raises(Refused, match=r"^BOUNDS: get_block 'u' step 3"):
+            call("get_block", c.handle, "u", 3, position, describe(out), what, abi.FOREVER)

@@ -90,6 +90,12 @@ def test_sections_count_from_one(run, stage):
     assert stage.info("parts").blocks == [hs.decompose(CUBE.shape, 4, part) for part in range(4)]
 
 
+def test_local_blocks_count_from_one(run, stage):
+    run("cases local_blocks")
+    assert_array_equal(stage.get("rows"), CUBE)
+    assert_array_equal(stage.get("slabs", block=1), CUBE[:, :, 3:])
+
+
 def test_components_of_derived_types(run, stage):
     run("cases components")
     ids = np.arange(1, 5001)

@@ -21,6 +21,13 @@ from hetstage.service.service_folder import MEMORY_VARIABLE, read_record, write_
 
 PLANS = [TaskPlan("sim"), TaskPlan("ana", restarts=True)], [stream(every=2)]
 LAG_PLANS = [TaskPlan("sim", 2), TaskPlan("ana")], [stream("w")]
+#: A batch of blocks that cannot be joined, and one block by itself.
+PATCHES = [
+    np.arange(6).reshape(2, 3),
+    np.ones((0, 3), int),
+    np.eye(2, dtype=int),
+    np.tri(99, dtype=int),
+]
 
 
 def fill(service, cleanup):
@@ -33,6 +40,9 @@ def fill(service, cleanup):
         stage.put("spilled", np.arange(9000) % 7)
         with stage.step(0) as step:
             step.put("stepped", np.arange(40_000) % 5)
+            for level, block in enumerate(PATCHES):
+                step.put_block("patches", block, attrs={"level": level})
+        stage.put("unshaped", np.arange(0), box=np.s_[4:4])
     flow = Run(service, "heat", cleanup, *PLANS)
     put_steps(flow.start("sim"), range(7))
     flow.end("sim")
@@ -61,6 +71,7 @@ def main(file):
             fill(service, cleanup)
         with suppress(InterruptedError), service.connect() as stage, stage.step(1) as step:
             step.put("stepped", np.arange(3))
+            step.put_block("patches", PATCHES[-1])
             service.back_up(root / "backup")
             service.kill()
             raise InterruptedError

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from persistent.sample import LAG_PLANS, PLANS, relocate
+from persistent.sample import LAG_PLANS, PATCHES, PLANS, relocate
 from persistent.services import contents
 from persistent.test_runs import Run
 
@@ -39,6 +39,13 @@ def test_a_sample_opens(folder, cleanup, tmp_path, sample, source):
         late.put("w", np.arange(5.0), 0, attrs={"t": 0})
         with pytest.raises(hs.WorkflowError, match="would change its elements"):
             late.put("w", np.ones(5), 1)
+    if "blocks" in sample.name:
+        names.add("patches")
+        assert stage.latest("patches") == 0 and len(stage.blocks("unshaped")) == 2
+        for level, (block, array) in enumerate(zip(stage.blocks("patches"), PATCHES, strict=True)):
+            assert block.attrs == {"level": level}
+            assert_array_equal(stage.get("patches", block=block), array, strict=True)
+    assert [block.box for block in stage.blocks("grid", 5)] == [np.s_[0:3, 0:4], np.s_[1:2, 1:2]]
     assert set(stage.variables()) - {"w"} == names
     assert_array_equal(stage.get("grid", 5), [[0, 3, 6, 9], [1, -1, 7, 10], [2, 5, 8, 11]])
     assert stage.info("grid", 5).attrs == {"dims": ["y", "x"], "t": 0.5}

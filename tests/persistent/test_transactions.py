@@ -58,3 +58,31 @@ def test_a_backup_has_no_part_of_an_open_block(service, folder, tmp_path, server
         assert service.back_up(tmp_path / "copy")["blocks"] == 1
     restored = folder("restored").start(servers, restore=tmp_path / "copy").connect()
     assert contents(restored) == before and restored.variables() == ["u"]
+
+
+def test_local_blocks_survive_crashes_and_backups(service, folder, tmp_path):
+    first, second = service.connect(), service.connect()
+    arrays = [pattern(seed, count) for seed, count in enumerate([3, 0, LARGE, 5, LARGE, 2])]
+    first.put("grid", np.empty(0), box=np.s_[:0], shape=2)
+    second.put("grid", [1.0, 2.0])
+    with second.step(0) as step:
+        step.put_block("u", arrays[4])
+    with first.step(0) as step:
+        for index, array in enumerate(arrays[:4]):
+            step.put_block("u", array, attrs={"index": index})
+            if index == 2:
+                service.crash()
+    second.close()
+    service.crash(0)
+    with service.connect() as third, third.step(0) as step:  # It must not pass for the second.
+        step.put_block("u", arrays[5])
+    lists = [first.blocks(name) for name in ("u", "grid")]
+    assert [b.attrs.get("index") for b in lists[0]] == [0, 1, 2, 3, None, None]
+    assert [b.shape for b in lists[1]] == [(0,), (2,)] and lists[1][0].task != lists[1][1].task
+    service.back_up(tmp_path / "copy")
+    service.crash()
+    for stage in first, folder("restored").start(restore=tmp_path / "copy").connect():
+        assert [stage.blocks(name) for name in ("u", "grid")] == lists
+        assert_array_equal(stage.get("u"), np.concatenate(arrays))
+        for position, array in enumerate(arrays):
+            assert_array_equal(stage.get("u", block=position), array)

@@ -13,7 +13,7 @@ import hetstage as hs
 PAGE = page("python")
 
 
-@pytest.mark.parametrize("name", ["python", "migrating"])
+@pytest.mark.parametrize("name", ["python", "migrating", "meshes"])
 def test_the_examples_run(name, tmp_path):
     examples = listings(page(name), "python")
     subprocess.run([sys.executable, "-c", "\n".join(examples)], cwd=tmp_path, check=True)

@@ -49,7 +49,8 @@ def of_object(name, thing):
     own = (base for base in reversed(thing.__mro__) if base.__module__.startswith("hetstage"))
     members = {key: x for base in own for key, x in vars(base).items() if not key.startswith("_")}
     methods = {key: member for key, member in members.items() if is_method(member)}
-    fields = sorted({*members, *inspect.get_annotations(thing)} - {*methods})
+    annotated = (key for key in inspect.get_annotations(thing) if not key.startswith("_"))
+    fields = sorted({*members, *annotated} - {*methods})
     bases = [
         f"<{base.__name__}"
         for base in thing.__bases__

@@ -4,17 +4,24 @@
 
 namespace hetstage::client {
 
+GetOperation::GetOperation(const wire::Get& get, wire::GetReply reply,
+                           std::shared_ptr<const ScratchBuffer> batch)
+    : batch_(std::move(batch)), form_(get.form), is_view_(get.view), delivery_(std::move(reply)) {
+  fields_ = form_.fields_of(delivery_.type);
+}
+
 void GetOperation::finish(const Wait& wait, FunctionRef<void(const GetResult&)> use) {
+  if (batch_) return use(*this);
   bool is_streamed = false;
-  call_.emplace(retryable_.run(wait, [&](Call& call) {
+  call_.emplace(retryable_->run(wait, [&](Call& call) {
     if ((is_streamed = receive(call, wait))) use(StreamedResult(call, delivery_, fields_, wait));
   }));
   if (!is_streamed) use(*this);
 }
 
 void GetOperation::await(const Wait& wait) {
-  if (call_) return;
-  call_.emplace(retryable_.run(wait, [&](Call& call) {
+  if (call_ || batch_) return;
+  call_.emplace(retryable_->run(wait, [&](Call& call) {
     if (!receive(call, wait)) return;
     download_planes(call, wait);
     call.follow_up(wire::EndRequest{});
@@ -76,6 +83,7 @@ std::optional<std::vector<kernels::Source>> GetOperation::in_place() const {
 kernels::Source GetOperation::source(const wire::Piece& piece, std::size_t index) const {
   const auto& [place, strides] = piece.planes.at(index);
   if (delivery_.data) return {reinterpret_cast<const std::byte*>(delivery_.data->data()), strides};
+  if (batch_) return {batch_->data() + place.offset, strides};
   if (!downloads_.empty()) return {downloads_[place.segment].data(), strides};
   std::int64_t first = 0;
   std::int64_t last = plane_element_bytes(piece, index);
@@ -87,7 +95,7 @@ kernels::Source GetOperation::source(const wire::Piece& piece, std::size_t index
 }
 
 device::InSegment GetOperation::pinned(const wire::Place& place) const {
-  const bool in_pool = !delivery_.data && downloads_.empty();
+  const bool in_pool = !delivery_.data && !batch_ && downloads_.empty();
   return in_pool ? call_->connection()->pinned(place) : device::InSegment{};
 }
 

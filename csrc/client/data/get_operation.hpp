@@ -10,9 +10,12 @@ namespace hetstage::client {
 class GetOperation final : public GetResult {
  public:
   GetOperation(std::shared_ptr<Session> session, const wire::Get& get)
-      : retryable_(std::move(session), get), form_(get.form), is_view_(get.view) {}
+      : retryable_(std::in_place, std::move(session), get), form_(get.form), is_view_(get.view) {}
+  /// One that needs no server, as its places are offsets in a batch of local blocks.
+  GetOperation(const wire::Get& get, wire::GetReply reply,
+               std::shared_ptr<const ScratchBuffer> batch);
 
-  RetryableCall& retryable() { return retryable_; }
+  RetryableCall& retryable() { return retryable_.value(); }
 
   /// In place of `await`, for a caller that only copies. `use` may be called again.
   void finish(const Wait& wait, FunctionRef<void(const GetResult&)> use);
@@ -31,8 +34,9 @@ class GetOperation final : public GetResult {
   void download_planes(const Call& call, const Wait& wait);
   device::InSegment pinned(const wire::Place& place) const override;
 
-  RetryableCall retryable_;
-  std::optional<Call> call_;  ///< Once it is answered.
+  std::optional<RetryableCall> retryable_;
+  std::shared_ptr<const ScratchBuffer> batch_;  ///< In its place.
+  std::optional<Call> call_;                    ///< Once it is answered.
   wire::Form form_;
   bool is_view_;
   wire::GetReply delivery_;

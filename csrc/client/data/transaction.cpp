@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "base/text.hpp"
+#include "client/blocks/block_batcher.hpp"
 
 namespace hetstage::client {
 
@@ -12,6 +13,33 @@ Transaction::Transaction(wire::TransactionId id, Step step,
 
 bool Transaction::includes(const wire::StepHeader& header) const {
   return header.step == end_.step && (!end_.names || std::ranges::count(*end_.names, header.name));
+}
+
+bool Transaction::use_batcher(FunctionRef<void(BlockBatcher&)> use, const Wait& wait) {
+  std::unique_lock lock(mutex_);
+  wait.until(answered_, lock, [&] { return !is_batcher_in_use_; });
+  if (is_batcher_taken_) return false;
+  if (!batcher_) batcher_ = std::make_shared<BlockBatcher>();
+  struct Turn {
+    ~Turn() {
+      const std::lock_guard lock(of.mutex_);
+      of.is_batcher_in_use_ = false;
+      of.answered_.notify_all();
+    }
+    Transaction& of;
+  };
+  is_batcher_in_use_ = true;
+  lock.unlock();
+  const Turn turn{*this};
+  use(*batcher_);
+  return true;
+}
+
+std::shared_ptr<BlockBatcher> Transaction::take_batcher(const Wait& wait) {
+  std::unique_lock lock(mutex_);
+  wait.until(answered_, lock, [&] { return !is_batcher_in_use_; });
+  is_batcher_taken_ = true;
+  return std::move(batcher_);
 }
 
 void Transaction::await_puts(const Wait& wait) {
@@ -66,6 +94,11 @@ wire::TransactionId OpenStep::id_for(const wire::StepHeader& header) {
   if (!is_open_) return 0;
   const std::lock_guard lock(mutex_);
   return transaction_ && transaction_->includes(header) ? transaction_->id() : 0;
+}
+
+std::shared_ptr<Transaction> OpenStep::find(const wire::StepHeader& header) {
+  const std::lock_guard lock(mutex_);
+  return transaction_ && transaction_->includes(header) ? transaction_ : nullptr;
 }
 
 std::shared_ptr<Transaction> OpenStep::take() {

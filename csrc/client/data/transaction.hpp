@@ -6,10 +6,13 @@
 #include <mutex>
 
 #include "base/random.hpp"
+#include "client/function_ref.hpp"
 #include "client/wait.hpp"
 #include "wire/messages.hpp"
 
 namespace hetstage::client {
+
+class BlockBatcher;
 
 /// The puts of one `stage.step`, which take effect together. Thread-safe.
 class Transaction {
@@ -20,6 +23,12 @@ class Transaction {
   wire::TransactionId id() const { return end_.transaction; }
   Step step() const { return end_.step; }
   bool includes(const wire::StepHeader& header) const;
+
+  /// Calls `use` with the batcher of its local blocks, one thread at a time. Returns false if that
+  /// has been taken.
+  bool use_batcher(FunctionRef<void(BlockBatcher&)> use, const Wait& wait);
+  /// For the step's end. Null if it has had no local blocks.
+  std::shared_ptr<BlockBatcher> take_batcher(const Wait& wait);
 
   /// Waits until no put of it is in flight.
   void await_puts(const Wait& wait);
@@ -32,6 +41,9 @@ class Transaction {
   std::condition_variable answered_;
   wire::EndStep end_;
   int in_flight_ = 0;
+  std::shared_ptr<BlockBatcher> batcher_;
+  bool is_batcher_in_use_ = false;
+  bool is_batcher_taken_ = false;
 };
 
 /// A put's part in a transaction, if it has any. The put is in flight until `answered`, or until
@@ -61,6 +73,8 @@ class OpenStep {
   TransactionMember join(wire::Put& put);
   /// The transaction that such a put would join, or 0.
   wire::TransactionId id_for(const wire::StepHeader& header);
+  /// The same; null for none.
+  std::shared_ptr<Transaction> find(const wire::StepHeader& header);
   /// Lets no more puts join. Null if none is open.
   std::shared_ptr<Transaction> take();
 

@@ -92,7 +92,9 @@ struct BlockRef {
   NodeId home = 0;
   Box box;
   Dims order;
-  HETSTAGE_FIELDS(id, home, box, order)
+  std::uint32_t writer = 0;  ///< With `rank`, who put it. Only the index's answers have these.
+  int rank = 0;
+  HETSTAGE_FIELDS(id, home, box, order, writer, rank)
 };
 
 /// How elements lie in memory: the order of the axes, and whether fields are stored apart.

@@ -112,7 +112,9 @@ struct AdmitPut {
   wire::TransactionId transaction = 0;
   bool resent = false;
   Labels labels;
-  HETSTAGE_FIELDS(key, client, header, box, store, reserve, wait_mode, transaction, resent, labels)
+  std::optional<wire::LocalBlocks> local;
+  HETSTAGE_FIELDS(key, client, header, box, store, reserve, wait_mode, transaction, resent, labels,
+                  local)
 };
 
 /// What a late put must contain, because readers have already been given these parts.
@@ -144,8 +146,10 @@ struct PutAdmitted {
   std::optional<ExpectedContents> expected;
   bool is_withheld = false;  ///< Part of a transaction: not indexed until ResolveWithheld.
   std::vector<std::string> unpredictable;  ///< Readers that may or may not be given this step.
+  int rank = 0;
+  std::int64_t first_row = 0;  ///< Where its box starts along axis 0.
   HETSTAGE_FIELDS(key, step_id, block, policy, in_order, uninterested, writer, name, expected,
-                  is_withheld, unpredictable)
+                  is_withheld, unpredictable, rank, first_row)
 };
 
 /// To the store: allocate space for an admitted put, and keep its block.
@@ -236,7 +240,8 @@ struct InsertBlock {
   BlockRef block;
   Box cut;  ///< The block's intersection with the receiver's cell.
   std::uint32_t writer = 0;
-  HETSTAGE_FIELDS(key, step_id, block, cut, writer)
+  int rank = 0;
+  HETSTAGE_FIELDS(key, step_id, block, cut, writer, rank)
 };
 
 struct BlockInserted {
@@ -266,7 +271,8 @@ struct ResolveWithheld {
   StepId step_id = 0;
   std::uint32_t writer = 0;
   std::optional<wire::StepHeader> publish_in;
-  HETSTAGE_FIELDS(key, step_id, writer, publish_in)
+  int rank = 0;
+  HETSTAGE_FIELDS(key, step_id, writer, publish_in, rank)
 };
 
 /// To the index: remove one task's blocks from a step, which leaves holes.

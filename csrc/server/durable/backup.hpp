@@ -21,7 +21,8 @@ struct BlockRecord {
   Dims order;
   std::string attrs;
   std::uint32_t writer = 0;  ///< The number of its task.
-  HETSTAGE_FIELDS(id, origin, step_id, header, box, order, attrs, writer)
+  int rank = 0;
+  HETSTAGE_FIELDS(id, origin, step_id, header, box, order, attrs, writer, rank)
 
   std::int64_t size_bytes() const { return box.volume() * header.type.size_bytes; }
 };

@@ -159,7 +159,8 @@ void check_record(const StepRecord& record) {
   if (record.step < 0 || record.step > max_extent || corner.size() != state.reach.size() ||
       state.type.size_bytes < 1 || !fits(corner, state.type.size_bytes) ||
       state.given > StepState::Given::all || (state.complete && !state.has_blocks) ||
-      (state.given == StepState::Given::all && !state.complete)) {
+      (state.given == StepState::Given::all && !state.complete) ||
+      (state.is_local && (state.shape || state.reach.empty()))) {
     throw_inconsistent();
   }
 }
@@ -188,6 +189,38 @@ void replay_files(FlowState& flow, char kind, const Visit& visit) {
     if (stream != flow.file_streams.end()) visit(*stream, std::move(record.part));
     return stream != flow.file_streams.end();
   });
+}
+
+/// Checks the box of a stored put, and gives it a store that this service has.
+template <class Put>
+void adopt_put(FlowState& flow, Put& put) {
+  if (put.box.hi.size() != put.box.ndim() || !fits(put.box.lo) || !fits(put.box.hi) ||
+      !fits(put.box.shape())) {
+    throw_inconsistent();
+  }
+  Variable* variable = flow.catalog.find(put.variable);
+  const StepState* state = variable ? variable->find(put.step, put.step_id) : nullptr;
+  if (state && (state->is_local != put.local.has_value() ||
+                (put.local && put.box.ndim() != state->reach.size()))) {
+    throw_inconsistent();
+  }
+  // A backup may have had other stores.
+  const auto& stores = flow.mail.group.stores;
+  if (std::ranges::count(stores, put.store) == 0) put.store = stores.front();
+}
+
+void load_put_tables(FlowState& flow) {
+  std::map<BlockId, PutTable::Entry> entries;  // Later ones replace earlier ones.
+  replay<PutTable::Entry>(*flow.changes.journal, 'l', [&](PutTable::Entry entry) {
+    adopt_put(flow, entry);
+    Variable* variable = flow.catalog.find(entry.variable);
+    if (!variable || !variable->find(entry.step, entry.step_id)) return false;
+    return entries.emplace(entry.block, entry).second;
+  });
+  for (auto& [block, entry] : entries) {
+    Variable& variable = *flow.catalog.find(entry.variable);
+    variable.table_of(variable.steps.at(entry.step)).add(entry);
+  }
 }
 
 void load_files(FlowState& flow) {
@@ -313,8 +346,11 @@ void load_journal(FlowState& flow) {
       if (is_inside(part, state.shape.value_or(state.reach))) state.give(part);
     }
     if (state.complete) variable->note_complete(record.step);
+    if (state.is_local) variable->table_of(state);
+    for (const std::uint32_t writer : state.writers) flow.task_table.skip_to(writer);
     return true;
   });
+  load_put_tables(flow);
   replay<ReleasedSteps::Digests>(journal, 'd', [&](const ReleasedSteps::Digests& record) {
     for (const auto& [tile, digest] : record.tiles.value_or(std::vector<DigestedTile>{})) {
       if (!is_inside(tile, Dims(tile.first.size(), max_extent)) || !fits(tile.bounds().shape())) {
@@ -330,13 +366,7 @@ void load_journal(FlowState& flow) {
     return true;
   });
   replay<Transaction::Put>(journal, 'x', [&](Transaction::Put put) {
-    const auto& stores = flow.mail.group.stores;
-    if (put.box.hi.size() != put.box.ndim() || !fits(put.box.lo) || !fits(put.box.hi) ||
-        !fits(put.box.shape())) {
-      throw_inconsistent();
-    }
-    // A backup may have had other stores.
-    if (std::ranges::count(stores, put.store) == 0) put.store = stores.front();
+    adopt_put(flow, put);
     if (!put.is_stored || !flow.transactions.contains(put.of.key())) put.of.id = 0;
     flow.transactions.try_emplace(put.of.key(), put.of).first->second.puts[put.block] = put;
     return true;

@@ -8,9 +8,14 @@ void PutHandler::handle(From<wire::Put>& request) {
   if (put.data && (put.reserve || put.loan || std::ssize(*put.data) != put.size_bytes())) {
     throw Error(ErrorCode::invalid, "the data does not fill the box.");
   }
+  if (put.local && (put.transaction == 0 || put.header.shape || put.box.ndim() == 0 ||
+                    put.box.lo != Dims(put.box.ndim()))) {
+    throw Error(ErrorCode::invalid, "local blocks need an open step, and have no place or shape.");
+  }
   const NodeId store = mail_.group.store_for(request.client);
   mail_.to_flow(AdmitPut{request.key, request.client, put.header, put.box, store, put.reserve,
-                         put.wait_mode, put.transaction, put.resent, labels_of(put.attrs)});
+                         put.wait_mode, put.transaction, put.resent, labels_of(put.attrs),
+                         std::move(put.local)});
   PendingPut& pending = puts_[request.key] = {request.client, store, {}, put.reserve};
   pending.put = std::move(put);
 }
@@ -32,6 +37,10 @@ void PutHandler::handle(PutAdmitted& admitted) {
     context_.memory.stats().network_bytes += std::ssize(*pending.put->data);
   }
   if (!admitted.name.empty()) pending.put->header.name = std::move(admitted.name);
+  if (Box& box = pending.put->box; pending.put->local) {
+    box.lo[0] += admitted.first_row;
+    box.hi[0] += admitted.first_row;
+  }
   mail_.send(pending.store, StorePut{pending.client, std::move(*pending.put), std::move(admitted)});
   pending.put.reset();
 }

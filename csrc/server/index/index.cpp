@@ -38,7 +38,7 @@ void Index::handle(const InsertBlock& record) {
   const auto make = [&] { return Geometry{block.box, block.order}; };
   entry_bytes_ -= entry.heap_bytes();
   entry.blocks[id] = {geometries_.intern(hash_of(block.box), matches, make), record.cut.volume(),
-                      block.home, record.writer};
+                      block.home, record.writer, record.rank};
   const auto covered_before = entry.overlay.lay({record.cut, id});
   std::int64_t new_elements = record.cut.volume();
   for (const auto& tile : covered_before) {

@@ -37,8 +37,11 @@ class Index {
     std::int64_t visible = 0;  ///< Elements in this cell that no later block hides.
     NodeId home = 0;
     std::uint32_t writer = 0;
+    int rank = 0;
 
-    BlockRef ref(BlockId id) const { return {id, home, geometry->box, geometry->order}; }
+    BlockRef ref(BlockId id) const {
+      return {id, home, geometry->box, geometry->order, writer, rank};
+    }
   };
   struct Entry {
     BoxOverlay overlay;

@@ -11,7 +11,7 @@ void IndexInsert::enter(const PutAdmitted& admitted, const wire::StepHeader& hea
   inserts_[key] = {std::move(result), cells.size()};
   for (const auto& [owner, box] : cells) {
     mail_.send(owner, InsertBlock{key, admitted.step_id, block, intersection(block.box, box),
-                                  admitted.writer});
+                                  admitted.writer, admitted.rank});
   }
 }
 

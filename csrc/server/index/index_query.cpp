@@ -46,8 +46,10 @@ std::vector<Fragment> fragments_of(const std::vector<BlockRef>& blocks, const Re
   std::vector<Fragment> fragments;
   fragments.reserve(blocks.size());
   std::optional<BoxOverlay> overlay;
+  // Joined local blocks have a window for each put, and must not each try every block.
+  const bool has_few_windows = region.windows.size() <= 32;
   for (const Hyperslab& window : region.windows) {
-    if (!overlay && add_disjoint(blocks, window, fragments)) continue;
+    if (!overlay && has_few_windows && add_disjoint(blocks, window, fragments)) continue;
     if (!overlay) {
       overlay.emplace();
       for (std::size_t at = 0; at < blocks.size(); ++at) overlay->lay({blocks[at].box, at});
@@ -55,6 +57,14 @@ std::vector<Fragment> fragments_of(const std::vector<BlockRef>& blocks, const Re
     add_visible(blocks, *overlay, window, fragments);
   }
   return fragments;
+}
+
+void add_block(wire::Description& description, const BlockRef& block, const std::string& host) {
+  if (description.list) {
+    return description.list->puts.push_back({block.id, block.writer, block.rank, host, block.box});
+  }
+  description.blocks.push_back(block.box);
+  description.hosts.push_back(host);
 }
 
 /// Both lists are sorted by id, and so is the result.
@@ -144,8 +154,7 @@ void IndexQuery::end_round(Search& search) {
   if (search.stalled && search.several_cells) return begin_round(search);
   if (search.description) {
     for (const BlockRef& block : search.blocks) {
-      search.description->blocks.push_back(block.box);
-      search.description->hosts.push_back(mail_.group.hosts.at(block.home));
+      add_block(*search.description, block, mail_.group.hosts.at(block.home));
     }
     mail_.answer(key, std::move(*search.description));
   } else {

@@ -26,7 +26,7 @@ class BlockJournal {
   std::string describe(const wire::Put& put, const PutAdmitted& admitted) const {
     if (!journal_) return {};
     return stored(BlockRecord{admitted.block, origin_, admitted.step_id, put.header, put.box,
-                              put.order, put.attrs, admitted.writer});
+                              put.order, put.attrs, admitted.writer, admitted.rank});
   }
 
   /// Once this returns, the block survives a crash. Throws Error if the journal has no room.

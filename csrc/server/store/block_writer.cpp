@@ -161,10 +161,13 @@ void BlockWriter::handle(const ResolveWithheld& message) {
   const BlockPtr block = store_.find(message.key.request);
   if (block && message.publish_in) {
     const BoxLayout& layout = block->layout;
-    return index_insert.enter(
-        {.key = message.key, .step_id = message.step_id, .writer = message.writer},
-        *message.publish_in, {block->id, mail_.group.self, layout.box, layout.arrangement.order},
-        {});
+    return index_insert.enter({.key = message.key,
+                               .step_id = message.step_id,
+                               .writer = message.writer,
+                               .rank = message.rank},
+                              *message.publish_in,
+                              {block->id, mail_.group.self, layout.box, layout.arrangement.order},
+                              {});
   }
   if (block) store_.handle(BlockOverwritten{block->id, block->layout.box});
   mail_.to_flow(PutIndexed{message.key});

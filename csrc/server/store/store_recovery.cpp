@@ -151,7 +151,8 @@ void StoreRecovery::index_next_batch() {
                                    record.step_id,
                                    ref,
                                    intersection(record.box, cell),
-                                   record.writer});
+                                   record.writer,
+                                   record.rank});
       ++receipts_left_;
     }
   }

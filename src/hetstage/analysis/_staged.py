@@ -116,7 +116,9 @@ class StagedSource:
         """Pipelines the gets, up to `2 * _GETS_AHEAD` at a time."""
         stage, form = self._connection(), _AS_STORED.request
         gets = (
-            stage._client.start_get(self.name, step, box, (), (), False, form, False, True, None)
+            stage._client.start_get(
+                self.name, step, box, (), (), False, form, False, True, None, None
+            )
             for step in steps
         )
         sent: deque[_engine.SentGet] = deque()

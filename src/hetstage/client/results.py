@@ -100,24 +100,24 @@ class Request(NamedTuple):
     form: Form
     out: Any
     timeout: float | None
+    block: Any = None
 
     def send(self, client: _engine.Client, halo: Any, periodic: Any) -> _engine.SentGet:
-        call, name, step, box, form, out, timeout = self
+        call, name, step, box, form, out, timeout, block = self
         if form.adopted:
             out = form.adopted.stand_in
         if out is not None and (form.soa or type(out) is not np.ndarray or not out.flags.writeable):
             _check_out(out, form)
         around = _widening(halo, periodic)
+        manner = (call == "view", call != "get_async", timeout)
         try:
-            return client.start_get(
-                name, step, box, *around, form.request, call == "view", call != "get_async", timeout
-            )
+            return client.start_get(name, step, box, *around, form.request, *manner, block)
         except _engine.Error as error:
             raise translated(error, call, name, step, box) from None
 
     def collect(self, sent: _engine.SentGet, awaited: _engine.AsyncCall | None = None) -> Any:
         """`awaited` is the call that has waited for the answer, if any has."""
-        call, name, step, box, form, out, _ = self
+        call, name, step, box, form, out, *_ = self
         try:
             if awaited:
                 awaited.check()

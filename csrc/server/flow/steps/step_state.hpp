@@ -5,6 +5,7 @@
 #include "geometry/box_overlay.hpp"
 #include "server/core/ids.hpp"
 #include "server/core/labels.hpp"
+#include "server/flow/steps/put_table.hpp"
 #include "server/flow/steps/step_attrs.hpp"
 
 namespace hetstage::server {
@@ -57,13 +58,16 @@ struct StepState {
   Given given = Given::nothing;
   /// The numbers of the reader tasks that have got it or are counted as missing it. Sorted.
   std::vector<std::uint32_t> accounted;
-  std::string put_as;  ///< After a rename: the name under which its blocks are indexed.
+  std::string put_as;     ///< After a rename: the name under which its blocks are indexed.
+  bool is_local = false;  ///< It has local blocks, and so a `table`.
   HETSTAGE_FIELDS(id, type, shape, reach, attrs, has_blocks, has_elements, complete, writers,
-                  cut_short, was_pinned, transactional, given, accounted, put_as)
+                  cut_short, was_pinned, transactional, given, accounted, put_as, is_local)
 
   // Not stored:
   MemoryCharge charge;
   std::shared_ptr<GivenParts> given_parts;
+  std::shared_ptr<PutTable> table;  ///< Its entries have records of their own.
+  std::uint64_t revision = 0;       ///< Of its list of puts; 0 until a reader asks for that.
   Labels labels;
   std::int64_t covered = 0;  ///< Elements that its blocks cover.
   /// Includes the puts of open transactions, and `discards`.

@@ -72,7 +72,8 @@ wire::VariableStatus Variable::status(bool details) const {
   if (!steps.empty()) {
     const StepState& last = steps.rbegin()->second;
     status.type = last.type.text;
-    status.shape = last.shape.value_or(last.reach);
+    status.shape = last.is_local ? last.table->joined_shape().value_or(Dims{last.covered})
+                                 : last.shape.value_or(last.reach);
   }
   for (auto next = steps.begin(); details && next != steps.end(); ++next) {
     status.bytes_held += next->second.covered * next->second.type.size_bytes;
@@ -225,6 +226,7 @@ void Variable::commit(Step step, const Box& box, std::int64_t new_elements,
   add_attrs(step, box, attrs);
   empty_steps.fill(step);
   state.cut_short = false;
+  state.revision = 0;
   state.covered += new_elements;
   update_completion(step, state);
 }
@@ -235,6 +237,11 @@ void Variable::add_attrs(Step step, const Box& box, const std::string& attrs) {
   state.attrs.add(attrs, storage_.attrs);
   if (!attrs.empty()) update_charge(state);
   changes_.step(*this, step);
+}
+
+PutTable& Variable::table_of(StepState& state) {
+  if (!state.table) state.table = std::make_shared<PutTable>(changes_, storage_.heap_bytes);
+  return *state.table;
 }
 
 void Variable::give(Step step, StepState& state, const ClientId& client,
@@ -314,6 +321,7 @@ void Variable::rewind_writer(const std::string& task, std::uint32_t number) {
     }
     unclosed_.erase(step);
     ++state.rewinds;
+    if (state.table) state.table->discard(number);
     for (const NodeId node : mail_.group.stores) {
       mail_.send(node, DiscardBlocks{id, step, state.id, number});
       ++state.discards;
@@ -550,7 +558,9 @@ void Variable::free_stray(Step step, StepId id) {
 StepState Variable::remove(Step step) {
   unclosed_.erase(step);
   for (auto& [task, reader] : readers) reader.queue.steps.erase(step);
-  return std::move(steps.extract(step).mapped());
+  StepState state = std::move(steps.extract(step).mapped());
+  if (state.table) state.table->clear();
+  return state;
 }
 
 void Variable::check_invariants() {

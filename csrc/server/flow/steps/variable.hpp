@@ -138,6 +138,8 @@ class Variable {
   void commit(Step step, const Box& box, std::int64_t new_elements, const std::string& attrs);
   /// The part of `commit` that recovery must repeat, as no store has a record of an empty block.
   void add_attrs(Step step, const Box& box, const std::string& attrs);
+  /// The step's table, which is made at the first call.
+  PutTable& table_of(StepState& state);
   /// After a restart, sets a step's counts from the blocks found. Returns false if some are
   /// missing.
   bool recount(Step step, const BlockTotals& found);

@@ -23,20 +23,6 @@ void check_held(const Variable& variable, const Reader& reader, int rank, Step s
                     "drop`. Get the steps that `steps` yields.");
 }
 
-void check_form(const wire::Form& form, const wire::ElementType& type, const Region& region) {
-  form.layout.order(region.axes.size());
-  if ((form.soa || !form.field.empty()) && type.members.empty()) {
-    throw Error(ErrorCode::invalid, text("dtype ", type.text, " has no fields. Leave out `field` ",
-                                         "and layout \"soa\", or put records."));
-  }
-  if (!form.field.empty() && !type.member(form.field)) {
-    std::vector<std::string> names;
-    for (const auto& member : type.members) names.push_back(member.name);
-    throw Error(ErrorCode::invalid, text("the records have no field ", in_quotes(form.field),
-                                         ". Use one of: ", listed(names), "."));
-  }
-}
-
 std::optional<wire::Failure> why_no_more_blocks(const FlowState& flow, const OpenRead& read) {
   const Variable& variable = *read.variable;
   const Writers& writers = variable.writers;

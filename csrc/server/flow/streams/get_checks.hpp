@@ -10,9 +10,6 @@ namespace hetstage::server {
 /// others still hold it; otherwise a program's success would depend on their timing.
 void check_held(const Variable& variable, const Reader& reader, int rank, Step step);
 
-/// Throws Error if the elements cannot be had in that form.
-void check_form(const wire::Form& form, const wire::ElementType& type, const Region& region);
-
 /// Why no more blocks will come for the step that `read` waits for, if that is certain.
 std::optional<wire::Failure> why_no_more_blocks(const FlowState& flow, const OpenRead& read);
 

@@ -2,6 +2,7 @@
 
 #include "base/text.hpp"
 #include "server/flow/streams/late_puts.hpp"
+#include "server/flow/streams/local_blocks.hpp"
 #include "server/flow/streams/put_order.hpp"
 #include "server/flow/waits/out_of_space.hpp"
 #include "server/flow/waits/waits.hpp"
@@ -17,16 +18,18 @@ constexpr std::int64_t journal_margin_bytes = 512 << 10;
 }  // namespace
 
 void PutControl::handle(const AdmitPut& request) {
-  const auto& [key, client, header, box, store, reserve, wait_mode, transaction, resent, labels] =
-      request;
+  const auto& [key, client, header, box, store, reserve, wait_mode, transaction, resent, labels,
+               local] = request;
   check_step(header.step);
   Task& task = flow_.running_task(key, client);
   Variable& variable = flow_.catalog.to_write(task, client.rank, header.name);
   if (transaction != 0) transactions_.check_open(client, transaction);
   const bool is_new = check_order(variable, task, request);
-  auto late = is_new ? plan_late_put_check(variable, header, box) : std::nullopt;
   const StepState* known = is_new ? variable.find(header.step) : nullptr;
-  if (known) check_agreement(*known, header, box);
+  const Box stored = known ? stored_box(*known, request, task.state.number) : box;
+  auto late = is_new ? plan_late_put_check(variable, header, box) : std::nullopt;
+  if (late && local) throw late_put_error("would add blocks to it");
+  if (known) check_agreement(*known, header, stored);
   const bool is_partial = known && (!header.shape || box != Box::whole(*header.shape));
   if (is_partial) check_labels(known->labels, labels);
   if (Journal* journal = flow_.changes.journal) journal->make_room(journal_margin_bytes);
@@ -46,7 +49,7 @@ void PutControl::handle(const AdmitPut& request) {
   put.store = store;
   put.reserve = reserve;
   put.writer = task.state.number;
-  put.box = box;
+  put.box = stored;
   put.transaction = transaction;
 
   if (late) put.expected = std::make_unique<ExpectedContents>(std::move(late->expected));
@@ -60,12 +63,14 @@ void PutControl::handle(const AdmitPut& request) {
   if (is_new && !(put.expected && put.expected->is_redundant)) {
     if (StepState* state = variable.open(header, box.ndim(), block, put.writer)) {
       put.step_id = state->id;
+      state->is_local = local.has_value();
+      if (local) variable.table_of(*state).reserve(stored);
       if (!is_partial) state->labels.clear();
       merge_labels(state->labels, labels);
     }
     note_pace(variable, task, request);
   }
-  if (transaction != 0) transactions_.add(key, put);
+  if (transaction != 0) transactions_.add(key, put, local);
   flow_.move_writer(variable,
                     [&] { variable.writers.begin_put(put.client, put.step, !variable.plan); });
   if (resent && !is_new) variable.writers.spend_repeat(client, put.step);
@@ -133,10 +138,16 @@ void PutControl::handle(const PutIndexed& block) {
   if (!entry) return;  // TransactionControl handles this one.
   const OpenPut& put = entry.mapped();
   accept(block.key, put, block.attrs);
-  if (!put.step_state()) {
+  StepState* state = put.step_state();
+  if (!state) {
     if (!put.expected || !put.expected->is_redundant)
       put.variable->free_stray(put.step, put.step_id);
   } else if (put.transaction == 0) {
+    // A list that a reader has been given must stay as it is.
+    if (put.box.empty() && state->given != StepState::Given::all) {
+      put.variable->table_of(*state).add({put.variable->id, put.step, put.step_id, put.block,
+                                          put.writer, put.client.rank, put.store, put.box});
+    }
     put.variable->commit(put.step, put.box, block.new_elements, block.attrs);
     if (!put.variable->touched.empty()) flow_.note_put_progress(*put.variable);
   }
@@ -343,6 +354,8 @@ void PutControl::send_admitted(RequestKey key, const OpenPut& put, bool first) {
   admitted.policy = policy;
   admitted.in_order = state && !variable.kept();
   admitted.writer = put.writer;
+  admitted.rank = put.client.rank;
+  if (put.box.ndim() > 0) admitted.first_row = put.box.lo[0];
   if (!variable.run.empty()) admitted.name = variable.name;
   if (state && !state->put_as.empty()) admitted.name = state->put_as;
   for (const auto& [task, reader] : variable.readers) {

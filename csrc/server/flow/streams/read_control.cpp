@@ -3,7 +3,9 @@
 #include "base/text.hpp"
 #include "server/flow/streams/arrivals.hpp"
 #include "server/flow/streams/get_checks.hpp"
+#include "server/flow/streams/local_blocks.hpp"
 #include "server/flow/streams/offers.hpp"
+#include "wire/form_check.hpp"
 
 namespace hetstage::server {
 namespace {
@@ -327,10 +329,19 @@ bool ReadControl::try_answer(RequestKey key, OpenRead& read, const wire::Get& ge
     }
     return false;
   }
-  // A plugin is told the shape, so it cannot do without.
-  auto region = shape                     ? resolve(get.selection, *shape)
-                : get.form.plugin.empty() ? resolve_unbounded(get.selection, state->reach.size())
-                                          : std::nullopt;
+  std::optional<Region> region;
+  Located located;
+  if (state->is_local || get.within) {
+    if (state->complete) {
+      located = locate(get, *state);
+      region = std::move(located.region);
+      shape = &located.shape;
+    }
+  } else if (shape) {
+    region = resolve(get.selection, *shape);
+  } else if (get.form.plugin.empty()) {  // A plugin is told the shape, so it cannot do without.
+    region = resolve_unbounded(get.selection, state->reach.size());
+  }
   if (!region) {
     const auto end = why_no_more_blocks(flow_, read);
     if (end) throw Error(end->code, "the step has no shape, and " + end->message);
@@ -403,6 +414,10 @@ bool ReadControl::try_answer(RequestKey key, OpenRead& read, const wire::Describ
   if (files_.find_snapshot(read)) {
     const auto& [step, source, shape] = *read.snapshot;
     const wire::StepHeader& header = source->header;
+    if (describe.known_list) {
+      throw Error(ErrorCode::invalid,
+                  "a flush of a staged file has no list of blocks. Use `info`.");
+    }
     flow_.mail.to_gateway(ListBlocks{key, source->id, header, {header.type, shape, true}});
     return true;
   }
@@ -419,7 +434,7 @@ bool ReadControl::try_answer(RequestKey key, OpenRead& read, const wire::Describ
     throw Error(ErrorCode::missing,
                 "no block of it has been put. See `variables()`, or give a timeout to wait.");
   }
-  if (describe.until_complete && !state->complete) {
+  if ((describe.until_complete || describe.known_list) && !state->complete) {
     state->is_awaited = true;
     const auto end = state->open_puts > 0 ? std::nullopt : why_no_more_blocks(flow_, read);
     if (!end) return false;
@@ -430,8 +445,17 @@ bool ReadControl::try_answer(RequestKey key, OpenRead& read, const wire::Describ
   const bool awaits_close =
       !state->complete && (!state->shape || (state->transactional && read.variable->plan));
   if (awaits_close && patient && !why_no_more_blocks(flow_, read)) return false;
-  if (state->complete && state->given == StepState::Given::nothing &&
-      read.variable->is_fixed_by(read.client)) {
+  if (describe.known_list) {
+    // Readers must agree on the list, so it waits for all puts that could still get into it.
+    const bool is_fixing =
+        state->given != StepState::Given::all && read.variable->is_fixed_by(read.client);
+    if (state->publishing > 0 || (is_fixing && state->open_puts > 0 && patient)) {
+      state->is_awaited = true;
+      return false;
+    }
+    read.variable->give(describe.step, *state, read.client);
+  } else if (state->complete && state->given == StepState::Given::nothing &&
+             read.variable->is_fixed_by(read.client)) {
     if (state->open_puts > 0 && patient) return false;
     state->given = StepState::Given::attrs;
     flow_.changes.step(*read.variable, describe.step);
@@ -440,9 +464,19 @@ bool ReadControl::try_answer(RequestKey key, OpenRead& read, const wire::Describ
                                 .shape = state->shape.value_or(state->reach),
                                 .complete = state->complete,
                                 .attrs = state->attrs.objects(),
-                                .covered = state->covered};
-  flow_.mail.to_gateway(ListBlocks{key, state->id, read.variable->header(describe.step, *state),
-                                   std::move(description)});
+                                .covered = state->covered,
+                                .is_local = state->is_local};
+  if (describe.known_list) {
+    description.list = begin_put_list(flow_, read, *state, *describe.known_list);
+  } else if (state->is_local) {
+    describe_joined(description, *state, flow_.mail.group);
+  }
+  if (state->is_local || (description.list && description.list->revision == describe.known_list)) {
+    flow_.mail.answer(key, std::move(description));
+  } else {
+    flow_.mail.to_gateway(ListBlocks{key, state->id, read.variable->header(describe.step, *state),
+                                     std::move(description)});
+  }
   return true;
 }
 

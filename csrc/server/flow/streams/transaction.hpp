@@ -34,7 +34,10 @@ struct Transaction {
     Box box;
     bool is_stored = false;
     std::string attrs;
-    HETSTAGE_FIELDS(of, block, variable, step, step_id, store, writer, box, is_stored, attrs)
+    int pid = 0;
+    std::optional<wire::LocalBlocks> local;
+    HETSTAGE_FIELDS(of, block, variable, step, step_id, store, writer, box, is_stored, attrs, pid,
+                    local)
 
     std::int64_t new_elements = 0;  ///< Once it is indexed: the elements that no block had covered.
     MemoryCharge charge;

@@ -17,6 +17,13 @@ std::string journal_key(const Transaction::Key& key) {
   return std::apply([](const auto&... part) { return key_of('y', part...); }, key);
 }
 
+/// Enters a published put in its step's table, unless the index can list it.
+void add_to_table(Variable& variable, StepState& state, const Transaction::Put& put) {
+  if (!put.local && !put.box.empty()) return;
+  variable.table_of(state).add({put.variable, put.step, put.step_id, put.block, put.writer,
+                                put.of.rank, put.store, put.box, put.of.id, put.pid, put.local});
+}
+
 /// Visits the transactions of one rank, or of all. `visit` may erase the current one.
 template <class Map, class Visit>
 void for_each_of(Map& all, const std::string& task, std::optional<int> rank, const Visit& visit) {
@@ -35,7 +42,8 @@ void TransactionControl::check_open(const ClientId& client, wire::TransactionId 
   throw Error(ErrorCode::invalid, "its `stage.step` block has ended. Put inside the block.");
 }
 
-void TransactionControl::add(RequestKey key, const OpenPut& put) {
+void TransactionControl::add(RequestKey key, const OpenPut& put,
+                             const std::optional<wire::LocalBlocks>& local) {
   const Transaction::State name{put.client.task, put.client.rank, put.transaction};
   Transaction& transaction = flow_.transactions.try_emplace(name.key(), name).first->second;
   transaction.session = key.session;
@@ -43,8 +51,10 @@ void TransactionControl::add(RequestKey key, const OpenPut& put) {
   StepState* state = put.step_state();
   if (!state) return;
   if (!std::exchange(state->transactional, true)) flow_.changes.step(*put.variable, put.step);
-  const auto& added = transaction.puts[put.block] = {
-      name, put.block, put.variable->id, put.step, put.step_id, put.store, put.writer, put.box};
+  auto& added = transaction.puts[put.block] = {name,        put.block, put.variable->id, put.step,
+                                               put.step_id, put.store, put.writer,       put.box};
+  added.pid = put.client.pid;
+  added.local = local;
   if (flow_.is_persistent()) flow_.changes.write_now(key_of('x', put.block), stored(added));
 }
 
@@ -60,8 +70,10 @@ void TransactionControl::acknowledge(const OpenPut& put, std::string attrs) {
   if (const auto found = transaction.puts.find(put.block); found != transaction.puts.end()) {
     found->second.is_stored = true;
     found->second.attrs = std::move(attrs);
+    const auto& local = found->second.local;
     found->second.charge.set(flow_.storage.heap_bytes,
-                             tree_node_bytes<Transaction::Put> + heap_bytes(found->second.attrs));
+                             tree_node_bytes<Transaction::Put> + heap_bytes(found->second.attrs) +
+                                 (local ? heap_bytes(local->directory) : 0));
     flow_.changes.write_later(key_of('x', put.block), found->second);
     if (transaction.phase == Phase::aborted) resolve(entry, found->second);
   }
@@ -203,6 +215,7 @@ void TransactionControl::resolve(Entry entry, const Transaction::Put& put) {
   if (!state || put.box.empty()) return;
   ResolveWithheld message{
       {transaction_session(flow_.mail.group.self), put.block}, put.step_id, put.writer};
+  message.rank = put.of.rank;
   if (entry->second.state.committed) message.publish_in = variable->header(put.step, *state);
   flow_.mail.send(put.store, std::move(message));
   resolving_[put.block] = entry;
@@ -234,6 +247,7 @@ void TransactionControl::conclude(Entry entry) {
     if (!state) continue;
     if (is_published) {
       --state->publishing;
+      add_to_table(*variable, *state, put);
       variable->commit(put.step, put.box, put.new_elements, put.attrs);
     } else {
       if (transaction.is_cut_short) variable->lose_put(put.step);
@@ -264,7 +278,11 @@ void TransactionControl::recover() {
   for (auto& [key, transaction] : flow_.transactions) {
     for (const auto& [block, put] : std::map(transaction.puts)) {
       const auto [variable, state] = step_of(put);
-      if (state && transaction.state.committed) variable->add_attrs(put.step, put.box, put.attrs);
+      if (state && put.local) state->table->reserve(put.box);
+      if (state && transaction.state.committed) {
+        add_to_table(*variable, *state, put);
+        variable->add_attrs(put.step, put.box, put.attrs);
+      }
       state && !transaction.state.committed ? void(++state->open_puts)
                                             : forget_put(transaction, block);
     }

@@ -19,7 +19,7 @@ class TransactionControl {
   /// Throws Error if the put's transaction has ended.
   void check_open(const ClientId& client, wire::TransactionId id) const;
   /// A transaction's put is added on admission, and later either acknowledged or withdrawn.
-  void add(RequestKey key, const OpenPut& put);
+  void add(RequestKey key, const OpenPut& put, const std::optional<wire::LocalBlocks>& local);
   void acknowledge(const OpenPut& put, std::string attrs);
   void withdraw(const OpenPut& put);
 

@@ -31,11 +31,17 @@ Task& TaskTable::add(Task::State state) {
                 text("a task has 1 to ", max_ranks, " ranks, not ", ranks, "."));
   }
   if (state.number == 0) state.number = last_number_ + 1;
-  last_number_ = std::max(last_number_, state.number);
+  skip_to(state.number);
   Task& task = tasks_[state.plan.name];
+  by_number_.erase(task.state.number);
+  by_number_[state.number] = &task;
   task.state = std::move(state);
   task.revive();
   return task;
+}
+
+void TaskTable::remove(const std::string& task) {
+  if (const auto removed = tasks_.extract(task)) by_number_.erase(removed.mapped().state.number);
 }
 
 Task& TaskTable::join(const ClientId& client, const std::string& run) {
@@ -82,6 +88,11 @@ Task& TaskTable::at(const std::string& name) {
 const Task* TaskTable::find(const std::string& name) const {
   const auto task = tasks_.find(name);
   return task == tasks_.end() ? nullptr : &task->second;
+}
+
+const Task* TaskTable::find(std::uint32_t number) const {
+  const auto task = by_number_.find(number);
+  return task == by_number_.end() ? nullptr : task->second;
 }
 
 std::vector<std::string> TaskTable::of_run(const std::string& run) const {

@@ -66,7 +66,9 @@ class TaskTable {
  public:
   /// Gives it a number, unless it has one.
   Task& add(Task::State state);
-  void remove(const std::string& task) { tasks_.erase(task); }
+  void remove(const std::string& task);
+  /// No new task gets this number, which blocks of one that has gone still have.
+  void skip_to(std::uint32_t number) { last_number_ = std::max(last_number_, number); }
 
   /// Throws Error if the workflow has no such rank.
   Task& join(const ClientId& client, const std::string& run);
@@ -77,6 +79,7 @@ class TaskTable {
   /// Throws Error if there is none.
   Task& at(const std::string& name);
   const Task* find(const std::string& name) const;
+  const Task* find(std::uint32_t number) const;
   const std::map<std::string, Task>& tasks() const { return tasks_; }
   /// The names of a run's own tasks.
   std::vector<std::string> of_run(const std::string& run) const;
@@ -88,6 +91,7 @@ class TaskTable {
 
  private:
   std::map<std::string, Task> tasks_;
+  std::map<std::uint32_t, const Task*> by_number_;
   std::uint32_t last_number_ = 0;
 };
 
