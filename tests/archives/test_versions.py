@@ -5,9 +5,13 @@ from pathlib import Path
 
 import pytest
 from archives.sample import STEPS, attrs_of
+from archives.test_vtkhdf_meshes import TRIANGLE, square
+from archives.test_vtkhdf_meshes import write as write_mesh
+from archives.vtk_reader import meshes
 from archives.writing import SUFFIXES, pattern, whole_steps, write
 
 from hetstage.archives import read_archive
+from hetstage.archives.partition import blocks_of
 
 TESTS = Path(__file__).parents[1]
 
@@ -31,6 +35,16 @@ def test_version_2(tmp_path, suffix):
     path = write(tmp_path / f"u{suffix}", {6: pattern(6)}, attrs_of)
     assert whole_steps(path) == [*STEPS, 6]
     assert all(step.attrs == attrs_of(step.number) for step in read_archive(path)["u"].steps)
+
+
+def test_a_mesh_of_version_2(tmp_path):
+    unpack("archives/samples/version-2.tar.xz", tmp_path)
+    path = write_mesh(tmp_path / "mesh.vtkhdf", square(1))
+    assert [part.arrays["u"].tolist() for _, (part,) in meshes(path)] == [
+        [0, 1, 2, 3],
+        [1, 2, 3, 4],
+    ]
+    assert blocks_of(read_archive(path)["c"].steps[0]) == [("sim", 0, 0, (2, 3), TRIANGLE)]
 
 
 def test_a_later_zarr_archive_is_refused(tmp_path):

@@ -8,17 +8,19 @@ from numpy.testing import assert_array_equal
 from hetstage.archives import read_archive
 from hetstage.archives.formats import format_of
 from hetstage.archives.model import ArchivedStep, ArchiveTarget, NewStep
+from hetstage.archives.partition import ArchivedBlock, step_of
+from hetstage.archives.slabs import LoadedElements
 from hetstage.archives.writing import open_writer
 from hetstage.base.collective import SingleRank
-from hetstage.workflow.jobs.archiver import LoadedElements
 
 SUFFIXES = [".h5", ".zarr", ".vtkhdf"]
 
 
-def writer_of(path, name="u", names=None, compression=None, lock=None):
+def writer_of(path, name="u", names=None, compression=None, lock=None, mesh=None):
     compression = compression or format_of(path).compressions[0]
     lock = lock or path.with_name(".turn")
-    return open_writer(ArchiveTarget(path, name, names or [name], lock, compression), SingleRank())
+    target = ArchiveTarget(path, name, names or [name], lock, compression, mesh or {})
+    return open_writer(target, SingleRank())
 
 
 def new_step(number, array, attrs=None):
@@ -49,3 +51,14 @@ def whole_steps(path, name="u"):
         found = reader.read_steps([step.number for step in steps], ())
         assert_array_equal(found, [pattern(step.number, step.shape) for step in steps])
     return [step.number for step in steps]
+
+
+def local_step(number, arrays, attrs=None, task="sim"):
+    """Of blocks that one rank has put. `attrs` are those of all, or a list with those of each."""
+    arrays = list(map(np.asarray, arrays))
+    own = attrs if isinstance(attrs, list) else [attrs or {}] * len(arrays)
+    blocks = [ArchivedBlock(task, 0, k, array.shape, own[k]) for k, array in enumerate(arrays)]
+    is_joined = len({array.shape[1:] for array in arrays}) == 1
+    whole = np.concatenate([array if is_joined else array.ravel() for array in arrays])
+    step = step_of(number, blocks, whole.shape if is_joined else None, whole.dtype)
+    return NewStep(step, LoadedElements(whole))

@@ -108,11 +108,8 @@ class Hdf5Reader:
     name: str
     path: Path
     identity: Any
+    group: str
     is_grid: bool
-
-    @property
-    def group(self) -> str:
-        return grids.group_of(self.name) if self.is_grid else self.name
 
     def read(self, step: int, box: Index) -> NDArray[Any]:
         return self.read_steps([step], box)[0, ...]
@@ -171,10 +168,11 @@ def read_archive(path: Path) -> dict[str, ArchivedVariable]:
         root = file.look_up(lambda opened: dict(opened.attrs))
         check_version(path, root.get(VERSION_KEY))
         identity, is_grid = file.identity(), grids.MARK in root
-        variables, groups = {}, [grids.ROOT if is_grid else ""]
+        is_vtk = is_grid or grids.MESH_MARK in root
+        variables, groups = {}, [grids.ROOT if is_vtk else ""]
         for group in groups:  # The loop appends subgroups as it finds them.
-            name = grids.name_of(group) if is_grid else group[1:]
-            reader, steps = Hdf5Reader(name, path, identity, is_grid), []
+            name = grids.name_of(group) if is_vtk else group[1:]
+            reader, steps = Hdf5Reader(name, path, identity, group, is_grid), []
             links = file.look_up(partial(links_of, where=f"{group}/"))
             numbers = sorted(int(link) for link in links if _is_step(link))
             for number, item in zip(numbers, file.datasets(f"{group}/", numbers), strict=True):
@@ -182,7 +180,7 @@ def read_archive(path: Path) -> dict[str, ArchivedVariable]:
                     steps.append(reader.describe(number, item))
                 else:
                     groups.append(f"{group}/{number}")
-            if not (is_grid and name):
+            if not (is_vtk and name):
                 others = [f"{group}/{link.decode()}" for link in links if not _is_step(link)]
                 groups += file.look_up(partial(_groups_among, others))
             if name and steps:

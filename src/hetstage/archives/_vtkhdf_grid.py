@@ -4,11 +4,16 @@ import math
 from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
 
+import numpy as np
+
 from hetstage.archives.model import ArchivedStep, Shape, is_number
+from hetstage.archives.partition import BLOCKS_KEY
 from hetstage.arrays.dtypes import SMALL_FLOATS
 
-#: The root's attribute that tells a VTKHDF archive, and the group that has its variables.
-MARK, ROOT = "hetstage_grids", "/steps"
+#: The root's attributes that tell a VTKHDF archive of grids, and one of a mesh.
+MARK, MESH_MARK = "hetstage_grids", "hetstage_mesh"
+#: The group that has the variables, and the one that VTK reads.
+ROOT, VIEW = "/steps", "VTKHDF"
 
 #: The direction of an axis that has one of these names.
 _DIRECTIONS = {"x": 0, "lon": 0, "longitude": 0, "y": 1, "lat": 1, "latitude": 1, "z": 2}
@@ -54,15 +59,26 @@ def stored_order(ndim: int, attrs: dict[str, Any]) -> list[int]:
     return [*in_space, *range(len(directions), ndim)]
 
 
+def check_dtype(dtype: np.dtype[Any]) -> None:
+    if dtype.kind not in "biuf" or dtype.itemsize > 8 or dtype.name in SMALL_FLOATS:
+        raise ValueError(f"VTK has no dtype {dtype}. Put real numbers, or archive it to a .h5")
+
+
+def shown_as(dtype: str) -> str:
+    """The nearest that VTK has."""
+    return {"bool": "uint8", "float16": "float32"}.get(dtype, dtype)
+
+
 def grid_of(step: ArchivedStep) -> Grid:
     """Raises `ValueError`."""
+    if BLOCKS_KEY in step.attrs:
+        raise ValueError("it has local blocks. Say what they are with the archive's `mesh`")
     if not 2 <= len(step.shape) <= 4 or 0 in step.shape:
         raise ValueError(
             f"it has the shape {step.shape}, and a grid has 2 or 3 axes, and may have one more for "
             "components. Archive it to a .h5 or a .zarr"
         )
-    if step.dtype.kind not in "biuf" or step.dtype.itemsize > 8 or step.dtype.name in SMALL_FLOATS:
-        raise ValueError(f"VTK has no dtype {step.dtype}. Put real numbers, or archive it to a .h5")
+    check_dtype(step.dtype)
     directions = _directions(len(step.shape), step.attrs)
     if any(x is not None for x in _named(len(step.shape), step.attrs)[len(directions) :]):
         cause = f"its dims are {step.attrs['dims']}, but a vector's components must come last"

@@ -27,7 +27,6 @@ from hetstage.archives.model import ArchivedStep, ArchiveTarget, Box, Elements, 
 from hetstage.arrays.reorganize import reorganize
 from hetstage.errors import WorkflowError
 
-_VIEW = "VTKHDF"
 _OWN_FILE = "Give each variable a .vtkhdf of its own."
 
 
@@ -61,7 +60,7 @@ class _FrameFormat(NamedTuple):
 
     @property
     def shown_as(self) -> str:
-        return {"bool": "uint8", "float16": "float32"}.get(self.dtype, self.dtype)
+        return grids.shown_as(self.dtype)
 
     def __str__(self) -> str:
         points, origin, spacing = self.grid
@@ -122,7 +121,7 @@ class VtkHdfWriter(Hdf5Writer):
     def _lay_out(self, file: Any) -> None:
         super()._lay_out(file)
         file.attrs[grids.MARK] = True
-        file.create_group(_VIEW)
+        file.create_group(grids.VIEW)
 
     def _groups(self, file: Any, own: Any) -> dict[str, Any]:
         """The groups of all the archive's variables."""
@@ -161,7 +160,7 @@ class VtkHdfWriter(Hdf5Writer):
                 raise WorkflowError(f"{own!r} and {name!r} are on different grids. {_OWN_FILE}")
             if name != own and (_times(group, shared) != _times(shadow, shared)).any():
                 raise WorkflowError(f"{own!r} and {name!r} differ in their times. {_OWN_FILE}")
-        view = changes.shadow_of(visible := changes.file[_VIEW])
+        view = changes.shadow_of(visible := changes.file[grids.VIEW])
         view.attrs.update(
             Version=[2, 0],
             Type=np.bytes_("ImageData"),

@@ -19,6 +19,7 @@ from hetstage.archives import _zarr_arrays as arrays
 from hetstage.archives._zarr_arrays import Metadata
 from hetstage.archives._zarr_log import METADATA, STEP, Log, array_name, root_of
 from hetstage.archives.model import FORMAT_VERSION, ID_KEY, VERSION_KEY, is_number
+from hetstage.archives.partition import without_blocks
 from hetstage.base.durable import replacing
 
 _COORDINATE_CHUNK = 4096
@@ -166,7 +167,7 @@ def _dims(history: LogContents, lengths: dict[str, int], coordinates: set[str]) 
 def _json_attrs(attrs: dict[str, Any]) -> dict[str, Any]:
     """The attrs that strict JSON can hold. `_FillValue` is renamed, as xarray encodes its own."""
     shown = {}
-    for key, value in attrs.items():
+    for key, value in without_blocks(attrs).items():
         with suppress(ValueError):
             json.dumps(value, allow_nan=False)
             shown["missing_value" if key == "_FillValue" else key] = value

@@ -1,9 +1,9 @@
 """What all formats have in common: steps, and the interfaces of their readers and writers."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,7 @@ VERSION_KEY, ID_KEY = "hetstage_archive_version", "hetstage_archive_id"
 Shape = tuple[int, ...]
 Box = tuple[slice, ...]
 Index = tuple[int | slice, ...]
+MeshRole = Literal["points", "cells", "point_data", "cell_data"]
 
 
 class ArchivedStep(NamedTuple):
@@ -66,6 +67,8 @@ class ArchiveTarget:
     #: The lock that the archivers of these variables share.
     lock: Path
     compression: str
+    #: For an unstructured mesh, what each of the variables is.
+    mesh: Mapping[str, MeshRole] = field(default_factory=dict)
 
 
 class Writer(Protocol):

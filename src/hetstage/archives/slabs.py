@@ -2,11 +2,25 @@
 
 import itertools
 from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from hetstage.archives.model import Box, Shape
 
 #: The most of an array that a source or an archiver holds in its own memory.
 SLAB_BYTES = 32 << 20
+
+
+class LoadedElements:
+    """The elements of a step that is in this process' memory."""
+
+    def __init__(self, array: NDArray[Any]) -> None:
+        self._array = array
+
+    def __getitem__(self, box: Box) -> NDArray[Any]:
+        return np.asarray(self._array[box], order="C") if box else self._array
 
 
 def slab_shape(shape: Shape, itemsize: int, limit_bytes: int) -> Shape:

@@ -12,6 +12,10 @@ def open_writer(target: ArchiveTarget, comm: Communicator) -> Writer:
         from hetstage.archives._zarr_writer import ZarrWriter
 
         return ZarrWriter(target, comm)
+    if target.mesh:
+        from hetstage.archives._vtkhdf_mesh_writer import VtkHdfMeshWriter
+
+        return VtkHdfMeshWriter(target)
     if kind is VTKHDF:
         from hetstage.archives._vtkhdf_writer import VtkHdfWriter
 

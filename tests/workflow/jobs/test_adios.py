@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import pytest
 from workflow.conftest import refusal
-from workflow.jobs.test_sources import read
+from workflow.jobs.test_sources import read, read_blocks
 
 WRITER = """
 import os, sys, adios2, numpy as np
@@ -24,6 +24,8 @@ with adios2.Stream(io, sys.argv[2], "w") as out:
         out.write_attribute("spacing", [0.5, 2.0], "E/x")
         for count in 1, 2 + step:
             out.write("ids", np.arange(count), [], [], [count])
+        for rows, columns in (1, 2), (0, 2), (2, 1):
+            out.write("patch", np.full((rows, columns), rows), [], [], [rows, columns])
         out.write(f"/data/{10 * step}/rho", np.array([step * 1j], "c8"), [1], [0], [1])
         for name, shape, start in ("image", [2], [0]), ("torn", [3], [0]), ("flags", [], []):
             out.write(name, np.array([step, 255], "u1"), shape, start, [2])
@@ -35,6 +37,7 @@ with adios2.Stream(io, sys.argv[2], "w") as out:
         os._exit(0)
 """
 FIELD = [[[step] * 3] * 2 + [[step + 2] * 3] * 2 for step in range(3)]
+PATCHES = [[[1, 1]], [], [[2], [2]]]
 READER = """
 print([stage.get("e", step).tolist() for step in stage.steps("e")])
 print({step: float(stage.get("dt", step)) for step in stage.steps("dt")})
@@ -69,9 +72,11 @@ def test_every_kind_of_variable_is_read_from_a_file(tmp_path, engine):
         return {step: x.tolist() for step, (x, _) in read(tmp_path / f"out.bp:/{name}").items()}
 
     assert values("E/x") == dict(enumerate(FIELD))
-    assert values("ids") == {step: [0, *range(2 + step)] for step in range(3)}
+    assert read_blocks(tmp_path / "out.bp:/ids") == {k: [[0], [*range(2 + k)]] for k in range(3)}
+    assert read_blocks(tmp_path / "out.bp:/patch") == dict.fromkeys(range(3), PATCHES)
     assert values("data/*/rho") == {step: [step * 1j] for step in range(3)}
-    assert values("image") == values("flags") == {step: [step, 255] for step in range(3)}
+    assert values("image") == {step: [step, 255] for step in range(3)}
+    assert read_blocks(tmp_path / "out.bp:/flags") == {step: [[step, 255]] for step in range(3)}
     with pytest.raises(ValueError, match="leave a hole"):
         values("torn")
     assert values("phase") == {0: "n0", 1: "n1", 2: "n2"}
@@ -107,9 +112,11 @@ def test_local_arrays_and_bytes_come_through_a_live_stream(coupled):
           e: {source: {path: "fields:/ids", engine: sst, parameters: {NetworkInterface: lo}}}
           dt: {source: {path: "fields:/dt", engine: sst}}
           image: {source: {path: "fields:/image", engine: sst}, archive: image.h5}
+          patch: {source: {path: "fields:/patch", engine: sst}, archive: image.h5}
         """)
     assert json.loads(run.lines("read")[0]) == [[0, *range(2 + step)] for step in range(3)]
     assert read(run.folder / "image.h5:/image/2")[0][0].tolist() == [2, 255]
+    assert read_blocks(run.folder / "image.h5:/patch/2") == {0: PATCHES}
 
 
 def test_a_live_writer_feeds_several_variables(coupled):

@@ -299,6 +299,11 @@ def test_the_archive_of_a_killed_archiver_is_left_writable(project):
         ("u: {archive: u.h5, compression: gzip}", "It belongs under `data: NAME: archive:`"),
         ("u: {archive: a.zarr}, v: {archive: a.zarr/v.zarr}", "lies within that of 'u'"),
         ("u: {archive: a.vtkhdf}, v: {archive: {path: a.vtkhdf, every: 2}}", "differ in `every`"),
+        ("u: {archive: {path: u.h5, mesh: points}}", "only a .vtkhdf has a `mesh`"),
+        ("u: {archive: {path: a.vtkhdf, mesh: point_data}}", "this mesh has no points"),
+        ("u: {archive: {path: a.vtkhdf, mesh: points, every: 2}}", "only to the mesh's data"),
+        ("u: {archive: a.vtkhdf}, v: {archive: {path: a.vtkhdf, mesh: points}}", "with a mesh"),
+        ("u: &a {archive: {path: a.vtkhdf, mesh: points}}, v: *a", "several variables are the"),
     ],
 )
 def test_faulty_options_are_refused(load, data, expected):

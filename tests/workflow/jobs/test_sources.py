@@ -46,6 +46,11 @@ def read(path, **keys):
         return {step.number: (assembled(step), step.attrs) for step in steps}
 
 
+def read_blocks(path, **keys):
+    with formats.opened(Source(path=str(path), **keys)) as steps:
+        return {x.number: [block.read().tolist() for block in x.local_blocks] for x in steps}
+
+
 @pytest.fixture
 def fault(load):
     def fault(source):

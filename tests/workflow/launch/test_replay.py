@@ -49,6 +49,46 @@ def first_run(project, archive):
     return lines
 
 
+@pytest.mark.parametrize(
+    "archive", ["u.h5", pytest.param("{path: u.zarr, ranks: 2}", marks=pytest.mark.full)]
+)
+def test_a_replay_gives_local_blocks_as_they_were_listed(project, archive):
+    project.programs(
+        sim="""
+        for number in range(3):
+            with stage.step(number) as step:
+                for index, rows in enumerate([[2, 0, 60_000], [], [1]][(rank + number) % 3]):
+                    block = np.arange(3.0 * rows).reshape(rows, 3) + 10 * number + rank
+                    step.put_block("rows", block, attrs={"level": index, "time": number / 2})
+                    step.put_block("patches", block.T)
+                    step.put_block("small", block[:2].T.astype("i2"))
+                    step.put_block("values", index + rank)
+        """,
+        analysis="""
+        import zlib
+        for number in stage.steps(names := ["rows", "patches", "small", "values"]):
+            print(zlib.crc32(stage.get("rows", number)), stage.get("values", number))
+            for name in names:
+                for b in stage.blocks(name, number):
+                    data = stage.get(name, number, block=b)
+                    print(b.task, b.rank, b.index, b.shape, b.box, b.attrs, zlib.crc32(data))
+        """,
+    )
+    workflow = f"""
+        tasks:
+          sim: {{command: python sim.py, ranks: 3, writes: &all [rows, patches, small, values]}}
+          analysis: {{command: python analysis.py, reads: *all}}
+        data: {{rows: &kept {{archive: {archive}}}, patches: *kept, small: *kept, values: *kept}}
+        """
+    lines = project.run(workflow).lines("analysis")
+    old = (project.path / "run").rename(project.path / "old")
+    assert len(lines) == 3 * 17 and lines[4].startswith("sim 2 0 (1, 3)")
+    assert project.run(workflow, "--only", "analysis", "--replay", "old").lines("analysis") == lines
+    rows = xr.open_dataset(old, engine="hetstage").rows
+    assert rows.shape == (3, 60_003, 3) and "hetstage_blocks" not in rows.attrs
+    assert rows[0, [1, 2, -1], 0].values.tolist() == [3, 0, 2]
+
+
 @pytest.mark.parametrize("archive", ["u.h5", pytest.param("u.zarr", marks=pytest.mark.full)])
 def test_a_task_gets_from_a_replay_what_it_got_from_the_run(project, archive):
     lines = first_run(project, archive)

@@ -5,7 +5,9 @@ Usage: python -m hetstage.workflow.jobs.archiver SETTINGS
 SETTINGS is JSON with the arguments of `main`.
 """
 
+import bisect
 import errno
+import itertools
 import json
 import math
 import os
@@ -13,7 +15,8 @@ import signal
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -22,7 +25,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hetstage._engine import Steps
-from hetstage.archives.model import ArchivedStep, ArchiveTarget, Box, NewStep, Writer
+from hetstage.archives.model import ArchivedStep, ArchiveTarget, Box, MeshRole, NewStep, Writer
+from hetstage.archives.partition import BLOCKS_KEY, ArchivedBlock, step_of
+from hetstage.archives.slabs import LoadedElements
 from hetstage.archives.writing import open_writer
 from hetstage.base.collective import Communicator, SingleRank
 from hetstage.errors import (
@@ -34,7 +39,7 @@ from hetstage.errors import (
     StorageError,
     WorkflowError,
 )
-from hetstage.stage import Stage, connect
+from hetstage.stage import BlockInfo, Stage, connect
 
 #: A commit takes as long as many small steps, so those are written in batches.
 _SMALL_BYTES = 1 << 20
@@ -81,14 +86,27 @@ class _StagedElements:
         return slab
 
 
-class LoadedElements:
-    """A small step's elements."""
+class _UnjoinedElements:
+    """Local blocks that make no one array, as one axis of all their elements."""
 
-    def __init__(self, array: NDArray[Any]) -> None:
-        self._array = array
+    def __init__(self, stage: Stage, name: str, number: int, blocks: Sequence[BlockInfo]) -> None:
+        self._starts = [0, *itertools.accumulate(math.prod(block.shape) for block in blocks)]
+        self._dtype = blocks[0].dtype
+        self._block = lru_cache(maxsize=1)(
+            lambda position: stage.view(name, number, block=blocks[position]).reshape(-1)
+        )
 
     def __getitem__(self, box: Box) -> NDArray[Any]:
-        return np.asarray(self._array[box], order="C") if box else self._array
+        start, stop, _ = box[0].indices(self._starts[-1])
+        slab, done = np.empty(stop - start, self._dtype), start
+        while done < stop:
+            position = bisect.bisect(self._starts, done) - 1
+            first = self._starts[position]
+            with _reading():
+                part = self._block(position)[done - first : stop - first]
+            slab[done - start : done - start + len(part)] = part
+            done += len(part)
+        return slab
 
 
 class Archiver:
@@ -155,13 +173,16 @@ class Archiver:
 
     def _take(self, number: int) -> None:
         with _reading():
-            info = self._stage.info(self._name, number)
-            step = ArchivedStep(number, tuple(info.shape), info.dtype, info.attrs)
+            step, unjoined = self._describe(number)
             is_small = self._batches and math.prod(step.shape) * step.dtype.itemsize <= _SMALL_BYTES
-            array = self._stage.get(self._name, number, box=...) if is_small else None
+            array = None
+            if is_small and unjoined:
+                array = unjoined[(slice(None),)]
+            elif is_small:
+                array = self._stage.get(self._name, number, box=...)
         if array is None:
             self._flush()
-            self._write([NewStep(step, self._slabs.of(step))])
+            self._write([NewStep(step, unjoined or self._slabs.of(step))])
             return
         if not self._batch:
             self._due = time.monotonic() + _BATCH_SECONDS
@@ -169,6 +190,22 @@ class Archiver:
         self._batch_bytes += array.nbytes
         if self._batch_bytes >= _BATCH_BYTES or len(self._batch) >= _BATCH_STEPS:
             self._flush()
+
+    def _describe(self, number: int) -> tuple[ArchivedStep, _UnjoinedElements | None]:
+        """Only local blocks are listed, since `blocks` would take a stream off its route."""
+        info = None
+        with suppress(ValueError):  # Its local blocks cannot be joined.
+            info = self._stage.info(self._name, number)
+        if info and not info.local:
+            if BLOCKS_KEY in info.attrs:
+                raise ValueError(f"the attr {BLOCKS_KEY!r} is the archive's own. Leave it out.")
+            return ArchivedStep(number, tuple(info.shape), info.dtype, info.attrs), None
+        blocks = self._stage.blocks(self._name, number)
+        if not blocks:
+            raise ValueError("its blocks were discarded in a restart, and not put again.")
+        listed = [ArchivedBlock(b.task, b.rank, b.index, b.shape, b.attrs) for b in blocks]
+        step = step_of(number, listed, info.shape if info else None, blocks[0].dtype)
+        return step, None if info else _UnjoinedElements(self._stage, self._name, number, blocks)
 
     def _flush(self) -> None:
         batch, self._batch, self._batch_bytes = self._batch, [], 0
@@ -219,9 +256,16 @@ def _explained(path: Path) -> Iterator[None]:
 
 
 def main(
-    path: str, name: str, names: list[str], lock: str, id_file: str, compression: str, batches: bool
+    path: str,
+    name: str,
+    names: list[str],
+    lock: str,
+    id_file: str,
+    compression: str,
+    batches: bool,
+    mesh: dict[str, MeshRole],
 ) -> None:
-    target = ArchiveTarget(Path(path), name, names, Path(lock), compression)
+    target = ArchiveTarget(Path(path), name, names, Path(lock), compression, mesh)
     comm: Communicator = SingleRank()
     if int(os.environ["HETSTAGE_RANKS"]) > 1:
         from mpi4py import MPI

@@ -8,6 +8,7 @@ OPTIONS are the source's other keys, as JSON. Several variables are those of one
 import json
 import sys
 from collections.abc import Iterator, Mapping
+from contextlib import nullcontext
 
 from hetstage.archives.slabs import SLAB_BYTES
 from hetstage.errors import HetstageError
@@ -34,12 +35,25 @@ def _rows(sources: Mapping[str, Source]) -> Iterator[dict[str, StoredStep]]:
         yield from ({variable: step} for step in steps)
 
 
-def _put(stage: Stage, row: Mapping[str, StoredStep], limit_bytes: int) -> None:
-    for name, step in row.items():
-        attrs = step.attrs or None
-        for box, data in step.pieces(limit_bytes):
-            stage.put(name, data, step.number, box=box, shape=step.shape, attrs=attrs)
-            attrs = None
+def _put_array(stage: Stage, name: str, step: StoredStep, limit_bytes: int) -> None:
+    attrs = step.attrs or None
+    for box, data in step.pieces(limit_bytes):
+        stage.put(name, data, step.number, box=box, shape=step.shape, attrs=attrs)
+        attrs = None
+
+
+def _put_row(
+    stage: Stage, row: Mapping[str, StoredStep], is_stream: bool, limit_bytes: int
+) -> None:
+    first = next(iter(row.values()))
+    # Tasks may write the variable of a single array too, and need not close its step.
+    with stage.step(first.number) if is_stream or first.local_blocks else nullcontext() as opened:
+        for name, step in row.items():
+            if not (opened and step.local_blocks):
+                _put_array(stage, name, step, limit_bytes)
+                continue
+            for read, attrs, origin in step.local_blocks:
+                opened._put_block(name, read(), attrs or None, None, origin)
 
 
 def main(sources: Mapping[str, Source]) -> None:
@@ -47,13 +61,10 @@ def main(sources: Mapping[str, Source]) -> None:
     with connect() as stage:
         limit_bytes = min(SLAB_BYTES, stage.stats()["memory_bytes"] // 8)
         for row in filter(None, _rows(sources)):
-            if source.is_stream:
-                with stage.step(next(iter(row.values())).number):
-                    _put(stage, row, limit_bytes)
-            else:  # Tasks may write the variable too, and need not close this step.
-                _put(stage, row, limit_bytes)
+            _put_row(stage, row, source.is_stream, limit_bytes)
             for name, step in row.items() if not count else ():
-                print(f"staging {sources[name].path}: {step.dtype} {step.shape}", flush=True)
+                extent = f"in {len(step.local_blocks)} blocks" if step.local_blocks else step.shape
+                print(f"staging {sources[name].path}: {step.dtype} {extent}", flush=True)
             count += 1
     print(f"steps staged: {count}")
 

@@ -11,6 +11,8 @@ from hetstage.workflow.spec.diagnostics import Diagnostic
 from hetstage.workflow.spec.schema import Archive, Workflow
 from hetstage.workflow.spec.values import SWITCHES
 
+_GEOMETRY = ("points", "cells")
+
 
 def archive_errors(
     workflow: Workflow, run_dir: Path, can_create_in: Callable[[Path], bool]
@@ -62,13 +64,39 @@ def _path_error(
     return None
 
 
+def _mesh_error(variable: str, mates: dict[str, Archive]) -> str | None:
+    roles, own = [archive.mesh for archive in mates.values()], mates[variable].mesh
+    if not own:
+        remedy = "Add `mesh: point_data` or `mesh: cell_data`, or give it another file."
+        return f"{variable!r} shares a file with a mesh. {remedy}" if any(roles) else None
+    if own in _GEOMETRY and roles.count(own) > 1:
+        return f"several variables are the {own} of this mesh. Give each mesh a file of its own."
+    for needed in ["points", *["cells"] * (own == "cell_data")]:
+        if needed not in roles:
+            return f"this mesh has no {needed}. Archive a variable there with `mesh: {needed}`."
+    return None
+
+
+def _every_error(variable: str, mates: dict[str, Archive]) -> str | None:
+    own = mates[variable]
+    if own.mesh in _GEOMETRY:
+        cause = f"with `every`, a later step could be shown on {own.mesh} that have changed since"
+        return f"{cause}. Give `every` only to the mesh's data." if own.every > 1 else None
+    for other, archive in mates.items():
+        if archive.every != own.every and archive.mesh not in _GEOMETRY:
+            cause = f"{variable!r} and {other!r} share a time series, but differ in `every`"
+            return f"{cause}. Give each a file of its own."
+    return None
+
+
 def _name_error(variable: str, archives: dict[str, Archive], paths: dict[str, Path]) -> str | None:
     kind, path = formats.format_of(archives[variable].path), paths[variable]
     if kind is formats.VTKHDF:
-        mates = (name for name in archives if paths[name] == path)
-        if other := next((n for n in mates if archives[n].every != archives[variable].every), None):
-            cause = f"{variable!r} and {other!r} share a time series, but differ in `every`"
-            return f"{cause}. Give each a file of its own."
+        mates = {name: archive for name, archive in archives.items() if paths[name] == path}
+        if text := _mesh_error(variable, mates) or _every_error(variable, mates):
+            return text
+    elif archives[variable].mesh:
+        return "only a .vtkhdf has a `mesh`. Leave it out: every archive keeps local blocks."
     if kind is not formats.ZARR and any(part in ("", ".") for part in variable.split("/")):
         return f"{variable!r} cannot name a group of an HDF5 file. Rename the variable."
     if kind is formats.HDF5:  # Such as `u` for `u/0`.

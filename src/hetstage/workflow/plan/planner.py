@@ -141,9 +141,9 @@ def _archivers(workflow: Workflow, folder: RunFolder, paths: dict[str, Path]) ->
         sharers[path.parent.resolve() / path.name].append(name)
     tasks = {}
     for number, (path, names) in enumerate(sharers.items()):
-        for name in names:
-            archive = workflow.data[name].archive
-            assert archive
+        archives = {name: archive for name in names if (archive := workflow.data[name].archive)}
+        mesh = {name: archive.mesh for name, archive in archives.items() if archive.mesh}
+        for name, archive in archives.items():
             settings = {
                 "path": str(path),
                 "name": name,
@@ -153,6 +153,7 @@ def _archivers(workflow: Workflow, folder: RunFolder, paths: dict[str, Path]) ->
                 "compression": archive.compression or format_of(path).compressions[0],
                 # A run that can be resumed must release no step before its archive has it.
                 "batches": not workflow.staging.service,
+                "mesh": mesh,
             }
             reads = {name: Read(every=archive.every, when_full="block")}
             command = ["archiver", json.dumps(settings)]

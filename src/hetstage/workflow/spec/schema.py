@@ -154,6 +154,8 @@ class Archive(Section):
     """Only steps divisible by this are archived."""
     ranks: v.ThreadCount = 1
     """How many processes compress and write a Zarr archive."""
+    mesh: v.MeshRole | None = None
+    """What this variable is of the unstructured mesh in a .vtkhdf."""
 
 
 class Source(Section):

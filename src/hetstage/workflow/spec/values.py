@@ -182,6 +182,7 @@ Kernels = Annotated[Literal["native", "kokkos"], _LOWER_CASE, _OR_TEXT]
 WhenFull = Annotated[Literal["block", "drop"], _LOWER_CASE, _OR_TEXT]
 Hdf5Mode = Annotated[Literal["memory", "both", "file"], _LOWER_CASE, _OR_TEXT]
 Compression = Annotated[Literal["zstd", "gzip", "none"], _LOWER_CASE, _OR_TEXT]
+MeshRole = Annotated[Literal["points", "cells", "point_data", "cell_data"], _LOWER_CASE, _OR_TEXT]
 SourceEngine = Annotated[
     Literal["netcdf", "zarr", "hdf5", "npy", "bp", "sst"], _LOWER_CASE, _OR_TEXT
 ]

@@ -1,12 +1,11 @@
 """The steps of ADIOS2 programs: BP files, and live SST streams."""
 
-import bisect
 import fnmatch
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
-from functools import lru_cache
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +15,7 @@ from numpy.typing import NDArray
 from hetstage.archives.model import Box
 from hetstage.arrays.labels import Labels
 from hetstage.base.extras import needs
-from hetstage.workflow.jobs.sources.stored import StoredStep, attrs_of, not_found_error
+from hetstage.workflow.jobs.sources.stored import LocalBlock, StoredStep, attrs_of, not_found_error
 
 with needs("adios2", "an ADIOS2 source"):
     import adios2
@@ -119,7 +118,7 @@ def _step(stream: Any, name: str) -> StoredStep:
     if variable.shape_id() == adios2.ShapeID.GlobalValue:
         step = StoredStep((), dtype, lambda _: _get(stream, variable, np.empty((), dtype)))
     elif variable.shape_id() == adios2.ShapeID.LocalArray:
-        step = _local_array(stream, variable, dtype)
+        step = _local_array(stream, variable, dtype, labels)
     else:
         step = _global_array(stream, variable, dtype)
     return replace(step, attrs=attrs_of(labels, len(step.shape)), number=number)
@@ -130,25 +129,22 @@ def _get(stream: Any, variable: Any, out: NDArray[Any]) -> NDArray[Any]:
     return out
 
 
-def _local_array(stream: Any, variable: Any, dtype: np.dtype[Any]) -> StoredStep:
+def _local_array(stream: Any, variable: Any, dtype: np.dtype[Any], labels: Labels) -> StoredStep:
+    """It has the shape and the elements of its first block, but is staged as all of them."""
     shapes: list[list[int]] = []
     with suppress(ValueError):  # Past the last block.
         while True:
             variable.set_block_selection(len(shapes))
             shapes.append(variable.count())
-    shape, blocks = _joined(variable.name(), shapes)
 
-    @lru_cache(maxsize=1)
-    def get_block(index: int) -> NDArray[Any]:
+    def read_block(index: int) -> NDArray[Any]:
         variable.set_block_selection(index)
-        return _get(stream, variable, np.empty(shapes[index], dtype))
+        block = np.empty(shapes[index], dtype)
+        return _get(stream, variable, block) if block.size else block
 
-    def read(box: Box) -> NDArray[Any]:
-        index = bisect.bisect(blocks, box[0].start, key=lambda block: block[0].stop)
-        first = blocks[index][0].start
-        return get_block(index)[(slice(box[0].start - first, box[0].stop - first), *box[1:])]
-
-    return StoredStep(shape, dtype, read, blocks=blocks)
+    attrs = attrs_of(labels, len(shapes[0]))
+    blocks = [LocalBlock(partial(read_block, index), attrs) for index in range(len(shapes))]
+    return StoredStep(tuple(shapes[0]), dtype, lambda box: read_block(0)[box], local_blocks=blocks)
 
 
 def _global_array(stream: Any, variable: Any, dtype: np.dtype[Any]) -> StoredStep:
@@ -180,14 +176,3 @@ def _numbers(text: str) -> list[int]:
 def _box(info: Mapping[str, str]) -> Box:
     spans = zip(_numbers(info["Start"]), _numbers(info["Count"]), strict=True)
     return tuple(slice(start, start + count) for start, count in spans)
-
-
-def _joined(name: str, shapes: list[list[int]]) -> tuple[tuple[int, ...], list[Box]]:
-    """The blocks of a local array, one after another on axis 0."""
-    rest, rows, blocks = shapes[0][1:], 0, []
-    for shape in shapes:
-        if shape[1:] != rest:
-            cause = f"{name!r} is a local array with blocks of the shapes {shapes[0]} and {shape}"
-            raise ValueError(f"{cause}, which cannot be joined on axis 0. Name another variable.")
-        blocks.append((slice(rows, rows := rows + shape[0]), *(slice(0, n) for n in rest)))
-    return (rows, *rest), blocks

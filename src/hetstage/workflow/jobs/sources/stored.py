@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,13 @@ from hetstage.arrays.arguments import check_counts
 from hetstage.arrays.dtypes import element_type
 from hetstage.arrays.labels import NO_LABELS, Labels, step_attrs
 from hetstage.workflow.spec.diagnostics import suggest
+
+
+class LocalBlock(NamedTuple):
+    read: Callable[[], NDArray[Any]]
+    attrs: dict[str, Any]
+    #: The task, rank and index under which it is listed. Default: those of the source.
+    origin: tuple[str, int, int] | None = None
 
 
 @dataclass(frozen=True)
@@ -32,6 +39,8 @@ class StoredStep:
     #: The boxes that have been written. Default: all of it.
     blocks: Sequence[Box] | None = None
     is_fortran: bool = False
+    #: If it has any, these are staged in place of the array.
+    local_blocks: Sequence[LocalBlock] = ()
 
     def __post_init__(self) -> None:
         try:
@@ -54,7 +63,10 @@ class StoredStep:
 
     def probe(self) -> None:
         """Reads the first and the last element, which shows a missing filter or a lost end."""
-        if blocks := self._written():
+        if self.local_blocks:
+            self.local_blocks[0].read()
+            self.local_blocks[-1].read()
+        elif blocks := self._written():
             self.read(tuple(slice(span.start, span.start + 1) for span in blocks[0]))
             self.read(tuple(slice(span.stop - 1, span.stop) for span in blocks[-1]))
 
