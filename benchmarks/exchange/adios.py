@@ -26,15 +26,28 @@ def _engine(contender: Contender, folder: Path, part: Part, writes: bool) -> adi
     _IO.SetParameters(dict(contender.settings))
     engine = _IO.Open(str(folder / "stream"), adios2.Mode.Write if writes else adios2.Mode.Read)
     atexit.register(engine.Close)
+    is_fixed = not (part.changing or part.case.local_blocks)
+    place = ([], []) if part.case.local_blocks else (part.shape, [0])
     for name in part.names if writes else ():
-        _IO.DefineVariable(name, part.data, part.shape, [0], part.shape, not part.changing)
-    if not part.changing:
+        _IO.DefineVariable(name, part.data, *place, part.shape, is_fixed)
+    if is_fixed:
         (engine.LockWriterDefinitions if writes else engine.LockReaderSelections)()
     return engine
 
 
 def send(burst: Burst, part: Part) -> Iterator[None]:
     engine = _engine(burst.contender, burst.folder, part, True)
+    yield from (_put_local_blocks if burst.case.local_blocks else _put)(engine, burst, part)
+    MPI.COMM_WORLD.Barrier()
+
+
+def receive(burst: Burst, part: Part) -> Iterator[np.ndarray | None]:
+    engine = _engine(burst.contender, burst.folder, part, False)
+    yield from (_get_local_blocks if burst.case.local_blocks else _get)(engine, burst, part)
+    MPI.COMM_WORLD.Barrier()
+
+
+def _put(engine: adios2.Engine, burst: Burst, part: Part) -> Iterator[None]:
     variables = {name: _IO.InquireVariable(name) for name in part.names}
     for _, arrays in part.produce(burst.steps):
         engine.BeginStep()
@@ -45,11 +58,9 @@ def send(burst: Burst, part: Part) -> Iterator[None]:
             engine.Put(variables[name], array)
         engine.EndStep()
         yield
-    MPI.COMM_WORLD.Barrier()
 
 
-def receive(burst: Burst, part: Part) -> Iterator[np.ndarray | None]:
-    engine = _engine(burst.contender, burst.folder, part, False)
+def _get(engine: adios2.Engine, burst: Burst, part: Part) -> Iterator[np.ndarray | None]:
     ssc = burst.contender.mode == "SSC"
     lasting = ssc and not part.changing  # SST's variables last for one step.
     gets, arrival = [], None
@@ -67,4 +78,27 @@ def receive(burst: Burst, part: Part) -> Iterator[np.ndarray | None]:
         if ssc and part.changing:  # Or they keep their first shape.
             _IO.RemoveAllVariables()
         yield arrival
-    MPI.COMM_WORLD.Barrier()
+
+
+def _put_local_blocks(engine: adios2.Engine, burst: Burst, part: Part) -> Iterator[None]:
+    variable = _IO.InquireVariable(*part.names)
+    blocks = [(block, ([], block.shape)) for block in part.local_blocks()]
+    for _ in part.produce(burst.steps):
+        engine.BeginStep()
+        for block, selection in blocks:
+            variable.SetSelection(selection)
+            engine.Put(variable, block)
+        engine.EndStep()
+        yield
+
+
+def _get_local_blocks(engine: adios2.Engine, burst: Burst, part: Part) -> Iterator[None]:
+    """It is told the number of blocks, since `BlocksInfo` makes a dict of texts for each."""
+    for _ in burst.steps:
+        engine.BeginStep()
+        variable, stop = _IO.InquireVariable(*part.names), 0
+        for index in range(burst.case.local_blocks):
+            variable.SetBlockSelection(index)
+            engine.Get(variable, part.data[stop : (stop := stop + variable.Count()[0])])
+        engine.EndStep()
+        yield None

@@ -72,6 +72,9 @@ class Part:
     def length(self, step: int) -> int:
         return self.lengths[step % len(self.lengths)]
 
+    def local_blocks(self) -> list[np.ndarray]:
+        return np.split(self.data, self.case.cuts()[1:-1])
+
     def fill(self, burst: Burst) -> None:
         for array, content in zip(self.arrays, self._contents(burst), strict=True):
             array[...] = content

@@ -35,6 +35,8 @@ class Case:
     pattern: Pattern = Pattern.STREAM
     #: The writer puts its array as blocks of this shape.
     block: Shape | None = None
+    #: The writer puts its one axis as so many local blocks, and the reader gets them one by one.
+    local_blocks: int = 0
     #: All processes are confined to so many cores.
     cores: int | None = None
 
@@ -56,12 +58,22 @@ class Case:
         whole = [slice(0, extent) for extent in self.shape]
         return [(*whole[:axis], slice(*cuts[r : r + 2]), *whole[axis + 1 :]) for r in range(ranks)]
 
+    def cuts(self) -> list[int]:
+        """Where the local blocks start, and the last ends. They have 0.5 to 1.5 times the mean."""
+        count, mean = self.local_blocks, self.shape[0] // max(self.local_blocks, 1)
+        return [
+            0,
+            *(k * mean + k * k * 7919 % (mean // 2 + 1) for k in range(1, count)),
+            self.shape[0],
+        ]
+
     def tiny(self) -> "Case":
         """The like, for a run that only checks."""
         block = self.block and tuple(min(extent, 6) for extent in self.block)
         shape = tuple(min(extent, 12) for extent in self.shape)
         ranks = {"writers": min(self.writers, 2), "readers": min(self.readers, 2)}
-        return replace(self, shape=shape, block=block, variables=min(self.variables, 2), **ranks)
+        counts = {"variables": min(self.variables, 2), "local_blocks": min(self.local_blocks, 3)}
+        return replace(self, shape=shape, block=block, **counts, **ranks)
 
 
 def one_to_one(name: str) -> Case | None:
@@ -84,6 +96,11 @@ def _cubes(variables: int, edge: int, writers: int = 8, readers: int = 4) -> Cas
 
 def _blocks(name: str, title: str, block: Shape) -> Case:
     return Case(name, title, (256,) * 3, pattern=Pattern.READ_ONLY, block=block)
+
+
+def _local(kib: int) -> Case:
+    shape = (1000 * kib * _UNITS["KiB"] // ELEMENT_BYTES,)
+    return Case(f"local-{kib}KiB", f"1000 of about {kib} KiB", shape, local_blocks=1000)
 
 
 def _grids(prefix: str, pattern: Pattern) -> list[Case]:
@@ -111,6 +128,7 @@ GROUPS = {
         _blocks("cubes", "4096 cubes of 32 KiB", (16, 16, 16)),
         _blocks("runs", "4096 runs of 32 KiB", (1, 16, 256)),
     ],
+    "local-blocks": [_local(1), _local(16), _local(128)],
     "layouts": _grids("", Pattern.STREAM),
     "sums": _grids("sum-", Pattern.READ_ONLY),
     "idle": [Case("waiting", "1 KiB", (128,))],

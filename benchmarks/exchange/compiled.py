@@ -35,6 +35,8 @@ class _Part(ctypes.Structure):
         ("length_count", c_int64),
         ("lengths", POINTER(c_int64)),
         ("length", c_int64),
+        ("local_blocks", c_int64),
+        ("cuts", POINTER(c_int64)),
         ("state", c_void_p),
     )
 
@@ -80,6 +82,8 @@ def _describe(burst: Burst, part: Part, sends: bool) -> _Part:
         stamps=_numbers(part.stamps),
         length_count=len(part.lengths) if part.changing else 0,
         lengths=_numbers(part.lengths),
+        local_blocks=burst.case.local_blocks,
+        cuts=_numbers(burst.case.cuts()),
     )
 
 

@@ -92,7 +92,8 @@ def _sst(case: Case) -> list[Contender]:
         "QueueLimit": str(queue),
         "SpeculativePreloadMode": "OFF",
     }
-    methods = "BP5", "FFS" if small else "BP"
+    # From a local array of many blocks, FFS gives wrong elements, and BP has failed.
+    methods = ["BP5"] if case.local_blocks else ["BP5", "FFS" if small else "BP"]
     return [_adios2("SST", queue, settings | {"MarshalMethod": method}) for method in methods]
 
 
@@ -104,6 +105,8 @@ def of(group: str, case: Case) -> list[Contender]:
     mpi = _with_and_without_cma(MPI, case)
     if group in ("one-to-one", "sweep"):
         return [PLAIN, STEP, *_ssc(case), *_sst(case), *mpi]
+    if case.local_blocks:
+        return [PLAIN, *_sst(case)]
     return {
         "blocks": [PLAIN],
         "idle": [PLAIN],

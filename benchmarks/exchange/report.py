@@ -23,6 +23,7 @@ _TABLES = {
     "short-runs": ("the same, across the last axis", "MPI", ("mpi",)),
     "crowded": ("4 writers to 2 readers on 2 cores", "MPI", ("mpi",)),
     "blocks": ("one get", harness.MEMCPY, (MEMCPY,)),
+    "local-blocks": ("local blocks", "ADIOS2 SST", ("sst",)),
     "layouts": ("layouts and views", "", ()),
     "sums": ("a sum", "", ()),
 }
@@ -137,5 +138,7 @@ def _targets(row: Row) -> Iterator[Target | None]:
             yield time_over("MPI's", "mpi", 1.5) if smallest else speed_over("MPI's", "mpi", 2)
         elif row.group == "blocks":
             yield time_over("memcpy's", MEMCPY, 2)
+        elif row.group == "local-blocks":
+            yield speed_over("ADIOS2 SST's", "sst", 1)
         elif row.group == "crowded":
             yield time_over("the other checkout's", "baseline", NOISE)

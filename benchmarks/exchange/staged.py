@@ -22,13 +22,15 @@ def _steps(*names: str) -> Iterator[int]:
 def send(burst: Burst, part: Part) -> Iterator[None]:
     if burst.case.block:
         return _put_blocks(burst, part)
+    if burst.case.local_blocks:
+        return _put_local_blocks(burst, part)
     return {"plain": _put, "step": _put_in_steps}.get(burst.contender.mode, _reserve)(burst, part)
 
 
 def receive(burst: Burst, part: Part) -> Iterator[np.ndarray | None]:
     offered = itertools.islice(_steps(*part.names), len(burst.steps))
     read = {"view": _view, "sum_view": _sum, "sum_private": _sum}.get(burst.contender.mode, _get)
-    yield from read(burst, part, offered)
+    yield from (_get_local_blocks if burst.case.local_blocks else read)(burst, part, offered)
     if burst.case.pattern is Pattern.READ_ONLY:  # Or the next burst would be timed freeing it.
         _stage().release(part.names[0], burst.steps[-1])
 
@@ -65,6 +67,24 @@ def _put_blocks(burst: Burst, part: Part) -> Iterator[None]:
         for box in itertools.product(*spans):
             _stage().put(name, array[box], step, box=box, shape=part.shape)
         yield
+
+
+def _put_local_blocks(burst: Burst, part: Part) -> Iterator[None]:
+    stage, blocks = _stage(), part.local_blocks()
+    for number, ((name, _),) in part.produce(burst.steps):
+        with stage.step(number) as step:
+            for block in blocks:
+                step.put_block(name, block)
+        yield
+
+
+def _get_local_blocks(burst: Burst, part: Part, offered: Iterator[int]) -> Iterator[None]:
+    stage, (name,), data = _stage(), part.names, part.data
+    for step in offered:
+        stop = 0
+        for block in stage.blocks(name, step):
+            stage.get(name, step, block=block, out=data[stop : (stop := stop + block.shape[0])])
+        yield None
 
 
 def _reserve(burst: Burst, part: Part) -> Iterator[None]:

@@ -38,8 +38,9 @@ def test_a_quick_run_times_hetstage_and_mpi_from_both_languages(capsys):
         (["cubes", "--language", "c", "--against", str(ROOT)], [("C", 3)]),
         (["250x501x263", "--only", "hetstage-to-f,view,h5py-to-f"], [("Python", 4)]),
         (["sum-250x501x263"], [("Python", 2)]),
+        (["local-1KiB", "--only", "hetstage"], [("Python", 1), ("C", 1)]),
     ],
-    ids=["round trip", "crossing", "blocks", "layouts", "sums"],
+    ids=["round trip", "crossing", "blocks", "layouts", "sums", "local blocks"],
 )
 def test_a_quick_run_times_every_pattern(capsys, argv, rows):
     assert timed_rows(capsys, *argv) == rows
@@ -49,8 +50,8 @@ def test_a_quick_run_times_every_pattern(capsys, argv, rows):
 @pytest.mark.timeout(600)
 def test_a_quick_run_times_both_engines_of_adios2(capsys):
     subprocess.run(["scripts/adios2-environment", "build/adios2"], cwd=ROOT, check=True)
-    rows = timed_rows(capsys, "50x1KiB", "changing", "--only", "ssc,sst")
-    assert rows == [("Python", 2)] * 2 + [("C", 2)] * 2
+    rows = timed_rows(capsys, "50x1KiB", "changing", "local-1KiB", "--only", "ssc,sst")
+    assert rows == [("Python", 2)] * 2 + [("C", 2)] * 2 + [("Python", 1), ("C", 1)]
 
 
 @pytest.mark.full

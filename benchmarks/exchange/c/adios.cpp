@@ -17,11 +17,28 @@ std::vector<std::string> names;
 std::vector<adios2::Variable<double>> variables;
 bool ssc = false;
 
+void put_local_blocks(const Part& part) {
+  for (int64_t i = 0; i < part.local_blocks; ++i) {
+    variables[0].SetSelection({{}, {static_cast<std::size_t>(part.cuts[i + 1] - part.cuts[i])}});
+    engine.Put(variables[0], part.data + part.cuts[i]);
+  }
+}
+
+void get_local_blocks(const Part& part) {
+  auto variable = io.InquireVariable<double>(names[0]);
+  double* data = part.data;
+  for (int64_t i = 0; i < part.local_blocks; ++i) {
+    variable.SetBlockSelection(i);
+    engine.Get(variable, data);
+    data += variable.Count()[0];
+  }
+}
+
 }  // namespace
 
 const char* begin_burst(Part* part) {
   if (adios) return nullptr;
-  const bool fixed = !part->length_count;
+  const bool fixed = !part->length_count && !part->local_blocks;
   io = adios.emplace(MPI_COMM_SELF).DeclareIO("exchange");
   io.SetEngine(part->mode);
   for (auto pair = part->settings; *pair; pair += 2) io.SetParameter(pair[0], pair[1]);
@@ -32,7 +49,9 @@ const char* begin_burst(Part* part) {
   if (part->sends) {
     const adios2::Dims shape{static_cast<std::size_t>(part->elements)};
     for (const auto& name : names) {
-      variables.push_back(io.DefineVariable<double>(name, shape, {0}, shape, fixed));
+      variables.push_back(part->local_blocks
+                              ? io.DefineVariable<double>(name, {}, {}, shape)
+                              : io.DefineVariable<double>(name, shape, {0}, shape, fixed));
     }
   }
   if (fixed) part->sends ? engine.LockWriterDefinitions() : engine.LockReaderSelections();
@@ -41,6 +60,7 @@ const char* begin_burst(Part* part) {
 
 const char* send_step(Part* part, int64_t) {
   engine.BeginStep();
+  if (part->local_blocks) return put_local_blocks(*part), engine.EndStep(), nullptr;
   const double* array = part->data;
   for (auto& variable : variables) {
     if (part->length_count) {
@@ -57,6 +77,7 @@ const char* send_step(Part* part, int64_t) {
 
 const char* receive_step(Part* part, int64_t) {
   if (engine.BeginStep() != adios2::StepStatus::OK) return "an early end";
+  if (part->local_blocks) return get_local_blocks(*part), engine.EndStep(), nullptr;
   const bool lasting = ssc && !part->length_count;
   if (variables.empty() || !lasting) {
     variables.clear();

@@ -28,7 +28,31 @@ const char* begin_burst(Part* part) {
   return stage ? NULL : cause(hetstage_connect(NULL, NULL, 10, &stage));
 }
 
+static hetstage_status put_local_blocks(const Part* part, int64_t step) {
+  hetstage_status status = hetstage_begin_step(stage, step, NULL, 0);
+  for (int64_t i = 0; i < part->local_blocks && !status; ++i) {
+    const int64_t count = part->cuts[i + 1] - part->cuts[i];
+    const hetstage_array block = {HETSTAGE_ABI, 1, "f8", part->data + part->cuts[i], &count};
+    status = hetstage_put_block(stage, part->names[0], step, &block, NULL, HETSTAGE_FOREVER);
+  }
+  return status ? status : hetstage_end_step(stage);
+}
+
+static hetstage_status get_local_blocks(const Part* part) {
+  const hetstage_block_list* list;
+  hetstage_status status = hetstage_blocks(stage, part->names[0], offered, HETSTAGE_FOREVER, &list);
+  double* data = part->data;
+  for (int64_t i = 0; !status && i < list->count; ++i) {
+    const hetstage_array out = {HETSTAGE_ABI, 1, "f8", data, list->blocks[i]->shape};
+    status = hetstage_get_block(stage, part->names[0], offered, i, &out, NULL, HETSTAGE_FOREVER);
+    data += out.shape[0];
+  }
+  hetstage_blocks_free(list);
+  return status;
+}
+
 const char* send_step(Part* part, int64_t step) {
+  if (part->local_blocks) return cause(put_local_blocks(part, step));
   const hetstage_placement slab = {HETSTAGE_ABI, part->start, part->global_shape};
   const hetstage_placement* where = is_whole(part) ? NULL : &slab;
   hetstage_status status = in_steps ? hetstage_begin_step(stage, step, NULL, 0) : HETSTAGE_OK;
@@ -54,6 +78,7 @@ const char* receive_step(Part* part, int64_t step) {
   hetstage_status status =
       hetstage_next_step(stage, part->names, part->variables, 0, HETSTAGE_FOREVER, &offered);
   ++steps_received;
+  if (part->local_blocks && !status) return cause(get_local_blocks(part));
   if (part->length_count && !status) status = learn_length(part);
   for (int64_t i = 0; i < part->variables && !status; ++i) {
     const hetstage_array out = array_of(part, i);

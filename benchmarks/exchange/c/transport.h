@@ -26,7 +26,9 @@ typedef struct {
   int64_t length_count; /**< 0 unless the length changes. */
   const int64_t* lengths;
   int64_t length; /**< Of this step, if it changes: the loop tells a sender, a receiver the loop. */
-  void* state;    /**< The transport's own. */
+  int64_t local_blocks;
+  const int64_t* cuts; /**< For a sender: where each local block starts, and the last ends. */
+  void* state;         /**< The transport's own. */
 } Part;
 
 const char* begin_burst(Part* part);
