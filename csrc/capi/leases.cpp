@@ -17,27 +17,32 @@ struct hetstage_lease {
   std::optional<Query> query;
   std::optional<GetOperation> operation;
   std::optional<ScratchBuffer> copy;  ///< For a view that no single block holds in its layout.
+  std::optional<device::Buffer> gpu_copy;
   bool in_pieces = false;
   std::deque<ExportedArray> pieces;
 };
 
 namespace {
 
+using Gpu = std::optional<device::Context>;
+
 /// Waits for a box, and checks it. The lease has no array yet.
 std::unique_ptr<hetstage_lease> lease_box(Subject& subject, hetstage_stage* stage, const char* name,
                                           Step step, const hetstage_array& like,
                                           const hetstage_selection* what, double timeout,
-                                          std::optional<std::int64_t> block = {}) {
+                                          std::optional<std::int64_t> block = {},
+                                          const Gpu& gpu = {}) {
   StageState& state = *state_of(stage);
   set_subject(subject, name, step);
   const auto wait = wait_for(timeout);
   if (like.next) refuse(BadArgument::value, "a lease has one array. Take one for each field.");
   const Dtype* wanted = like.dtype ? &dtype_of(like.dtype) : nullptr;
   auto lease = std::make_unique<hetstage_lease>();
-  const Query& query = lease->query.emplace(
-      what, nullptr,
-      wire::Form{.layout = parse_layout(like.layout),
-                 .field = like.field ? std::string(check_field_name(like.field)) : ""});
+  wire::Form form{.layout = parse_layout(like.layout),
+                  .field = like.field ? std::string(check_field_name(like.field)) : "",
+                  .as_stored = gpu.has_value()};
+  if (gpu) form.gpus = {device::uuid_of(*gpu)};
+  const Query& query = lease->query.emplace(what, nullptr, std::move(form));
   subject.set_box(query.box_text());
   lease->subject = subject.detached();
   wire::Get get;
@@ -53,19 +58,29 @@ std::unique_ptr<hetstage_lease> lease_box(Subject& subject, hetstage_stage* stag
 }
 
 /// Gives a lease of a box its array.
-void make_view(hetstage_lease& lease, const hetstage_array& like) {
-  const Dims shape = lease.operation->delivery().shape;
-  const Dtype& dtype = lease.query->dtype(lease.operation->delivery());
+void make_view(hetstage_lease& lease, const hetstage_array& like, const Gpu& gpu = {}) {
+  GetOperation& operation = *lease.operation;
+  const Dims shape = operation.delivery().shape;
+  const Dtype& dtype = lease.query->dtype(operation.delivery());
   const Dims order = parse_layout(like.layout).order(shape.size());
-  const auto in_place = lease.operation->in_place();
-  if (in_place && follows_order(shape, in_place->front().strides, order)) {
-    lease.array.emplace(dtype, shape, in_place->front());
+  std::optional<kernels::Source> in_place;
+  if (gpu) {
+    in_place = operation.in_place_on_gpu(*gpu);
+  } else if (const auto planes = operation.in_place()) {
+    in_place = planes->front();
+  }
+  if (in_place && follows_order(shape, in_place->strides, order)) {
+    lease.array.emplace(dtype, shape, *in_place);
   } else {
-    std::byte* data = lease.copy.emplace(product(shape) * dtype.size_bytes()).data();
-    const Dims strides = dense_strides(shape, order, dtype.size_bytes());
-    lease.operation->copy_to(kernels::Target{data, strides});
+    const auto size_bytes = product(shape) * dtype.size_bytes();
+    const kernels::Target copy{gpu ? lease.gpu_copy.emplace(*gpu, size_bytes).data()
+                                   : lease.copy.emplace(size_bytes).data(),
+                               dense_strides(shape, order, dtype.size_bytes())};
+    const auto transfer =
+        gpu ? std::make_unique<device::Transfer>(*gpu, device::Access{}) : nullptr;
+    operation.copy_to({&copy, 1}, transfer.get());
     lease.operation.reset();
-    lease.array.emplace(dtype, shape, kernels::Source{data, strides});
+    lease.array.emplace(dtype, shape, kernels::Source{copy.data, copy.strides});
   }
 }
 
@@ -74,11 +89,13 @@ const hetstage_lease& in_pieces(const hetstage_lease* lease) {
   refuse(BadArgument::value, "the lease is not of hetstage_read. Use hetstage_lease_array.");
 }
 
-}  // namespace
+Gpu gpu_numbered(std::optional<int> number) {
+  return number ? Gpu(device::primary_context(*number)) : std::nullopt;
+}
 
-hetstage_status hetstage_reserve(hetstage_stage* stage, const char* name, int64_t step,
-                                 const hetstage_array* like, const hetstage_placement* where,
-                                 double timeout, hetstage_lease** lease) {
+hetstage_status reserve(hetstage_stage* stage, const char* name, Step step,
+                        const hetstage_array* like, const hetstage_placement* where,
+                        std::optional<int> device, double timeout, hetstage_lease** lease) {
   return guarded("reserve", [&](Subject& subject) {
     result(lease, "lease") = nullptr;
     StageState& state = *state_of(stage);
@@ -94,34 +111,70 @@ hetstage_status hetstage_reserve(hetstage_stage* stage, const char* name, int64_
     auto made = std::make_unique<hetstage_lease>();
     made->subject = subject.detached();
     const auto& [data, strides] =
-        made->reservation.emplace(state.client.reserve(std::move(put), wait)).target();
+        made->reservation.emplace(state.client.reserve(std::move(put), wait, gpu_numbered(device)))
+            .target();
     made->array.emplace(*block.whole.dtype, block.shape, kernels::Source{data, strides});
     made->open = true;
     *lease = made.release();
   });
 }
 
-hetstage_status hetstage_commit(hetstage_lease* lease) {
+hetstage_status commit(hetstage_lease* lease, bool protect) {
   return guarded("commit", [&](Subject& subject) {
     subject = given(lease, "the lease")->subject;
     subject.call = "commit";
     if (!std::exchange(lease->open, false)) {
       refuse(BadArgument::value, "only a reserved block can be committed, and only once.");
     }
-    lease->reservation->commit(true, {});
+    lease->reservation->commit(protect, {});
   });
 }
 
-hetstage_status hetstage_view(hetstage_stage* stage, const char* name, int64_t step,
-                              const hetstage_array* given_like, const hetstage_selection* what,
-                              double timeout, hetstage_lease** lease) {
+hetstage_status view(hetstage_stage* stage, const char* name, Step step,
+                     const hetstage_array* given_like, const hetstage_selection* what,
+                     std::optional<int> device, double timeout, hetstage_lease** lease) {
   return guarded("view", [&](Subject& subject) {
     result(lease, "lease") = nullptr;
     const auto& like = versioned(given_like, "like");
-    auto made = lease_box(subject, stage, name, step, like, what, timeout);
-    make_view(*made, like);
+    const Gpu gpu = gpu_numbered(device);
+    auto made = lease_box(subject, stage, name, step, like, what, timeout, std::nullopt, gpu);
+    make_view(*made, like, gpu);
     *lease = made.release();
   });
+}
+
+}  // namespace
+
+hetstage_status hetstage_reserve(hetstage_stage* stage, const char* name, int64_t step,
+                                 const hetstage_array* like, const hetstage_placement* where,
+                                 double timeout, hetstage_lease** lease) {
+  return reserve(stage, name, step, like, where, std::nullopt, timeout, lease);
+}
+
+hetstage_status hetstage_reserve_device(hetstage_stage* stage, const char* name, int64_t step,
+                                        const hetstage_array* like, const hetstage_placement* where,
+                                        int32_t device, double timeout, hetstage_lease** lease) {
+  return reserve(stage, name, step, like, where, device, timeout, lease);
+}
+
+hetstage_status hetstage_commit(hetstage_lease* lease) { return commit(lease, true); }
+
+hetstage_status hetstage_commit_and_free(hetstage_lease* lease) {
+  const hetstage_status status = commit(lease, false);
+  hetstage_lease_free(lease);
+  return status;
+}
+
+hetstage_status hetstage_view(hetstage_stage* stage, const char* name, int64_t step,
+                              const hetstage_array* like, const hetstage_selection* what,
+                              double timeout, hetstage_lease** lease) {
+  return view(stage, name, step, like, what, std::nullopt, timeout, lease);
+}
+
+hetstage_status hetstage_view_device(hetstage_stage* stage, const char* name, int64_t step,
+                                     const hetstage_array* like, const hetstage_selection* what,
+                                     int32_t device, double timeout, hetstage_lease** lease) {
+  return view(stage, name, step, like, what, device, timeout, lease);
 }
 
 hetstage_status hetstage_view_block(hetstage_stage* stage, const char* name, int64_t step,

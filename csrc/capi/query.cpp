@@ -27,6 +27,7 @@ wire::Form form_for(const Array& out) {
   wire::Form form{.layout = layout_of(out.order),
                   .soa = out.fields.size() > 1,
                   .as_stored = out.transfer != nullptr};
+  if (out.transfer) form.gpus = {device::uuid_of(out.transfer->context())};
   if (out.fields.size() == 1) form.field = out.fields.front().name;
   return form;
 }

@@ -70,9 +70,10 @@ std::shared_ptr<AsyncCall> Client::put_async(wire::Put put, BlockSource source,
   return call;
 }
 
-Reservation Client::reserve(wire::Put put, const Wait& wait) {
+Reservation Client::reserve(wire::Put put, const Wait& wait,
+                            const std::optional<device::Context>& gpu) {
   TransactionMember member = open_step_.join(put);
-  return {session_, std::move(put), std::move(member), wait};
+  return {session_, std::move(put), std::move(member), wait, gpu};
 }
 
 std::shared_ptr<LoanTable::Loan> Client::lend(wire::Put put, BlockSource source, const Wait& wait) {

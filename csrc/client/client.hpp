@@ -27,7 +27,9 @@ class Client {
   void put(const wire::Put& put, const BlockSource& source, const Wait& wait);
   /// `source` must stay as it is until the call is over.
   std::shared_ptr<AsyncCall> put_async(wire::Put put, BlockSource source, AsyncOptions options);
-  Reservation reserve(wire::Put put, const Wait& wait);
+  /// With a `gpu`, the place is in its memory.
+  Reservation reserve(wire::Put put, const Wait& wait,
+                      const std::optional<device::Context>& gpu = {});
 
   /// A blocking get that is no view. `use` checks the delivery and copies it. It may be called
   /// again, and then its last call counts.

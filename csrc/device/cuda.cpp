@@ -2,8 +2,10 @@
 // so they are named here, and no header or library of CUDA's is needed to build.
 
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <link.h>
 
+#include <array>
 #include <atomic>
 #include <map>
 #include <mutex>
@@ -12,6 +14,7 @@
 #include "base/text.hpp"
 #include "device/driver.hpp"
 
+#include "kernels/axes.hpp"
 #include "kernels/device_copy.hpp"
 
 namespace hetstage::device {
@@ -23,6 +26,32 @@ constexpr unsigned device_memory = 2;
 constexpr unsigned portable_and_mapped = 1 | 2;
 constexpr unsigned non_blocking = 1;
 constexpr unsigned without_timing = 2;
+constexpr int posix_descriptor = 1;
+constexpr int read_only = 1, read_write = 3;
+constexpr int minimum_granularity = 0;
+constexpr std::uint64_t no_flags = 0;
+constexpr const char* driver_name = "libcuda.so.1";
+
+/// CUmemLocation.
+struct Location {
+  int type = 1;  // A device.
+  int device;
+};
+
+/// CUmemAllocationProp.
+struct AllocationProperties {
+  int type = 1;  // Pinned: it does not migrate.
+  int handle_types = posix_descriptor;
+  Location location;
+  void* windows_metadata = nullptr;
+  std::uint64_t flags = 0;
+};
+
+/// CUmemAccessDesc.
+struct AccessRights {
+  Location location;
+  int flags;
+};
 
 /// CUDA_MEMCPY2D.
 struct RowCopy {
@@ -49,7 +78,7 @@ void* library() {
       },
       &loads);
   if (loads != loads_seen) {
-    if (void* handle = ::dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD)) found = handle;
+    if (void* handle = ::dlopen(driver_name, RTLD_LAZY | RTLD_NOLOAD)) found = handle;
     loads_seen = loads;
   }
   return found;
@@ -62,18 +91,22 @@ int attempt(const char* name, Argument... arguments) {
   return function ? reinterpret_cast<int (*)(Argument...)>(function)(arguments...) : not_found;
 }
 
+const char* cause_of(int status) {
+  const char* cause = nullptr;
+  attempt("cuGetErrorString", status, &cause);
+  return cause ? cause : "unknown error";
+}
+
 template <class... Argument>
 void call(const char* name, Argument... arguments) {
   const int status = attempt(name, arguments...);
   if (status == success) return;
-  const char* cause = nullptr;
-  attempt("cuGetErrorString", status, &cause);
-  const char* remedy = status == out_of_memory ? "Leave 100 MiB of the GPU's memory free."
+  const char* remedy = status == out_of_memory ? "Leave more of the GPU's memory free."
                        : status == not_found   ? "Install a driver for CUDA 12 or later."
                                                : "Check the array's address, strides and stream, "
                                                  "and the kernels that ran before.";
   throw Error(status == out_of_memory ? ErrorCode::full : ErrorCode::invalid,
-              text("CUDA's ", name, " failed: ", cause ? cause : "unknown error", ". ", remedy));
+              text("CUDA's ", name, " failed: ", cause_of(status), ". ", remedy));
 }
 
 /// For the functions whose first parameter is their result.
@@ -82,6 +115,24 @@ Result result_of(const char* name, Argument... arguments) {
   Result result{};
   call(name, &result, arguments...);
   return result;
+}
+
+struct ReleaseAllocation {
+  void operator()(void* handle) const { attempt("cuMemRelease", handle); }
+};
+/// A handle of shared memory. Descriptors and mappings outlast it.
+using Allocation = std::unique_ptr<void, ReleaseAllocation>;
+
+/// Loads the driver if need be.
+int device_count() {
+  if (!library() && !::dlopen(driver_name, RTLD_LAZY)) {
+    throw Error(ErrorCode::invalid, text("there is no CUDA driver (", ::dlerror(),
+                                         "). Run on a host with an NVIDIA GPU."));
+  }
+  const int status = attempt("cuInit", 0u);
+  if (status == success) return result_of<int>("cuDeviceGetCount");
+  throw Error(ErrorCode::invalid, text("CUDA does not start: ", cause_of(status),
+                                       ". Check nvidia-smi and CUDA_VISIBLE_DEVICES."));
 }
 
 /// Each kernel is a module of its own, so that the driver compiles only those that are used.
@@ -122,11 +173,34 @@ std::optional<Context> context_of(const void* address) {
       memory_type != device_memory) {
     return std::nullopt;
   }
-  if (!context.handle) {  // Memory from a pool, or mapped by hand, belongs to no context.
-    const int device = result_of<int>("cuDeviceGet", context.device);
-    context.handle = result_of<void*>("cuDevicePrimaryCtxRetain", device);
+  // Memory from a pool, or mapped by hand, belongs to no context.
+  return context.handle ? context : primary_context(context.device);
+}
+
+Context primary_context(int device) {
+  if (const int count = device_count(); device < 0 || device >= count) {
+    throw Error(ErrorCode::invalid, text("there is no device ", device, ", as this process sees ",
+                                         count, ". They count from 0."));
   }
-  return context;
+  return {result_of<void*>("cuDevicePrimaryCtxRetain", result_of<int>("cuDeviceGet", device)),
+          device};
+}
+
+Context primary_context(const std::string& uuid) {
+  for (int device = 0, count = device_count(); device < count; ++device) {
+    if (uuid_of({.device = device}) == uuid) return primary_context(device);
+  }
+  throw Error(ErrorCode::invalid,
+              "this process does not see that GPU. Check CUDA_VISIBLE_DEVICES.");
+}
+
+std::string uuid_of(const Context& context) {
+  const int device = result_of<int>("cuDeviceGet", context.device);
+  std::string digits;
+  for (const auto byte : result_of<std::array<std::uint8_t, 16>>("cuDeviceGetUuid_v2", device)) {
+    for (const int digit : {byte / 16, byte % 16}) digits += "0123456789abcdef"[digit];
+  }
+  return digits;
 }
 
 ContextScope::ContextScope(const Context& context) { call("cuCtxPushCurrent_v2", context.handle); }
@@ -152,6 +226,43 @@ std::byte* allocate(std::int64_t size_bytes) {
 
 std::byte* allocate_pinned(std::int64_t size_bytes) {
   return result_of<std::byte*>("cuMemHostAlloc", size_bytes, 0u);
+}
+
+void deallocate(std::byte* data) { call("cuMemFree_v2", data); }
+
+SharedMemory allocate_shared(const Context& context, std::int64_t size_bytes) {
+  const AllocationProperties properties{.location = {.device = context.device}};
+  size_bytes = kernels::round_up(
+      size_bytes,
+      result_of<std::int64_t>("cuMemGetAllocationGranularity", &properties, minimum_granularity));
+  const Allocation allocation(result_of<void*>("cuMemCreate", size_bytes, &properties, no_flags));
+  Descriptor descriptor(
+      result_of<int>("cuMemExportToShareableHandle", allocation.get(), posix_descriptor, no_flags));
+  ::fcntl(descriptor.get(), F_SETFD, FD_CLOEXEC);
+  return {std::move(descriptor), size_bytes};
+}
+
+std::byte* map_shared(const Context& context, int descriptor, std::int64_t size_bytes,
+                      bool writable) {
+  const Allocation allocation(result_of<void*>("cuMemImportFromShareableHandle",
+                                               std::intptr_t{descriptor}, posix_descriptor));
+  constexpr std::size_t any_alignment = 0, offset = 0, count = 1;
+  auto* const data =
+      result_of<std::byte*>("cuMemAddressReserve", size_bytes, any_alignment, nullptr, no_flags);
+  try {
+    call("cuMemMap", data, size_bytes, offset, allocation.get(), no_flags);
+    const AccessRights rights{{.device = context.device}, writable ? read_write : read_only};
+    call("cuMemSetAccess", data, size_bytes, &rights, count);
+  } catch (const Error&) {
+    unmap_shared(data, size_bytes);
+    throw;
+  }
+  return data;
+}
+
+void unmap_shared(std::byte* data, std::int64_t size_bytes) noexcept {
+  attempt("cuMemUnmap", data, size_bytes);
+  attempt("cuMemAddressFree", data, size_bytes);
 }
 
 void await(Stream stream) { call("cuStreamSynchronize", stream); }
@@ -184,6 +295,10 @@ void unpin(const Context& context, std::byte* data) noexcept {
     call("cuMemHostUnregister", data);
   } catch (const Error&) {  // The context has gone, and its pins with it.
   }
+}
+
+void copy_to_host(std::byte* to, const std::byte* from, std::int64_t size_bytes) {
+  call("cuMemcpyDtoH_v2", to, from, size_bytes);
 }
 
 void queue_bytes(std::byte* to, const std::byte* from, std::int64_t size_bytes, Stream stream) {

@@ -6,7 +6,9 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <string>
 
+#include "base/descriptor.hpp"
 #include "kernels/job.hpp"
 
 namespace hetstage::device {
@@ -25,6 +27,13 @@ struct Context {
 /// Nothing for host memory. Loads no driver: a process without one has no device memory.
 std::optional<Context> context_of(const void* address);
 
+/// The context that CUDA's runtime, and so every array library, has on a device. These two load the
+/// driver.
+Context primary_context(int device);
+Context primary_context(const std::string& uuid);
+
+std::string uuid_of(const Context& context);
+
 /// Makes a context the calling thread's for a while. All that follows acts on that one.
 class ContextScope {
  public:
@@ -41,6 +50,19 @@ Stream default_stream();
 Stream make_stream();
 std::byte* allocate(std::int64_t size_bytes);
 std::byte* allocate_pinned(std::int64_t size_bytes);
+
+void deallocate(std::byte* data);
+
+/// Memory of the context's device that lasts while any process has its descriptor or a mapping.
+struct SharedMemory {
+  Descriptor descriptor;
+  std::int64_t size_bytes = 0;  ///< Rounded up to what the driver allocates.
+};
+SharedMemory allocate_shared(const Context& context, std::int64_t size_bytes);
+/// Maps all of it for the context's device, which need not be the one that has it.
+std::byte* map_shared(const Context& context, int descriptor, std::int64_t size_bytes,
+                      bool writable);
+void unmap_shared(std::byte* data, std::int64_t size_bytes) noexcept;
 
 /// These sleep or spin, as the program has told the driver to.
 void await(Stream stream);
@@ -63,6 +85,9 @@ class Event {
 bool pin(std::byte* data, std::int64_t size_bytes);
 bool is_pinned(const std::byte* data);
 void unpin(const Context& context, std::byte* data) noexcept;
+
+/// Copies to host memory that need not be pinned, and returns when that is done.
+void copy_to_host(std::byte* to, const std::byte* from, std::int64_t size_bytes);
 
 /// Queues a copy for a DMA engine. Each side lies in one allocation or pinned range.
 void queue_bytes(std::byte* to, const std::byte* from, std::int64_t size_bytes, Stream stream);

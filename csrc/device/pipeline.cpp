@@ -7,9 +7,15 @@
 
 namespace hetstage::device {
 
+Stream Slot::stream() {
+  if (!stream_) stream_ = make_stream();
+  is_used_ = true;
+  return stream_;
+}
+
 void Slot::finish() {
   const auto then = std::exchange(on_completion, nullptr);
-  if (stream_) await(stream_);
+  if (std::exchange(is_used_, false)) await(stream_);
   if (then) then();
 }
 

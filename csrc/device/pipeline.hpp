@@ -14,7 +14,7 @@ inline constexpr std::int64_t slab_bytes = 32 << 20;
 /// A stream with buffers for one slab of an array, which are allocated when they are first needed.
 class Slot {
  public:
-  Stream stream() { return stream_ ? stream_ : stream_ = make_stream(); }
+  Stream stream();
   std::byte* scratch() { return scratch_ ? scratch_ : scratch_ = allocate(slab_bytes); }
   /// In host memory, for what cannot be pinned where it lies.
   std::byte* bounce() { return bounce_ ? bounce_ : bounce_ = allocate_pinned(slab_bytes); }
@@ -26,6 +26,7 @@ class Slot {
 
  private:
   Stream stream_ = nullptr;
+  bool is_used_ = false;  ///< The stream, since `finish`.
   std::byte* scratch_ = nullptr;
   std::byte* bounce_ = nullptr;
 };

@@ -164,6 +164,11 @@ void Transfer::check_holds(const void* address) const {
   }
 }
 
+void Transfer::await_earlier_work() const {
+  if (events_.empty()) await_device();
+  for (const Event& event : events_) event.await();
+}
+
 template <class Host, class Device, class Queue>
 void Transfer::run_pipeline(const Host& records, InSegment place,
                             std::span<const Field<Device>> fields, const Dims& shape,
@@ -171,8 +176,7 @@ void Transfer::run_pipeline(const Host& records, InSegment place,
   if (product(shape) * record_bytes == 0) return;
   const Arrays arrays(records, fields, shape, record_bytes);
   const ContextScope current(context_);
-  if (events_.empty()) await_device();
-  for (const Event& event : events_) event.await();
+  await_earlier_work();
   const Pinned pinned(arrays, records.data, place, context_);
   Pipeline slots;
   queue(arrays, pinned, slots);
@@ -238,6 +242,20 @@ void Transfer::upload(std::span<const Field<Target>> to, const Source& records, 
     }
   };
   run_pipeline(records, place, to, shape, record_bytes, queue);
+}
+
+void Transfer::copy(std::span<const SimpleCopy> copies) const {
+  if (copies.empty()) return;
+  const ContextScope current(context_);
+  await_earlier_work();
+  Pipeline slots;
+  const Stream stream = slots.next().stream();
+  for (const SimpleCopy& copy : copies) {
+    if (copy.size_bytes() == 0) continue;
+    const bool is_for_callers_kernel = access_.kernel && product(copy.shape) > 1;
+    is_for_callers_kernel ? access_.kernel(copy) : queue_elements(copy, stream);
+  }
+  slots.finish();
 }
 
 void Transfer::run_in_stream_order(Stream stream, const std::function<void()>& work) const {

@@ -17,17 +17,17 @@ struct Access {
   Kernel kernel;
 };
 
-/// Moves a caller's arrays between a device and the host. Any thread may use it; failures throw
+/// Moves a caller's arrays between a device and staging. Any thread may use it; failures throw
 /// Error. The CPU never touches the arrays, and the device changes their layout.
 class Transfer {
  public:
   Transfer(const Context& context, Access access);
 
-  int device() const { return context_.device; }
+  const Context& context() const { return context_; }
   /// Throws unless `address` is on this device too.
   void check_holds(const void* address) const;
 
-  // These two return when the copy is complete. Whole elements are one field at offset 0.
+  // These three return when the copy is complete. Whole elements are one field at offset 0.
 
   /// Fills records on the host, which are dense, and which the fields cover.
   void download(const kernels::Target& records, InSegment place,
@@ -37,11 +37,16 @@ class Transfer {
   void upload(std::span<const kernels::Field<kernels::Target>> to, const kernels::Source& records,
               InSegment place, const Dims& shape, std::int64_t record_bytes) const;
 
+  /// Between the arrays and memory that the device has mapped.
+  void copy(std::span<const kernels::SimpleCopy> copies) const;
+
   /// Has what `work` queues on `stream` take its turn in the arrays' own streams. If those are not
   /// known, it is waited for.
   void run_in_stream_order(Stream stream, const std::function<void()>& work) const;
 
  private:
+  /// With the context current.
+  void await_earlier_work() const;
   /// What both directions do around `queue`: waits for earlier work, pins, and waits for the
   /// pipeline.
   template <class Host, class Device, class Queue>

@@ -273,7 +273,7 @@ HETSTAGE_API hetstage_status hetstage_cancel(hetstage_request** request);
 
 /* ---- Working in staging memory ---- */
 
-/** A hold on host memory of the service's, which stays as it is whatever is deleted, closed or
+/** A hold on memory of the service's, which stays as it is whatever is deleted, closed or
  *  stopped, and counts against `memory`. Released by hetstage_lease_free. All that the calls on a
  *  lease hand out lasts as long as it does. */
 typedef struct hetstage_lease hetstage_lease;
@@ -287,6 +287,8 @@ HETSTAGE_API hetstage_status hetstage_reserve(hetstage_stage* stage, const char*
 /** Makes a reserved block part of its step. It may then be read; what is written to it stays in
  * this process. */
 HETSTAGE_API hetstage_status hetstage_commit(hetstage_lease* lease);
+/** Commits, and frees the lease whatever it returns. On a GPU this spares a copy of the block. */
+HETSTAGE_API hetstage_status hetstage_commit_and_free(hetstage_lease* lease);
 
 /** A box as one read-only array: where it lies if one block or replica has it in the layout asked
  *  for, and then it may have gaps; otherwise a copy. Of `like`, which may be NULL, only `layout`,
@@ -302,6 +304,19 @@ HETSTAGE_API hetstage_status hetstage_read(hetstage_stage* stage, const char* na
                                            const hetstage_array* like,
                                            const hetstage_selection* what, double timeout,
                                            hetstage_lease** lease);
+
+/** Like hetstage_reserve and hetstage_view, in the memory of CUDA's device of this number. Under
+ *  `gpu_memory` that is where the block stays. Committing and freeing such a lease wait for all
+ * work on the device. */
+HETSTAGE_API hetstage_status hetstage_reserve_device(hetstage_stage* stage, const char* name,
+                                                     int64_t step, const hetstage_array* like,
+                                                     const hetstage_placement* where,
+                                                     int32_t device, double timeout,
+                                                     hetstage_lease** lease);
+HETSTAGE_API hetstage_status hetstage_view_device(hetstage_stage* stage, const char* name,
+                                                  int64_t step, const hetstage_array* like,
+                                                  const hetstage_selection* what, int32_t device,
+                                                  double timeout, hetstage_lease** lease);
 
 /** The lease's dtype and shape, and unless it is of hetstage_read, its data and strides. */
 HETSTAGE_API const hetstage_array* hetstage_lease_array(const hetstage_lease* lease);

@@ -13,8 +13,8 @@ constexpr std::int64_t first_segment_bytes = 64 << 20;
 constexpr std::int64_t max_backing_bytes = 4 * chunk_bytes;
 constexpr std::string_view file_prefix = "segment-";
 
-std::int64_t padded(std::int64_t size_bytes, bool on_disk) {
-  return round_up(std::max<std::int64_t>(size_bytes, 1), alignment(size_bytes, on_disk));
+std::int64_t padded(std::int64_t size_bytes, bool in_pages) {
+  return round_up(std::max<std::int64_t>(size_bytes, 1), alignment(size_bytes, in_pages));
 }
 
 /// Spares are cut in whole pages, and small blocks take them a chunk at a time.
@@ -36,6 +36,18 @@ Extent Pool::allocate(std::int64_t size_bytes, bool on_disk) {
   }
   trim(extent.segment->unbacked_bytes(extent.offset, size_bytes));
   return extent;
+}
+
+std::uint32_t Pool::add_gpu(std::string gpu, Descriptor memory, std::int64_t size_bytes) {
+  const auto id = unused_id();
+  arenas_.try_emplace(id, id, std::move(memory), size_bytes, std::move(gpu));
+  return id;
+}
+
+std::optional<Extent> Pool::allocate_on_gpu(std::uint32_t segment, std::int64_t size_bytes) {
+  Arena& arena = arenas_.at(segment);
+  const auto offset = arena.free.take(padded(size_bytes, true), 1);
+  return offset ? std::optional(Extent{&arena.segment, *offset, size_bytes}) : std::nullopt;
 }
 
 void Pool::add_spares(std::int64_t size_bytes, std::int64_t total_bytes) {
@@ -94,7 +106,7 @@ Extent Pool::place(std::int64_t size_bytes, bool on_disk) {
   unseal();
   std::int64_t total_bytes = 0;
   for (auto& [segment, free, sealed] : arenas_ | std::views::values) {
-    if (segment.on_disk() != on_disk || sealed) continue;
+    if (segment.on_disk() != on_disk || !segment.gpu().empty() || sealed) continue;
     if (const auto offset = free.take(needed, alignment(size_bytes, on_disk))) {
       return count_taken({&segment, *offset, size_bytes});
     }
@@ -102,8 +114,7 @@ Extent Pool::place(std::int64_t size_bytes, bool on_disk) {
   }
   // Each new segment at least doubles the whole, so that there are few descriptors and mappings.
   const auto segment_bytes = std::max({first_segment_bytes, total_bytes, needed});
-  std::uint32_t id = 0;
-  while (arenas_.contains(id)) ++id;
+  const auto id = unused_id();
   Descriptor file = folders_[0].empty() ? nameless_file(folders_[on_disk])
                                         : named_file(path_of(id, on_disk), true);
   Arena& arena =
@@ -121,8 +132,8 @@ void Pool::free(const Extent& extent) {
   HETSTAGE_INVARIANT(extent.segment == &segment(extent.segment->id()));
   HETSTAGE_INVARIANT(extent.offset + extent.size_bytes <= extent.segment->size_bytes());
   arenas_.at(extent.segment->id())
-      .free.give(extent.offset, padded(extent.size_bytes, extent.segment->on_disk()));
-  if (!extent.segment->on_disk()) taken_bytes_ -= extent.size_bytes;
+      .free.give(extent.offset, padded(extent.size_bytes, !extent.segment->in_host_memory()));
+  if (extent.segment->in_host_memory()) taken_bytes_ -= extent.size_bytes;
 }
 
 void Pool::keep_warm(std::int64_t warm_bytes) {
@@ -170,6 +181,12 @@ void Pool::unseal() {
   }
 }
 
+std::uint32_t Pool::unused_id() const {
+  std::uint32_t id = 0;
+  while (arenas_.contains(id)) ++id;
+  return id;
+}
+
 std::filesystem::path Pool::path_of(std::uint32_t id, bool on_disk) const {
   return folders_[on_disk] / (std::string(file_prefix) + std::to_string(id));
 }
@@ -180,7 +197,7 @@ void Pool::trim(std::int64_t incoming_bytes) {
   excess += backed_bytes();
   if (excess > 0) free_spares(spare_bytes_);
   for (auto& [segment, free, sealed] : arenas_ | std::views::values) {
-    if (segment.on_disk() || sealed) continue;
+    if (!segment.in_host_memory() || sealed) continue;
     if (excess <= 0) return;
     for (const auto& [offset, size] : free.ranges_of_at_least(chunk_bytes)) {
       if (excess <= 0) return;

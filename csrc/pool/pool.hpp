@@ -32,6 +32,12 @@ class Pool {
   /// The extent may have no memory yet: see Segment::back. Throws std::system_error.
   Extent allocate(std::int64_t size_bytes, bool on_disk);
   void free(const Extent& extent);
+
+  /// Adds a segment of a GPU's memory, and returns its id. Only `allocate_on_gpu` takes from it.
+  std::uint32_t add_gpu(std::string gpu, Descriptor memory, std::int64_t size_bytes);
+  /// None if no free range of that segment is long enough.
+  std::optional<Extent> allocate_on_gpu(std::uint32_t segment, std::int64_t size_bytes);
+
   /// Changes `warm_bytes`, in whole chunks.
   void keep_warm(std::int64_t warm_bytes);
 
@@ -62,14 +68,16 @@ class Pool {
 
  private:
   struct Arena {
-    Arena(std::uint32_t id, Descriptor file, std::int64_t size_bytes, bool on_disk)
-        : segment(id, std::move(file), size_bytes, on_disk), free(size_bytes) {}
+    template <class Where>
+    Arena(std::uint32_t id, Descriptor file, std::int64_t size_bytes, Where where)
+        : segment(id, std::move(file), size_bytes, std::move(where)), free(size_bytes) {}
 
     Segment segment;
     FreeList free;
     bool sealed = false;
   };
 
+  std::uint32_t unused_id() const;
   std::filesystem::path path_of(std::uint32_t id, bool on_disk) const;
   Extent place(std::int64_t size_bytes, bool on_disk);
   Extent count_taken(const Extent& extent);

@@ -39,7 +39,7 @@ Segment::Segment(std::uint32_t id, Descriptor file, std::int64_t size_bytes, boo
       size_bytes_(size_bytes),
       on_disk_(on_disk),
       file_(std::move(file)),
-      mapping_(file_.get(), size_bytes, true),
+      mapping_(std::in_place, file_.get(), size_bytes, true),
       backed_(on_disk_ ? 0 : round_up(size_bytes, chunk_bytes) / chunk_bytes) {
   checked(::ftruncate(fd(), size_bytes), "ftruncate");
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 
 #include "base/descriptor.hpp"
 #include "pool/mapping.hpp"
@@ -13,7 +14,8 @@ Descriptor nameless_file(const std::filesystem::path& folder);
 /// any process, or a mapping of one lasts.
 Descriptor named_file(const std::filesystem::path& path, bool create);
 
-/// A sparse file, in memory or on disk, that clients map.
+/// A sparse file, in memory or on disk, that clients map; or a GPU's memory, which has no `data`
+/// here, and is neither backed nor discarded.
 ///
 /// Any thread may call any method; a range belongs to one caller at a time. Failures throw
 /// std::system_error.
@@ -21,12 +23,17 @@ class Segment {
  public:
   /// The file is given this size, a multiple of the page size.
   Segment(std::uint32_t id, Descriptor file, std::int64_t size_bytes, bool on_disk);
+  Segment(std::uint32_t id, Descriptor memory, std::int64_t size_bytes, std::string gpu)
+      : id_(id), size_bytes_(size_bytes), gpu_(std::move(gpu)), file_(std::move(memory)) {}
 
   std::uint32_t id() const { return id_; }
   int fd() const { return file_.get(); }
   std::int64_t size_bytes() const { return size_bytes_; }
   bool on_disk() const { return on_disk_; }
-  std::byte* data() const { return mapping_.data(); }
+  /// Empty for a file.
+  const std::string& gpu() const { return gpu_; }
+  bool in_host_memory() const { return !on_disk_ && gpu_.empty(); }
+  std::byte* data() const { return mapping_.value().data(); }
 
   /// How much memory the segment holds, and how much more `back` would give it for this range.
   std::int64_t backed_bytes() const { return backed_chunks_ * chunk_bytes; }
@@ -52,9 +59,10 @@ class Segment {
 
   std::uint32_t id_;
   std::int64_t size_bytes_;
-  bool on_disk_;
+  bool on_disk_ = false;
+  std::string gpu_;
   Descriptor file_;
-  Mapping mapping_;
+  std::optional<Mapping> mapping_;
   std::vector<std::atomic<bool>> backed_;  ///< For each chunk of a segment in memory.
   std::atomic<std::int64_t> backed_chunks_ = 0;
 };

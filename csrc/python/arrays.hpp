@@ -24,6 +24,13 @@ inline Dims strides_of(const py::array& array) {
   return strides;
 }
 
+/// An array over the memory of `owner`, which it keeps alive. A sub-array dtype adds its axes.
+inline py::array array_over(const py::dtype& dtype, const Dims& shape, const Dims& strides,
+                            const std::byte* data, py::handle owner) {
+  return {dtype, py::array::ShapeContainer(shape.begin(), shape.end()),
+          py::array::StridesContainer(strides.begin(), strides.end()), data, owner};
+}
+
 inline kernels::Source source_of(const py::array& array) {
   return {static_cast<const std::byte*>(array.data()), strides_of(array)};
 }

@@ -61,10 +61,17 @@ std::unique_ptr<OwnedLoan> lend(Client& self, const py::tuple& members, py::hand
                                      self.loans().shared_from_this(), std::move(loan));
 }
 
+/// Python lets other threads run while it destroys one of these, which waits for the device.
+struct GpuReservation : Reservation {};
+struct GpuView {
+  std::shared_ptr<GetOperation> operation;
+};
+
 /// `order` is of the block's axes.
-Reservation reserve(Client& self, py::handle name, py::handle step, const py::dtype& dtype,
-                    const Placement& placement, const Dims& order,
-                    const std::optional<std::string>& attrs, py::handle timeout) {
+py::object reserve(Client& self, py::handle name, py::handle step, const py::dtype& dtype,
+                   const Placement& placement, const Dims& order,
+                   const std::optional<std::string>& attrs, py::handle timeout,
+                   const std::optional<device::Context>& gpu) {
   const Wait wait = wait_from(timeout);
   const HeldDtype held = dtype_from(dtype);
   Array block{placement.block_shape(), order, {held.dtype, {nullptr, Dims(order.size())}}};
@@ -73,8 +80,9 @@ Reservation reserve(Client& self, py::handle name, py::handle step, const py::dt
   describe_put(put, name_from(name), count_from(step, "step"), block, placement, attrs,
                wait_mode_for(wait));
   std::optional<Reservation> reservation;
-  unlocked([&] { reservation.emplace(self.reserve(std::move(put), wait)); });
-  return std::move(*reservation);
+  unlocked([&] { reservation.emplace(self.reserve(std::move(put), wait, gpu)); });
+  return gpu ? py::cast(GpuReservation{std::move(*reservation)})
+             : py::cast(std::move(*reservation));
 }
 
 /// A get that has been sent. `end` frees its lease at once, unless a view still shares it.
@@ -109,13 +117,6 @@ SentGet start_get(Client& self, py::handle name, py::handle step, py::handle box
   return {sent, wait};
 }
 
-/// An array over leased memory, which keeps `owner` alive. A sub-array dtype adds its axes.
-py::array array_over(const py::dtype& dtype, const Dims& shape, const Dims& strides,
-                     const std::byte* data, py::handle owner) {
-  return {dtype, py::array::ShapeContainer(shape.begin(), shape.end()),
-          py::array::StridesContainer(strides.begin(), strides.end()), data, owner};
-}
-
 py::array reserved_array(py::handle owner, const py::dtype& dtype, const Dims& shape,
                          const Dims& indexed_axes) {
   const auto& [data, all_strides] = owner.cast<const Reservation&>().target();
@@ -138,6 +139,14 @@ py::object arrays_in_place(const SentGet& self, const std::vector<py::dtype>& dt
         array_over(dtypes.at(arrays.size()), operation.delivery().shape, strides, data, owner));
   }
   return arrays;
+}
+
+py::object array_on_gpu(const SentGet& self, const py::dtype& dtype, const device::Context& gpu) {
+  GetOperation& operation = *self;
+  const auto source = operation.in_place_on_gpu(gpu);
+  if (!source) return py::none();
+  return array_over(dtype, operation.delivery().shape, source->strides, source->data,
+                    py::cast(GpuView{self.operation}));
 }
 
 /// The array for a sub-array field has further axes, which must be dense.
@@ -256,6 +265,10 @@ void bind_calls(py::module_ module) {
                         bool protect) { unlocked([&] { self.commit(protect, interruptible()); }); })
       .def("abandon", [](Reservation& self) { unlocked([&] { self.abandon(); }); });
 
+  py::class_<GpuReservation, Reservation>(module, "GpuReservation",
+                                          py::release_gil_before_calling_cpp_dtor());
+  py::class_<GpuView>(module, "GpuView", py::release_gil_before_calling_cpp_dtor());
+
   py::class_<SentGet>(module, "SentGet")
       .def("wait",
            [](const SentGet& self) {
@@ -271,7 +284,8 @@ void bind_calls(py::module_ module) {
            })
       .def("end", [](SentGet& self) { self.operation.reset(); })
       .def("copy_to", copy_to, py::arg("arrays"), py::arg("transfer") = py::none())
-      .def("in_place", arrays_in_place);
+      .def("in_place", arrays_in_place)
+      .def("in_place_on_gpu", array_on_gpu);
 }
 
 }  // namespace
@@ -280,11 +294,12 @@ void bind_client(py::module_ module) {
   bind_calls(module);
   py::class_<wire::Form>(module, "Form")
       .def(py::init([](bool fortran, const Dims& axes, bool soa, std::string field,
-                       std::string plugin, std::string digest, bool as_stored) {
-             return wire::Form{{fortran, axes}, soa, field, plugin, digest, as_stored};
+                       std::string plugin, std::string digest, bool as_stored,
+                       std::vector<wire::GpuId> gpus) {
+             return wire::Form{{fortran, axes}, soa, field, plugin, digest, as_stored, gpus};
            }),
            py::arg("fortran"), py::arg("axes"), py::arg("soa"), py::arg("field"), py::arg("plugin"),
-           py::arg("digest"), py::arg("as_stored") = false);
+           py::arg("digest"), py::arg("as_stored") = false, py::arg("gpus") = py::list());
 
   module.def("identify", identify_process);
   module.def("read_address_file",

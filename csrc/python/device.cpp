@@ -1,6 +1,7 @@
 #include <pybind11/stl.h>
 
 #include "base/error.hpp"
+#include "device/memory.hpp"
 #include "device/transfer.hpp"
 #include "kernels/device_copy.hpp"
 #include "python/arrays.hpp"
@@ -46,6 +47,34 @@ void upload(const Transfer& self, py::array to, const py::array& from) {
   unlocked([&] { self.upload({&whole, 1}, source, {}, shape, whole.size_bytes); });
 }
 
+py::array stand_in(const py::dtype& dtype, const Dims& shape, Dims element_strides,
+                   std::uintptr_t address, py::handle owner) {
+  for (auto& stride : element_strides) stride *= dtype.itemsize();
+  return array_over(dtype, shape, element_strides, reinterpret_cast<const std::byte*>(address),
+                    owner);
+}
+
+/// NumPy exports the elements as the host's, and this amends what it has said.
+py::capsule to_dlpack(py::handle owner, const py::array& elements, std::int32_t device,
+                      std::optional<std::uint8_t> type_code) {
+  struct DLTensorHead {
+    void* data;
+    std::int32_t device_type, device_id, ndim;
+    std::uint8_t type_code;
+  };
+  constexpr std::int32_t cuda = 2;
+  const py::dtype dtype =
+      type_code ? py::dtype("u" + std::to_string(elements.itemsize())) : elements.dtype();
+  const auto [data, strides] = source_of(elements);
+  const py::capsule made =
+      array_over(dtype, shape_of(elements), strides, data, owner).attr("__dlpack__")();
+  auto& tensor = *made.get_pointer<DLTensorHead>();
+  tensor.device_type = cuda;
+  tensor.device_id = device;
+  tensor.type_code = type_code.value_or(tensor.type_code);
+  return made;
+}
+
 void gather(kernels::Job job, kernels::Options) {
   kernels::for_each_copy(job, [](const kernels::SimpleCopy& copy) {
     device::queue_elements(copy, device::default_stream());
@@ -55,11 +84,26 @@ void gather(kernels::Job job, kernels::Options) {
 }  // namespace
 
 void bind_device(py::module_ module) {
+  py::class_<device::Context>(module, "Context")
+      .def(py::init([](int number) {
+        device::Context context;
+        unlocked([&] { context = device::primary_context(number); });
+        return context;
+      }))
+      .def_readonly("device", &device::Context::device)
+      .def("uuid", device::uuid_of);
+  py::class_<device::Buffer>(module, "Buffer", py::release_gil_before_calling_cpp_dtor())
+      .def(py::init<const device::Context&, std::int64_t>())
+      .def("address", [](const device::Buffer& self) {
+        return reinterpret_cast<std::uintptr_t>(self.data());
+      });
   py::class_<Transfer, std::shared_ptr<Transfer>>(module, "Transfer")
       .def(py::init(&transfer_for))
-      .def("device", &Transfer::device)
+      .def("context", &Transfer::context)
       .def("upload", &upload)
       .def("interpose", &interpose);
+  module.def("stand_in", stand_in);
+  module.def("to_dlpack", to_dlpack);
   module.def("backend", [] {
     return py::capsule(&kernels::BackendOf<gather>::backend, kernels::Backend::capsule_name);
   });

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 
 #include "client/frontend/dtype.hpp"
+#include "device/memory.hpp"
 #include "python/bindings.hpp"
 #include "python/gil.hpp"
 #include "python/records.hpp"
@@ -40,6 +41,17 @@ PluginOutput run_plugin(py::handle runner, const PluginInput& input) {
   }
 }
 
+/// The server maps the memory at once, so that it takes no block that it could not read later.
+GpuMemory allocate_gpu_memory(const wire::GpuId& gpu, std::int64_t least_bytes) {
+  const device::Context context = device::primary_context(gpu);
+  const device::ContextScope current(context);
+  auto [descriptor, size_bytes] = device::allocate_shared(context, least_bytes);
+  auto mapping =
+      std::make_shared<device::SharedMapping>(context, descriptor.get(), size_bytes, false);
+  return {std::move(descriptor), size_bytes,
+          std::bind_front(&device::SharedMapping::copy_to_host, std::move(mapping))};
+}
+
 wire::Directory directory_of(const py::dict& members) {
   return {members["token"].cast<std::string>(),
           from_python<std::vector<wire::Contact>>(members["servers"]),
@@ -60,6 +72,8 @@ Config config_of(const py::dict& settings, const py::capsule& backend, py::handl
   return {.memory_bytes = settings["memory_bytes"].cast<std::int64_t>(),
           .spill_folder = settings["spill_folder"].cast<std::string>(),
           .spill_bytes = settings["spill_bytes"].cast<std::int64_t>(),
+          .gpu_memory_bytes = settings["gpu_memory_bytes"].cast<std::int64_t>(),
+          .allocate_gpu_memory = allocate_gpu_memory,
           .policy = from_python<Policy>(settings["policy"]),
           .threads = settings["threads"].cast<int>(),
           .kernels = *backend.get_pointer<kernels::Backend>(),

@@ -63,9 +63,9 @@ struct DataPlane {
 
   /// Those that handle messages.
   auto parts() {
-    return std::tie(put_handler, writer, writer.allocator, writer.index_insert, writer.announcer,
-                    get_handler, importer, prefetcher, exporter, layouts, plugins.cache, store,
-                    leases, recovery, backup_writer, digester);
+    return std::tie(put_handler, writer, writer.allocator, writer.gpus, writer.index_insert,
+                    writer.announcer, get_handler, importer, prefetcher, exporter, layouts,
+                    plugins.cache, store, leases, recovery, backup_writer, digester);
   }
 
   MemoryBudget memory;

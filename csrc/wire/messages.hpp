@@ -24,6 +24,9 @@ using SegmentId = std::uint32_t;
 /// Names the puts of one `stage.step`, which take effect together. Random, and never 0.
 using TransactionId = std::uint64_t;
 
+/// A GPU's UUID, which unlike its number is the same in all processes.
+using GpuId = std::string;
+
 struct Place {
   SegmentId segment = 0;
   std::int64_t offset = 0;
@@ -51,7 +54,8 @@ struct Form {
   std::string plugin;
   std::string plugin_digest;  ///< Of the reader's own definition; empty if it has none.
   bool as_stored = false;     ///< The reader converts faster than a server can, as on a GPU.
-  HETSTAGE_FIELDS(layout, soa, field, plugin, plugin_digest, as_stored)
+  std::vector<GpuId> gpus;    ///< For a reader on a GPU: that one, and then those that it reaches.
+  HETSTAGE_FIELDS(layout, soa, field, plugin, plugin_digest, as_stored, gpus)
 
   /// The fields that are wanted in arrays of their own; none for whole elements.
   std::vector<FieldSpan> fields_of(const ElementType& type) const {
@@ -114,8 +118,9 @@ struct Put {
   TransactionId transaction = 0;  ///< If not 0, the put is hidden until that transaction's EndStep.
   bool resent = false;  ///< Sent again after a crash of the service, so maybe a duplicate.
   std::optional<LocalBlocks> local;  ///< Then it has a transaction, no shape, and starts at 0.
+  GpuId gpu;                         ///< The one that has the elements, and so may keep the block.
   HETSTAGE_FIELDS(header, box, order, attrs, data, reserve, loan, wait_mode, transaction, resent,
-                  local)
+                  local, gpu)
 
   /// None if the box or the element size is out of range.
   std::optional<std::int64_t> size_bytes() const {
@@ -139,7 +144,10 @@ struct Ping {};
 /// -> Done. Has the id of its Put.
 struct Commit {
   bool abandon = false;  ///< Cancel the put instead. A reserved place stays leased.
-  HETSTAGE_FIELDS(abandon)
+  /// Leave the reserved place on a GPU to the program, which may still write to it. The reply is
+  /// Placed, for a copy of the block and another Commit.
+  bool relocate = false;
+  HETSTAGE_FIELDS(abandon, relocate)
 };
 
 /// -> Done. Publishes all puts of the transaction at once, and closes the step for this rank. Send
@@ -366,12 +374,14 @@ struct NewSegment {
   SegmentId id = 0;
   std::int64_t size_bytes = 0;
   bool on_disk = false;
-  HETSTAGE_FIELDS(id, size_bytes, on_disk)
+  GpuId gpu;  ///< If it is a GPU's memory, which only the GPU's driver can map.
+  HETSTAGE_FIELDS(id, size_bytes, on_disk, gpu)
 };
 
 struct Placed {
   Place place;
-  HETSTAGE_FIELDS(place)
+  bool on_gpu = false;  ///< Readers on GPUs that wait hear of it too, under id 0 and with no place.
+  HETSTAGE_FIELDS(place, on_gpu)
 };
 
 /// A strided array in a segment.
@@ -387,7 +397,8 @@ struct Piece {
   Dims shape;
   bool split = false;  ///< One array for each requested field, instead of one of whole elements.
   std::vector<StridedArray> planes;
-  HETSTAGE_FIELDS(at, shape, split, planes)
+  bool on_gpu = false;  ///< On one of the form's `gpus`, and not split.
+  HETSTAGE_FIELDS(at, shape, split, planes, on_gpu)
 };
 
 struct GetReply {
@@ -398,7 +409,10 @@ struct GetReply {
   bool plugin_applied = false;      ///< If not, the reader runs the plugin, with the next two.
   Hyperslab selected;
   Dims array_shape;
-  HETSTAGE_FIELDS(type, shape, pieces, data, plugin_applied, selected, array_shape)
+  /// Segments on GPUs that the form lacks, and that have some of the pieces too. A reader that
+  /// can map one names its GPU from then on.
+  std::vector<SegmentId> other_gpus;
+  HETSTAGE_FIELDS(type, shape, pieces, data, plugin_applied, selected, array_shape, other_gpus)
 };
 
 struct StepOffer {

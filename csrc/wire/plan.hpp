@@ -76,9 +76,11 @@ struct Stats {
   std::int64_t reorgs = 0;          ///< Conversions that the server has finished.
   std::int64_t replica_hits = 0;    ///< Gets that were served from a replica.
   std::int64_t metadata_bytes = 0;  ///< Attrs, and the records of steps and blocks.
+  std::int64_t gpu_bytes = 0;       ///< Like `resident_bytes`, in the memory of GPUs.
+  std::int64_t peak_gpu_bytes = 0;
   HETSTAGE_FIELDS(memory_bytes, resident_bytes, peak_resident_bytes, replica_bytes,
                   peak_replica_bytes, spilled_bytes, peak_spilled_bytes, transit_bytes,
-                  network_bytes, reorgs, replica_hits, metadata_bytes)
+                  network_bytes, reorgs, replica_hits, metadata_bytes, gpu_bytes, peak_gpu_bytes)
 };
 
 /// The steps that a reader was due and did not get, by the reason. It is stored too.

@@ -17,6 +17,7 @@ from hetstage.errors import (
 
 __all__ = [
     "BlockInfo",
+    "DeviceArray",
     "HetstageError",
     "Loan",
     "MapReduceError",
@@ -48,6 +49,7 @@ if TYPE_CHECKING:
     from hetstage._version import __version__ as __version__
     from hetstage.analysis.runs import load_run, run
     from hetstage.api import Stage, connect
+    from hetstage.arrays.device_array import DeviceArray
     from hetstage.arrays.plugins import reorg
     from hetstage.arrays.reorganize import reorganize
     from hetstage.client.blocks import decompose
@@ -58,6 +60,7 @@ else:
         __name__,
         {
             "client.blocks": ["decompose"],
+            "arrays.device_array": ["DeviceArray"],
             "arrays.reorganize": ["reorganize"],
             "_version": ["__version__"],
             "analysis.runs": ["load_run", "run"],

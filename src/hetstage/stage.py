@@ -17,6 +17,7 @@ from numpy.typing import DTypeLike, NDArray
 from hetstage import _engine
 from hetstage.arrays import labels
 from hetstage.arrays.arguments import check_count, check_name, check_timeout, encode_attrs
+from hetstage.arrays.device_array import DeviceArray, context_of
 from hetstage.arrays.dtypes import dtype_of, element_type
 from hetstage.arrays.layout import OrderLike, axis_order, empty, fitting
 from hetstage.arrays.plugins import Catalog
@@ -177,23 +178,30 @@ class Stage(_engine.StageBase):
         box: Any = None,
         layout: OrderLike = "C",
         attrs: Attrs | None = None,
+        device: int | None = None,
         timeout: float | None = None,
-    ) -> Iterator[NDArray[Any]]:
+    ) -> Iterator[Any]:
         """A block in staging memory to fill in place; like `np.empty`, it starts with anything.
 
         A clean exit from the `with` commits it, and an exception takes it back. Either way the
         array is then read-only, and a write to an earlier slice of it changes nothing in staging.
+
+        With a `device`, it is a `DeviceArray` on that GPU, and the exit waits for the GPU's work.
         """
         dtype = np.dtype(dtype)
         if dtype.shape:
             raise TypeError(f"dtype {dtype} has axes of its own. Put them in the shape.")
         at = _engine.Placement(box, shape, None)
         order = axis_order(layout, len(at.block_shape))
+        gpu = None if device is None else context_of(device)
+        text = encode_attrs(attrs)
         try:
-            place = self._client.reserve(name, step, dtype, at, order, encode_attrs(attrs), timeout)
+            place = self._client.reserve(name, step, dtype, at, order, text, timeout, gpu)
         except _engine.Error as error:
             raise translated(error, "reserve", name, step, box) from None
-        array = place.array(dtype, at.block_shape, at.indexed)
+        array: Any = place.array(dtype, at.block_shape, at.indexed)
+        if gpu:
+            array = DeviceArray(array, gpu.device)
         control = object()  # It has as many references here as the array has.
         try:
             yield array
@@ -201,13 +209,15 @@ class Stage(_engine.StageBase):
             place.abandon()
             raise
         finally:
-            array.flags.writeable = False
+            (array if gpu else array.flags).writeable = False
         # Protecting a large block takes longer than all else here, so only those who need it pay.
         references = sys.getrefcount(array) - sys.getrefcount(control)
         try:
             place.commit(may_be_aliased(array, references, sys._getframe(2)))
         except _engine.Error as error:
             raise translated(error, "reserve", name, step, box) from None
+        if gpu:  # The commit may have moved it to a read-only mapping.
+            array._stand_in = place.array(dtype, at.block_shape, at.indexed)
 
     @_engine.fast_path
     def step(self, step: int, names: str | Iterable[str] | None = None) -> "Step":
@@ -281,15 +291,21 @@ class Stage(_engine.StageBase):
         field: str | None = None,
         halo: int | Sequence[int] = 0,
         periodic: bool | int | Sequence[int] = False,
+        device: int | None = None,
         timeout: float | None = None,
         block: BlockInfo | int | None = None,
     ) -> Any:
         """Like `get`, but read-only, and with no copy if one block or replica holds the box in that
         layout. Then, like a slice of a NumPy array, it may have gaps between its rows.
 
-        It stays valid, and counts against `memory`, for as long as the array lives.
+        It stays valid, and counts against `memory`, for as long as the array lives. With a
+        `device`, it is a `DeviceArray` on that GPU: in place if the block is there, under
+        `gpu_memory`.
         """
-        form = results.form_of(layout, field, None, self._plugins)
+        if device is None:
+            form = results.form_of(layout, field, None, self._plugins)
+        else:
+            form = results.gpu_view_form(layout, field, device, self._plugins)
         request = Request("view", name, step, box, form, None, timeout, block)
         return request.collect(request.send(self._client, halo, periodic))
 
@@ -497,7 +513,7 @@ class Step(_engine.StepBase):
         except _engine.Error as error:
             raise translated(error, "put_block", name, self.number) from None
 
-    def reserve(self, name: str, **options: Any) -> AbstractContextManager[NDArray[Any]]:
+    def reserve(self, name: str, **options: Any) -> AbstractContextManager[Any]:
         """See `Stage.reserve`. Its `with` block must end before the step's does."""
         return self._stage.reserve(self._included(name), self.number, **options)
 

@@ -25,7 +25,8 @@ program addresses
   end interface
   type(hetstage_stage) :: stage
   type(c_ptr) :: context, address
-  real(c_double), pointer :: on_device(:, :, :)
+  real(c_double), pointer :: on_device(:, :, :), viewed(:, :, :), block(:, :, :)
+  type(hetstage_lease) :: view, reservation
   integer :: stat
 
   if (initialize(0) /= 0) error stop
@@ -38,6 +39,13 @@ program addresses
   call check
   call c_f_pointer(address, on_device, [20, 50, 70])
   call hetstage_put(stage, "section", on_device(2:19, ::2, :), 0, stat); call check
+  call hetstage_reserve(stage, "reserved", block, [30, 50, 70], 0, reservation, stat, device=0)
+  call check
+  call hetstage_get(stage, "cube", block, 0, stat); call check
+  call hetstage_commit_and_free(reservation, stat); call check
+  call hetstage_view(stage, "reserved", viewed, 0, view, stat, device=0); call check
+  call hetstage_put(stage, "viewed", viewed(:, 3:, :), 0, stat); call check
+  call hetstage_free(view)
   call hetstage_close(stage, stat); call check
 contains
   subroutine check

@@ -23,10 +23,10 @@ def build_simulation(folder):
 
 
 class Gpu:
-    def __init__(self, library):
+    def __init__(self, library="libcuda.so.1", device=0):
         self.library = ctypes.CDLL(library)
         self.call("cuInit", 0)
-        self.call("cuCtxPushCurrent_v2", self.make("cuDevicePrimaryCtxRetain", 0))
+        self.call("cuCtxPushCurrent_v2", self.make("cuDevicePrimaryCtxRetain", device))
 
     def call(self, name, *integers):
         assert getattr(self.library, name)(*map(ctypes.c_void_p, integers)) == 0, name
@@ -52,6 +52,24 @@ class Gpu:
         if memory is None:
             memory = host = host.copy("K")
         return Array(self, host, memory, stream)
+
+    def fetch(self, array):
+        """The elements of any CUDA array with no negative strides."""
+        interface = array.__cuda_array_interface__
+        strides = interface["strides"] or np.empty(array.shape, array.dtype).strides
+        if 0 in array.shape:
+            return np.empty(array.shape, array.dtype)
+        span = array.dtype.itemsize + int(np.dot(np.subtract(array.shape, 1), strides))
+        memory = np.empty(span, "u1")
+        self.call("cuMemcpyDtoH_v2", memory.ctypes.data, address_of(array), span)
+        return np.ndarray(array.shape, array.dtype, memory, strides=strides)
+
+    def queue_copy(self, to, source, size_bytes, stream):
+        self.call("cuMemcpyAsync", address_of(to), address_of(source), size_bytes, stream)
+
+
+def address_of(array):
+    return array.__cuda_array_interface__["data"][0]
 
 
 class Array:

@@ -22,16 +22,21 @@ def run(gpu, stage, tmp_path):
     return run
 
 
-def test_c(run, stage):
+def test_c(run, stage, gpu_memory):
     run('cc -Wall -Werror "$HERE/addresses.c"')
-    assert stage.variables() == ["as it lies", "cube", "in C order"]
+    assert stage.variables() == ["as it lies", "cube", "in C order", "reserved", "reused"]
+    assert stage.stats()["gpu_bytes"] == (4 * CUBE.nbytes if gpu_memory else 0)
     before = stage.stats()["reorgs"]
     assert_array_equal(stage.get("as it lies", layout="F"), CUBE)
     assert_array_equal(stage.get("in C order"), CUBE)
+    for name in ("reserved", "reused"):
+        assert_array_equal(stage.get(name, layout="F"), CUBE)
     assert stage.stats()["reorgs"] == before
 
 
+@pytest.mark.parametrize("gpu_memory", ["1GiB"], indirect=True)
 @pytest.mark.skipif(not shutil.which("gfortran"), reason="gfortran is not installed")
 def test_fortran(run, stage):
     run('gfortran "$(hetstage config --fortran-source)" "$HERE/addresses.f90"')
     assert_array_equal(stage.get("section"), CUBE[6:24, ::2])
+    assert_array_equal(stage.get("viewed"), CUBE[:, 2:])

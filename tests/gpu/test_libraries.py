@@ -141,6 +141,25 @@ def test_tensors_with_more_than_their_bytes(stage):
         stage.get("u", out=tensor)
 
 
+@pytest.mark.parametrize("dtype", [torch.bool, torch.int16, torch.float16, torch.complex128])
+def test_tensors_of_any_strides(stage, dtype):
+    whole = torch.randint(2, (40, 300, 50), device="cuda").to(dtype)
+    parts = whole, whole[3:4, ::2].mT, whole[:0], whole[1, 2, 3], whole[:, :1].expand(-1, 99, -1)
+    for step, part in enumerate(parts):
+        stage.put("u", part, step)
+        assert_array_equal(stage.get("u", step), part.cpu().numpy(), strict=True)
+        assert torch.equal(stage.get("u", step, out=torch.zeros_like(part)), part)
+        assert torch.equal(torch.from_dlpack(stage.view("u", step, device=0)), part)
+        stage.delete("u")
+
+
+def test_tensors_that_are_no_arrays(stage):
+    with pytest.raises(TypeError, match="no dense CUDA tensor"):
+        stage.put("u", torch.eye(3, device="cuda").to_sparse())
+    with pytest.raises(TypeError, match="complex32"):
+        stage.put("u", torch.zeros(4, dtype=torch.half, device="cuda").view(torch.complex32))
+
+
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float8_e4m3fn])
 def test_small_floats_and_a_models_weights(stage, dtype):
     weights, others = (torch.nn.Linear(5, 7).to("cuda", dtype).state_dict() for _ in range(2))
@@ -161,18 +180,75 @@ def test_jax_arrays_are_read_and_never_written(stage, dtype):
         stage.get("u", out=array)
 
 
-def test_the_manuals_example():
+IMPORTERS = {
+    "torch.as_tensor": torch.as_tensor,
+    "torch.from_dlpack": torch.from_dlpack,
+    "cupy.asarray": cupy.asarray,
+    "cupy.from_dlpack": cupy.from_dlpack,
+    "jax.numpy.asarray": jax.numpy.asarray,
+    "jax.numpy.from_dlpack": jax.numpy.from_dlpack,
+}
+
+
+@pytest.mark.parametrize("importer", IMPORTERS)
+def test_an_imported_view_keeps_its_memory(stage, importer):
+    stage.put("u", cupy.full((300, 200), 1, "f4", order="F"))
+    array = IMPORTERS[importer](stage.view("u", layout="F", device=0))
+    stage.delete("u")
+    stage.put("u", cupy.full((300, 200), 2, "f4"))
+    assert tuple(array.shape) == (300, 200) and float(array.sum()) == 300 * 200
+
+
+@pytest.mark.parametrize("importer", list(IMPORTERS)[:4])
+@pytest.mark.parametrize("is_kept", [True, False])
+def test_a_reservation_is_filled_in_a_stream(stage, library, importer, is_kept):
+    with library.stream(), stage.reserve("u", dtype="f4", shape=(300, 200), device=0) as block:
+        array = IMPORTERS[importer](block)
+        array[...] = 1
+        library.delay()
+        array += 2
+        array = array if is_kept else library.zeros(1)
+    array += 4
+    cupy.cuda.Device().synchronize()
+    assert_array_equal(stage.get("u"), 3)
+
+
+def test_a_view_outlasts_the_kernels_that_read_it(stage):
+    ones, twos = (torch.full((300, 200), value, device="cuda") for value in (1.0, 2.0))
+    copy = torch.zeros_like(ones)
+    stage.put("u", ones)
+    with torch.cuda.stream(torch.cuda.Stream()):
+        view = torch.as_tensor(stage.view("u", device=0))
+        torch.cuda._sleep(SPIN_CYCLES)
+        copy.copy_(view)
+    del view
+    stage.delete("u")
+    stage.put("u", twos)
+    torch.cuda.synchronize()
+    assert torch.equal(copy, ones)
+
+
+def test_a_view_of_bfloat16(stage):
+    tensor = torch.randn(300, 200, device="cuda", dtype=torch.bfloat16, requires_grad=True)
+    stage.put("u", tensor)
+    assert torch.equal(torch.from_dlpack(stage.view("u", device=0)), tensor)
+
+
+def test_the_manuals_examples():
     page = (HERE.parents[1] / "docs/gpu.md").read_text()
     names = {}
-    exec(re.search(r"^```python\n(.*?)^```", page, re.DOTALL | re.MULTILINE)[1], names)
+    for example in re.findall(r"^```python\n(.*?)^```", page, re.DOTALL | re.MULTILINE):
+        exec(example, names)
+    assert names["total"] == 2 * 256**3
     assert_array_equal(names["x"].permute(0, 2, 1).cpu(), names["u"].get()[1:-1, 1:-1, 1:33])
 
 
 @pytest.mark.full
 @either_kernels
-def test_more_than_four_gibibytes(kernels):
+def test_more_than_four_gibibytes(gpu_memory, kernels):
     array = cupy.random.randint(0, 256, (2049, 2049, 1025), "u1")
     assert (hs.reorganize(array, "F", kernels=kernels) == array).all()
-    with hs.serve(memory="8GiB") as service, hs.connect(service.address) as stage:
+    service = hs.serve(memory="8GiB", gpu_memory=gpu_memory and "5GiB")
+    with service, hs.connect(service.address) as stage:
         stage.put("u", array)
         assert (stage.get("u", out=cupy.empty_like(array, order="F")) == array).all()

@@ -15,11 +15,14 @@ PROGRAM = ROOT / "build/cmake/tests/kokkos/staging_tests"
 pytestmark = pytest.mark.skipif(
     not PROGRAM.exists(), reason="the build found no Kokkos or GoogleTest"
 )
+IS_FOR_CUDA = PROGRAM.exists() and b"N6Kokkos4CudaE" in PROGRAM.read_bytes()
 
 
-def test_staging_space():
+@pytest.mark.parametrize("gpu_memory", [0, "64MiB"] if IS_FOR_CUDA else [0])
+def test_staging_space(gpu_memory):
     array = np.arange(40 * 50 * 60, dtype="i4").reshape(40, 50, 60)
-    with hs.serve(policy="rad") as service, hs.connect(service.address) as stage:
+    service = hs.serve(policy="rad", gpu_memory=gpu_memory)
+    with service, hs.connect(service.address) as stage:
         stage.put("from Python", array)
         done = subprocess.run(
             [PROGRAM, "--gtest_brief=1", "--gtest_filter=Staging.*"],
@@ -28,6 +31,7 @@ def test_staging_space():
             text=True,
         )
         assert done.returncode == 0, done.stdout + done.stderr
+        assert (stage.stats()["gpu_bytes"] > 0) == bool(gpu_memory)
 
         assert_array_equal(stage.get("to Python"), array, strict=True)
         before = stage.stats()["resident_bytes"]

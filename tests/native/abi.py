@@ -121,6 +121,7 @@ ADDED_IN_2 |= {
     "get_block": "ipsllppd",
     "view_block": "ipsllppdp",
 }
+ADDED_IN_2 |= {"reserve_device": "ipslppidp", "view_device": "ipslppidp", "commit_and_free": "ip"}
 library = ct.CDLL(str(LIBRARY))
 
 

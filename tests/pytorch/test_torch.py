@@ -47,6 +47,12 @@ def test_cases(marks):
 
 
 @pytest.mark.full
+def test_the_gpu_example_runs_without_one():
+    plugins = ["-p", "pytest_timeout", "-p", "no:cacheprovider"]
+    run("-m", "pytest", *plugins, "-q", Path(__file__).with_name("gpu_example.py"))
+
+
+@pytest.mark.full
 def test_the_manual_runs(tmp_path):
     *programs, tensors = listings(page("torch"), "python")
     for text in [*programs, *listings(page("torch"), "yaml")]:

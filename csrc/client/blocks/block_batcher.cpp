@@ -44,6 +44,7 @@ void BlockBatcher::add(const wire::Put& block, const BlockSource& source,
     wire::encode<wire::Style::stored>(put.local->directory, entry);
     put.box = block.box;
     put.order = block.order;
+    put.gpu = block.gpu;
     send(std::move(put), source);
     batch.blocks.first_index = ++batch.next_index;
     return;

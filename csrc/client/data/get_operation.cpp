@@ -3,6 +3,22 @@
 #include "client/data/streamed_result.hpp"
 
 namespace hetstage::client {
+namespace {
+
+wire::Get with_peers(wire::Get get, Session& session) {
+  auto& gpus = get.form.gpus;
+  if (const auto connection = gpus.empty() ? nullptr : session.connection_if_any()) {
+    std::ranges::copy(connection->peers_of(gpus.front()), std::back_inserter(gpus));
+  }
+  return get;
+}
+
+}  // namespace
+
+GetOperation::GetOperation(const std::shared_ptr<Session>& session, const wire::Get& get)
+    : retryable_(std::in_place, session, with_peers(get, *session)),
+      form_(get.form),
+      is_view_(get.view) {}
 
 GetOperation::GetOperation(const wire::Get& get, wire::GetReply reply,
                            std::shared_ptr<const ScratchBuffer> batch)
@@ -40,7 +56,7 @@ bool GetOperation::receive(Call& call, const Wait& wait) {
     delivery_.pieces = {{Dims(ndim), delivery_.shape, false, {{.strides = strides}}}};
   } else if (call.connection()->over_tcp()) {
     return true;
-  } else if (is_view_) {
+  } else if (is_view_ && form_.gpus.empty()) {
     call.share_with_children();
   }
   return false;
@@ -80,18 +96,54 @@ std::optional<std::vector<kernels::Source>> GetOperation::in_place() const {
   return sources;
 }
 
+std::optional<kernels::Source> GetOperation::in_place_on_gpu(const device::Context& context) {
+  if (delivery_.pieces.size() != 1 || !fields_.empty()) return std::nullopt;
+  const wire::Piece& piece = delivery_.pieces.front();
+  const auto& [place, strides] = piece.planes.at(0);
+  // PyTorch has no negative strides.
+  if (!piece.on_gpu || call_->connection()->gpu_of(place) != form_.gpus.front() ||
+      span_of(piece, 0).first < 0 ||
+      !follows_order(piece.shape, strides, form_.layout.order(piece.shape.size()))) {
+    return std::nullopt;
+  }
+  fence_ = std::make_unique<device::Fence>(context);
+  kernels::Source array = source_on_gpu(piece, context);
+  for (std::size_t axis = 0; axis < strides.size(); ++axis) {
+    array.strides[axis] = std::abs(strides[axis]);  // Those of the axes with one element.
+  }
+  return array;
+}
+
 kernels::Source GetOperation::source(const wire::Piece& piece, std::size_t index) const {
   const auto& [place, strides] = piece.planes.at(index);
   if (delivery_.data) return {reinterpret_cast<const std::byte*>(delivery_.data->data()), strides};
   if (batch_) return {batch_->data() + place.offset, strides};
   if (!downloads_.empty()) return {downloads_[place.segment].data(), strides};
+  const auto [first, last] = span_of(piece, index);
+  return {call_->connection()->map(place, first, last, false), strides};
+}
+
+kernels::Source GetOperation::source_on_gpu(const wire::Piece& piece,
+                                            const device::Context& context) const {
+  const auto& [place, strides] = piece.planes.at(0);
+  const auto [first, last] = span_of(piece, 0);
+  return {call_->connection()->map_on_gpu(place, first, last, false, context), strides};
+}
+
+void GetOperation::try_other_gpus(const device::Context& context) const {
+  for (const auto segment : delivery_.other_gpus) call_->connection()->try_peer(segment, context);
+}
+
+std::pair<std::int64_t, std::int64_t> GetOperation::span_of(const wire::Piece& piece,
+                                                            std::size_t index) const {
+  const Dims& strides = piece.planes[index].strides;
   std::int64_t first = 0;
   std::int64_t last = plane_element_bytes(piece, index);
   for (std::size_t axis = 0; axis < strides.size(); ++axis) {
     (strides[axis] < 0 ? first : last) += (piece.shape[axis] - 1) * strides[axis];
   }
   if (product(piece.shape) == 0) first = last = 0;
-  return {call_->connection()->map(place, first, last, false), strides};
+  return {first, last};
 }
 
 device::InSegment GetOperation::pinned(const wire::Place& place) const {

@@ -125,7 +125,7 @@ void LoanTable::serve(const std::shared_ptr<Connection>& connection) {
 bool LoanTable::answer(Lent& lent) {
   const wire::Reply reply = lent.call.await({});
   const auto* placed = std::get_if<wire::Placed>(&reply);
-  if (placed) lent.block.deliver(lent.call, placed->place, {});
+  if (placed) lent.block.deliver(lent.call, *placed, {});
   return !placed;
 }
 

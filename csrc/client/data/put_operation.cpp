@@ -52,9 +52,24 @@ void OutgoingBlock::copy_to(std::byte* data, device::InSegment place) const {
   copy_block({data, strides_}, source_, shape_, element_bytes_, place);
 }
 
-void OutgoingBlock::deliver(Call& call, const wire::Place& place, const Wait& wait) const {
+void OutgoingBlock::copy_on_gpu(Connection& connection, const wire::Place& place) const {
+  const auto* source = std::get_if<DeviceSource>(&source_);
+  if (!source) wire::throw_malformed();
+  std::byte* const data =
+      connection.map_on_gpu(place, 0, size_bytes(), true, source->transfer->context());
+  std::vector<kernels::SimpleCopy> copies;
+  for (const auto& [offset_bytes, field_bytes, array] : source->fields) {
+    copies.emplace_back(kernels::Target{data + offset_bytes, strides_}, array, shape_, field_bytes);
+  }
+  source->transfer->copy(copies);
+}
+
+void OutgoingBlock::deliver(Call& call, const wire::Placed& placed, const Wait& wait) const {
+  const wire::Place& place = placed.place;
   const auto* whole = std::get_if<kernels::Source>(&source_);
-  if (!call.connection()->over_tcp()) {
+  if (placed.on_gpu) {
+    copy_on_gpu(*call.connection(), place);
+  } else if (!call.connection()->over_tcp()) {
     std::byte* const data = call.connection()->map(place, 0, size_bytes(), true);
     const bool on_device = std::holds_alternative<DeviceSource>(source_);
     copy_to(data, on_device ? call.connection()->pinned(place) : device::InSegment{});
@@ -70,7 +85,7 @@ void OutgoingBlock::deliver(Call& call, const wire::Place& place, const Wait& wa
 
 void OutgoingBlock::complete(Call& call, const wire::Reply& reply, const Wait& wait) const {
   if (const auto* placed = std::get_if<wire::Placed>(&reply)) {
-    deliver(call, placed->place, wait);
+    deliver(call, *placed, wait);
     await_commit(call, wait);
   }
 }

@@ -36,11 +36,13 @@ class OutgoingBlock {
   std::int64_t size_bytes() const { return product(shape_) * element_bytes_; }
   void copy_to(std::byte* data, device::InSegment place = {}) const;
   /// Fills a place that `call` has leased, and sends Commit.
-  void deliver(Call& call, const wire::Place& place, const Wait& wait) const;
+  void deliver(Call& call, const wire::Placed& placed, const Wait& wait) const;
   /// Does what the first reply to its put asks for, and waits until the put has succeeded.
   void complete(Call& call, const wire::Reply& reply, const Wait& wait) const;
 
  private:
+  void copy_on_gpu(Connection& connection, const wire::Place& place) const;
+
   Dims shape_;
   Dims strides_;
   std::size_t element_bytes_;

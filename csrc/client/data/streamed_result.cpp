@@ -19,7 +19,8 @@ void StreamedResult::copy_pieces(std::span<const kernels::Target> targets,
     for (std::size_t axis = 0; axis < part.at.size(); ++axis) part.at[axis] += run.box.lo[axis];
     part.shape = run.box.shape();
     part.planes = downloaded_planes(part, element_bytes);
-    copy_piece(part, targets, transfer, {.transfer_bytes = options.transfer_bytes});
+    transfer ? upload_piece(part, targets, *transfer)
+             : copy_piece(part, targets, {.transfer_bytes = options.transfer_bytes});
   };
   download(lease_, delivery_.pieces, {element_bytes, place, arrived}, wait_);
 }

@@ -151,6 +151,7 @@ void describe_put(wire::Put& put, std::string_view name, Step step, const Array&
   put.attrs.clear();
   if (attrs) put.attrs = check_attrs(*attrs, placement.box.ndim());
   put.wait_mode = wait_mode;
+  put.gpu = block.transfer ? device::uuid_of(block.transfer->context()) : wire::GpuId();
 }
 
 }  // namespace hetstage::client

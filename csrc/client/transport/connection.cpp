@@ -197,19 +197,26 @@ void Connection::shut(const wire::Failure& reason) {
   wakeup_.notify_all();
 }
 
-std::byte* Connection::map(const wire::Place& place, std::int64_t first, std::int64_t last,
-                           bool writable) {
-  std::unique_lock lock(mutex_);
+Connection::Segment& Connection::segment_of(const wire::Place& place, std::int64_t first,
+                                            std::int64_t last, bool on_gpu) {
   const auto found = segments_.find(place.segment);
   if (found == segments_.end()) wire::throw_malformed();
   Segment& segment = found->second;
-  if (place.offset + first < 0 || place.offset + last > segment.about.size_bytes) {
+  if (place.offset + first < 0 || place.offset + last > segment.about.size_bytes ||
+      segment.about.gpu.empty() == on_gpu) {
     wire::throw_malformed();
   }
   if (!segment.file) {
     throw Error(ErrorCode::unavailable,
                 "this process has too many open files. Raise `ulimit -n`, and connect again.");
   }
+  return segment;
+}
+
+std::byte* Connection::map(const wire::Place& place, std::int64_t first, std::int64_t last,
+                           bool writable) {
+  std::unique_lock lock(mutex_);
+  Segment& segment = segment_of(place, first, last, false);
   auto& mapping = segment.mappings[writable];
   try {
     if (!mapping) {
@@ -237,6 +244,38 @@ device::InSegment Connection::pinned(const wire::Place& place) {
   } catch (const std::system_error&) {  // There is no address space for a second mapping.
   }
   return {segment.pinned.get(), place.offset};
+}
+
+std::byte* Connection::map_on_gpu(const wire::Place& place, std::int64_t first, std::int64_t last,
+                                  bool writable, const device::Context& context) {
+  const std::lock_guard lock(mutex_);
+  Segment& segment = segment_of(place, first, last, true);
+  const auto [entry, is_new] = segment.gpu_mappings[writable].try_emplace(
+      context.device, context, segment.file.get(), segment.about.size_bytes, writable);
+  return entry->second.data() + place.offset;
+}
+
+wire::GpuId Connection::gpu_of(const wire::Place& place) {
+  const std::lock_guard lock(mutex_);
+  return segment_of(place, 0, 0, true).about.gpu;
+}
+
+void Connection::try_peer(wire::SegmentId segment, const device::Context& context) {
+  std::unique_lock lock(mutex_);
+  if (!segment_of({segment}, 0, 0, true).tried_by.insert(context.device).second) return;
+  lock.unlock();
+  try {
+    map_on_gpu({segment}, 0, 0, false, context);
+  } catch (const Error&) {  // Its blocks go on coming through the host.
+    return;
+  }
+  lock.lock();
+  peers_[device::uuid_of(context)].push_back(segments_.at(segment).about.gpu);
+}
+
+std::vector<wire::GpuId> Connection::peers_of(const wire::GpuId& gpu) {
+  const std::lock_guard lock(mutex_);
+  return peers_[gpu];
 }
 
 void Connection::protect(const wire::Place& place, std::int64_t size_bytes) {
@@ -295,6 +334,8 @@ void Connection::share_leases() {
 void Connection::send(wire::RequestId id, const wire::Request& request) {
   const std::lock_guard lock(send_mutex_);
   if (send_stalled_) return;
+  if (const auto* put = std::get_if<wire::Put>(&request); put && !put->gpu.empty())
+    expected_by_ = Clock::now() + wire::Spinner::gpu_put;
   channel_.queue(id, request);
   if (batches_ == 0) flush();
 }
@@ -342,14 +383,16 @@ bool Connection::read_socket(Clock::duration at_most, int alarm) {
     connected = channel_.fill();
     return !connected || channel_.received_bytes() != heard_bytes;
   };
-  spinner_.wait(look, [&] {
+  const auto sleep = [&] {
     // Not a blocking read, which is also woken when the server takes what has been sent.
     pollfd events[]{{.fd = channel_.fd(), .events = POLLIN}, {.fd = alarm, .events = POLLIN}};
     const auto timeout_ms = std::chrono::ceil<std::chrono::milliseconds>(at_most).count();
     if (::poll(events, 2, timeout_ms) <= 0) return;
     if (eventfd_t count = 0; events[1].revents != 0) ::eventfd_read(alarm, &count);
     look();
-  });
+  };
+  spinner_.wait(look, sleep,
+                at_most > Clock::duration{} ? expected_by_.load() : Clock::time_point{});
   if (!checks_silence || channel_.received_bytes() != heard_bytes) {
     silence_ = {};
     return connected;
@@ -373,6 +416,8 @@ void Connection::deliver_reply(wire::Frame<wire::Reply>& frame) {
   } else if (const auto* failure = std::get_if<wire::Failure>(&frame.body);
              failure && frame.id == 0 && !shut_) {
     shut_ = *failure;
+  } else if (std::holds_alternative<wire::Placed>(frame.body) && frame.id == 0) {
+    expected_by_ = Clock::now() + wire::Spinner::gpu_put;
   }
 }
 

@@ -9,6 +9,7 @@
 
 #include "client/transport/fork_guard.hpp"
 #include "client/wait.hpp"
+#include "device/memory.hpp"
 #include "device/pinned_segment.hpp"
 #include "wire/channel.hpp"
 #include "wire/spinner.hpp"
@@ -82,6 +83,14 @@ class Connection {
   std::byte* map(const wire::Place& place, std::int64_t first, std::int64_t last, bool writable);
   /// The same place for a device, once it has been mapped. Nothing if it cannot be pinned.
   device::InSegment pinned(const wire::Place& place);
+  /// Like `map`, for a place on a GPU, and as the context's device addresses it.
+  std::byte* map_on_gpu(const wire::Place& place, std::int64_t first, std::int64_t last,
+                        bool writable, const device::Context& context);
+  wire::GpuId gpu_of(const wire::Place& place);
+  /// Finds out, once, whether the context's device can read another GPU's segment.
+  void try_peer(wire::SegmentId segment, const device::Context& context);
+  /// The other GPUs that this one has been found to read.
+  std::vector<wire::GpuId> peers_of(const wire::GpuId& gpu);
   /// Keeps this process' writes to whole pages of a mapped place to itself, until `unprotect`.
   void protect(const wire::Place& place, std::int64_t size_bytes);
   void unprotect(const wire::Place& place, std::int64_t size_bytes) noexcept;
@@ -99,6 +108,9 @@ class Connection {
     /// A reader's mapping is read-only, so that a stray write cannot reach staged data.
     std::unique_ptr<pool::Mapping> mappings[2];
     std::unique_ptr<device::PinnedSegment> pinned;
+    /// Of a GPU's memory, by the number of the device that reads or writes it.
+    std::map<int, device::SharedMapping> gpu_mappings[2];
+    std::set<int> tried_by;
   };
   struct Inbox {
     std::vector<wire::Reply> replies;
@@ -106,6 +118,8 @@ class Connection {
     std::set<wire::RequestId>* watchlist = nullptr;  ///< Has its id while it has replies.
   };
 
+  /// With `mutex_` held. Throws Error unless the segment has that range, and can be mapped.
+  Segment& segment_of(const wire::Place& place, std::int64_t first, std::int64_t last, bool on_gpu);
   void send(wire::RequestId id, const wire::Request& request);
   /// With `send_mutex_` held.
   void flush();
@@ -135,6 +149,7 @@ class Connection {
 
   // Of whoever reads the socket.
   wire::Spinner spinner_;
+  std::atomic<Clock::time_point> expected_by_;  ///< Of a reply that a put from a GPU leads to.
   Clock::duration silence_limit_{};
   Clock::duration silence_{};
 
@@ -149,6 +164,7 @@ class Connection {
   bool is_woken_ = false;
   std::map<wire::SegmentId, Segment> segments_;
   std::vector<Descriptor> idle_data_links_;
+  std::map<wire::GpuId, std::vector<wire::GpuId>> peers_;
   std::optional<wire::Failure> shut_;
 
   std::atomic<int> lasting_leases_ = 0;

@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 
+#include "base/descriptor.hpp"
 #include "kernels/copy.hpp"
 #include "server/core/ids.hpp"
 
@@ -26,6 +27,14 @@ struct PluginOutput {
   std::shared_ptr<const std::byte> data;
 };
 
+/// Memory of one GPU, which clients map by its descriptor.
+struct GpuMemory {
+  Descriptor descriptor;
+  std::int64_t size_bytes = 0;
+  /// Copies a range of it to the host. Called on workers; throws Error.
+  std::function<void(std::byte* to, std::int64_t offset, std::int64_t size_bytes)> download;
+};
+
 struct Config {
   Group group;
   std::int64_t memory_bytes = 0;
@@ -33,6 +42,10 @@ struct Config {
   std::int64_t metadata_allowance_bytes = 48 << 20;
   std::filesystem::path spill_folder;  ///< Empty for no spilling.
   std::int64_t spill_bytes = max_extent;
+  /// For each GPU. A persistent service has none, as a crash would lose it.
+  std::int64_t gpu_memory_bytes = 0;
+  /// Called on workers. Throws Error if this process cannot have and read that much of the GPU.
+  std::function<GpuMemory(const wire::GpuId&, std::int64_t size_bytes)> allocate_gpu_memory;
   /// A steady stream gets a route after so many puts, which cost about as much as setting one up.
   std::int64_t puts_to_earn_route = 64;
   /// Up to this size, bytes for another server travel in the message, which saves waking a mover.

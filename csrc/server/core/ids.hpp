@@ -28,9 +28,10 @@ inline constexpr int session_bits = 40;
 /// The session under which a server makes requests of its own. Its clients' sessions follow.
 inline SessionId own_session(NodeId node) { return SessionId{node} << session_bits; }
 
-/// Two more internal sessions, from the top of its range.
+/// More internal sessions, from the top of its range.
 inline SessionId digest_session(NodeId node) { return own_session(node + 1) - 1; }
 inline SessionId transaction_session(NodeId node) { return own_session(node + 1) - 2; }
+inline SessionId download_session(NodeId node) { return own_session(node + 1) - 3; }
 
 inline constexpr wire::RequestId replay_request = ~wire::RequestId{0};
 

@@ -84,7 +84,7 @@ void GetHandler::handle(QueryResult& found) {
     if (fragment.block.home != mail_.group.self) {
       importer_.obtain(access, fragment, get.wanted, query.header.type.size_bytes, get.parts);
     } else if (BlockPtr block = store_.find(fragment.block.id)) {
-      writer_.ensure_readable(get.parts.emplace_back(fragment.part, std::move(block)));
+      ensure_readable(get, get.parts.emplace_back(fragment.part, std::move(block)));
     } else {
       return locate_again(get);
     }
@@ -138,10 +138,21 @@ void GetHandler::advance(PendingGet& get) {
   deliver(get);
 }
 
+bool GetHandler::ensure_readable(const PendingGet& get, BlockPart& part) {
+  const wire::Form& form = get.request.get.form;
+  const SpacePtr& on_gpu = part.block->gpu_space;
+  if (!on_gpu || !form.as_stored || !form.plugin.empty() ||
+      std::ranges::count(form.gpus, on_gpu->extent.segment->gpu()) == 0) {
+    return writer_.ensure_readable(part);
+  }
+  part.space = on_gpu;
+  return true;
+}
+
 bool GetHandler::collect(PendingGet& get) {
   for (; get.collected < get.parts.size(); ++get.collected) {
     BlockPart& part = get.parts[get.collected];
-    if (part.block ? !writer_.ensure_readable(part) : part.replica->pending()) return false;
+    if (part.block ? !ensure_readable(get, part) : part.replica->pending()) return false;
     if (part.block || part.replica->ready()) continue;
     if (const auto& failure = part.replica->failure) throw Error(failure->code, failure->message);
     locate_again(get);
@@ -200,6 +211,7 @@ void GetHandler::deliver(PendingGet& get) {
       std::ranges::any_of(get.parts, [](auto& part) { return part.block && part.replica; });
   const Query& query = get.found.query;
   auto reply = reply_with_parts(query, get.parts, get.wanted.fields, !get.request.get.view);
+  if (!get.request.get.form.gpus.empty()) reply.other_gpus = other_gpus(get.parts);
   auto converter = converter_of(get.found, get.parts, get.wanted);
   if (!get.request.get.form.plugin.empty()) {
     reply.selected = query.region.whole;

@@ -53,6 +53,8 @@ class GetHandler {
   };
 
   void advance(PendingGet& get);
+  /// Like BlockWriter's, but a part stays on its GPU if the reader reaches that.
+  bool ensure_readable(const PendingGet& get, BlockPart& part);
   bool collect(PendingGet& get);
   void convert(PendingGet& get);
   void locate_again(PendingGet& get);

@@ -8,7 +8,7 @@ wire::GetReply reply_with_parts(const Query& query, const std::vector<BlockPart>
   const wire::ElementType& type = query.header.type;
   wire::GetReply reply{.type = type, .shape = region.shape()};
   const auto is_at_hand = [](const BlockPart& part) {
-    return !part.layout().split() && part.space->use != Use::spill;
+    return !part.layout().split() && !part.space->on_disk() && !part.on_gpu();
   };
   if (may_inline && region.whole.volume() <= wire::max_inline_bytes / type.size_bytes &&
       std::ranges::all_of(parts, is_at_hand)) {
@@ -22,6 +22,7 @@ wire::GetReply reply_with_parts(const Query& query, const std::vector<BlockPart>
     wire::Piece& piece =
         reply.pieces.emplace_back(region.to_result(part.hyperslab.at, 0),
                                   region.to_result(part.hyperslab.count, 1), layout.split());
+    piece.on_gpu = part.on_gpu();
     const auto add_plane = [&](const DenseArray& array) {
       piece.planes.push_back({part.space->place(array.offset_of(part.hyperslab)),
                               region.to_result(array.strides_of(part.hyperslab), 0)});
@@ -32,6 +33,15 @@ wire::GetReply reply_with_parts(const Query& query, const std::vector<BlockPart>
     }
   }
   return reply;
+}
+
+std::vector<wire::SegmentId> other_gpus(const std::vector<BlockPart>& parts) {
+  std::set<wire::SegmentId> segments;
+  for (const BlockPart& part : parts) {
+    if (!part.block || !part.block->gpu_space || part.on_gpu()) continue;
+    segments.insert(part.block->gpu_space->place().segment);
+  }
+  return {segments.begin(), segments.end()};
 }
 
 wire::GetReply reply_with_result(const PluginResult& result) {

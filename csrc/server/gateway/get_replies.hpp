@@ -10,6 +10,9 @@ namespace hetstage::server {
 wire::GetReply reply_with_parts(const Query& query, const std::vector<BlockPart>& parts,
                                 const std::vector<wire::FieldSpan>& fields, bool may_inline);
 
+/// See `GetReply::other_gpus`.
+std::vector<wire::SegmentId> other_gpus(const std::vector<BlockPart>& parts);
+
 wire::GetReply reply_with_result(const PluginResult& result);
 
 }  // namespace hetstage::server

@@ -11,7 +11,8 @@ std::byte* address_in(const std::vector<SpacePtr>& spaces, const wire::LeasedArr
   const wire::Place& place = leased.array.place;
   for (const SpacePtr& space : spaces) {
     const auto& [segment, offset, size_bytes] = space->extent;
-    if (segment->id() == place.segment && offset <= place.offset + reach->first &&
+    if (!space->on_gpu() && segment->id() == place.segment &&
+        offset <= place.offset + reach->first &&
         place.offset + reach->second <= offset + size_bytes) {
       return segment->data() + place.offset;
     }
@@ -21,13 +22,16 @@ std::byte* address_in(const std::vector<SpacePtr>& spaces, const wire::LeasedArr
 
 bool is_copy(const Space& space) { return space.use == Use::replica || space.use == Use::transit; }
 
-bool is_kept_by_leases_only(const Space& space) { return space.is_orphan() || is_copy(space); }
+/// Of the host's memory, for which puts wait. None waits for a GPU's.
+bool is_kept_by_leases_only(const Space& space) {
+  return !space.on_gpu() && (space.is_orphan() || is_copy(space));
+}
 
 }  // namespace
 
 Leases::Leases(const StoreContext& context) : context_(context) {
   context.memory.on_leased_orphan = [this](const Space& space) {
-    if (is_copy(space)) return;
+    if (is_copy(space) || space.on_gpu()) return;
     for (auto next = holdings_.lower_bound(Holding{&space, {}});
          next != holdings_.end() && next->first == &space; ++next) {
       count_view(next->second, 1);
@@ -51,7 +55,9 @@ void Leases::share(SessionId from, SessionId to) {
   for (auto next = leases_.lower_bound({from, 0});
        next != leases_.end() && next->first.session == from; ++next) {
     const auto& [client, spaces, brief] = next->second;
-    if (!brief) grant({to, next->first.request}, client, spaces, false);
+    // A forked child cannot use a GPU.
+    if (brief || std::ranges::any_of(spaces, &Space::on_gpu)) continue;
+    grant({to, next->first.request}, client, spaces, false);
   }
 }
 
@@ -124,6 +130,7 @@ std::vector<std::byte*> Leases::begin_transfer(SessionId client,
 void Leases::handle(const Disconnected& notice) {
   for (auto next = leases_.lower_bound({notice.session, 0});
        next != leases_.end() && next->first.session == notice.session;) {
+    for (const SpacePtr& space : next->second.spaces) on_cut_off(space, next->second.client);
     end(next++->first);
   }
 }

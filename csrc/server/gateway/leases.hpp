@@ -24,6 +24,9 @@ class Leases {
   std::vector<std::byte*> begin_transfer(SessionId client, const wire::LeaseTransfer& transfer,
                                          RequestKey link);
 
+  /// Is told of each space that a client still leases when its socket closes.
+  std::function<void(const SpacePtr&, const ClientId&)> on_cut_off;
+
   bool any_brief() const { return brief_count_ > 0; }
   /// The clients that lease memory which could otherwise be freed.
   std::vector<ClientId> viewers() const;

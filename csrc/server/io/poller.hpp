@@ -42,6 +42,11 @@ class Poller {
     if (watching != channel.has_output()) change(channel.fd(), key, watching = !watching);
   }
 
+  /// Has `wait` spin rather than sleep for a while.
+  void expect_within(std::chrono::milliseconds time) {
+    expected_by_ = wire::Spinner::Clock::now() + time;
+  }
+
   /// Calls `handle` with the key of each event, and whether it is more than room for output.
   template <class Handle>
   void wait(int timeout_ms, const Handle& handle) {
@@ -52,7 +57,8 @@ class Poller {
       count = count < 0 && errno == EINTR ? 0 : checked(count, "epoll_wait");
       return count > 0;
     };
-    spinner_.wait([&] { return poll(0); }, [&] { poll(timeout_ms); });
+    spinner_.wait([&] { return poll(0); }, [&] { poll(timeout_ms); },
+                  timeout_ms == 0 ? wire::Spinner::Clock::time_point{} : expected_by_);
     for (const epoll_event& event : std::span(events).first(count)) {
       const auto data = event.data.u64;
       handle(Key{Kind(data >> 32), std::uint32_t(data)}, bool(event.events & ~EPOLLOUT));
@@ -68,6 +74,7 @@ class Poller {
 
   Descriptor epoll_;
   wire::Spinner spinner_;
+  wire::Spinner::Clock::time_point expected_by_;
 };
 
 }  // namespace hetstage::server

@@ -32,6 +32,12 @@ bool same_secret(const std::string& shown, const std::string& secret) {
   return difference == 0;
 }
 
+/// For a client that cannot map segments.
+void forget_gpus(wire::Request& request) {
+  if (auto* put = std::get_if<wire::Put>(&request)) put->gpu.clear();
+  if (auto* get = std::get_if<wire::Get>(&request)) get->form.gpus.clear();
+}
+
 }  // namespace
 
 Sessions::Sessions(const Config& config, std::string token, Poller& poller, PeerLinks& links,
@@ -90,7 +96,8 @@ void Sessions::poll(std::uint32_t number, bool input) {
         add_child(number, session.channel.take_descriptor());
       } else {
         session.uses_files |= std::holds_alternative<wire::FileCall>(frame->body);
-        if (!session.tcp) files_.prepare_for(frame->body);
+        session.tcp ? forget_gpus(frame->body) : files_.prepare_for(frame->body);
+        note_gpu_reader(number, session, frame->body);
         node_.receive({base_ + number, frame->id}, session.client, std::move(frame->body));
       }
     }
@@ -108,16 +115,36 @@ void Sessions::reply(RequestKey key, const wire::Reply& reply) {
   if (found == sessions_.end()) return;
   Session& session = found->second;
   if (!session.channel.has_output()) unflushed_.push_back(found->first);
-  if (const auto* placed = std::get_if<wire::Placed>(&reply)) {
+  if (session.reads_on_gpu && key.request != 0) waiting_gpu_readers_.erase(found->first);
+  const auto* placed = std::get_if<wire::Placed>(&reply);
+  if (placed) {
     send_segment(session, placed->place.segment);
   } else if (const auto* delivery = std::get_if<wire::GetReply>(&reply)) {
     for (const auto& piece : delivery->pieces) {
       for (const auto& plane : piece.planes) send_segment(session, plane.place.segment);
     }
+    for (const auto segment : delivery->other_gpus) send_segment(session, segment);
   }
   const auto* reroute = std::get_if<wire::Reroute>(&reply);
   session.channel.queue(key.request, reply,
                         reroute && reroute->role ? node_.arena_fd(reroute->plan.id) : -1);
+  if (placed && placed->on_gpu) expect_gpu_block();
+}
+
+void Sessions::note_gpu_reader(std::uint32_t number, Session& session,
+                               const wire::Request& request) {
+  const auto* get = std::get_if<wire::Get>(&request);
+  session.reads_on_gpu |= get && !get->form.gpus.empty();
+  if (session.reads_on_gpu && (get || std::holds_alternative<wire::NextStep>(request)))
+    waiting_gpu_readers_.insert(number);
+}
+
+void Sessions::expect_gpu_block() {
+  poller_.expect_within(wire::Spinner::gpu_put);
+  for (const auto number : std::exchange(waiting_gpu_readers_, {})) {
+    sessions_.at(number).channel.queue(0, wire::Placed{.on_gpu = true});
+    unflushed_.push_back(number);
+  }
 }
 
 void Sessions::flush() {
@@ -202,14 +229,16 @@ void Sessions::send_segment(Session& session, wire::SegmentId id) {
   if (session.tcp || session.has_segment[id]) return;
   session.has_segment[id] = true;
   const pool::Segment& segment = node_.segment(id);
-  session.channel.queue(0, wire::NewSegment{id, segment.size_bytes(), segment.on_disk()},
-                        segment.fd());
+  session.channel.queue(
+      0, wire::NewSegment{id, segment.size_bytes(), segment.on_disk(), segment.gpu()},
+      segment.fd());
 }
 
 void Sessions::close(std::uint32_t number) {
   const auto entry = sessions_.extract(number);
   const Session& session = entry.mapped();
   ungreeted_.erase(number);
+  waiting_gpu_readers_.erase(number);
   poller_.remove(session.channel.fd());
   owner_left_ = owner_left_ || session.owner;
   if (session.tcp) data_links_.close_all_of(base_ + number);

@@ -42,6 +42,7 @@ class Sessions {
     bool owner = false;
     bool forked = false;  ///< Of a client's child. It says nothing, and only holds leases.
     bool watching = false;
+    bool reads_on_gpu = false;  ///< It has asked for a box there before.
     std::vector<bool> has_segment;
   };
 
@@ -50,6 +51,9 @@ class Sessions {
   void add_data_link(std::uint32_t number, std::uint64_t self);
   void add_child(std::uint32_t parent, Descriptor socket);
   void send_segment(Session& session, wire::SegmentId id);
+  void note_gpu_reader(std::uint32_t number, Session& session, const wire::Request& request);
+  /// Keeps this server and those readers awake while a block is copied within a GPU.
+  void expect_gpu_block();
   void close(std::uint32_t number);
 
   SessionId base_;
@@ -65,6 +69,7 @@ class Sessions {
   std::map<std::uint32_t, Session> sessions_;
   std::map<std::uint32_t, int> ungreeted_;  ///< Over TCP and yet to greet, with their age in ticks.
   std::vector<std::uint32_t> unflushed_;
+  std::set<std::uint32_t> waiting_gpu_readers_;
   std::uint32_t last_number_ = 0;
   bool owner_came_ = false;
   bool owner_left_ = false;

@@ -88,7 +88,7 @@ void Block::check(const Space& on_disk, const Box& elements) const {
 }
 
 void BlockPart::choose() {
-  if (!block) return;
+  if (!block || on_gpu()) return;
   if (replica && !replica->ready()) replica.reset();
   space = replica ? replica->space : block->space;
 }

@@ -78,15 +78,16 @@ struct BlockMetadata {
 
 /// The data of one put. Its elements never change, though it can be spilled to disk.
 struct Block {
-  Block(BlockId id, StepId step_id, Interner<BlockMetadata>::Handle its_metadata, SpacePtr space)
-      : id(id), step_id(step_id), metadata(std::move(its_metadata)), space(std::move(space)) {}
+  Block(BlockId id, StepId step_id, Interner<BlockMetadata>::Handle its_metadata)
+      : id(id), step_id(step_id), metadata(std::move(its_metadata)) {}
 
   const BlockId id;
   const StepId step_id;
   const Interner<BlockMetadata>::Handle metadata;
   const wire::ElementType& type = metadata->type;
   const BoxLayout& layout = metadata->layout;
-  SpacePtr space;  ///< Null while its writer lends it, and if it is lost.
+  SpacePtr space;  ///< On the host. Null while it is only lent or only on a GPU, and if it is lost.
+  SpacePtr gpu_space;
   std::int64_t visible = layout.box.volume();  ///< Elements that no later block hides.
   std::optional<RequestKey> loan;
   std::unique_ptr<wire::Failure> loss;
@@ -114,7 +115,8 @@ struct BlockPart {
     return {space->extent.data() + array.offset_of(hyperslab), array.strides_of(hyperslab)};
   }
 
-  /// Chooses the replica if that is ready, and otherwise the block.
+  bool on_gpu() const { return space && space->on_gpu(); }
+  /// Chooses the replica if that is ready, and otherwise the block. A part on a GPU stays there.
   void choose();
 };
 

@@ -29,7 +29,8 @@ BlockPtr BlockStore::make_block(BlockId id, StepId step_id, const wire::ElementT
   const auto make = [&] { return BlockMetadata{type, BoxLayout(box, {order}, type.size_bytes)}; };
   auto form = context_.block_metadata.intern(hash_of(box, std::hash<std::string>()(type.text)),
                                              matches, make);
-  const auto block = std::make_shared<Block>(id, step_id, std::move(form), std::move(space));
+  const auto block = std::make_shared<Block>(id, step_id, std::move(form));
+  (space && space->on_gpu() ? block->gpu_space : block->space) = std::move(space);
   if (!record.empty()) block->record = std::make_unique<std::string>(std::move(record));
   return block;
 }

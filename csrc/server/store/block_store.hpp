@@ -16,7 +16,7 @@ class BlockStore {
   /// The block is not in the store until `add`.
   BlockPtr make_block(BlockId id, StepId step_id, const wire::ElementType& type, const Box& box,
                       const Dims& order, SpacePtr space, std::string record = {});
-  /// Call again for a lent block when it gets its space.
+  /// Call again for a block that was lent or on a GPU, when it gets its space on the host.
   void add(const BlockPtr& block);
   /// Null if it has been overwritten or freed.
   BlockPtr find(BlockId id) const;

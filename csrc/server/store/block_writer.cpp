@@ -14,7 +14,7 @@ void BlockWriter::handle(StorePut& request) {
   if (put.loan && (expected || request.admitted.is_withheld)) {
     mail_.answer({key.session, std::exchange(put.loan, 0)}, wire::Done{});
   }
-  if (!put.loan) return find_room(writes_[key].to_store = std::move(request));
+  if (!put.loan) return find_room(writes_[key] = {std::move(request)});
   const RequestKey loan{key.session, put.loan};
   const BlockPtr block = store_block(request, nullptr);
   if (!block) return mail_.answer(loan, wire::Done{});
@@ -22,8 +22,23 @@ void BlockWriter::handle(StorePut& request) {
   writes_[loan] = {std::move(request), block};
 }
 
-void BlockWriter::find_room(const StorePut& to_store) {
-  const auto& [client, put, admitted] = to_store;
+void BlockWriter::find_room(const PendingWrite& write) {
+  const auto& [client, put, admitted] = write.to_store;
+  const RequestKey key = admitted.key;
+  // The server reads a late put, to compare it.
+  const bool may_stay_on_gpu = context_.config.gpu_memory_bytes > 0 && !put.gpu.empty() &&
+                               !put.data && !put.box.empty() && !admitted.expected &&
+                               key.gateway() == mail_.group.self;
+  if (!may_stay_on_gpu) return find_room_on_host(write);
+  gpus.allocate(put.gpu, *put.size_bytes(), [this, key](SpacePtr space) {
+    const auto found = writes_.find(key);
+    if (found == writes_.end()) return;
+    space ? hand_over(key, std::move(space)) : find_room_on_host(found->second);
+  });
+}
+
+void BlockWriter::find_room_on_host(const PendingWrite& write) {
+  const auto& [client, put, admitted] = write.to_store;
   const auto& expected = admitted.expected;
   if (expected && expected->attrs &&
       !std::ranges::includes(*expected->attrs, digest_attrs({put.attrs}))) {
@@ -35,13 +50,17 @@ void BlockWriter::find_room(const StorePut& to_store) {
     space->back();
     return hand_over(admitted.key, space);
   }
-  expected && expected->is_redundant ? allocator.force(admitted.key, bytes)
-                                     : allocator.ask(put.header, admitted, bytes);
+  const bool cannot_wait = write.vacated || (expected && expected->is_redundant);
+  cannot_wait ? allocator.force(admitted.key, bytes) : allocator.ask(put.header, admitted, bytes);
 }
 
 void BlockWriter::handle(const From<wire::Commit>& request) {
   const auto found = writes_.find(request.key);
-  if (found != writes_.end() && found->second.space && !request.body.abandon) commit(request.key);
+  if (found == writes_.end() || !found->second.space || request.body.abandon) return;
+  PendingWrite& write = found->second;
+  if (!request.body.relocate || !write.space->on_gpu()) return commit(request.key);
+  write.vacated = std::move(write.space);
+  find_room(write);
 }
 
 void BlockWriter::handle(const PutData& message) {
@@ -76,6 +95,7 @@ bool BlockWriter::ensure_readable(BlockPart& part) {
   const Block& block = *part.block;
   if (block.loss) throw Error(block.loss->code, block.loss->message);
   if (block.loan) recall(*block.loan);
+  if (block.gpu_space && !block.space) gpus.download(part.block);
   return block.space && context_.is_readable(part);
 }
 
@@ -94,8 +114,10 @@ void BlockWriter::hand_over(RequestKey key, SpacePtr space) {
     std::memcpy(space->extent.data(), put.data->data(), put.data->size());
     commit(key);
   } else if (key.gateway() == mail_.group.self) {
-    leases_.grant(key, write.to_store.client, {space}, !put.reserve);
-    mail_.answer(key, wire::Placed{space->place()});
+    std::vector spaces{space};
+    if (write.vacated) spaces.push_back(write.vacated);
+    leases_.grant(key, write.to_store.client, std::move(spaces), !put.reserve);
+    mail_.answer(key, wire::Placed{space->place(), space->on_gpu()});
   } else {
     mail_.to_gateway(PutPlaced{key, space->size_bytes()});
   }
@@ -104,7 +126,7 @@ void BlockWriter::hand_over(RequestKey key, SpacePtr space) {
 void BlockWriter::commit(RequestKey key) {
   const auto found = writes_.find(key);
   if (found == writes_.end()) return;  // Aborted while its bytes were on their way.
-  auto& [to_store, lent, recalled, space] = found->second;
+  auto& [to_store, lent, recalled, space, vacated] = found->second;
   if (to_store.admitted.expected) return compare(found->second);
   const auto go_on = [this, key](const Workers::Outcome& damage) {
     if (damage.empty()) return commit(key);
@@ -116,6 +138,7 @@ void BlockWriter::commit(RequestKey key) {
   const auto enter = [&] { journal_.enter(to_store.admitted.block, record, *space); };
   if (!record.empty() && !mail_.attempt(key, enter)) return;
   const auto entry = writes_.extract(found);
+  if (vacated) leases_.grant(key, to_store.client, {vacated}, false);
   if (lent) {
     lent->space = std::move(space);
     lent->loan.reset();
@@ -123,10 +146,10 @@ void BlockWriter::commit(RequestKey key) {
     return mail_.answer(key, wire::Done{});
   }
   // Prefetches start before the index wakes a reader, so that the reader can cancel a late one.
-  if (const BlockPtr block = store_block(to_store, std::move(space), std::move(record))) {
-    layouts_.on_arrival(block, to_store.put.header.name, to_store.admitted);
-    announcer.on_arrival(*block, to_store.put.header.name, to_store.admitted);
-  }
+  const BlockPtr block = store_block(to_store, std::move(space), std::move(record));
+  if (!block) return;
+  if (block->space) layouts_.on_arrival(block, to_store.put.header.name, to_store.admitted);
+  announcer.on_arrival(*block, to_store.put.header.name, to_store.admitted);
 }
 
 void BlockWriter::compare(PendingWrite& write) {

@@ -2,7 +2,7 @@
 
 #include "server/convert/layout_policy.hpp"
 #include "server/index/index_insert.hpp"
-#include "server/store/space_allocator.hpp"
+#include "server/store/gpu_store.hpp"
 #include "server/transfer/announcer.hpp"
 
 namespace hetstage::server {
@@ -22,8 +22,9 @@ class BlockWriter {
         layouts_(layouts),
         index_insert(context.mail),
         announcer(context.mail),
-        allocator(context, store, leases, transfer,
-                  [this](RequestKey key, SpacePtr space) { hand_over(key, std::move(space)); }) {}
+        allocator(context, store, leases, transfer, [this](RequestKey key, SpacePtr space) {
+          gpus.is_download(key) ? gpus.fill(key, space) : hand_over(key, std::move(space));
+        }) {}
 
   void handle(StorePut& request);
   void handle(const From<wire::Commit>& request);
@@ -42,10 +43,12 @@ class BlockWriter {
     StorePut to_store;
     BlockPtr lent;  ///< Set if the key is that of a loan.
     bool recalled = false;
-    SpacePtr space;  ///< Once the client may write to it.
+    SpacePtr space;    ///< Once the client may write to it.
+    SpacePtr vacated;  ///< A reserved place that the block has left to the program.
   };
 
-  void find_room(const StorePut& to_store);
+  void find_room(const PendingWrite& write);
+  void find_room_on_host(const PendingWrite& write);
   void recall(RequestKey loan);
   void hand_over(RequestKey key, SpacePtr space);
   void commit(RequestKey key);
@@ -67,6 +70,7 @@ class BlockWriter {
   IndexInsert index_insert;
   Announcer announcer;
   SpaceAllocator allocator;
+  GpuStore gpus{context_, store_, leases_, allocator};
 };
 
 }  // namespace hetstage::server

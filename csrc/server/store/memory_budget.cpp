@@ -13,7 +13,7 @@ constexpr std::int64_t derived_record_bytes = 640;
 constexpr std::int64_t least_shed_bytes = 4 << 20;
 
 std::int64_t record_bytes(const Space& space) {
-  if (space.use == Use::block) return shared_bytes<Space>;
+  if (space.use == Use::block || space.on_gpu()) return shared_bytes<Space>;
   if (!space.on_disk()) return shared_bytes<Space> + derived_record_bytes;
   return shared_bytes<Space> + allocation_bytes(sizeof(Checksums)) +
          allocation_bytes(checksum_count(space.size_bytes()) * sizeof(std::uint32_t));
@@ -30,6 +30,7 @@ void count_space(wire::Stats& stats, const Space& space, int sign) {
   auto [now, peak] =
       space.use == Use::block     ? std::tie(stats.resident_bytes, stats.peak_resident_bytes)
       : space.use == Use::replica ? std::tie(stats.replica_bytes, stats.peak_replica_bytes)
+      : space.on_gpu()            ? std::tie(stats.gpu_bytes, stats.peak_gpu_bytes)
                                   : std::tie(stats.spilled_bytes, stats.peak_spilled_bytes);
   peak = std::max(peak, now += bytes);
   HETSTAGE_INVARIANT(now >= 0);
@@ -157,6 +158,7 @@ void MemoryBudget::check_invariants() const {
   HETSTAGE_INVARIANT(found.resident_bytes == stats_.resident_bytes);
   HETSTAGE_INVARIANT(found.replica_bytes == stats_.replica_bytes);
   HETSTAGE_INVARIANT(found.spilled_bytes == stats_.spilled_bytes);
+  HETSTAGE_INVARIANT(found.gpu_bytes == stats_.gpu_bytes);
   HETSTAGE_INVARIANT(found.transit_bytes == stats_.transit_bytes);
   HETSTAGE_INVARIANT(found.metadata_bytes == stats_.metadata_bytes);
   HETSTAGE_INVARIANT(leased_bytes == leased_bytes_);

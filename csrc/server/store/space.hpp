@@ -16,6 +16,7 @@ enum class Use : std::uint8_t {
   /// On its way to or from another server. This may exceed `memory`, or a reader could be denied
   /// the very step whose release would free some.
   transit,
+  gpu,  ///< Counts against `gpu_memory` alone. The server cannot address it.
 };
 
 /// Of bytes on disk, one for each `checked_bytes`, so that a read checks little more than it needs.
@@ -48,6 +49,7 @@ class Space {
 
   std::int64_t size_bytes() const { return extent.size_bytes; }
   bool on_disk() const { return use == Use::spill; }
+  bool on_gpu() const { return use == Use::gpu; }
   wire::Place place(std::int64_t offset = 0) const {
     return {extent.segment->id(), extent.offset + offset};
   }

@@ -1,6 +1,23 @@
 #include "server/trace/tracer.hpp"
 
 namespace hetstage::server {
+namespace {
+
+std::int64_t elements_on_host(const wire::GetReply& delivery) {
+  std::int64_t count = 0;
+  for (const wire::Piece& piece : delivery.pieces) count += piece.on_gpu ? 0 : product(piece.shape);
+  return count;
+}
+
+/// The line that goes with a call's own, if `bytes` of it were copied to or from a GPU.
+TraceRow bus_row(TraceRow call, std::int64_t bytes) {
+  call.detail = call.op == "put" || call.op == "reserve" ? "to host" : "to GPU";
+  call.op = "bus";
+  call.bytes = bytes;
+  return call;
+}
+
+}  // namespace
 
 Tracer::Tracer(const TraceSettings& settings, std::string run) : run_(std::move(run)) {
   using namespace std::chrono;
@@ -37,6 +54,7 @@ void Tracer::handle(const From<wire::Put>& request) {
   if (!file_) return;
   call->row.layout = layout_text(Arrangement{put.order});
   call->row.box = to_string(put.box);
+  call->uses_gpu = !put.gpu.empty() && !put.loan;
   call->row.detail = put.loan ? "borrowed" : "unwanted";  // Until it is admitted.
 }
 
@@ -45,7 +63,9 @@ void Tracer::handle(const From<wire::Get>& request) {
   Call* call = begin(request, get.view ? "view" : "get", get.name, get.step);
   if (!call) return;
   call->field = get.form.field;
-  if (file_) call->row.layout = layout_text(get.form);
+  if (!file_) return;
+  call->row.layout = layout_text(get.form);
+  call->uses_gpu = !get.form.gpus.empty();
 }
 
 void Tracer::handle(const From<wire::NextStep>& request) {
@@ -100,13 +120,15 @@ void Tracer::handle(const Answer& answer) {
   if (!call) return;
   if (const auto* delivery = std::get_if<wire::GetReply>(&answer.reply)) {
     const auto* field = delivery->type.member(call->field);
-    call->row.bytes =
-        product(delivery->shape) * (field ? field->size_bytes : delivery->type.size_bytes);
+    const auto element_bytes = field ? field->size_bytes : delivery->type.size_bytes;
+    call->row.bytes = product(delivery->shape) * element_bytes;
+    if (call->uses_gpu) call->bus_bytes = elements_on_host(*delivery) * element_bytes;
     const bool in_place = delivery->pieces.size() == 1 && call->row.detail != "reader";
     if (delivery->data || (call->row.op == "view" && in_place)) return end(answer.key);
     call->answered = now();
-  } else if (std::holds_alternative<wire::Placed>(answer.reply)) {
-    call->answered = now();
+  } else if (const auto* placed = std::get_if<wire::Placed>(&answer.reply)) {
+    if (!call->answered) call->answered = now();
+    if (call->uses_gpu && !placed->on_gpu) call->bus_bytes = call->row.bytes;
   } else {
     const auto* offer = std::get_if<wire::StepOffer>(&answer.reply);
     if (offer) call->row.step = offer->step.value_or(-1);
@@ -234,7 +256,7 @@ Tracer::Call* Tracer::begin(RequestKey key, const ClientId& client, std::string_
 void Tracer::end(RequestKey key, std::string_view error) {
   const auto entry = calls_.extract(key);
   if (!entry) return;
-  auto& [row, outside, field, converting, answered] = entry.mapped();
+  auto& [row, outside, field, converting, answered, uses_gpu, bus_bytes] = entry.mapped();
   const double ended = now();
   const double waited = answered.value_or(ended);
   row.wait = waited - row.start;
@@ -243,6 +265,7 @@ void Tracer::end(RequestKey key, std::string_view error) {
   row.error = error;
   if (!error.empty()) row.detail.clear();
   if (file_) file_->write(row);
+  if (bus_bytes > 0 && error.empty()) file_->write(bus_row(row, bus_bytes));
   if (!outside) count(row);
 }
 

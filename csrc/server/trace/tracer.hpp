@@ -63,6 +63,8 @@ class Tracer {
     std::string field;
     std::optional<double> converting;
     std::optional<double> answered;
+    bool uses_gpu = false;
+    std::int64_t bus_bytes = 0;  ///< Between the client's GPU and the host's memory.
   };
 
   double now() const;

@@ -59,6 +59,7 @@ class Form:
         plugin: str,
         digest: str,
         as_stored: bool = False,
+        gpus: list[str] = ...,
     ) -> None: ...
 
 class WorkQueue:
@@ -88,6 +89,9 @@ class SentGet:
         self, arrays: list[NDArray[Any]], transfer: device.Transfer | None = None, /
     ) -> None: ...
     def in_place(self, dtypes: list[np.dtype[Any]], /) -> list[NDArray[Any]] | None: ...
+    def in_place_on_gpu(
+        self, dtype: np.dtype[Any], gpu: device.Context, /
+    ) -> NDArray[Any] | None: ...
     def end(self) -> None: ...
 
 class Client:
@@ -119,6 +123,7 @@ class Client:
         order: _Shape,
         attrs: str | None,
         timeout: float | None,
+        gpu: device.Context | None,
         /,
     ) -> Reservation: ...
     def start_get(

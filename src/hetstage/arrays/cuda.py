@@ -2,14 +2,17 @@
 
 import sys
 from collections.abc import Mapping
+from functools import cache
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from hetstage._engine.device import Transfer
+from hetstage._engine.device import Transfer, stand_in
 from hetstage.arrays import dlpack
-from hetstage.arrays.tensors import check_no_grad, exportable, is_tensor
+from hetstage.arrays.device_array import DeviceArray
+from hetstage.arrays.dtypes import dtype_of
+from hetstage.arrays.tensors import check_no_grad, is_tensor
 
 
 class StandIn(np.ndarray[Any, Any]):
@@ -21,6 +24,10 @@ class StandIn(np.ndarray[Any, Any]):
     __str__ = __repr__
 
 
+#: With its stream. That is None if the array does not say, and then the whole device is waited for.
+Adopted = tuple[StandIn, int | None]
+
+
 class Arrays:
     """The CUDA arrays of one call, and the streams that they are used on."""
 
@@ -30,18 +37,15 @@ class Arrays:
 
     def adopt(self, what: str, data: Any) -> Any:
         """A stand-in for a CUDA array, or a dict of them for a dict. They keep `data` alive."""
-        if isinstance(data, Mapping):
+        if is_tensor(data):
+            array, stream = _adopt_tensor(what, data)
+        elif isinstance(data, Mapping):
             return {name: self.adopt(f"{what}[{name!r}]", array) for name, array in data.items()}
-        data, dtype = _exported(what, data)
-        interface = getattr(data, "__cuda_array_interface__", None)
-        if interface is None:
-            raise TypeError(f"{what} is not a CUDA array. Keep a call's arrays all on one device.")
-        array = _stand_in(what, data, interface)
-        if dtype is not None:
-            array = array.view(dtype)  # type: ignore[assignment]
+        else:
+            array, stream = _adopt_other(what, data)
         if array.nbytes:
             self._arrays.append(array)
-            self._streams.add(_stream_of(what, data, interface))
+            self._streams.add(stream)
         return array
 
     def transfer(self) -> Transfer | None:
@@ -56,10 +60,10 @@ def holds_any(data: object) -> bool:
     """Whether this is a CUDA array, or a dict with one."""
     if type(data) is np.ndarray or data is None:
         return False
-    if isinstance(data, Mapping):
-        return any(map(holds_any, data.values()))
     if is_tensor(data):  # Asking for its interface raises if that has no name for its dtype.
         return bool(data.is_cuda)  # type: ignore[attr-defined]
+    if isinstance(data, Mapping):
+        return any(map(holds_any, data.values()))
     return hasattr(data, "__cuda_array_interface__") or dlpack.is_on_gpu(data)
 
 
@@ -80,14 +84,43 @@ def is_of(array: object, module: str, kind: str) -> bool:
     return isinstance(array, getattr(sys.modules.get(module), kind, ()))
 
 
-def _exported(what: str, data: Any) -> tuple[Any, np.dtype[Any] | None]:
-    """An object with CUDA's array interface, and the dtype if that interface does not give it."""
-    if is_tensor(data):
-        check_no_grad(what, data)  # A source has been detached by now.
-        return exportable(data)
-    if not hasattr(data, "__cuda_array_interface__") and dlpack.is_on_gpu(data):
-        return dlpack.exported(what, data)
-    return data, None
+def _adopt_tensor(what: str, tensor: Any) -> Adopted:
+    """PyTorch's interface is slow, and leaves out the stream, some dtypes and two lazy flags."""
+    torch = sys.modules["torch"]
+    if not tensor.is_cuda or tensor.layout is not torch.strided or tensor.is_nested:
+        raise TypeError(f"{what} is no dense CUDA tensor. Keep a call's arrays all on one device.")
+    check_no_grad(what, tensor)  # A source has been detached by now.
+    if tensor.is_conj() or tensor.is_neg():
+        raise TypeError(f"{what} is conjugated or negated lazily. Pass its .clone().")
+    dtype, device = _numpy_dtype(tensor.dtype), tensor.get_device()
+    array = stand_in(dtype, tensor.shape, tensor.stride(), tensor.data_ptr(), tensor)
+    # PyTorch's own compiler calls this, which makes no Stream object.
+    if raw_stream := getattr(torch._C, "_cuda_getCurrentRawStream", None):
+        return array.view(StandIn), raw_stream(device)
+    return array.view(StandIn), torch.cuda.current_stream(device).cuda_stream
+
+
+@cache
+def _numpy_dtype(torchs: object) -> np.dtype[Any]:
+    try:
+        return dtype_of(str(torchs).removeprefix("torch."))
+    except TypeError:
+        raise TypeError(f"NumPy has no {torchs}. Pass a .view() of it as integers.") from None
+
+
+def _adopt_other(what: str, data: Any) -> Adopted:
+    dtype = None
+    if isinstance(data, DeviceArray):
+        dtype = data.dtype
+    elif not hasattr(data, "__cuda_array_interface__") and dlpack.is_on_gpu(data):
+        data, dtype = dlpack.exported(what, data)
+    interface = getattr(data, "__cuda_array_interface__", None)
+    if interface is None:
+        raise TypeError(f"{what} is not a CUDA array. Keep a call's arrays all on one device.")
+    array: Any = _stand_in(what, data, interface)
+    if isinstance(data, DeviceArray) and not data.writeable:
+        array.flags.writeable = False
+    return array if dtype is None else array.view(dtype), interface.get("stream")
 
 
 def _stand_in(what: str, data: object, interface: dict[str, Any]) -> StandIn:
@@ -97,15 +130,7 @@ def _stand_in(what: str, data: object, interface: dict[str, Any]) -> StandIn:
     layout["descr"] = interface.get("descr") or [("", interface["typestr"])]
     if 0 in interface["shape"]:
         layout["data"] = bytearray(1)  # Its address may be null, which NumPy refuses.
-    return np.asarray(SimpleNamespace(__array_interface__=layout, owner=data)).view(StandIn)
-
-
-def _stream_of(what: str, data: Any, interface: dict[str, Any]) -> int | None:
-    """None if the array does not say, and then the whole device is waited for."""
-    if not is_tensor(data):
-        return interface.get("stream")
-    # PyTorch's interface leaves out its stream, and these two flags on the values.
-    if data.is_conj() or data.is_neg():
-        raise TypeError(f"{what} is conjugated or negated lazily. Pass its .clone().")
-    stream: int = sys.modules["torch"].cuda.current_stream(data.device).cuda_stream
-    return stream
+    array = np.asarray(SimpleNamespace(__array_interface__=layout, owner=data))
+    if array.dtype.names:  # NumPy has made fields of the padding.
+        array = array.view(np.lib.format.descr_to_dtype(layout["descr"]))
+    return array.view(StandIn)

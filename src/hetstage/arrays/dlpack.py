@@ -1,6 +1,6 @@
-"""Arrays on a GPU that offer DLPack, described as CUDA's array interface would describe them.
+"""DLPack for arrays on a GPU, to and from what CUDA's array interface says of them.
 
-NumPy imports DLPack only from host memory, so the structs of dlpack.h are read here.
+NumPy has DLPack only for host memory, so the structs of dlpack.h are read here.
 """
 
 import ctypes
@@ -8,10 +8,13 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from hetstage._engine.device import to_dlpack
 from hetstage.arrays.dtypes import dtype_of
 
-_CUDA_DEVICES = (2, 13)  # kDLCUDA and kDLCUDAManaged
+CUDA = 2
+_CUDA_DEVICES = (CUDA, 13)  # kDLCUDA and kDLCUDAManaged
 _DEFAULT_STREAM = 1
 _READ_ONLY_OR_COPIED = 1 | 2
 #: By DLDataTypeCode: NumPy's kind, or the name of a type that has only one size.
@@ -24,6 +27,7 @@ _NAMES = {
     13: "float8_e5m2fnuz",
     14: "float8_e8m0fnu",
 }
+_CODES = {name: code for code, name in _NAMES.items()}
 
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
     ("PyCapsule_GetName", ctypes.pythonapi)
@@ -91,6 +95,11 @@ def exported(what: str, data: Any) -> tuple[Any, np.dtype[Any]]:
         "typestr": f"|V{dtype.itemsize}",
     }
     return SimpleNamespace(__cuda_array_interface__=interface, capsule=capsule), dtype
+
+
+def capsule(owner: object, stand_in: NDArray[Any], device: int) -> object:
+    """Exports the elements at a NumPy array's addresses as a device's. It keeps `owner` alive."""
+    return to_dlpack(owner, stand_in, device, _CODES.get(stand_in.dtype.type.__name__))
 
 
 def _dtype_of(what: str, tensor: _Tensor) -> np.dtype[Any]:

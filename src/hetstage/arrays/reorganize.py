@@ -128,7 +128,7 @@ def _on_device(array: Any, layout: OrderLike, out: Any, kernels: str) -> Any:
         out = cuda.empty_like(array, source.shape, _layout.axis_order(layout, source.ndim))
     target = arrays.adopt("out", out)
     if transfer := arrays.transfer():
-        backend, stream = _kernels.for_device(kernels, transfer.device())
+        backend, stream = _kernels.for_device(kernels, transfer.context().device)
         copier = _Copier(1, backend, on_device=True)
         transfer.interpose(stream, lambda: _rearrange(source, layout, target, copier))
     else:  # They are empty, and only to be checked.

@@ -19,7 +19,7 @@ def holds_any(data: object) -> bool:
     return any(map(is_tensor, data.values())) if isinstance(data, Mapping) else is_tensor(data)
 
 
-def exportable(tensor: Any) -> tuple[Any, np.dtype[Any] | None]:
+def _exportable(tensor: Any) -> tuple[Any, np.dtype[Any] | None]:
     """The tensor; or if NumPy itself lacks its dtype, its bits as integers, and that dtype."""
     name = str(tensor.dtype).removeprefix("torch.")
     if name not in SMALL_FLOATS:
@@ -30,7 +30,9 @@ def exportable(tensor: Any) -> tuple[Any, np.dtype[Any] | None]:
 
 def values_of(what: str, tensor: Any) -> Any:
     """For reading: an array, or a plain tensor if it is on a GPU."""
-    plain = tensor.detach().resolve_conj().resolve_neg()
+    plain = tensor.detach()
+    if plain.is_conj() or plain.is_neg():
+        plain = plain.resolve_conj().resolve_neg()
     return plain if plain.is_cuda else _as_array(what, plain)
 
 
@@ -55,7 +57,7 @@ def check_no_grad(what: str, out: Any) -> None:
 
 def _as_array(what: str, tensor: Any) -> NDArray[Any]:
     try:
-        exported, dtype = exportable(tensor)
+        exported, dtype = _exportable(tensor)
         array: NDArray[Any] = exported.numpy()
     except (TypeError, RuntimeError) as error:
         raise TypeError(

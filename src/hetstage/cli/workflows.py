@@ -72,9 +72,10 @@ def launch_plan(workflow: Workflow) -> str:
             options = data.model_dump(exclude_none=True, exclude={"source", "external"})
             lines.append("  " + " ".join(_options(options)))
     staging = workflow.staging.model_dump(exclude_none=True)
-    staging |= {
-        key: format_size(staging[key]) for key in staging.keys() & {"memory", "spill_limit"}
-    }
+    if not staging["gpu_memory"]:
+        del staging["gpu_memory"]
+    sizes = staging.keys() & {"memory", "spill_limit", "gpu_memory"}
+    staging |= {key: format_size(staging[key]) for key in sizes}
     lines += ["", f"staging: {' '.join(_options(staging))}"]
     if not workflow.staging.service and (launcher := group_launcher(workflow.staging, placement)):
         stores = [placement.servers[number] for number in placement.stores]

@@ -12,9 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hetstage import _engine
-from hetstage.arrays import cuda, records, tensors
+from hetstage.arrays import cuda, device_array, records, tensors
 from hetstage.arrays import layout as _layout
 from hetstage.arrays.arguments import MAX_DIMS, check_counts
+from hetstage.arrays.device_array import DeviceArray
 from hetstage.arrays.dtypes import dtype_of
 from hetstage.arrays.layout import Order, OrderLike, fitting
 from hetstage.arrays.plugins import RESERVED_NAMES, Catalog, Plugin
@@ -39,6 +40,7 @@ class Form:
     plugin: Plugin | None
     request: _engine.Form
     adopted: Adopted | None = None
+    gpu: _engine.device.Context | None = None  # Of a view.
 
 
 class Adopted(NamedTuple):
@@ -77,11 +79,25 @@ def _device_form(layout: OrderLike | None, field: str | None, out: Any, plugins:
     arrays = cuda.Arrays()
     stand_in = arrays.adopt("out", out)
     form = form_of(layout, field, stand_in, plugins)
-    request = form.request
-    if not isinstance(layout, str) or layout in RESERVED_NAMES:
-        # The device converts many times faster than a server.
-        request = _engine.Form(False, (), form.soa, field or "", "", "", as_stored=True)
-    return replace(form, request=request, adopted=Adopted(stand_in, arrays.transfer()))
+    transfer = arrays.transfer()
+    request = _gpu_request(layout, form, transfer.context()) if transfer else form.request
+    return Form(form.order, form.soa, field, form.plugin, request, Adopted(stand_in, transfer))
+
+
+def gpu_view_form(
+    layout: OrderLike | None, field: str | None, device: int, plugins: Catalog
+) -> Form:
+    form, gpu = form_of(layout, field, None, plugins), device_array.context_of(device)
+    return Form(form.order, form.soa, field, form.plugin, _gpu_request(layout, form, gpu), gpu=gpu)
+
+
+def _gpu_request(layout: OrderLike | None, form: Form, gpu: _engine.device.Context) -> _engine.Form:
+    """Asks for the elements as they are stored: a GPU converts many times faster than a server."""
+    if isinstance(layout, str) and layout not in RESERVED_NAMES:
+        return form.request
+    axes = () if isinstance(form.order, str) else form.order
+    field = form.field or ""
+    return _engine.Form(form.order == "F", axes, form.soa, field, "", "", True, [gpu.uuid()])
 
 
 @lru_cache(maxsize=256)
@@ -124,6 +140,8 @@ class Request(NamedTuple):
             if form.adopted:
                 _collect(sent, form, form.adopted.stand_in, False)
                 return out
+            if form.gpu:
+                return _view_on_gpu(sent, form, form.gpu)
             return _collect(sent, form, out, call == "view")
         except _engine.Error as error:
             raise translated(error, call, name, step, box) from None
@@ -175,8 +193,7 @@ def _collect(sent: _engine.SentGet, form: Form, out: Any, view: bool) -> Result:
             out[...] = result
         return out  # type: ignore[no-any-return]
 
-    names = dtype.names if form.soa else (form.field,) if form.field else None
-    dtypes = [dtype[name] for name in names] if names else [dtype]
+    names, dtypes = _wanted_fields(form, dtype)
     if out is not None:
         _fill(sent, _targets(out, names, shape, dtypes), len(shape), transfer)
         return out  # type: ignore[no-any-return]
@@ -188,6 +205,40 @@ def _collect(sent: _engine.SentGet, form: Form, out: Any, view: bool) -> Result:
         for array in arrays:
             array.flags.writeable = False
     return dict(zip(names, arrays, strict=True)) if form.soa and names else arrays[0]
+
+
+def _wanted_fields(
+    form: Form, dtype: np.dtype[Any]
+) -> tuple[Sequence[str] | None, list[np.dtype[Any]]]:
+    """Their names, or None for whole elements, and the dtype of each array of the result."""
+    names = dtype.names if form.soa else (form.field,) if form.field else None
+    return names, [dtype[name] for name in names] if names else [dtype]
+
+
+def _view_on_gpu(
+    sent: _engine.SentGet, form: Form, gpu: _engine.device.Context
+) -> DeviceArray | dict[str, DeviceArray]:
+    text, shape, plugin_applied = sent.wait()
+    dtype = dtype_of(text)
+    on_host: Any = None
+    if form.plugin and not plugin_applied:
+        on_host = _collect(sent, form, None, False)
+        shape, dtype = on_host.shape, on_host.dtype
+    names, dtypes = _wanted_fields(form, dtype)
+    if on_host is None and (in_place := sent.in_place_on_gpu(dtype, gpu)) is not None:
+        views = [DeviceArray(in_place, gpu.device)]
+    else:
+        views = [device_array.empty(gpu, shape, each, form.order) for each in dtypes]
+        arrays = cuda.Arrays()
+        targets = [arrays.adopt("the view", view) for view in views]
+        if transfer := arrays.transfer():
+            if on_host is None:
+                sent.copy_to(targets, transfer)
+            else:
+                transfer.upload(targets[0], on_host)
+    for view in views:
+        view.writeable = False
+    return dict(zip(names, views, strict=True)) if form.soa and names else views[0]
 
 
 def _targets(

@@ -53,6 +53,7 @@ def serve(
     silence: float = DEFAULT_SILENCE_SECONDS,
     spill: bool | PathLike = True,
     spill_limit: int | str | None = None,
+    gpu_memory: int | str | None = None,
     plugins: PathLike | Iterable[PathLike] = (),
     kernels: str = "native",
     threads: int | None = None,
@@ -73,6 +74,8 @@ def serve(
         spill: Whether the oldest blocks move to disk at `memory`, or the folder for them. True
             stands for `directory`, or else the system's folder for temporary files.
         spill_limit: The bound on those. By default nine tenths of what is free there at the start.
+        gpu_memory: How much of each GPU to take for blocks that are put from it. By default none,
+            and they go to host memory.
         plugins: Python files that define layouts with `@hs.reorg`.
         kernels: What the server converts with: "native" or "kokkos".
         threads: For conversions. By default one for every four cores, up to 8.
@@ -88,6 +91,7 @@ def serve(
         silence=silence,
         spill=spill,
         spill_limit=spill_limit,
+        gpu_memory=gpu_memory,
         plugins=plugins,
         kernels=kernels,
         threads=threads,

@@ -45,6 +45,7 @@ class Settings:
     policy: str
     spill_folder: str
     spill_bytes: int
+    gpu_memory_bytes: int  # For each GPU; 0 for none.
     plugins: list[str]
     kernels: str
     threads: int
@@ -77,6 +78,7 @@ def make_settings(
     silence: float = DEFAULT_SILENCE_SECONDS,
     spill: bool | PathLike = True,
     spill_limit: int | str | None = None,
+    gpu_memory: int | str | None = None,
     plugins: PathLike | Iterable[PathLike] = (),
     kernels: str = "native",
     threads: int | None = None,
@@ -118,6 +120,7 @@ def make_settings(
         policy=policy.lower(),
         spill_folder=spill_folder,
         spill_bytes=limit_bytes,
+        gpu_memory_bytes=0 if gpu_memory in (None, 0) else parse_size(gpu_memory),
         plugins=plugin_files,
         kernels=kernels,
         threads=int(threads or 0),
@@ -144,6 +147,7 @@ def for_this_host(settings: Settings, servers_here: int) -> Settings:
         settings,
         memory_bytes=settings.memory_bytes or memory_bytes // servers_here,
         spill_bytes=spill_bytes,
+        gpu_memory_bytes=settings.gpu_memory_bytes // servers_here,
         threads=settings.threads or min(max(cores // 4 // servers_here, 1), 8),
     )
 

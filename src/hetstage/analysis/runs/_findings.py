@@ -320,6 +320,33 @@ def _copying(tables: Tables) -> Iterator[Finding]:
         yield Finding("copying", text, advice[op], seconds=seconds)
 
 
+def _gpu_detours(tables: Tables) -> Iterator[Finding]:
+    crossings = tables.record.of("bus")
+    # What other servers hold comes through the host whatever the budget.
+    crossings = crossings[crossings["fetched"] == 0]
+    servers = tables.record.summary["servers"]
+    on_gpu, on_host = (
+        max((server["stats"].get(peak, 0) for server in servers), default=0)
+        for peak in ("peak_gpu_bytes", "peak_resident_bytes")
+    )
+    for variable, own in crossings.groupby("variable", observed=True):
+        down, up = own[own["detail"] == "to host"], own[own["detail"] == "to GPU"]
+        down, up = down[down["step"].isin(up["step"])], up[up["step"].isin(down["step"])]
+        if up.empty:
+            continue
+        seconds = float(up.groupby(["task", "rank"], observed=True)["copy"].sum().mean())
+        size_bytes = 1.1 * (on_gpu + max(on_host, down["bytes"].max()))
+        yield Finding(
+            "gpu",
+            f"{counted(down['step'].nunique(), 'step')} of {variable!r} went from a GPU through "
+            f"the host's memory to a GPU: {format_size(down['bytes'].sum())} down the bus, and "
+            f"{format_size(up['bytes'].sum())} up again.",
+            "Give staging more of the GPU." if on_gpu else "Let the blocks stay on the GPU.",
+            _setting("staging", "gpu_memory", f"{math.ceil(size_bytes / 2**20)}MiB"),
+            seconds,
+        )
+
+
 def _waiting(tables: Tables) -> Iterator[Finding]:
     waits = tables.waits
     starved = waits[(waits["cause"] == "data") & (waits["waited_for"] != "")]
@@ -417,6 +444,7 @@ _RULES: tuple[Callable[[Tables], Iterator[Finding]], ...] = (
     _unused_conversions,
     _converting,
     _copying,
+    _gpu_detours,
     _waiting,
     _stragglers,
     _losses,

@@ -117,7 +117,8 @@ def group_launcher(staging: Staging, placement: Placement) -> MpiLauncher | None
     if len(placement.servers) == 1 and is_here(placement.servers[0]):
         return None
     python = Program([sys.executable], WORKING_FOLDER, {}, sys.executable)
-    request = JobRequest(SERVER_JOB, mover_hosts(staging, placement))
+    hosts = mover_hosts(staging, placement)
+    request = JobRequest(SERVER_JOB, hosts, shares_gpus=staging.gpu_memory > 0)
     return choose_launcher(request, python, placement.allocation)
 
 

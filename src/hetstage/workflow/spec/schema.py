@@ -248,6 +248,8 @@ class Staging(Section):
     """Where blocks go past that bound: true for the run's folder, another folder, or false."""
     spill_limit: v.Size | None = None
     """The bound on spilled data. Default: nine tenths of the free space there."""
+    gpu_memory: v.SizeOrZero = 0
+    """How much of each GPU is taken for blocks that are put from it. With 0 they go to the host."""
     plugins: v.Paths = []
     """Python files that define reorganizations."""
     kernels: v.Kernels = "native"

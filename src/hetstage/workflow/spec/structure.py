@@ -30,6 +30,9 @@ def structure_errors(workflow: Workflow) -> Iterator[Diagnostic]:
         yield Diagnostic(
             ("staging", "spill_limit"), "spill_limit is set, but spill is off. Remove one."
         )
+    if workflow.staging.gpu_memory and workflow.staging.service:
+        cause = "a persistent service keeps blocks in host memory, where they survive its crash"
+        yield Diagnostic(("staging", "gpu_memory"), f"{cause}. Remove `gpu_memory` or `service`.")
     if workflow.staging.nodes and workflow.staging.hosts:
         yield Diagnostic(("staging", "nodes"), "staging has both `nodes` and `hosts`. Remove one.")
     if workflow.staging.service and (workflow.staging.movers or 1) > 1:

@@ -168,6 +168,13 @@ Ranks = Annotated[list[Rank], Field(min_length=1), ONE_OR_MANY, AlsoAccepts(("in
 Size = Annotated[
     int, Field(gt=0), _on_text(_size), PlainSerializer(_size_as_text, when_used="json"), _OR_TEXT
 ]
+SizeOrZero = Annotated[
+    int,
+    Field(ge=0),
+    _on_text(lambda text: 0 if text.strip() == "0" else _size(text)),
+    PlainSerializer(lambda size: size and _size_as_text(size), when_used="json"),
+    _OR_TEXT,
+]
 Folder = Annotated[NonEmptyText, AfterValidator(_folder)]
 Duration = Annotated[float, Field(gt=0, allow_inf_nan=False), _on_text(_duration), _OR_TEXT]
 Spill = Annotated[bool | str, BeforeValidator(_spill)]

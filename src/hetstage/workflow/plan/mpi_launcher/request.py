@@ -15,6 +15,8 @@ class JobRequest:
     gpus: Sequence[Sequence[str]] = ()
     arguments: Sequence[str] = ()
     uses_mpi: bool = True
+    #: For a job that shares the tasks' CPUs: it sees all GPUs of its hosts too.
+    shares_gpus: bool = False
 
     @property
     def needs_fabric(self) -> bool:

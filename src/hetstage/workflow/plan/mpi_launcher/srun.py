@@ -73,7 +73,7 @@ def _gpus(request: JobRequest, overlaps: bool, slurm: Slurm) -> tuple[list[str],
     --gpu-bind=none beside it, Slurm 22.05 does not tell the ranks of any GPU.
     """
     if not request.gpus:
-        return ["--gres=none"], []
+        return [] if request.shares_gpus else ["--gres=none"], []
     each, counts = len(request.gpus[0]), Counter(request.hosts)
     per_task = [f"--gpus-per-task={each}"]
     if any(word.startswith(_GPU_BINDINGS) for word in request.arguments):
