@@ -49,7 +49,9 @@ void print(std::ostream& out, const T& value) {
   } else if constexpr (wire::Record<T>) {
     std::string_view names = T::field_names;
     const auto print_member = [&](const auto& member) {
-      print(out << take_name(names) << '=', member);
+      const auto name = take_name(names);
+      out << name << '=';
+      name.ends_with("_ns") ? void(out << '?') : print(out, member);  // Files have real times.
       out << (names.empty() ? "" : " ");
     };
     out << '{';
