@@ -57,6 +57,7 @@ class OffersCheck {
     int holes = 0;              ///< That it has been told of since its last offer.
     int earlier_holes = 0;      ///< That it has been told of in earlier jobs.
     int all_holes = 0;
+    Tick last_hole = never;
     std::vector<Step> offered;
   };
 
@@ -82,6 +83,7 @@ class OffersCheck {
     rank.has_passed = std::max(rank.has_passed, next.after);
     rank.holes += record.failed_with(ErrorCode::missing);
     rank.all_holes += record.failed_with(ErrorCode::missing);
+    if (record.failed_with(ErrorCode::missing)) rank.last_hole = record.end;
     if (record.failure) return;
     if (record.offered) {
       if (*record.offered <= rank.has_passed) evidence_.blame(record, "a step is offered again");
@@ -115,8 +117,10 @@ class OffersCheck {
     for (Step step = rank.has_passed + 1; step < end; ++step) {
       for (const int variable : reads_) possible_holes += may_have_hole(variable, step);
       if (is_onlooker_ || task_.is_selective() || step <= rank.may_have_passed) continue;
-      if (is_due(step)) evidence_.blame(record, text("a step is skipped in silence: ", step));
-      sure_holes += must_tell_of_hole(step);
+      // A restarted writer may fill a hole after the reader has been told of it.
+      if (is_due(step, rank.holes > 0 ? rank.last_hole : never))
+        evidence_.blame(record, text("a step is skipped in silence: ", step));
+      sure_holes += is_due(step) || must_tell_of_hole(step);
     }
     if (rank.holes + rank.earlier_holes < sure_holes)
       evidence_.blame(record, "a step with a hole is passed in silence");
