@@ -23,7 +23,7 @@ demo:
 test: test-build
 	$(PYTEST) -m "not full"
 
-test-full: test-build
+test-full: test-build wheel-check
 	scripts/system-packages $(PYTHON) full
 	$(PYTEST)
 
