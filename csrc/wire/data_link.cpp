@@ -6,16 +6,14 @@
 namespace hetstage::wire {
 namespace {
 
+constexpr std::size_t max_copied_bytes = 64 << 10;
+
 template <class Byte, class Move>
 bool move_all(pollfd socket, std::span<Byte> bytes, const OnStall& on_stall, const Move& move) {
   for (int stalls = 0; !bytes.empty();) {
     if (const auto moved = move(bytes); moved > 0) {
       bytes = bytes.subspan(moved);
       stalls = 0;
-    } else if (moved < 0 && errno == EFAULT) {
-      throw Error(
-          ErrorCode::invalid,
-          "part of the array has no memory behind it. If it maps a file, do not cut that short.");
     } else if (moved == 0 || (errno != EAGAIN && errno != EINTR)) {
       return false;
     } else if (const int ready = ::poll(&socket, 1, on_stall ? stall_period_ms : -1);
@@ -58,7 +56,11 @@ std::optional<std::pair<std::int64_t, std::int64_t>> LeasedArray::reach() const 
 
 bool send_all(int socket, std::span<const std::byte> bytes, const OnStall& on_stall) {
   return move_all({.fd = socket, .events = POLLOUT}, bytes, on_stall, [&](auto rest) {
-    return ::send(socket, rest.data(), rest.size(), MSG_NOSIGNAL);
+    const auto sent = ::send(socket, rest.data(), rest.size(), MSG_NOSIGNAL);
+    if (sent >= 0 || errno != EFAULT) return sent;
+    // The pages of a user-level map come only when the program itself reads them.
+    const std::vector copy(rest.begin(), rest.begin() + std::min(rest.size(), max_copied_bytes));
+    return ::send(socket, copy.data(), copy.size(), MSG_NOSIGNAL);
   });
 }
 

@@ -12,7 +12,14 @@ namespace {
 
 /// Descriptors that clients may not use up: for segments, plugins, MPI, and turning a client away.
 constexpr std::size_t spare_descriptors = 128;
+/// Those of them that data links may take, so that a full server still moves large arrays.
+constexpr std::size_t spare_data_links = 32;
 constexpr std::size_t max_strangers = 1024;
+
+std::string explain_full(std::size_t clients) {
+  return text("the server has ", clients, " clients, which is all that its `ulimit -n` allows. ",
+              "Raise that, or close some.");
+}
 
 std::size_t session_limit(std::size_t servers) {
   rlimit limit{};
@@ -57,17 +64,17 @@ void Sessions::accept(const Descriptor& listener, bool tcp) {
   Descriptor socket(::accept4(listener.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
   if (!socket || (!tcp && !wire::trusted_peer(socket))) return;
   if (tcp) wire::set_no_delay(socket);
+  const auto is_full = [&] {
+    return sessions_.size() + files_.descriptors() + data_links_.size() >=
+           max_sessions_ + spare_data_links;
+  };
   // Connections that say nothing must not keep out those that have the token.
-  if (!ungreeted_.empty() &&
-      (ungreeted_.size() >= max_strangers || sessions_.size() >= max_sessions_)) {
+  if (!ungreeted_.empty() && (ungreeted_.size() >= max_strangers || is_full())) {
     close(ungreeted_.begin()->first);
   }
   wire::Channel channel(std::move(socket));
-  if (sessions_.size() + files_.descriptors() + data_links_.size() >= max_sessions_) {
-    channel.queue(0,
-                  wire::Failure{ErrorCode::unavailable,
-                                text("the server has ", max_sessions_, " clients, which is all ",
-                                     "that its `ulimit -n` allows. Raise that, or close some.")});
+  if (is_full()) {
+    channel.queue(0, wire::Failure{ErrorCode::unavailable, explain_full(max_sessions_)});
     channel.flush();
     return;
   }
@@ -194,6 +201,8 @@ bool Sessions::greet(std::uint32_t number, Session& session, wire::RequestId id,
     add_data_link(number, hello.self);
     return false;
   }
+  if (sessions_.size() - ungreeted_.size() + files_.descriptors() > max_sessions_)
+    throw Error(ErrorCode::unavailable, explain_full(max_sessions_));
   const SessionId session_id = base_ + number;
   session.client = client_id_of(hello);
   session.self = hello.self;

@@ -21,19 +21,14 @@ COUNT = MIB // 8
 
 
 def die_in_put(stage, step):
-    """The second half of the array has no memory behind it, so the copy ends the process.
-
-    Over TCP the kernel makes that copy, and the put fails.
-    """
+    """The second half of the array has no memory behind it, so the copy ends the process."""
     faulthandler.disable()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     with tempfile.TemporaryFile() as file:
         file.truncate(MIB)
         data = np.frombuffer(mmap.mmap(file.fileno(), MIB))
         file.truncate(MIB // 2)
-        with pytest.raises(ValueError, match="no memory behind it"):
-            stage.put("u", data, step)
-        die()
+        stage.put("u", data, step)
 
 
 def die_in_reserve(stage, step):
