@@ -48,7 +48,6 @@ using OnStall = std::function<void(int periods)>;
 inline constexpr int stall_period_ms = 200;
 
 // These take a socket that does not block, and return false if the peer has gone.
-// They throw Error if the bytes are not accessible.
 bool send_all(int socket, std::span<const std::byte> bytes, const OnStall& on_stall = {});
 bool receive_all(int socket, std::span<std::byte> bytes, const OnStall& on_stall = {});
 
