@@ -39,9 +39,8 @@ std::unique_ptr<hetstage_lease> lease_box(Subject& subject, hetstage_stage* stag
   const Dtype* wanted = like.dtype ? &dtype_of(like.dtype) : nullptr;
   auto lease = std::make_unique<hetstage_lease>();
   wire::Form form{.layout = parse_layout(like.layout),
-                  .field = like.field ? std::string(check_field_name(like.field)) : "",
-                  .as_stored = gpu.has_value()};
-  if (gpu) form.gpus = {device::uuid_of(*gpu)};
+                  .field = like.field ? std::string(check_field_name(like.field)) : ""};
+  if (gpu) client::ask_for_gpu(form, *gpu);
   const Query& query = lease->query.emplace(what, nullptr, std::move(form));
   subject.set_box(query.box_text());
   lease->subject = subject.detached();

@@ -24,10 +24,8 @@ std::vector<const Array::Field*> all_fields(const Array& out, const Dtype& recor
 }  // namespace
 
 wire::Form form_for(const Array& out) {
-  wire::Form form{.layout = layout_of(out.order),
-                  .soa = out.fields.size() > 1,
-                  .as_stored = out.transfer != nullptr};
-  if (out.transfer) form.gpus = {device::uuid_of(out.transfer->context())};
+  wire::Form form{.layout = layout_of(out.order), .soa = out.fields.size() > 1};
+  if (out.transfer) client::ask_for_gpu(form, out.transfer->context());
   if (out.fields.size() == 1) form.field = out.fields.front().name;
   return form;
 }

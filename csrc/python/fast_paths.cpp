@@ -72,12 +72,27 @@ bool is_plain_array(py::handle value) {
          py::detail::array_proxy(value.ptr())->nd <= int{max_dims};
 }
 
-/// Whether whole elements can be copied into it. The gaps in a view of records may be other fields.
-bool is_plain_target(py::handle out) {
-  if (!is_plain_array(out)) return false;
-  const auto array = py::reinterpret_borrow<py::array>(out);
-  return array.writeable() && !(array.base() && array.dtype().has_fields());
-}
+/// An array that says nothing of itself but its elements. It is null if `data` is none.
+struct BareArray {
+  BareArray(const char* what, py::handle data) {
+    if (is_plain_array(data)) {
+      array = py::reinterpret_borrow<py::object>(data);
+    } else if (const py::object adopted = helper("bare_gpu_array")(what, data);
+               !adopted.is_none()) {
+      std::tie(array, transfer) = adopted.cast<std::pair<py::object, py::object>>();
+    }
+  }
+
+  /// Whether whole elements can be copied into it. The gaps in a view of records may be other
+  /// fields.
+  bool is_target() const {
+    const auto out = py::reinterpret_borrow<py::array>(array);
+    return out && out.writeable() && !(out.base() && out.dtype().has_fields());
+  }
+
+  py::object array;
+  py::object transfer = py::none();  ///< Given if the array stands in for a GPU's.
+};
 
 bool is_text(py::handle value, const char* text) {
   return PyUnicode_Check(value.ptr()) && PyUnicode_CompareWithASCIIString(value.ptr(), text) == 0;
@@ -90,11 +105,11 @@ py::object stage_put(const CallArguments& call) {
   if (!given) return {};
   const auto& [self, name, data, step, box, shape, attrs, borrow, timeout] = *given;
   client::Client* client = client_of(self);
-  if (!client || !is_plain_array(data) || !or_none(attrs).is_none() ||
-      (borrow && borrow.ptr() != Py_False)) {
-    return {};
-  }
-  const Block block{name, data, or_zero(step), or_none(box), or_none(shape)};
+  if (!client || !or_none(attrs).is_none() || (borrow && borrow.ptr() != Py_False)) return {};
+  const BareArray bare("data", data);
+  if (!bare.array) return {};
+  const Block block{name,           bare.array, or_zero(step), or_none(box),
+                    or_none(shape), Py_None,    bare.transfer};
   const py::handle limit = or_none(timeout);
   translating([&] { put(*client, block, limit); }, "put", block.name, block.step, block.box);
   return py::none();
@@ -108,25 +123,28 @@ py::object stage_get(const CallArguments& call) {
   if (!given) return {};
   const auto& [self, name, step, box, layout, out, field, halo, periodic, timeout, block] = *given;
   client::Client* client = client_of(self);
-  const py::handle target = or_none(out);
   const bool has_layout = !or_none(layout).is_none();
   const bool fortran = has_layout && is_text(layout, "F");
   if (!client || !or_none(field).is_none() || (has_layout && !fortran && !is_text(layout, "C")) ||
-      (!target.is_none() && !is_plain_target(target)) || (halo && !PyLong_CheckExact(halo.ptr())) ||
-      (periodic && !PyBool_Check(periodic.ptr()))) {
+      (halo && !PyLong_CheckExact(halo.ptr())) || (periodic && !PyBool_Check(periodic.ptr()))) {
     return {};
   }
+  std::optional<BareArray> target;
+  if (!or_none(out).is_none() && !target.emplace("out", out).is_target()) return {};
   const client::Wait wait = wait_from(or_none(timeout));
   const client::Recycled<wire::Get> get;
   describe_get(*get, name, or_zero(step), or_none(box), wait);
   get->form.layout = {.fortran = fortran};
   get->selection.halo = halo && PyObject_IsTrue(halo.ptr()) ? counts_from(halo, "halo") : Dims();
   get->selection.all_periodic = periodic.ptr() == Py_True;
-  std::optional<client::BlockChoice> choice;
+  ChosenBlock choice;
   if (!or_none(block).is_none()) choice = block_choice_from(block);
-  py::object result;
-  translating([&] { result = get_array(*client, *get, wait, target, choice); }, "get", name,
-              or_zero(step), or_none(box));
+  auto result = py::reinterpret_borrow<py::object>(out);
+  const auto receive = [&] {
+    if (target) return get_into(target->array, target->transfer, *client, *get, choice, wait);
+    result = get_new_array(*client, *get, choice, wait);
+  };
+  translating(receive, "get", name, or_zero(step), or_none(box));
   return result;
 }
 

@@ -42,33 +42,11 @@ std::int64_t size_bytes(const wire::GetReply& delivery) {
   return product(delivery.shape) * delivery.type.size_bytes;
 }
 
-using ChosenBlock = std::optional<client::BlockChoice>;
-
 void get_and_use(client::Client& client, const wire::Get& get, const ChosenBlock& block,
                  const client::Wait& wait,
                  client::FunctionRef<void(const client::GetResult&)> use) {
   if (!block) return client.get(get, wait, use);
   client.get_block(wire::Get(get), *block, wait).finish(wait, use);
-}
-
-py::object get_new_array(client::Client& client, const wire::Get& get, const ChosenBlock& block,
-                         const client::Wait& wait) {
-  py::object result;
-  LazyUnlock::during([&](LazyUnlock& unlock) {
-    get_and_use(client, get, block, wait, [&](const client::GetResult& answer) {
-      const wire::GetReply& delivery = answer.delivery();
-      kernels::Target target;
-      unlock.with_gil([&] {
-        const Dims order = get.form.layout.order(delivery.shape.size());
-        py::array array = new_array(to_numpy(delivery.type), delivery.shape, order);
-        target = target_of(array);
-        result = std::move(array);
-      });
-      before_copying(size_bytes(delivery));
-      answer.copy_to(target);
-    });
-  });
-  return result;
 }
 
 }  // namespace
@@ -138,18 +116,41 @@ void describe_get(wire::Get& get, py::handle name, py::handle step, py::handle b
   get.step = count_from(step, "step");
   read_index(get.selection.items, box);
   get.wait_mode = wait_mode_for(wait);
+  get.form.as_stored = false;
+  get.form.gpus.clear();
 }
 
-py::object get_array(client::Client& client, wire::Get& get, const client::Wait& wait,
-                     py::handle out, const ChosenBlock& block) {
-  if (out.is_none()) return get_new_array(client, get, block, wait);
-  auto array = py::reinterpret_borrow<py::array>(out);
-  const Dims shape = shape_of(array);
-  const kernels::Target target = target_of(array);
-  const HeldDtype held = dtype_from(array.dtype());
+py::object get_new_array(client::Client& client, const wire::Get& get, const ChosenBlock& block,
+                         const client::Wait& wait) {
+  py::object result;
+  LazyUnlock::during([&](LazyUnlock& unlock) {
+    get_and_use(client, get, block, wait, [&](const client::GetResult& answer) {
+      const wire::GetReply& delivery = answer.delivery();
+      kernels::Target target;
+      unlock.with_gil([&] {
+        const Dims order = get.form.layout.order(delivery.shape.size());
+        py::array array = new_array(to_numpy(delivery.type), delivery.shape, order);
+        target = target_of(array);
+        result = std::move(array);
+      });
+      before_copying(size_bytes(delivery));
+      answer.copy_to(target);
+    });
+  });
+  return result;
+}
+
+void get_into(py::array out, py::handle transfer, client::Client& client, wire::Get& get,
+              const ChosenBlock& block, const client::Wait& wait) {
+  const Dims shape = shape_of(out);
+  const kernels::Target target = target_of(out);
+  const HeldDtype held = dtype_from(out.dtype());
   // The copy is quickest from a replica that lies as `out` does.
   get.form.layout = client::layout_of(client::order_in_memory(shape, target.strides));
+  const auto* on_gpu = transfer.is_none() ? nullptr : transfer.cast<const device::Transfer*>();
+  if (on_gpu) client::ask_for_gpu(get.form, on_gpu->context());
   LazyUnlock::during([&](LazyUnlock& unlock) {
+    if (on_gpu) client::before_blocking();  // It waits for the GPU's streams.
     get_and_use(client, get, block, wait, [&](const client::GetResult& answer) {
       const wire::GetReply& delivery = answer.delivery();
       if (delivery.shape != shape || delivery.type.text != held.dtype->text()) {
@@ -159,10 +160,9 @@ py::object get_array(client::Client& client, wire::Get& get, const client::Wait&
         });
       }
       before_copying(size_bytes(delivery));
-      answer.copy_to(target);
+      answer.copy_to({&target, 1}, on_gpu);
     });
   });
-  return py::object(std::move(array));
 }
 
 }  // namespace hetstage::python

@@ -35,12 +35,19 @@ struct PutCall {
 
 void put(client::Client& client, const Block& block, py::handle timeout);
 
-/// Makes `get`, which may be recycled, a blocking one of this box. Its halo and form are left.
+using ChosenBlock = std::optional<client::BlockChoice>;
+
+/// Makes `get`, which may be recycled, a blocking one of this box. It is for the host, and its
+/// halo and layout are left.
 void describe_get(wire::Get& get, py::handle name, py::handle step, py::handle box,
                   const client::Wait& wait);
 
-/// Fills and returns `out`, a writable NumPy array; or for None, a new one in the get's layout.
-py::object get_array(client::Client& client, wire::Get& get, const client::Wait& wait,
-                     py::handle out, const std::optional<client::BlockChoice>& block);
+/// A new array, in the get's layout.
+py::object get_new_array(client::Client& client, const wire::Get& get, const ChosenBlock& block,
+                         const client::Wait& wait);
+
+/// Fills a writable NumPy array, which stands in for a GPU's if `transfer` is not None.
+void get_into(py::array out, py::handle transfer, client::Client& client, wire::Get& get,
+              const ChosenBlock& block, const client::Wait& wait);
 
 }  // namespace hetstage::python

@@ -22,6 +22,7 @@ from hetstage.arrays.dtypes import dtype_of, element_type
 from hetstage.arrays.layout import OrderLike, axis_order, empty, fitting
 from hetstage.arrays.plugins import Catalog
 from hetstage.arrays.records import Data
+from hetstage.arrays.unwrap import bare_gpu_array
 from hetstage.client import blocks as _blocks
 from hetstage.client import results, tables
 from hetstage.client.aliasing import may_be_aliased
@@ -532,6 +533,7 @@ class Step(_engine.StepBase):
 _engine.use_helpers(
     BlockInfo=BlockInfo,
     Step=Step,
+    bare_gpu_array=bare_gpu_array,
     dtype_of=dtype_of,
     element_type=element_type,
     empty=empty,

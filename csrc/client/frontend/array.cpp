@@ -14,6 +14,11 @@ Dims order_in_memory(const Dims& shape, const Dims& strides) {
   return order;
 }
 
+void ask_for_gpu(wire::Form& form, const device::Context& gpu) {
+  form.as_stored = true;
+  form.gpus = {device::uuid_of(gpu)};
+}
+
 Layout layout_of(const Dims& order) {
   if (std::ranges::is_sorted(order)) return {};
   if (std::ranges::is_sorted(order, std::greater{})) return {.fortran = true};

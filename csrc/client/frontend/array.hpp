@@ -36,6 +36,9 @@ Dims order_in_memory(const Dims& shape, const Dims& strides);
 /// rank is reported as that, and not as a wrong layout.
 Layout layout_of(const Dims& order);
 
+/// Asks for the elements as they are stored, for a GPU converts many times faster than a server.
+void ask_for_gpu(wire::Form& form, const device::Context& gpu);
+
 /// What a put of the array copies. `type` is that of the block: the array's, or its fields' record.
 BlockSource source_of(const Array& array, const wire::ElementType& type);
 

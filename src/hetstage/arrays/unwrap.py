@@ -11,10 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from hetstage._engine.device import Transfer
 from hetstage.arrays import labels as _labels
 from hetstage.arrays import tensors
-from hetstage.arrays.arguments import check_unmasked, unit_of
-from hetstage.arrays.cuda import StandIn, holds_any, is_of
+from hetstage.arrays.arguments import MAX_DIMS, check_unmasked, unit_of
+from hetstage.arrays.cuda import Arrays, StandIn, holds_any, is_of
 from hetstage.arrays.labels import NO_LABELS, Labels
 
 Unwrapped = tuple[Any, Labels]
@@ -71,6 +72,23 @@ def bare(what: str, data: Any) -> Any:
                 "Convert it to the unit that you want, and give its bare numbers."
             )
     return array
+
+
+def bare_gpu_array(what: str, data: Any) -> tuple[StandIn, Transfer] | None:
+    """For the engine's fast paths: one CUDA array that needs no unwrapping, or else None."""
+    if tensors.is_tensor(data):
+        if not data.is_cuda or data.requires_grad or data.is_conj() or data.is_neg():
+            return None
+    elif not hasattr(type(data), "__cuda_array_interface__") or not _is_bare(what, data):
+        return None
+    arrays = Arrays()
+    array, transfer = arrays.adopt(what, data), arrays.transfer()
+    return (array, transfer) if transfer and array.ndim <= MAX_DIMS else None
+
+
+def _is_bare(what: str, data: Any) -> bool:
+    array, labels = unwrap(what, data)
+    return array is data and labels is NO_LABELS
 
 
 def _library_of(data: Any) -> str | None:
