@@ -216,7 +216,7 @@ def test_views_of_records_and_plugins(gpu, stage):
     )
 
 
-@pytest.mark.parametrize("dtype", ["f4", "c16", "?", ml_dtypes.bfloat16])
+@pytest.mark.parametrize("dtype", ["f4", "c16", "?", ml_dtypes.bfloat16, ml_dtypes.float8_e5m2])
 def test_a_view_goes_through_dlpack(gpu, stage, dtype):
     class Exporter:
         def __init__(self, view):
@@ -227,6 +227,27 @@ def test_a_view_goes_through_dlpack(gpu, stage, dtype):
     stage.put("v", Exporter(stage.view("u", box=np.s_[1:, ::2], layout="F", device=0)))
     assert stage.get("v").dtype == array.dtype
     assert_array_equal(stage.get("v"), array[1:, ::2])
+
+
+@pytest.mark.parametrize("dtype", [ml_dtypes.bfloat16, ml_dtypes.float8_e5m2])
+def test_a_dtype_that_the_cuda_interface_cannot_name_is_kept(gpu, stage, dtype):
+    host = FIELD.astype(dtype)
+    array = gpu.array(host)
+    array.dtype = host.dtype
+    stage.put("u", array)
+    assert stage.info("u").dtype == host.dtype
+    assert_array_equal(stage.get("u"), host)
+
+
+def test_an_out_whose_elements_share_memory_is_refused(gpu, stage):
+    plane = np.zeros(FIELD.shape[1:])
+    out = gpu.array(np.broadcast_to(plane, FIELD.shape), plane)
+    stage.put("u", source := gpu.array(FIELD))
+    with pytest.raises(ValueError, match="expanded"):
+        stage.get("u", out=out)
+    with pytest.raises(ValueError, match="expanded"):
+        hs.reorganize(source, (1, 2, 0), out=out)
+    assert not out.fetch().any()
 
 
 def test_a_dropped_view_stays_until_its_kernels_have_run(gpu, serve):

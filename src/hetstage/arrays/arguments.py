@@ -34,6 +34,13 @@ def check_unmasked(what: str, array: Any) -> None:
         raise TypeError(f"{what} has masked elements, and hetstage keeps no mask. Use .filled().")
 
 
+def check_not_expanded(what: str, out: np.ndarray[Any, Any]) -> None:
+    """NumPy makes such arrays read-only, but PyTorch and CuPy do not."""
+    steps = (stride for n, stride in zip(out.shape, out.strides, strict=True) if n > 1)
+    if out.size and not all(steps):
+        raise ValueError(f"{what} is expanded, so its elements share memory. Pass a dense copy.")
+
+
 def unit_of(array: Any) -> Any:
     """That of a quantity, as of astropy, pint or unyt. None for pure numbers."""
     unit = _member(array, "unit")

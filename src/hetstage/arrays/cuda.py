@@ -10,8 +10,9 @@ import numpy as np
 
 from hetstage._engine.device import Transfer, stand_in
 from hetstage.arrays import dlpack
+from hetstage.arrays.arguments import check_not_expanded
 from hetstage.arrays.device_array import DeviceArray
-from hetstage.arrays.dtypes import dtype_of
+from hetstage.arrays.dtypes import SMALL_FLOATS, dtype_of
 from hetstage.arrays.tensors import check_no_grad, is_tensor
 
 
@@ -47,6 +48,13 @@ class Arrays:
             self._arrays.append(array)
             self._streams.add(stream)
         return array
+
+    def adopt_out(self, out: Any) -> Any:
+        """The same, for what is to be written."""
+        adopted = self.adopt("out", out)
+        for array in adopted.values() if isinstance(adopted, dict) else (adopted,):
+            check_not_expanded("out", array)
+        return adopted
 
     def transfer(self) -> Transfer | None:
         """What is to follow the work that is in the streams now. None if the arrays are empty."""
@@ -109,18 +117,27 @@ def _numpy_dtype(torchs: object) -> np.dtype[Any]:
 
 
 def _adopt_other(what: str, data: Any) -> Adopted:
-    dtype = None
-    if isinstance(data, DeviceArray):
-        dtype = data.dtype
-    elif not hasattr(data, "__cuda_array_interface__") and dlpack.is_on_gpu(data):
+    dtype = _own_dtype(data)
+    if not hasattr(data, "__cuda_array_interface__") and dlpack.is_on_gpu(data):
         data, dtype = dlpack.exported(what, data)
     interface = getattr(data, "__cuda_array_interface__", None)
     if interface is None:
         raise TypeError(f"{what} is not a CUDA array. Keep a call's arrays all on one device.")
+    if dtype is not None:
+        interface = {**interface, "typestr": f"|V{dtype.itemsize}", "descr": None}
     array: Any = _stand_in(what, data, interface)
     if isinstance(data, DeviceArray) and not data.writeable:
         array.flags.writeable = False
     return array if dtype is None else array.view(dtype), interface.get("stream")
+
+
+def _own_dtype(data: object) -> np.dtype[Any] | None:
+    """Where CUDA's interface may not say it all: it has no names for bfloat16 and the like."""
+    dtype = getattr(data, "dtype", None)
+    if not isinstance(dtype, np.dtype):
+        return None
+    is_unnamed = dtype.type.__name__ in SMALL_FLOATS
+    return dtype if is_unnamed or isinstance(data, DeviceArray) else None
 
 
 def _stand_in(what: str, data: object, interface: dict[str, Any]) -> StandIn:

@@ -126,7 +126,7 @@ def _on_device(array: Any, layout: OrderLike, out: Any, kernels: str) -> Any:
         if isinstance(source, dict) or (isinstance(layout, str) and layout == "soa"):
             raise TypeError("hetstage makes no records or fields on the device. Pass `out`.")
         out = cuda.empty_like(array, source.shape, _layout.axis_order(layout, source.ndim))
-    target = arrays.adopt("out", out)
+    target = arrays.adopt_out(out)
     if transfer := arrays.transfer():
         backend, stream = _kernels.for_device(kernels, transfer.context().device)
         copier = _Copier(1, backend, on_device=True)

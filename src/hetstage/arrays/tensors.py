@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from hetstage.arrays.arguments import check_not_expanded
 from hetstage.arrays.dtypes import SMALL_FLOATS, dtype_of
 
 
@@ -44,9 +45,7 @@ def targets_of(what: str, out: Any) -> Any:
         return out
     check_no_grad(what, out)
     array = _as_array(what, out)
-    steps = (stride for n, stride in zip(array.shape, array.strides, strict=True) if n > 1)
-    if array.size and not all(steps):
-        raise ValueError(f"{what} is expanded, so its elements share memory. Use .contiguous().")
+    check_not_expanded(what, array)
     return array
 
 

@@ -77,7 +77,7 @@ def form_of(layout: OrderLike | None, field: str | None, out: Any, plugins: Cata
 
 def _device_form(layout: OrderLike | None, field: str | None, out: Any, plugins: Catalog) -> Form:
     arrays = cuda.Arrays()
-    stand_in = arrays.adopt("out", out)
+    stand_in = arrays.adopt_out(out)
     form = form_of(layout, field, stand_in, plugins)
     transfer = arrays.transfer()
     request = _gpu_request(layout, form, transfer.context()) if transfer else form.request
