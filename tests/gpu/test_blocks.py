@@ -241,13 +241,15 @@ def test_a_dtype_that_the_cuda_interface_cannot_name_is_kept(gpu, stage, dtype):
 
 def test_an_out_whose_elements_share_memory_is_refused(gpu, stage):
     plane = np.zeros(FIELD.shape[1:])
-    out = gpu.array(np.broadcast_to(plane, FIELD.shape), plane)
+    array = gpu.array(np.broadcast_to(plane, FIELD.shape), plane)
+    # The fast path takes those whose class has the interface.
+    out = type("Expanded", (), {"__cuda_array_interface__": array.__cuda_array_interface__})()
     stage.put("u", source := gpu.array(FIELD))
     with pytest.raises(ValueError, match="expanded"):
         stage.get("u", out=out)
     with pytest.raises(ValueError, match="expanded"):
         hs.reorganize(source, (1, 2, 0), out=out)
-    assert not out.fetch().any()
+    assert not array.fetch().any()
 
 
 def test_a_dropped_view_stays_until_its_kernels_have_run(gpu, serve):

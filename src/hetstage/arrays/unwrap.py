@@ -83,7 +83,8 @@ def bare_gpu_array(what: str, data: Any) -> tuple[StandIn, Transfer] | None:
         return None
     arrays = Arrays()
     array, transfer = arrays.adopt(what, data), arrays.transfer()
-    return (array, transfer) if transfer and array.ndim <= MAX_DIMS else None
+    is_plain = array.ndim <= MAX_DIMS and 0 not in array.strides  # A broadcast one is no `out`.
+    return (array, transfer) if transfer and is_plain else None
 
 
 def _is_bare(what: str, data: Any) -> bool:
