@@ -76,7 +76,7 @@ class _RunningJob:
     diagnosis: Failure | None = None
 
     def explained(self, failure: Failure | None) -> Failure | None:
-        return failure and (self.diagnosis or failure)
+        return failure if not failure or failure.is_root else self.diagnosis or failure
 
 
 def describe_status(status: int) -> str:
@@ -302,6 +302,7 @@ def _failure(result: dict[str, str], rank: int | None, launcher: str) -> Failure
                 f"{library}. Use one MPI for all that it loads, and set {mpi.OVERRIDE} to that "
                 "one's mpiexec",
                 rank,
+                is_root=True,
             )
         case {"lost": pid}:
             cause = f"its MPI program (process {pid}) has failed or not finished"

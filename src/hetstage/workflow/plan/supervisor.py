@@ -59,6 +59,8 @@ class Failure:
     rank: int | None = None
     #: It is a consequence of another failure, of a peer or of the server.
     is_echo: bool = False
+    #: Whatever else the job has said is a consequence of it.
+    is_root: bool = False
 
     def explains_more_than(self, other: "Failure") -> bool:
         return (self.rank is None, self.is_echo) < (other.rank is None, other.is_echo)
