@@ -56,6 +56,12 @@ std::optional<std::pair<std::int64_t, std::int64_t>> LeasedArray::reach() const 
 
 bool send_all(int socket, std::span<const std::byte> bytes, const OnStall& on_stall) {
   return move_all({.fd = socket, .events = POLLOUT}, bytes, on_stall, [&](auto rest) {
+    return ::send(socket, rest.data(), rest.size(), MSG_NOSIGNAL);
+  });
+}
+
+bool send_users_bytes(int socket, std::span<const std::byte> bytes, const OnStall& on_stall) {
+  return move_all({.fd = socket, .events = POLLOUT}, bytes, on_stall, [&](auto rest) {
     const auto sent = ::send(socket, rest.data(), rest.size(), MSG_NOSIGNAL);
     if (sent >= 0 || errno != EFAULT) return sent;
     // The pages of a user-level map come only when the program itself reads them.

@@ -49,6 +49,9 @@ inline constexpr int stall_period_ms = 200;
 
 // These take a socket that does not block, and return false if the peer has gone.
 bool send_all(int socket, std::span<const std::byte> bytes, const OnStall& on_stall = {});
+/// The bytes may lie in a user-level map. Not for a server's: a spill file that has been cut short
+/// would raise SIGBUS, where `send_all` only fails.
+bool send_users_bytes(int socket, std::span<const std::byte> bytes, const OnStall& on_stall);
 bool receive_all(int socket, std::span<std::byte> bytes, const OnStall& on_stall = {});
 
 }  // namespace hetstage::wire

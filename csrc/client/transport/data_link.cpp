@@ -56,7 +56,7 @@ void DataTransfer::open() {
 void DataTransfer::send(std::span<const std::byte> bytes) {
   for (std::size_t done = 0; done < bytes.size(); done += part_bytes) {
     const auto part = bytes.subspan(done, std::min(part_bytes, bytes.size() - done));
-    if (!wire::send_all(socket_.get(), part, on_stall_)) fail("has died");
+    if (!wire::send_users_bytes(socket_.get(), part, on_stall_)) fail("has died");
     count(part.size());
   }
 }
