@@ -133,5 +133,5 @@ GROUPS = {
     "sums": _grids("sum-", Pattern.READ_ONLY),
     "idle": [Case("waiting", "1 KiB", (128,))],
 }
-#: These run only if they are named. `benchmarks.crossing` records the first.
+#: These run only if they are named, as they need 12 cores.
 MANY_RANKS = ("crossing", "short-runs")

@@ -30,7 +30,7 @@ struct Options {
   unsigned threads = 1;
   /// How much is written before this target is written again, if that is more than this copy. It
   /// decides whether stores bypass the cache.
-  std::size_t transfer_bytes = 0;
+  std::size_t reuse_distance_bytes = 0;
   /// Whether the target is a buffer that another process reads, again and again.
   bool is_shared = false;
 };

@@ -81,11 +81,12 @@ void copy_rows(Band band, const Isa& isa, bool streaming) {
   } while (advance(position, first.shape, 1));
 }
 
-void copy_band(Band band, const Isa& isa, bool streaming, std::size_t transfer_bytes) {
+void copy_band(Band band, const Isa& isa, bool streaming, std::size_t reuse_distance_bytes) {
   const SimpleCopy& first = *band.front();
   if (first.element_bytes >= min_row_bytes) return copy_rows(band, isa, streaming);
   if (first.size_bytes() <= max_unplanned_block_bytes) return copy_unplanned(first);
-  copy(first.to, first.from, first.shape, first.element_bytes, {.transfer_bytes = transfer_bytes});
+  copy(first.to, first.from, first.shape, first.element_bytes,
+       {.reuse_distance_bytes = reuse_distance_bytes});
 }
 
 }  // namespace
@@ -115,7 +116,7 @@ void gather(const Target& to, std::span<const Block> blocks, std::size_t element
   std::atomic<std::size_t> next = 0;
   run_on_threads(piece_count(small_bytes, options), [&](unsigned) {
     for (auto band = next++; band < bands.size(); band = next++) {
-      copy_band(bands[band], isa, streaming, options.transfer_bytes);
+      copy_band(bands[band], isa, streaming, options.reuse_distance_bytes);
     }
     if (streaming) isa.fence();
   });

@@ -33,7 +33,7 @@ std::unique_ptr<Strategy> choose_route(const Job& job, const Isa& isa, bool stre
 }  // namespace
 
 bool is_streamed(std::int64_t size_bytes, bool is_contiguous, const Options& options) {
-  return std::max<std::int64_t>(size_bytes, options.transfer_bytes) >=
+  return std::max<std::int64_t>(size_bytes, options.reuse_distance_bytes) >=
          (is_contiguous ? min_streamed_block_bytes : min_streamed_bytes);
 }
 

@@ -62,7 +62,7 @@ auto fields_of(FieldArrays& arrays, const py::array& records, auto describe) {
   return fields;
 }
 
-void copy(py::array to, const py::array& from, unsigned threads, std::size_t transfer_bytes,
+void copy(py::array to, const py::array& from, unsigned threads, std::size_t reuse_distance_bytes,
           const std::optional<py::capsule>& backend) {
   const auto shape = shape_of(from);
   const auto element_bytes = element_bytes_of(from);
@@ -73,11 +73,11 @@ void copy(py::array to, const py::array& from, unsigned threads, std::size_t tra
   const auto source = source_of(from);
   const auto kernel = backend_of(backend).copy;
   const py::gil_scoped_release unlocked;
-  kernel(target, source, shape, element_bytes, {threads, transfer_bytes});
+  kernel(target, source, shape, element_bytes, {threads, reuse_distance_bytes});
 }
 
 void split_fields(FieldArrays to, const py::array& records, unsigned threads,
-                  std::size_t transfer_bytes, const std::optional<py::capsule>& backend) {
+                  std::size_t reuse_distance_bytes, const std::optional<py::capsule>& backend) {
   const auto fields = fields_of<kernels::Target>(
       to, records, [](py::array& array) { return static_cast<std::byte*>(array.mutable_data()); });
   const auto source = source_of(records);
@@ -85,11 +85,11 @@ void split_fields(FieldArrays to, const py::array& records, unsigned threads,
   const auto record_bytes = element_bytes_of(records);
   const auto kernel = backend_of(backend).split_fields;
   const py::gil_scoped_release unlocked;
-  kernel(fields, source, shape, record_bytes, {threads, transfer_bytes});
+  kernel(fields, source, shape, record_bytes, {threads, reuse_distance_bytes});
 }
 
-void join_fields(py::array records, FieldArrays from, unsigned threads, std::size_t transfer_bytes,
-                 const std::optional<py::capsule>& backend) {
+void join_fields(py::array records, FieldArrays from, unsigned threads,
+                 std::size_t reuse_distance_bytes, const std::optional<py::capsule>& backend) {
   const auto fields = fields_of<kernels::Source>(
       from, records, [](py::array& array) { return static_cast<const std::byte*>(array.data()); });
   const auto target = target_of(records);
@@ -97,7 +97,7 @@ void join_fields(py::array records, FieldArrays from, unsigned threads, std::siz
   const auto record_bytes = element_bytes_of(records);
   const auto kernel = backend_of(backend).join_fields;
   const py::gil_scoped_release unlocked;
-  kernel(target, fields, shape, record_bytes, {threads, transfer_bytes});
+  kernel(target, fields, shape, record_bytes, {threads, reuse_distance_bytes});
 }
 
 }  // namespace
@@ -105,7 +105,7 @@ void join_fields(py::array records, FieldArrays from, unsigned threads, std::siz
 void bind_kernels(py::module_ module) {
   const auto define = [&](const char* name, auto function) {
     module.def(name, function, "to"_a.noconvert(), "source"_a, "threads"_a = 1,
-               "transfer_bytes"_a = 0, "backend"_a = py::none());
+               "reuse_distance_bytes"_a = 0, "backend"_a = py::none());
   };
   define("copy", &copy);
   define("split_fields", &split_fields);

@@ -19,7 +19,11 @@ SCALES = [
 
 def random_options(rng, backend):
     streamed = rng.random() < 0.6
-    return {"threads": rng.integers(1, 5), "transfer_bytes": streamed << 40, "backend": backend}
+    return {
+        "threads": rng.integers(1, 5),
+        "reuse_distance_bytes": streamed << 40,
+        "backend": backend,
+    }
 
 
 def random_fields(rng):

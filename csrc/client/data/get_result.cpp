@@ -36,7 +36,8 @@ void GetResult::copy_pieces(std::span<const kernels::Target> targets,
   const wire::GetReply& reply = delivery();
   // While the target stays in the cache, the order of the writes does not matter.
   constexpr std::size_t min_gathered_bytes = 1 << 20;
-  if (reply.pieces.size() == 1 || options.transfer_bytes < min_gathered_bytes || !fields_.empty()) {
+  if (reply.pieces.size() == 1 || options.reuse_distance_bytes < min_gathered_bytes ||
+      !fields_.empty()) {
     for (const auto& piece : reply.pieces) copy_piece(piece, targets, options);
     return;
   }

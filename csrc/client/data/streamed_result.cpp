@@ -20,7 +20,7 @@ void StreamedResult::copy_pieces(std::span<const kernels::Target> targets,
     part.shape = run.box.shape();
     part.planes = downloaded_planes(part, element_bytes);
     transfer ? upload_piece(part, targets, *transfer)
-             : copy_piece(part, targets, {.transfer_bytes = options.transfer_bytes});
+             : copy_piece(part, targets, {.reuse_distance_bytes = options.reuse_distance_bytes});
   };
   download(lease_, delivery_.pieces, {element_bytes, place, arrived}, wait_);
 }

@@ -96,7 +96,8 @@ void BlockPart::choose() {
 void copy_part(const kernels::Backend& kernels, const BlockPart& part, std::int64_t element_bytes,
                std::byte* out, const BoxLayout& layout, const Hyperslab& at) {
   const BoxLayout& from = part.layout();
-  const kernels::Options options{.transfer_bytes = static_cast<std::size_t>(layout.size_bytes)};
+  const kernels::Options options{.reuse_distance_bytes =
+                                     static_cast<std::size_t>(layout.size_bytes)};
   const auto target = [&](const DenseArray& array) {
     return kernels::Target{out + array.offset_of(at), array.strides};
   };

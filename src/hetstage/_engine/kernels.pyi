@@ -11,21 +11,21 @@ def copy(
     to: NDArray[Any],
     source: NDArray[Any],
     threads: int = 1,
-    transfer_bytes: int = 0,
+    reuse_distance_bytes: int = 0,
     backend: object = None,
 ) -> None: ...
 def split_fields(
     to: _FieldArrays,
     source: NDArray[Any],
     threads: int = 1,
-    transfer_bytes: int = 0,
+    reuse_distance_bytes: int = 0,
     backend: object = None,
 ) -> None: ...
 def join_fields(
     to: NDArray[Any],
     source: _FieldArrays,
     threads: int = 1,
-    transfer_bytes: int = 0,
+    reuse_distance_bytes: int = 0,
     backend: object = None,
 ) -> None: ...
 def backend() -> object: ...
