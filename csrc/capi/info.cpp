@@ -125,8 +125,7 @@ hetstage_status hetstage_stat(hetstage_stage* stage, const char* counter, int64_
     }
     auto reply = state_of(stage)->client.ask(wire::GetStatus{.stats_only = true}, {});
     const auto status = expect<wire::Status>(std::move(reply));
-    const auto all =
-        std::apply([](auto... each) { return std::array{each...}; }, status.stats.tied());
+    const auto all = status.stats.with_fields([](auto... each) { return std::array{each...}; });
     result(value, "value") = all[std::count(names.begin(), names.begin() + at, ',') - 1];
   });
 }

@@ -18,7 +18,7 @@ void for_each_member(Record& record, const Visit& visit) {
     names.remove_prefix(std::min(name.size() + 2, names.size()));
     return py::str(name);
   };
-  std::apply([&](auto&... member) { (visit(next_name(), member), ...); }, record.tied());
+  record.with_fields([&](auto&... member) { (visit(next_name(), member), ...); });
 }
 
 template <class T>

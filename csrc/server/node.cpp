@@ -237,8 +237,11 @@ class Node::Parts : public Router::Server {
       return is_running || !is_deferred_when_paused<Body>;
     };
     Message& next = is_old ? deferred_.front() : mail.front();
-    if (!std::visit(handle_or_defer, next)) deferred_.push_back(std::move(next));
-    is_old ? deferred_.pop_front() : mail.pop();
+    if (std::visit(handle_or_defer, next)) {
+      is_old ? deferred_.pop_front() : mail.pop();
+    } else {
+      mail.move_front_to(deferred_);
+    }
     return true;
   }
 

@@ -19,18 +19,31 @@
 #include "geometry/order.hpp"
 #include "geometry/selection.hpp"
 
-/// Lists the members of a struct, for the codec and for conversion to and from Python.
-#define HETSTAGE_FIELDS(...)                                    \
-  static constexpr std::string_view field_names = #__VA_ARGS__; \
-  auto tied() { return std::tie(__VA_ARGS__); }                 \
-  auto tied() const { return std::tie(__VA_ARGS__); }
+/// Lists the members of a struct, for the codec and for conversion to and from Python. Tuples are
+/// slow to compile, so `tied` is a template: only the files that call it pay for one.
+#define HETSTAGE_FIELDS(...)                                           \
+  static constexpr std::string_view field_names = #__VA_ARGS__;        \
+  auto with_fields(const auto& use) { return use(__VA_ARGS__); }       \
+  auto with_fields(const auto& use) const { return use(__VA_ARGS__); } \
+  template <class Use = ::hetstage::wire::Tie>                         \
+  auto tied() {                                                        \
+    return with_fields(Use{});                                         \
+  }                                                                    \
+  template <class Use = ::hetstage::wire::Tie>                         \
+  auto tied() const {                                                  \
+    return with_fields(Use{});                                         \
+  }
 
 namespace hetstage::wire {
 
 enum class Style { wire, stored };
 
+struct Tie {
+  auto operator()(auto&... field) const { return std::tie(field...); }
+};
+
 template <class T>
-concept Record = requires(T record) { record.tied(); };
+concept Record = requires { T::field_names; };
 
 template <class T>
 concept Sequence = requires(T sequence) { sequence.push_back({}); };
@@ -40,26 +53,26 @@ inline constexpr bool is_a = false;
 template <class... Arguments, template <class...> class Template>
 inline constexpr bool is_a<Template<Arguments...>, Template> = true;
 
-/// References to the members of a record, or of one of geometry's types.
+/// Calls `use` with all the members of a record, or of one of geometry's types.
 template <class T>
-auto members(T& value) {
+auto with_members(T& value, const auto& use) {
   using Plain = std::remove_const_t<T>;
   if constexpr (std::is_same_v<Plain, Box>) {
-    return std::tie(value.lo, value.hi);
+    return use(value.lo, value.hi);
   } else if constexpr (std::is_same_v<Plain, Layout>) {
-    return std::tie(value.fortran, value.axes);
+    return use(value.fortran, value.axes);
   } else if constexpr (std::is_same_v<Plain, Hyperslab>) {
-    return std::tie(value.first, value.step, value.count, value.at);
+    return use(value.first, value.step, value.count, value.at);
   } else if constexpr (std::is_same_v<Plain, IndexItem>) {
-    return std::tie(value.kind, value.start, value.stop, value.step);
+    return use(value.kind, value.start, value.stop, value.step);
   } else if constexpr (std::is_same_v<Plain, Selection>) {
-    return std::tie(value.items, value.halo, value.periodic, value.all_periodic);
+    return use(value.items, value.halo, value.periodic, value.all_periodic);
   } else if constexpr (std::is_same_v<Plain, Region>) {
-    return std::tie(value.windows, value.whole, value.axes);
+    return use(value.windows, value.whole, value.axes);
   } else if constexpr (std::is_empty_v<Plain>) {
-    return std::tuple{};
+    return use();
   } else {
-    return value.tied();
+    return value.with_fields(use);
   }
 }
 
@@ -85,10 +98,10 @@ void encode(std::string& bytes, const T& value) {
     std::visit([&](const auto& alternative) { encode<style>(bytes, alternative); }, value);
   } else if constexpr (style == Style::stored && Record<T>) {
     std::string body;
-    std::apply([&](const auto&... member) { (encode<style>(body, member), ...); }, value.tied());
+    value.with_fields([&](const auto&... member) { (encode<style>(body, member), ...); });
     encode(bytes, body);
   } else {
-    std::apply([&](const auto&... member) { (encode(bytes, member), ...); }, members(value));
+    with_members(value, [&](const auto&... member) { (encode(bytes, member), ...); });
   }
 }
 
@@ -150,10 +163,10 @@ void decode(std::string_view& bytes, T& value) {
     const auto next = [&]<class Member>(Member& member) {
       if (!body.empty()) decode<style>(body, member = Member{});
     };
-    std::apply([&](auto&... member) { (next(member), ...); }, value.tied());
+    value.with_fields([&](auto&... member) { (next(member), ...); });
     if (!body.empty()) throw_malformed();
   } else {
-    std::apply([&](auto&... member) { (decode(bytes, member), ...); }, members(value));
+    with_members(value, [&](auto&... member) { (decode(bytes, member), ...); });
   }
 }
 

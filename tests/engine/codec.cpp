@@ -22,7 +22,7 @@ void scramble(Random& random, T& value) {
       ((index == chosen ? scramble(random, value.template emplace<index>()) : void()), ...);
     }(std::make_index_sequence<std::variant_size_v<T>>{});
   } else {
-    std::apply([&](auto&... member) { (scramble(random, member), ...); }, members(value));
+    with_members(value, [&](auto&... member) { (scramble(random, member), ...); });
   }
 }
 

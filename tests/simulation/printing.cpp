@@ -55,7 +55,7 @@ void print(std::ostream& out, const T& value) {
       out << (names.empty() ? "" : " ");
     };
     out << '{';
-    std::apply([&](const auto&... member) { (print_member(member), ...); }, value.tied());
+    value.with_fields([&](const auto&... member) { (print_member(member), ...); });
     out << '}';
   } else {
     out << "{}";

@@ -22,12 +22,17 @@ constexpr bool any_handles = false;
 template <class... Part, class Message>
 constexpr bool any_handles<std::tuple<Part&...>, Message> = (handles<Part, Message> || ...);
 
-template <class Parts, class Message>
-void offer(const Parts& parts, Message& message) {
-  const auto offer_to = [&]<class Part>(Part& part) {
-    if constexpr (handles<Part, Message>) part.handle(message);
-  };
-  std::apply([&](auto&... part) { (offer_to(part), ...); }, parts);
+template <class Part, class Message>
+  requires handles<Part, Message>
+void offer_to(Part* part, Message* message) {
+  part->handle(*message);
+}
+/// No template, which would be compiled for each of thousands of pairs.
+inline void offer_to(const void*, const void*) {}
+
+template <class... Part, class Message>
+void offer(const std::tuple<Part&...>& parts, Message& message) {
+  (offer_to(&std::get<Part&>(parts), &message), ...);
 }
 
 /// The types with which parts are called: without `const` if they may take the contents.

@@ -79,6 +79,9 @@ class Mailbox {
   void pop() {
     recycles ? spare_.splice(spare_.begin(), queue_, queue_.begin()) : queue_.pop_front();
   }
+  void move_front_to(std::list<Message>& other) {
+    other.splice(other.end(), queue_, queue_.begin());
+  }
   void drop_spares() { spare_.clear(); }
 
  private:

@@ -132,8 +132,7 @@ bool is_in_range(const T& value) {
   } else if constexpr (wire::Sequence<T>) {
     return std::ranges::all_of(value, [](const auto& item) { return is_in_range(item); });
   } else {
-    return std::apply([](auto&... each) { return (is_in_range(each) && ...); },
-                      wire::members(value));
+    return wire::with_members(value, [](auto&... each) { return (is_in_range(each) && ...); });
   }
 }
 
