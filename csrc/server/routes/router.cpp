@@ -27,6 +27,14 @@ std::size_t max_routes() {
 
 void back_off(VariableGroup& group) { group.backoff = std::min(2 * group.backoff, max_backoff); }
 
+/// Of a variable that is not on the route: whether its `stage.step` blocks close steps of it, which
+/// flow control learns only when the route is revoked.
+bool closes_late(const RouteLayout& route, const Variable& variable) {
+  return std::ranges::any_of(route.roles, [&](const RouteLayout::Role& role) {
+    return role.plan.closes_all && variable.writers.knows(role.client.task);
+  });
+}
+
 }  // namespace
 
 // A persistent service would have to recover the logs, and a group of servers to revoke in concert.
@@ -91,6 +99,11 @@ void Router::revoke_for(const ClientId& client, const wire::Request& request,
       revoke_if([&](const Route&) { return body.details || body.steps_of; });
       collect_calls();
       must_check_waits_ = true;
+    } else if constexpr (is_one_of<Body, wire::Get, wire::Describe>) {
+      // It would wait for a step that a route may close empty.
+      const auto found = flow_.catalog.variables.find({body.name, {}});
+      if (found == flow_.catalog.variables.end() || found->second.find(body.step)) return;
+      revoke_if([&](const Route& route) { return closes_late(route, found->second); });
     } else if constexpr (is_one_of<Body, wire::Put, wire::EndStep>) {
       // The route's `stage.step` blocks are now to close something that is not on it.
       const Variable* undeclared = nullptr;
@@ -172,7 +185,10 @@ auto Router::open_requests(const RouteLayout& layout) const
     requests.emplace_back(key, true);
   }
   for (const auto& [key, read] : flow_.reads) {
-    if (!is_member(read.variable) && std::ranges::none_of(read.streams(), is_member)) continue;
+    if (!is_member(read.variable) && std::ranges::none_of(read.streams(), is_member)) {
+      if (!read.is_steps() && closes_late(layout, *read.variable)) return std::nullopt;
+      continue;
+    }
     if (!read.wait_mode.may_reroute || !read.waiting || read.expired || read.client.outside)
       return std::nullopt;
     requests.emplace_back(key, false);

@@ -251,6 +251,22 @@ def test_a_mesh_that_is_put_once_does_not_keep_blocks_from_their_route(workflow)
         ana.get("mesh", 499)
 
 
+@pytest.mark.parametrize("is_waiting", [False, True])
+def test_a_get_learns_that_blocks_on_a_route_have_left_the_mesh_out(workflow, is_waiting):
+    run = workflow(PAIR, stream(), stream("mesh"))
+    sim, ana = run.start("sim"), run.start("ana")
+    steps = ana.steps("u")
+    early = ana.get_async("mesh", WARM, timeout=5) if is_waiting else None
+    for step in range(WARM + 1):
+        with sim.step(step) as block:
+            block.put("u", value(step))
+            if step == 0:
+                block.put("mesh", value(step))
+        assert next(steps) == step
+    with pytest.raises(hs.MissingData, match="never put"):
+        early.result() if early else ana.get("mesh", WARM, timeout=0)
+
+
 def test_a_get_of_a_step_that_was_closed_empty_fails_while_the_writer_goes_on(workflow):
     run = workflow(PAIR, stream(window=1))
     ana = run.start("ana")
