@@ -186,9 +186,13 @@ void CallHistory::handle(const StorePut& message) {
     return history.forget_puts();
   }
   WriterHistory& writer = known->second;
-  while (!writer.puts.empty() && !variable.find(writer.puts.front().request.header.step)) {
-    writer.puts.pop_front();
-  }
+  const auto is_freed = [&](const WriterHistory::Put& old) {
+    return !variable.find(old.request.header.step);
+  };
+  while (!writer.puts.empty() && is_freed(writer.puts.front())) writer.puts.pop_front();
+  // An old step can stay while later ones go, as when Dask has pinned it.
+  if (std::ssize(writer.puts) > 2 * std::ssize(variable.steps) * writer.most_puts)
+    std::erase_if(writer.puts, is_freed);
   if (const Step step = put.header.step; step > history.stored_step) {
     history.stride = history.stored_step < 0 ? 0 : step - history.stored_step;
     history.stored_step = step;
