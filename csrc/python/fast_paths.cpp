@@ -77,8 +77,7 @@ struct BareArray {
   BareArray(const char* what, py::handle data) {
     if (is_plain_array(data)) {
       array = py::reinterpret_borrow<py::object>(data);
-    } else if (const py::object adopted = helper("bare_gpu_array")(what, data);
-               !adopted.is_none()) {
+    } else if (const py::object adopted = helper("bare_array")(what, data); !adopted.is_none()) {
       std::tie(array, transfer) = adopted.cast<std::pair<py::object, py::object>>();
     }
   }
@@ -96,6 +95,25 @@ struct BareArray {
 
 bool is_text(py::handle value, const char* text) {
   return PyUnicode_Check(value.ptr()) && PyUnicode_CompareWithASCIIString(value.ptr(), text) == 0;
+}
+
+/// Nothing if the layout is no order of axes.
+std::optional<Layout> order_from(py::handle layout) {
+  if (layout.is_none() || is_text(layout, "C")) return Layout{};
+  if (is_text(layout, "F")) return Layout{.fortran = true};
+  if (PyUnicode_Check(layout.ptr())) return std::nullopt;
+  return Layout{.axes = helper("parse_order")(layout).cast<Dims>()};
+}
+
+void read_widening(Selection& selection, py::handle halo, py::handle periodic) {
+  if (PyLong_CheckExact(halo.ptr()) && PyBool_Check(periodic.ptr())) {
+    selection.halo = PyObject_IsTrue(halo.ptr()) ? counts_from(halo, "halo") : Dims();
+    selection.periodic = {};
+    selection.all_periodic = periodic.ptr() == Py_True;
+  } else {
+    std::tie(selection.halo, selection.periodic, selection.all_periodic) =
+        helper("widening")(halo, periodic).cast<std::tuple<Dims, Dims, bool>>();
+  }
 }
 
 py::object stage_put(const CallArguments& call) {
@@ -123,20 +141,15 @@ py::object stage_get(const CallArguments& call) {
   if (!given) return {};
   const auto& [self, name, step, box, layout, out, field, halo, periodic, timeout, block] = *given;
   client::Client* client = client_of(self);
-  const bool has_layout = !or_none(layout).is_none();
-  const bool fortran = has_layout && is_text(layout, "F");
-  if (!client || !or_none(field).is_none() || (has_layout && !fortran && !is_text(layout, "C")) ||
-      (halo && !PyLong_CheckExact(halo.ptr())) || (periodic && !PyBool_Check(periodic.ptr()))) {
-    return {};
-  }
+  const auto order = order_from(or_none(layout));
+  if (!client || !order || !or_none(field).is_none()) return {};
   std::optional<BareArray> target;
   if (!or_none(out).is_none() && !target.emplace("out", out).is_target()) return {};
   const client::Wait wait = wait_from(or_none(timeout));
   const client::Recycled<wire::Get> get;
   describe_get(*get, name, or_zero(step), or_none(box), wait);
-  get->form.layout = {.fortran = fortran};
-  get->selection.halo = halo && PyObject_IsTrue(halo.ptr()) ? counts_from(halo, "halo") : Dims();
-  get->selection.all_periodic = periodic.ptr() == Py_True;
+  get->form.layout = *order;
+  read_widening(get->selection, or_zero(halo), periodic ? periodic : Py_False);
   ChosenBlock choice;
   if (!or_none(block).is_none()) choice = block_choice_from(block);
   auto result = py::reinterpret_borrow<py::object>(out);

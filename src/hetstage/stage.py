@@ -19,10 +19,10 @@ from hetstage.arrays import labels
 from hetstage.arrays.arguments import check_count, check_name, check_timeout, encode_attrs
 from hetstage.arrays.device_array import DeviceArray, context_of
 from hetstage.arrays.dtypes import dtype_of, element_type
-from hetstage.arrays.layout import OrderLike, axis_order, empty, fitting
+from hetstage.arrays.layout import OrderLike, axis_order, empty, fitting, parse_order
 from hetstage.arrays.plugins import Catalog
 from hetstage.arrays.records import Data
-from hetstage.arrays.unwrap import bare_gpu_array
+from hetstage.arrays.unwrap import bare_array
 from hetstage.client import blocks as _blocks
 from hetstage.client import results, tables
 from hetstage.client.aliasing import may_be_aliased
@@ -533,10 +533,12 @@ class Step(_engine.StepBase):
 _engine.use_helpers(
     BlockInfo=BlockInfo,
     Step=Step,
-    bare_gpu_array=bare_gpu_array,
+    bare_array=bare_array,
     dtype_of=dtype_of,
     element_type=element_type,
     empty=empty,
     fitting=fitting,
+    parse_order=parse_order,
     translated=translated,
+    widening=results.widening,
 )

@@ -34,7 +34,7 @@ def values_of(what: str, tensor: Any) -> Any:
     plain = tensor.detach()
     if plain.is_conj() or plain.is_neg():
         plain = plain.resolve_conj().resolve_neg()
-    return plain if plain.is_cuda else _as_array(what, plain)
+    return plain if plain.is_cuda else as_array(what, plain)
 
 
 def targets_of(what: str, out: Any) -> Any:
@@ -44,7 +44,7 @@ def targets_of(what: str, out: Any) -> Any:
     if not is_tensor(out):
         return out
     check_no_grad(what, out)
-    array = _as_array(what, out)
+    array = as_array(what, out)
     check_not_expanded(what, array)
     return array
 
@@ -54,7 +54,7 @@ def check_no_grad(what: str, out: Any) -> None:
         raise TypeError(f"{what} requires grad, and autograd would miss the write. Use .detach().")
 
 
-def _as_array(what: str, tensor: Any) -> NDArray[Any]:
+def as_array(what: str, tensor: Any) -> NDArray[Any]:
     try:
         exported, dtype = _exportable(tensor)
         array: NDArray[Any] = exported.numpy()

@@ -74,20 +74,21 @@ def bare(what: str, data: Any) -> Any:
     return array
 
 
-def bare_gpu_array(what: str, data: Any) -> tuple[StandIn, Transfer] | None:
-    """For the engine's fast paths: one CUDA array that needs no unwrapping, or else None."""
-    if tensors.is_tensor(data):
-        if not data.is_cuda or data.requires_grad or data.is_conj() or data.is_neg():
-            return None
-    elif not hasattr(type(data), "__cuda_array_interface__") or not _is_bare(what, data):
+def bare_array(what: str, data: Any) -> tuple[np.ndarray[Any, Any], Transfer | None] | None:
+    """For the engine's fast paths: a tensor or CUDA array that needs no unwrapping, or None."""
+    if not _is_bare(what, data):
         return None
-    arrays = Arrays()
-    array, transfer = arrays.adopt(what, data), arrays.transfer()
-    is_plain = array.ndim <= MAX_DIMS and 0 not in array.strides  # A broadcast one is no `out`.
-    return (array, transfer) if transfer and is_plain else None
+    arrays, is_on_host = Arrays(), tensors.is_tensor(data) and not data.is_cuda
+    array = tensors.as_array(what, data) if is_on_host else arrays.adopt(what, data)
+    is_plain = array.size and array.ndim <= MAX_DIMS and 0 not in array.strides  # No broadcast.
+    return (array, arrays.transfer()) if is_plain else None
 
 
 def _is_bare(what: str, data: Any) -> bool:
+    if tensors.is_tensor(data):
+        return not (data.requires_grad or data.is_conj() or data.is_neg())
+    if not hasattr(type(data), "__cuda_array_interface__"):
+        return False
     array, labels = unwrap(what, data)
     return array is data and labels is NO_LABELS
 

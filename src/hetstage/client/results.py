@@ -124,7 +124,7 @@ class Request(NamedTuple):
             out = form.adopted.stand_in
         if out is not None and (form.soa or type(out) is not np.ndarray or not out.flags.writeable):
             _check_out(out, form)
-        around = _widening(halo, periodic)
+        around = widening(halo, periodic)
         manner = (call == "view", call != "get_async", timeout)
         try:
             return client.start_get(name, step, box, *around, form.request, *manner, block)
@@ -151,7 +151,7 @@ class Request(NamedTuple):
             sent.end()
 
 
-def _widening(halo: int | Sequence[int], periodic: bool | int | Sequence[int]) -> Widening:
+def widening(halo: int | Sequence[int], periodic: bool | int | Sequence[int]) -> Widening:
     """The halo's widths, the axes on which it wraps, and whether it does on all."""
     widths = () if isinstance(halo, int) and halo == 0 else check_counts("halo", halo)
     if isinstance(periodic, _BOOLS):

@@ -105,6 +105,48 @@ def test_many_ranks_variables_and_changing_shapes_need_no_server(workflow, in_bl
             exchange(step)
 
 
+def test_gets_with_any_order_and_halo_need_no_server(workflow):
+    run = workflow(PAIR, stream())
+    sim, ana = run.start("sim"), run.start("ana")
+    loop = ana.steps("u")
+
+    def exchange(step):
+        field = ramp(4, 5, 6, start=step)
+        sim.put("u", field, step)
+        assert next(loop) == step
+        turned = ana.get("u", step, layout=(1, 2, 0))
+        assert_same(turned, field)
+        assert turned.transpose(1, 2, 0).flags.c_contiguous
+        padded = ana.get("u", step, box=np.s_[:2, :2, :], halo=(1, 1, 0), periodic=(0,))
+        assert_same(padded, field[[3, 0, 1, 2], :3])
+        assert_same(ana.get("u", step, box=np.s_[:2, :2], halo=1), field[:3, :3])
+
+    for step in range(WARM):
+        exchange(step)
+    with stopped(run.service):
+        for step in range(WARM, 2 * WARM):
+            exchange(step)
+    with pytest.raises(ValueError, match="does not fit a result of 3"):
+        ana.get("u", step, layout=(1, 0))
+
+
+@pytest.mark.full
+def test_a_server_does_not_grow_behind_a_pinned_step(workflow):
+    run = workflow(PAIR, stream())
+    sim, ana = run.start("sim"), run.start("ana")
+    loop, heap_bytes = ana.steps("u"), {}
+    for step in range(12_001):
+        sim.put("u", value(step), step)
+        assert next(loop) == step
+        if step == 0:
+            pinned = ana.to_dask("u", 0)
+        elif step % 6000 == 0:
+            status = Path(f"/proc/{run.service.pid}/status").read_text()
+            heap_bytes[step] = int(status.split("RssAnon:")[1].split()[0]) * KIB
+    assert heap_bytes[12_000] - heap_bytes[6000] < MIB
+    assert_same(pinned.compute(), value(0))
+
+
 def test_gets_with_a_window_and_every_need_no_server(workflow):
     run = workflow(PAIR, stream(window=2, every=3))
     sim, ana = run.start("sim"), run.start("ana")
