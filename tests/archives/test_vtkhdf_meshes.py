@@ -129,6 +129,41 @@ def test_what_vtk_would_show_wrong_is_refused(tmp_path, name, steps, complaint):
         write(tmp_path / "a.vtkhdf", square() | {name: steps})
 
 
+def at(*positions):
+    return [{"mesh_block": position} for position in positions]
+
+
+@pytest.mark.parametrize("row", [(), (2,), (2, 3)])
+def test_blocks_that_give_their_positions_may_be_shared_out_in_any_way(tmp_path, row):
+    points, dealt = [SQUARE, SQUARE + 1, SQUARE[:0], SQUARE[:3] + 3], (0, 2, 3, 1)
+    values = [np.multiply.outer(block[:, 0], np.ones(row)) for block in points]
+    field = [values[position] for position in dealt]
+    steps = {
+        "xy": [local_step(0, points, ranks=[0, 0, 0, 2])],
+        "u": [local_step(n, field, at(*dealt), "analysis", [0, 0, 1, 1]) for n in (0, 1)],
+    }
+    first, second = meshes(write(tmp_path / "a.vtkhdf", steps))
+    for part, expected in zip(first.parts + second.parts, values * 2, strict=True):
+        assert_array_equal(np.ravel(part.arrays["u"]), expected.ravel())
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "complaint"),
+    [
+        ("u", {"ranks": [0, 1, 1]}, "do not pair off"),
+        ("u", {"ranks": [0, 0, 2]}, "do not pair off"),
+        ("u", {"ranks": [0, 0, 1], "task": "analysis"}, r"Give each block attrs\['mesh_block'\]"),
+        ("u", {"attrs": at(0, 1, 1)}, "each position in the list of points to one block"),
+        ("u", {"attrs": at(0, 1, None)}, "each position in the list of points to one block"),
+        ("xy", {"attrs": at(0, 2, 1)}, "not listed in the order"),
+    ],
+)
+def test_blocks_of_equal_sizes_are_not_paired_by_guess(tmp_path, name, options, complaint):
+    steps = {each: [local_step(0, [SQUARE] * 3, ranks=[0, 0, 1])] for each in ("xy", "u")}
+    with pytest.raises(hs.WorkflowError, match=complaint):
+        write(tmp_path / "a.vtkhdf", steps | {name: [local_step(0, [SQUARE] * 3, **options)]})
+
+
 def test_local_blocks_are_no_grid(tmp_path):
     writer = writer_of(tmp_path / "a.vtkhdf")
     with closing(writer), pytest.raises(hs.WorkflowError, match=r"local blocks.*`mesh`"):

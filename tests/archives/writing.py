@@ -53,11 +53,15 @@ def whole_steps(path, name="u"):
     return [step.number for step in steps]
 
 
-def local_step(number, arrays, attrs=None, task="sim"):
-    """Of blocks that one rank has put. `attrs` are those of all, or a list with those of each."""
+def local_step(number, arrays, attrs=None, task="sim", ranks=None):
+    """`attrs` are those of all blocks, or a list with those of each. `ranks` has each one's."""
     arrays = list(map(np.asarray, arrays))
     own = attrs if isinstance(attrs, list) else [attrs or {}] * len(arrays)
-    blocks = [ArchivedBlock(task, 0, k, array.shape, own[k]) for k, array in enumerate(arrays)]
+    ranks = ranks or [0] * len(arrays)
+    blocks = [
+        ArchivedBlock(task, rank, ranks[:k].count(rank), array.shape, own[k])
+        for k, (rank, array) in enumerate(zip(ranks, arrays, strict=True))
+    ]
     is_joined = len({array.shape[1:] for array in arrays}) == 1
     whole = np.concatenate([array if is_joined else array.ravel() for array in arrays])
     step = step_of(number, blocks, whole.shape if is_joined else None, whole.dtype)

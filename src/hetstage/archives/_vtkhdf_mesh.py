@@ -35,19 +35,28 @@ CELL_TYPES = {
     "hexahedron27": (29, 27),
 }
 
+#: A block's attr: the position of the block of points that it belongs to.
+POSITION_KEY = "mesh_block"
+
 Counts = NDArray[np.int64]
 
 
 class StepSummary(NamedTuple):
-    """What a frame needs to know of one step of one variable. The counts are by block."""
+    """What a frame needs to know of one step of one variable.
+
+    The counts are by block, in the mesh's order.
+    """
 
     step: ArchivedStep  # Without its attrs.
     time: float | None
     #: The tasks that have put it, and a hash of its blocks' ranks and indices.
     tasks: frozenset[str]
     writers: int
+    has_several_ranks: bool
     rows: Counts
     sizes: Counts
+    #: If the blocks give their positions: the row of the step at which each begins.
+    starts: Counts | None
     #: For cells: how many points they refer to, at least.
     reaches: Counts | None = None
 
@@ -55,6 +64,12 @@ class StepSummary(NamedTuple):
     def width(self) -> int:
         """The values in each row."""
         return math.prod(self.step.shape[1:])
+
+    def runs(self) -> list[tuple[int, int | None]]:
+        """The mesh's order, as counts of the step's rows and their starts; None for all rows."""
+        if self.starts is None or (np.diff(self.starts[self.rows > 0]) > 0).all():
+            return [(int(self.rows.sum()), None)]
+        return list(zip(self.rows.tolist(), self.starts.tolist(), strict=True))
 
 
 class Frame(NamedTuple):
@@ -83,15 +98,32 @@ def partitions_of(step: ArchivedStep) -> list[ArchivedBlock]:
 
 def summary_of(step: ArchivedStep, reaches: Counts | None = None) -> StepSummary:
     blocks = partitions_of(step)
+    rows = np.array([block.rows for block in blocks], np.int64)
+    sizes, starts = np.array([block.size for block in blocks], np.int64), None
+    if (order := _stated_order(blocks)) is not None:
+        rows, sizes, starts = rows[order], sizes[order], (np.cumsum(rows) - rows)[order]
     return StepSummary(
         step._replace(attrs={}),
         grids.time_of(step) if "time" in step.attrs else None,
         frozenset(block.task for block in blocks),
         hash(tuple(block[:3] for block in blocks)),
-        np.array([block.rows for block in blocks], np.int64),
-        np.array([block.size for block in blocks], np.int64),
+        len({block[:2] for block in blocks}) > 1,
+        rows,
+        sizes,
+        starts,
         reaches,
     )
+
+
+def _stated_order(blocks: list[ArchivedBlock]) -> Counts | None:
+    """Which of them belongs at each position, if they say."""
+    positions: list[Any] = [block.attrs.get(POSITION_KEY) for block in blocks]
+    if all(position is None for position in positions):
+        return None
+    if {each for each in positions if type(each) is int} != set(range(len(blocks))):
+        cause = f"its blocks have the attrs[{POSITION_KEY!r}] {positions!r:.60}"
+        raise ValueError(f"{cause}. Give each position in the list of points to one block")
+    return np.argsort(positions)
 
 
 def check_step(step: ArchivedStep, role: MeshRole) -> None:
@@ -101,6 +133,10 @@ def check_step(step: ArchivedStep, role: MeshRole) -> None:
     if step.dtype.kind not in kinds:
         wanted = "floating-point numbers" if role == "points" else "integers"
         raise ValueError(f"its dtype is {step.dtype}. Put the {role} as {wanted}")
+    order = _stated_order(partitions_of(step)) if role in ("points", "cells") else None
+    if order is not None and (np.diff(order) < 0).any():
+        cause = f"its blocks are not listed in the order of their attrs[{POSITION_KEY!r}]"
+        raise ValueError(f"{cause}. Share out the blocks with `hs.decompose`")
     if role == "cells" or not summary.rows.any():
         return
     if not step.shape or not summary.width or (summary.sizes != summary.rows * summary.width).any():
@@ -180,10 +216,7 @@ def _check_partitions(summaries: Mapping[str, StepSummary], roles: Mapping[str, 
     for name, summary in summaries.items():
         base = holders["cells" if roles[name] == "cell_data" else "points"]
         other = summaries[base]
-        is_alike = summary.tasks != other.tasks or summary.writers == other.writers
-        if len(summary.rows) != len(other.rows) or not is_alike:
-            cause = f"the blocks of {name!r} do not pair off with those of {base!r}"
-            raise ValueError(f"{cause}. Let each rank put as many of each, if only empty ones")
+        _check_pairing(name, summary, base, other)
         if summary.reaches is None:
             for at in np.flatnonzero(summary.rows != other.rows):
                 cause = f"block {at} of {name!r} has {summary.rows[at]} rows"
@@ -193,6 +226,19 @@ def _check_partitions(summaries: Mapping[str, StepSummary], roles: Mapping[str, 
                 cause = f"block {at} of {name!r} has the point {summary.reaches[at] - 1}"
                 remedy = "Count each block's own points, from 0"
                 raise ValueError(f"{cause}, but {base!r} has {other.rows[at]} there. {remedy}")
+
+
+def _check_pairing(name: str, summary: StepSummary, base: str, other: StepSummary) -> None:
+    """Counts of rows prove nothing here, as partitions often have equal ones."""
+    is_stated, is_foreign = summary.starts is not None, summary.tasks.isdisjoint(other.tasks)
+    is_alike = is_stated or is_foreign or summary.writers == other.writers
+    if len(summary.rows) != len(other.rows) or not is_alike:
+        cause = f"the blocks of {name!r} do not pair off with those of {base!r}"
+        raise ValueError(f"{cause}. Let each rank put as many of each, if only empty ones")
+    if is_foreign and summary.has_several_ranks and not is_stated:
+        cause = f"several ranks of another task than that of {base!r} have put {name!r}"
+        remedy = f"Give each block attrs[{POSITION_KEY!r}]: the position of its block of {base!r}"
+        raise ValueError(f"{cause}, so nothing says which blocks belong together. {remedy}")
 
 
 def _check_forms(summaries: Mapping[str, StepSummary], forms: dict[str, tuple[str, int]]) -> None:

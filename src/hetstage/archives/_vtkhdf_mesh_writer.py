@@ -7,7 +7,6 @@ variable's group also has:
 - `endN`, if the variable has ended with N steps, or `stopN`, if its writers have failed then.
 """
 
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -18,7 +17,7 @@ from hetstage.archives import _vtkhdf_grid as grids
 from hetstage.archives import _vtkhdf_mesh as meshes
 from hetstage.archives._hdf5_transaction import Transaction
 from hetstage.archives._hdf5_values import links_of, read_attrs, type_of
-from hetstage.archives._hdf5_writer import Hdf5Writer
+from hetstage.archives._vtkhdf_base import VtkHdfBase, add_marker
 from hetstage.archives.model import ArchivedStep, ArchiveTarget, NewStep, Shape
 from hetstage.archives.slabs import LoadedElements
 from hetstage.errors import WorkflowError
@@ -27,7 +26,9 @@ from hetstage.errors import WorkflowError
 _GROWTH = 1.25
 
 
-class VtkHdfMeshWriter(Hdf5Writer):
+class VtkHdfMeshWriter(VtkHdfBase):
+    _kind = grids.MESH_MARK
+
     def __init__(self, target: ArchiveTarget) -> None:
         super().__init__(target)
         self._role = target.mesh[target.name]
@@ -42,11 +43,8 @@ class VtkHdfMeshWriter(Hdf5Writer):
         steps = [new for new in steps if new.step.number not in self._summaries[self._target.name]]
         with self._appending() as (changes, group, links):
             for new in steps:
-                try:
+                with self._fitting(new.step):
                     links += self._add(changes, group, new)
-                except ValueError as error:
-                    what = f"{self._target.name!r} step {new.step.number}"
-                    raise WorkflowError(f"{what} does not fit VTKHDF: {error}.") from None
         self._count += len(steps)
         if self._count >= _GROWTH * self._count_at_view:
             self._show()
@@ -60,14 +58,6 @@ class VtkHdfMeshWriter(Hdf5Writer):
         if not self._has_ended:
             self._mark("stop")
         super().sync()
-
-    def _group_of(self, name: str) -> str:
-        return grids.group_of(name)
-
-    def _lay_out(self, file: Any) -> None:
-        super()._lay_out(file)
-        file.attrs[grids.MESH_MARK] = True
-        file.create_group(grids.VIEW)
 
     def _add(self, changes: Transaction, group: Any, new: NewStep) -> list[bytes]:
         """Writes a step, and returns the new links. Raises `ValueError`."""
@@ -85,9 +75,7 @@ class VtkHdfMeshWriter(Hdf5Writer):
 
     def _mark(self, state: str) -> None:
         with self._appending() as (_, group, links):
-            if (name := f"{state}{self._count}") not in group:
-                group[name] = group.create_dataset(None, (), "u1")
-                links.append(name.encode())
+            links += add_marker(group, f"{state}{self._count}")
         self._show()
 
     def _show(self) -> None:
@@ -124,11 +112,13 @@ class VtkHdfMeshWriter(Hdf5Writer):
 
 
 class _Source(NamedTuple):
-    """A whole dataset, as so many rows of a virtual one."""
+    """A dataset, as so many rows of a virtual one."""
 
     path: str
     shape: Shape
     rows: int
+    #: Where those begin along its first axis, if they are not the whole of it.
+    start: int | None = None
 
 
 def _fill_view(view: Any, frames: Sequence[meshes.Frame], roles: dict[str, Any]) -> None:
@@ -196,7 +186,9 @@ def _concatenate_rows(
     """Rows that are shorter than `width` end in zeros."""
     model = next((summary for summary in summaries if summary.rows.any()), summaries[0])
     sources = [
-        _Source(_path(variable, x.step.number), x.step.shape, int(x.rows.sum())) for x in summaries
+        _Source(_path(variable, summary.step.number), summary.step.shape, rows, start)
+        for summary in summaries
+        for rows, start in summary.runs()
     ]
     width = width or max(model.width, 1)
     dtype = grids.shown_as(model.step.dtype.name)
@@ -208,13 +200,15 @@ def _concatenate(
 ) -> None:
     """Makes a virtual dataset of the sources, one after another."""
     space = h5py.h5s.create_simple((sum(each.rows for each in sources), *row_shape))
-    options, start = h5py.h5p.create(h5py.h5p.DATASET_CREATE), 0
-    for path, shape, rows in sources:
+    options, end = h5py.h5p.create(h5py.h5p.DATASET_CREATE), 0
+    for path, shape, rows, start in sources:
         if rows:
-            extents = (rows, math.prod(shape) // rows)[: 1 + len(row_shape)]
-            space.select_hyperslab((start, 0)[: len(extents)], extents)
-            source = path.replace("%", "%%").encode()
-            options.set_virtual(space, b".", source, h5py.h5s.create_simple(shape))
-        start += rows
+            part = h5py.h5s.create_simple(shape)
+            if start is not None:
+                part.select_hyperslab((start, *[0] * len(shape[1:])), (rows, *shape[1:]))
+            extents = (rows, part.get_select_npoints() // rows)[: 1 + len(row_shape)]
+            space.select_hyperslab((end, 0)[: len(extents)], extents)
+            options.set_virtual(space, b".", path.replace("%", "%%").encode(), part)
+        end += rows
     space.select_all()
     h5py.h5d.create(group.id, name.encode(), type_of(np.dtype(dtype)), space, options)

@@ -22,7 +22,7 @@ from numpy.typing import NDArray
 from hetstage.archives import _vtkhdf_grid as grids
 from hetstage.archives._hdf5_transaction import Transaction
 from hetstage.archives._hdf5_values import type_of
-from hetstage.archives._hdf5_writer import Hdf5Writer
+from hetstage.archives._vtkhdf_base import VtkHdfBase, add_marker
 from hetstage.archives.model import ArchivedStep, ArchiveTarget, Box, Elements, NewStep, Shape
 from hetstage.arrays.reorganize import reorganize
 from hetstage.errors import WorkflowError
@@ -79,7 +79,9 @@ class _Transposed:
         return slab if slab.flags.c_contiguous else reorganize(slab, "C", threads=1)
 
 
-class VtkHdfWriter(Hdf5Writer):
+class VtkHdfWriter(VtkHdfBase):
+    _kind = grids.MARK
+
     def __init__(self, target: ArchiveTarget) -> None:
         super().__init__(target)
         self._count = len(self.archived)
@@ -89,11 +91,8 @@ class VtkHdfWriter(Hdf5Writer):
     def append(self, steps: Sequence[NewStep]) -> None:
         with self._appending() as (changes, group, links):
             for position, (step, elements) in enumerate(steps, self._count):
-                try:
+                with self._fitting(step):
                     links += self._add_frame(group, position, step)
-                except ValueError as error:
-                    what = f"{self._target.name!r} step {step.number}"
-                    raise WorkflowError(f"{what} does not fit VTKHDF: {error}.") from None
                 order = grids.stored_order(len(step.shape), step.attrs)
                 stored = step._replace(shape=tuple(step.shape[axis] for axis in order))
                 links += [link := b"%d" % step.number, frame := b"frame%d" % position]
@@ -104,9 +103,7 @@ class VtkHdfWriter(Hdf5Writer):
     def finish(self) -> None:
         super().finish()
         with self._appending() as (changes, group, links):
-            if (end := f"end{self._count}") not in group:
-                group[end] = group.create_dataset(None, (), "u1")
-                links.append(end.encode())
+            links += add_marker(group, f"end{self._count}")
             groups = self._groups(changes.file, group)
             counts = {name: _count(each) for name, each in groups.items()}
             have_ended = all(f"end{counts[name]}" in each for name, each in groups.items())
@@ -114,14 +111,6 @@ class VtkHdfWriter(Hdf5Writer):
             found = ", ".join(f"{name!r} has {count}" for name, count in counts.items())
             cause = f"ParaView shows only the steps that all variables of a file have, and {found}"
             raise WorkflowError(f"{cause}. {_OWN_FILE}")
-
-    def _group_of(self, name: str) -> str:
-        return grids.group_of(name)
-
-    def _lay_out(self, file: Any) -> None:
-        super()._lay_out(file)
-        file.attrs[grids.MARK] = True
-        file.create_group(grids.VIEW)
 
     def _groups(self, file: Any, own: Any) -> dict[str, Any]:
         """The groups of all the archive's variables."""
