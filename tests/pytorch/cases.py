@@ -227,6 +227,16 @@ def test_a_second_epoch_is_an_error_and_not_empty(stage, options):
         list(loader)
 
 
+@pytest.mark.parametrize("persistent", [False, True])
+def test_a_loop_does_not_go_on_without_what_workers_had_read_ahead(stage, persistent):
+    dataset = StepDataset(simulate(stage, 1, range(30)), address=stage.address)
+    loader = DataLoader(dataset, num_workers=1, persistent_workers=persistent)
+    next(iter(loader))
+    for later in loader, dataset:
+        with pytest.raises(hs.WorkflowError, match="had read ahead are lost"):
+            next(iter(later))
+
+
 def test_a_slow_member_holds_up_no_other_and_a_failure_is_raised(stage):
     prefix = next(NAMES)
     with pytest.raises(KeyError), hs.connect(stage.address) as writer:

@@ -85,10 +85,12 @@ class StepDataset(IterableDataset):
         )
 
     def __iter__(self) -> Iterator[Any]:
-        """A later loop goes on where the last one has stopped, and raises if that was the end."""
+        """A later loop goes on where the last one has stopped. It raises if that was the end, or
+        if workers have taken samples with them."""
         local = self._local if self._local and self._local.pid == os.getpid() else None
         own = local.dispatcher if local else None
         with nullcontext(own) if own else closing(Consumer(self._dispatcher_address)) as source:
+            source.begin_loop(info.id if (info := get_worker_info()) else None)
             self._local = local or _Local(os.getpid(), connect(self._service))
             take = partial(source.take, partial(self._read, self._local.stage))
             if self._sizes is None:

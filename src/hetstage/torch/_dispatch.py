@@ -47,6 +47,7 @@ class Dispatcher:
         self._lent: set[Offer] = set()
         self._is_asking = False
         self._end: Exception | None = None  # An EOFError if all is well.
+        self._workers_in_loop: set[int] = set()
         self._workers_at_end: set[int] = set()
         self._listener = socket.create_server(self.address, family=socket.AF_UNIX)
         _start(self._accept)
@@ -66,8 +67,20 @@ class Dispatcher:
                 self._changed.notify_all()
         return sample
 
+    def begin_loop(self, worker: int | None) -> None:
+        """Raises if a DataLoader has left its workers' loop: it drops what they had read ahead."""
+        if self._workers_in_loop if worker is None else worker in self._workers_in_loop:
+            raise WorkflowError(
+                "an earlier loop over this StepDataset was left early, so the samples that its "
+                "DataLoader's workers had read ahead are lost. Keep one iterator, as in `batches "
+                "= iter(loader)`, and take from that in each round; or set num_workers=0."
+            )
+        if worker is not None:
+            self._workers_in_loop.add(worker)
+
     def end_loop(self, worker: int) -> None:
         """Raises if that worker has reached the end before: later epochs must not be just empty."""
+        self._workers_in_loop.discard(worker)
         if worker in self._workers_at_end:
             raise WorkflowError(
                 "an earlier loop has had all the steps of this StepDataset, so it has no second "
@@ -151,6 +164,7 @@ class Dispatcher:
 
         calls: dict[str, Callable[[Any], Any]] = {
             "take": partial(self.take, lend),
+            "begin_loop": self.begin_loop,
             "end_loop": self.end_loop,
         }
         with consumer, suppress(EOFError, OSError, multiprocessing.AuthenticationError):
@@ -183,6 +197,9 @@ class Consumer:
         with _reaching():
             self._connection.send_bytes(b"")
         return sample
+
+    def begin_loop(self, worker: int | None) -> None:
+        self._call("begin_loop", worker)
 
     def end_loop(self, worker: int) -> None:
         self._call("end_loop", worker)
