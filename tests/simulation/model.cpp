@@ -18,15 +18,7 @@ void check_no_hang(const Evidence& evidence) {
   if (!evidence.history.hangs || awaits_first_writer(evidence)) return;
   // Where memory is short, the launcher may end the run with the proof of a deadlock.
   const Service& service = evidence.scenario.service;
-  // There is none if it waits for a copy with no seat, while a reader from outside holds steps.
-  const auto& tasks = evidence.scenario.tasks;
-  const bool is_unprovable =
-      std::ranges::any_of(tasks, &Task::outside) &&
-      std::ranges::any_of(tasks, [](const Task& task) { return !task.plan.seat_group.empty(); });
-  if (service.is_tight && !service.spills &&
-      (is_unprovable || !evidence.history.status.deadlock.empty())) {
-    return;
-  }
+  if (service.is_tight && !service.spills && !evidence.history.status.deadlock.empty()) return;
   std::string waits;
   for (const auto& wait : evidence.history.status.waits)
     waits += text("; ", wait.task, '/', wait.rank, ' ', wait.text);

@@ -6,7 +6,7 @@ from stage.harness import MIB, until
 from stage.plans import offered, put_half, put_steps, stream, value
 
 import hetstage as hs
-from hetstage.service.control import TaskPlan
+from hetstage.service.control import ReaderPlan, TaskPlan, VariablePlan, WriterPlan
 
 PAIR = ["sim", "ana"]
 LARGE = MIB // 8
@@ -57,6 +57,23 @@ def test_a_wait_for_a_task_that_starts_after_the_waiter_is_a_deadlock(workflow):
     run = workflow(["a", TaskPlan("b", after=["a"])], CYCLE[1])
     run.run("a", getting("y"))
     assert "starts after" in until(lambda: run.status()["deadlock"])[1]
+
+
+@pytest.mark.deployments("lone")
+def test_a_reader_from_outside_hides_no_deadlock_of_queued_copies(workflow, connect):
+    copies = [TaskPlan(name, seat_group="sim") for name in ("first", "second")]
+    plan = VariablePlan("u", [WriterPlan("first"), WriterPlan("second")], [ReaderPlan("ana")])
+    run = workflow([*copies, "ana"], plan, memory="8MiB", spill=False)
+
+    def first(stage):
+        for step in range(100):
+            put_half(stage, step, 0, count=1 << 18)
+
+    with pytest.raises(hs.StageTimeout):
+        next(connect(run.service).steps("u", timeout=0))
+    run.run("ana", lambda stage: list(stage.steps("u")))
+    run.run("first", first)
+    assert any("raise `at_once`" in line for line in until(lambda: run.status()["deadlock"]))
 
 
 def test_tasks_that_take_turns_are_never_taken_for_deadlocked(workflow):

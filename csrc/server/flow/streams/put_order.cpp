@@ -30,9 +30,16 @@ void check_increasing(const Writers::Cursor& cursor, Step step) {
 }
 
 /// For a step that nobody has put yet: throws Error if readers have already passed it.
-void check_not_passed(const Variable& variable, const Writers::Rank& rank, Step step) {
+void check_not_passed(const Variable& variable, const Writers::Rank& rank, const AdmitPut& put) {
+  const Step step = put.header.step;
   if (!variable.is_due_to_any(step)) return;
   if (step < rank.cursor.position && variable.put_steps.forgotten_to < step) {
+    if (put.resent) {
+      throw Error(ErrorCode::workflow,
+                  text("the service failed while this put was under way, and had by then seen ",
+                       "this rank move on to step ", rank.cursor.position, ", so readers may have ",
+                       "passed this one. Wait for a step's asynchronous puts before the next."));
+    }
     throw Error(ErrorCode::workflow,
                 text("before its restart, this rank had moved on to step ", rank.cursor.position,
                      " without putting this one, and readers may have too. Put the same step ",
@@ -112,7 +119,7 @@ bool check_order(const Variable& variable, const Task& task, const AdmitPut& put
   const bool has_been_put = variable.steps.contains(step) || (variable.put_steps.contains(step) &&
                                                               !variable.empty_steps.contains(step));
   if (!has_been_put) {
-    check_not_passed(variable, *rank, step);
+    check_not_passed(variable, *rank, put);
     return step >= rank->cursor.position;
   }
   if (rank->repeats_left(step) < Writers::all_puts) {

@@ -122,7 +122,9 @@ TaskSet providers(const FlowState& flow, const OpenPut& put) {
   for (const Variable& variable : flow.variables()) {
     if (variable.kept() || variable.steps.empty()) continue;
     for (const auto& [task, reader] : variable.readers) {
-      if (!reader.ended() && !flow.task_table.find(task)->ended()) tasks.insert(task);
+      // A reader from outside has nothing to free: `drop_for_room` takes its steps away.
+      const Task& holder = *flow.task_table.find(task);
+      if (!reader.ended() && !holder.ended() && !holder.state.outside) tasks.insert(task);
     }
   }
   return tasks;
