@@ -66,20 +66,18 @@ py::tuple list_blocks(client::Client& client, py::handle name, py::handle step,
     attrs.append(attrs_text(list->attrs_of(block)));
     hosts.append(host_text(list->listed.puts[block.put].host));
   }
-  return py::make_tuple(list->listed.revision, list->type.text, tasks, ranks, indices, shapes,
-                        boxes, attrs, hosts);
+  return py::make_tuple(list->type.text, tasks, ranks, indices, shapes, boxes, attrs, hosts);
 }
 
 client::BlockChoice block_choice_from(py::handle block) {
   static const py::handle type = helper("BlockInfo").release();
   if (Py_TYPE(block.ptr()) == reinterpret_cast<PyTypeObject*>(type.ptr())) {
-    static const std::array<py::handle, 4> members{
-        PyUnicode_InternFromString("task"), PyUnicode_InternFromString("rank"),
-        PyUnicode_InternFromString("index"), PyUnicode_InternFromString("_revision")};
-    const auto& [task, rank, index, revision] = members;
-    return {client::BlockOrigin{block.attr(task).cast<std::string>(), block.attr(rank).cast<int>(),
-                                block.attr(index).cast<std::int64_t>()},
-            block.attr(revision).cast<std::uint64_t>()};
+    static const std::array<py::handle, 3> members{PyUnicode_InternFromString("task"),
+                                                   PyUnicode_InternFromString("rank"),
+                                                   PyUnicode_InternFromString("index")};
+    const auto& [task, rank, index] = members;
+    return client::BlockOrigin{block.attr(task).cast<std::string>(), block.attr(rank).cast<int>(),
+                               block.attr(index).cast<std::int64_t>()};
   }
   if (!PyIndex_Check(block.ptr()) || PyBool_Check(block.ptr())) {
     throw py::type_error(
@@ -87,7 +85,7 @@ client::BlockChoice block_choice_from(py::handle block) {
   }
   const auto position = PyNumber_AsSsize_t(block.ptr(), nullptr);
   if (PyErr_Occurred()) throw py::error_already_set();
-  return {std::int64_t{position}};
+  return std::int64_t{position};
 }
 
 }  // namespace hetstage::python

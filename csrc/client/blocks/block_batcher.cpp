@@ -6,9 +6,13 @@
 namespace hetstage::client {
 namespace {
 
-constexpr std::int64_t max_batched_block_bytes = 64 << 10;
-/// A batch stays in the cache of a core, and a reader of one block fetches no more than this.
-constexpr std::int64_t max_batch_bytes = 512 << 10;
+constexpr std::int64_t max_batched_block_bytes = 256 << 10;
+
+/// How large a batch may grow with this block. It stays in the cache, and a reader of one small
+/// block fetches all of it.
+std::int64_t max_batch_bytes(std::int64_t block_bytes) {
+  return std::clamp<std::int64_t>(32 * block_bytes, 512 << 10, 2 << 20);
+}
 
 /// The units and names of axes among these attrs. As attrs of the put, the server compares them.
 std::string labels_among(const std::string& attrs) {
@@ -32,9 +36,11 @@ void BlockBatcher::add(const wire::Put& block, const BlockSource& source,
   const DirectoryEntry entry{block.box.hi, block.attrs, std::move(origin)};
   Batch& batch = batch_for(block);
   std::string labels = labels_among(block.attrs);
-  const bool is_alone = size_bytes > max_batched_block_bytes && !entry.shape.empty();
-  const auto batch_bytes = std::ssize(batch.elements) + std::ssize(batch.blocks.directory);
-  if (is_alone || labels != batch.labels || batch_bytes + size_bytes > max_batch_bytes) {
+  const bool is_on_host = !std::holds_alternative<DeviceSource>(source);
+  const auto most_bytes = is_on_host ? max_batched_block_bytes : max_small_block_bytes;
+  const bool is_alone = size_bytes > most_bytes && !entry.shape.empty();
+  const auto batch_bytes = batch.size_bytes + std::ssize(batch.blocks.directory) + size_bytes;
+  if (is_alone || labels != batch.labels || batch_bytes > max_batch_bytes(size_bytes)) {
     batch.flush(send);
   }
   batch.labels = std::move(labels);
@@ -49,16 +55,11 @@ void BlockBatcher::add(const wire::Put& block, const BlockSource& source,
     batch.blocks.first_index = ++batch.next_index;
     return;
   }
-  const auto offset = batch.elements.size();
-  batch.elements.resize(offset + size_bytes);
-  try {
-    const auto element_bytes = block.header.type.size_bytes;
-    const Dims strides = dense_strides(entry.shape, c_order(entry.shape.size()), element_bytes);
-    copy_block({batch.elements.data() + offset, strides}, source, entry.shape, element_bytes);
-  } catch (...) {
-    batch.elements.resize(offset);
-    throw;
-  }
+  batch.buffer.resize(std::max(std::ssize(batch.buffer), batch.size_bytes + size_bytes));
+  const auto element_bytes = block.header.type.size_bytes;
+  const Dims strides = dense_strides(entry.shape, c_order(entry.shape.size()), element_bytes);
+  copy_block({batch.buffer.data() + batch.size_bytes, strides}, source, entry.shape, element_bytes);
+  batch.size_bytes += size_bytes;
   batch.append(entry);
 }
 
@@ -105,15 +106,15 @@ void BlockBatcher::Batch::flush(Send send) {
   Dims extents = shape;
   if (blocks.is_flat) {
     extents = Dims(ndim, 1);
-    extents[0] = std::ssize(elements) / header.type.size_bytes;
+    extents[0] = size_bytes / header.type.size_bytes;
   }
   wire::Put put = describe();
   put.box = Box::whole(extents);
   put.order = c_order(ndim);
-  const kernels::Source source{elements.data(), block_strides(sized(put))};
+  const kernels::Source source{buffer.data(), block_strides(sized(put))};
   send(std::move(put), source);
   blocks = {.first_index = next_index};
-  elements.clear();
+  size_bytes = 0;
 }
 
 }  // namespace hetstage::client

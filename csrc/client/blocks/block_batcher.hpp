@@ -29,9 +29,10 @@ class BlockBatcher {
     std::int64_t next_index = 0;
 
     wire::LocalBlocks blocks;
-    Dims shape;          ///< Of the blocks, joined. Unused once they are flat.
-    std::string labels;  ///< Their attrs that all blocks of the step must agree on.
-    std::vector<std::byte> elements;
+    Dims shape;                     ///< Of the blocks, joined. Unused once they are flat.
+    std::string labels;             ///< Their attrs that all blocks of the step must agree on.
+    std::vector<std::byte> buffer;  ///< Their elements are its first `size_bytes`.
+    std::int64_t size_bytes = 0;
 
     void append(const DirectoryEntry& entry);
     /// As a put, but for its box and order.

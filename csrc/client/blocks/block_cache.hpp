@@ -16,31 +16,26 @@ class BlockCache {
   using List = std::shared_ptr<const BlockList>;
   using Batch = std::shared_ptr<const ScratchBuffer>;
 
-  struct Found {
-    List list;
-    bool is_fresh = false;  ///< The server has confirmed it since the last `expire`.
-  };
-
-  /// Null if there is none. A list may be out of date; a batch never changes.
-  Found list(const std::string& name, Step step);
+  /// Null if there is none. A list may be out of date unless it is final; a batch never changes.
+  List list(const std::string& name, Step step);
   Batch batch(const BlockList& list, std::size_t put);
 
   void keep(const std::string& name, Step step, List list);
   void keep(const BlockList& list, std::size_t put, Batch batch);
-  /// For any read by which the program could learn that a step has been deleted and put again.
-  void expire();
+  void forget(const Batch& batch);
   void clear();
 
  private:
   struct KeptList {
     std::string name;
     Step step = 0;
-    Found found;
+    List list;
   };
   struct KeptBatch {
     std::uint64_t revision = 0;
     std::size_t put = 0;
     Batch batch;
+    std::int64_t size_bytes = 0;
   };
 
   std::atomic<bool> is_empty_ = true;  ///< Spares other readers the lock.

@@ -61,14 +61,14 @@ void BlockList::add_local(std::size_t index, Block& next) {
 
 const BlockList::Block& BlockList::at(const BlockChoice& choice) const {
   const auto count = std::ssize(blocks);
-  if (const auto* position = std::get_if<std::int64_t>(&choice.which)) {
+  if (const auto* position = std::get_if<std::int64_t>(&choice)) {
     if (*position >= -count && *position < count) {
       return blocks[*position < 0 ? *position + count : *position];
     }
     throw Error(ErrorCode::bad_index, text("the step has ", count, " blocks, and none at position ",
                                            *position, ". Take one that `blocks` lists."));
   }
-  const auto& [task, rank, index] = std::get<BlockOrigin>(choice.which);
+  const auto& [task, rank, index] = std::get<BlockOrigin>(choice);
   const auto first = first_of_rank_.find({task, rank});
   if (first != first_of_rank_.end() && index >= 0 && index < count - std::int64_t(first->second)) {
     const Block& found = blocks[first->second + index];

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <map>
 
 #include "client/blocks/directory.hpp"
@@ -7,13 +8,8 @@
 
 namespace hetstage::client {
 
-/// Names one of a step's blocks.
-struct BlockChoice {
-  /// A position in the list, from its end if negative; or the block that has this origin.
-  std::variant<std::int64_t, BlockOrigin> which;
-  /// Of the list that the caller has it from, if any. That list need not be checked for changes.
-  std::uint64_t revision = 0;
-};
+/// One of a step's blocks: by its position in the list, from the end if negative, or by its origin.
+using BlockChoice = std::variant<std::int64_t, BlockOrigin>;
 
 /// The blocks of a complete step: by task, then by rank, then in the order of that rank's puts.
 class BlockList {
@@ -38,6 +34,15 @@ class BlockList {
     return block.attrs.empty() ? common_attrs_ : block.attrs;
   }
 
+  /// Notes a get of one of its blocks. Returns whether the last was of the block before.
+  bool is_next_in_order(const Block& block) const {
+    const std::size_t position = &block - blocks.data();
+    return next_position_.exchange(position + 1) == position;
+  }
+  bool ends_its_put(const Block& block) const {
+    return &block == &blocks.back() || (&block)[1].put != block.put;
+  }
+
   wire::ElementType type;
   wire::PutList listed;  ///< Its puts have lost their directories.
   std::vector<Block> blocks;
@@ -46,6 +51,7 @@ class BlockList {
   /// `next` is the block that would follow those listed so far.
   void add_local(std::size_t put, Block& next);
 
+  mutable std::atomic<std::size_t> next_position_ = 0;
   std::string common_attrs_ = "{}";
   std::map<std::pair<std::string, int>, std::size_t> first_of_rank_;
 };

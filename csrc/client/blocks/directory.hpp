@@ -23,6 +23,9 @@ struct DirectoryEntry {
   HETSTAGE_FIELDS(shape, attrs, origin)
 };
 
+/// Up to this size, a request of its own would cost a block several times its copy.
+inline constexpr std::int64_t max_small_block_bytes = 64 << 10;
+
 /// A block of one value is stored as one row.
 inline Dims stored_shape(const Dims& shape) { return shape.empty() ? Dims{1} : shape; }
 

@@ -27,12 +27,11 @@ class BlockInfo:
     """A local block's own; for an ordinary put, those of the step."""
     host: str
     dtype: np.dtype[Any]
-    _revision: int = field(default=0, repr=False, compare=False)
 
 
 def list_blocks(
     client: _engine.Client, name: str, step: int, timeout: float | None
 ) -> list[BlockInfo]:
-    revision, dtype, *columns, attrs, hosts = client.blocks(name, step, timeout)
+    dtype, *columns, attrs, hosts = client.blocks(name, step, timeout)
     objects = json.loads(f"[{','.join(attrs)}]")
-    return list(map(BlockInfo, *columns, objects, hosts, repeat(dtype_of(dtype)), repeat(revision)))
+    return list(map(BlockInfo, *columns, objects, hosts, repeat(dtype_of(dtype))))

@@ -16,7 +16,7 @@ from stage.harness import KIB, MIB, until_stats
 import hetstage as hs
 
 #: Rows of three doubles that make a block too large for a batch.
-LARGE = 3000
+LARGE = 11_000
 
 
 def put_blocks(stage, arrays, name="u", number=0):
@@ -36,7 +36,7 @@ def assert_all_same(found, arrays):
 
 @settings(max_examples=25, suppress_health_check=list(HealthCheck))
 @given(
-    counts=st.lists(st.sampled_from([0, 1, 7, 2500, LARGE]), min_size=1, max_size=14),
+    counts=st.lists(st.sampled_from([0, 1, 7, 2500, 10_000, LARGE]), min_size=1, max_size=14),
     data=st.data(),
 )
 def test_any_box_of_a_block_or_of_all_is_numpys(shared, counts, data):
@@ -54,6 +54,15 @@ def test_any_box_of_a_block_or_of_all_is_numpys(shared, counts, data):
         for read in shared.get, shared.view:
             layout = data.draw(st.sampled_from("CF"))
             assert_same(read("u", box=box, block=block, layout=layout), np.asarray(array[box]))
+
+
+@pytest.mark.parametrize("is_ragged", [False, True])
+def test_blocks_in_large_batches_are_got_in_any_order(shared, is_ragged):
+    arrays = [ramp(3000 + 90 * k, 3 + is_ragged * k % 2, start=k << 20) for k in range(40)]
+    put_blocks(shared, arrays)
+    for order in range(1, 40, 3), range(39, -1, -1), range(17, 40), range(40):
+        shared.release("u", 0)  # It forgets the batches.
+        assert_all_same([shared.get("u", block=k) for k in order], [arrays[k] for k in order])
 
 
 def test_a_list_describes_each_block(shared):
@@ -152,24 +161,25 @@ def test_a_list_that_has_gone_stale_gives_no_other_data(service, connect):
     assert reader.get("u", block=0) == 1
     writer.delete("u")
     put_blocks(writer, [[3, 4], np.zeros(LARGE * 3, int)])
-    with pytest.raises(hs.MissingData, match="deleted and put again"):
+    with pytest.raises(hs.MissingData, match="has put no block with index 2"):
         reader.get("u", block=old[2])
     assert reader.get("u", block=0).tolist() == [3, 4] == reader.get("u", block=old[0]).tolist()
     put_blocks(connect(service), [[5]])
     assert reader.get("u", block=-1) == 5 and len(reader.blocks("u")) == 3
 
 
-def test_a_reader_that_hears_of_a_replaced_step_gets_its_new_blocks(service, connect):
+@pytest.mark.parametrize("call", ["get", "view"])
+def test_a_reader_that_only_gets_a_block_sees_that_the_step_is_replaced(service, connect, call):
     writer, reader = connect(service), connect(service)
-    writer.put("news", 0)
     put_blocks(writer, [[0], [0]])
-    for version, read in enumerate([reader.get, reader.view, reader.info, reader.blocks], 1):
-        block = reader.blocks("u")[1]
-        assert reader.get("u", block=block) == version - 1
+    block, read = reader.blocks("u")[1], getattr(reader, call)
+    for version in range(3):
+        assert read("u", block=block) == version
         writer.delete("u")
-        put_blocks(writer, [[0], [version]])
-        read("news")
-        assert reader.get("u", block=block) == version
+        put_blocks(writer, [[0], [version + 1]])
+    writer.delete("u")
+    with pytest.raises(hs.MissingData, match="deleted"):
+        read("u", block=block)
 
 
 def test_mistakes_are_refused_and_lose_nothing(shared):
