@@ -14,8 +14,8 @@ REPLIES = {f"request{solver}": f"reply{solver}" for solver in range(SOLVERS)}
 def staged(_: int) -> int:
     left = SOLVERS * COUNT
     while left:
-        for name, step in (batch := next(batches)):
-            stage.put(REPLIES[name], 2 * stage.get(name, step), step)
+        for name, step, request in (batch := next(batches)):
+            stage.put(REPLIES[name], 2 * request, step)
         left -= len(batch)
     return SOLVERS * COUNT
 
@@ -34,6 +34,6 @@ def through_redis(_: int) -> int:
 
 
 with hs.connect() as stage, bursts.connect_to_redis() as database:
-    batches = stage.arrivals("request*", batch=SOLVERS)
+    batches = stage.arrivals("request*", batch=SOLVERS, with_data=True)
     connection = database.connection_pool.get_connection()
     bursts.lead(stage, {"hetstage": staged, "redis": through_redis}, ROUNDS)

@@ -40,9 +40,9 @@ def send(stage: hs.Stage, member: int) -> None:
 
 
 def staged(stage: hs.Stage) -> Iterator[np.ndarray]:
-    for batch in stage.arrivals("u*", batch=MEMBERS):
-        for name, step in batch:
-            yield stage.get(name, step)
+    for batch in stage.arrivals("u*", batch=MEMBERS, with_data=True):
+        for _, _, sample in batch:
+            yield sample
 
 
 def from_files() -> Iterator[np.ndarray]:

@@ -120,7 +120,6 @@ void Client::end_step(bool abort, wire::WaitMode wait_mode, const Wait& wait) {
 
 void Client::get(const wire::Get& request, const Wait& wait,
                  FunctionRef<void(const GetResult&)> use) {
-  block_cache_.expire();
   const auto& form = request.form;
   const bool is_routable =
       !form.soa && !form.as_stored && form.field.empty() && form.plugin.empty();
@@ -139,11 +138,36 @@ void Client::get(const wire::Get& request, const Wait& wait,
   });
 }
 
+void Client::get_all(std::span<const wire::Get> gets, const Wait& wait,
+                     FunctionRef<void(std::size_t, const GetResult&)> use) {
+  // Answered gets hold leases, and copies from other servers.
+  constexpr std::int64_t most_leased_bytes = 4 << 20, most_at_once = 64;
+  if (welcome().has_window) await_puts_before_release(wait);
+  for (std::size_t first = 0; first < gets.size();) {
+    const auto together = gets.subspan(first, std::min(gets.size() - first, gets_at_once_.load()));
+    std::deque<GetOperation> sent;
+    for (const wire::Get& get : together) routes_.leave(get.name);
+    {
+      const SendBatch requests(session_->connection_if_any());
+      for (const wire::Get& get : together) sent.emplace_back(session_, get);
+    }
+    std::int64_t largest_bytes = most_leased_bytes / most_at_once;
+    for (GetOperation& operation : sent) {
+      operation.finish(wait, [&](const GetResult& result) { use(first, result); });
+      const wire::GetReply& reply = operation.delivery();
+      largest_bytes = std::max(largest_bytes, product(reply.shape) * reply.type.size_bytes);
+      ++first;
+    }
+    gets_at_once_ = std::max<std::int64_t>(most_leased_bytes / largest_bytes, 1);
+    const SendBatch ends(session_->connection_if_any());
+    sent.clear();
+  }
+}
+
 GetOperation Client::get(wire::Get&& get, const Wait& wait) {
   if (get.wait_mode.blocking && welcome().has_window && await_puts_before_release(wait)) {
     get.wait_mode.alone = async_puts.is_alone();
   }
-  if (!get.within) block_cache_.expire();
   routes_.leave(get.name);
   return {session_, get};
 }
@@ -185,7 +209,6 @@ wire::Arrivals Client::next(wire::NextArrivals request, const Wait& wait) {
 }
 
 wire::Description Client::describe(const wire::Describe& request, const Wait& wait) {
-  block_cache_.expire();
   std::optional<wire::Description> description;
   const auto on_route = [&](CallStart& start) {
     description = routes_.read(request.name, [&](RouteMember& member, route::LogReader& reader) {

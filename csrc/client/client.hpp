@@ -34,6 +34,9 @@ class Client {
   /// A blocking get that is no view. `use` checks the delivery and copies it. It may be called
   /// again, and then its last call counts.
   void get(const wire::Get& get, const Wait& wait, FunctionRef<void(const GetResult&)> use);
+  /// Like `get` for each, without a round trip for each. Their steps must be complete and held.
+  void get_all(std::span<const wire::Get> gets, const Wait& wait,
+               FunctionRef<void(std::size_t index, const GetResult&)> use);
   /// Sends a get. `wait` is for the puts that must arrive first.
   GetOperation get(wire::Get&& get, const Wait& wait = {});
   /// Awaits the answer to a get that is not blocking, and calls `then`, on another thread.
@@ -89,8 +92,6 @@ class Client {
   template <class OnRoute, class OnServer>
   void route_or_ask(wire::WaitMode mode, const OnRoute& on_route, const OnServer& on_server);
   wire::Reply await_reply(RetryableCall& retryable, const wire::Request& request, const Wait& wait);
-  BlockCache::List fetch_list(const std::string& name, Step step, wire::WaitMode mode,
-                              const Wait& wait);
   void put_in(const std::shared_ptr<Transaction>& transaction, wire::Put put, BlockSource source,
               wire::WaitMode mode, const Wait& wait);
   void flush_blocks(const std::shared_ptr<Transaction>& transaction, wire::WaitMode mode,
@@ -109,6 +110,7 @@ class Client {
   RouteTable routes_;
   OpenStep open_step_;
   BlockCache block_cache_;
+  std::atomic<std::size_t> gets_at_once_ = 1;  ///< For `get_all`, by the sizes that it saw last.
 };
 
 }  // namespace hetstage::client

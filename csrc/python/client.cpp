@@ -359,6 +359,7 @@ void bind_client(py::module_ module) {
              LazyUnlock::during([&](LazyUnlock&) { self.release(release, interruptible()); });
            })
       .def("next_arrivals", next_arrivals)
+      .def("get_all", get_all)
       .def("describe_all", describe_all)
       .def("keep_all", keep_all)
       .def("close", [](Client& self, const std::string& failure) {

@@ -49,6 +49,20 @@ void get_and_use(client::Client& client, const wire::Get& get, const ChosenBlock
   client.get_block(wire::Get(get), *block, wait).finish(wait, use);
 }
 
+void copy_to_new_array(const client::GetResult& answer, const wire::Get& get, LazyUnlock& unlock,
+                       py::object& result) {
+  const wire::GetReply& delivery = answer.delivery();
+  kernels::Target target;
+  unlock.with_gil([&] {
+    const Dims order = get.form.layout.order(delivery.shape.size());
+    py::array array = new_array(to_numpy(delivery.type), delivery.shape, order);
+    target = target_of(array);
+    result = std::move(array);
+  });
+  before_copying(size_bytes(delivery));
+  answer.copy_to(target);
+}
+
 }  // namespace
 
 Block Block::from(const py::tuple& members) {
@@ -125,16 +139,7 @@ py::object get_new_array(client::Client& client, const wire::Get& get, const Cho
   py::object result;
   LazyUnlock::during([&](LazyUnlock& unlock) {
     get_and_use(client, get, block, wait, [&](const client::GetResult& answer) {
-      const wire::GetReply& delivery = answer.delivery();
-      kernels::Target target;
-      unlock.with_gil([&] {
-        const Dims order = get.form.layout.order(delivery.shape.size());
-        py::array array = new_array(to_numpy(delivery.type), delivery.shape, order);
-        target = target_of(array);
-        result = std::move(array);
-      });
-      before_copying(size_bytes(delivery));
-      answer.copy_to(target);
+      copy_to_new_array(answer, get, unlock, result);
     });
   });
   return result;
@@ -163,6 +168,21 @@ void get_into(py::array out, py::handle transfer, client::Client& client, wire::
       answer.copy_to({&target, 1}, on_gpu);
     });
   });
+}
+
+std::vector<py::object> get_all(client::Client& client,
+                                const std::vector<std::pair<std::string, Step>>& steps) {
+  std::vector<wire::Get> gets;
+  gets.reserve(steps.size());
+  for (const auto& [name, step] : steps) gets.push_back({.name = name, .step = step});
+  std::vector<py::object> arrays(gets.size());
+  const client::Wait wait = interruptible();
+  LazyUnlock::during([&](LazyUnlock& unlock) {
+    client.get_all(gets, wait, [&](std::size_t index, const client::GetResult& answer) {
+      copy_to_new_array(answer, gets[index], unlock, arrays[index]);
+    });
+  });
+  return arrays;
 }
 
 }  // namespace hetstage::python

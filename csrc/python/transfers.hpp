@@ -50,4 +50,8 @@ py::object get_new_array(client::Client& client, const wire::Get& get, const Cho
 void get_into(py::array out, py::handle transfer, client::Client& client, wire::Get& get,
               const ChosenBlock& block, const client::Wait& wait);
 
+/// A new array for each of these whole steps, which the rank holds.
+std::vector<py::object> get_all(client::Client& client,
+                                const std::vector<std::pair<std::string, Step>>& steps);
+
 }  // namespace hetstage::python

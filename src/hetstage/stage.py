@@ -328,6 +328,7 @@ class Stage(_engine.StageBase):
         names: str | Iterable[str | Iterable[str]],
         batch: int | None = None,
         *,
+        with_data: bool = False,
         collective: bool | None = None,
         timeout: float | None = None,
     ) -> Iterator[Any]:
@@ -339,6 +340,7 @@ class Stage(_engine.StageBase):
             names: Names, or patterns with one `*`. An entry such as `("x*", "y*")` is followed
                 together, and gives `(("x7", "y7"), step)`.
             batch: Yield lists of up to so many that are ready, at most one of each variable.
+            with_data: Yield `(name, step, array)`. A batch's arrays take one exchange.
             collective: Needed with several ranks. If true, all ranks of the stage's `comm` iterate
                 together and get the same. If false, each has its own order.
         """
@@ -353,7 +355,7 @@ class Stage(_engine.StageBase):
                 "ranks can see arrivals in different orders. Pass collective=True if they work on "
                 "each step together, as in a reduction, and otherwise collective=False."
             )
-        return Arrivals(loop, batch, check_timeout(timeout))
+        return Arrivals(loop, batch, bool(with_data), check_timeout(timeout))
 
     def latest(self, name: str | Iterable[str]) -> int | None:
         """The newest step that is complete in one variable, or in all of several; or None.

@@ -23,6 +23,7 @@ class MemberLoop:
         self, stage: _engine.StageBase, task: str, groups: Sequence[Sequence[str]], comm: Any = None
     ) -> None:
         self._client, self._task, self._groups, self._comm = stage._client, task, groups, comm
+        self._stage: Any = stage
         self._call = f"arrivals of {', '.join(repr(name) for names in groups for name in names)}"
         self._number = next(_loop_numbers)
         self._members = self._match()
@@ -55,6 +56,16 @@ class MemberLoop:
             self._last.update(self._held)
             self._has_ended = not self._held
         return [(self._members[name], step) for name, step in self._held]
+
+    def get(self, ready: Sequence[tuple[Member, int]]) -> list[Any]:
+        """The array of each variable of each of the steps that `next` has just returned."""
+        steps = [(name, step) for member, step in ready for name in member.names]
+        if self._steps is not None:  # It may have a route.
+            return [self._stage.get(name, step) for name, step in steps]
+        try:
+            return self._client.get_all(steps)
+        except _engine.Error as error:
+            raise translated(error, self._call) from None
 
     def _choose(self, most: int, timeout: float | None) -> list[tuple[str, int]]:
         while not (ready := self._ask(most, timeout)) and self._may_grow():
@@ -120,17 +131,26 @@ class MemberLoop:
 class Arrivals(Iterator[Any]):
     """What `Stage.arrivals` returns. Unlike a generator, it can go on after an error."""
 
-    def __init__(self, loop: MemberLoop, batch: int | None, timeout: float | None) -> None:
-        self._loop, self._batch, self._timeout = loop, batch, timeout
+    def __init__(
+        self, loop: MemberLoop, batch: int | None, with_data: bool, timeout: float | None
+    ) -> None:
+        self._loop, self._batch, self._with_data, self._timeout = loop, batch, with_data, timeout
+        self._ready: list[tuple[Member, int]] = []  # Until they are yielded: a get may raise.
 
     def __next__(self) -> Any:
-        ready = [
-            (member.names if len(member.names) > 1 else member.names[0], step)
-            for member, step in self._loop.next(self._batch or 1, self._timeout)
-        ]
-        if not ready:
+        self._ready = self._ready or self._loop.next(self._batch or 1, self._timeout)
+        if not self._ready:
             raise StopIteration
-        return ready if self._batch else ready[0]
+        arrays = iter(self._loop.get(self._ready) if self._with_data else ())
+        items: list[Any] = []
+        for member, step in self._ready:
+            several = len(names := member.names) > 1
+            item: tuple[Any, ...] = (names if several else names[0], step)
+            if self._with_data:
+                item += (tuple(itertools.islice(arrays, len(names))) if several else next(arrays),)
+            items.append(item)
+        self._ready = []
+        return items if self._batch else items[0]
 
 
 def groups_of(names: str | Iterable[Names]) -> list[tuple[str, ...]]:

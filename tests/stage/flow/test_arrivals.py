@@ -46,6 +46,35 @@ def test_a_batch_has_one_step_of_each_and_holds_them_until_the_next(workflow):
     assert [run.held(name) for name in ("u0", "u1", "u2")] == [1, 0, 1]
 
 
+@pytest.mark.parametrize("length", [0, 3, 9000, 200_000])
+def test_batches_come_with_their_data(workflow, length):
+    run = ensemble(workflow, names="uv")
+    for n, sim in enumerate(map(run.start, SIMS)):
+        for step in range(2):
+            sim.put(f"u{n}", np.full(length, 10 * n + step), step)
+            sim.put(f"v{n}", -10 * n - step, step)
+        run.end(SIMS[n])
+    batches = list(run.start("ana").arrivals([("u*", "v*")], batch=3, with_data=True))
+    assert list(map(len, batches)) == [3, 3]
+    for names, step, (u, v) in batches[0] + batches[1]:
+        assert v == -10 * int(names[1][1]) - step and np.array_equal(u, np.full(length, -v))
+
+
+def test_a_batch_whose_get_fails_is_not_passed_over(workflow):
+    run = ensemble(workflow)
+    first, second, ana = run.start("sim0"), run.start("sim1"), run.start("ana")
+    put_steps(first, [0, 1], "u0")
+    assert next(ana.arrivals("u0", with_data=True))[:2] == ("u0", 0)
+    with second.step(0) as step:
+        step.put_block("u1", np.ones((1, 2)))
+        step.put_block("u1", np.ones((1, 3)))
+    batches = ana.arrivals("u*", batch=2, with_data=True)
+    for _ in range(2):
+        with pytest.raises(ValueError, match="make no one array"):
+            next(batches)
+    assert run.held("u1") == 1
+
+
 def test_a_waiting_reader_is_woken_by_any_writer_and_by_their_ends(workflow):
     run = ensemble(workflow)
     ana = run.run("ana", lambda s: [(n, k, s.get(n, k)[0]) for n, k in s.arrivals("u*")])

@@ -80,7 +80,7 @@ void PutControl::handle(const AdmitPut& request) {
 
   if (late && late->undigested) return flow_.set_state(key, put, State::admitted);
   if (const StepState* state = put.step_state(); !state || state->admitted) {
-    std::optional<WaitGraph> unused;
+    KnownWaits unused;
     try_admit(key, put, unused);
   } else {
     // Tried in `wake_writers`, after the readers: one that this put unblocks no longer counts as
@@ -239,13 +239,13 @@ void PutControl::close(const OpenPut& put) {
 }
 
 void PutControl::wake_writers() {
-  std::optional<WaitGraph> graph;
-  admit_throttled(graph);
+  KnownWaits waits;
+  admit_throttled(waits);
   for (std::size_t next = 0; next < untried_.size(); ++next) {
     const auto found = flow_.puts.find(untried_[next]);
     if (found == flow_.puts.end() || found->second.state != State::throttled) continue;
     auto& [key, put] = *found;
-    if (!try_admit(key, put, graph).empty() && put.expired) time_out(key, put);
+    if (!try_admit(key, put, waits).empty() && put.expired) time_out(key, put);
   }
   untried_.clear();
   for (const auto& [wait, waiters] : QueueHeads(flow_, State::out_of_space)) {
@@ -256,7 +256,7 @@ void PutControl::wake_writers() {
 
 // Admits throttled puts, lowest step first. A task's later steps of a variable wait behind its
 // earliest.
-void PutControl::admit_throttled(std::optional<WaitGraph>& graph) {
+void PutControl::admit_throttled(KnownWaits& waits) {
   const auto& queues = flow_.waiting_puts;
   const auto add_head = [&](const OpenPut::Wait& wait) {
     if (wait.state != State::throttled) return;
@@ -270,7 +270,7 @@ void PutControl::admit_throttled(std::optional<WaitGraph>& graph) {
     heads_.pop_back();
     const RequestKey key = queues.lower_bound(wait)->second.front();
     OpenPut& put = flow_.puts.at(key);
-    const Readers holding = try_admit(key, put, graph);
+    const Readers holding = try_admit(key, put, waits);
     for (const Reader* reader : holding) stalls_.note(put, reader);
     if (!holding.empty()) continue;
     const auto next = queues.lower_bound(wait);
@@ -311,7 +311,8 @@ void PutControl::time_out(RequestKey key, const OpenPut& put) {
   handle(RequestCancelled{key});
 }
 
-Readers PutControl::try_admit(RequestKey key, OpenPut& put, std::optional<WaitGraph>& graph) {
+Readers PutControl::try_admit(RequestKey key, OpenPut& put, KnownWaits& waits) {
+  auto& graph = waits.graph;
   StepState* state = put.step_state();
   if (!state && !put.reserve && !put.expected) {  // Nobody will read it, so it is not even copied.
     accept(key, put);
@@ -323,7 +324,8 @@ Readers PutControl::try_admit(RequestKey key, OpenPut& put, std::optional<WaitGr
     Readers full = key.is_replay() ? Readers{} : full_queues(put);
     const auto is_holding = [&](const Reader* reader) {
       if (reader->task == put.writer) return false;
-      if (!is_waiting(flow_, *reader)) return true;
+      if (std::ranges::count(waits.running, reader->task) > 0) return true;
+      if (!graph && !is_waiting(flow_, *reader)) return waits.running.push_back(reader->task), true;
       if (!graph) graph = wait_graph(flow_);
       return !graph->waits_for(reader->plan().task, put.client.task);
     };

@@ -36,10 +36,17 @@ class PutControl {
   void decide_out_of_space();
 
  private:
+  /// What has been found out about the readers, while puts are admitted and nothing else happens.
+  struct KnownWaits {
+    std::optional<WaitGraph> graph;
+    /// The tasks that wait for nothing.
+    std::vector<std::uint32_t, RecyclingAllocator<std::uint32_t>> running;
+  };
+
   /// Sets `variable.lags` if the rank puts it far behind its other variables.
   void note_pace(Variable& variable, Task& task, const AdmitPut& request);
   /// Admits the put, or returns the readers whose full queues prevent that.
-  Readers try_admit(RequestKey key, OpenPut& put, std::optional<WaitGraph>& graph);
+  Readers try_admit(RequestKey key, OpenPut& put, KnownWaits& waits);
   /// `first` if it is the first put of its step.
   void send_admitted(RequestKey key, const OpenPut& put, bool first);
   /// Acknowledges a put that is indexed, or that needs no block.
@@ -47,7 +54,7 @@ class PutControl {
   /// Records that the put was not made, so that a restarted writer's retry is no repeat.
   void note_failed_put(const OpenPut& put, CancelCause cause);
   void close(const OpenPut& put);
-  void admit_throttled(std::optional<WaitGraph>& graph);
+  void admit_throttled(KnownWaits& waits);
 
   void time_out(RequestKey key, const OpenPut& put);
 
