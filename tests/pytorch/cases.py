@@ -368,3 +368,41 @@ def test_ranks_that_stop_early_in_each_turn_and_a_rank_that_only_helps(project):
         """)
     found = [json.loads(file.read_text()) for file in project.path.glob("found*")]
     assert sorted(itertools.chain(*found)) == [*range(15), *range(100, 115)]
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("readers", [2, 1])
+def test_no_share_of_the_samples_goes_unread(project, readers):  # noqa: F811
+    """They are local blocks, of members of which one fails."""
+    project.programs(
+        sim="""
+            for number in range(20):
+                with stage.step(number) as step:
+                    step.put_block(f"x{copy}", [100 * copy + number])
+                    step.put_block(f"x{copy}", [7])
+                if (copy, number) == (1, 9):
+                    os._exit(1)
+            """,
+        train=f"""
+            if rank < {readers}:
+                import json, torch
+                from hetstage.torch import StepDataset, _shards
+
+                _shards._JOINING_SECONDS *= {readers - 1}
+                samples = StepDataset("x*", reservoir=8)
+                batches = torch.utils.data.DataLoader(samples, 3, num_workers={2 * readers - 2})
+                found = set(torch.cat(list(batches))[:, 0].tolist())
+                mark(f"found{{rank}}", json.dumps(list(found)))
+            """,
+    )
+    workflow = """
+        tasks:
+          sim: {command: python sim.py, copies: 3, at_once: 2, max_failures: 1, writes: x$copy}
+          train: {command: python train.py, ranks: 2, reads: x$copy}
+        """
+    run = project.run(workflow, status=2 - readers)
+    if readers == 1:
+        assert "not every rank that reads has made one" in run.log("train")
+    else:
+        found = [json.loads(file.read_text()) for file in project.path.glob("found*")]
+        assert sorted(itertools.chain(*found)) == [*range(20), *range(100, 110), *range(200, 220)]

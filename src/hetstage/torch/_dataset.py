@@ -21,6 +21,7 @@ from hetstage.client.patterns import Member
 from hetstage.stage import Stage, connect
 from hetstage.torch._dispatch import Consumer, Dispatcher
 from hetstage.torch._reservoir import Reservoir
+from hetstage.torch._shards import Shard
 from hetstage.torch._tensors import to_tensors
 
 
@@ -75,7 +76,7 @@ class StepDataset(IterableDataset):
 
         stage = connect(address)
         loop = MemberLoop(stage, str(stage._identity.get("task", "")), [listed])
-        self._shard = shard or _own_shard(stage, loop.members[0].names[0])
+        self._shard = Shard(stage, [member.names[0] for member in loop.members], shard)
         self._service = stage._absolute_address if address is not None else None
         dispatcher = Dispatcher(stage, loop, self._shard)
         self._local: _Local | None = _Local(os.getpid(), stage, dispatcher)
@@ -120,7 +121,7 @@ class StepDataset(IterableDataset):
     def _new_reservoir(self, capacity: int, min_fill: int) -> Reservoir[Any]:
         """A worker has its share of the rank's, rounded up."""
         worker, workers = _own_worker()
-        seed = None if self._seed is None else [self._seed, self._shard[0], worker]
+        seed = None if self._seed is None else [self._seed, self._shard.index, worker]
         capacity, min_fill = (math.ceil(size / workers) for size in (capacity, min_fill))
         return Reservoir(capacity, min_fill, np.random.default_rng(seed))
 
@@ -140,20 +141,6 @@ def _reservoir_sizes(capacity: int | None, min_fill: int | None) -> tuple[int, i
 def _own_worker() -> tuple[int, int]:
     """Which of how many."""
     return (info.id, info.num_workers) if (info := get_worker_info()) else (0, 1)
-
-
-def _own_shard(stage: Stage, name: str) -> tuple[int, int]:
-    """In a task, its place among the ranks that read the variable."""
-    if task := stage._identity.get("task"):
-        rank, ranks = int(stage._identity["rank"]), list(range(stage._ranks))
-        if len(ranks) > 1:
-            status = stage._ask(stage._client.inspect, "StepDataset", steps_of=name)
-            [variable] = status["variables"]
-            ranks = next((r["ranks"] for r in variable["readers"] if r["task"] == task), ranks)
-        return (ranks.index(rank), len(ranks)) if rank in ranks else (0, 1)  # It will be refused.
-    if torch.distributed.is_available() and torch.distributed.is_initialized():
-        return torch.distributed.get_rank(), torch.distributed.get_world_size()
-    return 0, 1
 
 
 def _cloned(sample: Any) -> Any:

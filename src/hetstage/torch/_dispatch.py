@@ -10,7 +10,6 @@ import os
 import socket
 import threading
 import uuid
-import zlib
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -22,6 +21,7 @@ from hetstage.client.arrivals import MemberLoop
 from hetstage.client.patterns import Member
 from hetstage.errors import HetstageError, ServiceUnavailable, StageTimeout, WorkflowError
 from hetstage.stage import Stage
+from hetstage.torch._shards import Shard
 
 #: How long closing waits for a consumer that is in the midst of a get.
 _CLOSING_SECONDS = 5
@@ -38,7 +38,7 @@ class Dispatcher:
     A consumer that finds no step left asks for the next ones itself, which releases those before.
     """
 
-    def __init__(self, stage: Stage, loop: MemberLoop, shard: tuple[int, int]) -> None:
+    def __init__(self, stage: Stage, loop: MemberLoop, shard: Shard) -> None:
         self.address = f"\0hetstage-dataset-{uuid.uuid4().hex}"
         self._stage, self._loop, self._shard, self._pid = stage, loop, shard, os.getpid()
         self._changed = threading.Condition(threading.Lock())
@@ -127,7 +127,9 @@ class Dispatcher:
         self._changed.release()
         try:
             ready = self._loop.next(_MOST_STEPS, None if wait else 0)
-            end = None if ready else EOFError()
+            if not ready:
+                self._shard.check_all_have_joined(self._stage)
+                end = EOFError()
         except StageTimeout:
             return False
         except HetstageError as error:
@@ -138,16 +140,10 @@ class Dispatcher:
             self._changed.notify_all()
         if not self._end:
             self._held, self._end = ready, end
-            self._offers.extend(filter(self._is_own, ready))
+            self._offers.extend(
+                (member, k) for member, k in ready if self._shard.has(member.label, k)
+            )
         return True
-
-    def _is_own(self, offer: Offer) -> bool:
-        """Each run of `ranks` step numbers is dealt out to all ranks, from a pseudo-random one, so
-        that steps with a stride spread too. Nothing is counted: ranks may begin at different steps.
-        """
-        (member, step), (rank, ranks) = offer, self._shard
-        first = zlib.crc32(f"{member.label} {step // ranks}".encode())
-        return (first + step) % ranks == rank
 
     def _accept(self) -> None:
         with self._listener, suppress(OSError):
