@@ -190,6 +190,12 @@ for flushes in range(2):
         file["u"][:] = 6 + flushes
     assert (read("c.h5"), os.stat("c.h5").st_mode & 0o777) == ([6 + flushes], 0o600)
 assert (sorted(glob.glob("*.h5")), read("b.h5")) == (["b.h5", "c.h5"], [4])
+os.mkdir("d")
+with h5py.File("d/a.h5", "w") as file:
+    file["u"] = np.full(20_000, 8)
+    os.rename("d", "e")
+    os.mkdir("d")
+assert (os.listdir("d"), read("e/a.h5")) == ([], [8])
 """,
         patterns=[f"*.h5={mode}"],
         wait=0,
@@ -260,6 +266,28 @@ def test_a_file_is_created_at_the_target_of_a_link(site, mode):
     assert (site.path / "out.h5").is_symlink()
 
 
+def test_no_hard_link_is_left_with_an_old_state(site):
+    site.run(
+        HELPERS
+        + """
+write("a.h5", 1)
+os.link("a.h5", "b.h5")
+for mode in ("r+", "w"):
+    with raises(OSError, match="other hard links"):
+        h5py.File("b.h5", mode)
+assert read("a.h5") == read("b.h5") == [1]
+os.remove("a.h5")
+append("b.h5", 2)
+assert read("b.h5") == [1, 2]
+write("old.ordinary", 3)
+os.link("old.ordinary", "c.h5")
+write("c.h5", 4)
+assert read("old.ordinary") == read("c.h5") == [4]
+""",
+        wait=0,
+    )
+
+
 def test_a_placeholder_tells_its_format_and_cannot_be_packed(site, cleanup):
     other = cleanup.enter_context(tempfile.TemporaryDirectory(dir="/dev/shm"))
     site.run(
@@ -270,11 +298,14 @@ os.mkdir("d")
 write("d/a.h5", 1)
 write("b.ordinary", 2)
 assert open("d/a.h5", "rb").read(8) == open("b.ordinary", "rb").read()[:8]
-for command in ["tar cf all.tar d", "gzip d/a.h5", "sha256sum d/a.h5", "mv d {other}"]:
+for command in ["tar cf all.tar d", "gzip d/a.h5", "cksum d/a.h5", "sha256sum d/a.h5",
+                "mv d {other}"]:
     done = subprocess.run(command.split(), capture_output=True, text=True)
     assert done.returncode and "use the mode `both`" in done.stderr, command
 with raises(PermissionError), tarfile.open("all.tar", "w") as archive:
     archive.add("d")
+if shutil.which("zip"):
+    assert os.system("zip -m all.zip d/a.h5") != 0 and not glob.glob("*zi*")
 assert read("d/a.h5") == [1]
 # CDO is linked with HDF5, and reads a small file whole to test its format.
 ctypes.CDLL(h5py.h5.__file__, ctypes.RTLD_GLOBAL)

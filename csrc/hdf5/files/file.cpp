@@ -84,15 +84,24 @@ bool File::follow_moves() {
   return is_there;
 }
 
+void File::watch_path() {
+  if ((replaced = wire::open_to_look(name.path))) return;
+  const auto folder = std::filesystem::path(name.path).parent_path();
+  replaced = Descriptor(::open(folder.c_str(), O_PATH | O_CLOEXEC));
+}
+
 std::optional<std::string> File::take_rename_target() {
   const Descriptor old = std::exchange(replaced, {});
   if (!old) return std::nullopt;
   const std::string link = link_to(old.get());
   std::error_code failed;
-  const std::filesystem::path now = std::filesystem::read_symlink(link, failed);
+  const std::filesystem::path found = std::filesystem::read_symlink(link, failed);
+  const auto now = std::filesystem::is_directory(link, failed)
+                       ? found / std::filesystem::path(name.path).filename()
+                       : found;
   const std::string own_name = now.filename();
   // A removal may go by way of one of these names.
-  if (now == name.path || !std::filesystem::equivalent(link, now, failed) ||
+  if (now == name.path || !std::filesystem::equivalent(link, found, failed) ||
       own_name.starts_with(wire::hidden_prefix) || own_name.starts_with(".nfs")) {
     return std::nullopt;
   }

@@ -66,8 +66,10 @@ struct File {
   /// Updates the path, if the program has renamed the ordinary file. Returns false if it has
   /// removed it.
   bool follow_moves();
-  /// The new path, if the program has renamed the old file at the path before the first flush or
-  /// the close. On a disk, that would have moved the file that is being written.
+  /// Sets `replaced`.
+  void watch_path();
+  /// The new path, if the program has renamed the folder or the old file at the path before the
+  /// first flush or the close. On a disk, that would have moved the file that is being written.
   std::optional<std::string> take_rename_target();
   /// Follows H5Oincr_refcount and H5Odecr_refcount.
   void pin(Size address, int change);
@@ -98,7 +100,7 @@ struct File {
   wire::FileLog log;              ///< As far as this process has written or read it.
   std::int64_t loaded_state = 0;  ///< Counts the version's flushes, and its close.
   wire::WriteId followed = 0;     ///< For a SWMR reader: the write that it has loaded.
-  /// The old file at the path, until the first flush or the close replaces it.
+  /// The old file at the path, or else the folder, until the first flush or the close.
   Descriptor replaced;
   Descriptor ordinary;  ///< The file that its writer has on disk, wherever that is now.
   /// The placeholder that its flushes have left. Its claim owns the descriptor.

@@ -88,7 +88,8 @@ wire::FileReply find_under_exec(const StagedPath& name, Verb verb, bool live) {
       refuse("the time ran out while waiting ", awaited, ". Allow it longer.");
     }
     if (waited.count() > say_after_seconds && !std::exchange(said, true)) {
-      print_warning(text("an open is waiting ", awaited, "."));
+      print_warning(text("an open is waiting ", awaited, ".",
+                         reply->is_open ? "" : " If none is going to, set `--hdf5-wait 0`."));
     }
     // A close ends this at once. What else happens to the path is noticed a moment later.
     call.verb = Verb::probe;

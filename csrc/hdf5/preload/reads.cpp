@@ -9,7 +9,9 @@
 #include <sys/stat.h>
 
 #include <cerrno>
+#include <csignal>
 #include <cstdio>
+#include <initializer_list>
 
 #include "next.hpp"
 #include "placeholders.hpp"
@@ -59,6 +61,10 @@ ssize_t refuse_read(int file) {
                "hetstage: '%s' is in memory, and only HDF5 can read it. For files that are packed "
                "or sent elsewhere, use the mode `both`.\n",
                PathOf(file).text);
+  // These would go on, and end with status 0. On this signal `zip` also removes its archive.
+  for (const char* heedless : {"zip", "cksum"}) {
+    if (std::strcmp(program_invocation_short_name, heedless) == 0) std::raise(SIGTERM);
+  }
   errno = EPERM;
   return -1;
 }

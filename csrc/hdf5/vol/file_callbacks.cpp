@@ -80,13 +80,19 @@ bool prepare_to_read(File& file, unsigned flags, bool expected) {
   return file.skeleton || in_workflow();
 }
 
+bool has_other_links(const std::string& path) {
+  struct stat status;
+  return ::stat(path.c_str(), &status) == 0 && status.st_nlink > 1;
+}
+
 /// With no write, HDF5 is to find for itself what is wrong with the path.
 wire::FileReply claim_to_create(const StagedPath& name, unsigned flags) {
   const std::filesystem::path path = name.path;
   const bool exclusive = flags & access_exclusive;
   const bool in_the_way = exclusive ? exists(path) : is_directory(path);
   if (in_the_way || ::access(path.parent_path().c_str(), W_OK) != 0) return {};
-  return claim_version(name, false, exclusive, name.mode == Mode::file);
+  const bool in_place = has_other_links(name.path) && is_ordinary_file(name.path);
+  return claim_version(name, false, exclusive, name.mode == Mode::file || in_place);
 }
 
 wire::FileReply claim_to_change(const StagedPath& name, bool is_parallel) {
@@ -114,7 +120,14 @@ bool prepare_to_write(File& file, unsigned flags) {
   file.version = reply.version.step;
   file.writing = true;
   if (reply.on_disk) return true;
-  if (file.comm.is_root()) file.replaced = wire::open_to_look(file.name.path);
+  file.comm.run_on_root([&] {
+    if (has_other_links(file.name.path)) {
+      refuse("it has other hard links, which would keep the old state. Remove them, use symbolic ",
+             "links, or use the mode `file`.");
+    }
+    file.watch_path();
+    return "";
+  });
   if (reply.before.step < 0) {
     file.skeleton.emplace();
     file.has_known_paths = true;
