@@ -3,11 +3,13 @@
 // What stands at a staged file's path. A placeholder has HDF5's signature and no valid superblock,
 // so nothing reads it as data. Three lines follow its first: the file's name in staging, the path
 // at which it was written, and the id of that write. Version 1 has a step in place of the id.
+// The writer's own has its inode on a later line, and so can be told from its copies.
 
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <charconv>
 #include <cstdlib>
 #include <optional>
 
@@ -17,6 +19,7 @@
 namespace hetstage::wire {
 
 inline constexpr std::string_view placeholder_start = "\x89HDF\r\n\x1a\nhetstage-placeholder ";
+inline constexpr std::string_view inode_start = "\nInode ";
 /// Files whose names start with this are on their way to or from a path.
 inline constexpr std::string_view hidden_prefix = ".hetstage-";
 
@@ -34,6 +37,7 @@ struct Placeholder {
   WriteId write = 0;
   std::string path;
   std::optional<StepName> version;  ///< Only in version 1.
+  std::uint64_t inode = 0;          ///< Of the writer's own.
 };
 
 inline std::optional<Placeholder> read_placeholder(int fd) {
@@ -47,7 +51,10 @@ inline std::optional<Placeholder> read_placeholder(int fd) {
     rest.remove_prefix(std::min(line->size() + 1, rest.size()));
   }
   const std::uint64_t number = std::strtoull(last.c_str(), nullptr, 10);
-  if (format == "2") return Placeholder{number, path};
+  std::uint64_t inode = 0;
+  if (const auto line = rest.find(inode_start); line != rest.npos)
+    std::from_chars(rest.data() + line + inode_start.size(), rest.data() + rest.size(), inode);
+  if (format == "2") return Placeholder{number, path, std::nullopt, inode};
   if (format != "1") return std::nullopt;
   return Placeholder{id_from(key, number), path, StepName{key, static_cast<Step>(number)}};
 }

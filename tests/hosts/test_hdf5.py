@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+import pytest
+
 
 def test_only_what_is_read_crosses_the_network(site):
     site.programs(
@@ -62,3 +64,38 @@ def test_names_appear_on_a_host_that_does_not_share_the_folder(site, cluster):
     assert 4 * 400_000 <= run.summary["stats"]["network_bytes"] < 4 * 420_000
     assert subprocess.check_output([*cluster.on("b"), "ls", "-A", own]) == b""
     assert list(own.iterdir()) == []
+
+
+@pytest.mark.full
+def test_a_reader_sees_what_another_host_has_just_done_to_the_files(site):
+    site.programs(
+        write="""
+        import h5py
+        for n, name in enumerate(["0.h5", "1.h5", "2.h5", "3.h5", "ordinary"]):
+            with h5py.File(name, "w") as file:
+                file["u"] = [n]
+        h5py.File("first.h5", "w").close()
+        """,
+        read="""
+        import h5py
+        h5py.File("first.h5").close()
+        assert os.system("mv 0.h5 t; mv 1.h5 0.h5; mv t 1.h5") == 0
+        assert os.system("cp ordinary 2.h5; rm 3.h5") == 0
+        assert [h5py.File(f"{n}.h5")["u"][0] for n in range(3)] == [1, 0, 4]
+        try:
+            h5py.File("3.h5")
+        except FileNotFoundError:
+            sys.exit()
+        sys.exit("a removed file opens")
+        """,
+    )
+    site.run(
+        """
+        tasks:
+          write: {command: python write.py, hosts: a, writes: ["*.h5"]}
+          read: {command: python read.py, hosts: b, reads: ["*.h5"], after: [write]}
+        data:
+          "*.h5": {hdf5: memory}
+        """,
+        *("--hosts", "a,b"),
+    )

@@ -153,6 +153,13 @@ FAULTS = [
         "true",
         "files",
     ),
+    Fault(
+        "A follower is not told of the flushes that a crash has taken",
+        "flow/files/file_stream.cpp",
+        "if («!version.followers.empty()») with_lost_flushes.insert(id);",
+        "false",
+        "files",
+    ),
 ]
 
 

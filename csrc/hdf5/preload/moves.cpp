@@ -1,6 +1,7 @@
 // Preloaded under `exec` and in tasks, to see a program's renames.
 //
-// Under a persistent service a task reports them, since no server may be there to notice.
+// A task reports them. Its host's server would notice too, but perhaps only after another has told
+// of the task's end, and a persistent service may be down.
 //
 // A move to another file system is a copy and a removal, and a placeholder's copy has no data. So
 // that rename fails with EPERM, which stops `mv`. Python's shutil.move goes on whatever the error,
@@ -44,7 +45,7 @@ bool starts_like_placeholder(int folder, const char* path, std::size_t size_byte
 }
 
 void report_rename(int from_folder, const char* from, int to_folder, const char* to) {
-  constexpr char variable[] = "HETSTAGE_HDF5_RENAMES";
+  constexpr char variable[] = "HETSTAGE_HDF5_LIBRARY";
   struct stat status;
   if (!std::getenv(variable) || ::fstatat(to_folder, to, &status, AT_SYMLINK_NOFOLLOW) != 0) return;
   if (S_ISDIR(status.st_mode) ||

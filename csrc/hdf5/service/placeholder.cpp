@@ -47,14 +47,18 @@ std::optional<wire::Placeholder> read_placeholder(const std::string& path) {
 }
 
 Descriptor make_placeholder(const StagedPath& name, wire::WriteId write) {
-  const std::string content = text(
-      wire::placeholder_start, "2\n", name.key, '\n', name.path, '\n', std::to_string(write), '\n',
+  const char* note =
       in_workflow()
-          ? "This file's data is in a hetstage run. Name it in a task's `reads` to open it.\n"
-          : "This file's data is in a hetstage service. Open it under `hetstage exec --hdf5`.\n");
+          ? "This file's data is in a hetstage run. Name it in a task's `reads` to open it."
+          : "This file's data is in a hetstage service. Open it under `hetstage exec --hdf5`.";
   Descriptor file;
   swap_in_file(name.path, [&](const std::string& hidden) {
     file = Descriptor(::open(hidden.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
+    struct stat status = {};
+    ::fstat(file.get(), &status);
+    const std::string content =
+        text(wire::placeholder_start, "2\n", name.key, '\n', name.path, '\n', std::to_string(write),
+             '\n', note, wire::inode_start, std::to_string(status.st_ino), '\n');
     // Closing a duplicate makes a network file system show the bytes to other hosts.
     if (!file || ::write(file.get(), content.data(), content.size()) != std::ssize(content) ||
         ::close(::dup(file.get())) != 0) {

@@ -91,8 +91,8 @@ struct ClientLeft {
 
 /// The placeholder or file at `from` has been renamed or removed.
 struct FileMoved {
-  wire::WriteId id = 0;  ///< The PathState's id.
-  std::string from, to;
+  wire::WriteId id = 0;      ///< The PathState's id.
+  std::string from, to;      ///< With no `from`, it has been seen at `to`.
   bool is_removed = false;   ///< It was removed; `to` is its last path.
   bool is_copied = false;    ///< Before its removal, perhaps.
   std::int64_t time_ns = 0;  ///< By its file system's clock.

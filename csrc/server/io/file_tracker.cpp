@@ -59,7 +59,14 @@ void FileTracker::follow(const std::string& path, const wire::PathState& at_path
   const auto placeholder = wire::read_placeholder(file.get());
   if (placeholder && placeholder->path != path &&
       wire::path_state_at(placeholder->path) != at_path) {
-    node_.file_moved({at_path.id, placeholder->path, path});
+    // The writer's own has come here, by whatever way. A copy may stand in for one that has gone.
+    struct stat status = {};
+    const bool is_original = ::fstat(file.get(), &status) == 0 && status.st_nlink == 1 &&
+                             status.st_ino == placeholder->inode;
+    node_.file_moved({.id = at_path.id,
+                      .from = is_original ? "" : placeholder->path,
+                      .to = path,
+                      .time_ns = wire::nanoseconds_of(status.st_ctim)});
   }
   files_[path] = {std::move(file), at_path};
   paths_.emplace(at_path.id, path);

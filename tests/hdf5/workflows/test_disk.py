@@ -423,3 +423,25 @@ def test_readers_get_a_file_that_is_renamed_while_the_service_is_down(flow, requ
     launcher.send_signal(signal.SIGCONT)
     run = flow.finish(launcher)
     assert run.status == 0 and "now on disk" not in run.err, run.err
+
+
+@pytest.mark.parametrize("servers", [1, pytest.param(2, marks=pytest.mark.full)])
+def test_a_later_reader_sees_what_a_task_that_names_no_pattern_has_done(flow, servers):
+    flow.programs(
+        sim="for n in range(9): write(f'{n}.h5', n)\nwrite('ordinary', 9)",
+        first="assert read('0.h5') == 0",
+        ana="""
+        assert [read(f"{n}.h5") for n in (0, 1, 2)] == [1, 0, 9]
+        failure(FileNotFoundError, read, "3.h5")
+        """,
+    )
+    flow.write("tidy.sh", "mv 0.h5 t; mv 1.h5 0.h5; mv t 1.h5; mv ordinary 2.h5; rm 3.h5")
+    flow.run(f"""
+        tasks:
+          sim: {{command: python sim.py, writes: ["*.h5"]}}
+          first: {{command: python first.py, reads: ["*.h5"], after: [sim]}}
+          tidy: {{command: sh tidy.sh, after: [first]}}
+          ana: {{command: python ana.py, reads: ["*.h5"], after: [tidy]}}
+        data: {{"*.h5": {{hdf5: memory}}}}
+        staging: {{servers: {servers}}}
+        """)

@@ -1,11 +1,14 @@
 """A workflow's file that stays open, and is appended to and flushed."""
 
+import os
+import signal
 import textwrap
 
 import h5py
 import pytest
 from hdf5.test_flushes import APPEND
 from hdf5.workflows.pairs import pair, warnings
+from persistent.services import Service
 
 
 def program(source):
@@ -107,3 +110,55 @@ def test_a_file_that_a_monitor_has_only_glanced_at_reaches_the_disk(flow):
     flow.run(pair("a.h5"))
     with h5py.File(flow.path / "a.h5") as file:
         assert file["u"][:, 0].tolist() == [0, 1]
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("follower", "outcome"),
+    [
+        ("next(steps); crash(); until('closed'); get(0)", "lost in a crash"),
+        ("get(next(steps)); crash(); list(steps)", "lost in a crash"),
+        (
+            "got = [get(next(steps)) for _ in 'ab']; crash(); print(*got, *map(get, steps))",
+            "0 1 2 3",
+        ),
+    ],
+    ids=["in a get", "behind", "level"],
+)
+def test_a_follower_gets_every_flush_through_a_crash_or_an_error(flow, request, follower, outcome):
+    service = Service(flow.path / "s")
+    request.addfinalizer(service.destroy)
+    service.start()
+    flow.is_distributed = True  # The service stays.
+    flow.programs(
+        sim="""
+        with h5py.File("a.h5", "w") as file:
+            state = file.create_dataset("state", (100,), "i8")
+            for n in range(4):
+                state[:] = n
+                file.flush()
+                if n == 1:
+                    mark("flushed")
+                    until("back")
+        mark("closed")
+        """,
+        ana=f"""
+        steps = iter(stage.steps("a.h5/state"))
+        get = lambda step: stage.get("a.h5/state", step)[0]
+        crash = lambda: (mark("ready"), until("back"))
+        until("flushed")
+        {follower}
+        """,
+    )
+    launcher = flow.launch("""
+tasks:
+  sim: {command: python sim.py, writes: [a.h5]}
+  ana: {command: python ana.py, reads: [a.h5/state]}
+data: {a.h5: {hdf5: memory}}
+staging: {service: s}
+""")
+    flow.marked("ready")
+    os.kill(service.pids[0], signal.SIGKILL)  # The launcher starts it again.
+    flow.write("back", "")
+    run = flow.finish(launcher)
+    assert (run.status != 0) == ("lost" in outcome) and outcome in run.log("ana"), run.err

@@ -19,10 +19,11 @@ wire::PathState Folder::path_state_of(const std::string& name) const {
 }
 
 void Folder::leave_placeholder(const std::string& name, wire::WriteId write) {
-  std::ofstream(hidden_) << wire::placeholder_start << "2\n"
-                         << name << '\n'
-                         << path_of(name) << '\n'
-                         << write << '\n';
+  std::ofstream file(hidden_);
+  struct stat status = {};
+  ::stat(hidden_.c_str(), &status);
+  file << wire::placeholder_start << "2\n" << name << '\n' << path_of(name) << '\n' << write;
+  file << "\nNote" << wire::inode_start << status.st_ino << std::endl;
   std::filesystem::rename(hidden_, path_of(name));
   setting_.cluster.notice_moves();
 }

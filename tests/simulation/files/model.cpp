@@ -65,12 +65,12 @@ class Model {
     }
   }
 
-  /// Whether a reader has had its first version twice, as the writer seemed to be done with the
-  /// name: it was killed among its renames, or the report of its last has come after that of its
-  /// end.
+  /// Whether a reader has had its first version twice, as a disk would have given it. That is the
+  /// manual's rule for a writer that goes on to more than `queue` files of other names, as one does
+  /// that is killed before its renames. The run must then fail, unless any version will do.
   bool is_misled(const Opens& opens) const {
-    return plot_.style == Style::rotate && (has_restarted_ || plot_.scenario.service.servers > 1) &&
-           opens.size() > 1 && opens[0]->given && opens[0]->given == opens[1]->given;
+    return plot_.style == Style::rotate && has_restarted_ && opens.size() > 1 && opens[0]->given &&
+           opens[0]->given == opens[1]->given;
   }
 
   void check_versions(const Opens& opens) const {
@@ -100,12 +100,12 @@ class Model {
       complain(last, "never gets the last version");
   }
 
-  /// A persistent service keeps a flushed file through a crash, but not the steps that are unread.
+  /// A follower fails if a crash has taken steps that it is owed.
   void check_followers() const {
     for (const auto& [follower, rounds] : files_.followed) {
       const auto& [task, attempt, rank] = follower;
       const auto& [plan, sees_disk, keeps, datasets] = plot_.reader(task);
-      if (has_restarted_ || history_.has_crashed || attempt > 0) continue;
+      if (has_restarted_ || attempt > 0) continue;
       if (std::ranges::count(rounds, -1) > 0) throw Violation("a follower's step is gone");
       if (std::ranges::adjacent_find(rounds, std::greater_equal()) != rounds.end())
         throw Violation("a follower goes back to an earlier flush");

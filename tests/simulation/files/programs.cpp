@@ -120,14 +120,12 @@ class Writer final : public Connector {
     });
   }
 
-  /// A placeholder has only its first path, so some go by way of a second. Not with several
-  /// servers: a reader could get the file before its rename is known, and so despite `every`.
+  /// A placeholder has only its first path, so some go by way of a second.
   void move_into_place() {
     const std::string to = plot_.name(actor_.rank, round_),
                       between = text("checked", actor_.rank, ".h5");
     const auto done = [this] { next_round(); };
-    if (setting_.scenario.service.servers > 1 || !setting_.world.random.percent(30))
-      return rename(name(), to, done);
+    if (!setting_.world.random.percent(30)) return rename(name(), to, done);
     rename(name(), between, [=, this] { rename(between, to, done); });
   }
 
@@ -138,7 +136,10 @@ class Writer final : public Connector {
         throw Violation("a file has gone before its writer renames it");
       setting_.world.count("renames");
       setting_.folder.rename(from, to);
-      if (!setting_.scenario.service.persistent) return then();
+      // A single server needs no report, so it also serves programs that nothing is preloaded in.
+      const auto& service = setting_.scenario.service;
+      if (!service.persistent && service.servers == 1 && setting_.world.random.percent(70))
+        return then();
       send_call(Verb::rename, to, 0, [=](const wire::Reply&) { then(); },
                 {.renamed_from = setting_.folder.path_of(from)});
     });
@@ -239,14 +240,29 @@ class Follower final : public Connector {
     if (std::ssize(rounds_) >= setting_.scenario.tasks[actor_.task].quits_at) return exit(false);
     ask(wire::NextStep{{variable_}, step_}, [this](const wire::Reply& reply) {
       const auto* offer = std::get_if<wire::StepOffer>(&reply);
-      if (!offer || !offer->step) return exit(!offer);
-      get({variable_, step_ = *offer->step},
-          [this](std::optional<Value> value, const wire::Reply&) {
-            setting_.world.count("followed flushes");
-            rounds_.push_back(value ? round_of(*value) : -1);
-            main();
-          });
+      if (is_lost_in_crash(reply) || !offer || !offer->step) return exit(!offer);
+      step_ = *offer->step;
+      // Until its close, a file that is written once has a step for each round.
+      const bool is_its_round = std::ranges::none_of(setting_.files.writes, [](const auto& entry) {
+        return entry.second.is_closing || entry.second.actor.attempt > 0;
+      });
+      get({variable_, step_}, [=, this](std::optional<Value> value, const wire::Reply& reply) {
+        if (is_lost_in_crash(reply)) return exit(true);
+        setting_.world.count("followed flushes");
+        rounds_.push_back(value ? round_of(*value) : -1);
+        if (value && is_its_round && rounds_.back() != step_ && actor_.attempt == 0)
+          throw Violation("a follower gets another flush than it was offered");
+        main();
+      });
     });
+  }
+
+  bool is_lost_in_crash(const wire::Reply& reply) const {
+    const auto* failure = std::get_if<wire::Failure>(&reply);
+    if (!failure || failure->message.find("lost in a crash") == std::string::npos) return false;
+    if (!setting_.cluster.has_crashed()) throw Violation("a follower is told " + show(reply));
+    setting_.world.count("flushes lost in crashes");
+    return true;
   }
 
   int round_of(Value state) const {

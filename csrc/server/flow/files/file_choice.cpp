@@ -124,6 +124,13 @@ FileChoice choose_from_stream(FlowState& flow, const OpenFileCall& call, const s
   FileVersion* pending = stream.pending(name);
   FileVersion* newest = stream.newest(name);
 
+  // The writer's host may have yet to report that a task has removed or replaced it.
+  if (sees_disk && newest && !pending && !newest->is_gone && newest->path == request.path &&
+      newest->site.inode == request.site.inode && newest->at_path != request.found &&
+      !newest->on_disk) {
+    return {};
+  }
+
   const bool is_being_overwritten = pending && (pending->on_disk || stream.plan.needs_disk);
   FileVersion* next = stream.next_for(reader, client.rank, name);
   if (next && !is_being_overwritten && !(pending && sees_disk)) return {&stream, next};

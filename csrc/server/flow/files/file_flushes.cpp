@@ -9,6 +9,29 @@ namespace {
 /// For a follower that no workflow declares.
 const wire::ReaderPlan undeclared_follower{.queue = 4, .drop = true};
 
+/// Throws Error if the task followed this dataset at a crash, and `needs` says that it asks for one
+/// of the steps from before.
+template <class Predicate>
+void check_not_lost(FlowState& flow, const ClientId& client, const Variable& variable,
+                    const Predicate& needs) {
+  for (FileStream& stream : flow.file_streams) {
+    if (stream.run != variable.run) continue;
+    for (const FileId id : stream.with_lost_flushes) {
+      const FileVersion& version = stream.versions.at(id);
+      for (const FollowerRecord& record : version.followers) {
+        if (!record.is_lost || record.task != client.task || record.last < 0 ||
+            std::ranges::count(record.names, variable.label) == 0 || !needs(version, record)) {
+          continue;
+        }
+        throw Error(ErrorCode::missing,
+                    text("the flushes of ", in_quotes(version.name), " up to step ", record.last,
+                         " were lost in a crash of the service, though the file is whole. Resume ",
+                         "or restart this task, to go on with the next flush or the closed file."));
+      }
+    }
+  }
+}
+
 }  // namespace
 
 bool FileControl::flush(RequestKey key, OpenFileCall& call) {
@@ -79,20 +102,25 @@ void FileControl::add_steps(FileStream& stream, FileVersion& version,
     version.flushes =
         std::make_shared<FlushedSteps>(std::max(version.metadata.step, version.last_step + 1));
     flushed_.emplace(&stream, version.id);
-    // A task that names datasets is due their first flush too, however late it asks. After a crash
-    // it may be waiting for the close instead.
-    for (std::size_t reader = 0; version.last_step < 0 && reader < stream.plan.readers.size();
-         ++reader) {
+    // A task that names datasets is due their first flush too, however late it asks. After a crash,
+    // those go on that were following.
+    for (std::size_t reader = 0; reader < stream.plan.readers.size(); ++reader) {
       const wire::FileReaderPlan& one = stream.plan.readers[reader];
       if (one.newest || stream.plan.ready_at_end || version.reader_uses[reader].skipped) continue;
+      for (const FollowerRecord& record : version.followers) {
+        if (record.task != one.plan.task) continue;
+        version.flushes->followers.try_emplace({record.task, record.names}, one.plan,
+                                               record.is_lossy && !queue_rules::is_lossy(one.plan));
+      }
       for (const std::string& name : one.datasets) {
-        if (!name.starts_with(version.metadata.name + "/")) continue;
+        if (version.last_step >= 0 || !name.starts_with(version.metadata.name + "/")) continue;
         version.flushes->followers.try_emplace({one.plan.task, {name}}, one.plan, false);
       }
     }
   }
   version.flushes->add(std::move(states));
   if (!version.flushes->followers.empty()) version.last_step = version.flushes->last();
+  version.flushes->update(version.followers);
 }
 
 std::optional<FileWait> FileControl::await_followers(FileVersion& version, const ClientId& writer) {
@@ -136,8 +164,13 @@ void FileControl::free_lingering_steps() {
 
 bool FileControl::offer_flush(OpenRead& read, const wire::NextStep& next,
                               std::optional<wire::StepOffer>& offer) {
-  if (flushed_.empty()) return false;
   const ClientId& client = read.client;
+  for (const Variable* variable : read.streams()) {
+    check_not_lost(flow_, client, *variable, [&](const FileVersion&, const FollowerRecord& record) {
+      return next.after < record.last && !record.is_lossy && !next.latest;
+    });
+  }
+  if (flushed_.empty()) return false;
   FlushedSteps::Loop loop{client.task, {}};
   for (const Variable* variable : read.streams()) loop.second.push_back(variable->label);
   bool is_open = false;
@@ -171,6 +204,7 @@ bool FileControl::offer_flush(OpenRead& read, const wire::NextStep& next,
     if (!step) continue;
     flushes->offer(loop, client.rank, next.after, *step);
     version.last_step = flushes->last();
+    flushes->update(version.followers);
     if (reader) stream->open(*reader, client.rank, version);
     stream->dirty.insert(id);
     read.file_wait.reset();
@@ -184,6 +218,9 @@ bool FileControl::offer_flush(OpenRead& read, const wire::NextStep& next,
 
 bool FileControl::find_snapshot(OpenRead& read) {
   if (read.snapshot || read.queried || read.file.first) return read.snapshot != nullptr;
+  check_not_lost(flow_, read.client, *read.variable, [&](const auto& version, const auto& record) {
+    return record.has_begun && version.metadata.step <= read.step && read.step <= record.last;
+  });
   for (const auto& [stream, id] : flushed_) {
     const auto found = stream->versions.find(id);
     if (found == stream->versions.end() || stream->run != read.variable->run) continue;

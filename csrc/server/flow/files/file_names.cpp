@@ -53,9 +53,15 @@ std::string stale_input(const FileStream& stream, const std::string& name, std::
 void FileControl::handle(const FileMoved& notice) {
   for (FileStream& stream : flow_.file_streams) {
     FileVersion* version = stream.find(notice.id);
-    if (!version || version->path != notice.from || !version->is_published()) continue;
+    if (!version || !version->is_published()) continue;
+    // Each host reports for itself, so a later state may be known already.
+    const bool is_news = notice.from.empty()
+                             ? version->path != notice.to && notice.time_ns >= version->moved_ns
+                             : version->path == notice.from;
+    if (!is_news) continue;
     has_changes_ = true;
-    stream.note_removal({notice.from, notice.time_ns, version->writer.process});
+    version->moved_ns = notice.time_ns;
+    stream.note_removal({version->path, notice.time_ns, version->writer.process});
     move(stream, *version, notice.to);
     // An ordinary file changes for as long as it is written.
     if (notice.is_removed && (version->is_closed() || version->at_path.is_placeholder())) {

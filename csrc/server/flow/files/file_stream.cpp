@@ -308,6 +308,14 @@ void FileStream::move(FileVersion& version, const std::string& path) {
       dirty.insert(id);
     }
   }
+  // Of two files that swap their names, the first to be reported has seemed to replace the other.
+  if (version.is_closed() && !version.is_gone && names.at(from).newest != version.id) {
+    for (std::size_t reader = 0; reader < plan.readers.size(); ++reader) {
+      const wire::ReaderPlan& one = plan.readers[reader].plan;
+      if (one.share.empty())
+        version.reader_uses[reader].skipped = !queue_rules::is_due(one, version.index);
+    }
+  }
   if (names.at(from).newest == version.id) names.at(from).newest = 0;
   leave_name(version);
   version.path = path;
@@ -354,6 +362,7 @@ void FileStream::erase(FileId id) {
   if (name.newest == id && !version.is_gone) name.freed = version.write;
   leave_name(version);
   closing.erase(id);
+  with_lost_flushes.erase(id);
   for (const wire::WriteId at_path : {version.write, version.at_path.id}) {
     if (const auto known = ids_.find(at_path); known != ids_.end() && known->second == id) {
       ids_.erase(known);
@@ -388,6 +397,12 @@ void FileStream::rebuild_indexes() {
     }
     index(version);
     if (version.state == FileVersion::State::closing) closing.insert(id);
+    // A first flush that stayed as it was until the close is not lost: the closed file has it.
+    std::erase_if(version.followers, [&, &version = version](const FollowerRecord& record) {
+      return !record.is_lost && !version.is_flushed && record.last <= version.metadata.step;
+    });
+    for (FollowerRecord& record : version.followers) record.is_lost = true;
+    if (!version.followers.empty()) with_lost_flushes.insert(id);
     for (std::size_t reader = 0; reader < version.reader_uses.size(); ++reader) {
       for (const int rank : plan.readers[reader].plan.ranks) {
         const FileUse use = version.reader_uses[reader].ranks[rank];
@@ -552,6 +567,10 @@ std::vector<std::string> FileStream::rewind(const Task& task) {
       dirty.insert(id);
     }
   }
+  for (auto& [id, version] : versions) {
+    const auto is_its = [&](const auto& record) { return record.task == task.plan().name; };
+    if (std::erase_if(version.followers, is_its) > 0) dirty.insert(id);
+  }
   std::vector<std::string> written;
   for (auto& [name, known] : names) {
     if (known.task != task.plan().name || known.iteration != task.state.iteration) continue;
@@ -618,6 +637,15 @@ bool FileStream::is_needed(const FileVersion& version) const {
     return true;
   }
   if (is_unread_output(version)) return true;
+  // Another has been moved to its path, and it is yet to be reported where this one has gone.
+  const auto there = versions.find(names.at(version.name).newest);
+  if (!is_over && !version.is_gone && there != versions.end() && there->first != version.id &&
+      there->second.path != there->second.first_path &&
+      std::ranges::any_of(plan.readers, [&](const auto& reader) {
+        return !task_table_.find(reader.plan.task)->ended();
+      })) {
+    return true;
+  }
   if (!plan.readers.empty()) return is_held(version);
   return version.index + plan.queue >= writer_ranks.at(writer_rank_of(version.writer.client)).files;
 }

@@ -79,14 +79,16 @@ struct FileVersion {
   /// It `is_gone`, but its placeholder may have been copied, so it is kept for that copy.
   bool is_copied = false;
   wire::WriteId first_write = 0;  ///< The write that created the file, if this one changes it.
+  std::vector<FollowerRecord> followers;
   HETSTAGE_FIELDS(id, metadata, state, writer, index, before, on_disk, is_from_variables, reserved,
                   parts, reader_uses, opens, repeats, write, name, path, first_path, at_path, site,
                   program, replaces, continues, is_live, is_flushed, is_gone, is_consumed,
-                  was_changed, log, changes, last_step, is_copied, first_write)
+                  was_changed, log, changes, last_step, is_copied, first_write, followers)
 
   /// The steps whose reference counts include it.
   std::vector<wire::StepName> referenced;
   std::shared_ptr<FlushedSteps> flushes;
+  std::int64_t moved_ns = 0;  ///< When it came to its path, by its file system's clock.
 
   bool is_closed() const { return state == State::closed; }
   bool is_writing() const { return state == State::writing; }
@@ -192,6 +194,7 @@ class FileStream {
   std::map<std::pair<std::string, std::size_t>, Input> inputs;  ///< By name and reader.
   bool has_replaced_old_files = false;  ///< A writer has begun a name that had an ordinary file.
   std::deque<Removal> removals;         ///< The most recent, under `exec`.
+  std::set<FileId> with_lost_flushes;   ///< The versions that were followed at a crash.
 
   bool is_declared() const { return !plan.name.empty(); }
   /// For an absolute path.

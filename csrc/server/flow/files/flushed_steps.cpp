@@ -104,6 +104,18 @@ void FlushedSteps::forget(const std::string& task) {
   std::erase_if(followers, [&](const auto& entry) { return entry.first.first == task; });
 }
 
+void FlushedSteps::update(std::vector<FollowerRecord>& records) const {
+  std::erase_if(records, [](const FollowerRecord& record) { return !record.is_lost; });
+  for (const auto& [loop, follower] : followers) {
+    Step last = -1;
+    for (const std::string& name : loop.second) {
+      if (has(name)) last = std::max(last, history_.at(name).back().step);
+    }
+    records.push_back(
+        {loop.first, loop.second, last, !follower.offered.empty(), follower.reader.lossy()});
+  }
+}
+
 std::vector<std::string> FlushedSteps::full_queues() const {
   std::vector<std::string> tasks;
   for (const auto& [loop, follower] : followers) {

@@ -17,6 +17,17 @@ struct Snapshot {
   Dims shape;
 };
 
+/// What is stored of a follower. Its snapshots are not, so after a crash this tells what it misses.
+struct FollowerRecord {
+  std::string task;
+  std::vector<std::string> names;
+  Step last = -1;          ///< The last step of any of these datasets.
+  bool has_begun = false;  ///< It has been offered a step.
+  bool is_lossy = false;
+  bool is_lost = false;  ///< It is from before a crash.
+  HETSTAGE_FIELDS(task, names, last, has_begun, is_lossy, is_lost)
+};
+
 /// The steps as which `steps("FILE/PATH")` gets the flushes of one version, and who follows them.
 ///
 /// They count on from the version's own step. A flush takes a new number only if it changes a
@@ -52,6 +63,8 @@ class FlushedSteps {
   /// Whether one of the task's loops has come to the last step of its datasets.
   bool has_offered_all_to(const std::string& task) const;
   void forget(const std::string& task);
+  /// Replaces the records that are not lost.
+  void update(std::vector<FollowerRecord>& records) const;
 
   /// The tasks that have not kept up with a writer that overwrites its datasets.
   std::vector<std::string> full_queues() const;

@@ -25,10 +25,7 @@ def environment(task: Task, workflow: Workflow, program: Program) -> dict[str, s
         raise WorkflowError(str(error)) from None
     if task.reads.keys() & patterns:
         added |= preloading("netcdf", inherited | added)
-        added["HETSTAGE_HDF5_LIBRARY"] = str(_settings.CONNECTOR)
-    if workflow.staging.service:
-        added["HETSTAGE_HDF5_RENAMES"] = str(_settings.CONNECTOR)
-    return added
+    return added | {"HETSTAGE_HDF5_LIBRARY": str(_settings.CONNECTOR)}
 
 
 @functools.cache
