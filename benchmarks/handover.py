@@ -5,6 +5,7 @@ copies into a tensor that both have had all along, signals through a pipe, and c
 """
 
 import itertools
+import random
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -27,7 +28,7 @@ SHAPES: dict[str, Shape] = {
 IPC, ON_GPU, ON_HOST = "PyTorch's CUDA IPC", "`gpu_memory`", "through the host"
 IN_PLACE = "`reserve` and `view`"
 CONTENDERS = [*itertools.product((IPC, ON_GPU, ON_HOST), "CF"), (IN_PLACE, "C")]
-ROUNDS = 51
+ROUNDS = 101
 PATIENCE_SECONDS = 60
 
 
@@ -114,7 +115,9 @@ def medians(
 
         return run
 
-    seconds = harness.interleaved_medians({one: trial(*one) for one in CONTENDERS}, rounds, 2)
+    # A call takes 50 µs less after one that has run the same code, so the order must not be fixed.
+    trials = {one: trial(*one) for one in CONTENDERS}
+    seconds = harness.interleaved_medians(trials, rounds, 2, random.Random(0))
     pipe.send(None)
     return seconds
 

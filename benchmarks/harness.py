@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from random import Random
 from typing import TypeVar
 
 import numpy as np
@@ -59,25 +60,28 @@ def memcpy(size_bytes: int) -> Callable[[], object]:
 
 
 def interleaved(
-    trials: Mapping[Name, Callable[[], Result]], rounds: int
+    trials: Mapping[Name, Callable[[], Result]], rounds: int, shuffler: Random | None = None
 ) -> dict[Name, list[Result]]:
     """The results of each trial, over rounds in which every trial runs once.
 
     Taking turns exposes all trials to the same drift in the machine's speed, so that ratios
-    between them hold.
+    between them hold. A `shuffler` gives each round another order.
     """
     results: dict[Name, list[Result]] = {name: [] for name in trials}
     for _ in range(rounds):
-        for name, trial in trials.items():
-            results[name].append(trial())
+        for name in shuffler.sample(list(trials), len(trials)) if shuffler else trials:
+            results[name].append(trials[name]())
     return results
 
 
 def interleaved_medians(
-    trials: Mapping[Name, Callable[[], float]], rounds: int, warmup: int = 1
+    trials: Mapping[Name, Callable[[], float]],
+    rounds: int,
+    warmup: int = 1,
+    shuffler: Random | None = None,
 ) -> dict[Name, float]:
     """The median result of each trial. The first `warmup` rounds are extra, and are not counted."""
-    results = interleaved(trials, warmup + rounds)
+    results = interleaved(trials, warmup + rounds, shuffler)
     return {name: statistics.median(values[warmup:]) for name, values in results.items()}
 
 
