@@ -53,7 +53,7 @@ def measure(
             return jobs.burst(method, COMPUTE_FACTOR * seconds[better]).inside_seconds
 
         trials = {"hetstage": partial(inside, "hetstage"), "mpi": partial(inside, better)}
-        inside_seconds = harness.interleaved_medians(trials, rounds, 0) if computes else {}
+        inside_seconds = harness.interleaved_medians(trials, min(rounds, 3), 0) if computes else {}
     most_sent = max(burst.sent_bytes for burst in runs["hetstage"][1:]) / case.size_bytes
     return Result(case, seconds, inside_seconds, most_sent)
 
@@ -129,7 +129,7 @@ def main(argv: Sequence[str]) -> None:
         for writers, readers in ((3, 1), (6, 4))
         for points, steps in ((10**6, 12), (10**7, 3))
     ]
-    small, rounds = [kibibytes(1, 1000), kibibytes(50, 50)], 3
+    small, rounds = [kibibytes(1, 1000), kibibytes(50, 50)], 5
     if options.quick:
         large, small, rounds = [grid_and_particles(3, 2, 20_000, 2)], [kibibytes(2, 4)], 1
     adios2 = options.adios2.absolute()

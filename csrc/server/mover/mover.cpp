@@ -124,9 +124,8 @@ class Mover {
   }
 
   Seconds poll(bool has_begun_any) {
-    const auto began = PollingBackoff::Clock::now();
     const auto complete = requests_.test();
-    if (complete.empty() && !has_begun_any) return backoff_.after_test(began, messages_.size());
+    if (complete.empty() && !has_begun_any) return backoff_.after_test();
     for (const int position : complete) {
       Message message = std::move(messages_[position]);
       messages_.erase(messages_.begin() + position);
