@@ -4,7 +4,6 @@ import json
 import statistics
 import subprocess
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -30,40 +29,62 @@ class Load(NamedTuple):
 SMALL, FOUR_TIMES = Size(1024, 128, 64), Size(4096, 512, 256)
 PAPERS = Size(12288, 4096, 256, variables=10)
 SIZES = (SMALL, FOUR_TIMES, PAPERS._replace(variables=1), PAPERS, Size(75_000, 25_000, 782))
-_WARM_UP_STEPS = 2
+#: The first steps go through flow control. On the route, the rings of its logs are then touched.
+_ASKED, _FIRST_ROUTED = slice(1, 3), 12
 
 
-def simulate(size: Size, steps: int, copies: int = 1) -> list[Load]:
-    """The load of each server. It is a median, so that the busiest is not just the unluckiest."""
-    command = [PROGRAM, *map(str, (*size, copies, _WARM_UP_STEPS + steps))]
+class Loads(NamedTuple):
+    """Each has an item for each server."""
+
+    asked: list[Load]
+    #: The whole step in which the route starts.
+    starting: list[Load]
+    routed: list[Load]
+
+
+def simulate(size: Size, steps: int, copies: int = 1) -> Loads:
+    """Medians over the steps, so that the busiest server is not just the unluckiest."""
+    command = [PROGRAM, *map(str, (*size, copies, _FIRST_ROUTED + steps))]
     lines = subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout.splitlines()
-    found = [zip(step["messages"], step["seconds"], strict=True) for step in map(json.loads, lines)]
-    return [_median(loads) for loads in zip(*found[_WARM_UP_STEPS:], strict=True)]
+    reports = [json.loads(line) for line in lines]
+    if any(report["requests"] for report in reports[_FIRST_ROUTED:]):
+        raise RuntimeError("the stream has got no route")
+    found = [list(map(Load, report["messages"], report["seconds"])) for report in reports]
+    start = max(index for index, report in enumerate(reports) if report["requests"])
+    phases = found[_ASKED], [found[start]], found[_FIRST_ROUTED:]
+    return Loads(*([_median(loads) for loads in zip(*phase, strict=True)] for phase in phases))
 
 
-def _median(loads: Sequence[tuple[float, float]]) -> Load:
+def _median(loads: Sequence[Load]) -> Load:
     return Load(*map(statistics.median, zip(*loads, strict=True)))
 
 
-def _first_and_busiest(size: Size, quick: bool) -> tuple[Load, Load]:
-    """The first server, which also does flow control, and the busiest of the others."""
+class _Figures(NamedTuple):
+    """The first server also does flow control, and is the route's hub."""
+
+    first: Load
+    busiest_other: Load
+    first_asked: Load
+    first_starting: Load
+
+
+def _measure(size: Size, quick: bool) -> _Figures:
     # As many servers in both processes, so that each has the same share of the caches.
     copies = FOUR_TIMES.servers // SMALL.servers if size == SMALL else 1
     if quick:
         size = Size(*(count // 32 for count in size[:3]), size.variables)
-    first, *others = simulate(size, 1 if quick else 5, copies)
-    return first, Load(*map(max, zip(*others, strict=True)))
+    asked, starting, (first, *others) = simulate(size, 1 if quick else 5, copies)
+    return _Figures(first, Load(*map(max, zip(*others, strict=True))), asked[0], starting[0])
 
 
 def main(argv: Sequence[str]) -> None:
     quick = harness.argument_parser(__doc__).parse_args(argv).quick
-    trials = {size: partial(_first_and_busiest, size, quick) for size in SIZES}
-    first, busiest = {}, {}
-    for size, runs in harness.interleaved(trials, 1 if quick else 3).items():
-        first[size], busiest[size] = map(_median, zip(*runs, strict=True))
+    figures = {size: _measure(size, quick) for size in SIZES}
 
-    def cells(load: Load) -> tuple[int, str]:
-        return round(load.messages), harness.duration(load.seconds)
+    def cells(found: _Figures) -> tuple[object, ...]:
+        first, other, asked, starting = (harness.duration(load.seconds) for load in found)
+        messages = round(found.first.messages), round(found.busiest_other.messages)
+        return messages[0], first, messages[1], other, asked, starting
 
     print(f"Simulated on {harness.hardware()}\n")
     harness.print_table(
@@ -73,19 +94,21 @@ def main(argv: Sequence[str]) -> None:
             "CPU time",
             "busiest other: messages",
             "CPU time",
+            "first, with no route",
+            "first, as it starts",
         ),
-        [(*size, *cells(first[size]), *cells(busiest[size])) for size in SIZES],
+        [(*size, *cells(found)) for size, found in figures.items()],
     )
     growth = f"busiest other server's growth from {SMALL.writers} to {FOUR_TIMES.writers} writers"
-    small, large = busiest[SMALL], busiest[FOUR_TIMES]
-    bookkeeping_ms = 1e3 * (first[PAPERS].seconds - busiest[PAPERS].seconds)
+    small, large = figures[SMALL].busiest_other, figures[FOUR_TIMES].busiest_other
+    papers = figures[PAPERS]
     harness.print_targets(
         [
             harness.at_most(f"{growth}: messages", large.messages / small.messages, 1.5),
             harness.at_most(f"{growth}: CPU time", large.seconds / small.seconds, 1.5),
             harness.at_most(
-                f"flow control of {PAPERS.variables} variables at {PAPERS.writers} writers",
-                bookkeeping_ms,
+                f"busiest server with {PAPERS.variables} variables at {PAPERS.writers} writers",
+                1e3 * max(papers.first.seconds, papers.busiest_other.seconds),
                 5,
                 " ms",
             ),

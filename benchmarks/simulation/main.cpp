@@ -1,29 +1,41 @@
 // Usage: hetstage_simulation WRITERS READERS SERVERS VARIABLES COPIES STEPS [lagging]
 //
-// Writers put 3-D arrays in blocks of 8x8x8 doubles. Readers, on other servers, wait in `steps`,
+// Writers put 3-D arrays in blocks of 4x4x4 doubles. Readers, on other servers, wait in `steps`,
 // get the boxes of another decomposition and check every element. Prints a line of JSON a step.
+//
+// After some steps the stream gets a route. Its ranks then make their calls one after another, in
+// random order, and the servers deal with each signal before the next. That is the least batching
+// that a real run could have.
 //
 // The servers share this process' caches, which real ones do not. COPIES separate services take
 // turns, so that a small one can be given as little cache as a large one. The first is reported.
 //
-// With `lagging`, it is the writers that wait, for a queue of one step, and at last they end while
-// the readers wait for more. The one line is then for all of that.
+// With `lagging`, there is no route, and it is the writers that wait, for a queue of one step, and
+// at last they end while the readers wait for more. The one line is then for all of that.
 
 #include <malloc.h>
 
 #include <cstring>
 #include <fstream>
 #include <iostream>
+#include <random>
 #include <ranges>
 
 #include "geometry/decompose.hpp"
 #include "network.hpp"
 #include "pool/segment.hpp"
+#include "routed_rank.hpp"
 
 namespace hetstage::simulation {
+
+// The linker sends the engine's calls here, so that pages come only when they are touched. The room
+// for all ranks' traces would not fit one machine.
+extern "C" int __wrap_posix_fallocate(int, off_t, off_t) { return 0; }
+extern "C" int __wrap_madvise(void*, std::size_t, int) { return 0; }
+
 namespace {
 
-constexpr std::int64_t block_edge = 8;
+constexpr std::int64_t block_edge = 4;
 
 /// Calls `visit` with the offset of each element under `a`, and under `b`.
 template <class Visit>
@@ -48,15 +60,17 @@ std::int64_t peak_bytes() {
 
 class Coupling {
  public:
-  Coupling(int writers, int readers, NodeId servers, int variables, std::int64_t queue)
+  Coupling(int writers, int readers, NodeId servers, int variables, bool lags)
       : servers_(servers),
+        wait_mode_{.may_reroute = !lags},
         shape_(process_grid(Dims(3, 1 << 20), writers)),
         network_(servers, [this](RequestKey key, const wire::Reply& reply) { hear(key, reply); }) {
     for (auto& extent : shape_) extent *= block_edge;
     wire::Declare plan{{{"writer", writers}, {"reader", readers}}};
     for (int index = 0; index < variables; ++index) {
       names_.push_back(text("u", index));
-      plan.variables.push_back({names_.back(), {{"writer"}}, {{.task = "reader", .queue = queue}}});
+      plan.variables.push_back(
+          {names_.back(), {{"writer"}}, {{.task = "reader", .queue = lags ? 1 : 2}}});
     }
     ask(join({"launcher", 0, 1, true}, 0, {}), plan);
     while (turn()) continue;
@@ -77,13 +91,26 @@ class Coupling {
   }
 
   void read(Step step) {
-    for (Rank* reader : readers_) ask(*reader, wire::NextStep{names_, step - 1});
+    for (Rank* reader : readers_) {
+      reader->step = step;
+      await_step(*reader);
+    }
   }
   void write(Step step) {
+    std::ranges::shuffle(writers_, random_);
     for (Rank* writer : writers_) {
       writer->step = step;
       writer->calls = 0;
       put(*writer);
+      pass_signal_on();
+    }
+  }
+  /// Those that have waited for the step on a route.
+  void wake_readers(Step) {
+    std::ranges::shuffle(blocked_, random_);
+    for (Rank* reader : std::exchange(blocked_, {})) {
+      await_step(*reader);
+      pass_signal_on();
     }
   }
   /// As the launcher does, one at a time.
@@ -109,7 +136,8 @@ class Coupling {
       seconds << (node ? ", " : "") << load.seconds;
     }
     return text("{\"messages\": [", messages.str(), "], \"seconds\": [", seconds.str(),
-                "], \"peak_bytes\": ", peak_bytes(), "}");
+                "], \"requests\": ", std::exchange(requests_, 0),
+                ", \"peak_bytes\": ", peak_bytes(), "}");
   }
 
  private:
@@ -120,20 +148,63 @@ class Coupling {
     bool writes = false;
     Step step = 0;
     std::size_t calls = 0;  ///< Its puts or gets of that step, which wait for each other.
+    bool has_step = false;
+    std::optional<RoutedRank> route;
   };
 
   Rank& launcher() { return ranks_.begin()->second; }
 
   Rank& join(server::ClientId client, NodeId node, const Box& box) {
     const auto session = server::own_session(node) + ranks_.size() + 1;
-    Rank& rank = ranks_[session] = {std::move(client), box, {session}};
+    Rank& rank =
+        ranks_.try_emplace(session, std::move(client), box, RequestKey{session}).first->second;
     ask(rank, wire::Hello{});
     return rank;
   }
 
   void ask(Rank& rank, wire::Request request) {
     ++rank.last.request;
+    ++requests_;
     network_.request(rank.last, rank.client, std::move(request));
+  }
+
+  void join_route(Rank& rank, const wire::Reroute& reply) {
+    if (rank.route) throw std::runtime_error("the route has been revoked");
+    const NodeId node = rank.last.gateway();
+    const Descriptor file(::dup(network_.node(node).arena_fd(reply.plan.id)));
+    rank.route.emplace(arenas_.try_emplace(node, reply.plan, file).first->second, *reply.role);
+  }
+
+  /// After a call on a route.
+  void signal(Rank& rank, bool is_taken) {
+    if (!is_taken) throw std::runtime_error("the route has declined a call");
+    const SharedArena& shared = rank.route->shared;
+    if (!shared.arena.doorbell().take()) return;
+    network_.request({rank.last.session}, rank.client, wire::RouteSignal{shared.plan.id});
+    has_signal_ = true;
+  }
+
+  void pass_signal_on() {
+    if (!std::exchange(has_signal_, false)) return;
+    while (turn()) continue;
+  }
+
+  void await_step(Rank& reader) {
+    reader.has_step = false;
+    if (!reader.route) {
+      return ask(reader, wire::NextStep{
+                             .names = names_, .after = reader.step - 1, .wait_mode = wait_mode_});
+    }
+    const auto outcome =
+        route::LogReader::next(reader.route->followed, reader.step - 1, reader.step);
+    signal(reader, outcome.is_done() || outcome.is_blocked());
+    outcome.is_done() ? take_step(reader) : blocked_.push_back(&reader);
+  }
+
+  void take_step(Rank& reader) {
+    reader.has_step = true;
+    reader.calls = 0;
+    get(reader);
   }
 
   // An element's value is its place in the array, plus a fraction for step and variable.
@@ -153,18 +224,29 @@ class Coupling {
       std::memcpy(&data[offset], &value, sizeof value);
     };
     for_each_element(shape, dense_strides(shape, c_order(3), 8), places(), write);
-    ask(writer,
-        wire::Put{
-            {name, writer.step, {"<f8", 8}, shape_}, writer.box, c_order(3), "", std::move(data)});
+    wire::Put request{
+        {name, writer.step, {"<f8", 8}, shape_}, writer.box, c_order(3), "", std::move(data)};
+    request.wait_mode = wait_mode_;
+    if (!writer.route) return ask(writer, std::move(request));
+    route::LogWriter& log = writer.route->writers.at(writer.calls - 1);
+    signal(writer, log.reserve(request, 0).is_done());
+    std::memcpy(log.place(), request.data->data(), request.data->size());
+    signal(writer, log.publish(request, 0));
+    put(writer);
   }
 
   void get(Rank& reader) {
     if (reader.calls == names_.size()) return;
-    wire::Get get{names_[reader.calls++], reader.step};
+    wire::Get request{.name = names_[reader.calls++], .step = reader.step, .wait_mode = wait_mode_};
     for (std::size_t axis = 0; axis < 3; ++axis) {
-      get.selection.items.push_back({.start = reader.box.lo[axis], .stop = reader.box.hi[axis]});
+      request.selection.items.push_back(
+          {.start = reader.box.lo[axis], .stop = reader.box.hi[axis]});
     }
-    ask(reader, get);
+    if (!reader.route) return ask(reader, request);
+    const wire::GetReply* delivery = nullptr;
+    signal(reader, reader.route->readers.at(reader.calls - 1).get(request, delivery).is_done());
+    check(reader, *delivery);
+    get(reader);
   }
 
   void hear(RequestKey key, const wire::Reply& reply) {
@@ -174,9 +256,12 @@ class Coupling {
     if (const auto* offer = std::get_if<wire::StepOffer>(&reply); offer && !offer->step) {
       ++ended_;
     } else if (offer) {
-      rank.step = *offer->step;
-      rank.calls = 0;
-      get(rank);
+      take_step(rank);
+    } else if (const auto* reroute = std::get_if<wire::Reroute>(&reply)) {
+      if (reroute->role) join_route(rank, *reroute);
+      if (!rank.writes && !rank.has_step) return await_step(rank);
+      --rank.calls;
+      rank.writes ? put(rank) : get(rank);
     } else if (const auto* delivery = std::get_if<wire::GetReply>(&reply)) {
       check(rank, *delivery);
       if (!delivery->data) network_.request(key, rank.client, wire::EndRequest{});
@@ -205,18 +290,26 @@ class Coupling {
     }
     for (const auto& piece : delivery.pieces) {
       const auto& [place, strides] = piece.planes.front();
-      const auto& segment = network_.node(reader.last.gateway()).segment(place.segment);
-      check_piece(piece.at, piece.shape, segment.data() + place.offset, strides);
+      const std::byte* memory =
+          reader.route ? &reader.route->shared.arena.at(0)
+                       : network_.node(reader.last.gateway()).segment(place.segment).data();
+      check_piece(piece.at, piece.shape, memory + place.offset, strides);
     }
   }
 
   NodeId servers_;
+  wire::WaitMode wait_mode_;
   Dims shape_;
   std::vector<std::string> names_;
   Network network_;
+  std::map<NodeId, SharedArena> arenas_;
   std::map<server::SessionId, Rank> ranks_;
   std::vector<Rank*> writers_;
   std::vector<Rank*> readers_;
+  std::vector<Rank*> blocked_;
+  std::mt19937 random_;
+  bool has_signal_ = false;
+  std::int64_t requests_ = 0;
   std::int64_t checked_ = 0;
   std::size_t ended_ = 0;  ///< Readers.
 };
@@ -236,6 +329,7 @@ void keep_up(std::deque<Coupling>& copies, int steps) {
   for (int step = 0; step < steps; ++step) {
     play(copies, &Coupling::read, step);
     play(copies, &Coupling::write, step);
+    play(copies, &Coupling::wake_readers, step);
     report(copies, 1);
   }
 }
@@ -264,7 +358,7 @@ int main(int argc, char** argv) try {
   std::deque<Coupling> copies;
   while (std::ssize(copies) < std::stoi(argv[5])) {
     copies.emplace_back(std::stoi(argv[1]), std::stoi(argv[2]), std::stoi(argv[3]),
-                        std::stoi(argv[4]), lagging ? 1 : 4);
+                        std::stoi(argv[4]), lagging);
   }
   (lagging ? lag : keep_up)(copies, std::stoi(argv[6]));
 } catch (const std::exception& error) {

@@ -29,6 +29,7 @@ class Network {
   Network(NodeId stores, OnReply on_reply) : on_reply_(std::move(on_reply)) {
     server::Config config{.memory_bytes = 1 << 30};
     config.group = {.size = stores, .flow = 0, .stores = {}};
+    config.group.hosts.resize(stores);
     for (NodeId node = 0; node < stores; ++node) config.group.stores.push_back(node);
     for (NodeId node = 0; node < stores; ++node) {
       config.group.self = node;

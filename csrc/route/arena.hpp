@@ -3,6 +3,7 @@
 #include <span>
 
 #include "pool/segment.hpp"
+#include "route/doorbell.hpp"
 #include "wire/routes.hpp"
 
 namespace hetstage::route {
@@ -10,7 +11,8 @@ namespace hetstage::route {
 /// What two processes write is kept this far apart, as CPUs fetch cache lines in pairs.
 inline constexpr std::int64_t line_bytes = 128;
 
-/// A route's shared memory: logs and cursors, and after them the elements.
+/// A route's shared memory on one server: a line for the doorbell, logs and cursors, and after them
+/// the elements.
 ///
 /// It is a file of its own and no part of the pool. So the server can take the elements' memory
 /// back at once, even from a client that is stopped in the middle of a copy.
@@ -30,12 +32,16 @@ class Arena {
     return static_cast<const std::byte*>(object) - mapping_.data();
   }
 
+  /// This mapping's.
+  Doorbell& doorbell() const { return doorbell_; }
+
   /// Frees the memory of the elements, which then read as zeros.
   void discard_elements();
 
  private:
   pool::Mapping mapping_;
   std::span<std::byte> elements_;
+  mutable Doorbell doorbell_{at<std::atomic<bool>>(0)};
 };
 
 }  // namespace hetstage::route

@@ -13,6 +13,7 @@ LogReader::LogReader(const Arena& arena, const wire::VariableRoute& variable,
       window_(variable.queues.at(part.index).reader.window),
       reader_(variable.queues.at(part.index).reader),
       cursor_(arena.at<Cursor>(part.cursor)),
+      doorbell_(arena.doorbell()),
       position_(Position::of(cursor_.position.load().value())),
       released_(cursor_.released.load().value()),
       finder_(arena, variable, part),
@@ -107,8 +108,9 @@ void LogReader::take_next() {
 }
 
 bool LogReader::set(Position position) {
-  return std::exchange(position_, position) == position ||
-         cursor_.position.advance(position.value());
+  const Position old = std::exchange(position_, position);
+  return old == position || cursor_.position.advance(
+                                position.value(), old.step == position.step ? nullptr : &doorbell_);
 }
 
 bool LogReader::keep_newest(std::size_t count) {

@@ -55,6 +55,7 @@ class LogReader {
   const std::size_t window_;
   const wire::ReaderPlan& reader_;
   Cursor& cursor_;
+  Doorbell& doorbell_;
   Position position_;
   Step released_;
   StepFinder finder_;

@@ -10,6 +10,7 @@ LogWriter::LogWriter(const Arena& arena, const wire::VariableRoute& variable,
     : variable_(variable),
       variable_index_(part.variable),
       log_(arena, variable, part.index),
+      doorbell_(arena.doorbell()),
       slot_steps_(log_.plan().slots, -2),
       floor_(log_.floor().load().value()),
       geometry_(Geometry::words_per_axis * variable.ndim) {
@@ -34,7 +35,8 @@ Outcome LogWriter::reserve(const wire::Put& put, wire::TransactionId transaction
   next_.transaction = transaction;
   is_wanted_ = std::ranges::any_of(
       queues_, [&](const Queue& queue) { return queue_rules::is_due(queue.reader, step); });
-  if (!is_wanted_) return {};
+  if (!is_wanted_) return Outcome::done_if(has_put_through(step));
+  if (variable_.pattern && !fits_pattern(put)) return Outcome::declined();
 
   const wire::LogPlan& plan = log_.plan();
   const bool begins_step = step != last_.step;
@@ -61,7 +63,8 @@ Outcome LogWriter::reserve(const wire::Put& put, wire::TransactionId transaction
   next_.offset = offset;
   next_.size_bytes = size_bytes_;
   next_.attrs_bytes = static_cast<std::int32_t>(put.attrs.size());
-  const bool fills_array = size_bytes_ + (begins_step ? 0 : step_bytes_) >= array_bytes_;
+  const bool fills_array =
+      !variable_.pattern && size_bytes_ + (begins_step ? 0 : step_bytes_) >= array_bytes_;
   next_.is_last = !variable_.transactional && (puts == plan.puts_per_step || fills_array);
   return {};
 }
@@ -73,10 +76,22 @@ bool LogWriter::publish(const wire::Put& put, std::int64_t time) {
   next_.index = count_;
   next_.check = next_.compute_check();
   log_.write(count_, next_, geometry_);
-  if (!log_.head().advance(count_ + 1)) return false;
+  if (!log_.head().advance(count_ + 1, next_.is_last ? &doorbell_ : nullptr)) return false;
   note(next_);
   if (step_puts_ == 1) prefetch_next_step();
   return true;
+}
+
+Step LogWriter::expected_step() const {
+  const auto puts = log_.plan().puts_per_step;
+  return puts == 0 ? max_step + 1 : variable_.pattern->step(count_ / puts);
+}
+
+bool LogWriter::fits_pattern(const wire::Put& put) const {
+  const wire::LogPlan& plan = log_.plan();
+  return put.header.step == expected_step() && *put.header.shape == variable_.pattern->shape &&
+         put.box == plan.boxes[count_ % plan.puts_per_step] &&
+         std::ssize(put.attrs) <= plan.attrs_bytes;
 }
 
 void LogWriter::prefetch_next_step() const {

@@ -27,6 +27,8 @@ class LogWriter {
   std::int64_t size_bytes() const { return size_bytes_; }
   /// Returns false if the route has been revoked.
   [[nodiscard]] bool publish(const wire::Put& put, std::int64_t time);
+  /// Whether its pattern, if it has one, needs no more puts up to this step.
+  bool has_put_through(Step step) const { return !variable_.pattern || step < expected_step(); }
 
  private:
   struct Queue {
@@ -35,6 +37,8 @@ class LogWriter {
     std::deque<Step> steps;  ///< Those that its slowest rank has not been seen to take.
   };
 
+  Step expected_step() const;
+  bool fits_pattern(const wire::Put& put) const;
   /// Returns false if there can be no such block.
   bool set_geometry(const wire::Put& put);
   Outcome await_queues(Step step);
@@ -46,6 +50,7 @@ class LogWriter {
   const wire::VariableRoute& variable_;
   const std::uint32_t variable_index_;
   const Log log_;
+  Doorbell& doorbell_;
   std::vector<Queue> queues_;
   std::vector<Step> slot_steps_;
   Step released_ = -1;  ///< By all readers, when last looked at.

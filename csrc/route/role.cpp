@@ -22,17 +22,26 @@ bool Role::close_step(const wire::EndStep& end) {
                                             std::ranges::all_of(writers, is_named)
                                       : closes_all_;
   if (!closes_these || end.abort || !writers.front().variable().transactional) return false;
+  const auto is_through = [&](const LogWriter& writer) { return writer.has_put_through(end.step); };
+  if (!std::ranges::all_of(writers, is_through)) return false;
   Watermark& closed = writers.front().log().closed();
-  return end.step > closed.load().value() && end.step <= max_step && closed.advance(end.step);
+  return end.step > closed.load().value() && end.step <= max_step &&
+         closed.advance(end.step, &arena_.doorbell());
 }
 
-wire::Description Role::describe(const LogReader& reader, const LoggedStep& step) const {
+std::optional<wire::Description> Role::describe(const LogReader& reader,
+                                                const LoggedStep& step) const {
   wire::Description description{reader.variable().type, step.tiling->shape, true};
   if (!step.attrs.empty()) description.attrs.emplace_back(step.attrs);
+  description.covered = product(description.shape);
+  if (const auto& pattern = reader.variable().pattern) {
+    if (!pattern->blocks) return std::nullopt;
+    std::tie(description.blocks, description.hosts) = std::tie(*pattern->blocks, pattern->hosts);
+    return description;
+  }
   for (const Tiling::Block& block : step.tiling->blocks) {
     if (block.size_bytes > 0) description.blocks.push_back(block.box);
   }
-  description.covered = product(description.shape);
   description.hosts.assign(description.blocks.size(), plan_.host);
   return description;
 }

@@ -19,7 +19,8 @@ class Role {
 
   /// Publishes the puts of a `stage.step`. Returns false if only the server can.
   [[nodiscard]] bool close_step(const wire::EndStep& end);
-  wire::Description describe(const LogReader& reader, const LoggedStep& step) const;
+  /// None if only the server can.
+  std::optional<wire::Description> describe(const LogReader& reader, const LoggedStep& step) const;
 
  private:
   const wire::RoutePlan plan_;

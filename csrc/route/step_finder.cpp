@@ -8,7 +8,8 @@ StepFinder::StepFinder(const Arena& arena, const wire::VariableRoute& variable,
                        const wire::RoutePart& part)
     : variable_(variable),
       variable_index_(part.variable),
-      reader_(variable.queues.at(part.index).reader) {
+      reader_(variable.queues.at(part.index).reader),
+      bounds_(part.bounds) {
   for (std::size_t index = 0; index < variable.logs.size(); ++index) {
     sources_.push_back({Log(arena, variable, index), part.first_entries.at(index)});
   }
@@ -35,8 +36,9 @@ Outcome StepFinder::find(LoggedStep& found) {
   if (!outcome.is_done()) return outcome;
   if (found.step <= last_ || found.step > max_step) return Outcome::declined();
   if (outcome = collect(found); !outcome.is_done()) return outcome;
-  if (sources_.front().end == sources_.front().next || !set_tiling(found))
-    return Outcome::declined();
+  // The server counts steps by this log.
+  const Source& counted = variable_.pattern ? sources_.back() : sources_.front();
+  if (counted.end == counted.next || !set_tiling(found)) return Outcome::declined();
   for (Source& source : sources_) source.next = source.end;
   last_ = found.step;
   return {};
@@ -86,13 +88,14 @@ Outcome StepFinder::collect(LoggedStep& found) {
       if (!source.log.is_intact(entry, source.end)) return Outcome::declined();
       is_sealed = entry.is_last || entry.step != found.step;
       if (entry.step != found.step) break;
-      // Of many blocks, a get usually needs few.
-      if (sources_.size() == 1) prefetch_to_read(source.log.elements(entry), entry.size_bytes);
       // Only the server can merge attrs, and check that their labels agree.
       if (const auto attrs = source.log.attrs(entry); !attrs.empty()) {
         if (!found.attrs.empty() && attrs != found.attrs) return Outcome::declined();
         found.attrs = attrs;
       }
+      if (!is_needed(entry, source.log.geometry(source.end))) continue;
+      // Of many blocks, a get usually needs few.
+      if (sources_.size() == 1) prefetch_to_read(source.log.elements(entry), entry.size_bytes);
       for (const auto word : source.log.geometry(source.end)) geometries_.push_back(word);
       sizes_.push_back(entry.size_bytes);
       found.offsets.push_back(entry.offset);
@@ -104,11 +107,23 @@ Outcome StepFinder::collect(LoggedStep& found) {
   return {};
 }
 
+bool StepFinder::is_needed(const Entry& entry, std::span<const std::int64_t> geometry) const {
+  if (!variable_.pattern) return true;
+  if (!bounds_ || entry.size_bytes == 0) return false;
+  const std::size_t ndim = variable_.ndim;
+  for (std::size_t axis = 0; axis < ndim; ++axis) {
+    if (geometry[ndim + axis] >= bounds_->hi[axis] ||
+        geometry[2 * ndim + axis] <= bounds_->lo[axis])
+      return false;
+  }
+  return true;
+}
+
 bool StepFinder::set_tiling(LoggedStep& found) {
   found.tiling.reset();
   if (!tiling_ || tiling_->blocks.size() != sizes_.size() || tiling_->words != geometries_) {
     if (spare_.use_count() != 1) spare_ = std::make_shared<Tiling>();
-    if (!spare_->assign(geometries_, sizes_.size(), variable_.type.size_bytes)) return false;
+    if (!spare_->assign(geometries_, sizes_.size(), variable_)) return false;
     spare_->serial = tiling_ ? tiling_->serial + 1 : 1;
     std::swap(tiling_, spare_);
   }
@@ -117,6 +132,8 @@ bool StepFinder::set_tiling(LoggedStep& found) {
 }
 
 bool StepFinder::is_overdue(std::optional<Step> step, const Selection& selection) {
+  // The puts of an incomplete step do not show here.
+  if (variable_.pattern) return step || variable_.pattern->has_empty_puts;
   Step first = max_step + 1;
   for (Source& source : sources_) first = std::min(first, peek(source).value_or(first));
   const auto is_past = [&](const Source& source) {

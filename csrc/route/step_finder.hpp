@@ -17,7 +17,8 @@ struct LoggedStep {
 /// Merges the logs of a variable's writers into its complete steps, in order, for one reader.
 ///
 /// A step is complete when no writer can add to it, and its blocks tile its array. The server
-/// would offer some steps sooner, or with blocks that overlap; those calls are declined.
+/// would offer some steps sooner, or with blocks that overlap; those calls are declined. Across
+/// servers, the mirror has a step only once all servers know it to be complete.
 class StepFinder {
  public:
   StepFinder(const Arena& arena, const wire::VariableRoute& variable, const wire::RoutePart& part);
@@ -46,11 +47,14 @@ class StepFinder {
   Outcome choose_closed(Step& step);
   Outcome choose_plain(Step& step);
   Outcome collect(LoggedStep& found);
+  /// Across servers, a reader ignores the blocks that it has not been getting.
+  bool is_needed(const Entry& entry, std::span<const std::int64_t> geometry) const;
   bool set_tiling(LoggedStep& found);
 
   const wire::VariableRoute& variable_;
   const std::uint32_t variable_index_;
   const wire::ReaderPlan& reader_;
+  const std::optional<Box> bounds_;
   std::vector<Source> sources_;
   Step last_ = -1;
 

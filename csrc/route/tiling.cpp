@@ -3,15 +3,17 @@
 namespace hetstage::route {
 
 bool Tiling::assign(std::span<const std::int64_t> geometries, std::size_t count,
-                    std::int64_t element_bytes) {
+                    const wire::VariableRoute& variable) {
+  const auto element_bytes = variable.type.size_bytes;
+  if (variable.pattern) shape = variable.pattern->shape;
   words.clear();
   blocks.clear();
-  const auto words_each = geometries.size() / count;
+  const auto words_each = Geometry::words_per_axis * variable.ndim;
   std::int64_t covered_bytes = 0;
   for (std::size_t index = 0; index < count; ++index) {
     const auto geometry =
         Geometry::parse(geometries.subspan(index * words_each, words_each), element_bytes);
-    if (!geometry || (index > 0 && geometry->shape != shape)) return false;
+    if (!geometry || ((index > 0 || variable.pattern) && geometry->shape != shape)) return false;
     const auto overlaps = [&](const Block& other) { return other.box.intersects(geometry->box); };
     if (std::ranges::any_of(blocks, overlaps)) return false;
     const Dims extents = geometry->box.shape();
@@ -21,7 +23,7 @@ bool Tiling::assign(std::span<const std::int64_t> geometries, std::size_t count,
     covered_bytes += blocks.back().size_bytes;
   }
   words.assign(geometries.begin(), geometries.end());
-  return covered_bytes == product(shape) * element_bytes;
+  return variable.pattern || covered_bytes == product(shape) * element_bytes;
 }
 
 bool GetPlan::prepare(const wire::Get& get, const Tiling& tiling, const wire::ElementType& type) {
@@ -31,7 +33,7 @@ bool GetPlan::prepare(const wire::Get& get, const Tiling& tiling, const wire::El
   }
   if (std::exchange(tiling_serial_, 0) == 0) reply_.type = type;
   try {
-    plan(get, tiling);
+    if (!plan(get, tiling)) return false;
   } catch (const std::logic_error&) {
     return false;
   }
@@ -40,7 +42,7 @@ bool GetPlan::prepare(const wire::Get& get, const Tiling& tiling, const wire::El
   return true;
 }
 
-void GetPlan::plan(const wire::Get& get, const Tiling& tiling) {
+bool GetPlan::plan(const wire::Get& get, const Tiling& tiling) {
   const Region region = resolve(get.selection, tiling.shape);
   const Dims order = get.form.layout.order(region.axes.size());
   reply_.shape = region.shape();
@@ -49,11 +51,13 @@ void GetPlan::plan(const wire::Get& get, const Tiling& tiling) {
   changes_layout_ = false;
   sources_.clear();
   auto& pieces = reply_.pieces;
+  std::int64_t missing = product(reply_.shape);
   for (const Hyperslab& window : region.windows) {
     for (std::size_t block = 0; block < tiling.blocks.size(); ++block) {
       const auto& [box, block_strides, size_bytes] = tiling.blocks[block];
       const auto part = window.within(box);
       if (!part) continue;
+      missing -= part->volume();
       if (pieces.size() == sources_.size()) pieces.emplace_back().planes.resize(1);
       wire::Piece& piece = pieces[sources_.size()];
       piece.at = region.to_result(part->at, 0);
@@ -64,6 +68,7 @@ void GetPlan::plan(const wire::Get& get, const Tiling& tiling) {
     }
   }
   pieces.resize(sources_.size());
+  return missing == 0;
 }
 
 const wire::GetReply& GetPlan::deliver(std::span<const std::int64_t> offsets) {

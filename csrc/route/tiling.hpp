@@ -5,7 +5,8 @@
 
 namespace hetstage::route {
 
-/// The blocks of a step, which cover its array and do not overlap.
+/// The blocks of a step, which do not overlap. They cover its array, or across servers those parts
+/// of it that the reader has been getting.
 struct Tiling {
   struct Block {
     Box box;
@@ -15,7 +16,7 @@ struct Tiling {
 
   /// From the geometries of `count` entries. Returns false if they are not such blocks.
   bool assign(std::span<const std::int64_t> geometries, std::size_t count,
-              std::int64_t element_bytes);
+              const wire::VariableRoute& variable);
 
   std::vector<std::int64_t> words;  ///< Those that it was made from.
   Dims shape;
@@ -26,7 +27,7 @@ struct Tiling {
 /// Which parts of which blocks make up a get's result. It serves every step of the same tiling.
 class GetPlan {
  public:
-  /// Returns false if the get makes no sense for the tiling's shape.
+  /// Returns false if the get makes no sense for the tiling's shape, or needs other blocks.
   bool prepare(const wire::Get& get, const Tiling& tiling, const wire::ElementType& type);
   /// With places in the arena, given those of the step's blocks.
   const wire::GetReply& deliver(std::span<const std::int64_t> offsets);
@@ -41,7 +42,7 @@ class GetPlan {
     std::int64_t offset = 0;
   };
 
-  void plan(const wire::Get& get, const Tiling& tiling);
+  bool plan(const wire::Get& get, const Tiling& tiling);
 
   std::uint64_t tiling_serial_ = 0;
   Selection selection_;

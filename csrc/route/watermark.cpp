@@ -28,9 +28,8 @@ std::int64_t Watermark::freeze() {
 }
 
 void Watermark::sleep(Sample seen, std::chrono::nanoseconds timeout) {
-  const auto marked = seen.bits | has_sleepers;
-  auto bits = seen.bits & ~has_sleepers;
-  if (!bits_.compare_exchange_strong(bits, marked) && bits != marked) return;
+  const auto marked = bits_.fetch_or(has_sleepers) | has_sleepers;
+  if ((marked ^ seen.bits) & ~awaited) return;
   const timespec limit{timeout.count() / 1'000'000'000, timeout.count() % 1'000'000'000};
   futex(bits_, FUTEX_WAIT, static_cast<std::uint32_t>(marked), &limit);
 }

@@ -4,6 +4,8 @@
 #include <chrono>
 #include <cstdint>
 
+#include "route/doorbell.hpp"
+
 namespace hetstage::route {
 
 /// A number in shared memory that one process advances, others wait on, and the server may freeze.
@@ -22,16 +24,26 @@ class Watermark {
   };
 
   Sample load() const { return {bits_.load(std::memory_order_acquire)}; }
-  bool has_changed(Sample seen) const { return (load().bits ^ seen.bits) & ~has_sleepers; }
+  bool has_changed(Sample seen) const { return (load().bits ^ seen.bits) & ~awaited; }
 
-  /// Publishes all that this thread has written. Returns false if it is frozen.
-  [[nodiscard]] bool advance(std::int64_t value) {
+  /// Publishes all that this thread has written. Returns false if it is frozen. With no
+  /// `doorbell`, the change is of no interest to a server that watches it.
+  [[nodiscard]] bool advance(std::int64_t value, Doorbell* doorbell = nullptr) {
+    const auto kept = doorbell ? 0 : is_watched;
     auto old = bits_.load(std::memory_order_relaxed);
     do {
       if (old & frozen) return false;
-    } while (!bits_.compare_exchange_weak(old, value << flag_bits, std::memory_order_acq_rel));
+    } while (!bits_.compare_exchange_weak(old, value << flag_bits | (old & kept),
+                                          std::memory_order_acq_rel));
     if (old & has_sleepers) wake();
+    if (doorbell && (old & is_watched)) doorbell->press();
     return true;
+  }
+
+  /// Has the next advance press its doorbell. Returns false if it has changed already.
+  bool watch(Sample seen) {
+    const auto old = bits_.fetch_or(is_watched, std::memory_order_acq_rel);
+    return !((old ^ seen.bits) & ~awaited);
   }
 
   /// Returns its last value, and wakes its sleepers.
@@ -43,7 +55,9 @@ class Watermark {
   // In the low half, which is all that a futex compares.
   static constexpr std::int64_t frozen = 1;
   static constexpr std::int64_t has_sleepers = 2;
-  static constexpr int flag_bits = 2;
+  static constexpr std::int64_t is_watched = 4;
+  static constexpr std::int64_t awaited = has_sleepers | is_watched;
+  static constexpr int flag_bits = 3;
 
   void wake();
 

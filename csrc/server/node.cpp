@@ -8,6 +8,7 @@
 #include "server/flow/backup_coordinator.hpp"
 #include "server/index/index.hpp"
 #include "server/index/index_query.hpp"
+#include "server/routes/route_host.hpp"
 #include "server/routes/router.hpp"
 #include "server/trace/stats_collector.hpp"
 #include "server/trace/tracers.hpp"
@@ -39,10 +40,11 @@ constexpr auto all_messages =
 
 template <class Body>
 using ForwardedToFlow = const From<Body>;
-/// Sessions handles Ping and Fork itself, and the router RouteWait.
+/// Sessions handles Ping and Fork itself, and RouteHost what comes from routes.
 template <class Body>
-using Dispatched = From<std::conditional_t<is_one_of<Body, wire::Ping, wire::Fork, wire::RouteWait>,
-                                           wire::Hello, Body>>;
+using Dispatched = From<
+    std::conditional_t<is_one_of<Body, wire::Ping, wire::Fork, wire::RouteWait, wire::RouteSignal>,
+                       wire::Hello, Body>>;
 
 template <class Parts>
 void check_invariants_of(const Parts& parts) {
@@ -78,28 +80,26 @@ std::unique_ptr<Journal> open_journal(const Config& config) {
 }  // namespace
 
 /// The parts, and this server's own sessions with their open requests.
-class Node::Parts : public Router::Server {
+class Node::Parts : public RouteHost::Gateway {
  public:
   Parts(Config settings, Runtime& runtime)
       : config(std::move(settings)), mail(config.group, runtime) {}
 
   void receive(RequestKey key, const ClientId& client, wire::Request& request) {
     if (key.is_replay() || (open_.contains(key) && !is_sequel(request))) wire::throw_malformed();
-    if (present_.contains(key.session) && router.intercept(key, client, request)) return;
+    if (present_.contains(key.session) && route_host.intercept(key, client, request)) return;
     std::visit([&](auto& body) { receive(key, client, body); }, request);
   }
 
-  std::optional<wire::Failure> replay(SessionId session, const ClientId& client,
-                                      wire::Request request) override {
-    std::visit([&](auto& body) { receive({session, replay_request}, client, body); }, request);
-    drain();
-    HETSTAGE_INVARIANT(!open_.contains({session, replay_request}));
-    return std::exchange(replay_failure_, std::nullopt);
+  void replay(RequestKey key, const ClientId& client, wire::Request request) override {
+    std::visit([&](auto& body) { receive(key, client, body); }, request);
   }
 
-  void withdraw(RequestKey key) override {
-    Cancel message{key, CancelCause::rerouted, open_.erase(key) > 0};
+  bool withdraw(RequestKey key) override {
+    if (open_.erase(key) == 0) return false;
+    Cancel message{key, CancelCause::rerouted};
     dispatch(message);
+    return true;
   }
 
   template <class Body>
@@ -109,7 +109,7 @@ class Node::Parts : public Router::Server {
     } else {
       open_.insert(key);
       if (is_one_of<Body, wire::Hello>) present_.insert(key.session);
-      if (!present_.contains(key.session)) {
+      if (!present_.contains(key.session) && !key.is_replay()) {
         return mail.fail(key, ErrorCode::unavailable, "the stage is closed. Connect again.");
       }
     }
@@ -123,7 +123,7 @@ class Node::Parts : public Router::Server {
     if (present_.erase(goodbye.session) == 0) return;
     // The cancellations must be on their way before flow control hears that the session has left.
     const std::vector<RequestKey> keys(open_.lower_bound({goodbye.session, 0}),
-                                       open_.lower_bound({goodbye.session + 1, 0}));
+                                       open_.lower_bound({goodbye.session, first_replay_request}));
     for (const RequestKey key : keys) {
       if (key == goodbye) continue;
       cancel({key, failure.empty() ? CancelCause::dropped : CancelCause::cut_short},
@@ -132,7 +132,7 @@ class Node::Parts : public Router::Server {
     mail.to_flow(ClientLeft{goodbye, client, failure});
   }
 
-  void drain() override {
+  void drain() {
     do {
       while (take_next()) tracer_.sample(data.memory.stats());
       flow_.wake_waiters();
@@ -208,7 +208,8 @@ class Node::Parts : public Router::Server {
   /// Never called: it only has static checks.
   void check_dispatch() {
     using std::type_identity;
-    using Local = decltype(std::tuple_cat(std::tie(tracer_, router), data.parts(), other_parts()));
+    using Local = decltype(std::tuple_cat(std::tie(tracer_, router, route_host), data.parts(),
+                                          other_parts()));
     using All = decltype(std::tuple_cat(std::declval<Local>(), flow_parts()));
     static_assert(check_handlers(type_identity<Local>(), all_messages<From>));
     static_assert(check_handlers(type_identity<std::tuple<Tracer&>>(), all_messages<From>));
@@ -217,7 +218,8 @@ class Node::Parts : public Router::Server {
   }
 
   void count_metadata() {
-    data.count_metadata(flow_.metadata_bytes() + index_.metadata_bytes() + router.metadata_bytes());
+    data.count_metadata(flow_.metadata_bytes() + index_.metadata_bytes() +
+                        route_host.metadata_bytes());
   }
 
   void give_memory_back() {
@@ -233,8 +235,12 @@ class Node::Parts : public Router::Server {
     const bool is_old = is_running && !deferred_.empty();
     if (!is_old && mail.empty()) return false;
     const auto handle_or_defer = [&]<class Body>(Body& message) {
-      if (is_running || !is_deferred_when_paused<Body>) dispatch(message);
-      return is_running || !is_deferred_when_paused<Body>;
+      if (!is_running && is_deferred_when_paused<Body>) return false;
+      if constexpr (Router::intercepts<Body>) {
+        if (router.intercept(message)) return true;
+      }
+      dispatch(message);
+      return true;
     };
     Message& next = is_old ? deferred_.front() : mail.front();
     if (std::visit(handle_or_defer, next)) {
@@ -247,18 +253,15 @@ class Node::Parts : public Router::Server {
 
   void cancel(Cancel message, const wire::Failure& failure) {
     message.was_open = open_.erase(message.key) > 0;
-    if (message.key.is_replay()) {
-      replay_failure_ = failure;
-    } else if (message.was_open) {
-      mail.runtime.reply(message.key, failure);
-    }
+    if (message.was_open && !message.key.is_replay()) mail.runtime.reply(message.key, failure);
     dispatch(message);
   }
 
   template <class Message>
   void dispatch(Message& message) {
     const auto offer_to_all = [&] {
-      offer(std::tie(tracer_, router), message);  // Before the store takes a request's contents.
+      // Before the store takes a request's contents.
+      offer(std::tie(tracer_, router, route_host), message);
       offer(data.parts(), message);
       offer(other_parts(), message);
       if constexpr (!wire::is_a<Message, From>) offer(flow_parts(), message);
@@ -280,10 +283,10 @@ class Node::Parts : public Router::Server {
   std::list<Message> deferred_;
   std::set<SessionId> present_;  ///< Greeted, and not yet left.
   RequestSet open_;              ///< Requests that lack their last answer.
-  std::optional<wire::Failure> replay_failure_;
 
  public:
-  Router router{data.context, flow_.state(), data.store, tracer_, *this};
+  Router router{data.context, flow_.state()};
+  RouteHost route_host{data.context, data.store, tracer_, *this};
 };
 
 Node::Node(Config config, Runtime& runtime)
@@ -296,7 +299,6 @@ void Node::receive(RequestKey key, const ClientId& client, wire::Request request
 }
 
 void Node::disconnect(SessionId session, const ClientId& client) {
-  parts_->router.on_leave(session, client);
   parts_->leave({session, 0}, client, "died before closing its stage");
   parts_->mail.post(Disconnected{session});
   drain();
@@ -317,8 +319,9 @@ void Node::end_transfer(SessionId link) {
 void Node::receive(std::string_view message) { parts_->mail.receive(message); }
 
 void Node::drain() {
-  parts_->drain();
-  parts_->router.review();
+  do {
+    parts_->drain();
+  } while (parts_->route_host.review() || parts_->router.review());
 }
 
 void Node::transferred(std::uint64_t id) {
@@ -343,7 +346,7 @@ void Node::collect() {
   drain();
 }
 
-int Node::arena_fd(std::uint64_t route) const { return parts_->router.arena_fd(route); }
+int Node::arena_fd(std::uint64_t route) const { return parts_->route_host.arena_fd(route); }
 
 const pool::Segment& Node::segment(wire::SegmentId id) const {
   return parts_->data.memory.segment(id);

@@ -334,11 +334,11 @@ struct Save {
   HETSTAGE_FIELDS(folder, marker, salvage)
 };
 
-using Request =
-    std::variant<Hello, Put, Commit, Get, NextStep, LatestStep, Describe, Release, Finish, Delete,
-                 List, GetStatus, ExpireRequest, EndRequest, Goodbye, Declare, TaskStarted,
-                 RankEnded, Lend, Reclaim, Ping, PinStep, TaskPaused, ForgetRun, Save, FileCall,
-                 WatchFiles, EndStep, AwaitPut, Fork, ReviewFiles, RouteWait, NextArrivals>;
+using Request = std::variant<Hello, Put, Commit, Get, NextStep, LatestStep, Describe, Release,
+                             Finish, Delete, List, GetStatus, ExpireRequest, EndRequest, Goodbye,
+                             Declare, TaskStarted, RankEnded, Lend, Reclaim, Ping, PinStep,
+                             TaskPaused, ForgetRun, Save, FileCall, WatchFiles, EndStep, AwaitPut,
+                             Fork, ReviewFiles, RouteWait, NextArrivals, RouteSignal>;
 
 // Replies.
 

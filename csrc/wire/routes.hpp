@@ -18,14 +18,37 @@ struct LogPlan {
   std::int64_t puts_per_step = 0;
   /// If not 0, its steps are this far apart, so the server knows them without their entries.
   Step stride = 0;
-  HETSTAGE_FIELDS(header, closed, data, slots, slot_bytes, puts_per_step, stride)
+  // With a StepPattern:
+  std::vector<Box> boxes;        ///< Of the puts of each step, in order.
+  std::int64_t attrs_bytes = 0;  ///< The most that a put may have.
+  HETSTAGE_FIELDS(header, closed, data, slots, slot_bytes, puts_per_step, stride, boxes,
+                  attrs_bytes)
 };
 
 /// One reading task of a variable.
 struct QueuePlan {
   ReaderPlan reader;
-  std::vector<std::int64_t> cursors;  ///< One for each rank.
+  /// One for each rank or, across servers, one that the server keeps at the slowest of all.
+  std::vector<std::int64_t> cursors;
   HETSTAGE_FIELDS(reader, cursors)
+};
+
+/// What every step is like on a route across servers, where nobody sees all logs.
+struct StepPattern {
+  Step first = 0;
+  Step stride = 1;
+  Dims shape;
+  bool has_empty_puts = false;  ///< Plain ones, which a step does not need to be complete.
+  /// Of the whole array, if a reader on this server asks for `info`.
+  std::optional<std::vector<Box>> blocks;
+  std::vector<std::string> hosts;
+  HETSTAGE_FIELDS(first, stride, shape, has_empty_puts, blocks, hosts)
+
+  Step step(std::int64_t index) const { return first + index * stride; }
+  /// How many of its steps there are up to this one.
+  std::int64_t count_through(Step last) const {
+    return last < first ? 0 : (last - first) / stride + 1;
+  }
 };
 
 struct VariableRoute {
@@ -33,9 +56,11 @@ struct VariableRoute {
   ElementType type;
   std::uint8_t ndim = 0;
   bool transactional = false;  ///< It is written in `stage.step` blocks.
-  std::vector<LogPlan> logs;   ///< The first has an entry in every step, and so counts the steps.
+  /// Those of this server's ranks. With a pattern and readers, the last is the server's own mirror.
+  std::vector<LogPlan> logs;
   std::vector<QueuePlan> queues;
-  HETSTAGE_FIELDS(name, type, ndim, transactional, logs, queues)
+  std::optional<StepPattern> pattern;
+  HETSTAGE_FIELDS(name, type, ndim, transactional, logs, queues, pattern)
 };
 
 struct RoutePlan {
@@ -53,7 +78,8 @@ struct RoutePart {
   std::uint32_t index = 0;  ///< Of a writer's log, or of a reader's queue.
   std::int64_t cursor = 0;
   std::vector<std::int64_t> first_entries;  ///< In each log, the first that a reader still needs.
-  HETSTAGE_FIELDS(variable, index, cursor, first_entries)
+  std::optional<Box> bounds;                ///< With a pattern: of what a reader gets, if anything.
+  HETSTAGE_FIELDS(variable, index, cursor, first_entries, bounds)
 };
 
 /// One rank's place in a route: a grant if it writes, and a subscription if it reads.
@@ -82,6 +108,12 @@ struct RouteWait {
   std::optional<Step> step;            ///< None for the next.
   std::optional<std::uint32_t> queue;  ///< The one that holds a put back.
   HETSTAGE_FIELDS(route, watermark, bits, variable, step, queue)
+};
+
+/// A request with no reply: the rank has advanced a watermark that the server waits for.
+struct RouteSignal {
+  std::uint64_t route = 0;
+  HETSTAGE_FIELDS(route)
 };
 
 }  // namespace hetstage::wire

@@ -31,9 +31,17 @@ def test_a_wrong_element_gets_no_figure(variable):
 
 def test_only_the_first_server_gets_more_messages_as_all_grows_in_proportion():
     sizes = [simulation.Size(16 * n, 2 * n, n, variables=2) for n in (8, 64)]
-    small, large = ([load.messages for load in simulation.simulate(size, 1)] for size in sizes)
+    found = [simulation.simulate(size, 1).asked for size in sizes]
+    small, large = ([load.messages for load in loads] for loads in found)
     assert 0 < max(large[1:]) <= max(small[1:])
     assert small[0] < large[0] <= 8 * small[0]
+
+
+def test_on_a_route_the_first_server_hears_from_servers_and_not_from_ranks():
+    servers = 32
+    for writers in (4 * servers, 64 * servers):
+        size = simulation.Size(writers, writers // 2, servers)
+        assert 0 < simulation.simulate(size, 1).routed[0].messages <= 3 * servers
 
 
 def test_a_quick_measure_of_growth_has_a_real_workflow_and_a_simulated_one(capsys):

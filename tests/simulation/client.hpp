@@ -25,7 +25,9 @@ class Client {
         cluster_(cluster),
         gateway_(gateway),
         hello_(std::move(hello)),
-        routes_(world, cluster, [this](wire::RouteWait wait) { return report(wait); }) {}
+        routes_(
+            world, cluster, [this](wire::RouteWait wait) { return report(wait); },
+            [this](wire::RouteSignal signal) { send(0, signal); }) {}
 
   void open(std::function<void()> done);
   /// Takes back the loans, ends the views, and leaves. `done` is told whether the service has

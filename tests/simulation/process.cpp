@@ -87,15 +87,24 @@ Calls Process::reading_of(const std::vector<int>& variables, Step step, bool was
   for (auto left = task_.reader.window - 1; left > 0 && oldest != window_.begin(); --left) --oldest;
   Calls calls;
   for (const int variable : variables) {
-    const Box whole = Box::whole(scenario_.variables[variable].shape);
     if (*oldest != step)
-      calls.push_back(Get{variable, *oldest, random_box(random, whole), was_offered});
+      calls.push_back(Get{variable, *oldest, box_to_get(variable, 0), was_offered});
     if (was_offered && random.percent(10)) continue;
-    calls.push_back(
-        Get{variable, step, random.percent(60) ? whole : random_box(random, whole), was_offered});
-    if (was_offered && random.percent(40)) calls.push_back(Info{variable, step});
+    calls.push_back(Get{variable, step, box_to_get(variable, 60), was_offered});
+    if (was_offered && random.percent(40) && !(scenario_.is_regular() && actor_.task % 2))
+      calls.push_back(Info{variable, step});
   }
   return calls;
+}
+
+Box Process::box_to_get(int variable, int whole_percent) {
+  Random& random = world_.random;
+  const Box whole = Box::whole(scenario_.variables[variable].shape);
+  if (scenario_.is_regular() && !scenario_.is_odd(random, 30)) {
+    const Box box = random.percent(30) ? whole : random_box(random, whole);
+    return usual_boxes_.try_emplace(variable, box).first->second;
+  }
+  return whole_percent > 0 && random.percent(whole_percent) ? whole : random_box(random, whole);
 }
 
 void Process::proceed() {

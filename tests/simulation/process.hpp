@@ -38,6 +38,7 @@ class Process final : public Program {
   Client::Timeout limit(Record& record);
   bool takes_routes() const { return !task_.outside && !scenario_.service.persistent; }
   wire::WaitMode wait_mode(const Record& record) const;
+  Box box_to_get(int variable, int whole_percent);
   /// Records the end of a call, and lets the program go on.
   Client::Done end(Record& record);
   void ask_for_arrivals(const std::vector<Record*>& records, Client::Timeout timeout);
@@ -65,6 +66,7 @@ class Process final : public Program {
   bool awaits_async_ = false;
   int timeouts_left_ = 4;
   int holes_ = 0;
+  std::map<int, Box> usual_boxes_;     ///< By variable.
   std::map<int, Step> last_arrivals_;  ///< By variable.
   std::vector<wire::Arrival> held_arrivals_;
   bool has_sent_streams_ = false;

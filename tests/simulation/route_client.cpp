@@ -121,7 +121,8 @@ void RouteClient::attempt(route::Role& role, const Call& call, const wire::Descr
   route::LogReader& reader = *part_named(role.readers, describe.name);
   const route::LoggedStep* step = reader.held(describe.step);
   finish(role, call,
-         step && !reader.is_revoked() ? std::optional(role.describe(reader, *step)) : std::nullopt);
+         step && !reader.is_revoked() ? std::optional<wire::Reply>(role.describe(reader, *step))
+                                      : std::nullopt);
 }
 
 void RouteClient::attempt(route::Role& role, const Call& call, const wire::Release& release) {
@@ -136,6 +137,7 @@ void RouteClient::attempt(route::Role& role, const Call& call, const wire::EndSt
 void RouteClient::wait(route::Role& role, const Call& call, const route::Outcome& outcome,
                        std::optional<Step> step, std::function<bool()> is_overdue) {
   if (!outcome.is_blocked()) return finish(role, call, std::nullopt);
+  signal_server(role);
   const Time lasting = world_.now() + report_delay;
   const auto end_report = std::make_shared<std::function<void()>>();
   const auto is_over = std::make_shared<bool>(false);
@@ -169,12 +171,18 @@ void RouteClient::wait(route::Role& role, const Call& call, const route::Outcome
 void RouteClient::finish(route::Role& role, const Call& call, std::optional<wire::Reply> reply) {
   world_.count(reply ? "calls on routes" : "calls declined");
   world_.note("    its route ", reply ? "answers" : "declines");
+  if (reply && role.plan().variables.front().pattern) world_.count("calls across servers");
+  signal_server(role);
   const auto done = call.done;
   if (!reply) {
     role.calls.close();
     roles_.remove_if([&](const RolePtr& other) { return other.get() == &role; });
   }
   done(std::move(reply));
+}
+
+void RouteClient::signal_server(const route::Role& role) {
+  if (role.arena().doorbell().take()) signal_({role.plan().id});
 }
 
 std::function<void()> RouteClient::while_joined(route::Role& role,

@@ -21,8 +21,10 @@ class RouteClient {
   /// Sends a request that has no reply, and returns what ends it.
   using Report = std::function<std::function<void()>(wire::RouteWait)>;
 
-  RouteClient(World& world, Cluster& cluster, Report report)
-      : world_(world), cluster_(cluster), report_(std::move(report)) {}
+  using Signal = std::function<void(wire::RouteSignal)>;
+
+  RouteClient(World& world, Cluster& cluster, Report report, Signal signal)
+      : world_(world), cluster_(cluster), report_(std::move(report)), signal_(std::move(signal)) {}
 
   void join(const wire::Reroute& reply, const Descriptor& arena);
   /// Leaves the routes of the request's variable.
@@ -49,12 +51,14 @@ class RouteClient {
   void wait(route::Role& role, const Call& call, const route::Outcome& outcome,
             std::optional<Step> step, std::function<bool()> is_overdue);
   void finish(route::Role& role, const Call& call, std::optional<wire::Reply> reply);
+  void signal_server(const route::Role& role);
   /// Unless the role has been left by then.
   std::function<void()> while_joined(route::Role& role, std::function<void()> event) const;
 
   World& world_;
   Cluster& cluster_;
   const Report report_;
+  const Signal signal_;
   std::list<RolePtr> roles_;
 };
 

@@ -26,12 +26,21 @@ class Generator {
       scenario_.service = {
           .is_tight = random_.percent(15), .spills = random_.percent(60), .policy = Policy::sahr};
       scenario_.service.spills &= scenario_.service.is_tight;
+      const int servers = scenario_.service.servers = random_.one_of({1, 1, 2, 2, 3, 4});
+      scenario_.service.stores = random_.percent(90) ? servers : random_.between(1, servers);
+      if (servers > 1) scenario_.steps += 20;
+      if (servers > 1) scenario_.oddity = std::min(scenario_.oddity, random_.one_of({1, 3, 10}));
     }
     scenario_.mishaps = random_mishaps(random_, scenario_.service);
     if (scenario_.oddity == 0) scenario_.mishaps.timeouts /= 10;
     add_sources();
     if (scenario_.has_workflow && random_.percent(25)) add_filter();
     for (int left = random_.one_of({0, 1, 1, 1, 1, 2, 2, 3}); left > 0; --left) add_reader();
+    for (int variable = 0; scenario_.is_regular() && variable < std::ssize(scenario_.variables);
+         ++variable) {
+      if (scenario_.variables[variable].plan.readers.empty() && random_.percent(80))
+        add_plain_reader(variable);
+    }
     if (random_.percent(is_steady ? 4 : 15)) add_outside_reader();
     for (Task& task : scenario_.tasks) task.plan.restarts = task.restarts > 0;
     if (has_ensembles_) add_ensemble_options();
@@ -140,6 +149,13 @@ class Generator {
     for (const int variable : variables) add_read(index, variable);
   }
 
+  void add_plain_reader(int variable) {
+    const int index = add_task("reader");
+    scenario_.tasks[index].reading = Reading::steps;
+    scenario_.tasks[index].reader.queue = random_.between(1, 4);
+    add_read(index, variable);
+  }
+
   void share_with_copy(int first) {
     const int variable = some_variables().front();
     scenario_.tasks[first].reader.share = scenario_.tasks[first].name() + "s";
@@ -182,6 +198,7 @@ class Generator {
     variable.plan.keep_all = scenario_.is_odd(random_, 10);
     variable.declared = scenario_.has_workflow;
     variable.shape = {random_.between(2, 8), random_.between(1, 6)};
+    if (scenario_.is_regular() && random_.percent(80)) variable.shape[0] += 4;
     // Outside a workflow, a get of a hole in a step with no shape waits for another writer.
     variable.gives_shape = !variable.declared || !scenario_.is_odd(random_, 10);
     // Servers exchange the larger ones in bulk.

@@ -160,6 +160,8 @@ struct Scenario {
     return steps * iteration / task.iterations;
   }
   bool is_writer(const Task& task, int rank, int variable) const;
+  /// Across servers, a route needs the same boxes at even intervals.
+  bool is_regular() const { return oddity < 100 && service.servers > 1; }
   bool is_odd(Random& random, int percent) const {
     return random.percent(percent) && (oddity == 100 || random.percent(oddity));
   }

@@ -23,8 +23,10 @@ class ScriptWriter {
       divisions_.push_back(
           random.one_of({Division::tiles, Division::tiles, Division::tiles, Division::ghosts,
                          Division::ghosts, Division::whole, odd}));
-      if (scenario.oddity < 100 && random.percent(85)) divisions_.back() = Division::tiles;
-      const int gap_percent = scenario.oddity == 0 ? 0 : random.one_of({0, 0, 30});
+      if (scenario.oddity < 100 && random.percent(scenario.is_regular() ? 97 : 85))
+        divisions_.back() = Division::tiles;
+      const int gap_percent =
+          scenario.oddity == 0 ? 0 : random.one_of({0, 0, scenario.is_regular() ? 3 : 30});
       auto& gaps = gaps_.emplace_back();
       while (std::ssize(gaps) < scenario.steps) gaps.push_back(random.percent(gap_percent));
       // As a mesh is put once, or now and then.
@@ -87,6 +89,7 @@ class ScriptWriter {
         (is_odd(20) || (scenario_.oddity < 100 && task.recomputes && task.catches))) {
       Put rest = field;
       rest.box.lo[1] = first.box.hi[1] = random_.between(field.box.lo[1] + 1, field.box.hi[1] - 1);
+      if (scenario_.is_regular()) rest.box.lo[1] = first.box.hi[1] = field.box.lo[1] + 1;
       add_put(calls, rest, some_way());
     }
     add_put(calls, first, some_way());

@@ -40,7 +40,14 @@ EVENTS = {
         "restarts",
         "tolerated failures",
     ],
-    "routes": ["calls declined", "calls on routes", "grants", "restarts", "waits reported"],
+    "routes": [
+        "calls across servers",
+        "calls declined",
+        "calls on routes",
+        "grants",
+        "restarts",
+        "waits reported",
+    ],
     "files": [
         "crashes",
         "early states",

@@ -1,7 +1,5 @@
 #include "client/routes/route_member.hpp"
 
-#include "client/routes/route_waiter.hpp"
-
 namespace hetstage::client {
 namespace {
 
@@ -112,8 +110,8 @@ std::optional<wire::Description> RouteMember::describe(route::LogReader& reader,
   const auto end = start.mark();
   const route::LoggedStep* held = reader.held(step);
   if (!held) return std::nullopt;
-  std::optional description = role_.describe(reader, *held);
-  if (reader.is_revoked()) return std::nullopt;
+  auto description = role_.describe(reader, *held);
+  if (!description || reader.is_revoked()) return std::nullopt;
   role_.calls.add({Op::info, reader.variable_index(), step, 0, start.time(), end - start.time()},
                   [] { return route::CallDetails{}; });
   return description;

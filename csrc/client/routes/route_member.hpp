@@ -3,6 +3,7 @@
 #include "client/data/get_result.hpp"
 #include "client/data/put_operation.hpp"
 #include "client/function_ref.hpp"
+#include "client/routes/route_waiter.hpp"
 #include "route/role.hpp"
 
 namespace hetstage::client {
@@ -36,6 +37,8 @@ class RouteMember {
   ~RouteMember();
 
   route::Role& role() { return role_; }
+  /// To be called after each call.
+  void signal() { signal_server(*connection_, role_); }
 
   bool put(route::LogWriter& writer, const wire::Put& put, wire::TransactionId transaction,
            const BlockSource& source, const Wait& wait, CallStart& start);

@@ -69,6 +69,7 @@ class RouteTable {
       bool stays = true;
     } release{*this, *part.entry};
     Result result = call(part.entry->member, part.index);
+    part.entry->member.signal();
     release.stays = static_cast<bool>(result);
     return result;
   }

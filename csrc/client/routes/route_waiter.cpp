@@ -37,6 +37,7 @@ bool spin_until_changed(const route::Outcome& outcome) {
 bool RouteWaiter::await(const route::Outcome& outcome, FunctionRef<bool()> is_overdue) {
   if (!outcome.is_blocked()) return false;
   report_.reset();
+  signal_server(*connection_, role_);
   if (spin_until_changed(outcome)) return true;
   before_blocking();
   const auto has_changed = [&] { return outcome.awaited->has_changed(outcome.seen); };

@@ -6,6 +6,11 @@
 
 namespace hetstage::client {
 
+/// Wakes the server, if it waits for what the rank has just done.
+inline void signal_server(Connection& connection, const route::Role& role) {
+  if (role.arena().doorbell().take()) connection.follow_up(0, wire::RouteSignal{role.plan().id});
+}
+
 /// The waiting of one call on a route. It spins briefly, then sleeps on a futex, and tells the
 /// server only of a wait that lasts.
 class RouteWaiter {

@@ -33,7 +33,7 @@ inline SessionId digest_session(NodeId node) { return own_session(node + 1) - 1;
 inline SessionId transaction_session(NodeId node) { return own_session(node + 1) - 2; }
 inline SessionId download_session(NodeId node) { return own_session(node + 1) - 3; }
 
-inline constexpr wire::RequestId replay_request = ~wire::RequestId{0};
+inline constexpr wire::RequestId first_replay_request = wire::RequestId{1} << 63;
 
 /// Names one request.
 struct RequestKey {
@@ -45,7 +45,7 @@ struct RequestKey {
   NodeId gateway() const { return session >> session_bits; }
 
   /// Whether the server makes it for the client, from the log of a route that it revokes.
-  bool is_replay() const { return request == replay_request; }
+  bool is_replay() const { return request >= first_replay_request; }
 
   auto operator<=>(const RequestKey&) const = default;
 };

@@ -583,6 +583,22 @@ struct TraceRun {
   HETSTAGE_FIELDS(run, file, epoch)
 };
 
+// Routes. Their parts encode the bodies themselves: see routes/route_messages.hpp.
+
+struct ToRouter {
+  NodeId from = 0;
+  std::uint64_t route = 0;
+  std::string body;
+  HETSTAGE_FIELDS(from, route, body)
+};
+
+struct ToRouteHost {
+  NodeId from = 0;
+  std::uint64_t route = 0;
+  std::string body;
+  HETSTAGE_FIELDS(from, route, body)
+};
+
 // The rest.
 
 /// To the gateway: add the step's blocks to this description, and answer with it.
@@ -649,6 +665,6 @@ using Message = std::variant<
     Converted, ListBlocks, CollectStats, StatsRequest, StatsReply, SetAlarm, Alarm, DiscardBlocks,
     BlocksDiscarded, TraceRun, RecoverBlocks, BlocksRecovered, PinBlocks, BlocksPinned, WriteBackup,
     BackupWritten, Barrier, BarrierAck, ResolveWithheld, DigestStep, DigestFragment,
-    FragmentDigested, StepDigested, RegionCovered, FileMoved>;
+    FragmentDigested, StepDigested, RegionCovered, FileMoved, ToRouter, ToRouteHost>;
 
 }  // namespace hetstage::server

@@ -10,12 +10,10 @@ namespace {
 
 /// Beside the copy of a larger block, a round trip to the server costs little.
 constexpr std::int64_t max_routed_block_bytes = 4 << 20;
-constexpr std::int64_t max_routed_attrs_bytes = 4 << 10;
+constexpr std::size_t max_remembered_gets = 32;
 
-bool is_routable(const wire::Put& put) {
-  const auto size_bytes = put.size_bytes();
-  return put.wait_mode.may_reroute && put.header.shape && !put.reserve && !put.loan && size_bytes &&
-         *size_bytes <= max_routed_block_bytes && std::ssize(put.attrs) <= max_routed_attrs_bytes;
+bool is_routable(const wire::WaitMode& wait_mode, const Box& box, const wire::ElementType& type) {
+  return wait_mode.may_reroute && box.volume() <= max_routed_block_bytes / type.size_bytes;
 }
 
 /// Whether more steps are in staging than the queues of running readers allow.
@@ -23,6 +21,27 @@ bool has_backlog(const Variable& variable) {
   return std::ranges::all_of(variable.readers | std::views::values, [&](const Reader& reader) {
     return !reader.running || reader.is_over_limit(std::ssize(variable.steps) - 2);
   });
+}
+
+void note_pattern(VariableHistory& history, WriterHistory& writer, const OpenPut& put,
+                  const Dims& shape) {
+  const auto note_change = [&](Step step) {
+    history.regular_from = std::max(history.regular_from, step);
+  };
+  if (put.step > history.stored_step) {
+    const Step stride = history.stored_step < 0 ? 0 : put.step - history.stored_step;
+    if (std::exchange(history.stride, stride) != stride) note_change(history.stored_step);
+    if (std::exchange(history.shape, shape) != shape) note_change(put.step);
+    history.stored_step = put.step;
+  }
+  if (put.step != writer.stored_step) {
+    if (writer.step_boxes != writer.boxes) note_change(writer.stored_step);
+    writer.boxes.swap(writer.step_boxes);
+    writer.step_boxes.clear();
+    writer.step_bytes = 0;
+    writer.stored_step = put.step;
+  }
+  writer.step_boxes.push_back(put.box);
 }
 
 }  // namespace
@@ -68,24 +87,36 @@ void CallHistory::add_closed(const ClientId& client, const wire::EndStep& end) {
   }
 }
 
-const RouteCall& CallHistory::classify(RequestKey key, const ClientId& client,
-                                       const wire::Request& request) {
+void CallHistory::begin_call(RequestKey key, const ClientId& client, bool is_steady, bool writes) {
   call_.variables.clear();
+  call_.writes = writes;
+  call_.is_steady = is_steady && !client.outside && !flow_.stale_sessions.contains(key.session);
+}
+
+const RouteCall& CallHistory::classify(const AdmitPut& put) {
+  begin_call(put.key, put.client,
+             put.header.shape && !put.reserve && put.store == put.key.gateway() &&
+                 is_routable(put.wait_mode, put.box, put.header.type),
+             true);
+  add_name(put.header.name);
+  return call_;
+}
+
+const RouteCall& CallHistory::classify(const LocateGet& request) {
+  begin_call(request.key, request.client, request.get.wait_mode.may_reroute, false);
+  add_name(request.get.name);
+  return call_;
+}
+
+const RouteCall& CallHistory::classify(const FlowRequest& forwarded) {
   const auto visit = [&]<class Body>(const Body& body) {
-    call_.writes = is_one_of<Body, wire::Put, wire::EndStep, wire::Finish>;
-    if constexpr (std::is_same_v<Body, wire::Put>) {
-      call_.is_steady = is_routable(body);
-    } else if constexpr (requires { body.wait_mode; }) {
-      call_.is_steady = body.wait_mode.may_reroute;
-    } else if constexpr (requires { body.may_reroute; }) {
-      call_.is_steady = body.may_reroute;
-    } else {
-      call_.is_steady = false;
-    }
-    if constexpr (std::is_same_v<Body, wire::Put>) {
-      add_name(body.header.name);
-    } else if constexpr (std::is_same_v<Body, wire::EndStep>) {
-      add_closed(client, body);
+    bool is_steady = false;
+    if constexpr (requires { body.wait_mode; }) is_steady = body.wait_mode.may_reroute;
+    if constexpr (requires { body.may_reroute; }) is_steady = body.may_reroute;
+    begin_call(forwarded.key, forwarded.client, is_steady,
+               is_one_of<Body, wire::EndStep, wire::Finish>);
+    if constexpr (std::is_same_v<Body, wire::EndStep>) {
+      add_closed(forwarded.client, body);
     } else if constexpr (is_one_of<Body, wire::NextStep, wire::LatestStep>) {
       for (const std::string& name : body.names) add_name(name);
     } else if constexpr (std::is_same_v<Body, wire::NextArrivals>) {
@@ -93,32 +124,51 @@ const RouteCall& CallHistory::classify(RequestKey key, const ClientId& client,
       for (const wire::NextStep& stream : body.streams) {
         for (const std::string& name : stream.names) add_name(name);
       }
-    } else if constexpr (is_one_of<Body, wire::Get, wire::Describe, wire::Release, wire::Finish,
-                                   wire::Delete, wire::PinStep>) {
+    } else if constexpr (is_one_of<Body, wire::Describe, wire::Release, wire::Finish, wire::Delete,
+                                   wire::PinStep>) {
       add_name(body.name);
     }
   };
-  std::visit(visit, request);
-  call_.is_steady &= !client.outside && !flow_.stale_sessions.contains(key.session);
+  std::visit(visit, forwarded.request);
   return call_;
 }
 
-VariableGroup* CallHistory::note(const ClientId& client, const wire::Request& request) {
-  if (call_.variables.empty()) return nullptr;
-  VariableHistory& first = *call_.variables.front();
-  const auto* put = std::get_if<wire::Put>(&request);
-  if (put) {
-    first.newest_step = std::max(first.newest_step, std::min(put->header.step, max_extent));
-    first.most_idle_steps = std::max(first.most_idle_steps, std::exchange(first.idle_steps, 0));
+bool CallHistory::note_call() {
+  if (call_.variables.empty()) return false;
+  if (call_.is_steady) return join_groups(), true;
+  for (VariableHistory* history : call_.variables) {
+    if (call_.writes || !history->is_dormant()) history->group->steady_steps = 0;
+    if (call_.writes) history->forget_puts();
   }
-  if (!call_.is_steady) {
-    for (VariableHistory* history : call_.variables) {
-      if (call_.writes || !history->is_dormant()) history->group->steady_steps = 0;
-      if (call_.writes) history->forget_puts();
-    }
-    return nullptr;
+  return false;
+}
+
+ReaderHistory& CallHistory::note_reader(const ClientId& client) {
+  VariableHistory& history = *call_.variables.front();
+  ReaderHistory& reader = history.readers[{client.task, client.rank}];
+  reader.last_call = history.step_count;
+  return reader;
+}
+
+VariableGroup* CallHistory::note(const LocateGet& request) {
+  if (!note_call() || flow_.mail.group.size == 1) return nullptr;
+  auto& [gets, now, forgotten, described] = note_reader(request.client);
+  auto known = std::ranges::find(gets, request.get.selection, &ReaderHistory::Get::selection);
+  if (known == gets.end() && gets.size() == max_remembered_gets) {
+    known = std::ranges::min_element(gets, {}, &ReaderHistory::Get::last_call);
+    forgotten = known->last_call;
+    known->selection = request.get.selection;
   }
-  join_groups();
+  known == gets.end() ? gets.push_back({request.get.selection, now}) : void(known->last_call = now);
+  return nullptr;
+}
+
+VariableGroup* CallHistory::note(const FlowRequest& forwarded) {
+  const auto& [key, client, request] = forwarded;
+  const bool is_spread = flow_.mail.group.size > 1;
+  if (is_spread && !client.outside && std::holds_alternative<wire::Hello>(request))
+    gateways_[{client.task, client.rank}] = key.gateway();
+  if (!note_call()) return nullptr;
   if (const auto* end = std::get_if<wire::EndStep>(&request)) {
     for (VariableHistory* history : call_.variables) {
       set_transactional(*history, true);
@@ -128,10 +178,19 @@ VariableGroup* CallHistory::note(const ClientId& client, const wire::Request& re
     }
   } else if (const auto* next = std::get_if<wire::NextStep>(&request);
              next && next->names.size() > 1) {
-    first.followed_as = names_text(next->names);
+    call_.variables.front()->followed_as = names_text(next->names);
     for (VariableHistory* history : call_.variables) history->is_followed_with_others = true;
+  } else if (is_spread && std::holds_alternative<wire::Describe>(request)) {
+    ReaderHistory& reader = note_reader(client);
+    reader.described = reader.last_call;
   }
-  return put ? note_put(first, client, *put) : nullptr;
+  return nullptr;
+}
+
+std::optional<NodeId> CallHistory::gateway_of(const RankKey& rank) const {
+  if (flow_.mail.group.size == 1) return 0;
+  const auto found = gateways_.find(rank);
+  return found == gateways_.end() ? std::nullopt : std::optional(found->second);
 }
 
 void CallHistory::join_groups() {
@@ -153,9 +212,14 @@ void CallHistory::set_transactional(VariableHistory& history, bool is_transactio
   if (!history.writers.empty()) history.forget_puts();
 }
 
-VariableGroup* CallHistory::note_put(VariableHistory& history, const ClientId& client,
-                                     const wire::Put& put) {
-  if (!history.variable.writers.find(client)) return nullptr;
+VariableGroup* CallHistory::note(const AdmitPut& put) {
+  if (call_.variables.empty()) return nullptr;
+  VariableHistory& history = *call_.variables.front();
+  const Step step = put.header.step;
+  history.step_count += step > history.newest_step;
+  history.newest_step = std::max(history.newest_step, std::min(step, max_extent));
+  history.most_idle_steps = std::max(history.most_idle_steps, std::exchange(history.idle_steps, 0));
+  if (!note_call() || !history.variable.writers.find(put.client)) return nullptr;
   set_transactional(history, put.transaction != 0);
   VariableGroup& group = *history.group;
   if (history.type != put.header.type || history.ndim != put.box.ndim()) {
@@ -163,64 +227,47 @@ VariableGroup* CallHistory::note_put(VariableHistory& history, const ClientId& c
     std::tie(history.type, history.ndim) = std::pair(put.header.type, put.box.ndim());
     group.steady_steps = 0;
   }
-  WriterHistory& writer = history.writers[{client.task, client.rank}];
-  if (std::exchange(writer.step, put.header.step) != put.header.step)
-    writer.step_puts = writer.step_bytes = 0;
-  writer.transaction = put.transaction;
-  if (put.header.step <= group.newest_step) return nullptr;
-  group.newest_step = put.header.step;
+  WriterHistory& writer = history.writers[{put.client.task, put.client.rank}];
+  std::tie(writer.step, writer.transaction) = std::tie(step, put.transaction);
+  if (step <= group.newest_step) return nullptr;
+  group.newest_step = step;
   ++group.steady_steps;
   return &group;
 }
 
-void CallHistory::handle(const StorePut& message) {
-  const auto& [client, put, admitted] = message;
-  const auto found = variables_.find(put.header.name);
-  if (found == variables_.end() || admitted.key.is_replay() || !is_routable(put)) return;
+void CallHistory::note_stored(const PutIndexed& message) {
+  const auto open = flow_.puts.find(message.key);
+  if (open == flow_.puts.end() || message.key.is_replay()) return;
+  const OpenPut& put = open->second;
+  Variable& variable = *put.variable;
+  const auto found = variables_.find(variable.name);
+  if (found == variables_.end() || &found->second.variable != &variable) return;
   VariableHistory& history = found->second;
-  Variable& variable = history.variable;
-  const auto known = history.writers.find({client.task, client.rank});
-  if (known == history.writers.end() || admitted.expected || !has_routable_options(variable) ||
+  const StepState* state = put.step_state();
+  const auto known = history.writers.find({put.client.task, put.client.rank});
+  if (known == history.writers.end() || put.expected || !state || !state->shape ||
+      !is_routable(put.wait_mode, put.box, state->type) || !has_routable_options(variable) ||
       has_backlog(variable)) {
     history.group->steady_steps = 0;
     return history.forget_puts();
   }
   WriterHistory& writer = known->second;
-  const auto is_freed = [&](const WriterHistory::Put& old) {
-    return !variable.find(old.request.header.step);
-  };
+  note_pattern(history, writer, put, *state->shape);
+  const auto is_freed = [&](const routing::StagedPut& old) { return !variable.find(old.step); };
   while (!writer.puts.empty() && is_freed(writer.puts.front())) writer.puts.pop_front();
   // An old step can stay while later ones go, as when Dask has pinned it.
   if (std::ssize(writer.puts) > 2 * std::ssize(variable.steps) * writer.most_puts)
     std::erase_if(writer.puts, is_freed);
-  if (const Step step = put.header.step; step > history.stored_step) {
-    history.stride = history.stored_step < 0 ? 0 : step - history.stored_step;
-    history.stored_step = step;
-  }
-  const auto size_bytes = *put.size_bytes();
-  if (!writer.puts.empty()) writer.varies |= writer.puts.back().request.box != put.box;
-  writer.puts.push_back(
-      {admitted.key, admitted.block, {put.header, put.box, put.order, put.attrs}});
+  if (!writer.puts.empty()) writer.varies |= writer.puts.back().box != put.box;
+  writer.puts.push_back({put.block, put.step, *state->shape, put.box, message.attrs});
   // Attrs such as a time differ a little in length.
-  const auto attrs_bytes = put.attrs.empty() ? 0 : 2 * std::ssize(put.attrs) + 256;
-  writer.step_bytes += pool::round_up(size_bytes + attrs_bytes, route::block_alignment);
+  const auto attrs_bytes = message.attrs.empty() ? 0 : 2 * std::ssize(message.attrs) + 256;
+  writer.step_bytes += pool::round_up(put.box.volume() * state->type.size_bytes + attrs_bytes,
+                                      route::block_alignment);
   writer.varies |= writer.most_bytes > 0 && writer.step_bytes > writer.most_bytes;
   writer.most_bytes = std::max(writer.most_bytes, writer.step_bytes);
-  writer.most_puts = std::max(writer.most_puts, ++writer.step_puts);
-}
-
-void CallHistory::handle(const Cancel& cancel) {
-  const auto open = flow_.puts.find(cancel.key);
-  const auto found =
-      open == flow_.puts.end() ? variables_.end() : variables_.find(open->second.variable->name);
-  if (found == variables_.end()) return;
-  const ClientId& client = open->second.client;
-  const auto known = found->second.writers.find({client.task, client.rank});
-  if (known == found->second.writers.end()) return;
-  WriterHistory& writer = known->second;
-  if (std::erase_if(writer.puts, [&](const auto& put) { return put.key == cancel.key; }) > 0) {
-    writer.step_puts = writer.step_bytes = 0;
-  }
+  writer.most_attrs_bytes = std::max(writer.most_attrs_bytes, attrs_bytes);
+  writer.most_puts = std::max(writer.most_puts, std::ssize(writer.step_boxes));
 }
 
 }  // namespace hetstage::server

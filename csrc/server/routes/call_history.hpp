@@ -1,16 +1,25 @@
 #pragma once
 
-#include <deque>
+#include <list>
 
 #include "server/flow/flow_state.hpp"
+#include "server/routes/route_messages.hpp"
 
 namespace hetstage::server {
 
-class Route;
+struct Route;
 struct VariableHistory;
 
 /// A task's name and a rank.
 using RankKey = std::pair<std::string, int>;
+
+struct RankHash {
+  std::size_t operator()(const RankKey& rank) const {
+    return std::hash<std::string>()(rank.first) + rank.second;
+  }
+};
+template <class Value>
+using ByRankKey = std::unordered_map<RankKey, Value, RankHash>;
 
 /// Variables that are named in one `steps`, or closed by one `stage.step`. They share a route.
 struct VariableGroup {
@@ -23,26 +32,38 @@ struct VariableGroup {
 
 /// How one rank has been putting one variable.
 struct WriterHistory {
-  struct Put {
-    RequestKey key;
-    BlockId block = 0;
-    wire::Put request;  ///< Without its data.
-  };
-
-  std::deque<Put> puts;  ///< Those of the steps that are still in staging.
+  std::list<routing::StagedPut> puts;  ///< Those of the steps that are still in staging.
   Step step = before_all_steps;
   wire::TransactionId transaction = 0;  ///< Of that step.
-  std::int64_t step_puts = 0;
+  Step stored_step = before_all_steps;  ///< The newest that a reader has wanted, and its puts.
+  std::vector<Box> step_boxes;
   std::int64_t step_bytes = 0;
+  std::vector<Box> boxes;  ///< Of the one before.
+  std::int64_t most_attrs_bytes = 0;
   std::int64_t most_puts = 0;
   std::int64_t most_bytes = 0;
   bool varies = false;  ///< Its steps differ in size.
 };
 
+/// What one rank has been asking for, on a service with several servers. Its calls are dated by the
+/// variable's `step_count`.
+struct ReaderHistory {
+  struct Get {
+    Selection selection;
+    std::int64_t last_call = 0;
+  };
+
+  std::vector<Get> gets;
+  std::int64_t last_call = 0;
+  std::optional<std::int64_t> forgotten;  ///< The last call that `gets` has had no room for.
+  std::optional<std::int64_t> described;
+};
+
 struct VariableHistory {
   Variable& variable;
   std::shared_ptr<VariableGroup> group;
-  std::map<RankKey, WriterHistory> writers;
+  ByRankKey<WriterHistory> writers;
+  ByRankKey<ReaderHistory> readers;
   wire::ElementType type;
   std::size_t ndim = 0;
   bool is_transactional = false;
@@ -50,8 +71,11 @@ struct VariableHistory {
   Step newest_step = before_all_steps;
   Step stored_step = before_all_steps;  ///< The newest that a reader has wanted,
   Step stride = 0;                      ///< and how far that was from the one before.
-  Step recorded_from = 0;               ///< `writers` has all puts from this step on.
-  std::string followed_as;              ///< The names of the last `steps` that began with it.
+  Dims shape;
+  Step regular_from = 0;  ///< Stride, shape and boxes have not changed since this step.
+  std::int64_t step_count = 0;
+  Step recorded_from = 0;   ///< `writers` has all puts from this step on.
+  std::string followed_as;  ///< The names of the last `steps` that began with it.
   bool is_followed_with_others = false;
   bool is_routed = false;
   Step closed_step = before_all_steps;
@@ -81,25 +105,35 @@ class CallHistory {
   explicit CallHistory(FlowState& flow) : flow_(flow) {}
 
   /// The result lasts until the next call.
-  const RouteCall& classify(RequestKey key, const ClientId& client, const wire::Request& request);
-  /// The request that has just been classified goes to the server's other parts. Returns its group,
-  /// if that has now had one more steady step.
-  VariableGroup* note(const ClientId& client, const wire::Request& request);
+  const RouteCall& classify(const AdmitPut& put);
+  const RouteCall& classify(const LocateGet& request);
+  const RouteCall& classify(const FlowRequest& forwarded);
+  /// The request that has just been classified goes on to flow control. Returns its group, if that
+  /// has now had one more steady step.
+  VariableGroup* note(const AdmitPut& put);
+  VariableGroup* note(const LocateGet& request);
+  VariableGroup* note(const FlowRequest& forwarded);
+  /// Before flow control hears of it.
+  void note_stored(const PutIndexed& message);
 
-  void handle(const StorePut& message);
-  void handle(const Cancel& cancel);
+  /// The server that the rank has last connected to.
+  std::optional<NodeId> gateway_of(const RankKey& rank) const;
 
  private:
   /// Null unless a workflow declares that it writes the variable.
   VariableHistory* find(const std::string& name);
+  void begin_call(RequestKey key, const ClientId& client, bool is_steady, bool writes);
   void add_name(const std::string& name);
   void add_closed(const ClientId& client, const wire::EndStep& end);
+  /// Returns false unless the call is a steady one on a workflow's variables.
+  bool note_call();
+  ReaderHistory& note_reader(const ClientId& client);
   void join_groups();
   void set_transactional(VariableHistory& history, bool is_transactional);
-  VariableGroup* note_put(VariableHistory& history, const ClientId& client, const wire::Put& put);
 
   FlowState& flow_;
   std::unordered_map<std::string, VariableHistory> variables_;
+  ByRankKey<NodeId> gateways_;
   RouteCall call_;
 };
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "route/call_log.hpp"
+#include "pool/free_list.hpp"
 #include "route/log.hpp"
 #include "server/routes/call_history.hpp"
 
@@ -8,71 +8,65 @@ namespace hetstage::server {
 
 /// Who has a part in a route, and where. It has no memory yet.
 struct RouteLayout {
-  /// One rank's grant or subscription.
-  struct Role {
-    ClientId client;
-    wire::RouteRole plan;
-    std::int64_t closed = 0;  ///< A writer's watermark.
+  /// A server that has ranks of the route.
+  struct Host {
+    NodeId node = 0;
+    routing::RouteShare share;
+    std::int64_t control_bytes = route::line_bytes;  ///< The doorbell comes first.
+
+    /// Sets room aside among the logs and cursors, and returns its offset.
+    std::int64_t take_control(std::int64_t bytes) {
+      return std::exchange(control_bytes, control_bytes + pool::round_up(bytes, route::line_bytes));
+    }
+    /// Drops what only the host itself needs, once it has been sent.
+    void forget_details();
   };
-  /// The indices of the roles of each log, and of each queue's cursors.
-  struct Members {
-    VariableHistory* history = nullptr;
-    std::vector<std::size_t> writers;
-    std::vector<std::vector<std::size_t>> readers;
-  };
-
-  wire::RoutePlan plan;
-  std::vector<Role> roles;
-  std::vector<Members> variables;  ///< As in the plan.
-
-  std::int64_t data_bytes() const { return plan.size_bytes - plan.data_offset; }
-};
-
-/// How many steps and bytes a log has had, up to some entry.
-struct LogTotals {
-  std::int64_t steps = 0;
-  std::int64_t bytes = 0;
-};
-
-/// Of the entries before `first`, in a log of `count`.
-LogTotals totals_before(const route::Log& log, std::int64_t first, std::int64_t count);
-
-/// The server's side of a route. While that lasts, flow control's records of its variables stay as
-/// they were at its start.
-class Route : public RouteLayout {
- public:
-  /// What the logs and cursors of one variable had at the start.
-  struct Start {
-    std::vector<std::int64_t> entries;  ///< For each log, as is the next.
-    std::vector<Step> floors;
-    std::vector<std::vector<route::Position>> positions;  ///< For each queue and rank.
-    LogTotals counted;                                    ///< By flow control.
-  };
-  /// What becomes of each role.
-  struct Tenant {
-    route::CallLog calls;
-    std::optional<SessionId> session;  ///< That it has been handed to.
-    bool has_left = false;
-    Step closed = before_all_steps;  ///< At the start, as is the `stage.step` that was open.
-    wire::TransactionId transaction = 0;
-    Step transaction_step = 0;
+  struct RoleIndex {
+    std::size_t host = 0;
+    std::uint32_t role = 0;
   };
 
-  /// Throws std::system_error.
-  Route(RouteLayout layout, VariableGroup& group);
+  std::vector<Host> hosts;
+  std::vector<VariableHistory*> variables;  ///< As in each plan.
+  /// For each variable, the host whose first log has an entry in every step, and so counts them.
+  std::vector<std::size_t> counting_hosts;
+  /// For each variable, if not 0: its steps are this far apart.
+  std::vector<Step> strides;
+  std::map<std::pair<RankKey, bool>, RoleIndex> roles;  ///< By rank, and whether it writes.
+  TaskSet tasks;
+  TaskSet tasks_that_close_all;
 
-  route::Log log(std::size_t variable, std::size_t index) const {
-    return {arena, plan.variables[variable], index};
+  /// Of a variable that is not on the route: whether its `stage.step` blocks close steps of it,
+  /// which flow control learns only when the route is revoked.
+  bool closes_late(const Variable& variable) const {
+    return std::ranges::any_of(tasks_that_close_all, [&](const std::string& task) {
+      return variable.writers.knows(task);
+    });
   }
-  route::Cursor& cursor(std::int64_t offset) const { return arena.at<route::Cursor>(offset); }
-  std::optional<std::size_t> find_role(const ClientId& client, bool writes) const;
-  bool has_task(const std::string& task) const;
+};
 
-  VariableGroup* group;  ///< Null once it has been revoked.
-  Descriptor file;
-  route::Arena arena;
-  std::vector<Start> starts;
-  std::vector<Tenant> tenants;
+/// Flow control's side of a route. While that lasts, its records of the variables stay as they were
+/// at the start.
+struct Route : RouteLayout {
+  /// What is known of each host.
+  struct News {
+    std::vector<std::optional<SessionId>> sessions;  ///< That the roles have been handed to.
+    std::vector<routing::LastingWait> waits;
+    std::optional<routing::Summary> summary;
+  };
+  /// Of one variable, by flow control at the start.
+  struct Counted {
+    std::int64_t steps = 0;
+    std::int64_t bytes = 0;
+  };
+
+  Route(RouteLayout layout, std::uint64_t id, VariableGroup& group);
+
+  std::uint64_t id;
+  VariableGroup& group;
+  std::map<NodeId, std::size_t> host_of;
+  std::vector<News> news;
+  std::vector<Counted> counted;
 };
 
 }  // namespace hetstage::server

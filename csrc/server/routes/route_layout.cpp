@@ -2,7 +2,8 @@
 
 #include <numeric>
 
-#include "pool/free_list.hpp"
+#include "route/call_log.hpp"
+#include "server/routes/route_feeds.hpp"
 
 namespace hetstage::server {
 namespace {
@@ -70,153 +71,181 @@ bool can_count_misses(const Variable& variable) {
 
 class LayoutBuilder {
  public:
-  LayoutBuilder(FlowState& flow, std::int64_t max_bytes) : flow_(flow), max_bytes_(max_bytes) {}
+  explicit LayoutBuilder(const LayoutContext& context) : context_(context) {}
 
-  /// Returns false if the variable cannot have a route.
-  bool add(VariableHistory& history) {
-    const Variable& variable = history.variable;
-    if (!has_routable_options(variable) || variable.writers.state.failure ||
-        variable.was_read_to_the_end ||
-        (!variable.steps.empty() && variable.steps.begin()->first < history.recorded_from)) {
-      return false;
+  std::optional<RouteLayout> build(const VariableGroup& group) {
+    for (VariableHistory* history : group.variables) {
+      if (!history->is_dormant() && !add_variable(*history)) return std::nullopt;
     }
-    layout_.plan.variables.push_back({variable.name, history.type,
-                                      static_cast<std::uint8_t>(history.ndim),
-                                      history.is_transactional});
-    layout_.variables.push_back({&history});
-    return add_writers(history) && add_readers(variable) && can_count_misses(variable);
-  }
-
-  std::optional<RouteLayout> finish() {
-    wire::RoutePlan& plan = layout_.plan;
-    if (plan.variables.empty()) return std::nullopt;
-    for (auto& role : layout_.roles) {
-      role.plan.call_log = take_control(route::CallLog::size_bytes(plan.variables.size()));
+    for (std::uint32_t index = 0; index < layout_.variables.size(); ++index) {
+      if (!add_writers(index) || !add_readers(index)) return std::nullopt;
     }
-    plan.data_offset = pool::round_up(control_bytes_, arena_page_bytes);
-    plan.size_bytes = plan.data_offset + pool::round_up(data_bytes_, arena_page_bytes);
-    for (auto& variable : plan.variables) {
-      for (wire::LogPlan& log : variable.logs) log.data += plan.data_offset;
+    if (layout_.hosts.empty() ||
+        (layout_.hosts.size() > 1 && !add_feeds(layout_, group.steady_steps, context_.config)) ||
+        !std::ranges::all_of(layout_.hosts, [&](Route::Host& host) { return place_logs(host); })) {
+      return std::nullopt;
     }
-    return plan.size_bytes <= max_bytes_ ? std::optional(std::move(layout_)) : std::nullopt;
+    return std::move(layout_);
   }
 
  private:
-  std::int64_t take_control(std::int64_t bytes) {
-    return std::exchange(control_bytes_, control_bytes_ + pool::round_up(bytes, route::line_bytes));
-  }
-
-  /// Gives the rank a part in the last variable. Returns its role, unless it cannot have one.
-  std::optional<std::size_t> add_part(const RankKey& rank, bool writes, wire::RoutePart part) {
-    const Task& task = flow_.task_table.at(rank.first);
-    if (restarts_as_filter(task) || task.is_pausing) return std::nullopt;
-    const auto [entry, is_new] = roles_.try_emplace({rank, writes}, layout_.roles.size());
-    if (is_new) {
-      layout_.roles.push_back({{rank.first, rank.second, task.plan().ranks},
-                               {writes},
-                               writes ? take_control(sizeof(route::Watermark)) : 0});
+  bool add_variable(VariableHistory& history) {
+    const Variable& variable = history.variable;
+    if (!has_routable_options(variable) || variable.writers.state.failure ||
+        variable.was_read_to_the_end || !can_count_misses(variable) ||
+        (!variable.steps.empty() && variable.steps.begin()->first < history.recorded_from)) {
+      return false;
     }
-    part.variable = layout_.variables.size() - 1;
-    layout_.roles[entry->second].plan.parts.push_back(std::move(part));
-    return entry->second;
+    layout_.variables.push_back(&history);
+    auto& plan = blank_.plan.variables.emplace_back(variable.name, history.type,
+                                                    static_cast<std::uint8_t>(history.ndim),
+                                                    history.is_transactional);
+    for (const Reader& reader : live_readers(variable)) {
+      if (!reader.running || variable.writers.knows(reader.plan().task)) return false;
+      plan.queues.push_back({reader.plan()});
+      plan.queues.back().reader.ranks = {};
+    }
+    blank_.variables.emplace_back(history.followed_as).queues.resize(plan.queues.size());
+    return !plan.queues.empty();
   }
 
-  bool add_writers(VariableHistory& history) {
+  /// None if the rank cannot have a role.
+  std::optional<Route::RoleIndex> role_of(const RankKey& rank, bool writes) {
+    if (const auto known = layout_.roles.find({rank, writes}); known != layout_.roles.end())
+      return known->second;
+    const Task& task = context_.flow.task_table.at(rank.first);
+    const auto node = context_.history.gateway_of(rank);
+    if (!node || restarts_as_filter(task) || task.is_pausing) return std::nullopt;
+    layout_.tasks.insert(rank.first);
+    const auto [entry, is_new] = hosts_.try_emplace(*node, layout_.hosts.size());
+    if (is_new) {
+      layout_.hosts.emplace_back(*node, blank_).share.plan.host =
+          context_.config.group.hosts.at(*node);
+    }
+    Route::Host& host = layout_.hosts[entry->second];
+    host.share.roles.push_back({{rank.first, rank.second, task.plan().ranks},
+                                {writes},
+                                writes ? host.take_control(sizeof(route::Watermark)) : 0});
+    return layout_.roles[{rank, writes}] = {
+               entry->second, static_cast<std::uint32_t>(host.share.roles.size() - 1)};
+  }
+
+  bool add_writers(std::uint32_t index) {
+    VariableHistory& history = *layout_.variables[index];
     std::vector<RankKey> ranks;
     history.variable.writers.any_at_or_before(
         after_all_steps,
         [&](const std::string& task, int rank) { return ranks.emplace_back(task, rank), false; });
-    // The first log counts the steps, so it is that of a rank which puts the newest.
     std::ranges::sort(ranks);
-    std::ranges::stable_partition(ranks, [&](const RankKey& rank) {
-      return history.writers[rank].step >= history.variable.newest_complete();
-    });
     // The blocks of a rank that has ended would be in no log.
     for (const auto& [rank, writer] : history.writers) {
-      const auto is_staged = [&](const auto& put) {
-        return history.variable.find(put.request.header.step) != nullptr;
-      };
-      if (std::ranges::count(ranks, rank) == 0 && std::ranges::any_of(writer.puts, is_staged))
+      const auto is_staged = [&](const auto& put) { return history.variable.find(put.step); };
+      if (!std::ranges::binary_search(ranks, rank) && std::ranges::any_of(writer.puts, is_staged))
         return false;
     }
-    return !ranks.empty() &&
-           std::ranges::all_of(ranks, [&](const RankKey& rank) { return add_log(history, rank); });
+    // The first log counts the steps, so it is that of a rank which puts the newest.
+    const Step newest = history.variable.newest_complete();
+    std::ranges::stable_partition(
+        ranks, [&](const RankKey& rank) { return history.writers[rank].step >= newest; });
+    const auto counting = ranks.empty() ? std::nullopt : role_of(ranks.front(), true);
+    if (!counting) return false;
+    layout_.counting_hosts.push_back(counting->host);
+    layout_.strides.push_back(0);
+    const auto slots = slots_for(history.variable);
+    if (!std::ranges::all_of(ranks, [&](const auto& rank) { return add_log(index, rank, slots); }))
+      return false;
+    layout_.hosts[counting->host].share.plan.variables[index].logs.front().stride =
+        layout_.strides[index];
+    return true;
   }
 
-  bool add_log(VariableHistory& history, const RankKey& rank) {
+  bool add_log(std::uint32_t index, const RankKey& rank, std::int64_t slots) {
+    VariableHistory& history = *layout_.variables[index];
     const WriterHistory& writer = history.writers[rank];
     // Plain puts never say that none will come, so only the server can go on without that rank.
     if (writer.most_puts == 0 && !history.is_transactional) return false;
-    wire::VariableRoute& variable = layout_.plan.variables.back();
-    const auto index =
-        add_part(rank, true, {.index = static_cast<std::uint32_t>(variable.logs.size())});
-    if (!index) return false;
-    RouteLayout::Role& role = layout_.roles[*index];
-    const VariableHistory& first = *layout_.variables[role.plan.parts.front().variable].history;
+    const auto found = role_of(rank, true);
+    if (!found) return false;
+    routing::RouteShare& share = layout_.hosts[found->host].share;
+    routing::RankRole& role = share.roles[found->role];
+    auto& logs = share.plan.variables[index].logs;
+    role.plan.parts.push_back({index, static_cast<std::uint32_t>(logs.size())});
+    const VariableHistory& first = *layout_.variables[role.plan.parts.front().variable];
     if (first.is_transactional != history.is_transactional ||
         first.is_closed_by_name != history.is_closed_by_name) {
       return false;
     }
     role.plan.closes_all = history.is_transactional && !history.is_closed_by_name;
-    wire::LogPlan log{
-        .closed = role.closed,
-        .data = data_bytes_,
-        .slots = slots_for(history.variable),
-        .slot_bytes = slot_bytes_for(writer),
-        .puts_per_step = writer.most_puts * (history.is_transactional && writer.varies ? 2 : 1)};
-    if (flow_.task_table.at(rank.first).plan().restarts) {
+    if (role.plan.closes_all) layout_.tasks_that_close_all.insert(rank.first);
+    if (context_.flow.task_table.at(rank.first).plan().restarts) {
       if (is_redoing(history.variable.writers.find(role.client)->cursor) ||
           (history.stride == 0 && writer.most_puts > 0)) {
         return false;
       }
-      (variable.logs.empty() ? log : variable.logs.front()).stride = history.stride;
+      layout_.strides[index] = history.stride;
     }
-    log.header = take_control(route::Log::size_bytes(log, variable.ndim));
-    data_bytes_ += log.slots * log.slot_bytes;
-    variable.logs.push_back(log);
-    layout_.variables.back().writers.push_back(*index);
-    return log.slots > 0 && control_bytes_ + data_bytes_ <= max_bytes_;
+    logs.push_back(
+        {.closed = role.closed,
+         .slots = slots,
+         .slot_bytes = slot_bytes_for(writer),
+         .puts_per_step = writer.most_puts * (history.is_transactional && writer.varies ? 2 : 1)});
+    share.variables[index].logs.push_back({found->role});
+    return true;
   }
 
-  bool add_readers(const Variable& variable) {
-    auto& queues = layout_.plan.variables.back().queues;
-    for (const Reader& reader : live_readers(variable)) {
-      const wire::ReaderPlan& plan = reader.plan();
-      if (!reader.running || variable.writers.knows(plan.task)) return false;
-      const auto queue = static_cast<std::uint32_t>(queues.size());
-      queues.push_back({plan});
-      auto& roles = layout_.variables.back().readers.emplace_back();
-      for (const int rank : plan.ranks) {
+  bool add_readers(std::uint32_t index) {
+    std::uint32_t queue = 0;
+    for (const Reader& reader : live_readers(layout_.variables[index]->variable)) {
+      for (const int rank : reader.plan().ranks) {
         if (!reader.has(rank)) continue;
         // The queue counts from the slowest rank that reads at all.
         if (reader.asked(rank) < 0 && reader.frontier() >= 0) return false;
-        const auto cursor = take_control(sizeof(route::Cursor));
-        const auto index = add_part({plan.task, rank}, false, {.index = queue, .cursor = cursor});
-        if (!index) return false;
-        queues.back().cursors.push_back(cursor);
-        roles.push_back(*index);
+        const auto found = role_of({reader.plan().task, rank}, false);
+        if (!found) return false;
+        Route::Host& host = layout_.hosts[found->host];
+        const auto cursor = host.take_control(sizeof(route::Cursor));
+        host.share.roles[found->role].plan.parts.push_back({index, queue, cursor});
+        host.share.plan.variables[index].queues[queue].cursors.push_back(cursor);
+        host.share.variables[index].queues[queue].push_back({found->role, cursor});
       }
+      ++queue;
     }
     return true;
   }
 
-  FlowState& flow_;
-  const std::int64_t max_bytes_;
+  /// Returns false if the arena would be too large.
+  bool place_logs(Route::Host& host) const {
+    const Config& config = context_.config;
+    const auto max_bytes = host.node == config.group.self ? context_.room_bytes : max_extent / 2;
+    wire::RoutePlan& plan = host.share.plan;
+    std::int64_t data_bytes = 0;
+    for (wire::VariableRoute& variable : plan.variables) {
+      for (wire::LogPlan& log : variable.logs) {
+        log.header = host.take_control(route::Log::size_bytes(log, variable.ndim));
+        log.data = std::exchange(data_bytes, data_bytes + log.slots * log.slot_bytes);
+        if (data_bytes > max_bytes) return false;
+      }
+    }
+    for (routing::RankRole& role : host.share.roles)
+      role.plan.call_log = host.take_control(route::CallLog::size_bytes(plan.variables.size()));
+    plan.data_offset = pool::round_up(host.control_bytes, arena_page_bytes);
+    plan.size_bytes = plan.data_offset + pool::round_up(data_bytes, arena_page_bytes);
+    for (wire::VariableRoute& variable : plan.variables) {
+      for (wire::LogPlan& log : variable.logs) log.data += plan.data_offset;
+    }
+    return plan.size_bytes <= max_bytes;
+  }
+
+  const LayoutContext& context_;
   RouteLayout layout_;
-  std::map<std::pair<RankKey, bool>, std::size_t> roles_;
-  std::int64_t control_bytes_ = 0;
-  std::int64_t data_bytes_ = 0;
+  routing::RouteShare blank_;  ///< What each host's share begins as.
+  std::map<NodeId, std::size_t> hosts_;
 };
 
 }  // namespace
 
-std::optional<RouteLayout> lay_out_route(const VariableGroup& group, FlowState& flow,
-                                         std::int64_t max_bytes) {
-  LayoutBuilder builder(flow, max_bytes);
-  for (VariableHistory* history : group.variables) {
-    if (!history->is_dormant() && !builder.add(*history)) return std::nullopt;
-  }
-  return builder.finish();
+std::optional<RouteLayout> lay_out_route(const VariableGroup& group, const LayoutContext& context) {
+  return LayoutBuilder(context).build(group);
 }
 
 std::int64_t steps_to_earn_route(const VariableGroup& group, std::int64_t min_puts) {

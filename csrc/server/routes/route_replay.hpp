@@ -1,30 +1,43 @@
 #pragma once
 
-// Revoking a route. Its watermarks are frozen, and flow control is brought up to date with what
-// they show: the steps that all readers have released are skipped, and the later puts are made
-// again as requests. So the cost does not grow with the time that the route has lasted.
-
 #include "server/routes/route.hpp"
 
 namespace hetstage::server {
 
-/// What a replay needs of its server.
-class ReplayTarget {
+/// Flow control's part in revoking a route, which brings it up to date with the frozen watermarks:
+/// the steps that all readers have released are skipped, and the hosts make the later puts again as
+/// requests. So the cost does not grow with the time that the route has lasted.
+class RouteRevocation {
  public:
-  /// Handles a request of this session to its end. Returns its failure, if any.
-  virtual std::optional<wire::Failure> replay(SessionId session, const ClientId& client,
-                                              wire::Request request) = 0;
+  RouteRevocation(Route& route, FlowState& flow);
 
- protected:
-  ~ReplayTarget() = default;
-};
+  Route& route;
 
-struct ReplayResult {
-  std::int64_t steps = 0;  ///< That have been put through the route, in its busiest log.
+  /// Each host sends these in turn, and all must have before the step that follows.
+  void receive(std::size_t host, routing::Frozen& frozen) { frozen_[host] = std::move(frozen); }
+  routing::Tally choose_skipped();
+  void receive(std::size_t host, routing::Tallied& tallied) { tallied_[host] = std::move(tallied); }
+  void skip_released();
+  void receive(std::size_t host, routing::Replayed& replayed);
+  void move_ranks();
+
+  /// That have been put through the route, in its busiest log.
+  std::int64_t steps() const;
   /// Of the sessions whose puts have returned, and have now been refused.
   std::map<SessionId, wire::Failure> failures;
-};
 
-ReplayResult replay_route(Route& route, FlowState& flow, ReplayTarget& target);
+ private:
+  Variable& variable_at(std::size_t index) { return route.variables[index]->variable; }
+  void note_put_steps(std::size_t index, Step floor, const routing::Skipped& skipped);
+  void move_writers(std::size_t index);
+  void move_readers(std::size_t index);
+  template <class Visit>
+  void for_each_cursor(std::size_t index, const Visit& visit);
+
+  FlowState& flow_;
+  std::vector<routing::Frozen> frozen_;  ///< For each host, as is the next.
+  std::vector<routing::Tallied> tallied_;
+  std::vector<Step> skipped_to_;  ///< For each variable.
+};
 
 }  // namespace hetstage::server

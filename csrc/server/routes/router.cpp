@@ -1,281 +1,467 @@
 #include "server/routes/router.hpp"
 
-#include <sys/resource.h>
+#include <bit>
 
-#include "server/core/dispatch.hpp"
 #include "server/routes/route_layout.hpp"
+#include "server/routes/route_replay.hpp"
 #include "server/routes/route_reports.hpp"
+#include "server/routes/route_settling.hpp"
 #include "server/routes/route_start.hpp"
+#include "server/routes/route_waits.hpp"
 
 namespace hetstage::server {
 namespace {
 
-/// All routes together take no more of `memory`.
-constexpr std::int64_t memory_per_route_byte = 4;
 /// A route has paid if it has lasted so many times as long as it took to earn it.
 constexpr std::int64_t paying_factor = 8;
-/// A group is looked at after so many steps.
+/// A group is looked at after so many steps, and ever more rarely while it gets no route.
 constexpr std::int64_t review_steps = 4;
 constexpr std::int64_t max_backoff = 1 << 12;
-
-/// Each takes a descriptor, and clients must not run short of those.
-std::size_t max_routes() {
-  rlimit limit{};
-  checked(::getrlimit(RLIMIT_NOFILE, &limit), "getrlimit");
-  return std::min<rlim_t>(limit.rlim_max / 16, 1024);
-}
+/// No variable has such an id.
+constexpr std::uint64_t first_settling_alarm = std::uint64_t{1} << 63;
 
 void back_off(VariableGroup& group) { group.backoff = std::min(2 * group.backoff, max_backoff); }
 
-/// Of a variable that is not on the route: whether its `stage.step` blocks close steps of it, which
-/// flow control learns only when the route is revoked.
-bool closes_late(const RouteLayout& route, const Variable& variable) {
-  return std::ranges::any_of(route.roles, [&](const RouteLayout::Role& role) {
-    return role.plan.closes_all && variable.writers.knows(role.client.task);
-  });
+bool is_due_for_review(const VariableGroup& group) {
+  const std::int64_t sparse = std::bit_floor<std::uint64_t>(group.steady_steps) / 16;
+  return group.steady_steps % std::max(review_steps * group.backoff, sparse) == 0;
 }
 
 }  // namespace
 
-// A persistent service would have to recover the logs, and a group of servers to revoke in concert.
-Router::Router(const StoreContext& context, FlowState& flow, const BlockStore& store,
-               Tracers& tracers, Server& server)
-    : is_enabled_(context.config.group.size == 1 && !context.config.is_persistent()),
-      puts_to_earn_route_(context.config.puts_to_earn_route),
-      mail_(context.mail),
-      memory_(context.memory),
-      flow_(flow),
-      store_(store),
-      tracers_(tracers),
-      server_(server) {}
+class Router::State {
+ public:
+  State(const StoreContext& context, FlowState& flow)
+      : config_(context.config), mail_(context.mail), memory_(context.memory), flow_(flow) {}
 
-template <class Condition>
-void Router::revoke_if(const Condition& condition) {
-  for (Route& route : routes_) {
-    if (route.group && condition(route)) revoke(route);
-  }
-}
-
-bool Router::intercept(RequestKey key, const ClientId& client, const wire::Request& request) {
-  if (const auto* report = std::get_if<wire::RouteWait>(&request)) {
-    for (Route& route : routes_) {
-      if (route.group && route.plan.id == report->route) waits_.add(key, client, route, *report);
+  template <class Body>
+  bool intercept(Body& message) {
+    const bool is_resumed = std::exchange(is_resuming_, false);
+    if (is_under_way(message)) return false;
+    if (phase_ == Phase::idle && (is_resumed || held_.empty())) {
+      const bool is_answered = examine(message);
+      if (phase_ == Phase::idle) return is_answered;
     }
-    return must_check_waits_ = true;
+    if constexpr (requires { message.key; }) held_keys_.insert(message.key);
+    held_.emplace(is_resumed ? held_.begin() : held_.end(), std::move(message));
+    return true;
   }
-  if (!is_enabled_) return false;
-  if (std::holds_alternative<wire::EndRequest>(request)) waits_.remove(key);
 
-  const RouteCall& call = history_.classify(key, client, request);
-  for (const VariableHistory* history : call.variables) {
-    Route* route = history->group->route;
-    if (!route || !(history->is_routed || call.writes || call.variables.size() > 1)) continue;
-    if (call.is_steady && hand_over(*route, key, client, call.writes)) return true;
-    revoke(*route);
-  }
-  if (!routes_.empty()) revoke_for(client, request, call);
-  const auto* goodbye = std::get_if<wire::Goodbye>(&request);
-  if (call.writes || (goodbye && goodbye->failure.empty())) {
-    if (const auto failure = failures_.extract(key.session)) {
-      mail_.runtime.reply(key, wire::Failure{ErrorCode::workflow, failure.mapped().message});
+  bool review() {
+    if (phase_ != Phase::idle) return awaited_hosts_ == 0 && advance();
+    if (Route* route = unwanted_.empty() ? find_route_on_cycle() : unwanted_.front()) {
+      revoke(*route);
       return true;
     }
+    while (!steadier_.empty()) {
+      VariableGroup& group = *steadier_.back()->group;
+      steadier_.pop_back();
+      if (begin(group)) return true;
+    }
+    if (held_.empty()) return false;
+    const auto resume = [&](auto& message) {
+      if constexpr (requires { message.key; }) held_keys_.erase(held_keys_.find(message.key));
+      mail_.post(std::move(message));
+    };
+    std::visit(resume, held_.front());
+    held_.pop_front();
+    return is_resuming_ = true;
   }
-  steadier_ = history_.note(client, request);
-  last_request_ = key;
-  return false;
-}
 
-void Router::revoke_for(const ClientId& client, const wire::Request& request,
-                        const RouteCall& call) {
-  const auto visit = [&]<class Body>(const Body& body) {
-    if constexpr (is_one_of<Body, wire::TaskStarted, wire::TaskPaused, wire::RankEnded>) {
-      revoke_if([&](const Route& route) { return route.has_task(body.task); });
-    } else if constexpr (is_one_of<Body, wire::Goodbye>) {
-      revoke_if([&](const Route& route) { return route.has_task(client.task); });
-    } else if constexpr (is_one_of<Body, wire::List>) {
-      revoke_if([](const Route&) { return true; });
-    } else if constexpr (is_one_of<Body, wire::GetStatus>) {
-      revoke_if([&](const Route&) { return body.details || body.steps_of; });
-      collect_calls();
-      must_check_waits_ = true;
-    } else if constexpr (is_one_of<Body, wire::Get, wire::Describe>) {
-      // It would wait for a step that a route may close empty.
-      const auto found = flow_.catalog.variables.find({body.name, {}});
-      if (found == flow_.catalog.variables.end() || found->second.find(body.step)) return;
-      revoke_if([&](const Route& route) { return closes_late(route, found->second); });
-    } else if constexpr (is_one_of<Body, wire::Put, wire::EndStep>) {
-      // The route's `stage.step` blocks are now to close something that is not on it.
-      const Variable* undeclared = nullptr;
-      if constexpr (is_one_of<Body, wire::Put>) {
-        if (!call.variables.empty()) return;
-        const auto found = flow_.catalog.variables.find({body.header.name, {}});
-        if (found != flow_.catalog.variables.end()) undeclared = &found->second;
+  void receive(const ToRouter& envelope) {
+    const auto route = std::ranges::find(routes_, envelope.route, &Route::id);
+    if (route == routes_.end()) return;
+    const std::size_t host = route->host_of.at(envelope.from);
+    const auto visit = [&]<class Body>(Body& body) {
+      if constexpr (std::is_same_v<Body, routing::WaitsChanged>) {
+        route->news[host].waits = std::move(body.waits);
+        must_check_waits_ = true;
+      } else if constexpr (std::is_same_v<Body, routing::Summary>) {
+        route->news[host].summary = std::move(body);
+      } else if constexpr (std::is_same_v<Body, routing::RevocationWanted>) {
+        unwanted_.push_back(&*route);
+      } else if constexpr (std::is_same_v<Body, routing::Built>) {
+        has_failed_ |= !body.has_succeeded;
+        --awaited_hosts_;
+      } else {
+        revocation_.value().receive(host, body);
+        --awaited_hosts_;
       }
-      const auto closes_it = [&](const Route::Role& role) {
-        const std::string& task = role.client.task;
-        return role.plan.closes_all &&
-               (task == client.task || (undeclared && undeclared->writers.knows(task)));
-      };
-      revoke_if([&](const Route& route) { return std::ranges::any_of(route.roles, closes_it); });
+    };
+    std::string_view body = envelope.body;
+    auto message = wire::decode<routing::RouterMessage>(body);
+    std::visit(visit, message);
+  }
+
+  void receive(const PutIndexed& message) { history_.note_stored(message); }
+
+  void receive(const Alarm& alarm) {
+    has_failed_ |= phase_ == Phase::settling && alarm.variable == settling_alarm_;
+  }
+
+  void report(wire::Status& status) const {
+    for (const Route& route : routes_) {
+      add_to_status(route, status);
+      add_waits_to_status(route, status);
     }
+  }
+
+ private:
+  enum class Phase : std::uint8_t {
+    idle,
+    settling,  // A start.
+    withdrawing,
+    building,
+    freezing,  // A revocation.
+    tallying,
+    replaying,
   };
-  std::visit(visit, request);
-}
+  using Held = std::variant<AdmitPut, LocateGet, FlowRequest, ClientLeft, RequestCancelled,
+                            FileMoved, BarrierAck>;
 
-void Router::on_leave(SessionId session, const ClientId& client) {
-  revoke_if([&](const Route& route) { return route.has_task(client.task); });
-  for (Route& route : routes_) {
-    for (Route::Tenant& tenant : route.tenants) {
-      if (tenant.session == session) tenant.calls.close();
+  bool is_open(RequestKey key) const {
+    return flow_.puts.contains(key) || flow_.reads.contains(key) || flow_.file_calls.contains(key);
+  }
+
+  /// Whether it belongs to a request that flow control has let in, or to a replay.
+  template <class Body>
+  bool is_under_way(const Body& message) const {
+    if constexpr (std::is_same_v<Body, RequestCancelled>) {
+      return !held_keys_.contains(message.key) || is_open(message.key);
+    } else if constexpr (std::is_same_v<Body, LocateGet>) {
+      return flow_.reads.contains(message.key);
+    } else if constexpr (is_one_of<Body, AdmitPut, FlowRequest>) {
+      return message.key.is_replay();
+    } else {
+      return false;
     }
   }
-  collect_calls();
-  failures_.erase(session);
-}
 
-void Router::review() {
-  const auto key = std::exchange(last_request_, std::nullopt);
-  must_check_waits_ |=
-      key && !waits_.empty() &&
-      (flow_.puts.contains(*key) || flow_.reads.contains(*key) || flow_.file_calls.contains(*key));
-  if (std::exchange(must_check_waits_, false)) {
-    while (Route* route = waits_.empty() ? nullptr : waits_.find_cycle()) revoke(*route);
-  }
-  VariableGroup* group = std::exchange(steadier_, nullptr);
-  if (group && group->steady_steps % (review_steps * group->backoff) == 0 &&
-      group->steady_steps >= group->backoff * steps_to_earn_route(*group, puts_to_earn_route_)) {
-    begin(*group);
-  }
-  if (!memory_.needs_route_memory) return;
-  revoke_if([](const Route&) { return true; });
-  memory_.needs_route_memory = false;
-  server_.drain();
-}
-
-bool Router::hand_over(Route& route, RequestKey key, const ClientId& client, bool writes) {
-  const auto index = route.find_role(client, writes);
-  if (!index || route.tenants[*index].session) return false;
-  Route::Role& role = route.roles[*index];
-  // Flow control refuses a second process that follows the rank's steps.
-  const auto is_followed_elsewhere = [&](const wire::RoutePart& part) {
-    Variable& variable = route.variables[part.variable].history->variable;
-    const Reader::Loop& loop = variable.reader(client.task)->loop(client.rank);
-    return loop.after >= 0 && loop.pid != client.pid;
-  };
-  if (!writes && std::ranges::any_of(role.plan.parts, is_followed_elsewhere)) return false;
-  role.client = client;
-  route.tenants[*index].session = key.session;
-  mail_.runtime.reply(key, wire::Reroute{route.plan, role.plan});
-  return true;
-}
-
-auto Router::open_requests(const RouteLayout& layout) const
-    -> std::optional<std::vector<std::pair<RequestKey, bool>>> {
-  std::set<const Variable*> variables;
-  for (const auto& members : layout.variables) variables.insert(&members.history->variable);
-  const auto is_member = [&](const Variable* variable) { return variables.contains(variable); };
-  std::vector<std::pair<RequestKey, bool>> requests;
-  for (const auto& [key, put] : flow_.puts) {
-    if (!is_member(put.variable)) continue;
-    if (!put.wait_mode.may_reroute || put.expected || put.expired ||
-        put.state == OpenPut::State::out_of_space) {
-      return std::nullopt;
+  /// Returns true if it has answered the request. It may begin a revocation instead.
+  template <class Body>
+  bool examine(const Body& message) {
+    if constexpr (std::is_same_v<Body, ClientLeft>) {
+      revoke_if([&](const Route& route) { return route.tasks.contains(message.client.task); });
+      if (phase_ != Phase::idle) return false;
+      message.failure.empty() ? report_loss(message.key) : failures_.erase(message.key.session);
+    } else if constexpr (is_one_of<Body, AdmitPut, LocateGet, FlowRequest>) {
+      const RouteCall& call = history_.classify(message);
+      for (const VariableHistory* history : call.variables) {
+        Route* route = history->group->route;
+        if (!route || !(history->is_routed || call.writes || call.variables.size() > 1)) continue;
+        if (call.is_steady && hand_over(*route, message.key, message.client, call.writes))
+          return true;
+        revoke(*route);
+        return false;
+      }
+      if (!routes_.empty()) revoke_for(message, call);
+      if (phase_ != Phase::idle) return false;
+      if (call.writes && report_loss(message.key)) return true;
+      if (const VariableGroup* group = history_.note(message); group && is_due_for_review(*group))
+        steadier_.push_back(call.variables.front());
+      if (!routes_.empty()) new_requests_.push_back(message.key);
     }
-    requests.emplace_back(key, true);
+    return false;
   }
-  for (const auto& [key, read] : flow_.reads) {
-    if (!is_member(read.variable) && std::ranges::none_of(read.streams(), is_member)) {
-      if (!read.is_steps() && closes_late(layout, *read.variable)) return std::nullopt;
-      continue;
-    }
-    if (!read.wait_mode.may_reroute || !read.waiting || read.expired || read.client.outside)
-      return std::nullopt;
-    requests.emplace_back(key, false);
-  }
-  std::ranges::sort(requests);
-  return requests;
-}
 
-void Router::begin(VariableGroup& group) {
-  if (routes_.size() >= max_routes()) return;
-  const auto max_bytes =
-      std::min(memory_.stats().memory_bytes / memory_per_route_byte - memory_.route_bytes(),
-               -memory_.shortfall(0) / 2);
-  auto layout = lay_out_route(group, flow_, max_bytes);
-  const auto requests = layout ? open_requests(*layout) : std::nullopt;
-  if (!requests) return;
-  layout->plan.id = ++last_id_;
-  layout->plan.host = mail_.group.hosts.at(0);
-  group.steady_steps = 0;
-  try {
-    routes_.emplace_back(std::move(*layout), group);
-  } catch (
-      const std::system_error&) {  // With no memory or descriptor to spare, the server goes on.
-    return back_off(group);
-  }
-  Route& route = routes_.back();
+  // These revoke a route that the request concerns without naming its variables.
 
-  std::vector<ClientId> clients;
-  for (const auto& [key, writes] : *requests) {
-    clients.push_back(writes ? flow_.puts.at(key).client : flow_.reads.at(key).client);
+  void revoke_for(const LocateGet& request, const RouteCall&) {
+    revoke_for_read(request.get.name, request.get.step);
   }
-  for (const auto& [key, writes] : *requests) server_.withdraw(key);
-  server_.drain();
-  const bool has_started = start_route(route, flow_, store_);
-  for (std::size_t index = 0; index < clients.size(); ++index) {
-    const auto [key, writes] = (*requests)[index];
-    if (!has_started || !hand_over(route, key, clients[index], writes))
-      mail_.runtime.reply(key, wire::Reroute{});
+
+  void revoke_for(const AdmitPut& put, const RouteCall& call) {
+    if (!call.variables.empty()) return;
+    const Variable* undeclared = find_variable(put.header.name);
+    // The route's `stage.step` blocks are now to close something that is not on it.
+    revoke_if([&](const Route& route) {
+      return route.tasks_that_close_all.contains(put.client.task) ||
+             (undeclared && route.closes_late(*undeclared));
+    });
   }
-  if (!has_started) {
-    routes_.pop_back();
-    return back_off(group);
+
+  void revoke_for(const FlowRequest& forwarded, const RouteCall&) {
+    const auto visit = [&]<class Body>(const Body& body) {
+      if constexpr (is_one_of<Body, wire::TaskStarted, wire::TaskPaused, wire::RankEnded>) {
+        revoke_if([&](const Route& route) { return route.tasks.contains(body.task); });
+      } else if constexpr (is_one_of<Body, wire::List>) {
+        revoke_if([](const Route&) { return true; });
+      } else if constexpr (is_one_of<Body, wire::GetStatus>) {
+        revoke_if([&](const Route&) { return body.details || body.steps_of; });
+        must_check_waits_ = true;
+      } else if constexpr (is_one_of<Body, wire::EndStep>) {
+        revoke_if([&](const Route& route) {
+          return route.tasks_that_close_all.contains(forwarded.client.task);
+        });
+      } else if constexpr (is_one_of<Body, wire::Describe>) {
+        revoke_for_read(body.name, body.step);
+      }
+    };
+    std::visit(visit, forwarded.request);
   }
-  group.route = &route;
-  for (const auto& members : route.variables) members.history->is_routed = true;
-  control_bytes_ += route.plan.data_offset;
-  memory_.add_route_bytes(route.data_bytes());
-  server_.drain();
-}
 
-void Router::revoke(Route& route) {
-  VariableGroup& group = *std::exchange(route.group, nullptr);
-  group.route = nullptr;
-  for (const auto& members : route.variables) members.history->is_routed = false;
-  waits_.remove(route);
-  // The blocks that are made again take the place of the arena, so waiting puts get only the rest.
-  memory_.add_route_bytes(-route.data_bytes());
-  memory_.is_replaying = true;
-  auto [steps, failures] = replay_route(route, flow_, server_);
-  route.arena.discard_elements();
-  memory_.is_replaying = false;
-  failures_.merge(failures);
+  /// It would wait for a step that a route may close empty.
+  void revoke_for_read(const std::string& name, Step step) {
+    Variable* variable = find_variable(name);
+    if (!variable || variable->find(step)) return;
+    revoke_if([&](const Route& route) { return route.closes_late(*variable); });
+  }
 
-  const bool has_paid = steps >= paying_factor * steps_to_earn_route(group, puts_to_earn_route_);
-  has_paid ? void(group.backoff = 1) : back_off(group);
-  group.steady_steps = 0;
-  server_.drain();
-}
+  Variable* find_variable(const std::string& name) {
+    const auto found = flow_.catalog.variables.find({name, {}});
+    return found == flow_.catalog.variables.end() ? nullptr : &found->second;
+  }
 
-void Router::collect_calls() {
-  routes_.remove_if([&](Route& route) {
-    if (trace_calls(route, tracers_) || route.group) return false;
-    control_bytes_ -= route.plan.data_offset;
+  /// Only the first. The request is examined again afterwards.
+  template <class Condition>
+  void revoke_if(const Condition& condition) {
+    if (const auto route = std::ranges::find_if(routes_, condition); route != routes_.end())
+      revoke(*route);
+  }
+
+  /// Fails the request if an earlier put of its session has been lost.
+  bool report_loss(RequestKey key) {
+    const auto failure = failures_.extract(key.session);
+    if (failure) mail_.fail(key, ErrorCode::workflow, failure.mapped().message);
+    return !failure.empty();
+  }
+
+  Route* find_route_on_cycle() {
+    must_check_waits_ |= std::ranges::any_of(new_requests_, [&](auto key) { return is_open(key); });
+    new_requests_.clear();
+    Route* route = must_check_waits_ ? find_cycle(routes_, flow_) : nullptr;
+    must_check_waits_ = route != nullptr;
+    return route;
+  }
+
+  /// Returns false if the rank has no role, or has been given it already.
+  bool hand_over(Route& route, RequestKey key, const ClientId& client, bool writes) {
+    const auto found = route.roles.find({{client.task, client.rank}, writes});
+    if (found == route.roles.end()) return false;
+    const auto [host, index] = found->second;
+    auto& session = route.news[host].sessions[index];
+    if (session || route.hosts[host].node != key.gateway()) return false;
+    routing::RankRole& role = route.hosts[host].share.roles[index];
+    // Flow control refuses a second process that follows the rank's steps.
+    const auto is_followed_elsewhere = [&](const wire::RoutePart& part) {
+      Variable& variable = route.variables[part.variable]->variable;
+      const Reader::Loop& loop = variable.reader(client.task)->loop(client.rank);
+      return loop.after >= 0 && loop.pid != client.pid;
+    };
+    if (!writes && std::ranges::any_of(role.plan.parts, is_followed_elsewhere)) return false;
+    role.client = client;
+    session = key.session;
+    routing::tell_host(mail_, key.gateway(), route.id, routing::HandOver{key, index, client});
     return true;
-  });
+  }
+
+  void tell_hosts(const Route& route, const routing::HostMessage& message) {
+    for (const Route::Host& host : route.hosts)
+      routing::tell_host(mail_, host.node, route.id, message);
+  }
+
+  void ask_hosts(const Route& route, const routing::HostMessage& message, Phase phase) {
+    tell_hosts(route, message);
+    awaited_hosts_ = route.hosts.size();
+    phase_ = phase;
+  }
+
+  /// Takes the next step of a start or a revocation. Returns false if it must wait.
+  bool advance() {
+    switch (phase_) {
+      case Phase::settling:
+        return settle();
+      case Phase::withdrawing:
+        build();
+        break;
+      case Phase::building:
+        open();
+        break;
+      case Phase::freezing:
+        ask_hosts(revocation_->route, revocation_->choose_skipped(), Phase::tallying);
+        break;
+      case Phase::tallying:
+        revocation_->skip_released();
+        ask_hosts(revocation_->route, routing::Replay{}, Phase::replaying);
+        break;
+      case Phase::replaying:
+        end_revocation();
+        break;
+      case Phase::idle:
+        return false;
+    }
+    return true;
+  }
+
+  std::optional<RouteLayout> lay_out(const VariableGroup& group) {
+    return lay_out_route(group, {flow_, history_, config_, room_for_route(memory_)});
+  }
+
+  bool begin(VariableGroup& group) {
+    if (group.route || routes_.size() >= max_routes() ||
+        group.steady_steps <
+            group.backoff * steps_to_earn_route(group, config_.puts_to_earn_route)) {
+      return false;
+    }
+    auto layout = lay_out(group);
+    if (!layout) return false;
+    RouteSettling settling(std::move(*layout), flow_);
+    const auto status = settling.status();
+    if (status == RouteSettling::Status::hopeless) return false;
+    settling_.emplace(std::move(settling));
+    // A rank may be stopped in the middle of its put.
+    if (status == RouteSettling::Status::busy) mail_.post(SetAlarm{++settling_alarm_});
+    starting_ = &group;
+    has_failed_ = false;
+    phase_ = Phase::settling;
+    return true;
+  }
+
+  bool settle() {
+    // A put may be waiting for the memory of an unwanted route.
+    const auto status =
+        has_failed_ || !unwanted_.empty() ? RouteSettling::Status::hopeless : settling_->status();
+    if (status == RouteSettling::Status::busy) return false;
+    if (status == RouteSettling::Status::hopeless) return end_start(nullptr), true;
+    withdrawn_ = settling_->withdraw();
+    phase_ = Phase::withdrawing;
+    return true;
+  }
+
+  void build() {
+    settling_.reset();
+    auto layout = starting_->steady_steps > 0 ? lay_out(*starting_) : std::nullopt;
+    if (!layout) return end_start(nullptr);
+    Route route(std::move(*layout), ++last_id_, *starting_);
+    if (!describe_start(route, flow_)) return end_start(nullptr);
+    for (Route::Host& host : route.hosts) {
+      routing::tell_host(mail_, host.node, route.id, host.share);
+      host.forget_details();
+    }
+    awaited_hosts_ = route.hosts.size();
+    routes_.push_back(std::move(route));
+    phase_ = Phase::building;
+  }
+
+  void open() {
+    Route& route = routes_.back();
+    if (has_failed_) {
+      tell_hosts(route, routing::Close{});
+      forget(route);
+      return end_start(nullptr);
+    }
+    route.group.route = &route;
+    for (VariableHistory* history : route.variables) history->is_routed = true;
+    tell_hosts(route, routing::Open{});
+    end_start(&route);
+  }
+
+  void end_start(Route* route) {
+    for (const auto& [key, client, writes] : std::exchange(withdrawn_, {})) {
+      if (!route || !hand_over(*route, key, client, writes))
+        routing::tell_host(mail_, key.gateway(), 0, routing::HandOver{key});
+    }
+    if (!route) back_off(*starting_);
+    starting_->steady_steps = 0;
+    settling_.reset();
+    phase_ = Phase::idle;
+  }
+
+  void revoke(Route& route) {
+    revocation_.emplace(route, flow_);
+    ask_hosts(route, routing::Freeze{}, Phase::freezing);
+  }
+
+  void end_revocation() {
+    Route& route = revocation_->route;
+    VariableGroup& group = route.group;
+    revocation_->move_ranks();
+    tell_hosts(route, routing::Close{});
+    failures_.merge(revocation_->failures);
+    const bool has_paid = revocation_->steps() >=
+                          paying_factor * steps_to_earn_route(group, config_.puts_to_earn_route);
+    has_paid ? void(group.backoff = 1) : back_off(group);
+    group.steady_steps = 0;
+    group.route = nullptr;
+    for (VariableHistory* history : route.variables) history->is_routed = false;
+    revocation_.reset();
+    forget(route);
+    phase_ = Phase::idle;
+  }
+
+  void forget(Route& route) {
+    std::erase(unwanted_, &route);
+    routes_.erase(std::ranges::find(routes_, route.id, &Route::id));
+  }
+
+  const Config& config_;
+  Mailbox& mail_;
+  MemoryBudget& memory_;
+  FlowState& flow_;
+  CallHistory history_{flow_};
+  std::list<Route> routes_;
+  std::uint64_t last_id_ = 0;
+  std::map<SessionId, wire::Failure> failures_;  ///< Each is the reply to that session's next put.
+
+  // Of the start or the revocation that is under way.
+  Phase phase_ = Phase::idle;
+  std::size_t awaited_hosts_ = 0;
+  VariableGroup* starting_ = nullptr;
+  std::optional<RouteSettling> settling_;
+  std::uint64_t settling_alarm_ = first_settling_alarm;
+  std::vector<RouteSettling::Withdrawn> withdrawn_;
+  bool has_failed_ = false;
+  std::optional<RouteRevocation> revocation_;
+
+  std::list<Held> held_;
+  std::multiset<RequestKey> held_keys_;
+  bool is_resuming_ = false;  ///< The first of them is the only message that is queued.
+
+  // For `review`:
+  std::vector<Route*> unwanted_;
+  std::vector<const VariableHistory*> steadier_;  ///< Their groups may be joined meanwhile.
+  std::vector<RequestKey> new_requests_;
+  bool must_check_waits_ = false;
+};
+
+// A persistent service would have to recover the logs.
+Router::Router(const StoreContext& context, FlowState& flow) {
+  const Config& config = context.config;
+  if (config.group.self == config.group.flow && !config.is_persistent())
+    state_ = std::make_unique<State>(context, flow);
+}
+
+Router::~Router() = default;
+
+template <class Body>
+bool Router::intercept(Body& message) {
+  return state_ && state_->intercept(message);
+}
+
+template bool Router::intercept(AdmitPut&);
+template bool Router::intercept(LocateGet&);
+template bool Router::intercept(FlowRequest&);
+template bool Router::intercept(ClientLeft&);
+template bool Router::intercept(RequestCancelled&);
+template bool Router::intercept(FileMoved&);
+template bool Router::intercept(BarrierAck&);
+
+bool Router::review() { return state_ && state_->review(); }
+
+void Router::handle(const ToRouter& message) {
+  if (state_) state_->receive(message);
+}
+
+void Router::handle(const PutIndexed& message) {
+  if (state_) state_->receive(message);
+}
+
+void Router::handle(const Alarm& alarm) {
+  if (state_) state_->receive(alarm);
 }
 
 void Router::handle(CollectStats& report) {
-  for (const Route& route : routes_) {
-    if (route.group) add_to_status(route, report.status);
-  }
-  if (!waits_.empty()) waits_.add_to(report.status);
-}
-
-int Router::arena_fd(std::uint64_t id) const {
-  return std::ranges::find(routes_, id, [](const Route& route) { return route.plan.id; })
-      ->file.get();
+  if (state_) state_->report(report.status);
 }
 
 }  // namespace hetstage::server
