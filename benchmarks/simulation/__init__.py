@@ -37,7 +37,7 @@ class Loads(NamedTuple):
     """Each has an item for each server."""
 
     asked: list[Load]
-    #: The whole step in which the route starts.
+    #: The costliest of the steps in which the route starts.
     starting: list[Load]
     routed: list[Load]
 
@@ -50,8 +50,8 @@ def simulate(size: Size, steps: int, copies: int = 1) -> Loads:
     if any(report["requests"] for report in reports[_FIRST_ROUTED:]):
         raise RuntimeError("the stream has got no route")
     found = [list(map(Load, report["messages"], report["seconds"])) for report in reports]
-    start = max(index for index, report in enumerate(reports) if report["requests"])
-    phases = found[_ASKED], [found[start]], found[_FIRST_ROUTED:]
+    start = max(found[_ASKED.stop : _FIRST_ROUTED], key=lambda loads: loads[0].seconds)
+    phases = found[_ASKED], [start], found[_FIRST_ROUTED:]
     return Loads(*([_median(loads) for loads in zip(*phase, strict=True)] for phase in phases))
 
 
