@@ -218,7 +218,7 @@ class Server:
         movers: Sequence[int],
         backend: object,
         plugins: Sequence[dict[str, str | bytes]],
-        runner: Callable[..., tuple[Dtype, NDArray[Any]]],
+        runner: Callable[..., tuple[Dtype, NDArray[Any]]] | None,
         /,
     ) -> None: ...
     def run(self, stop_fd: int, awaits_owner: bool, /) -> str | None: ...

@@ -1,4 +1,7 @@
-"""Reorganization plugins: pure functions of a box, which readers name as a layout."""
+"""Reorganization plugins: pure functions of a box, which readers name as a layout.
+
+Every server looks for them, so this imports no NumPy, which would double the time of its start.
+"""
 
 import hashlib
 import inspect
@@ -6,7 +9,6 @@ import os
 import runpy
 import sys
 import threading
-import traceback
 import uuid
 import warnings
 from collections.abc import Callable, Iterator, Mapping
@@ -16,14 +18,6 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
-
-import numpy as np
-from numpy.typing import NDArray
-
-from hetstage.arrays.arguments import MAX_DIMS
-from hetstage.arrays.dtypes import element_type
-from hetstage.arrays.unwrap import bare
-from hetstage.errors import PluginError
 
 __all__ = ["reorg"]
 
@@ -39,24 +33,6 @@ class Plugin:
     function: Callable[..., Any]
     keywords: frozenset[str]  # Which of `box` and `shape` it takes.
     digest: str  # The same in two processes only if their definitions are.
-
-    def apply(
-        self, block: NDArray[Any], box: tuple[slice, ...], shape: tuple[int, ...]
-    ) -> NDArray[Any]:
-        """The function's result, in C order and in memory that is the caller's alone."""
-        context = {"box": box, "shape": shape}
-        try:
-            returned = self.function(block, **{key: context[key] for key in self.keywords})
-            result = np.asarray(bare("the result", returned), order="C")
-            element_type(result.dtype)
-            if result.ndim > MAX_DIMS:
-                raise ValueError(f"the result has more than {MAX_DIMS} dimensions.")
-        except (Exception, SystemExit) as error:
-            raise PluginError(
-                f"plugin {self.name!r} failed. The staged data is unharmed; mend the plugin.\n"
-                + traceback.format_exc().rstrip()
-            ) from error
-        return result if np.may_share_memory(result, block) else result.copy()
 
 
 _defined: dict[str, Plugin] = {}

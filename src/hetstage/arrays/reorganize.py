@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hetstage._engine import kernels as engine
-from hetstage.arrays import cuda, plugins, tensors
+from hetstage.arrays import cuda, plugin_calls, plugins, tensors
 from hetstage.arrays import kernels as _kernels
 from hetstage.arrays import layout as _layout
 from hetstage.arrays import records as _records
@@ -150,7 +150,9 @@ def _apply_plugin(array: Data, name: str, out: object, copier: _Copier) -> NDArr
     assert plugin is not None  # Only a service's plugins can be out of reach.
     block = _rearrange(array, "C", None, copier)
     assert isinstance(block, np.ndarray)
-    result = plugin.apply(block, tuple(slice(0, extent) for extent in block.shape), block.shape)
+    result = plugin_calls.apply(
+        plugin, block, tuple(slice(0, extent) for extent in block.shape), block.shape
+    )
     if out is None:
         return result
     target = _layout.fitting("out", out, result.shape, result.dtype)

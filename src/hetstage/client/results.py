@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hetstage import _engine
-from hetstage.arrays import cuda, device_array, records, tensors
+from hetstage.arrays import cuda, device_array, plugin_calls, records, tensors
 from hetstage.arrays import layout as _layout
 from hetstage.arrays.arguments import MAX_DIMS, check_counts
 from hetstage.arrays.device_array import DeviceArray
@@ -182,7 +182,7 @@ def _collect(sent: _engine.SentGet, form: Form, out: Any, view: bool) -> Result:
         sent.copy_to([block])
         origin = sent.origin()
         sent.end()
-        result = form.plugin.apply(block, *origin)
+        result = plugin_calls.apply(form.plugin, block, *origin)
         if out is None:
             result.flags.writeable = not view
             return result

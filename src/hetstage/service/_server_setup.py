@@ -5,16 +5,13 @@ import os
 import socket
 import traceback
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from numpy.typing import NDArray
-
 from hetstage import _engine
 from hetstage.arrays import kernels
-from hetstage.arrays.dtypes import dtype_of, element_type
 from hetstage.arrays.plugins import Plugin, installed, load_file
 from hetstage.errors import HetstageError
 from hetstage.service._settings import Settings, for_this_host
@@ -104,7 +101,7 @@ def make_server(
         [link.fileno() for link in movers],
         backend,
         listed,
-        partial(_run_plugin, plugins),
+        _plugin_runner({name: plugin for name, (plugin, _) in plugins.items()}),
     )
 
 
@@ -125,15 +122,9 @@ def _load_plugins(files: list[str]) -> dict[str, tuple[Plugin, str]]:
     return {name: (plugin, "") for name, plugin in installed().items()} | found
 
 
-def _run_plugin(
-    plugins: dict[str, tuple[Plugin, str]],
-    name: str,
-    data: NDArray[Any],
-    dtype: str,
-    shape: tuple[int, ...],
-    box: tuple[slice, ...],
-    array_shape: tuple[int, ...],
-) -> tuple[_engine.Dtype, NDArray[Any]]:
-    block = data.view(dtype_of(dtype)).reshape(shape)
-    result = plugins[name][0].apply(block, box, array_shape)
-    return element_type(result.dtype), result
+def _plugin_runner(plugins: dict[str, Plugin]) -> Callable[..., Any] | None:
+    if not plugins:
+        return None  # Which spares the server NumPy.
+    from hetstage.arrays.plugin_calls import apply_to_bytes
+
+    return partial(apply_to_bytes, plugins)

@@ -12,8 +12,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from hetstage._engine import check_count
 from hetstage.arrays import kernels as _kernels
-from hetstage.arrays.arguments import check_count
 from hetstage.base import paths
 from hetstage.base.host import memory_limit, usable_cpus
 from hetstage.base.sizes import parse_size

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 from control_groups import control_groups
@@ -72,6 +73,15 @@ def test_connect_says_what_is_missing(tmp_path, monkeypatch):
     (tmp_path / "address").write_text("12 High Street\n")
     with pytest.raises(hs.ServiceUnavailable, match="not written by"):
         hs.connect(tmp_path)
+
+
+@pytest.mark.deployments("lone")
+def test_a_server_without_plugins_loads_no_numpy(service, stage):
+    stage.put("u", [[1, 2], [3, 4]])
+    assert stage.view("u", layout="F").tolist() == [[1, 2], [3, 4]]
+    mapped = Path(f"/proc/{service.pid}/maps").read_text()
+    assert "_engine" in mapped
+    assert "numpy" not in mapped
 
 
 def test_the_import_brings_nothing_heavy():

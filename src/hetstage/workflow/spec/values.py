@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, GetJsonSchemaHandle
 from pydantic.json_schema import JsonSchemaValue
 from pydantic_core import CoreSchema
 
-from hetstage.arrays.arguments import check_name
+from hetstage._engine import check_name
 from hetstage.base.sizes import parse_size
 from hetstage.service._settings import MAX_MOVERS
 from hetstage.workflow.spec import hostlist
