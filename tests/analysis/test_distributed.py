@@ -69,6 +69,7 @@ def test_store_over_its_own_input_reads_all_first(client, stage):
     assert_array_equal(stage.get("u"), u.T)
 
 
+@pytest.mark.full
 def test_a_worker_can_read_more_than_its_memory_limit(client):
     with hs.serve(memory="1GiB") as service, hs.connect(service.address) as stage:
         for step in range(40):

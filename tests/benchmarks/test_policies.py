@@ -5,6 +5,7 @@ import pytest
 from benchmarks import policies
 
 
+@pytest.mark.full
 def test_a_quick_run_measures_every_policy_and_target(capsys):
     policies.main(["--quick"])
     printed = capsys.readouterr().out

@@ -57,6 +57,7 @@ def test_a_recording_replaces_its_own_tables_and_targets_alone(name, capsys):
     assert scoreboard.with_results(page, name, output) == page
 
 
+@pytest.mark.full
 def test_a_failure_loses_no_other_result(copy):
     path = copy / scoreboard.PAGE
     path.write_text(before := PAGE + "<!-- absent -->\nold\n<!-- /absent -->\n")

@@ -54,10 +54,8 @@ def test_vtk_reads_the_series(folder):
         np.testing.assert_array_equal(frame.arrays["u"][..., 0], u)
 
 
-@pytest.mark.parametrize(
-    ("sim_ranks", "analysis_ranks"),
-    [(1, 1), (3, 4), pytest.param(8, 3, marks=pytest.mark.full)],
-)
+@pytest.mark.full
+@pytest.mark.parametrize(("sim_ranks", "analysis_ranks"), [(1, 1), (3, 4), (8, 3)])
 def test_rank_counts_change_no_number_and_no_pixel(run_example, folder, sim_ranks, analysis_ranks):
     other, _ = run_example("gray-scott", **SIZE, sim_ranks=sim_ranks, analysis_ranks=analysis_ranks)
     assert_equals_serial_run(other, SIZE)
@@ -71,6 +69,7 @@ def test_each_step_leaves_a_picture_of_its_own(folder):
     assert len(np.unique(pictures[-1])) > 50
 
 
+@pytest.mark.full
 def test_the_smallest_domain_works_with_ranks_to_spare(run_example):
     size = {"n": 2, "steps": 1, "substeps": 2}
     assert_equals_serial_run(run_example("gray-scott", **size, analysis_ranks=3)[0], size)

@@ -35,10 +35,8 @@ def test_a_subset_beyond_the_domain_is_refused(run_example):
     assert "must be from 2 to n" in "\n".join(summary["cause"]["output"])
 
 
-@pytest.mark.parametrize(
-    "name",
-    ["files", *(pytest.param(n, marks=pytest.mark.full) for n in ("cycle", "staging", "subset"))],
-)
+@pytest.mark.full
+@pytest.mark.parametrize("name", ["files", "cycle", "staging", "subset"])
 def test_an_experiment_leaves_a_table_and_a_plot(workflows, tmp_path, name):
     command = [sys.executable, workflows / "policies" / "experiments.py", "--only", name]
     command += ["--out", tmp_path, *(f"--{key}={value}" for key, value in SIZE.items())]

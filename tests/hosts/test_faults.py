@@ -145,7 +145,8 @@ def printing(site):
     return process
 
 
-@pytest.mark.parametrize("whole", [False, pytest.param(True, marks=pytest.mark.full)])
+@pytest.mark.full
+@pytest.mark.parametrize("whole", [False, True])
 def test_a_suspended_launcher_loses_nothing(site, cluster, printing, whole):
     """Alone, as by Ctrl-Z, or with its whole job, as by a scheduler; then it is first to wake."""
     printing.send_signal(signal.SIGSTOP)

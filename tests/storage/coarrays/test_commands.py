@@ -39,6 +39,7 @@ def test_the_manual(sh, tmp_path):
     assert "the sum is 5050" in (tmp_path / "run" / "logs" / "sim.log").read_text()
 
 
+@pytest.mark.full
 @pytest.mark.timeout(300)
 def test_the_example_is_killed_and_reaches_the_unbroken_result(sh, tmp_path):
     sh("hetstage init coarrays; hetstage run coarrays/workflow.yaml --run-dir run --set images=2")

@@ -39,6 +39,7 @@ def test_every_option_call_and_figure_is_there(path):
     assert unmentioned(names, PAGE) == []
 
 
+@pytest.mark.full
 def test_the_benchmark_checks_its_data_and_meets_the_bound_on_writes(tmp_path):
     # In a process of its own, as it counts what every thread writes.
     command = [sys.executable, "-m", "benchmarks.storage", "--quick", "--folder", tmp_path]

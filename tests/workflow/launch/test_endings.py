@@ -271,6 +271,7 @@ until("go")
     assert project.run(workflow).states == {"sim": "done", "archive.u": "done"}
 
 
+@pytest.mark.full
 def test_a_run_whose_processes_are_all_killed_at_once_starts_again_in_its_folder(project):
     project.programs(
         sim="""

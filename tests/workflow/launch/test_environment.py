@@ -183,6 +183,7 @@ def test_a_stalled_server_is_reported(project, stalled):
     assert "First failure: the staging server has not answered for 3 s" in run.err
 
 
+@pytest.mark.full
 def test_a_run_whose_server_is_stalled_can_be_inspected_and_interrupted(project, stalled):
     process = stalled("1h")
     project.until(lambda: project.summary()["tasks"]["a"]["processes"])
