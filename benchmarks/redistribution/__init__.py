@@ -14,6 +14,8 @@ from tests.hosts.cluster import Cluster, why_not
 
 #: The computation between two steps lasts so many of MPI's exchanges.
 COMPUTE_FACTOR = 3
+#: The contenders live side by side, and all their arrays and queues take so many steps.
+MEMORY_FACTOR = 24
 GROUPS = ("one-host", "two-hosts", "small")
 
 
@@ -114,6 +116,8 @@ def _targets(results: dict[str, list[Result]], has_sst: bool) -> list[harness.Ta
 
 
 def main(argv: Sequence[str]) -> None:
+    from hetstage.base.host import memory_limit  # ADIOS2's Python imports this package too.
+
     parser = harness.argument_parser(__doc__)
     parser.add_argument("--only", nargs="+", choices=GROUPS, default=GROUPS)
     parser.add_argument(
@@ -132,6 +136,9 @@ def main(argv: Sequence[str]) -> None:
     small, rounds = [kibibytes(1, 1000), kibibytes(50, 50)], 5
     if options.quick:
         large, small, rounds = [grid_and_particles(3, 2, 20_000, 2)], [kibibytes(2, 4)], 1
+    if too_large := [case for case in large if MEMORY_FACTOR * case.size_bytes > memory_limit()]:
+        print(f"For lack of memory, {len(too_large)} of the large cases are left out.\n")
+        large = [case for case in large if case not in too_large]
     adios2 = options.adios2.absolute()
     if not (has_sst := (adios2 / "bin/mpiexec").exists()):
         print("ADIOS2 is left out: `make bench` installs it.\n")
