@@ -8,6 +8,8 @@ namespace {
 __extension__ using Wide = unsigned __int128;
 
 constexpr std::int64_t min_regular_steps = 2;
+/// A feed's step travels in one message, whose buffers do not count against `memory`.
+constexpr std::int64_t max_feed_step_bytes = 32 << 20;
 constexpr std::uint64_t mersenne_prime = (std::uint64_t{1} << 61) - 1;
 
 /// The volume of a box, with the positions on each axis replaced by random numbers. Boxes tile an
@@ -140,7 +142,10 @@ class FeedPlanner {
       std::vector<routing::Cut> cuts = cuts_of(hosts_[at], demand);
       if (cuts.empty()) continue;
       mirror.puts_per_step += std::ssize(cuts);
-      for (const routing::Cut& cut : cuts) mirror.slot_bytes += mirrored_bytes(cut, history_.type);
+      std::int64_t step_bytes = 0;
+      for (const routing::Cut& cut : cuts) step_bytes += mirrored_bytes(cut, history_.type);
+      if (step_bytes > max_feed_step_bytes) return false;
+      mirror.slot_bytes += step_bytes;
       share_of(hosts_[at]).exports.push_back({host.node, demand.queues, cuts});
       share_of(host).imports.push_back({hosts_[at].node, demand.queues, std::move(cuts)});
     }

@@ -9,7 +9,7 @@ import pytest
 from stage.arrays import assert_same, ramp
 from stage.flow import test_routes
 from stage.flow.test_routes import PAIR, WARM, Pair
-from stage.harness import KIB
+from stage.harness import KIB, MIB
 from stage.plans import stream, value
 
 import hetstage as hs
@@ -163,6 +163,21 @@ def test_large_blocks_are_left_to_the_movers(workflow):
         sim.put("u", value(step, 9 * KIB), step)
         assert_same(ana.get("u", step), value(step, 9 * KIB))
     assert not arena_files()
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(("rows_got", "arenas"), [(500, 2), (520, 0)])
+def test_a_step_that_is_too_large_for_one_message_gets_no_route(workflow, rows_got, arenas):
+    run = workflow(PAIR, stream(queue=1), memory=1536 * MIB)
+    sim, ana = run.start("sim"), run.start("ana")
+    loop = ana.steps("u")
+    for step in range(9):
+        field = ramp(520, 8 * KIB, start=step)
+        for row, block in enumerate(field):
+            sim.put("u", block, step, box=row, shape=field.shape)
+        assert next(loop) == step
+        assert_same(ana.get("u", step, box=np.s_[:rows_got]), field[:rows_got])
+    assert len(arena_files()) == arenas
 
 
 @pytest.mark.full
