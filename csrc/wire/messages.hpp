@@ -13,7 +13,7 @@
 namespace hetstage::wire {
 
 /// Changes with any change to a message. Hello's first field and Failure never change.
-inline constexpr std::uint32_t protocol_version = 5;
+inline constexpr std::uint32_t protocol_version = 6;
 
 /// Arrays up to this size travel in the message, which saves a round trip.
 inline constexpr std::int64_t max_inline_bytes = 16 << 10;
