@@ -79,8 +79,11 @@ bool presume_absent(FlowState& flow, const Stream& ahead, Variable& behind, Step
   if (!behind.plan || behind.lags || behind.writers.has_idle_task()) return false;
   if (!is_overflowing(flow, ahead, from) || !ahead.variable.find(from)->complete) return false;
   const auto& queued = ahead.variable.queue_of(ahead.reader).steps;
-  const Step bound = std::min(*std::prev(queued.end(), ahead.reader.plan().queue + 1),
-                              behind.writers.floor_in(ahead.variable.writers));
+  Step bound = std::min(*std::prev(queued.end(), ahead.reader.plan().queue + 1),
+                        behind.writers.floor_in(ahead.variable.writers));
+  // Not past a step that has been begun: a restart may discard that, and put it again.
+  if (const auto begun = behind.steps.lower_bound(from); begun != behind.steps.end())
+    bound = std::min(bound, begun->first);
   if (bound <= std::max(from, behind.presumed_absent)) return false;
   behind.presumed_absent = bound;
   flow.changes.variable(behind);
