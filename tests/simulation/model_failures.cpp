@@ -184,8 +184,16 @@ class Excuses {
       return is_own_rank(other) && is_earlier &&
              ((later && later->step > put.step) || (end && end->step >= put.step + end->abort));
     };
+    // A restart discards a step of `stage.step` blocks that this rank had not closed by then.
+    const auto is_discarded = [&](const Write& write) {
+      const Actor& actor = write.record.actor;
+      return write.put.in_transaction && actor.task == record_.actor.task &&
+             actor.attempt < record_.actor.attempt && !any_record([&](const Record& other) {
+               return has_moved_past(other) && other.actor.attempt <= actor.attempt;
+             });
+    };
     const auto is_there = [&](const Write& write) {
-      return write.acknowledged < record_.begin &&
+      return write.acknowledged < record_.begin && !is_discarded(write) &&
              !evidence_.history.tolerated_tasks.contains(write.record.actor.task);
     };
     return any_record(has_moved_past) &&
