@@ -25,6 +25,9 @@ def test_every_step_arrives_once_and_only_the_readers_parts_cross(site):
         analysis=f"""{SETUP}
         mine = np.s_[:, 4 * rank : 4 * rank + 8]  # Three quarters in all.
         for count, step in enumerate(stage.steps("u")):
+            if step < 300:  # Ranks that have drifted apart get no route.
+                mark(f"at-{{step}}-{{rank}}")
+                until(f"at-{{step}}-{{1 - rank}}")
             assert step == count and (step != 1000 or has_route())
             assert np.array_equal(stage.get("u", step, box=mine, layout="F"), field[mine] + step)
         assert count == 1999
