@@ -396,6 +396,8 @@ void FileStream::rebuild_indexes() {
       if (!plan.leaves_files) version.at_path = {wire::PathState::Kind::placeholder, version.write};
     }
     index(version);
+    const std::string writer_rank = writer_rank_of(version.writer.client);
+    writer_ranks[writer_rank].key = writer_rank;  // A damaged journal may lack it.
     if (version.state == FileVersion::State::closing) closing.insert(id);
     // A first flush that stayed as it was until the close is not lost: the closed file has it.
     std::erase_if(version.followers, [&, &version = version](const FollowerRecord& record) {
