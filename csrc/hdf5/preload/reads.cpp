@@ -11,7 +11,6 @@
 #include <cerrno>
 #include <csignal>
 #include <cstdio>
-#include <initializer_list>
 
 #include "next.hpp"
 #include "placeholders.hpp"
@@ -62,8 +61,9 @@ ssize_t refuse_read(int file) {
                "or sent elsewhere, use the mode `both`.\n",
                PathOf(file).text);
   // These would go on, and end with status 0. On this signal `zip` also removes its archive.
-  for (const char* heedless : {"zip", "cksum"}) {
-    if (std::strcmp(program_invocation_short_name, heedless) == 0) std::raise(SIGTERM);
+  constexpr const char* heedless[] = {"zip", "cksum"};
+  for (const char* program : heedless) {
+    if (std::strcmp(program_invocation_short_name, program) == 0) std::raise(SIGTERM);
   }
   errno = EPERM;
   return -1;
